@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRAS := --extra demo --extra lightgbm --extra catboost --extra sklearn --extra s3
+
+.PHONY: demo test lint bench-env pins
+
+demo: $(VENV)/.demo
+	$(BIN)/shapjobs demo demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-env: $(VENV)/.dev
+	$(INSTALL) --group bench
+
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml $(EXTRAS) --group dev --group bench --universal \
+		--python-version 3.11 --no-annotate --no-header --quiet -o constraints.txt
+
+INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) -e ".[demo]"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) -e . -r pyproject.toml $(EXTRAS) --group dev
+	touch $@

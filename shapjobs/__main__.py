@@ -1,0 +1,3 @@
+from shapjobs.cli import main
+
+main()

@@ -1,0 +1,73 @@
+"""`shapjobs.run` and `shapjobs.read`."""
+
+import datetime as dt
+import os
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from shapjobs.config.load import JobSource
+from shapjobs.errors import JobRefused
+from shapjobs.result import RunResult
+from shapjobs.stages import run_stages, storage_faults
+from shapjobs.storage.locate import locate
+from shapjobs.storage.published import published_days, read_table
+from shapjobs.storage.store import Store
+
+
+def run(job: JobSource, *, prefect: bool | None = None) -> RunResult:
+    """Explain a job's input and publish the tables.
+
+    `job` is the path of a job file, or a mapping with the same keys. The run goes through the Prefect
+    flow if `prefect` is true or, by default, if a Prefect API is configured.
+
+    Raises JobRefused before any work, or RunFailed during it.
+    """
+    if prefect or (prefect is None and prefect_configured()):
+        from shapjobs.flows import run_through_prefect
+
+        return run_through_prefect(job)
+    return run_stages(job)
+
+
+def read(
+    output_path: str | os.PathLike[str],
+    date: dt.date | str | None = None,
+    *,
+    table: str = "explanations",
+    columns: Sequence[str] | None = None,
+) -> pa.Table:
+    """A published table, for one day or for all. It never mixes a day's old rows with its new ones."""
+    store = Store(locate(output_path))
+    with storage_faults():
+        return read_table(store, table, published_days(store, as_date(date)), columns=columns)
+
+
+def as_date(date: dt.date | str | None) -> dt.date | None:
+    if isinstance(date, dt.datetime):
+        return date.date()
+    try:
+        return dt.date.fromisoformat(date) if isinstance(date, str) else date
+    except ValueError:
+        raise JobRefused(f"{date!r} is not a date. Write it as YYYY-MM-DD.") from None
+
+
+def prefect_configured() -> bool:
+    """Looks where Prefect would for its API's address, since importing Prefect to ask takes seconds."""
+    if "PREFECT_API_URL" in os.environ:
+        return bool(os.environ["PREFECT_API_URL"])
+    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    saved = _toml(Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml")))
+    profile = saved.get("profiles", {}).get(os.environ.get("PREFECT_PROFILE", saved.get("active")), {})
+    projects = _toml(Path("prefect.toml")), _toml(Path("pyproject.toml")).get("tool", {}).get("prefect", {})
+    return bool(profile.get("PREFECT_API_URL") or any(found.get("api", {}).get("url") for found in projects))
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text())
+    except (OSError, ValueError):
+        return {}

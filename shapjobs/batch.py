@@ -1,0 +1,71 @@
+"""From a batch of input rows to the rows of each output table."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shapjobs.config.job import InputSpec
+from shapjobs.errors import JobRefused
+from shapjobs.explainer import Explained
+from shapjobs.models.columns import decoded
+from shapjobs.recipe import Prepared
+from shapjobs.stopwatch import Stopwatch
+from shapjobs.storage import tables
+from shapjobs.storage.filters import apply_filters
+from shapjobs.storage.reader import SOURCE
+from shapjobs.storage.records import Counts
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    tables: dict[str, pa.Table]
+    counts: Counts
+    explained: Explained
+
+
+def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopwatch) -> BatchResult:
+    job = prepared.recipe.job
+    with watch.timing("read"):
+        chosen = apply_filters(batch, job.input.filters)
+    explained = prepared.explainer.explain(chosen, watch)
+    with watch.timing("write"):
+        identity = _identity(chosen, job.input)
+        keys = identity.select(range(len(job.input.keys or SOURCE)))
+        kept = identity.take(explained.kept) if explained.problems else identity
+        results = {
+            "explanations": tables.explanations(
+                kept, explained.credits, prepared.labels(run_id), job.output.layout
+            ),
+            "rejected": tables.rejected(keys, explained.problems),
+        }
+    counts = Counts(
+        read=len(batch),
+        explained=len(kept),
+        filtered=len(batch) - len(chosen),
+        rejected=len(explained.problems),
+    )
+    return BatchResult(results, counts, explained)
+
+
+def empty_tables(prepared: Prepared, schema: pa.Schema) -> dict[str, pa.Table]:
+    """Each table's columns. Refuses names that would clash, also for readers that ignore case."""
+    source = [] if prepared.recipe.job.input.keys else list(SOURCE)
+    results = process_batch(prepared, pa.schema([*schema, *source]).empty_table(), "", Stopwatch()).tables
+    for name, table in results.items():
+        seen: dict[str, str] = {}
+        for column in table.column_names:
+            if column.casefold() in seen:
+                raise JobRefused(
+                    f"the {name} table would have the columns {seen[column.casefold()]!r} and {column!r}. Give "
+                    f"a kept column another name, as in keep: {{{column}: input_{column}}}, or use the nested layout."
+                )
+            seen[column.casefold()] = column
+    return results
+
+
+def _identity(table: pa.Table, spec: InputSpec) -> pa.Table:
+    """The keys and the kept columns, under their names in the output. `keep` may rename a key."""
+    names = list(dict.fromkeys([*(spec.keys or SOURCE.names), *spec.keep]))
+    return pa.Table.from_arrays(
+        [decoded(table[name]) for name in names], [spec.keep.get(n, n) for n in names]
+    )

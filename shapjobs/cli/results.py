@@ -1,0 +1,40 @@
+"""Plans and finished runs, as text."""
+
+from shapjobs.cli.terminal import say, say_fields, say_json
+from shapjobs.games.fill import in_words
+from shapjobs.outline import Outline
+from shapjobs.result import RunResult
+
+
+def show_plan(plan: Outline, as_json: bool) -> None:
+    if as_json:
+        return say_json(plan)
+    rounds = f", {plan.model_iterations} rounds" if plan.model_iterations else ""
+    say(f"{plan.name}: the job is valid.")
+    say_fields(
+        {
+            "model": f"{plan.model_format}{rounds}, {plan.features} features, {plan.outputs} output(s), {plan.scale} scale",
+            "fill": f"{plan.fill} ({plan.fill_id}): {in_words(plan.fill, plan.background_size)}",
+            "method": f"{plan.method}: {plan.method_reason}",
+            "strategy": plan.strategy,
+            "work": f"{plan.rows:,} rows in {plan.files:,} file(s), as {plan.shards:,} shard(s)",
+            "cost": f"{plan.seconds_per_row * 1e6:,.1f} µs a row, about {plan.core_hours:.2g} core-hours",
+            "output": plan.output,
+        }
+    )
+
+
+def show_run(result: RunResult, as_json: bool) -> None:
+    if as_json:
+        return say_json(result)
+    say(f"{result.name}: published.")
+    say_fields(
+        {
+            "rows": f"{result.rows_read:,} read = {result.rows_explained:,} explained + "
+            f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside",
+            "fill": f"{result.fill} ({result.fill_id}): {in_words(result.fill, result.background_size)}",
+            "method": result.method,
+            "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
+            "output": result.output,
+        }
+    )

@@ -1,0 +1,199 @@
+"""What a job may say. Each class is one section of the job file."""
+
+import datetime as dt
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from shapjobs.config.text import typed
+
+FILL_CHOICES = """\
+A Shapley value depends on what stands in for a missing input, so the job must declare it. Choose one:
+  fill: {kind: interventional, background: {path: train}}
+      Why does this row differ from these background rows? The usual choice.
+  fill: {kind: reference, reference: {feature: value, ...}}
+      Why does it differ from this one row?
+  fill: {kind: path_dependent}
+      Why does it differ from the training data, as the trees' cover records it? Needs no data."""
+
+
+def _plain(value: Any) -> Any:
+    """Values that meet a column wait as text or numbers until its type is known."""
+    if isinstance(value, list | tuple | set):
+        return [_plain(item) for item in value]
+    if isinstance(value, dt.date):
+        return value.isoformat()
+    return value.item() if hasattr(value, "item") else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise ValueError(f"names {next(name for name in names if names.count(name) > 1)!r} twice")
+    return names
+
+
+def _as_renames(value: Any) -> Any:
+    value = _as_list(value)
+    if not isinstance(value, list):
+        return value
+    renames = {}
+    for item in value:
+        renames.update(item if isinstance(item, dict) else {str(item): item})
+    return renames
+
+
+def _as_alternatives(filters: Any) -> Any:
+    """As in pyarrow: a flat list of conditions is one alternative."""
+    if not isinstance(filters, list | tuple) or not filters:
+        return filters
+    first = filters[0]
+    if isinstance(first, str):
+        return [[filters]]
+    return [filters] if isinstance(first, list | tuple) and first and isinstance(first[0], str) else filters
+
+
+Scalar = bool | int | float | str | None
+Value = Annotated[Scalar, BeforeValidator(_plain)]
+Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct)]
+Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
+Condition = tuple[str, Operator, Annotated[Scalar | list[Scalar], BeforeValidator(_plain)]]
+Filters = Annotated[list[list[Condition]], BeforeValidator(_as_alternatives)]
+Address = Annotated[str, BeforeValidator(lambda path: str(path) if hasattr(path, "parts") else path)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,  # a value may have come from the environment and be a secret
+        ser_json_inf_nan="constants",
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, given: Any) -> Any:
+        """A key whose value or children are commented out means its default."""
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class BadRows(Section):
+    max_fraction: float = Field(0, ge=0, le=1)
+    """The share of rows that may be set aside before the run fails."""
+
+
+class InputSpec(Section):
+    path: Address
+    """A Parquet file or a folder of them."""
+    keys: Names = []
+    """Columns that identify a row. Without them, rows carry source_file and source_row."""
+    keep: Annotated[dict[str, str], BeforeValidator(_as_renames)] = {}
+    """Columns copied to the output. A mapping renames them."""
+    filters: Filters = []
+    """Only rows that pass are explained."""
+    bad_rows: BadRows = BadRows()
+
+
+class MustMatch(Section):
+    column: str
+    """The input column that holds the score as production stored it."""
+    output: str | None = None
+    """Which class or target it holds, for a model with several."""
+    tolerance: float = Field(1e-4, ge=0)
+    """The largest difference allowed: absolute for scores below 1, relative above."""
+
+
+class ModelSpec(Section):
+    path: Address
+    format: Literal["xgboost"] | None = None
+    output: Literal["raw"] = "raw"
+    features: Names | None = None
+    """The model's inputs in its own order, where it stores no names."""
+    categories: dict[str, list[Value]] = {}
+    """A categorical feature's levels in the order of their codes, where the model does not store them."""
+    missing: float | None = None
+    """The number that meant 'missing' in training. XGBoost does not save it."""
+    iterations: Literal["best", "all"] | Annotated[int, Field(gt=0)] | None = None
+    """The boosting rounds to use. The default is what the object that saved the model would use."""
+    offset_column: str | None = None
+    """The column of base margins or initial scores."""
+    must_match: MustMatch | None = None
+    """Fail if a stored score is not this model's."""
+
+
+class Background(Section):
+    path: Address
+    rows: int | None = Field(None, gt=0)
+    """Take a seeded sample of this many rows. The default is every row."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    filters: Filters = []
+
+
+class FillSpec(Section):
+    kind: Literal["reference", "interventional", "path_dependent"]
+    background: Annotated[
+        Background | None, BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given)
+    ] = None
+    reference: dict[str, Value] | Literal["zeros", "mean", "median"] | None = None
+
+    @property
+    def reads_background(self) -> bool:
+        if self.kind == "reference":
+            return self.reference in ("mean", "median")
+        return self.kind != "path_dependent"
+
+    @model_validator(mode="after")
+    def _keys_fit_the_kind(self) -> Self:
+        if self.kind == "reference" and self.reference is None:
+            raise ValueError("needs `reference`: a mapping of feature to value, zeros, mean or median")
+        if self.kind != "reference" and self.reference is not None:
+            raise ValueError(f"kind {self.kind} takes no `reference`; remove it, or use kind: reference")
+        if self.reads_background and self.background is None:
+            raise ValueError("needs a `background`: the rows that stand in for missing inputs")
+        if self.background is not None and not self.reads_background:
+            raise ValueError(f"this {self.kind} fill would ignore its `background`; remove it")
+        return self
+
+
+class MethodSpec(Section):
+    kind: Literal["auto", "tree"] = "auto"
+    seed: int = Field(0, ge=0, lt=2**63)
+    memory_mb: int = Field(512, ge=1)
+    """What one worker may keep of the tree solver's tables. The rest are rebuilt for each batch."""
+
+
+class OutputSpec(Section):
+    path: Address
+    layout: Literal["nested", "wide"] = "nested"
+
+
+class ClusterSpec(Section):
+    workers: int | None = Field(None, gt=0)
+    """The default is one for each core."""
+    address: str | None = None
+    """A running Dask scheduler."""
+    options: Annotated[dict[str, Any], AfterValidator(typed)] = Field({}, repr=False)
+    shard_rows: int | None = Field(None, gt=0)
+    """Rows in one task. The default follows from the measured cost of a row."""
+
+
+class Job(Section):
+    """A shapjobs job."""
+
+    name: str = Field(min_length=1, max_length=100)
+    input: InputSpec
+    model: ModelSpec
+    fill: FillSpec
+    """What stands in for a missing input. There is no default."""
+    method: MethodSpec = MethodSpec()
+    output: OutputSpec
+    cluster: ClusterSpec = ClusterSpec()

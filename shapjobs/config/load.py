@@ -1,0 +1,111 @@
+"""From a job file or mapping to a checked `Job`, or to a message that names each faulty key."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from shapjobs.config import text
+from shapjobs.config.job import FILL_CHOICES, FillSpec, Job
+from shapjobs.errors import JobRefused, suggest
+
+JobSource = str | os.PathLike[str] | Mapping[str, Any]
+Spec = TypeVar("Spec", bound=BaseModel)
+
+_PATHS = (("input",), ("model",), ("output",), ("fill", "background"))
+
+
+def load_job(source: JobSource) -> Job:
+    """Relative paths start at the job file, or at the working directory for a mapping."""
+    if isinstance(source, Mapping):
+        return _anchored(validated(Job, dict(source)), Path.cwd())
+    path = Path(source)
+    try:
+        with path.open("rb") as file:
+            settings = text.parse(file.read(text.MAX_BYTES + 1))
+        if not isinstance(settings, dict):
+            raise JobRefused("this is not a job: it has no keys. `shapjobs init` writes one.")
+        return _anchored(validated(Job, {"name": path.stem} | settings), path.absolute().parent)
+    except OSError as error:
+        raise JobRefused(f"{path}: cannot read the job file: {error.strerror}.") from None
+    except JobRefused as error:
+        raise JobRefused(f"{path}: {error}") from None
+
+
+def validated(section: type[Spec], settings: Any) -> Spec:
+    try:
+        return section.model_validate(settings)
+    except ValidationError as error:
+        faults: dict[str, list[str]] = {}
+        for detail in sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden"):
+            key, message = _explained(section, detail)
+            faults.setdefault(key, []).append(message)
+        # A value that fits no member of a union gets one complaint from each.
+        lines = [f"{key}: " * bool(key) + ", or ".join(dict.fromkeys(said)) for key, said in faults.items()]
+        raise JobRefused("\n".join(lines[:10])) from None
+
+
+def with_paths(job: Job, change: Any) -> Job:
+    """The job with `change(path)` in place of each path."""
+    for keys in _PATHS:
+        job = _replaced(job, keys, change)
+    return job
+
+
+def _replaced(section: Any, keys: tuple[str, ...], change: Any) -> Any:
+    if section is None:
+        return None
+    if not keys:
+        return section.model_copy(update={"path": change(section.path)})
+    return section.model_copy(update={keys[0]: _replaced(getattr(section, keys[0]), keys[1:], change)})
+
+
+def _anchored(job: Job, folder: Path) -> Job:
+    def anchor(path: str) -> str:
+        if not path.strip() or "\0" in path:
+            raise JobRefused("a path is empty or not valid.")
+        return path if "://" in path else os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
+
+    return with_paths(job, anchor)
+
+
+def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
+    section, keys = _locate(root, detail["loc"])
+    key, last = ".".join(keys), str(detail["loc"][-1]) if detail["loc"] else ""
+    if detail["type"] == "extra_forbidden":
+        known = [field.alias or name for name, field in section.model_fields.items()]
+        hint = suggest(last, known) or f" The keys here are {', '.join(known)}."
+        return ".".join([*keys, last]), f"unknown key.{hint}"
+    if (
+        (key == "fill"
+        and detail["type"] in ("missing", "model_type"))
+        or (section is FillSpec and last == "kind")
+    ):
+        fault = "is missing" if detail["type"] == "missing" else "is not understood"
+        return key, f"{fault}. {FILL_CHOICES}"
+    if detail["type"] == "missing":
+        return key, "is missing" if last in keys else "a condition is [column, operator, value]"
+    if detail["type"] == "model_type":
+        return key, f"should hold keys, such as {next(iter(section.model_fields))}"
+    return key, detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+
+
+def _locate(section: type[BaseModel], location: tuple[int | str, ...]) -> tuple[type[BaseModel], list[str]]:
+    """The innermost section on the way to an error, and the keys that lead there."""
+    keys: list[str] = []
+    named_entries = False
+    for step in map(str, location):
+        fields = {field.alias or name: field for name, field in section.model_fields.items()}
+        if named_entries:
+            keys.append(step)
+            named_entries = False
+        elif step in fields:
+            keys.append(step)
+            annotation = fields[step].annotation
+            inner = [a for a in (annotation, *get_args(annotation)) if hasattr(a, "model_fields")]
+            section = inner[0] if inner else section  # type: ignore[assignment]
+            named_entries = bool(inner) and str(annotation).startswith("dict")
+    return section, keys

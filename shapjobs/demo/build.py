@@ -1,0 +1,43 @@
+"""Write the example's data, model and job file."""
+
+from importlib.resources import files
+from pathlib import Path
+
+import pandas as pd
+import xgboost
+
+from shapjobs.demo.flights import FEATURES, load_flights
+from shapjobs.errors import JobRefused
+
+MARK = "# The shapjobs demo"
+
+
+def build_demo(folder: Path) -> Path:
+    """Returns the job file. A demo that is already there is left as it is, edits and all."""
+    job = folder / "job.yaml"
+    if job.is_file() and job.read_bytes().startswith(MARK.encode()):
+        return job
+    if folder.is_file() or (
+        folder.is_dir() and any(folder.iterdir()) and not (folder / ".unfinished").exists()
+    ):
+        raise JobRefused(f"{folder} is in use. Name an empty or new folder: shapjobs demo DIR")
+    flights = load_flights()
+    try:
+        (folder / "flights").mkdir(parents=True, exist_ok=True)
+        (folder / ".unfinished").touch()
+        for month, rows in flights.groupby("month"):
+            rows.to_parquet(folder / "flights" / f"2013-{month:02d}.parquet", index=False)
+        flights.sample(1000, random_state=0)[FEATURES].to_parquet(folder / "background.parquet", index=False)
+        train(flights).save_model(folder / "model.json")
+        job.write_bytes(files(__package__).joinpath("job.yaml").read_bytes())
+        (folder / ".unfinished").unlink()
+    except OSError as error:
+        raise JobRefused(f"{folder}: cannot be written: {error.strerror}.") from None
+    return job
+
+
+def train(flights: pd.DataFrame, trees: int = 100, depth: int = 6) -> xgboost.Booster:
+    rows = xgboost.DMatrix(flights[FEATURES], flights["late"], enable_categorical=True)
+    return xgboost.train(
+        {"objective": "binary:logistic", "max_depth": depth, "eta": 0.1, "seed": 0}, rows, trees
+    )

@@ -1,0 +1,40 @@
+"""The expected failures. Each message names the cause and, where there is one, the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ShapjobsError(Exception):
+    """A failure that the command line reports as one message, without a traceback."""
+
+    exit_status = 1
+
+
+class JobRefused(ShapjobsError):
+    """The job, its model or its data cannot be served. No work was done."""
+
+    exit_status = 2
+
+
+class RunFailed(ShapjobsError):
+    """Work began and could not finish. What was published before is still whole."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append that offers the nearest known name, or nothing if none is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Names for a message, cut short where there are many."""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def gist(error: BaseException) -> str:
+    """The first line of another library's error; the rest is usually a native stack trace."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:400] if lines else type(error).__name__

@@ -1,0 +1,17 @@
+"""How kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use for the CPU at hand, and keep the result wherever Numba may write."""
+    try:
+        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:
+        # Neither the package nor the user's cache folder is writable: compile in each process.
+        return numba.njit(function, nogil=True, error_model="numpy")

@@ -1,0 +1,1 @@
+"""Models: one file for each library, imported only when a job needs it."""

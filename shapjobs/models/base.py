@@ -1,0 +1,138 @@
+"""What the rest of the package knows about a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.job import ModelSpec
+from shapjobs.errors import JobRefused, listed
+from shapjobs.models.columns import as_codes, as_numbers
+from shapjobs.models.forest import Forest
+
+Examples = Callable[[str], pa.ChunkedArray | None]
+"""Gives some of the data's values for a column, to a model whose file leaves a question open."""
+
+
+class NamelessModel(JobRefused):
+    """Neither the model nor the job names the features."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows as numbers, one column for each of the model's features. A category is its code."""
+
+    values: np.ndarray  # (rows, features)
+    offset: np.ndarray | None = None  # (rows,)
+    problems: dict[int, str] = field(default_factory=dict)  # why the model cannot take a row
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, chosen: np.ndarray | slice) -> "Rows":
+        offset = None if self.offset is None else self.offset[chosen]
+        return replace(self, values=self.values[chosen], offset=offset, problems={})
+
+
+class Model(ABC):
+    """A model that reads numbers and coded categories."""
+
+    library: str  # the module whose version must agree between driver and workers
+    dtype: type[np.floating] = np.float32  # the precision in which the library compares inputs
+    takes_infinity = True
+    takes_missing = True
+    unseen_code: float | None = None  # what a new category becomes; None sets its row aside
+
+    def __init__(self, spec: ModelSpec, features: Sequence[str], outputs: Sequence[str]) -> None:
+        self.spec = spec
+        self.features = tuple(features)
+        self.outputs = tuple(outputs) if len(outputs) > 1 else ("value",)
+        self.levels: dict[str, pa.Array] = {}  # the categories behind the codes, where they are known
+        self.categorical: set[str] = set()
+
+    @abstractmethod
+    def predict(self, rows: Rows) -> np.ndarray:
+        """The library's own prediction, as float64 of shape (rows, outputs)."""
+
+    @abstractmethod
+    def read_forest(self) -> Forest:
+        """The trees in flat form."""
+
+    def probability(self, raw: np.ndarray) -> np.ndarray | None:
+        """What the library reports to users for a raw prediction, if that differs from it."""
+        return None
+
+    @cached_property
+    def forest(self) -> Forest:
+        return self.read_forest()
+
+    def tree_inputs(self, rows: Rows) -> np.ndarray:
+        """What the forest's nodes test, of shape (rows, forest columns)."""
+        return rows.values
+
+    def encode(self, table: pa.Table) -> Rows:
+        """Bind columns by name and convert them by the library's rules."""
+        values = np.empty((len(self.features), table.num_rows), self.dtype)
+        problems: dict[int, str] = {}
+        for name, numbers in zip(self.features, values, strict=True):
+            numbers[:] = self._encode_column(table[name], name, problems)
+            if self.spec.missing is not None:
+                numbers[numbers == self.dtype(self.spec.missing)] = np.nan
+            if not self.takes_infinity:
+                note(problems, np.isinf(numbers), f"{name!r} is infinite, or too large for the model")
+            if not self.takes_missing:
+                note(
+                    problems, np.isnan(numbers), f"{name!r} is missing, and the model takes no missing values"
+                )
+        return Rows(values.T, self._offset(table, problems), problems)
+
+    def _encode_column(self, column: pa.ChunkedArray, name: str, problems: dict[int, str]) -> np.ndarray:
+        if name not in self.levels:
+            return as_numbers(column, name, self.dtype)
+        codes, unseen = as_codes(column, name, self.levels[name])
+        if self.unseen_code is not None:
+            return np.where(unseen, self.unseen_code, codes)
+        for row, value in zip(np.flatnonzero(unseen), column.filter(unseen).to_pylist(), strict=True):
+            problems.setdefault(
+                int(row), f"{name!r} has the category {value!r}, which the model has not seen"
+            )
+        return codes
+
+    def _offset(self, table: pa.Table, problems: dict[int, str]) -> np.ndarray | None:
+        name = self.spec.offset_column
+        if name is None or name not in table.column_names:  # a background has no offsets
+            return None
+        offset = as_numbers(table[name], name)
+        note(problems, ~np.isfinite(offset), f"the offset {name!r} is missing or infinite")
+        return offset
+
+
+def note(problems: dict[int, str], faulty: np.ndarray, reason: str) -> None:
+    for row in np.flatnonzero(faulty):
+        problems.setdefault(int(row), reason)
+
+
+def feature_names(spec: ModelSpec, stored: Sequence[str] | None, count: int) -> list[str]:
+    """Names come from the model or the job, never from the order of the data's columns."""
+    if stored and spec.features and list(stored) != spec.features:
+        raise JobRefused(f"model.features differs from the names in the model: {listed(stored)}. Remove it.")
+    names = list(stored or spec.features or [])
+    if not names:
+        raise NamelessModel(
+            f"the model stores no feature names. List its {count} inputs, in order, in model.features."
+        )
+    if len(names) != count:
+        raise JobRefused(f"model.features has {len(names)} names, but the model takes {count} inputs.")
+    return names
+
+
+def boosting_rounds(spec: ModelSpec, total: int, best: int | None, default: int) -> int:
+    if spec.iterations == "best" and best is None:
+        raise JobRefused("model.iterations is `best`, but the model records no best iteration.")
+    if isinstance(spec.iterations, int) and spec.iterations > total:
+        raise JobRefused(f"model.iterations is {spec.iterations}, but the model has only {total}.")
+    rounds = {None: default, "all": total, "best": best}.get(spec.iterations, spec.iterations)  # type: ignore[arg-type]
+    return int(rounds)  # type: ignore[arg-type]

@@ -1,0 +1,54 @@
+"""A plan as `shapjobs plan` reports it."""
+
+from dataclasses import dataclass
+
+from shapjobs.plan import Plan
+
+
+@dataclass(frozen=True)
+class Outline:
+    name: str
+    model_format: str | None
+    model_iterations: int | str | None
+    model_id: str
+    features: int
+    outputs: int
+    scale: str
+    fill: str
+    fill_id: str
+    background_size: int
+    method: str
+    method_reason: str
+    strategy: str
+    rows: int
+    files: int
+    shards: int
+    seconds_per_row: float
+    core_hours: float
+    output: str
+
+
+def outline(plan: Plan) -> Outline:
+    explainer, recipe = plan.prepared.explainer, plan.prepared.recipe
+    rows, seconds = sum(day.rows for day in plan.todo), sum(day.seconds for day in plan.todo)
+    return Outline(
+        name=plan.job.name,
+        model_format=recipe.job.model.format,
+        model_iterations=recipe.job.model.iterations,
+        model_id=recipe.model_id,
+        features=len(explainer.model.features),
+        outputs=len(explainer.model.outputs),
+        scale=recipe.job.model.output,
+        fill=recipe.job.fill.kind,
+        fill_id=recipe.fill_id,
+        background_size=explainer.fill.size,
+        method=explainer.solver.method,
+        method_reason=explainer.reason,
+        strategy=explainer.solver.strategy,
+        rows=rows,
+        files=sum(len(day.work.files) for day in plan.todo),
+        shards=sum(len(day.work.shards) for day in plan.todo),
+        seconds_per_row=seconds / max(rows, 1),
+        core_hours=seconds / 3600,
+        output=str(plan.store.root),
+    )

@@ -1,0 +1,123 @@
+"""Read a job's model and background once and freeze them, so that every worker plays the same game."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+
+import pyarrow as pa
+
+from shapjobs.config.job import ClusterSpec, Job
+from shapjobs.config.load import with_paths
+from shapjobs.errors import JobRefused, gist
+from shapjobs.explainer import Explainer
+from shapjobs.games.fill import Fill, bind_fill, stand_ins
+from shapjobs.models.base import Examples, Model
+from shapjobs.models.load import load_model
+from shapjobs.storage.background import read_background
+from shapjobs.storage.dataset import Dataset
+from shapjobs.storage.filters import filter_columns
+from shapjobs.storage.locate import locate
+from shapjobs.storage.reader import head
+from shapjobs.storage.records import Recipe
+from shapjobs.storage.store import object_id
+from shapjobs.storage.tables import Labels
+
+EXAMPLE_ROWS = 500_000
+
+
+@dataclass
+class Prepared:
+    """A recipe with its model and fill loaded."""
+
+    recipe: Recipe
+    model: Model
+    fill: Fill
+    objects: list[bytes] = field(default_factory=list)  # what must be stored before workers can load it
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.model, self.fill, self.recipe.job.method)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return library_versions(self.model.library)
+
+    def column_uses(self) -> dict[str, str]:
+        """The input columns to read, and who asks for each."""
+        job = self.recipe.job
+        uses = dict.fromkeys(self.model.features, "the model takes")
+        named = {
+            "input.keys": job.input.keys,
+            "input.keep": job.input.keep,
+            "input.filters": filter_columns(job.input.filters),
+            "model.offset_column": [job.model.offset_column],
+            "model.must_match": [job.model.must_match and job.model.must_match.column],
+        }
+        for key, names in named.items():
+            uses |= {name: f"{key} names" for name in names if name and name not in uses}
+        return uses
+
+    def labels(self, run_id: str) -> Labels:
+        return Labels(
+            outputs=self.model.outputs,
+            players=self.explainer.players,
+            scale=self.recipe.job.model.output,
+            fill=self.fill.spec.kind,
+            fill_id=self.recipe.fill_id,
+            background_size=self.fill.size,
+            method=self.explainer.solver.method,
+            model_id=self.recipe.model_id,
+            run_id=run_id,
+        )
+
+
+def prepare(job: Job, dataset: Dataset) -> Prepared:
+    """From the job's own paths. `dataset` is some of its input, to learn types from."""
+    content = read_model_file(job.model.path)
+    model = load_model(content, job.model, examples_from(dataset))
+    example = head(dataset, dataset.schema(dict.fromkeys(model.features, "the model takes")), 1)
+    background = job.fill.background and read_background(job.fill.background, model.features)
+    table = stand_ins(job.fill, model, background, example)
+    fill = bind_fill(job.fill, model, table)
+    packed = None if table is None else _packed(table)
+    recipe = Recipe(
+        job=with_paths(job.model_copy(update={"model": model.spec, "cluster": ClusterSpec()}), lambda _: ""),
+        model_id=object_id(content),
+        background_id=packed and object_id(packed),
+        fill_id=fill.id,
+    )
+    return Prepared(recipe, model, fill, [content, packed] if packed else [content])
+
+
+def thaw(recipe: Recipe, frozen: Callable[[str], bytes]) -> Prepared:
+    """From the objects that an earlier `prepare` froze."""
+    model = load_model(
+        frozen(recipe.model_id), recipe.job.model.model_copy(update={"path": "the frozen model"})
+    )
+    table = pa.ipc.open_stream(frozen(recipe.background_id)).read_all() if recipe.background_id else None
+    return Prepared(recipe, model, bind_fill(recipe.job.fill, model, table))
+
+
+def examples_from(dataset: Dataset) -> Examples:
+    return lambda name: head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
+
+
+def library_versions(*libraries: str) -> dict[str, str]:
+    found = {name: importlib.import_module(name).__version__ for name in libraries if name != "shapjobs"}
+    return {"shapjobs": version("shapjobs")} | found
+
+
+def read_model_file(path: str) -> bytes:
+    try:
+        return locate(path).read_bytes()
+    except OSError as error:
+        raise JobRefused(f"{path}: cannot read the model: {error.strerror or gist(error)}.") from None
+
+
+def _packed(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(table.combine_chunks())
+    return sink.getvalue().to_pybytes()

@@ -1,0 +1,76 @@
+"""`shapjobs init`: a commented job file for a given model and data set."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import jinja2
+
+from shapjobs.config.job import FillSpec, ModelSpec
+from shapjobs.config.load import validated
+from shapjobs.errors import JobRefused
+from shapjobs.models.base import NamelessModel
+from shapjobs.models.load import load_model
+from shapjobs.recipe import examples_from, read_model_file
+from shapjobs.storage.dataset import Dataset, open_dataset
+from shapjobs.storage.locate import locate
+
+
+def write_job_file(
+    job: Path, model: str, data: str, fill: str | None, background: str | None, model_format: str | None
+) -> list[str]:
+    """Returns what the user must still decide in the file."""
+    if job.exists():
+        raise JobRefused(f"{job} already exists. Name another file: shapjobs init other.yaml ...")
+    if fill == "reference":
+        raise JobRefused("a reference row is written in the job file. Leave out --fill, and choose there.")
+    if fill:
+        validated(FillSpec, {"kind": fill, "background": background})
+    dataset = open_dataset(locate(data))
+    spec, features = _inspect(validated(ModelSpec, {"path": model, "format": model_format}), dataset)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("shapjobs", "."), trim_blocks=True, keep_trailing_newline=True
+    )
+    templates.filters["yaml"] = _as_yaml
+    text = templates.get_template("job.yaml.j2").render(
+        name=Path(model).stem,
+        data=_relative(data, job),
+        model=_relative(model, job),
+        background=background and _relative(background, job),
+        format=spec.format,
+        fill=fill,
+        features=features,
+        others=[name for name in dataset.columns if name not in features],
+    )
+    try:
+        job.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise JobRefused(f"{job}: cannot be written: {error.strerror}.") from None
+    todo = {
+        "choose a fill; there is no default.": fill,
+        "list the model's inputs, in order, in model.features.": features,
+    }
+    return [step for step, done in todo.items() if not done]
+
+
+def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, ...]]:
+    try:
+        model = load_model(read_model_file(spec.path), spec, examples_from(dataset))
+    except NamelessModel:
+        return spec, ()
+    dataset.schema(dict.fromkeys(model.features, "the model takes"))
+    return model.spec, model.features
+
+
+def _relative(path: str, job: Path) -> str:
+    return path if "://" in path or Path(path).is_absolute() else os.path.relpath(path, job.absolute().parent)
+
+
+def _as_yaml(value: str | list[str]) -> str:
+    if not isinstance(value, str):
+        return f"[{', '.join(map(_as_yaml, value))}]"
+    if re.fullmatch(r"[\w./][\w./-]*", value) and value.lower() != "null":
+        return value
+    quoted = json.dumps(value, ensure_ascii=not value.isprintable())
+    return quoted.replace("${", "\\u0024{")  # or it would read the environment

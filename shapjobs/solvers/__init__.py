@@ -1,0 +1,1 @@
+"""Solvers divide a game's worth among its players."""

@@ -1,0 +1,96 @@
+"""Pack tables into bundles whose entries agree on what each of the 16 lanes means.
+
+A bundle's entries are then summed as whole vectors, and only the sum is sorted into the result.
+So an entry is one cache line, however many features and classes the model has.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.jit import kernel
+from shapjobs.solvers.trees.clauses import Clauses, find
+from shapjobs.solvers.trees.groups import Groups, Nodes
+from shapjobs.solvers.trees.simd import LANES
+
+BUNDLE_TABLES = 16  # more gain little, and push each other out of the core's own cache
+OPEN_BUNDLES = 96  # how far back to look for a bundle that fits
+
+
+class Bundles(NamedTuple):
+    first: np.ndarray  # (bundles + 1,) spans of tables
+    slots: np.ndarray  # (bundles, LANES): where each lane goes in a row's result; -1 if unused
+    group: np.ndarray  # of each table
+    start: np.ndarray  # each table's first entry
+    place: np.ndarray  # where each credit of each group stands in its table's first entry
+    first_place: np.ndarray  # (groups + 1,) spans of `place`
+    entries: int
+
+
+def bundle(nodes: Nodes, groups: Groups, clauses: Clauses) -> Bundles:
+    slots, first_place = _slots(nodes, groups, clauses)
+    group = np.repeat(np.arange(len(groups.root)), groups.tables)
+    nth = np.arange(len(group)) - (np.cumsum(groups.tables) - groups.tables)[group]
+    spans = np.append(first_place[group] + nth * LANES, len(slots))
+    home, lane, bundle_slots = _pack(slots, spans)
+    order = np.argsort(home, kind="stable")
+    sizes = 1 << groups.bits[group[order]].astype(np.int64)
+    start = np.cumsum(sizes) - sizes
+    place = np.repeat(start[np.argsort(order)], np.diff(spans)) * LANES + lane
+    first = np.searchsorted(home[order], np.arange(len(bundle_slots) + 1))
+    return Bundles(first, bundle_slots, group[order], start, place, first_place, int(sizes.sum()))
+
+
+@kernel
+def group_players(clauses: Clauses, group: int, players: np.ndarray) -> int:
+    """List the group's distinct players in `players`, and count them."""
+    count = 0
+    for clause in range(clauses.first[group], clauses.first[group + 1]):
+        if find(players, 0, count, clauses.player[clause]) == count:
+            players[count] = clauses.player[clause]
+            count += 1
+    return count
+
+
+@kernel
+def _slots(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's credits, output by output, as positions in a row's flattened (outputs, players)."""
+    slots, first = np.empty(groups.tables.sum() * LANES, np.int64), np.zeros(len(groups.root) + 1, np.int64)
+    players, used = np.empty(groups.bits.max(), np.int32), 0
+    for group in range(len(groups.root)):
+        count, output = group_players(clauses, group, players), nodes.output[groups.root[group]]
+        for lane in range(nodes.value.shape[1]):
+            for i in range(count):
+                slots[used] = (output + lane) * nodes.players + players[i]
+                used += 1
+        first[group + 1] = used
+    return slots[:used], first
+
+
+@kernel
+def _pack(slots: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Put each table in the open bundle to which it adds the fewest lanes."""
+    tables = len(spans) - 1
+    home, lane = np.empty(tables, np.int64), np.empty(len(slots), np.int64)
+    held, lanes, members = (
+        np.full((tables, LANES), -1),
+        np.zeros(tables, np.int64),
+        np.zeros(tables, np.int64),
+    )
+    wanted_by, count = np.full(slots.max() + 1, -1), 0
+    for table in range(tables):
+        for i in range(spans[table], spans[table + 1]):
+            wanted_by[slots[i]] = table
+        best, fewest = count, LANES + 1
+        for candidate in range(max(0, count - OPEN_BUNDLES), count):
+            if members[candidate] < BUNDLE_TABLES:
+                added = spans[table + 1] - spans[table]
+                for i in range(lanes[candidate]):
+                    added -= wanted_by[held[candidate, i]] == table
+                if added < fewest and lanes[candidate] + added <= LANES:
+                    best, fewest = candidate, added
+        home[table], members[best], count = best, members[best] + 1, max(count, best + 1)
+        for i in range(spans[table], spans[table + 1]):
+            lane[i] = find(held[best], 0, lanes[best], slots[i])
+            held[best, lane[i]], lanes[best] = slots[i], max(lanes[best], lane[i] + 1)
+    return home, lane, held[:count].copy()

@@ -1,0 +1,103 @@
+"""The bits of each group, spelled out as conditions on test outcomes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.jit import kernel
+from shapjobs.models.forest import Forest
+from shapjobs.solvers.trees.groups import Groups, Nodes
+from shapjobs.solvers.trees.outcomes import Tests, tests_at
+
+
+class Clauses(NamedTuple):
+    """A clause is one bit of a group: it holds for a row that meets all of its conditions.
+
+    A group's first clauses are the path above it, one for each player. Each of the others says that
+    one of the group's own tests goes right.
+    """
+
+    first: np.ndarray  # (groups + 1,) spans of clauses
+    player: np.ndarray
+    share: np.ndarray  # of the training cover that meets a clause of the path
+    own_test: np.ndarray  # the test's number in the forest; -1 on the path
+    start: np.ndarray  # (clauses + 1,) spans of conditions
+    test: np.ndarray  # a row of the outcomes
+    flip: np.ndarray  # all ones where the condition is to go left
+
+
+def spell_out(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Tests]:
+    first = np.concatenate([[0], np.cumsum(groups.bits, dtype=np.int64)])
+    player, share, own_test = (
+        np.empty(first[-1], np.int32),
+        np.ones(first[-1]),
+        np.full(first[-1], -1, np.int32),
+    )
+    clause, node, left = _conditions(nodes, groups.root, first, player, share, own_test).T
+    order = np.argsort(clause, kind="stable")
+    start = np.searchsorted(clause[order], np.arange(first[-1] + 1))
+    _, example, test = np.unique(nodes.test[node[order]], return_index=True, return_inverse=True)
+    clauses = Clauses(
+        first, player, share, own_test, start, test.astype(np.int32), (-left[order]).astype(np.uint64)
+    )
+    return clauses, tests_at(forest, node[order][example])
+
+
+@kernel
+def _conditions(
+    nodes: Nodes,
+    roots: np.ndarray,
+    first: np.ndarray,
+    player: np.ndarray,
+    share: np.ndarray,
+    own_test: np.ndarray,
+) -> np.ndarray:
+    """Fill in each clause, and list the conditions as rows of (clause, node, 1 if to the left)."""
+    most = 0
+    for group in range(len(roots)):
+        most += first[group + 1] - first[group]
+        node = roots[group]
+        while node >= 0:
+            most, node = most + 1, nodes.parent[node]
+    found, count = np.empty((most, 3), np.int64), 0
+    for group in range(len(roots)):
+        used, child = first[group], roots[group]
+        while nodes.parent[child] >= 0:
+            node = nodes.parent[child]
+            clause = find(player, first[group], used, nodes.player[node])
+            player[clause], used = nodes.player[node], max(used, clause + 1)
+            share[clause] *= nodes.share[child]
+            found[count, 0], found[count, 1], found[count, 2] = clause, node, child == node + 1
+            count, child = count + 1, node
+        for node in range(roots[group], nodes.end[roots[group]]):
+            if nodes.test[node] >= 0 and find(own_test, first[group], used, nodes.test[node]) == used:
+                player[used], own_test[used] = nodes.player[node], nodes.test[node]
+                found[count, 0], found[count, 1], found[count, 2] = used, node, 0
+                count, used = count + 1, used + 1
+    return found[:count]
+
+
+@kernel
+def find(items: np.ndarray, start: int, stop: int, wanted: int) -> int:
+    """Where `wanted` first stands in the span, or `stop`."""
+    for position in range(start, stop):
+        if items[position] == wanted:
+            return position
+    return stop
+
+
+@kernel
+def evaluate(
+    clauses: Clauses, group: int, outcomes: np.ndarray, word: int, words: int, met: np.ndarray
+) -> int:
+    """Set `met[bit, :words]` to the rows, from `word` on, that meet each clause. Returns the bits."""
+    first = clauses.first[group]
+    bits = clauses.first[group + 1] - first
+    for bit in range(bits):
+        for i in range(words):
+            met[bit, i] = ~np.uint64(0)
+        for condition in range(clauses.start[first + bit], clauses.start[first + bit + 1]):
+            test, flip = clauses.test[condition], clauses.flip[condition]
+            for i in range(words):
+                met[bit, i] &= outcomes[test, np.uint64(word + i)] ^ flip
+    return bits

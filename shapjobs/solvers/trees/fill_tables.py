@@ -1,0 +1,153 @@
+"""Work out a group's credits for every value of its index."""
+
+import numpy as np
+
+from shapjobs.jit import kernel
+from shapjobs.solvers.trees.bundles import Bundles, group_players
+from shapjobs.solvers.trees.clauses import Clauses, find
+from shapjobs.solvers.trees.groups import MAX_BITS, Groups, Nodes
+from shapjobs.solvers.trees.simd import LANES
+
+
+@kernel
+def fill_tables(
+    nodes: Nodes,
+    groups: Groups,
+    clauses: Clauses,
+    bundles: Bundles,
+    census: np.ndarray,
+    rules: np.ndarray,
+    entries: np.ndarray,
+) -> None:
+    """`census` is the background's share at each index of each group in turn; empty for the cover fill."""
+    most = 1 << groups.bits.max()
+    players, box_players = np.empty(MAX_BITS, np.int32), np.empty(MAX_BITS, np.int32)
+    denies, share = np.empty((MAX_BITS, 2), np.int64), np.empty(MAX_BITS)
+    missed, weight = np.empty(most, np.int64), np.empty(most)
+    credits, scratch = np.empty((groups.bits.max(), most)), np.empty((3, most))
+    counted = 0
+    for group in range(len(groups.root)):
+        root, bits = groups.root[group], groups.bits[group]
+        count = group_players(clauses, group, players)
+        for leaf in range(root, nodes.end[root]):
+            if nodes.test[leaf] >= 0:
+                continue
+            size = _read_box(nodes, clauses, group, root, leaf, box_players, denies, share)
+            _missed_by_index(denies, bits, missed)
+            if len(census):
+                _background_weights(census[counted : counted + (1 << bits)], missed, size, weight)
+            else:
+                _cover_weights(share, size, weight)
+            _box_credits(weight, size, rules[(size + 1) // 2], credits, scratch)
+            for i in range(size):
+                column = bundles.first_place[group] + find(players, 0, count, box_players[i])
+                for lane in range(nodes.value.shape[1]):
+                    place, value = bundles.place[column + lane * count], nodes.value[leaf, lane]
+                    for index in range(1 << bits if value else 0):
+                        entries[np.uint64(place + index * LANES)] += (
+                            value * credits[i, np.uint64(missed[index])]
+                        )
+        counted += 1 << bits
+
+
+@kernel
+def _read_box(
+    nodes: Nodes,
+    clauses: Clauses,
+    group: int,
+    root: int,
+    leaf: int,
+    players: np.ndarray,
+    denies: np.ndarray,
+    share: np.ndarray,
+) -> int:
+    """List the leaf's players. `denies[bit, v]` becomes the set of them that miss where the bit is v."""
+    first, stop = clauses.first[group], clauses.first[group + 1]
+    denies.fill(0)
+    size = 0
+    while first + size < stop and clauses.own_test[first + size] < 0:
+        players[size], share[size] = clauses.player[first + size], clauses.share[first + size]
+        denies[size, 0] = 1 << size
+        size += 1
+    child = leaf
+    while child != root:
+        node = nodes.parent[child]
+        i = find(players, 0, size, nodes.player[node])
+        if i == size:
+            players[i], share[i], size = nodes.player[node], 1.0, size + 1
+        share[i] *= nodes.share[child]
+        denies[find(clauses.own_test, first, stop, nodes.test[node]) - first, int(child == node + 1)] |= (
+            1 << i
+        )
+        child = node
+    return size
+
+
+@kernel
+def _missed_by_index(denies: np.ndarray, bits: int, missed: np.ndarray) -> None:
+    missed[0] = 0
+    for bit in range(bits):
+        for index in range(1 << bit):
+            missed[index + (1 << bit)] = missed[index] | denies[bit, 1]
+            missed[index] |= denies[bit, 0]
+
+
+@kernel
+def _background_weights(census: np.ndarray, missed: np.ndarray, size: int, weight: np.ndarray) -> None:
+    """The share of the background that misses just each set of the box's players."""
+    weight[: 1 << size].fill(0)
+    for index in range(len(census)):
+        weight[missed[index]] += census[index]
+
+
+@kernel
+def _cover_weights(share: np.ndarray, size: int, weight: np.ndarray) -> None:
+    """The cover fill is a background in which each player misses independently of the others."""
+    weight[0] = 1
+    for i in range(size):
+        for subset in range(1 << i):
+            weight[subset + (1 << i)] = weight[subset] * (1 - share[i])
+            weight[subset] *= share[i]
+
+
+@kernel
+def _box_credits(
+    weight: np.ndarray, size: int, rule: np.ndarray, credits: np.ndarray, scratch: np.ndarray
+) -> None:
+    """`credits[i, X]`: what a leaf of value 1 gives player i, for a row that misses the players X.
+
+    A background row that misses Z, apart from X, adds ∫ t^|Z| (1-t)^|X| dt over t for a player in Z,
+    and takes it over 1-t from a player in X. Summing over all such Z is a subset sum for each point t.
+    """
+    subsets = 1 << size
+    reach, rising, falling = scratch[0], scratch[1], scratch[2]
+    for i in range(size):
+        credits[i, :subsets].fill(0)
+    for q in range((size + 1) // 2):
+        t = rule[0, q]
+        rising[0], falling[0] = 1, rule[1, q]
+        for i in range(size):
+            for subset in range(1 << i):
+                rising[subset + (1 << i)], falling[subset + (1 << i)] = (
+                    rising[subset] * t,
+                    falling[subset] * (1 - t),
+                )
+        for subset in range(subsets):
+            reach[subsets - 1 - subset] = weight[subset] * rising[subset]
+        for i in range(size):
+            for pair in range(subsets // 2):
+                passing, missing = _pair(pair, i)
+                reach[passing] += reach[missing]
+        gain, loss = 1 / t, 1 / (1 - t)
+        for i in range(size):
+            for pair in range(subsets // 2):
+                passing, missing = _pair(pair, i)
+                credits[i, passing] += falling[passing] * gain * (reach[passing] - reach[missing])
+                credits[i, missing] -= falling[missing] * loss * reach[missing]
+
+
+@kernel
+def _pair(pair: int, player: int) -> tuple[np.uint64, np.uint64]:
+    """The nth set without the player, and the same set with it. Unsigned indices need no sign check."""
+    without = pair + (pair >> player << player)
+    return np.uint64(without), np.uint64(without + (1 << player))

@@ -1,0 +1,118 @@
+"""Cut each tree into the subtrees that are cheapest to explain as one.
+
+A group's leaves share one table, indexed by a bit for each player on the path above the group and a
+bit for each distinct test inside it. A leaf whose table would cost more than it saves is left as a box.
+The choice depends on the model and the background's size alone, so no batch can change a row's result.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.jit import kernel
+from shapjobs.solvers.trees.simd import LANES
+
+MAX_BITS = 16  # an index is a uint16
+
+# Costs in CPU cycles for each explained row, fitted to benchmarks/trees.py.
+LOOKUP = 2.5
+ENTRY = 1 / 512  # a larger table is further from the core
+BUILD = 1 / 100_000  # a cycle spent on a table, spread over the rows of a typical shard
+
+
+class Nodes(NamedTuple):
+    """What the kernels need of a forest."""
+
+    end: np.ndarray
+    parent: np.ndarray
+    test: np.ndarray  # -1 at a leaf
+    player: np.ndarray  # whom the node's test asks
+    share: np.ndarray
+    value: np.ndarray
+    output: np.ndarray
+    players: int
+
+
+class Groups(NamedTuple):
+    root: np.ndarray
+    bits: np.ndarray
+    tables: np.ndarray  # how many its credits are spread over; 0 for a box
+
+
+def find_groups(nodes: Nodes, background_rows: int) -> Groups:
+    """`background_rows` is 0 for the cover fill."""
+    bits, tables = _cheapest_cuts(nodes, background_rows)
+    root = _topmost(nodes.end, tables)
+    root = root[bits[root] > 0]  # a tree that is a single leaf has no credit to give
+    return Groups(root, bits[root], tables[root])
+
+
+@kernel
+def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Bottom up. `tables` is -1 where a node's two sides are better off apart."""
+    count, width = len(nodes.end), nodes.value.shape[1]
+    bits, tables = np.zeros(count, np.int32), np.full(count, -1, np.int32)
+    cost, solving = np.zeros(count), np.zeros(count)
+    player_seen, test_seen = np.full(nodes.players, -1), np.full(nodes.test.max() + 1, -1)
+    for node in range(count - 1, -1, -1):
+        above = _players_above(nodes, node, player_seen)
+        tests, new_players = _tests_below(nodes, node, player_seen, test_seen)
+        bits[node] = above + tests
+        if nodes.test[node] < 0:
+            cost[node], tables[node] = _box_cost(above, width, background_rows), 0
+            solving[node] = 2.0 ** min(above, 60) * above * above
+        else:
+            right = nodes.end[node + 1]
+            cost[node], solving[node] = cost[node + 1] + cost[right], solving[node + 1] + solving[right]
+        if bits[node] <= MAX_BITS:
+            entries, leaves = 2.0 ** bits[node], (nodes.end[node] - node + 1) // 2
+            credits = (above + new_players) * width
+            needed = -(-credits // LANES)
+            building = solving[node] + 2 * leaves * entries * credits
+            tabled = needed * (LOOKUP + ENTRY * entries) + BUILD * building
+            if tabled < cost[node]:
+                cost[node], tables[node] = tabled, needed
+    return bits, tables
+
+
+@kernel
+def _box_cost(players: int, width: int, background_rows: int) -> float:
+    spreading = 2 + 0.15 * players * (1 + width)
+    if background_rows == 0:
+        return spreading + 0.06 * players * players
+    return spreading + min(background_rows, 2.0 ** min(players, 60)) * (0.1 + 0.03 * players)
+
+
+@kernel
+def _players_above(nodes: Nodes, node: int, seen: np.ndarray) -> int:
+    count, step = 0, nodes.parent[node]
+    while step >= 0:
+        count += seen[nodes.player[step]] != node
+        seen[nodes.player[step]] = node
+        step = nodes.parent[step]
+    return count
+
+
+@kernel
+def _tests_below(nodes: Nodes, node: int, player_seen: np.ndarray, test_seen: np.ndarray) -> tuple[int, int]:
+    tests = players = 0
+    for below in range(node, nodes.end[node]):
+        if nodes.test[below] >= 0 and test_seen[nodes.test[below]] != node:
+            tests += 1
+            players += player_seen[nodes.player[below]] != node
+            test_seen[nodes.test[below]] = player_seen[nodes.player[below]] = node
+            if tests > MAX_BITS:
+                break
+    return tests, players
+
+
+@kernel
+def _topmost(end: np.ndarray, tables: np.ndarray) -> np.ndarray:
+    roots, count, node = np.empty(len(end), np.int64), 0, 0
+    while node < len(end):
+        if tables[node] < 0:
+            node += 1
+        else:
+            roots[count] = node
+            count, node = count + 1, end[node]
+    return roots[:count]

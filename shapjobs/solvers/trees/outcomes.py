@@ -1,0 +1,129 @@
+"""Each distinct test in the trees is decided once for a block of rows, as one bit a row.
+
+Everything after this step is blind to libraries, precisions, categories and missing values.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.jit import kernel
+from shapjobs.models.forest import Forest
+from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat
+
+
+class Tests(NamedTuple):
+    """Sorted by column. A test of categories has a span of `members` and no threshold."""
+
+    column: np.ndarray
+    threshold: np.ndarray
+    missing_left: np.ndarray
+    categorical: np.ndarray
+    member_start: np.ndarray
+    members: np.ndarray  # positions in `levels`
+    levels: np.ndarray  # the sorted codes that any test names
+
+
+def number_tests(forest: Forest) -> np.ndarray:
+    """For each node a number that it shares with all equal tests, rising with the column; -1 at leaves."""
+    splits = np.flatnonzero(forest.column >= 0)
+    threshold = np.where(forest.category < 0, forest.threshold, 0)
+    keys = [key[splits] for key in (forest.missing_left, threshold, forest.category, forest.column)]
+    order = np.lexsort(keys)
+    differs = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
+    numbers = np.full(len(forest.column), -1, np.int32)
+    numbers[splits[order]] = np.concatenate([[0], np.cumsum(differs)])[: len(splits)]
+    return numbers
+
+
+def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
+    category = forest.category[nodes]
+    sets = [forest.category_sets[number] for number in category[category >= 0]]
+    levels, members = np.unique(np.concatenate([np.zeros(0, np.int64), *sets]), return_inverse=True)
+    sizes = np.zeros(len(nodes) + 1, np.int64)
+    sizes[1:][category >= 0] = [len(codes) for codes in sets]
+    column, threshold = forest.column[nodes], forest.threshold[nodes]
+    return Tests(
+        column, threshold, forest.missing_left[nodes], category >= 0, sizes.cumsum(), members, levels
+    )
+
+
+def as_columns(inputs: np.ndarray) -> np.ndarray:
+    """(rows, columns) to a contiguous (columns, rows), padded with zeros to whole words."""
+    columns = np.zeros((inputs.shape[1], -(-len(inputs) // WORD) * WORD), inputs.dtype)
+    columns[:, : len(inputs)] = inputs.T
+    return columns
+
+
+def decide(tests: Tests, columns: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """(tests, words): a bit is set where that row goes right."""
+    with np.errstate(over="ignore"):
+        bounds = tests.threshold.astype(columns.dtype)
+    # Rounding a threshold down keeps `x <= t` true for just the same x of the narrower type.
+    bounds = np.where(bounds > tests.threshold, np.nextafter(bounds, -np.inf), bounds)
+    outcomes = np.empty((len(bounds), (stop - start) // WORD), np.uint64)
+    _decide_numbers(tests, bounds, columns, start, outcomes)
+    if tests.categorical.any():
+        _decide_categories(tests, columns, start, outcomes)
+    return outcomes
+
+
+@kernel
+def _decide_numbers(
+    tests: Tests, bounds: np.ndarray, columns: np.ndarray, start: int, out: np.ndarray
+) -> None:
+    for test in range(len(bounds)):
+        if tests.categorical[test]:
+            continue
+        first, bound = tests.column[test] * columns.shape[1] + start, splat(bounds[test])
+        if tests.missing_left[test]:
+            for word in range(out.shape[1]):
+                out[test, word] = above(load(columns, first + word * WORD), bound)
+        else:
+            for word in range(out.shape[1]):
+                out[test, word] = above_or_missing(load(columns, first + word * WORD), bound)
+
+
+@kernel
+def _decide_categories(tests: Tests, columns: np.ndarray, start: int, out: np.ndarray) -> None:
+    """Sort a column's rows into one bit set for each level; a test is then a union of those."""
+    words, missing = out.shape[1], len(tests.levels)
+    rows_of = np.empty((missing + 1, words), np.uint64)
+    column = -1
+    for test in range(len(out)):
+        if not tests.categorical[test]:
+            continue
+        if tests.column[test] != column:
+            column = tests.column[test]
+            _sort_by_level(columns[column, start : start + words * WORD], tests.levels, rows_of)
+        right = out[test]
+        for word in range(words):
+            right[word] = ~rows_of[missing, word] if tests.missing_left[test] else ~np.uint64(0)
+        for member in range(tests.member_start[test], tests.member_start[test + 1]):
+            left = rows_of[tests.members[member]]
+            for word in range(words):
+                right[word] &= ~left[word]
+
+
+@kernel
+def _sort_by_level(values: np.ndarray, levels: np.ndarray, rows_of: np.ndarray) -> None:
+    rows_of.fill(0)
+    for row in range(len(values)):
+        value, bit = values[row], np.uint64(1) << np.uint64(row % WORD)
+        if value != value:
+            rows_of[len(levels), row // WORD] |= bit
+        elif 0 <= value < 2.0**62:
+            code = np.int64(value)
+            # Codes are usually dense from 0, and then their own position.
+            level = code if code < len(levels) and levels[code] == code else _position(levels, code)
+            if level >= 0:
+                rows_of[level, row // WORD] |= bit
+
+
+@kernel
+def _position(levels: np.ndarray, code: int) -> int:
+    low, high = 0, len(levels)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if levels[middle] < code else (low, middle)
+    return low if low < len(levels) and levels[low] == code else -1

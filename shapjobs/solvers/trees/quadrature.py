@@ -1,0 +1,19 @@
+"""Shapley weights are integrals of polynomials over [0, 1], which Gauss–Legendre sums give exactly.
+
+Every term of such a sum is positive, so unlike the usual recurrences it is stable at any depth.
+"""
+
+from functools import cache
+
+import numpy as np
+
+
+@cache
+def rules(players: int) -> np.ndarray:
+    """`rules[q]` holds the q points and q weights that are exact for boxes of up to 2q players."""
+    most = (players + 1) // 2
+    table = np.zeros((most + 1, 2, most))
+    for count in range(1, most + 1):
+        points, weights = np.polynomial.legendre.leggauss(count)
+        table[count, :, :count] = (points + 1) / 2, weights / 2
+    return table

@@ -1,0 +1,155 @@
+"""Vector operations for kernels, where one 64-bit word holds a yes or no for each of 64 rows.
+
+These emit LLVM's portable vector types, which it lowers to whatever the CPU has. Numba's automatic
+vectoriser cannot turn the bits of a word into lane masks, and that is most of what is needed here.
+Offsets count elements of a contiguous array and are not checked.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+WORD = 64  # rows in a word, and lanes in a vector
+LANES = 16  # float32 credits in a table entry: one cache line
+
+_INT = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), WORD))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int = 0) -> Any:
+    pointer = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+    element = context.get_value_type(kind.dtype)
+    return builder.bitcast(pointer, ir.VectorType(element, lanes).as_pointer()) if lanes else pointer
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args, lanes=WORD), align=1)
+
+    return Vector(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1], WORD), align=1)
+
+    return types.void(array, types.intp, Vector(array.dtype)), emit
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """The value in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        empty = ir.Constant(ir.VectorType(args[0].type, WORD), ir.Undefined)
+        return _shuffle(builder, builder.insert_element(empty, args[0], _INT(0)), empty, [0] * WORD)
+
+    return Vector(value)(value), emit
+
+
+@intrinsic
+def where(_: Any, word: Any, yes: Any, no: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.bitcast(args[0], ir.VectorType(ir.IntType(1), WORD)), args[1], args[2])
+
+    return yes(types.uint64, yes, yes), emit
+
+
+def _comparison(method: str) -> Any:
+    def compare(_: Any, vector: Any, bound: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.bitcast(getattr(builder, method)(">", *args), ir.IntType(WORD))
+
+        return types.uint64(vector, vector), emit
+
+    return intrinsic(compare)
+
+
+above = _comparison("fcmp_ordered")
+above_or_missing = _comparison("fcmp_unordered")
+
+
+def _define(operation: Any, on_floats: str, on_integers: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            if isinstance(a.dtype, types.Float):
+                return getattr(builder, on_floats)(*args, flags=("contract",))
+            return getattr(builder, on_integers)(*args)
+
+        return a(a, a), emit
+
+    @overload(operation, strict=False)
+    def on_vectors(a: Any, b: Any) -> Any:
+        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) and a == b else None
+
+
+_define(operator.add, "fadd", "add")
+_define(operator.sub, "fsub", "sub")
+_define(operator.mul, "fmul", "mul")
+_define(operator.truediv, "fdiv", "udiv")
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Interleaving the two halves log2(16) times is a transposition."""
+    half = LANES // 2
+    low = [lane // 2 + LANES * (lane % 2) for lane in range(LANES)]
+    for _ in range(4):
+        rows = [
+            _shuffle(builder, rows[i], rows[i + half], [pick + shift for pick in low])
+            for i in range(half)
+            for shift in (0, half)
+        ]
+    return rows
+
+
+@intrinsic
+def add_entries(
+    _: Any, entries: Any, starts: Any, index: Any, stride: Any, row: Any, out: Any, targets: Any, at: Any
+) -> Any:
+    """For 16 rows, sum the entries that they select from several tables, and add lane by lane to `out`.
+
+    Row r takes entry `starts[t] + index[t * stride + row + r]` of table t. The sum of its lane l is
+    added to `out[targets[l] + at + r]`. The 16 sums stay in registers until the end.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def place(argument: int, offset: Any, lanes: int = 0) -> Any:
+            return _address(context, builder, signature.args[argument], args[argument], offset, lanes)
+
+        size = args[3].type
+        zero = ir.Constant(ir.VectorType(ir.FloatType(), LANES), [0.0] * LANES)
+        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(LANES)]
+        with cgutils.for_range(builder, context.make_array(starts)(context, builder, args[1]).nitems) as loop:
+            table = place(0, builder.mul(builder.load(place(1, loop.index)), size(LANES)), LANES)
+            picks = place(2, builder.add(builder.mul(loop.index, args[3]), args[4]))
+            for r, total in enumerate(sums):
+                pick = builder.zext(builder.load(builder.gep(picks, [size(r)])), size)
+                entry = builder.load(builder.gep(table, [pick]), align=4)
+                builder.store(builder.fadd(builder.load(total), entry), total)
+        for lane, column in enumerate(_transposed(builder, [builder.load(total) for total in sums])):
+            target = place(5, builder.add(builder.load(place(6, size(lane))), args[7]), LANES)
+            builder.store(builder.fadd(builder.load(target, align=4), column), target, align=4)
+
+    return types.void(entries, starts, index, types.intp, types.intp, out, targets, types.intp), emit

@@ -1,0 +1,103 @@
+"""Run the two strategies over a whole forest, within a memory budget."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapjobs.models.forest import Forest
+from shapjobs.solvers.trees.boxes import Boxes
+from shapjobs.solvers.trees.groups import Groups, Nodes, find_groups
+from shapjobs.solvers.trees.outcomes import as_columns, decide, number_tests
+from shapjobs.solvers.trees.simd import LANES
+from shapjobs.solvers.trees.tables import Tables, aligned_zeros
+
+BLOCK_ROWS = 16_384  # rows that use a table while it is in the cache
+PART_BYTES = 32 * 2**20  # what a part needs while it works, on top of the budget
+
+
+@dataclass
+class _Part:
+    """Groups that are prepared together. What is not kept is made again, identically, for each batch."""
+
+    groups: Groups
+    prepared: Tables | Boxes | None = None
+    entries: np.ndarray | None = None
+
+
+class ForestSolver:
+    """Exact credits against a background, or by training cover where there is none."""
+
+    def __init__(
+        self, forest: Forest, player_of: np.ndarray, background: np.ndarray | None, budget: int
+    ) -> None:
+        """`player_of` maps each feature to its player; `background` has shape (rows, forest columns)."""
+        self._forest = forest
+        self._background = None if background is None else as_columns(background)
+        self._size = 0 if background is None else len(background)
+        player = player_of[forest.owner[forest.column]].astype(np.int32)
+        test, players = number_tests(forest), int(player_of.max()) + 1
+        self._nodes = Nodes(
+            forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players
+        )
+        self._groups = find_groups(self._nodes, self._size)
+        self._parts = [_Part(groups) for groups in _split(self._groups, self._size)]
+        self.bytes = self._keep_within(budget)
+
+    def _prepare(self, part: _Part) -> Tables | Boxes:
+        strategy = Tables if part.groups.tables[0] else Boxes
+        return strategy(self._forest, self._nodes, part.groups, self._background, self._size)
+
+    def _keep_within(self, budget: int) -> int:
+        """Counts of the background come first: they are the smallest, and can be the dearest to redo."""
+        used = 0
+        for part in self._parts:
+            prepared = self._prepare(part)
+            if used + prepared.bytes > budget:
+                break
+            part.prepared, used = prepared, used + prepared.bytes
+        for part in self._parts:
+            if part.prepared and used + part.prepared.entry_bytes <= budget:
+                part.entries, used = part.prepared.build(), used + part.prepared.entry_bytes
+        return used
+
+    @property
+    def strategy(self) -> str:
+        tables, boxes = self._groups.tables.sum(), (self._groups.tables == 0).sum()
+        streamed = sum(part.entries is None for part in self._parts)
+        text = (
+            f"{tables:,} tables, {boxes:,} deep leaves solved row by row; {self.bytes / 2**20:,.1f} MB kept"
+        )
+        if streamed:
+            text += (
+                f"; {streamed:,} of {len(self._parts):,} parts are over the budget and rebuilt for each batch"
+            )
+        return text
+
+    def credits(self, inputs: np.ndarray) -> np.ndarray:
+        """(rows, forest columns) to float32 of shape (rows, outputs, players)."""
+        columns = as_columns(inputs)
+        outputs, players, padded = len(self._forest.bias), self._nodes.players, columns.shape[1]
+        # One slot more takes the unused lanes. The odd stride keeps slots from sharing cache sets.
+        out = aligned_zeros((outputs * players + 1) * (padded + LANES)).reshape(-1, padded + LANES)
+        for part in self._parts:
+            prepared = part.prepared or self._prepare(part)
+            entries = prepared.build() if part.entries is None else part.entries
+            for start in range(0, padded, BLOCK_ROWS):
+                outcomes = decide(prepared.tests, columns, start, min(start + BLOCK_ROWS, padded))
+                prepared.add(entries, outcomes, out, start)
+        return out[:-1, : len(inputs)].T.reshape(len(inputs), outputs, players)
+
+
+def _split(groups: Groups, background_rows: int) -> Iterator[Groups]:
+    """Runs of groups that share a strategy and fit the working memory."""
+    bits = groups.bits.astype(np.int64)
+    combinations = 2.0 ** np.minimum(bits, 60)
+    table_bytes = combinations * (groups.tables * LANES * 4 + 8)
+    box_bytes = np.minimum(combinations, background_rows) * (12 + 2 * bits) + bits * background_rows / 4
+    outcome_bytes = 3 * BLOCK_ROWS / 8  # neighbours share the tests above them
+    needs = np.where(groups.tables > 0, table_bytes, box_bytes) + outcome_bytes
+    for chosen in (np.flatnonzero(groups.tables > 0), np.flatnonzero(groups.tables == 0)):
+        cuts = np.flatnonzero(np.diff(np.cumsum(needs[chosen]) // PART_BYTES)) + 1
+        for members in np.split(chosen, cuts) if len(chosen) else []:
+            yield Groups(*(field[members] for field in groups))

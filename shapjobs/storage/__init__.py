@@ -1,0 +1,1 @@
+"""Reading input, writing output, and publishing it."""

@@ -1,0 +1,121 @@
+"""Publish staged files so that a crash at any step loses and doubles nothing.
+
+1. Commit: create the next generation's manifest, if nobody else has. From here `read` sees the new rows.
+2. Install: make each table's folder hold just the manifest's files.
+3. Clean up: delete the staging of this and earlier generations.
+
+Steps 2 and 3 can be repeated by anyone, and the next run does so if staging is still there.
+"""
+
+import time
+
+from shapjobs.storage.dataset import content_digest
+from shapjobs.storage.location import Location
+from shapjobs.storage.records import Day, Manifest, StoredFile
+from shapjobs.storage.store import Store
+
+ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
+
+
+def commit(store: Store, manifest: Manifest) -> bool:
+    """False if another run took this generation first."""
+    with store.staging(manifest.day).exclusive():
+        won = store.manifest_file(manifest.day, manifest.generation).create(manifest.to_bytes())
+    settle(store, manifest.day)
+    return won
+
+
+def settle(store: Store, day: Day) -> None:
+    """Finish the latest commit of a day, whoever began it."""
+    with store.staging(day).exclusive():
+        while manifest := store.manifest(day):
+            try:
+                _install(store, manifest)
+            except FileNotFoundError:
+                # A lost file is for `damage` to report; otherwise a rival has installed and cleaned up.
+                pass
+            if store.generation(day) == manifest.generation:
+                _clean_up(store, manifest)
+                return
+
+
+def unsettled(store: Store, manifest: Manifest) -> bool:
+    return manifest.staging in store.staging(manifest.day).children()
+
+
+def staged(store: Store, manifest: Manifest, table: str, file: StoredFile) -> Location:
+    return store.staging(manifest.day) / manifest.staging / table / file.name
+
+
+def damage(store: Store, manifest: Manifest, thorough: bool) -> list[str]:
+    """How the published folders differ from the manifest. Only a thorough check reads the files."""
+    faults = []
+    waiting = unsettled(store, manifest)
+    for table, files in manifest.tables.items():
+        folder = store.table(table, manifest.day)
+        present = folder.files()
+        for file in files:
+            location, info = folder / file.name, present.pop(file.name, None)
+            if info is None and waiting:
+                location = staged(store, manifest, table, file)
+                info = location.info()
+            if info is None:
+                faults.append(f"{folder / file.name} is lost")
+            elif info.size != file.size or (thorough and content_digest(location) != file.sha256):
+                faults.append(f"{location} is damaged")
+        if not waiting:
+            faults += [f"{folder / '_SUCCESS'} is lost"] * (present.pop("_SUCCESS", None) is None)
+            faults += [f"{folder / name} does not belong there" for name in present if name != ".DS_Store"]
+    return faults
+
+
+def sweep_abandoned(store: Store) -> None:
+    """Delete staging that nothing has touched for a week, unless a commit still needs it."""
+    root = store.staging(None).parent
+    newest: dict[tuple[str, ...], float] = {}
+    for name, info in root.files().items():
+        if len(folder := tuple(name.split("/")[:-1][:2])) == 2:
+            newest[folder] = max(newest.get(folder, 0), info.modified)
+    for (day, name), modified in newest.items():
+        if time.time() - modified > ABANDONED_AFTER_SECONDS:
+            manifest = store.manifest(day if "=" in day else None)
+            if manifest is None or manifest.staging != name:
+                (root / day / name).remove()
+
+
+def _install(store: Store, manifest: Manifest) -> None:
+    def still_wanted() -> bool:
+        return store.generation(manifest.day) == manifest.generation
+
+    if not unsettled(store, manifest):
+        return
+    for table in _retired_tables(store, manifest):
+        store.table(table, manifest.day).remove()
+    # `runs` goes last, so that its _SUCCESS speaks for all the tables.
+    for table in sorted(manifest.tables, key=lambda table: table == "runs"):
+        folder, files = store.table(table, manifest.day), manifest.tables[table]
+        present = folder.files()
+        if set(present) != {"_SUCCESS", *(file.name for file in files)}:
+            sources = {
+                f.name: folder / f.name if f.name in present else staged(store, manifest, table, f)
+                for f in files
+            }
+            folder.replace_folder(
+                sources, store.staging(manifest.day) / manifest.staging / "next", still_wanted
+            )
+        if manifest.day and (marker := store.table(table, None) / "_SUCCESS").info() is None:
+            marker.touch()
+
+
+def _retired_tables(store: Store, manifest: Manifest) -> set[str]:
+    """Tables that the last generation had and that the job no longer asks for."""
+    previous = store.manifest_file(manifest.day, manifest.generation - 1)
+    return set(Manifest.load(previous).tables) - set(manifest.tables) if previous.info() else set()
+
+
+def _clean_up(store: Store, manifest: Manifest) -> None:
+    folder = store.staging(manifest.day)
+    for name in folder.children():
+        generation = name.partition("-")[0]
+        if generation.isdigit() and int(generation) <= manifest.generation:
+            (folder / name).remove()

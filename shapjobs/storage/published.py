@@ -1,0 +1,76 @@
+"""Read published tables by way of their manifests, so that no read mixes two runs."""
+
+import datetime as dt
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapjobs.errors import JobRefused, RunFailed, gist, listed
+from shapjobs.storage.commit import staged
+from shapjobs.storage.location import Location
+from shapjobs.storage.records import Day, Manifest, StoredFile
+from shapjobs.storage.store import Store
+
+
+def published_days(store: Store, date: dt.date | None = None) -> list[Day]:
+    days = [day for day in store.days() if date is None or date_of(day) == date]
+    days = [day for day in days if store.generation(day)]
+    if not days:
+        raise JobRefused(f"{store.root}: nothing is published here{f' for {date}' if date else ''}.")
+    return days
+
+
+def date_of(day: Day) -> dt.date | None:
+    return dt.date.fromisoformat(day.rpartition("=")[2]) if day else None
+
+
+def read_table(store: Store, name: str, days: Sequence[Day], **options: Any) -> pa.Table:
+    """`options` go to pyarrow: `columns` and `filters`."""
+    tables = [table for day in days if (table := _read_day(store, name, day, options)) is not None]
+    if not tables:
+        manifest = store.manifest(days[-1])
+        raise JobRefused(
+            f"{store.root}: there is no table {name!r}, only {listed(manifest.tables if manifest else [])}."
+        )
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _read_day(store: Store, name: str, day: Day, options: dict[str, Any]) -> pa.Table | None:
+    while (manifest := store.manifest(day)) and name in manifest.tables:
+        try:
+            parts = [read_part(store, manifest, name, file, **options) for file in manifest.tables[name]]
+        except RunFailed:
+            if store.generation(day) == manifest.generation:
+                raise
+            continue  # a newer run replaced the files while we read
+        table = pa.concat_tables(parts)
+        return (
+            table.append_column(day.rpartition("=")[0], pa.repeat(date_of(day), len(table))) if day else table
+        )
+    return None
+
+
+def read_part(store: Store, manifest: Manifest, table: str, file: StoredFile, **options: Any) -> pa.Table:
+    """A file moves from staging to its table just once, so looking in this order cannot miss it."""
+    installed = store.table(table, manifest.day) / file.name
+    for location in (installed, staged(store, manifest, table, file), installed):
+        try:
+            return _read_file(location, file, options)
+        except FileNotFoundError:
+            continue
+        except (OSError, pa.ArrowException) as error:
+            raise RunFailed(
+                f"{location} cannot be read: {gist(error)}. Run the job again to repair it."
+            ) from None
+    raise RunFailed(f"{installed} is lost. Run the job again to repair it.")
+
+
+def _read_file(location: Location, file: StoredFile, options: dict[str, Any]) -> pa.Table:
+    with location.open() as source:
+        if source.seek(0, 2) != file.size:
+            raise OSError("its size is not the one in the manifest")
+        if options.get("filters") is None:
+            return pq.ParquetFile(source, page_checksum_verification=True).read(options.get("columns"))
+        return pq.read_table(source, page_checksum_verification=True, **options)

@@ -1,0 +1,120 @@
+"""Everything that is stored as JSON under `state/`. Later releases must be able to read all of it."""
+
+import datetime as dt
+import hashlib
+import json
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from shapjobs.config.job import Job
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.storage.dataset import InputFile
+from shapjobs.storage.location import Location
+from shapjobs.storage.shards import Shard
+
+FORMAT_VERSION = 1
+
+# These become parts of paths, so a damaged record must not be able to point outside the output.
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+Day = Annotated[str, Field(pattern=r"^\w[\w -]*=\d{4}-\d\d-\d\d$")] | None
+"""A partition's folder, such as `date=2013-01-01`; None for a job without days."""
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
+
+
+class Versioned(Record):
+    format_version: int = FORMAT_VERSION
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(by_alias=True).encode()
+
+    @classmethod
+    def load(cls, location: Location) -> Self:
+        content = location.read_bytes()
+        try:
+            fields = json.loads(content)
+            if (version := fields["format_version"]) > FORMAT_VERSION:
+                raise JobRefused(
+                    f"{location} has format_version {version}, and this shapjobs reads up to "
+                    f"{FORMAT_VERSION}. Upgrade shapjobs."
+                )
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
+            raise RunFailed(
+                f"{location} is damaged. Restore it, or delete it and run the job again."
+            ) from None
+
+
+class StoredFile(Record):
+    name: Name
+    rows: int
+    size: int
+    sha256: str
+
+
+class Recipe(Record):
+    """All that decides a result apart from the input rows. Ids name files in `state/objects`."""
+
+    job: Job  # without its paths, cluster or schedule
+    model_id: Name
+    background_id: Name | None
+    fill_id: str
+
+
+class Counts(Record):
+    read: int = 0
+    explained: int = 0
+    filtered: int = 0
+    rejected: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(**{name: getattr(self, name) + getattr(other, name) for name in Counts.model_fields})
+
+
+class Work(Versioned):
+    """The frozen plan of one day's run. Workers get its address and a shard's number, nothing else."""
+
+    run_id: Name
+    day: Day
+    generation: int
+    started_at: dt.datetime
+    recipe: Recipe
+    versions: dict[str, str]
+    input_root: str
+    input_id: str  # from the files' names, sizes and versions
+    input_schema: str
+    files: tuple[InputFile, ...]
+    shards: list[Shard]
+
+
+class Receipt(Versioned):
+    """What a worker returns for a shard, and leaves beside its files so that a later run can resume."""
+
+    shard: int
+    counts: Counts
+    files: dict[Name, StoredFile]  # by table
+    first_rejection: str | None
+    importance: list[float]  # each player's sum of absolute values
+    seconds: dict[str, float]
+    peak_memory: int
+
+
+class Manifest(Versioned):
+    """One generation of one day. Creating it is the commit: the highest generation is the truth."""
+
+    day: Day
+    generation: int
+    run_id: Name
+    published_at: dt.datetime
+    recipe: Recipe
+    input_id: str
+    counts: Counts
+    staging: Name  # where the files are until they have been installed
+    tables: dict[Name, list[StoredFile]]

@@ -1,0 +1,50 @@
+"""The folder in which one day's run keeps its plan, its parts and their receipts until it publishes."""
+
+import uuid
+from dataclasses import dataclass
+
+from shapjobs.errors import RunFailed
+from shapjobs.storage.location import Location
+from shapjobs.storage.records import Receipt, Work, fingerprint
+from shapjobs.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Staging:
+    folder: Location
+
+    @classmethod
+    def of(cls, store: Store, work: Work) -> "Staging":
+        """Runs that would compute the same rows share a folder, and so each other's finished shards."""
+        same = fingerprint(
+            work.model_dump(mode="json", include={"recipe", "versions", "input_root", "input_id"})
+        )
+        return cls(store.staging(work.day) / f"{work.generation:06d}-{same[:16]}")
+
+    def begin(self, work: Work) -> Work:
+        """Freeze the plan, or take up the one that is already here."""
+        return work if (self.folder / "plan.json").create(work.to_bytes()) else self.work()
+
+    def work(self) -> Work:
+        return Work.load(self.folder / "plan.json")
+
+    def new_part(self, table: str, shard: int) -> Location:
+        """A task may run twice, even at once, so every attempt has a name of its own."""
+        return self.folder / table / f"part-{shard:05d}-{uuid.uuid4().hex[:12]}.parquet"
+
+    def leave(self, receipt: Receipt) -> None:
+        (self.folder / "receipts" / f"{receipt.shard:05d}.json").write_bytes(receipt.to_bytes())
+
+    def receipts(self) -> dict[int, Receipt]:
+        """Those whose files are all there."""
+        present, found = self.folder.files(), {}
+        for name in present:
+            if name.startswith("receipts/") and name.endswith(".json"):
+                try:
+                    receipt = Receipt.load(self.folder / name)
+                except (RunFailed, FileNotFoundError):
+                    continue
+                infos = [(present.get(f"{table}/{file.name}"), file) for table, file in receipt.files.items()]
+                if all(info and info.size == file.size for info, file in infos):
+                    found[receipt.shard] = receipt
+        return found

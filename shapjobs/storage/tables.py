@@ -1,0 +1,105 @@
+"""The columns of the `explanations` and `rejected` tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.solvers.credits import Credits
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_ATTRIBUTION = pa.struct(
+    [
+        pa.field("feature", _TEXT, False),
+        pa.field("value", pa.float32(), False),
+        pa.field("std_error", pa.float32(), False),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What every row of a run says about where it came from."""
+
+    outputs: tuple[str, ...]
+    players: tuple[str, ...]
+    scale: str
+    fill: str
+    fill_id: str
+    background_size: int
+    method: str
+    model_id: str
+    run_id: str
+
+
+def explanations(identity: pa.Table, credits: Credits, labels: Labels, layout: str) -> pa.Table:
+    """One row for each row of `identity` and each model output."""
+    count, outputs = credits.prediction.shape
+    rows = count * outputs
+    if outputs > 1:
+        identity = identity.take(np.repeat(np.arange(count), outputs))
+    errors = (
+        None
+        if credits.errors is None
+        else credits.errors.reshape(rows, len(labels.players)).astype(np.float32)
+    )
+    values = credits.values.reshape(rows, len(labels.players)).astype(np.float32, copy=False)
+    columns = {
+        "output": _cycle(labels.outputs, count),
+        "scale": _cycle((labels.scale,), rows),
+        "prediction": credits.prediction.ravel(),
+        "base_value": credits.base_value.ravel(),
+        "fill": _cycle((labels.fill,), rows),
+        "fill_id": _cycle((labels.fill_id,), rows),
+        "background_size": np.full(rows, labels.background_size, np.int64),
+        "method": _cycle((labels.method,), rows),
+        "sample_count": np.repeat(credits.sample_count, outputs),
+        "std_error": np.zeros(rows, np.float32) if errors is None else errors.max(axis=1),
+        **(_nested if layout == "nested" else _wide)(values, errors, labels.players),
+        "model_id": _cycle((labels.model_id,), rows),
+        "run_id": _cycle((labels.run_id,), rows),
+    }
+    return beside(identity, columns)
+
+
+def rejected(keys: pa.Table, problems: Mapping[int, str]) -> pa.Table:
+    rows = sorted(problems)
+    return beside(
+        keys.take(pa.array(rows, pa.int64())), {"reason": pa.array([problems[r] for r in rows], pa.string())}
+    )
+
+
+def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
+    arrays = [pa.array(column) if isinstance(column, np.ndarray) else column for column in columns.values()]
+    return pa.Table.from_arrays([*identity.columns, *arrays], [*identity.column_names, *columns])
+
+
+@lru_cache(maxsize=16)
+def _cycle(names: tuple[str, ...], times: int) -> pa.DictionaryArray:
+    codes = np.tile(np.arange(len(names), dtype=np.int32), times)
+    return pa.DictionaryArray.from_arrays(codes, pa.array(names, pa.string()), safe=False)
+
+
+def _nested(values: np.ndarray, errors: np.ndarray | None, players: tuple[str, ...]) -> dict[str, pa.Array]:
+    fields = [
+        _cycle(players, len(values)),
+        values.ravel(),
+        np.zeros(values.size, np.float32) if errors is None else errors.ravel(),
+    ]
+    offsets = np.arange(len(values) + 1, dtype=np.int32) * len(players)
+    structs = pa.StructArray.from_arrays(fields, fields=list(_ATTRIBUTION))
+    return {
+        "attributions": pa.ListArray.from_arrays(
+            offsets, structs, pa.list_(pa.field("element", _ATTRIBUTION, False))
+        )
+    }
+
+
+def _wide(values: np.ndarray, errors: np.ndarray | None, players: Sequence[str]) -> dict[str, np.ndarray]:
+    exact = np.zeros(len(values), np.float32)
+    columns = {f"shap_{name}": values[:, i] for i, name in enumerate(players)}
+    return columns | {
+        f"std_error_{name}": exact if errors is None else errors[:, i] for i, name in enumerate(players)
+    }
