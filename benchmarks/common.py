@@ -41,9 +41,7 @@ def timed(action, repeats=1):
 def print_setup(*modules):
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    cpu = next(
-        (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor()
-    )
+    cpu = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor())
     owners = packages_distributions()
     versions = ", ".join(f"{name} {version(owners[name][0])}" for name in modules)
     print(f"{cpu}, {os.cpu_count()} cores; Python {platform.python_version()}, {versions}\n", flush=True)

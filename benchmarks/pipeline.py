@@ -61,9 +61,7 @@ def best_run(*arguments, **options):
 
 
 def command(*arguments):
-    return timed(
-        lambda: subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-    )[0]
+    return timed(lambda: subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True))[0]
 
 
 def main():
@@ -75,20 +73,19 @@ def main():
     print(f"--help: {min(command('-m', 'shapjobs', '--help') for _ in range(3)):.2f} s")
     print(f"1,000 rows: {best_run('1k')[0]:.1f} s")
 
-    runs = {layout: best_run("3m", 2, layout) for layout in ("nested", "wide")}
-    print_header("3 million rows, 2 workers", "seconds", *(f"{step} µs" for step in STEPS))
+    runs = {layout: best_run("3m", None, layout) for layout in ("nested", "wide")}
+    runs["nested, in 2 processes"] = best_run("3m", 2)
+    print_header("3 million rows, 2 cores", "seconds", *(f"{step} µs" for step in STEPS))
     for layout, (seconds, row) in runs.items():
         print_row(layout, figure(seconds), *(f"{row[f'{step}_seconds'] / 3:.2f}" for step in STEPS))
     if "--no-peer" not in sys.argv:
         script = Path(__file__).with_name("woodelf_job.py")
-        peer = {tasks: command(script, FOLDER, "3m", 2, tasks) for tasks in (2, 6, 12)}
+        peer = {tasks: command(script, FOLDER, "3m", 2, tasks) for tasks in (2, 12)}
         print(f"\nDask + Woodelf, by number of tasks: { ({n: round(s, 1) for n, s in peer.items()}) }")
         print(", ".join(f"{layout} {min(peer.values()) / run[0]:.1f}×" for layout, run in runs.items()))
 
     # Start-up is what a job of 1,000 rows takes on the same cluster.
-    print_header(
-        "workers", "1,000 rows, s", "10 million rows, s", "rows a second", "peak MB, 1 and 10 million"
-    )
+    print_header("workers", "1,000 rows, s", "10 million rows, s", "rows a second", "peak MB, 1 and 10 million")
     for workers in (1, 2):
         start_up, small, (seconds, large) = (
             best_run("1k", workers)[0],

@@ -7,6 +7,7 @@ It writes the cheaper wide layout, and neither predicts nor checks.
 import sys
 from pathlib import Path
 
+import dask
 from distributed import Client, LocalCluster
 
 
@@ -29,5 +30,8 @@ if __name__ == "__main__":
     (folder / "woodelf").mkdir(exist_ok=True)
     files = sorted((folder / data).glob("*.parquet"))
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    # Dask's default malloc setting would cost Woodelf more than half of its speed.
+    malloc = {"MALLOC_TRIM_THRESHOLD_": 2**32, "MALLOC_MMAP_THRESHOLD_": 2**25}
+    dask.config.set({f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in malloc.items()})
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
         client.gather([client.submit(explain, folder, files[part::tasks], part) for part in range(tasks)])

@@ -33,9 +33,7 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
         keys = identity.select(range(len(job.input.keys or SOURCE)))
         kept = identity.take(explained.kept) if explained.problems else identity
         results = {
-            "explanations": tables.explanations(
-                kept, explained.credits, prepared.labels(run_id), job.output.layout
-            ),
+            "explanations": tables.explanations(kept, explained.credits, prepared.labels(run_id), job.output.layout),
             "rejected": tables.rejected(keys, explained.problems),
         }
     counts = Counts(
@@ -66,6 +64,4 @@ def empty_tables(prepared: Prepared, schema: pa.Schema) -> dict[str, pa.Table]:
 def _identity(table: pa.Table, spec: InputSpec) -> pa.Table:
     """The keys and the kept columns, under their names in the output. `keep` may rename a key."""
     names = list(dict.fromkeys([*(spec.keys or SOURCE.names), *spec.keep]))
-    return pa.Table.from_arrays(
-        [decoded(table[name]) for name in names], [spec.keep.get(n, n) for n in names]
-    )
+    return pa.Table.from_arrays([decoded(table[name]) for name in names], [spec.keep.get(n, n) for n in names])

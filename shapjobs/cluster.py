@@ -25,8 +25,13 @@ NO_WORKERS_SECONDS = 600
 _SETTINGS = {
     "distributed.deploy.lost-worker-timeout": "10 minutes",  # or a slow restart loses the worker for good
     "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.http.routes": [],  # no dashboard, and nothing to read without the keys
+    "distributed.worker.http.routes": [],
     "distributed.worker.memory.pause": False,  # results are tiny, so a paused worker would never resume
     "distributed.scheduler.allowed-failures": 1,
+    # Dask's default hands each freed batch back to the system, only to fault the pages in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
 }
 
 
@@ -41,13 +46,13 @@ class Task:
 
 
 @contextmanager
-def open_client(spec: ClusterSpec, workers: int, small: bool) -> Iterator[Client]:
-    """A `small` job is done in less time than starting a process takes, so its workers are threads."""
+def open_client(spec: ClusterSpec, workers: int, threads: bool) -> Iterator[Client]:
+    """`workers` and `threads` shape a local cluster: so many processes, or so many threads in this one."""
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_SETTINGS))
         stack.enter_context(_quiet_dask())
         try:
-            target = spec.address or stack.enter_context(_local_cluster(workers, small and not spec.workers))
+            target = spec.address or stack.enter_context(_local_cluster(workers, threads))
             client = stack.enter_context(Client(target, set_as_default=False, timeout=30))
         except (OSError, ValueError, RuntimeError) as error:
             raise RunFailed(f"cannot reach or start the Dask cluster: {gist(error)}") from None
@@ -56,21 +61,18 @@ def open_client(spec: ClusterSpec, workers: int, small: bool) -> Iterator[Client
 
 @contextmanager
 def _local_cluster(workers: int, threads: bool) -> Iterator[LocalCluster]:
-    # Whoever reaches a scheduler's port can run code, so processes talk TLS with throwaway keys.
-    options: dict[str, Any] = (
-        {"processes": False, "n_workers": 1, "threads_per_worker": workers, "protocol": "inproc://"}
-        if threads
-        else {"n_workers": workers, "threads_per_worker": 1, "security": True}
-    )
     with (
         _main_not_reimported(),
         LocalCluster(
+            processes=not threads,
+            n_workers=1 if threads else workers,
+            threads_per_worker=workers if threads else 1,
             host="127.0.0.1",
+            security=True,  # whoever reaches a scheduler's port can run code
             dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},  # it opens a port regardless
             memory_limit=0,
             silence_logs=logging.CRITICAL,
-            **options,
         ) as cluster,
     ):
         yield cluster
@@ -150,9 +152,7 @@ def _next_finished(client: Client, finished: "queue.SimpleQueue[Future]") -> Fut
         if _count_workers(client):
             last_worker = time.monotonic()
         elif time.monotonic() - last_worker > NO_WORKERS_SECONDS:
-            raise RunFailed(
-                f"the cluster has had no workers for {NO_WORKERS_SECONDS} s. Run again to resume."
-            )
+            raise RunFailed(f"the cluster has had no workers for {NO_WORKERS_SECONDS} s. Run again to resume.")
 
 
 def _count_workers(client: Client) -> int:
@@ -172,9 +172,7 @@ def _outcome(client: Client, future: Future, task: Task) -> Any:
         return error
     except KilledWorker:
         if task.alone:
-            return RunFailed(
-                f"{task.label} kills its worker, even alone: it runs out of memory or crashes the model."
-            )
+            return RunFailed(f"{task.label} kills its worker, even alone: it runs out of memory or crashes the model.")
         task.alone = True
     except Exception as error:
         _count_workers(client)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.plan import DayPlan, Plan, expected_workers
-from shapjobs.shard import run_shard
+from shapjobs.shard import offer, run_shard
 from shapjobs.storage.records import Counts, Receipt, Work
 from shapjobs.storage.staging import Staging
 
-SMALL_JOB_SECONDS = 2.0
+# Processes take seconds to start and each holds its own tables, but one that dies does not end the run.
+# Below this much work, threads are the better bargain: the tree kernels hold no lock.
+THREADS_BELOW_SECONDS = 60
 
 Progress = Callable[[int, int], None]
 """Is told the rows done so far and the rows in all."""
@@ -43,6 +45,7 @@ class DayRun:
 
 def compute(plan: Plan, progress: Progress) -> list[DayRun]:
     for prepared in {id(day.prepared): day.prepared for day in plan.todo}.values():
+        offer(prepared)
         for content in prepared.objects:
             plan.store.freeze(content)
     runs = [_begin(plan, day) for day in plan.todo]
@@ -73,10 +76,10 @@ def _run_shards(plan: Plan, runs: list[DayRun], progress: Progress) -> None:
                 tasks.append(Task(_label(run.work, shard), run_shard, arguments))
                 owners[id(tasks[-1])] = run
     done, total = sum(run.counts.read for run in runs), sum(run.plan.rows for run in runs)
-    small = sum(run.plan.seconds for run in runs) < SMALL_JOB_SECONDS
+    threads = not plan.job.cluster.workers and sum(run.plan.seconds for run in runs) < THREADS_BELOW_SECONDS
     workers = plan.job.cluster.workers or min(expected_workers(plan.job), len(tasks))
     progress(done, total)
-    with open_client(plan.job.cluster, workers, small) as client:
+    with open_client(plan.job.cluster, workers, threads) as client:
         for task, outcome in run_tasks(client, tasks):
             run = owners[id(task)]
             if isinstance(outcome, ShapjobsError):

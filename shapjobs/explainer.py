@@ -53,9 +53,7 @@ class Explainer:
             raise JobRefused(f"model.must_match.output must say which output is stored: {listed(outputs)}.")
         output = outputs.index(str(wanted.output)) if len(outputs) > 1 else 0
         stored = as_numbers(table[wanted.column], wanted.column)[kept]
-        forms = [
-            form[:, output] for form in (prediction, self.model.probability(prediction)) if form is not None
-        ]
+        forms = [form[:, output] for form in (prediction, self.model.probability(prediction)) if form is not None]
         agrees = [np.abs(form - stored) <= wanted.tolerance * np.maximum(1, np.abs(form)) for form in forms]
         closest = int(np.argmax([rows.sum() for rows in agrees]))
         if not agrees[closest].all():

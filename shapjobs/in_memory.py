@@ -66,11 +66,7 @@ def _model(model: Any, rows: Any, keys: dict[str, Any]) -> Model:
         return None if isinstance(rows, np.ndarray) else _arrow(rows, [name], "rows")[name]
 
     def load(spec: ModelSpec) -> Model:
-        return (
-            load_model(read_model_file(spec.path), spec, examples)
-            if saved
-            else adopt_model(model, spec, examples)
-        )
+        return load_model(read_model_file(spec.path), spec, examples) if saved else adopt_model(model, spec, examples)
 
     try:
         return load(spec)
@@ -119,9 +115,7 @@ def _fill(settings: dict[str, Any], background: Any, model: Model, example: pa.T
         settings["reference"] = settings["reference"].to_dict()
     spec, table = validated(FillSpec, settings), None
     if spec.background:
-        table = (
-            read_background(spec.background, model.features) if stored else _table(given, model, "background")
-        )
+        table = read_background(spec.background, model.features) if stored else _table(given, model, "background")
         if not len(table):
             raise JobRefused("the background has no rows.")
     return bind_fill(spec, model, stand_ins(spec, model, table, example))

@@ -73,9 +73,7 @@ def open_store(job: Job) -> Store:
         raise JobRefused(f"output.path {root} is a file. Name a folder.")
     store = Store(root)
     if not store.days() and (foreign := [table for table in TABLES if (root / table).children()]):
-        raise JobRefused(
-            f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first."
-        )
+        raise JobRefused(f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first.")
     return store
 
 

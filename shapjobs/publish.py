@@ -31,9 +31,7 @@ def publish(plan: Plan, runs: list[DayRun]) -> RunResult:
         )
     sweep_abandoned(plan.store)
     labels = plan.prepared.labels(run.work.run_id)
-    importance = np.sum(
-        [np.zeros(len(labels.players)), *(r.importance for r in run.receipts.values())], axis=0
-    )
+    importance = np.sum([np.zeros(len(labels.players)), *(r.importance for r in run.receipts.values())], axis=0)
     importance /= max(run.counts.explained * len(labels.outputs), 1)
     return RunResult(
         name=plan.job.name,
@@ -46,9 +44,7 @@ def publish(plan: Plan, runs: list[DayRun]) -> RunResult:
         rows_explained=run.counts.explained,
         rows_filtered=run.counts.filtered,
         rows_rejected=run.counts.rejected,
-        top_features={
-            labels.players[i]: float(importance[i]) for i in np.argsort(-importance)[:TOP_FEATURES]
-        },
+        top_features={labels.players[i]: float(importance[i]) for i in np.argsort(-importance)[:TOP_FEATURES]},
     )
 
 
@@ -60,13 +56,9 @@ def _check_complete(run: DayRun) -> None:
             written[table] += receipt.files[table].rows
     adds_up = run.plan.rows == counts.read == counts.explained + counts.filtered + counts.rejected
     if not adds_up or written != {"explanations": counts.explained * outputs, "rejected": counts.rejected}:
-        raise RunFailed(
-            f"the rows do not add up: the input has {run.plan.rows:,}, and the workers report {counts}."
-        )
+        raise RunFailed(f"the rows do not add up: the input has {run.plan.rows:,}, and the workers report {counts}.")
     if input_id(list_data_files(locate(run.work.input_root))) != run.work.input_id:
-        raise RunFailed(
-            f"{run.work.input_root}: the input changed during the run. Run again once it is complete."
-        )
+        raise RunFailed(f"{run.work.input_root}: the input changed during the run. Run again once it is complete.")
 
 
 def _manifest(run: DayRun) -> Manifest:
@@ -112,10 +104,7 @@ def _run_row(run: DayRun, now: dt.datetime) -> pa.Table:
         "input_files": len(work.files),
         "shards": len(work.shards),
         "shards_resumed": run.resumed,
-        **{
-            f"{step}_seconds": float(sum(receipt.seconds.get(step, 0) for receipt in receipts))
-            for step in steps
-        },
+        **{f"{step}_seconds": float(sum(receipt.seconds.get(step, 0) for receipt in receipts)) for step in steps},
         "peak_worker_bytes": max((receipt.peak_memory for receipt in receipts), default=0),
         "versions": json.dumps(work.versions),
     }

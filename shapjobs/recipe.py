@@ -93,9 +93,7 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
 
 def thaw(recipe: Recipe, frozen: Callable[[str], bytes]) -> Prepared:
     """From the objects that an earlier `prepare` froze."""
-    model = load_model(
-        frozen(recipe.model_id), recipe.job.model.model_copy(update={"path": "the frozen model"})
-    )
+    model = load_model(frozen(recipe.model_id), recipe.job.model.model_copy(update={"path": "the frozen model"}))
     table = pa.ipc.open_stream(frozen(recipe.background_id)).read_all() if recipe.background_id else None
     return Prepared(recipe, model, bind_fill(recipe.job.fill, model, table))
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -23,12 +24,18 @@ from shapjobs.storage.store import Store
 from shapjobs.storage.writer import PartWriter
 
 _loading = threading.Lock()  # a worker's threads share one copy of the model and its tables
+_offered: WeakValueDictionary[str, Prepared] = WeakValueDictionary()
+
+
+def offer(prepared: Prepared) -> None:
+    """Let workers that are threads of this process use the driver's copy."""
+    _offered[_key(prepared.recipe)] = prepared
 
 
 def run_shard(output: str, folder: str, run_id: str, shard: int) -> Receipt:
     with _loading:
         work = _load_work(folder, run_id)
-        prepared = _load_recipe(output, work.recipe.model_dump_json(by_alias=True))
+        prepared = _offered.get(_key(work.recipe)) or _load_recipe(output, _key(work.recipe))
     staging, watch = Staging(locate(folder)), Stopwatch()
     counts, first_rejection, importance = Counts(), None, np.zeros(len(prepared.explainer.players))
     writers: dict[str, PartWriter] = {}
@@ -41,9 +48,7 @@ def run_shard(output: str, folder: str, run_id: str, shard: int) -> Receipt:
             with watch.timing("write"):
                 for name, table in result.tables.items():
                     if len(table):
-                        writers.setdefault(name, PartWriter(staging.new_part(name, shard), open_files)).write(
-                            table
-                        )
+                        writers.setdefault(name, PartWriter(staging.new_part(name, shard), open_files)).write(table)
         with watch.timing("write"):
             open_files.close()
     receipt = Receipt(
@@ -80,9 +85,7 @@ def _load_work(folder: str, run_id: str) -> Work:
             f"a worker cannot see {folder}. Input and output must be on storage that every worker shares."
         ) from None
     if (found := library_versions(*work.versions)) != work.versions:
-        raise JobRefused(
-            f"a worker has {found}, but the driver has {work.versions}. Install the same on both."
-        )
+        raise JobRefused(f"a worker has {found}, but the driver has {work.versions}. Install the same on both.")
     return work
 
 
@@ -91,6 +94,10 @@ def _load_recipe(output: str, recipe: str) -> Prepared:
     prepared = thaw(Recipe.model_validate_json(recipe), Store(locate(output)).frozen)
     _ = prepared.explainer
     return prepared
+
+
+def _key(recipe: Recipe) -> str:
+    return recipe.model_dump_json(by_alias=True)
 
 
 def _peak_memory() -> int:

@@ -21,9 +21,7 @@ def storage_faults(failure: type[ShapjobsError] = RunFailed) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise failure(
-            f"the storage failed: {gist(error)}. What was published is whole; run again to resume."
-        ) from None
+        raise failure(f"the storage failed: {gist(error)}. What was published is whole; run again to resume.") from None
 
 
 def plan_stage(job: JobSource) -> Plan:

@@ -1,5 +1,7 @@
 """The command line: arguments in, text out. Each command imports what it needs, so that --help is quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -40,12 +42,8 @@ def init(
     model: Annotated[str, typer.Option(help="The saved model.")],
     data: Annotated[str, typer.Option("--data", "--input", help="A Parquet file or a folder of them.")],
     job: Annotated[Path, typer.Argument(metavar="[JOB]", help="The job file to write.")] = Path("job.yaml"),
-    fill: Annotated[
-        str | None, typer.Option(help="The fill's kind. Without it, you choose in the file.")
-    ] = None,
-    background: Annotated[
-        str | None, typer.Option(help="The background rows, for a fill that has them.")
-    ] = None,
+    fill: Annotated[str | None, typer.Option(help="The fill's kind. Without it, you choose in the file.")] = None,
+    background: Annotated[str | None, typer.Option(help="The background rows, for a fill that has them.")] = None,
     model_format: Annotated[str | None, typer.Option("--format", help="The model's format.")] = None,
 ) -> None:
     """Write a commented job file for a model and a data set."""
@@ -69,9 +67,7 @@ def plan(job: JobFile, as_json: Json = False) -> None:
 @app.command()
 def run(
     job: JobFile,
-    prefect: Annotated[
-        bool, typer.Option("--prefect", help="Go through Prefect even with no API set.")
-    ] = False,
+    prefect: Annotated[bool, typer.Option("--prefect", help="Go through Prefect even with no API set.")] = False,
     as_json: Json = False,
 ) -> None:
     """Explain a job's input and publish the tables."""
@@ -87,6 +83,8 @@ def run(
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # collecting during imports, and again on the way out, costs a second
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the cluster is closed
     try:
         app(prog_name="shapjobs")

@@ -81,9 +81,7 @@ class Section(BaseModel):
         """A key whose value or children are commented out means its default."""
         if not isinstance(given, dict):
             return given
-        return {
-            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
-        }
+        return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
 
 
 class BadRows(Section):

@@ -79,11 +79,7 @@ def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
         known = [field.alias or name for name, field in section.model_fields.items()]
         hint = suggest(last, known) or f" The keys here are {', '.join(known)}."
         return ".".join([*keys, last]), f"unknown key.{hint}"
-    if (
-        (key == "fill"
-        and detail["type"] in ("missing", "model_type"))
-        or (section is FillSpec and last == "kind")
-    ):
+    if (key == "fill" and detail["type"] in ("missing", "model_type")) or (section is FillSpec and last == "kind"):
         fault = "is missing" if detail["type"] == "missing" else "is not understood"
         return key, f"{fault}. {FILL_CHOICES}"
     if detail["type"] == "missing":

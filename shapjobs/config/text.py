@@ -78,9 +78,7 @@ class _Builder:
     def build(self, node: yaml.Node, depth: int) -> Any:
         self.values += 1
         if depth > MAX_DEPTH or self.values > MAX_VALUES:
-            raise JobRefused(
-                f"a job may nest {MAX_DEPTH} levels deep and hold {MAX_VALUES:,} values at most."
-            )
+            raise JobRefused(f"a job may nest {MAX_DEPTH} levels deep and hold {MAX_VALUES:,} values at most.")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth + 1)
         if isinstance(node, yaml.SequenceNode):

@@ -17,9 +17,7 @@ def build_demo(folder: Path) -> Path:
     job = folder / "job.yaml"
     if job.is_file() and job.read_bytes().startswith(MARK.encode()):
         return job
-    if folder.is_file() or (
-        folder.is_dir() and any(folder.iterdir()) and not (folder / ".unfinished").exists()
-    ):
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not (folder / ".unfinished").exists()):
         raise JobRefused(f"{folder} is in use. Name an empty or new folder: shapjobs demo DIR")
     flights = load_flights()
     try:
@@ -38,6 +36,4 @@ def build_demo(folder: Path) -> Path:
 
 def train(flights: pd.DataFrame, trees: int = 100, depth: int = 6) -> xgboost.Booster:
     rows = xgboost.DMatrix(flights[FEATURES], flights["late"], enable_categorical=True)
-    return xgboost.train(
-        {"objective": "binary:logistic", "max_depth": depth, "eta": 0.1, "seed": 0}, rows, trees
-    )
+    return xgboost.train({"objective": "binary:logistic", "max_depth": depth, "eta": 0.1, "seed": 0}, rows, trees)

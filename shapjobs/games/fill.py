@@ -47,9 +47,7 @@ def bind_fill(spec: FillSpec, model: Model, table: pa.Table | None) -> Fill:
     return Fill(spec, rows.take(order), digest.hexdigest()[:16])
 
 
-def stand_ins(
-    spec: FillSpec, model: Model, background: pa.Table | None, example: pa.Table
-) -> pa.Table | None:
+def stand_ins(spec: FillSpec, model: Model, background: pa.Table | None, example: pa.Table) -> pa.Table | None:
     """The rows that stand in for missing inputs. `example` gives the types of a reference row's values."""
     if spec.kind != "reference":
         return background
@@ -62,9 +60,7 @@ def stand_ins(
             f"fill.reference is `{spec.reference}`, which means nothing for {listed(others)}: they are not "
             "quantities. Give the reference as a mapping of feature to value."
         )
-    return pa.table(
-        {name: [_centre(str(spec.reference), source[name], name, model)] for name in model.features}
-    )
+    return pa.table({name: [_centre(str(spec.reference), source[name], name, model)] for name in model.features})
 
 
 def _numeric(kind: pa.DataType) -> bool:

@@ -84,9 +84,7 @@ class Model(ABC):
             if not self.takes_infinity:
                 note(problems, np.isinf(numbers), f"{name!r} is infinite, or too large for the model")
             if not self.takes_missing:
-                note(
-                    problems, np.isnan(numbers), f"{name!r} is missing, and the model takes no missing values"
-                )
+                note(problems, np.isnan(numbers), f"{name!r} is missing, and the model takes no missing values")
         return Rows(values.T, self._offset(table, problems), problems)
 
     def _encode_column(self, column: pa.ChunkedArray, name: str, problems: dict[int, str]) -> np.ndarray:
@@ -96,9 +94,7 @@ class Model(ABC):
         if self.unseen_code is not None:
             return np.where(unseen, self.unseen_code, codes)
         for row, value in zip(np.flatnonzero(unseen), column.filter(unseen).to_pylist(), strict=True):
-            problems.setdefault(
-                int(row), f"{name!r} has the category {value!r}, which the model has not seen"
-            )
+            problems.setdefault(int(row), f"{name!r} has the category {value!r}, which the model has not seen")
         return codes
 
     def _offset(self, table: pa.Table, problems: dict[int, str]) -> np.ndarray | None:
@@ -121,9 +117,7 @@ def feature_names(spec: ModelSpec, stored: Sequence[str] | None, count: int) -> 
         raise JobRefused(f"model.features differs from the names in the model: {listed(stored)}. Remove it.")
     names = list(stored or spec.features or [])
     if not names:
-        raise NamelessModel(
-            f"the model stores no feature names. List its {count} inputs, in order, in model.features."
-        )
+        raise NamelessModel(f"the model stores no feature names. List its {count} inputs, in order, in model.features.")
     if len(names) != count:
         raise JobRefused(f"model.features has {len(names)} names, but the model takes {count} inputs.")
     return names

@@ -35,9 +35,7 @@ def decoded(column: Column) -> Column:
 def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.ndarray:
     """Null becomes NaN. Integers are rounded once, straight to `dtype`, as the libraries do it."""
     if not is_number(column.type) and column.null_count < len(column):
-        raise JobRefused(
-            f"column {name!r} holds {value_type(column.type)}, but the model takes a number there."
-        )
+        raise JobRefused(f"column {name!r} holds {value_type(column.type)}, but the model takes a number there.")
     if column.null_count == len(column):
         return np.full(len(column), np.nan, dtype)
     column = decoded(column)
@@ -58,9 +56,7 @@ def as_codes(column: Column, name: str, levels: pa.Array) -> tuple[np.ndarray, n
         column = column.cast(levels.type)
     elif column.type != levels.type:
         example = f", such as {levels[0].as_py()!r}" if len(levels) else ""
-        raise JobRefused(
-            f"column {name!r} holds {column.type}, but the model takes categories there{example}."
-        )
+        raise JobRefused(f"column {name!r} holds {column.type}, but the model takes categories there{example}.")
     codes = pc.index_in(column, value_set=levels)
     unknown = pc.and_(pc.is_null(codes), pc.is_valid(column))
     return codes.cast(pa.float64()).to_numpy(zero_copy_only=False), unknown.to_numpy(zero_copy_only=False)

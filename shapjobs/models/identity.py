@@ -25,9 +25,7 @@ def value_bits(column: Column) -> np.ndarray:
     column = decoded(column)
     levels = pc.unique(column)
     digests = [hashlib.blake2b(str(level).encode(), digest_size=8).digest() for level in levels.to_pylist()]
-    bits = np.where(
-        levels.is_null().to_numpy(zero_copy_only=False), _MISSING, np.frombuffer(b"".join(digests), "<u8")
-    )
+    bits = np.where(levels.is_null().to_numpy(zero_copy_only=False), _MISSING, np.frombuffer(b"".join(digests), "<u8"))
     return bits[pc.index_in(column, levels).to_numpy(zero_copy_only=False)]
 
 

@@ -121,9 +121,7 @@ def _tree(saved: dict[str, Any], output: int, weight: float) -> Tree:
     if (width := int(saved["tree_param"]["size_leaf_vector"])) > 1:
         leaves = np.array(saved["leaf_weights"], np.float32).reshape(-1, width)
         value = leaves[np.where(left < 0, right, 0)]
-    spans = zip(
-        saved["categories_nodes"], saved["categories_segments"], saved["categories_sizes"], strict=True
-    )
+    spans = zip(saved["categories_nodes"], saved["categories_segments"], saved["categories_sizes"], strict=True)
     categories = {node: saved["categories"][at : at + size] for node, at, size in spans if left[node] >= 0}
     flipped = list(categories)  # XGBoost sends a listed category to the right
     left[flipped], right[flipped], missing_left[flipped] = (
@@ -144,9 +142,7 @@ def _tree(saved: dict[str, Any], output: int, weight: float) -> Tree:
     )
 
 
-def _levels(
-    learner: dict[str, Any], names: list[str], spec: ModelSpec, examples: Examples
-) -> dict[str, pa.Array]:
+def _levels(learner: dict[str, Any], names: list[str], spec: ModelSpec, examples: Examples) -> dict[str, pa.Array]:
     outer = learner["gradient_booster"]
     encodings = outer.get("gbtree", outer)["model"].get("cats", {}).get("enc", [])
     levels = {name: pa.array(given) for name, given in spec.categories.items()}

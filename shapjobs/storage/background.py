@@ -36,9 +36,7 @@ def read_background(spec: Background, features: Sequence[str]) -> pa.Table:
     except RunFailed as error:
         raise JobRefused(str(error)) from None
     if not len(kept):
-        raise JobRefused(
-            f"{spec.path}: the background has no rows{' that pass its filters' * bool(spec.filters)}."
-        )
+        raise JobRefused(f"{spec.path}: the background has no rows{' that pass its filters' * bool(spec.filters)}.")
     return kept
 
 

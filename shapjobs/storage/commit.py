@@ -8,6 +8,7 @@ Steps 2 and 3 can be repeated by anyone, and the next run does so if staging is 
 """
 
 import time
+from contextlib import suppress
 
 from shapjobs.storage.dataset import content_digest
 from shapjobs.storage.location import Location
@@ -29,11 +30,9 @@ def settle(store: Store, day: Day) -> None:
     """Finish the latest commit of a day, whoever began it."""
     with store.staging(day).exclusive():
         while manifest := store.manifest(day):
-            try:
+            # A lost file is for `damage` to report; otherwise a rival has installed and cleaned up.
+            with suppress(FileNotFoundError):
                 _install(store, manifest)
-            except FileNotFoundError:
-                # A lost file is for `damage` to report; otherwise a rival has installed and cleaned up.
-                pass
             if store.generation(day) == manifest.generation:
                 _clean_up(store, manifest)
                 return
@@ -97,12 +96,9 @@ def _install(store: Store, manifest: Manifest) -> None:
         present = folder.files()
         if set(present) != {"_SUCCESS", *(file.name for file in files)}:
             sources = {
-                f.name: folder / f.name if f.name in present else staged(store, manifest, table, f)
-                for f in files
+                f.name: folder / f.name if f.name in present else staged(store, manifest, table, f) for f in files
             }
-            folder.replace_folder(
-                sources, store.staging(manifest.day) / manifest.staging / "next", still_wanted
-            )
+            folder.replace_folder(sources, store.staging(manifest.day) / manifest.staging / "next", still_wanted)
         if manifest.day and (marker := store.table(table, None) / "_SUCCESS").info() is None:
             marker.touch()
 

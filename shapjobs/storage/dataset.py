@@ -59,9 +59,7 @@ class Dataset:
         pairs = list(zip(self.files, self.schemas, strict=True))
         return [pair for pair in pairs if pair[0].rows] or pairs[:1]
 
-    def _column_type(
-        self, name: str, use: str, kinds: list[tuple[pa.Schema, list[InputFile]]]
-    ) -> pa.DataType:
+    def _column_type(self, name: str, use: str, kinds: list[tuple[pa.Schema, list[InputFile]]]) -> pa.DataType:
         found: dict[pa.DataType, list[InputFile]] = {}
         in_folders: list[InputFile] = []
         for schema, files in kinds:
@@ -82,16 +80,11 @@ class Dataset:
         if (kind := _widest(list(found))) is not None:
             return kind
         # A column that is all null gets whatever type its writer guessed.
-        filled = {
-            kind: next((f for f in files if not self._all_null(f, name)), None)
-            for kind, files in found.items()
-        }
+        filled = {kind: next((f for f in files if not self._all_null(f, name)), None) for kind, files in found.items()}
         witnesses = {kind: file for kind, file in filled.items() if file}
         if (kind := _widest(list(witnesses) or [pa.null()])) is not None:
             return kind
-        said = " but ".join(
-            f"{kind} in {self.root / file.name}" for kind, file in list(witnesses.items())[:3]
-        )
+        said = " but ".join(f"{kind} in {self.root / file.name}" for kind, file in list(witnesses.items())[:3])
         raise JobRefused(f"column {name!r} is {said}. Write it with one type.")
 
     def _all_null(self, file: InputFile, name: str) -> bool:
@@ -148,11 +141,10 @@ def _metadata(location: Location) -> pq.FileMetaData:
 def _schema(metadata: pq.FileMetaData) -> pa.Schema:
     """INT96 times are read in microseconds, since nanoseconds overflow for dates such as 9999-12-31."""
     schema = metadata.schema.to_arrow_schema().remove_metadata()
-    for index, kind in enumerate(schema.types):
-        if kind == pa.timestamp("ns") and (name := schema.names[index]) in metadata.schema.names:
-            if metadata.schema.column(metadata.schema.names.index(name)).physical_type == "INT96":
-                schema = schema.set(index, pa.field(name, pa.timestamp("us")))
-    return schema
+    if pa.timestamp("ns") not in schema.types:
+        return schema
+    legacy = {column.path for column in metadata.schema if column.physical_type == "INT96"}
+    return pa.schema([field.with_type(pa.timestamp("us")) if field.name in legacy else field for field in schema])
 
 
 def _partition_type(values: set[str | None]) -> pa.DataType:
@@ -177,8 +169,6 @@ def _widest(kinds: Sequence[pa.DataType]) -> pa.DataType | None:
     if all(map(is_number, plain)) and not all(map(pa.types.is_integer, plain)):
         return pa.float64()
     try:
-        return pa.unify_schemas([pa.schema([("x", kind)]) for kind in plain], promote_options="permissive")[
-            0
-        ].type
+        return pa.unify_schemas([pa.schema([("x", kind)]) for kind in plain], promote_options="permissive")[0].type
     except pa.ArrowException:
         return None

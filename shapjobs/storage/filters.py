@@ -25,9 +25,7 @@ def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
     """As in pyarrow, a comparison with a null leaves the row out."""
     if not any(filters):
         return table
-    alternatives = [
-        reduce(operator.and_, [_condition(table.schema, *c) for c in each]) for each in filters if each
-    ]
+    alternatives = [reduce(operator.and_, [_condition(table.schema, *c) for c in each]) for each in filters if each]
     try:
         return table.filter(reduce(operator.or_, alternatives))
     except pa.ArrowException as error:

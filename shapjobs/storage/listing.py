@@ -22,9 +22,7 @@ def list_data_files(root: Location) -> dict[str, FileInfo]:
 
 def refuse_unfinished(root: Location, name: str) -> None:
     if name.endswith(_UNFINISHED):
-        raise JobRefused(
-            f"{root / name}: this file is still being written, or was abandoned. Wait, or remove it."
-        )
+        raise JobRefused(f"{root / name}: this file is still being written, or was abandoned. Wait, or remove it.")
 
 
 def _is_data(name: str, info: FileInfo) -> bool:

@@ -97,9 +97,7 @@ class LocalLocation(Location):
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    def replace_folder(
-        self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]
-    ) -> None:
+    def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
         """The caller holds the lock, so `still_wanted` cannot change here."""
         scratch.remove()
         scratch.path.mkdir(parents=True)

@@ -72,9 +72,7 @@ class Location(ABC):
         """Keep other processes out of this folder, if the storage has locks that die with their holder."""
 
     @abstractmethod
-    def replace_folder(
-        self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]
-    ) -> None:
+    def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
         """Make this folder hold just these files and `_SUCCESS`, never showing old and new together."""
 
     def write_bytes(self, content: bytes) -> None:

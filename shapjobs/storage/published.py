@@ -46,9 +46,7 @@ def _read_day(store: Store, name: str, day: Day, options: dict[str, Any]) -> pa.
                 raise
             continue  # a newer run replaced the files while we read
         table = pa.concat_tables(parts)
-        return (
-            table.append_column(day.rpartition("=")[0], pa.repeat(date_of(day), len(table))) if day else table
-        )
+        return table.append_column(day.rpartition("=")[0], pa.repeat(date_of(day), len(table))) if day else table
     return None
 
 
@@ -61,9 +59,7 @@ def read_part(store: Store, manifest: Manifest, table: str, file: StoredFile, **
         except FileNotFoundError:
             continue
         except (OSError, pa.ArrowException) as error:
-            raise RunFailed(
-                f"{location} cannot be read: {gist(error)}. Run the job again to repair it."
-            ) from None
+            raise RunFailed(f"{location} cannot be read: {gist(error)}. Run the job again to repair it.") from None
     raise RunFailed(f"{installed} is lost. Run the job again to repair it.")
 
 

@@ -82,9 +82,7 @@ def _batches(
     location: Location, file: InputFile, piece: Piece, names: list[str], step: int
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     starts = [0, *accumulate(file.row_groups)]
-    groups = [
-        i for i in range(len(file.row_groups)) if starts[i] < piece.stop and starts[i + 1] > piece.start
-    ]
+    groups = [i for i in range(len(file.row_groups)) if starts[i] < piece.stop and starts[i + 1] > piece.start]
     with location.open() as source:
         # Only with both settings does a huge row group stream rather than load whole.
         parquet = pq.ParquetFile(
@@ -116,9 +114,7 @@ def _column(batch: pa.RecordBatch, field: pa.Field, file: InputFile) -> pa.Array
     if column.null_count == len(column):
         return pa.nulls(len(column), field.type)
     if pa.types.is_dictionary(field.type):
-        return (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).cast(
-            field.type
-        )
+        return (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).cast(field.type)
     if field.type == pa.float64() and column.type != pa.string():
         return pa.array(as_numbers(column, field.name), mask=column.is_null().to_numpy(zero_copy_only=False))
     return decoded(column).cast(field.type)

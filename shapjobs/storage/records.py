@@ -47,9 +47,7 @@ class Versioned(Record):
                 )
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
-            raise RunFailed(
-                f"{location} is damaged. Restore it, or delete it and run the job again."
-            ) from None
+            raise RunFailed(f"{location} is damaged. Restore it, or delete it and run the job again.") from None
 
 
 class StoredFile(Record):

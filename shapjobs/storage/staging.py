@@ -16,9 +16,7 @@ class Staging:
     @classmethod
     def of(cls, store: Store, work: Work) -> "Staging":
         """Runs that would compute the same rows share a folder, and so each other's finished shards."""
-        same = fingerprint(
-            work.model_dump(mode="json", include={"recipe", "versions", "input_root", "input_id"})
-        )
+        same = fingerprint(work.model_dump(mode="json", include={"recipe", "versions", "input_root", "input_id"}))
         return cls(store.staging(work.day) / f"{work.generation:06d}-{same[:16]}")
 
     def begin(self, work: Work) -> Work:

@@ -54,9 +54,7 @@ class Store:
     def frozen(self, identity: str) -> bytes:
         location = self._object(identity)
         if location.info() is None or object_id(content := location.read_bytes()) != identity:
-            raise RunFailed(
-                f"{location}: this frozen model or background is lost or damaged. Run with --force."
-            )
+            raise RunFailed(f"{location}: this frozen model or background is lost or damaged. Run with --force.")
         return content
 
     def _object(self, identity: str) -> Location:

@@ -40,11 +40,7 @@ def explanations(identity: pa.Table, credits: Credits, labels: Labels, layout: s
     rows = count * outputs
     if outputs > 1:
         identity = identity.take(np.repeat(np.arange(count), outputs))
-    errors = (
-        None
-        if credits.errors is None
-        else credits.errors.reshape(rows, len(labels.players)).astype(np.float32)
-    )
+    errors = None if credits.errors is None else credits.errors.reshape(rows, len(labels.players)).astype(np.float32)
     values = credits.values.reshape(rows, len(labels.players)).astype(np.float32, copy=False)
     columns = {
         "output": _cycle(labels.outputs, count),
@@ -66,9 +62,7 @@ def explanations(identity: pa.Table, credits: Credits, labels: Labels, layout: s
 
 def rejected(keys: pa.Table, problems: Mapping[int, str]) -> pa.Table:
     rows = sorted(problems)
-    return beside(
-        keys.take(pa.array(rows, pa.int64())), {"reason": pa.array([problems[r] for r in rows], pa.string())}
-    )
+    return beside(keys.take(pa.array(rows, pa.int64())), {"reason": pa.array([problems[r] for r in rows], pa.string())})
 
 
 def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
@@ -91,15 +85,11 @@ def _nested(values: np.ndarray, errors: np.ndarray | None, players: tuple[str, .
     offsets = np.arange(len(values) + 1, dtype=np.int32) * len(players)
     structs = pa.StructArray.from_arrays(fields, fields=list(_ATTRIBUTION))
     return {
-        "attributions": pa.ListArray.from_arrays(
-            offsets, structs, pa.list_(pa.field("element", _ATTRIBUTION, False))
-        )
+        "attributions": pa.ListArray.from_arrays(offsets, structs, pa.list_(pa.field("element", _ATTRIBUTION, False)))
     }
 
 
 def _wide(values: np.ndarray, errors: np.ndarray | None, players: Sequence[str]) -> dict[str, np.ndarray]:
     exact = np.zeros(len(values), np.float32)
     columns = {f"shap_{name}": values[:, i] for i, name in enumerate(players)}
-    return columns | {
-        f"std_error_{name}": exact if errors is None else errors[:, i] for i, name in enumerate(players)
-    }
+    return columns | {f"std_error_{name}": exact if errors is None else errors[:, i] for i, name in enumerate(players)}

@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from shapjobs.storage.location import Location
 from shapjobs.storage.records import StoredFile
 
+_ATTRIBUTIONS = ("attributions.list.element.value", "shap_")
+
 
 class PartWriter:
     """The file is opened by the first rows, so a shard that has none leaves no file."""
@@ -66,14 +68,11 @@ def _parquet_writer(sink: _Digesting, schema: pa.Schema) -> Iterator[pq.ParquetW
     with pq.ParquetWriter(
         sink,
         schema,
-        compression="zstd",
+        # Attributions hardly compress. Snappy finds that out at once; zstd takes a third longer to save 8%.
+        compression={path: "snappy" if path.startswith(_ATTRIBUTIONS) else "zstd" for path in leaves},
         # A dictionary of float attributions costs six times the CPU and makes the file larger.
-        use_dictionary=[
-            path for path, kind in leaves.items() if pa.types.is_dictionary(kind) or kind == pa.string()
-        ],
-        write_statistics=[
-            path for path in leaves if not path.startswith(("attributions.", "shap_", "std_error_"))
-        ],
+        use_dictionary=[path for path, kind in leaves.items() if pa.types.is_dictionary(kind) or kind == pa.string()],
+        write_statistics=[path for path in leaves if not path.startswith(("attributions.", "shap_", "std_error_"))],
         write_page_checksum=True,
         write_batch_size=16_384,
         store_schema=False,

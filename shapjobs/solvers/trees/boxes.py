@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.clauses import Clauses, evaluate, spell_out
 from shapjobs.solvers.trees.groups import Groups, Nodes
@@ -29,14 +29,10 @@ class Boxes:
 
     entry_bytes = 0
 
-    def __init__(
-        self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int
-    ) -> None:
+    def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
         self._clauses, self.tests = spell_out(forest, nodes, groups)
         slot = nodes.output[groups.root].astype(np.int64) * nodes.players
-        self._leaves = Leaves(
-            nodes.value[groups.root].astype(np.float32), slot, nodes.players, int(groups.bits.max())
-        )
+        self._leaves = Leaves(nodes.value[groups.root].astype(np.float32), slot, nodes.players, int(groups.bits.max()))
         self._patterns = None
         if background is not None:
             outcomes = decide(self.tests, background, 0, background.shape[1])
@@ -71,7 +67,7 @@ def _add_by_cover(
             _spread(clauses, leaves, box, credits, words, out, start + first * WORD)
 
 
-@kernel
+@inner
 def _cover_factors(share: np.ndarray, size: int, rule: np.ndarray, factors: np.ndarray) -> None:
     """For each point and player: its factor if met, its factor if missed, and its weight if met."""
     for q in range((size + 1) // 2):
@@ -82,7 +78,7 @@ def _cover_factors(share: np.ndarray, size: int, rule: np.ndarray, factors: np.n
         factors[q, size, 2] = -weight / (1 - t)  # the weight of any player that is missed
 
 
-@kernel
+@inner
 def _cover_credits(
     met: np.ndarray, size: int, words: int, factors: np.ndarray, products: np.ndarray, credits: np.ndarray
 ) -> None:
@@ -120,7 +116,7 @@ def _add_by_background(
             _spread(clauses, leaves, box, credits, words, out, start + first * WORD)
 
 
-@kernel
+@inner
 def _count_missed(met: np.ndarray, size: int, words: int, missed: np.ndarray, weight: np.ndarray) -> None:
     for word in range(words):
         count = splat(ZERO)
@@ -130,7 +126,7 @@ def _count_missed(met: np.ndarray, size: int, words: int, missed: np.ndarray, we
         store(weight, word * WORD, splat(ONE) / (count + splat(ONE)))
 
 
-@kernel
+@inner
 def _background_gains(
     patterns: Patterns,
     box: int,
@@ -156,15 +152,13 @@ def _background_gains(
                 alive[word] &= met[patterns.members[np.uint64(member)], word]
         for word in range(words):
             if alive[word]:
-                gain = where(
-                    alive[word], load(weight, word * WORD) * splat(patterns.share[pattern]), splat(ZERO)
-                )
+                gain = where(alive[word], load(weight, word * WORD) * splat(patterns.share[pattern]), splat(ZERO))
                 for member in range(start, stop):
                     at = (patterns.members[np.uint64(member)] * words + word) * WORD
                     store(credits, at, load(credits, at) + gain)
 
 
-@kernel
+@inner
 def _background_losses(
     met: np.ndarray, size: int, words: int, missed: np.ndarray, inside: np.float32, credits: np.ndarray
 ) -> None:
@@ -179,7 +173,7 @@ def _background_losses(
             store(credits, at, where(met[i, word], load(credits, at), loss))
 
 
-@kernel
+@inner
 def _spread(
     clauses: Clauses, leaves: Leaves, box: int, credits: np.ndarray, words: int, out: np.ndarray, start: int
 ) -> None:

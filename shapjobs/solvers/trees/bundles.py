@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.jit import inner, kernel
 from shapjobs.solvers.trees.clauses import Clauses, find
 from shapjobs.solvers.trees.groups import Groups, Nodes
 from shapjobs.solvers.trees.simd import LANES
@@ -21,10 +21,9 @@ class Bundles(NamedTuple):
     first: np.ndarray  # (bundles + 1,) spans of tables
     slots: np.ndarray  # (bundles, LANES): where each lane goes in a row's result; -1 if unused
     group: np.ndarray  # of each table
-    start: np.ndarray  # each table's first entry
+    start: np.ndarray  # (tables + 1,) spans of entries
     place: np.ndarray  # where each credit of each group stands in its table's first entry
     first_place: np.ndarray  # (groups + 1,) spans of `place`
-    entries: int
 
 
 def bundle(nodes: Nodes, groups: Groups, clauses: Clauses) -> Bundles:
@@ -35,13 +34,13 @@ def bundle(nodes: Nodes, groups: Groups, clauses: Clauses) -> Bundles:
     home, lane, bundle_slots = _pack(slots, spans)
     order = np.argsort(home, kind="stable")
     sizes = 1 << groups.bits[group[order]].astype(np.int64)
-    start = np.cumsum(sizes) - sizes
+    start = np.concatenate([[0], np.cumsum(sizes)])
     place = np.repeat(start[np.argsort(order)], np.diff(spans)) * LANES + lane
     first = np.searchsorted(home[order], np.arange(len(bundle_slots) + 1))
-    return Bundles(first, bundle_slots, group[order], start, place, first_place, int(sizes.sum()))
+    return Bundles(first, bundle_slots, group[order], start, place, first_place)
 
 
-@kernel
+@inner
 def group_players(clauses: Clauses, group: int, players: np.ndarray) -> int:
     """List the group's distinct players in `players`, and count them."""
     count = 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.groups import Groups, Nodes
 from shapjobs.solvers.trees.outcomes import Tests, tests_at
@@ -37,9 +37,7 @@ def spell_out(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Te
     order = np.argsort(clause, kind="stable")
     start = np.searchsorted(clause[order], np.arange(first[-1] + 1))
     _, example, test = np.unique(nodes.test[node[order]], return_index=True, return_inverse=True)
-    clauses = Clauses(
-        first, player, share, own_test, start, test.astype(np.int32), (-left[order]).astype(np.uint64)
-    )
+    clauses = Clauses(first, player, share, own_test, start, test.astype(np.int32), (-left[order]).astype(np.uint64))
     return clauses, tests_at(forest, node[order][example])
 
 
@@ -77,7 +75,7 @@ def _conditions(
     return found[:count]
 
 
-@kernel
+@inner
 def find(items: np.ndarray, start: int, stop: int, wanted: int) -> int:
     """Where `wanted` first stands in the span, or `stop`."""
     for position in range(start, stop):
@@ -86,10 +84,8 @@ def find(items: np.ndarray, start: int, stop: int, wanted: int) -> int:
     return stop
 
 
-@kernel
-def evaluate(
-    clauses: Clauses, group: int, outcomes: np.ndarray, word: int, words: int, met: np.ndarray
-) -> int:
+@inner
+def evaluate(clauses: Clauses, group: int, outcomes: np.ndarray, word: int, words: int, met: np.ndarray) -> int:
     """Set `met[bit, :words]` to the rows, from `word` on, that meet each clause. Returns the bits."""
     first = clauses.first[group]
     bits = clauses.first[group + 1] - first

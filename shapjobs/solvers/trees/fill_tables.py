@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.jit import inner, kernel
 from shapjobs.solvers.trees.bundles import Bundles, group_players
 from shapjobs.solvers.trees.clauses import Clauses, find
 from shapjobs.solvers.trees.groups import MAX_BITS, Groups, Nodes
@@ -44,13 +44,11 @@ def fill_tables(
                 for lane in range(nodes.value.shape[1]):
                     place, value = bundles.place[column + lane * count], nodes.value[leaf, lane]
                     for index in range(1 << bits if value else 0):
-                        entries[np.uint64(place + index * LANES)] += (
-                            value * credits[i, np.uint64(missed[index])]
-                        )
+                        entries[np.uint64(place + index * LANES)] += value * credits[i, np.uint64(missed[index])]
         counted += 1 << bits
 
 
-@kernel
+@inner
 def _read_box(
     nodes: Nodes,
     clauses: Clauses,
@@ -76,14 +74,12 @@ def _read_box(
         if i == size:
             players[i], share[i], size = nodes.player[node], 1.0, size + 1
         share[i] *= nodes.share[child]
-        denies[find(clauses.own_test, first, stop, nodes.test[node]) - first, int(child == node + 1)] |= (
-            1 << i
-        )
+        denies[find(clauses.own_test, first, stop, nodes.test[node]) - first, int(child == node + 1)] |= 1 << i
         child = node
     return size
 
 
-@kernel
+@inner
 def _missed_by_index(denies: np.ndarray, bits: int, missed: np.ndarray) -> None:
     missed[0] = 0
     for bit in range(bits):
@@ -92,7 +88,7 @@ def _missed_by_index(denies: np.ndarray, bits: int, missed: np.ndarray) -> None:
             missed[index] |= denies[bit, 0]
 
 
-@kernel
+@inner
 def _background_weights(census: np.ndarray, missed: np.ndarray, size: int, weight: np.ndarray) -> None:
     """The share of the background that misses just each set of the box's players."""
     weight[: 1 << size].fill(0)
@@ -100,7 +96,7 @@ def _background_weights(census: np.ndarray, missed: np.ndarray, size: int, weigh
         weight[missed[index]] += census[index]
 
 
-@kernel
+@inner
 def _cover_weights(share: np.ndarray, size: int, weight: np.ndarray) -> None:
     """The cover fill is a background in which each player misses independently of the others."""
     weight[0] = 1
@@ -110,10 +106,8 @@ def _cover_weights(share: np.ndarray, size: int, weight: np.ndarray) -> None:
             weight[subset] *= share[i]
 
 
-@kernel
-def _box_credits(
-    weight: np.ndarray, size: int, rule: np.ndarray, credits: np.ndarray, scratch: np.ndarray
-) -> None:
+@inner
+def _box_credits(weight: np.ndarray, size: int, rule: np.ndarray, credits: np.ndarray, scratch: np.ndarray) -> None:
     """`credits[i, X]`: what a leaf of value 1 gives player i, for a row that misses the players X.
 
     A background row that misses Z, apart from X, adds ∫ t^|Z| (1-t)^|X| dt over t for a player in Z,

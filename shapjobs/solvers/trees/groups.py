@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.jit import inner, kernel
 from shapjobs.solvers.trees.simd import LANES
 
 MAX_BITS = 16  # an index is a uint16
@@ -83,7 +83,7 @@ def _box_cost(players: int, width: int, background_rows: int) -> float:
     return spreading + min(background_rows, 2.0 ** min(players, 60)) * (0.1 + 0.03 * players)
 
 
-@kernel
+@inner
 def _players_above(nodes: Nodes, node: int, seen: np.ndarray) -> int:
     count, step = 0, nodes.parent[node]
     while step >= 0:
@@ -93,7 +93,7 @@ def _players_above(nodes: Nodes, node: int, seen: np.ndarray) -> int:
     return count
 
 
-@kernel
+@inner
 def _tests_below(nodes: Nodes, node: int, player_seen: np.ndarray, test_seen: np.ndarray) -> tuple[int, int]:
     tests = players = 0
     for below in range(node, nodes.end[node]):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat
 
@@ -43,9 +43,7 @@ def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
     sizes = np.zeros(len(nodes) + 1, np.int64)
     sizes[1:][category >= 0] = [len(codes) for codes in sets]
     column, threshold = forest.column[nodes], forest.threshold[nodes]
-    return Tests(
-        column, threshold, forest.missing_left[nodes], category >= 0, sizes.cumsum(), members, levels
-    )
+    return Tests(column, threshold, forest.missing_left[nodes], category >= 0, sizes.cumsum(), members, levels)
 
 
 def as_columns(inputs: np.ndarray) -> np.ndarray:
@@ -69,9 +67,7 @@ def decide(tests: Tests, columns: np.ndarray, start: int, stop: int) -> np.ndarr
 
 
 @kernel
-def _decide_numbers(
-    tests: Tests, bounds: np.ndarray, columns: np.ndarray, start: int, out: np.ndarray
-) -> None:
+def _decide_numbers(tests: Tests, bounds: np.ndarray, columns: np.ndarray, start: int, out: np.ndarray) -> None:
     for test in range(len(bounds)):
         if tests.categorical[test]:
             continue
@@ -120,7 +116,7 @@ def _sort_by_level(values: np.ndarray, levels: np.ndarray, rows_of: np.ndarray) 
                 rows_of[level, row // WORD] |= bit
 
 
-@kernel
+@inner
 def _position(levels: np.ndarray, code: int) -> int:
     low, high = 0, len(levels)
     while low < high:

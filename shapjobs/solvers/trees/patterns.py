@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.jit import inner, kernel
 from shapjobs.solvers.trees.clauses import Clauses, evaluate
 from shapjobs.solvers.trees.simd import WORD, splat, store, where
 
@@ -63,7 +63,7 @@ def _collect(clauses: Clauses, outcomes: np.ndarray, rows: int, keys: np.ndarray
         out.first[box + 1] = used
 
 
-@kernel
+@inner
 def _tally(identity: np.ndarray, most: int, slots: np.ndarray, example: np.ndarray, count: np.ndarray) -> int:
     """Count equal identities in an open-addressed hash table, keeping the first row of each."""
     capacity = 2
@@ -82,7 +82,7 @@ def _tally(identity: np.ndarray, most: int, slots: np.ndarray, example: np.ndarr
     return distinct
 
 
-@kernel
+@inner
 def _list_missed(met: np.ndarray, size: int, row: int, members: np.ndarray, at: int) -> int:
     length = 0
     for i in range(size):

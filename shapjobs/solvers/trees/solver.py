@@ -28,18 +28,14 @@ class _Part:
 class ForestSolver:
     """Exact credits against a background, or by training cover where there is none."""
 
-    def __init__(
-        self, forest: Forest, player_of: np.ndarray, background: np.ndarray | None, budget: int
-    ) -> None:
+    def __init__(self, forest: Forest, player_of: np.ndarray, background: np.ndarray | None, budget: int) -> None:
         """`player_of` maps each feature to its player; `background` has shape (rows, forest columns)."""
         self._forest = forest
         self._background = None if background is None else as_columns(background)
         self._size = 0 if background is None else len(background)
         player = player_of[forest.owner[forest.column]].astype(np.int32)
         test, players = number_tests(forest), int(player_of.max()) + 1
-        self._nodes = Nodes(
-            forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players
-        )
+        self._nodes = Nodes(forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players)
         self._groups = find_groups(self._nodes, self._size)
         self._parts = [_Part(groups) for groups in _split(self._groups, self._size)]
         self.bytes = self._keep_within(budget)
@@ -65,13 +61,9 @@ class ForestSolver:
     def strategy(self) -> str:
         tables, boxes = self._groups.tables.sum(), (self._groups.tables == 0).sum()
         streamed = sum(part.entries is None for part in self._parts)
-        text = (
-            f"{tables:,} tables, {boxes:,} deep leaves solved row by row; {self.bytes / 2**20:,.1f} MB kept"
-        )
+        text = f"{tables:,} tables, {boxes:,} deep leaves solved row by row; {self.bytes / 2**20:,.1f} MB kept"
         if streamed:
-            text += (
-                f"; {streamed:,} of {len(self._parts):,} parts are over the budget and rebuilt for each batch"
-            )
+            text += f"; {streamed:,} of {len(self._parts):,} parts are over the budget and rebuilt for each batch"
         return text
 
     def credits(self, inputs: np.ndarray) -> np.ndarray:

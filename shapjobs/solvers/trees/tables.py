@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.bundles import BUNDLE_TABLES, Bundles, bundle
 from shapjobs.solvers.trees.clauses import Clauses, evaluate, spell_out
@@ -10,9 +10,9 @@ from shapjobs.solvers.trees.fill_tables import fill_tables
 from shapjobs.solvers.trees.groups import MAX_BITS, Groups, Nodes
 from shapjobs.solvers.trees.outcomes import decide
 from shapjobs.solvers.trees.quadrature import rules
-from shapjobs.solvers.trees.simd import LANES, WORD, add_entries, splat, store, where
+from shapjobs.solvers.trees.simd import LANES, WORD, add_entries, prefetch, splat, store, where
 
-TILE_WORDS = 16  # rows whose indices are worked out together; a bundle's worth stays in the first cache
+TILE_WORDS = 32  # rows whose indices are worked out together
 TILE = TILE_WORDS * WORD
 CENSUS_ROWS = 16_384
 
@@ -20,15 +20,13 @@ CENSUS_ROWS = 16_384
 class Tables:
     """Some groups, with their background counted. The entries are built apart, being 8 times larger."""
 
-    def __init__(
-        self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int
-    ) -> None:
+    def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
         self._nodes, self._groups = nodes, groups
         self._clauses, self.tests = spell_out(forest, nodes, groups)
         self._bundles = bundle(nodes, groups, self._clauses)
         self._census = np.zeros(0) if background is None else self._count(background, size)
-        self.entry_bytes = self._bundles.entries * LANES * 4
-        arrays = (*self._clauses, *self.tests, *self._bundles[:-1], self._census)
+        self.entry_bytes = int(self._bundles.start[-1]) * LANES * 4
+        arrays = (*self._clauses, *self.tests, *self._bundles, self._census)
         self.bytes = sum(array.nbytes for array in arrays)
 
     def _count(self, background: np.ndarray, size: int) -> np.ndarray:
@@ -39,10 +37,8 @@ class Tables:
         return counts / size
 
     def build(self) -> np.ndarray:
-        entries = aligned_zeros(self._bundles.entries * LANES)
-        fill_tables(
-            self._nodes, self._groups, self._clauses, self._bundles, self._census, rules(MAX_BITS), entries
-        )
+        entries = aligned_zeros(self._bundles.start[-1] * LANES)
+        fill_tables(self._nodes, self._groups, self._clauses, self._bundles, self._census, rules(MAX_BITS), entries)
         return entries
 
     def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int) -> None:
@@ -58,7 +54,7 @@ def aligned_zeros(count: int) -> np.ndarray:
     return padded[skip : skip + count]
 
 
-@kernel
+@inner
 def _index_rows(met: np.ndarray, bits: int, words: int, index: np.ndarray, at: int) -> None:
     for word in range(words):
         total, weight = splat(np.uint16(0)), splat(np.uint16(1))
@@ -94,6 +90,10 @@ def _look_up(
     for number in range(len(bundles.slots)):
         first, stop = bundles.first[number], bundles.first[number + 1]
         starts, lanes = bundles.start[first:stop], targets[number]
+        # Fetch the next bundle's tables meanwhile, in order; waiting for each miss costs a third of the time.
+        ahead = bundles.start[stop]
+        ahead_stop = bundles.start[bundles.first[min(number + 2, len(bundles.slots))]]
+        pace = min((ahead_stop - ahead) // (outcomes.shape[1] * WORD // LANES) + 1, LANES)
         for word in range(0, outcomes.shape[1], TILE_WORDS):
             words = min(TILE_WORDS, outcomes.shape[1] - word)
             for table in range(first, stop):
@@ -101,3 +101,6 @@ def _look_up(
                 _index_rows(met, bits, words, index, (table - first) * TILE)
             for row in range(0, words * WORD, LANES):
                 add_entries(entries, starts, index, TILE, row, out, lanes, word * WORD + row)
+                for entry in range(ahead, min(ahead + pace, ahead_stop)):
+                    prefetch(entries, entry * LANES)
+                ahead += pace
