@@ -86,8 +86,12 @@ def main() -> None:
     gc.set_threshold(200_000)  # collecting during imports, and again on the way out, costs a second
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the cluster is closed
+    dispatch(sys.argv[1:])
+
+
+def dispatch(arguments: list[str]) -> None:
     try:
-        app(prog_name="shapjobs")
+        app(arguments, prog_name="shapjobs")
     except ShapjobsError as error:
         from shapjobs.cli.terminal import complain
 

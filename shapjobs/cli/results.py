@@ -13,7 +13,7 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     say(f"{plan.name}: the job is valid.")
     say_fields(
         {
-            "model": f"{plan.model_format}{rounds}, {plan.features} features, {plan.outputs} output(s), {plan.scale} scale",
+            "model": f"{plan.model_format}{rounds}, {plan.features} features, {plan.outputs} {plan.scale} output(s)",
             "fill": f"{plan.fill} ({plan.fill_id}): {in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
             "strategy": plan.strategy,

@@ -29,7 +29,10 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def decoded(column: Column) -> Column:
-    return column.cast(value_type(column.type))
+    kind = value_type(column.type)
+    if pa.types.is_dictionary(column.type) and column.type.value_type != kind:  # Arrow cannot decode string views
+        column = column.cast(pa.dictionary(column.type.index_type, kind))
+    return column.cast(kind)
 
 
 def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.ndarray:

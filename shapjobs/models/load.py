@@ -15,9 +15,9 @@ def no_examples(name: str) -> None:
 
 def load_model(content: bytes, spec: ModelSpec, examples: Examples = no_examples) -> Model:
     try:
-        kind = spec.format or detect_format(content)
         if not content:  # XGBoost aborts the process on an empty buffer
             raise JobRefused("the model file is empty.")
+        kind = spec.format or detect_format(content)
         return _checked(_library(kind).load(content, spec, examples))
     except ShapjobsError as error:
         raise type(error)(f"{spec.path}: {error}") from None

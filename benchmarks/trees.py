@@ -1,0 +1,115 @@
+"""The tree solver on one core, beside Woodelf, shap, each library's own contributions and plain predict.
+
+python benchmarks/trees.py [CASE ...] [--no-peers]
+
+Preparation is included on every side. A peer too slow for all the rows is timed on two smaller
+numbers of rows, and its fixed cost and cost for each row are carried over to the full number.
+"""
+
+import sys
+import warnings
+
+from common import figure, print_header, print_row, print_setup, timed  # isort: skip
+
+import numpy as np
+import pyarrow as pa
+from tree_cases import CASES, trained
+
+from shapjobs.config.job import FillSpec, MethodSpec, ModelSpec
+from shapjobs.explainer import Explainer
+from shapjobs.games.fill import bind_fill
+from shapjobs.models.load import adopt_model
+
+PEER_SECONDS = 3
+
+
+def ours(model, rows, background):
+    """Seconds to prepare, seconds to solve, seconds for the library to predict, and some values."""
+    loaded = adopt_model(model, ModelSpec(path=""))
+    encoded = loaded.encode(pa.Table.from_pandas(rows))
+    if background is None:
+        fill = bind_fill(FillSpec(kind="path_dependent"), loaded, None)
+    else:
+        fill = bind_fill(FillSpec(kind="interventional", background=""), loaded, pa.Table.from_pandas(background))
+    repeats = 3 if len(rows) > 50_000 else 2
+    preparing, explainer = timed(lambda: Explainer(loaded, fill, MethodSpec(kind="tree")), repeats)
+    step = explainer.solver.batch_rows
+    batches = [encoded.take(slice(start, start + step)) for start in range(0, len(rows), step)]
+    predicting, predictions = timed(lambda: [loaded.predict(batch) for batch in batches], repeats)
+    solving, credits = timed(lambda: list(map(explainer.solver.solve, batches, predictions))[0], repeats)
+    return preparing, solving, predicting, credits.values[:, -1]
+
+
+def carried_over(explain, rows, first):
+    """Seconds for all the rows, and the values of the first few."""
+    small, values = timed(lambda: explain(rows.head(first)))
+    count, seconds = first, small
+    while count < len(rows) and seconds < small * 1.5 + PEER_SECONDS:
+        count = min(count * 4, len(rows))
+        seconds = timed(lambda: explain(rows.head(count)))[0]  # noqa: B023
+    return seconds + (seconds - small) / max(count - first, 1) * (len(rows) - count), np.asarray(values)
+
+
+def woodelf(model, rows, background):
+    from woodelf import WoodelfExplainer
+
+    return (
+        WoodelfExplainer(model, background)
+        .shap_values(rows, as_df=True, verbose=False)
+        .reindex(columns=rows.columns, fill_value=0)
+    )
+
+
+def with_shap(model, rows, background):
+    import shap
+
+    if background is None:
+        explainer = shap.TreeExplainer(model, feature_perturbation="tree_path_dependent")
+    else:
+        every_row = shap.maskers.Independent(background, max_samples=len(background))
+        explainer = shap.TreeExplainer(model, every_row, feature_perturbation="interventional")
+    return explainer.shap_values(rows, check_additivity=False)
+
+
+def peers(case, model, rows, background, expected):
+    """µs a row for each peer, with a star where its values differ from ours."""
+    runs = {
+        "woodelf": (lambda some: woodelf(model, some, background), case.woodelf_rows),
+        "shap": (lambda some: with_shap(model, some, background), 8),
+        "own": (lambda some: case.contributions(model, some), 64)
+        if background is None and case.contributions
+        else None,
+    }
+    costs, cells = [], []
+    for name, run in runs.items():
+        try:
+            seconds, values = carried_over(run[0], rows, run[1]) if run else (None, None)
+        except Exception as error:
+            print(f"{name} fails: {type(error).__name__}: {str(error)[:80]}", file=sys.stderr)
+            seconds = None
+        differs = seconds and not np.allclose(values, expected[: len(values)], atol=2e-3)
+        costs += [seconds] if seconds else []
+        cells.append(figure(seconds and seconds / len(rows) * 1e6) + "*" * bool(differs))
+    return min(costs, default=None), cells
+
+
+def main():
+    warnings.simplefilter("ignore")
+    print_setup("xgboost", "lightgbm", "catboost", "sklearn", "shap", "woodelf")
+    print_header(
+        "µs a row", "fill", "predict", "shapjobs", "of which preparing", "Woodelf", "shap", "own", "lead", "× predict"
+    )
+    for name in [name for name in sys.argv[1:] if name in CASES] or CASES:
+        case = CASES[name]
+        model, rows, background = trained(name)
+        for fill, stand_ins in (("interventional", background), ("cover", None)):
+            preparing, solving, predicting, values = ours(model, rows, stand_ins)
+            skipped = None, ["–"] * 3
+            best, cells = skipped if "--no-peers" in sys.argv else peers(case, model, rows, stand_ins, values)
+            total = preparing + solving
+            times = (figure(seconds / len(rows) * 1e6) for seconds in (predicting, total, preparing))
+            print_row(case.title, fill, *times, *cells, figure(best and best / total), figure(total / predicting))
+
+
+if __name__ == "__main__":
+    main()

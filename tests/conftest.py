@@ -1,0 +1,41 @@
+import os
+import tempfile
+
+# Before anything imports Prefect or an AWS client: no telemetry, no real account, no metadata service.
+os.environ |= {
+    "PREFECT_HOME": tempfile.mkdtemp(prefix="prefect-home-"),
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "DO_NOT_TRACK": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "MPLBACKEND": "Agg",
+    "OMP_NUM_THREADS": "1",
+}
+for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+
+import hypothesis
+import pytest
+
+from tests.jobs import make_project
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return make_project(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """The command line in this process: returns (exit status, standard output, standard error)."""
+    from shapjobs.cli import dispatch
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            dispatch(list(map(str, arguments)))
+        return ended.value.code, *capsys.readouterr()
+
+    return run

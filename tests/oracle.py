@@ -1,0 +1,78 @@
+"""Shapley values straight from the definition. Slow on purpose, and shares no code with the package."""
+
+from itertools import combinations, product
+from math import factorial
+
+import numpy as np
+import pandas as pd
+
+
+def coalitions(count):
+    return [frozenset(i for i in range(count) if flags[i]) for flags in product((0, 1), repeat=count)]
+
+
+def shapley(worth, count):
+    """`worth` maps each coalition to a number or an array. Returns one credit for each player."""
+    credits = []
+    for player in range(count):
+        others = [other for other in range(count) if other != player]
+        credits.append(
+            sum(
+                factorial(size)
+                * factorial(count - size - 1)
+                / factorial(count)
+                * (worth[frozenset(known) | {player}] - worth[frozenset(known)])
+                for size in range(count)
+                for known in combinations(others, size)
+            )
+        )
+    return np.array(credits)
+
+
+def background_worth(predict, row, background, players=None):
+    """The mean prediction with a coalition's columns from `row`, a one-row frame, and the rest from the background."""
+    players = players or [[name] for name in background.columns]
+    both, size = pd.concat([background, row], ignore_index=True), len(background)
+    every = coalitions(len(players))
+    hybrids = {}
+    for player, names in enumerate(players):
+        picks = np.concatenate([np.full(size, size) if player in known else np.arange(size) for known in every])
+        hybrids |= {name: both[name].take(picks).reset_index(drop=True) for name in names}
+    predictions = np.asarray(predict(pd.DataFrame(hybrids)[list(background.columns)]), float)
+    return dict(zip(every, predictions.reshape(len(every), size, *predictions.shape[1:]).mean(axis=1), strict=True))
+
+
+def against_background(predict, rows, background, players=None):
+    """(rows, players) or (rows, players, outputs)."""
+    count = len(players or background.columns)
+    worths = (background_worth(predict, rows.iloc[[i]], background, players) for i in range(len(rows)))
+    return np.array([shapley(worth, count) for worth in worths])
+
+
+def cover_worth(forest, inputs, count, player_of=None):
+    """Follow a known input down a tree, and average over both branches by cover at an unknown one."""
+
+    def expected(node, known):
+        column = forest.column[node]
+        if column < 0:
+            return forest.value[node]
+        left, right = node + 1, forest.end[node + 1]
+        feature = forest.owner[column]
+        if (feature if player_of is None else player_of[feature]) not in known:
+            return forest.share[left] * expected(left, known) + forest.share[right] * expected(right, known)
+        value = float(inputs[column])
+        if np.isnan(value):
+            goes_left = forest.missing_left[node]
+        elif forest.category[node] >= 0:
+            goes_left = value >= 0 and int(value) in forest.category_sets[forest.category[node]]
+        else:
+            goes_left = value <= forest.threshold[node]
+        return expected(left if goes_left else right, known)
+
+    def worth(known):
+        total = forest.bias.copy()
+        for root in np.flatnonzero(forest.parent < 0):
+            total[forest.output[root] :][: forest.value.shape[1]] += expected(root, known)
+        return total
+
+    return {known: worth(known) for known in coalitions(count)}

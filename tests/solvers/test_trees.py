@@ -1,0 +1,120 @@
+"""The kernels against the definition and the four axioms, under both strategies."""
+
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import shapjobs
+from shapjobs.solvers.trees import solver
+from shapjobs.solvers.trees.groups import Groups
+from tests import oracle
+from tests.solvers.forests import forest_of, predict, random_inputs, random_tree
+
+seeds = st.integers(0, 10**6)
+fills = st.sampled_from([0, 1, 7, 150])  # background rows; 0 is the cover fill
+
+
+def only_boxes(nodes, *_):
+    leaves = np.flatnonzero((nodes.test < 0) & (nodes.parent >= 0))
+
+    def players(node):
+        return set() if (above := nodes.parent[node]) < 0 else players(above) | {nodes.player[above]}
+
+    return Groups(leaves, np.array([len(players(leaf)) for leaf in leaves], np.int32), np.zeros(len(leaves), np.int32))
+
+
+def credits(forest, rows, background, boxes=False, budget=2**28):
+    background = background if background is not None and len(background) else None
+    with mock.patch.object(solver, "find_groups", only_boxes if boxes else solver.find_groups):
+        return solver.ForestSolver(forest, np.arange(rows.shape[1]), background, budget).credits(rows)
+
+
+@given(seeds, fills, st.booleans(), st.sampled_from([1, 5]))
+def test_the_definition(seed, size, boxes, width):
+    random = np.random.default_rng(seed)
+    trees = [random_tree(random, range(5), 6, width, output) for output in (0, 1, 1)]
+    forest, rows, background = (
+        forest_of(trees, 5, width + 1),
+        random_inputs(random, 3, 5),
+        random_inputs(random, size, 5),
+    )
+    if size:
+        model = partial(predict, trees, outputs=width + 1)
+        expected = oracle.against_background(model, pd.DataFrame(rows), pd.DataFrame(background))
+    else:
+        expected = np.array([oracle.shapley(oracle.cover_worth(forest, row, 5), 5) for row in rows])
+    assert_allclose(credits(forest, rows, background, boxes), expected.transpose(0, 2, 1), atol=1e-5)
+
+
+@given(seeds, fills, st.booleans())
+def test_efficiency_dummy_and_additivity(seed, size, boxes):
+    random = np.random.default_rng(seed)
+    trees = [random_tree(random, range(39), 9) for _ in range(4)]
+    rows, background = random_inputs(random, 130, 40), random_inputs(random, size, 40)
+    whole = credits(forest_of(trees, 40), rows, background, boxes)
+    base = predict(trees, background).mean() if size else forest_of(trees, 40).cover_mean()
+    assert_allclose(base + whole.sum(axis=2), predict(trees, rows), atol=2e-5)
+    assert not whole[..., 39].any()
+    assert_allclose(whole, sum(credits(forest_of([tree], 40), rows, background) for tree in trees), atol=1e-5)
+
+
+@given(seeds, fills, st.booleans())
+def test_symmetry(seed, size, boxes):
+    random = np.random.default_rng(seed)
+    swap = np.array([1, 0, 2, 3])
+    tree = random_tree(random, range(4), 7)
+    forest = forest_of([tree, dataclasses.replace(tree, column=swap[tree.column])], 4)
+    rows, background = random_inputs(random, 20, 4), random_inputs(random, size, 4)
+    rows[:, 1] = rows[:, 0]
+    values = credits(forest, rows, np.r_[background, background[:, swap]], boxes)
+    assert_allclose(values[..., 0], values[..., 1], atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [0, 50])
+def test_neither_the_batch_nor_the_budget_changes_a_bit(size, monkeypatch):
+    monkeypatch.setattr(solver, "PART_BYTES", 2**20)
+    random = np.random.default_rng(0)
+    forest = forest_of([random_tree(random, range(30), 14, split=0.7) for _ in range(6)], 30)
+    rows, background = random_inputs(random, 20_000, 30), random_inputs(random, size, 30)
+    whole = credits(forest, rows, background)
+    assert_array_equal(credits(forest, rows[16_380:16_390], background), whole[16_380:16_390])
+    for budget in (0, 2**19):
+        assert_array_equal(credits(forest, rows[:100], background, budget=budget), whole[:100])
+
+
+SCRIPT = """
+import shapjobs, numpy as np
+from tests.examples import *
+assert shapjobs.__file__.startswith({where!r})
+rows, target = mixed_rows()
+result = shapjobs.explain(booster(rows, target), rows, "interventional", background=rows)
+np.save({saved!r}, result.values)
+"""
+
+
+def test_a_cpu_without_wide_vectors_and_nowhere_to_cache(tmp_path):
+    """A file in the place of each cache folder stops even root from writing there."""
+    package = tmp_path / "shapjobs"
+    shutil.copytree(Path(shapjobs.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in {path.parent for path in package.rglob("*.py")}:
+        (folder / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "PYTHONPATH": str(Path(__file__).parents[2])}
+    settings |= {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home"), "NUMBA_CACHE_DIR": ""}
+    script = SCRIPT.format(where=str(package), saved=str(tmp_path / "plain.npy"))
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | settings, check=True)
+    exec(SCRIPT.format(where="", saved=str(tmp_path / "native.npy")), {})
+    assert_allclose(np.load(tmp_path / "plain.npy"), np.load(tmp_path / "native.npy"), atol=1e-6)
+    assert not list(tmp_path.rglob("*.nbi"))
