@@ -36,8 +36,8 @@ def ours(model, rows, background):
     step = explainer.solver.batch_rows
     batches = [encoded.take(slice(start, start + step)) for start in range(0, len(rows), step)]
     predicting, predictions = timed(lambda: [loaded.predict(batch) for batch in batches], repeats)
-    solving, credits = timed(lambda: list(map(explainer.solver.solve, batches, predictions))[0], repeats)
-    return preparing, solving, predicting, credits.values[:, -1]
+    solving, credits = timed(lambda: list(map(explainer.solver.solve, batches, predictions)), repeats)
+    return preparing, solving, predicting, credits[0].values[:, -1]
 
 
 def carried_over(explain, rows, first):

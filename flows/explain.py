@@ -22,8 +22,9 @@ publish = _stage(stages.publish_stage).with_options(name="publish")
 @flow(name="shapjobs", persist_result=False)
 def explain_flow(job: Any) -> RunResult:
     """Explain the input of the job file at `job`, and publish the tables."""
-    planned = quote(plan(job))  # or Prefect searches the whole plan for futures
-    return publish(planned, quote(compute(planned, stages.watcher.get())))
+    planned: Any = quote(plan(job))  # or Prefect searches the whole plan for futures
+    runs: Any = quote(compute(planned, stages.watcher.get()))
+    return publish(planned, runs)
 
 
 def run_through_prefect(job: JobSource) -> RunResult:

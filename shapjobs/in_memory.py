@@ -83,7 +83,7 @@ def _table(rows: Any, model: Model, what: str) -> pa.Table:
             raise JobRefused(f"{what} has the shape {rows.shape}, not (rows, {len(model.features)}).")
         rows = pd.DataFrame(rows, columns=list(model.features)).infer_objects()
     spec = model.spec
-    extra = [spec.offset_column, spec.must_match and spec.must_match.column] if what == "rows" else []
+    extra = [spec.offset_column, spec.must_match.column if spec.must_match else None] if what == "rows" else []
     return _arrow(rows, list(dict.fromkeys([*model.features, *filter(None, extra)])), what)
 
 

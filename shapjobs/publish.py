@@ -31,7 +31,7 @@ def publish(plan: Plan, runs: list[DayRun]) -> RunResult:
         )
     sweep_abandoned(plan.store)
     labels = plan.prepared.labels(run.work.run_id)
-    importance = np.sum([np.zeros(len(labels.players)), *(r.importance for r in run.receipts.values())], axis=0)
+    importance = sum((np.array(r.importance) for r in run.receipts.values()), np.zeros(len(labels.players)))
     importance /= max(run.counts.explained * len(labels.outputs), 1)
     return RunResult(
         name=plan.job.name,

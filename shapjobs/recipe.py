@@ -85,7 +85,7 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
     recipe = Recipe(
         job=with_paths(job.model_copy(update={"model": model.spec, "cluster": ClusterSpec()}), lambda _: ""),
         model_id=object_id(content),
-        background_id=packed and object_id(packed),
+        background_id=object_id(packed) if packed else None,
         fill_id=fill.id,
     )
     return Prepared(recipe, model, fill, [content, packed] if packed else [content])

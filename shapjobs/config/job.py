@@ -40,7 +40,7 @@ def _as_renames(value: Any) -> Any:
     value = _as_list(value)
     if not isinstance(value, list):
         return value
-    renames = {}
+    renames: dict[str, Any] = {}
     for item in value:
         renames.update(item if isinstance(item, dict) else {str(item): item})
     return renames

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,7 +76,7 @@ def _centre(statistic: str, column: pa.ChunkedArray, name: str, model: Model) ->
     return float(getattr(np, statistic)(numbers)) if len(numbers) else np.nan
 
 
-def _listed_reference(values: dict[str, object], model: Model, example: pa.Table) -> pa.Table:
+def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Table) -> pa.Table:
     for name in values.keys() - set(model.features):
         raise JobRefused(f"fill.reference: the model has no feature {name!r}.{suggest(name, model.features)}")
     if absent := [name for name in model.features if name not in values]:

@@ -1,6 +1,6 @@
 """From Arrow columns, however they are stored, to the numbers that models and filters work on."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from shapjobs.errors import JobRefused
 
-Column = pa.ChunkedArray | pa.Array
+Column: TypeAlias = pa.ChunkedArray | pa.Array
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:

@@ -13,7 +13,7 @@ from shapjobs.models.columns import as_scalar, value_type
 
 Alternatives = Sequence[Sequence[tuple[str, str, Any]]]
 
-_COMPARISONS = {"=": operator.eq, "==": operator.eq, "!=": operator.ne}
+_COMPARISONS: dict[str, Any] = {"=": operator.eq, "==": operator.eq, "!=": operator.ne}
 _COMPARISONS |= {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 

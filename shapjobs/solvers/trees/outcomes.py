@@ -109,7 +109,7 @@ def _sort_by_level(values: np.ndarray, levels: np.ndarray, rows_of: np.ndarray) 
         if value != value:
             rows_of[len(levels), row // WORD] |= bit
         elif 0 <= value < 2.0**62:
-            code = np.int64(value)
+            code = int(value)
             # Codes are usually dense from 0, and then their own position.
             level = code if code < len(levels) and levels[code] == code else _position(levels, code)
             if level >= 0:

@@ -44,7 +44,7 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args, lanes=WORD), align=1)
+        return builder.load(_address(context, builder, array, args[0], args[1], WORD), align=1)
 
     return Vector(array.dtype)(array, types.intp), emit
 
