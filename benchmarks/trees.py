@@ -26,11 +26,11 @@ PEER_SECONDS = 3
 def ours(model, rows, background):
     """Seconds to prepare, seconds to solve, seconds for the library to predict, and some values."""
     loaded = adopt_model(model, ModelSpec(path=""))
-    encoded = loaded.encode(pa.Table.from_pandas(rows))
     if background is None:
         fill = bind_fill(FillSpec(kind="path_dependent"), loaded, None)
     else:
         fill = bind_fill(FillSpec(kind="interventional", background=""), loaded, pa.Table.from_pandas(background))
+    encoded = loaded.encode(pa.Table.from_pandas(rows), fill.rows)
     repeats = 3 if len(rows) > 50_000 else 2
     preparing, explainer = timed(lambda: Explainer(loaded, fill, MethodSpec(kind="tree")), repeats)
     step = explainer.solver.batch_rows

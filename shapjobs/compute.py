@@ -12,6 +12,7 @@ from shapjobs.storage.staging import Staging
 # Processes take seconds to start and each holds its own tables, but one that dies does not end the run.
 # Below this much work, threads are the better bargain: the tree kernels hold no lock.
 THREADS_BELOW_SECONDS = 60
+LOCKED_THREADS_BELOW_SECONDS = 8  # for a model that holds Python's lock, and so gets one thread
 
 Progress = Callable[[int, int], None]
 """Is told the rows done so far and the rows in all."""
@@ -76,8 +77,10 @@ def _run_shards(plan: Plan, runs: list[DayRun], progress: Progress) -> None:
                 tasks.append(Task(_label(run.work, shard), run_shard, arguments))
                 owners[id(tasks[-1])] = run
     done, total = sum(run.counts.read for run in runs), sum(run.plan.rows for run in runs)
-    threads = not plan.job.cluster.workers and sum(run.plan.seconds for run in runs) < THREADS_BELOW_SECONDS
+    limit = LOCKED_THREADS_BELOW_SECONDS if plan.prepared.model.holds_gil else THREADS_BELOW_SECONDS
+    threads = not plan.job.cluster.workers and sum(run.plan.seconds for run in runs) < limit
     workers = plan.job.cluster.workers or min(expected_workers(plan.job), len(tasks))
+    workers = 1 if threads and plan.prepared.model.holds_gil else workers
     progress(done, total)
     with open_client(plan.job.cluster, workers, threads) as client:
         for task, outcome in run_tasks(client, tasks):

@@ -20,6 +20,10 @@ class RunFailed(ShapjobsError):
     """Work began and could not finish. What was published before is still whole."""
 
 
+class ModelRaised(RunFailed):
+    """The model's own code raised an exception, perhaps because of only some of the rows."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known name, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

@@ -1,18 +1,24 @@
 """Explain one batch of rows, and check every row against the model's own library."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.job import MethodSpec
-from shapjobs.errors import JobRefused, RunFailed, listed
+from shapjobs.errors import JobRefused, ModelRaised, RunFailed, listed
 from shapjobs.games.fill import Fill
-from shapjobs.models.base import Model
+from shapjobs.models.base import Model, Rows
 from shapjobs.models.columns import as_numbers
 from shapjobs.solvers.choose import choose_solver
 from shapjobs.solvers.credits import Credits
 from shapjobs.stopwatch import Stopwatch
+
+Answer = TypeVar("Answer")
+
+ON_MIXTURES = " on a mixture of this row and the fill"
 
 
 @dataclass(frozen=True)
@@ -29,46 +35,85 @@ class Explainer:
 
     def explain(self, table: pa.Table, watch: Stopwatch) -> Explained:
         with watch.timing("convert"):
-            rows = self.model.encode(table)
-            problems = rows.problems
-            kept = np.delete(np.arange(len(rows)), list(problems))
-            rows = rows.take(kept) if problems else rows
-        if not len(rows):
-            return Explained(kept, Credits.none(len(self.model.outputs), len(self.players)), problems)
+            rows = self.model.encode(table, self.fill.rows)
+            problems = dict(rows.problems)
         with watch.timing("predict"):
-            prediction = self.model.predict(rows)
+            prediction = self._predict(rows, problems)
         with watch.timing("solve"):
-            credits = self.solver.solve(rows, prediction)
+            credits = self._solve(rows, prediction, problems)
         with watch.timing("check"):
-            _check_sums(credits)
-            self._check_stored_score(table, kept, prediction)
+            kept = _sound(rows, problems)
+            self._check_sums(credits)
+            if self.model.spec.must_match and len(kept):
+                self._check_stored_score(table.take(kept), rows.take(kept), credits.prediction)
         return Explained(kept, credits, problems)
 
-    def _check_stored_score(self, table: pa.Table, kept: np.ndarray, prediction: np.ndarray) -> None:
+    def _predict(self, rows: Rows, problems: dict[int, str]) -> np.ndarray:
+        prediction = np.zeros((len(rows), len(self.model.outputs)))
+        for chosen, scores in _by_halves(lambda some, _: self.model.predict(some), rows, problems):
+            prediction[chosen] = scores
+        for row in np.flatnonzero(~np.isfinite(prediction).all(axis=1)):
+            problems[int(row)] = "the model returned NaN or infinity"
+        return prediction
+
+    def _solve(self, rows: Rows, prediction: np.ndarray, problems: dict[int, str]) -> Credits:
+        def solve(some: Rows, chosen: np.ndarray) -> Credits:
+            return self.solver.solve(some, prediction[chosen])
+
+        parts = []
+        for chosen, credits in _by_halves(solve, rows, problems, ON_MIXTURES):
+            finite = np.isfinite(credits.total).all(axis=1)
+            problems |= dict.fromkeys(chosen[~finite].tolist(), f"the model returned NaN or infinity{ON_MIXTURES}")
+            parts.append(credits if finite.all() else credits.take(finite))
+        return Credits.join(parts) if parts else Credits.none(len(self.model.outputs), len(self.players))
+
+    def _check_sums(self, credits: Credits) -> None:
+        wrong = ~(np.abs(credits.total - credits.prediction) <= credits.tolerance)
+        if wrong.any():
+            raise RunFailed(
+                f"a row's attributions add up to {credits.total[wrong][0]:.9g}, but the model's own library predicts "
+                f"{credits.prediction[wrong][0]:.9g}. shapjobs has misread this model: please report it."
+            )
+
+    def _check_stored_score(self, table: pa.Table, rows: Rows, prediction: np.ndarray) -> None:
         """Production may have stored the raw score or what the library turns it into."""
-        if (wanted := self.model.spec.must_match) is None:
-            return
-        outputs = self.model.outputs
+        wanted, outputs = self.model.spec.must_match, self.model.outputs
+        assert wanted is not None
         if len(outputs) > 1 and wanted.output not in outputs:
             raise JobRefused(f"model.must_match.output must say which output is stored: {listed(outputs)}.")
         output = outputs.index(str(wanted.output)) if len(outputs) > 1 else 0
-        stored = as_numbers(table[wanted.column], wanted.column)[kept]
-        forms = [form[:, output] for form in (prediction, self.model.probability(prediction)) if form is not None]
-        agrees = [np.abs(form - stored) <= wanted.tolerance * np.maximum(1, np.abs(form)) for form in forms]
-        closest = int(np.argmax([rows.sum() for rows in agrees]))
-        if not agrees[closest].all():
-            row = np.argmin(agrees[closest])
+        stored = as_numbers(table[wanted.column], wanted.column)
+
+        def differs(scores: np.ndarray) -> np.ndarray:
+            return ~(np.abs(scores - stored) <= wanted.tolerance * np.maximum(1, np.abs(scores)))
+
+        scores = prediction[:, output]
+        if differs(scores).any():
+            other = self.model.score(rows, self.model.spec.output == "raw")[:, output]
+            scores = min(scores, other, key=lambda form: differs(form).sum())
+        for row in np.flatnonzero(differs(scores)):
             raise RunFailed(
                 f"model.must_match: column {wanted.column!r} holds {stored[row]:.7g} where this model gives "
-                f"{forms[closest][row]:.7g}. The rows were scored by another model or from other inputs."
+                f"{scores[row]:.7g}. The rows were scored by another model or from other inputs."
             )
 
 
-def _check_sums(credits: Credits) -> None:
-    total = credits.base_value + credits.values.sum(axis=2, dtype=np.float64)
-    wrong = ~(np.abs(total - credits.prediction) <= credits.tolerance)  # written so that NaN is wrong
-    if wrong.any():
-        raise RunFailed(
-            f"a row's attributions add up to {total[wrong][0]:.9g}, but the model's own library predicts "
-            f"{credits.prediction[wrong][0]:.9g}. shapjobs has misread this model: please report it."
-        )
+def _sound(rows: Rows, problems: dict[int, str]) -> np.ndarray:
+    return np.delete(np.arange(len(rows)), list(problems))
+
+
+def _by_halves(
+    ask: Callable[[Rows, np.ndarray], Answer], rows: Rows, problems: dict[int, str], context: str = ""
+) -> Iterator[tuple[np.ndarray, Answer]]:
+    """Answers for the rows without problems, in order. Halving a batch that raises finds the rows to blame."""
+    pending = [_sound(rows, problems)]
+    while pending:
+        chosen = pending.pop()
+        try:
+            if len(chosen):
+                yield chosen, ask(rows if len(chosen) == len(rows) else rows.take(chosen), chosen)
+        except ModelRaised as error:
+            if len(chosen) == 1:
+                problems[int(chosen[0])] = f"{error}{context}"
+            else:
+                pending += reversed(np.array_split(chosen, 2))

@@ -14,9 +14,9 @@ from shapjobs.errors import JobRefused, gist, suggest
 from shapjobs.explainer import Explainer
 from shapjobs.explanation import Explanation
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
-from shapjobs.models.base import Model, NamelessModel
+from shapjobs.models.base import Examples, Model, NamelessModel
 from shapjobs.models.load import adopt_model, load_model
-from shapjobs.recipe import read_model_file
+from shapjobs.recipe import read_model
 from shapjobs.stopwatch import Stopwatch
 from shapjobs.storage.background import read_background
 
@@ -62,19 +62,27 @@ def _model(model: Any, rows: Any, keys: dict[str, Any]) -> Model:
     saved = isinstance(model, str | os.PathLike)
     spec = validated(ModelSpec, {"path": os.fspath(model) if saved else "the model"} | keys)
 
-    def examples(name: str) -> pa.ChunkedArray | None:
-        return None if isinstance(rows, np.ndarray) else _arrow(rows, [name], "rows")[name]
+    names = _column_names(rows)
+    examples = Examples(names, lambda name: _arrow(rows, [name], "rows")[name])
 
     def load(spec: ModelSpec) -> Model:
-        return load_model(read_model_file(spec.path), spec, examples) if saved else adopt_model(model, spec, examples)
+        return load_model(read_model(spec), spec, examples) if saved else adopt_model(model, spec, examples)
 
     try:
         return load(spec)
     except NamelessModel:
-        if not isinstance(rows, np.ndarray):
+        if isinstance(rows, np.ndarray):  # neither side has names, so position is all there is
+            names = [f"f{i}" for i in range(rows.shape[-1])]
+        elif not (callable(model) or spec.format == "python"):  # a function takes a frame, and binds by name itself
             raise
-        # Neither side has names, so position is all there is.
-        return load(spec.model_copy(update={"features": [f"f{i}" for i in range(rows.shape[-1])]}))
+        others = {spec.offset_column, spec.must_match and spec.must_match.column}
+        return load(spec.model_copy(update={"features": [name for name in names if name not in others]}))
+
+
+def _column_names(rows: Any) -> list[str]:
+    if isinstance(rows, np.ndarray):
+        return []
+    return list(map(str, rows.columns)) if isinstance(rows, pd.DataFrame) else _arrow(rows, None, "rows").column_names
 
 
 def _table(rows: Any, model: Model, what: str) -> pa.Table:
@@ -87,17 +95,17 @@ def _table(rows: Any, model: Model, what: str) -> pa.Table:
     return _arrow(rows, list(dict.fromkeys([*model.features, *filter(None, extra)])), what)
 
 
-def _arrow(rows: Any, names: list[str], what: str) -> pa.Table:
+def _arrow(rows: Any, names: list[str] | None, what: str) -> pa.Table:
     try:
-        if isinstance(rows, pd.DataFrame):
+        if isinstance(rows, pd.DataFrame) and names:
             rows = rows.rename(columns=str)
             _check_columns(list(rows.columns), names, what)
             return pa.Table.from_pandas(rows[names], preserve_index=False, nthreads=1)
         table = pa.Table.from_pylist(rows) if isinstance(rows, list) else pa.table(rows)
     except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
         raise JobRefused(f"{what} cannot be read as a table: {gist(error)}") from None
-    _check_columns(table.column_names, names, what)
-    return table.select(names)
+    _check_columns(table.column_names, names or [], what)
+    return table.select(names) if names else table
 
 
 def _check_columns(present: list[str], names: list[str], what: str) -> None:
@@ -150,5 +158,5 @@ def _explanation(explainer: Explainer, table: pa.Table) -> Explanation:
         background_size=explainer.fill.size,
         method=explainer.solver.method,
         _inputs=table.select(model.features),
-        _numbers=model.encode(table).values,
+        _numbers=model.encode(table, explainer.fill.rows).values,
     )

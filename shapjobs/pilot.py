@@ -36,7 +36,7 @@ def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) ->
     except RunFailed as error:
         raise JobRefused(str(error)) from None
     with _naming(dataset):
-        prepared.model.encode(sample)
+        prepared.model.encode(sample, prepared.fill.rows)
         return apply_filters(sample, prepared.recipe.job.input.filters)
 
 

@@ -8,13 +8,13 @@ from importlib.metadata import version
 
 import pyarrow as pa
 
-from shapjobs.config.job import ClusterSpec, Job
+from shapjobs.config.job import ClusterSpec, Job, ModelSpec
 from shapjobs.config.load import with_paths
 from shapjobs.errors import JobRefused, gist
 from shapjobs.explainer import Explainer
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
 from shapjobs.models.base import Examples, Model
-from shapjobs.models.load import load_model
+from shapjobs.models.load import library, load_model
 from shapjobs.storage.background import read_background
 from shapjobs.storage.dataset import Dataset
 from shapjobs.storage.filters import filter_columns
@@ -75,7 +75,7 @@ class Prepared:
 
 def prepare(job: Job, dataset: Dataset) -> Prepared:
     """From the job's own paths. `dataset` is some of its input, to learn types from."""
-    content = read_model_file(job.model.path)
+    content = read_model(job.model)
     model = load_model(content, job.model, examples_from(dataset))
     example = head(dataset, dataset.schema(dict.fromkeys(model.features, "the model takes")), 1)
     background = job.fill.background and read_background(job.fill.background, model.features)
@@ -99,7 +99,10 @@ def thaw(recipe: Recipe, frozen: Callable[[str], bytes]) -> Prepared:
 
 
 def examples_from(dataset: Dataset) -> Examples:
-    return lambda name: head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
+    def read(name: str) -> pa.ChunkedArray:
+        return head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
+
+    return Examples(dataset.columns, read)
 
 
 def library_versions(*libraries: str) -> dict[str, str]:
@@ -107,7 +110,16 @@ def library_versions(*libraries: str) -> dict[str, str]:
     return {"shapjobs": version("shapjobs")} | found
 
 
-def read_model_file(path: str) -> bytes:
+def read_model(spec: ModelSpec) -> bytes:
+    """All that is frozen of a model, as one file."""
+    content = _read(spec.path)
+    if not spec.files:
+        return content
+    folder = locate(spec.path).parent
+    return library("python").pack(content, {name: _read(str(folder / name)) for name in spec.files})
+
+
+def _read(path: str) -> bytes:
     try:
         return locate(path).read_bytes()
     except OSError as error:

@@ -12,7 +12,7 @@ from shapjobs.config.load import validated
 from shapjobs.errors import JobRefused
 from shapjobs.models.base import NamelessModel
 from shapjobs.models.load import load_model
-from shapjobs.recipe import examples_from, read_model_file
+from shapjobs.recipe import examples_from, read_model
 from shapjobs.storage.dataset import Dataset, open_dataset
 from shapjobs.storage.locate import locate
 
@@ -56,7 +56,7 @@ def write_job_file(
 
 def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, ...]]:
     try:
-        model = load_model(read_model_file(spec.path), spec, examples_from(dataset))
+        model = load_model(read_model(spec), spec, examples_from(dataset))
     except NamelessModel:
         return spec, ()
     dataset.schema(dict.fromkeys(model.features, "the model takes"))

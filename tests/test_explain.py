@@ -71,9 +71,10 @@ def test_shap_plots(classes):
 
 
 def test_a_misread_model_is_caught_by_the_library(monkeypatch):
-    def shifted(self):
-        return dataclasses.replace(self._forest, value=self._forest.value * 1.001)
+    def shifted(self, learner, read=XGBoostModel._read):
+        forest = read(self, learner)
+        return dataclasses.replace(forest, value=forest.value * 1.001)
 
-    monkeypatch.setattr(XGBoostModel, "read_forest", shifted)
+    monkeypatch.setattr(XGBoostModel, "_read", shifted)
     with pytest.raises(RunFailed, match="own library predicts"):
         shapjobs.explain(MODEL, ROWS, "path_dependent")

@@ -112,8 +112,13 @@ class MustMatch(Section):
 
 class ModelSpec(Section):
     path: Address
-    format: Literal["xgboost"] | None = None
-    output: Literal["raw"] = "raw"
+    format: Literal["xgboost", "lightgbm", "catboost", "sklearn", "python"] | None = None
+    """Needed for sklearn and python, which run code. The others are recognised."""
+    output: Literal["raw", "probability"] = "raw"
+    function: str | None = None
+    """For format python: the function in the file that takes a pandas DataFrame. The default is predict."""
+    files: Names = []
+    """For format python: files beside it that it reads or imports, to be frozen with it."""
     features: Names | None = None
     """The model's inputs in its own order, where it stores no names."""
     categories: dict[str, list[Value]] = {}
@@ -126,6 +131,16 @@ class ModelSpec(Section):
     """The column of base margins or initial scores."""
     must_match: MustMatch | None = None
     """Fail if a stored score is not this model's."""
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        if (self.function or self.files) and self.format != "python":
+            raise ValueError("`function` and `files` need format: python")
+        if any(name.startswith("/") or ".." in name.split("/") for name in self.files):
+            raise ValueError("`files` must lie in the folder of the Python file, or below it")
+        if self.offset_column and self.output == "probability":
+            raise ValueError("an `offset_column` is added to the raw output; remove it, or use output: raw")
+        return self
 
 
 class Background(Section):

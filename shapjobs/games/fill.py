@@ -7,18 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shapjobs.config.job import FillSpec
-from shapjobs.errors import JobRefused, listed, suggest
+from shapjobs.errors import JobRefused, ModelRaised, listed, suggest
 from shapjobs.models.base import Model, Rows
-from shapjobs.models.columns import as_numbers, as_scalar, is_number, value_type
+from shapjobs.models.columns import as_numbers, as_scalar, decoded, is_number, value_type
 from shapjobs.models.identity import row_hashes
+
+PREDICT_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Fill:
     spec: FillSpec
     rows: Rows | None  # the background, or the one reference row; None for the cover fill
+    predictions: np.ndarray  # (rows, outputs)
     id: str
 
     @property
@@ -30,7 +34,7 @@ def bind_fill(spec: FillSpec, model: Model, table: pa.Table | None) -> Fill:
     """`table` is what `stand_ins` returned."""
     digest = hashlib.sha256(json.dumps([spec.kind, model.spec.output, sorted(model.features)]).encode())
     if table is None:
-        return Fill(spec, None, digest.hexdigest()[:16])
+        return Fill(spec, None, np.zeros((0, len(model.outputs))), digest.hexdigest()[:16])
     where = spec.background.path if spec.background and spec.background.path else f"the {spec.kind} fill"
     try:
         rows = model.encode(table)
@@ -45,7 +49,22 @@ def bind_fill(spec: FillSpec, model: Model, table: pa.Table | None) -> Fill:
     hashes = row_hashes(table.select(sorted(model.features)))
     order = np.argsort(hashes, kind="stable")
     digest.update(hashes[order].tobytes())
-    return Fill(spec, rows.take(order), digest.hexdigest()[:16])
+    rows = rows.take(order)
+    return Fill(spec, rows, _predictions(model, rows, where), digest.hexdigest()[:16])
+
+
+def _predictions(model: Model, rows: Rows, where: str) -> np.ndarray:
+    step = max(PREDICT_CELLS // len(model.features), 1)
+    try:
+        scores = np.concatenate([model.predict(rows.take(slice(i, i + step))) for i in range(0, len(rows), step)])
+    except ModelRaised as error:
+        raise JobRefused(f"{where}: on the rows that stand in for missing inputs, {error}") from None
+    if faulty := int((~np.isfinite(scores)).any(axis=1).sum()):
+        raise JobRefused(
+            f"{where}: the model returned NaN or infinity for {faulty:,} of the rows that stand in for missing "
+            "inputs. Correct the model or the rows."
+        )
+    return scores
 
 
 def stand_ins(spec: FillSpec, model: Model, background: pa.Table | None, example: pa.Table) -> pa.Table | None:
@@ -85,10 +104,19 @@ def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Ta
     for name in model.features:
         kind = model.levels[name].type if name in model.levels else value_type(example[name].type)
         try:
-            columns[name] = pa.repeat(as_scalar(values[name], name, kind), 1)
+            value = pa.repeat(as_scalar(values[name], name, kind), 1)
         except JobRefused as error:
             raise JobRefused(f"fill.reference: {error}") from None
+        coded = pa.types.is_dictionary(example[name].type) and name not in model.levels
+        columns[name] = _as_category(value, example[name]) if coded else value
     return pa.table(columns)
+
+
+def _as_category(value: pa.Array, example: pa.ChunkedArray) -> pa.Array:
+    """A model that takes a frame gets its columns' types from the fill, so the reference keeps the input's."""
+    known = decoded(example.combine_chunks().dictionary)
+    levels = pa.concat_arrays([known, value.cast(known.type, safe=False)]).unique().drop_null()
+    return pa.DictionaryArray.from_arrays(pc.index_in(value, levels), levels, ordered=example.type.ordered)
 
 
 def in_words(kind: str, background_size: int) -> str:

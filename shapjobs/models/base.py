@@ -10,11 +10,20 @@ import pyarrow as pa
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, listed
+from shapjobs.models.coding import Coding
 from shapjobs.models.columns import as_codes, as_numbers
 from shapjobs.models.forest import Forest
 
-Examples = Callable[[str], pa.ChunkedArray | None]
-"""Gives some of the data's values for a column, to a model whose file leaves a question open."""
+
+@dataclass(frozen=True)
+class Examples:
+    """A look at the data, for a model whose file leaves a question open."""
+
+    names: Sequence[str] = ()
+    read: Callable[[str], pa.ChunkedArray] | None = None
+
+    def column(self, name: str) -> pa.ChunkedArray | None:
+        return self.read(name) if self.read and name in self.names else None
 
 
 class NamelessModel(JobRefused):
@@ -28,6 +37,7 @@ class Rows:
     values: np.ndarray  # (rows, features)
     offset: np.ndarray | None = None  # (rows,)
     problems: dict[int, str] = field(default_factory=dict)  # why the model cannot take a row
+    codings: tuple[Coding, ...] = ()  # the way back to typed columns, for a model that takes a frame
 
     def __len__(self) -> int:
         return len(self.values)
@@ -45,47 +55,63 @@ class Model(ABC):
     takes_infinity = True
     takes_missing = True
     unseen_code: float | None = None  # what a new category becomes; None sets its row aside
+    holds_gil = False  # then threads are of no use
+    jitter = 0.0  # by what share the same row's prediction may vary with its place in a batch
 
-    def __init__(self, spec: ModelSpec, features: Sequence[str], outputs: Sequence[str]) -> None:
+    def __init__(self, spec: ModelSpec, features: Sequence[str], outputs: Sequence[object]) -> None:
         self.spec = spec
         self.features = tuple(features)
-        self.outputs = tuple(outputs) if len(outputs) > 1 else ("value",)
+        self.outputs = output_names(outputs)
         self.levels: dict[str, pa.Array] = {}  # the categories behind the codes, where they are known
         self.categorical: set[str] = set()
+        self.has_probability = False
+        self.obstacle: str | None = None  # why the raw output is no sum of trees over the features
 
     @abstractmethod
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        """The library's own output, of shape (rows, outputs): raw, or on the scale of the label."""
+
     def predict(self, rows: Rows) -> np.ndarray:
-        """The library's own prediction, as float64 of shape (rows, outputs)."""
+        """What the job explains, as float64."""
+        scores = self.score(rows, self.spec.output == "probability").astype(np.float64, copy=False)
+        return scores if rows.offset is None else scores + rows.offset[:, None]
 
-    @abstractmethod
     def read_forest(self) -> Forest:
-        """The trees in flat form."""
-
-    def probability(self, raw: np.ndarray) -> np.ndarray | None:
-        """What the library reports to users for a raw prediction, if that differs from it."""
-        return None
+        """The trees in flat form, for a model with no obstacle."""
+        raise JobRefused(f"this model is no sum of trees: {self.obstacle}.")
 
     @cached_property
     def forest(self) -> Forest:
         return self.read_forest()
 
+    @cached_property
+    def reads(self) -> np.ndarray:
+        """False for each feature that provably never changes a prediction."""
+        if self.obstacle:
+            return np.ones(len(self.features), np.bool_)
+        columns = self.forest.column
+        return np.isin(np.arange(len(self.features)), self.forest.owner[columns[columns >= 0]])
+
     def tree_inputs(self, rows: Rows) -> np.ndarray:
         """What the forest's nodes test, of shape (rows, forest columns)."""
         return rows.values
 
-    def encode(self, table: pa.Table) -> Rows:
-        """Bind columns by name and convert them by the library's rules."""
+    def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
+        """Bind columns by name and convert them by the library's rules. Codes mean what they do in `like`."""
         values = np.empty((len(self.features), table.num_rows), self.dtype)
         problems: dict[int, str] = {}
         for name, numbers in zip(self.features, values, strict=True):
             numbers[:] = self._encode_column(table[name], name, problems)
             if self.spec.missing is not None:
                 numbers[numbers == self.dtype(self.spec.missing)] = np.nan
-            if not self.takes_infinity:
-                note(problems, np.isinf(numbers), f"{name!r} is infinite, or too large for the model")
-            if not self.takes_missing:
-                note(problems, np.isnan(numbers), f"{name!r} is missing, and the model takes no missing values")
+            self._screen(numbers, name, problems)
         return Rows(values.T, self._offset(table, problems), problems)
+
+    def _screen(self, numbers: np.ndarray, name: str, problems: dict[int, str]) -> None:
+        if not self.takes_infinity:
+            note(problems, np.isinf(numbers), f"{name!r} is infinite, or too large for the model")
+        if not self.takes_missing:
+            note(problems, np.isnan(numbers), f"{name!r} is missing, and the model takes no missing values")
 
     def _encode_column(self, column: pa.ChunkedArray, name: str, problems: dict[int, str]) -> np.ndarray:
         if name not in self.levels:
@@ -106,19 +132,24 @@ class Model(ABC):
         return offset
 
 
+def output_names(outputs: Sequence[object]) -> tuple[str, ...]:
+    return tuple(map(str, outputs)) if len(outputs) > 1 else ("value",)
+
+
 def note(problems: dict[int, str], faulty: np.ndarray, reason: str) -> None:
     for row in np.flatnonzero(faulty):
         problems.setdefault(int(row), reason)
 
 
-def feature_names(spec: ModelSpec, stored: Sequence[str] | None, count: int) -> list[str]:
+def feature_names(spec: ModelSpec, stored: Sequence[str] | None, count: int | None) -> list[str]:
     """Names come from the model or the job, never from the order of the data's columns."""
     if stored and spec.features and list(stored) != spec.features:
         raise JobRefused(f"model.features differs from the names in the model: {listed(stored)}. Remove it.")
     names = list(stored or spec.features or [])
     if not names:
-        raise NamelessModel(f"the model stores no feature names. List its {count} inputs, in order, in model.features.")
-    if len(names) != count:
+        inputs = f"{count} inputs" if count else "inputs"
+        raise NamelessModel(f"the model stores no feature names. List its {inputs}, in order, in model.features.")
+    if count is not None and len(names) != count:
         raise JobRefused(f"model.features has {len(names)} names, but the model takes {count} inputs.")
     return names
 

@@ -51,6 +51,8 @@ def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.n
 def as_codes(column: Column, name: str, levels: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Each value's position in `levels` (NaN where missing or unknown), and which values are unknown."""
     column = decoded(column)
+    if is_text(levels.type) and not is_text(column.type):
+        levels = _retyped(levels, column.type)
     if is_number(levels.type) and (is_number(column.type) or column.null_count == len(column)):
         if not (pa.types.is_integer(levels.type) and pa.types.is_integer(column.type)):
             column = pa.array(as_numbers(column, name) + 0.0, from_pandas=True)
@@ -63,6 +65,15 @@ def as_codes(column: Column, name: str, levels: pa.Array) -> tuple[np.ndarray, n
     codes = pc.index_in(column, value_set=levels)
     unknown = pc.and_(pc.is_null(codes), pc.is_valid(column))
     return codes.cast(pa.float64()).to_numpy(zero_copy_only=False), unknown.to_numpy(zero_copy_only=False)
+
+
+def _retyped(levels: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Levels listed in a job file are text until they meet their column."""
+    try:
+        typed = levels.cast(kind)
+    except pa.ArrowException:
+        return levels
+    return typed if len(pc.unique(typed)) == len(levels) else levels
 
 
 def as_scalar(value: Any, name: str, kind: pa.DataType) -> pa.Scalar:

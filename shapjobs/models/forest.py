@@ -1,7 +1,7 @@
 """The one flat form into which every library's trees are read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -47,6 +47,15 @@ class Forest:
     def cover_mean(self) -> np.ndarray:
         """The prediction with every input unknown, each branch weighted by its training cover."""
         return self.bias + self._by_output(_reach(self.parent, self.share)[:, None] * self.value, self.output)
+
+    def owned_by(self, sources: np.ndarray) -> "Forest":
+        """The same trees, after a step that makes feature i from the source feature `sources[i]`."""
+        return replace(self, owner=sources[self.owner].astype(np.int32))
+
+    def on_columns(self, columns: np.ndarray) -> "Forest":
+        """The same trees, for inputs that hold just these columns, in order."""
+        column = np.where(self.column < 0, -1, np.searchsorted(columns, self.column)).astype(np.int32)
+        return replace(self, column=column, owner=self.owner[columns])
 
     def rounding(self) -> tuple[np.ndarray, float]:
         """How far a float32 sum over the trees may stray: (for each output, for each unit of offset).

@@ -8,44 +8,83 @@ from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, ShapjobsError, gist, listed
 from shapjobs.models.base import Examples, Model
 
+BOOSTERS = ("xgboost", "lightgbm", "catboost")
+NO_EXAMPLES = Examples()
 
-def no_examples(name: str) -> None:
-    return None
 
-
-def load_model(content: bytes, spec: ModelSpec, examples: Examples = no_examples) -> Model:
+def load_model(content: bytes, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> Model:
     try:
         if not content:  # XGBoost aborts the process on an empty buffer
             raise JobRefused("the model file is empty.")
-        kind = spec.format or detect_format(content)
-        return _checked(_library(kind).load(content, spec, examples))
+        kind = _format(content, spec)
+        spec = spec.model_copy(update={"format": kind})
+        if kind == "sklearn":
+            return adopt_model(library(kind).unpickle(content), spec, examples)
+        return _checked(library(kind).load(content, spec, examples))
     except ShapjobsError as error:
         raise type(error)(f"{spec.path}: {error}") from None
+    except ModuleNotFoundError as error:
+        raise JobRefused(f"{spec.path}: {_install(error)}") from None
     except Exception as error:  # each library has its own ways to report a damaged file
         raise JobRefused(f"{spec.path}: cannot be read as a model of format {kind}: {gist(error)}") from None
 
 
-def adopt_model(model: Any, spec: ModelSpec, examples: Examples = no_examples) -> Model:
+def adopt_model(model: Any, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> Model:
     """Wrap a model that is already in memory."""
-    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
-    if "xgboost" not in packages:
-        raise JobRefused(f"cannot explain a {type(model).__name__}: it is not an XGBoost model.")
-    return _checked(_library("xgboost").adopt(model, spec, examples))
+    if kind := booster_library(model):
+        return _checked(library(kind).adopt(model, spec, examples))
+    if not (hasattr(model, "predict") or callable(model)):
+        raise JobRefused(f"cannot explain a {type(model).__name__}: it is no function and has no predict method.")
+    if hasattr(model, "get_params"):
+        return _checked(library("sklearn").adopt(model, spec, examples))
+    return _checked(library("python").adopt(getattr(model, "predict", model), spec, examples))
 
 
-def detect_format(content: bytes) -> str:
+def booster_library(model: Any) -> str | None:
+    """A user's subclass may predict differently, so only the library's own classes count."""
+    package = type(model).__module__.partition(".")[0]
+    return package if package in BOOSTERS else None
+
+
+def library(kind: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"shapjobs.models.{kind}")
+    except ModuleNotFoundError as error:
+        raise JobRefused(_install(error)) from None
+
+
+def _install(error: ModuleNotFoundError) -> str:
+    package = str(error.name).partition(".")[0]
+    extra = {"lightgbm": "lightgbm", "catboost": "catboost"} | dict.fromkeys(("sklearn", "joblib", "skops"), "sklearn")
+    remedy = f"Run: pip install 'shapjobs[{extra[package]}]'" if package in extra else "Install it beside shapjobs."
+    return f"this model needs the module {package}. {remedy}"
+
+
+def _format(content: bytes, spec: ModelSpec) -> str:
     """Only formats that run no code are ever detected."""
-    head = content[:4096].lstrip()
-    if head.startswith(b"{") and b"learner" in head:
-        return "xgboost"
-    raise JobRefused("this is not an XGBoost model in JSON or UBJ. Save it with save_model('model.json').")
-
-
-def _library(kind: str) -> ModuleType:
-    return importlib.import_module(f"shapjobs.models.{kind}")
+    if spec.format in ("sklearn", "python"):
+        return spec.format
+    head = content[:4096].removeprefix(b"\xef\xbb\xbf").lstrip()
+    found = None
+    if head.startswith(b"tree"):
+        found = "lightgbm"
+    elif head.startswith(b"CBM1") or (head.startswith(b"{") and b'"features_info"' in content):
+        found = "catboost"
+    elif head.startswith(b"{") and b"learner" in content:
+        found = "xgboost"
+    if found is None:
+        raise JobRefused(
+            "this is not a model saved by XGBoost (JSON, UBJ), LightGBM (text) or CatBoost (cbm, JSON). A pickle, "
+            "joblib or skops file needs `format: sklearn` and a Python file `format: python`, since they run code."
+        )
+    if spec.format not in (None, found):
+        raise JobRefused(f"model.format is {spec.format}, but this file was saved by {found}.")
+    return found
 
 
 def _checked(model: Model) -> Model:
     if unknown := set(model.spec.categories) - set(model.features):
         raise JobRefused(f"model.categories names {listed(sorted(unknown))}, which the model does not take.")
+    if model.spec.output == "probability" and not model.has_probability:
+        raise JobRefused("model.output is probability, but this model gives none. Use output: raw.")
     return model

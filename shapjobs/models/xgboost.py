@@ -19,6 +19,7 @@ _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "su
 
 
 def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
+    content = content.removeprefix(b"\xef\xbb\xbf").lstrip()
     return XGBoostModel(xgboost.Booster(model_file=bytearray(content)), spec, examples)
 
 
@@ -33,56 +34,59 @@ def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
     return XGBoostModel(booster, spec, examples)
 
 
+def wrapper_raw(wrapper: Any, inputs: Any) -> np.ndarray:
+    return wrapper.predict(inputs, output_margin=True)
+
+
 class XGBoostModel(Model):
     library = "xgboost"
     takes_infinity = False  # DMatrix refuses it, so no score in production came from such a row
 
     def __init__(self, booster: xgboost.Booster, spec: ModelSpec, examples: Examples) -> None:
         learner = json.loads(booster.save_raw("json"))["learner"]
-        if learner["gradient_booster"]["name"] == "gblinear":
-            raise JobRefused("a gblinear booster has no trees.")
         counts = learner["learner_model_param"]
         outputs = max(int(counts["num_class"]), int(counts["num_target"]))
         names = feature_names(spec, booster.feature_names, booster.num_features())
-        super().__init__(spec, names, [str(output) for output in range(outputs)])
+        super().__init__(spec, names, range(outputs))
         self._booster, self._objective = booster, learner["objective"]["name"]
-        self._rounds = _rounds(booster, spec)
-        self._forest = self._read(learner)
+        self.has_probability = self._objective in _LOGISTIC or self._objective.startswith(("multi:", "binary:logit"))
+        if learner["gradient_booster"]["name"] == "gblinear":
+            self.obstacle, self._rounds = "a gblinear booster has no trees", 0
+        else:
+            self._rounds = _rounds(booster, spec)
+            self.forest = self._read(learner)
         self.levels = _levels(learner, names, spec, examples)
         kinds = zip(names, booster.feature_types or [], strict=False)
         self.categorical = {name for name, kind in kinds if kind == "c"} | set(self.levels)
         recovered = {name: levels.to_pylist() for name, levels in self.levels.items() if _non_ascii(levels)}
-        self.spec = spec.model_copy(
-            update={"format": "xgboost", "iterations": self._rounds or None}
-            | {"categories": spec.categories | recovered}
-        )
+        settled = {"iterations": self._rounds or None, "categories": spec.categories | recovered}
+        self.spec = spec.model_copy(update=settled)
         booster.set_param({"nthread": 1, "device": "cpu"})  # the cluster supplies the parallelism
 
     def predict(self, rows: Rows) -> np.ndarray:
+        return self.score(rows, self.spec.output == "probability")  # XGBoost adds the offset itself
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
         margin = None
         if self.spec.offset_column:  # a base margin replaces the base score
             offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
             margin = np.repeat(offset[:, None], len(self.outputs), axis=1)
-        raw = self._booster.inplace_predict(
-            rows.values,
-            iteration_range=(0, self._rounds),
-            predict_type="margin",
-            base_margin=margin,
-            validate_features=False,
-        )
-        return raw.reshape(len(rows), len(self.outputs)).astype(np.float64)
+        if self.obstacle:
+            matrix = xgboost.DMatrix(rows.values, base_margin=margin, nthread=1)
+            raw = self._booster.predict(matrix, output_margin=True, validate_features=False)
+        else:
+            options: dict[str, Any] = {"predict_type": "margin", "base_margin": margin, "validate_features": False}
+            raw = self._booster.inplace_predict(rows.values, iteration_range=(0, self._rounds), **options)
+        raw = raw.reshape(len(rows), len(self.outputs)).astype(np.float64)
+        return self._link(raw) if linked else raw
 
-    def probability(self, raw: np.ndarray) -> np.ndarray | None:
+    def _link(self, raw: np.ndarray) -> np.ndarray:
+        """Applied here since the objectives `softmax` and `logitraw` report no probability."""
         from scipy.special import expit, softmax
 
-        if self._objective in (*_LOGISTIC, "binary:logitraw"):
-            return expit(raw)
-        if self._objective.startswith("multi:"):
-            return softmax(raw, axis=1)
-        return np.exp(raw) if self._objective in _LOGARITHMIC else None
-
-    def read_forest(self) -> Forest:
-        return self._forest
+        if self.has_probability:
+            return softmax(raw, axis=1) if self._objective.startswith("multi:") else expit(raw)
+        return np.exp(raw) if self._objective in _LOGARITHMIC else raw
 
     def _read(self, learner: dict[str, Any]) -> Forest:
         """Read at once: XGBoost trusts a damaged file's node indices, and joining the trees checks them."""
@@ -180,7 +184,7 @@ def _text_levels(name: str, saved: dict[str, Any], given: list[Any] | None, exam
 
 def _candidates(name: str, examples: Examples) -> list[list[Any]]:
     """The orders that pandas is likely to have had: the data's own dictionary, or sorted."""
-    column = examples(name)
+    column = examples.column(name)
     if column is None:
         return []
     orders = [sorted(pc.unique(decoded(column)).drop_null().to_pylist())]

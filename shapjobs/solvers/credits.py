@@ -1,7 +1,9 @@
 """What a solver is, and what it returns."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,6 +18,23 @@ class Credits:
     errors: np.ndarray | None  # like `values`; None where all are exact
     sample_count: np.ndarray  # (rows,)
     tolerance: np.ndarray  # (rows, outputs): how far rounding may take the sum from the prediction
+
+    @cached_property
+    def total(self) -> np.ndarray:
+        return self.base_value + self.values.sum(axis=2, dtype=np.float64)
+
+    def take(self, chosen: np.ndarray) -> "Credits":
+        return Credits(*(None if array is None else array[chosen] for array in self._arrays()))  # type: ignore[arg-type]
+
+    def _arrays(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    @classmethod
+    def join(cls, parts: Sequence["Credits"]) -> "Credits":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(part._arrays() for part in parts), strict=True)
+        return cls(*(None if arrays[0] is None else np.concatenate(arrays) for arrays in columns))  # type: ignore[arg-type]
 
     @classmethod
     def none(cls, outputs: int, players: int) -> "Credits":

@@ -15,11 +15,20 @@ class TreeSolver:
 
     def __init__(self, model: Model, fill: Fill, memory_mb: int) -> None:
         self._model, forest = model, model.forest
-        background = None if fill.rows is None else model.tree_inputs(fill.rows)
-        self._kernels = ForestSolver(forest, np.arange(len(model.features)), background, memory_mb * 2**20)
-        self._base = forest.cover_mean() if fill.rows is None else model.predict(fill.rows).mean(axis=0)
+        self._columns = np.union1d(forest.column[forest.column >= 0], [0])  # a one-hot step makes many more
+        background = None if fill.rows is None else self._inputs(fill.rows)
+        players = np.arange(len(model.features))
+        self._kernels = ForestSolver(forest.on_columns(self._columns), players, background, memory_mb * 2**20)
+        self._base = forest.cover_mean() if fill.rows is None else fill.predictions.mean(axis=0)
         self._rounding, self._rounding_per_offset = forest.rounding()
-        self.batch_rows = int(np.clip(BATCH_CELLS // (len(model.features) * len(model.outputs)), 64, 65_536))
+        cells = max(len(model.features) * len(model.outputs), len(self._columns))
+        self.batch_rows = int(np.clip(BATCH_CELLS // cells, 64, 65_536))
+
+    def _inputs(self, rows: Rows) -> np.ndarray:
+        width = len(self._model.forest.owner)
+        step, used = max(2 * BATCH_CELLS // width, 1), slice(None) if width == len(self._columns) else self._columns
+        parts = [self._model.tree_inputs(rows.take(slice(i, i + step)))[:, used] for i in range(0, len(rows), step)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     @property
     def strategy(self) -> str:
@@ -30,7 +39,7 @@ class TreeSolver:
         return Credits(
             prediction=prediction,
             base_value=self._base + offset,
-            values=self._kernels.credits(self._model.tree_inputs(rows)),
+            values=self._kernels.credits(self._inputs(rows)),
             errors=None,
             sample_count=np.zeros(len(rows), np.int64),
             tolerance=self._rounding + self._rounding_per_offset * np.abs(offset),

@@ -44,6 +44,7 @@ def find_groups(nodes: Nodes, background_rows: int) -> Groups:
     bits, tables = _cheapest_cuts(nodes, background_rows)
     root = _topmost(nodes.end, tables)
     root = root[bits[root] > 0]  # a tree that is a single leaf has no credit to give
+    root = root[(nodes.test[root] >= 0) | nodes.value[root].any(axis=1)]  # nor has a leaf that is worth 0
     return Groups(root, bits[root], tables[root])
 
 
@@ -59,7 +60,8 @@ def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.n
         tests, new_players = _tests_below(nodes, node, player_seen, test_seen)
         bits[node] = above + tests
         if nodes.test[node] < 0:
-            cost[node], tables[node] = _box_cost(above, width, background_rows), 0
+            worth = np.count_nonzero(nodes.value[node])
+            cost[node], tables[node] = _box_cost(above, worth, background_rows) if worth else 0.0, 0
             solving[node] = 2.0 ** min(above, 60) * above * above
         else:
             right = nodes.end[node + 1]

@@ -57,8 +57,8 @@ def decide(tests: Tests, columns: np.ndarray, start: int, stop: int) -> np.ndarr
     """(tests, words): a bit is set where that row goes right."""
     with np.errstate(over="ignore"):
         bounds = tests.threshold.astype(columns.dtype)
-    # Rounding a threshold down keeps `x <= t` true for just the same x of the narrower type.
-    bounds = np.where(bounds > tests.threshold, np.nextafter(bounds, -np.inf), bounds)
+        # Rounding a threshold down keeps `x <= t` true for just the same x of the narrower type.
+        bounds = np.where(bounds > tests.threshold, np.nextafter(bounds, -np.inf), bounds)
     outcomes = np.empty((len(bounds), (stop - start) // WORD), np.uint64)
     _decide_numbers(tests, bounds, columns, start, outcomes)
     if tests.categorical.any():

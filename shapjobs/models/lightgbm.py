@@ -1,0 +1,179 @@
+"""LightGBM boosters, from their text form."""
+
+import json
+import re
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.job import ModelSpec
+from shapjobs.errors import JobRefused, listed
+from shapjobs.models.base import Examples, Model, Rows, boosting_rounds, feature_names
+from shapjobs.models.columns import is_number
+from shapjobs.models.forest import Forest, Tree, join_trees
+
+Fields = dict[str, str]
+
+_ZERO = float(np.float32(1e-35))  # LightGBM reads anything this small as 0
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2  # bits of a node's decision_type; the next two say what counts as missing
+_NOTHING_MISSING, _ZERO_MISSING = 0, 1
+
+
+def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
+    return LightGBMModel(content.decode("utf-8-sig"), spec, examples)
+
+
+def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
+    booster = model if isinstance(model, lightgbm.Booster) else model.booster_
+    best = booster.best_iteration if booster.best_iteration > 0 else None
+    adopted = LightGBMModel(booster.model_to_string(num_iteration=-1), spec, examples, best)
+    if len(adopted.outputs) > 1 and hasattr(model, "classes_"):
+        adopted.outputs = tuple(map(str, model.classes_))
+    return adopted
+
+
+def wrapper_raw(wrapper: Any, inputs: Any) -> np.ndarray:
+    booster = wrapper.booster_
+    rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
+    averages = wrapper.boosting_type in ("rf", "random_forest")
+    return wrapper.predict(inputs, raw_score=True, num_threads=1) / (rounds if averages else 1)
+
+
+class LightGBMModel(Model):
+    library = "lightgbm"
+    dtype = np.float64
+    unseen_code = np.nan
+
+    def __init__(self, text: str, spec: ModelSpec, examples: Examples, best: int | None = None) -> None:
+        text = "\n".join(line for line in re.split("\r?\n", text) if not line.startswith("tree_sizes="))
+        header, trees = _sections(text)
+        outputs, count = int(header["num_tree_per_iteration"]), int(header["max_feature_idx"]) + 1
+        if not 0 < outputs == int(header["num_class"]) or len(trees) % outputs:
+            raise ValueError("its trees do not match its classes")
+        super().__init__(spec, _names(header["feature_names"].split(" "), count, spec, examples), range(outputs))
+        self._rounds = boosting_rounds(spec, len(trees) // outputs, best, best or len(trees) // outputs)
+        self._divisor = self._rounds if "average_output" in header else 1
+        # Read before LightGBM does: it trusts a damaged file's indices, and joining the trees checks them.
+        self.forest = self._read(trees[: self._rounds * outputs])
+        if any(tree.get("is_linear") == "1" for tree in trees):
+            self.obstacle = "its leaves are linear functions"
+        self.has_probability = header.get("objective", "").startswith(("binary", "multiclass", "cross_entropy"))
+        self._coded = [i for i, info in enumerate(header["feature_infos"].split(" ")) if info[0] not in "[n"]
+        levels = _levels(text, self.features, self._coded, spec, examples)
+        self.levels = {name: pa.array(listing) for name, listing in levels.items()}
+        self.categorical = {self.features[i] for i in self._coded} | set(levels)
+        settled = {"iterations": self._rounds or None, "features": list(self.features), "categories": levels}
+        self.spec = spec.model_copy(update=settled)
+        self._booster = lightgbm.Booster(model_str=text)
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        options = {"num_iteration": self._rounds, "raw_score": not linked, "num_threads": 1, "verbose": -1}
+        scores = np.reshape(self._booster.predict(rows.values, **options), (len(rows), -1))  # type: ignore[arg-type]
+        return scores if linked else scores / self._divisor  # in rf mode the raw score is the sum, not the mean
+
+    def tree_inputs(self, rows: Rows) -> np.ndarray:
+        """Where nodes take 0 for missing, a second set of columns has NaN in its place."""
+        zero = np.abs(rows.values) <= _ZERO
+        inputs = np.where(zero, 0, rows.values)
+        inputs[:, self._coded] = np.trunc(inputs[:, self._coded])
+        return inputs if len(self.forest.owner) == len(self.features) else np.c_[inputs, np.where(zero, np.nan, inputs)]
+
+    def _read(self, saved: list[Fields]) -> Forest:
+        count, outputs = len(self.features), len(self.outputs)
+        trees = [_tree(fields, i % outputs, count, self._divisor) for i, fields in enumerate(saved)]
+        doubled = any((tree.column >= count).any() for tree in trees)
+        return join_trees(trees, np.zeros(outputs), np.arange(count * (1 + doubled)) % count)
+
+
+def _sections(text: str) -> tuple[Fields, list[Fields]]:
+    body, ended, _ = text.partition("\nend of trees")
+    if not ended:
+        raise ValueError("the file is cut short")
+    blocks = [dict(line.partition("=")[::2] for line in block.split("\n")) for block in body.split("\nTree=")]
+    return blocks[0], blocks[1:]
+
+
+def _tree(saved: Fields, output: int, features: int, divisor: int) -> Tree:
+    """Splits keep their numbers, and the leaves follow them."""
+    leaves = int(saved["num_leaves"])
+
+    def numbers(key: str, dtype: type, count: int = leaves - 1) -> np.ndarray:
+        array: np.ndarray = np.array(saved[key].split() if count else [], dtype)
+        if len(array) != count:
+            raise ValueError(f"a tree's {key} has the wrong length")
+        return array
+
+    def with_leaves(at_splits: np.ndarray, at_leaves: Any = -1) -> np.ndarray:
+        return np.concatenate([at_splits, np.broadcast_to(at_leaves, leaves)])
+
+    left, right = (numbers(f"{side}_child", np.int64) for side in ("left", "right"))
+    decision, column = numbers("decision_type", np.int64), numbers("split_feature", np.int64)
+    if (column >= features).any() or (np.r_[left, right] >= leaves - 1).any():
+        raise ValueError("a split names a feature or node that the model does not have")
+    threshold, missing, coded = numbers("threshold", np.float64), decision >> 2 & 3, decision & _CATEGORICAL > 0
+    missing_left = np.where(missing == _NOTHING_MISSING, threshold >= 0, decision & _DEFAULT_LEFT > 0) & ~coded
+    counts = numbers("leaf_count", np.float64, leaves) if leaves > 1 else np.ones(1)
+    return Tree(
+        left=with_leaves(np.where(left < 0, leaves - 1 + ~left, left)),
+        right=with_leaves(np.where(right < 0, leaves - 1 + ~right, right)),
+        column=with_leaves(column + features * ((missing == _ZERO_MISSING) & ~coded)),
+        threshold=with_leaves(threshold),
+        missing_left=with_leaves(missing_left, False),
+        cover=with_leaves(numbers("internal_count", np.float64), counts),
+        value=with_leaves(np.zeros(leaves - 1), numbers("leaf_value", np.float64, leaves))[:, None] / divisor,
+        output=output,
+        categories=_category_sets(saved, {int(node): int(threshold[node]) for node in np.flatnonzero(coded)}),
+    )
+
+
+def _category_sets(saved: Fields, set_at: dict[int, int]) -> dict[int, Any]:
+    if not set_at:
+        return {}
+    bounds, words = np.array(saved["cat_boundaries"].split(), int), np.array(saved["cat_threshold"].split(), "<u4")
+    in_order = bounds[0] == 0 and (np.diff(bounds) >= 0).all() and bounds[-1] == len(words)
+    if not in_order or min(set_at.values()) < 0 or len(bounds) != int(saved["num_cat"]) + 1:
+        raise ValueError("a tree's category sets are damaged")
+    bits = np.unpackbits(words.view(np.uint8), bitorder="little")
+    return {node: np.flatnonzero(bits[32 * bounds[i] : 32 * bounds[i + 1]]).tolist() for node, i in set_at.items()}
+
+
+def _names(stored: list[str], count: int, spec: ModelSpec, examples: Examples) -> list[str]:
+    """LightGBM saves a space in a name as an underscore, and invents names where it was given none."""
+    if stored == [f"Column_{i}" for i in range(count)] and not set(stored) <= set(examples.names):
+        return feature_names(spec, None, count)
+    known = spec.features or examples.names
+    spelled: dict[str, list[str]] = {}
+    for name in known:
+        spelled.setdefault(name.replace(" ", "_"), []).append(name)
+    for name in stored:
+        if len(spelled.get(name, [])) > 1:
+            raise JobRefused(f"the feature {name!r} may be {listed(spelled[name])}. List all in model.features.")
+    return feature_names(spec, [spelled.get(name, [name])[0] for name in stored], count)
+
+
+def _levels(
+    text: str, features: tuple[str, ...], coded: list[int], spec: ModelSpec, examples: Examples
+) -> dict[str, list[Any]]:
+    """The file lists the categories of each pandas Categorical in turn, but not which columns those were."""
+    saved = re.search(r"^pandas_categorical:(.*)$", text, re.MULTILINE)
+    if not (lists := saved and json.loads(saved[1])):
+        return spec.categories
+    declared = re.search(r"^\[categorical_feature: ([\d,]+)\]", text, re.MULTILINE)
+    marked = {features[int(i)] for i in [*coded, *(declared[1].split(",") if declared else [])]}
+    named = set(spec.categories)
+    if len(named) < len(lists):
+        kinds = {name: column.type for name in features if (column := examples.column(name)) is not None}
+        plain = [name for name, kind in kinds.items() if is_number(kind) and not pa.types.is_dictionary(kind)]
+        named |= {name for name, kind in kinds.items() if name not in plain and kind != pa.null()}
+    names = [name for name in features if name in (named if len(named) >= len(lists) else named | marked)]
+    if len(names) != len(lists):
+        raise JobRefused(
+            f"{len(lists)} columns were pandas categories in training, and the model does not say which. "
+            f"The data suggests {listed(names) or 'none'}. Name each in model.categories, as in {{grade: []}}."
+        )
+    for name, levels in zip(names, lists, strict=True):
+        if (given := spec.categories.get(name)) and list(map(str, given)) != list(map(str, levels)):
+            raise JobRefused(f"model.categories for {name!r} differs from the model's own: {listed(levels)}.")
+    return dict(zip(names, lists, strict=True))
