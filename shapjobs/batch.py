@@ -41,6 +41,7 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
         explained=len(kept),
         filtered=len(batch) - len(chosen),
         rejected=len(explained.problems),
+        stopped_short=int(explained.credits.stopped_short.sum()),
     )
     return BatchResult(results, counts, explained)
 

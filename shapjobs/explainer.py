@@ -1,7 +1,7 @@
 """Explain one batch of rows, and check every row against the model's own library."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,14 +10,17 @@ import pyarrow as pa
 from shapjobs.config.job import MethodSpec
 from shapjobs.errors import JobRefused, ModelRaised, RunFailed, listed
 from shapjobs.games.fill import Fill
+from shapjobs.games.fits import Fits
 from shapjobs.models.base import Model, Rows
 from shapjobs.models.columns import as_numbers
+from shapjobs.models.identity import row_hashes
 from shapjobs.solvers.choose import choose_solver
 from shapjobs.solvers.credits import Credits
 from shapjobs.stopwatch import Stopwatch
 
 Answer = TypeVar("Answer")
 
+REPEATED_ROWS = 16
 ON_MIXTURES = " on a mixture of this row and the fill"
 
 
@@ -29,16 +32,26 @@ class Explained:
 
 
 class Explainer:
-    def __init__(self, model: Model, fill: Fill, method: MethodSpec) -> None:
-        self.model, self.fill, self.players = model, fill, model.features
-        self.solver, self.reason = choose_solver(model, fill, method)
+    def __init__(self, model: Model, fill: Fill, method: MethodSpec, fits: Fits | None = None) -> None:
+        self.model, self.fill, self.players, self.fits = model, fill, model.features, fits or Fits()
+        if model.obstacle and fill.rows is not None:
+            self._check_repeatable(fill.rows, fill.predictions)
+        try:
+            self.solver, self.reason = choose_solver(model, fill, method, self.fits)
+        except ModelRaised as error:
+            raise JobRefused(f"on a mixture of background rows, {error}") from None
 
     def explain(self, table: pa.Table, watch: Stopwatch) -> Explained:
         with watch.timing("convert"):
             rows = self.model.encode(table, self.fill.rows)
             problems = dict(rows.problems)
+            self.solver.screen(rows, problems)
+            if self.solver.method != "tree":
+                rows = replace(rows, keys=row_hashes(table.select(self.model.features)))
         with watch.timing("predict"):
             prediction = self._predict(rows, problems)
+            if self.model.obstacle and len(sound := _sound(rows, problems)):
+                self._check_repeatable(rows.take(sound), prediction[sound])
         with watch.timing("solve"):
             credits = self._solve(rows, prediction, problems)
         with watch.timing("check"):
@@ -66,6 +79,18 @@ class Explainer:
             problems |= dict.fromkeys(chosen[~finite].tolist(), f"the model returned NaN or infinity{ON_MIXTURES}")
             parts.append(credits if finite.all() else credits.take(finite))
         return Credits.join(parts) if parts else Credits.none(len(self.model.outputs), len(self.players))
+
+    def _check_repeatable(self, rows: Rows, prediction: np.ndarray) -> None:
+        """Ask again for a few rows, in another order and other company."""
+        again = np.arange(len(rows))[:REPEATED_ROWS][::-1][: max(len(rows) - 1, 1)]
+        again = np.r_[again, again[:1]]
+        first, second = prediction[again], self.model.predict(rows.take(again))
+        differs = ~(np.abs(first - second) <= max(100 * self.model.jitter, 1e-6) * np.abs(prediction).max())
+        if differs.any():
+            raise JobRefused(
+                f"the model answers differently for the same row: {first[differs][0]:.9g}, then "
+                f"{second[differs][0]:.9g}. Turn off what is random in it, and what depends on the other rows."
+            )
 
     def _check_sums(self, credits: Credits) -> None:
         wrong = ~(np.abs(credits.total - credits.prediction) <= credits.tolerance)

@@ -16,6 +16,8 @@ class Explanation:
     base_values: np.ndarray
     predictions: np.ndarray
     sample_counts: np.ndarray
+    stopped_short: np.ndarray
+    unmatched_shares: np.ndarray | None
     features: tuple[str, ...]
     outputs: tuple[str, ...]
     scale: str

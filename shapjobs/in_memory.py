@@ -17,6 +17,7 @@ from shapjobs.games.fill import Fill, bind_fill, stand_ins
 from shapjobs.models.base import Examples, Model, NamelessModel
 from shapjobs.models.load import adopt_model, load_model
 from shapjobs.recipe import read_model
+from shapjobs.solvers.credits import Credits
 from shapjobs.stopwatch import Stopwatch
 from shapjobs.storage.background import read_background
 
@@ -138,18 +139,19 @@ def _explanation(explainer: Explainer, table: pa.Table) -> Explanation:
             raise JobRefused(f"row {start + row} cannot be explained: {reason}.")
         parts.append(explained.credits)
 
-    def joined(arrays: list[np.ndarray]) -> np.ndarray:
-        array = np.moveaxis(np.concatenate(arrays), 1, -1)
-        return array if len(model.outputs) > 1 else array[..., 0]
+    def shaped(array: np.ndarray) -> np.ndarray:
+        return np.moveaxis(array, 1, -1) if len(model.outputs) > 1 else array[:, 0]
 
-    values = joined([part.values for part in parts])
-    errors = [part.errors for part in parts if part.errors is not None]
+    credits = Credits.join(parts)
+    values = shaped(credits.values)
     return Explanation(
         values=values,
-        std_errors=joined(errors) if errors else np.zeros(values.shape, np.float32),
-        base_values=joined([part.base_value for part in parts]),
-        predictions=joined([part.prediction for part in parts]),
-        sample_counts=np.concatenate([part.sample_count for part in parts]),
+        std_errors=np.zeros(values.shape, np.float32) if credits.errors is None else shaped(credits.errors),
+        base_values=shaped(credits.base_value),
+        predictions=shaped(credits.prediction),
+        sample_counts=credits.sample_count,
+        stopped_short=credits.stopped_short,
+        unmatched_shares=credits.unmatched,
         features=explainer.players,
         outputs=model.outputs,
         scale=model.spec.output,

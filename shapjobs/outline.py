@@ -25,6 +25,7 @@ class Outline:
     shards: int
     seconds_per_row: float
     core_hours: float
+    expected_std_error: float
     output: str
 
 
@@ -50,5 +51,6 @@ def outline(plan: Plan) -> Outline:
         shards=sum(len(day.work.shards) for day in plan.todo),
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
+        expected_std_error=max((day.pilot.std_error for day in plan.todo), default=0),
         output=str(plan.store.root),
     )

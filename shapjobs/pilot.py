@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.explainer import Explained
 from shapjobs.recipe import Prepared
 from shapjobs.stopwatch import Stopwatch
 from shapjobs.storage.dataset import Dataset
@@ -27,6 +29,7 @@ SHARD_SECONDS = (0.4, 60.0)  # long enough to dwarf a task's overhead; short eno
 class Pilot:
     seconds_per_row: float
     read_seconds_per_row: float
+    std_error: float  # the median of the rows' largest
 
 
 def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> pa.Table:
@@ -43,16 +46,28 @@ def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) ->
 def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
     with _naming(dataset):
         prepared.explainer.explain(sample.slice(0, 1), Stopwatch())  # loads the kernels
-        rows = 8
+        rows = 2
         while True:
             explained = prepared.explainer.explain(sample.slice(0, rows), watch := Stopwatch())
             if (seconds := sum(watch.seconds.values())) > ENOUGH_SECONDS or rows >= len(sample):
                 break
             rows *= 8
+        _refuse_if_none_works(prepared, explained)
     reading = READ_SECONDS * sample.num_columns
     writing = WRITE_SECONDS * len(prepared.model.outputs) * len(prepared.explainer.players)
     solving = seconds / len(explained.kept) if len(explained.kept) else 0
-    return Pilot(solving + reading + writing, reading)
+    errors = explained.credits.errors
+    return Pilot(
+        solving + reading + writing, reading, 0 if errors is None else float(np.median(errors.max(axis=(1, 2))))
+    )
+
+
+def _refuse_if_none_works(prepared: Prepared, explained: Explained) -> None:
+    """A model that fails on every row is broken. That is no matter of a few bad rows."""
+    reasons = list(explained.problems.values())
+    hopeless = reasons and not len(explained.kept) and all(reason.startswith("the model") for reason in reasons)
+    if hopeless and not prepared.recipe.job.input.bad_rows.max_fraction:
+        raise JobRefused(f"none of the first {len(reasons):,} rows can be explained: {reasons[0]}.")
 
 
 def shard_rows(pilot: Pilot, dataset: Dataset, total_rows: int, workers: int) -> int:

@@ -106,6 +106,7 @@ def _work(
         generation=generation,
         started_at=now,
         recipe=prepared.recipe,
+        fits_id=prepared.fits_id,
         versions=prepared.versions,
         input_root=str(dataset.root),
         input_id=identity,

@@ -44,6 +44,7 @@ def publish(plan: Plan, runs: list[DayRun]) -> RunResult:
         rows_explained=run.counts.explained,
         rows_filtered=run.counts.filtered,
         rows_rejected=run.counts.rejected,
+        rows_stopped_short=run.counts.stopped_short,
         top_features={labels.players[i]: float(importance[i]) for i in np.argsort(-importance)[:TOP_FEATURES]},
     )
 

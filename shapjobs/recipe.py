@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 
+import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.job import ClusterSpec, Job, ModelSpec
 from shapjobs.config.load import with_paths
-from shapjobs.errors import JobRefused, gist
+from shapjobs.errors import JobRefused, RunFailed, gist
 from shapjobs.explainer import Explainer
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
+from shapjobs.games.fits import Fits
 from shapjobs.models.base import Examples, Model
 from shapjobs.models.load import library, load_model
 from shapjobs.storage.background import read_background
@@ -35,10 +37,17 @@ class Prepared:
     model: Model
     fill: Fill
     objects: list[bytes] = field(default_factory=list)  # what must be stored before workers can load it
+    fits: Fits = field(default_factory=Fits)
 
     @cached_property
     def explainer(self) -> Explainer:
-        return Explainer(self.model, self.fill, self.recipe.job.method)
+        return Explainer(self.model, self.fill, self.recipe.job.method, self.fits)
+
+    @cached_property
+    def fits_id(self) -> str | None:
+        if content := self.explainer.fits.frozen():
+            self.objects.append(content)
+        return object_id(content) if content else None
 
     @property
     def versions(self) -> dict[str, str]:
@@ -87,15 +96,36 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
         model_id=object_id(content),
         background_id=object_id(packed) if packed else None,
         fill_id=fill.id,
+        origin=job.model.path if model.spec.format == "python" and not model.spec.files else None,
+        answers=_answers(model, fill),
     )
     return Prepared(recipe, model, fill, [content, packed] if packed else [content])
 
 
-def thaw(recipe: Recipe, frozen: Callable[[str], bytes]) -> Prepared:
+def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
     """From the objects that an earlier `prepare` froze."""
-    model = load_model(frozen(recipe.model_id), recipe.job.model.model_copy(update={"path": "the frozen model"}))
+    spec = recipe.job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
+    model = load_model(frozen(recipe.model_id), spec)
     table = pa.ipc.open_stream(frozen(recipe.background_id)).read_all() if recipe.background_id else None
-    return Prepared(recipe, model, bind_fill(recipe.job.fill, model, table))
+    fill = bind_fill(recipe.job.fill, model, table)
+    if not same_answers(recipe.answers, _answers(model, fill)):
+        raise RunFailed(
+            "the frozen model no longer answers as it did: something that it reads or imports has changed. "
+            "List such files in model.files, so that they are frozen with it."
+        )
+    return Prepared(recipe, model, fill, fits=Fits(frozen(fits_id) if fits_id else None))
+
+
+def _answers(model: Model, fill: Fill) -> list[float]:
+    if model.spec.format not in ("python", "sklearn") or not fill.size:
+        return []
+    return np.r_[fill.predictions.mean(axis=0), fill.predictions[:16].ravel()].tolist()
+
+
+def same_answers(first: list[float], second: list[float]) -> bool:
+    """Up to the rounding of another machine."""
+    scale = max(map(abs, first), default=0)
+    return len(first) == len(second) and np.allclose(first, second, rtol=0, atol=1e-5 * scale)
 
 
 def examples_from(dataset: Dataset) -> Examples:

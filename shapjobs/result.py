@@ -17,4 +17,5 @@ class RunResult:
     rows_explained: int
     rows_filtered: int
     rows_rejected: int
+    rows_stopped_short: int  # explained, but without reaching method.target_std_error
     top_features: dict[str, float]  # by mean absolute value, largest first

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.batch import process_batch
-from shapjobs.errors import JobRefused
+from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.plan import input_schema
 from shapjobs.recipe import Prepared, library_versions, thaw
 from shapjobs.stopwatch import Stopwatch
@@ -35,13 +35,16 @@ def offer(prepared: Prepared) -> None:
 def run_shard(output: str, folder: str, run_id: str, shard: int) -> Receipt:
     with _loading:
         work = _load_work(folder, run_id)
-        prepared = _offered.get(_key(work.recipe)) or _load_recipe(output, _key(work.recipe))
+        prepared = _offered.get(_key(work.recipe)) or _load_recipe(output, _key(work.recipe), work.fits_id)
     staging, watch = Staging(locate(folder)), Stopwatch()
     counts, first_rejection, importance = Counts(), None, np.zeros(len(prepared.explainer.players))
     writers: dict[str, PartWriter] = {}
     with ExitStack() as open_files:
         for batch in _batches(work, shard, prepared.explainer.solver.batch_rows, watch):
-            result = process_batch(prepared, batch, work.run_id, watch)
+            try:
+                result = process_batch(prepared, batch, work.run_id, watch)
+            except JobRefused as error:  # work has begun, so it is too late to refuse
+                raise RunFailed(str(error)) from None
             counts += result.counts
             first_rejection = first_rejection or next(iter(result.explained.problems.values()), None)
             importance += np.abs(result.explained.credits.values).sum(axis=(0, 1))
@@ -90,8 +93,8 @@ def _load_work(folder: str, run_id: str) -> Work:
 
 
 @lru_cache(maxsize=1)
-def _load_recipe(output: str, recipe: str) -> Prepared:
-    prepared = thaw(Recipe.model_validate_json(recipe), Store(locate(output)).frozen)
+def _load_recipe(output: str, recipe: str, fits_id: str | None) -> Prepared:
+    prepared = thaw(Recipe.model_validate_json(recipe), Store(locate(output)).frozen, fits_id)
     _ = prepared.explainer
     return prepared
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import shapjobs
 from tests.examples import HOUSES, SIXTEEN, one_exact_tree, price
 
-METHODS = ["tree"]
+METHODS = ["tree", "exact", "sampled"]
 
 
 def reference(*values):
@@ -38,3 +38,11 @@ def test_sixteen_houses(fill, base, credits, method):
     model = one_exact_tree(SIXTEEN, 40 * SIXTEEN["large"] * SIXTEEN["garden"])
     result = shapjobs.explain(model, SIXTEEN.head(1), fill, method=method)
     assert_allclose(np.r_[result.base_values, result.values[0]], [base, *credits], atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["auto", "exact", "sampled"])
+def test_ten_houses_by_matching(method):
+    fill = {"kind": "conditional", "estimator": "matching", "background": HOUSES}
+    result = shapjobs.explain(price, HOUSES.head(1), fill, method=method)
+    assert_allclose(np.r_[result.base_values, result.values[0]], [136, 52 / 3, 31 / 3, 49 / 3])
+    assert (result.std_errors.max(), result.sample_counts[0], result.unmatched_shares[0]) == (0, 0, 0)

@@ -19,6 +19,9 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             "strategy": plan.strategy,
             "work": f"{plan.rows:,} rows in {plan.files:,} file(s), as {plan.shards:,} shard(s)",
             "cost": f"{plan.seconds_per_row * 1e6:,.1f} µs a row, about {plan.core_hours:.2g} core-hours",
+            "error": f"about {plan.expected_std_error:.2g} for a row's least certain value"
+            if plan.expected_std_error
+            else "none from sampling",
             "output": plan.output,
         }
     )
@@ -33,7 +36,8 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "rows": f"{result.rows_read:,} read = {result.rows_explained:,} explained + "
             f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside",
             "fill": f"{result.fill} ({result.fill_id}): {in_words(result.fill, result.background_size)}",
-            "method": result.method,
+            "method": result.method
+            + f"; {result.rows_stopped_short:,} rows stopped short of the target" * bool(result.rows_stopped_short),
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             "output": result.output,
         }

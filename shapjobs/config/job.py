@@ -7,12 +7,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from shapjobs.config.text import typed
 
+MAX_SAMPLES = 10_000_000
+
 FILL_CHOICES = """\
 A Shapley value depends on what stands in for a missing input, so the job must declare it. Choose one:
   fill: {kind: interventional, background: {path: train}}
       Why does this row differ from these background rows? The usual choice.
   fill: {kind: reference, reference: {feature: value, ...}}
       Why does it differ from this one row?
+  fill: {kind: conditional, estimator: forest, background: {path: train}}
+      What does each input reveal about the prediction? Proxies of other inputs earn credit too.
   fill: {kind: path_dependent}
       Why does it differ from the training data, as the trees' cover records it? Needs no data."""
 
@@ -152,7 +156,9 @@ class Background(Section):
 
 
 class FillSpec(Section):
-    kind: Literal["reference", "interventional", "path_dependent"]
+    kind: Literal["reference", "interventional", "conditional", "path_dependent"]
+    estimator: Literal["matching", "gaussian", "copula", "forest"] | None = None
+    """How a missing input is drawn given the known ones."""
     background: Annotated[
         Background | None, BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given)
     ] = None
@@ -170,6 +176,10 @@ class FillSpec(Section):
             raise ValueError("needs `reference`: a mapping of feature to value, zeros, mean or median")
         if self.kind != "reference" and self.reference is not None:
             raise ValueError(f"kind {self.kind} takes no `reference`; remove it, or use kind: reference")
+        if self.kind == "conditional" and self.estimator is None:
+            raise ValueError("needs an `estimator`: matching, gaussian, copula, or forest for mixed columns with gaps")
+        if self.kind != "conditional" and self.estimator:
+            raise ValueError(f"kind {self.kind} takes no `estimator`; remove it, or use kind: conditional")
         if self.reads_background and self.background is None:
             raise ValueError("needs a `background`: the rows that stand in for missing inputs")
         if self.background is not None and not self.reads_background:
@@ -178,10 +188,24 @@ class FillSpec(Section):
 
 
 class MethodSpec(Section):
-    kind: Literal["auto", "tree"] = "auto"
+    kind: Literal["auto", "tree", "exact", "sampled"] = "auto"
     seed: int = Field(0, ge=0, lt=2**63)
+    samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
+    """Random orders for each row. The default is 400."""
+    target_std_error: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Go on until every standard error of the row is at most this."""
+    max_samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
+    """Where a row stops short of its target. The default is 20,000."""
     memory_mb: int = Field(512, ge=1)
     """What one worker may keep of the tree solver's tables. The rest are rebuilt for each batch."""
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.samples and (self.target_std_error or self.max_samples):
+            raise ValueError("give either `samples`, or `target_std_error` with `max_samples`")
+        if self.max_samples and not self.target_std_error:
+            raise ValueError("`max_samples` needs a `target_std_error`; for a fixed number, write `samples`")
+        return self
 
 
 class OutputSpec(Section):

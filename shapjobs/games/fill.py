@@ -32,7 +32,7 @@ class Fill:
 
 def bind_fill(spec: FillSpec, model: Model, table: pa.Table | None) -> Fill:
     """`table` is what `stand_ins` returned."""
-    digest = hashlib.sha256(json.dumps([spec.kind, model.spec.output, sorted(model.features)]).encode())
+    digest = hashlib.sha256(json.dumps([spec.kind, spec.estimator, model.spec.output, sorted(model.features)]).encode())
     if table is None:
         return Fill(spec, None, np.zeros((0, len(model.outputs))), digest.hexdigest()[:16])
     where = spec.background.path if spec.background and spec.background.path else f"the {spec.kind} fill"
@@ -125,6 +125,7 @@ def in_words(kind: str, background_size: int) -> str:
         + {
             "reference": "set to its value in one reference row",
             "interventional": f"taken from each of {background_size:,} background rows in turn",
+            "conditional": f"drawn given the known inputs, as {background_size:,} background rows suggest",
             "path_dependent": "averaged over a tree's branches by their training cover",
         }[kind]
     )

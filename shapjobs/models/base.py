@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -38,13 +38,18 @@ class Rows:
     offset: np.ndarray | None = None  # (rows,)
     problems: dict[int, str] = field(default_factory=dict)  # why the model cannot take a row
     codings: tuple[Coding, ...] = ()  # the way back to typed columns, for a model that takes a frame
+    keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, chosen: np.ndarray | slice) -> "Rows":
-        offset = None if self.offset is None else self.offset[chosen]
-        return replace(self, values=self.values[chosen], offset=offset, problems={})
+        offset, keys = (None if array is None else array[chosen] for array in (self.offset, self.keys))
+        return Rows(self.values[chosen], offset, {}, self.codings, keys)
+
+    def holding(self, values: np.ndarray) -> "Rows":
+        """Other rows in the same coding, with no offset."""
+        return Rows(values, codings=self.codings)
 
 
 class Model(ABC):
@@ -56,7 +61,8 @@ class Model(ABC):
     takes_missing = True
     unseen_code: float | None = None  # what a new category becomes; None sets its row aside
     holds_gil = False  # then threads are of no use
-    jitter = 0.0  # by what share the same row's prediction may vary with its place in a batch
+    raw_is_probability = False
+    jitter = 1e-14  # by what share the same row's prediction may vary with its place in a batch
 
     def __init__(self, spec: ModelSpec, features: Sequence[str], outputs: Sequence[object]) -> None:
         self.spec = spec
@@ -91,6 +97,11 @@ class Model(ABC):
             return np.ones(len(self.features), np.bool_)
         columns = self.forest.column
         return np.isin(np.arange(len(self.features)), self.forest.owner[columns[columns >= 0]])
+
+    def coded(self, rows: Rows) -> np.ndarray:
+        """True for each feature whose numbers are codes, with no order or distance."""
+        levelled = [coding.levels is not None for coding in rows.codings] or False
+        return np.array([name in self.categorical for name in self.features]) | levelled
 
     def tree_inputs(self, rows: Rows) -> np.ndarray:
         """What the forest's nodes test, of shape (rows, forest columns)."""

@@ -87,7 +87,7 @@ class Coding:
     def _narrowed(self, numbers: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         """In the column's own type, unless that would change a value."""
         if self.kind == pa.bool_() and gaps.any():
-            return np.where(gaps, None, numbers == 1)  # type: ignore[call-overload]
+            return np.where(gaps, np.array(None), numbers == 1)
         with np.errstate(all="ignore"):
             narrow = numbers.astype(self.kind.to_pandas_dtype())
         return narrow if self.kind == pa.float64() or np.array_equal(narrow, numbers, equal_nan=True) else numbers

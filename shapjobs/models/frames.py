@@ -57,6 +57,8 @@ class FrameModel(Model):
             scores = np.asarray(answer)
             if scores.dtype.kind not in "fiubO" or scores.ndim == 0:
                 raise TypeError
+            if scores.dtype == np.float32 and self.obstacle:  # vector code rounds a batch's last rows differently
+                self.jitter = 4 * float(np.finfo(np.float32).eps)
             scores = scores.astype(np.float64)
         except (TypeError, ValueError):
             raise JobRefused(f"the model returned {str(answer)[:60]!r}, not a number for each row.") from None

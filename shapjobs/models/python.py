@@ -76,6 +76,5 @@ class FunctionModel(FrameModel):
             first = np.asarray(answer)
             if first.ndim == 2:
                 self.outputs = output_names(list(getattr(answer, "columns", range(first.shape[1]))))
-            self.jitter = 4 * float(np.finfo(first.dtype if first.dtype.kind == "f" else np.float64).eps)
             self._answered = True
         return answer

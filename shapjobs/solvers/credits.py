@@ -18,6 +18,8 @@ class Credits:
     errors: np.ndarray | None  # like `values`; None where all are exact
     sample_count: np.ndarray  # (rows,)
     tolerance: np.ndarray  # (rows, outputs): how far rounding may take the sum from the prediction
+    stopped_short: np.ndarray  # (rows,): whether the samples ran out before the target was reached
+    unmatched: np.ndarray | None = None  # (rows,): the share of coalitions for which matching found no row
 
     @cached_property
     def total(self) -> np.ndarray:
@@ -38,8 +40,8 @@ class Credits:
 
     @classmethod
     def none(cls, outputs: int, players: int) -> "Credits":
-        flat = np.zeros((0, outputs))
-        return cls(flat, flat, np.zeros((0, outputs, players), np.float32), None, np.zeros(0, np.int64), flat)
+        flat, values = np.zeros((0, outputs)), np.zeros((0, outputs, players), np.float32)
+        return cls(flat, flat, values, None, np.zeros(0, np.int64), flat, np.zeros(0, np.bool_))
 
 
 class Solver(Protocol):
@@ -49,5 +51,8 @@ class Solver(Protocol):
     @property
     def strategy(self) -> str:
         """How it works and what it keeps in memory, for `plan`."""
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        """Note the rows that it cannot serve."""
 
     def solve(self, rows: Rows, prediction: np.ndarray) -> Credits: ...

@@ -34,6 +34,9 @@ class TreeSolver:
     def strategy(self) -> str:
         return self._kernels.strategy
 
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        """It serves whatever the model takes."""
+
     def solve(self, rows: Rows, prediction: np.ndarray) -> Credits:
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
         return Credits(
@@ -43,4 +46,5 @@ class TreeSolver:
             errors=None,
             sample_count=np.zeros(len(rows), np.int64),
             tolerance=self._rounding + self._rounding_per_offset * np.abs(offset),
+            stopped_short=np.zeros(len(rows), np.bool_),
         )

@@ -64,6 +64,8 @@ class Recipe(Record):
     model_id: Name
     background_id: Name | None
     fill_id: str
+    origin: str | None = None  # where a Python model's file was, for one that looks beside itself
+    answers: list[float] = []  # some predictions of a model that runs code, which may rest on more than its file
 
 
 class Counts(Record):
@@ -71,6 +73,7 @@ class Counts(Record):
     explained: int = 0
     filtered: int = 0
     rejected: int = 0
+    stopped_short: int = 0  # among those explained
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(**{name: getattr(self, name) + getattr(other, name) for name in Counts.model_fields})
@@ -84,6 +87,7 @@ class Work(Versioned):
     generation: int
     started_at: dt.datetime
     recipe: Recipe
+    fits_id: Name | None
     versions: dict[str, str]
     input_root: str
     input_id: str  # from the files' names, sizes and versions

@@ -53,6 +53,10 @@ def explanations(identity: pa.Table, credits: Credits, labels: Labels, layout: s
         "method": _cycle((labels.method,), rows),
         "sample_count": np.repeat(credits.sample_count, outputs),
         "std_error": np.zeros(rows, np.float32) if errors is None else errors.max(axis=1),
+        "stopped_short": np.repeat(credits.stopped_short, outputs),
+        "unmatched_share": pa.nulls(rows, pa.float32())
+        if credits.unmatched is None
+        else np.repeat(credits.unmatched.astype(np.float32), outputs),
         **(_nested if layout == "nested" else _wide)(values, errors, labels.players),
         "model_id": _cycle((labels.model_id,), rows),
         "run_id": _cycle((labels.run_id,), rows),

@@ -17,6 +17,7 @@ from shapjobs.errors import JobRefused
 from shapjobs.models.base import Examples, Model, Rows, feature_names, output_names
 from shapjobs.models.forest import Forest
 from shapjobs.models.frames import FrameModel, running_model
+from shapjobs.models.load import booster_library
 from shapjobs.models.sklearn.ensembles import Ensemble, NoTreeGame, ensemble_of, raw_scores
 from shapjobs.models.sklearn.owners import owners_after
 
@@ -49,6 +50,7 @@ class SklearnModel(FrameModel):
         self._nameless, self._answered = not stored and count is not None, False
         self._classes = list(getattr(self._final, "classes_", [])) if is_classifier(self._final) else []
         self.has_probability = hasattr(self._final, "predict_proba")
+        self.raw_is_probability = not (hasattr(self._final, "decision_function") or booster_library(self._final))
         if not self._steps and type(first).__module__.startswith("sklearn.") and not hasattr(first, "estimators"):
             # Finding such rows by trial would be slow. A model that wraps others may not know its limits.
             wraps = hasattr(first, "estimator") and not hasattr(first, "estimators_")
@@ -58,7 +60,7 @@ class SklearnModel(FrameModel):
             self._owners = owners_after(self._steps, list(range(len(self.features))), self._ensemble.inputs)
             self._name_outputs(len(self._ensemble.forest.bias))
         except NoTreeGame as obstacle:
-            self.obstacle, self.jitter = str(obstacle), 4 * float(np.finfo(np.float64).eps)
+            self.obstacle = str(obstacle)
 
     def score_frame(self, frame: pd.DataFrame, linked: bool) -> Any:
         final, inputs = self._final, self._transformed(frame)

@@ -60,7 +60,7 @@ def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.n
         tests, new_players = _tests_below(nodes, node, player_seen, test_seen)
         bits[node] = above + tests
         if nodes.test[node] < 0:
-            worth = np.count_nonzero(nodes.value[node])
+            worth = int(np.count_nonzero(nodes.value[node]))
             cost[node], tables[node] = _box_cost(above, worth, background_rows) if worth else 0.0, 0
             solving[node] = 2.0 ** min(above, 60) * above * above
         else:

@@ -1,0 +1,28 @@
+"""Random numbers as a pure function of a key and a counter, so that no shard or retry can change one."""
+
+import math
+
+import numpy as np
+
+from shapjobs.jit import inner
+
+
+@inner
+def random_bits(key: np.uint64, counter: int) -> np.uint64:
+    """SplitMix64."""
+    state = np.uint64(key) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+@inner
+def uniform(key: np.uint64, counter: int) -> float:
+    """Strictly between 0 and 1."""
+    return (float(random_bits(key, counter) >> np.uint64(12)) + 0.5) / 2.0**52
+
+
+@inner
+def normal(key: np.uint64, counter: int) -> float:
+    radius = math.sqrt(-2 * math.log(uniform(key, 2 * counter)))
+    return radius * math.cos(2 * math.pi * uniform(key, 2 * counter + 1))

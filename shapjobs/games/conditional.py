@@ -1,0 +1,38 @@
+"""A missing input is drawn given the known ones."""
+
+from typing import Protocol
+
+import numpy as np
+
+from shapjobs.games.fill import Fill
+from shapjobs.games.game import Game, Scenes
+from shapjobs.models.base import Model, Rows
+
+
+class Estimator(Protocol):
+    """A joint distribution of the features, fitted to the background."""
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None: ...
+
+    def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """The rows with their unknown cells drawn. Rows with one key share their noise, so differences are calm."""
+
+
+class ConditionalGame(Game):
+    """The empty coalition is worth the mean prediction of the background itself, whatever the estimator."""
+
+    draws = True
+
+    def __init__(self, model: Model, fill: Fill, estimator: Estimator) -> None:
+        super().__init__(model, fill)
+        self.estimator = estimator
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        self.estimator.screen(rows, problems)
+
+    def worths(self, rows: Rows, scenes: Scenes, scene: np.ndarray, known: np.ndarray) -> np.ndarray:
+        filled = self._filled(np.ascontiguousarray(rows.values[scenes.row[scene]]), known, scenes.key[scene])
+        return np.where(known.any(axis=1)[:, None], self.model.predict(rows.holding(filled)), self.base)
+
+    def _filled(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return self.estimator.complete(values, known, keys)

@@ -1,0 +1,128 @@
+"""Grow trees whose splits remove the dependence between columns, so that in a leaf they are nearly independent."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.games.fits import Arrays
+from shapjobs.jit import inner, kernel
+
+TREES = 16
+CANDIDATES = 12  # random splits tried at a node
+NUMBER_BINS = 32
+CATEGORY_BINS = 254
+LOG_UNIT = 1024
+SURPRISE = 1e-4  # the weight that a leaf leaves for values that it has not seen
+
+
+class Bins(NamedTuple):
+    """A column has a bin up to each edge or for each common category, one for the rest, and one for gaps."""
+
+    start: np.ndarray  # (features + 1,) spans of bins
+    edges: np.ndarray
+    coded: np.ndarray
+
+
+def cut_bins(background: np.ndarray, coded: np.ndarray) -> Arrays:
+    edges = []
+    for column, is_coded in zip(background.T.astype(np.float64), coded, strict=True):
+        levels, counts = np.unique(present := column[~np.isnan(column)], return_counts=True)
+        if is_coded:
+            levels = np.sort(levels[np.argsort(-counts, kind="stable")[:CATEGORY_BINS]])
+        else:
+            if len(levels) > NUMBER_BINS:
+                levels = np.unique(np.quantile(present, np.linspace(0, 1, NUMBER_BINS + 1)[1:], method="lower"))
+            levels = levels[:-1]  # values beyond the background's range belong with its largest
+        edges.append(np.r_[levels, np.inf, np.inf])
+    return np.cumsum([0, *map(len, edges)]), np.concatenate(edges), coded
+
+
+@inner
+def bin_of(bins: Bins, column: int, value: float) -> int:
+    start, rest = bins.start[column], bins.start[column + 1] - 2
+    if value != value:
+        return rest + 1
+    found = start + np.searchsorted(bins.edges[start:rest], value)
+    return rest if bins.coded[column] and bins.edges[found] != value else found
+
+
+@kernel
+def _binned(bins: Bins, values: np.ndarray) -> np.ndarray:
+    binned = np.empty(values.shape, np.int64)
+    for i in range(len(values)):
+        for j in range(values.shape[1]):
+            binned[i, j] = bin_of(bins, j, values[i, j])
+    return binned
+
+
+def grow_forest(bins: Bins, background: np.ndarray) -> Arrays:
+    """The seed is fixed because the forest defines the game, which the method's seed must not change."""
+    grower = _Grower(bins, _binned(bins, background), np.random.default_rng(0))
+    trees = [list(grower.leaves()) for _ in range(TREES)]
+    members, shares = zip(*(leaf for tree in trees for leaf in tree), strict=True)
+    likelihood = np.ascontiguousarray(np.array(shares).T)
+    return np.cumsum([0, *map(len, trees)]), likelihood, np.cumsum([0, *map(len, members)]), np.concatenate(members)
+
+
+class _Grower:
+    def __init__(self, bins: Bins, binned: np.ndarray, random: np.random.Generator) -> None:
+        self._bins, self._binned, self._random = bins, binned, random
+        self._column = np.repeat(np.arange(binned.shape[1]), np.diff(bins.start))
+        self._smallest = max(round(np.sqrt(len(binned)) / 3), 1)  # rows in a leaf
+
+    def leaves(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each leaf's rows, and the logarithm of its share in each bin relative to the whole background's."""
+        overall = self._counts(self._binned) / len(self._binned)
+        pending = [(np.arange(len(self._binned)), overall)]
+        while pending:
+            members, shares = pending.pop()
+            if sides := self._split(members, shares):
+                pending += sides
+            else:
+                ratio = np.divide(shares, overall, out=np.ones(len(shares)), where=overall > 0)
+                yield members, np.round(LOG_UNIT * np.log(ratio + SURPRISE)).astype(np.int16)
+
+    def _counts(self, binned: np.ndarray) -> np.ndarray:
+        return np.bincount(binned.ravel(), minlength=len(self._column))
+
+    def _by_column(self, amounts: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(amounts, self._bins.start[:-1])
+
+    def _split(self, members: np.ndarray, shares: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        binned = self._binned[members]
+        counts = self._counts(binned)
+        freedom = self._by_column((counts > 0).astype(int)) - 1
+        if len(members) < 2 * self._smallest or not freedom.any():
+            return []
+        best = None
+        for column in self._random.choice(np.flatnonzero(freedom), CANDIDATES):
+            left = self._propose(binned, column)
+            if self._smallest <= left.sum() <= len(members) - self._smallest:
+                evidence = self._evidence(self._counts(binned[left]), counts, left.mean())
+                gain = np.delete(evidence - freedom, column).sum()
+                best = (gain, column, left, evidence) if best is None or gain > best[0] else best
+        if best is None:
+            return []
+        # A side keeps its parent's shares in a column unless the split clearly bears on it. Otherwise the
+        # noise of small histograms in many unrelated columns would drown the related ones.
+        _, column, left, evidence = best
+        trust = np.clip(1 - (freedom + 2 * np.sqrt(2 * freedom)) / np.maximum(evidence, 1e-9), 0, 1)
+        trust[column] = 1
+        weight = trust[self._column]
+        sides = ((members[side], self._counts(binned[side]) / side.sum()) for side in (left, ~left))
+        return [(rows, weight * own + (1 - weight) * shares) for rows, own in sides]
+
+    def _propose(self, binned: np.ndarray, column: int) -> np.ndarray:
+        """Which rows go left. Categories are put in the order of their mean in another column."""
+        place = binned[:, column].astype(np.float64)
+        if self._bins.coded[column]:
+            level = binned[:, column] - self._bins.start[column]
+            guide = binned[:, self._random.integers(binned.shape[1])] + self._random.random(len(level)) * 1e-3
+            place = np.bincount(level, guide)[level] / np.bincount(level)[level]
+        pivot = self._random.choice(place)
+        return place < pivot if pivot == place.max() else place <= pivot
+
+    def _evidence(self, left: np.ndarray, both: np.ndarray, share: float) -> np.ndarray:
+        """Pearson's chi-squared between the side and each column."""
+        return self._by_column((left - share * both) ** 2 / (np.maximum(both, 1) * share * (1 - share)))

@@ -1,0 +1,73 @@
+"""Condition by a forest of density trees, for mixed columns with gaps.
+
+A draw picks a tree, then a leaf in proportion to its rows and to how likely it makes the known values,
+then one of that leaf's background rows, which gives all the unknown values. So they are real and fit together.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.games.chance import uniform
+from shapjobs.games.estimators.density_trees import LOG_UNIT, Bins, bin_of, cut_bins, grow_forest
+from shapjobs.games.fits import Fits
+from shapjobs.jit import inner, kernel
+from shapjobs.models.base import Rows
+
+
+class Leaves(NamedTuple):
+    first: np.ndarray  # (trees + 1,) spans of leaves
+    likelihood: np.ndarray  # (bins, leaves): logarithms in whole units, so that sums do not depend on their order
+    start: np.ndarray  # (leaves + 1,) spans of members
+    members: np.ndarray  # background rows
+
+
+class DensityForest:
+    def __init__(self, background: np.ndarray, coded: np.ndarray, fits: Fits) -> None:
+        self._background = background
+        self._bins = Bins._make(fits.once("bins", lambda: cut_bins(background, coded)))
+        self._leaves = Leaves._make(fits.once("leaves", lambda: grow_forest(self._bins, background)))
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        """Any row will do."""
+
+    def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return _complete(self._bins, self._leaves, self._background, values, known, keys)
+
+
+@kernel
+def _complete(
+    bins: Bins, leaves: Leaves, background: np.ndarray, values: np.ndarray, known: np.ndarray, keys: np.ndarray
+) -> np.ndarray:
+    """The best leaf under fixed Gumbel noise is a fair draw, and changes only when the evidence says so."""
+    out, scores = values.copy(), np.empty(np.diff(leaves.first).max(), np.int64)
+    counted, first, count = np.empty(values.shape[1], np.int64), 0, 0
+    for i in range(len(values)):
+        if i == 0 or keys[i] != keys[i - 1]:
+            tree = int(uniform(keys[i], 0) * (len(leaves.first) - 1))
+            first, count = leaves.first[tree], leaves.first[tree + 1] - leaves.first[tree]
+            counted[:] = -1
+            for leaf in range(count):
+                size = leaves.start[first + leaf + 1] - leaves.start[first + leaf]
+                scores[leaf] = round(LOG_UNIT * math.log(size / -math.log(uniform(keys[i], 2 + leaf))))
+        for j in range(values.shape[1]):
+            if counted[j] >= 0 and not (known[i, j] and values[i, j] == values[i - 1, j]):
+                _weigh(scores, leaves.likelihood[counted[j], first : first + count], -1)
+                counted[j] = -1
+            if known[i, j] and counted[j] < 0:
+                counted[j] = bin_of(bins, j, values[i, j])
+                _weigh(scores, leaves.likelihood[counted[j], first : first + count], 1)
+        leaf = first + np.argmax(scores[:count])
+        size = leaves.start[leaf + 1] - leaves.start[leaf]
+        donor = leaves.members[leaves.start[leaf] + int(uniform(keys[i], 1) * size)]
+        for j in range(values.shape[1]):
+            if not known[i, j]:
+                out[i, j] = background[donor, j]
+    return out
+
+
+@inner
+def _weigh(scores: np.ndarray, evidence: np.ndarray, sign: int) -> None:
+    for leaf in range(len(evidence)):
+        scores[leaf] += sign * evidence[leaf]

@@ -1,0 +1,121 @@
+"""A multivariate normal of the features or, as a copula, of their normal scores."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.games.chance import normal
+from shapjobs.games.fits import Arrays, Fits
+from shapjobs.jit import inner, kernel
+from shapjobs.models.base import Rows, note
+
+RIDGE = 1e-9  # lets a column be constant, or a copy of another
+
+
+class Normal(NamedTuple):
+    mean: np.ndarray
+    spread: np.ndarray
+    correlation: np.ndarray
+    root: np.ndarray  # its Cholesky factor
+    ranked: np.ndarray  # (features, rows): the copula's sorted columns; no rows without a copula
+    scores: np.ndarray  # the normal score of each doubled mid-rank
+
+
+class Gaussian:
+    def __init__(self, background: np.ndarray, features: Sequence[str], copula: bool, fits: Fits) -> None:
+        from scipy.special import ndtri
+
+        self._features, size = features, len(background) * copula
+        ranked = np.ascontiguousarray(np.sort(background[:size].T.astype(np.float64), axis=1))
+        scores = ndtri(np.arange(1, 2 * size + 2) / (2 * size + 2))
+        moments = fits.once("gaussian", lambda: _moments(background, ranked, scores))
+        self._normal = Normal._make((*moments, ranked, scores))
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        for name, column in zip(self._features, rows.values.T, strict=True):
+            note(problems, ~np.isfinite(column), f"{name!r} is missing or infinite, which needs the estimator forest")
+
+    def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return _complete(self._normal, values, known, keys)
+
+
+def _moments(background: np.ndarray, ranked: np.ndarray, scores: np.ndarray) -> Arrays:
+    columns = background.T.astype(np.float64)
+    if ranked.size:
+        pairs = zip(ranked, columns, strict=True)
+        columns = np.array([scores[own.searchsorted(x) + own.searchsorted(x, "right")] for own, x in pairs])
+    mean, spread = columns.mean(axis=1), np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1, ddof=1), 0)
+    standard = (columns - mean[:, None]) / np.where(spread > 0, spread, np.inf)[:, None]
+    correlation = standard @ standard.T / (len(background) - 1)
+    np.fill_diagonal(correlation, 1 + RIDGE)
+    return mean, spread, correlation, np.linalg.cholesky(correlation)
+
+
+@kernel
+def _complete(fit: Normal, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Condition a free draw on one cell after another. Neighbouring rows share most of those steps."""
+    count = values.shape[1]
+    out, noise = values.copy(), np.empty(count)
+    draws, pulls = np.empty((count + 1, count)), np.empty((count, count))  # after each step, and each step's factor
+    steps, held, depth = np.empty(count, np.int64), np.zeros(count, np.bool_), 0
+    for i in range(len(values)):
+        kept = 0
+        if i == 0 or keys[i] != keys[i - 1]:
+            _free_draw(fit.root, keys[i], noise, draws[0])
+        else:
+            while kept < depth and known[i, steps[kept]] and values[i, steps[kept]] == values[i - 1, steps[kept]]:
+                kept += 1
+        for step in range(kept, depth):
+            held[steps[step]] = False
+        depth = kept
+        for j in range(count - 1, -1, -1):
+            if known[i, j] and not held[j]:
+                _condition(fit.correlation, j, _standardised(fit, j, values[i, j]), depth, draws, pulls)
+                steps[depth], held[j], depth = j, True, depth + 1
+        for j in range(count):
+            if not known[i, j]:
+                out[i, j] = _restored(fit, j, draws[depth, j])
+    return out
+
+
+@inner
+def _free_draw(root: np.ndarray, key: np.uint64, noise: np.ndarray, draw: np.ndarray) -> None:
+    for j in range(len(noise)):
+        noise[j], draw[j] = normal(key, j), 0
+        for k in range(j + 1):
+            draw[j] += root[j, k] * noise[k]
+
+
+@inner
+def _condition(correlation: np.ndarray, j: int, value: float, depth: int, draws: np.ndarray, pulls: np.ndarray) -> None:
+    pull = pulls[depth]
+    for k in range(len(pull)):
+        pull[k] = correlation[j, k]
+    for step in range(depth):
+        weight = pulls[step, j]
+        for k in range(len(pull)):
+            pull[k] -= weight * pulls[step, k]
+    scale = 1 / math.sqrt(max(pull[j], RIDGE))
+    shift = (value - draws[depth, j]) * scale
+    for k in range(len(pull)):
+        pull[k] *= scale
+        draws[depth + 1, k] = draws[depth, k] + shift * pull[k]
+
+
+@inner
+def _standardised(fit: Normal, j: int, value: float) -> float:
+    if fit.ranked.shape[1]:
+        value = fit.scores[np.searchsorted(fit.ranked[j], value) + np.searchsorted(fit.ranked[j], value, "right")]
+    if fit.spread[j] == 0:
+        return 0.0
+    return value if fit.ranked.shape[1] else (value - fit.mean[j]) / fit.spread[j]
+
+
+@inner
+def _restored(fit: Normal, j: int, score: float) -> float:
+    size = fit.ranked.shape[1]
+    if size == 0:
+        return fit.mean[j] + fit.spread[j] * score
+    return fit.ranked[j, min(int(size * 0.5 * math.erfc(-score / math.sqrt(2))), size - 1)]

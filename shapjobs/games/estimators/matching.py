@@ -1,0 +1,109 @@
+"""Condition by looking up the background rows that agree on every known input."""
+
+import numpy as np
+
+from shapjobs.games.chance import uniform
+from shapjobs.games.fill import Fill
+from shapjobs.games.game import Game, Scenes
+from shapjobs.jit import inner, kernel
+from shapjobs.models.base import Model, Rows
+
+MAX_FEATURES = 62  # a set of features is one int64
+MAX_TABLED = 20
+
+
+class Matching:
+    def __init__(self, background: np.ndarray) -> None:
+        self.background = background
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        """Any row will do."""
+
+    def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return _complete(self.background, values, known, keys)
+
+
+class MatchingGame(Game):
+    """A coalition is worth the mean prediction of its matches or, with none, the row's own prediction."""
+
+    def __init__(self, model: Model, fill: Fill, estimator: Matching) -> None:
+        super().__init__(model, fill)
+        self._rows, self._amounts = estimator.background, np.c_[np.ones(fill.size), fill.predictions]
+
+    def worths(self, rows: Rows, scenes: Scenes, scene: np.ndarray, known: np.ndarray) -> np.ndarray:
+        present, row = np.unique(scenes.row[scene], return_inverse=True)
+        some = rows.holding(np.ascontiguousarray(rows.values[present]))
+        sums = _sums(self._rows, self._amounts, some.values, row, _as_sets(known))
+        return np.divide(sums[:, 1:], sums[:, :1], out=self.model.predict(some)[row], where=sums[:, :1] > 0)
+
+    def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray:
+        sets, first, ones = _as_sets(known), np.zeros(len(known), np.int64), self._amounts[:, :1].copy()
+        counts = (_sums(self._rows, ones, row[None], first, sets) for row in np.ascontiguousarray(rows.values))
+        return np.array([(count == 0).mean() for count in counts])
+
+
+def _as_sets(known: np.ndarray) -> np.ndarray:
+    return known @ (1 << np.arange(known.shape[1]))
+
+
+@inner
+def _equal(a: float, b: float) -> bool:
+    return a == b or (a != a and b != b)
+
+
+@kernel
+def _sums(
+    background: np.ndarray, amounts: np.ndarray, values: np.ndarray, row: np.ndarray, sets: np.ndarray
+) -> np.ndarray:
+    """For each set of features, the sum of `amounts` over the background rows that agree with its row on them."""
+    count = background.shape[1]
+    sums, agreed = np.zeros((len(row), amounts.shape[1])), np.empty(len(background), np.int64)
+    start = 0
+    while start < len(row):
+        stop = start
+        while stop < len(row) and row[stop] == row[start]:
+            stop += 1
+        for other in range(len(background)):
+            agreed[other] = 0
+            for j in range(count):
+                agreed[other] |= _equal(background[other, j], values[row[start], j]) << j
+        if count <= MAX_TABLED and count << count < (stop - start) * len(background):
+            sums[start:stop] = _superset_sums(agreed, amounts, count)[sets[start:stop]]
+        else:
+            for i in range(start, stop):
+                for other in range(len(background)):
+                    if agreed[other] & sets[i] == sets[i]:
+                        for k in range(amounts.shape[1]):
+                            sums[i, k] += amounts[other, k]
+        start = stop
+    return sums
+
+
+@kernel
+def _superset_sums(agreed: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
+    table = np.zeros((1 << count, amounts.shape[1]))
+    for other in range(len(agreed)):
+        for k in range(amounts.shape[1]):
+            table[agreed[other], k] += amounts[other, k]
+    for j in range(count):
+        for subset in range(1 << count):
+            if not subset >> j & 1:
+                for k in range(amounts.shape[1]):
+                    table[subset, k] += table[subset | 1 << j, k]
+    return table
+
+
+@kernel
+def _complete(background: np.ndarray, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """From one match, chosen by lot. A row without any keeps its own values."""
+    out = values.copy()
+    for i in range(len(values)):
+        lowest = 1.0
+        for other in range(len(background)):
+            for j in range(values.shape[1]):
+                if known[i, j] and not _equal(background[other, j], values[i, j]):
+                    break
+            else:
+                if (lot := uniform(keys[i], other)) < lowest:
+                    lowest, out[i] = lot, background[other]
+    return out

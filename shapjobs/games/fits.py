@@ -1,0 +1,26 @@
+"""What is fitted once for a job, on the driver, and frozen for the workers."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+
+Arrays = tuple[np.ndarray, ...]
+
+
+class Fits:
+    def __init__(self, frozen: bytes | None = None) -> None:
+        self._fits: dict[str, Arrays] = {}
+        for key, array in np.load(io.BytesIO(frozen)).items() if frozen else ():
+            name = key.rpartition("-")[0]
+            self._fits[name] = (*self._fits.get(name, ()), array)
+
+    def once(self, name: str, fit: Callable[[], Arrays]) -> Arrays:
+        if name not in self._fits:
+            self._fits[name] = fit()
+        return self._fits[name]
+
+    def frozen(self) -> bytes | None:
+        arrays = {f"{name}-{i}": array for name, fit in self._fits.items() for i, array in enumerate(fit)}
+        np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+        return content.getvalue() if arrays else None

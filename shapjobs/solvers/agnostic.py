@@ -1,0 +1,72 @@
+"""The `exact` and `sampled` methods, which ask nothing of a model but predictions."""
+
+import numpy as np
+
+from shapjobs.config.job import MethodSpec
+from shapjobs.games.fits import Fits
+from shapjobs.games.game import Game
+from shapjobs.models.base import Rows
+from shapjobs.solvers.coalitions.budget import Budget
+from shapjobs.solvers.coalitions.index import Batch
+from shapjobs.solvers.coalitions.sampler import Sampler
+from shapjobs.solvers.coalitions.shapley import Shapley
+from shapjobs.solvers.credits import Credits
+
+BATCH_CELLS = 250_000
+COUNTED_PLAYERS = 12  # beyond these, the unmatched share is taken over a fixed sample of coalitions
+
+
+class AgnosticSolver:
+    def __init__(self, game: Game, method: MethodSpec, exact: bool, fits: Fits) -> None:
+        self.method = "exact" if exact else "sampled"
+        self._game, self._budget = game, Budget.of(method, exact, game.draws)
+        self._scale = np.abs(game.fill.predictions).max(axis=0)
+        self._background = self._batch(game.background, game.fill.predictions)
+        self._values = Sampler(Shapley(game), self._budget, self._background, fits)
+        self._coalitions = _coalitions_to_count(game.players)
+        self.batch_rows = int(np.clip(BATCH_CELLS // (game.players * len(game.base)), 1, 4096))
+
+    @property
+    def strategy(self) -> str:
+        budget, stand_ins = self._budget, len(self._game.empty)
+        if not budget.samples:
+            return "every coalition of the players that can matter"
+        unit = "draws, with every coalition for each" if budget.enumerates else "orders, in mirrored pairs"
+        text = f"{sum(self._values.rounds) * budget.couple:,} {unit}"
+        if budget.target:
+            text = f"until every standard error is at most {budget.target:g}, or for {text}"
+        if stand_ins > 1:
+            whole = min(self._values.rounds) >= stand_ins
+            text += ", over every background row" if whole else ", against background rows drawn by lot"
+        return text
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        self._game.screen(rows, problems)
+
+    def solve(self, rows: Rows, prediction: np.ndarray) -> Credits:
+        assert rows.keys is not None
+        plain = rows.holding(np.ascontiguousarray(rows.values))
+        full = prediction if rows.offset is None else self._game.model.predict(plain)
+        offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
+        batch = self._batch(plain, full)
+        estimate = self._values.estimate(batch, rows.keys)
+        offset_rounding = 0 if rows.offset is None else 1e-4 * (np.abs(offset) + self._scale)
+        return Credits(
+            prediction=prediction,
+            base_value=self._game.base + offset,
+            values=estimate.values,
+            errors=estimate.errors,
+            sample_count=estimate.samples,
+            tolerance=(self._game.players + 1) * batch.noise + 1e-9 * (np.abs(full) + self._scale) + offset_rounding,
+            stopped_short=estimate.errors.max(axis=(1, 2)) > (self._budget.target or np.inf),
+            unmatched=self._game.unmatched(plain, self._coalitions),
+        )
+
+    def _batch(self, rows: Rows, full: np.ndarray) -> Batch:
+        return Batch(rows, full, self._game.model.jitter * np.maximum(np.abs(full), self._scale))
+
+
+def _coalitions_to_count(players: int) -> np.ndarray:
+    if players > COUNTED_PLAYERS:
+        return np.random.default_rng(0).random((2**COUNTED_PLAYERS, players)) < 0.5
+    return np.arange(2**players)[:, None] >> np.arange(players) & 1 > 0

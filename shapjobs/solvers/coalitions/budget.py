@@ -1,0 +1,46 @@
+"""How many draws a row gets, and in which rounds."""
+
+from dataclasses import dataclass
+
+from shapjobs.config.job import MethodSpec
+
+DEFAULT_SAMPLES = 400
+DEFAULT_MAX_SAMPLES = 20_000
+FEWEST_COUPLES = 2
+FIRST_ROUND = 24  # couples; after fewer, a row would too often stop because its error is small by luck
+SMALL_BACKGROUND = 128  # visited whole from the first round on
+
+
+@dataclass(frozen=True)
+class Budget:
+    samples: int  # the most that a row gets
+    target: float | None
+    seed: int
+    enumerates: bool  # every coalition of a scene is played, and a sample is one draw of the fill
+
+    @classmethod
+    def of(cls, method: MethodSpec, enumerates: bool, draws: bool) -> "Budget":
+        if enumerates and not draws:
+            return cls(0, None, method.seed, True)
+        if method.target_std_error is None:
+            return cls(method.samples or DEFAULT_SAMPLES, None, method.seed, enumerates)
+        return cls(method.max_samples or DEFAULT_MAX_SAMPLES, method.target_std_error, method.seed, enumerates)
+
+    @property
+    def couple(self) -> int:
+        """The samples in a couple: two draws, or two orders with their reverses."""
+        return 2 if self.enumerates else 4
+
+    def rounds(self, stand_ins: int) -> list[int]:
+        """The couples in each. With a target, a round adds a third to what went before."""
+        if not self.samples:
+            return [stand_ins]
+        if self.target is None:
+            return [max(-(-self.samples // self.couple), FEWEST_COUPLES)]
+        most, sizes = max(self.samples // self.couple, FEWEST_COUPLES), list[int]()
+        while (done := sum(sizes)) < most:
+            size = max(done // 3, FIRST_ROUND)
+            if stand_ins <= max(SMALL_BACKGROUND, 2 * size):
+                size = -(-size // stand_ins) * stand_ins
+            sizes.append(size if done + 2 * size <= most else most - done)
+        return sizes
