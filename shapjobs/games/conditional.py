@@ -32,7 +32,7 @@ class ConditionalGame(Game):
 
     def worths(self, rows: Rows, scenes: Scenes, scene: np.ndarray, known: np.ndarray) -> np.ndarray:
         filled = self._filled(np.ascontiguousarray(rows.values[scenes.row[scene]]), known, scenes.key[scene])
-        return np.where(known.any(axis=1)[:, None], self.model.predict(rows.holding(filled)), self.base)
+        return np.where(known.any(axis=1, keepdims=True), self.model.predict(rows.holding(filled)), self.base)
 
     def _filled(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return self.estimator.complete(values, known, keys)

@@ -95,7 +95,8 @@ class CatBoostModel(FrameModel):
 
     def _read(self, saved: Json, bias: np.ndarray) -> Forest:
         read = self._symmetric if "oblivious_trees" in saved else self._nested
-        trees = [read(tree) for tree in saved.get("oblivious_trees", saved.get("trees", []))[: self._rounds]]
+        stored = saved.get("oblivious_trees") or saved.get("trees") or []
+        trees = [read(tree) for tree in stored[: self._rounds]]
         return join_trees(trees, bias, np.arange(len(self.features)))
 
     def _split(self, saved: Json) -> Split:

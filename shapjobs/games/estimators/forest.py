@@ -46,7 +46,7 @@ def _complete(
     for i in range(len(values)):
         if i == 0 or keys[i] != keys[i - 1]:
             tree = int(uniform(keys[i], 0) * (len(leaves.first) - 1))
-            first, count = leaves.first[tree], leaves.first[tree + 1] - leaves.first[tree]
+            first, count = int(leaves.first[tree]), int(leaves.first[tree + 1] - leaves.first[tree])
             counted[:] = -1
             for leaf in range(count):
                 size = leaves.start[first + leaf + 1] - leaves.start[first + leaf]

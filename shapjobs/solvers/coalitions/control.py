@@ -34,7 +34,7 @@ def fit_corrections(index: Index, background: Batch, columns: np.ndarray, seed: 
     effects = _main_effects(background.rows.values[:, columns], np.r_[rows, others], np.r_[credits, -credits])
     if size <= REFINED_ROWS:
         rounds = (walks(np.arange(size)) for _ in range(REFINING_WALKS))
-        effects = sum(own + effects[met] for met, own in rounds) / REFINING_WALKS
+        effects = np.asarray(sum(own + effects[met] for met, own in rounds)) / REFINING_WALKS
     effects -= effects.mean(axis=0)
     gaps = background.full - index.game.base - effects.sum(axis=2)
     return effects + gaps[:, :, None] * _shares(index, background, credits)

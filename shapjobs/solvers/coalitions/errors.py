@@ -72,7 +72,7 @@ def standard_errors(tally: Tally, weight: float, usual_jolts: np.ndarray | None,
     if usual_jolts is None:
         missed = np.ma.median(np.ma.masked_where(tally.moved == 0, jolts), axis=2, keepdims=True).filled(0) / 3
     else:
-        missed = usual_jolts * (0.25 / (1 + tally.moved) + (0.5 if visiting else 0.1) * couples / (couples + 30))
+        missed = usual_jolts * (0.35 / (1 + tally.moved) + (0.5 if visiting else 0.1) * couples / (couples + 30))
     student = _student_factors()[np.clip(tally.moved, 2, STUDENT_DEGREES).astype(np.int64)]
     return np.sqrt(student**2 * tally.squares + jolts / 4 + missed) / weight
 

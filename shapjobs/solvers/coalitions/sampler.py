@@ -116,7 +116,7 @@ class Sampler:
         cost = 2.0**players if self._budget.enumerates else self._index.cost(players) + 1
         count, step = int(np.clip(SURVEY_COALITIONS / (2 * cost), *SURVEY_COUPLES)), self._couples_at_once()
         sums = np.zeros((2, len(self._game.base), self._index.cells))
-        for size in np.diff([*range(0, count, step), count]):
+        for size in (min(step, count - start) for start in range(0, count, step)):
             picked = random.integers(len(self._background.rows), size=size)
             some = Batch(
                 self._background.rows.take(picked), self._background.full[picked], self._background.noise[picked]
