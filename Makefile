@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := --extra demo --extra lightgbm --extra catboost --extra sklearn --extra s3
 
-.PHONY: demo test lint bench-env pins
+.PHONY: demo test lint tools bench-env pins
 
 demo: $(VENV)/.demo
 	$(BIN)/shapjobs demo demo
@@ -16,6 +16,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The S3 server and Docker Compose, for the tests that need them.
+tools: .tools/bin/weed
+
+.tools/bin/weed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge seaweedfs docker-compose
 
 bench-env: $(VENV)/.dev
 	$(INSTALL) --group bench

@@ -43,9 +43,8 @@ def with_shap(kind, predict, rows, background, budget):
 
 def with_shapiq(kind, predict, rows, background, budget):
     def worths(row, known):
-        return (
-            predict(np.where(known[:, None, :], row, background).reshape(-1, len(row))).reshape(-1, SIZE).mean(axis=1)
-        )
+        mixed = np.where(np.atleast_2d(known)[:, None, :], row, background)
+        return predict(mixed.reshape(-1, len(row))).reshape(-1, SIZE).mean(axis=1)
 
     options = {"pairing_trick": True} if kind == "KernelSHAP" else {}
     estimators = (getattr(shapiq, kind)(n=len(row), random_state=i, **options) for i, row in enumerate(rows))
@@ -92,7 +91,7 @@ def needed(points, error):
 
 def compare_with_peers():
     peers = {f"shap {kind}": partial(with_shap, kind) for kind in ("Permutation", "Kernel", "Sampling")}
-    peers |= {f"shapiq {kind}": partial(with_shapiq, kind) for kind in SHAPIQ if hasattr(shapiq, kind)}
+    peers |= {f"shapiq {kind}": partial(with_shapiq, kind) for kind in SHAPIQ if getattr(shapiq, kind, None)}
     print_header(
         "case", "our error at 10,000", "best peer", "its predictions for that error", "lead", "lead at 100,000"
     )

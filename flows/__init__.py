@@ -8,6 +8,6 @@ os.environ.setdefault("DO_NOT_TRACK", "1")
 os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "120")  # 20 s is too few under load
 
-from shapjobs.flows.explain import explain_flow, run_through_prefect
+from shapjobs.flows.explain import backfill_flow, explain_flow
 
-__all__ = ["explain_flow", "run_through_prefect"]
+__all__ = ["backfill_flow", "explain_flow"]

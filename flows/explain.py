@@ -1,14 +1,22 @@
-"""The flow that runs a job."""
+"""The flows that run a job."""
 
+import datetime as dt
+import os
+from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import deployment, flow_run
 from prefect.settings import PREFECT_SERVER_ALLOW_EPHEMERAL_MODE, temporary_settings
 from prefect.utilities.annotations import quote
+from shapjobs.flows.artifacts import announce, progress_artifact
 
 from shapjobs import stages
-from shapjobs.config.load import JobSource
+from shapjobs.config.load import JobSource, load_job
+from shapjobs.days import Request
+from shapjobs.errors import RunFailed, ShapjobsError, gist
 from shapjobs.result import RunResult
 
 # What is stale is judged by content, in the plan. Prefect's cache would judge by arguments.
@@ -18,16 +26,61 @@ plan = _stage(stages.plan_stage).with_options(name="plan")
 compute = _stage(stages.compute_stage).with_options(name="compute")
 publish = _stage(stages.publish_stage).with_options(name="publish")
 
+_in_memory: ContextVar[JobSource | None] = ContextVar("in_memory", default=None)
+"""A job given as a mapping. It may hold secrets, and a flow's arguments go to Prefect's API."""
+
 
 @flow(name="shapjobs", persist_result=False)
-def explain_flow(job: Any) -> RunResult:
-    """Explain the input of the job file at `job`, and publish the tables."""
-    planned: Any = quote(plan(job))  # or Prefect searches the whole plan for futures
-    runs: Any = quote(compute(planned, stages.watcher.get()))
-    return publish(planned, runs)
+def explain_flow(job: str, date: dt.date | None = None, force: bool = False, scheduled: bool = False) -> RunResult:
+    """Explain the input of the job file at `job`, and publish the tables.
+
+    Without a `date`, a `scheduled` run does the day of its scheduled time and looks back for late input,
+    and any other run does every day that is missing or stale.
+    """
+    return _run(job, Request(date, date, force, flow_run.scheduled_start_time if scheduled else None))
 
 
-def run_through_prefect(job: JobSource) -> RunResult:
+@flow(name="shapjobs-backfill", persist_result=False)
+def backfill_flow(job: str, first: dt.date, last: dt.date, force: bool = False) -> RunResult:
+    """Explain a range of days, both ends included, on one cluster."""
+    return _run(job, Request(first, last, force))
+
+
+def _run(path: str, request: Request) -> RunResult:
+    """Only a run that nobody is waiting for at a terminal is retried."""
+    job = _in_memory.get() or path
+    attempt: Any = _attempt
+    if request.scheduled_at or deployment.id:
+        schedule = load_job(job).schedule
+        options: Any = {"retries": schedule.retries, "retry_delay_seconds": schedule.retry_delay_seconds}
+        attempt = _stage(_attempt).with_options(name="attempt", **options)
+    return attempt(job, request)
+
+
+def _attempt(job: JobSource, request: Request) -> RunResult:
+    planned: Any = quote(plan(job, request))  # or Prefect searches the whole plan for futures
+    runs: Any = quote(compute(planned, progress_artifact(stages.watcher.get())))
+    try:
+        result = publish(planned, runs)
+    except ShapjobsError as error:
+        if isinstance(error.result, RunResult):
+            announce(error.result)
+        raise
+    announce(result)
+    return result
+
+
+def run_through_prefect(job: JobSource, request: Request) -> RunResult:
     """On the configured API, or else on Prefect's embedded server."""
-    with temporary_settings({PREFECT_SERVER_ALLOW_EPHEMERAL_MODE: True}):
-        return explain_flow(job)
+    path, token = "a job in memory" if isinstance(job, Mapping) else os.fspath(job), _in_memory.set(job)
+    try:
+        with temporary_settings({PREFECT_SERVER_ALLOW_EPHEMERAL_MODE: True}):
+            if request.first and request.last and request.first != request.last:
+                return backfill_flow(path, request.first, request.last, request.force)
+            return explain_flow(path, request.first, request.force)
+    except RuntimeError as error:
+        if "reach API" not in str(error):
+            raise
+        raise RunFailed(f"Prefect: {gist(error)}. Start it, or set PREFECT_API_URL to nothing.") from None
+    finally:
+        _in_memory.reset(token)

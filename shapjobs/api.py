@@ -10,27 +10,40 @@ from typing import Any
 import pyarrow as pa
 
 from shapjobs.config.load import JobSource
-from shapjobs.errors import JobRefused
+from shapjobs.days import Request
+from shapjobs.errors import JobRefused, storage_faults
 from shapjobs.result import RunResult
-from shapjobs.stages import run_stages, storage_faults
+from shapjobs.stages import run_stages
 from shapjobs.storage.locate import locate
 from shapjobs.storage.published import published_days, read_table
+from shapjobs.storage.records import as_date
 from shapjobs.storage.store import Store
 
 
-def run(job: JobSource, *, prefect: bool | None = None) -> RunResult:
+def run(
+    job: JobSource,
+    date: dt.date | str | None = None,
+    *,
+    to: dt.date | str | None = None,
+    force: bool = False,
+    prefect: bool | None = None,
+) -> RunResult:
     """Explain a job's input and publish the tables.
 
-    `job` is the path of a job file, or a mapping with the same keys. The run goes through the Prefect
-    flow if `prefect` is true or, by default, if a Prefect API is configured.
+    `job` is the path of a job file, or a mapping with the same keys. A daily job does `date`, the days from
+    `date` up to and including `to`, or else every day that is missing or stale. `force` redoes unchanged days.
+    The run goes through the Prefect flow if `prefect` is true or, by default, if a Prefect API is configured.
 
     Raises JobRefused before any work, or RunFailed during it.
     """
+    if to and not date:
+        raise JobRefused("`to` needs a first `date`.")
+    request = Request(as_date(date), as_date(to or date), force)
     if prefect or (prefect is None and prefect_configured()):
-        from shapjobs.flows import run_through_prefect
+        from shapjobs.flows.explain import run_through_prefect
 
-        return run_through_prefect(job)
-    return run_stages(job)
+        return run_through_prefect(job, request)
+    return run_stages(job, request)
 
 
 def read(
@@ -44,15 +57,6 @@ def read(
     store = Store(locate(output_path))
     with storage_faults():
         return read_table(store, table, published_days(store, as_date(date)), columns=columns)
-
-
-def as_date(date: dt.date | str | None) -> dt.date | None:
-    if isinstance(date, dt.datetime):
-        return date.date()
-    try:
-        return dt.date.fromisoformat(date) if isinstance(date, str) else date
-    except ValueError:
-        raise JobRefused(f"{date!r} is not a date. Write it as YYYY-MM-DD.") from None
 
 
 def prefect_configured() -> bool:

@@ -1,5 +1,6 @@
 """From a batch of input rows to the rows of each output table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -29,8 +30,7 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
         chosen = apply_filters(batch, job.input.filters)
     explained = prepared.explainer.explain(chosen, watch)
     with watch.timing("write"):
-        identity = _identity(chosen, job.input)
-        keys = identity.select(range(len(job.input.keys or SOURCE)))
+        identity, keys = _identity(chosen, job.input, job.input.keep), _identity(chosen, job.input)
         kept = identity.take(explained.kept) if explained.problems else identity
         results = {
             "explanations": tables.explanations(kept, explained.credits, prepared.labels(run_id), job.output.layout),
@@ -48,11 +48,12 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
 
 def empty_tables(prepared: Prepared, schema: pa.Schema) -> dict[str, pa.Table]:
     """Each table's columns. Refuses names that would clash, also for readers that ignore case."""
-    source = [] if prepared.recipe.job.input.keys else list(SOURCE)
+    spec = prepared.recipe.job.input
+    source = [] if spec.keys else list(SOURCE)
     results = process_batch(prepared, pa.schema([*schema, *source]).empty_table(), "", Stopwatch()).tables
     for name, table in results.items():
         seen: dict[str, str] = {}
-        for column in table.column_names:
+        for column in filter(None, [spec.date_column, *table.column_names]):
             if column.casefold() in seen:
                 raise JobRefused(
                     f"the {name} table would have the columns {seen[column.casefold()]!r} and {column!r}. Give "
@@ -62,7 +63,8 @@ def empty_tables(prepared: Prepared, schema: pa.Schema) -> dict[str, pa.Table]:
     return results
 
 
-def _identity(table: pa.Table, spec: InputSpec) -> pa.Table:
-    """The keys and the kept columns, under their names in the output. `keep` may rename a key."""
-    names = list(dict.fromkeys([*(spec.keys or SOURCE.names), *spec.keep]))
-    return pa.Table.from_arrays([decoded(table[name]) for name in names], [spec.keep.get(n, n) for n in names])
+def _identity(table: pa.Table, spec: InputSpec, kept: Iterable[str] = ()) -> pa.Table:
+    """The keys and some kept columns, under their names in the output. The day is in the folder's name."""
+    names = {name: spec.keep.get(name, name) for name in [*(spec.keys or SOURCE.names), *kept]}
+    names = {name: shown for name, shown in names.items() if not name == shown == spec.date_column}
+    return pa.Table.from_arrays([decoded(table[name]) for name in names], list(names.values()))

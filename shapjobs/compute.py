@@ -1,7 +1,9 @@
 """The second stage: run every shard that is not yet done."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.plan import DayPlan, Plan, expected_workers
@@ -25,17 +27,22 @@ class DayRun:
     plan: DayPlan
     staging: Staging
     work: Work  # the plan's own, or that of the interrupted run that this one continues
-    receipts: dict[int, Receipt]
-    resumed: int
+    receipts: dict[int, Receipt] = field(default_factory=dict)
+    resumed: int = 0
     counts: Counts = field(default_factory=Counts)
     error: ShapjobsError | None = None
+    published: bool = False
+
+    @property
+    def remaining(self) -> list[int]:
+        return [] if self.error else [shard for shard in range(len(self.work.shards)) if shard not in self.receipts]
 
     def add(self, receipt: Receipt) -> None:
         self.receipts[receipt.shard] = receipt
         self.counts += receipt.counts
         allowed = self.work.recipe.job.input.bad_rows.max_fraction
         # Rows not yet read count in the day's favour, so this fails as early as failure is certain.
-        if self.counts.rejected > allowed * (self.plan.rows - self.counts.filtered):
+        if self.counts.rejected > allowed * (self.plan.dataset.rows - self.counts.filtered):
             reason = next(r.first_rejection for _, r in sorted(self.receipts.items()) if r.first_rejection)
             self.error = RunFailed(
                 f"{self.counts.rejected:,} of {self.counts.read:,} rows read cannot be explained, more than "
@@ -45,58 +52,68 @@ class DayRun:
 
 
 def compute(plan: Plan, progress: Progress) -> list[DayRun]:
+    """A day's failure, or the cluster's, is left in its run, so that the days that did finish are published."""
+    works = plan.works()
     for prepared in {id(day.prepared): day.prepared for day in plan.todo}.values():
         offer(prepared)
         for content in prepared.objects:
             plan.store.freeze(content)
-    runs = [_begin(plan, day) for day in plan.todo]
-    if any(len(run.receipts) < len(run.work.shards) and not run.error for run in runs):
-        _run_shards(plan, runs, progress)
+    with ThreadPoolExecutor(plan.store.root.threads) as pool:
+        runs = list(pool.map(partial(_begin, plan), plan.todo, works))
+    try:
+        if any(run.remaining for run in runs):
+            _run_shards(plan, runs, progress)
+    except ShapjobsError as error:
+        for run in runs:
+            run.error = error if run.remaining else run.error
     return runs
 
 
-def _begin(plan: Plan, day: DayPlan) -> DayRun:
-    staging = Staging.of(plan.store, day.work)
-    work = staging.begin(day.work)
-    earlier = {} if work is day.work else staging.receipts()
-    run = DayRun(day, staging, work, {}, len(earlier))
-    for receipt in earlier.values():
+def _begin(plan: Plan, day: DayPlan, planned: Work) -> DayRun:
+    staging = Staging.of(plan.store, planned)
+    work = staging.begin(planned)
+    run = DayRun(day, staging, work)
+    for receipt in () if work is planned else staging.receipts():
         run.add(receipt)
+    run.resumed = len(run.receipts)
     return run
 
 
 def _run_shards(plan: Plan, runs: list[DayRun], progress: Progress) -> None:
-    from shapjobs.cluster import Task, open_client, run_tasks  # Dask is slow to import
+    from shapjobs.cluster.client import open_client  # Dask is slow to import
+    from shapjobs.cluster.tasks import Task, run_tasks
 
-    owners: dict[int, DayRun] = {}
-    tasks = []
+    owners: dict[Task, DayRun] = {}
     for run in runs:
-        for shard in range(0 if run.error else len(run.work.shards)):
-            if shard not in run.receipts:
-                arguments = (str(plan.store.root), str(run.staging.folder), run.work.run_id, shard)
-                tasks.append(Task(_label(run.work, shard), run_shard, arguments))
-                owners[id(tasks[-1])] = run
-    done, total = sum(run.counts.read for run in runs), sum(run.plan.rows for run in runs)
-    limit = LOCKED_THREADS_BELOW_SECONDS if plan.prepared.model.holds_gil else THREADS_BELOW_SECONDS
-    threads = not plan.job.cluster.workers and sum(run.plan.seconds for run in runs) < limit
-    workers = plan.job.cluster.workers or min(expected_workers(plan.job), len(tasks))
-    workers = 1 if threads and plan.prepared.model.holds_gil else workers
+        for shard in run.remaining:
+            arguments = (str(plan.store.root), str(run.staging.folder), run.work.run_id, shard)
+            owners[Task(_label(run.work, shard), run_shard, arguments)] = run
+    done, total = sum(run.counts.read for run in runs), sum(run.plan.dataset.rows for run in runs)
     progress(done, total)
-    with open_client(plan.job.cluster, workers, threads) as client:
-        for task, outcome in run_tasks(client, tasks):
-            run = owners[id(task)]
+    with open_client(plan.job.cluster, *_local_shape(plan, len(owners))) as client:
+        for task, outcome in run_tasks(client, list(owners), plan.job.cluster):
+            run = owners[task]
             if isinstance(outcome, ShapjobsError):
                 run.error = run.error or outcome
             else:
                 run.add(outcome)
                 progress(done := done + outcome.counts.read, total)
-            if run.error:
-                for other in tasks:
-                    other.wanted &= owners[id(other)] is not run
+            for other, owner in owners.items() if run.error else ():
+                other.wanted &= owner is not run
+
+
+def _local_shape(plan: Plan, tasks: int) -> tuple[int, bool]:
+    """The workers of a cluster on this machine, and whether they are threads."""
+    if plan.job.cluster.workers:
+        return plan.job.cluster.workers, False
+    locked = plan.prepared.model.holds_gil
+    threads = sum(day.seconds for day in plan.todo) < (
+        LOCKED_THREADS_BELOW_SECONDS if locked else THREADS_BELOW_SECONDS
+    )
+    return 1 if threads and locked else min(expected_workers(plan.job), tasks), threads
 
 
 def _label(work: Work, shard: int) -> str:
     first = work.shards[shard][0]
-    return f"the shard that starts at row {first.start:,} of {work.input_root}/{work.files[first.file].name}".rstrip(
-        "/"
-    )
+    file = f"{work.input_root}/{work.files[first.file].name}".rstrip("/")
+    return f"the shard that starts at row {first.start:,} of {file}"

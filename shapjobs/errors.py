@@ -1,6 +1,7 @@
 """The expected failures. Each message names the cause and, where there is one, the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -8,6 +9,7 @@ class ShapjobsError(Exception):
     """A failure that the command line reports as one message, without a traceback."""
 
     exit_status = 1
+    result: object = None  # of a run that published some of its days nonetheless
 
 
 class JobRefused(ShapjobsError):
@@ -42,3 +44,12 @@ def gist(error: BaseException) -> str:
     """The first line of another library's error; the rest is usually a native stack trace."""
     lines = str(error).strip().splitlines()
     return lines[0][:400] if lines else type(error).__name__
+
+
+@contextmanager
+def storage_faults(failure: type[ShapjobsError] = RunFailed) -> Iterator[None]:
+    """A full disk or an unreachable store is an expected failure, not a traceback."""
+    try:
+        yield
+    except OSError as error:
+        raise failure(f"the storage failed: {gist(error)}. What was published is whole; run again to resume.") from None

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from shapjobs.outcome import day_result
 from shapjobs.plan import Plan
+from shapjobs.result import DayResult
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,19 @@ class Outline:
     core_hours: float
     expected_std_error: float
     output: str
+    days: list[DayResult]
 
 
 def outline(plan: Plan) -> Outline:
+    for _, refusal in plan.refused:
+        raise refusal
+    if plan.job.cluster.manager:
+        from shapjobs.cluster.client import cluster_manager
+
+        cluster_manager(plan.job.cluster.manager)
+    verdicts = sorted([*plan.idle, *(day.verdict for day in plan.todo)], key=lambda verdict: str(verdict.date))
     explainer, recipe = plan.prepared.explainer, plan.prepared.recipe
-    rows, seconds = sum(day.rows for day in plan.todo), sum(day.seconds for day in plan.todo)
+    rows, seconds = sum(day.dataset.rows for day in plan.todo), sum(day.seconds for day in plan.todo)
     return Outline(
         name=plan.job.name,
         model_format=recipe.job.model.format,
@@ -47,10 +57,11 @@ def outline(plan: Plan) -> Outline:
         method_reason=explainer.reason,
         strategy=explainer.solver.strategy,
         rows=rows,
-        files=sum(len(day.work.files) for day in plan.todo),
-        shards=sum(len(day.work.shards) for day in plan.todo),
+        files=sum(len(day.dataset.files) for day in plan.todo),
+        shards=sum(len(work.shards) for work in plan.works()),
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
         expected_std_error=max((day.pilot.std_error for day in plan.todo), default=0),
         output=str(plan.store.root),
+        days=list(map(day_result, verdicts)),
     )

@@ -4,21 +4,20 @@ import base64
 import datetime as dt
 import os
 import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from shapjobs.batch import empty_tables
 from shapjobs.config.job import Job
-from shapjobs.errors import JobRefused
+from shapjobs.days import NOT_ARRIVED, Request, Verdict, survey
+from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.pilot import Pilot, check_first_rows, run_pilot, shard_rows
-from shapjobs.recipe import Prepared, prepare
+from shapjobs.recipe import Prepared, thaw
+from shapjobs.storage.arrivals import input_id
 from shapjobs.storage.dataset import Dataset, open_dataset
-from shapjobs.storage.listing import list_data_files
 from shapjobs.storage.locate import locate
-from shapjobs.storage.location import FileInfo
-from shapjobs.storage.records import Day, Work, fingerprint
+from shapjobs.storage.records import Recipe, Work, day_of
 from shapjobs.storage.shards import cut_shards
 from shapjobs.storage.store import Store
 
@@ -28,38 +27,68 @@ REMOTE_WORKERS = 32  # assumed where only the cluster knows
 
 @dataclass(frozen=True)
 class DayPlan:
+    verdict: Verdict
     prepared: Prepared
-    work: Work
+    dataset: Dataset
+    schema: pa.Schema
     pilot: Pilot
 
     @property
-    def rows(self) -> int:
-        return sum(file.rows for file in self.work.files)
-
-    @property
     def seconds(self) -> float:
-        return self.rows * self.pilot.seconds_per_row
+        return self.dataset.rows * self.pilot.seconds_per_row
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     job: Job
     store: Store
+    request: Request
     prepared: Prepared
-    todo: list[DayPlan]
+    todo: list[DayPlan] = field(default_factory=list)
+    idle: list[Verdict] = field(default_factory=list)
+    refused: list[tuple[Verdict, ShapjobsError]] = field(default_factory=list)  # these do not stop the others
+
+    def works(self) -> list[Work]:
+        """What to freeze for each day that is to do."""
+        total, workers = sum(day.dataset.rows for day in self.todo), expected_workers(self.job)
+        sizes = (self.job.cluster.shard_rows or shard_rows(d.pilot, d.dataset, total, workers) for d in self.todo)
+        return [_work(day, rows) for day, rows in zip(self.todo, sizes, strict=True)]
 
 
-def plan_job(job: Job) -> Plan:
-    store, root = open_store(job), locate(job.input.path)
-    files = list_data_files(root)
-    dataset = open_dataset(root, files)
-    prepared = prepare(job, dataset)
+def plan_job(job: Job, request: Request) -> Plan:
+    store = open_store(job)
+    prepared, verdicts = survey(job, store, request)
+    plan = Plan(job, store, request, prepared, idle=[verdict for verdict in verdicts if not verdict.due])
+    due = [verdict for verdict in verdicts if verdict.due]
+    if any(verdict.recipe is None for verdict in due):
+        _ = prepared.explainer  # a fault here is the job's, and no one day's
+    for verdict in due:
+        try:
+            _add_day(plan, verdict)
+        except ShapjobsError as error:
+            plan.refused.append((verdict, error))
+    if plan.refused and not plan.todo:
+        raise plan.refused[0][1]
+    return plan
+
+
+def _add_day(plan: Plan, verdict: Verdict) -> None:
+    dataset = open_dataset(locate(plan.job.input.path), verdict.files)
+    if verdict.date and not dataset.rows:
+        state = "kept" if verdict.manifest else "no input"
+        return plan.idle.append(replace(verdict, state=state, reason=f"{NOT_ARRIVED}: its files have no rows"))
+    prepared = _thawed(plan, verdict.recipe) if verdict.recipe else plan.prepared
     schema = dataset.schema(prepared.column_uses())
-    empty_tables(prepared, schema)
-    pilot = run_pilot(prepared, dataset, check_first_rows(prepared, dataset, schema))
-    rows = job.cluster.shard_rows or shard_rows(pilot, dataset, dataset.rows, expected_workers(job))
-    work = _work(prepared, None, store.generation(None) + 1, dataset, schema, input_id(files), rows)
-    return Plan(job, store, prepared, [DayPlan(prepared, work, pilot)])
+    alike = (day.pilot for day in plan.todo if day.prepared is prepared and day.schema == schema)
+    if (pilot := next(alike, None)) is None:
+        empty_tables(prepared, schema)
+        pilot = run_pilot(prepared, dataset, check_first_rows(prepared, dataset, schema))
+    return plan.todo.append(DayPlan(verdict, prepared, dataset, schema, pilot))
+
+
+def _thawed(plan: Plan, recipe: Recipe) -> Prepared:
+    known = (day.prepared for day in plan.todo if day.verdict.recipe == recipe)
+    return next(known, None) or thaw(recipe, plan.store.frozen)
 
 
 def open_store(job: Job) -> Store:
@@ -72,45 +101,37 @@ def open_store(job: Job) -> Store:
     if root.info():
         raise JobRefused(f"output.path {root} is a file. Name a folder.")
     store = Store(root)
-    if not store.days() and (foreign := [table for table in TABLES if (root / table).children()]):
+    days = store.days()
+    if not days and (foreign := [table for table in TABLES if (root / table).files()]):
         raise JobRefused(f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first.")
+    if others := {day and day.partition("=")[0] for day in days} - {job.input.date_column}:
+        raise JobRefused(f"{root} was written with input.date_column: {others.pop() or 'unset'}. Name another folder.")
     return store
 
 
 def expected_workers(job: Job) -> int:
+    cluster = job.cluster
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return job.cluster.workers or (REMOTE_WORKERS if job.cluster.address else cores)
-
-
-def input_id(files: Mapping[str, FileInfo]) -> str:
-    return fingerprint([(name, info.size, info.version) for name, info in files.items()])
+    return cluster.workers or (cluster.adapt.maximum if cluster.adapt else REMOTE_WORKERS if cluster.address else cores)
 
 
 def input_schema(work: Work) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(work.input_schema)))
 
 
-def _work(
-    prepared: Prepared,
-    day: Day,
-    generation: int,
-    dataset: Dataset,
-    schema: pa.Schema,
-    identity: str,
-    rows: int,
-) -> Work:
-    now = dt.datetime.now(dt.UTC)
+def _work(day: DayPlan, rows: int) -> Work:
+    now, prepared = dt.datetime.now(dt.UTC), day.prepared
     return Work(
         run_id=f"{now:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}",
-        day=day,
-        generation=generation,
+        day=day_of(prepared.recipe.job.input.date_column, day.verdict.date),
+        generation=day.verdict.generation + 1,
         started_at=now,
         recipe=prepared.recipe,
         fits_id=prepared.fits_id,
         versions=prepared.versions,
-        input_root=str(dataset.root),
-        input_id=identity,
-        input_schema=base64.b64encode(schema.serialize()).decode(),
-        files=dataset.files,
-        shards=cut_shards(dataset.files, rows),
+        input_root=str(day.dataset.root),
+        input_id=input_id(day.verdict.files),
+        input_schema=base64.b64encode(day.schema.serialize()).decode(),
+        files=day.dataset.files,
+        shards=cut_shards(day.dataset.files, rows),
     )

@@ -1,73 +1,84 @@
-"""The third stage: account for every row, then commit."""
+"""The third stage: account for every row, then commit each day."""
 
 import datetime as dt
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 
-import numpy as np
 import pyarrow as pa
 
 from shapjobs.batch import empty_tables
 from shapjobs.compute import DayRun
-from shapjobs.errors import RunFailed
-from shapjobs.plan import Plan, input_id, input_schema
-from shapjobs.result import RunResult
-from shapjobs.storage.commit import commit, sweep_abandoned
-from shapjobs.storage.listing import list_data_files
-from shapjobs.storage.locate import locate
+from shapjobs.errors import RunFailed, ShapjobsError
+from shapjobs.plan import Plan
+from shapjobs.recipe import differences
+from shapjobs.storage.arrivals import Files, input_digest, input_id, list_arrivals
+from shapjobs.storage.commit import commit, settle, sweep_abandoned, unsettled
 from shapjobs.storage.records import Manifest, StoredFile
+from shapjobs.storage.store import Store
 from shapjobs.storage.writer import write_part
 
-TOP_FEATURES = 5
 
-
-def publish(plan: Plan, runs: list[DayRun]) -> RunResult:
-    (run,) = runs
-    if run.error:
-        raise run.error
-    _check_complete(run)
-    if not commit(plan.store, _manifest(run)):
-        raise RunFailed(
-            f"another run published to {plan.store.root} first. Its tables are whole; run again if need be."
-        )
+def publish(plan: Plan, runs: list[DayRun]) -> None:
+    """Leaves in each run whether it was published, and if not, why."""
+    for verdict in plan.idle:
+        if verdict.manifest and unsettled(plan.store, verdict.manifest):
+            settle(plan.store, verdict.manifest.day)
+    digests = {run.work.day: _digest(run) for run in runs if not run.error}
+    arrivals = _list_again(plan, runs)  # after the digests, so that they are of the input that was explained
+    for run in runs:
+        try:
+            if run.error:
+                raise run.error
+            _check_complete(run, arrivals.get(run.plan.verdict.date, {}))
+            run.published = commit(plan.store, _manifest(run, digests[run.work.day]))
+            if not run.published:
+                raise RunFailed(f"another run published to {plan.store.root} first. Its tables are whole; run again.")
+        except (ShapjobsError, FileNotFoundError) as error:  # a rival's clean-up can take files from under us
+            run.error = error if isinstance(error, ShapjobsError) else RunFailed(f"{error}. Run again.")
+            if _rival_agrees(plan.store, run):
+                run.error = None
+                settle(plan.store, run.work.day)
     sweep_abandoned(plan.store)
-    labels = plan.prepared.labels(run.work.run_id)
-    importance = sum((np.array(r.importance) for r in run.receipts.values()), np.zeros(len(labels.players)))
-    importance /= max(run.counts.explained * len(labels.outputs), 1)
-    return RunResult(
-        name=plan.job.name,
-        output=str(plan.store.root),
-        fill=labels.fill,
-        fill_id=labels.fill_id,
-        background_size=labels.background_size,
-        method=labels.method,
-        rows_read=run.counts.read,
-        rows_explained=run.counts.explained,
-        rows_filtered=run.counts.filtered,
-        rows_rejected=run.counts.rejected,
-        rows_stopped_short=run.counts.stopped_short,
-        top_features={labels.players[i]: float(importance[i]) for i in np.argsort(-importance)[:TOP_FEATURES]},
-    )
 
 
-def _check_complete(run: DayRun) -> None:
-    counts, outputs = run.counts, len(run.plan.prepared.model.outputs)
+def _digest(run: DayRun) -> str | None:
+    with suppress(FileNotFoundError):
+        return input_digest(run.plan.dataset.root, run.plan.verdict.files)
+    return None
+
+
+def _list_again(plan: Plan, runs: list[DayRun]) -> Mapping[dt.date | None, Files]:
+    return list_arrivals(plan.job.input, runs[0].plan.verdict.date, runs[-1].plan.verdict.date) if runs else {}
+
+
+def _rival_agrees(store: Store, run: DayRun) -> bool:
+    """Whether another run has meanwhile published the very rows that this one would."""
+    manifest = store.manifest(run.work.day) if store.generation(run.work.day) >= run.work.generation else None
+    if manifest is None or manifest.input_id != run.work.input_id:
+        return False
+    return not differences(manifest.recipe, run.work.recipe)
+
+
+def _check_complete(run: DayRun, files_now: Files) -> None:
+    counts, rows, outputs = run.counts, run.plan.dataset.rows, len(run.plan.prepared.model.outputs)
     written = {"explanations": 0, "rejected": 0}
     for receipt in run.receipts.values():
         for table in written.keys() & receipt.files.keys():
             written[table] += receipt.files[table].rows
-    adds_up = run.plan.rows == counts.read == counts.explained + counts.filtered + counts.rejected
+    adds_up = rows == counts.read == counts.explained + counts.filtered + counts.rejected
     if not adds_up or written != {"explanations": counts.explained * outputs, "rejected": counts.rejected}:
-        raise RunFailed(f"the rows do not add up: the input has {run.plan.rows:,}, and the workers report {counts}.")
-    if input_id(list_data_files(locate(run.work.input_root))) != run.work.input_id:
+        raise RunFailed(f"the rows do not add up: the input has {rows:,}, and the workers report {counts}.")
+    if input_id(files_now) != run.work.input_id:
         raise RunFailed(f"{run.work.input_root}: the input changed during the run. Run again once it is complete.")
 
 
-def _manifest(run: DayRun) -> Manifest:
+def _manifest(run: DayRun, digest: str | None) -> Manifest:
     work, now = run.work, dt.datetime.now(dt.UTC)
     receipts = [receipt for _, receipt in sorted(run.receipts.items())]
     tables: dict[str, list[StoredFile]] = {}
     # A table without rows still gets a file, so that readers find its columns.
-    for name, empty in empty_tables(run.plan.prepared, input_schema(work)).items():
+    for name, empty in empty_tables(run.plan.prepared, run.plan.schema).items():
         parts = [receipt.files[name] for receipt in receipts if name in receipt.files]
         tables[name] = parts or [write_part(run.staging.new_part(name, 0), empty)]
     tables["runs"] = [write_part(run.staging.new_part("runs", 0), _run_row(run, now))]
@@ -78,6 +89,7 @@ def _manifest(run: DayRun) -> Manifest:
         published_at=now,
         recipe=work.recipe,
         input_id=work.input_id,
+        input_digest=digest,
         counts=run.counts,
         staging=run.staging.folder.name,
         tables=tables,

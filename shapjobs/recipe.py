@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.config.job import ClusterSpec, Job, ModelSpec
+from shapjobs.config.job import Job, ModelSpec
 from shapjobs.config.load import with_paths
+from shapjobs.config.operations import ClusterSpec, ScheduleSpec
 from shapjobs.errors import JobRefused, RunFailed, gist
 from shapjobs.explainer import Explainer
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
@@ -22,7 +24,7 @@ from shapjobs.storage.dataset import Dataset
 from shapjobs.storage.filters import filter_columns
 from shapjobs.storage.locate import locate
 from shapjobs.storage.reader import head
-from shapjobs.storage.records import Recipe
+from shapjobs.storage.records import Recipe, fingerprint
 from shapjobs.storage.store import object_id
 from shapjobs.storage.tables import Labels
 
@@ -49,7 +51,7 @@ class Prepared:
             self.objects.append(content)
         return object_id(content) if content else None
 
-    @property
+    @cached_property
     def versions(self) -> dict[str, str]:
         return library_versions(self.model.library)
 
@@ -91,8 +93,9 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
     table = stand_ins(job.fill, model, background, example)
     fill = bind_fill(job.fill, model, table)
     packed = None if table is None else _packed(table)
+    stored = job.model_copy(update={"model": model.spec, "cluster": ClusterSpec(), "schedule": ScheduleSpec()})
     recipe = Recipe(
-        job=with_paths(job.model_copy(update={"model": model.spec, "cluster": ClusterSpec()}), lambda _: ""),
+        job=with_paths(stored, lambda _: ""),
         model_id=object_id(content),
         background_id=object_id(packed) if packed else None,
         fill_id=fill.id,
@@ -114,6 +117,21 @@ def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = N
             "List such files in model.files, so that they are frozen with it."
         )
     return Prepared(recipe, model, fill, fits=Fits(frozen(fits_id) if fits_id else None))
+
+
+def differences(old: Recipe, new: Recipe) -> list[str]:
+    """In words, whatever would make the two give different tables."""
+    same_model = old.model_id == new.model_id
+    changed = {
+        "the model": not same_model or (old.fill_id == new.fill_id and not same_answers(old.answers, new.answers)),
+        "the fill or its background": old.fill_id != new.fill_id,
+    }
+    # The fill's section is covered by its id, and a new model brings settings of its own.
+    idle: Any = {"name": True, "fill": True, "method": {"memory_mb"}, "input": {"ready_marker"}}
+    before, after = (recipe.job.model_dump(mode="json", exclude=idle) for recipe in (old, new))
+    for key in before.keys() - ({"cluster", "schedule"} if same_model else {"cluster", "schedule", "model"}):
+        changed[f"the job's {key} section"] = fingerprint(before[key]) != fingerprint(after[key])
+    return [f"{what} changed" for what in sorted(changed) if changed[what]]
 
 
 def _answers(model: Model, fill: Fill) -> list[float]:

@@ -3,7 +3,7 @@
 import resource
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import lru_cache
 from weakref import WeakValueDictionary
@@ -32,7 +32,7 @@ def offer(prepared: Prepared) -> None:
     _offered[_key(prepared.recipe)] = prepared
 
 
-def run_shard(output: str, folder: str, run_id: str, shard: int) -> Receipt:
+def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Callable[[], bool]) -> Receipt:
     with _loading:
         work = _load_work(folder, run_id)
         prepared = _offered.get(_key(work.recipe)) or _load_recipe(output, _key(work.recipe), work.fits_id)
@@ -41,6 +41,8 @@ def run_shard(output: str, folder: str, run_id: str, shard: int) -> Receipt:
     writers: dict[str, PartWriter] = {}
     with ExitStack() as open_files:
         for batch in _batches(work, shard, prepared.explainer.solver.batch_rows, watch):
+            if cancelled():
+                raise InterruptedError("the shard was cancelled")
             try:
                 result = process_batch(prepared, batch, work.run_id, watch)
             except JobRefused as error:  # work has begun, so it is too late to refuse
@@ -92,7 +94,7 @@ def _load_work(folder: str, run_id: str) -> Work:
     return work
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _load_recipe(output: str, recipe: str, fits_id: str | None) -> Prepared:
     prepared = thaw(Recipe.model_validate_json(recipe), Store(locate(output)).frozen, fits_id)
     _ = prepared.explainer

@@ -1,12 +1,12 @@
 """The stages of a run, as both the command line and the Prefect flow call them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from shapjobs.compute import DayRun, Progress, compute
 from shapjobs.config.load import JobSource, load_job
-from shapjobs.errors import JobRefused, RunFailed, ShapjobsError, gist
+from shapjobs.days import Request
+from shapjobs.errors import JobRefused, storage_faults
+from shapjobs.outcome import conclude
 from shapjobs.plan import Plan, plan_job
 from shapjobs.publish import publish
 from shapjobs.result import RunResult
@@ -15,18 +15,9 @@ watcher: ContextVar[Progress] = ContextVar("watcher", default=lambda done, total
 """Whom a run tells of its progress. It is no argument because a flow's arguments go to Prefect's API."""
 
 
-@contextmanager
-def storage_faults(failure: type[ShapjobsError] = RunFailed) -> Iterator[None]:
-    """A full disk or an unreachable store is an expected failure, not a traceback."""
-    try:
-        yield
-    except OSError as error:
-        raise failure(f"the storage failed: {gist(error)}. What was published is whole; run again to resume.") from None
-
-
-def plan_stage(job: JobSource) -> Plan:
+def plan_stage(job: JobSource, request: Request) -> Plan:
     with storage_faults(JobRefused):
-        return plan_job(load_job(job))
+        return plan_job(load_job(job), request)
 
 
 def compute_stage(plan: Plan, progress: Progress) -> list[DayRun]:
@@ -36,9 +27,10 @@ def compute_stage(plan: Plan, progress: Progress) -> list[DayRun]:
 
 def publish_stage(plan: Plan, runs: list[DayRun]) -> RunResult:
     with storage_faults():
-        return publish(plan, runs)
+        publish(plan, runs)
+    return conclude(plan, runs)
 
 
-def run_stages(job: JobSource) -> RunResult:
-    plan = plan_stage(job)
+def run_stages(job: JobSource, request: Request) -> RunResult:
+    plan = plan_stage(job, request)
     return publish_stage(plan, compute_stage(plan, watcher.get()))

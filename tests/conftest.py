@@ -10,13 +10,15 @@ os.environ |= {
     "MPLBACKEND": "Agg",
     "OMP_NUM_THREADS": "1",
 }
+for name in [name for name in os.environ if name.startswith(("AWS_ENDPOINT_URL", "FSSPEC_"))]:
+    del os.environ[name]
 for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
     os.environ.pop(name, None)
 
 import hypothesis
 import pytest
 
-from tests.jobs import make_project
+from tests.jobs import make_daily_project, make_project
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
@@ -39,3 +41,8 @@ def cli(capsys, monkeypatch):
         return ended.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def daily(tmp_path):
+    return make_daily_project(tmp_path)

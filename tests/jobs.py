@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import yaml
 
 import shapjobs
@@ -44,6 +45,17 @@ class Project:
     def values(self, **options):
         return values_of(self.read(**options).sort_by("id"))
 
+    def deliver(self, date, rows):
+        folder = self.folder / "days" / f"date={date}"
+        folder.mkdir(parents=True, exist_ok=True)
+        rows.to_parquet(folder / "part.parquet", index=False)
+
+    def ids(self, **options):
+        """Sorted, once it is checked that a reader who lists files sees what the manifests say."""
+        ids = sorted(self.read(**options)["id"].to_pylist())
+        assert options or ids == sorted(pq.read_table(self.output / "explanations")["id"].to_pylist())
+        return ids
+
     def published(self):
         """The content of every file that a reader could see."""
         files = (path for path in self.output.rglob("*") if path.is_file() and "state" not in path.parts)
@@ -66,6 +78,57 @@ def make_project(folder, count=600):
         "output": {"path": "out"},
     }
     return Project(folder, rows, model, settings)
+
+
+def make_daily_project(folder):
+    """1 to 3 March 2024, with 200 rows each."""
+    project = make_project(folder).set(input={"path": "days", "date_column": "date"})
+    for day in range(3):
+        project.deliver(f"2024-03-0{day + 1}", project.rows[200 * day : 200 * day + 200])
+    return project
+
+
+def states(result):
+    return [day.state for day in result.days]
+
+
+def use_scripted_model(project, on_worker):
+    """A Python model that, on a worker, notes its process and then runs the statement `on_worker`."""
+    (project.folder / "seen").mkdir()
+    (project.folder / "model.py").write_text(SCRIPTED.format(folder=str(project.folder), on_worker=on_worker))
+    project.settings["model"] = {"path": "model.py", "format": "python", "features": ["id", "income"]}
+    project.settings["fill"] = {"kind": "reference", "reference": "zeros"}
+    return project.set(cluster={"shard_rows": 100})
+
+
+def workers_seen(project):
+    return [int(path.name) for path in (project.folder / "seen").iterdir()]
+
+
+SCRIPTED = """
+import os, pathlib, threading, time
+
+folder = pathlib.Path({folder!r})
+
+def first_time():
+    try:
+        (folder / "once").mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+def wait_for(name):
+    (folder / "waiting").touch()
+    while not (folder / name).exists():
+        time.sleep(0.05)
+
+def predict(rows):
+    if "Dask" in threading.current_thread().name:
+        (folder / "seen" / str(os.getpid())).touch()
+        last = rows["id"].max()
+        {on_worker}
+    return rows["id"] * rows["income"]
+"""
 
 
 def values_of(table, field="value"):

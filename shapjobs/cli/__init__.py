@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from shapjobs.errors import ShapjobsError
+from shapjobs.errors import ShapjobsError, storage_faults
 
 app = typer.Typer(
     help="Shapley attributions for every row of a Parquet data set.",
@@ -21,6 +21,10 @@ app = typer.Typer(
 )
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
+JobFiles = Annotated[list[Path], typer.Argument(metavar="JOB...", help="The job files.", show_default=False)]
+Date = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="One day of a daily job.")]
+Force = Annotated[bool, typer.Option("--force", help="Redo days even if nothing changed.")]
+Prefect = Annotated[bool, typer.Option("--prefect", help="Go through Prefect even with no API set.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -55,22 +59,37 @@ def init(
 
 
 @app.command()
-def plan(job: JobFile, as_json: Json = False) -> None:
+def plan(job: JobFile, date: Date = None, force: Force = False, as_json: Json = False) -> None:
     """Validate a job and show what a run would do. Writes nothing."""
     from shapjobs.cli.results import show_plan
+    from shapjobs.days import Request
     from shapjobs.outline import outline
     from shapjobs.stages import plan_stage
+    from shapjobs.storage.records import as_date
 
-    show_plan(outline(plan_stage(job)), as_json)
+    show_plan(outline(plan_stage(job, Request(as_date(date), as_date(date), force))), as_json)
 
 
 @app.command()
-def run(
+def run(job: JobFile, date: Date = None, force: Force = False, prefect: Prefect = False, as_json: Json = False) -> None:
+    """Explain a job's input and publish the tables: one day, or every day that is missing or stale."""
+    _run(job, date, None, force, prefect, as_json)
+
+
+@app.command()
+def backfill(
     job: JobFile,
-    prefect: Annotated[bool, typer.Option("--prefect", help="Go through Prefect even with no API set.")] = False,
+    first: Annotated[str, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day.")],
+    last: Annotated[str, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day.")],
+    force: Force = False,
+    prefect: Prefect = False,
     as_json: Json = False,
 ) -> None:
-    """Explain a job's input and publish the tables."""
+    """Run a range of days, both ends included, on one cluster."""
+    _run(job, first, last, force, prefect, as_json)
+
+
+def _run(job: Path, first: str | None, last: str | None, force: bool, prefect: bool, as_json: bool) -> None:
     from shapjobs import api
     from shapjobs.cli.progress import showing_progress
     from shapjobs.cli.results import show_run
@@ -78,8 +97,52 @@ def run(
     # A failure is one message here; Prefect's API still gets the flow's whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     with showing_progress():
-        result = api.run(str(job), prefect=prefect or None)
+        result = api.run(job.absolute(), first, to=last, force=force, prefect=prefect or None)
     show_run(result, as_json)
+
+
+@app.command()
+def status(job: JobFile, as_json: Json = False) -> None:
+    """Show the state of each day."""
+    from shapjobs import inspection
+    from shapjobs.cli.results import show_status
+    from shapjobs.config.load import load_job
+
+    show_status(inspection.status(load_job(job)), as_json)
+
+
+@app.command()
+def verify(job: JobFile, as_json: Json = False) -> None:
+    """Check every published file against its manifest."""
+    from shapjobs import inspection
+    from shapjobs.cli.results import show_verification
+    from shapjobs.config.load import load_job
+
+    show_verification(inspection.verify(load_job(job)), as_json)
+
+
+@app.command()
+def serve(jobs: JobFiles) -> None:
+    """Run jobs on their schedules from this machine, until stopped. Needs a Prefect server."""
+    from shapjobs.flows import deployments
+
+    deployments.serve(jobs)
+
+
+@app.command()
+def deploy(
+    jobs: JobFiles,
+    pool: Annotated[str, typer.Option("--pool", "--work-pool", help="The Prefect work pool.")],
+    image: Annotated[str | None, typer.Option(help="The image, for a pool that runs containers.")] = None,
+    job_folder: Annotated[str | None, typer.Option(help="Where the pool's workers find the job files.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Register jobs and their schedules with a Prefect work pool."""
+    from shapjobs.cli.terminal import say, say_json
+    from shapjobs.flows import deployments
+
+    names = deployments.deploy(jobs, pool, image, job_folder)
+    say_json({"deployments": names}) if as_json else say(*(f"Deployed {name}" for name in names))
 
 
 def main() -> None:
@@ -91,7 +154,8 @@ def main() -> None:
 
 def dispatch(arguments: list[str]) -> None:
     try:
-        app(arguments, prog_name="shapjobs")
+        with storage_faults():
+            app(arguments, prog_name="shapjobs")
     except ShapjobsError as error:
         from shapjobs.cli.terminal import complain
 

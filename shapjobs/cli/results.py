@@ -1,9 +1,11 @@
 """Plans and finished runs, as text."""
 
 from shapjobs.cli.terminal import say, say_fields, say_json
+from shapjobs.errors import RunFailed
 from shapjobs.games.fill import in_words
+from shapjobs.inspection import Status, Verification
 from shapjobs.outline import Outline
-from shapjobs.result import RunResult
+from shapjobs.result import DayResult, RunResult, stretches
 
 
 def show_plan(plan: Outline, as_json: bool) -> None:
@@ -25,20 +27,49 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             "output": plan.output,
         }
     )
+    _show_days(plan.days)
 
 
 def show_run(result: RunResult, as_json: bool) -> None:
     if as_json:
         return say_json(result)
+    if not result.published:
+        say(f"{result.name}: nothing to do.")
+        return _show_days(result.days)
     say(f"{result.name}: published.")
     say_fields(
         {
             "rows": f"{result.rows_read:,} read = {result.rows_explained:,} explained + "
             f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside",
             "fill": f"{result.fill} ({result.fill_id}): {in_words(result.fill, result.background_size)}",
-            "method": result.method
+            "method": str(result.method)
             + f"; {result.rows_stopped_short:,} rows stopped short of the target" * bool(result.rows_stopped_short),
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             "output": result.output,
         }
+    )
+    if result.days[0].date:
+        _show_days(result.days)
+
+
+def show_status(status: Status, as_json: bool) -> None:
+    if as_json:
+        return say_json(status)
+    say(f"{status.name}:")
+    _show_days(status.days)
+
+
+def show_verification(verification: Verification, as_json: bool) -> None:
+    if as_json:
+        say_json(verification)
+    elif not verification.faults:
+        say(f"Every file matches its manifest, in {verification.days:,} day(s).")
+    if verification.faults:
+        remedy = f"{len(verification.faults):,} fault(s). Run or backfill those days to repair them."
+        raise RunFailed("\n".join([remedy, *verification.faults[:50]]))
+
+
+def _show_days(days: list[DayResult]) -> None:
+    say_fields(
+        {span: f"{day.state}: {day.reason}" + f" ({day.rows:,} rows)" * bool(day.rows) for span, day in stretches(days)}
     )

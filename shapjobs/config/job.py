@@ -1,11 +1,11 @@
 """What a job may say. Each class is one section of the job file."""
 
-import datetime as dt
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from shapjobs.config.text import typed
+from shapjobs.config.operations import ClusterSpec, ScheduleSpec
+from shapjobs.config.section import Address, Names, Scalar, Section, Value, as_list, plain
 
 MAX_SAMPLES = 10_000_000
 
@@ -21,27 +21,8 @@ A Shapley value depends on what stands in for a missing input, so the job must d
       Why does it differ from the training data, as the trees' cover records it? Needs no data."""
 
 
-def _plain(value: Any) -> Any:
-    """Values that meet a column wait as text or numbers until its type is known."""
-    if isinstance(value, list | tuple | set):
-        return [_plain(item) for item in value]
-    if isinstance(value, dt.date):
-        return value.isoformat()
-    return value.item() if hasattr(value, "item") else value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _distinct(names: list[str]) -> list[str]:
-    if len(set(names)) < len(names):
-        raise ValueError(f"names {next(name for name in names if names.count(name) > 1)!r} twice")
-    return names
-
-
 def _as_renames(value: Any) -> Any:
-    value = _as_list(value)
+    value = as_list(value)
     if not isinstance(value, list):
         return value
     renames: dict[str, Any] = {}
@@ -60,32 +41,9 @@ def _as_alternatives(filters: Any) -> Any:
     return [filters] if isinstance(first, list | tuple) and first and isinstance(first[0], str) else filters
 
 
-Scalar = bool | int | float | str | None
-Value = Annotated[Scalar, BeforeValidator(_plain)]
-Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_distinct)]
 Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
-Condition = tuple[str, Operator, Annotated[Scalar | list[Scalar], BeforeValidator(_plain)]]
+Condition = tuple[str, Operator, Annotated[Scalar | list[Scalar], BeforeValidator(plain)]]
 Filters = Annotated[list[list[Condition]], BeforeValidator(_as_alternatives)]
-Address = Annotated[str, BeforeValidator(lambda path: str(path) if hasattr(path, "parts") else path)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        hide_input_in_errors=True,  # a value may have come from the environment and be a secret
-        ser_json_inf_nan="constants",
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_empty_keys(cls, given: Any) -> Any:
-        """A key whose value or children are commented out means its default."""
-        if not isinstance(given, dict):
-            return given
-        return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
 
 
 class BadRows(Section):
@@ -100,9 +58,19 @@ class InputSpec(Section):
     """Columns that identify a row. Without them, rows carry source_file and source_row."""
     keep: Annotated[dict[str, str], BeforeValidator(_as_renames)] = {}
     """Columns copied to the output. A mapping renames them."""
+    date_column: str | None = Field(None, pattern=r"^[^\W_][\w -]*$", max_length=100)
+    """The Hive partition, such as date=2013-01-01, that makes the job daily."""
+    ready_marker: str | None = Field(None, pattern=r"^[^/]+$")
+    """A file, such as _SUCCESS, without which a folder of input has not yet arrived."""
     filters: Filters = []
     """Only rows that pass are explained."""
     bad_rows: BadRows = BadRows()
+
+    @model_validator(mode="after")
+    def _keys_tell_rows_apart(self) -> Self:
+        if self.keys == [self.date_column]:
+            raise ValueError("`keys` needs a column besides the `date_column`")
+        return self
 
 
 class MustMatch(Section):
@@ -213,16 +181,6 @@ class OutputSpec(Section):
     layout: Literal["nested", "wide"] = "nested"
 
 
-class ClusterSpec(Section):
-    workers: int | None = Field(None, gt=0)
-    """The default is one for each core."""
-    address: str | None = None
-    """A running Dask scheduler."""
-    options: Annotated[dict[str, Any], AfterValidator(typed)] = Field({}, repr=False)
-    shard_rows: int | None = Field(None, gt=0)
-    """Rows in one task. The default follows from the measured cost of a row."""
-
-
 class Job(Section):
     """A shapjobs job."""
 
@@ -234,3 +192,4 @@ class Job(Section):
     method: MethodSpec = MethodSpec()
     output: OutputSpec
     cluster: ClusterSpec = ClusterSpec()
+    schedule: ScheduleSpec = ScheduleSpec()

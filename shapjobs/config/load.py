@@ -69,6 +69,9 @@ def _anchored(job: Job, folder: Path) -> Job:
             raise JobRefused("a path is empty or not valid.")
         return path if "://" in path else os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
 
+    if tls := job.cluster.tls:
+        tls = tls.model_copy(update={key: anchor(path) for key, path in tls if path})
+        job = job.model_copy(update={"cluster": job.cluster.model_copy(update={"tls": tls})})
     return with_paths(job, anchor)
 
 

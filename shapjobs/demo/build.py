@@ -4,6 +4,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import xgboost
 
 from shapjobs.demo.flights import FEATURES, load_flights
@@ -23,8 +25,7 @@ def build_demo(folder: Path) -> Path:
     try:
         (folder / "flights").mkdir(parents=True, exist_ok=True)
         (folder / ".unfinished").touch()
-        for month, rows in flights.groupby("month"):
-            rows.to_parquet(folder / "flights" / f"2013-{month:02d}.parquet", index=False)
+        _write_days(flights, folder / "flights")
         flights.sample(1000, random_state=0)[FEATURES].to_parquet(folder / "background.parquet", index=False)
         train(flights).save_model(folder / "model.json")
         job.write_bytes(files(__package__).joinpath("job.yaml").read_bytes())
@@ -32,6 +33,13 @@ def build_demo(folder: Path) -> Path:
     except OSError as error:
         raise JobRefused(f"{folder}: cannot be written: {error.strerror}.") from None
     return job
+
+
+def _write_days(flights: pd.DataFrame, folder: Path) -> None:
+    table = pa.Table.from_pandas(flights.drop(columns="date"), preserve_index=False)
+    for date, rows in flights.groupby("date").indices.items():
+        (day := folder / f"date={date:%Y-%m-%d}").mkdir(exist_ok=True)
+        pq.write_table(table.slice(rows[0], len(rows)), day / "flights.parquet")
 
 
 def train(flights: pd.DataFrame, trees: int = 100, depth: int = 6) -> xgboost.Booster:

@@ -4,6 +4,7 @@ name: late-arrivals
 input:
   path: flights
   keys: [flight_id]
+  date_column: date
   keep: [carrier, origin]
 model:
   path: model.json
@@ -12,3 +13,4 @@ fill:
   background: {path: background.parquet}
 output:
   path: explained
+schedule: {cron: "0 2 * * *", timezone: America/New_York, lag_days: 1}

@@ -10,6 +10,7 @@ Steps 2 and 3 can be repeated by anyone, and the next run does so if staging is 
 import time
 from contextlib import suppress
 
+from shapjobs.errors import RunFailed
 from shapjobs.storage.dataset import content_digest
 from shapjobs.storage.location import Location
 from shapjobs.storage.records import Day, Manifest, StoredFile
@@ -29,17 +30,20 @@ def commit(store: Store, manifest: Manifest) -> bool:
 def settle(store: Store, day: Day) -> None:
     """Finish the latest commit of a day, whoever began it."""
     with store.staging(day).exclusive():
+        overtaken = False  # then this process may have put old files beside the new ones
         while manifest := store.manifest(day):
             # A lost file is for `damage` to report; otherwise a rival has installed and cleaned up.
             with suppress(FileNotFoundError):
-                _install(store, manifest)
+                if overtaken or unsettled(store, manifest):
+                    _install(store, manifest)
+            overtaken = True
             if store.generation(day) == manifest.generation:
                 _clean_up(store, manifest)
                 return
 
 
 def unsettled(store: Store, manifest: Manifest) -> bool:
-    return manifest.staging in store.staging(manifest.day).children()
+    return bool((store.staging(manifest.day) / manifest.staging).files())
 
 
 def staged(store: Store, manifest: Manifest, table: str, file: StoredFile) -> Location:
@@ -57,7 +61,7 @@ def damage(store: Store, manifest: Manifest, thorough: bool) -> list[str]:
             location, info = folder / file.name, present.pop(file.name, None)
             if info is None and waiting:
                 location = staged(store, manifest, table, file)
-                info = location.info()
+                info = location.info() or (location := folder / file.name).info()
             if info is None:
                 faults.append(f"{folder / file.name} is lost")
             elif info.size != file.size or (thorough and content_digest(location) != file.sha256):
@@ -86,8 +90,6 @@ def _install(store: Store, manifest: Manifest) -> None:
     def still_wanted() -> bool:
         return store.generation(manifest.day) == manifest.generation
 
-    if not unsettled(store, manifest):
-        return
     for table in _retired_tables(store, manifest):
         store.table(table, manifest.day).remove()
     # `runs` goes last, so that its _SUCCESS speaks for all the tables.
@@ -106,7 +108,9 @@ def _install(store: Store, manifest: Manifest) -> None:
 def _retired_tables(store: Store, manifest: Manifest) -> set[str]:
     """Tables that the last generation had and that the job no longer asks for."""
     previous = store.manifest_file(manifest.day, manifest.generation - 1)
-    return set(Manifest.load(previous).tables) - set(manifest.tables) if previous.info() else set()
+    with suppress(FileNotFoundError, RunFailed):
+        return set(Manifest.load(previous).tables) - set(manifest.tables)
+    return set()
 
 
 def _clean_up(store: Store, manifest: Manifest) -> None:

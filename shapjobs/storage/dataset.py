@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 from shapjobs.errors import JobRefused, gist, suggest
 from shapjobs.models.columns import is_number, value_type
 from shapjobs.storage.listing import list_data_files, partitions, refuse_unfinished
-from shapjobs.storage.local import LocalLocation
 from shapjobs.storage.location import FileInfo, Location
 
 
@@ -110,7 +109,7 @@ def open_dataset(root: Location, files: Mapping[str, FileInfo] | None = None) ->
         file = InputFile(name, files[name].size, files[name].version, groups)
         return file, known.setdefault(schema.serialize().to_pybytes(), schema)
 
-    with ThreadPoolExecutor(1 if isinstance(root, LocalLocation) else 32) as pool:
+    with ThreadPoolExecutor(root.threads) as pool:
         footers = list(pool.map(read, files))
     return Dataset(root, tuple(file for file, _ in footers), tuple(schema for _, schema in footers))
 

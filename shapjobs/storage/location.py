@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, Any, Self
+from typing import IO, Any, ClassVar, Self
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class FileInfo:
 @dataclass(frozen=True)
 class Location(ABC):
     url: str
+    threads: ClassVar[int] = 1  # how many requests are worth making at once
 
     def __str__(self) -> str:
         return self.url

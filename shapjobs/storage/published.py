@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from shapjobs.errors import JobRefused, RunFailed, gist, listed
 from shapjobs.storage.commit import staged
 from shapjobs.storage.location import Location
-from shapjobs.storage.records import Day, Manifest, StoredFile
+from shapjobs.storage.records import Day, Manifest, StoredFile, date_of
 from shapjobs.storage.store import Store
 
 
@@ -20,10 +20,6 @@ def published_days(store: Store, date: dt.date | None = None) -> list[Day]:
     if not days:
         raise JobRefused(f"{store.root}: nothing is published here{f' for {date}' if date else ''}.")
     return days
-
-
-def date_of(day: Day) -> dt.date | None:
-    return dt.date.fromisoformat(day.rpartition("=")[2]) if day else None
 
 
 def read_table(store: Store, name: str, days: Sequence[Day], **options: Any) -> pa.Table:

@@ -21,6 +21,23 @@ Day = Annotated[str, Field(pattern=r"^\w[\w -]*=\d{4}-\d\d-\d\d$")] | None
 """A partition's folder, such as `date=2013-01-01`; None for a job without days."""
 
 
+def as_date(date: dt.date | str | None) -> dt.date | None:
+    if isinstance(date, dt.datetime):
+        return date.date()
+    try:
+        return dt.date.fromisoformat(date) if isinstance(date, str) else date
+    except ValueError:
+        raise JobRefused(f"{date!r} is not a date. Write it as YYYY-MM-DD.") from None
+
+
+def date_of(day: Day) -> dt.date | None:
+    return dt.date.fromisoformat(day.rpartition("=")[2]) if day else None
+
+
+def day_of(column: str | None, date: dt.date | None) -> Day:
+    return f"{column}={date}" if column else None
+
+
 def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
@@ -117,6 +134,7 @@ class Manifest(Versioned):
     published_at: dt.datetime
     recipe: Recipe
     input_id: str
+    input_digest: str | None  # of the files' content, where the input was small enough to read for it
     counts: Counts
     staging: Name  # where the files are until they have been installed
     tables: dict[Name, list[StoredFile]]

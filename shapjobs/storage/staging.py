@@ -1,6 +1,7 @@
 """The folder in which one day's run keeps its plan, its parts and their receipts until it publishes."""
 
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shapjobs.errors import RunFailed
@@ -21,7 +22,13 @@ class Staging:
 
     def begin(self, work: Work) -> Work:
         """Freeze the plan, or take up the one that is already here."""
-        return work if (self.folder / "plan.json").create(work.to_bytes()) else self.work()
+        location = self.folder / "plan.json"
+        try:
+            return work if location.create(work.to_bytes()) else self.work()
+        except (RunFailed, FileNotFoundError):  # damaged, or just cleaned up by a run that has published
+            self.folder.remove()
+            location.write_bytes(work.to_bytes())
+            return work
 
     def work(self) -> Work:
         return Work.load(self.folder / "plan.json")
@@ -33,9 +40,9 @@ class Staging:
     def leave(self, receipt: Receipt) -> None:
         (self.folder / "receipts" / f"{receipt.shard:05d}.json").write_bytes(receipt.to_bytes())
 
-    def receipts(self) -> dict[int, Receipt]:
+    def receipts(self) -> Iterator[Receipt]:
         """Those whose files are all there."""
-        present, found = self.folder.files(), {}
+        present = self.folder.files()
         for name in present:
             if name.startswith("receipts/") and name.endswith(".json"):
                 try:
@@ -44,5 +51,4 @@ class Staging:
                     continue
                 infos = [(present.get(f"{table}/{file.name}"), file) for table, file in receipt.files.items()]
                 if all(info and info.size == file.size for info, file in infos):
-                    found[receipt.shard] = receipt
-        return found
+                    yield receipt

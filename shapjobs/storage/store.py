@@ -2,11 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from shapjobs.errors import RunFailed
 from shapjobs.storage.location import Location
-from shapjobs.storage.records import Day, Manifest
+from shapjobs.storage.records import Day, Manifest, date_of
 
 UNDATED = "all"  # the folder that stands for the day of a job without days
 
@@ -44,7 +46,12 @@ class Store:
     def days(self) -> list[Day]:
         """Those for which a commit was at least begun."""
         names = (self.root / "state/manifests").children()
-        return [None if name == UNDATED else name for name in names if name == UNDATED or "=" in name]
+        return [None if name == UNDATED else name for name in names if name == UNDATED or _is_day(name)]
+
+    def latest(self, days: Sequence[Day]) -> dict[Day, Manifest]:
+        """The manifest of each of these days that has one."""
+        with ThreadPoolExecutor(self.root.threads) as pool:
+            return {manifest.day: manifest for manifest in pool.map(self.manifest, days) if manifest}
 
     def freeze(self, content: bytes) -> None:
         location = self._object(object_id(content))
@@ -59,6 +66,13 @@ class Store:
 
     def _object(self, identity: str) -> Location:
         return self.root / "state/objects" / identity
+
+
+def _is_day(name: str) -> bool:
+    try:
+        return "=" in name and name.endswith(f"={date_of(name)}")
+    except ValueError:
+        return False
 
 
 def object_id(content: bytes) -> str:

@@ -58,7 +58,7 @@ def _complete(
             if known[i, j] and counted[j] < 0:
                 counted[j] = bin_of(bins, j, values[i, j])
                 _weigh(scores, leaves.likelihood[counted[j], first : first + count], 1)
-        leaf = first + np.argmax(scores[:count])
+        leaf = first + int(np.argmax(scores[:count]))
         size = leaves.start[leaf + 1] - leaves.start[leaf]
         donor = leaves.members[leaves.start[leaf] + int(uniform(keys[i], 1) * size)]
         for j in range(values.shape[1]):

@@ -1,0 +1,70 @@
+"""What a run shows in Prefect, and the events on which automations can act."""
+
+import re
+import time
+from typing import Any
+
+from prefect import get_run_logger
+from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
+from prefect.events import emit_event
+
+from shapjobs.compute import Progress
+from shapjobs.games.fill import in_words
+from shapjobs.result import RunResult, stretches
+
+UPDATE_EVERY_SECONDS = 5
+
+
+def progress_artifact(also: Progress) -> Progress:
+    artifact: Any = None
+    next_update = 0.0
+
+    def progress(done: int, total: int) -> None:
+        nonlocal artifact, next_update
+        also(done, total)
+        if time.monotonic() < next_update and done < total:
+            return
+        next_update = time.monotonic() + UPDATE_EVERY_SECONDS
+        try:
+            artifact = artifact or create_progress_artifact(0, description="Rows explained")
+            update_progress_artifact(artifact, 100 * done / max(total, 1))
+        except Exception as error:  # a night's work is worth more than its progress bar
+            get_run_logger().warning("The progress could not be updated: %s", type(error).__name__)
+
+    return progress
+
+
+def announce(result: RunResult) -> None:
+    key = "shapjobs-" + re.sub(r"[^a-z0-9]+", "-", result.name.lower())
+    create_markdown_artifact(_summary(result), key=key, description="What this run published")
+    if missing := [str(day.date) for day in result.days if day.state == "no input"]:
+        get_run_logger().warning("No input has arrived for %s.", ", ".join(missing[-10:]))
+        _emit("shapjobs.input.missing", result, {"dates": missing[-100:]})
+
+
+def _emit(event: str, result: RunResult, payload: dict[str, Any]) -> None:
+    resource = {"prefect.resource.id": f"shapjobs.job.{result.name}", "prefect.resource.name": result.name}
+    emit_event(event, resource, payload=payload)
+
+
+def _summary(result: RunResult) -> str:
+    lines = [
+        f"# {_text(result.name)}",
+        f"{result.rows_read:,} rows read = {result.rows_explained:,} explained + "
+        f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside.",
+        f"Fill {_text(result.fill)} ({result.fill_id}): {in_words(result.fill, result.background_size)}.",
+        f"Output: {_text(result.output)}",
+        _table(("days", "state", "why"), [(span, day.state, day.reason) for span, day in stretches(result.days)]),
+        _table(("feature", "mean absolute value"), [(name, f"{x:.3g}") for name, x in result.top_features.items()]),
+    ]
+    return "\n\n".join(filter(None, lines))
+
+
+def _table(header: tuple[str, ...], rows: list[Any]) -> str:
+    lines = [header, ["---"] * len(header), *(map(_text, row) for row in rows[-100:])]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
+
+
+def _text(text: str) -> str:
+    """As character references, which Markdown never reads as markup."""
+    return re.sub(r"[^\w ,/-]|_", lambda found: f"&#{ord(found[0])};", text)

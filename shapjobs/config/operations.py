@@ -1,0 +1,88 @@
+"""Where and when a job runs. Nothing here changes a result, and nothing here is stored."""
+
+import zoneinfo
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from shapjobs.config.section import Address, Section
+from shapjobs.config.text import typed
+
+
+class Tls(Section):
+    ca_file: Address
+    cert: Address
+    key: Address | None = None
+    """Not needed if the certificate's file holds it."""
+
+
+class Adapt(Section):
+    minimum: int = Field(0, ge=0)
+    maximum: int = Field(gt=0)
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.minimum > self.maximum:
+            raise ValueError("`minimum` is above `maximum`")
+        return self
+
+
+class ClusterSpec(Section):
+    workers: int | None = Field(None, gt=0)
+    """The default on this machine is one for each core."""
+    address: str | None = None
+    """A running Dask scheduler."""
+    tls: Tls | None = None
+    """The files with which to reach a scheduler at a tls:// address."""
+    manager: str | None = Field(None, alias="class", pattern=r"^\w+(\.\w+)*[.:]\w+$")
+    """A Dask cluster manager, such as dask_gateway.GatewayCluster. It is started for the run and closed after it."""
+    options: Annotated[dict[str, Any], AfterValidator(typed)] = Field({}, repr=False)
+    """The keyword arguments of `class`."""
+    adapt: Adapt | None = None
+    """Let the number of workers follow the work."""
+    shard_rows: int | None = Field(None, gt=0)
+    """Rows in one task. The default follows from the measured cost of a row."""
+    wait_seconds: float = Field(600, gt=0)
+    """Fail when the cluster has had no workers for this long."""
+    stall_seconds: float = Field(3600, gt=0)
+    """Fail when no shard has finished for this long."""
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.address and (self.manager or self.workers or self.adapt):
+            raise ValueError("a cluster at an `address` is already running: remove `class`, `workers` and `adapt`")
+        if bool(self.tls) != str(self.address).startswith("tls://") and (self.tls or self.address):
+            raise ValueError("`tls` and an address that starts with tls:// go together")
+        if (self.options or self.adapt) and not self.manager:
+            raise ValueError("`options` and `adapt` need a `class`")
+        if self.manager and bool(self.workers) == bool(self.adapt):
+            raise ValueError("a `class` needs either `workers` or `adapt`")
+        return self
+
+
+def _known_zone(name: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("is not a time zone. Write one such as America/New_York") from None
+    return name
+
+
+def _valid_cron(cron: str) -> str:
+    from croniter import croniter
+
+    if not croniter.is_valid(cron):
+        raise ValueError('is not a cron line. Write minute, hour, day, month and weekday, as in "0 2 * * *"')
+    return cron
+
+
+class ScheduleSpec(Section):
+    cron: Annotated[str, Field(max_length=200), AfterValidator(_valid_cron)] | None = None
+    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    """The zone of `cron`, and of the day that a scheduled run takes."""
+    lag_days: int = Field(0, ge=0, le=3660)
+    """How long before its scheduled day a run's own day is. With 1, tonight's run explains yesterday."""
+    lookback_days: int = Field(7, ge=0, le=3660)
+    """How many earlier days a scheduled run checks for late or restated input."""
+    retries: int = Field(2, ge=0, le=100)
+    retry_delay_seconds: int = Field(300, ge=0, le=86_400)

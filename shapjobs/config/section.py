@@ -1,0 +1,54 @@
+"""What the sections of a job share."""
+
+import datetime as dt
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+
+
+def plain(value: Any) -> Any:
+    """Values that meet a column wait as text or numbers until its type is known."""
+    if isinstance(value, list | tuple | set):
+        return [plain(item) for item in value]
+    if isinstance(value, dt.date):
+        return value.isoformat()
+    return value.item() if hasattr(value, "item") else value
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def distinct(names: list[str]) -> list[str]:
+    seen: set[str] = set()
+    for name in names:
+        if name in seen:
+            raise ValueError(f"names {name!r} twice")
+        seen.add(name)
+    return names
+
+
+Scalar = bool | int | float | str | None
+Value = Annotated[Scalar, BeforeValidator(plain)]
+Names = Annotated[list[str], BeforeValidator(as_list), AfterValidator(distinct)]
+Address = Annotated[str, BeforeValidator(lambda path: str(path) if hasattr(path, "parts") else path)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,  # a value may have come from the environment and be a secret
+        ser_json_inf_nan="constants",
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, given: Any) -> Any:
+        """A key whose value or children are commented out means its default."""
+        if not isinstance(given, dict):
+            return given
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        return {key: value for key, value in given.items() if value is not None or key not in known}

@@ -1,0 +1,120 @@
+"""Real servers on loopback, each a process group that the tests start and end."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+BIN = Path(sys.executable).parent
+SECRET = "s3-secret-that-must-not-leak"
+
+
+def program(name, source):
+    """Where it is. Without it a test is skipped, except where every test must run."""
+    folders = [str(Path(__file__).parents[1] / ".tools" / "bin"), os.environ["PATH"]]
+    if found := shutil.which(name, path=os.pathsep.join(folders)):
+        return found
+    (pytest.fail if os.environ.get("SHAPJOBS_SKIP_NOTHING") else pytest.skip)(f"needs `{name}`, from {source}")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"still waiting for {condition}"
+        time.sleep(0.1)
+    return found
+
+
+def answers(url):
+    try:
+        urllib.request.urlopen(url, timeout=5).close()
+    except urllib.error.HTTPError as error:
+        return error.code < 500
+    except OSError:
+        return False
+    return True
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False).stdout
+    return bool(state.strip()) and "Z" not in state
+
+
+class Process:
+    def __init__(self, folder, *line, env=None):
+        self.folder, self.line, self.env = Path(folder), list(map(str, line)), env or {}
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.start()
+
+    def start(self):
+        env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | self.env
+        with (self.folder / "log").open("ab") as log:
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
+            self.popen = subprocess.Popen(self.line, cwd=self.folder, env=env, **options)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def wait(self):
+        return self.popen.wait(200)
+
+    def kill(self):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.popen.pid, signal.SIGKILL)
+        self.popen.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class S3Server(Process):
+    def __init__(self, folder, arguments=("server", "-dir=.", "-s3"), port=None):
+        parts = ("s3", "master", "volume", "filer")
+        flags = [f"-{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
+        ports = dict(zip(flags, free_ports(len(flags)), strict=True)) | ({"-s3.port": port} if port else {})
+        self.url = f"http://127.0.0.1:{ports['-s3.port']}"
+        self.settings = {
+            "AWS_ACCESS_KEY_ID": "shapjobs",
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ENDPOINT_URL": self.url,
+        }
+        line = [*arguments, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]
+        line += ["-volume.max=100", "-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=100MiB"]
+        line += [f"{flag}={port}" for flag, port in ports.items()]
+        super().__init__(folder, program("weed", "conda-forge's seaweedfs"), *line, env=self.settings)
+
+    def start(self):
+        super().start()
+        until(lambda: answers(self.url) or self.popen.poll())
+        assert self.popen.poll() is None, self.log
+
+
+def prefect_settings(folder, port):
+    return {
+        "PREFECT_HOME": str(folder),
+        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_UI_ENABLED": "false",
+        "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1",
+        "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+        "PREFECT_WORKER_QUERY_SECONDS": "1",
+    }
