@@ -19,6 +19,7 @@ import shapiq
 from sampling_cases import cases
 
 import shapjobs
+from shapjobs import compute
 from shapjobs.demo.build import build_demo
 from shapjobs.models.xgboost import XGBoostModel
 
@@ -109,7 +110,7 @@ def compare_with_peers():
             )
         panel.set(title=case.title, xlabel="predictions a row", ylabel="root mean square error")
         panel.set_ylim(errors[0] / 30, errors[0] * 30)
-    panels.flat[0].legend(fontsize=8)
+    plt.figlegend(*panels.flat[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     plt.savefig(Path(__file__).parents[1] / "docs" / "error-against-predictions.png", dpi=90)
 
 
@@ -122,10 +123,10 @@ def share_of_predict():
         inside.append(time.perf_counter() - start)
         return scores
 
-    XGBoostModel.score = timed_score
+    XGBoostModel.score, compute.THREADS_BELOW_SECONDS = timed_score, np.inf
     job = {
         "name": "share",
-        "input": {"path": folder / "flights", "filters": [["flight_id", "<", 1000]]},
+        "input": {"path": folder / "flights" / "date=2013-01-02"},
         "model": {"path": folder / "model.json"},
         "fill": {"kind": "interventional", "background": {"path": folder / "background.parquet"}},
         "method": {"kind": "sampled", "seed": time.time_ns()},
@@ -134,7 +135,7 @@ def share_of_predict():
     }
     start, _ = time.perf_counter(), shapjobs.run(job)
     seconds = time.perf_counter() - start
-    print(f"\n1,000 rows of the demo, 400 samples: {seconds:.1f} s, {sum(inside) / seconds:.0%} inside predict")
+    print(f"\nA day of the demo, 400 samples: {seconds:.1f} s, {sum(inside) / seconds:.0%} inside predict")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from common import WORK, flights  # isort: skip
 
 import numpy as np
 import pandas as pd
+import sklearn
 import xgboost
 from sklearn import datasets
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -39,7 +40,7 @@ class Case:
 
     def exact(self, size, estimator=None):
         """A fill that draws has no exact values: they are sampled with a budget that dwarfs the one on trial."""
-        path = WORK / f"exact-{self.title}-{size}-{estimator}.pickle"
+        path = WORK / f"exact-{self.title}-{size}-{estimator}-{xgboost.__version__}-{sklearn.__version__}.pickle"
         if not path.exists():
             tree = isinstance(self.model, xgboost.Booster) and self.output == "raw"
             method = {"samples": 40_000, "seed": 10**6} if estimator else {"kind": "tree" if tree else "exact"}

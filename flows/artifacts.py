@@ -9,8 +9,8 @@ from prefect.artifacts import create_markdown_artifact, create_progress_artifact
 from prefect.events import emit_event
 
 from shapjobs.compute import Progress
-from shapjobs.games.fill import in_words
-from shapjobs.result import RunResult, stretches
+from shapjobs.result import RunResult, alerts_in_words, stretches
+from shapjobs.text import fill_in_words
 
 UPDATE_EVERY_SECONDS = 5
 
@@ -40,6 +40,8 @@ def announce(result: RunResult) -> None:
     if missing := [str(day.date) for day in result.days if day.state == "no input"]:
         get_run_logger().warning("No input has arrived for %s.", ", ".join(missing[-10:]))
         _emit("shapjobs.input.missing", result, {"dates": missing[-100:]})
+    for day in result.drifted:
+        _emit("shapjobs.drift.alerted", result, {"date": str(day.date), "features": day.alerts, "state": day.state})
 
 
 def _emit(event: str, result: RunResult, payload: dict[str, Any]) -> None:
@@ -52,7 +54,8 @@ def _summary(result: RunResult) -> str:
         f"# {_text(result.name)}",
         f"{result.rows_read:,} rows read = {result.rows_explained:,} explained + "
         f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside.",
-        f"Fill {_text(result.fill)} ({result.fill_id}): {in_words(result.fill, result.background_size)}.",
+        f"Fill {_text(result.fill)} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}.",
+        f"Drift: {_text(alerts_in_words(result.drifted))}",
         f"Output: {_text(result.output)}",
         _table(("days", "state", "why"), [(span, day.state, day.reason) for span, day in stretches(result.days)]),
         _table(("feature", "mean absolute value"), [(name, f"{x:.3g}") for name, x in result.top_features.items()]),

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from shapjobs.config.job import InputSpec
 from shapjobs.errors import JobRefused
-from shapjobs.explainer import Explained
 from shapjobs.models.columns import decoded
+from shapjobs.monitoring.summary import Summary
 from shapjobs.recipe import Prepared
 from shapjobs.stopwatch import Stopwatch
 from shapjobs.storage import tables
@@ -21,7 +21,8 @@ from shapjobs.storage.records import Counts
 class BatchResult:
     tables: dict[str, pa.Table]
     counts: Counts
-    explained: Explained
+    first_rejection: str | None
+    summary: Summary
 
 
 def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopwatch) -> BatchResult:
@@ -36,6 +37,12 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
             "explanations": tables.explanations(kept, explained.credits, prepared.labels(run_id), job.output.layout),
             "rejected": tables.rejected(keys, explained.problems),
         }
+        if prepared.reasons:
+            results["reasons"] = prepared.reasons.table(keys.take(explained.kept), explained.credits)
+    with watch.timing("summarise"):
+        segments = chosen.select(job.monitor.segments)
+        segments = segments.take(explained.kept) if explained.problems else segments
+        summary = Summary.of(explained.credits.values, explained.inputs, segments)
     counts = Counts(
         read=len(batch),
         explained=len(kept),
@@ -43,15 +50,15 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
         rejected=len(explained.problems),
         stopped_short=int(explained.credits.stopped_short.sum()),
     )
-    return BatchResult(results, counts, explained)
+    return BatchResult(results, counts, next(iter(explained.problems.values()), None), summary)
 
 
-def empty_tables(prepared: Prepared, schema: pa.Schema) -> dict[str, pa.Table]:
+def empty_batch(prepared: Prepared, schema: pa.Schema) -> BatchResult:
     """Each table's columns. Refuses names that would clash, also for readers that ignore case."""
     spec = prepared.recipe.job.input
     source = [] if spec.keys else list(SOURCE)
-    results = process_batch(prepared, pa.schema([*schema, *source]).empty_table(), "", Stopwatch()).tables
-    for name, table in results.items():
+    result = process_batch(prepared, pa.schema([*schema, *source]).empty_table(), "", Stopwatch())
+    for name, table in result.tables.items():
         seen: dict[str, str] = {}
         for column in filter(None, [spec.date_column, *table.column_names]):
             if column.casefold() in seen:
@@ -60,7 +67,7 @@ def empty_tables(prepared: Prepared, schema: pa.Schema) -> dict[str, pa.Table]:
                     f"a kept column another name, as in keep: {{{column}: input_{column}}}, or use the nested layout."
                 )
             seen[column.casefold()] = column
-    return results
+    return result
 
 
 def _identity(table: pa.Table, spec: InputSpec, kept: Iterable[str] = ()) -> pa.Table:

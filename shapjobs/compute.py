@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
-from shapjobs.errors import RunFailed, ShapjobsError
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.monitoring.summary import Summary
 from shapjobs.plan import DayPlan, Plan, expected_workers
 from shapjobs.shard import offer, run_shard
-from shapjobs.storage.records import Counts, Receipt, Work
+from shapjobs.storage.records import Counts, Manifest, Receipt, Work
 from shapjobs.storage.staging import Staging
 
 # Processes take seconds to start and each holds its own tables, but one that dies does not end the run.
@@ -27,18 +28,24 @@ class DayRun:
     plan: DayPlan
     staging: Staging
     work: Work  # the plan's own, or that of the interrupted run that this one continues
+    summary: Summary
     receipts: dict[int, Receipt] = field(default_factory=dict)
     resumed: int = 0
     counts: Counts = field(default_factory=Counts)
     error: ShapjobsError | None = None
     published: bool = False
+    manifest: Manifest | None = None  # this run's, or that of a rival that agrees
 
     @property
     def remaining(self) -> list[int]:
         return [] if self.error else [shard for shard in range(len(self.work.shards)) if shard not in self.receipts]
 
     def add(self, receipt: Receipt) -> None:
-        self.receipts[receipt.shard] = receipt
+        self.receipts[receipt.shard] = receipt.model_copy(update={"summary": ""})  # so that memory stays flat
+        try:
+            self.summary += Summary.from_text(receipt.summary)
+        except JobRefused as error:
+            self.error = RunFailed(str(error))
         self.counts += receipt.counts
         allowed = self.work.recipe.job.input.bad_rows.max_fraction
         # Rows not yet read count in the day's favour, so this fails as early as failure is certain.
@@ -72,7 +79,7 @@ def compute(plan: Plan, progress: Progress) -> list[DayRun]:
 def _begin(plan: Plan, day: DayPlan, planned: Work) -> DayRun:
     staging = Staging.of(plan.store, planned)
     work = staging.begin(planned)
-    run = DayRun(day, staging, work)
+    run = DayRun(day, staging, work, day.empty.summary)
     for receipt in () if work is planned else staging.receipts():
         run.add(receipt)
     run.resumed = len(run.receipts)

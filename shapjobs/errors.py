@@ -22,6 +22,12 @@ class RunFailed(ShapjobsError):
     """Work began and could not finish. What was published before is still whole."""
 
 
+class DriftAlerted(ShapjobsError):
+    """The tables are published, but drift alerted and the run was asked to fail on that."""
+
+    exit_status = 3
+
+
 class ModelRaised(RunFailed):
     """The model's own code raised an exception, perhaps because of only some of the rows."""
 

@@ -29,6 +29,7 @@ class Explained:
     kept: np.ndarray  # the positions in the batch of the rows that were explained
     credits: Credits
     problems: dict[int, str]  # why each of the others was set aside
+    inputs: np.ndarray  # (rows, features), of the rows explained and as the model read them
 
 
 class Explainer:
@@ -59,7 +60,7 @@ class Explainer:
             self._check_sums(credits)
             if self.model.spec.must_match and len(kept):
                 self._check_stored_score(table.take(kept), rows.take(kept), credits.prediction)
-        return Explained(kept, credits, problems)
+        return Explained(kept, credits, problems, rows.values[kept] if problems else rows.values)
 
     def _predict(self, rows: Rows, problems: dict[int, str]) -> np.ndarray:
         prediction = np.zeros((len(rows), len(self.model.outputs)))

@@ -1,20 +1,24 @@
 """From the days of a finished run to its result, or to the one error that tells of those that failed."""
 
+import datetime as dt
+
 import numpy as np
 
 from shapjobs.compute import DayRun
 from shapjobs.days import Verdict
 from shapjobs.errors import RunFailed, ShapjobsError
+from shapjobs.monitoring.summary import ABSOLUTE
 from shapjobs.plan import Plan
 from shapjobs.result import DayResult, RunResult
-from shapjobs.storage.records import Counts
+from shapjobs.storage.records import Counts, Manifest, date_of
 
 TOP_FEATURES = 5
 LISTED_FAILURES = 5
+REFRESHED = "refreshed", "its drift was redone, since its baseline changed"
 
 
-def conclude(plan: Plan, runs: list[DayRun]) -> RunResult:
-    result = _result(plan, runs)
+def conclude(plan: Plan, runs: list[DayRun], refreshed: list[Manifest]) -> RunResult:
+    result = _result(plan, runs, refreshed)
     failures = [*plan.refused, *((run.plan.verdict, run.error) for run in runs if run.error)]
     if failures:
         error = _one_error(failures, result)
@@ -29,8 +33,11 @@ def conclude(plan: Plan, runs: list[DayRun]) -> RunResult:
 
 
 def day_result(verdict: Verdict) -> DayResult:
-    rows = verdict.manifest.counts.explained if verdict.manifest else 0
-    return DayResult(verdict.date, verdict.state, verdict.reason, rows)
+    return _day(verdict.date, verdict.state, verdict.reason, verdict.manifest)
+
+
+def _day(date: dt.date | None, state: str, reason: str, manifest: Manifest | None) -> DayResult:
+    return DayResult(date, state, reason, *((manifest.counts.explained, manifest.alerts) if manifest else ()))
 
 
 def _one_error(failures: list[tuple[Verdict, ShapjobsError]], result: RunResult) -> ShapjobsError:
@@ -49,12 +56,16 @@ def _one_error(failures: list[tuple[Verdict, ShapjobsError]], result: RunResult)
     return kind("\n".join([f"{len(failures)} day(s) failed and {published} were published.", *lines]))
 
 
-def _result(plan: Plan, runs: list[DayRun]) -> RunResult:
+def _result(plan: Plan, runs: list[DayRun], refreshed: list[Manifest]) -> RunResult:
     published = [run for run in runs if run.published]
     counts = sum((run.counts for run in published), Counts())
     prepared = published[-1].plan.prepared if published else plan.prepared
-    days = [*map(day_result, plan.idle), *map(_ran, runs)]
-    days += [DayResult(verdict.date, "failed", str(error)) for verdict, error in plan.refused]
+    days = {day.date: day for day in [*map(day_result, plan.idle), *map(_ran, runs)]}
+    days |= {verdict.date: DayResult(verdict.date, "failed", str(error)) for verdict, error in plan.refused}
+    for manifest in refreshed:
+        own = days.get(date := date_of(manifest.day))
+        fared = (own.state, own.reason) if own and own.state in ("published", "failed") else REFRESHED
+        days[date] = _day(date, *fared, manifest)
     return RunResult(
         name=plan.job.name,
         output=str(plan.store.root),
@@ -64,7 +75,7 @@ def _result(plan: Plan, runs: list[DayRun]) -> RunResult:
         method=prepared.explainer.solver.method if published else None,
         **{f"rows_{name}": count for name, count in counts},
         top_features=_top_features([run for run in published if run.plan.prepared is prepared]),
-        days=sorted(days, key=lambda day: str(day.date)),
+        days=sorted(days.values(), key=lambda day: str(day.date)),
     )
 
 
@@ -73,14 +84,14 @@ def _ran(run: DayRun) -> DayResult:
     if run.error:
         return DayResult(verdict.date, "failed", str(run.error))
     if run.published:
-        return DayResult(verdict.date, "published", verdict.reason, run.counts.explained)
-    return DayResult(verdict.date, "unchanged", "another run has just published the same rows")
+        return _day(verdict.date, "published", verdict.reason, run.manifest)
+    return _day(verdict.date, "unchanged", "another run has just published the same rows", run.manifest)
 
 
 def _top_features(runs: list[DayRun]) -> dict[str, float]:
     if not (rows := sum(run.counts.explained for run in runs)):
         return {}
     explainer = runs[0].plan.prepared.explainer
-    sizes = np.sum([receipt.importance for run in runs for receipt in run.receipts.values()], axis=0)
-    sizes /= rows * len(explainer.model.outputs)
+    sums = np.sum([run.summary.values[0, :, ABSOLUTE] for run in runs], axis=0)
+    sizes = sums.reshape(-1, len(explainer.players)).mean(axis=0) / rows
     return {explainer.players[i]: float(sizes[i]) for i in np.argsort(-sizes)[:TOP_FEATURES]}

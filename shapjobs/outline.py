@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from shapjobs.outcome import day_result
+from shapjobs.pilot import check_first_rows
 from shapjobs.plan import Plan
 from shapjobs.result import DayResult
+from shapjobs.views.stability import Stability, measure_stability
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Outline:
     seconds_per_row: float
     core_hours: float
     expected_std_error: float
+    stability: Stability | None
     output: str
     days: list[DayResult]
 
@@ -62,6 +65,15 @@ def outline(plan: Plan) -> Outline:
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
         expected_std_error=max((day.pilot.std_error for day in plan.todo), default=0),
+        stability=_stability(plan),
         output=str(plan.store.root),
         days=list(map(day_result, verdicts)),
     )
+
+
+def _stability(plan: Plan) -> Stability | None:
+    for day in reversed(plan.todo):
+        if day.prepared is plan.prepared:
+            sample = check_first_rows(day.prepared, day.dataset, day.schema)
+            return measure_stability(day.prepared, sample, day.pilot.seconds_per_row)
+    return None

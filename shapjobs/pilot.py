@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.explainer import Explained
+from shapjobs.monitoring.summary import segment_codes
 from shapjobs.recipe import Prepared
 from shapjobs.stopwatch import Stopwatch
 from shapjobs.storage.dataset import Dataset
@@ -40,7 +41,10 @@ def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) ->
         raise JobRefused(str(error)) from None
     with _naming(dataset):
         prepared.model.encode(sample, prepared.fill.rows)
-        return apply_filters(sample, prepared.recipe.job.input.filters)
+        sample = apply_filters(sample, prepared.recipe.job.input.filters)
+        for name in prepared.recipe.job.monitor.segments:
+            segment_codes(sample[name], name)
+        return sample
 
 
 def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:

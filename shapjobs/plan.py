@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from shapjobs.batch import empty_tables
+from shapjobs.batch import BatchResult, empty_batch
 from shapjobs.config.job import Job
 from shapjobs.days import NOT_ARRIVED, Request, Verdict, survey
 from shapjobs.errors import JobRefused, ShapjobsError
@@ -21,7 +21,7 @@ from shapjobs.storage.records import Recipe, Work, day_of
 from shapjobs.storage.shards import cut_shards
 from shapjobs.storage.store import Store
 
-TABLES = ("explanations", "rejected", "runs")
+TABLES = ("explanations", "rejected", "summary", "drift", "reasons", "interactions", "runs")
 REMOTE_WORKERS = 32  # assumed where only the cluster knows
 
 
@@ -32,6 +32,7 @@ class DayPlan:
     dataset: Dataset
     schema: pa.Schema
     pilot: Pilot
+    empty: BatchResult
 
     @property
     def seconds(self) -> float:
@@ -79,11 +80,11 @@ def _add_day(plan: Plan, verdict: Verdict) -> None:
         return plan.idle.append(replace(verdict, state=state, reason=f"{NOT_ARRIVED}: its files have no rows"))
     prepared = _thawed(plan, verdict.recipe) if verdict.recipe else plan.prepared
     schema = dataset.schema(prepared.column_uses())
-    alike = (day.pilot for day in plan.todo if day.prepared is prepared and day.schema == schema)
-    if (pilot := next(alike, None)) is None:
-        empty_tables(prepared, schema)
-        pilot = run_pilot(prepared, dataset, check_first_rows(prepared, dataset, schema))
-    return plan.todo.append(DayPlan(verdict, prepared, dataset, schema, pilot))
+    if alike := next((day for day in plan.todo if day.prepared is prepared and day.schema == schema), None):
+        return plan.todo.append(replace(alike, verdict=verdict, dataset=dataset))
+    empty = empty_batch(prepared, schema)
+    pilot = run_pilot(prepared, dataset, check_first_rows(prepared, dataset, schema))
+    return plan.todo.append(DayPlan(verdict, prepared, dataset, schema, pilot, empty))
 
 
 def _thawed(plan: Plan, recipe: Recipe) -> Prepared:

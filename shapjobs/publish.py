@@ -5,13 +5,18 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 
-from shapjobs.batch import empty_tables
 from shapjobs.compute import DayRun
 from shapjobs.errors import RunFailed, ShapjobsError
+from shapjobs.models.base import Rows
+from shapjobs.monitoring.baselines import Baselines
+from shapjobs.monitoring.drift import Profile
+from shapjobs.monitoring.summary_table import summary_table
 from shapjobs.plan import Plan
 from shapjobs.recipe import differences
+from shapjobs.stopwatch import STEPS
 from shapjobs.storage.arrivals import Files, input_digest, input_id, list_arrivals
 from shapjobs.storage.commit import commit, settle, sweep_abandoned, unsettled
 from shapjobs.storage.records import Manifest, StoredFile
@@ -19,27 +24,28 @@ from shapjobs.storage.store import Store
 from shapjobs.storage.writer import write_part
 
 
-def publish(plan: Plan, runs: list[DayRun]) -> None:
-    """Leaves in each run whether it was published, and if not, why."""
+def publish(plan: Plan, runs: list[DayRun]) -> list[Manifest]:
+    """Leaves in each run whether it was published, and if not, why. Returns the days whose drift was refreshed."""
     for verdict in plan.idle:
         if verdict.manifest and unsettled(plan.store, verdict.manifest):
             settle(plan.store, verdict.manifest.day)
     digests = {run.work.day: _digest(run) for run in runs if not run.error}
     arrivals = _list_again(plan, runs)  # after the digests, so that they are of the input that was explained
-    for run in runs:
+    baselines = Baselines(plan.store)
+    for run in runs:  # in date order, since a day is in the baseline of those after it
         try:
             if run.error:
                 raise run.error
             _check_complete(run, arrivals.get(run.plan.verdict.date, {}))
-            run.published = commit(plan.store, _manifest(run, digests[run.work.day]))
-            if not run.published:
-                raise RunFailed(f"another run published to {plan.store.root} first. Its tables are whole; run again.")
+            _commit(plan.store, run, digests[run.work.day], baselines)
         except (ShapjobsError, FileNotFoundError) as error:  # a rival's clean-up can take files from under us
             run.error = error if isinstance(error, ShapjobsError) else RunFailed(f"{error}. Run again.")
-            if _rival_agrees(plan.store, run):
-                run.error = None
-                settle(plan.store, run.work.day)
+            if rival := _agreeing_rival(plan.store, run):
+                run.error, run.manifest, baselines.manifests[rival.day] = None, rival, rival
+                settle(plan.store, rival.day)
+    refreshed = baselines.refresh()
     sweep_abandoned(plan.store)
+    return refreshed
 
 
 def _digest(run: DayRun) -> str | None:
@@ -52,12 +58,13 @@ def _list_again(plan: Plan, runs: list[DayRun]) -> Mapping[dt.date | None, Files
     return list_arrivals(plan.job.input, runs[0].plan.verdict.date, runs[-1].plan.verdict.date) if runs else {}
 
 
-def _rival_agrees(store: Store, run: DayRun) -> bool:
-    """Whether another run has meanwhile published the very rows that this one would."""
+def _agreeing_rival(store: Store, run: DayRun) -> Manifest | None:
+    """The manifest of another run that has meanwhile published the very rows that this one would."""
     manifest = store.manifest(run.work.day) if store.generation(run.work.day) >= run.work.generation else None
-    if manifest is None or manifest.input_id != run.work.input_id:
-        return False
-    return not differences(manifest.recipe, run.work.recipe)
+    judged = run.plan.verdict.manifest
+    if manifest is None or manifest.input_id != run.work.input_id or (judged and judged.run_id == manifest.run_id):
+        return None
+    return None if differences(manifest.recipe, run.work.recipe) else manifest
 
 
 def _check_complete(run: DayRun, files_now: Files) -> None:
@@ -73,16 +80,13 @@ def _check_complete(run: DayRun, files_now: Files) -> None:
         raise RunFailed(f"{run.work.input_root}: the input changed during the run. Run again once it is complete.")
 
 
-def _manifest(run: DayRun, digest: str | None) -> Manifest:
-    work, now = run.work, dt.datetime.now(dt.UTC)
-    receipts = [receipt for _, receipt in sorted(run.receipts.items())]
-    tables: dict[str, list[StoredFile]] = {}
-    # A table without rows still gets a file, so that readers find its columns.
-    for name, empty in empty_tables(run.plan.prepared, run.plan.schema).items():
-        parts = [receipt.files[name] for receipt in receipts if name in receipt.files]
-        tables[name] = parts or [write_part(run.staging.new_part(name, 0), empty)]
-    tables["runs"] = [write_part(run.staging.new_part("runs", 0), _run_row(run, now))]
-    return Manifest(
+def _commit(store: Store, run: DayRun, digest: str | None, baselines: Baselines) -> None:
+    work, prepared, now = run.work, run.plan.prepared, dt.datetime.now(dt.UTC)
+    coded = prepared.model.coded(prepared.fill.rows or Rows(np.zeros(0)))
+    summary = summary_table(run.summary, prepared.labels(work.run_id), np.arange(len(coded)), coded)
+    drift = baselines.drift(work.day, work.recipe, profile := Profile.of(summary))
+    tables = {"summary": summary, "drift": drift.table, "runs": _run_row(run, now)}
+    manifest = Manifest(
         day=work.day,
         generation=work.generation,
         run_id=work.run_id,
@@ -91,15 +95,27 @@ def _manifest(run: DayRun, digest: str | None) -> Manifest:
         input_id=work.input_id,
         input_digest=digest,
         counts=run.counts,
+        baseline=drift.baseline,
+        alerts=drift.alerts,
         staging=run.staging.folder.name,
-        tables=tables,
+        tables=_files(run, run.plan.empty.tables | tables),
     )
+    if not commit(store, manifest):
+        raise RunFailed(f"another run published to {store.root} first. Its tables are whole; run again if need be.")
+    run.published, run.manifest = True, manifest
+    baselines.remember(manifest, profile)
+
+
+def _files(run: DayRun, tables: dict[str, pa.Table]) -> dict[str, list[StoredFile]]:
+    """The workers' parts of each table or, where they wrote none, the table given. So even an empty one has a file."""
+    receipts = [receipt for _, receipt in sorted(run.receipts.items())]
+    parts = {name: [receipt.files[name] for receipt in receipts if name in receipt.files] for name in tables}
+    return {name: parts[name] or [write_part(run.staging.new_part(name, 0), tables[name])] for name in tables}
 
 
 def _run_row(run: DayRun, now: dt.datetime) -> pa.Table:
     work, receipts = run.work, run.receipts.values()
     labels, job = run.plan.prepared.labels(work.run_id), work.recipe.job
-    steps = ("read", "convert", "predict", "solve", "check", "write")
     row = {
         "run_id": work.run_id,
         "job": job.name,
@@ -117,7 +133,7 @@ def _run_row(run: DayRun, now: dt.datetime) -> pa.Table:
         "input_files": len(work.files),
         "shards": len(work.shards),
         "shards_resumed": run.resumed,
-        **{f"{step}_seconds": float(sum(receipt.seconds.get(step, 0) for receipt in receipts)) for step in steps},
+        **{f"{step}_seconds": float(sum(receipt.seconds.get(step, 0) for receipt in receipts)) for step in STEPS},
         "peak_worker_bytes": max((receipt.peak_memory for receipt in receipts), default=0),
         "versions": json.dumps(work.versions),
     }

@@ -13,16 +13,18 @@ import pyarrow as pa
 from shapjobs.config.job import Job, ModelSpec
 from shapjobs.config.load import with_paths
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
-from shapjobs.errors import JobRefused, RunFailed, gist
+from shapjobs.errors import JobRefused, RunFailed, gist, suggest
 from shapjobs.explainer import Explainer
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
 from shapjobs.games.fits import Fits
 from shapjobs.models.base import Examples, Model
 from shapjobs.models.load import library, load_model
+from shapjobs.monitoring.reasons import Reasons
 from shapjobs.storage.background import read_background
 from shapjobs.storage.dataset import Dataset
 from shapjobs.storage.filters import filter_columns
 from shapjobs.storage.locate import locate
+from shapjobs.storage.packing import packed, unpacked
 from shapjobs.storage.reader import head
 from shapjobs.storage.records import Recipe, fingerprint
 from shapjobs.storage.store import object_id
@@ -46,6 +48,11 @@ class Prepared:
         return Explainer(self.model, self.fill, self.recipe.job.method, self.fits)
 
     @cached_property
+    def reasons(self) -> Reasons | None:
+        spec = self.recipe.job.reasons
+        return Reasons(spec, self.explainer.players, self.model.outputs) if spec else None
+
+    @cached_property
     def fits_id(self) -> str | None:
         if content := self.explainer.fits.frozen():
             self.objects.append(content)
@@ -63,6 +70,7 @@ class Prepared:
             "input.keys": job.input.keys,
             "input.keep": job.input.keep,
             "input.filters": filter_columns(job.input.filters),
+            "monitor.segments": job.monitor.segments,
             "model.offset_column": [job.model.offset_column],
             "model.must_match": [job.model.must_match and job.model.must_match.column],
         }
@@ -92,24 +100,30 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
     background = job.fill.background and read_background(job.fill.background, model.features)
     table = stand_ins(job.fill, model, background, example)
     fill = bind_fill(job.fill, model, table)
-    packed = None if table is None else _packed(table)
+    frozen = None if table is None else packed(table)
+    for name in sorted(set(job.monitor.alerts.ignore) - set(model.features)):
+        raise JobRefused(
+            f"monitor.alerts.ignore: there is no feature or group {name!r}.{suggest(name, model.features)}"
+        )
     stored = job.model_copy(update={"model": model.spec, "cluster": ClusterSpec(), "schedule": ScheduleSpec()})
     recipe = Recipe(
         job=with_paths(stored, lambda _: ""),
         model_id=object_id(content),
-        background_id=object_id(packed) if packed else None,
+        background_id=object_id(frozen) if frozen else None,
         fill_id=fill.id,
+        outputs=list(model.outputs),
+        players={name: [name] for name in model.features},
         origin=job.model.path if model.spec.format == "python" and not model.spec.files else None,
         answers=_answers(model, fill),
     )
-    return Prepared(recipe, model, fill, [content, packed] if packed else [content])
+    return Prepared(recipe, model, fill, [content, frozen] if frozen else [content])
 
 
 def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
     """From the objects that an earlier `prepare` froze."""
     spec = recipe.job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
     model = load_model(frozen(recipe.model_id), spec)
-    table = pa.ipc.open_stream(frozen(recipe.background_id)).read_all() if recipe.background_id else None
+    table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     fill = bind_fill(recipe.job.fill, model, table)
     if not same_answers(recipe.answers, _answers(model, fill)):
         raise RunFailed(
@@ -172,10 +186,3 @@ def _read(path: str) -> bytes:
         return locate(path).read_bytes()
     except OSError as error:
         raise JobRefused(f"{path}: cannot read the model: {error.strerror or gist(error)}.") from None
-
-
-def _packed(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-        writer.write_table(table.combine_chunks())
-    return sink.getvalue().to_pybytes()

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 
@@ -12,6 +12,7 @@ class DayResult:
     state: str
     reason: str
     rows: int = 0  # explained and published, by this run or an earlier one
+    alerts: dict[str, str] = field(default_factory=dict)  # the cause for each feature that drifted
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,16 @@ class RunResult:
     rows_rejected: int
     rows_stopped_short: int  # explained, but without reaching method.target_std_error
     top_features: dict[str, float]  # by mean absolute value, largest first
-    days: list[DayResult]  # each one published, unchanged, kept, no input or failed
+    days: list[DayResult]  # each one published, refreshed, unchanged, kept, no input or failed
 
     @property
     def published(self) -> bool:
         return any(day.state == "published" for day in self.days)
+
+    @property
+    def drifted(self) -> list[DayResult]:
+        """The days that alert, of those that this run wrote."""
+        return [day for day in self.days if day.alerts and day.state in ("published", "refreshed")]
 
 
 def stretches(days: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
@@ -43,3 +49,12 @@ def stretches(days: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
         first, *rest = group
         span = f"{first.date} to {rest[-1].date}" if rest else str(first.date or "all rows")
         yield span, replace(first, rows=first.rows + sum(day.rows for day in rest))
+
+
+def alerts_in_words(days: Sequence[DayResult]) -> str:
+    alerted = [day for day in days if day.alerts]
+    if not alerted:
+        return "no alert"
+    causes = "; ".join(f"{feature}: {cause}" for feature, cause in list(alerted[-1].alerts.items())[:5])
+    more = f"; and {len(alerted[-1].alerts) - 5} more" * (len(alerted[-1].alerts) > 5)
+    return f"{len(alerted)} days alert, the last " * (len(alerted) > 1) + f"on {alerted[-1].date}, {causes}{more}"

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
-import numpy as np
 import pyarrow as pa
 
 from shapjobs.batch import process_batch
@@ -37,7 +36,7 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
         work = _load_work(folder, run_id)
         prepared = _offered.get(_key(work.recipe)) or _load_recipe(output, _key(work.recipe), work.fits_id)
     staging, watch = Staging(locate(folder)), Stopwatch()
-    counts, first_rejection, importance = Counts(), None, np.zeros(len(prepared.explainer.players))
+    counts, first_rejection, summary = Counts(), None, None
     writers: dict[str, PartWriter] = {}
     with ExitStack() as open_files:
         for batch in _batches(work, shard, prepared.explainer.solver.batch_rows, watch):
@@ -45,23 +44,25 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
                 raise InterruptedError("the shard was cancelled")
             try:
                 result = process_batch(prepared, batch, work.run_id, watch)
+                with watch.timing("summarise"):
+                    summary = summary + result.summary if summary else result.summary
             except JobRefused as error:  # work has begun, so it is too late to refuse
                 raise RunFailed(str(error)) from None
             counts += result.counts
-            first_rejection = first_rejection or next(iter(result.explained.problems.values()), None)
-            importance += np.abs(result.explained.credits.values).sum(axis=(0, 1))
+            first_rejection = first_rejection or result.first_rejection
             with watch.timing("write"):
                 for name, table in result.tables.items():
                     if len(table):
                         writers.setdefault(name, PartWriter(staging.new_part(name, shard), open_files)).write(table)
         with watch.timing("write"):
             open_files.close()
+    assert summary is not None, "a shard has rows"
     receipt = Receipt(
         shard=shard,
         counts=counts,
         files={name: writer.stored for name, writer in writers.items() if writer.stored},
         first_rejection=first_rejection,
-        importance=importance.tolist(),
+        summary=summary.to_text(),
         seconds=watch.seconds,
         peak_memory=_peak_memory(),
     )

@@ -27,8 +27,8 @@ def compute_stage(plan: Plan, progress: Progress) -> list[DayRun]:
 
 def publish_stage(plan: Plan, runs: list[DayRun]) -> RunResult:
     with storage_faults():
-        publish(plan, runs)
-    return conclude(plan, runs)
+        refreshed = publish(plan, runs)
+    return conclude(plan, runs, refreshed)
 
 
 def run_stages(job: JobSource, request: Request) -> RunResult:

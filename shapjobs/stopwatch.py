@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+STEPS = ("read", "convert", "predict", "solve", "check", "summarise", "write")
+
 
 class Stopwatch:
     def __init__(self) -> None:

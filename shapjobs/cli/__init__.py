@@ -10,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from shapjobs.errors import ShapjobsError, storage_faults
+from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Json, Output, Prefect
+from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
 
 app = typer.Typer(
     help="Shapley attributions for every row of a Parquet data set.",
@@ -19,13 +20,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
-JobFiles = Annotated[list[Path], typer.Argument(metavar="JOB...", help="The job files.", show_default=False)]
-Date = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="One day of a daily job.")]
-Force = Annotated[bool, typer.Option("--force", help="Redo days even if nothing changed.")]
-Prefect = Annotated[bool, typer.Option("--prefect", help="Go through Prefect even with no API set.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 @app.command()
@@ -38,7 +32,9 @@ def demo(
     from shapjobs.demo.build import build_demo
 
     log(f"Building the flights example in {folder}")
-    run(build_demo(folder), prefect=True, as_json=as_json)
+    job = build_demo(folder)
+    run(job, prefect=True, as_json=as_json)
+    log(f"Report: {_report(job)}") if as_json else report(job)
 
 
 @app.command()
@@ -71,9 +67,16 @@ def plan(job: JobFile, date: Date = None, force: Force = False, as_json: Json = 
 
 
 @app.command()
-def run(job: JobFile, date: Date = None, force: Force = False, prefect: Prefect = False, as_json: Json = False) -> None:
+def run(
+    job: JobFile,
+    date: Date = None,
+    force: Force = False,
+    prefect: Prefect = False,
+    fail_on_drift: FailOnDrift = False,
+    as_json: Json = False,
+) -> None:
     """Explain a job's input and publish the tables: one day, or every day that is missing or stale."""
-    _run(job, date, None, force, prefect, as_json)
+    _run(job, (date, None), force, prefect, fail_on_drift, as_json)
 
 
 @app.command()
@@ -83,22 +86,29 @@ def backfill(
     last: Annotated[str, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day.")],
     force: Force = False,
     prefect: Prefect = False,
+    fail_on_drift: FailOnDrift = False,
     as_json: Json = False,
 ) -> None:
     """Run a range of days, both ends included, on one cluster."""
-    _run(job, first, last, force, prefect, as_json)
+    _run(job, (first, last), force, prefect, fail_on_drift, as_json)
 
 
-def _run(job: Path, first: str | None, last: str | None, force: bool, prefect: bool, as_json: bool) -> None:
+def _run(
+    job: Path, span: tuple[str | None, str | None], force: bool, prefect: bool, fail_on_drift: bool, as_json: bool
+) -> None:
     from shapjobs import api
     from shapjobs.cli.progress import showing_progress
     from shapjobs.cli.results import show_run
+    from shapjobs.result import alerts_in_words
 
     # A failure is one message here; Prefect's API still gets the flow's whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     with showing_progress():
-        result = api.run(job.absolute(), first, to=last, force=force, prefect=prefect or None)
+        result = api.run(job.absolute(), span[0], to=span[1], force=force, prefect=prefect or None)
     show_run(result, as_json)
+    named = [day for day in result.days if day.alerts] if span[0] else []  # also where nothing had to be redone
+    if fail_on_drift and (drifted := named or result.drifted):
+        raise DriftAlerted(f"the tables are published, but drift alerted: {alerts_in_words(drifted)}")
 
 
 @app.command()
@@ -119,6 +129,64 @@ def verify(job: JobFile, as_json: Json = False) -> None:
     from shapjobs.config.load import load_job
 
     show_verification(inspection.verify(load_job(job)), as_json)
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # so that a key may be negative
+def show(
+    job: JobFile,
+    key: Annotated[list[str], typer.Argument(metavar="KEY...", help="A value for each key column, or FILE:ROW.")],
+    date: Date = None,
+    top: Annotated[int, typer.Option(min=1, help="How many features to list.")] = 12,
+    as_json: Json = False,
+) -> None:
+    """Show one row's explanation, from the newest day that has it."""
+    from shapjobs.cli.terminal import say_json
+    from shapjobs.cli.views import show_rows
+    from shapjobs.config.load import load_job
+    from shapjobs.storage.records import as_date
+    from shapjobs.views.show import look_up
+
+    shown = look_up(load_job(job), key, as_date(date))
+    say_json(shown) if as_json else show_rows(shown, top)
+
+
+@app.command()
+def report(job: JobFile, date: Date = None, output: Output = None, as_json: Json = False) -> None:
+    """Write report.html in the output folder, for the newest day and those before it."""
+    from shapjobs.cli.terminal import say, say_json
+
+    page = _report(job, date, output)
+    say_json({"report": page}) if as_json else say(f"Report: {page}")
+
+
+def _report(job: Path, date: str | None = None, output: str | None = None) -> str:
+    from shapjobs.config.load import load_job
+    from shapjobs.storage.records import as_date
+    from shapjobs.views.pages import write_report
+
+    return str(write_report(load_job(job), as_date(date), output))
+
+
+@app.command()
+def compare(
+    job: JobFile,
+    rows: Annotated[int, typer.Option(help="How many rows to sample from the newest day.")] = 100,
+    date: Date = None,
+    estimator: Annotated[str | None, typer.Option(help="The conditional fill's.")] = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Explain the same rows under three fills, and audit proxies. Also writes compare.html."""
+    from shapjobs.cli.terminal import say_json
+    from shapjobs.cli.views import show_comparison
+    from shapjobs.config.load import load_job
+    from shapjobs.storage.records import as_date
+    from shapjobs.views import compare, pages
+
+    loaded = load_job(job)
+    comparison = compare.compare(loaded, rows, as_date(date), estimator, output)
+    page = pages.write_comparison(loaded, comparison)
+    say_json(comparison) if as_json else show_comparison(comparison, str(page))
 
 
 @app.command()

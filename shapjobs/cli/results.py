@@ -2,10 +2,10 @@
 
 from shapjobs.cli.terminal import say, say_fields, say_json
 from shapjobs.errors import RunFailed
-from shapjobs.games.fill import in_words
 from shapjobs.inspection import Status, Verification
 from shapjobs.outline import Outline
-from shapjobs.result import DayResult, RunResult, stretches
+from shapjobs.result import DayResult, RunResult, alerts_in_words, stretches
+from shapjobs.text import fill_in_words
 
 
 def show_plan(plan: Outline, as_json: bool) -> None:
@@ -16,7 +16,7 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     say_fields(
         {
             "model": f"{plan.model_format}{rounds}, {plan.features} features, {plan.outputs} {plan.scale} output(s)",
-            "fill": f"{plan.fill} ({plan.fill_id}): {in_words(plan.fill, plan.background_size)}",
+            "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
             "strategy": plan.strategy,
             "work": f"{plan.rows:,} rows in {plan.files:,} file(s), as {plan.shards:,} shard(s)",
@@ -24,6 +24,7 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             "error": f"about {plan.expected_std_error:.2g} for a row's least certain value"
             if plan.expected_std_error
             else "none from sampling",
+            **({"background": plan.stability.in_words} if plan.stability else {}),
             "output": plan.output,
         }
     )
@@ -41,10 +42,11 @@ def show_run(result: RunResult, as_json: bool) -> None:
         {
             "rows": f"{result.rows_read:,} read = {result.rows_explained:,} explained + "
             f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside",
-            "fill": f"{result.fill} ({result.fill_id}): {in_words(result.fill, result.background_size)}",
+            "fill": f"{result.fill} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}",
             "method": str(result.method)
             + f"; {result.rows_stopped_short:,} rows stopped short of the target" * bool(result.rows_stopped_short),
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
+            **({"drift": alerts_in_words(result.drifted)} if result.days[0].date else {}),
             "output": result.output,
         }
     )
@@ -57,6 +59,7 @@ def show_status(status: Status, as_json: bool) -> None:
         return say_json(status)
     say(f"{status.name}:")
     _show_days(status.days)
+    say(f"Drift: {alerts_in_words(status.days)}")
 
 
 def show_verification(verification: Verification, as_json: bool) -> None:

@@ -4,15 +4,10 @@ import dataclasses
 import json
 import sys
 import time
-import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-
-def printable(text: object) -> str:
-    """With control characters, line breaks among them, spelled out."""
-    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in hidden else c for c in str(text))
+from shapjobs.text import printable
 
 
 def say(*lines: str) -> None:
@@ -26,7 +21,8 @@ def say_fields(fields: Mapping[str, str]) -> None:
 
 
 def say_json(result: Any) -> None:
-    print(json.dumps(result, indent=2, default=_jsonable))
+    """JSON has no NaN or infinity, so those are written as text."""
+    print(json.dumps(json.loads(json.dumps(result, default=_jsonable), parse_constant=str), indent=2))
 
 
 def log(message: str) -> None:

@@ -133,10 +133,8 @@ def _main_not_reimported() -> Iterator[None]:
 @contextmanager
 def _quiet_dask() -> Iterator[None]:
     """Dask logs a traceback for faults that end in a retry or in our own message."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL + 1)
-    try:
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
         yield
-    finally:
-        logger.setLevel(level)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from shapjobs.config.monitoring import MonitorSpec, ReasonsSpec
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
 from shapjobs.config.section import Address, Names, Scalar, Section, Value, as_list, plain
 
@@ -191,5 +192,7 @@ class Job(Section):
     """What stands in for a missing input. There is no default."""
     method: MethodSpec = MethodSpec()
     output: OutputSpec
+    monitor: MonitorSpec = MonitorSpec()
+    reasons: ReasonsSpec | None = None
     cluster: ClusterSpec = ClusterSpec()
     schedule: ScheduleSpec = ScheduleSpec()

@@ -117,15 +117,3 @@ def _as_category(value: pa.Array, example: pa.ChunkedArray) -> pa.Array:
     known = decoded(example.combine_chunks().dictionary)
     levels = pa.concat_arrays([known, value.cast(known.type, safe=False)]).unique().drop_null()
     return pa.DictionaryArray.from_arrays(pc.index_in(value, levels), levels, ordered=example.type.ordered)
-
-
-def in_words(kind: str, background_size: int) -> str:
-    return (
-        "a missing input is "
-        + {
-            "reference": "set to its value in one reference row",
-            "interventional": f"taken from each of {background_size:,} background rows in turn",
-            "conditional": f"drawn given the known inputs, as {background_size:,} background rows suggest",
-            "path_dependent": "averaged over a tree's branches by their training cover",
-        }[kind]
-    )

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shapjobs.config.job import Background
 from shapjobs.errors import JobRefused, RunFailed
-from shapjobs.storage.dataset import open_dataset
+from shapjobs.storage.dataset import Dataset, open_dataset
 from shapjobs.storage.filters import apply_filters, filter_columns
 from shapjobs.storage.locate import locate
 from shapjobs.storage.reader import scan
@@ -17,7 +17,13 @@ MAX_CELLS = 250_000_000  # every worker holds the background
 
 def read_background(spec: Background, features: Sequence[str]) -> pa.Table:
     """Every row that passes the filters, or a seeded sample of them if the job asks for one."""
-    dataset = open_dataset(locate(spec.path))
+    kept = draw_rows(open_dataset(locate(spec.path)), spec, features)
+    if not len(kept):
+        raise JobRefused(f"{spec.path}: the background has no rows{' that pass its filters' * bool(spec.filters)}.")
+    return kept
+
+
+def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str]) -> pa.Table:
     uses = dict.fromkeys(filter_columns(spec.filters), "fill.background.filters names")
     schema = dataset.schema(uses | dict.fromkeys(features, "the model takes"))
     if not spec.filters:
@@ -35,8 +41,6 @@ def read_background(spec: Background, features: Sequence[str]) -> pa.Table:
             _check_size(spec, len(kept), features)
     except RunFailed as error:
         raise JobRefused(str(error)) from None
-    if not len(kept):
-        raise JobRefused(f"{spec.path}: the background has no rows{' that pass its filters' * bool(spec.filters)}.")
     return kept
 
 

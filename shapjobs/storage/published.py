@@ -1,7 +1,9 @@
 """Read published tables by way of their manifests, so that no read mixes two runs."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +11,6 @@ import pyarrow.parquet as pq
 
 from shapjobs.errors import JobRefused, RunFailed, gist, listed
 from shapjobs.storage.commit import staged
-from shapjobs.storage.location import Location
 from shapjobs.storage.records import Day, Manifest, StoredFile, date_of
 from shapjobs.storage.store import Store
 
@@ -22,21 +23,30 @@ def published_days(store: Store, date: dt.date | None = None) -> list[Day]:
     return days
 
 
-def read_table(store: Store, name: str, days: Sequence[Day], **options: Any) -> pa.Table:
-    """`options` go to pyarrow: `columns` and `filters`."""
-    tables = [table for day in days if (table := _read_day(store, name, day, options)) is not None]
+def read_table(store: Store, name: str, days: Sequence[Day], columns: Sequence[str] | None = None) -> pa.Table:
+    """For a daily job, the day is a further column."""
+    with ThreadPoolExecutor(store.root.threads) as pool:
+        tables = [table for table in pool.map(partial(_read_day, store, name, columns), days) if table is not None]
     if not tables:
         manifest = store.manifest(days[-1])
         raise JobRefused(
             f"{store.root}: there is no table {name!r}, only {listed(manifest.tables if manifest else [])}."
         )
-    return pa.concat_tables(tables, promote_options="permissive")
+    try:
+        table = pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise JobRefused(f"{store.root}: the days' columns differ: {gist(error)}. Read one day at a time.") from None
+    for column in sorted(set(columns or ()) - set(table.column_names)):
+        raise JobRefused(f"the table {name} has no column {column!r}.")
+    return table
 
 
-def _read_day(store: Store, name: str, day: Day, options: dict[str, Any]) -> pa.Table | None:
+def _read_day(store: Store, name: str, columns: Sequence[str] | None, day: Day) -> pa.Table | None:
     while (manifest := store.manifest(day)) and name in manifest.tables:
         try:
-            parts = [read_part(store, manifest, name, file, **options) for file in manifest.tables[name]]
+            parts = [
+                read_part(store, manifest, name, file, lambda f: f.read(columns)) for file in manifest.tables[name]
+            ]
         except RunFailed:
             if store.generation(day) == manifest.generation:
                 raise
@@ -46,23 +56,19 @@ def _read_day(store: Store, name: str, day: Day, options: dict[str, Any]) -> pa.
     return None
 
 
-def read_part(store: Store, manifest: Manifest, table: str, file: StoredFile, **options: Any) -> pa.Table:
+def read_part(
+    store: Store, manifest: Manifest, table: str, file: StoredFile, read: Callable[[Any], Any] = pq.ParquetFile.read
+) -> Any:
     """A file moves from staging to its table just once, so looking in this order cannot miss it."""
     installed = store.table(table, manifest.day) / file.name
     for location in (installed, staged(store, manifest, table, file), installed):
         try:
-            return _read_file(location, file, options)
+            with location.open() as source:
+                if source.seek(0, 2) != file.size:
+                    raise OSError("its size is not the one in the manifest")
+                return read(pq.ParquetFile(source, page_checksum_verification=True))
         except FileNotFoundError:
             continue
         except (OSError, pa.ArrowException) as error:
             raise RunFailed(f"{location} cannot be read: {gist(error)}. Run the job again to repair it.") from None
     raise RunFailed(f"{installed} is lost. Run the job again to repair it.")
-
-
-def _read_file(location: Location, file: StoredFile, options: dict[str, Any]) -> pa.Table:
-    with location.open() as source:
-        if source.seek(0, 2) != file.size:
-            raise OSError("its size is not the one in the manifest")
-        if options.get("filters") is None:
-            return pq.ParquetFile(source, page_checksum_verification=True).read(options.get("columns"))
-        return pq.read_table(source, page_checksum_verification=True, **options)

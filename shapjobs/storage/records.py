@@ -81,6 +81,8 @@ class Recipe(Record):
     model_id: Name
     background_id: Name | None
     fill_id: str
+    outputs: list[str]
+    players: dict[str, list[str]]  # the features of each
     origin: str | None = None  # where a Python model's file was, for one that looks beside itself
     answers: list[float] = []  # some predictions of a model that runs code, which may rest on more than its file
 
@@ -120,7 +122,7 @@ class Receipt(Versioned):
     counts: Counts
     files: dict[Name, StoredFile]  # by table
     first_rejection: str | None
-    importance: list[float]  # each player's sum of absolute values
+    summary: str
     seconds: dict[str, float]
     peak_memory: int
 
@@ -136,5 +138,7 @@ class Manifest(Versioned):
     input_id: str
     input_digest: str | None  # of the files' content, where the input was small enough to read for it
     counts: Counts
+    baseline: dict[str, str]  # the run of each day that `drift` was compared with
+    alerts: dict[str, str]  # the cause for each feature
     staging: Name  # where the files are until they have been installed
     tables: dict[Name, list[StoredFile]]

@@ -5,7 +5,7 @@ import errno
 import io
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any, Self
@@ -26,13 +26,13 @@ _refuses_overwrites: set[str] = set()  # buckets whose conditional writes have b
 class RemoteLocation(Location):
     threads = 32
 
-    def _call(self, method: str, *before: Any, **options: Any) -> Any:
+    def _call(self, method: str, *after: Any, source: Sequence[str] = (), **options: Any) -> Any:
         """Only methods that take a path literally are used: `rm` and `copy` would expand [ and *."""
         protocol = self.url.partition("://")[0]
         try:
             hints = fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(self.url)
             store = fsspec.filesystem(protocol, use_listings_cache=False, **hints)
-            return getattr(store, method)(*before, store._strip_protocol(self.url), **options)
+            return getattr(store, method)(*source, store._strip_protocol(self.url), *after, **options)
         except ImportError:
             raise JobRefused(f"{protocol}:// needs an extra. Run: pip install 'shapjobs[{EXTRAS[protocol]}]'") from None
         except FileNotFoundError:
@@ -79,16 +79,16 @@ class RemoteLocation(Location):
         with tempfile.NamedTemporaryFile(prefix="shapjobs-") as spool:
             yield spool
             spool.flush()
-            self._call("put_file", spool.name)
+            self._call("put_file", source=[spool.name])
 
     def write_bytes(self, content: bytes) -> None:
-        self._call("pipe_file", value=content)
+        self._call("pipe_file", content)
 
     def create(self, content: bytes) -> bool:
         """Servers differ in how they tell the loser, and may lose the winner's answer. So the file decides."""
         for attempt in range(1, CREATE_ATTEMPTS + 1):
             try:
-                self._call("pipe_file", value=content, mode="create")
+                self._call("pipe_file", content, mode="create")
                 break
             except OSError:
                 if self.info():
@@ -102,7 +102,7 @@ class RemoteLocation(Location):
     def _check_conditional(self, content: bytes) -> None:
         if (bucket := "/".join(self.url.split("/")[:3])) not in _refuses_overwrites:
             with suppress(OSError):
-                self._call("pipe_file", value=content, mode="create")
+                self._call("pipe_file", content, mode="create")
                 raise JobRefused(f"{bucket} ignores conditional writes, so two runs could both publish. Upgrade it.")
             _refuses_overwrites.add(bucket)
 
@@ -129,7 +129,7 @@ class RemoteLocation(Location):
 
     def _copy(self, source: Self) -> None:
         try:
-            self._call("cp_file", source._call("_strip_protocol"))
+            self._call("cp_file", source=[source._call("_strip_protocol")])
         except OSError:
             if not self.info():  # otherwise a rival has installed it and cleaned up
                 raise

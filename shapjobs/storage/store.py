@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
-from shapjobs.errors import RunFailed
+from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.storage.location import Location
 from shapjobs.storage.records import Day, Manifest, date_of
 
@@ -48,10 +48,16 @@ class Store:
         names = (self.root / "state/manifests").children()
         return [None if name == UNDATED else name for name in names if name == UNDATED or _is_day(name)]
 
-    def latest(self, days: Sequence[Day]) -> dict[Day, Manifest]:
-        """The manifest of each of these days that has one."""
+    def readable_manifests(self) -> dict[Day, Manifest]:
+        """The latest of each day. One that cannot be read is for that day's own run, or `verify`, to report."""
+
+        def latest(day: Day) -> Manifest | None:
+            with suppress(ShapjobsError):
+                return self.manifest(day)
+            return None
+
         with ThreadPoolExecutor(self.root.threads) as pool:
-            return {manifest.day: manifest for manifest in pool.map(self.manifest, days) if manifest}
+            return {manifest.day: manifest for manifest in pool.map(latest, self.days()) if manifest}
 
     def freeze(self, content: bytes) -> None:
         location = self._object(object_id(content))

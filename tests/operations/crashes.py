@@ -34,7 +34,7 @@ def killed_while_publishing(step, error=Killed):
     def publish(*arguments, original=stages.publish):
         for owner, name in CHANGES:
             patch.setattr(owner, name, guarded(getattr(owner, name)))
-        original(*arguments)
+        return original(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages, "publish", publish)

@@ -54,6 +54,7 @@ def test_the_commands_work_as_plain_processes(services, tmp_path):
         backfill = start(
             "backfill", "prefect", "deployment", "run", "shapjobs-backfill/late-arrivals", *days, "--watch"
         )
-        assert backfill.wait() == 0, backfill.log + driver.log
+        until(lambda: backfill.popen.poll() is not None or "Retry" in driver.log)
+        assert backfill.popen.poll() == 0, backfill.log + driver.log
         assert (verify := start("verify", "shapjobs", "verify", "/jobs/job.yaml")).wait() == 0
         assert "7 day(s)" in verify.log

@@ -84,17 +84,20 @@ def test_a_work_pool_runs_late_nights_backfills_and_failures(daily, prefect):
     assert (schedule["cron"], schedule["timezone"]) == (NEVER, "America/New_York")
     with Process(daily.folder / "worker", "prefect", "worker", "start", "--pool", "night", env=prefect.settings):
         late = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2024-03-02T03:00:00Z"}}
-        assert ending(prefect, run := start(prefect, "test", state=late))["type"] == "COMPLETED"
+        run = start(prefect, "test", state=late)
+        assert ending(prefect, run)["type"] == "COMPLETED"
         assert daily.ids() == list(range(200))
         shown = {artifact["type"]: artifact["data"] for artifact in of_run(prefect, "artifacts", run)}
         assert (shown["progress"], "200 explained" in shown["markdown"]) == (100, True)
 
+        daily.deliver("2024-03-02", daily.rows[200:400].assign(income=float("nan")))
         daily.deliver("2024-03-03", daily.rows.assign(city="Atlantis"))
         run = start(prefect, "test", "shapjobs-backfill", parameters={"first": "2024-03-01", "last": "2024-03-03"})
         state = ending(prefect, run)
         assert (state["type"], "Atlantis" in state["message"]) == ("FAILED", True)
         until(lambda: sum(task["name"].startswith("plan") for task in of_run(prefect, "task_runs", run)) == 3)
         assert daily.ids() == list(range(400))
+        assert events(prefect, "shapjobs.drift.alerted")[0]["payload"]["features"]["income"] == "the input went null"
 
 
 def process_template():

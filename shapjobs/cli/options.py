@@ -1,0 +1,17 @@
+"""Arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
+JobFiles = Annotated[list[Path], typer.Argument(metavar="JOB...", help="The job files.", show_default=False)]
+Date = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="One day of a daily job.")]
+Force = Annotated[bool, typer.Option("--force", help="Redo days even if nothing changed.")]
+Prefect = Annotated[bool, typer.Option("--prefect", help="Go through Prefect even with no API set.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+FailOnDrift = Annotated[bool, typer.Option("--fail-on-drift", help="Exit with status 3 if drift alerts.")]
+Output = Annotated[
+    str | None, typer.Option(help="The class or target of a model with several. The default is the last.")
+]

@@ -1,0 +1,74 @@
+"""One row's waterfall, and fills side by side, as text."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from shapjobs.cli.terminal import say
+from shapjobs.text import brief, fill_in_words
+from shapjobs.views.rows import Row
+from shapjobs.views.show import Shown
+from shapjobs.views.waterfall import Step, steps, title
+
+if TYPE_CHECKING:  # it loads the solvers, which `show` has no time for
+    from shapjobs.views.compare import Comparison
+
+BAR_WIDTH = 30
+
+
+def show_rows(shown: Shown, top: int) -> None:
+    for row in shown.rows:
+        sampling = f"{row.sample_count:,} samples; ± is a 95% interval" if row.sample_count else "no sampling error"
+        say(title(row), f"  fill    {row.fill} ({row.fill_id}): {fill_in_words(row.fill, row.background_size)}")
+        say(f"  method  {row.method}, {sampling}; {row.scale} scale")
+        if not row.has_inputs:
+            say("  inputs  not shown: they have changed or gone since, or the key is not unique")
+        _print(_waterfall(row, steps(row, top)))
+    for reason in shown.reasons:
+        text = f" {reason['text']}" * (reason["text"] != reason["code"]) + " (a close call)" * reason["close_call"]
+        say(f"  reason {reason['rank']}: {reason['code']}{text}")
+
+
+def _waterfall(row: Row, found: list[Step]) -> Table:
+    ends = [row.base_value, row.prediction, *(step.start + step.value for step in found)]
+    low, span = min(ends), (max(ends) - min(ends)) or 1
+
+    def bar(start: float, stop: float, sign: str, style: str) -> Text:
+        left, right = sorted(round((x - low) / span * BAR_WIDTH) for x in (start, stop))
+        return Text(" " * left + sign * max(right - left, 1), style)
+
+    table = Table.grid("", "", "", "", padding=(0, 2))
+    table.columns[1].justify = "right"
+    table.add_row("base value", f"{row.base_value:.5g}", "", bar(row.base_value, row.base_value, "|", "bold"))
+    for step in found:
+        look = ("+", "red") if step.value > 0 else ("-", "blue") if step.value else (".", "dim")
+        error = f"± {1.96 * step.std_error:.2g}" if step.std_error else ""
+        table.add_row(Text(step.label), f"{step.value:+.4g}", error, bar(step.start, step.start + step.value, *look))
+    table.add_row("prediction", f"{row.prediction:.5g}", "", bar(row.prediction, row.prediction, "|", "bold"))
+    return table
+
+
+def show_comparison(comparison: "Comparison", page: str) -> None:
+    say(f"{comparison.name}: {comparison.rows:,} rows under three fills.", *comparison.notes)
+    say(*(f"  {side.fill}: {side.about}; method {side.method}" for side in comparison.fills))
+    table = Table("mean |value|, rank", *(side.fill for side in comparison.fills), box=None, pad_edge=False)
+    table.add_row("base value", *(f"{side.base_value:.5g}" for side in comparison.fills))
+    for line in sorted(zip(*(side.features for side in comparison.fills), strict=True), key=lambda line: line[1].rank):
+        table.add_row(Text(brief(line[0].feature)), *(standing.in_words for standing in line))
+    _print(table)
+    say("Places gained, and rows whose sign flips, are counted against the interventional fill.", "Proxy audit:")
+    for proxy in comparison.proxies:
+        kind = "is never used" if proxy.model_input else "is not a model input"
+        verdict = ": a proxy" if proxy.flagged else ""
+        say(f"  {brief(proxy.feature)} {kind}, and earns {proxy.share:.1%} of the conditional credit{verdict}")
+    if not comparison.proxies:
+        say("  the model uses every input; add a column to input.keep to audit it")
+    say(f"Page: {page}")
+
+
+def _print(table: Table) -> None:
+    Console(width=None if sys.stdout.isatty() else 200, highlight=False).print(Padding(table, (1, 2), expand=False))

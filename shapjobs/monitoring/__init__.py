@@ -1,0 +1,1 @@
+"""The `summary`, `drift` and `reasons` tables."""

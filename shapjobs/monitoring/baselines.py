@@ -1,0 +1,102 @@
+"""Find each day's baseline among the published days, and keep `drift` true when one of them is restated."""
+
+import datetime as dt
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shapjobs.errors import RunFailed
+from shapjobs.monitoring.drift import Profile, drift_table
+from shapjobs.storage.commit import commit, damage, settle
+from shapjobs.storage.published import read_part
+from shapjobs.storage.records import Day, Manifest, Recipe, date_of, day_of
+from shapjobs.storage.staging import Staging
+from shapjobs.storage.store import Store
+from shapjobs.storage.writer import write_part
+
+CACHED_BINS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Drift:
+    table: pa.Table
+    baseline: dict[str, str]  # the run of each published day in the baseline
+
+    @property
+    def alerts(self) -> dict[str, str]:
+        alerted = self.table.filter(self.table["alert"])
+        return dict(zip(alerted["feature"].to_pylist(), alerted["cause"].to_pylist(), strict=True))
+
+
+class Baselines:
+    def __init__(self, store: Store) -> None:
+        self._store, self._profiles = store, dict[tuple[Day, str], Profile]()
+        self.manifests = store.readable_manifests()
+
+    def drift(self, day: Day, recipe: Recipe, today: Profile) -> Drift:
+        found = self._window(day, recipe)
+        alike = [manifest for manifest in found if _comparable(manifest.recipe, recipe)]
+        profiles = [profile for manifest in alike if (profile := self._profile(manifest)) and profile.rows]
+        table = drift_table(
+            today, profiles, recipe.job.monitor.alerts, _note(day, len(found), len(alike), len(profiles))
+        )
+        return Drift(table, _runs(found))
+
+    def remember(self, manifest: Manifest, profile: Profile) -> None:
+        self.manifests[manifest.day] = manifest
+        self._profiles[manifest.day, manifest.run_id] = profile
+        while len(self._profiles) * len(profile.histograms.keys) > CACHED_BINS:
+            del self._profiles[next(iter(self._profiles))]
+
+    def refresh(self) -> list[Manifest]:
+        """Every day is looked at, so a run that was killed before it came to this is made good by the next."""
+        outdated = [m for m in self.manifests.values() if m.baseline != _runs(self._window(m.day, m.recipe))]
+        return [refreshed for manifest in outdated if (refreshed := self._refreshed(manifest))]
+
+    def _refreshed(self, old: Manifest) -> Manifest | None:
+        """A new generation with the same files, but for `drift`."""
+        settle(self._store, old.day)
+        if damage(self._store, old, thorough=False) or not (today := self._profile(old)):
+            return None
+        drift, name = self.drift(old.day, old.recipe, today), f"{old.generation + 1:06d}-{uuid.uuid4().hex[:16]}"
+        changes = {"generation": old.generation + 1, "staging": name, "published_at": dt.datetime.now(dt.UTC)}
+        changes |= {"baseline": drift.baseline, "alerts": drift.alerts}
+        with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
+            part = write_part(Staging(self._store.staging(old.day) / name).new_part("drift", 0), drift.table)
+            new = old.model_copy(update=changes | {"tables": old.tables | {"drift": [part]}})
+            return new if commit(self._store, new) else None
+        return None
+
+    def _window(self, day: Day, recipe: Recipe) -> list[Manifest]:
+        job, date = recipe.job, date_of(day)
+        days = (day_of(job.input.date_column, other) for other in job.monitor.baseline.dates(date)) if date else ()
+        return [self.manifests[other] for other in days if other in self.manifests]
+
+    def _profile(self, manifest: Manifest) -> Profile | None:
+        if (profile := self._profiles.get((manifest.day, manifest.run_id))) is None:
+            with suppress(RunFailed):
+                profile = Profile.of(read_part(self._store, manifest, "summary", manifest.tables["summary"][0]))
+                self.remember(manifest, profile)
+        return profile
+
+
+def _runs(manifests: list[Manifest]) -> dict[str, str]:
+    return {str(date_of(manifest.day)): manifest.run_id for manifest in manifests}
+
+
+def _comparable(first: Recipe, second: Recipe) -> bool:
+    same_model = first.model_id == second.model_id and first.job.model.iterations == second.job.model.iterations
+    return same_model and first.fill_id == second.fill_id and first.players == second.players
+
+
+def _note(day: Day, found: int, alike: int, usable: int) -> str | None:
+    if not found:
+        return "the baseline is empty: " + ("none of its days is published" if day else "the job has no days")
+    notes = {
+        f"{found - alike} of the baseline's {found} days are not comparable: they have another model or fill": found
+        - alike,
+        f"{alike - usable} of the baseline's days have no rows, or a damaged summary": alike - usable,
+    }
+    return "; ".join(note for note, count in notes.items() if count) or None

@@ -1,0 +1,139 @@
+"""Compare a day's attributions with its baseline's.
+
+Three things must hold for an alert: the change is over the job's threshold, it is more than the day's number of
+rows could give by chance, and it is more than the baseline's own days differ from each other. A feature that is
+broken in a way no baseline day was needs none of the last.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.config.monitoring import Alerts
+from shapjobs.monitoring.histograms import BINS, EDGES, Histograms
+
+FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over all of its features
+USUAL_DAYS = 7  # fewer say too little of how days differ
+TELLING_ROWS = 30  # fewer can all be null or equal by chance
+_NUMBERS = ("mean", "mean_abs", "std", "null_rate", "constant", "input_min", "input_mean", "input_max")
+_MEASURES = ("psi", "usual_psi", "mean_shift", "baseline_mean_abs", "ndcg")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One day's summary over all rows. Each array has an entry for each output and player."""
+
+    names: pa.Table  # output and feature
+    rows: int
+    numbers: dict[str, np.ndarray]
+    histograms: Histograms
+
+    @classmethod
+    def of(cls, summary: pa.Table) -> "Profile":
+        table = summary.filter(pc.is_null(summary["segment_column"])).combine_chunks()
+        bins, cell = pc.list_flatten(table["histogram"]), pc.list_parent_indices(table["histogram"]).to_numpy()
+        keys = cell * BINS + np.searchsorted(EDGES, pc.struct_field(bins, "low").to_numpy())
+        numbers = {name: table[name].to_numpy().astype(float) for name in _NUMBERS}
+        histograms = Histograms(keys, pc.struct_field(bins, "count").to_numpy())
+        return cls(
+            table.select(["output", "feature"]), table["rows"][0].as_py() if len(table) else 0, numbers, histograms
+        )
+
+
+def drift_table(today: Profile, baseline: Sequence[Profile], alerts: Alerts, note: str | None) -> pa.Table:
+    count, comparable = len(today.names), bool(baseline and today.rows)
+    measures, causes = _compare(today, baseline, alerts) if comparable else ({}, np.full(count, ""))
+    causes = np.where(np.isin(today.names["feature"].to_pylist(), alerts.ignore), "", causes)
+    columns = {
+        "output": today.names["output"],
+        "feature": today.names["feature"],
+        **{name: pa.array(measures.get(name, np.full(count, np.nan)), from_pandas=True) for name in _MEASURES},
+        "alert": causes != "",
+        "cause": pa.array([cause or None for cause in causes.tolist()], pa.string()),
+        "comparable": np.full(count, comparable),
+        "baseline_days": np.full(count, len(baseline), np.int64),
+        "note": pa.repeat(pa.scalar(note, pa.string()), count),
+    }
+    return pa.table(columns)
+
+
+def _compare(today: Profile, baseline: Sequence[Profile], alerts: Alerts) -> tuple[dict[str, Any], np.ndarray]:
+    from scipy.special import chdtri
+
+    rows, now = np.array([day.rows for day in baseline]), today.numbers
+    past = {name: np.array([day.numbers[name] for day in baseline]) for name in _NUMBERS}
+    edges = _deciles(Histograms.sum([day.histograms for day in baseline]), len(today.names), rows.sum())
+    counts, days = today.histograms.between(edges), np.array([day.histograms.between(edges) for day in baseline])
+    pooled, level = days.sum(axis=0), FALSE_ALARMS / len(counts)
+    psi = _psi(counts, pooled)
+    usual = _usual(_psi(days, pooled - days), rows)
+    real = _likelihood_ratio(counts, pooled) > chdtri(np.maximum((counts + pooled > 0).sum(axis=1) - 1, 1), level)
+    moved = real & (psi > alerts.psi)
+    ndcg, reordered = _ranking(today, past["mean_abs"], rows, alerts)
+    telling = today.rows >= TELLING_ROWS
+    outside = (now["input_mean"] < np.fmin.reduce(past["input_min"])) | (
+        now["input_mean"] > np.fmax.reduce(past["input_max"])
+    )
+    causes = {
+        "the input went null": telling & (now["null_rate"] > 0.95) & (past["null_rate"].max(axis=0) < 0.9),
+        "the input went constant": moved & (now["constant"] > 0) & ~past["constant"].any(axis=0),
+        "the input left its range": moved & outside,
+        "its attributions shifted": moved & ~(psi <= alerts.beyond_usual * usual),
+        "the ranking changed": real & reordered,
+    }
+    shift, size = now["mean"] - rows @ past["mean"] / rows.sum(), rows @ past["mean_abs"] / rows.sum()
+    measures = dict(zip(_MEASURES, (psi, usual, shift, size, ndcg), strict=True))
+    return measures, np.select(list(causes.values()), list(causes), "")
+
+
+def _deciles(pooled: Histograms, cells: int, rows: int) -> np.ndarray:
+    """(cells, edges) as keys. A bin that holds a tenth of the rows alone gets both of its edges."""
+    first = np.arange(cells)[:, None]
+    holder = np.searchsorted(pooled.running, (first + np.arange(1, 10) / 10) * rows) - 1
+    above = pooled.keys[holder] + 1
+    below = above - (pooled.counts[holder] >= rows / 10)
+    return np.sort(np.hstack([first * BINS, below, above, (first + 1) * BINS]))
+
+
+def _psi(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Half a row is added to each bin in use, so that an empty one counts for much but not for infinity."""
+    used = first + second > 0
+    p, q = ((counts + 0.5) / (counts + used / 2).sum(axis=-1, keepdims=True) for counts in (first, second))
+    return (used * (p - q) * np.log(p / q)).sum(axis=-1)
+
+
+def _likelihood_ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The G statistic for both being drawn from one distribution."""
+    seen = np.array([first, second], float)
+    expected = seen.sum(axis=0) * seen.sum(axis=2, keepdims=True) / seen.sum(axis=(0, 2))[:, None]
+    return 2 * (seen * np.log(np.divide(seen, expected, out=np.ones_like(seen), where=seen > 0))).sum(axis=(0, 2))
+
+
+def _usual(changes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The largest change of a baseline day against the rest. A far smaller day than the others is mostly noise."""
+    telling = changes[rows >= np.median(rows) / 10]
+    return telling.max(axis=0) if len(telling) >= USUAL_DAYS else np.full(changes.shape[1:], np.nan)
+
+
+def _ranking(today: Profile, past: np.ndarray, rows: np.ndarray, alerts: Alerts) -> tuple[np.ndarray, np.ndarray]:
+    """Each output's NDCG, and the feature to blame where it is too low: the one whose size changed most."""
+    shape = len(today.names["output"].unique()), -1
+    now, days = today.numbers["mean_abs"].reshape(shape), past.reshape(len(past), *shape)
+    weighted = rows[:, None, None] * days
+    pooled = weighted.sum(axis=0)
+    ndcg, usual = _ndcg(now, pooled), _usual(1 - _ndcg(days, pooled - weighted), rows)
+    change = np.abs(now - pooled / rows.sum())
+    low = (ndcg < alerts.ndcg) & ~(1 - ndcg <= alerts.beyond_usual * usual)
+    blamed = low[:, None] & (change == change.max(axis=1, keepdims=True))
+    return np.repeat(ndcg, now.shape[1]), blamed.ravel()
+
+
+def _ndcg(sizes: np.ndarray, relevance: np.ndarray) -> np.ndarray:
+    discount = 1 / np.log2(np.arange(sizes.shape[-1]) + 2)
+    gained = np.take_along_axis(relevance, np.argsort(-sizes, kind="stable"), -1) @ discount
+    ideal = -np.sort(-relevance) @ discount
+    return np.divide(gained, ideal, out=np.ones_like(ideal), where=ideal > 0)

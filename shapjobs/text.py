@@ -1,0 +1,28 @@
+"""Text for people. Names and values from users' files may hold terminal escapes and other control characters."""
+
+import unicodedata
+
+
+def printable(text: object) -> str:
+    """With control characters, line breaks among them, spelled out."""
+    hidden = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in hidden else c for c in str(text))
+
+
+def brief(value: object, most: int = 32) -> str:
+    """A name or an input's value, short enough for a label."""
+    text = "missing" if value is None or value != value else f"{value:.6g}" if isinstance(value, float) else value
+    text = printable(text)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def fill_in_words(kind: str, background_size: int) -> str:
+    return (
+        "a missing input is "
+        + {
+            "reference": "set to its value in one reference row",
+            "interventional": f"taken from each of {background_size:,} background rows in turn",
+            "conditional": f"drawn given the known inputs, as {background_size:,} background rows suggest",
+            "path_dependent": "averaged over a tree's branches by their training cover",
+        }[kind]
+    )

@@ -1,0 +1,149 @@
+"""Find published rows, and the inputs from which they were made."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shapjobs.config.job import InputSpec, Job
+from shapjobs.errors import ShapjobsError
+from shapjobs.models.columns import as_scalar, decoded
+from shapjobs.storage.arrivals import list_arrivals, same_input
+from shapjobs.storage.dataset import Dataset, open_dataset
+from shapjobs.storage.locate import locate
+from shapjobs.storage.published import read_part
+from shapjobs.storage.reader import SOURCE, read_pieces, scan
+from shapjobs.storage.records import Manifest, date_of
+from shapjobs.storage.shards import Piece
+from shapjobs.storage.store import Store
+
+SAMPLED_PARTS = 4
+
+
+@dataclass(frozen=True)
+class Share:
+    feature: str
+    input: Any  # None also where the inputs could not be looked up
+    value: float
+    std_error: float
+
+
+@dataclass(frozen=True)
+class Row:
+    key: dict[str, Any]
+    date: Any
+    output: str
+    scale: str
+    prediction: float
+    base_value: float
+    fill: str
+    fill_id: str
+    background_size: int
+    method: str
+    sample_count: int
+    attributions: list[Share]
+    has_inputs: bool  # False if the input has changed or gone since, or the key is not unique
+
+
+def key_columns(spec: InputSpec) -> dict[str, str]:
+    """Their names in the input and in the output."""
+    return {name: spec.keep.get(name, name) for name in spec.keys or SOURCE.names if name != spec.date_column}
+
+
+def find(store: Store, manifest: Manifest, table: str, wanted: Mapping[str, str]) -> pa.Table | None:
+    """The rows whose columns hold these values, given as text."""
+    parts = (
+        read_part(store, manifest, table, file, partial(_matches, wanted)) for file in manifest.tables.get(table, [])
+    )
+    found = [piece for part in parts for piece in part]
+    return pa.concat_tables(found) if found else None
+
+
+def _matches(wanted: Mapping[str, str], file: pq.ParquetFile) -> list[pa.Table]:
+    found = []
+    for group in range(file.num_row_groups):
+        keys = file.read_row_group(group, list(wanted), use_threads=False)
+        tests = (pc.equal(keys[name], as_scalar(text, name, keys[name].type)) for name, text in wanted.items())
+        if (chosen := np.all([test.fill_null(False).to_numpy() for test in tests], axis=0)).any():
+            found.append(file.read_row_group(group).filter(chosen))
+    return found
+
+
+def sample(store: Store, manifest: Manifest, count: int, output: str) -> pa.Table:
+    """Rows of one output, from a few row groups spread over the day."""
+    random, files = np.random.default_rng(0), manifest.tables["explanations"]
+    chosen = [files[i] for i in np.unique(np.linspace(0, len(files) - 1, SAMPLED_PARTS).astype(int))]
+
+    def one_group(file: pq.ParquetFile) -> pa.Table:
+        return file.read_row_group(int(random.integers(file.num_row_groups)))
+
+    table = pa.concat_tables(read_part(store, manifest, "explanations", file, one_group) for file in chosen)
+    table = table.filter(pc.equal(table["output"], output))
+    return table.take(np.sort(random.permutation(len(table))[:count]))
+
+
+def with_inputs(job: Job, manifest: Manifest, explanations: pa.Table) -> list[Row]:
+    keys, players = key_columns(manifest.recipe.job.input), manifest.recipe.players
+    records = explanations.to_pylist()
+    wanted = [tuple(record[name] for name in keys.values()) for record in records]
+    try:
+        inputs = _inputs(job, manifest, list(keys), wanted)
+    except ShapjobsError:
+        inputs = {}
+    shared = [name for name in Row.__annotations__ if name not in ("key", "date", "attributions", "has_inputs")]
+    return [
+        Row(
+            key=dict(zip(keys.values(), key, strict=True)),
+            date=date_of(manifest.day),
+            attributions=_shares(record, players, inputs.get(key, {})),
+            has_inputs=key in inputs,
+            **{name: record[name] for name in shared},
+        )
+        for record, key in zip(records, wanted, strict=True)
+    ]
+
+
+def _shares(record: dict[str, Any], players: Mapping[str, list[str]], inputs: dict[str, Any]) -> list[Share]:
+    if "attributions" in record:
+        pairs = [(item["value"], item["std_error"]) for item in record["attributions"]]
+    else:
+        pairs = [(record[f"shap_{name}"], record[f"std_error_{name}"]) for name in players]
+    held = ([inputs.get(column) for column in columns] for columns in players.values())
+    values = (each[0] if len(each) == 1 else each for each in held)
+    return [Share(name, value, *pair) for name, value, pair in zip(players, values, pairs, strict=True)]
+
+
+def _inputs(job: Job, manifest: Manifest, keys: list[str], wanted: list[tuple]) -> dict[tuple, dict[str, Any]]:
+    root, date = locate(job.input.path), date_of(manifest.day)
+    files = list_arrivals(job.input, date, date).get(date)
+    if not files or not same_input(manifest, root, files):
+        return {}
+    dataset = open_dataset(root, files)
+    places = _places(dataset, keys, wanted) if manifest.recipe.job.input.keys else {key: key for key in wanted}
+    features = [column for columns in manifest.recipe.players.values() for column in columns]
+    schema, found = dataset.schema(dict.fromkeys(features, "the model takes")), {}
+    for number, file in enumerate(dataset.files):
+        if rows := [row for name, row in places if name == (file.name or root.name)]:
+            pieces = [Piece(number, min(rows), max(rows) + 1)]
+            for table in read_pieces(root, dataset.files, pieces, schema, 65_536, with_source=True):
+                for record in table.filter(pc.is_in(table[SOURCE.names[1]], pa.array(rows))).to_pylist():
+                    found[places[tuple(record[name] for name in SOURCE.names)]] = record
+    return found
+
+
+def _places(dataset: Dataset, keys: Sequence[str], wanted: list[tuple]) -> dict[tuple, tuple]:
+    """The key at each file and row that holds a wanted one. A repeated key cannot say which row is meant."""
+    places, asked = {}, set(wanted)
+    for table in scan(dataset, dataset.schema(dict.fromkeys(keys, "input.keys names")), with_source=True):
+        first = decoded(table[keys[0]])
+        for record in table.filter(pc.is_in(first, pa.array([key[0] for key in asked], first.type))).to_pylist():
+            if (key := tuple(record[name] for name in keys)) in asked:
+                places[tuple(record[name] for name in SOURCE.names)] = key
+    counts = Counter(places.values())
+    return {place: key for place, key in places.items() if counts[key] == 1}

@@ -1,0 +1,38 @@
+"""The steps from a row's base value to its prediction, as both the terminal and the report draw them."""
+
+from dataclasses import dataclass
+
+from shapjobs.text import brief
+from shapjobs.views.rows import Row, Share
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    start: float
+    value: float
+    std_error: float | None  # None for the sum of the smallest
+
+
+def steps(row: Row, most: int) -> list[Step]:
+    ranked = sorted(row.attributions, key=lambda share: -abs(share.value))
+    shown, rest = (ranked, []) if len(ranked) <= most + 1 else (ranked[:most], ranked[most:])
+    found, position = [], row.base_value
+    for share in shown:
+        found.append(Step(_label(share, row.has_inputs), position, share.value, share.std_error))
+        position += share.value
+    if rest:
+        found.append(Step(f"{len(rest)} others", position, sum(share.value for share in rest), None))
+    return found
+
+
+def title(row: Row) -> str:
+    key = ", ".join(f"{brief(name)} {brief(value, 60)}" for name, value in row.key.items())
+    return key + f", {row.date}" * bool(row.date) + f", output {brief(row.output)}" * (row.output != "value")
+
+
+def _label(share: Share, has_inputs: bool) -> str:
+    if not has_inputs:
+        return brief(share.feature)
+    held = ", ".join(map(brief, share.input)) if isinstance(share.input, list) else share.input
+    return f"{brief(share.feature)} = {brief(held, 24)}"
