@@ -24,7 +24,7 @@ from shapjobs.demo.build import build_demo
 from shapjobs.models.xgboost import XGBoostModel
 
 BUDGETS = (3000, 10_000, 30_000, 100_000, 300_000)
-SIZE, COUNT = 100, 8
+SIZE, COUNT = 100, 20
 SHAPIQ = ("KernelSHAP", "OddSHAP", "SVARM", "PermutationSamplingSV")
 
 

@@ -1,7 +1,7 @@
 # What does each input reveal about the score, given how the inputs go together? Run `make demo` first.
 name: conditional
 input:
-  path: ../demo/flights
+  path: ../demo/flights/date=2013-01-01
   keys: [flight_id]
   filters: [[flight_id, "<", 200]]
 model:

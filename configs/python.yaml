@@ -1,7 +1,7 @@
 # Any Python function is a model. This one is a rule of thumb. Run `make demo` first.
 name: rule-of-thumb
 input:
-  path: ../demo/flights
+  path: ../demo/flights/date=2013-01-01
   keys: [flight_id]
   filters: [[flight_id, "<", 200]]
 model:

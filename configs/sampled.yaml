@@ -1,7 +1,7 @@
 # The demo's model on the scale of probability, which is no sum of trees. Run `make demo` first.
 name: sampled
 input:
-  path: ../demo/flights
+  path: ../demo/flights/date=2013-01-01
   keys: [flight_id]
   filters: [[flight_id, "<", 200]]
 model:

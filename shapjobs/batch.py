@@ -26,7 +26,7 @@ class BatchResult:
 
 
 def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopwatch) -> BatchResult:
-    job = prepared.recipe.job
+    job, labels = prepared.recipe.job, prepared.labels(run_id)
     with watch.timing("read"):
         chosen = apply_filters(batch, job.input.filters)
     explained = prepared.explainer.explain(chosen, watch)
@@ -34,11 +34,14 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
         identity, keys = _identity(chosen, job.input, job.input.keep), _identity(chosen, job.input)
         kept = identity.take(explained.kept) if explained.problems else identity
         results = {
-            "explanations": tables.explanations(kept, explained.credits, prepared.labels(run_id), job.output.layout),
+            "explanations": tables.explanations(kept, explained.credits, labels, job.output.layout),
             "rejected": tables.rejected(keys, explained.problems),
         }
+        keys = keys.take(explained.kept) if explained.problems else keys
         if prepared.reasons:
-            results["reasons"] = prepared.reasons.table(keys.take(explained.kept), explained.credits)
+            results["reasons"] = prepared.reasons.table(keys, explained.credits)
+        if job.interactions:
+            results["interactions"] = tables.interactions(keys, explained.credits, labels, job.interactions.top)
     with watch.timing("summarise"):
         segments = chosen.select(job.monitor.segments)
         segments = segments.take(explained.kept) if explained.problems else segments

@@ -50,7 +50,8 @@ class DayRun:
         allowed = self.work.recipe.job.input.bad_rows.max_fraction
         # Rows not yet read count in the day's favour, so this fails as early as failure is certain.
         if self.counts.rejected > allowed * (self.plan.dataset.rows - self.counts.filtered):
-            reason = next(r.first_rejection for _, r in sorted(self.receipts.items()) if r.first_rejection)
+            first = next(each for _, each in sorted(self.receipts.items()) if each.first_rejection)
+            reason = f"{first.first_rejection}, in {_label(self.work, first.shard)}"
             self.error = RunFailed(
                 f"{self.counts.rejected:,} of {self.counts.read:,} rows read cannot be explained, more than "
                 f"input.bad_rows.max_fraction ({allowed:g}) allows. The first: {reason}. Correct the rows, or "

@@ -34,7 +34,7 @@ class Explained:
 
 class Explainer:
     def __init__(self, model: Model, fill: Fill, method: MethodSpec, fits: Fits | None = None) -> None:
-        self.model, self.fill, self.players, self.fits = model, fill, model.features, fits or Fits()
+        self.model, self.fill, self.players, self.fits = model, fill, fill.players.names, fits or Fits()
         if model.obstacle and fill.rows is not None:
             self._check_repeatable(fill.rows, fill.predictions)
         try:
@@ -77,9 +77,13 @@ class Explainer:
         parts = []
         for chosen, credits in _by_halves(solve, rows, problems, ON_MIXTURES):
             finite = np.isfinite(credits.total).all(axis=1)
+            if credits.pair_errors is not None:
+                finite &= np.isfinite(np.asarray(credits.pairs)).all(axis=(1, 2))
             problems |= dict.fromkeys(chosen[~finite].tolist(), f"the model returned NaN or infinity{ON_MIXTURES}")
             parts.append(credits if finite.all() else credits.take(finite))
-        return Credits.join(parts) if parts else Credits.none(len(self.model.outputs), len(self.players))
+        return (
+            Credits.join(parts) if parts else Credits.none(len(self.model.outputs), len(self.players), self.fill.pairs)
+        )
 
     def _check_repeatable(self, rows: Rows, prediction: np.ndarray) -> None:
         """Ask again for a few rows, in another order and other company."""

@@ -18,7 +18,9 @@ class Explanation:
     sample_counts: np.ndarray
     stopped_short: np.ndarray
     unmatched_shares: np.ndarray | None
-    features: tuple[str, ...]
+    interactions: np.ndarray | None  # (rows, features, features): symmetric, each cell the pair's whole effect
+    interaction_std_errors: np.ndarray | None
+    features: tuple[str, ...]  # the players: features and groups
     outputs: tuple[str, ...]
     scale: str
     fill: str

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from shapjobs.config.job import FILL_CHOICES, FillSpec, MethodSpec, ModelSpec
+from shapjobs.config.job import FILL_CHOICES, FillSpec, MethodSpec, ModelSpec, PlayersSpec
 from shapjobs.config.load import validated
 from shapjobs.errors import JobRefused, gist, suggest
 from shapjobs.explainer import Explainer
 from shapjobs.explanation import Explanation
-from shapjobs.games.fill import Fill, bind_fill, stand_ins
+from shapjobs.games.fill import bind_fill, stand_ins
 from shapjobs.models.base import Examples, Model, NamelessModel
 from shapjobs.models.load import adopt_model, load_model
 from shapjobs.recipe import read_model
@@ -31,6 +31,8 @@ def explain(
     *,
     background: Any = None,
     method: Settings = "auto",
+    players: Mapping[str, Any] | None = None,
+    interactions: bool = False,
     **model_keys: Any,
 ) -> Explanation:
     """Explain rows in memory.
@@ -39,13 +41,16 @@ def explain(
     rows: a pandas or Polars frame or an Arrow table, bound by name; or an array in the model's order.
     fill, method: the job file's section as a mapping, or just its `kind`. There is no default fill.
     background: rows like `rows`, or a path. It may also stand inside `fill`.
+    players: the job file's section, with `groups` and `links`.
+    interactions: whether to work out every pair's interaction too.
     model_keys: any key of the job file's `model` section, such as `features` or `missing`.
     """
     if fill is None:
         raise JobRefused(f"`fill` is missing. {FILL_CHOICES}")
     loaded = _model(model, rows, model_keys)
     table = _table(rows, loaded, "rows")
-    bound = _fill(_section(fill), background, loaded, table)
+    spec, stand_in_rows = _fill(_section(fill), background, loaded, table)
+    bound = bind_fill(spec, loaded, stand_in_rows, validated(PlayersSpec, dict(players or {})), bool(interactions))
     return _explanation(Explainer(loaded, bound, validated(MethodSpec, _section(method))), table)
 
 
@@ -114,7 +119,9 @@ def _check_columns(present: list[str], names: list[str], what: str) -> None:
         raise JobRefused(f"{what} has no column {name!r}.{suggest(name, present)}")
 
 
-def _fill(settings: dict[str, Any], background: Any, model: Model, example: pa.Table) -> Fill:
+def _fill(
+    settings: dict[str, Any], background: Any, model: Model, example: pa.Table
+) -> tuple[FillSpec, pa.Table | None]:
     given = settings.get("background") if background is None else background
     stored = isinstance(given, str | os.PathLike) or (isinstance(given, Mapping) and "path" in given)
     if given is not None:
@@ -127,7 +134,7 @@ def _fill(settings: dict[str, Any], background: Any, model: Model, example: pa.T
         table = read_background(spec.background, model.features) if stored else _table(given, model, "background")
         if not len(table):
             raise JobRefused("the background has no rows.")
-    return bind_fill(spec, model, stand_ins(spec, model, table, example))
+    return spec, stand_ins(spec, model, table, example)
 
 
 def _explanation(explainer: Explainer, table: pa.Table) -> Explanation:
@@ -142,7 +149,15 @@ def _explanation(explainer: Explainer, table: pa.Table) -> Explanation:
     def shaped(array: np.ndarray) -> np.ndarray:
         return np.moveaxis(array, 1, -1) if len(model.outputs) > 1 else array[:, 0]
 
-    credits = Credits.join(parts)
+    def square(pairs: np.ndarray) -> np.ndarray:
+        matrix, (first, second) = np.zeros((*pairs.shape[:2], count, count), pairs.dtype), np.triu_indices(count, 1)
+        matrix[..., first, second] = matrix[..., second, first] = pairs
+        return shaped(matrix)
+
+    credits, count = Credits.join(parts), len(explainer.players)
+    pairs = None if credits.pairs is None else square(credits.pairs)
+    column = np.unique(explainer.fill.players.of, return_index=True)[1]
+    alone = np.bincount(explainer.fill.players.of) == 1  # a group has no one value to show
     values = shaped(credits.values)
     return Explanation(
         values=values,
@@ -152,6 +167,12 @@ def _explanation(explainer: Explainer, table: pa.Table) -> Explanation:
         sample_counts=credits.sample_count,
         stopped_short=credits.stopped_short,
         unmatched_shares=credits.unmatched,
+        interactions=pairs,
+        interaction_std_errors=square(credits.pair_errors)
+        if credits.pair_errors is not None
+        else None
+        if pairs is None
+        else 0 * pairs,
         features=explainer.players,
         outputs=model.outputs,
         scale=model.spec.output,
@@ -159,6 +180,12 @@ def _explanation(explainer: Explainer, table: pa.Table) -> Explanation:
         fill_id=explainer.fill.id,
         background_size=explainer.fill.size,
         method=explainer.solver.method,
-        _inputs=table.select(model.features),
-        _numbers=model.encode(table, explainer.fill.rows).values,
+        _inputs=pa.table(
+            [
+                table[model.features[i]] if one else pa.repeat("", len(table))
+                for i, one in zip(column, alone, strict=True)
+            ],
+            explainer.players,
+        ),
+        _numbers=np.where(alone, model.encode(table, explainer.fill.rows).values[:, column], np.nan),
     )

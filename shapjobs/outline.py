@@ -1,11 +1,13 @@
 """A plan as `shapjobs plan` reports it."""
 
+import math
 from dataclasses import dataclass
 
 from shapjobs.outcome import day_result
 from shapjobs.pilot import check_first_rows
 from shapjobs.plan import Plan
 from shapjobs.result import DayResult
+from shapjobs.storage.records import Recipe
 from shapjobs.views.stability import Stability, measure_stability
 
 
@@ -16,6 +18,7 @@ class Outline:
     model_iterations: int | str | None
     model_id: str
     features: int
+    players: int
     outputs: int
     scale: str
     fill: str
@@ -30,6 +33,8 @@ class Outline:
     seconds_per_row: float
     core_hours: float
     expected_std_error: float
+    interaction_rows: int
+    output_bytes: int
     stability: Stability | None
     output: str
     days: list[DayResult]
@@ -51,6 +56,7 @@ def outline(plan: Plan) -> Outline:
         model_iterations=recipe.job.model.iterations,
         model_id=recipe.model_id,
         features=len(explainer.model.features),
+        players=len(recipe.players),
         outputs=len(explainer.model.outputs),
         scale=recipe.job.model.output,
         fill=recipe.job.fill.kind,
@@ -65,10 +71,24 @@ def outline(plan: Plan) -> Outline:
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
         expected_std_error=max((day.pilot.std_error for day in plan.todo), default=0),
+        interaction_rows=rows * len(recipe.outputs) * _pairs_written(recipe),
+        output_bytes=rows * _bytes_per_row(recipe, explainer.solver.method == "sampled"),
         stability=_stability(plan),
         output=str(plan.store.root),
         days=list(map(day_result, verdicts)),
     )
+
+
+def _pairs_written(recipe: Recipe) -> int:
+    spec, pairs = recipe.job.interactions, math.comb(len(recipe.players), 2)
+    return 0 if spec is None else pairs if spec.top == "all" else min(spec.top, pairs)
+
+
+def _bytes_per_row(recipe: Recipe, sampled: bool) -> int:
+    """Roughly: a float32 hardly compresses, and the labels beside it almost vanish."""
+    value = 8 if sampled else 4
+    each_output = 12 + value * len(recipe.players) + (value + 2) * _pairs_written(recipe)
+    return len(recipe.outputs) * each_output + (7 * recipe.job.reasons.top if recipe.job.reasons else 0)
 
 
 def _stability(plan: Plan) -> Stability | None:

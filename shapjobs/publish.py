@@ -83,7 +83,7 @@ def _check_complete(run: DayRun, files_now: Files) -> None:
 def _commit(store: Store, run: DayRun, digest: str | None, baselines: Baselines) -> None:
     work, prepared, now = run.work, run.plan.prepared, dt.datetime.now(dt.UTC)
     coded = prepared.model.coded(prepared.fill.rows or Rows(np.zeros(0)))
-    summary = summary_table(run.summary, prepared.labels(work.run_id), np.arange(len(coded)), coded)
+    summary = summary_table(run.summary, prepared.labels(work.run_id), prepared.fill.players.of, coded)
     drift = baselines.drift(work.day, work.recipe, profile := Profile.of(summary))
     tables = {"summary": summary, "drift": drift.table, "runs": _run_row(run, now)}
     manifest = Manifest(

@@ -99,11 +99,11 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
     example = head(dataset, dataset.schema(dict.fromkeys(model.features, "the model takes")), 1)
     background = job.fill.background and read_background(job.fill.background, model.features)
     table = stand_ins(job.fill, model, background, example)
-    fill = bind_fill(job.fill, model, table)
+    fill = bind_fill(job.fill, model, table, job.players, bool(job.interactions))
     frozen = None if table is None else packed(table)
-    for name in sorted(set(job.monitor.alerts.ignore) - set(model.features)):
+    for name in sorted(set(job.monitor.alerts.ignore) - set(fill.players.names)):
         raise JobRefused(
-            f"monitor.alerts.ignore: there is no feature or group {name!r}.{suggest(name, model.features)}"
+            f"monitor.alerts.ignore: there is no feature or group {name!r}.{suggest(name, fill.players.names)}"
         )
     stored = job.model_copy(update={"model": model.spec, "cluster": ClusterSpec(), "schedule": ScheduleSpec()})
     recipe = Recipe(
@@ -112,7 +112,7 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
         background_id=object_id(frozen) if frozen else None,
         fill_id=fill.id,
         outputs=list(model.outputs),
-        players={name: [name] for name in model.features},
+        players=fill.players.members,
         origin=job.model.path if model.spec.format == "python" and not model.spec.files else None,
         answers=_answers(model, fill),
     )
@@ -124,7 +124,7 @@ def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = N
     spec = recipe.job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
     model = load_model(frozen(recipe.model_id), spec)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
-    fill = bind_fill(recipe.job.fill, model, table)
+    fill = bind_fill(recipe.job.fill, model, table, recipe.job.players, bool(recipe.job.interactions))
     if not same_answers(recipe.answers, _answers(model, fill)):
         raise RunFailed(
             "the frozen model no longer answers as it did: something that it reads or imports has changed. "
@@ -138,10 +138,10 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
     same_model = old.model_id == new.model_id
     changed = {
         "the model": not same_model or (old.fill_id == new.fill_id and not same_answers(old.answers, new.answers)),
-        "the fill or its background": old.fill_id != new.fill_id,
+        "the players, the fill or its background": old.fill_id != new.fill_id,
     }
-    # The fill's section is covered by its id, and a new model brings settings of its own.
-    idle: Any = {"name": True, "fill": True, "method": {"memory_mb"}, "input": {"ready_marker"}}
+    # The fill's id covers its section and the players', and a new model brings settings of its own.
+    idle: Any = {"name": True, "fill": True, "players": True, "method": {"memory_mb"}, "input": {"ready_marker"}}
     before, after = (recipe.job.model_dump(mode="json", exclude=idle) for recipe in (old, new))
     for key in before.keys() - ({"cluster", "schedule"} if same_model else {"cluster", "schedule", "model"}):
         changed[f"the job's {key} section"] = fingerprint(before[key]) != fingerprint(after[key])

@@ -13,20 +13,30 @@ from shapjobs.errors import JobRefused
 from shapjobs.models.base import NamelessModel
 from shapjobs.models.load import load_model
 from shapjobs.recipe import examples_from, read_model
+from shapjobs.storage.arrivals import partition_date
 from shapjobs.storage.dataset import Dataset, open_dataset
+from shapjobs.storage.listing import partitions
 from shapjobs.storage.locate import locate
 
 
 def write_job_file(
-    job: Path, model: str, data: str, fill: str | None, background: str | None, model_format: str | None
+    job: Path,
+    model: str,
+    data: str,
+    fill: str | None,
+    background: str | None,
+    estimator: str | None,
+    model_format: str | None,
 ) -> list[str]:
     """Returns what the user must still decide in the file."""
     if job.exists():
         raise JobRefused(f"{job} already exists. Name another file: shapjobs init other.yaml ...")
     if fill == "reference":
         raise JobRefused("a reference row is written in the job file. Leave out --fill, and choose there.")
+    if fill == "causal":
+        raise JobRefused("a causal order is written in the job file. Leave out --fill, and choose there.")
     if fill:
-        validated(FillSpec, {"kind": fill, "background": background})
+        validated(FillSpec, {"kind": fill, "background": background, "estimator": estimator})
     dataset = open_dataset(locate(data))
     spec, features = _inspect(validated(ModelSpec, {"path": model, "format": model_format}), dataset)
     templates = jinja2.Environment(
@@ -40,8 +50,10 @@ def write_job_file(
         background=background and _relative(background, job),
         format=spec.format,
         fill=fill,
+        estimator=estimator,
+        date_column=(date_column := _date_column(dataset)),
         features=features,
-        others=[name for name in dataset.columns if name not in features],
+        others=[name for name in dataset.columns if name not in (*features, date_column)],
     )
     try:
         job.write_text(text, encoding="utf-8")
@@ -61,6 +73,11 @@ def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, .
         return spec, ()
     dataset.schema(dict.fromkeys(model.features, "the model takes"))
     return model.spec, model.features
+
+
+def _date_column(dataset: Dataset) -> str | None:
+    first = dataset.files[0].name
+    return next((column for column in partitions(first) if partition_date(first, column)), None)
 
 
 def _relative(path: str, job: Path) -> str:

@@ -23,6 +23,7 @@ def fill_in_words(kind: str, background_size: int) -> str:
             "reference": "set to its value in one reference row",
             "interventional": f"taken from each of {background_size:,} background rows in turn",
             "conditional": f"drawn given the known inputs, as {background_size:,} background rows suggest",
+            "causal": f"drawn given its causes, as {background_size:,} background rows suggest",
             "path_dependent": "averaged over a tree's branches by their training cover",
         }[kind]
     )

@@ -76,3 +76,27 @@ def cover_worth(forest, inputs, count, player_of=None):
         return total
 
     return {known: worth(known) for known in coalitions(count)}
+
+
+def interaction_index(worth, count):
+    """(players, players), symmetric, with zeros on the diagonal."""
+    matrix = np.zeros((count, count, *np.shape(worth[frozenset()])))
+    for i, j in combinations(range(count), 2):
+        for known in (known for known in worth if not known & {i, j}):
+            weight = factorial(len(known)) * factorial(count - len(known) - 2) / factorial(count - 1)
+            matrix[i, j] += weight * (worth[known | {i, j}] - worth[known | {i}] - worth[known | {j}] + worth[known])
+        matrix[j, i] = matrix[i, j]
+    return matrix
+
+
+def along_links(worth, links):
+    """The game in which a coalition gains what its connected parts gain."""
+
+    def parts(known):
+        found = [{player} for player in known]
+        for link in (set(link) for link in links if set(link) <= known):
+            found = [part for part in found if not part & link] + [set().union(*(p for p in found if p & link))]
+        return map(frozenset, found)
+
+    empty = worth[frozenset()]
+    return {known: empty + sum(worth[part] - empty for part in parts(known)) for known in worth}

@@ -44,13 +44,14 @@ def init(
     job: Annotated[Path, typer.Argument(metavar="[JOB]", help="The job file to write.")] = Path("job.yaml"),
     fill: Annotated[str | None, typer.Option(help="The fill's kind. Without it, you choose in the file.")] = None,
     background: Annotated[str | None, typer.Option(help="The background rows, for a fill that has them.")] = None,
+    estimator: Annotated[str | None, typer.Option(help="The estimator, for a conditional fill.")] = None,
     model_format: Annotated[str | None, typer.Option("--format", help="The model's format.")] = None,
 ) -> None:
     """Write a commented job file for a model and a data set."""
     from shapjobs.cli.terminal import say
     from shapjobs.scaffold import write_job_file
 
-    todo = write_job_file(job, model, data, fill, background, model_format)
+    todo = write_job_file(job, model, data, fill, background, estimator, model_format)
     say(f"Wrote {job}.", *(f"  To do: {step}" for step in todo), f"Then check it with: shapjobs plan {job}")
 
 
@@ -211,6 +212,15 @@ def deploy(
 
     names = deployments.deploy(jobs, pool, image, job_folder)
     say_json({"deployments": names}) if as_json else say(*(f"Deployed {name}" for name in names))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a job file, for editors."""
+    from shapjobs.cli.terminal import say_json
+    from shapjobs.config.load import job_schema
+
+    say_json(job_schema())
 
 
 def main() -> None:

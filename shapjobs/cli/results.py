@@ -12,10 +12,11 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     if as_json:
         return say_json(plan)
     rounds = f", {plan.model_iterations} rounds" if plan.model_iterations else ""
+    inputs = f"{plan.features} features" + f" as {plan.players} players" * (plan.players < plan.features)
     say(f"{plan.name}: the job is valid.")
     say_fields(
         {
-            "model": f"{plan.model_format}{rounds}, {plan.features} features, {plan.outputs} {plan.scale} output(s)",
+            "model": f"{plan.model_format}{rounds}, {inputs}, {plan.outputs} {plan.scale} output(s)",
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
             "strategy": plan.strategy,
@@ -25,7 +26,8 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             if plan.expected_std_error
             else "none from sampling",
             **({"background": plan.stability.in_words} if plan.stability else {}),
-            "output": plan.output,
+            "output": f"about {plan.output_bytes / 1e6:,.1f} MB in {plan.output}"
+            + f", with {plan.interaction_rows:,} rows of interactions" * bool(plan.interaction_rows),
         }
     )
     _show_days(plan.days)

@@ -44,7 +44,9 @@ def _as_alternatives(filters: Any) -> Any:
 
 Operator = Literal["=", "==", "!=", "<", "<=", ">", ">=", "in", "not in"]
 Condition = tuple[str, Operator, Annotated[Scalar | list[Scalar], BeforeValidator(plain)]]
-Filters = Annotated[list[list[Condition]], BeforeValidator(_as_alternatives)]
+Filters = Annotated[
+    list[list[Condition]], BeforeValidator(_as_alternatives, Condition | list[Condition] | list[list[Condition]])
+]
 
 
 class BadRows(Section):
@@ -57,7 +59,9 @@ class InputSpec(Section):
     """A Parquet file or a folder of them."""
     keys: Names = []
     """Columns that identify a row. Without them, rows carry source_file and source_row."""
-    keep: Annotated[dict[str, str], BeforeValidator(_as_renames)] = {}
+    keep: Annotated[
+        dict[str, str], BeforeValidator(_as_renames, str | list[str | dict[str, str]] | dict[str, str])
+    ] = {}
     """Columns copied to the output. A mapping renames them."""
     date_column: str | None = Field(None, pattern=r"^[^\W_][\w -]*$", max_length=100)
     """The Hive partition, such as date=2013-01-01, that makes the job daily."""
@@ -125,13 +129,19 @@ class Background(Section):
 
 
 class FillSpec(Section):
-    kind: Literal["reference", "interventional", "conditional", "path_dependent"]
+    kind: Literal["reference", "interventional", "conditional", "path_dependent", "causal"]
     estimator: Literal["matching", "gaussian", "copula", "forest"] | None = None
     """How a missing input is drawn given the known ones."""
     background: Annotated[
-        Background | None, BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given)
+        Background | None,
+        BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given, Background | str | None),
     ] = None
     reference: dict[str, Value] | Literal["zeros", "mean", "median"] | None = None
+
+    order: list[Names] | None = Field(None, min_length=1)
+    """For kind causal: the features in groups, causes before their effects."""
+    confounded: list[bool] | None = None
+    """For each group of `order`: whether its features depend on each other only through a hidden cause."""
 
     @property
     def reads_background(self) -> bool:
@@ -145,15 +155,37 @@ class FillSpec(Section):
             raise ValueError("needs `reference`: a mapping of feature to value, zeros, mean or median")
         if self.kind != "reference" and self.reference is not None:
             raise ValueError(f"kind {self.kind} takes no `reference`; remove it, or use kind: reference")
-        if self.kind == "conditional" and self.estimator is None:
+        if self.kind in ("conditional", "causal") and self.estimator is None:
             raise ValueError("needs an `estimator`: matching, gaussian, copula, or forest for mixed columns with gaps")
-        if self.kind != "conditional" and self.estimator:
+        if self.kind not in ("conditional", "causal") and self.estimator:
             raise ValueError(f"kind {self.kind} takes no `estimator`; remove it, or use kind: conditional")
         if self.reads_background and self.background is None:
             raise ValueError("needs a `background`: the rows that stand in for missing inputs")
         if self.background is not None and not self.reads_background:
             raise ValueError(f"this {self.kind} fill would ignore its `background`; remove it")
         return self
+
+    @model_validator(mode="after")
+    def _a_whole_order(self) -> Self:
+        if self.kind != "causal" and (self.order or self.confounded):
+            raise ValueError(f"kind {self.kind} takes no `order` or `confounded`; remove them, or use kind: causal")
+        if self.kind == "causal" and not self.order:
+            raise ValueError("needs an `order`, such as [[a], [b, c]]: causes before their effects")
+        if self.order and len(self.confounded or ()) != len(self.order):
+            raise ValueError(f"needs `confounded`: true or false for each of the {len(self.order)} groups of `order`")
+        return self
+
+
+class PlayersSpec(Section):
+    groups: dict[str, Annotated[Names, Field(min_length=1)]] = {}
+    """Columns that enter a coalition together and get one credit."""
+    links: list[tuple[str, str]] | None = None
+    """The pairs of players that can cooperate. They must connect all players."""
+
+
+class InteractionsSpec(Section):
+    top: Literal["all"] | Annotated[int, Field(gt=0)]
+    """How many of each row's pairs to write, the strongest first."""
 
 
 class MethodSpec(Section):
@@ -191,6 +223,13 @@ class Job(Section):
     fill: FillSpec
     """What stands in for a missing input. There is no default."""
     method: MethodSpec = MethodSpec()
+    players: PlayersSpec = PlayersSpec()
+    interactions: Annotated[
+        InteractionsSpec | None,
+        BeforeValidator(
+            lambda given: {"top": given} if given == "all" else given, InteractionsSpec | Literal["all"] | None
+        ),
+    ] = None
     output: OutputSpec
     monitor: MonitorSpec = MonitorSpec()
     reasons: ReasonsSpec | None = None

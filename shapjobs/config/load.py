@@ -35,6 +35,13 @@ def load_job(source: JobSource) -> Job:
         raise JobRefused(f"{path}: {error}") from None
 
 
+def job_schema() -> dict[str, Any]:
+    """The JSON Schema of a job file, whose name stands in for a missing `name`."""
+    schema = Job.model_json_schema()
+    schema["required"].remove("name")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
+
+
 def validated(section: type[Spec], settings: Any) -> Spec:
     try:
         return section.model_validate(settings)

@@ -30,7 +30,7 @@ def distinct(names: list[str]) -> list[str]:
 
 Scalar = bool | int | float | str | None
 Value = Annotated[Scalar, BeforeValidator(plain)]
-Names = Annotated[list[str], BeforeValidator(as_list), AfterValidator(distinct)]
+Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=list[str] | str), AfterValidator(distinct)]
 Address = Annotated[str, BeforeValidator(lambda path: str(path) if hasattr(path, "parts") else path)]
 
 

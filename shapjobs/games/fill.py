@@ -1,4 +1,4 @@
-"""The declared fill, bound to a model."""
+"""The declared fill and players, bound to a model."""
 
 import hashlib
 import json
@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.config.job import FillSpec
+from shapjobs.config.job import FillSpec, PlayersSpec
 from shapjobs.errors import JobRefused, ModelRaised, listed, suggest
+from shapjobs.games.players import Players, causal_order, seat
 from shapjobs.models.base import Model, Rows
 from shapjobs.models.columns import as_numbers, as_scalar, decoded, is_number, value_type
 from shapjobs.models.identity import row_hashes
@@ -24,17 +25,32 @@ class Fill:
     rows: Rows | None  # the background, or the one reference row; None for the cover fill
     predictions: np.ndarray  # (rows, outputs)
     id: str
+    players: Players
+    order: list[list[str]]  # of a causal fill
+    pairs: bool  # whether interactions are asked for too
+
+    @property
+    def needs_estimator(self) -> bool:
+        """A causal order of one confounded group is the interventional fill."""
+        return bool(self.spec.estimator) and self.spec.confounded != [True]
 
     @property
     def size(self) -> int:
         return 0 if self.rows is None else len(self.rows)
 
 
-def bind_fill(spec: FillSpec, model: Model, table: pa.Table | None) -> Fill:
+def bind_fill(
+    spec: FillSpec, model: Model, table: pa.Table | None, among: PlayersSpec | None = None, pairs: bool = False
+) -> Fill:
     """`table` is what `stand_ins` returned."""
-    digest = hashlib.sha256(json.dumps([spec.kind, spec.estimator, model.spec.output, sorted(model.features)]).encode())
+    players = seat(among or PlayersSpec(), model.features)
+    causes = causal_order(spec.order, players) if spec.order else []
+    members = {name: sorted(features) for name, features in players.members.items()}
+    links = sorted(sorted(players.names[end] for end in link) for link in players.links or ())
+    declared = [spec.kind, spec.estimator, causes, spec.confounded, model.spec.output, members, links, pairs]
+    digest = hashlib.sha256(json.dumps(declared, sort_keys=True).encode())
     if table is None:
-        return Fill(spec, None, np.zeros((0, len(model.outputs))), digest.hexdigest()[:16])
+        return Fill(spec, None, np.zeros((0, len(model.outputs))), digest.hexdigest()[:16], players, causes, pairs)
     where = spec.background.path if spec.background and spec.background.path else f"the {spec.kind} fill"
     try:
         rows = model.encode(table)
@@ -50,7 +66,7 @@ def bind_fill(spec: FillSpec, model: Model, table: pa.Table | None) -> Fill:
     order = np.argsort(hashes, kind="stable")
     digest.update(hashes[order].tobytes())
     rows = rows.take(order)
-    return Fill(spec, rows, _predictions(model, rows, where), digest.hexdigest()[:16])
+    return Fill(spec, rows, _predictions(model, rows, where), digest.hexdigest()[:16], players, causes, pairs)
 
 
 def _predictions(model: Model, rows: Rows, where: str) -> np.ndarray:

@@ -55,6 +55,21 @@ class Game(ABC):
         return None
 
 
+class Wrapper(Game):
+    """A game made from another."""
+
+    def __init__(self, inner: Game) -> None:
+        super().__init__(inner.model, inner.fill)
+        self.inner, self.draws, self.empty = inner, inner.draws, inner.empty
+        self.players, self.columns, self.relevant = inner.players, inner.columns, inner.relevant
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        self.inner.screen(rows, problems)
+
+    def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray | None:
+        return self.inner.unmatched(rows, known)
+
+
 def worths_in_steps(game: Game, rows: Rows, scenes: Scenes, scene: np.ndarray, known: np.ndarray) -> np.ndarray:
     """`game.worths` in bounded memory."""
     step = max(PLAY_CELLS // len(game.model.features), 1)

@@ -10,6 +10,8 @@ from shapjobs.models.base import Examples, Model
 
 BOOSTERS = ("xgboost", "lightgbm", "catboost")
 NO_EXAMPLES = Examples()
+MAX_FEATURES = 20_000
+MAX_VALUES = 1_000_000  # attributions of one row
 
 
 def load_model(content: bytes, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> Model:
@@ -83,6 +85,11 @@ def _format(content: bytes, spec: ModelSpec) -> str:
 
 
 def _checked(model: Model) -> Model:
+    if len(model.features) > MAX_FEATURES or len(model.features) * len(model.outputs) > MAX_VALUES:
+        raise JobRefused(
+            f"the model has {len(model.features):,} features and {len(model.outputs):,} outputs. The limits are "
+            f"{MAX_FEATURES:,} features, and {MAX_VALUES:,} features times outputs."
+        )
     if unknown := set(model.spec.categories) - set(model.features):
         raise JobRefused(f"model.categories names {listed(sorted(unknown))}, which the model does not take.")
     if model.spec.output == "probability" and not model.has_probability:

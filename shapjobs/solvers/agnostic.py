@@ -8,6 +8,7 @@ from shapjobs.games.game import Game
 from shapjobs.models.base import Rows
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.index import Batch
+from shapjobs.solvers.coalitions.pairs import Pairs
 from shapjobs.solvers.coalitions.sampler import Sampler
 from shapjobs.solvers.coalitions.shapley import Shapley
 from shapjobs.solvers.credits import Credits
@@ -23,8 +24,9 @@ class AgnosticSolver:
         self._scale = np.abs(game.fill.predictions).max(axis=0)
         self._background = self._batch(game.background, game.fill.predictions)
         self._values = Sampler(Shapley(game), self._budget, self._background, fits)
+        self._pairs = Sampler(Pairs(game), self._budget, self._background, fits) if game.fill.pairs else None
         self._coalitions = _coalitions_to_count(game.players)
-        self.batch_rows = int(np.clip(BATCH_CELLS // (game.players * len(game.base)), 1, 4096))
+        self.batch_rows = int(np.clip(BATCH_CELLS // (game.players ** (1 + game.fill.pairs) * len(game.base)), 1, 4096))
 
     @property
     def strategy(self) -> str:
@@ -50,6 +52,8 @@ class AgnosticSolver:
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
         batch = self._batch(plain, full)
         estimate = self._values.estimate(batch, rows.keys)
+        pairs = self._pairs.estimate(batch, rows.keys) if self._pairs else None
+        largest = np.max([each.errors.max(axis=(1, 2)) for each in (estimate, pairs) if each], axis=0)
         offset_rounding = 0 if rows.offset is None else 1e-4 * (np.abs(offset) + self._scale)
         return Credits(
             prediction=prediction,
@@ -58,8 +62,10 @@ class AgnosticSolver:
             errors=estimate.errors,
             sample_count=estimate.samples,
             tolerance=(self._game.players + 1) * batch.noise + 1e-9 * (np.abs(full) + self._scale) + offset_rounding,
-            stopped_short=estimate.errors.max(axis=(1, 2)) > (self._budget.target or np.inf),
+            stopped_short=largest > (self._budget.target or np.inf),
             unmatched=self._game.unmatched(plain, self._coalitions),
+            pairs=pairs.values if pairs else None,
+            pair_errors=pairs.errors if pairs else None,
         )
 
     def _batch(self, rows: Rows, full: np.ndarray) -> Batch:

@@ -1,5 +1,7 @@
 """The one place where a method is chosen. The fill is never changed to suit it."""
 
+import math
+
 from shapjobs.config.job import MethodSpec
 from shapjobs.errors import JobRefused
 from shapjobs.games.build import build_game
@@ -13,12 +15,16 @@ from shapjobs.solvers.credits import Solver
 from shapjobs.solvers.tree import TreeSolver
 
 AFFORDABLE_COALITIONS = 2**17  # for a row, where the job sets no budget
+MAX_PAIRS = {True: 500_000, False: 20_000}  # over all outputs: on trees, and otherwise
 
 
 def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> tuple[Solver, str]:
     """The solver, and the reason for it."""
     obstacle, asked = _tree_obstacle(model, fill), "the job asks for it"
-    if method.kind in ("auto", "tree") and not obstacle:
+    on_trees = method.kind in ("auto", "tree") and not obstacle
+    if fill.pairs:
+        _check_pairs(len(fill.players), len(model.outputs), MAX_PAIRS[on_trees])
+    if on_trees:
         reason = asked if method.kind == "tree" else "the model is a sum of trees, so exact values are cheap"
         return TreeSolver(model, fill, method.memory_mb), reason
     if fill.rows is None:
@@ -38,8 +44,20 @@ def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> t
     return AgnosticSolver(game, method, exact, fits), f"{obstacle}, and {reason}"
 
 
+def _check_pairs(players: int, outputs: int, most: int) -> None:
+    if players < 2:
+        raise JobRefused("interactions need two players, and this job has one.")
+    if (pairs := math.comb(players, 2) * outputs) > most:
+        raise JobRefused(
+            f"a row would have {pairs:,} interactions, and this method takes at most {most:,}. "
+            "Join columns in players.groups."
+        )
+
+
 def _tree_obstacle(model: Model, fill: Fill) -> str | None:
-    if fill.spec.estimator:
+    if fill.players.links:
+        return "players.links has no shortcut on trees"
+    if fill.needs_estimator:
         return f"the {fill.spec.kind} fill has no shortcut on trees"
     if not model.obstacle and model.spec.output == "probability" and not model.raw_is_probability:
         return "a probability is no sum of trees"

@@ -1,5 +1,6 @@
 """What a solver is, and what it returns."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -20,6 +21,8 @@ class Credits:
     tolerance: np.ndarray  # (rows, outputs): how far rounding may take the sum from the prediction
     stopped_short: np.ndarray  # (rows,): whether the samples ran out before the target was reached
     unmatched: np.ndarray | None = None  # (rows,): the share of coalitions for which matching found no row
+    pairs: np.ndarray | None = None  # (rows, outputs, pairs), in the order of numpy.triu_indices
+    pair_errors: np.ndarray | None = None
 
     @cached_property
     def total(self) -> np.ndarray:
@@ -39,9 +42,10 @@ class Credits:
         return cls(*(None if arrays[0] is None else np.concatenate(arrays) for arrays in columns))  # type: ignore[arg-type]
 
     @classmethod
-    def none(cls, outputs: int, players: int) -> "Credits":
+    def none(cls, outputs: int, players: int, pairs: bool) -> "Credits":
         flat, values = np.zeros((0, outputs)), np.zeros((0, outputs, players), np.float32)
-        return cls(flat, flat, values, None, np.zeros(0, np.int64), flat, np.zeros(0, np.bool_))
+        none = np.zeros((0, outputs, math.comb(players, 2)), np.float32) if pairs else None
+        return cls(flat, flat, values, None, np.zeros(0, np.int64), flat, np.zeros(0, np.bool_), pairs=none)
 
 
 class Solver(Protocol):

@@ -1,5 +1,7 @@
 """The `tree` method: the kernels of `trees/`, applied to a model and a fill."""
 
+from functools import partial
+
 import numpy as np
 
 from shapjobs.games.fill import Fill
@@ -17,11 +19,12 @@ class TreeSolver:
         self._model, forest = model, model.forest
         self._columns = np.union1d(forest.column[forest.column >= 0], [0])  # a one-hot step makes many more
         background = None if fill.rows is None else self._inputs(fill.rows)
-        players = np.arange(len(model.features))
-        self._kernels = ForestSolver(forest.on_columns(self._columns), players, background, memory_mb * 2**20)
+        solver = partial(ForestSolver, forest.on_columns(self._columns), fill.players.of, background)
+        self._kernels = solver(memory_mb * 2**20)
+        self._pairs = solver(memory_mb * 2**20 - self._kernels.bytes, pairs=True) if fill.pairs else None
         self._base = forest.cover_mean() if fill.rows is None else fill.predictions.mean(axis=0)
         self._rounding, self._rounding_per_offset = forest.rounding()
-        cells = max(len(model.features) * len(model.outputs), len(self._columns))
+        cells = max((self._pairs or self._kernels).cells * len(model.outputs), len(model.features), len(self._columns))
         self.batch_rows = int(np.clip(BATCH_CELLS // cells, 64, 65_536))
 
     def _inputs(self, rows: Rows) -> np.ndarray:
@@ -32,19 +35,21 @@ class TreeSolver:
 
     @property
     def strategy(self) -> str:
-        return self._kernels.strategy
+        return self._kernels.strategy + (f". For pairs: {self._pairs.strategy}" if self._pairs else "")
 
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         """It serves whatever the model takes."""
 
     def solve(self, rows: Rows, prediction: np.ndarray) -> Credits:
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
+        inputs = self._inputs(rows)
         return Credits(
             prediction=prediction,
             base_value=self._base + offset,
-            values=self._kernels.credits(self._inputs(rows)),
+            values=self._kernels.credits(inputs),
             errors=None,
             sample_count=np.zeros(len(rows), np.int64),
             tolerance=self._rounding + self._rounding_per_offset * np.abs(offset),
             stopped_short=np.zeros(len(rows), np.bool_),
+            pairs=self._pairs.credits(inputs) if self._pairs else None,
         )

@@ -25,7 +25,7 @@ def list_arrivals(
     root, column = locate(spec.path), spec.date_column
     by_day: dict[dt.date | None, dict[str, FileInfo]] = {}
     for name, info in list_files(root, _folders(root, column, first, last)).items():
-        date = _date(name, column) if column else None
+        date = partition_date(name, column) if column else None
         if column and not date and not first and data_files({name: info}):
             raise JobRefused(_dayless(root, name, column))
         if not column or (date and (first or date) <= date <= (last or date)):
@@ -38,14 +38,14 @@ def _folders(root: Location, column: str | None, first: dt.date | None, last: dt
     """Where days are the top folders, a night need not list the years before it."""
     if not (column and first and last):
         return None
-    dates = {name: date for name in root.children() if (date := _date(f"{name}/", column))}
+    dates = {name: date for name in root.children() if (date := partition_date(f"{name}/", column))}
     if not dates:
         return None
     refuse_part_of_table(root)
     return [name for name, date in dates.items() if first <= date <= last]
 
 
-def _date(name: str, column: str) -> dt.date | None:
+def partition_date(name: str, column: str) -> dt.date | None:
     """Also 20130101, 2013-1-1, and the midnight that pandas and Spark write for a column of times."""
     value = partitions(name).get(column) or ""
     found = re.fullmatch(r"(\d{4})(?:-(\d\d?)-(\d\d?)|(\d\d)(\d\d))([ T]00:00:00(\.0+)?Z?)?", value)

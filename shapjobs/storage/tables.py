@@ -1,4 +1,4 @@
-"""The columns of the `explanations` and `rejected` tables."""
+"""The columns of the `explanations`, `interactions` and `rejected` tables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -64,6 +64,33 @@ def explanations(identity: pa.Table, credits: Credits, labels: Labels, layout: s
     return beside(identity, columns)
 
 
+def interactions(keys: pa.Table, credits: Credits, labels: Labels, top: int | str) -> pa.Table:
+    """For each row and output: every pair in the players' order, or the `top` by size, the largest first."""
+    assert credits.pairs is not None
+    count, outputs, pairs = credits.pairs.shape
+    values = np.ascontiguousarray(credits.pairs.reshape(count * outputs, pairs), np.float32)
+    chosen = _strongest(values, min(top, pairs)) if isinstance(top, int) else np.indices(values.shape)[1]
+    line, pair = np.repeat(np.arange(len(values)), chosen.shape[1]), chosen.ravel()
+    errors = (
+        np.zeros(len(pair)) if credits.pair_errors is None else credits.pair_errors.reshape(values.shape)[line, pair]
+    )
+    first, second = np.triu_indices(len(labels.players), 1)
+    columns = {
+        "output": _coded(labels.outputs, line % outputs),
+        "feature_a": _coded(labels.players, first[pair]),
+        "feature_b": _coded(labels.players, second[pair]),
+        "value": values[line, pair],
+        "std_error": errors.astype(np.float32),
+    }
+    return beside(keys.take(line // outputs), columns)
+
+
+def _strongest(values: np.ndarray, count: int) -> np.ndarray:
+    """A size's bits and its pair's number make one integer, so that ties fall the same way on every machine."""
+    ranks = (np.abs(values).view(np.int32).astype(np.int64) << 32) - np.arange(values.shape[1])
+    return np.sort(np.partition(-ranks, count - 1)[:, :count]) & 0xFFFFFFFF
+
+
 def rejected(keys: pa.Table, problems: Mapping[int, str]) -> pa.Table:
     rows = sorted(problems)
     return beside(keys.take(pa.array(rows, pa.int64())), {"reason": pa.array([problems[r] for r in rows], pa.string())})
@@ -76,8 +103,11 @@ def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> 
 
 @lru_cache(maxsize=16)
 def _cycle(names: tuple[str, ...], times: int) -> pa.DictionaryArray:
-    codes = np.tile(np.arange(len(names), dtype=np.int32), times)
-    return pa.DictionaryArray.from_arrays(codes, pa.array(names, pa.string()), safe=False)
+    return _coded(names, np.tile(np.arange(len(names)), times))
+
+
+def _coded(names: tuple[str, ...], codes: np.ndarray) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(names, pa.string()), safe=False)
 
 
 def _nested(values: np.ndarray, errors: np.ndarray | None, players: tuple[str, ...]) -> dict[str, pa.Array]:

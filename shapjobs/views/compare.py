@@ -2,12 +2,13 @@
 
 import datetime as dt
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.config.job import Background, FillSpec, Job, MethodSpec
+from shapjobs.config.job import Background, FillSpec, Job, MethodSpec, PlayersSpec
 from shapjobs.config.load import validated
 from shapjobs.errors import JobRefused
 from shapjobs.explainer import Explained, Explainer
@@ -84,8 +85,9 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     background = _background(job, model, dataset, notes)
     sample = draw_rows(dataset, Background(path="", rows=rows, filters=job.input.filters), background.column_names)
     fills = _fills(job, model, background, sample, estimator)
-    method = job.method.model_copy(update={"kind": "auto"})
-    explainers = [Explainer(model, bind_fill(spec, model, table), method) for spec, table, _ in fills]
+    method, groups = job.method.model_copy(update={"kind": "auto"}), PlayersSpec(groups=job.players.groups)
+    notes += ["players.links is left out here."] * bool(job.players.links)
+    explainers = [Explainer(model, bind_fill(spec, model, table, groups), method) for spec, table, _ in fills]
     results = [explainer.explain(sample, Stopwatch()) for explainer in explainers]
     if not len(kept := np.array(sorted(set.intersection(*(set(result.kept) for result in results))), np.int64)):
         problems = [problem for result in results for problem in result.problems.values()]
@@ -93,7 +95,8 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     results = [Explained(kept, r.credits.take(np.isin(r.kept, kept)), {}, r.inputs) for r in results]
     index = model.outputs.index(output)
     sides = [_side(*each, results[1], index) for each in zip(explainers, [f[2] for f in fills], results, strict=True)]
-    unused = {name for name, s in zip(explainers[1].players, sides[1].features, strict=True) if s.mean_abs == 0}
+    idle = np.array([standing.mean_abs == 0 for standing in sides[1].features])[explainers[1].fill.players.of]
+    unused = set(compress(model.features, idle | ~model.reads))
     audit = _audit(model, fills[2][0], background, sample.take(kept), method, unused, index)
     return Comparison(job.name, len(kept), output, sides, audit, notes)
 

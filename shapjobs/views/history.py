@@ -19,7 +19,8 @@ from shapjobs.storage.locate import locate
 from shapjobs.storage.published import published_days, read_table
 from shapjobs.storage.records import Day, Manifest, date_of
 from shapjobs.storage.store import Store
-from shapjobs.views.rows import Row, sample, with_inputs
+from shapjobs.text import brief
+from shapjobs.views.rows import Row, sample, spread, with_inputs
 from shapjobs.views.stability import Stability, measure_stability
 
 DAYS = 400
@@ -39,6 +40,7 @@ class History:
     runs: pd.DataFrame
     segments: pd.DataFrame  # of the last day
     rows: list[Row]  # a sample of the last day
+    pairs: pd.Series  # the mean absolute interactions of a sample of the last day, largest first
     stability: Stability | None
 
     def last(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -64,7 +66,17 @@ def gather(job: Job, date: dt.date | None, output: str | None) -> History:
     segments = _frame(store, "summary", [last], None, output).dropna(subset="segment_column")
     rows = with_inputs(job, manifest, sample(store, manifest, SAMPLE_ROWS, output)) if manifest.counts.explained else []
     overall = summary[summary["segment_column"].isna()]
-    return History(manifest, output, overall, drift, runs, segments, rows, _stability(job, store, manifest))
+    return History(
+        manifest,
+        output,
+        overall,
+        drift,
+        runs,
+        segments,
+        rows,
+        _pairs(store, manifest, output),
+        _stability(job, store, manifest),
+    )
 
 
 def _frame(store: Store, name: str, days: list[Day], columns: list[str] | None, output: str) -> pd.DataFrame:
@@ -75,6 +87,16 @@ def _frame(store: Store, name: str, days: list[Day], columns: list[str] | None, 
         table[days[0].partition("=")[0]].cast(pa.timestamp("s")) if days[0] else pa.nulls(len(table), pa.timestamp("s"))
     )
     return table.to_pandas().assign(when=when.to_pandas())
+
+
+def _pairs(store: Store, manifest: Manifest, output: str) -> pd.Series:
+    """Where only each row's top pairs are stored, the others count as 0."""
+    if not (spec := manifest.recipe.job.interactions) or not manifest.counts.explained:
+        return pd.Series()
+    frame = spread(store, manifest, "interactions", output).to_pandas()
+    sizes = frame["value"].abs().groupby(frame["feature_a"].map(brief) + " × " + frame["feature_b"].map(brief)).sum()
+    rows = len(frame) / (len(sizes) if spec.top == "all" else min(spec.top, len(sizes)))
+    return sizes.sort_values(ascending=False) / rows
 
 
 def _stability(job: Job, store: Store, manifest: Manifest) -> Stability | None:

@@ -37,7 +37,9 @@ def write_report(job: Job, date: dt.date | None = None, output: str | None = Non
         drift=drift.iloc[0] if len(drift) else None,
         alerts=drift[drift["alert"]].sort_values("psi", ascending=False).to_dict("records"),
         movers=drift.dropna(subset="psi").sort_values("mean_shift", key=abs, ascending=False)[:3].to_dict("records"),
-        recent_alerts=alerts.drop(drift.index, errors="ignore").sort_values("when", ascending=False, kind="stable")[:6].to_dict("records"),
+        recent_alerts=alerts.drop(drift.index, errors="ignore")
+        .sort_values("when", ascending=False, kind="stable")[:6]
+        .to_dict("records"),
         alerted_days=alerts["when"].nunique(),
         breaks=_breaks(history.runs),
         absent_days=len(history.runs.set_index("when").asfreq("D")) - len(history.runs) if manifest.day else 0,
@@ -64,6 +66,8 @@ def _charts(history: History) -> dict[str, Any]:
     single = [name for name in top if len(history.manifest.recipe.players[name]) == 1 and not constant[name]]
     if single and (known := [row for row in rows if row.has_inputs]):
         charts["dependence"] = row_charts.dependence(known, single[:6])
+    if len(history.pairs):
+        charts["pairs"] = table_charts.bars(history.pairs[:10], "mean absolute interaction")
     if len(history.runs) > 1:
         charts["health"] = table_charts.run_health(history.runs)
     if top and len(history.runs) > 1:

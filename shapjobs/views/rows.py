@@ -76,16 +76,20 @@ def _matches(wanted: Mapping[str, str], file: pq.ParquetFile) -> list[pa.Table]:
 
 
 def sample(store: Store, manifest: Manifest, count: int, output: str) -> pa.Table:
-    """Rows of one output, from a few row groups spread over the day."""
-    random, files = np.random.default_rng(0), manifest.tables["explanations"]
+    table = spread(store, manifest, "explanations", output)
+    return table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:count]))
+
+
+def spread(store: Store, manifest: Manifest, name: str, output: str) -> pa.Table:
+    """A table's rows for one output, from a few row groups spread over the day."""
+    random, files = np.random.default_rng(0), manifest.tables[name]
     chosen = [files[i] for i in np.unique(np.linspace(0, len(files) - 1, SAMPLED_PARTS).astype(int))]
 
     def one_group(file: pq.ParquetFile) -> pa.Table:
         return file.read_row_group(int(random.integers(file.num_row_groups)))
 
-    table = pa.concat_tables(read_part(store, manifest, "explanations", file, one_group) for file in chosen)
-    table = table.filter(pc.equal(table["output"], output))
-    return table.take(np.sort(random.permutation(len(table))[:count]))
+    table = pa.concat_tables(read_part(store, manifest, name, file, one_group) for file in chosen)
+    return table.filter(pc.equal(table["output"], output))
 
 
 def with_inputs(job: Job, manifest: Manifest, explanations: pa.Table) -> list[Row]:

@@ -91,5 +91,5 @@ def _shift(prepared: Prepared, sample: pa.Table, random: np.random.Generator) ->
 def _against(prepared: Prepared, chosen: np.ndarray, sample: pa.Table) -> Explained:
     fill = prepared.fill
     assert fill.rows is not None
-    part = replace(fill, rows=fill.rows.take(chosen), predictions=fill.predictions[chosen])
+    part = replace(fill, rows=fill.rows.take(chosen), predictions=fill.predictions[chosen], pairs=False)
     return Explainer(prepared.model, part, prepared.recipe.job.method).explain(sample, Stopwatch())

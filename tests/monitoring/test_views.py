@@ -64,7 +64,12 @@ def test_the_report_in_a_browser(daily, cli, browse):
     assert cli("report", daily.job)[1] == f"Report: {daily.output}/report.html\n"
     text, charts = browse(daily.output / "report.html")
     assert charts == 11
-    for part in ("income: the input went null", "each of 40 background rows", "another draw", "1 day(s) in this period"):
+    for part in (
+        "income: the input went null",
+        "each of 40 background rows",
+        "another draw",
+        "1 day(s) in this period",
+    ):
         assert part in text
     shutil.rmtree(daily.folder / "days")
     assert cli("report", daily.job, "--date", "2024-03-01")[0] == 0

@@ -22,6 +22,10 @@ class Matching:
     def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return _complete(self.background, values, known, keys)
 
+    def finds(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        ones = np.ones((len(self.background), 1))
+        return _sums(self.background, ones, values, np.arange(len(values)), _as_sets(known))[:, 0] > 0
+
 
 class MatchingGame(Game):
     """A coalition is worth the mean prediction of its matches or, with none, the row's own prediction."""
@@ -100,10 +104,14 @@ def _complete(background: np.ndarray, values: np.ndarray, known: np.ndarray, key
     for i in range(len(values)):
         lowest = 1.0
         for other in range(len(background)):
-            for j in range(values.shape[1]):
-                if known[i, j] and not _equal(background[other, j], values[i, j]):
-                    break
-            else:
-                if (lot := uniform(keys[i], other)) < lowest:
-                    lowest, out[i] = lot, background[other]
+            if _agree(background[other], values[i], known[i]) and uniform(keys[i], other) < lowest:
+                lowest, out[i] = uniform(keys[i], other), background[other]
     return out
+
+
+@inner
+def _agree(first: np.ndarray, second: np.ndarray, known: np.ndarray) -> bool:
+    j = 0
+    while j < len(known) and (not known[j] or _equal(first[j], second[j])):
+        j += 1
+    return j == len(known)

@@ -7,7 +7,7 @@ import numpy as np
 from shapjobs.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.clauses import Clauses, evaluate, spell_out
-from shapjobs.solvers.trees.groups import Groups, Nodes
+from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among
 from shapjobs.solvers.trees.outcomes import decide
 from shapjobs.solvers.trees.patterns import Patterns, find_patterns
 from shapjobs.solvers.trees.quadrature import rules
@@ -19,8 +19,8 @@ ZERO, ONE = np.float32(0), np.float32(1)
 
 class Leaves(NamedTuple):
     value: np.ndarray  # (boxes, width)
-    slot: np.ndarray  # where the first player of the box's first output stands in a row's result
-    players: int  # the step from one output to the next
+    slot: np.ndarray  # where the box's first output starts in a row's result
+    players: int
     most: int  # players in the largest box
 
 
@@ -31,7 +31,7 @@ class Boxes:
 
     def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
         self._clauses, self.tests = spell_out(forest, nodes, groups)
-        slot = nodes.output[groups.root].astype(np.int64) * nodes.players
+        slot = nodes.output[groups.root].astype(np.int64) * cells_among(nodes, nodes.players)
         self._leaves = Leaves(nodes.value[groups.root].astype(np.float32), slot, nodes.players, int(groups.bits.max()))
         self._patterns = None
         if background is not None:

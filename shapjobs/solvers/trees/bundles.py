@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shapjobs.jit import inner, kernel
+from shapjobs.solvers.pair_numbers import pair_number
 from shapjobs.solvers.trees.clauses import Clauses, find
-from shapjobs.solvers.trees.groups import Groups, Nodes
+from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among
 from shapjobs.solvers.trees.simd import LANES
 
 BUNDLE_TABLES = 16  # more gain little, and push each other out of the core's own cache
@@ -53,15 +54,19 @@ def group_players(clauses: Clauses, group: int, players: np.ndarray) -> int:
 
 @kernel
 def _slots(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's credits, output by output, as positions in a row's flattened (outputs, players)."""
+    """Each group's credits, output by output, as positions in a row's flattened (outputs, cells)."""
     slots, first = np.empty(groups.tables.sum() * LANES, np.int64), np.zeros(len(groups.root) + 1, np.int64)
     players, used = np.empty(groups.bits.max(), np.int32), 0
     for group in range(len(groups.root)):
         count, output = group_players(clauses, group, players), nodes.output[groups.root[group]]
         for lane in range(nodes.value.shape[1]):
+            start = (output + lane) * cells_among(nodes, nodes.players)
             for i in range(count):
-                slots[used] = (output + lane) * nodes.players + players[i]
-                used += 1
+                for j in range(i + 1, count if nodes.pairs else i + 2):
+                    slots[used] = start + (
+                        pair_number(players[i], players[j], nodes.players) if nodes.pairs else players[i]
+                    )
+                    used += 1
         first[group + 1] = used
     return slots[:used], first
 

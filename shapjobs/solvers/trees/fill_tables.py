@@ -3,9 +3,10 @@
 import numpy as np
 
 from shapjobs.jit import inner, kernel
+from shapjobs.solvers.pair_numbers import pair_number
 from shapjobs.solvers.trees.bundles import Bundles, group_players
 from shapjobs.solvers.trees.clauses import Clauses, find
-from shapjobs.solvers.trees.groups import MAX_BITS, Groups, Nodes
+from shapjobs.solvers.trees.groups import MAX_BITS, Groups, Nodes, cells_among
 from shapjobs.solvers.trees.simd import LANES
 
 
@@ -24,7 +25,8 @@ def fill_tables(
     players, box_players = np.empty(MAX_BITS, np.int32), np.empty(MAX_BITS, np.int32)
     denies, share = np.empty((MAX_BITS, 2), np.int64), np.empty(MAX_BITS)
     missed, weight = np.empty(most, np.int64), np.empty(most)
-    credits, scratch = np.empty((groups.bits.max(), most)), np.empty((3, most))
+    cells = np.empty(cells_among(nodes, groups.bits.max()), np.int64)
+    credits, scratch = np.empty((len(cells), most)), np.empty((3, most))
     counted = 0
     for group in range(len(groups.root)):
         root, bits = groups.root[group], groups.bits[group]
@@ -38,13 +40,15 @@ def fill_tables(
                 _background_weights(census[counted : counted + (1 << bits)], missed, size, weight)
             else:
                 _cover_weights(share, size, weight)
-            _box_credits(weight, size, rules[(size + 1) // 2], credits, scratch)
             for i in range(size):
-                column = bundles.first_place[group] + find(players, 0, count, box_players[i])
+                box_players[i] = find(players, 0, count, box_players[i])
+            _box_credits(weight, size, rules[(size + 1) // 2], nodes.pairs, credits, scratch)
+            for cell in range(_cells_in_group(nodes.pairs, box_players, size, count, cells)):
                 for lane in range(nodes.value.shape[1]):
-                    place, value = bundles.place[column + lane * count], nodes.value[leaf, lane]
+                    place = bundles.place[bundles.first_place[group] + lane * cells_among(nodes, count) + cells[cell]]
+                    value = nodes.value[leaf, lane]
                     for index in range(1 << bits if value else 0):
-                        entries[np.uint64(place + index * LANES)] += value * credits[i, np.uint64(missed[index])]
+                        entries[np.uint64(place + index * LANES)] += value * credits[cell, np.uint64(missed[index])]
         counted += 1 << bits
 
 
@@ -80,6 +84,16 @@ def _read_box(
 
 
 @inner
+def _cells_in_group(pairs: bool, positions: np.ndarray, size: int, count: int, cells: np.ndarray) -> int:
+    """Where each credit of a box goes among those of its group's `count` players. Returns how many there are."""
+    used = 0
+    for i in range(size):
+        for j in range(i + 1, size if pairs else i + 2):
+            cells[used], used = pair_number(positions[i], positions[j], count) if pairs else positions[i], used + 1
+    return used
+
+
+@inner
 def _missed_by_index(denies: np.ndarray, bits: int, missed: np.ndarray) -> None:
     missed[0] = 0
     for bit in range(bits):
@@ -107,7 +121,9 @@ def _cover_weights(share: np.ndarray, size: int, weight: np.ndarray) -> None:
 
 
 @inner
-def _box_credits(weight: np.ndarray, size: int, rule: np.ndarray, credits: np.ndarray, scratch: np.ndarray) -> None:
+def _box_credits(
+    weight: np.ndarray, size: int, rule: np.ndarray, pairs: bool, credits: np.ndarray, scratch: np.ndarray
+) -> None:
     """`credits[i, X]`: what a leaf of value 1 gives player i, for a row that misses the players X.
 
     A background row that misses Z, apart from X, adds ∫ t^|Z| (1-t)^|X| dt over t for a player in Z,
@@ -115,7 +131,7 @@ def _box_credits(weight: np.ndarray, size: int, rule: np.ndarray, credits: np.nd
     """
     subsets = 1 << size
     reach, rising, falling = scratch[0], scratch[1], scratch[2]
-    for i in range(size):
+    for i in range(size * (size - 1) // 2 if pairs else size):
         credits[i, :subsets].fill(0)
     for q in range((size + 1) // 2):
         t = rule[0, q]
@@ -129,19 +145,40 @@ def _box_credits(weight: np.ndarray, size: int, rule: np.ndarray, credits: np.nd
         for subset in range(subsets):
             reach[subsets - 1 - subset] = weight[subset] * rising[subset]
         for i in range(size):
-            for pair in range(subsets // 2):
-                passing, missing = _pair(pair, i)
+            for nth in range(subsets // 2):
+                passing, missing = _twins(nth, i)
                 reach[passing] += reach[missing]
+        if pairs:
+            _add_pairs(reach, falling, size, t, credits)
+            continue
         gain, loss = 1 / t, 1 / (1 - t)
         for i in range(size):
-            for pair in range(subsets // 2):
-                passing, missing = _pair(pair, i)
+            for nth in range(subsets // 2):
+                passing, missing = _twins(nth, i)
                 credits[i, passing] += falling[passing] * gain * (reach[passing] - reach[missing])
                 credits[i, missing] -= falling[missing] * loss * reach[missing]
 
 
+@inner
+def _add_pairs(reach: np.ndarray, falling: np.ndarray, size: int, t: float, credits: np.ndarray) -> None:
+    """The second derivative in place of the first: each of the two players is in Z or in X."""
+    cell, gain = 0, 1 / t
+    for i in range(size):
+        for j in range(i + 1, size):
+            for rest in range(1 << (size - 2)):
+                without_i, with_i = _twins(rest, i)
+                neither, only_j = _twins(int(np.int64(without_i)), j)
+                only_i, both = _twins(int(np.int64(with_i)), j)
+                scale, i_in_z = falling[neither], reach[only_j] - reach[both]
+                credits[cell, neither] += scale * gain * gain * (reach[neither] - reach[only_i] - i_in_z)
+                credits[cell, only_i] -= scale * gain * (reach[only_i] - reach[both])
+                credits[cell, only_j] -= scale * gain * i_in_z
+                credits[cell, both] += scale * reach[both]
+            cell += 1
+
+
 @kernel
-def _pair(pair: int, player: int) -> tuple[np.uint64, np.uint64]:
+def _twins(nth: int, player: int) -> tuple[np.uint64, np.uint64]:
     """The nth set without the player, and the same set with it. Unsigned indices need no sign check."""
-    without = pair + (pair >> player << player)
+    without = nth + (nth >> player << player)
     return np.uint64(without), np.uint64(without + (1 << player))

@@ -31,6 +31,7 @@ class Nodes(NamedTuple):
     value: np.ndarray
     output: np.ndarray
     players: int
+    pairs: bool  # whether credits go to pairs of players
 
 
 class Groups(NamedTuple):
@@ -39,11 +40,17 @@ class Groups(NamedTuple):
     tables: np.ndarray  # how many its credits are spread over; 0 for a box
 
 
+@inner
+def cells_among(nodes: Nodes, players: int) -> int:
+    """How many credits so many players get for one output."""
+    return players * (players - 1) // 2 if nodes.pairs else players
+
+
 def find_groups(nodes: Nodes, background_rows: int) -> Groups:
     """`background_rows` is 0 for the cover fill."""
     bits, tables = _cheapest_cuts(nodes, background_rows)
     root = _topmost(nodes.end, tables)
-    root = root[bits[root] > 0]  # a tree that is a single leaf has no credit to give
+    root = root[bits[root] > 0]  # a single leaf has no credit to give, nor has a single player any pairs
     root = root[(nodes.test[root] >= 0) | nodes.value[root].any(axis=1)]  # nor has a leaf that is worth 0
     return Groups(root, bits[root], tables[root])
 
@@ -62,13 +69,16 @@ def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.n
         if nodes.test[node] < 0:
             worth = int(np.count_nonzero(nodes.value[node]))
             cost[node], tables[node] = _box_cost(above, worth, background_rows) if worth else 0.0, 0
-            solving[node] = 2.0 ** min(above, 60) * above * above
+            cost[node] *= above if nodes.pairs else 1
+            solving[node] = 2.0 ** min(above, 60) * above * cells_among(nodes, above)
         else:
             right = nodes.end[node + 1]
             cost[node], solving[node] = cost[node + 1] + cost[right], solving[node + 1] + solving[right]
-        if bits[node] <= MAX_BITS:
+        if cells_among(nodes, above + new_players) == 0 and bits[node] <= MAX_BITS:
+            cost[node], tables[node], bits[node] = 0, 0, 0
+        elif bits[node] <= MAX_BITS:
             entries, leaves = 2.0 ** bits[node], (nodes.end[node] - node + 1) // 2
-            credits = (above + new_players) * width
+            credits = cells_among(nodes, above + new_players) * width
             needed = -(-credits // LANES)
             building = solving[node] + 2 * leaves * entries * credits
             tabled = needed * (LOOKUP + ENTRY * entries) + BUILD * building

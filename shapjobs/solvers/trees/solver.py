@@ -7,8 +7,9 @@ import numpy as np
 
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.boxes import Boxes
-from shapjobs.solvers.trees.groups import Groups, Nodes, find_groups
+from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among, find_groups
 from shapjobs.solvers.trees.outcomes import as_columns, decide, number_tests
+from shapjobs.solvers.trees.pair_boxes import PairBoxes
 from shapjobs.solvers.trees.simd import LANES
 from shapjobs.solvers.trees.tables import Tables, aligned_zeros
 
@@ -28,20 +29,25 @@ class _Part:
 class ForestSolver:
     """Exact credits against a background, or by training cover where there is none."""
 
-    def __init__(self, forest: Forest, player_of: np.ndarray, background: np.ndarray | None, budget: int) -> None:
+    def __init__(
+        self, forest: Forest, player_of: np.ndarray, background: np.ndarray | None, budget: int, pairs: bool = False
+    ) -> None:
         """`player_of` maps each feature to its player; `background` has shape (rows, forest columns)."""
         self._forest = forest
         self._background = None if background is None else as_columns(background)
         self._size = 0 if background is None else len(background)
         player = player_of[forest.owner[forest.column]].astype(np.int32)
         test, players = number_tests(forest), int(player_of.max()) + 1
-        self._nodes = Nodes(forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players)
+        self._nodes = Nodes(
+            forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players, pairs
+        )
+        self.cells = cells_among(self._nodes, players)
         self._groups = find_groups(self._nodes, self._size)
         self._parts = [_Part(groups) for groups in _split(self._groups, self._size)]
         self.bytes = self._keep_within(budget)
 
     def _prepare(self, part: _Part) -> Tables | Boxes:
-        strategy = Tables if part.groups.tables[0] else Boxes
+        strategy = Tables if part.groups.tables[0] else PairBoxes if self._nodes.pairs else Boxes
         return strategy(self._forest, self._nodes, part.groups, self._background, self._size)
 
     def _keep_within(self, budget: int) -> int:
@@ -67,18 +73,18 @@ class ForestSolver:
         return text
 
     def credits(self, inputs: np.ndarray) -> np.ndarray:
-        """(rows, forest columns) to float32 of shape (rows, outputs, players)."""
+        """(rows, forest columns) to float32 of shape (rows, outputs, players or pairs)."""
         columns = as_columns(inputs)
-        outputs, players, padded = len(self._forest.bias), self._nodes.players, columns.shape[1]
+        outputs, padded = len(self._forest.bias), columns.shape[1]
         # One slot more takes the unused lanes. The odd stride keeps slots from sharing cache sets.
-        out = aligned_zeros((outputs * players + 1) * (padded + LANES)).reshape(-1, padded + LANES)
+        out = aligned_zeros((outputs * self.cells + 1) * (padded + LANES)).reshape(-1, padded + LANES)
         for part in self._parts:
             prepared = part.prepared or self._prepare(part)
             entries = prepared.build() if part.entries is None else part.entries
             for start in range(0, padded, BLOCK_ROWS):
                 outcomes = decide(prepared.tests, columns, start, min(start + BLOCK_ROWS, padded))
                 prepared.add(entries, outcomes, out, start)
-        return out[:-1, : len(inputs)].T.reshape(len(inputs), outputs, players)
+        return out[:-1, : len(inputs)].T.reshape(len(inputs), outputs, self.cells)
 
 
 def _split(groups: Groups, background_rows: int) -> Iterator[Groups]:

@@ -1,0 +1,53 @@
+"""A missing input is drawn given its causes: the causal Shapley values of Heskes et al. (2020)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from shapjobs.games.conditional import ConditionalGame, Estimator
+from shapjobs.games.estimators.matching import Matching
+from shapjobs.games.fill import Fill
+from shapjobs.models.base import Model, Rows
+from shapjobs.models.identity import mixed
+
+COUNTED_COALITIONS = 256
+
+
+class CausalGame(ConditionalGame):
+    """Group by group: given all earlier groups and, unless it is confounded, the known part of its own."""
+
+    def __init__(self, model: Model, fill: Fill, estimator: Estimator) -> None:
+        super().__init__(model, fill, estimator)
+        masks = (np.isin(model.features, group) for group in fill.order)
+        self._groups = list(zip(masks, fill.spec.confounded or (), strict=True))
+
+    def _filled(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        for _ in self._draw(values, known, keys):
+            pass
+        return values
+
+    def _draw(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Fills `values` in place. Before each draw, yields what is given and what is wanted."""
+        earlier = np.zeros(known.shape[1], np.bool_)
+        for number, (group, confounded) in enumerate(self._groups):
+            given, wanted = earlier | (known & group & (not confounded)), group & ~known
+            yield given, wanted
+            own_keys = mixed(keys, np.array([number], np.uint64))
+            if confounded and not number:  # nothing is ever given, and the background is its own best estimate
+                drawn = self.background.values[own_keys % np.uint64(self.fill.size)]
+            else:
+                drawn = self.estimator.complete(values, given, own_keys)
+            np.copyto(values, drawn, where=wanted)
+            earlier |= group
+
+    def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray | None:
+        if not isinstance(self.estimator, Matching):
+            return None
+        known = known[np.random.default_rng(0).permutation(len(known))[:COUNTED_COALITIONS]]
+        shares = []
+        for row in rows.values:
+            values, failed = np.tile(row, (len(known), 1)), np.zeros(len(known), np.bool_)
+            for given, wanted in self._draw(values, known, np.arange(len(known), dtype=np.uint64)):
+                failed |= wanted.any(axis=1) & ~self.estimator.finds(values, given)
+            shares.append(failed.mean())
+        return np.array(shares)

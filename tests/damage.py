@@ -1,0 +1,45 @@
+"""Feed damaged copies of a file to a command. Run as a script, so that a crash in native code is seen as one."""
+
+import contextlib
+import io
+import random
+import re
+import sys
+import time
+from pathlib import Path
+
+from shapjobs.cli import dispatch
+
+TOKENS = [b"-1", b"0", b"1", b"7", b"2147483647", b"99999999999999999999", b"1e999", b"null", b"[]", b"{}", b'"x"', b""]
+
+
+def damaged(content, chance):
+    at, kind = chance.randrange(len(content)), chance.randrange(6)
+    if kind == 0:
+        return content[:at]
+    if kind == 1:
+        return content[:at] + bytes([content[at] ^ 1 << chance.randrange(8)]) + content[at + 1 :]
+    if kind == 2:
+        return content[:at] + content[at + chance.randrange(1, 40) :]
+    start, stop = chance.choice(list(re.finditer(rb"-?\d+" if kind < 5 else rb"\w+", content))).span()
+    return content[:start] + chance.choice(TOKENS) + content[stop:]
+
+
+def main(path, rounds, *command):
+    original, refused = Path(path).read_bytes(), 0
+    for seed in range(int(rounds)):
+        print("seed", seed, flush=True)
+        Path(path).write_bytes(damaged(original, random.Random(seed)))
+        start = time.monotonic()
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(said := io.StringIO()):
+            try:
+                dispatch(list(command))
+            except SystemExit as ended:
+                assert ended.code == 0 or (ended.code in (1, 2) and "error: " in said.getvalue())
+                refused += ended.code != 0
+        assert time.monotonic() - start < 90
+    assert refused > 0
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,48 @@
+"""A damaged file gives a message: never a traceback, a hang or a crash."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.models import test_catboost, test_lightgbm
+
+ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", 100))
+
+
+def survives(path, *command):
+    line = [sys.executable, Path(__file__).with_name("damage.py"), path, ROUNDS, *command]
+    done = subprocess.run(list(map(str, line)), capture_output=True, text=True, errors="replace", check=False)
+    assert done.returncode == 0, done.stdout[-30:] + done.stderr[-3000:]
+
+
+def test_a_job_file(daily):
+    daily.set(
+        input={"filters": [["visits", "in", [1, 2]]], "keep": {"city": "town"}, "bad_rows": {"max_fraction": 0.1}},
+        monitor={"baseline": {"from": "2024-03-01", "to": "2024-03-02"}, "segments": ["city"]},
+        players={"groups": {"g": ["debt", "income"]}},
+        reasons={"top": 2},
+        schedule={"cron": "0 2 * * *", "timezone": "Europe/Oslo", "lookback_days": 3},
+    )
+    survives(daily.job, "status", daily.job)
+
+
+@pytest.mark.parametrize("name", ["xgboost.json", "xgboost.ubj", "lightgbm.txt", "catboost.json", "catboost.cbm"])
+def test_a_model(project, name):
+    path, rows = project.folder / name, project.rows
+    if name.startswith("catboost"):
+        test_catboost.train().save_model(path, format=path.suffix[1:])
+        rows = test_catboost.ROWS.assign(id=0)
+    else:
+        (project.model[:2] if name.startswith("xgboost") else test_lightgbm.train()).save_model(path)
+    rows[:50].to_parquet(project.folder / "rows" / "part.parquet")
+    project.settings["fill"] = {"kind": "path_dependent"}
+    survives(path, "plan", project.set(model={"path": name}).job)
+
+
+@pytest.mark.parametrize("command", [["verify"], ["status"], ["show", "7"]])
+def test_a_manifest(daily, command):
+    daily.set(reasons={"top": 1}).run()
+    survives(daily.output / "state/manifests/date=2024-03-01/000001.json", command[0], daily.job, *command[1:])
