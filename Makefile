@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := --extra demo --extra lightgbm --extra catboost --extra sklearn --extra s3
 
-.PHONY: demo test lint tools bench-env pins
+.PHONY: demo test lint check-install tools bench-env pins
 
 demo: $(VENV)/.demo
 	$(BIN)/shapjobs demo demo
@@ -16,6 +16,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# From a wheel, outside the checkout: an XGBoost job with no extra, and then the demo.
+check-install: $(VENV)/.demo
+	.ci/check-install $(abspath $(BIN))
 
 # The S3 server and Docker Compose, for the tests that need them.
 tools: .tools/bin/weed

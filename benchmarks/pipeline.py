@@ -15,9 +15,9 @@ import xgboost
 import yaml
 
 import shapjobs
+from shapjobs.stopwatch import STEPS
 
 FOLDER = WORK / "pipeline"
-STEPS = ("read", "convert", "predict", "solve", "check", "write")
 FILE_ROWS = 250_000
 
 
@@ -41,14 +41,14 @@ def write_model():
     features.tail(1000).to_parquet(FOLDER / "background.parquet")
 
 
-def run(data, workers=None, layout="nested"):
+def run(data, workers=None, layout="nested", shard_rows=None):
     """The command's wall time, and its row of the runs table."""
     job = {
         "input": {"path": data, "keys": ["id"]},
         "model": {"path": "model.json"},
         "fill": {"kind": "interventional", "background": {"path": "background.parquet"}},
         "output": {"path": "out", "layout": layout},
-        "cluster": {"workers": workers},
+        "cluster": {"workers": workers, "shard_rows": shard_rows},
     }
     (FOLDER / "job.yaml").write_text(yaml.safe_dump(job))
     shutil.rmtree(FOLDER / "out", ignore_errors=True)

@@ -122,7 +122,7 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
 def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
     """From the objects that an earlier `prepare` froze."""
     spec = recipe.job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
-    model = load_model(frozen(recipe.model_id), spec)
+    model = load_model(frozen(recipe.model_id), spec, frozen=True)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     fill = bind_fill(recipe.job.fill, model, table, recipe.job.players, bool(recipe.job.interactions))
     if not same_answers(recipe.answers, _answers(model, fill)):

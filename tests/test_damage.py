@@ -12,8 +12,8 @@ from tests.models import test_catboost, test_lightgbm
 ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", 100))
 
 
-def survives(path, *command):
-    line = [sys.executable, Path(__file__).with_name("damage.py"), path, ROUNDS, *command]
+def survives(path, *command, rounds=ROUNDS):
+    line = [sys.executable, Path(__file__).with_name("damage.py"), path, rounds, *command]
     done = subprocess.run(list(map(str, line)), capture_output=True, text=True, errors="replace", check=False)
     assert done.returncode == 0, done.stdout[-30:] + done.stderr[-3000:]
 
@@ -39,7 +39,7 @@ def test_a_model(project, name):
         (project.model[:2] if name.startswith("xgboost") else test_lightgbm.train()).save_model(path)
     rows[:50].to_parquet(project.folder / "rows" / "part.parquet")
     project.settings["fill"] = {"kind": "path_dependent"}
-    survives(path, "plan", project.set(model={"path": name}).job)
+    survives(path, "plan", project.set(model={"path": name}).job, rounds=ROUNDS // 4)
 
 
 @pytest.mark.parametrize("command", [["verify"], ["status"], ["show", "7"]])

@@ -28,7 +28,7 @@ _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiLogloss", "MultiC
 
 def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "model")).write_bytes(content.removeprefix(b"\xef\xbb\xbf"))
+        (path := Path(folder, "model")).write_bytes(content)
         model = catboost.CatBoost().load_model(str(path), "cbm" if content.startswith(b"CBM1") else "json")
     return CatBoostModel(model, spec, examples)
 

@@ -22,7 +22,7 @@ _NOTHING_MISSING, _ZERO_MISSING = 0, 1
 
 
 def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
-    return LightGBMModel(content.decode("utf-8-sig"), spec, examples)
+    return LightGBMModel(content.decode(), spec, examples)
 
 
 def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
@@ -47,7 +47,6 @@ class LightGBMModel(Model):
     unseen_code = np.nan
 
     def __init__(self, text: str, spec: ModelSpec, examples: Examples, best: int | None = None) -> None:
-        text = "\n".join(line for line in re.split("\r?\n", text) if not line.startswith("tree_sizes="))
         header, trees = _sections(text)
         outputs, count = int(header["num_tree_per_iteration"]), int(header["max_feature_idx"]) + 1
         if not 0 < outputs == int(header["num_class"]) or len(trees) % outputs:

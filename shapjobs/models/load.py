@@ -1,12 +1,14 @@
 """Choose the library for a model file or object."""
 
 import importlib
+import re
 from types import ModuleType
 from typing import Any
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, ShapjobsError, gist, listed
 from shapjobs.models.base import Examples, Model
+from shapjobs.models.rehearsal import survives
 
 BOOSTERS = ("xgboost", "lightgbm", "catboost")
 NO_EXAMPLES = Examples()
@@ -14,12 +16,18 @@ MAX_FEATURES = 20_000
 MAX_VALUES = 1_000_000  # attributions of one row
 
 
-def load_model(content: bytes, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> Model:
+def load_model(content: bytes, spec: ModelSpec, examples: Examples = NO_EXAMPLES, frozen: bool = False) -> Model:
+    """A `frozen` model has been loaded before, and its hash has been checked."""
+    kind = str(spec.format)
     try:
         if not content:  # XGBoost aborts the process on an empty buffer
             raise JobRefused("the model file is empty.")
         kind = _format(content, spec)
         spec = spec.model_copy(update={"format": kind})
+        if kind in BOOSTERS:
+            content = _tidied(content, kind)
+            if not (frozen or survives(kind, content)):
+                raise JobRefused(f"this file is damaged: it makes {kind} crash or hang. Save the model again.")
         if kind == "sklearn":
             return adopt_model(library(kind).unpickle(content), spec, examples)
         return _checked(library(kind).load(content, spec, examples))
@@ -82,6 +90,12 @@ def _format(content: bytes, spec: ModelSpec) -> str:
     if spec.format not in (None, found):
         raise JobRefused(f"model.format is {spec.format}, but this file was saved by {found}.")
     return found
+
+
+def _tidied(content: bytes, kind: str) -> bytes:
+    """As it was before an editor or Git touched it. LightGBM's table of sizes would not survive that."""
+    content = content.removeprefix(b"\xef\xbb\xbf").lstrip()
+    return re.sub(rb"\ntree_sizes=.*", b"", content.replace(b"\r\n", b"\n")) if kind == "lightgbm" else content
 
 
 def _checked(model: Model) -> Model:

@@ -5,21 +5,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xgboost
 
 from shapjobs.config.job import ModelSpec
-from shapjobs.errors import JobRefused
 from shapjobs.models.base import Examples, Model, Rows, boosting_rounds, feature_names
-from shapjobs.models.columns import decoded
 from shapjobs.models.forest import Forest, Tree, join_trees
+from shapjobs.models.xgboost_names import text_levels
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
 
 
 def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
-    content = content.removeprefix(b"\xef\xbb\xbf").lstrip()
     return XGBoostModel(xgboost.Booster(model_file=bytearray(content)), spec, examples)
 
 
@@ -152,45 +149,10 @@ def _levels(learner: dict[str, Any], names: list[str], spec: ModelSpec, examples
     levels = {name: pa.array(given) for name, given in spec.categories.items()}
     for name, saved in zip(names, encodings, strict=False):
         if saved.get("offsets"):
-            levels[name] = _text_levels(name, saved, spec.categories.get(name), examples)
+            levels[name] = text_levels(name, saved, spec.categories.get(name), examples)
         elif saved["values"]:
             levels[name] = pa.array(saved["values"])
     return levels
-
-
-def _text_levels(name: str, saved: dict[str, Any], given: list[Any] | None, examples: Examples) -> pa.Array:
-    """XGBoost 3.1 and 3.2 count the characters of pandas categories but cut their bytes.
-
-    Names with non-ASCII letters are then saved garbled and short. A list of names from the job or the
-    data is the one used in training if it garbles to the very same bytes.
-    """
-    content, offsets = np.array(saved["values"]).astype(np.uint8).tobytes(), saved["offsets"]
-    for names in [given] if given else _candidates(name, examples) if not content.isascii() else []:
-        lengths = [len(str(level)) for level in names]
-        if lengths == np.diff(offsets).tolist() and "".join(map(str, names)).encode().startswith(content):
-            return pa.array(names, pa.string())
-    try:
-        stored = [content[start:stop].decode() for start, stop in zip(offsets, offsets[1:], strict=False)]  # noqa: RUF007
-    except UnicodeDecodeError:
-        raise JobRefused(
-            f"the XGBoost that trained this model garbled the non-ASCII category names of {name!r}. "
-            f"List all {len(offsets) - 1} in their training order under model.categories, or retrain "
-            "with XGBoost 3.4 or later."
-        ) from None
-    if given and given != stored:
-        raise JobRefused(f"model.categories for {name!r} differs from the names in the model. Remove it.")
-    return pa.array(stored, pa.string())
-
-
-def _candidates(name: str, examples: Examples) -> list[list[Any]]:
-    """The orders that pandas is likely to have had: the data's own dictionary, or sorted."""
-    column = examples.column(name)
-    if column is None:
-        return []
-    orders = [sorted(pc.unique(decoded(column)).drop_null().to_pylist())]
-    if pa.types.is_dictionary(column.type):
-        orders.insert(0, column.combine_chunks().dictionary.to_pylist())
-    return orders
 
 
 def _non_ascii(levels: pa.Array) -> bool:

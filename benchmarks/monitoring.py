@@ -1,0 +1,111 @@
+"""Monitoring on the demo's year: what it costs, how often real days alert, and what it catches.
+
+python benchmarks/monitoring.py
+"""
+
+import datetime as dt
+import shutil
+import time
+
+from common import WORK, print_header, print_row, print_setup  # isort: skip
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pipeline import command
+
+import shapjobs
+from shapjobs import publish
+from shapjobs.config.monitoring import Alerts
+from shapjobs.demo.build import build_demo
+from shapjobs.demo.flights import FEATURES
+from shapjobs.monitoring.drift import Profile, drift_table
+from shapjobs.monitoring.summary import Summary
+from shapjobs.monitoring.summary_table import summary_table
+from shapjobs.storage.tables import Labels
+
+DEMO = WORK / "demo"
+CALENDAR = ["month", "day", "weekday"]
+UNITS = {"sched_dep_time": lambda x: x / 100, "distance": lambda x: x * 1.609, "temp": lambda x: (x - 32) / 1.8}
+UNITS |= {"humid": lambda x: x / 100, "pressure": lambda x: x / 33.86}
+
+
+def costs():
+    """The driver's part of `summary` is timed by wrapping the functions that make, merge and write it."""
+    job = build_demo(DEMO)
+    shutil.rmtree(WORK / "fresh", ignore_errors=True)
+    print(f"shapjobs demo, with kernels cached: {command('-m', 'shapjobs', 'demo', WORK / 'fresh'):.0f} s")
+    shutil.rmtree(DEMO / "explained", ignore_errors=True)
+    spent = []
+
+    def timing(function, counts=lambda *_: True):
+        def timed(*arguments):
+            start, result = time.perf_counter(), function(*arguments)
+            spent.append((time.perf_counter() - start) * counts(*arguments))
+            return result
+
+        return timed
+
+    publish.summary_table = timing(publish.summary_table)
+    publish.write_part = timing(publish.write_part, lambda place, _: place.parent.name == "summary")
+    Summary.from_text, Summary.__add__, Summary.to_text = map(
+        timing, (Summary.from_text, Summary.__add__, Summary.to_text)
+    )
+    start, _ = time.perf_counter(), shapjobs.run(job)
+    seconds = time.perf_counter() - start
+    summing = sum(spent) + sum(shapjobs.read(DEMO / "explained", table="runs")["summarise_seconds"].to_pylist()) / 2
+    print(f"The year without Prefect: {seconds:.1f} s; summary adds {summing / (seconds - summing):.0%}")
+    report = command("-m", "shapjobs", "report", job)
+    print(f"report: {report:.1f} s, {(DEMO / 'explained/report.html').stat().st_size / 1e6:.2f} MB")
+    print(
+        "show, newest and oldest day:", [round(command("-m", "shapjobs", "show", job, key), 2) for key in (111039, 5)]
+    )
+
+
+def profile(rows):
+    result = shapjobs.explain(DEMO / "model.json", rows, "interventional", background=DEMO / "background.parquet")
+    return summarised(result.values, result.to_shap().data)
+
+
+def summarised(values, inputs):
+    labels = Labels(("value",), tuple(FEATURES), "", "", "", 0, "", "", "")
+    summary = Summary.of(values[:, None], inputs, pa.table({}))
+    return Profile.of(summary_table(summary, labels, np.arange(28), np.zeros(28, bool)))
+
+
+def alerted(today, baseline, **alerts):
+    table = drift_table(today, baseline, Alerts(**alerts), None)
+    return table.filter(table["alert"])["feature"].to_pylist()
+
+
+def alerts():
+    days = [Profile.of(pq.read_table(path)) for path in sorted(DEMO.glob("explained/summary/*/*.parquet"))]
+    print_header("real days with 28 before them", "alert")
+    settings = {"defaults": {}, "ignoring the calendar": {"ignore": CALENDAR}}
+    for name, options in (settings | {"and beyond_usual: 0": {"ignore": CALENDAR, "beyond_usual": 0}}).items():
+        print_row(name, f"{np.mean([bool(alerted(days[i], days[i - 28 : i], **options)) for i in range(28, 365)]):.0%}")
+
+    print_header("named, of 12 days", "null", "constant", "another unit")
+    for name, unit in UNITS.items():
+        named = np.zeros(3, int)
+        for i in range(40, 365, 28):
+            rows = pd.read_parquet(DEMO / f"flights/date={dt.date(2013, 1, 1) + dt.timedelta(i)}")
+            broken = (rows.assign(**{name: column}) for column in (np.nan, rows[name].median(), unit(rows[name])))
+            named += [name in alerted(profile(each), days[i - 28 : i]) for each in broken]
+        print_row(name, *named)
+
+    random, rows = np.random.default_rng(0), pd.read_parquet(DEMO / "flights")
+    result = shapjobs.explain(DEMO / "model.json", rows, "interventional", background=DEMO / "background.parquet")
+    inputs = result.to_shap().data
+    print_header("resamples of the year, rows a day", "alerts in 500 days")
+    for size in (5, 30, 200, 900):
+        picks = random.integers(len(rows), size=(528, size))
+        drawn = [summarised(result.values[pick], inputs[pick]) for pick in picks]
+        print_row(size, sum(bool(alerted(drawn[i], drawn[i - 28 : i])) for i in range(28, 528)))
+
+
+if __name__ == "__main__":
+    print_setup("xgboost", "matplotlib")
+    costs()
+    alerts()

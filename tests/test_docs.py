@@ -1,0 +1,103 @@
+"""The manual's commands, job files, queries and links work."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import duckdb
+import jsonschema
+import pytest
+import typer
+import yaml
+
+import shapjobs
+from shapjobs.cli import app
+from shapjobs.config.load import job_schema, load_job
+from shapjobs.demo.build import build_demo
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
+
+
+def blocks(language):
+    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)]
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """As after `make demo`, but with only the days that the manual uses."""
+    folder = tmp_path_factory.mktemp("checkout")
+    shutil.copytree(ROOT / "configs", folder / "configs")
+    job = build_demo(folder / "demo")
+    for day in (folder / "demo/flights").iterdir():
+        if not re.search("01-0[1-7]|07-01", day.name):
+            shutil.rmtree(day)
+    shapjobs.run(job)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        yield folder
+
+
+def test_commands(checkout, cli):
+    lines = [shlex.split(line, comments=True) for block in blocks("sh") for line in block.splitlines()]
+    commands = [line[1:] for line in lines if line[:1] == ["shapjobs"]]
+    assert len(commands) > 10
+    for name, *arguments in commands:
+        if name in ("serve", "deploy"):  # they need a server, and have tests with one
+            typer.main.get_command(app).commands[name].make_context(name, arguments)
+        else:
+            assert cli(name, *arguments)[0] == 0, name
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=lambda block: block.split("\n")[0])
+def test_python(checkout, block, capsys):
+    exec(block, {})
+    assert capsys.readouterr().out
+
+
+def test_queries(checkout):
+    queries = [query for block in blocks("sql") for query in block.split(";") if query.strip()]
+    (source,) = next(yaml.safe_load(block) for block in blocks("yaml") if block.startswith("sources"))["sources"]
+    queries += [
+        f"select count(*) from {source['meta']['external_location'].format(**each)}" for each in source["tables"]
+    ]
+    assert [bool(duckdb.connect().sql(query).fetchall()) for query in queries] == [True] * 10
+
+
+def test_job_sections(tmp_path):
+    whole = yaml.safe_load((ROOT / "shapjobs/demo/job.yaml").read_text())
+    sections = [
+        text for block in blocks("yaml") for text in re.split(r"\n(?=\w)", block) if not text.startswith("sources")
+    ]
+    assert len(sections) > 20
+    for text in sections:
+        others = {key: value for key, value in whole.items() if not text.startswith(f"{key}:")}
+        (tmp_path / "job.yaml").write_text(yaml.safe_dump(others) + text)
+        assert load_job(tmp_path / "job.yaml").name
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_example_jobs(checkout, example):
+    assert shapjobs.run(checkout / "configs" / example.name).rows_explained > 100
+
+
+def test_the_published_schema_is_current_and_takes_the_examples():
+    schema = json.loads((ROOT / "docs/job.schema.json").read_text())
+    assert schema == job_schema(), "run: shapjobs schema > docs/job.schema.json"
+    for path in [*ROOT.glob("configs/**/*.yaml"), ROOT / "shapjobs/demo/job.yaml"]:
+        jsonschema.validate(job := yaml.safe_load(path.read_text()), schema)
+    with pytest.raises(jsonschema.ValidationError, match="fill"):
+        jsonschema.validate({key: job[key] for key in job if key != "fill"}, schema)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w ]", "", heading).replace(" ", "-") for heading in headings]
