@@ -59,6 +59,8 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
 def empty_batch(prepared: Prepared, schema: pa.Schema) -> BatchResult:
     """Each table's columns. Refuses names that would clash, also for readers that ignore case."""
     spec = prepared.recipe.job.input
+    for key in (key for key in spec.keys if pa.types.is_nested(schema.field(key).type)):
+        raise JobRefused(f"input.keys: column {key!r} holds {schema.field(key).type}. A key is one plain value.")
     source = [] if spec.keys else list(SOURCE)
     result = process_batch(prepared, pa.schema([*schema, *source]).empty_table(), "", Stopwatch())
     for name, table in result.tables.items():

@@ -47,7 +47,7 @@ class Request:
 @dataclass(frozen=True)
 class Verdict:
     date: dt.date | None
-    state: str  # missing, stale and damaged are due; unchanged, kept and no input are not
+    state: str  # missing, stale and damaged are due; unchanged, kept, no input and failed are not
     reason: str
     manifest: Manifest | None = None
     files: Files = field(default_factory=dict)
@@ -97,7 +97,7 @@ def _judge(job: Job, store: Store, request: Request, recipe: Recipe, date: dt.da
     except RunFailed as error:
         if explicit and files:
             return Verdict(date, "damaged", str(error), None, files, generation)
-        raise
+        return Verdict(date, "failed", str(error))
     if manifest is None:
         return (
             Verdict(date, "missing", "not yet explained", None, files)
@@ -106,7 +106,7 @@ def _judge(job: Job, store: Store, request: Request, recipe: Recipe, date: dt.da
         )
     changes, faults = differences(manifest.recipe, recipe), damage(store, manifest, thorough=explicit)
     if not files:
-        state, reason = "kept", "; ".join(["its input is gone", *faults[:1]])
+        state, reason = "failed" if faults and explicit else "kept", "; ".join(["its input is gone", *faults[:1]])
     elif request.force or (explicit and changes):
         state, reason = "stale", ", ".join(changes) or "forced"
     elif not same_input(manifest, locate(job.input.path), files):

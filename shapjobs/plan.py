@@ -11,7 +11,7 @@ import pyarrow as pa
 from shapjobs.batch import BatchResult, empty_batch
 from shapjobs.config.job import Job
 from shapjobs.days import NOT_ARRIVED, Request, Verdict, survey
-from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.pilot import Pilot, check_first_rows, run_pilot, shard_rows
 from shapjobs.recipe import Prepared, thaw
 from shapjobs.storage.arrivals import input_id
@@ -59,7 +59,8 @@ class Plan:
 def plan_job(job: Job, request: Request) -> Plan:
     store = open_store(job)
     prepared, verdicts = survey(job, store, request)
-    plan = Plan(job, store, request, prepared, idle=[verdict for verdict in verdicts if not verdict.due])
+    plan = Plan(job, store, request, prepared, idle=[v for v in verdicts if not v.due and v.state != "failed"])
+    plan.refused += [(verdict, RunFailed(verdict.reason)) for verdict in verdicts if verdict.state == "failed"]
     due = [verdict for verdict in verdicts if verdict.due]
     if any(verdict.recipe is None for verdict in due):
         _ = prepared.explainer  # a fault here is the job's, and no one day's

@@ -18,7 +18,7 @@ from shapjobs.plan import Plan
 from shapjobs.recipe import differences
 from shapjobs.stopwatch import STEPS
 from shapjobs.storage.arrivals import Files, input_digest, input_id, list_arrivals
-from shapjobs.storage.commit import commit, settle, sweep_abandoned, unsettled
+from shapjobs.storage.commit import commit, damage, settle, sweep_abandoned, unsettled
 from shapjobs.storage.records import Manifest, StoredFile
 from shapjobs.storage.store import Store
 from shapjobs.storage.writer import write_part
@@ -64,7 +64,7 @@ def _agreeing_rival(store: Store, run: DayRun) -> Manifest | None:
     judged = run.plan.verdict.manifest
     if manifest is None or manifest.input_id != run.work.input_id or (judged and judged.run_id == manifest.run_id):
         return None
-    return None if differences(manifest.recipe, run.work.recipe) else manifest
+    return None if differences(manifest.recipe, run.work.recipe) or damage(store, manifest, False) else manifest
 
 
 def _check_complete(run: DayRun, files_now: Files) -> None:
@@ -100,6 +100,10 @@ def _commit(store: Store, run: DayRun, digest: str | None, baselines: Baselines)
         staging=run.staging.folder.name,
         tables=_files(run, run.plan.empty.tables | tables),
     )
+    staged = run.staging.folder.files()
+    for name in (f"{table}/{file.name}" for table, files in manifest.tables.items() for file in files):
+        if name not in staged and store.generation(work.day) < work.generation:
+            raise RunFailed(f"{run.staging.folder / name} was removed before it could be published. Run again.")
     if not commit(store, manifest):
         raise RunFailed(f"another run published to {store.root} first. Its tables are whole; run again if need be.")
     run.published, run.manifest = True, manifest

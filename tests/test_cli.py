@@ -97,6 +97,11 @@ def test_bad_input_is_refused_before_any_work(project, cli, message):
     assert (project.published(), sorted(project.output.rglob("*"))) == before
 
 
+def test_output_survives_an_ascii_locale(project):
+    done = command("plan", project.job, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "\\xb5s a row" in done.stdout) == (0, True)
+
+
 def test_help_imports_nothing_heavy():
     script = "import sys, shapjobs.cli; print({'numpy', 'pyarrow', 'pydantic'} & set(sys.modules))"
     assert (

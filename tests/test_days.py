@@ -153,3 +153,24 @@ def test_what_is_refused(daily):
             attempt()
     with pytest.raises(JobRefused, match=r"written with input\.date_column: date"):
         daily.set(input={"date_column": None}).run()
+
+
+def test_a_day_is_gathered_from_any_depth(daily):
+    for folder in ("late/date=2024-03-01", "_temporary/0/date=2024-03-02"):
+        (daily.folder / "days" / folder).mkdir(parents=True)
+        daily.rows[550:].to_parquet(daily.folder / "days" / folder / "a.parquet")
+    assert states(daily.run(date=FIRST, to=SECOND)) == ["published", "no input"]
+    assert daily.ids() == [*range(200), *range(550, 600)]
+    assert len(daily.read(columns=["date"])) == 250
+
+
+def test_a_day_that_cannot_be_repaired_fails_alone(daily, cli):
+    daily.run(date=FIRST, to=SECOND)
+    (daily.output / f"state/manifests/date={FIRST}/000001.json").write_text("{")
+    with pytest.raises(RunFailed, match=r"(?s)1 were published.*json is damaged"):
+        daily.run()
+    assert json.loads(cli("status", daily.job, "--json")[1])["days"][0]["state"] == "failed"
+    part_of(daily).unlink()
+    shutil.rmtree(daily.folder / f"days/date={SECOND}")
+    with pytest.raises(RunFailed, match=r"input is gone.*is lost"):
+        daily.run(date=SECOND)

@@ -227,6 +227,7 @@ def main() -> None:
     gc.set_threshold(200_000)  # collecting during imports, and again on the way out, costs a second
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the cluster is closed
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # cron's locale may be ASCII
     dispatch(sys.argv[1:])
 
 

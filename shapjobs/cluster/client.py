@@ -1,5 +1,6 @@
 """Reach or start a cluster, and close whatever was started on every way out."""
 
+import json
 import logging
 import pkgutil
 import sys
@@ -70,7 +71,8 @@ def _without(options: Any, text: str) -> str:
         for value in options.values() if isinstance(options, dict) else options:
             text = _without(value, text)
     elif len(str(options)) >= SHORTEST_SECRET:
-        text = text.replace(str(options), "<option>")
+        for form in (repr(str(options))[1:-1], json.dumps(str(options))[1:-1], str(options)):
+            text = text.replace(form, "<option>")
     return text
 
 

@@ -28,7 +28,9 @@ def load_job(source: JobSource) -> Job:
             settings = text.parse(file.read(text.MAX_BYTES + 1))
         if not isinstance(settings, dict):
             raise JobRefused("this is not a job: it has no keys. `shapjobs init` writes one.")
-        return _anchored(validated(Job, {"name": path.stem} | settings), path.absolute().parent)
+        return _anchored(
+            validated(Job, settings | {"name": settings.get("name") or path.stem[:100]}), path.absolute().parent
+        )
     except OSError as error:
         raise JobRefused(f"{path}: cannot read the job file: {error.strerror}.") from None
     except JobRefused as error:

@@ -87,9 +87,10 @@ class LightGBMModel(Model):
 
 
 def _sections(text: str) -> tuple[Fields, list[Fields]]:
-    body, ended, _ = text.partition("\nend of trees")
-    if not ended:
-        raise ValueError("the file is cut short")
+    body, ended, rest = text.partition("\nend of trees")
+    _, listing, settings = rest.partition("\nparameters:\n")
+    if not ended or (listing and not re.match(r"(\[\w+: .*\]\n|\n)*end of parameters", settings)):
+        raise ValueError("the file is cut short or damaged")
     blocks = [dict(line.partition("=")[::2] for line in block.split("\n")) for block in body.split("\nTree=")]
     return blocks[0], blocks[1:]
 

@@ -8,7 +8,7 @@ from typing import Any
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, ShapjobsError, gist, listed
 from shapjobs.models.base import Examples, Model
-from shapjobs.models.rehearsal import survives
+from shapjobs.models.rehearsal import fault_on_loading
 
 BOOSTERS = ("xgboost", "lightgbm", "catboost")
 NO_EXAMPLES = Examples()
@@ -26,8 +26,8 @@ def load_model(content: bytes, spec: ModelSpec, examples: Examples = NO_EXAMPLES
         spec = spec.model_copy(update={"format": kind})
         if kind in BOOSTERS:
             content = _tidied(content, kind)
-            if not (frozen or survives(kind, content)):
-                raise JobRefused(f"this file is damaged: it makes {kind} crash or hang. Save the model again.")
+            if not frozen and (fault := fault_on_loading(kind, content)):
+                raise ValueError(fault)
         if kind == "sklearn":
             return adopt_model(library(kind).unpickle(content), spec, examples)
         return _checked(library(kind).load(content, spec, examples))

@@ -6,37 +6,45 @@ This file is also the script of that process. It starts quickly because it impor
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 PATIENCE_SECONDS = 30
 SLOWEST_BYTES_A_SECOND = 500_000
+UNREADABLE = 3
 
 
 @lru_cache(maxsize=2)
-def survives(library: str, content: bytes) -> bool:
-    """An ordinary error counts as surviving, since the real load will report it."""
+def fault_on_loading(library: str, content: bytes) -> str | None:
+    """A file on which the library merely raised is not tried again either: it may have read past its end."""
     seconds = PATIENCE_SECONDS + len(content) / SLOWEST_BYTES_A_SECOND
     try:
         line = [sys.executable, "-P", __file__, library]
-        return subprocess.run(line, input=content, capture_output=True, timeout=seconds, check=False).returncode >= 0
+        done = subprocess.run(line, input=content, capture_output=True, timeout=seconds, check=False)
     except subprocess.TimeoutExpired:
-        return False
+        return "the library hangs on it"
+    if done.returncode == UNREADABLE:
+        return done.stdout.decode(errors="replace").rpartition("\0")[2]
+    return "the library crashes on it" if done.returncode < 0 else None
 
 
 def _xgboost(content: bytes) -> None:
     import xgboost
 
-    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
-    booster.save_raw("json")
+    with _reading():
+        booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
+        booster.save_raw("json")
     booster.predict(xgboost.DMatrix(_rows(booster.num_features()), nthread=1), validate_features=False)
 
 
 def _lightgbm(content: bytes) -> None:
     import lightgbm
 
-    booster = lightgbm.Booster(model_str=content.decode())
+    with _reading():
+        booster = lightgbm.Booster(model_str=content.decode())
     booster.predict(_rows(booster.num_feature()), num_threads=1)
 
 
@@ -45,9 +53,20 @@ def _catboost(content: bytes) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model")).write_bytes(content)
-        model = catboost.CatBoost().load_model(str(path), "cbm" if content.startswith(b"CBM1") else "json")
+        with _reading():
+            model = catboost.CatBoost().load_model(str(path), "cbm" if content.startswith(b"CBM1") else "json")
         model.save_model(str(path), "json")
     model.predict([[0] * len(model.feature_names_)], thread_count=1)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """Any other error is for the real load to report, such as a library that is not installed."""
+    try:
+        yield
+    except Exception as error:
+        sys.stdout.buffer.write(f"\0{str(error).strip() or type(error).__name__}".encode(errors="replace"))
+        sys.exit(UNREADABLE)
 
 
 def _rows(features: int) -> Any:

@@ -38,11 +38,13 @@ class Baselines:
     def drift(self, day: Day, recipe: Recipe, today: Profile) -> Drift:
         found = self._window(day, recipe)
         alike = [manifest for manifest in found if _comparable(manifest.recipe, recipe)]
-        profiles = [profile for manifest in alike if (profile := self._profile(manifest)) and profile.rows]
+        read = {manifest.day: self._profile(manifest) for manifest in alike}
+        profiles = [profile for profile in read.values() if profile and profile.rows]
         table = drift_table(
             today, profiles, recipe.job.monitor.alerts, _note(day, len(found), len(alike), len(profiles))
         )
-        return Drift(table, _runs(found))
+        # A day that could not be read is left out of the record, so that the next run tries it again.
+        return Drift(table, _runs([manifest for manifest in found if read.get(manifest.day, True)]))
 
     def remember(self, manifest: Manifest, profile: Profile) -> None:
         self.manifests[manifest.day] = manifest
@@ -57,10 +59,12 @@ class Baselines:
 
     def _refreshed(self, old: Manifest) -> Manifest | None:
         """A new generation with the same files, but for `drift`."""
-        settle(self._store, old.day)
         if damage(self._store, old, thorough=False) or not (today := self._profile(old)):
             return None
+        settle(self._store, old.day)
         drift, name = self.drift(old.day, old.recipe, today), f"{old.generation + 1:06d}-{uuid.uuid4().hex[:16]}"
+        if drift.baseline == old.baseline:
+            return None
         changes = {"generation": old.generation + 1, "staging": name, "published_at": dt.datetime.now(dt.UTC)}
         changes |= {"baseline": drift.baseline, "alerts": drift.alerts}
         with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
@@ -87,8 +91,14 @@ def _runs(manifests: list[Manifest]) -> dict[str, str]:
 
 
 def _comparable(first: Recipe, second: Recipe) -> bool:
-    same_model = first.model_id == second.model_id and first.job.model.iterations == second.job.model.iterations
-    return same_model and first.fill_id == second.fill_id and first.players == second.players
+    """Also in the order of outputs and players, since profiles are compared by position."""
+
+    def game(recipe: Recipe) -> tuple[object, ...]:
+        model = recipe.job.model
+        settings = model.function, model.iterations, model.offset_column, str(model.missing)
+        return recipe.model_id, settings, recipe.fill_id, recipe.outputs, list(recipe.players)
+
+    return game(first) == game(second)
 
 
 def _note(day: Day, found: int, alike: int, usable: int) -> str | None:

@@ -38,11 +38,11 @@ def _folders(root: Location, column: str | None, first: dt.date | None, last: dt
     """Where days are the top folders, a night need not list the years before it."""
     if not (column and first and last):
         return None
-    dates = {name: date for name in root.children() if (date := partition_date(f"{name}/", column))}
-    if not dates:
+    dates = {name: partition_date(f"{name}/", column) for name in root.children()}
+    if not any(dates.values()):
         return None
     refuse_part_of_table(root)
-    return [name for name, date in dates.items() if first <= date <= last]
+    return [name for name, date in dates.items() if first <= (date or first) <= last]
 
 
 def partition_date(name: str, column: str) -> dt.date | None:

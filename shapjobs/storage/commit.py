@@ -32,10 +32,12 @@ def settle(store: Store, day: Day) -> None:
     with store.staging(day).exclusive():
         overtaken = False  # then this process may have put old files beside the new ones
         while manifest := store.manifest(day):
-            # A lost file is for `damage` to report; otherwise a rival has installed and cleaned up.
-            with suppress(FileNotFoundError):
+            try:
                 if overtaken or unsettled(store, manifest):
                     _install(store, manifest)
+            except FileNotFoundError:  # harmless if a rival has installed and cleaned up
+                if (faults := damage(store, manifest, thorough=False)) and store.generation(day) == manifest.generation:
+                    raise RunFailed(f"{faults[0]}. Run again to repair it.") from None
             overtaken = True
             if store.generation(day) == manifest.generation:
                 _clean_up(store, manifest)
@@ -106,11 +108,12 @@ def _install(store: Store, manifest: Manifest) -> None:
 
 
 def _retired_tables(store: Store, manifest: Manifest) -> set[str]:
-    """Tables that the last generation had and that the job no longer asks for."""
-    previous = store.manifest_file(manifest.day, manifest.generation - 1)
-    with suppress(FileNotFoundError, RunFailed):
-        return set(Manifest.load(previous).tables) - set(manifest.tables)
-    return set()
+    """Tables that the job no longer asks for. Any earlier generation may have been the last to be installed."""
+    earlier: set[str] = set()
+    for generation in range(1, manifest.generation):
+        with suppress(FileNotFoundError, RunFailed):
+            earlier |= Manifest.load(store.manifest_file(manifest.day, generation)).tables.keys()
+    return earlier - manifest.tables.keys()
 
 
 def _clean_up(store: Store, manifest: Manifest) -> None:

@@ -51,8 +51,9 @@ def _read_day(store: Store, name: str, columns: Sequence[str] | None, day: Day) 
             if store.generation(day) == manifest.generation:
                 raise
             continue  # a newer run replaced the files while we read
-        table = pa.concat_tables(parts)
-        return table.append_column(day.rpartition("=")[0], pa.repeat(date_of(day), len(table))) if day else table
+        if day:
+            parts = [part.append_column(day.rpartition("=")[0], pa.repeat(date_of(day), len(part))) for part in parts]
+        return pa.concat_tables(parts)
     return None
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.errors import RunFailed, gist
+from shapjobs.models.coding import too_large
 from shapjobs.models.columns import as_numbers, decoded
 from shapjobs.storage.dataset import Dataset, InputFile
 from shapjobs.storage.listing import partitions
@@ -116,6 +117,11 @@ def _column(batch: pa.RecordBatch, field: pa.Field, file: InputFile) -> pa.Array
     if pa.types.is_dictionary(field.type):
         return (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).cast(field.type)
     if field.type == pa.float64() and column.type != pa.string():
+        if too_large(column).any():
+            raise RunFailed(
+                f"{file.name}: column {field.name!r} has integers beyond 2^53, which would be rounded, since another "
+                "file has it as a float. Write it with one type."
+            )
         return pa.array(as_numbers(column, field.name), mask=column.is_null().to_numpy(zero_copy_only=False))
     return decoded(column).cast(field.type)
 

@@ -50,7 +50,9 @@ class Versioned(Record):
     format_version: int = FORMAT_VERSION
 
     def to_bytes(self) -> bytes:
-        return self.model_dump_json(by_alias=True).encode()
+        """With a checksum, since damage can leave a record valid and wrong."""
+        fields = json.loads(self.model_dump_json(by_alias=True))
+        return json.dumps(fields | {"checksum": fingerprint(fields)}).encode()
 
     @classmethod
     def load(cls, location: Location) -> Self:
@@ -62,6 +64,8 @@ class Versioned(Record):
                     f"{location} has format_version {version}, and this shapjobs reads up to "
                     f"{FORMAT_VERSION}. Upgrade shapjobs."
                 )
+            if fields.pop("checksum") != fingerprint(fields):
+                raise ValueError
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
             raise RunFailed(f"{location} is damaged. Restore it, or delete it and run the job again.") from None

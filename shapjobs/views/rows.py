@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shapjobs.config.job import InputSpec, Job
-from shapjobs.errors import ShapjobsError
+from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.models.columns import as_scalar, decoded
 from shapjobs.storage.arrivals import list_arrivals, same_input
 from shapjobs.storage.dataset import Dataset, open_dataset
@@ -69,10 +70,22 @@ def _matches(wanted: Mapping[str, str], file: pq.ParquetFile) -> list[pa.Table]:
     found = []
     for group in range(file.num_row_groups):
         keys = file.read_row_group(group, list(wanted), use_threads=False)
-        tests = (pc.equal(keys[name], as_scalar(text, name, keys[name].type)) for name, text in wanted.items())
+        tests = (pc.equal(_stored(keys[name]), _as_key(text, name, keys[name].type)) for name, text in wanted.items())
         if (chosen := np.all([test.fill_null(False).to_numpy() for test in tests], axis=0)).any():
             found.append(file.read_row_group(group).filter(chosen))
     return found
+
+
+def _stored(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow compares no extension types, such as the UUID."""
+    return decoded(column.cast(getattr(column.type, "storage_type", column.type)))
+
+
+def _as_key(text: str, name: str, kind: pa.DataType) -> pa.Scalar:
+    try:
+        return pa.scalar(UUID(text).bytes, kind.storage_type) if kind == pa.uuid() else as_scalar(text, name, kind)
+    except ValueError:
+        raise JobRefused(f"{text!r} is not a UUID, which column {name!r} holds.") from None
 
 
 def sample(store: Store, manifest: Manifest, count: int, output: str) -> pa.Table:
@@ -145,8 +158,9 @@ def _places(dataset: Dataset, keys: Sequence[str], wanted: list[tuple]) -> dict[
     """The key at each file and row that holds a wanted one. A repeated key cannot say which row is meant."""
     places, asked = {}, set(wanted)
     for table in scan(dataset, dataset.schema(dict.fromkeys(keys, "input.keys names")), with_source=True):
-        first = decoded(table[keys[0]])
-        for record in table.filter(pc.is_in(first, pa.array([key[0] for key in asked], first.type))).to_pylist():
+        first = _stored(table[keys[0]])
+        firsts = pa.array([key[0].bytes if isinstance(key[0], UUID) else key[0] for key in asked], first.type)
+        for record in table.filter(pc.is_in(first, firsts)).to_pylist():
             if (key := tuple(record[name] for name in keys)) in asked:
                 places[tuple(record[name] for name in SOURCE.names)] = key
     counts = Counter(places.values())

@@ -20,6 +20,10 @@ def test_relative_paths_start_at_the_job_file(tmp_path):
     assert load(tmp_path, MINIMAL).input.path == str(tmp_path / "rows")
 
 
+def test_the_name_defaults_to_the_files(tmp_path):
+    assert load(tmp_path, MINIMAL).name == load(tmp_path, MINIMAL + "name:").name == "job"
+
+
 def test_environment_variables_are_values_and_never_yaml(tmp_path, monkeypatch):
     monkeypatch.setenv("PLACE", "/data: #1, {x}")
     assert load(tmp_path, MINIMAL.replace("rows", "${PLACE}/rows") + "# ${UNSET}").input.path == "/data: #1, {x}/rows"
@@ -48,6 +52,7 @@ def test_yaml_does_not_guess_types(tmp_path):
         (MINIMAL.replace("path_dependent", "marginal"), "(?s)fill.kind: is not understood.*interventional"),
         (MINIMAL.encode("utf-16"), "Save the job file as UTF-8"),
         ("", "not a job"),
+        ("input:\xa0\n  path: rows", "no-break spaces"),
     ],
 )
 def test_an_error_names_the_key(tmp_path, text, message):

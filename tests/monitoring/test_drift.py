@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import ndcg_score
 
 from tests.examples import booster, mixed_rows
-from tests.jobs import states, values_of
+from tests.jobs import states, use_scripted_model, values_of
 
 START = dt.date(2024, 3, 1)
 
@@ -79,3 +79,23 @@ def test_restating_a_baseline_day_refreshes_what_depended_on_it(daily, cli, base
     assert rows.items() < daily.published().items()
     assert states(daily.run()) == ["unchanged"] * 3
     assert cli("verify", daily.job)[0] == 0
+
+
+@pytest.mark.parametrize("change", [{"features": ["income", "id"]}, {"function": "twice"}])
+def test_one_file_used_in_another_way_is_not_comparable(daily, change):
+    use_scripted_model(daily, "pass")
+    with (daily.folder / "model.py").open("a") as file:
+        file.write("twice = lambda rows: rows[['id', 'income']]")
+    daily.run(date=START)
+    daily.set(model=change).run()
+    assert not drift(daily, 1)["comparable"].any()
+
+
+def test_a_baseline_day_that_could_not_be_read_is_tried_again(daily):
+    daily.run(date=START)
+    content = (summary := next(daily.output.glob("summary/*/*.parquet"))).read_bytes()
+    summary.write_bytes(b"")
+    assert [states(daily.run(date="2024-03-02")) for _ in range(2)] == [["published"], ["unchanged"]]
+    summary.write_bytes(content)
+    assert states(daily.run(date="2024-03-02")) == ["refreshed"]
+    assert drift(daily, 1)["comparable"].all()

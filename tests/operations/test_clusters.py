@@ -60,12 +60,12 @@ def test_a_gateway_cluster_is_started_and_closed(project, gateway, size, fails):
 
 class Leaky:
     def __init__(self, token):
-        raise ValueError(f"the token {token} was not accepted")
+        raise ValueError(f"the token {token!r} was not accepted")
 
 
 def test_a_managers_error_does_not_show_its_options(project):
-    with pytest.raises(RunFailed, match="the token <option> was not"):
-        project.set(cluster={"class": f"{__name__}.Leaky", "workers": 1, "options": {"token": "hunter22"}}).run()
+    with pytest.raises(RunFailed, match="the token '<option>' was not"):
+        project.set(cluster={"class": f"{__name__}.Leaky", "workers": 1, "options": {"token": "hunter22\n"}}).run()
     assert not any(b"hunter22" in path.read_bytes() for path in project.output.rglob("*") if path.is_file())
 
 

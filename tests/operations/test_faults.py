@@ -188,3 +188,24 @@ def test_abandoned_staging_is_swept(daily):
         os.utime(path, (time.time() - 8 * 86_400,) * 2)
     daily.run(date="2024-03-03")
     assert [path.parts[-4] for path in receipts(daily)] == ["date=2024-03-02"]
+
+
+def test_a_staged_part_that_vanishes(project):
+    project.run()
+    before, plan = project.published(), stages.plan_stage(project.job, Request(force=True))
+    runs = stages.compute_stage(plan, lambda *_: None)
+    next(project.output.glob("state/staging/*/*/explanations/*")).unlink()
+    with pytest.raises(RunFailed, match="removed before it could be published"):
+        stages.publish_stage(plan, runs)
+    assert (project.published(), project.ids()) == (before, EVERY_ROW)
+    assert states(project.run(force=True)) == ["published"]
+
+
+def test_a_retired_table_goes_even_after_a_crash(project, monkeypatch):
+    project.set(reasons={"top": 1}).run()
+    del project.settings["reasons"]
+    with monkeypatch.context() as patch:
+        patch.setattr("shapjobs.storage.commit.settle", lambda *_: None)
+        project.run()
+    project.run(force=True)
+    assert not (project.output / "reasons").exists()

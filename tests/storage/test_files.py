@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import shutil
+import uuid
 from decimal import Decimal
 
 import duckdb
@@ -159,3 +160,17 @@ def test_a_table_format_is_never_read_as_loose_files(daily, sign, data, path, da
     daily.set(input={"path": f"table/{path}", "date_column": dated and "date"})
     with pytest.raises(JobRefused, match=r"(Delta|Iceberg|Hudi) table.*deleted"):
         daily.run(date=dated)
+
+
+def test_large_keys_are_never_rounded(project):
+    project.rows.assign(id=project.rows["id"] + 2**60).to_parquet(project.folder / "rows/part.parquet")
+    project.rows[:2].assign(id=[1, np.nan]).to_parquet(project.folder / "rows/z.parquet")
+    with pytest.raises(JobRefused, match=r"part\.parquet: column 'id' has integers beyond"):
+        project.run()
+
+
+def test_uuid_keys(project, cli):
+    keys = pa.array([uuid.UUID(int=i).bytes for i in range(600)], pa.uuid())
+    pq.write_table(retyped(project.rows).append_column("uuid", keys), project.folder / "rows/part.parquet")
+    project.set(input={"keys": ["uuid"]}).run()
+    assert f"visits = {project.rows['visits'][7]}" in cli("show", project.job, uuid.UUID(int=7))[1]
