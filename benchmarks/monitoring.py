@@ -74,8 +74,16 @@ def summarised(values, inputs):
     return Profile.of(summary_table(summary, labels, np.arange(28), np.zeros(28, bool)))
 
 
-def alerted(today, baseline, **alerts):
-    table = drift_table(today, baseline, Alerts(**alerts), None)
+def night_by_night(days, **alerts):
+    """Whether each day alerts, from the first that has a whole baseline."""
+    found = []
+    for i, today in enumerate(days):
+        found.append(alerted(today, days[max(i - 28, 0) : i], found[-28:], **alerts))
+    return list(map(bool, found[28:]))
+
+
+def alerted(today, baseline, earlier=((),) * 28, **alerts):
+    table = drift_table(today, baseline, earlier, Alerts(**alerts), None)
     return table.filter(table["alert"])["feature"].to_pylist()
 
 
@@ -84,7 +92,7 @@ def alerts():
     print_header("real days with 28 before them", "alert")
     settings = {"defaults": {}, "ignoring the calendar": {"ignore": CALENDAR}}
     for name, options in (settings | {"and beyond_usual: 0": {"ignore": CALENDAR, "beyond_usual": 0}}).items():
-        print_row(name, f"{np.mean([bool(alerted(days[i], days[i - 28 : i], **options)) for i in range(28, 365)]):.0%}")
+        print_row(name, f"{np.mean(night_by_night(days, **options)):.0%}")
 
     print_header("named, of 12 days", "null", "constant", "another unit")
     for name, unit in UNITS.items():
@@ -102,7 +110,7 @@ def alerts():
     for size in (5, 30, 200, 900):
         picks = random.integers(len(rows), size=(528, size))
         drawn = [summarised(result.values[pick], inputs[pick]) for pick in picks]
-        print_row(size, sum(bool(alerted(drawn[i], drawn[i - 28 : i])) for i in range(28, 528)))
+        print_row(size, sum(night_by_night(drawn)))
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def _summary(result: RunResult) -> str:
         f"{result.rows_read:,} rows read = {result.rows_explained:,} explained + "
         f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside.",
         f"Fill {_text(result.fill)} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}.",
-        f"Drift: {_text(alerts_in_words(result.drifted))}",
+        f"Drift: {_text(alerts_in_words(result.written))}",
         f"Output: {_text(result.output)}",
         _table(("days", "state", "why"), [(span, day.state, day.reason) for span, day in stretches(result.days)]),
         _table(("feature", "mean absolute value"), [(name, f"{x:.3g}") for name, x in result.top_features.items()]),

@@ -99,11 +99,7 @@ def _judge(job: Job, store: Store, request: Request, recipe: Recipe, date: dt.da
             return Verdict(date, "damaged", str(error), None, files, generation)
         return Verdict(date, "failed", str(error))
     if manifest is None:
-        return (
-            Verdict(date, "missing", "not yet explained", None, files)
-            if files
-            else Verdict(date, "no input", NOT_ARRIVED)
-        )
+        return Verdict(date, "missing", "new input", None, files) if files else Verdict(date, "no input", NOT_ARRIVED)
     changes, faults = differences(manifest.recipe, recipe), damage(store, manifest, thorough=explicit)
     if not files:
         state, reason = "failed" if faults and explicit else "kept", "; ".join(["its input is gone", *faults[:1]])

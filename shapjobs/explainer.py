@@ -120,7 +120,7 @@ class Explainer:
         scores = prediction[:, output]
         if differs(scores).any():
             other = self.model.score(rows, self.model.spec.output == "raw")[:, output]
-            scores = min(scores, other, key=lambda form: differs(form).sum())
+            scores = min(scores, other, key=lambda form: (differs(form).sum(), np.nansum(np.abs(form - stored))))
         for row in np.flatnonzero(differs(scores)):
             raise RunFailed(
                 f"model.must_match: column {wanted.column!r} holds {stored[row]:.7g} where this model gives "

@@ -1,6 +1,6 @@
 """`status` and `verify`: look at what is published, and change nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shapjobs.config.job import Job
 from shapjobs.days import Request, survey
@@ -11,7 +11,8 @@ from shapjobs.result import DayResult
 from shapjobs.storage.commit import damage, unsettled
 from shapjobs.storage.locate import locate
 from shapjobs.storage.published import published_days
-from shapjobs.storage.records import Day
+from shapjobs.storage.records import Day, day_of
+from shapjobs.storage.staging import last_failure
 from shapjobs.storage.store import Store
 
 
@@ -28,7 +29,12 @@ class Verification:
 
 
 def status(job: Job) -> Status:
-    return Status(job.name, [day_result(verdict) for verdict in survey(job, open_store(job), Request())[1]])
+    store, days = open_store(job), []
+    for verdict in survey(job, store, Request())[1]:
+        if verdict.due and (failure := last_failure(store, day_of(job.input.date_column, verdict.date))):
+            verdict = replace(verdict, reason=f"{verdict.reason}; the last run failed: {failure}")
+        days.append(day_result(verdict))
+    return Status(job.name, days)
 
 
 def verify(job: Job) -> Verification:

@@ -37,7 +37,9 @@ def day_result(verdict: Verdict) -> DayResult:
 
 
 def _day(date: dt.date | None, state: str, reason: str, manifest: Manifest | None) -> DayResult:
-    return DayResult(date, state, reason, *((manifest.counts.explained, manifest.alerts) if manifest else ()))
+    return DayResult(
+        date, state, reason, *((manifest.counts.explained, manifest.alerts, manifest.drift_note) if manifest else ())
+    )
 
 
 def _one_error(failures: list[tuple[Verdict, ShapjobsError]], result: RunResult) -> ShapjobsError:
@@ -46,7 +48,8 @@ def _one_error(failures: list[tuple[Verdict, ShapjobsError]], result: RunResult)
         return first
     by_cause: dict[str, list[str]] = {}
     for verdict, error in failures:
-        by_cause.setdefault(str(error), []).append(str(verdict.date))
+        frozen = " This day is redone with its own frozen job; --date uses today's." * bool(verdict.recipe)
+        by_cause.setdefault(f"{error}{frozen}", []).append(str(verdict.date))
     lines = [
         f"{dates[0]}{f' and {len(dates) - 1} more' * (len(dates) > 1)}: {cause}"
         for cause, dates in list(by_cause.items())[:LISTED_FAILURES]

@@ -1,12 +1,14 @@
 """A plan as `shapjobs plan` reports it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shapjobs.outcome import day_result
 from shapjobs.pilot import check_first_rows
 from shapjobs.plan import Plan
 from shapjobs.result import DayResult
+from shapjobs.storage.locate import locate
 from shapjobs.storage.records import Recipe
 from shapjobs.views.stability import Stability, measure_stability
 
@@ -38,6 +40,7 @@ class Outline:
     stability: Stability | None
     output: str
     days: list[DayResult]
+    warnings: list[str]
 
 
 def outline(plan: Plan) -> Outline:
@@ -76,7 +79,21 @@ def outline(plan: Plan) -> Outline:
         stability=_stability(plan),
         output=str(plan.store.root),
         days=list(map(day_result, verdicts)),
+        warnings=list(_warnings(plan)),
     )
+
+
+def _warnings(plan: Plan) -> Iterator[str]:
+    spec, background = plan.job.input, plan.job.fill.background
+    if (
+        spec.date_column
+        and background
+        and not background.filters
+        and locate(background.path).contains(locate(spec.path))
+    ):
+        yield "the background grows with the input, so no night can be compared with the last. Name fixed rows."
+    if spec.filters and any(not len(check_first_rows(d.prepared, d.dataset, d.schema)) for d in plan.todo[-1:]):
+        yield "none of the first rows passes input.filters."
 
 
 def _pairs_written(recipe: Recipe) -> int:

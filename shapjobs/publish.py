@@ -43,6 +43,8 @@ def publish(plan: Plan, runs: list[DayRun]) -> list[Manifest]:
             if rival := _agreeing_rival(plan.store, run):
                 run.error, run.manifest, baselines.manifests[rival.day] = None, rival, rival
                 settle(plan.store, rival.day)
+            else:
+                run.staging.note_failure(str(run.error))
     refreshed = baselines.refresh()
     sweep_abandoned(plan.store)
     return refreshed
@@ -95,8 +97,7 @@ def _commit(store: Store, run: DayRun, digest: str | None, baselines: Baselines)
         input_id=work.input_id,
         input_digest=digest,
         counts=run.counts,
-        baseline=drift.baseline,
-        alerts=drift.alerts,
+        **drift.for_manifest,
         staging=run.staging.folder.name,
         tables=_files(run, run.plan.empty.tables | tables),
     )

@@ -13,6 +13,7 @@ class DayResult:
     reason: str
     rows: int = 0  # explained and published, by this run or an earlier one
     alerts: dict[str, str] = field(default_factory=dict)  # the cause for each feature that drifted
+    drift_note: str | None = None  # why the baseline was empty, or not all of it was used
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,12 @@ class RunResult:
         return any(day.state == "published" for day in self.days)
 
     @property
+    def written(self) -> list[DayResult]:
+        return [day for day in self.days if day.state in ("published", "refreshed")]
+
+    @property
     def drifted(self) -> list[DayResult]:
-        """The days that alert, of those that this run wrote."""
-        return [day for day in self.days if day.alerts and day.state in ("published", "refreshed")]
+        return [day for day in self.written if day.alerts]
 
 
 def stretches(days: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
@@ -53,8 +57,12 @@ def stretches(days: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
 
 def alerts_in_words(days: Sequence[DayResult]) -> str:
     alerted = [day for day in days if day.alerts]
+    last = next((day for day in reversed(days) if day.rows), None)
+    caveat = f" (on {last.date}, {last.drift_note})" if last and last.drift_note else ""
     if not alerted:
-        return "no alert"
+        return f"no alert{caveat}"
     causes = "; ".join(f"{feature}: {cause}" for feature, cause in list(alerted[-1].alerts.items())[:5])
     more = f"; and {len(alerted[-1].alerts) - 5} more" * (len(alerted[-1].alerts) > 5)
-    return f"{len(alerted)} days alert, the last " * (len(alerted) > 1) + f"on {alerted[-1].date}, {causes}{more}"
+    return (
+        f"{len(alerted)} days alert, the last " * (len(alerted) > 1) + f"on {alerted[-1].date}, {causes}{more}{caveat}"
+    )

@@ -53,7 +53,8 @@ def write_job_file(
         estimator=estimator,
         date_column=(date_column := _date_column(dataset)),
         features=features,
-        others=[name for name in dataset.columns if name not in (*features, date_column)],
+        others=(others := [name for name in dataset.columns if name not in (*features, date_column)]),
+        key=next((name for name in others if re.search(r"(?i)(^|_)(id|key|uuid)$", name)), "id"),
     )
     try:
         job.write_text(text, encoding="utf-8")
@@ -71,6 +72,8 @@ def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, .
         model = load_model(read_model(spec), spec, examples_from(dataset))
     except NamelessModel:
         return spec, ()
+    except JobRefused as error:
+        raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
     dataset.schema(dict.fromkeys(model.features, "the model takes"))
     return model.spec, model.features
 

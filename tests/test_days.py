@@ -174,3 +174,18 @@ def test_a_day_that_cannot_be_repaired_fails_alone(daily, cli):
     shutil.rmtree(daily.folder / f"days/date={SECOND}")
     with pytest.raises(RunFailed, match=r"input is gone.*is lost"):
         daily.run(date=SECOND)
+
+
+def test_status_tells_of_a_failed_run_until_the_day_is_mended(daily, cli):
+    daily.deliver(SECOND, daily.rows.assign(city="Atlantis"))
+    assert cli("run", daily.job)[0] == 1
+    assert "the last run failed: 600 of 600 rows" in cli("status", daily.job)[1]
+    daily.deliver(SECOND, daily.rows)
+    daily.run()
+    daily.deliver(SECOND, daily.rows[:5])
+    assert "failed" not in cli("status", daily.job)[1]
+
+
+def test_plan_warns_of_a_growing_background_and_of_filters_that_pass_nothing(daily, cli):
+    text = cli("plan", daily.set(fill={"background": "days"}, input={"filters": ["city", "=", "oslo"]}).job)[1]
+    assert ("the background grows" in text, "none of the first rows" in text) == (True, True)

@@ -31,6 +31,7 @@ def show_plan(plan: Outline, as_json: bool) -> None:
         }
     )
     _show_days(plan.days)
+    say(*(f"Warning: {warning}" for warning in plan.warnings))
 
 
 def show_run(result: RunResult, as_json: bool) -> None:
@@ -48,10 +49,12 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "method": str(result.method)
             + f"; {result.rows_stopped_short:,} rows stopped short of the target" * bool(result.rows_stopped_short),
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
-            **({"drift": alerts_in_words(result.drifted)} if result.days[0].date else {}),
+            **({"drift": alerts_in_words(result.written)} if result.days[0].date else {}),
             "output": result.output,
         }
     )
+    if result.rows_filtered == result.rows_read > 0:
+        say("  Warning: input.filters left out every row.")
     if result.days[0].date:
         _show_days(result.days)
 

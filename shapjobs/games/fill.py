@@ -13,7 +13,7 @@ from shapjobs.config.job import FillSpec, PlayersSpec
 from shapjobs.errors import JobRefused, ModelRaised, listed, suggest
 from shapjobs.games.players import Players, causal_order, seat
 from shapjobs.models.base import Model, Rows
-from shapjobs.models.columns import as_numbers, as_scalar, decoded, is_number, value_type
+from shapjobs.models.columns import as_codes, as_numbers, as_scalar, decoded, is_number, value_type
 from shapjobs.models.identity import row_hashes
 
 PREDICT_CELLS = 1_000_000
@@ -123,6 +123,9 @@ def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Ta
             value = pa.repeat(as_scalar(values[name], name, kind), 1)
         except JobRefused as error:
             raise JobRefused(f"fill.reference: {error}") from None
+        if name in model.levels and as_codes(value, name, model.levels[name])[1].any():
+            hint = suggest(str(values[name]), map(str, model.levels[name].to_pylist()))
+            raise JobRefused(f"fill.reference: the model has no category {values[name]!r} for {name!r}.{hint}")
         coded = pa.types.is_dictionary(example[name].type) and name not in model.levels
         columns[name] = _as_category(value, example[name]) if coded else value
     return pa.table(columns)

@@ -167,6 +167,8 @@ def _levels(
         kinds = {name: column.type for name in features if (column := examples.column(name)) is not None}
         plain = [name for name, kind in kinds.items() if is_number(kind) and not pa.types.is_dictionary(kind)]
         named |= {name for name, kind in kinds.items() if name not in plain and kind != pa.null()}
+        silent = {name for name in features if kinds.get(name, pa.null()) == pa.null()}  # absent, or all null
+        named |= silent if len(named | marked | silent) == len(lists) else set()
     names = [name for name in features if name in (named if len(named) >= len(lists) else named | marked)]
     if len(names) != len(lists):
         raise JobRefused(

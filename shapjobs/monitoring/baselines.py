@@ -4,6 +4,7 @@ import datetime as dt
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +12,7 @@ from shapjobs.errors import RunFailed
 from shapjobs.monitoring.drift import Profile, drift_table
 from shapjobs.storage.commit import commit, damage, settle
 from shapjobs.storage.published import read_part
-from shapjobs.storage.records import Day, Manifest, Recipe, date_of, day_of
+from shapjobs.storage.records import Day, Manifest, Recipe, date_of, day_of, fingerprint
 from shapjobs.storage.staging import Staging
 from shapjobs.storage.store import Store
 from shapjobs.storage.writer import write_part
@@ -22,12 +23,14 @@ CACHED_BINS = 20_000_000
 @dataclass(frozen=True)
 class Drift:
     table: pa.Table
-    baseline: dict[str, str]  # the run of each published day in the baseline
+    baseline: dict[str, str]  # what each published day in the baseline was, when this was worked out
+    note: str | None
 
     @property
-    def alerts(self) -> dict[str, str]:
+    def for_manifest(self) -> dict[str, Any]:
         alerted = self.table.filter(self.table["alert"])
-        return dict(zip(alerted["feature"].to_pylist(), alerted["cause"].to_pylist(), strict=True))
+        alerts = dict(zip(alerted["feature"].to_pylist(), alerted["cause"].to_pylist(), strict=True))
+        return {"baseline": self.baseline, "alerts": alerts, "drift_note": self.note}
 
 
 class Baselines:
@@ -39,12 +42,12 @@ class Baselines:
         found = self._window(day, recipe)
         alike = [manifest for manifest in found if _comparable(manifest.recipe, recipe)]
         read = {manifest.day: self._profile(manifest) for manifest in alike}
-        profiles = [profile for profile in read.values() if profile and profile.rows]
-        table = drift_table(
-            today, profiles, recipe.job.monitor.alerts, _note(day, len(found), len(alike), len(profiles))
-        )
+        usable = {day: profile for day, profile in read.items() if profile and profile.rows}
+        alerted = [_alerted(self.manifests[day], recipe) for day in usable]
+        note = _note(day, len(found), len(alike), len(usable))
+        table = drift_table(today, list(usable.values()), alerted, recipe.job.monitor.alerts, note)
         # A day that could not be read is left out of the record, so that the next run tries it again.
-        return Drift(table, _runs([manifest for manifest in found if read.get(manifest.day, True)]))
+        return Drift(table, _record([manifest for manifest in found if read.get(manifest.day, True)], recipe), note)
 
     def remember(self, manifest: Manifest, profile: Profile) -> None:
         self.manifests[manifest.day] = manifest
@@ -54,8 +57,12 @@ class Baselines:
 
     def refresh(self) -> list[Manifest]:
         """Every day is looked at, so a run that was killed before it came to this is made good by the next."""
-        outdated = [m for m in self.manifests.values() if m.baseline != _runs(self._window(m.day, m.recipe))]
-        return [refreshed for manifest in outdated if (refreshed := self._refreshed(manifest))]
+        refreshed = []
+        for day, old in sorted(self.manifests.items(), key=lambda item: str(item[0])):
+            if old.baseline != _record(self._window(day, old.recipe), old.recipe) and (new := self._refreshed(old)):
+                self.manifests[day] = new
+                refreshed.append(new)
+        return refreshed
 
     def _refreshed(self, old: Manifest) -> Manifest | None:
         """A new generation with the same files, but for `drift`."""
@@ -66,7 +73,7 @@ class Baselines:
         if drift.baseline == old.baseline:
             return None
         changes = {"generation": old.generation + 1, "staging": name, "published_at": dt.datetime.now(dt.UTC)}
-        changes |= {"baseline": drift.baseline, "alerts": drift.alerts}
+        changes |= drift.for_manifest
         with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
             part = write_part(Staging(self._store.staging(old.day) / name).new_part("drift", 0), drift.table)
             new = old.model_copy(update=changes | {"tables": old.tables | {"drift": [part]}})
@@ -86,8 +93,13 @@ class Baselines:
         return profile
 
 
-def _runs(manifests: list[Manifest]) -> dict[str, str]:
-    return {str(date_of(manifest.day)): manifest.run_id for manifest in manifests}
+def _alerted(manifest: Manifest, recipe: Recipe) -> list[str]:
+    """A fixed baseline is taken as sound. Its days are each other's baselines, so their alerts could go in circles."""
+    return [] if recipe.job.monitor.baseline.first else sorted(manifest.alerts)
+
+
+def _record(baseline: list[Manifest], recipe: Recipe) -> dict[str, str]:
+    return {str(date_of(each.day)): fingerprint(each.run_id, _alerted(each, recipe))[:16] for each in baseline}
 
 
 def _comparable(first: Recipe, second: Recipe) -> bool:

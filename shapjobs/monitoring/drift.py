@@ -5,7 +5,7 @@ rows could give by chance, and it is more than the baseline's own days differ fr
 broken in a way no baseline day was needs none of the last.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,10 +44,16 @@ class Profile:
         )
 
 
-def drift_table(today: Profile, baseline: Sequence[Profile], alerts: Alerts, note: str | None) -> pa.Table:
-    count, comparable = len(today.names), bool(baseline and today.rows)
-    measures, causes = _compare(today, baseline, alerts) if comparable else ({}, np.full(count, ""))
-    causes = np.where(np.isin(today.names["feature"].to_pylist(), alerts.ignore), "", causes)
+def drift_table(
+    today: Profile, baseline: Sequence[Profile], alerted: Sequence[Collection[str]], alerts: Alerts, note: str | None
+) -> pa.Table:
+    """`alerted` has the features that alerted on each baseline day, in date order."""
+    features = today.names["feature"].to_pylist()
+    count, comparable = len(features), bool(baseline and today.rows)
+    measures, causes = dict[str, Any](), np.full(count, "")
+    if comparable:
+        measures, causes = _compare(today, baseline, _before_the_trouble(features, alerted), alerts)
+    causes = np.where(np.isin(features, alerts.ignore), "", causes)
     columns = {
         "output": today.names["output"],
         "feature": today.names["feature"],
@@ -61,33 +67,42 @@ def drift_table(today: Profile, baseline: Sequence[Profile], alerts: Alerts, not
     return pa.table(columns)
 
 
-def _compare(today: Profile, baseline: Sequence[Profile], alerts: Alerts) -> tuple[dict[str, Any], np.ndarray]:
+def _compare(
+    today: Profile, baseline: Sequence[Profile], sound: np.ndarray, alerts: Alerts
+) -> tuple[dict[str, Any], np.ndarray]:
+    """`sound` has shape (baseline days, cells): which days each cell is compared with."""
     from scipy.special import chdtri
 
     rows, now = np.array([day.rows for day in baseline]), today.numbers
     past = {name: np.array([day.numbers[name] for day in baseline]) for name in _NUMBERS}
+    least, most = (
+        {name: pick.reduce(np.where(sound, past[name], np.nan)) for name in past} for pick in (np.fmin, np.fmax)
+    )
     edges = _deciles(Histograms.sum([day.histograms for day in baseline]), len(today.names), rows.sum())
     counts, days = today.histograms.between(edges), np.array([day.histograms.between(edges) for day in baseline])
-    pooled, level = days.sum(axis=0), FALSE_ALARMS / len(counts)
-    psi = _psi(counts, pooled)
-    usual = _usual(_psi(days, pooled - days), rows)
+    pooled, level = (days * sound[..., None]).sum(axis=0), FALSE_ALARMS / len(counts)
+    psi, usual = _psi(counts, pooled), _usual(sound * _psi(days, pooled - days * sound[..., None]), rows)
     real = _likelihood_ratio(counts, pooled) > chdtri(np.maximum((counts + pooled > 0).sum(axis=1) - 1, 1), level)
     moved = real & (psi > alerts.psi)
     ndcg, reordered = _ranking(today, past["mean_abs"], rows, alerts)
-    telling = today.rows >= TELLING_ROWS
-    outside = (now["input_mean"] < np.fmin.reduce(past["input_min"])) | (
-        now["input_mean"] > np.fmax.reduce(past["input_max"])
-    )
+    outside = (now["input_mean"] < least["input_min"]) | (now["input_mean"] > most["input_max"])
     causes = {
-        "the input went null": telling & (now["null_rate"] > 0.95) & (past["null_rate"].max(axis=0) < 0.9),
-        "the input went constant": moved & (now["constant"] > 0) & ~past["constant"].any(axis=0),
+        "the input went null": (today.rows >= TELLING_ROWS) & (now["null_rate"] > 0.95) & (most["null_rate"] < 0.9),
+        "the input went constant": moved & (now["constant"] > most["constant"]),
         "the input left its range": moved & outside,
         "its attributions shifted": moved & ~(psi <= alerts.beyond_usual * usual),
         "the ranking changed": real & reordered,
     }
-    shift, size = now["mean"] - rows @ past["mean"] / rows.sum(), rows @ past["mean_abs"] / rows.sum()
-    measures = dict(zip(_MEASURES, (psi, usual, shift, size, ndcg), strict=True))
+    mean, size = (np.average(past[name], 0, sound * rows[:, None]) for name in ("mean", "mean_abs"))
+    measures = dict(zip(_MEASURES, (psi, usual, now["mean"] - mean, size, ndcg), strict=True))
     return measures, np.select(list(causes.values()), list(causes), "")
+
+
+def _before_the_trouble(features: list[str], alerted: Sequence[Collection[str]]) -> np.ndarray:
+    """A feature that is still alerting is compared with the days before it began, while enough of them remain."""
+    flags = np.array([[name in day for name in features] for day in alerted])
+    sound = ~np.logical_and.accumulate(flags[::-1])[::-1]
+    return sound | (sound.sum(axis=0) < USUAL_DAYS)
 
 
 def _deciles(pooled: Histograms, cells: int, rows: int) -> np.ndarray:

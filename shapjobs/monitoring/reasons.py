@@ -10,6 +10,8 @@ from shapjobs.errors import JobRefused, listed, suggest
 from shapjobs.solvers.credits import Credits
 from shapjobs.storage.tables import beside
 
+GROUPED = " A feature in one of players.groups goes by the group's name."
+
 
 class Reasons:
     def __init__(self, spec: ReasonsSpec, players: Sequence[str], outputs: Sequence[str]) -> None:
@@ -17,7 +19,9 @@ class Reasons:
             raise JobRefused(f"reasons.output must say which output they are for: {listed(outputs)}.")
         code_of = {name: code for code, entry in spec.codes.items() for name in entry.features}
         for name in sorted(code_of.keys() - set(players)):
-            raise JobRefused(f"reasons.codes: there is no feature or group {name!r}.{suggest(name, players)}")
+            raise JobRefused(
+                f"reasons.codes: there is no feature or group {name!r}.{suggest(name, players) or GROUPED}"
+            )
         for name in sorted((set(players) - code_of.keys()) & spec.codes.keys()):
             raise JobRefused(f"reasons.codes: {name!r} is also a feature that has no code. Rename the code.")
         self._spec, self._outputs = spec, outputs

@@ -142,7 +142,8 @@ class Manifest(Versioned):
     input_id: str
     input_digest: str | None  # of the files' content, where the input was small enough to read for it
     counts: Counts
-    baseline: dict[str, str]  # the run of each day that `drift` was compared with
+    baseline: dict[str, str]  # a fingerprint of each day that `drift` was compared with
     alerts: dict[str, str]  # the cause for each feature
+    drift_note: str | None
     staging: Name  # where the files are until they have been installed
     tables: dict[Name, list[StoredFile]]

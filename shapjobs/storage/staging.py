@@ -2,12 +2,15 @@
 
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from shapjobs.errors import RunFailed
 from shapjobs.storage.location import Location
-from shapjobs.storage.records import Receipt, Work, fingerprint
+from shapjobs.storage.records import Day, Receipt, Work, fingerprint
 from shapjobs.storage.store import Store
+
+FAILURE = "failure.txt"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Staging:
     def leave(self, receipt: Receipt) -> None:
         (self.folder / "receipts" / f"{receipt.shard:05d}.json").write_bytes(receipt.to_bytes())
 
+    def note_failure(self, cause: str) -> None:
+        with suppress(OSError):  # the storage may be what failed
+            (self.folder / FAILURE).write_bytes(cause.encode(errors="replace"))
+
     def receipts(self) -> Iterator[Receipt]:
         """Those whose files are all there."""
         present = self.folder.files()
@@ -52,3 +59,13 @@ class Staging:
                 infos = [(present.get(f"{table}/{file.name}"), file) for table, file in receipt.files.items()]
                 if all(info and info.size == file.size for info, file in infos):
                     yield receipt
+
+
+def last_failure(store: Store, day: Day) -> str | None:
+    """Why the day's last run failed, if none has published since."""
+    notes = {name: info.modified for name, info in store.staging(day).files().items() if name.endswith(FAILURE)}
+    return (
+        (store.staging(day) / max(notes, key=notes.__getitem__)).read_bytes().decode(errors="replace")
+        if notes
+        else None
+    )

@@ -98,6 +98,8 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     idle = np.array([standing.mean_abs == 0 for standing in sides[1].features])[explainers[1].fill.players.of]
     unused = set(compress(model.features, idle | ~model.reads))
     audit = _audit(model, fills[2][0], background, sample.take(kept), method, unused, index)
+    if not all(proxy.model_input for proxy in audit):
+        notes.append("Kept columns play only in the audit. The conditional column is of the model's own inputs.")
     return Comparison(job.name, len(kept), output, sides, audit, notes)
 
 

@@ -24,7 +24,7 @@ class Shown:
 
 def look_up(job: Job, key: Sequence[str], date: dt.date | None) -> Shown:
     """From the newest day that has the key."""
-    store = Store(locate(job.output.path))
+    store, others = Store(locate(job.output.path)), set[str]()
     for day in reversed(published_days(store, date)):
         manifest = store.manifest(day)
         assert manifest is not None
@@ -35,7 +35,9 @@ def look_up(job: Job, key: Sequence[str], date: dt.date | None) -> Shown:
             return Shown(with_inputs(job, manifest, explanations.slice(0, MOST_ROWS)), listing)
         if manifest.counts.rejected and (rejected := find(store, manifest, "rejected", wanted)):
             raise JobRefused(f"the row {listed(key)} was set aside: {rejected['reason'][0]}.")
-    raise JobRefused(f"no published row has the key {listed(key)}{f' on {date}' if date else ''}.")
+        others |= wanted.keys() - key_columns(job.input).values()
+    hint = " Some days were published with other keys than the job's; `backfill` redoes them." * bool(others)
+    raise JobRefused(f"no published row has the key {listed(key)}{f' on {date}' if date else ''}.{hint}")
 
 
 def _wanted(manifest: Manifest, key: Sequence[str]) -> dict[str, str]:

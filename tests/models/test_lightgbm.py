@@ -122,3 +122,16 @@ def test_random_models_beside_their_thresholds(seed, zero_as_missing, leaves):
     model = train(rows, target, zero_as_missing=zero_as_missing, num_leaves=leaves)
     near = beside_thresholds(model, rows, np.float64, 16, seed)
     assert_exact(model, raw(model), near[:6], near[6:])
+
+
+def test_a_mistyped_category_in_a_reference_row():
+    reference = ROWS.iloc[0].to_dict() | {"city": "oslo"}
+    with pytest.raises(JobRefused, match="Did you mean 'Oslo'"):
+        shapjobs.explain(train(), ROWS[:1], {"kind": "reference", "reference": reference})
+
+
+def test_an_ordered_category_that_is_all_null():
+    rows = ROWS.assign(city=ROWS["city"].cat.as_ordered())
+    model = lightgbm.train({"verbose": -1}, lightgbm.Dataset(rows, TARGET), 5)
+    result = shapjobs.explain(model, rows[:5].assign(city=None), "path_dependent")
+    assert_allclose(result.predictions, model.predict(rows[:5].assign(city=rows["city"].where(rows.index < 0))))

@@ -40,6 +40,8 @@ def test_a_broken_feature_alerts_and_is_named(daily, cli, change, cause):
     assert (status, "income: " in message, cause in message) == (3, True, True)
     assert drift(daily, 9)["alert"][["income", "visits", "debt"]].tolist() == [True, False, False]
     assert cli("run", daily.job, "--date", "2024-03-10", "--fail-on-drift")[0] == 3
+    deliver(daily, 10, change=lambda rows: rows.assign(income=change(rows["income"])))
+    assert "income" in daily.run().days[10].alerts, "a fault that lasts must not become the usual"
     assert "income" not in daily.set(monitor={"alerts": {"ignore": ["income"]}}).run(date="2024-03-10").days[0].alerts
 
 
@@ -58,11 +60,11 @@ def test_the_measures_against_their_definitions(daily):
     assert found["psi"]["income"] == pytest.approx(((p - q) * np.log(p / q)).sum(), rel=0.25)  # its bins are rounded
 
 
-def test_an_empty_or_incomparable_baseline_says_so(daily):
+def test_an_empty_or_incomparable_baseline_says_so(daily, cli):
     daily.run(date=START, to="2024-03-02")
     rows = daily.rows.drop(columns="id")
     booster(rows, rows["noise"]).save_model(daily.folder / "model.json")
-    daily.run()
+    assert "no alert (on 2024-03-03, 2 of the baseline's 2 days are not comparable" in cli("run", daily.job)[1]
     for day, note in {0: "the baseline is empty", 2: "2 days are not comparable"}.items():
         found = drift(daily, day)
         assert (found["alert"].any(), found["comparable"].any(), found["psi"].isna().all()) == (False, False, True)
