@@ -38,7 +38,7 @@ def flip_a_bit(project):
 def test_days_are_partitions_and_an_unchanged_day_is_left_alone(daily, cli):
     assert states(daily.set(input={"keys": ["date", "id"]}).run(date=SECOND)) == ["published"]
     assert daily.ids() == list(range(200, 400))
-    assert states(daily.run()) == ["published", "unchanged", "published"]
+    assert states(daily.run()) == ["published", "refreshed", "published"]  # its baseline has arrived
     counts = duckdb.sql(f"select date, count(*) from '{daily.output}/explanations/*/*.parquet' group by 1 order by 1")
     assert counts.fetchall() == [(dt.date(2024, 3, day), 200) for day in (1, 2, 3)]
     assert len(pd.read_parquet(daily.output / "explanations")) == 600
@@ -94,7 +94,7 @@ def test_a_scheduled_run_restates_a_day_with_that_days_model(daily):
     daily.deliver("2024-03-05", daily.rows[:5])
     result = run_stages(daily.job, Request(scheduled_at=dt.datetime(2024, 3, 5, 3, tzinfo=dt.UTC)))
     assert [(day.date.day, day.state) for day in result.days] == [
-        *[(1, "published"), (2, "kept"), (3, "published"), (4, "no input")]
+        *[(1, "published"), (2, "refreshed"), (3, "published"), (4, "no input")]
     ]
     assert_array_equal(daily.values(date=FIRST), before[:150])
     assert [daily.read(date=f"2024-03-0{day}")["model_id"][0] == old for day in (1, 2, 3)] == [True, True, False]
@@ -111,7 +111,7 @@ def test_input_that_has_not_arrived_is_never_published(daily, cli):
     with pytest.raises(RunFailed, match="no input has arrived for 2024-03-04"):
         daily.run(date="2024-03-04")
     (daily.folder / f"days/date={FIRST}/_SUCCESS").touch()
-    assert states(daily.set(input={"ready_marker": "_SUCCESS"}).run()) == ["published", "no input", "kept"]
+    assert states(daily.set(input={"ready_marker": "_SUCCESS"}).run()) == ["published", "no input", "refreshed"]
 
 
 def test_one_bad_day_does_not_hold_back_the_others(daily):

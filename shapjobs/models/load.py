@@ -24,13 +24,14 @@ def load_model(content: bytes, spec: ModelSpec, examples: Examples = NO_EXAMPLES
             raise JobRefused("the model file is empty.")
         kind = _format(content, spec)
         spec = spec.model_copy(update={"format": kind})
+        reader = library(kind)
         if kind in BOOSTERS:
             content = _tidied(content, kind)
             if not frozen and (fault := fault_on_loading(kind, content)):
                 raise ValueError(fault)
         if kind == "sklearn":
-            return adopt_model(library(kind).unpickle(content), spec, examples)
-        return _checked(library(kind).load(content, spec, examples))
+            return adopt_model(reader.unpickle(content), spec, examples)
+        return _checked(reader.load(content, spec, examples))
     except ShapjobsError as error:
         raise type(error)(f"{spec.path}: {error}") from None
     except ModuleNotFoundError as error:

@@ -48,8 +48,8 @@ def test_gaussian_intervals_cover_the_closed_form(name):
     fill, methods = fill | {"estimator": "gaussian"}, ({"samples": 400, "seed": seed} for seed in range(10))
     results = [shapjobs.explain(linear, rows[:30], fill, background=rows, method=method) for method in methods]
     assert 0.93 <= np.mean([np.abs(r.values - expected) <= 1.96 * r.std_errors for r in results]) <= 0.98
-    pooled_error = np.mean([r.std_errors for r in results], axis=0) / np.sqrt(len(results))
-    assert (np.abs(np.mean([r.values for r in results], axis=0) - expected) < 4 * pooled_error).all()
+    precise = shapjobs.explain(linear, rows[:30], fill, background=rows, method={"samples": 16_000})
+    assert (np.abs(precise.values - expected) < 4 * precise.std_errors).all()
 
 
 @pytest.mark.parametrize("name", WORLDS)

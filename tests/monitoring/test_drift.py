@@ -76,7 +76,7 @@ def test_restating_a_baseline_day_refreshes_what_depended_on_it(daily, cli, base
     assert not daily.set(monitor={"baseline": baseline}).run().drifted
     rows = {path: digest for path, digest in daily.published().items() if "explanations/date=2024-03-02" in str(path)}
     deliver(daily, 0, change=lambda rows: rows.assign(income=rows["income"] + 50))
-    assert states(daily.run(date=START)) == ["published", *["refreshed"] * (1 if "days" in baseline else 2)]
+    assert states(daily.run(date=START)) == ["published", "refreshed", "refreshed"]
     assert drift(daily, 1)["alert"]["income"]
     assert rows.items() < daily.published().items()
     assert states(daily.run()) == ["unchanged"] * 3
