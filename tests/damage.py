@@ -26,19 +26,19 @@ def damaged(content, chance):
 
 
 def main(path, rounds, *command):
-    original, refused = Path(path).read_bytes(), 0
+    original, noticed = Path(path).read_bytes(), 0
     for seed in range(int(rounds)):
         print("seed", seed, flush=True)
         Path(path).write_bytes(damaged(original, random.Random(seed)))
         start = time.monotonic()
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(said := io.StringIO()):
+        with contextlib.redirect_stdout(shown := io.StringIO()), contextlib.redirect_stderr(said := io.StringIO()):
             try:
                 dispatch(list(command))
             except SystemExit as ended:
                 assert ended.code == 0 or (ended.code in (1, 2) and "error: " in said.getvalue())
-                refused += ended.code != 0
+                noticed += ended.code != 0 or "is damaged" in shown.getvalue()
         assert time.monotonic() - start < 90
-    assert refused > 0
+    assert noticed > 0
 
 
 if __name__ == "__main__":

@@ -40,11 +40,11 @@ def until(condition, seconds=120):
     return found
 
 
-def answers(url):
+def answers(url, or_refuses=False):
     try:
         urllib.request.urlopen(url, timeout=5).close()
     except urllib.error.HTTPError as error:
-        return error.code < 500
+        return or_refuses and error.code < 500
     except OSError:
         return False
     return True
@@ -105,7 +105,7 @@ class S3Server(Process):
 
     def start(self):
         super().start()
-        until(lambda: answers(self.url) or self.popen.poll())
+        until(lambda: answers(self.url, or_refuses=True) or self.popen.poll())
         assert self.popen.poll() is None, self.log
 
 

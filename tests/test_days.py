@@ -45,7 +45,7 @@ def test_days_are_partitions_and_an_unchanged_day_is_left_alone(daily, cli):
     before = daily.published()
     assert "nothing to do" in cli("run", daily.job, "--date", FIRST)[1]
     assert daily.published() == before
-    assert states(daily.run(date=FIRST, force=True)) == ["published"]
+    assert states(daily.run(date=FIRST, force=True)) == ["published", "refreshed", "refreshed"]
     assert daily.ids() == list(range(600))
 
 

@@ -27,7 +27,7 @@ def load_flights() -> pd.DataFrame:
     folder = _data_folder()
     flights = pd.read_csv(folder / "flights.csv.zip").rename_axis("flight_id").reset_index()
     flights["date"] = pd.to_datetime(flights[["year", "month", "day"]])
-    flights["weekday"] = flights["date"].dt.weekday
+    flights["weekday"] = flights["date"].dt.day_of_week
     flights["departures_that_hour"] = flights.groupby(["origin", "time_hour"])["flight"].transform("size")
     flights["time_hour"] = pd.to_datetime(flights["time_hour"])
     flights = (

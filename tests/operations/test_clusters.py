@@ -34,9 +34,7 @@ def gateway(tmp_path_factory):
     folder, ports = tmp_path_factory.mktemp("gateway"), free_ports(2)
     (folder / "settings.py").write_text(GATEWAY.format(*ports, folder=folder, bin=BIN))
     with Process(folder, "dask-gateway-server", "-f", "settings.py") as server:
-        until(
-            lambda: "Dask-Gateway server started" in server.log and answers(f"http://127.0.0.1:{ports[1]}/api/health")
-        )
+        until(lambda: answers(f"http://127.0.0.1:{ports[1]}/api/health"))
         yield f"http://127.0.0.1:{ports[1]}"
         server.popen.terminate()
         server.wait()
