@@ -23,6 +23,7 @@ from shapjobs.demo.flights import FEATURES
 from shapjobs.monitoring.drift import Profile, drift_table
 from shapjobs.monitoring.summary import Summary
 from shapjobs.monitoring.summary_table import summary_table
+from shapjobs.storage.local import LocalLocation
 from shapjobs.storage.tables import Labels
 
 DEMO = WORK / "demo"
@@ -32,29 +33,31 @@ UNITS |= {"humid": lambda x: x / 100, "pressure": lambda x: x / 33.86}
 
 
 def costs():
-    """The driver's part of `summary` is timed by wrapping the functions that make, merge and write it."""
+    """`summary` is timed by wrapping the functions that make, merge, write and install it.
+
+    Those that run beside other threads count by CPU time, in full, as if each held up the whole run.
+    """
     job = build_demo(DEMO)
     shutil.rmtree(WORK / "fresh", ignore_errors=True)
     print(f"shapjobs demo, with kernels cached: {command('-m', 'shapjobs', 'demo', WORK / 'fresh'):.0f} s")
     shutil.rmtree(DEMO / "explained", ignore_errors=True)
     spent = []
 
-    def timing(function, counts=lambda *_: True):
+    def timing(function, counts=lambda *_: True, clock=time.perf_counter):
         def timed(*arguments):
-            start, result = time.perf_counter(), function(*arguments)
-            spent.append((time.perf_counter() - start) * counts(*arguments))
+            start, result = clock(), function(*arguments)
+            spent.append((clock() - start) * counts(*arguments))
             return result
 
         return timed
 
     publish.summary_table = timing(publish.summary_table)
     publish.write_part = timing(publish.write_part, lambda place, _: place.parent.name == "summary")
-    Summary.from_text, Summary.__add__, Summary.to_text = map(
-        timing, (Summary.from_text, Summary.__add__, Summary.to_text)
-    )
+    LocalLocation.replace_folder = timing(LocalLocation.replace_folder, lambda day, *_: day.parent.name == "summary")
+    for name in ("of", "from_text", "__add__", "to_text"):
+        setattr(Summary, name, timing(getattr(Summary, name), clock=time.thread_time))
     start, _ = time.perf_counter(), shapjobs.run(job)
-    seconds = time.perf_counter() - start
-    summing = sum(spent) + sum(shapjobs.read(DEMO / "explained", table="runs")["summarise_seconds"].to_pylist()) / 2
+    seconds, summing = time.perf_counter() - start, sum(spent)
     print(f"The year without Prefect: {seconds:.1f} s; summary adds {summing / (seconds - summing):.0%}")
     report = command("-m", "shapjobs", "report", job)
     print(f"report: {report:.1f} s, {(DEMO / 'explained/report.html').stat().st_size / 1e6:.2f} MB")

@@ -20,7 +20,8 @@ def many_files():
         for number in range(10_000):
             (folder / f"{number:05d}.parquet").write_bytes(content)
     job = yaml.safe_load((FOLDER / "job.yaml").read_text())
-    (FOLDER / "files.yaml").write_text(yaml.safe_dump(job | {"input": {"path": "files"}, "output": {"path": "none"}}))
+    job |= {"input": {"path": "files"}, "output": {"path": "none"}, "cluster": {}}
+    (FOLDER / "files.yaml").write_text(yaml.safe_dump(job))
     return command("-m", "shapjobs", "plan", FOLDER / "files.yaml")
 
 

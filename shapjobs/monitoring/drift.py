@@ -19,6 +19,7 @@ from shapjobs.monitoring.histograms import BINS, EDGES, Histograms
 FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over all of its features
 USUAL_DAYS = 7  # fewer say too little of how days differ
 TELLING_ROWS = 30  # fewer can all be null or equal by chance
+JUMP = 3  # times the span of the baseline's daily means
 _NUMBERS = ("mean", "mean_abs", "std", "null_rate", "constant", "input_min", "input_mean", "input_max")
 _MEASURES = ("psi", "usual_psi", "mean_shift", "baseline_mean_abs", "ndcg")
 
@@ -86,10 +87,13 @@ def _compare(
     moved = real & (psi > alerts.psi)
     ndcg, reordered = _ranking(today, past["mean_abs"], rows, alerts)
     outside = (now["input_mean"] < least["input_min"]) | (now["input_mean"] > most["input_max"])
+    low, high = least["input_mean"], most["input_mean"]
+    jumped = np.maximum(now["input_mean"] - high, low - now["input_mean"]) > JUMP * (high - low)
     causes = {
         "the input went null": (today.rows >= TELLING_ROWS) & (now["null_rate"] > 0.95) & (most["null_rate"] < 0.9),
         "the input went constant": moved & (now["constant"] > most["constant"]),
         "the input left its range": moved & outside,
+        "the input's mean jumped": moved & jumped & (sound.sum(axis=0) >= USUAL_DAYS),
         "its attributions shifted": moved & ~(psi <= alerts.beyond_usual * usual),
         "the ranking changed": real & reordered,
     }

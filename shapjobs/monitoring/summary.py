@@ -43,6 +43,8 @@ class Summary:
         return cls(list(segments), _moments(cells, rows, starts), _moments(features, rows, starts), histograms)
 
     def __add__(self, other: "Summary") -> "Summary":
+        if len(self.segments) == 1 and not self.histograms.keys.size:  # no rows, as every day begins
+            return other
         numbers = {segment: i for i, segment in enumerate(dict.fromkeys([*self.segments, *other.segments]))}
         _check_counts(list(numbers))
         place, span = np.array([numbers[segment] for segment in other.segments]), self.values.shape[1] * BINS

@@ -45,6 +45,14 @@ def test_a_broken_feature_alerts_and_is_named(daily, cli, change, cause):
     assert "income" not in daily.set(monitor={"alerts": {"ignore": ["income"]}}).run(date="2024-03-10").days[0].alerts
 
 
+def test_another_unit_is_named_though_it_stays_in_range_and_days_differ_widely(daily):
+    for day in range(8):
+        deliver(daily, day)
+    deliver(daily, 8, change=lambda rows: rows.assign(income=rows["income"] * 0.5 + 2))
+    days = daily.set(monitor={"alerts": {"beyond_usual": 1000}}).run().days
+    assert [day.alerts for day in days[7:]] == [{}, {"income": "the input's mean jumped"}]
+
+
 def test_the_measures_against_their_definitions(daily):
     for day in (0, 1):
         deliver(daily, day, 5000)
