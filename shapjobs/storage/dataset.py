@@ -99,19 +99,33 @@ def open_dataset(root: Location, files: Mapping[str, FileInfo] | None = None) ->
     files = list_data_files(root) if files is None else files
     if not files:
         raise JobRefused(f"{root}: there is no Parquet file here. Check the path.")
-    known: dict[bytes, pa.Schema] = {}
+    schemas = _Schemas()
 
     def read(name: str) -> tuple[InputFile, pa.Schema]:
         refuse_unfinished(root, name)
         metadata = _metadata(root / name)
         groups = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
-        schema = _schema(metadata)
-        file = InputFile(name, files[name].size, files[name].version, groups)
-        return file, known.setdefault(schema.serialize().to_pybytes(), schema)
+        return InputFile(name, files[name].size, files[name].version, groups), schemas.of(metadata)
 
     with ThreadPoolExecutor(root.threads) as pool:
-        footers = list(pool.map(read, files))
+        footers = list((pool.map if root.threads > 1 else map)(read, files))
     return Dataset(root, tuple(file for file, _ in footers), tuple(schema for _, schema in footers))
+
+
+class _Schemas:
+    """Files with equal schemas get one object. Most repeat the file before, which is quicker to see than to convert."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, pa.Schema] = {}
+        self._latest: tuple[object, pa.Schema] | None = None
+
+    def of(self, metadata: pq.FileMetaData) -> pa.Schema:
+        # Not `schema.equals`, which ignores the names of nested columns. The text's first line is a memory address.
+        latest, stored = self._latest, (str(metadata.schema).partition("\n")[2], metadata.metadata)
+        if latest is None or latest[0] != stored:
+            schema = _schema(metadata)
+            self._latest = latest = stored, self._known.setdefault(schema.serialize().to_pybytes(), schema)
+        return latest[1]
 
 
 def content_digest(location: Location) -> str:

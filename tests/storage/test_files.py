@@ -162,6 +162,14 @@ def test_a_table_format_is_never_read_as_loose_files(daily, sign, data, path, da
         daily.run(date=dated)
 
 
+def test_a_nested_column_that_was_renamed_between_files_is_named(project):
+    for file, column in (("part.parquet", "tags"), ("second.parquet", "labels")):
+        table = retyped(project.rows.assign(**{column: [[1]] * len(project.rows)}), city=pa.string())
+        pq.write_table(table, project.folder / "rows" / file, store_schema=False)
+    with pytest.raises(JobRefused, match=r"second\.parquet: has no column 'tags'"):
+        project.set(input={"keep": ["tags"]}).run()
+
+
 def test_large_keys_are_never_rounded(project):
     project.rows.assign(id=project.rows["id"] + 2**60).to_parquet(project.folder / "rows/part.parquet")
     project.rows[:2].assign(id=[1, np.nan]).to_parquet(project.folder / "rows/z.parquet")
