@@ -32,6 +32,13 @@ class ModelRaised(RunFailed):
     """The model's own code raised an exception, perhaps because of only some of the rows."""
 
 
+def misread(found: float, predicted: float) -> RunFailed:
+    return RunFailed(
+        f"a row's attributions add up to {found:.9g}, but the model's own library predicts {predicted:.9g}. "
+        "shapjobs has misread this model: please report it."
+    )
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known name, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
@@ -59,3 +66,13 @@ def storage_faults(failure: type[ShapjobsError] = RunFailed) -> Iterator[None]:
         yield
     except OSError as error:
         raise failure(f"the storage failed: {gist(error)}. What was published is whole; run again to resume.") from None
+
+
+@contextmanager
+def running_model() -> Iterator[None]:
+    try:
+        yield
+    except (ShapjobsError, MemoryError):
+        raise
+    except Exception as error:
+        raise ModelRaised(f"the model raised {type(error).__name__}: {gist(error)}") from None

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.job import MethodSpec
-from shapjobs.errors import JobRefused, ModelRaised, RunFailed, listed
+from shapjobs.errors import JobRefused, ModelRaised, RunFailed, listed, misread
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
 from shapjobs.models.base import Model, Rows
@@ -35,7 +35,7 @@ class Explained:
 class Explainer:
     def __init__(self, model: Model, fill: Fill, method: MethodSpec, fits: Fits | None = None) -> None:
         self.model, self.fill, self.players, self.fits = model, fill, fill.players.names, fits or Fits()
-        if model.obstacle and fill.rows is not None:
+        if not model.sums_trees and fill.rows is not None:
             self._check_repeatable(fill.rows, fill.predictions)
         try:
             self.solver, self.reason = choose_solver(model, fill, method, self.fits)
@@ -47,11 +47,11 @@ class Explainer:
             rows = self.model.encode(table, self.fill.rows)
             problems = dict(rows.problems)
             self.solver.screen(rows, problems)
-            if self.solver.method != "tree":
+            if self.solver.method not in ("tree", "additive"):
                 rows = replace(rows, keys=row_hashes(table.select(self.model.features)))
         with watch.timing("predict"):
             prediction = self._predict(rows, problems)
-            if self.model.obstacle and len(sound := _sound(rows, problems)):
+            if not self.model.sums_trees and len(sound := _sound(rows, problems)):
                 self._check_repeatable(rows.take(sound), prediction[sound])
         with watch.timing("solve"):
             credits = self._solve(rows, prediction, problems)
@@ -100,10 +100,7 @@ class Explainer:
     def _check_sums(self, credits: Credits) -> None:
         wrong = ~(np.abs(credits.total - credits.prediction) <= credits.tolerance)
         if wrong.any():
-            raise RunFailed(
-                f"a row's attributions add up to {credits.total[wrong][0]:.9g}, but the model's own library predicts "
-                f"{credits.prediction[wrong][0]:.9g}. shapjobs has misread this model: please report it."
-            )
+            raise misread(credits.total[wrong][0], credits.prediction[wrong][0])
 
     def _check_stored_score(self, table: pa.Table, rows: Rows, prediction: np.ndarray) -> None:
         """Production may have stored the raw score or what the library turns it into."""
@@ -119,8 +116,9 @@ class Explainer:
 
         scores = prediction[:, output]
         if differs(scores).any():
-            other = self.model.score(rows, self.model.spec.output == "raw")[:, output]
-            scores = min(scores, other, key=lambda form: (differs(form).sum(), np.nansum(np.abs(form - stored))))
+            others = [self.model.score(rows, linked)[:, output] for linked in (False, True)]
+            forms = [scores, self.model.scale.from_points(scores), *others]
+            scores = min(forms, key=lambda form: (differs(form).sum(), np.nansum(np.abs(form - stored))))
         for row in np.flatnonzero(differs(scores)):
             raise RunFailed(
                 f"model.must_match: column {wanted.column!r} holds {stored[row]:.7g} where this model gives "

@@ -175,7 +175,7 @@ def _explanation(explainer: Explainer, table: pa.Table) -> Explanation:
         else 0 * pairs,
         features=explainer.players,
         outputs=model.outputs,
-        scale=model.spec.output,
+        scale=model.scale.name,
         fill=explainer.fill.spec.kind,
         fill_id=explainer.fill.id,
         background_size=explainer.fill.size,

@@ -8,7 +8,7 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function, **options: bool) -> Function:
+def kernel(function: Function, **options: object) -> Function:
     """Compile on first use for the CPU at hand, and keep the result wherever Numba may write."""
     try:
         return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
@@ -20,3 +20,8 @@ def kernel(function: Function, **options: bool) -> Function:
 def inner(function: Function) -> Function:
     """A kernel that allocates nothing, so that a call need not count references to each of its arrays."""
     return kernel(function, _nrt=False)
+
+
+def fused(function: Function) -> Function:
+    """A kernel that may multiply and add in one instruction."""
+    return kernel(function, fastmath={"contract"})

@@ -61,7 +61,7 @@ def outline(plan: Plan) -> Outline:
         features=len(explainer.model.features),
         players=len(recipe.players),
         outputs=len(explainer.model.outputs),
-        scale=recipe.job.model.output,
+        scale=explainer.model.scale.name,
         fill=recipe.job.fill.kind,
         fill_id=recipe.fill_id,
         background_size=explainer.fill.size,
@@ -92,6 +92,9 @@ def _warnings(plan: Plan) -> Iterator[str]:
         and locate(background.path).contains(locate(spec.path))
     ):
         yield "the background grows with the input, so no night can be compared with the last. Name fixed rows."
+    points, reasons = plan.job.model.points, plan.job.reasons
+    if points and points.factor < 0 and reasons and "adverse" not in reasons.model_fields_set:
+        yield "reasons take more points to be adverse. If fewer points count against a row, set reasons.adverse: lower."
     if spec.filters and any(not len(check_first_rows(d.prepared, d.dataset, d.schema)) for d in plan.todo[-1:]):
         yield "none of the first rows passes input.filters."
 

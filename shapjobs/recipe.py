@@ -82,7 +82,7 @@ class Prepared:
         return Labels(
             outputs=self.model.outputs,
             players=self.explainer.players,
-            scale=self.recipe.job.model.output,
+            scale=self.model.scale.name,
             fill=self.fill.spec.kind,
             fill_id=self.recipe.fill_id,
             background_size=self.fill.size,

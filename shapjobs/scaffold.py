@@ -38,7 +38,7 @@ def write_job_file(
     if fill:
         validated(FillSpec, {"kind": fill, "background": background, "estimator": estimator})
     dataset = open_dataset(locate(data))
-    spec, features = _inspect(validated(ModelSpec, {"path": model, "format": model_format}), dataset)
+    spec, features, output = _inspect(validated(ModelSpec, {"path": model, "format": model_format}), dataset)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("shapjobs", "."), trim_blocks=True, keep_trailing_newline=True
     )
@@ -49,6 +49,7 @@ def write_job_file(
         model=_relative(model, job),
         background=background and _relative(background, job),
         format=spec.format,
+        output=output,
         fill=fill,
         estimator=estimator,
         date_column=(date_column := _date_column(dataset)),
@@ -67,15 +68,16 @@ def write_job_file(
     return [step for step, done in todo.items() if not done]
 
 
-def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, ...]]:
+def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, ...], str]:
+    """The model's section, its features, and an output other than raw that may suit it."""
     try:
         model = load_model(read_model(spec), spec, examples_from(dataset))
     except NamelessModel:
-        return spec, ()
+        return spec, (), "probability"
     except JobRefused as error:
         raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
     dataset.schema(dict.fromkeys(model.features, "the model takes"))
-    return model.spec, model.features
+    return model.spec, model.features, "probability" if model.has_probability else "response"
 
 
 def _date_column(dataset: Dataset) -> str | None:

@@ -16,6 +16,15 @@ def brief(value: object, most: int = 32) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def unit(scale: str) -> str:
+    """What values on this scale are measured in."""
+    return {"raw": "raw score", "log_odds": "log-odds"}.get(scale, scale)
+
+
+def in_unit(amount: str, scale: str) -> str:
+    return f"{amount} points" if scale == "points" else f"{amount} in {unit(scale)}"
+
+
 def fill_in_words(kind: str, background_size: int) -> str:
     return (
         "a missing input is "

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shapjobs.cli.terminal import say
-from shapjobs.text import brief, fill_in_words
+from shapjobs.text import brief, fill_in_words, in_unit
 from shapjobs.views.rows import Row
 from shapjobs.views.show import Shown
 from shapjobs.views.waterfall import Step, steps, title
@@ -29,8 +29,9 @@ def show_rows(shown: Shown, top: int) -> None:
             say("  inputs  not shown: they have changed or gone since, or the key is not unique")
         _print(_waterfall(row, steps(row, top)))
     for reason in shown.reasons:
-        text = f" {reason['text']}" * (reason["text"] != reason["code"]) + " (a close call)" * reason["close_call"]
-        say(f"  reason {reason['rank']}: {reason['code']}{text}")
+        name = reason["code"] if reason["text"] == reason["code"] else f"{reason['code']} {reason['text']}"
+        amount = in_unit(f"{reason['value']:+.3g}", shown.rows[0].scale)
+        say(f"  reason {reason['rank']}: {name}, {amount}" + (" (a close call)" if reason["close_call"] else ""))
 
 
 def _waterfall(row: Row, found: list[Step]) -> Table:

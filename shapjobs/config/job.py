@@ -87,11 +87,27 @@ class MustMatch(Section):
     """The largest difference allowed: absolute for scores below 1, relative above."""
 
 
+class Points(Section):
+    offset: float = Field(allow_inf_nan=False)
+    factor: float = Field(allow_inf_nan=False)
+    """Negative where more points mean less of the output, as on most credit scorecards."""
+
+    @model_validator(mode="after")
+    def _points_differ(self) -> Self:
+        if not self.factor:
+            raise ValueError("a `factor` of 0 gives every row the same points")
+        return self
+
+
 class ModelSpec(Section):
     path: Address
     format: Literal["xgboost", "lightgbm", "catboost", "sklearn", "python"] | None = None
     """Needed for sklearn and python, which run code. The others are recognised."""
-    output: Literal["raw", "probability"] = "raw"
+    output: Literal["raw", "probability", "log_odds", "response"] = "raw"
+    """What to explain. log_odds is of a binary classifier's probability; response is after the model's link."""
+    # Left out of a stored job that has none, whose fingerprint must not move.
+    points: Points | None = Field(None, exclude_if=lambda points: points is None)
+    """Explain offset + factor × the output."""
     function: str | None = None
     """For format python: the function in the file that takes a pandas DataFrame. The default is predict."""
     files: Names = []
@@ -116,7 +132,7 @@ class ModelSpec(Section):
         if any(name.startswith("/") or ".." in name.split("/") for name in self.files):
             raise ValueError("`files` must lie in the folder of the Python file, or below it")
         if self.offset_column and self.output == "probability":
-            raise ValueError("an `offset_column` is added to the raw output; remove it, or use output: raw")
+            raise ValueError("an `offset_column` is added to the raw output; remove it, or use output: raw or response")
         return self
 
 
@@ -189,10 +205,10 @@ class InteractionsSpec(Section):
 
 
 class MethodSpec(Section):
-    kind: Literal["auto", "tree", "exact", "sampled"] = "auto"
+    kind: Literal["auto", "tree", "additive", "exact", "sampled"] = "auto"
     seed: int = Field(0, ge=0, lt=2**63)
     samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
-    """Random orders for each row. The default is 400."""
+    """Random orders for each row. The default is 400, or as few as give the same error."""
     target_std_error: float | None = Field(None, gt=0, allow_inf_nan=False)
     """Go on until every standard error of the row is at most this."""
     max_samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)

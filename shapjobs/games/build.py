@@ -1,8 +1,10 @@
 """From a job's declaration to its game."""
 
+from shapjobs.errors import JobRefused
 from shapjobs.games.causal import CausalGame
-from shapjobs.games.conditional import ConditionalGame
+from shapjobs.games.conditional import ConditionalGame, MeanGame
 from shapjobs.games.estimators import fit_estimator
+from shapjobs.games.estimators.gaussian import Gaussian
 from shapjobs.games.estimators.matching import Matching, MatchingGame
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
@@ -10,14 +12,23 @@ from shapjobs.games.game import Game
 from shapjobs.games.grouped import GroupedGame
 from shapjobs.games.interventional import InterventionalGame
 from shapjobs.games.linked import LinkedGame
+from shapjobs.games.offset import OffsetGame
 from shapjobs.models.base import Model
 
 
 def build_game(model: Model, fill: Fill, fits: Fits) -> Game:
     game = _among_features(model, fill, fits)
+    if model.scale.offset_link != "identity":
+        game = OffsetGame(game)
     if len(fill.players) < game.players:
         game = GroupedGame(game, fill.players.of)
     return LinkedGame(game, fill.players.links) if fill.players.links else game
+
+
+def needs_only_means(model: Model, fill: Fill) -> bool:
+    """A linear model's mean prediction is its prediction at the mean, which a Gaussian knows without a draw."""
+    linear = model.reading is not None and model.reading.head.affine and model.reading.margins.linear
+    return linear and fill.needs_estimator and fill.spec.estimator == "gaussian" and len(fill.order) <= 1
 
 
 def _among_features(model: Model, fill: Fill, fits: Fits) -> Game:
@@ -27,5 +38,9 @@ def _among_features(model: Model, fill: Fill, fits: Fits) -> Game:
     if len(fill.order) > 1:
         return CausalGame(model, fill, estimator)
     if isinstance(estimator, Matching):
+        if model.scale.offset_link == "sigmoid":
+            raise JobRefused("the estimator matching cannot put an offset inside a sigmoid. Use estimator: forest.")
         return MatchingGame(model, fill, estimator)
+    if isinstance(estimator, Gaussian) and needs_only_means(model, fill):
+        return MeanGame(model, fill, estimator.means())
     return ConditionalGame(model, fill, estimator)

@@ -36,3 +36,9 @@ class ConditionalGame(Game):
 
     def _filled(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return self.estimator.complete(values, known, keys)
+
+
+class MeanGame(ConditionalGame):
+    """Its estimator gives each missing input's conditional mean, which is all that a linear model needs."""
+
+    draws = False

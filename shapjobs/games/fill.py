@@ -47,7 +47,18 @@ def bind_fill(
     causes = causal_order(spec.order, players) if spec.order else []
     members = {name: sorted(features) for name, features in players.members.items()}
     links = sorted(sorted(players.names[end] for end in link) for link in players.links or ())
-    declared = [spec.kind, spec.estimator, causes, spec.confounded, model.spec.output, members, links, pairs]
+    declared: list[object] = [
+        spec.kind,
+        spec.estimator,
+        causes,
+        spec.confounded,
+        model.spec.output,
+        members,
+        links,
+        pairs,
+    ]
+    if points := model.spec.points:
+        declared.append([points.offset, points.factor])
     digest = hashlib.sha256(json.dumps(declared, sort_keys=True).encode())
     if table is None:
         return Fill(spec, None, np.zeros((0, len(model.outputs))), digest.hexdigest()[:16], players, causes, pairs)

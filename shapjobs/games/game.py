@@ -46,6 +46,22 @@ class Game(ABC):
         """(scenes, players): False where a player provably changes no worth in that scene."""
         return np.tile(self.relevant, (len(scenes), 1))
 
+    def empties(self, rows: Rows, scenes: Scenes) -> np.ndarray:
+        """(scenes, outputs): the worth of the empty coalition."""
+        return self.empty[scenes.stand_in]
+
+    def bases(self, rows: Rows) -> np.ndarray:
+        """(rows, outputs): its mean over each row's scenes."""
+        return np.tile(self.base, (len(rows), 1))
+
+    def stretches(self, rows: Rows) -> np.ndarray:
+        """(rows, outputs): about how many times as large a row's credits are as they would be without its offset."""
+        if rows.offset is None:
+            return np.ones((len(rows), len(self.base)))
+        ends = self.fill.predictions.min(axis=0), self.fill.predictions.max(axis=0)
+        low, high = (self.model.scale.shifted(end, rows.offset) for end in ends)
+        return (high - low) / np.maximum(ends[1] - ends[0], np.finfo(float).tiny)
+
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         """Note the rows that this fill cannot serve."""
         return None
@@ -62,6 +78,12 @@ class Wrapper(Game):
         super().__init__(inner.model, inner.fill)
         self.inner, self.draws, self.empty = inner, inner.draws, inner.empty
         self.players, self.columns, self.relevant = inner.players, inner.columns, inner.relevant
+
+    def empties(self, rows: Rows, scenes: Scenes) -> np.ndarray:
+        return self.inner.empties(rows, scenes)
+
+    def bases(self, rows: Rows) -> np.ndarray:
+        return self.inner.bases(rows)
 
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self.inner.screen(rows, problems)

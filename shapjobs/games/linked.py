@@ -23,9 +23,10 @@ class LinkedGame(Wrapper):
         _, example, which = np.unique(identity, return_index=True, return_inverse=True)
         example, which = np.sort(example), np.argsort(example).argsort()[which]
         parts, where = labels[coalition[example]] == label[example, None], scene[coalition[example]]
-        gains = worths_in_steps(self.inner, rows, scenes, where, parts) - self.empty[scenes.stand_in[where]]
+        empty = self.empties(rows, scenes)
+        gains = worths_in_steps(self.inner, rows, scenes, where, parts) - empty[where]
         totals = [np.bincount(coalition, output[which], len(scene)) for output in gains.T]
-        return self.empty[scenes.stand_in[scene]] + np.transpose(totals)
+        return empty[scene] + np.transpose(totals)
 
 
 @kernel

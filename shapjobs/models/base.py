@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,12 @@ from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, listed
 from shapjobs.models.coding import Coding
 from shapjobs.models.columns import as_codes, as_numbers
-from shapjobs.models.forest import Forest
+from shapjobs.models.reading.functions import Link, logit
+from shapjobs.models.reading.head import ROUNDING, Head
+from shapjobs.models.reading.inputs import NotUnderstood
+from shapjobs.models.reading.margins import Margins
+from shapjobs.models.reading.scores import Score
+from shapjobs.models.scale import Scale, log_odds
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,14 @@ class Rows:
         return Rows(values, codings=self.codings)
 
 
+@dataclass(frozen=True)
+class Reading:
+    """The job's output, at an offset of 0, as shapjobs understands it."""
+
+    margins: Margins
+    head: Head
+
+
 class Model(ABC):
     """A model that reads numbers and coded categories."""
 
@@ -61,7 +73,10 @@ class Model(ABC):
     takes_missing = True
     unseen_code: float | None = None  # what a new category becomes; None sets its row aside
     holds_gil = False  # then threads are of no use
-    raw_is_probability = False
+    adds_offset = False  # whether `score` takes a row's offset into account
+    has_response = True
+    raw_scale = "raw"  # or "probability", for a model that has nothing else
+    link: Link | None = None  # where it is known how the response comes from a margin
     jitter = 1e-14  # by what share the same row's prediction may vary with its place in a batch
 
     def __init__(self, spec: ModelSpec, features: Sequence[str], outputs: Sequence[object]) -> None:
@@ -71,41 +86,85 @@ class Model(ABC):
         self.levels: dict[str, pa.Array] = {}  # the categories behind the codes, where they are known
         self.categorical: set[str] = set()
         self.has_probability = False
-        self.obstacle: str | None = None  # why the raw output is no sum of trees over the features
+        self.reading: Reading | None = None
+        self.obstacle: str | None = None  # why it has no reading
 
     @abstractmethod
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         """The library's own output, of shape (rows, outputs): raw, or on the scale of the label."""
 
+    def describe(self, linked: bool) -> list[Score]:
+        """What `score` returns, in terms of trees and of terms in one column."""
+        raise NotUnderstood(self.obstacle)
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.spec, self.link, self.raw_scale)
+
+    @property
+    def log_odds_are_raw(self) -> bool:
+        return self.link is not None and self.link.kind == "sigmoid"
+
     def predict(self, rows: Rows) -> np.ndarray:
         """What the job explains, as float64."""
-        scores = self.score(rows, self.spec.output == "probability").astype(np.float64, copy=False)
-        return scores if rows.offset is None else scores + rows.offset[:, None]
+        scale, offset = self.scale, None if self.adds_offset else rows.offset
+        if offset is not None and scale.offset_link == "sigmoid":
+            return scale.from_log_odds(self._log_odds(rows), offset)
+        scores = self._log_odds(rows) if self.spec.output == "log_odds" else self.score(rows, self.spec.output != "raw")
+        scores = scale.in_points(scores.astype(np.float64, copy=False))
+        return scores if offset is None else scale.shifted(scores, offset)
 
-    def read_forest(self) -> Forest:
-        """The trees in flat form, for a model with no obstacle."""
-        raise JobRefused(f"this model is no sum of trees: {self.obstacle}.")
+    def _log_odds(self, rows: Rows) -> np.ndarray:
+        """From the margin where there is one, since a probability near 1 has lost most of its digits."""
+        if self.link and self.log_odds_are_raw:
+            scores = self.link.factor * self.score(rows, False)
+        else:
+            scores = log_odds(self.score(rows, True))
+        self.check_outputs()
+        return scores
 
-    @cached_property
-    def forest(self) -> Forest:
-        return self.read_forest()
+    def rounding(self, predictions: np.ndarray) -> np.ndarray:
+        """What log-odds may have lost if they were worked out from a float32 probability."""
+        if self.spec.output != "log_odds" or self.log_odds_are_raw:
+            return np.zeros((1, predictions.shape[1]))
+        return ROUNDING * abs(self.scale.factor) * (1 + np.exp(self.scale.from_points(predictions)))
 
-    @cached_property
+    def check_outputs(self) -> None:
+        if self.spec.output == "log_odds" and len(self.outputs) > 1:
+            raise JobRefused(
+                f"model.output is log_odds, which needs two classes, but this model has {len(self.outputs)} outputs. "
+                "Use output: probability or raw."
+            )
+
+    def read(self) -> None:
+        """Set `reading`, or else `obstacle`."""
+        try:
+            head = Head([self.scale.in_points(score) for score in self._describe_output()])
+            self.reading = Reading(Margins(head.margins), head)
+        except NotUnderstood as obstacle:
+            self.give_up_reading(str(obstacle))
+
+    def give_up_reading(self, obstacle: str) -> None:
+        self.reading, self.obstacle = None, obstacle
+
+    def _describe_output(self) -> list[Score]:
+        scores = self.describe(self.spec.output != "raw")
+        return list(map(logit, scores)) if self.spec.output == "log_odds" else scores
+
+    @property
+    def sums_trees(self) -> bool:
+        return self.reading is not None and self.reading.margins.only_trees and self.reading.head.affine
+
+    @property
     def reads(self) -> np.ndarray:
         """False for each feature that provably never changes a prediction."""
-        if self.obstacle:
-            return np.ones(len(self.features), np.bool_)
-        columns = self.forest.column
-        return np.isin(np.arange(len(self.features)), self.forest.owner[columns[columns >= 0]])
+        count = len(self.features)
+        return self.reading.margins.reads(count) if self.reading else np.ones(count, np.bool_)
 
     def coded(self, rows: Rows) -> np.ndarray:
         """True for each feature whose numbers are codes, with no order or distance."""
         levelled = [coding.levels is not None for coding in rows.codings] or False
         return np.array([name in self.categorical for name in self.features]) | levelled
-
-    def tree_inputs(self, rows: Rows) -> np.ndarray:
-        """What the forest's nodes test, of shape (rows, forest columns)."""
-        return rows.values
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
         """Bind columns by name and convert them by the library's rules. Codes mean what they do in `like`."""
@@ -163,12 +222,3 @@ def feature_names(spec: ModelSpec, stored: Sequence[str] | None, count: int | No
     if count is not None and len(names) != count:
         raise JobRefused(f"model.features has {len(names)} names, but the model takes {count} inputs.")
     return names
-
-
-def boosting_rounds(spec: ModelSpec, total: int, best: int | None, default: int) -> int:
-    if spec.iterations == "best" and best is None:
-        raise JobRefused("model.iterations is `best`, but the model records no best iteration.")
-    if isinstance(spec.iterations, int) and spec.iterations > total:
-        raise JobRefused(f"model.iterations is {spec.iterations}, but the model has only {total}.")
-    rounds = {None: default, "all": total, "best": best}.get(spec.iterations, spec.iterations)  # type: ignore[arg-type]
-    return int(rounds)  # type: ignore[arg-type]

@@ -13,11 +13,13 @@ import pyarrow as pa
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused
-from shapjobs.models.base import Examples, Model, Rows, boosting_rounds, feature_names, note
+from shapjobs.models.base import Examples, Model, Rows, feature_names, note
+from shapjobs.models.booster import Booster, boosting_rounds
 from shapjobs.models.coding import Coding
 from shapjobs.models.columns import value_type
 from shapjobs.models.forest import Forest, Tree, join_trees
 from shapjobs.models.frames import FrameModel
+from shapjobs.models.reading.functions import Link
 
 Json = dict[str, Any]
 Split = tuple[int, float, bool, int]  # column, threshold, whether NaN goes left, and a category's code or -1
@@ -41,7 +43,7 @@ def wrapper_raw(wrapper: Any, inputs: Any) -> np.ndarray:
     return catboost.CatBoost.predict(wrapper, inputs, "RawFormulaVal", thread_count=1)
 
 
-class CatBoostModel(FrameModel):
+class CatBoostModel(FrameModel, Booster):
     library = "catboost"
     holds_gil = False
 
@@ -58,6 +60,8 @@ class CatBoostModel(FrameModel):
         self.spec = spec.model_copy(update={"iterations": self._rounds or None, "features": names})
         self._loss = saved["model_info"].get("params", {}).get("loss_function", {}).get("type", "")
         self.has_probability = self._loss.startswith(_CLASSIFYING)
+        links = {"MultiClass": Link("softmax"), "Poisson": Link("exp"), "Tweedie": Link("exp")}
+        self.link = links.get(self._loss, Link("sigmoid" if self.has_probability else "identity"))
         self._floats, self._cats = (saved["features_info"].get(f"{k}_features", []) for k in ("float", "categorical"))
         self.categorical = {names[feature["flat_feature_index"]] for feature in self._cats}
         if saved["features_info"].get("ctrs"):
@@ -67,7 +71,7 @@ class CatBoostModel(FrameModel):
 
     def score_frame(self, frame: pd.DataFrame, linked: bool) -> Any:
         frame.columns = pd.Index(self._model.feature_names_)
-        kind = "Probability" if self.has_probability else "Exponent" if self._loss in ("Poisson", "Tweedie") else None
+        kind = "Probability" if self.has_probability else "Exponent" if self.link.kind == "exp" else None
         kind = kind if linked and kind else "RawFormulaVal"
         scores = catboost.CatBoost.predict(self._model, frame, kind, ntree_end=self._rounds, thread_count=1)
         return scores[:, 1] if scores.ndim == 2 and scores.shape[1] > len(self.outputs) else scores

@@ -7,6 +7,8 @@ import numpy as np
 
 from shapjobs.jit import kernel
 
+_BY_NODE = ("end", "parent", "column", "threshold", "missing_left", "category", "share", "value", "output")
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -48,14 +50,14 @@ class Forest:
         """The prediction with every input unknown, each branch weighted by its training cover."""
         return self.bias + self._by_output(_reach(self.parent, self.share)[:, None] * self.value, self.output)
 
-    def owned_by(self, sources: np.ndarray) -> "Forest":
-        """The same trees, after a step that makes feature i from the source feature `sources[i]`."""
-        return replace(self, owner=sources[self.owner].astype(np.int32))
-
-    def on_columns(self, columns: np.ndarray) -> "Forest":
-        """The same trees, for inputs that hold just these columns, in order."""
-        column = np.where(self.column < 0, -1, np.searchsorted(columns, self.column)).astype(np.int32)
-        return replace(self, column=column, owner=self.owner[columns])
+    def only(self, nodes: np.ndarray) -> "Forest":
+        """The trees whose nodes are marked, all of them."""
+        number, kept = (
+            np.r_[0, np.cumsum(nodes)].astype(np.int32),
+            {name: getattr(self, name)[nodes] for name in _BY_NODE},
+        )
+        kept["end"], kept["parent"] = number[kept["end"]], np.where(kept["parent"] < 0, -1, number[kept["parent"]])
+        return replace(self, **kept)
 
     def rounding(self) -> tuple[np.ndarray, float]:
         """How far a float32 sum over the trees may stray: (for each output, for each unit of offset).
@@ -108,6 +110,20 @@ def join_trees(trees: Sequence[Tree], bias: np.ndarray, owner: np.ndarray) -> Fo
     )
     _check_ranges(forest, leaf)
     return forest
+
+
+def concatenated(forests: Sequence[Forest], bias: np.ndarray, owner: np.ndarray) -> Forest:
+    """The trees of forests that read the same columns and have leaves of the same width."""
+    pieces: dict[str, list[np.ndarray]] = {name: [] for name in _BY_NODE}
+    nodes, sets = 0, list[np.ndarray]()
+    for forest in forests:
+        shifts = {"end": nodes, "parent": nodes, "category": len(sets)}
+        for name, arrays in pieces.items():
+            array = getattr(forest, name)
+            arrays.append(np.where(array < 0, -1, array + shifts[name]) if name in shifts else array)
+        nodes, sets = nodes + len(forest.end), sets + forest.category_sets
+    joined = {name: np.concatenate(arrays) for name, arrays in pieces.items()}
+    return Forest(**joined, category_sets=sets, bias=bias, owner=owner.astype(np.int32))
 
 
 def _empty_tree() -> Tree:

@@ -1,15 +1,13 @@
 """Models that take a pandas DataFrame with typed columns."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from shapjobs.errors import JobRefused, ModelRaised, ShapjobsError, gist
+from shapjobs.errors import JobRefused, running_model
 from shapjobs.models.base import Model, Rows, note
 from shapjobs.models.coding import Coding, too_large
 from shapjobs.models.columns import as_scalar
@@ -57,7 +55,7 @@ class FrameModel(Model):
             scores = np.asarray(answer)
             if scores.dtype.kind not in "fiubO" or scores.ndim == 0:
                 raise TypeError
-            if scores.dtype == np.float32 and self.obstacle:  # vector code rounds a batch's last rows differently
+            if scores.dtype == np.float32 and not self.sums_trees:  # vector code rounds a batch's last rows differently
                 self.jitter = 4 * float(np.finfo(np.float32).eps)
             scores = scores.astype(np.float64)
         except (TypeError, ValueError):
@@ -67,13 +65,3 @@ class FrameModel(Model):
             shape = f"({count},)" if len(self.outputs) == 1 else str(wanted)
             raise JobRefused(f"the model returned the shape {scores.shape} for {count} rows, not {shape}.")
         return scores.reshape(wanted)
-
-
-@contextmanager
-def running_model() -> Iterator[None]:
-    try:
-        yield
-    except (ShapjobsError, MemoryError):
-        raise
-    except Exception as error:
-        raise ModelRaised(f"the model raised {type(error).__name__}: {gist(error)}") from None

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, listed
-from shapjobs.models.base import Examples, Model, Rows, boosting_rounds, feature_names
+from shapjobs.models.base import Examples, Model, Rows, feature_names
+from shapjobs.models.booster import Booster, boosting_rounds
 from shapjobs.models.columns import is_number
 from shapjobs.models.forest import Forest, Tree, join_trees
+from shapjobs.models.reading.functions import Link
 
 Fields = dict[str, str]
 
@@ -41,7 +43,7 @@ def wrapper_raw(wrapper: Any, inputs: Any) -> np.ndarray:
     return wrapper.predict(inputs, raw_score=True, num_threads=1) / (rounds if averages else 1)
 
 
-class LightGBMModel(Model):
+class LightGBMModel(Booster):
     library = "lightgbm"
     dtype = np.float64
     unseen_code = np.nan
@@ -59,6 +61,7 @@ class LightGBMModel(Model):
         if any(tree.get("is_linear") == "1" for tree in trees):
             self.obstacle = "its leaves are linear functions"
         self.has_probability = header.get("objective", "").startswith(("binary", "multiclass", "cross_entropy"))
+        self.link = _link(header.get("objective", ""))
         self._coded = [i for i, info in enumerate(header["feature_infos"].split(" ")) if info[0] not in "[n"]
         levels = _levels(text, self.features, self._coded, spec, examples)
         self.levels = {name: pa.array(listing) for name, listing in levels.items()}
@@ -84,6 +87,16 @@ class LightGBMModel(Model):
         trees = [_tree(fields, i % outputs, count, self._divisor) for i, fields in enumerate(saved)]
         doubled = any((tree.column >= count).any() for tree in trees)
         return join_trees(trees, np.zeros(outputs), np.arange(count * (1 + doubled)) % count)
+
+
+def _link(objective: str) -> Link:
+    name, *options = objective.split(" ")
+    if name in ("binary", "multiclassova", "cross_entropy"):
+        return Link("sigmoid", next((float(text[8:]) for text in options if text.startswith("sigmoid:")), 1.0))
+    if name in ("poisson", "gamma", "tweedie"):
+        return Link("exp")
+    others = {"multiclass": Link("softmax"), "cross_entropy_lambda": Link("softplus")}
+    return others.get(name, Link("signed square" if "sqrt" in options else "identity"))
 
 
 def _sections(text: str) -> tuple[Fields, list[Fields]]:

@@ -107,6 +107,18 @@ def _checked(model: Model) -> Model:
         )
     if unknown := set(model.spec.categories) - set(model.features):
         raise JobRefused(f"model.categories names {listed(sorted(unknown))}, which the model does not take.")
-    if model.spec.output == "probability" and not model.has_probability:
-        raise JobRefused("model.output is probability, but this model gives none. Use output: raw.")
+    _check_output(model)
+    model.read()
     return model
+
+
+def _check_output(model: Model) -> None:
+    output = model.spec.output
+    if output == "probability" and not model.has_probability:
+        raise JobRefused("model.output is probability, but this model gives none. Use output: raw or response.")
+    if output == "log_odds" and not model.has_probability:
+        raise JobRefused("model.output is log_odds, but this model gives no probability. Use output: raw or response.")
+    if output == "response" and not model.has_response:
+        raise JobRefused("model.output is response, but this model predicts only labels. Use output: raw.")
+    model.check_outputs()
+    model.scale.check_offset()

@@ -17,6 +17,7 @@ class Widened(Model):
         super().__init__(model.spec, [*model.features, *extra], model.outputs)
         self._model, self._extra = model, extra
         self.obstacle, self.jitter = "it has columns that it never reads", model.jitter
+        self.link, self.raw_scale = model.link, model.raw_scale
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
         rows = self._model.encode(table, like and self._narrowed(like))

@@ -8,8 +8,12 @@ import pyarrow as pa
 import xgboost
 
 from shapjobs.config.job import ModelSpec
-from shapjobs.models.base import Examples, Model, Rows, boosting_rounds, feature_names
+from shapjobs.models.base import Examples, Model, Rows, feature_names
+from shapjobs.models.booster import Booster, boosting_rounds
 from shapjobs.models.forest import Forest, Tree, join_trees
+from shapjobs.models.reading.functions import Link
+from shapjobs.models.reading.inputs import Inputs
+from shapjobs.models.reading.scores import Score, terms
 from shapjobs.models.xgboost_names import text_levels
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
@@ -35,8 +39,9 @@ def wrapper_raw(wrapper: Any, inputs: Any) -> np.ndarray:
     return wrapper.predict(inputs, output_margin=True)
 
 
-class XGBoostModel(Model):
+class XGBoostModel(Booster):
     library = "xgboost"
+    adds_offset = True
     takes_infinity = False  # DMatrix refuses it, so no score in production came from such a row
 
     def __init__(self, booster: xgboost.Booster, spec: ModelSpec, examples: Examples) -> None:
@@ -47,8 +52,11 @@ class XGBoostModel(Model):
         super().__init__(spec, names, range(outputs))
         self._booster, self._objective = booster, learner["objective"]["name"]
         self.has_probability = self._objective in _LOGISTIC or self._objective.startswith(("multi:", "binary:logit"))
+        self.has_response, self.link = self._objective != "binary:hinge", self._link(spec.output)
+        self._weights = None
         if learner["gradient_booster"]["name"] == "gblinear":
-            self.obstacle, self._rounds = "a gblinear booster has no trees", 0
+            weights = np.array(learner["gradient_booster"]["model"]["weights"], np.float32).astype(float)
+            self._weights, self._rounds = weights.reshape(len(names) + 1, len(self.outputs)), 0
         else:
             self._rounds = _rounds(booster, spec)
             self.forest = self._read(learner)
@@ -60,30 +68,41 @@ class XGBoostModel(Model):
         self.spec = spec.model_copy(update=settled)
         booster.set_param({"nthread": 1, "device": "cpu"})  # the cluster supplies the parallelism
 
-    def predict(self, rows: Rows) -> np.ndarray:
-        return self.score(rows, self.spec.output == "probability")  # XGBoost adds the offset itself
+    def margins(self, rows: Inputs) -> list[Score]:
+        if self._weights is None:
+            return super().margins(rows)
+        present = rows.then(lambda some: np.nan_to_num(some.values), range(len(self.features)), linear=True)
+        # Asked for, since gblinear does not use the base score as the tree boosters do.
+        bias = self.score(Rows(np.zeros((1, len(self.features)), np.float32)), False)[0]
+        return terms(self._weights[:-1], bias, present)
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         margin = None
         if self.spec.offset_column:  # a base margin replaces the base score
             offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
             margin = np.repeat(offset[:, None], len(self.outputs), axis=1)
-        if self.obstacle:
+        if self._weights is not None:
             matrix = xgboost.DMatrix(rows.values, base_margin=margin, nthread=1)
             raw = self._booster.predict(matrix, output_margin=True, validate_features=False)
         else:
             options: dict[str, Any] = {"predict_type": "margin", "base_margin": margin, "validate_features": False}
             raw = self._booster.inplace_predict(rows.values, iteration_range=(0, self._rounds), **options)
         raw = raw.reshape(len(rows), len(self.outputs)).astype(np.float64)
-        return self._link(raw) if linked else raw
+        return self._linked(raw) if linked else raw
 
-    def _link(self, raw: np.ndarray) -> np.ndarray:
+    def _link(self, output: str) -> Link:
+        if self._objective == "binary:logitraw" and output == "response":
+            return Link()
+        if self.has_probability:
+            return Link("softmax" if self._objective.startswith("multi:") else "sigmoid")
+        return Link("exp" if self._objective in _LOGARITHMIC else "identity")
+
+    def _linked(self, raw: np.ndarray) -> np.ndarray:
         """Applied here since the objectives `softmax` and `logitraw` report no probability."""
         from scipy.special import expit, softmax
 
-        if self.has_probability:
-            return softmax(raw, axis=1) if self._objective.startswith("multi:") else expit(raw)
-        return np.exp(raw) if self._objective in _LOGARITHMIC else raw
+        links: dict[str, Any] = {"sigmoid": expit, "softmax": lambda x: softmax(x, axis=1), "exp": np.exp}
+        return links.get(self.link.kind, np.asarray)(raw)
 
     def _read(self, learner: dict[str, Any]) -> Forest:
         """Read at once: XGBoost trusts a damaged file's node indices, and joining the trees checks them."""

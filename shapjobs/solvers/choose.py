@@ -2,46 +2,92 @@
 
 import math
 
+import numpy as np
+
 from shapjobs.config.job import MethodSpec
 from shapjobs.errors import JobRefused
-from shapjobs.games.build import build_game
+from shapjobs.games.build import build_game, needs_only_means
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
 from shapjobs.models.base import Model
-from shapjobs.solvers.agnostic import AgnosticSolver
+from shapjobs.models.booster import Booster
+from shapjobs.solvers import closed_form
+from shapjobs.solvers.affine import AffineSolver
+from shapjobs.solvers.by_coalitions import CoalitionSolver
 from shapjobs.solvers.coalitions.index import MAX_ENUMERATED
 from shapjobs.solvers.credits import Solver
-from shapjobs.solvers.tree import TreeSolver
+from shapjobs.solvers.heads.limits import beyond_limits
+from shapjobs.solvers.margins import ExactMargins
 
 AFFORDABLE_COALITIONS = 2**17  # for a row, where the job sets no budget
-MAX_PAIRS = {True: 500_000, False: 20_000}  # over all outputs: on trees, and otherwise
+FEW_COALITIONS = 2**10  # these take about as long as the sampler for heads does
+MAX_PAIRS = {True: 500_000, False: 20_000}  # over all outputs: from margins, and otherwise
+CHECKED_ROWS = 256
+ASKED = "the job asks for it"
 
 
 def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> tuple[Solver, str]:
     """The solver, and the reason for it."""
-    obstacle, asked = _tree_obstacle(model, fill), "the job asks for it"
-    on_trees = method.kind in ("auto", "tree") and not obstacle
+    exact = _exact_margins(model, fill, method)
+    obstacle = _margin_obstacle(model, fill) or _head_obstacle(model)
+    from_margins = exact and not obstacle and method.kind in ("auto", "tree" if exact.margins.forest else "additive")
     if fill.pairs:
-        _check_pairs(len(fill.players), len(model.outputs), MAX_PAIRS[on_trees])
-    if on_trees:
-        reason = asked if method.kind == "tree" else "the model is a sum of trees, so exact values are cheap"
-        return TreeSolver(model, fill, method.memory_mb), reason
-    if fill.rows is None:
-        fault = obstacle or f"the job asks for {method.kind}"
+        _check_pairs(len(fill.players), len(model.outputs), MAX_PAIRS[bool(from_margins)])
+    if fill.rows is None and not (from_margins and model.sums_trees):
+        fault = obstacle or (f"the job asks for {method.kind}" if model.sums_trees else _made_of(model))
         raise JobRefused(f"the path_dependent fill needs the method tree, but {fault}. Change the fill or the method.")
-    if method.kind == "tree":
-        raise JobRefused(f"the method tree cannot serve this job: {obstacle}. Use method auto, exact or sampled.")
-    game = build_game(model, fill, fits)
+    if exact and from_margins:
+        reason = f"{_made_of(model)}, so exact values are cheap"
+        return AffineSolver(model, fill, exact), reason if method.kind == "auto" else ASKED
+    if exact and needs_only_means(model, fill) and method.kind in ("auto", "additive"):
+        if closed_form.affordable(game := build_game(model, fill, fits)):
+            reason = "the model is linear, and the fill Gaussian" if method.kind == "auto" else ASKED
+            return closed_form.ClosedFormSolver(game, exact, fits), reason
+        obstacle = "the closed form for a Gaussian fill has too many players to enumerate"
+    if method.kind in ("tree", "additive"):
+        fault = obstacle or _made_of(model)
+        raise JobRefused(f"the method {method.kind} cannot serve this job: {fault}. Use method auto, exact or sampled.")
+    return _by_coalitions(build_game(model, fill, fits), exact, obstacle, method, fits)
+
+
+def _by_coalitions(
+    game: Game, exact: ExactMargins | None, obstacle: str | None, method: MethodSpec, fits: Fits
+) -> tuple[Solver, str]:
     if method.kind == "exact" and game.relevant.sum() > MAX_ENUMERATED:
         raise JobRefused(
             f"the method exact takes at most {MAX_ENUMERATED} players, and this job has {game.relevant.sum()}. "
             "Use method sampled, or join columns in players.groups."
         )
-    if method.kind != "auto":
-        return AgnosticSolver(game, method, method.kind == "exact", fits), asked
-    exact, reason = _worth_enumerating(game, method)
-    return AgnosticSolver(game, method, exact, fits), f"{obstacle}, and {reason}"
+    if method.kind == "exact":
+        return CoalitionSolver(game, method, True, fits), ASKED
+    hindrance = _margin_obstacle(game.model, game.fill)
+    if exact and not hindrance and _head_obstacle(game.model):
+        hindrance = beyond_limits(exact, game)
+    margins = exact if _head_obstacle(game.model) and not hindrance else None
+    if method.kind == "sampled":
+        return CoalitionSolver(game, method, False, fits, margins), f"{ASKED}; {hindrance}" if hindrance else ASKED
+    enumerates, why = _worth_enumerating(game, method, margins is not None)
+    solver = CoalitionSolver(game, method, enumerates, fits, None if enumerates else margins)
+    return solver, f"{hindrance or obstacle}, and {why}"
+
+
+def _exact_margins(model: Model, fill: Fill, method: MethodSpec) -> ExactMargins | None:
+    """A model whose reading does not give its own predictions is left to the methods that only ask it."""
+    if not model.reading:
+        return None
+    pairs = fill.pairs and model.reading.head.affine
+    exact = ExactMargins(model.reading.margins, fill, method.memory_mb, pairs)
+    if fill.rows is None or (isinstance(model, Booster) and model.sums_trees):
+        return exact  # the check of each row's sum is all that these need
+    some, wanted = exact.ingredients(fill.rows.take(slice(CHECKED_ROWS))), fill.predictions[:CHECKED_ROWS]
+    margins, head = exact.values(some), model.reading.head
+    if (found := head.exact(margins)).shape == wanted.shape:
+        tolerance = head.rounding(margins, exact.rounding(some)) + model.rounding(wanted)
+        if (np.abs(found - wanted) <= tolerance).all():
+            return exact
+    model.give_up_reading("what shapjobs reads of this model does not give the model's own predictions")
+    return None
 
 
 def _check_pairs(players: int, outputs: int, most: int) -> None:
@@ -54,23 +100,45 @@ def _check_pairs(players: int, outputs: int, most: int) -> None:
         )
 
 
-def _tree_obstacle(model: Model, fill: Fill) -> str | None:
+def _margin_obstacle(model: Model, fill: Fill) -> str | None:
+    """Why not even the margins have exact values."""
     if fill.players.links:
         return "players.links has no shortcut on trees"
     if fill.needs_estimator:
         return f"the {fill.spec.kind} fill has no shortcut on trees"
-    if not model.obstacle and model.spec.output == "probability" and not model.raw_is_probability:
-        return "a probability is no sum of trees"
     return model.obstacle
 
 
-def _worth_enumerating(game: Game, method: MethodSpec) -> tuple[bool, str]:
+def _head_obstacle(model: Model) -> str | None:
+    if not model.reading or model.reading.head.affine:
+        return None
+    names = {"probability": "a probability", "log_odds": "its log-odds", "response": "its response"}
+    output = names.get(model.scale.raw_name if model.spec.output == "raw" else model.spec.output, "its score")
+    return f"{output} is no sum of {'trees' if model.reading.margins.forest else 'terms in one column'}"
+
+
+def _made_of(model: Model) -> str:
+    assert model.reading
+    if not model.reading.margins.forest:
+        return "the model is a sum of terms in one column each, with no trees"
+    return (
+        "the model is a sum of trees" if model.sums_trees else "the model is a sum of trees and of terms in one column"
+    )
+
+
+def _worth_enumerating(game: Game, method: MethodSpec, has_head_sampler: bool) -> tuple[bool, str]:
     players, samples = int(game.relevant.sum()), method.samples or method.max_samples
     if game.draws:
         return False, "its estimator draws at random"
     if players > MAX_ENUMERATED:
         return False, f"{players} players are too many to enumerate"
-    coalitions = len(game.empty) * 2**players
-    if coalitions <= (samples * players if samples else AFFORDABLE_COALITIONS):
-        return True, f"{coalitions:,} coalitions a row are few enough to enumerate"
+    coalitions, spec = len(game.empty) * 2**players, game.model.spec
+    affordable, advice = samples * players if samples else AFFORDABLE_COALITIONS, ""
+    if has_head_sampler and coalitions > FEW_COALITIONS:
+        # Jobs for these two outputs may have published exact values, which an upgrade must not turn into estimates.
+        if spec.points or spec.output not in ("raw", "probability"):
+            affordable = FEW_COALITIONS
+        advice = " (method sampled would be faster)"
+    if coalitions <= affordable:
+        return True, f"{coalitions:,} coalitions a row are few enough to enumerate{advice}"
     return False, f"{coalitions:,} coalitions a row are too many to enumerate"

@@ -72,6 +72,7 @@ class Comparison:
     fills: list[Side]
     proxies: list[Proxy]  # every column that the model does not use
     notes: list[str]
+    scale: str
 
 
 def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, output: str | None) -> Comparison:
@@ -100,7 +101,7 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     audit = _audit(model, fills[2][0], background, sample.take(kept), method, unused, index)
     if not all(proxy.model_input for proxy in audit):
         notes.append("Kept columns play only in the audit. The conditional column is of the model's own inputs.")
-    return Comparison(job.name, len(kept), output, sides, audit, notes)
+    return Comparison(job.name, len(kept), output, sides, audit, notes, model.scale.name)
 
 
 def _newest_input(job: Job, date: dt.date | None) -> Dataset:

@@ -26,7 +26,7 @@ from shapjobs.views.stability import Stability, measure_stability
 DAYS = 400
 SAMPLE_ROWS = 1500
 _RUNS = ["rows_read", "rows_explained", "rows_filtered", "rows_rejected", "rows_stopped_short", "fill_id", "model_id"]
-_RUNS += [f"{step}_seconds" for step in STEPS]
+_RUNS += ["scale", *(f"{step}_seconds" for step in STEPS)]
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class History:
     rows: list[Row]  # a sample of the last day
     pairs: pd.Series  # the mean absolute interactions of a sample of the last day, largest first
     stability: Stability | None
+
+    @property
+    def scale(self) -> str:
+        return str(self.last(self.runs)["scale"].iloc[0])
 
     def last(self, frame: pd.DataFrame) -> pd.DataFrame:
         date = date_of(self.manifest.day)

@@ -10,7 +10,7 @@ from shapjobs.config.job import Job
 from shapjobs.storage.locate import locate
 from shapjobs.storage.location import Location
 from shapjobs.storage.records import date_of
-from shapjobs.text import brief, fill_in_words, printable
+from shapjobs.text import brief, fill_in_words, in_unit, printable, unit
 from shapjobs.views import row_charts, table_charts
 from shapjobs.views.canvas import embedded, styled
 from shapjobs.views.compare import Comparison
@@ -51,28 +51,29 @@ def write_comparison(job: Job, comparison: Comparison) -> Location:
     order = sorted(range(len(comparison.fills[1].features)), key=lambda i: comparison.fills[1].features[i].rank)
     sizes = {side.fill: [side.features[i].mean_abs for i in order[:FEATURES]] for side in comparison.fills}
     with styled():
-        chart = table_charts.side_by_side(sizes, [comparison.fills[1].features[i].feature for i in order[:FEATURES]])
+        names = [comparison.fills[1].features[i].feature for i in order[:FEATURES]]
+        chart = table_charts.side_by_side(sizes, names, unit(comparison.scale))
         return _write(job, "compare", comparison=comparison, order=order, chart=embedded(chart))
 
 
 def _charts(history: History) -> dict[str, Any]:
     sizes = history.last(history.summary).set_index("feature")["mean_abs"].nlargest(FEATURES)
-    top, rows, charts = list(sizes.index), history.rows, {}
+    top, rows, charts, measure = list(sizes.index), history.rows, {}, unit(history.scale)
     if top:
         baseline = history.last(history.drift).set_index("feature")["baseline_mean_abs"]
-        charts["importance"] = table_charts.bars(sizes, "mean absolute attribution", baseline)
+        charts["importance"] = table_charts.bars(sizes, f"mean absolute attribution, {measure}", baseline)
         charts["beeswarm"] = row_charts.beeswarm(rows, top)
     constant = history.last(history.summary).set_index("feature")["constant"]
     single = [name for name in top if len(history.manifest.recipe.players[name]) == 1 and not constant[name]]
     if single and (known := [row for row in rows if row.has_inputs]):
         charts["dependence"] = row_charts.dependence(known, single[:6])
     if len(history.pairs):
-        charts["pairs"] = table_charts.bars(history.pairs[:10], "mean absolute interaction")
+        charts["pairs"] = table_charts.bars(history.pairs[:10], f"mean absolute interaction, {measure}")
     if len(history.runs) > 1:
         charts["health"] = table_charts.run_health(history.runs)
     if top and len(history.runs) > 1:
         overall = list(history.summary.groupby("feature")["mean_abs"].mean().nlargest(FEATURES).index)
-        charts["time"] = table_charts.importance_over_time(history.summary, overall[:6], _breaks(history.runs))
+        charts["time"] = table_charts.importance_over_time(history.summary, overall[:6], _breaks(history.runs), measure)
         if history.drift["comparable"].any():
             alerted = history.drift[history.drift["alert"]].sort_values("when", ascending=False)["feature"].unique()
             charts["drift"] = table_charts.drift_map(history.drift, list(dict.fromkeys([*overall, *alerted]))[:24])
@@ -80,7 +81,7 @@ def _charts(history: History) -> dict[str, Any]:
     ranked = sorted(rows, key=lambda row: row.prediction)
     picks = {"highest": -1, "lowest": 0, "middle": len(rows) // 2, "upper tenth": len(rows) * 9 // 10} if rows else {}
     return {name: embedded(chart) for name, chart in charts.items()} | {
-        "segments": {name: embedded(table_charts.segment_map(frame, top)) for name, frame in columns},
+        "segments": {name: embedded(table_charts.segment_map(frame, top, measure)) for name, frame in columns},
         "waterfalls": {name: embedded(row_charts.waterfall(ranked[place])) for name, place in picks.items()},
     }
 
@@ -99,7 +100,7 @@ def _write(job: Job, page: str, **content: Any) -> Location:
         finalize=printable,
         trim_blocks=True,
     )
-    templates.filters |= {"brief": brief, "count": "{:,}".format}
+    templates.filters |= {"brief": brief, "unit": unit, "in_unit": in_unit, "count": "{:,}".format}
     text = templates.get_template(f"{page}.html.j2").render(name=job.name, fill_in_words=fill_in_words, **content)
     location = locate(job.output.path) / f"{page}.html"
     location.write_bytes(text.encode())

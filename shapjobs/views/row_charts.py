@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from shapjobs.text import brief
+from shapjobs.text import brief, in_unit, unit
 from shapjobs.views.canvas import DOWN, FAINT, HALF, INK, UP, WIDE, figure
 from shapjobs.views.rows import Row
 from shapjobs.views.waterfall import steps, title
@@ -30,7 +30,7 @@ def beeswarm(rows: Sequence[Row], features: Sequence[str]) -> Figure:
         axes.scatter(values, line + spread, s=5, c=colours, linewidths=0, rasterized=True)
     axes.axvline(0, color=FAINT, lw=0.8, zorder=0)
     axes.set_yticks(range(len(features)), map(brief, features))
-    axes.set(ylim=(len(features) - 0.4, -0.6), xlabel="attribution")
+    axes.set(ylim=(len(features) - 0.4, -0.6), xlabel=f"attribution, {unit(rows[0].scale)}")
     return chart
 
 
@@ -49,7 +49,7 @@ def dependence(rows: Sequence[Row], features: Sequence[str]) -> Figure:
             axes.legend(fontsize=8)
         axes.scatter(inputs, values, s=6, color=DOWN, alpha=0.5, linewidths=0, rasterized=True)
         axes.axhline(0, color=FAINT, lw=0.8, zorder=0)
-        axes.set(title=brief(name), ylabel="attribution" * (number % 3 == 0))
+        axes.set(title=brief(name), ylabel="" if number % 3 else f"attribution, {unit(rows[0].scale)}")
     return chart
 
 
@@ -66,7 +66,8 @@ def waterfall(row: Row) -> Figure:
     axes.use_sticky_edges = False
     axes.margins(x=0.22)
     axes.set_yticks(lines, [step.label for step in found])
-    axes.set(ylim=(len(found) - 0.4, -0.6), xlabel=f"from base value {row.base_value:.4g} to {row.prediction:.4g}")
+    ends = f"from base value {row.base_value:.4g} to {row.prediction:.4g}"
+    axes.set(ylim=(len(found) - 0.4, -0.6), xlabel=in_unit(ends, row.scale))
     chart.suptitle(title(row), fontsize=10)
     return chart
 

@@ -26,18 +26,20 @@ def bars(sizes: pd.Series, label: str, baseline: pd.Series | None = None) -> Fig
     return chart
 
 
-def side_by_side(sizes: Mapping[str, Sequence[float]], features: Sequence[str]) -> Figure:
+def side_by_side(sizes: Mapping[str, Sequence[float]], features: Sequence[str], unit: str) -> Figure:
     chart = figure(WIDE, 1 + 0.42 * len(features))
     axes, lines = chart.subplots(), np.arange(len(features))
     for place, (fill, colour) in enumerate(zip(sizes, (FAINT, DOWN, UP), strict=True)):
         axes.barh(lines + 0.27 * (place - 1), sizes[fill], 0.25, color=colour, label=fill)
     axes.set_yticks(lines, map(brief, features))
-    axes.set(ylim=(len(features) - 0.4, -0.6), xlabel="mean absolute attribution")
+    axes.set(ylim=(len(features) - 0.4, -0.6), xlabel=f"mean absolute attribution, {unit}")
     axes.legend(loc="lower right")
     return chart
 
 
-def importance_over_time(summary: pd.DataFrame, features: Sequence[str], breaks: Sequence[pd.Timestamp]) -> Figure:
+def importance_over_time(
+    summary: pd.DataFrame, features: Sequence[str], breaks: Sequence[pd.Timestamp], unit: str
+) -> Figure:
     """No line is drawn across a change of model or fill."""
     sizes, chart = _by_day(summary, "mean_abs", features), figure(WIDE, 3.2)
     axes, window = chart.subplots(), 7 if len(sizes) >= SMOOTHED_FROM_DAYS else 1
@@ -48,7 +50,7 @@ def importance_over_time(summary: pd.DataFrame, features: Sequence[str], breaks:
     for day in breaks:
         axes.axvline(day - _HALF_A_DAY, color=INK, ls=":", lw=1)
     chart.legend(lines, map(brief, features), loc="outside right upper")
-    axes.set(ylim=(0, None), ylabel="mean absolute attribution" + ", over 7 days" * (window > 1))
+    axes.set(ylim=(0, None), ylabel=f"mean absolute attribution, {unit}" + ("\nover 7 days" if window > 1 else ""))
     return chart
 
 
@@ -69,7 +71,7 @@ def drift_map(drift: pd.DataFrame, features: Sequence[str]) -> Figure:
     return chart
 
 
-def segment_map(segments: pd.DataFrame, features: Sequence[str]) -> Figure:
+def segment_map(segments: pd.DataFrame, features: Sequence[str], unit: str) -> Figure:
     segments = segments.assign(segment=segments["segment"].fillna("(null)"))
     rows = segments.groupby("segment")["rows"].first().nlargest(SEGMENTS)
     means = segments.pivot_table("mean", "segment", "feature").reindex(index=rows.index, columns=features)
@@ -78,7 +80,7 @@ def segment_map(segments: pd.DataFrame, features: Sequence[str]) -> Figure:
     image = axes.imshow(means, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
     axes.set_yticks(range(len(rows)), [f"{brief(name)} ({count:,})" for name, count in rows.items()])
     axes.set_xticks(range(len(features)), [brief(name, 20) for name in features], rotation=25, ha="right")
-    chart.colorbar(image, label="mean attribution", pad=0.01)
+    chart.colorbar(image, label=f"mean attribution, {unit}", pad=0.01)
     return chart
 
 

@@ -25,9 +25,9 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
     assert_allclose(result.base_values + result.values.sum(axis=1), predict(rows), atol=atol)
     if cover:
         loaded = _model(model, rows, keys)
-        inputs = loaded.tree_inputs(loaded.encode(_table(rows.head(3), loaded, "rows")))
-        count = len(loaded.features)
-        expected = np.array([oracle.shapley(oracle.cover_worth(loaded.forest, row, count), count) for row in inputs])
+        margins, count = loaded.reading.margins, len(loaded.features)
+        inputs = margins.ingredients(loaded.encode(_table(rows.head(3), loaded, "rows")), np.arange(count)).tested
+        expected = np.array([oracle.shapley(oracle.cover_worth(margins.forest, row, count), count) for row in inputs])
         assert_allclose(result.values[:3].reshape(expected.shape), expected, atol=atol)
     return result
 
@@ -35,7 +35,7 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
 def beside_thresholds(model, rows, dtype, count=12, seed=0, **keys):
     """Rows whose float columns sit on the model's thresholds, or one step to either side."""
     loaded, random = _model(model, rows, keys), np.random.default_rng(seed)
-    forest, rows = loaded.forest, rows.head(count).copy()
+    forest, rows = loaded.reading.margins.forest, rows.head(count).copy()
     for feature, name in enumerate(loaded.features):
         here = (forest.column >= 0) & (forest.owner[forest.column] == feature) & (forest.category < 0)
         thresholds = forest.threshold[here & (np.abs(forest.threshold) < 1e30)].astype(dtype)

@@ -119,7 +119,7 @@ def test_in_a_pipeline_the_source_column_is_the_player(last, sparse):
     [
         ([PCA(), tree.DecisionTreeRegressor()], "PCA of its pipeline may mix"),
         ([preprocessing.Normalizer(), tree.DecisionTreeRegressor()], "Normalizer"),
-        ([Ridge()], "Ridge is not a tree model"),
+        ([Ridge()], "terms in one column each, with no trees"),
     ],
 )
 def test_what_is_no_tree_game_is_refused(steps, reason):

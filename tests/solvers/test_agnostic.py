@@ -54,7 +54,6 @@ def no_tree_games():
     light = test_lightgbm.train(target=np.digitize(TARGET, [0, 1]), objective="multiclass", num_class=3)
     cat = test_catboost.train(target=(test_catboost.TARGET > 1) * 1, loss_function="Logloss", one_hot_max_size=2)
     return [
-        (logistic, "raw", logistic.decision_function, ROWS),
         (logistic, "probability", lambda rows: logistic.predict_proba(rows)[:, 1], ROWS),
         (boosted, "probability", lambda rows: 1 / (1 + np.exp(-margin_of(boosted)(rows))), ROWS),
         (linear, "raw", linear.predict, ROWS),

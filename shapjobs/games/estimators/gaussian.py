@@ -1,5 +1,6 @@
 """A multivariate normal of the features or, as a copula, of their normal scores."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,6 +33,12 @@ class Gaussian:
         scores = ndtri(np.arange(1, 2 * size + 2) / (2 * size + 2))
         moments = fits.once("gaussian", lambda: _moments(background, ranked, scores))
         self._normal = Normal._make((*moments, ranked, scores))
+
+    def means(self) -> "Gaussian":
+        """The same fit without its noise, so that it completes a row with the conditional means."""
+        quiet = copy.copy(self)
+        quiet._normal = self._normal._replace(root=np.zeros_like(self._normal.root))
+        return quiet
 
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         for name, column in zip(self._features, rows.values.T, strict=True):

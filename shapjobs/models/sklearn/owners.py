@@ -6,16 +6,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import impute, preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
-from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.pipeline import FeatureUnion
 
-from shapjobs.models.sklearn.ensembles import NoTreeGame
+from shapjobs.models.reading.inputs import NotUnderstood
+from shapjobs.models.sklearn.wrappers import PIPELINES, class_name, transformers
 
+_SCALERS = (
+    preprocessing.StandardScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.MaxAbsScaler,
+    preprocessing.RobustScaler,
+)
 # Listed by hand: Normalizer, for one, names its outputs after its inputs and yet mixes them.
 _COLUMN_BY_COLUMN = (
-    *(preprocessing.StandardScaler, preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler, preprocessing.RobustScaler),
+    *_SCALERS,
     *(preprocessing.PowerTransformer, preprocessing.QuantileTransformer, preprocessing.SplineTransformer),
     *(preprocessing.OrdinalEncoder, preprocessing.OneHotEncoder, preprocessing.TargetEncoder),
     *(preprocessing.Binarizer, preprocessing.KBinsDiscretizer, impute.SimpleImputer, impute.MissingIndicator),
@@ -24,12 +32,12 @@ _COLUMN_BY_COLUMN = (
 
 def owners_after(steps: Sequence[Any], owners: list[int], count: int | None) -> list[int]:
     """`owners` is of the columns that go in. `count` is how many come out, if that is known."""
-    steps = [step for step in steps if step not in (None, "passthrough")]
+    steps = transformers(list(steps))
     for i, step in enumerate(steps):
         wanted = getattr(steps[i + 1], "n_features_in_", None) if i + 1 < len(steps) else count
         owners = _through(step, owners, wanted)
     if count is not None and len(owners) != count:
-        raise NoTreeGame("its pipeline's columns cannot be traced to their sources")
+        raise NotUnderstood("its pipeline's columns cannot be traced to their sources")
     return owners
 
 
@@ -38,7 +46,7 @@ def _through(step: Any, owners: list[int], count: int | None) -> list[int]:
         return []
     if len(set(owners)) == 1 and count is not None:  # there is nothing to mix
         return owners[:1] * count
-    if type(step) is Pipeline:
+    if class_name(step) in PIPELINES:
         return owners_after([inner for _, inner in step.steps], owners, count)
     if type(step) is FeatureUnion:
         return [owner for _, inner in step.transformer_list for owner in owners_after([inner], owners, None)]
@@ -46,10 +54,27 @@ def _through(step: Any, owners: list[int], count: int | None) -> list[int]:
         return _through_columns(step, owners)
     if type(step) is preprocessing.FunctionTransformer and (step.func is None or _elementwise(step.func)):
         return owners
-    selects = isinstance(step, SelectorMixin) and type(step).__module__.startswith("sklearn.")
-    if type(step) in _COLUMN_BY_COLUMN or selects:
+    if type(step) in _COLUMN_BY_COLUMN or _selects(step):
         return _by_names(step, owners)
-    raise NoTreeGame(f"the step {type(step).__name__} of its pipeline may mix columns")
+    raise NotUnderstood(f"the step {type(step).__name__} of its pipeline may mix columns")
+
+
+def is_linear(step: Any) -> bool:
+    """Whether, on rows without gaps, each column that comes out is a constant plus a multiple of one that went in."""
+    for name in ("steps", "transformer_list", "transformers_"):
+        if class_name(step) in (*PIPELINES, "sklearn.FeatureUnion", "sklearn.ColumnTransformer") and hasattr(
+            step, name
+        ):
+            return all(map(is_linear, transformers([inner for _, inner, *_ in getattr(step, name)])))
+    if type(step) is preprocessing.FunctionTransformer:
+        return step.func is None and step.inverse_func is None
+    if type(step) is impute.SimpleImputer:
+        return bool(pd.isna(step.missing_values))
+    return step == "drop" or _selects(step) or (type(step) in _SCALERS and not getattr(step, "clip", False))
+
+
+def _selects(step: Any) -> bool:
+    return isinstance(step, SelectorMixin) and type(step).__module__.startswith("sklearn.")
 
 
 def _elementwise(function: Any) -> bool:

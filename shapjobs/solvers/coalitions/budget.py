@@ -17,13 +17,14 @@ class Budget:
     target: float | None
     seed: int
     enumerates: bool  # every coalition of a scene is played, and a sample is one draw of the fill
+    by_default: bool = False  # then a sampler may take fewer, for the same error
 
     @classmethod
     def of(cls, method: MethodSpec, enumerates: bool, draws: bool) -> "Budget":
         if enumerates and not draws:
             return cls(0, None, method.seed, True)
         if method.target_std_error is None:
-            return cls(method.samples or DEFAULT_SAMPLES, None, method.seed, enumerates)
+            return cls(method.samples or DEFAULT_SAMPLES, None, method.seed, enumerates, not method.samples)
         return cls(method.max_samples or DEFAULT_MAX_SAMPLES, method.target_std_error, method.seed, enumerates)
 
     @property
@@ -31,7 +32,7 @@ class Budget:
         """The samples in a couple: two draws, or two orders with their reverses."""
         return 2 if self.enumerates else 4
 
-    def rounds(self, stand_ins: int) -> list[int]:
+    def rounds(self, stand_ins: int, visit_small: bool = True) -> list[int]:
         """The couples in each. With a target, a round adds a third to what went before."""
         if not self.samples:
             return [stand_ins]
@@ -40,7 +41,7 @@ class Budget:
         most, sizes = max(self.samples // self.couple, FEWEST_COUPLES), list[int]()
         while (done := sum(sizes)) < most:
             size = max(done // 3, FIRST_ROUND)
-            if stand_ins <= max(SMALL_BACKGROUND, 2 * size):
+            if stand_ins <= max(SMALL_BACKGROUND if visit_small else 0, 2 * size):
                 size = -(-size // stand_ins) * stand_ins
             sizes.append(size if done + 2 * size <= most else most - done)
         return sizes

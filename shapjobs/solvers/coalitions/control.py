@@ -8,13 +8,14 @@ they are. The nearer they come to the row's own attributions, the more of the sa
 
 import numpy as np
 
-from shapjobs.games.game import PLAY_CELLS, Scenes
+from shapjobs.games.game import PLAY_CELLS, Game, Scenes
 from shapjobs.solvers.coalitions.index import Batch, Index
 
 SURVEY = 1024  # walks between two background rows, to learn the players' main effects
 BINS = 16
 REFINED_ROWS = 2048  # in a background this small, each row also gets walks of its own
 REFINING_WALKS = 8
+TINY = np.finfo(float).tiny
 
 
 def fit_corrections(index: Index, background: Batch, columns: np.ndarray, seed: int) -> np.ndarray:
@@ -40,6 +41,14 @@ def fit_corrections(index: Index, background: Batch, columns: np.ndarray, seed: 
     return effects + gaps[:, :, None] * _shares(index, background, credits)
 
 
+def for_offsets(corrections: np.ndarray, game: Game, batch: Batch, scenes: Scenes) -> np.ndarray:
+    """The scenes' corrections where an offset inside the link stretches each row's game, and bends it."""
+    stretched = corrections[scenes.stand_in] * game.stretches(batch.rows)[scenes.row, :, None]
+    gaps = game.empties(batch.rows, scenes) - batch.base[scenes.row] - stretched.sum(axis=2)
+    sizes = np.square(corrections[:SURVEY]).sum(axis=0)
+    return stretched + gaps[:, :, None] * sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)
+
+
 def _main_effects(values: np.ndarray, rows: np.ndarray, credits: np.ndarray) -> np.ndarray:
     effects = np.empty((len(values), *credits.shape[1:]))
     for player, column in enumerate(values.T):
@@ -61,4 +70,4 @@ def _shares(index: Index, background: Batch, credits: np.ndarray) -> np.ndarray:
         ends = np.array([background.full[:, output].argmax()]), np.array([background.full[:, output].argmin()])
         scenes = Scenes(*ends, np.zeros(1, np.uint64))
         sizes[output] = np.abs(index.sample(background, scenes, index.game.active(background.rows, scenes))[0, output])
-    return sizes / np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    return sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)

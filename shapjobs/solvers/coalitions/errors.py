@@ -1,13 +1,24 @@
 """From the scatter of a row's draws to a standard error whose interval of ±1.96 holds 95% of the time."""
 
 from dataclasses import dataclass
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from shapjobs.jit import kernel
 
-STUDENT_DEGREES = 1000
+QUIET = 1e-24  # a share of the usual variance that is only rounding
+
+
+class Usual(NamedTuple):
+    """What one couple adds to a Tally on average, for rows of the background. Both are (outputs, cells)."""
+
+    squares: np.ndarray
+    fourths: np.ndarray
+
+    def stretched(self, factors: np.ndarray) -> "Usual":
+        """For each of some rows, whose draws are (rows, outputs) times as large."""
+        return Usual(self.squares * factors[:, :, None] ** 2, self.fourths * factors[:, :, None] ** 4)
 
 
 @dataclass(frozen=True)
@@ -17,27 +28,25 @@ class Tally:
     total: np.ndarray  # (rows, outputs, cells): the weighted sum of the couples' means
     squares: np.ndarray  # of the weighted half differences
     fourths: np.ndarray
-    moved: np.ndarray  # the couples whose difference was not 0
     exposed: np.ndarray  # (rows, cells): whether any draw could have borne on the cell
     couples: np.ndarray  # (rows,) that were drawn
 
     @classmethod
     def empty(cls, rows: int, outputs: int, cells: int) -> "Tally":
-        total, squares, fourths, moved = np.zeros((4, rows, outputs, cells))
-        return cls(total, squares, fourths, moved, np.zeros((rows, cells), np.bool_), np.zeros(rows, np.int64))
+        total, squares, fourths = np.zeros((3, rows, outputs, cells))
+        return cls(total, squares, fourths, np.zeros((rows, cells), np.bool_), np.zeros(rows, np.int64))
 
     def add_exact(self, row: np.ndarray, weight: np.ndarray, values: np.ndarray) -> None:
         np.add.at(self.total, row, weight[:, None, None] * values)
 
     def add_couples(self, row: np.ndarray, weight: np.ndarray, draws: np.ndarray, exposed: np.ndarray) -> None:
-        _add(self.total, self.squares, self.fourths, self.moved, row, weight, draws)
+        _add(self.total, self.squares, self.fourths, row, weight, draws)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         self.exposed[row[starts]] |= np.logical_or.reduceat(exposed, starts)
         self.couples[row[starts]] += np.diff(starts, append=len(row))
 
-    def jolts(self) -> np.ndarray:
-        """The typical square of the differences that make up the variance. It is large where they are rare."""
-        return np.divide(self.fourths, self.squares, out=np.zeros_like(self.squares), where=self.squares > 0)
+    def usual(self, couples: int) -> Usual:
+        return Usual(*np.nan_to_num([self.squares, self.fourths], posinf=0).sum(axis=1) / couples)
 
 
 @kernel
@@ -45,7 +54,6 @@ def _add(
     total: np.ndarray,
     squares: np.ndarray,
     fourths: np.ndarray,
-    moved: np.ndarray,
     row: np.ndarray,
     weight: np.ndarray,
     draws: np.ndarray,
@@ -58,27 +66,68 @@ def _add(
                 total[at] += weight[couple] * (first + second) / 2
                 squares[at] += square
                 fourths[at] += square * square
-                moved[at] += abs(first - second) > 1e-9 * abs(first + second)
 
 
-def standard_errors(tally: Tally, weight: float, usual_jolts: np.ndarray | None, visiting: bool) -> np.ndarray:
-    """The sample's variance, widened for the few draws behind it and for rare jolts that it may have missed.
+class Evidence(NamedTuple):
+    """What a cell's error is worked out from. An event is a difference within a couple that matters to the variance."""
 
-    `usual_jolts` are those of the background's own rows; without any, a row's other cells stand in.
-    Where each background row is visited, all noise comes from interactions, which are rarer and more skewed.
-    The weights are fitted to coverage, and benchmarks/intervals.py tries them on other rows and seeds.
+    squares: np.ndarray
+    couples: np.ndarray
+    events: np.ndarray  # the effective number seen: few where one draw holds most of the squares
+    typical: np.ndarray  # the square of a typical event: in the background or, with none there, in the row's cells
+    expected: np.ndarray  # the events that so many couples have in the background
+    noisiness: np.ndarray  # of the whole row, against the background's rows
+
+
+class Constants(NamedTuple):
+    """benchmarks/fit_errors.py fits these to made-up data, and benchmarks/intervals.py tries them on real data."""
+
+    floor: float = 12.1
+    by_noisiness: float = 0.311
+    by_rarity: float = 1.99
+    by_expected: float = 2.35
+    by_events: float = 1.88
+    few_couples: float = 4.37
+    blind_floor: float = 0.473
+
+
+FITTED = Constants()
+
+
+def standard_errors(tally: Tally, couples: int, usual: Usual | None) -> np.ndarray:
+    return np.sqrt(variance(evidence(tally, couples, usual))) / couples
+
+
+def variance(seen: Evidence, fitted: Constants = FITTED) -> np.ndarray:
+    """The sample's variance, widened where a few events make it up, plus a floor for events that it may have missed.
+
+    The floor falls as events are seen, and also where they are so rare that missing them costs nothing.
     """
-    jolts, couples = tally.jolts(), tally.couples[:, None, None]
-    if usual_jolts is None:
-        missed = np.ma.median(np.ma.masked_where(tally.moved == 0, jolts), axis=2, keepdims=True).filled(0) / 3
-    else:
-        missed = usual_jolts * (0.35 / (1 + tally.moved) + (0.5 if visiting else 0.1) * couples / (couples + 30))
-    student = _student_factors()[np.clip(tally.moved, 2, STUDENT_DEGREES).astype(np.int64)]
-    return np.sqrt(student**2 * tally.squares + jolts / 4 + missed) / weight
+    widening = seen.squares * np.maximum(seen.events - 1, 0) / np.maximum(seen.events, 1) ** 2
+    rarity = seen.expected**fitted.by_rarity / (1 + seen.expected) ** fitted.by_expected
+    floor = fitted.floor * seen.noisiness**fitted.by_noisiness * rarity / (1 + seen.events) ** fitted.by_events
+    blind = seen.squares * fitted.few_couples / seen.couples + fitted.blind_floor * seen.typical
+    return seen.squares + np.where(seen.expected > 0, widening + floor * seen.typical, blind)
 
 
-@cache
-def _student_factors() -> np.ndarray:
-    from scipy.special import stdtrit
+def evidence(tally: Tally, couples: int, usual: Usual | None) -> Evidence:
+    usual = usual or Usual(*np.zeros((2, *tally.squares.shape[1:])))
+    own, typical = _ratio(tally.fourths, tally.squares), _ratio(usual.fourths, usual.squares)
+    expected = _ratio(couples * usual.squares, typical)
+    if (tally.exposed & (expected == 0).any(axis=-2)).any():
+        typical = np.where(expected > 0, typical, _median_of_positive(own))
+    noisiness = _ratio(tally.squares.sum(axis=2, keepdims=True), couples * usual.squares.sum(axis=-1, keepdims=True))
+    # A row that showed no noise at all has given no measure of its size.
+    noisiness = np.where(noisiness > QUIET, noisiness, 1 / (1 + expected.sum(axis=-1, keepdims=True)))
+    return Evidence(tally.squares, np.array(couples), _ratio(tally.squares, own), typical, expected, noisiness)
 
-    return stdtrit(np.arange(STUDENT_DEGREES + 1), 0.975) / 1.96
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.zeros(np.broadcast_shapes(above.shape, below.shape)), where=below > 0)
+
+
+def _median_of_positive(amounts: np.ndarray) -> np.ndarray:
+    """Along the last axis, which is kept. It is 0 where none is positive."""
+    count = amounts.shape[-1]
+    middle = np.minimum(count - ((amounts > 0).sum(axis=-1, keepdims=True) + 1) // 2, count - 1)
+    return np.take_along_axis(np.sort(amounts), middle, axis=-1)

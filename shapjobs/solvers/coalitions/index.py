@@ -16,7 +16,11 @@ MAX_ENUMERATED = 20  # players
 class Batch:
     rows: Rows
     full: np.ndarray  # (rows, outputs): the worth of all players together
+    base: np.ndarray  # (rows, outputs): the worth of none, as a mean over the row's scenes
     noise: np.ndarray  # (rows, outputs): a difference this small is the model's rounding, and counts as none
+
+    def take(self, chosen: np.ndarray) -> "Batch":
+        return Batch(self.rows.take(chosen), self.full[chosen], self.base[chosen], self.noise[chosen])
 
 
 class Index(ABC):
@@ -54,7 +58,7 @@ class Index(ABC):
     def _enumerate(self, batch: Batch, scenes: Scenes, active: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         last = np.cumsum(sizes) - 1
         worths, between = np.empty((sizes.sum(), len(self.game.base))), np.ones(sizes.sum(), np.bool_)
-        worths[last], worths[last - sizes + 1] = batch.full[scenes.row], self.game.empty[scenes.stand_in]
+        worths[last], worths[last - sizes + 1] = batch.full[scenes.row], self.game.empties(batch.rows, scenes)
         between[last] = between[last - sizes + 1] = False
         inner = np.maximum(sizes - 2, 0)
         scene, known = np.repeat(np.arange(len(scenes)), inner), _inner_coalitions(active, inner.sum())

@@ -1,6 +1,6 @@
-"""Choose a row's scenes round by round, and average them."""
+"""The general sampler, which asks nothing of a model but predictions: it chooses a row's scenes and averages them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,58 +8,45 @@ from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.game import PLAY_CELLS, Scenes
 from shapjobs.models.identity import mixed
 from shapjobs.solvers.coalitions.budget import Budget
-from shapjobs.solvers.coalitions.control import fit_corrections
-from shapjobs.solvers.coalitions.errors import Tally, standard_errors
+from shapjobs.solvers.coalitions.control import fit_corrections, for_offsets
+from shapjobs.solvers.coalitions.errors import Tally, Usual
 from shapjobs.solvers.coalitions.index import MAX_ENUMERATED, Batch, Index
+from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
 
 SURVEY_COUPLES = (64, 1024)  # the fewest and the most
 SURVEY_COALITIONS = 120_000
 ENUMERATION_SLACK = 1.25  # an exact scene is worth a few more predictions than its draws would take
 
 
-@dataclass(frozen=True)
-class Estimate:
-    values: np.ndarray  # (rows, outputs, cells)
-    errors: np.ndarray
-    samples: np.ndarray  # (rows,)
-
-
-class Sampler:
-    """A round with a couple for every stand-in visits each. A smaller round draws its stand-ins by lot."""
+class GeneralSampler(RoundSampler):
+    """A round with a couple for every stand-in visits each. A smaller round draws its stand-ins at random."""
 
     def __init__(self, index: Index, budget: Budget, background: Batch, fits: Fits) -> None:
-        self._index, self._game, self._budget, self._background = index, index.game, budget, background
-        self._stand_ins = len(self._game.empty)
+        super().__init__(index.game, budget, index.cells)
+        self._index, self._background, self._stand_ins = index, background, len(self._game.empty)
         self.rounds = budget.rounds(self._stand_ins)
         self._corrections = None
         if index.sums_up and min(self.rounds) < self._stand_ins:
             (self._corrections,) = fits.once("corrections", self._fit_corrections)
-        self._usual_jolts = {
-            visiting: fits.once(f"{index.name} {visiting}", lambda: self._survey(visiting))[0]  # noqa: B023
+        self._usual = {
+            visiting: Usual(*fits.once(f"{index.name} {visiting} noise", lambda: self._survey(visiting)))  # noqa: B023
             for visiting in {self._visits_all(size) for size in self.rounds}
             if budget.samples and len(background.rows) > 1
         }
 
+    @property
+    def strategy(self) -> str:
+        if self._stand_ins == 1:
+            return ""
+        whole = min(self.rounds) >= self._stand_ins
+        return ", over every background row" if whole else ", against background rows drawn at random"
+
     def estimate(self, batch: Batch, keys: np.ndarray) -> Estimate:
-        tally = Tally.empty(len(keys), len(self._game.base), self._index.cells)
-        result = Estimate(np.zeros_like(tally.total), np.zeros_like(tally.total), np.zeros(len(keys), np.int64))
-        keys, unfinished = mixed(keys, np.array([self._budget.seed], np.uint64)), np.arange(len(keys))
-        rounding, done = np.maximum(batch.noise, np.finfo(np.float32).tiny), 0
-        for size in self.rounds:
-            total_before, couples_before = tally.total.copy(), tally.couples.copy()
+        def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> Usual | None:
             self._play(batch, keys, unfinished, done, size, tally)
-            done += size
-            errors = standard_errors(tally, done, self._usual_jolts.get(self._visits_all(size)), self._visits_all(size))
-            errors = np.where(tally.exposed[:, None], np.maximum(errors, rounding[:, :, None]), 0)  # 0 means proven
-            result.values[unfinished], result.errors[unfinished] = tally.total[unfinished] / done, errors[unfinished]
-            result.samples[unfinished] = tally.couples[unfinished] * self._budget.couple
-            exact = unfinished[(tally.couples == couples_before)[unfinished]]  # this round drew nothing for them
-            result.values[exact] = (tally.total - total_before)[exact] / size
-            result.errors[exact] = result.samples[exact] = 0
-            unfinished = np.flatnonzero(result.errors.max(axis=(1, 2), initial=0) > (self._budget.target or 0))
-            if not len(unfinished):
-                break
-        return result
+            return self._usual.get(self._visits_all(size))
+
+        return self.in_rounds(batch, keys, play)
 
     def _visits_all(self, size: int) -> bool:
         return size >= self._stand_ins and not self._game.draws
@@ -102,7 +89,9 @@ class Sampler:
         scenes = Scenes(np.repeat(row, 2), (key % np.uint64(self._stand_ins)).astype(np.int64), key)
         measure = self._index.enumerate if self._budget.enumerates else self._index.sample
         draws = measure(batch, scenes, self._game.active(batch.rows, scenes))
-        if self._corrections is not None:
+        if self._corrections is not None and batch.rows.offset is not None:
+            draws += for_offsets(self._corrections, self._game, batch, scenes)
+        elif self._corrections is not None:
             draws += self._corrections[scenes.stand_in]
         exposed = np.repeat(self._index.exposed(self._game.relevant[None]), len(row), axis=0)
         tally.add_couples(row, np.ones(len(row)), draws, exposed)
@@ -111,16 +100,13 @@ class Sampler:
         return (fit_corrections(self._index, self._background, self._game.columns, self._budget.seed),)
 
     def _survey(self, visiting: bool) -> Arrays:
-        """The jolts of the background's own rows. They warn of what a row's few draws may have missed."""
+        """The noise of the background's own rows. It warns of what a row's few draws may have missed."""
         players, random = np.array(self._game.players), np.random.default_rng([self._budget.seed, 1])
         cost = 2.0**players if self._budget.enumerates else self._index.cost(players) + 1
         count, step = int(np.clip(SURVEY_COALITIONS / (2 * cost), *SURVEY_COUPLES)), self._couples_at_once()
         sums = np.zeros((2, len(self._game.base), self._index.cells))
         for size in (min(step, count - start) for start in range(0, count, step)):
-            picked = random.integers(len(self._background.rows), size=size)
-            some = Batch(
-                self._background.rows.take(picked), self._background.full[picked], self._background.noise[picked]
-            )
+            some = self._background.take(random.integers(len(self._background.rows), size=size))
             tally, key = Tally.empty(size, *sums.shape[1:]), random.integers(2**64, size=2 * size, dtype=np.uint64)
             if visiting:
                 self._visit(
@@ -128,5 +114,5 @@ class Sampler:
                 )
             else:
                 self._draw(some, np.arange(size), key, tally)
-            sums += np.nan_to_num([tally.squares, tally.fourths], posinf=0).sum(axis=1)
-        return (np.divide(sums[1], sums[0], out=np.zeros_like(sums[0]), where=sums[0] > 0),)
+            sums += tally.usual(count)
+        return tuple(sums)

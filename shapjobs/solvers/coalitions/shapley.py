@@ -27,7 +27,7 @@ class Shapley(Index):
         scene = np.repeat(np.arange(len(scenes)), self.cost(sizes))
         orders, known = _walks(active, ~scenes.key, len(scene))
         worths = worths_in_steps(self.game, batch.rows, scenes, scene, known)
-        empty, full = self.game.empty[scenes.stand_in], batch.full[scenes.row]
+        empty, full = self.game.empties(batch.rows, scenes), batch.full[scenes.row]
         return _steps(orders, sizes, worths, empty, full, batch.noise[scenes.row])
 
     def divide(self, worths: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -48,15 +48,19 @@ def cells_among(nodes: Nodes, players: int) -> int:
 
 def find_groups(nodes: Nodes, background_rows: int) -> Groups:
     """`background_rows` is 0 for the cover fill."""
-    bits, tables = _cheapest_cuts(nodes, background_rows)
+    bits, tables, _ = _cheapest_cuts(nodes, background_rows)
     root = _topmost(nodes.end, tables)
     root = root[bits[root] > 0]  # a single leaf has no credit to give, nor has a single player any pairs
     root = root[(nodes.test[root] >= 0) | nodes.value[root].any(axis=1)]  # nor has a leaf that is worth 0
     return Groups(root, bits[root], tables[root])
 
 
+def cycles_per_row(nodes: Nodes, background_rows: int) -> float:
+    return float(_cheapest_cuts(nodes, background_rows)[2][nodes.parent < 0].sum())
+
+
 @kernel
-def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Bottom up. `tables` is -1 where a node's two sides are better off apart."""
     count, width = len(nodes.end), nodes.value.shape[1]
     bits, tables = np.zeros(count, np.int32), np.full(count, -1, np.int32)
@@ -84,7 +88,7 @@ def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.n
             tabled = needed * (LOOKUP + ENTRY * entries) + BUILD * building
             if tabled < cost[node]:
                 cost[node], tables[node] = tabled, needed
-    return bits, tables
+    return bits, tables, cost
 
 
 @kernel

@@ -36,6 +36,13 @@ def number_tests(forest: Forest) -> np.ndarray:
     return numbers
 
 
+def distinct_tests(forest: Forest) -> tuple[np.ndarray, Tests]:
+    """Each node's number for its test, and all the tests in that order."""
+    test = number_tests(forest)
+    numbers, nodes = np.unique(test, return_index=True)
+    return test, tests_at(forest, nodes[numbers >= 0])
+
+
 def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
     category = forest.category[nodes]
     sets = [forest.category_sets[number] for number in category[category >= 0]]

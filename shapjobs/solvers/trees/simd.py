@@ -8,6 +8,7 @@ Offsets count elements of a contiguous array and are not checked.
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -58,6 +59,24 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def read(_: Any, array: Any, offset: Any) -> Any:
+    """One element, without the allowance for a negative index that Numba makes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args))
+
+    return array.dtype(array, types.intp), emit
+
+
+@intrinsic
+def write(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1]))
+
+    return types.void(array, types.intp, array.dtype), emit
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching a cache line into the core's second cache."""
 
@@ -89,6 +108,48 @@ def where(_: Any, word: Any, yes: Any, no: Any) -> Any:
     return yes(types.uint64, yes, yes), emit
 
 
+@intrinsic
+def where_twice(_: Any, half: Any, yes: Any, no: Any) -> Any:
+    """Like `where`, with the same 32 bits for both halves of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # Spelt out in bytes: from a vector of single bits, LLVM would move them one by one.
+        octets = builder.bitcast(args[0], ir.VectorType(ir.IntType(8), 4))
+        octets = _shuffle(builder, octets, octets, [lane % 32 // 8 for lane in range(WORD)])
+        bits = ir.Constant(octets.type, [1 << lane % 8 for lane in range(WORD)])
+        return builder.select(builder.icmp_unsigned("==", builder.and_(octets, bits), bits), args[1], args[2])
+
+    return yes(types.uint32, yes, yes), emit
+
+
+def bit_places() -> np.ndarray:
+    """For `list_bits`: where each byte has its ones."""
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+    return np.argsort(1 - bits, axis=1, kind="stable").astype(np.int32)
+
+
+@intrinsic
+def list_bits(_: Any, word: Any, base: Any, places: Any, out: Any, count: Any) -> Any:
+    """Append `base` plus the place of each set bit to the first `count` of `out`, and return the new count.
+
+    It has no branch to mispredict, and may scribble on the 8 elements after those that it appends.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size, count, eight = args[4].type, args[4], ir.VectorType(_INT, 8)
+        bases = builder.insert_element(ir.Constant(eight, ir.Undefined), args[1], _INT(0))
+        bases = _shuffle(builder, bases, bases, [0] * 8)
+        for shift in range(0, WORD, 8):
+            byte = builder.and_(builder.lshr(args[0], size(shift)), size(255))
+            found = builder.load(_address(context, builder, places, args[2], builder.mul(byte, size(8)), 8), align=4)
+            found = builder.add(found, builder.add(bases, ir.Constant(eight, [shift] * 8)))
+            builder.store(found, _address(context, builder, out, args[3], count, 8), align=4)
+            count = builder.add(count, builder.ctpop(byte))
+        return count
+
+    return types.intp(types.uint64, types.int32, places, out, types.intp), emit
+
+
 def _comparison(method: str) -> Any:
     def compare(_: Any, vector: Any, bound: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -101,6 +162,29 @@ def _comparison(method: str) -> Any:
 
 above = _comparison("fcmp_ordered")
 above_or_missing = _comparison("fcmp_unordered")
+
+
+@intrinsic
+def less(_: Any, a: Any, b: Any) -> Any:
+    """For integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.icmp_signed("<", *args), ir.IntType(WORD))
+
+    return types.uint64(a, a), emit
+
+
+def _extreme(comparison: str) -> Any:
+    def choose(_: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.select(builder.icmp_signed(comparison, *args), *args)
+
+        return a(a, a), emit
+
+    return intrinsic(choose)
+
+
+smaller, larger = _extreme("<"), _extreme(">")  # for integers
 
 
 def _define(operation: Any, on_floats: str, on_integers: str) -> None:

@@ -36,12 +36,8 @@ class ForestSolver:
         self._forest = forest
         self._background = None if background is None else as_columns(background)
         self._size = 0 if background is None else len(background)
-        player = player_of[forest.owner[forest.column]].astype(np.int32)
-        test, players = number_tests(forest), int(player_of.max()) + 1
-        self._nodes = Nodes(
-            forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players, pairs
-        )
-        self.cells = cells_among(self._nodes, players)
+        self._nodes = nodes_of(forest, player_of, pairs)
+        self.cells = cells_among(self._nodes, self._nodes.players)
         self._groups = find_groups(self._nodes, self._size)
         self._parts = [_Part(groups) for groups in _split(self._groups, self._size)]
         self.bytes = self._keep_within(budget)
@@ -85,6 +81,12 @@ class ForestSolver:
                 outcomes = decide(prepared.tests, columns, start, min(start + BLOCK_ROWS, padded))
                 prepared.add(entries, outcomes, out, start)
         return out[:-1, : len(inputs)].T.reshape(len(inputs), outputs, self.cells)
+
+
+def nodes_of(forest: Forest, player_of: np.ndarray, pairs: bool = False) -> Nodes:
+    player, players = player_of[forest.owner[forest.column]].astype(np.int32), int(player_of.max()) + 1
+    test = number_tests(forest)
+    return Nodes(forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players, pairs)
 
 
 def _split(groups: Groups, background_rows: int) -> Iterator[Groups]:

@@ -1,4 +1,6 @@
-"""The `exact` and `sampled` methods, which ask nothing of a model but predictions."""
+"""The `exact` and `sampled` methods, which play a game's coalitions."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,59 +11,70 @@ from shapjobs.models.base import Rows
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.index import Batch
 from shapjobs.solvers.coalitions.pairs import Pairs
-from shapjobs.solvers.coalitions.sampler import Sampler
+from shapjobs.solvers.coalitions.rounds import RoundSampler
+from shapjobs.solvers.coalitions.sampler import GeneralSampler
 from shapjobs.solvers.coalitions.shapley import Shapley
 from shapjobs.solvers.credits import Credits
+from shapjobs.solvers.heads.sampler import HeadSampler
+from shapjobs.solvers.margins import ExactMargins
 
 BATCH_CELLS = 250_000
 COUNTED_PLAYERS = 12  # beyond these, the unmatched share is taken over a fixed sample of coalitions
 
 
-class AgnosticSolver:
-    def __init__(self, game: Game, method: MethodSpec, exact: bool, fits: Fits) -> None:
+class CoalitionSolver:
+    def __init__(
+        self, game: Game, method: MethodSpec, exact: bool, fits: Fits, margins: ExactMargins | None = None
+    ) -> None:
+        """With `margins`, the values come from the sampler for heads."""
         self.method = "exact" if exact else "sampled"
         self._game, self._budget = game, Budget.of(method, exact, game.draws)
         self._scale = np.abs(game.fill.predictions).max(axis=0)
         self._background = self._batch(game.background, game.fill.predictions)
-        self._values = Sampler(Shapley(game), self._budget, self._background, fits)
-        self._pairs = Sampler(Pairs(game), self._budget, self._background, fits) if game.fill.pairs else None
+        self._values: RoundSampler = (
+            HeadSampler(game, margins, self._budget, self._background, fits)
+            if margins
+            else GeneralSampler(Shapley(game), self._budget, self._background, fits)
+        )
+        self._pairs = GeneralSampler(Pairs(game), self._budget, self._background, fits) if game.fill.pairs else None
         self._coalitions = _coalitions_to_count(game.players)
-        self.batch_rows = int(np.clip(BATCH_CELLS // (game.players ** (1 + game.fill.pairs) * len(game.base)), 1, 4096))
+        cells = game.players ** (1 + game.fill.pairs) * max(len(game.base), margins.margins.count if margins else 0)
+        self.batch_rows = int(np.clip(BATCH_CELLS // cells, 1, min(4096, margins.batch_rows) if margins else 4096))
 
     @property
     def strategy(self) -> str:
-        budget, stand_ins = self._budget, len(self._game.empty)
+        budget = self._budget
         if not budget.samples:
             return "every coalition of the players that can matter"
         unit = "draws, with every coalition for each" if budget.enumerates else "orders, in mirrored pairs"
         text = f"{sum(self._values.rounds) * budget.couple:,} {unit}"
         if budget.target:
             text = f"until every standard error is at most {budget.target:g}, or for {text}"
-        if stand_ins > 1:
-            whole = min(self._values.rounds) >= stand_ins
-            text += ", over every background row" if whole else ", against background rows drawn by lot"
-        return text
+        return text + self._values.strategy
 
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self._game.screen(rows, problems)
 
     def solve(self, rows: Rows, prediction: np.ndarray) -> Credits:
         assert rows.keys is not None
-        plain = rows.holding(np.ascontiguousarray(rows.values))
-        full = prediction if rows.offset is None else self._game.model.predict(plain)
-        offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
+        plain, full, offset = rows.holding(np.ascontiguousarray(rows.values)), prediction, np.zeros((len(rows), 1))
+        if (scale := self._game.model.scale).offset_link != "identity":
+            plain = replace(plain, offset=rows.offset)
+        elif rows.offset is not None:  # it only moves the base value
+            full, offset = self._game.model.predict(plain), scale.offset_factor * rows.offset[:, None]
         batch = self._batch(plain, full)
         estimate = self._values.estimate(batch, rows.keys)
         pairs = self._pairs.estimate(batch, rows.keys) if self._pairs else None
         largest = np.max([each.errors.max(axis=(1, 2)) for each in (estimate, pairs) if each], axis=0)
-        offset_rounding = 0 if rows.offset is None else 1e-4 * (np.abs(offset) + self._scale)
+        offset_rounding = 0 if rows.offset is None else 1e-4 * (np.abs(offset) + np.maximum(self._scale, np.abs(full)))
+        sizes = np.abs(full) + self._scale + np.abs(estimate.values).sum(axis=2) + estimate.errors.sum(axis=2)
         return Credits(
             prediction=prediction,
-            base_value=self._game.base + offset,
+            base_value=batch.base + offset,
             values=estimate.values,
             errors=estimate.errors,
             sample_count=estimate.samples,
-            tolerance=(self._game.players + 1) * batch.noise + 1e-9 * (np.abs(full) + self._scale) + offset_rounding,
+            tolerance=(self._game.players + 1) * batch.noise + 1e-9 * sizes + offset_rounding,
             stopped_short=largest > (self._budget.target or np.inf),
             unmatched=self._game.unmatched(plain, self._coalitions),
             pairs=pairs.values if pairs else None,
@@ -69,7 +82,8 @@ class AgnosticSolver:
         )
 
     def _batch(self, rows: Rows, full: np.ndarray) -> Batch:
-        return Batch(rows, full, self._game.model.jitter * np.maximum(np.abs(full), self._scale))
+        noise = self._game.model.jitter * np.maximum(np.abs(full), self._scale)
+        return Batch(rows, full, self._game.bases(rows), noise)
 
 
 def _coalitions_to_count(players: int) -> np.ndarray:

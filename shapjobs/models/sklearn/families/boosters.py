@@ -1,0 +1,67 @@
+"""The scikit-learn estimators of XGBoost, LightGBM and CatBoost."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from shapjobs.config.job import ModelSpec
+from shapjobs.errors import JobRefused, ModelRaised
+from shapjobs.models.base import Examples, NamelessModel, Rows
+from shapjobs.models.booster import Booster
+from shapjobs.models.load import booster_library, library
+from shapjobs.models.reading.inputs import Inputs, NotUnderstood, dense
+from shapjobs.models.reading.scores import Score
+from shapjobs.models.sklearn.family import Linked, input_count, reads
+
+
+@reads("xgboost")
+@reads("lightgbm")
+@reads("catboost")
+class Wrapped(Linked):
+    raw_scale = "raw"
+
+    def __init__(self, estimator: Any, inputs: Inputs) -> None:
+        super().__init__(estimator, inputs)
+        self._library = library(str(booster_library(estimator)))
+        try:
+            self._model = self._adopted()
+            self.link = self._model.link
+        except JobRefused as error:
+            self._obstacle = f"its {self.name} cannot be read as trees ({error})"
+
+    def _adopted(self) -> Booster:
+        try:
+            return self._library.adopt(self.estimator, ModelSpec(path=""), Examples())
+        except NamelessModel:
+            numbered = ModelSpec(path="", features=list(map(str, range(input_count(self.estimator) or 0))))
+            return self._library.adopt(self.estimator, numbered, Examples())
+
+    def margins(self) -> list[Score]:
+        if self.link is None:
+            raise NotUnderstood(self._obstacle)
+        columns = range(len(self._model.features))
+        return self._model.margins(self.inputs.then(partial(_rows, self._model), columns, linear=True))
+
+    def raw(self) -> list[Score]:
+        return self.margins()
+
+    def ask_raw(self, table: Any) -> Any:
+        return self._library.wrapper_raw(self.estimator, table)
+
+
+def _rows(model: Booster, table: Any) -> Rows:
+    if sparse.issparse(table) and model.library == "xgboost":  # to XGBoost, absent means missing
+        stored, table = table.tocoo(), np.full(table.shape, np.nan, np.float32)
+        table[stored.row, stored.col] = stored.data
+    if not model.levels and not (model.categorical and model.library == "catboost"):
+        values = dense(table, model.dtype)
+        return Rows(values if model.spec.missing is None else np.where(values == model.spec.missing, np.nan, values))
+    frame = pd.DataFrame(table).infer_objects().set_axis(list(model.features), axis=1)
+    rows = model.encode(pa.Table.from_pandas(frame, preserve_index=False, nthreads=1))
+    for reason in rows.problems.values():
+        raise ModelRaised(reason)
+    return rows

@@ -1,0 +1,68 @@
+"""A final model of the scores of others."""
+
+from typing import Any
+
+import numpy as np
+
+from shapjobs.models.reading.functions import call
+from shapjobs.models.reading.inputs import NotUnderstood
+from shapjobs.models.reading.scores import Score, terms, total
+from shapjobs.models.sklearn.families.linear import Linear
+from shapjobs.models.sklearn.families.trees import Averaged
+from shapjobs.models.sklearn.family import Family, family_after, family_of, reads
+from shapjobs.models.sklearn.owners import is_linear
+from shapjobs.models.sklearn.wrappers import taken_apart
+
+
+@reads("sklearn", "StackingClassifier", "StackingRegressor")
+class Stacking(Family):
+    def predict(self) -> list[Score]:
+        return self._final("predict")
+
+    def decision_function(self) -> list[Score]:
+        return self._final("decision_function")
+
+    def predict_proba(self) -> list[Score]:
+        return self._final("predict_proba")
+
+    def _final(self, method: str) -> list[Score]:
+        model = self.estimator
+        members = [family_of(member, self.inputs) for member in model.estimators_]
+        scores = [score for pair in zip(members, model.stack_method_, strict=True) for score in _column_scores(*pair)]
+        steps, last = taken_apart(model.final_estimator_)
+        final = family_after([], last, self.inputs)
+        if isinstance(final, Linear) and all(map(is_linear, steps)):
+            return getattr(_LinearOfScores(final, steps, scores, model.passthrough), method)()
+        if model.passthrough:
+            raise NotUnderstood(f"the final {final.name} of its {self.name} reads the features too")
+        shares = any(isinstance(member, Averaged) and not member.link for member in members)
+        if shares and type(final) is not Family:  # rounding would decide the side of a threshold that a share is on
+            raise NotUnderstood(f"the final {final.name} of its {self.name} splits on a forest's shares of votes")
+        answer = getattr(model.final_estimator_, method)
+        return call(answer, scores, np.size(answer(np.full((1, len(scores)), 0.5))))
+
+
+def _column_scores(member: Family, method: str) -> list[Score]:
+    scores = getattr(member, method)()
+    return scores[1:] if method == "predict_proba" and len(scores) == 2 else scores
+
+
+class _LinearOfScores(Linear):
+    """Its first columns are scores, and any others are the stack's own inputs."""
+
+    def __init__(self, final: Linear, steps: list[Any], scores: list[Score], passthrough: bool) -> None:
+        super().__init__(final.estimator, final.inputs)
+        self._steps, self._scores, self._passthrough = steps, scores, passthrough
+
+    def weighted(self, weights: np.ndarray, bias: np.ndarray) -> list[Score]:
+        count = len(self._scores)
+        if self._steps:  # linear steps are known by what they make of zeros and of each unit row
+            width = count + len(self.inputs.owners) * self._passthrough
+            table = np.r_[np.zeros((1, width)), np.eye(width)]
+            for step in self._steps:
+                table = np.asarray(step.transform(table))
+            weights, bias = (table[1:] - table[0]) @ weights, bias + table[0] @ weights
+        sums = [total(score * w for score, w in zip(self._scores, own, strict=True)) for own in weights[:count].T]
+        if self._passthrough:
+            return [own + rest for own, rest in zip(sums, terms(weights[count:], bias, self.inputs), strict=True)]
+        return [own + constant for own, constant in zip(sums, np.broadcast_to(bias, len(sums)), strict=True)]

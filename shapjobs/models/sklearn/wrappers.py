@@ -1,0 +1,36 @@
+"""Pipelines, and the wrappers that only pass a score on."""
+
+import copy
+from typing import Any
+
+PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
+_THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV")
+
+
+def class_name(estimator: Any) -> str:
+    """Such as `sklearn.Ridge`. A subclass may predict differently, and has a name of its own."""
+    return f"{type(estimator).__module__.partition('.')[0]}.{type(estimator).__name__}"
+
+
+def taken_apart(estimator: Any) -> tuple[list[Any], Any]:
+    """The transformers in order, and the estimator after them."""
+    name = class_name(estimator)
+    if type(estimator).__module__.startswith("sklearn.model_selection") and hasattr(estimator, "best_estimator_"):
+        return taken_apart(estimator.best_estimator_)
+    if name == "sklearn.FrozenEstimator":
+        return taken_apart(estimator.estimator)
+    if name in _THRESHOLDS:
+        return taken_apart(getattr(estimator, "estimator_", estimator.estimator))
+    if name in PIPELINES:
+        steps, final = taken_apart(estimator.steps[-1][1])
+        return transformers([step for _, step in estimator.steps[:-1]]) + steps, final
+    if name.startswith("sklearn.") and getattr(estimator, "n_jobs", None):
+        estimator = copy.copy(estimator)
+        estimator.n_jobs, estimator.verbose = 1, 0
+    return [], estimator
+
+
+def transformers(steps: list[Any]) -> list[Any]:
+    """Those that act on rows to be scored. A resampler acts only in training."""
+    acting = (step for step in steps if step not in (None, "passthrough") and not hasattr(step, "fit_resample"))
+    return [step.estimator if class_name(step) == "sklearn.FrozenEstimator" else step for step in acting]

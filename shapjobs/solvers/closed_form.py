@@ -1,0 +1,80 @@
+"""The `additive` method under the Gaussian conditional fill, for a model that is linear in its features.
+
+Every worth is then linear in the row, and so is every credit. The game is enumerated once, for a step along each
+feature, and a row's credits are the sum of its steps'.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shapjobs.games.fits import Arrays, Fits
+from shapjobs.games.game import Game, Scenes
+from shapjobs.jit import kernel
+from shapjobs.models.base import Rows
+from shapjobs.solvers.coalitions.index import Batch, Index
+from shapjobs.solvers.coalitions.pairs import Pairs
+from shapjobs.solvers.coalitions.shapley import Shapley
+from shapjobs.solvers.credits import Credits
+from shapjobs.solvers.margins import ExactMargins
+
+MOST_COALITIONS = 2**23  # over all features, once for a job
+STEP = 1024  # standard deviations. So long a step drowns the model's rounding
+
+
+def affordable(game: Game) -> bool:
+    return len(game.model.features) * 2 ** min(game.players, 62) <= MOST_COALITIONS
+
+
+class ClosedFormSolver:
+    method = "additive"
+    strategy = "a closed form: the credits are linear in the row"
+
+    def __init__(self, game: Game, exact: ExactMargins, fits: Fits) -> None:
+        self._game, self._exact, self.batch_rows = game, exact, exact.batch_rows
+        self._mean = game.background.values.mean(axis=0, dtype=np.float64)
+        indices: list[Index] = [Shapley(game), Pairs(game)] if game.fill.pairs else [Shapley(game)]
+        self._slopes = fits.once("closed form", lambda: self._fit(indices))
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        self._game.screen(rows, problems)
+
+    def solve(self, rows: Rows, prediction: np.ndarray) -> Credits:
+        values, *pairs = (_weighted(rows.values - self._mean, slopes) for slopes in self._slopes)
+        offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
+        offset, exact = offset * self._game.model.scale.offset_factor, self._exact
+        rounding = 2 * exact.rounding(exact.ingredients(rows)) + exact.margins.rounding_per_offset * np.abs(offset)
+        return Credits(
+            prediction=prediction,
+            base_value=self._game.base + offset,
+            values=values,
+            errors=None,
+            sample_count=np.zeros(len(rows), np.int64),
+            tolerance=rounding + self._game.model.rounding(prediction),
+            stopped_short=np.zeros(len(rows), np.bool_),
+            pairs=pairs[0] if pairs else None,
+        )
+
+    def _fit(self, indices: list[Index]) -> Arrays:
+        """For each index, (features, outputs, cells)."""
+        background, count = self._game.background, len(self._mean)
+        spread = np.maximum(background.values.std(axis=0, dtype=np.float64), 1e-3 * np.abs(self._mean))
+        steps = STEP * np.where(spread > 0, spread, 1)
+        rows = replace(background, values=(self._mean + np.diag(steps)).astype(background.values.dtype))
+        full = self._game.model.predict(rows)
+        batch = Batch(rows, full, self._game.bases(rows), np.zeros_like(full))
+        scenes = Scenes(np.arange(count), np.zeros(count, np.int64), np.zeros(count, np.uint64))
+        active = self._game.active(rows, scenes)
+        return tuple(index.enumerate(batch, scenes, active) / steps[:, None, None] for index in indices)
+
+
+@kernel
+def _weighted(weights: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """A matrix product whose rounding, unlike BLAS's, does not depend on a row's company."""
+    flat = slopes.reshape(len(slopes), -1)
+    out = np.zeros((len(weights), flat.shape[1]))
+    for row in range(len(weights)):
+        for feature in range(len(flat)):
+            for cell in range(flat.shape[1]):
+                out[row, cell] += weights[row, feature] * flat[feature, cell]
+    return out.reshape(len(weights), slopes.shape[1], slopes.shape[2])

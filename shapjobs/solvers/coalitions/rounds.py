@@ -1,0 +1,61 @@
+"""Draw for each row, round by round, until its errors are small enough or its budget is spent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapjobs.games.game import Game
+from shapjobs.models.identity import mixed
+from shapjobs.solvers.coalitions.budget import Budget
+from shapjobs.solvers.coalitions.errors import Tally, Usual, standard_errors
+from shapjobs.solvers.coalitions.index import Batch
+
+# Takes the unfinished rows, all rows' keys, the couples done and those to add, and the tally to add them to.
+Play = Callable[[np.ndarray, np.ndarray, int, int, Tally], Usual | None]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    values: np.ndarray  # (rows, outputs, cells)
+    errors: np.ndarray
+    samples: np.ndarray  # (rows,)
+
+
+class RoundSampler(ABC):
+    rounds: list[int]  # the couples in each
+
+    def __init__(self, game: Game, budget: Budget, cells: int) -> None:
+        self._game, self._budget, self.cells = game, budget, cells
+
+    @property
+    @abstractmethod
+    def strategy(self) -> str:
+        """What `plan` adds to the number of samples."""
+
+    @abstractmethod
+    def estimate(self, batch: Batch, keys: np.ndarray) -> Estimate: ...
+
+    def in_rounds(self, batch: Batch, keys: np.ndarray, play: Play) -> Estimate:
+        tally = Tally.empty(len(keys), len(self._game.base), self.cells)
+        result = Estimate(np.zeros_like(tally.total), np.zeros_like(tally.total), np.zeros(len(keys), np.int64))
+        keys, unfinished = mixed(keys, np.array([self._budget.seed], np.uint64)), np.arange(len(keys))
+        rounding, done = np.maximum(batch.noise, np.finfo(np.float32).tiny), 0
+        for size in self.rounds:
+            total_before, couples_before = tally.total.copy(), tally.couples.copy()
+            usual = play(unfinished, keys, done, size, tally)
+            if usual and batch.rows.offset is not None:
+                usual = usual.stretched(self._game.stretches(batch.rows))
+            done += size
+            errors = np.maximum(standard_errors(tally, done, usual), rounding[:, :, None])
+            errors = np.where(tally.exposed[:, None], errors, 0)  # 0 means proven
+            result.values[unfinished], result.errors[unfinished] = tally.total[unfinished] / done, errors[unfinished]
+            result.samples[unfinished] = tally.couples[unfinished] * self._budget.couple
+            exact = unfinished[(tally.couples == couples_before)[unfinished]]  # this round drew nothing for them
+            result.values[exact] = (tally.total - total_before)[exact] / size
+            result.errors[exact] = result.samples[exact] = 0
+            unfinished = np.flatnonzero(result.errors.max(axis=(1, 2), initial=0) > (self._budget.target or 0))
+            if not len(unfinished):
+                break
+        return result

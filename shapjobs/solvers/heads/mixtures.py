@@ -1,0 +1,57 @@
+"""Which background rows a row is mixed with, and how those fare at each test of the trees."""
+
+import numpy as np
+
+from shapjobs.models.forest import Forest
+from shapjobs.solvers.heads.spans import BLOCK, add_trees, packed, scratch_for
+from shapjobs.solvers.trees.outcomes import as_columns, decide, distinct_tests
+from shapjobs.solvers.trees.simd import WORD
+
+POOL = (256, 4096)  # the least and the most draws from which blocks are cut, unless the background is larger
+POOL_OUTCOMES = 2**27
+
+
+class Mixtures:
+    """The background's outcomes are laid out beforehand in sequences, and a block is 32 neighbours in one.
+
+    The first sequence is a shuffle of several copies of the background, so that a block at a random place is a random
+    sample. The second has each row twice in turn, for budgets that can visit every row with a couple of draws.
+    """
+
+    def __init__(self, forest: Forest, player_of: np.ndarray, background: np.ndarray, seed: int) -> None:
+        """`player_of` gives each feature's place among the players that can matter."""
+        (test, self._tests), self._size = distinct_tests(forest), len(background)
+        self._trees = packed(forest, test, player_of[forest.owner[forest.column]])
+        copies = -(-int(np.clip(POOL_OUTCOMES // (len(self._tests.column) + 1), *POOL)) // self._size)
+        pool = np.random.default_rng([seed, 2]).permutation(copies * self._size) % self._size
+        self._pool, self._background = len(pool), background
+        self._sequences = {False: self._laid_out(pool)}
+
+    def _laid_out(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows, carried on around the end, and (blocks, tests) of their outcomes."""
+        rows, step = np.resize(rows, len(rows) + 2 * BLOCK), 64 * WORD
+        parts = (self.outcomes(self._background[rows[i : i + step]]) for i in range(0, len(rows), step))
+        return rows, np.concatenate(list(parts))
+
+    def outcomes(self, tested: np.ndarray) -> np.ndarray:
+        """(rows / 32, tests): a bit is set where that row goes right."""
+        columns = as_columns(tested)
+        return np.ascontiguousarray(decide(self._tests, columns, 0, columns.shape[1]).view(np.uint32).T)
+
+    def starts(self, chances: np.ndarray, first: int, visiting: bool) -> np.ndarray:
+        """Where each block begins, for the draws from `first` on. `chances` is (rows, blocks) of random bits."""
+        if not visiting:
+            return (chances % np.uint64(self._pool)).astype(np.int64)
+        if True not in self._sequences:
+            self._sequences[True] = self._laid_out(np.repeat(np.arange(self._size), 2))
+        return np.tile((first + BLOCK * np.arange(chances.shape[1])) % (2 * self._size), (len(chances), 1))
+
+    def picks(self, starts: np.ndarray, draws: int, visiting: bool) -> np.ndarray:
+        """(rows, draws): the background row of each."""
+        places = (starts[:, :, None] + np.arange(BLOCK)).reshape(len(starts), -1)
+        return self._sequences[visiting][0][np.ascontiguousarray(places[:, :draws])]
+
+    def add(self, walks: np.ndarray, own: np.ndarray, orders: np.ndarray, starts: np.ndarray, visiting: bool) -> None:
+        """Add to the walks how far the trees have moved from the background row. `own` is the rows' outcomes."""
+        scratch = scratch_for(self._trees, len(walks), orders.shape[2], own.shape[1])
+        add_trees(self._trees, own, self._sequences[visiting][1], starts, orders, scratch, walks)

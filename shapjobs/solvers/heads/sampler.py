@@ -1,0 +1,71 @@
+"""The sampler for a head over margins."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shapjobs.games.fits import Arrays, Fits
+from shapjobs.games.game import Game
+from shapjobs.models.identity import mixed
+from shapjobs.models.reading.head import ROUNDING
+from shapjobs.solvers.coalitions.budget import Budget
+from shapjobs.solvers.coalitions.errors import Tally, Usual
+from shapjobs.solvers.coalitions.index import Batch
+from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
+from shapjobs.solvers.heads.draws import Draws
+from shapjobs.solvers.heads.mixtures import Mixtures
+from shapjobs.solvers.heads.pilot import Pilot
+from shapjobs.solvers.heads.subjects import Background, Subjects
+from shapjobs.solvers.margins import ExactMargins
+
+
+class HeadSampler(RoundSampler):
+    def __init__(self, game: Game, exact: ExactMargins, budget: Budget, background: Batch, fits: Fits) -> None:
+        assert game.model.reading
+        super().__init__(game, budget, game.players)
+        self._head, forest = game.model.reading.head, exact.margins.forest
+        exact.prepare()
+        self._background = Background(game, exact, self._head, fits)
+        place, mixtures = np.cumsum(game.relevant) - 1, None
+        if forest and exact.background is not None:
+            mixtures = Mixtures(forest, place[game.fill.players.of], exact.background, budget.seed)
+        self._draws = Draws(self._head, self._background, mixtures)
+        self.rounds, self._strength = budget.rounds(game.fill.size, visit_small=not forest), 1.0
+        self._usual: Usual | None = None
+        if game.fill.size > 1:
+            self._learn_from(background, fits)
+
+    def _learn_from(self, background: Batch, fits: Fits) -> None:
+        def findings() -> Arrays:
+            pilot = Pilot(self._background, background, self._draws, self._budget.seed)
+            return pilot.findings(None if self._budget.by_default else self.rounds[0])
+
+        strength, couples, noise = fits.once("pilot", findings)
+        self._strength, self.rounds[0] = float(strength), int(couples)
+        usual = np.zeros((2, len(noise), self.cells))
+        usual[:, :, self._background.players] = noise.swapaxes(0, 1)
+        self._usual = Usual(*usual)
+
+    @property
+    def strategy(self) -> str:
+        return ", scored from the model's margins with their exact values as control variates"
+
+    def estimate(self, batch: Batch, keys: np.ndarray) -> Estimate:
+        rows = self._background.subjects(batch).damped(self._strength)
+
+        def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> Usual | None:
+            some = rows if len(unfinished) == len(keys) else rows.take(unfinished)
+            self._play(some, mixed(keys[unfinished], np.array([done], np.uint64)), size, unfinished, tally)
+            return self._usual
+
+        sizes = np.maximum(np.abs(batch.full - self._head.constants), np.abs(batch.base - self._head.constants))
+        return self.in_rounds(replace(batch, noise=np.maximum(batch.noise, ROUNDING / 4 * sizes)), keys, play)
+
+    def _play(self, rows: Subjects, keys: np.ndarray, size: int, places: np.ndarray, tally: Tally) -> None:
+        sums, players = self._draws.round(rows, keys, size), self._background.players
+        everyone = len(places) == len(tally.total) and len(players) == self.cells
+        at = ... if everyone else np.ix_(places, np.arange(sums.shape[1]), players)
+        for i, array in enumerate((tally.total, tally.squares, tally.fourths)):
+            array[at] += sums[:, :, i]
+        tally.exposed[np.ix_(places, players)] = rows.exposed
+        tally.couples[places] += size * rows.exposed.any(axis=1)

@@ -1,0 +1,111 @@
+"""Every family against brute force over the user's own object."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import ensemble, linear_model
+from sklearn.decomposition import PCA
+from sklearn.frozen import FrozenEstimator
+from sklearn.neighbors import KNeighborsClassifier
+
+import shapjobs
+from shapjobs import JobRefused
+from tests import oracle
+from tests.models import zoo
+from tests.models.zoo import ROWS, as_user_calls, coded, fitted
+
+pytestmark = pytest.mark.filterwarnings("ignore:Missing values detected", "ignore:Detected multiclass")
+
+SOME, BACKGROUND = ROWS.head(4), ROWS.tail(20)
+GROUPS = {"money": ["income", "debt"]}
+PLAYERS = [["income", "debt"], ["visits"], ["city"], ["noise"]]
+
+
+def forbid_asking_about_mixtures(monkeypatch):
+    monkeypatch.delattr("shapjobs.games.interventional._mix")
+
+
+@pytest.mark.parametrize("name", zoo.EXACT)
+def test_an_affine_head_is_exact(name):
+    model, target, output = zoo.EXACT[name]
+    predict = as_user_calls(model := fitted(model, target), output)
+    result = shapjobs.explain(model, SOME, "interventional", background=BACKGROUND, output=output)
+    assert result.method in ("tree", "additive")
+    assert not result.std_errors.any()
+    assert not result.sample_counts.any()
+    assert_allclose(result.values, oracle.against_background(predict, SOME, BACKGROUND), atol=1e-5)
+    assert_allclose(result.predictions, predict(SOME), atol=1e-5)
+
+    one = BACKGROUND.dropna().head(1)
+    fill = {"kind": "reference", "reference": one.iloc[0]}
+    result = shapjobs.explain(model, SOME, fill, players={"groups": GROUPS}, interactions=True, output=output)
+    worth = oracle.background_worth(predict, SOME.head(1), one, PLAYERS)
+    assert_allclose(result.values[0], oracle.shapley(worth, 4), atol=1e-5)
+    assert_allclose(result.interactions[0], oracle.interaction_index(worth, 4), atol=1e-5)
+    assert not result.interaction_std_errors.any()
+
+
+@pytest.mark.parametrize("name", zoo.SAMPLED)
+def test_any_other_head_is_sampled_from_its_margins_without_bias(name, monkeypatch):
+    forbid_asking_about_mixtures(monkeypatch)
+    model, target, output = zoo.SAMPLED[name]
+    predict = as_user_calls(model := fitted(model, target), output)
+    method = {"kind": "sampled", "samples": 20_004}
+    result = shapjobs.explain(model, SOME, "interventional", background=BACKGROUND, method=method, output=output)
+    truth = oracle.against_background(predict, SOME, BACKGROUND)
+    size = np.abs(truth).max()
+    assert result.std_errors.max() < 0.01 * size
+    assert (np.abs(result.values - truth) <= 4 * result.std_errors + 1e-5 * size).all()
+    assert_allclose(result.predictions, predict(SOME), atol=1e-5)
+    assert_allclose(result.base_values + result.values.sum(axis=1), result.predictions, rtol=0, atol=1e-9)
+
+
+def test_a_frozen_model_under_a_calibration():
+    model = zoo.calibrated(FrozenEstimator(fitted(zoo.lgbm(), "binary"))).fit(ROWS, zoo.TARGETS["binary"])
+    result = shapjobs.explain(model, SOME, "interventional", background=BACKGROUND, output="log_odds")
+    assert result.method == "tree"
+    assert_allclose(
+        result.values, oracle.against_background(as_user_calls(model, "log_odds"), SOME, BACKGROUND), atol=1e-5
+    )
+
+
+def test_a_resampling_pipeline_has_the_raw_output_of_its_booster():
+    model = fitted(*zoo.EXACT["resampled"][:2])
+    result = shapjobs.explain(model, SOME, "path_dependent")
+    assert_allclose(result.predictions, model[-1].predict(model[0].transform(SOME), output_margin=True))
+
+
+class Shifted(linear_model.Ridge):
+    def predict(self, rows):
+        return super().predict(rows) ** 2
+
+
+@pytest.mark.parametrize(
+    ("model", "target", "step"),
+    [
+        (coded(ensemble.AdaBoostRegressor(n_estimators=3, random_state=0)), "amount", "weighted median"),
+        (coded(Shifted()), "amount", "Shifted is not made of trees"),
+        (zoo.calibrated(coded(PCA(3), linear_model.LogisticRegression())), "binary", "PCA of its pipeline may mix"),
+        (
+            ensemble.VotingClassifier([("a", zoo.xgb()), ("b", coded(KNeighborsClassifier()))], voting="soft"),
+            "binary",
+            "KNeighborsClassifier is not made of trees",
+        ),
+        (ensemble.StackingClassifier(zoo.members(), zoo.STUMP, cv=2), "binary", "splits on a forest's shares"),
+    ],
+)
+def test_what_is_not_understood_is_named_and_still_explained(model, target, step):
+    model = fitted(model, target)
+    with pytest.raises(JobRefused, match=step):
+        shapjobs.explain(model, SOME, "interventional", background=BACKGROUND, method="tree")
+    result = shapjobs.explain(model, SOME, "interventional", background=BACKGROUND)
+    assert_allclose(result.values, oracle.against_background(as_user_calls(model, "raw"), SOME, BACKGROUND), atol=1e-6)
+
+
+def test_a_model_that_predicts_otherwise_than_it_reads_is_only_asked():
+    model = fitted(coded(linear_model.Ridge()), "amount")
+    plain = model[-1].predict
+    model[-1].predict = lambda rows: np.tanh(plain(rows))
+    result = shapjobs.explain(model, SOME, "interventional", background=BACKGROUND)
+    assert result.method == "exact"
+    assert_allclose(result.values, oracle.against_background(model.predict, SOME, BACKGROUND), atol=1e-9)

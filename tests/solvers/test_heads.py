@@ -1,0 +1,168 @@
+"""The sampler for heads. tests/models/test_families.py holds it against brute force for each family."""
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from scipy.stats import chisquare
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import RandomForestRegressor
+
+import shapjobs
+from shapjobs import RunFailed
+from shapjobs.models.reading import elementwise
+from shapjobs.solvers.heads.walks import random_orders
+from tests import oracle
+from tests.examples import booster, margin_of, mixed_rows
+from tests.models import zoo
+
+RANDOM = np.random.default_rng(0)
+WIDE = pd.DataFrame(RANDOM.normal(size=(3000, 10))).add_prefix("x").assign(x9=0.0)
+LABEL = WIDE.eval("x0 * x1 + x2 * x3 * x4 + x5 - x6 + abs(x7) * x8") + RANDOM.normal(size=3000) > 0
+MODEL = booster(WIDE, LABEL, 30, objective="binary:logistic", max_depth=5)
+
+
+def explain(rows, background, model=MODEL, output="probability", players=None, **method):
+    method = {"kind": "sampled"} | method
+    return shapjobs.explain(
+        model, rows, "interventional", background=background, method=method, output=output, players=players
+    )
+
+
+def probability(frame):
+    return expit(margin_of(MODEL)(frame).astype(float))
+
+
+def close(result, truth):
+    return (np.abs(result.values - truth) <= 4.5 * result.std_errors + 1e-6).all()
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.integers(1, 70), st.integers(2, 200), st.sampled_from([3, 40]))
+def test_random_boosters_with_categories_and_gaps(seed, size, couples, leaves):
+    rows, target = mixed_rows(300, seed)
+    options = {
+        "objective": "poisson",
+        "num_leaves": leaves,
+        "min_data": 2,
+        "min_data_per_group": 2,
+        "learning_rate": 0.3,
+    }
+    model = lightgbm.train(options | {"verbose": -1, "num_threads": 1}, lightgbm.Dataset(rows, np.exp(target / 3)), 4)
+    result = explain(rows[:2], rows[-size:], model, "response", samples=2000 + 4 * couples, seed=seed)
+    assert close(result, oracle.against_background(model.predict, rows[:2], rows[-size:]))
+    assert_allclose(result.base_values + result.values.sum(axis=1), model.predict(rows[:2]), atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [1, 7, 500])
+def test_the_mean_of_many_small_budgets_is_the_truth(size):
+    rows, background = WIDE[:2], WIDE[-size:]
+    values = np.array([explain(rows, background, samples=8, seed=seed).values for seed in range(150)])
+    missed = values.mean(axis=0) - explain(rows, background, kind="exact").values
+    assert (np.abs(missed) <= 4 * values.std(axis=0) / np.sqrt(150) + 1e-7).all()
+
+
+@pytest.mark.parametrize("size", [1, 20, 300])
+@pytest.mark.parametrize("method", [{"samples": 32}, {}, {"target_std_error": 0.004}])
+def test_intervals_cover(size, method):
+    rows, background = WIDE[:40], WIDE[-size:]
+    truth = explain(rows, background, samples=40_000, seed=99).values
+    results = [explain(rows, background, seed=seed, **method) for seed in range(6)]
+    covered = np.array([np.abs(each.values - truth) <= 1.96 * each.std_errors for each in results])
+    assert 0.93 <= covered[:, :, :9].mean() <= 0.97
+
+
+@pytest.mark.parametrize("size", [30, 100, 1000])
+def test_the_default_error_is_no_larger_than_the_general_samplers(size):
+    rows, background = WIDE[:150], WIDE[-size:]
+    ours, general = explain(rows, background), explain(rows, background, probability)
+    truth = explain(rows, background, samples=10_000, seed=99).values
+    assert np.square(ours.values - truth).mean() < np.square(general.values - truth).mean()
+
+
+def test_an_unread_feature_and_one_that_never_differs_get_nothing():
+    result = explain(WIDE[:30].assign(x9=WIDE["x1"], x0=0.3), WIDE[-50:].assign(x0=0.3), samples=100)
+    assert not result.values[:, [0, 9]].any()
+    assert not result.std_errors[:, [0, 9]].any()
+    assert result.std_errors[:, 1:9].all()
+
+
+def test_a_row_that_is_the_reference_has_no_error():
+    result = explain(WIDE[:2], WIDE[:1])
+    assert not result.values[0].any()
+    assert_array_equal(result.sample_counts, [0, 400])
+
+
+@pytest.mark.parametrize("method", [{}, {"samples": 3000}, {"target_std_error": 0.002}])
+def test_a_row_depends_on_its_values_and_the_seed_alone(method):
+    whole, part = explain(WIDE[:300], WIDE[-60:], **method), explain(WIDE[251:0:-50], WIDE[-60:][::-1], **method)
+    assert_array_equal(part.values, whole.values[251:0:-50])
+    assert_array_equal(part.std_errors, whole.std_errors[251:0:-50])
+    assert (explain(WIDE[:1], WIDE[-60:], seed=1, **method).values != whole.values[:1]).any()
+
+
+def test_shards_and_processes_do_not_change_a_job(project):
+    zoo.fitted(zoo.xgb(), "three").save_model(project.folder / "model.json")
+    project.set(model={"output": "probability"}, method={"kind": "sampled"}, output={"layout": "wide"}).run()
+    first = project.read().drop_columns("run_id").to_pandas().sort_values(["id", "output"], ignore_index=True)
+    project.set(cluster={"shard_rows": 77, "workers": 2}).run(force=True)
+    second = project.read().drop_columns("run_id").to_pandas().sort_values(["id", "output"], ignore_index=True)
+    pd.testing.assert_frame_equal(first, second, check_exact=True)
+
+
+def test_groups():
+    groups = {"a": ["x0", "x1", "x9"], "b": ["x2", "x3", "x4"], "c": ["x5", "x6"]}
+    result = explain(WIDE[:3], WIDE[-20:], players={"groups": groups}, samples=4000)
+    assert close(
+        result, oracle.against_background(probability, WIDE[:3], WIDE[-20:], [*groups.values(), ["x7"], ["x8"]])
+    )
+
+
+def test_deep_trees_with_more_players_than_a_byte_counts():
+    rows = pd.DataFrame(np.random.default_rng(1).normal(size=(1500, 140))).add_prefix("x")
+    model = TransformedTargetRegressor(
+        RandomForestRegressor(2, max_features=3, random_state=0), func=np.log, inverse_func=np.exp
+    )
+    model.fit(rows, np.exp(rows["x0"] * rows["x139"] / 3))
+    assert max(tree.get_depth() for tree in model.regressor_) > 25
+    # Rows that differ in the eight features that matter most, so that brute force can reach them.
+    names = list(rows.columns[np.argsort(-model.regressor_.feature_importances_)[:8]])
+    rows = rows[:6].assign(**{name: rows[name][0] for name in rows if name not in names})
+    truth, players = np.zeros((2, 140)), [[name] for name in names] + [list(rows.columns.drop(names))]
+    truth[:, rows.columns.get_indexer(names)] = oracle.against_background(model.predict, rows[:2], rows[2:], players)[
+        :, :8
+    ]
+    assert np.count_nonzero(truth) >= 6
+    assert close(explain(rows[:2], rows[2:], model, "raw", samples=2000), truth)
+
+
+def test_each_row_is_checked_against_the_model_itself():
+    model = zoo.fitted(zoo.scorecard(), "binary")
+    plain = model[-1].predict_proba
+    model[-1].predict_proba = lambda rows: plain(rows) + 1e-4 * (rows[:, :7].sum(axis=1).A == 0)  # for a new city
+    rows = zoo.ROWS[:3].astype({"city": object}).assign(city=["Oslo", "Atlantis", "Lima"])
+    with pytest.raises(RunFailed, match="misread"):
+        explain(rows, zoo.ROWS[-20:], model)
+
+
+@pytest.mark.parametrize("players", [4, 30])
+def test_orders_are_uniform(players):
+    orders = random_orders(np.arange(300, dtype=np.uint64), 0, 200, players).reshape(-1, players).astype(int)
+    assert (np.sort(orders, axis=1) == np.arange(players)).all()
+    for first, second in ((0, 1), (players - 1, 2)):
+        counts = np.bincount(orders[:, first] * players + orders[:, second], minlength=players**2)
+        assert chisquare(counts[~np.eye(players, dtype=bool).ravel()]).pvalue > 0.001
+
+
+def test_the_vector_functions_match_the_libraries():
+    x = np.linspace(-80, 80, 100_001).astype("f4")
+    assert_allclose(elementwise.exp(x), np.exp(x.astype(float)), rtol=3e-7)
+    assert_allclose(elementwise.sigmoid(x), expit(x.astype(float)), rtol=3e-7)
+    assert np.isnan(elementwise.sigmoid(np.full(20, np.nan, "f4"))).all()
+    knots, heights = np.sort(RANDOM.standard_cauchy(300)), np.sort(RANDOM.random(300))
+    points = np.r_[x, knots, -np.inf, np.inf, np.nan]
+    assert_allclose(elementwise.Polyline(knots, heights)(points)[0], np.interp(points, knots, heights), atol=1e-12)
