@@ -3,11 +3,12 @@
 import joblib
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose
 from scipy.special import expit
-from sklearn import ensemble, linear_model, svm
+from sklearn import ensemble, linear_model, svm, tree
 from sklearn.neighbors import KNeighborsClassifier
 
 import shapjobs
@@ -89,6 +90,10 @@ def with_offsets(kind):
         data = lightgbm.Dataset(ROWS, TARGETS["binary"], init_score=OFFSETS)
         model = lightgbm.train({"objective": "binary", "sigmoid": 2, "verbose": -1, "learning_rate": 0.3}, data, 6)
         return model, lambda offset: lambda rows: expit(2 * (model.predict(rows, raw_score=True) + offset))
+    if kind == "pipeline":
+        model = coded(zoo.xgb(xgboost.XGBRegressor, objective="count:poisson", base_score=3.0))
+        model.fit(ROWS, TARGETS["binary"], xgbregressor__base_margin=OFFSETS)
+        return model, lambda offset: lambda rows: model.predict(rows, base_margin=np.full(len(rows), offset))
     if kind == "line":
         model = fitted(coded(linear_model.PoissonRegressor(alpha=0.01)), "positive")
         return model, lambda offset: lambda rows: model.predict(rows) * np.exp(offset)
@@ -103,7 +108,9 @@ def with_offsets(kind):
     )
 
 
-@pytest.mark.parametrize("kind", ["count:poisson", "binary:logistic", "reg:squarederror", "lightgbm", "line"])
+@pytest.mark.parametrize(
+    "kind", ["count:poisson", "binary:logistic", "reg:squarederror", "lightgbm", "line", "pipeline"]
+)
 @pytest.mark.parametrize("method", ["exact", "sampled"])
 def test_an_offset_goes_inside_the_link(kind, method):
     model, response = with_offsets(kind)
@@ -170,6 +177,13 @@ def test_an_offset_moves_log_odds_by_the_links_factor():
 def test_what_makes_no_sense_is_refused(model, target, keys, message):
     with pytest.raises(JobRefused, match=message):
         explain(fitted(model, target), **keys)
+
+
+def test_a_row_that_meets_a_certain_outcome_on_a_mixture_has_no_log_odds():
+    rows = pd.DataFrame([(0, 0), (1, 1)] * 2 + [(0, 1), (1, 0)], columns=["a", "b"])
+    model = tree.DecisionTreeClassifier().fit(rows, [0, 0, 1, 1, 1, 0])
+    with pytest.raises(JobRefused, match="NaN or infinity on a mixture"):
+        shapjobs.explain(model, rows[:1], "interventional", background=rows[:4], output="log_odds", method="sampled")
 
 
 def test_a_job_speaks_in_points(project):

@@ -35,8 +35,8 @@ def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
     return XGBoostModel(booster, spec, examples)
 
 
-def wrapper_raw(wrapper: Any, inputs: Any) -> np.ndarray:
-    return wrapper.predict(inputs, output_margin=True)
+def wrapper_raw(wrapper: Any, inputs: Any, base_margin: np.ndarray | None = None) -> np.ndarray:
+    return wrapper.predict(inputs, output_margin=True, base_margin=base_margin)
 
 
 class XGBoostModel(Booster):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from shapjobs.config.job import MethodSpec
-from shapjobs.errors import JobRefused
+from shapjobs.errors import JobRefused, ModelRaised
 from shapjobs.games.build import build_game, needs_only_means
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
@@ -76,18 +76,25 @@ def _exact_margins(model: Model, fill: Fill, method: MethodSpec) -> ExactMargins
     """A model whose reading does not give its own predictions is left to the methods that only ask it."""
     if not model.reading:
         return None
-    pairs = fill.pairs and model.reading.head.affine
-    exact = ExactMargins(model.reading.margins, fill, method.memory_mb, pairs)
-    if fill.rows is None or (isinstance(model, Booster) and model.sums_trees):
-        return exact  # the check of each row's sum is all that these need
+    try:
+        exact = ExactMargins(model.reading.margins, fill, method.memory_mb, fill.pairs and model.reading.head.affine)
+        # The check of each row's sum is all that a bare booster's margin needs.
+        if (isinstance(model, Booster) and model.sums_trees) or _gives_predictions(exact, model, fill):
+            return exact
+        model.give_up_reading("what shapjobs reads of this model does not give the model's own predictions")
+    except ModelRaised as error:
+        model.give_up_reading(f"when taken apart, {error}")
+    return None
+
+
+def _gives_predictions(exact: ExactMargins, model: Model, fill: Fill) -> bool:
+    if fill.rows is None or model.reading is None:
+        return True
     some, wanted = exact.ingredients(fill.rows.take(slice(CHECKED_ROWS))), fill.predictions[:CHECKED_ROWS]
     margins, head = exact.values(some), model.reading.head
-    if (found := head.exact(margins)).shape == wanted.shape:
-        tolerance = head.rounding(margins, exact.rounding(some)) + model.rounding(wanted)
-        if (np.abs(found - wanted) <= tolerance).all():
-            return exact
-    model.give_up_reading("what shapjobs reads of this model does not give the model's own predictions")
-    return None
+    if (found := head.exact(margins)).shape != wanted.shape:
+        return False
+    return bool((np.abs(found - wanted) <= head.rounding(margins, exact.rounding(some)) + model.rounding(wanted)).all())
 
 
 def _check_pairs(players: int, outputs: int, most: int) -> None:

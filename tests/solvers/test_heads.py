@@ -129,8 +129,11 @@ def test_deep_trees_with_more_players_than_a_byte_counts():
     )
     model.fit(rows, np.exp(rows["x0"] * rows["x139"] / 3))
     assert max(tree.get_depth() for tree in model.regressor_) > 25
-    # Rows that differ in the eight features that matter most, so that brute force can reach them.
-    names = list(rows.columns[np.argsort(-model.regressor_.feature_importances_)[:8]])
+    # Rows that differ in only eight features, from along the longest path, so that brute force can reach them.
+    paths = model.regressor_[0].decision_path(rows.to_numpy())
+    deepest = paths.sum(axis=1).argmax()
+    tested = pd.unique(model.regressor_[0].tree_.feature[paths[deepest].indices[:-1]])
+    names, rows = list(rows.columns[tested[::-3][:8]]), rows[deepest:].reset_index(drop=True)
     rows = rows[:6].assign(**{name: rows[name][0] for name in rows if name not in names})
     truth, players = np.zeros((2, 140)), [[name] for name in names] + [list(rows.columns.drop(names))]
     truth[:, rows.columns.get_indexer(names)] = oracle.against_background(model.predict, rows[:2], rows[2:], players)[

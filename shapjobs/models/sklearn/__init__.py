@@ -11,14 +11,14 @@ from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.utils import get_tags
 
 from shapjobs.config.job import ModelSpec
-from shapjobs.errors import JobRefused
+from shapjobs.errors import JobRefused, gist
 from shapjobs.models.base import Examples, Model, feature_names, output_names
 from shapjobs.models.frames import FrameModel
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
 from shapjobs.models.reading.scores import Score
 from shapjobs.models.sklearn import families  # noqa: F401  Importing them registers them.
-from shapjobs.models.sklearn.family import family_after
-from shapjobs.models.sklearn.wrappers import class_name, taken_apart
+from shapjobs.models.sklearn.family import UNEXPECTED, family_after
+from shapjobs.models.sklearn.wrappers import class_name, sequentially, taken_apart
 
 warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")  # it invents names in fit
 
@@ -54,16 +54,18 @@ class SklearnModel(FrameModel):
             self.takes_missing = get_tags(first).input_tags.allow_nan  # finding such rows by trial would be slow
         source = Inputs.of_features(lambda rows: self._as_fitted(self.frame(rows)), len(self.features))
         self._family = family_after(self._steps, self._final, source)
+        if spec.offset_column and spec.output != "raw":  # to a pipeline's raw output it is simply added
+            self._family.expect_offsets()
         self.link, self.raw_scale = self._family.link, self._family.raw_scale
         if len(self._classes) > 2 and spec.output != "raw":
             self._name_outputs(len(self._classes))
 
     def score_frame(self, frame: pd.DataFrame, linked: bool) -> Any:
-        with joblib.parallel_config(backend="sequential"):  # the cluster supplies the parallelism
+        with sequentially():
             inputs = self._as_fitted(frame)
             for step in self._steps:
                 inputs = step.transform(inputs)
-            scores = getattr(self._final, self._linked_method)(inputs) if linked else self._family.ask_raw(inputs)
+            scores = self._family.ask(self._method(linked), inputs)
         if isinstance(scores, list):
             raise JobRefused("it has several sets of classes. Pick the outputs in a function, with format: python.")
         if len(self._classes) == 2 and np.shape(scores)[1:] == (2,):
@@ -75,15 +77,18 @@ class SklearnModel(FrameModel):
 
     def describe(self, linked: bool) -> list[Score]:
         try:
-            scores = getattr(self._family, self._linked_method if linked else "raw")()
-        except AttributeError as error:  # a family also reads attributes that its library may rename
-            raise NotUnderstood(f"its {self._family.name} is not laid out as shapjobs expects ({error})") from None
+            scores = getattr(self._family, self._method(linked))()
+        except UNEXPECTED as error:
+            raise NotUnderstood(
+                f"its {self._family.name} is not laid out as shapjobs expects ({gist(error)})"
+            ) from None
         scores = scores[1:] if len(self._classes) == len(scores) == 2 else scores
         self._name_outputs(len(scores))
         return scores
 
-    @property
-    def _linked_method(self) -> str:
+    def _method(self, linked: bool) -> str:
+        if not linked:
+            return "raw"
         return "predict_proba" if self.has_probability else "predict"
 
     def _name_outputs(self, count: int) -> None:

@@ -11,7 +11,10 @@ from shapjobs.models.reading.functions import Link, apply, both_classes
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
 from shapjobs.models.reading.scores import Score, Step, outputs_of
 from shapjobs.models.sklearn.owners import is_linear, owners_after
-from shapjobs.models.sklearn.wrappers import class_name, taken_apart
+from shapjobs.models.sklearn.wrappers import class_name, sequentially, taken_apart
+
+# Families read attributes that a library may rename or reshape. Such a model can still be asked for predictions.
+UNEXPECTED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class Family:
@@ -46,9 +49,12 @@ class Family:
     def raw(self) -> list[Score]:
         return getattr(self, self._raw_method)()
 
-    def ask_raw(self, table: Any) -> Any:
-        """The estimator's own answer, which `raw` describes."""
-        return getattr(self.estimator, self._raw_method)(table)
+    def ask(self, method: str, table: Any) -> Any:
+        """The estimator's own answer, which the method of the same name describes."""
+        return getattr(self.estimator, self._raw_method if method == "raw" else method)(table)
+
+    def expect_offsets(self) -> None:
+        """From now on, ask and describe the estimator as it answers for an offset of 0."""
 
     @property
     def raw_scale(self) -> str:
@@ -120,8 +126,9 @@ def input_count(estimator: Any) -> int | None:
 
 def _through(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
     def transformed(table: Any) -> Any:
-        for step in steps:
-            table = step.transform(table)
+        with sequentially():
+            for step in steps:
+                table = step.transform(table)
         return table
 
     if inputs.obstacle:
@@ -132,6 +139,8 @@ def _through(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
         sources = owners_after(steps, first[source].tolist(), count)
     except NotUnderstood as obstacle:
         return inputs.untraced(str(obstacle))
+    except UNEXPECTED as error:
+        return inputs.untraced(f"its pipeline's columns cannot be traced to their sources ({gist(error)})")
     return inputs.then(transformed, sources, all(map(is_linear, steps)))
 
 

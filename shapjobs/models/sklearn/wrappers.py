@@ -3,6 +3,8 @@
 import copy
 from typing import Any
 
+import joblib
+
 PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
 _THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV")
 
@@ -34,3 +36,8 @@ def transformers(steps: list[Any]) -> list[Any]:
     """Those that act on rows to be scored. A resampler acts only in training."""
     acting = (step for step in steps if step not in (None, "passthrough") and not hasattr(step, "fit_resample"))
     return [step.estimator if class_name(step) == "sklearn.FrozenEstimator" else step for step in acting]
+
+
+def sequentially() -> Any:
+    """A context in which no `n_jobs`, however deep in a model, starts workers. The cluster supplies the parallelism."""
+    return joblib.parallel_config(backend="sequential")

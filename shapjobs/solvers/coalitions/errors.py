@@ -11,14 +11,16 @@ QUIET = 1e-24  # a share of the usual variance that is only rounding
 
 
 class Usual(NamedTuple):
-    """What one couple adds to a Tally on average, for rows of the background. Both are (outputs, cells)."""
+    """What one couple adds to a Tally on average, for rows of the background. Arrays are (outputs, cells)."""
 
     squares: np.ndarray
     fourths: np.ndarray
+    visiting: bool  # whether each background row is visited. All noise is then from interactions, which are rarer
 
     def stretched(self, factors: np.ndarray) -> "Usual":
         """For each of some rows, whose draws are (rows, outputs) times as large."""
-        return Usual(self.squares * factors[:, :, None] ** 2, self.fourths * factors[:, :, None] ** 4)
+        squared = factors[:, :, None] ** 2
+        return Usual(self.squares * squared, self.fourths * squared**2, self.visiting)
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,6 @@ class Tally:
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         self.exposed[row[starts]] |= np.logical_or.reduceat(exposed, starts)
         self.couples[row[starts]] += np.diff(starts, append=len(row))
-
-    def usual(self, couples: int) -> Usual:
-        return Usual(*np.nan_to_num([self.squares, self.fourths], posinf=0).sum(axis=1) / couples)
 
 
 @kernel
@@ -77,18 +76,20 @@ class Evidence(NamedTuple):
     typical: np.ndarray  # the square of a typical event: in the background or, with none there, in the row's cells
     expected: np.ndarray  # the events that so many couples have in the background
     noisiness: np.ndarray  # of the whole row, against the background's rows
+    visiting: np.ndarray
 
 
 class Constants(NamedTuple):
     """benchmarks/fit_errors.py fits these to made-up data, and benchmarks/intervals.py tries them on real data."""
 
-    floor: float = 12.1
-    by_noisiness: float = 0.311
+    floor: float = 8.62
+    by_noisiness: float = 0.293
     by_rarity: float = 1.99
-    by_expected: float = 2.35
-    by_events: float = 1.88
-    few_couples: float = 4.37
-    blind_floor: float = 0.473
+    by_expected: float = 2.81
+    by_events: float = 1.59
+    when_visiting: float = 1.96
+    few_couples: float = 4.46
+    blind_floor: float = 0.456
 
 
 FITTED = Constants()
@@ -106,12 +107,13 @@ def variance(seen: Evidence, fitted: Constants = FITTED) -> np.ndarray:
     widening = seen.squares * np.maximum(seen.events - 1, 0) / np.maximum(seen.events, 1) ** 2
     rarity = seen.expected**fitted.by_rarity / (1 + seen.expected) ** fitted.by_expected
     floor = fitted.floor * seen.noisiness**fitted.by_noisiness * rarity / (1 + seen.events) ** fitted.by_events
+    floor *= np.where(seen.visiting, fitted.when_visiting, 1)
     blind = seen.squares * fitted.few_couples / seen.couples + fitted.blind_floor * seen.typical
     return seen.squares + np.where(seen.expected > 0, widening + floor * seen.typical, blind)
 
 
 def evidence(tally: Tally, couples: int, usual: Usual | None) -> Evidence:
-    usual = usual or Usual(*np.zeros((2, *tally.squares.shape[1:])))
+    usual = usual or Usual(np.zeros(tally.squares.shape[1:]), np.zeros(tally.squares.shape[1:]), False)
     own, typical = _ratio(tally.fourths, tally.squares), _ratio(usual.fourths, usual.squares)
     expected = _ratio(couples * usual.squares, typical)
     if (tally.exposed & (expected == 0).any(axis=-2)).any():
@@ -119,7 +121,8 @@ def evidence(tally: Tally, couples: int, usual: Usual | None) -> Evidence:
     noisiness = _ratio(tally.squares.sum(axis=2, keepdims=True), couples * usual.squares.sum(axis=-1, keepdims=True))
     # A row that showed no noise at all has given no measure of its size.
     noisiness = np.where(noisiness > QUIET, noisiness, 1 / (1 + expected.sum(axis=-1, keepdims=True)))
-    return Evidence(tally.squares, np.array(couples), _ratio(tally.squares, own), typical, expected, noisiness)
+    events, visiting = _ratio(tally.squares, own), np.array(usual.visiting)
+    return Evidence(tally.squares, np.array(couples), events, typical, expected, noisiness, visiting)
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The general sampler, which asks nothing of a model but predictions: it chooses a row's scenes and averages them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -28,11 +29,10 @@ class GeneralSampler(RoundSampler):
         self._corrections = None
         if index.sums_up and min(self.rounds) < self._stand_ins:
             (self._corrections,) = fits.once("corrections", self._fit_corrections)
-        self._usual = {
-            visiting: Usual(*fits.once(f"{index.name} {visiting} noise", lambda: self._survey(visiting)))  # noqa: B023
-            for visiting in {self._visits_all(size) for size in self.rounds}
-            if budget.samples and len(background.rows) > 1
-        }
+        self._usual: dict[bool, Usual] = {}
+        for visiting in set(map(self._visits_all, self.rounds)) if budget.samples and len(background.rows) > 1 else ():
+            squares, fourths = fits.once(f"{index.name} {visiting} noise", partial(self._survey, visiting))
+            self._usual[visiting] = Usual(squares, fourths, visiting)
 
     @property
     def strategy(self) -> str:
@@ -114,5 +114,5 @@ class GeneralSampler(RoundSampler):
                 )
             else:
                 self._draw(some, np.arange(size), key, tally)
-            sums += tally.usual(count)
+            sums += np.nan_to_num([tally.squares, tally.fourths], posinf=0).sum(axis=1) / count
         return tuple(sums)

@@ -33,9 +33,10 @@ class Draws:
         visits = couples // self._size * self._size
         self._draw(rows._replace(tilts=0 * rows.tilts), mixed(keys, _VISITS), visits, True, sums)
         self._draw(rows, mixed(keys, _SAMPLE), couples - visits, False, sums)
-        rounding = couples * rows.rest - sums[:, :, 0].sum(axis=2)  # of float32
-        sums[:, :, 0] += couples * rows.linear + rounding[:, :, None] * rows.shares
-        return sums
+        with np.errstate(invalid="ignore"):
+            rounding = couples * rows.rest - sums[:, :, 0].sum(axis=2)  # of float32
+            sums[:, :, 0] += couples * rows.linear + rounding[:, :, None] * rows.shares
+        return _without_infinity(sums)
 
     def order_noise(self, rows: Subjects, keys: np.ndarray, couples: int) -> float:
         """The variance of a draw with no control, against a given background row, summed over a row's cells."""
@@ -43,7 +44,9 @@ class Draws:
         rows = rows.damped(0)
         self._draw(rows, keys, couples, False, first)
         self._draw(rows, keys, couples, False, second, order_keys=~keys)
-        return float(np.nansum(np.square(first - second)[:, :, 0]) / (couples * len(keys)))
+        return float(
+            np.nansum(np.square(_without_infinity(first) - _without_infinity(second))[:, :, 0]) / (couples * len(keys))
+        )
 
     def _draw(
         self,
@@ -95,3 +98,9 @@ class Draws:
             walks[:] = (background.margins.T[:, picks] + rows.shifts[:, None])[:, :, None, :, None]
         self._mixtures.add(walks, self._mixtures.outcomes(rows.tested), orders, starts, visiting)
         return walks, picks
+
+
+def _without_infinity(sums: np.ndarray) -> np.ndarray:
+    """A row that meets an infinite output is NaN, which sets it aside, and which a pilot can skip."""
+    sums[np.isinf(sums)] = np.nan
+    return sums

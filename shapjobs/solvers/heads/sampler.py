@@ -44,7 +44,7 @@ class HeadSampler(RoundSampler):
         self._strength, self.rounds[0] = float(strength), int(couples)
         usual = np.zeros((2, len(noise), self.cells))
         usual[:, :, self._background.players] = noise.swapaxes(0, 1)
-        self._usual = Usual(*usual)
+        self._usual = Usual(usual[0], usual[1], visiting=self.rounds[0] >= self._game.fill.size)
 
     @property
     def strategy(self) -> str:

@@ -26,7 +26,7 @@ class Wrapped(Linked):
 
     def __init__(self, estimator: Any, inputs: Inputs) -> None:
         super().__init__(estimator, inputs)
-        self._library = library(str(booster_library(estimator)))
+        self._kind, self._spec = str(booster_library(estimator)), ModelSpec(path="")
         try:
             self._model = self._adopted()
             self.link = self._model.link
@@ -35,10 +35,17 @@ class Wrapped(Linked):
 
     def _adopted(self) -> Booster:
         try:
-            return self._library.adopt(self.estimator, ModelSpec(path=""), Examples())
+            return library(self._kind).adopt(self.estimator, self._spec, Examples())
         except NamelessModel:
-            numbered = ModelSpec(path="", features=list(map(str, range(input_count(self.estimator) or 0))))
-            return self._library.adopt(self.estimator, numbered, Examples())
+            numbers = list(map(str, range(input_count(self.estimator) or 0)))
+            numbered = self._spec.model_copy(update={"features": numbers})
+            return library(self._kind).adopt(self.estimator, numbered, Examples())
+
+    def expect_offsets(self) -> None:
+        """In XGBoost an offset takes the place of the base score."""
+        if self._kind == "xgboost" and self.link:
+            self._spec = ModelSpec(path="", offset_column="offset")
+            self._model = self._adopted()
 
     def margins(self) -> list[Score]:
         if self.link is None:
@@ -49,8 +56,13 @@ class Wrapped(Linked):
     def raw(self) -> list[Score]:
         return self.margins()
 
-    def ask_raw(self, table: Any) -> Any:
-        return self._library.wrapper_raw(self.estimator, table)
+    def ask(self, method: str, table: Any) -> Any:
+        options = {}
+        if self._spec.offset_column:
+            options["base_margin"] = np.zeros((table.shape[0], len(self._model.outputs)))
+        if method == "raw":
+            return library(self._kind).wrapper_raw(self.estimator, table, **options)
+        return getattr(self.estimator, method)(table, **options)
 
 
 def _rows(model: Booster, table: Any) -> Rows:

@@ -26,8 +26,9 @@ class _Boosting(Linked):
     def raw(self) -> list[Score]:
         return self.margins()
 
-    def ask_raw(self, table: Any) -> Any:
-        return np.log(super().ask_raw(table)) if self.link.kind == "exp" else super().ask_raw(table)
+    def ask(self, method: str, table: Any) -> Any:
+        answer = super().ask(method, table)
+        return np.log(answer) if method == "raw" and self.link.kind == "exp" else answer
 
 
 @reads("sklearn", "GradientBoostingClassifier", "GradientBoostingRegressor")
