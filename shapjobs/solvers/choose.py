@@ -2,16 +2,13 @@
 
 import math
 
-import numpy as np
-
 from shapjobs.config.job import MethodSpec
-from shapjobs.errors import JobRefused, ModelRaised
+from shapjobs.errors import JobRefused
 from shapjobs.games.build import build_game, needs_only_means
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
 from shapjobs.models.base import Model
-from shapjobs.models.booster import Booster
 from shapjobs.solvers import closed_form
 from shapjobs.solvers.affine import AffineSolver
 from shapjobs.solvers.by_coalitions import CoalitionSolver
@@ -19,17 +16,17 @@ from shapjobs.solvers.coalitions.index import MAX_ENUMERATED
 from shapjobs.solvers.credits import Solver
 from shapjobs.solvers.heads.limits import beyond_limits
 from shapjobs.solvers.margins import ExactMargins
+from shapjobs.solvers.trust import trusted_margins
 
 AFFORDABLE_COALITIONS = 2**17  # for a row, where the job sets no budget
 FEW_COALITIONS = 2**10  # these take about as long as the sampler for heads does
 MAX_PAIRS = {True: 500_000, False: 20_000}  # over all outputs: from margins, and otherwise
-CHECKED_ROWS = 256
 ASKED = "the job asks for it"
 
 
 def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> tuple[Solver, str]:
     """The solver, and the reason for it."""
-    exact = _exact_margins(model, fill, method)
+    exact = trusted_margins(model, fill, method)
     obstacle = _margin_obstacle(model, fill) or _head_obstacle(model)
     from_margins = exact and not obstacle and method.kind in ("auto", "tree" if exact.margins.forest else "additive")
     if fill.pairs:
@@ -70,31 +67,6 @@ def _by_coalitions(
     enumerates, why = _worth_enumerating(game, method, margins is not None)
     solver = CoalitionSolver(game, method, enumerates, fits, None if enumerates else margins)
     return solver, f"{hindrance or obstacle}, and {why}"
-
-
-def _exact_margins(model: Model, fill: Fill, method: MethodSpec) -> ExactMargins | None:
-    """A model whose reading does not give its own predictions is left to the methods that only ask it."""
-    if not model.reading:
-        return None
-    try:
-        exact = ExactMargins(model.reading.margins, fill, method.memory_mb, fill.pairs and model.reading.head.affine)
-        # The check of each row's sum is all that a bare booster's margin needs.
-        if (isinstance(model, Booster) and model.sums_trees) or _gives_predictions(exact, model, fill):
-            return exact
-        model.give_up_reading("what shapjobs reads of this model does not give the model's own predictions")
-    except ModelRaised as error:
-        model.give_up_reading(f"when taken apart, {error}")
-    return None
-
-
-def _gives_predictions(exact: ExactMargins, model: Model, fill: Fill) -> bool:
-    if fill.rows is None or model.reading is None:
-        return True
-    some, wanted = exact.ingredients(fill.rows.take(slice(CHECKED_ROWS))), fill.predictions[:CHECKED_ROWS]
-    margins, head = exact.values(some), model.reading.head
-    if (found := head.exact(margins)).shape != wanted.shape:
-        return False
-    return bool((np.abs(found - wanted) <= head.rounding(margins, exact.rounding(some)) + model.rounding(wanted)).all())
 
 
 def _check_pairs(players: int, outputs: int, most: int) -> None:

@@ -51,8 +51,11 @@ class ExactMargins:
         """(rows, margins, players)."""
         if self.margins.only_trees:
             return self._trees.credits(rows.tested)
-        terms = rows.terms - self._mean_terms
+        terms = self.term_credits(rows)
         return terms + self._trees.credits(rows.tested) if self.margins.forest else terms
+
+    def term_credits(self, rows: Ingredients) -> np.ndarray:
+        return rows.terms - self._mean_terms
 
     def pairs(self, rows: Ingredients) -> np.ndarray:
         """(rows, margins, pairs). A term belongs to one player, and so has no part in any."""

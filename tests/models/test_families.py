@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import ensemble, linear_model
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import shapjobs
 from shapjobs import JobRefused
@@ -92,6 +97,11 @@ class Shifted(linear_model.Ridge):
             "KNeighborsClassifier is not made of trees",
         ),
         (ensemble.StackingClassifier(zoo.members(), zoo.STUMP, cv=2), "binary", "splits on a forest's shares"),
+        (
+            coded(ensemble.StackingClassifier([("a", ensemble.BaggingClassifier(random_state=0))], zoo.STUMP, cv=2)),
+            "binary",
+            "splits on a forest's shares",
+        ),
     ],
 )
 def test_what_is_not_understood_is_named_and_still_explained(model, target, step):
@@ -100,6 +110,32 @@ def test_what_is_not_understood_is_named_and_still_explained(model, target, step
         shapjobs.explain(model, SOME, "interventional", background=BACKGROUND, method="tree")
     result = shapjobs.explain(model, SOME, "interventional", background=BACKGROUND)
     assert_allclose(result.values, oracle.against_background(as_user_calls(model, "raw"), SOME, BACKGROUND), atol=1e-6)
+
+
+def test_a_stack_that_fills_the_gaps_of_its_passed_inputs():
+    rows, final = ROWS.drop(columns="city"), make_pipeline(SimpleImputer(), linear_model.Ridge())
+    model = ensemble.StackingRegressor([("a", zoo.STUMP_REGRESSOR)], final, cv=2, passthrough=True).fit(
+        rows, zoo.AMOUNT
+    )
+    some, background = rows[rows["debt"].isna()].head(2), rows.dropna().tail(20)
+    result = shapjobs.explain(model, some, "interventional", background=background)
+    assert_allclose(result.values, oracle.against_background(model.predict, some, background), atol=1e-9)
+
+
+def test_a_head_that_jumps_on_the_margins_own_values_is_only_asked():
+    step = FunctionTransformer(lambda y: y, lambda margin: (margin >= 0.3) * 1.0, check_inverse=False)
+    model = coded(TransformedTargetRegressor(zoo.STUMP_REGRESSOR, transformer=step)).fit(
+        ROWS, 0.3 * (ROWS["visits"] > 2)
+    )
+    result = shapjobs.explain(model, SOME, "interventional", background=BACKGROUND, method="sampled")
+    assert_allclose(result.values, oracle.against_background(model.predict, SOME, BACKGROUND), atol=1e-9)
+
+
+def test_an_unfitted_booster_in_a_wrapper_is_refused():
+    with pytest.raises(JobRefused):
+        shapjobs.explain(
+            FixedThresholdClassifier(zoo.xgb()), SOME, "interventional", background=BACKGROUND, features=list(ROWS)
+        )
 
 
 def test_a_model_that_predicts_otherwise_than_it_reads_is_only_asked():

@@ -32,6 +32,7 @@ TARGETS = {
     "pair": np.c_[AMOUNT, np.abs(AMOUNT)],
     "binary": (_NOISY > 1) * 1,
     "named": np.where(_NOISY > 1, "late", "early"),
+    "sure": (ROWS["income"] + 0.1 * ROWS["visits"] > 0).to_numpy() * 1,
     "three": np.digitize(_NOISY, [0, 1.5]),
 }
 
@@ -91,6 +92,7 @@ def calibrated(model, method="sigmoid", **settings):
 
 
 STUMP = tree.DecisionTreeClassifier(max_depth=3)
+STUMP_REGRESSOR = tree.DecisionTreeRegressor(max_depth=3)
 RESAMPLER = RandomUnderSampler(random_state=0)
 
 # name: (model, target, output)
@@ -224,6 +226,43 @@ SAMPLED = {
         TransformedTargetRegressor(coded(Ridge()), transformer=preprocessing.PowerTransformer()),
         "amount",
         "response",
+    ),
+    "one tree against the rest": (
+        coded(OneVsRestClassifier(tree.DecisionTreeClassifier(random_state=0))),
+        "three",
+        "probability",
+    ),
+    "isotonic of a sure model": (
+        calibrated(cat(learning_rate=1, l2_leaf_reg=0.001), "isotonic"),
+        "sure",
+        "probability",
+    ),
+    "temperature of a sure model": (
+        calibrated(ensemble.VotingClassifier([("a", coded(LogisticRegression(C=1e4)))], voting="soft"), "temperature"),
+        "sure",
+        "probability",
+    ),
+    "forest beside a sure line, log-odds": (
+        coded(ensemble.VotingClassifier([("a", forest()), ("b", LogisticRegression(C=3))], voting="soft")),
+        "sure",
+        "log_odds",
+    ),
+    "trees beside a large column": (
+        ensemble.VotingRegressor(
+            [
+                ("a", lgbm(lightgbm.LGBMRegressor)),
+                (
+                    "b",
+                    TransformedTargetRegressor(
+                        coded(linear_model.LinearRegression(), numbers=preprocessing.MinMaxScaler((1e6, 1e6 + 1))),
+                        func=np.log,
+                        inverse_func=np.exp,
+                    ),
+                ),
+            ]
+        ),
+        "positive",
+        "raw",
     ),
     "one against the rest": (OneVsRestClassifier(scorecard()), "three", "probability"),
 }

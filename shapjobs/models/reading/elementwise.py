@@ -31,15 +31,14 @@ def softmax(*margins: np.ndarray) -> list[np.ndarray]:
     return normalised(*(exp(margin - largest) for margin in margins))
 
 
-def normalised(*amounts: np.ndarray) -> list[np.ndarray]:
-    """Shares of the total. They are equal where that is 0."""
+def normalised(*amounts: np.ndarray, least: float = 0, otherwise: float = 0) -> list[np.ndarray]:
+    """Shares of the total, or `otherwise` where that is at most `least`."""
     whole = amounts[0] + amounts[1]
     for amount in amounts[2:]:
         whole += amount
-    if whole.min(initial=1) > 0:
+    if whole.min(initial=1) > least:
         return [amount / whole for amount in amounts]
-    equal = np.full_like(whole, 1 / len(amounts))
-    return [np.divide(amount, whole, out=equal.copy(), where=whole != 0) for amount in amounts]
+    return [np.where(whole <= least, otherwise, amount / whole) for amount in amounts]
 
 
 class Polyline:

@@ -3,19 +3,20 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from shapjobs.errors import running_model
 from shapjobs.models.reading import elementwise
-from shapjobs.models.reading.scores import Score, Step, outputs_of, total
+from shapjobs.models.reading.scores import Score, Source, Step, outputs_of, total
 
-SMALLEST_SHARE = 1e-6
+DUST = 3e-6  # what float32 sums of leaves may leave of a share of votes that is 0
 
 
 def apply(function: Callable[[np.ndarray], np.ndarray], score: Score) -> Score:
-    return outputs_of(Step(lambda x: [function(x)], (score,)), 1)[0]
+    return outputs_of(Step(lambda x: [function(x)], (score,), magnifies=True), 1)[0]
 
 
 def sigmoid(score: Score) -> Score:
@@ -32,27 +33,41 @@ def softmax(scores: Sequence[Score]) -> list[Score]:
     return outputs_of(Step(elementwise.softmax, tuple(scores)), len(scores))
 
 
-def normalised(scores: Sequence[Score]) -> list[Score]:
-    return outputs_of(Step(elementwise.normalised, tuple(scores)), len(scores))
+def normalised(scores: Sequence[Score], otherwise: float) -> list[Score]:
+    """Shares of the total. Each is `otherwise` where that is 0, which a sigmoid never is."""
+    least = 0.0 if all(_is_sigmoid(source) for score in scores for source, _ in score.weights) else DUST * len(scores)
+    function = partial(elementwise.normalised, least=least, otherwise=otherwise)
+    return outputs_of(Step(function, tuple(scores)), len(scores))
 
 
 def polyline(score: Score, knots: np.ndarray, heights: np.ndarray) -> Score:
-    return outputs_of(Step(elementwise.Polyline(knots, heights), (score,)), 1)[0]
+    return outputs_of(Step(elementwise.Polyline(knots, heights), (score,), magnifies=True), 1)[0]
 
 
 def both_classes(probability: Score) -> list[Score]:
     return [-probability + 1, probability]
 
 
+def votes_in(probability: Score) -> bool:
+    """Whether part of it is a sum of leaves, such as a forest's share of votes."""
+    return not all(isinstance(source, Step) for source, _ in probability.weights)
+
+
 def without_dust(probability: Score) -> Score:
-    """For a logarithm. A forest's share of votes that is all but 0 or 1 differs from it only by rounding."""
-    if any(isinstance(source, Step) for source, _ in probability.weights):
+    """For a logarithm. Votes that are all but unanimous differ from being so only by rounding."""
+    if not votes_in(probability):
         return probability
-    return apply(lambda p: np.where(np.minimum(p, 1 - p) < SMALLEST_SHARE, np.clip(p, 0, 1).round(), p), probability)
+    rest = Score({key: weight for key, weight in probability.weights.items() if isinstance(key[0], Step)})
+    least, most = -sum(min(w, 0) for w in rest.weights.values()), 1 - sum(max(w, 0) for w in rest.weights.values())
+
+    def cleaned(votes: np.ndarray) -> np.ndarray:
+        return np.where(votes < least + DUST, least, np.where(votes > most - DUST, most, votes))
+
+    return apply(cleaned, probability - rest) + rest
 
 
 def logit(probability: Score) -> Score:
-    steps = [source for source, _ in probability.weights if isinstance(source, Step) and source.function is _sigmoid]
+    steps = [source for source, _ in probability.weights if isinstance(source, Step) and _is_sigmoid(source)]
     weights = list(probability.weights.values())
     blend = len(steps) == len(weights) and min(weights, default=0) > 0 and math.isclose(sum(weights), 1)
     if not blend or probability.constant:
@@ -74,7 +89,7 @@ def call(function: Callable[[np.ndarray], np.ndarray], scores: Sequence[Score], 
             answer = np.asarray(function(matrix), arrays[0].dtype).reshape(len(matrix), outputs)
         return [column.reshape(arrays[0].shape) for column in answer.T]
 
-    return outputs_of(Step(on_arrays, tuple(scores)), outputs)
+    return outputs_of(Step(on_arrays, tuple(scores), magnifies=True), outputs)
 
 
 @dataclass(frozen=True)
@@ -96,6 +111,10 @@ class Link:
             "signed square": lambda score: apply(lambda x: x * np.abs(x), score),
         }
         return list(map(functions[self.kind], scaled))
+
+
+def _is_sigmoid(source: Source) -> bool:
+    return isinstance(source, Step) and source.function is _sigmoid
 
 
 def _sigmoid(x: np.ndarray) -> list[np.ndarray]:

@@ -30,13 +30,19 @@ class Head:
             self._outputs = [Mix({(None, output): 1.0}, 0.0) for output in range(len(scores))]
         else:
             self._outputs = list(map(self._mix, scores))
+        self._needs_float64 = any(
+            step.magnifies and source
+            for step, mixes in self._steps.items()
+            for mix in mixes
+            for source, _ in mix.weights
+        )
         self.constants = np.array([mix.constant for mix in self._outputs])
         self.arrays = len(self.margins) + len(self._steps) + len(scores)  # about how many it holds at once
 
     def __call__(self, margins: np.ndarray) -> list[np.ndarray]:
         """Less `constants`, which no difference needs and which would cost float32 its digits."""
-        values = self._values(margins)
-        return [_mixed(Mix(mix.weights, 0.0), values) for mix in self._outputs]
+        values = self._values(margins.astype(np.float64) if self._needs_float64 else margins)
+        return [_mixed(Mix(mix.weights, 0.0), values).astype(margins.dtype, copy=False) for mix in self._outputs]
 
     def exact(self, margins: np.ndarray) -> np.ndarray:
         """From (rows, margins) to (rows, outputs)."""

@@ -32,6 +32,7 @@ class Step:
 
     function: Callable[..., Sequence[np.ndarray]]
     inputs: tuple["Score", ...]
+    magnifies: bool = False  # whether it can tell apart probabilities that float32 cannot, such as those near 1
 
 
 Source = Trees | Terms | Step

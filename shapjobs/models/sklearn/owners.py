@@ -59,17 +59,17 @@ def _through(step: Any, owners: list[int], count: int | None) -> list[int]:
     raise NotUnderstood(f"the step {type(step).__name__} of its pipeline may mix columns")
 
 
-def is_linear(step: Any) -> bool:
-    """Whether, on rows without gaps, each column that comes out is a constant plus a multiple of one that went in."""
+def is_linear(step: Any, gaps: bool = False) -> bool:
+    """Whether each column that comes out is a constant plus a multiple of one that went in."""
     for name in ("steps", "transformer_list", "transformers_"):
         if class_name(step) in (*PIPELINES, "sklearn.FeatureUnion", "sklearn.ColumnTransformer") and hasattr(
             step, name
         ):
-            return all(map(is_linear, transformers([inner for _, inner, *_ in getattr(step, name)])))
+            return all(is_linear(each, gaps) for each in transformers([inner for _, inner, *_ in getattr(step, name)]))
     if type(step) is preprocessing.FunctionTransformer:
         return step.func is None and step.inverse_func is None
     if type(step) is impute.SimpleImputer:
-        return bool(pd.isna(step.missing_values))
+        return not gaps and bool(pd.isna(step.missing_values))
     return step == "drop" or _selects(step) or (type(step) in _SCALERS and not getattr(step, "clip", False))
 
 

@@ -32,7 +32,7 @@ class Subjects(NamedTuple):
     """The rows to explain. The players are those that can matter, and a last entry among them holds their sum."""
 
     credits: np.ndarray  # (rows, margins, players + 1)
-    terms: np.ndarray  # likewise, but each player's terms as they are
+    terms: np.ndarray  # likewise, of the terms alone, where there are trees beside them
     tested: np.ndarray  # (rows, forest columns)
     shifts: np.ndarray  # (rows,): the offset inside the link
     slopes: np.ndarray  # (rows, outputs, margins)
@@ -111,7 +111,11 @@ class Background:
         credits = self._exact.credits(ingredients)[:, :, self.players] * exposed[:, None]
         margins = self._exact.margins
         beside_trees = margins.forest and not margins.only_trees
-        terms = ingredients.terms[:, :, self.players] if beside_trees else np.zeros((len(credits), 0, 0))
+        terms = (
+            self._exact.term_credits(ingredients)[:, :, self.players]
+            if beside_trees
+            else np.zeros((len(credits), 0, 0))
+        )
         return _with_sum(credits), _with_sum(terms)
 
     def _among_players(self, features: np.ndarray) -> np.ndarray:

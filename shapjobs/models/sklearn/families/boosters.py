@@ -9,13 +9,13 @@ import pyarrow as pa
 from scipy import sparse
 
 from shapjobs.config.job import ModelSpec
-from shapjobs.errors import JobRefused, ModelRaised
+from shapjobs.errors import JobRefused, ModelRaised, gist
 from shapjobs.models.base import Examples, NamelessModel, Rows
 from shapjobs.models.booster import Booster
 from shapjobs.models.load import booster_library, library
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood, dense
 from shapjobs.models.reading.scores import Score
-from shapjobs.models.sklearn.family import Linked, input_count, reads
+from shapjobs.models.sklearn.family import UNEXPECTED, Linked, input_count, reads
 
 
 @reads("xgboost")
@@ -30,8 +30,8 @@ class Wrapped(Linked):
         try:
             self._model = self._adopted()
             self.link = self._model.link
-        except JobRefused as error:
-            self._obstacle = f"its {self.name} cannot be read as trees ({error})"
+        except (JobRefused, *UNEXPECTED) as error:
+            self._obstacle = f"its {self.name} cannot be read as trees ({gist(error)})"
 
     def _adopted(self) -> Booster:
         try:

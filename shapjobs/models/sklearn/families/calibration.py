@@ -25,7 +25,8 @@ class Calibrated(Family):
         if len(fold.classes) == 2:
             return both_classes(_mapped(scores[-1], fold.calibrators[0]))
         own = dict(zip(fold.estimator.classes_.tolist(), map(_mapped, scores, fold.calibrators), strict=False))
-        return normalised([own.get(label, Score()) for label in np.asarray(fold.classes).tolist()])
+        shares = [own.get(label, Score()) for label in np.asarray(fold.classes).tolist()]
+        return normalised(shares, otherwise=1 / len(shares))
 
 
 def _mapped(score: Score, calibrator: Any) -> Score:

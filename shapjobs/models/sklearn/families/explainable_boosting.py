@@ -40,7 +40,7 @@ class Tables(Linked):
         scores = self.link.of(self.margins())
         if len(scores) == 1:
             return both_classes(scores[0])
-        return normalised(scores) if self.link.kind == "sigmoid" else scores
+        return normalised(scores, otherwise=0) if self.link.kind == "sigmoid" else scores
 
     def _singles(self, tables: dict[tuple[int, ...], np.ndarray], bias: np.ndarray) -> list[Score]:
         if not tables:

@@ -46,4 +46,4 @@ class Linear(Linked):
             scores = [polyline(margin, np.array([-1, 1]), np.array([0, 1])) for margin in self.margins()]
         else:
             raise NotUnderstood(f"the probability of {self.name} with the loss {self.estimator.loss} is not read")
-        return both_classes(scores[0]) if len(scores) == 1 else normalised(scores)
+        return both_classes(scores[0]) if len(scores) == 1 else normalised(scores, otherwise=1 / len(scores))

@@ -17,7 +17,7 @@ class OneEach(Family):
         if len(self.estimator.estimators_) == 1:
             return family_of(self.estimator.estimators_[0], self.inputs).predict_proba()
         scores = self._each("predict_proba")
-        return scores if self.estimator.multilabel_ else normalised(scores)
+        return scores if self.estimator.multilabel_ else normalised(scores, otherwise=0)
 
     def _each(self, method: str) -> list[Score]:
         return [getattr(family_of(member, self.inputs), method)()[-1] for member in self.estimator.estimators_]

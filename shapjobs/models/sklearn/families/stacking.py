@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from shapjobs.models.reading.functions import call
+from shapjobs.models.reading.functions import call, votes_in
 from shapjobs.models.reading.inputs import NotUnderstood
 from shapjobs.models.reading.scores import Score, terms, total
 from shapjobs.models.sklearn.families.linear import Linear
-from shapjobs.models.sklearn.families.trees import Averaged
 from shapjobs.models.sklearn.family import Family, family_after, family_of, reads
 from shapjobs.models.sklearn.owners import is_linear
 from shapjobs.models.sklearn.wrappers import taken_apart
@@ -27,22 +26,23 @@ class Stacking(Family):
 
     def _final(self, method: str) -> list[Score]:
         model = self.estimator
-        members = [family_of(member, self.inputs) for member in model.estimators_]
-        scores = [score for pair in zip(members, model.stack_method_, strict=True) for score in _column_scores(*pair)]
-        steps, last = taken_apart(model.final_estimator_)
+        members = zip(model.estimators_, model.stack_method_, strict=True)
+        columns = [(own, score) for member, own in members for score in _columns(family_of(member, self.inputs), own)]
+        scores, (steps, last) = [score for _, score in columns], taken_apart(model.final_estimator_)
         final = family_after([], last, self.inputs)
-        if isinstance(final, Linear) and all(map(is_linear, steps)):
+        # Inputs that are passed through may have gaps, and then an imputer is not linear.
+        if isinstance(final, Linear) and all(is_linear(step, gaps=model.passthrough) for step in steps):
             return getattr(_LinearOfScores(final, steps, scores, model.passthrough), method)()
         if model.passthrough:
             raise NotUnderstood(f"the final {final.name} of its {self.name} reads the features too")
-        shares = any(isinstance(member, Averaged) and not member.link for member in members)
-        if shares and type(final) is not Family:  # rounding would decide the side of a threshold that a share is on
+        votes = any(own == "predict_proba" and votes_in(score) for own, score in columns)
+        if votes and type(final) is not Family:  # rounding would decide the side of a threshold that a share is on
             raise NotUnderstood(f"the final {final.name} of its {self.name} splits on a forest's shares of votes")
         answer = getattr(model.final_estimator_, method)
         return call(answer, scores, np.size(answer(np.full((1, len(scores)), 0.5))))
 
 
-def _column_scores(member: Family, method: str) -> list[Score]:
+def _columns(member: Family, method: str) -> list[Score]:
     scores = getattr(member, method)()
     return scores[1:] if method == "predict_proba" and len(scores) == 2 else scores
 
