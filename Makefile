@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := --extra demo --extra lightgbm --extra catboost --extra sklearn --extra s3
+EXTRAS := --extra demo --extra xgboost --extra lightgbm --extra catboost --extra sklearn --extra s3
 
 .PHONY: demo test lint check-install tools bench-env pins
 
@@ -41,7 +41,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) -e ".[demo]"
+	$(INSTALL) -e ".[demo,xgboost]"
 	touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv

@@ -21,7 +21,7 @@ def run(model, rows, background, general=False, **keys):
         from shapjobs.solvers import choose
 
         choose.beyond_limits = lambda *_: "the benchmark asks for the general sampler"
-    in_memory._explanation = lambda explainer, table: (explainer, table)
+    in_memory._explanation = lambda explainer, table, *own: (explainer, table)
     explainer, table = shapjobs.explain(model, rows, "interventional", background=background, **keys)
     explainer.explain(table.slice(0, 2), Stopwatch())  # loads the kernels
     step, times = explainer.solver.batch_rows, []

@@ -8,7 +8,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY shapjobs /src/shapjobs
 COPY flows /src/flows
-ARG EXTRAS=s3,lightgbm,catboost,sklearn,demo
+ARG EXTRAS=s3,xgboost,lightgbm,catboost,sklearn,demo
 RUN pip install --no-cache-dir -c /src/constraints.txt "/src[${EXTRAS}]" && rm -rf /src
 
 RUN useradd --create-home --uid 1000 shapjobs

@@ -7,12 +7,15 @@ from typing import Any
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.events import emit_event
+from prefect.events.worker import EventsWorker
 
 from shapjobs.compute import Progress
 from shapjobs.result import RunResult, alerts_in_words, stretches
+from shapjobs.stages import mark_as_told
 from shapjobs.text import fill_in_words
 
 UPDATE_EVERY_SECONDS = 5
+EVENT_SECONDS = 60
 
 
 def progress_artifact(also: Progress) -> Progress:
@@ -36,12 +39,18 @@ def progress_artifact(also: Progress) -> Progress:
 
 def announce(result: RunResult) -> None:
     key = "shapjobs-" + re.sub(r"[^a-z0-9]+", "-", result.name.lower())
-    create_markdown_artifact(_summary(result), key=key, description="What this run published")
+    for warning in result.warnings:
+        get_run_logger().warning("%s", warning)
     if missing := [str(day.date) for day in result.days if day.state == "no input"]:
         get_run_logger().warning("No input has arrived for %s.", ", ".join(missing[-10:]))
         _emit("shapjobs.input.missing", result, {"dates": missing[-100:]})
     for day in result.drifted:
         _emit("shapjobs.drift.alerted", result, {"date": str(day.date), "features": day.alerts, "state": day.state})
+    if result.drifted:
+        EventsWorker.drain_all(timeout=EVENT_SECONDS)
+    # Events are sent in the background and may be dropped. This call raises if the server was not there for them.
+    create_markdown_artifact(_summary(result), key=key, description="What this run published")
+    mark_as_told(result)
 
 
 def _emit(event: str, result: RunResult, payload: dict[str, Any]) -> None:
@@ -55,7 +64,7 @@ def _summary(result: RunResult) -> str:
         f"{result.rows_read:,} rows read = {result.rows_explained:,} explained + "
         f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside.",
         f"Fill {_text(result.fill)} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}.",
-        f"Drift: {_text(alerts_in_words(result.written))}",
+        f"Drift: {_text(alerts_in_words(result.reported))}",
         f"Output: {_text(result.output)}",
         _table(("days", "state", "why"), [(span, day.state, day.reason) for span, day in stretches(result.days)]),
         _table(("feature", "mean absolute value"), [(name, f"{x:.3g}") for name, x in result.top_features.items()]),

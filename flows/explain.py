@@ -16,7 +16,7 @@ from shapjobs.flows.artifacts import announce, progress_artifact
 from shapjobs import stages
 from shapjobs.config.load import JobSource, load_job
 from shapjobs.days import Request
-from shapjobs.errors import RunFailed, ShapjobsError, gist
+from shapjobs.errors import Interrupted, ShapjobsError, gist
 from shapjobs.result import RunResult
 
 # What is stale is judged by content, in the plan. Prefect's cache would judge by arguments.
@@ -53,8 +53,13 @@ def _run(path: str, request: Request) -> RunResult:
     if request.scheduled_at or deployment.id:
         schedule = load_job(job).schedule
         options: Any = {"retries": schedule.retries, "retry_delay_seconds": schedule.retry_delay_seconds}
-        attempt = _stage(_attempt).with_options(name="attempt", **options)
+        attempt = _stage(_attempt).with_options(name="attempt", retry_condition_fn=_may_pass, **options)
     return attempt(job, request)
+
+
+def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
+    """A refusal or a bad row would be the same on every attempt. Of any other error, nothing is known."""
+    return not isinstance(state.data, ShapjobsError) or state.data.passing
 
 
 def _attempt(job: JobSource, request: Request) -> RunResult:
@@ -81,6 +86,6 @@ def run_through_prefect(job: JobSource, request: Request) -> RunResult:
     except RuntimeError as error:
         if "reach API" not in str(error):
             raise
-        raise RunFailed(f"Prefect: {gist(error)}. Start it, or set PREFECT_API_URL to nothing.") from None
+        raise Interrupted(f"Prefect: {gist(error)}. Start it, or set PREFECT_API_URL to nothing.") from None
     finally:
         _in_memory.reset(token)

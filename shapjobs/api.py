@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from dotenv import dotenv_values
 
 from shapjobs.config.load import JobSource
 from shapjobs.days import Request
 from shapjobs.errors import JobRefused, storage_faults
 from shapjobs.result import RunResult
-from shapjobs.stages import run_stages
+from shapjobs.stages import mark_as_told, run_stages
 from shapjobs.storage.locate import locate
 from shapjobs.storage.published import published_days, read_table
 from shapjobs.storage.records import as_date
@@ -36,6 +37,15 @@ def run(
 
     Raises JobRefused before any work, or RunFailed during it.
     """
+    result = run_untold(job, date, to, force, prefect)
+    mark_as_told(result)
+    return result
+
+
+def run_untold(
+    job: JobSource, date: dt.date | str | None, to: dt.date | str | None, force: bool, prefect: bool | None
+) -> RunResult:
+    """For a caller that has yet to pass on the result's alerts."""
     if to and not date:
         raise JobRefused("`to` needs a first `date`.")
     request = Request(as_date(date), as_date(to or date), force)
@@ -61,13 +71,21 @@ def read(
 
 def prefect_configured() -> bool:
     """Looks where Prefect would for its API's address, since importing Prefect to ask takes seconds."""
-    if "PREFECT_API_URL" in os.environ:
-        return bool(os.environ["PREFECT_API_URL"])
-    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
-    saved = _toml(Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml")))
-    profile = saved.get("profiles", {}).get(os.environ.get("PREFECT_PROFILE", saved.get("active")), {})
+    settings = {name.upper(): value or "" for name, value in _dotenv().items()} | dict(os.environ)
+    if "PREFECT_API_URL" in settings:
+        return bool(settings["PREFECT_API_URL"])
+    home = Path(settings.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    saved = _toml(Path(settings.get("PREFECT_PROFILES_PATH", home / "profiles.toml")))
+    profile = saved.get("profiles", {}).get(settings.get("PREFECT_PROFILE", saved.get("active")), {})
     projects = _toml(Path("prefect.toml")), _toml(Path("pyproject.toml")).get("tool", {}).get("prefect", {})
     return bool(profile.get("PREFECT_API_URL") or any(found.get("api", {}).get("url") for found in projects))
+
+
+def _dotenv() -> dict[str, str | None]:
+    try:
+        return dotenv_values(".env", encoding="utf-8-sig")
+    except (OSError, ValueError):  # it may be another program's
+        return {}
 
 
 def _toml(path: Path) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from shapjobs.monitoring.summary import Summary
 from shapjobs.recipe import Prepared
 from shapjobs.stopwatch import Stopwatch
 from shapjobs.storage import tables
+from shapjobs.storage.dataset import INSTANT
 from shapjobs.storage.filters import apply_filters
 from shapjobs.storage.reader import SOURCE
 from shapjobs.storage.records import Counts
@@ -29,7 +30,7 @@ def process_batch(prepared: Prepared, batch: pa.Table, run_id: str, watch: Stopw
     job, labels = prepared.recipe.job, prepared.labels(run_id)
     with watch.timing("read"):
         chosen = apply_filters(batch, job.input.filters)
-    explained = prepared.explainer.explain(chosen, watch)
+    explained = prepared.explainer.explain(chosen, watch, as_float32=True)
     with watch.timing("write"):
         identity, keys = _identity(chosen, job.input, job.input.keep), _identity(chosen, job.input)
         kept = identity.take(explained.kept) if explained.problems else identity
@@ -79,4 +80,9 @@ def _identity(table: pa.Table, spec: InputSpec, kept: Iterable[str] = ()) -> pa.
     """The keys and some kept columns, under their names in the output. The day is in the folder's name."""
     names = {name: spec.keep.get(name, name) for name in [*(spec.keys or SOURCE.names), *kept]}
     names = {name: shown for name, shown in names.items() if not name == shown == spec.date_column}
-    return pa.Table.from_arrays([decoded(table[name]) for name in names], list(names.values()))
+    return pa.Table.from_arrays([_as_written(table, name) for name in names], list(names.values()))
+
+
+def _as_written(table: pa.Table, name: str) -> pa.ChunkedArray:
+    is_instant = INSTANT in (table.field(name).metadata or {}) and table[name].type == pa.timestamp("us")
+    return table[name].cast(pa.timestamp("us", "UTC")) if is_instant else decoded(table[name])

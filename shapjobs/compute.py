@@ -10,7 +10,7 @@ from shapjobs.monitoring.summary import Summary
 from shapjobs.plan import DayPlan, Plan, expected_workers
 from shapjobs.shard import offer, run_shard
 from shapjobs.storage.records import Counts, Manifest, Receipt, Work
-from shapjobs.storage.staging import Staging
+from shapjobs.storage.staging import FAILURE, Staging
 
 # Processes take seconds to start and each holds its own tables, but one that dies does not end the run.
 # Below this much work, threads are the better bargain: the tree kernels hold no lock.
@@ -78,11 +78,14 @@ def compute(plan: Plan, progress: Progress) -> list[DayRun]:
 
 
 def _begin(plan: Plan, day: DayPlan, planned: Work) -> DayRun:
-    staging = Staging.of(plan.store, planned)
+    staging = Staging.of(plan.store, planned, afresh=plan.request.force)
     work = staging.begin(planned)
     run = DayRun(day, staging, work, day.empty.summary)
+    failed_before = (staging.folder / FAILURE).info() is not None
     for receipt in () if work is planned else staging.receipts():
-        run.add(receipt)
+        # A model can fail some rows for a while and give no sign of that, so after a failure it is asked again.
+        if not (failed_before and receipt.counts.rejected):
+            run.add(receipt)
     run.resumed = len(run.receipts)
     return run
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from shapjobs.config.job import Job
-from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.errors import JobRefused, NotReady, RunFailed
 from shapjobs.recipe import Prepared, differences, prepare
 from shapjobs.storage.arrivals import Files, list_arrivals, same_input
 from shapjobs.storage.commit import damage
@@ -59,11 +59,11 @@ class Verdict:
         return self.state in ("missing", "stale", "damaged")
 
 
-def survey(job: Job, store: Store, request: Request) -> tuple[Prepared, list[Verdict]]:
+def survey(job: Job, store: Store, request: Request, to_freeze: bool = True) -> tuple[Prepared, list[Verdict]]:
     """The job as it stands, and a verdict on each day in date order."""
     span = request.span(job)
     arrivals = list_arrivals(job.input, *(span or ()))
-    prepared = _prepare(job, arrivals or list_arrivals(job.input))
+    prepared = _prepare(job, arrivals or list_arrivals(job.input), to_freeze)
     known = {*arrivals, *map(date_of, store.days())}
     dates = _each_day(*span) if span else _with_gaps(sorted(filter(None, known))) or [None]
 
@@ -74,15 +74,15 @@ def survey(job: Job, store: Store, request: Request) -> tuple[Prepared, list[Ver
         return prepared, list(pool.map(judge, dates))
 
 
-def _prepare(job: Job, arrivals: dict[dt.date | None, Files]) -> Prepared:
+def _prepare(job: Job, arrivals: dict[dt.date | None, Files], to_freeze: bool) -> Prepared:
     """Types are learnt from the newest day that can be read, so that one bad day does not stop the others."""
     root, refusals = locate(job.input.path), []
     if not arrivals:
         waiting = f", or for its {job.input.ready_marker}" if job.input.ready_marker else ""
-        raise JobRefused(f"{root}: there is no Parquet file here. Check the path, or wait for the input{waiting}.")
+        raise NotReady(f"{root}: there is no Parquet file here. Check the path, or wait for the input{waiting}.")
     for files in list(arrivals.values())[:-4:-1]:
         try:
-            return prepare(job, open_dataset(root, dict(list(files.items())[:100])))
+            return prepare(job, open_dataset(root, dict(list(files.items())[:100])), to_freeze)
         except JobRefused as error:
             refusals.append(error)
     raise refusals[0]

@@ -1,5 +1,7 @@
 """The expected failures. Each message names the cause and, where there is one, the remedy."""
 
+import errno
+import socket
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -9,6 +11,7 @@ class ShapjobsError(Exception):
     """A failure that the command line reports as one message, without a traceback."""
 
     exit_status = 1
+    passing = False  # whether the same run may succeed later, with nothing done by its owner
     result: object = None  # of a run that published some of its days nonetheless
 
 
@@ -22,6 +25,22 @@ class RunFailed(ShapjobsError):
     """Work began and could not finish. What was published before is still whole."""
 
 
+class NotReady(JobRefused):
+    """What the job needs cannot be had just now."""
+
+    passing = True
+
+
+class Interrupted(RunFailed):
+    """The cluster, the storage, a writer of the input or another run got in the way."""
+
+    passing = True
+
+
+class ModelUnavailable(Interrupted):
+    """The model fails for a reason that lies in no row, such as a service that is down."""
+
+
 class DriftAlerted(ShapjobsError):
     """The tables are published, but drift alerted and the run was asked to fail on that."""
 
@@ -30,6 +49,11 @@ class DriftAlerted(ShapjobsError):
 
 class ModelRaised(RunFailed):
     """The model's own code raised an exception, perhaps because of only some of the rows."""
+
+
+def as_refusal(error: RunFailed) -> JobRefused:
+    """For a fault that is met before any work."""
+    return (NotReady if error.passing else JobRefused)(str(error))
 
 
 def misread(found: float, predicted: float) -> RunFailed:
@@ -60,7 +84,7 @@ def gist(error: BaseException) -> str:
 
 
 @contextmanager
-def storage_faults(failure: type[ShapjobsError] = RunFailed) -> Iterator[None]:
+def storage_faults(failure: type[ShapjobsError] = Interrupted) -> Iterator[None]:
     """A full disk or an unreachable store is an expected failure, not a traceback."""
     try:
         yield
@@ -75,4 +99,23 @@ def running_model() -> Iterator[None]:
     except (ShapjobsError, MemoryError):
         raise
     except Exception as error:
-        raise ModelRaised(f"the model raised {type(error).__name__}: {gist(error)}") from None
+        said = f"the model raised {type(error).__name__}: {gist(error)}"
+        if is_outage(error):
+            raise ModelUnavailable(f"{said}. Run again once it can reach what it needs.") from None
+        raise ModelRaised(said) from None
+
+
+_OUTAGE_CODES = (errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.EHOSTUNREACH, errno.ENETUNREACH)
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Whether a network or a disk failed. Clients wrap such a fault in exceptions of their own."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, ConnectionError | TimeoutError | socket.gaierror):
+            return True
+        if isinstance(error, OSError) and error.errno in _OUTAGE_CODES:
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False

@@ -1,15 +1,18 @@
 """From the days of a finished run to its result, or to the one error that tells of those that failed."""
 
 import datetime as dt
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from shapjobs.compute import DayRun
 from shapjobs.days import Verdict
-from shapjobs.errors import RunFailed, ShapjobsError
+from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
 from shapjobs.monitoring.summary import ABSOLUTE
 from shapjobs.plan import Plan
-from shapjobs.result import DayResult, RunResult
+from shapjobs.result import DayResult, RunResult, alerts_in_words
+from shapjobs.storage import outbox
 from shapjobs.storage.records import Counts, Manifest, date_of
 
 TOP_FEATURES = 5
@@ -17,18 +20,19 @@ LISTED_FAILURES = 5
 REFRESHED = "refreshed", "its drift was redone, since its baseline changed"
 
 
-def conclude(plan: Plan, runs: list[DayRun], refreshed: list[Manifest]) -> RunResult:
+def conclude(plan: Plan, runs: list[DayRun], refreshed: list[Manifest], fault: ShapjobsError | None) -> RunResult:
+    """`fault` is one that stopped the publishing, and is no one day's."""
     result = _result(plan, runs, refreshed)
     failures = [*plan.refused, *((run.plan.verdict, run.error) for run in runs if run.error)]
-    if failures:
-        error = _one_error(failures, result)
+    error = _one_error(failures, result) if failures else fault
+    if not error and plan.request.first and not plan.todo and all(day.state == "no input" for day in plan.idle):
+        span = " to ".join(dict.fromkeys(str(day.date) for day in (plan.idle[0], plan.idle[-1])))
+        error = Interrupted(f"no input has arrived for {span} in {plan.job.input.path}. Nothing was published.")
+    if error:
+        if result.drifted:
+            error = type(error)(f"{error}\nDrift: {alerts_in_words(result.drifted)}")
         error.result = result
         raise error
-    if plan.request.first and all(day.state == "no input" for day in result.days):
-        span = dict.fromkeys(str(day.date) for day in (result.days[0], result.days[-1]))
-        raise RunFailed(
-            f"no input has arrived for {' to '.join(span)} in {plan.job.input.path}. Nothing was published."
-        )
     return result
 
 
@@ -55,7 +59,8 @@ def _one_error(failures: list[tuple[Verdict, ShapjobsError]], result: RunResult)
         for cause, dates in list(by_cause.items())[:LISTED_FAILURES]
     ]
     published = sum(day.state == "published" for day in result.days)
-    kind = RunFailed if published else type(first)
+    passing = [type(error) for _, error in failures if error.passing]  # then another attempt may do more
+    kind = (Interrupted if passing else RunFailed) if published else (passing or [type(first)])[0]
     return kind("\n".join([f"{len(failures)} day(s) failed and {published} were published.", *lines]))
 
 
@@ -69,6 +74,10 @@ def _result(plan: Plan, runs: list[DayRun], refreshed: list[Manifest]) -> RunRes
         own = days.get(date := date_of(manifest.day))
         fared = (own.state, own.reason) if own and own.state in ("published", "failed") else REFRESHED
         days[date] = _day(date, *fared, manifest)
+    with suppress(OSError):  # they wait for a run that can read them
+        for manifest in outbox.unannounced(plan.store):
+            day = days.get(date := date_of(manifest.day)) or _day(date, "kept", "its alert had not been told", manifest)
+            days[date] = replace(day, alerts=manifest.alerts, alert_id=outbox.alert_id(manifest))
     return RunResult(
         name=plan.job.name,
         output=str(plan.store.root),
@@ -79,6 +88,7 @@ def _result(plan: Plan, runs: list[DayRun], refreshed: list[Manifest]) -> RunRes
         **{f"rows_{name}": count for name, count in counts},
         top_features=_top_features([run for run in published if run.plan.prepared is prepared]),
         days=sorted(days.values(), key=lambda day: str(day.date)),
+        warnings=plan.warnings,
     )
 
 
@@ -86,6 +96,8 @@ def _ran(run: DayRun) -> DayResult:
     verdict = run.plan.verdict
     if run.error:
         return DayResult(verdict.date, "failed", str(run.error))
+    if run.manifest is None:
+        return DayResult(verdict.date, "failed", "the run stopped before it was published")
     if run.published:
         return _day(verdict.date, "published", verdict.reason, run.manifest)
     return _day(verdict.date, "unchanged", "another run has just published the same rows", run.manifest)

@@ -7,20 +7,24 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.explainer import Explained
+from shapjobs.models.columns import unwrapped
 from shapjobs.monitoring.summary import segment_codes
 from shapjobs.recipe import Prepared
 from shapjobs.stopwatch import Stopwatch
 from shapjobs.storage.dataset import Dataset
-from shapjobs.storage.filters import apply_filters
-from shapjobs.storage.reader import head
+from shapjobs.storage.filters import Alternatives, apply_filters, filter_columns
+from shapjobs.storage.reader import head, read_pieces, text_bytes
+from shapjobs.storage.shards import Piece, cut_shards
 
 PILOT_ROWS = 4096
 ENOUGH_SECONDS = 0.25
 # Parquet costs about this much for each cell, on any model; too little to measure on a few rows.
 READ_SECONDS = 12e-9
 WRITE_SECONDS = 35e-9
+TEXT_SECONDS = 3e-9  # and this for each byte of text
+SEARCHED_STRETCHES, STRETCH_ROWS = 64, 1_000_000  # where the first rows do not pass the filters
 
 SHARDS_PER_WORKER = 8  # so that workers finish together and progress moves
 SHARD_SECONDS = (0.4, 60.0)  # long enough to dwarf a task's overhead; short enough to lose little in a crash
@@ -31,20 +35,38 @@ class Pilot:
     seconds_per_row: float
     read_seconds_per_row: float
     std_error: float  # the median of the rows' largest
+    rows: int  # that it was measured on
 
 
 def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> pa.Table:
     """Refuses columns of a type that the model or the filters cannot take. Returns rows for a pilot."""
+    rows, filters = min(PILOT_ROWS, prepared.explainer.solver.batch_rows), prepared.recipe.job.input.filters
     try:
-        sample = head(dataset, schema, min(PILOT_ROWS, prepared.explainer.solver.batch_rows))
+        sample = head(dataset, schema, rows)
+        with _naming(dataset):
+            prepared.model.encode(unwrapped(sample), prepared.fill.rows)
+            sample = apply_filters(sample, filters)
+        if filters and not len(sample) and (piece := _first_to_pass(dataset, schema, filters)):
+            sample = apply_filters(next(read_pieces(dataset.root, dataset.files, [piece], schema, rows)), filters)
     except RunFailed as error:
-        raise JobRefused(str(error)) from None
+        raise as_refusal(error) from None
     with _naming(dataset):
-        prepared.model.encode(sample, prepared.fill.rows)
-        sample = apply_filters(sample, prepared.recipe.job.input.filters)
         for name in prepared.recipe.job.monitor.segments:
             segment_codes(sample[name], name)
         return sample
+
+
+def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -> Piece | None:
+    """From such a row on. Only the filters' columns are read, and of a large input only stretches spread over it."""
+    pieces = [piece for shard in cut_shards(dataset.files, STRETCH_ROWS) for piece in shard]
+    narrow = pa.schema([schema.field(name) for name in dict.fromkeys(filter_columns(filters))])
+    if dataset.rows > SEARCHED_STRETCHES * STRETCH_ROWS:
+        pieces = pieces[:: -(-dataset.rows // (SEARCHED_STRETCHES * STRETCH_ROWS))]
+    for piece in pieces:
+        for table in read_pieces(dataset.root, dataset.files, [piece], narrow, STRETCH_ROWS, with_source=True):
+            if len(passed := apply_filters(table, filters)):
+                return Piece(piece.file, passed.columns[-1][0].as_py(), piece.stop)
+    return None
 
 
 def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
@@ -53,17 +75,21 @@ def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
         rows = 2
         while True:
             explained = prepared.explainer.explain(sample.slice(0, rows), watch := Stopwatch())
-            if (seconds := sum(watch.seconds.values())) > ENOUGH_SECONDS or rows >= len(sample):
+            seconds = sum(watch.seconds.values())
+            if (
+                (seconds > ENOUGH_SECONDS and len(explained.kept))
+                or seconds > 8 * ENOUGH_SECONDS
+                or rows >= len(sample)
+            ):
                 break
             rows *= 8
         _refuse_if_none_works(prepared, explained)
-    reading = READ_SECONDS * sample.num_columns
+    reading = READ_SECONDS * sample.num_columns + TEXT_SECONDS * text_bytes(sample) / max(len(sample), 1)
     writing = WRITE_SECONDS * len(prepared.model.outputs) * len(prepared.explainer.players)
     solving = seconds / len(explained.kept) if len(explained.kept) else 0
     errors = explained.credits.errors
-    return Pilot(
-        solving + reading + writing, reading, 0 if errors is None else float(np.median(errors.max(axis=(1, 2))))
-    )
+    std_error = 0 if errors is None else float(np.median(errors.max(axis=(1, 2))))
+    return Pilot(solving + reading + writing, reading, std_error, len(explained.kept))
 
 
 def _refuse_if_none_works(prepared: Prepared, explained: Explained) -> None:
@@ -89,4 +115,4 @@ def _naming(dataset: Dataset) -> Iterator[None]:
     try:
         yield
     except JobRefused as error:
-        raise JobRefused(f"{dataset.root / dataset.files[0].name}: {error}") from None
+        raise type(error)(f"{dataset.root / dataset.files[0].name}: {error}") from None

@@ -2,22 +2,25 @@
 
 import base64
 import datetime as dt
-import os
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from shapjobs.batch import BatchResult, empty_batch
+from shapjobs.cluster.cores import usable_cores
 from shapjobs.config.job import Job
 from shapjobs.days import NOT_ARRIVED, Request, Verdict, survey
-from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError, listed
 from shapjobs.pilot import Pilot, check_first_rows, run_pilot, shard_rows
 from shapjobs.recipe import Prepared, thaw
 from shapjobs.storage.arrivals import input_id
-from shapjobs.storage.dataset import Dataset, open_dataset
+from shapjobs.storage.dataset import INSTANT, Dataset, open_dataset
 from shapjobs.storage.locate import locate
-from shapjobs.storage.records import Recipe, Work, day_of
+from shapjobs.storage.outbox import unannounced
+from shapjobs.storage.published import read_part
+from shapjobs.storage.records import Recipe, Work, date_of, day_of
 from shapjobs.storage.shards import cut_shards
 from shapjobs.storage.store import Store
 
@@ -48,6 +51,7 @@ class Plan:
     todo: list[DayPlan] = field(default_factory=list)
     idle: list[Verdict] = field(default_factory=list)
     refused: list[tuple[Verdict, ShapjobsError]] = field(default_factory=list)  # these do not stop the others
+    warnings: list[str] = field(default_factory=list)
 
     def works(self) -> list[Work]:
         """What to freeze for each day that is to do."""
@@ -61,31 +65,53 @@ def plan_job(job: Job, request: Request) -> Plan:
     prepared, verdicts = survey(job, store, request)
     plan = Plan(job, store, request, prepared, idle=[v for v in verdicts if not v.due and v.state != "failed"])
     plan.refused += [(verdict, RunFailed(verdict.reason)) for verdict in verdicts if verdict.state == "failed"]
+    plan.warnings += prepared.model.warnings
     due = [verdict for verdict in verdicts if verdict.due]
     if any(verdict.recipe is None for verdict in due):
         _ = prepared.explainer  # a fault here is the job's, and no one day's
     for verdict in due:
         try:
-            _add_day(plan, verdict)
+            _add_day(plan, verdict, {each.date for each in due})
         except ShapjobsError as error:
             plan.refused.append((verdict, error))
-    if plan.refused and not plan.todo:
+    if plan.refused and not plan.todo and not unannounced(store):
         raise plan.refused[0][1]
     return plan
 
 
-def _add_day(plan: Plan, verdict: Verdict) -> None:
+def _add_day(plan: Plan, verdict: Verdict, due: set[dt.date | None]) -> None:
     dataset = open_dataset(locate(plan.job.input.path), verdict.files)
     if verdict.date and not dataset.rows:
         state = "kept" if verdict.manifest else "no input"
         return plan.idle.append(replace(verdict, state=state, reason=f"{NOT_ARRIVED}: its files have no rows"))
     prepared = _thawed(plan, verdict.recipe) if verdict.recipe else plan.prepared
-    schema = dataset.schema(prepared.column_uses())
-    if alike := next((day for day in plan.todo if day.prepared is prepared and day.schema == schema), None):
+    schema = _like_other_days(plan, dataset.schema(prepared.column_uses()), due)
+    measured = (day for day in plan.todo if day.prepared is prepared and day.pilot.rows)
+    if alike := next((day for day in measured if day.schema.equals(schema, check_metadata=True)), None):
         return plan.todo.append(replace(alike, verdict=verdict, dataset=dataset))
     empty = empty_batch(prepared, schema)
     pilot = run_pilot(prepared, dataset, check_first_rows(prepared, dataset, schema))
     return plan.todo.append(DayPlan(verdict, prepared, dataset, schema, pilot, empty))
+
+
+def _like_other_days(plan: Plan, schema: pa.Schema, due: set[dt.date | None]) -> pa.Schema:
+    """Version 0.1 wrote INT96 times without a zone, and some readers refuse a table whose days differ in that."""
+    instants = [field.name for field in schema if INSTANT in (field.metadata or {})]
+    others = [day for day in plan.store.days() if date_of(day) not in due] if instants else []
+    written = pa.schema([])
+    with suppress(RunFailed):
+        if manifest := others and plan.store.manifest(others[-1]):
+            file = manifest.tables["explanations"][0]
+            written = read_part(plan.store, manifest, "explanations", file, lambda parquet: parquet.schema_arrow)
+    zoneless = {field.name for field in written if field.type == pa.timestamp("us")}
+    names = [name for name in instants if plan.job.input.keep.get(name, name) in zoneless]
+    warning = (
+        f"published days hold {listed(names)} without a time zone, so new days do too, and Spark will not join on it. "
+        "To mend that, redo every day with `run --force`."
+    )
+    if names and warning not in plan.warnings:
+        plan.warnings.append(warning)
+    return pa.schema([field.remove_metadata() if field.name in names else field for field in schema])
 
 
 def _thawed(plan: Plan, recipe: Recipe) -> Prepared:
@@ -113,8 +139,9 @@ def open_store(job: Job) -> Store:
 
 def expected_workers(job: Job) -> int:
     cluster = job.cluster
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return cluster.workers or (cluster.adapt.maximum if cluster.adapt else REMOTE_WORKERS if cluster.address else cores)
+    if cluster.adapt:
+        return cluster.adapt.maximum
+    return cluster.workers or (REMOTE_WORKERS if cluster.address else usable_cores())
 
 
 def input_schema(work: Work) -> pa.Schema:

@@ -13,11 +13,13 @@ import pyarrow as pa
 from shapjobs.config.job import Job, ModelSpec
 from shapjobs.config.load import with_paths
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
-from shapjobs.errors import JobRefused, RunFailed, gist, suggest
+from shapjobs.errors import JobRefused, NotReady, RunFailed, gist, is_outage, suggest
 from shapjobs.explainer import Explainer
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
 from shapjobs.games.fits import Fits
+from shapjobs.models import imports
 from shapjobs.models.base import Examples, Model
+from shapjobs.models.columns import without_pandas_types
 from shapjobs.models.load import library, load_model
 from shapjobs.monitoring.reasons import Reasons
 from shapjobs.storage.background import read_background
@@ -92,15 +94,19 @@ class Prepared:
         )
 
 
-def prepare(job: Job, dataset: Dataset) -> Prepared:
-    """From the job's own paths. `dataset` is some of its input, to learn types from."""
+def prepare(job: Job, dataset: Dataset, to_freeze: bool = True) -> Prepared:
+    """From the job's own paths. `dataset` is some of its input, to learn types from.
+
+    What is not `to_freeze` serves only to be compared with published days.
+    """
     content = read_model(job.model)
     model = load_model(content, job.model, examples_from(dataset))
     example = head(dataset, dataset.schema(dict.fromkeys(model.features, "the model takes")), 1)
     background = job.fill.background and read_background(job.fill.background, model.features)
-    table = stand_ins(job.fill, model, background, example)
-    fill = bind_fill(job.fill, model, table, job.players, bool(job.interactions))
-    frozen = None if table is None else packed(table)
+    table, fill = _bound(job, model, stand_ins(job.fill, model, background, example))
+    frozen = packed(table) if to_freeze and table is not None else None
+    helpers = imports.pack(model.imports.sources) if model.imports and model.imports.sources else None
+    helpers = None if job.model.files else helpers  # then they are part of the model's own file
     for name in sorted(set(job.monitor.alerts.ignore) - set(fill.players.names)):
         raise JobRefused(
             f"monitor.alerts.ignore: there is no feature or group {name!r}.{suggest(name, fill.players.names)}"
@@ -113,21 +119,33 @@ def prepare(job: Job, dataset: Dataset) -> Prepared:
         fill_id=fill.id,
         outputs=list(model.outputs),
         players=fill.players.members,
-        origin=job.model.path if model.spec.format == "python" and not model.spec.files else None,
+        origin=job.model.path if helpers or (model.spec.format == "python" and not model.spec.files) else None,
+        helpers_id=object_id(helpers) if helpers else None,
         answers=_answers(model, fill),
     )
-    return Prepared(recipe, model, fill, [content, frozen] if frozen else [content])
+    return Prepared(recipe, model, fill, [each for each in (content, frozen, helpers) if each])
+
+
+def _bound(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | None, Fill]:
+    try:
+        return table, bind_fill(job.fill, model, table, job.players, bool(job.interactions))
+    except JobRefused:
+        if table is None or not model.takes_frames or (plain := without_pandas_types(table)) is None:
+            raise
+    # A function may have been written for NumPy's types, and fail on the nullable ones that the file notes.
+    return plain, bind_fill(job.fill, model, plain, job.players, bool(job.interactions))
 
 
 def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
     """From the objects that an earlier `prepare` froze."""
     spec = recipe.job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
-    model = load_model(frozen(recipe.model_id), spec, frozen=True)
+    helpers = imports.unpack(frozen(recipe.helpers_id)) if recipe.helpers_id else {}
+    model = load_model(frozen(recipe.model_id), spec, frozen=True, helpers=helpers)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     fill = bind_fill(recipe.job.fill, model, table, recipe.job.players, bool(recipe.job.interactions))
     if not same_answers(recipe.answers, _answers(model, fill)):
         raise RunFailed(
-            "the frozen model no longer answers as it did: something that it reads or imports has changed. "
+            "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
             "List such files in model.files, so that they are frozen with it."
         )
     return Prepared(recipe, model, fill, fits=Fits(frozen(fits_id) if fits_id else None))
@@ -136,12 +154,14 @@ def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = N
 def differences(old: Recipe, new: Recipe) -> list[str]:
     """In words, whatever would make the two give different tables."""
     same_model = old.model_id == new.model_id
+    other_answers = old.fill_id == new.fill_id and not same_answers(old.answers, new.answers)
     changed = {
-        "the model": not same_model or (old.fill_id == new.fill_id and not same_answers(old.answers, new.answers)),
+        "the model": not old.has_the_model_of(new) or other_answers,
         "the players, the fill or its background": old.fill_id != new.fill_id,
     }
     # The fill's id covers its section and the players', and a new model brings settings of its own.
     idle: Any = {"name": True, "fill": True, "players": True, "method": {"memory_mb"}, "input": {"ready_marker"}}
+    idle["model"] = {"pickled_with"}
     before, after = (recipe.job.model_dump(mode="json", exclude=idle) for recipe in (old, new))
     for key in before.keys() - ({"cluster", "schedule"} if same_model else {"cluster", "schedule", "model"}):
         changed[f"the job's {key} section"] = fingerprint(before[key]) != fingerprint(after[key])
@@ -164,7 +184,7 @@ def examples_from(dataset: Dataset) -> Examples:
     def read(name: str) -> pa.ChunkedArray:
         return head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
 
-    return Examples(dataset.columns, read)
+    return Examples(dataset.columns, read, dataset.categories)
 
 
 def library_versions(*libraries: str) -> dict[str, str]:
@@ -185,4 +205,5 @@ def _read(path: str) -> bytes:
     try:
         return locate(path).read_bytes()
     except OSError as error:
-        raise JobRefused(f"{path}: cannot read the model: {error.strerror or gist(error)}.") from None
+        refusal = NotReady if is_outage(error) else JobRefused
+        raise refusal(f"{path}: cannot read the model: {error.strerror or gist(error)}.") from None

@@ -14,6 +14,7 @@ class DayResult:
     rows: int = 0  # explained and published, by this run or an earlier one
     alerts: dict[str, str] = field(default_factory=dict)  # the cause for each feature that drifted
     drift_note: str | None = None  # why the baseline was empty, or not all of it was used
+    alert_id: str | None = None  # set where this run is the first to tell of the alerts, whichever run found them
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class RunResult:
     rows_stopped_short: int  # explained, but without reaching method.target_std_error
     top_features: dict[str, float]  # by mean absolute value, largest first
     days: list[DayResult]  # each one published, refreshed, unchanged, kept, no input or failed
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def published(self) -> bool:
@@ -43,8 +45,13 @@ class RunResult:
         return [day for day in self.days if day.state in ("published", "refreshed")]
 
     @property
+    def reported(self) -> list[DayResult]:
+        """The days whose drift is this run's to tell of."""
+        return [day for day in self.days if day.alert_id or day.state in ("published", "refreshed")]
+
+    @property
     def drifted(self) -> list[DayResult]:
-        return [day for day in self.written if day.alerts]
+        return [day for day in self.reported if day.alerts]
 
 
 def stretches(days: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:

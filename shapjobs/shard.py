@@ -16,7 +16,7 @@ from shapjobs.plan import input_schema
 from shapjobs.recipe import Prepared, library_versions, thaw
 from shapjobs.stopwatch import Stopwatch
 from shapjobs.storage.locate import locate
-from shapjobs.storage.reader import read_pieces
+from shapjobs.storage.reader import BATCH_BYTES, read_pieces
 from shapjobs.storage.records import Counts, Receipt, Recipe, Work
 from shapjobs.storage.staging import Staging
 from shapjobs.storage.store import Store
@@ -72,7 +72,8 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
 
 def _batches(work: Work, shard: int, rows: int, watch: Stopwatch) -> Iterator[pa.Table]:
     root, with_source = locate(work.input_root), not work.recipe.job.input.keys
-    batches = read_pieces(root, work.files, work.shards[shard], input_schema(work), rows, with_source)
+    size = BATCH_BYTES // len(work.recipe.outputs)  # kept columns are repeated for each
+    batches = read_pieces(root, work.files, work.shards[shard], input_schema(work), rows, with_source, size)
     while True:
         with watch.timing("read"):
             batch = next(batches, None)

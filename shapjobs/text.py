@@ -1,6 +1,8 @@
 """Text for people. Names and values from users' files may hold terminal escapes and other control characters."""
 
+import sys
 import unicodedata
+from collections.abc import Iterable
 
 
 def printable(text: object) -> str:
@@ -13,7 +15,16 @@ def brief(value: object, most: int = 32) -> str:
     """A name or an input's value, short enough for a label."""
     text = "missing" if value is None or value != value else f"{value:.6g}" if isinstance(value, float) else value
     text = printable(text)
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"
+
+
+def distinct_labels(values: Iterable[object], most: int = 32) -> list[str]:
+    """Brief, but as long as it takes to tell them apart."""
+    values = list(values)
+    whole = {brief(value, sys.maxsize) for value in values}
+    while len(set(labels := [brief(value, most) for value in values])) < len(whole):
+        most += 8
+    return labels
 
 
 def unit(scale: str) -> str:

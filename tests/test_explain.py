@@ -71,8 +71,8 @@ def test_shap_plots(classes):
 
 
 def test_a_misread_model_is_caught_by_the_library(monkeypatch):
-    def shifted(self, learner, read=XGBoostModel._read):
-        forest = read(self, learner)
+    def shifted(self, *saved, read=XGBoostModel._read):
+        forest = read(self, *saved)
         return dataclasses.replace(forest, value=forest.value * 1.001)
 
     monkeypatch.setattr(XGBoostModel, "_read", shifted)

@@ -27,7 +27,7 @@ def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to build it.")] = Path("demo"),
     as_json: Json = False,
 ) -> None:
-    """Train a late-arrival model on real flights, and explain every one of them."""
+    """Explain a late-arrival model on every one of a year of real flights."""
     from shapjobs.cli.terminal import log
     from shapjobs.demo.build import build_demo
 
@@ -101,12 +101,15 @@ def _run(
     from shapjobs.cli.progress import showing_progress
     from shapjobs.cli.results import show_run
     from shapjobs.result import alerts_in_words
+    from shapjobs.stages import mark_as_told
 
     # A failure is one message here; Prefect's API still gets the flow's whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     with showing_progress():
-        result = api.run(job.absolute(), span[0], to=span[1], force=force, prefect=prefect or None)
+        result = api.run_untold(job.absolute(), *span, force, prefect or None)
     show_run(result, as_json)
+    sys.stdout.flush()
+    mark_as_told(result)
     named = [day for day in result.days if day.alerts] if span[0] else []  # also where nothing had to be redone
     if fail_on_drift and (drifted := named or result.drifted):
         raise DriftAlerted(f"the tables are published, but drift alerted: {alerts_in_words(drifted)}")

@@ -37,8 +37,11 @@ def show_plan(plan: Outline, as_json: bool) -> None:
 def show_run(result: RunResult, as_json: bool) -> None:
     if as_json:
         return say_json(result)
+    say(*(f"Warning: {warning}" for warning in result.warnings))
     if not result.published:
         say(f"{result.name}: nothing to do.")
+        if result.drifted:
+            say(f"  drift  {alerts_in_words(result.drifted)}")
         return _show_days(result.days)
     say(f"{result.name}: published.")
     say_fields(
@@ -49,7 +52,7 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "method": str(result.method)
             + f"; {result.rows_stopped_short:,} rows stopped short of the target" * bool(result.rows_stopped_short),
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
-            **({"drift": alerts_in_words(result.written)} if result.days[0].date else {}),
+            **({"drift": alerts_in_words(result.reported)} if result.days[0].date else {}),
             "output": result.output,
         }
     )

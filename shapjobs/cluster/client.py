@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from distributed.security import Security
 
 from shapjobs.config.operations import ClusterSpec
-from shapjobs.errors import JobRefused, RunFailed, ShapjobsError, gist
+from shapjobs.errors import Interrupted, JobRefused, ShapjobsError, gist
 
 CONNECT_SECONDS = 30
 SHORTEST_SECRET = 6
@@ -49,7 +49,7 @@ def open_client(spec: ClusterSpec, workers: int, threads: bool) -> Iterator[Clie
             raise
         except Exception as error:  # each manager has exceptions of its own
             cause = _without(spec.options, str(error.__cause__ or error))
-            raise RunFailed(f"cannot reach or start the Dask cluster: {gist(RuntimeError(cause))}") from None
+            raise Interrupted(f"cannot reach or start the Dask cluster: {gist(RuntimeError(cause))}") from None
         stack.callback(_close, client)
         yield client
 

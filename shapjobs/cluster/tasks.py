@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, get_worker
 
 from shapjobs.config.operations import ClusterSpec
-from shapjobs.errors import RunFailed, ShapjobsError, gist
+from shapjobs.errors import Interrupted, ModelUnavailable, NotReady, RunFailed, ShapjobsError, gist
 
 ATTEMPTS = 4
 IN_FLIGHT = 2000  # enough for any cluster, and few enough to cancel at once
@@ -96,9 +96,9 @@ def _next_finished(client: Client, finished: "queue.SimpleQueue[Future]", spec: 
         if _count_workers(client):
             last_worker = time.monotonic()
         elif time.monotonic() - last_worker > spec.wait_seconds:
-            raise RunFailed(f"the cluster has had no workers for {spec.wait_seconds:g} s. Run again to resume.")
+            raise Interrupted(f"the cluster has had no workers for {spec.wait_seconds:g} s. Run again to resume.")
         if time.monotonic() - start > spec.stall_seconds:
-            raise RunFailed(
+            raise Interrupted(
                 f"no shard has finished for {spec.stall_seconds:g} s. If the model does not hang, lower "
                 "cluster.shard_rows or raise cluster.stall_seconds."
             )
@@ -110,7 +110,7 @@ def _count_workers(client: Client) -> int:
             return len(client.sync(client.scheduler.ncores, callback_timeout=120))
     except (OSError, TimeoutError, AttributeError):
         pass
-    raise RunFailed("the connection to the Dask scheduler was lost. Run again to resume.")
+    raise Interrupted("the connection to the Dask scheduler was lost. Run again to resume.")
 
 
 def _outcome(client: Client, future: Future, task: Task) -> Any:
@@ -118,17 +118,21 @@ def _outcome(client: Client, future: Future, task: Task) -> Any:
     try:
         return future.result(timeout=120)
     except ShapjobsError as error:
-        return error
+        return _unless_tried_again(task, error) if isinstance(error, ModelUnavailable | NotReady) else error
     except KilledWorker:
         if task.alone:
             return RunFailed(f"{task.label} kills its worker, even alone: it runs out of memory or crashes the model.")
         task.alone = True
     except Exception as error:
         _count_workers(client)
-        task.attempts += 1
         if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
             return RunFailed(f"the cluster lacks a package: {gist(error.__cause__ or error)}. Install the same on all.")
-        if task.attempts >= ATTEMPTS:
-            return RunFailed(f"{task.label} failed {ATTEMPTS} times: {type(error).__name__}: {gist(error)}")
-        task.not_before = time.monotonic() + 2 ** (task.attempts - 1)
+        cause = f"{type(error).__name__}: {gist(error)}"
+        return _unless_tried_again(task, Interrupted(f"{task.label} failed {ATTEMPTS} times: {cause}"))
     return None
+
+
+def _unless_tried_again(task: Task, error: ShapjobsError) -> ShapjobsError | None:
+    task.attempts += 1
+    task.not_before = time.monotonic() + 2 ** (task.attempts - 1)
+    return error if task.attempts >= ATTEMPTS else None

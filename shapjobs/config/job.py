@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from shapjobs.config.monitoring import MonitorSpec, ReasonsSpec
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
@@ -105,8 +105,7 @@ class ModelSpec(Section):
     """Needed for sklearn and python, which run code. The others are recognised."""
     output: Literal["raw", "probability", "log_odds", "response"] = "raw"
     """What to explain. log_odds is of a binary classifier's probability; response is after the model's link."""
-    # Left out of a stored job that has none, whose fingerprint must not move.
-    points: Points | None = Field(None, exclude_if=lambda points: points is None)
+    points: Points | None = None
     """Explain offset + factor × the output."""
     function: str | None = None
     """For format python: the function in the file that takes a pandas DataFrame. The default is predict."""
@@ -114,16 +113,30 @@ class ModelSpec(Section):
     """For format python: files beside it that it reads or imports, to be frozen with it."""
     features: Names | None = None
     """The model's inputs in its own order, where it stores no names."""
-    categories: dict[str, list[Value]] = {}
-    """A categorical feature's levels in the order of their codes, where the model does not store them."""
+    categories: dict[str, list[Value] | Literal["codes"]] = {}
+    """A categorical feature's levels in the order of their codes, or `codes` if its column holds those."""
     missing: float | None = None
-    """The number that meant 'missing' in training. XGBoost does not save it."""
+    """The number that meant 'missing' in training. XGBoost 2 and later do not save it."""
+    gaps: dict[str, Literal["none", "nan", "na"]] = {}
+    """What a column's gaps were in training, for a model that tells None, NaN and pandas' NA apart."""
+    pickled_with: str | None = None
+    """The other version of scikit-learn that saved the model, once you have checked that it predicts the same here."""
     iterations: Literal["best", "all"] | Annotated[int, Field(gt=0)] | None = None
     """The boosting rounds to use. The default is what the object that saved the model would use."""
     offset_column: str | None = None
     """The column of base margins or initial scores."""
     must_match: MustMatch | None = None
     """Fail if a stored score is not this model's."""
+
+    @property
+    def levels(self) -> dict[str, list[Any]]:
+        return {name: levels for name, levels in self.categories.items() if isinstance(levels, list)}
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, serialize: Any) -> Any:
+        """These keys are newer than stored jobs, whose fingerprints must not move."""
+        unused = {key for key in ("points", "gaps", "pickled_with") if not getattr(self, key)}
+        return {key: value for key, value in serialize(self).items() if key not in unused}
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:

@@ -1,12 +1,12 @@
 """Write the example's data, model and job file."""
 
+import lzma
 from importlib.resources import files
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xgboost
 
 from shapjobs.demo.flights import FEATURES, load_flights
 from shapjobs.errors import JobRefused
@@ -27,7 +27,7 @@ def build_demo(folder: Path) -> Path:
         (folder / ".unfinished").touch()
         _write_days(flights, folder / "flights")
         flights.sample(1000, random_state=0)[FEATURES].to_parquet(folder / "background.parquet", index=False)
-        train(flights).save_model(folder / "model.json")
+        (folder / "model.json").write_bytes(lzma.decompress(files(__package__).joinpath("model.json.xz").read_bytes()))
         job.write_bytes(files(__package__).joinpath("job.yaml").read_bytes())
         (folder / ".unfinished").unlink()
     except OSError as error:
@@ -40,8 +40,3 @@ def _write_days(flights: pd.DataFrame, folder: Path) -> None:
     for date, rows in flights.groupby("date").indices.items():
         (day := folder / f"date={date:%Y-%m-%d}").mkdir(exist_ok=True)
         pq.write_table(table.slice(rows[0], len(rows)), day / "flights.parquet")
-
-
-def train(flights: pd.DataFrame, trees: int = 100, depth: int = 6) -> xgboost.Booster:
-    rows = xgboost.DMatrix(flights[FEATURES], flights["late"], enable_categorical=True)
-    return xgboost.train({"objective": "binary:logistic", "max_depth": depth, "eta": 0.1, "seed": 0}, rows, trees)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from shapjobs.config.job import FillSpec, PlayersSpec
 from shapjobs.errors import JobRefused, ModelRaised, listed, suggest
 from shapjobs.games.players import Players, causal_order, seat
 from shapjobs.models.base import Model, Rows
-from shapjobs.models.columns import as_codes, as_numbers, as_scalar, decoded, is_number, value_type
+from shapjobs.models.columns import as_codes, as_numbers, as_scalar, decoded, is_number, unwrapped, value_type
 from shapjobs.models.identity import row_hashes
 
 PREDICT_CELLS = 1_000_000
@@ -40,9 +41,14 @@ class Fill:
 
 
 def bind_fill(
-    spec: FillSpec, model: Model, table: pa.Table | None, among: PlayersSpec | None = None, pairs: bool = False
+    spec: FillSpec,
+    model: Model,
+    table: pa.Table | None,
+    among: PlayersSpec | None = None,
+    pairs: bool = False,
+    own: Any = None,
 ) -> Fill:
-    """`table` is what `stand_ins` returned."""
+    """`table` is what `stand_ins` returned, and `own` the user's frame of the same rows, if there is one."""
     players = seat(among or PlayersSpec(), model.features)
     causes = causal_order(spec.order, players) if spec.order else []
     members = {name: sorted(features) for name, features in players.members.items()}
@@ -63,6 +69,7 @@ def bind_fill(
     if table is None:
         return Fill(spec, None, np.zeros((0, len(model.outputs))), digest.hexdigest()[:16], players, causes, pairs)
     where = spec.background.path if spec.background and spec.background.path else f"the {spec.kind} fill"
+    table = unwrapped(table).select(model.features)
     try:
         rows = model.encode(table)
     except JobRefused as error:
@@ -76,14 +83,21 @@ def bind_fill(
     hashes = row_hashes(table.select(sorted(model.features)))
     order = np.argsort(hashes, kind="stable")
     digest.update(hashes[order].tobytes())
-    rows = rows.take(order)
-    return Fill(spec, rows, _predictions(model, rows, where), digest.hexdigest()[:16], players, causes, pairs)
+    predictions = _predictions(model, table, rows, own, where)[order]
+    for column in rows.values.T:  # in place, since a background may be large
+        column[:] = column[order]
+    return Fill(spec, rows, predictions, digest.hexdigest()[:16], players, causes, pairs)
 
 
-def _predictions(model: Model, rows: Rows, where: str) -> np.ndarray:
+def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any, where: str) -> np.ndarray:
+    def predict(part: slice) -> np.ndarray:
+        some = rows.take(part)
+        given = model.as_given(table[part], some, None if own is None else own.iloc[part])
+        return model.predict(replace(some, given=given))
+
     step = max(PREDICT_CELLS // len(model.features), 1)
     try:
-        scores = np.concatenate([model.predict(rows.take(slice(i, i + step))) for i in range(0, len(rows), step)])
+        scores = np.concatenate([predict(slice(i, i + step)) for i in range(0, len(rows), step)])
     except ModelRaised as error:
         raise JobRefused(f"{where}: on the rows that stand in for missing inputs, {error}") from None
     if faulty := int((~np.isfinite(scores)).any(axis=1).sum()):
@@ -98,6 +112,7 @@ def stand_ins(spec: FillSpec, model: Model, background: pa.Table | None, example
     """The rows that stand in for missing inputs. `example` gives the types of a reference row's values."""
     if spec.kind != "reference":
         return background
+    example = unwrapped(example)
     if isinstance(spec.reference, dict):
         return _listed_reference(spec.reference, model, example)
     source = example if background is None else background
@@ -139,7 +154,8 @@ def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Ta
             raise JobRefused(f"fill.reference: the model has no category {values[name]!r} for {name!r}.{hint}")
         coded = pa.types.is_dictionary(example[name].type) and name not in model.levels
         columns[name] = _as_category(value, example[name]) if coded else value
-    return pa.table(columns)
+    fields = [example.field(name).with_type(column.type).with_nullable(True) for name, column in columns.items()]
+    return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
 
 
 def _as_category(value: pa.Array, example: pa.ChunkedArray) -> pa.Array:

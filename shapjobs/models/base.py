@@ -1,15 +1,15 @@
 """What the rest of the package knows about a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, listed
-from shapjobs.models.coding import Coding
 from shapjobs.models.columns import as_codes, as_numbers
 from shapjobs.models.reading.functions import Link, logit
 from shapjobs.models.reading.head import ROUNDING, Head
@@ -18,6 +18,13 @@ from shapjobs.models.reading.margins import Margins
 from shapjobs.models.reading.scores import Score
 from shapjobs.models.scale import Scale, log_odds
 
+if TYPE_CHECKING:  # `show` has no time to import pandas
+    import pandas as pd
+
+    from shapjobs.models.coding import Coding
+    from shapjobs.models.forms import Form
+    from shapjobs.models.imports import Imports
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -25,6 +32,7 @@ class Examples:
 
     names: Sequence[str] = ()
     read: Callable[[str], pa.ChunkedArray] | None = None
+    categories: Collection[str] = ()  # the columns that were categories in pandas, which a file may store as plain
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         return self.read(name) if self.read and name in self.names else None
@@ -41,15 +49,17 @@ class Rows:
     values: np.ndarray  # (rows, features)
     offset: np.ndarray | None = None  # (rows,)
     problems: dict[int, str] = field(default_factory=dict)  # why the model cannot take a row
-    codings: tuple[Coding, ...] = ()  # the way back to typed columns, for a model that takes a frame
+    codings: tuple["Coding", ...] = ()  # the way back to typed columns, for a model that takes a frame
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
+    given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them, for the check
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, chosen: np.ndarray | slice) -> "Rows":
         offset, keys = (None if array is None else array[chosen] for array in (self.offset, self.keys))
-        return Rows(self.values[chosen], offset, {}, self.codings, keys)
+        given = None if self.given is None else self.given.iloc[chosen].reset_index(drop=True)
+        return Rows(self.values[chosen], offset, {}, self.codings, keys, given)
 
     def holding(self, values: np.ndarray) -> "Rows":
         """Other rows in the same coding, with no offset."""
@@ -72,6 +82,8 @@ class Model(ABC):
     takes_infinity = True
     takes_missing = True
     unseen_code: float | None = None  # what a new category becomes; None sets its row aside
+    takes_frames = False  # whether it gets pandas' own types, and may tell them apart
+    absent_is_missing = False  # in a sparse matrix; otherwise 0
     holds_gil = False  # then threads are of no use
     adds_offset = False  # whether `score` takes a row's offset into account
     has_response = True
@@ -88,10 +100,21 @@ class Model(ABC):
         self.has_probability = False
         self.reading: Reading | None = None
         self.obstacle: str | None = None  # why it has no reading
+        self.forms: dict[str, Form] = {}  # of columns that came from a frame in memory
+        self.repack: Callable[[pd.DataFrame], Any] | None = None  # into the container that those came in
+        self.imports: Imports | None = None  # of a model that brings code
+        self.warnings: list[str] = []
 
     @abstractmethod
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        """The library's own output, of shape (rows, outputs): raw, or on the scale of the label."""
+        """The library's own output, of shape (rows, outputs): raw, or on the scale of the label.
+
+        Where the rows have `given`, it comes from the user's own object on those, and from none of our numbers.
+        """
+
+    @abstractmethod
+    def as_given(self, table: pa.Table, rows: Rows, own: "pd.DataFrame | None") -> "pd.DataFrame | None":
+        """The `given` of the rows that were encoded from `table`. `own` is the user's frame, if there is one."""
 
     def describe(self, linked: bool) -> list[Score]:
         """What `score` returns, in terms of trees and of terms in one column."""

@@ -1,10 +1,15 @@
 """What the boosting libraries' models share."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused
 from shapjobs.models.base import Model, Rows
+from shapjobs.models.columns import as_numbers, decoded, is_text, retyped, value_type
 from shapjobs.models.forest import Forest
 from shapjobs.models.reading.functions import Link
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
@@ -28,6 +33,35 @@ class Booster(Model):
     def tree_inputs(self, rows: Rows) -> np.ndarray:
         """What the forest's nodes test, of shape (rows, forest columns)."""
         return rows.values
+
+    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame | None:
+        """Numbers keep their types, and pandas codes the categories."""
+        columns = {
+            name: _categories(table[name], self.levels[name]) if name in self.levels else _numbers(table[name], name)
+            for name in self.features
+        }
+        return pd.DataFrame(columns, copy=False)
+
+
+def _numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:
+    kind = column.type
+    plain = pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not column.null_count)
+    return column.to_numpy() if plain and kind != pa.float16() else as_numbers(column, name, np.float64)
+
+
+def _categories(column: pa.ChunkedArray, levels: pa.Array) -> Any:
+    """With the levels of training, in their order."""
+    if column.null_count == len(column):
+        return pd.Categorical.from_codes(np.full(len(column), -1), levels.to_pandas())
+    kind, known = value_type(column.type), levels
+    if is_text(levels.type) and pa.types.is_binary(kind):
+        column = decoded(column).cast(pa.string())
+    elif is_text(levels.type) and not is_text(kind):
+        known = retyped(levels, kind)
+    coded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).combine_chunks()
+    places = pd.Index(known.to_pylist(), dtype=object).get_indexer(pd.Index(coded.dictionary.to_pylist(), dtype=object))
+    codes = np.append(places, -1)[coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
+    return pd.Categorical.from_codes(codes, levels.to_pandas(), validate=False)
 
 
 def boosting_rounds(spec: ModelSpec, total: int, best: int | None, default: int) -> int:

@@ -39,13 +39,13 @@ def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
     return CatBoostModel(model, spec, examples)
 
 
-def wrapper_raw(wrapper: Any, inputs: Any) -> np.ndarray:
+def wrapper_raw(wrapper: Any, inputs: Any, model: Model | None) -> np.ndarray:
     return catboost.CatBoost.predict(wrapper, inputs, "RawFormulaVal", thread_count=1)
 
 
 class CatBoostModel(FrameModel, Booster):
     library = "catboost"
-    holds_gil = False
+    holds_gil = takes_frames = False
 
     def __init__(self, model: Any, spec: ModelSpec, examples: Examples) -> None:
         if model.get_text_feature_indices() or model.get_embedding_feature_indices():
@@ -76,8 +76,11 @@ class CatBoostModel(FrameModel, Booster):
         scores = catboost.CatBoost.predict(self._model, frame, kind, ntree_end=self._rounds, thread_count=1)
         return scores[:, 1] if scores.ndim == 2 and scores.shape[1] > len(self.outputs) else scores
 
-    def _coding(self, column: pa.ChunkedArray, name: str) -> Coding:
-        if name not in self.categorical:
+    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
+        return super().as_given(table, rows, None)  # CatBoost takes no pandas type that Arrow would lose
+
+    def _coding(self, column: pa.ChunkedArray, field: pa.Field) -> Coding:
+        if field.name not in self.categorical:
             return Coding(pa.float64())
         kind = value_type(column.type)  # CatBoost takes no floats as categories: gaps made them of integers
         return Coding.of_categories(pa.array([], pa.int64() if pa.types.is_floating(kind) else kind))
@@ -150,11 +153,16 @@ def _exported(model: Any, pool: Any = None) -> Json:
 
 def _hashes(levels: pa.Array) -> list[int]:
     """CatBoost tells a category's hash only when it exports a model together with data."""
-    names = [str(level) for level in levels.to_pylist()]
+    names = [_spelled(level) for level in levels.to_pylist()]
     pool = catboost.Pool([[name] for name in names], cat_features=[0], thread_count=1)
     listing = _exported(_smallest_model(), pool)["features_info"]["cat_features_hash"]
     signed = {entry["value"]: (entry["hash"] + 2**31) % 2**32 - 2**31 for entry in listing}
     return [signed[name] for name in names]
+
+
+def _spelled(level: Any) -> str:
+    """As CatBoost spells a category before it hashes it."""
+    return level.decode() if isinstance(level, bytes) else str(int(level) if isinstance(level, bool) else level)
 
 
 @cache

@@ -1,17 +1,17 @@
 """A typed column as float64 and back, so that rows of any types can be mixed as one matrix."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.errors import JobRefused
-from shapjobs.models.columns import Column, as_codes, as_numbers, decoded, is_number, is_text, value_type
-
-LARGEST_EXACT_INTEGER = 2**53
+from shapjobs.models.columns import Column, as_codes, as_numbers, decoded, is_number, too_large, value_type
+from shapjobs.models.forms import Form, as_category, as_type
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,22 @@ class Coding:
     kind: pa.DataType
     levels: pa.Array | None = None
     fixed: int = 0  # the levels that a pandas Categorical lists even where no row has them
+    form: Form = field(default_factory=lambda: Form(gap=None))
 
     @classmethod
-    def of(cls, column: pa.ChunkedArray, name: str) -> "Coding":
+    def of(cls, column: pa.ChunkedArray, name: str, form: Form) -> "Coding":
         kind = value_type(column.type)
-        if pa.types.is_nested(kind):
+        if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
             raise JobRefused(f"column {name!r} holds {kind}. A feature is one number, text, date or category.")
-        if pa.types.is_dictionary(column.type):
+        if pa.types.is_dictionary(column.type) and form.dtype is not object:
             levels = decoded(column.combine_chunks().dictionary).drop_null()
-            return cls.of_categories(levels, column.type.ordered)
-        if kind == pa.null() or pa.types.is_decimal(kind):
-            return cls(pa.float64())
+            return replace(cls.of_categories(levels, column.type.ordered), form=form)
+        if kind == pa.null() or (pa.types.is_decimal(kind) and form.dtype is None):
+            return cls(pa.float64(), form=form)
         if not is_number(kind) or too_large(column).any():
-            return cls(kind, pa.array([], kind))
-        return cls(pa.float64() if pa.types.is_integer(kind) and column.null_count else kind)
+            return cls(kind, pa.array([], kind), form=form)
+        as_floats = pa.types.is_integer(kind) and column.null_count and form.dtype is None
+        return cls(pa.float64() if as_floats else kind, form=form)
 
     @classmethod
     def of_categories(cls, levels: pa.Array, ordered: bool = False) -> "Coding":
@@ -56,45 +58,66 @@ class Coding:
         return as_codes(column, name, grown.levels)[0], grown
 
     def decode(self, numbers: np.ndarray) -> Any:
-        """The column as pandas would have read it."""
+        """The column as the user's code would have it."""
         gaps = np.isnan(numbers)
         if self.levels is None:
-            return self._narrowed(numbers, gaps)
+            return self._numbers(numbers, gaps)
         codes = np.where(gaps, -1, numbers).astype(np.int32)
         if pa.types.is_dictionary(self.kind):
             return self._categorical(codes)
-        if is_text(self.kind) or gaps.any():
-            return self._index.array.take(codes, allow_fill=True)
-        return self._index.array.take(codes)
+        values = (self._values_then_gap if gaps.any() else self._values).array.take(codes)
+        return pd.Series(values, dtype=self._values_then_gap.dtype if gaps.any() else self._values.dtype, copy=False)
+
+    def as_given(self, column: Column, own: pd.Series | None) -> pd.Series:
+        """The same without going through numbers: the user's `own` column, or pandas' reading of a stored one."""
+        categorical = pa.types.is_dictionary(self.kind)
+        if own is not None and own.dtype == object and self.levels is None and self.form.dtype is None:
+            own = None  # numbers, as in the background
+        if own is not None and (not categorical or isinstance(own.dtype, pd.CategoricalDtype)):
+            return as_type(own, self._dtype) if pd.api.types.is_numeric_dtype(own.dtype) else own
+        if categorical:
+            values = self.form.convert(column) if own is None else own
+            return as_category(values, pd.Index(self._values[: self.fixed]), self.kind.ordered)
+        if column.null_count == len(column):
+            column = pa.nulls(len(column), self.kind)
+        elif pa.types.is_decimal(value_type(column.type)) and self.form.dtype is None:
+            column = pa.array(as_numbers(column, ""))
+        elif pa.types.is_timestamp(self.kind) or pa.types.is_string(self.kind):
+            column = decoded(column).cast(self.kind, safe=False)
+        try:
+            return as_type(self.form.convert(column), self._dtype)
+        except (TypeError, pa.ArrowException):  # such as fractions, where the background has nullable integers
+            return column.to_pandas()
 
     @cached_property
-    def _index(self) -> Any:
-        import pandas as pd
+    def _dtype(self) -> Any:
+        return self.decode(np.zeros(0)).dtype
 
+    @cached_property
+    def _values(self) -> pd.Series:
         assert self.levels is not None
-        return pd.Index(self.levels.to_pandas())
+        return self.form.convert(self.levels)
+
+    @cached_property
+    def _values_then_gap(self) -> pd.Series:
+        assert self.levels is not None
+        return self.form.convert(pa.concat_arrays([self.levels, pa.nulls(1, self.levels.type)]))
 
     def _categorical(self, codes: np.ndarray) -> Any:
         """A level that the model may never have seen appears only in the frames that hold it."""
-        import pandas as pd
-
         extra = codes >= self.fixed
         added, position = np.unique(codes[extra], return_inverse=True)
         codes[extra] = self.fixed + position
-        levels = self._index[np.concatenate([np.arange(self.fixed), added])]
+        levels = pd.Index(self._values)[np.concatenate([np.arange(self.fixed), added])]
         return pd.Categorical.from_codes(codes, levels, self.kind.ordered, validate=False)
 
-    def _narrowed(self, numbers: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    def _numbers(self, numbers: np.ndarray, gaps: np.ndarray) -> Any:
         """In the column's own type, unless that would change a value."""
-        if self.kind == pa.bool_() and gaps.any():
-            return np.where(gaps, np.array(None), numbers == 1)
+        if self.form.dtype is not None or (self.kind == pa.bool_() and gaps.any()):
+            try:
+                return self.form.convert(pa.array(numbers, mask=gaps).cast(self.kind))
+            except (TypeError, pa.ArrowException):
+                return numbers
         with np.errstate(all="ignore"):
             narrow = numbers.astype(self.kind.to_pandas_dtype())
         return narrow if self.kind == pa.float64() or np.array_equal(narrow, numbers, equal_nan=True) else numbers
-
-
-def too_large(column: Column) -> np.ndarray:
-    """The integers that a float64 would round."""
-    if not pa.types.is_integer(column.type) or column.type.bit_width < 64:
-        return np.zeros(len(column), np.bool_)
-    return np.abs(as_numbers(column, "")) >= LARGEST_EXACT_INTEGER

@@ -6,6 +6,7 @@ from typing import Any
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from shapjobs.config.job import ModelSpec
@@ -13,6 +14,7 @@ from shapjobs.errors import JobRefused, listed
 from shapjobs.models.base import Examples, Model, Rows, feature_names
 from shapjobs.models.booster import Booster, boosting_rounds
 from shapjobs.models.columns import is_number
+from shapjobs.models.folds import Folds
 from shapjobs.models.forest import Forest, Tree, join_trees
 from shapjobs.models.reading.functions import Link
 
@@ -28,19 +30,19 @@ def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
 
 
 def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
+    if isinstance(model, lightgbm.CVBooster):
+        return Folds([adopt(fold, spec, examples) for fold in model.boosters])
     booster = model if isinstance(model, lightgbm.Booster) else model.booster_
     best = booster.best_iteration if booster.best_iteration > 0 else None
-    adopted = LightGBMModel(booster.model_to_string(num_iteration=-1), spec, examples, best)
+    adopted = LightGBMModel(booster.model_to_string(num_iteration=-1), spec, examples, best, model)
     if len(adopted.outputs) > 1 and hasattr(model, "classes_"):
         adopted.outputs = tuple(map(str, model.classes_))
     return adopted
 
 
-def wrapper_raw(wrapper: Any, inputs: Any) -> np.ndarray:
-    booster = wrapper.booster_
-    rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
-    averages = wrapper.boosting_type in ("rf", "random_forest")
-    return wrapper.predict(inputs, raw_score=True, num_threads=1) / (rounds if averages else 1)
+def wrapper_raw(wrapper: Any, inputs: Any, model: "LightGBMModel | None") -> np.ndarray:
+    """`model` is the wrapper as read here, if it could be."""
+    return wrapper.predict(inputs, raw_score=True, num_threads=1) / (model.divisor if model else 1)
 
 
 class LightGBMModel(Booster):
@@ -48,14 +50,17 @@ class LightGBMModel(Booster):
     dtype = np.float64
     unseen_code = np.nan
 
-    def __init__(self, text: str, spec: ModelSpec, examples: Examples, best: int | None = None) -> None:
+    def __init__(
+        self, text: str, spec: ModelSpec, examples: Examples, best: int | None = None, own: Any = None
+    ) -> None:
+        """`own` is the user's booster or estimator, of which `text` is the model."""
         header, trees = _sections(text)
         outputs, count = int(header["num_tree_per_iteration"]), int(header["max_feature_idx"]) + 1
         if not 0 < outputs == int(header["num_class"]) or len(trees) % outputs:
             raise ValueError("its trees do not match its classes")
         super().__init__(spec, _names(header["feature_names"].split(" "), count, spec, examples), range(outputs))
         self._rounds = boosting_rounds(spec, len(trees) // outputs, best, best or len(trees) // outputs)
-        self._divisor = self._rounds if "average_output" in header else 1
+        self.divisor = self._rounds if "average_output" in header else 1  # in rf mode the raw score is a sum
         # Read before LightGBM does: it trusts a damaged file's indices, and joining the trees checks them.
         self.forest = self._read(trees[: self._rounds * outputs])
         if any(tree.get("is_linear") == "1" for tree in trees):
@@ -66,14 +71,33 @@ class LightGBMModel(Booster):
         levels = _levels(text, self.features, self._coded, spec, examples)
         self.levels = {name: pa.array(listing) for name, listing in levels.items()}
         self.categorical = {self.features[i] for i in self._coded} | set(levels)
-        settled = {"iterations": self._rounds or None, "features": list(self.features), "categories": levels}
+        settled = {
+            "iterations": self._rounds or None,
+            "features": list(self.features),
+            "categories": spec.categories | levels,
+        }
         self.spec = spec.model_copy(update=settled)
         self._booster = lightgbm.Booster(model_str=text)
+        self._own, self._own_rounds = own or self._booster, spec.iterations and self._rounds
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        options = {"num_iteration": self._rounds, "raw_score": not linked, "num_threads": 1, "verbose": -1}
-        scores = np.reshape(self._booster.predict(rows.values, **options), (len(rows), -1))  # type: ignore[arg-type]
-        return scores if linked else scores / self._divisor  # in rf mode the raw score is the sum, not the mean
+        options: dict[str, Any] = {"raw_score": not linked, "num_threads": 1, "verbose": -1}
+        if rows.given is None:
+            scores = self._booster.predict(rows.values, num_iteration=self._rounds, **options)
+        else:
+            predict = getattr(self._own, "predict_proba", self._own.predict)
+            scores = predict(self._as_trained(rows.given), num_iteration=self._own_rounds, **options)
+        scores = np.reshape(scores, (len(rows), -1))[:, -len(self.outputs) :]
+        return scores if linked else scores / self.divisor
+
+    def _as_trained(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """With what the job says that the user's code did first."""
+        if not self._booster.pandas_categorical:
+            frame = frame.assign(**{name: frame[name].cat.codes for name in self.levels})
+        if self.spec.missing is not None:
+            numbers = frame.select_dtypes(exclude="category")
+            frame = frame.assign(**numbers.mask(numbers == self.spec.missing))
+        return frame
 
     def tree_inputs(self, rows: Rows) -> np.ndarray:
         """Where nodes take 0 for missing, a second set of columns has NaN in its place."""
@@ -84,7 +108,7 @@ class LightGBMModel(Booster):
 
     def _read(self, saved: list[Fields]) -> Forest:
         count, outputs = len(self.features), len(self.outputs)
-        trees = [_tree(fields, i % outputs, count, self._divisor) for i, fields in enumerate(saved)]
+        trees = [_tree(fields, i % outputs, count, self.divisor) for i, fields in enumerate(saved)]
         doubled = any((tree.column >= count).any() for tree in trees)
         return join_trees(trees, np.zeros(outputs), np.arange(count * (1 + doubled)) % count)
 
@@ -172,10 +196,10 @@ def _levels(
     """The file lists the categories of each pandas Categorical in turn, but not which columns those were."""
     saved = re.search(r"^pandas_categorical:(.*)$", text, re.MULTILINE)
     if not (lists := saved and json.loads(saved[1])):
-        return spec.categories
+        return spec.levels
     declared = re.search(r"^\[categorical_feature: ([\d,]+)\]", text, re.MULTILINE)
     marked = {features[int(i)] for i in [*coded, *(declared[1].split(",") if declared else [])]}
-    named = set(spec.categories)
+    named = set(spec.levels)
     if len(named) < len(lists):
         kinds = {name: column.type for name in features if (column := examples.column(name)) is not None}
         plain = [name for name, kind in kinds.items() if is_number(kind) and not pa.types.is_dictionary(kind)]
@@ -189,6 +213,6 @@ def _levels(
             f"The data suggests {listed(names) or 'none'}. Name each in model.categories, as in {{grade: []}}."
         )
     for name, levels in zip(names, lists, strict=True):
-        if (given := spec.categories.get(name)) and list(map(str, given)) != list(map(str, levels)):
+        if (given := spec.levels.get(name)) and list(map(str, given)) != list(map(str, levels)):
             raise JobRefused(f"model.categories for {name!r} differs from the model's own: {listed(levels)}.")
     return dict(zip(names, lists, strict=True))

@@ -2,11 +2,12 @@
 
 import importlib
 import re
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from shapjobs.config.job import ModelSpec
-from shapjobs.errors import JobRefused, ShapjobsError, gist, listed
+from shapjobs.errors import JobRefused, NotReady, ShapjobsError, gist, listed
 from shapjobs.models.base import Examples, Model
 from shapjobs.models.rehearsal import fault_on_loading
 
@@ -16,28 +17,44 @@ MAX_FEATURES = 20_000
 MAX_VALUES = 1_000_000  # attributions of one row
 
 
-def load_model(content: bytes, spec: ModelSpec, examples: Examples = NO_EXAMPLES, frozen: bool = False) -> Model:
-    """A `frozen` model has been loaded before, and its hash has been checked."""
+def load_model(
+    content: bytes,
+    spec: ModelSpec,
+    examples: Examples = NO_EXAMPLES,
+    frozen: bool = False,
+    helpers: Mapping[str, bytes] | None = None,
+) -> Model:
+    """A `frozen` model has been loaded before, and its hash has been checked. `helpers` were frozen with it."""
     kind = str(spec.format)
     try:
         if not content:  # XGBoost aborts the process on an empty buffer
             raise JobRefused("the model file is empty.")
         kind = _format(content, spec)
         spec = spec.model_copy(update={"format": kind})
-        reader = library(kind)
-        if kind in BOOSTERS:
-            content = _tidied(content, kind)
-            if not frozen and (fault := fault_on_loading(kind, content)):
-                raise ValueError(fault)
+        if kind == "python":
+            return _checked(library(kind).load(content, spec, helpers or {}))
         if kind == "sklearn":
-            return adopt_model(reader.unpickle(content), spec, examples)
-        return _checked(reader.load(content, spec, examples))
+            estimator, imports = library(kind).unpickle(content, spec, helpers or {}, frozen)
+            model = adopt_model(estimator, spec, examples)
+            model.imports = imports
+            return model
+        return _checked(_load_booster(kind, _tidied(content, kind), spec, examples, frozen))
     except ShapjobsError as error:
         raise type(error)(f"{spec.path}: {error}") from None
     except ModuleNotFoundError as error:
         raise JobRefused(f"{spec.path}: {_install(error)}") from None
+    except (TimeoutError, MemoryError) as error:
+        raise NotReady(f"{spec.path}: {gist(error)}. Run again when the machine has time and memory free.") from None
     except Exception as error:  # each library has its own ways to report a damaged file
         raise JobRefused(f"{spec.path}: cannot be read as a model of format {kind}: {gist(error)}") from None
+
+
+def _load_booster(kind: str, content: bytes, spec: ModelSpec, examples: Examples, frozen: bool) -> Model:
+    reader = library(kind)
+    untried = not frozen and (kind != "xgboost" or reader.reads_natively(content))
+    if untried and (fault := fault_on_loading(kind, content)):
+        raise ValueError(fault)
+    return reader.load(content, spec, examples)
 
 
 def adopt_model(model: Any, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> Model:
@@ -66,7 +83,7 @@ def library(kind: str) -> ModuleType:
 
 def _install(error: ModuleNotFoundError) -> str:
     package = str(error.name).partition(".")[0]
-    extra = {"lightgbm": "lightgbm", "catboost": "catboost"} | dict.fromkeys(("sklearn", "joblib", "skops"), "sklearn")
+    extra = {name: name for name in BOOSTERS} | dict.fromkeys(("sklearn", "joblib", "skops"), "sklearn")
     remedy = f"Run: pip install 'shapjobs[{extra[package]}]'" if package in extra else "Install it beside shapjobs."
     return f"this model needs the module {package}. {remedy}"
 
@@ -83,6 +100,11 @@ def _format(content: bytes, spec: ModelSpec) -> str:
         found = "catboost"
     elif head.startswith(b"{") and b"learner" in content:
         found = "xgboost"
+    elif head.startswith((b"binf", b"bs64", b"CONFIG-offset")) or re.search(rb"\x00(gbtree|gblinear|dart)", head[:400]):
+        raise JobRefused(
+            "this is XGBoost's old binary format, which holds no feature names and which XGBoost 3.1 no longer reads. "
+            'Load it with the XGBoost that saved it, and save it again as JSON: save_model("model.json").'
+        )
     if found is None:
         raise JobRefused(
             "this is not a model saved by XGBoost (JSON, UBJ), LightGBM (text) or CatBoost (cbm, JSON). A pickle, "
@@ -105,8 +127,9 @@ def _checked(model: Model) -> Model:
             f"the model has {len(model.features):,} features and {len(model.outputs):,} outputs. The limits are "
             f"{MAX_FEATURES:,} features, and {MAX_VALUES:,} features times outputs."
         )
-    if unknown := set(model.spec.categories) - set(model.features):
-        raise JobRefused(f"model.categories names {listed(sorted(unknown))}, which the model does not take.")
+    for key in ("categories", "gaps"):
+        if unknown := set(getattr(model.spec, key)) - set(model.features):
+            raise JobRefused(f"model.{key} names {listed(sorted(unknown))}, which the model does not take.")
     _check_output(model)
     model.read()
     return model

@@ -16,7 +16,8 @@ import numpy as np
 import pandas as pd
 
 from shapjobs.config.job import ModelSpec
-from shapjobs.errors import JobRefused, gist, suggest
+from shapjobs.errors import JobRefused, NotReady, gist, is_outage, suggest
+from shapjobs.models import imports
 from shapjobs.models.base import Examples, Model, feature_names, output_names
 from shapjobs.models.frames import FrameModel
 
@@ -24,32 +25,43 @@ _MAIN = "__model__.py"
 
 
 def pack(source: bytes, files: Mapping[str, bytes]) -> bytes:
-    """The same files always give the same bytes, since their hash is the model's id."""
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        for name, content in sorted({**files, _MAIN: source}.items()):
-            archive.writestr(zipfile.ZipInfo(name), content)
-    return packed.getvalue()
+    return imports.pack({**files, _MAIN: source})
 
 
-def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
-    module = ModuleType(f"shapjobs_model_{hashlib.sha256(content).hexdigest()[:16]}")
-    path = _unpacked(content) if spec.files else Path(spec.path)
-    module.__file__, sys.modules[module.__name__] = str(path), module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    try:
-        exec(compile(path.read_bytes() if spec.files else content, path.name, "exec"), module.__dict__)
-    except (Exception, SystemExit) as error:
-        hint = " List the files that it needs in model.files." * isinstance(error, FileNotFoundError)
-        raise JobRefused(f"importing it raised {type(error).__name__}: {gist(error)}.{hint}") from None
+def load(content: bytes, spec: ModelSpec, helpers: Mapping[str, bytes]) -> Model:
+    path = _unpacked(content) if spec.files else Path(spec.path).absolute()
+    own_modules = imports.Imports(path.parent, helpers, private=bool(spec.files))
+    with own_modules:
+        module = _executed(path.read_bytes() if spec.files else content, path)
+    if not spec.files:
+        own_modules.keep_imports_of(content)
     name = spec.function or "predict"
     if not callable(function := getattr(module, name, None)):
         raise JobRefused(f"it has no function {name!r}. Name one in model.function.{suggest(name, vars(module))}")
-    return FunctionModel(function, spec)
+    model = FunctionModel(function, spec)
+    model.imports = own_modules
+    return model
 
 
 def adopt(function: Callable[[pd.DataFrame], Any], spec: ModelSpec, examples: Examples) -> Model:
     return FunctionModel(function, spec)
+
+
+def _executed(source: bytes, path: Path) -> ModuleType:
+    module = ModuleType(f"shapjobs_model_{hashlib.sha256(source).hexdigest()[:16]}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    search_path = sys.path.copy()
+    try:
+        exec(compile(source, path.name, "exec"), module.__dict__)
+    except (Exception, SystemExit) as error:
+        said = f"importing it raised {type(error).__name__}: {gist(error)}."
+        if isinstance(error, FileNotFoundError | ModuleNotFoundError):
+            said += " Install what it needs, or list its own files in model.files."
+        raise (NotReady if is_outage(error) else JobRefused)(said) from None
+    finally:
+        # A file that puts its own folder on the path would lend its modules to every later model.
+        sys.path[:] = [entry for entry in sys.path if entry in search_path or Path(entry) != path.parent]
+    return module
 
 
 def _unpacked(content: bytes) -> Path:
@@ -71,7 +83,7 @@ class FunctionModel(FrameModel):
         self.obstacle = "it is a Python function"
 
     def score_frame(self, frame: pd.DataFrame, linked: bool) -> Any:
-        answer = self._function(frame)
+        answer = self._function(self.repack(frame) if self.repack else frame)
         if not self._answered:
             first = np.asarray(answer)
             if first.ndim == 2:

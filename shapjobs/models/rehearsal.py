@@ -3,31 +3,44 @@
 This file is also the script of that process. It starts quickly because it imports nothing of the package.
 """
 
+import math
+import resource
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-PATIENCE_SECONDS = 30
+# A hang is known by the processor time that it takes, which a busy machine does not stretch.
+CPU_SECONDS = 20
 SLOWEST_BYTES_A_SECOND = 500_000
+PATIENCE_SECONDS = 900
 UNREADABLE = 3
 
 
 @lru_cache(maxsize=2)
 def fault_on_loading(library: str, content: bytes) -> str | None:
-    """A file on which the library merely raised is not tried again either: it may have read past its end."""
+    """A file on which the library merely raised is not tried again either: it may have read past its end.
+
+    Raises TimeoutError if the machine is too busy to tell.
+    """
     seconds = PATIENCE_SECONDS + len(content) / SLOWEST_BYTES_A_SECOND
     try:
         line = [sys.executable, "-P", __file__, library]
         done = subprocess.run(line, input=content, capture_output=True, timeout=seconds, check=False)
     except subprocess.TimeoutExpired:
-        return "the library hangs on it"
+        raise TimeoutError(f"a trial load had no time to finish in {seconds:,.0f} s") from None
     if done.returncode == UNREADABLE:
         return done.stdout.decode(errors="replace").rpartition("\0")[2]
+    if done.returncode in (-signal.SIGKILL, -signal.SIGTERM):
+        raise TimeoutError("a trial load was killed, perhaps for want of memory")
+    if done.returncode == -signal.SIGXCPU:
+        return "the library hangs on it"
     return "the library crashes on it" if done.returncode < 0 else None
 
 
@@ -79,4 +92,9 @@ if __name__ == "__main__":
     # Each library looks for these, which take longer to import than all the rest.
     unneeded = ["sklearn", "matplotlib", "dask", *["pandas", "pyarrow"] * (sys.argv[1] != "catboost")]
     sys.modules.update(dict.fromkeys(unneeded))  # type: ignore[arg-type]
-    {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}[sys.argv[1]](sys.stdin.buffer.read())
+    model_file = sys.stdin.buffer.read()
+    __import__(sys.argv[1])
+    limit = math.ceil(time.process_time() + CPU_SECONDS + len(model_file) / SLOWEST_BYTES_A_SECOND)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CPU, (limit, resource.getrlimit(resource.RLIMIT_CPU)[1]))
+    {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}[sys.argv[1]](model_file)

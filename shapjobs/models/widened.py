@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from shapjobs.models.base import Model, Rows
 from shapjobs.models.coding import Coding
+from shapjobs.models.forms import Form
 
 
 class Widened(Model):
@@ -21,13 +23,16 @@ class Widened(Model):
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
         rows = self._model.encode(table, like and self._narrowed(like))
-        codings = self._extra_codings(like) if like else [Coding.of(table[name], name) for name in self._extra]
+        codings = self._extra_codings(like) if like else [Coding.of(table[n], n, Form()) for n in self._extra]
         added = [coding.encode(table[name], name) for name, coding in zip(self._extra, codings, strict=True)]
         values = np.column_stack([rows.values, *(numbers for numbers, _ in added)])
         return replace(rows, values=values, codings=(*rows.codings, *(coding for _, coding in added)))
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         return self._model.score(self._narrowed(rows), linked)
+
+    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame | None:
+        return self._model.as_given(table, self._narrowed(rows), own)
 
     def coded(self, rows: Rows) -> np.ndarray:
         extra = np.array([coding.levels is not None for coding in self._extra_codings(rows)], np.bool_)

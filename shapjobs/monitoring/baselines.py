@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from shapjobs.errors import RunFailed
 from shapjobs.monitoring.drift import Profile, drift_table
+from shapjobs.monitoring.summary_table import read_overall
 from shapjobs.storage.commit import commit, damage, settle
 from shapjobs.storage.published import read_part
 from shapjobs.storage.records import Day, Manifest, Recipe, date_of, day_of, fingerprint
@@ -44,7 +45,7 @@ class Baselines:
         read = {manifest.day: self._profile(manifest) for manifest in alike}
         usable = {day: profile for day, profile in read.items() if profile and profile.rows}
         alerted = [_alerted(self.manifests[day], recipe) for day in usable]
-        note = _note(day, len(found), len(alike), len(usable))
+        note = _note(day, len(found), len(alike), list(usable.values()))
         table = drift_table(today, list(usable.values()), alerted, recipe.job.monitor.alerts, note)
         # A day that could not be read is left out of the record, so that the next run tries it again.
         return Drift(table, _record([manifest for manifest in found if read.get(manifest.day, True)], recipe), note)
@@ -75,7 +76,7 @@ class Baselines:
         changes = {"generation": old.generation + 1, "staging": name, "published_at": dt.datetime.now(dt.UTC)}
         changes |= drift.for_manifest
         with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
-            part = write_part(Staging(self._store.staging(old.day) / name).new_part("drift", 0), drift.table)
+            part = write_part(Staging(self._store.staging(old.day) / name).new_part("drift", 0), [drift.table])
             new = old.model_copy(update=changes | {"tables": old.tables | {"drift": [part]}})
             return new if commit(self._store, new) else None
         return None
@@ -88,7 +89,8 @@ class Baselines:
     def _profile(self, manifest: Manifest) -> Profile | None:
         if (profile := self._profiles.get((manifest.day, manifest.run_id))) is None:
             with suppress(RunFailed):
-                profile = Profile.of(read_part(self._store, manifest, "summary", manifest.tables["summary"][0]))
+                file = manifest.tables["summary"][0]
+                profile = Profile.of(read_part(self._store, manifest, "summary", file, read_overall))
                 self.remember(manifest, profile)
         return profile
 
@@ -108,17 +110,18 @@ def _comparable(first: Recipe, second: Recipe) -> bool:
     def game(recipe: Recipe) -> tuple[object, ...]:
         model = recipe.job.model
         settings = model.function, model.iterations, model.offset_column, str(model.missing)
-        return recipe.model_id, settings, recipe.fill_id, recipe.outputs, list(recipe.players)
+        return settings, recipe.fill_id, recipe.outputs, list(recipe.players)
 
-    return game(first) == game(second)
+    return first.has_the_model_of(second) and game(first) == game(second)
 
 
-def _note(day: Day, found: int, alike: int, usable: int) -> str | None:
+def _note(day: Day, found: int, alike: int, usable: list[Profile]) -> str | None:
     if not found:
         return "the baseline is empty: " + ("none of its days is published" if day else "the job has no days")
+    unlike, unread, coarse = found - alike, alike - len(usable), sum(profile.too_coarse for profile in usable)
     notes = {
-        f"{found - alike} of the baseline's {found} days are not comparable: they have another model or fill": found
-        - alike,
-        f"{alike - usable} of the baseline's days have no rows, or a damaged summary": alike - usable,
+        f"{unlike} of the baseline's {found} days are not comparable: they have another model or fill": unlike,
+        f"{unread} of the baseline's days have no rows, or a damaged summary": unread,
+        f"{coarse} of the baseline's days have no bins for values of this size; backfill them with --force": coarse,
     }
     return "; ".join(note for note, count in notes.items() if count) or None

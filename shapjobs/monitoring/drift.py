@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.config.monitoring import Alerts
-from shapjobs.monitoring.histograms import BINS, EDGES, Histograms
+from shapjobs.monitoring.histograms import BINS, EDGES, SIDE, SIZES, Histograms
 
 FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over all of its features
 USUAL_DAYS = 7  # fewer say too little of how days differ
@@ -32,17 +32,28 @@ class Profile:
     rows: int
     numbers: dict[str, np.ndarray]
     histograms: Histograms
+    floor: np.ndarray  # how many bins on either side the bin for zero took in
+    ceiling: np.ndarray  # the last bin on either side
+
+    @property
+    def too_coarse(self) -> bool:
+        """Version 0.1 had no bins below 2^-24 or above 2^40."""
+        largest = self.numbers["mean_abs"].max(initial=0)
+        return 0 < largest < SIZES[self.floor.max(initial=0)] or largest > SIZES[self.ceiling.min(initial=SIDE) - 1]
 
     @classmethod
     def of(cls, summary: pa.Table) -> "Profile":
         table = summary.filter(pc.is_null(summary["segment_column"])).combine_chunks()
         bins, cell = pc.list_flatten(table["histogram"]), pc.list_parent_indices(table["histogram"]).to_numpy()
-        keys = cell * BINS + np.searchsorted(EDGES, pc.struct_field(bins, "low").to_numpy())
+        low, high, counts = (pc.struct_field(bins, name).to_numpy() for name in ("low", "high", "count"))
+        zero, open_ended = (low < 0) & (high > 0), np.isinf(low) | np.isinf(high)
+        floor, ceiling = np.zeros(len(table), np.int64), np.full(len(table), SIDE)
+        floor[cell[zero]] = np.searchsorted(SIZES, high[zero])
+        ceiling[cell[open_ended]] = np.searchsorted(SIZES, np.minimum(abs(low), abs(high))[open_ended]) + 1
+        histograms = Histograms(cell * BINS + np.where(zero, SIDE, np.searchsorted(EDGES, low)), counts)
         numbers = {name: table[name].to_numpy().astype(float) for name in _NUMBERS}
-        histograms = Histograms(keys, pc.struct_field(bins, "count").to_numpy())
-        return cls(
-            table.select(["output", "feature"]), table["rows"][0].as_py() if len(table) else 0, numbers, histograms
-        )
+        rows = table["rows"][0].as_py() if len(table) else 0
+        return cls(table.select(["output", "feature"]), rows, numbers, histograms, floor, ceiling)
 
 
 def drift_table(
@@ -79,8 +90,9 @@ def _compare(
     least, most = (
         {name: pick.reduce(np.where(sound, past[name], np.nan)) for name in past} for pick in (np.fmin, np.fmax)
     )
-    edges = _deciles(Histograms.sum([day.histograms for day in baseline]), len(today.names), rows.sum())
-    counts, days = today.histograms.between(edges), np.array([day.histograms.between(edges) for day in baseline])
+    own, *others = _with_common_bins([today, *baseline])
+    edges = _deciles(Histograms.sum(others), len(today.names), rows.sum())
+    counts, days = own.between(edges), np.array([day.between(edges) for day in others])
     pooled, level = (days * sound[..., None]).sum(axis=0), FALSE_ALARMS / len(counts)
     psi, usual = _psi(counts, pooled), _usual(sound * _psi(days, pooled - days * sound[..., None]), rows)
     real = _likelihood_ratio(counts, pooled) > chdtri(np.maximum((counts + pooled > 0).sum(axis=1) - 1, 1), level)
@@ -100,6 +112,11 @@ def _compare(
     mean, size = (np.average(past[name], 0, sound * rows[:, None]) for name in ("mean", "mean_abs"))
     measures = dict(zip(_MEASURES, (psi, usual, now["mean"] - mean, size, ndcg), strict=True))
     return measures, np.select(list(causes.values()), list(causes), "")
+
+
+def _with_common_bins(days: Sequence[Profile]) -> list[Histograms]:
+    floor, ceiling = np.max([day.floor for day in days], axis=0), np.min([day.ceiling for day in days], axis=0)
+    return [day.histograms.coarsened(floor, ceiling) for day in days]
 
 
 def _before_the_trouble(features: list[str], alerted: Sequence[Collection[str]]) -> np.ndarray:

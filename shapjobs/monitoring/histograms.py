@@ -1,4 +1,4 @@
-"""Histograms of attributions. The bins never change, so any two nights, shards or releases can be added up."""
+"""Histograms of attributions. Their edges never move, so any two nights, shards or releases can be added up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-# Four bins to each doubling, from 2^-24 to 2^40, on both sides of one bin for zero. These are a float32's top bits.
-SIDE = 256
+# Four bins to each doubling, on both sides of one bin for zero. These are a float32's top bits.
+SIDE = 254 * 4
 BINS = 2 * SIDE + 1
 SHIFT = 21
-LOWEST = (127 - 24) << 2
+LOWEST = 4
 
-_SIZES = (np.arange(LOWEST, LOWEST + SIDE, dtype=np.uint32) << SHIFT).view(np.float32)
-EDGES = np.concatenate([[-np.inf], -_SIZES[::-1], _SIZES, [np.inf]]).astype(np.float32)
+SIZES = (np.arange(LOWEST, LOWEST + SIDE, dtype=np.uint32) << SHIFT).view(np.float32)
+EDGES = np.concatenate([[-np.inf], -SIZES[::-1], SIZES, [np.inf]]).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,19 @@ class Histograms:
         keys, position = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
         counts = np.bincount(position, np.concatenate([part.counts for part in parts]), len(keys))
         return cls(keys, counts.astype(np.int64))
+
+    def coarsened(self, floor: np.ndarray, ceiling: np.ndarray | None = None) -> "Histograms":
+        """In each histogram, the `floor` bins on either side of zero join its bin, and `ceiling` is the last bin."""
+        histogram, number = np.divmod(self.keys, BINS)
+        size = np.abs(number - SIDE)
+        joined = np.where(
+            size <= floor[histogram], 0, size if ceiling is None else np.minimum(size, ceiling[histogram])
+        )
+        if (joined == size).all():
+            return self
+        keys = histogram * BINS + SIDE + np.sign(number - SIDE) * joined
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+        return Histograms(keys[firsts], np.add.reduceat(self.counts, firsts))
 
     @cached_property
     def running(self) -> np.ndarray:

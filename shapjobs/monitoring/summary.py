@@ -10,7 +10,7 @@ import pyarrow as pa
 from shapjobs.errors import JobRefused
 from shapjobs.jit import kernel
 from shapjobs.models.columns import decoded
-from shapjobs.monitoring.histograms import BINS, LOWEST, SHIFT, SIDE, Histograms
+from shapjobs.monitoring.tallies import Tallies
 from shapjobs.storage.packing import packed, unpacked
 
 MAX_SEGMENTS = 500  # values of one column in one day
@@ -25,7 +25,7 @@ class Summary:
     segments: list[Segment]
     values: np.ndarray  # (segments, outputs * players, moments)
     inputs: np.ndarray  # (segments, features, moments)
-    histograms: Histograms  # one for each segment, output and player
+    tallies: Tallies  # one for each segment, output and player
 
     @classmethod
     def of(cls, values: np.ndarray, inputs: np.ndarray, columns: pa.Table) -> "Summary":
@@ -38,35 +38,35 @@ class Summary:
             sizes.append(np.bincount(codes, minlength=len(labels)))
         rows, starts = np.concatenate(members).astype(np.uint32), np.r_[0, np.cumsum(np.concatenate(sizes))]
         cells = np.ascontiguousarray(values.reshape(len(values), values.shape[1] * values.shape[2]).T, np.float32)
-        features = np.ascontiguousarray(inputs.T, np.float32)
-        histograms = Histograms(*_count(cells.view(np.uint32), rows, starts))
-        return cls(list(segments), _moments(cells, rows, starts), _moments(features, rows, starts), histograms)
+        features = np.ascontiguousarray(inputs.T)
+        tallies = Tallies.of(cells, rows, starts)
+        return cls(list(segments), _moments(cells, rows, starts), _moments(features, rows, starts), tallies)
 
     def __add__(self, other: "Summary") -> "Summary":
-        if len(self.segments) == 1 and not self.histograms.keys.size:  # no rows, as every day begins
+        if len(self.segments) == 1 and not self.tallies.bins.size:  # no rows, as every day begins
             return other
         numbers = {segment: i for i, segment in enumerate(dict.fromkeys([*self.segments, *other.segments]))}
         _check_counts(list(numbers))
-        place, span = np.array([numbers[segment] for segment in other.segments]), self.values.shape[1] * BINS
-        segment, rest = np.divmod(other.histograms.keys, span)
-        histograms = Histograms.sum(
-            [self.histograms, Histograms(place[segment] * span + rest, other.histograms.counts)]
-        )
+        place, cells = np.array([numbers[segment] for segment in other.segments]), self.values.shape[1]
         values, inputs = _merged(self.values, other.values, place), _merged(self.inputs, other.inputs, place)
-        return Summary(list(numbers), values, inputs, histograms)
+        source = np.full((len(numbers), cells), -1)
+        source[place] = np.arange(len(place) * cells).reshape(-1, cells)
+        tallies = self.tallies.plus(other.tallies, source.ravel(), int(values[0, 0, ROWS]))
+        return Summary(list(numbers), values, inputs, tallies)
 
     def to_text(self) -> str:
         arrays = [*zip(*self.segments, strict=True), self.values.ravel(), self.inputs.ravel()]
-        arrays += [np.diff(self.histograms.keys, prepend=0), self.histograms.counts]
+        arrays += [self.tallies.starts, self.tallies.bins, self.tallies.counts]
         columns = [pa.LargeListArray.from_arrays([0, len(array)], pa.array(array)) for array in arrays]
-        return base64.b64encode(packed(pa.table(columns, list("abcdef")))).decode()
+        return base64.b64encode(packed(pa.table(columns, list("abcdefg")))).decode()
 
     @classmethod
     def from_text(cls, text: str) -> "Summary":
         names, labels, *arrays = (column[0].values for column in unpacked(base64.b64decode(text)).columns)
-        values, inputs, steps, counts = (array.to_numpy() for array in arrays)
+        # Writable, as they are when first made, so that each kernel is compiled once.
+        values, inputs, *tallies = (array.to_numpy(zero_copy_only=False, writable=True) for array in arrays)
         segments, shape = list(zip(names.to_pylist(), labels.to_pylist(), strict=True)), (len(names), -1, GREATEST + 1)
-        return cls(segments, values.reshape(shape), inputs.reshape(shape), Histograms(np.cumsum(steps), counts))
+        return cls(segments, values.reshape(shape), inputs.reshape(shape), Tallies(*tallies))
 
 
 def segment_codes(column: pa.ChunkedArray, name: str) -> tuple[list[str | None], np.ndarray]:
@@ -116,21 +116,3 @@ def _moments(columns: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.nd
             found[SUM], found[ABSOLUTE], found[SQUARES] = total, absolute, squares
             found[LEAST], found[GREATEST] = least, greatest
     return out
-
-
-@kernel
-def _count(bits: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    most = len(bits) * min(len(rows), (len(starts) - 1) * BINS)
-    keys, counts, used = np.empty(most, np.int64), np.empty(most, np.int64), 0
-    tally = np.zeros(BINS, np.int64)
-    for segment in range(len(starts) - 1):
-        for cell in range(len(bits)):
-            for row in rows[starts[segment] : starts[segment + 1]]:
-                word = int(np.int64(bits[cell, row]))
-                size = min(max(((word & 0x7FFFFFFF) >> SHIFT) - LOWEST + 1, 0), SIDE)
-                tally[np.uint64(SIDE + size * (1 - 2 * (word >> 31)))] += 1
-            for number in range(BINS):
-                if tally[number]:
-                    keys[used], counts[used] = (segment * len(bits) + cell) * BINS + number, tally[number]
-                    tally[number], used = 0, used + 1
-    return keys[:used], counts[:used]

@@ -1,22 +1,48 @@
 """The columns of the `summary` table."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from shapjobs.monitoring.histograms import BINS, EDGES
+from shapjobs.monitoring.histograms import BINS, EDGES, SIDE, SIZES
 from shapjobs.monitoring.summary import ABSOLUTE, GAPS, GREATEST, LEAST, ROWS, SQUARES, SUM, Summary
 from shapjobs.storage.tables import Labels
 
+PIECE_CELLS = 10_000
+USUAL_ZERO = 2.0**-24  # the bin for zero reaches this far, unless a player's values are tiny
 
-def summary_table(summary: Summary, labels: Labels, player_of: np.ndarray, coded: np.ndarray) -> pa.Table:
-    """`player_of` and `coded` say of each feature whose it is, and whether its numbers stand for categories."""
-    shape = len(summary.segments), len(labels.outputs), len(labels.players)
+
+def summary_pieces(summary: Summary, labels: Labels, player_of: np.ndarray, coded: np.ndarray) -> Iterator[pa.Table]:
+    """The rows for all segments together, then a few segments at a time.
+
+    `player_of` and `coded` say of each feature whose it is, and whether its numbers stand for categories.
+    """
+    order = sorted(range(1, len(summary.segments)), key=lambda i: [text or "" for text in summary.segments[i]])
+    step = max(PIECE_CELLS // summary.values.shape[1], 1)
+    for chosen in ([0], *(order[i : i + step] for i in range(0, len(order), step))):
+        yield _piece(summary, chosen, labels, player_of, coded)
+
+
+def read_overall(file: pq.ParquetFile, columns: Sequence[str] | None = None) -> pa.Table:
+    """The rows for all segments together, without reading the far larger rest."""
+    batches = []
+    for batch in file.iter_batches(PIECE_CELLS, columns=columns, use_threads=False):
+        batches.append(batch.filter(batch["segment_column"].is_null()))
+        if len(batches[-1]) < len(batch):
+            break
+    return pa.Table.from_batches(batches) if batches else file.read(columns)
+
+
+def _piece(summary: Summary, chosen: list[int], labels: Labels, player_of: np.ndarray, coded: np.ndarray) -> pa.Table:
+    shape = len(chosen), len(labels.outputs), len(labels.players)
     segment, output, player = np.indices(shape).reshape(3, -1)
-    names, values = (pa.array(texts, pa.string()) for texts in zip(*summary.segments, strict=True))
-    moments = summary.values.reshape(-1, GREATEST + 1).T
+    names, values = (pa.array(texts, pa.string()) for texts in zip(*(summary.segments[i] for i in chosen), strict=True))
+    moments = summary.values[chosen].reshape(-1, GREATEST + 1).T
     rows = np.maximum(moments[ROWS], 1)
     mean, mean_abs = moments[SUM] / rows, moments[ABSOLUTE] / rows
-    inputs = _inputs(summary.inputs, player_of, coded)
+    inputs = _inputs(summary.inputs[chosen], player_of, coded)
     columns = {
         "output": pa.array(labels.outputs).take(output),
         "segment_column": names.take(segment),
@@ -28,12 +54,10 @@ def summary_table(summary: Summary, labels: Labels, player_of: np.ndarray, coded
         "std": np.sqrt(np.maximum(moments[SQUARES] / rows - mean**2, 0)),
         "rank": np.argsort(-mean_abs.reshape(shape), kind="stable").argsort().ravel() + 1,
         **{name: pa.array(array[segment, player], from_pandas=True) for name, array in inputs.items()},
-        "histogram": _histograms(summary, len(segment)),
+        "histogram": _histograms(summary, chosen, len(labels.outputs)),
         **{name: pa.repeat(getattr(labels, name), len(segment)) for name in ("fill_id", "model_id", "run_id")},
     }
-    order = sorted(range(shape[0]), key=lambda i: [text or "" for text in summary.segments[i]])
-    chosen = np.arange(len(segment)).reshape(shape)[order].ravel()
-    return pa.table(columns).take(chosen[moments[ROWS, chosen] > 0])
+    return pa.table(columns).filter(moments[ROWS] > 0)
 
 
 def _inputs(moments: np.ndarray, player_of: np.ndarray, coded: np.ndarray) -> dict[str, np.ndarray]:
@@ -52,8 +76,20 @@ def _inputs(moments: np.ndarray, player_of: np.ndarray, coded: np.ndarray) -> di
     }
 
 
-def _histograms(summary: Summary, count: int) -> pa.Array:
-    histogram, number = np.divmod(summary.histograms.keys, BINS)
-    bins = [EDGES[number], EDGES[number + 1], summary.histograms.counts]
-    offsets = np.searchsorted(histogram, np.arange(count + 1)).astype(np.int32)
+def _histograms(summary: Summary, chosen: list[int], outputs: int) -> pa.Array:
+    cells = summary.values.shape[1]
+    floor = np.tile(_floor(summary.values[0], outputs), len(chosen))
+    found = summary.tallies.histograms((np.array(chosen)[:, None] * cells + np.arange(cells)).ravel()).coarsened(floor)
+    histogram, number = np.divmod(found.keys, BINS)
+    reach = np.where(number == SIDE, floor[histogram], 0)
+    bins = [EDGES[number - reach], EDGES[number + reach + 1], found.counts]
+    offsets = np.searchsorted(histogram, np.arange(len(floor) + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(bins, ["low", "high", "count"]))
+
+
+def _floor(moments: np.ndarray, outputs: int) -> np.ndarray:
+    """How many bins count as zero: those far below the player's usual size, or mere rounding beside the largest."""
+    sizes = (moments[:, ABSOLUTE] / np.maximum(moments[:, ROWS], 1)).reshape(outputs, -1)
+    largest = sizes.max(axis=1, keepdims=True)
+    reach = np.maximum(np.where(sizes > 0, sizes, largest) * 2.0**-12, largest * 2.0**-36)
+    return np.searchsorted(SIZES, np.minimum(reach, USUAL_ZERO).ravel())

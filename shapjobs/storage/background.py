@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.job import Background
-from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.storage.dataset import Dataset, open_dataset
 from shapjobs.storage.filters import apply_filters, filter_columns
 from shapjobs.storage.locate import locate
@@ -40,7 +40,7 @@ def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str]) -> pa
                 kept, lots = kept.take(lowest), lots[lowest]
             _check_size(spec, len(kept), features)
     except RunFailed as error:
-        raise JobRefused(str(error)) from None
+        raise as_refusal(error) from None
     return kept
 
 

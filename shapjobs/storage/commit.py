@@ -10,7 +10,8 @@ Steps 2 and 3 can be repeated by anyone, and the next run does so if staging is 
 import time
 from contextlib import suppress
 
-from shapjobs.errors import RunFailed
+from shapjobs.errors import Interrupted, RunFailed
+from shapjobs.storage import outbox
 from shapjobs.storage.dataset import content_digest
 from shapjobs.storage.location import Location
 from shapjobs.storage.records import Day, Manifest, StoredFile
@@ -21,6 +22,8 @@ ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
 
 def commit(store: Store, manifest: Manifest) -> bool:
     """False if another run took this generation first."""
+    if manifest.alerts:
+        outbox.mark(store, manifest)
     with store.staging(manifest.day).exclusive():
         won = store.manifest_file(manifest.day, manifest.generation).create(manifest.to_bytes())
     settle(store, manifest.day)
@@ -37,7 +40,7 @@ def settle(store: Store, day: Day) -> None:
                     _install(store, manifest)
             except FileNotFoundError:  # harmless if a rival has installed and cleaned up
                 if (faults := damage(store, manifest, thorough=False)) and store.generation(day) == manifest.generation:
-                    raise RunFailed(f"{faults[0]}. Run again to repair it.") from None
+                    raise Interrupted(f"{faults[0]}. Run again to repair it.") from None
             overtaken = True
             if store.generation(day) == manifest.generation:
                 _clean_up(store, manifest)
@@ -53,7 +56,7 @@ def staged(store: Store, manifest: Manifest, table: str, file: StoredFile) -> Lo
 
 
 def damage(store: Store, manifest: Manifest, thorough: bool) -> list[str]:
-    """How the published folders differ from the manifest. Only a thorough check reads the files."""
+    """How the published folders differ from the manifest. Only a thorough check reads the published files."""
     faults = []
     waiting = unsettled(store, manifest)
     for table, files in manifest.tables.items():
@@ -66,12 +69,18 @@ def damage(store: Store, manifest: Manifest, thorough: bool) -> list[str]:
                 info = location.info() or (location := folder / file.name).info()
             if info is None:
                 faults.append(f"{folder / file.name} is lost")
-            elif info.size != file.size or (thorough and content_digest(location) != file.sha256):
+            elif info.size != file.size or ((thorough or waiting) and _differs(location, file)):
                 faults.append(f"{location} is damaged")
         if not waiting:
             faults += [f"{folder / '_SUCCESS'} is lost"] * (present.pop("_SUCCESS", None) is None)
             faults += [f"{folder / name} does not belong there" for name in present if name != ".DS_Store"]
     return faults
+
+
+def _differs(location: Location, file: StoredFile) -> bool:
+    with suppress(FileNotFoundError):  # a rival has just installed it
+        return content_digest(location) != file.sha256
+    return False
 
 
 def sweep_abandoned(store: Store) -> None:

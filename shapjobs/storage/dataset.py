@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shapjobs.errors import JobRefused, gist, suggest
-from shapjobs.models.columns import is_number, value_type
+from shapjobs.errors import JobRefused, NotReady, gist, suggest
+from shapjobs.models.columns import is_number, pandas_categories, value_type, with_pandas_types
 from shapjobs.storage.listing import list_data_files, partitions, refuse_unfinished
 from shapjobs.storage.location import FileInfo, Location
+
+INSTANT = b"instant"  # a key of a field's metadata: stored as INT96, which Spark and Hive take for a moment in UTC
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Dataset:
         file, schema = self._telling()[0]
         return list(dict.fromkeys([*schema.names, *partitions(file.name)]))
 
+    @property
+    def categories(self) -> list[str]:
+        return pandas_categories(self._telling()[0][1])
+
     def schema(self, uses: Mapping[str, str]) -> pa.Schema:
         """One type for each column, wide enough for every file. `uses` says who needs each column."""
         # Files mostly share their schema, so each distinct one is examined once.
@@ -51,7 +57,13 @@ class Dataset:
         for file, schema in self._telling():
             alike.setdefault((id(schema), tuple(partitions(file.name))), []).append(file)
         kinds = [(schemas[key[0]], files) for key, files in alike.items()]
-        return pa.schema([(name, self._column_type(name, use, kinds)) for name, use in uses.items()])
+        notes = {field.name: field.metadata for schema, _ in reversed(kinds) for field in schema}
+        return pa.schema(
+            [
+                pa.field(name, self._column_type(name, use, kinds), metadata=notes.get(name))
+                for name, use in uses.items()
+            ]
+        )
 
     def _telling(self) -> list[tuple[InputFile, pa.Schema]]:
         """Writers are careless about the schema of a file without rows."""
@@ -98,7 +110,7 @@ class Dataset:
 def open_dataset(root: Location, files: Mapping[str, FileInfo] | None = None) -> Dataset:
     files = list_data_files(root) if files is None else files
     if not files:
-        raise JobRefused(f"{root}: there is no Parquet file here. Check the path.")
+        raise NotReady(f"{root}: there is no Parquet file here. Check the path.")
     schemas = _Schemas()
 
     def read(name: str) -> tuple[InputFile, pa.Schema]:
@@ -141,11 +153,11 @@ def _metadata(location: Location) -> pq.FileMetaData:
         if tail[-4:] == b"PAR1" and (length := int.from_bytes(tail[-8:-4], "little") + 8) > len(tail):
             tail = location.read_bytes(last=length)
     except OSError as error:
-        raise JobRefused(f"{location}: cannot be read: {gist(error)}") from None
+        raise NotReady(f"{location}: cannot be read: {gist(error)}") from None
     try:
         return pq.read_metadata(pa.BufferReader(tail))
     except (OSError, pa.ArrowException) as error:
-        raise JobRefused(
+        raise NotReady(  # it may still be on its way
             f"{location}: this file is truncated or is not Parquet. Write it again, or move it out of "
             f"the data set. ({gist(error)})"
         ) from None
@@ -153,11 +165,13 @@ def _metadata(location: Location) -> pq.FileMetaData:
 
 def _schema(metadata: pq.FileMetaData) -> pa.Schema:
     """INT96 times are read in microseconds, since nanoseconds overflow for dates such as 9999-12-31."""
-    schema = metadata.schema.to_arrow_schema().remove_metadata()
+    schema = metadata.schema.to_arrow_schema()
+    schema = with_pandas_types(pa.schema([field.remove_metadata() for field in schema], metadata.metadata))
     if pa.timestamp("ns") not in schema.types:
         return schema
     legacy = {column.path for column in metadata.schema if column.physical_type == "INT96"}
-    return pa.schema([field.with_type(pa.timestamp("us")) if field.name in legacy else field for field in schema])
+    instant = {"type": pa.timestamp("us"), "metadata": {INSTANT: b""}}
+    return pa.schema([pa.field(field.name, **instant) if field.name in legacy else field for field in schema])
 
 
 def _partition_type(values: set[str | None]) -> pa.DataType:

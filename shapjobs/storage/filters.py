@@ -27,7 +27,8 @@ def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
         return table
     alternatives = [reduce(operator.and_, [_condition(table.schema, *c) for c in each]) for each in filters if each]
     try:
-        return table.filter(reduce(operator.or_, alternatives))
+        passed = table.filter(reduce(operator.or_, alternatives))
+        return pa.Table.from_arrays(passed.columns, schema=table.schema)  # with its fields' metadata
     except pa.ArrowException as error:
         raise JobRefused(f"the filters cannot be applied: {gist(error)}") from None
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
-from shapjobs.errors import JobRefused, gist
+from shapjobs.errors import JobRefused, NotReady, gist
 from shapjobs.storage.location import FileInfo, Location
 
 _NOTES = (".crc", ".json", ".log", ".md", ".txt", ".yaml", ".yml", "_$folder$", "Thumbs.db", "desktop.ini")
@@ -32,7 +32,7 @@ def list_files(root: Location, folders: Iterable[str] | None = None) -> dict[str
             if not info:
                 refuse_part_of_table(root)
     except OSError as error:
-        raise JobRefused(f"{root}: cannot be listed: {gist(error)}") from None
+        raise NotReady(f"{root}: cannot be listed: {gist(error)}") from None
     _refuse_table_formats(root, found)
     return found
 
@@ -69,7 +69,7 @@ def _refuse_table_formats(root: Location, names: Iterable[str]) -> None:
 
 def refuse_unfinished(root: Location, name: str) -> None:
     if name.endswith(_UNFINISHED):
-        raise JobRefused(f"{root / name}: this file is still being written, or was abandoned. Wait, or remove it.")
+        raise NotReady(f"{root / name}: this file is still being written, or was abandoned. Wait, or remove it.")
 
 
 def _is_data(name: str, info: FileInfo) -> bool:

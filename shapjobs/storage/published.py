@@ -23,10 +23,17 @@ def published_days(store: Store, date: dt.date | None = None) -> list[Day]:
     return days
 
 
-def read_table(store: Store, name: str, days: Sequence[Day], columns: Sequence[str] | None = None) -> pa.Table:
+def read_table(
+    store: Store,
+    name: str,
+    days: Sequence[Day],
+    columns: Sequence[str] | None = None,
+    read: Callable[..., pa.Table] = pq.ParquetFile.read,
+) -> pa.Table:
     """For a daily job, the day is a further column."""
+    read_file = partial(read, columns=columns)
     with ThreadPoolExecutor(store.root.threads) as pool:
-        tables = [table for table in pool.map(partial(_read_day, store, name, columns), days) if table is not None]
+        tables = [table for table in pool.map(partial(_read_day, store, name, read_file), days) if table is not None]
     if not tables:
         manifest = store.manifest(days[-1])
         raise JobRefused(
@@ -41,12 +48,10 @@ def read_table(store: Store, name: str, days: Sequence[Day], columns: Sequence[s
     return table
 
 
-def _read_day(store: Store, name: str, columns: Sequence[str] | None, day: Day) -> pa.Table | None:
+def _read_day(store: Store, name: str, read: Callable[[Any], pa.Table], day: Day) -> pa.Table | None:
     while (manifest := store.manifest(day)) and name in manifest.tables:
         try:
-            parts = [
-                read_part(store, manifest, name, file, lambda f: f.read(columns)) for file in manifest.tables[name]
-            ]
+            parts = [read_part(store, manifest, name, file, read) for file in manifest.tables[name]]
         except RunFailed:
             if store.generation(day) == manifest.generation:
                 raise

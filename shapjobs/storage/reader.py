@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shapjobs.errors import RunFailed, gist
-from shapjobs.models.coding import too_large
-from shapjobs.models.columns import as_numbers, decoded
+from shapjobs.errors import Interrupted, RunFailed, gist
+from shapjobs.models.columns import as_numbers, decoded, too_large, value_type
 from shapjobs.storage.dataset import Dataset, InputFile
 from shapjobs.storage.listing import partitions
 from shapjobs.storage.location import Location
@@ -19,6 +18,8 @@ SOURCE = pa.schema([("source_file", pa.string()), ("source_row", pa.int64())])
 """What identifies a row when the job names no keys."""
 
 READ_CELLS = 2_000_000
+BATCH_BYTES = 2**23
+TEXT_ROWS = 8192  # read at a time, since a footer does not say how much repeated text will unpack to
 
 
 def read_pieces(
@@ -28,22 +29,37 @@ def read_pieces(
     schema: pa.Schema,
     batch_rows: int,
     with_source: bool = False,
+    batch_bytes: int = BATCH_BYTES,
 ) -> Iterator[pa.Table]:
-    """Tables of `batch_rows` rows, the last one shorter, however the rows are spread over files."""
+    """Tables of `batch_rows` rows, however the rows are spread over files, or fewer if they hold much text."""
     step = max(min(batch_rows, READ_CELLS // len(schema)), 1024)
     held: list[pa.Table] = []
-    count = 0
+    count, size = 0, 0.0
     for piece in pieces:
         for table in _read_piece(root, files[piece.file], piece, schema, step, with_source):
-            held.append(table)
-            count += table.num_rows
-            while count >= batch_rows:
-                joined = pa.concat_tables(held)
-                yield joined.slice(0, batch_rows)
-                count -= batch_rows
-                held = [joined.slice(batch_rows)] if count else []
+            width = text_bytes(table) / len(table)
+            while len(table):
+                rows = min(len(table), batch_rows - count, int((batch_bytes - size) / max(width, 1)) + 1)
+                held.append(table.slice(0, rows))
+                table, count, size = table.slice(rows), count + rows, size + rows * width
+                if count == batch_rows or size >= batch_bytes:
+                    yield pa.concat_tables(held)
+                    held, count, size = [], 0, 0.0
     if count:
         yield pa.concat_tables(held)
+
+
+def text_bytes(table: pa.Table) -> int:
+    """Of the columns whose values vary in size, once categories are spelled out."""
+    total = 0
+    for chunk in (chunk for column in table.columns if _varies(value_type(column.type)) for chunk in column.chunks):
+        coded = pa.types.is_dictionary(chunk.type)
+        total += chunk.dictionary.nbytes * len(chunk) // max(len(chunk.dictionary), 1) if coded else chunk.nbytes
+    return total
+
+
+def _varies(kind: pa.DataType) -> bool:
+    return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_dictionary(kind))
 
 
 def scan(
@@ -82,6 +98,7 @@ def _read_piece(
 def _batches(
     location: Location, file: InputFile, piece: Piece, names: list[str], step: int
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
+    wanted = set(names)
     starts = [0, *accumulate(file.row_groups)]
     groups = [i for i in range(len(file.row_groups)) if starts[i] < piece.stop and starts[i + 1] > piece.start]
     with location.open() as source:
@@ -93,7 +110,9 @@ def _batches(
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
         )
-        stored = set(parquet.schema_arrow.names)
+        stored = {field.name: field.type for field in parquet.schema_arrow if field.name in wanted}
+        if wide := [name for name, kind in stored.items() if _varies(kind)]:
+            step = min(step, TEXT_ROWS, max(BATCH_BYTES // _widest_rows(parquet.metadata, groups, wide), 1))
         position = starts[groups[0]]
         for batch in parquet.iter_batches(step, groups, [n for n in names if n in stored], use_threads=False):
             start, stop = max(position, piece.start), min(position + len(batch), piece.stop)
@@ -103,6 +122,17 @@ def _batches(
             if position >= piece.stop:
                 return
     raise RunFailed(f"{location}: the data is damaged: it has fewer rows than its footer says.")
+
+
+def _widest_rows(metadata: pq.FileMetaData, groups: list[int], names: list[str]) -> int:
+    """The most bytes that these columns take for a row, on average over a row group."""
+    paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
+    chosen = [i for i, path in enumerate(paths) if path in names or path.partition(".")[0] in names]
+    sizes = (
+        sum(group.column(i).total_uncompressed_size for i in chosen) // max(group.num_rows, 1)
+        for group in map(metadata.row_group, groups)
+    )
+    return max(*sizes, 1)
 
 
 def _column(batch: pa.RecordBatch, field: pa.Field, file: InputFile) -> pa.Array:
@@ -130,4 +160,4 @@ def _check_unchanged(location: Location, file: InputFile) -> None:
     info = location.info()
     if info is None or (info.size, info.version) != (file.size, file.version):
         fate = "changed" if info else "was removed, or cannot be seen from the workers,"
-        raise RunFailed(f"{location}: this input file {fate} during the run. Run again once it is complete.")
+        raise Interrupted(f"{location}: this input file {fate} during the run. Run again once it is complete.")

@@ -66,9 +66,15 @@ class Versioned(Record):
                 )
             if fields.pop("checksum") != fingerprint(fields):
                 raise ValueError
-            return cls.model_validate(fields)
-        except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise RunFailed(f"{location} is damaged. Restore it, or delete it and run the job again.") from None
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:  # its checksum is right, so it is as some release wrote it
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise JobRefused(
+                f"{location} was written by a later shapjobs: this one does not understand its {key}. Upgrade shapjobs."
+            ) from None
 
 
 class StoredFile(Record):
@@ -89,6 +95,12 @@ class Recipe(Record):
     players: dict[str, list[str]]  # the features of each
     origin: str | None = None  # where a Python model's file was, for one that looks beside itself
     answers: list[float] = []  # some predictions of a model that runs code, which may rest on more than its file
+    helpers_id: Name | None = None  # the modules that it imports from beside it, where the job lists no files
+
+    def has_the_model_of(self, other: "Recipe") -> bool:
+        """A day from before helpers were frozen has none to compare."""
+        helpers = {self.helpers_id, other.helpers_id} - {None}
+        return self.model_id == other.model_id and len(helpers) < 2
 
 
 class Counts(Record):

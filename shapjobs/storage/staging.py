@@ -2,10 +2,12 @@
 
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shapjobs.errors import RunFailed
+from shapjobs.errors import RunFailed, ShapjobsError
+from shapjobs.storage.dataset import content_digest
 from shapjobs.storage.location import Location
 from shapjobs.storage.records import Day, Receipt, Work, fingerprint
 from shapjobs.storage.store import Store
@@ -18,9 +20,10 @@ class Staging:
     folder: Location
 
     @classmethod
-    def of(cls, store: Store, work: Work) -> "Staging":
+    def of(cls, store: Store, work: Work, afresh: bool = False) -> "Staging":
         """Runs that would compute the same rows share a folder, and so each other's finished shards."""
-        same = fingerprint(work.model_dump(mode="json", include={"recipe", "versions", "input_root", "input_id"}))
+        deciding = {"recipe", "versions", "input_root", "input_id", "input_schema"} | ({"run_id"} if afresh else set())
+        same = fingerprint(work.model_dump(mode="json", include=deciding))
         return cls(store.staging(work.day) / f"{work.generation:06d}-{same[:16]}")
 
     def begin(self, work: Work) -> Work:
@@ -48,24 +51,29 @@ class Staging:
             (self.folder / FAILURE).write_bytes(cause.encode(errors="replace"))
 
     def receipts(self) -> Iterator[Receipt]:
-        """Those whose files are all there."""
-        present = self.folder.files()
-        for name in present:
-            if name.startswith("receipts/") and name.endswith(".json"):
-                try:
-                    receipt = Receipt.load(self.folder / name)
-                except (RunFailed, FileNotFoundError):
-                    continue
-                infos = [(present.get(f"{table}/{file.name}"), file) for table, file in receipt.files.items()]
-                if all(info and info.size == file.size for info, file in infos):
-                    yield receipt
+        """Those whose files are all there and whole."""
+        names = [name for name in self.folder.files() if name.startswith("receipts/") and name.endswith(".json")]
+        step = self.folder.threads  # a receipt may be large, so few are held at once
+        with ThreadPoolExecutor(step) as pool:
+            for start in range(0, len(names), step):
+                yield from filter(None, pool.map(self._whole_receipt, names[start : start + step]))
+
+    def _whole_receipt(self, name: str) -> Receipt | None:
+        with suppress(RunFailed, FileNotFoundError):
+            receipt = Receipt.load(self.folder / name)
+            return receipt if self._holds(receipt) else None
+        return None
+
+    def _holds(self, receipt: Receipt) -> bool:
+        files = receipt.files.items()
+        return all(content_digest(self.folder / table / file.name) == file.sha256 for table, file in files)
 
 
-def last_failure(store: Store, day: Day) -> str | None:
-    """Why the day's last run failed, if none has published since."""
+def last_failure(store: Store, day: Day) -> tuple[Work, str] | None:
+    """What the day's last failed run was to do, and why it failed, if none has published since."""
     notes = {name: info.modified for name, info in store.staging(day).files().items() if name.endswith(FAILURE)}
-    return (
-        (store.staging(day) / max(notes, key=notes.__getitem__)).read_bytes().decode(errors="replace")
-        if notes
-        else None
-    )
+    with suppress(ShapjobsError, FileNotFoundError):
+        for name in sorted(notes, key=notes.__getitem__)[-1:]:
+            note = store.staging(day) / name
+            return Staging(note.parent).work(), note.read_bytes().decode(errors="replace")
+    return None

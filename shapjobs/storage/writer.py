@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
@@ -40,10 +40,11 @@ class PartWriter:
         return StoredFile(name=self._location.name, rows=self._rows, size=self._sink.size, sha256=digest)
 
 
-def write_part(location: Location, table: pa.Table) -> StoredFile:
+def write_part(location: Location, pieces: Iterable[pa.Table]) -> StoredFile:
     with ExitStack() as stack:
         writer = PartWriter(location, stack)
-        writer.write(table)
+        for table in pieces:
+            writer.write(table)
     assert writer.stored
     return writer.stored
 

@@ -4,12 +4,15 @@ import datetime as dt
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.monitoring.summary_table import read_overall
 from shapjobs.pilot import check_first_rows, run_pilot
 from shapjobs.recipe import thaw
 from shapjobs.stopwatch import STEPS
@@ -19,14 +22,14 @@ from shapjobs.storage.locate import locate
 from shapjobs.storage.published import published_days, read_table
 from shapjobs.storage.records import Day, Manifest, date_of
 from shapjobs.storage.store import Store
-from shapjobs.text import brief
-from shapjobs.views.rows import Row, sample, spread, with_inputs
+from shapjobs.views.rows import Row, infinite_values, sample, spread, with_inputs
 from shapjobs.views.stability import Stability, measure_stability
 
 DAYS = 400
 SAMPLE_ROWS = 1500
 _RUNS = ["rows_read", "rows_explained", "rows_filtered", "rows_rejected", "rows_stopped_short", "fill_id", "model_id"]
 _RUNS += ["scale", *(f"{step}_seconds" for step in STEPS)]
+_SEGMENTS = ["output", "segment_column", "segment", "feature", "rows", "mean"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class History:
     rows: list[Row]  # a sample of the last day
     pairs: pd.Series  # the mean absolute interactions of a sample of the last day, largest first
     stability: Stability | None
+    other_days: int  # published, but outside the period
 
     @property
     def scale(self) -> str:
@@ -54,37 +58,58 @@ class History:
 
 def gather(job: Job, date: dt.date | None, output: str | None) -> History:
     store = Store(locate(job.output.path))
-    last = published_days(store, date)[-1]
-    days = [day for day in published_days(store) if str(day) <= str(last)][-DAYS:]
+    published = published_days(store)
+    days = _period(published, published_days(store, date)[-1] if date else _newest(published))
+    last = days[-1]
     manifest = store.manifest(last)
     assert manifest is not None
     if (output := output or manifest.recipe.outputs[-1]) not in manifest.recipe.outputs:
         raise JobRefused(f"--output must be one of {', '.join(manifest.recipe.outputs)}.")
     wanted = {
-        "summary": ["output", "segment_column", "feature", "mean_abs", "constant"],
+        "summary": ["output", "segment_column", "feature", "mean_abs", "constant", "input_min"],
         "drift": None,
         "runs": _RUNS,
     }
     with ThreadPoolExecutor() as pool:
         summary, drift, runs = pool.map(lambda table: _frame(store, table, days, wanted[table], output), wanted)
-    segments = _frame(store, "summary", [last], None, output).dropna(subset="segment_column")
+    segments = _frame(store, "summary", [last], _SEGMENTS, output).dropna(subset="segment_column")
+    if not np.isfinite(summary["mean_abs"]).all():
+        raise infinite_values(summary["when"][~np.isfinite(summary["mean_abs"])].iloc[0].date() if last else None)
     rows = with_inputs(job, manifest, sample(store, manifest, SAMPLE_ROWS, output)) if manifest.counts.explained else []
-    overall = summary[summary["segment_column"].isna()]
     return History(
         manifest,
         output,
-        overall,
+        summary,
         drift,
         runs,
         segments,
         rows,
         _pairs(store, manifest, output),
         _stability(job, store, manifest),
+        len(published) - len(days),
     )
 
 
+def _newest(days: list[Day]) -> Day:
+    """A date years ahead, such as 9999-12-31, stands for something else than a day."""
+    horizon = dt.date.today() + dt.timedelta(DAYS)
+    return ([day for day in days if (date_of(day) or horizon) <= horizon] or days)[-1]
+
+
+def _period(days: list[Day], last: Day) -> list[Day]:
+    """The days up to `last`, back to a gap so long that it would squeeze them into a corner of the charts."""
+    if last is None:
+        return [last]
+    days = days[: days.index(last) + 1][-DAYS:]
+    gaps = np.diff([date.toordinal() for date in map(date_of, days) if date])
+    usual = np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) else 1
+    breaks = np.flatnonzero((gaps > DAYS) | (gaps > usual * max(len(days), 31)))
+    return days[breaks[-1] + 1 :] if len(breaks) else days
+
+
 def _frame(store: Store, name: str, days: list[Day], columns: list[str] | None, output: str) -> pd.DataFrame:
-    table = read_table(store, name, days, columns)
+    overall_only = name == "summary" and columns is not _SEGMENTS
+    table = read_table(store, name, days, columns, read_overall if overall_only else pq.ParquetFile.read)
     if "output" in table.column_names:
         table = table.filter(pc.equal(table["output"], output))
     when = (
@@ -98,7 +123,8 @@ def _pairs(store: Store, manifest: Manifest, output: str) -> pd.Series:
     if not (spec := manifest.recipe.job.interactions) or not manifest.counts.explained:
         return pd.Series()
     frame = spread(store, manifest, "interactions", output).to_pandas()
-    sizes = frame["value"].abs().groupby(frame["feature_a"].map(brief) + " × " + frame["feature_b"].map(brief)).sum()
+    sizes = frame["value"].abs().groupby([frame["feature_a"], frame["feature_b"]]).sum()
+    sizes.index = pd.Index([f"{first} × {second}" for first, second in sizes.index])
     rows = len(frame) / (len(sizes) if spec.top == "all" else min(spec.top, len(sizes)))
     return sizes.sort_values(ascending=False) / rows
 

@@ -59,14 +59,15 @@ def write_comparison(job: Job, comparison: Comparison) -> Location:
 def _charts(history: History) -> dict[str, Any]:
     sizes = history.last(history.summary).set_index("feature")["mean_abs"].nlargest(FEATURES)
     top, rows, charts, measure = list(sizes.index), history.rows, {}, unit(history.scale)
+    ranged = set(history.last(history.summary).dropna(subset="input_min")["feature"])
     if top:
         baseline = history.last(history.drift).set_index("feature")["baseline_mean_abs"]
         charts["importance"] = table_charts.bars(sizes, f"mean absolute attribution, {measure}", baseline)
-        charts["beeswarm"] = row_charts.beeswarm(rows, top)
+        charts["beeswarm"] = row_charts.beeswarm(rows, top, ranged)
     constant = history.last(history.summary).set_index("feature")["constant"]
     single = [name for name in top if len(history.manifest.recipe.players[name]) == 1 and not constant[name]]
     if single and (known := [row for row in rows if row.has_inputs]):
-        charts["dependence"] = row_charts.dependence(known, single[:6])
+        charts["dependence"] = row_charts.dependence(known, single[:6], ranged)
     if len(history.pairs):
         charts["pairs"] = table_charts.bars(history.pairs[:10], f"mean absolute interaction, {measure}")
     if len(history.runs) > 1:

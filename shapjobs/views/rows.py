@@ -1,5 +1,6 @@
 """Find published rows, and the inputs from which they were made."""
 
+import datetime as dt
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shapjobs.config.job import InputSpec, Job
-from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.models.columns import as_scalar, decoded
 from shapjobs.storage.arrivals import list_arrivals, same_input
 from shapjobs.storage.dataset import Dataset, open_dataset
@@ -50,6 +51,12 @@ class Row:
     sample_count: int
     attributions: list[Share]
     has_inputs: bool  # False if the input has changed or gone since, or the key is not unique
+
+
+def infinite_values(date: dt.date | None) -> RunFailed:
+    """Version 0.1 published those that float32 cannot hold."""
+    again = f"run --date {date} --force" if date else "run --force"
+    return RunFailed(f"{date or 'the table'} holds infinite attributions. `{again}` sets their rows aside.")
 
 
 def key_columns(spec: InputSpec) -> dict[str, str]:
@@ -118,7 +125,7 @@ def with_inputs(job: Job, manifest: Manifest, explanations: pa.Table) -> list[Ro
         Row(
             key=dict(zip(keys.values(), key, strict=True)),
             date=date_of(manifest.day),
-            attributions=_shares(record, players, inputs.get(key, {})),
+            attributions=_shares(record, players, inputs.get(key, {}), date_of(manifest.day)),
             has_inputs=key in inputs,
             **{name: record[name] for name in shared},
         )
@@ -126,11 +133,15 @@ def with_inputs(job: Job, manifest: Manifest, explanations: pa.Table) -> list[Ro
     ]
 
 
-def _shares(record: dict[str, Any], players: Mapping[str, list[str]], inputs: dict[str, Any]) -> list[Share]:
+def _shares(
+    record: dict[str, Any], players: Mapping[str, list[str]], inputs: dict[str, Any], date: dt.date | None
+) -> list[Share]:
     if "attributions" in record:
         pairs = [(item["value"], item["std_error"]) for item in record["attributions"]]
     else:
         pairs = [(record[f"shap_{name}"], record[f"std_error_{name}"]) for name in players]
+    if not np.isfinite(pairs).all():
+        raise infinite_values(date)
     held = ([inputs.get(column) for column in columns] for columns in players.values())
     values = (each[0] if len(each) == 1 else each for each in held)
     return [Share(name, value, *pair) for name, value, pair in zip(players, values, pairs, strict=True)]
@@ -156,12 +167,18 @@ def _inputs(job: Job, manifest: Manifest, keys: list[str], wanted: list[tuple]) 
 
 def _places(dataset: Dataset, keys: Sequence[str], wanted: list[tuple]) -> dict[tuple, tuple]:
     """The key at each file and row that holds a wanted one. A repeated key cannot say which row is meant."""
-    places, asked = {}, set(wanted)
+    places, asked = {}, {tuple(map(_without_zone, key)): key for key in wanted}
     for table in scan(dataset, dataset.schema(dict.fromkeys(keys, "input.keys names")), with_source=True):
         first = _stored(table[keys[0]])
         firsts = pa.array([key[0].bytes if isinstance(key[0], UUID) else key[0] for key in asked], first.type)
         for record in table.filter(pc.is_in(first, firsts)).to_pylist():
-            if (key := tuple(record[name] for name in keys)) in asked:
-                places[tuple(record[name] for name in SOURCE.names)] = key
+            if (key := tuple(_without_zone(record[name]) for name in keys)) in asked:
+                places[tuple(record[name] for name in SOURCE.names)] = asked[key]
     counts = Counter(places.values())
     return {place: key for place, key in places.items() if counts[key] == 1}
+
+
+def _without_zone(value: Any) -> Any:
+    """An INT96 time has one in the output, and none as the input is read."""
+    zoned = isinstance(value, dt.datetime) and value.tzinfo
+    return value.astimezone(dt.UTC).replace(tzinfo=None) if zoned else value

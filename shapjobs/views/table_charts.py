@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from shapjobs.text import brief
+from shapjobs.text import distinct_labels
 from shapjobs.views.canvas import DOWN, FAINT, HALF, INK, UP, WIDE, figure
 
 SEGMENTS = 20
@@ -21,7 +21,7 @@ def bars(sizes: pd.Series, label: str, baseline: pd.Series | None = None) -> Fig
     axes.barh(lines, sizes, 0.65, color=DOWN)
     if baseline is not None and baseline.notna().any():
         axes.scatter(baseline[sizes.index], lines, marker="|", s=160, color=INK, zorder=3)
-    axes.set_yticks(lines, [brief(name, 44) for name in sizes.index])
+    axes.set_yticks(lines, distinct_labels(sizes.index, 44))
     axes.set(ylim=(len(sizes) - 0.4, -0.6), xlabel=label)
     return chart
 
@@ -31,7 +31,7 @@ def side_by_side(sizes: Mapping[str, Sequence[float]], features: Sequence[str], 
     axes, lines = chart.subplots(), np.arange(len(features))
     for place, (fill, colour) in enumerate(zip(sizes, (FAINT, DOWN, UP), strict=True)):
         axes.barh(lines + 0.27 * (place - 1), sizes[fill], 0.25, color=colour, label=fill)
-    axes.set_yticks(lines, map(brief, features))
+    axes.set_yticks(lines, distinct_labels(features))
     axes.set(ylim=(len(features) - 0.4, -0.6), xlabel=f"mean absolute attribution, {unit}")
     axes.legend(loc="lower right")
     return chart
@@ -49,7 +49,7 @@ def importance_over_time(
         lines = axes.plot(smooth.index, smooth, lw=1.5, marker="." if window == 1 else None)
     for day in breaks:
         axes.axvline(day - _HALF_A_DAY, color=INK, ls=":", lw=1)
-    chart.legend(lines, map(brief, features), loc="outside right upper")
+    chart.legend(lines, distinct_labels(features), loc="outside right upper")
     axes.set(ylim=(0, None), ylabel=f"mean absolute attribution, {unit}" + ("\nover 7 days" if window > 1 else ""))
     return chart
 
@@ -63,7 +63,7 @@ def drift_map(drift: pd.DataFrame, features: Sequence[str]) -> Figure:
     axes.scatter(
         alerts["when"], [features.index(name) for name in alerts["feature"]], s=22, color=UP, edgecolors="white"
     )
-    axes.set_yticks(range(len(features)), map(brief, features))
+    axes.set_yticks(range(len(features)), distinct_labels(features))
     axes.invert_yaxis()
     axes.use_sticky_edges = False
     axes.margins(0.008, 0)
@@ -78,8 +78,9 @@ def segment_map(segments: pd.DataFrame, features: Sequence[str], unit: str) -> F
     chart = figure(WIDE, 1.5 + 0.24 * len(rows))
     axes, reach = chart.subplots(), np.abs(means.to_numpy()).max() or 1
     image = axes.imshow(means, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
-    axes.set_yticks(range(len(rows)), [f"{brief(name)} ({count:,})" for name, count in rows.items()])
-    axes.set_xticks(range(len(features)), [brief(name, 20) for name in features], rotation=25, ha="right")
+    labels = zip(distinct_labels(rows.index), rows, strict=True)
+    axes.set_yticks(range(len(rows)), [f"{name} ({count:,})" for name, count in labels])
+    axes.set_xticks(range(len(features)), distinct_labels(features, 20), rotation=25, ha="right")
     chart.colorbar(image, label=f"mean attribution, {unit}", pad=0.01)
     return chart
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shapjobs.text import brief
+from shapjobs.text import brief, distinct_labels
 from shapjobs.views.rows import Row, Share
 
 
@@ -18,8 +18,8 @@ def steps(row: Row, most: int) -> list[Step]:
     ranked = sorted(row.attributions, key=lambda share: -abs(share.value))
     shown, rest = (ranked, []) if len(ranked) <= most + 1 else (ranked[:most], ranked[most:])
     found, position = [], row.base_value
-    for share in shown:
-        found.append(Step(_label(share, row.has_inputs), position, share.value, share.std_error))
+    for share, name in zip(shown, distinct_labels(share.feature for share in shown), strict=True):
+        found.append(Step(_label(name, share, row.has_inputs), position, share.value, share.std_error))
         position += share.value
     if rest:
         found.append(Step(f"{len(rest)} others", position, sum(share.value for share in rest), None))
@@ -31,8 +31,8 @@ def title(row: Row) -> str:
     return key + f", {row.date}" * bool(row.date) + f", output {brief(row.output)}" * (row.output != "value")
 
 
-def _label(share: Share, has_inputs: bool) -> str:
+def _label(name: str, share: Share, has_inputs: bool) -> str:
     if not has_inputs:
-        return brief(share.feature)
+        return name
     held = ", ".join(map(brief, share.input)) if isinstance(share.input, list) else share.input
-    return f"{brief(share.feature)} = {brief(held, 24)}"
+    return f"{name} = {brief(held, 24)}"

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 import shapjobs
 from shapjobs.in_memory import _model, _table
+from shapjobs.in_memory.rows import UserRows
 from tests import oracle
 
 
@@ -24,9 +25,11 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
     result = shapjobs.explain(model, rows, "path_dependent", method="tree", **keys)
     assert_allclose(result.base_values + result.values.sum(axis=1), predict(rows), atol=atol)
     if cover:
-        loaded = _model(model, rows, keys)
+        loaded = _model(model, UserRows.of(rows, "rows"), keys)
         margins, count = loaded.reading.margins, len(loaded.features)
-        inputs = margins.ingredients(loaded.encode(_table(rows.head(3), loaded, "rows")), np.arange(count)).tested
+        inputs = margins.ingredients(
+            loaded.encode(_table(UserRows.of(rows.head(3), "rows"), loaded)), np.arange(count)
+        ).tested
         expected = np.array([oracle.shapley(oracle.cover_worth(margins.forest, row, count), count) for row in inputs])
         assert_allclose(result.values[:3].reshape(expected.shape), expected, atol=atol)
     return result
@@ -34,7 +37,7 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
 
 def beside_thresholds(model, rows, dtype, count=12, seed=0, **keys):
     """Rows whose float columns sit on the model's thresholds, or one step to either side."""
-    loaded, random = _model(model, rows, keys), np.random.default_rng(seed)
+    loaded, random = _model(model, UserRows.of(rows, "rows"), keys), np.random.default_rng(seed)
     forest, rows = loaded.reading.margins.forest, rows.head(count).copy()
     for feature, name in enumerate(loaded.features):
         here = (forest.column >= 0) & (forest.owner[forest.column] == feature) & (forest.category < 0)

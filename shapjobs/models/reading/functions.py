@@ -112,6 +112,20 @@ class Link:
         }
         return list(map(functions[self.kind], scaled))
 
+    def on_numbers(self, margins: np.ndarray) -> np.ndarray:
+        """The same for an array of shape (rows, outputs)."""
+        from scipy import special
+
+        functions: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+            "identity": lambda x: x,
+            "sigmoid": special.expit,
+            "softmax": lambda x: special.softmax(x, axis=1),
+            "exp": np.exp,
+            "softplus": lambda x: np.logaddexp(0, x),
+            "signed square": lambda x: x * np.abs(x),
+        }
+        return functions[self.kind](self.factor * margins)
+
 
 def _is_sigmoid(source: Source) -> bool:
     return isinstance(source, Step) and source.function is _sigmoid

@@ -1,34 +1,32 @@
 """Any scikit-learn estimator or pipeline, from joblib, pickle or skops."""
 
-import io
 import warnings
+from functools import cached_property
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import sklearn
 from sklearn.base import is_classifier, is_outlier_detector
-from sklearn.utils import get_tags
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, gist
 from shapjobs.models.base import Examples, Model, feature_names, output_names
+from shapjobs.models.coding import Coding
+from shapjobs.models.columns import PANDAS_TYPE, is_number
+from shapjobs.models.forms import Form
 from shapjobs.models.frames import FrameModel
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
 from shapjobs.models.reading.scores import Score
 from shapjobs.models.sklearn import families  # noqa: F401  Importing them registers them.
 from shapjobs.models.sklearn.family import UNEXPECTED, family_after
-from shapjobs.models.sklearn.wrappers import class_name, sequentially, taken_apart
+from shapjobs.models.sklearn.pickles import unpickle  # noqa: F401
+from shapjobs.models.sklearn.seen import forms_in_training
+from shapjobs.models.sklearn.wrappers import children, class_name, sequentially, taken_apart
 
 warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")  # it invents names in fit
-
-
-def unpickle(content: bytes) -> Any:
-    if not content.startswith(b"PK"):
-        return joblib.load(io.BytesIO(content))
-    import skops.io
-
-    return skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
 
 
 def adopt(estimator: Any, spec: ModelSpec, examples: Examples) -> Model:
@@ -41,7 +39,7 @@ class SklearnModel(FrameModel):
     def __init__(self, estimator: Any, spec: ModelSpec) -> None:
         if spec.iterations or spec.missing is not None:
             raise JobRefused("model.iterations and model.missing are not for scikit-learn estimators. Remove them.")
-        self._steps, self._final = taken_apart(estimator)
+        self._outermost, (self._steps, self._final) = estimator, taken_apart(estimator)
         first = self._steps[0] if self._steps else self._final
         stored = list(map(str, getattr(estimator, "feature_names_in_", getattr(first, "feature_names_in_", []))))
         count = getattr(estimator, "n_features_in_", getattr(first, "n_features_in_", None))
@@ -50,8 +48,8 @@ class SklearnModel(FrameModel):
         self._classes = list(getattr(self._final, "classes_", [])) if is_classifier(self._final) else []
         self.has_probability = hasattr(self._final, "predict_proba")
         self.has_response = self.has_probability or not (self._classes or is_outlier_detector(self._final))
-        if not self._steps and class_name(first).startswith("sklearn.") and not _wraps_others(first):
-            self.takes_missing = get_tags(first).input_tags.allow_nan  # finding such rows by trial would be slow
+        if not self._steps and class_name(first).startswith("sklearn.") and not any(True for _ in children(first)):
+            self.takes_missing = _takes_missing(first)  # finding such rows by trial would be slow
         source = Inputs.of_features(lambda rows: self._as_fitted(self.frame(rows)), len(self.features))
         self._family = family_after(self._steps, self._final, source)
         if spec.offset_column and spec.output != "raw":  # to a pipeline's raw output it is simply added
@@ -62,12 +60,42 @@ class SklearnModel(FrameModel):
 
     def score_frame(self, frame: pd.DataFrame, linked: bool) -> Any:
         with sequentially():
-            inputs = self._as_fitted(frame)
-            for step in self._steps:
-                inputs = step.transform(inputs)
-            scores = self._family.ask(self._method(linked), inputs)
+            return self._tidied(self._family.ask(self._method(linked), self._transformed(frame)), linked)
+
+    def score_given(self, frame: pd.DataFrame, linked: bool) -> Any:
+        with sequentially():
+            scores = self._family.ask_outermost(
+                self._method(linked), self._outermost, self._as_fitted(frame), lambda: self._transformed(frame)
+            )
+        return self._tidied(scores, linked)
+
+    def _transformed(self, frame: pd.DataFrame) -> Any:
+        inputs = self._as_fitted(frame)
+        for step in self._steps:
+            inputs = step.transform(inputs)
+        return inputs
+
+    def _stored_coding(self, column: pa.ChunkedArray, field: pa.Field) -> Coding:
+        stored = Form.stored(field)
+        form = self._forms_in_training.get(field.name, stored)
+        if form.dtype is None and is_number(field.type) and stored.dtype is not None:  # its NA became the NaN
+            form = stored
+        was_category = (field.metadata or {}).get(PANDAS_TYPE) == b"category"
+        if (
+            was_category and form.dtype is None and not pa.types.is_dictionary(field.type)
+        ):  # as only text stays in Parquet
+            return Coding.of_categories(pc.unique(column).drop_null().sort())
+        return Coding.of(column, field.name, form)
+
+    @cached_property
+    def _forms_in_training(self) -> dict[str, Form]:
+        return forms_in_training(self._outermost, self.features)
+
+    def _tidied(self, scores: Any, linked: bool) -> Any:
         if isinstance(scores, list):
             raise JobRefused("it has several sets of classes. Pick the outputs in a function, with format: python.")
+        if self._family.method_name(self._method(linked)) == "predict_proba":
+            _check_probabilities(self._final, np.asarray(scores))
         if len(self._classes) == 2 and np.shape(scores)[1:] == (2,):
             scores = scores[:, 1]
         if not self._answered and np.ndim(scores) == 2:
@@ -95,9 +123,21 @@ class SklearnModel(FrameModel):
         self.outputs = output_names(self._classes if len(self._classes) == count else range(count))
 
     def _as_fitted(self, frame: pd.DataFrame) -> Any:
+        if self.repack:
+            return self.repack(frame)
         return frame.to_numpy() if self._nameless else frame
 
 
-def _wraps_others(estimator: Any) -> bool:
-    """Such a model does not know what the pipelines inside it take."""
-    return any(hasattr(setting, "fit") for setting in estimator.get_params().values())
+def _takes_missing(estimator: Any) -> bool:
+    if hasattr(sklearn.utils, "get_tags"):  # since scikit-learn 1.6
+        return sklearn.utils.get_tags(estimator).input_tags.allow_nan
+    return estimator._get_tags()["allow_nan"]
+
+
+def _check_probabilities(estimator: Any, probabilities: np.ndarray) -> None:
+    """A pickle that the user has loaded no longer says which version it came from."""
+    if class_name(estimator).startswith("sklearn.") and (probabilities > 1.001).any():
+        raise JobRefused(
+            f"the model gives the probability {np.nanmax(probabilities):g}. Trees from before scikit-learn 1.4 do that "
+            f"in a later one, and this is {sklearn.__version__}. Install the version that trained it, or retrain."
+        )

@@ -51,7 +51,14 @@ class Family:
 
     def ask(self, method: str, table: Any) -> Any:
         """The estimator's own answer, which the method of the same name describes."""
-        return getattr(self.estimator, self._raw_method if method == "raw" else method)(table)
+        return getattr(self.estimator, self.method_name(method))(table)
+
+    def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
+        """The same answer from the user's whole model, which takes `given` and passes `transformed()` on."""
+        return getattr(outermost, self.method_name(method))(given)
+
+    def method_name(self, method: str) -> str:
+        return self._raw_method if method == "raw" else method
 
     def expect_offsets(self) -> None:
         """From now on, ask and describe the estimator as it answers for an offset of 0."""

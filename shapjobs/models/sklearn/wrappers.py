@@ -1,6 +1,7 @@
 """Pipelines, and the wrappers that only pass a score on."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import joblib
@@ -36,6 +37,32 @@ def transformers(steps: list[Any]) -> list[Any]:
     """Those that act on rows to be scored. A resampler acts only in training."""
     acting = (step for step in steps if step not in (None, "passthrough") and not hasattr(step, "fit_resample"))
     return [step.estimator if class_name(step) == "sklearn.FrozenEstimator" else step for step in acting]
+
+
+def children(estimator: Any) -> Iterator[Any]:
+    """The estimators among its attributes, also in lists and in named steps."""
+    pending = list(vars(estimator).values())
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list | tuple):
+            pending += value
+        elif not isinstance(value, type) and hasattr(value, "__dict__") and _is_estimator(type(value)):
+            yield value
+
+
+def _is_estimator(kind: type) -> bool:
+    return any(hasattr(kind, method) for method in ("fit", "predict", "predict_proba"))
+
+
+def parts_of(estimator: Any) -> list[Any]:
+    """It and all that lies inside it."""
+    parts, seen = [estimator], {id(estimator)}
+    for part in parts:
+        for child in children(part) if hasattr(part, "__dict__") else ():
+            if id(child) not in seen:
+                seen.add(id(child))
+                parts.append(child)
+    return parts
 
 
 def sequentially() -> Any:

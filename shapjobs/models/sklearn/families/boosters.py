@@ -1,5 +1,6 @@
 """The scikit-learn estimators of XGBoost, LightGBM and CatBoost."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from shapjobs.config.job import ModelSpec
-from shapjobs.errors import JobRefused, ModelRaised, gist
+from shapjobs.errors import JobRefused, ModelRaised, gist, misread
 from shapjobs.models.base import Examples, NamelessModel, Rows
 from shapjobs.models.booster import Booster
 from shapjobs.models.load import booster_library, library
+from shapjobs.models.reading.functions import Link
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood, dense
 from shapjobs.models.reading.scores import Score
 from shapjobs.models.sklearn.family import UNEXPECTED, Linked, input_count, reads
@@ -27,6 +29,7 @@ class Wrapped(Linked):
     def __init__(self, estimator: Any, inputs: Inputs) -> None:
         super().__init__(estimator, inputs)
         self._kind, self._spec = str(booster_library(estimator)), ModelSpec(path="")
+        self._model: Any = None
         try:
             self._model = self._adopted()
             self.link = self._model.link
@@ -56,13 +59,37 @@ class Wrapped(Linked):
     def raw(self) -> list[Score]:
         return self.margins()
 
+    def method_name(self, method: str) -> str:
+        return method
+
     def ask(self, method: str, table: Any) -> Any:
         options = {}
         if self._spec.offset_column:
             options["base_margin"] = np.zeros((table.shape[0], len(self._model.outputs)))
         if method == "raw":
-            return library(self._kind).wrapper_raw(self.estimator, table, **options)
+            return library(self._kind).wrapper_raw(self.estimator, table, self._model, **options)
         return getattr(self.estimator, method)(table, **options)
+
+    def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
+        """No pipeline or search has a method for a booster's margin. So the margin must lead to its own answer."""
+        if method != "raw" and not self._spec.offset_column:
+            return getattr(outermost, method)(given)
+        table = transformed()
+        margins = library(self._kind).wrapper_raw(self.estimator, table, self._model)
+        own = (outermost.predict_proba if hasattr(self.estimator, "predict_proba") else outermost.predict)(given)
+        if self.link:
+            _check_margins(np.reshape(margins, (len(own), -1)), np.reshape(own, (len(own), -1)), self.link)
+        return self.ask(method, table) if self._spec.offset_column else margins
+
+
+def _check_margins(margins: np.ndarray, own: np.ndarray, link: Link) -> None:
+    """For some objectives, the estimator answers with the margin itself or with its sign."""
+    wanted = own[:, 1] if own.shape[1] > margins.shape[1] else own[:, 0]
+    with np.errstate(over="ignore"):
+        forms = [form[:, 0] for form in (link.on_numbers(margins.astype(float)), margins, margins > 0)]
+    wrong = [~np.isclose(form, wanted, rtol=1e-4, atol=1e-6 * np.abs(wanted).max(), equal_nan=True) for form in forms]
+    if all(each.any() for each in wrong):
+        raise misread(forms[0][wrong[0]][0], wanted[wrong[0]][0])
 
 
 def _rows(model: Booster, table: Any) -> Rows:
@@ -70,6 +97,8 @@ def _rows(model: Booster, table: Any) -> Rows:
         stored, table = table.tocoo(), np.full(table.shape, np.nan, np.float32)
         table[stored.row, stored.col] = stored.data
     if not model.levels and not (model.categorical and model.library == "catboost"):
+        if model.categorical and isinstance(table, pd.DataFrame):  # an older XGBoost goes by the frame's own codes
+            table = table.apply(lambda c: c.cat.codes.where(c.notna()) if c.dtype == "category" else c)
         values = dense(table, model.dtype)
         return Rows(values if model.spec.missing is None else np.where(values == model.spec.missing, np.nan, values))
     frame = pd.DataFrame(table).infer_objects().set_axis(list(model.features), axis=1)

@@ -1,20 +1,23 @@
 """`shapjobs.explain`: the same solvers and checks as a job, without files or a cluster."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from shapjobs.config.job import FILL_CHOICES, FillSpec, MethodSpec, ModelSpec, PlayersSpec
 from shapjobs.config.load import validated
-from shapjobs.errors import JobRefused, gist, suggest
+from shapjobs.errors import JobRefused
 from shapjobs.explainer import Explainer
 from shapjobs.explanation import Explanation
 from shapjobs.games.fill import bind_fill, stand_ins
-from shapjobs.models.base import Examples, Model, NamelessModel
+from shapjobs.in_memory.rows import UserRows, form_of, name_of
+from shapjobs.models.base import Model, NamelessModel
 from shapjobs.models.load import adopt_model, load_model
 from shapjobs.recipe import read_model
 from shapjobs.solvers.credits import Credits
@@ -38,7 +41,8 @@ def explain(
     """Explain rows in memory.
 
     model: a fitted model, or the path of a saved one.
-    rows: a pandas or Polars frame or an Arrow table, bound by name; or an array in the model's order.
+    rows: a pandas or Polars frame, an Arrow table or a Series, bound by name; or an array, a sparse matrix or lists,
+        in the model's order.
     fill, method: the job file's section as a mapping, or just its `kind`. There is no default fill.
     background: rows like `rows`, or a path. It may also stand inside `fill`.
     players: the job file's section, with `groups` and `links`.
@@ -47,11 +51,21 @@ def explain(
     """
     if fill is None:
         raise JobRefused(f"`fill` is missing. {FILL_CHOICES}")
-    loaded = _model(model, rows, model_keys)
-    table = _table(rows, loaded, "rows")
-    spec, stand_in_rows = _fill(_section(fill), background, loaded, table)
-    bound = bind_fill(spec, loaded, stand_in_rows, validated(PlayersSpec, dict(players or {})), bool(interactions))
-    return _explanation(Explainer(loaded, bound, validated(MethodSpec, _section(method))), table)
+    given = UserRows.of(rows, "rows")
+    loaded = _model(model, given, model_keys)
+    for warning in loaded.warnings:
+        warnings.warn(warning, stacklevel=2)
+    spec, others = _fill(_section(fill), background)
+    given, others = given.bound_to(loaded), others and others.bound_to(loaded)
+    if loaded.takes_frames:
+        _follow_containers(loaded, given, others)
+    table = _table(given, loaded)
+    own_background = others.own(loaded.features) if others and spec.kind != "reference" else None
+    stand_in_rows = stand_ins(spec, loaded, _background(spec, others, loaded), table)
+    among = validated(PlayersSpec, dict(players or {}))
+    bound = bind_fill(spec, loaded, stand_in_rows, among, bool(interactions), own_background)
+    explainer = Explainer(loaded, bound, validated(MethodSpec, _section(method)))
+    return _explanation(explainer, table, given.own(loaded.features) if loaded.takes_frames else None)
 
 
 def _section(settings: Settings) -> dict[str, Any]:
@@ -60,16 +74,14 @@ def _section(settings: Settings) -> dict[str, Any]:
     return {"kind": settings} if isinstance(settings, str) else dict(settings)
 
 
-def _model(model: Any, rows: Any, keys: dict[str, Any]) -> Model:
+def _model(model: Any, rows: UserRows, keys: dict[str, Any]) -> Model:
     if isinstance(model, Mapping):
         model, keys = model.get("path"), {key: value for key, value in model.items() if key != "path"} | keys
-    if keys.get("features") is not None:
-        keys = keys | {"features": list(keys["features"])}
+    if keys.get("features") is not None and not isinstance(keys["features"], str):
+        keys = keys | {"features": list(map(name_of, keys["features"]))}
     saved = isinstance(model, str | os.PathLike)
     spec = validated(ModelSpec, {"path": os.fspath(model) if saved else "the model"} | keys)
-
-    names = _column_names(rows)
-    examples = Examples(names, lambda name: _arrow(rows, [name], "rows")[name])
+    examples = rows.examples()
 
     def load(spec: ModelSpec) -> Model:
         return load_model(read_model(spec), spec, examples) if saved else adopt_model(model, spec, examples)
@@ -77,71 +89,58 @@ def _model(model: Any, rows: Any, keys: dict[str, Any]) -> Model:
     try:
         return load(spec)
     except NamelessModel:
-        if isinstance(rows, np.ndarray):  # neither side has names, so position is all there is
-            names = [f"f{i}" for i in range(rows.shape[-1])]
-        elif not (callable(model) or spec.format == "python"):  # a function takes a frame, and binds by name itself
+        takes_frame = callable(model) or spec.format == "python"  # and binds by name itself
+        if not (rows.unnamed or takes_frame):
             raise
+        names = rows.names or [f"f{i}" for i in range(rows.content.shape[1])]
         others = {spec.offset_column, spec.must_match and spec.must_match.column}
         return load(spec.model_copy(update={"features": [name for name in names if name not in others]}))
 
 
-def _column_names(rows: Any) -> list[str]:
-    if isinstance(rows, np.ndarray):
-        return []
-    return list(map(str, rows.columns)) if isinstance(rows, pd.DataFrame) else _arrow(rows, None, "rows").column_names
+def _follow_containers(model: Model, rows: UserRows, background: UserRows | None) -> None:
+    """Have the model get its mixtures as it gets the user's rows: with their types, gaps and labels."""
+    if frames := [each for each in (background, rows) if each and each.frame is not None]:
+        model.forms = {name: form_of([each.column(name) for each in frames]) for name in model.features}
+    if rows.matrix is not None and model.library == "sklearn":
+        if not rows.matrix.data.all():
+            raise JobRefused("rows stores zeros, which a booster tells from absent ones. Call eliminate_zeros() on it.")
+        model.repack = lambda frame: sparse.csr_matrix(frame.to_numpy())
+    elif rows.names != rows.labels or rows.sparse_types:
+        model.repack = rows.like_these
 
 
-def _table(rows: Any, model: Model, what: str) -> pa.Table:
-    if isinstance(rows, np.ndarray):
-        if rows.ndim != 2 or rows.shape[1] != len(model.features):
-            raise JobRefused(f"{what} has the shape {rows.shape}, not (rows, {len(model.features)}).")
-        rows = pd.DataFrame(rows, columns=list(model.features)).infer_objects()
-    spec = model.spec
-    extra = [spec.offset_column, spec.must_match.column if spec.must_match else None] if what == "rows" else []
-    return _arrow(rows, list(dict.fromkeys([*model.features, *filter(None, extra)])), what)
+def _table(rows: UserRows, model: Model) -> pa.Table:
+    extra = [model.spec.offset_column, model.spec.must_match.column if model.spec.must_match else None]
+    return rows.table(list(dict.fromkeys([*model.features, *filter(None, extra)])), model.forms)
 
 
-def _arrow(rows: Any, names: list[str] | None, what: str) -> pa.Table:
-    try:
-        if isinstance(rows, pd.DataFrame) and names:
-            rows = rows.rename(columns=str)
-            _check_columns(list(rows.columns), names, what)
-            return pa.Table.from_pandas(rows[names], preserve_index=False, nthreads=1)
-        table = pa.Table.from_pylist(rows) if isinstance(rows, list) else pa.table(rows)
-    except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
-        raise JobRefused(f"{what} cannot be read as a table: {gist(error)}") from None
-    _check_columns(table.column_names, names or [], what)
-    return table.select(names) if names else table
-
-
-def _check_columns(present: list[str], names: list[str], what: str) -> None:
-    for name in sorted(set(names) - set(present)):
-        raise JobRefused(f"{what} has no column {name!r}.{suggest(name, present)}")
-
-
-def _fill(
-    settings: dict[str, Any], background: Any, model: Model, example: pa.Table
-) -> tuple[FillSpec, pa.Table | None]:
+def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:
+    """Also the background's rows, unless they are stored."""
     given = settings.get("background") if background is None else background
     stored = isinstance(given, str | os.PathLike) or (isinstance(given, Mapping) and "path" in given)
     if given is not None:
         address = os.fspath(given) if isinstance(given, os.PathLike) else given
         settings["background"] = address if stored else "background"
-    if isinstance(settings.get("reference"), pd.Series):
-        settings["reference"] = settings["reference"].to_dict()
-    spec, table = validated(FillSpec, settings), None
-    if spec.background:
-        table = read_background(spec.background, model.features) if stored else _table(given, model, "background")
-        if not len(table):
-            raise JobRefused("the background has no rows.")
-    return spec, stand_ins(spec, model, table, example)
+    if isinstance(settings.get("reference"), pd.Series | Mapping):
+        values = settings["reference"].items()
+        settings["reference"] = {name_of(name): None if value is pd.NA else value for name, value in values}
+    return validated(FillSpec, settings), None if given is None or stored else UserRows.of(given, "background")
 
 
-def _explanation(explainer: Explainer, table: pa.Table) -> Explanation:
+def _background(spec: FillSpec, rows: UserRows | None, model: Model) -> pa.Table | None:
+    if rows is None:
+        return spec.background and read_background(spec.background, model.features)
+    if not len(rows.content):
+        raise JobRefused("the background has no rows.")
+    return rows.table(model.features, model.forms)
+
+
+def _explanation(explainer: Explainer, table: pa.Table, own: pd.DataFrame | None) -> Explanation:
     model, step = explainer.model, explainer.solver.batch_rows
     parts = []
     for start in range(0, max(len(table), 1), step):
-        explained = explainer.explain(table.slice(start, step), Stopwatch())
+        own_batch = None if own is None else own.iloc[start : start + step]
+        explained = explainer.explain(table.slice(start, step), Stopwatch(), own_batch)
         for row, reason in explained.problems.items():
             raise JobRefused(f"row {start + row} cannot be explained: {reason}.")
         parts.append(explained.credits)

@@ -1,0 +1,205 @@
+"""XGBoost boosters, from JSON or UBJ."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.job import ModelSpec
+from shapjobs.models.base import Examples, Model, Rows, feature_names
+from shapjobs.models.booster import Booster
+from shapjobs.models.forest import Forest, Tree, join_trees
+from shapjobs.models.reading.functions import Link
+from shapjobs.models.reading.inputs import Inputs
+from shapjobs.models.reading.scores import Score, terms
+from shapjobs.models.xgboost import saved
+from shapjobs.models.xgboost.engines import ByTreelite, ByXGBoost, Engine, installed_version
+from shapjobs.models.xgboost.names import text_levels
+
+_LOGISTIC = ("binary:logistic", "reg:logistic")
+_LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+
+
+def reads_natively(content: bytes) -> bool:
+    """An XGBoost from before 3.1 loads a later file without complaint, but loses its base score and categories."""
+    installed = installed_version()
+    return installed is not None and (installed >= saved.STORES_CATEGORIES or not _stores_categories(content))
+
+
+def _stores_categories(content: bytes) -> bool:
+    return tuple(saved.parse(content)["version"]) >= saved.STORES_CATEGORIES
+
+
+def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
+    if reads_natively(content):
+        import xgboost
+
+        booster = xgboost.Booster(model_file=bytearray(content))
+        model = XGBoostModel(json.loads(booster.save_raw("json")), spec, examples, booster)
+    else:
+        model = XGBoostModel(saved.parse(content), spec, examples)
+    if model.unnamed_categories and examples.names and not _stores_categories(content):
+        raise saved.ask_for_levels(model.unnamed_categories)
+    return model
+
+
+def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
+    """A booster or scikit-learn wrapper in memory."""
+    wrapper = model if hasattr(model, "get_booster") else None
+    booster = (model.get_booster() if wrapper else model).copy()
+    if wrapper and spec.missing is None and model.missing is not None and not np.isnan(model.missing):
+        spec = spec.model_copy(update={"missing": float(model.missing)})
+    trained_here = not booster.attr("scikit_learn") and json.loads(booster.save_config())["learner"]["metrics"]
+    to_best = True if wrapper else False if trained_here else None
+    return XGBoostModel(json.loads(booster.save_raw("json")), spec, examples, booster, wrapper, to_best)
+
+
+def wrapper_raw(wrapper: Any, inputs: Any, model: Model | None, base_margin: np.ndarray | None = None) -> np.ndarray:
+    return wrapper.predict(inputs, output_margin=True, base_margin=base_margin)
+
+
+def categories_without_levels(model: Any) -> list[str]:
+    booster = model.get_booster() if hasattr(model, "get_booster") else model
+    names = booster.feature_names or [f"f{i}" for i in range(booster.num_features())]
+    return saved.without_levels(json.loads(booster.save_raw("json"))["learner"], names)
+
+
+class XGBoostModel(Booster):
+    adds_offset = absent_is_missing = True
+    takes_infinity = False  # DMatrix refuses it, so no score in production came from such a row
+
+    def __init__(
+        self,
+        file: saved.Json,
+        spec: ModelSpec,
+        examples: Examples,
+        booster: Any = None,
+        wrapper: Any = None,
+        to_best: bool | None = None,
+    ) -> None:
+        learner = file["learner"]
+        counts, spec = learner["learner_model_param"], saved.with_saved_missing(spec, learner)
+        outputs = max(int(counts["num_class"]), int(counts.get("num_target", 1)))
+        names = feature_names(spec, learner.get("feature_names"), int(counts["num_feature"]))
+        super().__init__(spec, names, range(outputs))
+        self._objective = learner["objective"]["name"]
+        self.has_probability = self._objective in _LOGISTIC or self._objective.startswith(("multi:", "binary:logit"))
+        self.has_response, self.link = self._objective != "binary:hinge", self._link(spec.output)
+        self._weights: np.ndarray | None = None
+        rounds = self._read_weights_or_trees(learner, to_best)
+        self._read_categories(learner, examples)
+        self.spec = self.spec.model_copy(update={"iterations": rounds or None})
+        self._engine: Engine = (
+            ByTreelite(file, outputs, rounds, spec.missing, self._base_score(learner))
+            if booster is None
+            else ByXGBoost(booster, wrapper, rounds, spec.missing, spec.iterations is not None)
+        )
+        self.library = self._engine.library
+
+    def _read_weights_or_trees(self, learner: saved.Json, to_best: bool | None) -> int:
+        """Returns the rounds of trees in use."""
+        if learner["gradient_booster"]["name"] == "gblinear":
+            weights = np.array(learner["gradient_booster"]["model"]["weights"], np.float32).astype(float)
+            self._weights = weights.reshape(len(self.features) + 1, len(self.outputs))
+            return 0
+        starts = saved.trees_before_round(learner, len(self.outputs))
+        rounds, warning = saved.rounds_to_use(learner, len(starts) - 1, self.spec, to_best)
+        self.warnings += filter(None, [warning])
+        self.forest = self._read(learner, starts[rounds])
+        return rounds
+
+    def _read_categories(self, learner: saved.Json, examples: Examples) -> None:
+        names, spec = list(self.features), self.spec
+        self.levels, bare = _levels(learner, names, spec, examples), saved.without_levels(learner, names)
+        self.categorical = {*bare, *self.levels}
+        self.unnamed_categories = [name for name in bare if name not in spec.categories]
+        if labelled := [name for name in self.unnamed_categories if name in examples.categories]:
+            raise saved.ask_for_levels(labelled)
+        recovered = {name: levels.to_pylist() for name, levels in self.levels.items() if _non_ascii(levels)}
+        self.spec = spec.model_copy(update={"categories": spec.categories | recovered})
+
+    def margins(self, rows: Inputs) -> list[Score]:
+        if self._weights is None:
+            return super().margins(rows)
+        present = rows.then(lambda some: np.nan_to_num(some.values), range(len(self.features)), linear=True)
+        # Asked for, since gblinear does not use the base score as the tree boosters do.
+        bias = self.score(Rows(np.zeros((1, len(self.features)), np.float32)), False)[0]
+        return terms(self._weights[:-1], bias, present)
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        margin = None
+        if self.spec.offset_column:  # a base margin replaces the base score
+            offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
+            margin = np.repeat(offset[:, None], len(self.outputs), axis=1)
+        raw = self._engine.margins(rows, margin).reshape(len(rows), len(self.outputs)).astype(np.float64)
+        # The link is applied here since the objectives `softmax` and `logitraw` report no probability.
+        return self.link.on_numbers(raw) if linked else raw
+
+    def _link(self, output: str) -> Link:
+        if self._objective == "binary:logitraw" and output == "response":
+            return Link()
+        if self.has_probability:
+            return Link("softmax" if self._objective.startswith("multi:") else "sigmoid")
+        return Link("exp" if self._objective in _LOGARITHMIC else "identity")
+
+    def _read(self, learner: saved.Json, count: int) -> Forest:
+        """Read at once: XGBoost trusts a damaged file's node indices, and joining the trees checks them."""
+        model = saved.trees_of(learner)
+        weights = learner["gradient_booster"].get("weight_drop") or model.get("weight_drop") or [1.0] * count
+        trees = [_tree(model["trees"][i], model["tree_info"][i], weights[i]) for i in range(count)]
+        bias = np.zeros(len(self.outputs)) if self.spec.offset_column else self._base_score(learner)
+        return join_trees(trees, bias, np.arange(len(self.features)))
+
+    def _base_score(self, learner: saved.Json) -> np.ndarray:
+        """As a margin. It is saved on the scale of the label."""
+        score = np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32).astype(float)
+        if self._objective in _LOGISTIC:
+            one = np.float32(1)
+            score = -np.log(one / np.clip(score, 1e-6, 1 - 1e-6).astype(np.float32) - one).astype(float)
+        elif self._objective in _LOGARITHMIC:
+            score = np.log(score)
+        return np.broadcast_to(score, len(self.outputs)).copy()
+
+
+def _tree(nodes: saved.Json, output: int, weight: float) -> Tree:
+    left, right = np.array(nodes["left_children"]), np.array(nodes["right_children"])
+    condition = np.array(nodes["split_conditions"], np.float32)
+    missing_left = np.array(nodes["default_left"], np.bool_)
+    value = condition[:, None]
+    if (width := int(nodes["tree_param"]["size_leaf_vector"])) > 1:
+        leaves = np.array(nodes["leaf_weights"], np.float32).reshape(-1, width)
+        value = leaves[np.where(left < 0, right, 0)]
+    spans = zip(nodes["categories_nodes"], nodes["categories_segments"], nodes["categories_sizes"], strict=True)
+    categories = {node: nodes["categories"][at : at + size] for node, at, size in spans if left[node] >= 0}
+    flipped = list(categories)  # XGBoost sends a listed category to the right
+    left[flipped], right[flipped], missing_left[flipped] = (
+        right[flipped],
+        left[flipped],
+        ~missing_left[flipped],
+    )
+    return Tree(
+        left=left,
+        right=right,
+        column=np.array(nodes["split_indices"]),
+        threshold=np.nextafter(condition, np.float32(-np.inf)),  # x < t, for float32 x
+        missing_left=missing_left,
+        cover=np.array(nodes["sum_hessian"], np.float32),
+        value=value.astype(np.float64) * weight,
+        output=output,
+        categories=categories,
+    )
+
+
+def _levels(learner: saved.Json, names: list[str], spec: ModelSpec, examples: Examples) -> dict[str, pa.Array]:
+    levels = {name: pa.array(given) for name, given in spec.levels.items()}
+    for name, stored in zip(names, saved.trees_of(learner).get("cats", {}).get("enc", []), strict=False):
+        if stored.get("offsets"):
+            levels[name] = text_levels(name, stored, spec.levels.get(name), examples)
+        elif stored["values"]:
+            levels[name] = pa.array(stored["values"])
+    return levels
+
+
+def _non_ascii(levels: pa.Array) -> bool:
+    return levels.type == pa.string() and not all(level.isascii() for level in levels.to_pylist())
