@@ -17,7 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# From a wheel, outside the checkout: an XGBoost job with no extra, and then the demo.
+# From a wheel, outside the checkout: into an empty environment, and into one with the oldest libraries that we allow.
 check-install: $(VENV)/.demo
 	.ci/check-install $(abspath $(BIN))
 

@@ -22,7 +22,7 @@ from shapjobs.demo.build import build_demo
 from shapjobs.demo.flights import FEATURES
 from shapjobs.monitoring.drift import Profile, drift_table
 from shapjobs.monitoring.summary import Summary
-from shapjobs.monitoring.summary_table import summary_table
+from shapjobs.monitoring.summary_table import summary_pieces
 from shapjobs.storage.local import LocalLocation
 from shapjobs.storage.tables import Labels
 
@@ -51,10 +51,10 @@ def costs():
 
         return timed
 
-    publish.summary_table = timing(publish.summary_table)
+    publish.summary_pieces = timing(lambda *arguments: iter(list(summary_pieces(*arguments))))
     publish.write_part = timing(publish.write_part, lambda place, _: place.parent.name == "summary")
     LocalLocation.replace_folder = timing(LocalLocation.replace_folder, lambda day, *_: day.parent.name == "summary")
-    for name in ("of", "from_text", "__add__", "to_text"):
+    for name in ("of", "from_text", "absorb", "to_text"):
         setattr(Summary, name, timing(getattr(Summary, name), clock=time.thread_time))
     start, _ = time.perf_counter(), shapjobs.run(job)
     seconds, summing = time.perf_counter() - start, sum(spent)
@@ -74,7 +74,7 @@ def profile(rows):
 def summarised(values, inputs):
     labels = Labels(("value",), tuple(FEATURES), "", "", "", 0, "", "", "")
     summary = Summary.of(values[:, None], inputs, pa.table({}))
-    return Profile.of(summary_table(summary, labels, np.arange(28), np.zeros(28, bool)))
+    return Profile.of(next(summary_pieces(summary, labels, np.arange(28), np.zeros(28, bool))))
 
 
 def night_by_night(days, **alerts):

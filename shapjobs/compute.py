@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
-from shapjobs.monitoring.summary import Summary
+from shapjobs.monitoring.summary import MAX_SEGMENTS, Summary
 from shapjobs.plan import DayPlan, Plan, expected_workers
 from shapjobs.shard import offer, run_shard
 from shapjobs.storage.records import Counts, Manifest, Receipt, Work
@@ -16,6 +16,8 @@ from shapjobs.storage.staging import FAILURE, Staging
 # Below this much work, threads are the better bargain: the tree kernels hold no lock.
 THREADS_BELOW_SECONDS = 60
 LOCKED_THREADS_BELOW_SECONDS = 8  # for a model that holds Python's lock, and so gets one thread
+THREADS_BELOW_BINS = 4_000_000  # in a summary, of which the driver and every thread would each hold one
+BINS_IN_USE = 80  # of a histogram of many rows
 
 Progress = Callable[[int, int], None]
 """Is told the rows done so far and the rows in all."""
@@ -43,7 +45,7 @@ class DayRun:
     def add(self, receipt: Receipt) -> None:
         self.receipts[receipt.shard] = receipt.model_copy(update={"summary": ""})  # so that memory stays flat
         try:
-            self.summary += Summary.from_text(receipt.summary)
+            self.summary = self.summary.absorb(Summary.from_text(receipt.summary))
         except JobRefused as error:
             self.error = RunFailed(str(error))
         self.counts += receipt.counts
@@ -117,11 +119,18 @@ def _local_shape(plan: Plan, tasks: int) -> tuple[int, bool]:
     """The workers of a cluster on this machine, and whether they are threads."""
     if plan.job.cluster.workers:
         return plan.job.cluster.workers, False
+    if any(_most_bins(day) > THREADS_BELOW_BINS for day in plan.todo):
+        return min(expected_workers(plan.job), tasks), False
     locked = plan.prepared.model.holds_gil
     threads = sum(day.seconds for day in plan.todo) < (
         LOCKED_THREADS_BELOW_SECONDS if locked else THREADS_BELOW_SECONDS
     )
     return 1 if threads and locked else min(expected_workers(plan.job), tasks), threads
+
+
+def _most_bins(day: DayPlan) -> int:
+    columns = len(day.prepared.recipe.job.monitor.segments)
+    return day.empty.summary.values.shape[1] * columns * min(day.dataset.rows, MAX_SEGMENTS * BINS_IN_USE)
 
 
 def _label(work: Work, shard: int) -> str:

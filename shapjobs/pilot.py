@@ -65,7 +65,8 @@ def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -
     for piece in pieces:
         for table in read_pieces(dataset.root, dataset.files, [piece], narrow, STRETCH_ROWS, with_source=True):
             if len(passed := apply_filters(table, filters)):
-                return Piece(piece.file, passed.columns[-1][0].as_py(), piece.stop)
+                first = passed.columns[-1][0].as_py()
+                return Piece(piece.file, first, min(first + PILOT_ROWS, piece.stop))
     return None
 
 

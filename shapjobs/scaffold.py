@@ -10,7 +10,7 @@ import jinja2
 from shapjobs.config.job import FillSpec, ModelSpec
 from shapjobs.config.load import validated
 from shapjobs.errors import JobRefused
-from shapjobs.models.base import NamelessModel
+from shapjobs.models.base import NamelessModel, UnknownLevels
 from shapjobs.models.load import load_model
 from shapjobs.recipe import examples_from, read_model
 from shapjobs.storage.arrivals import partition_date
@@ -54,6 +54,7 @@ def write_job_file(
         estimator=estimator,
         date_column=(date_column := _date_column(dataset)),
         features=features,
+        uncoded=(uncoded := [name for name, levels in spec.categories.items() if levels == "codes"]),
         others=(others := [name for name in dataset.columns if name not in (*features, date_column)]),
         key=next((name for name in others if re.search(r"(?i)(^|_)(id|key|uuid)$", name)), "id"),
     )
@@ -64,6 +65,7 @@ def write_job_file(
     todo = {
         "choose a fill; there is no default.": fill,
         "list the model's inputs, in order, in model.features.": features,
+        "list the levels of each category, in training order, in model.categories.": not uncoded,
     }
     return [step for step, done in todo.items() if not done]
 
@@ -74,6 +76,8 @@ def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, .
         model = load_model(read_model(spec), spec, examples_from(dataset))
     except NamelessModel:
         return spec, (), "probability"
+    except UnknownLevels as error:
+        return _inspect(spec.model_copy(update={"categories": dict.fromkeys(error.features, "codes")}), dataset)
     except JobRefused as error:
         raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
     dataset.schema(dict.fromkeys(model.features, "the model takes"))

@@ -15,8 +15,9 @@ from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.plan import input_schema
 from shapjobs.recipe import Prepared, library_versions, thaw
 from shapjobs.stopwatch import Stopwatch
+from shapjobs.storage.decoding import BATCH_BYTES
 from shapjobs.storage.locate import locate
-from shapjobs.storage.reader import BATCH_BYTES, read_pieces
+from shapjobs.storage.reader import read_pieces
 from shapjobs.storage.records import Counts, Receipt, Recipe, Work
 from shapjobs.storage.staging import Staging
 from shapjobs.storage.store import Store
@@ -45,7 +46,7 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
             try:
                 result = process_batch(prepared, batch, work.run_id, watch)
                 with watch.timing("summarise"):
-                    summary = summary + result.summary if summary else result.summary
+                    summary = summary.absorb(result.summary) if summary else result.summary
             except JobRefused as error:  # work has begun, so it is too late to refuse
                 raise RunFailed(str(error)) from None
             counts += result.counts
@@ -54,15 +55,18 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
                 for name, table in result.tables.items():
                     if len(table):
                         writers.setdefault(name, PartWriter(staging.new_part(name, shard), open_files)).write(table)
+            del batch, result  # or they would be held while the next are made
         with watch.timing("write"):
             open_files.close()
     assert summary is not None, "a shard has rows"
+    pa.default_memory_pool().release_unused()
+    text, summary = summary.to_text(), None
     receipt = Receipt(
         shard=shard,
         counts=counts,
         files={name: writer.stored for name, writer in writers.items() if writer.stored},
         first_rejection=first_rejection,
-        summary=summary.to_text(),
+        summary=text,
         seconds=watch.seconds,
         peak_memory=_peak_memory(),
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import xgboost
 import yaml
 
 import shapjobs
@@ -77,6 +78,8 @@ def make_project(folder, count=600):
         "fill": {"kind": "interventional", "background": {"path": "background.parquet"}},
         "output": {"path": "out"},
     }
+    if xgboost.__version__ < "3.1":  # it stores none
+        settings["model"]["categories"] = {"city": list(rows["city"].cat.categories)}
     return Project(folder, rows, model, settings)
 
 

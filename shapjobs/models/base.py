@@ -42,6 +42,12 @@ class NamelessModel(JobRefused):
     """Neither the model nor the job names the features."""
 
 
+class UnknownLevels(JobRefused):
+    """Neither the model nor the job says which category each code stands for."""
+
+    features: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Rows:
     """Rows as numbers, one column for each of the model's features. A category is its code."""

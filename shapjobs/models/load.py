@@ -40,7 +40,8 @@ def load_model(
             return model
         return _checked(_load_booster(kind, _tidied(content, kind), spec, examples, frozen))
     except ShapjobsError as error:
-        raise type(error)(f"{spec.path}: {error}") from None
+        error.args = (f"{spec.path}: {error}",)
+        raise
     except ModuleNotFoundError as error:
         raise JobRefused(f"{spec.path}: {_install(error)}") from None
     except (TimeoutError, MemoryError) as error:

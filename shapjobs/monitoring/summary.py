@@ -42,7 +42,8 @@ class Summary:
         tallies = Tallies.of(cells, rows, starts)
         return cls(list(segments), _moments(cells, rows, starts), _moments(features, rows, starts), tallies)
 
-    def __add__(self, other: "Summary") -> "Summary":
+    def absorb(self, other: "Summary") -> "Summary":
+        """The sum of both. It is made in their memory, so neither may be used again."""
         if len(self.segments) == 1 and not self.tallies.bins.size:  # no rows, as every day begins
             return other
         numbers = {segment: i for i, segment in enumerate(dict.fromkeys([*self.segments, *other.segments]))}
@@ -51,7 +52,7 @@ class Summary:
         values, inputs = _merged(self.values, other.values, place), _merged(self.inputs, other.inputs, place)
         source = np.full((len(numbers), cells), -1)
         source[place] = np.arange(len(place) * cells).reshape(-1, cells)
-        tallies = self.tallies.plus(other.tallies, source.ravel(), int(values[0, 0, ROWS]))
+        tallies = self.tallies.absorb(other.tallies, source.ravel(), int(values[0, 0, ROWS]))
         return Summary(list(numbers), values, inputs, tallies)
 
     def to_text(self) -> str:
@@ -90,9 +91,11 @@ def _check_count(name: str | None, count: int) -> None:
 
 
 def _merged(own: np.ndarray, other: np.ndarray, place: np.ndarray) -> np.ndarray:
-    merged = np.zeros((max(len(own), place.max() + 1), *own.shape[1:]))
-    merged[..., LEAST], merged[..., GREATEST] = np.inf, -np.inf
-    merged[: len(own)] = own
+    merged = own
+    if (added := place.max() + 1 - len(own)) > 0:
+        empty = np.zeros((added, *own.shape[1:]))
+        empty[..., LEAST], empty[..., GREATEST] = np.inf, -np.inf
+        merged = np.concatenate([own, empty])
     merged[place, :, :LEAST] += other[..., :LEAST]
     merged[place, :, LEAST] = np.minimum(merged[place, :, LEAST], other[..., LEAST])
     merged[place, :, GREATEST] = np.maximum(merged[place, :, GREATEST], other[..., GREATEST])

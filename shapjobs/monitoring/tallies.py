@@ -19,13 +19,14 @@ class Tallies:
         """One for each segment and cell. `cells` is (cells, rows) of float32; `starts` divides `rows` into segments."""
         return cls(*_count(cells.view(np.uint32), rows, starts))
 
-    def plus(self, other: "Tallies", source: np.ndarray, rows: int) -> "Tallies":
-        """The sum's histogram i adds the other's `source[i]`, unless that is -1. No bin holds over `rows`."""
-        most = len(self.bins) + len(other.bins)  # pages that are never written take no memory
-        bins, counts = np.empty(most, np.uint16), np.empty(most, np.uint32 if rows < 2**32 else np.uint64)
-        own, others = (self.starts, self.bins, self.counts), (other.starts, other.bins, other.counts)
-        starts = _merge(*own, *others, source, bins, counts)
-        return Tallies(starts, bins[: starts[-1]], counts[: starts[-1]])
+    def absorb(self, other: "Tallies", source: np.ndarray, rows: int) -> "Tallies":
+        """In this one's memory. Histogram i gains the other's `source[i]`, unless that is -1. `rows` bounds a count."""
+        others = other.starts, other.bins, other.counts
+        starts = _sum_starts(self.starts, self.bins, *others[:2], source)
+        bins = _grown(self.bins, starts[-1], np.uint16)
+        counts = _grown(self.counts, starts[-1], np.uint32 if rows < 2**32 else np.uint64)
+        _add_backwards(self.starts, bins, counts, *others, source, starts)
+        return Tallies(starts, bins, counts)
 
     def histograms(self, chosen: np.ndarray) -> Histograms:
         sizes = np.diff(self.starts)[chosen]
@@ -56,8 +57,30 @@ def _count(bits: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> tuple[np.n
     return ends, bins[:used], counts[:used]
 
 
+def _grown(array: np.ndarray, size: int, dtype: type) -> np.ndarray:
+    """The system lengthens a large block without copying it."""
+    array = np.require(array, dtype, ["OWNDATA", "WRITEABLE"])
+    array.resize(size, refcheck=False)
+    return array
+
+
 @kernel
-def _merge(
+def _sum_starts(
+    starts: np.ndarray, bins: np.ndarray, other_starts: np.ndarray, other_bins: np.ndarray, source: np.ndarray
+) -> np.ndarray:
+    ends = np.zeros(len(source) + 1, np.int64)
+    for histogram, other in enumerate(source):
+        i, stop = (starts[histogram], starts[histogram + 1]) if histogram < len(starts) - 1 else (0, 0)
+        j, other_stop = (other_starts[other], other_starts[other + 1]) if other >= 0 else (0, 0)
+        size = 0
+        while i < stop and j < other_stop:
+            i, j, size = i + (bins[i] <= other_bins[j]), j + (other_bins[j] <= bins[i]), size + 1
+        ends[histogram + 1] = ends[histogram] + size + stop - i + other_stop - j
+    return ends
+
+
+@kernel
+def _add_backwards(
     starts: np.ndarray,
     bins: np.ndarray,
     counts: np.ndarray,
@@ -65,22 +88,16 @@ def _merge(
     other_bins: np.ndarray,
     other_counts: np.ndarray,
     source: np.ndarray,
-    out_bins: np.ndarray,
-    out_counts: np.ndarray,
-) -> np.ndarray:
-    ends, used = np.zeros(len(source) + 1, np.int64), 0
-    for histogram, other in enumerate(source):
-        i, stop = (starts[histogram], starts[histogram + 1]) if histogram < len(starts) - 1 else (0, 0)
-        j, other_stop = (other_starts[other], other_starts[other + 1]) if other >= 0 else (0, 0)
-        while i < stop or j < other_stop:
-            first, second = bins[i] if i < stop else BINS, other_bins[j] if j < other_stop else BINS
-            out_bins[used], out_counts[used] = min(first, second), 0
-            if first <= second:
-                out_counts[used] += counts[i]
-                i += 1
-            if second <= first:
-                out_counts[used] += other_counts[j]
-                j += 1
-            used += 1
-        ends[histogram + 1] = used
-    return ends
+    sum_starts: np.ndarray,
+) -> None:
+    """From the end, so that no bin is overwritten before it has been read."""
+    for histogram in range(len(source) - 1, -1, -1):
+        other = source[histogram]
+        first, i = (starts[histogram], starts[histogram + 1]) if histogram < len(starts) - 1 else (0, 0)
+        other_first, j = (other_starts[other], other_starts[other + 1]) if other >= 0 else (0, 0)
+        for place in range(sum_starts[histogram + 1] - 1, sum_starts[histogram] - 1, -1):
+            own = int(np.int64(bins[i - 1])) if i > first else -1
+            added = int(np.int64(other_bins[j - 1])) if j > other_first else -1
+            i, j = i - (own >= added), j - (added >= own)
+            count = (np.int64(counts[i]) if own >= added else 0) + (np.int64(other_counts[j]) if added >= own else 0)
+            bins[place], counts[place] = max(own, added), count

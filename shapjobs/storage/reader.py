@@ -1,15 +1,14 @@
 """Stream rows out of Parquet files, in bounded memory and with one schema."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shapjobs.errors import Interrupted, RunFailed, gist
 from shapjobs.models.columns import as_numbers, decoded, too_large, value_type
 from shapjobs.storage.dataset import Dataset, InputFile
+from shapjobs.storage.decoding import BATCH_BYTES, decode, varies_in_size
 from shapjobs.storage.listing import partitions
 from shapjobs.storage.location import Location
 from shapjobs.storage.shards import Piece
@@ -18,8 +17,6 @@ SOURCE = pa.schema([("source_file", pa.string()), ("source_row", pa.int64())])
 """What identifies a row when the job names no keys."""
 
 READ_CELLS = 2_000_000
-BATCH_BYTES = 2**23
-TEXT_ROWS = 8192  # read at a time, since a footer does not say how much repeated text will unpack to
 
 
 def read_pieces(
@@ -52,14 +49,12 @@ def read_pieces(
 def text_bytes(table: pa.Table) -> int:
     """Of the columns whose values vary in size, once categories are spelled out."""
     total = 0
-    for chunk in (chunk for column in table.columns if _varies(value_type(column.type)) for chunk in column.chunks):
+    for chunk in (
+        chunk for column in table.columns if varies_in_size(value_type(column.type)) for chunk in column.chunks
+    ):
         coded = pa.types.is_dictionary(chunk.type)
         total += chunk.dictionary.nbytes * len(chunk) // max(len(chunk.dictionary), 1) if coded else chunk.nbytes
     return total
-
-
-def _varies(kind: pa.DataType) -> bool:
-    return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_dictionary(kind))
 
 
 def scan(
@@ -70,8 +65,14 @@ def scan(
 
 
 def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = False) -> pa.Table:
+    """Fewer rows if they hold much text."""
+    pieces, left = [], rows
+    for number, file in enumerate(dataset.files):
+        if taken := min(left, file.rows):
+            pieces.append(Piece(number, 0, taken))
+            left -= taken
     empty = pa.schema([*schema, *SOURCE]) if with_source else schema
-    return next(scan(dataset, schema, rows, with_source), empty.empty_table())
+    return next(read_pieces(dataset.root, dataset.files, pieces, schema, rows, with_source), empty.empty_table())
 
 
 def _read_piece(
@@ -80,7 +81,7 @@ def _read_piece(
     location = root / file.name
     _check_unchanged(location, file)
     try:
-        for start, batch in _batches(location, file, piece, schema.names, step):
+        for start, batch in _batches(location, piece, schema.names, step):
             columns = [_column(batch, field, file) for field in schema]
             table = pa.Table.from_arrays(columns, schema=schema)
             if with_source:
@@ -95,49 +96,19 @@ def _read_piece(
     _check_unchanged(location, file)
 
 
-def _batches(
-    location: Location, file: InputFile, piece: Piece, names: list[str], step: int
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    wanted = set(names)
-    starts = [0, *accumulate(file.row_groups)]
-    groups = [i for i in range(len(file.row_groups)) if starts[i] < piece.stop and starts[i + 1] > piece.start]
+def _batches(location: Location, piece: Piece, names: list[str], step: int) -> Iterator[tuple[int, pa.Table]]:
+    position = piece.start
     with location.open() as source:
-        # Only with both settings does a huge row group stream rather than load whole.
-        parquet = pq.ParquetFile(
-            source,
-            pre_buffer=False,
-            buffer_size=max(2**26 // len(names), 2**14) if len(names) > 64 else 2**20,
-            coerce_int96_timestamp_unit="us",
-            page_checksum_verification=True,
-        )
-        stored = {field.name: field.type for field in parquet.schema_arrow if field.name in wanted}
-        if wide := [name for name, kind in stored.items() if _varies(kind)]:
-            step = min(step, TEXT_ROWS, max(BATCH_BYTES // _widest_rows(parquet.metadata, groups, wide), 1))
-        position = starts[groups[0]]
-        for batch in parquet.iter_batches(step, groups, [n for n in names if n in stored], use_threads=False):
-            start, stop = max(position, piece.start), min(position + len(batch), piece.stop)
-            if start < stop:
-                yield start, batch.slice(start - position, stop - start)
-            position += len(batch)
-            if position >= piece.stop:
-                return
-    raise RunFailed(f"{location}: the data is damaged: it has fewer rows than its footer says.")
+        for table in decode(source, names, piece.start, piece.stop, step):
+            yield position, table
+            position += len(table)
+    if position < piece.stop:
+        raise RunFailed(f"{location}: the data is damaged: it has fewer rows than its footer says.")
 
 
-def _widest_rows(metadata: pq.FileMetaData, groups: list[int], names: list[str]) -> int:
-    """The most bytes that these columns take for a row, on average over a row group."""
-    paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
-    chosen = [i for i, path in enumerate(paths) if path in names or path.partition(".")[0] in names]
-    sizes = (
-        sum(group.column(i).total_uncompressed_size for i in chosen) // max(group.num_rows, 1)
-        for group in map(metadata.row_group, groups)
-    )
-    return max(*sizes, 1)
-
-
-def _column(batch: pa.RecordBatch, field: pa.Field, file: InputFile) -> pa.Array:
+def _column(batch: pa.Table, field: pa.Field, file: InputFile) -> pa.Array:
     if (index := batch.schema.get_field_index(field.name)) >= 0:
-        column = batch.column(index)
+        column = batch.column(index).chunk(0)
     else:
         column = pa.repeat(pa.scalar(partitions(file.name)[field.name], pa.string()), len(batch))
     if column.type == field.type:

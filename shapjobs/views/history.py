@@ -26,7 +26,7 @@ from shapjobs.views.rows import Row, infinite_values, sample, spread, with_input
 from shapjobs.views.stability import Stability, measure_stability
 
 DAYS = 400
-SAMPLE_ROWS = 1500
+SAMPLE_ROWS, SAMPLE_CELLS = 1500, 150_000
 _RUNS = ["rows_read", "rows_explained", "rows_filtered", "rows_rejected", "rows_stopped_short", "fill_id", "model_id"]
 _RUNS += ["scale", *(f"{step}_seconds" for step in STEPS)]
 _SEGMENTS = ["output", "segment_column", "segment", "feature", "rows", "mean"]
@@ -75,7 +75,8 @@ def gather(job: Job, date: dt.date | None, output: str | None) -> History:
     segments = _frame(store, "summary", [last], _SEGMENTS, output).dropna(subset="segment_column")
     if not np.isfinite(summary["mean_abs"]).all():
         raise infinite_values(summary["when"][~np.isfinite(summary["mean_abs"])].iloc[0].date() if last else None)
-    rows = with_inputs(job, manifest, sample(store, manifest, SAMPLE_ROWS, output)) if manifest.counts.explained else []
+    count = min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(manifest.recipe.players), 50))
+    rows = with_inputs(job, manifest, sample(store, manifest, count, output)) if manifest.counts.explained else []
     return History(
         manifest,
         output,

@@ -42,7 +42,7 @@ def write_report(job: Job, date: dt.date | None = None, output: str | None = Non
         .to_dict("records"),
         alerted_days=alerts["when"].nunique(),
         breaks=_breaks(history.runs),
-        absent_days=len(history.runs.set_index("when").asfreq("D")) - len(history.runs) if manifest.day else 0,
+        absent_days=_absent_days(history.runs) if manifest.day else 0,
         charts=charts,
     )
 
@@ -85,6 +85,10 @@ def _charts(history: History) -> dict[str, Any]:
         "segments": {name: embedded(table_charts.segment_map(frame, top, measure)) for name, frame in columns},
         "waterfalls": {name: embedded(row_charts.waterfall(ranked[place])) for name, place in picks.items()},
     }
+
+
+def _absent_days(runs: pd.DataFrame) -> int:
+    return (runs["when"].max().date() - runs["when"].min().date()).days + 1 - len(runs)
 
 
 def _breaks(runs: pd.DataFrame) -> list[pd.Timestamp]:

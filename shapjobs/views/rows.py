@@ -90,7 +90,8 @@ def _stored(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _as_key(text: str, name: str, kind: pa.DataType) -> pa.Scalar:
     try:
-        return pa.scalar(UUID(text).bytes, kind.storage_type) if kind == pa.uuid() else as_scalar(text, name, kind)
+        is_uuid = getattr(kind, "extension_name", None) == "arrow.uuid"
+        return pa.scalar(UUID(text).bytes, kind.storage_type) if is_uuid else as_scalar(text, name, kind)
     except ValueError:
         raise JobRefused(f"{text!r} is not a UUID, which column {name!r} holds.") from None
 

@@ -74,6 +74,16 @@ def test_categories_that_a_file_lacks_are_asked_for(year, suffix, rows, engine):
     assert_allclose(predictions(year, name, codes, categories={"c": "codes"}), own(year, name), atol=1e-5)
 
 
+def test_init_says_that_they_are_needed(tmp_path, cli):
+    ROWS.to_parquet(data := tmp_path / "rows.parquet")
+    model, job = FOLDER / "2024/xgboost-categories.json", tmp_path / "job.yaml"
+    assert "model.categories" in cli("init", job, "--model", model, "--data", data, "--fill", "path_dependent")[1]
+    assert cli("run", job)[0] == 2
+    job.write_text(job.read_text().replace("# categories:", "categories:").replace("#   c: []", "  c: [1, 2, 3]"))
+    assert cli("run", job)[0] == 0
+    assert_allclose(shapjobs.read(tmp_path / "explained")["prediction"], own("2024", model.name), atol=1e-5)
+
+
 @years
 def test_also_inside_a_pipeline(year):
     rows, keys = ROWS.astype({"c": int}), {"pickled_with": SKLEARN[year], "features": list(ROWS)}
@@ -102,9 +112,10 @@ def test_a_pickle_from_another_scikit_learn_names_both_versions(year, name):
 def test_a_user_may_vouch_for_a_pickle_but_not_for_probabilities_above_1():
     found = predictions("2024", "sklearn-forest.joblib", pickled_with="1.4.2")
     assert_allclose(found, own("2024", "sklearn-forest.joblib"))
-    with pytest.raises(JobRefused, match=r"before scikit-learn 1\.4"):
+    message = "monotonic_cst" if sklearn.__version__ == "1.4.2" else r"before scikit-learn 1\.4"  # it cannot predict
+    with pytest.raises(JobRefused, match=message):
         predictions("2023", "sklearn-forest.joblib", pickled_with="1.3.2")
-    with pytest.raises(JobRefused, match=r"before scikit-learn 1\.4"):
+    with pytest.raises(JobRefused, match=message):
         shapjobs.explain(joblib.load(FOLDER / "2023/sklearn-forest.joblib"), ROWS, "path_dependent")
 
 

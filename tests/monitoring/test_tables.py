@@ -40,7 +40,7 @@ def test_the_summary_is_what_a_second_pass_would_give(project):
 def test_any_value_falls_in_its_bin(numbers):
     values = np.sort(np.array(numbers, np.float32))
     summary = Summary.from_text(Summary.of(values[:, None, None], values[:, None], pa.table({})).to_text())
-    bins = np.repeat(summary.histograms.keys, summary.histograms.counts)
+    bins = np.repeat(summary.tallies.bins, summary.tallies.counts)
     assert ((EDGES[bins] <= values) & (values <= EDGES[bins + 1])).all()
 
 

@@ -95,9 +95,22 @@ def test_a_work_pool_runs_late_nights_backfills_and_failures(daily, prefect):
         run = start(prefect, "test", "shapjobs-backfill", parameters={"first": "2024-03-01", "last": "2024-03-03"})
         state = ending(prefect, run)
         assert (state["type"], "Atlantis" in state["message"]) == ("FAILED", True)
-        until(lambda: sum(task["name"].startswith("plan") for task in of_run(prefect, "task_runs", run)) == 3)
+        assert attempts(prefect, run) == 1  # a bad row would be as bad again
         assert daily.ids() == list(range(400))
         assert events(prefect, "shapjobs.drift.alerted")[0]["payload"]["features"]["income"] == "the input went null"
+        assert not list(daily.output.glob("state/unannounced/*"))
+
+        run = start(prefect, "test", "shapjobs-backfill", parameters={"first": "2024-04-01", "last": "2024-04-01"})
+        assert "no input has arrived" in ending(prefect, run)["message"]
+        assert attempts(prefect, run) == 3
+
+
+def attempts(prefect, run):
+    def finished():
+        tasks = of_run(prefect, "task_runs", run)
+        return [task for task in tasks if task["name"].startswith("attempt") and task["state_type"] == "FAILED"]
+
+    return until(finished)[0]["run_count"]
 
 
 def process_template():

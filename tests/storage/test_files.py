@@ -113,7 +113,7 @@ def test_timestamps_pass_through(project, zone):
         table, project.folder / "rows/part.parquet", use_deprecated_int96_timestamps=not zone, store_schema=bool(zone)
     )
     project.set(input={"keep": ["at"], "filters": [["at", ">", "2025-01-01"]]}).run()
-    assert project.read()["at"].combine_chunks() == times[::2]
+    assert project.read()["at"].combine_chunks() == times[::2].cast(pa.timestamp("us", zone or "UTC"))
 
 
 def test_repeated_and_null_keys_are_rows_like_any_other(project, cli):

@@ -19,10 +19,13 @@ def forms_in_training(estimator: Any, features: Sequence[str]) -> dict[str, Form
     """An encoder lists the gaps that it met. Where it met none, an imputer says which it was meant to fill."""
     met: dict[int, list[Any]] = {}
     expected: dict[int, Form] = {}
+    objects: set[int] = set()  # columns of objects other than text
     for step, owners in _steps(estimator, list(range(len(features))), list(features)):
         for owner, levels in zip(owners, getattr(step, "categories_", ()), strict=False):
             if getattr(levels, "dtype", None) == object:  # noqa: E721
                 met.setdefault(owner, []).extend(level for level in levels if pd.isna(level))
+                if not isinstance(levels[0], str) and not pd.isna(levels[0]):
+                    objects.add(owner)
                 if isinstance(levels[0], Decimal):
                     expected[owner] = Form(object, None)
             elif set(levels[:-1]) <= {0, 1} and pd.isna(levels[-1]):  # nullable booleans reach it as floats
@@ -30,9 +33,10 @@ def forms_in_training(estimator: Any, features: Sequence[str]) -> dict[str, Form
         if getattr(getattr(step, "statistics_", None), "dtype", None) == object and pd.isna(step.missing_values):  # noqa: E721
             expected |= dict.fromkeys(owners, Form.with_gap(step.missing_values))
     for owner, gaps in met.items():
-        if gaps:
-            alike = len(set(map(type, gaps))) == 1
-            expected[owner] = Form.with_gap(gaps[0]) if alike else Form(sure=False)
+        if len(set(map(type, gaps))) > 1:
+            expected[owner] = Form(sure=False)
+        elif gaps:
+            expected[owner] = Form(object, gaps[0]) if owner in objects else Form.with_gap(gaps[0])
     return {features[owner]: form for owner, form in expected.items()}
 
 

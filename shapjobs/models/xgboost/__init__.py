@@ -114,8 +114,8 @@ class XGBoostModel(Booster):
         self.levels, bare = _levels(learner, names, spec, examples), saved.without_levels(learner, names)
         self.categorical = {*bare, *self.levels}
         self.unnamed_categories = [name for name in bare if name not in spec.categories]
-        if labelled := [name for name in self.unnamed_categories if name in examples.categories]:
-            raise saved.ask_for_levels(labelled)
+        if set(self.unnamed_categories) & set(examples.categories):
+            raise saved.ask_for_levels(self.unnamed_categories)
         recovered = {name: levels.to_pylist() for name, levels in self.levels.items() if _non_ascii(levels)}
         self.spec = spec.model_copy(update={"categories": spec.categories | recovered})
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, listed
+from shapjobs.models.base import UnknownLevels
 from shapjobs.models.booster import boosting_rounds
 from shapjobs.models.xgboost import ubjson
 
@@ -82,9 +83,11 @@ def without_levels(learner: Json, names: list[str]) -> list[str]:
     return [name for name, kind in kinds if kind == "c" and not encodings.get(name, {}).get("values")]
 
 
-def ask_for_levels(names: list[str]) -> JobRefused:
-    return JobRefused(
+def ask_for_levels(names: list[str]) -> UnknownLevels:
+    refusal = UnknownLevels(
         f"the model does not store the categories of {listed(names)}, so it knows only their codes. List them in "
-        f"their training order, as in model.categories: {{{names[0]}: [1, 2, 3]}}, or write {{{names[0]}: codes}} "
-        "if the column holds the codes themselves."
+        f"their training order, as in model.categories: {{{names[0]}: [first, second]}}, or write "
+        f"{{{names[0]}: codes}} if the column holds the codes themselves."
     )
+    refusal.features = names
+    return refusal

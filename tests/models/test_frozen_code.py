@@ -1,0 +1,75 @@
+"""A day that is redone with its own model runs that model's code, whatever else the process has run."""
+
+import os
+import sys
+
+import joblib
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import shapjobs
+from tests.jobs import states
+
+# The cap touches only rows unlike the background's, so the stored answers cannot notice that it changed.
+IMPORTS = {
+    "at the top": "from limits import CAP\ndef predict(rows):\n    return rows.id.clip(upper=CAP)\n",
+    "for rare rows": "def predict(rows):\n    if rows.id.max() < 9:\n        return rows.id\n"
+    "    from limits import CAP\n    return rows.id.clip(upper=CAP)\n",
+    "by name": "import importlib\ndef predict(rows):\n"
+    "    return rows.id.clip(upper=importlib.import_module('limits').CAP)\n",
+    "through a package": "from rules.caps import capped\ndef predict(rows):\n    return capped(rows.id)\n",
+    "on its own path": "import os, sys\nsys.path.insert(0, os.path.dirname(__file__))\nimport limits\n"
+    "def predict(rows):\n    return rows.id.clip(upper=limits.CAP)\n",
+}
+
+
+def set_cap(project, cap):
+    """With the same size and time, so that Python's own cache would miss the change."""
+    (path := project.folder / "limits.py").write_text(f"CAP = {cap}\ndef capped(x):\n    return x.clip(upper=CAP)\n")
+    os.utime(path, (1e9, 1e9))
+
+
+def check_each_day_keeps_its_cap(daily):
+    daily.settings["fill"] = {"kind": "reference", "reference": "zeros"}
+    set_cap(daily, 100)
+    daily.run(date="2024-03-01")
+    set_cap(daily, 300)
+    daily.deliver("2024-03-01", daily.rows[:150])
+    assert states(daily.run()) == ["published"] * 3
+    table = daily.read().sort_by("id").to_pandas()
+    assert_array_equal(table["prediction"].round(6), table["id"].clip(upper=[100] * 150 + [300] * 400))
+    assert states(daily.run()) == ["kept", "unchanged", "unchanged"]
+    assert "limits" not in sys.modules
+
+
+@pytest.mark.parametrize("listed", [[], ["limits.py", "rules/caps.py"]])
+@pytest.mark.parametrize("how", IMPORTS)
+def test_a_function_and_its_helpers(daily, how, listed):
+    (daily.folder / "rules").mkdir()
+    (daily.folder / "rules/caps.py").write_text("from limits import capped\n")
+    (daily.folder / "model.py").write_text(IMPORTS[how])
+    daily.settings["model"] = {"path": "model.py", "format": "python", "features": ["id"], "files": listed}
+    check_each_day_keeps_its_cap(daily.set(cluster={"workers": 1} if how == "for rare rows" and listed else {}))
+
+
+def test_a_pickle_and_the_module_beside_it(daily, monkeypatch):
+    set_cap(daily, 100)
+    monkeypatch.syspath_prepend(daily.folder)
+    rows = daily.rows[["id"]][:50]
+    model = make_pipeline(FunctionTransformer(__import__("limits").capped), LinearRegression())
+    joblib.dump(model.fit(rows, rows["id"]), daily.folder / "model.joblib")
+    del sys.modules["limits"]
+    daily.settings["model"] = {"path": "model.joblib", "format": "sklearn"}
+    check_each_day_keeps_its_cap(daily)
+
+
+def test_the_users_own_module_of_the_same_name_is_left_alone(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "limits", own := type(sys)("limits"))
+    set_cap(project, 100)
+    (project.folder / "model.py").write_text(IMPORTS["at the top"])
+    keys = {"format": "python", "features": ["id"], "fill": {"kind": "reference", "reference": "zeros"}}
+    assert shapjobs.explain(project.folder / "model.py", project.rows, **keys).predictions.max() == 100
+    assert sys.modules["limits"] is own
