@@ -1,6 +1,7 @@
 """Explain one batch of rows, and check every row against the model's own library."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -66,6 +67,9 @@ class Explainer:
             prediction = self._predict(given, problems)
             if not self.model.sums_trees and len(sound := _sound(rows, problems)):
                 self._check_repeatable(given.take(sound[:REPEATED_ROWS]), prediction[sound])
+            if own is not None and given.given is not None and not own.dtypes.equals(given.given.dtypes):
+                own = own.assign(**{name: given.given[name].array for name in self.model.spec.levels})  # as asked
+                self._check_as_passed(replace(rows, given=own), prediction, _sound(rows, problems))
         with watch.timing("solve"):
             credits = self._solve(rows, prediction, problems, FLOAT32_MAX if as_float32 else np.inf)
         with watch.timing("check"):
@@ -150,9 +154,17 @@ class Explainer:
 
     def _check_rebuilt(self, rows: Rows, prediction: np.ndarray) -> None:
         """Mixtures are built from our numbers, so a row that is rebuilt from them must get its own prediction."""
-        rebuilt = self.model.predict(rows)
-        size = np.maximum(np.abs(prediction), np.abs(self.fill.predictions).max(axis=0))
-        differs = ~(np.abs(rebuilt - prediction) <= 1e-5 * size + self.model.rounding(prediction))
+        self._check_alike(prediction, self.model.predict(rows), 1e-5)
+
+    def _check_as_passed(self, rows: Rows, prediction: np.ndarray, sound: np.ndarray) -> None:
+        """The rows were given the background's types. A model that takes them as they were must not mind that."""
+        with suppress(ModelRaised):
+            if len(sound):
+                self._check_alike(self.model.predict(rows.take(sound)), prediction[sound], 1e-4)
+
+    def _check_alike(self, prediction: np.ndarray, rebuilt: np.ndarray, share: float) -> None:
+        size = np.maximum(np.abs(prediction), np.abs(self.fill.predictions).max(axis=0, initial=0))
+        differs = ~(np.abs(rebuilt - prediction) <= share * size + self.model.rounding(prediction))
         if differs.any():
             raise JobRefused(
                 f"the model gives {prediction[differs][0]:.9g} for a row as it was passed, but "

@@ -96,7 +96,7 @@ def _warnings(plan: Plan) -> Iterator[str]:
     if points and points.factor < 0 and reasons and "adverse" not in reasons.model_fields_set:
         yield "reasons take more points to be adverse. If fewer points count against a row, set reasons.adverse: lower."
     if spec.filters and any(not len(check_first_rows(d.prepared, d.dataset, d.schema)) for d in plan.todo[-1:]):
-        yield "no row was found that passes input.filters."
+        yield "none of the first rows passes input.filters, nor any other that was tried."
     yield from plan.warnings
 
 

@@ -146,9 +146,11 @@ def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Ta
     for name in model.features:
         kind = model.levels[name].type if name in model.levels else value_type(example[name].type)
         try:
-            value = pa.repeat(as_scalar(values[name], name, kind), 1)
+            value = pa.repeat(as_scalar(None if values[name] != values[name] else values[name], name, kind), 1)
         except JobRefused as error:
             raise JobRefused(f"fill.reference: {error}") from None
+        if value.is_null(nan_is_null=True)[0].as_py():
+            value = pa.nulls(1, kind)
         if name in model.levels and as_codes(value, name, model.levels[name])[1].any():
             hint = suggest(str(values[name]), map(str, model.levels[name].to_pylist()))
             raise JobRefused(f"fill.reference: the model has no category {values[name]!r} for {name!r}.{hint}")

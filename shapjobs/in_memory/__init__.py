@@ -123,7 +123,7 @@ def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows
         settings["background"] = address if stored else "background"
     if isinstance(settings.get("reference"), pd.Series | Mapping):
         values = settings["reference"].items()
-        settings["reference"] = {name_of(name): None if value is pd.NA else value for name, value in values}
+        settings["reference"] = {name_of(name): None if pd.isna(value) is True else value for name, value in values}
     return validated(FillSpec, settings), None if given is None or stored else UserRows.of(given, "background")
 
 

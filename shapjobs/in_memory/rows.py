@@ -145,9 +145,10 @@ def form_of(columns: Sequence[pd.Series]) -> Form:
         dtype = None if categorical else object if textual else first.dtype
         return Form(dtype, objects={label: value for value in values if (label := _label(value)) is not None})
     if first.dtype == object or (gaps and any(column.dtype == object for column in columns)):
-        return Form(object, next(iter(gaps.values()), np.nan))
+        return Form(object, next(iter(gaps.values()), np.nan), sure=bool(gaps))
     keeps_its_type = hasattr(first.dtype, "__from_arrow__") and not categorical
-    return Form(first.dtype if keeps_its_type and not isinstance(first.dtype, pd.DatetimeTZDtype) else None, None)
+    dtype = first.dtype if keeps_its_type and not isinstance(first.dtype, pd.DatetimeTZDtype) else None
+    return Form(dtype, None, sure=bool(gaps) or not textual)
 
 
 def _by_position(rows: Any) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """A typed column as float64 and back, so that rows of any types can be mixed as one matrix."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,7 @@ class Coding:
     levels: pa.Array | None = None
     fixed: int = 0  # the levels that a pandas Categorical lists even where no row has them
     form: Form = field(default_factory=lambda: Form(gap=None))
+    levels_guessed: bool = False  # then those and their order may not be as in training
 
     @classmethod
     def of(cls, column: pa.ChunkedArray, name: str, form: Form) -> "Coding":
@@ -76,6 +78,9 @@ class Coding:
         if own is not None and (not categorical or isinstance(own.dtype, pd.CategoricalDtype)):
             return as_type(own, self._dtype) if pd.api.types.is_numeric_dtype(own.dtype) else own
         if categorical:
+            if is_number(column.type) and self.levels is not None and is_number(self.levels.type):
+                with suppress(pa.ArrowException):  # one row of a frame holds its integers as floats
+                    column = decoded(column).cast(self.levels.type) if not column.null_count else column
             values = self.form.convert(column) if own is None else own
             return as_category(values, pd.Index(self._values[: self.fixed]), self.kind.ordered)
         if column.null_count == len(column):

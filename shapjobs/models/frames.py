@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from shapjobs.models.base import Model, Rows, note
 from shapjobs.models.coding import Coding
 from shapjobs.models.columns import as_scalar, too_large
 from shapjobs.models.forms import GAPS, Form
+
+PROBED_ROWS = 256
 
 
 class FrameModel(Model):
@@ -39,7 +43,21 @@ class FrameModel(Model):
             raise ModelRaised(f"{error}{hint}") from None
         if unsure:
             self._refuse_if_gaps_matter(rows.given, unsure, linked, scores)
+        self._refuse_if_order_matters(rows, linked, scores)
         return scores
+
+    def _refuse_if_order_matters(self, rows: Rows, linked: bool, scores: np.ndarray) -> None:
+        """Ask again with each category whose levels were not stored in another order."""
+        for name in (name for name, coding in zip(self.features, rows.codings, strict=True) if coding.levels_guessed):
+            some = rows.given[:PROBED_ROWS]  # type: ignore[index]
+            turned = some[name].cat.reorder_categories(np.roll(some[name].cat.categories, 1))
+            if not _alike(
+                scores[:PROBED_ROWS], self._ask(self.score_given, some.assign(**{name: turned}), linked), 1e-4
+            ):
+                raise JobRefused(
+                    f"the model's answers depend on the order of the categories of {name!r}, which Parquet stores only "
+                    "for text. List them in their training order, in model.categories."
+                )
 
     def _ask(self, method: Any, frame: pd.DataFrame, linked: bool) -> np.ndarray:
         with running_model(), self.imports or nullcontext():
@@ -92,11 +110,18 @@ class FrameModel(Model):
         if (name := field.name) in self.spec.levels:
             levels = [as_scalar(level, name, column.type).as_py() for level in self.spec.levels[name]]
             return Coding.of_categories(pa.array(levels))
-        if name in self.forms:
-            return Coding.of(column, name, self.forms[name])
-        if name in self.spec.gaps:
-            return Coding.of(column, name, Form.with_gap(GAPS[self.spec.gaps[name]]))
-        return self._stored_coding(column, field)
+        own = self.forms.get(name)
+        stated = Form.with_gap(GAPS[self.spec.gaps[name]]) if name in self.spec.gaps else None
+        if own is None:
+            return Coding.of(column, name, stated) if stated else self._stored_coding(column, field)
+        known = None if own.sure else stated or self._forms_in_training.get(name)  # the frames have no gap to go by
+        return Coding.of(
+            column, name, known if known and known.dtype is object else replace(own, sure=own.sure or bool(known))
+        )
+
+    @cached_property
+    def _forms_in_training(self) -> dict[str, Form]:
+        return {}
 
     def _stored_coding(self, column: pa.ChunkedArray, field: pa.Field) -> Coding:
         return Coding.of(column, field.name, Form.stored(field))
@@ -118,5 +143,5 @@ class FrameModel(Model):
         return scores.reshape(wanted)
 
 
-def _alike(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True)
+def _alike(first: np.ndarray, second: np.ndarray, share: float = 1e-6) -> bool:
+    return np.allclose(first, second, rtol=share, atol=share * np.abs(np.nan_to_num(first)).mean(), equal_nan=True)

@@ -20,6 +20,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, ClassVar
 
+_NEVER_OWN = {*sys.stdlib_module_names, "shapjobs", "__main__"}
+
 
 def pack(files: Mapping[str, bytes]) -> bytes:
     """The same files always give the same bytes, since their hash is an id."""
@@ -44,9 +46,10 @@ class Imports:
         """`frozen` sources take the place of the folder's. A `private` folder's modules hide all others."""
         self.sources = dict(frozen)  # by path within the folder, of all that has been imported
         self._folder, self._depth = folder, 0
-        self._names = {name for name in _module_names(folder) if private or not _is_installed(name, folder)}
-        self._names |= {name.partition("/")[0].removesuffix(".py") for name in frozen}
-        self._names -= {*sys.stdlib_module_names, "shapjobs", "__main__"}
+        names = {name for name in _module_names(folder) if private or not _is_installed(name, folder)}
+        names |= {name.partition("/")[0].removesuffix(".py") for name in frozen}
+        self._names = dict.fromkeys(names - _NEVER_OWN, "")  # each with the subfolder in which it lies
+        self._own_path, self._outer_path = [str(folder)], list[str]()
         self._scanned: set[str] = set()
         self._modules: dict[str, ModuleType] = {}
         self._hidden: dict[str, ModuleType] = {}
@@ -58,21 +61,26 @@ class Imports:
             if self._depth == 1:
                 self._hidden = self._exchange(self._modules)
                 sys.meta_path.insert(0, self)
+                self._outer_path = sys.path.copy()
+                sys.path += self._own_path  # for processes that the model starts
 
     def __exit__(self, *_: object) -> None:
         with self._turn:
             self._depth -= 1
             if not self._depth:
                 sys.meta_path.remove(self)
+                self._own_path = list(dict.fromkeys([str(self._folder), *self._added_to_path()]))
+                sys.path[:] = [entry for entry in sys.path if entry not in self._own_path or entry in self._outer_path]
+                sys.path[:] = dict.fromkeys(sys.path)
                 self._modules, Imports._running = self._exchange(self._hidden), None
                 self._turn.notify_all()
 
     def keep_imports_of(self, source: bytes, package: str = "") -> None:
         """Also those inside functions, which may not run until some rare row comes."""
         for name in _imported_names(source, package):
-            stem = name.replace(".", "/")
-            for file in (f"{stem}/__init__.py", f"{stem}.py") if name.partition(".")[0] in self._names else ():
-                if file not in self._scanned and (file in self.sources or (self._folder / file).is_file()):
+            stem = self._stem(name)
+            for file in (f"{stem}/__init__.py", f"{stem}.py") if stem else ():
+                if file not in self._scanned and self._has(file):
                     self._scanned.add(file)
                     self.keep_imports_of(self._source(file), file.rpartition("/")[0].replace("/", "."))
 
@@ -82,15 +90,30 @@ class Imports:
         sys.modules.update(modules)
         return taken
 
+    def _stem(self, name: str) -> str | None:
+        """Where in the folder a module lies, without a suffix. The model may have put a subfolder on the path."""
+        top = name.partition(".")[0]
+        for entry in self._added_to_path() if top not in self._names and top not in _NEVER_OWN else ():
+            below = Path(entry).resolve().relative_to(self._folder.resolve()).as_posix() + "/"
+            if below != "./" and (self._has(f"{below}{top}.py") or self._has(f"{below}{top}/__init__.py")):
+                self._names.setdefault(top, below)
+        return self._names[top] + name.replace(".", "/") if top in self._names else None
+
+    def _added_to_path(self) -> list[str]:
+        added = [entry for entry in sys.path if entry not in self._outer_path and entry != str(self._folder)]
+        return [entry for entry in added if Path(entry).resolve().is_relative_to(self._folder.resolve())]
+
+    def _has(self, file: str) -> bool:
+        return file in self.sources or (self._folder / file).is_file()
+
     def _source(self, file: str) -> bytes:
         if file not in self.sources:
             self.sources[file] = (self._folder / file).read_bytes()
         return self.sources[file]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        if name.partition(".")[0] not in self._names:
+        if (stem := self._stem(name)) is None:
             return None
-        stem = name.replace(".", "/")
         candidates = f"{stem}/__init__.py", f"{stem}.py"
         frozen = [file for file in candidates if file in self.sources]
         for file in frozen or [file for file in candidates if (self._folder / file).is_file()]:

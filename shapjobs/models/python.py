@@ -33,8 +33,8 @@ def load(content: bytes, spec: ModelSpec, helpers: Mapping[str, bytes]) -> Model
     own_modules = imports.Imports(path.parent, helpers, private=bool(spec.files))
     with own_modules:
         module = _executed(path.read_bytes() if spec.files else content, path)
-    if not spec.files:
-        own_modules.keep_imports_of(content)
+        if not spec.files:
+            own_modules.keep_imports_of(content)
     name = spec.function or "predict"
     if not callable(function := getattr(module, name, None)):
         raise JobRefused(f"it has no function {name!r}. Name one in model.function.{suggest(name, vars(module))}")
@@ -50,7 +50,6 @@ def adopt(function: Callable[[pd.DataFrame], Any], spec: ModelSpec, examples: Ex
 def _executed(source: bytes, path: Path) -> ModuleType:
     module = ModuleType(f"shapjobs_model_{hashlib.sha256(source).hexdigest()[:16]}")
     module.__file__, sys.modules[module.__name__] = str(path), module
-    search_path = sys.path.copy()
     try:
         exec(compile(source, path.name, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
@@ -58,9 +57,6 @@ def _executed(source: bytes, path: Path) -> ModuleType:
         if isinstance(error, FileNotFoundError | ModuleNotFoundError):
             said += " Install what it needs, or list its own files in model.files."
         raise (NotReady if is_outage(error) else JobRefused)(said) from None
-    finally:
-        # A file that puts its own folder on the path would lend its modules to every later model.
-        sys.path[:] = [entry for entry in sys.path if entry in search_path or Path(entry) != path.parent]
     return module
 
 

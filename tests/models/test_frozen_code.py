@@ -15,6 +15,8 @@ from tests.jobs import states
 
 # The cap touches only rows unlike the background's, so the stored answers cannot notice that it changed.
 IMPORTS = {
+    "from a subfolder on the path": "import os, sys\nsys.path.insert(0, os.path.dirname(__file__) + '/rules')\n"
+    "import caps\ndef predict(rows):\n    return caps.capped(rows.id)\n",
     "at the top": "from limits import CAP\ndef predict(rows):\n    return rows.id.clip(upper=CAP)\n",
     "for rare rows": "def predict(rows):\n    if rows.id.max() < 9:\n        return rows.id\n"
     "    from limits import CAP\n    return rows.id.clip(upper=CAP)\n",
@@ -42,7 +44,7 @@ def check_each_day_keeps_its_cap(daily):
     table = daily.read().sort_by("id").to_pandas()
     assert_array_equal(table["prediction"].round(6), table["id"].clip(upper=[100] * 150 + [300] * 400))
     assert states(daily.run()) == ["kept", "unchanged", "unchanged"]
-    assert "limits" not in sys.modules
+    assert not {"limits", "caps"} & sys.modules.keys()
 
 
 @pytest.mark.parametrize("listed", [[], ["limits.py", "rules/caps.py"]])

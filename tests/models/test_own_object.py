@@ -206,6 +206,63 @@ def test_stored_gaps_become_those_that_the_fitted_steps_met(gap, fill, imputed):
     assert_allclose(shapjobs.explain(model, stored, fill).predictions, model.predict(frame))
 
 
+def one_hot_tree(frame, target, step=None):
+    steps = make_column_transformer((step or STEPS[0](), ["kind"]), remainder="passthrough")
+    return make_pipeline(steps, DecisionTreeRegressor(random_state=0)).fit(frame, target)
+
+
+@pytest.mark.parametrize("column", ["text, None", "text, NaN", "category", "booleans, NaN", "dates", "intervals"])
+def test_a_reference_row_with_a_gap_beside_rows_without(column):
+    frame, target = example((STORABLE | ONLY_IN_MEMORY)[column], np.random.default_rng(0))
+    model, rows, reference = one_hot_tree(frame, target), frame.dropna()[:9], frame[frame["kind"].isna()][:1]
+    result = shapjobs.explain(model, rows, {"kind": "reference", "reference": reference.iloc[0]})
+    assert_allclose(result.values, two_player_values(model.predict, rows, reference), atol=1e-6)
+
+
+@pytest.mark.parametrize(("column", "other"), [("text, None", "category"), ("integers", float)])
+def test_rows_and_a_background_whose_types_the_model_tells_apart(column, other):
+    frame, _ = example(STORABLE[column], np.random.default_rng(0))
+    with pytest.raises(JobRefused, match="the same types"):
+        shapjobs.explain(
+            lambda rows: [len(repr(kind)) for kind in rows["kind"]],
+            frame,
+            "interventional",
+            background=frame.astype({"kind": other}),
+        )
+
+
+def codes_of(rows):
+    return rows.apply(lambda column: column.cat.codes)
+
+
+def test_an_order_of_categories_that_parquet_loses_is_asked_for(tmp_path):
+    frame, target = example(typed([9, 7, 5, 1], pd.CategoricalDtype([9, 7, 5, 1])), np.random.default_rng(0))
+    model = one_hot_tree(frame, target, FunctionTransformer(codes_of))
+    with pytest.raises(JobRefused, match=r"model\.categories"):
+        run_job(tmp_path, model, frame, frame)
+    table = run_job(tmp_path, model, frame, frame, categories={"kind": [9, 7, 5, 1]})
+    assert_allclose(table["prediction"], model.predict(frame))
+
+
+def test_nullable_integers_that_a_pipeline_passes_on():
+    frame, target = example(STORABLE["nullable integers"], np.random.default_rng(0))
+    model = make_pipeline(FunctionTransformer(), lightgbm.LGBMRegressor(n_estimators=3, verbose=-1)).fit(frame, target)
+    assert_allclose(
+        shapjobs.explain(model, frame, "path_dependent", features=list(frame)).predictions, model.predict(frame)
+    )
+
+
+def test_an_integer_category_in_a_row_of_floats():
+    frame, target = example(STORABLE["integers"], np.random.default_rng(0))
+    model = catboost.CatBoostRegressor(
+        4, verbose=0, allow_writing_files=False, cat_features=["kind"], one_hot_max_size=9
+    )
+    result = shapjobs.explain(
+        model.fit(frame, target), frame.iloc[0], {"kind": "reference", "reference": frame.iloc[3]}
+    )
+    assert_allclose([*result.predictions, *result.base_values], model.predict(frame.iloc[[0, 3]]))
+
+
 TELLS_GAPS_APART = "def predict(rows):\n    return rows.age + [5 * (kind is None) for kind in rows.kind]\n"
 
 

@@ -213,8 +213,8 @@ def test_rows_that_pass_a_filter_are_found_for_the_price(project, cli, monkeypat
     use_scripted_model(project, "pass").set(input={"filters": [["id", ">=", 500]]})
     (day,) = stages.plan_stage(project.job, Request()).todo
     assert day.pilot.rows > 0
-    assert "no row was found" not in cli("plan", project.job)[1]
-    assert "no row was found" in cli("plan", project.set(input={"filters": [["id", "<", 0]]}).job)[1]
+    assert "none of the first rows" not in cli("plan", project.job)[1]
+    assert "none of the first rows" in cli("plan", project.set(input={"filters": [["id", "<", 0]]}).job)[1]
 
 
 def test_the_default_cluster_keeps_to_the_containers_quota(project, monkeypatch):

@@ -62,6 +62,8 @@ class Inputs:
 
 
 def dense(table: Any, dtype: type) -> np.ndarray:
+    if hasattr(table, "iloc"):  # NumPy cannot convert pandas' NA
+        return table.to_numpy(dtype, na_value=np.nan)
     return np.asarray(table.astype(dtype).toarray() if sparse.issparse(table) else table, dtype)
 
 

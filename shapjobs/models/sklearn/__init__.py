@@ -1,6 +1,7 @@
 """Any scikit-learn estimator or pipeline, from joblib, pickle or skops."""
 
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -80,11 +81,12 @@ class SklearnModel(FrameModel):
         form = self._forms_in_training.get(field.name, stored)
         if form.dtype is None and is_number(field.type) and stored.dtype is not None:  # its NA became the NaN
             form = stored
-        was_category = (field.metadata or {}).get(PANDAS_TYPE) == b"category"
-        if (
-            was_category and form.dtype is None and not pa.types.is_dictionary(field.type)
-        ):  # as only text stays in Parquet
-            return Coding.of_categories(pc.unique(column).drop_null().sort())
+        noted = (field.metadata or {}).get(PANDAS_TYPE)
+        # Parquet keeps a category's levels only where they are text.
+        if noted == b"category" and form.dtype is None and not pa.types.is_dictionary(field.type):
+            return replace(Coding.of_categories(pc.unique(column).drop_null().sort()), levels_guessed=True)
+        if noted == b"object" and pa.types.is_integer(field.type) and field.name not in self._forms_in_training:
+            form = Form(object, None)
         return Coding.of(column, field.name, form)
 
     @cached_property
