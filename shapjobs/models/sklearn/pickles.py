@@ -21,7 +21,7 @@ from shapjobs.models.load import booster_library, library
 from shapjobs.models.sklearn.wrappers import parts_of
 from shapjobs.models.xgboost.saved import ask_for_levels
 
-# The saving and the loading version, where every family in the tests has been seen to predict the same.
+# The saving and the loading version, where every family in the tests that loads at all predicts the same.
 _SAME_PREDICTIONS = {("1.8", "1.9")}
 
 
@@ -61,13 +61,13 @@ def _blame_version(content: bytes, error: Exception) -> None:
     """A class that has moved stops the load before scikit-learn can say which version it came from."""
     noted = re.search(rb"_sklearn_version.{1,12}?(\d\.\d+\.\d+)", _plain(content), re.DOTALL)
     package = str(getattr(error, "name", "")).partition(".")[0]
-    if isinstance(error, ModuleNotFoundError) and package not in sys.modules:
+    if isinstance(error, ModuleNotFoundError) and package not in (*sys.modules, "_loss"):  # that is scikit-learn's
         return
     if noted and _minor(noted[1].decode()) != _minor(sklearn.__version__):
         raise JobRefused(
             f"{_versions(noted[1].decode())}, which cannot load it: {gist(error)}. {_remedy(noted[1].decode())}."
         )
-    if isinstance(error, ModuleNotFoundError):
+    if isinstance(error, ModuleNotFoundError) and package in sys.modules:
         version = getattr(sys.modules[package], "__version__", "that is installed")
         raise JobRefused(f"it was pickled with another {package} than {version}: {gist(error)}. Install that one.")
 
