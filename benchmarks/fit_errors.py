@@ -93,7 +93,7 @@ def trials(case):
         missed = np.moveaxis(missed.reshape(*missed.shape[:3], -1), 3, 2)
         own = [call for call in calls if call.squares.shape == missed.shape[1:]][-len(SEEDS) :]
         seen = np.stack([np.broadcast_arrays(*call) for call in own], axis=1)
-        needed = np.square(np.maximum(missed - ROUNDING, 1e-30) * errors.Evidence(*seen).couples / 1.96)
+        needed = np.square(np.maximum(missed - ROUNDING, 1e-30) * errors.Evidence(*seen).draw_pairs / 1.96)
         drawn = np.array([result.sample_counts > 0 for result in results])[:, :, None, None]
         for kind in (rare, ~rare):
             if len(cells := np.flatnonzero((missed.max(axis=0) > ROUNDING) & drawn & kind)):

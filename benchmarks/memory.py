@@ -3,6 +3,7 @@
 python benchmarks/memory.py
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -51,13 +52,16 @@ def peak_mb(*arguments):
 
 
 def report(case, job):
-    largest = peak_mb("run", job)
-    print_row(case, shapjobs.read(job.parent / "out", table="runs")["peak_worker_bytes"][0].as_py() >> 20, largest)
+    plan = subprocess.check_output([sys.executable, "-m", "shapjobs", "plan", job, "--json"])
+    largest, projected = peak_mb("run", job), json.loads(plan)["worker_bytes"] >> 20
+    print_row(
+        case, projected, shapjobs.read(job.parent / "out", table="runs")["peak_worker_bytes"][0].as_py() >> 20, largest
+    )
 
 
 def main():
     print_setup("xgboost", "pyarrow")
-    print_header("case", "a worker's peak MB", "the largest process's")
+    print_header("case", "projected", "a worker's peak MB", "the largest process's")
     features, random = flights()[0][:100_000], np.random.default_rng(0)
     for workers in (None, 2):
         noted = (features.assign(note=[os.urandom(2500).hex() for _ in range(len(features))]) for _ in range(2))
@@ -73,9 +77,9 @@ def main():
             "segments", wide(5000), parts, monitor={"segments": ["segment"]}, cluster={"shard_rows": shard_rows}
         )
         report(f"300,000 rows, 500 segments by 500 features{', as one shard' if shard_rows else ''}", job)
-    print_row("its report", "", peak_mb("report", job))
+    print_row("its report", "", "", peak_mb("report", job))
     job = write_job("background", features, [features[:1000]], background_rows=1_000_000)
-    print_row("`status`, with a background of a million rows", "", peak_mb("status", job))
+    print_row("`status`, with a background of a million rows", "", "", peak_mb("status", job))
 
 
 if __name__ == "__main__":

@@ -16,15 +16,15 @@ import pyarrow.parquet as pq
 from pipeline import command
 
 import shapjobs
-from shapjobs import publish
 from shapjobs.config.monitoring import Alerts
 from shapjobs.demo.build import build_demo
 from shapjobs.demo.flights import FEATURES
-from shapjobs.monitoring.drift import Profile, drift_table
-from shapjobs.monitoring.summary import Summary
-from shapjobs.monitoring.summary_table import summary_pieces
-from shapjobs.storage.local import LocalLocation
-from shapjobs.storage.tables import Labels
+from shapjobs.filesystem.local import LocalLocation
+from shapjobs.store.staging import Staging
+from shapjobs.tables.base import Labels
+from shapjobs.tables.drift import Profile, drift_table
+from shapjobs.tables.summary import summary_pieces
+from shapjobs.tables.summary.totals import Summary
 
 DEMO = WORK / "demo"
 CALENDAR = ["month", "day", "weekday"]
@@ -51,8 +51,7 @@ def costs():
 
         return timed
 
-    publish.summary_pieces = timing(lambda *arguments: iter(list(summary_pieces(*arguments))))
-    publish.write_part = timing(publish.write_part, lambda place, _: place.parent.name == "summary")
+    Staging.write = timing(Staging.write, lambda _, table, pieces: table == "summary")
     LocalLocation.replace_folder = timing(LocalLocation.replace_folder, lambda day, *_: day.parent.name == "summary")
     for name in ("of", "from_text", "absorb", "to_text"):
         setattr(Summary, name, timing(getattr(Summary, name), clock=time.thread_time))

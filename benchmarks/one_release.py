@@ -10,8 +10,9 @@ import warnings
 import numpy as np
 
 import shapjobs
-from shapjobs import in_memory
-from shapjobs.stopwatch import Stopwatch
+
+in_memory = sys.modules[shapjobs.explain.__module__]  # the releases have it in different places
+Stopwatch = in_memory.Stopwatch
 
 SECONDS = 2  # a run that is quicker than this is repeated, and its best time counts
 

@@ -15,7 +15,7 @@ import xgboost
 import yaml
 
 import shapjobs
-from shapjobs.stopwatch import STEPS
+from shapjobs.common.stopwatch import STEPS
 
 FOLDER = WORK / "pipeline"
 FILE_ROWS = 250_000

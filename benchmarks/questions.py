@@ -17,7 +17,7 @@ from woodelf import WoodelfExplainer
 
 from shapjobs.config.job import FillSpec, MethodSpec, ModelSpec, PlayersSpec
 from shapjobs.demo.flights import WEATHER
-from shapjobs.explainer import Explainer
+from shapjobs.explainer.batch import Explainer
 from shapjobs.games.fill import bind_fill
 from shapjobs.models.load import adopt_model
 

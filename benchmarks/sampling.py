@@ -19,9 +19,9 @@ import shapiq
 from sampling_cases import cases
 
 import shapjobs
-from shapjobs import compute
 from shapjobs.demo.build import build_demo
 from shapjobs.models.xgboost import XGBoostModel
+from shapjobs.pipeline import compute
 
 BUDGETS = (3000, 10_000, 30_000, 100_000, 300_000)
 SIZE, COUNT = 100, 20

@@ -16,7 +16,7 @@ import pyarrow as pa
 from tree_cases import CASES, trained
 
 from shapjobs.config.job import FillSpec, MethodSpec, ModelSpec
-from shapjobs.explainer import Explainer
+from shapjobs.explainer.batch import Explainer
 from shapjobs.games.fill import bind_fill
 from shapjobs.models.load import adopt_model
 

@@ -9,10 +9,10 @@ from prefect.artifacts import create_markdown_artifact, create_progress_artifact
 from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
 
-from shapjobs.compute import Progress
-from shapjobs.result import RunResult, alerts_in_words, stretches
-from shapjobs.stages import mark_as_told
-from shapjobs.text import fill_in_words
+from shapjobs.common.text import fill_in_words
+from shapjobs.pipeline.compute import Progress
+from shapjobs.pipeline.result import RunResult, State, alerts_in_words, stretches
+from shapjobs.pipeline.stages import mark_as_told
 
 UPDATE_EVERY_SECONDS = 5
 EVENT_SECONDS = 60
@@ -41,7 +41,7 @@ def announce(result: RunResult) -> None:
     key = "shapjobs-" + re.sub(r"[^a-z0-9]+", "-", result.name.lower())
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
-    if missing := [str(day.date) for day in result.days if day.state == "no input"]:
+    if missing := [str(day.date) for day in result.days if day.state == State.NO_INPUT]:
         get_run_logger().warning("No input has arrived for %s.", ", ".join(missing[-10:]))
         _emit("shapjobs.input.missing", result, {"dates": missing[-100:]})
     for day in result.drifted:

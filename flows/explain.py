@@ -6,18 +6,19 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from prefect import flow, task
+from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import deployment, flow_run
 from prefect.settings import PREFECT_SERVER_ALLOW_EPHEMERAL_MODE, temporary_settings
 from prefect.utilities.annotations import quote
 from shapjobs.flows.artifacts import announce, progress_artifact
 
-from shapjobs import stages
+from shapjobs.common.log import Relay, logging_to
 from shapjobs.config.load import JobSource, load_job
-from shapjobs.days import Request
 from shapjobs.errors import Interrupted, ShapjobsError, gist
-from shapjobs.result import RunResult
+from shapjobs.pipeline import stages
+from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.result import RunResult
 
 # What is stale is judged by content, in the plan. Prefect's cache would judge by arguments.
 _stage = task(cache_policy=NO_CACHE, persist_result=False)
@@ -54,7 +55,8 @@ def _run(path: str, request: Request) -> RunResult:
         schedule = load_job(job).schedule
         options: Any = {"retries": schedule.retries, "retry_delay_seconds": schedule.retry_delay_seconds}
         attempt = _stage(_attempt).with_options(name="attempt", retry_condition_fn=_may_pass, **options)
-    return attempt(job, request)
+    with logging_to(Relay(get_run_logger())):
+        return attempt(job, request)
 
 
 def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
@@ -64,9 +66,9 @@ def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
 
 def _attempt(job: JobSource, request: Request) -> RunResult:
     planned: Any = quote(plan(job, request))  # or Prefect searches the whole plan for futures
-    runs: Any = quote(compute(planned, progress_artifact(stages.watcher.get())))
+    computed: Any = quote(compute(planned, progress_artifact(stages.watcher.get())))
     try:
-        result = publish(planned, runs)
+        result = publish(planned, computed)
     except ShapjobsError as error:
         if isinstance(error.result, RunResult):
             announce(error.result)

@@ -7,11 +7,11 @@ from shapjobs.errors import JobRefused, RunFailed
 
 if TYPE_CHECKING:
     from shapjobs.api import read, run
-    from shapjobs.in_memory import explain
+    from shapjobs.explainer.in_memory import explain
 
 __all__ = ["JobRefused", "RunFailed", "explain", "read", "run"]
 
-_HOMES = {"run": "api", "read": "api", "explain": "in_memory"}
+_HOMES = {"run": "api", "read": "api", "explain": "explainer.in_memory"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,15 +10,15 @@ from typing import Any
 import pyarrow as pa
 from dotenv import dotenv_values
 
+from shapjobs.common.partition import as_date
 from shapjobs.config.load import JobSource
-from shapjobs.days import Request
 from shapjobs.errors import JobRefused, storage_faults
-from shapjobs.result import RunResult
-from shapjobs.stages import mark_as_told, run_stages
-from shapjobs.storage.locate import locate
-from shapjobs.storage.published import published_days, read_table
-from shapjobs.storage.records import as_date
-from shapjobs.storage.store import Store
+from shapjobs.filesystem.locate import locate
+from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.result import RunResult
+from shapjobs.pipeline.stages import mark_as_told, run_stages
+from shapjobs.store.layout import Store
+from shapjobs.store.published import published_partitions, read_table
 
 
 def run(
@@ -66,7 +66,7 @@ def read(
     """A published table, for one day or for all. It never mixes a day's old rows with its new ones."""
     store = Store(locate(output_path))
     with storage_faults():
-        return read_table(store, table, published_days(store, as_date(date)), columns=columns)
+        return read_table(store, table, published_partitions(store, as_date(date)), columns=columns)
 
 
 def prefect_configured() -> bool:

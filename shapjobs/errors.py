@@ -56,6 +56,13 @@ def as_refusal(error: RunFailed) -> JobRefused:
     return (NotReady if error.passing else JobRefused)(str(error))
 
 
+def too_little_memory(needed: int, available: int) -> JobRefused:
+    return JobRefused(
+        f"a worker needs about {needed / 1e6:,.0f} MB for this job, and has {available / 1e6:,.0f} MB. Give it more, "
+        "run fewer workers, or lower method.memory_mb, fill.background.rows or the number of segments."
+    )
+
+
 def misread(found: float, predicted: float) -> RunFailed:
     return RunFailed(
         f"a row's attributions add up to {found:.9g}, but the model's own library predicts {predicted:.9g}. "

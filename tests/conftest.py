@@ -24,6 +24,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def retries_without_delay(monkeypatch):
+    monkeypatch.setattr("shapjobs.pipeline.executors.base.FIRST_DELAY_SECONDS", 0)
+
+
 @pytest.fixture
 def project(tmp_path):
     return make_project(tmp_path)

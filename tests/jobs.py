@@ -25,7 +25,11 @@ class Project:
 
     @property
     def job(self):
-        (self.folder / "job.yaml").write_text(yaml.safe_dump(self.settings, sort_keys=False))
+        """Its shards run serially, unless its test asks for a cluster."""
+        cluster = self.settings.get("cluster", {})
+        if not any(map(cluster.get, ("executor", "workers", "address", "class"))):
+            cluster = cluster | {"executor": "serial"}
+        (self.folder / "job.yaml").write_text(yaml.safe_dump(self.settings | {"cluster": cluster}, sort_keys=False))
         return self.folder / "job.yaml"
 
     @property
@@ -109,7 +113,7 @@ def workers_seen(project):
 
 
 SCRIPTED = """
-import os, pathlib, threading, time
+import os, pathlib, time, traceback
 
 folder = pathlib.Path({folder!r})
 
@@ -126,7 +130,7 @@ def wait_for(name):
         time.sleep(0.05)
 
 def predict(rows):
-    if "Dask" in threading.current_thread().name:
+    if any(frame.f_code.co_name == "run_shard" for frame, _ in traceback.walk_stack(None)):
         (folder / "seen" / str(os.getpid())).touch()
         last = rows["id"].max()
         {on_worker}

@@ -6,11 +6,12 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Json, Output, Prefect
+from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Json, Output, Prefect, Verbose
+from shapjobs.cli.terminal import showing_log
 from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
 
 app = typer.Typer(
@@ -48,8 +49,8 @@ def init(
     model_format: Annotated[str | None, typer.Option("--format", help="The model's format.")] = None,
 ) -> None:
     """Write a commented job file for a model and a data set."""
+    from shapjobs.cli.scaffold import write_job_file
     from shapjobs.cli.terminal import say
-    from shapjobs.scaffold import write_job_file
 
     todo = write_job_file(job, model, data, fill, background, estimator, model_format)
     say(f"Wrote {job}.", *(f"  To do: {step}" for step in todo), f"Then check it with: shapjobs plan {job}")
@@ -59,12 +60,13 @@ def init(
 def plan(job: JobFile, date: Date = None, force: Force = False, as_json: Json = False) -> None:
     """Validate a job and show what a run would do. Writes nothing."""
     from shapjobs.cli.results import show_plan
-    from shapjobs.days import Request
-    from shapjobs.outline import outline
-    from shapjobs.stages import plan_stage
-    from shapjobs.storage.records import as_date
+    from shapjobs.common.partition import as_date
+    from shapjobs.config.load import load_job
+    from shapjobs.pipeline.due import Request
+    from shapjobs.pipeline.stages import plan_stage
+    from shapjobs.reports.outline import outline
 
-    show_plan(outline(plan_stage(job, Request(as_date(date), as_date(date), force))), as_json)
+    show_plan(outline(load_job(job), plan_stage(job, Request(as_date(date), as_date(date), force))), as_json)
 
 
 @app.command()
@@ -74,10 +76,12 @@ def run(
     force: Force = False,
     prefect: Prefect = False,
     fail_on_drift: FailOnDrift = False,
+    verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Explain a job's input and publish the tables: one day, or every day that is missing or stale."""
-    _run(job, (date, None), force, prefect, fail_on_drift, as_json)
+    with showing_log(verbose):
+        _run(job, (date, None), force, prefect, fail_on_drift, as_json)
 
 
 @app.command()
@@ -88,10 +92,12 @@ def backfill(
     force: Force = False,
     prefect: Prefect = False,
     fail_on_drift: FailOnDrift = False,
+    verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Run a range of days, both ends included, on one cluster."""
-    _run(job, (first, last), force, prefect, fail_on_drift, as_json)
+    with showing_log(verbose):
+        _run(job, (first, last), force, prefect, fail_on_drift, as_json)
 
 
 def _run(
@@ -100,8 +106,8 @@ def _run(
     from shapjobs import api
     from shapjobs.cli.progress import showing_progress
     from shapjobs.cli.results import show_run
-    from shapjobs.result import alerts_in_words
-    from shapjobs.stages import mark_as_told
+    from shapjobs.pipeline.result import alerts_in_words
+    from shapjobs.pipeline.stages import mark_as_told
 
     # A failure is one message here; Prefect's API still gets the flow's whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -118,21 +124,21 @@ def _run(
 @app.command()
 def status(job: JobFile, as_json: Json = False) -> None:
     """Show the state of each day."""
-    from shapjobs import inspection
     from shapjobs.cli.results import show_status
     from shapjobs.config.load import load_job
+    from shapjobs.reports import status as reports
 
-    show_status(inspection.status(load_job(job)), as_json)
+    show_status(reports.status(load_job(job)), as_json)
 
 
 @app.command()
 def verify(job: JobFile, as_json: Json = False) -> None:
     """Check every published file against its manifest."""
-    from shapjobs import inspection
     from shapjobs.cli.results import show_verification
     from shapjobs.config.load import load_job
+    from shapjobs.reports import status as reports
 
-    show_verification(inspection.verify(load_job(job)), as_json)
+    show_verification(reports.verify(_store(load_job(job).output.path)), as_json)
 
 
 @app.command(context_settings={"ignore_unknown_options": True})  # so that a key may be negative
@@ -146,11 +152,12 @@ def show(
     """Show one row's explanation, from the newest day that has it."""
     from shapjobs.cli.terminal import say_json
     from shapjobs.cli.views import show_rows
+    from shapjobs.common.partition import as_date
     from shapjobs.config.load import load_job
-    from shapjobs.storage.records import as_date
-    from shapjobs.views.show import look_up
+    from shapjobs.reports.show import look_up
 
-    shown = look_up(load_job(job), key, as_date(date))
+    loaded = load_job(job)
+    shown = look_up(_store(loaded.output.path), loaded.input, key, as_date(date))
     say_json(shown) if as_json else show_rows(shown, top)
 
 
@@ -164,9 +171,9 @@ def report(job: JobFile, date: Date = None, output: Output = None, as_json: Json
 
 
 def _report(job: Path, date: str | None = None, output: str | None = None) -> str:
+    from shapjobs.common.partition import as_date
     from shapjobs.config.load import load_job
-    from shapjobs.storage.records import as_date
-    from shapjobs.views.pages import write_report
+    from shapjobs.reports.pages import write_report
 
     return str(write_report(load_job(job), as_date(date), output))
 
@@ -183,9 +190,9 @@ def compare(
     """Explain the same rows under three fills, and audit proxies. Also writes compare.html."""
     from shapjobs.cli.terminal import say_json
     from shapjobs.cli.views import show_comparison
+    from shapjobs.common.partition import as_date
     from shapjobs.config.load import load_job
-    from shapjobs.storage.records import as_date
-    from shapjobs.views import compare, pages
+    from shapjobs.reports import compare, pages
 
     loaded = load_job(job)
     comparison = compare.compare(loaded, rows, as_date(date), estimator, output)
@@ -224,6 +231,13 @@ def schema() -> None:
     from shapjobs.config.load import job_schema
 
     say_json(job_schema())
+
+
+def _store(path: str) -> Any:
+    from shapjobs.filesystem.locate import locate
+    from shapjobs.store.layout import Store
+
+    return Store(locate(path))
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ JobFiles = Annotated[list[Path], typer.Argument(metavar="JOB...", help="The job 
 Date = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="One day of a daily job.")]
 Force = Annotated[bool, typer.Option("--force", help="Redo days even if nothing changed.")]
 Prefect = Annotated[bool, typer.Option("--prefect", help="Go through Prefect even with no API set.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Log each day and shard.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 FailOnDrift = Annotated[bool, typer.Option("--fail-on-drift", help="Exit with status 3 if drift alerts.")]
 Output = Annotated[

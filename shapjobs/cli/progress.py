@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from shapjobs.cli.terminal import log
-from shapjobs.stages import watcher
+from shapjobs.pipeline.stages import watcher
 
 LOG_EVERY_SECONDS = 10
 

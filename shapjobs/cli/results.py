@@ -1,33 +1,35 @@
 """Plans and finished runs, as text."""
 
 from shapjobs.cli.terminal import say, say_fields, say_json
+from shapjobs.common.text import fill_in_words
 from shapjobs.errors import RunFailed
-from shapjobs.inspection import Status, Verification
-from shapjobs.outline import Outline
-from shapjobs.result import DayResult, RunResult, alerts_in_words, stretches
-from shapjobs.text import fill_in_words
+from shapjobs.pipeline.result import DayResult, RunResult, alerts_in_words, stretches
+from shapjobs.reports.outline import Outline
+from shapjobs.reports.status import Status, Verification
 
 
 def show_plan(plan: Outline, as_json: bool) -> None:
     if as_json:
         return say_json(plan)
     rounds = f", {plan.model_iterations} rounds" if plan.model_iterations else ""
-    inputs = f"{plan.features} features" + f" as {plan.players} players" * (plan.players < plan.features)
+    outputs = f"{plan.outputs} {plan.scale} output(s)"
+    grouped = f" as {plan.players} players" if plan.players < plan.features else ""
+    pairs = f", with {plan.interaction_rows:,} rows of interactions" if plan.interaction_rows else ""
     say(f"{plan.name}: the job is valid.")
     say_fields(
         {
-            "model": f"{plan.model_format}{rounds}, {inputs}, {plan.outputs} {plan.scale} output(s)",
+            "model": f"{plan.model_format}{rounds}, {plan.features} features{grouped}, {outputs}",
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
             "strategy": plan.strategy,
             "work": f"{plan.rows:,} rows in {plan.files:,} file(s), as {plan.shards:,} shard(s)",
             "cost": f"{plan.seconds_per_row * 1e6:,.1f} µs a row, about {plan.core_hours:.2g} core-hours",
+            **({"memory": f"about {plan.worker_bytes / 1e6:,.0f} MB a worker"} if plan.worker_bytes else {}),
             "error": f"about {plan.expected_std_error:.2g} for a row's least certain value"
             if plan.expected_std_error
             else "none from sampling",
             **({"background": plan.stability.in_words} if plan.stability else {}),
-            "output": f"about {plan.output_bytes / 1e6:,.1f} MB in {plan.output}"
-            + f", with {plan.interaction_rows:,} rows of interactions" * bool(plan.interaction_rows),
+            "output": f"about {plan.output_bytes / 1e6:,.1f} MB in {plan.output}{pairs}",
         }
     )
     _show_days(plan.days)
@@ -39,18 +41,18 @@ def show_run(result: RunResult, as_json: bool) -> None:
         return say_json(result)
     say(*(f"Warning: {warning}" for warning in result.warnings))
     if not result.published:
-        say(f"{result.name}: nothing to do.")
+        say(f"{result.name}: {'no row needed explaining' if result.written else 'nothing to do'}.")
         if result.drifted:
             say(f"  drift  {alerts_in_words(result.drifted)}")
         return _show_days(result.days)
     say(f"{result.name}: published.")
+    short = f"; {result.rows_stopped_short:,} rows stopped short of the target" if result.rows_stopped_short else ""
     say_fields(
         {
             "rows": f"{result.rows_read:,} read = {result.rows_explained:,} explained + "
             f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside",
             "fill": f"{result.fill} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}",
-            "method": str(result.method)
-            + f"; {result.rows_stopped_short:,} rows stopped short of the target" * bool(result.rows_stopped_short),
+            "method": f"{result.method}{short}",
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             **({"drift": alerts_in_words(result.reported)} if result.days[0].date else {}),
             "output": result.output,
@@ -81,6 +83,8 @@ def show_verification(verification: Verification, as_json: bool) -> None:
 
 
 def _show_days(days: list[DayResult]) -> None:
-    say_fields(
-        {span: f"{day.state}: {day.reason}" + f" ({day.rows:,} rows)" * bool(day.rows) for span, day in stretches(days)}
-    )
+    lines = {}
+    for span, day in stretches(days):
+        rows = f" ({day.rows:,} rows)" if day.rows else ""
+        lines[span] = f"{day.state}: {day.reason}{rows}"
+    say_fields(lines)

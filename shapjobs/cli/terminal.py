@@ -2,12 +2,15 @@
 
 import dataclasses
 import json
+import logging
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from shapjobs.text import printable
+from shapjobs.common.log import logging_to
+from shapjobs.common.text import printable
 
 
 def say(*lines: str) -> None:
@@ -27,6 +30,17 @@ def say_json(result: Any) -> None:
 
 def log(message: str) -> None:
     print(time.strftime("%H:%M:%S"), printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def showing_log(everything: bool) -> Iterator[None]:
+    """Otherwise only that a cluster may have been left running: any other fault ends in one message."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    if not everything:
+        handler.addFilter(logging.Filter("shapjobs.cluster"))
+    with logging_to(handler):
+        yield
 
 
 def complain(message: str) -> None:

@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from shapjobs.cli.terminal import say
-from shapjobs.text import brief, fill_in_words, in_unit
-from shapjobs.views.rows import Row
-from shapjobs.views.show import Shown
-from shapjobs.views.waterfall import Step, steps, title
+from shapjobs.common.text import brief, fill_in_words, in_unit
+from shapjobs.reports.rows import Row
+from shapjobs.reports.show import Shown
+from shapjobs.reports.waterfall import Step, steps, title
 
 if TYPE_CHECKING:  # it loads the solvers, which `show` has no time for
-    from shapjobs.views.compare import Comparison
+    from shapjobs.reports.compare import Comparison
 
 BAR_WIDTH = 30
 

@@ -1,14 +1,16 @@
 """What a job may say. Each class is one section of the job file."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_serializer, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from shapjobs.config.monitoring import MonitorSpec, ReasonsSpec
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
 from shapjobs.config.section import Address, Names, Scalar, Section, Value, as_list, plain
 
 MAX_SAMPLES = 10_000_000
+SOURCE_COLUMNS = ("source_file", "source_row")  # identify a row where the job names no keys
 
 FILL_CHOICES = """\
 A Shapley value depends on what stands in for a missing input, so the job must declare it. Choose one:
@@ -71,6 +73,20 @@ class InputSpec(Section):
     """Only rows that pass are explained."""
     bad_rows: BadRows = BadRows()
 
+    @property
+    def output_keys(self) -> dict[str, str]:
+        """Each key's name in the output, by its name in the input. The day is only in the folder's name."""
+        return self._in_output(self.keys or SOURCE_COLUMNS)
+
+    @property
+    def output_columns(self) -> dict[str, str]:
+        """Likewise for the keys and the kept columns."""
+        return self.output_keys | self._in_output(self.keep)
+
+    def _in_output(self, columns: Iterable[str]) -> dict[str, str]:
+        names = {name: self.keep.get(name, name) for name in columns}
+        return {name: shown for name, shown in names.items() if not name == shown == self.date_column}
+
     @model_validator(mode="after")
     def _keys_tell_rows_apart(self) -> Self:
         if self.keys == [self.date_column]:
@@ -131,12 +147,6 @@ class ModelSpec(Section):
     @property
     def levels(self) -> dict[str, list[Any]]:
         return {name: levels for name, levels in self.categories.items() if isinstance(levels, list)}
-
-    @model_serializer(mode="wrap")
-    def _without_unused_keys(self, serialize: Any) -> Any:
-        """These keys are newer than stored jobs, whose fingerprints must not move."""
-        unused = {key for key in ("points", "gaps", "pickled_with") if not getattr(self, key)}
-        return {key: value for key, value in serialize(self).items() if key not in unused}
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:

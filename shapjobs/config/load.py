@@ -53,11 +53,12 @@ def validated(section: type[Spec], settings: Any) -> Spec:
             key, message = _explained(section, detail)
             faults.setdefault(key, []).append(message)
         # A value that fits no member of a union gets one complaint from each.
-        lines = [f"{key}: " * bool(key) + ", or ".join(dict.fromkeys(said)) for key, said in faults.items()]
+        joined = {key: ", or ".join(dict.fromkeys(said)) for key, said in faults.items()}
+        lines = [f"{key}: {said}" if key else said for key, said in joined.items()]
         raise JobRefused("\n".join(lines[:10])) from None
 
 
-def with_paths(job: Job, change: Any) -> Job:
+def _with_paths(job: Job, change: Any) -> Job:
     """The job with `change(path)` in place of each path."""
     for keys in _PATHS:
         job = _replaced(job, keys, change)
@@ -81,7 +82,7 @@ def _anchored(job: Job, folder: Path) -> Job:
     if tls := job.cluster.tls:
         tls = tls.model_copy(update={key: anchor(path) for key, path in tls if path})
         job = job.model_copy(update={"cluster": job.cluster.model_copy(update={"tls": tls})})
-    return with_paths(job, anchor)
+    return _with_paths(job, anchor)
 
 
 def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:

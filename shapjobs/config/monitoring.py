@@ -24,7 +24,7 @@ class Baseline(Section):
         if bool(self.first) != bool(self.last) or (self.first and self.days):
             raise ValueError("give either `from` and `to`, or `days`")
         if self.first and self.last and not 0 <= (self.last - self.first).days < MAX_BASELINE_DAYS:
-            raise ValueError(f"`from` and `to` are no range of 1 to {MAX_BASELINE_DAYS:,} days")
+            raise ValueError(f"`from` and `to` are not a date range of 1 to {MAX_BASELINE_DAYS:,} days")
         return self
 
     def dates(self, today: dt.date) -> list[dt.date]:

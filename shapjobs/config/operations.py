@@ -1,9 +1,9 @@
 """Where and when a job runs. Nothing here changes a result, and nothing here is stored."""
 
 import zoneinfo
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, ByteSize, Field, model_validator
 
 from shapjobs.config.section import Address, Section
 from shapjobs.config.text import typed
@@ -28,6 +28,10 @@ class Adapt(Section):
 
 
 class ClusterSpec(Section):
+    executor: Literal["dask", "serial"] = "dask"
+    """serial runs every shard in the calling thread, with no cluster, as a debugger needs."""
+    worker_memory: ByteSize | None = None
+    """What each worker has, such as 4GB. A job that needs more is refused. On this machine it is known."""
     workers: int | None = Field(None, gt=0)
     """The default on this machine is one for each core."""
     address: str | None = None
@@ -49,6 +53,8 @@ class ClusterSpec(Section):
 
     @model_validator(mode="after")
     def _one_cluster(self) -> Self:
+        if self.executor == "serial" and (self.address or self.manager or self.workers):
+            raise ValueError("the serial executor has no cluster: remove `address`, `class` and `workers`")
         if self.address and (self.manager or self.workers or self.adapt):
             raise ValueError("a cluster at an `address` is already running: remove `class`, `workers` and `adapt`")
         if bool(self.tls) != str(self.address).startswith("tls://") and (self.tls or self.address):

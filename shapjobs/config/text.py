@@ -37,7 +37,7 @@ def parse(content: bytes) -> Any:
     except RecursionError:
         raise JobRefused(f"a job may nest at most {MAX_DEPTH} levels deep.") from None
     except yaml.YAMLError as error:
-        pasted = " The file has no-break spaces; make them plain ones." * ("\xa0" in text)
+        pasted = " The file has no-break spaces; make them plain ones." if "\xa0" in text else ""
         raise JobRefused(_syntax_message(error) + pasted) from None
     return None if root is None else _Builder().build(root, 0)
 

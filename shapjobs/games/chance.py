@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from shapjobs.jit import inner
+from shapjobs.common.jit import inner
 
 
 @inner

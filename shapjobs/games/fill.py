@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shapjobs.common.columns import as_codes, as_numbers, as_scalar, decoded, is_number, unwrapped, value_type
 from shapjobs.config.job import FillSpec, PlayersSpec
 from shapjobs.errors import JobRefused, ModelRaised, listed, suggest
-from shapjobs.games.players import Players, causal_order, seat
+from shapjobs.games.players import Players, causal_order, players_of
 from shapjobs.models.base import Model, Rows
-from shapjobs.models.columns import as_codes, as_numbers, as_scalar, decoded, is_number, unwrapped, value_type
 from shapjobs.models.identity import row_hashes
 
 PREDICT_CELLS = 1_000_000
@@ -26,6 +26,7 @@ class Fill:
     rows: Rows | None  # the background, or the one reference row; None for the cover fill
     predictions: np.ndarray  # (rows, outputs)
     id: str
+    other_id: str  # what that would be if `pairs` were the opposite
     players: Players
     order: list[list[str]]  # of a causal fill
     pairs: bool  # whether interactions are asked for too
@@ -49,25 +50,20 @@ def bind_fill(
     own: Any = None,
 ) -> Fill:
     """`table` is what `stand_ins` returned, and `own` the user's frame of the same rows, if there is one."""
-    players = seat(among or PlayersSpec(), model.features)
+    players = players_of(among or PlayersSpec(), model.features)
     causes = causal_order(spec.order, players) if spec.order else []
     members = {name: sorted(features) for name, features in players.members.items()}
     links = sorted(sorted(players.names[end] for end in link) for link in players.links or ())
-    declared: list[object] = [
-        spec.kind,
-        spec.estimator,
-        causes,
-        spec.confounded,
-        model.spec.output,
-        members,
-        links,
-        pairs,
-    ]
-    if points := model.spec.points:
-        declared.append([points.offset, points.factor])
-    digest = hashlib.sha256(json.dumps(declared, sort_keys=True).encode())
+    declared = [spec.kind, spec.estimator, causes, spec.confounded, model.spec.output, members, links]
+    points = [[model.spec.points.offset, model.spec.points.factor]] if model.spec.points else []
+
+    def ids(hashes: bytes) -> tuple[str, str]:
+        texts = (json.dumps([*declared, each, *points], sort_keys=True) for each in (pairs, not pairs))
+        own, other = (hashlib.sha256(text.encode() + hashes).hexdigest()[:16] for text in texts)
+        return own, other
+
     if table is None:
-        return Fill(spec, None, np.zeros((0, len(model.outputs))), digest.hexdigest()[:16], players, causes, pairs)
+        return Fill(spec, None, np.zeros((0, len(model.outputs))), *ids(b""), players, causes, pairs)
     where = spec.background.path if spec.background and spec.background.path else f"the {spec.kind} fill"
     table = unwrapped(table).select(model.features)
     try:
@@ -82,11 +78,10 @@ def bind_fill(
     # A background is a bag of rows: neither their order nor their files change the game.
     hashes = row_hashes(table.select(sorted(model.features)))
     order = np.argsort(hashes, kind="stable")
-    digest.update(hashes[order].tobytes())
     predictions = _predictions(model, table, rows, own, where)[order]
     for column in rows.values.T:  # in place, since a background may be large
         column[:] = column[order]
-    return Fill(spec, rows, predictions, digest.hexdigest()[:16], players, causes, pairs)
+    return Fill(spec, rows, predictions, *ids(hashes[order].tobytes()), players, causes, pairs)
 
 
 def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any, where: str) -> np.ndarray:
@@ -138,8 +133,9 @@ def _centre(statistic: str, column: pa.ChunkedArray, name: str, model: Model) ->
 
 
 def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Table) -> pa.Table:
-    for name in values.keys() - set(model.features):
-        raise JobRefused(f"fill.reference: the model has no feature {name!r}.{suggest(name, model.features)}")
+    if unknown := sorted(values.keys() - set(model.features)):
+        hint = suggest(unknown[0], model.features)
+        raise JobRefused(f"fill.reference: the model has no feature {unknown[0]!r}.{hint}")
     if absent := [name for name in model.features if name not in values]:
         raise JobRefused(f"fill.reference has no value for {listed(absent)}. Write null for a missing value.")
     columns = {}

@@ -20,6 +20,10 @@ class Fits:
             self._fits[name] = fit()
         return self._fits[name]
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for fit in self._fits.values() for array in fit)
+
     def frozen(self) -> bytes | None:
         arrays = {f"{name}-{i}": array for name, fit in self._fits.items() for i, array in enumerate(fit)}
         np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)

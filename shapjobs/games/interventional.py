@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from shapjobs.common.jit import kernel
 from shapjobs.games.fill import Fill
 from shapjobs.games.game import Game, Scenes
-from shapjobs.jit import kernel
 from shapjobs.models.base import Model, Rows
 
 

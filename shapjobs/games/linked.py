@@ -1,10 +1,13 @@
-"""Any game, where a coalition gains only what its connected parts gain. Its Shapley value is the Myerson value."""
+"""Any game, where a coalition gains only what its connected parts gain. Its Shapley value is the Myerson value.
+
+See Myerson, Graphs and Cooperation in Games (1977).
+"""
 
 import numpy as np
 
+from shapjobs.common.jit import kernel
 from shapjobs.games.chance import random_bits
 from shapjobs.games.game import Game, Scenes, Wrapper, worths_in_steps
-from shapjobs.jit import kernel
 from shapjobs.models.base import Rows
 
 

@@ -24,7 +24,7 @@ class Players:
         return len(self.members)
 
 
-def seat(spec: PlayersSpec, features: Sequence[str]) -> Players:
+def players_of(spec: PlayersSpec, features: Sequence[str]) -> Players:
     owner: dict[str, str] = {}
     known = set(features)
     for group, names in spec.groups.items():
@@ -33,8 +33,8 @@ def seat(spec: PlayersSpec, features: Sequence[str]) -> Players:
                 raise JobRefused(f"players.groups: the model has no feature {name!r}.{suggest(name, features)}")
             if owner.setdefault(name, group) != group:
                 raise JobRefused(f"players.groups: {name!r} is in both {owner[name]!r} and {group!r}.")
-    for name in sorted((known - owner.keys()) & spec.groups.keys()):
-        raise JobRefused(f"players.groups: {name!r} is also the name of a feature. Rename the group.")
+    if clashes := sorted((known - owner.keys()) & spec.groups.keys()):
+        raise JobRefused(f"players.groups: {clashes[0]!r} is also the name of a feature. Rename the group.")
     members: dict[str, list[str]] = {}
     for name in features:
         members.setdefault(owner.get(name, name), []).append(name)
@@ -69,8 +69,8 @@ def causal_order(order: Sequence[Sequence[str]], players: Players) -> list[list[
     steps = [sorted(feature for name in step for feature in players.members.get(name, [name])) for step in order]
     counts = Counter(name for step in steps for name in step)
     features = [name for members in players.members.values() for name in members]
-    for name in sorted(counts.keys() - set(features)):
-        raise JobRefused(f"fill.order: the model has no feature {name!r}.{suggest(name, features)}")
+    if unknown := sorted(counts.keys() - set(features)):
+        raise JobRefused(f"fill.order: the model has no feature {unknown[0]!r}.{suggest(unknown[0], features)}")
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise JobRefused(f"fill.order repeats {listed(repeated)}. Give each feature one place.")
     if omitted := [name for name in features if name not in counts]:

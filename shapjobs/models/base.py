@@ -1,16 +1,16 @@
 """What the rest of the package knows about a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.columns import as_codes, as_numbers
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, listed
-from shapjobs.models.columns import as_codes, as_numbers
 from shapjobs.models.reading.functions import Link, logit
 from shapjobs.models.reading.head import ROUNDING, Head
 from shapjobs.models.reading.inputs import NotUnderstood
@@ -36,6 +36,15 @@ class Examples:
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         return self.read(name) if self.read and name in self.names else None
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A model's file."""
+
+    content: bytes
+    frozen: bool  # then it has been loaded before, and its hash has been checked
+    helpers: Mapping[str, bytes]  # modules that were frozen with it
 
 
 class NamelessModel(JobRefused):

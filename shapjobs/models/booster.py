@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from shapjobs.common.columns import as_numbers, decoded, is_text, retyped, value_type
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused
 from shapjobs.models.base import Model, Rows
-from shapjobs.models.columns import as_numbers, decoded, is_text, retyped, value_type
 from shapjobs.models.forest import Forest
 from shapjobs.models.reading.functions import Link
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
 from shapjobs.models.reading.scores import Score, trees
+from shapjobs.models.rehearsal import fault_on_loading
 
 
 class Booster(Model):
@@ -62,6 +63,15 @@ def _categories(column: pa.ChunkedArray, levels: pa.Array) -> Any:
     places = pd.Index(known.to_pylist(), dtype=object).get_indexer(pd.Index(coded.dictionary.to_pylist(), dtype=object))
     codes = np.append(places, -1)[coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
     return pd.Categorical.from_codes(codes, levels.to_pandas(), validate=False)
+
+
+def without_byte_order_mark(content: bytes) -> bytes:
+    return content.removeprefix(b"\xef\xbb\xbf").lstrip()
+
+
+def try_loading(library: str, content: bytes, frozen: bool) -> None:
+    if not frozen and (fault := fault_on_loading(library, content)):
+        raise ValueError(fault)
 
 
 def boosting_rounds(spec: ModelSpec, total: int, best: int | None, default: int) -> int:

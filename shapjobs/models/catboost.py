@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from shapjobs.common.columns import value_type
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused
-from shapjobs.models.base import Examples, Model, Rows, feature_names, note
-from shapjobs.models.booster import Booster, boosting_rounds
+from shapjobs.models.base import Examples, Model, Rows, Saved, feature_names, note
+from shapjobs.models.booster import Booster, boosting_rounds, try_loading, without_byte_order_mark
 from shapjobs.models.coding import Coding
-from shapjobs.models.columns import value_type
 from shapjobs.models.forest import Forest, Tree, join_trees
 from shapjobs.models.frames import FrameModel
 from shapjobs.models.reading.functions import Link
@@ -28,7 +28,9 @@ _LEAF: Split = (-1, 0.0, False, -1)
 _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiLogloss", "MultiCrossEntropy", "Focal")
 
 
-def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
+def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
+    content = without_byte_order_mark(file.content)
+    try_loading("catboost", content, file.frozen)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model")).write_bytes(content)
         model = catboost.CatBoost().load_model(str(path), "cbm" if content.startswith(b"CBM1") else "json")

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shapjobs.common.columns import Column, as_codes, as_numbers, decoded, is_number, too_large, value_type
 from shapjobs.errors import JobRefused
-from shapjobs.models.columns import Column, as_codes, as_numbers, decoded, is_number, too_large, value_type
 from shapjobs.models.forms import Form, as_category, as_type
 
 

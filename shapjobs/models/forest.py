@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.common.jit import kernel
 
 _BY_NODE = ("end", "parent", "column", "threshold", "missing_left", "category", "share", "value", "output")
 

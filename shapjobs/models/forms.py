@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from shapjobs.models.columns import PANDAS_TYPE, Column, decoded, is_number, is_text, value_type
+from shapjobs.common.columns import PANDAS_TYPE, Column, decoded, is_number, is_text, value_type
 
 GAPS = {"none": None, "nan": np.nan, "na": pd.NA}
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from shapjobs.common.columns import as_scalar, too_large
 from shapjobs.errors import JobRefused, ModelRaised, listed, running_model
 from shapjobs.models.base import Model, Rows, note
 from shapjobs.models.coding import Coding
-from shapjobs.models.columns import as_scalar, too_large
 from shapjobs.models.forms import GAPS, Form
 
 PROBED_ROWS = 256

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.models.columns import Column, as_numbers, decoded, is_number
+from shapjobs.common.columns import Column, as_numbers, decoded, is_number
 
 _MISSING = np.uint64(0x7FF8000000000000)
 

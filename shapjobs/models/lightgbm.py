@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from shapjobs.common.columns import is_number
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, listed
-from shapjobs.models.base import Examples, Model, Rows, feature_names
-from shapjobs.models.booster import Booster, boosting_rounds
-from shapjobs.models.columns import is_number
+from shapjobs.models.base import Examples, Model, Rows, Saved, feature_names
+from shapjobs.models.booster import Booster, boosting_rounds, try_loading, without_byte_order_mark
 from shapjobs.models.folds import Folds
 from shapjobs.models.forest import Forest, Tree, join_trees
 from shapjobs.models.reading.functions import Link
@@ -25,7 +25,10 @@ _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # bits of a node's decision_type; the next t
 _NOTHING_MISSING, _ZERO_MISSING = 0, 1
 
 
-def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
+def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
+    # As it was before an editor or Git touched it. LightGBM's table of sizes would not survive that.
+    content = re.sub(rb"\ntree_sizes=.*", b"", without_byte_order_mark(file.content).replace(b"\r\n", b"\n"))
+    try_loading("lightgbm", content, file.frozen)
     return LightGBMModel(content.decode(), spec, examples)
 
 

@@ -18,7 +18,7 @@ import pandas as pd
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage, suggest
 from shapjobs.models import imports
-from shapjobs.models.base import Examples, Model, feature_names, output_names
+from shapjobs.models.base import Examples, Model, Saved, feature_names, output_names
 from shapjobs.models.frames import FrameModel
 
 _MAIN = "__model__.py"
@@ -28,9 +28,10 @@ def pack(source: bytes, files: Mapping[str, bytes]) -> bytes:
     return imports.pack({**files, _MAIN: source})
 
 
-def load(content: bytes, spec: ModelSpec, helpers: Mapping[str, bytes]) -> Model:
+def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
+    content = file.content
     path = _unpacked(content) if spec.files else Path(spec.path).absolute()
-    own_modules = imports.Imports(path.parent, helpers, private=bool(spec.files))
+    own_modules = imports.Imports(path.parent, file.helpers, private=bool(spec.files))
     with own_modules:
         module = _executed(path.read_bytes() if spec.files else content, path)
         if not spec.files:

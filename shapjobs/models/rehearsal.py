@@ -90,7 +90,9 @@ def _rows(features: int) -> Any:
 
 if __name__ == "__main__":
     # Each library looks for these, which take longer to import than all the rest.
-    unneeded = ["sklearn", "matplotlib", "dask", *["pandas", "pyarrow"] * (sys.argv[1] != "catboost")]
+    unneeded = ["sklearn", "matplotlib", "dask"]
+    if sys.argv[1] != "catboost":
+        unneeded += ["pandas", "pyarrow"]
     sys.modules.update(dict.fromkeys(unneeded))  # type: ignore[arg-type]
     model_file = sys.stdin.buffer.read()
     __import__(sys.argv[1])

@@ -75,8 +75,10 @@ class Scale:
 
 
 def log_odds(probabilities: np.ndarray) -> np.ndarray:
-    for value in probabilities[(probabilities <= 0) | (probabilities >= 1)][:1]:
-        raise ModelRaised(f"the model gives the probability {value:g}, which has no log-odds (use output: probability)")
+    if len(certain := probabilities[(probabilities <= 0) | (probabilities >= 1)]):
+        raise ModelRaised(
+            f"the model gives the probability {certain[0]:g}, which has no log-odds (use output: probability)"
+        )
     return _logit(probabilities)
 
 

@@ -24,6 +24,10 @@ class AffineSolver:
     def strategy(self) -> str:
         return self._exact.strategy
 
+    @property
+    def kept_bytes(self) -> int:
+        return self._exact.kept_bytes
+
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         """It serves whatever the model takes."""
 

@@ -29,6 +29,7 @@ class CoalitionSolver:
         """With `margins`, the values come from the sampler for heads."""
         self.method = "exact" if exact else "sampled"
         self._game, self._budget = game, Budget.of(method, exact, game.draws)
+        self._margins = margins
         self._scale = np.abs(game.fill.predictions).max(axis=0)
         self._background = self._batch(game.background, game.fill.predictions)
         self._values: RoundSampler = (
@@ -46,11 +47,15 @@ class CoalitionSolver:
         budget = self._budget
         if not budget.samples:
             return "every coalition of the players that can matter"
-        unit = "draws, with every coalition for each" if budget.enumerates else "orders, in mirrored pairs"
-        text = f"{sum(self._values.rounds) * budget.couple:,} {unit}"
+        unit = "draws, with every coalition for each" if budget.enumerates else "orders, in antithetic pairs"
+        text = f"{sum(self._values.rounds) * budget.samples_per_pair:,} {unit}"
         if budget.target:
             text = f"until every standard error is at most {budget.target:g}, or for {text}"
         return text + self._values.strategy
+
+    @property
+    def kept_bytes(self) -> int:
+        return self._margins.kept_bytes if self._margins else 0
 
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self._game.screen(rows, problems)

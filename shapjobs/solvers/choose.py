@@ -93,7 +93,7 @@ def _head_obstacle(model: Model) -> str | None:
         return None
     names = {"probability": "a probability", "log_odds": "its log-odds", "response": "its response"}
     output = names.get(model.scale.raw_name if model.spec.output == "raw" else model.spec.output, "its score")
-    return f"{output} is no sum of {'trees' if model.reading.margins.forest else 'terms in one column'}"
+    return f"{output} is not a sum of {'trees' if model.reading.margins.forest else 'terms in one column'}"
 
 
 def _made_of(model: Model) -> str:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from shapjobs.common.jit import kernel
 from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.game import Game, Scenes
-from shapjobs.jit import kernel
 from shapjobs.models.base import Rows
 from shapjobs.solvers.coalitions.index import Batch, Index
 from shapjobs.solvers.coalitions.pairs import Pairs
@@ -35,6 +35,10 @@ class ClosedFormSolver:
         self._mean = game.background.values.mean(axis=0, dtype=np.float64)
         indices: list[Index] = [Shapley(game), Pairs(game)] if game.fill.pairs else [Shapley(game)]
         self._slopes = fits.once("closed form", lambda: self._fit(indices))
+
+    @property
+    def kept_bytes(self) -> int:
+        return self._exact.kept_bytes
 
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self._game.screen(rows, problems)

@@ -56,6 +56,10 @@ class Solver(Protocol):
     def strategy(self) -> str:
         """How it works and what it keeps in memory, for `plan`."""
 
+    @property
+    def kept_bytes(self) -> int:
+        """What it holds between batches, apart from the background's rows."""
+
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         """Note the rows that it cannot serve."""
 

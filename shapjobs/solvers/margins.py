@@ -76,6 +76,11 @@ class ExactMargins:
         text = self._trees.strategy if self.margins.only_trees else f"{terms}; {self._trees.strategy}"
         return f"{text}. For pairs: {self._tree_pairs.strategy}" if self._wants_pairs else text
 
+    @property
+    def kept_bytes(self) -> int:
+        solvers = (vars(self).get(name) for name in ("_trees", "_tree_pairs"))  # those that have been built
+        return sum(solver.bytes for solver in solvers if solver)
+
     @cached_property
     def _trees(self) -> ForestSolver:
         assert self.margins.forest

@@ -1,6 +1,6 @@
 """How pairs of players are numbered."""
 
-from shapjobs.jit import inner
+from shapjobs.common.jit import inner
 
 
 @inner

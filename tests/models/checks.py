@@ -4,8 +4,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import shapjobs
-from shapjobs.in_memory import _model, _table
-from shapjobs.in_memory.rows import UserRows
+from shapjobs.explainer.in_memory import _model, _table
+from shapjobs.explainer.user_rows import UserRows
 from tests import oracle
 
 

@@ -128,6 +128,7 @@ def run_job(folder, model, rows, background, without_pandas_notes=False, **keys)
         "model": {"path": folder / "model", "format": "sklearn"} | keys,
         "fill": {"kind": "interventional", "background": str(folder / "background.parquet")},
         "output": {"path": folder / "out"},
+        "cluster": {"executor": "serial"},
     }
     shapjobs.run(job)
     return shapjobs.read(folder / "out").sort_by("source_row")

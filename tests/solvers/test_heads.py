@@ -43,7 +43,7 @@ def close(result, truth):
 
 @settings(max_examples=20)
 @given(st.integers(0, 10**6), st.integers(1, 70), st.integers(2, 200), st.sampled_from([3, 40]))
-def test_random_boosters_with_categories_and_gaps(seed, size, couples, leaves):
+def test_random_boosters_with_categories_and_gaps(seed, size, draw_pairs, leaves):
     rows, target = mixed_rows(300, seed)
     options = {
         "objective": "poisson",
@@ -53,7 +53,7 @@ def test_random_boosters_with_categories_and_gaps(seed, size, couples, leaves):
         "learning_rate": 0.3,
     }
     model = lightgbm.train(options | {"verbose": -1, "num_threads": 1}, lightgbm.Dataset(rows, np.exp(target / 3)), 4)
-    result = explain(rows[:2], rows[-size:], model, "response", samples=2000 + 4 * couples, seed=seed)
+    result = explain(rows[:2], rows[-size:], model, "response", samples=2000 + 4 * draw_pairs, seed=seed)
     assert close(result, oracle.against_background(model.predict, rows[:2], rows[-size:]))
     assert_allclose(result.base_values + result.values.sum(axis=1), model.predict(rows[:2]), atol=1e-9)
 

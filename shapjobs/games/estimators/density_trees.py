@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapjobs.common.jit import inner, kernel
 from shapjobs.games.fits import Arrays
-from shapjobs.jit import inner, kernel
 
 TREES = 16
 CANDIDATES = 12  # random splits tried at a node

@@ -2,6 +2,7 @@
 
 A draw picks a tree, then a leaf in proportion to its rows and to how likely it makes the known values,
 then one of that leaf's background rows, which gives all the unknown values. So they are real and fit together.
+This follows adversarial random forests (Watson, Blesch, Kapar and Wright, 2023).
 """
 
 import math
@@ -9,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapjobs.common.jit import inner, kernel
 from shapjobs.games.chance import uniform
 from shapjobs.games.estimators.density_trees import LOG_UNIT, Bins, bin_of, cut_bins, grow_forest
 from shapjobs.games.fits import Fits
-from shapjobs.jit import inner, kernel
 from shapjobs.models.base import Rows
 
 

@@ -1,4 +1,7 @@
-"""A multivariate normal of the features or, as a copula, of their normal scores."""
+"""A multivariate normal of the features or, as a copula, of their normal scores.
+
+Both are from Aas, Jullum and Løland, Explaining Individual Predictions When Features Are Dependent (2021).
+"""
 
 import copy
 import math
@@ -7,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapjobs.common.jit import inner, kernel
 from shapjobs.games.chance import normal
 from shapjobs.games.fits import Arrays, Fits
-from shapjobs.jit import inner, kernel
 from shapjobs.models.base import Rows, note
 
 RIDGE = 1e-9  # lets a column be constant, or a copy of another

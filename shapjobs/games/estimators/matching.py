@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from shapjobs.common.jit import inner, kernel
 from shapjobs.games.chance import uniform
 from shapjobs.games.fill import Fill
 from shapjobs.games.game import Game, Scenes
-from shapjobs.jit import inner, kernel
 from shapjobs.models.base import Model, Rows
 
 MAX_FEATURES = 62  # a set of features is one int64
@@ -99,7 +99,7 @@ def _superset_sums(agreed: np.ndarray, amounts: np.ndarray, count: int) -> np.nd
 
 @kernel
 def _complete(background: np.ndarray, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """From one match, chosen by lot. A row without any keeps its own values."""
+    """From one match, chosen at random. A row without any keeps its own values."""
     out = values.copy()
     for i in range(len(values)):
         lowest = 1.0

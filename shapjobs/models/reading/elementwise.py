@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapjobs.jit import fused, kernel
+from shapjobs.common.jit import fused, kernel
 
 BUCKETS = 4096
 _ONE = np.float32(1)

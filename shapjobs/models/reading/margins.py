@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from shapjobs.common.jit import kernel
 from shapjobs.errors import ModelRaised
-from shapjobs.jit import kernel
 from shapjobs.models.forest import Forest, concatenated
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood, dense
 from shapjobs.models.reading.scores import Score, Terms, Trees
@@ -34,8 +34,8 @@ class Margins:
                 if part not in mixing:
                     mixing[part] = np.zeros((_outputs(part), len(margins)))
                 mixing[part][output, number] = weight
-        for part in (part for part in mixing if part.inputs.obstacle):
-            raise NotUnderstood(part.inputs.obstacle)
+        if obstacles := [part.inputs.obstacle for part in mixing if part.inputs.obstacle]:
+            raise NotUnderstood(obstacles[0])
         if not mixing:
             raise NotUnderstood("it reads none of its inputs")
         self.count, self.constants = len(margins), np.array([margin.constant for margin in margins])

@@ -12,22 +12,30 @@ import pyarrow.compute as pc
 import sklearn
 from sklearn.base import is_classifier, is_outlier_detector
 
+from shapjobs.common.columns import PANDAS_TYPE, is_number
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, gist
-from shapjobs.models.base import Examples, Model, feature_names, output_names
+from shapjobs.models.base import Examples, Model, Saved, feature_names, output_names
 from shapjobs.models.coding import Coding
-from shapjobs.models.columns import PANDAS_TYPE, is_number
 from shapjobs.models.forms import Form
 from shapjobs.models.frames import FrameModel
+from shapjobs.models.load import wrap
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
 from shapjobs.models.reading.scores import Score
 from shapjobs.models.sklearn import families  # noqa: F401  Importing them registers them.
 from shapjobs.models.sklearn.family import UNEXPECTED, family_after
-from shapjobs.models.sklearn.pickles import unpickle  # noqa: F401
+from shapjobs.models.sklearn.pickles import unpickle
 from shapjobs.models.sklearn.seen import forms_in_training
 from shapjobs.models.sklearn.wrappers import children, class_name, sequentially, taken_apart
 
 warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")  # it invents names in fit
+
+
+def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
+    estimator, imports = unpickle(file.content, spec, file.helpers, file.frozen)
+    model = wrap(estimator, spec, examples)
+    model.imports = imports
+    return model
 
 
 def adopt(estimator: Any, spec: ModelSpec, examples: Examples) -> Model:

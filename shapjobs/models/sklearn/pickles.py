@@ -16,8 +16,8 @@ from sklearn.exceptions import InconsistentVersionWarning
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, gist
+from shapjobs.models.formats import booster_library, library
 from shapjobs.models.imports import Imports
-from shapjobs.models.load import booster_library, library
 from shapjobs.models.sklearn.wrappers import parts_of
 from shapjobs.models.xgboost.saved import ask_for_levels
 

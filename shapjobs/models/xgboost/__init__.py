@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.job import ModelSpec
-from shapjobs.models.base import Examples, Model, Rows, feature_names
-from shapjobs.models.booster import Booster
+from shapjobs.models.base import Examples, Model, Rows, Saved, feature_names
+from shapjobs.models.booster import Booster, try_loading, without_byte_order_mark
 from shapjobs.models.forest import Forest, Tree, join_trees
 from shapjobs.models.reading.functions import Link
 from shapjobs.models.reading.inputs import Inputs
@@ -21,7 +21,7 @@ _LOGISTIC = ("binary:logistic", "reg:logistic")
 _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
 
 
-def reads_natively(content: bytes) -> bool:
+def _reads_natively(content: bytes) -> bool:
     """An XGBoost from before 3.1 loads a later file without complaint, but loses its base score and categories."""
     installed = installed_version()
     return installed is not None and (installed >= saved.STORES_CATEGORIES or not _stores_categories(content))
@@ -31,10 +31,12 @@ def _stores_categories(content: bytes) -> bool:
     return tuple(saved.parse(content)["version"]) >= saved.STORES_CATEGORIES
 
 
-def load(content: bytes, spec: ModelSpec, examples: Examples) -> Model:
-    if reads_natively(content):
+def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
+    content = without_byte_order_mark(file.content)
+    if _reads_natively(content):
         import xgboost
 
+        try_loading("xgboost", content, file.frozen)
         booster = xgboost.Booster(model_file=bytearray(content))
         model = XGBoostModel(json.loads(booster.save_raw("json")), spec, examples, booster)
     else:

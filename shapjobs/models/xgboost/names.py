@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.columns import decoded
 from shapjobs.errors import JobRefused
 from shapjobs.models.base import Examples
-from shapjobs.models.columns import decoded
 
 
 def text_levels(name: str, saved: dict[str, Any], given: list[Any] | None, examples: Examples) -> pa.Array:

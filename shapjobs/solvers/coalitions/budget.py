@@ -6,9 +6,9 @@ from shapjobs.config.job import MethodSpec
 
 DEFAULT_SAMPLES = 400
 DEFAULT_MAX_SAMPLES = 20_000
-FEWEST_COUPLES = 2
-FIRST_ROUND = 24  # couples; after fewer, a row would too often stop because its error is small by luck
-SMALL_BACKGROUND = 128  # visited whole from the first round on
+FEWEST_DRAW_PAIRS = 2
+FIRST_ROUND = 24  # pairs of draws; after fewer, a row would too often stop because its error is small by luck
+SMALL_BACKGROUND = 128  # sampled by strata, one for each row, from the first round on
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,20 @@ class Budget:
         return cls(method.max_samples or DEFAULT_MAX_SAMPLES, method.target_std_error, method.seed, enumerates)
 
     @property
-    def couple(self) -> int:
-        """The samples in a couple: two draws, or two orders with their reverses."""
+    def samples_per_pair(self) -> int:
+        """The samples in a pair of draws: two draws, or two orders with their reverses."""
         return 2 if self.enumerates else 4
 
-    def rounds(self, stand_ins: int, visit_small: bool = True) -> list[int]:
-        """The couples in each. With a target, a round adds a third to what went before."""
+    def rounds(self, stand_ins: int, stratify_small: bool = True) -> list[int]:
+        """The pairs of draws in each. With a target, a round adds a third to what went before."""
         if not self.samples:
             return [stand_ins]
         if self.target is None:
-            return [max(-(-self.samples // self.couple), FEWEST_COUPLES)]
-        most, sizes = max(self.samples // self.couple, FEWEST_COUPLES), list[int]()
+            return [max(-(-self.samples // self.samples_per_pair), FEWEST_DRAW_PAIRS)]
+        most, sizes = max(self.samples // self.samples_per_pair, FEWEST_DRAW_PAIRS), list[int]()
         while (done := sum(sizes)) < most:
             size = max(done // 3, FIRST_ROUND)
-            if stand_ins <= max(SMALL_BACKGROUND if visit_small else 0, 2 * size):
+            if stand_ins <= max(SMALL_BACKGROUND if stratify_small else 0, 2 * size):
                 size = -(-size // stand_ins) * stand_ins
             sizes.append(size if done + 2 * size <= most else most - done)
         return sizes

@@ -1,8 +1,8 @@
-"""A correction for each background row, added to every estimate that is made against it.
+"""A control variate for each background row, added to every estimate that is made against it.
 
 Against a sample of the background, credits add up to the prediction less the sample's mean, not less the
-base value. A row's correction adds up to its own prediction less the base value, which mends the sum. Over
-the whole background each player's corrections add up to 0, which keeps the estimate unbiased however rough
+base value. A row's control adds up to its own prediction less the base value, which mends the sum. Over
+the whole background each player's controls add up to 0, which keeps the estimate unbiased however rough
 they are. The nearer they come to the row's own attributions, the more of the sample's noise they cancel.
 """
 
@@ -11,14 +11,14 @@ import numpy as np
 from shapjobs.games.game import PLAY_CELLS, Game, Scenes
 from shapjobs.solvers.coalitions.index import Batch, Index
 
-SURVEY = 1024  # walks between two background rows, to learn the players' main effects
+PILOT = 1024  # walks between two background rows, to learn the players' main effects
 BINS = 16
 REFINED_ROWS = 2048  # in a background this small, each row also gets walks of its own
 REFINING_WALKS = 8
 TINY = np.finfo(float).tiny
 
 
-def fit_corrections(index: Index, background: Batch, columns: np.ndarray, seed: int) -> np.ndarray:
+def fit_control_variates(index: Index, background: Batch, columns: np.ndarray, seed: int) -> np.ndarray:
     """(background rows, outputs, players). `columns` has one feature of each player."""
     random, size = np.random.default_rng(seed), len(background.rows)
 
@@ -30,7 +30,7 @@ def fit_corrections(index: Index, background: Batch, columns: np.ndarray, seed: 
         credits = [index.sample(background, part, index.game.active(background.rows, part)) for part in parts]
         return others, np.nan_to_num(np.concatenate(credits), posinf=0, neginf=0)
 
-    rows = random.integers(size, size=SURVEY)
+    rows = random.integers(size, size=PILOT)
     others, credits = walks(rows)
     effects = _main_effects(background.rows.values[:, columns], np.r_[rows, others], np.r_[credits, -credits])
     if size <= REFINED_ROWS:
@@ -41,11 +41,11 @@ def fit_corrections(index: Index, background: Batch, columns: np.ndarray, seed: 
     return effects + gaps[:, :, None] * _shares(index, background, credits)
 
 
-def for_offsets(corrections: np.ndarray, game: Game, batch: Batch, scenes: Scenes) -> np.ndarray:
-    """The scenes' corrections where an offset inside the link stretches each row's game, and bends it."""
-    stretched = corrections[scenes.stand_in] * game.stretches(batch.rows)[scenes.row, :, None]
+def for_offsets(control_variates: np.ndarray, game: Game, batch: Batch, scenes: Scenes) -> np.ndarray:
+    """The scenes' controls where an offset inside the link stretches each row's game, and bends it."""
+    stretched = control_variates[scenes.stand_in] * game.stretches(batch.rows)[scenes.row, :, None]
     gaps = game.empties(batch.rows, scenes) - batch.base[scenes.row] - stretched.sum(axis=2)
-    sizes = np.square(corrections[:SURVEY]).sum(axis=0)
+    sizes = np.square(control_variates[:PILOT]).sum(axis=0)
     return stretched + gaps[:, :, None] * sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)
 
 

@@ -1,37 +1,40 @@
-"""From the scatter of a row's draws to a standard error whose interval of ±1.96 holds 95% of the time."""
+"""From the scatter of a row's draws to a standard error whose interval of ±1.96 holds 95% of the time.
+
+Each stratum gets two independent draws, as in a survey with two units a stratum (Cochran, Sampling Techniques, 1977).
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.common.jit import kernel
 
 QUIET = 1e-24  # a share of the usual variance that is only rounding
 
 
-class Usual(NamedTuple):
-    """What one couple adds to a Tally on average, for rows of the background. Arrays are (outputs, cells)."""
+class PilotNoise(NamedTuple):
+    """What one pair of draws adds to a Tally on average, for rows of the background. Arrays are (outputs, cells)."""
 
     squares: np.ndarray
     fourths: np.ndarray
-    visiting: bool  # whether each background row is visited. All noise is then from interactions, which are rarer
+    stratified: bool  # by background row. All noise is then from interactions, which are rarer
 
-    def stretched(self, factors: np.ndarray) -> "Usual":
+    def stretched(self, factors: np.ndarray) -> "PilotNoise":
         """For each of some rows, whose draws are (rows, outputs) times as large."""
         squared = factors[:, :, None] ** 2
-        return Usual(self.squares * squared, self.fourths * squared**2, self.visiting)
+        return PilotNoise(self.squares * squared, self.fourths * squared**2, self.stratified)
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Draws come in couples of two with the same distribution, so half their difference is pure noise."""
+    """Draws come in pairs with the same distribution, so half their difference is pure noise."""
 
-    total: np.ndarray  # (rows, outputs, cells): the weighted sum of the couples' means
+    total: np.ndarray  # (rows, outputs, cells): the weighted sum of the pairs' means
     squares: np.ndarray  # of the weighted half differences
     fourths: np.ndarray
     exposed: np.ndarray  # (rows, cells): whether any draw could have borne on the cell
-    couples: np.ndarray  # (rows,) that were drawn
+    draw_pairs: np.ndarray  # (rows,) that were drawn
 
     @classmethod
     def empty(cls, rows: int, outputs: int, cells: int) -> "Tally":
@@ -41,11 +44,11 @@ class Tally:
     def add_exact(self, row: np.ndarray, weight: np.ndarray, values: np.ndarray) -> None:
         np.add.at(self.total, row, weight[:, None, None] * values)
 
-    def add_couples(self, row: np.ndarray, weight: np.ndarray, draws: np.ndarray, exposed: np.ndarray) -> None:
+    def add_draw_pairs(self, row: np.ndarray, weight: np.ndarray, draws: np.ndarray, exposed: np.ndarray) -> None:
         _add(self.total, self.squares, self.fourths, row, weight, draws)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         self.exposed[row[starts]] |= np.logical_or.reduceat(exposed, starts)
-        self.couples[row[starts]] += np.diff(starts, append=len(row))
+        self.draw_pairs[row[starts]] += np.diff(starts, append=len(row))
 
 
 @kernel
@@ -57,26 +60,26 @@ def _add(
     weight: np.ndarray,
     draws: np.ndarray,
 ) -> None:
-    for couple in range(len(row)):
+    for draw_pair in range(len(row)):
         for output in range(draws.shape[1]):
             for cell in range(draws.shape[2]):
-                first, second = draws[2 * couple, output, cell], draws[2 * couple + 1, output, cell]
-                square, at = (weight[couple] * (first - second) / 2) ** 2, (row[couple], output, cell)
-                total[at] += weight[couple] * (first + second) / 2
+                first, second = draws[2 * draw_pair, output, cell], draws[2 * draw_pair + 1, output, cell]
+                square, at = (weight[draw_pair] * (first - second) / 2) ** 2, (row[draw_pair], output, cell)
+                total[at] += weight[draw_pair] * (first + second) / 2
                 squares[at] += square
                 fourths[at] += square * square
 
 
 class Evidence(NamedTuple):
-    """What a cell's error is worked out from. An event is a difference within a couple that matters to the variance."""
+    """What a cell's error comes from. An event is a difference within a pair that matters to the variance."""
 
     squares: np.ndarray
-    couples: np.ndarray
+    draw_pairs: np.ndarray
     events: np.ndarray  # the effective number seen: few where one draw holds most of the squares
     typical: np.ndarray  # the square of a typical event: in the background or, with none there, in the row's cells
-    expected: np.ndarray  # the events that so many couples have in the background
+    expected: np.ndarray  # the events that so many pairs of draws have in the background
     noisiness: np.ndarray  # of the whole row, against the background's rows
-    visiting: np.ndarray
+    stratified: np.ndarray
 
 
 class Constants(NamedTuple):
@@ -87,42 +90,42 @@ class Constants(NamedTuple):
     by_rarity: float = 1.99
     by_expected: float = 2.81
     by_events: float = 1.59
-    when_visiting: float = 1.96
-    few_couples: float = 4.46
+    when_stratified: float = 1.96
+    few_draw_pairs: float = 4.46
     blind_floor: float = 0.456
 
 
 FITTED = Constants()
 
 
-def standard_errors(tally: Tally, couples: int, usual: Usual | None) -> np.ndarray:
-    return np.sqrt(variance(evidence(tally, couples, usual))) / couples
+def standard_errors(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> np.ndarray:
+    return np.sqrt(variance(evidence(tally, draw_pairs, usual))) / draw_pairs
 
 
 def variance(seen: Evidence, fitted: Constants = FITTED) -> np.ndarray:
-    """The sample's variance, widened where a few events make it up, plus a floor for events that it may have missed.
+    """The sample's variance, widened where a few events make it up, plus a variance floor for events not yet seen.
 
     The floor falls as events are seen, and also where they are so rare that missing them costs nothing.
     """
     widening = seen.squares * np.maximum(seen.events - 1, 0) / np.maximum(seen.events, 1) ** 2
     rarity = seen.expected**fitted.by_rarity / (1 + seen.expected) ** fitted.by_expected
     floor = fitted.floor * seen.noisiness**fitted.by_noisiness * rarity / (1 + seen.events) ** fitted.by_events
-    floor *= np.where(seen.visiting, fitted.when_visiting, 1)
-    blind = seen.squares * fitted.few_couples / seen.couples + fitted.blind_floor * seen.typical
+    floor *= np.where(seen.stratified, fitted.when_stratified, 1)
+    blind = seen.squares * fitted.few_draw_pairs / seen.draw_pairs + fitted.blind_floor * seen.typical
     return seen.squares + np.where(seen.expected > 0, widening + floor * seen.typical, blind)
 
 
-def evidence(tally: Tally, couples: int, usual: Usual | None) -> Evidence:
-    usual = usual or Usual(np.zeros(tally.squares.shape[1:]), np.zeros(tally.squares.shape[1:]), False)
+def evidence(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> Evidence:
+    usual = usual or PilotNoise(np.zeros(tally.squares.shape[1:]), np.zeros(tally.squares.shape[1:]), False)
     own, typical = _ratio(tally.fourths, tally.squares), _ratio(usual.fourths, usual.squares)
-    expected = _ratio(couples * usual.squares, typical)
+    expected = _ratio(draw_pairs * usual.squares, typical)
     if (tally.exposed & (expected == 0).any(axis=-2)).any():
         typical = np.where(expected > 0, typical, _median_of_positive(own))
-    noisiness = _ratio(tally.squares.sum(axis=2, keepdims=True), couples * usual.squares.sum(axis=-1, keepdims=True))
+    noisiness = _ratio(tally.squares.sum(axis=2, keepdims=True), draw_pairs * usual.squares.sum(axis=-1, keepdims=True))
     # A row that showed no noise at all has given no measure of its size.
     noisiness = np.where(noisiness > QUIET, noisiness, 1 / (1 + expected.sum(axis=-1, keepdims=True)))
-    events, visiting = _ratio(tally.squares, own), np.array(usual.visiting)
-    return Evidence(tally.squares, np.array(couples), events, typical, expected, noisiness, visiting)
+    events, stratified = _ratio(tally.squares, own), np.array(usual.stratified)
+    return Evidence(tally.squares, np.array(draw_pairs), events, typical, expected, noisiness, stratified)
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shapjobs.common.jit import kernel
 from shapjobs.games.game import PLAY_CELLS, Game, Scenes, worths_in_steps
-from shapjobs.jit import kernel
 from shapjobs.models.base import Rows
 
 MAX_ENUMERATED = 20  # players

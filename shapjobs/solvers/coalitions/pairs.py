@@ -1,16 +1,17 @@
 """The Shapley interaction index of a scene: what two players gain together, beyond what each gains alone.
 
 It is the mean of that second difference over coalitions in which every other player is present with a chance t,
-itself uniform between 0 and 1. One such coalition serves all pairs.
+itself uniform between 0 and 1. One such coalition serves all pairs. The index is that of Grabisch and
+Roubens (1999), and the integral over t is Owen's multilinear extension (1972).
 """
 
 import math
 
 import numpy as np
 
+from shapjobs.common.jit import inner, kernel
 from shapjobs.games.chance import uniform
 from shapjobs.games.game import Game, Scenes, worths_in_steps
-from shapjobs.jit import inner, kernel
 from shapjobs.solvers.coalitions.index import Batch, Index
 from shapjobs.solvers.coalitions.shapley import beyond, members, size_weights
 from shapjobs.solvers.pair_numbers import pair_number

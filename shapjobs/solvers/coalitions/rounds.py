@@ -9,11 +9,11 @@ import numpy as np
 from shapjobs.games.game import Game
 from shapjobs.models.identity import mixed
 from shapjobs.solvers.coalitions.budget import Budget
-from shapjobs.solvers.coalitions.errors import Tally, Usual, standard_errors
+from shapjobs.solvers.coalitions.errors import PilotNoise, Tally, standard_errors
 from shapjobs.solvers.coalitions.index import Batch
 
-# Takes the unfinished rows, all rows' keys, the couples done and those to add, and the tally to add them to.
-Play = Callable[[np.ndarray, np.ndarray, int, int, Tally], Usual | None]
+# Takes the unfinished rows, all rows' keys, the pairs of draws done and those to add, and the tally to add them to.
+Play = Callable[[np.ndarray, np.ndarray, int, int, Tally], PilotNoise | None]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Estimate:
 
 
 class RoundSampler(ABC):
-    rounds: list[int]  # the couples in each
+    rounds: list[int]  # the pairs of draws in each
 
     def __init__(self, game: Game, budget: Budget, cells: int) -> None:
         self._game, self._budget, self.cells = game, budget, cells
@@ -43,7 +43,7 @@ class RoundSampler(ABC):
         keys, unfinished = mixed(keys, np.array([self._budget.seed], np.uint64)), np.arange(len(keys))
         rounding, done = np.maximum(batch.noise, np.finfo(np.float32).tiny), 0
         for size in self.rounds:
-            total_before, couples_before = tally.total.copy(), tally.couples.copy()
+            total_before, draw_pairs_before = tally.total.copy(), tally.draw_pairs.copy()
             usual = play(unfinished, keys, done, size, tally)
             if usual and batch.rows.offset is not None:
                 usual = usual.stretched(self._game.stretches(batch.rows))
@@ -51,8 +51,8 @@ class RoundSampler(ABC):
             errors = np.maximum(standard_errors(tally, done, usual), rounding[:, :, None])
             errors = np.where(tally.exposed[:, None], errors, 0)  # 0 means proven
             result.values[unfinished], result.errors[unfinished] = tally.total[unfinished] / done, errors[unfinished]
-            result.samples[unfinished] = tally.couples[unfinished] * self._budget.couple
-            exact = unfinished[(tally.couples == couples_before)[unfinished]]  # this round drew nothing for them
+            result.samples[unfinished] = tally.draw_pairs[unfinished] * self._budget.samples_per_pair
+            exact = unfinished[(tally.draw_pairs == draw_pairs_before)[unfinished]]  # this round drew nothing for them
             result.values[exact] = (tally.total - total_before)[exact] / size
             result.errors[exact] = result.samples[exact] = 0
             unfinished = np.flatnonzero(result.errors.max(axis=(1, 2), initial=0) > (self._budget.target or 0))

@@ -9,30 +9,32 @@ from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.game import PLAY_CELLS, Scenes
 from shapjobs.models.identity import mixed
 from shapjobs.solvers.coalitions.budget import Budget
-from shapjobs.solvers.coalitions.control import fit_corrections, for_offsets
-from shapjobs.solvers.coalitions.errors import Tally, Usual
+from shapjobs.solvers.coalitions.control import fit_control_variates, for_offsets
+from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
 from shapjobs.solvers.coalitions.index import MAX_ENUMERATED, Batch, Index
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
 
-SURVEY_COUPLES = (64, 1024)  # the fewest and the most
-SURVEY_COALITIONS = 120_000
+PILOT_DRAW_PAIRS = (64, 1024)  # the fewest and the most
+PILOT_COALITIONS = 120_000
 ENUMERATION_SLACK = 1.25  # an exact scene is worth a few more predictions than its draws would take
 
 
 class GeneralSampler(RoundSampler):
-    """A round with a couple for every stand-in visits each. A smaller round draws its stand-ins at random."""
+    """A round with a pair of draws for every stand-in is stratified by them. A smaller one draws them at random."""
 
     def __init__(self, index: Index, budget: Budget, background: Batch, fits: Fits) -> None:
         super().__init__(index.game, budget, index.cells)
         self._index, self._background, self._stand_ins = index, background, len(self._game.empty)
         self.rounds = budget.rounds(self._stand_ins)
-        self._corrections = None
+        self._control_variates = None
         if index.sums_up and min(self.rounds) < self._stand_ins:
-            (self._corrections,) = fits.once("corrections", self._fit_corrections)
-        self._usual: dict[bool, Usual] = {}
-        for visiting in set(map(self._visits_all, self.rounds)) if budget.samples and len(background.rows) > 1 else ():
-            squares, fourths = fits.once(f"{index.name} {visiting} noise", partial(self._survey, visiting))
-            self._usual[visiting] = Usual(squares, fourths, visiting)
+            (self._control_variates,) = fits.once("control variates", self._fit_control_variates)
+        self._usual: dict[bool, PilotNoise] = {}
+        for stratified in (
+            set(map(self._is_stratified, self.rounds)) if budget.samples and len(background.rows) > 1 else ()
+        ):
+            squares, fourths = fits.once(f"{index.name} {stratified} noise", partial(self._pilot_noise, stratified))
+            self._usual[stratified] = PilotNoise(squares, fourths, stratified)
 
     @property
     def strategy(self) -> str:
@@ -42,33 +44,35 @@ class GeneralSampler(RoundSampler):
         return ", over every background row" if whole else ", against background rows drawn at random"
 
     def estimate(self, batch: Batch, keys: np.ndarray) -> Estimate:
-        def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> Usual | None:
+        def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> PilotNoise | None:
             self._play(batch, keys, unfinished, done, size, tally)
-            return self._usual.get(self._visits_all(size))
+            return self._usual.get(self._is_stratified(size))
 
         return self.in_rounds(batch, keys, play)
 
-    def _visits_all(self, size: int) -> bool:
+    def _is_stratified(self, size: int) -> bool:
         return size >= self._stand_ins and not self._game.draws
 
     def _play(self, batch: Batch, keys: np.ndarray, rows: np.ndarray, done: int, size: int, tally: Tally) -> None:
-        step = self._couples_at_once()
+        step = self._draw_pairs_at_once()
         for start in range(0, len(rows) * size, step):
             place, slot = np.divmod(np.arange(start, min(start + step, len(rows) * size)), size)
             row = rows[place]
             key = mixed(np.repeat(keys[row], 2), (2 * (done + slot[:, None]) + [0, 1]).ravel().astype(np.uint64))
-            if self._visits_all(size):
-                self._visit(batch, row, slot, key, size, tally)
+            if self._is_stratified(size):
+                self._draw_stratified(batch, row, slot, key, size, tally)
             else:
                 self._draw(batch, row, key, tally)
 
-    def _couples_at_once(self) -> int:
+    def _draw_pairs_at_once(self) -> int:
         players = self._game.players
         cells = max(int(self._index.cost(np.array(players))) * players, len(self._game.base) * self._index.cells)
         return max(PLAY_CELLS // (2 * max(cells, 16)), 1)
 
-    def _visit(self, batch: Batch, row: np.ndarray, slot: np.ndarray, key: np.ndarray, size: int, tally: Tally) -> None:
-        """A stand-in is enumerated, once, where that costs no more than its couples would."""
+    def _draw_stratified(
+        self, batch: Batch, row: np.ndarray, slot: np.ndarray, key: np.ndarray, size: int, tally: Tally
+    ) -> None:
+        """A stand-in is enumerated, once, where that costs no more than its pairs of draws would."""
         turn, stand_in = np.divmod(slot, self._stand_ins)
         turns = size // self._stand_ins + (stand_in < size % self._stand_ins)
         scenes = Scenes(row, stand_in, key[::2])
@@ -81,35 +85,35 @@ class GeneralSampler(RoundSampler):
             tally.add_exact(row[first], np.full(len(exact), size / self._stand_ins), exact)
         if len(drawn := np.flatnonzero(~whole)):
             twice = np.repeat(drawn, 2)
-            couples = replace(scenes.take(twice), key=key[np.repeat(~whole, 2)])
-            draws, weight = self._index.sample(batch, couples, active[twice]), size / self._stand_ins / turns[drawn]
-            tally.add_couples(row[drawn], weight, draws, self._index.exposed(active[drawn]))
+            draw_pairs = replace(scenes.take(twice), key=key[np.repeat(~whole, 2)])
+            draws, weight = self._index.sample(batch, draw_pairs, active[twice]), size / self._stand_ins / turns[drawn]
+            tally.add_draw_pairs(row[drawn], weight, draws, self._index.exposed(active[drawn]))
 
     def _draw(self, batch: Batch, row: np.ndarray, key: np.ndarray, tally: Tally) -> None:
         scenes = Scenes(np.repeat(row, 2), (key % np.uint64(self._stand_ins)).astype(np.int64), key)
         measure = self._index.enumerate if self._budget.enumerates else self._index.sample
         draws = measure(batch, scenes, self._game.active(batch.rows, scenes))
-        if self._corrections is not None and batch.rows.offset is not None:
-            draws += for_offsets(self._corrections, self._game, batch, scenes)
-        elif self._corrections is not None:
-            draws += self._corrections[scenes.stand_in]
+        if self._control_variates is not None and batch.rows.offset is not None:
+            draws += for_offsets(self._control_variates, self._game, batch, scenes)
+        elif self._control_variates is not None:
+            draws += self._control_variates[scenes.stand_in]
         exposed = np.repeat(self._index.exposed(self._game.relevant[None]), len(row), axis=0)
-        tally.add_couples(row, np.ones(len(row)), draws, exposed)
+        tally.add_draw_pairs(row, np.ones(len(row)), draws, exposed)
 
-    def _fit_corrections(self) -> Arrays:
-        return (fit_corrections(self._index, self._background, self._game.columns, self._budget.seed),)
+    def _fit_control_variates(self) -> Arrays:
+        return (fit_control_variates(self._index, self._background, self._game.columns, self._budget.seed),)
 
-    def _survey(self, visiting: bool) -> Arrays:
+    def _pilot_noise(self, stratified: bool) -> Arrays:
         """The noise of the background's own rows. It warns of what a row's few draws may have missed."""
         players, random = np.array(self._game.players), np.random.default_rng([self._budget.seed, 1])
         cost = 2.0**players if self._budget.enumerates else self._index.cost(players) + 1
-        count, step = int(np.clip(SURVEY_COALITIONS / (2 * cost), *SURVEY_COUPLES)), self._couples_at_once()
+        count, step = int(np.clip(PILOT_COALITIONS / (2 * cost), *PILOT_DRAW_PAIRS)), self._draw_pairs_at_once()
         sums = np.zeros((2, len(self._game.base), self._index.cells))
         for size in (min(step, count - start) for start in range(0, count, step)):
             some = self._background.take(random.integers(len(self._background.rows), size=size))
             tally, key = Tally.empty(size, *sums.shape[1:]), random.integers(2**64, size=2 * size, dtype=np.uint64)
-            if visiting:
-                self._visit(
+            if stratified:
+                self._draw_stratified(
                     some, np.arange(size), random.integers(self._stand_ins, size=size), key, self._stand_ins, tally
                 )
             else:

@@ -1,10 +1,14 @@
-"""The Shapley value of a scene: a player's mean step when the players enter in every order."""
+"""The Shapley value of a scene: a player's mean step when the players enter in every order.
+
+Orders are sampled (Castro, Gómez and Tejada, 2009), each with its reverse as an antithetic pair (Mitchell, Cooper,
+Frank and Holmes, Sampling Permutations for Shapley Value Estimation, 2022).
+"""
 
 import numpy as np
 
+from shapjobs.common.jit import inner, kernel
 from shapjobs.games.chance import uniform
 from shapjobs.games.game import Game, Scenes, worths_in_steps
-from shapjobs.jit import inner, kernel
 from shapjobs.solvers.coalitions.index import Batch, Index
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from shapjobs.models.identity import mixed
 from shapjobs.models.reading.head import Head
+from shapjobs.solvers.heads.explicands import Background, Explicands
 from shapjobs.solvers.heads.mixtures import Mixtures
 from shapjobs.solvers.heads.spans import BLOCK
-from shapjobs.solvers.heads.subjects import Background, Subjects
-from shapjobs.solvers.heads.walks import add_credits, additive_walks, gains, random_orders, stratified
+from shapjobs.solvers.heads.walks import add_credits, additive_walks, gains, random_orders, stratified_picks
 
 WALK_CELLS = 1_000_000  # in all arrays at once: more would leave the cache, and fewer would wait on Python
-_VISITS, _SAMPLE, _PLACES = np.arange(3, dtype=np.uint64)[:, None]  # each has random numbers of its own
+_STRATA, _SAMPLE, _PLACES = np.arange(3, dtype=np.uint64)[:, None]  # each has random numbers of its own
 
 
 class Draws:
@@ -24,79 +24,80 @@ class Draws:
         self._head, self._background, self._mixtures = head, background, mixtures
         self._size, self._players = len(background.margins), len(background.players)
 
-    def round(self, rows: Subjects, keys: np.ndarray, couples: int) -> np.ndarray:
-        """(rows, outputs, 3, players): the total, squares and fourths that these couples add to a Tally.
+    def round(self, rows: Explicands, keys: np.ndarray, draw_pairs: int) -> np.ndarray:
+        """(rows, outputs, 3, players): the total, squares and fourths that these pairs of draws add to a Tally.
 
-        They visit each background row as often as they can visit all. The rest take background rows at random.
+        As many as can be are stratified by background row. The rest take background rows at random.
         """
         sums = np.zeros((*rows.rest.shape, 3, self._players))
-        visits = couples // self._size * self._size
-        self._draw(rows._replace(tilts=0 * rows.tilts), mixed(keys, _VISITS), visits, True, sums)
-        self._draw(rows, mixed(keys, _SAMPLE), couples - visits, False, sums)
+        whole = draw_pairs // self._size * self._size
+        self._draw(rows._replace(slope_controls=0 * rows.slope_controls), mixed(keys, _STRATA), whole, True, sums)
+        self._draw(rows, mixed(keys, _SAMPLE), draw_pairs - whole, False, sums)
         with np.errstate(invalid="ignore"):
-            rounding = couples * rows.rest - sums[:, :, 0].sum(axis=2)  # of float32
-            sums[:, :, 0] += couples * rows.linear + rounding[:, :, None] * rows.shares
+            rounding = draw_pairs * rows.rest - sums[:, :, 0].sum(axis=2)  # of float32
+            sums[:, :, 0] += draw_pairs * rows.linear + rounding[:, :, None] * rows.shares
         return _without_infinity(sums)
 
-    def order_noise(self, rows: Subjects, keys: np.ndarray, couples: int) -> float:
+    def order_noise(self, rows: Explicands, keys: np.ndarray, draw_pairs: int) -> float:
         """The variance of a draw with no control, against a given background row, summed over a row's cells."""
         first, second = np.zeros((2, *rows.rest.shape, 3, self._players))
         rows = rows.damped(0)
-        self._draw(rows, keys, couples, False, first)
-        self._draw(rows, keys, couples, False, second, order_keys=~keys)
+        self._draw(rows, keys, draw_pairs, False, first)
+        self._draw(rows, keys, draw_pairs, False, second, order_keys=~keys)
         return float(
-            np.nansum(np.square(_without_infinity(first) - _without_infinity(second))[:, :, 0]) / (couples * len(keys))
+            np.nansum(np.square(_without_infinity(first) - _without_infinity(second))[:, :, 0])
+            / (draw_pairs * len(keys))
         )
 
     def _draw(
         self,
-        rows: Subjects,
+        rows: Explicands,
         keys: np.ndarray,
-        couples: int,
-        visiting: bool,
+        draw_pairs: int,
+        stratified: bool,
         sums: np.ndarray,
         order_keys: np.ndarray | None = None,
     ) -> None:
         background, order_keys = self._background, keys if order_keys is None else order_keys
-        for some, first, count in self._pieces(len(keys), couples):
+        for some, first, count in self._pieces(len(keys), draw_pairs):
             these, places = rows.take(some), mixed(keys[some], _PLACES)
             orders = random_orders(order_keys[some], 2 * first, 2 * count, self._players)
             if self._mixtures:
-                walks, picks = self._walks_through_trees(these, places, 2 * first, orders, visiting)
+                walks, picks = self._walks_through_trees(these, places, 2 * first, orders, stratified)
             else:
-                picks = stratified(places, first, count, couples, background.ranked)
+                picks = stratified_picks(places, first, count, draw_pairs, background.ranked)
                 walks = additive_walks(
                     background.margins, these.shifts, these.credits, background.credits, picks, orders
                 )
             walks = walks.reshape(len(walks), len(orders), 2, -1)
             for output, scores in enumerate(self._head(walks)):
                 found = gains(np.ascontiguousarray(scores), walks, these.slopes, output)
-                add_credits(found, orders, picks, these, background.tilts, output, sums[some])
+                add_credits(found, orders, picks, these, background.slope_controls, output, sums[some])
 
-    def _pieces(self, rows: int, couples: int) -> Iterator[tuple[slice, int, int]]:
-        """Some rows, and the first and the count of some couples. Only the last piece of a row has part of a block."""
+    def _pieces(self, rows: int, draw_pairs: int) -> Iterator[tuple[slice, int, int]]:
+        """Some rows, and the first and the count of some pairs. Only a row's last piece has part of a block."""
         block = BLOCK // 2
         most = max(WALK_CELLS // (4 * (self._players + 1) * self._head.arrays * block), 1) * block
-        step = max(most // max(couples, 1), 1)
+        step = max(most // max(draw_pairs, 1), 1)
         for start in range(0, rows, step):
-            for first in range(0, couples, most):
-                yield slice(start, start + step), first, min(most, couples - first)
+            for first in range(0, draw_pairs, most):
+                yield slice(start, start + step), first, min(most, draw_pairs - first)
 
     def _walks_through_trees(
-        self, rows: Subjects, keys: np.ndarray, first: int, orders: np.ndarray, visiting: bool
+        self, rows: Explicands, keys: np.ndarray, first: int, orders: np.ndarray, stratified: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """The margins along the walks, and each draw's background row."""
         assert self._mixtures
         background, draws = self._background, orders.shape[1]
         blocks = np.arange(first, first + draws, BLOCK, dtype=np.uint64)
-        starts = self._mixtures.starts(mixed(keys[:, None], blocks), first, visiting)
-        picks = self._mixtures.picks(starts, draws, visiting)
+        starts = self._mixtures.starts(mixed(keys[:, None], blocks), first, stratified)
+        picks = self._mixtures.picks(starts, draws, stratified)
         if rows.terms.shape[1]:
             walks = additive_walks(background.margins, rows.shifts, rows.terms, background.terms, picks, orders)
         else:
             walks = np.empty((len(self._head.margins), len(keys), 2, draws, self._players + 1), np.float32)
             walks[:] = (background.margins.T[:, picks] + rows.shifts[:, None])[:, :, None, :, None]
-        self._mixtures.add(walks, self._mixtures.outcomes(rows.tested), orders, starts, visiting)
+        self._mixtures.add(walks, self._mixtures.outcomes(rows.tested), orders, starts, stratified)
         return walks, picks
 
 

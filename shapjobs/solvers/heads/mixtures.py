@@ -15,7 +15,7 @@ class Mixtures:
     """The background's outcomes are laid out beforehand in sequences, and a block is 32 neighbours in one.
 
     The first sequence is a shuffle of several copies of the background, so that a block at a random place is a random
-    sample. The second has each row twice in turn, for budgets that can visit every row with a couple of draws.
+    sample. The second has each row twice in turn, for budgets that give every row a pair of draws.
     """
 
     def __init__(self, forest: Forest, player_of: np.ndarray, background: np.ndarray, seed: int) -> None:
@@ -38,20 +38,20 @@ class Mixtures:
         columns = as_columns(tested)
         return np.ascontiguousarray(decide(self._tests, columns, 0, columns.shape[1]).view(np.uint32).T)
 
-    def starts(self, chances: np.ndarray, first: int, visiting: bool) -> np.ndarray:
+    def starts(self, chances: np.ndarray, first: int, stratified: bool) -> np.ndarray:
         """Where each block begins, for the draws from `first` on. `chances` is (rows, blocks) of random bits."""
-        if not visiting:
+        if not stratified:
             return (chances % np.uint64(self._pool)).astype(np.int64)
         if True not in self._sequences:
             self._sequences[True] = self._laid_out(np.repeat(np.arange(self._size), 2))
         return np.tile((first + BLOCK * np.arange(chances.shape[1])) % (2 * self._size), (len(chances), 1))
 
-    def picks(self, starts: np.ndarray, draws: int, visiting: bool) -> np.ndarray:
+    def picks(self, starts: np.ndarray, draws: int, stratified: bool) -> np.ndarray:
         """(rows, draws): the background row of each."""
         places = (starts[:, :, None] + np.arange(BLOCK)).reshape(len(starts), -1)
-        return self._sequences[visiting][0][np.ascontiguousarray(places[:, :draws])]
+        return self._sequences[stratified][0][np.ascontiguousarray(places[:, :draws])]
 
-    def add(self, walks: np.ndarray, own: np.ndarray, orders: np.ndarray, starts: np.ndarray, visiting: bool) -> None:
+    def add(self, walks: np.ndarray, own: np.ndarray, orders: np.ndarray, starts: np.ndarray, stratified: bool) -> None:
         """Add to the walks how far the trees have moved from the background row. `own` is the rows' outcomes."""
         scratch = scratch_for(self._trees, len(walks), orders.shape[2], own.shape[1])
-        add_trees(self._trees, own, self._sequences[visiting][1], starts, orders, scratch, walks)
+        add_trees(self._trees, own, self._sequences[stratified][1], starts, orders, scratch, walks)

@@ -9,13 +9,13 @@ from shapjobs.games.game import Game
 from shapjobs.models.identity import mixed
 from shapjobs.models.reading.head import ROUNDING
 from shapjobs.solvers.coalitions.budget import Budget
-from shapjobs.solvers.coalitions.errors import Tally, Usual
+from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
 from shapjobs.solvers.coalitions.index import Batch
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
 from shapjobs.solvers.heads.draws import Draws
+from shapjobs.solvers.heads.explicands import Background, Explicands
 from shapjobs.solvers.heads.mixtures import Mixtures
 from shapjobs.solvers.heads.pilot import Pilot
-from shapjobs.solvers.heads.subjects import Background, Subjects
 from shapjobs.solvers.margins import ExactMargins
 
 
@@ -30,8 +30,8 @@ class HeadSampler(RoundSampler):
         if forest and exact.background is not None:
             mixtures = Mixtures(forest, place[game.fill.players.of], exact.background, budget.seed)
         self._draws = Draws(self._head, self._background, mixtures)
-        self.rounds, self._strength = budget.rounds(game.fill.size, visit_small=not forest), 1.0
-        self._usual: Usual | None = None
+        self.rounds, self._strength = budget.rounds(game.fill.size, stratify_small=not forest), 1.0
+        self._usual: PilotNoise | None = None
         if game.fill.size > 1:
             self._learn_from(background, fits)
 
@@ -40,20 +40,20 @@ class HeadSampler(RoundSampler):
             pilot = Pilot(self._background, background, self._draws, self._budget.seed)
             return pilot.findings(None if self._budget.by_default else self.rounds[0])
 
-        strength, couples, noise = fits.once("pilot", findings)
-        self._strength, self.rounds[0] = float(strength), int(couples)
+        strength, draw_pairs, noise = fits.once("pilot", findings)
+        self._strength, self.rounds[0] = float(strength), int(draw_pairs)
         usual = np.zeros((2, len(noise), self.cells))
         usual[:, :, self._background.players] = noise.swapaxes(0, 1)
-        self._usual = Usual(usual[0], usual[1], visiting=self.rounds[0] >= self._game.fill.size)
+        self._usual = PilotNoise(usual[0], usual[1], stratified=self.rounds[0] >= self._game.fill.size)
 
     @property
     def strategy(self) -> str:
         return ", scored from the model's margins with their exact values as control variates"
 
     def estimate(self, batch: Batch, keys: np.ndarray) -> Estimate:
-        rows = self._background.subjects(batch).damped(self._strength)
+        rows = self._background.explicands(batch).damped(self._strength)
 
-        def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> Usual | None:
+        def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> PilotNoise | None:
             some = rows if len(unfinished) == len(keys) else rows.take(unfinished)
             self._play(some, mixed(keys[unfinished], np.array([done], np.uint64)), size, unfinished, tally)
             return self._usual
@@ -61,11 +61,11 @@ class HeadSampler(RoundSampler):
         sizes = np.maximum(np.abs(batch.full - self._head.constants), np.abs(batch.base - self._head.constants))
         return self.in_rounds(replace(batch, noise=np.maximum(batch.noise, ROUNDING / 4 * sizes)), keys, play)
 
-    def _play(self, rows: Subjects, keys: np.ndarray, size: int, places: np.ndarray, tally: Tally) -> None:
+    def _play(self, rows: Explicands, keys: np.ndarray, size: int, places: np.ndarray, tally: Tally) -> None:
         sums, players = self._draws.round(rows, keys, size), self._background.players
         everyone = len(places) == len(tally.total) and len(players) == self.cells
         at = ... if everyone else np.ix_(places, np.arange(sums.shape[1]), players)
         for i, array in enumerate((tally.total, tally.squares, tally.fourths)):
             array[at] += sums[:, :, i]
         tally.exposed[np.ix_(places, players)] = rows.exposed
-        tally.couples[places] += size * rows.exposed.any(axis=1)
+        tally.draw_pairs[places] += size * rows.exposed.any(axis=1)

@@ -7,9 +7,9 @@ Arrays of walks have the shape (margins or outputs, rows, 2, draws, cuts).
 
 import numpy as np
 
+from shapjobs.common.jit import fused, kernel
 from shapjobs.games.chance import random_bits
-from shapjobs.jit import fused, kernel
-from shapjobs.solvers.heads.subjects import Subjects, Tilts
+from shapjobs.solvers.heads.explicands import Explicands, SlopeControls
 from shapjobs.solvers.trees.simd import read, write
 
 _FRACTION = np.uint64(2**48 - 1)
@@ -37,11 +37,11 @@ def random_orders(keys: np.ndarray, first: int, draws: int, players: int) -> np.
 
 
 @kernel
-def stratified(keys: np.ndarray, first: int, couples: int, strata: int, ranked: np.ndarray) -> np.ndarray:
+def stratified_picks(keys: np.ndarray, first: int, draw_pairs: int, strata: int, ranked: np.ndarray) -> np.ndarray:
     """(rows, draws): two picks from each of some of the equal slices of the ranked background rows."""
-    picks, size = np.empty((len(keys), 2 * couples), np.int64), len(ranked)
+    picks, size = np.empty((len(keys), 2 * draw_pairs), np.int64), len(ranked)
     for row in range(len(keys)):
-        for draw in range(2 * couples):
+        for draw in range(2 * draw_pairs):
             within = np.int64(
                 (random_bits(~keys[row], 2 * first + draw) >> np.uint64(32)) * np.uint64(size) >> np.uint64(32)
             )
@@ -102,14 +102,14 @@ def add_credits(
     gains: np.ndarray,
     orders: np.ndarray,
     picks: np.ndarray,
-    rows: Subjects,
-    tilts: Tilts,
+    rows: Explicands,
+    slope_controls: SlopeControls,
     output: int,
     sums: np.ndarray,
 ) -> None:
-    """Tally the draws, in couples. `sums` is (rows, outputs, 3, players): a Tally's total, squares and fourths.
+    """Tally the draws, in pairs. `sums` is (rows, outputs, 3, players): a Tally's total, squares and fourths.
 
-    A player gets half its step in the gains, less its tilt. What the credits then lack of their sum is shared out.
+    A player gets half its step in the gains, less its slope control. What their sum then lacks is shared out.
     """
     _, draws, players = orders.shape
     credits, lacks = np.empty((draws, players + 1), np.float32), np.empty(draws)
@@ -120,8 +120,10 @@ def add_credits(
                 step = read(gains, at + cut + 1) - read(gains, at + cut)
                 write(credits, draw * (players + 1) + read(orders, order + cut), np.float32(0.5) * step)
             credits[draw, players] = np.float32(0.5) * (read(gains, at + players) - read(gains, at))
-        if rows.tilts[row, output]:
-            _subtract_tilts(credits, picks[row], rows.credits[row], rows.tilts[row, output], tilts, output)
+        if rows.slope_controls[row, output]:
+            _subtract_slope_controls(
+                credits, picks[row], rows.credits[row], rows.slope_controls[row, output], slope_controls, output
+            )
         for draw in range(draws):
             lacks[draw] = rows.rest[row, output] - credits[draw, players]
         total, squares, fourths, shares = (
@@ -144,14 +146,14 @@ def add_credits(
 
 
 @fused
-def _subtract_tilts(
-    credits: np.ndarray, picks: np.ndarray, own: np.ndarray, weight: float, tilts: Tilts, output: int
+def _subtract_slope_controls(
+    credits: np.ndarray, picks: np.ndarray, own: np.ndarray, weight: float, slope_controls: SlopeControls, output: int
 ) -> None:
     for draw in range(len(picks)):
-        credit, theirs = credits[draw], tilts.credits[picks[draw], output]
+        credit, theirs = credits[draw], slope_controls.credits[picks[draw], output]
         for player in range(len(credit)):
             credit[player] += weight * theirs[player]
         for margin in range(len(own)):
-            slope, mine = weight * tilts.slopes[picks[draw], output, margin], own[margin]
+            slope, mine = weight * slope_controls.slopes[picks[draw], output, margin], own[margin]
             for player in range(len(credit)):
                 credit[player] -= slope * mine[player]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import inner, kernel
+from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.pair_numbers import pair_number
 from shapjobs.solvers.trees.clauses import Clauses, find
 from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among

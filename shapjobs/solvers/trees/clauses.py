@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import inner, kernel
+from shapjobs.common.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.groups import Groups, Nodes
 from shapjobs.solvers.trees.outcomes import Tests, tests_at

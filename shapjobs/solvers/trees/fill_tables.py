@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapjobs.jit import inner, kernel
+from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.pair_numbers import pair_number
 from shapjobs.solvers.trees.bundles import Bundles, group_players
 from shapjobs.solvers.trees.clauses import Clauses, find

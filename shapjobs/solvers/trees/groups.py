@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import inner, kernel
+from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.trees.simd import LANES
 
 MAX_BITS = 16  # an index is a uint16

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapjobs.jit import kernel
+from shapjobs.common.jit import kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.outcomes import as_columns, decide, distinct_tests
 from shapjobs.solvers.trees.simd import WORD

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import inner, kernel
+from shapjobs.common.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shapjobs.jit import inner, kernel
+from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.pair_numbers import pair_number
 from shapjobs.solvers.trees.boxes import ZERO, Boxes, Leaves
 from shapjobs.solvers.trees.clauses import Clauses, evaluate

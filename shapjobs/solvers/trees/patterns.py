@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapjobs.jit import inner, kernel
+from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.trees.clauses import Clauses, evaluate
 from shapjobs.solvers.trees.simd import WORD, splat, store, where
 

@@ -1,4 +1,5 @@
 """Shapley weights are integrals of polynomials over [0, 1], which Gauss–Legendre sums give exactly.
+The integral is that of Owen's Multilinear Extensions of Games (1972).
 
 Every term of such a sum is positive, so unlike the usual recurrences it is stable at any depth.
 """

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapjobs.jit import inner, kernel
+from shapjobs.common.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.bundles import BUNDLE_TABLES, Bundles, bundle
 from shapjobs.solvers.trees.clauses import Clauses, evaluate, spell_out

@@ -13,7 +13,7 @@ from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, ModelRaised, gist, misread
 from shapjobs.models.base import Examples, NamelessModel, Rows
 from shapjobs.models.booster import Booster
-from shapjobs.models.load import booster_library, library
+from shapjobs.models.formats import booster_library, library
 from shapjobs.models.reading.functions import Link
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood, dense
 from shapjobs.models.reading.scores import Score
@@ -103,6 +103,6 @@ def _rows(model: Booster, table: Any) -> Rows:
         return Rows(values if model.spec.missing is None else np.where(values == model.spec.missing, np.nan, values))
     frame = pd.DataFrame(table).infer_objects().set_axis(list(model.features), axis=1)
     rows = model.encode(pa.Table.from_pandas(frame, preserve_index=False, nthreads=1))
-    for reason in rows.problems.values():
-        raise ModelRaised(reason)
+    if rows.problems:
+        raise ModelRaised(next(iter(rows.problems.values())))
     return rows

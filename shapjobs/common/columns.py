@@ -1,0 +1,151 @@
+"""From Arrow columns, however they are stored, to the numbers that models and filters work on."""
+
+import json
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike
+
+from shapjobs.errors import JobRefused
+
+Column: TypeAlias = pa.ChunkedArray | pa.Array
+
+PANDAS_TYPE = b"pandas_type"  # a key of a field's metadata
+INSTANT = b"instant"  # another: stored as INT96, which Spark and Hive take for a moment in UTC
+
+
+def with_pandas_types(schema: pa.Schema) -> pa.Schema:
+    """What pandas noted of each column moves to that column's field, where it survives selecting and storing."""
+    try:
+        noted = json.loads((schema.metadata or {})[b"pandas"])["columns"]
+        names = {c["field_name"]: "category" if c["pandas_type"] == "categorical" else c["numpy_type"] for c in noted}
+        fields = [f.with_metadata({PANDAS_TYPE: names[f.name]}) if f.name in names else f for f in schema]
+    except (LookupError, TypeError, ValueError):  # another writer's file
+        return schema.remove_metadata()
+    return pa.schema(fields)
+
+
+def without_pandas_types(table: pa.Table) -> pa.Table | None:
+    """Without the notes of nullable numbers; None if it has none."""
+    nullable = (b"Int", b"UInt", b"Float", b"boolean")
+    noted = [(field.metadata or {}).get(PANDAS_TYPE, b"") for field in table.schema]
+    plain = [text.startswith(nullable) or text.endswith(b"[pyarrow]") for text in noted]
+    fields = [field.remove_metadata() if strip else field for field, strip in zip(table.schema, plain, strict=True)]
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields)) if any(plain) else None
+
+
+def pandas_categories(schema: pa.Schema) -> list[str]:
+    noted = [field.name for field in schema if (field.metadata or {}).get(PANDAS_TYPE) == b"category"]
+    return [field.name for field in schema if field.name in noted or pa.types.is_dictionary(field.type)]
+
+
+def unwrapped(table: pa.Table) -> pa.Table:
+    """With the plain values in place of pandas' periods, on which Arrow cannot compute."""
+    for i, field in enumerate(table.schema):
+        if getattr(field.type, "extension_name", None) == "pandas.period":
+            ordinals = pa.chunked_array([chunk.storage for chunk in table[i].chunks], pa.int64())
+            table = table.set_column(i, field.with_type(pa.int64()), ordinals)
+    return table
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    """The type of the values, whichever of Arrow's encodings holds them."""
+    if pa.types.is_dictionary(kind):
+        return value_type(kind.value_type)
+    return pa.string() if pa.types.is_large_string(kind) or str(kind) == "string_view" else kind
+
+
+def is_number(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(value_type(kind)) for test in tests)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return value_type(kind) == pa.string()
+
+
+def decoded(column: Column) -> Column:
+    kind = value_type(column.type)
+    if pa.types.is_dictionary(column.type) and column.type.value_type != kind:  # Arrow cannot decode string views
+        column = column.cast(pa.dictionary(column.type.index_type, kind))
+    return column.cast(kind)
+
+
+def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """Null becomes NaN. Integers are rounded once, straight to `dtype`, as the libraries do it."""
+    if not is_number(column.type) and column.null_count < len(column):
+        raise JobRefused(f"column {name!r} holds {value_type(column.type)}, but the model takes a number there.")
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan, dtype)
+    column = decoded(column)
+    if pa.types.is_decimal(column.type):
+        # Arrow's direct cast misrounds many short decimals; by way of text none is misrounded.
+        column = column.cast(pa.string()).cast(pa.float64())
+    return column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
+
+
+def too_large(column: Column) -> np.ndarray:
+    """The integers that a float64 would round."""
+    if not pa.types.is_integer(column.type) or column.type.bit_width < 64:
+        return np.zeros(len(column), np.bool_)
+    return np.abs(as_numbers(column, "")) >= 2**53
+
+
+def as_codes(column: Column, name: str, levels: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's position in `levels` (NaN where missing or unknown), and which values are unknown."""
+    column = decoded(column)
+    if is_text(levels.type) and not is_text(column.type):
+        levels = retyped(levels, column.type)
+    if is_number(levels.type) and (is_number(column.type) or column.null_count == len(column)):
+        if not (pa.types.is_integer(levels.type) and pa.types.is_integer(column.type)):
+            column = pa.array(as_numbers(column, name) + 0.0, from_pandas=True)
+            levels = pa.array(as_numbers(levels, name))
+    elif column.null_count == len(column) or (is_text(levels.type) and pa.types.is_binary(column.type)):
+        column = column.cast(levels.type)
+    elif column.type != levels.type:
+        example = f", such as {levels[0].as_py()!r}" if len(levels) else ""
+        raise JobRefused(f"column {name!r} holds {column.type}, but the model takes categories there{example}.")
+    codes = pc.index_in(column, value_set=levels)
+    unknown = pc.and_(pc.is_null(codes), pc.is_valid(column))
+    return codes.cast(pa.float64()).to_numpy(zero_copy_only=False), unknown.to_numpy(zero_copy_only=False)
+
+
+def retyped(levels: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Levels listed in a job file are text until they meet their column."""
+    try:
+        typed = levels.cast(kind)
+    except pa.ArrowException:
+        return levels
+    return typed if len(pc.unique(typed)) == len(levels) else levels
+
+
+def as_scalar(value: Any, name: str, kind: pa.DataType) -> pa.Scalar:
+    """A value from the job file, read as the type of the column that it meets."""
+    kind = value_type(kind)
+    try:
+        if value is None:
+            return pa.scalar(None, kind)
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_null(kind):
+            return pa.scalar(_number(value) if isinstance(value, str) else value + 0)
+        if pa.types.is_timestamp(kind) and kind.tz:
+            return _zoned(str(value), kind)
+        return pa.scalar(str(value)).cast(kind)
+    except (ValueError, OverflowError, pa.ArrowException):
+        raise JobRefused(f"{value!r} is not a value for column {name!r}, which holds {kind}.") from None
+
+
+def _number(text: str) -> int | float:
+    try:
+        return int(text)
+    except ValueError:
+        return float(text.lower().replace(".nan", "nan").replace(".inf", "inf"))
+
+
+def _zoned(text: str, kind: pa.TimestampType) -> pa.Scalar:
+    """A time without an offset is in the column's own zone."""
+    try:
+        return pa.scalar(text).cast(kind)
+    except pa.ArrowInvalid:
+        return pc.assume_timezone(pa.scalar(text).cast(pa.timestamp(kind.unit)), kind.tz)

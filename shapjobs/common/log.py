@@ -1,0 +1,53 @@
+"""The logger `shapjobs`. Each record has the attributes `job`, `partition` and `shard`, and begins with them."""
+
+import logging
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import Any
+
+from shapjobs.common.partition import Partition
+from shapjobs.common.text import printable
+
+logger = logging.getLogger("shapjobs")
+logger.addHandler(logging.NullHandler())
+
+
+class Log(logging.LoggerAdapter):
+    def __init__(self, job: str, partition: Partition | None = None, shard: int | None = None) -> None:
+        self._where = {"job": job, "partition": partition and str(partition), "shard": shard}
+        super().__init__(logger)
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[str, MutableMapping[str, Any]]:
+        where = ", ".join(f"{name} {value}" for name, value in self._where.items() if value is not None)
+        return printable(f"{where}: {msg}"), {**kwargs, "extra": self._where}
+
+
+class Relay(logging.Handler):
+    """Passes records on to another program's logger."""
+
+    def __init__(self, target: Any) -> None:
+        super().__init__()
+        self._target = target
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._target.log(record.levelno, "%s", record.getMessage())
+
+
+def attach(handler: logging.Handler) -> None:
+    """From INFO up and to this handler alone, unless the user has chosen a level."""
+    logger.addHandler(handler)
+    if logger.level == logging.NOTSET and not logger.isEnabledFor(logging.INFO):
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+
+
+@contextmanager
+def logging_to(handler: logging.Handler) -> Iterator[None]:
+    level, propagate = logger.level, logger.propagate
+    attach(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

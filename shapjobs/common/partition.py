@@ -1,0 +1,41 @@
+"""The unit that is planned, published and replaced as a whole."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+from shapjobs.errors import JobRefused
+
+
+@dataclass(frozen=True, order=True)
+class Partition:
+    """One day of a daily job or, with neither a column nor a date, all rows of a job without days."""
+
+    column: str | None = None
+    date: dt.date | None = None
+
+    def __str__(self) -> str:
+        return self.folder or "all"
+
+    @property
+    def folder(self) -> str:
+        """Within a table."""
+        return f"{self.column}={self.date}" if self.date else ""
+
+    @classmethod
+    def parse(cls, name: str) -> "Partition | None":
+        """The inverse of `str`. None for any other name."""
+        column, _, day = name.rpartition("=")
+        try:
+            partition = cls(column, dt.date.fromisoformat(day)) if column else cls()
+        except ValueError:
+            return None
+        return partition if str(partition) == name and "/" not in name else None
+
+
+def as_date(date: dt.date | str | None) -> dt.date | None:
+    if isinstance(date, dt.datetime):
+        return date.date()
+    try:
+        return dt.date.fromisoformat(date) if isinstance(date, str) else date
+    except ValueError:
+        raise JobRefused(f"{date!r} is not a date. Write it as YYYY-MM-DD.") from None

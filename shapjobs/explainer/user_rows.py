@@ -1,0 +1,190 @@
+"""Rows in any of the containers that users keep them in, as an Arrow table and as the user's own frame."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from shapjobs.common.columns import pandas_categories, unwrapped, value_type, with_pandas_types
+from shapjobs.errors import JobRefused, gist, suggest
+from shapjobs.models.base import Examples, Model
+from shapjobs.models.forms import Form
+
+
+def name_of(label: Any) -> str:
+    """The levels of a MultiIndex are joined as XGBoost joins them."""
+    return " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+@dataclass(frozen=True)
+class UserRows:
+    what: str  # "rows" or "background"
+    content: pd.DataFrame | pa.Table  # a frame's labels are made text
+    labels: list[Any] | None  # as they were; None where position is all there is
+    matrix: Any = None  # if they came as a sparse one
+
+    @classmethod
+    def of(cls, rows: Any, what: str) -> "UserRows":
+        if isinstance(rows, pd.Series):
+            rows = rows.to_frame().T.infer_objects()
+        if isinstance(rows, np.ndarray) and rows.dtype.names:
+            rows = pd.DataFrame(rows)
+        if isinstance(rows, pd.DataFrame):
+            return cls(what, rows.set_axis([name_of(label) for label in rows.columns], axis=1), list(rows.columns))
+        try:
+            if sparse.issparse(rows):
+                return cls(what, pd.DataFrame(rows.toarray()), None, rows.tocoo())
+            is_list = isinstance(rows, list | tuple)
+            if isinstance(rows, np.ndarray) or (is_list and rows and not isinstance(rows[0], Mapping)):
+                return cls(what, _by_position(rows), None)
+            table = pa.Table.from_pylist(list(rows)) if is_list else pa.table(rows)
+        except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
+            raise JobRefused(
+                f"{what} cannot be read as a table ({gist(error)}). Pass a pandas or Polars frame, an Arrow table, or "
+                "an array, sparse matrix or list with one row for each prediction."
+            ) from None
+        table = pa.Table.from_arrays(table.columns, schema=with_pandas_types(table.schema))
+        return cls(what, unwrapped(table), table.column_names)
+
+    @property
+    def frame(self) -> pd.DataFrame | None:
+        return self.content if isinstance(self.content, pd.DataFrame) else None
+
+    @property
+    def names(self) -> list[str]:
+        return [name_of(label) for label in self.labels or ()]
+
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(self.names)
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether scikit-learn would have gone by position."""
+        return not any(isinstance(label, str) for label in self.labels or ())
+
+    @cached_property
+    def sparse_types(self) -> dict[str, Any]:
+        kinds = {} if self.frame is None else dict(self.frame.dtypes)
+        return {name: kind for name, kind in kinds.items() if isinstance(kind, pd.SparseDtype)}
+
+    def like_these(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Other rows, with the labels and sparse columns of these."""
+        label = dict(zip(self.names, self.labels or (), strict=True))
+        frame = frame.astype({name: kind for name, kind in self.sparse_types.items() if name in frame})
+        return frame.set_axis(pd.Index([label[name] for name in frame.columns]), axis=1)
+
+    def examples(self) -> Examples:
+        if self.frame is None:
+            categories = pandas_categories(self.content.schema)
+        else:
+            categories = [str(name) for name, kind in self.frame.dtypes.items() if kind == "category"]
+        return Examples(self.names, lambda name: self.table([name], {})[name], categories)
+
+    def bound_to(self, model: Model) -> "UserRows":
+        """With the model's names on columns that have none."""
+        if self.labels is not None:
+            return self
+        if (shape := self.content.shape)[1] != len(model.features):
+            raise JobRefused(f"{self.what} has the shape {shape}, not (rows, {len(model.features)}).")
+        frame = self.content
+        if self.matrix is not None and model.absent_is_missing:
+            values = np.full(shape, np.nan, np.result_type(self.matrix.dtype, np.float32))
+            values[self.matrix.row, self.matrix.col] = self.matrix.data
+            frame = pd.DataFrame(values)
+        return replace(self, content=frame.set_axis(list(model.features), axis=1), labels=list(model.features))
+
+    def column(self, name: str) -> pd.Series:
+        self._check_has(name)
+        column = self.content[name]
+        return column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
+
+    def own(self, names: Sequence[str]) -> pd.DataFrame | None:
+        if self.frame is None:
+            return None
+        return pd.DataFrame({name: self.column(name).reset_index(drop=True) for name in names}, copy=False)
+
+    def table(self, names: Sequence[str], forms: Mapping[str, Form]) -> pa.Table:
+        if self.frame is not None:
+            return pa.table({name: self._to_arrow(name, forms.get(name)) for name in names})
+        for name in names:
+            self._check_has(name)
+        return self.content.select(names)
+
+    def _to_arrow(self, name: str, form: Form | None) -> pa.Array:
+        column = self.column(name)
+        if form is not None and form.objects is not None:
+            return _as_labels(column)
+        if (array := _in_arrow(column)) is None:
+            raise JobRefused(
+                f"column {name!r} of {self.what} holds {column.dtype} values that are not all numbers or all text, "
+                "and this model takes nothing else."
+            )
+        return array
+
+    def _check_has(self, name: str) -> None:
+        if (count := self._counts[name]) > 1:
+            raise JobRefused(f"{self.what} has {count} columns named {name!r}.")
+        if not count:
+            raise JobRefused(f"{self.what} has no column {name!r}.{suggest(name, self.names)}")
+
+
+def form_of(columns: Sequence[pd.Series]) -> Form:
+    """Of one feature, from its column in the background and then in the rows. The first gives the type."""
+    first = columns[0]
+    categorical, textual = first.dtype == "category", pd.api.types.is_string_dtype(first.dtype)
+    gaps = {type(gap): gap for column in columns for gap in column[column.isna()]} if textual else {}
+    if len(gaps) > 1 or any(_in_arrow(column) is None for column in columns):
+        values = (value for column in columns for value in _distinct(column))
+        dtype = None if categorical else object if textual else first.dtype
+        return Form(dtype, objects={label: value for value in values if (label := _label(value)) is not None})
+    if first.dtype == object or (gaps and any(column.dtype == object for column in columns)):
+        return Form(object, next(iter(gaps.values()), np.nan), sure=bool(gaps))
+    keeps_its_type = hasattr(first.dtype, "__from_arrow__") and not categorical
+    dtype = first.dtype if keeps_its_type and not isinstance(first.dtype, pd.DatetimeTZDtype) else None
+    return Form(dtype, None, sure=bool(gaps) or not textual)
+
+
+def _by_position(rows: Any) -> pd.DataFrame:
+    """One row alone may come without brackets round it."""
+    if isinstance(rows, np.ndarray):
+        return pd.DataFrame(np.atleast_2d(rows), dtype=object if rows.dtype == object else None)
+    return pd.DataFrame(list(rows) if np.ndim(rows[0]) else [rows], dtype=object).apply(_numbers_if_all_are)
+
+
+def _numbers_if_all_are(column: pd.Series) -> pd.Series:
+    inferred = column.infer_objects()
+    return column if pd.api.types.is_string_dtype(inferred.dtype) else inferred
+
+
+def _in_arrow(column: pd.Series) -> pa.Array | None:
+    """None if Arrow cannot hold it, or cannot compute on it."""
+    try:
+        array = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return None
+    return None if isinstance(value_type(array.type), pa.BaseExtensionType) else array
+
+
+def _distinct(column: pd.Series) -> Any:
+    return column.cat.categories if column.dtype == "category" else column
+
+
+def _label(value: Any) -> str | None:
+    if isinstance(value, float) and np.isnan(value):
+        return None
+    return value if isinstance(value, str) else f"{value} ({type(value).__name__})"
+
+
+def _as_labels(column: pd.Series) -> pa.Array:
+    labels = pa.array([_label(value) for value in _distinct(column)], pa.string())
+    if column.dtype != "category":
+        return labels
+    codes = column.cat.codes.to_numpy()
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), labels, ordered=column.cat.ordered)

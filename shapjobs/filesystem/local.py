@@ -1,0 +1,140 @@
+"""Locations on a local or mounted disk."""
+
+import ctypes
+import fcntl
+import os
+import shutil
+import stat
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+import pyarrow as pa
+
+from shapjobs.filesystem.location import FileInfo, Location
+
+
+class LocalLocation(Location):
+    @property
+    def path(self) -> Path:
+        return Path(self.url)
+
+    def contains(self, other: Location) -> bool:
+        return isinstance(other, LocalLocation) and other.path.resolve().is_relative_to(self.path.resolve())
+
+    def info(self) -> FileInfo | None:
+        try:
+            found = self.path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        # The change time is part of the version because copying tools put the modification time back.
+        version = f"{found.st_mtime_ns}-{found.st_ctime_ns}"
+        return FileInfo(found.st_size, version, found.st_mtime) if stat.S_ISREG(found.st_mode) else None
+
+    def files(self) -> dict[str, FileInfo]:
+        found = {}
+        for folder, _, names in os.walk(self.url, onerror=_unless_gone, followlinks=True):
+            for name in names:
+                path = f"{folder}/{name}"
+                if info := LocalLocation(path).info():
+                    found[path[len(self.url) + 1 :]] = info
+                elif Path(path).is_symlink():
+                    raise FileNotFoundError(f"{path} is a link to a file that does not exist")
+        return found
+
+    def children(self) -> list[str]:
+        try:
+            return sorted(child.name for child in self.path.iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def read_bytes(self, last: int | None = None) -> bytes:
+        with self.path.open("rb") as file:
+            if last is not None:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - last))
+            return file.read()
+
+    def open(self) -> Any:
+        return pa.OSFile(self.url)
+
+    @contextmanager
+    def writer(self) -> Iterator[IO[bytes]]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_name(f".{uuid.uuid4().hex}.draft")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def touch(self) -> None:
+        self.path.touch()  # with no draft beside it for a reader to trip over
+
+    def create(self, content: bytes) -> bool:
+        with self.parent.exclusive():
+            if self.path.exists():
+                return False
+            self.write_bytes(content)
+        _sync(self.path.parent)
+        return True
+
+    def remove(self) -> None:
+        if self.path.is_dir():
+            shutil.rmtree(self.path, ignore_errors=True)
+        else:
+            self.path.unlink(missing_ok=True)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
+        """The caller holds the lock, so `still_wanted` cannot change here."""
+        scratch.remove()
+        scratch.path.mkdir(parents=True)
+        for name, source in sources.items():
+            try:
+                os.link(source.path, scratch.path / name)
+            except OSError:  # a disk without hard links
+                shutil.copyfile(source.path, scratch.path / name)
+        (scratch.path / "_SUCCESS").touch()
+        _sync(scratch.path)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not _exchange(scratch.path, self.path):
+            with suppress(FileNotFoundError):
+                self.path.rename(f"{scratch.path}.{uuid.uuid4().hex}.old")
+            scratch.path.rename(self.path)
+        _sync(self.path.parent)
+        scratch.remove()
+
+
+def _unless_gone(error: OSError) -> None:
+    """A folder that cannot be listed must not pass for an empty one."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot sync a folder
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step. False if one is absent or the file system cannot."""
+    libc, swap, here = ctypes.CDLL(None), 2, -100
+    if sys.platform == "darwin":
+        return libc.renamex_np(bytes(first), bytes(second), swap) == 0
+    return hasattr(libc, "renameat2") and libc.renameat2(here, bytes(first), here, bytes(second), swap) == 0

@@ -1,0 +1,24 @@
+"""From a path or URL in a job to a location."""
+
+import os
+import re
+
+from shapjobs.errors import JobRefused
+from shapjobs.filesystem.local import LocalLocation
+from shapjobs.filesystem.location import Location
+
+
+def locate(address: str | os.PathLike[str]) -> Location:
+    address = os.fspath(address).removeprefix("file://")
+    if "://" not in address:
+        return LocalLocation(os.path.abspath(address))  # noqa: PTH100  (resolving would follow links)
+    from shapjobs.filesystem.remote import EXTRAS, RemoteLocation
+
+    protocol, _, rest = address.partition("://")
+    if protocol not in EXTRAS:
+        raise JobRefused(f"{protocol}:// addresses are not supported. Use a path, s3://, gs:// or abfs://.")
+    if re.search(r"^[^/]*:.*@|\?.*=", rest):
+        raise JobRefused(f"a {protocol}:// address holds credentials or a query. Put credentials in the environment.")
+    if not rest.strip("/"):
+        raise JobRefused(f"{address} names no bucket.")
+    return RemoteLocation(address.rstrip("/"))

@@ -1,0 +1,93 @@
+"""A file or folder, on a local disk or in an object store."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import IO, Any, ClassVar, Self
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    size: int
+    version: str  # changes whenever the content may have
+    modified: float
+
+
+@dataclass(frozen=True)
+class Location(ABC):
+    url: str
+    threads: ClassVar[int] = 1  # how many requests are worth making at once
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(f"{self.url.rstrip('/')}/{name}") if name else self
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(self.url.rpartition("/")[0] or "/")
+
+    def contains(self, other: "Location") -> bool:
+        return f"{other.url}/".startswith(f"{self.url}/")
+
+    @abstractmethod
+    def info(self) -> FileInfo | None:
+        """None unless this is a file."""
+
+    @abstractmethod
+    def files(self) -> dict[str, FileInfo]:
+        """Every file below this folder, by relative name."""
+
+    @abstractmethod
+    def children(self) -> list[str]:
+        """The names directly in this folder, sorted. Empty if there is no such folder."""
+
+    @abstractmethod
+    def read_bytes(self, last: int | None = None) -> bytes:
+        """The whole file, or its last bytes."""
+
+    @abstractmethod
+    def open(self) -> Any:
+        """A file for pyarrow to read, with no read-ahead."""
+
+    @abstractmethod
+    def writer(self) -> AbstractContextManager[IO[bytes]]:
+        """The file appears whole when the block ends, and not at all if the block raises."""
+
+    @abstractmethod
+    def create(self, content: bytes) -> bool:
+        """Write the file unless it exists. Of several callers at once, exactly one gets True."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete this file, or this folder with all it holds. It need not exist."""
+
+    @abstractmethod
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Keep other processes out of this folder, if the storage has locks that die with their holder."""
+
+    @abstractmethod
+    def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
+        """Make this folder hold just these files and `_SUCCESS`, never showing old and new together."""
+
+    def write_bytes(self, content: bytes) -> None:
+        with self.writer() as file:
+            file.write(content)
+
+    def touch(self) -> None:
+        self.write_bytes(b"")
+
+    def digest(self) -> str:
+        """The SHA-256 of the content."""
+        digest = hashlib.sha256()
+        with self.open() as file:
+            while chunk := file.read(2**23):
+                digest.update(chunk)
+        return digest.hexdigest()

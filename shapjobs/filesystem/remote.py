@@ -1,0 +1,170 @@
+"""Locations in an object store, through fsspec. Credentials come from the environment, never from a job."""
+
+import datetime as dt
+import errno
+import io
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import IO, Any, Self
+
+import fsspec
+import pyarrow as pa
+
+from shapjobs.errors import JobRefused, gist
+from shapjobs.filesystem.location import FileInfo, Location
+
+EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "abfs": "azure", "abfss": "azure", "az": "azure"}
+WHOLE_BYTES = 2**24  # a file this small is fetched in one request
+CREATE_ATTEMPTS = 4
+
+_refuses_overwrites: set[str] = set()  # buckets whose conditional writes have been seen to work
+
+
+class RemoteLocation(Location):
+    threads = 32
+
+    def _call(self, method: str, *after: Any, source: Sequence[str] = (), **options: Any) -> Any:
+        """Only methods that take a path literally are used: `rm` and `copy` would expand [ and *."""
+        protocol = self.url.partition("://")[0]
+        try:
+            hints = fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(self.url)
+            store = fsspec.filesystem(protocol, use_listings_cache=False, **hints)
+            return getattr(store, method)(*source, store._strip_protocol(self.url), *after, **options)
+        except ImportError:
+            raise JobRefused(f"{protocol}:// needs an extra. Run: pip install 'shapjobs[{EXTRAS[protocol]}]'") from None
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, f"{self} does not exist") from None
+        except Exception as error:  # each cloud's client has exceptions of its own
+            raise OSError(errno.EIO, f"{self}: {gist(error)}") from None
+
+    def info(self) -> FileInfo | None:
+        with suppress(FileNotFoundError):
+            return _file_info(self._call("info"))
+        return None
+
+    def files(self) -> dict[str, FileInfo]:
+        prefix, found = self._call("_strip_protocol").rstrip("/") + "/", {}
+        with suppress(FileNotFoundError):
+            found = self._call("find", detail=True)
+        infos = {name.removeprefix(prefix): _file_info(each) for name, each in found.items() if name.startswith(prefix)}
+        return {name: info for name, info in infos.items() if name and info}
+
+    def children(self) -> list[str]:
+        prefix, names = self._call("_strip_protocol").rstrip("/") + "/", []
+        with suppress(FileNotFoundError):
+            names = self._call("ls", detail=False)
+        return sorted({name.removeprefix(prefix).strip("/") for name in names if name.startswith(prefix)} - {""})
+
+    def read_bytes(self, last: int | None = None) -> bytes:
+        if last is None:
+            return self._call("cat_file")
+        size = self._size()
+        return self._range(max(size - last, 0), size)
+
+    def open(self) -> Any:
+        size = self._size()
+        return pa.BufferReader(self.read_bytes()) if size <= WHOLE_BYTES else _Ranges(self._range, size)
+
+    def _size(self) -> int:
+        return self._call("info")["size"]
+
+    def _range(self, start: int, stop: int) -> bytes:
+        return self._call("cat_file", start=start, end=stop) if start < stop else b""
+
+    @contextmanager
+    def writer(self) -> Iterator[IO[bytes]]:
+        with tempfile.NamedTemporaryFile(prefix="shapjobs-") as spool:
+            yield spool
+            spool.flush()
+            self._call("put_file", source=[spool.name])
+
+    def write_bytes(self, content: bytes) -> None:
+        self._call("pipe_file", content)
+
+    def create(self, content: bytes) -> bool:
+        """Servers differ in how they tell the loser, and may lose the winner's answer. So the file decides."""
+        for attempt in range(1, CREATE_ATTEMPTS + 1):
+            try:
+                self._call("pipe_file", content, mode="create")
+                break
+            except OSError:
+                if self.info():
+                    return self.read_bytes() == content
+                if attempt == CREATE_ATTEMPTS:
+                    raise
+                time.sleep(attempt / 4)
+        self._check_conditional(content)
+        return True
+
+    def _check_conditional(self, content: bytes) -> None:
+        if (bucket := "/".join(self.url.split("/")[:3])) not in _refuses_overwrites:
+            with suppress(OSError):
+                self._call("pipe_file", content, mode="create")
+                raise JobRefused(f"{bucket} ignores conditional writes, so two runs could both publish. Upgrade it.")
+            _refuses_overwrites.add(bucket)
+
+    def remove(self) -> None:
+        self._each(RemoteLocation._delete, [self / name for name in self.files()] or [self])
+
+    def _delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self._call("rm_file")
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
+        """Listing comes before `still_wanted`, so the files of a later commit are never among those deleted."""
+        present = self.files()
+        if not still_wanted():
+            return
+        if "_SUCCESS" in present:
+            (self / "_SUCCESS")._delete()
+        self._each(RemoteLocation._delete, [self / name for name in present if name not in (*sources, "_SUCCESS")])
+        self._each(lambda name: (self / name)._copy(sources[name]), [name for name in sources if name not in present])
+        (self / "_SUCCESS").touch()
+
+    def _copy(self, source: Self) -> None:
+        try:
+            self._call("cp_file", source=[source._call("_strip_protocol")])
+        except OSError:
+            if not self.info():  # otherwise a rival has installed it and cleaned up
+                raise
+
+    def _each(self, action: Callable[[Any], None], items: Iterable[Any]) -> None:
+        with ThreadPoolExecutor(self.threads) as pool:
+            list(pool.map(action, items))
+
+
+def _file_info(details: dict[str, Any]) -> FileInfo | None:
+    if details["type"] != "file" or details["name"].endswith("/"):
+        return None
+    modified = next((details[key] for key in ("LastModified", "last_modified", "mtime") if details.get(key)), None)
+    version = next((details[key] for key in ("ETag", "md5Hash", "etag") if details.get(key)), modified)
+    seconds = modified.timestamp() if isinstance(modified, dt.datetime) else time.time()
+    return FileInfo(details["size"], str(version).strip('"'), seconds)
+
+
+class _Ranges(io.RawIOBase):
+    """A file that fetches just what is read, and whose faults are OSErrors."""
+
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
+        self._fetch, self._size, self._position = fetch, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = (0, self._position, self._size)[whence] + offset
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        content = self._fetch(self._position, self._size if size < 0 else min(self._position + size, self._size))
+        self._position += len(content)
+        return content

@@ -1,1 +1,0 @@
-"""The `summary`, `drift` and `reasons` tables."""

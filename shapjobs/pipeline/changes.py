@@ -1,0 +1,88 @@
+"""The one place that says what differs between two recipes, and which tables that reaches."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.config.job import Job
+from shapjobs.config.settings import Settings, job_of, settings_of
+from shapjobs.store.records import Recipe
+from shapjobs.tables.registry import TABLES
+
+# The fill's id stands for the first two. The others change how a result is reached, and not the result.
+_IGNORED = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
+_DEFINE_THE_MODEL = ("model.function", "model.iterations", "model.offset_column", "model.missing")
+
+
+@dataclass(frozen=True)
+class Changes:
+    in_words: list[str]
+    rebuilds: list[str]  # if these tables are all that differs, and no row needs explaining again; otherwise none
+
+    def __bool__(self) -> bool:
+        return bool(self.in_words)
+
+    def __str__(self) -> str:
+        return ", ".join(self.in_words)
+
+
+def changes_between(old: Recipe, new: Recipe) -> Changes:
+    keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, _IGNORED)]
+    if old.model_id != new.model_id:  # a new model brings settings of its own
+        keys = [key for key in keys if not _within(key, ("model",))]
+    causes = set()
+    if not _same_fill(old, new):
+        causes.add("the players, the fill or its background")
+    if not _same_files(old, new) or (_same_fill(old, new) and not same_answers(old.answers, new.answers)):
+        causes.add("the model")
+    rebuilds = [] if causes else _rebuilds(keys)
+    causes |= {f"the job's {key.partition('.')[0]} section" for key in keys}
+    return Changes([f"{cause} changed" for cause in sorted(causes)], rebuilds)
+
+
+def _rebuilds(keys: list[str]) -> list[str]:
+    reached = [table for table in TABLES if any(_within(key, table.depends_on) for key in keys)]
+    each_is_claimed = all(any(_within(key, table.depends_on) for table in reached) for key in keys)
+    return [table.name for table in reached] if each_is_claimed and all(t.rebuildable for t in reached) else []
+
+
+def comparable(old: Recipe, new: Recipe) -> bool:
+    """Whether both give the values of one game, in the same order."""
+    same_order = (old.outputs, list(old.players)) == (new.outputs, list(new.players))
+    redefined = any(_within(key, _DEFINE_THE_MODEL) for key in _differing_keys(old.settings, new.settings))
+    return _same_files(old, new) and _same_fill(old, new) and same_order and not redefined
+
+
+def same_answers(first: list[float], second: list[float]) -> bool:
+    """Up to the rounding of another machine."""
+    scale = max(map(abs, first), default=0)
+    return len(first) == len(second) and np.allclose(first, second, rtol=0, atol=1e-5 * scale)
+
+
+def _same_files(old: Recipe, new: Recipe) -> bool:
+    """A day from before helpers were frozen has none to compare."""
+    return old.model_id == new.model_id and len({old.helpers_id, new.helpers_id} - {None}) < 2
+
+
+def _same_fill(old: Recipe, new: Recipe) -> bool:
+    """With or without interactions, which change no value."""
+    return old.fill_id in (new.fill_id, new.other_fill_id) or old.other_fill_id == new.fill_id
+
+
+def _differing_keys(old: Settings, new: Settings) -> list[str]:
+    if old is new or fingerprint(old) == fingerprint(new):
+        return []
+    before, after = (_flattened(settings_of(job_of(settings))) for settings in (old, new))
+    return [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
+
+
+def _flattened(settings: dict[str, Any]) -> dict[str, str]:
+    """An optional section counts even where all its keys have their defaults."""
+    flat = {f"{name}.{key}": fingerprint(value) for name, section in settings.items() for key, value in section.items()}
+    return flat | {name: "present" for name in settings if Job.model_fields[name].default is None}
+
+
+def _within(key: str, sections: tuple[str, ...]) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)

@@ -1,0 +1,142 @@
+"""The second stage: run every shard that is not yet done."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from shapjobs.common.log import Log
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.pipeline.batch import merged_tables
+from shapjobs.pipeline.executors.base import Executor, Task
+from shapjobs.pipeline.plan import PartitionPlan, Plan
+from shapjobs.pipeline.worker import offer, run_shard
+from shapjobs.store.layout import Store
+from shapjobs.store.records import Counts, Receipt, Work
+from shapjobs.store.staging import Staging
+
+Progress = Callable[[int, int], None]
+"""Is told the rows done so far and the rows in all."""
+
+
+@dataclass(frozen=True)
+class Computed:
+    """One partition, staged in full unless it has an error."""
+
+    plan: PartitionPlan
+    staging: Staging
+    work: Work  # the plan's own, or that of the interrupted run that this one continued
+    receipts: list[Receipt]  # in the order of their shards, and without their parts
+    totals: dict[str, Any]  # of each merged table
+    counts: Counts
+    resumed: int
+    error: ShapjobsError | None
+
+
+def compute(plan: Plan, progress: Progress) -> list[Computed]:
+    """A partition's failure, or the cluster's, is in its result, so that those that did finish are published."""
+    works = plan.works()
+    for prepared in {id(each.prepared): each.prepared for each in plan.todo if not each.need.rebuilds}.values():
+        offer(prepared)
+        for content in prepared.objects:
+            plan.store.freeze(content)
+    with ThreadPoolExecutor(plan.store.root.threads) as pool:
+        collectors = list(pool.map(partial(_Collector, plan.store, plan.request.force), plan.todo, works))
+    owners = {task: collector for collector in collectors for task in collector.tasks}
+    try:
+        if owners:
+            _run_shards(plan.resources.executor(len(owners)), owners, collectors, progress)
+    except ShapjobsError as error:
+        for collector in collectors:
+            if not collector.complete:
+                collector.fail(error)
+    return [collector.result() for collector in collectors]
+
+
+def _run_shards(
+    execute: Executor, owners: dict[Task, "_Collector"], collectors: list["_Collector"], progress: Progress
+) -> None:
+    done, total = sum(each.counts.read for each in collectors), sum(each.rows for each in collectors)
+    progress(done, total)
+    with closing(execute(list(owners))) as outcomes:
+        for task, outcome in outcomes:
+            if isinstance(outcome, ShapjobsError):
+                owners[task].fail(outcome)
+                continue
+            task.log.info(f"finished {outcome.counts.read:,} rows in {sum(outcome.seconds.values()):.3g} s")
+            owners[task].add(outcome)
+            done += outcome.counts.read
+            progress(done, total)
+
+
+class _Collector:
+    """Gathers one partition's receipts, beginning with those that an interrupted run has left."""
+
+    def __init__(self, store: Store, afresh: bool, plan: PartitionPlan, planned: Work) -> None:
+        self._plan, self._staging, self.rows = plan, Staging.of(store, planned, afresh), plan.dataset.rows
+        self._work, self._merged = self._staging.begin(planned), merged_tables(plan.prepared.tables)
+        self._receipts: dict[int, Receipt] = {}
+        self._totals: dict[str, Any] = {}
+        self._error: ShapjobsError | None = None
+        self.counts, self.tasks = Counts(), list[Task]()
+        if self._work is not planned:
+            self._resume()
+        self._resumed = len(self._receipts)
+        remaining = [shard for shard in range(len(self._work.shards)) if shard not in self._receipts]
+        self.tasks = [] if self._error else [self._task(store, shard) for shard in remaining]
+
+    def _resume(self) -> None:
+        """A model can fail some rows for a while and give no sign of that, so after a failure it is asked again."""
+        failed_before = self._staging.has_failed
+        for receipt in self._staging.receipts():
+            if not (failed_before and receipt.counts.rejected):
+                self.add(receipt)
+
+    def _task(self, store: Store, shard: int) -> Task:
+        arguments = str(store.root), str(self._staging.folder), self._work.run_id, shard
+        return Task(self._label(shard), run_shard, arguments, Log(self._work.job, self._work.partition, shard))
+
+    def _label(self, shard: int) -> str:
+        number, start, _ = self._work.shards[shard][0]
+        file = f"{self._work.input_root}/{self._work.files[number][0]}".rstrip("/")
+        return f"the shard that starts at row {start:,} of {file}"
+
+    @property
+    def complete(self) -> bool:
+        return len(self._receipts) == len(self._work.shards)
+
+    def fail(self, error: ShapjobsError) -> None:
+        self._error = self._error or error
+        for task in self.tasks:
+            task.wanted = False
+
+    def add(self, receipt: Receipt) -> None:
+        self._receipts[receipt.shard] = receipt.model_copy(update={"parts": {}})  # so that memory stays flat
+        self.counts += receipt.counts
+        try:
+            for name, text in receipt.parts.items():
+                table, part = self._merged[name], self._merged[name].from_text(text)
+                self._totals[name] = table.merge(self._totals[name], part) if name in self._totals else part
+        except JobRefused as error:
+            self.fail(RunFailed(str(error)))
+        # Rows not yet read count in the day's favour, so this fails as early as failure is certain.
+        allowed = self._plan.prepared.input.bad_rows.max_fraction
+        if self.counts.rejected > allowed * (self.rows - self.counts.filtered):
+            self.fail(self._too_many_bad_rows(allowed))
+
+    def _too_many_bad_rows(self, allowed: float) -> RunFailed:
+        first = next(each for _, each in sorted(self._receipts.items()) if each.first_rejection)
+        return RunFailed(
+            f"{self.counts.rejected:,} of {self.counts.read:,} rows read cannot be explained, more than "
+            f"input.bad_rows.max_fraction ({allowed:g}) allows. The first: {first.first_rejection}, in "
+            f"{self._label(first.shard)}. Correct the rows, or raise the limit to have them listed in `rejected`."
+        )
+
+    def result(self) -> Computed:
+        receipts = [receipt for _, receipt in sorted(self._receipts.items())]
+        totals = self._plan.empty.parts | self._totals
+        return Computed(
+            self._plan, self._staging, self._work, receipts, totals, self.counts, self._resumed, self._error
+        )

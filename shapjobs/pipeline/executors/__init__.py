@@ -1,0 +1,1 @@
+"""Where tasks run: in this thread, or on Dask. This is the only Dask code."""

@@ -1,0 +1,48 @@
+"""What an executor is given, and when it tries a task again."""
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from shapjobs.common.log import Log
+from shapjobs.errors import Interrupted, ModelUnavailable, NotReady, ShapjobsError, gist
+
+ATTEMPTS = 4
+FIRST_DELAY_SECONDS = 1
+
+
+@dataclass(eq=False)
+class Task:
+    label: str
+    function: Callable[..., Any]  # takes, after its arguments, a function that says whether it was cancelled
+    arguments: tuple[Any, ...]
+    log: Log
+    wanted: bool = True  # its owner may withdraw it at any time
+    _attempts: int = 0
+    _not_before: float = 0
+
+    def wait_for_its_turn(self) -> None:
+        time.sleep(max(self._not_before - time.monotonic(), 0))
+
+    def failed(self, error: Exception) -> ShapjobsError | None:
+        """The error that ends it, or None if it deserves another attempt."""
+        if isinstance(error, ShapjobsError) and not isinstance(error, ModelUnavailable | NotReady):
+            return error
+        cause = f"{type(error).__name__}: {gist(error)}"
+        self._not_before = time.monotonic() + FIRST_DELAY_SECONDS * 2**self._attempts
+        self._attempts += 1
+        if self._attempts < ATTEMPTS:
+            self.log.warning(f"attempt {self._attempts} of {ATTEMPTS} failed: {cause}")
+            return None
+        return (
+            error if isinstance(error, ShapjobsError) else Interrupted(f"{self.label} failed {ATTEMPTS} times: {cause}")
+        )
+
+
+Outcomes = Generator[tuple[Task, Any], None, None]
+
+
+class Executor(Protocol):
+    def __call__(self, tasks: Sequence[Task]) -> Outcomes:
+        """Yield each wanted task with its result, or with the ShapjobsError that ended its attempts."""

@@ -1,0 +1,115 @@
+"""From a finished run to its result, or to the one error that tells of the partitions that failed."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from shapjobs.common.partition import Partition
+from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
+from shapjobs.pipeline.compute import Computed
+from shapjobs.pipeline.due import Need
+from shapjobs.pipeline.plan import Plan
+from shapjobs.pipeline.publish import Outcome, Published
+from shapjobs.pipeline.result import DayResult, RunResult, State, alerts_in_words
+from shapjobs.store import outbox
+from shapjobs.store.records import Counts
+from shapjobs.tables.summary.totals import ABSOLUTE
+
+TOP_FEATURES = 5
+LISTED_FAILURES = 5
+
+
+def conclude(plan: Plan, computed: list[Computed], published: Published) -> RunResult:
+    outcomes = [Outcome(need.partition, State.FAILED, str(error), error=error) for need, error in plan.refused]
+    outcomes += published.outcomes
+    result = _result(plan, computed, outcomes)
+    error = _one_error(plan, [each for each in outcomes if each.error], result) or published.fault or _no_input(plan)
+    if error is None:
+        return result
+    if result.drifted:
+        error = type(error)(f"{error}\nDrift: {alerts_in_words(result.drifted)}")
+    error.result = result
+    raise error
+
+
+def day_result(fared: Need | Outcome) -> DayResult:
+    day, manifest = DayResult(fared.partition.date, fared.state, fared.reason), fared.manifest
+    if manifest is None:
+        return day
+    return replace(day, rows=manifest.counts.explained, alerts=manifest.alerts, drift_note=manifest.drift_note)
+
+
+def _no_input(plan: Plan) -> Interrupted | None:
+    """Days that were asked for by name, and of which none has any."""
+    if not plan.request.first or plan.todo or any(need.state != State.NO_INPUT for need in plan.idle):
+        return None
+    span = " to ".join(dict.fromkeys(str(need.partition.date) for need in (plan.idle[0], plan.idle[-1])))
+    return Interrupted(f"no input has arrived for {span} in {plan.source.root}. Nothing was published.")
+
+
+def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> ShapjobsError | None:
+    errors = [each.error for each in failures if each.error]
+    if not errors or not failures[0].partition.date:
+        return next(iter(errors), None)
+    needs = [*(need for need, _ in plan.refused), *(each.need for each in plan.todo)]
+    restated = {need.partition for need in needs if need.own_recipe}
+    by_cause: dict[str, list[str]] = {}
+    for failure in failures:
+        cause = failure.reason
+        if failure.partition in restated:
+            cause += " This day is redone with its own frozen job; --date uses today's."
+        by_cause.setdefault(cause, []).append(str(failure.partition.date))
+    published = sum(day.state == State.PUBLISHED for day in result.days)
+    lines = [f"{len(failures)} day(s) failed and {published} were published."]
+    for cause, (first, *others) in list(by_cause.items())[:LISTED_FAILURES]:
+        lines.append(f"{first} and {len(others)} more: {cause}" if others else f"{first}: {cause}")
+    passing = [error for error in errors if error.passing]  # then another attempt may do more
+    if published:
+        return (Interrupted if passing else RunFailed)("\n".join(lines))
+    return type((passing or errors)[0])("\n".join(lines))
+
+
+def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> RunResult:
+    days = _days(plan, outcomes)
+    published = [each for each in computed if days[each.work.partition].state == State.PUBLISHED]
+    prepared = published[-1].plan.prepared if published else plan.prepared
+    return RunResult(
+        name=plan.name,
+        output=str(plan.store.root),
+        fill=prepared.fill.spec.kind,
+        fill_id=prepared.recipe.fill_id,
+        background_size=prepared.fill.size,
+        method=prepared.explainer.solver.method if published else None,
+        **{f"rows_{name}": count for name, count in sum((each.counts for each in published), Counts())},
+        top_features=_top_features([each for each in published if each.plan.prepared is prepared]),
+        days=[days[partition] for partition in sorted(days)],
+        warnings=plan.warnings,
+    )
+
+
+def _days(plan: Plan, outcomes: list[Outcome]) -> dict[Partition, DayResult]:
+    days = {need.partition: day_result(need) for need in plan.idle}
+    days |= {
+        each.need.partition: DayResult(each.need.partition.date, State.FAILED, "the run stopped") for each in plan.todo
+    }
+    seen: dict[Partition, Outcome] = {}
+    for outcome in outcomes:
+        if (first := seen.setdefault(outcome.partition, outcome)).state != State.UNCHANGED:
+            outcome = replace(outcome, state=first.state, reason=first.reason)  # a later refresh says less
+        days[outcome.partition] = day_result(outcome)
+    with suppress(OSError):  # they wait for a run that can read them
+        for manifest in outbox.unannounced(plan.store):
+            waiting = Outcome(manifest.partition, State.KEPT, "its alert had not been told", manifest)
+            day = days.get(manifest.partition) or day_result(waiting)
+            days[manifest.partition] = replace(day, alerts=manifest.alerts, alert_id=outbox.alert_id(manifest))
+    return days
+
+
+def _top_features(computed: list[Computed]) -> dict[str, float]:
+    if not (rows := sum(each.counts.explained for each in computed)):
+        return {}
+    players = list(computed[0].work.recipe.players)
+    sums = np.sum([each.totals["summary"].values[0, :, ABSOLUTE] for each in computed], axis=0)
+    sizes = sums.reshape(-1, len(players)).mean(axis=0) / rows
+    return {players[i]: float(sizes[i]) for i in np.argsort(-sizes)[:TOP_FEATURES]}

@@ -1,0 +1,166 @@
+"""Read a job's model and background once and freeze them, so that every worker plays the same game."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import without_pandas_types
+from shapjobs.common.fingerprint import object_id
+from shapjobs.common.packing import packed, unpacked
+from shapjobs.config.job import InputSpec, Job, MethodSpec
+from shapjobs.config.settings import job_of, settings_of
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.explainer.batch import Explainer
+from shapjobs.games.fill import Fill, bind_fill, stand_ins
+from shapjobs.games.fits import Fits
+from shapjobs.models import imports
+from shapjobs.models.base import Examples, Model
+from shapjobs.models.formats import FORMATS
+from shapjobs.models.load import load_model, read_model
+from shapjobs.pipeline.changes import same_answers
+from shapjobs.sources.background import read_background
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.filters import filter_columns
+from shapjobs.sources.reader import head
+from shapjobs.store.records import Recipe
+from shapjobs.tables.base import Labels, Table
+from shapjobs.tables.registry import tables_for
+
+EXAMPLE_ROWS = 500_000
+
+
+@dataclass
+class Prepared:
+    """A recipe with its model, fill and tables loaded."""
+
+    recipe: Recipe
+    model: Model
+    fill: Fill
+    method: MethodSpec
+    input: InputSpec
+    tables: list[Table]
+    objects: list[bytes] = field(default_factory=list)  # what must be stored before workers can load it
+    fits: Fits = field(default_factory=Fits)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.model, self.fill, self.method, self.fits)
+
+    @cached_property
+    def fits_id(self) -> str | None:
+        if content := self.explainer.fits.frozen():
+            self.objects.append(content)
+        return object_id(content) if content else None
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return library_versions(self.model.library)
+
+    def column_uses(self) -> dict[str, str]:
+        """The input columns to read, and who asks for each."""
+        uses, spec = dict.fromkeys(self.model.features, "the model takes"), self.model.spec
+        named = {
+            "input.keys": self.input.keys,
+            "input.keep": self.input.keep,
+            "input.filters": filter_columns(self.input.filters),
+            "model.offset_column": [spec.offset_column],
+            "model.must_match": [spec.must_match and spec.must_match.column],
+        }
+        for key, names in named.items():
+            uses |= {name: f"{key} names" for name in names if name and name not in uses}
+        for table in self.tables:
+            uses |= {name: f"{key} names" for name, key in table.input_columns.items() if name not in uses}
+        return uses
+
+    def labels(self, run_id: str) -> Labels:
+        return Labels(
+            outputs=self.model.outputs,
+            players=self.explainer.players,
+            scale=self.model.scale.name,
+            fill=self.fill.spec.kind,
+            fill_id=self.recipe.fill_id,
+            background_size=self.fill.size,
+            method=self.explainer.solver.method,
+            model_id=self.recipe.model_id,
+            run_id=run_id,
+        )
+
+
+def prepare(job: Job, dataset: Dataset, to_freeze: bool = True) -> Prepared:
+    """From the job's own paths. `dataset` is some of its input, to learn types from.
+
+    What is not `to_freeze` serves only to be compared with published days.
+    """
+    content = read_model(job.model)
+    model = load_model(content, job.model, examples_from(dataset))
+    example = head(dataset, dataset.schema(dict.fromkeys(model.features, "the model takes")), 1)
+    background = job.fill.background and read_background(job.fill.background, model.features)
+    table, fill = _bound(job, model, stand_ins(job.fill, model, background, example))
+    frozen = packed(table) if to_freeze and table is not None else None
+    helpers = imports.pack(model.imports.sources) if model.imports and model.imports.sources else None
+    helpers = None if job.model.files else helpers  # then they are part of the model's own file
+    recipe = Recipe(
+        settings=settings_of(job.model_copy(update={"model": model.spec})),
+        model_id=object_id(content),
+        background_id=object_id(frozen) if frozen else None,
+        fill_id=fill.id,
+        other_fill_id=fill.other_id,
+        outputs=list(model.outputs),
+        players=fill.players.members,
+        origin=job.model.path if helpers or (model.spec.format == "python" and not model.spec.files) else None,
+        helpers_id=object_id(helpers) if helpers else None,
+        answers=_answers(model, fill),
+    )
+    tables = tables_for(job, fill.players.names, model.outputs)
+    objects = [each for each in (content, frozen, helpers) if each]
+    return Prepared(recipe, model, fill, job.method, job.input, tables, objects)
+
+
+def _bound(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | None, Fill]:
+    try:
+        return table, bind_fill(job.fill, model, table, job.players, bool(job.interactions))
+    except JobRefused:
+        if table is None or not model.takes_frames or (plain := without_pandas_types(table)) is None:
+            raise
+    # A function may have been written for NumPy's types, and fail on the nullable ones that the file notes.
+    return plain, bind_fill(job.fill, model, plain, job.players, bool(job.interactions))
+
+
+def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
+    """From the objects that an earlier `prepare` froze."""
+    job = job_of(recipe.settings)
+    spec = job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
+    helpers = imports.unpack(frozen(recipe.helpers_id)) if recipe.helpers_id else {}
+    model = load_model(frozen(recipe.model_id), spec, frozen=True, helpers=helpers)
+    table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
+    fill = bind_fill(job.fill, model, table, job.players, bool(job.interactions))
+    if not same_answers(recipe.answers, _answers(model, fill)):
+        raise RunFailed(
+            "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
+            "List such files in model.files, so that they are frozen with it."
+        )
+    tables = tables_for(job, fill.players.names, model.outputs)
+    return Prepared(recipe, model, fill, job.method, job.input, tables, fits=Fits(frozen(fits_id) if fits_id else None))
+
+
+def _answers(model: Model, fill: Fill) -> list[float]:
+    if not FORMATS[str(model.spec.format)].runs_code or not fill.size:
+        return []
+    return np.r_[fill.predictions.mean(axis=0), fill.predictions[:16].ravel()].tolist()
+
+
+def examples_from(dataset: Dataset) -> Examples:
+    def read(name: str) -> pa.ChunkedArray:
+        return head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
+
+    return Examples(dataset.columns, read, dataset.categories)
+
+
+def library_versions(*libraries: str) -> dict[str, str]:
+    found = {name: importlib.import_module(name).__version__ for name in libraries if name != "shapjobs"}
+    return {"shapjobs": version("shapjobs")} | found

@@ -1,0 +1,223 @@
+"""The third stage: account for every row, then commit each partition."""
+
+import datetime as dt
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapjobs.common.columns import is_number, pandas_categories
+from shapjobs.common.log import Log
+from shapjobs.common.partition import Partition
+from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_faults
+from shapjobs.filesystem.local import LocalLocation
+from shapjobs.pipeline.baselines import Baselines
+from shapjobs.pipeline.batch import merged_tables
+from shapjobs.pipeline.changes import changes_between
+from shapjobs.pipeline.compute import Computed
+from shapjobs.pipeline.plan import PartitionPlan, Plan
+from shapjobs.pipeline.result import State
+from shapjobs.sources.listing import Files
+from shapjobs.sources.versions import DIGESTED_BYTES, input_digest, input_id
+from shapjobs.store.commit import commit, damage, settle, sweep_abandoned, unsettled
+from shapjobs.store.layout import Store
+from shapjobs.store.records import Manifest, StoredFile
+from shapjobs.tables.base import Run
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one partition."""
+
+    partition: Partition
+    state: State
+    reason: str
+    manifest: Manifest | None = None
+    error: ShapjobsError | None = None
+
+
+@dataclass(frozen=True)
+class Published:
+    outcomes: list[Outcome]  # a partition has a second if its drift was then refreshed
+    fault: ShapjobsError | None  # one that stopped the stage, and belongs to no partition
+
+
+def publish(plan: Plan, computed: list[Computed]) -> Published:
+    outcomes = []
+    try:
+        with storage_faults():
+            for outcome in _publish_each(plan, computed):
+                log = Log(plan.name, outcome.partition)
+                (log.error if outcome.error else log.info)(f"{outcome.state}: {outcome.reason}")
+                outcomes.append(outcome)
+    except ShapjobsError as fault:
+        return Published(outcomes, fault)
+    return Published(outcomes, None)
+
+
+def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
+    for need in plan.idle:
+        if need.manifest and unsettled(plan.store, need.manifest):
+            settle(plan.store, need.partition)
+    digests = [_input_digest(each) for each in computed]
+    # Listed after the digests were taken, so that those are of the input that was explained.
+    arrived = (
+        plan.source.partitions(computed[0].work.partition.date, computed[-1].work.partition.date) if computed else {}
+    )
+    baselines = Baselines(plan.store)
+    for each, digest in zip(computed, digests, strict=True):  # in date order: a day is in later days' baselines
+        outcome = _publish(plan.store, baselines, each, arrived.get(each.work.partition, {}), digest)
+        if outcome.manifest:
+            baselines.manifests[outcome.partition] = outcome.manifest
+        yield outcome
+    for manifest in baselines.refresh():
+        yield Outcome(manifest.partition, State.REFRESHED, "its drift was redone, since its baseline changed", manifest)
+    sweep_abandoned(plan.store)
+
+
+def _input_digest(computed: Computed) -> str | None:
+    if not (computed.error or computed.work.rebuilds):
+        with suppress(FileNotFoundError):
+            return input_digest(computed.plan.dataset.root, computed.plan.need.files)
+    return None
+
+
+def _publish(store: Store, baselines: Baselines, computed: Computed, files_now: Files, digest: str | None) -> Outcome:
+    work, manifest = computed.work, None
+    try:
+        with storage_faults():
+            if computed.error:
+                raise computed.error
+            _check_complete(computed, files_now)
+            manifest = _rebuilt(computed) if work.rebuilds else _explained(computed, digest)
+            if new_drift := not work.rebuilds or "drift" in work.rebuilds:
+                manifest = baselines.with_drift(manifest)
+            _check_staged(computed, manifest)
+            if not commit(store, manifest, new_drift):
+                raise _overtaken(store)
+        return _success(computed, manifest)
+    except ShapjobsError as error:
+        outcome = _failure(computed, error)
+    with suppress(OSError):  # the storage may be what failed
+        outcome = _after_another_commit(store, computed, manifest) or outcome
+    if outcome.error:
+        computed.staging.note_failure(outcome.reason)
+    return outcome
+
+
+def _success(computed: Computed, manifest: Manifest) -> Outcome:
+    state = State.REFRESHED if computed.work.rebuilds else State.PUBLISHED
+    return Outcome(manifest.partition, state, computed.plan.need.reason, manifest)
+
+
+def _failure(computed: Computed, error: ShapjobsError) -> Outcome:
+    return Outcome(computed.work.partition, State.FAILED, str(error), error=error)
+
+
+def _after_another_commit(store: Store, computed: Computed, own: Manifest | None) -> Outcome | None:
+    """A run that commits first cleans up under this one, which then fails in any number of ways."""
+    work = computed.work
+    if store.generation(work.partition) < work.generation or not (latest := store.manifest(work.partition)):
+        return None
+    is_own = own is not None and own.published_at == latest.published_at
+    if not _agrees(store, computed, latest):
+        return None if is_own else _failure(computed, _overtaken(store))
+    settle(store, work.partition)
+    if is_own:
+        return _success(computed, latest)
+    return Outcome(work.partition, State.UNCHANGED, "another run has just published the same rows", latest)
+
+
+def _overtaken(store: Store) -> Interrupted:
+    return Interrupted(f"another run published to {store.root} first. Its tables are whole; run again if need be.")
+
+
+def _agrees(store: Store, computed: Computed, manifest: Manifest) -> bool:
+    """Whether it has the very rows that this run would have published."""
+    work, judged = computed.work, computed.plan.need.manifest
+    old_rows = judged is not None and judged.run_id == manifest.run_id
+    right_rows = old_rows if work.rebuilds else manifest.input_id == work.input_id and not old_rows
+    return right_rows and not changes_between(manifest.recipe, work.recipe) and not damage(store, manifest, False)
+
+
+def _check_complete(computed: Computed, files_now: Files) -> None:
+    counts, rows = computed.counts, computed.plan.dataset.rows
+    adds_up = rows == counts.read
+    if not computed.work.rebuilds:
+        wanted = {"explanations": counts.explained * len(computed.work.recipe.outputs), "rejected": counts.rejected}
+        written = {table: sum(file.rows for file in _parts(computed, table)) for table in wanted}
+        adds_up &= written == wanted and rows == counts.explained + counts.filtered + counts.rejected
+    if not adds_up:
+        raise RunFailed(f"the rows do not add up: the input has {rows:,}, and the workers report {counts}.")
+    if not computed.work.rebuilds and input_id(files_now) != computed.work.input_id:
+        raise Interrupted(
+            f"{computed.work.input_root}: the input changed during the run. Run again once it is complete."
+        )
+
+
+def _explained(computed: Computed, digest: str | None) -> Manifest:
+    work, prepared, now = computed.work, computed.plan.prepared, dt.datetime.now(dt.UTC)
+    run = Run(
+        labels=prepared.labels(work.run_id),
+        work=work,
+        receipts=computed.receipts,
+        resumed=computed.resumed,
+        counts=computed.counts,
+        finished_at=now,
+        player_of=prepared.fill.players.of,
+        coded=_coded(computed.plan),
+    )
+    tables = _row_tables(computed)
+    for name, table in merged_tables(prepared.tables).items():
+        tables[name] = [computed.staging.write(name, table.rows(computed.totals[name], run))]
+    return Manifest(
+        partition=work.partition,
+        generation=work.generation,
+        run_id=work.run_id,
+        published_at=now,
+        recipe=work.recipe,
+        input_id=work.input_id,
+        input_digest=digest,
+        counts=computed.counts,
+        staging=computed.staging.folder.name,
+        tables=tables,
+    )
+
+
+def _rebuilt(computed: Computed) -> Manifest:
+    old, work = computed.plan.need.manifest, computed.work
+    assert old is not None
+    kept = {name: files for name, files in old.tables.items() if name not in work.rebuilds}
+    recipe = old.recipe.model_copy(update={"settings": work.recipe.settings})
+    return old.successor(computed.staging.folder.name, recipe=recipe, tables=kept | _row_tables(computed))
+
+
+def _row_tables(computed: Computed) -> dict[str, list[StoredFile]]:
+    """The workers' parts of each. Where they wrote none, the table gets one file without rows."""
+    empty = computed.plan.empty.rows
+    return {name: _parts(computed, name) or [computed.staging.write(name, [empty[name]])] for name in empty}
+
+
+def _parts(computed: Computed, table: str) -> list[StoredFile]:
+    return [receipt.files[table] for receipt in computed.receipts if table in receipt.files]
+
+
+def _coded(plan: PartitionPlan) -> np.ndarray:
+    model, background = plan.prepared.model, plan.prepared.fill.rows
+    categories = {*pandas_categories(plan.schema), *model.categorical}
+    coded = np.array([name in categories or not is_number(plan.schema.field(name).type) for name in model.features])
+    return coded | model.coded(background) if background else coded
+
+
+def _check_staged(computed: Computed, manifest: Manifest) -> None:
+    """The workers' parts are read again only where that is cheap. A resumed run has read all that it took over."""
+    folder, new = computed.staging.folder, computed.work.rebuilds or manifest.tables
+    staged = folder.files()
+    parts = {f"{table}/{file.name}": file for table in new for file in manifest.tables.get(table, [])}
+    cheap = isinstance(folder, LocalLocation) and sum(file.size for file in parts.values()) <= DIGESTED_BYTES
+    for name, file in parts.items():
+        if name not in staged:
+            raise Interrupted(f"{folder / name} was removed before it could be published. Run again.")
+        if staged[name].size != file.size or (cheap and (folder / name).digest() != file.sha256):
+            raise Interrupted(f"{folder / name} was damaged before it could be published. Run again.")

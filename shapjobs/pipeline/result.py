@@ -1,0 +1,98 @@
+"""What a run reports."""
+
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import groupby
+
+LISTED_ALERTS = 5
+
+
+class State(StrEnum):
+    """Of a day. The first three are due, and a run turns those into one of the last three."""
+
+    MISSING = "missing"
+    STALE = "stale"
+    DAMAGED = "damaged"
+    UNCHANGED = "unchanged"
+    KEPT = "kept"
+    NO_INPUT = "no input"
+    PUBLISHED = "published"
+    REFRESHED = "refreshed"  # some tables were redone, and no row was explained again
+    FAILED = "failed"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+_WRITTEN = (State.PUBLISHED, State.REFRESHED)
+
+
+@dataclass(frozen=True)
+class DayResult:
+    date: dt.date | None  # None for a job without days
+    state: State
+    reason: str
+    rows: int = 0  # explained and published, by this run or an earlier one
+    alerts: dict[str, str] = field(default_factory=dict)  # the cause for each feature that drifted
+    drift_note: str | None = None  # why the baseline was empty, or not all of it was used
+    alert_id: str | None = None  # set where this run is the first to tell of the alerts, whichever run found them
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """Counts are of this run's own work: rows read = rows explained + rows filtered out + rows set aside."""
+
+    name: str
+    output: str
+    fill: str
+    fill_id: str
+    background_size: int
+    method: str | None  # None if nothing was published
+    rows_read: int
+    rows_explained: int
+    rows_filtered: int
+    rows_rejected: int
+    rows_stopped_short: int  # explained, but without reaching method.target_std_error
+    top_features: dict[str, float]  # by mean absolute value, largest first
+    days: list[DayResult]  # each one published, refreshed, unchanged, kept, no input or failed
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def published(self) -> bool:
+        return any(day.state == State.PUBLISHED for day in self.days)
+
+    @property
+    def written(self) -> list[DayResult]:
+        return [day for day in self.days if day.state in _WRITTEN]
+
+    @property
+    def reported(self) -> list[DayResult]:
+        """The days whose drift is this run's to tell of."""
+        return [day for day in self.days if day.alert_id or day.state in _WRITTEN]
+
+    @property
+    def drifted(self) -> list[DayResult]:
+        return [day for day in self.days if day.alerts and (day.alert_id or day.state == State.PUBLISHED)]
+
+
+def stretches(days: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
+    """Neighbouring days that fared alike, as their span and one result with all their rows."""
+    for _, group in groupby(days, lambda day: (day.state, day.reason)):
+        first, *rest = group
+        span = f"{first.date} to {rest[-1].date}" if rest else str(first.date or "all rows")
+        yield span, replace(first, rows=first.rows + sum(day.rows for day in rest))
+
+
+def alerts_in_words(days: Sequence[DayResult]) -> str:
+    alerted = [day for day in days if day.alerts]
+    last = next((day for day in reversed(days) if day.rows), None)
+    caveat = f" (on {last.date}, {last.drift_note})" if last and last.drift_note else ""
+    if not alerted:
+        return f"no alert{caveat}"
+    causes = [f"{feature}: {cause}" for feature, cause in alerted[-1].alerts.items()]
+    if len(causes) > LISTED_ALERTS:
+        causes[LISTED_ALERTS:] = [f"and {len(causes) - LISTED_ALERTS} more"]
+    which = f"{len(alerted)} days alert, the last on" if len(alerted) > 1 else "on"
+    return f"{which} {alerted[-1].date}, {'; '.join(causes)}{caveat}"

@@ -1,0 +1,1 @@
+"""Whatever only reads: `plan`, `status`, `verify`, `show`, `report` and `compare`."""

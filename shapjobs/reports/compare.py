@@ -1,0 +1,200 @@
+"""`shapjobs compare`: the same rows under three fills, and which unused columns stand in for used ones."""
+
+import datetime as dt
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import as_numbers, decoded, is_number
+from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.config.job import Background, FillSpec, Job, MethodSpec, PlayersSpec
+from shapjobs.config.load import validated
+from shapjobs.errors import JobRefused
+from shapjobs.explainer.batch import Explained, Explainer
+from shapjobs.games.estimators import MAX_ROWS
+from shapjobs.games.fill import bind_fill, stand_ins
+from shapjobs.models.base import Model
+from shapjobs.models.load import load_model, read_model
+from shapjobs.models.widened import Widened
+from shapjobs.pipeline.prepare import examples_from
+from shapjobs.sources.background import draw_rows, read_background
+from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.registry import open_input, open_source
+
+MOST_ROWS = 10_000
+BORROWED_ROWS = 1000  # of the input, for a job that has no background
+FEW_LEVELS = 10
+PROXY_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Standing:
+    feature: str
+    mean: float
+    mean_abs: float
+    rank: int
+    rank_change: int  # places gained over the interventional fill
+    sign_changes: float  # the share of rows whose value clearly has the other sign than under that fill
+
+    @property
+    def in_words(self) -> str:
+        moved = f" ({self.rank_change:+d})" if self.rank_change else ""
+        flips = f", {self.sign_changes:.0%} flip" if self.sign_changes else ""
+        return f"{self.mean_abs:.3g}, #{self.rank}{moved}{flips}"
+
+
+@dataclass(frozen=True)
+class Side:
+    fill: str
+    about: str
+    method: str
+    base_value: float
+    features: list[Standing]
+
+
+@dataclass(frozen=True)
+class Proxy:
+    feature: str
+    model_input: bool
+    mean_abs: float  # of its conditional credit
+    share: float  # of all conditional credit
+    flagged: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    rows: int
+    output: str
+    fills: list[Side]
+    proxies: list[Proxy]  # every column that the model does not use
+    notes: list[str]
+    scale: str
+
+
+def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, output: str | None) -> Comparison:
+    if not 0 < rows <= MOST_ROWS:
+        raise JobRefused(f"--rows must be from 1 to {MOST_ROWS:,}.")
+    dataset, notes = _newest_input(job, date), list[str]()
+    spec = job.model.model_copy(update={"must_match": None, "offset_column": None})
+    model = load_model(read_model(spec), spec, examples_from(dataset))
+    if (output := output or model.outputs[-1]) not in model.outputs:
+        raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
+    background = _background(job, model, dataset, notes)
+    sample = draw_rows(dataset, Background(path="", rows=rows, filters=job.input.filters), background.column_names)
+    fills = _fills(job, model, background, sample, estimator)
+    method, groups = job.method.model_copy(update={"kind": "auto"}), PlayersSpec(groups=job.players.groups)
+    if job.players.links:
+        notes.append("players.links is left out here.")
+    explainers = [Explainer(model, bind_fill(spec, model, table, groups), method) for spec, table, _ in fills]
+    results = [explainer.explain(sample, Stopwatch()) for explainer in explainers]
+    if not len(kept := np.array(sorted(set.intersection(*(set(result.kept) for result in results))), np.int64)):
+        problems = [problem for result in results for problem in result.problems.values()]
+        raise JobRefused(f"no row can be explained under all three fills: {(problems or ['there are none'])[0]}.")
+    results = [Explained(kept, r.credits.take(np.isin(r.kept, kept)), {}, r.inputs) for r in results]
+    index = model.outputs.index(output)
+    sides = [_side(*each, results[1], index) for each in zip(explainers, [f[2] for f in fills], results, strict=True)]
+    idle = np.array([standing.mean_abs == 0 for standing in sides[1].features])[explainers[1].fill.players.of]
+    unused = set(compress(model.features, idle | ~model.reads))
+    audit = _audit(model, fills[2][0], background, sample.take(kept), method, unused, index)
+    if not all(proxy.model_input for proxy in audit):
+        notes.append("Kept columns play only in the audit. The conditional column is of the model's own inputs.")
+    return Comparison(job.name, len(kept), output, sides, audit, notes, model.scale.name)
+
+
+def _newest_input(job: Job, date: dt.date | None) -> Dataset:
+    source = open_input(job.input)
+    if not (arrived := source.partitions(date, date)):
+        raise JobRefused(f"{job.input.path}: there is no input{f' for {date}' if date else ''}.")
+    return open_dataset(source, list(arrived.values())[-1])
+
+
+def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> pa.Table:
+    """With those of the kept columns that it has."""
+    extra = [name for name in job.input.keep if name not in (*model.features, *job.input.keys, job.input.date_column)]
+    if not (spec := job.fill.background):
+        notes.append(f"The job has no background, so up to {BORROWED_ROWS:,} rows of its input serve as one.")
+        return draw_rows(dataset, Background(path="", rows=BORROWED_ROWS, seed=1), [*model.features, *extra])
+    present = open_dataset(open_source(spec.path)).columns
+    notes += [f"{name!r} is not audited, since the background lacks it." for name in extra if name not in present]
+    table = read_background(spec, [*model.features, *(name for name in extra if name in present)])
+    if len(table) > MAX_ROWS["forest"]:
+        notes.append(f"A sample of {MAX_ROWS['forest']:,} background rows is used.")
+    return table.take(np.sort(np.random.default_rng(0).permutation(len(table))[: MAX_ROWS["forest"]]))
+
+
+def _fills(
+    job: Job, model: Model, background: pa.Table, sample: pa.Table, estimator: str | None
+) -> list[tuple[FillSpec, pa.Table | None, str]]:
+    few = background.num_columns <= FEW_LEVELS and all(len(decoded(c).unique()) <= FEW_LEVELS for c in background)
+    estimator = estimator or job.fill.estimator or ("matching" if few else "forest")
+    if job.fill.kind == "reference":
+        reference = job.fill, stand_ins(job.fill, model, background, sample), "the job's reference row"
+    else:
+        typical = pa.table({name: _typical(background[name], name in model.categorical) for name in model.features})
+        spec = validated(FillSpec, {"kind": "reference", "reference": "median", "background": ""})
+        reference = spec, typical, "the background's median, or its commonest value"
+    interventional = validated(FillSpec, {"kind": "interventional", "background": ""})
+    conditional = validated(FillSpec, {"kind": "conditional", "estimator": estimator, "background": ""})
+    return [
+        reference,
+        (interventional, background, f"{len(background):,} background rows"),
+        (conditional, background, f"estimator {estimator}"),
+    ]
+
+
+def _typical(column: pa.ChunkedArray, categorical: bool) -> pa.ChunkedArray:
+    """A value that the column really holds, so that it keeps its type."""
+    if is_number(column.type) and not (categorical or pa.types.is_dictionary(column.type)):
+        numbers = as_numbers(column, "")
+        return column.take([np.argsort(numbers)[max(int(np.count_nonzero(~np.isnan(numbers))) - 1, 0) // 2]])
+    codes = pc.index_in(decoded(column), decoded(column).unique()).to_numpy()
+    return column.take([np.argmax(codes == np.bincount(codes).argmax())])
+
+
+def _values(result: Explained, output: int) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and which of them are clearly not zero."""
+    values, errors = result.credits.values[:, output].astype(float), result.credits.errors
+    least = np.maximum(0 if errors is None else 1.96 * errors[:, output], 1e-6 * np.abs(values).max())
+    return values, np.abs(values) > least
+
+
+def _side(explainer: Explainer, about: str, result: Explained, anchor: Explained, output: int) -> Side:
+    (values, clear), (others, others_clear) = _values(result, output), _values(anchor, output)
+    ranks, other_ranks = (
+        np.argsort(-np.abs(each).mean(axis=0), kind="stable").argsort() + 1 for each in (values, others)
+    )
+    flips = (clear & others_clear & (values * others < 0)).mean(axis=0)
+    numbers = (array.tolist() for array in (values.mean(0), np.abs(values).mean(0), ranks, other_ranks - ranks, flips))
+    features = [Standing(*each) for each in zip(explainer.players, *numbers, strict=True)]
+    base = float(result.credits.base_value[:, output].mean())
+    return Side(explainer.fill.spec.kind, about, explainer.solver.method, base, features)
+
+
+def _audit(
+    model: Model,
+    spec: FillSpec,
+    background: pa.Table,
+    sample: pa.Table,
+    method: MethodSpec,
+    unused: set[str],
+    output: int,
+) -> list[Proxy]:
+    """The kept columns join the conditional game as players that the model never reads."""
+    extra = [name for name in background.column_names if name not in model.features]
+    if not (extra or unused):
+        return []
+    widened = Widened(model, extra)
+    result = Explainer(widened, bind_fill(spec, widened, background), method).explain(sample, Stopwatch())
+    values, clear = _values(result, output)
+    sizes = np.abs(values).mean(axis=0)
+    shares, clear_shares = (each / (sizes.sum() or 1) for each in (sizes, np.abs(values * clear).mean(axis=0)))
+    found = [
+        Proxy(name, name not in extra, float(sizes[i]), float(shares[i]), bool(clear_shares[i] >= PROXY_SHARE))
+        for i, name in enumerate(widened.features)
+        if name in unused or name in extra
+    ]
+    return sorted(found, key=lambda proxy: -proxy.share)

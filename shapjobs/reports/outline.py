@@ -1,0 +1,120 @@
+"""A plan as `shapjobs plan` reports it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shapjobs.config.job import Job
+from shapjobs.filesystem.locate import locate
+from shapjobs.pipeline.outcome import day_result
+from shapjobs.pipeline.plan import PartitionPlan, Plan
+from shapjobs.pipeline.result import DayResult
+from shapjobs.reports.stability import Stability, measure_stability
+from shapjobs.store.records import Recipe
+
+
+@dataclass(frozen=True)
+class Outline:
+    name: str
+    model_format: str | None
+    model_iterations: int | str | None
+    model_id: str
+    features: int
+    players: int
+    outputs: int
+    scale: str
+    fill: str
+    fill_id: str
+    background_size: int
+    method: str
+    method_reason: str
+    strategy: str
+    rows: int
+    files: int
+    shards: int
+    seconds_per_row: float
+    core_hours: float
+    expected_std_error: float
+    interaction_rows: int
+    output_bytes: int
+    stability: Stability | None
+    output: str
+    days: list[DayResult]
+    warnings: list[str]
+    worker_bytes: int
+
+
+def outline(job: Job, plan: Plan) -> Outline:
+    if plan.refused:
+        raise plan.refused[0][1]
+    if job.cluster.manager:
+        from shapjobs.pipeline.executors.cluster import cluster_manager
+
+        cluster_manager(job.cluster.manager)
+    needs = sorted([*plan.idle, *(day.need for day in plan.todo)], key=lambda need: need.partition)
+    explained = [day for day in plan.todo if not day.need.rebuilds]
+    explainer, recipe = plan.prepared.explainer, plan.prepared.recipe
+    rows, seconds = sum(day.dataset.rows for day in explained), sum(day.seconds for day in explained)
+    return Outline(
+        name=job.name,
+        model_format=explainer.model.spec.format,
+        model_iterations=explainer.model.spec.iterations,
+        model_id=recipe.model_id,
+        features=len(explainer.model.features),
+        players=len(recipe.players),
+        outputs=len(explainer.model.outputs),
+        scale=explainer.model.scale.name,
+        fill=job.fill.kind,
+        fill_id=recipe.fill_id,
+        background_size=explainer.fill.size,
+        method=explainer.solver.method,
+        method_reason=explainer.reason,
+        strategy=explainer.solver.strategy,
+        rows=rows,
+        files=sum(len(day.dataset.files) for day in explained),
+        shards=sum(len(work.shards) for work in plan.works() if not work.rebuilds),
+        seconds_per_row=seconds / max(rows, 1),
+        core_hours=seconds / 3600,
+        expected_std_error=max((day.pilot.std_error for day in plan.todo), default=0),
+        interaction_rows=rows * len(recipe.outputs) * _pairs_written(job, recipe),
+        output_bytes=rows * _bytes_per_row(job, recipe, explainer.solver.method == "sampled"),
+        stability=_stability([day for day in explained if day.prepared is plan.prepared]),
+        output=str(plan.store.root),
+        days=list(map(day_result, needs)),
+        warnings=[*_warnings(job, explained), *plan.warnings],
+        worker_bytes=plan.resources.memory,
+    )
+
+
+def _warnings(job: Job, explained: list[PartitionPlan]) -> Iterator[str]:
+    spec, background = job.input, job.fill.background
+    if (
+        spec.date_column
+        and background
+        and not background.filters
+        and locate(background.path).contains(locate(spec.path))
+    ):
+        yield "the background grows with the input, so no night can be compared with the last. Name fixed rows."
+    points, reasons = job.model.points, job.reasons
+    if points and points.factor < 0 and reasons and "adverse" not in reasons.model_fields_set:
+        yield "reasons take more points to be adverse. If fewer points count against a row, set reasons.adverse: lower."
+    if spec.filters and explained and not len(explained[-1].pilot.sample):
+        yield "none of the first rows passes input.filters, nor any other that was tried."
+
+
+def _pairs_written(job: Job, recipe: Recipe) -> int:
+    spec, pairs = job.interactions, math.comb(len(recipe.players), 2)
+    return 0 if spec is None else pairs if spec.top == "all" else min(spec.top, pairs)
+
+
+def _bytes_per_row(job: Job, recipe: Recipe, sampled: bool) -> int:
+    """Roughly: a float32 hardly compresses, and the labels beside it almost vanish."""
+    value = 8 if sampled else 4
+    each_output = 12 + value * len(recipe.players) + (value + 2) * _pairs_written(job, recipe)
+    return len(recipe.outputs) * each_output + (7 * job.reasons.top if job.reasons else 0)
+
+
+def _stability(days: list[PartitionPlan]) -> Stability | None:
+    if not days:
+        return None
+    return measure_stability(days[-1].prepared, days[-1].pilot.sample, days[-1].pilot.seconds_per_row)

@@ -1,0 +1,179 @@
+"""Find published rows, and the inputs from which they were made."""
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shapjobs.common.columns import as_scalar, decoded
+from shapjobs.config.settings import job_of
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.reader import SOURCE, read_pieces, scan
+from shapjobs.sources.shards import Piece
+from shapjobs.sources.versions import same_input
+from shapjobs.store.layout import Store
+from shapjobs.store.published import read_part
+from shapjobs.store.records import Manifest
+
+SAMPLED_PARTS = 4
+
+
+@dataclass(frozen=True)
+class Share:
+    feature: str
+    input: Any  # None also where the inputs could not be looked up
+    value: float
+    std_error: float
+
+
+@dataclass(frozen=True)
+class Row:
+    key: dict[str, Any]
+    date: Any
+    output: str
+    scale: str
+    prediction: float
+    base_value: float
+    fill: str
+    fill_id: str
+    background_size: int
+    method: str
+    sample_count: int
+    attributions: list[Share]
+    has_inputs: bool  # False if the input has changed or gone since, or the key is not unique
+
+
+def infinite_values(date: dt.date | None) -> RunFailed:
+    """Version 0.1 published those that float32 cannot hold."""
+    again = f"run --date {date} --force" if date else "run --force"
+    return RunFailed(f"{date or 'the table'} holds infinite attributions. `{again}` sets their rows aside.")
+
+
+def find(store: Store, manifest: Manifest, table: str, wanted: Mapping[str, str]) -> pa.Table | None:
+    """The rows whose columns hold these values, given as text."""
+    parts = (
+        read_part(store, manifest, table, file, partial(_matches, wanted)) for file in manifest.tables.get(table, [])
+    )
+    found = [piece for part in parts for piece in part]
+    return pa.concat_tables(found) if found else None
+
+
+def _matches(wanted: Mapping[str, str], file: pq.ParquetFile) -> list[pa.Table]:
+    found = []
+    for group in range(file.num_row_groups):
+        keys = file.read_row_group(group, list(wanted), use_threads=False)
+        tests = (pc.equal(_stored(keys[name]), _as_key(text, name, keys[name].type)) for name, text in wanted.items())
+        if (chosen := np.all([test.fill_null(False).to_numpy() for test in tests], axis=0)).any():
+            found.append(file.read_row_group(group).filter(chosen))
+    return found
+
+
+def _stored(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow compares no extension types, such as the UUID."""
+    return decoded(column.cast(getattr(column.type, "storage_type", column.type)))
+
+
+def _as_key(text: str, name: str, kind: pa.DataType) -> pa.Scalar:
+    try:
+        is_uuid = getattr(kind, "extension_name", None) == "arrow.uuid"
+        return pa.scalar(UUID(text).bytes, kind.storage_type) if is_uuid else as_scalar(text, name, kind)
+    except ValueError:
+        raise JobRefused(f"{text!r} is not a UUID, which column {name!r} holds.") from None
+
+
+def sample(store: Store, manifest: Manifest, count: int, output: str) -> pa.Table:
+    table = spread(store, manifest, "explanations", output)
+    return table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:count]))
+
+
+def spread(store: Store, manifest: Manifest, name: str, output: str) -> pa.Table:
+    """A table's rows for one output, from a few row groups spread over the day."""
+    random, files = np.random.default_rng(0), manifest.tables[name]
+    chosen = [files[i] for i in np.unique(np.linspace(0, len(files) - 1, SAMPLED_PARTS).astype(int))]
+
+    def one_group(file: pq.ParquetFile) -> pa.Table:
+        return file.read_row_group(int(random.integers(file.num_row_groups)))
+
+    table = pa.concat_tables(read_part(store, manifest, name, file, one_group) for file in chosen)
+    return table.filter(pc.equal(table["output"], output))
+
+
+def with_inputs(source: Source, manifest: Manifest, explanations: pa.Table) -> list[Row]:
+    keys, players = job_of(manifest.recipe.settings).input.output_keys, manifest.recipe.players
+    records = explanations.to_pylist()
+    wanted = [tuple(record[name] for name in keys.values()) for record in records]
+    try:
+        inputs = _inputs(source, manifest, list(keys), wanted)
+    except ShapjobsError:
+        inputs = {}
+    shared = [name for name in Row.__annotations__ if name not in ("key", "date", "attributions", "has_inputs")]
+    return [
+        Row(
+            key=dict(zip(keys.values(), key, strict=True)),
+            date=manifest.partition.date,
+            attributions=_shares(record, players, inputs.get(key, {}), manifest.partition.date),
+            has_inputs=key in inputs,
+            **{name: record[name] for name in shared},
+        )
+        for record, key in zip(records, wanted, strict=True)
+    ]
+
+
+def _shares(
+    record: dict[str, Any], players: Mapping[str, list[str]], inputs: dict[str, Any], date: dt.date | None
+) -> list[Share]:
+    if "attributions" in record:
+        pairs = [(item["value"], item["std_error"]) for item in record["attributions"]]
+    else:
+        pairs = [(record[f"shap_{name}"], record[f"std_error_{name}"]) for name in players]
+    if not np.isfinite(pairs).all():
+        raise infinite_values(date)
+    held = ([inputs.get(column) for column in columns] for columns in players.values())
+    values = (each[0] if len(each) == 1 else each for each in held)
+    return [Share(name, value, *pair) for name, value, pair in zip(players, values, pairs, strict=True)]
+
+
+def _inputs(source: Source, manifest: Manifest, keys: list[str], wanted: list[tuple]) -> dict[tuple, dict[str, Any]]:
+    root, files = source.root, source.files_of(manifest.partition)
+    if not files or not same_input(root, files, manifest.input_id, manifest.input_digest):
+        return {}
+    dataset, has_keys = open_dataset(source, files), job_of(manifest.recipe.settings).input.keys
+    places = _places(dataset, keys, wanted) if has_keys else {key: key for key in wanted}
+    features = [column for columns in manifest.recipe.players.values() for column in columns]
+    schema, found = dataset.schema(dict.fromkeys(features, "the model takes")), {}
+    for number, file in enumerate(dataset.files):
+        if rows := [row for name, row in places if name == (file.name or root.name)]:
+            pieces = [Piece(number, min(rows), max(rows) + 1)]
+            for table in read_pieces(source, dataset.files, pieces, schema, 65_536, with_source=True):
+                for record in table.filter(pc.is_in(table[SOURCE.names[1]], pa.array(rows))).to_pylist():
+                    found[places[tuple(record[name] for name in SOURCE.names)]] = record
+    return found
+
+
+def _places(dataset: Dataset, keys: Sequence[str], wanted: list[tuple]) -> dict[tuple, tuple]:
+    """The key at each file and row that holds a wanted one. A repeated key cannot say which row is meant."""
+    places, asked = {}, {tuple(map(_without_zone, key)): key for key in wanted}
+    for table in scan(dataset, dataset.schema(dict.fromkeys(keys, "input.keys names")), with_source=True):
+        first = _stored(table[keys[0]])
+        firsts = pa.array([key[0].bytes if isinstance(key[0], UUID) else key[0] for key in asked], first.type)
+        for record in table.filter(pc.is_in(first, firsts)).to_pylist():
+            if (key := tuple(_without_zone(record[name]) for name in keys)) in asked:
+                places[tuple(record[name] for name in SOURCE.names)] = asked[key]
+    counts = Counter(places.values())
+    return {place: key for place, key in places.items() if counts[key] == 1}
+
+
+def _without_zone(value: Any) -> Any:
+    """An INT96 time has one in the output, and none as the input is read."""
+    zoned = isinstance(value, dt.datetime) and value.tzinfo
+    return value.astimezone(dt.UTC).replace(tzinfo=None) if zoned else value

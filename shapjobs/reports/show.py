@@ -1,0 +1,53 @@
+"""`shapjobs show`: one key's explanation."""
+
+import datetime as dt
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shapjobs.config.job import InputSpec
+from shapjobs.config.settings import job_of
+from shapjobs.errors import JobRefused, listed
+from shapjobs.reports.rows import Row, find, with_inputs
+from shapjobs.sources.registry import open_input
+from shapjobs.store.layout import Store
+from shapjobs.store.published import published_partitions
+from shapjobs.store.records import Manifest
+
+MOST_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Shown:
+    rows: list[Row]  # one for each output, and more if the key is repeated
+    reasons: list[dict[str, Any]]
+
+
+def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | None) -> Shown:
+    """From the newest day that has the key."""
+    hint = ""
+    for partition in reversed(published_partitions(store, date)):
+        manifest = store.manifest(partition)
+        assert manifest is not None
+        wanted = _wanted(manifest, key)
+        if explanations := find(store, manifest, "explanations", wanted):
+            reasons = find(store, manifest, "reasons", wanted)
+            listing = reasons.select(["rank", "code", "text", "value", "close_call"]).to_pylist() if reasons else []
+            return Shown(with_inputs(open_input(spec), manifest, explanations.slice(0, MOST_ROWS)), listing)
+        if manifest.counts.rejected and (rejected := find(store, manifest, "rejected", wanted)):
+            raise JobRefused(f"the row {listed(key)} was set aside: {rejected['reason'][0]}.")
+        if wanted.keys() - spec.output_keys.values():
+            hint = " Some days were published with other keys than the job's; `backfill` redoes them."
+    raise JobRefused(f"no published row has the key {listed(key)}{f' on {date}' if date else ''}.{hint}")
+
+
+def _wanted(manifest: Manifest, key: Sequence[str]) -> dict[str, str]:
+    spec = job_of(manifest.recipe.settings).input
+    names = list(spec.output_keys.values())
+    if len(key) == 1 and len(names) > 1:
+        if not spec.keys and key[0].isdigit():
+            return {names[-1]: key[0]}
+        key = key[0].split(",") if spec.keys else key[0].rsplit(":", 1)
+    if len(key) != len(names):
+        raise JobRefused(f"a row's key is {listed(names)}. Give one value for each, in that order.")
+    return dict(zip(names, key, strict=True))

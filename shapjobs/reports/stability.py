@@ -1,0 +1,93 @@
+"""How much would the answers move under another draw of the background? No standard error covers this.
+
+Two disjoint parts of the background are two independent draws. The same rows are explained against both, and
+the difference is scaled to the whole background's size, since it falls as the square root of the size.
+"""
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.config.monitoring import ReasonsSpec
+from shapjobs.errors import ShapjobsError
+from shapjobs.explainer.batch import Explained, Explainer
+from shapjobs.pipeline.prepare import Prepared
+from shapjobs.tables.reasons import Reasons
+
+SECONDS = 1.0
+ROWS = (24, 300)
+MOST_SPLITS = 8
+LARGEST_PART = 2000
+TOLERATED_CHANGES = 0.05
+SIZES = [first * 10**power for power in range(1, 6) for first in (1, 2, 5)]
+
+
+@dataclass(frozen=True)
+class Stability:
+    background_size: int
+    rows: int
+    value_change: float  # the mean absolute change, as a share of the mean absolute value
+    reasons_change: float  # the share of rows whose set of top reasons would differ
+    advised_size: int
+
+    @property
+    def in_words(self) -> str:
+        advice = f"about {self.advised_size:,} rows would bring that under {TOLERATED_CHANGES:.0%}"
+        if self.advised_size <= self.background_size:
+            advice = "that size is enough"
+        return (
+            f"another draw of {self.background_size:,} rows would move values by {self.value_change:.1%} of their "
+            f"size, and change the top reasons of {self.reasons_change:.0%} of rows; {advice}"
+        )
+
+
+def measure_stability(prepared: Prepared, sample: pa.Table, seconds_per_row: float) -> Stability | None:
+    """None for a fill without a background, or with one too small to divide."""
+    size, model = prepared.fill.size, prepared.model
+    if size < 4 or not len(sample):
+        return None
+    random = np.random.default_rng(0)
+    count = int(np.clip(SECONDS / 3 / max(seconds_per_row, 1e-9), *ROWS))
+    sample = sample.take(random.permutation(len(sample))[:count])
+    whole, shifts, start = prepared.explainer.explain(sample, Stopwatch()), list[np.ndarray](), time.monotonic()
+    sample = sample.take(whole.kept)
+    while len(shifts) < MOST_SPLITS and (not shifts or time.monotonic() - start < SECONDS):
+        if (shift := _shift(prepared, sample, random)) is None:
+            return None
+        shifts.append(shift)
+    values = whole.credits.values
+    usual = Reasons(ReasonsSpec(output=model.outputs[-1]), prepared.explainer.players, model.outputs)
+    reasons = next((table for table in prepared.tables if isinstance(table, Reasons)), usual)
+
+    def changed(other_size: int) -> float:
+        moved = (values + shift * np.sqrt(size / other_size) for shift in shifts)
+        before, *after = (np.sort(reasons.ranked(reasons.harms(each))) for each in (values, *moved))
+        return float(np.mean([(each != before).any(axis=1) for each in after]))
+
+    advised = next((n for n in sorted([*SIZES, size]) if changed(n) <= TOLERATED_CHANGES), SIZES[-1])
+    moved = float(np.abs(shifts).mean() / (np.abs(values).mean() or 1))
+    return Stability(size, len(sample), moved, changed(size), advised)
+
+
+def _shift(prepared: Prepared, sample: pa.Table, random: np.random.Generator) -> np.ndarray | None:
+    size = min(prepared.fill.size // 2, LARGEST_PART)
+    try:
+        parts = random.permutation(prepared.fill.size)[: 2 * size].reshape(2, -1)
+        first, second = (_against(prepared, np.sort(part), sample) for part in parts)
+    except ShapjobsError:  # an estimator can need more rows than a part has
+        return None
+    if first.problems or second.problems or not len(sample):
+        return None
+    shift = first.credits.values - second.credits.values
+    noise = sum(np.square(each.credits.errors).mean() for each in (first, second) if each.credits.errors is not None)
+    return shift * np.sqrt(max(1 - noise / (np.square(shift).mean() or 1), 0) * size / prepared.fill.size)
+
+
+def _against(prepared: Prepared, chosen: np.ndarray, sample: pa.Table) -> Explained:
+    fill = prepared.fill
+    assert fill.rows is not None
+    part = replace(fill, rows=fill.rows.take(chosen), predictions=fill.predictions[chosen], pairs=False)
+    return Explainer(prepared.model, part, prepared.method).explain(sample, Stopwatch())

@@ -1,0 +1,145 @@
+"""Some files of a source, with one type for each column. Each is looked at: the first need not speak for the rest."""
+
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shapjobs.common.columns import is_number, pandas_categories, value_type
+from shapjobs.errors import JobRefused, NotReady, suggest
+from shapjobs.filesystem.location import Location
+from shapjobs.sources.base import Source
+from shapjobs.sources.listing import Files, partitions, refuse_unfinished
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str  # relative to the data set's root
+    size: int
+    version: str
+    row_groups: tuple[int, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.row_groups)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Source
+    files: tuple[InputFile, ...]
+    schemas: tuple[pa.Schema, ...]  # of each file
+
+    @property
+    def root(self) -> Location:
+        return self.source.root
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the first file that has rows."""
+        file, schema = self._telling()[0]
+        return list(dict.fromkeys([*schema.names, *partitions(file.name)]))
+
+    @property
+    def categories(self) -> list[str]:
+        return pandas_categories(self._telling()[0][1])
+
+    def schema(self, uses: Mapping[str, str]) -> pa.Schema:
+        """One type for each column, wide enough for every file. `uses` says who needs each column."""
+        # Files mostly share their schema, so each distinct one is examined once.
+        alike: dict[tuple[int, tuple[str, ...]], list[InputFile]] = {}
+        schemas = {id(schema): schema for schema in self.schemas}
+        for file, schema in self._telling():
+            alike.setdefault((id(schema), tuple(partitions(file.name))), []).append(file)
+        kinds = [(schemas[key[0]], files) for key, files in alike.items()]
+        notes = {field.name: field.metadata for schema, _ in reversed(kinds) for field in schema}
+        return pa.schema(
+            [
+                pa.field(name, self._column_type(name, use, kinds), metadata=notes.get(name))
+                for name, use in uses.items()
+            ]
+        )
+
+    def _telling(self) -> list[tuple[InputFile, pa.Schema]]:
+        """Writers are careless about the schema of a file without rows."""
+        pairs = list(zip(self.files, self.schemas, strict=True))
+        return [pair for pair in pairs if pair[0].rows] or pairs[:1]
+
+    def _column_type(self, name: str, use: str, kinds: list[tuple[pa.Schema, list[InputFile]]]) -> pa.DataType:
+        found: dict[pa.DataType, list[InputFile]] = {}
+        in_folders: list[InputFile] = []
+        for schema, files in kinds:
+            if (count := schema.names.count(name)) == 1:
+                found.setdefault(schema.field(name).type, []).extend(files)
+            elif count == 0 and name in partitions(files[0].name):
+                in_folders += files
+            else:
+                fault = f"{count} columns named" if count else "no column"
+                hint = "" if count else suggest(name, schema.names)
+                raise JobRefused(f"{self.root / files[0].name}: has {fault} {name!r}, which {use}.{hint}")
+        if in_folders:
+            kind = _partition_type({partitions(file.name)[name] for file in in_folders})
+            found.setdefault(kind, []).extend(in_folders)
+        return self._common_type(name, found)
+
+    def _common_type(self, name: str, found: dict[pa.DataType, list[InputFile]]) -> pa.DataType:
+        if (kind := _widest(list(found))) is not None:
+            return kind
+        # A column that is all null gets whatever type its writer guessed.
+        filled = {kind: self._first_with_values(files, name) for kind, files in found.items()}
+        witnesses = {kind: file for kind, file in filled.items() if file}
+        if (kind := _widest(list(witnesses) or [pa.null()])) is not None:
+            return kind
+        said = " but ".join(f"{kind} in {self.root / file.name}" for kind, file in list(witnesses.items())[:3])
+        raise JobRefused(f"column {name!r} is {said}. Write it with one type.")
+
+    def _first_with_values(self, files: list[InputFile], name: str) -> InputFile | None:
+        return next((file for file in files if not self.source.is_all_null(self.root / file.name, name)), None)
+
+
+def open_dataset(source: Source, files: Files | None = None) -> Dataset:
+    root, files = source.root, source.all_files() if files is None else files
+    if not files:
+        raise NotReady(f"{root}: there is no Parquet file here. Check the path.")
+
+    def describe(name: str) -> tuple[InputFile, pa.Schema]:
+        refuse_unfinished(root, name)
+        schema, parts = source.describe(root / name)
+        return InputFile(name, files[name].size, files[name].version, tuple(parts)), schema
+
+    with ThreadPoolExecutor(root.threads) as pool:
+        described = list((pool.map if root.threads > 1 else map)(describe, files))
+    return Dataset(source, tuple(file for file, _ in described), tuple(schema for _, schema in described))
+
+
+def _partition_type(values: set[str | None]) -> pa.DataType:
+    """A number or a date only if every value is written as one would be: `007` stays text."""
+    forms = {
+        r"0|-?[1-9]\d{0,17}": pa.int64(),
+        r"-?(0|[1-9]\d{0,14})(\.\d+)?": pa.float64(),
+        r"\d{4}-(0\d|1[0-2])-[0-3]\d": pa.date32(),
+        r"[Tt]rue|[Ff]alse": pa.bool_(),
+    }
+    present = [value for value in values if value is not None]
+    fits = (kind for form, kind in forms.items() if all(re.fullmatch(form, value) for value in present))
+    return next(fits, pa.string()) if present else pa.null()
+
+
+def _widest(kinds: Sequence[pa.DataType]) -> pa.DataType | None:
+    kinds = [kind for kind in kinds if kind != pa.null()] or [pa.null()]
+    plain = list(dict.fromkeys(value_type(kind) for kind in kinds))
+    if len(plain) == 1:
+        coded = all(pa.types.is_dictionary(kind) for kind in kinds)
+        return pa.dictionary(pa.int32(), plain[0], kinds[0].ordered) if coded else plain[0]
+    if all(map(is_number, plain)) and not all(map(pa.types.is_integer, plain)):
+        return pa.float64()
+    try:
+        return pa.unify_schemas([pa.schema([("x", kind)]) for kind in plain], promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return None

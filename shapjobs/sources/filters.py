@@ -1,0 +1,50 @@
+"""A job's `filters`, applied to rows."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import as_scalar, value_type
+from shapjobs.errors import JobRefused, gist
+
+Alternatives = Sequence[Sequence[tuple[str, str, Any]]]
+
+_COMPARISONS: dict[str, Any] = {"=": operator.eq, "==": operator.eq, "!=": operator.ne}
+_COMPARISONS |= {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def filter_columns(filters: Alternatives) -> list[str]:
+    return [name for conditions in filters for name, _, _ in conditions]
+
+
+def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
+    """As in pyarrow, a comparison with a null leaves the row out."""
+    if not any(filters):
+        return table
+    alternatives = [reduce(operator.and_, [_condition(table.schema, *c) for c in each]) for each in filters if each]
+    try:
+        passed = table.filter(reduce(operator.or_, alternatives))
+        return pa.Table.from_arrays(passed.columns, schema=table.schema)  # with its fields' metadata
+    except pa.ArrowException as error:
+        raise JobRefused(f"the filters cannot be applied: {gist(error)}") from None
+
+
+def _condition(schema: pa.Schema, name: str, comparison: str, value: Any) -> pc.Expression:
+    kind = value_type(schema.field(name).type)
+    if (comparison in _COMPARISONS) == isinstance(value, list):
+        wanted = "one value" if comparison in _COMPARISONS else "a list"
+        raise JobRefused(f"the filter `{name} {comparison}` takes {wanted}.")
+    if kind == pa.null():
+        return pc.scalar(comparison == "not in")
+    column = pc.field(name).cast(kind)
+    if value is None and comparison in ("=", "==", "!="):
+        return ~column.is_null(nan_is_null=True) if comparison == "!=" else column.is_null(nan_is_null=True)
+    if comparison in _COMPARISONS:
+        return _COMPARISONS[comparison](column, as_scalar(value, name, kind))
+    members = [as_scalar(item, name, kind).as_py() for item in value]
+    found = column.isin(pa.array(members, None if pa.types.is_integer(kind) and members else kind))
+    return found if comparison == "in" else ~found

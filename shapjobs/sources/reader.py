@@ -1,0 +1,128 @@
+"""Stream rows out of a source, in bounded memory and with one schema."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import as_numbers, decoded, too_large, value_type
+from shapjobs.config.job import SOURCE_COLUMNS
+from shapjobs.errors import Interrupted, RunFailed, gist
+from shapjobs.filesystem.location import Location
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import Dataset, InputFile
+from shapjobs.sources.listing import partitions
+from shapjobs.sources.parquet_rows import BATCH_BYTES, varies_in_size
+from shapjobs.sources.shards import Piece
+
+SOURCE = pa.schema(zip(SOURCE_COLUMNS, (pa.string(), pa.int64()), strict=True))
+
+READ_CELLS = 2_000_000
+
+
+def read_pieces(
+    source: Source,
+    files: Sequence[InputFile] | Mapping[int, InputFile],
+    pieces: Iterable[Piece],
+    schema: pa.Schema,
+    batch_rows: int,
+    with_source: bool = False,
+    batch_bytes: int = BATCH_BYTES,
+) -> Iterator[pa.Table]:
+    """Tables of `batch_rows` rows, however the rows are spread over files, or fewer if they hold much text."""
+    step = max(min(batch_rows, READ_CELLS // len(schema)), 1024)
+    held: list[pa.Table] = []
+    count, size = 0, 0.0
+    for piece in pieces:
+        for table in _read_piece(source, files[piece.file], piece, schema, step, with_source):
+            width = text_bytes(table) / len(table)
+            while len(table):
+                rows = min(len(table), batch_rows - count, int((batch_bytes - size) / max(width, 1)) + 1)
+                held.append(table.slice(0, rows))
+                table, count, size = table.slice(rows), count + rows, size + rows * width
+                if count == batch_rows or size >= batch_bytes:
+                    yield pa.concat_tables(held)
+                    held, count, size = [], 0, 0.0
+    if count:
+        yield pa.concat_tables(held)
+
+
+def text_bytes(table: pa.Table) -> int:
+    """Of the columns whose values vary in size, once categories are spelled out."""
+    total = 0
+    for chunk in (
+        chunk for column in table.columns if varies_in_size(value_type(column.type)) for chunk in column.chunks
+    ):
+        coded = pa.types.is_dictionary(chunk.type)
+        total += chunk.dictionary.nbytes * len(chunk) // max(len(chunk.dictionary), 1) if coded else chunk.nbytes
+    return total
+
+
+def scan(
+    dataset: Dataset, schema: pa.Schema, batch_rows: int = 65_536, with_source: bool = False
+) -> Iterator[pa.Table]:
+    pieces = (Piece(number, 0, file.rows) for number, file in enumerate(dataset.files) if file.rows)
+    return read_pieces(dataset.source, dataset.files, pieces, schema, batch_rows, with_source)
+
+
+def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = False) -> pa.Table:
+    """Fewer rows if they hold much text."""
+    pieces, left = [], rows
+    for number, file in enumerate(dataset.files):
+        if taken := min(left, file.rows):
+            pieces.append(Piece(number, 0, taken))
+            left -= taken
+    empty = pa.schema([*schema, *SOURCE]) if with_source else schema
+    return next(read_pieces(dataset.source, dataset.files, pieces, schema, rows, with_source), empty.empty_table())
+
+
+def _read_piece(
+    source: Source, file: InputFile, piece: Piece, schema: pa.Schema, step: int, with_source: bool
+) -> Iterator[pa.Table]:
+    location, position = source.root / file.name, piece.start
+    _check_unchanged(location, file)
+    try:
+        for stored in filter(len, source.decode(location, schema.names, piece.start, piece.stop, step)):
+            table = pa.Table.from_arrays([_column(stored, field, file) for field in schema], schema=schema)
+            if with_source:
+                table = table.append_column(SOURCE[0], pa.repeat(file.name or source.root.name, len(table)))
+                table = table.append_column(SOURCE[1], pa.array(np.arange(position, position + len(table))))
+            position += len(table)
+            yield table
+        if position != piece.stop:
+            raise OSError("it has another number of rows than it says")
+    except (OSError, pa.ArrowException) as error:
+        _check_unchanged(location, file)
+        if (type(error) is OSError and error.errno is None) or isinstance(error, pa.ArrowException):
+            raise RunFailed(f"{location}: the data is damaged: {gist(error)}") from None
+        raise  # a fault of the storage, which is worth another try
+    _check_unchanged(location, file)
+
+
+def _column(batch: pa.Table, field: pa.Field, file: InputFile) -> pa.Array:
+    if (index := batch.schema.get_field_index(field.name)) >= 0:
+        column = batch.column(index)
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    else:
+        column = pa.repeat(pa.scalar(partitions(file.name)[field.name], pa.string()), len(batch))
+    if column.type == field.type:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), field.type)
+    if pa.types.is_dictionary(field.type):
+        return (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).cast(field.type)
+    if field.type == pa.float64() and column.type != pa.string():
+        if too_large(column).any():
+            raise RunFailed(
+                f"{file.name}: column {field.name!r} has integers beyond 2^53, which would be rounded, since another "
+                "file has it as a float. Write it with one type."
+            )
+        return pa.array(as_numbers(column, field.name), mask=column.is_null().to_numpy(zero_copy_only=False))
+    return decoded(column).cast(field.type)
+
+
+def _check_unchanged(location: Location, file: InputFile) -> None:
+    info = location.info()
+    if info is None or (info.size, info.version) != (file.size, file.version):
+        fate = "changed" if info else "was removed, or cannot be seen from the workers,"
+        raise Interrupted(f"{location}: this input file {fate} during the run. Run again once it is complete.")

@@ -1,1 +1,0 @@
-"""Reading input, writing output, and publishing it."""

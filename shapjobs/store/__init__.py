@@ -1,0 +1,1 @@
+"""An output folder: its manifests, its staging and the commit."""

@@ -1,0 +1,25 @@
+"""Bring a record of any released format up to date as it is read. Files are never rewritten."""
+
+from collections.abc import Callable
+from typing import Any
+
+Fields = dict[str, Any]
+
+
+def _from_1(fields: Fields) -> Fields:
+    """It held the whole job, and named its partition `day`. Only its manifests outlive a run."""
+    if "recipe" in fields:
+        job = fields["recipe"].pop("job")
+        fields["recipe"]["settings"] = {key: job[key] for key in job if key not in ("name", "cluster", "schedule")}
+        fields["partition"] = fields.pop("day") or "all"
+    return fields
+
+
+_STEPS: list[Callable[[Fields], Fields]] = [_from_1]
+FORMAT_VERSION = len(_STEPS) + 1
+
+
+def migrated(fields: Fields) -> Fields:
+    for step in _STEPS[fields["format_version"] - 1 :]:
+        fields = step(fields)
+    return fields | {"format_version": FORMAT_VERSION}

@@ -1,0 +1,84 @@
+"""Read published tables by way of their manifests, so that no read mixes two runs."""
+
+import datetime as dt
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapjobs.common.partition import Partition
+from shapjobs.errors import JobRefused, RunFailed, gist, listed
+from shapjobs.store.commit import staged
+from shapjobs.store.layout import Store
+from shapjobs.store.records import Manifest, StoredFile
+
+
+def published_partitions(store: Store, date: dt.date | None = None) -> list[Partition]:
+    found = [each for each in store.partitions() if date in (None, each.date) and store.generation(each)]
+    if not found:
+        raise JobRefused(f"{store.root}: nothing is published here{f' for {date}' if date else ''}.")
+    return found
+
+
+def read_table(
+    store: Store,
+    name: str,
+    partitions: Sequence[Partition],
+    columns: Sequence[str] | None = None,
+    read: Callable[..., pa.Table] = pq.ParquetFile.read,
+) -> pa.Table:
+    """For a daily job, the day is a further column."""
+    read_file = partial(read, columns=columns)
+    with ThreadPoolExecutor(store.root.threads) as pool:
+        tables = [
+            table
+            for table in pool.map(partial(_read_partition, store, name, read_file), partitions)
+            if table is not None
+        ]
+    if not tables:
+        manifest = store.manifest(partitions[-1])
+        raise JobRefused(
+            f"{store.root}: there is no table {name!r}, only {listed(manifest.tables if manifest else [])}."
+        )
+    try:
+        table = pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise JobRefused(f"{store.root}: the days' columns differ: {gist(error)}. Read one day at a time.") from None
+    if absent := sorted(set(columns or ()) - set(table.column_names)):
+        raise JobRefused(f"the table {name} has no column {absent[0]!r}.")
+    return table
+
+
+def _read_partition(store: Store, name: str, read: Callable[[Any], pa.Table], partition: Partition) -> pa.Table | None:
+    while (manifest := store.manifest(partition)) and name in manifest.tables:
+        try:
+            parts = [read_part(store, manifest, name, file, read) for file in manifest.tables[name]]
+        except RunFailed:
+            if store.generation(partition) == manifest.generation:
+                raise
+            continue  # a newer run replaced the files while we read
+        if partition.date:
+            parts = [part.append_column(partition.column, pa.repeat(partition.date, len(part))) for part in parts]
+        return pa.concat_tables(parts)
+    return None
+
+
+def read_part(
+    store: Store, manifest: Manifest, table: str, file: StoredFile, read: Callable[[Any], Any] = pq.ParquetFile.read
+) -> Any:
+    """A file moves from staging to its table just once, so looking in this order cannot miss it."""
+    installed = store.table(table, manifest.partition) / file.name
+    for location in (installed, staged(store, manifest, table, file), installed):
+        try:
+            with location.open() as source:
+                if source.seek(0, 2) != file.size:
+                    raise OSError("its size is not the one in the manifest")
+                return read(pq.ParquetFile(source, page_checksum_verification=True))
+        except FileNotFoundError:
+            continue
+        except (OSError, pa.ArrowException) as error:
+            raise RunFailed(f"{location} cannot be read: {gist(error)}. Run the job again to repair it.") from None
+    raise RunFailed(f"{installed} is lost. Run the job again to repair it.")

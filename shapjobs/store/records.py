@@ -1,0 +1,151 @@
+"""Everything that is stored as JSON under `state/`. A change to these types needs a step in `migrations`."""
+
+import datetime as dt
+import json
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.common.partition import Partition
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.filesystem.location import Location
+from shapjobs.store.migrations import FORMAT_VERSION, migrated
+
+
+def _partition(name: Any) -> Partition:
+    if partition := Partition.parse(str(name)):
+        return partition
+    raise ValueError("is not a partition")
+
+
+# These become parts of paths, so a damaged record must not be able to point outside the output.
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+StoredPartition = Annotated[Partition, PlainValidator(_partition), PlainSerializer(str, str)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
+
+
+class Versioned(Record):
+    format_version: int = FORMAT_VERSION
+
+    def to_bytes(self) -> bytes:
+        """With a checksum, since damage can leave a record valid and wrong."""
+        fields = json.loads(self.model_dump_json(by_alias=True))
+        return json.dumps(fields | {"checksum": fingerprint(fields)}).encode()
+
+    @classmethod
+    def load(cls, location: Location) -> Self:
+        content = location.read_bytes()
+        try:
+            fields = json.loads(content)
+            if (version := fields["format_version"]) > FORMAT_VERSION:
+                raise JobRefused(
+                    f"{location} has format_version {version}, and this shapjobs reads up to "
+                    f"{FORMAT_VERSION}. Upgrade shapjobs."
+                )
+            if fields.pop("checksum") != fingerprint(fields):
+                raise ValueError
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise RunFailed(f"{location} is damaged. Restore it, or delete it and run the job again.") from None
+        try:
+            return cls.model_validate(migrated(fields))
+        except ValidationError as error:  # its checksum is right, so it is as some release wrote it
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise JobRefused(
+                f"{location} was written by a later shapjobs: this one does not understand its {key}. Upgrade shapjobs."
+            ) from None
+
+
+class StoredFile(Record):
+    name: Name
+    rows: int
+    size: int
+    sha256: str
+
+
+class Recipe(Record):
+    """All that decides a result apart from the input rows. Ids name files in `state/objects`."""
+
+    settings: dict[str, Any]  # the job's keys, as config/settings.py writes and reads them
+    model_id: Name
+    background_id: Name | None
+    fill_id: str
+    other_fill_id: str | None = None  # the same fill's, with interactions if it has none and without if it has them
+    outputs: list[str]
+    players: dict[str, list[str]]  # the features of each
+    origin: str | None = None  # where a model's file was, for one that looks beside itself
+    answers: list[float] = []  # some predictions of a model that runs code, which may rest on more than its file
+    helpers_id: Name | None = None  # the modules that it imports from beside it, where the job lists no files
+
+    @property
+    def object_ids(self) -> list[str]:
+        return [each for each in (self.model_id, self.background_id, self.helpers_id) if each]
+
+
+class Counts(Record):
+    read: int = 0
+    explained: int = 0
+    filtered: int = 0
+    rejected: int = 0
+    stopped_short: int = 0  # among those explained
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(**{name: getattr(self, name) + getattr(other, name) for name in Counts.model_fields})
+
+
+class Work(Versioned):
+    """The frozen plan of one day's run. Workers get its address and a shard's number, nothing else."""
+
+    job: str
+    run_id: Name
+    partition: StoredPartition
+    generation: int
+    started_at: dt.datetime
+    recipe: Recipe
+    fits_id: Name | None
+    versions: dict[str, str]
+    rebuilds: list[str] = []  # if any, only these tables are made, and the input is the published explanations
+    input_format: str
+    input_root: str
+    input_id: str  # from the files' names, sizes and versions
+    input_schema: str
+    files: list[tuple[str, int, str, tuple[int, ...]]]  # name, size, version and the rows of each part
+    shards: list[list[tuple[int, int, int]]]  # pieces: a file's number, and the rows from and to
+
+
+class Receipt(Versioned):
+    """What a worker returns for a shard, and leaves beside its files so that a later run can resume."""
+
+    shard: int
+    counts: Counts
+    files: dict[Name, StoredFile]  # by table
+    first_rejection: str | None
+    parts: dict[Name, str]  # of the tables that the driver merges
+    seconds: dict[str, float]
+    peak_memory: int
+
+
+class Manifest(Versioned):
+    """One generation of one day. Creating it is the commit: the highest generation is the truth."""
+
+    partition: StoredPartition
+    generation: int
+    run_id: Name
+    published_at: dt.datetime
+    recipe: Recipe
+    input_id: str
+    input_digest: str | None  # of the files' content, where the input was small enough to read for it
+    counts: Counts
+    baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
+    alerts: dict[str, str] = {}  # the cause for each feature
+    drift_note: str | None = None
+    staging: Name  # where the files are until they have been installed
+    tables: dict[Name, list[StoredFile]]
+
+    def successor(self, staging: str, **changes: Any) -> "Manifest":
+        """The next generation, of the same run's rows."""
+        changes |= {"generation": self.generation + 1, "staging": staging, "published_at": dt.datetime.now(dt.UTC)}
+        return self.model_copy(update=changes)

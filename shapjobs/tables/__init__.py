@@ -1,0 +1,1 @@
+"""The output tables, one file for each. `registry` lists them."""

@@ -1,0 +1,21 @@
+"""Cheap ways to build the columns of a table."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+
+def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
+    arrays = [pa.array(column) if isinstance(column, np.ndarray) else column for column in columns.values()]
+    return pa.Table.from_arrays([*identity.columns, *arrays], [*identity.column_names, *columns])
+
+
+@lru_cache(maxsize=16)
+def cycle(names: tuple[str, ...], times: int) -> pa.DictionaryArray:
+    return coded(names, np.tile(np.arange(len(names)), times))
+
+
+def coded(names: tuple[str, ...], codes: np.ndarray) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(names, pa.string()), safe=False)

@@ -1,0 +1,98 @@
+"""`explanations`: one row for each input row and model output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.config.job import Job
+from shapjobs.tables.base import Batch, RowTable
+from shapjobs.tables.columns import beside, cycle
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_ATTRIBUTION = pa.struct(
+    [
+        pa.field("feature", _TEXT, False),
+        pa.field("value", pa.float32(), False),
+        pa.field("std_error", pa.float32(), False),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Explanations(RowTable):
+    name = "explanations"
+    layout: str
+
+    @classmethod
+    def for_job(cls, job: Job, players: Sequence[str], outputs: Sequence[str]) -> Self:
+        return cls(job.output.layout)
+
+    def rows(self, batch: Batch) -> pa.Table:
+        identity, credits, labels = batch.kept, batch.credits, batch.labels
+        count, outputs = credits.prediction.shape
+        rows = count * outputs
+        if outputs > 1:
+            identity = identity.take(np.repeat(np.arange(count), outputs))
+        errors = (
+            None if credits.errors is None else credits.errors.reshape(rows, len(labels.players)).astype(np.float32)
+        )
+        values = credits.values.reshape(rows, len(labels.players)).astype(np.float32, copy=False)
+        columns = {
+            "output": cycle(labels.outputs, count),
+            "scale": cycle((labels.scale,), rows),
+            "prediction": credits.prediction.ravel(),
+            "base_value": credits.base_value.ravel(),
+            "fill": cycle((labels.fill,), rows),
+            "fill_id": cycle((labels.fill_id,), rows),
+            "background_size": np.full(rows, labels.background_size, np.int64),
+            "method": cycle((labels.method,), rows),
+            "sample_count": np.repeat(credits.sample_count, outputs),
+            "std_error": np.zeros(rows, np.float32) if errors is None else errors.max(axis=1),
+            "stopped_short": np.repeat(credits.stopped_short, outputs),
+            "unmatched_share": pa.nulls(rows, pa.float32())
+            if credits.unmatched is None
+            else np.repeat(credits.unmatched.astype(np.float32), outputs),
+            **(_nested if self.layout == "nested" else _wide)(values, errors, labels.players),
+            "model_id": cycle((labels.model_id,), rows),
+            "run_id": cycle((labels.run_id,), rows),
+        }
+        return beside(identity, columns)
+
+
+def value_columns(layout: str, players: Sequence[str]) -> list[str]:
+    return (
+        ["attributions"] if layout == "nested" else [f"{kind}_{p}" for kind in ("shap", "std_error") for p in players]
+    )
+
+
+def read_values(table: pa.Table, players: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The values and errors of published rows in either layout, each of shape (rows, players)."""
+    if "attributions" in table.column_names:
+        entries = pc.list_flatten(table["attributions"])
+        values, errors = (pc.struct_field(entries, name).to_numpy() for name in ("value", "std_error"))
+        return values.reshape(-1, len(players)), errors.reshape(-1, len(players))
+    values, errors = np.hsplit(np.column_stack([table[name] for name in value_columns("wide", players)]), 2)
+    return values, errors
+
+
+def _nested(values: np.ndarray, errors: np.ndarray | None, players: tuple[str, ...]) -> dict[str, pa.Array]:
+    fields = [
+        cycle(players, len(values)),
+        values.ravel(),
+        np.zeros(values.size, np.float32) if errors is None else errors.ravel(),
+    ]
+    offsets = np.arange(len(values) + 1, dtype=np.int32) * len(players)
+    structs = pa.StructArray.from_arrays(fields, fields=list(_ATTRIBUTION))
+    return {
+        "attributions": pa.ListArray.from_arrays(offsets, structs, pa.list_(pa.field("element", _ATTRIBUTION, False)))
+    }
+
+
+def _wide(values: np.ndarray, errors: np.ndarray | None, players: Sequence[str]) -> dict[str, np.ndarray]:
+    exact = np.zeros(len(values), np.float32)
+    columns = {f"shap_{name}": values[:, i] for i, name in enumerate(players)}
+    return columns | {f"std_error_{name}": exact if errors is None else errors[:, i] for i, name in enumerate(players)}

@@ -1,0 +1,51 @@
+"""`interactions`: for each row and output, every pair in the players' order, or the `top` by size, largest first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.job import Job
+from shapjobs.tables.base import Batch, RowTable
+from shapjobs.tables.columns import beside, coded
+
+
+@dataclass(frozen=True)
+class Interactions(RowTable):
+    name = "interactions"
+    depends_on = ("interactions",)
+    top: int | str
+
+    @classmethod
+    def for_job(cls, job: Job, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
+        return cls(job.interactions.top) if job.interactions else None
+
+    def rows(self, batch: Batch) -> pa.Table:
+        keys, credits, labels, top = batch.keys, batch.credits, batch.labels, self.top
+        assert credits.pairs is not None
+        count, outputs, pairs = credits.pairs.shape
+        values = np.ascontiguousarray(credits.pairs.reshape(count * outputs, pairs), np.float32)
+        chosen = _strongest(values, min(top, pairs)) if isinstance(top, int) else np.indices(values.shape)[1]
+        line, pair = np.repeat(np.arange(len(values)), chosen.shape[1]), chosen.ravel()
+        errors = (
+            np.zeros(len(pair))
+            if credits.pair_errors is None
+            else credits.pair_errors.reshape(values.shape)[line, pair]
+        )
+        first, second = np.triu_indices(len(labels.players), 1)
+        columns = {
+            "output": coded(labels.outputs, line % outputs),
+            "feature_a": coded(labels.players, first[pair]),
+            "feature_b": coded(labels.players, second[pair]),
+            "value": values[line, pair],
+            "std_error": errors.astype(np.float32),
+        }
+        return beside(keys.take(line // outputs), columns)
+
+
+def _strongest(values: np.ndarray, count: int) -> np.ndarray:
+    """A size's bits and its pair's number make one integer, so that ties fall the same way on every machine."""
+    ranks = (np.abs(values).view(np.int32).astype(np.int64) << 32) - np.arange(values.shape[1])
+    return np.sort(np.partition(-ranks, count - 1)[:, :count]) & 0xFFFFFFFF

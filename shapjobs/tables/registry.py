@@ -1,0 +1,22 @@
+"""The output tables."""
+
+import pkgutil
+from collections.abc import Sequence
+
+from shapjobs.config.job import Job
+from shapjobs.tables.base import Table
+
+_CLASSES = [
+    "explanations:Explanations",
+    "rejected:Rejected",
+    "reasons:Reasons",
+    "interactions:Interactions",
+    "summary:SummaryTable",
+    "drift:Drift",
+    "runs:Runs",
+]
+TABLES: list[type[Table]] = [pkgutil.resolve_name(f"shapjobs.tables.{name}") for name in _CLASSES]
+
+
+def tables_for(job: Job, players: Sequence[str], outputs: Sequence[str]) -> list[Table]:
+    return list(filter(None, (kind.for_job(job, players, outputs) for kind in TABLES)))

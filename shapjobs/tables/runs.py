@@ -1,0 +1,37 @@
+"""`runs`: one row that says how a partition was explained."""
+
+import json
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from shapjobs.common.stopwatch import STEPS
+from shapjobs.tables.base import MergedTable, Run
+
+_LABELS = ("scale", "fill", "fill_id", "background_size", "method", "model_id")
+
+
+class Runs(MergedTable):
+    name = "runs"
+
+    def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
+        work, model = run.work, run.work.recipe.settings["model"]
+        row = {
+            "run_id": work.run_id,
+            "job": work.job,
+            "started_at": work.started_at,
+            "finished_at": run.finished_at,
+            "seconds": (run.finished_at - work.started_at).total_seconds(),
+            **{f"rows_{name}": count for name, count in run.counts},
+            **{name: getattr(run.labels, name) for name in _LABELS},
+            "model_format": model["format"],
+            "model_iterations": pa.scalar(model.get("iterations"), pa.int64()),
+            "input_id": work.input_id,
+            "input_files": len(work.files),
+            "shards": len(work.shards),
+            "shards_resumed": run.resumed,
+            **{f"{step}_seconds": float(sum(each.seconds.get(step, 0) for each in run.receipts)) for step in STEPS},
+            "peak_worker_bytes": max((each.peak_memory for each in run.receipts), default=0),
+            "versions": json.dumps(work.versions),
+        }
+        yield pa.table({name: pa.repeat(value, 1) for name, value in row.items()})

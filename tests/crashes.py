@@ -1,0 +1,64 @@
+"""Stop a run dead before its nth change to the storage, as a kill would."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from shapjobs.filesystem import local
+from shapjobs.filesystem.remote import RemoteLocation
+from shapjobs.pipeline import stages
+
+CHANGES = [(local.LocalLocation, name) for name in ("writer", "touch", "create", "remove")]
+CHANGES += [(local, "_exchange"), (local, "_sync"), (local.Path, "rename")]
+CHANGES += [(RemoteLocation, name) for name in ("writer", "write_bytes", "create", "_delete", "_copy")]
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def killed_while_publishing(step, error=Killed):
+    """From that step on, every change fails, so no clean-up gets to run either."""
+    remaining = step
+
+    def guarded(change):
+        def attempt(*arguments, **options):
+            nonlocal remaining
+            if (remaining := remaining - 1) < 0:
+                raise error
+            return change(*arguments, **options)
+
+        return attempt
+
+    def publish(*arguments, original=stages.publish):
+        for owner, name in CHANGES:
+            patch.setattr(owner, name, guarded(getattr(owner, name)))
+        return original(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "publish", publish)
+        yield
+
+
+def kill_at_every_step(run, deliver, by_manifest, by_listing):
+    """Each round replaces the rows with others. Returns the number of steps."""
+    deliver(old := list(range(60)))
+    run()
+    for step in range(200):
+        deliver(new := list(range(step + 1, step + 61)))
+        try:
+            with killed_while_publishing(step):
+                run()
+            return step
+        except Killed:
+            pass
+        assert by_manifest() in (old, new)
+        ids, complete = by_listing()
+        assert ids in (old, new) or (
+            not complete and len(set(ids)) == len(ids) and (set(ids) <= set(old) or set(ids) <= set(new))
+        )
+        run()
+        assert (by_manifest(), by_listing()) == (new, (new, True))
+        old = new
+    raise AssertionError("publishing never ends")

@@ -1,0 +1,109 @@
+"""Only what depends on a change is redone."""
+
+import pytest
+
+from shapjobs.config.job import Job
+from shapjobs.config.load import load_job
+from shapjobs.config.settings import job_of, settings_of
+from shapjobs.explainer.batch import Explainer
+from tests.examples import booster
+from tests.jobs import states
+from tests.models.test_python import TANGLED, with_function
+
+DAYS = {"date": "2024-03-01", "to": "2024-03-03"}
+
+
+def files_of(project, table):
+    return {path: digest for path, digest in project.published().items() if table in path.parts}
+
+
+def change_and_backfill(daily, monkeypatch, change):
+    """Returns the tables that were redone, once they are seen to be those of a fresh run."""
+    daily.run()
+    tables = ("explanations", "rejected", "summary", "drift", "reasons", "runs")
+    before = {table: files_of(daily, table) for table in tables}
+    change()
+    with monkeypatch.context() as patch:
+        patch.delattr(Explainer, "explain")
+        assert states(daily.run()) == ["kept"] * 3
+        assert states(daily.run(**DAYS)) == ["refreshed"] * 3
+        assert states(daily.run(**DAYS)) == ["unchanged"] * 3
+    redone = [table for table in tables if files_of(daily, table) != before[table]]
+    rebuilt = {table: daily.read(table=table) for table in redone if len(files_of(daily, table)) > 1}
+    daily.set(output={"path": "fresh"}).run()
+    assert rebuilt == {table: daily.read(table=table) for table in rebuilt}
+    return redone
+
+
+@pytest.mark.parametrize(
+    ("sections", "redone"),
+    [
+        ({"monitor": {"alerts": {"psi": 0.01, "beyond_usual": 0}}}, ["drift"]),
+        ({"monitor": {"baseline": {"days": 1}}}, ["drift"]),
+        ({"reasons": {"top": 3, "adverse": "lower"}}, ["reasons"]),
+        ({"reasons": {"top": 1}, "monitor": {"alerts": {"ignore": ["income"]}}}, ["drift", "reasons"]),
+    ],
+)
+def test_monitoring_and_reasons_are_redone_without_solving(daily, monkeypatch, cli, sections, redone):
+    daily.deliver("2024-03-03", daily.rows[400:].assign(income=0.3))
+    daily.set(reasons={"top": 2}, cluster={"shard_rows": 90})
+    assert change_and_backfill(daily, monkeypatch, lambda: daily.set(**sections)) == redone
+    assert cli("verify", daily.set(output={"path": "out"}).job)[0] == 0
+
+
+@pytest.mark.parametrize("layout", ["nested", "wide"])
+def test_reasons_for_sampled_values_are_added_later(daily, monkeypatch, layout):
+    with_function(daily, TANGLED).set(method={"kind": "sampled", "samples": 8}, output={"layout": layout})
+    assert change_and_backfill(daily, monkeypatch, lambda: daily.set(reasons={})) == ["reasons"]
+    assert any(daily.read(table="reasons")["close_call"].to_pylist())
+
+
+def test_reasons_for_another_class_of_rows_without_keys(daily, monkeypatch):
+    rows = daily.rows.drop(columns="id")
+    booster(rows, rows["visits"] % 3, objective="multi:softprob", num_class=3).save_model(daily.folder / "model.json")
+    daily.set(reasons={"output": "0"}, input={"keys": []})
+    assert change_and_backfill(daily, monkeypatch, lambda: daily.set(reasons={"output": "2"})) == ["reasons"]
+
+
+def test_reasons_are_dropped(daily, monkeypatch):
+    daily.set(reasons={})
+    assert change_and_backfill(daily, monkeypatch, lambda: daily.settings.pop("reasons")) == ["reasons"]
+    assert not list((daily.folder / "out/reasons").glob("*/*"))
+
+
+@pytest.mark.parametrize(
+    "sections", [{"monitor": {"segments": ["city"]}}, {"method": {"seed": 1}}, {"interactions": {"top": 1}}]
+)
+def test_any_other_change_explains_the_rows_again(project, sections):
+    project.run()
+    assert states(project.set(reasons={"top": 1}, **sections).run()) == ["published"]
+
+
+def test_new_reasons_with_new_input_explain_the_rows_again(daily):
+    daily.run()
+    daily.deliver("2024-03-01", daily.rows[:9])
+    assert states(daily.set(reasons={"top": 1}).run(**DAYS)) == ["published", "refreshed", "refreshed"]
+
+
+def test_new_reasons_do_not_repeat_an_alert(daily):
+    daily.deliver("2024-03-03", daily.rows[400:].assign(income=0.3))
+    assert daily.run().drifted
+    assert not daily.set(reasons={"top": 1}).run(**DAYS).drifted
+
+
+def test_interactions_do_not_reset_drift(daily):
+    daily.run(date="2024-03-01")
+    daily.set(interactions={"top": 1}).run(date="2024-03-02")
+    del daily.settings["interactions"]
+    daily.run(date="2024-03-03")
+    drift = daily.read(table="drift").to_pandas()
+    assert drift.groupby("date")["baseline_days"].max().tolist() == [0, 1, 2]
+
+
+def test_a_new_key_of_the_job_changes_nothing_that_is_stored(project):
+    class Later(Job):
+        novelty: int = 0
+
+    job = load_job(project.set(fill={"kind": "reference", "reference": {"a": float("nan")}, "background": None}).job)
+    assert str(settings_of(Later(**dict(job)))) == str(settings_of(job)) == str(settings_of(job_of(settings_of(job))))
+    assert str(project.folder) not in str(settings_of(job))

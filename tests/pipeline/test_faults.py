@@ -1,0 +1,212 @@
+"""Each fault ends with every row exactly once, or with a clear failure and the old table whole."""
+
+import errno
+import os
+import resource
+import signal
+import threading
+import time
+
+import pyarrow.parquet as pq
+import pytest
+
+from shapjobs import RunFailed
+from shapjobs.pipeline import stages
+from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.worker import run_shard
+from tests.crashes import kill_at_every_step, killed_while_publishing
+from tests.jobs import command, states, use_scripted_model, workers_seen
+from tests.servers import BIN, Process, alive, free_ports, until
+
+EVERY_ROW = list(range(600))
+QUIET = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+
+
+def start_run(project, name="driver"):
+    return Process(project.folder / name, BIN / "shapjobs", "run", project.job)
+
+
+def receipts(project):
+    return list(project.output.glob("state/staging/*/*/receipts/*.json"))
+
+
+def test_a_killed_worker(project):
+    use_scripted_model(project, "last > 300 and first_time() and os._exit(9)").set(cluster={"workers": 2}).run()
+    assert (project.folder / "once").exists()
+    assert project.ids() == EVERY_ROW
+
+
+def test_all_workers_killed(project):
+    use_scripted_model(project, "last > 200 and wait_for('go')").set(cluster={"workers": 2})
+    with start_run(project) as driver:
+        until(lambda: len(workers_seen(project)) == 2 and (project.folder / "waiting").exists())
+        for worker in workers_seen(project):
+            os.kill(worker, signal.SIGKILL)
+        (project.folder / "go").touch()
+        assert driver.wait() == 0, driver.log
+    assert project.ids() == EVERY_ROW
+
+
+def test_a_shard_that_kills_its_worker_is_named(project):
+    project.run()
+    before = project.published()
+    with pytest.raises(RunFailed, match=r"starts at row 400 of .*part\.parquet kills its worker"):
+        use_scripted_model(project, "last == 499 and os._exit(9)").set(cluster={"workers": 2}).run()
+    assert project.published() == before
+
+
+def test_a_model_that_hangs(project):
+    use_scripted_model(project, "wait_for('never')").set(cluster={"workers": 1, "stall_seconds": 8})
+    done = command("run", project.job, timeout=120)
+    assert (done.returncode, "no shard has finished" in done.stderr) == (1, True)
+    until(lambda: not any(map(alive, workers_seen(project))))
+
+
+@pytest.mark.parametrize(("victim", "message"), [("scheduler", "scheduler was lost"), ("worker", "no workers")])
+def test_a_cluster_that_dies_for_good(project, victim, message):
+    project.run()
+    before, (port,) = project.published(), free_ports(1)
+    use_scripted_model(project, "last > 200 and wait_for('go')")
+    project.set(cluster={"address": f"tcp://127.0.0.1:{port}", "wait_seconds": 10})
+    with (
+        Process(project.folder / "s", "dask", "scheduler", "--port", port, *QUIET) as scheduler,
+        Process(project.folder / "w", "dask", "worker", f"127.0.0.1:{port}", "--nthreads", 1, *QUIET) as worker,
+    ):
+        until(lambda: "Registered to" in worker.log)
+        with start_run(project) as driver:
+            until((project.folder / "waiting").exists)
+            {"scheduler": scheduler, "worker": worker}[victim].kill()
+            assert driver.wait() == 1
+    assert message in driver.log
+    assert "Traceback" not in driver.log
+    assert project.published() == before
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_killed_driver_leaves_no_workers_and_the_next_run_resumes(project, how):
+    use_scripted_model(project, "last > 200 and wait_for('go')").set(cluster={"workers": 1})
+    with start_run(project) as driver:
+        until((project.folder / "waiting").exists)
+        driver.popen.send_signal(how)
+        assert driver.wait() != 0
+        until(lambda: not any(map(alive, workers_seen(project))))
+    finished = len(receipts(project))
+    (project.folder / "go").touch()
+    project.set(cluster={"workers": None}).run()
+    assert project.read(table="runs")["shards_resumed"][0].as_py() == finished > 0
+    assert project.ids() == EVERY_ROW
+    assert not receipts(project)
+
+
+def test_a_driver_killed_at_every_step_of_publishing(project):
+    def by_listing():
+        return sorted(pq.read_table(project.output / "explanations")["id"].to_pylist()), True
+
+    steps = kill_at_every_step(
+        project.set(cluster={"shard_rows": 30}).run,
+        lambda ids: project.rows.loc[ids].to_parquet(project.folder / "rows" / "part.parquet"),
+        lambda: sorted(project.read()["id"].to_pylist()),
+        by_listing,
+    )
+    assert steps > 15
+
+
+def test_a_task_run_twice(project):
+    plan = stages.plan_stage(project.set(cluster={"shard_rows": 200}).job, Request())
+    (run,) = runs = stages.compute_stage(plan, lambda *_: None)
+    run_shard(str(project.output), str(run.staging.folder), run.work.run_id, 1, lambda: False)
+    assert len(list(project.output.glob("state/staging/*/*/explanations/*"))) == 4
+    stages.publish_stage(plan, runs)
+    assert project.ids() == EVERY_ROW
+
+
+def test_a_full_disk(project):
+    project.run()
+    before = project.published()
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))  # noqa: E731
+    done = command("run", project.job, "--force", preexec_fn=limit)
+    assert (done.returncode, "File too large" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with killed_while_publishing(1, full), pytest.raises(RunFailed, match="No space left"):
+        project.run(force=True)
+    assert project.published() == before
+    project.run(force=True)
+    assert project.ids() == EVERY_ROW
+
+
+@pytest.mark.parametrize("name", ["part.parquet", "late.parquet"])
+def test_input_rewritten_during_the_run(project, name):
+    project.run()
+    before = project.published()
+    use_scripted_model(project, "last > 200 and wait_for('go')")
+    with start_run(project) as driver:
+        until((project.folder / "waiting").exists)
+        project.rows[::-1].to_parquet(project.folder / "rows" / name)
+        (project.folder / "go").touch()
+        assert (driver.wait(), "changed during the run" in driver.log) == (1, True)
+    assert project.published() == before
+
+
+def test_of_two_runs_at_once_one_publishes_and_the_other_agrees_or_fails(project):
+    plans = [stages.plan_stage(project.job, Request()) for _ in range(2)]
+    plans.append(stages.plan_stage(project.set(input={"keep": ["city"]}).job, Request()))
+    computed = [(plan, stages.compute_stage(plan, lambda *_: None)) for plan in plans]
+    assert [states(stages.publish_stage(*each)) for each in computed[:2]] == [["published"], ["unchanged"]]
+    with pytest.raises(RunFailed, match="another run published"):
+        stages.publish_stage(*computed[2])
+    assert project.ids() == EVERY_ROW
+
+
+def test_processes_that_race(daily):
+    with start_run(daily.set(cluster={"shard_rows": 20}), "a") as first, start_run(daily, "b") as second:
+        assert (first.wait(), second.wait()) == (0, 0), first.log + second.log
+    assert daily.ids() == EVERY_ROW
+    assert command("verify", daily.job).returncode == 0
+
+
+def test_a_reader_never_sees_a_mix(project):
+    project.set(cluster={"shard_rows": 50}).run()
+    seen, stop = set(), threading.Event()
+
+    def read():
+        while not stop.is_set():
+            table = project.read(columns=["run_id"])
+            seen.add((len(table), *table["run_id"].unique().to_pylist()))
+
+    (reader := threading.Thread(target=read)).start()
+    for _ in range(5):
+        project.run(force=True)
+    assert reader.is_alive()
+    stop.set()
+    reader.join()
+    assert len(seen) > 2
+    assert {(each[0], len(each)) for each in seen} == {(600, 2)}
+
+
+def test_abandoned_staging_is_swept(daily):
+    stages.compute_stage(stages.plan_stage(daily.job, Request()), lambda *_: None)
+    for path in daily.output.glob("state/staging/date=2024-03-01/**/*"):
+        os.utime(path, (time.time() - 8 * 86_400,) * 2)
+    daily.run(date="2024-03-03")
+    assert [path.parts[-4] for path in receipts(daily)] == ["date=2024-03-02"]
+
+
+def test_a_staged_part_that_vanishes(project):
+    project.run()
+    before, plan = project.published(), stages.plan_stage(project.job, Request(force=True))
+    runs = stages.compute_stage(plan, lambda *_: None)
+    next(project.output.glob("state/staging/*/*/explanations/*")).unlink()
+    with pytest.raises(RunFailed, match="removed before it could be published"):
+        stages.publish_stage(plan, runs)
+    assert (project.published(), project.ids()) == (before, EVERY_ROW)
+    assert states(project.run(force=True)) == ["published"]
+
+
+def test_a_retired_table_goes_even_after_a_crash(project, monkeypatch):
+    project.set(reasons={"top": 1}).run()
+    del project.settings["reasons"]
+    with monkeypatch.context() as patch:
+        patch.setattr("shapjobs.store.commit.settle", lambda *_: None)
+        project.run()
+    project.run(force=True)
+    assert not (project.output / "reasons").exists()

@@ -1,0 +1,43 @@
+"""What an earlier release stored must open, whole, in every later one. Never regenerate these folders."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import shapjobs
+from tests.jobs import states, values_of
+
+TABLES = {"explanations": 20, "rejected": 0, "summary": 18, "drift": 6, "reasons": 20, "interactions": 60, "runs": 2}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Two days of the ten houses."""
+    return shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", tmp_path / "job") / "job.yaml"
+
+
+def test_every_table_opens(stored, cli):
+    assert {name: len(shapjobs.read(stored.parent / "out", table=name)) for name in TABLES} == TABLES
+    assert_allclose(values_of(shapjobs.read(stored.parent / "out"))[0], [37, 7, 0], atol=1e-5)
+    assert [cli(name, stored)[0] for name in ("verify", "report")] == [0, 0]
+    assert json.loads(cli("show", stored, 0, "--json")[1])["rows"][0]["base_value"] == 136
+
+
+def test_the_job_goes_on_from_it(stored):
+    assert states(shapjobs.run(stored)) == ["unchanged"] * 2
+    first = stored.parent / "houses/date=2024-03-01"
+    shutil.copytree(first, first.with_name("date=2024-03-03"))
+    assert states(shapjobs.run(stored))[2] == "published"
+    assert set(shapjobs.read(stored.parent / "out", "2024-03-03", table="drift")["baseline_days"].to_pylist()) == {2}
+
+
+def test_a_day_is_restated_with_its_frozen_model_and_background(stored):
+    houses = pd.read_parquet(path := stored.parent / "houses/date=2024-03-02/part.parquet")
+    houses[:1].to_parquet(path)
+    houses[5:].to_parquet(stored.parent / "background.parquet")
+    assert states(shapjobs.run(stored)) == ["kept", "published"]
+    assert_allclose(values_of(shapjobs.read(stored.parent / "out", "2024-03-02")), [[37, 7, 0]], atol=1e-5)
