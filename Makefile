@@ -3,10 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := --extra demo --extra xgboost --extra lightgbm --extra catboost --extra sklearn --extra s3
 
-.PHONY: demo test lint check-install tools bench-env pins
+.PHONY: demo quick test lint check-install tools bench-env pins
 
 demo: $(VENV)/.demo
 	$(BIN)/shapjobs demo demo
+
+quick: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not cluster and not slow"
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile

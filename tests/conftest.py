@@ -1,5 +1,6 @@
 import os
 import tempfile
+from functools import partial
 
 # Before anything imports Prefect or an AWS client: no telemetry, no real account, no metadata service.
 os.environ |= {
@@ -27,6 +28,14 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def retries_without_delay(monkeypatch):
     monkeypatch.setattr("shapjobs.pipeline.executors.base.FIRST_DELAY_SECONDS", 0)
+
+
+@pytest.fixture(autouse=True)
+def no_cluster_unless_marked(request, monkeypatch):
+    """So that `make quick` stays quick."""
+    if not request.node.get_closest_marker("cluster"):
+        refuse = partial(pytest.fail, "this test starts a cluster: mark it, or use the serial executor")
+        monkeypatch.setattr("shapjobs.pipeline.executors.dask.open_client", lambda *_: refuse())
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ import pytest
 
 from tests.servers import SECRET, Process, S3Server, answers, free_ports, prefect_settings, program, until
 
+pytestmark = pytest.mark.cluster
+
 DOCKER = Path(__file__).parents[1] / "docker"
 
 

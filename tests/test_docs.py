@@ -41,6 +41,7 @@ def checkout(tmp_path_factory):
         yield folder
 
 
+@pytest.mark.cluster
 def test_commands(checkout, cli):
     lines = [shlex.split(line, comments=True) for block in blocks("sh") for line in block.splitlines()]
     commands = [line[1:] for line in lines if line[:1] == ["shapjobs"]]
@@ -53,11 +54,13 @@ def test_commands(checkout, cli):
 
 
 @pytest.mark.parametrize("block", blocks("python"), ids=lambda block: block.split("\n")[0])
+@pytest.mark.cluster
 def test_python(checkout, block, capsys):
     exec(block, {})
     assert capsys.readouterr().out
 
 
+@pytest.mark.cluster
 def test_queries(checkout):
     queries = [query for block in blocks("sql") for query in block.split(";") if query.strip()]
     (source,) = next(yaml.safe_load(block) for block in blocks("yaml") if block.startswith("sources"))["sources"]
@@ -80,6 +83,7 @@ def test_job_sections(tmp_path):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.cluster
 def test_example_jobs(checkout, example):
     assert shapjobs.run(checkout / "configs" / example.name).rows_explained > 100
 

@@ -8,6 +8,7 @@ import numpy as np
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.config.job import Job
 from shapjobs.config.settings import Settings, job_of, settings_of
+from shapjobs.errors import JobRefused
 from shapjobs.store.records import Recipe
 from shapjobs.tables.registry import TABLES
 
@@ -51,8 +52,12 @@ def _rebuilds(keys: list[str]) -> list[str]:
 def comparable(old: Recipe, new: Recipe) -> bool:
     """Whether both give the values of one game, in the same order."""
     same_order = (old.outputs, list(old.players)) == (new.outputs, list(new.players))
-    redefined = any(_within(key, _DEFINE_THE_MODEL) for key in _differing_keys(old.settings, new.settings))
-    return _same_files(old, new) and _same_fill(old, new) and same_order and not redefined
+    if not (same_order and _same_files(old, new) and _same_fill(old, new)):
+        return False
+    try:
+        return not any(_within(key, _DEFINE_THE_MODEL) for key in _differing_keys(old.settings, new.settings))
+    except JobRefused:  # a later release's key may mean anything
+        return False
 
 
 def same_answers(first: list[float], second: list[float]) -> bool:

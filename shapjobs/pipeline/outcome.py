@@ -10,7 +10,7 @@ from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
 from shapjobs.pipeline.compute import Computed
 from shapjobs.pipeline.due import Need
 from shapjobs.pipeline.plan import Plan
-from shapjobs.pipeline.publish import Outcome, Published
+from shapjobs.pipeline.publish import Outcome, Published, failure
 from shapjobs.pipeline.result import DayResult, RunResult, State, alerts_in_words
 from shapjobs.store import outbox
 from shapjobs.store.records import Counts
@@ -23,8 +23,13 @@ LISTED_FAILURES = 5
 def conclude(plan: Plan, computed: list[Computed], published: Published) -> RunResult:
     outcomes = [Outcome(need.partition, State.FAILED, str(error), error=error) for need, error in plan.refused]
     outcomes += published.outcomes
+    reached = {outcome.partition for outcome in published.outcomes}
+    outcomes += [failure(each, each.error) for each in computed if each.error and each.work.partition not in reached]
     result = _result(plan, computed, outcomes)
-    error = _one_error(plan, [each for each in outcomes if each.error], result) or published.fault or _no_input(plan)
+    error = _one_error(plan, [each for each in outcomes if each.error], result)
+    if error and published.fault:
+        error = type(published.fault)(f"{error}\nThen {published.fault}")
+    error = error or published.fault or _no_input(plan)
     if error is None:
         return result
     if result.drifted:
@@ -55,17 +60,18 @@ def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> Shapjo
     needs = [*(need for need, _ in plan.refused), *(each.need for each in plan.todo)]
     restated = {need.partition for need in needs if need.own_recipe}
     by_cause: dict[str, list[str]] = {}
-    for failure in failures:
-        cause = failure.reason
-        if failure.partition in restated:
+    for failed in failures:
+        cause = failed.reason
+        if failed.partition in restated:
             cause += " This day is redone with its own frozen job; --date uses today's."
-        by_cause.setdefault(cause, []).append(str(failure.partition.date))
+        by_cause.setdefault(cause, []).append(str(failed.partition.date))
     published = sum(day.state == State.PUBLISHED for day in result.days)
-    lines = [f"{len(failures)} day(s) failed and {published} were published."]
+    refreshed = f", and {len(result.written) - published} refreshed" if len(result.written) > published else ""
+    lines = [f"{len(failures)} day(s) failed and {published} were published{refreshed}."]
     for cause, (first, *others) in list(by_cause.items())[:LISTED_FAILURES]:
         lines.append(f"{first} and {len(others)} more: {cause}" if others else f"{first}: {cause}")
     passing = [error for error in errors if error.passing]  # then another attempt may do more
-    if published:
+    if result.written:
         return (Interrupted if passing else RunFailed)("\n".join(lines))
     return type((passing or errors)[0])("\n".join(lines))
 

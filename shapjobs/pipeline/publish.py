@@ -98,7 +98,7 @@ def _publish(store: Store, baselines: Baselines, computed: Computed, files_now: 
                 raise _overtaken(store)
         return _success(computed, manifest)
     except ShapjobsError as error:
-        outcome = _failure(computed, error)
+        outcome = failure(computed, error)
     with suppress(OSError):  # the storage may be what failed
         outcome = _after_another_commit(store, computed, manifest) or outcome
     if outcome.error:
@@ -111,7 +111,7 @@ def _success(computed: Computed, manifest: Manifest) -> Outcome:
     return Outcome(manifest.partition, state, computed.plan.need.reason, manifest)
 
 
-def _failure(computed: Computed, error: ShapjobsError) -> Outcome:
+def failure(computed: Computed, error: ShapjobsError) -> Outcome:
     return Outcome(computed.work.partition, State.FAILED, str(error), error=error)
 
 
@@ -122,7 +122,7 @@ def _after_another_commit(store: Store, computed: Computed, own: Manifest | None
         return None
     is_own = own is not None and own.published_at == latest.published_at
     if not _agrees(store, computed, latest):
-        return None if is_own else _failure(computed, _overtaken(store))
+        return None if is_own else failure(computed, _overtaken(store))
     settle(store, work.partition)
     if is_own:
         return _success(computed, latest)

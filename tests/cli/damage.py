@@ -25,7 +25,7 @@ def damaged(content, chance):
     return content[:start] + chance.choice(TOKENS) + content[stop:]
 
 
-def main(path, rounds, *command):
+def main(path, rounds, least_share, *command):
     original, noticed = Path(path).read_bytes(), 0
     for seed in range(int(rounds)):
         print("seed", seed, flush=True)
@@ -38,7 +38,7 @@ def main(path, rounds, *command):
                 assert ended.code == 0 or (ended.code in (1, 2) and "error: " in said.getvalue())
                 noticed += ended.code != 0 or "is damaged" in shown.getvalue()
         assert time.monotonic() - start < 90
-    assert noticed > 0
+    assert noticed >= float(least_share) * int(rounds), f"only {noticed} of {rounds} were noticed"
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import shapjobs
 from tests.jobs import command, values_of
 
 
+@pytest.mark.slow
 def test_run_logs_plain_lines_and_ends_with_a_summary(project):
     done = command("run", project.job)
     assert done.returncode == 0, done.stderr
@@ -22,6 +23,7 @@ def test_run_logs_plain_lines_and_ends_with_a_summary(project):
         assert text in done.stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(project):
     ours, theirs = pty.openpty()
     line = [sys.executable, "-m", "shapjobs", "run", project.job]
@@ -43,6 +45,7 @@ def test_plan_writes_nothing(project, cli):
     assert not project.output.exists()
 
 
+@pytest.mark.cluster
 def test_init_leaves_the_fill_to_the_user(project, cli, monkeypatch):
     monkeypatch.chdir(project.folder)
     assert "choose a fill" in cli("init", "new.yaml", "--model", "model.json", "--data", "rows")[1]
@@ -97,6 +100,7 @@ def test_bad_input_is_refused_before_any_work(project, cli, message):
     assert (project.published(), sorted(project.output.rglob("*"))) == before
 
 
+@pytest.mark.slow
 def test_output_survives_an_ascii_locale(project):
     done = command("plan", project.job, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, "\\xb5s a row" in done.stdout) == (0, True)
@@ -110,6 +114,7 @@ def test_help_imports_nothing_heavy():
     assert command("--help").returncode == 0
 
 
+@pytest.mark.cluster
 def test_the_demo_goes_through_prefect(tmp_path):
     done = command("demo", tmp_path / "demo", env=os.environ | {"PREFECT_HOME": str(tmp_path / "prefect")})
     assert done.returncode == 0, done.stderr

@@ -9,11 +9,14 @@ import pytest
 
 from tests.models import test_catboost, test_lightgbm
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", 100))
 
 
-def survives(path, *command, rounds=ROUNDS):
-    line = [sys.executable, Path(__file__).with_name("damage.py"), path, rounds, *command]
+def survives(path, *command, noticed, rounds=ROUNDS):
+    """`noticed` is the least share of the copies that must give a message. The others are still valid files."""
+    line = [sys.executable, Path(__file__).with_name("damage.py"), path, rounds, noticed, *command]
     done = subprocess.run(list(map(str, line)), capture_output=True, text=True, errors="replace", check=False)
     assert done.returncode == 0, done.stdout[-30:] + done.stderr[-3000:]
 
@@ -26,7 +29,7 @@ def test_a_job_file(daily):
         reasons={"top": 2},
         schedule={"cron": "0 2 * * *", "timezone": "Europe/Oslo", "lookback_days": 3},
     )
-    survives(daily.job, "status", daily.job)
+    survives(daily.job, "status", daily.job, noticed=0.6)
 
 
 @pytest.mark.parametrize("name", ["xgboost.json", "xgboost.ubj", "lightgbm.txt", "catboost.json", "catboost.cbm"])
@@ -39,10 +42,11 @@ def test_a_model(project, name):
         (project.model[:2] if name.startswith("xgboost") else test_lightgbm.train()).save_model(path)
     rows[:50].to_parquet(project.folder / "rows" / "part.parquet")
     project.settings["fill"] = {"kind": "path_dependent"}
-    survives(path, "plan", project.set(model={"path": name}).job, rounds=ROUNDS // 4)
+    survives(path, "plan", project.set(model={"path": name}).job, noticed=0.3, rounds=ROUNDS // 4)
 
 
 @pytest.mark.parametrize("command", [["verify"], ["status"], ["show", "7"]])
 def test_a_manifest(daily, command):
     daily.set(reasons={"top": 1}).run()
-    survives(daily.output / "state/manifests/date=2024-03-01/000001.json", command[0], daily.job, *command[1:])
+    manifest = daily.output / "state/manifests/date=2024-03-01/000001.json"
+    survives(manifest, command[0], daily.job, *command[1:], noticed=0.9)

@@ -9,6 +9,8 @@ import pytest
 
 from tests.jobs import command
 
+pytestmark = pytest.mark.slow
+
 
 def summing(project, features, rows=2, outputs=1):
     names = [f"x{i}" for i in range(features)]

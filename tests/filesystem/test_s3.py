@@ -20,6 +20,8 @@ from tests.jobs import command, states, use_scripted_model, values_of
 from tests.pipeline.test_faults import EVERY_ROW, QUIET, start_run
 from tests.servers import SECRET, Process, S3Server, free_ports, until
 
+pytestmark = pytest.mark.cluster
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

@@ -11,6 +11,8 @@ import pytest
 from tests.jobs import command, use_scripted_model, workers_seen
 from tests.servers import Process, alive, answers, free_ports, prefect_settings, until
 
+pytestmark = pytest.mark.cluster
+
 NEVER = "0 0 29 2 *"
 
 

@@ -54,6 +54,7 @@ def test_gaussian_intervals_cover_the_closed_form(name):
 
 @pytest.mark.parametrize("name", WORLDS)
 @pytest.mark.parametrize(("estimator", "bias"), [("copula", 0.05), ("forest", 0.15)])
+@pytest.mark.slow
 def test_other_estimators_come_near(name, estimator, bias):
     rows, fill, expected = world(name)
     result = shapjobs.explain(
@@ -91,6 +92,7 @@ def test_an_order_that_is_refused(order, message):
         houses(order, [False, False])
 
 
+@pytest.mark.cluster
 def test_on_workers(project):
     fill = {
         "kind": "causal",

@@ -114,6 +114,7 @@ def test_an_estimator_that_cannot_serve_names_one_that_can(estimator, columns, m
         explain(booster(rows[columns], target), rows, rows, estimator)
 
 
+@pytest.mark.cluster
 def test_workers_draw_from_the_forest_that_the_driver_fitted(project):
     fill = {"kind": "conditional", "estimator": "forest"}
     project.set(fill=fill, method={"samples": 16}, cluster={"workers": 2, "shard_rows": 170}).run()

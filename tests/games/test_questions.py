@@ -85,6 +85,7 @@ def test_the_houses_pairs(method):
     [{"players": {"groups": {"g": ["x0", "x5"]}}}, {"players": {"links": CHAIN}}, {"interactions": True}],
     ids=["groups", "links", "pairs"],
 )
+@pytest.mark.slow
 def test_intervals_cover(question, size):
     def measured(**method):
         result = explain(tangled, WIDE[:25], WIDE[-size:], method=method, **question)
@@ -115,6 +116,7 @@ def test_players_that_are_refused(players, message):
         explain(linear, NORMAL[:1], NORMAL[:9], players=players)
 
 
+@pytest.mark.cluster
 def test_each_question_runs_on_workers_under_its_own_fill_id(project, cli):
     rows, ids = project.rows.drop(columns="id"), {project.run().fill_id}
     ids.add(project.set(players={"groups": GROUPS}).run().fill_id)

@@ -36,6 +36,7 @@ def raw(model):
 @pytest.mark.parametrize(
     ("target", "loss"), [(TARGET, "RMSE"), ((TARGET > 1) * 1, "Logloss"), (np.digitize(TARGET, [0, 1]), "MultiClass")]
 )
+@pytest.mark.slow
 def test_every_shape_of_tree(target, loss, policy, form, tmp_path):
     model = train(target=target, loss_function=loss, grow_policy=policy)
     model.save_model(str(tmp_path / "model"), form)
@@ -65,6 +66,7 @@ def test_category_statistics_are_no_tree_game():
         shapjobs.explain(train(one_hot_max_size=2), ROWS, "interventional", background=ROWS, method="tree")
 
 
+@pytest.mark.cluster
 def test_on_workers_a_missing_category_sets_its_row_aside(project):
     (model := train()).save_model(str(project.folder / "model.cbm"))
     project.set(model={"path": "model.cbm"}, input={"bad_rows": {"max_fraction": 0.5}}, cluster={"workers": 1})

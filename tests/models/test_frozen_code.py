@@ -54,7 +54,14 @@ def test_a_function_and_its_helpers(daily, how, listed):
     (daily.folder / "rules/caps.py").write_text("from limits import capped\n")
     (daily.folder / "model.py").write_text(IMPORTS[how])
     daily.settings["model"] = {"path": "model.py", "format": "python", "features": ["id"], "files": listed}
-    check_each_day_keeps_its_cap(daily.set(cluster={"workers": 1} if how == "for rare rows" and listed else {}))
+    check_each_day_keeps_its_cap(daily)
+
+
+@pytest.mark.cluster
+def test_both_versions_in_one_worker(daily):
+    (daily.folder / "model.py").write_text(IMPORTS["for rare rows"])
+    daily.settings["model"] = {"path": "model.py", "format": "python", "features": ["id"]}
+    check_each_day_keeps_its_cap(daily.set(cluster={"workers": 1}))
 
 
 def test_a_pickle_and_the_module_beside_it(daily, monkeypatch):

@@ -94,6 +94,7 @@ def test_an_offset_is_part_of_the_base_value():
     assert_allclose(result.predictions, raw(model)(ROWS) + rows["start"])
 
 
+@pytest.mark.cluster
 def test_a_pickled_wrapper_stops_at_its_best_round_on_workers_too(project):
     labels = np.array(["low", "mid", "top"])[np.digitize(TARGET, [0, 1])]
     model = lightgbm.LGBMClassifier(learning_rate=0.9, verbose=-1)

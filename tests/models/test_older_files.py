@@ -79,7 +79,10 @@ def test_init_says_that_they_are_needed(tmp_path, cli):
     model, job = FOLDER / "2024/xgboost-categories.json", tmp_path / "job.yaml"
     assert "model.categories" in cli("init", job, "--model", model, "--data", data, "--fill", "path_dependent")[1]
     assert cli("run", job)[0] == 2
-    job.write_text(job.read_text().replace("# categories:", "categories:").replace("#   c: []", "  c: [1, 2, 3]"))
+    job.write_text(
+        job.read_text().replace("# categories:", "categories:").replace("#   c: []", "  c: [1, 2, 3]")
+        + "cluster: {executor: serial}"
+    )
     assert cli("run", job)[0] == 0
     assert_allclose(shapjobs.read(tmp_path / "explained")["prediction"], own("2024", model.name), atol=1e-5)
 

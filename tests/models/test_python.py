@@ -20,6 +20,7 @@ def with_function(project, answer, before="", **keys):
     return project.set(model={"path": "model.py", "format": "python", "features": FEATURES} | keys)
 
 
+@pytest.mark.cluster
 def test_sampled_results_do_not_depend_on_shards_or_workers(project, cli):
     with_function(project, TANGLED).set(method={"kind": "sampled", "target_std_error": 0.08, "max_samples": 100})
     plan = json.loads(cli("plan", project.job, "--json")[1])
@@ -60,6 +61,7 @@ def test_columns_reach_the_function_with_their_types():
 
 
 @pytest.mark.parametrize("files", [[], ["weight.txt"]])
+@pytest.mark.cluster
 def test_workers_find_what_lies_beside_the_file(project, files):
     (project.folder / "weight.txt").write_text("3")
     reading = "WEIGHT = float(pathlib.Path(__file__).with_name('weight.txt').read_text())"

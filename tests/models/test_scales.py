@@ -169,9 +169,9 @@ def test_an_offset_moves_log_odds_by_the_links_factor():
         (zoo.xgb(), "binary", {"points": {"factor": 2}}, "offset"),
         (zoo.xgb(), "three", {"output": "response", "offset_column": "noise"}, "its link is softmax"),
         (zoo.calibrated(zoo.xgb()), "binary", {"output": "log_odds", "offset_column": "noise"}, "no one margin"),
-        (zoo.xgb(), "binary", {"output": "response", "fill": "path_dependent"}, "no sum of trees"),
+        (zoo.xgb(), "binary", {"output": "response", "fill": "path_dependent"}, "not a sum of trees"),
         (zoo.xgb(), "binary", {"method": "additive"}, "the model is a sum of trees"),
-        (zoo.scorecard(), "binary", {"method": "additive", "output": "probability"}, "no sum of terms"),
+        (zoo.scorecard(), "binary", {"method": "additive", "output": "probability"}, "not a sum of terms"),
     ],
 )
 def test_what_makes_no_sense_is_refused(model, target, keys, message):
@@ -186,6 +186,7 @@ def test_a_row_that_meets_a_certain_outcome_on_a_mixture_has_no_log_odds():
         shapjobs.explain(model, rows[:1], "interventional", background=rows[:4], output="log_odds", method="sampled")
 
 
+@pytest.mark.cluster
 def test_a_job_speaks_in_points(project):
     model = fitted(zoo.scorecard(), "binary")
     joblib.dump(model, project.folder / "card.joblib")

@@ -45,6 +45,7 @@ TWO = np.c_[TARGET, -(TARGET**2) / 4]
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*dart")
+@pytest.mark.slow
 def test_saved_models(tmp_path, target, settings, suffix):
     model = booster(ROWS, target, **settings)
     model.save_model(path := tmp_path / f"model.{suffix}")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shapjobs import RunFailed
 from shapjobs.config.job import Job
 from shapjobs.config.load import load_job
 from shapjobs.config.settings import job_of, settings_of
@@ -83,6 +84,13 @@ def test_new_reasons_with_new_input_explain_the_rows_again(daily):
     daily.run()
     daily.deliver("2024-03-01", daily.rows[:9])
     assert states(daily.set(reasons={"top": 1}).run(**DAYS)) == ["published", "refreshed", "refreshed"]
+
+
+def test_a_rebuild_beside_a_refused_day_counts_as_work(daily):
+    daily.run()
+    daily.deliver("2024-03-02", daily.rows.drop(columns="id"))
+    with pytest.raises(RunFailed, match="0 were published, and 2 refreshed"):
+        daily.set(reasons={"top": 1}).run(**DAYS)
 
 
 def test_new_reasons_do_not_repeat_an_alert(daily):

@@ -18,6 +18,8 @@ from tests.crashes import kill_at_every_step, killed_while_publishing
 from tests.jobs import command, states, use_scripted_model, workers_seen
 from tests.servers import BIN, Process, alive, free_ports, until
 
+pytestmark = pytest.mark.cluster
+
 EVERY_ROW = list(range(600))
 QUIET = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,7 +19,7 @@ from shapjobs.pipeline import stages
 from shapjobs.pipeline.due import Request
 from shapjobs.sources.parquet_rows import BATCH_BYTES
 from tests.crashes import Killed, killed_while_publishing
-from tests.jobs import use_scripted_model
+from tests.jobs import states, use_scripted_model
 
 EVERY_ROW = list(range(600))
 DOWN = "(folder / 'down').exists()"
@@ -152,16 +153,25 @@ def test_an_alert_is_told_beside_a_day_that_keeps_failing(drifting, cli):
     assert cli("run", drifting.job, "--date", "2024-03-01", "--fail-on-drift")[0] == 0
 
 
-def test_a_record_from_a_later_release_is_not_called_damaged(project):
-    project.run()
-    path = project.output / "state/manifests/all/000001.json"
+def test_a_day_from_a_later_release_is_not_called_damaged_and_stops_no_other(daily):
+    daily.run(date="2024-03-01")
+    path = daily.output / "state/manifests/date=2024-03-01/000001.json"
     record = json.loads(path.read_text())
     del record["checksum"]
     record["recipe"]["settings"]["input"]["novelty"] = 1
     path.write_text(json.dumps(record | {"checksum": fingerprint(record)}))
-    assert project.ids() == EVERY_ROW
+    assert states(daily.run(date="2024-03-02")) == ["published"]
+    assert daily.ids() == list(range(400))
     with pytest.raises(JobRefused, match=r"later shapjobs.*novelty"):
-        project.run(force=True)
+        daily.run(force=True)
+
+
+def test_a_fault_while_publishing_does_not_hide_a_days_own(daily, monkeypatch):
+    daily.deliver("2024-03-02", daily.rows.assign(city="Atlantis"))
+    monkeypatch.setattr("shapjobs.pipeline.publish.Baselines", Mock(side_effect=OSError(5, "Input/output error")))
+    with pytest.raises(RunFailed, match=r"(?s)Atlantis.*the storage failed") as failure:
+        daily.run()
+    assert failure.value.passing
 
 
 def test_a_slow_start_is_not_blamed_on_the_model(project, monkeypatch):

@@ -19,7 +19,14 @@ from tests import oracle
 from tests.examples import booster, margin_of
 from tests.jobs import values_of
 
+pytestmark = pytest.mark.cluster
+
 FEATURES = ["income", "debt", "visits", "city", "noise"]
+
+
+@pytest.fixture
+def project(project):
+    return project.set(cluster={"executor": "dask"})
 
 
 def test_every_column_of_the_output(project):

@@ -58,6 +58,7 @@ def test_show_never_pairs_old_values_with_new_inputs(project, cli):
     assert cli("show", project.job, -5)[::2] == (2, "error: no published row has the key '-5'.\n")
 
 
+@pytest.mark.cluster
 def test_the_report_in_a_browser(daily, cli, browse):
     daily.deliver("2024-03-05", daily.rows.assign(income=np.nan))
     daily.set(monitor={"segments": ["city"]}).run()
@@ -76,12 +77,14 @@ def test_the_report_in_a_browser(daily, cli, browse):
     assert "baseline is empty" in browse(daily.output / "report.html")[0]
 
 
+@pytest.mark.cluster
 def test_a_report_of_no_rows(project, cli, browse):
     project.set(input={"filters": [["id", "<", 0]]}).run()
     assert cli("report", project.job)[0] == 0
     assert "no row was explained" in browse(project.output / "report.html")[0]
 
 
+@pytest.mark.cluster
 def test_users_text_stays_text(project, cli, browse):
     rows = project.rows.rename(columns={"income": NASTY}).assign(id=lambda r: NASTY + r["id"].astype(str), kind=NASTY)
     rows.to_parquet(project.folder / "rows" / "part.parquet")

@@ -105,6 +105,7 @@ def test_a_row_depends_on_its_values_and_the_seed_alone(method):
     assert (explain(WIDE[:1], WIDE[-60:], seed=1, **method).values != whole.values[:1]).any()
 
 
+@pytest.mark.cluster
 def test_shards_and_processes_do_not_change_a_job(project):
     zoo.fitted(zoo.xgb(), "three").save_model(project.folder / "model.json")
     project.set(model={"output": "probability"}, method={"kind": "sampled"}, output={"layout": "wide"}).run()
@@ -122,6 +123,7 @@ def test_groups():
     )
 
 
+@pytest.mark.slow
 def test_deep_trees_with_more_players_than_a_byte_counts():
     rows = pd.DataFrame(np.random.default_rng(1).normal(size=(1500, 140))).add_prefix("x")
     model = TransformedTargetRegressor(

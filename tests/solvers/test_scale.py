@@ -13,6 +13,8 @@ import shapjobs
 from tests import oracle
 from tests.examples import booster, margin_of
 
+pytestmark = pytest.mark.slow
+
 
 def normal_rows(count, features):
     return pd.DataFrame(np.random.default_rng(0).normal(size=(count, features)).astype("f4")).add_prefix("x")

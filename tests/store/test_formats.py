@@ -9,15 +9,18 @@ import pytest
 from numpy.testing import assert_allclose
 
 import shapjobs
+from shapjobs.store.migrations import FORMAT_VERSION
 from tests.jobs import states, values_of
 
 TABLES = {"explanations": 20, "rejected": 0, "summary": 18, "drift": 6, "reasons": 20, "interactions": 60, "runs": 2}
 
 
-@pytest.fixture
-def stored(tmp_path):
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(tmp_path, request):
     """Two days of the ten houses."""
-    return shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", tmp_path / "job") / "job.yaml"
+    return (
+        shutil.copytree(Path(__file__).parents[1] / "stored" / f"format-{request.param}", tmp_path / "job") / "job.yaml"
+    )
 
 
 def test_every_table_opens(stored, cli):
@@ -27,6 +30,7 @@ def test_every_table_opens(stored, cli):
     assert json.loads(cli("show", stored, 0, "--json")[1])["rows"][0]["base_value"] == 136
 
 
+@pytest.mark.cluster
 def test_the_job_goes_on_from_it(stored):
     assert states(shapjobs.run(stored)) == ["unchanged"] * 2
     first = stored.parent / "houses/date=2024-03-01"
@@ -35,6 +39,22 @@ def test_the_job_goes_on_from_it(stored):
     assert set(shapjobs.read(stored.parent / "out", "2024-03-03", table="drift")["baseline_days"].to_pylist()) == {2}
 
 
+def test_its_days_are_a_baseline_without_interactions_too(stored):
+    stored.write_text(stored.read_text().replace("interactions: all", "cluster: {executor: serial}"))
+    shutil.copytree(first := stored.parent / "houses/date=2024-03-01", first.with_name("date=2024-03-03"))
+    assert states(shapjobs.run(stored)) == ["kept", "kept", "published"]
+    assert set(shapjobs.read(stored.parent / "out", "2024-03-03", table="drift")["baseline_days"].to_pylist()) == {2}
+
+
+def test_its_reasons_are_rebuilt_from_its_explanations(stored):
+    before = shapjobs.read(stored.parent / "out")
+    stored.write_text(stored.read_text().replace("reasons: {top: 2}", "reasons: {top: 1}\ncluster: {executor: serial}"))
+    assert states(shapjobs.run(stored, "2024-03-01", to="2024-03-02")) == ["refreshed"] * 2
+    assert set(shapjobs.read(stored.parent / "out", table="reasons")["rank"].to_pylist()) == {1}
+    assert shapjobs.read(stored.parent / "out") == before
+
+
+@pytest.mark.cluster
 def test_a_day_is_restated_with_its_frozen_model_and_background(stored):
     houses = pd.read_parquet(path := stored.parent / "houses/date=2024-03-02/part.parquet")
     houses[:1].to_parquet(path)

@@ -29,7 +29,7 @@ def test_resamples_of_one_population_stay_quiet(daily):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [(lambda x: x * np.nan, "went null"), (lambda x: x * 0, "went constant"), (lambda x: x * 100, "")],
+    [(lambda x: x * np.nan, "went null"), (lambda x: x * 0, "went constant"), (lambda x: x * 100, "left its range")],
 )
 def test_a_broken_feature_alerts_and_is_named(daily, cli, change, cause):
     for day in range(9):
@@ -37,7 +37,7 @@ def test_a_broken_feature_alerts_and_is_named(daily, cli, change, cause):
     assert cli("run", daily.job, "--fail-on-drift")[0] == 0
     deliver(daily, 9, change=lambda rows: rows.assign(income=change(rows["income"])))
     status, _, message = cli("run", daily.job, "--fail-on-drift")
-    assert (status, "income: " in message, cause in message) == (3, True, True)
+    assert (status, f"income: the input {cause}" in message) == (3, True)
     assert drift(daily, 9)["alert"][["income", "visits", "debt"]].tolist() == [True, False, False]
     assert cli("run", daily.job, "--date", "2024-03-10", "--fail-on-drift")[0] == 3
     deliver(daily, 10, change=lambda rows: rows.assign(income=change(rows["income"])))

@@ -94,6 +94,7 @@ def test_long_names_stay_apart_in_the_report(project, cli):
 
 
 @pytest.mark.parametrize("far", ["1970-01-01", "2023-06-01", "9999-12-31"])
+@pytest.mark.slow
 def test_a_far_off_date_does_not_stretch_the_report(daily, cli, far):
     daily.deliver(far, daily.rows[:50])
     daily.run()

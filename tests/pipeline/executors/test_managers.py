@@ -16,6 +16,8 @@ from tests.jobs import use_scripted_model, workers_seen
 from tests.pipeline.test_faults import EVERY_ROW, QUIET
 from tests.servers import BIN, Process, alive, answers, free_ports, until
 
+pytestmark = pytest.mark.cluster
+
 EXAMPLES = Path(__file__).parents[3] / "configs" / "clusters"
 GATEWAY = """
 c.DaskGateway.address = "127.0.0.1:{0}"
