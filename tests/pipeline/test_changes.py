@@ -115,3 +115,39 @@ def test_a_new_key_of_the_job_changes_nothing_that_is_stored(project):
     job = load_job(project.set(fill={"kind": "reference", "reference": {"a": float("nan")}, "background": None}).job)
     assert str(settings_of(Later(**dict(job)))) == str(settings_of(job)) == str(settings_of(job_of(settings_of(job))))
     assert str(project.folder) not in str(settings_of(job))
+
+
+def test_other_rounds_of_the_same_file_are_another_game(daily):
+    daily.run(date="2024-03-01")
+    assert "not comparable" in daily.set(model={"iterations": 2}).run(date="2024-03-02").days[0].drift_note
+
+
+def test_how_a_result_is_reached_is_not_a_change(project):
+    project.run()
+    assert states(project.set(method={"memory_mb": 7}, cluster={"shard_rows": 9}).run()) == ["unchanged"]
+
+
+def test_a_file_that_a_model_reads_unlisted_is_noticed_by_its_answers(daily):
+    (weight := daily.folder / "weight").write_text("2")
+    with_function(daily, f"float(pathlib.Path({str(weight)!r}).read_text()) * rows.income").run()
+    weight.write_text("3")
+    assert daily.run().days[0].reason.startswith("the model changed")
+    daily.deliver("2024-03-01", daily.rows[:9])
+    with pytest.raises(RunFailed, match="no longer answers as it did"):
+        daily.run()
+
+
+def test_a_damaged_frozen_model_is_not_used(daily):
+    daily.run()
+    frozen = daily.output / "state/objects" / daily.read()["model_id"][0].as_py()
+    frozen.write_bytes(frozen.read_bytes() + b" ")
+    daily.deliver("2024-03-01", daily.rows[:9])
+    with pytest.raises(RunFailed, match="frozen model or background is lost or damaged"):
+        daily.set(method={"seed": 1}).run()
+
+
+def test_reasons_are_not_rebuilt_from_a_day_that_is_not_installed(project, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("shapjobs.store.commit.settle", lambda *_: None)
+        project.run()
+    assert states(project.set(reasons={"top": 1}).run()) == ["published"]

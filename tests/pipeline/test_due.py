@@ -189,3 +189,9 @@ def test_status_tells_of_a_failed_run_until_the_day_is_mended(daily, cli):
 def test_plan_warns_of_a_growing_background_and_of_filters_that_pass_nothing(daily, cli):
     text = cli("plan", daily.set(fill={"background": "days"}, input={"filters": ["city", "=", "oslo"]}).job)[1]
     assert ("the background grows" in text, "none of the first rows" in text) == (True, True)
+
+
+def test_a_scheduled_run_lags_behind_its_day(daily):
+    daily.set(schedule={"lag_days": 2, "lookback_days": 0})
+    result = run_stages(daily.job, Request(scheduled_at=dt.datetime(2024, 3, 4, tzinfo=dt.UTC)))
+    assert [(str(day.date), day.state) for day in result.days] == [(SECOND, "published")]

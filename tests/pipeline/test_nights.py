@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pyarrow as pa
@@ -238,3 +239,22 @@ def test_prefects_address_in_a_dotenv_file(tmp_path, monkeypatch, text, configur
     assert "PREFECT_API_URL" not in os.environ
     monkeypatch.setenv("PREFECT_API_URL", "")
     assert not shapjobs.api.prefect_configured()
+
+
+def test_a_lost_shard_is_never_published(project):
+    plan, (day,) = computed(project.set(cluster={"shard_rows": 200}))
+    with pytest.raises(RunFailed, match="do not add up"):
+        stages.publish_stage(plan, [replace(day, receipts=day.receipts[1:])])
+
+
+def test_bad_rows_are_a_share_of_those_that_pass_the_filters(project):
+    project.rows.loc[599, "income"] = float("inf")
+    project.rows.to_parquet(project.folder / "rows/part.parquet")
+    with pytest.raises(RunFailed, match="max_fraction"):
+        project.set(input={"filters": [["id", ">=", 590]], "bad_rows": {"max_fraction": 0.05}}).run()
+
+
+def test_telling_of_an_alert_leaves_a_later_one_to_be_told(drifting):
+    earlier, _ = (stages.run_stages(drifting.job, Request(force=True)) for _ in range(2))
+    stages.mark_as_told(earlier)
+    assert drifting.run().drifted

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from shapjobs import JobRefused, RunFailed
+from shapjobs.config.monitoring import ReasonsSpec
+from shapjobs.tables.reasons import Reasons
 from shapjobs.tables.summary.histograms import EDGES
 from shapjobs.tables.summary.totals import Summary
 from tests.examples import booster
@@ -92,3 +94,25 @@ def test_a_table_that_the_job_no_longer_asks_for_goes(project):
 def test_an_unknown_feature_in_a_code(project):
     with pytest.raises(JobRefused, match=r"no feature or group 'incom'\. Did you mean 'income'"):
         project.set(reasons={"codes": {"R": {"text": "x", "features": ["incom"]}}}).run()
+
+
+def test_a_reason_whose_interval_holds_zero_is_a_close_call():
+    explanations = pa.table({"output": ["value"] * 2, "shap_a": [1.0, 1.0], "std_error_a": [0.5, 0.6]})
+    table = Reasons(ReasonsSpec(), ["a"], ["value"]).rebuild(pa.table({"id": [0, 1]}), explanations)
+    assert table["close_call"].to_pylist() == [False, True]
+
+
+def test_the_range_of_an_input_spans_all_shards(project):
+    project.set(cluster={"shard_rows": 50}).run()
+    summary = project.read(table="summary").to_pandas().set_index("feature").drop("city")
+    ends = project.rows[summary.index].astype("float32").agg(["min", "max"]).T
+    assert np.array_equal(summary[["input_min", "input_max"]], ends)
+
+
+def test_the_top_interactions_are_the_largest_of_either_sign(project):
+    project.set(interactions={"top": "all"}).run()
+    every = project.read(table="interactions")["value"].to_numpy().reshape(600, -1)
+    project.set(interactions={"top": 1}).run()
+    top = project.read(table="interactions")["value"].to_numpy()
+    assert np.array_equal(np.abs(top), np.abs(every).max(axis=1))
+    assert top.min() < 0 < top.max()
