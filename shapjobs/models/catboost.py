@@ -30,6 +30,8 @@ _CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiLogloss", "MultiC
 
 def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
     content = without_byte_order_mark(file.content)
+    if not content.startswith(b"CBM1"):
+        json.loads(content)  # CatBoost itself loads a file that is cut short
     try_loading("catboost", content, file.frozen)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model")).write_bytes(content)

@@ -43,17 +43,15 @@ class FrameModel(Model):
             raise ModelRaised(f"{error}{hint}") from None
         if unsure:
             self._refuse_if_gaps_matter(rows.given, unsure, linked, scores)
-        self._refuse_if_order_matters(rows, linked, scores)
+        guessed = [name for name, coding in zip(self.features, rows.codings, strict=True) if coding.levels_guessed]
+        self._refuse_if_order_matters(rows.given[:PROBED_ROWS], guessed, linked, scores[:PROBED_ROWS])
         return scores
 
-    def _refuse_if_order_matters(self, rows: Rows, linked: bool, scores: np.ndarray) -> None:
-        """Ask again with each category whose levels were not stored in another order."""
-        for name in (name for name, coding in zip(self.features, rows.codings, strict=True) if coding.levels_guessed):
-            some = rows.given[:PROBED_ROWS]  # type: ignore[index]
-            turned = some[name].cat.reorder_categories(np.roll(some[name].cat.categories, 1))
-            if not _alike(
-                scores[:PROBED_ROWS], self._ask(self.score_given, some.assign(**{name: turned}), linked), 1e-4
-            ):
+    def _refuse_if_order_matters(self, frame: pd.DataFrame, names: list[str], linked: bool, scores: np.ndarray) -> None:
+        """Ask again with the levels of each of these categories in another order."""
+        for name in names:
+            turned = frame[name].cat.reorder_categories(np.roll(frame[name].cat.categories, 1))
+            if not _alike(scores, self._ask(self.score_given, frame.assign(**{name: turned}), linked), 1e-4):
                 raise JobRefused(
                     f"the model's answers depend on the order of the categories of {name!r}, which Parquet stores only "
                     "for text. List them in their training order, in model.categories."
@@ -114,10 +112,9 @@ class FrameModel(Model):
         stated = Form.with_gap(GAPS[self.spec.gaps[name]]) if name in self.spec.gaps else None
         if own is None:
             return Coding.of(column, name, stated) if stated else self._stored_coding(column, field)
-        known = None if own.sure else stated or self._forms_in_training.get(name)  # the frames have no gap to go by
-        return Coding.of(
-            column, name, known if known and known.dtype is object else replace(own, sure=own.sure or bool(known))
-        )
+        if not own.sure and (known := stated or self._forms_in_training.get(name)):  # the frames have no gap to go by
+            own = known if known.dtype is object else replace(own, sure=known.sure)
+        return Coding.of(column, name, own)
 
     @cached_property
     def _forms_in_training(self) -> dict[str, Form]:

@@ -29,14 +29,17 @@ def main(path, rounds, least_share, *command):
     original, noticed = Path(path).read_bytes(), 0
     for seed in range(int(rounds)):
         print("seed", seed, flush=True)
-        Path(path).write_bytes(damaged(original, random.Random(seed)))
+        Path(path).write_bytes(copy := damaged(original, random.Random(seed)))
         start = time.monotonic()
         with contextlib.redirect_stdout(shown := io.StringIO()), contextlib.redirect_stderr(said := io.StringIO()):
             try:
                 dispatch(list(command))
             except SystemExit as ended:
                 assert ended.code == 0 or (ended.code in (1, 2) and "error: " in said.getvalue())
-                noticed += ended.code != 0 or "is damaged" in shown.getvalue()
+                refused = ended.code != 0 or "is damaged" in shown.getvalue()
+        cut_short = original.startswith(copy) and len(copy) < len(original.rstrip())
+        assert refused or not cut_short or path.endswith(".yaml")  # the first half of a job may be a job
+        noticed += refused
         assert time.monotonic() - start < 90
     assert noticed >= float(least_share) * int(rounds), f"only {noticed} of {rounds} were noticed"
 

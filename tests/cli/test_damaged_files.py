@@ -42,7 +42,9 @@ def test_a_model(project, name):
         (project.model[:2] if name.startswith("xgboost") else test_lightgbm.train()).save_model(path)
     rows[:50].to_parquet(project.folder / "rows" / "part.parquet")
     project.settings["fill"] = {"kind": "path_dependent"}
-    survives(path, "plan", project.set(model={"path": name}).job, noticed=0.3, rounds=ROUNDS // 4)
+    # Most of CatBoost's file is notes on its training, which differ each time. A copy cut short must still be noticed.
+    share = 0 if name.startswith("catboost") else 0.3
+    survives(path, "plan", project.set(model={"path": name}).job, noticed=share, rounds=ROUNDS // 4)
 
 
 @pytest.mark.parametrize("command", [["verify"], ["status"], ["show", "7"]])

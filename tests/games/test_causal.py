@@ -43,6 +43,7 @@ def world(name):
 
 
 @pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.slow
 def test_gaussian_intervals_cover_the_closed_form(name):
     rows, fill, expected = world(name)
     fill, methods = fill | {"estimator": "gaussian"}, ({"samples": 400, "seed": seed} for seed in range(10))

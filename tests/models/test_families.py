@@ -51,6 +51,7 @@ def test_an_affine_head_is_exact(name):
 
 
 @pytest.mark.parametrize("name", zoo.SAMPLED)
+@pytest.mark.slow
 def test_any_other_head_is_sampled_from_its_margins_without_bias(name, monkeypatch):
     forbid_asking_about_mixtures(monkeypatch)
     model, target, output = zoo.SAMPLED[name]

@@ -137,6 +137,7 @@ def run_job(folder, model, rows, background, without_pandas_notes=False, **keys)
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("column", [*STORABLE, *ONLY_IN_MEMORY])
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_random_pipelines_over_every_kind_of_column(tmp_path, column, seed):
     random = np.random.default_rng([seed, *column.encode()])
     frame, target = example((STORABLE | ONLY_IN_MEMORY)[column], random)

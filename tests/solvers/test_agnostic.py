@@ -80,6 +80,7 @@ def test_auto_enumerates_what_is_no_tree_game():
         (400, {"target_std_error": 0.04}),
     ],
 )
+@pytest.mark.slow
 def test_intervals_cover(size, method):
     rows, background = WIDE[:40], WIDE[-size:]
     exact = explain(tangled, rows, background, kind="exact").values

@@ -43,6 +43,7 @@ def close(result, truth):
 
 @settings(max_examples=20)
 @given(st.integers(0, 10**6), st.integers(1, 70), st.integers(2, 200), st.sampled_from([3, 40]))
+@pytest.mark.slow
 def test_random_boosters_with_categories_and_gaps(seed, size, draw_pairs, leaves):
     rows, target = mixed_rows(300, seed)
     options = {
@@ -59,6 +60,7 @@ def test_random_boosters_with_categories_and_gaps(seed, size, draw_pairs, leaves
 
 
 @pytest.mark.parametrize("size", [1, 7, 500])
+@pytest.mark.slow
 def test_the_mean_of_many_small_budgets_is_the_truth(size):
     rows, background = WIDE[:2], WIDE[-size:]
     values = np.array([explain(rows, background, samples=8, seed=seed).values for seed in range(150)])
@@ -68,6 +70,7 @@ def test_the_mean_of_many_small_budgets_is_the_truth(size):
 
 @pytest.mark.parametrize("size", [1, 20, 300])
 @pytest.mark.parametrize("method", [{"samples": 32}, {}, {"target_std_error": 0.004}])
+@pytest.mark.slow
 def test_intervals_cover(size, method):
     rows, background = WIDE[:40], WIDE[-size:]
     truth = explain(rows, background, samples=40_000, seed=99).values
