@@ -12,7 +12,7 @@ quick: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not cluster and not slow"
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

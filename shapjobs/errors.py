@@ -2,7 +2,7 @@
 
 import errno
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -75,6 +75,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = get_close_matches(name.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str], refusal: str, otherwise: str = "") -> None:
+    """`refusal` leads up to the first unknown name. `otherwise` is the hint where no known name is near."""
+    if unknown := sorted(set(names) - set(known)):
+        raise JobRefused(f"{refusal} {unknown[0]!r}.{suggest(unknown[0], known) or otherwise}")
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

@@ -25,6 +25,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Files with servers go first, so that their waiting overlaps the others' work."""
+    items.sort(key=lambda item: getattr(item.module, "pytestmark", None) is None)
+
+
 @pytest.fixture(autouse=True)
 def retries_without_delay(monkeypatch):
     monkeypatch.setattr("shapjobs.pipeline.executors.base.FIRST_DELAY_SECONDS", 0)

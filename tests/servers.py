@@ -100,6 +100,7 @@ class S3Server(Process):
         }
         line = [*arguments, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]
         line += ["-volume.max=100", "-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=100MiB"]
+        line += ["-volume.preStopSeconds=0"]
         line += [f"{flag}={port}" for flag, port in ports.items()]
         super().__init__(folder, program("weed", "conda-forge's seaweedfs"), *line, env=self.settings)
 

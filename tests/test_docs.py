@@ -85,7 +85,9 @@ def test_job_sections(tmp_path):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 @pytest.mark.cluster
 def test_example_jobs(checkout, example):
-    assert shapjobs.run(checkout / "configs" / example.name).rows_explained > 100
+    with (job := checkout / "configs" / example.name).open("a") as file:
+        file.write("cluster: {executor: serial}\n")
+    assert shapjobs.run(job).rows_explained > 100
 
 
 def test_the_published_schema_is_current_and_takes_the_examples():

@@ -63,10 +63,9 @@ def plan(job: JobFile, date: Date = None, force: Force = False, as_json: Json = 
     from shapjobs.common.partition import as_date
     from shapjobs.config.load import load_job
     from shapjobs.pipeline.due import Request
-    from shapjobs.pipeline.stages import plan_stage
     from shapjobs.reports.outline import outline
 
-    show_plan(outline(load_job(job), plan_stage(job, Request(as_date(date), as_date(date), force))), as_json)
+    show_plan(outline(load_job(job), Request(as_date(date), as_date(date), force)), as_json)
 
 
 @app.command()

@@ -22,7 +22,9 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
             "strategy": plan.strategy,
-            "work": f"{plan.rows:,} rows in {plan.files:,} file(s), as {plan.shards:,} shard(s)",
+            "work": f"{plan.rows:,} rows in {plan.files:,} file(s), as {plan.shards:,} shard(s)"
+            if plan.shards
+            else "no row needs explaining",
             "cost": f"{plan.seconds_per_row * 1e6:,.1f} µs a row, about {plan.core_hours:.2g} core-hours",
             **({"memory": f"about {plan.worker_bytes / 1e6:,.0f} MB a worker"} if plan.worker_bytes else {}),
             "error": f"about {plan.expected_std_error:.2g} for a row's least certain value"

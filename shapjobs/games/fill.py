@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_codes, as_numbers, as_scalar, decoded, is_number, unwrapped, value_type
 from shapjobs.config.job import FillSpec, PlayersSpec
-from shapjobs.errors import JobRefused, ModelRaised, listed, suggest
+from shapjobs.errors import JobRefused, ModelRaised, listed, refuse_unknown, suggest
 from shapjobs.games.players import Players, causal_order, players_of
 from shapjobs.models.base import Model, Rows
 from shapjobs.models.identity import row_hashes
@@ -133,9 +133,7 @@ def _centre(statistic: str, column: pa.ChunkedArray, name: str, model: Model) ->
 
 
 def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Table) -> pa.Table:
-    if unknown := sorted(values.keys() - set(model.features)):
-        hint = suggest(unknown[0], model.features)
-        raise JobRefused(f"fill.reference: the model has no feature {unknown[0]!r}.{hint}")
+    refuse_unknown(values, model.features, "fill.reference: the model has no feature")
     if absent := [name for name in model.features if name not in values]:
         raise JobRefused(f"fill.reference has no value for {listed(absent)}. Write null for a missing value.")
     columns = {}

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from shapjobs.config.job import PlayersSpec
-from shapjobs.errors import JobRefused, listed, suggest
+from shapjobs.errors import JobRefused, listed, refuse_unknown, suggest
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,12 @@ class Players:
 
 def players_of(spec: PlayersSpec, features: Sequence[str]) -> Players:
     owner: dict[str, str] = {}
-    known = set(features)
+    refuse_unknown(chain(*spec.groups.values()), features, "players.groups: the model has no feature")
     for group, names in spec.groups.items():
         for name in names:
-            if name not in known:
-                raise JobRefused(f"players.groups: the model has no feature {name!r}.{suggest(name, features)}")
             if owner.setdefault(name, group) != group:
                 raise JobRefused(f"players.groups: {name!r} is in both {owner[name]!r} and {group!r}.")
-    if clashes := sorted((known - owner.keys()) & spec.groups.keys()):
+    if clashes := sorted((set(features) - owner.keys()) & spec.groups.keys()):
         raise JobRefused(f"players.groups: {clashes[0]!r} is also the name of a feature. Rename the group.")
     members: dict[str, list[str]] = {}
     for name in features:
@@ -69,8 +68,7 @@ def causal_order(order: Sequence[Sequence[str]], players: Players) -> list[list[
     steps = [sorted(feature for name in step for feature in players.members.get(name, [name])) for step in order]
     counts = Counter(name for step in steps for name in step)
     features = [name for members in players.members.values() for name in members]
-    if unknown := sorted(counts.keys() - set(features)):
-        raise JobRefused(f"fill.order: the model has no feature {unknown[0]!r}.{suggest(unknown[0], features)}")
+    refuse_unknown(counts, features, "fill.order: the model has no feature")
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise JobRefused(f"fill.order repeats {listed(repeated)}. Give each feature one place.")
     if omitted := [name for name in features if name not in counts]:

@@ -17,25 +17,26 @@ import pandas as pd
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage, suggest
-from shapjobs.models import imports
+from shapjobs.models import helpers
 from shapjobs.models.base import Examples, Model, Saved, feature_names, output_names
 from shapjobs.models.frames import FrameModel
+from shapjobs.models.imports import Imports
 
 _MAIN = "__model__.py"
 
 
 def pack(source: bytes, files: Mapping[str, bytes]) -> bytes:
-    return imports.pack({**files, _MAIN: source})
+    return helpers.pack({**files, _MAIN: source})
 
 
 def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
     content = file.content
     path = _unpacked(content) if spec.files else Path(spec.path).absolute()
-    own_modules = imports.Imports(path.parent, file.helpers, private=bool(spec.files))
+    own_modules = Imports(path.parent, file.helpers, private=bool(spec.files))
     with own_modules:
         module = _executed(path.read_bytes() if spec.files else content, path)
         if not spec.files:
-            own_modules.keep_imports_of(content)
+            own_modules.helpers.keep_imports_of(content)
     name = spec.function or "predict"
     if not callable(function := getattr(module, name, None)):
         raise JobRefused(f"it has no function {name!r}. Name one in model.function.{suggest(name, vars(module))}")

@@ -34,7 +34,7 @@ class Baselines:
         read = {other.partition: self._profile_if_sound(other) for other in alike}
         usable = {partition: profile for partition, profile in read.items() if profile and profile.rows}
         alerted = [_alerted(self.manifests[partition], monitor.baseline) for partition in usable]
-        note = _note(manifest.partition, len(found), len(alike), list(usable.values()))
+        note = _note(manifest.partition, len(found), list(read.values()))
         table = drift_table(today, list(usable.values()), alerted, monitor.alerts, note)
         alerts = table.filter(table["alert"])
         file = Staging(self._store.staging(manifest.partition) / manifest.staging).write("drift", [table])
@@ -102,15 +102,19 @@ def _record(days: list[Manifest], baseline: Baseline) -> dict[str, str]:
     return {str(day.partition.date): fingerprint(day.run_id, _alerted(day, baseline))[:16] for day in days}
 
 
-def _note(partition: Partition, found: int, alike: int, usable: list[Profile]) -> str | None:
+def _note(partition: Partition, found: int, read: list[Profile | None]) -> str | None:
     if not found:
         return "the baseline is empty: " + (
             "none of its days is published" if partition.date else "the job has no days"
         )
-    unlike, unread, coarse = found - alike, alike - len(usable), sum(profile.too_coarse for profile in usable)
+    unlike, unread = found - len(read), read.count(None)
+    empty, coarse = (
+        sum(map(test, filter(None, read))) for test in (lambda day: not day.rows, lambda day: day.too_coarse)
+    )
     notes = {
         f"{unlike} of the baseline's {found} days are not comparable: they have another model or fill": unlike,
-        f"{unread} of the baseline's days have no rows, or a damaged summary": unread,
+        f"{empty} of the baseline's days have no rows": empty,
+        f"{unread} of the baseline's days have a damaged summary": unread,
         f"{coarse} of the baseline's days have no bins for values of this size; backfill them with --force": coarse,
     }
     return "; ".join(note for note, count in notes.items() if count) or None

@@ -12,7 +12,7 @@ from shapjobs.common.columns import INSTANT
 from shapjobs.common.log import Log
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import Job
-from shapjobs.errors import JobRefused, RunFailed, ShapjobsError, listed
+from shapjobs.errors import JobRefused, NotReady, RunFailed, ShapjobsError, listed, storage_faults
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.batch import BatchResult, Rebuilder, empty_batch, refuse_clashing_names
 from shapjobs.pipeline.due import NOT_ARRIVED, Need, Request, find_needs
@@ -74,6 +74,7 @@ class Plan:
         return [_work(self.name, each, rows) for each, rows in zip(self.todo, sizes, strict=True)]
 
 
+@storage_faults(NotReady)
 def plan_job(job: Job, request: Request) -> Plan:
     source, store = open_input(job.input), open_store(job)
     prepared, needs = find_needs(job, source, store, request)

@@ -18,9 +18,9 @@ from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.explainer.batch import Explainer
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
 from shapjobs.games.fits import Fits
-from shapjobs.models import imports
 from shapjobs.models.base import Examples, Model
 from shapjobs.models.formats import FORMATS
+from shapjobs.models.helpers import pack, unpack
 from shapjobs.models.load import load_model, read_model
 from shapjobs.pipeline.changes import same_answers
 from shapjobs.sources.background import read_background
@@ -102,8 +102,8 @@ def prepare(job: Job, dataset: Dataset, to_freeze: bool = True) -> Prepared:
     background = job.fill.background and read_background(job.fill.background, model.features)
     table, fill = _bound(job, model, stand_ins(job.fill, model, background, example))
     frozen = packed(table) if to_freeze and table is not None else None
-    helpers = imports.pack(model.imports.sources) if model.imports and model.imports.sources else None
-    helpers = None if job.model.files else helpers  # then they are part of the model's own file
+    sources = model.imports.helpers.sources if model.imports else None
+    helpers = pack(sources) if sources and not job.model.files else None  # `files` are part of the model's own
     recipe = Recipe(
         settings=settings_of(job.model_copy(update={"model": model.spec})),
         model_id=object_id(content),
@@ -135,7 +135,7 @@ def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = N
     """From the objects that an earlier `prepare` froze."""
     job = job_of(recipe.settings)
     spec = job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
-    helpers = imports.unpack(frozen(recipe.helpers_id)) if recipe.helpers_id else {}
+    helpers = unpack(frozen(recipe.helpers_id)) if recipe.helpers_id else {}
     model = load_model(frozen(recipe.model_id), spec, frozen=True, helpers=helpers)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     fill = bind_fill(job.fill, model, table, job.players, bool(job.interactions))

@@ -4,7 +4,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 
 from shapjobs.config.load import JobSource, load_job
-from shapjobs.errors import NotReady, storage_faults
+from shapjobs.errors import storage_faults
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.compute import Computed, Progress, compute
 from shapjobs.pipeline.due import Request
@@ -20,8 +20,7 @@ watcher: ContextVar[Progress] = ContextVar("watcher", default=lambda done, total
 
 
 def plan_stage(job: JobSource, request: Request) -> Plan:
-    with storage_faults(NotReady):
-        return plan_job(load_job(job), request)
+    return plan_job(load_job(job), request)
 
 
 def compute_stage(plan: Plan, progress: Progress) -> list[Computed]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from shapjobs.config.job import Job
 from shapjobs.filesystem.locate import locate
+from shapjobs.pipeline.due import Request
 from shapjobs.pipeline.outcome import day_result
-from shapjobs.pipeline.plan import PartitionPlan, Plan
+from shapjobs.pipeline.plan import PartitionPlan, plan_job
 from shapjobs.pipeline.result import DayResult
 from shapjobs.reports.stability import Stability, measure_stability
 from shapjobs.store.records import Recipe
@@ -44,7 +45,8 @@ class Outline:
     worker_bytes: int
 
 
-def outline(job: Job, plan: Plan) -> Outline:
+def outline(job: Job, request: Request) -> Outline:
+    plan = plan_job(job, request)
     if plan.refused:
         raise plan.refused[0][1]
     if job.cluster.manager:

@@ -122,11 +122,13 @@ def _install(store: Store, manifest: Manifest) -> None:
 
 def _retired_tables(store: Store, manifest: Manifest) -> set[str]:
     """Tables that the job no longer asks for. Any earlier generation may have been the last to be installed."""
+    others = set(store.root.children()) - {"state", *manifest.tables} if manifest.generation > 1 else set()
+    present = {name for name in others if store.table(name, manifest.partition).children()}
     earlier: set[str] = set()
-    for generation in range(1, manifest.generation):
+    for generation in range(1, manifest.generation) if present else ():
         with suppress(FileNotFoundError, RunFailed):
             earlier |= Manifest.load(store.manifest_file(manifest.partition, generation)).tables.keys()
-    return earlier - manifest.tables.keys()
+    return earlier & present
 
 
 def _clean_up(store: Store, manifest: Manifest) -> None:

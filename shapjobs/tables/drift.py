@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from shapjobs.config.job import Job
 from shapjobs.config.monitoring import Alerts
-from shapjobs.errors import JobRefused, suggest
+from shapjobs.errors import refuse_unknown
 from shapjobs.tables.base import Table
 from shapjobs.tables.summary.histograms import BINS, EDGES, SIDE, SIZES, Histograms
 
@@ -69,9 +69,7 @@ class Drift(Table):
 
     @classmethod
     def for_job(cls, job: Job, players: Sequence[str], outputs: Sequence[str]) -> Self:
-        if unknown := sorted(set(job.monitor.alerts.ignore) - set(players)):
-            hint = suggest(unknown[0], players)
-            raise JobRefused(f"monitor.alerts.ignore: there is no feature or group {unknown[0]!r}.{hint}")
+        refuse_unknown(job.monitor.alerts.ignore, players, "monitor.alerts.ignore: there is no feature or group")
         return cls()
 
 

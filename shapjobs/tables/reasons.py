@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from shapjobs.config.job import Job
 from shapjobs.config.monitoring import ReasonsSpec
-from shapjobs.errors import JobRefused, listed, suggest
+from shapjobs.errors import JobRefused, listed, refuse_unknown
 from shapjobs.tables.base import Batch, RowTable
 from shapjobs.tables.columns import beside
 from shapjobs.tables.explanations import read_values
@@ -30,9 +30,7 @@ class Reasons(RowTable):
         if len(outputs) > 1 and spec.output not in outputs:
             raise JobRefused(f"reasons.output must say which output they are for: {listed(outputs)}.")
         code_of = {name: code for code, entry in spec.codes.items() for name in entry.features}
-        if unknown := sorted(code_of.keys() - set(players)):
-            hint = suggest(unknown[0], players) or GROUPED
-            raise JobRefused(f"reasons.codes: there is no feature or group {unknown[0]!r}.{hint}")
+        refuse_unknown(code_of, players, "reasons.codes: there is no feature or group", GROUPED)
         if clashes := sorted((set(players) - code_of.keys()) & spec.codes.keys()):
             raise JobRefused(f"reasons.codes: {clashes[0]!r} is also a feature that has no code. Rename the code.")
         self._spec, self._players, self._outputs = spec, players, outputs

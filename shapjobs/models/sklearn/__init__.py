@@ -34,7 +34,7 @@ warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM
 def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
     estimator, imports = unpickle(file.content, spec, file.helpers, file.frozen)
     model = wrap(estimator, spec, examples)
-    model.imports = imports if imports.sources else None
+    model.imports = imports if imports.helpers.sources else None
     return model
 
 

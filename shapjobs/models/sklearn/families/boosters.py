@@ -93,7 +93,7 @@ def _check_margins(margins: np.ndarray, own: np.ndarray, link: Link) -> None:
 
 
 def _rows(model: Booster, table: Any) -> Rows:
-    if sparse.issparse(table) and model.library == "xgboost":  # to XGBoost, absent means missing
+    if sparse.issparse(table) and model.absent_is_missing:
         stored, table = table.tocoo(), np.full(table.shape, np.nan, np.float32)
         table[stored.row, stored.col] = stored.data
     if not model.levels and not (model.categorical and model.library == "catboost"):
