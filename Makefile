@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := --extra demo --extra xgboost --extra lightgbm --extra catboost --extra sklearn --extra s3
+EXTRAS := --all-extras
 
 .PHONY: demo quick test lint check-install tools bench-env pins
 
@@ -24,11 +24,15 @@ lint: $(VENV)/.dev
 check-install: $(VENV)/.demo
 	.ci/check-install $(abspath $(BIN))
 
-# The S3 server and Docker Compose, for the tests that need them.
-tools: .tools/bin/weed
+# The object stores and Docker Compose, for the tests that need them.
+tools: .tools/bin/minio .tools/bin/azurite-blob
 
-.tools/bin/weed:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge seaweedfs docker-compose
+.tools/bin/minio:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
+		seaweedfs minio-server minio-client docker-compose
+
+.tools/bin/azurite-blob: | .tools/bin/minio
+	npm install --silent --global --prefix $(CURDIR)/.tools azurite@3
 
 bench-env: $(VENV)/.dev
 	$(INSTALL) --group bench

@@ -1,7 +1,7 @@
 """Prefect deployments on a job's schedule."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -35,6 +35,10 @@ def deploy(jobs: Sequence[Path], pool: str, image: str | None, job_folder: str |
         except ObjectNotFound:
             raise JobRefused(f"there is no work pool {pool!r}. Create it with: prefect work-pool create") from None
         for each in deployments:
+            with suppress(ObjectNotFound):  # those that were set in Prefect, such as a container's memory
+                each.job_variables = (
+                    get_client(sync_client=True).read_deployment_by_name(each.full_name).job_variables or {}
+                )
             each.apply(work_pool_name=pool, image=image)
     return [f"{each.flow_name}/{each.name}" for each in deployments]
 
@@ -51,8 +55,10 @@ def _deployments(paths: Sequence[Path], job_folder: str | None) -> list[Any]:
         where = str(PurePosixPath(job_folder, path.name) if job_folder else path.absolute())
         shared: Any = {"name": job.name, "entrypoint_type": EntrypointType.MODULE_PATH, "tags": ["shapjobs"]}
         nightly = Cron(job.schedule.cron, timezone=job.schedule.timezone)
+        parameters = {"job": where, "scheduled": True}
+        # A night that is due while the last still runs waits for it.
         deployments.append(
-            explain_flow.to_deployment(schedule=nightly, parameters={"job": where, "scheduled": True}, **shared)
+            explain_flow.to_deployment(schedule=nightly, parameters=parameters, concurrency_limit=1, **shared)
         )
         if job.input.date_column:
             deployments.append(backfill_flow.to_deployment(parameters={"job": where}, **shared))

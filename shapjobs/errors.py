@@ -1,6 +1,7 @@
 """The expected failures. Each message names the cause and, where there is one, the remedy."""
 
 import errno
+import re
 import socket
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -96,6 +97,11 @@ def gist(error: BaseException) -> str:
     return lines[0][:400] if lines else type(error).__name__
 
 
+def without_credentials(text: str) -> str:
+    """A client's error may quote the address of its server, with a password in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
 @contextmanager
 def storage_faults(failure: type[ShapjobsError] = Interrupted) -> Iterator[None]:
     """A full disk or an unreachable store is an expected failure, not a traceback."""
@@ -103,6 +109,14 @@ def storage_faults(failure: type[ShapjobsError] = Interrupted) -> Iterator[None]
         yield
     except OSError as error:
         raise failure(f"the storage failed: {gist(error)}. What was published is whole; run again to resume.") from None
+
+
+@contextmanager
+def needs_extra(what: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise JobRefused(f"{what} needs an extra. Run: pip install 'shapjobs[{extra}]'") from None
 
 
 @contextmanager

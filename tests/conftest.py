@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from functools import partial
 
@@ -8,13 +9,26 @@ os.environ |= {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "DO_NOT_TRACK": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
     "MPLBACKEND": "Agg",
     "OMP_NUM_THREADS": "1",
 }
-for name in [name for name in os.environ if name.startswith(("AWS_ENDPOINT_URL", "FSSPEC_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_ENDPOINT_URL", "FSSPEC_", "AZURE_", "PYICEBERG_"))]:
     del os.environ[name]
-for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+for name in (
+    "PREFECT_API_URL",
+    "PREFECT_API_KEY",
+    "PREFECT_PROFILE",
+    "AWS_PROFILE",
+    "AWS_SESSION_TOKEN",
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_REGISTRY_URI",
+):
     os.environ.pop(name, None)
+
+# Spark's client is installed for a script of the tests. MLflow would take it for a whole Spark.
+sys.modules["pyspark"] = None
 
 import hypothesis
 import pytest

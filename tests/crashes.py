@@ -41,11 +41,11 @@ def killed_while_publishing(step, error=Killed):
         yield
 
 
-def kill_at_every_step(run, deliver, by_manifest, by_listing):
+def kill_at_every_step(run, deliver, by_manifest, by_listing, stride=1):
     """Each round replaces the rows with others. Returns the number of steps."""
     deliver(old := list(range(60)))
     run()
-    for step in range(200):
+    for step in range(0, 200, stride):
         deliver(new := list(range(step + 1, step + 61)))
         try:
             with killed_while_publishing(step):

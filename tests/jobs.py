@@ -99,6 +99,12 @@ def states(result):
     return [day.state for day in result.days]
 
 
+def explained_days(result):
+    """The days of the month. A day whose drift was merely refreshed is not among them."""
+    assert set(states(result)) <= {"published", "refreshed", "unchanged"}
+    return [day.date.day for day in result.days if day.state == "published"]
+
+
 def use_scripted_model(project, on_worker):
     """A Python model that, on a worker, notes its process and then runs the statement `on_worker`."""
     (project.folder / "seen").mkdir()

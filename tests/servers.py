@@ -92,17 +92,17 @@ class S3Server(Process):
         flags = [f"-{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
         ports = dict(zip(flags, free_ports(len(flags)), strict=True)) | ({"-s3.port": port} if port else {})
         self.url = f"http://127.0.0.1:{ports['-s3.port']}"
-        self.settings = {
-            "AWS_ACCESS_KEY_ID": "shapjobs",
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_ENDPOINT_URL": self.url,
-        }
+        self.settings = self.settings_for(self.url)
         line = [*arguments, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]
         line += ["-volume.max=100", "-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=100MiB"]
         line += ["-volume.preStopSeconds=0"]
         line += [f"{flag}={port}" for flag, port in ports.items()]
         super().__init__(folder, program("weed", "conda-forge's seaweedfs"), *line, env=self.settings)
+
+    @staticmethod
+    def settings_for(url):
+        keys = {"AWS_ACCESS_KEY_ID": "shapjobs", "AWS_SECRET_ACCESS_KEY": SECRET}
+        return keys | {"AWS_DEFAULT_REGION": "us-east-1", "AWS_REGION": "us-east-1", "AWS_ENDPOINT_URL": url}
 
     def start(self):
         super().start()

@@ -4,13 +4,18 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
 import jsonschema
+import pandas as pd
+import polars as pl
 import pytest
 import typer
 import yaml
+from pyiceberg.utils.config import Config
 
 import shapjobs
 from shapjobs.cli import app
@@ -88,6 +93,26 @@ def test_example_jobs(checkout, example):
     with (job := checkout / "configs" / example.name).open("a") as file:
         file.write("cluster: {executor: serial}\n")
     assert shapjobs.run(job).rows_explained > 100
+
+
+@pytest.mark.cluster
+def test_lake_examples(checkout, monkeypatch):
+    script = (
+        "import runpy, sys; sys.modules['pyspark'] = None; runpy.run_path('configs/lake/build.py', run_name='__main__')"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    for name, value in re.findall(r"^export (\w+)=(.*)", done.stdout, re.M):
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG", Config())
+    results = {}
+    for job in checkout.glob("configs/lake/*.yaml"):
+        job.write_text(job.read_text() + "cluster: {executor: serial}\n")
+        results[job.stem] = shapjobs.run(job, "2013-07-01" if "date_from" in job.read_text() else None)
+    assert [results[name].rows_explained for name in ("timestamps", "iceberg", "delta")] == [
+        len(pd.read_parquet("demo/flights/date=2013-07-01"))
+    ] * 3
+    assert [results[name].method for name in ("mlflow", "onnx")] == ["tree"] * 2
+    assert pl.read_delta("demo/lake/mirror/explanations")["model_id"].n_unique() == 2
 
 
 def test_the_published_schema_is_current_and_takes_the_examples():

@@ -40,8 +40,10 @@ def demo(
 
 @app.command()
 def init(
-    model: Annotated[str, typer.Option(help="The saved model.")],
-    data: Annotated[str, typer.Option("--data", "--input", help="A Parquet file or a folder of them.")],
+    model: Annotated[str, typer.Option(help="The saved model, or its MLflow URI. It may hold {version}.")],
+    data: Annotated[
+        str, typer.Option("--data", "--input", help="Parquet, a Delta table, or iceberg:CATALOG.NAMESPACE.TABLE.")
+    ],
     job: Annotated[Path, typer.Argument(metavar="[JOB]", help="The job file to write.")] = Path("job.yaml"),
     fill: Annotated[str | None, typer.Option(help="The fill's kind. Without it, you choose in the file.")] = None,
     background: Annotated[str | None, typer.Option(help="The background rows, for a fill that has them.")] = None,
@@ -137,7 +139,7 @@ def verify(job: JobFile, as_json: Json = False) -> None:
     from shapjobs.config.load import load_job
     from shapjobs.reports import status as reports
 
-    show_verification(reports.verify(_store(load_job(job).output.path)), as_json)
+    show_verification(reports.verify(load_job(job)), as_json)
 
 
 @app.command(context_settings={"ignore_unknown_options": True})  # so that a key may be negative

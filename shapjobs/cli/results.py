@@ -19,6 +19,8 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     say_fields(
         {
             "model": f"{plan.model_format}{rounds}, {plan.features} features{grouped}, {outputs}",
+            **({"models": ", ".join(plan.models)} if plan.models else {}),
+            **({"snapshot": plan.snapshot} if plan.snapshot else {}),
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
             "strategy": plan.strategy,
@@ -57,7 +59,10 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "method": f"{result.method}{short}",
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             **({"drift": alerts_in_words(result.reported)} if result.days[0].date else {}),
+            **({"snapshot": result.snapshot} if result.snapshot else {}),
+            **({"models": ", ".join(result.models)} if result.models else {}),
             "output": result.output,
+            **({"mirror": result.mirror} if result.mirror else {}),
         }
     )
     if result.rows_filtered == result.rows_read > 0:
@@ -71,7 +76,7 @@ def show_status(status: Status, as_json: bool) -> None:
         return say_json(status)
     say(f"{status.name}:")
     _show_days(status.days)
-    say(f"Drift: {alerts_in_words(status.days)}")
+    say(f"Drift: {alerts_in_words(status.days)}", *(f"Warning: {warning}" for warning in status.warnings))
 
 
 def show_verification(verification: Verification, as_json: bool) -> None:

@@ -7,16 +7,20 @@ from pathlib import Path
 
 import jinja2
 
-from shapjobs.config.job import FillSpec, ModelSpec
+from shapjobs.cli.proposals import propose_days
+from shapjobs.config.job import REGISTRY_SCHEMES, VERSION, Data, FillSpec, IcebergTable, ModelSpec
 from shapjobs.config.load import validated
+from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused
+from shapjobs.filesystem.locate import locate
 from shapjobs.models.base import NamelessModel, UnknownLevels
-from shapjobs.models.load import load_model, read_model
+from shapjobs.models.load import open_model
 from shapjobs.pipeline.prepare import examples_from
-from shapjobs.sources.dataset import Dataset, open_dataset
-from shapjobs.sources.day_folders import partition_date
-from shapjobs.sources.listing import partitions
+from shapjobs.sources.dataset import Dataset, all_files, open_dataset
+from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
+
+TABLE_FILES = 100  # all have the table's columns
 
 
 def write_job_file(
@@ -37,22 +41,37 @@ def write_job_file(
         raise JobRefused("a causal order is written in the job file. Leave out --fill, and choose there.")
     if fill:
         validated(FillSpec, {"kind": fill, "background": background, "estimator": estimator})
-    dataset = open_dataset(open_source(data))
-    spec, features, output = _inspect(validated(ModelSpec, {"path": model, "format": model_format}), dataset)
+    rows, stand_ins = _data(data), background and _data(background)
+    source = open_source(rows)
+    files = all_files(source)
+    dataset = open_dataset(source, dict(list(files.items())[-TABLE_FILES:]) if source.snapshot else files)
+    versioned, version_column = VERSION in model, _version_column(dataset)
+    keys = {"path": model, "format": model_format or ("mlflow" if _in_mlflow(model) else None)}
+    spec = validated(ModelSpec, keys | ({"version_column": version_column or "model_version"} if versioned else {}))
+    if spec.version_column:
+        spec = spec.of_version(next(iter(versions_in(dataset, spec.version_column, [])), ""))
+        spec = spec.model_copy(update={"format": spec.format or ("mlflow" if _in_mlflow(spec.path) else None)})
+    spec, features, output = _inspect(spec, dataset)
+    date_column, date_from, has_zone = propose_days(dataset, features)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("shapjobs.cli", "."), trim_blocks=True, keep_trailing_newline=True
     )
     templates.filters["yaml"] = _as_yaml
     text = templates.get_template("job.yaml.j2").render(
-        name=Path(model).stem,
-        data=_relative(data, job),
+        name=_name(model),
+        data=_place(rows, job),
         model=_relative(model, job),
-        background=background and _relative(background, job),
+        background=stand_ins and _place(stand_ins, job),
         format=spec.format,
         output=output,
         fill=fill,
         estimator=estimator,
-        date_column=(date_column := _date_column(dataset)),
+        date_column=date_column,
+        date_from=date_from,
+        has_zone=has_zone,
+        is_table=bool(source.snapshot),
+        versioned=versioned,
+        version_column=spec.version_column or version_column,
         features=features,
         uncoded=(uncoded := [name for name, levels in spec.categories.items() if levels == "codes"]),
         others=(others := [name for name in dataset.columns if name not in (*features, date_column)]),
@@ -73,7 +92,7 @@ def write_job_file(
 def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, ...], str]:
     """The model's section, its features, and an output other than raw that may suit it."""
     try:
-        model = load_model(read_model(spec), spec, examples_from(dataset))
+        model, _ = open_model(spec, examples_from(dataset))
     except NamelessModel:
         return spec, (), "probability"
     except UnknownLevels as error:
@@ -81,16 +100,40 @@ def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, .
     except JobRefused as error:
         raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
     dataset.schema(dict.fromkeys(model.features, "the model takes"))
-    return model.spec, model.features, "probability" if model.has_probability else "response"
+    own = model.spec.model_copy(update={"format": spec.format or model.spec.format})
+    return own, model.features, "probability" if model.has_probability else "response"
 
 
-def _date_column(dataset: Dataset) -> str | None:
-    first = dataset.files[0].name
-    return next((column for column in partitions(first) if partition_date(first, column)), None)
+def _data(address: str) -> Data:
+    if found := re.fullmatch(r"iceberg:/*([^./]+)[./](.+)", address):
+        return Data(iceberg=IcebergTable(catalog=found[1], table=found[2]))
+    return Data(path=address)
+
+
+def _place(data: Data, job: Path) -> str:
+    """As a key and its value."""
+    if data.iceberg:
+        return f"iceberg: {{catalog: {_as_yaml(data.iceberg.catalog)}, table: {_as_yaml(data.iceberg.table)}}}"
+    return f"path: {_as_yaml(_relative(data.path, job))}"
+
+
+def _in_mlflow(model: str) -> bool:
+    return model.startswith(REGISTRY_SCHEMES) or (locate(model) / "MLmodel").info() is not None
+
+
+def _version_column(dataset: Dataset) -> str | None:
+    return next(
+        (name for name in dataset.columns if re.fullmatch(r"(?i)(model_?)?version|model_?(id|name)", name)), None
+    )
+
+
+def _name(model: str) -> str:
+    named = [part for part in re.split("[/@]", model) if part and VERSION not in part]
+    return named[1] if model.startswith("models:/") and len(named) > 1 else Path(named[-1] if named else "job").stem
 
 
 def _relative(path: str, job: Path) -> str:
-    return path if "://" in path or Path(path).is_absolute() else os.path.relpath(path, job.absolute().parent)
+    return path if has_scheme(path) or Path(path).is_absolute() else os.path.relpath(path, job.absolute().parent)
 
 
 def _as_yaml(value: str | list[str]) -> str:

@@ -7,9 +7,11 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from shapjobs.config.monitoring import MonitorSpec, ReasonsSpec
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
-from shapjobs.config.section import Address, Names, Scalar, Section, Value, as_list, plain
+from shapjobs.config.section import Address, Names, Scalar, Section, Value, Zone, as_list, plain
 
 MAX_SAMPLES = 10_000_000
+VERSION = "{version}"
+REGISTRY_SCHEMES = ("models:/", "runs:/")
 SOURCE_COLUMNS = ("source_file", "source_row")  # identify a row where the job names no keys
 
 FILL_CHOICES = """\
@@ -56,9 +58,33 @@ class BadRows(Section):
     """The share of rows that may be set aside before the run fails."""
 
 
-class InputSpec(Section):
-    path: Address
-    """A Parquet file or a folder of them."""
+class IcebergTable(Section):
+    catalog: str = "default"
+    """Its name in pyiceberg's own settings."""
+    table: str
+    """With its namespace, as in risk.scores."""
+
+
+class Data(Section):
+    path: Address = ""
+    """A Parquet file, a folder of them or a Delta table."""
+    iceberg: IcebergTable | None = None
+    """In place of `path`."""
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if ("path" in self.model_fields_set) == bool(self.iceberg):
+            raise ValueError(
+                "takes a `path` or `iceberg`, not both" if self.iceberg else "needs a `path`, or `iceberg`"
+            )
+        return self
+
+    @property
+    def address(self) -> str:
+        return f"{self.iceberg.catalog}.{self.iceberg.table}" if self.iceberg else self.path
+
+
+class InputSpec(Data):
     keys: Names = []
     """Columns that identify a row. Without them, rows carry source_file and source_row."""
     keep: Annotated[
@@ -66,7 +92,11 @@ class InputSpec(Section):
     ] = {}
     """Columns copied to the output. A mapping renames them."""
     date_column: str | None = Field(None, pattern=r"^[^\W_][\w -]*$", max_length=100)
-    """The Hive partition, such as date=2013-01-01, that makes the job daily."""
+    """Makes the job daily, and names the output's partition. Without `date_from`, the input's too."""
+    date_from: Names = []
+    """The column or partition that holds a date, a timestamp or such a text; or three, for year, month and day."""
+    timezone: Zone | None = None
+    """Where a day begins, for timestamps that are instants. The default is UTC."""
     ready_marker: str | None = Field(None, pattern=r"^[^/]+$")
     """A file, such as _SUCCESS, without which a folder of input has not yet arrived."""
     filters: Filters = []
@@ -85,7 +115,22 @@ class InputSpec(Section):
 
     def _in_output(self, columns: Iterable[str]) -> dict[str, str]:
         names = {name: self.keep.get(name, name) for name in columns}
-        return {name: shown for name, shown in names.items() if not name == shown == self.date_column}
+        the_day = self.date_column if self.date_from in ([], [self.date_column]) else None
+        return {name: shown for name, shown in names.items() if not name == shown == the_day}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _days_have_a_name(cls, given: Any) -> Any:
+        unnamed = isinstance(given, dict) and given.get("date_from") and not given.get("date_column")
+        return given | {"date_column": "date"} if unnamed else given
+
+    @model_validator(mode="after")
+    def _one_source_of_days(self) -> Self:
+        if len(self.date_from) not in (0, 1, 3):
+            raise ValueError("`date_from` is one column, or three: [year, month, day]")
+        if self.timezone and len(self.date_from) != 1:
+            raise ValueError("`timezone` needs `date_from`, with one column of timestamps")
+        return self
 
     @model_validator(mode="after")
     def _keys_tell_rows_apart(self) -> Self:
@@ -117,8 +162,12 @@ class Points(Section):
 
 class ModelSpec(Section):
     path: Address
-    format: Literal["xgboost", "lightgbm", "catboost", "sklearn", "python"] | None = None
-    """Needed for sklearn and python, which run code. The others are recognised."""
+    format: Literal["xgboost", "lightgbm", "catboost", "onnx", "sklearn", "mlflow", "python"] | None = None
+    """Needed for sklearn, mlflow and python, which run code. The others are recognised."""
+    version_column: str | None = None
+    """The column that says which model scored each row. Its value is put for {version} in `path`."""
+    graph_output: str | None = None
+    """For format onnx: the output to explain, where the graph has several of numbers."""
     output: Literal["raw", "probability", "log_odds", "response"] = "raw"
     """What to explain. log_odds is of a binary classifier's probability; response is after the model's link."""
     points: Points | None = None
@@ -144,6 +193,9 @@ class ModelSpec(Section):
     must_match: MustMatch | None = None
     """Fail if a stored score is not this model's."""
 
+    def of_version(self, version: str) -> Self:
+        return self.model_copy(update={"path": self.path.replace(VERSION, version)}) if version else self
+
     @property
     def levels(self) -> dict[str, list[Any]]:
         return {name: levels for name, levels in self.categories.items() if isinstance(levels, list)}
@@ -152,6 +204,10 @@ class ModelSpec(Section):
     def _keys_fit_together(self) -> Self:
         if (self.function or self.files) and self.format != "python":
             raise ValueError("`function` and `files` need format: python")
+        if self.path and bool(self.version_column) != (VERSION in self.path):
+            raise ValueError(f"`version_column` and {VERSION} in the `path` go together")
+        if self.path.startswith(REGISTRY_SCHEMES) and self.format != "mlflow":
+            raise ValueError("a model in MLflow needs `format: mlflow`, since loading it may run code")
         if any(name.startswith("/") or ".." in name.split("/") for name in self.files):
             raise ValueError("`files` must lie in the folder of the Python file, or below it")
         if self.offset_column and self.output == "probability":
@@ -159,8 +215,7 @@ class ModelSpec(Section):
         return self
 
 
-class Background(Section):
-    path: Address
+class Background(Data):
     rows: int | None = Field(None, gt=0)
     """Take a seeded sample of this many rows. The default is every row."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -248,9 +303,16 @@ class MethodSpec(Section):
         return self
 
 
+class MirrorSpec(Section):
+    format: Literal["delta"] = "delta"
+    path: Address
+
+
 class OutputSpec(Section):
     path: Address
     layout: Literal["nested", "wide"] = "nested"
+    mirror: MirrorSpec | None = None
+    """Each table also as a Delta table, at <path>/<table>."""
 
 
 class Job(Section):

@@ -10,12 +10,13 @@ from pydantic_core import ErrorDetails
 
 from shapjobs.config import text
 from shapjobs.config.job import FILL_CHOICES, FillSpec, Job
+from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, suggest
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 Spec = TypeVar("Spec", bound=BaseModel)
 
-_PATHS = (("input",), ("model",), ("output",), ("fill", "background"))
+_PATHS = (("input",), ("model",), ("output",), ("output", "mirror"), ("fill", "background"))
 
 
 def load_job(source: JobSource) -> Job:
@@ -66,8 +67,8 @@ def _with_paths(job: Job, change: Any) -> Job:
 
 
 def _replaced(section: Any, keys: tuple[str, ...], change: Any) -> Any:
-    if section is None:
-        return None
+    if section is None or getattr(section, "iceberg", None):
+        return section
     if not keys:
         return section.model_copy(update={"path": change(section.path)})
     return section.model_copy(update={keys[0]: _replaced(getattr(section, keys[0]), keys[1:], change)})
@@ -77,7 +78,7 @@ def _anchored(job: Job, folder: Path) -> Job:
     def anchor(path: str) -> str:
         if not path.strip() or "\0" in path:
             raise JobRefused("a path is empty or not valid.")
-        return path if "://" in path else os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
+        return path if has_scheme(path) else os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
 
     if tls := job.cluster.tls:
         tls = tls.model_copy(update={key: anchor(path) for key, path in tls if path})

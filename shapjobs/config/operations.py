@@ -1,11 +1,10 @@
 """Where and when a job runs. Nothing here changes a result, and nothing here is stored."""
 
-import zoneinfo
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ByteSize, Field, model_validator
 
-from shapjobs.config.section import Address, Section
+from shapjobs.config.section import Address, Section, Zone
 from shapjobs.config.text import typed
 
 
@@ -66,14 +65,6 @@ class ClusterSpec(Section):
         return self
 
 
-def _known_zone(name: str) -> str:
-    try:
-        zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError("is not a time zone. Write one such as America/New_York") from None
-    return name
-
-
 def _valid_cron(cron: str) -> str:
     from croniter import croniter
 
@@ -84,7 +75,7 @@ def _valid_cron(cron: str) -> str:
 
 class ScheduleSpec(Section):
     cron: Annotated[str, Field(max_length=200), AfterValidator(_valid_cron)] | None = None
-    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    timezone: Zone = "UTC"
     """The zone of `cron`, and of the day that a scheduled run takes."""
     lag_days: int = Field(0, ge=0, le=3660)
     """How long before its scheduled day a run's own day is. With 1, tonight's run explains yesterday."""

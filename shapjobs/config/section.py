@@ -1,6 +1,8 @@
 """What the sections of a job share."""
 
 import datetime as dt
+import re
+import zoneinfo
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -28,6 +30,20 @@ def distinct(names: list[str]) -> list[str]:
     return names
 
 
+def has_scheme(path: str) -> bool:
+    """Also with one slash, as in dbfs:/x and models:/x, which must never pass for local folders."""
+    return bool(re.match(r"[A-Za-z][\w+.-]+:/", path))
+
+
+def _known_zone(name: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("is not a time zone. Write one such as America/New_York") from None
+    return name
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
 Scalar = bool | int | float | str | None
 Value = Annotated[Scalar, BeforeValidator(plain)]
 Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=list[str] | str), AfterValidator(distinct)]

@@ -16,8 +16,10 @@ Settings = dict[str, Any]
 
 _WHERE_AND_WHEN: Any = {
     **dict.fromkeys(("name", "cluster", "schedule"), True),
-    **{section: {"path"} for section in ("input", "model", "output")},
-    "fill": {"background": {"path"}},
+    "input": {"path", "iceberg"},
+    "model": {"path"},
+    "fill": {"background": {"path", "iceberg"}},
+    "output": {"path", "mirror"},
 }
 
 

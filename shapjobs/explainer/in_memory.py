@@ -19,7 +19,7 @@ from shapjobs.explainer.explanation import Explanation
 from shapjobs.explainer.user_rows import UserRows, form_of, name_of
 from shapjobs.games.fill import bind_fill, stand_ins
 from shapjobs.models.base import Model, NamelessModel
-from shapjobs.models.load import adopt_model, load_model, read_model
+from shapjobs.models.load import adopt_model, open_model
 from shapjobs.solvers.credits import Credits
 from shapjobs.sources.background import read_background
 
@@ -80,10 +80,12 @@ def _model(model: Any, rows: UserRows, keys: dict[str, Any]) -> Model:
         keys = keys | {"features": list(map(name_of, keys["features"]))}
     saved = isinstance(model, str | os.PathLike)
     spec = validated(ModelSpec, {"path": os.fspath(model) if saved else "the model"} | keys)
+    if spec.version_column:
+        raise JobRefused("`version_column` is for jobs. Call explain once for each version, with its rows.")
     examples = rows.examples()
 
     def load(spec: ModelSpec) -> Model:
-        return load_model(read_model(spec), spec, examples) if saved else adopt_model(model, spec, examples)
+        return open_model(spec, examples)[0] if saved else adopt_model(model, spec, examples)
 
     try:
         return load(spec)

@@ -1,6 +1,7 @@
 """A file or folder, on a local disk or in an object store."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -16,12 +17,30 @@ class FileInfo:
 
 
 @dataclass(frozen=True)
-class Location(ABC):
+class Readable(ABC):
     url: str
-    threads: ClassVar[int] = 1  # how many requests are worth making at once
 
     def __str__(self) -> str:
         return self.url
+
+    @abstractmethod
+    def info(self) -> FileInfo | None:
+        """None unless this is a file."""
+
+    @abstractmethod
+    def open(self) -> Any:
+        """A file for pyarrow to read, with no read-ahead."""
+
+    def read_bytes(self, last: int | None = None) -> bytes:
+        """The whole file, or its last bytes."""
+        with self.open() as file:
+            if last is not None:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - last))
+            return file.read()
+
+
+class Location(Readable):
+    threads: ClassVar[int] = 1  # how many requests are worth making at once
 
     def __truediv__(self, name: str) -> Self:
         return type(self)(f"{self.url.rstrip('/')}/{name}") if name else self
@@ -38,24 +57,12 @@ class Location(ABC):
         return f"{other.url}/".startswith(f"{self.url}/")
 
     @abstractmethod
-    def info(self) -> FileInfo | None:
-        """None unless this is a file."""
-
-    @abstractmethod
     def files(self) -> dict[str, FileInfo]:
         """Every file below this folder, by relative name."""
 
     @abstractmethod
     def children(self) -> list[str]:
         """The names directly in this folder, sorted. Empty if there is no such folder."""
-
-    @abstractmethod
-    def read_bytes(self, last: int | None = None) -> bytes:
-        """The whole file, or its last bytes."""
-
-    @abstractmethod
-    def open(self) -> Any:
-        """A file for pyarrow to read, with no read-ahead."""
 
     @abstractmethod
     def writer(self) -> AbstractContextManager[IO[bytes]]:
@@ -80,6 +87,11 @@ class Location(ABC):
     def write_bytes(self, content: bytes) -> None:
         with self.writer() as file:
             file.write(content)
+
+    def copy_from(self, source: "Location") -> None:
+        with source.open() as content, self.writer() as file:
+            while chunk := content.read(2**23):
+                file.write(chunk)
 
     def touch(self) -> None:
         self.write_bytes(b"")

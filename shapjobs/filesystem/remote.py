@@ -3,6 +3,7 @@
 import datetime as dt
 import errno
 import io
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,12 +20,17 @@ from shapjobs.filesystem.location import FileInfo, Location
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "abfs": "azure", "abfss": "azure", "az": "azure"}
 WHOLE_BYTES = 2**24  # a file this small is fetched in one request
 CREATE_ATTEMPTS = 4
+COPY_SECONDS = 900
 
 _refuses_overwrites: set[str] = set()  # buckets whose conditional writes have been seen to work
 
 
 class RemoteLocation(Location):
     threads = 32
+
+    @property
+    def _bucket(self) -> str:
+        return "/".join(self.url.split("/")[:3])
 
     def _call(self, method: str, *after: Any, source: Sequence[str] = (), **options: Any) -> Any:
         """Only methods that take a path literally are used: `rm` and `copy` would expand [ and *."""
@@ -37,24 +43,45 @@ class RemoteLocation(Location):
             raise JobRefused(f"{protocol}:// needs an extra. Run: pip install 'shapjobs[{EXTRAS[protocol]}]'") from None
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, f"{self} does not exist") from None
+        except (FileExistsError, PermissionError) as error:
+            code = errno.EEXIST if isinstance(error, FileExistsError) else errno.EACCES
+            raise OSError(code, f"{self}: {gist(error)}") from None
         except Exception as error:  # each cloud's client has exceptions of its own
             raise OSError(errno.EIO, f"{self}: {gist(error)}") from None
 
     def info(self) -> FileInfo | None:
-        with suppress(FileNotFoundError):
+        with self._unless_absent():
             return _file_info(self._call("info"))
         return None
 
-    def files(self) -> dict[str, FileInfo]:
-        prefix, found = self._call("_strip_protocol").rstrip("/") + "/", {}
+    @contextmanager
+    def _unless_absent(self) -> Iterator[None]:
+        """A policy for `folder/*` forbids asking whether `folder` is a file, which a client does if it is empty."""
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except PermissionError:
+            (self / "_probe")._absent_or_raise()
+
+    def _absent_or_raise(self) -> None:
         with suppress(FileNotFoundError):
-            found = self._call("find", detail=True)
-        infos = {name.removeprefix(prefix): _file_info(each) for name, each in found.items() if name.startswith(prefix)}
-        return {name: info for name, info in infos.items() if name and info}
+            self._call("info")
+
+    def files(self) -> dict[str, FileInfo]:
+        infos = {name: _file_info(details) for name, details in self._below().items()}
+        return {name: info for name, info in infos.items() if info}
+
+    def _below(self, **options: Any) -> dict[str, dict[str, Any]]:
+        prefix, found = self._call("_strip_protocol").rstrip("/") + "/", {}
+        with self._unless_absent():
+            found = self._call("find", detail=True, **options)
+        below = found.items() if isinstance(found, dict) else ()  # of a file, adlfs gives just its name
+        return {name.removeprefix(prefix): each for name, each in below if name.startswith(prefix) and name != prefix}
 
     def children(self) -> list[str]:
         prefix, names = self._call("_strip_protocol").rstrip("/") + "/", []
-        with suppress(FileNotFoundError):
+        with self._unless_absent():
             names = self._call("ls", detail=False)
         return sorted({name.removeprefix(prefix).strip("/") for name in names if name.startswith(prefix)} - {""})
 
@@ -100,14 +127,32 @@ class RemoteLocation(Location):
         return True
 
     def _check_conditional(self, content: bytes) -> None:
-        if (bucket := "/".join(self.url.split("/")[:3])) not in _refuses_overwrites:
-            with suppress(OSError):
+        if (bucket := self._bucket) not in _refuses_overwrites:
+            try:
                 self._call("pipe_file", content, mode="create")
+            except OSError as error:
+                if not _is_refused_overwrite(error):  # any other fault proves nothing
+                    raise
+                _refuses_overwrites.add(bucket)
+            else:
                 raise JobRefused(f"{bucket} ignores conditional writes, so two runs could both publish. Upgrade it.")
-            _refuses_overwrites.add(bucket)
+
+    @property
+    def _on_azure(self) -> bool:
+        return EXTRAS[self.url.partition("://")[0]] == "azure"
 
     def remove(self) -> None:
-        self._each(RemoteLocation._delete, [self / name for name in self.files()] or [self])
+        """With a hierarchical namespace folders are real, and each can go only after all that it holds."""
+        below = self._below(withdirs=True) if self._on_azure else self._below()
+        files = [self / name for name, details in below.items() if _file_info(details)]
+        self._each(RemoteLocation._delete, files)
+        if self._on_azure and not self.info():
+            folders = sorted((name for name, details in below.items() if details["type"] != "file"), reverse=True)
+            for folder in [*(self / name for name in folders), self]:
+                with suppress(OSError):  # a rival may be filling it, and an empty one does no harm
+                    folder._delete()
+        elif not files:
+            self._delete()
 
     def _delete(self) -> None:
         with suppress(FileNotFoundError):
@@ -123,20 +168,38 @@ class RemoteLocation(Location):
             return
         if "_SUCCESS" in present:
             (self / "_SUCCESS")._delete()
-        self._each(RemoteLocation._delete, [self / name for name in present if name not in (*sources, "_SUCCESS")])
-        self._each(lambda name: (self / name)._copy(sources[name]), [name for name in sources if name not in present])
+        kept = {name for name, source in sources.items() if source == self / name}
+        self._each(RemoteLocation._delete, [self / name for name in present.keys() - {*sources, "_SUCCESS"}])
+        self._each(lambda name: (self / name)._copy(sources[name]), sources.keys() - kept)
         (self / "_SUCCESS").touch()
 
     def _copy(self, source: Self) -> None:
         try:
-            self._call("cp_file", source=[source._call("_strip_protocol")])
+            self.copy_from(source)
         except OSError:
-            if not self.info():  # otherwise a rival has installed it and cleaned up
+            if not ((info := self.info()) and info.size):  # otherwise a rival has installed it and cleaned up
                 raise
+
+    def copy_from(self, source: Location) -> None:
+        """On the server, within a bucket."""
+        if not (isinstance(source, RemoteLocation) and source._bucket == self._bucket):
+            return super().copy_from(source)
+        size = source._size() if self._on_azure else None
+        self._call("cp_file", source=[source._call("_strip_protocol")])
+        deadline = time.monotonic() + COPY_SECONDS
+        while size is not None and self._size() != size:  # Azure only begins it, and shows an empty file till then
+            if time.monotonic() > deadline:
+                raise OSError(errno.EIO, f"{self}: the copy has not finished in {COPY_SECONDS} s")
+            time.sleep(0.2)
 
     def _each(self, action: Callable[[Any], None], items: Iterable[Any]) -> None:
         with ThreadPoolExecutor(self.threads) as pool:
             list(pool.map(action, items))
+
+
+def _is_refused_overwrite(error: OSError) -> bool:
+    """Older clients do not tell it by its type."""
+    return isinstance(error, FileExistsError) or bool(re.search(r"(?i)pre-?condition", str(error)))
 
 
 def _file_info(details: dict[str, Any]) -> FileInfo | None:

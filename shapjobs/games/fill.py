@@ -64,7 +64,7 @@ def bind_fill(
 
     if table is None:
         return Fill(spec, None, np.zeros((0, len(model.outputs))), *ids(b""), players, causes, pairs)
-    where = spec.background.path if spec.background and spec.background.path else f"the {spec.kind} fill"
+    where = (spec.background and spec.background.address) or f"the {spec.kind} fill"
     table = unwrapped(table).select(model.features)
     try:
         rows = model.encode(table)

@@ -39,6 +39,17 @@ class Examples:
 
 
 @dataclass(frozen=True)
+class Fetched:
+    """All that is frozen of a model, as one file, and how to load that."""
+
+    content: bytes
+    spec: ModelSpec
+    helpers: Mapping[str, bytes] = field(default_factory=dict)
+    uri: str | None = None  # in a registry, with its alias resolved
+    features: Sequence[str] = ()  # for a file that stores no names
+
+
+@dataclass(frozen=True)
 class Saved:
     """A model's file."""
 
@@ -102,6 +113,7 @@ class Model(ABC):
     holds_gil = False  # then threads are of no use
     adds_offset = False  # whether `score` takes a row's offset into account
     has_response = True
+    has_cover = True  # whether its trees say how much training data took each branch
     raw_scale = "raw"  # or "probability", for a model that has nothing else
     link: Link | None = None  # where it is known how the response comes from a margin
     jitter = 1e-14  # by what share the same row's prediction may vary with its place in a batch

@@ -22,6 +22,8 @@ class Format:
         return self.recognises is None
 
 
+_ONNX_START = re.compile(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")  # the IR's version, then a later field
+
 FORMATS = {
     each.name: each
     for each in (
@@ -32,6 +34,8 @@ FORMATS = {
             lambda head, whole: head.startswith(b"CBM1") or (head.startswith(b"{") and b'"features_info"' in whole),
         ),
         Format("xgboost", ("xgboost",), lambda head, whole: head.startswith(b"{") and b"learner" in whole),
+        Format("onnx", ("onnx", "onnxruntime"), lambda _, whole: bool(_ONNX_START.match(whole))),
+        Format("mlflow", ("mlflow",)),
         Format("sklearn", ("sklearn", "joblib", "skops")),
         Format("python"),
     )
@@ -57,7 +61,7 @@ def _unrecognised(head: bytes) -> str:
             'Load it with the XGBoost that saved it, and save it again as JSON: save_model("model.json").'
         )
     return (
-        "this is not a model saved by XGBoost (JSON, UBJ), LightGBM (text) or CatBoost (cbm, JSON). A pickle, "
+        "this is not a model saved by XGBoost (JSON, UBJ), LightGBM (text), CatBoost (cbm, JSON) or ONNX. A pickle, "
         "joblib or skops file needs `format: sklearn` and a Python file `format: python`, since they run code."
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, gist, is_outage, listed
 from shapjobs.filesystem.locate import locate
-from shapjobs.models.base import Examples, Model, Saved
+from shapjobs.models.base import Examples, Fetched, Model, NamelessModel, Saved
 from shapjobs.models.formats import booster_library, format_of, how_to_install, library
 
 NO_EXAMPLES = Examples()
@@ -14,8 +14,19 @@ MAX_FEATURES = 20_000
 MAX_VALUES = 1_000_000  # attributions of one row
 
 
-def read_model(spec: ModelSpec) -> bytes:
-    """All that is frozen of a model, as one file."""
+def open_model(spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> tuple[Model, Fetched]:
+    """From the job's own path."""
+    fetched = library("mlflow").fetch(spec) if spec.format == "mlflow" else Fetched(_packed(spec), spec)
+    try:
+        return load_model(fetched.content, fetched.spec, examples, helpers=fetched.helpers), fetched
+    except NamelessModel:
+        if not fetched.features:
+            raise
+    named = fetched.spec.model_copy(update={"features": list(fetched.features)})
+    return load_model(fetched.content, named, examples, helpers=fetched.helpers), fetched
+
+
+def _packed(spec: ModelSpec) -> bytes:
     content = _read(spec.path)
     if not spec.files:
         return content
@@ -27,6 +38,8 @@ def _read(path: str) -> bytes:
     try:
         return locate(path).read_bytes()
     except OSError as error:
+        if isinstance(error, IsADirectoryError | FileNotFoundError) and (locate(path) / "MLmodel").info():
+            raise JobRefused(f"{path}: an MLflow model needs `format: mlflow`, since it may run code.") from None
         refusal = NotReady if is_outage(error) else JobRefused
         raise refusal(f"{path}: cannot read the model: {error.strerror or gist(error)}.") from None
 
@@ -81,6 +94,8 @@ def _checked(model: Model) -> Model:
     for key in ("categories", "gaps"):
         if unknown := set(getattr(model.spec, key)) - set(model.features):
             raise JobRefused(f"model.{key} names {listed(sorted(unknown))}, which the model does not take.")
+    if model.spec.graph_output and model.spec.format != "onnx":
+        raise JobRefused("model.graph_output is only for ONNX models. Remove it.")
     _check_output(model)
     model.read()
     return model

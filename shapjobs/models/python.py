@@ -31,7 +31,7 @@ def pack(source: bytes, files: Mapping[str, bytes]) -> bytes:
 
 def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
     content = file.content
-    path = _unpacked(content) if spec.files else Path(spec.path).absolute()
+    path = unpacked(content) / _MAIN if spec.files else Path(spec.path).absolute()
     own_modules = Imports(path.parent, file.helpers, private=bool(spec.files))
     with own_modules:
         module = _executed(path.read_bytes() if spec.files else content, path)
@@ -62,11 +62,11 @@ def _executed(source: bytes, path: Path) -> ModuleType:
     return module
 
 
-def _unpacked(content: bytes) -> Path:
+def unpacked(content: bytes) -> Path:
     folder = tempfile.mkdtemp(prefix="shapjobs-model-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     zipfile.ZipFile(io.BytesIO(content)).extractall(folder)
-    return Path(folder, _MAIN)
+    return Path(folder)
 
 
 class FunctionModel(FrameModel):

@@ -4,6 +4,7 @@ This file is also the script of that process. It starts quickly because it impor
 """
 
 import math
+import os
 import resource
 import signal
 import subprocess
@@ -72,6 +73,13 @@ def _catboost(content: bytes) -> None:
     model.predict([[0] * len(model.feature_names_)], thread_count=1)
 
 
+def _onnx(content: bytes) -> None:
+    import onnxruntime
+
+    with _reading():
+        onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+
+
 @contextmanager
 def _reading() -> Iterator[None]:
     """Any other error is for the real load to report, such as a library that is not installed."""
@@ -95,8 +103,9 @@ if __name__ == "__main__":
         unneeded += ["pandas", "pyarrow"]
     sys.modules.update(dict.fromkeys(unneeded))  # type: ignore[arg-type]
     model_file = sys.stdin.buffer.read()
-    __import__(sys.argv[1])
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    __import__({"onnx": "onnxruntime"}.get(sys.argv[1], sys.argv[1]))
     limit = math.ceil(time.process_time() + CPU_SECONDS + len(model_file) / SLOWEST_BYTES_A_SECOND)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (limit, resource.getrlimit(resource.RLIMIT_CPU)[1]))
-    {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}[sys.argv[1]](model_file)
+    {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost, "onnx": _onnx}[sys.argv[1]](model_file)

@@ -4,6 +4,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 
+import pyarrow as pa
+
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.partition import Partition
 from shapjobs.config.monitoring import Baseline
@@ -13,8 +15,9 @@ from shapjobs.pipeline.changes import comparable
 from shapjobs.store.commit import commit, damage, settle
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
-from shapjobs.store.records import Manifest
+from shapjobs.store.records import Manifest, Recipe
 from shapjobs.store.staging import Staging
+from shapjobs.tables.columns import with_version
 from shapjobs.tables.drift import Profile, drift_table
 from shapjobs.tables.summary import read_overall
 
@@ -23,29 +26,45 @@ CACHED_BINS = 20_000_000
 
 class Baselines:
     def __init__(self, store: Store) -> None:
-        self._store, self._profiles = store, dict[tuple[Partition, str], Profile]()
+        self._store, self._profiles = store, dict[tuple[Partition, str, int], Profile]()
         self.manifests = store.readable_manifests()
 
     def with_drift(self, manifest: Manifest) -> Manifest:
         """Stages the drift table of a manifest that is about to be committed, and whose summary is written."""
-        monitor, today = job_of(manifest.recipe.settings).monitor, self._profile(manifest)
+        monitor, staging = job_of(manifest.recipe.settings).monitor, self._store.staging(manifest.partition)
         found = self._window(manifest.partition, monitor.baseline)
-        alike = [other for other in found if comparable(other.recipe, manifest.recipe)]
-        read = {other.partition: self._profile_if_sound(other) for other in alike}
+        files, alerts, notes = [], dict[str, str](), []
+        for number, recipe in enumerate(manifest.recipe.members.values()):
+            table, note = self._drift(manifest, number, recipe, found)
+            files.append(Staging(staging / manifest.staging).write("drift", [with_version(table, recipe.version)]))
+            of_version = f"model version {recipe.version}: " if manifest.recipe.others else ""
+            for row in table.filter(table["alert"]).select(["feature", "cause"]).to_pylist():
+                alerts.setdefault(row["feature"], of_version + row["cause"])
+            notes += [of_version + note] if note else []
+        changes = {
+            "tables": manifest.tables | {"drift": files},
+            "alerts": alerts,
+            "drift_note": "; ".join(notes) or None,
+            # A day that could not be read is left out of the record, so that the next run tries it again.
+            "baseline": _record([other for other in found if self._is_readable(other, manifest)], monitor.baseline),
+        }
+        return manifest.model_copy(update=changes)
+
+    def _drift(
+        self, manifest: Manifest, number: int, recipe: Recipe, found: list[Manifest]
+    ) -> tuple[pa.Table, str | None]:
+        """A model's rows are compared with that model's."""
+        monitor = job_of(recipe.settings).monitor
+        alike = {other.partition: (other, place) for other in found if (place := _place(recipe, other)) is not None}
+        read = {partition: self._profile_if_sound(*each) for partition, each in alike.items()}
         usable = {partition: profile for partition, profile in read.items() if profile and profile.rows}
         alerted = [_alerted(self.manifests[partition], monitor.baseline) for partition in usable]
         note = _note(manifest.partition, len(found), list(read.values()))
-        table = drift_table(today, list(usable.values()), alerted, monitor.alerts, note)
-        alerts = table.filter(table["alert"])
-        file = Staging(self._store.staging(manifest.partition) / manifest.staging).write("drift", [table])
-        changes = {
-            "tables": manifest.tables | {"drift": [file]},
-            "alerts": dict(zip(alerts["feature"].to_pylist(), alerts["cause"].to_pylist(), strict=True)),
-            "drift_note": note,
-            # A day that could not be read is left out of the record, so that the next run tries it again.
-            "baseline": _record([other for other in found if read.get(other.partition, True)], monitor.baseline),
-        }
-        return manifest.model_copy(update=changes)
+        return drift_table(self._profile(manifest, number), list(usable.values()), alerted, monitor.alerts, note), note
+
+    def _is_readable(self, other: Manifest, manifest: Manifest) -> bool:
+        places = (_place(recipe, other) for recipe in manifest.recipe.members.values())
+        return all(self._profile_if_sound(other, place) for place in places if place is not None)
 
     def refresh(self) -> Iterator[Manifest]:
         """Every day is looked at, so a run that was killed before it came to this is made good by the next."""
@@ -61,12 +80,11 @@ class Baselines:
             return False
         if manifest.baseline == _record(found := self._window(manifest.partition, baseline), baseline):
             return False
-        readable = [m for m in found if not comparable(m.recipe, manifest.recipe) or self._profile_if_sound(m)]
-        return manifest.baseline != _record(readable, baseline)
+        return manifest.baseline != _record([other for other in found if self._is_readable(other, manifest)], baseline)
 
     def _refreshed(self, old: Manifest) -> Manifest | None:
         """A new generation with the same files, but for `drift`."""
-        if damage(self._store, old, thorough=False) or not self._profile_if_sound(old):
+        if damage(self._store, old, thorough=False) or not self._is_readable(old, old):
             return None
         settle(self._store, old.partition)
         with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
@@ -79,18 +97,29 @@ class Baselines:
         days = (Partition(partition.column, date) for date in dates)
         return [self.manifests[day] for day in days if day in self.manifests]
 
-    def _profile(self, manifest: Manifest) -> Profile:
-        if (profile := self._profiles.get(key := (manifest.partition, manifest.run_id))) is None:
-            file = manifest.tables["summary"][0]
+    def _profile(self, manifest: Manifest, number: int) -> Profile:
+        """Of the model that has this place in its recipe."""
+        if (profile := self._profiles.get(key := (manifest.partition, manifest.run_id, number))) is None:
+            file = manifest.tables["summary"][number]
             profile = self._profiles[key] = Profile.of(read_part(self._store, manifest, "summary", file, read_overall))
             while len(self._profiles) * len(profile.histograms.keys) > CACHED_BINS:
                 del self._profiles[next(iter(self._profiles))]
         return profile
 
-    def _profile_if_sound(self, manifest: Manifest) -> Profile | None:
+    def _profile_if_sound(self, manifest: Manifest, number: int) -> Profile | None:
         with suppress(RunFailed):
-            return self._profile(manifest)
+            return self._profile(manifest, number)
         return None
+
+
+def _place(recipe: Recipe, other: Manifest) -> int | None:
+    """Which of another day's models plays the same game: that of the same version, if several do."""
+    alike = [
+        (each.version != recipe.version, i)
+        for i, each in enumerate(other.recipe.members.values())
+        if comparable(each, recipe)
+    ]
+    return min(alike)[1] if alike else None
 
 
 def _alerted(manifest: Manifest, baseline: Baseline) -> list[str]:

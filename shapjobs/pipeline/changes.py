@@ -14,7 +14,7 @@ from shapjobs.tables.registry import TABLES
 
 # The fill's id stands for the first two. The others change how a result is reached, and not the result.
 _IGNORED = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
-_DEFINE_THE_MODEL = ("model.function", "model.iterations", "model.offset_column", "model.missing")
+_DEFINE_THE_MODEL = ("model.function", "model.iterations", "model.offset_column", "model.missing", "model.graph_output")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,17 @@ class Changes:
 
 
 def changes_between(old: Recipe, new: Recipe) -> Changes:
+    """Version by version. Which versions there are is a matter of the input."""
+    before, after = old.members, new.members
+    found = [_changes(before[version], after[version]) for version in before if version in after] or [
+        _changes(old, new)
+    ]
+    rebuilds = [each.rebuilds for each in found if each]
+    in_words = sorted({words for each in found for words in each.in_words})
+    return Changes(in_words, rebuilds[0] if rebuilds and all(each == rebuilds[0] for each in rebuilds) else [])
+
+
+def _changes(old: Recipe, new: Recipe) -> Changes:
     keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, _IGNORED)]
     if old.model_id != new.model_id:  # a new model brings settings of its own
         keys = [key for key in keys if not _within(key, ("model",))]

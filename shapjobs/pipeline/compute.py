@@ -9,7 +9,7 @@ from typing import Any
 
 from shapjobs.common.log import Log
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
-from shapjobs.pipeline.batch import merged_tables
+from shapjobs.pipeline.batch import Totals, merged_tables
 from shapjobs.pipeline.executors.base import Executor, Task
 from shapjobs.pipeline.plan import PartitionPlan, Plan
 from shapjobs.pipeline.worker import offer, run_shard
@@ -29,16 +29,21 @@ class Computed:
     staging: Staging
     work: Work  # the plan's own, or that of the interrupted run that this one continued
     receipts: list[Receipt]  # in the order of their shards, and without their parts
-    totals: dict[str, Any]  # of each merged table
-    counts: Counts
+    totals: dict[str, dict[str, Any]]  # of each merged table, by version
+    by_version: dict[str, Counts]
     resumed: int
     error: ShapjobsError | None
+
+    @property
+    def counts(self) -> Counts:
+        return sum(self.by_version.values(), Counts())
 
 
 def compute(plan: Plan, progress: Progress) -> list[Computed]:
     """A partition's failure, or the cluster's, is in its result, so that those that did finish are published."""
     works = plan.works()
-    for prepared in {id(each.prepared): each.prepared for each in plan.todo if not each.need.rebuilds}.values():
+    lineups = (each.lineup for each in plan.todo if not each.need.rebuilds)
+    for prepared in {id(member): member for lineup in lineups for member in lineup.members.values()}.values():
         offer(prepared)
         for content in prepared.objects:
             plan.store.freeze(content)
@@ -76,9 +81,8 @@ class _Collector:
 
     def __init__(self, store: Store, afresh: bool, plan: PartitionPlan, planned: Work) -> None:
         self._plan, self._staging, self.rows = plan, Staging.of(store, planned, afresh), plan.dataset.rows
-        self._work, self._merged = self._staging.begin(planned), merged_tables(plan.prepared.tables)
+        self._work, self._totals = self._staging.begin(planned), Totals(merged_tables(plan.lineup.lead.tables))
         self._receipts: dict[int, Receipt] = {}
-        self._totals: dict[str, Any] = {}
         self._error: ShapjobsError | None = None
         self.counts, self.tasks = Counts(), list[Task]()
         if self._work is not planned:
@@ -100,7 +104,7 @@ class _Collector:
 
     def _label(self, shard: int) -> str:
         number, start, _ = self._work.shards[shard][0]
-        file = f"{self._work.input_root}/{self._work.files[number][0]}".rstrip("/")
+        file = self._plan.dataset.source.file(self._work.files[number][0])
         return f"the shard that starts at row {start:,} of {file}"
 
     @property
@@ -116,13 +120,11 @@ class _Collector:
         self._receipts[receipt.shard] = receipt.model_copy(update={"parts": {}})  # so that memory stays flat
         self.counts += receipt.counts
         try:
-            for name, text in receipt.parts.items():
-                table, part = self._merged[name], self._merged[name].from_text(text)
-                self._totals[name] = table.merge(self._totals[name], part) if name in self._totals else part
+            self._totals.add(receipt.parts, receipt.by_version, as_text=True)
         except JobRefused as error:
             self.fail(RunFailed(str(error)))
         # Rows not yet read count in the day's favour, so this fails as early as failure is certain.
-        allowed = self._plan.prepared.input.bad_rows.max_fraction
+        allowed = self._plan.lineup.lead.input.bad_rows.max_fraction
         if self.counts.rejected > allowed * (self.rows - self.counts.filtered):
             self.fail(self._too_many_bad_rows(allowed))
 
@@ -136,7 +138,6 @@ class _Collector:
 
     def result(self) -> Computed:
         receipts = [receipt for _, receipt in sorted(self._receipts.items())]
-        totals = self._plan.empty.parts | self._totals
-        return Computed(
-            self._plan, self._staging, self._work, receipts, totals, self.counts, self._resumed, self._error
-        )
+        totals = {name: empty | self._totals.parts[name] for name, empty in self._plan.empty.parts.items()}
+        counts = {version: self._totals.counts[version] for version in self._plan.lineup.members}
+        return Computed(self._plan, self._staging, self._work, receipts, totals, counts, self._resumed, self._error)

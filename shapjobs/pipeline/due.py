@@ -10,14 +10,13 @@ from itertools import pairwise
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.config.operations import ScheduleSpec
-from shapjobs.errors import JobRefused, NotReady, RunFailed
-from shapjobs.pipeline.changes import changes_between
-from shapjobs.pipeline.prepare import Prepared, prepare
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.pipeline.changes import Changes, changes_between
+from shapjobs.pipeline.lineup import Today
 from shapjobs.pipeline.result import State
-from shapjobs.sources.base import Source
-from shapjobs.sources.dataset import open_dataset
+from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
-from shapjobs.sources.versions import same_input
+from shapjobs.sources.versions import input_id
 from shapjobs.store.commit import damage, unsettled
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
@@ -25,7 +24,6 @@ from shapjobs.store.records import Manifest, Recipe
 MAX_DAYS = 36_600
 MAX_GAP_DAYS = 366  # the days in a longer gap are not late, and are not listed
 NOT_ARRIVED = "its input has not arrived"
-EXAMPLE_DAYS, EXAMPLE_FILES = 3, 100
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,10 @@ class Request:
     last: dt.date | None = None
     force: bool = False
     scheduled_at: dt.datetime | None = None
+
+    def names(self, partition: Partition) -> bool:
+        """Only then may today's job rewrite it."""
+        return self.force or bool(self.first) or not partition.date
 
     def span(self, daily: bool, schedule: ScheduleSpec) -> tuple[dt.date, dt.date] | None:
         if self.first and self.last:
@@ -63,6 +65,7 @@ class Need:
     generation: int = 0  # the one that was judged
     own_recipe: Recipe | None = None  # where it is to be redone with that, and not with today's
     rebuilds: list[str] = field(default_factory=list)  # where only these tables are stale
+    rewritten: bool = False  # whether its rows have just been found, unchanged, in other files
 
     @property
     def due(self) -> bool:
@@ -70,36 +73,24 @@ class Need:
 
 
 def find_needs(
-    job: Job, source: Source, store: Store, request: Request, to_freeze: bool = True
-) -> tuple[Prepared, list[Need]]:
+    job: Job, rows: Input, store: Store, request: Request, to_freeze: bool = True
+) -> tuple[Today, list[Need]]:
     """The job as it stands, and each partition's need in date order."""
-    span = request.span(bool(source.date_column), job.schedule)
-    arrived = source.partitions(*(span or ()))
-    prepared = _prepare(job, source, arrived or source.partitions(), to_freeze)
+    span = request.span(bool(rows.date_column), job.schedule)
+    arrived = rows.partitions(*(span or ()))
+    if not (arrived or span) and rows.rows_without_day:
+        raise JobRefused(f"no row has a day. {rows.warnings[0]}")
+    today = Today(job, rows, rows.examples(arrived), to_freeze)
     known = sorted({each.date for each in (*arrived, *store.partitions()) if each.date})
     dates = _each_day(*span) if span else _with_gaps(known)
-    partitions = [Partition(source.date_column, date) for date in dates] or [Partition()]
-    judge = partial(_judge, source, store, request, prepared.recipe)
+    partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
+    judge = partial(_judge, rows, store, request, today)
     with ThreadPoolExecutor(store.root.threads) as pool:
-        return prepared, list(pool.map(judge, partitions, (arrived.get(each, {}) for each in partitions)))
+        return today, list(pool.map(judge, partitions, (arrived.get(each, {}) for each in partitions)))
 
 
-def _prepare(job: Job, source: Source, arrived: dict[Partition, Files], to_freeze: bool) -> Prepared:
-    """Types are learnt from the newest day that can be read, so that one bad day does not stop the others."""
-    if not arrived:
-        waiting = f", or for its {source.ready_marker}" if source.ready_marker else ""
-        raise NotReady(f"{source.root}: there is no Parquet file here. Check the path, or wait for the input{waiting}.")
-    refusals = []
-    for files in reversed(list(arrived.values())[-EXAMPLE_DAYS:]):
-        try:
-            return prepare(job, open_dataset(source, dict(list(files.items())[:EXAMPLE_FILES])), to_freeze)
-        except JobRefused as error:
-            refusals.append(error)
-    raise refusals[0]
-
-
-def _judge(source: Source, store: Store, request: Request, recipe: Recipe, partition: Partition, files: Files) -> Need:
-    named = request.force or bool(request.first) or not partition.date  # only then may today's job rewrite it
+def _judge(rows: Input, store: Store, request: Request, today: Today, partition: Partition, files: Files) -> Need:
+    named = request.names(partition)
     try:
         manifest = store.manifest(partition)
     except RunFailed as error:
@@ -110,15 +101,18 @@ def _judge(source: Source, store: Store, request: Request, recipe: Recipe, parti
         state, reason = (State.MISSING, "new input") if files else (State.NO_INPUT, NOT_ARRIVED)
         return Need(partition, state, reason, None, files)
     need = partial(Need, partition, manifest=manifest, files=files, generation=manifest.generation)
-    changes, faults = changes_between(manifest.recipe, recipe), damage(store, manifest, thorough=named)
-    rebuildable = changes.rebuilds and not (faults or request.force or unsettled(store, manifest))
+    faults = damage(store, manifest, thorough=named)
     if not files:
         return need(State.FAILED if faults and named else State.KEPT, "; ".join(["its input is gone", *faults[:1]]))
+    changes = changes_since(manifest.recipe, today, files)
+    rebuildable = changes.rebuilds and not (faults or request.force or unsettled(store, manifest))
     if request.force or (named and changes and not rebuildable):
         return need(State.STALE, str(changes) or "forced")
     own, how = (manifest.recipe, "; redone with the day's own model and job") if changes and not named else (None, "")
-    if not same_input(source.root, files, manifest.input_id, manifest.input_digest):
+    known = is_known_input(store, manifest, files)
+    if not (known or rows.has_digest(files, manifest.input_digest, manifest.input_columns)):
         return need(State.STALE, f"the input changed{how}", own_recipe=own)
+    need = partial(need, rewritten=not known and bool(manifest.input_columns))
     if faults:
         return need(State.DAMAGED, f"{faults[0]}{how}", own_recipe=own)
     if named and changes:
@@ -127,6 +121,20 @@ def _judge(source: Source, store: Store, request: Request, recipe: Recipe, parti
     if changes:
         return need(State.KEPT, f"{changes} since; --date or backfill redoes it")
     return need(State.UNCHANGED, "nothing changed")
+
+
+def changes_since(recipe: Recipe, today: Today, files: Files) -> Changes:
+    try:
+        new = today.like(recipe, files).recipe
+    except JobRefused:  # an old version may have left the registry
+        return Changes(["one of its models has become unavailable"], [])
+    return changes_between(recipe, new)
+
+
+def is_known_input(store: Store, manifest: Manifest, files: Files) -> bool:
+    """Whether these are the files that were explained, or have been found to hold the same rows."""
+    identity = input_id(files)
+    return identity == manifest.input_id or (bool(manifest.input_columns) and identity == store.same_input(manifest))
 
 
 def _each_day(first: dt.date, last: dt.date) -> list[dt.date]:

@@ -10,6 +10,7 @@ from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
 from shapjobs.pipeline.compute import Computed
 from shapjobs.pipeline.due import Need
 from shapjobs.pipeline.plan import Plan
+from shapjobs.pipeline.prepare import Prepared
 from shapjobs.pipeline.publish import Outcome, Published, failure
 from shapjobs.pipeline.result import DayResult, RunResult, State, alerts_in_words
 from shapjobs.store import outbox
@@ -50,7 +51,8 @@ def _no_input(plan: Plan) -> Interrupted | None:
     if not plan.request.first or plan.todo or any(need.state != State.NO_INPUT for need in plan.idle):
         return None
     span = " to ".join(dict.fromkeys(str(need.partition.date) for need in (plan.idle[0], plan.idle[-1])))
-    return Interrupted(f"no input has arrived for {span} in {plan.source.root}. Nothing was published.")
+    warnings = "".join(f" {warning}" for warning in plan.input.warnings)
+    return Interrupted(f"no input has arrived for {span} in {plan.input.source}. Nothing was published.{warnings}")
 
 
 def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> ShapjobsError | None:
@@ -79,7 +81,8 @@ def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> Shapjo
 def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> RunResult:
     days = _days(plan, outcomes)
     published = [each for each in computed if days[each.work.partition].state == State.PUBLISHED]
-    prepared = published[-1].plan.prepared if published else plan.prepared
+    prepared = published[-1].plan.lineup.lead if published else plan.prepared
+    recipes = [member for each in published for member in each.work.recipe.members.values()]
     return RunResult(
         name=plan.name,
         output=str(plan.store.root),
@@ -88,9 +91,13 @@ def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> Ru
         background_size=prepared.fill.size,
         method=prepared.explainer.solver.method if published else None,
         **{f"rows_{name}": count for name, count in sum((each.counts for each in published), Counts())},
-        top_features=_top_features([each for each in published if each.plan.prepared is prepared]),
+        top_features=_top_features(published, prepared),
         days=[days[partition] for partition in sorted(days)],
         warnings=plan.warnings,
+        snapshot=plan.input.source.snapshot,
+        rows_without_day=plan.input.rows_without_day or 0,
+        models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),
+        mirror=str(plan.mirror.root) if plan.mirror else None,
     )
 
 
@@ -112,10 +119,12 @@ def _days(plan: Plan, outcomes: list[Outcome]) -> dict[Partition, DayResult]:
     return days
 
 
-def _top_features(computed: list[Computed]) -> dict[str, float]:
-    if not (rows := sum(each.counts.explained for each in computed)):
+def _top_features(published: list[Computed], prepared: Prepared) -> dict[str, float]:
+    """Of the rows that this model explained."""
+    version, players = prepared.recipe.version, list(prepared.recipe.players)
+    computed = [each for each in published if each.plan.lineup.members.get(version) is prepared]
+    if not (rows := sum(each.by_version[version].explained for each in computed)):
         return {}
-    players = list(computed[0].work.recipe.players)
-    sums = np.sum([each.totals["summary"].values[0, :, ABSOLUTE] for each in computed], axis=0)
+    sums = np.sum([each.totals["summary"][version].values[0, :, ABSOLUTE] for each in computed], axis=0)
     sizes = sums.reshape(-1, len(players)).mean(axis=0) / rows
     return {players[i]: float(sizes[i]) for i in np.argsort(-sizes)[:TOP_FEATURES]}

@@ -41,7 +41,7 @@ class Pilot:
 
 def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> pa.Table:
     """Refuses columns of a type that the model or the filters cannot take. Returns rows for a pilot."""
-    rows, filters = min(PILOT_ROWS, prepared.explainer.solver.batch_rows), prepared.input.filters
+    rows, filters = min(PILOT_ROWS, prepared.explainer.solver.batch_rows), prepared.filters
     try:
         sample = head(dataset, schema, rows)
         with _naming(dataset):
@@ -112,8 +112,10 @@ def shard_rows(pilot: Pilot, dataset: Dataset, total_rows: int, workers: int) ->
     seconds = total_rows * pilot.seconds_per_row / (workers * SHARDS_PER_WORKER)
     seconds = min(max(seconds, SHARD_SECONDS[0]), SHARD_SECONDS[1])
     # A slice of a row group costs the decoding of all rows before it, so a huge one is cut less finely.
-    largest = max((rows for file in dataset.files for rows in file.row_groups), default=0)
-    skipping = largest * pilot.read_seconds_per_row / 2
+    largest = max((rows for file in dataset.files for _, _, rows in file.parts), default=0)
+    skipping = (
+        max((max(file.row_groups, default=0) for file in dataset.files), default=0) * pilot.read_seconds_per_row / 2
+    )
     seconds = max(seconds, min(8 * skipping, largest * pilot.seconds_per_row / workers))
     return int(seconds / pilot.seconds_per_row) + 1
 
@@ -123,4 +125,4 @@ def _naming(dataset: Dataset) -> Iterator[None]:
     try:
         yield
     except JobRefused as error:
-        raise type(error)(f"{dataset.root / dataset.files[0].name}: {error}") from None
+        raise type(error)(f"{dataset.source.file(dataset.files[0].name)}: {error}") from None

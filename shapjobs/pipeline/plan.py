@@ -12,35 +12,40 @@ from shapjobs.common.columns import INSTANT
 from shapjobs.common.log import Log
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import Job
-from shapjobs.errors import JobRefused, NotReady, RunFailed, ShapjobsError, listed, storage_faults
-from shapjobs.filesystem.locate import locate
+from shapjobs.errors import NotReady, RunFailed, ShapjobsError, listed, storage_faults
 from shapjobs.pipeline.batch import BatchResult, Rebuilder, empty_batch, refuse_clashing_names
 from shapjobs.pipeline.due import NOT_ARRIVED, Need, Request, find_needs
+from shapjobs.pipeline.lineup import Lineup, Today
+from shapjobs.pipeline.output import open_mirror, open_store
 from shapjobs.pipeline.pilot import Pilot, check_first_rows, price_of_copying, run_pilot, shard_rows
 from shapjobs.pipeline.prepare import Prepared, thaw
 from shapjobs.pipeline.resources import Demand, Resources, allocate
 from shapjobs.pipeline.result import State
-from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.input import Input
 from shapjobs.sources.parquet import ParquetSource
-from shapjobs.sources.registry import open_input
+from shapjobs.sources.registry import source_notes
 from shapjobs.sources.shards import cut_shards
 from shapjobs.sources.versions import input_id
 from shapjobs.store.layout import Store
+from shapjobs.store.mirror import Mirror
 from shapjobs.store.outbox import unannounced
 from shapjobs.store.published import read_part
-from shapjobs.store.records import Work
-from shapjobs.tables.registry import TABLES
+from shapjobs.store.records import Recipe, Work
 
 
 @dataclass(frozen=True)
 class PartitionPlan:
     need: Need
-    prepared: Prepared
+    lineup: Lineup
     dataset: Dataset  # the input or, for a rebuild, the published explanations
     schema: pa.Schema
-    pilot: Pilot
+    pilots: list[Pilot]  # one for each model
     empty: BatchResult
+
+    @property
+    def pilot(self) -> Pilot:
+        return max(self.pilots, key=lambda pilot: pilot.seconds_per_row)
 
     @property
     def seconds(self) -> float:
@@ -50,17 +55,19 @@ class PartitionPlan:
     def demand(self) -> Demand:
         if self.need.rebuilds:
             return Demand(self.seconds)
-        merged = sum(table.memory(self.pilot.sample, self.dataset.rows) for table in self.prepared.tables)
-        return Demand.of(self.prepared.explainer, self.dataset.rows, self.seconds, merged)
+        members, rows = list(self.lineup.members.values()), self.dataset.rows
+        merged = sum(table.memory(self.pilots[0].sample, rows) for each in members for table in each.tables)
+        return Demand.of([each.explainer for each in members], rows, self.seconds, merged)
 
 
 @dataclass(frozen=True)
 class Plan:
     name: str
-    source: Source
+    input: Input
     store: Store
+    mirror: Mirror | None
     request: Request
-    prepared: Prepared  # today's job
+    prepared: Prepared  # today's job, with the model of the newest rows
     resources: Resources
     todo: list[PartitionPlan]
     idle: list[Need]
@@ -71,39 +78,45 @@ class Plan:
         """What to freeze for each partition that is to do."""
         total, fixed = sum(each.dataset.rows for each in self.todo), self.resources.cluster.shard_rows
         sizes = (fixed or shard_rows(each.pilot, each.dataset, total, self.resources.workers) for each in self.todo)
-        return [_work(self.name, each, rows) for each, rows in zip(self.todo, sizes, strict=True)]
+        return [_work(self, each, rows) for each, rows in zip(self.todo, sizes, strict=True)]
 
 
 @storage_faults(NotReady)
 def plan_job(job: Job, request: Request) -> Plan:
-    source, store = open_input(job.input), open_store(job)
-    prepared, needs = find_needs(job, source, store, request)
-    planner = _Planner(source, store, prepared, [need for need in needs if need.due])
+    rows = Input(job.input)
+    store, mirror = open_store(job, rows.root), open_mirror(job, rows.root)
+    today, needs = find_needs(job, rows, store, request)
+    planner = _Planner(rows, store, today, [need for need in needs if need.due])
     for need in needs:
         planner.add(need)
-    if planner.refused and not planner.todo and not unannounced(store):
+    if planner.refused and not (planner.todo or mirror or unannounced(store)):
         raise planner.refused[0][1]
     resources = allocate(job.cluster, [each.demand for each in planner.todo])
     for each in planner.todo:
         Log(job.name, each.need.partition).info(f"{each.need.state}: {each.need.reason}; {each.dataset.rows:,} rows")
-    warnings = list(dict.fromkeys([*prepared.model.warnings, *planner.warnings]))
-    return Plan(
-        job.name, source, store, request, prepared, resources, planner.todo, planner.idle, planner.refused, warnings
+    members = (
+        member for lineup in (today.newest, *(e.lineup for e in planner.todo)) for member in lineup.members.values()
     )
+    of_models = [warning for member in members for warning in member.model.warnings]
+    warnings = list(dict.fromkeys([*of_models, *rows.warnings, *planner.warnings]))
+    lists = planner.todo, planner.idle, planner.refused, warnings
+    return Plan(job.name, rows, store, mirror, request, today.newest.lead, resources, *lists)
 
 
 class _Planner:
-    """Partitions that are alike share their model and their pilot."""
+    """Partitions that are alike share their models and their pilots."""
 
-    def __init__(self, source: Source, store: Store, prepared: Prepared, due: list[Need]) -> None:
-        self._source, self._store, self._prepared = source, store, prepared
+    def __init__(self, rows: Input, store: Store, today: Today, due: list[Need]) -> None:
+        self._input, self._store, self._today = rows, store, today
         self._due = {need.partition for need in due}
+        self._thawed: list[Prepared] = []
+        self._pilots: list[tuple[Prepared, pa.Schema, Pilot]] = []
         self.todo: list[PartitionPlan] = []
         self.idle: list[Need] = []
         self.refused: list[tuple[Need, ShapjobsError]] = []
         self.warnings: list[str] = []
         if any(need.own_recipe is None and not need.rebuilds for need in due):
-            _ = prepared.explainer  # a fault here belongs to the job, and not to a day
+            _ = today.newest.lead.explainer  # a fault here belongs to the job, and not to a day
 
     def add(self, need: Need) -> None:
         try:
@@ -113,7 +126,7 @@ class _Planner:
                 self.idle.append(need)
             elif need.rebuilds:
                 self.todo.append(self._rebuild(need))
-            elif (dataset := open_dataset(self._source, need.files)).rows or not need.partition.date:
+            elif (dataset := self._input.dataset(need.files)).rows or not need.partition.date:
                 self.todo.append(self._explain(need, dataset))
             else:
                 state = State.KEPT if need.manifest else State.NO_INPUT
@@ -122,26 +135,39 @@ class _Planner:
             self.refused.append((need, error))
 
     def _explain(self, need: Need, dataset: Dataset) -> PartitionPlan:
-        prepared = self._prepared
-        if need.own_recipe:
-            known = (each.prepared for each in self.todo if each.need.own_recipe == need.own_recipe)
-            prepared = next(known, None) or thaw(need.own_recipe, self._store.frozen)
-        schema = self._like_other_days(dataset.schema(prepared.column_uses()), prepared.input.keep)
-        measured = (each for each in self.todo if each.prepared is prepared and each.pilot.rows)
-        if alike := next((each for each in measured if each.schema.equals(schema, check_metadata=True)), None):
-            return replace(alike, need=need, dataset=dataset)
-        empty = empty_batch(prepared, schema)
+        own = need.own_recipe
+        lineup = Lineup.of(map(self._thaw, own.members.values())) if own else self._today.for_rows(dataset)
+        schema = self._like_other_days(dataset.schema(lineup.column_uses()), lineup.lead.input.keep)
+        alike = (each for each in self.todo if not each.need.rebuilds and each.lineup.recipe == lineup.recipe)
+        empty = next((each.empty for each in alike if each.schema.equals(schema, check_metadata=True)), None)
+        empty = empty or empty_batch(lineup, schema)
+        pilots = [self._pilot(member, dataset, schema) for member in lineup.members.values()]
+        return PartitionPlan(need, lineup, dataset, schema, pilots, empty)
+
+    def _thaw(self, recipe: Recipe) -> Prepared:
+        if not (known := [each for each in self._thawed if each.recipe == recipe]):
+            self._thawed += (known := [thaw(recipe, self._store.frozen)])
+        return known[0]
+
+    def _pilot(self, prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> Pilot:
+        for other, other_schema, pilot in self._pilots:
+            if other is prepared and other_schema.equals(schema, check_metadata=True):
+                return pilot
         pilot = run_pilot(prepared, dataset, check_first_rows(prepared, dataset, schema))
-        return PartitionPlan(need, prepared, dataset, schema, pilot, empty)
+        if pilot.rows:
+            self._pilots.append((prepared, schema, pilot))
+        return pilot
 
     def _rebuild(self, need: Need) -> PartitionPlan:
-        rebuilder = Rebuilder(self._prepared.recipe, need.rebuilds)
+        assert need.manifest is not None
+        lineup = self._today.like(need.manifest.recipe, need.files)
+        rebuilder = Rebuilder(lineup.recipe, need.rebuilds)
         dataset = open_dataset(ParquetSource(self._store.table("explanations", need.partition)))
         schema = dataset.schema(dict.fromkeys(rebuilder.columns, "its tables are rebuilt from"))
         empty = rebuilder(schema.empty_table(), Stopwatch())
         refuse_clashing_names(empty, need.partition.column)
         to_read = dataset if rebuilder.tables else replace(dataset, files=(), schemas=())
-        return PartitionPlan(need, self._prepared, to_read, schema, price_of_copying(self._prepared.recipe), empty)
+        return PartitionPlan(need, lineup, to_read, schema, [price_of_copying(lineup.recipe)], empty)
 
     def _like_other_days(self, schema: pa.Schema, renamed: dict[str, str]) -> pa.Schema:
         """Version 0.1 wrote INT96 times without a zone, and some readers refuse a table whose days differ in that."""
@@ -165,38 +191,23 @@ class _Planner:
         return set()
 
 
-def open_store(job: Job) -> Store:
-    """Refuses an output folder in which publishing would destroy something that is not ours."""
-    root, tables = locate(job.output.path), [table.name for table in TABLES]
-    sources = [job.input.path, *([job.fill.background.path] if job.fill.background else [])]
-    for source in map(locate, sources):
-        if source.contains(root) or any((root / table).contains(source) for table in (*tables, "state")):
-            raise JobRefused(f"output.path {root} overlaps the data in {source}. Choose a folder outside it.")
-    if root.info():
-        raise JobRefused(f"output.path {root} is a file. Name a folder.")
-    store = Store(root)
-    partitions = store.partitions()
-    if not partitions and (foreign := [table for table in tables if (root / table).files()]):
-        raise JobRefused(f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first.")
-    if others := {partition.column for partition in partitions} - {job.input.date_column}:
-        raise JobRefused(f"{root} was written with input.date_column: {others.pop() or 'unset'}. Name another folder.")
-    return store
-
-
-def _work(job: str, plan: PartitionPlan, rows: int) -> Work:
-    now, need, prepared = dt.datetime.now(dt.UTC), plan.need, plan.prepared
+def _work(whole: Plan, plan: PartitionPlan, rows: int) -> Work:
+    now, need, members, source = dt.datetime.now(dt.UTC), plan.need, plan.lineup.members, plan.dataset.source
     return Work(
-        job=job,
+        job=whole.name,
         run_id=f"{now:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}",
         partition=need.partition,
         generation=need.generation + 1,
         started_at=now,
-        recipe=prepared.recipe,
-        fits_id=None if need.rebuilds else prepared.fits_id,
-        versions=prepared.versions,
+        recipe=plan.lineup.recipe,
+        fits_ids={} if need.rebuilds else {version: each.fits_id for version, each in members.items()},
+        versions={name: number for each in members.values() for name, number in each.versions.items()},
         rebuilds=need.rebuilds,
-        input_format=plan.dataset.source.name,
-        input_root=str(plan.dataset.root),
+        input_root=str(source.root),
+        input_notes=source_notes(source, [file.name for file in plan.dataset.files]),
+        input_snapshot=source.snapshot,
+        rows_without_day=whole.input.rows_without_day,
+        digests_rows=whole.input.judged_by_rows and not need.rebuilds,
         input_id=input_id(need.files),
         input_schema=base64.b64encode(plan.schema.serialize()).decode(),
         files=[astuple(file) for file in plan.dataset.files],

@@ -21,11 +21,12 @@ from shapjobs.games.fits import Fits
 from shapjobs.models.base import Examples, Model
 from shapjobs.models.formats import FORMATS
 from shapjobs.models.helpers import pack, unpack
-from shapjobs.models.load import load_model, read_model
+from shapjobs.models.load import load_model, open_model
 from shapjobs.pipeline.changes import same_answers
 from shapjobs.sources.background import read_background
+from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
-from shapjobs.sources.filters import filter_columns
+from shapjobs.sources.filters import Alternatives, filter_columns, with_condition
 from shapjobs.sources.reader import head
 from shapjobs.store.records import Recipe
 from shapjobs.tables.base import Labels, Table
@@ -61,6 +62,12 @@ class Prepared:
     def versions(self) -> dict[str, str]:
         return library_versions(self.model.library)
 
+    @property
+    def filters(self) -> Alternatives:
+        """Those that its own rows pass."""
+        column, filters = self.model.spec.version_column, self.input.filters
+        return with_condition(filters, (column, "=", self.recipe.version)) if column else filters
+
     def column_uses(self) -> dict[str, str]:
         """The input columns to read, and who asks for each."""
         uses, spec = dict.fromkeys(self.model.features, "the model takes"), self.model.spec
@@ -68,6 +75,7 @@ class Prepared:
             "input.keys": self.input.keys,
             "input.keep": self.input.keep,
             "input.filters": filter_columns(self.input.filters),
+            "model.version_column": [spec.version_column],
             "model.offset_column": [spec.offset_column],
             "model.must_match": [spec.must_match and spec.must_match.column],
         }
@@ -91,33 +99,36 @@ class Prepared:
         )
 
 
-def prepare(job: Job, dataset: Dataset, to_freeze: bool = True) -> Prepared:
+def prepare(job: Job, version: str, dataset: Dataset, backgrounds: Source | None, to_freeze: bool) -> Prepared:
     """From the job's own paths. `dataset` is some of its input, to learn types from.
 
     What is not `to_freeze` serves only to be compared with published days.
     """
-    content = read_model(job.model)
-    model = load_model(content, job.model, examples_from(dataset))
+    model, fetched = open_model(job.model.of_version(version), examples_from(dataset))
     example = head(dataset, dataset.schema(dict.fromkeys(model.features, "the model takes")), 1)
-    background = job.fill.background and read_background(job.fill.background, model.features)
+    background = job.fill.background and read_background(job.fill.background, model.features, backgrounds)
     table, fill = _bound(job, model, stand_ins(job.fill, model, background, example))
     frozen = packed(table) if to_freeze and table is not None else None
     sources = model.imports.helpers.sources if model.imports else None
-    helpers = pack(sources) if sources and not job.model.files else None  # `files` are part of the model's own
+    packed_with_it = job.model.files or model.spec.format == "mlflow"
+    helpers = pack(sources) if sources and not packed_with_it else None
     recipe = Recipe(
         settings=settings_of(job.model_copy(update={"model": model.spec})),
-        model_id=object_id(content),
+        model_id=object_id(fetched.content),
         background_id=object_id(frozen) if frozen else None,
         fill_id=fill.id,
         other_fill_id=fill.other_id,
         outputs=list(model.outputs),
         players=fill.players.members,
-        origin=job.model.path if helpers or (model.spec.format == "python" and not model.spec.files) else None,
+        origin=model.spec.path if helpers or (model.spec.format == "python" and not model.spec.files) else None,
         helpers_id=object_id(helpers) if helpers else None,
         answers=_answers(model, fill),
+        model_uri=fetched.uri,
+        background_snapshot=backgrounds.snapshot if backgrounds else None,
+        version=version,
     )
     tables = tables_for(job, fill.players.names, model.outputs)
-    objects = [each for each in (content, frozen, helpers) if each]
+    objects = [each for each in (fetched.content, frozen, helpers) if each]
     return Prepared(recipe, model, fill, job.method, job.input, tables, objects)
 
 
@@ -132,7 +143,7 @@ def _bound(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | N
 
 
 def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
-    """From the objects that an earlier `prepare` froze."""
+    """From the objects that an earlier `prepare` froze, for one version."""
     job = job_of(recipe.settings)
     spec = job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
     helpers = unpack(frozen(recipe.helpers_id)) if recipe.helpers_id else {}

@@ -4,8 +4,10 @@ import datetime as dt
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from shapjobs.common.columns import is_number, pandas_categories
 from shapjobs.common.log import Log
@@ -16,14 +18,16 @@ from shapjobs.pipeline.baselines import Baselines
 from shapjobs.pipeline.batch import merged_tables
 from shapjobs.pipeline.changes import changes_between
 from shapjobs.pipeline.compute import Computed
-from shapjobs.pipeline.plan import PartitionPlan, Plan
+from shapjobs.pipeline.plan import Plan
+from shapjobs.pipeline.prepare import Prepared
 from shapjobs.pipeline.result import State
 from shapjobs.sources.listing import Files
-from shapjobs.sources.versions import DIGESTED_BYTES, input_digest, input_id
+from shapjobs.sources.versions import DIGESTED_BYTES, RowDigest, file_digest, input_id
 from shapjobs.store.commit import commit, damage, settle, sweep_abandoned, unsettled
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, StoredFile
+from shapjobs.store.records import Manifest, Recipe, StoredFile
 from shapjobs.tables.base import Run
+from shapjobs.tables.columns import with_version
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,12 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
     for need in plan.idle:
         if need.manifest and unsettled(plan.store, need.manifest):
             settle(plan.store, need.partition)
+        if need.manifest and need.rewritten:
+            plan.store.note_same_input(need.manifest, input_id(need.files))
     digests = [_input_digest(each) for each in computed]
     # Listed after the digests were taken, so that those are of the input that was explained.
     arrived = (
-        plan.source.partitions(computed[0].work.partition.date, computed[-1].work.partition.date) if computed else {}
+        plan.input.partitions(computed[0].work.partition.date, computed[-1].work.partition.date) if computed else {}
     )
     baselines = Baselines(plan.store)
     for each, digest in zip(computed, digests, strict=True):  # in date order: a day is in later days' baselines
@@ -74,12 +80,16 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
     for manifest in baselines.refresh():
         yield Outcome(manifest.partition, State.REFRESHED, "its drift was redone, since its baseline changed", manifest)
     sweep_abandoned(plan.store)
+    if plan.mirror:
+        plan.mirror.catch_up(plan.store, [need.partition for need in plan.idle if plan.request.names(need.partition)])
 
 
 def _input_digest(computed: Computed) -> str | None:
+    if computed.work.digests_rows:
+        return str(sum((RowDigest(each.counts.read, each.row_hashes) for each in computed.receipts), RowDigest()))
     if not (computed.error or computed.work.rebuilds):
         with suppress(FileNotFoundError):
-            return input_digest(computed.plan.dataset.root, computed.plan.need.files)
+            return file_digest(computed.plan.dataset.root, computed.plan.need.files)
     return None
 
 
@@ -145,7 +155,9 @@ def _check_complete(computed: Computed, files_now: Files) -> None:
     counts, rows = computed.counts, computed.plan.dataset.rows
     adds_up = rows == counts.read
     if not computed.work.rebuilds:
-        wanted = {"explanations": counts.explained * len(computed.work.recipe.outputs), "rejected": counts.rejected}
+        members = computed.work.recipe.members
+        lines = sum(each.explained * len(members[version].outputs) for version, each in computed.by_version.items())
+        wanted = {"explanations": lines, "rejected": counts.rejected}
         written = {table: sum(file.rows for file in _parts(computed, table)) for table in wanted}
         adds_up &= written == wanted and rows == counts.explained + counts.filtered + counts.rejected
     if not adds_up:
@@ -157,20 +169,10 @@ def _check_complete(computed: Computed, files_now: Files) -> None:
 
 
 def _explained(computed: Computed, digest: str | None) -> Manifest:
-    work, prepared, now = computed.work, computed.plan.prepared, dt.datetime.now(dt.UTC)
-    run = Run(
-        labels=prepared.labels(work.run_id),
-        work=work,
-        receipts=computed.receipts,
-        resumed=computed.resumed,
-        counts=computed.counts,
-        finished_at=now,
-        player_of=prepared.fill.players.of,
-        coded=_coded(computed.plan),
-    )
-    tables = _row_tables(computed)
-    for name, table in merged_tables(prepared.tables).items():
-        tables[name] = [computed.staging.write(name, table.rows(computed.totals[name], run))]
+    work, now, tables = computed.work, dt.datetime.now(dt.UTC), _row_tables(computed)
+    for version in work.recipe.members:
+        for name, file in _merged_files(computed, computed.plan.lineup.members[version], now):
+            tables.setdefault(name, []).append(file)
     return Manifest(
         partition=work.partition,
         generation=work.generation,
@@ -179,17 +181,40 @@ def _explained(computed: Computed, digest: str | None) -> Manifest:
         recipe=work.recipe,
         input_id=work.input_id,
         input_digest=digest,
+        input_columns=computed.plan.schema.names if work.digests_rows else [],
+        input_snapshot=work.input_snapshot,
         counts=computed.counts,
         staging=computed.staging.folder.name,
         tables=tables,
     )
 
 
+def _merged_files(computed: Computed, prepared: Prepared, now: dt.datetime) -> Iterator[tuple[str, StoredFile]]:
+    """One model's file of each merged table that has something to say."""
+    version = prepared.recipe.version
+    run = Run(
+        labels=prepared.labels(computed.work.run_id),
+        work=computed.work,
+        recipe=prepared.recipe,
+        receipts=computed.receipts,
+        resumed=computed.resumed,
+        counts=computed.by_version[version],
+        finished_at=now,
+        player_of=prepared.fill.players.of,
+        coded=_coded(prepared, computed.plan.schema),
+    )
+    for name, table in merged_tables(prepared.tables).items():
+        pieces = (with_version(piece, version) for piece in table.rows(computed.totals[name][version], run))
+        if (first := next(pieces, None)) is not None:
+            yield name, computed.staging.write(name, chain([first], pieces))
+
+
 def _rebuilt(computed: Computed) -> Manifest:
     old, work = computed.plan.need.manifest, computed.work
     assert old is not None
     kept = {name: files for name, files in old.tables.items() if name not in work.rebuilds}
-    recipe = old.recipe.model_copy(update={"settings": work.recipe.settings})
+    pairs = zip(old.recipe.members.values(), work.recipe.members.values(), strict=True)
+    recipe = Recipe.of(before.model_copy(update={"settings": after.settings}) for before, after in pairs)
     return old.successor(computed.staging.folder.name, recipe=recipe, tables=kept | _row_tables(computed))
 
 
@@ -203,10 +228,10 @@ def _parts(computed: Computed, table: str) -> list[StoredFile]:
     return [receipt.files[table] for receipt in computed.receipts if table in receipt.files]
 
 
-def _coded(plan: PartitionPlan) -> np.ndarray:
-    model, background = plan.prepared.model, plan.prepared.fill.rows
-    categories = {*pandas_categories(plan.schema), *model.categorical}
-    coded = np.array([name in categories or not is_number(plan.schema.field(name).type) for name in model.features])
+def _coded(prepared: Prepared, schema: pa.Schema) -> np.ndarray:
+    model, background = prepared.model, prepared.fill.rows
+    categories = {*pandas_categories(schema), *model.categorical}
+    coded = np.array([name in categories or not is_number(schema.field(name).type) for name in model.features])
     return coded | model.coded(background) if background else coded
 
 

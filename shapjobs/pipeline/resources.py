@@ -34,14 +34,22 @@ class Demand:
     holds_gil: bool = False
 
     @classmethod
-    def of(cls, explainer: Explainer, rows: int, seconds: float, merged_bytes: int) -> "Demand":
-        model, fill, solver = explainer.model, explainer.fill, explainer.solver
-        players = len(fill.players)
-        cells = len(model.features) + len(model.outputs) * (players + (math.comb(players, 2) if fill.pairs else 0))
-        background = fill.rows.values.nbytes + fill.predictions.nbytes if fill.rows else 0
-        batch = BYTES_A_CELL * cells * min(rows, solver.batch_rows)
-        kept = solver.kept_bytes + explainer.fits.nbytes + BACKGROUND_COPIES * background
-        return cls(seconds, IDLE_BYTES + kept + batch + merged_bytes, merged_bytes, model.holds_gil)
+    def of(cls, explainers: list[Explainer], rows: int, seconds: float, merged_bytes: int) -> "Demand":
+        kept, batch = sum(map(_kept_bytes, explainers)), max(_batch_bytes(each, rows) for each in explainers)
+        holds_gil = any(each.model.holds_gil for each in explainers)
+        return cls(seconds, IDLE_BYTES + kept + batch + merged_bytes, merged_bytes, holds_gil)
+
+
+def _kept_bytes(explainer: Explainer) -> int:
+    fill = explainer.fill
+    background = fill.rows.values.nbytes + fill.predictions.nbytes if fill.rows else 0
+    return explainer.solver.kept_bytes + explainer.fits.nbytes + BACKGROUND_COPIES * background
+
+
+def _batch_bytes(explainer: Explainer, rows: int) -> int:
+    model, players = explainer.model, len(explainer.players)
+    values = players + (math.comb(players, 2) if explainer.fill.pairs else 0)
+    return BYTES_A_CELL * (len(model.features) + len(model.outputs) * values) * min(rows, explainer.solver.batch_rows)
 
 
 @dataclass(frozen=True)

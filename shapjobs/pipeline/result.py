@@ -58,6 +58,10 @@ class RunResult:
     top_features: dict[str, float]  # by mean absolute value, largest first
     days: list[DayResult]  # each one published, refreshed, unchanged, kept, no input or failed
     warnings: list[str] = field(default_factory=list)
+    snapshot: str | None = None  # of a Delta or Iceberg input
+    rows_without_day: int = 0  # in the part of the input that was looked at
+    models: list[str] = field(default_factory=list)  # the registered models, or the versions, that explained rows
+    mirror: str | None = None
 
     @property
     def published(self) -> bool:

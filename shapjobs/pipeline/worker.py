@@ -4,10 +4,10 @@ import base64
 import resource
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import lru_cache, partial
-from typing import Any
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
@@ -16,15 +16,17 @@ from shapjobs.common.log import Log
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.batch import BatchResult, Rebuilder, explain_batch, merged_tables
+from shapjobs.pipeline.batch import BatchResult, Rebuilder, Totals, explain_batch, merged_tables
+from shapjobs.pipeline.lineup import Lineup
 from shapjobs.pipeline.prepare import Prepared, library_versions, thaw
 from shapjobs.sources.dataset import InputFile
 from shapjobs.sources.parquet_rows import BATCH_BYTES
 from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.registry import reopen_source
 from shapjobs.sources.shards import Piece
+from shapjobs.sources.versions import RowDigest
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Counts, Receipt, Recipe, Work
+from shapjobs.store.records import Receipt, Recipe, Work
 from shapjobs.store.staging import Staging
 from shapjobs.store.writer import PartWriter
 from shapjobs.tables.base import MergedTable
@@ -32,6 +34,7 @@ from shapjobs.tables.base import MergedTable
 REBUILT_ROWS = 65_536
 
 _loading = threading.Lock()  # a worker's threads share one copy of the model and its tables
+_recent: deque[dict[tuple, Prepared]] = deque(maxlen=2)
 _offered: WeakValueDictionary[str, Prepared] = WeakValueDictionary()
 
 
@@ -50,15 +53,18 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
         merged, batches = {}, _batches(work, shard, REBUILT_ROWS, False, watch)
     else:
         with _loading:
-            prepared = _offered.get(_key(work.recipe)) or _load_recipe(output, _key(work.recipe), work.fits_id)
-        process, merged = partial(explain_batch, prepared, work.run_id), merged_tables(prepared.tables)
-        batches = _batches(work, shard, prepared.explainer.solver.batch_rows, not prepared.input.keys, watch)
+            lineup = _lineup(output, work)
+        process, merged = partial(explain_batch, lineup, work.run_id), merged_tables(lineup.lead.tables)
+        rows = min(each.explainer.solver.batch_rows for each in lineup.members.values())
+        batches = _batches(work, shard, rows, not lineup.lead.input.keys, watch)
     with _ShardOutput(staging, shard, merged, watch) as written:
         for batch in batches:
             if cancelled():
                 raise InterruptedError("the shard was cancelled")
             try:
                 written.add(process(batch, watch))
+                if work.digests_rows:
+                    written.digest(batch.select(_schema(work).names))
             except JobRefused as error:  # work has begun, so it is too late to refuse
                 raise RunFailed(str(error)) from None
         receipt = written.finish()
@@ -72,23 +78,24 @@ class _ShardOutput(ExitStack):
 
     def __init__(self, staging: Staging, shard: int, merged: dict[str, MergedTable], watch: Stopwatch) -> None:
         super().__init__()
-        self._staging, self._shard, self._merged, self._watch = staging, shard, merged, watch
+        self._staging, self._shard, self._totals, self._watch = staging, shard, Totals(merged), watch
         self._writers: dict[str, PartWriter] = {}
-        self._parts: dict[str, Any] = {}
-        self._counts = Counts()
+        self._digest = RowDigest()
         self._first_rejection: str | None = None
 
     def add(self, result: BatchResult) -> None:
-        self._counts += result.counts
         self._first_rejection = self._first_rejection or result.first_rejection
         with self._watch.timing("summarise"):
-            for name, part in result.parts.items():
-                self._parts[name] = self._merged[name].merge(self._parts[name], part) if name in self._parts else part
+            self._totals.add(result.parts, result.counts)
         with self._watch.timing("write"):
             for name, rows in result.rows.items():
                 if len(rows):
                     new = PartWriter(self._staging.new_part(name, self._shard), self)
                     self._writers.setdefault(name, new).write(rows)
+
+    def digest(self, rows: pa.Table) -> None:
+        with self._watch.timing("read"):
+            self._digest += RowDigest.of(rows)
 
     def finish(self) -> Receipt:
         with self._watch.timing("write"):
@@ -96,18 +103,18 @@ class _ShardOutput(ExitStack):
         pa.default_memory_pool().release_unused()
         return Receipt(
             shard=self._shard,
-            counts=self._counts,
+            by_version=self._totals.counts,
+            row_hashes=self._digest.total,
             files={name: writer.stored for name, writer in self._writers.items() if writer.stored},
             first_rejection=self._first_rejection,
-            parts={name: table.to_text(self._parts.pop(name)) for name, table in self._merged.items()},
+            parts=self._totals.to_text(),
             seconds=self._watch.seconds,
             peak_memory=_peak_memory(),
         )
 
 
 def _batches(work: Work, shard: int, rows: int, with_source: bool, watch: Stopwatch) -> Iterator[pa.Table]:
-    source = reopen_source(work.input_format, work.input_root)
-    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(work.input_schema)))
+    source, schema = reopen_source(work.input_root, work.input_notes), _schema(work)
     pieces = [Piece(*piece) for piece in work.shards[shard]]
     files = {piece.file: InputFile(*work.files[piece.file]) for piece in pieces}
     size = BATCH_BYTES // len(work.recipe.outputs)  # kept columns are repeated for each
@@ -118,6 +125,21 @@ def _batches(work: Work, shard: int, rows: int, with_source: bool, watch: Stopwa
         if batch is None:
             return
         yield batch
+
+
+def _schema(work: Work) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(work.input_schema)))
+
+
+def _lineup(output: str, work: Work) -> Lineup:
+    """A worker keeps the models of its last two plans."""
+    wanted = [(output, _key(recipe), work.fits_ids[version]) for version, recipe in work.recipe.members.items()]
+    held = {key: each for plan in _recent for key, each in plan.items()}
+    members = {key: _offered.get(key[1]) or held.get(key) or _load_recipe(*key) for key in wanted}
+    loaded = {key: each for key, each in members.items() if key[1] not in _offered}
+    if loaded and (not _recent or loaded.keys() != _recent[-1].keys()):
+        _recent.append(loaded)
+    return Lineup.of(members.values())
 
 
 @lru_cache(maxsize=4)
@@ -134,7 +156,6 @@ def _load_work(folder: str, run_id: str) -> Work:
     return work
 
 
-@lru_cache(maxsize=2)
 def _load_recipe(output: str, recipe: str, fits_id: str | None) -> Prepared:
     prepared = thaw(Recipe.model_validate_json(recipe), Store(locate(output)).frozen, fits_id)
     _ = prepared.explainer

@@ -17,12 +17,15 @@ from shapjobs.explainer.batch import Explained, Explainer
 from shapjobs.games.estimators import MAX_ROWS
 from shapjobs.games.fill import bind_fill, stand_ins
 from shapjobs.models.base import Model
-from shapjobs.models.load import load_model, read_model
+from shapjobs.models.load import open_model
 from shapjobs.models.widened import Widened
 from shapjobs.pipeline.prepare import examples_from
 from shapjobs.sources.background import draw_rows, read_background
 from shapjobs.sources.dataset import Dataset, open_dataset
-from shapjobs.sources.registry import open_input, open_source
+from shapjobs.sources.filters import with_condition
+from shapjobs.sources.input import Input
+from shapjobs.sources.model_versions import versions_in
+from shapjobs.sources.registry import open_source
 
 MOST_ROWS = 10_000
 BORROWED_ROWS = 1000  # of the input, for a job that has no background
@@ -80,11 +83,16 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
         raise JobRefused(f"--rows must be from 1 to {MOST_ROWS:,}.")
     dataset, notes = _newest_input(job, date), list[str]()
     spec = job.model.model_copy(update={"must_match": None, "offset_column": None})
-    model = load_model(read_model(spec), spec, examples_from(dataset))
+    filters = job.input.filters
+    if column := spec.version_column:
+        version = next(iter(versions_in(dataset, column, filters)), "")
+        spec, filters = spec.of_version(version), with_condition(filters, (column, "=", version))
+        notes.append(f"These are rows of model version {version}, the day's commonest.")
+    model, _ = open_model(spec, examples_from(dataset))
     if (output := output or model.outputs[-1]) not in model.outputs:
         raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
     background = _background(job, model, dataset, notes)
-    sample = draw_rows(dataset, Background(path="", rows=rows, filters=job.input.filters), background.column_names)
+    sample = draw_rows(dataset, Background(path="", rows=rows, filters=filters), background.column_names)
     fills = _fills(job, model, background, sample, estimator)
     method, groups = job.method.model_copy(update={"kind": "auto"}), PlayersSpec(groups=job.players.groups)
     if job.players.links:
@@ -106,10 +114,10 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
 
 
 def _newest_input(job: Job, date: dt.date | None) -> Dataset:
-    source = open_input(job.input)
+    source = Input(job.input)
     if not (arrived := source.partitions(date, date)):
-        raise JobRefused(f"{job.input.path}: there is no input{f' for {date}' if date else ''}.")
-    return open_dataset(source, list(arrived.values())[-1])
+        raise JobRefused(f"{job.input.address}: there is no input{f' for {date}' if date else ''}.")
+    return source.dataset(list(arrived.values())[-1])
 
 
 def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> pa.Table:
@@ -118,7 +126,7 @@ def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> p
     if not (spec := job.fill.background):
         notes.append(f"The job has no background, so up to {BORROWED_ROWS:,} rows of its input serve as one.")
         return draw_rows(dataset, Background(path="", rows=BORROWED_ROWS, seed=1), [*model.features, *extra])
-    present = open_dataset(open_source(spec.path)).columns
+    present = open_dataset(open_source(spec)).columns
     notes += [f"{name!r} is not audited, since the background lacks it." for name in extra if name not in present]
     table = read_background(spec, [*model.features, *(name for name in extra if name in present)])
     if len(table) > MAX_ROWS["forest"]:

@@ -20,8 +20,7 @@ from shapjobs.pipeline.pilot import check_first_rows, run_pilot
 from shapjobs.pipeline.prepare import thaw
 from shapjobs.reports.rows import Row, infinite_values, sample, spread, with_inputs
 from shapjobs.reports.stability import Stability, measure_stability
-from shapjobs.sources.base import Source
-from shapjobs.sources.dataset import open_dataset
+from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions, read_table
 from shapjobs.store.records import Manifest
@@ -59,7 +58,7 @@ class History:
         return frame[frame["when"] == pd.Timestamp(date)] if date else frame
 
 
-def gather(store: Store, source: Source, date: dt.date | None, output: str | None) -> History:
+def gather(store: Store, source: Input | None, date: dt.date | None, output: str | None) -> History:
     published = published_partitions(store)
     days = _period(published, published_partitions(store, date)[-1] if date else _newest(published))
     last = days[-1]
@@ -78,7 +77,11 @@ def gather(store: Store, source: Source, date: dt.date | None, output: str | Non
     if not np.isfinite(summary["mean_abs"]).all():
         raise infinite_values(summary["when"][~np.isfinite(summary["mean_abs"])].iloc[0].date() if last.date else None)
     count = min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(manifest.recipe.players), 50))
-    rows = with_inputs(source, manifest, sample(store, manifest, count, output)) if manifest.counts.explained else []
+    rows = (
+        with_inputs(store, source, manifest, sample(store, manifest, count, output))
+        if manifest.counts.explained
+        else []
+    )
     return History(
         manifest,
         output,
@@ -88,7 +91,7 @@ def gather(store: Store, source: Source, date: dt.date | None, output: str | Non
         segments,
         rows,
         _pairs(store, manifest, output),
-        _stability(source, store, manifest),
+        _stability(source, store, manifest) if source else None,
         _breaks(store, days),
         len(published) - len(days),
     )
@@ -113,7 +116,7 @@ def _period(days: list[Partition], last: Partition) -> list[Partition]:
 
 def _frame(store: Store, name: str, days: list[Partition], columns: list[str] | None, output: str) -> pd.DataFrame:
     overall_only = name == "summary" and columns is not _SEGMENTS
-    table = read_table(store, name, days, columns, read_overall if overall_only else pq.ParquetFile.read)
+    table = read_table(store, name, days, columns, read_overall if overall_only else pq.ParquetFile.read, 1)
     if "output" in table.column_names:
         table = table.filter(pc.equal(table["output"], output))
     when = table[days[0].column] if days[0].column else pa.nulls(len(table))
@@ -139,11 +142,11 @@ def _pairs(store: Store, manifest: Manifest, output: str) -> pd.Series:
     return sizes.sort_values(ascending=False) / rows
 
 
-def _stability(source: Source, store: Store, manifest: Manifest) -> Stability | None:
+def _stability(source: Input, store: Store, manifest: Manifest) -> Stability | None:
     """None also where the input is gone, or the model cannot be loaded here."""
     try:
-        prepared = thaw(manifest.recipe, store.frozen)
-        dataset = open_dataset(source, source.files_of(manifest.partition))
+        prepared = thaw(manifest.recipe.members[manifest.recipe.version], store.frozen)
+        dataset = source.dataset(source.files_of(manifest.partition))
         rows = check_first_rows(prepared, dataset, dataset.schema(prepared.column_uses()))
         return measure_stability(prepared, rows, run_pilot(prepared, dataset, rows).seconds_per_row)
     except ShapjobsError:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shapjobs.config.job import Job
+from shapjobs.config.job import Data, Job
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.due import Request
 from shapjobs.pipeline.outcome import day_result
@@ -43,6 +43,8 @@ class Outline:
     days: list[DayResult]
     warnings: list[str]
     worker_bytes: int
+    snapshot: str | None
+    models: list[str]  # the registered models, or the versions, that the rows need
 
 
 def outline(job: Job, request: Request) -> Outline:
@@ -57,6 +59,7 @@ def outline(job: Job, request: Request) -> Outline:
     explained = [day for day in plan.todo if not day.need.rebuilds]
     explainer, recipe = plan.prepared.explainer, plan.prepared.recipe
     rows, seconds = sum(day.dataset.rows for day in explained), sum(day.seconds for day in explained)
+    recipes = [member for day in explained for member in day.lineup.recipe.members.values()] or [recipe]
     return Outline(
         name=job.name,
         model_format=explainer.model.spec.format,
@@ -80,28 +83,33 @@ def outline(job: Job, request: Request) -> Outline:
         expected_std_error=max((day.pilot.std_error for day in plan.todo), default=0),
         interaction_rows=rows * len(recipe.outputs) * _pairs_written(job, recipe),
         output_bytes=rows * _bytes_per_row(job, recipe, explainer.solver.method == "sampled"),
-        stability=_stability([day for day in explained if day.prepared is plan.prepared]),
+        stability=_stability([day for day in explained if day.lineup.lead is plan.prepared]),
         output=str(plan.store.root),
         days=list(map(day_result, needs)),
         warnings=[*_warnings(job, explained), *plan.warnings],
         worker_bytes=plan.resources.memory,
+        snapshot=plan.input.source.snapshot,
+        models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),
     )
 
 
 def _warnings(job: Job, explained: list[PartitionPlan]) -> Iterator[str]:
     spec, background = job.input, job.fill.background
-    if (
-        spec.date_column
-        and background
-        and not background.filters
-        and locate(background.path).contains(locate(spec.path))
-    ):
+    if spec.date_column and background and not background.filters and _holds(background, spec):
         yield "the background grows with the input, so no night can be compared with the last. Name fixed rows."
+    if not spec.keys and any(day.dataset.source.snapshot for day in explained):
+        yield "a table moves its rows between files, so source_file and source_row will not find them. Set input.keys."
     points, reasons = job.model.points, job.reasons
     if points and points.factor < 0 and reasons and "adverse" not in reasons.model_fields_set:
         yield "reasons take more points to be adverse. If fewer points count against a row, set reasons.adverse: lower."
     if spec.filters and explained and not len(explained[-1].pilot.sample):
         yield "none of the first rows passes input.filters, nor any other that was tried."
+
+
+def _holds(one: Data, other: Data) -> bool:
+    return (
+        one.iceberg == other.iceberg if one.iceberg or other.iceberg else locate(one.path).contains(locate(other.path))
+    )
 
 
 def _pairs_written(job: Job, recipe: Recipe) -> int:
@@ -119,4 +127,5 @@ def _bytes_per_row(job: Job, recipe: Recipe, sampled: bool) -> int:
 def _stability(days: list[PartitionPlan]) -> Stability | None:
     if not days:
         return None
-    return measure_stability(days[-1].prepared, days[-1].pilot.sample, days[-1].pilot.seconds_per_row)
+    pilot = days[-1].pilots[0]
+    return measure_stability(days[-1].lineup.lead, pilot.sample, pilot.seconds_per_row)

@@ -15,7 +15,7 @@ from shapjobs.reports import row_charts, table_charts
 from shapjobs.reports.canvas import embedded, styled
 from shapjobs.reports.compare import Comparison
 from shapjobs.reports.history import History, gather
-from shapjobs.sources.registry import open_input
+from shapjobs.reports.rows import input_if_there
 from shapjobs.store.layout import Store
 
 FEATURES = 14
@@ -23,7 +23,7 @@ MOST_SEGMENT_COLUMNS = 6
 
 
 def write_report(job: Job, date: dt.date | None = None, output: str | None = None) -> Location:
-    history = gather(Store(locate(job.output.path)), open_input(job.input), date, output)
+    history = gather(Store(locate(job.output.path)), input_if_there(job.input), date, output)
     with styled():
         charts = _charts(history)
     drift, manifest = history.last(history.drift), history.manifest

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,13 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shapjobs.common.columns import as_scalar, decoded
+from shapjobs.config.job import InputSpec
 from shapjobs.config.settings import job_of
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
-from shapjobs.sources.base import Source
-from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.input import Input
+from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import SOURCE, read_pieces, scan
 from shapjobs.sources.shards import Piece
-from shapjobs.sources.versions import same_input
+from shapjobs.sources.versions import input_id
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest
@@ -92,7 +95,9 @@ def _as_key(text: str, name: str, kind: pa.DataType) -> pa.Scalar:
 
 
 def sample(store: Store, manifest: Manifest, count: int, output: str) -> pa.Table:
+    """Of the rows of the partition's first model."""
     table = spread(store, manifest, "explanations", output)
+    table = table.filter(pc.equal(table["model_id"], manifest.recipe.model_id))
     return table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:count]))
 
 
@@ -108,12 +113,20 @@ def spread(store: Store, manifest: Manifest, name: str, output: str) -> pa.Table
     return table.filter(pc.equal(table["output"], output))
 
 
-def with_inputs(source: Source, manifest: Manifest, explanations: pa.Table) -> list[Row]:
-    keys, players = job_of(manifest.recipe.settings).input.output_keys, manifest.recipe.players
+def input_if_there(spec: InputSpec) -> Input | None:
+    """What is published can be shown without it."""
+    with suppress(ShapjobsError):
+        return Input(spec)
+    return None
+
+
+def with_inputs(store: Store, rows: Input | None, manifest: Manifest, explanations: pa.Table) -> list[Row]:
+    keys = job_of(manifest.recipe.settings).input.output_keys
+    players = {member.model_id: member.players for member in manifest.recipe.members.values()}
     records = explanations.to_pylist()
     wanted = [tuple(record[name] for name in keys.values()) for record in records]
     try:
-        inputs = _inputs(source, manifest, list(keys), wanted)
+        inputs = _inputs(store, rows, manifest, list(keys), wanted) if rows else {}
     except ShapjobsError:
         inputs = {}
     shared = [name for name in Row.__annotations__ if name not in ("key", "date", "attributions", "has_inputs")]
@@ -121,7 +134,7 @@ def with_inputs(source: Source, manifest: Manifest, explanations: pa.Table) -> l
         Row(
             key=dict(zip(keys.values(), key, strict=True)),
             date=manifest.partition.date,
-            attributions=_shares(record, players, inputs.get(key, {}), manifest.partition.date),
+            attributions=_shares(record, players[record["model_id"]], inputs.get(key, {}), manifest.partition.date),
             has_inputs=key in inputs,
             **{name: record[name] for name in shared},
         )
@@ -143,13 +156,26 @@ def _shares(
     return [Share(name, value, *pair) for name, value, pair in zip(players, values, pairs, strict=True)]
 
 
-def _inputs(source: Source, manifest: Manifest, keys: list[str], wanted: list[tuple]) -> dict[tuple, dict[str, Any]]:
-    root, files = source.root, source.files_of(manifest.partition)
-    if not files or not same_input(root, files, manifest.input_id, manifest.input_digest):
+def _is_the_input(store: Store, rows: Input, manifest: Manifest, files: Files) -> bool:
+    """Without keys, rows that have moved to other files cannot be found."""
+    if input_id(files) == manifest.input_id:
+        return True
+    if manifest.input_columns and not job_of(manifest.recipe.settings).input.keys:
+        return False
+    return input_id(files) == store.same_input(manifest) or rows.has_digest(
+        files, manifest.input_digest, manifest.input_columns
+    )
+
+
+def _inputs(
+    store: Store, given: Input, manifest: Manifest, keys: list[str], wanted: list[tuple]
+) -> dict[tuple, dict[str, Any]]:
+    source, root, files = given.source, given.root, given.files_of(manifest.partition)
+    if not files or not _is_the_input(store, given, manifest, files):
         return {}
-    dataset, has_keys = open_dataset(source, files), job_of(manifest.recipe.settings).input.keys
+    dataset, has_keys = given.dataset(files), job_of(manifest.recipe.settings).input.keys
     places = _places(dataset, keys, wanted) if has_keys else {key: key for key in wanted}
-    features = [column for columns in manifest.recipe.players.values() for column in columns]
+    features = [name for each in manifest.recipe.members.values() for names in each.players.values() for name in names]
     schema, found = dataset.schema(dict.fromkeys(features, "the model takes")), {}
     for number, file in enumerate(dataset.files):
         if rows := [row for name, row in places if name == (file.name or root.name)]:

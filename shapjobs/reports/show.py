@@ -8,8 +8,7 @@ from typing import Any
 from shapjobs.config.job import InputSpec
 from shapjobs.config.settings import job_of
 from shapjobs.errors import JobRefused, listed
-from shapjobs.reports.rows import Row, find, with_inputs
-from shapjobs.sources.registry import open_input
+from shapjobs.reports.rows import Row, find, input_if_there, with_inputs
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions
 from shapjobs.store.records import Manifest
@@ -33,7 +32,7 @@ def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | N
         if explanations := find(store, manifest, "explanations", wanted):
             reasons = find(store, manifest, "reasons", wanted)
             listing = reasons.select(["rank", "code", "text", "value", "close_call"]).to_pylist() if reasons else []
-            return Shown(with_inputs(open_input(spec), manifest, explanations.slice(0, MOST_ROWS)), listing)
+            return Shown(with_inputs(store, input_if_there(spec), manifest, explanations.slice(0, MOST_ROWS)), listing)
         if manifest.counts.rejected and (rejected := find(store, manifest, "rejected", wanted)):
             raise JobRefused(f"the row {listed(key)} was set aside: {rejected['reason'][0]}.")
         if wanted.keys() - spec.output_keys.values():

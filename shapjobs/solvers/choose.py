@@ -31,6 +31,8 @@ def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> t
     from_margins = exact and not obstacle and method.kind in ("auto", "tree" if exact.margins.forest else "additive")
     if fill.pairs:
         _check_pairs(len(fill.players), len(model.outputs), MAX_PAIRS[bool(from_margins)])
+    if fill.rows is None and not model.has_cover:
+        raise JobRefused("the path_dependent fill needs the trees' training cover, which ONNX lacks. Change the fill.")
     if fill.rows is None and not (from_margins and model.sums_trees):
         fault = obstacle or (f"the job asks for {method.kind}" if model.sums_trees else _made_of(model))
         raise JobRefused(f"the path_dependent fill needs the method tree, but {fault}. Change the fill or the method.")

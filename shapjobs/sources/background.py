@@ -1,26 +1,29 @@
 """Read a job's background rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.job import Background
 from shapjobs.errors import JobRefused, RunFailed, as_refusal
+from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, open_dataset
 from shapjobs.sources.filters import apply_filters, filter_columns
 from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
+from shapjobs.sources.versions import hash_rows
 
 MAX_CELLS = 250_000_000  # every worker holds the background
+BUCKET_BITS = 22
 
 
-def read_background(spec: Background, features: Sequence[str]) -> pa.Table:
+def read_background(spec: Background, features: Sequence[str], source: Source | None = None) -> pa.Table:
     """Every row that passes the filters, or a seeded sample of them if the job asks for one."""
-    kept = draw_rows(open_dataset(open_source(spec.path)), spec, features)
+    kept = draw_rows(open_dataset(source or open_source(spec)), spec, features)
     if not len(kept):
         lacking = "rows that pass its filters" if spec.filters else "rows"
-        raise JobRefused(f"{spec.path}: the background has no {lacking}.")
+        raise JobRefused(f"{spec.address}: the background has no {lacking}.")
     return kept
 
 
@@ -29,25 +32,60 @@ def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str]) -> pa
     schema = dataset.schema(uses | dict.fromkeys(features, "the model takes"))
     if not spec.filters:
         _check_size(spec, min(dataset.rows, spec.rows or dataset.rows), features)
-    kept, keys = schema.empty_table().select(features), np.zeros(0)
-    random = np.random.default_rng(spec.seed)
+
+    def passing() -> Iterator[pa.Table]:
+        return (apply_filters(table, spec.filters).select(features) for table in scan(dataset, schema))
+
+    empty = schema.empty_table().select(features)
     try:
-        for table in scan(dataset, schema):
-            table = apply_filters(table, spec.filters).select(features)
-            kept = pa.concat_tables([kept, table]) if len(kept) else table
-            if spec.rows:  # the rows with the lowest random keys are a uniform sample, whatever the batches were
-                keys = np.concatenate([keys, random.random(len(table))])
-                lowest = np.sort(np.argsort(keys, kind="stable")[: spec.rows])
-                kept, keys = kept.take(lowest), keys[lowest]
-            _check_size(spec, len(kept), features)
+        if spec.rows and dataset.source.snapshot:
+            return _by_content(passing, spec, empty)
+        return _by_position(passing(), spec, empty)
     except RunFailed as error:
         raise as_refusal(error) from None
+
+
+def _by_position(tables: Iterable[pa.Table], spec: Background, kept: pa.Table) -> pa.Table:
+    keys, random = np.zeros(0), np.random.default_rng(spec.seed)
+    for table in tables:
+        kept = pa.concat_tables([kept, table]) if len(kept) else table
+        if spec.rows:  # the rows with the lowest random keys are a uniform sample, whatever the batches were
+            keys = np.concatenate([keys, random.random(len(table))])
+            lowest = np.sort(np.argsort(keys, kind="stable")[: spec.rows])
+            kept, keys = kept.take(lowest), keys[lowest]
+        _check_size(spec, len(kept), kept.column_names)
     return kept
+
+
+def _by_content(passing: Callable[[], Iterator[pa.Table]], spec: Background, empty: pa.Table) -> pa.Table:
+    """A uniform sample that a compaction does not change: random ranks among the rows in the order of their hashes.
+
+    One pass counts the rows in each bucket of hashes. Another keeps the distinct rows of the buckets that were drawn.
+    """
+    shift, counts = np.uint64(64 - BUCKET_BITS), np.zeros(2**BUCKET_BITS, np.int64)
+    for table in passing():
+        np.add.at(counts, hash_rows(table) >> shift, 1)
+    ends = np.cumsum(counts)
+    _check_size(spec, size := min(spec.rows or 0, int(ends[-1])), empty.column_names)
+    ranks = np.sort(np.random.default_rng(spec.seed).choice(ends[-1], size, replace=False))
+    buckets, drawn = np.searchsorted(ends, ranks, side="right"), np.zeros(len(counts), np.bool_)
+    drawn[buckets] = True
+    tables, hashes, repeats = [empty], [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
+    for table in passing():
+        distinct, first, times = np.unique(hash_rows(table), return_index=True, return_counts=True)
+        chosen = drawn[distinct >> shift]
+        tables.append(table.take(first[chosen]))
+        hashes.append(distinct[chosen])
+        repeats.append(times[chosen])
+    order = np.argsort(np.concatenate(hashes), kind="stable")
+    passed_over = np.cumsum(counts * ~drawn)[buckets]
+    places = np.searchsorted(np.cumsum(np.concatenate(repeats)[order]), ranks - passed_over, side="right")
+    return pa.concat_tables(tables).take(order[places])
 
 
 def _check_size(spec: Background, rows: int, features: Sequence[str]) -> None:
     if rows * len(features) > MAX_CELLS:
         raise JobRefused(
-            f"{spec.path}: a background of {len(features)} features may have at most "
+            f"{spec.address}: a background of {len(features)} features may have at most "
             f"{MAX_CELLS // len(features):,} rows. Ask for a sample with fill.background.rows."
         )

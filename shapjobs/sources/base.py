@@ -1,49 +1,86 @@
 """What a kind of input must say about itself."""
 
-import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.partition import Partition
-from shapjobs.filesystem.location import Location
-from shapjobs.sources.day_folders import list_partitions
-from shapjobs.sources.listing import Files, first_data_file, list_data_files
+from shapjobs.config.job import Data
+from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import FileInfo, Location, Readable
+from shapjobs.sources.days import Bounds, DayRule, folder_values
+from shapjobs.sources.listing import Files, first_data_file, list_files, partitions
 
 
 class Source(ABC):
-    """The files below one root. By default they are found by listing, and days by their folders."""
+    """The files below one root, by their names within it. By default they are found by listing."""
 
     name: ClassVar[str]  # stored in a run's plan, for the workers
     suffixes: ClassVar[tuple[str, ...]] = ()
+    snapshot: str | None = None  # of a table that has versions: the one that is read, however long that takes
+    day_rule: DayRule | None = None  # where a job's days do not come from its `date_column` folders
 
-    def __init__(self, root: Location, date_column: str | None = None, ready_marker: str | None = None) -> None:
-        self.root, self.date_column, self.ready_marker = root, date_column, ready_marker
+    def __init__(self, root: Location) -> None:
+        self.root = root
+
+    def __str__(self) -> str:
+        return str(self.root)
 
     @classmethod
     def recognises(cls, root: Location) -> bool:
         return first_data_file(root).endswith(cls.suffixes)
 
-    @abstractmethod
-    def describe(self, file: Location) -> tuple[pa.Schema, Sequence[int]]:
-        """Its columns, and the rows of each part that can be read by itself. Raises JobRefused if it is unsound."""
+    @classmethod
+    def open(cls, spec: Data) -> "Source":
+        return cls(locate(spec.path))
 
     @abstractmethod
-    def decode(self, file: Location, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
-        """The rows from `start` to `stop`, about `step` at a time. Those of `names` that it lacks are its folders'."""
+    def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
+        """A file's columns, and the rows of each part that can be read by itself. Raises JobRefused if unsound."""
 
-    def is_all_null(self, file: Location, name: str) -> bool:
+    @abstractmethod
+    def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
+        """The rows from `start` to `stop`, about `step` at a time. The `columns` that it lacks are its folders'."""
+
+    def file(self, name: str) -> Readable:
+        return self.root / name
+
+    def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
+        """With markers and notes. `wanted` says whether some of a folder is wanted, or None if all of it may be."""
+        return list_files(self.root, wanted)
+
+    def folders(self, name: str) -> dict[str, str | None]:
+        """The columns that a file's folders give it."""
+        return partitions(name)
+
+    def deleted(self, name: str) -> np.ndarray:
+        """The positions of the rows that no longer count, in order."""
+        return np.zeros(0, np.int64)
+
+    def has_deleted(self, name: str) -> bool:
+        return False
+
+    def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+        return (now.size, now.version) == (size, version)
+
+    def is_all_null(self, name: str, column: str) -> bool:
         """True only where that is cheap to know. Such a column's type may then differ from the other files'."""
         return False
 
-    def all_files(self) -> Files:
-        return list_data_files(self.root)
+    def file_bounds(self, names: Sequence[str], column: str) -> Bounds:
+        """As far as they are known without opening a file."""
+        return Bounds.of_constants(folder_values([self.folders(name).get(column) for name in names]))
 
-    def partitions(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
-        """Those that have arrived from `first` to `last`, or all, in order."""
-        return list_partitions(self.root, self.date_column, self.ready_marker, first, last)
+    def part_bounds(self, name: str, column: str) -> Bounds | None:
+        """Of each part of a file."""
+        return None
 
-    def files_of(self, partition: Partition) -> Files:
-        return self.partitions(partition.date, partition.date).get(partition, {})
+    def notes(self, names: Sequence[str]) -> dict[str, Any]:
+        """What a worker must be told to read these files, as JSON."""
+        return {}
+
+    @classmethod
+    def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Self:
+        return cls(root)

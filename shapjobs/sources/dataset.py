@@ -4,14 +4,26 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.columns import is_number, pandas_categories, value_type
 from shapjobs.errors import JobRefused, NotReady, suggest
-from shapjobs.filesystem.location import Location
+from shapjobs.filesystem.location import FileInfo, Location
 from shapjobs.sources.base import Source
-from shapjobs.sources.listing import Files, partitions, refuse_unfinished
+from shapjobs.sources.listing import Files, data_files, refuse_unfinished
+
+Span = tuple[int, int, int]  # within one row group: the rows from and to, and how many of them count
+
+
+@dataclass(frozen=True)
+class DayShare(FileInfo):
+    """A file of which only the rows of one day are wanted."""
+
+    day: int
+    spans: tuple[Span, ...] | None = None  # None where its statistics say that all its rows are of that day
 
 
 @dataclass(frozen=True)
@@ -20,10 +32,22 @@ class InputFile:
     size: int
     version: str
     row_groups: tuple[int, ...]
+    spans: tuple[Span, ...] | None = None  # where some rows do not count: they are deleted, or of another day
+    day: int | None = None
+
+    @property
+    def parts(self) -> Sequence[Span]:
+        return whole_spans(self.row_groups) if self.spans is None else self.spans
 
     @property
     def rows(self) -> int:
-        return sum(self.row_groups)
+        return sum(self.row_groups) if self.spans is None else sum(rows for _, _, rows in self.spans)
+
+
+def whole_spans(row_groups: Sequence[int], deleted: np.ndarray | None = None) -> tuple[Span, ...]:
+    ends = list(accumulate(row_groups, initial=0))
+    live = ends if deleted is None else (ends - np.searchsorted(deleted, ends)).tolist()
+    return tuple((ends[i], ends[i + 1], live[i + 1] - live[i]) for i in range(len(row_groups)))
 
 
 @dataclass(frozen=True)
@@ -44,7 +68,7 @@ class Dataset:
     def columns(self) -> list[str]:
         """Those of the first file that has rows."""
         file, schema = self._telling()[0]
-        return list(dict.fromkeys([*schema.names, *partitions(file.name)]))
+        return list(dict.fromkeys([*schema.names, *self.source.folders(file.name)]))
 
     @property
     def categories(self) -> list[str]:
@@ -56,7 +80,7 @@ class Dataset:
         alike: dict[tuple[int, tuple[str, ...]], list[InputFile]] = {}
         schemas = {id(schema): schema for schema in self.schemas}
         for file, schema in self._telling():
-            alike.setdefault((id(schema), tuple(partitions(file.name))), []).append(file)
+            alike.setdefault((id(schema), tuple(self.source.folders(file.name))), []).append(file)
         kinds = [(schemas[key[0]], files) for key, files in alike.items()]
         notes = {field.name: field.metadata for schema, _ in reversed(kinds) for field in schema}
         return pa.schema(
@@ -77,14 +101,15 @@ class Dataset:
         for schema, files in kinds:
             if (count := schema.names.count(name)) == 1:
                 found.setdefault(schema.field(name).type, []).extend(files)
-            elif count == 0 and name in partitions(files[0].name):
+            elif count == 0 and name in self.source.folders(files[0].name):
                 in_folders += files
             else:
                 fault = f"{count} columns named" if count else "no column"
                 hint = "" if count else suggest(name, schema.names)
-                raise JobRefused(f"{self.root / files[0].name}: has {fault} {name!r}, which {use}.{hint}")
+                where = self.source if self.source.snapshot else self.root / files[0].name
+                raise JobRefused(f"{where}: has {fault} {name!r}, which {use}.{hint}")
         if in_folders:
-            kind = _partition_type({partitions(file.name)[name] for file in in_folders})
+            kind = _partition_type({self.source.folders(file.name)[name] for file in in_folders})
             found.setdefault(kind, []).extend(in_folders)
         return self._common_type(name, found)
 
@@ -100,18 +125,32 @@ class Dataset:
         raise JobRefused(f"column {name!r} is {said}. Write it with one type.")
 
     def _first_with_values(self, files: list[InputFile], name: str) -> InputFile | None:
-        return next((file for file in files if not self.source.is_all_null(self.root / file.name, name)), None)
+        return next((file for file in files if not self.source.is_all_null(file.name, name)), None)
+
+
+def all_files(source: Source) -> Files:
+    return source.listing() if source.snapshot else data_files(source.listing())
+
+
+def nothing_in(source: Source, waiting: str = "") -> NotReady:
+    said = (
+        "this table has no rows. Check its name" if source.snapshot else "there is no Parquet file here. Check the path"
+    )
+    return NotReady(f"{source}: {said}{waiting}.")
 
 
 def open_dataset(source: Source, files: Files | None = None) -> Dataset:
-    root, files = source.root, source.all_files() if files is None else files
+    root, files = source.root, all_files(source) if files is None else files
     if not files:
-        raise NotReady(f"{root}: there is no Parquet file here. Check the path.")
+        raise nothing_in(source)
 
     def describe(name: str) -> tuple[InputFile, pa.Schema]:
         refuse_unfinished(root, name)
-        schema, parts = source.describe(root / name)
-        return InputFile(name, files[name].size, files[name].version, tuple(parts)), schema
+        (schema, parts), info = source.describe(name), files[name]
+        day, spans = (info.day, info.spans) if isinstance(info, DayShare) else (None, None)
+        if spans is None and source.has_deleted(name):
+            spans = whole_spans(parts, source.deleted(name))
+        return InputFile(name, info.size, info.version, tuple(parts), spans, day), schema
 
     with ThreadPoolExecutor(root.threads) as pool:
         described = list((pool.map if root.threads > 1 else map)(describe, files))

@@ -6,14 +6,19 @@ import re
 from shapjobs.common.partition import Partition
 from shapjobs.errors import JobRefused, listed
 from shapjobs.filesystem.location import FileInfo, Location
-from shapjobs.sources.listing import Files, data_files, list_files, partitions, refuse_part_of_table
+from shapjobs.sources.base import Source
+from shapjobs.sources.listing import Files, data_files, partitions, unready
 
 
 def list_partitions(
-    root: Location, column: str | None, marker: str | None, first: dt.date | None, last: dt.date | None
+    source: Source, column: str | None, marker: str | None, first: dt.date | None, last: dt.date | None
 ) -> dict[Partition, Files]:
-    found: dict[Partition, dict[str, FileInfo]] = {}
-    for name, info in list_files(root, _folders(root, column, first, last)).items():
+    def wanted(folder: str) -> bool | None:
+        date = partition_date(folder, str(column))
+        return False if date and not (first or date) <= date <= (last or date) else None
+
+    root, found = source.root, dict[Partition, dict[str, FileInfo]]()
+    for name, info in source.listing(wanted if column and first else None).items():
         date = partition_date(name, column) if column else None
         if column and not date and not first and data_files({name: info}):
             raise JobRefused(_dayless(root, name, column))
@@ -21,17 +26,6 @@ def list_partitions(
             found.setdefault(Partition(column, date), {})[name] = info
     complete = {key: data_files(found[key]) for key in sorted(found) if _is_complete(found[key], marker)}
     return {partition: files for partition, files in complete.items() if files}
-
-
-def _folders(root: Location, column: str | None, first: dt.date | None, last: dt.date | None) -> list[str] | None:
-    """Where days are the top folders, a night need not list the years before it."""
-    if not (column and first and last):
-        return None
-    dates = {name: partition_date(f"{name}/", column) for name in root.children()}
-    if not any(dates.values()):
-        return None
-    refuse_part_of_table(root)
-    return [name for name, date in dates.items() if first <= (date or first) <= last]
 
 
 def partition_date(name: str, column: str) -> dt.date | None:
@@ -49,12 +43,14 @@ def _dayless(root: Location, name: str, column: str) -> str:
     if column in found:
         return f"{root / name}: its {column!r} is {found[column] or 'null'}, which is not a day. Move or rename it."
     others = f" Its partitions are {listed(found)}." if found else ""
-    return f"{root / name}: input.date_column needs it to lie in a folder such as {column}=2013-01-01.{others}"
+    return (
+        f"{root / name}: input.date_column needs it to lie in a folder such as {column}=2013-01-01.{others} "
+        "To take the day from a column or from other folders, set input.date_from."
+    )
 
 
 def _is_complete(files: Files, marker: str | None) -> bool:
     """Spark and Hive work in _temporary until they are done."""
     if any("_temporary/" in name for name in files) and not any(name.endswith("_SUCCESS") for name in files):
         return False
-    marked = [name.removesuffix(marker) for name in files if marker and name.rpartition("/")[2] == marker]
-    return not marker or all(name.startswith(tuple(marked)) for name in data_files(files))
+    return not (marker and unready({name: files[name] for name in files if "_temporary/" not in name}, marker))

@@ -21,6 +21,10 @@ def filter_columns(filters: Alternatives) -> list[str]:
     return [name for conditions in filters for name, _, _ in conditions]
 
 
+def with_condition(filters: Alternatives, condition: tuple[str, str, Any]) -> list[list[Any]]:
+    return [[*each, condition] for each in filters if each] or [[condition]]
+
+
 def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
     """As in pyarrow, a comparison with a null leaves the row out."""
     if not any(filters):

@@ -1,26 +1,31 @@
 """Which files in a folder are the data set, and what their folder names say."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import unquote
 
 from shapjobs.errors import JobRefused, NotReady, gist
 from shapjobs.filesystem.location import FileInfo, Location
+from shapjobs.sources.databricks import without_stale_files
 
 Files = Mapping[str, FileInfo]  # by name relative to the root. If that is itself a file, its name is empty
 
 _NOTES = (".crc", ".json", ".log", ".md", ".txt", ".yaml", ".yml", "_$folder$", "Thumbs.db", "desktop.ini")
 _UNFINISHED = (".tmp", ".inprogress", ".partial", "._COPYING_")
 _NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
-_TABLE_FORMATS = {
-    "a Delta": re.compile(r"(^|/)_delta_log(/|$)"),
-    "a Hudi": re.compile(r"(^|/)\.hoodie(/|$)"),
-    "an Iceberg": re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$"),
-}
-
-
-def list_data_files(root: Location) -> dict[str, FileInfo]:
-    return data_files(list_files(root))
+_TABLE_FORMATS = [
+    (
+        "a Delta",
+        re.compile(r"(^|/)_delta_log(/|$)"),
+        "name the folder that holds _delta_log, and choose rows with filters",
+    ),
+    ("a Hudi", re.compile(r"(^|/)\.hoodie(/|$)"), "export a snapshot to plain Parquet, and name that"),
+    (
+        "an Iceberg",
+        re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$"),
+        "name it through its catalog, as iceberg: {catalog: default, table: namespace.name}",
+    ),
+]
 
 
 def first_data_file(root: Location) -> str:
@@ -31,23 +36,45 @@ def first_data_file(root: Location) -> str:
     return next(filter(None, (first_data_file(root / name) for name in visible)), "")
 
 
-def list_files(root: Location, folders: Iterable[str] | None = None) -> dict[str, FileInfo]:
-    """Every file below `root`, or below some of its folders."""
+def list_files(root: Location, wanted: Callable[[str], bool | None] | None = None) -> dict[str, FileInfo]:
+    """Every file below `root`, but for those in folders that are not wanted."""
     try:
-        if folders is not None:
-            found = {f"{folder}/{name}": info for folder in folders for name, info in (root / folder).files().items()}
-        else:
-            found = {"": info} if (info := root.info()) else root.files()
-            if not info:
-                refuse_part_of_table(root)
+        found = {"": info} if (info := root.info()) else _files_below(root, "", wanted)
+        if not info:
+            refuse_part_of_table(root)
+        _refuse_table_formats(root, found)
+        return without_stale_files(root, found)
     except OSError as error:
         raise NotReady(f"{root}: cannot be listed: {gist(error)}") from None
-    _refuse_table_formats(root, found)
+
+
+def _files_below(root: Location, prefix: str, wanted: Callable[[str], bool | None] | None) -> dict[str, FileInfo]:
+    """Where days are the top folders, a night need not list the years before it."""
+    folder = root / prefix.rstrip("/")
+    names = folder.children() if wanted else []
+    verdicts = {prefix + name: wanted(f"{prefix}{name}/") if wanted and "=" in name else None for name in names}
+    if all(verdict is None for verdict in verdicts.values()):
+        return {prefix + name: info for name, info in folder.files().items()}
+    found: dict[str, FileInfo] = {}
+    for name, verdict in verdicts.items():
+        if verdict is not False:
+            below = _files_below(root, f"{name}/", wanted if verdict else None)
+            found |= {name: info} if not below and (info := (root / name).info()) else below
     return found
 
 
 def data_files(found: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
     return {name: found[name] for name in sorted(found) if _is_data(name, found[name])}
+
+
+def unready(found: Files, marker: str | None) -> set[str]:
+    """The data files below a folder in which Spark or Hive is still at work, or below none that has the marker."""
+    busy = {name.partition("_temporary/")[0] for name in found if "_temporary/" in name}
+    busy_folders = tuple(folder for folder in busy if f"{folder}_SUCCESS" not in found)
+    marked = tuple(name.removesuffix(marker) for name in found if marker and name.rpartition("/")[2] == marker)
+    return {
+        name for name in data_files(found) if name.startswith(busy_folders) or (marker and not name.startswith(marked))
+    }
 
 
 def refuse_part_of_table(folder: Location) -> None:
@@ -68,11 +95,11 @@ def _names_if_allowed(folder: Location) -> list[str]:
 
 def _refuse_table_formats(root: Location, names: Iterable[str]) -> None:
     for name in names:
-        for kind, sign in _TABLE_FORMATS.items():
+        for kind, sign, remedy in _TABLE_FORMATS:
             if sign.search(name):
                 raise JobRefused(
-                    f"{root}: this is {kind} table ({name}). Its folders also hold deleted and replaced rows, "
-                    "so export a snapshot to plain Parquet, and name that."
+                    f"{root}: this is in {kind} table ({name}). Its folders also hold deleted and replaced rows, "
+                    f"so {remedy}."
                 )
 
 

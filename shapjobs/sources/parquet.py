@@ -6,10 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.common.columns import INSTANT, with_pandas_types
-from shapjobs.errors import NotReady, gist
 from shapjobs.filesystem.location import Location
 from shapjobs.sources import parquet_rows
 from shapjobs.sources.base import Source
+from shapjobs.sources.days import Bounds
+from shapjobs.sources.footers import column_bounds, read_footer, row_groups
 
 
 class ParquetSource(Source):
@@ -21,9 +22,9 @@ class ParquetSource(Source):
         """Its files have any suffix, or none."""
         return True
 
-    def describe(self, file: Location) -> tuple[pa.Schema, Sequence[int]]:
+    def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
         """Most files repeat the schema of the one before, which is quicker to see than to convert."""
-        metadata, latest = _metadata(file), self._latest
+        metadata, latest = read_footer(self.file(name)), self._latest
         # Not `schema.equals`, which ignores the names of nested columns. The text's first line is a memory address.
         stored = str(metadata.schema).partition("\n")[2], metadata.metadata
         if latest is None or latest[0] != stored:
@@ -31,35 +32,19 @@ class ParquetSource(Source):
             if latest and latest[1].equals(schema, check_metadata=True):
                 schema = latest[1]
             self._latest = latest = stored, schema
-        return latest[1], [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+        return latest[1], row_groups(metadata)
 
-    def decode(self, file: Location, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
-        with file.open() as content:
-            yield from parquet_rows.decode(content, names, start, stop, step)
+    def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
+        with self.file(name).open() as content:
+            yield from parquet_rows.decode(content, columns, start, stop, step)
 
-    def is_all_null(self, file: Location, name: str) -> bool:
-        metadata = _metadata(file)
-        if name not in metadata.schema.names:
-            return False
-        index = metadata.schema.names.index(name)
-        statistics = [metadata.row_group(i).column(index).statistics for i in range(metadata.num_row_groups)]
-        return sum(s.null_count for s in statistics if s is not None and s.has_null_count) == metadata.num_rows
+    def is_all_null(self, name: str, column: str) -> bool:
+        metadata = read_footer(self.file(name))
+        bounds = column_bounds(metadata, column)
+        return bounds is not None and bounds.nulls.tolist() == row_groups(metadata)
 
-
-def _metadata(location: Location) -> pq.FileMetaData:
-    try:
-        tail = location.read_bytes(last=2**16)
-        if tail[-4:] == b"PAR1" and (length := int.from_bytes(tail[-8:-4], "little") + 8) > len(tail):
-            tail = location.read_bytes(last=length)
-    except OSError as error:
-        raise NotReady(f"{location}: cannot be read: {gist(error)}") from None
-    try:
-        return pq.read_metadata(pa.BufferReader(tail))
-    except (OSError, pa.ArrowException) as error:
-        raise NotReady(  # it may still be on its way
-            f"{location}: this file is truncated or is not Parquet. Write it again, or move it out of "
-            f"the data set. ({gist(error)})"
-        ) from None
+    def part_bounds(self, name: str, column: str) -> Bounds | None:
+        return column_bounds(read_footer(self.file(name)), column)
 
 
 def _schema(metadata: pq.FileMetaData) -> pa.Schema:

@@ -1,6 +1,7 @@
 """Stream rows out of a source, in bounded memory and with one schema."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -8,12 +9,11 @@ import pyarrow as pa
 from shapjobs.common.columns import as_numbers, decoded, too_large, value_type
 from shapjobs.config.job import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed, gist
-from shapjobs.filesystem.location import Location
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, InputFile
-from shapjobs.sources.listing import partitions
+from shapjobs.sources.day_reader import DayReader
 from shapjobs.sources.parquet_rows import BATCH_BYTES, varies_in_size
-from shapjobs.sources.shards import Piece
+from shapjobs.sources.shards import Piece, all_pieces
 
 SOURCE = pa.schema(zip(SOURCE_COLUMNS, (pa.string(), pa.int64()), strict=True))
 
@@ -61,17 +61,17 @@ def text_bytes(table: pa.Table) -> int:
 def scan(
     dataset: Dataset, schema: pa.Schema, batch_rows: int = 65_536, with_source: bool = False
 ) -> Iterator[pa.Table]:
-    pieces = (Piece(number, 0, file.rows) for number, file in enumerate(dataset.files) if file.rows)
-    return read_pieces(dataset.source, dataset.files, pieces, schema, batch_rows, with_source)
+    return read_pieces(dataset.source, dataset.files, all_pieces(dataset.files), schema, batch_rows, with_source)
 
 
 def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = False) -> pa.Table:
     """Fewer rows if they hold much text."""
     pieces, left = [], rows
     for number, file in enumerate(dataset.files):
-        if taken := min(left, file.rows):
-            pieces.append(Piece(number, 0, taken))
-            left -= taken
+        for start, stop, count in file.parts:
+            if taken := min(left, count):
+                pieces.append(Piece(number, start, start + taken if count == stop - start else stop))
+                left -= taken
     empty = pa.schema([*schema, *SOURCE]) if with_source else schema
     return next(read_pieces(dataset.source, dataset.files, pieces, schema, rows, with_source), empty.empty_table())
 
@@ -79,32 +79,55 @@ def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = Fal
 def _read_piece(
     source: Source, file: InputFile, piece: Piece, schema: pa.Schema, step: int, with_source: bool
 ) -> Iterator[pa.Table]:
-    location, position = source.root / file.name, piece.start
-    _check_unchanged(location, file)
-    try:
-        for stored in filter(len, source.decode(location, schema.names, piece.start, piece.stop, step)):
-            table = pa.Table.from_arrays([_column(stored, field, file) for field in schema], schema=schema)
-            if with_source:
-                table = table.append_column(SOURCE[0], pa.repeat(file.name or source.root.name, len(table)))
-                table = table.append_column(SOURCE[1], pa.array(np.arange(position, position + len(table))))
-            position += len(table)
-            yield table
+    position, deleted = piece.start, source.deleted(file.name)
+    days = None if file.day is None else DayReader(source, file.name)
+    names = list(dict.fromkeys([*schema.names, *(days.stored if days else ())]))
+    with checking(source, file):
+        for stored in filter(len, source.decode(file.name, names, piece.start, piece.stop, step)):
+            positions, position = np.arange(position, position + len(stored)), position + len(stored)
+            wanted = not_deleted(positions, deleted)
+            if days:
+                wanted &= days.of(stored) == file.day
+            if not wanted.all():
+                stored, positions = stored.filter(wanted), positions[wanted]
+            if len(positions):
+                table = pa.Table.from_arrays([_column(source, stored, field, file) for field in schema], schema=schema)
+                yield _with_source(table, file.name or source.root.name, positions) if with_source else table
         if position != piece.stop:
             raise OSError("it has another number of rows than it says")
+
+
+def not_deleted(positions: np.ndarray, deleted: np.ndarray) -> np.ndarray:
+    """Of consecutive positions."""
+    live = np.ones(len(positions), np.bool_)
+    live[deleted[slice(*np.searchsorted(deleted, [positions[0], positions[-1] + 1]))] - positions[0]] = False
+    return live
+
+
+def _with_source(table: pa.Table, name: str, positions: np.ndarray) -> pa.Table:
+    return table.append_column(SOURCE[0], pa.repeat(name, len(table))).append_column(SOURCE[1], pa.array(positions))
+
+
+@contextmanager
+def checking(source: Source, file: InputFile) -> Iterator[None]:
+    """That a file is the same before and after it is read, and sound."""
+    _check_unchanged(source, file)
+    try:
+        yield
     except (OSError, pa.ArrowException) as error:
-        _check_unchanged(location, file)
+        _check_unchanged(source, file)
         if (type(error) is OSError and error.errno is None) or isinstance(error, pa.ArrowException):
-            raise RunFailed(f"{location}: the data is damaged: {gist(error)}") from None
+            raise RunFailed(f"{source.file(file.name)}: the data is damaged: {gist(error)}") from None
         raise  # a fault of the storage, which is worth another try
-    _check_unchanged(location, file)
+    _check_unchanged(source, file)
 
 
-def _column(batch: pa.Table, field: pa.Field, file: InputFile) -> pa.Array:
+def _column(source: Source, batch: pa.Table, field: pa.Field, file: InputFile) -> pa.Array:
     if (index := batch.schema.get_field_index(field.name)) >= 0:
         column = batch.column(index)
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     else:
-        column = pa.repeat(pa.scalar(partitions(file.name)[field.name], pa.string()), len(batch))
+        column = pa.repeat(pa.scalar(source.folders(file.name)[field.name], pa.string()), len(batch))
     if column.type == field.type:
         return column
     if column.null_count == len(column):
@@ -121,8 +144,8 @@ def _column(batch: pa.Table, field: pa.Field, file: InputFile) -> pa.Array:
     return decoded(column).cast(field.type)
 
 
-def _check_unchanged(location: Location, file: InputFile) -> None:
-    info = location.info()
-    if info is None or (info.size, info.version) != (file.size, file.version):
+def _check_unchanged(source: Source, file: InputFile) -> None:
+    info = (location := source.file(file.name)).info()
+    if info is None or not source.is_still(info, file.size, file.version):
         fate = "changed" if info else "was removed, or cannot be seen from the workers,"
         raise Interrupted(f"{location}: this input file {fate} during the run. Run again once it is complete.")

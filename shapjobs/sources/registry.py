@@ -1,27 +1,45 @@
 """The kinds of input."""
 
 import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from typing import Any
 
-from shapjobs.config.job import InputSpec
+from shapjobs.config.job import Data
+from shapjobs.errors import NotReady, gist
 from shapjobs.filesystem.locate import locate
 from shapjobs.sources.base import Source
+from shapjobs.sources.days import DayRule
 
 # The first that recognises a path reads it. Parquet takes any, so it comes last.
 _CLASSES = [
+    "delta:DeltaSource",
+    "iceberg:IcebergSource",
     "parquet:ParquetSource",
 ]
 SOURCES: list[type[Source]] = [pkgutil.resolve_name(f"shapjobs.sources.{name}") for name in _CLASSES]
 
 
-def open_source(path: str, date_column: str | None = None, ready_marker: str | None = None) -> Source:
-    root = locate(path)
-    return next(kind for kind in SOURCES if kind.recognises(root))(root, date_column, ready_marker)
+def open_source(spec: Data) -> Source:
+    try:
+        kind = _named("iceberg") if spec.iceberg else next(k for k in SOURCES if k.recognises(locate(spec.path)))
+        return kind.open(spec)
+    except OSError as error:
+        raise NotReady(f"{spec.address}: cannot be listed: {gist(error)}") from None
 
 
-def open_input(spec: InputSpec) -> Source:
-    return open_source(spec.path, spec.date_column, spec.ready_marker)
+def source_notes(source: Source, names: Sequence[str]) -> dict[str, Any]:
+    """All that `reopen_source` needs for these files, besides the root."""
+    rule = source.day_rule and astuple(source.day_rule)
+    return {"format": source.name, "day_rule": rule, "own": source.notes(names)}
 
 
-def reopen_source(name: str, path: str) -> Source:
-    """As a plan names it."""
-    return next(kind for kind in SOURCES if kind.name == name)(locate(path))
+def reopen_source(root: str, notes: Mapping[str, Any]) -> Source:
+    source = _named(notes["format"]).from_notes(locate(root), notes["own"])
+    if rule := notes["day_rule"]:
+        source.day_rule = DayRule(tuple(rule[0]), rule[1])
+    return source
+
+
+def _named(name: str) -> type[Source]:
+    return next(kind for kind in SOURCES if kind.name == name)

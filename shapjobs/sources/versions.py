@@ -1,23 +1,79 @@
-"""Whether some input is the input that was explained."""
+"""Fingerprints of input: of its files' versions, of their bytes, or of its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
 
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.filesystem.local import LocalLocation
-from shapjobs.filesystem.location import Location
+from shapjobs.filesystem.location import FileInfo, Location
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import DayShare, open_dataset
+from shapjobs.sources.day_reader import DayReader
 from shapjobs.sources.listing import Files
+from shapjobs.sources.reader import SOURCE, read_pieces, scan
+from shapjobs.sources.shards import Piece
 
 DIGESTED_BYTES = 2**28
+BATCH_ROWS = 65_536
 
 
 def input_id(files: Files) -> str:
     return fingerprint([(name, info.size, info.version) for name, info in files.items()])
 
 
-def input_digest(root: Location, files: Files) -> str | None:
+def file_digest(root: Location, files: Files) -> str | None:
     """So that a copy or a `touch` does not count as a change. An object store's versions say that already."""
     if not isinstance(root, LocalLocation) or sum(info.size for info in files.values()) > DIGESTED_BYTES:
         return None
     return fingerprint([(name, (root / name).digest()) for name in files])
 
 
-def same_input(root: Location, files: Files, stored_id: str, stored_digest: str | None) -> bool:
-    return stored_id == input_id(files) or (stored_digest is not None and stored_digest == input_digest(root, files))
+@dataclass(frozen=True)
+class RowDigest:
+    """Of a bag of rows: the same in any order, and however they are divided."""
+
+    rows: int = 0
+    total: int = 0  # of the rows' hashes
+
+    def __add__(self, other: "RowDigest") -> "RowDigest":
+        return RowDigest(self.rows + other.rows, (self.total + other.total) % 2**64)
+
+    def __str__(self) -> str:
+        return f"{self.rows}:{self.total:016x}"
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "RowDigest":
+        return cls(len(table), int(hash_rows(table).sum()))
+
+
+def hash_rows(table: pa.Table) -> np.ndarray:
+    from shapjobs.common.hashing import hash_columns  # Numba is slow to import
+
+    return hash_columns([table[name] for name in sorted(table.column_names)])
+
+
+def digests_by_day(
+    source: Source, name: str, shares: Sequence[FileInfo], columns: Sequence[str]
+) -> dict[int | None, RowDigest]:
+    """Of one file: of all its rows or, in one pass, of some days' shares of it."""
+    dataset = open_dataset(source, {name: shares[0]})
+    schema = dataset.schema(dict.fromkeys(columns, "was read before"))
+    if len(shares) == 1:
+        return {dataset.files[0].day: sum(map(RowDigest.of, scan(dataset, schema)), RowDigest())}
+    file, reader = replace(dataset.files[0], day=None, spans=None), DayReader(source, name)
+    starts = np.array([span[0] for share in shares if isinstance(share, DayShare) for span in share.spans or ()])
+    found: dict[int | None, RowDigest] = {}
+    for start, stop, _ in file.parts:
+        if not ((start <= starts) & (starts < stop)).any():
+            continue
+        days_here = reader.between(start, stop)
+        for table in read_pieces(source, [file], [Piece(0, start, stop)], schema, BATCH_ROWS, with_source=True):
+            days, place = np.unique(days_here[table.columns[-1].to_numpy() - start], return_inverse=True)
+            totals = np.zeros(len(days), np.uint64)
+            np.add.at(totals, place, hash_rows(table.select(range(table.num_columns - len(SOURCE)))))
+            for day, rows, total in zip(days.tolist(), np.bincount(place).tolist(), totals.tolist(), strict=True):
+                found[day] = found.get(day, RowDigest()) + RowDigest(rows, total)
+    return found

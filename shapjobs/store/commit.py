@@ -111,10 +111,9 @@ def _install(store: Store, manifest: Manifest) -> None:
     for table in sorted(manifest.tables, key=lambda table: table == "runs"):
         folder, files = store.table(table, manifest.partition), manifest.tables[table]
         present = folder.files()
-        if set(present) != {"_SUCCESS", *(file.name for file in files)}:
-            sources = {
-                f.name: folder / f.name if f.name in present else staged(store, manifest, table, f) for f in files
-            }
+        whole = {file.name for file in files if file.name in present and present[file.name].size == file.size}
+        if len(whole) < len(files) or set(present) != {"_SUCCESS", *whole}:
+            sources = {f.name: folder / f.name if f.name in whole else staged(store, manifest, table, f) for f in files}
             folder.replace_folder(sources, store.staging(manifest.partition) / manifest.staging / "next", still_wanted)
         if manifest.partition.date and (marker := store.table(table, Partition()) / "_SUCCESS").info() is None:
             marker.touch()

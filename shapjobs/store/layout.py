@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shapjobs.common.fingerprint import object_id
+from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.filesystem.location import Location
@@ -56,6 +56,21 @@ class Store:
 
         with ThreadPoolExecutor(self.root.threads) as pool:
             return {manifest.partition: manifest for manifest in pool.map(latest, self.partitions()) if manifest}
+
+    def same_input(self, manifest: Manifest) -> str | None:
+        """The id of later files that were found to hold the manifest's rows."""
+        with suppress(FileNotFoundError):
+            identity, _, digest = self._input_note(manifest).read_bytes().decode(errors="replace").partition(" ")
+            return identity if digest == fingerprint(manifest.input_digest, manifest.input_columns, identity) else None
+        return None
+
+    def note_same_input(self, manifest: Manifest, identity: str) -> None:
+        """So that they need not be read for it again."""
+        digest = fingerprint(manifest.input_digest, manifest.input_columns, identity)
+        self._input_note(manifest).write_bytes(f"{identity} {digest}".encode())
+
+    def _input_note(self, manifest: Manifest) -> Location:
+        return self.root / "state/inputs" / str(manifest.partition)
 
     def freeze(self, content: bytes) -> None:
         location = self._object(object_id(content))

@@ -29,13 +29,14 @@ def read_table(
     partitions: Sequence[Partition],
     columns: Sequence[str] | None = None,
     read: Callable[..., pa.Table] = pq.ParquetFile.read,
+    files: int | None = None,
 ) -> pa.Table:
     """For a daily job, the day is a further column."""
     read_file = partial(read, columns=columns)
     with ThreadPoolExecutor(store.root.threads) as pool:
         tables = [
             table
-            for table in pool.map(partial(_read_partition, store, name, read_file), partitions)
+            for table in pool.map(partial(_read_partition, store, name, read_file, files), partitions)
             if table is not None
         ]
     if not tables:
@@ -52,10 +53,12 @@ def read_table(
     return table
 
 
-def _read_partition(store: Store, name: str, read: Callable[[Any], pa.Table], partition: Partition) -> pa.Table | None:
+def _read_partition(
+    store: Store, name: str, read: Callable[[Any], pa.Table], files: int | None, partition: Partition
+) -> pa.Table | None:
     while (manifest := store.manifest(partition)) and name in manifest.tables:
         try:
-            parts = [read_part(store, manifest, name, file, read) for file in manifest.tables[name]]
+            parts = [read_part(store, manifest, name, file, read) for file in manifest.tables[name][:files]]
         except RunFailed:
             if store.generation(partition) == manifest.generation:
                 raise

@@ -2,6 +2,8 @@
 
 import datetime as dt
 import json
+from collections.abc import Iterable
+from itertools import chain
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
@@ -21,6 +23,7 @@ def _partition(name: Any) -> Partition:
 
 # These become parts of paths, so a damaged record must not be able to point outside the output.
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+Spans = tuple[tuple[int, int, int], ...]
 StoredPartition = Annotated[Partition, PlainValidator(_partition), PlainSerializer(str, str)]
 
 
@@ -79,10 +82,26 @@ class Recipe(Record):
     origin: str | None = None  # where a model's file was, for one that looks beside itself
     answers: list[float] = []  # some predictions of a model that runs code, which may rest on more than its file
     helpers_id: Name | None = None  # the modules that it imports from beside it, where the job lists no files
+    model_uri: str | None = None  # in a registry, with its alias resolved
+    background_snapshot: str | None = None
+    version: str = ""  # the value of model.version_column whose rows this recipe is for
+    others: list["Recipe"] = []  # for the partition's other versions, which have fewer rows
+
+    @property
+    def members(self) -> dict[str, "Recipe"]:
+        """By version, each by itself."""
+        alone = self.model_copy(update={"others": []}) if self.others else self
+        return {each.version: each for each in (alone, *self.others)}
+
+    @classmethod
+    def of(cls, members: Iterable["Recipe"]) -> "Recipe":
+        lead, *others = members
+        return lead.model_copy(update={"others": others}) if others else lead
 
     @property
     def object_ids(self) -> list[str]:
-        return [each for each in (self.model_id, self.background_id, self.helpers_id) if each]
+        ids = ((each.model_id, each.background_id, each.helpers_id) for each in (self, *self.others))
+        return list(filter(None, chain(*ids)))
 
 
 class Counts(Record):
@@ -105,14 +124,17 @@ class Work(Versioned):
     generation: int
     started_at: dt.datetime
     recipe: Recipe
-    fits_id: Name | None
+    fits_ids: dict[str, Name | None]  # by version
     versions: dict[str, str]
     rebuilds: list[str] = []  # if any, only these tables are made, and the input is the published explanations
-    input_format: str
     input_root: str
+    input_notes: dict[str, Any]  # what else a worker needs to read the files
+    input_snapshot: str | None
+    rows_without_day: int | None  # in the whole input, where days come from its columns
+    digests_rows: bool
     input_id: str  # from the files' names, sizes and versions
     input_schema: str
-    files: list[tuple[str, int, str, tuple[int, ...]]]  # name, size, version and the rows of each part
+    files: list[tuple[str, int, str, tuple[int, ...], Spans | None, int | None]]  # as in sources/dataset.py
     shards: list[list[tuple[int, int, int]]]  # pieces: a file's number, and the rows from and to
 
 
@@ -120,12 +142,17 @@ class Receipt(Versioned):
     """What a worker returns for a shard, and leaves beside its files so that a later run can resume."""
 
     shard: int
-    counts: Counts
+    by_version: dict[str, Counts]
+    row_hashes: int  # their sum, if the plan asks for it
     files: dict[Name, StoredFile]  # by table
     first_rejection: str | None
-    parts: dict[Name, str]  # of the tables that the driver merges
+    parts: dict[Name, dict[str, str]]  # of the tables that the driver merges, by version
     seconds: dict[str, float]
     peak_memory: int
+
+    @property
+    def counts(self) -> Counts:
+        return sum(self.by_version.values(), Counts())
 
 
 class Manifest(Versioned):
@@ -138,6 +165,8 @@ class Manifest(Versioned):
     recipe: Recipe
     input_id: str
     input_digest: str | None  # of the files' content, where the input was small enough to read for it
+    input_columns: list[str] = []  # if any, the digest is of the rows in these columns instead
+    input_snapshot: str | None = None
     counts: Counts
     baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
     alerts: dict[str, str] = {}  # the cause for each feature

@@ -13,7 +13,7 @@ import pyarrow as pa
 from shapjobs.common.packing import packed, unpacked
 from shapjobs.config.job import Job
 from shapjobs.solvers.credits import Credits
-from shapjobs.store.records import Counts, Receipt, Work
+from shapjobs.store.records import Counts, Receipt, Recipe, Work
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,11 @@ class Batch:
 
 @dataclass(frozen=True)
 class Run:
-    """A partition's finished run."""
+    """A partition's finished run, as far as one model did it."""
 
     labels: Labels
     work: Work
+    recipe: Recipe
     receipts: Sequence[Receipt]
     resumed: int  # shards that an earlier run had finished
     counts: Counts
@@ -97,7 +98,7 @@ class RowTable(Table, ABC):
 
 
 class MergedTable(Table, ABC):
-    """Each batch adds a small part, and the driver writes one file from their sum."""
+    """Each batch adds a small part, and the driver writes one file from their sum for each model."""
 
     def part(self, batch: Batch) -> Any:
         return pa.table({})
@@ -108,7 +109,7 @@ class MergedTable(Table, ABC):
 
     @abstractmethod
     def rows(self, total: Any, run: Run) -> Iterable[pa.Table]:
-        """The file's rows, in one or more pieces."""
+        """The file's rows, in pieces. With none, the partition does not have this table."""
 
     def to_text(self, part: Any) -> str:
         return base64.b64encode(packed(part)).decode()

@@ -12,6 +12,11 @@ def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> 
     return pa.Table.from_arrays([*identity.columns, *arrays], [*identity.column_names, *columns])
 
 
+def with_version(table: pa.Table, version: str) -> pa.Table:
+    """Only a job with `model.version_column` has this column."""
+    return table.append_column("model_version", pa.repeat(version, len(table))) if version else table
+
+
 @lru_cache(maxsize=16)
 def cycle(names: tuple[str, ...], times: int) -> pa.DictionaryArray:
     return coded(names, np.tile(np.arange(len(names)), times))

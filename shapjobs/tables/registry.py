@@ -13,6 +13,7 @@ _CLASSES = [
     "interactions:Interactions",
     "summary:SummaryTable",
     "drift:Drift",
+    "lineage:Lineage",
     "runs:Runs",
 ]
 TABLES: list[type[Table]] = [pkgutil.resolve_name(f"shapjobs.tables.{name}") for name in _CLASSES]

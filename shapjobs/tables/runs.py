@@ -15,7 +15,7 @@ class Runs(MergedTable):
     name = "runs"
 
     def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
-        work, model = run.work, run.work.recipe.settings["model"]
+        work, model = run.work, run.recipe.settings["model"]
         row = {
             "run_id": work.run_id,
             "job": work.job,

@@ -1,4 +1,4 @@
-"""Everything on a real S3 server."""
+"""A cluster, wrong keys and an outage, on a real S3 server."""
 
 import datetime as dt
 import os
@@ -6,17 +6,15 @@ import signal
 import uuid
 
 import fsspec
-import pyarrow.parquet as pq
 import pytest
 from distributed.security import Security
-from numpy.testing import assert_array_equal
 
 import shapjobs
 from shapjobs import JobRefused
 from shapjobs.filesystem import remote
 from shapjobs.filesystem.locate import locate
-from tests.crashes import kill_at_every_step
-from tests.jobs import command, states, use_scripted_model, values_of
+from tests.filesystem.test_stores import ids, listed_ids, upload
+from tests.jobs import command, use_scripted_model
 from tests.pipeline.test_faults import EVERY_ROW, QUIET, start_run
 from tests.servers import SECRET, Process, S3Server, free_ports, until
 
@@ -36,57 +34,6 @@ def server(tmp_path_factory):
 @pytest.fixture
 def bucket(server):
     return locate(f"s3://tests/{uuid.uuid4().hex} [é%20]")
-
-
-def upload(project, bucket):
-    for path in project.folder.rglob("*.*"):
-        if path.is_file() and "out" not in path.parts:
-            (bucket / str(path.relative_to(project.folder))).write_bytes(path.read_bytes())
-    sections = [project.settings[name] for name in ("input", "model", "output")]
-    for section in filter(None, [*sections, project.settings["fill"].get("background")]):
-        section["path"] = str(bucket / section["path"])
-    return project
-
-
-def ids(bucket):
-    return sorted(shapjobs.read(str(bucket / "out"))["id"].to_pylist())
-
-
-def listed_ids(bucket):
-    names = (folder := bucket / "out/explanations").files()
-    parts = [pq.read_table((folder / name).open()) for name in names if name.endswith(".parquet")]
-    return sorted(key for part in parts for key in part["id"].to_pylist()), "_SUCCESS" in names
-
-
-def test_days_on_s3_equal_days_on_disk(daily, bucket, cli, monkeypatch):
-    daily.run()
-    expected = daily.values()
-    monkeypatch.setattr(remote, "WHOLE_BYTES", 5000)  # so that both ways of reading are tried
-    assert states(upload(daily, bucket).run()) == ["published"] * 3
-    assert_array_equal(values_of(shapjobs.read(str(bucket / "out"))), expected)
-    assert states(daily.run(date="2024-03-01", to="2024-03-04")) == [*["unchanged"] * 3, "no input"]
-    (bucket / "days/date=2024-03-03/part.parquet").write_bytes(daily.rows[400:500].to_parquet())
-    assert states(daily.run()) == ["unchanged", "unchanged", "published"]
-    assert listed_ids(bucket) == (list(range(500)), True)
-    assert cli("verify", daily.job)[0] == 0
-    assert not (bucket / "out/state/staging").files()
-    assert not any(SECRET.encode() in (bucket / name).read_bytes() for name in bucket.files())
-
-
-def test_only_one_of_many_creates_a_file(bucket):
-    winners = []
-    bucket._each(lambda n: winners.append(n) if (bucket / "once").create(b"%d" % n) else None, range(16))
-    assert [b"%d" % n for n in winners] == [(bucket / "once").read_bytes()]
-
-
-def test_a_driver_killed_at_every_step_of_publishing(project, bucket):
-    steps = kill_at_every_step(
-        upload(project, bucket).set(cluster={"shard_rows": 30}).run,
-        lambda ids: (bucket / "rows/part.parquet").write_bytes(project.rows.loc[ids].to_parquet()),
-        lambda: ids(bucket),
-        lambda: listed_ids(bucket),
-    )
-    assert steps > 15
 
 
 def test_a_cluster_with_tls_that_shares_only_s3(project, bucket, tmp_path_factory):

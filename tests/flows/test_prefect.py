@@ -23,7 +23,9 @@ def prefect(tmp_path_factory):
     url = settings["PREFECT_API_URL"]
 
     def post(path, **body):
-        return httpx.post(f"{url}/{path}", json=body, timeout=60).raise_for_status().json()
+        """503 means that its database is locked. Prefect's own client asks again too."""
+        replies = (httpx.post(f"{url}/{path}", json=body, timeout=60) for _ in range(10))
+        return next(reply for reply in replies if reply.status_code != 503).raise_for_status().json()
 
     with Process(folder, "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, env=settings):
         until(lambda: answers(f"{url}/health"))
@@ -82,7 +84,14 @@ def test_a_work_pool_runs_late_nights_backfills_and_failures(daily, prefect):
     assert "no work pool" in command("deploy", daily.job, "--pool", "night", env=env).stderr
     prefect.post("work_pools/", name="night", type="process", base_job_template=process_template())
     assert command("deploy", daily.job, "--pool", "night", env=env).returncode == 0
-    schedule = deployment(prefect, "test")["schedules"][0]["schedule"]
+    variables = {"env": {"SET_IN": "prefect"}}
+    httpx.patch(
+        f"{prefect.url}/deployments/{deployment(prefect, 'test')['id']}", json={"job_variables": variables}, timeout=60
+    )
+    assert command("deploy", daily.job, "--pool", "night", "--image", "new", env=env).returncode == 0
+    assert deployment(prefect, "test")["job_variables"] == variables | {"image": "new"}
+    (stored,) = deployment(prefect, "test")["schedules"]
+    schedule = stored["schedule"]
     assert (schedule["cron"], schedule["timezone"]) == (NEVER, "America/New_York")
     with Process(daily.folder / "worker", "prefect", "worker", "start", "--pool", "night", env=prefect.settings):
         late = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2024-03-02T03:00:00Z"}}
@@ -128,6 +137,13 @@ def test_a_cancel_stops_the_workers(project, prefect):
     with Process(project.folder / "serve", "shapjobs", "serve", project.job, env=prefect.settings):
         run = start(prefect, "cancelled")
         until((project.folder / "waiting").exists)
+        following = start(prefect, "cancelled")
+        until(
+            lambda: (
+                httpx.get(f"{prefect.url}/flow_runs/{following}").json().get("state_name") == "AwaitingConcurrencySlot"
+            )
+        )
+        httpx.delete(f"{prefect.url}/flow_runs/{following}", timeout=60)
         prefect.post(f"flow_runs/{run}/set_state", state={"type": "CANCELLING"})
         assert ending(prefect, run)["type"] == "CANCELLED"
         until(lambda: not any(map(alive, workers_seen(project))))

@@ -158,8 +158,22 @@ def test_a_table_format_is_never_read_as_loose_files(daily, sign, data, path, da
     (daily.folder / "table" / sign).parent.mkdir()
     (daily.folder / "table" / sign).write_text("{}")
     daily.set(input={"path": f"table/{path}", "date_column": dated and "date"})
-    with pytest.raises(JobRefused, match=r"(Delta|Iceberg|Hudi) table.*deleted"):
+    with pytest.raises(JobRefused, match=r"(Delta|Iceberg|Hudi) table.*(deleted|cannot be used)"):
         daily.run(date=dated)
+
+
+def test_files_that_databricks_replaced_or_never_committed_are_passed_over(daily):
+    folder = daily.folder / "days/date=2024-03-01"
+    names = {number: f"part-00000-tid-{number}-ab-1-1.c000.snappy.parquet" for number in (11, 22, 33)}
+    for number, name in names.items():
+        daily.rows[:number].to_parquet(folder / name)
+        (folder / f"_started_{number}").touch()
+    (folder / "_committed_11").write_text(json.dumps({"added": [names[11]], "removed": ["part.parquet"]}))
+    (folder / "_committed_22").write_text(json.dumps({"added": [names[22]], "removed": [names[11]]}))
+    assert daily.run(date="2024-03-01").rows_read == 22
+    (folder / "_committed_33").write_text('{"added": [')
+    with pytest.raises(JobRefused, match="unknown which files are stale"):
+        daily.run(date="2024-03-01")
 
 
 def test_a_nested_column_that_was_renamed_between_files_is_named(project):

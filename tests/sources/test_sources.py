@@ -16,12 +16,12 @@ from shapjobs.sources.parquet import ParquetSource
 class Feather(Source):
     name, suffixes = "feather", (".feather",)
 
-    def describe(self, file):
-        table = pyarrow.feather.read_table(file.url)
+    def describe(self, name):
+        table = pyarrow.feather.read_table(self.file(name).open())
         return table.schema, [len(table)]
 
-    def decode(self, file, names, start, stop, step):
-        yield pyarrow.feather.read_table(file.url)[start:stop]
+    def decode(self, name, columns, start, stop, step):
+        yield pyarrow.feather.read_table(self.file(name).open())[start:stop]
 
 
 @pytest.fixture

@@ -23,14 +23,14 @@ from shapjobs.common.text import distinct_labels
 from shapjobs.config.load import load_job
 from shapjobs.filesystem.locate import locate
 from shapjobs.reports.history import gather
-from shapjobs.sources.registry import open_input
+from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from tests.examples import booster, mixed_rows
 from tests.models.test_python import with_function
 
 
 def history_of(project):
-    return gather(Store(locate(project.output)), open_input(load_job(project.job).input), None, None)
+    return gather(Store(locate(project.output)), Input(load_job(project.job).input), None, None)
 
 
 @pytest.mark.parametrize("factor", [1e-30, 1e-9, 1, 1e15])

@@ -6,12 +6,12 @@ import queue
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, Future, KilledWorker, Status, WorkerPlugin, get_worker
 
 from shapjobs.common import log
 from shapjobs.config.operations import ClusterSpec
@@ -20,6 +20,8 @@ from shapjobs.pipeline.executors.base import Outcomes, Task
 from shapjobs.pipeline.executors.cluster import open_client
 
 IN_FLIGHT = 2000  # enough for any cluster, and few enough to cancel at once
+
+PLUGIN_SECONDS = 10
 
 _driver_pid: int | None = None  # set only in the driver, whose threads may be the workers
 
@@ -32,7 +34,39 @@ def run_on_dask(spec: ClusterSpec, workers: int, threads: bool, needed_bytes: in
         limits = [worker["memory_limit"] for worker in client.scheduler_info().get("workers", {}).values()]
         if (least := min(filter(None, limits), default=needed_bytes)) < needed_bytes:
             raise too_little_memory(needed_bytes, least)
-        yield from _run_tasks(client, tasks, spec)
+        with _never_pausing(client) if spec.address or spec.manager else nullcontext():
+            yield from _run_tasks(client, tasks, spec)
+
+
+class _NoPause(WorkerPlugin):
+    """A worker that passes 80% of its memory waits for results to be taken away. Ours are tiny, so it never resumes."""
+
+    def setup(self, worker: Any) -> None:
+        holders = worker.__dict__.setdefault("_shapjobs_runs", [])  # another run may share the cluster
+        manager = worker.memory_manager
+        holders.append(holders[0] if holders else manager.memory_pause_fraction)
+        manager.memory_pause_fraction = False
+        if worker.status == Status.paused:
+            worker.status = Status.running
+
+    def teardown(self, worker: Any) -> None:
+        own = worker._shapjobs_runs.pop()
+        if not worker._shapjobs_runs:
+            worker.memory_manager.memory_pause_fraction = own
+
+
+@contextmanager
+def _never_pausing(client: Client) -> Iterator[None]:
+    """Also on the workers that join later."""
+    name = f"shapjobs-{uuid.uuid4().hex}"
+    with suppress(Exception):  # a cluster that lacks shapjobs, or is gone, says so when it gets a task
+        client.sync(client.register_plugin, _NoPause(), name, callback_timeout=PLUGIN_SECONDS)
+    try:
+        yield
+    finally:
+        with suppress(Exception):
+            if client.status == "running":
+                client.sync(client.unregister_worker_plugin, name, callback_timeout=PLUGIN_SECONDS)
 
 
 @cache

@@ -1,0 +1,70 @@
+"""Open a Delta table's log with deltalake, on the storage that our own client would reach."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+from urllib.parse import quote
+
+from shapjobs.errors import JobRefused, gist, needs_extra
+from shapjobs.filesystem.location import Location
+
+_SCHEMES = {"gcs": "gs"}
+
+
+def deltalake() -> ModuleType:
+    os.environ.setdefault("RUST_LOG", "off")  # it would print what we report ourselves
+    with needs_extra("a Delta table", "delta"):
+        import deltalake.transaction
+
+    return deltalake
+
+
+def has_log(root: Location) -> bool:
+    return any(name[:20].isdigit() for name in (root / "_delta_log").children())
+
+
+def open_log(root: Location) -> Any:
+    """The table as it is now."""
+    with delta_faults(root):
+        return deltalake().DeltaTable(**address_of(root))
+
+
+def address_of(root: Location) -> dict[str, Any]:
+    """deltalake reads most credentials from the environment itself. These are the ones that it spells otherwise."""
+    scheme, _, rest = root.url.rpartition("://")
+    if odd := re.search(r"%(?=[0-9A-Fa-f]{2})|[][|^\\]", rest):
+        raise JobRefused(f"{root}: deltalake misreads a {odd[0]} in the address of a table. Use a folder without one.")
+    options = {}
+    if scheme in ("az", "abfs", "abfss"):
+        pairs = (part.partition("=") for part in os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
+        names = {
+            "AccountName": "account_name",
+            "AccountKey": "account_key",
+            "BlobEndpoint": "endpoint",
+            "SharedAccessSignature": "sas_key",
+        }
+        options = {f"azure_storage_{names[key]}": value for key, _, value in pairs if key in names}
+    if options.get("azure_storage_endpoint", os.environ.get("AWS_ENDPOINT_URL", "")).startswith("http://"):
+        options["allow_http"] = "true"
+    return {
+        "table_uri": f"{_SCHEMES.get(scheme, scheme)}://{quote(rest, '/@')}" if scheme else root.url,
+        "storage_options": options,
+    }
+
+
+@contextmanager
+def delta_faults(root: Location) -> Iterator[None]:
+    """A fault of the storage becomes an OSError, and any other a refusal."""
+    try:
+        yield
+    except (JobRefused, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic of its Rust is no Exception
+        said = " ".join(re.sub(r"\x1b\[\d+m|↳", "", str(error)).split())
+        if isinstance(error, OSError) or "object store" in said.lower():
+            raise OSError(errno.EIO, f"{root}: {gist(OSError(said))}") from None
+        raise JobRefused(f"{root}: this Delta table cannot be used: {gist(ValueError(said))}") from None

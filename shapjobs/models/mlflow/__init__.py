@@ -1,0 +1,56 @@
+"""A model in MLflow's layout: in a folder, a run or the registry.
+
+Where `MLmodel` names a file of a format that shapjobs reads, that file is the model, and workers need no MLflow.
+"""
+
+from collections.abc import Mapping
+
+from shapjobs.config.job import REGISTRY_SCHEMES, ModelSpec
+from shapjobs.errors import JobRefused, NotReady, gist, is_outage
+from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import Location
+from shapjobs.models.base import Examples, Fetched, Model, Saved
+from shapjobs.models.helpers import pack
+from shapjobs.models.mlflow import registry
+from shapjobs.models.mlflow.mlmodel import MLmodel
+
+_NOT_OF_THE_MODEL = ("registered_model_meta", ".DS_Store")
+
+
+def fetch(spec: ModelSpec) -> Fetched:
+    try:
+        if not spec.path.startswith(REGISTRY_SCHEMES):
+            return _from_folder(locate(spec.path), spec, None)
+        with registry.downloaded(spec.path) as (folder, uri):
+            return _from_folder(folder, spec, uri)
+    except OSError as error:
+        refusal = NotReady if is_outage(error) else JobRefused
+        raise refusal(f"{spec.path}: cannot read the model: {error.strerror or gist(error)}.") from None
+
+
+def _from_folder(folder: Location, spec: ModelSpec, uri: str | None) -> Fetched:
+    folder = folder.parent if folder.name == "MLmodel" else folder
+    names = [name for name in folder.files() if "__pycache__" not in name and not name.endswith(_NOT_OF_THE_MODEL)]
+    if "MLmodel" not in names:
+        raise JobRefused(f"{spec.path}: there is no MLmodel file here. Name the folder that has one.")
+    described = MLmodel.parse((folder / "MLmodel").read_bytes(), spec.path)
+    if not (native := described.native(names)):
+        return Fetched(pack(_contents(folder, names)), spec, uri=uri)
+    code = f"{native.code}/"
+    helpers = (
+        _contents(folder / native.code, [n.removeprefix(code) for n in names if n.startswith(code)])
+        if native.code
+        else {}
+    )
+    own = spec.model_copy(update={"format": native.format, "path": f"{spec.path}/{native.file}"})
+    return Fetched((folder / native.file).read_bytes(), own, helpers, uri, described.features)
+
+
+def _contents(folder: Location, names: list[str]) -> Mapping[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in names}
+
+
+def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
+    from shapjobs.models.mlflow.pyfunc import load_pyfunc
+
+    return load_pyfunc(file.content, spec)

@@ -1,0 +1,48 @@
+"""Any other model in MLflow's layout, through its `pyfunc`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shapjobs.config.job import ModelSpec
+from shapjobs.models.base import Model, feature_names
+from shapjobs.models.forms import as_type
+from shapjobs.models.imports import Imports
+from shapjobs.models.mlflow.mlmodel import MLmodel
+from shapjobs.models.mlflow.registry import client_library
+from shapjobs.models.python import FunctionModel, unpacked
+
+_NUMBERS = {"double": "float64", "float": "float32", "long": "int64", "integer": "int32", "boolean": "bool"}
+
+
+def load_pyfunc(content: bytes, spec: ModelSpec) -> Model:
+    folder, mlflow = unpacked(content), client_library()
+    described = MLmodel.parse((folder / "MLmodel").read_bytes(), spec.path)
+    features = feature_names(spec, described.features, None)
+    own_modules = Imports(
+        folder / (described.flavours.get("python_function", {}).get("code") or "code"), {}, private=True
+    )
+    with own_modules:
+        loaded = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
+    model = FunctionModel(partial(_predict, loaded, described.inputs), spec.model_copy(update={"features": features}))
+    model.library, model.obstacle, model.imports = "mlflow", "it is an MLflow pyfunc", own_modules
+    return model
+
+
+def _predict(loaded: Any, signature: list[dict[str, Any]], frame: pd.DataFrame) -> Any:
+    """MLflow refuses a column whose type is not the signature's, however well its values would fit."""
+    if len(signature) == 1 and signature[0]["type"] == "tensor":
+        answer = loaded.predict(frame.to_numpy(signature[0]["tensor-spec"]["dtype"]))
+    else:
+        kinds = zip(frame.columns, (each["type"] for each in signature), strict=False)
+        answer = loaded.predict(frame.assign(**{name: _typed(frame[name], kind) for name, kind in kinds}))
+    return pd.DataFrame({name: np.ravel(each) for name, each in answer.items()}) if isinstance(answer, dict) else answer
+
+
+def _typed(column: pd.Series, kind: str) -> pd.Series:
+    column = column.astype(object).infer_objects() if column.dtype == "category" else column
+    if kind == "float" and pd.api.types.is_float_dtype(column):
+        return column.astype(np.float32)
+    return as_type(column, np.dtype(_NUMBERS[kind])) if kind in _NUMBERS else column

@@ -1,0 +1,95 @@
+"""The models that explain a partition: one, or one for each version that its rows name."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from threading import RLock
+
+from shapjobs.config.job import Job
+from shapjobs.errors import JobRefused
+from shapjobs.pipeline.prepare import Prepared, prepare
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.input import Input
+from shapjobs.sources.listing import Files
+from shapjobs.sources.model_versions import versions_in
+from shapjobs.sources.registry import open_source
+from shapjobs.store.records import Recipe
+
+
+@dataclass(frozen=True)
+class Lineup:
+    members: dict[str, Prepared]  # by version, the commonest first. The only one of a job without versions is ""
+
+    @classmethod
+    def of(cls, members: Iterable[Prepared]) -> "Lineup":
+        return cls({each.recipe.version: each for each in members})
+
+    @property
+    def lead(self) -> Prepared:
+        return next(iter(self.members.values()))
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe.of(each.recipe for each in self.members.values())
+
+    def column_uses(self) -> dict[str, str]:
+        return {name: use for each in self.members.values() for name, use in each.column_uses().items()}
+
+
+class Today:
+    """The job as it stands. Each version is fetched and prepared once a run, when it is first needed."""
+
+    newest: Lineup  # of the newest rows
+
+    def __init__(self, job: Job, rows: Input, examples: Sequence[Files], to_freeze: bool = True) -> None:
+        """Types are learnt from the first of the examples that will do, so that one bad day does not stop others."""
+        self._job, self._input, self._to_freeze, self._lock = job, rows, to_freeze, RLock()
+        self._prepared: dict[str, Prepared] = {}
+        self._refusals: dict[str, JobRefused] = {}
+        refusals = []
+        for files in examples:
+            try:
+                self.newest = self.for_rows(rows.dataset(files))
+                return
+            except JobRefused as error:
+                refusals.append(error)
+                self._refusals.clear()
+        raise refusals[0]
+
+    def for_rows(self, dataset: Dataset) -> Lineup:
+        if not (column := self._job.model.version_column):
+            return self._lineup([""], lambda: dataset)
+        if versions := versions_in(dataset, column, self._job.input.filters):
+            return self._lineup(versions, lambda: dataset)
+        if not hasattr(self, "newest"):
+            raise JobRefused(f"{dataset.source}: none of the newest rows names a model in {column!r}.")
+        return Lineup.of([self.newest.lead])
+
+    def like(self, recipe: Recipe, files: Files) -> Lineup:
+        """With the versions of a published partition."""
+        if not (self._job.model.version_column and recipe.version):
+            return self.newest
+        return self._lineup(list(recipe.members), lambda: self._input.dataset(files))
+
+    def _lineup(self, versions: list[str], example: Callable[[], Dataset]) -> Lineup:
+        with self._lock:
+            for version in versions:
+                if version not in self._prepared and version not in self._refusals:
+                    self._prepare(version, example())
+        if refused := [self._refusals[version] for version in versions if version in self._refusals]:
+            raise refused[0]
+        return Lineup.of(self._prepared[version] for version in versions)
+
+    def _prepare(self, version: str, example: Dataset) -> None:
+        try:
+            self._prepared[version] = prepare(self._job, version, example, self._background, self._to_freeze)
+        except JobRefused as error:
+            self._refusals[version] = error
+
+    @cached_property
+    def _background(self) -> Source | None:
+        """A table that is the input too is read at the input's snapshot."""
+        if not (spec := self._job.fill.background):
+            return None
+        return self._input.source if spec.address == self._job.input.address else open_source(spec)

@@ -1,0 +1,51 @@
+"""Open a job's output and its mirror, unless writing there would destroy something that is not ours."""
+
+from shapjobs.config.job import Job
+from shapjobs.errors import JobRefused
+from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import Location
+from shapjobs.store.layout import Store
+from shapjobs.store.mirror import Mirror
+from shapjobs.tables.registry import TABLES
+
+_TABLES = [table.name for table in TABLES]
+
+
+def open_store(job: Job, input_root: Location) -> Store:
+    store = Store(root := locate(job.output.path))
+    _refuse_overlap("output.path", root, _data(job, input_root))
+    partitions = store.partitions()
+    if not partitions and (foreign := [table for table in _TABLES if (root / table).files()]):
+        raise JobRefused(f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first.")
+    if others := {partition.column for partition in partitions} - {job.input.date_column}:
+        raise JobRefused(f"{root} was written with input.date_column: {others.pop() or 'unset'}. Name another folder.")
+    return store
+
+
+def open_mirror(job: Job, input_root: Location) -> Mirror | None:
+    if mirror := mirror_of(job):
+        output = locate(job.output.path)
+        _refuse_overlap("output.mirror.path", mirror.root, _data(job, input_root))
+        pairs = ((output, mirror.root), (mirror.root, output))
+        if any((one / name).contains(other) or one == other for one, other in pairs for name in (*_TABLES, "state")):
+            raise JobRefused(f"output.mirror.path {mirror.root} overlaps the output's tables. Choose another folder.")
+        mirror.check()
+    return mirror
+
+
+def mirror_of(job: Job) -> Mirror | None:
+    spec = job.output.mirror
+    return Mirror(locate(spec.path), job.name, job.input.date_column, _TABLES) if spec else None
+
+
+def _data(job: Job, input_root: Location) -> list[Location]:
+    background = job.fill.background
+    return [input_root, *([locate(background.path)] if background and background.path else [])]
+
+
+def _refuse_overlap(key: str, root: Location, data: list[Location]) -> None:
+    for source in data:
+        if source.contains(root) or any((root / name).contains(source) for name in (*_TABLES, "state")):
+            raise JobRefused(f"{key} {root} overlaps the data in {source}. Choose a folder outside it.")
+    if root.info():
+        raise JobRefused(f"{key} {root} is a file. Name a folder.")

@@ -1,0 +1,57 @@
+"""Which version of the model each row names, in `model.version_column`."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import decoded
+from shapjobs.errors import JobRefused, RunFailed, as_refusal, listed
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
+from shapjobs.sources.reader import scan
+
+MOST_VERSIONS = 16  # in one partition, since every worker holds them all
+
+
+def fault_of(version: str | None) -> str | None:
+    """A version becomes part of a path or a URI, so it may hold nothing that those give a meaning."""
+    if version is None:
+        return "it has no model version"
+    if ".." in version or not re.fullmatch(r"\w[\w.+=: -]{0,127}", version):
+        return f"its model version {version[:140]!r} is not a plain name of letters, digits and . + = : _ -"
+    return None
+
+
+def versions_of(table: pa.Table, column: str) -> tuple[list[str | None], np.ndarray]:
+    """The distinct ones as text, in which 3.0 is 3, and each row's number among them."""
+    try:
+        values = decoded(table[column]).combine_chunks()
+        if pa.types.is_floating(values.type):
+            values = pc.if_else(pc.is_nan(values), None, values)
+        coded = values.dictionary_encode(null_encoding="encode")
+        return coded.dictionary.cast(pa.string()).to_pylist(), coded.indices.fill_null(0).to_numpy()
+    except pa.ArrowException:
+        raise JobRefused(
+            f"model.version_column: {column!r} holds {table[column].type}, which names no model."
+        ) from None
+
+
+def versions_in(dataset: Dataset, column: str, filters: Alternatives) -> list[str]:
+    """The sound ones among the rows that pass the filters, the commonest first."""
+    uses = dict.fromkeys(filter_columns(filters), "input.filters names") | {column: "model.version_column names"}
+    counts = Counter[str]()
+    try:
+        for table in filter(len, (apply_filters(each, filters) for each in scan(dataset, dataset.schema(uses)))):
+            versions, numbers = versions_of(table, column)
+            rows = zip(versions, np.bincount(numbers).tolist(), strict=True)
+            counts.update({str(version): count for version, count in rows if not fault_of(version)})
+            if len(counts) > MOST_VERSIONS:
+                raise JobRefused(
+                    f"model.version_column: {column!r} names over {MOST_VERSIONS} models at once: {listed(counts)}."
+                )
+    except RunFailed as error:
+        raise as_refusal(error) from None
+    return sorted(counts, key=lambda version: (-counts[version], version))

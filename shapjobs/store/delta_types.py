@@ -1,0 +1,60 @@
+"""Our tables' columns in the types that Delta has."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+_WIDER = {
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): pa.decimal128(20),
+    pa.float16(): pa.float32(),
+    pa.date64(): pa.date32(),
+}
+
+
+def delta_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """Wide enough for all. Raises ArrowException if there is none. A column with no type yet is left out."""
+    converted = [pa.schema([(field.name, _converted(field.type, True)) for field in each]) for each in schemas]
+    unified = pa.unify_schemas(converted, promote_options="permissive")
+    return pa.schema([field for field in unified if field.type != pa.null()])
+
+
+def fits(stored: pa.Schema, schema: pa.Schema) -> bool:
+    """Whether a file can serve as it is."""
+    return all(_converted(f.type, False) == schema.field(f.name).type for f in stored if f.name in schema.names)
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    def column(field: pa.Field) -> pa.ChunkedArray | pa.Array:
+        if field.name not in table.column_names:
+            return pa.nulls(len(table), field.type)
+        own = table[field.name]
+        own = own.cast(getattr(own.type, "storage_type", own.type))
+        return own.cast(field.type, safe=not pa.types.is_timestamp(field.type))  # Delta has no nanoseconds
+
+    return pa.Table.from_arrays(list(map(column, schema)), schema=schema)
+
+
+def _converted(kind: pa.DataType, rewriting: bool) -> pa.DataType:
+    """Without `rewriting`, only differences that a Parquet file does not have are removed."""
+    if pa.types.is_dictionary(kind):
+        return _converted(kind.value_type, rewriting)
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _converted(field.type, rewriting)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_converted(kind.key_type, rewriting), _converted(kind.item_type, rewriting))
+    if pa.types.is_nested(kind):
+        return pa.list_(_converted(kind.value_type, rewriting))
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us" if rewriting else kind.unit, kind.tz and "UTC")
+    if str(kind) in ("large_string", "string_view") or (rewriting and pa.types.is_time(kind)):
+        return pa.string()
+    if str(kind) in ("large_binary", "binary_view") or (rewriting and pa.types.is_fixed_size_binary(kind)):
+        return pa.binary()
+    if rewriting and isinstance(kind, pa.BaseExtensionType):
+        return _converted(kind.storage_type, rewriting)
+    if rewriting and pa.types.is_duration(kind):
+        return pa.int64()
+    return _WIDER.get(kind, kind) if rewriting else kind

@@ -1,0 +1,221 @@
+"""What must hold on every object store, and each one's own traps."""
+
+import errno
+import os
+import uuid
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from azure.storage.blob import BlobServiceClient
+from deltalake import write_deltalake
+from numpy.testing import assert_array_equal
+
+import shapjobs
+from shapjobs import JobRefused, RunFailed
+from shapjobs.filesystem import remote
+from shapjobs.filesystem.delta_log import address_of, open_log
+from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.remote import RemoteLocation
+from tests.crashes import kill_at_every_step
+from tests.filesystem.stores import STORES
+from tests.jobs import states, values_of
+from tests.servers import SECRET
+from tests.sources.lake import arrow, assert_explains, make_lake_project
+from tests.sources.test_iceberg import TABLE, create, make_catalog
+
+pytestmark = pytest.mark.cluster
+
+STRIDE = int(os.environ.get("KILL_STRIDE", 7))  # of the steps at which a run is killed on the other stores
+
+
+@pytest.fixture(scope="module", params=STORES)
+def store(request, tmp_path_factory):
+    remote._refuses_overwrites.clear()
+    with STORES[request.param](tmp_path_factory.mktemp(request.param)) as address:
+        yield request.param, address
+
+
+@pytest.fixture
+def bucket(store):
+    return locate(f"{store[1]}/{uuid.uuid4().hex}/ [é%20]")
+
+
+def upload(project, bucket):
+    for path in project.folder.rglob("*.*"):
+        if path.is_file() and "out" not in path.parts:
+            (bucket / str(path.relative_to(project.folder))).write_bytes(path.read_bytes())
+    sections = [project.settings[name] for name in ("input", "model", "output")]
+    for section in filter(None, [*sections, project.settings["fill"].get("background")]):
+        section["path"] = str(bucket / section["path"])
+    return project
+
+
+def ids(bucket):
+    return sorted(shapjobs.read(str(bucket / "out"))["id"].to_pylist())
+
+
+def listed_ids(bucket):
+    names = (folder := bucket / "out/explanations").files()
+    parts = [pq.read_table((folder / name).open()) for name in names if name.endswith(".parquet")]
+    return sorted(key for part in parts for key in part["id"].to_pylist()), "_SUCCESS" in names
+
+
+def test_days_in_a_store_equal_days_on_disk(daily, bucket, cli, monkeypatch):
+    daily.run()
+    expected = daily.values()
+    monkeypatch.setattr(remote, "WHOLE_BYTES", 5000)  # so that both ways of reading are tried
+    assert states(upload(daily, bucket).run()) == ["published"] * 3
+    assert_array_equal(values_of(shapjobs.read(str(bucket / "out"))), expected)
+    (bucket / "days/_SUCCESS").touch()
+    assert states(daily.run(date="2024-03-01", to="2024-03-04")) == [*["unchanged"] * 3, "no input"]
+    (bucket / "days/date=2024-03-03/part.parquet").write_bytes(daily.rows[400:500].to_parquet())
+    assert states(daily.run()) == ["unchanged", "unchanged", "published"]
+    assert listed_ids(bucket) == (list(range(500)), True)
+    assert cli("verify", daily.job)[0] == 0
+    assert not (bucket / "out/state/staging").files()
+    assert not any(SECRET.encode() in (bucket / name).read_bytes() for name in bucket.files())
+
+
+def test_only_one_of_many_creates_a_file(bucket):
+    winners = []
+    bucket._each(lambda n: winners.append(n) if (bucket / "once").create(b"%d" % n) else None, range(16))
+    assert [b"%d" % n for n in winners] == [(bucket / "once").read_bytes()]
+
+
+def test_a_driver_killed_at_every_step_of_publishing(project, bucket, store):
+    steps = kill_at_every_step(
+        upload(project, bucket).set(cluster={"shard_rows": 30}).run,
+        lambda ids: (bucket / "rows/part.parquet").write_bytes(project.rows.loc[ids].to_parquet()),
+        lambda: ids(bucket),
+        lambda: listed_ids(bucket),
+        1 if store[0] == "minio" else STRIDE,
+    )
+    assert steps > 15
+
+
+def test_a_fault_is_no_proof_of_conditional_writes(bucket, monkeypatch):
+    remote._refuses_overwrites.clear()
+    call, writes = RemoteLocation._call, []
+
+    def failing_again(self, method, *arguments, **options):
+        if method == "pipe_file" and (writes.append(method) or len(writes) == 2):
+            raise OSError(errno.EIO, "the connection was lost")
+        return call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(RemoteLocation, "_call", failing_again)
+    with pytest.raises(OSError, match="connection was lost"):
+        (bucket / "first").create(b"")
+    assert not remote._refuses_overwrites
+    assert (bucket / "second").create(b"") and remote._refuses_overwrites
+
+
+@pytest.mark.parametrize("store", ["minio", "azurite"], indirect=True)
+def test_delta_in_and_delta_out(tmp_path, bucket, cli):
+    lake = make_lake_project(tmp_path)
+    with pytest.raises(JobRefused, match="misreads a"):
+        address_of(bucket)
+    bucket = bucket.parent / "é lake"
+    for part in (lake.rows[:300], lake.rows[300:]):
+        where = address_of(bucket / "lake")
+        write_deltalake(where["table_uri"], arrow(part), mode="append", storage_options=where["storage_options"])
+        lake.set(input={"path": str(bucket / "lake")}, output={"mirror": {"path": str(bucket / "mirror")}}).run()
+    assert_explains(lake, lake.rows)
+    assert cli("verify", lake.job)[0] == 0
+    mirror = open_log(bucket / "mirror/explanations")
+    assert sorted(pa.table(mirror.scan(["id"]))["id"].to_pylist()) == list(range(600))
+
+
+@pytest.mark.parametrize("store", ["seaweedfs"], indirect=True)
+def test_iceberg_is_reached_with_the_catalogs_own_settings(tmp_path, store, monkeypatch):
+    settings = {
+        "S3__ENDPOINT": os.environ["AWS_ENDPOINT_URL"],
+        "S3__REGION": "us-east-1",
+        "WAREHOUSE": "s3://tests/ice",
+    }
+    catalog = make_catalog(
+        tmp_path, monkeypatch, S3__ACCESS_KEY_ID="shapjobs", S3__SECRET_ACCESS_KEY=SECRET, **settings
+    )
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    lake = make_lake_project(tmp_path).set(input={"path": None, "iceberg": TABLE})
+    create(catalog, lake.rows).append(arrow(lake.rows))
+    lake.run()
+    assert_explains(lake, lake.rows)
+
+
+@pytest.mark.parametrize("store", ["minio"], indirect=True)
+def test_a_policy_for_just_the_output(daily, store, cli):
+    daily.set(output={"path": "s3://tests/only/out"})
+    assert (states(daily.run()), cli("verify", daily.job)[0]) == (["published"] * 3, 0)
+    for section in ("output", "input"):
+        with pytest.raises(JobRefused, match=r"(?i)forbidden|denied"):
+            daily.set(**{section: {"path": "s3://tests/only/other"}}).run()
+
+
+@pytest.mark.parametrize("store", ["gcs"], indirect=True)
+def test_a_store_that_ignores_conditions_is_refused(project, store):
+    with pytest.raises(JobRefused, match="ignores conditional writes"):
+        project.set(output={"path": "gs://careless/out"}).run()
+
+
+@pytest.mark.parametrize("store", ["azurite"], indirect=True)
+def test_a_copy_that_azure_has_only_begun(project, bucket, monkeypatch):
+    """Azurite copies at once, so here the file is empty until it has been asked about."""
+    call, pending, finishes = RemoteLocation._call, {}, False
+
+    def slowly(self, method, *arguments, **options):
+        if method == "cp_file":
+            pending[self] = options
+            return call(self, "pipe_file", b"")
+        answer = call(self, method, *arguments, **options)
+        if method == "info" and finishes and self in pending:
+            call(self, "cp_file", **pending.pop(self))
+        return answer
+
+    monkeypatch.setattr(RemoteLocation, "_call", slowly)
+    with monkeypatch.context() as patch, pytest.raises(RunFailed, match="has not finished"):
+        patch.setattr(remote, "COPY_SECONDS", 0)
+        upload(project, bucket).run()
+    finishes = True
+    project.run()
+    assert listed_ids(bucket) == (list(range(600)), True)
+
+
+@pytest.mark.parametrize("store", ["azurite"], indirect=True)
+def test_a_hierarchical_namespace(project, bucket, monkeypatch, cli):
+    """Azurite has none. So each folder gets the blob that stands for it there, which cannot go while it holds any."""
+    call, folders = RemoteLocation._call, set()
+
+    def with_folders(self, method, *arguments, **options):
+        if method in ("pipe_file", "put_file", "cp_file"):
+            folder = self
+            while (folder := folder.parent) != bucket.parent and folder not in folders:
+                folders.add(folder)
+                call(folder, "pipe_file", b"")
+                client.get_blob_client("tests", folder.url.removeprefix("abfs://tests/")).set_blob_metadata(
+                    {"hdi_isfolder": "true"}
+                )
+        if method == "rm_file" and self in folders:
+            if list(client.get_container_client("tests").list_blobs(self.url.removeprefix("abfs://tests/") + "/")):
+                raise OSError(errno.EIO, "This operation is not permitted on a non-empty directory")
+            folders.remove(self)
+        return call(self, method, *arguments, **options)
+
+    client = BlobServiceClient.from_connection_string(os.environ["AZURE_STORAGE_CONNECTION_STRING"])
+    monkeypatch.setattr(RemoteLocation, "_call", with_folders)
+    upload(project, bucket).set(reasons={"top": 1}).run()
+    project.settings.pop("reasons")
+    project.run(force=True)
+    assert (listed_ids(bucket), cli("verify", project.job)[0]) == ((list(range(600)), True), 0)
+    assert not (bucket / "out/state/staging/all").children()
+    assert "reasons" not in (bucket / "out").children()
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("dbfs:/x", "mounted at /dbfs"), ("s3:/x", "needs two slashes"), ("hdfs:///x", "not supported")],
+)
+def test_an_address_never_becomes_a_local_folder(project, path, message):
+    with pytest.raises(JobRefused, match=message):
+        project.set(output={"path": path}).run()
+    assert project.set(output={"path": f"file:{project.folder}/x"}).run().output == f"{project.folder}/x"
