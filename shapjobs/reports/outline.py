@@ -76,7 +76,7 @@ def outline(job: Job, request: Request) -> Outline:
         method_reason=explainer.reason,
         strategy=explainer.solver.strategy,
         rows=rows,
-        files=sum(len(day.dataset.files) for day in explained),
+        files=len({file.name for day in explained for file in day.dataset.files}),
         shards=sum(len(work.shards) for work in plan.works() if not work.rebuilds),
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
