@@ -61,8 +61,7 @@ def _emit(event: str, result: RunResult, payload: dict[str, Any]) -> None:
 def _summary(result: RunResult) -> str:
     lines = [
         f"# {_text(result.name)}",
-        f"{result.rows_read:,} rows read = {result.rows_explained:,} explained + "
-        f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside.",
+        f"Rows: {result.rows_in_words}.",
         f"Fill {_text(result.fill)} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}.",
         f"Drift: {_text(alerts_in_words(result.reported))}",
         f"Output: {_text(result.output)}",

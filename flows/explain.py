@@ -19,6 +19,7 @@ from shapjobs.errors import Interrupted, ShapjobsError, gist
 from shapjobs.pipeline import stages
 from shapjobs.pipeline.due import Request
 from shapjobs.pipeline.result import RunResult
+from shapjobs.pipeline.webhook import queue_findings, tell_of_failure, telling
 
 # What is stale is judged by content, in the plan. Prefect's cache would judge by arguments.
 _stage = task(cache_policy=NO_CACHE, persist_result=False)
@@ -56,7 +57,7 @@ def _run(path: str, request: Request) -> RunResult:
         options: Any = {"retries": schedule.retries, "retry_delay_seconds": schedule.retry_delay_seconds}
         attempt = _stage(_attempt).with_options(name="attempt", retry_condition_fn=_may_pass, **options)
     with logging_to(Relay(get_run_logger())):
-        return attempt(job, request)
+        return telling(job, request, lambda: attempt(job, request))
 
 
 def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
@@ -71,8 +72,10 @@ def _attempt(job: JobSource, request: Request) -> RunResult:
         result = publish(planned, computed)
     except ShapjobsError as error:
         if isinstance(error.result, RunResult):
+            queue_findings(load_job(job), error.result)
             announce(error.result)
         raise
+    queue_findings(load_job(job), result)
     announce(result)
     return result
 
@@ -88,6 +91,8 @@ def run_through_prefect(job: JobSource, request: Request) -> RunResult:
     except RuntimeError as error:
         if "reach API" not in str(error):
             raise
-        raise Interrupted(f"Prefect: {gist(error)}. Start it, or set PREFECT_API_URL to nothing.") from None
+        failure = Interrupted(f"Prefect: {gist(error)}. Start it, or set PREFECT_API_URL to nothing.")
+        tell_of_failure(load_job(job), request, failure)
+        raise failure from None
     finally:
         _in_memory.reset(token)

@@ -38,6 +38,10 @@ class Interrupted(RunFailed):
     passing = True
 
 
+class NoInput(Interrupted):
+    """None of the days that were asked for by name has any."""
+
+
 class ModelUnavailable(Interrupted):
     """The model fails for a reason that lies in no row, such as a service that is down."""
 

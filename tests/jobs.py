@@ -1,6 +1,10 @@
 """Build job folders, and run the command line on them."""
 
+import base64
+import gzip
 import hashlib
+import json
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -146,6 +150,12 @@ def predict(rows):
 
 def values_of(table, field="value"):
     return pc.struct_field(pc.list_flatten(table["attributions"]), field).to_numpy().reshape(len(table), -1)
+
+
+def report_facts(project):
+    """What the written page holds."""
+    packed = re.search(r'<script id="facts"[^>]*>([^<]*)', (project.output / "report.html").read_text())[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
 
 
 def command(*arguments, **options):

@@ -126,7 +126,7 @@ def test_the_published_schema_is_current_and_takes_the_examples():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_links(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
         assert target.exists()
         if anchor:

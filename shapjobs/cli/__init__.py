@@ -142,22 +142,41 @@ def verify(job: JobFile, as_json: Json = False) -> None:
     show_verification(reports.verify(load_job(job)), as_json)
 
 
+@app.command()
+def forget(
+    job: JobFile,
+    keys: Annotated[str, typer.Option(metavar="FILE", help="Parquet or CSV, with some or all of the key columns.")],
+    as_json: Json = False,
+) -> None:
+    """Erase the rows that have these keys, and keep them out of later runs."""
+    from shapjobs.cli.results import show_forgotten
+    from shapjobs.config.load import load_job
+    from shapjobs.pipeline import forget as pipeline
+
+    show_forgotten(pipeline.forget(load_job(job), keys), as_json)
+
+
 @app.command(context_settings={"ignore_unknown_options": True})  # so that a key may be negative
 def show(
     job: JobFile,
     key: Annotated[list[str], typer.Argument(metavar="KEY...", help="A value for each key column, or FILE:ROW.")],
     date: Date = None,
     top: Annotated[int, typer.Option(min=1, help="How many features to list.")] = 12,
+    history: Annotated[bool, typer.Option("--history", help="Every day that has it, up to --date.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show one row's explanation, from the newest day that has it."""
     from shapjobs.cli.terminal import say_json
-    from shapjobs.cli.views import show_rows
+    from shapjobs.cli.views import show_history, show_rows
     from shapjobs.common.partition import as_date
     from shapjobs.config.load import load_job
+    from shapjobs.reports.key_history import key_history
     from shapjobs.reports.show import look_up
 
     loaded = load_job(job)
+    if history:
+        days = key_history(_store(loaded.output.path), loaded.input, key, as_date(date))
+        return say_json({"history": days}) if as_json else show_history(days, top)
     shown = look_up(_store(loaded.output.path), loaded.input, key, as_date(date))
     say_json(shown) if as_json else show_rows(shown, top)
 

@@ -3,6 +3,7 @@
 from shapjobs.cli.terminal import say, say_fields, say_json
 from shapjobs.common.text import fill_in_words
 from shapjobs.errors import RunFailed
+from shapjobs.pipeline.forget import Forgotten
 from shapjobs.pipeline.result import DayResult, RunResult, alerts_in_words, stretches
 from shapjobs.reports.outline import Outline
 from shapjobs.reports.status import Status, Verification
@@ -53,8 +54,7 @@ def show_run(result: RunResult, as_json: bool) -> None:
     short = f"; {result.rows_stopped_short:,} rows stopped short of the target" if result.rows_stopped_short else ""
     say_fields(
         {
-            "rows": f"{result.rows_read:,} read = {result.rows_explained:,} explained + "
-            f"{result.rows_filtered:,} filtered out + {result.rows_rejected:,} set aside",
+            "rows": result.rows_in_words,
             "fill": f"{result.fill} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}",
             "method": f"{result.method}{short}",
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
@@ -89,9 +89,26 @@ def show_verification(verification: Verification, as_json: bool) -> None:
         raise RunFailed("\n".join([remedy, *verification.faults[:50]]))
 
 
+def show_forgotten(done: Forgotten, as_json: bool) -> None:
+    if as_json:
+        return say_json(done)
+    rows = ", ".join(f"{count:,} of {table}" for table, count in done.rows.items()) or "none"
+    say(f"Forgot {done.keys:,} key(s) of {', '.join(done.columns)}. Later runs leave them out.")
+    say_fields(
+        {
+            "found": f"{done.keys_found:,} of them, on {done.days:,} day(s)",
+            "rows erased": f"{rows}, in {done.files_rewritten:,} file(s)",
+            "pages": "removed; `report` writes its page again",
+        }
+    )
+    say("Not reached:", *(f"  {text}" for text in done.unreached))
+
+
 def _show_days(days: list[DayResult]) -> None:
     lines = {}
     for span, day in stretches(days):
-        rows = f" ({day.rows:,} rows)" if day.rows else ""
+        counts = {"rows": day.rows, "waiting for a label": day.waiting}
+        said = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        rows = f" ({said})" if said else ""
         lines[span] = f"{day.state}: {day.reason}{rows}"
     say_fields(lines)

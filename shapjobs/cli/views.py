@@ -1,6 +1,8 @@
 """One row's waterfall, and fills side by side, as text."""
 
 import sys
+from dataclasses import replace
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -9,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from shapjobs.cli.terminal import say
-from shapjobs.common.text import brief, fill_in_words, in_unit
+from shapjobs.common.text import brief, fill_in_words, in_unit, unit
+from shapjobs.reports.key_history import KeyDay, Move
 from shapjobs.reports.rows import Row
 from shapjobs.reports.show import Shown
 from shapjobs.reports.waterfall import Step, steps, title
@@ -18,6 +21,7 @@ if TYPE_CHECKING:  # it loads the solvers, which `show` has no time for
     from shapjobs.reports.compare import Comparison
 
 BAR_WIDTH = 30
+MOVES = 3  # listed for each day of a history
 
 
 def show_rows(shown: Shown, top: int) -> None:
@@ -32,6 +36,34 @@ def show_rows(shown: Shown, top: int) -> None:
         name = reason["code"] if reason["text"] == reason["code"] else f"{reason['code']} {reason['text']}"
         amount = in_unit(f"{reason['value']:+.3g}", shown.rows[0].scale)
         say(f"  reason {reason['rank']}: {name}, {amount}" + (" (a close call)" if reason["close_call"] else ""))
+
+
+def show_history(days: list[KeyDay], top: int) -> None:
+    for _, group in groupby(days, lambda day: day.row.output):
+        own = list(group)
+        say(f"{title(replace(own[0].row, date=None))}: {len(own)} row(s), in {unit(own[-1].row.scale)}")
+        table = Table("day", "prediction", "change", "what moved it", box=None, pad_edge=False)
+        for day in own:
+            change = "" if day.change is None else f"{day.change:+.4g}"
+            table.add_row(
+                str(day.row.date or ""), f"{day.row.prediction:.5g}", change, Text(_moves(day, min(top, MOVES)))
+            )
+        _print(table)
+
+
+def _moves(day: KeyDay, most: int) -> str:
+    said = [_move(move) for move in day.moves[:most]]
+    if rest := day.moves[most:]:
+        said.append(f"{len(rest)} others {sum(move.change for move in rest):+.2g}")
+    if day.base_change:
+        said.append(f"the base value {day.base_change:+.3g}")
+    return "; ".join([*said, *([day.note] if day.note else [])]) or ("" if day.change is None else "nothing")
+
+
+def _move(move: Move) -> str:
+    error = f" ± {1.96 * move.std_error:.2g}" if move.std_error else ""
+    before, after = brief(move.before, 16), brief(move.after, 16)
+    return f"{brief(move.feature)} {move.change:+.3g}{error}" + (f" ({before} to {after})" if before != after else "")
 
 
 def _waterfall(row: Row, found: list[Step]) -> Table:

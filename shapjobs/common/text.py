@@ -37,13 +37,12 @@ def in_unit(amount: str, scale: str) -> str:
 
 
 def fill_in_words(kind: str, background_size: int) -> str:
-    return (
-        "a missing input is "
-        + {
-            "reference": "set to its value in one reference row",
-            "interventional": f"taken from each of {background_size:,} background rows in turn",
-            "conditional": f"drawn given the known inputs, as {background_size:,} background rows suggest",
-            "causal": f"drawn given its causes, as {background_size:,} background rows suggest",
-            "path_dependent": "averaged over a tree's branches by their training cover",
-        }[kind]
-    )
+    rows = f"{background_size:,} background rows"
+    against = {
+        "reference": "its value in one reference row",
+        "interventional": f"its value in each of {rows}",
+        "conditional": f"what the other inputs suggest for it, going by {rows}",
+        "causal": f"what its causes suggest for it, going by {rows}",
+        "path_dependent": "a tree's branches, averaged by their training cover",
+    }
+    return f"an input is weighed against {against[kind]}"

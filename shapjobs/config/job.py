@@ -168,8 +168,14 @@ class ModelSpec(Section):
     """The column that says which model scored each row. Its value is put for {version} in `path`."""
     graph_output: str | None = None
     """For format onnx: the output to explain, where the graph has several of numbers."""
-    output: Literal["raw", "probability", "log_odds", "response"] = "raw"
+    output: Literal["raw", "probability", "log_odds", "response", "loss"] = "raw"
     """What to explain. log_odds is of a binary classifier's probability; response is after the model's link."""
+    label_column: str | None = None
+    """For output loss: the column of true labels. A row waits while its label is null."""
+    loss: Literal["log", "squared"] | None = None
+    """The default is log for a classifier, and otherwise squared. A function must say which."""
+    minus: "ModelSpec | None" = None
+    """Another model, whose output is subtracted. It takes this one's `output` and `points` unless it has its own."""
     points: Points | None = None
     """Explain offset + factor × the output."""
     function: str | None = None
@@ -199,6 +205,31 @@ class ModelSpec(Section):
     @property
     def levels(self) -> dict[str, list[Any]]:
         return {name: levels for name, levels in self.categories.items() if isinstance(levels, list)}
+
+    @property
+    def other_columns(self) -> dict[str, str]:
+        """Those that it reads besides its features, and the key that names each."""
+        named = {
+            "version_column": self.version_column,
+            "offset_column": self.offset_column,
+            "label_column": self.label_column,
+            "must_match": self.must_match and self.must_match.column,
+            "minus.must_match": self.minus and self.minus.must_match and self.minus.must_match.column,
+        }
+        return {name: f"model.{key}" for key, name in named.items() if name}
+
+    @model_validator(mode="after")
+    def _loss_and_minus(self) -> Self:
+        minus = self.minus
+        if (self.output == "loss") != bool(self.label_column) or (self.loss and not self.label_column):
+            raise ValueError("`output: loss` and `label_column` go together")
+        if minus and (minus.minus or minus.version_column):
+            raise ValueError("`minus` is one model, with no `minus` or `version_column` of its own")
+        if minus and (minus.label_column or (self.label_column and minus.output != "raw")):
+            raise ValueError("for a loss, `minus` takes this model's `output` and `label_column`; remove its own")
+        if (minus or self.label_column) and (self.offset_column or (minus and minus.offset_column)):
+            raise ValueError("an `offset_column` cannot be combined with `minus` or `output: loss`")
+        return self
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
@@ -313,6 +344,8 @@ class OutputSpec(Section):
     layout: Literal["nested", "wide"] = "nested"
     mirror: MirrorSpec | None = None
     """Each table also as a Delta table, at <path>/<table>."""
+    keep_days: int | None = Field(None, gt=0, le=36_600)
+    """How many days of the row-level tables to keep. The other tables stay."""
 
 
 class Job(Section):
@@ -336,3 +369,9 @@ class Job(Section):
     reasons: ReasonsSpec | None = None
     cluster: ClusterSpec = ClusterSpec()
     schedule: ScheduleSpec = ScheduleSpec()
+
+    @model_validator(mode="after")
+    def _days_to_keep(self) -> Self:
+        if self.output.keep_days and not self.input.date_column:
+            raise ValueError("output.keep_days needs a daily job. Set input.date_column or input.date_from")
+        return self

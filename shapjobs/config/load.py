@@ -16,7 +16,7 @@ from shapjobs.errors import JobRefused, suggest
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 Spec = TypeVar("Spec", bound=BaseModel)
 
-_PATHS = (("input",), ("model",), ("output",), ("output", "mirror"), ("fill", "background"))
+_PATHS = (("input",), ("model",), ("model", "minus"), ("output",), ("output", "mirror"), ("fill", "background"))
 
 
 def load_job(source: JobSource) -> Job:

@@ -1,9 +1,10 @@
 """The `monitor` and `reasons` sections."""
 
 import datetime as dt
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from shapjobs.config.section import Names, Section, distinct
 
@@ -41,8 +42,20 @@ class Alerts(Section):
     """Alert when the ranking of the features agrees with the baseline's less than this."""
     beyond_usual: float = Field(1.5, ge=0, allow_inf_nan=False)
     """A change must also be so many times the largest among the baseline's own days. 0 turns this off."""
+    impact: float = Field(0.15, ge=0, allow_inf_nan=False)
+    """A shift must also move the score by this share of its spread. Unless stated, it yields to a stated threshold."""
     ignore: Names = []
-    """Features that never alert, such as those of the calendar."""
+    """Features that never alert."""
+
+    def states(self, key: str) -> bool:
+        return key in self.model_fields_set
+
+
+def _web_address(secret: SecretStr) -> SecretStr:
+    address = secret.get_secret_value().strip()
+    if not re.fullmatch(r"https?://[!-~]+", address):
+        raise ValueError("is not an http:// or https:// address")
+    return SecretStr(address)
 
 
 class MonitorSpec(Section):
@@ -50,6 +63,8 @@ class MonitorSpec(Section):
     segments: Names = []
     """Input columns by whose values the summary is also broken down."""
     alerts: Alerts = Alerts()
+    webhook: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
+    """Where to POST drift, failures and missing input. It is a secret, so write it as ${ALERT_URL}."""
 
 
 class Code(Section):
@@ -65,6 +80,8 @@ class ReasonsSpec(Section):
     """The class or target, for a model with several."""
     codes: dict[str, Code] = {}
     """Features whose values are summed into one reason. Any other feature is a reason under its own name."""
+    exclude: Names = []
+    """Features or codes that are never given as a reason."""
 
     @model_validator(mode="after")
     def _one_code_for_a_feature(self) -> Self:

@@ -17,14 +17,26 @@ Settings = dict[str, Any]
 _WHERE_AND_WHEN: Any = {
     **dict.fromkeys(("name", "cluster", "schedule"), True),
     "input": {"path", "iceberg"},
-    "model": {"path"},
+    "model": {"path": True, "minus": {"path"}},
     "fill": {"background": {"path", "iceberg"}},
-    "output": {"path", "mirror"},
+    "output": {"path", "mirror", "keep_days"},
 }
 
 
 def settings_of(job: Job) -> Settings:
-    return json.loads(job.model_dump_json(by_alias=True, exclude_defaults=True, exclude=_WHERE_AND_WHEN))
+    """A few keys mean more where the job states them, so those are stored even if they have their default."""
+    settings = essential_settings(job)
+    if stated := job.monitor.alerts.model_dump(include={"psi", "ndcg", "beyond_usual", "impact"}, exclude_unset=True):
+        settings.setdefault("monitor", {}).setdefault("alerts", {}).update(stated)
+    if minus := job.model.minus:  # or it would take the other model's
+        settings["model"]["minus"] |= minus.model_dump(mode="json", include={"output"}, exclude_unset=True)
+    return settings
+
+
+def essential_settings(job: Job) -> Settings:
+    """Those by which a change is judged."""
+    plain = job.model_copy(update={"monitor": job.monitor.model_copy(update={"webhook": None})})
+    return json.loads(plain.model_dump_json(by_alias=True, exclude_defaults=True, exclude=_WHERE_AND_WHEN))
 
 
 def job_of(settings: Settings) -> Job:
@@ -35,7 +47,13 @@ def job_of(settings: Settings) -> Job:
 @lru_cache(maxsize=16)  # most days share their settings
 def _parsed(text: str) -> Job:
     keys = json.loads(text)
-    for section in (keys["input"], keys["model"], keys["output"], keys["fill"].get("background")):
+    for section in (
+        keys["input"],
+        keys["model"],
+        keys["model"].get("minus"),
+        keys["output"],
+        keys["fill"].get("background"),
+    ):
         if section is not None:
             section["path"] = ""
     try:

@@ -15,7 +15,6 @@ output:
   path: explained
 monitor:
   segments: [origin]
-  alerts: {ignore: [month, day, weekday]}    # the calendar changes every day
 reasons:
   top: 4
   codes:

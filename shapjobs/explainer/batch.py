@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import as_numbers, unwrapped
+from shapjobs.common.columns import unwrapped
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import MethodSpec
-from shapjobs.errors import JobRefused, ModelRaised, ModelUnavailable, RunFailed, listed, misread
+from shapjobs.errors import JobRefused, ModelRaised, ModelUnavailable, misread
+from shapjobs.explainer.labels import Labels
+from shapjobs.explainer.stored_score import check_stored_score
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
 from shapjobs.models.base import Model, Rows
 from shapjobs.models.identity import row_hashes
-from shapjobs.models.scale import Scale
 from shapjobs.solvers.choose import choose_solver
 from shapjobs.solvers.credits import Credits
 
@@ -39,6 +40,7 @@ class Explained:
 class Explainer:
     def __init__(self, model: Model, fill: Fill, method: MethodSpec, fits: Fits | None = None) -> None:
         self.model, self.fill, self.players, self.fits = model, fill, fill.players.names, fits or Fits()
+        self._labels = Labels(model, method.target_std_error) if model.spec.label_column else None
         if not model.sums_trees and fill.rows is not None:
             self._check_repeatable(fill.rows, fill.predictions)
         try:
@@ -53,13 +55,23 @@ class Explainer:
         """Then a row's values add up to whatever prediction they are given, and their sum checks nothing."""
         return self.solver.method not in ("tree", "additive")
 
-    def explain(self, table: pa.Table, watch: Stopwatch, own: Any = None, as_float32: bool = False) -> Explained:
-        """`own` is the user's frame of the same rows. With `as_float32`, rows that it cannot hold are set aside."""
+    @property
+    def _has_stored_scores(self) -> bool:
+        return any(spec and spec.must_match for spec in (self.model.spec, self.model.spec.minus))
+
+    def explain(
+        self, table: pa.Table, watch: Stopwatch, own: Any = None, as_float32: bool = False, scored: bool = True
+    ) -> Explained:
+        """`own` is the user's frame of the same rows. With `as_float32`, rows that it cannot hold are set aside.
+
+        Rows that are not `scored` by this model are not held to `must_match`.
+        """
         with watch.timing("convert"):
             table = unwrapped(table)
             rows = self.model.encode(table, self.fill.rows)
             problems = dict(rows.problems)
             self.solver.screen(rows, problems)
+            labels = self._labels.read(table, problems) if self._labels else np.zeros(0)
             if self._asks_the_model:
                 rows = replace(rows, keys=row_hashes(table.select(self.model.features)))
             given = replace(rows, given=self.model.as_given(table, rows, own))
@@ -77,8 +89,10 @@ class Explainer:
             if len(problems) > len(rows.problems):
                 self._check_available()
             self._check_sums(credits)
-            if self.model.spec.must_match and len(kept):
-                self._check_stored_score(table.take(kept), given.take(kept), credits.prediction)
+            if self._has_stored_scores and scored and len(kept):
+                self._check_stored_scores(table.take(kept), given.take(kept), credits.prediction)
+            if self._labels:
+                credits = self._labels.own(credits, labels[kept])
         inputs = _comparable(rows)
         return Explained(kept, credits, problems, inputs[kept] if problems else inputs)
 
@@ -189,41 +203,10 @@ class Explainer:
         if wrong.any():
             raise misread(credits.total[wrong][0], credits.prediction[wrong][0])
 
-    def _check_stored_score(self, table: pa.Table, rows: Rows, prediction: np.ndarray) -> None:
-        """Production may have stored the raw score or what the library turns it into."""
-        wanted, outputs = self.model.spec.must_match, self.model.outputs
-        assert wanted is not None
-        if len(outputs) > 1 and wanted.output not in outputs:
-            raise JobRefused(f"model.must_match.output must say which output is stored: {listed(outputs)}.")
-        output = outputs.index(str(wanted.output)) if len(outputs) > 1 else 0
-        stored = as_numbers(table[wanted.column], wanted.column)
-
-        def differs(scores: np.ndarray) -> np.ndarray:
-            return ~(np.abs(scores - stored) <= wanted.tolerance * np.maximum(1, np.abs(scores)))
-
-        scores = prediction[:, output]
-        if differs(scores).any():
-            others = [form[:, output] for form in self._other_scores(rows)]
-            forms = [scores, self.model.scale.from_points(scores), *others]
-            scores = min(forms, key=lambda form: (differs(form).sum(), np.nansum(np.abs(form - stored))))
-        if differs(scores).any():
-            row = differs(scores).argmax()
-            raise RunFailed(
-                f"model.must_match: column {wanted.column!r} holds {stored[row]:.7g} where this model gives "
-                f"{scores[row]:.7g}. The rows were scored by another model or from other inputs."
-            )
-
-    def _other_scores(self, rows: Rows) -> list[np.ndarray]:
-        model = self.model
-        scores = [model.score(rows, linked) for linked in (False, True)]
-        if rows.offset is not None and not model.adds_offset:
-            scores.append(scores[0] + rows.offset[:, None])
-            if model.link and model.link.kind in ("exp", "sigmoid"):
-                response = Scale(model.spec.model_copy(update={"output": "response", "points": None}), model.link, "")
-                scores.append(response.shifted(scores[1], rows.offset))
-            elif model.link:
-                scores.append(model.link.on_numbers(scores[-1]))
-        return scores
+    def _check_stored_scores(self, table: pa.Table, rows: Rows, prediction: np.ndarray) -> None:
+        for model, own in self.model.scorers(rows):
+            if model.spec.must_match:
+                check_stored_score(model, table, own, prediction if model is self.model else model.predict(own))
 
 
 def _sound(rows: Rows, problems: dict[int, str]) -> np.ndarray:

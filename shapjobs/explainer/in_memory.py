@@ -19,6 +19,7 @@ from shapjobs.explainer.explanation import Explanation
 from shapjobs.explainer.user_rows import UserRows, form_of, name_of
 from shapjobs.games.fill import bind_fill, stand_ins
 from shapjobs.models.base import Model, NamelessModel
+from shapjobs.models.compose import composed
 from shapjobs.models.load import adopt_model, open_model
 from shapjobs.solvers.credits import Credits
 from shapjobs.sources.background import read_background
@@ -74,18 +75,32 @@ def _section(settings: Settings) -> dict[str, Any]:
 
 
 def _model(model: Any, rows: UserRows, keys: dict[str, Any]) -> Model:
+    model, keys = _model_and_keys(model, keys)
+    other, other_keys = _model_and_keys(keys.get("minus"), {})
+    whole = validated(ModelSpec, keys | {"minus": None if other is None else other_keys})
+    if whole.version_column:
+        raise JobRefused("`version_column` is for jobs. Call explain once for each version, with its rows.")
+    return composed(whole, lambda spec, is_minus: _one_model(other if is_minus else model, spec, rows, whole))
+
+
+def _model_and_keys(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A model may come as a section, whose `path` may be a model in memory."""
     if isinstance(model, Mapping):
         model, keys = model.get("path"), {key: value for key, value in model.items() if key != "path"} | keys
     if keys.get("features") is not None and not isinstance(keys["features"], str):
         keys = keys | {"features": list(map(name_of, keys["features"]))}
-    saved = isinstance(model, str | os.PathLike)
-    spec = validated(ModelSpec, {"path": os.fspath(model) if saved else "the model"} | keys)
-    if spec.version_column:
-        raise JobRefused("`version_column` is for jobs. Call explain once for each version, with its rows.")
+    return model, {"path": os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"} | keys
+
+
+def _one_model(model: Any, spec: ModelSpec, rows: UserRows, whole: ModelSpec) -> Model:
     examples = rows.examples()
 
     def load(spec: ModelSpec) -> Model:
-        return open_model(spec, examples)[0] if saved else adopt_model(model, spec, examples)
+        return (
+            open_model(spec, examples)[0]
+            if isinstance(model, str | os.PathLike)
+            else adopt_model(model, spec, examples)
+        )
 
     try:
         return load(spec)
@@ -94,8 +109,7 @@ def _model(model: Any, rows: UserRows, keys: dict[str, Any]) -> Model:
         if not (rows.unnamed or takes_frame):
             raise
         names = rows.names or [f"f{i}" for i in range(rows.content.shape[1])]
-        others = {spec.offset_column, spec.must_match and spec.must_match.column}
-        return load(spec.model_copy(update={"features": [name for name in names if name not in others]}))
+        return load(spec.model_copy(update={"features": [name for name in names if name not in whole.other_columns]}))
 
 
 def _follow_containers(model: Model, rows: UserRows, background: UserRows | None) -> None:
@@ -111,8 +125,7 @@ def _follow_containers(model: Model, rows: UserRows, background: UserRows | None
 
 
 def _table(rows: UserRows, model: Model) -> pa.Table:
-    extra = [model.spec.offset_column, model.spec.must_match.column if model.spec.must_match else None]
-    return rows.table(list(dict.fromkeys([*model.features, *filter(None, extra)])), model.forms)
+    return rows.table(list(dict.fromkeys([*model.features, *model.spec.other_columns])), model.forms)
 
 
 def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:
@@ -148,7 +161,7 @@ def _explanation(explainer: Explainer, table: pa.Table, own: pd.DataFrame | None
         parts.append(explained.credits)
 
     def shaped(array: np.ndarray) -> np.ndarray:
-        return np.moveaxis(array, 1, -1) if len(model.outputs) > 1 else array[:, 0]
+        return np.moveaxis(array, 1, -1) if len(model.reported) > 1 else array[:, 0]
 
     def square(pairs: np.ndarray) -> np.ndarray:
         matrix, (first, second) = np.zeros((*pairs.shape[:2], count, count), pairs.dtype), np.triu_indices(count, 1)
@@ -174,7 +187,7 @@ def _explanation(explainer: Explainer, table: pa.Table, own: pd.DataFrame | None
         interactions=pairs,
         interaction_std_errors=pair_errors,
         features=explainer.players,
-        outputs=model.outputs,
+        outputs=model.reported,
         scale=model.scale.name,
         fill=explainer.fill.spec.kind,
         fill_id=explainer.fill.id,

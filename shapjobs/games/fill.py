@@ -18,6 +18,7 @@ from shapjobs.models.base import Model, Rows
 from shapjobs.models.identity import row_hashes
 
 PREDICT_CELLS = 1_000_000
+CALIBRATING_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,13 @@ def bind_fill(
     # A background is a bag of rows: neither their order nor their files change the game.
     hashes = row_hashes(table.select(sorted(model.features)))
     order = np.argsort(hashes, kind="stable")
-    predictions = _predictions(model, table, rows, own, where)[order]
+    predictions = _predictions(model, table, rows, own, where, order[:CALIBRATING_ROWS])[order]
     for column in rows.values.T:  # in place, since a background may be large
         column[:] = column[order]
     return Fill(spec, rows, predictions, *ids(hashes[order].tobytes()), players, causes, pairs)
 
 
-def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any, where: str) -> np.ndarray:
+def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any, where: str, sample: np.ndarray) -> np.ndarray:
     def predict(part: slice) -> np.ndarray:
         some = rows.take(part)
         given = model.as_given(table[part], some, None if own is None else own.iloc[part])
@@ -92,6 +93,7 @@ def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any, where: str
 
     step = max(PREDICT_CELLS // len(model.features), 1)
     try:
+        model.calibrate(rows.take(sample))
         scores = np.concatenate([predict(slice(i, i + step)) for i in range(0, len(rows), step)])
     except ModelRaised as error:
         raise JobRefused(f"{where}: on the rows that stand in for missing inputs, {error}") from None

@@ -78,6 +78,7 @@ class Rows:
     codings: tuple["Coding", ...] = ()  # the way back to typed columns, for a model that takes a frame
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
     given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them, for the check
+    sides: tuple["Rows", ...] = ()  # for a model that is made of others: how each codes its own, with no rows
 
     def __len__(self) -> int:
         return len(self.values)
@@ -85,11 +86,11 @@ class Rows:
     def take(self, chosen: np.ndarray | slice) -> "Rows":
         offset, keys = (None if array is None else array[chosen] for array in (self.offset, self.keys))
         given = None if self.given is None else self.given.iloc[chosen].reset_index(drop=True)
-        return Rows(self.values[chosen], offset, {}, self.codings, keys, given)
+        return Rows(self.values[chosen], offset, {}, self.codings, keys, given, self.sides)
 
     def holding(self, values: np.ndarray) -> "Rows":
         """Other rows in the same coding, with no offset."""
-        return Rows(values, codings=self.codings)
+        return Rows(values, codings=self.codings, sides=self.sides)
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ class Reading:
 
     margins: Margins
     head: Head
+    scores: Sequence[Score]  # from which both were made
 
 
 class Model(ABC):
@@ -113,6 +115,7 @@ class Model(ABC):
     holds_gil = False  # then threads are of no use
     adds_offset = False  # whether `score` takes a row's offset into account
     has_response = True
+    knows_its_kind = True  # whether `has_probability` tells a classifier
     has_cover = True  # whether its trees say how much training data took each branch
     raw_scale = "raw"  # or "probability", for a model that has nothing else
     link: Link | None = None  # where it is known how the response comes from a margin
@@ -122,6 +125,7 @@ class Model(ABC):
         self.spec = spec
         self.features = tuple(features)
         self.outputs = output_names(outputs)
+        self.classes = [str(each) for each in outputs] if len(outputs) > 1 else ["0", "1"]  # if it is a classifier
         self.levels: dict[str, pa.Array] = {}  # the categories behind the codes, where they are known
         self.categorical: set[str] = set()
         self.has_probability = False
@@ -146,6 +150,19 @@ class Model(ABC):
     def describe(self, linked: bool) -> list[Score]:
         """What `score` returns, in terms of trees and of terms in one column."""
         raise NotUnderstood(self.obstacle)
+
+    @property
+    def reported(self) -> tuple[str, ...]:
+        """The outputs that a result has. Only a loss is solved as other outputs than these."""
+        return ("value",) if self.spec.output == "loss" else self.outputs
+
+    def scorers(self, rows: Rows) -> list[tuple["Model", Rows]]:
+        """The user's own models within this one, each with its view of these rows."""
+        return [(self, rows)]
+
+    def calibrate(self, rows: Rows) -> None:
+        """It is shown the fill's rows before it is asked about any."""
+        return None
 
     @property
     def scale(self) -> Scale:
@@ -188,9 +205,12 @@ class Model(ABC):
 
     def read(self) -> None:
         """Set `reading`, or else `obstacle`."""
+        self._read_from(lambda: [self.scale.in_points(score) for score in self._describe_output()])
+
+    def _read_from(self, describe: Callable[[], Sequence[Score]]) -> None:
         try:
-            head = Head([self.scale.in_points(score) for score in self._describe_output()])
-            self.reading = Reading(Margins(head.margins), head)
+            head = Head(scores := describe())
+            self.reading, self.obstacle = Reading(Margins(head.margins), head, scores), None
         except NotUnderstood as obstacle:
             self.give_up_reading(str(obstacle))
 

@@ -60,6 +60,7 @@ class CatBoostModel(FrameModel, Booster):
         self._scale, bias = saved["scale_and_bias"]
         classes = list(getattr(model, "classes_", []))
         super().__init__(spec, names, classes if len(classes) == len(bias) else range(len(bias)))
+        self.classes = list(map(str, classes)) or self.classes
         self._rounds = boosting_rounds(spec, model.tree_count_, None, model.tree_count_)
         self.spec = spec.model_copy(update={"iterations": self._rounds or None, "features": names})
         self._loss = saved["model_info"].get("params", {}).get("loss_function", {}).get("type", "")

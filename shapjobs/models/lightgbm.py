@@ -38,8 +38,9 @@ def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
     booster = model if isinstance(model, lightgbm.Booster) else model.booster_
     best = booster.best_iteration if booster.best_iteration > 0 else None
     adopted = LightGBMModel(booster.model_to_string(num_iteration=-1), spec, examples, best, model)
-    if len(adopted.outputs) > 1 and hasattr(model, "classes_"):
-        adopted.outputs = tuple(map(str, model.classes_))
+    if hasattr(model, "classes_"):
+        adopted.classes = list(map(str, model.classes_))
+        adopted.outputs = tuple(adopted.classes) if len(adopted.outputs) > 1 else adopted.outputs
     return adopted
 
 

@@ -73,6 +73,7 @@ class FunctionModel(FrameModel):
     """Its outputs are known after its first answer."""
 
     library = "pandas"
+    knows_its_kind = False
 
     def __init__(self, function: Callable[[pd.DataFrame], Any], spec: ModelSpec) -> None:
         super().__init__(spec, feature_names(spec, None, None), [])

@@ -1,6 +1,6 @@
 """Find each day's baseline among the published days, and keep `drift` true when one of them is restated."""
 
-import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,20 +12,23 @@ from shapjobs.config.monitoring import Baseline
 from shapjobs.config.settings import job_of
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.pipeline.changes import comparable
+from shapjobs.pipeline.restatements import Restatements
 from shapjobs.store.commit import commit, damage, settle
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest, Recipe
 from shapjobs.store.staging import Staging
 from shapjobs.tables.columns import with_version
-from shapjobs.tables.drift import Profile, drift_table
+from shapjobs.tables.drift import drift_table
+from shapjobs.tables.drift.profile import BaselineDay, Profile
 from shapjobs.tables.summary import read_overall
 
 CACHED_BINS = 20_000_000
 
 
 class Baselines:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, restatements: Restatements) -> None:
+        self._restatements = restatements
         self._store, self._profiles = store, dict[tuple[Partition, str, int], Profile]()
         self.manifests = store.readable_manifests()
 
@@ -35,11 +38,10 @@ class Baselines:
         found = self._window(manifest.partition, monitor.baseline)
         files, alerts, notes = [], dict[str, str](), []
         for number, recipe in enumerate(manifest.recipe.members.values()):
-            table, note = self._drift(manifest, number, recipe, found)
+            table, causes, note = self._drift(manifest, number, recipe, found)
             files.append(Staging(staging / manifest.staging).write("drift", [with_version(table, recipe.version)]))
             of_version = f"model version {recipe.version}: " if manifest.recipe.others else ""
-            for row in table.filter(table["alert"]).select(["feature", "cause"]).to_pylist():
-                alerts.setdefault(row["feature"], of_version + row["cause"])
+            alerts |= {feature: of_version + cause for feature, cause in causes.items() if feature not in alerts}
             notes += [of_version + note] if note else []
         changes = {
             "tables": manifest.tables | {"drift": files},
@@ -52,15 +54,31 @@ class Baselines:
 
     def _drift(
         self, manifest: Manifest, number: int, recipe: Recipe, found: list[Manifest]
-    ) -> tuple[pa.Table, str | None]:
-        """A model's rows are compared with that model's."""
-        monitor = job_of(recipe.settings).monitor
-        alike = {other.partition: (other, place) for other in found if (place := _place(recipe, other)) is not None}
-        read = {partition: self._profile_if_sound(*each) for partition, each in alike.items()}
-        usable = {partition: profile for partition, profile in read.items() if profile and profile.rows}
-        alerted = [_alerted(self.manifests[partition], monitor.baseline) for partition in usable]
-        note = _note(manifest.partition, len(found), list(read.values()))
-        return drift_table(self._profile(manifest, number), list(usable.values()), alerted, monitor.alerts, note), note
+    ) -> tuple[pa.Table, dict[str, str], str | None]:
+        """Of one model's rows."""
+        monitor, today = job_of(recipe.settings).monitor, self._profile(manifest, number)
+        days, remarks = [], Counter[str]()
+        for other in found:
+            profile, alike, remark = self._as_baseline(other, recipe, bool(today.rows))
+            if profile and profile.rows:
+                days.append(BaselineDay(profile, alike, _alerted(other, monitor.baseline)))
+            remarks.update(filter(None, [remark or _flaw(profile)]))
+        note = "; ".join(f"{count} of the baseline's {len(found)} days {remark}" for remark, count in remarks.items())
+        if not found:
+            note = "the baseline is empty: " + (
+                "none of its days is published" if manifest.partition.date else "the job has no days"
+            )
+        return *drift_table(today, days, monitor.alerts, note or None), note or None
+
+    def _as_baseline(self, other: Manifest, recipe: Recipe, wanted: bool) -> tuple[Profile | None, bool, str | None]:
+        """Its profile, whether that is of this recipe's game, and what a reader should know of it."""
+        if (place := _place(recipe, other)) is not None:
+            return self._profile_if_sound(other, place), True, None
+        again = self._restatements.profile(other, recipe) if wanted else "this day has no rows"
+        if isinstance(again, Profile):
+            return again, True, "had another model or fill, so a sample of each was explained again"
+        remark = f"are not comparable, so only their inputs are checked: they had another model or fill, and {again}"
+        return self._profile_if_sound(other, 0), False, remark
 
     def _is_readable(self, other: Manifest, manifest: Manifest) -> bool:
         places = (_place(recipe, other) for recipe in manifest.recipe.members.values())
@@ -88,7 +106,7 @@ class Baselines:
             return None
         settle(self._store, old.partition)
         with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
-            new = self.with_drift(old.successor(f"{old.generation + 1:06d}-{uuid.uuid4().hex[:16]}"))
+            new = self.with_drift(old.successor(Staging.after(self._store, old).folder.name))
             return new if commit(self._store, new) else None
         return None
 
@@ -131,19 +149,9 @@ def _record(days: list[Manifest], baseline: Baseline) -> dict[str, str]:
     return {str(day.partition.date): fingerprint(day.run_id, _alerted(day, baseline))[:16] for day in days}
 
 
-def _note(partition: Partition, found: int, read: list[Profile | None]) -> str | None:
-    if not found:
-        return "the baseline is empty: " + (
-            "none of its days is published" if partition.date else "the job has no days"
-        )
-    unlike, unread = found - len(read), read.count(None)
-    empty, coarse = (
-        sum(map(test, filter(None, read))) for test in (lambda day: not day.rows, lambda day: day.too_coarse)
-    )
-    notes = {
-        f"{unlike} of the baseline's {found} days are not comparable: they have another model or fill": unlike,
-        f"{empty} of the baseline's days have no rows": empty,
-        f"{unread} of the baseline's days have a damaged summary": unread,
-        f"{coarse} of the baseline's days have no bins for values of this size; backfill them with --force": coarse,
-    }
-    return "; ".join(note for note, count in notes.items() if count) or None
+def _flaw(profile: Profile | None) -> str | None:
+    if profile is None:
+        return "have a damaged summary"
+    if not profile.rows:
+        return "have no rows"
+    return "have no bins for values of this size; backfill them with --force" if profile.too_coarse else None

@@ -18,6 +18,7 @@ from shapjobs.pipeline.prepare import Prepared
 from shapjobs.sources.filters import apply_filters
 from shapjobs.sources.model_versions import fault_of, versions_of
 from shapjobs.sources.reader import SOURCE
+from shapjobs.store.erasures import Erased
 from shapjobs.store.records import Counts, Recipe
 from shapjobs.tables.base import Batch, MergedTable, RowTable, Table
 from shapjobs.tables.explanations import value_columns
@@ -48,9 +49,10 @@ def _joined(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="default")
 
 
-def explain_batch(lineup: Lineup, run_id: str, table: pa.Table, watch: Stopwatch) -> BatchResult:
+def explain_batch(lineup: Lineup, erased: Erased, run_id: str, table: pa.Table, watch: Stopwatch) -> BatchResult:
+    """Rows that are forgotten count as filtered out."""
     with watch.timing("read"):
-        chosen = apply_filters(table, lineup.lead.input.filters)
+        chosen = erased.without(apply_filters(table, lineup.lead.input.filters))
         shares, strays, faults = _by_version(lineup, chosen)
     results, filtered = [], len(table) - len(chosen)
     for prepared, share in zip(lineup.members.values(), shares, strict=True):
@@ -85,6 +87,7 @@ def _explain(
     filtered: int,
     watch: Stopwatch,
 ) -> BatchResult:
+    read, table = len(table), prepared.labelled(table)
     explained = prepared.explainer.explain(table, watch, as_float32=True)
     rejected, version = sorted(explained.problems), prepared.recipe.version
 
@@ -111,7 +114,8 @@ def _explain(
     with watch.timing("summarise"):
         parts = {name: {version: each.part(batch)} for name, each in merged_tables(prepared.tables).items()}
     counts = Counts(
-        read=len(table) + len(faults) + filtered,
+        read=read + len(faults) + filtered,
+        waiting=read - len(table),
         explained=len(explained.kept),
         filtered=filtered,
         rejected=len(batch.rejections),
@@ -158,7 +162,7 @@ def empty_batch(lineup: Lineup, schema: pa.Schema) -> BatchResult:
     if spec.date_from and (times := [name for name in dropped if pa.types.is_timestamp(schema.field(name).type)]):
         raise JobRefused(f"the day would take the place of the times in {times[0]!r}. Set input.date_column: date.")
     source = [] if spec.keys else list(SOURCE)
-    result = explain_batch(lineup, "", pa.schema([*schema, *source]).empty_table(), Stopwatch())
+    result = explain_batch(lineup, Erased(), "", pa.schema([*schema, *source]).empty_table(), Stopwatch())
     refuse_clashing_names(result, spec.date_column)
     return result
 
@@ -169,9 +173,11 @@ def refuse_clashing_names(result: BatchResult, date_column: str | None) -> None:
         seen: dict[str, str] = {}
         for column in filter(None, [date_column, *table.column_names]):
             if column.casefold() in seen:
+                first = seen[column.casefold()]
+                of_a_player = "attributions" not in table.column_names and column.startswith(("shap_", "std_error_"))
                 raise JobRefused(
-                    f"the {name} table would have the columns {seen[column.casefold()]!r} and {column!r}. Give "
-                    f"a kept column another name, as in keep: {{{column}: input_{column}}}, or use the nested layout."
+                    f"the {name} table would have the columns {first!r} and {column!r}. Give a kept column another "
+                    f"name, as in keep: {{{first}: input_{first}}}{', or use the nested layout' * of_a_player}."
                 )
             seen[column.casefold()] = column
 
@@ -187,7 +193,7 @@ class Rebuilder:
         for member in recipe.members.values():
             wanted = (table for table in tables_for(job, list(member.players), member.outputs) if table.name in names)
             if tables := [table for table in wanted if isinstance(table, RowTable)]:
-                self.tables[member.model_id] = tables
+                self.tables[member.row_model_id] = tables
             columns += value_columns(job.output.layout, list(member.players))
         self.columns = list(dict.fromkeys(columns))
 

@@ -7,14 +7,21 @@ import numpy as np
 
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.config.job import Job
-from shapjobs.config.settings import Settings, job_of, settings_of
+from shapjobs.config.settings import Settings, essential_settings, job_of
 from shapjobs.errors import JobRefused
 from shapjobs.store.records import Recipe
 from shapjobs.tables.registry import TABLES
 
 # The fill's id stands for the first two. The others change how a result is reached, and not the result.
 _IGNORED = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
-_DEFINE_THE_MODEL = ("model.function", "model.iterations", "model.offset_column", "model.missing", "model.graph_output")
+_DEFINE_THE_MODEL: tuple[str, ...] = (
+    "model.function",
+    "model.iterations",
+    "model.offset_column",
+    "model.missing",
+    "model.graph_output",
+)
+_DEFINE_THE_MODEL += ("model.minus", "model.label_column", "model.loss")
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,8 @@ def _changes(old: Recipe, new: Recipe) -> Changes:
     keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, _IGNORED)]
     if old.model_id != new.model_id:  # a new model brings settings of its own
         keys = [key for key in keys if not _within(key, ("model",))]
+    if None not in (old.stated_alerts, new.stated_alerts) and old.stated_alerts != new.stated_alerts:
+        keys.append("monitor.alerts")  # a threshold means more when stated, even at its default
     causes = set()
     if not _same_fill(old, new):
         causes.add("the players, the fill or its background")
@@ -71,6 +80,15 @@ def comparable(old: Recipe, new: Recipe) -> bool:
         return False
 
 
+def cuts_days_elsewhere(old: Recipe, job: Job) -> bool:
+    """Whether a row may now belong to another day than it did."""
+
+    def rule(section: dict[str, Any]) -> tuple:
+        return section.get("date_from") or [section.get("date_column")], section.get("timezone") or "UTC"
+
+    return rule(old.settings["input"]) != rule(job.input.model_dump(include={"date_from", "date_column", "timezone"}))
+
+
 def same_answers(first: list[float], second: list[float]) -> bool:
     """Up to the rounding of another machine."""
     scale = max(map(abs, first), default=0)
@@ -79,7 +97,8 @@ def same_answers(first: list[float], second: list[float]) -> bool:
 
 def _same_files(old: Recipe, new: Recipe) -> bool:
     """A day from before helpers were frozen has none to compare."""
-    return old.model_id == new.model_id and len({old.helpers_id, new.helpers_id} - {None}) < 2
+    helpers = [{each.helpers_id for each in pair if each} - {None} for pair in ((old, new), (old.minus, new.minus))]
+    return old.row_model_id == new.row_model_id and all(len(ids) < 2 for ids in helpers)
 
 
 def _same_fill(old: Recipe, new: Recipe) -> bool:
@@ -90,7 +109,7 @@ def _same_fill(old: Recipe, new: Recipe) -> bool:
 def _differing_keys(old: Settings, new: Settings) -> list[str]:
     if old is new or fingerprint(old) == fingerprint(new):
         return []
-    before, after = (_flattened(settings_of(job_of(settings))) for settings in (old, new))
+    before, after = (_flattened(essential_settings(job_of(settings))) for settings in (old, new))
     return [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
 
 

@@ -125,7 +125,7 @@ class _Collector:
             self.fail(RunFailed(str(error)))
         # Rows not yet read count in the day's favour, so this fails as early as failure is certain.
         allowed = self._plan.lineup.lead.input.bad_rows.max_fraction
-        if self.counts.rejected > allowed * (self.rows - self.counts.filtered):
+        if self.counts.rejected > allowed * (self.rows - self.counts.filtered - self.counts.waiting):
             self.fail(self._too_many_bad_rows(allowed))
 
     def _too_many_bad_rows(self, allowed: float) -> RunFailed:

@@ -11,7 +11,7 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.config.operations import ScheduleSpec
 from shapjobs.errors import JobRefused, RunFailed
-from shapjobs.pipeline.changes import Changes, changes_between
+from shapjobs.pipeline.changes import Changes, changes_between, cuts_days_elsewhere
 from shapjobs.pipeline.lineup import Today
 from shapjobs.pipeline.result import State
 from shapjobs.sources.input import Input
@@ -23,7 +23,9 @@ from shapjobs.store.records import Manifest, Recipe
 
 MAX_DAYS = 36_600
 MAX_GAP_DAYS = 366  # the days in a longer gap are not late, and are not listed
+EXPIRED = "its rows are past output.keep_days"
 NOT_ARRIVED = "its input has not arrived"
+ROWS_LEFT = "its rows have left the input"
 
 
 @dataclass(frozen=True)
@@ -77,19 +79,49 @@ def find_needs(
 ) -> tuple[Today, list[Need]]:
     """The job as it stands, and each partition's need in date order."""
     span = request.span(bool(rows.date_column), job.schedule)
-    arrived = rows.partitions(*(span or ()))
+    waiting = _waiting(job, store, span[0]) if span and not request.first else []
+    arrived = rows.partitions(*((min([*waiting, span[0]]), span[1]) if span else ()))
     if not (arrived or span) and rows.rows_without_day:
         raise JobRefused(f"no row has a day. {rows.warnings[0]}")
-    today = Today(job, rows, rows.examples(arrived), to_freeze)
+    today = Today(job, rows, rows.examples(arrived, older_too=bool(job.model.version_column)), to_freeze)
     known = sorted({each.date for each in (*arrived, *store.partitions()) if each.date})
-    dates = _each_day(*span) if span else _with_gaps(known)
+    dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
-    judge = partial(_judge, rows, store, request, today)
+    judge = partial(_judge, rows, store, request, today, next(iter(arrived), Partition()).date)
     with ThreadPoolExecutor(store.root.threads) as pool:
         return today, list(pool.map(judge, partitions, (arrived.get(each, {}) for each in partitions)))
 
 
-def _judge(rows: Input, store: Store, request: Request, today: Today, partition: Partition, files: Files) -> Need:
+def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
+    """Labels may come long after any `lookback_days`."""
+    manifests = store.readable_manifests().values() if job.model.label_column else ()
+    dates = (each.partition.date for each in manifests if each.counts.waiting and not each.expired)
+    return [date for date in dates if date and date < before]
+
+
+def refuse_two_day_rules(job: Job, rows: Input, store: Store, needs: list[Need]) -> None:
+    """Where one day is cut by an old rule and its neighbour by a new one, rows are lost or doubled between them."""
+    redone = {need.partition for need in needs if need.due and not (need.own_recipe or need.rebuilds)}
+    staying = (each for each in store.readable_manifests().values() if not (each.expired or each.partition in redone))
+    old = [each.partition for each in staying if cuts_days_elsewhere(each.recipe, job)]
+    if old and (days := sorted(rows.partitions(old[0].date, old[-1].date).keys() & old)):
+        raise JobRefused(
+            f"input.date_from or input.timezone has changed, so rows may belong to other days than they did. "
+            f"{len(days):,} published day(s), {days[0].date} to {days[-1].date}, would keep the old rule. Redo "
+            "them all with `run --force`, or change the job back."
+        )
+
+
+def _judge(
+    rows: Input,
+    store: Store,
+    request: Request,
+    today: Today,
+    earliest: dt.date | None,
+    partition: Partition,
+    files: Files,
+) -> Need:
+    """`earliest` is the first day looked at that has input."""
     named = request.names(partition)
     try:
         manifest = store.manifest(partition)
@@ -101,7 +133,11 @@ def _judge(rows: Input, store: Store, request: Request, today: Today, partition:
         state, reason = (State.MISSING, "new input") if files else (State.NO_INPUT, NOT_ARRIVED)
         return Need(partition, state, reason, None, files)
     need = partial(Need, partition, manifest=manifest, files=files, generation=manifest.generation)
+    if manifest.expired:
+        return need(State.STALE if request.first and files else State.EXPIRED, EXPIRED)
     faults = damage(store, manifest, thorough=named)
+    if not files and rows.judged_by_rows and partition.date and (left := _left(manifest, request, earliest, faults)):
+        return need(*left)
     if not files:
         return need(State.FAILED if faults and named else State.KEPT, "; ".join(["its input is gone", *faults[:1]]))
     changes = changes_since(manifest.recipe, today, files)
@@ -121,6 +157,18 @@ def _judge(rows: Input, store: Store, request: Request, today: Today, partition:
     if changes:
         return need(State.KEPT, f"{changes} since; --date or backfill redoes it")
     return need(State.UNCHANGED, "nothing changed")
+
+
+def _left(
+    manifest: Manifest, request: Request, earliest: dt.date | None, faults: list[str]
+) -> tuple[State, str] | None:
+    """Of a day that has no rows now. The oldest go when a table is trimmed; any others may have moved."""
+    date = manifest.partition.date
+    if not (manifest.counts.read or faults):
+        return State.UNCHANGED, "nothing changed"
+    if not (request.first == date == request.last or (earliest and date and earliest < date)):
+        return None
+    return (State.STALE, ROWS_LEFT) if request.force else None if faults else (State.KEPT, ROWS_LEFT)
 
 
 def changes_since(recipe: Recipe, today: Today, files: Files) -> Changes:

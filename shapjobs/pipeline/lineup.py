@@ -41,6 +41,7 @@ class Today:
     """The job as it stands. Each version is fetched and prepared once a run, when it is first needed."""
 
     newest: Lineup  # of the newest rows
+    example: Dataset  # some of those
 
     def __init__(self, job: Job, rows: Input, examples: Sequence[Files], to_freeze: bool = True) -> None:
         """Types are learnt from the first of the examples that will do, so that one bad day does not stop others."""
@@ -50,7 +51,8 @@ class Today:
         refusals = []
         for files in examples:
             try:
-                self.newest = self.for_rows(rows.dataset(files))
+                self.example = rows.dataset(files)
+                self.newest = self.for_rows(self.example)
                 return
             except JobRefused as error:
                 refusals.append(error)

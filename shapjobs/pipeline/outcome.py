@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
+from shapjobs.errors import Interrupted, NoInput, RunFailed, ShapjobsError
 from shapjobs.pipeline.compute import Computed
 from shapjobs.pipeline.due import Need
 from shapjobs.pipeline.plan import Plan
@@ -43,7 +43,10 @@ def day_result(fared: Need | Outcome) -> DayResult:
     day, manifest = DayResult(fared.partition.date, fared.state, fared.reason), fared.manifest
     if manifest is None:
         return day
-    return replace(day, rows=manifest.counts.explained, alerts=manifest.alerts, drift_note=manifest.drift_note)
+    rows = 0 if manifest.expired else manifest.counts.explained
+    return replace(
+        day, rows=rows, waiting=manifest.counts.waiting, alerts=manifest.alerts, drift_note=manifest.drift_note
+    )
 
 
 def _no_input(plan: Plan) -> Interrupted | None:
@@ -52,7 +55,7 @@ def _no_input(plan: Plan) -> Interrupted | None:
         return None
     span = " to ".join(dict.fromkeys(str(need.partition.date) for need in (plan.idle[0], plan.idle[-1])))
     warnings = "".join(f" {warning}" for warning in plan.input.warnings)
-    return Interrupted(f"no input has arrived for {span} in {plan.input.source}. Nothing was published.{warnings}")
+    return NoInput(f"no input has arrived for {span} in {plan.input.source}. Nothing was published.{warnings}")
 
 
 def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> ShapjobsError | None:

@@ -54,7 +54,7 @@ def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) ->
     with _naming(dataset):
         for table in prepared.tables:
             table.check(sample)
-        return sample
+        return prepared.labelled(sample)
 
 
 def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -> Piece | None:
@@ -87,7 +87,7 @@ def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
             rows *= 8
         _refuse_if_none_works(prepared, explained)
     reading = READ_SECONDS * sample.num_columns + TEXT_SECONDS * text_bytes(sample) / max(len(sample), 1)
-    writing = WRITE_SECONDS * len(prepared.model.outputs) * len(prepared.explainer.players)
+    writing = WRITE_SECONDS * len(prepared.model.reported) * len(prepared.explainer.players)
     solving = seconds / len(explained.kept) if len(explained.kept) else 0
     errors = explained.credits.errors
     std_error = 0 if errors is None else float(np.median(errors.max(axis=(1, 2))))

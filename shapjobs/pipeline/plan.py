@@ -3,6 +3,7 @@
 import base64
 import datetime as dt
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 
@@ -14,7 +15,7 @@ from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import Job
 from shapjobs.errors import NotReady, RunFailed, ShapjobsError, listed, storage_faults
 from shapjobs.pipeline.batch import BatchResult, Rebuilder, empty_batch, refuse_clashing_names
-from shapjobs.pipeline.due import NOT_ARRIVED, Need, Request, find_needs
+from shapjobs.pipeline.due import NOT_ARRIVED, ROWS_LEFT, Need, Request, find_needs, refuse_two_day_rules
 from shapjobs.pipeline.lineup import Lineup, Today
 from shapjobs.pipeline.output import open_mirror, open_store
 from shapjobs.pipeline.pilot import Pilot, check_first_rows, price_of_copying, run_pilot, shard_rows
@@ -27,6 +28,7 @@ from shapjobs.sources.parquet import ParquetSource
 from shapjobs.sources.registry import source_notes
 from shapjobs.sources.shards import cut_shards
 from shapjobs.sources.versions import input_id
+from shapjobs.store.erasures import Erased, unfinished
 from shapjobs.store.layout import Store
 from shapjobs.store.mirror import Mirror
 from shapjobs.store.outbox import unannounced
@@ -67,6 +69,9 @@ class Plan:
     store: Store
     mirror: Mirror | None
     request: Request
+    erased: Erased
+    keep_days: int | None
+    scheduled_day: dt.date | None
     prepared: Prepared  # today's job, with the model of the newest rows
     resources: Resources
     todo: list[PartitionPlan]
@@ -86,10 +91,15 @@ def plan_job(job: Job, request: Request) -> Plan:
     rows = Input(job.input)
     store, mirror = open_store(job, rows.root), open_mirror(job, rows.root)
     today, needs = find_needs(job, rows, store, request)
-    planner = _Planner(rows, store, today, [need for need in needs if need.due])
+    refuse_two_day_rules(job, rows, store, needs)
+    erased = Erased.load(store)
+    scheduled = None if request.first else request.span(bool(rows.date_column), job.schedule)
+    planner = _Planner(rows, store, today, erased, [need for need in needs if need.due])
     for need in needs:
         planner.add(need)
-    if planner.refused and not (planner.todo or mirror or unannounced(store)):
+    if planner.refused and not (
+        planner.todo or mirror or job.output.keep_days or unfinished(store) or unannounced(store)
+    ):
         raise planner.refused[0][1]
     resources = allocate(job.cluster, [each.demand for each in planner.todo])
     for each in planner.todo:
@@ -98,16 +108,39 @@ def plan_job(job: Job, request: Request) -> Plan:
         member for lineup in (today.newest, *(e.lineup for e in planner.todo)) for member in lineup.members.values()
     )
     of_models = [warning for member in members for warning in member.model.warnings]
-    warnings = list(dict.fromkeys([*of_models, *rows.warnings, *planner.warnings]))
-    lists = planner.todo, planner.idle, planner.refused, warnings
-    return Plan(job.name, rows, store, mirror, request, today.newest.lead, resources, *lists)
+    warnings = list(dict.fromkeys([*of_models, *rows.warnings, *planner.warnings, *_rows_that_left(needs)]))
+    return Plan(
+        name=job.name,
+        input=rows,
+        store=store,
+        mirror=mirror,
+        request=request,
+        erased=erased,
+        keep_days=job.output.keep_days,
+        scheduled_day=scheduled[1] if scheduled else None,
+        prepared=today.newest.lead,
+        resources=resources,
+        todo=planner.todo,
+        idle=planner.idle,
+        refused=planner.refused,
+        warnings=warnings,
+    )
+
+
+def _rows_that_left(needs: list[Need]) -> Iterator[str]:
+    if days := [need.partition.date for need in needs if (need.state, need.reason) == (State.KEPT, ROWS_LEFT)]:
+        yield (
+            f"{len(days):,} published day(s) have no rows in the input any more, and are kept. If those moved to other "
+            f"days, they are now published twice: `run --date {days[0]} --force` empties the first."
+        )
 
 
 class _Planner:
     """Partitions that are alike share their models and their pilots."""
 
-    def __init__(self, rows: Input, store: Store, today: Today, due: list[Need]) -> None:
+    def __init__(self, rows: Input, store: Store, today: Today, erased: Erased, due: list[Need]) -> None:
         self._input, self._store, self._today = rows, store, today
+        self._erased_keys = dict.fromkeys(erased.columns, "has keys that are forgotten")
         self._due = {need.partition for need in due}
         self._thawed: list[Prepared] = []
         self._pilots: list[tuple[Prepared, pa.Schema, Pilot]] = []
@@ -126,6 +159,9 @@ class _Planner:
                 self.idle.append(need)
             elif need.rebuilds:
                 self.todo.append(self._rebuild(need))
+            elif not need.files:
+                like = self._explain(need, self._today.example)
+                self.todo.append(replace(like, dataset=replace(like.dataset, files=(), schemas=())))
             elif (dataset := self._input.dataset(need.files)).rows or not need.partition.date:
                 self.todo.append(self._explain(need, dataset))
             else:
@@ -137,7 +173,7 @@ class _Planner:
     def _explain(self, need: Need, dataset: Dataset) -> PartitionPlan:
         own = need.own_recipe
         lineup = Lineup.of(map(self._thaw, own.members.values())) if own else self._today.for_rows(dataset)
-        schema = self._like_other_days(dataset.schema(lineup.column_uses()), lineup.lead.input.keep)
+        schema = self._like_other_days(dataset.schema(lineup.column_uses() | self._erased_keys), lineup.lead.input.keep)
         alike = (each for each in self.todo if not each.need.rebuilds and each.lineup.recipe == lineup.recipe)
         empty = next((each.empty for each in alike if each.schema.equals(schema, check_metadata=True)), None)
         empty = empty or empty_batch(lineup, schema)
@@ -184,7 +220,7 @@ class _Planner:
         """Of the newest partition that stays as it is."""
         others = [partition for partition in self._store.partitions() if partition not in self._due]
         with suppress(RunFailed):
-            if others and (manifest := self._store.manifest(others[-1])):
+            if others and (manifest := self._store.manifest(others[-1])) and not manifest.expired:
                 file = manifest.tables["explanations"][0]
                 written = read_part(self._store, manifest, "explanations", file, lambda parquet: parquet.schema_arrow)
                 return {field.name for field in written if field.type == pa.timestamp("us")}
@@ -208,6 +244,7 @@ def _work(whole: Plan, plan: PartitionPlan, rows: int) -> Work:
         input_snapshot=source.snapshot,
         rows_without_day=whole.input.rows_without_day,
         digests_rows=whole.input.judged_by_rows and not need.rebuilds,
+        erasures=list(whole.erased.erasures),
         input_id=input_id(need.files),
         input_schema=base64.b64encode(plan.schema.serialize()).decode(),
         files=[astuple(file) for file in plan.dataset.files],

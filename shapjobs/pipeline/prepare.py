@@ -9,16 +9,18 @@ from importlib.metadata import version
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import without_pandas_types
+from shapjobs.common.columns import is_number, pandas_categories, without_pandas_types
 from shapjobs.common.fingerprint import object_id
 from shapjobs.common.packing import packed, unpacked
-from shapjobs.config.job import InputSpec, Job, MethodSpec
+from shapjobs.config.job import InputSpec, Job, MethodSpec, ModelSpec
 from shapjobs.config.settings import job_of, settings_of
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.explainer.batch import Explainer
+from shapjobs.explainer.labels import have_come
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
 from shapjobs.games.fits import Fits
-from shapjobs.models.base import Examples, Model
+from shapjobs.models.base import Examples, Fetched, Model
+from shapjobs.models.compose import composed
 from shapjobs.models.formats import FORMATS
 from shapjobs.models.helpers import pack, unpack
 from shapjobs.models.load import load_model, open_model
@@ -28,7 +30,7 @@ from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.filters import Alternatives, filter_columns, with_condition
 from shapjobs.sources.reader import head
-from shapjobs.store.records import Recipe
+from shapjobs.store.records import FrozenModel, Recipe
 from shapjobs.tables.base import Labels, Table
 from shapjobs.tables.registry import tables_for
 
@@ -45,6 +47,7 @@ class Prepared:
     method: MethodSpec
     input: InputSpec
     tables: list[Table]
+    libraries: list[str]
     objects: list[bytes] = field(default_factory=list)  # what must be stored before workers can load it
     fits: Fits = field(default_factory=Fits)
 
@@ -60,13 +63,18 @@ class Prepared:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        return library_versions(self.model.library)
+        return library_versions(*self.libraries)
 
     @property
     def filters(self) -> Alternatives:
         """Those that its own rows pass."""
         column, filters = self.model.spec.version_column, self.input.filters
         return with_condition(filters, (column, "=", self.recipe.version)) if column else filters
+
+    def labelled(self, table: pa.Table) -> pa.Table:
+        """Without the rows that wait for their labels."""
+        column = self.model.spec.label_column
+        return table.filter(have_come(table[column])) if column and len(table) else table
 
     def column_uses(self) -> dict[str, str]:
         """The input columns to read, and who asks for each."""
@@ -75,9 +83,7 @@ class Prepared:
             "input.keys": self.input.keys,
             "input.keep": self.input.keep,
             "input.filters": filter_columns(self.input.filters),
-            "model.version_column": [spec.version_column],
-            "model.offset_column": [spec.offset_column],
-            "model.must_match": [spec.must_match and spec.must_match.column],
+            **{key: [name] for name, key in spec.other_columns.items()},
         }
         for key, names in named.items():
             uses |= {name: f"{key} names" for name in names if name and name not in uses}
@@ -85,16 +91,22 @@ class Prepared:
             uses |= {name: f"{key} names" for name, key in table.input_columns.items() if name not in uses}
         return uses
 
+    def coded(self, schema: pa.Schema) -> np.ndarray:
+        """True for each feature whose values are not quantities."""
+        model, categories = self.model, {*pandas_categories(schema), *self.model.categorical}
+        coded = np.array([name in categories or not is_number(schema.field(name).type) for name in model.features])
+        return coded | model.coded(self.fill.rows) if self.fill.rows else coded
+
     def labels(self, run_id: str) -> Labels:
         return Labels(
-            outputs=self.model.outputs,
+            outputs=self.model.reported,
             players=self.explainer.players,
             scale=self.model.scale.name,
             fill=self.fill.spec.kind,
             fill_id=self.recipe.fill_id,
             background_size=self.fill.size,
             method=self.explainer.solver.method,
-            model_id=self.recipe.model_id,
+            model_id=self.recipe.row_model_id,
             run_id=run_id,
         )
 
@@ -104,32 +116,49 @@ def prepare(job: Job, version: str, dataset: Dataset, backgrounds: Source | None
 
     What is not `to_freeze` serves only to be compared with published days.
     """
-    model, fetched = open_model(job.model.of_version(version), examples_from(dataset))
+    opened: list[tuple[Model, Fetched]] = []
+
+    def load(spec: ModelSpec, is_minus: bool) -> Model:
+        opened.append(open_model(spec, examples_from(dataset)))
+        return opened[-1][0]
+
+    model = composed(job.model.of_version(version), load)
     example = head(dataset, dataset.schema(dict.fromkeys(model.features, "the model takes")), 1)
     background = job.fill.background and read_background(job.fill.background, model.features, backgrounds)
     table, fill = _bound(job, model, stand_ins(job.fill, model, background, example))
     frozen = packed(table) if to_freeze and table is not None else None
-    sources = model.imports.helpers.sources if model.imports else None
-    packed_with_it = job.model.files or model.spec.format == "mlflow"
-    helpers = pack(sources) if sources and not packed_with_it else None
+    objects = [frozen] if frozen else []
+    first, *others = [_frozen(*each, objects) for each in opened]
+    own = [each for each, _ in opened]
     recipe = Recipe(
         settings=settings_of(job.model_copy(update={"model": model.spec})),
-        model_id=object_id(fetched.content),
+        **first.model_dump(),
+        minus=next(iter(others), None),
         background_id=object_id(frozen) if frozen else None,
         fill_id=fill.id,
         other_fill_id=fill.other_id,
-        outputs=list(model.outputs),
+        outputs=list(model.reported),
         players=fill.players.members,
-        origin=model.spec.path if helpers or (model.spec.format == "python" and not model.spec.files) else None,
-        helpers_id=object_id(helpers) if helpers else None,
-        answers=_answers(model, fill),
-        model_uri=fetched.uri,
+        answers=_answers(own, fill),
         background_snapshot=backgrounds.snapshot if backgrounds else None,
+        stated_alerts=sorted(job.monitor.alerts.model_fields_set - {"ignore"}),
         version=version,
     )
-    tables = tables_for(job, fill.players.names, model.outputs)
-    objects = [each for each in (fetched.content, frozen, helpers) if each]
-    return Prepared(recipe, model, fill, job.method, job.input, tables, objects)
+    tables = tables_for(job, fill.players.names, model.reported)
+    return Prepared(recipe, model, fill, job.method, job.input, tables, [each.library for each in own], objects)
+
+
+def _frozen(model: Model, fetched: Fetched, objects: list[bytes]) -> FrozenModel:
+    """Adds what must be stored to `objects`. Call it once the model has run, and so has imported what it needs."""
+    spec, sources = model.spec, model.imports.helpers.sources if model.imports else None
+    helpers = pack(sources) if sources and not (spec.files or spec.format == "mlflow") else None  # those have theirs
+    objects += filter(None, (fetched.content, helpers))
+    return FrozenModel(
+        model_id=object_id(fetched.content),
+        helpers_id=object_id(helpers) if helpers else None,
+        origin=spec.path if helpers or (spec.format == "python" and not spec.files) else None,
+        model_uri=fetched.uri,
+    )
 
 
 def _bound(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | None, Fill]:
@@ -144,23 +173,29 @@ def _bound(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | N
 
 def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
     """From the objects that an earlier `prepare` froze, for one version."""
-    job = job_of(recipe.settings)
-    spec = job.model.model_copy(update={"path": recipe.origin or "the frozen model"})
-    helpers = unpack(frozen(recipe.helpers_id)) if recipe.helpers_id else {}
-    model = load_model(frozen(recipe.model_id), spec, frozen=True, helpers=helpers)
+    job, own = job_of(recipe.settings), list[Model]()
+
+    def load(spec: ModelSpec, is_minus: bool) -> Model:
+        stored = recipe.minus if is_minus and recipe.minus else recipe
+        helpers = unpack(frozen(stored.helpers_id)) if stored.helpers_id else {}
+        spec = spec.model_copy(update={"path": stored.origin or "the frozen model"})
+        own.append(load_model(frozen(stored.model_id), spec, frozen=True, helpers=helpers))
+        return own[-1]
+
+    model = composed(job.model, load)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     fill = bind_fill(job.fill, model, table, job.players, bool(job.interactions))
-    if not same_answers(recipe.answers, _answers(model, fill)):
+    if not same_answers(recipe.answers, _answers(own, fill)):
         raise RunFailed(
             "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
             "List such files in model.files, so that they are frozen with it."
         )
-    tables = tables_for(job, fill.players.names, model.outputs)
-    return Prepared(recipe, model, fill, job.method, job.input, tables, fits=Fits(frozen(fits_id) if fits_id else None))
+    tables, fits = tables_for(job, fill.players.names, model.reported), Fits(frozen(fits_id) if fits_id else None)
+    return Prepared(recipe, model, fill, job.method, job.input, tables, [each.library for each in own], fits=fits)
 
 
-def _answers(model: Model, fill: Fill) -> list[float]:
-    if not FORMATS[str(model.spec.format)].runs_code or not fill.size:
+def _answers(models: list[Model], fill: Fill) -> list[float]:
+    if not any(FORMATS[str(model.spec.format)].runs_code for model in models) or not fill.size:
         return []
     return np.r_[fill.predictions.mean(axis=0), fill.predictions[:16].ravel()].tolist()
 

@@ -6,10 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-import numpy as np
-import pyarrow as pa
-
-from shapjobs.common.columns import is_number, pandas_categories
 from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_faults
@@ -18,12 +14,16 @@ from shapjobs.pipeline.baselines import Baselines
 from shapjobs.pipeline.batch import merged_tables
 from shapjobs.pipeline.changes import changes_between
 from shapjobs.pipeline.compute import Computed
+from shapjobs.pipeline.due import EXPIRED
+from shapjobs.pipeline.erase import ROW_TABLES, carry_out, expire
 from shapjobs.pipeline.plan import Plan
 from shapjobs.pipeline.prepare import Prepared
+from shapjobs.pipeline.restatements import Restatements
 from shapjobs.pipeline.result import State
 from shapjobs.sources.listing import Files
 from shapjobs.sources.versions import DIGESTED_BYTES, RowDigest, file_digest, input_id
 from shapjobs.store.commit import commit, damage, settle, sweep_abandoned, unsettled
+from shapjobs.store.erasures import erasure_names, mark, unfinished
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe, StoredFile
 from shapjobs.tables.base import Run
@@ -71,7 +71,8 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
     arrived = (
         plan.input.partitions(computed[0].work.partition.date, computed[-1].work.partition.date) if computed else {}
     )
-    baselines = Baselines(plan.store)
+    loaded = [plan.prepared, *(member for each in plan.todo for member in each.lineup.members.values())]
+    baselines = Baselines(plan.store, Restatements(plan.store, plan.input, plan.erased, loaded))
     for each, digest in zip(computed, digests, strict=True):  # in date order: a day is in later days' baselines
         outcome = _publish(plan.store, baselines, each, arrived.get(each.work.partition, {}), digest)
         if outcome.manifest:
@@ -79,9 +80,34 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
         yield outcome
     for manifest in baselines.refresh():
         yield Outcome(manifest.partition, State.REFRESHED, "its drift was redone, since its baseline changed", manifest)
+    yield from _tidy(plan, list(baselines.manifests.values()))
+
+
+def _tidy(plan: Plan, manifests: list[Manifest]) -> Iterator[Outcome]:
+    expired = list(expire(plan.store, _past_keeping(plan, manifests)))
+    yield from (Outcome(each.partition, State.EXPIRED, EXPIRED, each) for each in expired)
     sweep_abandoned(plan.store)
+    # An erasure that came during this run may have looked at a day just before it was committed.
+    for name in set(erasure_names(plan.store)) - plan.erased.erasures.keys():
+        mark(plan.store, name, done=False)
+    faults = [fault for name in unfinished(plan.store) for fault in carry_out(plan.store, plan.mirror, name).faults]
     if plan.mirror:
         plan.mirror.catch_up(plan.store, [need.partition for need in plan.idle if plan.request.names(need.partition)])
+        if plan.keep_days:
+            plan.mirror.purge(ROW_TABLES, [each.partition for each in (*manifests, *expired) if each.expired])
+    if faults:
+        raise RunFailed(f"forgotten rows may be left: {faults[0]}")
+
+
+def _past_keeping(plan: Plan, manifests: list[Manifest]) -> list[Manifest]:
+    """Days are counted back from a scheduled run's own, or from the newest that has begun. Named days are spared."""
+    dated = {each.partition.date: each for each in manifests if each.partition.date}
+    begun = [date for date in (*dated, plan.scheduled_day) if date and date <= dt.date.today() + dt.timedelta(1)]
+    if not (plan.keep_days and begun):
+        return []
+    newest, first, last = max(begun), plan.request.first, plan.request.last
+    old = (date for date in dated if (newest - date).days >= plan.keep_days and not dated[date].expired)
+    return [dated[date] for date in sorted(old) if not (first and last and first <= date <= last)]
 
 
 def _input_digest(computed: Computed) -> str | None:
@@ -104,6 +130,9 @@ def _publish(store: Store, baselines: Baselines, computed: Computed, files_now: 
             if new_drift := not work.rebuilds or "drift" in work.rebuilds:
                 manifest = baselines.with_drift(manifest)
             _check_staged(computed, manifest)
+            if set(erasure_names(store)) - set(work.erasures):
+                computed.staging.folder.remove()
+                raise Interrupted("keys were forgotten during the run. Run again.")
             if not commit(store, manifest, new_drift):
                 raise _overtaken(store)
         return _success(computed, manifest)
@@ -159,7 +188,7 @@ def _check_complete(computed: Computed, files_now: Files) -> None:
         lines = sum(each.explained * len(members[version].outputs) for version, each in computed.by_version.items())
         wanted = {"explanations": lines, "rejected": counts.rejected}
         written = {table: sum(file.rows for file in _parts(computed, table)) for table in wanted}
-        adds_up &= written == wanted and rows == counts.explained + counts.filtered + counts.rejected
+        adds_up &= written == wanted and rows == counts.explained + counts.filtered + counts.rejected + counts.waiting
     if not adds_up:
         raise RunFailed(f"the rows do not add up: the input has {rows:,}, and the workers report {counts}.")
     if not computed.work.rebuilds and input_id(files_now) != computed.work.input_id:
@@ -201,7 +230,7 @@ def _merged_files(computed: Computed, prepared: Prepared, now: dt.datetime) -> I
         counts=computed.by_version[version],
         finished_at=now,
         player_of=prepared.fill.players.of,
-        coded=_coded(prepared, computed.plan.schema),
+        coded=prepared.coded(computed.plan.schema),
     )
     for name, table in merged_tables(prepared.tables).items():
         pieces = (with_version(piece, version) for piece in table.rows(computed.totals[name][version], run))
@@ -226,13 +255,6 @@ def _row_tables(computed: Computed) -> dict[str, list[StoredFile]]:
 
 def _parts(computed: Computed, table: str) -> list[StoredFile]:
     return [receipt.files[table] for receipt in computed.receipts if table in receipt.files]
-
-
-def _coded(prepared: Prepared, schema: pa.Schema) -> np.ndarray:
-    model, background = prepared.model, prepared.fill.rows
-    categories = {*pandas_categories(schema), *model.categorical}
-    coded = np.array([name in categories or not is_number(schema.field(name).type) for name in model.features])
-    return coded | model.coded(background) if background else coded
 
 
 def _check_staged(computed: Computed, manifest: Manifest) -> None:

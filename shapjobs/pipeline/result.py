@@ -10,7 +10,7 @@ LISTED_ALERTS = 5
 
 
 class State(StrEnum):
-    """Of a day. The first three are due, and a run turns those into one of the last three."""
+    """Of a day. The first three are due, and a run publishes or refreshes those, or fails."""
 
     MISSING = "missing"
     STALE = "stale"
@@ -21,6 +21,7 @@ class State(StrEnum):
     PUBLISHED = "published"
     REFRESHED = "refreshed"  # some tables were redone, and no row was explained again
     FAILED = "failed"
+    EXPIRED = "expired"  # its row-level tables are past output.keep_days
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -38,6 +39,7 @@ class DayResult:
     alerts: dict[str, str] = field(default_factory=dict)  # the cause for each feature that drifted
     drift_note: str | None = None  # why the baseline was empty, or not all of it was used
     alert_id: str | None = None  # set where this run is the first to tell of the alerts, whichever run found them
+    waiting: int = 0  # rows that have no label yet
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,15 @@ class RunResult:
     rows_without_day: int = 0  # in the part of the input that was looked at
     models: list[str] = field(default_factory=list)  # the registered models, or the versions, that explained rows
     mirror: str | None = None
+    rows_waiting: int = 0  # for their labels. They are among the rows read
+
+    @property
+    def rows_in_words(self) -> str:
+        waiting = f" + {self.rows_waiting:,} waiting for a label" if self.rows_waiting else ""
+        return (
+            f"{self.rows_read:,} read = {self.rows_explained:,} explained + {self.rows_filtered:,} filtered out + "
+            f"{self.rows_rejected:,} set aside{waiting}"
+        )
 
     @property
     def published(self) -> bool:
@@ -81,12 +92,12 @@ class RunResult:
         return [day for day in self.days if day.alerts and (day.alert_id or day.state == State.PUBLISHED)]
 
 
-def stretches(days: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
+def stretches(results: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
     """Neighbouring days that fared alike, as their span and one result with all their rows."""
-    for _, group in groupby(days, lambda day: (day.state, day.reason)):
-        first, *rest = group
+    for _, group in groupby(results, lambda day: (day.state, day.reason)):
+        first, *rest = days = list(group)
         span = f"{first.date} to {rest[-1].date}" if rest else str(first.date or "all rows")
-        yield span, replace(first, rows=first.rows + sum(day.rows for day in rest))
+        yield span, replace(first, rows=sum(day.rows for day in days), waiting=sum(day.waiting for day in days))
 
 
 def alerts_in_words(days: Sequence[DayResult]) -> str:

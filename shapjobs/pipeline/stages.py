@@ -12,6 +12,7 @@ from shapjobs.pipeline.outcome import conclude
 from shapjobs.pipeline.plan import Plan, plan_job
 from shapjobs.pipeline.publish import publish
 from shapjobs.pipeline.result import RunResult
+from shapjobs.pipeline.webhook import telling
 from shapjobs.store import outbox
 from shapjobs.store.layout import Store
 
@@ -39,5 +40,8 @@ def mark_as_told(result: RunResult) -> None:
 
 
 def run_stages(job: JobSource, request: Request) -> RunResult:
-    plan = plan_stage(job, request)
-    return publish_stage(plan, compute_stage(plan, watcher.get()))
+    def run() -> RunResult:
+        plan = plan_stage(job, request)
+        return publish_stage(plan, compute_stage(plan, watcher.get()))
+
+    return telling(job, request, run)

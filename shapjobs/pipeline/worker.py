@@ -25,6 +25,7 @@ from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.registry import reopen_source
 from shapjobs.sources.shards import Piece
 from shapjobs.sources.versions import RowDigest
+from shapjobs.store.erasures import Erased
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Receipt, Recipe, Work
 from shapjobs.store.staging import Staging
@@ -53,8 +54,8 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
         merged, batches = {}, _batches(work, shard, REBUILT_ROWS, False, watch)
     else:
         with _loading:
-            lineup = _lineup(output, work)
-        process, merged = partial(explain_batch, lineup, work.run_id), merged_tables(lineup.lead.tables)
+            lineup, erased = _lineup(output, work), _erased(output, tuple(work.erasures))
+        process, merged = partial(explain_batch, lineup, erased, work.run_id), merged_tables(lineup.lead.tables)
         rows = min(each.explainer.solver.batch_rows for each in lineup.members.values())
         batches = _batches(work, shard, rows, not lineup.lead.input.keys, watch)
     with _ShardOutput(staging, shard, merged, watch) as written:
@@ -140,6 +141,11 @@ def _lineup(output: str, work: Work) -> Lineup:
     if loaded and (not _recent or loaded.keys() != _recent[-1].keys()):
         _recent.append(loaded)
     return Lineup.of(members.values())
+
+
+@lru_cache(maxsize=1)
+def _erased(output: str, names: tuple[str, ...]) -> Erased:
+    return Erased.load(Store(locate(output)), names)
 
 
 @lru_cache(maxsize=4)

@@ -76,18 +76,27 @@ class Comparison:
     proxies: list[Proxy]  # every column that the model does not use
     notes: list[str]
     scale: str
+    link: str | None
+    date: dt.date | None
+    model: str  # its file, or its name in a registry
+    background_size: int
+    proxy_share: float = PROXY_SHARE
 
 
 def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, output: str | None) -> Comparison:
     if not 0 < rows <= MOST_ROWS:
         raise JobRefused(f"--rows must be from 1 to {MOST_ROWS:,}.")
-    dataset, notes = _newest_input(job, date), list[str]()
+    (date, dataset), notes = _newest_input(job, date), list[str]()
     spec = job.model.model_copy(update={"must_match": None, "offset_column": None})
     filters = job.input.filters
     if column := spec.version_column:
         version = next(iter(versions_in(dataset, column, filters)), "")
         spec, filters = spec.of_version(version), with_condition(filters, (column, "=", version))
         notes.append(f"These are rows of model version {version}, the day's commonest.")
+    if spec.minus or spec.label_column:
+        notes.append("These are the model's own scores, without model.minus or a loss.")
+        own = {"output": "response", "points": None} if spec.label_column else {}
+        spec = spec.model_copy(update=own | {"minus": None, "label_column": None, "loss": None})
     model, _ = open_model(spec, examples_from(dataset))
     if (output := output or model.outputs[-1]) not in model.outputs:
         raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
@@ -110,14 +119,17 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     audit = _audit(model, fills[2][0], background, sample.take(kept), method, unused, index)
     if not all(proxy.model_input for proxy in audit):
         notes.append("Kept columns play only in the audit. The conditional column is of the model's own inputs.")
-    return Comparison(job.name, len(kept), output, sides, audit, notes, model.scale.name)
+    link, name = model.link.kind if model.link else None, spec.path.rpartition("/")[2]
+    facts = model.scale.name, link, date, spec.path if spec.path.startswith("models:") else name, len(background)
+    return Comparison(job.name, len(kept), output, sides, audit, notes, *facts)
 
 
-def _newest_input(job: Job, date: dt.date | None) -> Dataset:
+def _newest_input(job: Job, date: dt.date | None) -> tuple[dt.date | None, Dataset]:
     source = Input(job.input)
     if not (arrived := source.partitions(date, date)):
         raise JobRefused(f"{job.input.address}: there is no input{f' for {date}' if date else ''}.")
-    return source.dataset(list(arrived.values())[-1])
+    partition, files = list(arrived.items())[-1]
+    return partition.date, source.dataset(files)
 
 
 def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> pa.Table:

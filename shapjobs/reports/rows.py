@@ -94,23 +94,17 @@ def _as_key(text: str, name: str, kind: pa.DataType) -> pa.Scalar:
         raise JobRefused(f"{text!r} is not a UUID, which column {name!r} holds.") from None
 
 
-def sample(store: Store, manifest: Manifest, count: int, output: str) -> pa.Table:
-    """Of the rows of the partition's first model."""
-    table = spread(store, manifest, "explanations", output)
-    table = table.filter(pc.equal(table["model_id"], manifest.recipe.model_id))
-    return table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:count]))
-
-
-def spread(store: Store, manifest: Manifest, name: str, output: str) -> pa.Table:
-    """A table's rows for one output, from a few row groups spread over the day."""
-    random, files = np.random.default_rng(0), manifest.tables[name]
-    chosen = [files[i] for i in np.unique(np.linspace(0, len(files) - 1, SAMPLED_PARTS).astype(int))]
+def spread(store: Store, manifest: Manifest, name: str) -> pa.Table:
+    """A few row groups of a table, spread over the day."""
+    random, files = np.random.default_rng(0), [file for file in manifest.tables[name] if file.rows]
+    places = np.unique(np.linspace(0, len(files) - 1, SAMPLED_PARTS * len(manifest.recipe.members)).astype(int))
 
     def one_group(file: pq.ParquetFile) -> pa.Table:
         return file.read_row_group(int(random.integers(file.num_row_groups)))
 
-    table = pa.concat_tables(read_part(store, manifest, name, file, one_group) for file in chosen)
-    return table.filter(pc.equal(table["output"], output))
+    if not files:
+        return read_part(store, manifest, name, manifest.tables[name][0])
+    return pa.concat_tables(read_part(store, manifest, name, files[place], one_group) for place in places)
 
 
 def input_if_there(spec: InputSpec) -> Input | None:
@@ -120,25 +114,35 @@ def input_if_there(spec: InputSpec) -> Input | None:
     return None
 
 
+def keys_of(manifest: Manifest, explanations: pa.Table) -> list[dict[str, Any]]:
+    return explanations.select(list(job_of(manifest.recipe.settings).input.output_keys.values())).to_pylist()
+
+
+def inputs_of(
+    store: Store, rows: Input | None, manifest: Manifest, keys: list[dict[str, Any]], others: Sequence[str] = ()
+) -> list[dict[str, Any] | None]:
+    """Each key's features and `others`. None if the input has changed or gone since, or the key is not unique."""
+    wanted, found = [tuple(key.values()) for key in keys], {}
+    with suppress(ShapjobsError):
+        found = _inputs(store, rows, manifest, wanted, others) if rows else {}
+    return list(map(found.get, wanted))
+
+
 def with_inputs(store: Store, rows: Input | None, manifest: Manifest, explanations: pa.Table) -> list[Row]:
-    keys = job_of(manifest.recipe.settings).input.output_keys
-    players = {member.model_id: member.players for member in manifest.recipe.members.values()}
-    records = explanations.to_pylist()
-    wanted = [tuple(record[name] for name in keys.values()) for record in records]
-    try:
-        inputs = _inputs(store, rows, manifest, list(keys), wanted) if rows else {}
-    except ShapjobsError:
-        inputs = {}
+    players = {member.row_model_id: member.players for member in manifest.recipe.members.values()}
+    keys, date = keys_of(manifest, explanations), manifest.partition.date
     shared = [name for name in Row.__annotations__ if name not in ("key", "date", "attributions", "has_inputs")]
     return [
         Row(
-            key=dict(zip(keys.values(), key, strict=True)),
-            date=manifest.partition.date,
-            attributions=_shares(record, players[record["model_id"]], inputs.get(key, {}), manifest.partition.date),
-            has_inputs=key in inputs,
+            key=key,
+            date=date,
+            attributions=_shares(record, players[record["model_id"]], inputs or {}, date),
+            has_inputs=inputs is not None,
             **{name: record[name] for name in shared},
         )
-        for record, key in zip(records, wanted, strict=True)
+        for record, key, inputs in zip(
+            explanations.to_pylist(), keys, inputs_of(store, rows, manifest, keys), strict=True
+        )
     ]
 
 
@@ -168,15 +172,15 @@ def _is_the_input(store: Store, rows: Input, manifest: Manifest, files: Files) -
 
 
 def _inputs(
-    store: Store, given: Input, manifest: Manifest, keys: list[str], wanted: list[tuple]
+    store: Store, given: Input, manifest: Manifest, wanted: list[tuple], others: Sequence[str]
 ) -> dict[tuple, dict[str, Any]]:
     source, root, files = given.source, given.root, given.files_of(manifest.partition)
     if not files or not _is_the_input(store, given, manifest, files):
         return {}
-    dataset, has_keys = given.dataset(files), job_of(manifest.recipe.settings).input.keys
-    places = _places(dataset, keys, wanted) if has_keys else {key: key for key in wanted}
+    dataset, keys = given.dataset(files), job_of(manifest.recipe.settings).input.keys
+    places = _places(dataset, keys, wanted) if keys else {key: key for key in wanted}
     features = [name for each in manifest.recipe.members.values() for names in each.players.values() for name in names]
-    schema, found = dataset.schema(dict.fromkeys(features, "the model takes")), {}
+    schema, found = dataset.schema(dict.fromkeys([*features, *others], "the job reads")), {}
     for number, file in enumerate(dataset.files):
         if rows := [row for name, row in places if name == (file.name or root.name)]:
             pieces = [Piece(number, min(rows), max(rows) + 1)]

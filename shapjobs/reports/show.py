@@ -28,7 +28,9 @@ def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | N
     for partition in reversed(published_partitions(store, date)):
         manifest = store.manifest(partition)
         assert manifest is not None
-        wanted = _wanted(manifest, key)
+        wanted = wanted_key(manifest, key)
+        if manifest.expired:
+            hint = hint or " Some days have expired; `run --date` explains one again."
         if explanations := find(store, manifest, "explanations", wanted):
             reasons = find(store, manifest, "reasons", wanted)
             listing = reasons.select(["rank", "code", "text", "value", "close_call"]).to_pylist() if reasons else []
@@ -40,7 +42,7 @@ def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | N
     raise JobRefused(f"no published row has the key {listed(key)}{f' on {date}' if date else ''}.{hint}")
 
 
-def _wanted(manifest: Manifest, key: Sequence[str]) -> dict[str, str]:
+def wanted_key(manifest: Manifest, key: Sequence[str]) -> dict[str, str]:
     spec = job_of(manifest.recipe.settings).input
     names = list(spec.output_keys.values())
     if len(key) == 1 and len(names) > 1:

@@ -59,7 +59,7 @@ def measure_stability(prepared: Prepared, sample: pa.Table, seconds_per_row: flo
             return None
         shifts.append(shift)
     values = whole.credits.values
-    usual = Reasons(ReasonsSpec(output=model.outputs[-1]), prepared.explainer.players, model.outputs)
+    usual = Reasons(ReasonsSpec(output=model.reported[-1]), prepared.explainer.players, model.reported)
     reasons = next((table for table in prepared.tables if isinstance(table, Reasons)), usual)
 
     def changed(other_size: int) -> float:

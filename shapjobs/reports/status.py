@@ -15,6 +15,7 @@ from shapjobs.pipeline.result import DayResult
 from shapjobs.sources.input import Input
 from shapjobs.sources.versions import input_id
 from shapjobs.store.commit import damage, unsettled
+from shapjobs.store.erasures import unfinished
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions
 from shapjobs.store.staging import last_failure
@@ -63,6 +64,7 @@ def verify(job: Job) -> Verification:
         for folder in (store.root / table.name for table in TABLES):
             strays = {name.partition("/")[0] for name in folder.files()} - expected
             faults += [f"{folder / name} does not belong there" for name in sorted(strays)]
+    faults += [f"a forget was not finished ({name[:12]}); a run finishes it" for name in unfinished(store)]
     if mirror := mirror_of(job):
         faults += mirror.faults(store)
     return Verification(len(partitions), faults)

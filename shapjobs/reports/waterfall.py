@@ -1,4 +1,4 @@
-"""The steps from a row's base value to its prediction, as both the terminal and the report draw them."""
+"""The steps from a row's base value to its prediction."""
 
 from dataclasses import dataclass
 

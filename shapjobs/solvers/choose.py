@@ -93,7 +93,7 @@ def _margin_obstacle(model: Model, fill: Fill) -> str | None:
 def _head_obstacle(model: Model) -> str | None:
     if not model.reading or model.reading.head.affine:
         return None
-    names = {"probability": "a probability", "log_odds": "its log-odds", "response": "its response"}
+    names = {"probability": "a probability", "log_odds": "its log-odds", "response": "its response", "loss": "a loss"}
     output = names.get(model.scale.raw_name if model.spec.output == "raw" else model.spec.output, "its score")
     return f"{output} is not a sum of {'trees' if model.reading.margins.forest else 'terms in one column'}"
 

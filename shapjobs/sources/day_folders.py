@@ -7,6 +7,7 @@ from shapjobs.common.partition import Partition
 from shapjobs.errors import JobRefused, listed
 from shapjobs.filesystem.location import FileInfo, Location
 from shapjobs.sources.base import Source
+from shapjobs.sources.footers import refuse_csv
 from shapjobs.sources.listing import Files, data_files, partitions, unready
 
 
@@ -21,6 +22,7 @@ def list_partitions(
     for name, info in source.listing(wanted if column and first else None).items():
         date = partition_date(name, column) if column else None
         if column and not date and not first and data_files({name: info}):
+            refuse_csv((root / name).url)
             raise JobRefused(_dayless(root, name, column))
         if not column or (date and (first or date) <= date <= (last or date)):
             found.setdefault(Partition(column, date), {})[name] = info

@@ -27,22 +27,23 @@ def read_footer(file: Readable) -> pq.FileMetaData:
     try:
         return pq.read_metadata(pa.BufferReader(tail))
     except (OSError, pa.ArrowException) as error:
-        if file.url.lower().endswith(_TEXT_SUFFIXES):
-            raise JobRefused(_how_to_convert(file.url)) from None
+        refuse_csv(file.url)
         raise NotReady(  # it may still be on its way
             f"{file}: this file is truncated or is not Parquet. Write it again, or move it out of "
             f"the data set. ({gist(error)})"
         ) from None
 
 
-def _how_to_convert(path: str) -> str:
+def refuse_csv(path: str) -> None:
+    if not path.lower().endswith(_TEXT_SUFFIXES):
+        return
     target = re.sub(r"(?i)\.[ct]sv(\.gz)?$", ".parquet", path)
     reading = f'pd.read_csv({json.dumps(path)}, sep=None, engine="python", encoding="utf-8-sig")'
     script = f"import pandas as pd; {reading}.to_parquet({json.dumps(target)})"
-    return (
+    raise JobRefused(
         f"{path}: this is a CSV file, which does not say its columns' types. Convert it, and name the result:\n"
         f"  python -c {shlex.quote(script)}"
-    )
+    ) from None
 
 
 def row_groups(metadata: pq.FileMetaData) -> list[int]:

@@ -52,8 +52,11 @@ class Input:
     def dataset(self, files: Files) -> Dataset:
         return open_dataset(self.source, files)
 
-    def examples(self, arrived: dict[Partition, Files]) -> list[Files]:
-        """Some files of each of the newest days, the newest first, or of any where none has arrived."""
+    def examples(self, arrived: dict[Partition, Files], older_too: bool = False) -> list[Files]:
+        """Some files of each of the newest days, the newest first, or of any where none has arrived.
+
+        With `older_too`, days follow that lie ever further back.
+        """
         groups = list((arrived if arrived or self._rule else self.partitions()).values())
         if not groups and self._rule:
             groups = [
@@ -62,7 +65,9 @@ class Input:
         if not groups:
             marker = self._spec.ready_marker
             raise nothing_in(self.source, f", or wait for the input{f', or for its {marker}' if marker else ''}")
-        return [dict(list(files.items())[:EXAMPLE_FILES]) for files in reversed(groups[-EXAMPLE_DAYS:])]
+        doublings = range(len(groups).bit_length() + 1 if older_too else 0)
+        ages = {min(age, len(groups)) for age in (*range(1, EXAMPLE_DAYS + 1), *(2**n for n in doublings))}
+        return [dict(list(groups[-age].items())[:EXAMPLE_FILES]) for age in sorted(ages)]
 
     @property
     def rows_without_day(self) -> int | None:

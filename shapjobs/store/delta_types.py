@@ -1,6 +1,6 @@
 """Our tables' columns in the types that Delta has."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
@@ -17,8 +17,16 @@ _WIDER = {
 def delta_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Wide enough for all. Raises ArrowException if there is none. A column with no type yet is left out."""
     converted = [pa.schema([(field.name, _converted(field.type, True)) for field in each]) for each in schemas]
-    unified = pa.unify_schemas(converted, promote_options="permissive")
+    texts = {field.name for each in converted for field in each if field.type == pa.string()}
+    unified = pa.unify_schemas([_with_text(each, texts) for each in converted], promote_options="permissive")
     return pa.schema([field for field in unified if field.type != pa.null()])
+
+
+def _with_text(schema: pa.Schema, names: Collection[str]) -> pa.Schema:
+    """An id that was a number on some days and text on others is text on all."""
+    plain = (f.name for f in schema if not (pa.types.is_nested(f.type) or pa.types.is_binary(f.type)))
+    changed = set(plain).intersection(names)
+    return pa.schema([field.with_type(pa.string()) if field.name in changed else field for field in schema])
 
 
 def fits(stored: pa.Schema, schema: pa.Schema) -> bool:

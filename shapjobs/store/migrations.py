@@ -5,12 +5,16 @@ from typing import Any
 
 Fields = dict[str, Any]
 
+_ALERTS_OF_1 = {"psi": 0.25, "ndcg": 0.9, "beyond_usual": 1.5}
+
 
 def _from_1(fields: Fields) -> Fields:
     """It held the whole job, and named its partition `day`. Only its manifests outlive a run."""
     if "recipe" in fields:
         job = fields["recipe"].pop("job")
         fields["recipe"]["settings"] = {key: job[key] for key in job if key not in ("name", "cluster", "schedule")}
+        alerts = job["monitor"]["alerts"]  # it did not say which thresholds the job had stated
+        job["monitor"]["alerts"] = {key: value for key, value in alerts.items() if _ALERTS_OF_1.get(key) != value}
         fields["partition"] = fields.pop("day") or "all"
     return fields
 

@@ -9,6 +9,9 @@ import random
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
 
 from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, JobRefused, RunFailed, gist
@@ -49,6 +52,17 @@ class Mirror:
                 time.sleep(random.uniform(0, attempt / 10))
             except (OSError, JobRefused, RunFailed) as error:
                 raise (Interrupted if getattr(error, "passing", True) else RunFailed)(self._behind(error)) from None
+
+    def purge(self, tables: Collection[str], partitions: Collection[Partition] | None = None) -> None:
+        """Delete the files that only older versions have, so that no reader can go back to their rows."""
+        folders = tuple(f"{each.folder}/" for each in partitions) if partitions is not None else ("",)
+        for name in tables:
+            files = (self.root / name).files()  # before the log is read, so that no file that it names is taken
+            if log := self._log(name):
+                current = {unquote(path) for path in pa.table(log.get_add_actions())["path"].to_pylist()}
+                for file in files.keys() - current:
+                    if file.startswith(folders) and not file.startswith("_delta_log/"):
+                        (self.root / name / file).remove()
 
     def faults(self, store: Store) -> list[str]:
         return [fault for table in self._tables(store) for fault in table.faults()]

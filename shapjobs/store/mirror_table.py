@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -56,6 +56,7 @@ class MirrorTable:
     store: Store
     manifests: Mapping[Partition, Manifest]
     unread: Collection[Partition]  # their manifests are damaged, so they are left as they are
+    _compared: set[Partition] = field(default_factory=set)  # just found to have the right rows in other files
 
     def faults(self) -> list[str]:
         found = ((partition, self._fault(partition, thorough=True)) for partition in self._partitions)
@@ -65,7 +66,7 @@ class MirrorTable:
         stale = [partition for partition in self._partitions if self._fault(partition, partition in thoroughly)]
         if self.log is None and (published := [each for each in self._partitions if self._published(each)]):
             self._create(self._schema_for(stale or published[-1:]))
-        if not stale:
+        if not (stale or self._compared):
             return
         schema = self._widened(stale)
         anew = schema is None  # a column has another type, which takes new files for every partition
@@ -124,9 +125,18 @@ class MirrorTable:
             return f"has lost {lost[0]}, or holds it damaged"
         if sum(file.rows or 0 for file in held) != sum(file.rows for file in wanted.values()):
             return "has another number of rows"
-        if thorough and not (copies and all(self._is_copy(file, wanted[file.original]) for file in held)):
-            return None if self._has_the_same_rows(partition) else "has rows that differ from the published ones"
+        if copies and not (thorough and not all(self._is_copy(file, wanted[file.original]) for file in held)):
+            return None
+        known = self.log.transaction_version(_application(partition, "compared")) == self._comparison(partition)
+        if (thorough or not known) and not self._has_the_same_rows(partition):
+            return "has rows that differ from the published ones"
+        if not (copies or known):
+            self._compared.add(partition)
         return None
+
+    def _comparison(self, partition: Partition) -> int:
+        """An update or a restore renames files as a compaction does. The log keeps which were found to be right."""
+        return _stamp([*self._wanted(partition), *(file.name for file in self.held[partition])])
 
     def _is_there(self, file: Held) -> bool:
         return file.name in self._present and self._present[file.name].size == file.size
@@ -180,7 +190,8 @@ class MirrorTable:
             return delta_schema(self._distinct_schemas(partitions))
         except pa.ArrowException as error:
             raise RunFailed(
-                f"{self.folder}: the days' columns differ: {gist(error)}. Backfill the older ones."
+                f"{self.folder}: the days' columns differ: {gist(error)}. Take the column out of input.keep, and "
+                "backfill the days that have one of its types."
             ) from None
 
     def _widened(self, partitions: list[Partition]) -> pa.Schema | None:
@@ -245,6 +256,7 @@ class MirrorTable:
 
     def _commit(self, actions: list[Any], schema: pa.Schema, anew: bool, partitions: list[Partition]) -> None:
         stamps = [deltalake().Transaction(_application(each), _stamp(self._wanted(each))) for each in partitions]
+        stamps += [deltalake().Transaction(_application(p, "compared"), self._comparison(p)) for p in self._compared]
         with self._next_version() as once:
             self.log.create_write_transaction(
                 actions,
@@ -271,10 +283,10 @@ def _batches(file: pq.ParquetFile, schema: pa.Schema) -> Iterator[pa.Table]:
     return (conformed(pa.Table.from_batches([batch]), schema) for batch in file.iter_batches(BATCH_ROWS))
 
 
-def _application(partition: Partition) -> str:
-    return f"shapjobs/{partition}"
+def _application(partition: Partition, *more: str) -> str:
+    return "/".join(["shapjobs", str(partition), *more])
 
 
-def _stamp(files: Mapping[str, StoredFile]) -> int:
+def _stamp(files: Collection[str]) -> int:
     """Which files a partition's rows came from. The log keeps it through a compaction, which renames them."""
     return int(fingerprint(sorted(files))[:15], 16)

@@ -3,7 +3,6 @@
 import datetime as dt
 import json
 from collections.abc import Iterable
-from itertools import chain
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
@@ -69,6 +68,15 @@ class StoredFile(Record):
     sha256: str
 
 
+class FrozenModel(Record):
+    """As the fields of these names in a recipe."""
+
+    model_id: Name
+    helpers_id: Name | None
+    origin: str | None
+    model_uri: str | None
+
+
 class Recipe(Record):
     """All that decides a result apart from the input rows. Ids name files in `state/objects`."""
 
@@ -83,9 +91,16 @@ class Recipe(Record):
     answers: list[float] = []  # some predictions of a model that runs code, which may rest on more than its file
     helpers_id: Name | None = None  # the modules that it imports from beside it, where the job lists no files
     model_uri: str | None = None  # in a registry, with its alias resolved
+    minus: FrozenModel | None = None
     background_snapshot: str | None = None
+    stated_alerts: list[str] | None = None  # the thresholds that the job wrote out. Format 1 could not tell
     version: str = ""  # the value of model.version_column whose rows this recipe is for
     others: list["Recipe"] = []  # for the partition's other versions, which have fewer rows
+
+    @property
+    def row_model_id(self) -> str:
+        """The `model_id` of its rows."""
+        return fingerprint(self.model_id, self.minus.model_id) if self.minus else self.model_id
 
     @property
     def members(self) -> dict[str, "Recipe"]:
@@ -100,8 +115,9 @@ class Recipe(Record):
 
     @property
     def object_ids(self) -> list[str]:
-        ids = ((each.model_id, each.background_id, each.helpers_id) for each in (self, *self.others))
-        return list(filter(None, chain(*ids)))
+        models = [model for each in (self, *self.others) for model in (each, each.minus) if model]
+        ids = [name for model in models for name in (model.model_id, model.helpers_id)]
+        return list(filter(None, [*ids, *(each.background_id for each in (self, *self.others))]))
 
 
 class Counts(Record):
@@ -110,6 +126,7 @@ class Counts(Record):
     filtered: int = 0
     rejected: int = 0
     stopped_short: int = 0  # among those explained
+    waiting: int = 0  # for their labels
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(**{name: getattr(self, name) + getattr(other, name) for name in Counts.model_fields})
@@ -132,6 +149,7 @@ class Work(Versioned):
     input_snapshot: str | None
     rows_without_day: int | None  # in the whole input, where days come from its columns
     digests_rows: bool
+    erasures: list[Name]  # whose keys are left out
     input_id: str  # from the files' names, sizes and versions
     input_schema: str
     files: list[tuple[str, int, str, tuple[int, ...], Spans | None, int | None]]  # as in sources/dataset.py
@@ -171,6 +189,7 @@ class Manifest(Versioned):
     baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
     alerts: dict[str, str] = {}  # the cause for each feature
     drift_note: str | None = None
+    expired: bool = False  # then its row-level tables are gone
     staging: Name  # where the files are until they have been installed
     tables: dict[Name, list[StoredFile]]
 

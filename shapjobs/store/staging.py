@@ -13,7 +13,7 @@ from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.filesystem.location import Location
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Receipt, StoredFile, Work
+from shapjobs.store.records import Manifest, Receipt, StoredFile, Work
 from shapjobs.store.writer import write_part
 
 FAILURE = "failure.txt"
@@ -26,11 +26,25 @@ class Staging:
     @classmethod
     def of(cls, store: Store, work: Work, afresh: bool = False) -> "Staging":
         """Runs that would compute the same rows share a folder, and so each other's finished shards."""
-        deciding = {"recipe", "versions", "rebuilds", "input_root", "input_id", "input_schema"}
+        deciding = {"recipe", "versions", "rebuilds", "input_root", "input_id", "input_schema", "erasures"}
         if afresh:
             deciding.add("run_id")
         same = fingerprint(work.model_dump(mode="json", include=deciding))
         return cls(store.staging(work.partition) / f"{work.generation:06d}-{same[:16]}")
+
+    @classmethod
+    def after(cls, store: Store, manifest: Manifest) -> "Staging":
+        """For a next generation that no worker has a part in."""
+        return cls(store.staging(manifest.partition) / f"{manifest.generation + 1:06d}-{uuid.uuid4().hex[:16]}")
+
+    def mark(self) -> None:
+        """A commit is known to be unfinished by its staging, so one that has no new file needs this."""
+        (self.folder / "begun").write_bytes(b"")
+
+    def knows_of(self, erasure: str) -> bool:
+        with suppress(ShapjobsError, FileNotFoundError):
+            return erasure in self.work().erasures
+        return False
 
     def begin(self, work: Work) -> Work:
         """Freeze the plan, or take up the one that is already here."""

@@ -15,6 +15,7 @@ class Lineage(MergedTable):
             "input_snapshot": pa.array([run.work.input_snapshot], pa.string()),
             "background_snapshot": pa.array([run.recipe.background_snapshot], pa.string()),
             "model_uri": pa.array([run.recipe.model_uri], pa.string()),
+            "minus_model_uri": pa.array([run.recipe.minus and run.recipe.minus.model_uri], pa.string()),
             "rows_without_day": pa.array([run.work.rows_without_day], pa.int64()),
         }
         if not all(fact.null_count for fact in facts.values()):

@@ -33,6 +33,8 @@ class Reasons(RowTable):
         refuse_unknown(code_of, players, "reasons.codes: there is no feature or group", GROUPED)
         if clashes := sorted((set(players) - code_of.keys()) & spec.codes.keys()):
             raise JobRefused(f"reasons.codes: {clashes[0]!r} is also a feature that has no code. Rename the code.")
+        refuse_unknown(spec.exclude, [*players, *spec.codes], "reasons.exclude: there is no feature or code", GROUPED)
+        self._counts = np.array([not {name, code_of.get(name)} & set(spec.exclude) for name in players])
         self._spec, self._players, self._outputs = spec, players, outputs
         self._output = outputs.index(str(spec.output)) if len(outputs) > 1 else 0
         self._sign = 1 if spec.adverse == "higher" else -1
@@ -80,6 +82,8 @@ class Reasons(RowTable):
         return beside(keys.take(row), columns)
 
     def _by_code(self, amounts: np.ndarray) -> np.ndarray:
+        """An excluded feature adds nothing, so that it cannot be given as a reason through its code."""
+        amounts = amounts if self._counts.all() else amounts * self._counts
         order = np.argsort(self._code_of, kind="stable")
         starts = np.flatnonzero(np.diff(self._code_of[order], prepend=-1))
         sums = np.ascontiguousarray(amounts.T[order[starts]])

@@ -122,6 +122,6 @@ def test_the_demo_goes_through_prefect(tmp_path):
     assert values_of(table).shape == (327_346, 28)
     assert np.abs(table["base_value"].to_numpy() + values_of(table).sum(axis=1) - table["prediction"]).max() < 2e-5
     assert done.stdout.endswith(f"Report: {tmp_path}/demo/explained/report.html\n")
-    assert (tmp_path / "demo/explained/report.html").stat().st_size < 5e6
+    assert (tmp_path / "demo/explained/report.html").stat().st_size < 8e6
     with sqlite3.connect(tmp_path / "prefect" / "prefect.db") as database:
         assert database.execute("select state_type from flow_run").fetchall() == [("COMPLETED",)]

@@ -14,6 +14,7 @@ from shapjobs import JobRefused
 from tests import oracle
 from tests.examples import HOUSES, SIXTEEN, booster, margin_of, mixed_rows, one_exact_tree, price
 from tests.games.test_conditional import NORMAL, linear
+from tests.jobs import report_facts
 from tests.solvers.test_agnostic import WIDE, tangled
 
 ROWS, TARGET = mixed_rows()
@@ -141,4 +142,4 @@ def test_each_question_runs_on_workers_under_its_own_fill_id(project, cli):
     )
     assert "money = " in cli("show", project.job, 3)[1]
     assert cli("report", project.job)[0] == 0
-    assert "Strongest pairs" in (project.output / "report.html").read_text()
+    assert " × " in report_facts(project)["samples"][0]["pairs"]["sizes"][0][0][0]

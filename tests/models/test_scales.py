@@ -15,7 +15,7 @@ import shapjobs
 from shapjobs import JobRefused
 from tests import oracle
 from tests.examples import booster
-from tests.jobs import command, states
+from tests.jobs import command, report_facts, states
 from tests.models import zoo
 from tests.models.zoo import ROWS, TARGETS, as_user_calls, coded, fitted
 
@@ -202,6 +202,6 @@ def test_a_job_speaks_in_points(project):
     worst = project.values()[5].min()
     assert f"{worst:+.3g} points" in command("show", project.job, 5).stdout
     command("report", project.job)
-    assert "in <b>points</b>: 487.1 − 28.85 × the log-odds" in (project.output / "report.html").read_text()
+    assert "in points: 487.1 − 28.85 × the log-odds" in report_facts(project)["meanings"][0]["sentences"][0]
     assert states(project.run()) == ["unchanged"]
     assert project.set(model={"points": {"offset": 500, "factor": -28.85}}).run().published

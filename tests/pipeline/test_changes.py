@@ -119,7 +119,7 @@ def test_a_new_key_of_the_job_changes_nothing_that_is_stored(project):
 
 def test_other_rounds_of_the_same_file_are_another_game(daily):
     daily.run(date="2024-03-01")
-    assert "not comparable" in daily.set(model={"iterations": 2}).run(date="2024-03-02").days[0].drift_note
+    assert "had another model" in daily.set(model={"iterations": 2}).run(date="2024-03-02").days[0].drift_note
 
 
 def test_how_a_result_is_reached_is_not_a_change(project):

@@ -126,6 +126,14 @@ def test_an_absent_model_fails_only_its_days_and_filtered_rows_need_none(split):
     assert split.set(input={"filters": [["version", "!=", "3"]]}).run().rows_filtered == 10
 
 
+def test_a_model_that_is_absent_for_many_nights_stops_no_other_day(split, cli):
+    for day in range(4, 10):
+        split.deliver(f"2024-03-0{day}", split.rows[:20].assign(version="3"))
+    with pytest.raises(RunFailed, match=r"6 day\(s\) failed and 3 were published"):
+        split.run()
+    assert cli("status", split.job)[0] == 0
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

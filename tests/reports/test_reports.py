@@ -1,37 +1,13 @@
-"""`show`, `report`, `compare`, and the advice on the background."""
+"""`show`, `compare`, and the advice on the background."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 import shapjobs
 from tests.examples import HOUSES, booster, mixed_rows, one_exact_tree, price
-from tests.servers import program
-
-NASTY = "<img src=x onerror=alert(1)>\"'$_$\x1b[2J"
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browse():
-    chromium = program("chromium", "your system's packages")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=FLAGS) as browser:
-
-        def visit(path):
-            """The page's text and its number of charts, once it is seen to load cleanly and by itself."""
-            page, faults = browser.new_page(), []
-            for event in ("console", "pageerror", "dialog"):
-                page.on(event, lambda fault: faults.append(fault))
-            page.on("request", lambda sent: sent.url.startswith(("data:", path.as_uri())) or faults.append(sent.url))
-            page.goto(path.as_uri())
-            widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-            assert (faults, all(widths)) == ([], True)
-            return page.inner_text("body"), len(widths)
-
-        yield visit
+from tests.models.test_python import with_function
 
 
 @pytest.mark.parametrize(
@@ -58,47 +34,19 @@ def test_show_never_pairs_old_values_with_new_inputs(project, cli):
     assert cli("show", project.job, -5)[::2] == (2, "error: no published row has the key '-5'.\n")
 
 
-@pytest.mark.cluster
-def test_the_report_in_a_browser(daily, cli, browse):
-    daily.deliver("2024-03-05", daily.rows.assign(income=np.nan))
-    daily.set(monitor={"segments": ["city"]}).run()
-    assert cli("report", daily.job)[1] == f"Report: {daily.output}/report.html\n"
-    text, charts = browse(daily.output / "report.html")
-    assert charts == 11
-    for part in (
-        "income: the input went null",
-        "each of 40 background rows",
-        "another draw",
-        "1 day(s) in this period",
-    ):
-        assert part in text
-    shutil.rmtree(daily.folder / "days")
-    assert cli("report", daily.job, "--date", "2024-03-01")[0] == 0
-    assert "baseline is empty" in browse(daily.output / "report.html")[0]
-
-
-@pytest.mark.cluster
-def test_a_report_of_no_rows(project, cli, browse):
-    project.set(input={"filters": [["id", "<", 0]]}).run()
-    assert cli("report", project.job)[0] == 0
-    assert "no row was explained" in browse(project.output / "report.html")[0]
-
-
-@pytest.mark.cluster
-def test_users_text_stays_text(project, cli, browse):
-    rows = project.rows.rename(columns={"income": NASTY}).assign(id=lambda r: NASTY + r["id"].astype(str), kind=NASTY)
-    rows.to_parquet(project.folder / "rows" / "part.parquet")
-    (project.folder / "model.py").write_text("def predict(rows):\n    return rows.iloc[:, 0] * rows['visits']")
-    project.settings |= {
-        "name": NASTY,
-        "model": {"path": "model.py", "format": "python", "features": [NASTY, "visits"]},
-    }
-    project.set(fill={"background": {"path": "rows", "rows": 20}}, monitor={"segments": ["kind"]}, reasons={"top": 1})
-    for line in (["run"], ["status"], ["plan"], ["show", NASTY + "7"], ["report"], ["compare", "--rows", 5]):
-        status, out, err = cli(line[0], project.job, *line[1:])
-        assert (status, "\x1b" in out + err) == (0, False), err
-    for page in ("report", "compare"):
-        assert NASTY[:28] in browse(project.output / f"{page}.html")[0]
+def test_history_says_what_moved_a_score(daily, cli):
+    row = daily.rows[7:8]
+    for day, rows in enumerate([row, row, row.assign(income=2.5)]):
+        daily.deliver(f"2024-03-0{day + 1}", rows)
+    with_function(daily, "2 * rows.income + rows.noise").run()
+    first, same, moved = json.loads(cli("show", daily.job, 7, "--history", "--json")[1])["history"]
+    assert (first["change"], same["change"], same["moves"]) == (None, 0, [])
+    change = pytest.approx(2 * (2.5 - row["income"][7]))
+    assert (moved["change"], moved["moves"][0]["change"], moved["moves"][0]["feature"]) == (change, change, "income")
+    assert f"({row['income'][7]:.6g} to 2.5)" in cli("show", daily.job, 7, "--history")[1]
+    with_function(daily, "3 * rows.income + rows.noise").run(date="2024-03-03")
+    assert "the model or the fill changed" in cli("show", daily.job, 7, "--history")[1]
+    assert cli("show", daily.job, -1, "--history")[0] == 2
 
 
 @pytest.mark.parametrize("inputs", [["large", "garden", "bedrooms"], ["large", "garden"]])

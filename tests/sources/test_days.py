@@ -233,3 +233,39 @@ def test_any_range_has_just_its_own_rows(tmp_path_factory, data):
         found |= dict.fromkeys(ids, partition.date)
     assert found == {i: date for i, date in enumerate(dates) if date and first <= date <= last}
     assert rows.rows_without_day == dates.count(None)
+
+
+def test_another_time_zone_needs_every_day_redone(timed):
+    timed.run()
+    timed.set(input={"timezone": "Asia/Tokyo"})
+    for options in ({}, {"date": DAYS[1]}, {"date": DAYS[0], "to": DAYS[1], "force": True}):
+        with pytest.raises(JobRefused, match=r"timezone has changed.*run --force"):
+            timed.run(**options)
+    timed.run(force=True)
+    assert days_by_id(timed) == list(timed.rows["at"].dt.tz_convert("Asia/Tokyo").dt.date)
+    assert set(states(timed.run())) == {"unchanged"}
+
+
+def test_rows_that_all_move_out_of_a_day_are_told_of_and_force_empties_it(timed, cli):
+    timed.run()
+    moved = timed.rows["at"].mask(np.equal(local_days(timed.rows), DAYS[1]), timed.rows["at"].max())
+    write(timed, timed.rows.assign(at=moved))
+    assert "`run --date 2024-03-10 --force` empties" in timed.run().warnings[0]
+    timed.run(date=DAYS[1], force=True)
+    assert (timed.ids(), timed.run().warnings, cli("verify", timed.job)[0]) == (list(range(600)), [], 0)
+    write(timed, timed.rows)
+    timed.run()
+    assert days_by_id(timed) == local_days(timed.rows)
+
+
+def test_days_that_were_trimmed_from_the_input_survive_force(timed):
+    timed.run()
+    write(timed, timed.rows[np.not_equal(local_days(timed.rows), DAYS[0])])
+    result = timed.run(force=True)
+    assert (states(result), result.warnings, len(timed.ids())) == (["kept", "published", "published"], [], 600)
+
+
+def test_a_csv_file_gets_its_conversion_whatever_names_the_day(project):
+    project.rows.to_csv(project.folder / "rows.csv")
+    with pytest.raises(JobRefused, match="Convert it"):
+        project.set(input={"path": "rows.csv", "date_column": "date"}).run()

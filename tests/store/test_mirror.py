@@ -120,12 +120,27 @@ def test_processes_that_race(mirrored):
     assert_equal(mirrored)
 
 
-def test_a_compacted_mirror_is_left_as_it_is(mirrored, cli):
+def test_a_compacted_mirror_is_left_as_it_is_and_compared_once(mirrored, cli, monkeypatch):
     mirrored.set(cluster={"shard_rows": 50}).run()
     assert DeltaTable(mirrored.folder / "mirror/explanations").optimize.compact()["numFilesRemoved"] == 12
-    compacted = version(mirrored)
+    files = DeltaTable(mirrored.folder / "mirror/explanations").file_uris()
     mirrored.run(date="2024-03-01")
-    assert (cli("verify", mirrored.job)[0], version(mirrored)) == (0, compacted)
+    assert sorted(DeltaTable(mirrored.folder / "mirror/explanations").file_uris()) == sorted(files)
+    assert cli("verify", mirrored.job)[0] == 0
+    monkeypatch.setattr(MirrorTable, "_has_the_same_rows", lambda *_: pytest.fail("it was read again"))
+    mirrored.run()
+
+
+@pytest.mark.parametrize("change", ["update", "restore"])
+def test_any_run_undoes_a_change_that_keeps_the_number_of_rows(mirrored, change):
+    mirrored.run()
+    first = version(mirrored)
+    mirrored.deliver("2024-03-02", mirrored.rows[200:400].assign(income=1.0))
+    mirrored.run()
+    table = DeltaTable(mirrored.folder / "mirror/explanations")
+    table.restore(first) if change == "restore" else table.update({"prediction": "0.0"}, predicate="id = 300")
+    mirrored.run()
+    assert_equal(mirrored, ["explanations"])
 
 
 def flip_a_byte(folder):
@@ -163,6 +178,10 @@ def test_columns_that_come_later_or_grow_wider(mirrored, cli):
     assert read(mirrored).sort("id")["extra"].to_list() == [None] * 200 + [2.5] * 200 + [5] * 200
     assert cli("verify", mirrored.job)[0] == 0
     mirrored.deliver("2024-03-01", mirrored.rows[:200].assign(extra="text"))
+    mirrored.run(date="2024-03-01")
+    assert read(mirrored).sort("id")["extra"].to_list() == ["text"] * 200 + ["2.5"] * 200 + ["5"] * 200
+    assert cli("verify", mirrored.job)[0] == 0
+    mirrored.deliver("2024-03-01", mirrored.rows[:200].assign(extra=[[1]] * 200))
     with pytest.raises(RunFailed, match=r"published, but the mirror is behind.*columns differ") as failure:
         mirrored.run(date="2024-03-01")
     assert (failure.value.result.published, ids(mirrored)) == (True, list(range(600)))

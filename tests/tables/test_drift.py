@@ -1,4 +1,5 @@
 import datetime as dt
+import shutil
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from sklearn.metrics import ndcg_score
 
 from tests.examples import booster, mixed_rows
 from tests.jobs import states, use_scripted_model, values_of
+from tests.models.test_python import with_function
 
 START = dt.date(2024, 3, 1)
 
@@ -68,15 +70,82 @@ def test_the_measures_against_their_definitions(daily):
     assert found["psi"]["income"] == pytest.approx(((p - q) * np.log(p / q)).sum(), rel=0.25)  # its bins are rounded
 
 
-def test_an_empty_or_incomparable_baseline_says_so(daily, cli):
-    daily.run(date=START, to="2024-03-02")
-    rows = daily.rows.drop(columns="id")
-    booster(rows, rows["noise"]).save_model(daily.folder / "model.json")
-    assert "no alert (on 2024-03-03, 2 of the baseline's 2 days are not comparable" in cli("run", daily.job)[1]
-    for day, note in {0: "the baseline is empty", 2: "2 days are not comparable"}.items():
-        found = drift(daily, day)
-        assert (found["alert"].any(), found["comparable"].any(), found["psi"].isna().all()) == (False, False, True)
-        assert note in found["note"].iloc[0]
+def test_an_empty_baseline_says_so(daily):
+    daily.run(date=START)
+    found = drift(daily, 0)
+    assert (found["alert"].any(), found["comparable"].any(), found["psi"].isna().all()) == (False, False, True)
+    assert "the baseline is empty" in found["note"].iloc[0]
+
+
+def retrain(project):
+    """To a model in which other features matter."""
+    rows = mixed_rows(2000, seed=7)[0]
+    booster(rows, 3 * rows["noise"] + rows["income"], 12).save_model(project.folder / "model.json")
+
+
+@pytest.fixture
+def eight_days(daily):
+    for day in range(8):
+        deliver(daily, day)
+    daily.run()
+    return daily
+
+
+@pytest.mark.parametrize(
+    "change", [retrain, lambda project: project.set(fill={"kind": "path_dependent", "background": None})]
+)
+def test_a_new_model_or_fill_alone_does_not_alert(eight_days, change):
+    before = eight_days.published()
+    change(eight_days)
+    deliver(eight_days, 8)
+    (day,) = eight_days.run(date="2024-03-09").days
+    assert (day.alerts, "8 of the baseline's 8 days had another model or fill" in day.drift_note) == ({}, True)
+    assert before.items() < eight_days.published().items()
+    restated = drift(eight_days, 8)
+    eight_days.run(date=START, to="2024-03-09", force=True)
+    for column in ("psi", "mean_shift", "baseline_mean_abs", "baseline_days"):  # these days are all in the sample
+        assert restated[column].tolist() == pytest.approx(drift(eight_days, 8)[column].tolist(), abs=1e-6)
+
+
+def test_a_shift_on_the_day_of_a_retrain_alerts_that_day(eight_days):
+    retrain(eight_days)
+    deliver(eight_days, 8, change=lambda rows: rows.assign(noise=rows["noise"] / 10))  # its mean and range are sound
+    assert eight_days.run(date="2024-03-09").days[0].alerts == {"noise": "its attributions shifted"}
+
+
+def test_inputs_are_still_checked_when_the_old_input_is_gone(eight_days):
+    shutil.rmtree(eight_days.folder / "days")
+    retrain(eight_days)
+    deliver(eight_days, 8, change=lambda rows: rows.assign(income=rows["income"] * 100 + 500))
+    (day,) = eight_days.run(date="2024-03-09").days
+    assert (day.alerts, "their input is gone" in day.drift_note) == ({"income": "the input left its range"}, True)
+    assert not drift(eight_days, 8)["comparable"].any()
+
+
+def test_an_input_with_one_value_a_day_changes_by_nature(daily):
+    for day, value in enumerate([-1.0, -0.9, -0.8, -0.7, -0.6, -0.5, -0.4, -0.3, 2.0, np.nan]):
+        deliver(daily, day, change=lambda rows, value=value: rows.assign(income=value))
+    assert [day.alerts for day in with_function(daily, "rows.income.fillna(0) + rows.noise").run().days[7:]] == [
+        {},
+        {},
+        {"income": "the input went null"},
+    ]
+
+
+def test_a_shift_that_hardly_moves_the_score_alerts_only_by_a_stated_threshold(daily):
+    for day in range(9):
+        deliver(daily, day, change=lambda rows, day=day: rows.assign(noise=rows["noise"] / (10 if day == 8 else 1)))
+    assert not with_function(daily, "rows.income + 0.01 * rows.noise").run().drifted
+    assert daily.set(monitor={"alerts": {"psi": 0.25}}).run().days[8].alerts == {"noise": "its attributions shifted"}
+
+
+def test_a_broken_input_is_named_without_the_feature_that_it_drags_along(daily):
+    for day in range(9):
+        deliver(daily, day, change=lambda rows, day=day: rows.assign(income=rows["income"] + 3 + 20 * (day == 8)))
+    assert with_function(daily, "rows.income * (2 + rows.noise)").run().days[8].alerts == {
+        "income": "the input left its range"
+    }
+    assert drift(daily, 8)["psi"]["noise"] > 0.25
 
 
 @pytest.mark.parametrize("baseline", [{"days": 1}, {"from": "2024-03-01", "to": "2024-03-01"}])
@@ -92,13 +161,13 @@ def test_restating_a_baseline_day_refreshes_what_depended_on_it(daily, cli, base
 
 
 @pytest.mark.parametrize("change", [{"features": ["income", "id"]}, {"function": "twice"}])
-def test_one_file_used_in_another_way_is_not_comparable(daily, change):
+def test_one_file_used_in_another_way_is_another_model(daily, change):
     use_scripted_model(daily, "pass")
     with (daily.folder / "model.py").open("a") as file:
         file.write("twice = lambda rows: rows[['id', 'income']]")
     daily.run(date=START)
     daily.set(model=change).run()
-    assert not drift(daily, 1)["comparable"].any()
+    assert "had another model" in drift(daily, 1)["note"].iloc[0]
 
 
 def test_a_baseline_day_that_could_not_be_read_is_tried_again(daily):

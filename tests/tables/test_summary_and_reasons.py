@@ -116,3 +116,20 @@ def test_the_top_interactions_are_the_largest_of_either_sign(project):
     top = project.read(table="interactions")["value"].to_numpy()
     assert np.array_equal(np.abs(top), np.abs(every).max(axis=1))
     assert top.min() < 0 < top.max()
+
+
+def test_an_excluded_feature_or_code_is_never_a_reason(project):
+    codes = {"MONEY": {"text": "Money", "features": ["income", "debt"]}}
+    project.set(reasons={"top": 5, "codes": codes}).run()
+    before, rows = project.read(table="reasons").to_pandas(), project.read()
+    project.set(reasons={"exclude": ["MONEY", "city"]}).run()
+    after = project.read(table="reasons").to_pandas()
+    kept = before[~before["code"].isin(["MONEY", "city"])]
+    assert after[["id", "code", "value"]].to_numpy().tolist() == kept[["id", "code", "value"]].to_numpy().tolist()
+    assert (after["rank"] == after.groupby("id").cumcount() + 1).all()
+    assert project.read() == rows
+    project.set(reasons={"exclude": ["debt"]}).run()
+    money = project.read(table="reasons").to_pandas().query("code == 'MONEY'")
+    assert money["value"].tolist() == pytest.approx(project.values()[money["id"], 0])
+    with pytest.raises(JobRefused, match="exclude"):
+        project.set(reasons={"exclude": ["age"]}).run()

@@ -46,6 +46,7 @@ class OnnxModel(FrameModel):
         self.link = self._output.link or (None if self.has_probability else Link())
         self.raw_scale = "probability" if self.link is None else "raw"
         if self._output.classes:
+            self.classes = list(map(str, self._output.classes))
             self._name_outputs(len(self._output.classes))
 
     def score_frame(self, frame: pd.DataFrame, linked: bool) -> Any:

@@ -55,6 +55,7 @@ class SklearnModel(FrameModel):
         super().__init__(spec, feature_names(spec, stored, count), [])
         self._nameless, self._answered = not stored and count is not None, False
         self._classes = list(getattr(self._final, "classes_", [])) if is_classifier(self._final) else []
+        self.classes = list(map(str, self._classes)) or self.classes
         self.has_probability = hasattr(self._final, "predict_proba")
         self.has_response = self.has_probability or not (self._classes or is_outlier_detector(self._final))
         if not self._steps and class_name(first).startswith("sklearn.") and not any(True for _ in children(first)):

@@ -1,0 +1,46 @@
+"""`model.must_match`: whether the score that production stored is this model's."""
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import as_numbers
+from shapjobs.errors import JobRefused, RunFailed, listed
+from shapjobs.models.base import Model, Rows
+from shapjobs.models.scale import Scale
+
+
+def check_stored_score(model: Model, table: pa.Table, rows: Rows, prediction: np.ndarray) -> None:
+    """Production may have stored the raw score or what the library turns it into."""
+    wanted, outputs = model.spec.must_match, model.outputs
+    assert wanted is not None
+    if len(outputs) > 1 and wanted.output not in outputs:
+        raise JobRefused(f"model.must_match.output must say which output is stored: {listed(outputs)}.")
+    output = outputs.index(str(wanted.output)) if len(outputs) > 1 else 0
+    stored = as_numbers(table[wanted.column], wanted.column)
+
+    def differs(scores: np.ndarray) -> np.ndarray:
+        return ~(np.abs(scores - stored) <= wanted.tolerance * np.maximum(1, np.abs(scores)))
+
+    scores = prediction[:, output]
+    if differs(scores).any():
+        others = [form[:, output] for form in _other_scores(model, rows)]
+        forms = [scores, model.scale.from_points(scores), *others]
+        scores = min(forms, key=lambda form: (differs(form).sum(), np.nansum(np.abs(form - stored))))
+    if differs(scores).any():
+        row = differs(scores).argmax()
+        raise RunFailed(
+            f"model.must_match: column {wanted.column!r} holds {stored[row]:.7g} where this model gives "
+            f"{scores[row]:.7g}. The rows were scored by another model or from other inputs."
+        )
+
+
+def _other_scores(model: Model, rows: Rows) -> list[np.ndarray]:
+    scores = [model.score(rows, linked) for linked in (False, True)]
+    if rows.offset is not None and not model.adds_offset:
+        scores.append(scores[0] + rows.offset[:, None])
+        if model.link and model.link.kind in ("exp", "sigmoid"):
+            response = Scale(model.spec.model_copy(update={"output": "response", "points": None}), model.link, "")
+            scores.append(response.shifted(scores[1], rows.offset))
+        elif model.link:
+            scores.append(model.link.on_numbers(scores[-1]))
+    return scores

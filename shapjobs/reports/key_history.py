@@ -1,0 +1,77 @@
+"""`shapjobs show --history`: one key across days, and what moved its score."""
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shapjobs.config.job import InputSpec
+from shapjobs.errors import JobRefused, listed
+from shapjobs.pipeline.changes import comparable
+from shapjobs.reports.rows import Row, Share, find, input_if_there, with_inputs
+from shapjobs.reports.show import MOST_ROWS, wanted_key
+from shapjobs.store.layout import Store
+from shapjobs.store.published import published_partitions
+from shapjobs.store.records import Recipe
+
+DAYS_WITH_INPUTS = 60  # the newest; looking inputs up means reading a day's keys again
+
+
+@dataclass(frozen=True)
+class Move:
+    feature: str
+    change: float
+    std_error: float
+    before: Any  # its inputs, where they are known
+    after: Any
+
+
+@dataclass(frozen=True)
+class KeyDay:
+    row: Row
+    change: float | None  # of the prediction, since the key's last day
+    base_change: float | None
+    moves: list[Move]  # the largest first. With `base_change` they add up to `change`
+    note: str | None
+
+
+def key_history(store: Store, spec: InputSpec, key: Sequence[str], last: dt.date | None) -> list[KeyDay]:
+    """By output, and then by day."""
+    source, found, days = input_if_there(spec), list[tuple[Row, Recipe]](), 0
+    for partition in reversed(published_partitions(store)):
+        if (last and partition.date and partition.date > last) or not (manifest := store.manifest(partition)):
+            continue
+        if table := find(store, manifest, "explanations", wanted_key(manifest, key)):
+            table, days = table.slice(0, MOST_ROWS), days + 1
+            recipes = {each.row_model_id: each for each in manifest.recipe.members.values()}
+            rows = with_inputs(store, source if days <= DAYS_WITH_INPUTS else None, manifest, table)
+            found[:0] = zip(rows, (recipes[name] for name in table["model_id"].to_pylist()), strict=True)
+    if not found:
+        raise JobRefused(f"no published row has the key {listed(key)}{f' up to {last}' if last else ''}.")
+    repeats, history = Counter((row.date, row.output) for row, _ in found), []
+    for output in dict.fromkeys(row.output for row, _ in found):
+        own = [each for each in found if each[0].output == output]
+        for before, (row, recipe) in zip([None, *own], own, strict=False):
+            history.append(_step(before, row, recipe, repeats[row.date, output] > 1))
+    return history
+
+
+def _step(earlier: tuple[Row, Recipe] | None, row: Row, recipe: Recipe, repeated: bool) -> KeyDay:
+    note = "the key is repeated on this day" if repeated else None
+    if earlier is None or earlier[0].scale != row.scale:
+        return KeyDay(row, None, None, [], "the scale changed" if earlier else note)
+    before, old_recipe = earlier
+    if not comparable(old_recipe, recipe):
+        note = "the model or the fill changed, so a feature can move though its input has not"
+    old, new = ({share.feature: share for share in each.attributions} for each in (before, row))
+    moves = []
+    for name in new | old:
+        first, second = (each.get(name) or Share(name, None, 0, 0) for each in (old, new))
+        known = before.has_inputs and row.has_inputs
+        error = (first.std_error**2 + second.std_error**2) ** 0.5
+        moves.append(
+            Move(name, second.value - first.value, error, *((first.input, second.input) if known else (None, None)))
+        )
+    moves = sorted((move for move in moves if move.change), key=lambda move: -abs(move.change))
+    return KeyDay(row, row.prediction - before.prediction, row.base_value - before.base_value, moves, note)

@@ -1,0 +1,72 @@
+"""The report and the comparison, each as one HTML file that needs no network.
+
+Python gathers the facts as JSON, and the scripts beside this file draw them with Plotly.
+"""
+
+import base64
+import datetime as dt
+import gzip
+import hashlib
+import json
+from dataclasses import asdict
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from shapjobs.common.text import fill_in_words, printable, unit
+from shapjobs.config.job import Job
+from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import Location
+from shapjobs.reports.pages.history import gather
+from shapjobs.reports.pages.meaning import scale_in_words
+from shapjobs.reports.rows import input_if_there
+from shapjobs.store.layout import Store
+
+if TYPE_CHECKING:
+    from shapjobs.reports.compare import Comparison
+
+TITLES = {"report": "report", "compare": "comparison of fills"}
+SCRIPTS = {
+    "report": ("elements", "charts", "choice", "day", "trends", "rows", "report"),
+    "compare": ("elements", "charts", "compare"),
+}
+
+
+def write_report(job: Job, date: dt.date | None = None, output: str | None = None) -> Location:
+    return _write(job, "report", gather(Store(locate(job.output.path)), input_if_there(job.input), date, output))
+
+
+def write_comparison(job: Job, comparison: "Comparison") -> Location:
+    words = {
+        "unit": unit(comparison.scale),
+        "scale_in_words": scale_in_words(comparison.scale, comparison.link, job.model),
+        "fills_in_words": [fill_in_words(side.fill, comparison.background_size) for side in comparison.fills],
+    }
+    return _write(job, "compare", asdict(comparison) | words)
+
+
+def _write(job: Job, page: str, facts: dict[str, Any]) -> Location:
+    folder, (other,) = locate(job.output.path), TITLES.keys() - {page}
+    scripts = [get_plotlyjs(), "\n".join(_source(f"{name}.js") for name in SCRIPTS[page])]
+    template = jinja2.Template(_source("page.html.j2"), autoescape=True, undefined=jinja2.StrictUndefined)
+    text = template.render(
+        name=printable(job.name),
+        title=TITLES[page],
+        other={"page": other, "title": TITLES[other], "exists": (folder / f"{other}.html").info() is not None},
+        style=_source("page.css"),
+        facts=_base64(gzip.compress(json.dumps(facts, default=str, allow_nan=False).encode(), 6, mtime=0)),
+        scripts=scripts,
+        hashes=[_base64(hashlib.sha256(script.encode()).digest()) for script in scripts],
+    )
+    (location := folder / f"{page}.html").write_bytes(text.encode())
+    return location
+
+
+def _source(name: str) -> str:
+    return (files(__name__) / name).read_text("utf-8")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

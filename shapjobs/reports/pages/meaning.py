@@ -1,0 +1,113 @@
+"""What a day's values mean, and by which rules it alerts, in sentences."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.common.text import fill_in_words, unit
+from shapjobs.config.job import Job, ModelSpec
+from shapjobs.config.monitoring import Alerts
+from shapjobs.config.settings import job_of
+from shapjobs.errors import ShapjobsError
+from shapjobs.pipeline.pilot import check_first_rows, run_pilot
+from shapjobs.pipeline.prepare import Prepared, thaw
+from shapjobs.reports.stability import measure_stability
+from shapjobs.sources.input import Input
+from shapjobs.store.layout import Store
+from shapjobs.store.published import read_part
+from shapjobs.store.records import Manifest, Recipe
+
+_SCALES = {
+    "log_odds": "0 is an even chance, and +0.7 about doubles the odds",
+    "probability": "+0.01 is one percentage point",
+    "response": "what the model predicts, in the unit of its target",
+    "loss": "a positive value made the model's error on that row larger",
+}
+_RAW_BY_LINK = {
+    "sigmoid": f"for this model that is log-odds, where {_SCALES['log_odds']}",
+    "softmax": "for this model that is a class's log-probability, up to a constant",
+    "exp": "for this model that is the logarithm of its prediction, where +0.7 about doubles it",
+    "identity": "for this model that is its prediction itself",
+}
+_RAW = "what the model gives before any link. For most classifiers that is log-odds"
+
+
+def scale_in_words(scale: str, link: str | None, model: ModelSpec) -> str:
+    if points := model.points:
+        formula = f"{points.offset:g} {'−' if points.factor < 0 else '+'} {abs(points.factor):g}"
+        return f"Values are in points: {formula} × the {unit(model.output)}."
+    return f"Values are in {unit(scale)}: {_SCALES.get(scale) or _RAW_BY_LINK.get(link or '', _RAW)}."
+
+
+class Meanings:
+    """Most days share theirs. Only the last day's model is loaded, for its link and its background's stability."""
+
+    def __init__(self, store: Store, source: Input | None, last: Manifest) -> None:
+        self.found: list[dict[str, Any]] = []
+        self._store, self._places = store, dict[str, int]()
+        self._last, self._link, self._stability = last.recipe, None, None
+        with suppress(ShapjobsError):  # the input may be gone, or the model's library
+            prepared = thaw(last.recipe.members[last.recipe.version], store.frozen)
+            self._link = prepared.model.link.kind if prepared.model.link else None
+            self._stability = _stability(prepared, source, last) if source else None
+
+    def of(self, day: Manifest) -> dict[str, int]:
+        """For each model version, its place in `found`."""
+        return {version: self._place(day, recipe) for version, recipe in day.recipe.members.items()}
+
+    def _place(self, day: Manifest, recipe: Recipe) -> int:
+        key = fingerprint(recipe.settings, recipe.row_model_id, recipe.fill_id, recipe.version)
+        if key not in self._places:
+            self._places[key] = len(self.found)
+            self.found.append(self._meaning(day, recipe))
+        return self._places[key]
+
+    def _meaning(self, day: Manifest, recipe: Recipe) -> dict[str, Any]:
+        job, (run, *_) = job_of(recipe.settings), read_part(self._store, day, "runs", day.tables["runs"][0]).to_pylist()
+        is_last = (recipe.row_model_id, recipe.fill_id) == (self._last.row_model_id, self._last.fill_id)
+        sentences = [scale_in_words(run["scale"], self._link if is_last else None, job.model), *_game(job, run)]
+        if is_last and self._stability:
+            sentences.append(f"The background is a sample too: {self._stability}.")
+        return {
+            "unit": unit(run["scale"]),
+            "sentences": sentences,
+            "rules": _rules(job.monitor.alerts),
+            "outputs": recipe.outputs,
+            "features": list(recipe.players),
+            "ids": f"{f'{recipe.model_uri} · ' if recipe.model_uri else ''}"
+            f"model_id {recipe.row_model_id[:16]} · fill_id {recipe.fill_id}",
+        }
+
+
+def _game(job: Job, run: dict[str, Any]) -> Iterator[str]:
+    if job.model.minus:
+        yield "They explain this model's output less that of the model under model.minus."
+    fill = fill_in_words(run["fill"], run["background_size"])
+    yield f"The fill is {run['fill']}: {fill}. Gaps in the data are not filled; the model sees them as they are."
+    own = "its own base value" if job.model.offset_column or job.model.label_column else "the base value"
+    certainty = "sampled, and each has a standard error" if run["method"] == "sampled" else "exact"
+    yield f"A row's attributions lead from {own} to its prediction. They are {certainty}."
+    for group, columns in job.players.groups.items():
+        yield f"{group} is one player: {', '.join(columns)}."
+    if job.players.links:
+        yield f"Players cooperate only along the job's {len(job.players.links)} links."
+
+
+def _rules(alerts: Alerts) -> str:
+    bars = [f"their PSI is over {alerts.psi:g}"]
+    if alerts.beyond_usual:
+        bars.append(f"that is {alerts.beyond_usual:g} times the most among the baseline's own days")
+    if alerts.states("impact") or not (alerts.states("psi") or alerts.states("beyond_usual")):
+        bars.append(f"they move the score by {alerts.impact:.0%} of its spread")
+    return (
+        f"A broken input alerts. Attributions alert if {', and '.join(bars)}. "
+        f"The ranking's threshold is an NDCG of {alerts.ndcg:g}. Ignored: {', '.join(alerts.ignore) or 'no feature'}."
+    )
+
+
+def _stability(prepared: Prepared, source: Input, day: Manifest) -> str | None:
+    dataset = source.dataset(source.files_of(day.partition))
+    rows = check_first_rows(prepared, dataset, dataset.schema(prepared.column_uses()))
+    found = measure_stability(prepared, rows, run_pilot(prepared, dataset, rows).seconds_per_row)
+    return found.in_words if found else None

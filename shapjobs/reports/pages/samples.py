@@ -1,0 +1,112 @@
+"""Single rows for the report: many of the last day, and fewer of the newest days that alerted."""
+
+import math
+from collections import defaultdict
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.text import brief
+from shapjobs.config.settings import job_of
+from shapjobs.reports.rows import infinite_values, inputs_of, keys_of, spread
+from shapjobs.sources.input import Input
+from shapjobs.store.layout import Store
+from shapjobs.store.records import Manifest, Recipe
+from shapjobs.tables.summary.totals import segment_codes
+
+ROWS, CELLS, LEAST_ROWS = 1500, 150_000, 20
+ALERTED_DAYS = 8  # each gets that fraction of the rows
+LONGEST_INPUT = 200
+MOST_PAIRS = 200
+
+
+def samples_of(store: Store, source: Input | None, days: list[Manifest]) -> list[dict[str, Any]]:
+    """One for each of those days' model versions."""
+    alerted = [place for place, day in enumerate(days[:-1]) if day.alerts and not day.expired][-ALERTED_DAYS:]
+    found = []
+    for place in [*alerted, len(days) - 1]:
+        if (day := days[place]).expired or not day.counts.explained:
+            continue
+        table, members, pairs = spread(store, day, "explanations"), day.recipe.members, _pairs(store, day)
+        for version, recipe in members.items():
+            count = min(ROWS, CELLS // (len(recipe.players) * len(recipe.outputs))) // len(members)
+            count = max(count // (ALERTED_DAYS if place in alerted else 1), LEAST_ROWS)
+            if len(own := table.filter(pc.equal(table["model_id"], recipe.row_model_id))):
+                sample = _sample(store, source, day, recipe, own, count)
+                found.append({"day": place, "model_version": version, "pairs": pairs} | sample)
+    return found
+
+
+def rounded(numbers: np.ndarray) -> list[float | None]:
+    """To about the digits that a float32 has."""
+    return [float(f"{number:.6g}") if math.isfinite(number) else None for number in numbers.tolist()]
+
+
+def _sample(
+    store: Store, source: Input | None, day: Manifest, recipe: Recipe, table: pa.Table, count: int
+) -> dict[str, Any]:
+    by_output = [table.filter(pc.equal(table["output"], output)) for output in recipe.outputs]
+    chosen = np.sort(np.random.default_rng(0).permutation(min(map(len, by_output)))[:count])
+    by_output = [each.take(chosen) for each in by_output]
+    keys, segments = keys_of(day, by_output[0]), job_of(recipe.settings).monitor.segments
+    inputs = inputs_of(store, source, day, keys, segments)
+    known = [each or {} for each in inputs]
+    return {
+        "keys": [", ".join(f"{name} {brief(value, LONGEST_INPUT)}" for name, value in key.items()) for key in keys],
+        "has_inputs": [each is not None for each in inputs],
+        "inputs": [[_input([row.get(name) for name in names]) for row in known] for names in recipe.players.values()],
+        "segments": [[name, _segments([row.get(name) for row in known], name)] for name in segments if any(known)],
+        "outputs": [_values(each, day, list(recipe.players)) for each in by_output],
+    }
+
+
+def _input(values: list[Any]) -> float | str | None:
+    """Of a player's columns."""
+    if len(values) > 1:
+        return ", ".join(map(brief, values))
+    if (value := values[0]) is None or value != value:
+        return None
+    is_quantity = isinstance(value, int | float | Decimal) and not isinstance(value, bool) and math.isfinite(value)
+    return (
+        float(value)
+        if is_quantity and (isinstance(value, float) or abs(value) < 2**53)
+        else brief(value, LONGEST_INPUT)
+    )
+
+
+def _segments(values: list[Any], name: str) -> list[str | None]:
+    """Spelled as in the summary."""
+    texts, codes = segment_codes(pa.chunked_array([pa.array(values)]), name)
+    return [texts[code] for code in codes]
+
+
+def _values(table: pa.Table, day: Manifest, players: list[str]) -> dict[str, list]:
+    """Each player's values and errors, row by row."""
+    if "attributions" in table.column_names:
+        shares = pc.list_flatten(table["attributions"])
+        values, errors = (
+            pc.struct_field(shares, name).to_numpy().reshape(len(table), -1).T for name in ("value", "std_error")
+        )
+    else:
+        values, errors = (np.array([table[f"{kind}_{name}"] for name in players]) for kind in ("shap", "std_error"))
+    if not np.isfinite(values).all():
+        raise infinite_values(day.partition.date)
+    ends = {name: rounded(table[name].to_numpy()) for name in ("prediction", "base_value")}
+    return ends | {"values": list(map(rounded, values)), "errors": list(map(rounded, errors))}
+
+
+def _pairs(store: Store, day: Manifest) -> dict[str, Any] | None:
+    """For each output, the mean absolute interactions. Where only each row's top are stored, the others count as 0."""
+    if not (spec := job_of(day.recipe.settings).interactions):
+        return None
+    table = spread(store, day, "interactions")
+    names = {name: table[name].cast(pa.string()) for name in ("output", "feature_a", "feature_b")}
+    sums = pa.table(names | {"size": pc.abs(table["value"])}).group_by(list(names)).aggregate([("size", "sum")])
+    possible, by_output = math.comb(len(day.recipe.players), 2), defaultdict(list)
+    rows = len(table) / len(day.recipe.outputs) / max(possible if spec.top == "all" else min(spec.top, possible), 1)
+    for pair in sums.sort_by([("size_sum", "descending")]).to_pylist():
+        by_output[pair["output"]].append([f"{pair['feature_a']} × {pair['feature_b']}", pair["size_sum"] / rows])
+    return {"top": spec.top, "most": MOST_PAIRS, "sizes": [by_output[name][:MOST_PAIRS] for name in day.recipe.outputs]}

@@ -1,0 +1,41 @@
+"""Checks of the inputs themselves. They need no model, so they hold across a change of it."""
+
+import numpy as np
+
+from shapjobs.tables.drift.profile import USUAL_DAYS, Past, Profile
+
+TELLING_ROWS = 30  # fewer can all be null or equal by chance
+JUMP = 3  # times the span of the baseline's daily means
+RANGE_MARGIN = 0.1  # of the baseline's range. Weather and prices set small records all the time
+ANOTHER_UNIT = 50  # times as large or as small: more than a day of the month ever changes
+
+
+def is_daily(today: Profile, past: Past) -> np.ndarray:
+    """True for an input that has one value a day, such as the month or an interest rate. It changes by nature."""
+    return (past.least("constant") == 1) & (today.numbers["constant"] == 1)
+
+
+def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float) -> dict[str, np.ndarray]:
+    """Each cause, and where it holds. `moved` is False where the attributions show that nothing came of it."""
+    now, daily = today.numbers, is_daily(today, past)
+    least, most, mean = past.least("input_min"), past.most("input_max"), now["input_mean"]
+    telling = today.rows * (1 - now["null_rate"]) >= TELLING_ROWS
+    outside = np.maximum(least - mean, mean - most) > margin * (most - least)
+    outside |= (now["input_max"] < least) | (now["input_min"] > most)
+    size = np.maximum(np.abs(least), np.abs(most))
+    rescaled = (least * mean > 0) & (
+        (np.abs(mean) > ANOTHER_UNIT * size) | (np.abs(mean) * ANOTHER_UNIT < np.abs(least))
+    )
+    low, high = past.least("input_mean"), past.most("input_mean")
+    noise = np.sqrt(max(np.median(past.rows) / today.rows, 1))  # the mean of a small day strays further
+    jumped = (np.maximum(mean - high, low - mean) > JUMP * noise * (high - low)) & (
+        past.sound.sum(axis=0) >= USUAL_DAYS
+    )
+    return {
+        "the input went null": (today.rows >= TELLING_ROWS)
+        & (now["null_rate"] > 0.95)
+        & (past.most("null_rate") < 0.9),
+        "the input went constant": moved & telling & (now["constant"] > past.most("constant")),
+        "the input left its range": moved & outside & (~daily | rescaled),
+        "the input's mean jumped": moved & jumped & ~daily,
+    }

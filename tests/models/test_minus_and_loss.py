@@ -1,0 +1,139 @@
+"""`model.minus` and `output: loss`, against the definition and the user's own objects."""
+
+import joblib
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LogisticRegression
+
+import shapjobs
+from shapjobs import JobRefused, RunFailed
+from tests.examples import booster, margin_of, mixed_rows
+from tests.jobs import explained_days, states, values_of
+from tests.oracle import against_background
+
+ROWS, TARGET = mixed_rows()
+BACKGROUND, FEW = ROWS[:12], ROWS[100:106]
+NUMBERS = ["income", "noise", "visits"]
+
+
+def response(model):
+    return lambda rows: model.predict(xgboost.DMatrix(rows, enable_categorical=True)).astype(float)
+
+
+def run(project, model, rows=FEW, background=BACKGROUND, **sections):
+    rows.assign(id=np.arange(len(rows))).to_parquet(project.folder / "rows/part.parquet")
+    background.to_parquet(project.folder / "background.parquet")
+    project.set(model=model, **sections).run()
+    return project.read().sort_by("id")
+
+
+def test_a_booster_less_one_of_another_library_and_other_features(project):
+    (challenger := booster(ROWS.drop(columns="noise"), TARGET)).save_model(project.folder / "model.json")
+    theirs = ["noise", "city", "income"]
+    champion = lightgbm.train({"verbose": -1, "num_leaves": 8}, lightgbm.Dataset(ROWS[theirs], TARGET), 10)
+    champion.save_model(project.folder / "champion.txt")
+
+    def difference(rows):
+        return margin_of(challenger)(rows.drop(columns="noise")) - champion.predict(rows[theirs])
+
+    table = run(project, {"minus": {"path": "champion.txt"}})
+    assert [share["feature"] for share in table["attributions"][0].as_py()] == list(ROWS)
+    assert set(table["method"].to_pylist()) == {"tree"}
+    assert_allclose(table["prediction"], difference(FEW), atol=1e-5)
+    assert_allclose(values_of(table), against_background(difference, FEW, BACKGROUND), atol=1e-5)
+    assert states(project.run()) == ["unchanged"]
+    champion.save_model(project.folder / "champion.txt", num_iteration=3)
+    assert states(project.run()) == ["published"]
+    assert project.read()["model_id"][0] != table["model_id"][0]
+
+
+@pytest.mark.parametrize("output", ["log_odds", "probability"])
+def test_a_booster_less_a_scorecard(project, output):
+    (challenger := booster(ROWS, TARGET > 1, objective="binary:logistic")).save_model(project.folder / "model.json")
+    joblib.dump(champion := LogisticRegression().fit(ROWS[NUMBERS], TARGET > 1), project.folder / "card.joblib")
+
+    def difference(rows):
+        if output == "log_odds":
+            return margin_of(challenger)(rows) - champion.decision_function(rows[NUMBERS])
+        return response(challenger)(rows) - champion.predict_proba(rows[NUMBERS])[:, 1]
+
+    table = run(project, {"output": output, "minus": {"path": "card.joblib", "format": "sklearn"}})
+    assert table["method"][0].as_py() == {"log_odds": "tree", "probability": "exact"}[output]
+    assert_allclose(values_of(table), against_background(difference, FEW, BACKGROUND), atol=1e-5)
+
+
+def test_models_with_other_outputs_are_refused(project):
+    booster(ROWS, np.arange(600) % 3, objective="multi:softprob", num_class=3).save_model(project.folder / "three.json")
+    with pytest.raises(JobRefused, match=r"model\.minus has the outputs"):
+        project.set(model={"minus": {"path": "three.json"}}).run()
+
+
+CLASSES = pd.qcut(TARGET, 3, labels=False)
+LOSSES = {
+    "squared": (TARGET, {}, lambda score, label: (score - label) ** 2),
+    "binary": (TARGET > 1, {"objective": "binary:logistic"}, lambda p, label: -np.log(p if label else 1 - p)),
+    "classes": (CLASSES, {"objective": "multi:softprob", "num_class": 3}, lambda p, label: -np.log(p[:, label])),
+}
+
+
+def exact_loss(predict, loss, rows, labels, background):
+    games = (lambda some, label=label: loss(predict(some), label) for label in labels)
+    return np.concatenate([against_background(game, rows[i : i + 1], background) for i, game in enumerate(games)])
+
+
+@pytest.mark.parametrize("kind", LOSSES)
+def test_each_row_has_its_own_loss(project, kind):
+    labels, settings, loss = LOSSES[kind]
+    (model := booster(ROWS, labels, **settings)).save_model(project.folder / "model.json")
+    own, predict = labels[100:106], response(model)
+    table = run(project, {"output": "loss", "label_column": "truth"}, FEW.assign(truth=own))
+    assert (table["scale"][0].as_py(), len(table)) == ("loss", 6)
+    assert_allclose(table["prediction"], [loss(predict(FEW), y)[i] for i, y in enumerate(own)], atol=1e-5)
+    assert_allclose(table["base_value"], [loss(predict(BACKGROUND), y).mean() for y in own], atol=1e-5)
+    assert_allclose(values_of(table), exact_loss(predict, loss, FEW, own, BACKGROUND), atol=1e-5)
+
+
+def test_which_features_made_a_challenger_worse(project):
+    (champion := booster(ROWS, TARGET, 3)).save_model(project.folder / "champion.json")
+    keys = {"output": "loss", "label_column": "truth", "minus": {"path": "champion.json"}}
+    table, own = run(project, keys, FEW.assign(truth=TARGET[100:106])), TARGET[100:106]
+    first, second = (
+        exact_loss(response(m), LOSSES["squared"][2], FEW, own, BACKGROUND) for m in (project.model, champion)
+    )
+    assert_allclose(values_of(table), first - second, atol=1e-4)
+    errors = [(response(model)(FEW) - own) ** 2 for model in (project.model, champion)]
+    assert_allclose(table["prediction"], errors[0] - errors[1], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", LOSSES)
+def test_a_sampled_loss_has_true_intervals(kind):
+    labels, settings, _ = LOSSES[kind]
+    model, rows = booster(ROWS, labels, 20, **settings), ROWS[200:].assign(truth=labels[200:])
+    keys = {"background": ROWS[:100], "output": "loss", "label_column": "truth"}
+    exact = shapjobs.explain(model, rows, "interventional", method={"kind": "exact"}, **keys)
+    sampled = shapjobs.explain(model, rows, "interventional", method={"kind": "sampled", "samples": 64}, **keys)
+    assert 0.92 < np.mean(np.abs(sampled.values - exact.values) <= 1.96 * sampled.std_errors) < 0.985
+
+
+def test_rows_wait_for_their_labels(daily, cli):
+    rows = daily.rows.assign(truth=TARGET)
+    for day, labelled in {1: 200, 2: 150, 3: 0}.items():
+        some = rows[200 * day - 200 : 200 * day]
+        daily.deliver(f"2024-03-0{day}", some.assign(truth=some["truth"].where(np.arange(200) < labelled)))
+    daily.set(model={"output": "loss", "label_column": "truth"})
+    assert "waiting for a label" in cli("run", daily.job)[1]
+    assert (daily.read(table="runs")["rows_waiting"].to_pylist(), daily.ids()) == ([0, 50, 200], list(range(350)))
+    assert states(daily.run()) == ["unchanged"] * 3
+    daily.deliver("2024-03-02", rows[200:400])
+    assert (explained_days(daily.run()), daily.ids()) == ([2], list(range(400)))
+    assert [cli(name, daily.job)[0] for name in ("verify", "report")] == [0, 0]
+
+
+def test_a_label_that_is_no_class_is_a_bad_row(project):
+    booster(ROWS, TARGET > 1, objective="binary:logistic").save_model(project.folder / "model.json")
+    with pytest.raises((RunFailed, JobRefused), match="the label 2 is not among the classes"):
+        run(project, {"output": "loss", "label_column": "truth"}, FEW.assign(truth=[0, 1, 2, 1, 0, 1]))

@@ -1,0 +1,105 @@
+"""`monitor.webhook`, against a receiver on loopback."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tests.crashes import Killed, killed_while_publishing
+from tests.jobs import states
+
+SECRET = "T0KEN-of-the-hook"
+
+
+@pytest.fixture
+def receiver(daily, monkeypatch):
+    """It gives its `answers` in turn, and then 200. An answer of None never comes."""
+    seen, over = SimpleNamespace(posts=[], answers=[], project=daily), threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            assert (self.path, self.headers["Content-Type"]) == (f"/{SECRET}", "application/json")
+            seen.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            if (answer := seen.answers.pop(0) if seen.answers else 200) is None:
+                return over.wait()
+            self.send_response(answer)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("ALERT_URL", f"http://127.0.0.1:{server.server_port}/{SECRET}")
+        monkeypatch.setattr("shapjobs.pipeline.webhook.FIRST_DELAY_SECONDS", 0)
+        daily.set(monitor={"webhook": "${ALERT_URL}"}).deliver("2024-03-03", daily.rows[400:].assign(income=np.nan))
+        yield seen
+        over.set()
+        server.shutdown()
+
+
+def test_drift_is_told_once(receiver, daily):
+    daily.run()
+    daily.run()
+    daily.run(date="2024-03-03")
+    (post,) = receiver.posts
+    assert post.keys() == {"id", "event", "job", "date", "features", "text"}
+    assert (post["event"], post["job"], post["date"]) == ("drift", "test", "2024-03-03")
+    assert (post["features"], "income: the input went null" in post["text"]) == (
+        {"income": "the input went null"},
+        True,
+    )
+
+
+def test_failure_and_missing_input_are_told(receiver, daily, cli):
+    assert cli("run", daily.job, "--date", "2024-03-09")[0] != 0
+    daily.deliver("2024-03-02", daily.rows.drop(columns="debt"))
+    assert cli("run", daily.job, "--date", "2024-03-02")[0] != 0
+    told = [(post["event"], post["date"]) for post in receiver.posts]
+    assert told == [("input_missing", "2024-03-09"), ("failed", "2024-03-02")]
+    assert "debt" in receiver.posts[1]["text"]
+
+
+def test_a_passing_fault_is_retried(receiver, daily):
+    receiver.answers = [503, 429]
+    assert not daily.run().warnings
+    assert receiver.posts == [receiver.posts[0]] * 3
+
+
+@pytest.mark.parametrize("answers", [[500] * 3, [404], [302], [None] * 3])
+def test_a_dead_receiver_fails_nothing_and_is_told_later(receiver, daily, cli, monkeypatch, caplog, answers):
+    receiver.answers = list(answers)
+    with monkeypatch.context() as patch:
+        patch.setattr("shapjobs.pipeline.webhook.POST_SECONDS", 0.2 if None in answers else 10)
+        status, out, err = cli("run", daily.job)
+    assert (status, "the webhook has not taken 1 event" in out, SECRET in out + err + caplog.text) == (0, True, False)
+    assert states(daily.run(date="2024-03-01")) == ["unchanged"]
+    daily.run()
+    assert receiver.posts == [receiver.posts[0]] * (len(answers) + 1)
+
+
+def test_a_kill_loses_no_alert(receiver, daily):
+    daily.run(date="2024-03-01")
+    for step in range(0, 200, 7):
+        try:
+            with killed_while_publishing(step):
+                daily.run(date="2024-03-03")
+            break
+        except Killed:
+            pass
+    daily.run(date="2024-03-01")
+    assert (step > 0, {post["date"] for post in receiver.posts}) == (True, {"2024-03-03"})
+
+
+def test_the_address_is_never_stored_or_shown(receiver, daily, cli, monkeypatch):
+    said = [cli(name, daily.job, *more) for name in ("plan", "run", "status", "report") for more in ([], ["--json"])]
+    assert SECRET not in str(said)
+    assert not [path for path in daily.output.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+    monkeypatch.setenv("ALERT_URL", f"hooks/{SECRET}")
+    status, _, message = cli("run", daily.job)
+    assert (status, "monitor.webhook" in message, SECRET in message) == (2, True, False)
+    del daily.settings["monitor"]
+    assert states(daily.run()) == ["unchanged"] * 3
