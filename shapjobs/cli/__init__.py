@@ -275,5 +275,5 @@ def dispatch(arguments: list[str]) -> None:
     except ShapjobsError as error:
         from shapjobs.cli.terminal import complain
 
-        complain(str(error))
+        complain("\n".join([str(error), *getattr(error, "__notes__", ())]))
         sys.exit(error.exit_status)

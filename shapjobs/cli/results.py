@@ -13,6 +13,7 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     if as_json:
         return say_json(plan)
     rounds = f", {plan.model_iterations} rounds" if plan.model_iterations else ""
+    rounds += f", less a second model ({plan.minus_format})" if plan.minus_format else ""
     outputs = f"{plan.outputs} {plan.scale} output(s)"
     grouped = f" as {plan.players} players" if plan.players < plan.features else ""
     pairs = f", with {plan.interaction_rows:,} rows of interactions" if plan.interaction_rows else ""
@@ -101,6 +102,11 @@ def show_forgotten(done: Forgotten, as_json: bool) -> None:
             "pages": "removed; `report` writes its page again",
         }
     )
+    if done.not_found:
+        say(
+            f"Warning: {done.keys - done.keys_found:,} key(s) match no published row, such as {'; '.join(done.not_found)}. "
+            "If they should, check that their spelling is the table's: a spreadsheet drops leading zeros."
+        )
     say("Not reached:", *(f"  {text}" for text in done.unreached))
 
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_numbers, decoded, is_number
 from shapjobs.errors import listed
-from shapjobs.models.base import Model, note
+from shapjobs.models.base import Model, note, plain_label
 from shapjobs.models.difference import Difference
 from shapjobs.models.loss import Loss
 from shapjobs.solvers.credits import Credits
@@ -29,9 +29,9 @@ class Labels:
             labels = as_numbers(column, self._name)
             note(problems, ~np.isfinite(labels), f"the label {self._name!r} is missing or infinite")
             return labels
-        number = {_plain(name): place for place, name in enumerate(self._loss.classes)}
+        number = {plain_label(name): place for place, name in enumerate(self._loss.classes)}
         distinct = pc.unique(column)
-        places = np.array([number.get(_plain(each), -1) for each in distinct.to_pylist()], np.int64)
+        places = np.array([number.get(plain_label(each), -1) for each in distinct.to_pylist()], np.int64)
         labels = places[pc.index_in(column, distinct).to_numpy()]
         for row in np.flatnonzero(labels < 0).tolist():
             fault = f"the label {column[row].as_py()!r} is not among the classes {listed(self._loss.classes)}"
@@ -82,9 +82,3 @@ def _picked(credits: Credits, classes: np.ndarray) -> Credits:
     by_output = ("prediction", "base_value", "values", "errors", "tolerance", "pairs", "pair_errors")
     arrays = {name: getattr(credits, name) for name in by_output if getattr(credits, name) is not None}
     return replace(credits, **{name: each[np.arange(len(classes)), classes][:, None] for name, each in arrays.items()})
-
-
-def _plain(label: object) -> str:
-    """1, 1.0, True and "1" are one label."""
-    text = {"true": "1", "false": "0"}.get(str(label).lower(), str(label))
-    return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdecimal() else text

@@ -292,3 +292,9 @@ def feature_names(spec: ModelSpec, stored: Sequence[str] | None, count: int | No
     if count is not None and len(names) != count:
         raise JobRefused(f"model.features has {len(names)} names, but the model takes {count} inputs.")
     return names
+
+
+def plain_label(label: object) -> str:
+    """1, 1.0, True and "1" are one label."""
+    text = {"true": "1", "false": "0"}.get(str(label).lower(), str(label))
+    return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdecimal() else text

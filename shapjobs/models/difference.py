@@ -11,7 +11,7 @@ import pyarrow as pa
 from shapjobs.common.columns import is_number, value_type
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, ModelRaised, listed
-from shapjobs.models.base import Model, Rows
+from shapjobs.models.base import Model, Rows, plain_label
 from shapjobs.models.coding import Coding
 from shapjobs.models.forms import Form
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
@@ -32,6 +32,12 @@ class Difference(Model):
         self.categorical, self.warnings = first.categorical | second.categorical, [*first.warnings, *second.warnings]
         self.holds_gil, self.has_cover = first.holds_gil or second.holds_gil, first.has_cover and second.has_cover
         self.raw_scale, self.outputs, self._rounding = first.raw_scale, first.outputs, 0.0
+        ours, theirs = (plain_label(side.classes[-1]) for side in self._sides)
+        if len(first.classes) == len(second.classes) == 2 and ours != theirs:
+            self.warnings.append(
+                f"the model scores its class {ours!r}, and model.minus its class {theirs!r}. Unless those mean the "
+                "same, this is not their disagreement."
+            )
         if spec.minus and spec.minus.output == spec.output == "raw" and first.raw_scale != second.raw_scale:
             raise JobRefused(
                 "one model's raw output is a probability, and the other's is not. Set output: probability."

@@ -134,7 +134,11 @@ def _judge(
         return Need(partition, state, reason, None, files)
     need = partial(Need, partition, manifest=manifest, files=files, generation=manifest.generation)
     if manifest.expired:
-        return need(State.STALE if request.first and files else State.EXPIRED, EXPIRED)
+        return (
+            need(State.STALE, "it had expired, and was named")
+            if request.first and files
+            else need(State.EXPIRED, EXPIRED)
+        )
     faults = damage(store, manifest, thorough=named)
     if not files and rows.judged_by_rows and partition.date and (left := _left(manifest, request, earliest, faults)):
         return need(*left)

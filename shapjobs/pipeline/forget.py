@@ -17,6 +17,8 @@ from shapjobs.store.erasures import Erasure
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
 
+NAMED_KEYS = 5
+
 
 @dataclass(frozen=True)
 class Forgotten:
@@ -27,6 +29,7 @@ class Forgotten:
     files_rewritten: int
     days: int
     unreached: list[str]
+    not_found: list[str]  # the first few of those keys
 
 
 def forget(job: Job, keys_path: str) -> Forgotten:
@@ -36,13 +39,19 @@ def forget(job: Job, keys_path: str) -> Forgotten:
     store, spec, mirror = Store(locate(job.output.path)), job.input, mirror_of(job)
     if mirror:
         mirror.check()
-    erasure = Erasure.of(read_keys(locate(keys_path), _key_types(job, store), spec.output_keys, spec.date_column))
+    keys = read_keys(locate(keys_path), _key_types(job, store), spec.output_keys, spec.date_column)
+    erasure = Erasure.of(keys)
     sweep = carry_out(store, mirror, erasure.save(store))
     if sweep.faults:
         remedy = "some rows may be left. The keys are recorded, and a run erases them once this is mended:"
         raise RunFailed("\n".join([remedy, *sweep.faults[:10]]))
     found = len(erasure.digests), len(sweep.digests), sweep.rows, sweep.files, len(sweep.partitions)
-    return Forgotten(list(erasure.columns), *found, list(_unreached(job, sweep)))
+    missed = [row for row, digest in zip(*erasure.digests_of(keys.columns), strict=True) if digest not in sweep.digests]
+    examples = [
+        ", ".join(repr(str(value)) for value in keys.slice(row, 1).to_pylist()[0].values())
+        for row in missed[:NAMED_KEYS]
+    ]
+    return Forgotten(list(erasure.columns), *found, list(_unreached(job, sweep)), examples)
 
 
 def _key_types(job: Job, store: Store) -> pa.Schema:

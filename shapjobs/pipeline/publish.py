@@ -243,7 +243,9 @@ def _rebuilt(computed: Computed) -> Manifest:
     assert old is not None
     kept = {name: files for name, files in old.tables.items() if name not in work.rebuilds}
     pairs = zip(old.recipe.members.values(), work.recipe.members.values(), strict=True)
-    recipe = Recipe.of(before.model_copy(update={"settings": after.settings}) for before, after in pairs)
+    recipe = Recipe.of(
+        old.model_copy(update=new.model_dump(include={"settings", "stated_alerts"})) for old, new in pairs
+    )
     return old.successor(computed.staging.folder.name, recipe=recipe, tables=kept | _row_tables(computed))
 
 

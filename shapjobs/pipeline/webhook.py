@@ -58,7 +58,10 @@ def tell_of_failure(job: Job, request: Request, error: Exception) -> None:
     if job.monitor.webhook:
         partial = getattr(error, "result", None)
         events = _findings(job.name, partial) if isinstance(partial, RunResult) else []
-        _deliver(job, events if isinstance(error, NoInput) else [*events, _failure(job, request, error)])
+        for warning in _deliver(
+            job, events if isinstance(error, NoInput) else [*events, _failure(job, request, error)]
+        ):
+            error.add_note(f"Warning: {warning}")
 
 
 def _findings(job: str, result: RunResult) -> list[Event]:

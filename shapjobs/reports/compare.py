@@ -120,7 +120,8 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     if not all(proxy.model_input for proxy in audit):
         notes.append("Kept columns play only in the audit. The conditional column is of the model's own inputs.")
     link, name = model.link.kind if model.link else None, spec.path.rpartition("/")[2]
-    facts = model.scale.name, link, date, spec.path if spec.path.startswith("models:") else name, len(background)
+    scale = "probability" if model.scale.name == "response" and model.has_probability else model.scale.name
+    facts = scale, link, date, spec.path if spec.path.startswith("models:") else name, len(background)
     return Comparison(job.name, len(kept), output, sides, audit, notes, *facts)
 
 

@@ -68,7 +68,7 @@ def _step(earlier: tuple[Row, Recipe] | None, row: Row, recipe: Recipe, repeated
     moves = []
     for name in new | old:
         first, second = (each.get(name) or Share(name, None, 0, 0) for each in (old, new))
-        known = before.has_inputs and row.has_inputs
+        known = before.has_inputs and row.has_inputs and name in old.keys() & new
         error = (first.std_error**2 + second.std_error**2) ** 0.5
         moves.append(
             Move(name, second.value - first.value, error, *((first.input, second.input) if known else (None, None)))

@@ -45,6 +45,7 @@ class Outline:
     worker_bytes: int
     snapshot: str | None
     models: list[str]  # the registered models, or the versions, that the rows need
+    minus_format: str | None
 
 
 def outline(job: Job, request: Request) -> Outline:
@@ -90,6 +91,7 @@ def outline(job: Job, request: Request) -> Outline:
         worker_bytes=plan.resources.memory,
         snapshot=plan.input.source.snapshot,
         models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),
+        minus_format=minus.format if (minus := explainer.model.spec.minus) else None,
     )
 
 

@@ -31,6 +31,8 @@ def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | N
         wanted = wanted_key(manifest, key)
         if manifest.expired:
             hint = hint or " Some days have expired; `run --date` explains one again."
+        if manifest.counts.waiting:
+            hint = hint or " Rows that wait for a label are not published yet."
         if explanations := find(store, manifest, "explanations", wanted):
             reasons = find(store, manifest, "reasons", wanted)
             listing = reasons.select(["rank", "code", "text", "value", "close_call"]).to_pylist() if reasons else []

@@ -66,6 +66,14 @@ def test_a_booster_less_a_scorecard(project, output):
     assert_allclose(values_of(table), against_background(difference, FEW, BACKGROUND), atol=1e-5)
 
 
+@pytest.mark.parametrize(("classes", "warned"), [((False, True), False), (("good", "bad"), True)])
+def test_other_classes_are_warned_of(project, classes, warned):
+    booster(ROWS, TARGET > 1, objective="binary:logistic").save_model(project.folder / "model.json")
+    joblib.dump(LogisticRegression().fit(ROWS[NUMBERS], np.take(classes, TARGET > 1)), project.folder / "card")
+    result = project.set(model={"minus": {"path": "card", "format": "sklearn"}}).run()
+    assert any("its class 'good'" in warning for warning in result.warnings) == warned
+
+
 def test_models_with_other_outputs_are_refused(project):
     booster(ROWS, np.arange(600) % 3, objective="multi:softprob", num_class=3).save_model(project.folder / "three.json")
     with pytest.raises(JobRefused, match=r"model\.minus has the outputs"):

@@ -55,6 +55,7 @@ def test_rows_are_erased_everywhere_and_stay_away(customers, cli):
     assert {"staging", "mirror", "interactions"} <= {part for path in holders(customers) for part in path.parts}
     done = json.loads(forget(cli, customers)[1])
     assert (done["keys"], done["keys_found"], done["rows"]["explanations"], done["days"]) == (3, 2, 2, 2)
+    assert done["not_found"] == ["'customer-9999'"]
     assert "background" in " ".join(done["unreached"])
     assert (holders(customers), (customers.output / "report.html").exists()) == ([], False)
     rewritten = [path for path in before.keys() - customers.published().keys() if "explanations" in path.parts]

@@ -63,6 +63,11 @@ def test_failure_and_missing_input_are_told(receiver, daily, cli):
     assert "debt" in receiver.posts[1]["text"]
 
 
+def test_a_failed_run_says_that_nobody_was_told(receiver, daily, cli):
+    receiver.answers = [404]
+    assert "the webhook has not taken 1 event" in cli("run", daily.job, "--date", "2024-03-09")[2]
+
+
 def test_a_passing_fault_is_retried(receiver, daily):
     receiver.answers = [503, 429]
     assert not daily.run().warnings

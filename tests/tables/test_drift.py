@@ -120,6 +120,8 @@ def test_inputs_are_still_checked_when_the_old_input_is_gone(eight_days):
     (day,) = eight_days.run(date="2024-03-09").days
     assert (day.alerts, "their input is gone" in day.drift_note) == ({"income": "the input left its range"}, True)
     assert not drift(eight_days, 8)["comparable"].any()
+    deliver(eight_days, 9, change=lambda rows: rows.assign(income=rows["income"] * 100 + 500))
+    assert "income" in eight_days.run(date="2024-03-10").days[0].alerts, "its one comparable day is broken too"
 
 
 def test_an_input_with_one_value_a_day_changes_by_nature(daily):
@@ -136,7 +138,10 @@ def test_a_shift_that_hardly_moves_the_score_alerts_only_by_a_stated_threshold(d
     for day in range(9):
         deliver(daily, day, change=lambda rows, day=day: rows.assign(noise=rows["noise"] / (10 if day == 8 else 1)))
     assert not with_function(daily, "rows.income + 0.01 * rows.noise").run().drifted
-    assert daily.set(monitor={"alerts": {"psi": 0.25}}).run().days[8].alerts == {"noise": "its attributions shifted"}
+    assert daily.set(monitor={"alerts": {"psi": 0.25}}).run(date=START, to="2024-03-09").days[8].alerts == {
+        "noise": "its attributions shifted"
+    }
+    assert set(states(daily.run())) == {"unchanged"}
 
 
 def test_a_broken_input_is_named_without_the_feature_that_it_drags_along(daily):

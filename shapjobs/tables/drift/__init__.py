@@ -48,7 +48,9 @@ def drift_table(
     if today.rows and alike:
         shift = shift_between(today, [day.profile for day in alike], Past.of(alike, features))
     if today.rows and baseline:
-        causes = _causes(today, Past.of(baseline, features), shift, alerts, np.isin(features, alerts.ignore))
+        past = Past.of(baseline, features)
+        informed = past.sound[[day.comparable for day in baseline]].any(axis=0)
+        causes = _causes(today, past, shift, informed, alerts, np.isin(features, alerts.ignore))
     columns = {
         "output": today.names["output"],
         "feature": today.names["feature"],
@@ -66,12 +68,17 @@ def drift_table(
     return pa.table(columns), leading
 
 
-def _causes(today: Profile, past: Past, shift: Shift | None, alerts: Alerts, ignored: np.ndarray) -> np.ndarray:
-    """A threshold that the job states is the whole rule: nothing that is only a default holds an alert back."""
+def _causes(
+    today: Profile, past: Past, shift: Shift | None, informed: np.ndarray, alerts: Alerts, ignored: np.ndarray
+) -> np.ndarray:
+    """A threshold that the job states is the whole rule: nothing that is only a default holds an alert back.
+
+    `informed` is False where the shift is only from days on which the feature was broken already.
+    """
     by_psi = alerts.states("psi") or alerts.states("beyond_usual")
     moved = np.full(len(ignored), today.rows >= TELLING_ROWS)
     if shift:
-        moved = shift.real & (shift.psi > (alerts.psi if alerts.states("psi") else 0))
+        moved = np.where(informed, shift.real & (shift.psi > (alerts.psi if alerts.states("psi") else 0)), moved)
     found = broken_inputs(today, past, moved, 0 if by_psi else RANGE_MARGIN)
     if shift:
         broken = np.any(list(found.values()), axis=0) & ~ignored
