@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -81,7 +82,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Explain a job's input and publish the tables: one day, or every day that is missing or stale."""
-    with showing_log(verbose):
+    with showing_log(verbose=True) if verbose else nullcontext():
         _run(job, (date, None), force, prefect, fail_on_drift, as_json)
 
 
@@ -97,7 +98,7 @@ def backfill(
     as_json: Json = False,
 ) -> None:
     """Run a range of days, both ends included, on one cluster."""
-    with showing_log(verbose):
+    with showing_log(verbose=True) if verbose else nullcontext():
         _run(job, (first, last), force, prefect, fail_on_drift, as_json)
 
 
@@ -270,7 +271,7 @@ def main() -> None:
 
 def dispatch(arguments: list[str]) -> None:
     try:
-        with storage_faults():
+        with showing_log(verbose=False), storage_faults():
             app(arguments, prog_name="shapjobs")
     except ShapjobsError as error:
         from shapjobs.cli.terminal import complain

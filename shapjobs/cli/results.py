@@ -104,8 +104,8 @@ def show_forgotten(done: Forgotten, as_json: bool) -> None:
     )
     if done.not_found:
         say(
-            f"Warning: {done.keys - done.keys_found:,} key(s) match no published row, such as {'; '.join(done.not_found)}. "
-            "If they should, check that their spelling is the table's: a spreadsheet drops leading zeros."
+            f"Warning: {done.keys - done.keys_found:,} key(s) match no published row, such as "
+            f"{'; '.join(done.not_found)}. If they should, check their spelling: a spreadsheet drops leading zeros."
         )
     say("Not reached:", *(f"  {text}" for text in done.unreached))
 

@@ -5,11 +5,11 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
-from shapjobs.common.log import logging_to
+from shapjobs.common.log import logging_to, notices
 from shapjobs.common.text import printable
 
 
@@ -32,15 +32,16 @@ def log(message: str) -> None:
     print(time.strftime("%H:%M:%S"), printable(message), file=sys.stderr, flush=True)
 
 
-@contextmanager
-def showing_log(everything: bool) -> Iterator[None]:
-    """Otherwise only that a cluster may have been left running: any other fault ends in one message."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    if not everything:
-        handler.addFilter(logging.Filter("shapjobs.cluster"))
-    with logging_to(handler):
-        yield
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        log(record.getMessage())
+
+
+def showing_log(verbose: bool) -> AbstractContextManager[None]:
+    """The notices, which every command shows, or all but them."""
+    handler = _Lines()
+    handler.addFilter(lambda record: (record.name == notices.name) != verbose)
+    return logging_to(handler)
 
 
 def complain(message: str) -> None:

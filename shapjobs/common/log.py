@@ -10,6 +10,7 @@ from shapjobs.common.text import printable
 
 logger = logging.getLogger("shapjobs")
 logger.addHandler(logging.NullHandler())
+notices = logger.getChild("notices")  # which the command line shows even without --verbose
 
 
 class Log(logging.LoggerAdapter):

@@ -13,7 +13,7 @@ from shapjobs.solvers.trees import solver
 from tests import oracle
 from tests.examples import booster, mixed_rows
 from tests.solvers.forests import forest_of, predict, random_inputs, random_tree
-from tests.solvers.test_trees import only_boxes
+from tests.solvers.test_trees import BOX, only_leaves
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 1, 12]), st.booleans(), st.booleans())
@@ -26,7 +26,7 @@ def test_against_brute_force(seed, size, boxes, grouped):
     count = player_of.max() + 1
     with pytest.MonkeyPatch.context() as patch:
         if boxes:
-            patch.setattr(solver, "find_groups", only_boxes)
+            patch.setattr(solver, "find_groups", lambda *arguments: only_leaves(BOX, *arguments))
         values, pairs = (
             solver.ForestSolver(forest, player_of, background, 2**28, p).credits(rows) for p in (False, True)
         )

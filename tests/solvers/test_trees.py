@@ -1,4 +1,4 @@
-"""The kernels against the definition and the four axioms, under both strategies."""
+"""The kernels against the definition and the four axioms, under each strategy."""
 
 import dataclasses
 import os
@@ -18,31 +18,36 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import shapjobs
 from shapjobs.solvers.trees import solver
-from shapjobs.solvers.trees.groups import Groups
+from shapjobs.solvers.trees.groups import BOX, SPARSE, Groups
 from tests import oracle
 from tests.solvers.forests import forest_of, predict, random_inputs, random_tree
 
 seeds = st.integers(0, 10**6)
 fills = st.sampled_from([0, 1, 7, 150])  # background rows; 0 is the cover fill
+strategies = st.sampled_from([None, SPARSE, BOX])
 
 
-def only_boxes(nodes, *_):
+def only_leaves(strategy, nodes, *_):
     leaves = np.flatnonzero((nodes.test < 0) & (nodes.parent >= 0))
 
     def players(node):
         return set() if (above := nodes.parent[node]) < 0 else players(above) | {nodes.player[above]}
 
-    return Groups(leaves, np.array([len(players(leaf)) for leaf in leaves], np.int32), np.zeros(len(leaves), np.int32))
+    return Groups(
+        leaves, np.array([len(players(leaf)) for leaf in leaves], np.int32), np.full(len(leaves), strategy, np.int32)
+    )
 
 
-def credits(forest, rows, background, boxes=False, budget=2**28):
+def credits(forest, rows, background, strategy=None, budget=2**28):
     background = background if background is not None and len(background) else None
-    with mock.patch.object(solver, "find_groups", only_boxes if boxes else solver.find_groups):
+    with mock.patch.object(
+        solver, "find_groups", solver.find_groups if strategy is None else partial(only_leaves, strategy)
+    ):
         return solver.ForestSolver(forest, np.arange(rows.shape[1]), background, budget).credits(rows)
 
 
-@given(seeds, fills, st.booleans(), st.sampled_from([1, 5]))
-def test_the_definition(seed, size, boxes, width):
+@given(seeds, fills, strategies, st.sampled_from([1, 5]))
+def test_the_definition(seed, size, strategy, width):
     random = np.random.default_rng(seed)
     trees = [random_tree(random, range(5), 6, width, output) for output in (0, 1, 1)]
     forest, rows, background = (
@@ -55,30 +60,30 @@ def test_the_definition(seed, size, boxes, width):
         expected = oracle.against_background(model, pd.DataFrame(rows), pd.DataFrame(background))
     else:
         expected = np.array([oracle.shapley(oracle.cover_worth(forest, row, 5), 5) for row in rows])
-    assert_allclose(credits(forest, rows, background, boxes), expected.transpose(0, 2, 1), atol=1e-5)
+    assert_allclose(credits(forest, rows, background, strategy), expected.transpose(0, 2, 1), atol=1e-5)
 
 
-@given(seeds, fills, st.booleans())
-def test_efficiency_dummy_and_additivity(seed, size, boxes):
+@given(seeds, fills, strategies)
+def test_efficiency_dummy_and_additivity(seed, size, strategy):
     random = np.random.default_rng(seed)
     trees = [random_tree(random, range(39), 9) for _ in range(4)]
     rows, background = random_inputs(random, 130, 40), random_inputs(random, size, 40)
-    whole = credits(forest_of(trees, 40), rows, background, boxes)
+    whole = credits(forest_of(trees, 40), rows, background, strategy)
     base = predict(trees, background).mean() if size else forest_of(trees, 40).cover_mean()
     assert_allclose(base + whole.sum(axis=2), predict(trees, rows), atol=2e-5)
     assert not whole[..., 39].any()
     assert_allclose(whole, sum(credits(forest_of([tree], 40), rows, background) for tree in trees), atol=1e-5)
 
 
-@given(seeds, fills, st.booleans())
-def test_symmetry(seed, size, boxes):
+@given(seeds, fills, strategies)
+def test_symmetry(seed, size, strategy):
     random = np.random.default_rng(seed)
     swap = np.array([1, 0, 2, 3])
     tree = random_tree(random, range(4), 7)
     forest = forest_of([tree, dataclasses.replace(tree, column=swap[tree.column])], 4)
     rows, background = random_inputs(random, 20, 4), random_inputs(random, size, 4)
     rows[:, 1] = rows[:, 0]
-    values = credits(forest, rows, np.r_[background, background[:, swap]], boxes)
+    values = credits(forest, rows, np.r_[background, background[:, swap]], strategy)
     assert_allclose(values[..., 0], values[..., 1], atol=1e-5)
 
 
@@ -119,3 +124,12 @@ def test_a_cpu_without_wide_vectors_and_nowhere_to_cache(tmp_path):
     exec(SCRIPT.format(where="", saved=str(tmp_path / "native.npy")), {})
     assert_allclose(np.load(tmp_path / "plain.npy"), np.load(tmp_path / "native.npy"), atol=1e-6)
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("size", [0, 1, 3000])
+def test_the_strategies_agree_on_leaves_of_16_players(size):
+    random = np.random.default_rng(size)
+    forest = forest_of([random_tree(random, range(60), 16, 2, split=0.65) for _ in range(8)], 60, 2)
+    rows, background = random_inputs(random, 2500, 60), random_inputs(random, size, 60)
+    assert only_leaves(BOX, solver.nodes_of(forest, np.arange(60))).bits.max() == 16
+    assert_allclose(credits(forest, rows, background, SPARSE), credits(forest, rows, background, BOX), atol=2e-5)

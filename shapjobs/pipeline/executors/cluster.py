@@ -13,6 +13,7 @@ import dask
 from distributed import Client, LocalCluster
 from distributed.security import Security
 
+from shapjobs.common.log import notices
 from shapjobs.config.operations import ClusterSpec
 from shapjobs.errors import Interrupted, JobRefused, ShapjobsError, gist
 
@@ -96,9 +97,7 @@ def _managed_cluster(spec: ClusterSpec) -> Iterator[Any]:
             try:
                 cluster.close()
             except Exception as error:
-                logging.getLogger("shapjobs.cluster").warning(
-                    "The cluster may still be running, since closing it raised %s.", type(error).__name__
-                )
+                notices.warning("The cluster may still be running, since closing it raised %s.", type(error).__name__)
 
 
 @contextmanager

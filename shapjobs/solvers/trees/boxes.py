@@ -57,38 +57,46 @@ def _add_by_cover(
     met = np.empty((leaves.most, TILE_WORDS), np.uint64)
     credits = np.empty(leaves.most * TILE_WORDS * WORD, np.float32)
     factors = np.empty((rules.shape[2], leaves.most + 1, 3), np.float32)
-    products = np.empty(rules.shape[2] * WORD, np.float32)
+    flags, products = np.empty(leaves.most * WORD, np.float32), np.empty(rules.shape[2] * WORD, np.float32)
     for first in range(0, outcomes.shape[1], TILE_WORDS):
         words = min(TILE_WORDS, outcomes.shape[1] - first)
         for box in range(len(leaves.slot)):
             size = evaluate(clauses, box, outcomes, first, words, met)
             _cover_factors(clauses.share[clauses.first[box] :], size, rules[(size + 1) // 2], factors)
-            _cover_credits(met, size, words, factors, products, credits)
+            _cover_credits(met, size, words, factors, flags, products, credits)
             _spread(clauses, leaves, box, credits, words, out, start + first * WORD)
 
 
 @inner
 def _cover_factors(share: np.ndarray, size: int, rule: np.ndarray, factors: np.ndarray) -> None:
-    """For each point and player: its factor if met, its factor if missed, and its weight if met."""
+    """For each point and player: what meeting it adds to its factor, its factor if missed, and its weight if met."""
     for q in range((size + 1) // 2):
         t, weight = rule[0, q], rule[1, q]
         for i in range(size):
-            factors[q, i, 0], factors[q, i, 1] = t + (1 - t) * share[i], (1 - t) * share[i]
+            factors[q, i, 0], factors[q, i, 1] = t, (1 - t) * share[i]
             factors[q, i, 2] = weight * (1 - share[i]) / (t + (1 - t) * share[i])
         factors[q, size, 2] = -weight / (1 - t)  # the weight of any player that is missed
 
 
 @inner
 def _cover_credits(
-    met: np.ndarray, size: int, words: int, factors: np.ndarray, products: np.ndarray, credits: np.ndarray
+    met: np.ndarray,
+    size: int,
+    words: int,
+    factors: np.ndarray,
+    flags: np.ndarray,
+    products: np.ndarray,
+    credits: np.ndarray,
 ) -> None:
     points = (size + 1) // 2
     for word in range(words):
+        for i in range(size):  # multiplying by these is cheaper than choosing by bits
+            store(flags, i * WORD, where(met[i, word], splat(ONE), splat(ZERO)))
         loss = splat(ZERO)
         for q in range(points):
             product = splat(ONE)
             for i in range(size):
-                product = product * where(met[i, word], splat(factors[q, i, 0]), splat(factors[q, i, 1]))
+                product = product * (load(flags, i * WORD) * splat(factors[q, 0, 0]) + splat(factors[q, i, 1]))
             store(products, q * WORD, product)
             loss = loss + product * splat(factors[q, size, 2])
         for i in range(size):

@@ -11,8 +11,8 @@ import numpy as np
 from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.pair_numbers import pair_number
 from shapjobs.solvers.trees.clauses import Clauses, find
+from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among
-from shapjobs.solvers.trees.simd import LANES
 
 BUNDLE_TABLES = 16  # more gain little, and push each other out of the core's own cache
 OPEN_BUNDLES = 96  # how far back to look for a bundle that fits
@@ -28,11 +28,13 @@ class Bundles(NamedTuple):
 
 
 def bundle(nodes: Nodes, groups: Groups, clauses: Clauses) -> Bundles:
-    slots, first_place = _slots(nodes, groups, clauses)
+    slots, first_place = np.empty(groups.tables.sum() * LANES, np.int64), np.zeros(len(groups.root) + 1, np.int64)
+    _list_slots(nodes, groups, clauses, slots, first_place)
+    slots = slots[: first_place[-1]]
     group = np.repeat(np.arange(len(groups.root)), groups.tables)
     nth = np.arange(len(group)) - (np.cumsum(groups.tables) - groups.tables)[group]
     spans = np.append(first_place[group] + nth * LANES, len(slots))
-    home, lane, bundle_slots = _pack(slots, spans)
+    home, lane, bundle_slots = pack(slots, spans, BUNDLE_TABLES)
     order = np.argsort(home, kind="stable")
     sizes = 1 << groups.bits[group[order]].astype(np.int64)
     start = np.concatenate([[0], np.cumsum(sizes)])
@@ -53,10 +55,9 @@ def group_players(clauses: Clauses, group: int, players: np.ndarray) -> int:
 
 
 @kernel
-def _slots(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[np.ndarray, np.ndarray]:
+def _list_slots(nodes: Nodes, groups: Groups, clauses: Clauses, slots: np.ndarray, first: np.ndarray) -> None:
     """Each group's credits, output by output, as positions in a row's flattened (outputs, cells)."""
-    slots, first = np.empty(groups.tables.sum() * LANES, np.int64), np.zeros(len(groups.root) + 1, np.int64)
-    players, used = np.empty(groups.bits.max(), np.int32), 0
+    players, used = np.empty(MAX_BITS, np.int32), 0
     for group in range(len(groups.root)):
         count, output = group_players(clauses, group, players), nodes.output[groups.root[group]]
         for lane in range(nodes.value.shape[1]):
@@ -68,26 +69,35 @@ def _slots(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[np.ndarray, 
                     )
                     used += 1
         first[group + 1] = used
-    return slots[:used], first
+
+
+def pack(slots: np.ndarray, spans: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each table's bundle of at most so many, each credit's lane, and each bundle's slots."""
+    tables = len(spans) - 1
+    home, lane, held = np.empty(tables, np.int64), np.empty(len(slots), np.int64), np.full((tables, LANES), -1)
+    _pack(slots, spans, most, home, lane, held, np.zeros((2, tables), np.int64), np.full(slots.max() + 1, -1))
+    return home, lane, held[: home.max() + 1].copy()
 
 
 @kernel
-def _pack(slots: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _pack(
+    slots: np.ndarray,
+    spans: np.ndarray,
+    most: int,
+    home: np.ndarray,
+    lane: np.ndarray,
+    held: np.ndarray,
+    counts: np.ndarray,
+    wanted_by: np.ndarray,
+) -> None:
     """Put each table in the open bundle to which it adds the fewest lanes."""
-    tables = len(spans) - 1
-    home, lane = np.empty(tables, np.int64), np.empty(len(slots), np.int64)
-    held, lanes, members = (
-        np.full((tables, LANES), -1),
-        np.zeros(tables, np.int64),
-        np.zeros(tables, np.int64),
-    )
-    wanted_by, count = np.full(slots.max() + 1, -1), 0
-    for table in range(tables):
+    lanes, members, count = counts[0], counts[1], 0
+    for table in range(len(home)):
         for i in range(spans[table], spans[table + 1]):
             wanted_by[slots[i]] = table
         best, fewest = count, LANES + 1
         for candidate in range(max(0, count - OPEN_BUNDLES), count):
-            if members[candidate] < BUNDLE_TABLES:
+            if members[candidate] < most:
                 added = spans[table + 1] - spans[table]
                 for i in range(lanes[candidate]):
                     added -= wanted_by[held[candidate, i]] == table
@@ -97,4 +107,3 @@ def _pack(slots: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray,
         for i in range(spans[table], spans[table + 1]):
             lane[i] = find(held[best], 0, lanes[best], slots[i])
             held[best, lane[i]], lanes[best] = slots[i], max(lanes[best], lane[i] + 1)
-    return home, lane, held[:count].copy()

@@ -6,8 +6,8 @@ from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.pair_numbers import pair_number
 from shapjobs.solvers.trees.bundles import Bundles, group_players
 from shapjobs.solvers.trees.clauses import Clauses, find
-from shapjobs.solvers.trees.groups import MAX_BITS, Groups, Nodes, cells_among
-from shapjobs.solvers.trees.simd import LANES
+from shapjobs.solvers.trees.entries import LANES, MAX_BITS
+from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among
 
 
 @kernel
@@ -18,14 +18,15 @@ def fill_tables(
     bundles: Bundles,
     census: np.ndarray,
     rules: np.ndarray,
+    most_bits: int,
     entries: np.ndarray,
 ) -> None:
     """`census` is the background's share at each index of each group in turn; empty for the cover fill."""
-    most = 1 << groups.bits.max()
+    most = 1 << most_bits
     players, box_players = np.empty(MAX_BITS, np.int32), np.empty(MAX_BITS, np.int32)
     denies, share = np.empty((MAX_BITS, 2), np.int64), np.empty(MAX_BITS)
     missed, weight = np.empty(most, np.int64), np.empty(most)
-    cells = np.empty(cells_among(nodes, groups.bits.max()), np.int64)
+    cells = np.empty(cells_among(nodes, most_bits), np.int64)
     credits, scratch = np.empty((len(cells), most)), np.empty((3, most))
     counted = 0
     for group in range(len(groups.root)):
@@ -177,7 +178,7 @@ def _add_pairs(reach: np.ndarray, falling: np.ndarray, size: int, t: float, cred
             cell += 1
 
 
-@kernel
+@inner
 def _twins(nth: int, player: int) -> tuple[np.uint64, np.uint64]:
     """The nth set without the player, and the same set with it. Unsigned indices need no sign check."""
     without = nth + (nth >> player << player)

@@ -1,7 +1,8 @@
 """Cut each tree into the subtrees that are cheapest to explain as one.
 
 A group's leaves share one table, indexed by a bit for each player on the path above the group and a
-bit for each distinct test inside it. A leaf whose table would cost more than it saves is left as a box.
+bit for each distinct test inside it. A leaf whose whole table would cost more than it saves gets a sparse one, or
+is left as a box.
 The choice depends on the model and the background's size alone, so no batch can change a row's result.
 """
 
@@ -10,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.solvers.trees.simd import LANES
+from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 
-MAX_BITS = 16  # an index is a uint16
+BOX, SPARSE, APART = 0, -1, -2
 
 # Costs in CPU cycles for each explained row, fitted to benchmarks/trees.py.
-LOOKUP = 2.5
+LOOKUP, SPARSE_LOOKUP = 4.0, 8.0
 ENTRY = 1 / 512  # a larger table is further from the core
-BUILD = 1 / 100_000  # a cycle spent on a table, spread over the rows of a typical shard
+BUILD = 1 / 10_000  # a step of building a table, spread over the rows of a modest job
 
 
 class Nodes(NamedTuple):
@@ -37,7 +38,7 @@ class Nodes(NamedTuple):
 class Groups(NamedTuple):
     root: np.ndarray
     bits: np.ndarray
-    tables: np.ndarray  # how many its credits are spread over; 0 for a box
+    tables: np.ndarray  # how many its credits are spread over; or BOX, or SPARSE
 
 
 @inner
@@ -59,21 +60,39 @@ def cycles_per_row(nodes: Nodes, background_rows: int) -> float:
     return float(_cheapest_cuts(nodes, background_rows)[2][nodes.parent < 0].sum())
 
 
-@kernel
 def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Bottom up. `tables` is -1 where a node's two sides are better off apart."""
-    count, width = len(nodes.end), nodes.value.shape[1]
-    bits, tables = np.zeros(count, np.int32), np.full(count, -1, np.int32)
-    cost, solving = np.zeros(count), np.zeros(count)
-    player_seen, test_seen = np.full(nodes.players, -1), np.full(nodes.test.max() + 1, -1)
-    for node in range(count - 1, -1, -1):
+    """For each node its bits, its tables and its cost. `tables` is APART where its two sides are better off so."""
+    count = len(nodes.end)
+    bits, tables, cost = np.zeros(count, np.int32), np.full(count, APART, np.int32), np.zeros(count)
+    seen = np.full(nodes.players, -1), np.full(nodes.test.max() + 1, -1)
+    _cut_bottom_up(nodes, background_rows, bits, tables, cost, np.zeros(count), *seen)
+    return bits, tables, cost
+
+
+@kernel
+def _cut_bottom_up(
+    nodes: Nodes,
+    background_rows: int,
+    bits: np.ndarray,
+    tables: np.ndarray,
+    cost: np.ndarray,
+    solving: np.ndarray,
+    player_seen: np.ndarray,
+    test_seen: np.ndarray,
+) -> None:
+    width = nodes.value.shape[1]
+    for node in range(len(bits) - 1, -1, -1):
         above = _players_above(nodes, node, player_seen)
         tests, new_players = _tests_below(nodes, node, player_seen, test_seen)
         bits[node] = above + tests
         if nodes.test[node] < 0:
-            worth = int(np.count_nonzero(nodes.value[node]))
-            cost[node], tables[node] = _box_cost(above, worth, background_rows) if worth else 0.0, 0
+            worth = 0
+            for lane in range(width):
+                worth += nodes.value[node, lane] != 0
+            cost[node], tables[node] = _box_cost(above, worth, background_rows) if worth else 0.0, BOX
             cost[node] *= above if nodes.pairs else 1
+            if above <= MAX_BITS and not nodes.pairs and worth * _sparse_cost(above, background_rows) < cost[node]:
+                cost[node], tables[node] = worth * _sparse_cost(above, background_rows), SPARSE
             solving[node] = 2.0 ** min(above, 60) * above * cells_among(nodes, above)
         else:
             right = nodes.end[node + 1]
@@ -88,15 +107,20 @@ def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.n
             tabled = needed * (LOOKUP + ENTRY * entries) + BUILD * building
             if tabled < cost[node]:
                 cost[node], tables[node] = tabled, needed
-    return bits, tables, cost
 
 
-@kernel
+@inner
 def _box_cost(players: int, width: int, background_rows: int) -> float:
-    spreading = 2 + 0.15 * players * (1 + width)
+    spreading = 4 + 0.5 * players * (1 + width)
     if background_rows == 0:
-        return spreading + 0.06 * players * players
-    return spreading + min(background_rows, 2.0 ** min(players, 60)) * (0.1 + 0.03 * players)
+        return spreading + 0.15 * players * players
+    return spreading + min(background_rows, 2.0 ** min(players, 60)) * (0.2 + 0.05 * players)
+
+
+@inner
+def _sparse_cost(players: int, background_rows: int) -> float:
+    each = 15 + 0.6 * min(background_rows, 1.8**players)
+    return SPARSE_LOOKUP + min(1.8**players / 10_000, 0.5) * each
 
 
 @inner
@@ -126,7 +150,7 @@ def _tests_below(nodes: Nodes, node: int, player_seen: np.ndarray, test_seen: np
 def _topmost(end: np.ndarray, tables: np.ndarray) -> np.ndarray:
     roots, count, node = np.empty(len(end), np.int64), 0, 0
     while node < len(end):
-        if tables[node] < 0:
+        if tables[node] == APART:
             node += 1
         else:
             roots[count] = node

@@ -9,7 +9,10 @@ import numpy as np
 
 from shapjobs.common.jit import inner, kernel
 from shapjobs.models.forest import Forest
-from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat
+from shapjobs.solvers.trees.entries import SQUARE
+from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat, write
+
+TILE_WORDS = 64  # so much of a column stays in the first cache while its tests go by
 
 
 class Tests(NamedTuple):
@@ -54,8 +57,8 @@ def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
 
 
 def as_columns(inputs: np.ndarray) -> np.ndarray:
-    """(rows, columns) to a contiguous (columns, rows), padded with zeros to whole words."""
-    columns = np.zeros((inputs.shape[1], -(-len(inputs) // WORD) * WORD), inputs.dtype)
+    """(rows, columns) to a contiguous (columns, rows), padded with zeros to whole squares."""
+    columns = np.zeros((inputs.shape[1], -(-len(inputs) // SQUARE) * SQUARE), inputs.dtype)
     columns[:, : len(inputs)] = inputs.T
     return columns
 
@@ -75,16 +78,18 @@ def decide(tests: Tests, columns: np.ndarray, start: int, stop: int) -> np.ndarr
 
 @kernel
 def _decide_numbers(tests: Tests, bounds: np.ndarray, columns: np.ndarray, start: int, out: np.ndarray) -> None:
-    for test in range(len(bounds)):
-        if tests.categorical[test]:
-            continue
-        first, bound = tests.column[test] * columns.shape[1] + start, splat(bounds[test])
-        if tests.missing_left[test]:
-            for word in range(out.shape[1]):
-                out[test, word] = above(load(columns, first + word * WORD), bound)
-        else:
-            for word in range(out.shape[1]):
-                out[test, word] = above_or_missing(load(columns, first + word * WORD), bound)
+    for tile in range(0, out.shape[1], TILE_WORDS):
+        words = range(tile, min(tile + TILE_WORDS, out.shape[1]))
+        for test in range(len(bounds)):
+            if tests.categorical[test]:
+                continue
+            first, bound, line = tests.column[test] * columns.shape[1] + start, splat(bounds[test]), test * out.shape[1]
+            if tests.missing_left[test]:
+                for word in words:
+                    write(out, line + word, above(load(columns, first + word * WORD), bound))
+            else:
+                for word in words:
+                    write(out, line + word, above_or_missing(load(columns, first + word * WORD), bound))
 
 
 @kernel

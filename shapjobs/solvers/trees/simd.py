@@ -14,48 +14,67 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from shapjobs.common.jit import HAS_AVX512
+
 WORD = 64  # rows in a word, and lanes in a vector
-LANES = 16  # float32 credits in a table entry: one cache line
 
 _INT = ir.IntType(32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = WORD) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(name=f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), WORD))
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int = 0) -> Any:
+def address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int = 0) -> Any:
     pointer = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
     element = context.get_value_type(kind.dtype)
     return builder.bitcast(pointer, ir.VectorType(element, lanes).as_pointer()) if lanes else pointer
 
 
-def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
 
 
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args[0], args[1], WORD), align=1)
+def spread(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
+    return shuffle(builder, builder.insert_element(empty, value, _INT(0)), empty, [0] * lanes)
 
-    return Vector(array.dtype)(array, types.intp), emit
+
+def loader(lanes: int) -> Any:
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(address(context, builder, array, args[0], args[1], lanes), align=1)
+
+        return Vector(array.dtype, lanes)(array, types.intp), emit
+
+    return intrinsic(load)
+
+
+def splatter(lanes: int) -> Any:
+    def splat(_: Any, value: Any) -> Any:
+        """The value in every lane."""
+        return Vector(value, lanes)(value), lambda context, builder, signature, args: spread(builder, args[0], lanes)
+
+    return intrinsic(splat)
+
+
+load, splat = loader(WORD), splatter(WORD)
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1], WORD), align=1)
+        builder.store(args[2], address(context, builder, array, args[0], args[1], vector.lanes), align=1)
 
-    return types.void(array, types.intp, Vector(array.dtype)), emit
+    return types.void(array, types.intp, Vector(array.dtype, vector.lanes)), emit
 
 
 @intrinsic
@@ -63,7 +82,7 @@ def read(_: Any, array: Any, offset: Any) -> Any:
     """One element, without the allowance for a negative index that Numba makes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args))
+        return builder.load(address(context, builder, array, *args))
 
     return array.dtype(array, types.intp), emit
 
@@ -71,7 +90,7 @@ def read(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def write(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1]))
+        builder.store(args[2], address(context, builder, array, args[0], args[1]))
 
     return types.void(array, types.intp, array.dtype), emit
 
@@ -81,7 +100,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching a cache line into the core's second cache."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        pointer = builder.bitcast(address(context, builder, array, *args), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, _INT(0), _INT(2), _INT(1)])
@@ -90,20 +109,16 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def splat(_: Any, value: Any) -> Any:
-    """The value in every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        empty = ir.Constant(ir.VectorType(args[0].type, WORD), ir.Undefined)
-        return _shuffle(builder, builder.insert_element(empty, args[0], _INT(0)), empty, [0] * WORD)
-
-    return Vector(value)(value), emit
-
-
-@intrinsic
 def where(_: Any, word: Any, yes: Any, no: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.bitcast(args[0], ir.VectorType(ir.IntType(1), WORD)), args[1], args[2])
+        size = min(yes.dtype.bitwidth, 32)
+        if HAS_AVX512 or yes.dtype.bitwidth != size:
+            return builder.select(builder.bitcast(args[0], ir.VectorType(ir.IntType(1), WORD)), args[1], args[2])
+        # Without mask registers, each lane gets the piece of the word that has its bit, and tests that.
+        pieces = builder.bitcast(args[0], ir.VectorType(ir.IntType(size), WORD // size))
+        pieces = shuffle(builder, pieces, pieces, [lane // size for lane in range(WORD)])
+        bits = ir.Constant(pieces.type, [1 << lane % size for lane in range(WORD)])
+        return builder.select(builder.icmp_unsigned("==", builder.and_(pieces, bits), bits), args[1], args[2])
 
     return yes(types.uint64, yes, yes), emit
 
@@ -115,7 +130,7 @@ def where_twice(_: Any, half: Any, yes: Any, no: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # Spelt out in bytes: from a vector of single bits, LLVM would move them one by one.
         octets = builder.bitcast(args[0], ir.VectorType(ir.IntType(8), 4))
-        octets = _shuffle(builder, octets, octets, [lane % 32 // 8 for lane in range(WORD)])
+        octets = shuffle(builder, octets, octets, [lane % 32 // 8 for lane in range(WORD)])
         bits = ir.Constant(octets.type, [1 << lane % 8 for lane in range(WORD)])
         return builder.select(builder.icmp_unsigned("==", builder.and_(octets, bits), bits), args[1], args[2])
 
@@ -137,13 +152,12 @@ def list_bits(_: Any, word: Any, base: Any, places: Any, out: Any, count: Any) -
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         size, count, eight = args[4].type, args[4], ir.VectorType(_INT, 8)
-        bases = builder.insert_element(ir.Constant(eight, ir.Undefined), args[1], _INT(0))
-        bases = _shuffle(builder, bases, bases, [0] * 8)
+        bases = spread(builder, args[1], 8)
         for shift in range(0, WORD, 8):
             byte = builder.and_(builder.lshr(args[0], size(shift)), size(255))
-            found = builder.load(_address(context, builder, places, args[2], builder.mul(byte, size(8)), 8), align=4)
+            found = builder.load(address(context, builder, places, args[2], builder.mul(byte, size(8)), 8), align=4)
             found = builder.add(found, builder.add(bases, ir.Constant(eight, [shift] * 8)))
-            builder.store(found, _address(context, builder, out, args[3], count, 8), align=4)
+            builder.store(found, address(context, builder, out, args[3], count, 8), align=4)
             count = builder.add(count, builder.ctpop(byte))
         return count
 
@@ -206,47 +220,3 @@ _define(operator.add, "fadd", "add")
 _define(operator.sub, "fsub", "sub")
 _define(operator.mul, "fmul", "mul")
 _define(operator.truediv, "fdiv", "udiv")
-
-
-def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """Interleaving the two halves log2(16) times is a transposition."""
-    half = LANES // 2
-    low = [lane // 2 + LANES * (lane % 2) for lane in range(LANES)]
-    for _ in range(4):
-        rows = [
-            _shuffle(builder, rows[i], rows[i + half], [pick + shift for pick in low])
-            for i in range(half)
-            for shift in (0, half)
-        ]
-    return rows
-
-
-@intrinsic
-def add_entries(
-    _: Any, entries: Any, starts: Any, index: Any, stride: Any, row: Any, out: Any, targets: Any, at: Any
-) -> Any:
-    """For 16 rows, sum the entries that they select from several tables, and add lane by lane to `out`.
-
-    Row r takes entry `starts[t] + index[t * stride + row + r]` of table t. The sum of its lane l is
-    added to `out[targets[l] + at + r]`. The 16 sums stay in registers until the end.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def place(argument: int, offset: Any, lanes: int = 0) -> Any:
-            return _address(context, builder, signature.args[argument], args[argument], offset, lanes)
-
-        size = args[3].type
-        zero = ir.Constant(ir.VectorType(ir.FloatType(), LANES), [0.0] * LANES)
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(LANES)]
-        with cgutils.for_range(builder, context.make_array(starts)(context, builder, args[1]).nitems) as loop:
-            table = place(0, builder.mul(builder.load(place(1, loop.index)), size(LANES)), LANES)
-            picks = place(2, builder.add(builder.mul(loop.index, args[3]), args[4]))
-            for r, total in enumerate(sums):
-                pick = builder.zext(builder.load(builder.gep(picks, [size(r)])), size)
-                entry = builder.load(builder.gep(table, [pick]), align=4)
-                builder.store(builder.fadd(builder.load(total), entry), total)
-        for lane, column in enumerate(_transposed(builder, [builder.load(total) for total in sums])):
-            target = place(5, builder.add(builder.load(place(6, size(lane))), args[7]), LANES)
-            builder.store(builder.fadd(builder.load(target, align=4), column), target, align=4)
-
-    return types.void(entries, starts, index, types.intp, types.intp, out, targets, types.intp), emit

@@ -1,4 +1,4 @@
-"""Run the two strategies over a whole forest, within a memory budget."""
+"""Run the strategies over a whole forest, within a memory budget."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,14 +7,17 @@ import numpy as np
 
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.boxes import Boxes
-from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among, find_groups
+from shapjobs.solvers.trees.entries import LANES, aligned_zeros
+from shapjobs.solvers.trees.groups import BOX, SPARSE, Groups, Nodes, cells_among, find_groups
 from shapjobs.solvers.trees.outcomes import as_columns, decide, number_tests
 from shapjobs.solvers.trees.pair_boxes import PairBoxes
-from shapjobs.solvers.trees.simd import LANES
-from shapjobs.solvers.trees.tables import Tables, aligned_zeros
+from shapjobs.solvers.trees.sparse_tables import SparseTables
+from shapjobs.solvers.trees.tables import Tables
 
 BLOCK_ROWS = 16_384  # rows that use a table while it is in the cache
 PART_BYTES = 32 * 2**20  # what a part needs while it works, on top of the budget
+
+Strategy = Tables | SparseTables | Boxes
 
 
 @dataclass
@@ -22,7 +25,7 @@ class _Part:
     """Groups that are prepared together. What is not kept is made again, identically, for each batch."""
 
     groups: Groups
-    prepared: Tables | Boxes | None = None
+    prepared: Strategy | None = None
     entries: np.ndarray | None = None
 
 
@@ -42,8 +45,9 @@ class ForestSolver:
         self._parts = [_Part(groups) for groups in _split(self._groups, self._size)]
         self.bytes = self._keep_within(budget)
 
-    def _prepare(self, part: _Part) -> Tables | Boxes:
-        strategy = Tables if part.groups.tables[0] else PairBoxes if self._nodes.pairs else Boxes
+    def _prepare(self, part: _Part) -> Strategy:
+        others: dict[int, type[Strategy]] = {BOX: PairBoxes if self._nodes.pairs else Boxes, SPARSE: SparseTables}
+        strategy = others.get(part.groups.tables[0], Tables)
         return strategy(self._forest, self._nodes, part.groups, self._background, self._size)
 
     def _keep_within(self, budget: int) -> int:
@@ -61,9 +65,11 @@ class ForestSolver:
 
     @property
     def strategy(self) -> str:
-        tables, boxes = self._groups.tables.sum(), (self._groups.tables == 0).sum()
+        kinds = self._groups.tables
+        tables, sparse, boxes = kinds[kinds > 0].sum(), (kinds == SPARSE).sum(), (kinds == BOX).sum()
         streamed = sum(part.entries is None for part in self._parts)
-        text = f"{tables:,} tables, {boxes:,} deep leaves solved row by row; {self.bytes / 2**20:,.1f} MB kept"
+        text = f"{tables:,} tables, {sparse:,} filled in as needed, {boxes:,} deep leaves solved row by row"
+        text += f"; {self.bytes / 2**20:,.1f} MB kept"
         if streamed:
             text += f"; {streamed:,} of {len(self._parts):,} parts are over the budget and rebuilt for each batch"
         return text
@@ -97,7 +103,7 @@ def _split(groups: Groups, background_rows: int) -> Iterator[Groups]:
     box_bytes = np.minimum(combinations, background_rows) * (12 + 2 * bits) + bits * background_rows / 4
     outcome_bytes = 3 * BLOCK_ROWS / 8  # neighbours share the tests above them
     needs = np.where(groups.tables > 0, table_bytes, box_bytes) + outcome_bytes
-    for chosen in (np.flatnonzero(groups.tables > 0), np.flatnonzero(groups.tables == 0)):
+    for chosen in map(np.flatnonzero, (groups.tables > 0, groups.tables == SPARSE, groups.tables == BOX)):
         cuts = np.flatnonzero(np.diff(np.cumsum(needs[chosen]) // PART_BYTES)) + 1
         for members in np.split(chosen, cuts) if len(chosen) else []:
             yield Groups(*(field[members] for field in groups))

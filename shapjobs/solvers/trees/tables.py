@@ -6,14 +6,16 @@ from shapjobs.common.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.bundles import BUNDLE_TABLES, Bundles, bundle
 from shapjobs.solvers.trees.clauses import Clauses, evaluate, spell_out
+from shapjobs.solvers.trees.entries import LANES, MAX_BITS, ROWS, SQUARE, add_entries, aligned_zeros, index_square
 from shapjobs.solvers.trees.fill_tables import fill_tables
-from shapjobs.solvers.trees.groups import MAX_BITS, Groups, Nodes
+from shapjobs.solvers.trees.groups import Groups, Nodes
 from shapjobs.solvers.trees.outcomes import decide
 from shapjobs.solvers.trees.quadrature import rules
-from shapjobs.solvers.trees.simd import LANES, WORD, add_entries, prefetch, splat, store, where
+from shapjobs.solvers.trees.simd import WORD, prefetch
 
 TILE_WORDS = 32  # rows whose indices are worked out together
 TILE = TILE_WORDS * WORD
+STRIDE = TILE + SQUARE  # between tables' indices, so that they do not share cache sets
 CENSUS_ROWS = 16_384
 
 
@@ -38,30 +40,35 @@ class Tables:
 
     def build(self) -> np.ndarray:
         entries = aligned_zeros(self._bundles.start[-1] * LANES)
-        fill_tables(self._nodes, self._groups, self._clauses, self._bundles, self._census, rules(MAX_BITS), entries)
+        described = self._nodes, self._groups, self._clauses, self._bundles, self._census
+        fill_tables(*described, rules(MAX_BITS), int(self._groups.bits.max()), entries)
         return entries
 
     def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int) -> None:
-        spare = len(out) - 1
-        targets = np.where(self._bundles.slots < 0, spare, self._bundles.slots) * out.shape[1] + start
-        _look_up(self._clauses, self._bundles, entries, outcomes, out, targets)
+        _look_up(self._clauses, self._bundles, entries, outcomes, out, targets_in(out, self._bundles.slots, start))
 
 
-def aligned_zeros(count: int) -> np.ndarray:
-    """float32 that starts on a cache line, so that no entry straddles two."""
-    padded = np.zeros(count + LANES, np.float32)
-    skip = -padded.ctypes.data % (LANES * 4) // 4
-    return padded[skip : skip + count]
+def targets_in(out: np.ndarray, slots: np.ndarray, start: int) -> np.ndarray:
+    """Its last line takes the unused lanes."""
+    return np.where(slots < 0, len(out) - 1, slots) * out.shape[1] + start
 
 
 @inner
-def _index_rows(met: np.ndarray, bits: int, words: int, index: np.ndarray, at: int) -> None:
-    for word in range(words):
-        total, weight = splat(np.uint16(0)), splat(np.uint16(1))
-        for bit in range(bits):
-            total = where(met[bit, word], total + weight, total)
-            weight = weight + weight
-        store(index, at + word * WORD, total)
+def index_rows(
+    clauses: Clauses, group: int, outcomes: np.ndarray, word: int, met: np.ndarray, index: np.ndarray, at: int
+) -> None:
+    """Of a tile of rows, from `word` on."""
+    words = min(TILE_WORDS, outcomes.shape[1] - word)
+    for bit in range(evaluate(clauses, group, outcomes, word, words, met), MAX_BITS):
+        for i in range(TILE_WORDS):
+            met[bit, i] = 0
+    for first in range(0, words, SQUARE // WORD):
+        index_square(met, first, TILE_WORDS, index, at + first * WORD)
+
+
+@inner
+def index_place(row: int) -> int:
+    return row // SQUARE * SQUARE + row % MAX_BITS * MAX_BITS + row % SQUARE // MAX_BITS
 
 
 @kernel
@@ -70,10 +77,9 @@ def _count_indices(clauses: Clauses, outcomes: np.ndarray, rows: int, counts: np
     first = 0
     for group in range(len(clauses.first) - 1):
         for word in range(0, outcomes.shape[1], TILE_WORDS):
-            words = min(TILE_WORDS, outcomes.shape[1] - word)
-            _index_rows(met, evaluate(clauses, group, outcomes, word, words, met), words, index, 0)
-            for row in range(min(words * WORD, rows - word * WORD)):
-                counts[np.uint64(first + index[row])] += 1
+            index_rows(clauses, group, outcomes, word, met, index, 0)
+            for row in range(min(TILE, rows - word * WORD)):
+                counts[np.uint64(first + index[np.uint64(index_place(row))])] += 1
         first += 1 << (clauses.first[group + 1] - clauses.first[group])
 
 
@@ -86,21 +92,20 @@ def _look_up(
     out: np.ndarray,
     targets: np.ndarray,
 ) -> None:
-    met, index = np.empty((MAX_BITS, TILE_WORDS), np.uint64), np.empty(BUNDLE_TABLES * TILE, np.uint16)
+    met, index = np.empty((MAX_BITS, TILE_WORDS), np.uint64), np.empty(BUNDLE_TABLES * STRIDE, np.uint16)
+    rows = outcomes.shape[1] * WORD
     for number in range(len(bundles.slots)):
         first, stop = bundles.first[number], bundles.first[number + 1]
         starts, lanes = bundles.start[first:stop], targets[number]
         # Fetch the next bundle's tables meanwhile, in order; waiting for each miss costs a third of the time.
         ahead = bundles.start[stop]
         ahead_stop = bundles.start[bundles.first[min(number + 2, len(bundles.slots))]]
-        pace = min((ahead_stop - ahead) // (outcomes.shape[1] * WORD // LANES) + 1, LANES)
-        for word in range(0, outcomes.shape[1], TILE_WORDS):
-            words = min(TILE_WORDS, outcomes.shape[1] - word)
+        pace = min((ahead_stop - ahead) // (rows // ROWS) + 1, ROWS)
+        for tile in range(0, rows, TILE):
             for table in range(first, stop):
-                bits = evaluate(clauses, bundles.group[table], outcomes, word, words, met)
-                _index_rows(met, bits, words, index, (table - first) * TILE)
-            for row in range(0, words * WORD, LANES):
-                add_entries(entries, starts, index, TILE, row, out, lanes, word * WORD + row)
+                index_rows(clauses, bundles.group[table], outcomes, tile // WORD, met, index, (table - first) * STRIDE)
+            for row in range(0, min(TILE, rows - tile), ROWS):
+                add_entries(entries, starts, index, STRIDE, index_place(row), out, lanes, tile + row)
                 for entry in range(ahead, min(ahead + pace, ahead_stop)):
                     prefetch(entries, entry * LANES)
                 ahead += pace

@@ -49,7 +49,7 @@ def drift_table(
         shift = shift_between(today, [day.profile for day in alike], Past.of(alike, features))
     if today.rows and baseline:
         past = Past.of(baseline, features)
-        informed = past.sound[[day.comparable for day in baseline]].any(axis=0)
+        informed = np.logical_or.reduce(past.sound[[day.comparable for day in baseline]])
         causes = _causes(today, past, shift, informed, alerts, np.isin(features, alerts.ignore))
     columns = {
         "output": today.names["output"],

@@ -1,0 +1,141 @@
+"""Vector operations on table entries, and on the indices that select them."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from shapjobs.common.jit import HAS_AVX512
+from shapjobs.solvers.trees.simd import WORD, address, loader, shuffle, splatter, spread
+
+LANES = 16  # float32 credits in an entry: one cache line
+MAX_BITS = 16  # an index is a uint16
+SQUARE = MAX_BITS * MAX_BITS  # rows whose indices are worked out at once. Row r's stands at r % 16 * 16 + r // 16
+ROWS = 16 if HAS_AVX512 else 8  # whose sums fit in the registers, and as many lanes as one register has
+
+load_entry, splat_entry = loader(LANES), splatter(LANES)
+
+
+def aligned_zeros(count: int) -> np.ndarray:
+    """float32 that starts on a cache line, so that no entry straddles two."""
+    padded = np.zeros(count + LANES, np.float32)
+    skip = -padded.ctypes.data % (LANES * 4) // 4
+    return padded[skip : skip + count]
+
+
+@intrinsic
+def index_square(_: Any, met: Any, word: Any, stride: Any, index: Any, at: Any) -> Any:
+    """From 16 lines of bits, `stride` words apart, to an index for each of 256 rows: a transposition of bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        size, kind = args[1].type, ir.VectorType(ir.IntType(MAX_BITS), MAX_BITS)
+        starts = (builder.add(args[1], builder.mul(args[2], size(bit))) for bit in range(MAX_BITS))
+        places = (address(context, builder, met, args[0], start, SQUARE // WORD) for start in starts)
+        lines = [builder.bitcast(builder.load(place, align=8), kind) for place in places]
+        for step, mask in ((8, 0x00FF), (4, 0x0F0F), (2, 0x3333), (1, 0x5555)):
+            shift, keep = (ir.Constant(kind, [number] * MAX_BITS) for number in (step, mask))
+            for low in (line for line in range(MAX_BITS) if not line & step):
+                swapped = builder.and_(builder.xor(builder.lshr(lines[low], shift), lines[low + step]), keep)
+                lines[low] = builder.xor(lines[low], builder.shl(swapped, shift))
+                lines[low + step] = builder.xor(lines[low + step], swapped)
+        for number, line in enumerate(lines):
+            offset = builder.add(args[4], size(number * MAX_BITS))
+            builder.store(line, address(context, builder, index, args[3], offset, MAX_BITS), align=2)
+
+    return types.void(met, types.intp, types.intp, index, types.intp), emit
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Interleaving the two halves log2(ROWS) times is a transposition."""
+    half = ROWS // 2
+    low = [lane // 2 + ROWS * (lane % 2) for lane in range(ROWS)]
+    for _ in range(ROWS.bit_length() - 1):
+        rows = [
+            shuffle(builder, rows[i], rows[i + half], [pick + shift for pick in low])
+            for i in range(half)
+            for shift in (0, half)
+        ]
+    return rows
+
+
+@intrinsic
+def add_entries(
+    _: Any, entries: Any, starts: Any, index: Any, stride: Any, first: Any, out: Any, targets: Any, at: Any
+) -> Any:
+    """For some rows, sum the entries that they select from several tables, and add lane by lane to `out`.
+
+    Row r takes entry `starts[t] + index[t * stride + first + r * 16]` of table t. The sum of its lane l is
+    added to `out[targets[l] + at + r]`. The sums stay in registers until the end.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def place(argument: int, offset: Any, lanes: int = 0) -> Any:
+            return address(context, builder, signature.args[argument], args[argument], offset, lanes)
+
+        size, tables = args[3].type, context.make_array(starts)(context, builder, args[1]).nitems
+        zero = ir.Constant(ir.VectorType(ir.FloatType(), LANES), [0.0] * LANES)
+        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(ROWS)]
+        with cgutils.for_range(builder, tables) as loop:
+            table = place(0, builder.mul(builder.load(place(1, loop.index)), size(LANES)), LANES)
+            picks = place(2, builder.add(builder.mul(loop.index, args[3]), args[4]))
+            for r, total in enumerate(sums):
+                pick = builder.zext(builder.load(builder.gep(picks, [size(r * MAX_BITS)])), size)
+                entry = builder.load(builder.gep(table, [pick]), align=4)
+                builder.store(builder.fadd(builder.load(total), entry), total)
+        totals = list(map(builder.load, sums))
+        for start in range(0, LANES, ROWS):
+            halves = [shuffle(builder, total, total, list(range(start, start + ROWS))) for total in totals]
+            for lane, column in enumerate(_transposed(builder, halves), start):
+                target = place(5, builder.add(builder.load(place(6, size(lane))), args[7]), ROWS)
+                builder.store(builder.fadd(builder.load(target, align=4), column), target, align=4)
+
+    return types.void(entries, starts, index, types.intp, types.intp, out, targets, types.intp), emit
+
+
+@intrinsic
+def where_among(_: Any, bits: Any, members: Any, yes: Any, no: Any) -> Any:
+    """`yes` in the lanes whose bit is among the members."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shared = builder.and_(args[0], spread(builder, args[1], bits.lanes))
+        return builder.select(builder.icmp_unsigned("==", shared, shared.type(None)), args[3], args[2])
+
+    return yes(bits, bits.dtype, yes, yes), emit
+
+
+@intrinsic
+def disjoint(_: Any, sets: Any, members: Any) -> Any:
+    """A word with a bit for each of 64 sets that has none of the members."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shared = builder.and_(args[0], spread(builder, args[1], WORD))
+        return builder.bitcast(builder.icmp_unsigned("==", shared, shared.type(None)), ir.IntType(WORD))
+
+    return types.uint64(sets, sets.dtype), emit
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    """By halves, so that it is rounded alike on every CPU."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = args[0]
+        while half := total.type.count // 2:
+            total = builder.fadd(*(shuffle(builder, total, total, list(range(i, i + half))) for i in (0, half)))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return types.intp(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """Its place, in a word that is not 0."""
+    return types.intp(types.uint64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)

@@ -1,0 +1,185 @@
+"""The strategy for leaves whose whole table would be too large: fill in only the entries that a block of rows selects.
+
+Inputs go together, so 16,000 rows take only about a thousand of the ways in which a leaf can be missed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.common.jit import inner, kernel
+from shapjobs.models.forest import Forest
+from shapjobs.solvers.trees.bundles import pack
+from shapjobs.solvers.trees.clauses import Clauses, spell_out
+from shapjobs.solvers.trees.entries import LANES, MAX_BITS, ROWS, SQUARE, add_entries, aligned_zeros, lowest_bit
+from shapjobs.solvers.trees.groups import Groups, Nodes
+from shapjobs.solvers.trees.leaf_entries import SCRATCH, Misses, by_background, by_cover, shapley_weights
+from shapjobs.solvers.trees.outcomes import decide
+from shapjobs.solvers.trees.quadrature import rules
+from shapjobs.solvers.trees.simd import WORD, less, load, read, splat, store, write
+from shapjobs.solvers.trees.tables import TILE_WORDS, index_place, index_rows, targets_in
+
+BUNDLE_TABLES = 8  # their entries in use must stay in the core's own cache
+
+
+class Layout(NamedTuple):
+    """There is a table for each leaf and each output to which it adds."""
+
+    first: np.ndarray  # (bundles + 1,) spans of tables
+    leaf: np.ndarray
+    value: np.ndarray
+    bits: np.ndarray  # (tables, LANES): the bit of the index that is each lane's player's, or 0
+
+
+class SparseTables:
+    entry_bytes = 0
+
+    def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
+        self._clauses, self.tests = spell_out(forest, nodes, groups)
+        self._layout, self._slots = _lay_out(nodes, groups, self._clauses)
+        self._misses = self._census(groups, background, size)
+        self.bytes = sum(each.nbytes for each in (*self._clauses, *self.tests, *self._layout, *self._misses))
+
+    def _census(self, groups: Groups, background: np.ndarray | None, size: int) -> Misses:
+        most = int(np.minimum(1 << groups.bits, size).sum()) + WORD  # a word of them is read at once
+        first = np.zeros(len(groups.root) + 1, np.int64)
+        misses = Misses(first, np.zeros(most, np.uint16), np.zeros(most, np.float32))
+        if background is not None:
+            outcomes = decide(self.tests, background, 0, background.shape[1])
+            _count_misses(
+                self._clauses, outcomes, size, misses, *_scratch(outcomes, 1), np.zeros(2**MAX_BITS, np.int64)
+            )
+        return Misses(first, *(each[: first[-1] + WORD].copy() for each in misses[1:]))
+
+    def build(self) -> np.ndarray:
+        return np.zeros(0, np.float32)
+
+    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int) -> None:
+        entries, weights = (
+            aligned_zeros(BUNDLE_TABLES * outcomes.shape[1] * WORD * LANES),
+            (shapley_weights(), rules(MAX_BITS)),
+        )
+        scratch = *_scratch(outcomes, BUNDLE_TABLES), aligned_zeros(SCRATCH)
+        targets = targets_in(out, self._slots, start)
+        _look_up(self._clauses, self._layout, self._misses, *weights, entries, outcomes, out, targets, *scratch)
+
+
+def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np.ndarray]:
+    lane, leaf = np.nonzero(nodes.value[groups.root].T)
+    sizes = groups.bits[leaf].astype(np.int64)
+    spans, table = np.r_[0, np.cumsum(sizes)], np.repeat(np.arange(len(leaf)), sizes)
+    bit = np.arange(spans[-1]) - spans[table]
+    output = nodes.output[groups.root[leaf]] + lane
+    slots = output[table] * nodes.players + clauses.player[clauses.first[leaf[table]] + bit]
+    home, place, bundle_slots = pack(slots, spans, BUNDLE_TABLES)
+    bits = np.zeros((len(leaf), LANES), np.uint32)
+    bits[table, place] = 1 << bit
+    order = np.argsort(home, kind="stable")
+    first = np.searchsorted(home[order], np.arange(len(bundle_slots) + 1))
+    value = nodes.value[groups.root[leaf], lane].astype(np.float32)
+    return Layout(first, leaf[order], value[order], bits[order]), bundle_slots
+
+
+def _scratch(outcomes: np.ndarray, tables: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    met, index = (
+        np.empty((MAX_BITS, TILE_WORDS), np.uint64),
+        np.empty((tables, outcomes.shape[1] * WORD + SQUARE), np.uint16),
+    )
+    return met, index, np.zeros(2**MAX_BITS, np.int8), np.empty(2**MAX_BITS, np.uint16)
+
+
+@inner
+def _distinct_indices(
+    clauses: Clauses,
+    leaf: int,
+    outcomes: np.ndarray,
+    met: np.ndarray,
+    index: np.ndarray,
+    seen: np.ndarray,
+    found: np.ndarray,
+) -> int:
+    """Set each row's index, list the distinct ones in `found`, and count them. `seen` is left all 0."""
+    for word in range(0, outcomes.shape[1], TILE_WORDS):
+        index_rows(clauses, leaf, outcomes, word, met, index, word * WORD)
+    for row in range(outcomes.shape[1] * WORD):
+        write(seen, read(index, row), 1)
+    count, zeros = 0, splat(np.int8(0))
+    for start in range(0, 1 << (clauses.first[leaf + 1] - clauses.first[leaf]), WORD):
+        marks = less(zeros, load(seen, start))
+        store(seen, start, zeros)
+        while marks:
+            write(found, count, start + lowest_bit(marks))
+            marks, count = marks & (marks - np.uint64(1)), count + 1
+    return count
+
+
+@inner
+def _renumber(index: np.ndarray, rows: int, distinct: np.ndarray, place_of: np.ndarray) -> None:
+    for place in range(len(distinct)):
+        write(place_of, distinct[place], place)
+    for row in range(rows):
+        write(index, row, read(place_of, read(index, row)))
+
+
+@kernel
+def _count_misses(
+    clauses: Clauses,
+    outcomes: np.ndarray,
+    rows: int,
+    misses: Misses,
+    met: np.ndarray,
+    index: np.ndarray,
+    seen: np.ndarray,
+    found: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    used = 0
+    for leaf in range(len(clauses.first) - 1):
+        distinct = _distinct_indices(clauses, leaf, outcomes, met, index[0], seen, found)
+        for row in range(rows):
+            counts[read(index, index_place(row))] += 1
+        everyone = (1 << (clauses.first[leaf + 1] - clauses.first[leaf])) - 1
+        for nth in range(distinct):
+            count = counts[found[nth]]
+            if count:  # padding has indices too
+                misses.players[used], misses.share[used] = everyone ^ found[nth], count / rows
+                counts[found[nth]], used = 0, used + 1
+        misses.first[leaf + 1] = used
+
+
+@kernel
+def _look_up(
+    clauses: Clauses,
+    layout: Layout,
+    misses: Misses,
+    weights: np.ndarray,
+    rules: np.ndarray,
+    entries: np.ndarray,
+    outcomes: np.ndarray,
+    out: np.ndarray,
+    targets: np.ndarray,
+    met: np.ndarray,
+    index: np.ndarray,
+    seen: np.ndarray,
+    found: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    starts, place_of = np.zeros(BUNDLE_TABLES + 1, np.int64), np.empty(2**MAX_BITS, np.uint16)
+    for number in range(len(targets)):
+        first, stop = layout.first[number], layout.first[number + 1]
+        for table in range(first, stop):
+            leaf, value, bits = layout.leaf[table], layout.value[table], layout.bits[table]
+            wanted = found[: _distinct_indices(clauses, leaf, outcomes, met, index[table - first], seen, found)]
+            shares, own = (
+                clauses.share[clauses.first[leaf] : clauses.first[leaf + 1]],
+                entries[starts[table - first] * LANES :],
+            )
+            if misses.first[-1]:
+                by_background(misses, leaf, len(shares), weights, value, bits, wanted, own)
+            else:
+                by_cover(shares, rules[(len(shares) + 1) // 2], value, bits, wanted, own, scratch)
+            starts[table - first + 1] = starts[table - first] + len(wanted)
+            _renumber(index[table - first], outcomes.shape[1] * WORD, wanted, place_of)
+        own_starts, lanes = starts[: stop - first], targets[number]
+        for row in range(0, outcomes.shape[1] * WORD, ROWS):
+            add_entries(entries, own_starts, index, index.shape[1], index_place(row), out, lanes, row)
