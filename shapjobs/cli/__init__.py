@@ -15,6 +15,8 @@ from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Js
 from shapjobs.cli.terminal import showing_log
 from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
 
+_owns_process = False  # another program may call `dispatch`
+
 app = typer.Typer(
     help="Shapley attributions for every row of a Parquet data set.",
     no_args_is_help=True,
@@ -64,11 +66,10 @@ def plan(job: JobFile, date: Date = None, force: Force = False, as_json: Json = 
     """Validate a job and show what a run would do. Writes nothing."""
     from shapjobs.cli.results import show_plan
     from shapjobs.common.partition import as_date
-    from shapjobs.config.load import load_job
     from shapjobs.pipeline.due import Request
     from shapjobs.reports.outline import outline
 
-    show_plan(outline(load_job(job), Request(as_date(date), as_date(date), force)), as_json)
+    show_plan(outline(_job(job), Request(as_date(date), as_date(date), force)), as_json)
 
 
 @app.command()
@@ -105,6 +106,7 @@ def backfill(
 def _run(
     job: Path, span: tuple[str | None, str | None], force: bool, prefect: bool, fail_on_drift: bool, as_json: bool
 ) -> None:
+    _job(job, to_run=True)
     from shapjobs import api
     from shapjobs.cli.progress import showing_progress
     from shapjobs.cli.results import show_run
@@ -127,10 +129,9 @@ def _run(
 def status(job: JobFile, as_json: Json = False) -> None:
     """Show the state of each day."""
     from shapjobs.cli.results import show_status
-    from shapjobs.config.load import load_job
     from shapjobs.reports import status as reports
 
-    show_status(reports.status(load_job(job)), as_json)
+    show_status(reports.status(_job(job)), as_json)
 
 
 @app.command()
@@ -254,6 +255,16 @@ def schema() -> None:
     say_json(job_schema())
 
 
+def _job(path: Path, to_run: bool = False) -> Any:
+    from shapjobs.cli.process import fit_process_to
+    from shapjobs.config.load import load_job
+
+    job = load_job(path)
+    if _owns_process:
+        fit_process_to(job, to_run)
+    return job
+
+
 def _store(path: str) -> Any:
     from shapjobs.filesystem.locate import locate
     from shapjobs.store.layout import Store
@@ -262,6 +273,8 @@ def _store(path: str) -> Any:
 
 
 def main() -> None:
+    global _owns_process
+    _owns_process = True
     gc.set_threshold(200_000)  # collecting during imports, and again on the way out, costs a second
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the cluster is closed

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -42,8 +43,17 @@ FORMATS = {
 }
 
 
+def runs_code(declared: str | None) -> bool:
+    return declared is not None and FORMATS[declared].runs_code
+
+
+def hide_sklearn() -> None:
+    """The boosting libraries import it if they can, which takes most of a second. Their own files need none of it."""
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+
+
 def format_of(content: bytes, declared: str | None) -> Format:
-    if declared and FORMATS[declared].runs_code:
+    if declared and runs_code(declared):
         return FORMATS[declared]
     head = content[:4096].removeprefix(b"\xef\xbb\xbf").lstrip()
     found = next((each for each in FORMATS.values() if each.recognises and each.recognises(head, content)), None)

@@ -16,6 +16,7 @@ from distributed.security import Security
 from shapjobs.common.log import notices
 from shapjobs.config.operations import ClusterSpec
 from shapjobs.errors import Interrupted, JobRefused, ShapjobsError, gist
+from shapjobs.pipeline.executors import forks
 
 CONNECT_SECONDS = 30
 SHORTEST_SECRET = 6
@@ -28,8 +29,7 @@ _SETTINGS = {
     "distributed.worker.memory.pause": False,  # results are tiny, so a paused worker would never resume
     "distributed.scheduler.allowed-failures": 1,
     # Dask's default hands each freed batch back to the system, only to fault the pages in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in forks.MALLOC.items()},
 }
 
 
@@ -104,6 +104,7 @@ def _managed_cluster(spec: ClusterSpec) -> Iterator[Any]:
 def _local_cluster(workers: int, threads: bool) -> Iterator[LocalCluster]:
     with (
         _main_not_reimported(),
+        dask.config.set({"distributed.worker.multiprocessing-method": forks.method}),
         LocalCluster(
             processes=not threads,
             n_workers=1 if threads else workers,

@@ -1,0 +1,38 @@
+"""What only a command may do, since the process is its own and serves one job."""
+
+import ctypes
+import sys
+from contextlib import suppress
+
+from shapjobs.config.job import Job
+from shapjobs.errors import ShapjobsError
+from shapjobs.filesystem.locate import locate
+from shapjobs.models.formats import format_of, hide_sklearn, runs_code
+from shapjobs.pipeline.executors import forks
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def fit_process_to(job: Job, to_run: bool) -> None:
+    bare = not any(runs_code(spec.format) for spec in (job.model, job.model.minus) if spec)
+    if bare:
+        hide_sklearn()
+    if to_run and sys.platform == "linux":
+        _keep_freed_memory()
+        cluster = job.cluster
+        if cluster.workers and not (cluster.address or cluster.manager or cluster.executor == "serial"):
+            forks.start_server(_format(job), bare)
+
+
+def _keep_freed_memory() -> None:
+    """Or each batch's arrays go back to the system, only for their pages to be faulted in again."""
+    with suppress(AttributeError):  # not every C library has it
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, forks.MALLOC["MALLOC_TRIM_THRESHOLD_"])
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, forks.MALLOC["MALLOC_MMAP_THRESHOLD_"])
+
+
+def _format(job: Job) -> str:
+    """The plan says what is wrong with a model that cannot be read."""
+    with suppress(OSError, ShapjobsError):
+        return job.model.format or format_of(locate(job.model.path).read_bytes(), None).name
+    return ""
