@@ -5,7 +5,11 @@ import os
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
     os.environ[variable] = "1"
 
+import compileall
+import io
 import platform
+import subprocess
+import tarfile
 import time
 from functools import cache
 from importlib.metadata import packages_distributions, version
@@ -15,8 +19,11 @@ import numpy as np
 
 from shapjobs.demo.flights import CATEGORIES, FEATURES, load_flights
 
-WORK = Path(__file__).parent / "work"
+RELEASE_1 = "f212aa8"
+CHECKOUT = Path(__file__).parents[1]
+WORK = CHECKOUT / "benchmarks/work"
 WORK.mkdir(exist_ok=True)
+compileall.compile_dir(CHECKOUT / "shapjobs", quiet=1)  # as pip does when it installs it
 
 
 @cache
@@ -26,6 +33,15 @@ def flights():
     for name in CATEGORIES:
         rows[name] = rows[name].cat.codes
     return rows[FEATURES].astype(np.float32), rows["late"]
+
+
+def release_1():
+    """A folder that holds it."""
+    if not (folder := WORK / "release-1").exists():
+        archive = subprocess.run(["git", "archive", RELEASE_1], cwd=CHECKOUT, capture_output=True, check=True)
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
+    return folder
 
 
 def timed(action, repeats=1):

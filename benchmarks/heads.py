@@ -5,16 +5,14 @@ python benchmarks/heads.py [part of a case's name, or of a table's] ...
 Each timing is a process of its own, which runs `one_release.py` against this checkout or an export of release 1.
 """
 
-import io
 import os
 import pickle
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
-from common import WORK, figure, print_header, print_row, print_setup, timed  # isort: skip
+from common import CHECKOUT, WORK, figure, print_header, print_row, print_setup, release_1, timed  # isort: skip
 
 import numpy as np
 import shap
@@ -25,22 +23,10 @@ from sampling_cases import estimator_case
 import shapjobs
 from shapjobs.demo.build import build_demo
 
-RELEASE_1 = "f212aa8"
-CHECKOUT = Path(__file__).parents[1]
 FIRST, JUDGED, TIMED = 100_000, 100, 1500  # where the explained rows begin; how many give the error, and the time
 TRUE_SAMPLES = 20_000
 BUDGETS = (32, 64, 128, 256, 400, 800)
 TARGETS = {"XGBoost, probability": 50, "scorecard, probability": 50}
-
-
-def release_1():
-    if not (folder := WORK / "release-1").exists():
-        archive = subprocess.run(
-            ["git", "archive", RELEASE_1, "shapjobs"], cwd=CHECKOUT, capture_output=True, check=True
-        )
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
-    return folder
 
 
 def measure(release, model, rows, background, runs):

@@ -1,16 +1,19 @@
-"""The whole command, Parquet to Parquet: speed against Dask + Woodelf, scaling, memory and start-up.
+"""The whole command, Parquet to Parquet: speed against Woodelf and against scoring, scaling, memory and start-up.
 
 python benchmarks/pipeline.py [--no-peer]
 """
 
+import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from common import WORK, figure, flights, print_header, print_row, print_setup, timed  # isort: skip
 
 import numpy as np
+import pandas as pd
 import xgboost
 import yaml
 
@@ -64,6 +67,23 @@ def command(*arguments):
     return timed(lambda: subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True))[0]
 
 
+def on_one_core():
+    """The whole command for each further row, against Woodelf on rows that are in memory already."""
+    from woodelf import WoodelfExplainer
+
+    model, background = (
+        xgboost.Booster(model_file=FOLDER / "model.json"),
+        pd.read_parquet(FOLDER / "background.parquet"),
+    )
+    rows, cores = pd.read_parquet(FOLDER / "1m").drop(columns="id"), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])  # the commands inherit it
+    ours = (best_run("3m")[0] - best_run("1k")[0]) / 3
+    explain = partial(WoodelfExplainer(model, background).shap_values, as_df=True, verbose=False)
+    peer = min(timed(partial(explain, rows[:count]))[0] / count * 1e6 for count in (250_000, 1_000_000))
+    os.sched_setaffinity(0, cores)
+    print(f"\nOn one core, start-up aside: {ours:.2f} µs a row; Woodelf in memory {peer:.1f}: {peer / ours:.1f}×")
+
+
 def main():
     print_setup("xgboost", "woodelf", "pyarrow", "distributed")
     for name, count in {"1k": 1000, "1m": 1_000_000, "3m": 3_000_000, "10m": 10_000_000}.items():
@@ -78,7 +98,14 @@ def main():
     print_header("3 million rows, 2 cores", "seconds", *(f"{step} µs" for step in STEPS))
     for layout, (seconds, row) in runs.items():
         print_row(layout, figure(seconds), *(f"{row[f'{step}_seconds'] / 3:.2f}" for step in STEPS))
+    scoring = Path(__file__).with_name("scoring_job.py")
+    for kind in ("threads", "processes"):
+        seconds = min(command(scoring, FOLDER, "3m", kind) for _ in range(3))
+        print(
+            f"A plain scoring job on {kind}: {seconds:.1f} s; ours takes {runs['nested'][0] / seconds:.2f} times that"
+        )
     if "--no-peer" not in sys.argv:
+        on_one_core()
         script = Path(__file__).with_name("woodelf_job.py")
         peer = {tasks: command(script, FOLDER, "3m", 2, tasks) for tasks in (2, 12)}
         print(f"\nDask + Woodelf, by number of tasks: { ({n: round(s, 1) for n, s in peer.items()}) }")

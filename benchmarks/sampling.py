@@ -21,11 +21,21 @@ from sampling_cases import cases
 import shapjobs
 from shapjobs.demo.build import build_demo
 from shapjobs.models.xgboost import XGBoostModel
-from shapjobs.pipeline import compute
 
 BUDGETS = (3000, 10_000, 30_000, 100_000, 300_000)
 SIZE, COUNT = 100, 20
-SHAPIQ = ("KernelSHAP", "OddSHAP", "SVARM", "PermutationSamplingSV")
+SHAPIQ = {  # each with its options, by the players and the coalitions that it may ask for
+    "KernelSHAP": lambda *_: {"pairing_trick": True},
+    "OddSHAP": lambda *_: {},
+    "SVARM": lambda *_: {},
+    "PermutationSamplingSV": lambda *_: {},
+    "RegressionMSR": lambda *_: {"index": "SV"},
+    "LeverageSHAP": lambda *_: {},
+    "PolySHAP": lambda players, coalitions: {
+        "pairing_trick": True,
+        **({"max_order": 3} if coalitions > players**3 / 3 else {"max_terms": max(coalitions // 3, players + 1)}),
+    },
+}
 
 
 def with_shap(kind, predict, rows, background, budget):
@@ -47,7 +57,7 @@ def with_shapiq(kind, predict, rows, background, budget):
         mixed = np.where(np.atleast_2d(known)[:, None, :], row, background)
         return predict(mixed.reshape(-1, len(row))).reshape(-1, SIZE).mean(axis=1)
 
-    options = {"pairing_trick": True} if kind == "KernelSHAP" else {}
+    options = SHAPIQ[kind](rows.shape[1], budget // SIZE)
     estimators = (getattr(shapiq, kind)(n=len(row), random_state=i, **options) for i, row in enumerate(rows))
     found = (e.approximate(budget // SIZE, partial(worths, row)) for e, row in zip(estimators, rows, strict=True))
     return np.array([[values[(i,)] for i in range(rows.shape[1])] for values in found])
@@ -55,7 +65,7 @@ def with_shapiq(kind, predict, rows, background, budget):
 
 def with_shapjobs(predict, rows, background, budget):
     """What is fitted once for a job is not counted: the counter is read between two batches."""
-    samples = budget // (rows.shape[1] - 1)
+    samples = budget // (rows.shape[1] - 1) * (2 if budget == BUDGETS[-1] else 1)  # it plays no coalition twice
     samples = samples if samples < 4 * SIZE else round(samples / (4 * SIZE)) * 4 * SIZE
     explain = partial(
         shapjobs.explain, lambda frame: predict(frame.to_numpy()), fill="interventional", background=background
@@ -85,8 +95,9 @@ def curve(estimator, case):
 
 
 def needed(points, error):
-    """The predictions at which a curve first reaches this error."""
-    errors = np.minimum.accumulate(points[:, 1])
+    """The predictions at which a curve first reaches this error. If it never does, the most that any peer was given."""
+    if (errors := np.minimum.accumulate(points[:, 1]))[-1] > error:
+        return BUDGETS[-1]
     return np.exp(np.interp(-np.log(error), -np.log(errors), np.log(points[:, 0])))
 
 
@@ -94,7 +105,7 @@ def compare_with_peers():
     peers = {f"shap {kind}": partial(with_shap, kind) for kind in ("Permutation", "Kernel", "Sampling")}
     peers |= {f"shapiq {kind}": partial(with_shapiq, kind) for kind in SHAPIQ if getattr(shapiq, kind, None)}
     print_header(
-        "case", "our error at 10,000", "best peer", "its predictions for that error", "lead", "lead at 100,000"
+        "case", *(text for size in ("10,000", "100,000") for text in (f"our error at {size}", "best peer", "lead"))
     )
     _, panels = plt.subplots(2, 2, figsize=(10, 7), layout="constrained")
     for name, panel in zip(("wine", "twelve", "flights", "cancer"), panels.flat, strict=True):
@@ -102,8 +113,10 @@ def compare_with_peers():
         ours, theirs = curve(with_shapjobs, case), {peer: curve(run, case) for peer, run in peers.items()}
         errors = np.exp(np.interp(np.log([1e4, 1e5]), *np.log(ours.T)))
         cost, best = min((needed(points, errors[0]), peer) for peer, points in theirs.items() if len(points))
-        later = min(needed(points, errors[1]) for points in theirs.values() if len(points))
-        print_row(case.title, f"{errors[0]:.2g}", best, figure(cost), figure(cost / 1e4), figure(later / 1e5))
+        later, then = min((needed(points, errors[1]), peer) for peer, points in theirs.items() if len(points))
+        print_row(
+            case.title, f"{errors[0]:.2g}", best, figure(cost / 1e4), f"{errors[1]:.2g}", then, figure(later / 1e5)
+        )
         for label, points in {"shapjobs": ours, **theirs}.items():
             panel.loglog(
                 *points.T, label=label, marker=".", **({"color": "black", "lw": 2.5} if points is ours else {})
@@ -123,7 +136,7 @@ def share_of_predict():
         inside.append(time.perf_counter() - start)
         return scores
 
-    XGBoostModel.score, compute.THREADS_BELOW_SECONDS = timed_score, np.inf
+    XGBoostModel.score = timed_score
     job = {
         "name": "share",
         "input": {"path": folder / "flights" / "date=2013-01-02"},
@@ -131,7 +144,7 @@ def share_of_predict():
         "fill": {"kind": "interventional", "background": {"path": folder / "background.parquet"}},
         "method": {"kind": "sampled", "seed": time.time_ns()},
         "output": {"path": WORK / "share"},
-        "cluster": {"shard_rows": 10**6},  # one shard, on a thread of this process
+        "cluster": {"executor": "serial"},
     }
     start, _ = time.perf_counter(), shapjobs.run(job)
     seconds = time.perf_counter() - start

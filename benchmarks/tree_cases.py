@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from common import WORK, flights  # isort: skip
 
@@ -61,8 +62,8 @@ def catboost_values(model, rows):
     return model.get_feature_importance(catboost.Pool(rows), type="ShapValues", thread_count=1)[:, :-1]
 
 
-def train_forest(rows, late):
-    return RandomForestRegressor(20, max_features=5, random_state=0).fit(rows.head(8000), late.head(8000))
+def train_forest(trees, rows, late):
+    return RandomForestRegressor(trees, max_features=5, random_state=0).fit(rows.head(8000), late.head(8000))
 
 
 CASES = {
@@ -73,7 +74,12 @@ CASES = {
     ),
     "catboost": Case("CatBoost, 1,000 trees of depth 6", train_catboost, catboost_values),
     "wide": xgboost_case(300, 6, wide_flights, "200 features, "),
-    "forest": Case("random forest, 20 full trees", train_forest, None, filled_flights, 10_000, 100, 100),
+    **{
+        f"forest{n}": Case(
+            f"random forest, {n} full trees", partial(train_forest, n), None, filled_flights, 10_000, 100, 100
+        )
+        for n in (20, 100)
+    },
 }
 
 

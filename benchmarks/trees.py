@@ -1,15 +1,18 @@
-"""The tree solver on one core, beside Woodelf, shap, each library's own contributions and plain predict.
+"""The tree solver on one core, beside Woodelf, shap, shapiq, each library's own contributions and plain predict.
 
-python benchmarks/trees.py [CASE ...] [--no-peers]
+python benchmarks/trees.py [CASE ...] [--no-peers] [--release-1]
 
 Preparation is included on every side. A peer too slow for all the rows is timed on two smaller
 numbers of rows, and its fixed cost and cost for each row are carried over to the full number.
 """
 
+import os
+import pickle
+import subprocess
 import sys
 import warnings
 
-from common import figure, print_header, print_row, print_setup, timed  # isort: skip
+from common import figure, print_header, print_row, print_setup, release_1, timed  # isort: skip
 
 import numpy as np
 import pyarrow as pa
@@ -71,11 +74,34 @@ def with_shap(model, rows, background):
     return explainer.shap_values(rows, check_additivity=False)
 
 
+def with_shapiq(model, rows, background):
+    import shapiq
+
+    options = {} if background is None else {"mode": "interventional", "reference_dataset": background.to_numpy()}
+    found = shapiq.TreeExplainer(model, backend="shapiq", **options).explain_X(rows.to_numpy())
+    return [[values[(i,)] for i in range(rows.shape[1])] for values in found]
+
+
+def in_release_1(model, rows, background):
+    """Seconds to prepare and solve, by release 1's own copy of this script."""
+    script = "import pickle, sys, trees; print(sum(trees.ours(*pickle.load(sys.stdin.buffer))[:2]))"
+    done = subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", script],
+        input=pickle.dumps((model, rows, background)),
+        cwd=release_1() / "benchmarks",
+        env=os.environ | {"PYTHONPATH": str(release_1())},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    return float(done.stdout)
+
+
 def peers(case, model, rows, background, expected):
     """µs a row for each peer, with a star where its values differ from ours."""
     runs = {
         "woodelf": (lambda some: woodelf(model, some, background), case.woodelf_rows),
         "shap": (lambda some: with_shap(model, some, background), 8),
+        "shapiq": (lambda some: with_shapiq(model, some, background), 2),
         "own": (lambda some: case.contributions(model, some), 64)
         if background is None and case.contributions
         else None,
@@ -95,20 +121,34 @@ def peers(case, model, rows, background, expected):
 
 def main():
     warnings.simplefilter("ignore")
-    print_setup("xgboost", "lightgbm", "catboost", "sklearn", "shap", "woodelf")
+    print_setup("xgboost", "lightgbm", "catboost", "sklearn", "shap", "shapiq", "woodelf")
     print_header(
-        "µs a row", "fill", "predict", "shapjobs", "of which preparing", "Woodelf", "shap", "own", "lead", "× predict"
+        "µs a row",
+        "fill",
+        "predict",
+        "shapjobs",
+        "of which preparing",
+        "Woodelf",
+        "shap",
+        "shapiq",
+        "own",
+        "lead",
+        "× predict",
+        "solver alone",
+        "release 1",
     )
     for name in [name for name in sys.argv[1:] if name in CASES] or CASES:
         case = CASES[name]
         model, rows, background = trained(name)
         for fill, stand_ins in (("interventional", background), ("cover", None)):
             preparing, solving, predicting, values = ours(model, rows, stand_ins)
-            skipped = None, ["–"] * 3
+            skipped = None, ["–"] * 4
             best, cells = skipped if "--no-peers" in sys.argv else peers(case, model, rows, stand_ins, values)
             total = preparing + solving
             times = (figure(seconds / len(rows) * 1e6) for seconds in (predicting, total, preparing))
-            print_row(case.title, fill, *times, *cells, figure(best and best / total), figure(total / predicting))
+            before = in_release_1(model, rows, stand_ins) / len(rows) * 1e6 if "--release-1" in sys.argv else None
+            ratios = best and best / total, total / predicting, solving / predicting
+            print_row(case.title, fill, *times, *cells, *map(figure, (*ratios, before)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,12 @@
 # One image for the driver, the scheduler and the workers. Build it from the top of the repository:
 #   docker build -f docker/Dockerfile -t shapjobs .
-FROM python:3.12-slim
+
+# Numba is told the CPU, so that the kernels compiled here serve on whichever machine runs the image.
+FROM python:3.12-slim AS for-amd64
+ENV NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES=+avx2
+FROM python:3.12-slim AS for-arm64
+ENV NUMBA_CPU_NAME=generic
+FROM for-${TARGETARCH}
 
 # LightGBM needs OpenMP.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
@@ -13,13 +19,15 @@ ARG EXTRAS=s3,gcs,azure,delta,iceberg,mlflow,onnx,xgboost,lightgbm,catboost,skle
 RUN pip install --no-cache-dir -c /src/constraints.txt "/src[${EXTRAS}]" dask-gateway && rm -rf /src
 COPY docker/bin /usr/local/bin
 
-RUN useradd --create-home --uid 1000 shapjobs
+RUN useradd --create-home --uid 1000 shapjobs && install -d -o 1000 /var/cache/numba
 USER 1000
 WORKDIR /home/shapjobs
 ENV DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
     PREFECT_UI_STATIC_DIRECTORY=/home/shapjobs/.prefect-ui \
-    NUMBA_CACHE_DIR=/home/shapjobs/.cache/numba
+    NUMBA_CACHE_DIR=/var/cache/numba
+COPY docker/compile_kernels.py /opt/shapjobs/
+RUN python /opt/shapjobs/compile_kernels.py && chmod -R a+rwX "$NUMBA_CACHE_DIR"
 
 # No entry point, since cluster managers bring commands of their own.
 CMD ["shapjobs", "--help"]

@@ -172,11 +172,12 @@ def show(
     from shapjobs.cli.views import show_history, show_rows
     from shapjobs.common.partition import as_date
     from shapjobs.config.load import load_job
-    from shapjobs.reports.key_history import key_history
     from shapjobs.reports.show import look_up
 
     loaded = load_job(job)
     if history:
+        from shapjobs.reports.key_history import key_history
+
         days = key_history(_store(loaded.output.path), loaded.input, key, as_date(date))
         return say_json({"history": days}) if as_json else show_history(days, top)
     shown = look_up(_store(loaded.output.path), loaded.input, key, as_date(date))

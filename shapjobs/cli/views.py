@@ -12,13 +12,13 @@ from rich.text import Text
 
 from shapjobs.cli.terminal import say
 from shapjobs.common.text import brief, fill_in_words, in_unit, unit
-from shapjobs.reports.key_history import KeyDay, Move
 from shapjobs.reports.rows import Row
 from shapjobs.reports.show import Shown
 from shapjobs.reports.waterfall import Step, steps, title
 
-if TYPE_CHECKING:  # it loads the solvers, which `show` has no time for
+if TYPE_CHECKING:  # they load the solvers, which `show` has no time for
     from shapjobs.reports.compare import Comparison
+    from shapjobs.reports.key_history import KeyDay, Move
 
 BAR_WIDTH = 30
 MOVES = 3  # listed for each day of a history
@@ -38,7 +38,7 @@ def show_rows(shown: Shown, top: int) -> None:
         say(f"  reason {reason['rank']}: {name}, {amount}" + (" (a close call)" if reason["close_call"] else ""))
 
 
-def show_history(days: list[KeyDay], top: int) -> None:
+def show_history(days: list["KeyDay"], top: int) -> None:
     for _, group in groupby(days, lambda day: day.row.output):
         own = list(group)
         say(f"{title(replace(own[0].row, date=None))}: {len(own)} row(s), in {unit(own[-1].row.scale)}")
@@ -51,7 +51,7 @@ def show_history(days: list[KeyDay], top: int) -> None:
         _print(table)
 
 
-def _moves(day: KeyDay, most: int) -> str:
+def _moves(day: "KeyDay", most: int) -> str:
     said = [_move(move) for move in day.moves[:most]]
     if rest := day.moves[most:]:
         said.append(f"{len(rest)} others {sum(move.change for move in rest):+.2g}")
@@ -60,7 +60,7 @@ def _moves(day: KeyDay, most: int) -> str:
     return "; ".join([*said, *([day.note] if day.note else [])]) or ("" if day.change is None else "nothing")
 
 
-def _move(move: Move) -> str:
+def _move(move: "Move") -> str:
     error = f" ± {1.96 * move.std_error:.2g}" if move.std_error else ""
     before, after = brief(move.before, 16), brief(move.after, 16)
     return f"{brief(move.feature)} {move.change:+.3g}{error}" + (f" ({before} to {after})" if before != after else "")

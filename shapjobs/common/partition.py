@@ -2,6 +2,7 @@
 
 import datetime as dt
 from dataclasses import dataclass
+from functools import cached_property
 
 from shapjobs.errors import JobRefused
 
@@ -16,7 +17,7 @@ class Partition:
     def __str__(self) -> str:
         return self.folder or "all"
 
-    @property
+    @cached_property
     def folder(self) -> str:
         """Within a table."""
         return f"{self.column}={self.date}" if self.date else ""

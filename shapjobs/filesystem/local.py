@@ -1,4 +1,4 @@
-"""Locations on a local or mounted disk."""
+"""Locations on a local or mounted disk. What is done for every day or file does without pathlib, which is slow."""
 
 import ctypes
 import fcntl
@@ -26,33 +26,31 @@ class LocalLocation(Location):
         return isinstance(other, LocalLocation) and other.path.resolve().is_relative_to(self.path.resolve())
 
     def info(self) -> FileInfo | None:
-        try:
-            found = self.path.stat()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        # The change time is part of the version because copying tools put the modification time back.
-        version = f"{found.st_mtime_ns}-{found.st_ctime_ns}"
-        return FileInfo(found.st_size, version, found.st_mtime) if stat.S_ISREG(found.st_mode) else None
+        return _info(self.url)
 
     def files(self) -> dict[str, FileInfo]:
-        found = {}
-        for folder, _, names in os.walk(self.url, onerror=_unless_gone, followlinks=True):
-            for name in names:
-                path = f"{folder}/{name}"
-                if info := LocalLocation(path).info():
-                    found[path[len(self.url) + 1 :]] = info
-                elif Path(path).is_symlink():
+        found, pending = {}, [""]
+        while pending:
+            for name in _names(f"{self.url}/{(folder := pending.pop())}"):
+                if info := _info(path := f"{self.url}/{folder}{name}"):
+                    found[folder + name] = info
+                elif os.path.isdir(path):
+                    pending.append(f"{folder}{name}/")
+                elif os.path.islink(path):
                     raise FileNotFoundError(f"{path} is a link to a file that does not exist")
         return found
 
+    def holds_just(self, sizes: Mapping[str, int]) -> bool:
+        with suppress(OSError):
+            if set(os.listdir(self.url)) == {"_SUCCESS", *sizes}:
+                return all(os.stat(f"{self.url}/{name}").st_size == size for name, size in sizes.items())
+        return False
+
     def children(self) -> list[str]:
-        try:
-            return sorted(child.name for child in self.path.iterdir())
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+        return sorted(_names(self.url))
 
     def read_bytes(self, last: int | None = None) -> bytes:
-        with self.path.open("rb") as file:
+        with open(self.url, "rb", buffering=0) as file:
             if last is not None:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - last))
             return file.read()
@@ -117,10 +115,22 @@ class LocalLocation(Location):
         scratch.remove()
 
 
-def _unless_gone(error: OSError) -> None:
-    """A folder that cannot be listed must not pass for an empty one."""
-    if not isinstance(error, FileNotFoundError | NotADirectoryError):
-        raise error
+def _info(path: str) -> FileInfo | None:
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    # The change time is part of the version because copying tools put the modification time back.
+    version = f"{found.st_mtime_ns}-{found.st_ctime_ns}"
+    return FileInfo(found.st_size, version, found.st_mtime) if stat.S_ISREG(found.st_mode) else None
+
+
+def _names(folder: str) -> list[str]:
+    """Any other error passes on: a folder that cannot be listed must not count as empty."""
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def _sync(folder: Path) -> None:

@@ -3,10 +3,13 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Self, TypeVar
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,17 @@ class Location(Readable):
     @abstractmethod
     def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
         """Make this folder hold just these files and `_SUCCESS`, never showing old and new together."""
+
+    def holds_just(self, sizes: Mapping[str, int]) -> bool:
+        """Whether this folder surely has these files and `_SUCCESS`, and no more. Only a disk tells quickly."""
+        return False
+
+    def map(self, function: Callable[..., Result], *items: Iterable[Any]) -> list[Result]:
+        """With as many calls at once as this storage is worth."""
+        if self.threads == 1:
+            return list(map(function, *items))
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(function, *items))
 
     def write_bytes(self, content: bytes) -> None:
         with self.writer() as file:

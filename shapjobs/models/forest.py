@@ -157,32 +157,43 @@ def _shares(cover: np.ndarray, parent: np.ndarray) -> np.ndarray:
     return np.where(parent < 0, 1.0, np.divide(cover, both, out=np.full(len(cover), 0.5), where=both > 0))
 
 
-@kernel
 def _pre_order(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, ...]:
-    order = np.empty(len(left), np.int32)
-    parent = np.empty(len(left), np.int32)
-    seen = np.zeros(len(left), np.bool_)
-    count = 0
-    for tree in range(len(starts) - 1):
-        start = starts[tree]
-        pending = [(0, -1)]
-        while pending:
-            node, above = pending.pop()
-            if node < 0 or node >= starts[tree + 1] - start or seen[start + node]:
-                raise ValueError("the nodes do not form a tree")
-            seen[start + node] = True
-            order[count], parent[count] = start + node, above
-            if left[start + node] >= 0:
-                pending.append((right[start + node], count))
-                pending.append((left[start + node], count))
-            count += 1
-    end = np.empty(count, np.int32)
-    for node in range(count):
-        end[node] = node + 1
-    for node in range(count - 1, -1, -1):
-        if parent[node] >= 0:
-            end[parent[node]] = max(end[parent[node]], end[node])
-    return order[:count], parent[:count], end
+    """The nodes that can be reached, and each one's parent and end in that order.
+
+    It is no kernel, so that a night with nothing to do need not start Numba.
+    """
+    levels, size, place = _levels(left, right, starts), np.ones(len(left), np.int32), np.zeros(len(left), np.int32)
+    for splits, lefts, rights in reversed(levels):
+        size[splits] += size[lefts] + size[rights]
+    roots, above = starts[:-1], np.full(len(left), -1, np.int32)
+    place[roots] = np.cumsum(size[roots]) - size[roots]
+    order = np.empty(size[roots].sum(), np.int32)
+    order[place[roots]] = roots
+    for splits, lefts, rights in levels:
+        place[lefts], place[rights] = place[splits] + 1, place[splits] + 1 + size[lefts]
+        above[lefts] = above[rights] = place[splits]
+        order[place[lefts]], order[place[rights]] = lefts, rights
+    return order, above[order], (place + size)[order]
+
+
+def _levels(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each depth, its splits and their two children."""
+    first, count = np.repeat(starts[:-1], np.diff(starts)), np.repeat(np.diff(starts), np.diff(starts))
+    levels, nodes, seen = [], starts[:-1], np.zeros(len(left), np.bool_)
+    if not np.diff(starts).all():
+        raise ValueError("a tree has no nodes")
+    while len(nodes):
+        seen[nodes], splits = True, nodes[left[nodes] >= 0]
+        children = np.array([left[splits], right[splits]])
+        nodes = (children + first[splits]).ravel()
+        if (
+            ((children < 0) | (children >= count[splits])).any()
+            or seen[nodes].any()
+            or len(np.unique(nodes)) < len(nodes)
+        ):
+            raise ValueError("the nodes do not form a tree")
+        levels.append((splits, nodes[: len(splits)], nodes[len(splits) :]))
+    return levels
 
 
 @kernel

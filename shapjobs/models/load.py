@@ -1,24 +1,27 @@
 """Choose the library for a model file or object."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from shapjobs.config.job import ModelSpec
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, gist, is_outage, listed
 from shapjobs.filesystem.locate import locate
 from shapjobs.models.base import Examples, Fetched, Model, NamelessModel, Saved
-from shapjobs.models.formats import booster_library, format_of, how_to_install, library
+from shapjobs.models.formats import booster_library, format_of, how_to_install, library, runs_code
 
 NO_EXAMPLES = Examples()
 MAX_FEATURES = 20_000
 MAX_VALUES = 1_000_000  # attributions of one row
 
 
-def open_model(spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> tuple[Model, Fetched]:
-    """From the job's own path."""
+def open_model(
+    spec: ModelSpec, examples: Examples = NO_EXAMPLES, is_frozen: Callable[[bytes], bool] = lambda _: False
+) -> tuple[Model, Fetched]:
+    """From the job's own path. A library's file that is frozen already needs no trial load."""
     fetched = library("mlflow").fetch(spec) if spec.format == "mlflow" else Fetched(_packed(spec), spec)
+    frozen = not runs_code(fetched.spec.format) and is_frozen(fetched.content)
     try:
-        return load_model(fetched.content, fetched.spec, examples, helpers=fetched.helpers), fetched
+        return load_model(fetched.content, fetched.spec, examples, frozen, helpers=fetched.helpers), fetched
     except NamelessModel:
         if not fetched.features:
             raise

@@ -1,14 +1,16 @@
 """Find each day's baseline among the published days, and keep `drift` true when one of them is restated."""
 
+import datetime as dt
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 import pyarrow as pa
 
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.partition import Partition
-from shapjobs.config.monitoring import Baseline
+from shapjobs.config.monitoring import MAX_BASELINE_DAYS, Baseline
 from shapjobs.config.settings import job_of
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.pipeline.changes import comparable
@@ -30,7 +32,12 @@ class Baselines:
     def __init__(self, store: Store, restatements: Restatements) -> None:
         self._restatements = restatements
         self._store, self._profiles = store, dict[tuple[Partition, str, int], Profile]()
-        self.manifests = store.readable_manifests()
+        self.manifests, self._by_date = dict[Partition, Manifest](), dict[dt.date | None, Manifest]()
+        for manifest in store.readable_manifests().values():
+            self.add(manifest)
+
+    def add(self, manifest: Manifest) -> None:
+        self.manifests[manifest.partition] = self._by_date[manifest.partition.date] = manifest
 
     def with_drift(self, manifest: Manifest) -> Manifest:
         """Stages the drift table of a manifest that is about to be committed, and whose summary is written."""
@@ -86,9 +93,9 @@ class Baselines:
 
     def refresh(self) -> Iterator[Manifest]:
         """Every day is looked at, so a run that was killed before it came to this is made good by the next."""
-        for partition, old in sorted(self.manifests.items()):
+        for old in sorted(self.manifests.values(), key=lambda each: each.partition.date or dt.date.min):
             if self._is_outdated(old) and (new := self._refreshed(old)):
-                self.manifests[partition] = new
+                self.add(new)
                 yield new
 
     def _is_outdated(self, manifest: Manifest) -> bool:
@@ -112,8 +119,7 @@ class Baselines:
 
     def _window(self, partition: Partition, baseline: Baseline) -> list[Manifest]:
         dates = baseline.dates(partition.date) if partition.date else []
-        days = (Partition(partition.column, date) for date in dates)
-        return [self.manifests[day] for day in days if day in self.manifests]
+        return [self._by_date[date] for date in dates if date in self._by_date]
 
     def _profile(self, manifest: Manifest, number: int) -> Profile:
         """Of the model that has this place in its recipe."""
@@ -146,7 +152,13 @@ def _alerted(manifest: Manifest, baseline: Baseline) -> list[str]:
 
 
 def _record(days: list[Manifest], baseline: Baseline) -> dict[str, str]:
-    return {str(day.partition.date): fingerprint(day.run_id, _alerted(day, baseline))[:16] for day in days}
+    fixed = bool(baseline.first)
+    return dict([_mark(day.partition.date, day.run_id, *(() if fixed else day.alerts)) for day in days])
+
+
+@lru_cache(maxsize=MAX_BASELINE_DAYS)
+def _mark(date: dt.date, run_id: str, *alerted: str) -> tuple[str, str]:
+    return str(date), fingerprint(run_id, sorted(alerted))[:16]
 
 
 def _flaw(profile: Profile | None) -> str | None:

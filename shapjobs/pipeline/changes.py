@@ -1,6 +1,8 @@
 """The one place that says what differs between two recipes, and which tables that reaches."""
 
+import json
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,8 @@ class Changes:
 
 def changes_between(old: Recipe, new: Recipe) -> Changes:
     """Version by version. Which versions there are is a matter of the input."""
+    if old == new:
+        return Changes([], [])
     before, after = old.members, new.members
     found = [_changes(before[version], after[version]) for version in before if version in after] or [
         _changes(old, new)
@@ -91,6 +95,8 @@ def cuts_days_elsewhere(old: Recipe, job: Job) -> bool:
 
 def same_answers(first: list[float], second: list[float]) -> bool:
     """Up to the rounding of another machine."""
+    if first == second:
+        return True
     scale = max(map(abs, first), default=0)
     return len(first) == len(second) and np.allclose(first, second, rtol=0, atol=1e-5 * scale)
 
@@ -107,9 +113,12 @@ def _same_fill(old: Recipe, new: Recipe) -> bool:
 
 
 def _differing_keys(old: Settings, new: Settings) -> list[str]:
-    if old is new or fingerprint(old) == fingerprint(new):
-        return []
-    before, after = (_flattened(essential_settings(job_of(settings))) for settings in (old, new))
+    return [] if old == new else list(_differing_in(json.dumps(old), json.dumps(new)))
+
+
+@lru_cache(maxsize=64)  # most days share their settings
+def _differing_in(*texts: str) -> list[str]:
+    before, after = (_flattened(essential_settings(job_of(json.loads(text)))) for text in texts)
     return [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
 
 

@@ -1,7 +1,6 @@
 """The second stage: run every shard that is not yet done."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -47,8 +46,7 @@ def compute(plan: Plan, progress: Progress) -> list[Computed]:
         offer(prepared)
         for content in prepared.objects:
             plan.store.freeze(content)
-    with ThreadPoolExecutor(plan.store.root.threads) as pool:
-        collectors = list(pool.map(partial(_Collector, plan.store, plan.request.force), plan.todo, works))
+    collectors = plan.store.root.map(partial(_Collector, plan.store, plan.request.force), plan.todo, works)
     owners = {task: collector for collector in collectors for task in collector.tasks}
     try:
         if owners:

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import zoneinfo
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -83,13 +82,13 @@ def find_needs(
     arrived = rows.partitions(*((min([*waiting, span[0]]), span[1]) if span else ()))
     if not (arrived or span) and rows.rows_without_day:
         raise JobRefused(f"no row has a day. {rows.warnings[0]}")
-    today = Today(job, rows, rows.examples(arrived, older_too=bool(job.model.version_column)), to_freeze)
+    examples = rows.examples(arrived, older_too=bool(job.model.version_column))
+    today = Today(job, rows, examples, store.is_frozen, to_freeze)
     known = sorted({each.date for each in (*arrived, *store.partitions()) if each.date})
     dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
     judge = partial(_judge, rows, store, request, today, next(iter(arrived), Partition()).date)
-    with ThreadPoolExecutor(store.root.threads) as pool:
-        return today, list(pool.map(judge, partitions, (arrived.get(each, {}) for each in partitions)))
+    return today, store.root.map(judge, partitions, (arrived.get(each, {}) for each in partitions))
 
 
 def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
@@ -102,6 +101,8 @@ def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
 def refuse_two_day_rules(job: Job, rows: Input, store: Store, needs: list[Need]) -> None:
     """Where one day is cut by an old rule and its neighbour by a new one, rows are lost or doubled between them."""
     redone = {need.partition for need in needs if need.due and not (need.own_recipe or need.rebuilds)}
+    if not (job.input.date_from or any(need.due for need in needs)):
+        return
     staying = (each for each in store.readable_manifests().values() if not (each.expired or each.partition in redone))
     old = [each.partition for each in staying if cuts_days_elsewhere(each.recipe, job)]
     if old and (days := sorted(rows.partitions(old[0].date, old[-1].date).keys() & old)):

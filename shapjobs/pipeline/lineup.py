@@ -43,9 +43,12 @@ class Today:
     newest: Lineup  # of the newest rows
     example: Dataset  # some of those
 
-    def __init__(self, job: Job, rows: Input, examples: Sequence[Files], to_freeze: bool = True) -> None:
+    def __init__(
+        self, job: Job, rows: Input, examples: Sequence[Files], is_frozen: Callable[[bytes], bool], to_freeze: bool
+    ) -> None:
         """Types are learnt from the first of the examples that will do, so that one bad day does not stop others."""
         self._job, self._input, self._to_freeze, self._lock = job, rows, to_freeze, RLock()
+        self._is_frozen = is_frozen
         self._prepared: dict[str, Prepared] = {}
         self._refusals: dict[str, JobRefused] = {}
         refusals = []
@@ -85,7 +88,9 @@ class Today:
 
     def _prepare(self, version: str, example: Dataset) -> None:
         try:
-            self._prepared[version] = prepare(self._job, version, example, self._background, self._to_freeze)
+            self._prepared[version] = prepare(
+                self._job, version, example, self._background, self._is_frozen, self._to_freeze
+            )
         except JobRefused as error:
             self._refusals[version] = error
 

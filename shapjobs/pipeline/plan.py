@@ -5,7 +5,7 @@ import datetime as dt
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -247,6 +247,8 @@ def _work(whole: Plan, plan: PartitionPlan, rows: int) -> Work:
         erasures=list(whole.erased.erasures),
         input_id=input_id(need.files),
         input_schema=base64.b64encode(plan.schema.serialize()).decode(),
-        files=[astuple(file) for file in plan.dataset.files],
-        shards=[[astuple(piece) for piece in shard] for shard in cut_shards(plan.dataset.files, rows)],
+        files=[tuple(vars(file).values()) for file in plan.dataset.files],
+        shards=[
+            [(piece.file, piece.start, piece.stop) for piece in shard] for shard in cut_shards(plan.dataset.files, rows)
+        ],
     )

@@ -111,7 +111,14 @@ class Prepared:
         )
 
 
-def prepare(job: Job, version: str, dataset: Dataset, backgrounds: Source | None, to_freeze: bool) -> Prepared:
+def prepare(
+    job: Job,
+    version: str,
+    dataset: Dataset,
+    backgrounds: Source | None,
+    is_frozen: Callable[[bytes], bool],
+    to_freeze: bool,
+) -> Prepared:
     """From the job's own paths. `dataset` is some of its input, to learn types from.
 
     What is not `to_freeze` serves only to be compared with published days.
@@ -119,7 +126,7 @@ def prepare(job: Job, version: str, dataset: Dataset, backgrounds: Source | None
     opened: list[tuple[Model, Fetched]] = []
 
     def load(spec: ModelSpec, is_minus: bool) -> Model:
-        opened.append(open_model(spec, examples_from(dataset)))
+        opened.append(open_model(spec, examples_from(dataset), is_frozen))
         return opened[-1][0]
 
     model = composed(job.model.of_version(version), load)

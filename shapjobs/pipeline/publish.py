@@ -76,7 +76,7 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
     for each, digest in zip(computed, digests, strict=True):  # in date order: a day is in later days' baselines
         outcome = _publish(plan.store, baselines, each, arrived.get(each.work.partition, {}), digest)
         if outcome.manifest:
-            baselines.manifests[outcome.partition] = outcome.manifest
+            baselines.add(outcome.manifest)
         yield outcome
     for manifest in baselines.refresh():
         yield Outcome(manifest.partition, State.REFRESHED, "its drift was redone, since its baseline changed", manifest)

@@ -74,11 +74,24 @@ def find(store: Store, manifest: Manifest, table: str, wanted: Mapping[str, str]
 def _matches(wanted: Mapping[str, str], file: pq.ParquetFile) -> list[pa.Table]:
     found = []
     for group in range(file.num_row_groups):
+        if not _may_hold(file, group, *next(iter(wanted.items()))):
+            continue
         keys = file.read_row_group(group, list(wanted), use_threads=False)
         tests = (pc.equal(_stored(keys[name]), _as_key(text, name, keys[name].type)) for name, text in wanted.items())
         if (chosen := np.all([test.fill_null(False).to_numpy() for test in tests], axis=0)).any():
             found.append(file.read_row_group(group).filter(chosen))
     return found
+
+
+def _may_hold(file: pq.ParquetFile, group: int, name: str, text: str) -> bool:
+    """By the statistics of a first column of whole numbers or of text, as most keys are."""
+    column = file.metadata.row_group(group).column(0)
+    if column.path_in_schema != name or (known := column.statistics) is None or not known.has_min_max:
+        return True
+    low, high = known.min, known.max
+    if type(low) is int and text.isascii() and text.isdigit():
+        return low <= int(text) <= high
+    return not isinstance(low, str) or low <= text <= high
 
 
 def _stored(column: pa.ChunkedArray) -> pa.ChunkedArray:

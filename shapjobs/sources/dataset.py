@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -152,8 +151,7 @@ def open_dataset(source: Source, files: Files | None = None) -> Dataset:
             spans = whole_spans(parts, source.deleted(name))
         return InputFile(name, info.size, info.version, tuple(parts), spans, day), schema
 
-    with ThreadPoolExecutor(root.threads) as pool:
-        described = list((pool.map if root.threads > 1 else map)(describe, files))
+    described = root.map(describe, files)
     return Dataset(source, tuple(file for file, _ in described), tuple(schema for _, schema in described))
 
 

@@ -25,7 +25,8 @@ def read_footer(file: Readable) -> pq.FileMetaData:
     except OSError as error:
         raise NotReady(f"{file}: cannot be read: {gist(error)}") from None
     try:
-        return pq.read_metadata(pa.BufferReader(tail))
+        (reader := pq.ParquetReader()).open(pa.BufferReader(tail))  # `read_metadata` does half as much again
+        return reader.metadata
     except (OSError, pa.ArrowException) as error:
         refuse_csv(file.url)
         raise NotReady(  # it may still be on its way

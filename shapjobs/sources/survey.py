@@ -1,7 +1,6 @@
 """Which rows of which files lie in each day. Statistics answer where they can, and the day's column where not."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -52,9 +51,9 @@ class Survey:
                 self._look_inside(name, found)
             return found
 
-        with ThreadPoolExecutor(self._source.root.threads) as pool:
-            each = pool.map if self._source.root.threads > 1 else map
-            self.known.update(zip(new, each(survey, new, self._verdicts(bounds, first, last)), strict=True))
+        self.known.update(
+            zip(new, self._source.root.map(survey, new, self._verdicts(bounds, first, last)), strict=True)
+        )
         return {name: self.known[name] for name in files}
 
     def _knows(self, name: str, info: FileInfo, first: int, last: int) -> bool:

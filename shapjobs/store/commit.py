@@ -63,6 +63,8 @@ def damage(store: Store, manifest: Manifest, thorough: bool) -> list[str]:
     waiting = unsettled(store, manifest)
     for table, files in manifest.tables.items():
         folder = store.table(table, manifest.partition)
+        if not (thorough or waiting) and folder.holds_just({file.name: file.size for file in files}):
+            continue
         present = folder.files()
         for file in files:
             location, info = folder / file.name, present.pop(file.name, None)

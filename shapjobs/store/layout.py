@@ -1,9 +1,8 @@
 """The layout of an output folder."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.common.partition import Partition
@@ -11,35 +10,43 @@ from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.filesystem.location import Location
 from shapjobs.store.records import Manifest
 
+_GENERATION = re.compile(r"(\d+)\.json")
+
 
 @dataclass(frozen=True)
 class Store:
     root: Location
+    _read: dict[Partition, Manifest] = field(
+        default_factory=dict, compare=False, repr=False
+    )  # a generation never changes
 
     def table(self, name: str, partition: Partition) -> Location:
-        return self.root / name / partition.folder
+        return self.root / f"{name}/{partition.folder}".rstrip("/")
 
     def staging(self, partition: Partition) -> Location:
-        return self.root / "state/staging" / str(partition)
+        return self.root / f"state/staging/{partition}"
 
     def manifests(self, partition: Partition) -> Location:
-        return self.root / "state/manifests" / str(partition)
+        return self.root / f"state/manifests/{partition}"
 
     def manifest_file(self, partition: Partition, generation: int) -> Location:
         return self.manifests(partition) / f"{generation:06d}.json"
 
     def generation(self, partition: Partition) -> int:
         """The latest one committed, or 0."""
-        names = (re.fullmatch(r"(\d+)\.json", name) for name in self.manifests(partition).children())
+        names = (_GENERATION.fullmatch(name) for name in self.manifests(partition).children())
         return max((int(name[1]) for name in names if name), default=0)
 
     def manifest(self, partition: Partition) -> Manifest | None:
         generation = self.generation(partition)
         if not generation:
             return None
+        if (known := self._read.get(partition)) and known.generation == generation:
+            return known
         manifest = Manifest.load(location := self.manifest_file(partition, generation))
         if (manifest.partition, manifest.generation) != (partition, generation):
             raise RunFailed(f"{location} is damaged: it describes another day or generation. Delete it.")
+        self._read[partition] = manifest
         return manifest
 
     def partitions(self) -> list[Partition]:
@@ -54,8 +61,7 @@ class Store:
                 return self.manifest(partition)
             return None
 
-        with ThreadPoolExecutor(self.root.threads) as pool:
-            return {manifest.partition: manifest for manifest in pool.map(latest, self.partitions()) if manifest}
+        return {manifest.partition: manifest for manifest in self.root.map(latest, self.partitions()) if manifest}
 
     def same_input(self, manifest: Manifest) -> str | None:
         """The id of later files that were found to hold the manifest's rows."""
@@ -76,6 +82,9 @@ class Store:
         location = self._object(object_id(content))
         if location.info() is None or location.read_bytes() != content:
             location.write_bytes(content)
+
+    def is_frozen(self, content: bytes) -> bool:
+        return self._object(object_id(content)).info() is not None
 
     def frozen(self, identity: str) -> bytes:
         location = self._object(identity)

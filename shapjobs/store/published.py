@@ -2,7 +2,6 @@
 
 import datetime as dt
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -33,12 +32,8 @@ def read_table(
 ) -> pa.Table:
     """For a daily job, the day is a further column."""
     read_file = partial(read, columns=columns)
-    with ThreadPoolExecutor(store.root.threads) as pool:
-        tables = [
-            table
-            for table in pool.map(partial(_read_partition, store, name, read_file, files), partitions)
-            if table is not None
-        ]
+    found = store.root.map(partial(_read_partition, store, name, read_file, files), partitions)
+    tables = [table for table in found if table is not None]
     if not tables:
         manifest = store.manifest(partitions[-1])
         raise JobRefused(
@@ -74,7 +69,8 @@ def read_part(
 ) -> Any:
     """A file moves from staging to its table just once, so looking in this order cannot miss it."""
     installed = store.table(table, manifest.partition) / file.name
-    for location in (installed, staged(store, manifest, table, file), installed):
+    for in_staging in (False, True, False):
+        location = staged(store, manifest, table, file) if in_staging else installed
         try:
             with location.open() as source:
                 if source.seek(0, 2) != file.size:

@@ -75,6 +75,7 @@ def test_auto_enumerates_what_is_no_tree_game():
         (1, {"samples": 64}),
         (30, {"samples": 16}),
         (30, {"samples": 120}),
+        (30, {"samples": 1000}),
         (30, {"target_std_error": 0.02}),
         (400, {"samples": 200}),
         (400, {"target_std_error": 0.04}),
@@ -99,6 +100,21 @@ def test_error_falls_as_the_square_root_of_the_samples():
     few, many = (explain(tangled, WIDE[:10], WIDE, samples=samples) for samples in (400, 6400))
     assert_array_equal(many.sample_counts, 6400)
     assert 3.5 < few.std_errors[:, :8].mean() / many.std_errors[:, :8].mean() < 5
+
+
+def test_balanced_orders_beat_independent_ones(monkeypatch):
+    rows, background = WIDE[:8], WIDE[-50:]
+    exact = explain(tangled, rows, background, kind="exact").values
+
+    def squared_error():
+        found = [explain(tangled, rows, background, samples=1900, seed=seed) for seed in range(3)]
+        assert_array_equal(found[0].sample_counts, 1900)
+        assert_array_equal(explain(tangled, rows[5:6], background, samples=1900).values, found[0].values[5:6])
+        return np.mean([np.square(each.values - exact) for each in found])
+
+    balanced = squared_error()
+    monkeypatch.setattr("shapjobs.solvers.coalitions.sampler.MOST_PLAYERS", 0)
+    assert 0 < balanced < squared_error() / 2
 
 
 def test_a_row_stops_at_its_target_or_says_that_it_did_not():

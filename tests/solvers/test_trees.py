@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shapjobs
-from shapjobs.solvers.trees import solver
+from shapjobs.solvers.trees import entries, solver
 from shapjobs.solvers.trees.groups import BOX, SPARSE, Groups
 from tests import oracle
 from tests.solvers.forests import forest_of, predict, random_inputs, random_tree
@@ -133,3 +134,18 @@ def test_the_strategies_agree_on_leaves_of_16_players(size):
     rows, background = random_inputs(random, 2500, 60), random_inputs(random, size, 60)
     assert only_leaves(BOX, solver.nodes_of(forest, np.arange(60))).bits.max() == 16
     assert_allclose(credits(forest, rows, background, SPARSE), credits(forest, rows, background, BOX), atol=2e-5)
+
+
+@pytest.mark.parametrize("rows", [8, 16])
+def test_look_ups_at_the_widths_of_other_cpus(monkeypatch, rows):
+    monkeypatch.setattr(entries, "ROWS", rows)
+    random, add_entries = np.random.default_rng(0), entries.add_entries
+    table, index = random.normal(size=(40, 16)).astype("f4"), random.integers(20, size=(2, 256)).astype("u2")
+    out, targets = np.zeros((16, rows), "f4"), random.permutation(16)
+
+    @numba.njit
+    def look_up(table, starts, index, out, targets):
+        add_entries(table, starts, index, 256, 3, out, targets, 0)
+
+    look_up(table, np.array([0, 20]), index, out, targets * rows)
+    assert_array_equal(out[targets].T, (table[index[0, 3::16]] + table[20 + index[1, 3::16]])[:rows])

@@ -25,10 +25,10 @@ def usable_memory() -> int:
 
 def memory_in_options(options: Mapping[str, Any]) -> int | None:
     """Only a size with a unit counts. A bare number is bytes to one manager, and gigabytes to another."""
-    from dask.utils import parse_bytes
-
     for name in _MEMORY_OPTIONS:
         with suppress(ValueError):
             if isinstance(size := options.get(name), str) and size[-1:].isalpha():
+                from dask.utils import parse_bytes
+
                 return parse_bytes(size)
     return None

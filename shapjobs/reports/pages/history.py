@@ -2,7 +2,6 @@
 
 import datetime as dt
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any
 
@@ -36,8 +35,7 @@ _SECONDS = [f"{step}_seconds" for step in STEPS]
 def gather(store: Store, source: Input | None, date: dt.date | None, output: str | None) -> dict[str, Any]:
     published = published_partitions(store)
     period = _period(published, published_partitions(store, date)[-1] if date else _newest(published))
-    with ThreadPoolExecutor(store.root.threads) as pool:
-        days = _newest_that_fit(list(filter(None, pool.map(store.manifest, period))), _overall_lines)
+    days = _newest_that_fit(list(filter(None, store.root.map(store.manifest, period))), _overall_lines)
     if (output := output or days[-1].recipe.outputs[-1]) not in days[-1].recipe.outputs:
         raise JobRefused(f"--output must be one of {', '.join(days[-1].recipe.outputs)}.")
     segmented = _newest_that_fit(days, lambda day: _all_lines(day) - _overall_lines(day))

@@ -44,11 +44,14 @@ class Tally:
     def add_exact(self, row: np.ndarray, weight: np.ndarray, values: np.ndarray) -> None:
         np.add.at(self.total, row, weight[:, None, None] * values)
 
-    def add_draw_pairs(self, row: np.ndarray, weight: np.ndarray, draws: np.ndarray, exposed: np.ndarray) -> None:
+    def add_draw_pairs(
+        self, row: np.ndarray, weight: np.ndarray, draws: np.ndarray, exposed: np.ndarray, orders: np.ndarray | int = 1
+    ) -> None:
+        """A draw that is the mean over several `orders` counts as so many."""
         _add(self.total, self.squares, self.fourths, row, weight, draws)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         self.exposed[row[starts]] |= np.logical_or.reduceat(exposed, starts)
-        self.draw_pairs[row[starts]] += np.diff(starts, append=len(row))
+        self.draw_pairs[row[starts]] += np.add.reduceat(np.broadcast_to(orders, row.shape), starts)
 
 
 @kernel

@@ -10,12 +10,15 @@ from shapjobs.games.game import PLAY_CELLS, Scenes
 from shapjobs.models.identity import mixed
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.control import fit_control_variates, for_offsets
+from shapjobs.solvers.coalitions.designs import MOST_ORDERS, MOST_PLAYERS
 from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
 from shapjobs.solvers.coalitions.index import MAX_ENUMERATED, Batch, Index
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
+from shapjobs.solvers.coalitions.shapley import Shapley
 
 PILOT_DRAW_PAIRS = (64, 1024)  # the fewest and the most
 PILOT_COALITIONS = 120_000
+FEWEST_SETS = 48  # pairs of them in a round, so that their differences still say what the noise is
 ENUMERATION_SLACK = 1.25  # an exact scene is worth a few more predictions than its draws would take
 
 
@@ -54,15 +57,23 @@ class GeneralSampler(RoundSampler):
         return size >= self._stand_ins and not self._game.draws
 
     def _play(self, batch: Batch, keys: np.ndarray, rows: np.ndarray, done: int, size: int, tally: Tally) -> None:
-        step = self._draw_pairs_at_once()
-        for start in range(0, len(rows) * size, step):
-            place, slot = np.divmod(np.arange(start, min(start + step, len(rows) * size)), size)
+        slots = self._slots(size)
+        step = max(self._draw_pairs_at_once() * slots // size, 1)
+        for start in range(0, len(rows) * slots, step):
+            place, slot = np.divmod(np.arange(start, min(start + step, len(rows) * slots)), slots)
             row = rows[place]
             key = mixed(np.repeat(keys[row], 2), (2 * (done + slot[:, None]) + [0, 1]).ravel().astype(np.uint64))
             if self._is_stratified(size):
                 self._draw_stratified(batch, row, slot, key, size, tally)
             else:
                 self._draw(batch, row, key, tally)
+
+    def _slots(self, size: int) -> int:
+        """The pairs of draws that a round is made as. If they are fewer than its size, a draw is a set of orders."""
+        if not (isinstance(self._index, Shapley) and self._is_stratified(size) and self._game.players <= MOST_PLAYERS):
+            return size
+        turns = -(-size // self._stand_ins)
+        return min(max(-(-turns // MOST_ORDERS), -(-FEWEST_SETS // self._stand_ins)) * self._stand_ins, size)
 
     def _draw_pairs_at_once(self) -> int:
         players = self._game.players
@@ -86,8 +97,14 @@ class GeneralSampler(RoundSampler):
         if len(drawn := np.flatnonzero(~whole)):
             twice = np.repeat(drawn, 2)
             draw_pairs = replace(scenes.take(twice), key=key[np.repeat(~whole, 2)])
-            draws, weight = self._index.sample(batch, draw_pairs, active[twice]), size / self._stand_ins / turns[drawn]
-            tally.add_draw_pairs(row[drawn], weight, draws, self._index.exposed(active[drawn]))
+            sets = -(-self._slots(size) // self._stand_ins)  # for each stand-in; they share out its turns
+            orders = -((turn - turns) // sets)
+            if self._slots(size) < size and isinstance(self._index, Shapley):
+                draws = self._index.sample_sets(batch, draw_pairs, active[twice], orders[twice])
+            else:
+                draws = self._index.sample(batch, draw_pairs, active[twice])
+            weight = size / self._stand_ins / turns * orders
+            tally.add_draw_pairs(row[drawn], weight[drawn], draws, self._index.exposed(active[drawn]), orders[drawn])
 
     def _draw(self, batch: Batch, row: np.ndarray, key: np.ndarray, tally: Tally) -> None:
         scenes = Scenes(np.repeat(row, 2), (key % np.uint64(self._stand_ins)).astype(np.int64), key)

@@ -9,7 +9,10 @@ import numpy as np
 from shapjobs.common.jit import inner, kernel
 from shapjobs.games.chance import uniform
 from shapjobs.games.game import Game, Scenes, worths_in_steps
+from shapjobs.solvers.coalitions.designs import balanced_orders
 from shapjobs.solvers.coalitions.index import Batch, Index
+
+RECURRING_PLAYERS = 32  # with more, too few coalitions come twice to look for them
 
 
 class Shapley(Index):
@@ -27,10 +30,31 @@ class Shapley(Index):
 
     def sample(self, batch: Batch, scenes: Scenes, active: np.ndarray) -> np.ndarray:
         """An order and its reverse. Together they share any interaction of two players exactly."""
-        sizes = active.sum(axis=1)
+        return self._walk(batch, scenes, _random_orders(active, ~scenes.key), active.sum(axis=1))
+
+    def sample_sets(self, batch: Batch, scenes: Scenes, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The mean over a balanced set of so many orders, and their reverses."""
+        sizes, each = active.sum(axis=1), np.repeat(np.arange(len(scenes)), counts)
+        orders = _random_orders(active, ~scenes.key)[each]
+        for size, count in set(zip(sizes.tolist(), counts.tolist(), strict=True)):
+            alike = ((sizes == size) & (counts == count))[each]
+            places = np.tile(balanced_orders(size, count), (alike.sum() // count, 1))
+            orders[alike, :size] = np.take_along_axis(orders[alike], places, axis=1)
+        credits = self._walk(batch, scenes.take(each), orders, sizes[each], self.cells <= RECURRING_PLAYERS)
+        return np.add.reduceat(credits, np.cumsum(counts) - counts) / counts[:, None, None]
+
+    def _walk(
+        self, batch: Batch, scenes: Scenes, orders: np.ndarray, sizes: np.ndarray, recurring: bool = False
+    ) -> np.ndarray:
         scene = np.repeat(np.arange(len(scenes)), self.cost(sizes))
-        orders, known = _walks(active, ~scenes.key, len(scene))
-        worths = worths_in_steps(self.game, batch.rows, scenes, scene, known)
+        known = _walks(orders, sizes, len(scene))
+        if recurring:  # the smallest and largest coalitions are few, and are played once for all the orders
+            changes = np.diff(scenes.row, prepend=-1) | np.diff(scenes.stand_in, prepend=-1)
+            names = np.cumsum(changes != 0)[scene] << self.cells | known @ (1 << np.arange(self.cells))
+            _, first, place = np.unique(names, return_index=True, return_inverse=True)
+            worths = worths_in_steps(self.game, batch.rows, scenes, scene[first], known[first])[place]
+        else:
+            worths = worths_in_steps(self.game, batch.rows, scenes, scene, known)
         empty, full = self.game.empties(batch.rows, scenes), batch.full[scenes.row]
         return _steps(orders, sizes, worths, empty, full, batch.noise[scenes.row])
 
@@ -62,9 +86,9 @@ def members(subset: int) -> int:
 
 
 @kernel
-def _walks(active: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each scene's order, and the coalitions strictly between its ends: forwards, then in reverse."""
-    orders, known, at = np.empty(active.shape, np.int64), np.empty((count, active.shape[1]), np.bool_), 0
+def _random_orders(active: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Of each scene's active players."""
+    orders = np.zeros(active.shape, np.int64)
     for scene in range(len(active)):
         order, size = orders[scene], 0
         for player in range(active.shape[1]):
@@ -72,13 +96,22 @@ def _walks(active: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray
                 place = int(uniform(keys[scene], player) * (size + 1))
                 order[size] = order[place]
                 order[place], size = player, size + 1
+    return orders
+
+
+@kernel
+def _walks(orders: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
+    """The coalitions strictly between each order's ends: forwards, then in reverse."""
+    known, at = np.empty((count, orders.shape[1]), np.bool_), 0
+    for scene in range(len(orders)):
+        order, size = orders[scene], sizes[scene]
         for reverse in range(2):
             for step in range(size - 1):
-                for player in range(active.shape[1]):
+                for player in range(orders.shape[1]):
                     known[at, player] = known[at - 1, player] & (step > 0)
                 known[at, order[size - 1 - step if reverse else step]] = True
                 at += 1
-    return orders, known
+    return known
 
 
 @kernel

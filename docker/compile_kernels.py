@@ -1,0 +1,87 @@
+"""Use every kernel once, so that the image holds them all compiled. A library that it lacks is passed over."""
+
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import shapjobs
+
+RANDOM = np.random.default_rng(0)
+ROWS = pd.DataFrame(RANDOM.normal(size=(3000, 40))).add_prefix("x").assign(kind=RANDOM.integers(4, size=3000))
+ROWS["kind"], NOISE = ROWS["kind"].astype("category"), RANDOM.integers(2, size=3000)
+FEW = ROWS.iloc[:, :8]
+SAMPLED = {"kind": "sampled", "samples": 8}
+
+
+def models():
+    """Shallow and deep trees, in single and in double precision, and a scorecard."""
+    label = ROWS["kind"] == 1
+    if find_spec("xgboost"):
+        import xgboost
+
+        matrix = xgboost.DMatrix(ROWS, label ^ (NOISE * ROWS["x0"] > 0), enable_categorical=True)
+        yield xgboost.train({"objective": "binary:logistic", "max_depth": 30, "min_child_weight": 0}, matrix, 3), ROWS
+    if find_spec("lightgbm"):
+        import lightgbm
+
+        yield lightgbm.train({"objective": "binary", "verbose": -1}, lightgbm.Dataset(ROWS, label), 3), ROWS
+    if find_spec("sklearn"):
+        from sklearn import calibration, ensemble, linear_model, pipeline, preprocessing
+
+        numbers, linear = ROWS.drop(columns="kind"), linear_model.LogisticRegression
+        yield ensemble.RandomForestClassifier(2, random_state=0).fit(numbers, NOISE), numbers
+        yield calibration.CalibratedClassifierCV(linear(), method="isotonic", cv=2).fit(FEW, NOISE), FEW
+        yield (
+            pipeline.make_pipeline(preprocessing.KBinsDiscretizer(3, strategy="uniform"), linear()).fit(FEW, NOISE),
+            FEW,
+        )
+        regression, gaussian = linear_model.Ridge().fit(FEW, NOISE), {"kind": "conditional", "estimator": "gaussian"}
+        shapjobs.explain(regression, FEW[:2], gaussian, background=FEW[:50])
+
+
+def explain_models():
+    for model, rows in models():
+        for interactions in (False, True):
+            shapjobs.explain(
+                model, rows[:3], "interventional", background=rows[:9], interactions=interactions, method={"samples": 8}
+            )
+            if "Forest" in type(model).__name__ or "Booster" in type(model).__name__:
+                shapjobs.explain(model, rows[:3], "path_dependent", interactions=interactions)
+        shapjobs.explain(model, rows[:3], "interventional", background=rows[:9], output="probability", method=SAMPLED)
+
+
+def explain_a_function():
+    def explain(fill, method, rows=FEW, **keys):
+        shapjobs.explain(lambda some: some.prod(axis=1), rows[:2], fill, background=rows[:60], method=method, **keys)
+
+    explain("interventional", "exact", interactions=True)
+    explain("interventional", SAMPLED | {"samples": 480}, interactions=True)
+    explain("interventional", SAMPLED, FEW.iloc[:, :2], players={"links": [["x0", "x1"]]})
+    for estimator in ("gaussian", "copula", "forest", "matching"):
+        for method in (SAMPLED, {"kind": "exact"}):
+            explain({"kind": "conditional", "estimator": estimator}, method, FEW.iloc[:, :3].round())
+
+
+def run_a_job(folder):
+    """For the tables, and the hashes of rows."""
+    (folder / "model.py").write_text("def predict(rows):\n    return rows['x0'] * rows['x1']")
+    ROWS[:50].assign(day="2024-01-01", name="a").to_parquet(folder / "rows.parquet")
+    job = {
+        "name": "compile",
+        "input": {"path": str(folder / "rows.parquet"), "date_column": "date", "date_from": "day", "keep": ["name"]},
+        "model": {"path": str(folder / "model.py"), "format": "python", "features": ["x0", "x1"]},
+        "fill": {"kind": "reference", "reference": "zeros"},
+        "output": {"path": str(folder / "out")},
+        "cluster": {"executor": "serial", "shard_rows": 20},
+    }
+    shapjobs.run(job, prefect=False)
+
+
+if __name__ == "__main__":
+    explain_models()
+    explain_a_function()
+    with tempfile.TemporaryDirectory() as scratch:
+        run_a_job(Path(scratch))

@@ -1,0 +1,75 @@
+"""Sets of orders that balance each other: across a set, each player comes between any two others about equally often.
+
+A draw relabels the players of one fixed set at random. Each of its orders is then uniformly random, so the estimate
+stays unbiased, and two draws are independent, so their difference still measures the noise. This is randomised
+quasi-Monte Carlo over permutations; Mitchell, Cooper, Frank and Holmes (2022) pick such sets by other kernels.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from shapjobs.common.jit import inner, kernel
+
+MOST_ORDERS = 32
+MOST_PLAYERS = 100  # beyond these, random orders are as balanced as any
+STEPS = 20_000_000  # of the search, for one set
+MOST_PASSES = 200
+LIKENESS = 3.0  # how much more alike the steps from near coalitions are taken to be. Any from 0.5 to 6 does as well
+
+
+@lru_cache(maxsize=256)
+def balanced_orders(players: int, count: int) -> np.ndarray:
+    """(count, players). It is the same on every machine."""
+    orders = np.tile(np.arange(players), (count, 1))
+    if count == 1 or players < 3:
+        return orders
+    orders = np.random.default_rng([players, count]).permuted(orders, axis=1)
+    places = orders.argsort(axis=1)
+    before = places[:, :, None] < places[:, None, :]
+    apart = (before[:, None] != before[None]).sum(axis=3)
+    # The covariance of two antithetic steps, in a game whose worths are alike where its coalitions are.
+    costs = np.round(2**20 * np.cosh(LIKENESS * np.linspace(-1, 1, players))).astype(np.int64)
+    for _ in range(min(STEPS // (count * players) ** 2 + 1, MOST_PASSES)):
+        if not _improve(orders, places, apart, costs):
+            break
+    return orders
+
+
+@kernel
+def _improve(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: np.ndarray) -> int:
+    """Move each player of each order to where it costs least, and return the gain.
+
+    `apart[a, b, i]` counts the players that come before player i in just one of the orders a and b.
+    """
+    players, gain = orders.shape[1], 0
+    for own in range(len(orders)):
+        for player in range(players):
+            cost = 0
+            for place in range(places[own, player] - 1, -1, -1):
+                cost += _swap(orders, places, apart, costs, own, place)
+            least, best = cost, 0
+            for place in range(players - 1):
+                cost += _swap(orders, places, apart, costs, own, place)
+                if cost < least:
+                    least, best = cost, place + 1
+            for place in range(players - 2, best - 1, -1):
+                _swap(orders, places, apart, costs, own, place)
+            gain -= least
+    return gain
+
+
+@inner
+def _swap(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: np.ndarray, own: int, place: int) -> int:
+    """Exchange the player at this place with the next, and return what that costs."""
+    first, second, cost = orders[own, place], orders[own, place + 1], 0
+    for other in range(len(orders)):
+        if other != own:
+            change = 1 if places[other, first] < places[other, second] else -1
+            for player in (first, second):
+                now = apart[own, other, player]
+                cost += costs[now + change] - costs[now]
+                apart[own, other, player] = apart[other, own, player] = now + change
+    orders[own, place], orders[own, place + 1] = second, first
+    places[own, first], places[own, second] = place + 1, place
+    return cost
