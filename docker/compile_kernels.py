@@ -40,6 +40,8 @@ def models():
         )
         regression, gaussian = linear_model.Ridge().fit(FEW, NOISE), {"kind": "conditional", "estimator": "gaussian"}
         shapjobs.explain(regression, FEW[:2], gaussian, background=FEW[:50])
+        counts = linear_model.PoissonRegressor().fit(FEW, NOISE)
+        shapjobs.explain(counts, FEW[:2], "interventional", background=FEW[:9], output="response", method=SAMPLED)
 
 
 def explain_models():
@@ -59,7 +61,9 @@ def explain_a_function():
 
     explain("interventional", "exact", interactions=True)
     explain("interventional", SAMPLED | {"samples": 480}, interactions=True)
-    explain("interventional", SAMPLED, FEW.iloc[:, :2], players={"links": [["x0", "x1"]]})
+    explain("interventional", SAMPLED, FEW.iloc[:, :3], players={"links": [["x0", "x1"], ["x1", "x2"]]})
+    causal = {"kind": "causal", "estimator": "matching", "order": [["x0"], ["x1"]], "confounded": [False, False]}
+    explain(causal, SAMPLED, FEW.iloc[:, :2].round())
     for estimator in ("gaussian", "copula", "forest", "matching"):
         for method in (SAMPLED, {"kind": "exact"}):
             explain({"kind": "conditional", "estimator": estimator}, method, FEW.iloc[:, :3].round())

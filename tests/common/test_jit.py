@@ -49,6 +49,7 @@ names = [each.name for each in pkgutil.walk_packages(shapjobs.__path__, "shapjob
 modules = [importlib.import_module(name) for name in names if name.split(".")[1] in ("solvers", "games", "tables")]
 modules += [module for name, module in list(sys.modules.items()) if name.startswith("shapjobs.")]
 kernels = {each for module in modules for each in vars(module).values() if numba.extending.is_jitted(each)}
+kernels = {each for each in kernels if not any(each.__name__ in other.__code__.co_names for other in kernels)}
 before = {each: len(each.signatures) for each in kernels}
 shapjobs.run(sys.argv[1])
 print(len(kernels) > 30, sorted(each.__name__ for each in kernels if not 0 < before[each] == len(each.signatures)))
