@@ -14,7 +14,8 @@ from shapjobs.solvers.trees.clauses import Clauses, find
 from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among
 
-BUNDLE_TABLES = 16  # more gain little, and push each other out of the core's own cache
+BUNDLE_TABLES = 16  # more gain little
+BUNDLE_ENTRIES = 2048  # so that a bundle and the next both fit in the core's own cache
 OPEN_BUNDLES = 96  # how far back to look for a bundle that fits
 
 
@@ -34,7 +35,9 @@ def bundle(nodes: Nodes, groups: Groups, clauses: Clauses) -> Bundles:
     group = np.repeat(np.arange(len(groups.root)), groups.tables)
     nth = np.arange(len(group)) - (np.cumsum(groups.tables) - groups.tables)[group]
     spans = np.append(first_place[group] + nth * LANES, len(slots))
-    home, lane, bundle_slots = pack(slots, spans, BUNDLE_TABLES)
+    home, lane, bundle_slots = pack(
+        slots, spans, np.maximum(2.0 ** groups.bits[group] / BUNDLE_ENTRIES, 1 / BUNDLE_TABLES).clip(max=1 / 4)
+    )
     order = np.argsort(home, kind="stable")
     sizes = 1 << groups.bits[group[order]].astype(np.int64)
     start = np.concatenate([[0], np.cumsum(sizes)])
@@ -71,11 +74,13 @@ def _list_slots(nodes: Nodes, groups: Groups, clauses: Clauses, slots: np.ndarra
         first[group + 1] = used
 
 
-def pack(slots: np.ndarray, spans: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each table's bundle of at most so many, each credit's lane, and each bundle's slots."""
+def pack(slots: np.ndarray, spans: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each table's bundle, each credit's lane, and each bundle's slots. `room` is a table's share of a bundle."""
     tables = len(spans) - 1
     home, lane, held = np.empty(tables, np.int64), np.empty(len(slots), np.int64), np.full((tables, LANES), -1)
-    _pack(slots, spans, most, home, lane, held, np.zeros((2, tables), np.int64), np.full(slots.max() + 1, -1))
+    _pack(
+        slots, spans, room, home, lane, held, np.zeros(tables, np.int64), np.zeros(tables), np.full(slots.max() + 1, -1)
+    )
     return home, lane, held[: home.max() + 1].copy()
 
 
@@ -83,27 +88,28 @@ def pack(slots: np.ndarray, spans: np.ndarray, most: int) -> tuple[np.ndarray, n
 def _pack(
     slots: np.ndarray,
     spans: np.ndarray,
-    most: int,
+    room: np.ndarray,
     home: np.ndarray,
     lane: np.ndarray,
     held: np.ndarray,
-    counts: np.ndarray,
+    lanes: np.ndarray,
+    taken: np.ndarray,
     wanted_by: np.ndarray,
 ) -> None:
     """Put each table in the open bundle to which it adds the fewest lanes."""
-    lanes, members, count = counts[0], counts[1], 0
+    count = 0
     for table in range(len(home)):
         for i in range(spans[table], spans[table + 1]):
             wanted_by[slots[i]] = table
         best, fewest = count, LANES + 1
         for candidate in range(max(0, count - OPEN_BUNDLES), count):
-            if members[candidate] < most:
+            if taken[candidate] + room[table] <= 1:
                 added = spans[table + 1] - spans[table]
                 for i in range(lanes[candidate]):
                     added -= wanted_by[held[candidate, i]] == table
                 if added < fewest and lanes[candidate] + added <= LANES:
                     best, fewest = candidate, added
-        home[table], members[best], count = best, members[best] + 1, max(count, best + 1)
+        home[table], taken[best], count = best, taken[best] + room[table], max(count, best + 1)
         for i in range(spans[table], spans[table + 1]):
             lane[i] = find(held[best], 0, lanes[best], slots[i])
             held[best, lane[i]], lanes[best] = slots[i], max(lanes[best], lane[i] + 1)

@@ -17,8 +17,8 @@ BOX, SPARSE, APART = 0, -1, -2
 
 # Costs in CPU cycles for each explained row, fitted to benchmarks/trees.py.
 LOOKUP, SPARSE_LOOKUP = 4.0, 8.0
-ENTRY = 1 / 512  # a larger table is further from the core
-BUILD = 1 / 10_000  # a step of building a table, spread over the rows of a modest job
+ENTRY = 1 / 2000  # a larger table is further from the core
+BUILD = 1 / 20_000  # a step of building a table, spread over the rows of a modest job
 
 
 class Nodes(NamedTuple):

@@ -71,7 +71,7 @@ def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np
     bit = np.arange(spans[-1]) - spans[table]
     output = nodes.output[groups.root[leaf]] + lane
     slots = output[table] * nodes.players + clauses.player[clauses.first[leaf[table]] + bit]
-    home, place, bundle_slots = pack(slots, spans, BUNDLE_TABLES)
+    home, place, bundle_slots = pack(slots, spans, np.full(len(leaf), 1 / BUNDLE_TABLES))
     bits = np.zeros((len(leaf), LANES), np.uint32)
     bits[table, place] = 1 << bit
     order = np.argsort(home, kind="stable")
