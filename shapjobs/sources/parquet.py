@@ -15,7 +15,7 @@ from shapjobs.sources.footers import column_bounds, read_footer, row_groups
 
 class ParquetSource(Source):
     name = "parquet"
-    _latest: tuple[object, pa.Schema] | None = None
+    _latest: tuple[pq.FileMetaData, pa.Schema, bool] | None = None  # and whether it has nested columns
 
     @classmethod
     def recognises(cls, root: Location) -> bool:
@@ -25,13 +25,11 @@ class ParquetSource(Source):
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
         """Most files repeat the schema of the one before, which is quicker to see than to convert."""
         metadata, latest = read_footer(self.file(name)), self._latest
-        # Not `schema.equals`, which ignores the names of nested columns. The text's first line is a memory address.
-        stored = str(metadata.schema).partition("\n")[2], metadata.metadata
-        if latest is None or latest[0] != stored:
+        if latest is None or not _same_schema(latest[0], metadata, latest[2]):
             schema = _schema(metadata)
             if latest and latest[1].equals(schema, check_metadata=True):
                 schema = latest[1]
-            self._latest = latest = stored, schema
+            self._latest = latest = metadata, schema, any(kind.num_fields for kind in schema.types)
         return latest[1], row_groups(metadata)
 
     def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
@@ -45,6 +43,13 @@ class ParquetSource(Source):
 
     def part_bounds(self, name: str, column: str) -> Bounds | None:
         return column_bounds(read_footer(self.file(name)), column)
+
+
+def _same_schema(known: pq.FileMetaData, other: pq.FileMetaData, nested: bool) -> bool:
+    """`equals` ignores the names of nested columns. The text has them, after a line with a memory address."""
+    if known.metadata != other.metadata or not known.schema.equals(other.schema):
+        return False
+    return not nested or str(known.schema).partition("\n")[2] == str(other.schema).partition("\n")[2]
 
 
 def _schema(metadata: pq.FileMetaData) -> pa.Schema:

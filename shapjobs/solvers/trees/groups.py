@@ -19,6 +19,7 @@ BOX, SPARSE, APART = 0, -1, -2
 LOOKUP, SPARSE_LOOKUP = 4.0, 8.0
 ENTRY = 1 / 2000  # a larger table is further from the core
 BUILD = 1 / 20_000  # a step of building a table, spread over the rows of a modest job
+DEEP_BUILD = 4 * BUILD  # in a forest of mostly deep leaves, whose tables are many and would save little
 
 
 class Nodes(NamedTuple):
@@ -49,23 +50,26 @@ def cells_among(nodes: Nodes, players: int) -> int:
 
 def find_groups(nodes: Nodes, background_rows: int) -> Groups:
     """`background_rows` is 0 for the cover fill."""
-    bits, tables, _ = _cheapest_cuts(nodes, background_rows)
-    root = _topmost(nodes.end, tables)
-    root = root[bits[root] > 0]  # a single leaf has no credit to give, nor has a single player any pairs
-    root = root[(nodes.test[root] >= 0) | nodes.value[root].any(axis=1)]  # nor has a leaf that is worth 0
+    for build in (BUILD, DEEP_BUILD):
+        bits, tables, _ = _cheapest_cuts(nodes, background_rows, build)
+        root = _topmost(nodes.end, tables)
+        root = root[bits[root] > 0]  # a single leaf has no credit to give, nor has a single player any pairs
+        root = root[(nodes.test[root] >= 0) | nodes.value[root].any(axis=1)]  # nor has a leaf that is worth 0
+        if 2 * (tables[root] == SPARSE).sum() <= len(root):
+            break
     return Groups(root, bits[root], tables[root])
 
 
 def cycles_per_row(nodes: Nodes, background_rows: int) -> float:
-    return float(_cheapest_cuts(nodes, background_rows)[2][nodes.parent < 0].sum())
+    return float(_cheapest_cuts(nodes, background_rows, BUILD)[2][nodes.parent < 0].sum())
 
 
-def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _cheapest_cuts(nodes: Nodes, background_rows: int, build: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each node its bits, its tables and its cost. `tables` is APART where its two sides are better off so."""
     count = len(nodes.end)
     bits, tables, cost = np.zeros(count, np.int32), np.full(count, APART, np.int32), np.zeros(count)
     seen = np.full(nodes.players, -1), np.full(nodes.test.max() + 1, -1)
-    _cut_bottom_up(nodes, background_rows, bits, tables, cost, np.zeros(count), *seen)
+    _cut_bottom_up(nodes, background_rows, build, bits, tables, cost, np.zeros(count), *seen)
     return bits, tables, cost
 
 
@@ -73,6 +77,7 @@ def _cheapest_cuts(nodes: Nodes, background_rows: int) -> tuple[np.ndarray, np.n
 def _cut_bottom_up(
     nodes: Nodes,
     background_rows: int,
+    build: float,
     bits: np.ndarray,
     tables: np.ndarray,
     cost: np.ndarray,
@@ -104,7 +109,7 @@ def _cut_bottom_up(
             credits = cells_among(nodes, above + new_players) * width
             needed = -(-credits // LANES)
             building = solving[node] + 2 * leaves * entries * credits
-            tabled = needed * (LOOKUP + ENTRY * entries) + BUILD * building
+            tabled = needed * (LOOKUP + ENTRY * entries) + build * building
             if tabled < cost[node]:
                 cost[node], tables[node] = tabled, needed
 
