@@ -9,7 +9,8 @@ import sys
 import time
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 import pytest
@@ -26,10 +27,20 @@ def program(name, source):
     (pytest.fail if os.environ.get("SHAPJOBS_SKIP_NOTHING") else pytest.skip)(f"needs `{name}`, from {source}")
 
 
+# Below the ports that the system hands out by itself, which anything may take before our server is up.
+# Each of pytest's workers has a stretch of its own.
+_FIRST_PORT = 12_000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 16)
+_ports = cycle(range(_FIRST_PORT, _FIRST_PORT + 500))
+
+
 def free_ports(count):
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    return list(islice(filter(_is_free, _ports), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def until(condition, seconds=120):
