@@ -15,6 +15,7 @@ from shapjobs.reports.rows import infinite_values, inputs_of, keys_of, spread
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
+from shapjobs.tables.explanations import read_values
 from shapjobs.tables.summary.totals import segment_codes
 
 ROWS, CELLS, LEAST_ROWS = 1500, 150_000, 20
@@ -85,13 +86,7 @@ def _segments(values: list[Any], name: str) -> list[str | None]:
 
 def _values(table: pa.Table, day: Manifest, players: list[str]) -> dict[str, list]:
     """Each player's values and errors, row by row."""
-    if "attributions" in table.column_names:
-        shares = pc.list_flatten(table["attributions"])
-        values, errors = (
-            pc.struct_field(shares, name).to_numpy().reshape(len(table), -1).T for name in ("value", "std_error")
-        )
-    else:
-        values, errors = (np.array([table[f"{kind}_{name}"] for name in players]) for kind in ("shap", "std_error"))
+    values, errors = (each.T for each in read_values(table, players))
     if not np.isfinite(values).all():
         raise infinite_values(day.partition.date)
     ends = {name: rounded(table[name].to_numpy()) for name in ("prediction", "base_value")}
