@@ -6,8 +6,7 @@ import io
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any, Self
 
@@ -145,7 +144,7 @@ class RemoteLocation(Location):
         """With a hierarchical namespace folders are real, and each can go only after all that it holds."""
         below = self._below(withdirs=True) if self._on_azure else self._below()
         files = [self / name for name, details in below.items() if _file_info(details)]
-        self._each(RemoteLocation._delete, files)
+        self.map(RemoteLocation._delete, files)
         if self._on_azure and not self.info():
             folders = sorted((name for name, details in below.items() if details["type"] != "file"), reverse=True)
             for folder in [*(self / name for name in folders), self]:
@@ -169,8 +168,8 @@ class RemoteLocation(Location):
         if "_SUCCESS" in present:
             (self / "_SUCCESS")._delete()
         kept = {name for name, source in sources.items() if source == self / name}
-        self._each(RemoteLocation._delete, [self / name for name in present.keys() - {*sources, "_SUCCESS"}])
-        self._each(lambda name: (self / name)._copy(sources[name]), sources.keys() - kept)
+        self.map(RemoteLocation._delete, [self / name for name in present.keys() - {*sources, "_SUCCESS"}])
+        self.map(lambda name: (self / name)._copy(sources[name]), sources.keys() - kept)
         (self / "_SUCCESS").touch()
 
     def _copy(self, source: Self) -> None:
@@ -191,10 +190,6 @@ class RemoteLocation(Location):
             if time.monotonic() > deadline:
                 raise OSError(errno.EIO, f"{self}: the copy has not finished in {COPY_SECONDS} s")
             time.sleep(0.2)
-
-    def _each(self, action: Callable[[Any], None], items: Iterable[Any]) -> None:
-        with ThreadPoolExecutor(self.threads) as pool:
-            list(pool.map(action, items))
 
 
 def _is_refused_overwrite(error: OSError) -> bool:

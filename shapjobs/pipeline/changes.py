@@ -16,14 +16,16 @@ from shapjobs.tables.registry import TABLES
 
 # The fill's id stands for the first two. The others change how a result is reached, and not the result.
 _IGNORED = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
-_DEFINE_THE_MODEL: tuple[str, ...] = (
+_DEFINE_THE_MODEL = (
     "model.function",
     "model.iterations",
     "model.offset_column",
     "model.missing",
     "model.graph_output",
+    "model.minus",
+    "model.label_column",
+    "model.loss",
 )
-_DEFINE_THE_MODEL += ("model.minus", "model.label_column", "model.loss")
 
 
 @dataclass(frozen=True)

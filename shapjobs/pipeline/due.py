@@ -100,9 +100,9 @@ def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
 
 def refuse_two_day_rules(job: Job, rows: Input, store: Store, needs: list[Need]) -> None:
     """Where one day is cut by an old rule and its neighbour by a new one, rows are lost or doubled between them."""
-    redone = {need.partition for need in needs if need.due and not (need.own_recipe or need.rebuilds)}
     if not (job.input.date_from or any(need.due for need in needs)):
         return
+    redone = {need.partition for need in needs if need.due and not (need.own_recipe or need.rebuilds)}
     staying = (each for each in store.readable_manifests().values() if not (each.expired or each.partition in redone))
     old = [each.partition for each in staying if cuts_days_elsewhere(each.recipe, job)]
     if old and (days := sorted(rows.partitions(old[0].date, old[-1].date).keys() & old)):

@@ -4,7 +4,6 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -74,8 +73,7 @@ class MirrorTable:
             schema = self._schema_for(stale := self._partitions)
         elif len(schema) > len(self._schema):
             self._add_columns(schema)
-        with ThreadPoolExecutor(self.folder.threads) as pool:
-            actions = [action for each in pool.map(partial(self._actions, schema, anew), stale) for action in each]
+        actions = [action for each in self.folder.map(partial(self._actions, schema, anew), stale) for action in each]
         self._commit(actions, schema, anew, stale)
 
     @cached_property
@@ -181,9 +179,8 @@ class MirrorTable:
         return {}
 
     def _distinct_schemas(self, partitions: list[Partition]) -> list[pa.Schema]:
-        with ThreadPoolExecutor(self.store.root.threads) as pool:
-            schemas = pool.map(self._stored_schema, filter(self._published, partitions))
-            return list({schema.remove_metadata().serialize().to_pybytes(): schema for schema in schemas}.values())
+        schemas = self.store.root.map(self._stored_schema, filter(self._published, partitions))
+        return list({schema.remove_metadata().serialize().to_pybytes(): schema for schema in schemas}.values())
 
     def _schema_for(self, partitions: list[Partition]) -> pa.Schema:
         try:

@@ -79,7 +79,7 @@ def test_days_in_a_store_equal_days_on_disk(daily, bucket, cli, monkeypatch):
 
 def test_only_one_of_many_creates_a_file(bucket):
     winners = []
-    bucket._each(lambda n: winners.append(n) if (bucket / "once").create(b"%d" % n) else None, range(16))
+    bucket.map(lambda n: winners.append(n) if (bucket / "once").create(b"%d" % n) else None, range(16))
     assert [b"%d" % n for n in winners] == [(bucket / "once").read_bytes()]
 
 
