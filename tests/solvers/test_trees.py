@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shapjobs
-from shapjobs.solvers.trees import entries, solver
+from shapjobs.solvers.trees import bundles, entries, simd, solver
 from shapjobs.solvers.trees.groups import BOX, SPARSE, Groups
 from tests import oracle
 from tests.solvers.forests import forest_of, predict, random_inputs, random_tree
@@ -139,16 +139,35 @@ def test_the_strategies_agree_on_leaves_of_16_players(size):
     assert_allclose(credits(forest, rows, background, SPARSE), credits(forest, rows, background, BOX), atol=2e-5)
 
 
+@pytest.mark.parametrize("players", [13, 14])
+def test_the_largest_table_whose_indices_come_scaled_and_the_next(players):
+    random = np.random.default_rng(players)
+    forest = forest_of([random_tree(random, range(60), players, split=0.7) for _ in range(3)], 60)
+    rows, background = random_inputs(random, 300, 60), random_inputs(random, 20, 60)
+    assert only_leaves(1, solver.nodes_of(forest, np.arange(60))).bits.max() == players
+    assert_allclose(credits(forest, rows, background, 1), credits(forest, rows, background, BOX), atol=2e-5)
+
+
+def test_sums_are_carried_through_a_bundle_of_many_passes():
+    random = np.random.default_rng(0)
+    trees = [random_tree(random, range(4), 5) for _ in range(3 * bundles.PASS_TABLES)]
+    rows, background = random_inputs(random, 2100, 4), random_inputs(random, 5, 4)
+    some = [0, 1, 2047, 2099]
+    expected = oracle.against_background(partial(predict, trees), pd.DataFrame(rows[some]), pd.DataFrame(background))
+    assert_allclose(credits(forest_of(trees, 4), rows, background)[some], expected.transpose(0, 2, 1), atol=1e-4)
+
+
 @pytest.mark.parametrize("rows", [8, 16])
 def test_look_ups_at_the_widths_of_other_cpus(monkeypatch, rows):
     monkeypatch.setattr(entries, "ROWS", rows)
-    random, add_entries = np.random.default_rng(0), entries.add_entries
+    random, sum_entries, add_by_lane = np.random.default_rng(0), entries.sum_entries, entries.add_by_lane
+    ones = simd.splatter(rows * 16)
     table, index = random.normal(size=(40, 16)).astype("f4"), random.integers(20, size=(2, 256)).astype("u2")
     out, targets = np.zeros((16, rows), "f4"), random.permutation(16)
 
     @numba.njit
     def look_up(table, starts, index, out, targets):
-        add_entries(table, starts, index, 256, 3, out, targets, 0)
+        add_by_lane(sum_entries(table, starts, index, 256, 3, 16, ones(np.float32(1))), out, targets, 0)
 
     look_up(table, np.array([0, 20]), index, out, targets * rows)
-    assert_array_equal(out[targets].T, (table[index[0, 3::16]] + table[20 + index[1, 3::16]])[:rows])
+    assert_array_equal(out[targets].T, (1 + table[index[0, 3::16]] + table[20 + index[1, 3::16]])[:rows])

@@ -2,6 +2,7 @@
 
 A bundle's entries are then summed as whole vectors, and only the sum is sorted into the result.
 So an entry is one cache line, however many features and classes the model has.
+A large bundle is summed in several passes over the rows, each with as many tables as the cache holds.
 """
 
 from typing import NamedTuple
@@ -14,14 +15,15 @@ from shapjobs.solvers.trees.clauses import Clauses, find
 from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among
 
-BUNDLE_TABLES = 16  # more gain little
-BUNDLE_ENTRIES = 2048  # so that a bundle and the next both fit in the core's own cache
+PASS_TABLES = 16  # more gain little
+PASS_ENTRIES = 2048  # so that a pass and the next both fit in the core's own cache
 OPEN_BUNDLES = 96  # how far back to look for a bundle that fits
 
 
 class Bundles(NamedTuple):
-    first: np.ndarray  # (bundles + 1,) spans of tables
-    slots: np.ndarray  # (bundles, LANES): where each lane goes in a row's result; -1 if unused
+    first: np.ndarray  # (passes + 1,) spans of tables
+    closes: np.ndarray  # whether each pass is its bundle's last
+    slots: np.ndarray  # (passes, LANES): where each lane goes in a row's result; -1 if unused
     group: np.ndarray  # of each table
     start: np.ndarray  # (tables + 1,) spans of entries
     place: np.ndarray  # where each credit of each group stands in its table's first entry
@@ -35,15 +37,23 @@ def bundle(nodes: Nodes, groups: Groups, clauses: Clauses) -> Bundles:
     group = np.repeat(np.arange(len(groups.root)), groups.tables)
     nth = np.arange(len(group)) - (np.cumsum(groups.tables) - groups.tables)[group]
     spans = np.append(first_place[group] + nth * LANES, len(slots))
-    home, lane, bundle_slots = pack(
-        slots, spans, np.maximum(2.0 ** groups.bits[group] / BUNDLE_ENTRIES, 1 / BUNDLE_TABLES).clip(max=1 / 4)
-    )
+    home, lane, bundle_slots = pack(slots, spans, len(group))
     order = np.argsort(home, kind="stable")
     sizes = 1 << groups.bits[group[order]].astype(np.int64)
     start = np.concatenate([[0], np.cumsum(sizes)])
     place = np.repeat(start[np.argsort(order)], np.diff(spans)) * LANES + lane
-    first = np.searchsorted(home[order], np.arange(len(bundle_slots) + 1))
-    return Bundles(first, bundle_slots, group[order], start, place, first_place)
+    first = _passes(home[order], sizes)
+    owner = home[order][first]
+    closes = np.diff(owner, append=-1) != 0
+    return Bundles(np.append(first, len(group)), closes, bundle_slots[owner], group[order], start, place, first_place)
+
+
+def _passes(home: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    """The first table of each, from every table's bundle, in order, and its size."""
+    share = (entries / PASS_ENTRIES).clip(1 / PASS_TABLES, 1 / 4)
+    before = np.cumsum(share) - share
+    nth = np.floor(before - before[np.searchsorted(home, home)])
+    return np.flatnonzero((np.diff(home, prepend=-1) != 0) | (np.diff(nth, prepend=0) != 0))
 
 
 @inner
@@ -74,13 +84,12 @@ def _list_slots(nodes: Nodes, groups: Groups, clauses: Clauses, slots: np.ndarra
         first[group + 1] = used
 
 
-def pack(slots: np.ndarray, spans: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each table's bundle, each credit's lane, and each bundle's slots. `room` is a table's share of a bundle."""
+def pack(slots: np.ndarray, spans: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each table's bundle, each credit's lane, and each bundle's slots. A bundle takes at `most` so many tables."""
     tables = len(spans) - 1
     home, lane, held = np.empty(tables, np.int64), np.empty(len(slots), np.int64), np.full((tables, LANES), -1)
-    _pack(
-        slots, spans, room, home, lane, held, np.zeros(tables, np.int64), np.zeros(tables), np.full(slots.max() + 1, -1)
-    )
+    lanes, taken = np.zeros((2, tables), np.int64)
+    _pack(slots, spans, most, home, lane, held, lanes, taken, np.full(slots.max() + 1, -1))
     return home, lane, held[: home.max() + 1].copy()
 
 
@@ -88,7 +97,7 @@ def pack(slots: np.ndarray, spans: np.ndarray, room: np.ndarray) -> tuple[np.nda
 def _pack(
     slots: np.ndarray,
     spans: np.ndarray,
-    room: np.ndarray,
+    most: int,
     home: np.ndarray,
     lane: np.ndarray,
     held: np.ndarray,
@@ -103,13 +112,13 @@ def _pack(
             wanted_by[slots[i]] = table
         best, fewest = count, LANES + 1
         for candidate in range(max(0, count - OPEN_BUNDLES), count):
-            if taken[candidate] + room[table] <= 1:
+            if taken[candidate] < most:
                 added = spans[table + 1] - spans[table]
                 for i in range(lanes[candidate]):
                     added -= wanted_by[held[candidate, i]] == table
                 if added < fewest and lanes[candidate] + added <= LANES:
                     best, fewest = candidate, added
-        home[table], taken[best], count = best, taken[best] + room[table], max(count, best + 1)
+        home[table], taken[best], count = best, taken[best] + 1, max(count, best + 1)
         for i in range(spans[table], spans[table + 1]):
             lane[i] = find(held[best], 0, lanes[best], slots[i])
             held[best, lane[i]], lanes[best] = slots[i], max(lanes[best], lane[i] + 1)

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from shapjobs.solvers.trees.simd import HAS_AVX512, WORD, address, loader, shuffle, splatter, spread
+from shapjobs.solvers.trees.simd import HAS_AVX512, WORD, address, fetch, loader, shuffle, splatter, spread
 
 LANES = 16  # float32 credits in an entry: one cache line
 MAX_BITS = 16  # an index is a uint16
@@ -16,6 +16,7 @@ SQUARE = MAX_BITS * MAX_BITS  # rows whose indices are worked out at once. Row r
 ROWS = 16 if HAS_AVX512 else 8  # whose sums fit in the registers, and as many lanes as one register has
 
 load_entry, splat_entry = loader(LANES), splatter(LANES)
+load_sums, splat_sums = loader(ROWS * LANES), splatter(ROWS * LANES)
 
 
 def aligned_zeros(count: int) -> np.ndarray:
@@ -47,6 +48,10 @@ def index_square(_: Any, met: Any, word: Any, stride: Any, index: Any, at: Any) 
     return types.void(met, types.intp, types.intp, index, types.intp), emit
 
 
+def _lanes(builder: Any, vector: Any, first: int, count: int) -> Any:
+    return shuffle(builder, vector, vector, list(range(first, first + count)))
+
+
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     """Each block of 4 by 4 first, and then the blocks' places: to move lanes between blocks of 128 bits is dearer."""
     low = [lane // 4 * 4 + lane % 4 // 2 + ROWS * (lane % 2) for lane in range(ROWS)]
@@ -66,37 +71,48 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 @intrinsic
-def add_entries(
-    _: Any, entries: Any, starts: Any, index: Any, stride: Any, first: Any, out: Any, targets: Any, at: Any
-) -> Any:
-    """For some rows, sum the entries that they select from several tables, and add lane by lane to `out`.
+def sum_entries(_: Any, entries: Any, starts: Any, index: Any, stride: Any, first: Any, step: Any, sums: Any) -> Any:
+    """For some rows, add to their `sums` the entries that they select from several tables. It all stays in registers.
 
-    Row r takes entry `starts[t] + index[t * stride + first + r * 16]` of table t. The sum of its lane l is
-    added to `out[targets[l] + at + r]`. The sums stay in registers until the end.
+    Row r takes the entry that is `step * index[t * stride + first + r * 16]` floats into table t.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def place(argument: int, offset: Any, lanes: int = 0) -> Any:
             return address(context, builder, signature.args[argument], args[argument], offset, lanes)
 
         size, tables = args[3].type, context.make_array(starts)(context, builder, args[1]).nitems
-        zero = ir.Constant(ir.VectorType(ir.FloatType(), LANES), [0.0] * LANES)
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(ROWS)]
+        totals = [cgutils.alloca_once_value(builder, _lanes(builder, args[6], r * LANES, LANES)) for r in range(ROWS)]
         with cgutils.for_range(builder, tables) as loop:
-            table = place(0, builder.mul(builder.load(place(1, loop.index)), size(LANES)), LANES)
+            table = place(0, builder.mul(builder.load(place(1, loop.index)), size(LANES)))
             picks = place(2, builder.add(builder.mul(loop.index, args[3]), args[4]))
-            for r, total in enumerate(sums):
+            for r, total in enumerate(totals):
                 pick = builder.zext(builder.load(builder.gep(picks, [size(r * MAX_BITS)])), size)
-                entry = builder.load(builder.gep(table, [pick]), align=4)
-                builder.store(builder.fadd(builder.load(total), entry), total)
-        totals = list(map(builder.load, sums))
-        for start in range(0, LANES, ROWS):
-            halves = [shuffle(builder, total, total, list(range(start, start + ROWS))) for total in totals]
-            for lane, column in enumerate(_transposed(builder, halves), start):
-                target = place(5, builder.add(builder.load(place(6, size(lane))), args[7]), ROWS)
-                builder.store(builder.fadd(builder.load(target, align=4), column), target, align=4)
+                entry = builder.bitcast(builder.gep(table, [builder.mul(pick, args[5])]), total.type)
+                builder.store(builder.fadd(builder.load(total), builder.load(entry, align=4)), total)
+        rows = list(map(builder.load, totals))
+        while len(rows) > 1:
+            both = list(range(2 * rows[0].type.count))
+            rows = [shuffle(builder, rows[i], rows[i + 1], both) for i in range(0, len(rows), 2)]
+        return rows[0]
 
-    return types.void(entries, starts, index, types.intp, types.intp, out, targets, types.intp), emit
+    return sums(entries, starts, index, types.intp, types.intp, types.intp, sums), emit
+
+
+@intrinsic
+def add_by_lane(_: Any, sums: Any, out: Any, targets: Any, at: Any) -> Any:
+    """Add lane l of row r's sums to `out[targets[l] + at + r]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for start in range(0, LANES, ROWS):
+            rows = [_lanes(builder, args[0], r * LANES + start, ROWS) for r in range(ROWS)]
+            for lane, column in enumerate(_transposed(builder, rows), start):
+                line = builder.load(address(context, builder, targets, args[2], args[3].type(lane)))
+                target = address(context, builder, out, args[1], builder.add(line, args[3]), ROWS)
+                builder.store(builder.fadd(builder.load(target, align=4), column), target, align=4)
+                fetch(builder, builder.gep(target, [args[3].type(WORD // ROWS)]), cache=1)  # for later rows
+
+    return types.void(sums, out, targets, types.intp), emit
 
 
 @intrinsic
@@ -128,7 +144,7 @@ def lane_sum(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total = args[0]
         while half := total.type.count // 2:
-            total = builder.fadd(*(shuffle(builder, total, total, list(range(i, i + half))) for i in (0, half)))
+            total = builder.fadd(_lanes(builder, total, 0, half), _lanes(builder, total, half, half))
         return builder.extract_element(total, ir.IntType(32)(0))
 
     return vector.dtype(vector), emit

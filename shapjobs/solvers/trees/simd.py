@@ -97,15 +97,17 @@ def write(_: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.intp, array.dtype), emit
 
 
+def fetch(builder: Any, pointer: Any, cache: int) -> None:
+    """Start fetching a cache line into the core's first or second cache. Any address will do, even an invalid one."""
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), _INT(0), _INT(4 - cache), _INT(1)])
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start fetching a cache line into the core's second cache."""
-
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(address(context, builder, array, *args), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _INT(0), _INT(2), _INT(1)])
+        fetch(builder, address(context, builder, array, *args), cache=2)
 
     return types.void(array, types.intp), emit
 

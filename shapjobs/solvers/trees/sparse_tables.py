@@ -11,12 +11,22 @@ from shapjobs.common.jit import inner, kernel
 from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.bundles import pack
 from shapjobs.solvers.trees.clauses import Clauses, spell_out
-from shapjobs.solvers.trees.entries import LANES, MAX_BITS, ROWS, SQUARE, add_entries, aligned_zeros, lowest_bit
+from shapjobs.solvers.trees.entries import (
+    LANES,
+    MAX_BITS,
+    ROWS,
+    SQUARE,
+    add_by_lane,
+    aligned_zeros,
+    lowest_bit,
+    splat_sums,
+    sum_entries,
+)
 from shapjobs.solvers.trees.groups import Groups, Nodes
 from shapjobs.solvers.trees.leaf_entries import SCRATCH, Misses, by_background, by_cover, shapley_weights
 from shapjobs.solvers.trees.outcomes import decide
 from shapjobs.solvers.trees.quadrature import rules
-from shapjobs.solvers.trees.simd import WORD, less, load, read, splat, store, write
+from shapjobs.solvers.trees.simd import WORD, ZERO, less, load, read, splat, store, write
 from shapjobs.solvers.trees.tables import TILE_WORDS, index_place, index_rows, targets_in
 
 BUNDLE_TABLES = 8  # their entries in use must stay in the core's own cache
@@ -71,7 +81,7 @@ def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np
     bit = np.arange(spans[-1]) - spans[table]
     output = nodes.output[groups.root[leaf]] + lane
     slots = output[table] * nodes.players + clauses.player[clauses.first[leaf[table]] + bit]
-    home, place, bundle_slots = pack(slots, spans, np.full(len(leaf), 1 / BUNDLE_TABLES))
+    home, place, bundle_slots = pack(slots, spans, BUNDLE_TABLES)
     bits = np.zeros((len(leaf), LANES), np.uint32)
     bits[table, place] = 1 << bit
     order = np.argsort(home, kind="stable")
@@ -100,7 +110,7 @@ def _distinct_indices(
 ) -> int:
     """Set each row's index, list the distinct ones in `found`, and count them. `seen` is left all 0."""
     for word in range(0, outcomes.shape[1], TILE_WORDS):
-        index_rows(clauses, leaf, outcomes, word, met, index, word * WORD)
+        index_rows(clauses, leaf, outcomes, word, met, 0, index, word * WORD)
     for row in range(outcomes.shape[1] * WORD):
         write(seen, read(index, row), 1)
     count, zeros = 0, splat(np.int8(0))
@@ -182,4 +192,5 @@ def _look_up(
             _renumber(index[table - first], outcomes.shape[1] * WORD, wanted, place_of)
         own_starts, lanes = starts[: stop - first], targets[number]
         for row in range(0, outcomes.shape[1] * WORD, ROWS):
-            add_entries(entries, own_starts, index, index.shape[1], index_place(row), out, lanes, row)
+            sums = sum_entries(entries, own_starts, index, index.shape[1], index_place(row), LANES, splat_sums(ZERO))
+            add_by_lane(sums, out, lanes, row)
