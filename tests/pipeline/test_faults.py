@@ -1,5 +1,6 @@
 """Each fault ends with every row exactly once, or with a clear failure and the old table whole."""
 
+import asyncio
 import errno
 import os
 import resource
@@ -9,10 +10,12 @@ import time
 
 import pyarrow.parquet as pq
 import pytest
+from distributed import client as dask_client
 
 from shapjobs import RunFailed
 from shapjobs.pipeline import stages
 from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.executors import dask
 from shapjobs.pipeline.worker import run_shard
 from tests.crashes import kill_at_every_step, killed_while_publishing
 from tests.jobs import command, states, use_scripted_model, workers_seen
@@ -82,6 +85,34 @@ def test_a_cluster_that_dies_for_good(project, victim, message):
     assert message in driver.log
     assert "Traceback" not in driver.log
     assert project.published() == before
+
+
+@pytest.mark.parametrize("breaks", [1, 99])
+def test_a_connection_that_breaks_while_the_scheduler_lives(project, breaks, monkeypatch):
+    next_finished, connect, left = dask._next_finished, dask_client.connect, iter(range(breaks))
+
+    async def as_over_a_network(*arguments, **options):
+        await asyncio.sleep(0.5)
+        return await connect(*arguments, **options)
+
+    def after_a_break(client, finished, spec):
+        if finished.empty() and client.status == "running" and next(left, None) is not None:
+            (stream,) = until(lambda: list(client.cluster.scheduler.client_comms.values()))
+            client.loop.add_callback(stream.comm.abort)
+            until(lambda: not finished.empty())
+        if breaks == 1:
+            (project.folder / "go").touch()
+        return next_finished(client, finished, spec)
+
+    monkeypatch.setattr(dask_client, "connect", as_over_a_network)
+    monkeypatch.setattr(dask, "_next_finished", after_a_break)
+    use_scripted_model(project, "wait_for('go')").set(cluster={"workers": 1})
+    if breaks == 1:
+        project.run()
+        assert project.ids() == EVERY_ROW
+    else:
+        with pytest.raises(RunFailed, match=r"failed 4 times.*connection"):
+            project.run()
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])

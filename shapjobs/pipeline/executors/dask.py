@@ -17,7 +17,7 @@ from shapjobs.common import log
 from shapjobs.config.operations import ClusterSpec
 from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, gist, too_little_memory
 from shapjobs.pipeline.executors.base import Outcomes, Task
-from shapjobs.pipeline.executors.cluster import open_client
+from shapjobs.pipeline.executors.cluster import CONNECT_SECONDS, open_client
 
 IN_FLIGHT = 2000  # enough for any cluster, and few enough to cancel at once
 
@@ -106,7 +106,8 @@ def _run_tasks(client: Client, tasks: Sequence[Task], spec: ClusterSpec) -> Outc
 
     try:
         while waiting or suspects or running:
-            while waiting and len(running) < IN_FLIGHT:
+            # Results come first, so that tasks which failed together wait out their delays together.
+            while waiting and len(running) < IN_FLIGHT and (finished.empty() or not running):
                 submit(waiting.popleft())
             # A task that kills its worker takes its neighbours with it, so each suspect is tried alone.
             while suspects and not running:
@@ -151,11 +152,13 @@ def _next_finished(client: Client, finished: "queue.SimpleQueue[Future]", spec: 
 
 
 def _count_workers(client: Client) -> int:
-    try:
-        if client.status == "running":
-            return len(client.sync(client.scheduler.ncores, callback_timeout=120))
-    except (OSError, TimeoutError, AttributeError):
-        pass
+    """Dask cancels the tasks of a broken connection and makes another, or closes the client if it cannot."""
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while client.status in ("running", "connecting") and time.monotonic() < deadline:
+        with suppress(OSError, TimeoutError, AttributeError):
+            if client.status == "running":
+                return len(client.sync(client.scheduler.ncores, callback_timeout=120))
+        time.sleep(0.1)
     raise Interrupted("the connection to the Dask scheduler was lost. Run again to resume.")
 
 
