@@ -3,12 +3,15 @@ import os
 import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 gc.set_threshold(100_000)  # or a tenth of the time goes to searching the libraries' own objects for cycles
 
+prefect_home = tempfile.TemporaryDirectory(prefix="prefect-home-", ignore_cleanup_errors=True)
+
 # Before anything imports Prefect or an AWS client: no telemetry, no real account, no metadata service.
 os.environ |= {
-    "PREFECT_HOME": tempfile.mkdtemp(prefix="prefect-home-"),
+    "PREFECT_HOME": prefect_home.name,
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "DO_NOT_TRACK": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -16,6 +19,7 @@ os.environ |= {
     "ORT_DISABLE_TELEMETRY": "1",
     "MPLBACKEND": "Agg",
     "OMP_NUM_THREADS": "1",
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("startup")), os.getenv("PYTHONPATH")])),
 }
 for name in [name for name in os.environ if name.startswith(("AWS_ENDPOINT_URL", "FSSPEC_", "AZURE_", "PYICEBERG_"))]:
     del os.environ[name]

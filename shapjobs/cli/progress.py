@@ -6,9 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
-
 from shapjobs.cli.terminal import log
 from shapjobs.pipeline.stages import watcher
 
@@ -43,6 +40,9 @@ def showing_progress() -> Iterator[None]:
 
     with ExitStack() as stack:
         if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
             columns = SpinnerColumn(), BarColumn(bar_width=20), TextColumn("{task.description}")
             bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
             line = bar.add_task("planning", total=None)

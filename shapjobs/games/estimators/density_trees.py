@@ -98,8 +98,8 @@ class _Grower:
         best = None
         for column in self._random.choice(np.flatnonzero(freedom), CANDIDATES):
             left = self._propose(binned, column)
-            if self._smallest <= left.sum() <= len(members) - self._smallest:
-                evidence = self._evidence(self._counts(binned[left]), counts, left.mean())
+            if self._smallest <= (size := np.count_nonzero(left)) <= len(members) - self._smallest:
+                evidence = self._evidence(self._counts(binned[left]), counts, size / len(members))
                 gain = np.delete(evidence - freedom, column).sum()
                 best = (gain, column, left, evidence) if best is None or gain > best[0] else best
         if best is None:
@@ -120,7 +120,7 @@ class _Grower:
             level = binned[:, column] - self._bins.start[column]
             guide = binned[:, self._random.integers(binned.shape[1])] + self._random.random(len(level)) * 1e-3
             place = np.bincount(level, guide)[level] / np.bincount(level)[level]
-        pivot = self._random.choice(place)
+        pivot = place[self._random.integers(len(place))]
         return place < pivot if pivot == place.max() else place <= pivot
 
     def _evidence(self, left: np.ndarray, both: np.ndarray, share: float) -> np.ndarray:
