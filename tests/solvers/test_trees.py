@@ -95,7 +95,8 @@ def test_neither_the_batch_nor_the_budget_changes_a_bit(size, monkeypatch):
     forest = forest_of([random_tree(random, range(30), 14, split=0.7) for _ in range(6)], 30)
     rows, background = random_inputs(random, 20_000, 30), random_inputs(random, size, 30)
     whole = credits(forest, rows, background)
-    assert_array_equal(credits(forest, rows[16_380:16_390], background), whole[16_380:16_390])
+    across = slice(solver.BLOCK_ROWS - 5, solver.BLOCK_ROWS + 5)
+    assert_array_equal(credits(forest, rows[across], background), whole[across])
     for budget in (0, 2**19):
         assert_array_equal(credits(forest, rows[:100], background, budget=budget), whole[:100])
     kept = (solver.ForestSolver(forest, np.arange(30), background if size else None, b).bytes for b in (2**19, 2**28))

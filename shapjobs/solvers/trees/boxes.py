@@ -29,15 +29,18 @@ class Boxes:
     entry_bytes = 0
 
     def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
-        self._clauses, self.tests = spell_out(forest, nodes, groups)
+        self._clauses, self._tests = spell_out(forest, nodes, groups)
         slot = nodes.output[groups.root].astype(np.int64) * cells_among(nodes, nodes.players)
         self._leaves = Leaves(nodes.value[groups.root].astype(np.float32), slot, nodes.players, int(groups.bits.max()))
         self._patterns = None
         if background is not None:
-            outcomes = decide(self.tests, background, 0, background.shape[1])
+            outcomes = self.decide(background, 0, background.shape[1])
             self._patterns = find_patterns(self._clauses, outcomes, size)
-        arrays = (*self._clauses, *self.tests, *self._leaves[:2], *(self._patterns or ()))
+        arrays = (*self._clauses, *self._tests, *self._leaves[:2], *(self._patterns or ()))
         self.bytes = sum(array.nbytes for array in arrays)
+
+    def decide(self, columns: np.ndarray, start: int, stop: int) -> np.ndarray:
+        return decide(self._tests, columns, start, stop)
 
     def build(self) -> np.ndarray:
         return np.zeros(0, np.float32)

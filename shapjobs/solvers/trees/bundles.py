@@ -16,7 +16,7 @@ from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 from shapjobs.solvers.trees.groups import Groups, Nodes, cells_among
 
 PASS_TABLES = 16  # more gain little
-PASS_ENTRIES = 2048  # so that a pass and the next both fit in the core's own cache
+PASS_ENTRIES = 4096  # so that a pass and the next both fit in the core's own cache
 OPEN_BUNDLES = 96  # how far back to look for a bundle that fits
 
 

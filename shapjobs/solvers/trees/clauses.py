@@ -21,6 +21,7 @@ class Clauses(NamedTuple):
     player: np.ndarray
     share: np.ndarray  # of the training cover that meets a clause of the path
     own_test: np.ndarray  # the test's number in the forest; -1 on the path
+    turn: np.ndarray  # of a clause of the path, its lowest node and the way taken there, which imply the rest
     start: np.ndarray  # (clauses + 1,) spans of conditions
     test: np.ndarray  # a row of the outcomes
     flip: np.ndarray  # all ones where the condition is to go left
@@ -37,7 +38,8 @@ def spell_out(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Te
     order = np.argsort(clause, kind="stable")
     start = np.searchsorted(clause[order], np.arange(first[-1] + 1))
     _, example, test = np.unique(nodes.test[node[order]], return_index=True, return_inverse=True)
-    clauses = Clauses(first, player, share, own_test, start, test.astype(np.int32), (-left[order]).astype(np.uint64))
+    turn, flip = (2 * node + left)[order[start[:-1]]].astype(np.uint32), (-left[order]).astype(np.uint64)
+    clauses = Clauses(first, player, share, own_test, turn, start, test.astype(np.int32), flip)
     return clauses, tests_at(forest, node[order][example])
 
 
@@ -90,10 +92,17 @@ def evaluate(clauses: Clauses, group: int, outcomes: np.ndarray, word: int, word
     first = clauses.first[group]
     bits = clauses.first[group + 1] - first
     for bit in range(bits):
-        for i in range(words):
-            met[bit, i] = ~np.uint64(0)
-        for condition in range(clauses.start[first + bit], clauses.start[first + bit + 1]):
-            test, flip = clauses.test[condition], clauses.flip[condition]
-            for i in range(words):
-                met[bit, i] &= outcomes[test, np.uint64(word + i)] ^ flip
+        evaluate_clause(clauses, first + bit, outcomes, word, words, met, bit)
     return bits
+
+
+@inner
+def evaluate_clause(
+    clauses: Clauses, clause: int, outcomes: np.ndarray, word: int, words: int, met: np.ndarray, line: int
+) -> None:
+    for i in range(words):
+        met[line, i] = ~np.uint64(0)
+    for condition in range(clauses.start[clause], clauses.start[clause + 1]):
+        test, flip = clauses.test[condition], clauses.flip[condition]
+        for i in range(words):
+            met[line, i] &= outcomes[test, np.uint64(word + i)] ^ flip

@@ -1,5 +1,6 @@
-"""Vector operations on table entries, and on the indices that select them."""
+"""Vector operations on table entries."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numba.extending import intrinsic
 
 from shapjobs.solvers.trees.simd import HAS_AVX512, WORD, address, fetch, loader, shuffle, splatter, spread
 
+CACHE_LINE = 64
 LANES = 16  # float32 credits in an entry: one cache line
 MAX_BITS = 16  # an index is a uint16
 SQUARE = MAX_BITS * MAX_BITS  # rows whose indices are worked out at once. Row r's stands at r % 16 * 16 + r // 16
@@ -19,33 +21,17 @@ load_entry, splat_entry = loader(LANES), splatter(LANES)
 load_sums, splat_sums = loader(ROWS * LANES), splatter(ROWS * LANES)
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """It starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    padded = np.empty(size + CACHE_LINE, np.uint8)
+    return padded[-padded.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
+
+
 def aligned_zeros(count: int) -> np.ndarray:
-    """float32 that starts on a cache line, so that no entry straddles two."""
+    """The same, of float32."""
     padded = np.zeros(count + LANES, np.float32)
-    skip = -padded.ctypes.data % (LANES * 4) // 4
-    return padded[skip : skip + count]
-
-
-@intrinsic
-def index_square(_: Any, met: Any, word: Any, stride: Any, index: Any, at: Any) -> Any:
-    """From 16 lines of bits, `stride` words apart, to an index for each of 256 rows: a transposition of bits."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        size, kind = args[1].type, ir.VectorType(ir.IntType(MAX_BITS), MAX_BITS)
-        starts = (builder.add(args[1], builder.mul(args[2], size(bit))) for bit in range(MAX_BITS))
-        places = (address(context, builder, met, args[0], start, SQUARE // WORD) for start in starts)
-        lines = [builder.bitcast(builder.load(place, align=8), kind) for place in places]
-        for step, mask in ((8, 0x00FF), (4, 0x0F0F), (2, 0x3333), (1, 0x5555)):
-            shift, keep = (ir.Constant(kind, [number] * MAX_BITS) for number in (step, mask))
-            for low in (line for line in range(MAX_BITS) if not line & step):
-                swapped = builder.and_(builder.xor(builder.lshr(lines[low], shift), lines[low + step]), keep)
-                lines[low] = builder.xor(lines[low], builder.shl(swapped, shift))
-                lines[low + step] = builder.xor(lines[low + step], swapped)
-        for number, line in enumerate(lines):
-            offset = builder.add(args[4], size(number * MAX_BITS))
-            builder.store(line, address(context, builder, index, args[3], offset, MAX_BITS), align=2)
-
-    return types.void(met, types.intp, types.intp, index, types.intp), emit
+    return padded[-padded.ctypes.data % CACHE_LINE // 4 :][:count]
 
 
 def _lanes(builder: Any, vector: Any, first: int, count: int) -> Any:

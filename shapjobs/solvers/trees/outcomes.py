@@ -9,7 +9,7 @@ import numpy as np
 
 from shapjobs.common.jit import inner, kernel
 from shapjobs.models.forest import Forest
-from shapjobs.solvers.trees.entries import SQUARE
+from shapjobs.solvers.trees.entries import SQUARE, aligned_empty
 from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat, write
 
 TILE_WORDS = 64  # so much of a column stays in the first cache while its tests go by
@@ -63,13 +63,13 @@ def as_columns(inputs: np.ndarray) -> np.ndarray:
     return columns
 
 
-def decide(tests: Tests, columns: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """(tests, words): a bit is set where that row goes right."""
+def decide(tests: Tests, columns: np.ndarray, start: int, stop: int, spare: int = 0) -> np.ndarray:
+    """(tests, words): a bit is set where that row goes right. `spare` more lines follow, for the caller to set."""
     with np.errstate(over="ignore"):
         bounds = tests.threshold.astype(columns.dtype)
         # Rounding a threshold down keeps `x <= t` true for just the same x of the narrower type.
         bounds = np.where(bounds > tests.threshold, np.nextafter(bounds, -np.inf), bounds)
-    outcomes = np.empty((len(bounds), (stop - start) // WORD), np.uint64)
+    outcomes = aligned_empty((len(bounds) + spare, (stop - start) // WORD), np.uint64)
     _decide_numbers(tests, bounds, columns, start, outcomes)
     if tests.categorical.any():
         _decide_categories(tests, columns, start, outcomes)
@@ -98,7 +98,7 @@ def _decide_categories(tests: Tests, columns: np.ndarray, start: int, out: np.nd
     words, missing = out.shape[1], len(tests.levels)
     rows_of = np.empty((missing + 1, words), np.uint64)
     column = -1
-    for test in range(len(out)):
+    for test in range(len(tests.column)):
         if not tests.categorical[test]:
             continue
         if tests.column[test] != column:

@@ -9,12 +9,13 @@ from shapjobs.models.forest import Forest
 from shapjobs.solvers.trees.boxes import Boxes
 from shapjobs.solvers.trees.entries import LANES, aligned_zeros
 from shapjobs.solvers.trees.groups import BOX, SPARSE, Groups, Nodes, cells_among, find_groups
-from shapjobs.solvers.trees.outcomes import as_columns, decide, number_tests
+from shapjobs.solvers.trees.outcomes import as_columns, number_tests
 from shapjobs.solvers.trees.pair_boxes import PairBoxes
 from shapjobs.solvers.trees.sparse_tables import SparseTables
 from shapjobs.solvers.trees.tables import Tables
 
-BLOCK_ROWS = 16_384  # rows that use a table while it is in the cache
+# Rows that use a table while it is in the cache. An odd 33 cache lines of outcomes spread over all its sets.
+BLOCK_ROWS = 33 * 512
 PART_BYTES = 32 * 2**20  # what a part needs while it works, on top of the budget
 
 Strategy = Tables | SparseTables | Boxes
@@ -81,12 +82,15 @@ class ForestSolver:
         # One slot more takes the unused lanes. The odd stride keeps slots from sharing cache sets.
         out = aligned_zeros((outputs * self.cells + 1) * (padded + LANES)).reshape(-1, padded + LANES)
         for part in self._parts:
-            prepared = part.prepared or self._prepare(part)
-            entries = prepared.build() if part.entries is None else part.entries
-            for start in range(0, padded, BLOCK_ROWS):
-                outcomes = decide(prepared.tests, columns, start, min(start + BLOCK_ROWS, padded))
-                prepared.add(entries, outcomes, out, start)
+            self._add_part(part, columns, out)
         return out[:-1, : len(inputs)].T.reshape(len(inputs), outputs, self.cells)
+
+    def _add_part(self, part: _Part, columns: np.ndarray, out: np.ndarray) -> None:
+        """What it has to rebuild is freed on return, before the next part needs the room."""
+        prepared, rows = part.prepared or self._prepare(part), columns.shape[1]
+        entries = prepared.build() if part.entries is None else part.entries
+        for start in range(0, rows, BLOCK_ROWS):
+            prepared.add(entries, prepared.decide(columns, start, min(start + BLOCK_ROWS, rows)), out, start)
 
 
 def nodes_of(forest: Forest, player_of: np.ndarray, pairs: bool = False) -> Nodes:
@@ -103,6 +107,7 @@ def _split(groups: Groups, background_rows: int) -> Iterator[Groups]:
     box_bytes = np.minimum(combinations, background_rows) * (12 + 2 * bits) + bits * background_rows / 4
     outcome_bytes = 3 * BLOCK_ROWS / 8  # neighbours share the tests above them
     needs = np.where(groups.tables > 0, table_bytes, box_bytes) + outcome_bytes
+    needs[groups.tables > 0] /= 2  # parts of tables get twice the room: they then share more tests and bundles
     for chosen in map(np.flatnonzero, (groups.tables > 0, groups.tables == SPARSE, groups.tables == BOX)):
         cuts = np.flatnonzero(np.diff(np.cumsum(needs[chosen]) // PART_BYTES)) + 1
         for members in np.split(chosen, cuts) if len(chosen) else []:

@@ -23,11 +23,11 @@ from shapjobs.solvers.trees.entries import (
     sum_entries,
 )
 from shapjobs.solvers.trees.groups import Groups, Nodes
+from shapjobs.solvers.trees.indices import AHEAD, Lines, assign_lines, decide_lines, index_place, index_square
 from shapjobs.solvers.trees.leaf_entries import SCRATCH, Misses, by_background, by_cover, shapley_weights
-from shapjobs.solvers.trees.outcomes import decide
 from shapjobs.solvers.trees.quadrature import rules
 from shapjobs.solvers.trees.simd import WORD, ZERO, less, load, read, splat, store, write
-from shapjobs.solvers.trees.tables import TILE_WORDS, index_place, index_rows, targets_in
+from shapjobs.solvers.trees.tables import targets_in
 
 BUNDLE_TABLES = 8  # their entries in use must stay in the core's own cache
 
@@ -45,19 +45,30 @@ class SparseTables:
     entry_bytes = 0
 
     def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
-        self._clauses, self.tests = spell_out(forest, nodes, groups)
+        self._clauses, self._tests = spell_out(forest, nodes, groups)
+        self._lines = assign_lines(self._clauses, self._tests)
         self._layout, self._slots = _lay_out(nodes, groups, self._clauses)
         self._misses = self._census(groups, background, size)
-        self.bytes = sum(each.nbytes for each in (*self._clauses, *self.tests, *self._layout, *self._misses))
+        arrays = (*self._clauses, *self._tests, *self._lines, *self._layout, *self._misses)
+        self.bytes = sum(array.nbytes for array in arrays)
+
+    def decide(self, columns: np.ndarray, start: int, stop: int) -> np.ndarray:
+        return decide_lines(self._clauses, self._tests, self._lines, columns, start, stop)
 
     def _census(self, groups: Groups, background: np.ndarray | None, size: int) -> Misses:
         most = int(np.minimum(1 << groups.bits, size).sum()) + WORD  # a word of them is read at once
         first = np.zeros(len(groups.root) + 1, np.int64)
         misses = Misses(first, np.zeros(most, np.uint16), np.zeros(most, np.float32))
         if background is not None:
-            outcomes = decide(self.tests, background, 0, background.shape[1])
+            outcomes = self.decide(background, 0, background.shape[1])
             _count_misses(
-                self._clauses, outcomes, size, misses, *_scratch(outcomes, 1), np.zeros(2**MAX_BITS, np.int64)
+                self._clauses,
+                self._lines,
+                outcomes,
+                size,
+                misses,
+                *_scratch(outcomes, 1),
+                np.zeros(2**MAX_BITS, np.int64),
             )
         return Misses(first, *(each[: first[-1] + WORD].copy() for each in misses[1:]))
 
@@ -71,7 +82,8 @@ class SparseTables:
         )
         scratch = *_scratch(outcomes, BUNDLE_TABLES), aligned_zeros(SCRATCH)
         targets = targets_in(out, self._slots, start)
-        _look_up(self._clauses, self._layout, self._misses, *weights, entries, outcomes, out, targets, *scratch)
+        described = self._clauses, self._lines, self._layout, self._misses
+        _look_up(*described, *weights, entries, outcomes, out, targets, *scratch)
 
 
 def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np.ndarray]:
@@ -90,27 +102,24 @@ def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np
     return Layout(first, leaf[order], value[order], bits[order]), bundle_slots
 
 
-def _scratch(outcomes: np.ndarray, tables: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    met, index = (
-        np.empty((MAX_BITS, TILE_WORDS), np.uint64),
-        np.empty((tables, outcomes.shape[1] * WORD + SQUARE), np.uint16),
-    )
-    return met, index, np.zeros(2**MAX_BITS, np.int8), np.empty(2**MAX_BITS, np.uint16)
+def _scratch(outcomes: np.ndarray, tables: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    index = np.empty((tables, outcomes.shape[1] * WORD + SQUARE), np.uint16)
+    return index, np.zeros(2**MAX_BITS, np.int8), np.empty(2**MAX_BITS, np.uint16)
 
 
 @inner
 def _distinct_indices(
     clauses: Clauses,
+    lines: Lines,
     leaf: int,
     outcomes: np.ndarray,
-    met: np.ndarray,
     index: np.ndarray,
     seen: np.ndarray,
     found: np.ndarray,
 ) -> int:
     """Set each row's index, list the distinct ones in `found`, and count them. `seen` is left all 0."""
-    for word in range(0, outcomes.shape[1], TILE_WORDS):
-        index_rows(clauses, leaf, outcomes, word, met, 0, index, word * WORD)
+    for square in range(0, outcomes.shape[1] * WORD, SQUARE):
+        index_square(lines, leaf, outcomes, square, AHEAD, index, square)
     for row in range(outcomes.shape[1] * WORD):
         write(seen, read(index, row), 1)
     count, zeros = 0, splat(np.int8(0))
@@ -134,10 +143,10 @@ def _renumber(index: np.ndarray, rows: int, distinct: np.ndarray, place_of: np.n
 @kernel
 def _count_misses(
     clauses: Clauses,
+    lines: Lines,
     outcomes: np.ndarray,
     rows: int,
     misses: Misses,
-    met: np.ndarray,
     index: np.ndarray,
     seen: np.ndarray,
     found: np.ndarray,
@@ -145,7 +154,7 @@ def _count_misses(
 ) -> None:
     used = 0
     for leaf in range(len(clauses.first) - 1):
-        distinct = _distinct_indices(clauses, leaf, outcomes, met, index[0], seen, found)
+        distinct = _distinct_indices(clauses, lines, leaf, outcomes, index[0], seen, found)
         for row in range(rows):
             counts[read(index, index_place(row))] += 1
         everyone = (1 << (clauses.first[leaf + 1] - clauses.first[leaf])) - 1
@@ -160,6 +169,7 @@ def _count_misses(
 @kernel
 def _look_up(
     clauses: Clauses,
+    lines: Lines,
     layout: Layout,
     misses: Misses,
     weights: np.ndarray,
@@ -168,7 +178,6 @@ def _look_up(
     outcomes: np.ndarray,
     out: np.ndarray,
     targets: np.ndarray,
-    met: np.ndarray,
     index: np.ndarray,
     seen: np.ndarray,
     found: np.ndarray,
@@ -179,7 +188,7 @@ def _look_up(
         first, stop = layout.first[number], layout.first[number + 1]
         for table in range(first, stop):
             leaf, value, bits = layout.leaf[table], layout.value[table], layout.bits[table]
-            wanted = found[: _distinct_indices(clauses, leaf, outcomes, met, index[table - first], seen, found)]
+            wanted = found[: _distinct_indices(clauses, lines, leaf, outcomes, index[table - first], seen, found)]
             shares, own = (
                 clauses.share[clauses.first[leaf] : clauses.first[leaf + 1]],
                 entries[starts[table - first] * LANES :],
