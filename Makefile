@@ -36,8 +36,10 @@ tools: .tools/bin/minio .tools/bin/azurite-blob
 .tools/bin/azurite-blob: | .tools/bin/minio
 	npm install --silent --global --prefix $(CURDIR)/.tools azurite@3
 
+# With all its bytecode, as pip would leave it, or timed commands compile their imports. Some packages ship broken files.
 bench-env: $(VENV)/.dev
-	$(INSTALL) --compile-bytecode --group bench
+	$(INSTALL) --group bench
+	-$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml $(EXTRAS) --group dev --group bench --universal \
