@@ -1,6 +1,7 @@
 """What only a command may do, since the process is its own and serves one job."""
 
 import ctypes
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -21,6 +22,8 @@ def fit_process_to(job: Job, to_run: bool) -> None:
     bare = not any(runs_code(spec.format) for spec in (job.model, job.model.minus) if spec)
     if bare:
         hide_sklearn()
+    if not to_run:
+        gc.set_threshold(1_000_000)  # a plan keeps most of what it makes, and searching that costs a tenth of its time
     if sys.platform == "linux":
         _keep_freed_memory()
     gets_trial, forks_workers = bare and _is_first_run_on_disk(job), to_run and _forks_workers(job.cluster)
