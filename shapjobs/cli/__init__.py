@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import signal
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Json, Output, Prefect, Verbose
+from shapjobs.cli.signals import stop_on_signals
 from shapjobs.cli.terminal import showing_log, showing_notices
 from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
 
@@ -278,7 +278,7 @@ def main() -> None:
     _owns_process = True
     gc.set_threshold(200_000)  # collecting during imports, and again on the way out, costs a second
     atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the cluster is closed
+    stop_on_signals()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # cron's locale may be ASCII
     dispatch(sys.argv[1:])
 

@@ -1,0 +1,27 @@
+"""Ctrl-C and SIGTERM stop a command by an exception, so that its cluster is closed on the way out."""
+
+import os
+import signal
+import sys
+import threading
+
+TERMINATED = 128 + signal.SIGTERM
+
+
+def stop_on_signals() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    sys.unraisablehook = _repeat_lost_signal
+
+
+def _repeat_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a finaliser, and each of Dask's futures has one."""
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        number = signal.SIGINT
+    elif isinstance(lost.exc_value, SystemExit) and lost.exc_value.code == TERMINATED:
+        number = signal.SIGTERM
+    else:
+        sys.__unraisablehook__(lost)
+        return
+    again = threading.Timer(0.2, os.kill, (os.getpid(), number))  # not at once, or it would be dropped here too
+    again.daemon = True
+    again.start()
