@@ -2,12 +2,20 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from shapjobs.config.section import Address, Names, Section, Value
 
 VERSION = "{version}"
 REGISTRY_SCHEMES = ("models:/", "runs:/")
+
+
+def _as_labels(pairs: Any) -> Any:
+    return {str(own): str(other) for own, other in pairs.items()} if isinstance(pairs, dict) else pairs
+
+
+def _yaml_nan(number: Any) -> Any:
+    return "nan" if str(number).lower() == ".nan" else number
 
 
 class MustMatch(Section):
@@ -47,18 +55,20 @@ class ModelSpec(Section):
     """The default is log for a classifier, and otherwise squared. A function must say which."""
     minus: "ModelSpec | None" = None
     """Another model, whose output is subtracted. It takes this one's `output` and `points` unless it has its own."""
+    classes: Annotated[dict[str, str], BeforeValidator(_as_labels)] = {}
+    """For minus: which of the other model's classes each of its own is, where their labels differ."""
     points: Points | None = None
     """Explain offset + factor × the output."""
     function: str | None = None
     """For format python: the function in the file that takes a pandas DataFrame. The default is predict."""
     files: Names = []
-    """For format python: files beside it that it reads or imports, to be frozen with it."""
+    """For formats python and sklearn: the files and folders beside it that it uses, to be frozen with it."""
     features: Names | None = None
     """The model's inputs in its own order, where it stores no names."""
     categories: dict[str, list[Value] | Literal["codes"]] = {}
     """A categorical feature's levels in the order of their codes, or `codes` if its column holds those."""
-    missing: float | None = None
-    """The number that meant 'missing' in training. XGBoost 2 and later do not save it."""
+    missing: Annotated[float | None, BeforeValidator(_yaml_nan)] = None
+    """The number that meant 'missing' in training, or nan if none did. XGBoost 2 and later do not save it."""
     gaps: dict[str, Literal["none", "nan", "na"]] = {}
     """What a column's gaps were in training, for a model that tells None, NaN and pandas' NA apart."""
     pickled_with: str | None = None
@@ -104,14 +114,16 @@ class ModelSpec(Section):
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
-        if (self.function or self.files) and self.format != "python":
-            raise ValueError("`function` and `files` need format: python")
+        if self.function and self.format != "python":
+            raise ValueError("`function` needs format: python")
+        if self.files and self.format not in ("python", "sklearn"):
+            raise ValueError("`files` needs format: python or sklearn")
         if self.path and bool(self.version_column) != (VERSION in self.path):
             raise ValueError(f"`version_column` and {VERSION} in the `path` go together")
         if self.path.startswith(REGISTRY_SCHEMES) and self.format != "mlflow":
             raise ValueError("a model in MLflow needs `format: mlflow`, since loading it may run code")
         if any(name.startswith("/") or ".." in name.split("/") for name in self.files):
-            raise ValueError("`files` must lie in the folder of the Python file, or below it")
+            raise ValueError("`files` must lie in the folder of the model's own file, or below it")
         if self.offset_column and self.output == "probability":
             raise ValueError("an `offset_column` is added to the raw output; remove it, or use output: raw or response")
         return self

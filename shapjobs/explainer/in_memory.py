@@ -1,8 +1,8 @@
 """`shapjobs.explain`: the same solvers and checks as a job, without files or a cluster."""
 
 import os
-import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.config.data import Background
 from shapjobs.config.fill import FILL_CHOICES, FillSpec
 from shapjobs.config.job import MethodSpec, PlayersSpec
 from shapjobs.config.load import validated
@@ -20,11 +21,12 @@ from shapjobs.explainer.batch import Explainer
 from shapjobs.explainer.explanation import Explanation
 from shapjobs.explainer.user_rows import UserRows, form_of, name_of
 from shapjobs.games.fill import bind_fill, stand_ins
-from shapjobs.models.base import Model, NamelessModel
+from shapjobs.models.base import Examples, Model, NamelessModel
 from shapjobs.models.compose import composed
 from shapjobs.models.load import adopt_model, open_model
 from shapjobs.solvers.credits import Credits
-from shapjobs.sources.background import read_background
+from shapjobs.sources.background import chosen_positions, fill_columns, read_background
+from shapjobs.sources.filters import filter_columns
 
 Settings = str | Mapping[str, Any]
 
@@ -54,18 +56,21 @@ def explain(
     if fill is None:
         raise JobRefused(f"`fill` is missing. {FILL_CHOICES}")
     given = UserRows.of(rows, "rows")
-    loaded = _model(model, given, model_keys)
-    for warning in loaded.warnings:
-        warnings.warn(warning, stacklevel=2)
     spec, others = _fill(_section(fill), background)
+    examples = replace(given.examples(), fill_names=lambda: others.names if others else fill_columns(spec))
+    loaded = _model(model, given, examples, model_keys)
     given, others = given.bound_to(loaded), others and others.bound_to(loaded)
+    if others and spec.background:
+        others = _chosen(others, spec.background)
     if loaded.takes_frames:
         _follow_containers(loaded, given, others)
     table = _table(given, loaded)
     own_background = others.own(loaded.features) if others and spec.kind != "reference" else None
-    stand_in_rows = stand_ins(spec, loaded, _background(spec, others, loaded), table)
+    typical_rows = _background(spec, others, loaded)
+    stand_in_rows = stand_ins(spec, loaded, typical_rows, table)
     among = validated(PlayersSpec, dict(players or {}))
     bound = bind_fill(spec, loaded, stand_in_rows, among, bool(interactions), own_background)
+    loaded.check_assumptions(lambda: table if typical_rows is None else typical_rows)
     explainer = Explainer(loaded, bound, validated(MethodSpec, _section(method)))
     return _explanation(explainer, table, given.own(loaded.features) if loaded.takes_frames else None)
 
@@ -76,13 +81,13 @@ def _section(settings: Settings) -> dict[str, Any]:
     return {"kind": settings} if isinstance(settings, str) else dict(settings)
 
 
-def _model(model: Any, rows: UserRows, keys: dict[str, Any]) -> Model:
+def _model(model: Any, rows: UserRows, examples: Examples, keys: dict[str, Any]) -> Model:
     model, keys = _model_and_keys(model, keys)
     other, other_keys = _model_and_keys(keys.get("minus"), {})
     whole = validated(ModelSpec, keys | {"minus": None if other is None else other_keys})
     if whole.version_column:
         raise JobRefused("`version_column` is for jobs. Call explain once for each version, with its rows.")
-    return composed(whole, lambda spec, is_minus: _one_model(other if is_minus else model, spec, rows, whole))
+    return composed(whole, lambda spec, is_minus: _one_model(other if is_minus else model, spec, rows, examples, whole))
 
 
 def _model_and_keys(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -94,12 +99,11 @@ def _model_and_keys(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, An
     return model, {"path": os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"} | keys
 
 
-def _one_model(model: Any, spec: ModelSpec, rows: UserRows, whole: ModelSpec) -> Model:
-    examples = rows.examples()
+def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, whole: ModelSpec) -> Model:
 
     def load(spec: ModelSpec) -> Model:
         return (
-            open_model(spec, examples)[0]
+            open_model(spec, examples, in_place=True)[0]
             if isinstance(model, str | os.PathLike)
             else adopt_model(model, spec, examples)
         )
@@ -132,15 +136,36 @@ def _table(rows: UserRows, model: Model) -> pa.Table:
 
 def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:
     """Also the background's rows, unless they are stored."""
-    given = settings.get("background") if background is None else background
-    stored = isinstance(given, str | os.PathLike) or (isinstance(given, Mapping) and "path" in given)
+    section, given = settings.get("background"), background
+    if isinstance(section, Mapping) and section.keys() <= Background.model_fields.keys():
+        section = dict(section)
+    else:
+        section = {"path": section} if section is not None else {}
+    if isinstance(given, Mapping) and given.keys() & {"path", "iceberg"}:
+        section, given = _without_place(section) | dict(given), None
     if given is not None:
-        address = os.fspath(given) if isinstance(given, os.PathLike) else given
-        settings["background"] = address if stored else "background"
+        section = _without_place(section) | {"path": given}
+    rows = None if isinstance(section.get("path"), str | os.PathLike | None) else section["path"]
+    if section:
+        settings["background"] = section if rows is None else section | {"path": "background"}
     if isinstance(settings.get("reference"), pd.Series | Mapping):
         values = settings["reference"].items()
         settings["reference"] = {name_of(name): None if pd.isna(value) is True else value for name, value in values}
-    return validated(FillSpec, settings), None if given is None or stored else UserRows.of(given, "background")
+    return validated(FillSpec, settings), None if rows is None else UserRows.of(rows, "background")
+
+
+def _without_place(section: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key not in ("path", "iceberg")}
+
+
+def _chosen(rows: UserRows, spec: Background) -> UserRows:
+    """Those that pass the background's `filters`, or a sample of its `rows`."""
+    if not (spec.rows or spec.filters):
+        return rows
+    positions = chosen_positions(spec, rows.table(list(set(filter_columns(spec.filters))), {}), len(rows.content))
+    if spec.filters and not len(positions):
+        raise JobRefused("the background has no rows that pass its filters.")
+    return replace(rows, content=rows.content.take(positions))
 
 
 def _background(spec: FillSpec, rows: UserRows | None, model: Model) -> pa.Table | None:

@@ -26,6 +26,10 @@ if TYPE_CHECKING:  # `show` has no time to import pandas
     from shapjobs.models.imports import Imports
 
 
+MAX_FEATURES = 20_000
+MAX_VALUES = 1_000_000  # attributions of one row
+
+
 @dataclass(frozen=True)
 class Examples:
     """A look at the data, for a model whose file leaves a question open."""
@@ -33,6 +37,13 @@ class Examples:
     names: Sequence[str] = ()
     read: Callable[[str], pa.ChunkedArray] | None = None
     categories: Collection[str] = ()  # the columns that were categories in pandas, which a file may store as plain
+
+    fill_names: Callable[[], Collection[str] | None] = lambda: None  # the columns of the fill's rows, if it has any
+
+    def absent(self, names: Collection[str]) -> set[str]:
+        """Those that the rows or the fill are known to lack."""
+        known = [each for each in (self.names, self.fill_names()) if each] if names else []
+        return {name for name in names if any(name not in each for each in known)}
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         return self.read(name) if self.read and name in self.names else None
@@ -44,7 +55,6 @@ class Fetched:
 
     content: bytes
     spec: ModelSpec
-    helpers: Mapping[str, bytes] = field(default_factory=dict)
     uri: str | None = None  # in a registry, with its alias resolved
     features: Sequence[str] = ()  # for a file that stores no names
 
@@ -55,7 +65,8 @@ class Saved:
 
     content: bytes
     frozen: bool  # then it has been loaded before, and its hash has been checked
-    helpers: Mapping[str, bytes]  # modules that were frozen with it
+    # Given for a model that may use whatever lies in its own folder. These sources take the place of those there.
+    in_place: Mapping[str, bytes] | None = None
 
 
 class NamelessModel(JobRefused):
@@ -66,6 +77,16 @@ class UnknownLevels(JobRefused):
     """Neither the model nor the job says which category each code stands for."""
 
     features: Sequence[str] = ()
+
+
+class UnknownRounds(JobRefused):
+    """Neither the model nor the job says how many of its boosting rounds count."""
+
+
+class UnknownSentinel(JobRefused):
+    """Neither the model nor the job says whether a number in the data meant `missing` in training."""
+
+    value = 0.0
 
 
 @dataclass(frozen=True)
@@ -134,7 +155,6 @@ class Model(ABC):
         self.forms: dict[str, Form] = {}  # of columns that came from a frame in memory
         self.repack: Callable[[pd.DataFrame], Any] | None = None  # into the container that those came in
         self.imports: Imports | None = None  # of a model that brings code
-        self.warnings: list[str] = []
 
     @abstractmethod
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
@@ -159,6 +179,24 @@ class Model(ABC):
     def scorers(self, rows: Rows) -> list[tuple["Model", Rows]]:
         """The user's own models within this one, each with its view of these rows."""
         return [(self, rows)]
+
+    def check_assumptions(self, typical_rows: Callable[[], pa.Table]) -> None:
+        """Refuse a job that leaves open something on which the values depend. A frozen job is not asked again."""
+        return None
+
+    @property
+    def scored_class(self) -> str | None:
+        """The class that the one output of a binary classifier is for."""
+        classifies = self.knows_its_kind and (self.has_probability or not self.has_response)
+        return self.classes[-1] if classifies and len(self.outputs) == 1 else None
+
+    @property
+    def gives_probability(self) -> bool:
+        """Whether the job's output is one, before any points."""
+        if self.spec.output == "raw":
+            return self.raw_scale == "probability"
+        is_link_of_margin = self.spec.output == "response" and self.knows_its_kind and self.has_probability
+        return self.spec.output == "probability" or is_link_of_margin
 
     def calibrate(self, rows: Rows) -> None:
         """It is shown the fill's rows before it is asked about any."""
@@ -197,6 +235,11 @@ class Model(ABC):
         return ROUNDING * abs(self.scale.factor) * (1 + np.exp(self.scale.from_points(predictions)))
 
     def check_outputs(self) -> None:
+        if len(self.features) > MAX_FEATURES or len(self.features) * len(self.outputs) > MAX_VALUES:
+            raise JobRefused(
+                f"the model has {len(self.features):,} features and {len(self.outputs):,} outputs. The limits are "
+                f"{MAX_FEATURES:,} features, and {MAX_VALUES:,} features times outputs."
+            )
         if self.spec.output == "log_odds" and len(self.outputs) > 1:
             raise JobRefused(
                 f"model.output is log_odds, which needs two classes, but this model has {len(self.outputs)} outputs. "
@@ -292,6 +335,17 @@ def feature_names(spec: ModelSpec, stored: Sequence[str] | None, count: int | No
     if count is not None and len(names) != count:
         raise JobRefused(f"model.features has {len(names)} names, but the model takes {count} inputs.")
     return names
+
+
+def with_spaces(stored: Sequence[str], known: Collection[str]) -> list[str]:
+    """LightGBM saves a space in a name as an underscore. These are its names as the `known` ones spell them."""
+    spelled: dict[str, list[str]] = {}
+    for name in known:
+        spelled.setdefault(name.replace(" ", "_"), []).append(name)
+    for name in stored:
+        if len(spelled.get(name, [])) > 1:
+            raise JobRefused(f"the feature {name!r} may be {listed(spelled[name])}. List all in model.features.")
+    return [spelled.get(name, [name])[0] for name in stored]
 
 
 def plain_label(label: object) -> str:

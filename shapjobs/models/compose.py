@@ -11,10 +11,13 @@ _OF_THE_WHOLE = ("output", "points", "label_column", "loss")
 
 def composed(spec: ModelSpec, load: Callable[[ModelSpec, bool], Model]) -> Model:
     """`load` takes one model's own section, and whether that is `minus`."""
+    if spec.classes:
+        raise JobRefused("model.classes pairs the classes of a second model. Move it into model.minus.")
     if not (spec.minus or spec.label_column):
         return load(spec, False)
-    from shapjobs.models.difference import Difference  # both import pandas
+    from shapjobs.models.difference import Difference  # these import pandas
     from shapjobs.models.loss import Centre, Loss
+    from shapjobs.models.python import FunctionModel
 
     asked = {"output": "response", "points": None} if spec.label_column else {}
     sides = [load(spec.model_copy(update=asked | {"minus": None, "label_column": None, "loss": None}), False)]
@@ -24,6 +27,9 @@ def composed(spec: ModelSpec, load: Callable[[ModelSpec, bool], Model]) -> Model
         sides.append(load(spec.minus.model_copy(update=inherited | asked), True))
         own = sides[1].spec.model_copy(update={"output": "raw", "points": None} if asked else {})
         resolved = resolved.model_copy(update={"minus": own})
+        for side, other in (sides, sides[::-1]):
+            if isinstance(side, FunctionModel) and other.scored_class:
+                side.one_output = True
     if spec.label_column:
         centre = Centre()
         losses = [Loss(resolved, side, centre) for side in sides]

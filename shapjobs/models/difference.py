@@ -1,6 +1,6 @@
 """One model's output less another's. It is read as margins and a head wherever both are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,9 +14,11 @@ from shapjobs.errors import JobRefused, ModelRaised, listed
 from shapjobs.models.base import Model, Rows, plain_label
 from shapjobs.models.coding import Coding
 from shapjobs.models.forms import Form
+from shapjobs.models.loss import Loss
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
 from shapjobs.models.reading.rebase import rebased
 from shapjobs.models.reading.scores import Score
+from shapjobs.models.scale import Amount
 
 
 class Difference(Model):
@@ -29,19 +31,50 @@ class Difference(Model):
         self._sides, self.library, self.first = (first, second), first.library, first
         place = {name: number for number, name in enumerate(self.features)}
         self._places = [np.array([place[name] for name in side.features]) for side in self._sides]
-        self.categorical, self.warnings = first.categorical | second.categorical, [*first.warnings, *second.warnings]
+        self.categorical = first.categorical | second.categorical
         self.holds_gil, self.has_cover = first.holds_gil or second.holds_gil, first.has_cover and second.has_cover
         self.raw_scale, self.outputs, self._rounding = first.raw_scale, first.outputs, 0.0
-        ours, theirs = (plain_label(side.classes[-1]) for side in self._sides)
-        if len(first.classes) == len(second.classes) == 2 and ours != theirs:
-            self.warnings.append(
-                f"the model scores its class {ours!r}, and model.minus its class {theirs!r}. Unless those mean the "
-                "same, this is not their disagreement."
-            )
-        if spec.minus and spec.minus.output == spec.output == "raw" and first.raw_scale != second.raw_scale:
+        _refuse_other_units(first, second)
+
+    @property
+    def scored_class(self) -> str | None:
+        return self.first.scored_class
+
+    def check_assumptions(self, typical_rows: Callable[[], pa.Table]) -> None:
+        for side in self._sides:
+            side.check_assumptions(typical_rows)
+        order = self._class_order()
+        if order is None:
+            ours, theirs = map(_class_names, self._sides)
+            example = ", ".join(f"{own}: {other}" for own, other in zip(theirs, ours, strict=True))
             raise JobRefused(
-                "one model's raw output is a probability, and the other's is not. Set output: probability."
+                f"the model has the classes {listed(ours)}, and model.minus has {listed(theirs)}. Say which of the "
+                f"model's classes each of those is, in model.minus.classes. In the same order, that is {{{example}}}"
             )
+        if order == sorted(order) and self.spec.minus:  # such a pairing changes no value, so no day is stale for it
+            self.spec = self.spec.model_copy(update={"minus": self.spec.minus.model_copy(update={"classes": {}})})
+
+    def _class_order(self) -> list[int] | None:
+        """Where each of the first model's classes is among the second's. None if that is not known."""
+        stated = self.spec.minus.classes if self.spec.minus else {}
+        renamed = {plain_label(own): plain_label(other) for own, other in stated.items()}
+        ours, theirs = ([plain_label(name) for name in _class_names(side)] for side in self._sides)
+        theirs = [renamed.get(name, "") for name in theirs] if renamed else theirs
+        return [theirs.index(name) for name in ours] if sorted(ours) == sorted(theirs) else None
+
+    def _aligned(self, outputs: Sequence[Amount]) -> Sequence[Amount]:
+        """The second model's outputs, for the first model's classes."""
+        self._check_alike()
+        order, second = self._class_order(), self._sides[1]
+        if order is None or order == sorted(order):
+            return outputs
+        if len(outputs) == len(order):
+            return [outputs[place] for place in order]
+        if len(outputs) > 1:
+            raise JobRefused("the two models score opposite classes, so their squared errors cannot be compared.")
+        # Its one output is for the other class: 1 - p, or the margin's negative.
+        ends = second.scale.in_points(np.array([0.0, float(second.gives_probability)]))
+        return [-outputs[0] + float(ends.sum())]
 
     def calibrate(self, rows: Rows) -> None:
         for number, side in enumerate(self._sides):
@@ -77,13 +110,12 @@ class Difference(Model):
 
     def predict(self, rows: Rows) -> np.ndarray:
         first, second = (side.predict(self._own_rows(number, rows)) for number, side in enumerate(self._sides))
-        self._check_alike()
         self.jitter = max(side.jitter for side in self._sides)
         roundings = (
             side.rounding(each).max(initial=0) for side, each in zip(self._sides, (first, second), strict=True)
         )
         self._rounding = max(self._rounding, sum(roundings))
-        return first - second
+        return first - np.transpose(self._aligned(list(second.T)))
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         return self.predict(rows)
@@ -95,8 +127,7 @@ class Difference(Model):
     def _check_alike(self) -> None:
         """Some models know their outputs only once they have answered."""
         first, second = self._sides
-        by_number = any(side.outputs == tuple(map(str, range(len(side.outputs)))) for side in self._sides)
-        if len(first.outputs) != len(second.outputs) or not (by_number or first.outputs == second.outputs):
+        if len(first.outputs) != len(second.outputs):
             raise JobRefused(f"model.minus has the outputs {listed(second.outputs)}, not {listed(first.outputs)}.")
         self.outputs = first.outputs
 
@@ -111,8 +142,23 @@ class Difference(Model):
             scores.append(
                 rebased(side.reading.scores, root.then(partial(self._own_rows, number), self._places[number], True))
             )
-        self._check_alike()
-        return [first - second for first, second in zip(*scores, strict=True)]
+        return [first - second for first, second in zip(scores[0], self._aligned(scores[1]), strict=True)]
+
+
+def _class_names(model: Model) -> Sequence[str]:
+    return model.outputs if len(model.outputs) > 1 and not isinstance(model, Loss) else model.classes
+
+
+def _refuse_other_units(first: Model, second: Model) -> None:
+    """A probability less a margin means nothing, unless the job has put each on a scale of points."""
+    if first.gives_probability == second.gives_probability or first.spec.points != second.spec.points:
+        return
+    other = second if first.gives_probability else first
+    is_margin = other.spec.output == "log_odds" or (other.knows_its_kind and other.has_probability)
+    if is_margin or first.spec.output == second.spec.output == "raw":
+        raise JobRefused(
+            "one model's output is a probability, and the other's is not. Set model.output: probability, for both."
+        )
 
 
 def _column(numbers: np.ndarray, coding: Coding) -> pa.Array:

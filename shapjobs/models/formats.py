@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from shapjobs.errors import JobRefused
+from shapjobs.filesystem.location import Location
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,12 @@ def format_of(content: bytes, declared: str | None) -> Format:
     if declared not in (None, found.name):
         raise JobRefused(f"model.format is {declared}, but this file was saved by {found.name}.")
     return found
+
+
+def with_weights(content: bytes, folder: Location) -> bytes:
+    """An ONNX graph may keep its weights in other files of its folder. Any other model is returned as it is."""
+    may_have_others = _ONNX_START.match(content) and b"\x08location\x12" in content
+    return library("onnx").with_weights(content, folder) if may_have_others else content
 
 
 def _unrecognised(head: bytes) -> str:

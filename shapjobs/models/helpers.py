@@ -1,17 +1,19 @@
-"""The sources of the modules that lie beside a model: which there are, and which of them it imports."""
+"""The files that go with a model: how they are packed, and where each module among them lies."""
 
-import ast
-import importlib.util
+import atexit
 import io
 import pkgutil
+import shutil
 import sys
+import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from itertools import accumulate
+from collections.abc import Mapping
 from pathlib import Path
 
 _NEVER_OWN = {*sys.stdlib_module_names, "shapjobs", "__main__"}
+
+
+MAIN = "__model__.py"  # the model's own file among the others, whatever its format. Stored ids depend on this name
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:
@@ -27,24 +29,26 @@ def unpack(content: bytes) -> dict[str, bytes]:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
+def unpacked(files: Mapping[str, bytes]) -> Path:
+    """A folder that holds them for as long as this process lives."""
+    folder = Path(tempfile.mkdtemp(prefix="shapjobs-model-")).resolve()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for name, content in files.items():
+        if not (file := folder / name).resolve().is_relative_to(folder):
+            raise ValueError(f"the file {name!r} lies outside the model's folder")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+    return folder
+
+
 class Helpers:
     def __init__(self, folder: Path, frozen: Mapping[str, bytes], private: bool) -> None:
         """`frozen` sources take the place of the folder's. A `private` folder's modules hide all others."""
         self.folder, self.sources = folder, dict(frozen)  # by path within the folder, of all that has been imported
-        names = {name for name in _module_names(folder) if private or not _is_installed(name, folder)}
+        names = _module_names(folder) if private else local_modules(folder)
         names |= {name.partition("/")[0].removesuffix(".py") for name in frozen}
         self.names = dict.fromkeys(names - _NEVER_OWN, "")  # each with the subfolder in which it lies
         self.outer_path: list[str] = []  # `sys.path` as it was before the model's code ran
-        self._scanned: set[str] = set()
-
-    def keep_imports_of(self, source: bytes, package: str = "") -> None:
-        """Also those inside functions, which may not run until some rare row comes."""
-        for name in _imported_names(source, package):
-            stem = self.stem(name)
-            for file in (f"{stem}/__init__.py", f"{stem}.py") if stem else ():
-                if file not in self._scanned and self._has(file):
-                    self._scanned.add(file)
-                    self.keep_imports_of(self.source(file), file.rpartition("/")[0].replace("/", "."))
 
     def stem(self, name: str) -> str | None:
         """Where in the folder a module lies, without a suffix. The model may have put a subfolder on the path."""
@@ -68,15 +72,9 @@ class Helpers:
         return self.sources[file]
 
 
-def _imported_names(source: bytes, package: str) -> Iterator[str]:
-    """With the packages that lead to each."""
-    with suppress(SyntaxError, ImportError):  # the import itself reports these, if it ever runs
-        for node in ast.walk(ast.parse(source)):
-            base = ""
-            if isinstance(node, ast.ImportFrom):
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package) + "."
-            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-                yield from accumulate((base + alias.name).split("."), "{}.{}".format)
+def local_modules(folder: Path) -> set[str]:
+    """Those that can be imported from this folder, and from nowhere else."""
+    return {name for name in _module_names(folder) - _NEVER_OWN if not _is_installed(name, folder)}
 
 
 def _module_names(folder: Path) -> set[str]:

@@ -1,7 +1,7 @@
 """The modules that a model imports from its own folder.
 
 Two versions of a model may live in one process, each with its own `helper.py`. So a model's modules are in
-`sys.modules` only while its code runs, and their sources are kept, to be frozen with it.
+`sys.modules` only while its code runs.
 """
 
 import importlib.machinery
@@ -14,7 +14,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, ClassVar
 
-from shapjobs.models.helpers import Helpers
+from shapjobs.config.model import ModelSpec
+from shapjobs.models.base import Saved
+from shapjobs.models.helpers import MAIN, Helpers, local_modules, unpack, unpacked
+from shapjobs.models.unlisted import Guard
 
 
 class Imports:
@@ -23,11 +26,27 @@ class Imports:
     _turn: ClassVar[threading.Condition] = threading.Condition()
     _running: ClassVar["Imports | None"] = None
 
-    def __init__(self, folder: Path, frozen: Mapping[str, bytes], private: bool = False) -> None:
+    def __init__(
+        self, folder: Path, frozen: Mapping[str, bytes], private: bool = False, guard: Guard | None = None
+    ) -> None:
         self.helpers, self._depth = Helpers(folder, frozen, private), 0
-        self._folder, self._own_path = folder, [str(folder)]
+        self.folder, self._own_path = folder, [str(folder)]
+        self.guard = guard
+        self._unlisted = local_modules(guard.origin) if guard else set()  # hidden, so that importing them is seen
         self._modules: dict[str, ModuleType] = {}
         self._hidden: dict[str, ModuleType] = {}
+
+    @classmethod
+    def of(cls, file: Saved, spec: ModelSpec) -> tuple["Imports", bytes]:
+        """Also the content of the model's own file. Only the files that the job lists are within its reach."""
+        path = Path(spec.path).absolute()
+        if file.in_place is not None and not spec.files:
+            return cls(path.parent, file.in_place), file.content
+        files = unpack(file.content) if spec.files else {MAIN: file.content}
+        content = files.pop(MAIN)
+        folder = unpacked(files | ({MAIN: content} if spec.format == "python" else {}))
+        guard = Guard(path.parent, folder, files.keys()) if spec.path == str(path) and path.parent.is_dir() else None
+        return cls(folder, {}, private=True, guard=guard), content
 
     def __enter__(self) -> None:
         with self._turn:
@@ -38,40 +57,57 @@ class Imports:
                 sys.meta_path.insert(0, self)
                 self.helpers.outer_path = sys.path.copy()
                 sys.path += self._own_path  # for processes that the model starts
+        if self.guard:
+            self.guard.watch()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         with self._turn:
             self._depth -= 1
             if not self._depth:
                 sys.meta_path.remove(self)
-                self._own_path = list(dict.fromkeys([str(self._folder), *self.helpers.added_to_path()]))
+                self._own_path = list(dict.fromkeys([str(self.folder), *self.helpers.added_to_path()]))
                 sys.path[:] = [
                     entry for entry in sys.path if entry not in self._own_path or entry in self.helpers.outer_path
                 ]
                 sys.path[:] = dict.fromkeys(sys.path)
                 self._modules, Imports._running = self._exchange(self._hidden), None
                 self._turn.notify_all()
+        if self.guard:
+            self.guard.finish(error)
 
     def _exchange(self, modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
-        loaded = tuple(f"{name}." for name in self.helpers.names if name in sys.modules)
+        loaded = tuple(f"{name}." for name in (*self.helpers.names, *self._unlisted) if name in sys.modules)
         taken = {name: sys.modules.pop(name) for name in list(sys.modules) if loaded and f"{name}.".startswith(loaded)}
         sys.modules.update(modules)
         return taken
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        if (stem := self.helpers.stem(name)) is None:
+    def _look_outside_the_copy(self, name: str, guard: Guard) -> importlib.machinery.ModuleSpec | None:
+        """Refuses a module that lies in the model's own folder. A mere folder is let in empty, to see what follows."""
+        stem = name.replace(".", "/")
+        for folder in guard.subfolders([entry for entry in sys.path if entry not in self.helpers.outer_path]):
+            guard.check_import(f"{folder}/{stem}")
+        if name.partition(".")[0] not in self._unlisted:
             return None
+        guard.check_import(stem)
+        return importlib.machinery.ModuleSpec(name, None, is_package=True) if (guard.origin / stem).is_dir() else None
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        stem = self.helpers.stem(name)
+        if stem is None:
+            return self._look_outside_the_copy(name, self.guard) if self.guard else None
+        if self.guard:
+            self.guard.check_import(stem)
         candidates = f"{stem}/__init__.py", f"{stem}.py"
         frozen = [file for file in candidates if file in self.helpers.sources]
-        for file in frozen or [file for file in candidates if (self._folder / file).is_file()]:
-            location = str(self._folder / file)
+        for file in frozen or [file for file in candidates if (self.folder / file).is_file()]:
+            location = str(self.folder / file)
             return importlib.util.spec_from_file_location(
                 name, location, loader=_Loader(location, self.helpers.source(file))
             )
-        if not ((self._folder / stem).is_dir() or any(file.startswith(f"{stem}/") for file in self.helpers.sources)):
-            return importlib.machinery.PathFinder.find_spec(name, path or [str(self._folder)])
+        if not ((self.folder / stem).is_dir() or any(file.startswith(f"{stem}/") for file in self.helpers.sources)):
+            return importlib.machinery.PathFinder.find_spec(name, path or [str(self.folder)])
         package = importlib.machinery.ModuleSpec(name, None, is_package=True)
-        package.submodule_search_locations = [str(self._folder / stem)]
+        package.submodule_search_locations = [str(self.folder / stem)]
         return package
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from shapjobs.common.columns import is_number
 from shapjobs.config.model import ModelSpec
 from shapjobs.errors import JobRefused, listed
-from shapjobs.models.base import Examples, Model, Rows, Saved, feature_names
+from shapjobs.models.base import Examples, Model, Rows, Saved, feature_names, with_spaces
 from shapjobs.models.booster import Booster, boosting_rounds, try_loading, without_byte_order_mark
 from shapjobs.models.folds import Folds
 from shapjobs.models.forest import Forest, Tree, join_trees
@@ -181,17 +181,10 @@ def _category_sets(saved: Fields, set_at: dict[int, int]) -> dict[int, Any]:
 
 
 def _names(stored: list[str], count: int, spec: ModelSpec, examples: Examples) -> list[str]:
-    """LightGBM saves a space in a name as an underscore, and invents names where it was given none."""
+    """LightGBM invents names where it was given none."""
     if stored == [f"Column_{i}" for i in range(count)] and not set(stored) <= set(examples.names):
         return feature_names(spec, None, count)
-    known = spec.features or examples.names
-    spelled: dict[str, list[str]] = {}
-    for name in known:
-        spelled.setdefault(name.replace(" ", "_"), []).append(name)
-    for name in stored:
-        if len(spelled.get(name, [])) > 1:
-            raise JobRefused(f"the feature {name!r} may be {listed(spelled[name])}. List all in model.features.")
-    return feature_names(spec, [spelled.get(name, [name])[0] for name in stored], count)
+    return feature_names(spec, with_spaces(stored, spec.features or examples.names), count)
 
 
 def _levels(

@@ -1,40 +1,56 @@
 """Choose the library for a model file or object."""
 
-from collections.abc import Callable, Mapping
+import posixpath
+import re
+from collections.abc import Callable
 from typing import Any
 
 from shapjobs.config.model import ModelSpec
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, gist, is_outage, listed
 from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import Location
 from shapjobs.models.base import Examples, Fetched, Model, NamelessModel, Saved
-from shapjobs.models.formats import booster_library, format_of, how_to_install, library, runs_code
+from shapjobs.models.formats import booster_library, format_of, how_to_install, library, runs_code, with_weights
+from shapjobs.models.helpers import MAIN, pack
 
 NO_EXAMPLES = Examples()
-MAX_FEATURES = 20_000
-MAX_VALUES = 1_000_000  # attributions of one row
 
 
 def open_model(
-    spec: ModelSpec, examples: Examples = NO_EXAMPLES, is_frozen: Callable[[bytes], bool] = lambda _: False
+    spec: ModelSpec,
+    examples: Examples = NO_EXAMPLES,
+    is_frozen: Callable[[bytes], bool] = lambda _: False,
+    in_place: bool = False,
 ) -> tuple[Model, Fetched]:
-    """From the job's own path. A library's file that is frozen already needs no trial load."""
+    """From the job's own path. A library's file that is frozen already needs no trial load.
+
+    A model `in_place` may use any file in its folder, which will do where nothing is to be frozen.
+    """
     fetched = library("mlflow").fetch(spec) if spec.format == "mlflow" else Fetched(_packed(spec), spec)
     frozen = not runs_code(fetched.spec.format) and is_frozen(fetched.content)
+    file = Saved(fetched.content, frozen, {} if in_place else None)
     try:
-        return load_model(fetched.content, fetched.spec, examples, frozen, helpers=fetched.helpers), fetched
+        return load_model(file, fetched.spec, examples), fetched
     except NamelessModel:
         if not fetched.features:
             raise
-    named = fetched.spec.model_copy(update={"features": list(fetched.features)})
-    return load_model(fetched.content, named, examples, helpers=fetched.helpers), fetched
+    return load_model(file, fetched.spec.model_copy(update={"features": list(fetched.features)}), examples), fetched
 
 
 def _packed(spec: ModelSpec) -> bytes:
-    content = _read(spec.path)
+    content, folder = _read(spec.path), locate(spec.path).parent
     if not spec.files:
-        return content
-    folder = locate(spec.path).parent
-    return library("python").pack(content, {name: _read(str(folder / name)) for name in spec.files})
+        return with_weights(content, folder) if not runs_code(spec.format) else content
+    files = {name: _read(str(folder / name)) for entry in spec.files for name in _files_in(folder, entry)}
+    return pack(files | {MAIN: content})
+
+
+def _files_in(folder: Location, entry: str) -> list[str]:
+    """An entry of `model.files` is a file, or a folder of them."""
+    entry = posixpath.normpath(entry)
+    below = () if (folder / entry).info() else (folder / entry).files()
+    names = [posixpath.normpath(f"{entry}/{name}") for name in below if not re.search(r"(^|/)(\.|__pycache__/)", name)]
+    return names or [entry]
 
 
 def _read(path: str) -> bytes:
@@ -47,21 +63,13 @@ def _read(path: str) -> bytes:
         raise refusal(f"{path}: cannot read the model: {error.strerror or gist(error)}.") from None
 
 
-def load_model(
-    content: bytes,
-    spec: ModelSpec,
-    examples: Examples = NO_EXAMPLES,
-    frozen: bool = False,
-    helpers: Mapping[str, bytes] | None = None,
-) -> Model:
-    """A `frozen` model has been loaded before, and its hash has been checked. `helpers` were frozen with it."""
+def load_model(file: Saved, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> Model:
     kind = str(spec.format)
     try:
-        if not content:  # XGBoost aborts the process on an empty buffer
+        if not file.content:  # XGBoost aborts the process on an empty buffer
             raise JobRefused("the model file is empty.")
-        kind = format_of(content, spec.format).name
-        saved = Saved(content, frozen, helpers or {})
-        return _checked(library(kind).load(saved, spec.model_copy(update={"format": kind}), examples))
+        kind = format_of(file.content, spec.format).name
+        return _checked(library(kind).load(file, spec.model_copy(update={"format": kind}), examples))
     except ShapjobsError as error:
         error.args = (f"{spec.path}: {error}",)
         raise
@@ -89,11 +97,6 @@ def wrap(model: Any, spec: ModelSpec, examples: Examples) -> Model:
 
 
 def _checked(model: Model) -> Model:
-    if len(model.features) > MAX_FEATURES or len(model.features) * len(model.outputs) > MAX_VALUES:
-        raise JobRefused(
-            f"the model has {len(model.features):,} features and {len(model.outputs):,} outputs. The limits are "
-            f"{MAX_FEATURES:,} features, and {MAX_VALUES:,} features times outputs."
-        )
     for key in ("categories", "gaps"):
         if unknown := set(getattr(model.spec, key)) - set(model.features):
             raise JobRefused(f"model.{key} names {listed(sorted(unknown))}, which the model does not take.")

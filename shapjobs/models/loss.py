@@ -5,7 +5,7 @@ if that were the label. A squared error is (f − c)² − 2 (y − c) (f − c)
 for a constant. So its first two terms are outputs, and their sum is a third, whose error tells how theirs go together.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +42,7 @@ class Loss(Model):
             raise JobRefused("model.loss is log, but this model gives no probability.")
         super().__init__(spec, model.features, [])
         self._model, self.centre = model, centre
-        for name in ("library", "holds_gil", "has_cover", "takes_frames", "levels", "categorical", "warnings"):
+        for name in ("library", "holds_gil", "has_cover", "takes_frames", "levels", "categorical"):
             setattr(self, name, getattr(model, name))
         self._name_outputs()
 
@@ -65,6 +65,9 @@ class Loss(Model):
 
     def scorers(self, rows: Rows) -> list[tuple[Model, Rows]]:
         return [(self._model, rows)]
+
+    def check_assumptions(self, typical_rows: Callable[[], pa.Table]) -> None:
+        self._model.check_assumptions(typical_rows)
 
     def calibrate(self, rows: Rows) -> None:
         if self.kind == "squared" and self.centre.value is None:

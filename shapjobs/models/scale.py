@@ -43,6 +43,10 @@ class Scale:
         return own * self.factor if self.offset_link == "identity" else own
 
     def check_offset(self) -> None:
+        if self.spec.offset_column and self.spec.output == "raw" and self.raw_name == "probability":
+            raise JobRefused(
+                "model.offset_column is added to a margin, but this model's raw output is a probability. Remove it."
+            )
         if not self.spec.offset_column or self.spec.output == "raw":
             return
         served = ("sigmoid",) if self.spec.output == "log_odds" else ("identity", "exp", "sigmoid")

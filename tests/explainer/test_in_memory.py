@@ -78,3 +78,16 @@ def test_a_misread_model_is_caught_by_the_library(monkeypatch):
     monkeypatch.setattr(XGBoostModel, "_read", shifted)
     with pytest.raises(RunFailed, match="own library predicts"):
         shapjobs.explain(MODEL, ROWS, "path_dependent")
+
+
+@pytest.mark.parametrize(
+    "section", [{"rows": 25, "seed": 3}, {"filters": [["id", "<", 30]]}, {"rows": 9, "filters": [["income", ">", 0]]}]
+)
+def test_a_backgrounds_rows_and_filters_apply_to_a_frame_as_to_a_file(project, section):
+    stored = {"path": str(project.folder / "rows"), **section}
+    project.set(fill={"background": stored}).run()
+    for given, frame in ((stored, project.rows), (section, project.rows), (section, pa.table(project.rows))):
+        fill = {"kind": "interventional", "background": given}
+        result = shapjobs.explain(project.model, project.rows, fill, background=frame)
+        assert result.fill_id == project.read()["fill_id"][0].as_py()
+        assert_allclose(result.values, project.values(), atol=1e-6)

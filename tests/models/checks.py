@@ -9,6 +9,11 @@ from shapjobs.explainer.user_rows import UserRows
 from tests import oracle
 
 
+def load(model, rows, keys):
+    given = UserRows.of(rows, "rows")
+    return _model(model, given, given.examples(), keys)
+
+
 def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys):
     """All three fills agree with brute force, and each prediction with `predict`, the library's own."""
     atol = 1e-5 * scale
@@ -25,7 +30,7 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
     result = shapjobs.explain(model, rows, "path_dependent", method="tree", **keys)
     assert_allclose(result.base_values + result.values.sum(axis=1), predict(rows), atol=atol)
     if cover:
-        loaded = _model(model, UserRows.of(rows, "rows"), keys)
+        loaded = load(model, rows, keys)
         margins, count = loaded.reading.margins, len(loaded.features)
         inputs = margins.ingredients(
             loaded.encode(_table(UserRows.of(rows.head(3), "rows"), loaded)), np.arange(count)
@@ -37,7 +42,7 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
 
 def beside_thresholds(model, rows, dtype, count=12, seed=0, **keys):
     """Rows whose float columns sit on the model's thresholds, or one step to either side."""
-    loaded, random = _model(model, UserRows.of(rows, "rows"), keys), np.random.default_rng(seed)
+    loaded, random = load(model, rows, keys), np.random.default_rng(seed)
     forest, rows = loaded.reading.margins.forest, rows.head(count).copy()
     for feature, name in enumerate(loaded.features):
         here = (forest.column >= 0) & (forest.owner[forest.column] == feature) & (forest.category < 0)

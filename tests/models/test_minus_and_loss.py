@@ -67,12 +67,62 @@ def test_a_booster_less_a_scorecard(project, output):
     assert_allclose(values_of(table), against_background(difference, FEW, BACKGROUND), atol=1e-5)
 
 
-@pytest.mark.parametrize(("classes", "warned"), [((False, True), False), (("good", "bad"), True)])
-def test_other_classes_are_warned_of(project, classes, warned):
-    booster(ROWS, TARGET > 1, objective="binary:logistic").save_model(project.folder / "model.json")
-    joblib.dump(LogisticRegression().fit(ROWS[NUMBERS], np.take(classes, TARGET > 1)), project.folder / "card")
-    result = project.set(model={"minus": {"path": "card", "format": "sklearn"}}).run()
-    assert any("its class 'good'" in warning for warning in result.warnings) == warned
+def equal_models(labels):
+    """One with the classes 0, 1 and so on, and the same with these labels for them."""
+    classes = np.digitize(TARGET, [1, 2][: len(labels) - 1])
+    return [LogisticRegression(tol=1e-10).fit(ROWS[NUMBERS], each) for each in (classes, np.take(labels, classes))]
+
+
+@pytest.mark.parametrize("labels", [["good", "bad"], ["no", "yes"], ["low", "mid", "high"]])
+@pytest.mark.parametrize("keys", [{}, {"output": "probability"}, {"points": {"offset": 500, "factor": -20}}])
+@pytest.mark.parametrize("method", ["auto", "exact"])
+def test_other_classes_are_refused_until_they_are_paired(labels, keys, method):
+    model, other = equal_models(labels)
+
+    def explain(**pairs):
+        minus = {"path": other, **pairs}
+        return shapjobs.explain(model, FEW, "interventional", background=BACKGROUND, minus=minus, method=method, **keys)
+
+    for wrong in ({}, {"classes": dict.fromkeys(labels, 0)}):
+        with pytest.raises(JobRefused, match=r"model\.minus\.classes"):
+            explain(**wrong)
+    result = explain(classes={label: number for number, label in enumerate(labels)})
+    assert_allclose(result.predictions, 0, atol=1e-4)
+    assert_allclose(result.values, 0, atol=1e-4)
+
+
+def test_paired_classes_in_a_job_and_in_a_loss(project):
+    for name, model in zip(("new", "old"), equal_models(["good", "bad"]), strict=True):
+        joblib.dump(model, project.folder / name)
+    minus = {"path": "old", "format": "sklearn", "classes": {"good": 0, "bad": 1}}
+    for keys in ({}, {"output": "loss", "label_column": "label"}):
+        table = run(project, {"path": "new", "format": "sklearn", "minus": minus} | keys, FEW.assign(label=1))
+        assert_allclose(values_of(table), 0, atol=1e-5)
+
+
+def test_true_and_false_are_1_and_0():
+    model, other = equal_models([False, True])
+    assert_allclose(shapjobs.explain(model, FEW, "interventional", background=BACKGROUND, minus=other).values, 0)
+
+
+def test_a_function_of_both_classes_less_a_classifier():
+    model, _ = equal_models([0, 1])
+    keys = {"minus": model, "output": "probability", "features": NUMBERS}
+    result = shapjobs.explain(lambda rows: model.predict_proba(rows), FEW, "interventional", background=FEW, **keys)
+    assert_allclose(result.values, np.zeros((6, 3)), atol=1e-12)
+
+
+def test_a_forests_probability_is_neither_taken_from_a_margin_nor_offset():
+    forest, (linear, _) = RandomForestClassifier(3).fit(ROWS[NUMBERS], TARGET > 1), equal_models([0, 1])
+    for model, keys, message in (
+        (linear, {"minus": forest}, "is a probability"),
+        (forest, {"minus": linear}, "is a probability"),
+        (linear, {"output": "log_odds", "minus": {"path": forest, "output": "raw"}}, "is a probability"),
+        (linear, {"output": "probability", "minus": {"path": linear, "output": "raw"}}, "is a probability"),
+        (forest, {"offset_column": "debt"}, "added to a margin"),
+    ):
+        with pytest.raises(JobRefused, match=message):
+            shapjobs.explain(model, FEW, "interventional", background=BACKGROUND, **keys)
 
 
 def test_models_with_other_outputs_are_refused(project):

@@ -8,9 +8,11 @@ import lightgbm
 import mlflow
 import numpy as np
 import pytest
-from mlflow.models import infer_signature
+import skl2onnx
+from mlflow.models import ModelSignature, infer_signature
+from mlflow.types import ColSpec, Schema
 from numpy.testing import assert_allclose
-from sklearn import linear_model, pipeline, preprocessing
+from sklearn import linear_model, neural_network, pipeline, preprocessing
 
 import shapjobs
 from shapjobs import JobRefused
@@ -201,3 +203,25 @@ def test_a_pyfunc_gets_the_types_of_its_signature_and_may_answer_by_name(tmp_pat
     )
     assert found.outputs == ("first", "both")
     assert_allclose(found.values, truth, atol=1e-5)
+
+
+def test_onnx_as_mlflow_saves_it_with_its_weights_apart(project):
+    net = neural_network.MLPRegressor((200,), max_iter=2).fit(NUMBERS.to_numpy(np.float32), TARGET)
+    mlflow.onnx.save_model(skl2onnx.to_onnx(net, NUMBERS.to_numpy(np.float32)[:1]), project.folder / "logged", **QUICK)
+    assert (project.folder / "logged/model.onnx").stat().st_size < 200 * 3 * 4
+    project.set(model={"path": "logged", "format": "mlflow", "features": list(NUMBERS)}).run()
+    assert_allclose(predictions(project), net.predict(NUMBERS.to_numpy(np.float32)), atol=1e-4)
+
+
+@pytest.mark.parametrize("optional", ["bonus", "visits"])
+def test_an_optional_input_is_a_player_if_the_data_has_it(project, optional):
+    class Scorer(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            return (model_input["income"] + model_input.get(optional, 0)).to_numpy()
+
+    inputs = Schema([ColSpec("double", "income"), ColSpec("double", optional, required=False)])
+    mlflow.pyfunc.save_model(
+        project.folder / "logged", python_model=Scorer(), signature=ModelSignature(inputs), **QUICK
+    )
+    project.set(model={"path": "logged", "format": "mlflow"}).run()
+    assert_allclose(predictions(project), ROWS["income"] + ROWS.get(optional, 0))

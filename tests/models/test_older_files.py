@@ -32,6 +32,8 @@ def engine(request, monkeypatch):
 
 def predictions(year, name, rows=ROWS, **keys):
     keys |= {"format": "sklearn"} if name.endswith("joblib") else {}
+    if (year, name[:7]) == ("2024", "xgboost") and "sentinel" not in name and not name.endswith("joblib"):
+        keys |= {"missing": np.nan}  # the rows hold -999, which these models took for a number
     return shapjobs.explain(FOLDER / year / name, rows, "interventional", background=rows, **keys).predictions
 
 
@@ -80,7 +82,10 @@ def test_init_says_that_they_are_needed(tmp_path, cli):
     assert "model.categories" in cli("init", job, "--model", model, "--data", data, "--fill", "path_dependent")[1]
     assert cli("run", job)[0] == 2
     job.write_text(
-        job.read_text().replace("# categories:", "categories:").replace("#   c: []", "  c: [1, 2, 3]")
+        job.read_text()
+        .replace("# categories:", "categories:")
+        .replace("#   c: []", "  c: [1, 2, 3]")
+        .replace("# missing: -999", "missing: nan")
         + "cluster: {executor: serial}"
     )
     assert cli("run", job)[0] == 0
@@ -123,25 +128,20 @@ def test_a_user_may_vouch_for_a_pickle_but_not_for_probabilities_above_1():
 
 
 @pytest.mark.parametrize(
-    ("attributes", "typed", "rounds", "warns"),
-    [
-        ({"best_score": "0.10000000000000001"}, True, 3, False),  # as R writes 0.1
-        ({"best_score": "0.1"}, False, 8, False),
-        ({"best_score": "0.1", "niter": "8"}, True, 3, False),
-        ({"best_score": "0.30000000000000004"}, False, 3, True),
-        ({"best_score": "0.30000000000000004"}, True, 8, True),
-    ],
+    ("attributes", "stated", "rounds"),
+    [({"niter": "8"}, None, 3), ({}, "best", 3), ({}, "all", 8), ({"best_iteration": "7"}, None, 8)],
 )
-def test_the_best_round_is_used_where_r_saved_the_model(tmp_path, recwarn, attributes, typed, rounds, warns):
+def test_the_rounds_after_early_stopping(tmp_path, attributes, stated, rounds):
     rows, target = mixed_rows()
     rows = rows.drop(columns="city")
     model = booster(rows, target)
-    model.set_attr(best_iteration="2", **attributes)
-    model.feature_types = model.feature_types if typed else None
+    model.set_attr(**{"best_iteration": "2", "best_score": "0.1"} | attributes)
     model.save_model(path := tmp_path / "model.json")
-    found = shapjobs.explain(path, rows, "path_dependent").predictions
+    if stated:
+        with pytest.raises(JobRefused, match=r"model\.iterations: `best` for the first 3.*all 8"):
+            shapjobs.explain(path, rows, "path_dependent")
+    found = shapjobs.explain(path, rows, "path_dependent", iterations=stated).predictions
     assert_allclose(found, margin_of(model, iteration_range=(0, rounds))(rows), atol=1e-6)
-    assert any("model.iterations" in str(warning.message) for warning in recwarn) == warns
 
 
 @pytest.mark.parametrize("suffix", ["json", "ubj"])
@@ -166,3 +166,11 @@ def test_without_xgboost_installed(tmp_path, monkeypatch, suffix, settings):
     found = shapjobs.explain(path, rows.assign(start=offset), "path_dependent", offset_column="start").predictions
     margin = np.tile(offset[:, None], settings.get("num_class", 1))
     assert_allclose(found, model.predict(xgboost.DMatrix(rows, base_margin=margin), output_margin=True), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+def test_a_pickle_that_a_function_loads_is_held_to_its_version_too(tmp_path):
+    pickle = FOLDER / "2023/sklearn-logistic.joblib"
+    (path := tmp_path / "score.py").write_text(f"import joblib\npredict = joblib.load({str(pickle)!r}).predict\n")
+    with pytest.raises(JobRefused, match=r"scikit-learn 1\.3\.2.*pickled_with"):
+        shapjobs.explain(path, ROWS, "interventional", background=ROWS, format="python")

@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto, helper, numpy_helper
 from onnxmltools.convert.common.data_types import FloatTensorType
 from scipy.special import comb, logit
-from sklearn import compose, decomposition, ensemble, impute, linear_model, neural_network, pipeline, preprocessing
+from sklearn import compose, decomposition, ensemble, impute, linear_model, neural_network, pipeline, preprocessing, svm
+from sklearn.base import clone
 
 import shapjobs
 from shapjobs import JobRefused
@@ -271,3 +272,45 @@ def test_what_a_graph_leaves_open():
     ):
         with pytest.raises(JobRefused, match=message):
             shapjobs.explain(model, rows, "interventional", background=rows, **keys)
+
+
+@pytest.mark.parametrize("zipmap", [False, True])
+@pytest.mark.parametrize(
+    "labels", [BINARY, np.take(["good", "bad"], BINARY), CLASSES], ids=["0 and 1", "text", "three"]
+)
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (svm.SVC(), {}),
+        (svm.LinearSVC(), {"raw_scores": True}),
+        (linear_model.LogisticRegression(), {"raw_scores": True}),
+        (ensemble.GradientBoostingClassifier(n_estimators=5), {"raw_scores": True}),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_classifiers_margins_have_its_own_sign_and_are_no_probability(model, options, labels, zipmap):
+    rows = FULL[NAMES[:3]]
+    model = clone(model).fit(rows.to_numpy(), labels)
+    options = options | ({} if isinstance(model, svm.LinearSVC) else {"zipmap": zipmap})
+    graph = skl2onnx.to_onnx(model, rows.to_numpy()[:1], options={id(model): options})
+    keys = {"background": rows[20:24], "features": list(rows)}
+    result = shapjobs.explain(graph, rows[:20], "interventional", **keys)
+    assert result.scale == "raw"
+    assert_allclose(result.predictions, model.decision_function(rows.to_numpy()[:20]), atol=1e-3)
+    with pytest.raises(JobRefused, match="gives none"):
+        shapjobs.explain(graph, rows[:20], "interventional", output="probability", **keys)
+
+
+def test_weights_in_a_second_file_are_frozen_with_the_graph(project):
+    weights = numpy_helper.from_array(np.arange(3, dtype=np.float32)[:, None], "weights")
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, width])] for name, width in (("x", 3), ("y", 1))
+    ]
+    net = helper.make_graph([helper.make_node("MatMul", ["x", "weights"], ["y"])], "net", *ends, [weights])
+    graph = helper.make_model(net, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(graph, project.folder / "net.onnx", save_as_external_data=True, location="net.data", size_threshold=0)
+    project.set(model={"path": "net.onnx", "features": ["income", "visits", "noise"]}).run()
+    assert_allclose(project.read().sort_by("id")["prediction"], project.rows.eval("visits + 2 * noise"), atol=1e-5)
+    (project.folder / "net.data").unlink()
+    with pytest.raises(JobRefused, match=r"weights.*net\.data"):
+        project.run()

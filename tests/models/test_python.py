@@ -60,12 +60,11 @@ def test_columns_reach_the_function_with_their_types():
     assert_allclose(result.values, [[1, 2, 0, 0, 4, 8], [0] * 6])
 
 
-@pytest.mark.parametrize("files", [[], ["weight.txt"]])
 @pytest.mark.cluster
-def test_workers_find_what_lies_beside_the_file(project, files):
+def test_workers_find_the_files_that_are_listed(project):
     (project.folder / "weight.txt").write_text("3")
     reading = "WEIGHT = float(pathlib.Path(__file__).with_name('weight.txt').read_text())"
-    with_function(project, "WEIGHT * rows.income", reading, files=files).set(cluster={"workers": 1}).run()
+    with_function(project, "WEIGHT * rows.income", reading, files=["weight.txt"]).set(cluster={"workers": 1}).run()
     assert_allclose(project.read()["prediction"], 3 * project.rows["income"])
 
 
@@ -105,3 +104,32 @@ def test_code_runs_only_from_a_format_that_the_job_names(project):
     with pytest.raises(JobRefused, match="format: python"):
         project.run()
     assert not (project.folder / "ran").exists()
+
+
+def both_classes(rows):
+    chance = 1 / (1 + np.exp(-rows["income"].to_numpy()))
+    return np.column_stack([1 - chance, chance])
+
+
+def test_the_log_odds_of_a_function_that_gives_both_classes(project):
+    rows = project.rows[["income", "noise"]]
+    result = shapjobs.explain(both_classes, rows[:5], "interventional", background=rows[5:20], output="log_odds")
+    assert_allclose(result.predictions, rows["income"][:5])
+    with pytest.raises(JobRefused, match="has 2 outputs"):
+        shapjobs.explain(lambda x: both_classes(x) / 2, rows[:5], "interventional", background=rows, output="log_odds")
+
+
+@pytest.mark.parametrize("pack", [pd.DataFrame, dict, lambda columns: pd.DataFrame(columns).to_dict("records")])
+def test_a_score_beside_text(project, pack):
+    def scored(rows):
+        return pack({"band": np.where(rows["income"] > 0, "refer", "accept"), "score": 2 * rows["income"].to_numpy()})
+
+    rows = project.rows[["income", "noise"]]
+    result = shapjobs.explain(scored, rows[:5], "interventional", background=rows[5:20])
+    assert_allclose(result.predictions, 2 * rows["income"][:5])
+
+
+def test_features_times_outputs_are_limited(project, monkeypatch):
+    monkeypatch.setattr("shapjobs.models.base.MAX_VALUES", 9)
+    with pytest.raises(JobRefused, match="5 features and 2 outputs"):
+        with_function(project, "np.column_stack([rows.income] * 2)").run()

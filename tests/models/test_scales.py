@@ -74,7 +74,7 @@ def test_a_function_returns_the_probability_whose_log_odds_are_explained():
     [
         (zoo.scorecard(), "raw"),
         (coded(zoo.xgb()), "raw"),
-        (coded(zoo.forest()), "raw"),
+        (coded(zoo.forest()), "probability"),
         (coded(KNeighborsClassifier()), "probability"),
         (zoo.calibrated(zoo.xgb()), "probability"),
         (coded(ensemble.BaggingClassifier(n_estimators=2)), "probability"),
@@ -193,7 +193,7 @@ def test_a_job_speaks_in_points(project):
     rows = project.rows.assign(score=model.predict_proba(project.rows)[:, 1])
     rows.to_parquet(project.folder / "rows/part.parquet")
     keys = {"path": "card.joblib", "format": "sklearn", "output": "log_odds", "points": POINTS}
-    project.set(model=keys | {"must_match": {"column": "score"}}, reasons={"top": 2})
+    project.set(model=keys | {"must_match": {"column": "score"}}, reasons={"adverse": "higher", "top": 2})
     assert "set reasons.adverse: lower" in " ".join(command("plan", project.job).stdout.split())
     project.set(reasons={"adverse": "lower"}).run()
     table = project.read().sort_by("id")

@@ -10,7 +10,8 @@ from shapjobs.errors import JobRefused, NotReady, gist, is_outage
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
 from shapjobs.models.base import Examples, Fetched, Model, Saved
-from shapjobs.models.helpers import pack
+from shapjobs.models.formats import with_weights
+from shapjobs.models.helpers import MAIN, pack
 from shapjobs.models.mlflow import registry
 from shapjobs.models.mlflow.mlmodel import MLmodel
 
@@ -36,14 +37,14 @@ def _from_folder(folder: Location, spec: ModelSpec, uri: str | None) -> Fetched:
     described = MLmodel.parse((folder / "MLmodel").read_bytes(), spec.path)
     if not (native := described.native(names)):
         return Fetched(pack(_contents(folder, names)), spec, uri=uri)
-    code = f"{native.code}/"
-    helpers = (
-        _contents(folder / native.code, [n.removeprefix(code) for n in names if n.startswith(code)])
-        if native.code
-        else {}
-    )
+    content, code = (folder / native.file).read_bytes(), f"{native.code}/"
     own = spec.model_copy(update={"format": native.format, "path": f"{spec.path}/{native.file}"})
-    return Fetched((folder / native.file).read_bytes(), own, helpers, uri, described.features)
+    if native.format != "sklearn":
+        content = with_weights(content, (folder / native.file).parent)
+    elif logged := sorted(name.removeprefix(code) for name in names if native.code and name.startswith(code)):
+        content = pack({**_contents(folder / code, logged), MAIN: content})
+        own = own.model_copy(update={"files": logged})
+    return Fetched(content, own, uri, described.features)
 
 
 def _contents(folder: Location, names: list[str]) -> Mapping[str, bytes]:
@@ -53,4 +54,4 @@ def _contents(folder: Location, names: list[str]) -> Mapping[str, bytes]:
 def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
     from shapjobs.models.mlflow.pyfunc import load_pyfunc
 
-    return load_pyfunc(file.content, spec)
+    return load_pyfunc(file, spec, examples)

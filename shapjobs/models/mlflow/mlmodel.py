@@ -39,6 +39,10 @@ class MLmodel:
         named = all(each.get("name") is not None and each.get("type") != "tensor" for each in self.inputs)
         return [str(each["name"]) for each in self.inputs] if named else []
 
+    @property
+    def optional(self) -> list[str]:
+        return [str(each.get("name")) for each in self.inputs if each.get("required") is False or each.get("optional")]
+
     def native(self, files: Collection[str]) -> Native | None:
         """None also where pyfunc has another loader, whose answers may not be that file's."""
         loader = self.flavours.get("python_function", {}).get("loader_module")

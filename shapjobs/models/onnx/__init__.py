@@ -9,12 +9,13 @@ import pandas as pd
 import pyarrow as pa
 
 from shapjobs.config.model import ModelSpec
-from shapjobs.errors import JobRefused, ModelRaised
+from shapjobs.errors import JobRefused, ModelRaised, NotReady, gist, is_outage
+from shapjobs.filesystem.location import Location
 from shapjobs.models.base import Examples, Model, Rows, Saved, feature_names, note, output_names
 from shapjobs.models.booster import try_loading
 from shapjobs.models.frames import FrameModel
-from shapjobs.models.onnx.graph import Graph, GraphInput
-from shapjobs.models.onnx.outputs import Output
+from shapjobs.models.onnx.graph import Graph, GraphInput, inlined
+from shapjobs.models.onnx.outputs import Output, chosen_output
 from shapjobs.models.onnx.tracing import Tracer
 from shapjobs.models.reading.functions import Link
 from shapjobs.models.reading.inputs import Inputs
@@ -25,6 +26,17 @@ def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
     graph = Graph.parse(file.content)
     try_loading("onnx", file.content, file.frozen)
     return OnnxModel(graph, spec)
+
+
+def with_weights(content: bytes, folder: Location) -> bytes:
+    """One file with all the weights that the graph keeps in others."""
+    try:
+        return inlined(content, folder)
+    except (OSError, ValueError) as error:
+        refusal = NotReady if is_outage(error) else JobRefused
+        raise refusal(
+            f"{folder}: cannot read the weights that the graph keeps in another file: {gist(error)}"
+        ) from None
 
 
 def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
@@ -38,12 +50,14 @@ class OnnxModel(FrameModel):
     def __init__(self, graph: Graph, spec: ModelSpec) -> None:
         if spec.iterations or spec.missing is not None:
             raise JobRefused("model.iterations and model.missing are not for ONNX graphs. Remove them.")
-        self._graph, self._output = graph, Output.of(graph, spec.graph_output)
+        tensor = chosen_output(graph, spec.graph_output)
         super().__init__(spec, _features(graph.inputs, spec), [])
         widths = [each.width or len(self.features) for each in graph.inputs]
+        self._graph, self._output = graph, Output.of(graph, tensor, widths, bool(spec.graph_output))
         self._input_of = np.repeat(np.arange(len(widths)), widths)
         self.holds_gil, self._answered = any(each.dtype == object for each in graph.inputs), False
         self.has_probability = self._output.is_probability
+        self.has_response = self.has_probability or not self._output.classes
         self.link = self._output.link or (None if self.has_probability else Link())
         self.raw_scale = "probability" if self.link is None else "raw"
         if self._output.classes:
@@ -56,7 +70,12 @@ class OnnxModel(FrameModel):
         if not self._answered:
             self._name_outputs(scores.shape[1])
         self._answered = True
-        return scores[:, 1] if self.has_probability and scores.shape[1] == 2 else scores
+        if self.has_probability and (linked or not self._output.link) and (np.abs(scores - 0.5) > 0.501).any():
+            raise JobRefused(
+                f"the graph's output {self._output.tensor!r} seemed to be a probability, but is not within 0 and 1. "
+                "Export the graph without its labels."
+            )
+        return scores[:, self._output.second_class] if self._is_binary(scores.shape[1]) else scores
 
     def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
         """A graph takes codes, so the job's order of categories counts, and not that of the user's frame."""
@@ -78,11 +97,14 @@ class OnnxModel(FrameModel):
             self._output.margins if raw else self._output.tensor, raw
         )
         self._name_outputs(len(scores))
-        return scores[1:] if self.has_probability and len(scores) == 2 else scores
+        return [scores[self._output.second_class or 0]] if self._is_binary(len(scores)) else scores
+
+    def _is_binary(self, columns: int) -> bool:
+        return columns == 2 and self._output.second_class is not None
 
     def _name_outputs(self, count: int) -> None:
         classes = self._output.classes if len(self._output.classes) == count else range(count)
-        self.outputs = output_names([] if self.has_probability and count == 2 else classes)
+        self.outputs = output_names([] if self._is_binary(count) else classes)
 
     def _feeds(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         feeds = {}

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from onnx.external_data_helper import _get_all_tensors
 
 from shapjobs.errors import JobRefused
+from shapjobs.filesystem.location import Location
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when it is imported
 import onnxruntime
@@ -28,7 +30,7 @@ class Graph:
         self._model, graph = model, model.graph
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in graph.initializer):
-            raise JobRefused("its weights are in another file. Save it as one, without external data.")
+            raise JobRefused("its weights are in another file. Load them with it, or pass the graph's path.")
         self.makers = {name: node for node in graph.node for name in node.output}
         self.inputs = [_input(each) for each in graph.input if each.name not in self._constants]
         self.outputs = list(graph.output)
@@ -62,6 +64,18 @@ class Graph:
         session = _session(model)
         return lambda feeds: session.run([tensor], feeds)[0]
 
+    def answers(self, tensors: list[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """For made-up rows, whose categories an encoder would otherwise refuse."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        for node in model.graph.node:
+            for attribute in node.attribute:
+                if (node.op_type, attribute.name) == ("OneHotEncoder", "zeros"):
+                    attribute.i = 1
+        for name in set(tensors) - {each.name for each in self.outputs}:
+            model.graph.output.add().name = name
+        return _session(model).run(tensors, feeds)
+
     def _needed_for(self, tensor: str) -> set[str] | None:
         """None where a branch or a loop may read any."""
         needed = {tensor}
@@ -71,6 +85,26 @@ class Graph:
                     return None
                 needed.update(node.input)
         return needed
+
+
+def inlined(content: bytes, folder: Location) -> bytes:
+    try:
+        model = onnx.load_model_from_string(content)
+    except Exception:  # loading it says what is wrong
+        return content
+    external = [tensor for tensor in _get_all_tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL]
+    files: dict[str, bytes] = {}
+    for tensor in external:
+        where = {entry.key: entry.value for entry in tensor.external_data}
+        name, start = where.get("location", ""), int(where.get("offset", 0))
+        if name.startswith("/") or ".." in name.split("/"):
+            raise ValueError(f"{name!r} lies outside the graph's folder")
+        if name not in files:
+            files[name] = (folder / name).read_bytes()
+        tensor.raw_data = files[name][start : start + int(where.get("length", len(files[name])))]
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+    return model.SerializeToString() if external else content
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:

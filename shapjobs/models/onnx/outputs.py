@@ -1,15 +1,18 @@
 """Which tensor of a graph is its score, and which is the margin behind that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 
-from shapjobs.errors import JobRefused, listed
+from shapjobs.errors import JobRefused, gist, listed
 from shapjobs.models.onnx.ensembles import post_transform
-from shapjobs.models.onnx.graph import ENSEMBLES, Graph, attributes
+from shapjobs.models.onnx.graph import ENSEMBLES, Graph, GraphInput, attributes
 from shapjobs.models.reading.functions import Link
 
+TRIAL_ROWS = 64
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 _LINKS = {"Sigmoid": Link("sigmoid"), "Softmax": Link("softmax"), "Exp": Link("exp")}
 
@@ -21,10 +24,10 @@ class Output:
     is_probability: bool
     link: Link | None
     margins: str  # what goes into the link
+    second_class: int | None  # of two columns that mirror each other, the one that rises with the second class
 
     @classmethod
-    def of(cls, graph: Graph, name: str | None) -> "Output":
-        tensor = _chosen(graph, name)
+    def of(cls, graph: Graph, tensor: str, widths: Sequence[int], is_named: bool) -> "Output":
         if (node := graph.makers.get(tensor)) and node.op_type == "ZipMap":  # a dictionary for each row
             tensor, classes = node.input[0], _classes(node)
         else:
@@ -32,11 +35,48 @@ class Output:
             classes = _classes(last) if (last := next(classifiers, None)) and _has_labels(graph) else []
         last, margins = _last_step(graph, tensor)
         link = None if last == "Softmax" and len(classes) == 2 else _LINKS.get(last)
-        is_probability = bool(classes) or last in ("Sigmoid", "Softmax") or (_has_labels(graph) and name is None)
-        return cls(tensor, classes, is_probability, link, margins)
+        if last in ("Sigmoid", "Softmax"):
+            return cls(tensor, classes, True, link, margins, 1)
+        if not (classes or (_has_labels(graph) and not is_named)):
+            return cls(tensor, classes, False, link, margins, None)
+        is_probability, second_class = _by_trial(graph, tensor, classes, widths)
+        return cls(tensor, classes, is_probability, link, margins, second_class)
 
 
-def _chosen(graph: Graph, name: str | None) -> str:
+def _by_trial(graph: Graph, tensor: str, classes: list[Any], widths: Sequence[int]) -> tuple[bool, int | None]:
+    """A classifier's scores may be probabilities or margins, in either order, and nothing in its graph says which."""
+    label = [each.name for each in graph.outputs if not _is_score(each)][:1]
+    try:
+        scores, *labels = graph.answers([tensor, *label], _made_up_rows(graph.inputs, widths))
+    except Exception as error:  # onnxruntime has a type for each status
+        raise JobRefused(
+            f"the graph fails on trial rows, so it is unknown what its scores are: {gist(error)}. Export it without "
+            "its labels."
+        ) from None
+    scores = np.reshape(scores, (TRIAL_ROWS, -1))
+    sound = np.isfinite(scores).all(axis=1)
+    scores, totals = scores[sound], scores[sound].sum(axis=1)
+    if scores.shape[1] > 1 and np.allclose(totals, 1, atol=1e-3) and (np.abs(scores - 0.5) <= 0.501).all():
+        return True, 1
+    if scores.shape[1] != 2 or not any(np.allclose(totals, total, atol=1e-3) for total in (0, 1)):
+        return False, None
+    if not labels:
+        return False, 1
+    is_second = np.ravel(labels[0])[sound] == (classes[1] if len(classes) == 2 else 1)
+    agrees = np.sign(scores[:, 1] - scores[:, 0]) * np.where(is_second, 1, -1)
+    return False, int(agrees.sum() >= 0)
+
+
+def _made_up_rows(inputs: Sequence[GraphInput], widths: Sequence[int]) -> dict[str, np.ndarray]:
+    random, feeds = np.random.default_rng(0), {}
+    for given, width in zip(inputs, widths, strict=True):
+        shape = (TRIAL_ROWS, width)[: given.rank]
+        numbers = np.abs(random.normal(size=shape)) if given.dtype.kind == "f" else np.zeros(shape)
+        feeds[given.name] = np.full(shape, "", object) if given.dtype == object else numbers.astype(given.dtype)
+    return feeds
+
+
+def chosen_output(graph: Graph, name: str | None) -> str:
     scores = [each.name for each in graph.outputs if _is_score(each)]
     if name in scores or (name is None and len(scores) == 1):
         return name or scores[0]

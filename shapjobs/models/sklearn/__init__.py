@@ -23,6 +23,7 @@ from shapjobs.models.load import wrap
 from shapjobs.models.reading.inputs import Inputs, NotUnderstood
 from shapjobs.models.reading.scores import Score
 from shapjobs.models.sklearn import families  # noqa: F401  Importing them registers them.
+from shapjobs.models.sklearn.columns import dropped_columns, fitted_names, needed_features, stored_names
 from shapjobs.models.sklearn.family import UNEXPECTED, family_after
 from shapjobs.models.sklearn.pickles import unpickle
 from shapjobs.models.sklearn.seen import forms_in_training
@@ -32,28 +33,31 @@ warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM
 
 
 def load(file: Saved, spec: ModelSpec, examples: Examples) -> Model:
-    estimator, imports = unpickle(file.content, spec, file.helpers, file.frozen)
+    estimator, imports = unpickle(file, spec)
     model = wrap(estimator, spec, examples)
-    model.imports = imports if imports.helpers.sources else None
+    model.imports = imports if spec.files or imports.helpers.sources else None
     return model
 
 
 def adopt(estimator: Any, spec: ModelSpec, examples: Examples) -> Model:
-    return SklearnModel(estimator, spec)
+    return SklearnModel(estimator, spec, examples)
 
 
 class SklearnModel(FrameModel):
     library = "sklearn"
 
-    def __init__(self, estimator: Any, spec: ModelSpec) -> None:
+    def __init__(self, estimator: Any, spec: ModelSpec, examples: Examples) -> None:
         if spec.iterations or spec.missing is not None:
             raise JobRefused("model.iterations and model.missing are not for scikit-learn estimators. Remove them.")
         self._outermost, (self._steps, self._final) = estimator, taken_apart(estimator)
         first = self._steps[0] if self._steps else self._final
-        stored = list(map(str, getattr(estimator, "feature_names_in_", getattr(first, "feature_names_in_", []))))
         count = getattr(estimator, "n_features_in_", getattr(first, "n_features_in_", None))
-        super().__init__(spec, feature_names(spec, stored, count), [])
-        self._nameless, self._answered = not stored and count is not None, False
+        self._fitted_on = fitted_names(estimator, spec.features or examples.names)
+        features = needed_features(estimator, self._fitted_on, spec, examples)
+        super().__init__(spec, features or feature_names(spec, self._fitted_on, count), [])
+        if self._fitted_on and list(self.features) != stored_names(estimator):  # a worker has no data to go by
+            self.spec = spec.model_copy(update={"features": list(self.features)})
+        self._nameless, self._answered = not self._fitted_on and count is not None, False
         self._classes = list(getattr(self._final, "classes_", [])) if is_classifier(self._final) else []
         self.classes = list(map(str, self._classes)) or self.classes
         self.has_probability = hasattr(self._final, "predict_proba")
@@ -61,12 +65,19 @@ class SklearnModel(FrameModel):
         if not self._steps and class_name(first).startswith("sklearn.") and not any(True for _ in children(first)):
             self.takes_missing = _takes_missing(first)  # finding such rows by trial would be slow
         source = Inputs.of_features(lambda rows: self._as_fitted(self.frame(rows)), len(self.features))
-        self._family = family_after(self._steps, self._final, source)
+        self._family = family_after(self._steps, self._final, self._with_dropped(source) if features else source)
         if spec.offset_column and spec.output != "raw":  # to a pipeline's raw output it is simply added
             self._family.expect_offsets()
         self.link, self.raw_scale = self._family.link, self._family.raw_scale
         if len(self._classes) > 2 and spec.output != "raw":
             self._name_outputs(len(self._classes))
+
+    def _with_dropped(self, source: Inputs) -> Inputs:
+        """Its steps know their columns by their places in training, where the dropped ones were among them."""
+        if set(self._fitted_on) - set(self.features) - dropped_columns(self._outermost, self._fitted_on):
+            return source.untraced("model.features leaves out columns that its steps are not known to drop")
+        place = {name: number for number, name in enumerate(self.features)}
+        return source.then(lambda frame: frame, [place.get(name, 0) for name in self._fitted_on], linear=True)
 
     def score_frame(self, frame: pd.DataFrame, linked: bool) -> Any:
         with sequentially():
@@ -100,7 +111,7 @@ class SklearnModel(FrameModel):
 
     @cached_property
     def _forms_in_training(self) -> dict[str, Form]:
-        return forms_in_training(self._outermost, self.features)
+        return forms_in_training(self._outermost, self._fitted_on or self.features)
 
     def _tidied(self, scores: Any, linked: bool) -> Any:
         if isinstance(scores, list):

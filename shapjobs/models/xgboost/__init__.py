@@ -1,11 +1,13 @@
 """XGBoost boosters, from JSON or UBJ."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.sentinels import sentinel_in
 from shapjobs.config.model import ModelSpec
 from shapjobs.models.base import Examples, Model, Rows, Saved, feature_names
 from shapjobs.models.booster import Booster, try_loading, without_byte_order_mark
@@ -17,6 +19,7 @@ from shapjobs.models.xgboost import saved
 from shapjobs.models.xgboost.engines import ByTreelite, ByXGBoost, Engine, installed_version
 from shapjobs.models.xgboost.names import text_levels
 
+SEARCHED_ROWS = 10_000  # for a sentinel
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
 
@@ -50,8 +53,8 @@ def adopt(model: Any, spec: ModelSpec, examples: Examples) -> Model:
     """A booster or scikit-learn wrapper in memory."""
     wrapper = model if hasattr(model, "get_booster") else None
     booster = (model.get_booster() if wrapper else model).copy()
-    if wrapper and spec.missing is None and model.missing is not None and not np.isnan(model.missing):
-        spec = spec.model_copy(update={"missing": float(model.missing)})
+    if wrapper and spec.missing is None:
+        spec = spec.model_copy(update={"missing": np.nan if model.missing is None else float(model.missing)})
     trained_here = not booster.attr("scikit_learn") and json.loads(booster.save_config())["learner"]["metrics"]
     to_best = True if wrapper else False if trained_here else None
     return XGBoostModel(json.loads(booster.save_raw("json")), spec, examples, booster, wrapper, to_best)
@@ -82,6 +85,9 @@ class XGBoostModel(Booster):
     ) -> None:
         learner = file["learner"]
         counts, spec = learner["learner_model_param"], saved.with_saved_missing(spec, learner)
+        self._knows_missing = spec.missing is not None
+        if spec.missing is not None and np.isnan(spec.missing):
+            spec = spec.model_copy(update={"missing": None})
         outputs = max(int(counts["num_class"]), int(counts.get("num_target", 1)))
         names = feature_names(spec, learner.get("feature_names"), int(counts["num_feature"]))
         super().__init__(spec, names, range(outputs))
@@ -106,8 +112,7 @@ class XGBoostModel(Booster):
             self._weights = weights.reshape(len(self.features) + 1, len(self.outputs))
             return 0
         starts = saved.trees_before_round(learner, len(self.outputs))
-        rounds, warning = saved.rounds_to_use(learner, len(starts) - 1, self.spec, to_best)
-        self.warnings += filter(None, [warning])
+        rounds = saved.rounds_to_use(learner, len(starts) - 1, self.spec, to_best)
         self.forest = self._read(learner, starts[rounds])
         return rounds
 
@@ -120,6 +125,21 @@ class XGBoostModel(Booster):
             raise saved.ask_for_levels(self.unnamed_categories)
         recovered = {name: levels.to_pylist() for name, levels in self.levels.items() if _non_ascii(levels)}
         self.spec = spec.model_copy(update={"categories": spec.categories | recovered})
+
+    def check_assumptions(self, typical_rows: Callable[[], pa.Table]) -> None:
+        if self._knows_missing:
+            return
+        table = typical_rows()
+        rows = self.encode(table.take(np.arange(0, len(table), len(table) // SEARCHED_ROWS + 1)))
+        values = np.delete(rows.values, list(rows.problems), axis=0)
+        for place, name in enumerate(self.features):
+            sentinel = None if name in self.categorical else sentinel_in(values[:, place])
+            if sentinel is None:
+                continue
+            as_numbers = values[values[:, place] == sentinel]
+            as_missing = np.where(as_numbers == sentinel, np.nan, as_numbers)
+            if not np.array_equal(self.score(Rows(as_numbers), False), self.score(Rows(as_missing), False)):
+                raise saved.ask_for_missing(name, sentinel)
 
     def margins(self, rows: Inputs) -> list[Score]:
         if self._weights is None:

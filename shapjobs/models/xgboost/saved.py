@@ -1,12 +1,13 @@
 """What an XGBoost model says about how it was used, and what it leaves open."""
 
 import json
+import math
 import re
 from typing import Any
 
 from shapjobs.config.model import ModelSpec
 from shapjobs.errors import JobRefused, listed
-from shapjobs.models.base import UnknownLevels
+from shapjobs.models.base import UnknownLevels, UnknownRounds, UnknownSentinel
 from shapjobs.models.booster import boosting_rounds
 from shapjobs.models.xgboost import ubjson
 
@@ -34,46 +35,38 @@ def trees_before_round(learner: Json, outputs: int) -> list[int]:
 def with_saved_missing(spec: ModelSpec, learner: Json) -> ModelSpec:
     """Before XGBoost 2, the scikit-learn wrapper saved its settings."""
     missing = json.loads(learner["attributes"].get("scikit_learn", "{}")).get("missing")
-    if missing is None or missing != missing:
+    if missing is None or (math.isnan(missing) and spec.missing is not None):
         return spec
     if spec.missing not in (None, missing):
         raise JobRefused(f"model.missing is {spec.missing:g}, but the model was saved with {missing:g}. Remove it.")
     return spec.model_copy(update={"missing": float(missing)})
 
 
-def rounds_to_use(learner: Json, total: int, spec: ModelSpec, to_best: bool | None) -> tuple[int, str | None]:
+def rounds_to_use(learner: Json, total: int, spec: ModelSpec, to_best: bool | None) -> int:
     """After early stopping, R and the scikit-learn wrapper stop at the best round, and a Python booster does not.
 
-    `to_best` is None where only the file is there to tell. Also returns a warning if it cannot.
+    `to_best` is None where only the file is there to tell. A booster's file may have come from any of them.
     """
-    best_index = learner["attributes"].get("best_iteration")
-    best = None if best_index is None else min(int(best_index) + 1, total)
-    to_best = _stops_at_best(learner["attributes"]) if to_best is None else to_best
-    if best in (None, total) or spec.iterations or to_best is not None:
-        return boosting_rounds(spec, total, best, best if best and to_best else total), None
-    # R names the columns of a matrix and gives them no types. Python takes both from a frame, or has neither.
-    like_r = bool(learner.get("feature_names")) and not learner.get("feature_types")
-    warning = (
-        f"the model stopped early, and does not say whether R saved it, which predicts with its best {best} rounds, "
-        f"or a Python booster, which uses all {total}. It looks like {'R' if like_r else 'Python'}'s and is explained "
-        "so. Set model.iterations to best or all."
+    attributes = learner["attributes"]
+    best = min(int(attributes["best_iteration"]) + 1, total) if "best_iteration" in attributes else None
+    if to_best is None and ("scikit_learn" in attributes or _MARKS_OF_R & attributes.keys()):
+        to_best = True
+    if to_best is None and best not in (None, total) and not spec.iterations:
+        raise UnknownRounds(
+            f"the model stopped early, and its file does not say which rounds production uses. Set model.iterations: "
+            f"`best` for the first {best}, as XGBClassifier, XGBRegressor and R predict, or `all` for all {total}, as "
+            "Python's Booster.predict does."
+        )
+    return boosting_rounds(spec, total, best, best if best and to_best else total)
+
+
+def ask_for_missing(name: str, value: float) -> UnknownSentinel:
+    refusal = UnknownSentinel(
+        f"{name!r} often holds {value:.0f}, and XGBoost does not save whether that meant 'missing' in training. Set "
+        f"model.missing: {value:.0f} if the model was given missing={value:.0f}, and otherwise model.missing: nan."
     )
-    return best if best and like_r else total, warning
-
-
-def _stops_at_best(attributes: dict[str, str]) -> bool | None:
-    """R writes the best score with 17 digits, and Python with as few as give the same number."""
-    if "scikit_learn" in attributes or _MARKS_OF_R & attributes.keys():
-        return True
-    if "best_score" not in attributes or "best_ntree_limit" in attributes:
-        return False
-    score = float(attributes["best_score"])
-    by_r, by_python = (_digits(text) == _digits(attributes["best_score"]) for text in (f"{score:.17g}", repr(score)))
-    return None if by_r and by_python else by_r
-
-
-def _digits(number: str) -> str:
-    return re.sub(r"e.*|\D", "", number).strip("0")
+    refusal.value = value
+    return refusal
 
 
 def without_levels(learner: Json, names: list[str]) -> list[str]:

@@ -32,10 +32,6 @@ class Averaged(Family):
         self.link = None if is_classifier(estimator) else Link()
         self._members = [member.tree_ for member in getattr(estimator, "estimators_", [estimator])]
 
-    @property
-    def raw_scale(self) -> str:
-        return "raw" if type(self.estimator).__module__.startswith("sklearn.") else super().raw_scale
-
     def predict(self) -> list[Score]:
         if is_classifier(self.estimator):
             raise NotUnderstood(f"the labels that {self.name} predicts are not read")

@@ -1,0 +1,57 @@
+"""XGBoost's file does not say which number meant `missing`."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import shapjobs
+from shapjobs import JobRefused
+from shapjobs.common.sentinels import sentinel_in
+from tests.examples import booster, margin_of
+from tests.jobs import states
+
+SPREAD = np.linspace(0, 50, 90)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "found"),
+    [
+        ([*SPREAD, *[-999] * 10], -999),
+        ([*SPREAD, np.nan, *[9999] * 10], 9999),
+        ([*SPREAD, *[-1] * 10], -1),
+        ([*(SPREAD - 20), *[-1] * 10], None),
+        ([-1, 0, 1] * 30, None),
+        (range(-1, 40), None),
+        ([*range(900, 1000), *[999] * 10], None),
+        ([*SPREAD, *[0] * 50], None),
+        ([-999] * 9, None),
+    ],
+)
+def test_what_counts_as_a_spike(numbers, found):
+    assert sentinel_in(np.array(numbers, np.float32)) == found
+
+
+@pytest.mark.parametrize("missing", [-999, np.nan])
+@pytest.mark.parametrize("fill", ["interventional", "path_dependent"])
+def test_a_spike_is_refused_until_the_job_says_what_it_meant(project, missing, fill):
+    rows = project.rows.drop(columns="id").assign(debt=project.rows["debt"].fillna(-999))
+    model = booster(rows, (rows["debt"] < -900) + 9.0 * (rows["debt"] > 0), missing=missing)
+    model.save_model(project.folder / "model.json")
+    rows.to_parquet(project.folder / "background.parquet")
+    rows.assign(id=project.rows["id"]).to_parquet(project.folder / "rows/part.parquet")
+    project.settings["fill"] = {"kind": fill} | (
+        {"background": "background.parquet"} if fill == "interventional" else {}
+    )
+    if np.allclose(margin_of(model)(rows), margin_of(model, -999)(rows)):
+        pytest.fail("the model must tell the two apart")
+    with pytest.raises(JobRefused, match=r"'debt' often holds -999.*model\.missing"):
+        project.run()
+    with pytest.raises(JobRefused, match=r"model\.missing"):
+        shapjobs.explain(model, rows, "path_dependent")
+    project.set(model={"missing": missing}).run()
+    assert_allclose(project.read().sort_by("id")["prediction"], margin_of(model, missing)(rows), atol=1e-5)
+
+
+def test_saying_that_there_was_none_changes_no_published_day(daily):
+    daily.run()
+    assert states(daily.set(model={"missing": np.nan}).run()) == ["unchanged"] * 3
