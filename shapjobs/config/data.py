@@ -79,8 +79,10 @@ class InputSpec(Data):
     """Makes the job daily, and names the output's partition. Without `date_from`, the input's too."""
     date_from: Names = []
     """The column or partition that holds a date, a timestamp or such a text; or three, for year, month and day."""
-    timezone: Zone | None = None
-    """Where a day begins, for timestamps that are instants. The default is UTC."""
+    timezone: Zone = "UTC"
+    """Where a day begins."""
+    source_timezone: Zone | None = None
+    """Where the times in `date_from` were written, if they have no zone of their own."""
     ready_marker: str | None = Field(None, pattern=r"^[^/]+$")
     """A file, such as _SUCCESS, without which a folder of input has not yet arrived."""
     filters: Filters = []
@@ -112,8 +114,10 @@ class InputSpec(Data):
     def _one_source_of_days(self) -> Self:
         if len(self.date_from) not in (0, 1, 3):
             raise ValueError("`date_from` is one column, or three: [year, month, day]")
-        if self.timezone and len(self.date_from) != 1:
-            raise ValueError("`timezone` needs `date_from`, with one column of timestamps")
+        if (self.timezone != "UTC" or self.source_timezone) and len(self.date_from) != 1:
+            raise ValueError(
+                "`timezone` needs `date_from`, with one column of timestamps, and so does `source_timezone`"
+            )
         return self
 
     @model_validator(mode="after")

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.data import Background
+from shapjobs.config.fill import FillSpec
 from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, open_dataset
@@ -25,6 +26,23 @@ def read_background(spec: Background, features: Sequence[str], source: Source | 
         lacking = "rows that pass its filters" if spec.filters else "rows"
         raise JobRefused(f"{spec.address}: the background has no {lacking}.")
     return kept
+
+
+def fill_columns(fill: FillSpec, source: Source | None = None) -> list[str] | None:
+    """Those of its background or its listed reference row. None if it has neither."""
+    if fill.background:
+        return open_dataset(source or open_source(fill.background)).columns
+    return list(fill.reference) if isinstance(fill.reference, dict) else None
+
+
+def chosen_positions(spec: Background, filtered_columns: pa.Table, count: int) -> np.ndarray:
+    """Of `count` rows in memory, the same ones that `read_background` would take from a file of them."""
+    position = "_" * (1 + max(map(len, filtered_columns.column_names), default=0))
+    table = pa.Table.from_arrays(
+        [*filtered_columns.columns, pa.array(np.arange(count))], [*filtered_columns.column_names, position]
+    )
+    passing = apply_filters(table, spec.filters).select([position])
+    return _by_position([passing], spec, passing[:0])[position].to_numpy()
 
 
 def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str]) -> pa.Table:

@@ -44,6 +44,9 @@ class Source(ABC):
     def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
         """The rows from `start` to `stop`, about `step` at a time. The `columns` that it lacks are its folders'."""
 
+    def take_days_from(self, rule: DayRule) -> None:
+        self.day_rule = rule
+
     def file(self, name: str) -> Readable:
         return self.root / name
 
@@ -80,6 +83,10 @@ class Source(ABC):
     def notes(self, names: Sequence[str]) -> dict[str, Any]:
         """What a worker must be told to read these files, as JSON."""
         return {}
+
+    @classmethod
+    def root_at(cls, address: str) -> Location:
+        return locate(address)
 
     @classmethod
     def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Self:

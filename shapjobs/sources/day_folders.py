@@ -2,32 +2,43 @@
 
 import datetime as dt
 import re
+from typing import NamedTuple
 
 from shapjobs.common.partition import Partition
 from shapjobs.errors import JobRefused, listed
 from shapjobs.filesystem.location import FileInfo, Location
 from shapjobs.sources.base import Source
 from shapjobs.sources.footers import refuse_csv
-from shapjobs.sources.listing import Files, data_files, partitions, unready
+from shapjobs.sources.listing import Files, data_files, is_marker, partitions, unready
+
+
+class Arrivals(NamedTuple):
+    days: dict[Partition, Files]  # in order. A day that is finished may have no files
+    finished: set[Partition]  # by a marker in its own folder
+    dayless: Files  # the files that may have rows without a day
 
 
 def list_partitions(
     source: Source, column: str | None, marker: str | None, first: dt.date | None, last: dt.date | None
-) -> dict[Partition, Files]:
+) -> Arrivals:
     def wanted(folder: str) -> bool | None:
         date = partition_date(folder, str(column))
         return False if date and not (first or date) <= date <= (last or date) else None
 
-    root, found = source.root, dict[Partition, dict[str, FileInfo]]()
+    root, found, dayless = source.root, dict[Partition, dict[str, FileInfo]](), {}
     for name, info in source.listing(wanted if column and first else None).items():
         date = partition_date(name, column) if column else None
-        if column and not date and not first and data_files({name: info}):
-            refuse_csv((root / name).url)
-            raise JobRefused(_dayless(root, name, column))
+        if column and not date and data_files({name: info}):
+            if column not in partitions(name) and not first:
+                refuse_csv((root / name).url)
+                raise JobRefused(_in_no_folder(root, name, column))
+            dayless[name] = info
         if not column or (date and (first or date) <= date <= (last or date)):
             found.setdefault(Partition(column, date), {})[name] = info
-    complete = {key: data_files(found[key]) for key in sorted(found) if _is_complete(found[key], marker)}
-    return {partition: files for partition, files in complete.items() if files}
+    complete = [key for key in sorted(found) if _is_complete(found[key], marker)]
+    finished = {key for key in complete if key.date and any(is_marker(name, marker) for name in found[key])}
+    days = {key: data_files(found[key]) for key in complete}
+    return Arrivals({key: files for key, files in days.items() if files or key in finished}, finished, dayless)
 
 
 def partition_date(name: str, column: str) -> dt.date | None:
@@ -40,10 +51,8 @@ def partition_date(name: str, column: str) -> dt.date | None:
         return None
 
 
-def _dayless(root: Location, name: str, column: str) -> str:
+def _in_no_folder(root: Location, name: str, column: str) -> str:
     found = partitions(name)
-    if column in found:
-        return f"{root / name}: its {column!r} is {found[column] or 'null'}, which is not a day. Move or rename it."
     others = f" Its partitions are {listed(found)}." if found else ""
     return (
         f"{root / name}: input.date_column needs it to lie in a folder such as {column}=2013-01-01.{others} "

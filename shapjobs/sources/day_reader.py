@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import INSTANT
+from shapjobs.common.columns import INSTANT, ZONELESS
 from shapjobs.errors import JobRefused, suggest
 from shapjobs.sources.base import Source
 from shapjobs.sources.days import Bounds, folder_values
@@ -26,10 +26,10 @@ class DayReader:
             raise JobRefused(f"{where}: has no column {absent[0]!r}, from which the days are to come.{hint}")
 
     @property
-    def lacks_zone(self) -> bool:
-        """Whether its times are a clock's readings, and not instants."""
+    def holds_instants(self) -> bool:
+        """By the type in which its times are stored."""
         fields = [self._schema.field(column) for column in self.stored]
-        return any(pa.types.is_timestamp(f.type) and not f.type.tz and not _is_instant(f) for f in fields)
+        return any(getattr(field.type, "tz", None) or _is_int96(field) for field in fields)
 
     def bounds(self) -> Sequence[Bounds]:
         """Of each of the rule's columns, for each row group."""
@@ -43,7 +43,7 @@ class DayReader:
 
     def _own_bounds(self, column: str) -> Bounds | None:
         """Writers disagree on how INT96 times sort."""
-        return None if _is_instant(self._schema.field(column)) else self._source.part_bounds(self._name, column)
+        return None if _is_int96(self._schema.field(column)) else self._source.part_bounds(self._name, column)
 
     def of(self, stored: pa.Table) -> np.ndarray:
         """Of rows that were decoded with the `stored` columns."""
@@ -65,8 +65,9 @@ class DayReader:
     def _column(self, stored: pa.Table, name: str, count: int) -> pa.Array:
         if name not in self.stored:
             return pa.repeat(folder_values([self._folders[name]])[0], count)
-        return stored[name].cast(pa.timestamp("us", "UTC")) if _is_instant(self._schema.field(name)) else stored[name]
+        is_instant = (self._schema.field(name).metadata or {}).get(INSTANT, ZONELESS) != ZONELESS
+        return stored[name].cast(pa.timestamp("us", "UTC")) if is_instant else stored[name]
 
 
-def _is_instant(field: pa.Field) -> bool:
+def _is_int96(field: pa.Field) -> bool:
     return INSTANT in (field.metadata or {})

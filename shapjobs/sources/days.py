@@ -3,7 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +59,19 @@ def folder_values(values: Sequence[str | None]) -> pa.Array:
 class DayRule:
     columns: tuple[str, ...]  # one, or year, month and day
     timezone: str = "UTC"
+    source_timezone: str | None = None  # of times that have no zone
+
+    def instants(self, clock_times: Column) -> Column:
+        """From times without a zone. One that a change of the clocks skips or repeats is within an hour of right."""
+        if self.source_timezone is None and self.timezone != "UTC":
+            raise JobRefused(
+                f"input.timezone is {self.timezone}, but the times in {self.columns[0]!r} have no zone, so their days "
+                "are unknown. Say where they were written, in input.source_timezone: UTC, for example, or "
+                f"{self.timezone} to keep the dates that they show."
+            )
+        return pc.assume_timezone(
+            clock_times, self.source_timezone or "UTC", ambiguous="earliest", nonexistent="latest"
+        )
 
     def days(self, columns: Sequence[Column]) -> np.ndarray:
         """NO_DAY where a row has none."""
@@ -67,8 +80,10 @@ class DayRule:
         column = decoded(columns[0])
         if column.null_count == len(column):
             return np.full(len(column), NO_DAY)
-        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            return self._of_times(column if pa.types.is_timestamp(column.type) else column.cast(pa.timestamp("s")))
+        if pa.types.is_timestamp(column.type):
+            return self._of_times(column)
+        if pa.types.is_date(column.type):
+            return _dates_shown(column.cast(pa.timestamp("s")))
         if is_text(column.type):
             return self._of_text(column)
         digits = self._whole_numbers(column, self.columns[0])
@@ -79,19 +94,20 @@ class DayRule:
         if len(bounds) == 3:
             return self._calendar_reach(bounds)
         low, high, _ = bounds[0]
-        first, last = self.days([low]), self.days([high])
+        # Statistics may cut a text short of its zone, so they are no reason to ask for one.
+        rule = replace(self, source_timezone=self.source_timezone or self.timezone) if is_text(low.type) else self
+        first, last = rule.days([low]), rule.days([high])
         unknown = (first == NO_DAY) | (last == NO_DAY)
         if is_text(low.type):
             first, last = _text_reach(decoded(low), decoded(high), first, last)
         return np.where(unknown, FIRST_DAY, first), np.where(unknown, LAST_DAY, last)
 
     def _of_times(self, column: Column) -> np.ndarray:
-        """A time without a zone is a clock's reading, and has the date that it shows."""
-        if column.type.tz:
-            column = pc.local_timestamp(column.cast(pa.timestamp(column.type.unit, self.timezone)))
-        days = column.cast(pa.int64()).fill_null(0).to_numpy() // _TICKS_A_DAY[column.type.unit]
-        valid = column.is_valid().to_numpy(zero_copy_only=False) & (days >= FIRST_DAY) & (days <= LAST_DAY)
-        return np.where(valid, days, NO_DAY)
+        if not column.type.tz:
+            if (self.source_timezone or "UTC") == self.timezone:
+                return _dates_shown(column)
+            column = self.instants(column)
+        return _dates_shown(pc.local_timestamp(column.cast(pa.timestamp(column.type.unit, self.timezone))))
 
     def _of_text(self, column: Column) -> np.ndarray:
         distinct = pc.unique(column)
@@ -109,6 +125,9 @@ class DayRule:
         offset = np.where(west, -1, 1) * (60 * number("hours") + number("minutes"))
         seconds = days * 86_400 + 60 * (60 * number("hour") + number("minute") - offset)
         days = np.where(zoned, self._of_times(pa.array(seconds, pa.timestamp("s", "UTC"))), days)
+        by_clock = pc.not_equal(text("hour"), "").to_numpy(zero_copy_only=False) & ~zoned & (days != NO_DAY)
+        if by_clock.any():
+            days[by_clock] = self._of_times(pa.array(seconds[by_clock], pa.timestamp("s")))
         return days[pc.index_in(column, distinct).to_numpy()]
 
     def _whole_numbers(self, column: Column, name: str) -> np.ndarray:
@@ -133,6 +152,12 @@ class DayRule:
         ends = [_month_starts(year, month) + day - 1 for year, month, day in (lows, highs)]
         unreal = (_calendar_days(*lows) == NO_DAY) | (_calendar_days(*highs) == NO_DAY)
         return ends[0] - 4 * unreal, ends[1]  # 31 February stands for the end of that month
+
+
+def _dates_shown(clock_times: Column) -> np.ndarray:
+    days = clock_times.cast(pa.int64()).fill_null(0).to_numpy() // _TICKS_A_DAY[clock_times.type.unit]
+    valid = clock_times.is_valid().to_numpy(zero_copy_only=False) & (days >= FIRST_DAY) & (days <= LAST_DAY)
+    return np.where(valid, days, NO_DAY)
 
 
 def _month_starts(year: np.ndarray, month: np.ndarray) -> np.ndarray:

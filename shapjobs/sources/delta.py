@@ -2,9 +2,11 @@
 
 import base64
 import json
+import re
 import uuid
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,10 +16,10 @@ import pyarrow.compute as pc
 
 from shapjobs.config.data import Data
 from shapjobs.errors import JobRefused, listed, needs_extra
-from shapjobs.filesystem.delta_log import delta_faults, has_log, open_log
+from shapjobs.filesystem.delta_log import delta_faults, has_log, open_log, partition_texts
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
-from shapjobs.sources.days import Bounds
+from shapjobs.sources.days import Bounds, DayRule
 from shapjobs.sources.table import Snapshot, TableSource, plain_schema
 
 READER_VERSION = 3
@@ -34,6 +36,7 @@ _Z85_TO_BASE85 = bytes.maketrans(
 class DeltaSource(TableSource):
     name = "delta"
     _actions: pa.Table  # only on the driver
+    _log: Any  # likewise
 
     @classmethod
     def recognises(cls, root: Location) -> bool:
@@ -49,7 +52,7 @@ class DeltaSource(TableSource):
             _check_protocol(root, log.protocol())
             schema, metadata = pa.schema(log.schema().to_arrow()), log.metadata()
             actions = pa.table(log.get_add_actions()).combine_chunks()
-        mode, parted = metadata.configuration.get("delta.columnMapping.mode", "none"), metadata.partition_columns
+        mode, parted = _mapping_mode(log), metadata.partition_columns
         stored_as = {field.name: (None, []) if field.name in parted else _stored_as(field, mode) for field in schema}
         vectors = actions["deletion_vector"].to_pylist() if "deletion_vector" in actions.column_names else None
         files = {
@@ -60,8 +63,26 @@ class DeltaSource(TableSource):
         }
         constants = pa.table({name: _member(actions, "partition", name) for name in parted})
         source = cls(root, Snapshot(str(log.version()), plain_schema(schema), stored_as, pa.table(files), constants))
-        source._actions = actions
+        source._actions, source._log = actions, log
         return source
+
+    def take_days_from(self, rule: DayRule) -> None:
+        """Spark 3 writes a timestamp's partition by its session's clock, with no zone. deltalake takes that for UTC."""
+        super().take_days_from(rule)
+        constants, name = self._snapshot.constants, rule.columns[0]
+        is_all_utc = (rule.timezone, rule.source_timezone or "UTC") == ("UTC", "UTC")
+        if is_all_utc or name not in constants.column_names or not getattr(constants[name].type, "tz", None):
+            return
+        with delta_faults(self.root):
+            texts = partition_texts(self.root, self._log.version(), self._actions["path"].to_pylist())
+            (key,) = _stored_as(pa.schema(self._log.schema().to_arrow()).field(name), _mapping_mode(self._log))[1]
+        zoneless = [not re.search(r"^$|Z$|[+-]\d\d:?\d\d$", each.get(key) or "") for each in texts]
+        if any(zoneless):
+            taken_for_utc = constants[name]
+            meant = rule.instants(taken_for_utc.cast(pa.timestamp("us"))).cast(taken_for_utc.type)
+            place = constants.column_names.index(name)
+            constants = constants.set_column(place, name, pc.if_else(zoneless, meant, taken_for_utc))
+            self._snapshot = replace(self._snapshot, constants=constants)
 
     def _log_bounds(self, column: str) -> Bounds:
         if column in self._snapshot.constants.column_names:
@@ -104,6 +125,10 @@ def _check_protocol(root: Location, protocol: Any) -> None:
         raise JobRefused(f"{root}: this Delta table needs reader version {protocol.min_reader_version}.")
     if unknown := sorted(set(protocol.reader_features or ()) - _HONOURED):
         raise JobRefused(f"{root}: this Delta table has the feature {listed(unknown)}, which shapjobs cannot honour.")
+
+
+def _mapping_mode(log: Any) -> str:
+    return log.metadata().configuration.get("delta.columnMapping.mode", "none")
 
 
 def _stored_as(field: pa.Field, mode: str) -> tuple[int | None, list[str]]:

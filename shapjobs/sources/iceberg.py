@@ -1,10 +1,14 @@
 """An Iceberg table. pyiceberg asks the catalog and plans the files, which are read like any other Parquet."""
 
+import errno
+import io
 import json
+import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -12,14 +16,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.config.data import Data, IcebergTable
+from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage, needs_extra, without_credentials
-from shapjobs.filesystem.local import LocalLocation
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import FileInfo, Location, Readable
+from shapjobs.filesystem.remote import RemoteLocation
 from shapjobs.sources.days import Bounds
+from shapjobs.sources.iceberg_bounds import file_bounds
 from shapjobs.sources.table import Snapshot, TableSource, plain_schema
 
 FORMAT_VERSION = 3
+SHARED_SECONDS = 300
+_EQUALITY_DELETES = 2  # a file's `content`. Version 1 gives a plain number for it
+_PASSING = ("ServerError", "ServiceUnavailableError", "TooManyRequestsError")
 
 
 class IcebergSource(TableSource):
@@ -53,12 +62,16 @@ class IcebergSource(TableSource):
         stored_as = {field.name: (field.field_id, names.get(field.field_id, [])) for field in table.schema().fields}
         constants = _constants(table, schema, [task.file for task in tasks])
         snapshot = Snapshot(str(current and current.snapshot_id), schema, stored_as, pa.table(files), constants)
-        source = cls(locate(table.location()), snapshot)
+        source = cls(_root(table.location()), snapshot)
         source._spec, source._table, source._data_files = spec.iceberg, table, [task.file for task in tasks]
         return source
 
     def notes(self, names: Sequence[str]) -> dict[str, Any]:
         return super().notes(names) | {"table": self._spec.model_dump()}
+
+    @classmethod
+    def root_at(cls, address: str) -> Location:
+        return _root(address)
 
     @classmethod
     def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Self:
@@ -68,26 +81,22 @@ class IcebergSource(TableSource):
 
     @cached_property
     def _table(self) -> Any:
-        return _load(self._spec)
+        return _shared(self._spec, int(time.time() // SHARED_SECONDS))
 
     def file(self, name: str) -> Readable:
         """The catalog knows how to reach an object store, and may hand out the credentials."""
-        file = super().file(name)
-        return file if isinstance(file, LocalLocation) else _CatalogFile(file.url, self._table.io)
+        url = name if has_scheme(name) or name.startswith("/") else (self.root / name).url
+        return _CatalogFile(url, self._table.io) if has_scheme(url) and not url.startswith("file:") else locate(url)
 
     def _log_bounds(self, column: str) -> Bounds:
-        from pyiceberg.conversions import from_bytes
-
+        """By each file's metrics or, where a writer has left those out, by its partition."""
         field, kind = self._table.schema().find_field(column), self._snapshot.schema.field(column).type
         if not field.field_type.is_primitive or pa.types.is_floating(kind):
             return Bounds.unknown(len(self._data_files))
-
-        def ends(side: str) -> pa.Array:
-            found = ((getattr(file, side) or {}).get(field.field_id) for file in self._data_files)
-            return pa.array([None if each is None else from_bytes(field.field_type, each) for each in found], kind)
-
-        nulls = [(file.null_value_counts or {}).get(field.field_id, -1) for file in self._data_files]
-        return Bounds(ends("lower_bounds"), ends("upper_bounds"), np.array(nulls, np.int64))
+        specs = self._table.specs()
+        found = [file_bounds(file, field, specs[file.spec_id]) for file in self._data_files]
+        lows, highs, nulls = zip(*found, strict=True)
+        return Bounds(pa.array(lows, kind), pa.array(highs, kind), np.array(nulls, np.int64))
 
     def _read_deleted(self, name: str, deletes: Mapping[str, Any]) -> np.ndarray:
         positions = [np.zeros(0, np.int64)]
@@ -102,13 +111,60 @@ class _CatalogFile(Readable):
     io: Any
 
     def info(self) -> FileInfo | None:
-        try:
+        with suppress(FileNotFoundError), _as_storage_fault(self.url):
             return FileInfo(len(self.io.new_input(self.url)), "", 0)
-        except FileNotFoundError:
-            return None
+        return None
 
     def open(self) -> Any:
-        return self.io.new_input(self.url).open()
+        with _as_storage_fault(self.url):
+            return _Stream(self.url, self.io.new_input(self.url).open())
+
+
+class _Stream(io.RawIOBase):
+    """Arrow's own clients raise for a busy server just what Arrow raises for a damaged file."""
+
+    def __init__(self, url: str, stream: Any) -> None:
+        self._url, self._stream = url, stream
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._stream.seek(offset, whence)
+        return self._stream.tell()
+
+    def read(self, size: int = -1) -> bytes:
+        with _as_storage_fault(self._url):
+            return self._stream.read() if size < 0 else self._stream.read(size)
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+
+@contextmanager
+def _as_storage_fault(url: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except Exception as error:  # each store's client has exceptions of its own
+        raise OSError(errno.EIO, f"{url}: {without_credentials(gist(error))}") from None
+
+
+def _root(address: str) -> Location:
+    """Its files are reached by the catalog's own client, which knows more kinds of storage than ours."""
+    is_local = address.startswith("file:") or not has_scheme(address)
+    return locate(address) if is_local else RemoteLocation(address.rstrip("/"))
+
+
+@lru_cache(maxsize=4)
+def _shared(spec: IcebergTable, period: int) -> Any:
+    """A worker's shards share one answer of the catalog, but not for as long as its credentials last."""
+    return _load(spec)
 
 
 def _load(spec: IcebergTable) -> Any:
@@ -130,7 +186,8 @@ def _catalog_faults(spec: IcebergTable) -> Iterator[None]:
                 f"{where}: this Iceberg table has equality deletes, which shapjobs cannot honour. Rewrite its data "
                 "files, as Spark's rewrite_data_files does."
             ) from None
-        passing = is_outage(error) or type(error).__name__ in ("ServerError", "ServiceUnavailableError")
+        is_busy = re.search(r"(?i)slow_?down|throttl|service_?unavailable|too many requests|network_connection", said)
+        passing = is_outage(error) or type(error).__name__ in _PASSING or is_busy
         raise (NotReady if passing else JobRefused)(f"{where}: Iceberg: {type(error).__name__}: {said}") from None
 
 
@@ -140,7 +197,7 @@ def _check(spec: Data, table: Any, tasks: Sequence[Any]) -> None:
         f"{file.file_format.name} files" for file in files if file.file_format.name not in ("PARQUET", "PUFFIN")
     }
     features |= {"encrypted files" for file in files if file.key_metadata}
-    features |= {"equality deletes" for file in files if file.content.name == "EQUALITY_DELETES"}
+    features |= {"equality deletes" for file in files if file.content == _EQUALITY_DELETES}
     if table.format_version > FORMAT_VERSION:
         features.add(f"format version {table.format_version}")
     if features:
@@ -179,4 +236,6 @@ def _deletion_vector(file: Readable, data_file: str) -> np.ndarray:
         from pyiceberg.table.puffin import PuffinFile
 
     vectors = deletion_vectors_from_puffin_file(PuffinFile(file.read_bytes()))
-    return {vector.referenced_data_file: vector for vector in vectors}[data_file].to_vector().to_numpy()
+    # pyiceberg offers a vector to every file of its partition, where the manifest has no bounds of its path.
+    own = [vector.to_vector().to_numpy() for vector in vectors if vector.referenced_data_file == data_file]
+    return np.concatenate([np.zeros(0, np.int64), *own])

@@ -3,17 +3,19 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from threading import Lock
 
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
-from shapjobs.errors import JobRefused, RunFailed, listed
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.sources import dayless
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, DayShare, all_files, nothing_in, open_dataset
-from shapjobs.sources.day_folders import list_partitions
+from shapjobs.sources.day_folders import Arrivals, list_partitions
 from shapjobs.sources.day_reader import DayReader
 from shapjobs.sources.days import FIRST_DAY, LAST_DAY, Bounds, DayRule, date_of, day_number, folder_values
-from shapjobs.sources.listing import Files, data_files, unready
+from shapjobs.sources.listing import Files, data_files, is_marker, unready
 from shapjobs.sources.registry import open_source
 from shapjobs.sources.survey import Survey
 from shapjobs.sources.versions import RowDigest, digests_by_day, file_digest
@@ -28,7 +30,11 @@ class Input:
         if self.source.snapshot and spec.ready_marker:
             raise JobRefused(f"{self.source}: a table's rows arrive with its commits. Remove input.ready_marker.")
         columns = spec.date_from or ([spec.date_column] if spec.date_column and self.source.snapshot else [])
-        self._rule = self.source.day_rule = DayRule(tuple(columns), spec.timezone or "UTC") if columns else None
+        self._rule = DayRule(tuple(columns), spec.timezone, spec.source_timezone) if columns else None
+        if self._rule:
+            self.source.take_days_from(self._rule)
+        self.finished: set[Partition] = set()  # these have arrived even if they have no rows
+        self.dayless: list[dayless.Dayless] = []  # among the files of the days that a run looks at
         self._survey = self._rule and Survey(self.source, self._rule)
         self._digests: dict[tuple, dict[int | None, RowDigest]] = {}
         self._digesting: defaultdict[tuple, Lock] = defaultdict(Lock)
@@ -40,10 +46,23 @@ class Input:
 
     def partitions(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
         """Those that have arrived from `first` to `last`, or all, in order."""
+        return self._arrivals(first, last).days
+
+    def look_at(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
+        """The same for the days of a run, of which it also notes `finished` and `dayless`."""
+        arrived, self.finished, suspects = self._arrivals(first, last)
+        filters, column = self._spec.filters, str(self.date_column)
+        count = dayless.in_columns if self._rule else partial(dayless.in_folder, column=column)
+        found = self.root.map(lambda name: count(self.source, name, suspects[name], filters), suspects)
+        in_use = {name for files in arrived.values() for name in files} if found else set()
+        self.dayless = [each for each in found if each.rows and (each.file in in_use or not each.dated_rows)]
+        return arrived
+
+    def _arrivals(self, first: dt.date | None, last: dt.date | None) -> Arrivals:
         if self._survey:
             return self._days(self._survey, day_number(first or dt.date.min), day_number(last or dt.date.max))
         if self.source.snapshot:
-            return {Partition(): files} if (files := self.source.listing()) else {}
+            return Arrivals({Partition(): files} if (files := self.source.listing()) else {}, set(), {})
         return list_partitions(self.source, self.date_column, self._spec.ready_marker, first, last)
 
     def files_of(self, partition: Partition) -> Files:
@@ -57,7 +76,9 @@ class Input:
 
         With `older_too`, days follow that lie ever further back.
         """
-        groups = list((arrived if arrived or self._rule else self.partitions()).values())
+        groups = list(filter(None, arrived.values()))
+        if not (groups or self._rule):
+            groups = list(filter(None, self.partitions().values()))
         if not groups and self._rule:
             groups = [
                 {name: info} for name, info in sorted(all_files(self.source).items(), key=lambda f: f[1].modified)
@@ -71,26 +92,16 @@ class Input:
 
     @property
     def rows_without_day(self) -> int | None:
-        """In the files that have been looked at. None unless days come from columns."""
-        return sum(each.dayless for each in self._survey.known.values()) if self._survey else None
+        """None unless days come from columns, or some rows have none."""
+        return sum(each.rows for each in self.dayless) if self._survey or self.dayless else None
 
     @property
     def warnings(self) -> list[str]:
-        if not (self._survey and self._rule):
-            return []
-        known, columns, found = self._survey.known, listed(self._rule.columns), []
-        if dayless := [name for name, each in known.items() if each.dayless]:
-            found.append(
-                f"{self.rows_without_day:,} row(s) have no day, and are not explained: {columns} is missing there, or "
-                f"is not a date such as 2013-01-31 or 20130131. The first are in {self.source.file(dayless[0])}."
-            )
-        if self._rule.timezone != "UTC" and self._lacks_zone(self._survey):
-            found.append(f"input.timezone is not applied, since the times in {columns} have no zone of their own.")
-        return found
+        return [dayless.in_words(self.dayless, self.source)] if self.dayless else []
 
-    def _lacks_zone(self, survey: Survey) -> bool:
-        names = [name for name, each in survey.known.items() if each.spans]
-        return bool(names) and DayReader(self.source, names[-1]).lacks_zone
+    def holds_instants(self, files: Files) -> bool:
+        """Whether the times from which its days come have a type with a zone."""
+        return bool(self._rule and files) and DayReader(self.source, next(iter(files))).holds_instants
 
     def has_digest(self, files: Files, digest: str | None, columns: Sequence[str]) -> bool:
         """Of their rows in these columns or, with no columns, of their bytes."""
@@ -114,7 +125,7 @@ class Input:
                 self._digests[key] = digests_by_day(self.source, name, shares, columns)
         return self._digests[key].get(getattr(info, "day", None), RowDigest())
 
-    def _days(self, survey: Survey, first: int, last: int) -> dict[Partition, Files]:
+    def _days(self, survey: Survey, first: int, last: int) -> Arrivals:
         def wanted(folder: str) -> bool | None:
             earliest, latest = self._reach(folder)
             whole = (earliest, latest) == (FIRST_DAY, LAST_DAY) or first <= earliest <= latest <= last
@@ -125,11 +136,18 @@ class Input:
         waiting = set() if self.source.snapshot else unready(listing, self._spec.ready_marker)
         # A day waits for its own folders. Other files that are not ready will be late rows.
         incomplete = {earliest for earliest, latest in map(self._reach, waiting) if earliest == latest}
-        found: dict[int, dict[str, DayShare]] = {}
-        for name, days in survey.of({name: files[name] for name in files if name not in waiting}, first, last).items():
+        marked = (self._reach(name) for name in listing if is_marker(name, self._spec.ready_marker))
+        finished = {earliest for earliest, latest in marked if first <= earliest == latest <= last} - incomplete
+        found: dict[int, dict[str, DayShare]] = {day: {} for day in finished}
+        surveyed = survey.of({name: files[name] for name in files if name not in waiting}, first, last)
+        for name, days in surveyed.items():
             for share in days.shares(first, last):
                 found.setdefault(share.day, {})[name] = share
-        return {Partition(self.date_column, date_of(day)): found[day] for day in sorted(found.keys() - incomplete)}
+        return Arrivals(
+            {Partition(self.date_column, date_of(day)): found[day] for day in sorted(found.keys() - incomplete)},
+            {Partition(self.date_column, date_of(day)) for day in finished},
+            {name: files[name] for name, days in surveyed.items() if days.has_dayless},
+        )
 
     def _reach(self, name: str) -> tuple[int, int]:
         """By its folders alone."""

@@ -67,6 +67,11 @@ def data_files(found: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
     return {name: found[name] for name in sorted(found) if _is_data(name, found[name])}
 
 
+def is_marker(name: str, marker: str | None) -> bool:
+    """Whether a file says that its folder's writer has finished."""
+    return name.rpartition("/")[2] == (marker or "_SUCCESS") and "_temporary/" not in name
+
+
 def unready(found: Files, marker: str | None) -> set[str]:
     """The data files below a folder in which Spark or Hive is still at work, or below none that has the marker."""
     busy = {name.partition("_temporary/")[0] for name in found if "_temporary/" in name}

@@ -1,11 +1,12 @@
 """Plain Parquet files."""
 
+import base64
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shapjobs.common.columns import INSTANT, with_pandas_types
+from shapjobs.common.columns import INSTANT, ZONELESS, with_pandas_types
 from shapjobs.filesystem.location import Location
 from shapjobs.sources import parquet_rows
 from shapjobs.sources.base import Source
@@ -59,5 +60,16 @@ def _schema(metadata: pq.FileMetaData) -> pa.Schema:
     if pa.timestamp("ns") not in schema.types:
         return schema
     legacy = {column.path for column in metadata.schema if column.physical_type == "INT96"}
-    instant = {"type": pa.timestamp("us"), "metadata": {INSTANT: b""}}
-    return pa.schema([pa.field(field.name, **instant) if field.name in legacy else field for field in schema])
+    zoneless = _noted_as_zoneless(metadata) if legacy else set()
+
+    def instant(name: str) -> pa.Field:
+        return pa.field(name, pa.timestamp("us"), metadata={INSTANT: ZONELESS if name in zoneless else b""})
+
+    return pa.schema([instant(field.name) if field.name in legacy else field for field in schema])
+
+
+def _noted_as_zoneless(metadata: pq.FileMetaData) -> set[str]:
+    """Arrow writes INT96 for Spark's sake, from times with a zone and without, and keeps their types beside them."""
+    noted = (metadata.metadata or {}).get(b"ARROW:schema")
+    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted))) if noted else ()
+    return {field.name for field in fields if pa.types.is_timestamp(field.type) and not field.type.tz}

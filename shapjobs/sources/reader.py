@@ -146,6 +146,11 @@ def _column(source: Source, batch: pa.Table, field: pa.Field, file: InputFile) -
 
 def _check_unchanged(source: Source, file: InputFile) -> None:
     info = (location := source.file(file.name)).info()
+    if source.snapshot and info and info.size != file.size:
+        raise RunFailed(
+            f"{location} has {info.size:,} bytes, but the table's own record of it says {file.size:,}. A table's files "
+            "never change, so it was overwritten or is damaged. Restore it, or repair the table."
+        )
     if info is None or not source.is_still(info, file.size, file.version):
         fate = "changed" if info else "was removed, or cannot be seen from the workers,"
         raise Interrupted(f"{location}: this input file {fate} during the run. Run again once it is complete.")

@@ -35,9 +35,10 @@ def source_notes(source: Source, names: Sequence[str]) -> dict[str, Any]:
 
 
 def reopen_source(root: str, notes: Mapping[str, Any]) -> Source:
-    source = _named(notes["format"]).from_notes(locate(root), notes["own"])
+    kind = _named(notes["format"])
+    source = kind.from_notes(kind.root_at(root), notes["own"])
     if rule := notes["day_rule"]:
-        source.day_rule = DayRule(tuple(rule[0]), rule[1])
+        source.day_rule = DayRule(tuple(rule[0]), *rule[1:])
     return source
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from shapjobs.filesystem.location import FileInfo
 from shapjobs.sources.base import Source
@@ -12,6 +13,8 @@ from shapjobs.sources.day_reader import DayReader
 from shapjobs.sources.days import NO_DAY, Bounds, DayRule
 from shapjobs.sources.listing import Files, refuse_unfinished
 from shapjobs.sources.reader import checking, not_deleted
+
+ELSEWHERE = NO_DAY - 1
 
 
 @dataclass
@@ -22,7 +25,7 @@ class FileDays:
     first: int
     last: int
     spans: dict[int, list[Span] | None] = field(default_factory=dict)  # None where the whole file is of one day
-    dayless: int = 0
+    has_dayless: bool = False  # in the parts that were looked at
 
     def shares(self, first: int, last: int) -> Iterator[DayShare]:
         for day, spans in self.spans.items():
@@ -41,14 +44,12 @@ class Survey:
         new = [name for name, info in files.items() if not self._knows(name, info, first, last)]
         bounds = [self._source.file_bounds(new, column) for column in self._rule.columns]
 
-        def survey(name: str, verdict: tuple[int | None, int | None]) -> FileDays:
-            found, (day, dayless) = FileDays(files[name], first, last), verdict
-            if day is not None:
-                found.spans[day] = None
-            elif dayless == 0 or (dayless and not self._source.has_deleted(name)):
-                found.dayless = dayless
-            else:
+        def survey(name: str, verdict: int | None) -> FileDays:
+            found = FileDays(files[name], first, last)
+            if verdict is None:
                 self._look_inside(name, found)
+            elif verdict != ELSEWHERE:
+                found.spans[verdict] = None
             return found
 
         self.known.update(
@@ -60,27 +61,25 @@ class Survey:
         known = self.known.get(name)
         return known is not None and known.info == info and known.first <= first and last <= known.last
 
-    def _verdicts(self, bounds: Sequence[Bounds], first: int, last: int) -> list[tuple[int | None, int | None]]:
-        """The day of all its rows, if there is one; and, if it has none of the days sought, its rows without any."""
+    def _verdicts(self, bounds: Sequence[Bounds], first: int, last: int) -> list[int | None]:
+        """The day of all its rows, ELSEWHERE if it has none of the days sought, or None if its rows must be read."""
         earliest, latest = self._rule.reach(bounds)
-        nulls = np.array([each.nulls for each in bounds])
-        countable = (nulls >= 0).all(axis=0) & ((nulls > 0).sum(axis=0) <= 1)
-        one_day = (earliest == latest) & (nulls == 0).all(axis=0)
-        elsewhere = countable & ((latest < first) | (earliest > last))
-        rows = zip(earliest.tolist(), one_day, nulls.sum(axis=0).tolist(), elsewhere, strict=True)
-        return [(day if whole else None, dayless if outside else None) for day, whole, dayless, outside in rows]
+        # Statistics leave NaN out, and do not count it among the nulls.
+        is_full = [(each.nulls == 0) & (not pa.types.is_floating(each.low.type)) for each in bounds]
+        one_day = (earliest == latest) & np.all(is_full, axis=0)
+        elsewhere = (latest < first) | (earliest > last)
+        rows = zip(earliest.tolist(), one_day, elsewhere, strict=True)
+        return [day if whole else ELSEWHERE if outside else None for day, whole, outside in rows]
 
     def _look_inside(self, name: str, found: FileDays) -> None:
         refuse_unfinished(self._source.root, name)
         reader, deleted = DayReader(self._source, name), self._source.deleted(name)
         verdicts = self._verdicts(reader.bounds(), found.first, found.last)
-        for (start, stop, rows), (day, dayless) in zip(whole_spans(reader.row_groups, deleted), verdicts, strict=True):
-            if not rows:
+        for (start, stop, rows), verdict in zip(whole_spans(reader.row_groups, deleted), verdicts, strict=True):
+            if not rows or verdict == ELSEWHERE:
                 continue
-            if day is not None:
-                _add(found, day, (start, stop, rows))
-            elif dayless == 0 or (dayless and rows == stop - start):
-                found.dayless += dayless
+            if verdict is not None:
+                _add(found, verdict, (start, stop, rows))
             else:
                 with checking(self._source, InputFile(name, found.info.size, found.info.version, ())):
                     days = reader.between(start, stop)
@@ -91,7 +90,7 @@ class Survey:
 
 def _add(found: FileDays, day: int, span: Span) -> None:
     if day == NO_DAY:
-        found.dayless += span[2]
+        found.has_dayless = True
     else:
         found.spans[day] = [*(found.spans.get(day) or ()), span]
 

@@ -59,9 +59,10 @@ def digests_by_day(
 ) -> dict[int | None, RowDigest]:
     """Of one file: of all its rows or, in one pass, of some days' shares of it."""
     dataset = open_dataset(source, {name: shares[0]})
-    schema = dataset.schema(dict.fromkeys(columns, "was read before"))
+    by_place = list(columns[-2:]) == SOURCE.names and SOURCE.names[0] not in dataset.columns
+    schema = dataset.schema(dict.fromkeys(columns[:-2] if by_place else columns, "was read before"))
     if len(shares) == 1:
-        return {dataset.files[0].day: sum(map(RowDigest.of, scan(dataset, schema)), RowDigest())}
+        return {dataset.files[0].day: sum(map(RowDigest.of, scan(dataset, schema, with_source=by_place)), RowDigest())}
     file, reader = replace(dataset.files[0], day=None, spans=None), DayReader(source, name)
     starts = np.array([span[0] for share in shares if isinstance(share, DayShare) for span in share.spans or ()])
     found: dict[int | None, RowDigest] = {}
@@ -72,7 +73,7 @@ def digests_by_day(
         for table in read_pieces(source, [file], [Piece(0, start, stop)], schema, BATCH_ROWS, with_source=True):
             days, place = np.unique(days_here[table.columns[-1].to_numpy() - start], return_inverse=True)
             totals = np.zeros(len(days), np.uint64)
-            np.add.at(totals, place, hash_rows(table.select(range(table.num_columns - len(SOURCE)))))
+            np.add.at(totals, place, hash_rows(table if by_place else table.select(range(len(schema)))))
             for day, rows, total in zip(days.tolist(), np.bincount(place).tolist(), totals.tolist(), strict=True):
                 found[day] = found.get(day, RowDigest()) + RowDigest(rows, total)
     return found

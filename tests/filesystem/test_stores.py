@@ -19,7 +19,7 @@ from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.remote import RemoteLocation
 from tests.crashes import kill_at_every_step
 from tests.filesystem.stores import STORES
-from tests.jobs import states, values_of
+from tests.jobs import command, states, values_of
 from tests.servers import SECRET
 from tests.sources.lake import arrow, assert_explains, make_lake_project
 from tests.sources.test_iceberg import TABLE, create, make_catalog
@@ -203,7 +203,7 @@ def test_a_hierarchical_namespace(project, bucket, monkeypatch, cli):
 
     client = BlobServiceClient.from_connection_string(os.environ["AZURE_STORAGE_CONNECTION_STRING"])
     monkeypatch.setattr(RemoteLocation, "_call", with_folders)
-    upload(project, bucket).set(reasons={"top": 1}).run()
+    upload(project, bucket).set(reasons={"adverse": "higher", "top": 1}).run()
     project.settings.pop("reasons")
     project.run(force=True)
     assert (listed_ids(bucket), cli("verify", project.job)[0]) == ((list(range(600)), True), 0)
@@ -219,3 +219,18 @@ def test_an_address_never_becomes_a_local_folder(project, path, message):
     with pytest.raises(JobRefused, match=message):
         project.set(output={"path": path}).run()
     assert project.set(output={"path": f"file:{project.folder}/x"}).run().output == f"{project.folder}/x"
+
+
+@pytest.mark.parametrize("store", ["minio"], indirect=True)
+def test_delta_finds_credentials_in_a_profile(tmp_path, bucket, monkeypatch):
+    project = make_lake_project(tmp_path).set(input={"path": f"{bucket.parent}/lake"})
+    write_deltalake(f"{bucket.parent}/lake", arrow(project.rows), storage_options={"allow_http": "true"})
+    names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+    (file := tmp_path / "credentials").write_text(
+        "\n".join(["[lake]", *(f"{n.lower()}={os.environ[n]}" for n in names)])
+    )
+    environment = {name: value for name, value in os.environ.items() if name not in names}
+    done = command(
+        "run", project.job, env=environment | {"AWS_SHARED_CREDENTIALS_FILE": str(file), "AWS_PROFILE": "lake"}
+    )
+    assert (done.returncode, project.ids()) == (0, list(range(600))), done.stderr

@@ -69,17 +69,39 @@ FORMS = {
     "category": lambda at: at.dt.tz_convert(NEW_YORK).dt.strftime("%Y-%m-%d").astype("category"),
     "digits": lambda at: at.dt.tz_convert(NEW_YORK).dt.strftime("%Y%m%d"),
     "number": lambda at: at.dt.tz_convert(NEW_YORK).dt.strftime("%Y%m%d").astype(int),
-    "INT96": lambda at: at.dt.tz_localize(None),
+    "INT96": lambda at: at,
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_of_a_column(timed, form):
     write(timed, timed.rows.assign(at=FORMS[form](timed.rows["at"])), use_deprecated_int96_timestamps=form == "INT96")
+    timed.set(input={"source_timezone": NEW_YORK} if "clock" in form else {})
     for day in DAYS:  # one at a time, so that statistics prune
-        warnings = timed.run(date=day).warnings
+        timed.run(date=day)
     assert days_by_id(timed) == local_days(timed.rows)
-    assert any("not applied" in warning for warning in warnings) == (form == "a clock's reading")
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", NEW_YORK])
+@pytest.mark.parametrize("form", ["timestamp", "text", "INT96"])
+def test_times_without_a_zone_need_the_one_in_which_they_were_written(timed, form, zone):
+    clock = timed.rows["at"].dt.tz_convert(zone).dt.tz_localize(None)
+    rows = timed.rows.assign(at=clock.astype(str) if form == "text" else clock)
+    write(timed, rows, use_deprecated_int96_timestamps=form == "INT96")
+    with pytest.raises(JobRefused, match=r"'at' have no zone.*input\.source_timezone"):
+        timed.run()
+    assert not timed.output.exists()
+    timed.set(input={"source_timezone": zone}).run()
+    assert days_by_id(timed) == local_days(timed.rows)
+    timed.set(input={"timezone": "UTC", "source_timezone": None}, output={"path": "as shown"}).run()
+    assert days_by_id(timed) == list(clock.dt.date)
+
+
+def test_sparks_own_int96_times_are_instants(timed):
+    rows = timed.rows.assign(at=timed.rows["at"].dt.tz_localize(None))
+    write(timed, rows, use_deprecated_int96_timestamps=True, store_schema=False)
+    timed.run()
+    assert days_by_id(timed) == local_days(timed.rows)
 
 
 @pytest.mark.parametrize(
@@ -142,14 +164,79 @@ def test_only_the_days_whose_rows_change_are_redone(timed, monkeypatch):
     assert timed.ids() == list(range(600))
 
 
-def test_rows_without_a_day_are_counted_wherever_they_lie(timed, cli):
+def test_rows_without_a_day_are_bad_rows(timed, cli):
     write(timed, timed.rows.assign(at=timed.rows["at"].where(~timed.rows["id"].isin([3, 300, 599]))))
-    write(timed, timed.rows[:4].assign(at=["2024-02-30", "soon", "", None]), "text.parquet")
-    result = timed.run(date=DAYS[1])
+    write(timed, timed.rows[:4].assign(at=["3/10/2024", "2024-02-30", "", None], id=-1), "other.parquet")
+    for command in ("plan", "run"):
+        status, _, said = cli(command, timed.job)
+        assert (status, "7 row(s) have no day" in said, "'at' is '3/10/2024'" in said) == (1, True, True)
+    assert "7 row(s) have no day" in cli("status", timed.job)[1]
+    assert not timed.output.exists()
+    with pytest.raises(RunFailed, match="max_fraction"):  # the newest day bears the file that has no day at all
+        timed.set(input={"bad_rows": {"max_fraction": 0.01}}).run(date=DAYS[1])
+    result = timed.set(input={"bad_rows": {"max_fraction": 0.03}}).run(date=DAYS[1])
     assert (result.rows_read, result.rows_without_day) == (196, 7)
     assert timed.read(table="lineage")["rows_without_day"].to_pylist() == [7]
-    for command in ("plan", "run", "status"):
-        assert "7 row(s) have no day" in cli(command, timed.job)[1]
+
+
+def test_they_count_together_with_other_bad_rows(timed):
+    rows = timed.rows[:100].astype({"city": object})
+    write(timed, rows.assign(at=rows["at"].where(rows["id"] > 1), city=rows["city"].where(rows["id"] < 98, "Atlantis")))
+    with pytest.raises(RunFailed, match=r"4 of 100 rows.*2 of them have no day"):
+        timed.set(input={"bad_rows": {"max_fraction": 0.03}}).run()
+    assert timed.set(input={"bad_rows": {"max_fraction": 0.04}}).run().rows_explained == 96
+
+
+def test_rows_that_come_later_without_a_day_fail_a_day_that_is_published(timed):
+    timed.run()
+    write(timed, timed.rows[:5].assign(at=None, id=-1), "late.parquet")
+    with pytest.raises(RunFailed, match="5 row"):
+        timed.run()
+    assert timed.set(input={"filters": [["id", ">=", 0]]}).run().rows_without_day == 0
+
+
+def test_an_old_row_without_a_day_does_not_fail_later_nights(timed):
+    write(timed, timed.rows[:100].assign(at=timed.rows["at"].where(timed.rows["id"] > 0)))
+    write(timed, timed.rows[300:], "new.parquet")
+    assert states(timed.run(date=DAYS[2])) == ["published"]
+
+
+def test_nan_in_a_column_of_numbers_is_no_day(timed):
+    pq.write_table(pa.table(timed.rows[:3]).append_column("n", [[20240309, np.nan, 20240309]]), timed.folder / "n")
+    timed.set(input={"path": "n", "date_from": "n", "timezone": None, "bad_rows": {"max_fraction": 0.5}})
+    assert (timed.run().rows_without_day, timed.ids()) == (1, [0, 2])
+
+
+def test_a_folder_that_is_no_day_counts_in_a_run_of_one_day_too(daily):
+    daily.deliver("__HIVE_DEFAULT_PARTITION__", daily.rows[:2])
+    with pytest.raises(RunFailed, match=r"2 row.*'date' is null"):
+        daily.run(date="2024-03-03")
+    assert daily.set(input={"bad_rows": {"max_fraction": 0.01}}).run(date="2024-03-03").rows_without_day == 2
+
+
+@pytest.mark.parametrize("with_file", [False, True])
+@pytest.mark.parametrize("keys", [{}, {"date_from": "date"}])
+def test_a_finished_day_without_rows_is_published(daily, cli, with_file, keys):
+    (folder := daily.folder / "days/date=2024-03-04").mkdir()
+    if with_file:
+        daily.deliver("2024-03-04", daily.rows[:0])
+    assert cli("run", daily.set(input=keys).job, "--date", "2024-03-04")[0] == 1
+    (folder / "_SUCCESS").touch()
+    assert cli("run", daily.job, "--date", "2024-03-04")[0] == 0
+    assert (daily.ids(), states(daily.run())[3], cli("verify", daily.job)[0]) == ([], "refreshed", 0)
+    daily.deliver("2024-03-04", daily.rows[:3])
+    assert (explained_days(daily.run()), daily.ids(date="2024-03-04")) == ([4], [0, 1, 2])
+
+
+def test_rows_without_keys_are_redone_when_they_move(timed):
+    timed.set(input={"keys": [], "keep": ["id"]}).run()
+    write(timed, pd.concat([timed.rows[:403], timed.rows[:402:-1]]))
+    assert explained_days(timed.run()) == [11]
+    table = timed.read()
+    assert (
+        pd.read_parquet(timed.folder / "rows")["id"][table["source_row"].to_pylist()].tolist()
+        == table["id"].to_pylist()
+    )
 
 
 def test_files_wait_for_their_marker(timed):
@@ -161,7 +248,6 @@ def test_files_wait_for_their_marker(timed):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"date_from": "id"}, "no row has a day"),
         ({"date_from": "att"}, "no column 'att'.*Did you mean 'at'"),
         ({"date_from": ["a", "b"]}, "one column, or three"),
         ({"date_from": None}, "`timezone` needs `date_from`"),
@@ -227,11 +313,12 @@ def test_any_range_has_just_its_own_rows(tmp_path_factory, data):
     last = first + dt.timedelta(data.draw(st.integers(0, 2)))
     rows = Input(InputSpec(path=str(path), date_from=list(columns), timezone=zone if "at" in columns else None))
     found = {}
-    for partition, files in rows.partitions(first, last).items():
+    for partition, files in rows.look_at(first, last).items():
         ids = pa.concat_tables(scan(dataset := rows.dataset(files), pa.schema({"id": pa.int64()})))["id"].to_pylist()
         assert dataset.rows == len(ids)
         found |= dict.fromkeys(ids, partition.date)
     assert found == {i: date for i, date in enumerate(dates) if date and first <= date <= last}
+    rows.look_at()
     assert rows.rows_without_day == dates.count(None)
 
 
@@ -250,7 +337,8 @@ def test_rows_that_all_move_out_of_a_day_are_told_of_and_force_empties_it(timed,
     timed.run()
     moved = timed.rows["at"].mask(np.equal(local_days(timed.rows), DAYS[1]), timed.rows["at"].max())
     write(timed, timed.rows.assign(at=moved))
-    assert "`run --date 2024-03-10 --force` empties" in timed.run().warnings[0]
+    with pytest.raises(RunFailed, match="`run --date 2024-03-10 --force` empties"):
+        timed.run()
     timed.run(date=DAYS[1], force=True)
     assert (timed.ids(), timed.run().warnings, cli("verify", timed.job)[0]) == (list(range(600)), [], 0)
     write(timed, timed.rows)

@@ -223,3 +223,20 @@ def test_a_damaged_log_and_an_empty_table(lake):
     next((lake.folder / "lake/_delta_log").glob("*1.json")).write_text('{"add": ')
     with pytest.raises(JobRefused, match="lake"):
         lake.run()
+
+
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_a_partition_that_spark_wrote_by_its_own_clock(lake, checkpoint):
+    midnights = lake.rows["ts"].dt.floor("D")
+    write_deltalake(path := lake.folder / "lake", arrow(lake.rows.assign(ts=midnights)), partition_by=["ts"])
+    lake.set(input={"timezone": "America/New_York"}, output={"path": "instants"})
+    assert [day.date.day for day in lake.run().days] == [29, 1, 2]
+    log = path / f"_delta_log/{0:020d}.json"
+    log.write_text(log.read_text().replace('T00:00:00.000000Z"}', ' 00:00:00"}'))
+    if checkpoint:
+        DeltaTable(path).create_checkpoint()
+        log.unlink()
+    with pytest.raises(JobRefused, match=r"'ts' have no zone.*source_timezone"):
+        lake.set(output={"path": "clock"}).run()
+    assert [day.date.day for day in lake.set(input={"source_timezone": "America/New_York"}).run().days] == [1, 2, 3]
+    assert lake.ids(date="2024-03-02") == list(range(200, 400))
