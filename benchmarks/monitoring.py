@@ -93,7 +93,7 @@ def alerted(today, baseline, **alerts):
 def print_alerting_days(folder):
     profiles = [Profile.of(pq.read_table(path)) for path in sorted(folder.glob("summary/*/*.parquet"))]
     print_header(f"{len(profiles)} real days", "alert", "of the first 28")
-    for alerts in ({}, {"psi": 0.25}):
+    for alerts in ({}, {"mode": "thresholds"}):
         days = list(map(bool, night_by_night(profiles, **alerts)))
         print_row(alerts or "the defaults", f"{np.mean(days):.1%}", sum(days[:28]))
     return profiles

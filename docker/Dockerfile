@@ -2,14 +2,14 @@
 #   docker build -f docker/Dockerfile -t shapjobs .
 
 # Numba is told the CPU, so that the kernels compiled here serve on whichever machine runs the image.
-FROM python:3.12-slim AS for-amd64
+FROM python:3.12-slim-trixie AS for-amd64
 ENV NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES=+avx2
-FROM python:3.12-slim AS for-arm64
+FROM python:3.12-slim-trixie AS for-arm64
 ENV NUMBA_CPU_NAME=generic
 FROM for-${TARGETARCH}
 
-# LightGBM needs OpenMP.
-RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
+# LightGBM needs OpenMP. Arrow reads the system's time zones, of which Debian packs names such as US/Eastern apart.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 tzdata-legacy && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY shapjobs /src/shapjobs

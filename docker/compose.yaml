@@ -10,7 +10,7 @@ x-shapjobs: &shapjobs
   pull_policy: never
   init: true
   restart: unless-stopped
-  environment:
+  environment: &environment
     <<: *keys
     AWS_ENDPOINT_URL: http://s3:8333
     AWS_DEFAULT_REGION: us-east-1
@@ -32,6 +32,10 @@ services:
     <<: *shapjobs
     build: {context: .., dockerfile: docker/Dockerfile}
     command: prefect server start --host 0.0.0.0 --port 4200
+    environment:
+      <<: *environment
+      # By default leases live in the server's memory, and a restart then cancels the night that is running.
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
     ports: ["127.0.0.1:4200:4200"]
     volumes: ["prefect:/home/shapjobs"]
     healthcheck:

@@ -14,7 +14,7 @@ SECRET = "T0KEN-of-the-hook"
 @pytest.fixture
 def receiver(daily, monkeypatch):
     """It gives its `answers` in turn, and then 200. An answer of None never comes."""
-    seen, over = SimpleNamespace(posts=[], answers=[], project=daily), threading.Event()
+    seen, over = SimpleNamespace(posts=[], answers=[], headers={}, project=daily), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -23,6 +23,8 @@ def receiver(daily, monkeypatch):
             if (answer := seen.answers.pop(0) if seen.answers else 200) is None:
                 return over.wait()
             self.send_response(answer)
+            for name, value in seen.headers.items():
+                self.send_header(name, value)
             self.end_headers()
 
         def log_message(self, *_):

@@ -23,7 +23,7 @@ from shapjobs.config.load import job_schema, load_job
 from shapjobs.demo.build import build_demo
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
 
 

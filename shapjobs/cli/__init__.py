@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ import typer
 from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Json, Output, Prefect, Verbose
 from shapjobs.cli.signals import stop_on_signals
 from shapjobs.cli.terminal import showing_log, showing_notices
-from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
+from shapjobs.errors import DriftAlerted, JobRefused, ShapjobsError, storage_faults
 
 _owns_process = False  # another program may call `dispatch`
 
@@ -106,7 +106,9 @@ def backfill(
 def _run(
     job: Path, span: tuple[str | None, str | None], force: bool, prefect: bool, fail_on_drift: bool, as_json: bool
 ) -> None:
-    _job(job, to_run=True)
+    with suppress(JobRefused):  # the run refuses it too, and tells its webhook
+        _job(job, to_run=True)
+
     from shapjobs import api
     from shapjobs.cli.progress import showing_progress
     from shapjobs.cli.results import show_run

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from shapjobs.common.columns import INSTANT, is_text
+from shapjobs.common.columns import INSTANT, ZONELESS, is_text
 from shapjobs.errors import JobRefused
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.day_folders import partition_date
@@ -18,12 +18,12 @@ _LIKELY = ("scor|predict|infer", "^(date|day|dt|ds)$", "event|creat|request", "d
 _UNLIKELY = r"(?i)birth|dob|expir|due|open|since"
 
 
-def propose_days(dataset: Dataset, features: Collection[str]) -> tuple[str | None, list[str], bool]:
-    """The `date_column`, `date_from`, and whether that holds instants."""
+def propose_days(dataset: Dataset, features: Collection[str]) -> tuple[str | None, list[str], str]:
+    """The `date_column`, `date_from`, and whether that holds times that are "zoned" or "zoneless"."""
     first = dataset.files[0].name
     folders = dataset.source.folders(first)
     if named := [column for column in folders if partition_date(first, column)]:
-        return named[0], [], False
+        return named[0], [], ""
     in_folders = _calendar(folders)
     others = [
         name for name in dataset.columns if (name in folders or name not in features) and not re.search(_UNLIKELY, name)
@@ -34,8 +34,8 @@ def propose_days(dataset: Dataset, features: Collection[str]) -> tuple[str | Non
                 sample := head(dataset, dataset.schema(dict.fromkeys(columns, "")), SAMPLE_ROWS)
             ):
                 clashes = "date" in dataset.columns and (columns != ["date"] or pa.types.is_timestamp(sample[0].type))
-                return "run_date" if clashes else "date", columns, _has_instants(sample)
-    return None, [], False
+                return "run_date" if clashes else "date", columns, _kind_of_times(sample)
+    return None, [], ""
 
 
 def _calendar(names: Collection[str]) -> list[str]:
@@ -56,8 +56,12 @@ def _holds_days(sample: pa.Table) -> bool:
     return 2 * (DayRule(tuple(sample.column_names)).days(sample.columns) != NO_DAY).sum() > len(sample)
 
 
-def _has_instants(sample: pa.Table) -> bool:
+def _kind_of_times(sample: pa.Table) -> str:
     field = sample.field(0)
     if is_text(field.type):
-        return any(re.search(r":\d\d.*(Z|[+-]\d\d:?\d\d)$", text) for text in sample[0].drop_null().to_pylist())
-    return bool(getattr(field.type, "tz", None)) or INSTANT in (field.metadata or {})
+        times = [text for text in sample[0].drop_null().to_pylist() if re.search(r"\d:\d\d", text)]
+        zoned = all(re.search(r":\d\d.*(Z|UTC|[+-]\d\d:?\d\d)$", text) for text in times)
+    else:
+        times = [field.name] if pa.types.is_timestamp(field.type) else []
+        zoned = bool(getattr(field.type, "tz", None)) or (field.metadata or {}).get(INSTANT, ZONELESS) != ZONELESS
+    return "" if not times else "zoned" if zoned else "zoneless"

@@ -21,6 +21,8 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     say_fields(
         {
             "model": f"{plan.model_format}{rounds}, {plan.features} features{grouped}, {outputs}",
+            **({"score": _meaning(plan)} if plan.scored_class else {}),
+            **({"reasons": _reasons(plan)} if plan.adverse else {}),
             **({"models": ", ".join(plan.models)} if plan.models else {}),
             **({"snapshot": plan.snapshot} if plan.snapshot else {}),
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
@@ -40,6 +42,19 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     )
     _show_days(plan.days)
     say(*(f"Warning: {warning}" for warning in plan.warnings))
+
+
+def _meaning(plan: Outline) -> str:
+    degree = "more" if plan.rises_with_class else "less"
+    return f"a higher score means that the class {plan.scored_class!r} is {degree} likely"
+
+
+def _reasons(plan: Outline) -> str:
+    said = f"what makes a row's score {plan.adverse}"
+    if not plan.scored_class:
+        return said
+    towards = (plan.adverse == "higher") == plan.rises_with_class
+    return f"{said}, and so the class {plan.scored_class!r} {'more' if towards else 'less'} likely"
 
 
 def show_run(result: RunResult, as_json: bool) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from shapjobs.cli.inspection import inspect
 from shapjobs.cli.proposals import propose_days
 from shapjobs.config.data import Data, IcebergTable
 from shapjobs.config.fill import FillSpec
@@ -15,9 +16,6 @@ from shapjobs.config.model import REGISTRY_SCHEMES, VERSION, ModelSpec
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused
 from shapjobs.filesystem.locate import locate
-from shapjobs.models.base import NamelessModel, UnknownLevels
-from shapjobs.models.load import open_model
-from shapjobs.pipeline.prepare import examples_from
 from shapjobs.sources.dataset import Dataset, all_files, open_dataset
 from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
@@ -43,8 +41,9 @@ def write_job_file(
     source = open_source(rows)
     files = all_files(source)
     dataset = open_dataset(source, dict(list(files.items())[-TABLE_FILES:]) if source.snapshot else files)
-    spec, features, output = _inspect(_model_section(model, model_format, dataset), dataset)
-    date_column, date_from, has_zone = propose_days(dataset, features)
+    found = inspect(_model_section(model, model_format, dataset), dataset, stand_ins or None)
+    spec, features = found.spec, found.features
+    date_column, date_from, times = propose_days(dataset, features)
     uncoded = [name for name, levels in spec.categories.items() if levels == "codes"]
     others = [name for name in dataset.columns if name not in (*features, date_column)]
     text = _template().render(
@@ -53,12 +52,12 @@ def write_job_file(
         model=_relative(model, job),
         background=stand_ins and _place(stand_ins, job),
         format=spec.format,
-        output=output,
+        found=found,
         fill=fill,
         estimator=estimator,
         date_column=date_column,
         date_from=date_from,
-        has_zone=has_zone,
+        times=times,
         is_table=bool(source.snapshot),
         versioned=VERSION in model,
         version_column=spec.version_column or _version_column(dataset),
@@ -75,6 +74,8 @@ def write_job_file(
         "choose a fill; there is no default.": fill,
         "list the model's inputs, in order, in model.features.": features,
         "list the levels of each category, in training order, in model.categories.": not uncoded,
+        "say which boosting rounds production uses, in model.iterations.": not found.stopped_early,
+        "say which number meant 'missing' in training, in model.missing.": found.sentinel is None,
     }
     return [step for step, done in todo.items() if not done]
 
@@ -104,21 +105,6 @@ def _template() -> jinja2.Template:
     )
     templates.filters["yaml"] = _as_yaml
     return templates.get_template("job.yaml.j2")
-
-
-def _inspect(spec: ModelSpec, dataset: Dataset) -> tuple[ModelSpec, tuple[str, ...], str]:
-    """The model's section, its features, and an output other than raw that may suit it."""
-    try:
-        model, _ = open_model(spec, examples_from(dataset))
-    except NamelessModel:
-        return spec, (), "probability"
-    except UnknownLevels as error:
-        return _inspect(spec.model_copy(update={"categories": dict.fromkeys(error.features, "codes")}), dataset)
-    except JobRefused as error:
-        raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
-    dataset.schema(dict.fromkeys(model.features, "the model takes"))
-    own = model.spec.model_copy(update={"format": spec.format or model.spec.format})
-    return own, model.features, "probability" if model.has_probability else "response"
 
 
 def _data(address: str) -> Data:

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -25,17 +25,20 @@ MOVES = 3  # listed for each day of a history
 
 
 def show_rows(shown: Shown, top: int) -> None:
-    for row in shown.rows:
+    for position, row in enumerate(shown.rows):
         sampling = f"{row.sample_count:,} samples; ± is a 95% interval" if row.sample_count else "no sampling error"
         say(title(row), f"  fill    {row.fill} ({row.fill_id}): {fill_in_words(row.fill, row.background_size)}")
         say(f"  method  {row.method}, {sampling}; {row.scale} scale")
         if not row.has_inputs:
             say("  inputs  not shown: they have changed or gone since, or the key is not unique")
         _print(_waterfall(row, steps(row, top)))
-    for reason in shown.reasons:
-        name = reason["code"] if reason["text"] == reason["code"] else f"{reason['code']} {reason['text']}"
-        amount = in_unit(f"{reason['value']:+.3g}", shown.rows[0].scale)
-        say(f"  reason {reason['rank']}: {name}, {amount}" + (" (a close call)" if reason["close_call"] else ""))
+        say(*(_reason(reason, row.scale) for reason in shown.reasons if reason["row"] == position))
+
+
+def _reason(reason: dict[str, Any], scale: str) -> str:
+    name = reason["code"] if reason["text"] == reason["code"] else f"{reason['code']} {reason['text']}"
+    amount = in_unit(f"{reason['value']:+.3g}", scale)
+    return f"  reason {reason['rank']}: {name}, {amount}" + (" (a close call)" if reason["close_call"] else "")
 
 
 def show_history(days: list["KeyDay"], top: int) -> None:

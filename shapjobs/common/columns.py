@@ -14,6 +14,7 @@ Column: TypeAlias = pa.ChunkedArray | pa.Array
 
 PANDAS_TYPE = b"pandas_type"  # a key of a field's metadata
 INSTANT = b"instant"  # another: stored as INT96, which Spark and Hive take for a moment in UTC
+ZONELESS = b"zoneless"  # its value, where the writer has noted that these times had no zone
 
 
 def with_pandas_types(schema: pa.Schema) -> pa.Schema:

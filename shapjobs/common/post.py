@@ -3,8 +3,10 @@
 import base64
 import json
 import threading
+import time
 import urllib.error
 import urllib.request
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -12,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 class Refusal(NamedTuple):
     reason: str
     passing: bool  # whether the receiver seems to be down, and not merely to dislike this message
+    retry_after: float = 0  # the seconds for which it has asked to be left alone
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -39,7 +42,18 @@ def _send(address: str, body: dict[str, Any], seconds: float) -> Refusal | None:
         request = urllib.request.Request(parts._replace(netloc=host).geturl(), json.dumps(body).encode(), headers)
         urllib.request.build_opener(_NoRedirects).open(request, timeout=seconds).close()
     except urllib.error.HTTPError as error:
-        return Refusal(f"it answered {error.code}", error.code >= 500 or error.code in (408, 429))
+        passing = error.code >= 500 or error.code in (408, 429)
+        return Refusal(f"it answered {error.code}", passing, _seconds_until(error.headers.get("Retry-After", "0")))
     except Exception as error:  # its text may quote the address
         return Refusal(type(getattr(error, "reason", error)).__name__, True)
     return None
+
+
+def _seconds_until(retry_after: str) -> float:
+    """HTTP allows a number of seconds or a date."""
+    try:
+        if retry_after.strip().replace(".", "", 1).isdecimal():
+            return float(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    except ValueError:
+        return 0

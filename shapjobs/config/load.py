@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -11,6 +12,8 @@ from pydantic_core import ErrorDetails
 from shapjobs.config import text
 from shapjobs.config.fill import FILL_CHOICES, FillSpec
 from shapjobs.config.job import Job
+from shapjobs.config.model import ModelSpec
+from shapjobs.config.monitoring import ADVERSE_CHOICES, MonitorSpec
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, suggest
 
@@ -37,6 +40,19 @@ def load_job(source: JobSource) -> Job:
         raise JobRefused(f"{path}: cannot read the job file: {error.strerror}.") from None
     except JobRefused as error:
         raise JobRefused(f"{path}: {error}") from None
+
+
+def webhook_of(source: JobSource) -> tuple[str, str] | None:
+    """The name and the webhook's address of a job that is refused, if those can be read nonetheless."""
+    with suppress(OSError, JobRefused, LookupError, TypeError):
+        if isinstance(source, Mapping):
+            settings, name = source, "job"
+        else:
+            with Path(source).open("rb") as file:
+                settings, name = text.parse(file.read(text.MAX_BYTES + 1), strict=False), Path(source).stem
+        if address := validated(MonitorSpec, {"webhook": settings["monitor"]["webhook"]}).webhook:
+            return str(settings.get("name") or name)[:100], address.get_secret_value()
+    return None
 
 
 def job_schema() -> dict[str, Any]:
@@ -84,7 +100,22 @@ def _anchored(job: Job, folder: Path) -> Job:
     if tls := job.cluster.tls:
         tls = tls.model_copy(update={key: anchor(path) for key, path in tls if path})
         job = job.model_copy(update={"cluster": job.cluster.model_copy(update={"tls": tls})})
-    return _with_paths(job, anchor)
+    job = _with_paths(job, anchor)
+    return job.model_copy(update={"model": _with_files_found(job.model, folder)})
+
+
+def _with_files_found(model: ModelSpec, folder: Path) -> ModelSpec:
+    """`files` are kept by their names in the model's folder. Like any path, they may also start at the job's."""
+    beside = Path(model.path).parent
+
+    def found(name: str) -> str:
+        from_job = folder / name
+        if from_job.is_relative_to(beside) and not (beside / name).exists():
+            return from_job.relative_to(beside).as_posix()
+        return name
+
+    minus = model.minus and _with_files_found(model.minus, folder)
+    return model.model_copy(update={"files": list(map(found, model.files)), "minus": minus})
 
 
 def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
@@ -93,7 +124,12 @@ def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
     if detail["type"] == "extra_forbidden":
         known = [field.alias or name for name, field in section.model_fields.items()]
         hint = suggest(last, known) or f" The keys here are {', '.join(known)}."
-        return ".".join([*keys, last]), f"unknown key.{hint}"
+        name = text.shown_key(last)
+        if last.startswith(f"{name}:") and name in known:
+            hint = " Put a space after its colon."
+        return ".".join([*keys, name]), f"unknown key.{hint}"
+    if key == "reasons.adverse":
+        return key, f"{'is missing' if detail['type'] == 'missing' else 'is not understood'}. {ADVERSE_CHOICES}"
     if (key == "fill" and detail["type"] in ("missing", "model_type")) or (section is FillSpec and last == "kind"):
         fault = "is missing" if detail["type"] == "missing" else "is not understood"
         return key, f"{fault}. {FILL_CHOICES}"

@@ -4,14 +4,18 @@ import datetime as dt
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from shapjobs.config.section import Names, Section, distinct
+from shapjobs.config.section import Date, Names, Section, distinct
 
 DEFAULT_BASELINE_DAYS = 28
 MAX_BASELINE_DAYS = 3660
-
-Date = Annotated[dt.date, BeforeValidator(lambda day: dt.date.fromisoformat(day) if isinstance(day, str) else day)]
+DEFAULT_IMPACT = {"adaptive": 0.15, "thresholds": 0.0}
+ADVERSE_CHOICES = """\
+Reasons list what counts against a row, so the job must say which way that is. Write one of:
+  adverse: higher    if a higher score is worse, as a probability of default is
+  adverse: lower     if a lower score is worse, as a scorecard's points or a probability of repaying are
+A job without this key used to get `higher`. If that was wrong, `backfill` the published days after changing it."""
 
 
 class Baseline(Section):
@@ -36,19 +40,27 @@ class Baseline(Section):
 
 
 class Alerts(Section):
+    mode: Literal["adaptive", "thresholds"] = "adaptive"
+    """adaptive keeps quiet about changes that are ordinary for a feature. thresholds alerts on every one over them."""
     psi: float = Field(0.25, ge=0, allow_inf_nan=False)
     """Alert when the population stability index of a feature's attributions is above this."""
     ndcg: float = Field(0.9, ge=0, le=1)
     """Alert when the ranking of the features agrees with the baseline's less than this."""
     beyond_usual: float = Field(1.5, ge=0, allow_inf_nan=False)
     """A change must also be so many times the largest among the baseline's own days. 0 turns this off."""
-    impact: float = Field(0.15, ge=0, allow_inf_nan=False)
-    """A shift must also move the score by this share of its spread. Unless stated, it yields to a stated threshold."""
+    impact: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """A shift must also move the score by this share of its spread. The default is 0.15, or 0 for mode thresholds."""
     ignore: Names = []
     """Features that never alert."""
 
-    def states(self, key: str) -> bool:
-        return key in self.model_fields_set
+    @property
+    def least_impact(self) -> float:
+        return DEFAULT_IMPACT[self.mode] if self.impact is None else self.impact
+
+    @field_validator("impact")
+    @classmethod
+    def _default_is_no_change(cls, impact: float | None, others: ValidationInfo) -> float | None:
+        return None if impact == DEFAULT_IMPACT.get(others.data.get("mode", "")) else impact
 
 
 def _web_address(secret: SecretStr) -> SecretStr:
@@ -74,8 +86,8 @@ class Code(Section):
 
 class ReasonsSpec(Section):
     top: int = Field(4, gt=0, le=100)
-    adverse: Literal["higher", "lower"] = "higher"
-    """Which way a score counts against a row."""
+    adverse: Literal["higher", "lower"]
+    """Which way a score counts against a row. There is no default."""
     output: str | None = None
     """The class or target, for a model with several."""
     codes: dict[str, Code] = {}

@@ -43,6 +43,14 @@ def _known_zone(name: str) -> str:
     return name
 
 
+def _iso_date(day: Any) -> Any:
+    try:
+        return dt.date.fromisoformat(day) if isinstance(day, str) else day
+    except ValueError:
+        raise ValueError("is not a date. Write it as YYYY-MM-DD, such as 2013-01-28") from None
+
+
+Date = Annotated[dt.date, BeforeValidator(_iso_date)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 Scalar = bool | int | float | str | None
 Value = Annotated[Scalar, BeforeValidator(plain)]

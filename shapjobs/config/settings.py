@@ -24,11 +24,8 @@ _WHERE_AND_WHEN: Any = {
 
 
 def settings_of(job: Job) -> Settings:
-    """A few keys mean more where the job states them, so those are stored even if they have their default."""
     settings = essential_settings(job)
-    if stated := job.monitor.alerts.model_dump(include={"psi", "ndcg", "beyond_usual", "impact"}, exclude_unset=True):
-        settings.setdefault("monitor", {}).setdefault("alerts", {}).update(stated)
-    if minus := job.model.minus:  # or it would take the other model's
+    if minus := job.model.minus:  # its default is the other model's output, so even `raw` must be kept
         settings["model"]["minus"] |= minus.model_dump(mode="json", include={"output"}, exclude_unset=True)
     return settings
 

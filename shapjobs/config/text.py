@@ -26,7 +26,8 @@ class Unquoted(str):
     """A scalar written without quotes, which may be meant as a number or a boolean."""
 
 
-def parse(content: bytes) -> Any:
+def parse(content: bytes, strict: bool = True) -> Any:
+    """Unless `strict`, a repeated key has its last value, and a variable that is not set is empty."""
     if len(content) > MAX_BYTES:
         raise JobRefused(f"a job file may have at most {MAX_BYTES:,} bytes.")
     try:
@@ -39,7 +40,7 @@ def parse(content: bytes) -> Any:
     except yaml.YAMLError as error:
         pasted = " The file has no-break spaces; make them plain ones." if "\xa0" in text else ""
         raise JobRefused(_syntax_message(error) + pasted) from None
-    return None if root is None else _Builder().build(root, 0)
+    return None if root is None else _Builder(strict).build(root, 0)
 
 
 def typed(value: Any) -> Any:
@@ -64,17 +65,16 @@ def _syntax_message(error: yaml.YAMLError) -> str:
     return f"line {error.problem_mark.line + 1} is not valid YAML: {error.problem}. {remedy}."
 
 
-def _variable(match: re.Match[str]) -> str:
-    if match[1] not in os.environ:
-        raise JobRefused(f"the environment variable {match[1]} is not set.")
-    return os.environ[match[1]]
+def shown_key(key: str) -> str:
+    """Without a space after its colon, a key runs on into its value, which may be a secret."""
+    return re.split(r"[:=/\ue000]", key)[0]
 
 
 class _Builder:
     """Counts what it builds, since aliases can make a small file stand for a huge or endless one."""
 
-    def __init__(self) -> None:
-        self.values = 0
+    def __init__(self, strict: bool) -> None:
+        self.values, self._strict = 0, strict
 
     def build(self, node: yaml.Node, depth: int) -> Any:
         self.values += 1
@@ -86,8 +86,13 @@ class _Builder:
             return [self.build(item, depth + 1) for item in node.value]
         if node.tag.endswith(":null"):
             return None
-        text = _MASKED.sub(_variable, node.value)
+        text = _MASKED.sub(self._variable, node.value)
         return text if getattr(node, "style", None) else Unquoted(text)
+
+    def _variable(self, match: re.Match[str]) -> str:
+        if self._strict and match[1] not in os.environ:
+            raise JobRefused(f"the environment variable {match[1]} is not set.")
+        return os.environ.get(match[1], "")
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -96,8 +101,8 @@ class _Builder:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
                 raise JobRefused(f"line {line}: a key must be a plain name.")
-            if key.value in own:
-                raise JobRefused(f"line {line} repeats the key {key.value!r}. Keep one of them.")
+            if self._strict and key.value in own:
+                raise JobRefused(f"line {line} repeats the key {shown_key(key.value)!r}. Keep one of them.")
             built = self.build(value, depth)
             if key.tag.endswith(":merge") and isinstance(built, dict):
                 merged |= built

@@ -17,6 +17,7 @@ monitor:
   segments: [origin]
 reasons:
   top: 4
+  adverse: higher
   codes:
     WX: {text: Weather at departure, features: [temp, dewp, humid, wind_dir, wind_speed, wind_gust, precip, pressure, visib]}
     TOD: {text: Time of day, features: [sched_dep_time, sched_arr_time, departures_that_hour]}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapjobs.common.fingerprint import fingerprint
+from shapjobs.config.data import InputSpec
 from shapjobs.config.job import Job
 from shapjobs.config.settings import Settings, essential_settings, job_of
 from shapjobs.errors import JobRefused
@@ -15,7 +16,8 @@ from shapjobs.store.records import Recipe
 from shapjobs.tables.registry import TABLES
 
 # The fill's id stands for the first two. The others change how a result is reached, and not the result.
-_IGNORED = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
+_IGNORED: tuple[str, ...] = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
+_IGNORED += ("input.source_timezone",)  # `cuts_days_elsewhere` judges that
 _DEFINE_THE_MODEL = (
     "model.function",
     "model.iterations",
@@ -57,8 +59,6 @@ def _changes(old: Recipe, new: Recipe) -> Changes:
     keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, _IGNORED)]
     if old.model_id != new.model_id:  # a new model brings settings of its own
         keys = [key for key in keys if not _within(key, ("model",))]
-    if None not in (old.stated_alerts, new.stated_alerts) and old.stated_alerts != new.stated_alerts:
-        keys.append("monitor.alerts")  # a threshold means more when stated, even at its default
     causes = set()
     if not _same_fill(old, new):
         causes.add("the players, the fill or its background")
@@ -86,13 +86,25 @@ def comparable(old: Recipe, new: Recipe) -> bool:
         return False
 
 
-def cuts_days_elsewhere(old: Recipe, job: Job) -> bool:
-    """Whether a row may now belong to another day than it did."""
+def has_changed_unseen(old: Recipe, new: Recipe) -> bool:
+    """Whether one `model_id` would stand for two models, since this one rests on more than its frozen files."""
+    if same_answers(old.answers, new.answers) or not (old.answers and comparable(old, new)):
+        return False
+    return not any(_within(key, ("model",)) for key in _differing_keys(old.settings, new.settings))
 
-    def rule(section: dict[str, Any]) -> tuple:
-        return section.get("date_from") or [section.get("date_column")], section.get("timezone") or "UTC"
 
-    return rule(old.settings["input"]) != rule(job.input.model_dump(include={"date_from", "date_column", "timezone"}))
+def cuts_days_elsewhere(old: Recipe, new: InputSpec, typed_as_instants: bool) -> bool:
+    """Whether a row may now belong to another day than it did.
+
+    Without `source_timezone`, a time had the date that it shows, or was taken for UTC if its type has a zone.
+    """
+    before = old.settings["input"]
+    zone = before.get("timezone") or "UTC"
+    source_zone = before.get("source_timezone") or ("UTC" if typed_as_instants else zone)
+    columns = before.get("date_from") or [before.get("date_column")]
+    same_columns = columns == new.date_from if new.date_from else columns == [new.date_column]
+    same_source = source_zone == new.source_timezone if new.source_timezone else "source_timezone" not in before
+    return not (same_columns and zone == new.timezone and same_source)
 
 
 def same_answers(first: list[float], second: list[float]) -> bool:

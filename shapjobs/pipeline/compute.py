@@ -1,9 +1,11 @@
 """The second stage: run every shard that is not yet done."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from shapjobs.common.log import Log
@@ -123,15 +125,21 @@ class _Collector:
             self.fail(RunFailed(str(error)))
         # Rows not yet read count in the day's favour, so this fails as early as failure is certain.
         allowed = self._plan.lineup.lead.input.bad_rows.max_fraction
-        if self.counts.rejected > allowed * (self.rows - self.counts.filtered - self.counts.waiting):
+        dayless = self._plan.need.dayless
+        if self.counts.rejected + dayless > allowed * (
+            self.rows + dayless - self.counts.filtered - self.counts.waiting
+        ):
             self.fail(self._too_many_bad_rows(allowed))
 
     def _too_many_bad_rows(self, allowed: float) -> RunFailed:
-        first = next(each for _, each in sorted(self._receipts.items()) if each.first_rejection)
+        rejections = (each for _, each in sorted(self._receipts.items()) if each.first_rejection)
+        causes = [f"The first: {each.first_rejection}, in {self._label(each.shard)}." for each in islice(rejections, 1)]
+        if dayless := math.ceil(self._plan.need.dayless):
+            causes.append(f"{dayless:,} of them have no day.")
         return RunFailed(
-            f"{self.counts.rejected:,} of {self.counts.read:,} rows read cannot be explained, more than "
-            f"input.bad_rows.max_fraction ({allowed:g}) allows. The first: {first.first_rejection}, in "
-            f"{self._label(first.shard)}. Correct the rows, or raise the limit to have them listed in `rejected`."
+            f"{self.counts.rejected + dayless:,} of {self.counts.read + dayless:,} rows read cannot be explained, more "
+            f"than input.bad_rows.max_fraction ({allowed:g}) allows. {' '.join(causes)} Correct the rows, or raise "
+            "the limit to have them listed in `rejected`."
         )
 
     def result(self) -> Computed:

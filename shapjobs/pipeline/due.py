@@ -2,7 +2,7 @@
 
 import datetime as dt
 import zoneinfo
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
@@ -10,9 +10,10 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.config.operations import ScheduleSpec
 from shapjobs.errors import JobRefused, RunFailed
-from shapjobs.pipeline.changes import Changes, changes_between, cuts_days_elsewhere
+from shapjobs.pipeline.changes import Changes, changes_between, cuts_days_elsewhere, has_changed_unseen
 from shapjobs.pipeline.lineup import Today
 from shapjobs.pipeline.result import State
+from shapjobs.sources import dayless
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.versions import input_id
@@ -67,6 +68,7 @@ class Need:
     own_recipe: Recipe | None = None  # where it is to be redone with that, and not with today's
     rebuilds: list[str] = field(default_factory=list)  # where only these tables are stale
     rewritten: bool = False  # whether its rows have just been found, unchanged, in other files
+    dayless: float = 0  # its share of the rows that have no day
 
     @property
     def due(self) -> bool:
@@ -79,16 +81,35 @@ def find_needs(
     """The job as it stands, and each partition's need in date order."""
     span = request.span(bool(rows.date_column), job.schedule)
     waiting = _waiting(job, store, span[0]) if span and not request.first else []
-    arrived = rows.partitions(*((min([*waiting, span[0]]), span[1]) if span else ()))
-    if not (arrived or span) and rows.rows_without_day:
-        raise JobRefused(f"no row has a day. {rows.warnings[0]}")
+    arrived = rows.look_at(*((min([*waiting, span[0]]), span[1]) if span else ()))
+    if rows.dayless and not arrived:
+        raise RunFailed(_too_many_without_day(job, rows))
     examples = rows.examples(arrived, older_too=bool(job.model.version_column))
     today = Today(job, rows, examples, store.is_frozen, to_freeze)
     known = sorted({each.date for each in (*arrived, *store.partitions()) if each.date})
     dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
     judge = partial(_judge, rows, store, request, today, next(iter(arrived), Partition()).date)
-    return today, store.root.map(judge, partitions, (arrived.get(each, {}) for each in partitions))
+    needs = store.root.map(judge, partitions, (arrived.get(each, {}) for each in partitions))
+    shares = dayless.by_day(rows.dayless, arrived)
+    return today, [_with_dayless(job, rows, need, shares.get(need.partition, 0)) for need in needs]
+
+
+def _with_dayless(job: Job, rows: Input, need: Need, share: float) -> Need:
+    """A day that is published already fails too, or rows that came later would be dropped in silence."""
+    if not share or need.state in (State.FAILED, State.EXPIRED):
+        return need
+    dated = rows.dataset(need.files).rows if need.files else 0
+    if share > job.input.bad_rows.max_fraction * (dated + share):
+        return replace(need, state=State.FAILED, reason=_too_many_without_day(job, rows))
+    return replace(need, dayless=share)
+
+
+def _too_many_without_day(job: Job, rows: Input) -> str:
+    return (
+        f"{rows.warnings[0]} That is more than input.bad_rows.max_fraction ({job.input.bad_rows.max_fraction:g}) "
+        "allows. Correct the rows, leave them out with input.filters, or raise the limit."
+    )
 
 
 def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
@@ -100,16 +121,28 @@ def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
 
 def refuse_two_day_rules(job: Job, rows: Input, store: Store, needs: list[Need]) -> None:
     """Where one day is cut by an old rule and its neighbour by a new one, rows are lost or doubled between them."""
-    if not (job.input.date_from or any(need.due for need in needs)):
-        return
     redone = {need.partition for need in needs if need.due and not (need.own_recipe or need.rebuilds)}
     staying = (each for each in store.readable_manifests().values() if not (each.expired or each.partition in redone))
-    old = [each.partition for each in staying if cuts_days_elsewhere(each.recipe, job)]
+    files = next((need.files for need in reversed(needs) if need.files), {})
+    typed_as_instants = bool(job.input.source_timezone) and rows.holds_instants(files)
+    old = [each.partition for each in staying if cuts_days_elsewhere(each.recipe, job.input, typed_as_instants)]
     if old and (days := sorted(rows.partitions(old[0].date, old[-1].date).keys() & old)):
         raise JobRefused(
-            f"input.date_from or input.timezone has changed, so rows may belong to other days than they did. "
+            "input.date_from, source_timezone or timezone has changed, so rows may belong to other days now. "
             f"{len(days):,} published day(s), {days[0].date} to {days[-1].date}, would keep the old rule. Redo "
             "them all with `run --force`, or change the job back."
+        )
+
+
+def refuse_unseen_change(today: Today, store: Store, needs: list[Need]) -> None:
+    """Before days that stay are joined by others with the same `model_id`, and another model's values."""
+    redone = {need.partition for need in needs if need.due and not (need.own_recipe or need.rebuilds)}
+    newest = next(reversed(store.readable_manifests().values()), None) if redone else None
+    if newest and newest.partition not in redone and has_changed_unseen(newest.recipe, today.newest.recipe):
+        raise JobRefused(
+            f"the model's files are those of {newest.partition.date}, but it answers differently. Move what it reads "
+            "into its folder, and list that in model.files. If it asks a service that has changed, change the "
+            "model's own file too, so that it gets another model_id."
         )
 
 
@@ -130,8 +163,9 @@ def _judge(
         if named and files:
             return Need(partition, State.DAMAGED, str(error), None, files, store.generation(partition))
         return Need(partition, State.FAILED, str(error))
+    arrived = bool(files) or partition in rows.finished
     if manifest is None:
-        state, reason = (State.MISSING, "new input") if files else (State.NO_INPUT, NOT_ARRIVED)
+        state, reason = (State.MISSING, "new input") if arrived else (State.NO_INPUT, NOT_ARRIVED)
         return Need(partition, state, reason, None, files)
     need = partial(Need, partition, manifest=manifest, files=files, generation=manifest.generation)
     if manifest.expired:
@@ -141,9 +175,9 @@ def _judge(
             else need(State.EXPIRED, EXPIRED)
         )
     faults = damage(store, manifest, thorough=named)
-    if not files and rows.judged_by_rows and partition.date and (left := _left(manifest, request, earliest, faults)):
+    if not arrived and rows.judged_by_rows and partition.date and (left := _left(manifest, request, earliest, faults)):
         return need(*left)
-    if not files:
+    if not arrived:
         return need(State.FAILED if faults and named else State.KEPT, "; ".join(["its input is gone", *faults[:1]]))
     changes = changes_since(manifest.recipe, today, files)
     rebuildable = changes.rebuilds and not (faults or request.force or unsettled(store, manifest))
@@ -173,7 +207,9 @@ def _left(
         return State.UNCHANGED, "nothing changed"
     if not (request.first == date == request.last or (earliest and date and earliest < date)):
         return None
-    return (State.STALE, ROWS_LEFT) if request.force else None if faults else (State.KEPT, ROWS_LEFT)
+    if request.force:
+        return State.STALE, ROWS_LEFT
+    return State.FAILED, f"{ROWS_LEFT}, and may have moved to other days. `run --date {date} --force` empties it."
 
 
 def changes_since(recipe: Recipe, today: Today, files: Files) -> Changes:

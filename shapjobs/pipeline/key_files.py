@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from uuid import UUID
 
 import pyarrow as pa
@@ -13,6 +14,8 @@ from shapjobs.filesystem.location import Location
 
 MOST_BYTES = 2**28
 EXACT_FLOATS = 2**53
+TITLE_CHARACTERS = 2000
+_CELLS = r"[,;\t|]"
 
 
 def read_keys(file: Location, keys: pa.Schema, renamed: dict[str, str], date_column: str | None) -> pa.Table:
@@ -20,14 +23,15 @@ def read_keys(file: Location, keys: pa.Schema, renamed: dict[str, str], date_col
     if (info := file.info()) is None or info.size > MOST_BYTES:
         raise JobRefused(f"{file}: there is no such file, or it has over {MOST_BYTES // 2**20} MB.")
     content = file.read_bytes()
+    spellings = {field.name: {field.name.casefold(), renamed.get(field.name, field.name).casefold()} for field in keys}
+    headings = set().union(*spellings.values())
     try:
-        table = pq.read_table(pa.BufferReader(content)) if content.startswith(b"PAR1") else _csv(content)
+        table = pq.read_table(pa.BufferReader(content)) if content.startswith(b"PAR1") else _csv(content, headings)
     except (ValueError, OSError, csv.Error, pa.ArrowException) as error:
         raise JobRefused(f"{file}: cannot be read as Parquet or as UTF-8 CSV: {gist(error)}") from None
     present = {name.strip().casefold(): place for place, name in enumerate(table.column_names)}
     if date_column and date_column.casefold() in present:
         raise JobRefused(f"{file}: a key is forgotten on every day. Remove the column {date_column!r}.")
-    spellings = {field.name: {field.name.casefold(), renamed.get(field.name, field.name).casefold()} for field in keys}
     places = {name: present[min(found)] for name, own in spellings.items() if (found := own & present.keys())}
     if not places:
         raise JobRefused(f"{file}: its first line must name key columns, of {listed(keys.names)}.")
@@ -36,12 +40,20 @@ def read_keys(file: Location, keys: pa.Schema, renamed: dict[str, str], date_col
     return pa.table({name: _typed(table.column(place), keys.field(name), file) for name, place in places.items()})
 
 
-def _csv(content: bytes) -> pa.Table:
-    """As text, so that 007 stays what it is."""
+def _csv(content: bytes, headings: set[str]) -> pa.Table:
+    """As text, so that 007 stays what it is. A title or Excel's `sep=` line may stand above the header."""
     text = content.decode("utf-8-sig").lstrip()
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+    top = io.StringIO(text, newline="").readlines(TITLE_CHARACTERS)
+    named = (
+        i for i, line in enumerate(top) if headings & {c.strip().strip('"').casefold() for c in re.split(_CELLS, line)}
+    )
+    header = next(named, 0)
+    delimiter = max(",;\t|", key="".join(top[header : header + 1]).count)
+    body = io.StringIO(text[sum(map(len, top[:header])) :], newline="")
+    lines = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
     names, *rows = [[cell.strip() for cell in line] for line in lines if any(map(str.strip, line))] or [[]]
+    if not headings & {name.casefold() for name in names}:
+        rows = []  # the missing header is the cause, whatever the lines below look like
     if ragged := [row for row in rows if len(row) < len(names) or any(row[len(names) :])]:
         raise ValueError(f"a line has {len(ragged[0])} cells, and the first has {len(names)}")
     return pa.table([pa.array([row[i] or None for row in rows], pa.string()) for i in range(len(names))], names)

@@ -55,6 +55,8 @@ class Today:
         for files in examples:
             try:
                 self.example = rows.dataset(files)
+                if not self.example.rows and files is not examples[-1]:  # writers are careless about their types
+                    continue
                 self.newest = self.for_rows(self.example)
                 return
             except JobRefused as error:

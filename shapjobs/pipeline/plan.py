@@ -3,7 +3,6 @@
 import base64
 import datetime as dt
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,11 +10,12 @@ import pyarrow as pa
 
 from shapjobs.common.columns import INSTANT
 from shapjobs.common.log import Log
+from shapjobs.common.partition import Partition
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import Job
 from shapjobs.errors import NotReady, RunFailed, ShapjobsError, listed, storage_faults
 from shapjobs.pipeline.batch import BatchResult, Rebuilder, empty_batch, refuse_clashing_names
-from shapjobs.pipeline.due import NOT_ARRIVED, ROWS_LEFT, Need, Request, find_needs, refuse_two_day_rules
+from shapjobs.pipeline.due import NOT_ARRIVED, Need, Request, find_needs, refuse_two_day_rules, refuse_unseen_change
 from shapjobs.pipeline.lineup import Lineup, Today
 from shapjobs.pipeline.output import open_mirror, open_store
 from shapjobs.pipeline.pilot import Pilot, check_first_rows, price_of_copying, run_pilot, shard_rows
@@ -87,11 +87,14 @@ class Plan:
 
 
 @storage_faults(NotReady)
-def plan_job(job: Job, request: Request) -> Plan:
+def plan_job(job: Job, request: Request, try_job: bool = False) -> Plan:
+    """With `try_job`, today's job is tried on the newest rows even if no day is due for it."""
     rows = Input(job.input)
     store, mirror = open_store(job, rows.root), open_mirror(job, rows.root)
     today, needs = find_needs(job, rows, store, request)
-    refuse_two_day_rules(job, rows, store, needs)
+    if try_job or job.input.date_from or any(need.due for need in needs):
+        refuse_two_day_rules(job, rows, store, needs)
+    refuse_unseen_change(today, store, needs)
     erased = Erased.load(store)
     scheduled = None if request.first else request.span(bool(rows.date_column), job.schedule)
     planner = _Planner(rows, store, today, erased, [need for need in needs if need.due])
@@ -101,14 +104,11 @@ def plan_job(job: Job, request: Request) -> Plan:
         planner.todo or mirror or job.output.keep_days or unfinished(store) or unannounced(store)
     ):
         raise planner.refused[0][1]
+    if try_job and not any(each.need.own_recipe is None and not each.need.rebuilds for each in planner.todo):
+        allocate(job.cluster, [planner.like_the_newest(Need(Partition(), State.MISSING, "")).demand])
     resources = allocate(job.cluster, [each.demand for each in planner.todo])
     for each in planner.todo:
         Log(job.name, each.need.partition).info(f"{each.need.state}: {each.need.reason}; {each.dataset.rows:,} rows")
-    members = (
-        member for lineup in (today.newest, *(e.lineup for e in planner.todo)) for member in lineup.members.values()
-    )
-    of_models = [warning for member in members for warning in member.model.warnings]
-    warnings = list(dict.fromkeys([*of_models, *rows.warnings, *planner.warnings, *_rows_that_left(needs)]))
     return Plan(
         name=job.name,
         input=rows,
@@ -123,16 +123,8 @@ def plan_job(job: Job, request: Request) -> Plan:
         todo=planner.todo,
         idle=planner.idle,
         refused=planner.refused,
-        warnings=warnings,
+        warnings=list(dict.fromkeys([*rows.warnings, *planner.warnings])),
     )
-
-
-def _rows_that_left(needs: list[Need]) -> Iterator[str]:
-    if days := [need.partition.date for need in needs if (need.state, need.reason) == (State.KEPT, ROWS_LEFT)]:
-        yield (
-            f"{len(days):,} published day(s) have no rows in the input any more, and are kept. If those moved to other "
-            f"days, they are now published twice: `run --date {days[0]} --force` empties the first."
-        )
 
 
 class _Planner:
@@ -159,16 +151,19 @@ class _Planner:
                 self.idle.append(need)
             elif need.rebuilds:
                 self.todo.append(self._rebuild(need))
-            elif not need.files:
-                like = self._explain(need, self._today.example)
-                self.todo.append(replace(like, dataset=replace(like.dataset, files=(), schemas=())))
-            elif (dataset := self._input.dataset(need.files)).rows or not need.partition.date:
+            elif need.files and ((dataset := self._input.dataset(need.files)).rows or not need.partition.date):
                 self.todo.append(self._explain(need, dataset))
+            elif not need.files or need.partition in self._input.finished:
+                like = self.like_the_newest(need)
+                self.todo.append(replace(like, dataset=replace(like.dataset, files=(), schemas=())))
             else:
                 state = State.KEPT if need.manifest else State.NO_INPUT
                 self.idle.append(replace(need, state=state, reason=f"{NOT_ARRIVED}: its files have no rows"))
         except ShapjobsError as error:
             self.refused.append((need, error))
+
+    def like_the_newest(self, need: Need) -> PartitionPlan:
+        return self._explain(need, self._today.example)
 
     def _explain(self, need: Need, dataset: Dataset) -> PartitionPlan:
         own = need.own_recipe

@@ -13,6 +13,7 @@ from shapjobs.common.columns import is_number, pandas_categories, without_pandas
 from shapjobs.common.fingerprint import object_id
 from shapjobs.common.packing import packed, unpacked
 from shapjobs.config.data import InputSpec
+from shapjobs.config.fill import FillSpec
 from shapjobs.config.job import Job, MethodSpec
 from shapjobs.config.model import ModelSpec
 from shapjobs.config.settings import job_of, settings_of
@@ -21,13 +22,13 @@ from shapjobs.explainer.batch import Explainer
 from shapjobs.explainer.labels import have_come
 from shapjobs.games.fill import Fill, bind_fill, stand_ins
 from shapjobs.games.fits import Fits
-from shapjobs.models.base import Examples, Fetched, Model
+from shapjobs.models.base import Examples, Fetched, Model, Saved
 from shapjobs.models.compose import composed
 from shapjobs.models.formats import FORMATS
-from shapjobs.models.helpers import pack, unpack
+from shapjobs.models.helpers import unpack
 from shapjobs.models.load import load_model, open_model
 from shapjobs.pipeline.changes import same_answers
-from shapjobs.sources.background import read_background
+from shapjobs.sources.background import fill_columns, read_background
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.filters import Alternatives, filter_columns, with_condition
@@ -37,6 +38,7 @@ from shapjobs.tables.base import Labels, Table
 from shapjobs.tables.registry import tables_for
 
 EXAMPLE_ROWS = 500_000
+TYPICAL_ROWS = 10_000
 
 
 @dataclass
@@ -128,16 +130,18 @@ def prepare(
     opened: list[tuple[Model, Fetched]] = []
 
     def load(spec: ModelSpec, is_minus: bool) -> Model:
-        opened.append(open_model(spec, examples_from(dataset), is_frozen))
+        opened.append(open_model(spec, examples_from(dataset, job.fill, backgrounds), is_frozen))
         return opened[-1][0]
 
     model = composed(job.model.of_version(version), load)
-    example = head(dataset, dataset.schema(dict.fromkeys(model.features, "the model takes")), 1)
+    schema = dataset.schema(dict.fromkeys(model.features, "the model takes"))
+    example = head(dataset, schema, 1)
     background = job.fill.background and read_background(job.fill.background, model.features, backgrounds)
     table, fill = _bound(job, model, stand_ins(job.fill, model, background, example))
+    model.check_assumptions(lambda: head(dataset, schema, TYPICAL_ROWS) if background is None else background)
     frozen = packed(table) if to_freeze and table is not None else None
-    objects = [frozen] if frozen else []
-    first, *others = [_frozen(*each, objects) for each in opened]
+    objects = [*filter(None, [frozen]), *(fetched.content for _, fetched in opened)]
+    first, *others = [_frozen(fetched) for _, fetched in opened]
     own = [each for each, _ in opened]
     recipe = Recipe(
         settings=settings_of(job.model_copy(update={"model": model.spec})),
@@ -150,24 +154,15 @@ def prepare(
         players=fill.players.members,
         answers=_answers(own, fill),
         background_snapshot=backgrounds.snapshot if backgrounds else None,
-        stated_alerts=sorted(job.monitor.alerts.model_fields_set - {"ignore"}),
         version=version,
     )
     tables = tables_for(job, fill.players.names, model.reported)
     return Prepared(recipe, model, fill, job.method, job.input, tables, [each.library for each in own], objects)
 
 
-def _frozen(model: Model, fetched: Fetched, objects: list[bytes]) -> FrozenModel:
-    """Adds what must be stored to `objects`. Call it once the model has run, and so has imported what it needs."""
-    spec, sources = model.spec, model.imports.helpers.sources if model.imports else None
-    helpers = pack(sources) if sources and not (spec.files or spec.format == "mlflow") else None  # those have theirs
-    objects += filter(None, (fetched.content, helpers))
-    return FrozenModel(
-        model_id=object_id(fetched.content),
-        helpers_id=object_id(helpers) if helpers else None,
-        origin=spec.path if helpers or (spec.format == "python" and not spec.files) else None,
-        model_uri=fetched.uri,
-    )
+def _frozen(fetched: Fetched) -> FrozenModel:
+    origin = fetched.spec.path if fetched.spec.format in ("python", "sklearn") and not fetched.uri else None
+    return FrozenModel(model_id=object_id(fetched.content), origin=origin, model_uri=fetched.uri)
 
 
 def _bound(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | None, Fill]:
@@ -188,7 +183,7 @@ def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = N
         stored = recipe.minus if is_minus and recipe.minus else recipe
         helpers = unpack(frozen(stored.helpers_id)) if stored.helpers_id else {}
         spec = spec.model_copy(update={"path": stored.origin or "the frozen model"})
-        own.append(load_model(frozen(stored.model_id), spec, frozen=True, helpers=helpers))
+        own.append(load_model(Saved(frozen(stored.model_id), True, helpers if stored.in_place else None), spec))
         return own[-1]
 
     model = composed(job.model, load)
@@ -209,11 +204,13 @@ def _answers(models: list[Model], fill: Fill) -> list[float]:
     return np.r_[fill.predictions.mean(axis=0), fill.predictions[:16].ravel()].tolist()
 
 
-def examples_from(dataset: Dataset) -> Examples:
+def examples_from(dataset: Dataset, fill: FillSpec | None = None, backgrounds: Source | None = None) -> Examples:
     def read(name: str) -> pa.ChunkedArray:
         return head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
 
-    return Examples(dataset.columns, read, dataset.categories)
+    return Examples(
+        dataset.columns, read, dataset.categories, lambda: fill_columns(fill, backgrounds) if fill else None
+    )
 
 
 def library_versions(*libraries: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ from itertools import chain
 
 from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
+from shapjobs.config.data import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_faults
 from shapjobs.filesystem.local import LocalLocation
 from shapjobs.pipeline.baselines import Baselines
@@ -210,12 +211,18 @@ def _explained(computed: Computed, digest: str | None) -> Manifest:
         recipe=work.recipe,
         input_id=work.input_id,
         input_digest=digest,
-        input_columns=computed.plan.schema.names if work.digests_rows else [],
+        input_columns=_digested_columns(computed),
         input_snapshot=work.input_snapshot,
         counts=computed.counts,
         staging=computed.staging.folder.name,
         tables=tables,
     )
+
+
+def _digested_columns(computed: Computed) -> list[str]:
+    """Without keys a row is known by its file and position, so its day is redone when it moves."""
+    place = () if computed.plan.lineup.lead.input.keys else SOURCE_COLUMNS
+    return [*computed.plan.schema.names, *place] if computed.work.digests_rows else []
 
 
 def _merged_files(computed: Computed, prepared: Prepared, now: dt.datetime) -> Iterator[tuple[str, StoredFile]]:
@@ -243,9 +250,7 @@ def _rebuilt(computed: Computed) -> Manifest:
     assert old is not None
     kept = {name: files for name, files in old.tables.items() if name not in work.rebuilds}
     pairs = zip(old.recipe.members.values(), work.recipe.members.values(), strict=True)
-    recipe = Recipe.of(
-        old.model_copy(update=new.model_dump(include={"settings", "stated_alerts"})) for old, new in pairs
-    )
+    recipe = Recipe.of(old.model_copy(update={"settings": new.settings}) for old, new in pairs)
     return old.successor(computed.staging.folder.name, recipe=recipe, tables=kept | _row_tables(computed))
 
 

@@ -12,7 +12,7 @@ from shapjobs.pipeline.outcome import conclude
 from shapjobs.pipeline.plan import Plan, plan_job
 from shapjobs.pipeline.publish import publish
 from shapjobs.pipeline.result import RunResult
-from shapjobs.pipeline.webhook import telling
+from shapjobs.pipeline.webhook import load_job_to_run, telling
 from shapjobs.store import outbox
 from shapjobs.store.layout import Store
 
@@ -44,4 +44,4 @@ def run_stages(job: JobSource, request: Request) -> RunResult:
         plan = plan_stage(job, request)
         return publish_stage(plan, compute_stage(plan, watcher.get()))
 
-    return telling(job, request, run)
+    return telling(load_job_to_run(job), request, run)

@@ -11,13 +11,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from shapjobs.common.chat import body_for
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.log import Log
 from shapjobs.common.post import Refusal, post
 from shapjobs.common.text import printable
 from shapjobs.config.job import Job
-from shapjobs.config.load import JobSource, load_job
-from shapjobs.errors import NoInput, ShapjobsError, gist
+from shapjobs.config.load import JobSource, load_job, webhook_of
+from shapjobs.errors import JobRefused, NoInput, ShapjobsError, gist
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
 from shapjobs.pipeline.due import Request
@@ -29,6 +30,7 @@ ATTEMPTS, FIRST_DELAY_SECONDS = 3, 1.0
 POST_SECONDS, ALL_SECONDS = 10.0, 30.0
 MISSING_DAYS = 10  # the newest; older gaps are history
 LONGEST_TEXT = 600
+STOPPED = "it crashed or was cancelled before it had finished"
 _LOOKALIKES = str.maketrans("<>@[]`", "‹›＠［］'")  # chat tools take these for mentions and links  # noqa: RUF001
 
 
@@ -40,28 +42,40 @@ def queue_findings(job: Job, result: RunResult) -> None:
                 _queue(_folder(job), event)
 
 
-def telling(source: JobSource, request: Request, run: Callable[[], RunResult]) -> RunResult:
+def load_job_to_run(source: JobSource) -> Job:
+    """A job that is refused is a night that fails, so its webhook is told if that can be read."""
+    try:
+        return load_job(source)
+    except JobRefused as error:
+        if known := webhook_of(source):
+            name, address = known
+            if _send(name, address, None, [_failed(name, None, error)]):
+                error.add_note("Warning: the webhook could not be told of this.")
+        raise
+
+
+def telling(job: Job, request: Request, run: Callable[[], RunResult]) -> RunResult:
     """Around a whole run, with all its retries."""
-    job = load_job(source)
     if not job.monitor.webhook:
         return run()
     try:
         result = run()
-    except Exception as error:
+    except BaseException as error:  # a signal or a cancellation is no Exception
         tell_of_failure(job, request, error)
         raise
     return replace(result, warnings=[*result.warnings, *_deliver(job, _findings(job.name, result))])
 
 
-def tell_of_failure(job: Job, request: Request, error: Exception) -> None:
+def tell_of_failure(job: Job, request: Request, error: BaseException) -> None:
     """And of what the run found nonetheless."""
-    if job.monitor.webhook:
-        partial = getattr(error, "result", None)
-        events = _findings(job.name, partial) if isinstance(partial, RunResult) else []
-        for warning in _deliver(
-            job, events if isinstance(error, NoInput) else [*events, _failure(job, request, error)]
-        ):
-            error.add_note(f"Warning: {warning}")
+    if not job.monitor.webhook:
+        return
+    partial = getattr(error, "result", None)
+    events = _findings(job.name, partial) if isinstance(partial, RunResult) else []
+    if not isinstance(error, NoInput):
+        events.append(_failed(job.name, _failed_day(job, request, partial), error))
+    for warning in _deliver(job, events):
+        error.add_note(f"Warning: {warning}")
 
 
 def _findings(job: str, result: RunResult) -> list[Event]:
@@ -75,18 +89,20 @@ def _findings(job: str, result: RunResult) -> list[Event]:
     ]
 
 
-def _failure(job: Job, request: Request, error: Exception) -> Event:
-    """The same failure is told once a day."""
-    result = getattr(error, "result", None)
+def _failed_day(job: Job, request: Request, result: object) -> dt.date | None:
     dates = [day.date for day in result.days if day.state == State.FAILED] if isinstance(result, RunResult) else []
     with suppress(ShapjobsError):
         dates += reversed(request.span(bool(job.input.date_column), job.schedule) or ())
-    said = (
-        " ".join(str(error).split()) if isinstance(error, ShapjobsError) else f"{type(error).__name__}: {gist(error)}"
-    )
-    return _event(
-        "failed", job.name, next(iter(dates), None), {}, f"the run failed: {said.rstrip('.')}", dt.date.today()
-    )
+    return next(iter(dates), None)
+
+
+def _failed(job: str, date: dt.date | None, error: BaseException) -> Event:
+    """The same failure is told once a day."""
+    if isinstance(error, ShapjobsError):
+        said = " ".join(str(error).split())
+    else:
+        said = f"{type(error).__name__}: {gist(error)}" if isinstance(error, Exception) else STOPPED
+    return _event("failed", job, date, {}, f"the run failed: {said.rstrip('.')}", dt.date.today())
 
 
 def _event(kind: str, job: str, date: dt.date | None, features: dict[str, str], text: str, *more: object) -> Event:
@@ -127,12 +143,16 @@ def _waiting(job: Job, new: list[Event]) -> tuple[Location | None, list[Event]]:
 
 
 def _deliver(job: Job, new: list[Event]) -> list[str]:
-    """Returns a warning, if some are left."""
     assert job.monitor.webhook is not None
-    (folder, events), deadline = _waiting(job, new), time.monotonic() + ALL_SECONDS
+    return _send(job.name, job.monitor.webhook.get_secret_value(), *_waiting(job, new))
+
+
+def _send(job: str, address: str, folder: Location | None, events: list[Event]) -> list[str]:
+    """Returns a warning, if some are left."""
+    deadline = time.monotonic() + ALL_SECONDS
     left, reason = len(events), ""
     for event in events:
-        if refusal := _post_with_retries(job.monitor.webhook.get_secret_value(), event, deadline):
+        if refusal := _post_with_retries(address, body_for(address, event), deadline):
             reason = refusal.reason
             if refusal.passing:
                 break
@@ -145,16 +165,20 @@ def _deliver(job: Job, new: list[Event]) -> list[str]:
     if not left:
         return []
     warning = f"the webhook has not taken {left} event(s): {reason}. A later run sends them again."
-    Log(job.name).warning(warning)
+    Log(job).warning(warning)
     return [warning]
 
 
-def _post_with_retries(address: str, event: Event, deadline: float) -> Refusal | None:
-    refusal: Refusal | None = Refusal("the time for it ran out", True)
+def _post_with_retries(address: str, body: dict[str, Any], deadline: float) -> Refusal | None:
+    refusal = Refusal("the time for it ran out", True)
     for attempt in range(ATTEMPTS):
-        delay = FIRST_DELAY_SECONDS * (2**attempt - 1)
-        if not (refusal and refusal.passing) or (seconds := deadline - time.monotonic() - delay) <= 0:
+        delay = max(FIRST_DELAY_SECONDS * (2**attempt - 1), refusal.retry_after)
+        seconds = deadline - time.monotonic() - delay
+        if not refusal.passing or seconds <= 0:
             break
         time.sleep(delay)
-        refusal = post(address, event, min(POST_SECONDS, seconds))
+        answer = post(address, body, min(POST_SECONDS, seconds))
+        if answer is None:
+            return None
+        refusal = answer
     return refusal

@@ -65,7 +65,7 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
             try:
                 written.add(process(batch, watch))
                 if work.digests_rows:
-                    written.digest(batch.select(_schema(work).names))
+                    written.digest(batch)
             except JobRefused as error:  # work has begun, so it is too late to refuse
                 raise RunFailed(str(error)) from None
         receipt = written.finish()

@@ -99,10 +99,11 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
         notes.append("These are the model's own scores, without model.minus or a loss.")
         own = {"output": "response", "points": None} if spec.label_column else {}
         spec = spec.model_copy(update=own | {"minus": None, "label_column": None, "loss": None})
-    model, _ = open_model(spec, examples_from(dataset))
+    model, _ = open_model(spec, examples_from(dataset, job.fill))
     if (output := output or model.outputs[-1]) not in model.outputs:
         raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
     background = _background(job, model, dataset, notes)
+    model.check_assumptions(lambda: background)
     sample = draw_rows(dataset, Background(path="", rows=rows, filters=filters), background.column_names)
     fills = _fills(job, model, background, sample, estimator)
     method, groups = job.method.model_copy(update={"kind": "auto"}), PlayersSpec(groups=job.players.groups)

@@ -47,10 +47,13 @@ class Outline:
     snapshot: str | None
     models: list[str]  # the registered models, or the versions, that the rows need
     minus_format: str | None
+    scored_class: str | None  # of a binary classifier
+    rises_with_class: bool  # False where more points mean that it is less likely
+    adverse: str | None
 
 
 def outline(job: Job, request: Request) -> Outline:
-    plan = plan_job(job, request)
+    plan = plan_job(job, request, try_job=True)
     if plan.refused:
         raise plan.refused[0][1]
     if job.cluster.manager:
@@ -92,6 +95,9 @@ def outline(job: Job, request: Request) -> Outline:
         worker_bytes=plan.resources.memory,
         snapshot=plan.input.source.snapshot,
         models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),
+        scored_class=explainer.model.scored_class,
+        adverse=job.reasons.adverse if job.reasons else None,
+        rises_with_class=explainer.model.scale.factor > 0,
         minus_format=minus.format if (minus := explainer.model.spec.minus) else None,
     )
 
@@ -99,12 +105,7 @@ def outline(job: Job, request: Request) -> Outline:
 def _warnings(job: Job, explained: list[PartitionPlan]) -> Iterator[str]:
     spec, background = job.input, job.fill.background
     if spec.date_column and background and not background.filters and _holds(background, spec):
-        yield "the background grows with the input, so no night can be compared with the last. Name fixed rows."
-    if not spec.keys and any(day.dataset.source.snapshot for day in explained):
-        yield "a table moves its rows between files, so source_file and source_row will not find them. Set input.keys."
-    points, reasons = job.model.points, job.reasons
-    if points and points.factor < 0 and reasons and "adverse" not in reasons.model_fields_set:
-        yield "reasons take more points to be adverse. If fewer points count against a row, set reasons.adverse: lower."
+        yield "the background grows with the input, so each night has another fill and base value. Name fixed rows."
     if spec.filters and explained and not len(explained[-1].pilot.sample):
         yield "none of the first rows passes input.filters, nor any other that was tried."
 

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
+from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.data import InputSpec
 from shapjobs.config.settings import job_of
 from shapjobs.errors import JobRefused, listed
@@ -19,7 +22,7 @@ MOST_ROWS = 200
 @dataclass(frozen=True)
 class Shown:
     rows: list[Row]  # one for each output, and more if the key is repeated
-    reasons: list[dict[str, Any]]
+    reasons: list[dict[str, Any]]  # each with the position of its `row` among those
 
 
 def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | None) -> Shown:
@@ -34,14 +37,34 @@ def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | N
         if manifest.counts.waiting:
             hint = hint or " Rows that wait for a label are not published yet."
         if explanations := find(store, manifest, "explanations", wanted):
-            reasons = find(store, manifest, "reasons", wanted)
-            listing = reasons.select(["rank", "code", "text", "value", "close_call"]).to_pylist() if reasons else []
-            return Shown(with_inputs(store, input_if_there(spec), manifest, explanations.slice(0, MOST_ROWS)), listing)
+            explanations = explanations.slice(0, MOST_ROWS)
+            rows = with_inputs(store, input_if_there(spec), manifest, explanations)
+            return Shown(rows, _reasons(store, manifest, wanted, explanations))
         if manifest.counts.rejected and (rejected := find(store, manifest, "rejected", wanted)):
             raise JobRefused(f"the row {listed(key)} was set aside: {rejected['reason'][0]}.")
         if wanted.keys() - spec.output_keys.values():
             hint = " Some days were published with other keys than the job's; `backfill` redoes them."
     raise JobRefused(f"no published row has the key {listed(key)}{f' on {date}' if date else ''}.{hint}")
+
+
+def _reasons(store: Store, manifest: Manifest, wanted: dict[str, str], explanations: pa.Table) -> list[dict[str, Any]]:
+    reasons = find(store, manifest, "reasons", wanted)
+    if not reasons:
+        return []
+    outputs = explanations["output"].to_pylist()
+    rows = [row for row, output in enumerate(outputs) if output == reasons["output"][0].as_py()]
+    if len(rows) == 1:
+        by_row = [reasons]
+    else:  # a repeated key does not say which row a stored reason is of, but each row's values do
+        from shapjobs.pipeline.batch import Rebuilder  # slow to import
+
+        rebuild = Rebuilder(manifest.recipe, ["reasons"])
+        by_row = [rebuild(explanations.slice(row, 1), Stopwatch()).rows["reasons"] for row in rows]
+    return [
+        {"row": row, **reason}
+        for row, own in zip(rows, by_row, strict=True)
+        for reason in own.select(["rank", "code", "text", "value", "close_call"]).to_pylist()
+    ]
 
 
 def wanted_key(manifest: Manifest, key: Sequence[str]) -> dict[str, str]:

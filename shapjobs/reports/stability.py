@@ -59,7 +59,9 @@ def measure_stability(prepared: Prepared, sample: pa.Table, seconds_per_row: flo
             return None
         shifts.append(shift)
     values = whole.credits.values
-    usual = Reasons(ReasonsSpec(output=model.reported[-1]), prepared.explainer.players, model.reported)
+    usual = Reasons(
+        ReasonsSpec(adverse="higher", output=model.reported[-1]), prepared.explainer.players, model.reported
+    )
     reasons = next((table for table in prepared.tables if isinstance(table, Reasons)), usual)
 
     def changed(other_size: int) -> float:

@@ -24,7 +24,22 @@ def _from_2(fields: Fields) -> Fields:
     return fields
 
 
-_STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2]
+def _from_3(fields: Fields) -> Fields:
+    """What was implied is now written out."""
+    recipes = [fields["recipe"], *fields["recipe"].get("others", [])] if "recipe" in fields else []
+    for recipe in recipes:
+        for model in filter(None, (recipe, recipe.get("minus"))):
+            model["in_place"] = bool(model.get("origin"))
+        settings = recipe["settings"]
+        if settings.get("reasons") is not None:
+            settings["reasons"].setdefault("adverse", "higher")
+        alerts = settings.get("monitor", {}).get("alerts", {})
+        if alerts.keys() & _ALERTS_OF_1.keys():  # a threshold that the job stated was the whole rule
+            alerts["mode"] = "thresholds"
+    return fields
+
+
+_STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2, _from_3]
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -44,7 +44,7 @@ class Versioned(Record):
     def load(cls, location: Location) -> Self:
         content = location.read_bytes()
         try:
-            if content.startswith(_CURRENT) and content == _sealed(content.rpartition(_CHECKSUM)[0]):
+            if content.startswith(_CURRENT) and _is_sealed(content):
                 return cls.model_validate_json(content)
             return cls.model_validate(migrated(_older_fields(content, location)))
         except ValidationError as error:  # its checksum is right, so it is as some release wrote it
@@ -60,7 +60,7 @@ def _sealed(fields: bytes) -> bytes:
 
 
 def _older_fields(content: bytes, location: Location) -> dict[str, Any]:
-    """Up to format 2, a checksum is of the parsed fields. Anything else that comes here is newer, or damaged."""
+    """Up to format 2, a checksum is of the parsed fields."""
     try:
         fields = json.loads(content)
         if (version := fields["format_version"]) > FORMAT_VERSION:
@@ -68,11 +68,16 @@ def _older_fields(content: bytes, location: Location) -> dict[str, Any]:
                 f"{location} has format_version {version}, and this shapjobs reads up to "
                 f"{FORMAT_VERSION}. Upgrade shapjobs."
             )
-        if fields.pop("checksum") != fingerprint(fields):
+        checksum = fields.pop("checksum")
+        if not (checksum == fingerprint(fields) if version <= 2 else _is_sealed(content)):
             raise ValueError
     except (ValueError, KeyError, TypeError, RecursionError):
         raise RunFailed(f"{location} is damaged. Restore it, or delete it and run the job again.") from None
     return fields
+
+
+def _is_sealed(content: bytes) -> bool:
+    return content == _sealed(content.rpartition(_CHECKSUM)[0])
 
 
 class StoredFile(Record):
@@ -86,9 +91,10 @@ class FrozenModel(Record):
     """As the fields of these names in a recipe."""
 
     model_id: Name
-    helpers_id: Name | None
     origin: str | None
     model_uri: str | None
+    in_place: bool = False
+    helpers_id: Name | None = None
 
 
 class Recipe(Record):
@@ -101,13 +107,13 @@ class Recipe(Record):
     other_fill_id: str | None = None  # the same fill's, with interactions if it has none and without if it has them
     outputs: list[str]
     players: dict[str, list[str]]  # the features of each
-    origin: str | None = None  # where a model's file was, for one that looks beside itself
+    origin: str | None = None  # where a model's file was, for one that runs code
     answers: list[float] = []  # some predictions of a model that runs code, which may rest on more than its file
-    helpers_id: Name | None = None  # the modules that it imports from beside it, where the job lists no files
+    in_place: bool = False  # up to format 3, a model could use files beside `origin` that the job did not list
+    helpers_id: Name | None = None  # the modules among those, which were frozen apart from it
     model_uri: str | None = None  # in a registry, with its alias resolved
     minus: FrozenModel | None = None
     background_snapshot: str | None = None
-    stated_alerts: list[str] | None = None  # the thresholds that the job wrote out. Format 1 could not tell
     version: str = ""  # the value of model.version_column whose rows this recipe is for
     others: list["Recipe"] = []  # for the partition's other versions, which have fewer rows
 

@@ -26,7 +26,7 @@ def test_a_job_file(daily):
         input={"filters": [["visits", "in", [1, 2]]], "keep": {"city": "town"}, "bad_rows": {"max_fraction": 0.1}},
         monitor={"baseline": {"from": "2024-03-01", "to": "2024-03-02"}, "segments": ["city"]},
         players={"groups": {"g": ["debt", "income"]}},
-        reasons={"top": 2},
+        reasons={"adverse": "higher", "top": 2},
         schedule={"cron": "0 2 * * *", "timezone": "Europe/Oslo", "lookback_days": 3},
     )
     survives(daily.job, "status", daily.job, noticed=0.6)
@@ -49,6 +49,6 @@ def test_a_model(project, name):
 
 @pytest.mark.parametrize("command", [["verify"], ["status"], ["show", "7"]])
 def test_a_manifest(daily, command):
-    daily.set(reasons={"top": 1}).run()
+    daily.set(reasons={"adverse": "higher", "top": 1}).run()
     manifest = daily.output / "state/manifests/date=2024-03-01/000001.json"
     survives(manifest, command[0], daily.job, *command[1:], noticed=0.9)

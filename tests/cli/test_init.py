@@ -10,6 +10,7 @@ from deltalake import write_deltalake
 
 import shapjobs
 from shapjobs.config.load import load_job
+from tests.examples import booster
 from tests.servers import BIN
 from tests.sources.lake import arrow, make_lake_project
 from tests.sources.test_iceberg import create, make_catalog
@@ -79,3 +80,41 @@ def test_the_line_that_converts_a_csv_file_works(lake, cli):
     assert (status, "this is a CSV file" in said) == (2, True)
     subprocess.run(said.splitlines()[-1], shell=True, check=True, env=os.environ | {"PATH": str(BIN)})
     assert lake.set(input={"path": path.with_suffix(".parquet").name}).run().rows_explained == 600
+
+
+def test_it_asks_what_an_xgboost_file_leaves_open(project, cli):
+    rows = project.rows.drop(columns="id").assign(debt=project.rows["debt"].fillna(-999))
+    model = booster(rows, (rows["debt"] < -900) + 9.0 * (rows["debt"] > 0), missing=-999, objective="reg:squarederror")
+    model.set_attr(best_iteration="2")
+    model.save_model(project.folder / "model.json")
+    rows.to_parquet(project.folder / "background.parquet")
+    job = project.folder / "made.yaml"
+    paths = {"--model": "model.json", "--data": "background.parquet", "--background": "background.parquet"}
+    options = [each for name, path in paths.items() for each in (name, project.folder / path)]
+    said = cli("init", job, *options, "--fill", "interventional")[1]
+    assert ("model.iterations" in said, "model.missing" in said, cli("plan", job)[0]) == (True, True, 2)
+    job.write_text(job.read_text().replace("# iterations:", "iterations:").replace("# missing:", "missing:"))
+    assert (load_job(job).model.missing, cli("plan", job)[0]) == (-999, 0)
+    job.write_text(job.read_text().replace("# reasons:", "reasons:"))
+    assert "reasons.adverse: is missing" in cli("plan", job)[2]
+
+
+def test_it_lists_the_files_that_a_function_uses(project, cli):
+    (project.folder / "weight").write_text("2")
+    (project.folder / "rules.py").write_text(
+        "import pathlib\nW = pathlib.Path(__file__).with_name('weight').read_text()"
+    )
+    (model := project.folder / "score.py").write_text("import rules\npredict = len")
+    cli(
+        "init",
+        job := project.folder / "made.yaml",
+        "--model",
+        model,
+        "--data",
+        project.folder / "rows",
+        "--format",
+        "python",
+        "--fill",
+        "path_dependent",
+    )
+    assert load_job(job).model.files == ["rules.py", "weight"]

@@ -58,3 +58,8 @@ def test_yaml_does_not_guess_types(tmp_path):
 def test_an_error_names_the_key(tmp_path, text, message):
     with pytest.raises(JobRefused, match=message):
         load(tmp_path, text)
+
+
+def test_a_date_in_another_form_gets_an_example(daily):
+    with pytest.raises(JobRefused, match=r"baseline\.from: is not a date.*2013-01-28"):
+        daily.set(monitor={"baseline": {"from": "28/01/2013", "to": "2013-02-01"}}).run()

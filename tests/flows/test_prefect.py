@@ -162,3 +162,12 @@ def test_the_secrets_of_a_job_in_memory_stay_out_of_prefect(project, prefect):
     assert project.ids() == list(range(600))
     stored = b"".join(path.read_bytes() for path in prefect.folder.glob("prefect.db*"))
     assert (b"a job in memory" in stored, b"hunter22" in stored, "hunter22" in driver.log) == (True, False, False)
+
+
+def test_a_night_that_is_killed_outright_is_told_of(daily, prefect, receiver):
+    use_scripted_model(daily, "os.kill(os.getpid(), 9)").set(schedule={"cron": NEVER}).settings["name"] = "killed"
+    with Process(daily.folder / "serve", "shapjobs", "serve", daily.job, env=prefect.settings):
+        run = start(prefect, "killed", parameters={"date": "2024-03-01"})
+        assert ending(prefect, run)["type"] == "CRASHED"
+        (post,) = until(lambda: receiver.posts)
+    assert (post["event"], post["date"], "crashed" in post["text"]) == ("failed", "2024-03-01", True)

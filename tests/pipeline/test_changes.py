@@ -2,7 +2,7 @@
 
 import pytest
 
-from shapjobs import RunFailed
+from shapjobs import JobRefused, RunFailed
 from shapjobs.config.job import Job
 from shapjobs.config.load import load_job
 from shapjobs.config.settings import job_of, settings_of
@@ -39,15 +39,18 @@ def change_and_backfill(daily, monkeypatch, change):
 @pytest.mark.parametrize(
     ("sections", "redone"),
     [
-        ({"monitor": {"alerts": {"psi": 0.01, "beyond_usual": 0}}}, ["drift"]),
+        ({"monitor": {"alerts": {"mode": "thresholds", "psi": 0.01, "beyond_usual": 0}}}, ["drift"]),
         ({"monitor": {"baseline": {"days": 1}}}, ["drift"]),
         ({"reasons": {"top": 3, "adverse": "lower"}}, ["reasons"]),
-        ({"reasons": {"top": 1}, "monitor": {"alerts": {"ignore": ["income"]}}}, ["drift", "reasons"]),
+        (
+            {"reasons": {"adverse": "higher", "top": 1}, "monitor": {"alerts": {"ignore": ["income"]}}},
+            ["drift", "reasons"],
+        ),
     ],
 )
 def test_monitoring_and_reasons_are_redone_without_solving(daily, monkeypatch, cli, sections, redone):
     daily.deliver("2024-03-03", daily.rows[400:].assign(income=0.3))
-    daily.set(reasons={"top": 2}, cluster={"shard_rows": 90})
+    daily.set(reasons={"adverse": "higher", "top": 2}, cluster={"shard_rows": 90})
     assert change_and_backfill(daily, monkeypatch, lambda: daily.set(**sections)) == redone
     assert cli("verify", daily.set(output={"path": "out"}).job)[0] == 0
 
@@ -55,19 +58,33 @@ def test_monitoring_and_reasons_are_redone_without_solving(daily, monkeypatch, c
 @pytest.mark.parametrize("layout", ["nested", "wide"])
 def test_reasons_for_sampled_values_are_added_later(daily, monkeypatch, layout):
     with_function(daily, TANGLED).set(method={"kind": "sampled", "samples": 8}, output={"layout": layout})
-    assert change_and_backfill(daily, monkeypatch, lambda: daily.set(reasons={})) == ["reasons"]
+    assert change_and_backfill(
+        daily,
+        monkeypatch,
+        lambda: daily.set(
+            reasons={
+                "adverse": "higher",
+            }
+        ),
+    ) == ["reasons"]
     assert any(daily.read(table="reasons")["close_call"].to_pylist())
 
 
 def test_reasons_for_another_class_of_rows_without_keys(daily, monkeypatch):
     rows = daily.rows.drop(columns="id")
     booster(rows, rows["visits"] % 3, objective="multi:softprob", num_class=3).save_model(daily.folder / "model.json")
-    daily.set(reasons={"output": "0"}, input={"keys": []})
-    assert change_and_backfill(daily, monkeypatch, lambda: daily.set(reasons={"output": "2"})) == ["reasons"]
+    daily.set(reasons={"adverse": "higher", "output": "0"}, input={"keys": []})
+    assert change_and_backfill(daily, monkeypatch, lambda: daily.set(reasons={"adverse": "higher", "output": "2"})) == [
+        "reasons"
+    ]
 
 
 def test_reasons_are_dropped(daily, monkeypatch):
-    daily.set(reasons={})
+    daily.set(
+        reasons={
+            "adverse": "higher",
+        }
+    )
     assert change_and_backfill(daily, monkeypatch, lambda: daily.settings.pop("reasons")) == ["reasons"]
     assert not list((daily.folder / "out/reasons").glob("*/*"))
 
@@ -77,26 +94,30 @@ def test_reasons_are_dropped(daily, monkeypatch):
 )
 def test_any_other_change_explains_the_rows_again(project, sections):
     project.run()
-    assert states(project.set(reasons={"top": 1}, **sections).run()) == ["published"]
+    assert states(project.set(reasons={"adverse": "higher", "top": 1}, **sections).run()) == ["published"]
 
 
 def test_new_reasons_with_new_input_explain_the_rows_again(daily):
     daily.run()
     daily.deliver("2024-03-01", daily.rows[:9])
-    assert states(daily.set(reasons={"top": 1}).run(**DAYS)) == ["published", "refreshed", "refreshed"]
+    assert states(daily.set(reasons={"adverse": "higher", "top": 1}).run(**DAYS)) == [
+        "published",
+        "refreshed",
+        "refreshed",
+    ]
 
 
 def test_a_rebuild_beside_a_refused_day_counts_as_work(daily):
     daily.run()
     daily.deliver("2024-03-02", daily.rows.drop(columns="id"))
     with pytest.raises(RunFailed, match="0 were published, and 2 refreshed"):
-        daily.set(reasons={"top": 1}).run(**DAYS)
+        daily.set(reasons={"adverse": "higher", "top": 1}).run(**DAYS)
 
 
 def test_new_reasons_do_not_repeat_an_alert(daily):
     daily.deliver("2024-03-03", daily.rows[400:].assign(income=0.3))
     assert daily.run().drifted
-    assert not daily.set(reasons={"top": 1}).run(**DAYS).drifted
+    assert not daily.set(reasons={"adverse": "higher", "top": 1}).run(**DAYS).drifted
 
 
 def test_interactions_do_not_reset_drift(daily):
@@ -127,14 +148,17 @@ def test_how_a_result_is_reached_is_not_a_change(project):
     assert states(project.set(method={"memory_mb": 7}, cluster={"shard_rows": 9}).run()) == ["unchanged"]
 
 
-def test_a_file_that_a_model_reads_unlisted_is_noticed_by_its_answers(daily):
-    (weight := daily.folder / "weight").write_text("2")
+def test_a_file_outside_the_models_folder_is_noticed_by_its_answers(daily, tmp_path_factory):
+    (weight := tmp_path_factory.mktemp("elsewhere") / "weight").write_text("2")
     with_function(daily, f"float(pathlib.Path({str(weight)!r}).read_text()) * rows.income").run()
     weight.write_text("3")
     assert daily.run().days[0].reason.startswith("the model changed")
     daily.deliver("2024-03-01", daily.rows[:9])
     with pytest.raises(RunFailed, match="no longer answers as it did"):
         daily.run()
+    daily.deliver("2024-03-04", daily.rows[:9])
+    with pytest.raises(JobRefused, match="those of 2024-03-03, but it answers differently"):
+        daily.run(date="2024-03-04")
 
 
 def test_a_damaged_frozen_model_is_not_used(daily):
@@ -150,4 +174,4 @@ def test_reasons_are_not_rebuilt_from_a_day_that_is_not_installed(project, monke
     with monkeypatch.context() as patch:
         patch.setattr("shapjobs.store.commit.settle", lambda *_: None)
         project.run()
-    assert states(project.set(reasons={"top": 1}).run()) == ["published"]
+    assert states(project.set(reasons={"adverse": "higher", "top": 1}).run()) == ["published"]

@@ -146,7 +146,7 @@ def test_what_is_refused(daily):
     with pytest.raises(JobRefused, match="not a date range"):
         daily.run(date=SECOND, to=FIRST)
     daily.deliver("__HIVE_DEFAULT_PARTITION__", daily.rows)
-    with pytest.raises(JobRefused, match="'date' is null, which is not a day"):
+    with pytest.raises(RunFailed, match="'date' is null, which is not a date"):
         daily.run()
     manifest = daily.output / f"state/manifests/date={FIRST}/000001.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))

@@ -236,7 +236,7 @@ def test_a_staged_part_that_vanishes(project):
 
 
 def test_a_retired_table_goes_even_after_a_crash(project, monkeypatch):
-    project.set(reasons={"top": 1}).run()
+    project.set(reasons={"adverse": "higher", "top": 1}).run()
     del project.settings["reasons"]
     with monkeypatch.context() as patch:
         patch.setattr("shapjobs.store.commit.settle", lambda *_: None)

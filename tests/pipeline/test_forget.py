@@ -22,7 +22,7 @@ def customers(daily):
     for day in range(3):
         daily.deliver(f"2024-03-0{day + 1}", daily.rows[200 * day : 200 * day + 200])
     (daily.folder / "keys.csv").write_text("\n".join(["id", *GONE, "customer-9999"]))
-    return daily.set(reasons={"top": 2}, interactions={"top": 1}, cluster={"shard_rows": 100})
+    return daily.set(reasons={"adverse": "higher", "top": 2}, interactions={"top": 1}, cluster={"shard_rows": 100})
 
 
 def forget(cli, project, name="keys.csv"):
@@ -126,10 +126,12 @@ def test_a_run_that_was_under_way_does_not_bring_rows_back(customers, cli, monke
         b"\xef\xbb\xbfID \r\n 7\r\n\r\n407.0\r\n",
         b'name;id\n"a;b";7\nc;407\n;\n',
         b"id\tnote\n7\tx\n407\t\n7\ty",
+        b"sep=;\r\nname;id\r\na;7\r\nb;407\r\n",
+        b"Requests, May 2024\n\nid\n7\n407\n",
         pd.DataFrame({"id": [7.0, 407.0]}).to_parquet(),
         pd.DataFrame({"id": ["7", "407"]}).to_parquet(),
     ],
-    ids=["clean", "spreadsheet", "semicolons", "tabs", "floats", "text"],
+    ids=["clean", "spreadsheet", "semicolons", "tabs", "a sep line", "a title", "floats", "text"],
 )
 def test_key_files_as_people_save_them(project, cli, content):
     project.run()
@@ -163,7 +165,7 @@ def recent(daily):
     daily.dates = [dt.date.today() - dt.timedelta(age) for age in (3, 2, 1)]
     for place, date in enumerate(daily.dates):
         daily.deliver(date, daily.rows[200 * place : 200 * place + 200])
-    return daily.set(reasons={"top": 1}, output=MIRROR)
+    return daily.set(reasons={"adverse": "higher", "top": 1}, output=MIRROR)
 
 
 def test_expired_days_keep_their_summaries_and_are_explained_again_only_if_named(recent, cli):

@@ -175,3 +175,14 @@ def test_a_script_needs_no_main_guard_and_no_prefect(project):
         f"import sys, shapjobs\nprint(shapjobs.run({str(job)!r}).rows_explained, 'prefect' in sys.modules)"
     )
     assert subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout == "600 False\n"
+
+
+@pytest.mark.cluster(afresh=True)
+def test_workers_start_inside_a_daemon_as_under_airflow(project):
+    script = (
+        "import multiprocessing as mp, shapjobs, sys\n"
+        "task = mp.get_context('fork').Process(target=lambda: shapjobs.run(sys.argv[1]), daemon=True)\n"
+        "task.start(), task.join(), sys.exit(task.exitcode)"
+    )
+    subprocess.run([sys.executable, "-c", script, project.set(cluster={"workers": 1}).job], check=True)
+    assert project.ids() == list(range(600))

@@ -40,7 +40,9 @@ def deliver(project, rows):
 @pytest.mark.parametrize("layout", ["nested", "wide"])
 def test_each_row_is_explained_by_its_own_model(split, layout, cli):
     cluster = {"workers": 1} if layout == "nested" else {}
-    result = split.set(output={"layout": layout}, reasons={"top": 1}, cluster=cluster | {"shard_rows": 70}).run()
+    result = split.set(
+        output={"layout": layout}, reasons={"adverse": "higher", "top": 1}, cluster=cluster | {"shard_rows": 70}
+    ).run()
     assert (result.models, result.rows_explained) == (["1", "2"], 600)
     table = split.read().sort_by("id").to_pandas()
     for version, model in split.models.items():
@@ -61,7 +63,7 @@ def test_each_row_is_explained_by_its_own_model(split, layout, cli):
     shown = json.loads(cli("show", split.job, 201, "--json")[1])["rows"][0]
     assert (len(shown["attributions"]), shown["has_inputs"]) == (4, True)
     assert [cli(name, split.job)[0] for name in ("verify", "status", "plan")] == [0] * 3
-    rebuilt = split.set(reasons={"top": 2}, cluster={"workers": None}).run(date="2024-03-02")
+    rebuilt = split.set(reasons={"adverse": "higher", "top": 2}, cluster={"workers": None}).run(date="2024-03-02")
     reasons = split.read(date="2024-03-02", table="reasons").sort_by([("id", "ascending"), ("rank", "ascending")])
     split.run(date="2024-03-02", force=True)
     assert states(rebuilt) == ["refreshed"]

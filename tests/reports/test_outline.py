@@ -2,7 +2,10 @@
 
 import json
 
+import joblib
+import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 from tests.examples import mixed_rows
 from tests.models.test_python import TANGLED, with_function
@@ -29,7 +32,11 @@ def test_the_strategy_of_sampling(project, cli, method, strategy):
 
 @pytest.mark.parametrize(
     "sections",
-    [{}, {"method": {"kind": "sampled", "samples": 4}}, {"interactions": {"top": 4}, "reasons": {"top": 2}}],
+    [
+        {},
+        {"method": {"kind": "sampled", "samples": 4}},
+        {"interactions": {"top": 4}, "reasons": {"adverse": "higher", "top": 2}},
+    ],
     ids=["exact", "sampled", "more tables"],
 )
 @pytest.mark.slow
@@ -60,3 +67,29 @@ def test_a_day_that_a_run_would_fail_fails_the_plan(daily, cli):
 def test_a_background_that_grows_with_the_input_is_warned_of(daily, cli, filters, warned):
     daily.set(fill={"background": {"path": "days", "filters": filters}})
     assert any("background grows" in warning for warning in planned(daily, cli)["warnings"]) == warned
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"input": {"filters": [["declinedd", "==", True]]}},
+        {"input": {"keep": ["id2"]}},
+        {"cluster": {"worker_memory": "1MB"}},
+    ],
+)
+def test_the_job_is_checked_though_nothing_is_due(daily, cli, sections):
+    daily.run()
+    assert cli("plan", daily.job)[0] == 0
+    assert cli("plan", daily.set(**sections).job)[0] == 2
+
+
+def test_reasons_need_a_direction_and_the_plan_says_what_it_means(project, cli):
+    rows = project.rows[["income", "noise"]]
+    joblib.dump(LogisticRegression().fit(rows, np.where(rows["income"] > 0, "good", "bad")), project.folder / "card")
+    status, _, said = cli("plan", project.set(model={"path": "card", "format": "sklearn"}, reasons={"top": 1}).job)
+    assert (status, "reasons.adverse: is missing" in said) == (2, True)
+    said = cli("plan", project.set(reasons={"adverse": "lower"}).job)[1]
+    assert "the class 'good' is more likely" in said
+    assert "score lower, and so the class 'good' less likely" in said
+    project.set(model={"output": "log_odds", "points": {"offset": 500, "factor": -20}})
+    assert "score lower, and so the class 'good' more likely" in cli("plan", project.job)[1]

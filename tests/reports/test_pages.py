@@ -195,7 +195,11 @@ def test_users_text_stays_text(project, cli, browse):
         "name": NASTY,
         "model": {"path": "model.py", "format": "python", "features": [NASTY, "visits"]},
     }
-    project.set(fill={"background": {"path": "rows", "rows": 20}}, monitor={"segments": ["kind"]}, reasons={"top": 1})
+    project.set(
+        fill={"background": {"path": "rows", "rows": 20}},
+        monitor={"segments": ["kind"]},
+        reasons={"adverse": "higher", "top": 1},
+    )
     project.set(interactions={"top": 1})
     for line in (["run"], ["status"], ["plan"], ["show", NASTY + "7"], ["report"], ["compare", "--rows", 5]):
         status, out, err = cli(line[0], project.job, *line[1:])

@@ -16,7 +16,7 @@ from tests.models.test_python import FEATURES, with_function
     [({}, ["407"]), ({"keys": ["id", "visits"]}, None), ({"keys": None}, ["date=2024-03-03/part.parquet:7"])],
 )
 def test_show_gives_the_published_row_with_its_inputs(daily, cli, section, key):
-    daily.set(input=section, output={"layout": "wide"}, reasons={"top": 1}).run()
+    daily.set(input=section, output={"layout": "wide"}, reasons={"adverse": "higher", "top": 1}).run()
     row, key = daily.rows.loc[407], key or ["407", daily.rows["visits"][407]]
     (shown,) = json.loads(cli("show", daily.job, *key, "--json")[1])["rows"]
     published = daily.read().to_pylist()[407]
@@ -117,3 +117,14 @@ def test_plan_foretells_how_another_background_moves_the_values(project, cli):
     assert told["value_change"] == pytest.approx(np.abs(np.diff(draws, axis=0)).mean() / np.abs(draws).mean(), rel=0.3)
     assert told["reasons_change"] > 0.05
     assert told["advised_size"] > 100
+
+
+def test_each_row_of_a_repeated_key_has_its_own_reasons(project, cli):
+    project.set(reasons={"top": 2, "adverse": "higher"}).run()
+    own = [json.loads(cli("show", project.job, key, "--json")[1])["reasons"] for key in range(4)]
+    project.rows[:4].assign(id=7).to_parquet(project.folder / "rows/part.parquet")
+    project.run()
+    shown = json.loads(cli("show", project.job, 7, "--json")[1])["reasons"]
+    assert shown == [reason | {"row": row} for row, reasons in enumerate(own) for reason in reasons]
+    blocks = cli("show", project.job, 7)[1].split("  fill ")[1:]
+    assert [block.count("  reason ") for block in blocks] == list(map(len, own))

@@ -18,10 +18,12 @@ TABLES = {"explanations": 20, "rejected": 0, "summary": 18, "drift": 6, "reasons
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(tmp_path, request):
-    """Two days of the ten houses."""
-    return (
+    """Two days of the ten houses, with the one key that CHANGELOG.md asks of their job."""
+    job = (
         shutil.copytree(Path(__file__).parents[1] / "stored" / f"format-{request.param}", tmp_path / "job") / "job.yaml"
     )
+    job.write_text(job.read_text().replace("reasons: {top: 2}", "reasons: {top: 2, adverse: higher}"))
+    return job
 
 
 def test_every_table_opens(stored, cli):
@@ -49,7 +51,7 @@ def test_its_days_are_a_baseline_without_interactions_too(stored):
 
 def test_its_reasons_are_rebuilt_from_its_explanations(stored):
     before = shapjobs.read(stored.parent / "out")
-    stored.write_text(stored.read_text().replace("reasons: {top: 2}", "reasons: {top: 1}\ncluster: {executor: serial}"))
+    stored.write_text(stored.read_text().replace("top: 2", "top: 1") + "cluster: {executor: serial}\n")
     assert states(shapjobs.run(stored, "2024-03-01", to="2024-03-02")) == ["refreshed"] * 2
     assert set(shapjobs.read(stored.parent / "out", table="reasons")["rank"].to_pylist()) == {1}
     assert shapjobs.read(stored.parent / "out") == before

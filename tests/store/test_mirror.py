@@ -25,7 +25,7 @@ TABLES = ["explanations", "rejected", "reasons", "summary", "drift", "runs"]
 
 @pytest.fixture
 def mirrored(daily):
-    return daily.set(output=MIRROR, reasons={"top": 2})
+    return daily.set(output=MIRROR, reasons={"adverse": "higher", "top": 2})
 
 
 def read(project, table="explanations"):

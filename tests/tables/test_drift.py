@@ -25,7 +25,7 @@ def drift(project, day):
 def test_resamples_of_one_population_stay_quiet(daily):
     for day, count in enumerate([1, 400, 5, 30, 2000, 12, 60, 3, 150] * 5):
         deliver(daily, day, count)
-    assert not daily.set(monitor={"alerts": {"beyond_usual": 0}}).run().drifted
+    assert not daily.set(monitor={"alerts": {"mode": "thresholds", "beyond_usual": 0}}).run().drifted
     table = daily.read(table="drift").to_pandas()
     assert (table["psi"] > 0.25).sum() > 20, "the threshold alone would have alerted"
 
@@ -52,7 +52,7 @@ def test_another_unit_is_named_though_it_stays_in_range_and_days_differ_widely(d
     for day in range(8):
         deliver(daily, day)
     deliver(daily, 8, change=lambda rows: rows.assign(income=rows["income"] * 0.5 + 2))
-    days = daily.set(monitor={"alerts": {"beyond_usual": 1000}}).run().days
+    days = daily.set(monitor={"alerts": {"mode": "thresholds", "beyond_usual": 1000}}).run().days
     assert [day.alerts for day in days[7:]] == [{}, {"income": "the input's mean jumped"}]
 
 
@@ -135,15 +135,33 @@ def test_an_input_with_one_value_a_day_changes_by_nature(daily):
     ]
 
 
-def test_a_shift_that_hardly_moves_the_score_alerts_only_by_a_stated_threshold(daily):
+@pytest.mark.parametrize("broken", [0.0, -999.0, 999.0, 0.042])
+@pytest.mark.parametrize("days", [3, 8])
+def test_a_daily_input_that_breaks_alerts(daily, days, broken):
+    for day, value in enumerate([*(4 + 0.1 * np.arange(days)), broken]):
+        deliver(daily, day, change=lambda rows, value=value: rows.assign(income=value))
+    *before, last = with_function(daily, "rows.income + rows.noise").run().days
+    assert (last.alerts, any(day.alerts for day in before)) == ({"income": "the input left its range"}, False)
+
+
+def test_a_weekday_may_come_round_to_zero(daily):
+    for day in range(9):
+        deliver(daily, day, change=lambda rows, day=day: rows.assign(income=(day + 1.0) % 7))
+    assert not with_function(daily, "rows.income + rows.noise").run().drifted
+
+
+def test_a_shift_that_hardly_moves_the_score_alerts_only_by_thresholds(daily):
     for day in range(9):
         deliver(daily, day, change=lambda rows, day=day: rows.assign(noise=rows["noise"] / (10 if day == 8 else 1)))
     assert not with_function(daily, "rows.income + 0.01 * rows.noise").run().drifted
-    assert daily.set(monitor={"alerts": {"psi": 0.25}}).run(date=START, to="2024-03-09").days[8].alerts == {
-        "noise": "its attributions shifted"
-    }
+    defaults = {"mode": "adaptive", "psi": 0.25, "ndcg": 0.9, "beyond_usual": 1.5, "impact": 0.15}
+    assert set(states(daily.set(monitor={"alerts": defaults}).run(date=START, to="2024-03-09"))) == {"unchanged"}
+    assert not daily.run(force=True).drifted
+    strict = daily.set(monitor={"alerts": {"mode": "thresholds"}}).run(date=START, to="2024-03-09")
+    assert strict.days[8].alerts == {"noise": "its attributions shifted"}
     assert set(states(daily.run())) == {"unchanged"}
-    assert not daily.set(monitor={"alerts": {"psi": 0.25, "impact": 0.15}}).run(date="2024-03-09").days[0].alerts
+    daily.set(monitor={"alerts": {"mode": "thresholds", "impact": 0.15}})
+    assert not daily.run(date="2024-03-09").days[0].alerts
 
 
 def test_a_range_is_left_by_its_own_width_however_far_from_zero_it_lies(daily):

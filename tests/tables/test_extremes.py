@@ -116,7 +116,9 @@ def deliver_int96(daily, date):
 
 def test_sparks_times_stay_instants(daily, cli):
     deliver_int96(daily, "2024-03-01")
-    daily.set(input={"keys": ["at"], "filters": [["id", ">=", 0]]}, reasons={"top": 1}).run(date="2024-03-01")
+    daily.set(input={"keys": ["at"], "filters": [["id", ">=", 0]]}, reasons={"adverse": "higher", "top": 1}).run(
+        date="2024-03-01"
+    )
     for table in ("explanations", "reasons", "rejected"):
         column = pq.read_metadata(next(daily.output.glob(f"{table}/*/*.parquet"))).schema.column(0)
         assert json.loads(column.logical_type.to_json())["isAdjustedToUTC"]

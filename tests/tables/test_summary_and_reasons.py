@@ -72,7 +72,7 @@ def test_reasons_go_by_sign_with_codes_summed(project, adverse, sign):
 
 
 def test_a_rank_that_sampling_gets_wrong_is_a_close_call(project):
-    project.set(reasons={"top": 2}).run()
+    project.set(reasons={"adverse": "higher", "top": 2}).run()
     exact = project.read(table="reasons").to_pandas()
     project.set(method={"kind": "sampled", "samples": 16}).run()
     both = project.read(table="reasons").to_pandas().merge(exact, "left", ["id", "rank"], suffixes=("", "_exact"))
@@ -85,7 +85,7 @@ def test_a_rank_that_sampling_gets_wrong_is_a_close_call(project):
 
 
 def test_a_table_that_the_job_no_longer_asks_for_goes(project):
-    project.set(reasons={"top": 1}).run()
+    project.set(reasons={"adverse": "higher", "top": 1}).run()
     del project.settings["reasons"]
     project.run()
     assert not (project.output / "reasons").exists()
@@ -93,12 +93,12 @@ def test_a_table_that_the_job_no_longer_asks_for_goes(project):
 
 def test_an_unknown_feature_in_a_code(project):
     with pytest.raises(JobRefused, match=r"no feature or group 'incom'\. Did you mean 'income'"):
-        project.set(reasons={"codes": {"R": {"text": "x", "features": ["incom"]}}}).run()
+        project.set(reasons={"adverse": "higher", "codes": {"R": {"text": "x", "features": ["incom"]}}}).run()
 
 
 def test_a_reason_whose_interval_holds_zero_is_a_close_call():
     explanations = pa.table({"output": ["value"] * 2, "shap_a": [1.0, 1.0], "std_error_a": [0.5, 0.6]})
-    table = Reasons(ReasonsSpec(), ["a"], ["value"]).rebuild(pa.table({"id": [0, 1]}), explanations)
+    table = Reasons(ReasonsSpec(adverse="higher"), ["a"], ["value"]).rebuild(pa.table({"id": [0, 1]}), explanations)
     assert table["close_call"].to_pylist() == [False, True]
 
 
@@ -120,16 +120,16 @@ def test_the_top_interactions_are_the_largest_of_either_sign(project):
 
 def test_an_excluded_feature_or_code_is_never_a_reason(project):
     codes = {"MONEY": {"text": "Money", "features": ["income", "debt"]}}
-    project.set(reasons={"top": 5, "codes": codes}).run()
+    project.set(reasons={"adverse": "higher", "top": 5, "codes": codes}).run()
     before, rows = project.read(table="reasons").to_pandas(), project.read()
-    project.set(reasons={"exclude": ["MONEY", "city"]}).run()
+    project.set(reasons={"adverse": "higher", "exclude": ["MONEY", "city"]}).run()
     after = project.read(table="reasons").to_pandas()
     kept = before[~before["code"].isin(["MONEY", "city"])]
     assert after[["id", "code", "value"]].to_numpy().tolist() == kept[["id", "code", "value"]].to_numpy().tolist()
     assert (after["rank"] == after.groupby("id").cumcount() + 1).all()
     assert project.read() == rows
-    project.set(reasons={"exclude": ["debt"]}).run()
+    project.set(reasons={"adverse": "higher", "exclude": ["debt"]}).run()
     money = project.read(table="reasons").to_pandas().query("code == 'MONEY'")
     assert money["value"].tolist() == pytest.approx(project.values()[money["id"], 0])
     with pytest.raises(JobRefused, match="exclude"):
-        project.set(reasons={"exclude": ["age"]}).run()
+        project.set(reasons={"adverse": "higher", "exclude": ["age"]}).run()

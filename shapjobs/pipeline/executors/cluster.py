@@ -2,6 +2,7 @@
 
 import json
 import logging
+import multiprocessing
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -85,7 +86,7 @@ def cluster_manager(name: str) -> Any:
 
 @contextmanager
 def _managed_cluster(spec: ClusterSpec) -> Iterator[Any]:
-    with _main_not_reimported():
+    with _main_not_reimported(), _children_allowed():
         cluster = cluster_manager(str(spec.manager))(**spec.options)
         try:
             if spec.adapt:
@@ -104,6 +105,7 @@ def _managed_cluster(spec: ClusterSpec) -> Iterator[Any]:
 def _local_cluster(workers: int, threads: bool) -> Iterator[LocalCluster]:
     with (
         _main_not_reimported(),
+        _children_allowed(),
         dask.config.set({"distributed.worker.multiprocessing-method": forks.method}),
         LocalCluster(
             processes=not threads,
@@ -129,6 +131,23 @@ def _main_not_reimported() -> Iterator[None]:
         yield
     finally:
         main.__spec__ = original
+
+
+@contextmanager
+def _children_allowed() -> Iterator[None]:
+    """Airflow and Celery run tasks in daemons, which Python forbids children lest those be orphaned.
+
+    Dask's workers end when their parent does, so there is no such risk.
+    """
+    process = multiprocessing.current_process()
+    if not process.daemon:
+        yield
+        return
+    process.daemon = False
+    try:
+        yield
+    finally:
+        process.daemon = True
 
 
 @contextmanager

@@ -99,8 +99,8 @@ def _rules(alerts: Alerts) -> str:
     bars = [f"their PSI is over {alerts.psi:g}"]
     if alerts.beyond_usual:
         bars.append(f"that is {alerts.beyond_usual:g} times the most among the baseline's own days")
-    if alerts.states("impact") or not (alerts.states("psi") or alerts.states("beyond_usual")):
-        bars.append(f"they move the score by {alerts.impact:.0%} of its spread")
+    if alerts.least_impact:
+        bars.append(f"they move the score by {alerts.least_impact:.0%} of its spread")
     return (
         f"A broken input alerts. Attributions alert if {', and '.join(bars)}. "
         f"The ranking's threshold is an NDCG of {alerts.ndcg:g}. Ignored: {', '.join(alerts.ignore) or 'no feature'}."

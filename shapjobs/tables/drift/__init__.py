@@ -71,24 +71,24 @@ def drift_table(
 def _causes(
     today: Profile, past: Past, shift: Shift | None, informed: np.ndarray, alerts: Alerts, ignored: np.ndarray
 ) -> np.ndarray:
-    """A threshold that the job states is the whole rule: nothing that is only a default holds an alert back.
-
-    `informed` is False where the shift is only from days on which the feature was broken already.
-    """
-    by_psi = alerts.states("psi") or alerts.states("beyond_usual")
+    """`informed` is False where the shift is only from days on which the feature was broken already."""
+    strict = alerts.mode == "thresholds"
     moved = np.full(len(ignored), today.rows >= TELLING_ROWS)
     if shift:
-        moved = np.where(informed, shift.real & (shift.psi > (alerts.psi if alerts.states("psi") else 0)), moved)
-    found = broken_inputs(today, past, moved, 0 if by_psi else RANGE_MARGIN)
+        moved = np.where(informed, shift.real & (shift.psi > (alerts.psi if strict else 0)), moved)
+    found = broken_inputs(today, past, moved, 0 if strict else RANGE_MARGIN)
     if shift:
         broken = np.any(list(found.values()), axis=0) & ~ignored
-        matters = shift.impact >= alerts.impact * np.where(np.isnan(shift.usual_psi), SHORT_BASELINE, 1)
-        # A feature that moves less than a broken one is most likely dragged along by it.
-        worthy = matters & ~is_daily(today, past) & (shift.impact > shift.impact[broken].max(initial=0))
-        stated = shift.impact >= (alerts.impact if alerts.states("impact") else 0)
+        worthy = shift.impact >= alerts.least_impact if strict else _stands_out(today, past, shift, alerts, broken)
         shifted = (shift.psi > alerts.psi) & ~(shift.psi <= alerts.beyond_usual * shift.usual_psi)
         reordered = (shift.ndcg < alerts.ndcg) & ~(1 - shift.ndcg <= alerts.beyond_usual * shift.usual_disorder)
-        by_ndcg = alerts.states("ndcg") or alerts.states("beyond_usual")
-        found[SHIFTED] = shift.real & shifted & (stated if by_psi else worthy)
-        found[REORDERED] = shift.real & reordered & shift.resized_most & (stated if by_ndcg else worthy)
+        found[SHIFTED] = shift.real & shifted & worthy
+        found[REORDERED] = shift.real & reordered & shift.resized_most & worthy
     return np.where(ignored, "", np.select(list(found.values()), list(found), ""))
+
+
+def _stands_out(today: Profile, past: Past, shift: Shift, alerts: Alerts, broken: np.ndarray) -> np.ndarray:
+    """The rules by which the adaptive mode keeps ordinary days quiet."""
+    matters = shift.impact >= alerts.least_impact * np.where(np.isnan(shift.usual_psi), SHORT_BASELINE, 1)
+    dragged_along = shift.impact <= shift.impact[broken].max(initial=0)
+    return matters & ~is_daily(today, past) & ~dragged_along

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shapjobs.common.sentinels import SENTINELS
 from shapjobs.tables.drift.profile import USUAL_DAYS, Past, Profile
 
 TELLING_ROWS = 30  # fewer can all be null or equal by chance
@@ -22,10 +23,6 @@ def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float) 
     telling = today.rows * (1 - now["null_rate"]) >= TELLING_ROWS
     outside = np.maximum(least - mean, mean - most) > margin * (most - least)
     outside |= (now["input_max"] < least) | (now["input_min"] > most)
-    size = np.maximum(np.abs(least), np.abs(most))
-    rescaled = (least * mean > 0) & (
-        (np.abs(mean) > ANOTHER_UNIT * size) | (np.abs(mean) * ANOTHER_UNIT < np.abs(least))
-    )
     low, high = past.least("input_mean"), past.most("input_mean")
     noise = np.sqrt(max(np.median(past.rows) / today.rows, 1))  # the mean of a small day strays further
     jumped = (np.maximum(mean - high, low - mean) > JUMP * noise * (high - low)) & (
@@ -36,6 +33,19 @@ def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float) 
         & (now["null_rate"] > 0.95)
         & (past.most("null_rate") < 0.9),
         "the input went constant": moved & telling & (now["constant"] > past.most("constant")),
-        "the input left its range": moved & outside & (~daily | rescaled),
+        "the input left its range": moved & outside & (~daily | _is_implausible(mean, past)),
         "the input's mean jumped": moved & jumped & ~daily,
     }
+
+
+def _is_implausible(value: np.ndarray, past: Past) -> np.ndarray:
+    """Of a daily input's new value: it has another unit, or is what a broken feed writes for a missing one."""
+    least, most = past.least("input_min"), past.most("input_max")
+    smallest = np.where(least * most > 0, np.minimum(np.abs(least), np.abs(most)), 0)
+    largest = np.maximum(np.abs(least), np.abs(most))
+    grown = np.abs(value) > ANOTHER_UNIT * np.where(largest > 0, largest, 1)
+    shrunk = np.abs(value) * ANOTHER_UNIT < smallest
+    # A weekday is 0 once a week, which a short baseline may not have seen yet.
+    is_counter = (past.sound.sum(axis=0) < USUAL_DAYS) & (least % 1 == 0) & (most % 1 == 0)
+    is_sentinel = np.isin(value, SENTINELS) & (np.maximum(least - value, value - most) > 1)
+    return grown | (shrunk & ~((value == 0) & is_counter)) | is_sentinel

@@ -1,0 +1,35 @@
+"""Chat services take only a body of their own. Each is known by the host in its webhook's address."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+_TEAMS = (".webhook.office.com", ".logic.azure.com", ".logic.azure.us", ".api.powerplatform.com")
+_GOOGLE_CHAT = (".chat.googleapis.com",)
+_DISCORD = (".discord.com", ".discordapp.com")
+
+
+def body_for(address: str, event: dict[str, Any]) -> dict[str, Any]:
+    """Slack, and any receiver that is not known, get the event as it is."""
+    try:
+        parts = urlsplit(address)
+    except ValueError:  # posting to it will fail, and say so without quoting it
+        return event
+    host = f".{parts.hostname}"
+    if host.endswith(_GOOGLE_CHAT):
+        return {"text": event["text"]}
+    if host.endswith(_DISCORD) and not parts.path.endswith("/slack"):
+        return {"content": event["text"]}
+    if host.endswith(_TEAMS):
+        # Flows that post to no channel live at the same hosts, and read the event's own fields.
+        return event | {"type": "message", "attachments": [_adaptive_card(event["text"])]}
+    return event
+
+
+def _adaptive_card(text: str) -> dict[str, Any]:
+    card = {
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [{"type": "TextBlock", "text": text, "wrap": True}],
+    }
+    return {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None, "content": card}
