@@ -19,7 +19,7 @@ from shapjobs.common.partition import as_date
 from shapjobs.config.load import JobSource, load_job
 from shapjobs.errors import Interrupted, ShapjobsError, gist
 from shapjobs.pipeline import stages
-from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
 from shapjobs.pipeline.webhook import STOPPED, load_job_to_run, queue_findings, tell_of_failure, telling
 
@@ -59,8 +59,8 @@ def explain_flow(job: str, date: dt.date | None = None, force: bool = False, sch
 
 @flow(name="shapjobs-backfill", **_FLOW)
 def backfill_flow(job: str, first: dt.date, last: dt.date, force: bool = False) -> RunResult:
-    """Explain a range of days, both ends included, on one cluster."""
-    return _run(job, Request(first, last, force))
+    """Explain a range of days with the job's own model, both ends included, on one cluster."""
+    return _run(job, Request(first, last, force, backfill=True))
 
 
 def _run(path: str, request: Request) -> RunResult:
@@ -101,7 +101,7 @@ def run_through_prefect(job: JobSource, request: Request) -> RunResult:
     path, token = "a job in memory" if isinstance(job, Mapping) else os.fspath(job), _in_memory.set(job)
     try:
         with temporary_settings({PREFECT_SERVER_ALLOW_EPHEMERAL_MODE: True}):
-            if request.first and request.last and request.first != request.last:
+            if request.first and request.last and request.backfill:
                 return backfill_flow(path, request.first, request.last, request.force)
             return explain_flow(path, request.first, request.force)
     except RuntimeError as error:

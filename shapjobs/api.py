@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 from dotenv import dotenv_values
 
-from shapjobs.common.partition import as_date
+from shapjobs.common.partition import as_date, as_time
 from shapjobs.config.load import JobSource
 from shapjobs.errors import JobRefused, storage_faults
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
 from shapjobs.pipeline.stages import mark_as_told, run_stages
 from shapjobs.store.layout import Store
@@ -31,8 +31,9 @@ def run(
 ) -> RunResult:
     """Explain a job's input and publish the tables.
 
-    `job` is the path of a job file, or a mapping with the same keys. A daily job does `date`, the days from
-    `date` up to and including `to`, or else every day that is missing or stale. `force` redoes unchanged days.
+    `job` is the path of a job file, or a mapping with the same keys. A daily job does `date`, or else every
+    day that is missing or stale, and a published day keeps its own model. With `to`, it backfills: the days from `date`
+    up to and including `to` get the job's model. `force` does that too, and also redoes days that have not changed.
     The run goes through the Prefect flow if `prefect` is true or, by default, if a Prefect API is configured.
 
     Raises JobRefused before any work, or RunFailed during it.
@@ -48,7 +49,7 @@ def run_untold(
     """For a caller that has yet to pass on the result's alerts."""
     if to and not date:
         raise JobRefused("`to` needs a first `date`.")
-    request = Request(as_date(date), as_date(to or date), force)
+    request = Request(as_date(date), as_date(to or date), force, backfill=bool(to))
     if prefect or (prefect is None and prefect_configured()):
         from shapjobs.flows.explain import run_through_prefect
 
@@ -62,11 +63,15 @@ def read(
     *,
     table: str = "explanations",
     columns: Sequence[str] | None = None,
+    as_of: dt.datetime | str | None = None,
 ) -> pa.Table:
-    """A published table, for one day or for all. It never mixes a day's old rows with its new ones."""
+    """A published table, for one day or for all. It never mixes a day's old rows with its new ones.
+
+    With `as_of`, it has the rows that were published at that time, less those that have been erased or have expired.
+    """
     store = Store(locate(output_path))
     with storage_faults():
-        return read_table(store, table, published_partitions(store, as_date(date)), columns=columns)
+        return read_table(store, table, published_partitions(store, as_date(date)), columns, as_of=as_time(as_of))
 
 
 def prefect_configured() -> bool:

@@ -38,6 +38,10 @@ class Interrupted(RunFailed):
     passing = True
 
 
+class Damaged(RunFailed):
+    """A published file is lost, or is not what its manifest says."""
+
+
 class NoInput(Interrupted):
     """None of the days that were asked for by name has any."""
 

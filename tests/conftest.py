@@ -17,6 +17,7 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
+    "SHAPJOBS_ERASURE_SECRET": "made-up-for-the-tests",
     "MPLBACKEND": "Agg",
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("startup")), os.getenv("PYTHONPATH")])),

@@ -8,7 +8,7 @@ from shapjobs.filesystem import local
 from shapjobs.filesystem.remote import RemoteLocation
 from shapjobs.pipeline import stages
 
-CHANGES = [(local.LocalLocation, name) for name in ("writer", "touch", "create", "remove")]
+CHANGES = [(local.LocalLocation, name) for name in ("writer", "touch", "create", "remove", "link_from")]
 CHANGES += [(local, "_exchange"), (local, "_sync"), (local.Path, "rename")]
 CHANGES += [(RemoteLocation, name) for name in ("writer", "write_bytes", "create", "_delete", "_copy")]
 

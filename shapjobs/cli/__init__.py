@@ -66,7 +66,7 @@ def plan(job: JobFile, date: Date = None, force: Force = False, as_json: Json = 
     """Validate a job and show what a run would do. Writes nothing."""
     from shapjobs.cli.results import show_plan
     from shapjobs.common.partition import as_date
-    from shapjobs.pipeline.due import Request
+    from shapjobs.pipeline.request import Request
     from shapjobs.reports.outline import outline
 
     show_plan(outline(_job(job), Request(as_date(date), as_date(date), force)), as_json)
@@ -82,7 +82,10 @@ def run(
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
-    """Explain a job's input and publish the tables: one day, or every day that is missing or stale."""
+    """Explain a job's input and publish the tables: one day, or every day that is missing or stale.
+
+    A published day keeps its own model, unless you give --force.
+    """
     with showing_log() if verbose else nullcontext():
         _run(job, (date, None), force, prefect, fail_on_drift, as_json)
 
@@ -98,7 +101,7 @@ def backfill(
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
-    """Run a range of days, both ends included, on one cluster."""
+    """Give a range of days the job's own model and fill. Both ends are included."""
     with showing_log() if verbose else nullcontext():
         _run(job, (first, last), force, prefect, fail_on_drift, as_json)
 
@@ -149,15 +152,19 @@ def verify(job: JobFile, as_json: Json = False) -> None:
 @app.command()
 def forget(
     job: JobFile,
-    keys: Annotated[str, typer.Option(metavar="FILE", help="Parquet or CSV, with some or all of the key columns.")],
+    keys: Annotated[str, typer.Option(metavar="FILE", help="Parquet or CSV, with the key columns.")],
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Match just this key or kept column. It may be repeated.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the rows, and change nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Erase the rows that have these keys, and keep them out of later runs."""
+    """Erase the rows that have these keys, for good. Needs SHAPJOBS_ERASURE_SECRET."""
     from shapjobs.cli.results import show_forgotten
     from shapjobs.config.load import load_job
     from shapjobs.pipeline import forget as pipeline
 
-    show_forgotten(pipeline.forget(load_job(job), keys), as_json)
+    show_forgotten(pipeline.forget(load_job(job), keys, by or [], dry_run), as_json)
 
 
 @app.command(context_settings={"ignore_unknown_options": True})  # so that a key may be negative
@@ -166,13 +173,14 @@ def show(
     key: Annotated[list[str], typer.Argument(metavar="KEY...", help="A value for each key column, or FILE:ROW.")],
     date: Date = None,
     top: Annotated[int, typer.Option(min=1, help="How many features to list.")] = 12,
+    as_of: Annotated[str | None, typer.Option(metavar="TIME", help="As it was published at that time.")] = None,
     history: Annotated[bool, typer.Option("--history", help="Every day that has it, up to --date.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show one row's explanation, from the newest day that has it."""
     from shapjobs.cli.terminal import say_json
     from shapjobs.cli.views import show_history, show_rows
-    from shapjobs.common.partition import as_date
+    from shapjobs.common.partition import as_date, as_time
     from shapjobs.config.load import load_job
     from shapjobs.reports.show import look_up
 
@@ -180,9 +188,9 @@ def show(
     if history:
         from shapjobs.reports.key_history import key_history
 
-        days = key_history(_store(loaded.output.path), loaded.input, key, as_date(date))
+        days = key_history(_store(loaded.output.path), loaded.input, key, as_date(date), as_time(as_of))
         return say_json({"history": days}) if as_json else show_history(days, top)
-    shown = look_up(_store(loaded.output.path), loaded.input, key, as_date(date))
+    shown = look_up(_store(loaded.output.path), loaded.input, key, as_date(date), as_time(as_of))
     say_json(shown) if as_json else show_rows(shown, top)
 
 

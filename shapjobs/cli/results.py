@@ -1,12 +1,14 @@
 """Plans and finished runs, as text."""
 
 from shapjobs.cli.terminal import say, say_fields, say_json
-from shapjobs.common.text import fill_in_words
+from shapjobs.common.text import fill_in_words, size_in_words
 from shapjobs.errors import RunFailed
 from shapjobs.pipeline.forget import Forgotten
 from shapjobs.pipeline.result import DayResult, RunResult, alerts_in_words, stretches
 from shapjobs.reports.outline import Outline
 from shapjobs.reports.status import Status, Verification
+
+LISTED_REPLACEMENTS = 20
 
 
 def show_plan(plan: Outline, as_json: bool) -> None:
@@ -72,7 +74,7 @@ def show_run(result: RunResult, as_json: bool) -> None:
         {
             "rows": result.rows_in_words,
             "fill": f"{result.fill} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}",
-            "method": f"{result.method}{short}",
+            "method": f"{result.method or 'none was needed'}{short}",
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             **({"drift": alerts_in_words(result.reported)} if result.days[0].date else {}),
             **({"snapshot": result.snapshot} if result.snapshot else {}),
@@ -92,7 +94,22 @@ def show_status(status: Status, as_json: bool) -> None:
         return say_json(status)
     say(f"{status.name}:")
     _show_days(status.days)
+    _show_replaced(status)
     say(f"Drift: {alerts_in_words(status.days)}", *(f"Warning: {warning}" for warning in status.warnings))
+
+
+def _show_replaced(status: Status) -> None:
+    """Not each day's drift, which is redone whenever its baseline changes."""
+    if not status.replaced:
+        return
+    say(f"Replaced, and kept for --as-of: {size_in_words(status.replaced_bytes)} in all.")
+    listed = sorted((each for each in status.replaced if each.tables != ["drift"]), key=lambda each: each.at)
+    if len(listed) > LISTED_REPLACEMENTS:
+        say(f"  The last {LISTED_REPLACEMENTS} of {len(listed):,}; --json has them all.")
+    for each in listed[-LISTED_REPLACEMENTS:]:
+        what = f"{each.rows:,} rows" if "explanations" in each.tables else " and ".join(each.tables)
+        time = each.at.isoformat(timespec="seconds")
+        say(f"  {each.date or 'all rows'}  {what}, {size_in_words(each.bytes)}, replaced at {time}: {each.why}")
 
 
 def show_verification(verification: Verification, as_json: bool) -> None:
@@ -101,27 +118,32 @@ def show_verification(verification: Verification, as_json: bool) -> None:
     elif not verification.faults:
         say(f"Every file matches its manifest, in {verification.days:,} day(s).")
     if verification.faults:
-        remedy = f"{len(verification.faults):,} fault(s). Run or backfill those days to repair them."
-        raise RunFailed("\n".join([remedy, *verification.faults[:50]]))
+        remedy = "`run --date` repairs a day, and replaced rows come only from a backup."
+        raise RunFailed("\n".join([f"{len(verification.faults):,} fault(s). {remedy}", *verification.faults[:50]]))
 
 
 def show_forgotten(done: Forgotten, as_json: bool) -> None:
-    if as_json:
-        return say_json(done)
-    rows = ", ".join(f"{count:,} of {table}" for table, count in done.rows.items()) or "none"
-    say(f"Forgot {done.keys:,} key(s) of {', '.join(done.columns)}. Later runs leave them out.")
+    say_json(done) if as_json else _say_forgotten(done)
+    if done.left and not done.dry_run:
+        raise RunFailed("\n".join(["the keys are recorded, but this is left to do:", *done.left[:10]]))
+
+
+def _say_forgotten(done: Forgotten) -> None:
+    def counts(rows: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} of {table}" for table, count in rows.items()) or "none"
+
+    keys, erased = f"{done.keys:,} key(s) of {', '.join(done.columns)}", "to erase" if done.dry_run else "erased"
+    days = f" of the days up to {done.until}" if done.until else ""
+    say(f"Nothing was changed. For {keys}:" if done.dry_run else f"Forgot {keys}. Later runs leave them out{days}.")
     say_fields(
         {
             "found": f"{done.keys_found:,} of them, on {done.days:,} day(s)",
-            "rows erased": f"{rows}, in {done.files_rewritten:,} file(s)",
-            "pages": "removed; `report` writes its page again",
+            f"rows {erased}": counts(done.rows),
+            f"replaced rows {erased}": counts(done.replaced_rows),
+            **({"not found": f"such as {'; '.join(done.not_found)}"} if done.not_found else {}),
         }
     )
-    if done.not_found:
-        say(
-            f"Warning: {done.keys - done.keys_found:,} key(s) match no published row, such as "
-            f"{'; '.join(done.not_found)}. If they should, check their spelling: a spreadsheet drops leading zeros."
-        )
+    say(*(f"Left to do: {text}" for text in done.left if done.dry_run))
     say("Not reached:", *(f"  {text}" for text in done.unreached))
 
 

@@ -34,6 +34,15 @@ class Partition:
         return partition if str(partition) == name and "/" not in name else None
 
 
+def as_time(time: dt.datetime | str | None) -> dt.datetime | None:
+    """As everywhere in Python, a time without a zone is by this machine's clock."""
+    try:
+        parsed = dt.datetime.fromisoformat(time.strip()) if isinstance(time, str) else time
+        return None if parsed is None else parsed.astimezone(parsed.tzinfo)
+    except (ValueError, AttributeError, OverflowError):
+        raise JobRefused(f"{time!r} is not a time. Write one such as 2013-01-28T09:30:00+01:00.") from None
+
+
 def as_date(date: dt.date | str | None) -> dt.date | None:
     if isinstance(date, dt.datetime):
         return date.date()

@@ -46,3 +46,7 @@ def fill_in_words(kind: str, background_size: int) -> str:
         "path_dependent": "a tree's branches, averaged by their training cover",
     }
     return f"an input is weighed against {against[kind]}"
+
+
+def size_in_words(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 100_000 else f"{size / 1e3:.0f} kB"

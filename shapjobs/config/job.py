@@ -1,5 +1,7 @@
 """A whole job, and its short sections. Each class is one section of the job file."""
 
+import datetime as dt
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -10,6 +12,7 @@ from shapjobs.config.model import ModelSpec
 from shapjobs.config.monitoring import MonitorSpec, ReasonsSpec
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
 from shapjobs.config.section import Address, Names, Section
+from shapjobs.errors import JobRefused
 
 MAX_SAMPLES = 10_000_000
 
@@ -59,6 +62,8 @@ class OutputSpec(Section):
     """Each table also as a Delta table, at <path>/<table>."""
     keep_days: int | None = Field(None, gt=0, le=36_600)
     """How many days of the row-level tables to keep. The other tables stay."""
+    keep_replaced_days: int | None = Field(None, ge=0, le=36_600)
+    """For how many days after they were replaced to keep a day's earlier rows. The default is for ever."""
 
 
 class Job(Section):
@@ -82,6 +87,34 @@ class Job(Section):
     reasons: ReasonsSpec | None = None
     cluster: ClusterSpec = ClusterSpec()
     schedule: ScheduleSpec = ScheduleSpec()
+    _file: str | None = None
+    _dated_models: tuple[tuple[dt.date, ModelSpec], ...] = ()
+
+    @property
+    def file(self) -> str | None:
+        """The job file's whole path."""
+        return self._file
+
+    @property
+    def dated_models(self) -> tuple[tuple[dt.date, ModelSpec], ...]:
+        """Where `model` was a list: each one with its first day. `model` itself is then the last."""
+        return self._dated_models
+
+    def loaded_from(self, file: str | None, dated_models: Sequence[tuple[dt.date, ModelSpec]]) -> Self:
+        job = self.model_copy()
+        job._file, job._dated_models = file, tuple(dated_models)
+        return job
+
+    def on(self, date: dt.date | None) -> Self:
+        """With the model that is listed for that day."""
+        if not (self.dated_models and date):
+            return self
+        models = [model for first, model in self.dated_models if first <= date]
+        if not models:
+            raise JobRefused(
+                f"no model is listed for days before {self.dated_models[0][0]}. Remove the first one's `from`."
+            )
+        return self.model_copy(update={"model": models[-1]})
 
     @model_validator(mode="after")
     def _days_to_keep(self) -> Self:

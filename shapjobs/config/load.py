@@ -1,6 +1,8 @@
 """From a job file or mapping to a checked `Job`, or to a message that names each faulty key."""
 
+import datetime as dt
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +14,7 @@ from pydantic_core import ErrorDetails
 from shapjobs.config import text
 from shapjobs.config.fill import FILL_CHOICES, FillSpec
 from shapjobs.config.job import Job
-from shapjobs.config.model import ModelSpec
+from shapjobs.config.model import FirstDay, ModelSpec
 from shapjobs.config.monitoring import ADVERSE_CHOICES, MonitorSpec
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, suggest
@@ -26,20 +28,51 @@ _PATHS = (("input",), ("model",), ("model", "minus"), ("output",), ("output", "m
 def load_job(source: JobSource) -> Job:
     """Relative paths start at the job file, or at the working directory for a mapping."""
     if isinstance(source, Mapping):
-        return _anchored(validated(Job, dict(source)), Path.cwd())
+        return _job(dict(source), None)
     path = Path(source)
     try:
         with path.open("rb") as file:
             settings = text.parse(file.read(text.MAX_BYTES + 1))
         if not isinstance(settings, dict):
             raise JobRefused("this is not a job: it has no keys. `shapjobs init` writes one.")
-        return _anchored(
-            validated(Job, settings | {"name": settings.get("name") or path.stem[:100]}), path.absolute().parent
-        )
+        return _job(settings | {"name": settings.get("name") or path.stem[:100]}, os.path.abspath(path))  # noqa: PTH100
     except OSError as error:
         raise JobRefused(f"{path}: cannot read the job file: {error.strerror}.") from None
     except JobRefused as error:
         raise JobRefused(f"{path}: {error}") from None
+
+
+def _job(settings: dict[str, Any], file: str | None) -> Job:
+    folder, entries = Path(file).parent if file else Path.cwd(), settings.get("model")
+    if not (isinstance(entries, list | tuple) and entries):
+        return _anchored(validated(Job, settings), folder).loaded_from(file, ())
+    dated: list[tuple[dt.date, ModelSpec]] = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            first = _first_day(entry, dated[-1][0] if dated else None)
+            keys = {key: value for key, value in entry.items() if key != "from"}
+            job = _anchored(validated(Job, settings | {"model": keys}), folder)
+        except JobRefused as error:
+            raise JobRefused(re.sub(r"(?m)^model\b", f"model[{number}]", str(error))) from None
+        dated.append((first, job.model))
+    if not job.input.date_column:
+        raise JobRefused("a list of models needs a daily job. Set input.date_column or input.date_from.")
+    return job.loaded_from(file, dated)
+
+
+def _first_day(entry: Any, after: dt.date | None) -> dt.date:
+    """Of a model in a list. `after` is that of the one before it."""
+    if not isinstance(entry, Mapping):
+        raise JobRefused("model: should hold keys, such as path")
+    try:
+        first = validated(FirstDay, {"from": entry.get("from")}).first
+    except JobRefused as error:
+        raise JobRefused(f"model.{error}") from None
+    if after and not (first and first > after):
+        raise JobRefused(
+            "model.from: each model after the first needs its first day, later than that of the one before"
+        )
+    return first or dt.date.min
 
 
 def webhook_of(source: JobSource) -> tuple[str, str] | None:
@@ -59,6 +92,9 @@ def job_schema() -> dict[str, Any]:
     """The JSON Schema of a job file, whose name stands in for a missing `name`."""
     schema = Job.model_json_schema()
     schema["required"].remove("name")
+    one = schema["$defs"]["ModelSpec"]
+    dated = one | {"properties": one["properties"] | FirstDay.model_json_schema()["properties"]}
+    schema["properties"]["model"] = {"anyOf": [schema["properties"]["model"], {"type": "array", "items": dated}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shapjobs.config.section import Address, Names, Section, Value
+from shapjobs.config.section import Address, Date, Names, Section, Value
 
 VERSION = "{version}"
 REGISTRY_SCHEMES = ("models:/", "runs:/")
@@ -37,6 +37,11 @@ class Points(Section):
         if not self.factor:
             raise ValueError("a `factor` of 0 gives every row the same points")
         return self
+
+
+class FirstDay(Section):
+    first: Date | None = Field(None, alias="from")
+    """In a list of models: the first day that this one scored."""
 
 
 class ModelSpec(Section):

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
@@ -78,6 +79,11 @@ class MonitorSpec(Section):
     webhook: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
     """Where to POST drift, failures and missing input. It is a secret, so write it as ${ALERT_URL}."""
 
+    def for_players(self, players: Collection[str]) -> Self:
+        """Without what it says of the features of another model."""
+        alerts = self.alerts.model_copy(update={"ignore": [name for name in self.alerts.ignore if name in players]})
+        return self.model_copy(update={"alerts": alerts})
+
 
 class Code(Section):
     text: str
@@ -95,7 +101,25 @@ class ReasonsSpec(Section):
     exclude: Names = []
     """Features or codes that are never given as a reason."""
 
+    def for_players(self, players: Collection[str]) -> Self:
+        """Without what it says of the features of another model."""
+        own = {name: [each for each in code.features if each in players] for name, code in self.codes.items()}
+        codes = {name: self.codes[name].model_copy(update={"features": own[name]}) for name in own if own[name]}
+        exclude = [name for name in self.exclude if name in players or name in codes]
+        return self.model_copy(update={"codes": codes, "exclude": exclude})
+
+    @property
+    def excluded_features(self) -> list[str]:
+        return [each for name in self.exclude for each in (self.codes[name].features if name in self.codes else [name])]
+
     @model_validator(mode="after")
     def _one_code_for_a_feature(self) -> Self:
         distinct([name for code in self.codes.values() for name in code.features])
         return self
+
+
+def named_players(reasons: ReasonsSpec | None, monitor: MonitorSpec) -> set[str]:
+    """The features and groups that these sections speak of."""
+    in_codes = {name for code in reasons.codes.values() for name in code.features} if reasons else set()
+    excluded = set(reasons.exclude) - reasons.codes.keys() if reasons else set()
+    return in_codes | excluded | set(monitor.alerts.ignore)

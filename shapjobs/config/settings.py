@@ -19,7 +19,7 @@ _WHERE_AND_WHEN: Any = {
     "input": {"path", "iceberg"},
     "model": {"path": True, "minus": {"path"}},
     "fill": {"background": {"path", "iceberg"}},
-    "output": {"path", "mirror", "keep_days"},
+    "output": {"path", "mirror", "keep_days", "keep_replaced_days"},
 }
 
 

@@ -74,6 +74,15 @@ class LocalLocation(Location):
     def touch(self) -> None:
         self.path.touch()  # with no draft beside it for a reader to trip over
 
+    def link_from(self, source: Self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.unlink(missing_ok=True)
+        try:
+            os.link(source.path, self.path)
+        except OSError:  # a disk without hard links
+            self.copy_from(source)
+        _sync(self.path.parent)
+
     def create(self, content: bytes) -> bool:
         with self.parent.exclusive():
             if self.path.exists():

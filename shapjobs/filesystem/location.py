@@ -107,6 +107,10 @@ class Location(Readable):
             while chunk := content.read(2**23):
                 file.write(chunk)
 
+    def link_from(self, source: Self) -> None:
+        """Give a file that is about to be deleted this name too, without copying it if the storage allows."""
+        self.copy_from(source)
+
     def touch(self) -> None:
         self.write_bytes(b"")
 

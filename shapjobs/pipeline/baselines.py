@@ -16,6 +16,7 @@ from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.pipeline.changes import comparable
 from shapjobs.pipeline.restatements import Restatements
 from shapjobs.store.commit import commit, damage, settle
+from shapjobs.store.history import replacing
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest, Recipe
@@ -26,6 +27,7 @@ from shapjobs.tables.drift.profile import BaselineDay, Profile
 from shapjobs.tables.summary import read_overall
 
 CACHED_BINS = 20_000_000
+BASELINE_CHANGED = "its drift was redone, since its baseline changed"
 
 
 class Baselines:
@@ -114,6 +116,7 @@ class Baselines:
         settle(self._store, old.partition)
         with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
             new = self.with_drift(old.successor(Staging.after(self._store, old).folder.name))
+            new = replacing(old, new, BASELINE_CHANGED)
             return new if commit(self._store, new) else None
         return None
 

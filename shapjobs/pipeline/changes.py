@@ -42,21 +42,21 @@ class Changes:
         return ", ".join(self.in_words)
 
 
-def changes_between(old: Recipe, new: Recipe) -> Changes:
+def changes_between(old: Recipe, new: Recipe, ignoring: tuple[str, ...] = ()) -> Changes:
     """Version by version. Which versions there are is a matter of the input."""
     if old == new:
         return Changes([], [])
     before, after = old.members, new.members
-    found = [_changes(before[version], after[version]) for version in before if version in after] or [
-        _changes(old, new)
+    found = [_changes(before[version], after[version], ignoring) for version in before if version in after] or [
+        _changes(old, new, ignoring)
     ]
     rebuilds = [each.rebuilds for each in found if each]
     in_words = sorted({words for each in found for words in each.in_words})
     return Changes(in_words, rebuilds[0] if rebuilds and all(each == rebuilds[0] for each in rebuilds) else [])
 
 
-def _changes(old: Recipe, new: Recipe) -> Changes:
-    keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, _IGNORED)]
+def _changes(old: Recipe, new: Recipe, ignoring: tuple[str, ...]) -> Changes:
+    keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, (*_IGNORED, *ignoring))]
     if old.model_id != new.model_id:  # a new model brings settings of its own
         keys = [key for key in keys if not _within(key, ("model",))]
     causes = set()
@@ -78,7 +78,11 @@ def _rebuilds(keys: list[str]) -> list[str]:
 def comparable(old: Recipe, new: Recipe) -> bool:
     """Whether both give the values of one game, in the same order."""
     same_order = (old.outputs, list(old.players)) == (new.outputs, list(new.players))
-    if not (same_order and _same_files(old, new) and _same_fill(old, new)):
+    return same_order and _same_fill(old, new) and same_model(old, new)
+
+
+def same_model(old: Recipe, new: Recipe) -> bool:
+    if not _same_files(old, new):
         return False
     try:
         return not any(_within(key, _DEFINE_THE_MODEL) for key in _differing_keys(old.settings, new.settings))

@@ -12,6 +12,7 @@ from shapjobs.common.log import Log
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.pipeline.batch import Totals, merged_tables
 from shapjobs.pipeline.executors.base import Executor, Task
+from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.plan import PartitionPlan, Plan
 from shapjobs.pipeline.worker import offer, run_shard
 from shapjobs.store.layout import Store
@@ -43,6 +44,8 @@ class Computed:
 def compute(plan: Plan, progress: Progress) -> list[Computed]:
     """A partition's failure, or the cluster's, is in its result, so that those that did finish are published."""
     works = plan.works()
+    if plan.todo or plan.to_empty or plan.store.partitions():
+        claim_of(plan.job).stake()
     lineups = (each.lineup for each in plan.todo if not each.need.rebuilds)
     for prepared in {id(member): member for lineup in lineups for member in lineup.members.values()}.values():
         offer(prepared)
@@ -99,7 +102,7 @@ class _Collector:
                 self.add(receipt)
 
     def _task(self, store: Store, shard: int) -> Task:
-        arguments = str(store.root), str(self._staging.folder), self._work.run_id, shard
+        arguments = str(store.root), str(self._staging.folder), self._work.run_id, shard, self._plan.erased.key
         return Task(self._label(shard), run_shard, arguments, Log(self._work.job, self._work.partition, shard))
 
     def _label(self, shard: int) -> str:

@@ -1,13 +1,18 @@
 """The models that explain a partition: one, or one for each version that its rows name."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from threading import RLock
 
+from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
-from shapjobs.errors import JobRefused
-from shapjobs.pipeline.prepare import Prepared, prepare
+from shapjobs.config.monitoring import named_players
+from shapjobs.errors import JobRefused, refuse_unknown
+from shapjobs.models.compose import composed
+from shapjobs.models.load import open_model
+from shapjobs.pipeline.prepare import Prepared, examples_from, prepare
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.input import Input
@@ -102,3 +107,61 @@ class Today:
         if not (spec := self._job.fill.background):
             return None
         return self._input.source if spec.address == self._job.input.address else open_source(spec)
+
+
+class Models:
+    """The job as it stands on each day. Each model of a list is loaded when a day first needs it."""
+
+    def __init__(
+        self,
+        job: Job,
+        rows: Input,
+        arrived: dict[Partition, Files],
+        is_frozen: Callable[[bytes], bool],
+        to_freeze: bool,
+    ) -> None:
+        self.job, self._input, self._arrived = job, rows, arrived
+        self._is_frozen, self._to_freeze, self._lock = is_frozen, to_freeze, RLock()
+        self._loaded: dict[int, Today | JobRefused] = {}
+        days = [day for day, files in arrived.items() if files] or (rows.partitions() if job.dated_models else ())
+        self.newest = self.on(max(days, default=Partition()))
+        if job.dated_models:
+            self._refuse_unknown_players()
+
+    def job_for(self, partition: Partition) -> Job:
+        with suppress(JobRefused):
+            return self.job.on(partition.date)
+        return self.job
+
+    def on(self, partition: Partition) -> Today:
+        job = self.job.on(partition.date)
+        with self._lock:
+            if id(job.model) not in self._loaded:
+                try:
+                    self._loaded[id(job.model)] = self._load(job)
+                except JobRefused as error:
+                    self._loaded[id(job.model)] = error
+        found = self._loaded[id(job.model)]
+        if isinstance(found, JobRefused):
+            raise found
+        return found
+
+    def _load(self, job: Job) -> Today:
+        """A model learns its columns' types from its own days, since the others may lack them."""
+
+        def own_days(days: dict[Partition, Files]) -> dict[Partition, Files]:
+            return {day: files for day, files in days.items() if files and self.job_for(day).model is job.model}
+
+        days = (own_days(self._arrived) or own_days(self._input.partitions())) if job.dated_models else self._arrived
+        examples = self._input.examples(days, older_too=bool(job.model.version_column))
+        return Today(job, self._input, examples, self._is_frozen, self._to_freeze)
+
+    def _refuse_unknown_players(self) -> None:
+        """Each model of a list takes what the job says of its own features. A name that none has is a typo."""
+        named = named_players(self.job.reasons, self.job.monitor)
+        known = set(self.newest.newest.recipe.players)
+        for _, spec in self.job.dated_models:
+            if named - known and not spec.version_column:
+                model = composed(spec, lambda own, _: open_model(own, examples_from(self.newest.example))[0])
+                known |= set(model.features)
+        refuse_unknown(named, known, "reasons or monitor.alerts.ignore: none of the models has a feature")

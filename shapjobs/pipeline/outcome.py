@@ -8,10 +8,10 @@ import numpy as np
 from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, NoInput, RunFailed, ShapjobsError
 from shapjobs.pipeline.compute import Computed
-from shapjobs.pipeline.due import Need
 from shapjobs.pipeline.plan import Plan
 from shapjobs.pipeline.prepare import Prepared
 from shapjobs.pipeline.publish import Outcome, Published, failure
+from shapjobs.pipeline.request import Need
 from shapjobs.pipeline.result import DayResult, RunResult, State, alerts_in_words
 from shapjobs.store import outbox
 from shapjobs.store.records import Counts
@@ -51,7 +51,7 @@ def day_result(fared: Need | Outcome) -> DayResult:
 
 def _no_input(plan: Plan) -> Interrupted | None:
     """Days that were asked for by name, and of which none has any."""
-    if not plan.request.first or plan.todo or any(need.state != State.NO_INPUT for need in plan.idle):
+    if not plan.request.first or plan.todo or plan.to_empty or any(need.state != State.NO_INPUT for need in plan.idle):
         return None
     span = " to ".join(dict.fromkeys(str(need.partition.date) for need in (plan.idle[0], plan.idle[-1])))
     warnings = "".join(f" {warning}" for warning in plan.input.warnings)
@@ -68,7 +68,7 @@ def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> Shapjo
     for failed in failures:
         cause = failed.reason
         if failed.partition in restated:
-            cause += " This day is redone with its own frozen job; --date uses today's."
+            cause += " This day is done with its own frozen job; backfill uses today's."
         by_cause.setdefault(cause, []).append(str(failed.partition.date))
     published = sum(day.state == State.PUBLISHED for day in result.days)
     refreshed = f", and {len(result.written) - published} refreshed" if len(result.written) > published else ""
@@ -106,9 +106,8 @@ def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> Ru
 
 def _days(plan: Plan, outcomes: list[Outcome]) -> dict[Partition, DayResult]:
     days = {need.partition: day_result(need) for need in plan.idle}
-    days |= {
-        each.need.partition: DayResult(each.need.partition.date, State.FAILED, "the run stopped") for each in plan.todo
-    }
+    due = (*plan.to_empty, *(each.need for each in plan.todo))
+    days |= {need.partition: DayResult(need.partition.date, State.FAILED, "the run stopped") for need in due}
     seen: dict[Partition, Outcome] = {}
     for outcome in outcomes:
         if (first := seen.setdefault(outcome.partition, outcome)).state != State.UNCHANGED:

@@ -6,6 +6,7 @@ from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
 from shapjobs.store.layout import Store
 from shapjobs.store.mirror import Mirror
+from shapjobs.store.owner import Claim
 from shapjobs.tables.registry import TABLES
 
 _TABLES = [table.name for table in TABLES]
@@ -14,12 +15,17 @@ _TABLES = [table.name for table in TABLES]
 def open_store(job: Job, input_root: Location) -> Store:
     store = Store(root := locate(job.output.path))
     _refuse_overlap("output.path", root, _data(job, input_root))
+    claim_of(job).check()
     partitions = store.partitions()
     if not partitions and (foreign := [table for table in _TABLES if (root / table).files()]):
         raise JobRefused(f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first.")
     if others := {partition.column for partition in partitions} - {job.input.date_column}:
         raise JobRefused(f"{root} was written with input.date_column: {others.pop() or 'unset'}. Name another folder.")
     return store
+
+
+def claim_of(job: Job) -> Claim:
+    return Claim.of(Store(locate(job.output.path)), job.name, job.file, job.input.address, job.model.path)
 
 
 def open_mirror(job: Job, input_root: Location) -> Mirror | None:
@@ -29,13 +35,13 @@ def open_mirror(job: Job, input_root: Location) -> Mirror | None:
         pairs = ((output, mirror.root), (mirror.root, output))
         if any((one / name).contains(other) or one == other for one, other in pairs for name in (*_TABLES, "state")):
             raise JobRefused(f"output.mirror.path {mirror.root} overlaps the output's tables. Choose another folder.")
-        mirror.check()
+        mirror.check(Store(output))
     return mirror
 
 
 def mirror_of(job: Job) -> Mirror | None:
     spec = job.output.mirror
-    return Mirror(locate(spec.path), job.name, job.input.date_column, _TABLES) if spec else None
+    return Mirror(locate(spec.path), job.input.date_column, _TABLES) if spec else None
 
 
 def _data(job: Job, input_root: Location) -> list[Location]:

@@ -139,6 +139,13 @@ def prepare(
     background = job.fill.background and read_background(job.fill.background, model.features, backgrounds)
     table, fill = _bound(job, model, stand_ins(job.fill, model, background, example))
     model.check_assumptions(lambda: head(dataset, schema, TYPICAL_ROWS) if background is None else background)
+    if job.dated_models:
+        players = fill.players.names
+        sections = {
+            "reasons": job.reasons and job.reasons.for_players(players),
+            "monitor": job.monitor.for_players(players),
+        }
+        job = job.model_copy(update=sections)
     frozen = packed(table) if to_freeze and table is not None else None
     objects = [*filter(None, [frozen]), *(fetched.content for _, fetched in opened)]
     first, *others = [_frozen(fetched) for _, fetched in opened]
@@ -192,7 +199,7 @@ def thaw(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = N
     if not same_answers(recipe.answers, _answers(own, fill)):
         raise RunFailed(
             "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
-            "List such files in model.files, so that they are frozen with it."
+            "List such files in model.files, so that they are frozen with it, and backfill this day."
         )
     tables, fits = tables_for(job, fill.players.names, model.reported), Fits(frozen(fits_id) if fits_id else None)
     return Prepared(recipe, model, fill, job.method, job.input, tables, [each.library for each in own], fits=fits)

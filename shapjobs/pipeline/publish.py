@@ -11,24 +11,28 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.data import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_faults
 from shapjobs.filesystem.local import LocalLocation
-from shapjobs.pipeline.baselines import Baselines
+from shapjobs.pipeline.baselines import BASELINE_CHANGED, Baselines
 from shapjobs.pipeline.batch import merged_tables
 from shapjobs.pipeline.changes import changes_between
 from shapjobs.pipeline.compute import Computed
-from shapjobs.pipeline.due import EXPIRED
-from shapjobs.pipeline.erase import ROW_TABLES, carry_out, expire
-from shapjobs.pipeline.plan import Plan
+from shapjobs.pipeline.emptying import emptied
+from shapjobs.pipeline.erasure import finish_erasures
+from shapjobs.pipeline.expiry import expire
+from shapjobs.pipeline.plan import Plan, held_back
 from shapjobs.pipeline.prepare import Prepared
+from shapjobs.pipeline.request import EXPIRED, Need
 from shapjobs.pipeline.restatements import Restatements
 from shapjobs.pipeline.result import State
 from shapjobs.sources.listing import Files
 from shapjobs.sources.versions import DIGESTED_BYTES, RowDigest, file_digest, input_id
-from shapjobs.store.commit import commit, damage, settle, sweep_abandoned, unsettled
-from shapjobs.store.erasures import erasure_names, mark, unfinished
+from shapjobs.store.commit import cancel_or_finish, commit, damage, damaged_files, settle, sweep_abandoned, unsettled
+from shapjobs.store.erasures import erasure_names, mark
+from shapjobs.store.history import replacing
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe, StoredFile
 from shapjobs.tables.base import Run
 from shapjobs.tables.columns import with_version
+from shapjobs.tables.registry import ROW_TABLES
 
 
 @dataclass(frozen=True)
@@ -73,42 +77,74 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
         plan.input.partitions(computed[0].work.partition.date, computed[-1].work.partition.date) if computed else {}
     )
     loaded = [plan.prepared, *(member for each in plan.todo for member in each.lineup.members.values())]
-    baselines = Baselines(plan.store, Restatements(plan.store, plan.input, plan.erased, loaded))
-    for each, digest in zip(computed, digests, strict=True):  # in date order: a day is in later days' baselines
-        outcome = _publish(plan.store, baselines, each, arrived.get(each.work.partition, {}), digest)
+    baselines = Baselines(plan.store, Restatements(plan.store, plan.input, plan.erasures, loaded))
+    failed: set[Partition] = set()
+    for outcome in _in_turn(plan, baselines, list(zip(computed, digests, strict=True)), arrived, failed):
         if outcome.manifest:
             baselines.add(outcome.manifest)
+        if outcome.error:
+            failed.add(outcome.partition)
         yield outcome
     for manifest in baselines.refresh():
-        yield Outcome(manifest.partition, State.REFRESHED, "its drift was redone, since its baseline changed", manifest)
+        yield Outcome(manifest.partition, State.REFRESHED, BASELINE_CHANGED, manifest)
+    if plan.note and baselines.manifests:
+        plan.store.leave(plan.note)
     yield from _tidy(plan, list(baselines.manifests.values()))
 
 
+def _in_turn(
+    plan: Plan,
+    baselines: Baselines,
+    computed: list[tuple[Computed, str | None]],
+    arrived: dict[Partition, Files],
+    failed: set[Partition],
+) -> Iterator[Outcome]:
+    """Days that give up rows go first, so that a kill doubles none. The rest go by date, for their baselines."""
+    for need in plan.to_empty:
+        yield _empty(plan, need)
+    givers = {partition for each, _ in computed for partition in each.plan.need.waits_for}
+    for each, digest in sorted(computed, key=lambda pair: pair[0].work.partition not in givers):
+        if each.plan.need.waits_for & failed:
+            yield failure(each, held_back(each.plan.need, failed))
+        else:
+            yield _publish(plan, baselines, each, arrived.get(each.work.partition, {}), digest)
+
+
+def _empty(plan: Plan, need: Need) -> Outcome:
+    try:
+        with storage_faults():
+            if input_id(plan.input.files_of(need.partition)) != input_id(need.files):
+                raise Interrupted(f"{plan.input.source}: the input changed during the run. Run again.")
+            manifest = _replacing(plan.store, need, emptied(plan.store, need))
+            if not commit(plan.store, manifest):
+                raise _overtaken(plan.store)
+    except ShapjobsError as error:
+        return Outcome(need.partition, State.FAILED, str(error), error=error)
+    return Outcome(need.partition, State.PUBLISHED, need.reason, manifest)
+
+
+def _replacing(store: Store, need: Need, new: Manifest) -> Manifest:
+    """Where the day's manifest is damaged, an earlier one says what its history holds."""
+    old = need.manifest or next(store.earlier_manifests(need.partition, need.generation), None)
+    damaged = damaged_files(store, old) if old and (need.is_damaged or not need.manifest) else ()
+    return replacing(old, new, "it was damaged" if need.state == State.DAMAGED else need.reason, damaged)
+
+
 def _tidy(plan: Plan, manifests: list[Manifest]) -> Iterator[Outcome]:
-    expired = list(expire(plan.store, _past_keeping(plan, manifests)))
+    expired = list(expire(plan.store, plan.job.output, manifests, plan.request, plan.scheduled_day))
     yield from (Outcome(each.partition, State.EXPIRED, EXPIRED, each) for each in expired)
     sweep_abandoned(plan.store)
-    # An erasure that came during this run may have looked at a day just before it was committed.
-    for name in set(erasure_names(plan.store)) - plan.erased.erasures.keys():
+    # An erasure that came during this run may have looked at a day just before this run wrote to it.
+    for name in set(erasure_names(plan.store)) - plan.erasures.lists.keys():
         mark(plan.store, name, done=False)
-    faults = [fault for name in unfinished(plan.store) for fault in carry_out(plan.store, plan.mirror, name).faults]
+        (plan.store.root / "state/restated").remove()
+    faults = finish_erasures(plan.job, plan.store, plan.mirror)
     if plan.mirror:
         plan.mirror.catch_up(plan.store, [need.partition for need in plan.idle if plan.request.names(need.partition)])
-        if plan.keep_days:
+        if plan.job.output.keep_days:
             plan.mirror.purge(ROW_TABLES, [each.partition for each in (*manifests, *expired) if each.expired])
     if faults:
         raise RunFailed(f"forgotten rows may be left: {faults[0]}")
-
-
-def _past_keeping(plan: Plan, manifests: list[Manifest]) -> list[Manifest]:
-    """Days are counted back from a scheduled run's own, or from the newest that has begun. Named days are spared."""
-    dated = {each.partition.date: each for each in manifests if each.partition.date}
-    begun = [date for date in (*dated, plan.scheduled_day) if date and date <= dt.date.today() + dt.timedelta(1)]
-    if not (plan.keep_days and begun):
-        return []
-    newest, first, last = max(begun), plan.request.first, plan.request.last
-    old = (date for date in dated if (newest - date).days >= plan.keep_days and not dated[date].expired)
-    return [dated[date] for date in sorted(old) if not (first and last and first <= date <= last)]
 
 
 def _input_digest(computed: Computed) -> str | None:
@@ -120,21 +156,21 @@ def _input_digest(computed: Computed) -> str | None:
     return None
 
 
-def _publish(store: Store, baselines: Baselines, computed: Computed, files_now: Files, digest: str | None) -> Outcome:
-    work, manifest = computed.work, None
+def _publish(plan: Plan, baselines: Baselines, computed: Computed, files_now: Files, digest: str | None) -> Outcome:
+    store, work, manifest = plan.store, computed.work, None
     try:
         with storage_faults():
             if computed.error:
                 raise computed.error
             _check_complete(computed, files_now)
-            manifest = _rebuilt(computed) if work.rebuilds else _explained(computed, digest)
+            manifest = _rebuilt(computed) if work.rebuilds else _explained(plan, computed, digest)
             if new_drift := not work.rebuilds or "drift" in work.rebuilds:
                 manifest = baselines.with_drift(manifest)
             _check_staged(computed, manifest)
-            if set(erasure_names(store)) - set(work.erasures):
-                computed.staging.folder.remove()
-                raise Interrupted("keys were forgotten during the run. Run again.")
+            _check_erasures(store, computed)
+            manifest = _replacing(store, computed.plan.need, manifest)
             if not commit(store, manifest, new_drift):
+                _check_erasures(store, computed)
                 raise _overtaken(store)
         return _success(computed, manifest)
     except ShapjobsError as error:
@@ -144,6 +180,12 @@ def _publish(store: Store, baselines: Baselines, computed: Computed, files_now: 
     if outcome.error:
         computed.staging.note_failure(outcome.reason)
     return outcome
+
+
+def _check_erasures(store: Store, computed: Computed) -> None:
+    if set(erasure_names(store)) - set(computed.work.erasures):
+        cancel_or_finish(store, computed.work.partition, computed.staging.folder.name)
+        raise Interrupted("keys were forgotten during the run. Run again.")
 
 
 def _success(computed: Computed, manifest: Manifest) -> Outcome:
@@ -198,7 +240,7 @@ def _check_complete(computed: Computed, files_now: Files) -> None:
         )
 
 
-def _explained(computed: Computed, digest: str | None) -> Manifest:
+def _explained(plan: Plan, computed: Computed, digest: str | None) -> Manifest:
     work, now, tables = computed.work, dt.datetime.now(dt.UTC), _row_tables(computed)
     for version in work.recipe.members:
         for name, file in _merged_files(computed, computed.plan.lineup.members[version], now):
@@ -213,6 +255,8 @@ def _explained(computed: Computed, digest: str | None) -> Manifest:
         input_digest=digest,
         input_columns=_digested_columns(computed),
         input_snapshot=work.input_snapshot,
+        input_files=len(work.files),
+        input_start=plan.input.start_of(computed.plan.need.files) if computed.counts.read else None,
         counts=computed.counts,
         staging=computed.staging.folder.name,
         tables=tables,

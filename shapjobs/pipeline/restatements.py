@@ -15,7 +15,7 @@ from shapjobs.sources.filters import apply_filters, filter_columns
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.shards import cut_shards
-from shapjobs.store.erasures import Erased
+from shapjobs.store.erasures import Erased, Erasures
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
 from shapjobs.tables.drift.profile import Profile
@@ -28,8 +28,8 @@ GONE = "their input is gone"
 
 
 class Restatements:
-    def __init__(self, store: Store, rows: Input, erased: Erased, loaded: list[Prepared]) -> None:
-        self._store, self._input, self._erased = store, rows, erased
+    def __init__(self, store: Store, rows: Input, erasures: Erasures, loaded: list[Prepared]) -> None:
+        self._store, self._input, self._erasures = store, rows, erasures
         self._prepared: dict[str, Prepared | ShapjobsError] = {_game(each.recipe): each for each in loaded}
         self._faults: dict[tuple[str, str], str] = {}
 
@@ -54,19 +54,21 @@ class Restatements:
         if not (files := self._input.files_of(day.partition)):
             raise RunFailed(GONE)
         prepared, dataset = self._loaded(recipe, game), self._input.dataset(files)
-        spec = prepared.model.spec
+        spec, erased = prepared.model.spec, self._erasures.on(day.partition)
         named = [
             *prepared.model.features,
             *filter_columns(prepared.input.filters),
             spec.offset_column,
             spec.label_column,
         ]
-        uses = dict.fromkeys([*filter(None, named), *self._erased.columns], "the job reads")
+        uses = dict.fromkeys([*filter(None, named), *erased.columns], "the job reads")
         if absent := [name for name in uses if name not in dataset.columns]:
             raise JobRefused(f"their input has no column {absent[0]!r}")
         schema = dataset.schema(uses)
         explainer, parts = prepared.explainer, []
-        sample = self._sample(prepared, dataset, schema, day.partition.date.toordinal() if day.partition.date else 0)
+        sample = self._sample(
+            prepared, dataset, schema, erased, day.partition.date.toordinal() if day.partition.date else 0
+        )
         for start in range(0, max(len(sample), 1), step := explainer.solver.batch_rows):
             parts.append(explainer.explain(sample.slice(start, step), Stopwatch(), as_float32=True, scored=False))
         values, inputs = (
@@ -90,14 +92,14 @@ class Restatements:
             raise found
         return found
 
-    def _sample(self, prepared: Prepared, dataset: Dataset, schema: pa.Schema, seed: int) -> pa.Table:
+    def _sample(self, prepared: Prepared, dataset: Dataset, schema: pa.Schema, erased: Erased, seed: int) -> pa.Table:
         """The rows with the lowest random keys, of all that pass or of stretches spread over a large day."""
         size = EXACT_ROWS if prepared.explainer.solver.method in ("tree", "additive") else SAMPLED_ROWS
         shards, random = cut_shards(dataset.files, STRETCH_ROWS), np.random.default_rng([prepared.method.seed, seed])
         pieces = [piece for shard in shards[:: -(-len(shards) // STRETCHES) or 1] for piece in shard]
         kept, keys = schema.empty_table(), np.zeros(0)
         for table in read_pieces(dataset.source, dataset.files, pieces, schema, STRETCH_ROWS):
-            table = prepared.labelled(self._erased.without(apply_filters(table, prepared.input.filters)))
+            table = prepared.labelled(erased.without(apply_filters(table, prepared.input.filters)))
             keys = np.concatenate([keys, random.random(len(table))])
             lowest = np.argsort(keys, kind="stable")[:size]
             kept, keys = (pa.concat_tables([kept, table]) if len(kept) else table).take(lowest), keys[lowest]

@@ -7,10 +7,10 @@ from shapjobs.config.load import JobSource, load_job
 from shapjobs.errors import storage_faults
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.compute import Computed, Progress, compute
-from shapjobs.pipeline.due import Request
 from shapjobs.pipeline.outcome import conclude
 from shapjobs.pipeline.plan import Plan, plan_job
 from shapjobs.pipeline.publish import publish
+from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
 from shapjobs.pipeline.webhook import load_job_to_run, telling
 from shapjobs.store import outbox

@@ -21,7 +21,8 @@ from shapjobs.config.load import JobSource, load_job, webhook_of
 from shapjobs.errors import JobRefused, NoInput, ShapjobsError, gist
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
-from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.output import claim_of
+from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult, State, alerts_in_words
 
 Event = dict[str, Any]
@@ -131,6 +132,7 @@ def _waiting(job: Job, new: list[Event]) -> tuple[Location | None, list[Event]]:
         folder, data = _folder(job), (each for each in (job.input, job.fill.background) if each and each.path)
         if any(locate(each.path).contains(folder) for each in data):
             return None, new
+        claim_of(job).check()  # another job's events are for its own webhook
         new = [event for event in new if _queue(folder, event)]
         files, events = (folder / "waiting").files(), {}
         for name in sorted(files, key=lambda name: files[name].modified):

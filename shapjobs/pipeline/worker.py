@@ -25,7 +25,8 @@ from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.registry import reopen_source
 from shapjobs.sources.shards import Piece
 from shapjobs.sources.versions import RowDigest
-from shapjobs.store.erasures import Erased
+from shapjobs.store.erasures import Erasures
+from shapjobs.store.key_lists import Key
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Receipt, Recipe, Work
 from shapjobs.store.staging import Staging
@@ -44,7 +45,9 @@ def offer(prepared: Prepared) -> None:
     _offered[_key(prepared.recipe)] = prepared
 
 
-def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Callable[[], bool]) -> Receipt:
+def run_shard(
+    output: str, folder: str, run_id: str, shard: int, key: Key | None, cancelled: Callable[[], bool]
+) -> Receipt:
     with _loading:
         work = _load_work(folder, run_id)
     log, watch, staging = Log(work.job, work.partition, shard), Stopwatch(), Staging(locate(folder))
@@ -54,7 +57,7 @@ def run_shard(output: str, folder: str, run_id: str, shard: int, cancelled: Call
         merged, batches = {}, _batches(work, shard, REBUILT_ROWS, False, watch)
     else:
         with _loading:
-            lineup, erased = _lineup(output, work), _erased(output, tuple(work.erasures))
+            lineup, erased = _lineup(output, work), _erasures(output, tuple(work.erasures)).on(work.partition, key)
         process, merged = partial(explain_batch, lineup, erased, work.run_id), merged_tables(lineup.lead.tables)
         rows = min(each.explainer.solver.batch_rows for each in lineup.members.values())
         batches = _batches(work, shard, rows, not lineup.lead.input.keys, watch)
@@ -144,8 +147,8 @@ def _lineup(output: str, work: Work) -> Lineup:
 
 
 @lru_cache(maxsize=1)
-def _erased(output: str, names: tuple[str, ...]) -> Erased:
-    return Erased.load(Store(locate(output)), names)
+def _erasures(output: str, names: tuple[str, ...]) -> Erasures:
+    return Erasures.load(Store(locate(output)), names)
 
 
 @lru_cache(maxsize=4)

@@ -89,6 +89,7 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     if not 0 < rows <= MOST_ROWS:
         raise JobRefused(f"--rows must be from 1 to {MOST_ROWS:,}.")
     (date, dataset), notes = _newest_input(job, date), list[str]()
+    job = job.on(date)
     spec = job.model.model_copy(update={"must_match": None, "offset_column": None})
     filters = job.input.filters
     if column := spec.version_column:

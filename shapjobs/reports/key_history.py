@@ -11,6 +11,7 @@ from shapjobs.errors import JobRefused, listed
 from shapjobs.pipeline.changes import comparable
 from shapjobs.reports.rows import Row, Share, find, input_if_there, with_inputs
 from shapjobs.reports.show import MOST_ROWS, wanted_key
+from shapjobs.store.history import manifest_as_of
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions
 from shapjobs.store.records import Recipe
@@ -36,11 +37,15 @@ class KeyDay:
     note: str | None
 
 
-def key_history(store: Store, spec: InputSpec, key: Sequence[str], last: dt.date | None) -> list[KeyDay]:
+def key_history(
+    store: Store, spec: InputSpec, key: Sequence[str], last: dt.date | None, as_of: dt.datetime | None = None
+) -> list[KeyDay]:
     """By output, and then by day."""
     source, found, days = input_if_there(spec), list[tuple[Row, Recipe]](), 0
     for partition in reversed(published_partitions(store)):
-        if (last and partition.date and partition.date > last) or not (manifest := store.manifest(partition)):
+        if last and partition.date and partition.date > last:
+            continue
+        if not (manifest := manifest_as_of(store, partition, as_of, "explanations")):
             continue
         if table := find(store, manifest, "explanations", wanted_key(manifest, key)):
             table, days = table.slice(0, MOST_ROWS), days + 1

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from shapjobs.config.data import Data
 from shapjobs.config.job import Job
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.due import Request
 from shapjobs.pipeline.outcome import day_result
 from shapjobs.pipeline.plan import PartitionPlan, plan_job
+from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import DayResult
 from shapjobs.reports.stability import Stability, measure_stability
 from shapjobs.store.records import Recipe
@@ -60,7 +60,7 @@ def outline(job: Job, request: Request) -> Outline:
         from shapjobs.pipeline.executors.cluster import cluster_manager
 
         cluster_manager(job.cluster.manager)
-    needs = sorted([*plan.idle, *(day.need for day in plan.todo)], key=lambda need: need.partition)
+    needs = sorted([*plan.idle, *plan.to_empty, *(day.need for day in plan.todo)], key=lambda need: need.partition)
     explained = [day for day in plan.todo if not day.need.rebuilds]
     explainer, recipe = plan.prepared.explainer, plan.prepared.recipe
     rows, seconds = sum(day.dataset.rows for day in explained), sum(day.seconds for day in explained)

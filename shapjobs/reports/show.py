@@ -12,6 +12,7 @@ from shapjobs.config.data import InputSpec
 from shapjobs.config.settings import job_of
 from shapjobs.errors import JobRefused, listed
 from shapjobs.reports.rows import Row, find, input_if_there, with_inputs
+from shapjobs.store.history import manifest_as_of
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions
 from shapjobs.store.records import Manifest
@@ -25,18 +26,22 @@ class Shown:
     reasons: list[dict[str, Any]]  # each with the position of its `row` among those
 
 
-def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | None) -> Shown:
+def look_up(
+    store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | None, as_of: dt.datetime | None = None
+) -> Shown:
     """From the newest day that has the key."""
     hint = ""
     for partition in reversed(published_partitions(store, date)):
-        manifest = store.manifest(partition)
-        assert manifest is not None
+        manifest = manifest_as_of(store, partition, as_of, "explanations")
+        if manifest is None:
+            continue
         wanted = wanted_key(manifest, key)
         if manifest.expired:
             hint = hint or " Some days have expired; `run --date` explains one again."
         if manifest.counts.waiting:
             hint = hint or " Rows that wait for a label are not published yet."
         if explanations := find(store, manifest, "explanations", wanted):
+            manifest_as_of(store, partition, as_of, "reasons")  # it raises if those are no longer kept
             explanations = explanations.slice(0, MOST_ROWS)
             rows = with_inputs(store, input_if_there(spec), manifest, explanations)
             return Shown(rows, _reasons(store, manifest, wanted, explanations))
@@ -44,7 +49,8 @@ def look_up(store: Store, spec: InputSpec, key: Sequence[str], date: dt.date | N
             raise JobRefused(f"the row {listed(key)} was set aside: {rejected['reason'][0]}.")
         if wanted.keys() - spec.output_keys.values():
             hint = " Some days were published with other keys than the job's; `backfill` redoes them."
-    raise JobRefused(f"no published row has the key {listed(key)}{f' on {date}' if date else ''}.{hint}")
+    when = (f" on {date}" if date else "") + (f" as of {as_of.isoformat(' ', 'seconds')}" if as_of else "")
+    raise JobRefused(f"no published row has the key {listed(key)}{when}.{hint}")
 
 
 def _reasons(store: Store, manifest: Manifest, wanted: dict[str, str], explanations: pa.Table) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """`status` and `verify`: look at what is published, and change nothing."""
 
+import datetime as dt
 from dataclasses import dataclass, replace
 
 from shapjobs.common.partition import Partition
@@ -7,19 +8,33 @@ from shapjobs.config.job import Job
 from shapjobs.errors import RunFailed
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.changes import changes_between
-from shapjobs.pipeline.due import Need, Request, changes_since, find_needs
-from shapjobs.pipeline.lineup import Today
+from shapjobs.pipeline.due import find_needs
+from shapjobs.pipeline.judge import Judge
 from shapjobs.pipeline.outcome import day_result
 from shapjobs.pipeline.output import mirror_of, open_store
+from shapjobs.pipeline.request import Need, Request
 from shapjobs.pipeline.result import DayResult
 from shapjobs.sources.input import Input
 from shapjobs.sources.versions import input_id
-from shapjobs.store.commit import damage, unsettled
+from shapjobs.store.commit import damage, damage_in_history, unsettled
 from shapjobs.store.erasures import unfinished
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions
+from shapjobs.store.records import Manifest, Replaced
 from shapjobs.store.staging import last_failure
 from shapjobs.tables.registry import TABLES
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """Of some of a day's tables. Their earlier rows are kept."""
+
+    date: dt.date | None
+    at: dt.datetime
+    why: str
+    tables: list[str]
+    rows: int  # that had been explained
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,8 @@ class Status:
     name: str
     days: list[DayResult]
     warnings: list[str]
+    replaced: list[Replacement]
+    replaced_bytes: int
 
 
 @dataclass(frozen=True)
@@ -38,17 +55,28 @@ class Verification:
 def status(job: Job) -> Status:
     rows = Input(job.input)
     store = open_store(job, rows.root)
-    today, needs = find_needs(job, rows, store, Request(), to_freeze=False)
-    return Status(job.name, [day_result(_with_failure(store, today, need)) for need in needs], rows.warnings)
+    found = find_needs(job, rows, store, Request(), to_freeze=False)
+    days = [day_result(_with_failure(store, found.judge, need)) for need in found.needs]
+    replaced = [
+        Replacement(need.partition.date, each.at, each.why, list(each.tables), _rows(need.manifest, each), each.size)
+        for need in found.needs
+        if need.manifest
+        for each in need.manifest.history
+    ]
+    return Status(job.name, days, rows.warnings, replaced, sum(each.bytes for each in replaced))
 
 
-def _with_failure(store: Store, today: Today, need: Need) -> Need:
+def _rows(manifest: Manifest, replaced: Replaced) -> int:
+    return sum(file.rows for file in replaced.tables.get("explanations", ())) // len(manifest.recipe.outputs)
+
+
+def _with_failure(store: Store, judge: Judge, need: Need) -> Need:
     """A failure is over once the input or the job has changed."""
     if not (need.due and (failure := last_failure(store, need.partition))):
         return need
     work, cause = failure
     own = need.own_recipe
-    changes = changes_between(work.recipe, own) if own else changes_since(work.recipe, today, need.files)
+    changes = changes_between(work.recipe, own) if own else judge.changes_since(work.recipe, need)
     if changes or work.input_id != input_id(need.files):
         return need
     return replace(need, reason=f"{need.reason}; the last run failed: {cause}")
@@ -75,10 +103,10 @@ def _faults(store: Store, partition: Partition, checked: set[str]) -> list[str]:
     try:
         manifest = store.manifest(partition)
         assert manifest is not None
-        faults += damage(store, manifest, thorough=True)
+        faults += damage(store, manifest, thorough=True) + damage_in_history(store, manifest)
         if unsettled(store, manifest):
             faults.append(f"{store.staging(partition)}: a run is publishing, or was stopped while it did")
-        for identity in set(manifest.recipe.object_ids) - checked:
+        for identity in set() if manifest.expired else set(manifest.recipe.object_ids) - checked:
             checked.add(identity)
             store.frozen(identity)
     except RunFailed as error:

@@ -16,6 +16,7 @@ class Arrivals(NamedTuple):
     days: dict[Partition, Files]  # in order. A day that is finished may have no files
     finished: set[Partition]  # by a marker in its own folder
     dayless: Files  # the files that may have rows without a day
+    unready: list[tuple[dt.date, dt.date]]  # the days, from and to, for which files are still being written
 
 
 def list_partitions(
@@ -29,7 +30,7 @@ def list_partitions(
     for name, info in source.listing(wanted if column and first else None).items():
         date = partition_date(name, column) if column else None
         if column and not date and data_files({name: info}):
-            if column not in partitions(name) and not first:
+            if column not in partitions(name) and not (first or last):
                 refuse_csv((root / name).url)
                 raise JobRefused(_in_no_folder(root, name, column))
             dayless[name] = info
@@ -38,7 +39,10 @@ def list_partitions(
     complete = [key for key in sorted(found) if _is_complete(found[key], marker)]
     finished = {key for key in complete if key.date and any(is_marker(name, marker) for name in found[key])}
     days = {key: data_files(found[key]) for key in complete}
-    return Arrivals({key: files for key, files in days.items() if files or key in finished}, finished, dayless)
+    unfinished = [(key.date, key.date) for key in found if key.date and key not in days]
+    return Arrivals(
+        {key: files for key, files in days.items() if files or key in finished}, finished, dayless, unfinished
+    )
 
 
 def partition_date(name: str, column: str) -> dt.date | None:

@@ -21,7 +21,7 @@ OFFSET_DAYS = 2  # how far two time zones can move a date
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 _ISO_8601 = (
     r"^\s*(?P<year>\d{4})[-/]?(?P<month>\d\d)[-/]?(?P<day>\d\d)"
-    r"(?:[ T](?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?\d\d(?:[.,]\d+)?)?)?"
+    r"(?:[ T](?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,]\d+)?)?)?"
     r" ?(?P<zone>Z|UTC|(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>\d\d))?)?)?\s*$"
 )
 
@@ -89,6 +89,16 @@ class DayRule:
         digits = self._whole_numbers(column, self.columns[0])
         return _calendar_days(np.where(digits < 10**7, 0, digits // 10_000), digits // 100 % 100, digits % 100)
 
+    def seconds(self, column: Column) -> np.ndarray:
+        """For putting a day's rows in order. NaN where a value has no time of day."""
+        column = decoded(column)
+        if pa.types.is_timestamp(column.type):
+            return as_numbers(column.cast(pa.int64()), "") * (86_400 / _TICKS_A_DAY[column.type.unit])
+        if not is_text(column.type):
+            return np.full(len(column), np.nan)
+        texts = _IsoTexts.of(column)
+        return np.where(texts.has_time, texts.seconds, np.nan)[texts.places]
+
     def reach(self, bounds: Sequence[Bounds]) -> tuple[np.ndarray, np.ndarray]:
         """The first and last day that rows within each of these bounds can have."""
         if len(bounds) == 3:
@@ -110,25 +120,12 @@ class DayRule:
         return _dates_shown(pc.local_timestamp(column.cast(pa.timestamp(column.type.unit, self.timezone))))
 
     def _of_text(self, column: Column) -> np.ndarray:
-        distinct = pc.unique(column)
-        found = pc.extract_regex(distinct, _ISO_8601)
-
-        def text(group: str) -> pa.Array:
-            return pc.struct_field(found, group).fill_null("")
-
-        def number(group: str) -> np.ndarray:
-            return pc.utf8_lpad(text(group), 1, "0").cast(pa.int64()).to_numpy()
-
-        days = _calendar_days(number("year"), number("month"), number("day"))
-        zoned = pc.not_equal(text("zone"), "").to_numpy(zero_copy_only=False) & (days != NO_DAY)
-        west = pc.equal(text("sign"), "-").to_numpy(zero_copy_only=False)
-        offset = np.where(west, -1, 1) * (60 * number("hours") + number("minutes"))
-        seconds = days * 86_400 + 60 * (60 * number("hour") + number("minute") - offset)
-        days = np.where(zoned, self._of_times(pa.array(seconds, pa.timestamp("s", "UTC"))), days)
-        by_clock = pc.not_equal(text("hour"), "").to_numpy(zero_copy_only=False) & ~zoned & (days != NO_DAY)
-        if by_clock.any():
-            days[by_clock] = self._of_times(pa.array(seconds[by_clock], pa.timestamp("s")))
-        return days[pc.index_in(column, distinct).to_numpy()]
+        texts = _IsoTexts.of(column)
+        days = texts.days.copy()
+        for chosen, zone in ((texts.has_zone, "UTC"), (texts.has_time & ~texts.has_zone, None)):
+            if chosen.any():
+                days[chosen] = self._of_times(pa.array(texts.seconds[chosen], pa.timestamp("s", zone)))
+        return days[texts.places]
 
     def _whole_numbers(self, column: Column, name: str) -> np.ndarray:
         """0 for anything else."""
@@ -152,6 +149,38 @@ class DayRule:
         ends = [_month_starts(year, month) + day - 1 for year, month, day in (lows, highs)]
         unreal = (_calendar_days(*lows) == NO_DAY) | (_calendar_days(*highs) == NO_DAY)
         return ends[0] - 4 * unreal, ends[1]  # 31 February stands for the end of that month
+
+
+class _IsoTexts(NamedTuple):
+    """A column's distinct texts, parsed."""
+
+    days: np.ndarray  # that each shows
+    seconds: np.ndarray  # in UTC if it has a zone, and otherwise by its clock
+    has_time: np.ndarray
+    has_zone: np.ndarray
+    places: np.ndarray  # of each row's text among them
+
+    @classmethod
+    def of(cls, column: Column) -> "_IsoTexts":
+        distinct = pc.unique(column)
+        found = pc.extract_regex(distinct, _ISO_8601)
+
+        def text(group: str) -> pa.Array:
+            return pc.struct_field(found, group).fill_null("")
+
+        def number(group: str) -> np.ndarray:
+            return pc.utf8_lpad(text(group), 1, "0").cast(pa.int64()).to_numpy()
+
+        def has(group: str) -> np.ndarray:
+            return pc.not_equal(text(group), "").to_numpy(zero_copy_only=False) & (days != NO_DAY)
+
+        days = _calendar_days(number("year"), number("month"), number("day"))
+        west = pc.equal(text("sign"), "-").to_numpy(zero_copy_only=False)
+        offset = np.where(west, -1, 1) * (60 * number("hours") + number("minutes"))
+        seconds = (
+            days * 86_400 + 60 * (60 * number("hour") + number("minute") - offset) + np.minimum(number("second"), 59)
+        )
+        return cls(days, seconds, has("hour"), has("zone"), pc.index_in(column, distinct).to_numpy())
 
 
 def _dates_shown(clock_times: Column) -> np.ndarray:

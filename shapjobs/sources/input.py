@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 from threading import Lock
 
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import is_text
+from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, RunFailed
@@ -16,6 +21,7 @@ from shapjobs.sources.day_folders import Arrivals, list_partitions
 from shapjobs.sources.day_reader import DayReader
 from shapjobs.sources.days import FIRST_DAY, LAST_DAY, Bounds, DayRule, date_of, day_number, folder_values
 from shapjobs.sources.listing import Files, data_files, is_marker, unready
+from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
 from shapjobs.sources.survey import Survey
 from shapjobs.sources.versions import RowDigest, digests_by_day, file_digest
@@ -34,6 +40,7 @@ class Input:
         if self._rule:
             self.source.take_days_from(self._rule)
         self.finished: set[Partition] = set()  # these have arrived even if they have no rows
+        self._unready: list[tuple[dt.date, dt.date]] = []
         self.dayless: list[dayless.Dayless] = []  # among the files of the days that a run looks at
         self._survey = self._rule and Survey(self.source, self._rule)
         self._digests: dict[tuple, dict[int | None, RowDigest]] = {}
@@ -50,7 +57,7 @@ class Input:
 
     def look_at(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
         """The same for the days of a run, of which it also notes `finished` and `dayless`."""
-        arrived, self.finished, suspects = self._arrivals(first, last)
+        arrived, self.finished, suspects, self._unready = self._arrivals(first, last)
         filters, column = self._spec.filters, str(self.date_column)
         count = dayless.in_columns if self._rule else partial(dayless.in_folder, column=column)
         found = self.root.map(lambda name: count(self.source, name, suspects[name], filters), suspects)
@@ -58,11 +65,36 @@ class Input:
         self.dayless = [each for each in found if each.rows and (each.file in in_use or not each.dated_rows)]
         return arrived
 
+    def look_at_all(self) -> dict[Partition, Files]:
+        """For a run of a few days that must know whether rows have moved between these and others."""
+        arrived, _, _, self._unready = self._arrivals(None, dt.date.max)
+        return arrived
+
+    def is_being_written(self, partition: Partition) -> bool:
+        return any(first <= partition.date <= last for first, last in self._unready if partition.date)
+
+    def file_hashes(self) -> set[int]:
+        """One for each data file's name and version."""
+        files = all_files(self.source).items()
+        return {int(fingerprint(name, info.size, info.version)[:15], 16) for name, info in files}
+
+    def start_of(self, files: Files) -> float | None:
+        """The time of a day's earliest row, in seconds. None unless days come from a column of times."""
+        if not (self._rule and len(self._rule.columns) == 1 and files):
+            return None
+        dataset, earliest = self.dataset(files), np.inf
+        schema = dataset.schema(dict.fromkeys(self._rule.columns, "input.date_from names"))
+        if not (pa.types.is_timestamp(schema[0].type) or is_text(schema[0].type)):
+            return None
+        for table in scan(dataset, schema, 2**20):
+            earliest = np.fmin.reduce(self._rule.seconds(table[0]), initial=earliest)
+        return float(earliest) if np.isfinite(earliest) else None
+
     def _arrivals(self, first: dt.date | None, last: dt.date | None) -> Arrivals:
         if self._survey:
             return self._days(self._survey, day_number(first or dt.date.min), day_number(last or dt.date.max))
         if self.source.snapshot:
-            return Arrivals({Partition(): files} if (files := self.source.listing()) else {}, set(), {})
+            return Arrivals({Partition(): files} if (files := self.source.listing()) else {}, set(), {}, [])
         return list_partitions(self.source, self.date_column, self._spec.ready_marker, first, last)
 
     def files_of(self, partition: Partition) -> Files:
@@ -147,6 +179,10 @@ class Input:
             {Partition(self.date_column, date_of(day)): found[day] for day in sorted(found.keys() - incomplete)},
             {Partition(self.date_column, date_of(day)) for day in finished},
             {name: files[name] for name, days in surveyed.items() if days.has_dayless},
+            [
+                (date_of(earliest), date_of(min(latest, LAST_DAY)))
+                for earliest, latest in set(map(self._reach, waiting))
+            ],
         )
 
     def _reach(self, name: str) -> tuple[int, int]:

@@ -1,13 +1,15 @@
 """Publish staged files so that a crash at any step loses and doubles nothing.
 
-1. Commit: create the next generation's manifest, if nobody else has. From here `read` sees the new rows.
-2. Install: make each table's folder hold just the manifest's files.
-3. Clean up: delete the staging of this and earlier generations.
+1. Claim: put the manifest in its staging. From here an erasure finishes the commit, and does not delete the staging.
+2. Commit: create the next generation's manifest, if nobody else has. From here `read` sees the new rows.
+3. Install: move the replaced files to the history, and make each table's folder hold just the manifest's files.
+4. Clean up: delete the staging of this and earlier generations.
 
-Steps 2 and 3 can be repeated by anyone, and the next run does so if staging is still there.
+Steps 3 and 4 can be repeated by anyone, and the next run does so if staging is still there.
 """
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from shapjobs.common.partition import Partition
@@ -18,14 +20,50 @@ from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, StoredFile
 
 ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
+CLAIM, _CANCELLED = "claim.json", b"cancelled"
 
 
 def commit(store: Store, manifest: Manifest, new_drift: bool = True) -> bool:
-    """False if another run took this generation first."""
-    if manifest.alerts and new_drift:
-        outbox.mark(store, manifest)
-    with store.staging(manifest.partition).exclusive():
-        won = store.manifest_file(manifest.partition, manifest.generation).create(manifest.to_bytes())
+    """False if another run took this generation first, or an erasure has cancelled it."""
+    _settle_predecessor(store, manifest.partition)
+    claim = store.staging(manifest.partition) / manifest.staging / CLAIM
+    with suppress(FileNotFoundError):  # a rival has committed, and cleaned up
+        if claim.create(manifest.to_bytes()) or claim.read_bytes() != _CANCELLED:  # two runs may share a staging
+            return _commit_if_staged(store, manifest, new_drift)
+    return False
+
+
+def cancel_or_finish(store: Store, partition: Partition, staging: str) -> None:
+    """Get rid of a staging whose run may be at any step. Of its claim and this, just one comes first."""
+    folder = store.staging(partition) / staging
+    claim = folder / CLAIM
+    with suppress(FileNotFoundError, RunFailed):
+        if not claim.create(_CANCELLED) and claim.read_bytes() != _CANCELLED:
+            _commit_if_staged(store, Manifest.load(claim), new_drift=True)
+    with suppress(RunFailed):  # a damaged manifest is reported elsewhere
+        settle(store, partition)  # in case this is the staging of the latest commit
+    for name in set(folder.children()) - {CLAIM}:
+        (folder / name).remove()
+    folder.remove()
+
+
+def _settle_predecessor(store: Store, partition: Partition) -> None:
+    """So that the files that are to be replaced are in their tables."""
+    with suppress(RunFailed):  # then the day is damaged, and is being repaired
+        if (latest := store.manifest(partition)) and unsettled(store, latest):
+            settle(store, partition)
+
+
+def _commit_if_staged(store: Store, manifest: Manifest, new_drift: bool) -> bool:
+    before = next(store.earlier_manifests(manifest.partition, manifest.generation - 1), None)
+    inherited = {file.name for _, file in before.files} if before else set()
+    present = (store.staging(manifest.partition) / manifest.staging).files()
+    won = all(file.name in inherited or f"{table}/{file.name}" in present for table, file in manifest.files)
+    if won:
+        if manifest.alerts and new_drift:
+            outbox.mark(store, manifest)
+        with store.staging(manifest.partition).exclusive():
+            won = store.manifest_file(manifest.partition, manifest.generation).create(manifest.to_bytes())
     settle(store, manifest.partition)
     return won
 
@@ -82,6 +120,25 @@ def damage(store: Store, manifest: Manifest, thorough: bool) -> list[str]:
     return faults
 
 
+def damaged_files(store: Store, manifest: Manifest) -> list[str]:
+    """The names of those in its tables that are lost or differ, and so are not worth keeping."""
+    faults = " ".join(damage(store, manifest, thorough=True))
+    return [file.name for files in manifest.tables.values() for file in files if file.name in faults]
+
+
+def damage_in_history(store: Store, manifest: Manifest) -> list[str]:
+    if unsettled(store, manifest):
+        return []
+    folder, faults = store.history(manifest.partition), []
+    present = folder.files()
+    for table, file in manifest.replaced_files:
+        if present.pop(name := f"{table}/{file.name}", None) is None:
+            faults.append(f"{folder / name} is lost")
+        elif _differs(folder / name, file):
+            faults.append(f"{folder / name} is damaged")
+    return faults + [f"{folder / name} does not belong there" for name in present if not name.endswith(".DS_Store")]
+
+
 def _differs(location: Location, file: StoredFile) -> bool:
     with suppress(FileNotFoundError):  # a rival has just installed it
         return location.digest() != file.sha256
@@ -107,6 +164,8 @@ def _install(store: Store, manifest: Manifest) -> None:
     def still_wanted() -> bool:
         return store.generation(manifest.partition) == manifest.generation
 
+    if manifest.generation > 1:
+        _install_history(store, manifest, still_wanted)
     for table in _retired_tables(store, manifest):
         store.table(table, manifest.partition).remove()
     # `runs` goes last, so that its _SUCCESS speaks for all the tables.
@@ -121,15 +180,30 @@ def _install(store: Store, manifest: Manifest) -> None:
             marker.touch()
 
 
+def _install_history(store: Store, manifest: Manifest, still_wanted: Callable[[], bool]) -> None:
+    """Listing comes before `still_wanted`, so the files of a later commit are never among those deleted."""
+    folder = store.history(manifest.partition)
+    present = folder.files()
+    if not still_wanted():
+        return
+
+    def keep(table: str, file: StoredFile) -> None:
+        for source in (store.table(table, manifest.partition) / file.name, staged(store, manifest, table, file)):
+            with suppress(FileNotFoundError):  # if it is nowhere, `verify` says so
+                return (folder / table / file.name).link_from(source)
+
+    wanted = {f"{table}/{file.name}": (table, file) for table, file in manifest.replaced_files}
+    absent = [each for name, each in wanted.items() if name not in present or present[name].size != each[1].size]
+    folder.map(lambda each: keep(*each), absent)
+    folder.map(lambda name: (folder / name).remove(), present.keys() - wanted.keys())
+
+
 def _retired_tables(store: Store, manifest: Manifest) -> set[str]:
     """Tables that the job no longer asks for. Any earlier generation may have been the last to be installed."""
     others = set(store.root.children()) - {"state", *manifest.tables} if manifest.generation > 1 else set()
     present = {name for name in others if store.table(name, manifest.partition).children()}
-    earlier: set[str] = set()
-    for generation in range(1, manifest.generation) if present else ():
-        with suppress(FileNotFoundError, RunFailed):
-            earlier |= Manifest.load(store.manifest_file(manifest.partition, generation)).tables.keys()
-    return earlier & present
+    earlier = store.earlier_manifests(manifest.partition, manifest.generation - 1) if present else ()
+    return {table for each in earlier for table in each.tables} & present
 
 
 def _clean_up(store: Store, manifest: Manifest) -> None:

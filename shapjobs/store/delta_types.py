@@ -31,7 +31,7 @@ def _with_text(schema: pa.Schema, names: Collection[str]) -> pa.Schema:
 
 def fits(stored: pa.Schema, schema: pa.Schema) -> bool:
     """Whether a file can serve as it is."""
-    return all(_converted(f.type, False) == schema.field(f.name).type for f in stored if f.name in schema.names)
+    return all(f.name in schema.names and _converted(f.type, False) == schema.field(f.name).type for f in stored)
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -1,88 +1,118 @@
-"""The keys that are forgotten, as salted hashes in `state/forgotten`. Each `forget` adds a file for good."""
+"""The requests to forget, in `state/forgotten`. Each adds a file for good."""
 
 import hashlib
 import json
+import os
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shapjobs.common.columns import Column, decoded
 from shapjobs.common.fingerprint import object_id
-from shapjobs.common.hashing import hash_columns
-from shapjobs.common.packing import packed, unpacked
-from shapjobs.errors import RunFailed
+from shapjobs.common.partition import Partition
+from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.filesystem.location import Location
+from shapjobs.store.key_lists import Key, KeyList, SaltedList, from_bytes
 from shapjobs.store.layout import Store
 
-BUCKET_BITS = 24  # of a quick hash, so that few rows need the slow one. Too few to give a key away
-
-
-@dataclass(frozen=True)
-class Erasure:
-    columns: tuple[str, ...]  # by their names in the input
-    salt: str
-    buckets: np.ndarray
-    digests: frozenset[bytes]
-
-    @classmethod
-    def of(cls, keys: pa.Table) -> "Erasure":
-        salt, texts = secrets.token_hex(16), list(map(_as_text, keys.columns))
-        return cls(tuple(keys.column_names), salt, np.unique(_buckets(salt, texts)), frozenset(_digests(salt, texts)))
-
-    def digests_of(self, columns: Sequence[Column]) -> tuple[np.ndarray, list[bytes]]:
-        """The rows that are forgotten, and the digest of each."""
-        texts = list(map(_as_text, columns))
-        rows = np.flatnonzero(np.isin(_buckets(self.salt, texts), self.buckets, kind="table"))
-        digests = _digests(self.salt, [text.take(rows) for text in texts])
-        known = [digest in self.digests for digest in digests]
-        return rows[np.array(known, np.bool_)], [digest for digest in digests if digest in self.digests]
-
-    def save(self, store: Store) -> str:
-        digests = pa.array(sorted(self.digests), pa.binary())
-        table = pa.table(
-            {"buckets": [self.buckets], "digests": pa.LargeListArray.from_arrays([0, len(digests)], digests)}
-        )
-        content = packed(table.replace_schema_metadata({"about": json.dumps([self.columns, self.salt])}))
-        (_folder(store) / (name := object_id(content))).write_bytes(content)
-        return name
-
-    @classmethod
-    def load(cls, store: Store, name: str) -> "Erasure":
-        if object_id(content := (_folder(store) / name).read_bytes()) != name:
-            raise RunFailed(
-                f"{_folder(store) / name} is damaged. Restore it, or delete it and forget those keys again."
-            )
-        table = unpacked(content)
-        columns, salt = json.loads(table.schema.metadata[b"about"])
-        return cls(tuple(columns), salt, table["buckets"][0].values.to_numpy(), frozenset(table["digests"][0].as_py()))
+SECRET = "SHAPJOBS_ERASURE_SECRET"
 
 
 @dataclass(frozen=True)
 class Erased:
-    """Some erasures, by name."""
+    """The keys that one day leaves out."""
 
-    erasures: Mapping[str, Erasure] = field(default_factory=dict)
-
-    @classmethod
-    def load(cls, store: Store, names: Iterable[str] | None = None) -> "Erased":
-        return cls({name: Erasure.load(store, name) for name in (erasure_names(store) if names is None else names)})
+    lists: Sequence[KeyList | SaltedList] = ()
+    key: Key | None = None
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self.erasures.values() for name in each.columns))
+        return list(dict.fromkeys(name for each in self.lists for name in each.columns))
 
     def without(self, table: pa.Table) -> pa.Table:
         """Of input rows."""
-        if not (self.erasures and len(table)):
+        if not (self.lists and len(table)):
             return table
         stays = np.ones(len(table), np.bool_)
-        for each in self.erasures.values():
-            stays[each.digests_of([table[name] for name in each.columns])[0]] = False
+        for each in self.lists:
+            stays[each.find([table[name] for name in each.columns], self.key)[0]] = False
         return table if stays.all() else table.filter(stays)
+
+
+@dataclass(frozen=True)
+class Erasures:
+    store: Store
+    lists: dict[str, KeyList | SaltedList]  # by name
+    _by_names: dict[tuple[str, ...], Erased] = field(default_factory=dict)  # most days are covered by the same ones
+
+    @classmethod
+    def load(cls, store: Store, names: Iterable[str] | None = None) -> "Erasures":
+        names = erasure_names(store) if names is None else list(names)
+        return cls(store, dict(zip(names, store.root.map(lambda name: _load(store, name), names), strict=True)))
+
+    def on(self, partition: Partition, key: Key | None = None) -> Erased:
+        """The secret is needed only for a day that some request covers."""
+        names = tuple(name for name, each in self.lists.items() if covers(each, partition))
+        if names not in self._by_names:
+            by_columns: dict[tuple[str, ...], list[KeyList]] = {}
+            salted = []
+            for each in (self.lists[name] for name in names):
+                if isinstance(each, KeyList):
+                    by_columns.setdefault(each.columns, []).append(each)
+                else:
+                    salted.append(each)
+            key = key or (derive_key(self.store) if by_columns else None)
+            self._by_names.clear()
+            self._by_names[names] = Erased([*map(KeyList.union, by_columns.values()), *salted], key)
+        return self._by_names[names]
+
+
+def covers(keys: KeyList | SaltedList, partition: Partition) -> bool:
+    return keys.until is None or partition.date is None or partition.date <= keys.until
+
+
+def derive_key(store: Store, first_use: bool = False) -> Key:
+    """From the environment's secret. With `first_use`, an output that has none yet takes it."""
+    if not (secret := os.environ.get(SECRET, "").strip()):
+        raise JobRefused(
+            f"set {SECRET} to a long random text, such as `openssl rand -hex 32` prints, and keep it. Forgotten keys "
+            "are stored as hashes under it, so `forget` needs it, and so does any run of a day that they cover."
+        )
+    file = _folder(store) / "secret.check"
+    if first_use and file.info() is None:
+        salt = secrets.token_hex(16)
+        file.create(json.dumps({"salt": salt, "check": object_id(_stretched(secret, salt))}).encode())
+    try:
+        stored = json.loads(file.read_bytes())
+        key, check = _stretched(secret, stored["salt"]), stored["check"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise RunFailed(f"{file} is lost or damaged. Restore it.") from None
+    if object_id(key) != check:
+        raise JobRefused(f"{SECRET} is not the secret with which keys were forgotten in {store.root}.")
+    return Key(key)
+
+
+@lru_cache(maxsize=4)
+def _stretched(secret: str, salt: str) -> bytes:
+    """Slowly, in case the secret is one that could be guessed."""
+    return hashlib.scrypt(os.fsencode(secret), salt=salt.encode(), n=2**14, r=8, p=1, dklen=48)
+
+
+def save(store: Store, keys: KeyList) -> str:
+    content = keys.to_bytes()
+    name = object_id(content)
+    mark(store, name, done=False)  # the same request may have been made before
+    (_folder(store) / name).write_bytes(content)
+    return name
+
+
+def _load(store: Store, name: str) -> KeyList | SaltedList:
+    if object_id(content := (_folder(store) / name).read_bytes()) != name:
+        raise RunFailed(f"{_folder(store) / name} is damaged. Restore it, or delete it and forget those keys again.")
+    return from_bytes(content)
 
 
 def erasure_names(store: Store) -> list[str]:
@@ -91,8 +121,8 @@ def erasure_names(store: Store) -> list[str]:
 
 def unfinished(store: Store) -> list[str]:
     """Those whose rows may still be published, since their `forget` was stopped or failed."""
-    names = _folder(store).children()
-    return [name for name in names if "." not in name and f"{name}.done" not in names]
+    names = set(_folder(store).children())
+    return sorted(name for name in names if "." not in name and f"{name}.done" not in names)
 
 
 def mark(store: Store, name: str, done: bool) -> None:
@@ -100,27 +130,16 @@ def mark(store: Store, name: str, done: bool) -> None:
     marker.write_bytes(b"") if done else marker.remove()
 
 
+def note_background(store: Store, name: str, background_id: str) -> None:
+    """That this frozen background holds a row of that request."""
+    (_folder(store) / f"{name}.in.{background_id}").write_bytes(b"")
+
+
+def noted_backgrounds(store: Store) -> list[tuple[str, str]]:
+    """Each request's name, and the id of a background that holds one of its rows."""
+    parts = (name.split(".") for name in _folder(store).children())
+    return [(each[0], each[2]) for each in parts if len(each) == 3 and each[1] == "in"]
+
+
 def _folder(store: Store) -> Location:
     return store.root / "state/forgotten"
-
-
-def _as_text(column: Column) -> Column:
-    """One spelling for a key, whichever type a day has it in."""
-    column = decoded(column.cast(getattr(column.type, "storage_type", column.type)))
-    if pa.types.is_timestamp(column.type):
-        column = column.cast(pa.timestamp("us", column.type.tz), safe=False).cast(pa.int64())
-    if pa.types.is_floating(column.type):  # whole numbers that a gap has turned into floats
-        whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
-        column = pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
-    is_bytes = "binary" in str(column.type)
-    return (column if is_bytes else column.cast(pa.string())).cast(pa.binary())
-
-
-def _buckets(salt: str, texts: Sequence[Column]) -> np.ndarray:
-    salts = pa.array(np.full(len(texts[0]), int(salt[:12], 16)))
-    return (hash_columns([salts, *texts]) >> np.uint64(64 - BUCKET_BITS)).astype(np.int32)
-
-
-def _digests(salt: str, texts: Sequence[Column]) -> list[bytes]:
-    rows = zip(*(text.to_pylist() for text in texts), strict=True)
-    return [hashlib.blake2b(repr(row).encode(), key=salt.encode(), digest_size=16).digest() for row in rows]

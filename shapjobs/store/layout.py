@@ -1,6 +1,7 @@
 """The layout of an output folder."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.filesystem.location import Location
-from shapjobs.store.records import Manifest
+from shapjobs.store.records import InputNote, Manifest
 
 _GENERATION = re.compile(r"(\d+)\.json")
 
@@ -25,6 +26,9 @@ class Store:
 
     def staging(self, partition: Partition) -> Location:
         return self.root / f"state/staging/{partition}"
+
+    def history(self, partition: Partition) -> Location:
+        return self.root / f"state/history/{partition}"
 
     def manifests(self, partition: Partition) -> Location:
         return self.root / f"state/manifests/{partition}"
@@ -49,6 +53,12 @@ class Store:
         self._read[partition] = manifest
         return manifest
 
+    def earlier_manifests(self, partition: Partition, generation: int) -> Iterator[Manifest]:
+        """From this generation back, as far as they can be read."""
+        for number in range(generation, 0, -1):
+            with suppress(FileNotFoundError, RunFailed):
+                yield Manifest.load(self.manifest_file(partition, number))
+
     def partitions(self) -> list[Partition]:
         """Those for which a commit was at least begun, in order."""
         return list(filter(None, map(Partition.parse, (self.root / "state/manifests").children())))
@@ -66,31 +76,44 @@ class Store:
     def same_input(self, manifest: Manifest) -> str | None:
         """The id of later files that were found to hold the manifest's rows."""
         with suppress(FileNotFoundError):
-            identity, _, digest = self._input_note(manifest).read_bytes().decode(errors="replace").partition(" ")
+            identity, _, digest = self._same_input_file(manifest).read_bytes().decode(errors="replace").partition(" ")
             return identity if digest == fingerprint(manifest.input_digest, manifest.input_columns, identity) else None
         return None
 
     def note_same_input(self, manifest: Manifest, identity: str) -> None:
         """So that they need not be read for it again."""
         digest = fingerprint(manifest.input_digest, manifest.input_columns, identity)
-        self._input_note(manifest).write_bytes(f"{identity} {digest}".encode())
+        self._same_input_file(manifest).write_bytes(f"{identity} {digest}".encode())
 
-    def _input_note(self, manifest: Manifest) -> Location:
+    def input_note(self) -> InputNote:
+        with suppress(FileNotFoundError, ShapjobsError):
+            return InputNote.load(self.root / "state/input.json")
+        return InputNote()
+
+    def leave(self, note: InputNote) -> None:
+        (self.root / "state/input.json").write_bytes(note.to_bytes())
+
+    def _same_input_file(self, manifest: Manifest) -> Location:
         return self.root / "state/inputs" / str(manifest.partition)
 
+    def remove_pages(self) -> None:
+        """They hold keys and inputs."""
+        for page in ("report.html", "compare.html"):
+            (self.root / page).remove()
+
     def freeze(self, content: bytes) -> None:
-        location = self._object(object_id(content))
+        location = self.frozen_file(object_id(content))
         if location.info() is None or location.read_bytes() != content:
             location.write_bytes(content)
 
     def is_frozen(self, content: bytes) -> bool:
-        return self._object(object_id(content)).info() is not None
+        return self.frozen_file(object_id(content)).info() is not None
 
     def frozen(self, identity: str) -> bytes:
-        location = self._object(identity)
+        location = self.frozen_file(identity)
         if location.info() is None or object_id(content := location.read_bytes()) != identity:
             raise RunFailed(f"{location}: this frozen model or background is lost or damaged. Run with --force.")
         return content
 
-    def _object(self, identity: str) -> Location:
+    def frozen_file(self, identity: str) -> Location:
         return self.root / "state/objects" / identity

@@ -1,6 +1,7 @@
 """One table of the mirror: how each partition differs from its manifest, and the transaction that mends that."""
 
 import json
+import re
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -26,7 +27,20 @@ from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest, StoredFile
 from shapjobs.store.writer import write_part
 
-OWNER = "shapjobs.job"  # a property of the table
+# The features under which a plain file, added to the log, keeps a table valid. Some matter only once they are in use.
+_HARMLESS = {
+    "timestampNtz",
+    "deletionVectors",
+    "changeDataFeed",
+    "domainMetadata",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+}
+_HARMLESS |= {"appendOnly", "invariants", "checkConstraints", "generatedColumns", "identityColumns", "columnMapping"}
+_HARMLESS |= {"variantType", "variantType-preview"}
+_IN_USE = (
+    r"delta\.(appendOnly=true|columnMapping\.mode=(?!none)|constraints\.|invariants|generationExpression|identity)"
+)
 BATCH_ROWS = 16_384
 
 
@@ -40,6 +54,7 @@ class Held(NamedTuple):
     name: str
     size: int
     rows: int | None  # None where the log does not say, or some are deleted
+    has_vector: bool
 
     @property
     def original(self) -> str:
@@ -51,7 +66,7 @@ class Held(NamedTuple):
 class MirrorTable:
     folder: Location
     log: Any  # None until the table exists
-    job: str
+    owner: Mapping[str, str]  # the properties that name its output
     date_column: str | None
     store: Store
     manifests: Mapping[Partition, Manifest]
@@ -66,16 +81,50 @@ class MirrorTable:
         stale = [partition for partition in self._partitions if self._fault(partition, partition in thoroughly)]
         if self.log is None and (published := [each for each in self._partitions if self._published(each)]):
             self._create(self._schema_for(stale or published[-1:]))
+        if self.log is not None and not self.owner.items() <= self.log.metadata().configuration.items():
+            self._alter(partial(self.log.alter.set_table_properties, dict(self.owner), raise_if_not_exists=False))
         if not (stale or self._compared):
             return
         schema = self._widened(stale)
-        anew = schema is None  # a column has another type, which takes new files for every partition
+        retyped = schema is None  # that takes new files for every partition
         if schema is None:
             schema = self._schema_for(stale := self._partitions)
-        elif len(schema) > len(self._schema):
-            self._add_columns(schema)
-        actions = [action for each in self.folder.map(partial(self._actions, schema, anew), stale) for action in each]
-        self._commit(actions, schema, anew, stale)
+        self._allow_zoneless_times(schema)
+        if not retyped and len(schema) > len(self._schema):
+            added = deltalake().Schema.from_arrow(pa.schema(list(schema)[len(self._schema) :]))
+            self._alter(partial(self.log.alter.add_columns, added.fields))
+        # The log knows a file by its path and its deletion vector, and only an overwrite can name the vector.
+        overwrite = retyped or any(file.has_vector for each in stale for file in self.held.get(each, []))
+        copies = self.folder.map(partial(self._actions, schema, overwrite), stale)
+        self._commit([action for each in copies for action in each], schema if retyped else None, overwrite, stale)
+
+    def has_own_rows(self) -> bool:
+        """Whether it is empty, or has a day that this output published, now or in an earlier generation."""
+        for partition in self.held.keys() & self.manifests.keys():
+            stamp = self.log.transaction_version(_application(partition))
+            for manifest in self.store.earlier_manifests(partition, self.manifests[partition].generation):
+                if stamp == _stamp([file.name for file in manifest.tables.get(self.folder.name, []) if file.rows]):
+                    return True
+        return not self.held
+
+    def _refuse_if_altered(self) -> None:
+        """By another engine, in a way that the files and commits of a mirror would break."""
+        metadata, fields = self.log.metadata(), self.log.schema().fields
+        keys = [
+            f"{key}={value}"
+            for each in (metadata.configuration, *(f.metadata for f in fields))
+            for key, value in each.items()
+        ]
+        changes = [
+            *(set(self.log.protocol().writer_features or ()) - _HARMLESS),
+            *filter(re.compile(_IN_USE).match, keys),
+        ]
+        if metadata.partition_columns != ([self.date_column] if self.date_column else []):
+            changes.append("other partitions")
+        if changes:
+            raise RunFailed(
+                f"{self.folder} has been given {min(changes)}. Undo that, or delete it to have it written anew."
+            )
 
     @cached_property
     def _partitions(self) -> list[Partition]:
@@ -85,13 +134,14 @@ class MirrorTable:
     def held(self) -> dict[Partition, list[Held]]:
         found: dict[Partition, list[Held]] = {}
         if self.log is not None:
+            self._refuse_if_altered()
             with delta_faults(self.folder):
                 actions = pa.table(self.log.get_add_actions())
             wanted = {"path", "size_bytes", "num_records", "partition", "deletion_vector"} & set(actions.column_names)
             for action in actions.select(sorted(wanted)).to_pylist():
                 date = action["partition"][self.date_column] if self.date_column else None
                 rows = None if action.get("deletion_vector") else action["num_records"]
-                file = Held(unquote(action["path"]), action["size_bytes"], rows)
+                file = Held(unquote(action["path"]), action["size_bytes"], rows, bool(action.get("deletion_vector")))
                 found.setdefault(Partition(self.date_column, date), []).append(file)
         return found
 
@@ -197,14 +247,19 @@ class MirrorTable:
             schema = delta_schema([own, *self._distinct_schemas(partitions)])
         except pa.ArrowException:
             return None
-        return schema if schema.types[: len(own)] == own.types else None
+        if schema.types[: len(own)] != own.types:
+            return None
+        # A copy may hold a column that was all null, and so had no type. Readers would now expect the new one there.
+        added = set(schema.names) - set(own.names)
+        staying = [each for each in self.held if each not in partitions] if added else []
+        return None if any(added & set(each.names) for each in self._distinct_schemas(staying)) else schema
 
-    def _actions(self, schema: pa.Schema, anew: bool, partition: Partition) -> list[Any]:
+    def _actions(self, schema: pa.Schema, overwrite: bool, partition: Partition) -> list[Any]:
         """Sound copies stay."""
         kinds, wanted, now = deltalake().transaction, self._wanted(partition), int(time.time() * 1000)
         values = {partition.column: str(partition.date)} if partition.date else {}
         actions = []
-        for file in [] if anew else self.held.get(partition, []):
+        for file in [] if overwrite else self.held.get(partition, []):
             if file.original in wanted and self._is_copy(file, wanted[file.original]):
                 del wanted[file.original]
             else:
@@ -235,7 +290,7 @@ class MirrorTable:
                 **address_of(self.folder),
                 schema=self._with_day(schema),
                 partition_by=self.date_column,
-                configuration={OWNER: self.job, "delta.checkpointInterval": "10"},
+                configuration={**self.owner, "delta.checkpointInterval": "10"},
                 raise_if_key_not_exists=False,
                 commit_properties=once(),
             )
@@ -243,22 +298,33 @@ class MirrorTable:
         if self.log.version():
             raise Overtaken(f"{self.folder} has just been written")
 
-    def _add_columns(self, schema: pa.Schema) -> None:
-        added, version = pa.schema(list(schema)[len(self._schema) :]), self.log.version()
+    def _allow_zoneless_times(self, schema: pa.Schema) -> None:
+        """deltalake does not add the feature that they need when it replaces a schema."""
+        is_needed = '"timestamp_ntz"' in self._with_day(schema).to_json()
+        if is_needed and "timestampNtz" not in (self.log.protocol().reader_features or ()):
+            feature = deltalake().TableFeatures.TimestampWithoutTimezone
+            self._alter(partial(self.log.alter.add_feature, feature, allow_protocol_versions_increase=True))
+
+    def _alter(self, change: Callable[..., None]) -> None:
+        version = self.log.version()
         with self._next_version() as once:
-            self.log.alter.add_columns(deltalake().Schema.from_arrow(added).fields, commit_properties=once())
+            change(commit_properties=once())
         if self.log.version() != version + 1:
             raise Overtaken(f"{self.folder} has just been written")
 
-    def _commit(self, actions: list[Any], schema: pa.Schema, anew: bool, partitions: list[Partition]) -> None:
+    def _commit(
+        self, actions: list[Any], new_schema: pa.Schema | None, overwrite: bool, partitions: list[Partition]
+    ) -> None:
+        only_some = overwrite and new_schema is None and self.date_column
         stamps = [deltalake().Transaction(_application(each), _stamp(self._wanted(each))) for each in partitions]
         stamps += [deltalake().Transaction(_application(p, "compared"), self._comparison(p)) for p in self._compared]
         with self._next_version() as once:
             self.log.create_write_transaction(
                 actions,
-                "overwrite" if anew else "append",
-                self._with_day(schema) if anew else self.log.schema(),
+                "overwrite" if overwrite else "append",
+                self.log.schema() if new_schema is None else self._with_day(new_schema),
                 self.date_column,
+                [(self.date_column, "in", [str(each.date) for each in partitions])] if only_some else None,
                 commit_properties=once(app_transactions=stamps),
             )
 

@@ -1,7 +1,7 @@
 """Read published tables by way of their manifests, so that no read mixes two runs."""
 
 import datetime as dt
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import JobRefused, RunFailed, gist, listed
+from shapjobs.errors import Damaged, Interrupted, JobRefused, RunFailed, gist, listed
+from shapjobs.filesystem.location import Location
 from shapjobs.store.commit import staged
+from shapjobs.store.history import manifest_as_of
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, StoredFile
 
@@ -29,11 +31,16 @@ def read_table(
     columns: Sequence[str] | None = None,
     read: Callable[..., pa.Table] = pq.ParquetFile.read,
     files: int | None = None,
+    as_of: dt.datetime | None = None,
 ) -> pa.Table:
     """For a daily job, the day is a further column."""
     read_file = partial(read, columns=columns)
-    found = store.root.map(partial(_read_partition, store, name, read_file, files), partitions)
+    found = store.root.map(partial(_read_partition, store, name, read_file, files, as_of), partitions)
     tables = [table for table in found if table is not None]
+    if not tables and as_of:
+        raise JobRefused(
+            f"{store.root}: no {name} were published at {as_of.isoformat(' ', 'seconds')}, or they have expired."
+        )
     if not tables:
         manifest = store.manifest(partitions[-1])
         raise JobRefused(
@@ -49,35 +56,57 @@ def read_table(
 
 
 def _read_partition(
-    store: Store, name: str, read: Callable[[Any], pa.Table], files: int | None, partition: Partition
+    store: Store,
+    name: str,
+    read: Callable[[Any], pa.Table],
+    files: int | None,
+    as_of: dt.datetime | None,
+    partition: Partition,
 ) -> pa.Table | None:
-    while (manifest := store.manifest(partition)) and name in manifest.tables:
+    while True:
+        generation = store.generation(partition)
+        manifest = manifest_as_of(store, partition, as_of, name)
+        if manifest is None or name not in manifest.tables:
+            return None
         try:
             parts = [read_part(store, manifest, name, file, read) for file in manifest.tables[name][:files]]
         except RunFailed:
-            if store.generation(partition) == manifest.generation:
+            if store.generation(partition) == generation:
                 raise
             continue  # a newer run replaced the files while we read
         if partition.date:
             parts = [part.append_column(partition.column, pa.repeat(partition.date, len(part))) for part in parts]
         return pa.concat_tables(parts)
-    return None
 
 
 def read_part(
-    store: Store, manifest: Manifest, table: str, file: StoredFile, read: Callable[[Any], Any] = pq.ParquetFile.read
+    store: Store,
+    manifest: Manifest,
+    table: str,
+    file: StoredFile,
+    read: Callable[[Any], Any] = pq.ParquetFile.read,
+    hashed: bool = False,
 ) -> Any:
-    """A file moves from staging to its table just once, so looking in this order cannot miss it."""
+    """A file moves from staging to its table and then to the history, so looking in this order cannot miss it."""
     installed = store.table(table, manifest.partition) / file.name
-    for in_staging in (False, True, False):
-        location = staged(store, manifest, table, file) if in_staging else installed
+    for location in _places(store, manifest, table, file, installed):
         try:
             with location.open() as source:
                 if source.seek(0, 2) != file.size:
                     raise OSError("its size is not the one in the manifest")
+                if hashed and location.digest() != file.sha256:
+                    raise OSError("it is damaged")
                 return read(pq.ParquetFile(source, page_checksum_verification=True))
         except FileNotFoundError:
             continue
         except (OSError, pa.ArrowException) as error:
-            raise RunFailed(f"{location} cannot be read: {gist(error)}. Run the job again to repair it.") from None
-    raise RunFailed(f"{installed} is lost. Run the job again to repair it.")
+            fault = Interrupted if getattr(error, "errno", None) else Damaged  # a failure of the storage has a number
+            raise fault(f"{location} cannot be read: {gist(error)}. Run the job again to repair it.") from None
+    raise Damaged(f"{installed} is lost. Run the job again to repair it.")
+
+
+def _places(store: Store, manifest: Manifest, table: str, file: StoredFile, installed: Location) -> Iterator[Location]:
+    yield installed
+    yield staged(store, manifest, table, file)
+    yield installed
+    yield store.history(manifest.partition) / table / file.name

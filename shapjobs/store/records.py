@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import uuid
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
@@ -85,6 +86,27 @@ class StoredFile(Record):
     rows: int
     size: int
     sha256: str
+    first_name: Name | None = None  # under which it was published, if an erasure has written it again since
+
+    @property
+    def identity(self) -> str:
+        return self.first_name or self.name
+
+
+Tables = dict[Name, list[StoredFile]]
+
+
+class Replaced(Record):
+    """What one commit took out of a day's tables. Its files are in `state/history`."""
+
+    at: dt.datetime
+    why: str
+    generation: int  # the last that had these files
+    tables: Tables
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for files in self.tables.values() for file in files)
 
 
 class FrozenModel(Record):
@@ -138,6 +160,10 @@ class Recipe(Record):
         models = [model for each in (self, *self.others) for model in (each, each.minus) if model]
         ids = [name for model in models for name in (model.model_id, model.helpers_id)]
         return list(filter(None, [*ids, *(each.background_id for each in (self, *self.others))]))
+
+
+def new_run_id(time: dt.datetime) -> str:
+    return f"{time:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
 
 
 class Counts(Record):
@@ -205,15 +231,50 @@ class Manifest(Versioned):
     input_digest: str | None  # of the files' content, where the input was small enough to read for it
     input_columns: list[str] = []  # if any, the digest is of the rows in these columns instead
     input_snapshot: str | None = None
+    input_files: int | None = None  # how many there were
+    input_start: float | None = None  # the time of its earliest row, in seconds, where days come from times
     counts: Counts
     baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
     alerts: dict[str, str] = {}  # the cause for each feature
     drift_note: str | None = None
     expired: bool = False  # then its row-level tables are gone
     staging: Name  # where the files are until they have been installed
-    tables: dict[Name, list[StoredFile]]
+    tables: Tables
+    history: list[Replaced] = []  # the oldest first
+
+    @property
+    def replaced_files(self) -> list[tuple[str, StoredFile]]:
+        """Each with its table."""
+        return [(table, file) for each in self.history for table, files in each.tables.items() for file in files]
+
+    @property
+    def files(self) -> list[tuple[str, StoredFile]]:
+        """Those of its tables, and then those that were replaced."""
+        return [*((table, file) for table, files in self.tables.items() for file in files), *self.replaced_files]
 
     def successor(self, staging: str, **changes: Any) -> "Manifest":
         """The next generation, of the same run's rows."""
-        changes |= {"generation": self.generation + 1, "staging": staging, "published_at": dt.datetime.now(dt.UTC)}
+        changes |= {"generation": self.generation + 1, "staging": staging, "published_at": self.time_after()}
         return self.model_copy(update=changes)
+
+    def time_after(self) -> dt.datetime:
+        """Now, unless this machine's clock is behind that of the one that published it."""
+        return max(dt.datetime.now(dt.UTC), self.published_at + dt.timedelta(microseconds=1))
+
+
+class Owner(Versioned):
+    """The job that last wrote to an output."""
+
+    name: str
+    is_named: bool  # False where the name is merely its file's
+    file: str | None  # from the output, if both are on a disk. None for a job that was given as a mapping
+    input: list[str]
+    model: list[str]
+
+
+class InputNote(Versioned):
+    """What the last run saw of a daily job's input. It saves work, and may be lost."""
+
+    files: list[int] = []  # a hash of each one's name and version
+    trimmed: dict[str, str] = {}  # the days that retention has reached, each with the id of the files that it has left
+    shrunk: list[str] = []  # other days that have lost rows, and have not been redone

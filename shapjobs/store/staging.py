@@ -37,10 +37,6 @@ class Staging:
         """For a next generation that no worker has a part in."""
         return cls(store.staging(manifest.partition) / f"{manifest.generation + 1:06d}-{uuid.uuid4().hex[:16]}")
 
-    def mark(self) -> None:
-        """A commit is known to be unfinished by its staging, so one that has no new file needs this."""
-        (self.folder / "begun").write_bytes(b"")
-
     def knows_of(self, erasure: str) -> bool:
         with suppress(ShapjobsError, FileNotFoundError):
             return erasure in self.work().erasures

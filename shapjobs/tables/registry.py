@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Sequence
 
 from shapjobs.config.job import Job
-from shapjobs.tables.base import Table
+from shapjobs.tables.base import RowTable, Table
 
 _CLASSES = [
     "explanations:Explanations",
@@ -21,3 +21,6 @@ TABLES: list[type[Table]] = [pkgutil.resolve_name(f"shapjobs.tables.{name}") for
 
 def tables_for(job: Job, players: Sequence[str], outputs: Sequence[str]) -> list[Table]:
     return list(filter(None, (kind.for_job(job, players, outputs) for kind in TABLES)))
+
+
+ROW_TABLES = [table.name for table in TABLES if issubclass(table, RowTable)]  # those that hold single rows

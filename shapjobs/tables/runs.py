@@ -1,5 +1,6 @@
 """`runs`: one row that says how a partition was explained."""
 
+import datetime as dt
 import json
 from collections.abc import Iterator
 
@@ -35,3 +36,13 @@ class Runs(MergedTable):
             "versions": json.dumps(work.versions),
         }
         yield pa.table({name: pa.repeat(value, 1) for name, value in row.items()})
+
+
+def without_rows(runs: pa.Table, run_id: str, time: dt.datetime) -> pa.Table:
+    """For a run that has only emptied the day."""
+    facts = {"run_id": run_id, "started_at": time, "finished_at": time}
+    for place, field in enumerate(runs.schema):
+        is_amount = field.name.startswith(("rows_", "shards", "peak_", "input_files")) or field.name.endswith("seconds")
+        if is_amount or field.name in facts:
+            runs = runs.set_column(place, field, pa.repeat(pa.scalar(facts.get(field.name, 0), field.type), len(runs)))
+    return runs

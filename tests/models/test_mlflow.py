@@ -206,7 +206,7 @@ def test_a_pyfunc_gets_the_types_of_its_signature_and_may_answer_by_name(tmp_pat
 
 
 def test_onnx_as_mlflow_saves_it_with_its_weights_apart(project):
-    net = neural_network.MLPRegressor((200,), max_iter=2).fit(NUMBERS.to_numpy(np.float32), TARGET)
+    net = neural_network.MLPRegressor(hidden_layer_sizes=(200,), max_iter=2).fit(NUMBERS.to_numpy(np.float32), TARGET)
     mlflow.onnx.save_model(skl2onnx.to_onnx(net, NUMBERS.to_numpy(np.float32)[:1]), project.folder / "logged", **QUICK)
     assert (project.folder / "logged/model.onnx").stat().st_size < 200 * 3 * 4
     project.set(model={"path": "logged", "format": "mlflow", "features": list(NUMBERS)}).run()

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import shapjobs
 from shapjobs import JobRefused, RunFailed
-from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.stages import run_stages
 from tests.examples import booster
 from tests.jobs import states
@@ -77,12 +77,17 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("reason", CHANGES)
-def test_an_explicit_date_redoes_a_day_that_differs(daily, cli, reason):
+def test_a_named_day_is_mended_and_only_a_backfill_gives_it_todays_job(daily, cli, reason):
     daily.run(date=SECOND)
     CHANGES[reason](daily)
     assert reason in cli("plan", daily.job, "--date", SECOND)[1]
     assert cli("verify", daily.job)[0] == (0 if "changed" in reason else 1)
-    assert states(daily.run(date=SECOND)) == ["published"]
+    if "changed" in reason and reason != "the input changed":
+        before = daily.published()
+        assert (states(daily.run(date=SECOND)), daily.published()) == (["kept"], before)
+        assert states(daily.run(date=SECOND, to=SECOND)) == ["published"]
+    else:
+        assert states(daily.run(date=SECOND)) == ["published"]
     assert daily.ids() == list(range(200, 400))
     assert cli("verify", daily.job)[0] == 0
 
@@ -173,8 +178,9 @@ def test_a_day_that_cannot_be_repaired_fails_alone(daily, cli):
         daily.run()
     assert json.loads(cli("status", daily.job, "--json")[1])["days"][0]["state"] == "failed"
     part_of(daily).unlink()
-    shutil.rmtree(daily.folder / f"days/date={SECOND}")
-    with pytest.raises(RunFailed, match=r"input is gone.*is lost"):
+    for date in (FIRST, SECOND):
+        shutil.rmtree(daily.folder / f"days/date={date}")
+    with pytest.raises(RunFailed, match=r"is lost"):
         daily.run(date=SECOND)
 
 

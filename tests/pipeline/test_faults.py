@@ -14,8 +14,8 @@ from distributed import client as dask_client
 
 from shapjobs import RunFailed
 from shapjobs.pipeline import stages
-from shapjobs.pipeline.due import Request
 from shapjobs.pipeline.executors import dask
+from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.worker import run_shard
 from tests.crashes import kill_at_every_step, killed_while_publishing
 from tests.jobs import command, states, use_scripted_model, workers_seen

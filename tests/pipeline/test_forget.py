@@ -25,8 +25,8 @@ def customers(daily):
     return daily.set(reasons={"adverse": "higher", "top": 2}, interactions={"top": 1}, cluster={"shard_rows": 100})
 
 
-def forget(cli, project, name="keys.csv"):
-    return cli("forget", project.job, "--keys", project.folder / name, "--json")
+def forget(cli, project, name="keys.csv", *flags):
+    return cli("forget", project.job, "--keys", project.folder / name, "--json", *flags)
 
 
 def holders(project):
@@ -89,7 +89,7 @@ def test_the_next_run_finishes_a_killed_forget(customers, cli, monkeypatch, step
 
     def guarded(change):
         def attempt(*arguments, **options):
-            if any(customers.output.glob("state/forgotten/[!.]*")) and next(steps, None) is None:
+            if any(customers.output.glob("state/forgotten/" + "?" * 64)) and next(steps, None) is None:
                 raise Killed
             return change(*arguments, **options)
 
@@ -134,9 +134,10 @@ def test_a_run_that_was_under_way_does_not_bring_rows_back(customers, cli, monke
     ids=["clean", "spreadsheet", "semicolons", "tabs", "a sep line", "a title", "floats", "text"],
 )
 def test_key_files_as_people_save_them(project, cli, content):
+    project.rows[500:540].drop(columns="id").to_parquet(project.folder / "background.parquet")
     project.run()
     (project.folder / "keys").write_bytes(content)
-    assert forget(cli, project, "keys")[0] == 0
+    assert forget(cli, project, "keys", "--by", "id")[0] == 0
     assert set(range(600)) - set(project.ids()) == {7, 407}
 
 
@@ -147,7 +148,8 @@ def test_key_files_as_people_save_them(project, cli, content):
         (b"id\n", "no keys"),
         (b"id\n7\nseven\n", "seven"),
         (b"id\n1.23457E+11\n", "spreadsheet"),
-        (b"id,name\n7,a\n,b\n", "no 'id'"),
+        (b"id,name\n7,a\n", "'name' is not one of the keys"),
+        (b"id,\n7,a\n", "'' is not one of the keys"),
         ("id\n7\n".encode("utf-16"), "UTF-8"),
     ],
 )

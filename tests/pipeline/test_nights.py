@@ -14,7 +14,7 @@ from shapjobs import JobRefused, RunFailed
 from shapjobs.api import prefect_configured
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline import stages
-from shapjobs.pipeline.due import Request
+from shapjobs.pipeline.request import Request
 from shapjobs.sources.parquet_rows import BATCH_BYTES
 from shapjobs.store.records import Manifest
 from tests.crashes import Killed, killed_while_publishing

@@ -14,7 +14,7 @@ def facts(project, cli):
 def test_each_day_is_described_by_its_own_job(daily, cli):
     daily.run()
     daily.set(method={"kind": "sampled", "samples": 8}, fill={"background": {"path": "background.parquet", "rows": 9}})
-    daily.run(date="2024-03-03")
+    daily.run(date="2024-03-03", force=True)
     found = facts(daily, cli)
     old, new = (" ".join(each["sentences"]) for each in found["meanings"])
     assert [day["meanings"][""] for day in found["days"]] == [0, 0, 1]

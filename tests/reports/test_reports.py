@@ -45,7 +45,7 @@ def test_history_says_what_moved_a_score(daily, cli):
     change = pytest.approx(2 * (2.5 - row["income"][7]))
     assert (moved["change"], moved["moves"][0]["change"], moved["moves"][0]["feature"]) == (change, change, "income")
     assert f"({row['income'][7]:.6g} to 2.5)" in cli("show", daily.job, 7, "--history")[1]
-    with_function(daily, "3 * rows.income + rows.noise").run(date="2024-03-03")
+    with_function(daily, "3 * rows.income + rows.noise").run(date="2024-03-03", force=True)
     assert "the model or the fill changed" in cli("show", daily.job, 7, "--history")[1]
     assert cli("show", daily.job, -1, "--history")[0] == 2
 
@@ -78,7 +78,7 @@ def test_history_gives_no_change_across_scales_and_marks_a_repeated_key(daily, c
     one_row_a_day(daily, {}, {"income": 1.0}).deliver("2024-03-03", daily.rows.loc[[7, 7]])
     daily.run()
     assert [day["note"] for day in history(daily, cli)] == [None, None, *["the key is repeated on this day"] * 2]
-    daily.set(model={"points": {"offset": 600, "factor": 20}}).run(date="2024-03-02")
+    daily.set(model={"points": {"offset": 600, "factor": 20}}).run(date="2024-03-02", force=True)
     second = history(daily, cli)[1]
     assert (second["note"], second["change"], second["moves"]) == ("the scale changed", None, [])
 

@@ -333,13 +333,11 @@ def test_another_time_zone_needs_every_day_redone(timed):
     assert set(states(timed.run())) == {"unchanged"}
 
 
-def test_rows_that_all_move_out_of_a_day_are_told_of_and_force_empties_it(timed, cli):
+def test_a_day_whose_rows_all_move_to_another_is_emptied(timed, cli):
     timed.run()
     moved = timed.rows["at"].mask(np.equal(local_days(timed.rows), DAYS[1]), timed.rows["at"].max())
     write(timed, timed.rows.assign(at=moved))
-    with pytest.raises(RunFailed, match="`run --date 2024-03-10 --force` empties"):
-        timed.run()
-    timed.run(date=DAYS[1], force=True)
+    timed.run()
     assert (timed.ids(), timed.run().warnings, cli("verify", timed.job)[0]) == (list(range(600)), [], 0)
     write(timed, timed.rows)
     timed.run()

@@ -174,11 +174,11 @@ def test_columns_that_come_later_or_grow_wider(mirrored, cli):
     mirrored.run()
     for day, extra in ((3, np.int8(5)), (2, 2.5)):
         mirrored.deliver(f"2024-03-0{day}", mirrored.rows[200 * day - 200 : 200 * day].assign(extra=extra))
-        mirrored.set(input={"keep": ["extra"]}).run(date=f"2024-03-0{day}")
+        mirrored.set(input={"keep": ["extra"]}).run(date=f"2024-03-0{day}", force=True)
     assert read(mirrored).sort("id")["extra"].to_list() == [None] * 200 + [2.5] * 200 + [5] * 200
     assert cli("verify", mirrored.job)[0] == 0
     mirrored.deliver("2024-03-01", mirrored.rows[:200].assign(extra="text"))
-    mirrored.run(date="2024-03-01")
+    mirrored.run(date="2024-03-01", force=True)
     assert read(mirrored).sort("id")["extra"].to_list() == ["text"] * 200 + ["2.5"] * 200 + ["5"] * 200
     assert cli("verify", mirrored.job)[0] == 0
     mirrored.deliver("2024-03-01", mirrored.rows[:200].assign(extra=[[1]] * 200))
@@ -206,9 +206,9 @@ def test_types_that_delta_lacks(project, cli):
 
 def test_nothing_that_is_not_this_jobs_mirror_is_touched(mirrored):
     mirrored.run()
-    mirrored.settings["name"] = "another"
-    with pytest.raises(JobRefused, match="mirror of the job 'test'"):
-        mirrored.run()
+    with pytest.raises(JobRefused, match="mirror of another output"):
+        mirrored.set(output={"path": "second"}).run()
+    mirrored.set(output={"path": "out"})
     write_deltalake(mirrored.folder / "theirs/summary", pa.table({"x": [1]}))
     for path, message in (
         ("theirs", "not a mirror"),

@@ -41,7 +41,7 @@ def write_report(job: Job, date: dt.date | None = None, output: str | None = Non
 def write_comparison(job: Job, comparison: "Comparison") -> Location:
     words = {
         "unit": unit(comparison.scale),
-        "scale_in_words": scale_in_words(comparison.scale, comparison.link, job.model),
+        "scale_in_words": scale_in_words(comparison.scale, comparison.link, job.on(comparison.date).model),
         "fills_in_words": [fill_in_words(side.fill, comparison.background_size) for side in comparison.fills],
     }
     return _write(job, "compare", asdict(comparison) | words)

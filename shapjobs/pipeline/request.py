@@ -1,0 +1,80 @@
+"""What a run is asked to do, and what it finds that each partition needs."""
+
+import datetime as dt
+import zoneinfo
+from dataclasses import dataclass, field
+
+from shapjobs.common.partition import Partition
+from shapjobs.config.operations import ScheduleSpec
+from shapjobs.errors import JobRefused
+from shapjobs.pipeline.result import State
+from shapjobs.sources.listing import Files
+from shapjobs.store.records import Manifest, Recipe
+
+MAX_DAYS = 36_600
+EXPIRED = "its rows are past output.keep_days"
+NOT_ARRIVED = "its input has not arrived"
+ROWS_LEFT = "its rows have left the input"
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which days to run. With neither a range nor a scheduled time, every day that has input."""
+
+    first: dt.date | None = None
+    last: dt.date | None = None
+    force: bool = False
+    scheduled_at: dt.datetime | None = None
+    backfill: bool = False
+
+    def replaces_model(self, partition: Partition) -> bool:
+        """Otherwise a day keeps the model and the fill with which it was published."""
+        return self.force or self.backfill or not partition.date
+
+    def names(self, partition: Partition) -> bool:
+        """Then its files are read in full to check them, and it takes today's `reasons` and `monitor`."""
+        return bool(self.first) or self.replaces_model(partition)
+
+    def forces_just(self, partition: Partition) -> bool:
+        """Only then are rows dropped that may have left the input for their age."""
+        return self.force and self.first == partition.date == self.last
+
+    def span(self, daily: bool, schedule: ScheduleSpec) -> tuple[dt.date, dt.date] | None:
+        if self.first and self.last:
+            if not daily:
+                raise JobRefused("this job has no days. Set input.date_column, or name no date.")
+            if not 0 <= (self.last - self.first).days < MAX_DAYS:
+                raise JobRefused(f"{self.first} to {self.last} is not a date range of 1 to {MAX_DAYS:,} days.")
+            return self.first, self.last
+        if not (self.scheduled_at and daily):
+            return None
+        local = self.scheduled_at.astimezone(zoneinfo.ZoneInfo(schedule.timezone))
+        last = local.date() - dt.timedelta(schedule.lag_days)
+        return last - dt.timedelta(schedule.lookback_days), last
+
+
+@dataclass(frozen=True)
+class Need:
+    """What one partition needs, and why."""
+
+    partition: Partition
+    state: State
+    reason: str
+    manifest: Manifest | None = None
+    files: Files = field(default_factory=dict)
+    generation: int = 0  # the one that was judged
+    own_recipe: Recipe | None = None  # where it is to be done with that, and not with today's
+    rebuilds: list[str] = field(default_factory=list)  # where only these tables are stale
+    rewritten: bool = False  # whether its rows have just been found, unchanged, in other files
+    input_changed: bool = False  # since it was published
+    is_damaged: bool = False
+    dayless: float = 0  # its share of the rows that have no day
+    waits_for: frozenset[Partition] = frozenset()  # the days that must first give up rows which have moved here
+
+    @property
+    def due(self) -> bool:
+        return self.state in (State.MISSING, State.STALE, State.DAMAGED)
+
+    @property
+    def takes_todays_job(self) -> bool:
+        return self.due and not (self.own_recipe or self.rebuilds) and bool(self.files or not self.manifest)
