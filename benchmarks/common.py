@@ -31,7 +31,7 @@ def flights():
     """(features, label): distinct rows in random order, with categories as codes so that peers can run."""
     rows = load_flights().drop_duplicates(FEATURES).sample(frac=1, random_state=0, ignore_index=True)
     for name in CATEGORIES:
-        rows[name] = rows[name].cat.codes
+        rows[name] = rows[name].cat.codes + 1  # with -1 for a missing one, each job would have to set model.missing
     return rows[FEATURES].astype(np.float32), rows["late"]
 
 

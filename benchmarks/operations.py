@@ -37,10 +37,16 @@ def three_times(*arguments):
 
 
 def ten_years():
+    """Every tenth day has been corrected once, and so has a history."""
     folder, rows = WORK / "ten-years", flights()[0].head(3650 * 50)
-    for day in range(0 if folder.exists() else 3650):
-        (path := folder / f"days/date={dt.date(2014, 1, 1) + dt.timedelta(day)}").mkdir(parents=True)
-        rows[50 * day : 50 * day + 50].reset_index(names="id").to_parquet(path / "part.parquet")
+    is_new = not folder.exists()
+
+    def deliver(days, count):
+        for day in days if is_new else ():
+            (path := folder / f"days/date={dt.date(2014, 1, 1) + dt.timedelta(day)}").mkdir(parents=True, exist_ok=True)
+            rows[50 * day : 50 * day + count].reset_index(names="id").to_parquet(path / "part.parquet")
+
+    deliver(range(3650), 50)
     job = {
         "input": {"path": "days", "keys": ["id"], "date_column": "date"},
         "model": {"path": str(FOLDER / "model.json")},
@@ -48,6 +54,8 @@ def ten_years():
         "output": {"path": "out"},
     }
     (path := folder / "job.yaml").write_text(yaml.safe_dump(job))
+    command("-m", "shapjobs", "run", path)
+    deliver(range(5, 3650, 10), 49)
     command("-m", "shapjobs", "run", path)
     print_header("3,650 published days", "takes")
     for name, *key in (["run"], ["status"], ["show", 0], ["show", len(rows) - 1]):

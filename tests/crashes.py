@@ -1,6 +1,6 @@
 """Stop a run dead before its nth change to the storage, as a kill would."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -18,7 +18,7 @@ class Killed(BaseException):
 
 
 @contextmanager
-def killed_while_publishing(step, error=Killed):
+def killed_at(step, error=Killed):
     """From that step on, every change fails, so no clean-up gets to run either."""
     remaining = step
 
@@ -31,12 +31,19 @@ def killed_while_publishing(step, error=Killed):
 
         return attempt
 
-    def publish(*arguments, original=stages.publish):
+    with pytest.MonkeyPatch.context() as patch:
         for owner, name in CHANGES:
             patch.setattr(owner, name, guarded(getattr(owner, name)))
+        yield
+
+
+@contextmanager
+def killed_while_publishing(step, error=Killed):
+    def publish(*arguments, original=stages.publish):
+        stack.enter_context(killed_at(step, error))
         return original(*arguments)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         patch.setattr(stages, "publish", publish)
         yield
 

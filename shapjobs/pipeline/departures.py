@@ -63,10 +63,19 @@ class Departures:
             if follows or not self._is_at_old_end(manifest, need.files):
                 self._trimmed.pop(str(need.partition), None)
                 self._shrunk.add(str(need.partition))  # until a run finds that it has been redone
+                self._go_first(manifest, need.files)
             else:
                 self._settle_old_end(need, manifest)
         except ShapjobsError as error:
             self._needs[need.partition] = replace(need, state=State.FAILED, reason=str(error))
+
+    def _go_first(self, manifest: Manifest, files: Files) -> None:
+        """Before the days to which its rows have moved, so that neither a failure nor a kill doubles them."""
+        others = {day: own for day, own in self._due_days.items() if day != manifest.partition}
+        with suppress(ShapjobsError):  # the day that has the fault reports it
+            lost = self._keys.lost(manifest, files) if others else None
+            if lost is not None and (holders := self._holders(manifest, lost, others)):
+                self._hold_back([] if self._keys_recur(manifest) else list(holders), manifest.partition)
 
     def _settle_others(self) -> None:
         """Rows can leave only with a file, so a night that finds all of the last one's files looks no further."""
@@ -97,7 +106,9 @@ class Departures:
 
     def _take_in(self, partition: Partition, files: Files, wanted: bool = True) -> None:
         if wanted:
-            self._needs[partition] = self._judge.for_a_schedule()(partition, files)
+            self._needs[partition] = need = self._judge.for_a_schedule()(partition, files)
+            if need.manifest:
+                self._go_first(need.manifest, files)
 
     def _settle_old_end(self, need: Need, manifest: Manifest) -> None:
         partition, is_own = need.partition, need.partition in self._needs
@@ -205,6 +216,10 @@ class Departures:
 
     def _own_days(self) -> dict[Partition, Files]:
         return {day: need.files for day, need in self._needs.items() if need.files}
+
+    @cached_property
+    def _due_days(self) -> dict[Partition, Files]:
+        return {day: need.files for day, need in self._needs.items() if need.due and need.files}
 
     @cached_property
     def _published(self) -> list[Manifest]:

@@ -3,6 +3,7 @@
 import errno
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,6 +21,8 @@ from shapjobs.filesystem.remote import RemoteLocation
 from tests.crashes import kill_at_every_step
 from tests.filesystem.stores import STORES
 from tests.jobs import command, states, values_of
+from tests.pipeline.record import Ledger, Life, now, text_of
+from tests.pipeline.test_record_in_any_order import LIVES, live
 from tests.servers import SECRET
 from tests.sources.lake import arrow, assert_explains, make_lake_project
 from tests.sources.test_iceberg import TABLE, create, make_catalog
@@ -92,6 +95,29 @@ def test_a_driver_killed_at_every_step_of_publishing(project, bucket, store):
         1 if store[0] == "minio" else STRIDE,
     )
     assert steps > 15
+
+
+@pytest.mark.parametrize("store", ["minio"], indirect=True)
+def test_the_record_holds_through_kills(tmp_path_factory, store):
+    live(lambda: Life(tmp_path_factory.mktemp("job"), locate(f"{store[1]}/{uuid.uuid4().hex}")), LIVES // 4, 12)
+
+
+@pytest.mark.parametrize("store", ["minio"], indirect=True)
+def test_runs_and_an_erasure_that_race(tmp_path, bucket):
+    ledger, rows = Ledger(tmp_path, bucket), {f"key-{number}": 1 for number in range(3)}
+    ledger.deliver(1, rows)
+    ledger.run()
+    then, job = now(), ledger.job
+    ledger.deliver(1, dict.fromkeys(rows, 2))
+    (tmp_path / "keys.csv").write_text("id\nkey-0\n")
+    lines = [("run", job), ("forget", job, "--keys", tmp_path / "keys.csv"), ("run", job)]
+    with ThreadPoolExecutor() as pool:
+        done = list(pool.map(lambda line: command(*line), lines))
+    assert (done[1].returncode, any("Traceback" in each.stderr for each in done)) == (0, False), done
+    ledger.run()
+    assert [ledger.read(as_of=then), ledger.read()] == [[(1, "key-1", x), (1, "key-2", x)] for x in (1, 2)]
+    assert not [name for name in bucket.files() if "key-0" in text_of(bucket / name)]
+    assert ledger.command("verify")[0] == 0
 
 
 def test_a_fault_is_no_proof_of_conditional_writes(bucket, monkeypatch):

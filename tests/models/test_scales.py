@@ -194,7 +194,7 @@ def test_a_job_speaks_in_points(project):
     rows.to_parquet(project.folder / "rows/part.parquet")
     keys = {"path": "card.joblib", "format": "sklearn", "output": "log_odds", "points": POINTS}
     project.set(model=keys | {"must_match": {"column": "score"}}, reasons={"adverse": "higher", "top": 2})
-    assert "a higher score is worse" in " ".join(command("plan", project.job).stdout.split())
+    assert "score higher, and so the class '1' less likely" in " ".join(command("plan", project.job).stdout.split())
     project.set(reasons={"adverse": "lower"}).run()
     table = project.read().sort_by("id")
     assert (table["scale"][0].as_py(), table["method"][0].as_py()) == ("points", "additive")

@@ -2,15 +2,20 @@
 
 import datetime as dt
 import json
+import shutil
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
-import pyarrow.parquet as pq
 import pytest
 
+import shapjobs
+from shapjobs import JobRefused
 from shapjobs.filesystem.local import LocalLocation
+from shapjobs.store import commit
 from tests.crashes import CHANGES, Killed, killed_while_publishing
 from tests.jobs import explained_days, states
+from tests.pipeline.record import Ledger, text_of
 
 GONE = ["customer-0007", "customer-0407"]
 MIRROR = {"mirror": {"format": "delta", "path": "mirror"}}
@@ -32,13 +37,7 @@ def forget(cli, project, name="keys.csv", *flags):
 def holders(project):
     """Every file that we wrote, of any version, in which a forgotten key can still be read."""
     files = [path for name in ("out", "mirror") for path in (project.folder / name).rglob("*") if path.is_file()]
-    contents = {
-        path: str(pq.ParquetFile(path).read().to_pydict()).encode()
-        if content[:4] == content[-4:] == b"PAR1"
-        else content
-        for path, content in ((path, path.read_bytes()) for path in files)
-    }
-    return [path for path, content in contents.items() if any(key.encode() in content for key in GONE)]
+    return [path for path in files if any(key in text_of(path) for key in GONE)]
 
 
 def others(project):
@@ -188,3 +187,97 @@ def test_expired_days_keep_their_summaries_and_are_explained_again_only_if_named
     assert recent.ids(date=recent.dates[0]) == list(range(200))
     recent.run()
     assert recent.ids() == list(range(400, 600))
+
+
+@pytest.fixture
+def branches(tmp_path):
+    """Two branches, each with the customers "007" and "b"."""
+    ledger = Ledger(tmp_path)
+    ledger.settings["input"] |= {"keys": ["branch", "id"]}
+    (folder := tmp_path / "days/date=2024-03-01").mkdir(parents=True)
+    rows = pd.DataFrame({"branch": [1, 1, 2, 2], "id": ["007", "b"] * 2, "x": [1.0, 2, 3, 987654.25]})
+    rows.to_parquet(folder / "part.parquet")
+    ledger.run()
+    return ledger
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "status", "left"),
+    [
+        ("branch,id\n1,b", [], 0, [1, 3, 987654.25]),
+        ("Branch,Customer ID\n1,b", [], 2, [1, 2, 3, 987654.25]),
+        ("branch\n1", [], 2, [1, 2, 3, 987654.25]),
+        ("branch\n1", ["--by", "branch"], 0, [3, 987654.25]),
+        ("branch\n1", ["--by", "x"], 2, [1, 2, 3, 987654.25]),
+        ('branch,id\n1,"b "', [], 1, [1, 2, 3, 987654.25]),
+        ("branch,id\n1,7", [], 1, [1, 2, 3, 987654.25]),
+    ],
+)
+def test_exactly_those_who_are_named_are_erased(branches, content, flags, status, left):
+    (keys := branches.folder / "keys.csv").write_text(content)
+    assert branches.command("forget", "--keys", keys, *flags)[0] == status
+    branches.run(force=True)
+    assert sorted(line[2] for line in branches.read()) == left
+
+
+def test_a_dry_run_counts_and_needs_no_secret(branches, monkeypatch):
+    monkeypatch.delenv("SHAPJOBS_ERASURE_SECRET")
+    before = sorted(branches.folder.glob("out/**/*"))
+    counted = json.loads(branches.forget("b", flags=["--by", "id", "--dry-run", "--json"])[1])
+    status, said = branches.forget("b", flags=["--by", "id"])
+    assert (counted["rows"], status, "SHAPJOBS_ERASURE_SECRET" in said) == ({"explanations": 2}, 2, True)
+    assert sorted(branches.folder.glob("out/**/*")) == before
+
+
+def test_an_erasure_covers_the_days_up_to_it_and_only_those_need_the_secret(branches, monkeypatch):
+    branches.forget("b", flags=["--by", "id"])
+    first = branches.folder / "days/date=2024-03-01"
+    shutil.copytree(first, first.with_name(f"date={(later := dt.date.today() + dt.timedelta(2))}"))
+    monkeypatch.setenv("SHAPJOBS_ERASURE_SECRET", "another")
+    assert shapjobs.run(branches.job, later).rows_explained == 4
+    with pytest.raises(JobRefused, match="is not the secret"):
+        branches.run(1, force=True)
+
+
+def test_their_inputs_go_from_the_summaries_too(branches):
+    branches.settings["output"]["mirror"] = {"path": "out-mirror"}
+    branches.run(force=True)
+    assert branches.forget("b", flags=["--by", "id"])[0] == 0
+    assert not [file for file in branches.folder.glob("out*/**/*") if file.is_file() and "987654" in text_of(file)]
+    erased = shapjobs.read(branches.out, table="summary").drop(["run_id"]).to_pandas()
+    branches.run(force=True)
+    pd.testing.assert_frame_equal(erased, shapjobs.read(branches.out, table="summary").drop(["run_id"]).to_pandas())
+    assert erased["input_max"].tolist() == [3]
+
+
+def test_a_row_in_the_background_takes_a_backfill(daily, cli):
+    daily.run()
+    (daily.folder / "keys.csv").write_text("id\n7")
+    status, _, said = forget(cli, daily)
+    assert (status, "`backfill --from 2024-03-01 --to 2024-03-03`" in said, 7 in daily.ids()) == (1, True, False)
+    frozen = Path(said.split()[-1].rstrip("."))
+    assert (frozen.exists(), forget(cli, daily)[0]) == (True, 1)
+    daily.rows[8:40].drop(columns="id").to_parquet(daily.folder / "background.parquet")
+    daily.run(date="2024-03-01", to="2024-03-03")
+    assert (frozen.exists(), forget(cli, daily)[0], cli("verify", daily.job)[0]) == (False, 0, 0)
+
+
+@pytest.mark.parametrize("step", ["_settle_predecessor", "_commit_if_staged", "settle"])
+def test_an_erasure_during_a_commit_leaves_the_day_whole(branches, monkeypatch, step):
+    original = getattr(commit, step)
+
+    def interrupted(*arguments, **options):
+        monkeypatch.setattr(commit, step, original)
+        assert branches.forget("b", flags=["--by", "id"])[0] == 0
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(commit, step, interrupted)
+    branches.command("run", "--force")
+    assert (branches.read(), branches.command("verify")[0]) == ([(1, "007", 1), (1, "007", 3)], 0)
+
+
+def test_expired_rows_leave_the_report(recent, cli):
+    recent.run()
+    cli("report", recent.job)
+    recent.set(output={"keep_days": 1}).run()
+    assert not (recent.output / "report.html").exists()

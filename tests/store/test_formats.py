@@ -70,3 +70,15 @@ def test_a_changed_number_in_a_manifest_is_noticed(stored, cli):
     path = stored.parent / "out/state/manifests/date=2024-03-01/000001.json"
     path.write_text(re.sub(r'("explained": ?)10', r"\g<1>11", path.read_text()))
     assert f"{path} is damaged" in cli("verify", stored)[2]
+
+
+@pytest.mark.parametrize("stored", range(4, FORMAT_VERSION + 1), indirect=True)
+def test_its_history_opens_and_its_erasure_holds(stored):
+    """The second day was explained twice, and then the house 99 was forgotten."""
+    out = stored.parent / "out"
+    first = json.loads((out / "state/manifests/date=2024-03-02/000001.json").read_text())
+    then = shapjobs.read(out, "2024-03-02", as_of=first["published_at"])
+    assert (set(then["run_id"].to_pylist()), len(then)) == ({first["run_id"]}, 10)
+    stored.write_text(stored.read_text() + "cluster: {executor: serial}\n")
+    result = shapjobs.run(stored, "2024-03-02", force=True)
+    assert (result.rows_explained, result.rows_filtered) == (10, 1)

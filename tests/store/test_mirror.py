@@ -18,6 +18,7 @@ from shapjobs import JobRefused, RunFailed
 from shapjobs.store.mirror_table import MirrorTable
 from tests.crashes import Killed, killed_while_publishing
 from tests.jobs import command, states
+from tests.sources.lake import run_sql
 
 MIRROR = {"mirror": {"format": "delta", "path": "mirror"}}
 TABLES = ["explanations", "rejected", "reasons", "summary", "drift", "runs"]
@@ -218,3 +219,54 @@ def test_nothing_that_is_not_this_jobs_mirror_is_touched(mirrored):
     ):
         with pytest.raises(JobRefused, match=message):
             mirrored.set(output={"mirror": {"path": path}}).run()
+
+
+@pytest.mark.slow
+def test_rows_that_another_engine_deleted_with_a_vector_come_back_once(mirrored, cli):
+    mirrored.run()
+    folder = mirrored.folder / "mirror/explanations"
+    run_sql(
+        mirrored,
+        f"create table mirror using delta location '{folder}'",
+        "alter table mirror set tblproperties ('delta.enableDeletionVectors'='true')",
+        "delete from mirror where id = 300",
+    )
+    (theirs := folder / "_symlink_format_manifest").mkdir()
+    (theirs / "manifest").touch()
+    assert list(folder.rglob("*.bin"))
+    mirrored.run()
+    (mirrored.folder / "keys.csv").write_text("id\n301")
+    assert [cli("forget", mirrored.job, "--keys", mirrored.folder / "keys.csv")[0], cli("verify", mirrored.job)[0]] == [
+        0,
+        0,
+    ]
+    assert sorted(pa.table(DeltaTable(folder).scan(["id"]))["id"].to_pylist()) == mirrored.ids()
+    on_disk = [key for file in folder.glob("date=*/*.parquet") for key in pq.read_table(file)["id"].to_pylist()]
+    assert (sorted(on_disk), (theirs / "manifest").exists()) == (mirrored.ids(), True)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [(dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 5)), (None, "text")], ids=["zoneless", "null"]
+)
+def test_every_file_has_the_type_that_the_table_declares(mirrored, first, then):
+    for day, extra in ((1, first), (1 if first else 3, then), (2, then)):
+        mirrored.deliver(f"2024-03-0{day}", mirrored.rows[200 * day - 200 : 200 * day].assign(extra=extra))
+        mirrored.set(input={"keep": ["extra"]}).run(date=f"2024-03-0{day}")
+    table = DeltaTable(mirrored.folder / "mirror/explanations")
+    assert {pq.read_schema(file).field("extra").type for file in table.file_uris()} == {
+        pa.timestamp("us") if first else pa.string()
+    }
+    assert read(mirrored)["extra"].to_list().count(then) == 400
+
+
+@pytest.mark.parametrize("harm", ["a damaged log", "a constraint"])
+def test_a_broken_mirror_does_not_stop_the_tables(mirrored, harm):
+    mirrored.run(date="2024-03-01")
+    folder = mirrored.folder / "mirror/explanations"
+    if harm == "a constraint":
+        DeltaTable(folder).alter.add_constraint({"small": "id < 200"})
+    else:
+        max(folder.glob("_delta_log/*.json")).write_text("{")
+    with pytest.raises(RunFailed, match="published, but the mirror is behind"):
+        mirrored.run()
+    assert mirrored.ids() == list(range(600))

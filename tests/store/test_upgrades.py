@@ -1,5 +1,6 @@
 """A folder of release 2 whose job leans on all that was then implied. CHANGELOG.md has the steps taken here."""
 
+import datetime as dt
 import shutil
 from pathlib import Path
 
@@ -63,3 +64,25 @@ def test_old_days_keep_their_frozen_helper_and_are_a_baseline_for_new_ones(upgra
         files = f"{out}/{table}/*/*.parquet"
         counts = len(pl.read_parquet(files)), len(duckdb.sql(f"from '{files}'").df()), len(pd.read_parquet(out / table))
         assert counts == (len(shapjobs.read(out, table=table)),) * 3
+
+
+@pytest.fixture
+def erased(tmp_path):
+    """Release 2 has forgotten the key 3, and keeps a mirror that names only its job."""
+    return shutil.copytree(Path(__file__).parents[1] / "stored/format-3-erased", tmp_path / "job") / "job.yaml"
+
+
+def test_an_old_erasure_applies_without_a_secret_and_the_old_mirror_goes_on(erased, cli, monkeypatch):
+    monkeypatch.delenv("SHAPJOBS_ERASURE_SECRET")
+    then = dt.datetime.now(dt.UTC)
+    shapjobs.run(erased, force=True)
+    mirror = pl.read_delta(str(erased.parent / "mirror/explanations"))
+    old, new = (shapjobs.read(erased.parent / "out", as_of=time) for time in (then, None))
+    assert sorted(mirror["id"]) == old["id"].to_pylist() == new["id"].to_pylist() == [0, 1, 2, 4]
+    assert (old["run_id"] != new["run_id"], cli("verify", erased)[0]) == (True, 0)
+
+
+def test_an_old_mirror_is_refused_to_another_output_of_the_same_name(erased):
+    edit(erased, "path: out", "path: second")
+    with pytest.raises(shapjobs.JobRefused, match="mirror of another output"):
+        shapjobs.run(erased)

@@ -1,0 +1,175 @@
+"""A published day is a record: its model, its history, what leaves its input, and whose it is."""
+
+import datetime as dt
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+import shapjobs
+from shapjobs import JobRefused, RunFailed
+from tests.jobs import states
+from tests.pipeline.record import Ledger, date_of, now
+from tests.pipeline.test_due import FIRST, retrain
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    """The days 1, 2 and 4, with one row each."""
+    ledger = Ledger(tmp_path)
+    for day in (1, 2, 4):
+        ledger.deliver(day, {day: 1})
+    ledger.run()
+    return ledger
+
+
+def test_a_list_of_models_says_which_scored_each_day(ledger):
+    ledger.settings["model"] = [ledger.model(1), ledger.model(2, "second.py") | {"from": date_of(4)}]
+    assert states(ledger.run()) == ["unchanged", "unchanged", "no input", "kept"]
+    ledger.run(1, 4)
+    for day in (3, 5):
+        ledger.deliver(day, {day: 1})
+    ledger.run()
+    assert ledger.read() == [(1, 1, 1), (2, 2, 1), (3, 3, 1), (4, 4, 2), (5, 5, 2)]
+    assert [ledger.command(name)[0] for name in ("plan", "status", "verify", "report")] == [0] * 4
+
+
+@pytest.mark.parametrize(
+    "dates", [(None, None), (None, "2024-03-04", "2024-03-04"), (None, "2024-03-04", "2024-03-02"), (None, "soon"), ()]
+)
+def test_a_list_of_models_that_leaves_a_doubt_is_refused(ledger, dates):
+    ledger.settings["model"] = [ledger.model(1) | ({"from": date} if date else {}) for date in dates]
+    with pytest.raises(JobRefused, match="model"):
+        ledger.run()
+
+
+def test_a_late_day_needs_only_the_columns_of_its_neighbours_model(ledger):
+    (ledger.folder / "model.py").write_text("def predict(rows):\n    return rows['new']\n")
+    ledger.settings["model"]["features"] = ["x", "new"]
+    ledger.deliver(3, {3: 7})
+    (ledger.folder / "days/date=2024-03-05").mkdir()
+    pd.DataFrame({"id": [5], "x": [1.0], "new": [9.0]}).to_parquet(ledger.folder / "days/date=2024-03-05/a.parquet")
+    ledger.run()
+    assert (ledger.read(3), ledger.read(5)) == ([(3, 3, 7)], [(5, 5, 9)])
+
+
+def test_a_named_day_takes_todays_reasons_and_keeps_its_model(daily):
+    daily.set(reasons={"adverse": "higher", "top": 1}).run()
+    before = daily.read()
+    retrain(daily)
+    assert states(daily.set(reasons={"adverse": "lower"}).run(date=FIRST)) == ["refreshed"]
+    assert daily.read() == before
+    assert max(daily.read(date=FIRST, table="reasons")["value"].to_pylist()) < 0
+
+
+def test_late_rows_obey_todays_exclusions(daily):
+    daily.set(reasons={"adverse": "higher", "top": 2}).run()
+    assert "income" in daily.read(date=FIRST, table="reasons")["code"].to_pylist()
+    retrain(daily)
+    daily.deliver(FIRST, daily.rows[:199])
+    daily.set(reasons={"exclude": ["income"]}).run()
+    assert "income" not in daily.read(date=FIRST, table="reasons")["code"].to_pylist()
+    assert len(daily.read()["model_id"].unique()) == 1
+
+
+def test_history_is_moved_out_of_the_tables_and_shown(ledger):
+    (file,) = (ledger.folder / "out/explanations/date=2024-03-02").glob("*.parquet")
+    inode, then = file.stat().st_ino, now()
+    ledger.model(5)
+    ledger.run(2, 2)
+    (kept,) = (ledger.folder / "out/state/history").glob(f"*/explanations/{file.name}")
+    assert (file.exists(), kept.stat().st_ino, kept.stat().st_nlink) == (False, inode, 1)
+    shown = (ledger.command("show", 2, "--json", *flags)[1] for flags in (["--as-of", then.isoformat()], []))
+    assert [json.loads(each)["rows"][0]["prediction"] for each in shown] == [1, 5]
+    (replaced,) = (each for each in json.loads(ledger.command("status", "--json")[1])["replaced"] if each["rows"])
+    size = sum(path.stat().st_size for path in kept.parents[1].rglob("*.parquet"))
+    assert (replaced["date"], "the model changed" in replaced["why"], replaced["bytes"]) == ("2024-03-02", True, size)
+    with pytest.raises(JobRefused, match="no explanations were published at"):
+        ledger.read(as_of=then - dt.timedelta(1))
+    kept.unlink()
+    assert f"{kept} is lost" in ledger.command("verify")[1]
+
+
+def test_a_time_that_is_no_longer_kept_is_refused_and_never_answered_with_newer_rows(ledger):
+    then = now()
+    ledger.deliver(2, {2: 3})
+    ledger.settings["output"]["keep_replaced_days"] = 1
+    ledger.run()
+    assert ledger.read(2, as_of=then) == [(2, 2, 1)]
+    ledger.settings["output"]["keep_replaced_days"] = 0
+    ledger.run()
+    with pytest.raises(JobRefused, match="no longer kept"):
+        ledger.read(as_of=then)
+    assert ledger.read(1, as_of=then) == [(1, 1, 1)]
+
+
+def export(ledger, hours, moved=None):
+    """One file, with a row for each of these hours since the first day began."""
+    times = [pd.Timestamp("2024-03-01") + pd.Timedelta(hours=(moved or {}).get(hour, hour)) for hour in hours]
+    pd.DataFrame({"id": list(hours), "x": 1.0, "at": times}).to_parquet(ledger.folder / "export.parquet")
+    ledger.settings["input"] |= {"path": "export.parquet", "date_from": "at"}
+    return ledger
+
+
+def keys(ledger):
+    return sorted(key for _, key, _ in ledger.read())
+
+
+def test_a_rolling_export_cuts_no_day_short(tmp_path):
+    ledger = Ledger(tmp_path)
+    for end in (69, 93, 117, 141):
+        export(ledger, range(max(end - 72, 0), end)).run()
+        assert keys(ledger) == list(range(end))
+    ledger.run(force=True)
+    assert keys(ledger) == list(range(141))
+    ledger.run(3, force=True)
+    assert keys(ledger) == [*range(48), *range(69, 141)]
+
+
+def test_a_trimmed_day_that_has_also_lost_a_row_to_another_fails_and_doubles_nothing(tmp_path):
+    export(ledger := Ledger(tmp_path), range(72)).run()
+    with pytest.raises(RunFailed, match="2024-03-01: it has lost its oldest rows, and some of its keys"):
+        export(ledger, range(10, 72), moved={20: 60}).run()
+    assert [line[:2] for line in ledger.read()] == [(hour // 24 + 1, hour) for hour in range(72)]
+
+
+def test_keys_that_come_every_day_have_not_moved(tmp_path):
+    ledger = Ledger(tmp_path)
+    for day in (1, 2):
+        ledger.deliver(day, {7: day})
+    ledger.run()
+    shutil.rmtree(ledger.folder / "days")
+    ledger.deliver(3, {7: 3})
+    ledger.run()
+    assert ledger.read() == [(day, 7, day) for day in (1, 2, 3)]
+
+
+def test_a_day_does_not_gain_rows_that_a_failed_day_still_holds(ledger):
+    ledger.deliver(2, {20: float("inf")})
+    ledger.deliver(4, {4: 1, 2: 1})
+    ledger.deliver(5, {5: 1})
+    with pytest.raises(RunFailed, match="rows that 2024-03-02 still holds"):
+        ledger.run()
+    assert keys(ledger) == [1, 2, 4, 5]
+
+
+def test_a_second_job_is_refused_until_it_is_told_to_take_over(ledger):
+    other = ledger.folder / "other.yaml"
+    ledger.model(9, "other.py")
+    other.write_text(ledger.job.read_text().replace("model.py", "other.py"))
+    with pytest.raises(JobRefused, match=r"belongs to the job 'job'.*delete .*owner\.json"):
+        shapjobs.run(other, force=True)
+    (ledger.folder / "out/state/owner.json").unlink()
+    shapjobs.run(other, force=True)
+    assert ledger.read(1) == [(1, 1, 9)]
+    assert (ledger.command("run")[0], ledger.forget(1)[0], keys(ledger)) == (2, 2, [1, 2, 4])
+
+
+def test_a_job_that_is_renamed_or_moved_is_the_same_job(ledger, tmp_path_factory):
+    ledger.settings["output"] |= {"path": "out", "mirror": {"path": "mirror"}}
+    ledger.run()
+    renamed = ledger.job.rename(ledger.folder / "renamed.yaml")
+    assert not shapjobs.run(renamed).published
+    moved = shutil.move(ledger.folder, tmp_path_factory.mktemp("else") / "where")
+    assert not shapjobs.run(moved / "renamed.yaml").published
