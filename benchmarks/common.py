@@ -6,20 +6,23 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "
     os.environ[variable] = "1"
 
 import compileall
-import io
 import platform
-import subprocess
-import tarfile
 import time
 from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
+from shapjobs.config.model import ModelSettings
+from shapjobs.config.settings import ExplainerSettings
 from shapjobs.demo.flights import CATEGORIES, FEATURES, load_flights
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.games.fits import Fits
+from shapjobs.models.load import adopt_model
+from shapjobs.solvers.choose import choose_solver
 
-RELEASE_1 = "f212aa8"
 CHECKOUT = Path(__file__).parents[1]
 WORK = CHECKOUT / "benchmarks/work"
 WORK.mkdir(exist_ok=True)
@@ -33,15 +36,6 @@ def flights():
     for name in CATEGORIES:
         rows[name] = rows[name].cat.codes + 1  # with -1 for a missing one, each job would have to set model.missing
     return rows[FEATURES].astype(np.float32), rows["late"]
-
-
-def release_1():
-    """A folder that holds it."""
-    if not (folder := WORK / "release-1").exists():
-        archive = subprocess.run(["git", "archive", RELEASE_1], cwd=CHECKOUT, capture_output=True, check=True)
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
-    return folder
 
 
 def timed(action, repeats=1):
@@ -76,3 +70,12 @@ def print_header(*names):
 def figure(number):
     """Three significant digits, without an exponent."""
     return "–" if number is None else f"{float(f'{number:.3g}'):,g}"
+
+
+def prepared(model, background, **keys):
+    """A function that prepares a new tree solver, and the model and fill that it is for."""
+    loaded = adopt_model(model, ModelSettings())
+    fill = {"kind": "path_dependent"} if background is None else {"kind": "interventional", "background": {}}
+    table = None if background is None else pa.Table.from_pandas(background)
+    bound = Explainer(loaded, table, ExplainerSettings(fill=fill, method={"kind": "tree"}, **keys))
+    return lambda: choose_solver(bound.model, bound.fill, bound.settings.method, Fits()).solver, bound.model, bound.fill

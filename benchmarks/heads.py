@@ -1,18 +1,17 @@
-"""The score that users ship, beside release 1 and shap: time and error on one core.
+"""The score that users ship, beside the general sampler and shap: time and error on one core.
 
 python benchmarks/heads.py [part of a case's name, or of a table's] ...
 
-Each timing is a process of its own, which runs `one_release.py` against this checkout or an export of release 1.
+Each timing is a process of its own, which runs `one_timing.py`.
 """
 
-import os
 import pickle
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from common import CHECKOUT, WORK, figure, print_header, print_row, print_setup, release_1, timed  # isort: skip
+from common import WORK, figure, print_header, print_row, print_setup, timed  # isort: skip
 
 import numpy as np
 import shap
@@ -29,12 +28,11 @@ BUDGETS = (32, 64, 128, 256, 400, 800)
 TARGETS = {"XGBoost, probability": 50, "scorecard, probability": 50}
 
 
-def measure(release, model, rows, background, runs):
+def measure(model, rows, background, runs):
     """For each of `runs`, the keys of `shapjobs.explain`: µs a row, the values and the samples."""
     done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("one_release.py")],
+        [sys.executable, Path(__file__).with_name("one_timing.py")],
         input=pickle.dumps((model, rows, background, runs)),
-        env=os.environ | {"PYTHONPATH": str(release)},
         stdout=subprocess.PIPE,
         check=True,
     )
@@ -72,7 +70,7 @@ def predict_time(case):
 
 
 def sampled_heads():
-    names = ("case", "background", "predict", "before", "its error", "default", "its error", "samples")
+    names = ("case", "background", "predict", "general sampler", "its error", "default", "its error", "samples")
     print_header(*names, "at equal error", "lead", "target", "at 5%", "× predict")
     cases = on_flights()
     for name, size in [("XGBoost, probability", 1000), *((name, 100) for name in cases)]:
@@ -80,12 +78,9 @@ def sampled_heads():
             continue
         case, keys = cases[name], {"output": cases[name].output}
         rows, background, truth = case.data[FIRST : FIRST + TIMED], case.data.tail(size), true_values(case, size)
-        if case.output == "probability":
-            (old,) = measure(release_1(), case.model, rows[:JUDGED], background, [keys])
-        else:  # release 1 has no such output
-            (old,) = measure(CHECKOUT, case.model, rows[:JUDGED], background, [keys | {"general": True}])
+        (old,) = measure(case.model, rows[:JUDGED], background, [keys | {"general": True}])
         runs = [keys, *(keys | {"method": {"samples": samples}} for samples in BUDGETS)]
-        default, *others = measure(CHECKOUT, case.model, rows, background, runs)
+        default, *others = measure(case.model, rows, background, runs)
         curve = [(run["total"], error(run["values"], truth)) for run in others]
         equal, five = time_for(before := error(old["values"], truth), curve), time_for(0.05, curve)
         predict = predict_time(case)
@@ -117,10 +112,9 @@ def exact_scorecard():
     rows, background = case.data[FIRST:], case.data.tail(1000)
     runs = [{"output": "log_odds"}, {"output": "log_odds", "points": {"offset": 487.1, "factor": -28.85}}]
     predict = timed(lambda: case.model.predict_proba(rows), 3)[0] / len(rows) * 1e6
-    (old,) = measure(release_1(), case.model, rows[:JUDGED], background, [{}])
-    print_header("scorecard of 30 columns", "predict", "solver", "× predict", "with the check", "release 1")
-    for name, run in zip(("log-odds", "points"), measure(CHECKOUT, case.model, rows, background, runs), strict=True):
-        print_row(name, *map(figure, (predict, run["solve"], run["solve"] / predict, run["total"], old["total"])))
+    print_header("scorecard of 30 columns", "predict", "solver", "× predict", "with the check")
+    for name, run in zip(("log-odds", "points"), measure(case.model, rows, background, runs), strict=True):
+        print_row(name, *map(figure, (predict, run["solve"], run["solve"] / predict, run["total"])))
 
 
 def beside_shap():
@@ -131,7 +125,7 @@ def beside_shap():
         masker = shap.maskers.Independent(background, max_samples=size)
         explainer = shap.TreeExplainer(case.model, masker, model_output="probability")
         seconds, theirs = timed(lambda: explainer.shap_values(rows[:JUDGED], check_additivity=False))  # noqa: B023
-        (ours,) = measure(CHECKOUT, case.model, rows, background, [{"output": "probability"}])
+        (ours,) = measure(case.model, rows, background, [{"output": "probability"}])
         errors = (f"{error(values, truth):.1%}" for values in (theirs, ours["values"]))
         print_row(size, figure(seconds / JUDGED * 1e6), next(errors), figure(ours["total"]), next(errors))
 

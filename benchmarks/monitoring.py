@@ -22,12 +22,12 @@ from shapjobs.config.monitoring import Alerts
 from shapjobs.demo.build import build_demo
 from shapjobs.demo.flights import FEATURES
 from shapjobs.filesystem.local import LocalLocation
+from shapjobs.monitoring.drift.profile import BaselineDay, Profile
+from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.store.staging import Staging
-from shapjobs.tables.base import Labels
+from shapjobs.tables.base import Provenance
 from shapjobs.tables.drift import drift_table
-from shapjobs.tables.drift.profile import BaselineDay, Profile
 from shapjobs.tables.summary import summary_pieces
-from shapjobs.tables.summary.totals import Summary
 
 DEMO = WORK / "demo"
 UNITS = {"sched_dep_time": lambda x: x / 100, "distance": lambda x: x * 1.609, "temp": lambda x: (x - 32) / 1.8}
@@ -73,7 +73,7 @@ def profile(rows):
 
 
 def summarised(values, inputs):
-    labels = Labels(("value",), tuple(FEATURES), "", "", "", 0, "", "", "")
+    labels = Provenance(("value",), tuple(FEATURES), "", "", "", 0, "", "", "")
     summary = Summary.of(values[:, None], inputs, pa.table({}))
     return Profile.of(next(summary_pieces(summary, labels, np.arange(28), np.zeros(28, bool))))
 

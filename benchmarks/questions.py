@@ -6,7 +6,7 @@ python benchmarks/questions.py
 import warnings
 from functools import partial
 
-from common import figure, print_header, print_row, print_setup, timed  # isort: skip
+from common import prepared, figure, print_header, print_row, print_setup, timed  # isort: skip
 
 import numpy as np
 import pyarrow as pa
@@ -15,30 +15,23 @@ from tree_cases import trained
 from trees import carried_over
 from woodelf import WoodelfExplainer
 
-from shapjobs.config.fill import FillSpec
-from shapjobs.config.job import MethodSpec, PlayersSpec
-from shapjobs.config.model import ModelSpec
 from shapjobs.demo.flights import WEATHER
-from shapjobs.explainer.batch import Explainer
-from shapjobs.games.fill import bind_fill
-from shapjobs.models.load import adopt_model
 
 GROUPS = {"weather": WEATHER, "destination": ["dest", "distance", "dest_lat", "dest_lon", "dest_alt", "dest_tz"]}
 
 
 def ours(model, rows, background, groups=None, pairs=False):
-    """Seconds, and the first batch's credits."""
-    loaded = adopt_model(model, ModelSpec(path=""))
-    spec = FillSpec(kind="path_dependent") if background is None else FillSpec(kind="interventional", background="")
-    table = None if background is None else pa.Table.from_pandas(background)
-    fill = bind_fill(spec, loaded, table, PlayersSpec(groups=groups), pairs)
-    encoded, prediction = loaded.encode(pa.Table.from_pandas(rows)), np.zeros((1, 1))
+    """Seconds, and the first batch's attributions."""
+    new_solver, loaded, _ = prepared(
+        model, background, players={"groups": groups}, interactions="all" if pairs else None
+    )
+    encoded, prediction = loaded.encoder.encode(pa.Table.from_pandas(rows)), np.zeros((1, 1))
 
     def solve():
-        solver = Explainer(loaded, fill, MethodSpec(kind="tree")).solver
+        solver = new_solver()
         for start in reversed(range(0, len(rows), solver.batch_rows)):
-            credits = solver.solve(encoded.take(slice(start, start + solver.batch_rows)), prediction)
-        return credits
+            attributions = solver.solve(encoded.take(slice(start, start + solver.batch_rows)), prediction)
+        return attributions
 
     return timed(solve, 3)
 
@@ -57,13 +50,13 @@ def main():
     print_setup("xgboost", "woodelf")
     model, rows, background = trained("depth6")
     print_header("µs a row", "values", "with groups", "values and all pairs", "Woodelf's pairs", "XGBoost's", "lead")
-    for fill, stand_ins in (("interventional", background), ("cover", None)):
-        plain, grouped = ours(model, rows, stand_ins)[0], ours(model, rows, stand_ins, GROUPS)[0]
-        paired, credits = ours(model, rows, stand_ins, pairs=True)
-        peers = [carried_over(partial(woodelf, model, stand_ins), rows, 12_500)[0], None]
-        if stand_ins is None:
+    for fill, fill_rows in (("interventional", background), ("cover", None)):
+        plain, grouped = ours(model, rows, fill_rows)[0], ours(model, rows, fill_rows, GROUPS)[0]
+        paired, attributions = ours(model, rows, fill_rows, pairs=True)
+        peers = [carried_over(partial(woodelf, model, fill_rows), rows, 12_500)[0], None]
+        if fill_rows is None:
             peers[1], theirs = carried_over(partial(own, model), rows, 16)
-            assert np.allclose(2 * theirs[:, *np.triu_indices(28, 1)], credits.pairs[:16, 0], atol=1e-4)
+            assert np.allclose(2 * theirs[:, *np.triu_indices(28, 1)], attributions.pairs[:16, 0], atol=1e-4)
         costs = (figure(seconds and seconds / len(rows) * 1e6) for seconds in (plain, grouped, paired, *peers))
         print_row(fill, *costs, figure(min(filter(None, peers)) / paired))
 

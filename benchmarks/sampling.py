@@ -20,7 +20,7 @@ from sampling_cases import cases
 
 import shapjobs
 from shapjobs.demo.build import build_demo
-from shapjobs.models.xgboost import XGBoostModel
+from shapjobs.models.formats.xgboost import XGBoostPredictor
 
 BUDGETS = (3000, 10_000, 30_000, 100_000, 300_000)
 SIZE, COUNT = 100, 20
@@ -53,13 +53,15 @@ def with_shap(kind, predict, rows, background, budget):
 
 
 def with_shapiq(kind, predict, rows, background, budget):
-    def worths(row, known):
+    def coalition_values(row, known):
         mixed = np.where(np.atleast_2d(known)[:, None, :], row, background)
         return predict(mixed.reshape(-1, len(row))).reshape(-1, SIZE).mean(axis=1)
 
     options = SHAPIQ[kind](rows.shape[1], budget // SIZE)
     estimators = (getattr(shapiq, kind)(n=len(row), random_state=i, **options) for i, row in enumerate(rows))
-    found = (e.approximate(budget // SIZE, partial(worths, row)) for e, row in zip(estimators, rows, strict=True))
+    found = (
+        e.approximate(budget // SIZE, partial(coalition_values, row)) for e, row in zip(estimators, rows, strict=True)
+    )
     return np.array([[values[(i,)] for i in range(rows.shape[1])] for values in found])
 
 
@@ -129,14 +131,14 @@ def compare_with_peers():
 
 def share_of_predict():
     folder, inside = build_demo(WORK / "demo").parent, []
-    score = XGBoostModel.score
+    score = XGBoostPredictor.score
 
     def timed_score(*arguments):
         start, scores = time.perf_counter(), score(*arguments)
         inside.append(time.perf_counter() - start)
         return scores
 
-    XGBoostModel.score = timed_score
+    XGBoostPredictor.score = timed_score
     job = {
         "name": "share",
         "input": {"path": folder / "flights" / "date=2013-01-02"},

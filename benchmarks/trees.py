@@ -1,48 +1,34 @@
 """The tree solver on one core, beside Woodelf, shap, shapiq, each library's own contributions and plain predict.
 
-python benchmarks/trees.py [CASE ...] [--no-peers] [--release-1]
+python benchmarks/trees.py [CASE ...] [--no-peers]
 
 Preparation is included on every side. A peer too slow for all the rows is timed on two smaller
 numbers of rows, and its fixed cost and cost for each row are carried over to the full number.
 """
 
-import os
-import pickle
-import subprocess
 import sys
 import warnings
 
-from common import figure, print_header, print_row, print_setup, release_1, timed  # isort: skip
+from common import figure, print_header, print_row, print_setup, prepared, timed  # isort: skip
 
 import numpy as np
 import pyarrow as pa
 from tree_cases import CASES, trained
-
-from shapjobs.config.fill import FillSpec
-from shapjobs.config.job import MethodSpec
-from shapjobs.config.model import ModelSpec
-from shapjobs.explainer.batch import Explainer
-from shapjobs.games.fill import bind_fill
-from shapjobs.models.load import adopt_model
 
 PEER_SECONDS = 3
 
 
 def ours(model, rows, background):
     """Seconds to prepare, seconds to solve, seconds for the library to predict, and some values."""
-    loaded = adopt_model(model, ModelSpec(path=""))
-    if background is None:
-        fill = bind_fill(FillSpec(kind="path_dependent"), loaded, None)
-    else:
-        fill = bind_fill(FillSpec(kind="interventional", background=""), loaded, pa.Table.from_pandas(background))
-    encoded = loaded.encode(pa.Table.from_pandas(rows), fill.rows)
+    new_solver, loaded, fill = prepared(model, background)
+    encoded = loaded.encoder.encode(pa.Table.from_pandas(rows), fill.rows)
     repeats = 3 if len(rows) > 50_000 else 2
-    preparing, explainer = timed(lambda: Explainer(loaded, fill, MethodSpec(kind="tree")), repeats)
-    step = explainer.solver.batch_rows
+    preparing, solver = timed(new_solver, repeats)
+    step = solver.batch_rows
     batches = [encoded.take(slice(start, start + step)) for start in range(0, len(rows), step)]
     predicting, predictions = timed(lambda: [loaded.predict(batch) for batch in batches], repeats)
-    solving, credits = timed(lambda: list(map(explainer.solver.solve, batches, predictions)), repeats)
-    return preparing, solving, predicting, credits[0].values[:, -1]
+    solving, attributions = timed(lambda: list(map(solver.solve, batches, predictions)), repeats)
+    return preparing, solving, predicting, attributions[0].values[:, -1]
 
 
 def carried_over(explain, rows, first):
@@ -84,20 +70,6 @@ def with_shapiq(model, rows, background):
     return [[values[(i,)] for i in range(rows.shape[1])] for values in found]
 
 
-def in_release_1(model, rows, background):
-    """Seconds to prepare and solve, by release 1's own copy of this script."""
-    script = "import pickle, sys, trees; print(sum(trees.ours(*pickle.load(sys.stdin.buffer))[:2]))"
-    done = subprocess.run(
-        [sys.executable, "-W", "ignore", "-c", script],
-        input=pickle.dumps((model, rows, background)),
-        cwd=release_1() / "benchmarks",
-        env=os.environ | {"PYTHONPATH": str(release_1())},
-        stdout=subprocess.PIPE,
-        check=True,
-    )
-    return float(done.stdout)
-
-
 def peers(case, model, rows, background, expected):
     """µs a row for each peer, with a star where its values differ from ours."""
     runs = {
@@ -137,20 +109,18 @@ def main():
         "lead",
         "× predict",
         "solver alone",
-        "release 1",
     )
     for name in [name for name in sys.argv[1:] if name in CASES] or CASES:
         case = CASES[name]
         model, rows, background = trained(name)
-        for fill, stand_ins in (("interventional", background), ("cover", None)):
-            preparing, solving, predicting, values = ours(model, rows, stand_ins)
+        for fill, fill_rows in (("interventional", background), ("cover", None)):
+            preparing, solving, predicting, values = ours(model, rows, fill_rows)
             skipped = None, ["–"] * 4
-            best, cells = skipped if "--no-peers" in sys.argv else peers(case, model, rows, stand_ins, values)
+            best, cells = skipped if "--no-peers" in sys.argv else peers(case, model, rows, fill_rows, values)
             total = preparing + solving
             times = (figure(seconds / len(rows) * 1e6) for seconds in (predicting, total, preparing))
-            before = in_release_1(model, rows, stand_ins) / len(rows) * 1e6 if "--release-1" in sys.argv else None
             ratios = best and best / total, total / predicting, solving / predicting
-            print_row(case.title, fill, *times, *cells, *map(figure, (*ratios, before)))
+            print_row(case.title, fill, *times, *cells, *map(figure, ratios))
 
 
 if __name__ == "__main__":

@@ -10,9 +10,8 @@ from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
 
 from shapjobs.common.text import fill_in_words
-from shapjobs.pipeline.compute import Progress
+from shapjobs.pipeline.compute.dispatch import Progress
 from shapjobs.pipeline.result import RunResult, State, alerts_in_words, stretches
-from shapjobs.pipeline.stages import mark_as_told
 
 UPDATE_EVERY_SECONDS = 5
 EVENT_SECONDS = 60
@@ -41,7 +40,8 @@ def announce(result: RunResult) -> None:
     key = "shapjobs-" + re.sub(r"[^a-z0-9]+", "-", result.name.lower())
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
-    if missing := [str(day.date) for day in result.days if day.state == State.NO_INPUT]:
+    missing = [str(day.date) for day in result.days if day.state == State.NO_INPUT]
+    if missing:
         get_run_logger().warning("No input has arrived for %s.", ", ".join(missing[-10:]))
         _emit("shapjobs.input.missing", result, {"dates": missing[-100:]})
     for day in result.drifted:
@@ -50,7 +50,6 @@ def announce(result: RunResult) -> None:
         EventsWorker.drain_all(timeout=EVENT_SECONDS)
     # Events are sent in the background and may be dropped. This call raises if the server was not there for them.
     create_markdown_artifact(_summary(result), key=key, description="What this run published")
-    mark_as_told(result)
 
 
 def _emit(event: str, result: RunResult, payload: dict[str, Any]) -> None:

@@ -1,8 +1,7 @@
 """The flows that run a job."""
 
 import datetime as dt
-import os
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -16,35 +15,67 @@ from shapjobs.flows.artifacts import announce, progress_artifact
 
 from shapjobs.common.log import Relay, logging_to
 from shapjobs.common.partition import as_date
-from shapjobs.config.load import JobSource, load_job
+from shapjobs.config.job import Job
+from shapjobs.config.load import load_job
+from shapjobs.config.operations import ScheduleSpec
 from shapjobs.errors import Interrupted, ShapjobsError, gist
-from shapjobs.pipeline import stages
+from shapjobs.pipeline.compute.dispatch import Progress
+from shapjobs.pipeline.driver import Caller, Orchestrator, Result, run_job
+from shapjobs.pipeline.notifications import STOPPED, load_job_to_run, notify_of_failure
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
-from shapjobs.pipeline.webhook import STOPPED, load_job_to_run, queue_findings, tell_of_failure, telling
 
 # What is stale is judged by content, in the plan. Prefect's cache would judge by arguments.
-_stage = task(cache_policy=NO_CACHE, persist_result=False)
+_TASK: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 
-plan = _stage(stages.plan_stage).with_options(name="plan")
-compute = _stage(stages.compute_stage).with_options(name="compute")
-publish = _stage(stages.publish_stage).with_options(name="publish")
-
-_in_memory: ContextVar[JobSource | None] = ContextVar("in_memory", default=None)
-"""A job given as a mapping. It may hold secrets, and a flow's arguments go to Prefect's API."""
+_started_here: ContextVar[tuple[Job, Caller] | None] = ContextVar("started_here", default=None)
+"""Of a run that this process has asked for. A job may hold secrets, and a flow's arguments go to Prefect's API."""
 
 
-def _tell_of_crash(flow: Any, flow_run: Any, state: Any) -> None:
-    """The process that started a run calls this too, so even one that is killed outright is told of."""
+class _Prefect(Orchestrator):
+    def __init__(self, retries: ScheduleSpec | None) -> None:
+        self._retries = retries
+
+    def stage(self, name: str, function: Callable[..., Result], *arguments: Any) -> Result:
+        as_task: Any = task(name=name, **_TASK)(function)
+        return as_task(*map(quote, arguments))  # or Prefect searches each argument for futures
+
+    def with_retries(self, attempt: Callable[[], RunResult]) -> RunResult:
+        if not self._retries:
+            return attempt()
+        options: Any = {"retries": self._retries.retries, "retry_delay_seconds": self._retries.retry_delay_seconds}
+        as_task: Any = task(name="attempt", retry_condition_fn=_is_retryable, **_TASK, **options)(attempt)
+        return as_task()
+
+    def progress(self, also: Progress) -> Progress:
+        return progress_artifact(also)
+
+    def announce(self, result: RunResult) -> bool:
+        announce(result)
+        return True
+
+
+def _is_retryable(task: Any, task_run: Any, state: Any) -> bool:
+    """A refusal or a bad row would be the same on every attempt. Of any other error, nothing is known."""
+    return not isinstance(state.data, ShapjobsError) or state.data.passing
+
+
+def _notify_of_crash(flow: Any, flow_run: Any, state: Any) -> None:
+    """The process that started a run calls this too, so even one that is killed outright is reported."""
     given = flow_run.parameters
     first = as_date(given.get("date") or given.get("first"))
     scheduled_at = flow_run.expected_start_time if given.get("scheduled") else None
     request = Request(first, as_date(given.get("last")) or first, scheduled_at=scheduled_at)
     with suppress(ShapjobsError):
-        tell_of_failure(load_job(_in_memory.get() or given["job"]), request, Interrupted(STOPPED))
+        started_here = _started_here.get()
+        notify_of_failure(started_here[0] if started_here else load_job(given["job"]), request, Interrupted(STOPPED))
 
 
-_FLOW: dict[str, Any] = {"persist_result": False, "on_crashed": [_tell_of_crash], "on_cancellation": [_tell_of_crash]}
+_FLOW: dict[str, Any] = {
+    "persist_result": False,
+    "on_crashed": [_notify_of_crash],
+    "on_cancellation": [_notify_of_crash],
+}
 
 
 @flow(name="shapjobs", **_FLOW)
@@ -65,40 +96,16 @@ def backfill_flow(job: str, first: dt.date, last: dt.date, force: bool = False) 
 
 def _run(path: str, request: Request) -> RunResult:
     """Only a run that nobody is waiting for at a terminal is retried."""
-    job = _in_memory.get() or path
-    loaded = load_job_to_run(job)
-    attempt: Any = _attempt
-    if request.scheduled_at or deployment.id:
-        schedule = loaded.schedule
-        options: Any = {"retries": schedule.retries, "retry_delay_seconds": schedule.retry_delay_seconds}
-        attempt = _stage(_attempt).with_options(name="attempt", retry_condition_fn=_may_pass, **options)
+    job, caller = _started_here.get() or (load_job_to_run(path), Caller())
+    orchestrator = _Prefect(job.schedule if request.scheduled_at or deployment.id else None)
     with logging_to(Relay(get_run_logger())):
-        return telling(loaded, request, lambda: attempt(job, request))
+        return run_job(job, request, caller, orchestrator)
 
 
-def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
-    """A refusal or a bad row would be the same on every attempt. Of any other error, nothing is known."""
-    return not isinstance(state.data, ShapjobsError) or state.data.passing
-
-
-def _attempt(job: JobSource, request: Request) -> RunResult:
-    planned: Any = quote(plan(job, request))  # or Prefect searches the whole plan for futures
-    computed: Any = quote(compute(planned, progress_artifact(stages.watcher.get())))
-    try:
-        result = publish(planned, computed)
-    except ShapjobsError as error:
-        if isinstance(error.result, RunResult):
-            queue_findings(load_job(job), error.result)
-            announce(error.result)
-        raise
-    queue_findings(load_job(job), result)
-    announce(result)
-    return result
-
-
-def run_through_prefect(job: JobSource, request: Request) -> RunResult:
+def run_through_prefect(job: Job, request: Request, caller: Caller) -> RunResult:
     """On the configured API, or else on Prefect's embedded server."""
-    path, token = "a job in memory" if isinstance(job, Mapping) else os.fspath(job), _in_memory.set(job)
+    path = job.file or "a job in memory"
+    token = _started_here.set((job, caller))
     try:
         with temporary_settings({PREFECT_SERVER_ALLOW_EPHEMERAL_MODE: True}):
             if request.first and request.last and request.backfill:
@@ -108,7 +115,7 @@ def run_through_prefect(job: JobSource, request: Request) -> RunResult:
         if "reach API" not in str(error):
             raise
         failure = Interrupted(f"Prefect: {gist(error)}. Start it, or set PREFECT_API_URL to nothing.")
-        tell_of_failure(load_job_to_run(job), request, failure)
+        notify_of_failure(job, request, failure)
         raise failure from None
     finally:
-        _in_memory.reset(token)
+        _started_here.reset(token)

@@ -11,12 +11,14 @@ import pyarrow as pa
 from dotenv import dotenv_values
 
 from shapjobs.common.partition import as_date, as_time
+from shapjobs.config.job import Job
 from shapjobs.config.load import JobSource
 from shapjobs.errors import JobRefused, storage_faults
 from shapjobs.filesystem.locate import locate
+from shapjobs.pipeline.driver import Caller, Orchestrator, run_job
+from shapjobs.pipeline.notifications import load_job_to_run
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
-from shapjobs.pipeline.stages import mark_as_told, run_stages
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions, read_table
 
@@ -38,23 +40,21 @@ def run(
 
     Raises JobRefused before any work, or RunFailed during it.
     """
-    result = run_untold(job, date, to, force, prefect)
-    mark_as_told(result)
-    return result
+    return run_for(Caller(), load_job_to_run(job), request_for(date, to, force), prefect)
 
 
-def run_untold(
-    job: JobSource, date: dt.date | str | None, to: dt.date | str | None, force: bool, prefect: bool | None
-) -> RunResult:
-    """For a caller that has yet to pass on the result's alerts."""
+def request_for(date: dt.date | str | None, to: dt.date | str | None, force: bool) -> Request:
     if to and not date:
         raise JobRefused("`to` needs a first `date`.")
-    request = Request(as_date(date), as_date(to or date), force, backfill=bool(to))
+    return Request(as_date(date), as_date(to or date), force, backfill=bool(to))
+
+
+def run_for(caller: Caller, job: Job, request: Request, prefect: bool | None) -> RunResult:
     if prefect or (prefect is None and prefect_configured()):
         from shapjobs.flows.explain import run_through_prefect
 
-        return run_through_prefect(job, request)
-    return run_stages(job, request)
+        return run_through_prefect(job, request, caller)
+    return run_job(job, request, caller, Orchestrator())
 
 
 def read(

@@ -6,7 +6,7 @@ import pytest
 
 from shapjobs.filesystem import local
 from shapjobs.filesystem.remote import RemoteLocation
-from shapjobs.pipeline import stages
+from shapjobs.pipeline import driver
 
 CHANGES = [(local.LocalLocation, name) for name in ("writer", "touch", "create", "remove", "link_from")]
 CHANGES += [(local, "_exchange"), (local, "_sync"), (local.Path, "rename")]
@@ -39,12 +39,12 @@ def killed_at(step, error=Killed):
 
 @contextmanager
 def killed_while_publishing(step, error=Killed):
-    def publish(*arguments, original=stages.publish):
+    def publish(*arguments, original=driver.publish):
         stack.enter_context(killed_at(step, error))
         return original(*arguments)
 
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        patch.setattr(stages, "publish", publish)
+        patch.setattr(driver, "publish", publish)
         yield
 
 

@@ -13,10 +13,10 @@ def coalitions(count):
 
 def shapley(worth, count):
     """`worth` maps each coalition to a number or an array. Returns one credit for each player."""
-    credits = []
+    attributions = []
     for player in range(count):
         others = [other for other in range(count) if other != player]
-        credits.append(
+        attributions.append(
             sum(
                 factorial(size)
                 * factorial(count - size - 1)
@@ -26,10 +26,10 @@ def shapley(worth, count):
                 for known in combinations(others, size)
             )
         )
-    return np.array(credits)
+    return np.array(attributions)
 
 
-def background_worth(predict, row, background, players=None):
+def background_game(predict, row, background, players=None):
     """The mean prediction with a coalition's columns from `row`, a one-row frame, and the rest from the background."""
     players = players or [[name] for name in background.columns]
     both, size = pd.concat([background, row], ignore_index=True), len(background)
@@ -45,11 +45,11 @@ def background_worth(predict, row, background, players=None):
 def against_background(predict, rows, background, players=None):
     """(rows, players) or (rows, players, outputs)."""
     count = len(players or background.columns)
-    worths = (background_worth(predict, rows.iloc[[i]], background, players) for i in range(len(rows)))
-    return np.array([shapley(worth, count) for worth in worths])
+    coalition_values = (background_game(predict, rows.iloc[[i]], background, players) for i in range(len(rows)))
+    return np.array([shapley(worth, count) for worth in coalition_values])
 
 
-def cover_worth(forest, inputs, count, player_of=None):
+def cover_game(forest, inputs, count, player_of=None):
     """Follow a known input down a tree, and average over both branches by cover at an unknown one."""
 
     def expected(node, known):

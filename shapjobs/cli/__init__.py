@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +13,8 @@ import typer
 from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Json, Output, Prefect, Verbose
 from shapjobs.cli.signals import stop_on_signals
 from shapjobs.cli.terminal import showing_log, showing_notices
-from shapjobs.errors import DriftAlerted, JobRefused, ShapjobsError, storage_faults
+from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
+from shapjobs.errors import JobRefused as JobRefused
 
 _owns_process = False  # another program may call `dispatch`
 
@@ -109,22 +110,25 @@ def backfill(
 def _run(
     job: Path, span: tuple[str | None, str | None], force: bool, prefect: bool, fail_on_drift: bool, as_json: bool
 ) -> None:
-    with suppress(JobRefused):  # the run refuses it too, and tells its webhook
-        _job(job, to_run=True)
-
     from shapjobs import api
     from shapjobs.cli.progress import showing_progress
     from shapjobs.cli.results import show_run
-    from shapjobs.pipeline.result import alerts_in_words
-    from shapjobs.pipeline.stages import mark_as_told
+    from shapjobs.pipeline.driver import Caller
+    from shapjobs.pipeline.notifications import load_job_to_run
+    from shapjobs.pipeline.result import RunResult, alerts_in_words
 
+    def report(result: RunResult) -> None:
+        progress_bar.close()
+        show_run(result, as_json)
+        sys.stdout.flush()
+
+    request = api.request_for(*span, force)
+    loaded = _fitted(load_job_to_run(job), to_run=True)
     # A failure is one message here; Prefect's API still gets the flow's whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    with showing_progress():
-        result = api.run_untold(job.absolute(), *span, force, prefect or None)
-    show_run(result, as_json)
-    sys.stdout.flush()
-    mark_as_told(result)
+    with ExitStack() as progress_bar:
+        caller = Caller(progress_bar.enter_context(showing_progress()), report)
+        result = api.run_for(caller, loaded, request, prefect or None)
     named = [day for day in result.days if day.alerts] if span[0] else []  # also where nothing had to be redone
     if fail_on_drift and (drifted := named or result.drifted):
         raise DriftAlerted(f"the tables are published, but drift alerted: {alerts_in_words(drifted)}")
@@ -162,7 +166,7 @@ def forget(
     """Erase the rows that have these keys, for good. Needs SHAPJOBS_ERASURE_SECRET."""
     from shapjobs.cli.results import show_forgotten
     from shapjobs.config.load import load_job
-    from shapjobs.pipeline import forget as pipeline
+    from shapjobs.pipeline.erasure import forget as pipeline
 
     show_forgotten(pipeline.forget(load_job(job), keys, by or [], dry_run), as_json)
 
@@ -266,11 +270,15 @@ def schema() -> None:
     say_json(job_schema())
 
 
-def _job(path: Path, to_run: bool = False) -> Any:
-    from shapjobs.cli.process import fit_process_to
+def _job(path: Path) -> Any:
     from shapjobs.config.load import load_job
 
-    job = load_job(path)
+    return _fitted(load_job(path), to_run=False)
+
+
+def _fitted(job: Any, to_run: bool) -> Any:
+    from shapjobs.cli.process import fit_process_to
+
     if _owns_process:
         fit_process_to(job, to_run)
     return job

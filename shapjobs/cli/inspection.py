@@ -8,10 +8,11 @@ import pyarrow as pa
 from shapjobs.config.data import Data
 from shapjobs.config.model import ModelSpec
 from shapjobs.errors import JobRefused
-from shapjobs.models.base import Model, NamelessModel, UnknownLevels, UnknownRounds, UnknownSentinel
+from shapjobs.models.files import NamelessModel, UnknownLevels, UnknownRounds, UnknownSentinel
+from shapjobs.models.isolation.unlisted import UnlistedFile
 from shapjobs.models.load import open_model
-from shapjobs.models.unlisted import UnlistedFile
-from shapjobs.pipeline.prepare import TYPICAL_ROWS, examples_from
+from shapjobs.models.model import Model
+from shapjobs.pipeline.recipes.prepare import TYPICAL_ROWS, examples_from
 from shapjobs.sources.dataset import Dataset, open_dataset
 from shapjobs.sources.reader import head
 from shapjobs.sources.registry import open_source
@@ -49,7 +50,7 @@ def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> Findi
         raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
     dataset.schema(dict.fromkeys(model.features, "the model takes"))
     return Findings(
-        spec=model.spec.model_copy(update={"format": spec.format or model.spec.format}),
+        spec=spec.model_copy(update=dict(model.spec) | {"path": spec.path, "format": spec.format or model.spec.format}),
         features=model.features,
         files=tuple(spec.files),
         other_output="probability" if model.has_probability else "response",

@@ -3,11 +3,10 @@
 import datetime as dt
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from shapjobs.cli.terminal import log
-from shapjobs.pipeline.stages import watcher
 
 LOG_EVERY_SECONDS = 10
 
@@ -26,8 +25,9 @@ class _Pace:
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    pace, next_line = _Pace(), 0.0
+def showing_progress() -> Iterator[Callable[[int, int], None]]:
+    pace = _Pace()
+    next_line = 0.0
 
     def to_log(done: int, total: int) -> None:
         nonlocal next_line
@@ -46,5 +46,4 @@ def showing_progress() -> Iterator[None]:
             columns = SpinnerColumn(), BarColumn(bar_width=20), TextColumn("{task.description}")
             bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
             line = bar.add_task("planning", total=None)
-        stack.callback(watcher.reset, watcher.set(to_bar if sys.stderr.isatty() else to_log))
-        yield
+        yield to_bar if sys.stderr.isatty() else to_log

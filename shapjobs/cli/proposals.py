@@ -9,8 +9,8 @@ import pyarrow as pa
 from shapjobs.common.columns import INSTANT, ZONELESS, is_text
 from shapjobs.errors import JobRefused
 from shapjobs.sources.dataset import Dataset
-from shapjobs.sources.day_folders import partition_date
-from shapjobs.sources.days import NO_DAY, DayRule
+from shapjobs.sources.days.folders import partition_date
+from shapjobs.sources.days.rule import NO_DAY, DayRule
 from shapjobs.sources.reader import head
 
 SAMPLE_ROWS = 1000
@@ -22,7 +22,8 @@ def propose_days(dataset: Dataset, features: Collection[str]) -> tuple[str | Non
     """The `date_column`, `date_from`, and whether that holds times that are "zoned" or "zoneless"."""
     first = dataset.files[0].name
     folders = dataset.source.folders(first)
-    if named := [column for column in folders if partition_date(first, column)]:
+    named = [column for column in folders if partition_date(first, column)]
+    if named:
         return named[0], [], ""
     in_folders = _calendar(folders)
     others = [

@@ -3,7 +3,7 @@
 from shapjobs.cli.terminal import say, say_fields, say_json
 from shapjobs.common.text import fill_in_words, size_in_words
 from shapjobs.errors import RunFailed
-from shapjobs.pipeline.forget import Forgotten
+from shapjobs.pipeline.erasure.forget import Forgotten
 from shapjobs.pipeline.result import DayResult, RunResult, alerts_in_words, stretches
 from shapjobs.reports.outline import Outline
 from shapjobs.reports.status import Status, Verification
@@ -132,7 +132,8 @@ def _say_forgotten(done: Forgotten) -> None:
     def counts(rows: dict[str, int]) -> str:
         return ", ".join(f"{count:,} of {table}" for table, count in rows.items()) or "none"
 
-    keys, erased = f"{done.keys:,} key(s) of {', '.join(done.columns)}", "to erase" if done.dry_run else "erased"
+    keys = f"{done.keys:,} key(s) of {', '.join(done.columns)}"
+    erased = "to erase" if done.dry_run else "erased"
     days = f" of the days up to {done.until}" if done.until else ""
     say(f"Nothing was changed. For {keys}:" if done.dry_run else f"Forgot {keys}. Later runs leave them out{days}.")
     say_fields(

@@ -37,11 +37,12 @@ def write_job_file(
         raise JobRefused(f"{job} already exists. Name another file: shapjobs init other.yaml ...")
     if fill:
         _check_fill(fill, background, estimator)
-    rows, stand_ins = _data(data), background and _data(background)
+    rows = _data(data)
+    fill_rows = background and _data(background)
     source = open_source(rows)
     files = all_files(source)
     dataset = open_dataset(source, dict(list(files.items())[-TABLE_FILES:]) if source.snapshot else files)
-    found = inspect(_model_section(model, model_format, dataset), dataset, stand_ins or None)
+    found = inspect(_model_section(model, model_format, dataset), dataset, fill_rows or None)
     spec, features = found.spec, found.features
     date_column, date_from, times = propose_days(dataset, features)
     uncoded = [name for name, levels in spec.categories.items() if levels == "codes"]
@@ -50,7 +51,7 @@ def write_job_file(
         name=_name(model),
         data=_place(rows, job),
         model=_relative(model, job),
-        background=stand_ins and _place(stand_ins, job),
+        background=fill_rows and _place(fill_rows, job),
         format=spec.format,
         found=found,
         fill=fill,
@@ -108,7 +109,8 @@ def _template() -> jinja2.Template:
 
 
 def _data(address: str) -> Data:
-    if found := re.fullmatch(r"iceberg:/*([^./]+)[./](.+)", address):
+    found = re.fullmatch(r"iceberg:/*([^./]+)[./](.+)", address)
+    if found:
         return Data(iceberg=IcebergTable(catalog=found[1], table=found[2]))
     return Data(path=address)
 

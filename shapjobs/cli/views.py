@@ -56,7 +56,8 @@ def show_history(days: list["KeyDay"], top: int) -> None:
 
 def _moves(day: "KeyDay", most: int) -> str:
     said = [_move(move) for move in day.moves[:most]]
-    if rest := day.moves[most:]:
+    rest = day.moves[most:]
+    if rest:
         said.append(f"{len(rest)} others {sum(move.change for move in rest):+.2g}")
     if day.base_change:
         said.append(f"the base value {day.base_change:+.3g}")
@@ -65,13 +66,15 @@ def _moves(day: "KeyDay", most: int) -> str:
 
 def _move(move: "Move") -> str:
     error = f" ± {1.96 * move.std_error:.2g}" if move.std_error else ""
-    before, after = brief(move.before, 16), brief(move.after, 16)
+    before = brief(move.before, 16)
+    after = brief(move.after, 16)
     return f"{brief(move.feature)} {move.change:+.3g}{error}" + (f" ({before} to {after})" if before != after else "")
 
 
 def _waterfall(row: Row, found: list[Step]) -> Table:
     ends = [row.base_value, row.prediction, *(step.start + step.value for step in found)]
-    low, span = min(ends), (max(ends) - min(ends)) or 1
+    low = min(ends)
+    span = (max(ends) - min(ends)) or 1
 
     def bar(start: float, stop: float, sign: str, style: str) -> Text:
         left, right = sorted(round((x - low) / span * BAR_WIDTH) for x in (start, stop))
@@ -100,7 +103,7 @@ def show_comparison(comparison: "Comparison", page: str) -> None:
     for proxy in comparison.proxies:
         kind = "is never used" if proxy.model_input else "is not a model input"
         verdict = ": a proxy" if proxy.flagged else ""
-        say(f"  {brief(proxy.feature)} {kind}, and earns {proxy.share:.1%} of the conditional credit{verdict}")
+        say(f"  {brief(proxy.feature)} {kind}, and earns {proxy.share:.1%} of the conditional attribution{verdict}")
     if not comparison.proxies:
         say("  the model uses every input; add a column to input.keep to audit it")
     say(f"Page: {page}")

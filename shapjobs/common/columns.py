@@ -150,3 +150,8 @@ def _zoned(text: str, kind: pa.TimestampType) -> pa.Scalar:
         return pa.scalar(text).cast(kind)
     except pa.ArrowInvalid:
         return pc.assume_timezone(pa.scalar(text).cast(pa.timestamp(kind.unit)), kind.tz)
+
+
+def is_present(column: pa.ChunkedArray) -> np.ndarray:
+    """False for null and for NaN."""
+    return ~pc.is_null(decoded(column), nan_is_null=is_number(column.type)).to_numpy()

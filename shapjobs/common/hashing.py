@@ -47,7 +47,8 @@ def _bits_of_values(array: pa.Array) -> np.ndarray:
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         numbers = array.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
         bits = numbers.view(np.uint64)
-        if (large := too_large(array)).any():
+        large = too_large(array)
+        if large.any():
             return np.where(large, array.fill_null(0).to_numpy().view(np.uint64), bits)
         return bits
     text = (array.cast(pa.string()) if pa.types.is_decimal(kind) else decoded(array)).cast(pa.large_binary())

@@ -54,7 +54,9 @@ class Kernel:
         # Numba sees a change in the kernel's own file, but not in the files of what it calls.
         function.__qualname__ += f"_{_digest(function.__module__)}"
         update_wrapper(self, function)
-        self._function, self._options, self._dispatcher = function, options, None
+        self._function = function
+        self._options = options
+        self._dispatcher = None
 
     def __call__(self, *arguments: Any) -> Any:
         return (self._dispatcher or self.dispatcher)(*arguments)
@@ -93,7 +95,8 @@ def _in_turn(load_or_compile: Callable[[Any], Any], lock: Path, signature: Any) 
 
     with global_compiler_lock, ExitStack() as stack:
         with suppress(OSError):  # some file systems have no locks
-            stack.callback(os.close, descriptor := os.open(lock, os.O_RDONLY | os.O_CREAT, 0o666))
+            descriptor = os.open(lock, os.O_RDONLY | os.O_CREAT, 0o666)
+            stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         return load_or_compile(signature)
 

@@ -14,7 +14,8 @@ def sentinel_in(numbers: np.ndarray) -> float | None:
     if len(values) < 2:
         return None
     for end, neighbour in ((0, 1), (-1, -2)):
-        value, others = float(values[end]), np.delete(counts, end)
+        value = float(values[end])
+        others = np.delete(counts, end)
         if value not in SENTINELS or counts[end] < LEAST_SHARE * len(numbers):
             continue
         if value == -1:  # also an ordinary step of a short scale

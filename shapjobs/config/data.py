@@ -39,7 +39,7 @@ Filters = Annotated[
 
 class BadRows(Section):
     max_fraction: float = Field(0, ge=0, le=1)
-    """The share of rows that may be set aside before the run fails."""
+    """The share of rows that may be rejected before the run fails."""
 
 
 class IcebergTable(Section):
@@ -68,7 +68,7 @@ class Data(Section):
         return f"{self.iceberg.catalog}.{self.iceberg.table}" if self.iceberg else self.path
 
 
-class InputSpec(Data):
+class InputSettings(Section):
     keys: Names = []
     """Columns that identify a row. Without them, rows carry source_file and source_row."""
     keep: Annotated[
@@ -127,8 +127,16 @@ class InputSpec(Data):
         return self
 
 
-class Background(Data):
+class InputSpec(InputSettings, Data):
+    pass
+
+
+class BackgroundSettings(Section):
     rows: int | None = Field(None, gt=0)
     """Take a seeded sample of this many rows. The default is every row."""
     seed: int = Field(0, ge=0, lt=2**63)
     filters: Filters = []
+
+
+class Background(BackgroundSettings, Data):
+    pass

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shapjobs.config.data import Background
+from shapjobs.config.data import Background, BackgroundSettings
 from shapjobs.config.section import Names, Section, Value
 
 FILL_CHOICES = """\
@@ -14,19 +14,16 @@ A Shapley value depends on what stands in for a missing input, so the job must d
   fill: {kind: reference, reference: {feature: value, ...}}
       Why does it differ from this one row?
   fill: {kind: conditional, estimator: forest, background: {path: train}}
-      What does each input reveal about the prediction? Proxies of other inputs earn credit too.
+      What does each input reveal about the prediction? Proxies of other inputs earn attribution too.
   fill: {kind: path_dependent}
       Why does it differ from the training data, as the trees' cover records it? Needs no data."""
 
 
-class FillSpec(Section):
+class FillSettings(Section):
     kind: Literal["reference", "interventional", "conditional", "path_dependent", "causal"]
     estimator: Literal["matching", "gaussian", "copula", "forest"] | None = None
     """How a missing input is drawn given the known ones."""
-    background: Annotated[
-        Background | None,
-        BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given, Background | str | None),
-    ] = None
+    background: BackgroundSettings | None = None
     reference: dict[str, Value] | Literal["zeros", "mean", "median"] | None = None
 
     order: list[Names] | None = Field(None, min_length=1)
@@ -47,7 +44,9 @@ class FillSpec(Section):
         if self.kind != "reference" and self.reference is not None:
             raise ValueError(f"kind {self.kind} takes no `reference`; remove it, or use kind: reference")
         if self.kind in ("conditional", "causal") and self.estimator is None:
-            raise ValueError("needs an `estimator`: matching, gaussian, copula, or forest for mixed columns with gaps")
+            raise ValueError(
+                "needs an `estimator`: matching, gaussian, copula, or forest for mixed columns with missing values"
+            )
         if self.kind not in ("conditional", "causal") and self.estimator:
             raise ValueError(f"kind {self.kind} takes no `estimator`; remove it, or use kind: conditional")
         if self.reads_background and self.background is None:
@@ -65,3 +64,10 @@ class FillSpec(Section):
         if self.order and len(self.confounded or ()) != len(self.order):
             raise ValueError(f"needs `confounded`: true or false for each of the {len(self.order)} groups of `order`")
         return self
+
+
+class FillSpec(FillSettings):
+    background: Annotated[
+        Background | None,
+        BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given, Background | str | None),
+    ] = None

@@ -1,53 +1,19 @@
-"""A whole job, and its short sections. Each class is one section of the job file."""
+"""A whole job: its settings, and where and when it runs. Each class is one section of the job file."""
 
 import datetime as dt
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from shapjobs.config.data import InputSpec
 from shapjobs.config.fill import FillSpec
 from shapjobs.config.model import ModelSpec
-from shapjobs.config.monitoring import MonitorSpec, ReasonsSpec
+from shapjobs.config.monitoring import MonitorSpec
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
-from shapjobs.config.section import Address, Names, Section
+from shapjobs.config.section import Address, Section
+from shapjobs.config.settings import OutputSettings, Settings
 from shapjobs.errors import JobRefused
-
-MAX_SAMPLES = 10_000_000
-
-
-class PlayersSpec(Section):
-    groups: dict[str, Annotated[Names, Field(min_length=1)]] = {}
-    """Columns that enter a coalition together and get one credit."""
-    links: list[tuple[str, str]] | None = None
-    """The pairs of players that can cooperate. They must connect all players."""
-
-
-class InteractionsSpec(Section):
-    top: Literal["all"] | Annotated[int, Field(gt=0)]
-    """How many of each row's pairs to write, the strongest first."""
-
-
-class MethodSpec(Section):
-    kind: Literal["auto", "tree", "additive", "exact", "sampled"] = "auto"
-    seed: int = Field(0, ge=0, lt=2**63)
-    samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
-    """Random orders for each row. The default is 400, or as few as give the same error."""
-    target_std_error: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """Go on until every standard error of the row is at most this."""
-    max_samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
-    """Where a row stops short of its target. The default is 20,000."""
-    memory_mb: int = Field(512, ge=1)
-    """What one worker may keep of the tree solver's tables. The rest are rebuilt for each batch."""
-
-    @model_validator(mode="after")
-    def _one_budget(self) -> Self:
-        if self.samples and (self.target_std_error or self.max_samples):
-            raise ValueError("give either `samples`, or `target_std_error` with `max_samples`")
-        if self.max_samples and not self.target_std_error:
-            raise ValueError("`max_samples` needs a `target_std_error`; for a fixed number, write `samples`")
-        return self
 
 
 class MirrorSpec(Section):
@@ -55,9 +21,8 @@ class MirrorSpec(Section):
     path: Address
 
 
-class OutputSpec(Section):
+class OutputSpec(OutputSettings):
     path: Address
-    layout: Literal["nested", "wide"] = "nested"
     mirror: MirrorSpec | None = None
     """Each table also as a Delta table, at <path>/<table>."""
     keep_days: int | None = Field(None, gt=0, le=36_600)
@@ -66,7 +31,7 @@ class OutputSpec(Section):
     """For how many days after they were replaced to keep a day's earlier rows. The default is for ever."""
 
 
-class Job(Section):
+class Job(Settings):
     """A shapjobs job."""
 
     name: str = Field(min_length=1, max_length=100)
@@ -74,17 +39,8 @@ class Job(Section):
     model: ModelSpec
     fill: FillSpec
     """What stands in for a missing input. There is no default."""
-    method: MethodSpec = MethodSpec()
-    players: PlayersSpec = PlayersSpec()
-    interactions: Annotated[
-        InteractionsSpec | None,
-        BeforeValidator(
-            lambda given: {"top": given} if given == "all" else given, InteractionsSpec | Literal["all"] | None
-        ),
-    ] = None
     output: OutputSpec
     monitor: MonitorSpec = MonitorSpec()
-    reasons: ReasonsSpec | None = None
     cluster: ClusterSpec = ClusterSpec()
     schedule: ScheduleSpec = ScheduleSpec()
     _file: str | None = None
@@ -102,7 +58,8 @@ class Job(Section):
 
     def loaded_from(self, file: str | None, dated_models: Sequence[tuple[dt.date, ModelSpec]]) -> Self:
         job = self.model_copy()
-        job._file, job._dated_models = file, tuple(dated_models)
+        job._file = file
+        job._dated_models = tuple(dated_models)
         return job
 
     def on(self, date: dt.date | None) -> Self:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from shapjobs.config import text
-from shapjobs.config.fill import FILL_CHOICES, FillSpec
+from shapjobs.config.fill import FILL_CHOICES, FillSettings
 from shapjobs.config.job import Job
 from shapjobs.config.model import FirstDay, ModelSpec
 from shapjobs.config.monitoring import ADVERSE_CHOICES, MonitorSpec
@@ -43,7 +43,8 @@ def load_job(source: JobSource) -> Job:
 
 
 def _job(settings: dict[str, Any], file: str | None) -> Job:
-    folder, entries = Path(file).parent if file else Path.cwd(), settings.get("model")
+    folder = Path(file).parent if file else Path.cwd()
+    entries = settings.get("model")
     if not (isinstance(entries, list | tuple) and entries):
         return _anchored(validated(Job, settings), folder).loaded_from(file, ())
     dated: list[tuple[dt.date, ModelSpec]] = []
@@ -82,8 +83,10 @@ def webhook_of(source: JobSource) -> tuple[str, str] | None:
             settings, name = source, "job"
         else:
             with Path(source).open("rb") as file:
-                settings, name = text.parse(file.read(text.MAX_BYTES + 1), strict=False), Path(source).stem
-        if address := validated(MonitorSpec, {"webhook": settings["monitor"]["webhook"]}).webhook:
+                settings = text.parse(file.read(text.MAX_BYTES + 1), strict=False)
+                name = Path(source).stem
+        address = validated(MonitorSpec, {"webhook": settings["monitor"]["webhook"]}).webhook
+        if address:
             return str(settings.get("name") or name)[:100], address.get_secret_value()
     return None
 
@@ -156,7 +159,8 @@ def _with_files_found(model: ModelSpec, folder: Path) -> ModelSpec:
 
 def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
     section, keys = _locate(root, detail["loc"])
-    key, last = ".".join(keys), str(detail["loc"][-1]) if detail["loc"] else ""
+    key = ".".join(keys)
+    last = str(detail["loc"][-1]) if detail["loc"] else ""
     if detail["type"] == "extra_forbidden":
         known = [field.alias or name for name, field in section.model_fields.items()]
         hint = suggest(last, known) or f" The keys here are {', '.join(known)}."
@@ -166,13 +170,18 @@ def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
         return ".".join([*keys, name]), f"unknown key.{hint}"
     if key == "reasons.adverse":
         return key, f"{'is missing' if detail['type'] == 'missing' else 'is not understood'}. {ADVERSE_CHOICES}"
-    if (key == "fill" and detail["type"] in ("missing", "model_type")) or (section is FillSpec and last == "kind"):
+    if (key == "fill" and detail["type"] in ("missing", "model_type")) or (
+        issubclass(section, FillSettings) and last == "kind"
+    ):
         fault = "is missing" if detail["type"] == "missing" else "is not understood"
         return key, f"{fault}. {FILL_CHOICES}"
     if detail["type"] == "missing":
         return key, "is missing" if last in keys else "a condition is [column, operator, value]"
     if detail["type"] == "model_type":
-        return key, f"should hold keys, such as {next(iter(section.model_fields))}"
+        return (
+            key,
+            f"should hold keys, such as {'path' if 'path' in section.model_fields else next(iter(section.model_fields))}",
+        )
     return key, detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
 
 

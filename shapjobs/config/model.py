@@ -44,8 +44,7 @@ class FirstDay(Section):
     """In a list of models: the first day that this one scored."""
 
 
-class ModelSpec(Section):
-    path: Address
+class ModelSettings(Section):
     format: Literal["xgboost", "lightgbm", "catboost", "onnx", "sklearn", "mlflow", "python"] | None = None
     """Needed for sklearn, mlflow and python, which run code. The others are recognised."""
     version_column: str | None = None
@@ -58,8 +57,7 @@ class ModelSpec(Section):
     """For output loss: the column of true labels. A row waits while its label is null."""
     loss: Literal["log", "squared"] | None = None
     """The default is log for a classifier, and otherwise squared. A function must say which."""
-    minus: "ModelSpec | None" = None
-    """Another model, whose output is subtracted. It takes this one's `output` and `points` unless it has its own."""
+    minus: "ModelSettings | None" = None
     classes: Annotated[dict[str, str], BeforeValidator(_as_labels)] = {}
     """For minus: which of the other model's classes each of its own is, where their labels differ."""
     points: Points | None = None
@@ -75,7 +73,7 @@ class ModelSpec(Section):
     missing: Annotated[float | None, BeforeValidator(_yaml_nan)] = None
     """The number that meant 'missing' in training, or nan if none did. XGBoost 2 and later do not save it."""
     gaps: dict[str, Literal["none", "nan", "na"]] = {}
-    """What a column's gaps were in training, for a model that tells None, NaN and pandas' NA apart."""
+    """What a column's missing values were in training, for a model that tells None, NaN and pandas' NA apart."""
     pickled_with: str | None = None
     """The other version of scikit-learn that saved the model, once you have checked that it predicts the same here."""
     iterations: Literal["best", "all"] | Annotated[int, Field(gt=0)] | None = None
@@ -84,9 +82,6 @@ class ModelSpec(Section):
     """The column of base margins or initial scores."""
     must_match: MustMatch | None = None
     """Fail if a stored score is not this model's."""
-
-    def of_version(self, version: str) -> Self:
-        return self.model_copy(update={"path": self.path.replace(VERSION, version)}) if version else self
 
     @property
     def levels(self) -> dict[str, list[Any]]:
@@ -123,12 +118,28 @@ class ModelSpec(Section):
             raise ValueError("`function` needs format: python")
         if self.files and self.format not in ("python", "sklearn"):
             raise ValueError("`files` needs format: python or sklearn")
-        if self.path and bool(self.version_column) != (VERSION in self.path):
-            raise ValueError(f"`version_column` and {VERSION} in the `path` go together")
-        if self.path.startswith(REGISTRY_SCHEMES) and self.format != "mlflow":
-            raise ValueError("a model in MLflow needs `format: mlflow`, since loading it may run code")
         if any(name.startswith("/") or ".." in name.split("/") for name in self.files):
             raise ValueError("`files` must lie in the folder of the model's own file, or below it")
         if self.offset_column and self.output == "probability":
             raise ValueError("an `offset_column` is added to the raw output; remove it, or use output: raw or response")
+        return self
+
+
+class ModelPath(Section):
+    path: Address
+
+
+class ModelSpec(ModelSettings, ModelPath):
+    minus: "ModelSpec | None" = None
+    """Another model, whose output is subtracted. It takes this one's `output` and `points` unless it has its own."""
+
+    def of_version(self, version: str | None) -> Self:
+        return self.model_copy(update={"path": self.path.replace(VERSION, version)}) if version else self
+
+    @model_validator(mode="after")
+    def _path_fits(self) -> Self:
+        if self.path and bool(self.version_column) != (VERSION in self.path):
+            raise ValueError(f"`version_column` and {VERSION} in the `path` go together")
+        if self.path.startswith(REGISTRY_SCHEMES) and self.format != "mlflow":
+            raise ValueError("a model in MLflow needs `format: mlflow`, since loading it may run code")
         return self

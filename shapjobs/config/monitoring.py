@@ -71,18 +71,21 @@ def _web_address(secret: SecretStr) -> SecretStr:
     return SecretStr(address)
 
 
-class MonitorSpec(Section):
+class MonitorSettings(Section):
     baseline: Baseline = Baseline()
     segments: Names = []
     """Input columns by whose values the summary is also broken down."""
     alerts: Alerts = Alerts()
-    webhook: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
-    """Where to POST drift, failures and missing input. It is a secret, so write it as ${ALERT_URL}."""
 
     def for_players(self, players: Collection[str]) -> Self:
         """Without what it says of the features of another model."""
         alerts = self.alerts.model_copy(update={"ignore": [name for name in self.alerts.ignore if name in players]})
         return self.model_copy(update={"alerts": alerts})
+
+
+class MonitorSpec(MonitorSettings):
+    webhook: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
+    """Where to POST drift, failures and missing input. It is a secret, so write it as ${ALERT_URL}."""
 
 
 class Code(Section):
@@ -118,7 +121,7 @@ class ReasonsSpec(Section):
         return self
 
 
-def named_players(reasons: ReasonsSpec | None, monitor: MonitorSpec) -> set[str]:
+def named_players(reasons: ReasonsSpec | None, monitor: MonitorSettings) -> set[str]:
     """The features and groups that these sections speak of."""
     in_codes = {name for code in reasons.codes.values() for name in code.features} if reasons else set()
     excluded = set(reasons.exclude) - reasons.codes.keys() if reasons else set()

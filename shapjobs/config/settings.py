@@ -1,60 +1,105 @@
-"""The keys of a job that decide its tables, as the plain JSON that is stored with them.
+"""The keys of a job that decide what is computed. They are stored with each day.
 
-A key that has its default is left out. So a new key changes nothing that is stored, until a job uses it.
+`Job` adds the keys that say where and when it runs. In the same way, each section named `...Spec` adds its paths and
+secrets to the `...Settings` class that is stored of it.
 """
 
 import json
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from shapjobs.config.job import Job
+from shapjobs.config.data import InputSettings
+from shapjobs.config.fill import FillSettings
+from shapjobs.config.model import ModelSettings
+from shapjobs.config.monitoring import MonitorSettings, ReasonsSpec
+from shapjobs.config.section import Names, Section
 from shapjobs.errors import JobRefused
 
-Settings = dict[str, Any]
-
-_WHERE_AND_WHEN: Any = {
-    **dict.fromkeys(("name", "cluster", "schedule"), True),
-    "input": {"path", "iceberg"},
-    "model": {"path": True, "minus": {"path"}},
-    "fill": {"background": {"path", "iceberg"}},
-    "output": {"path", "mirror", "keep_days", "keep_replaced_days"},
-}
+MAX_SAMPLES = 10_000_000
 
 
-def settings_of(job: Job) -> Settings:
-    settings = essential_settings(job)
-    if minus := job.model.minus:  # its default is the other model's output, so even `raw` must be kept
-        settings["model"]["minus"] |= minus.model_dump(mode="json", include={"output"}, exclude_unset=True)
-    return settings
+class PlayersSpec(Section):
+    groups: dict[str, Annotated[Names, Field(min_length=1)]] = {}
+    """Columns that enter a coalition together and get one attribution."""
+    links: list[tuple[str, str]] | None = None
+    """The pairs of players that can cooperate. They must connect all players."""
 
 
-def essential_settings(job: Job) -> Settings:
-    """Those by which a change is judged."""
-    plain = job.model_copy(update={"monitor": job.monitor.model_copy(update={"webhook": None})})
-    return json.loads(plain.model_dump_json(by_alias=True, exclude_defaults=True, exclude=_WHERE_AND_WHEN))
+class InteractionsSpec(Section):
+    top: Literal["all"] | Annotated[int, Field(gt=0)]
+    """How many of each row's pairs to write, the strongest first."""
 
 
-def job_of(settings: Settings) -> Job:
-    """With no name and no paths."""
-    return _parsed(json.dumps(settings))
+class MethodSpec(Section):
+    kind: Literal["auto", "tree", "additive", "exact", "sampled"] = "auto"
+    seed: int = Field(0, ge=0, lt=2**63)
+    samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
+    """Random orders for each row. The default is 400, or as few as give the same error."""
+    target_std_error: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Go on until every standard error of the row is at most this."""
+    max_samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
+    """Where a row stops short of its target. The default is 20,000."""
+    memory_mb: int = Field(512, ge=1)
+    """What one worker may keep of the tree solver's tables. The rest are rebuilt for each batch."""
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.samples and (self.target_std_error or self.max_samples):
+            raise ValueError("give either `samples`, or `target_std_error` with `max_samples`")
+        if self.max_samples and not self.target_std_error:
+            raise ValueError("`max_samples` needs a `target_std_error`; for a fixed number, write `samples`")
+        return self
+
+
+class OutputSettings(Section):
+    layout: Literal["nested", "wide"] = "nested"
+
+
+class ExplainerSettings(Section):
+    """All that an explainer needs besides a model and the fill's rows."""
+
+    fill: FillSettings
+    method: MethodSpec = MethodSpec()
+    players: PlayersSpec = PlayersSpec()
+    interactions: Annotated[
+        InteractionsSpec | None,
+        BeforeValidator(
+            lambda given: {"top": given} if given == "all" else given, InteractionsSpec | Literal["all"] | None
+        ),
+    ] = None
+    reasons: ReasonsSpec | None = None
+
+
+class Settings(ExplainerSettings):
+    input: InputSettings
+    model: ModelSettings
+    output: OutputSettings
+    monitor: MonitorSettings = MonitorSettings()
+
+    def without_defaults(self) -> dict[str, Any]:
+        """As plain JSON. So a new key changes nothing that is stored, until a job uses it."""
+        # A field is written as the class that `Settings` declares for it, which leaves out whatever a job adds.
+        own = Settings.model_construct(**{name: getattr(self, name) for name in Settings.model_fields})
+        keys = json.loads(own.model_dump_json(by_alias=True, exclude_defaults=True))
+        return {name: section for name, section in keys.items() if section or name != "monitor"}
+
+    def to_stored(self) -> dict[str, Any]:
+        keys = self.without_defaults()
+        if minus := self.model.minus:  # its default is the other model's output, so even `raw` must be kept
+            keys["model"]["minus"] |= minus.model_dump(mode="json", include={"output"}, exclude_unset=True)
+        return keys
+
+    @staticmethod
+    def from_stored(keys: dict[str, Any]) -> "Settings":
+        return _parsed(json.dumps(keys))
 
 
 @lru_cache(maxsize=16)  # most days share their settings
-def _parsed(text: str) -> Job:
-    keys = json.loads(text)
-    for section in (
-        keys["input"],
-        keys["model"],
-        keys["model"].get("minus"),
-        keys["output"],
-        keys["fill"].get("background"),
-    ):
-        if section is not None:
-            section["path"] = ""
+def _parsed(text: str) -> Settings:
     try:
-        return Job.model_validate(keys | {"name": "stored"})
+        return Settings.model_validate(json.loads(text))
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise JobRefused(

@@ -74,7 +74,8 @@ class _Builder:
     """Counts what it builds, since aliases can make a small file stand for a huge or endless one."""
 
     def __init__(self, strict: bool) -> None:
-        self.values, self._strict = 0, strict
+        self.values = 0
+        self._strict = strict
 
     def build(self, node: yaml.Node, depth: int) -> Any:
         self.values += 1

@@ -38,5 +38,6 @@ def build_demo(folder: Path) -> Path:
 def _write_days(flights: pd.DataFrame, folder: Path) -> None:
     table = pa.Table.from_pandas(flights.drop(columns="date"), preserve_index=False)
     for date, rows in flights.groupby("date").indices.items():
-        (day := folder / f"date={date:%Y-%m-%d}").mkdir(exist_ok=True)
+        day = folder / f"date={date:%Y-%m-%d}"
+        day.mkdir(exist_ok=True)
         pq.write_table(table.slice(rows[0], len(rows)), day / "flights.parquet")

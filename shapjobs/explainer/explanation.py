@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.solvers.attributions import Attributions
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -42,3 +45,51 @@ class Explanation:
             feature_names=list(self.features),
             output_names=list(self.outputs) if len(self.outputs) > 1 else None,
         )
+
+
+def explanation_of(explainer: Explainer, table: pa.Table, attributions: Attributions) -> Explanation:
+    model = explainer.model
+    count = len(explainer.players)
+
+    def shaped(array: np.ndarray) -> np.ndarray:
+        return np.moveaxis(array, 1, -1) if len(model.reported) > 1 else array[:, 0]
+
+    def square(pairs: np.ndarray) -> np.ndarray:
+        matrix = np.zeros((*pairs.shape[:2], count, count), pairs.dtype)
+        (first, second) = np.triu_indices(count, 1)
+        matrix[..., first, second] = matrix[..., second, first] = pairs
+        return shaped(matrix)
+
+    pairs = None if attributions.pairs is None else square(attributions.pairs)
+    pair_errors = None if pairs is None else np.zeros_like(pairs)
+    if attributions.pair_errors is not None:
+        pair_errors = square(attributions.pair_errors)
+    column = np.unique(explainer.fill.players.of, return_index=True)[1]
+    alone = np.bincount(explainer.fill.players.of) == 1  # a group has no one value to show
+    values = shaped(attributions.values)
+    return Explanation(
+        values=values,
+        std_errors=np.zeros(values.shape, np.float32) if attributions.errors is None else shaped(attributions.errors),
+        base_values=shaped(attributions.base_value),
+        predictions=shaped(attributions.prediction),
+        sample_counts=attributions.sample_count,
+        stopped_short=attributions.stopped_short,
+        unmatched_shares=attributions.unmatched,
+        interactions=pairs,
+        interaction_std_errors=pair_errors,
+        features=explainer.players,
+        outputs=model.reported,
+        scale=model.scale.name,
+        fill=explainer.fill.spec.kind,
+        fill_id=explainer.fill.id,
+        background_size=explainer.fill.size,
+        method=explainer.solver.method,
+        _inputs=pa.table(
+            [
+                table[model.features[i]] if one else pa.repeat("", len(table))
+                for i, one in zip(column, alone, strict=True)
+            ],
+            explainer.players,
+        ),
+        _numbers=np.where(alone, model.encoder.encode(table, explainer.fill.rows).values[:, column], np.nan),
+    )

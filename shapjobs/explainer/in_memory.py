@@ -5,26 +5,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.data import Background
 from shapjobs.config.fill import FILL_CHOICES, FillSpec
-from shapjobs.config.job import MethodSpec, PlayersSpec
 from shapjobs.config.load import validated
 from shapjobs.config.model import ModelSpec
+from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
 from shapjobs.errors import JobRefused
-from shapjobs.explainer.batch import Explainer
-from shapjobs.explainer.explanation import Explanation
-from shapjobs.explainer.user_rows import UserRows, form_of, name_of
-from shapjobs.games.fill import bind_fill, stand_ins
-from shapjobs.models.base import Examples, Model, NamelessModel
-from shapjobs.models.compose import composed
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.explainer.explanation import Explanation, explanation_of
+from shapjobs.explainer.user_rows import UserRows, dtype_of, name_of
+from shapjobs.games.fill import fill_rows
+from shapjobs.models.files import Examples, NamelessModel
 from shapjobs.models.load import adopt_model, open_model
-from shapjobs.solvers.credits import Credits
+from shapjobs.models.model import Model
+from shapjobs.models.wrappers.compose import composed
 from shapjobs.sources.background import chosen_positions, fill_columns, read_background
 from shapjobs.sources.filters import filter_columns
 
@@ -59,20 +57,29 @@ def explain(
     spec, others = _fill(_section(fill), background)
     examples = replace(given.examples(), fill_names=lambda: others.names if others else fill_columns(spec))
     loaded = _model(model, given, examples, model_keys)
-    given, others = given.bound_to(loaded), others and others.bound_to(loaded)
+    given = given.bound_to(loaded)
+    others = others and others.bound_to(loaded)
     if others and spec.background:
         others = _chosen(others, spec.background)
-    if loaded.takes_frames:
-        _follow_containers(loaded, given, others)
+    if loaded.encoder.takes_frames:
+        loaded = _following_containers(loaded, given, others)
     table = _table(given, loaded)
-    own_background = others.own(loaded.features) if others and spec.kind != "reference" else None
     typical_rows = _background(spec, others, loaded)
-    stand_in_rows = stand_ins(spec, loaded, typical_rows, table)
-    among = validated(PlayersSpec, dict(players or {}))
-    bound = bind_fill(spec, loaded, stand_in_rows, among, bool(interactions), own_background)
-    loaded.check_assumptions(lambda: table if typical_rows is None else typical_rows)
-    explainer = Explainer(loaded, bound, validated(MethodSpec, _section(method)))
-    return _explanation(explainer, table, given.own(loaded.features) if loaded.takes_frames else None)
+    keys: dict[str, Any] = {"fill": spec, "method": validated(MethodSpec, _section(method))}
+    keys |= {"players": validated(PlayersSpec, dict(players or {})), "interactions": "all" if interactions else None}
+    explainer = Explainer(
+        loaded,
+        fill_rows(spec, loaded, typical_rows, table),
+        validated(ExplainerSettings, keys),
+        frame=others.own(loaded.features) if others and spec.kind != "reference" else None,
+        source=spec.background.address if spec.background else "",
+    )
+    explainer.model.check_assumptions(lambda: table if typical_rows is None else typical_rows)
+    explained = explainer.explain(table, frame=given.own(loaded.features) if loaded.encoder.takes_frames else None)
+    if explained.problems:
+        row = min(explained.problems)
+        raise JobRefused(f"row {row} cannot be explained: {explained.problems[row]}.")
+    return explanation_of(explainer, table, explained.attributions)
 
 
 def _section(settings: Settings) -> dict[str, Any]:
@@ -118,31 +125,39 @@ def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, 
         return load(spec.model_copy(update={"features": [name for name in names if name not in whole.other_columns]}))
 
 
-def _follow_containers(model: Model, rows: UserRows, background: UserRows | None) -> None:
-    """Have the model get its mixtures as it gets the user's rows: with their types, gaps and labels."""
-    if frames := [each for each in (background, rows) if each and each.frame is not None]:
-        model.forms = {name: form_of([each.column(name) for each in frames]) for name in model.features}
+def _following_containers(model: Model, rows: UserRows, background: UserRows | None) -> Model:
+    """The model gets its mixtures as it gets the user's rows: with their types, missing values and labels."""
+    frames = [each for each in (background, rows) if each and each.frame is not None]
+    dtypes = {name: dtype_of([each.column(name) for each in frames]) for name in model.features} if frames else {}
+    repack = None
     if rows.matrix is not None and model.library == "sklearn":
         if not rows.matrix.data.all():
             raise JobRefused("rows stores zeros, which a booster tells from absent ones. Call eliminate_zeros() on it.")
-        model.repack = lambda frame: sparse.csr_matrix(frame.to_numpy())
+        repack = _as_sparse
     elif rows.names != rows.labels or rows.sparse_types:
-        model.repack = rows.like_these
+        repack = rows.like_these
+    return replace(model, encoder=replace(model.encoder, dtypes=dtypes, repack=repack))
+
+
+def _as_sparse(frame: pd.DataFrame) -> Any:
+    return sparse.csr_matrix(frame.to_numpy())
 
 
 def _table(rows: UserRows, model: Model) -> pa.Table:
-    return rows.table(list(dict.fromkeys([*model.features, *model.spec.other_columns])), model.forms)
+    return rows.table(list(dict.fromkeys([*model.features, *model.spec.other_columns])), model.encoder.dtypes)
 
 
 def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:
     """Also the background's rows, unless they are stored."""
-    section, given = settings.get("background"), background
+    section = settings.get("background")
+    given = background
     if isinstance(section, Mapping) and section.keys() <= Background.model_fields.keys():
         section = dict(section)
     else:
         section = {"path": section} if section is not None else {}
     if isinstance(given, Mapping) and given.keys() & {"path", "iceberg"}:
-        section, given = _without_place(section) | dict(given), None
+        section = _without_place(section) | dict(given)
+        given = None
     if given is not None:
         section = _without_place(section) | {"path": given}
     rows = None if isinstance(section.get("path"), str | os.PathLike | None) else section["path"]
@@ -173,59 +188,4 @@ def _background(spec: FillSpec, rows: UserRows | None, model: Model) -> pa.Table
         return spec.background and read_background(spec.background, model.features)
     if not len(rows.content):
         raise JobRefused("the background has no rows.")
-    return rows.table(model.features, model.forms)
-
-
-def _explanation(explainer: Explainer, table: pa.Table, own: pd.DataFrame | None) -> Explanation:
-    model, step = explainer.model, explainer.solver.batch_rows
-    parts = []
-    for start in range(0, max(len(table), 1), step):
-        own_batch = None if own is None else own.iloc[start : start + step]
-        explained = explainer.explain(table.slice(start, step), Stopwatch(), own_batch)
-        if explained.problems:
-            row, reason = next(iter(explained.problems.items()))
-            raise JobRefused(f"row {start + row} cannot be explained: {reason}.")
-        parts.append(explained.credits)
-
-    def shaped(array: np.ndarray) -> np.ndarray:
-        return np.moveaxis(array, 1, -1) if len(model.reported) > 1 else array[:, 0]
-
-    def square(pairs: np.ndarray) -> np.ndarray:
-        matrix, (first, second) = np.zeros((*pairs.shape[:2], count, count), pairs.dtype), np.triu_indices(count, 1)
-        matrix[..., first, second] = matrix[..., second, first] = pairs
-        return shaped(matrix)
-
-    credits, count = Credits.join(parts), len(explainer.players)
-    pairs = None if credits.pairs is None else square(credits.pairs)
-    pair_errors = None if pairs is None else np.zeros_like(pairs)
-    if credits.pair_errors is not None:
-        pair_errors = square(credits.pair_errors)
-    column = np.unique(explainer.fill.players.of, return_index=True)[1]
-    alone = np.bincount(explainer.fill.players.of) == 1  # a group has no one value to show
-    values = shaped(credits.values)
-    return Explanation(
-        values=values,
-        std_errors=np.zeros(values.shape, np.float32) if credits.errors is None else shaped(credits.errors),
-        base_values=shaped(credits.base_value),
-        predictions=shaped(credits.prediction),
-        sample_counts=credits.sample_count,
-        stopped_short=credits.stopped_short,
-        unmatched_shares=credits.unmatched,
-        interactions=pairs,
-        interaction_std_errors=pair_errors,
-        features=explainer.players,
-        outputs=model.reported,
-        scale=model.scale.name,
-        fill=explainer.fill.spec.kind,
-        fill_id=explainer.fill.id,
-        background_size=explainer.fill.size,
-        method=explainer.solver.method,
-        _inputs=pa.table(
-            [
-                table[model.features[i]] if one else pa.repeat("", len(table))
-                for i, one in zip(column, alone, strict=True)
-            ],
-            explainer.players,
-        ),
-        _numbers=np.where(alone, model.encode(table, explainer.fill.rows).values[:, column], np.nan),
-    )
+    return rows.table(model.features, model.encoder.dtypes)

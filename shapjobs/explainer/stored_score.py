@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from shapjobs.common.columns import as_numbers
 from shapjobs.errors import JobRefused, RunFailed, listed
-from shapjobs.models.base import Model, Rows
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.model import Model
 from shapjobs.models.scale import Scale
 
 

@@ -13,8 +13,9 @@ from scipy import sparse
 
 from shapjobs.common.columns import pandas_categories, unwrapped, value_type, with_pandas_types
 from shapjobs.errors import JobRefused, gist, suggest
-from shapjobs.models.base import Examples, Model
-from shapjobs.models.forms import Form
+from shapjobs.models.encoding.dtypes import PandasDtype
+from shapjobs.models.files import Examples
+from shapjobs.models.model import Model
 
 
 def name_of(label: Any) -> str:
@@ -91,10 +92,11 @@ class UserRows:
         """With the model's names on columns that have none."""
         if self.labels is not None:
             return self
-        if (shape := self.content.shape)[1] != len(model.features):
+        shape = self.content.shape
+        if shape[1] != len(model.features):
             raise JobRefused(f"{self.what} has the shape {shape}, not (rows, {len(model.features)}).")
         frame = self.content
-        if self.matrix is not None and model.absent_is_missing:
+        if self.matrix is not None and model.encoder.absent_is_missing:
             values = np.full(shape, np.nan, np.result_type(self.matrix.dtype, np.float32))
             values[self.matrix.row, self.matrix.col] = self.matrix.data
             frame = pd.DataFrame(values)
@@ -110,18 +112,19 @@ class UserRows:
             return None
         return pd.DataFrame({name: self.column(name).reset_index(drop=True) for name in names}, copy=False)
 
-    def table(self, names: Sequence[str], forms: Mapping[str, Form]) -> pa.Table:
+    def table(self, names: Sequence[str], dtypes: Mapping[str, PandasDtype]) -> pa.Table:
         if self.frame is not None:
-            return pa.table({name: self._to_arrow(name, forms.get(name)) for name in names})
+            return pa.table({name: self._to_arrow(name, dtypes.get(name)) for name in names})
         for name in names:
             self._check_has(name)
         return self.content.select(names)
 
-    def _to_arrow(self, name: str, form: Form | None) -> pa.Array:
+    def _to_arrow(self, name: str, pandas_dtype: PandasDtype | None) -> pa.Array:
         column = self.column(name)
-        if form is not None and form.objects is not None:
+        if pandas_dtype is not None and pandas_dtype.objects is not None:
             return _as_labels(column)
-        if (array := _in_arrow(column)) is None:
+        array = _in_arrow(column)
+        if array is None:
             raise JobRefused(
                 f"column {name!r} of {self.what} holds {column.dtype} values that are not all numbers or all text, "
                 "and this model takes nothing else."
@@ -129,26 +132,32 @@ class UserRows:
         return array
 
     def _check_has(self, name: str) -> None:
-        if (count := self._counts[name]) > 1:
+        count = self._counts[name]
+        if count > 1:
             raise JobRefused(f"{self.what} has {count} columns named {name!r}.")
         if not count:
             raise JobRefused(f"{self.what} has no column {name!r}.{suggest(name, self.names)}")
 
 
-def form_of(columns: Sequence[pd.Series]) -> Form:
+def dtype_of(columns: Sequence[pd.Series]) -> PandasDtype:
     """Of one feature, from its column in the background and then in the rows. The first gives the type."""
     first = columns[0]
-    categorical, textual = first.dtype == "category", pd.api.types.is_string_dtype(first.dtype)
-    gaps = {type(gap): gap for column in columns for gap in column[column.isna()]} if textual else {}
-    if len(gaps) > 1 or any(_in_arrow(column) is None for column in columns):
+    categorical = first.dtype == "category"
+    textual = pd.api.types.is_string_dtype(first.dtype)
+    missing = (
+        {type(missing_value): missing_value for column in columns for missing_value in column[column.isna()]}
+        if textual
+        else {}
+    )
+    if len(missing) > 1 or any(_in_arrow(column) is None for column in columns):
         values = (value for column in columns for value in _distinct(column))
         dtype = None if categorical else object if textual else first.dtype
-        return Form(dtype, objects={label: value for value in values if (label := _label(value)) is not None})
-    if first.dtype == object or (gaps and any(column.dtype == object for column in columns)):
-        return Form(object, next(iter(gaps.values()), np.nan), sure=bool(gaps))
+        return PandasDtype(dtype, objects={label: value for value in values if (label := _label(value)) is not None})
+    if first.dtype == object or (missing and any(column.dtype == object for column in columns)):
+        return PandasDtype(object, next(iter(missing.values()), np.nan), sure=bool(missing))
     keeps_its_type = hasattr(first.dtype, "__from_arrow__") and not categorical
     dtype = first.dtype if keeps_its_type and not isinstance(first.dtype, pd.DatetimeTZDtype) else None
-    return Form(dtype, None, sure=bool(gaps) or not textual)
+    return PandasDtype(dtype, None, sure=bool(missing) or not textual)
 
 
 def _by_position(rows: Any) -> pd.DataFrame:

@@ -38,7 +38,8 @@ def open_log(root: Location) -> Any:
 
 def partition_texts(root: Location, version: int, paths: Sequence[str]) -> list[dict[str, str | None]]:
     """The partition values of these files as the log spells them. deltalake gives them only once it has parsed them."""
-    folder, wanted = root / "_delta_log", [unquote(path) for path in paths]
+    folder = root / "_delta_log"
+    wanted = [unquote(path) for path in paths]
     names = [name for name in reversed(folder.children()) if name[:20].isdigit() and int(name[:20]) <= version]
     names += [f"_sidecars/{name}" for name in (folder / "_sidecars").children()]
     found: dict[str, dict[str, str | None]] = {}
@@ -64,7 +65,8 @@ def _added_files(file: Location) -> list[dict[str, Any]]:
 def address_of(root: Location) -> dict[str, Any]:
     """deltalake reads most credentials from the environment itself. These are the ones that it spells otherwise."""
     scheme, _, rest = root.url.rpartition("://")
-    if odd := re.search(r"%(?=[0-9A-Fa-f]{2})|[][|^\\]", rest):
+    odd = re.search(r"%(?=[0-9A-Fa-f]{2})|[][|^\\]", rest)
+    if odd:
         raise JobRefused(f"{root}: deltalake misreads a {odd[0]} in the address of a table. Use a folder without one.")
     options = {}
     if scheme in ("az", "abfs", "abfss"):

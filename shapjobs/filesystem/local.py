@@ -29,10 +29,13 @@ class LocalLocation(Location):
         return _info(self.url)
 
     def files(self) -> dict[str, FileInfo]:
-        found, pending = {}, [""]
+        found = {}
+        pending = [""]
         while pending:
             for name in _names(f"{self.url}/{(folder := pending.pop())}"):
-                if info := _info(path := f"{self.url}/{folder}{name}"):
+                path = f"{self.url}/{folder}{name}"
+                info = _info(path)
+                if info:
                     found[folder + name] = info
                 elif os.path.isdir(path):
                     pending.append(f"{folder}{name}/")
@@ -153,7 +156,9 @@ def _sync(folder: Path) -> None:
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders in one step. False if one is absent or the file system cannot."""
-    libc, swap, here = ctypes.CDLL(None), 2, -100
+    libc = ctypes.CDLL(None)
+    swap = 2
+    here = -100
     if sys.platform == "darwin":
         return libc.renamex_np(bytes(first), bytes(second), swap) == 0
     return hasattr(libc, "renameat2") and libc.renameat2(here, bytes(first), here, bytes(second), swap) == 0

@@ -72,14 +72,16 @@ class RemoteLocation(Location):
         return {name: info for name, info in infos.items() if info}
 
     def _below(self, **options: Any) -> dict[str, dict[str, Any]]:
-        prefix, found = self._call("_strip_protocol").rstrip("/") + "/", {}
+        prefix = self._call("_strip_protocol").rstrip("/") + "/"
+        found = {}
         with self._unless_absent():
             found = self._call("find", detail=True, **options)
         below = found.items() if isinstance(found, dict) else ()  # of a file, adlfs gives just its name
         return {name.removeprefix(prefix): each for name, each in below if name.startswith(prefix) and name != prefix}
 
     def children(self) -> list[str]:
-        prefix, names = self._call("_strip_protocol").rstrip("/") + "/", []
+        prefix = self._call("_strip_protocol").rstrip("/") + "/"
+        names = []
         with self._unless_absent():
             names = self._call("ls", detail=False)
         return sorted({name.removeprefix(prefix).strip("/") for name in names if name.startswith(prefix)} - {""})
@@ -126,7 +128,8 @@ class RemoteLocation(Location):
         return True
 
     def _check_conditional(self, content: bytes) -> None:
-        if (bucket := self._bucket) not in _refuses_overwrites:
+        bucket = self._bucket
+        if bucket not in _refuses_overwrites:
             try:
                 self._call("pipe_file", content, mode="create")
             except OSError as error:
@@ -176,7 +179,8 @@ class RemoteLocation(Location):
         try:
             self.copy_from(source)
         except OSError:
-            if not ((info := self.info()) and info.size):  # otherwise a rival has installed it and cleaned up
+            info = self.info()
+            if not (info and info.size):  # otherwise a rival has installed it and cleaned up
                 raise
 
     def copy_from(self, source: Location) -> None:
@@ -210,7 +214,9 @@ class _Ranges(io.RawIOBase):
     """A file that fetches just what is read, and whose faults are OSErrors."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
-        self._fetch, self._size, self._position = fetch, size, 0
+        self._fetch = fetch
+        self._size = size
+        self._position = 0
 
     def readable(self) -> bool:
         return True

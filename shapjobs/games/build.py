@@ -9,11 +9,11 @@ from shapjobs.games.estimators.matching import Matching, MatchingGame
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
-from shapjobs.games.grouped import GroupedGame
 from shapjobs.games.interventional import InterventionalGame
-from shapjobs.games.linked import LinkedGame
-from shapjobs.games.offset import OffsetGame
-from shapjobs.models.base import Model
+from shapjobs.games.wrappers.grouped import GroupedGame
+from shapjobs.games.wrappers.linked import LinkedGame
+from shapjobs.games.wrappers.offset import OffsetGame
+from shapjobs.models.model import Model
 
 
 def build_game(model: Model, fill: Fill, fits: Fits) -> Game:
@@ -27,7 +27,7 @@ def build_game(model: Model, fill: Fill, fits: Fits) -> Game:
 
 def needs_only_means(model: Model, fill: Fill) -> bool:
     """A linear model's mean prediction is its prediction at the mean, which a Gaussian knows without a draw."""
-    linear = model.reading is not None and model.reading.head.affine and model.reading.margins.linear
+    linear = model.structure is not None and model.structure.head.affine and model.structure.margins.linear
     return linear and fill.needs_estimator and fill.spec.estimator == "gaussian" and len(fill.order) <= 1
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from shapjobs.games.conditional import ConditionalGame, Estimator
 from shapjobs.games.estimators.matching import Matching
 from shapjobs.games.fill import Fill
-from shapjobs.models.base import Model, Rows
-from shapjobs.models.identity import mixed
+from shapjobs.models.encoding.row_hashes import mixed
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.model import Model
 
 COUNTED_COALITIONS = 256
 
@@ -30,7 +31,8 @@ class CausalGame(ConditionalGame):
         """Fills `values` in place. Before each draw, yields what is given and what is wanted."""
         earlier = np.zeros(known.shape[1], np.bool_)
         for number, (group, confounded) in enumerate(self._groups):
-            given, wanted = earlier | (known & group & (not confounded)), group & ~known
+            given = earlier | (known & group & (not confounded))
+            wanted = group & ~known
             yield given, wanted
             own_keys = mixed(keys, np.array([number], np.uint64))
             if confounded and not number:  # nothing is ever given, and the background is its own best estimate
@@ -46,7 +48,8 @@ class CausalGame(ConditionalGame):
         known = known[np.random.default_rng(0).permutation(len(known))[:COUNTED_COALITIONS]]
         shares = []
         for row in rows.values:
-            values, failed = np.tile(row, (len(known), 1)), np.zeros(len(known), np.bool_)
+            values = np.tile(row, (len(known), 1))
+            failed = np.zeros(len(known), np.bool_)
             for given, wanted in self._draw(values, known, np.arange(len(known), dtype=np.uint64)):
                 failed |= wanted.any(axis=1) & ~self.estimator.finds(values, given)
             shares.append(failed.mean())

@@ -5,8 +5,9 @@ from typing import Protocol
 import numpy as np
 
 from shapjobs.games.fill import Fill
-from shapjobs.games.game import Game, Scenes
-from shapjobs.models.base import Model, Rows
+from shapjobs.games.game import Game, RowPairs
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.model import Model
 
 
 class Estimator(Protocol):
@@ -30,8 +31,10 @@ class ConditionalGame(Game):
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self.estimator.screen(rows, problems)
 
-    def worths(self, rows: Rows, scenes: Scenes, scene: np.ndarray, known: np.ndarray) -> np.ndarray:
-        filled = self._filled(np.ascontiguousarray(rows.values[scenes.row[scene]]), known, scenes.key[scene])
+    def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
+        filled = self._filled(
+            np.ascontiguousarray(rows.values[row_pairs.row[row_pair]]), known, row_pairs.key[row_pair]
+        )
         return np.where(known.any(axis=1, keepdims=True), self.model.predict(rows.holding(filled)), self.base)
 
     def _filled(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:

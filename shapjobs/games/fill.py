@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_codes, as_numbers, as_scalar, decoded, is_number, unwrapped, value_type
-from shapjobs.config.fill import FillSpec
-from shapjobs.config.job import PlayersSpec
+from shapjobs.config.fill import FillSettings
+from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised, listed, refuse_unknown, suggest
 from shapjobs.games.players import Players, causal_order, players_of
-from shapjobs.models.base import Model, Rows
-from shapjobs.models.identity import row_hashes
+from shapjobs.models.encoding.row_hashes import row_hashes
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.model import Model
 
 PREDICT_CELLS = 1_000_000
 CALIBRATING_ROWS = 256
@@ -24,7 +25,7 @@ CALIBRATING_ROWS = 256
 
 @dataclass(frozen=True)
 class Fill:
-    spec: FillSpec
+    spec: FillSettings
     rows: Rows | None  # the background, or the one reference row; None for the cover fill
     predictions: np.ndarray  # (rows, outputs)
     id: str
@@ -44,15 +45,15 @@ class Fill:
 
 
 def bind_fill(
-    spec: FillSpec,
-    model: Model,
-    table: pa.Table | None,
-    among: PlayersSpec | None = None,
-    pairs: bool = False,
-    own: Any = None,
-) -> Fill:
-    """`table` is what `stand_ins` returned, and `own` the user's frame of the same rows, if there is one."""
-    players = players_of(among or PlayersSpec(), model.features)
+    settings: ExplainerSettings, model: Model, table: pa.Table | None, own: Any, source: str
+) -> tuple[Model, Fill]:
+    """Also the model, once the fill's rows have calibrated it.
+
+    `table` is what `fill_rows` returned, `own` is the user's frame of the same rows, and `source` names them.
+    """
+    spec = settings.fill
+    pairs = bool(settings.interactions)
+    players = players_of(settings.players, model.features)
     causes = causal_order(spec.order, players) if spec.order else []
     members = {name: sorted(features) for name, features in players.members.items()}
     links = sorted(sorted(players.names[end] for end in link) for link in players.links or ())
@@ -65,11 +66,11 @@ def bind_fill(
         return own, other
 
     if table is None:
-        return Fill(spec, None, np.zeros((0, len(model.outputs))), *ids(b""), players, causes, pairs)
-    where = (spec.background and spec.background.address) or f"the {spec.kind} fill"
+        return model, Fill(spec, None, np.zeros((0, len(model.outputs))), *ids(b""), players, causes, pairs)
+    where = source or f"the {spec.kind} fill"
     table = unwrapped(table).select(model.features)
     try:
-        rows = model.encode(table)
+        rows = model.encoder.encode(table)
     except JobRefused as error:
         raise JobRefused(f"{where}: {error}") from None
     if rows.problems:
@@ -80,33 +81,35 @@ def bind_fill(
     # A background is a bag of rows: neither their order nor their files change the game.
     hashes = row_hashes(table.select(sorted(model.features)))
     order = np.argsort(hashes, kind="stable")
-    predictions = _predictions(model, table, rows, own, where, order[:CALIBRATING_ROWS])[order]
-    for column in rows.values.T:  # in place, since a background may be large
-        column[:] = column[order]
-    return Fill(spec, rows, predictions, *ids(hashes[order].tobytes()), players, causes, pairs)
-
-
-def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any, where: str, sample: np.ndarray) -> np.ndarray:
-    def predict(part: slice) -> np.ndarray:
-        some = rows.take(part)
-        given = model.as_given(table[part], some, None if own is None else own.iloc[part])
-        return model.predict(replace(some, given=given))
-
-    step = max(PREDICT_CELLS // len(model.features), 1)
     try:
-        model.calibrate(rows.take(sample))
-        scores = np.concatenate([predict(slice(i, i + step)) for i in range(0, len(rows), step)])
+        model = model.calibrated(_with_given(model, table, rows, own, order[:CALIBRATING_ROWS]))
+        predictions = _predictions(model, table, rows, own)[order]
     except ModelRaised as error:
         raise JobRefused(f"{where}: on the rows that stand in for missing inputs, {error}") from None
-    if faulty := int((~np.isfinite(scores)).any(axis=1).sum()):
+    faulty = int((~np.isfinite(predictions)).any(axis=1).sum())
+    if faulty:
         raise JobRefused(
             f"{where}: the model returned NaN or infinity for {faulty:,} of the rows that stand in for missing "
             "inputs. Correct the model or the rows."
         )
-    return scores
+    for column in rows.values.T:  # in place, since a background may be large
+        column[:] = column[order]
+    return model, Fill(spec, rows, predictions, *ids(hashes[order].tobytes()), players, causes, pairs)
 
 
-def stand_ins(spec: FillSpec, model: Model, background: pa.Table | None, example: pa.Table) -> pa.Table | None:
+def _with_given(model: Model, table: pa.Table, rows: Rows, own: Any, chosen: np.ndarray | slice) -> Rows:
+    some = rows.take(chosen)
+    stored = table[chosen] if isinstance(chosen, slice) else table.take(chosen)
+    return replace(some, given=model.encoder.as_given(stored, some, None if own is None else own.iloc[chosen]))
+
+
+def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any) -> np.ndarray:
+    step = max(PREDICT_CELLS // len(model.features), 1)
+    parts = (_with_given(model, table, rows, own, slice(i, i + step)) for i in range(0, len(rows), step))
+    return np.concatenate([model.predict(part) for part in parts])
+
+
+def fill_rows(spec: FillSettings, model: Model, background: pa.Table | None, example: pa.Table) -> pa.Table | None:
     """The rows that stand in for missing inputs. `example` gives the types of a reference row's values."""
     if spec.kind != "reference":
         return background
@@ -114,7 +117,7 @@ def stand_ins(spec: FillSpec, model: Model, background: pa.Table | None, example
     if isinstance(spec.reference, dict):
         return _listed_reference(spec.reference, model, example)
     source = example if background is None else background
-    others = [name for name in model.features if name in model.categorical or not _numeric(source[name].type)]
+    others = [name for name in model.features if name in model.encoder.categorical or not _numeric(source[name].type)]
     if others:
         raise JobRefused(
             f"fill.reference is `{spec.reference}`, which means nothing for {listed(others)}: they are not "
@@ -137,21 +140,22 @@ def _centre(statistic: str, column: pa.ChunkedArray, name: str, model: Model) ->
 
 def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Table) -> pa.Table:
     refuse_unknown(values, model.features, "fill.reference: the model has no feature")
-    if absent := [name for name in model.features if name not in values]:
+    absent = [name for name in model.features if name not in values]
+    if absent:
         raise JobRefused(f"fill.reference has no value for {listed(absent)}. Write null for a missing value.")
     columns = {}
     for name in model.features:
-        kind = model.levels[name].type if name in model.levels else value_type(example[name].type)
+        kind = model.encoder.levels[name].type if name in model.encoder.levels else value_type(example[name].type)
         try:
             value = pa.repeat(as_scalar(None if values[name] != values[name] else values[name], name, kind), 1)
         except JobRefused as error:
             raise JobRefused(f"fill.reference: {error}") from None
         if value.is_null(nan_is_null=True)[0].as_py():
             value = pa.nulls(1, kind)
-        if name in model.levels and as_codes(value, name, model.levels[name])[1].any():
-            hint = suggest(str(values[name]), map(str, model.levels[name].to_pylist()))
+        if name in model.encoder.levels and as_codes(value, name, model.encoder.levels[name])[1].any():
+            hint = suggest(str(values[name]), map(str, model.encoder.levels[name].to_pylist()))
             raise JobRefused(f"fill.reference: the model has no category {values[name]!r} for {name!r}.{hint}")
-        coded = pa.types.is_dictionary(example[name].type) and name not in model.levels
+        coded = pa.types.is_dictionary(example[name].type) and name not in model.encoder.levels
         columns[name] = _as_category(value, example[name]) if coded else value
     fields = [example.field(name).with_type(column.type).with_nullable(True) for name, column in columns.items()]
     return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))

@@ -26,5 +26,6 @@ class Fits:
 
     def frozen(self) -> bytes | None:
         arrays = {f"{name}-{i}": array for name, fit in self._fits.items() for i, array in enumerate(fit)}
-        np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, **arrays)
         return content.getvalue() if arrays else None

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from shapjobs.config.job import PlayersSpec
+from shapjobs.config.settings import PlayersSpec
 from shapjobs.errors import JobRefused, listed, refuse_unknown, suggest
 
 
@@ -32,7 +32,8 @@ def players_of(spec: PlayersSpec, features: Sequence[str]) -> Players:
         for name in names:
             if owner.setdefault(name, group) != group:
                 raise JobRefused(f"players.groups: {name!r} is in both {owner[name]!r} and {group!r}.")
-    if clashes := sorted((set(features) - owner.keys()) & spec.groups.keys()):
+    clashes = sorted((set(features) - owner.keys()) & spec.groups.keys())
+    if clashes:
         raise JobRefused(f"players.groups: {clashes[0]!r} is also the name of a feature. Rename the group.")
     members: dict[str, list[str]] = {}
     for name in features:
@@ -69,8 +70,10 @@ def causal_order(order: Sequence[Sequence[str]], players: Players) -> list[list[
     counts = Counter(name for step in steps for name in step)
     features = [name for members in players.members.values() for name in members]
     refuse_unknown(counts, features, "fill.order: the model has no feature")
-    if repeated := [name for name, count in counts.items() if count > 1]:
+    repeated = [name for name, count in counts.items() if count > 1]
+    if repeated:
         raise JobRefused(f"fill.order repeats {listed(repeated)}. Give each feature one place.")
-    if omitted := [name for name in features if name not in counts]:
+    omitted = [name for name in features if name not in counts]
+    if omitted:
         raise JobRefused(f"fill.order omits {listed(omitted)}. Give each feature one place.")
     return steps

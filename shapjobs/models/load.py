@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from shapjobs.config.model import ModelSpec
+from shapjobs.config.model import ModelSettings, ModelSpec
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, gist, is_outage, listed
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
-from shapjobs.models.base import Examples, Fetched, Model, NamelessModel, Saved
+from shapjobs.models.files import Examples, Fetched, ModelFile, NamelessModel
 from shapjobs.models.formats import booster_library, format_of, how_to_install, library, runs_code, with_weights
-from shapjobs.models.helpers import MAIN, pack
+from shapjobs.models.isolation.helpers import MAIN, pack
+from shapjobs.models.model import Model
 
 NO_EXAMPLES = Examples()
 
@@ -28,7 +29,7 @@ def open_model(
     """
     fetched = library("mlflow").fetch(spec) if spec.format == "mlflow" else Fetched(_packed(spec), spec)
     frozen = not runs_code(fetched.spec.format) and is_frozen(fetched.content)
-    file = Saved(fetched.content, frozen, {} if in_place else None)
+    file = ModelFile(fetched.content, fetched.spec.path, frozen, {} if in_place else None)
     try:
         return load_model(file, fetched.spec, examples), fetched
     except NamelessModel:
@@ -38,7 +39,8 @@ def open_model(
 
 
 def _packed(spec: ModelSpec) -> bytes:
-    content, folder = _read(spec.path), locate(spec.path).parent
+    content = _read(spec.path)
+    folder = locate(spec.path).parent
     if not spec.files:
         return with_weights(content, folder) if not runs_code(spec.format) else content
     files = {name: _read(str(folder / name)) for entry in spec.files for name in _files_in(folder, entry)}
@@ -63,7 +65,7 @@ def _read(path: str) -> bytes:
         raise refusal(f"{path}: cannot read the model: {error.strerror or gist(error)}.") from None
 
 
-def load_model(file: Saved, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> Model:
+def load_model(file: ModelFile, spec: ModelSettings, examples: Examples = NO_EXAMPLES) -> Model:
     kind = str(spec.format)
     try:
         if not file.content:  # XGBoost aborts the process on an empty buffer
@@ -71,40 +73,41 @@ def load_model(file: Saved, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -
         kind = format_of(file.content, spec.format).name
         return _checked(library(kind).load(file, spec.model_copy(update={"format": kind}), examples))
     except ShapjobsError as error:
-        error.args = (f"{spec.path}: {error}",)
+        error.args = (f"{file.path}: {error}",)
         raise
     except ModuleNotFoundError as error:
-        raise JobRefused(f"{spec.path}: {how_to_install(error)}") from None
+        raise JobRefused(f"{file.path}: {how_to_install(error)}") from None
     except (TimeoutError, MemoryError) as error:
-        raise NotReady(f"{spec.path}: {gist(error)}. Run again when the machine has time and memory free.") from None
+        raise NotReady(f"{file.path}: {gist(error)}. Run again when the machine has time and memory free.") from None
     except Exception as error:  # each library has its own ways to report a damaged file
-        raise JobRefused(f"{spec.path}: cannot be read as a model of format {kind}: {gist(error)}") from None
+        raise JobRefused(f"{file.path}: cannot be read as a model of format {kind}: {gist(error)}") from None
 
 
-def adopt_model(model: Any, spec: ModelSpec, examples: Examples = NO_EXAMPLES) -> Model:
+def adopt_model(model: Any, spec: ModelSettings, examples: Examples = NO_EXAMPLES) -> Model:
     """Wrap a model that is already in memory."""
     return _checked(wrap(model, spec, examples))
 
 
-def wrap(model: Any, spec: ModelSpec, examples: Examples) -> Model:
+def wrap(model: Any, spec: ModelSettings, examples: Examples, imports: Any = None) -> Model:
+    """`imports` are the modules of a pickle that brings code."""
     if kind := booster_library(model):
         return library(kind).adopt(model, spec, examples)
     if not (hasattr(model, "predict") or callable(model)):
         raise JobRefused(f"cannot explain a {type(model).__name__}: it is not a function, and has no predict method.")
     if hasattr(model, "get_params"):
-        return library("sklearn").adopt(model, spec, examples)
-    return library("python").adopt(getattr(model, "predict", model), spec, examples)
+        return library("sklearn").adopt(model, spec, examples, imports)
+    return library("python").adopt(getattr(model, "predict", model), spec, examples, imports)
 
 
 def _checked(model: Model) -> Model:
     for key in ("categories", "gaps"):
-        if unknown := set(getattr(model.spec, key)) - set(model.features):
+        unknown = set(getattr(model.spec, key)) - set(model.features)
+        if unknown:
             raise JobRefused(f"model.{key} names {listed(sorted(unknown))}, which the model does not take.")
     if model.spec.graph_output and model.spec.format != "onnx":
         raise JobRefused("model.graph_output is only for ONNX models. Remove it.")
     _check_output(model)
-    model.read()
-    return model
+    return model.with_structure()
 
 
 def _check_output(model: Model) -> None:

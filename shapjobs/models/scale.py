@@ -5,18 +5,18 @@ from typing import TypeVar
 
 import numpy as np
 
-from shapjobs.config.model import ModelSpec
+from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused, ModelRaised
-from shapjobs.models.reading.elementwise import exp, sigmoid
-from shapjobs.models.reading.functions import Link
-from shapjobs.models.reading.scores import Score
+from shapjobs.models.structure.elementwise import exp, sigmoid
+from shapjobs.models.structure.functions import Link
+from shapjobs.models.structure.scores import Score
 
 Amount = TypeVar("Amount", np.ndarray, Score)
 
 
 @dataclass(frozen=True)
 class Scale:
-    spec: ModelSpec
+    spec: ModelSettings
     link: Link | None
     raw_name: str
 
@@ -79,7 +79,8 @@ class Scale:
 
 
 def log_odds(probabilities: np.ndarray) -> np.ndarray:
-    if len(certain := probabilities[(probabilities <= 0) | (probabilities >= 1)]):
+    certain = probabilities[(probabilities <= 0) | (probabilities >= 1)]
+    if len(certain):
         raise ModelRaised(
             f"the model gives the probability {certain[0]:g}, which has no log-odds (use output: probability)"
         )

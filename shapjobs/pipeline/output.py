@@ -4,8 +4,8 @@ from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
+from shapjobs.sinks.delta.mirror import Mirror
 from shapjobs.store.layout import Store
-from shapjobs.store.mirror import Mirror
 from shapjobs.store.owner import Claim
 from shapjobs.tables.registry import TABLES
 
@@ -13,13 +13,15 @@ _TABLES = [table.name for table in TABLES]
 
 
 def open_store(job: Job, input_root: Location) -> Store:
-    store = Store(root := locate(job.output.path))
+    root = locate(job.output.path)
+    store = Store(root)
     _refuse_overlap("output.path", root, _data(job, input_root))
     claim_of(job).check()
     partitions = store.partitions()
     if not partitions and (foreign := [table for table in _TABLES if (root / table).files()]):
         raise JobRefused(f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first.")
-    if others := {partition.column for partition in partitions} - {job.input.date_column}:
+    others = {partition.column for partition in partitions} - {job.input.date_column}
+    if others:
         raise JobRefused(f"{root} was written with input.date_column: {others.pop() or 'unset'}. Name another folder.")
     return store
 

@@ -13,7 +13,7 @@ from shapjobs.pipeline.executors.forks import WANTED
 def _preload(model_format: str, bare: bool) -> None:
     if bare:
         hide_sklearn()
-    for module in ("shapjobs.pipeline.executors.dask", "shapjobs.pipeline.worker", "shapjobs.solvers.choose"):
+    for module in ("shapjobs.pipeline.executors.dask", "shapjobs.pipeline.compute.worker", "shapjobs.solvers.choose"):
         import_module(module)
     import_module("numba.core.registry").cpu_target.target_context.refresh()  # as on loading the first kernel
     if model_format:

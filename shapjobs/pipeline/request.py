@@ -54,7 +54,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Need:
+class PartitionStatus:
     """What one partition needs, and why."""
 
     partition: Partition
@@ -63,7 +63,7 @@ class Need:
     manifest: Manifest | None = None
     files: Files = field(default_factory=dict)
     generation: int = 0  # the one that was judged
-    own_recipe: Recipe | None = None  # where it is to be done with that, and not with today's
+    own_recipes: list[Recipe] | None = None  # where it is to be done with those, and not with the job's
     rebuilds: list[str] = field(default_factory=list)  # where only these tables are stale
     rewritten: bool = False  # whether its rows have just been found, unchanged, in other files
     input_changed: bool = False  # since it was published
@@ -77,4 +77,4 @@ class Need:
 
     @property
     def takes_todays_job(self) -> bool:
-        return self.due and not (self.own_recipe or self.rebuilds) and bool(self.files or not self.manifest)
+        return self.due and not (self.own_recipes or self.rebuilds) and bool(self.files or not self.manifest)

@@ -44,7 +44,7 @@ class DayResult:
 
 @dataclass(frozen=True)
 class RunResult:
-    """Counts are of this run's own work: rows read = rows explained + rows filtered out + rows set aside."""
+    """Counts are of this run's own work: rows read = rows explained + rows filtered out + rows rejected."""
 
     name: str
     output: str
@@ -71,7 +71,7 @@ class RunResult:
         waiting = f" + {self.rows_waiting:,} waiting for a label" if self.rows_waiting else ""
         return (
             f"{self.rows_read:,} read = {self.rows_explained:,} explained + {self.rows_filtered:,} filtered out + "
-            f"{self.rows_rejected:,} set aside{waiting}"
+            f"{self.rows_rejected:,} rejected{waiting}"
         )
 
     @property

@@ -9,19 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_numbers, decoded, is_number
-from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.data import Background
-from shapjobs.config.fill import FillSpec
-from shapjobs.config.job import Job, MethodSpec, PlayersSpec
+from shapjobs.config.fill import FillSettings
+from shapjobs.config.job import Job
 from shapjobs.config.load import validated
+from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
 from shapjobs.errors import JobRefused
-from shapjobs.explainer.batch import Explained, Explainer
+from shapjobs.explainer.explainer import Explained, Explainer
 from shapjobs.games.estimators import MAX_ROWS
-from shapjobs.games.fill import bind_fill, stand_ins
-from shapjobs.models.base import Model
+from shapjobs.games.fill import fill_rows
 from shapjobs.models.load import open_model
-from shapjobs.models.widened import Widened
-from shapjobs.pipeline.prepare import examples_from
+from shapjobs.models.model import Model
+from shapjobs.models.wrappers.widened import widened
+from shapjobs.pipeline.recipes.prepare import examples_from
 from shapjobs.sources.background import draw_rows, read_background
 from shapjobs.sources.dataset import Dataset, open_dataset
 from shapjobs.sources.filters import with_condition
@@ -64,8 +64,8 @@ class Side:
 class Proxy:
     feature: str
     model_input: bool
-    mean_abs: float  # of its conditional credit
-    share: float  # of all conditional credit
+    mean_abs: float  # of its conditional attribution
+    share: float  # of all conditional attribution
     flagged: bool
 
 
@@ -88,34 +88,42 @@ class Comparison:
 def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, output: str | None) -> Comparison:
     if not 0 < rows <= MOST_ROWS:
         raise JobRefused(f"--rows must be from 1 to {MOST_ROWS:,}.")
-    (date, dataset), notes = _newest_input(job, date), list[str]()
+    (date, dataset) = _newest_input(job, date)
+    notes = list[str]()
     job = job.on(date)
     spec = job.model.model_copy(update={"must_match": None, "offset_column": None})
     filters = job.input.filters
     if column := spec.version_column:
-        version = next(iter(versions_in(dataset, column, filters)), "")
-        spec, filters = spec.of_version(version), with_condition(filters, (column, "=", version))
+        version = next(iter(versions_in(dataset, column, filters)), None)
+        spec = spec.of_version(version)
+        filters = with_condition(filters, (column, "=", version))
         notes.append(f"These are rows of model version {version}, the day's commonest.")
     if spec.minus or spec.label_column:
         notes.append("These are the model's own scores, without model.minus or a loss.")
         own = {"output": "response", "points": None} if spec.label_column else {}
         spec = spec.model_copy(update=own | {"minus": None, "label_column": None, "loss": None})
     model, _ = open_model(spec, examples_from(dataset, job.fill))
-    if (output := output or model.outputs[-1]) not in model.outputs:
-        raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
     background = _background(job, model, dataset, notes)
-    model.check_assumptions(lambda: background)
     sample = draw_rows(dataset, Background(path="", rows=rows, filters=filters), background.column_names)
     fills = _fills(job, model, background, sample, estimator)
-    method, groups = job.method.model_copy(update={"kind": "auto"}), PlayersSpec(groups=job.players.groups)
+    method = job.method.model_copy(update={"kind": "auto"})
+    groups = PlayersSpec(groups=job.players.groups)
     if job.players.links:
         notes.append("players.links is left out here.")
-    explainers = [Explainer(model, bind_fill(spec, model, table, groups), method) for spec, table, _ in fills]
-    results = [explainer.explain(sample, Stopwatch()) for explainer in explainers]
-    if not len(kept := np.array(sorted(set.intersection(*(set(result.kept) for result in results))), np.int64)):
+    explainers = [
+        Explainer(model, table, ExplainerSettings(fill=fill, method=method, players=groups)) for fill, table, _ in fills
+    ]
+    model = explainers[1].model
+    model.check_assumptions(lambda: background)
+    output = output or model.outputs[-1]
+    if output not in model.outputs:
+        raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
+    results = [explainer.explain(sample) for explainer in explainers]
+    kept = np.array(sorted(set.intersection(*(set(result.kept) for result in results))), np.int64)
+    if not len(kept):
         problems = [problem for result in results for problem in result.problems.values()]
         raise JobRefused(f"no row can be explained under all three fills: {(problems or ['there are none'])[0]}.")
-    results = [Explained(kept, r.credits.take(np.isin(r.kept, kept)), {}, r.inputs) for r in results]
+    results = [Explained(kept, r.attributions.take(np.isin(r.kept, kept)), {}, r.inputs) for r in results]
     index = model.outputs.index(output)
     sides = [_side(*each, results[1], index) for each in zip(explainers, [f[2] for f in fills], results, strict=True)]
     idle = np.array([standing.mean_abs == 0 for standing in sides[1].features])[explainers[1].fill.players.of]
@@ -123,7 +131,8 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     audit = _audit(model, fills[2][0], background, sample.take(kept), method, unused, index)
     if not all(proxy.model_input for proxy in audit):
         notes.append("Kept columns play only in the audit. The conditional column is of the model's own inputs.")
-    link, name = model.link.kind if model.link else None, spec.path.rpartition("/")[2]
+    link = model.link.kind if model.link else None
+    name = spec.path.rpartition("/")[2]
     scale = "probability" if model.scale.name == "response" and model.has_probability else model.scale.name
     facts = scale, link, date, spec.path if spec.path.startswith("models:") else name, len(background)
     return Comparison(job.name, len(kept), output, sides, audit, notes, *facts)
@@ -131,7 +140,8 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
 
 def _newest_input(job: Job, date: dt.date | None) -> tuple[dt.date | None, Dataset]:
     source = Input(job.input)
-    if not (arrived := source.partitions(date, date)):
+    arrived = source.partitions(date, date)
+    if not arrived:
         raise JobRefused(f"{job.input.address}: there is no input{f' for {date}' if date else ''}.")
     partition, files = list(arrived.items())[-1]
     return partition.date, source.dataset(files)
@@ -140,7 +150,8 @@ def _newest_input(job: Job, date: dt.date | None) -> tuple[dt.date | None, Datas
 def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> pa.Table:
     """With those of the kept columns that it has."""
     extra = [name for name in job.input.keep if name not in (*model.features, *job.input.keys, job.input.date_column)]
-    if not (spec := job.fill.background):
+    spec = job.fill.background
+    if not spec:
         notes.append(f"The job has no background, so up to {BORROWED_ROWS:,} rows of its input serve as one.")
         return draw_rows(dataset, Background(path="", rows=BORROWED_ROWS, seed=1), [*model.features, *extra])
     present = open_dataset(open_source(spec)).columns
@@ -153,17 +164,20 @@ def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> p
 
 def _fills(
     job: Job, model: Model, background: pa.Table, sample: pa.Table, estimator: str | None
-) -> list[tuple[FillSpec, pa.Table | None, str]]:
+) -> list[tuple[FillSettings, pa.Table | None, str]]:
     few = background.num_columns <= FEW_LEVELS and all(len(decoded(c).unique()) <= FEW_LEVELS for c in background)
     estimator = estimator or job.fill.estimator or ("matching" if few else "forest")
+    reference: tuple[FillSettings, pa.Table | None, str]
     if job.fill.kind == "reference":
-        reference = job.fill, stand_ins(job.fill, model, background, sample), "the job's reference row"
+        reference = job.fill, fill_rows(job.fill, model, background, sample), "the job's reference row"
     else:
-        typical = pa.table({name: _typical(background[name], name in model.categorical) for name in model.features})
-        spec = validated(FillSpec, {"kind": "reference", "reference": "median", "background": ""})
+        typical = pa.table(
+            {name: _typical(background[name], name in model.encoder.categorical) for name in model.features}
+        )
+        spec = validated(FillSettings, {"kind": "reference", "reference": "median", "background": {}})
         reference = spec, typical, "the background's median, or its commonest value"
-    interventional = validated(FillSpec, {"kind": "interventional", "background": ""})
-    conditional = validated(FillSpec, {"kind": "conditional", "estimator": estimator, "background": ""})
+    interventional = validated(FillSettings, {"kind": "interventional", "background": {}})
+    conditional = validated(FillSettings, {"kind": "conditional", "estimator": estimator, "background": {}})
     return [
         reference,
         (interventional, background, f"{len(background):,} background rows"),
@@ -182,26 +196,28 @@ def _typical(column: pa.ChunkedArray, categorical: bool) -> pa.ChunkedArray:
 
 def _values(result: Explained, output: int) -> tuple[np.ndarray, np.ndarray]:
     """The values, and which of them are clearly not zero."""
-    values, errors = result.credits.values[:, output].astype(float), result.credits.errors
+    values = result.attributions.values[:, output].astype(float)
+    errors = result.attributions.errors
     least = np.maximum(0 if errors is None else 1.96 * errors[:, output], 1e-6 * np.abs(values).max())
     return values, np.abs(values) > least
 
 
 def _side(explainer: Explainer, about: str, result: Explained, anchor: Explained, output: int) -> Side:
-    (values, clear), (others, others_clear) = _values(result, output), _values(anchor, output)
+    (values, clear) = _values(result, output)
+    (others, others_clear) = _values(anchor, output)
     ranks, other_ranks = (
         np.argsort(-np.abs(each).mean(axis=0), kind="stable").argsort() + 1 for each in (values, others)
     )
     flips = (clear & others_clear & (values * others < 0)).mean(axis=0)
     numbers = (array.tolist() for array in (values.mean(0), np.abs(values).mean(0), ranks, other_ranks - ranks, flips))
     features = [Standing(*each) for each in zip(explainer.players, *numbers, strict=True)]
-    base = float(result.credits.base_value[:, output].mean())
+    base = float(result.attributions.base_value[:, output].mean())
     return Side(explainer.fill.spec.kind, about, explainer.solver.method, base, features)
 
 
 def _audit(
     model: Model,
-    spec: FillSpec,
+    spec: FillSettings,
     background: pa.Table,
     sample: pa.Table,
     method: MethodSpec,
@@ -212,14 +228,14 @@ def _audit(
     extra = [name for name in background.column_names if name not in model.features]
     if not (extra or unused):
         return []
-    widened = Widened(model, extra)
-    result = Explainer(widened, bind_fill(spec, widened, background), method).explain(sample, Stopwatch())
+    wide = widened(model, extra)
+    result = Explainer(wide, background, ExplainerSettings(fill=spec, method=method)).explain(sample)
     values, clear = _values(result, output)
     sizes = np.abs(values).mean(axis=0)
     shares, clear_shares = (each / (sizes.sum() or 1) for each in (sizes, np.abs(values * clear).mean(axis=0)))
     found = [
         Proxy(name, name not in extra, float(sizes[i]), float(shares[i]), bool(clear_shares[i] >= PROXY_SHARE))
-        for i, name in enumerate(widened.features)
+        for i, name in enumerate(wide.features)
         if name in unused or name in extra
     ]
     return sorted(found, key=lambda proxy: -proxy.share)

@@ -8,7 +8,7 @@ from typing import Any
 
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, listed
-from shapjobs.pipeline.changes import comparable
+from shapjobs.pipeline.recipes.changes import comparable
 from shapjobs.reports.rows import Row, Share, find, input_if_there, with_inputs
 from shapjobs.reports.show import MOST_ROWS, wanted_key
 from shapjobs.store.history import manifest_as_of
@@ -41,20 +41,26 @@ def key_history(
     store: Store, spec: InputSpec, key: Sequence[str], last: dt.date | None, as_of: dt.datetime | None = None
 ) -> list[KeyDay]:
     """By output, and then by day."""
-    source, found, days = input_if_there(spec), list[tuple[Row, Recipe]](), 0
+    source = input_if_there(spec)
+    found = list[tuple[Row, Recipe]]()
+    days = 0
     for partition in reversed(published_partitions(store)):
         if last and partition.date and partition.date > last:
             continue
-        if not (manifest := manifest_as_of(store, partition, as_of, "explanations")):
+        manifest = manifest_as_of(store, partition, as_of, "explanations")
+        if not manifest:
             continue
-        if table := find(store, manifest, "explanations", wanted_key(manifest, key)):
-            table, days = table.slice(0, MOST_ROWS), days + 1
-            recipes = {each.row_model_id: each for each in manifest.recipe.members.values()}
+        table = find(store, manifest, "explanations", wanted_key(manifest, key))
+        if table:
+            table = table.slice(0, MOST_ROWS)
+            days = days + 1
+            recipes = {each.row_model_id: each for each in manifest.recipes}
             rows = with_inputs(store, source if days <= DAYS_WITH_INPUTS else None, manifest, table)
             found[:0] = zip(rows, (recipes[name] for name in table["model_id"].to_pylist()), strict=True)
     if not found:
         raise JobRefused(f"no published row has the key {listed(key)}{f' up to {last}' if last else ''}.")
-    repeats, history = Counter((row.date, row.output) for row, _ in found), []
+    repeats = Counter((row.date, row.output) for row, _ in found)
+    history = []
     for output in dict.fromkeys(row.output for row, _ in found):
         own = [each for each in found if each[0].output == output]
         for before, (row, recipe) in zip([None, *own], own, strict=False):

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from shapjobs.config.data import Data
 from shapjobs.config.job import Job
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.outcome import day_result
-from shapjobs.pipeline.plan import PartitionPlan, plan_job
+from shapjobs.pipeline.plan.planner import plan_job
+from shapjobs.pipeline.plan.tasks import ExplainTask
+from shapjobs.pipeline.publish.outcome import day_result
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import DayResult
 from shapjobs.reports.stability import Stability, measure_stability
@@ -60,11 +61,14 @@ def outline(job: Job, request: Request) -> Outline:
         from shapjobs.pipeline.executors.cluster import cluster_manager
 
         cluster_manager(job.cluster.manager)
-    needs = sorted([*plan.idle, *plan.to_empty, *(day.need for day in plan.todo)], key=lambda need: need.partition)
-    explained = [day for day in plan.todo if not day.need.rebuilds]
+    statuses = sorted(
+        [*plan.idle, *plan.to_empty, *(day.status for day in plan.todo)], key=lambda status: status.partition
+    )
+    explained = plan.to_explain
     explainer, recipe = plan.prepared.explainer, plan.prepared.recipe
-    rows, seconds = sum(day.dataset.rows for day in explained), sum(day.seconds for day in explained)
-    recipes = [member for day in explained for member in day.lineup.recipe.members.values()] or [recipe]
+    rows = sum(day.dataset.rows for day in explained)
+    seconds = sum(day.seconds for day in explained)
+    recipes = [member for day in explained for member in day.recipes] or [recipe]
     return Outline(
         name=job.name,
         model_format=explainer.model.spec.format,
@@ -78,19 +82,19 @@ def outline(job: Job, request: Request) -> Outline:
         fill_id=recipe.fill_id,
         background_size=explainer.fill.size,
         method=explainer.solver.method,
-        method_reason=explainer.reason,
+        method_reason=explainer.prepare().reason,
         strategy=explainer.solver.strategy,
         rows=rows,
         files=len({file.name for day in explained for file in day.dataset.files}),
         shards=sum(len(work.shards) for work in plan.works() if not work.rebuilds),
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
-        expected_std_error=max((day.pilot.std_error for day in plan.todo), default=0),
+        expected_std_error=max((day.pilot.std_error for day in explained), default=0),
         interaction_rows=rows * len(recipe.outputs) * _pairs_written(job, recipe),
         output_bytes=rows * _bytes_per_row(job, recipe, explainer.solver.method == "sampled"),
-        stability=_stability([day for day in explained if day.lineup.lead is plan.prepared]),
+        stability=_stability([day for day in explained if day.model_set.first is plan.prepared]),
         output=str(plan.store.root),
-        days=list(map(day_result, needs)),
+        days=list(map(day_result, statuses)),
         warnings=[*_warnings(job, explained), *plan.warnings],
         worker_bytes=plan.resources.memory,
         snapshot=plan.input.source.snapshot,
@@ -102,7 +106,7 @@ def outline(job: Job, request: Request) -> Outline:
     )
 
 
-def _warnings(job: Job, explained: list[PartitionPlan]) -> Iterator[str]:
+def _warnings(job: Job, explained: list[ExplainTask]) -> Iterator[str]:
     spec, background = job.input, job.fill.background
     if spec.date_column and background and not background.filters and _holds(background, spec):
         yield "the background grows with the input, so each night has another fill and base value. Name fixed rows."
@@ -117,7 +121,8 @@ def _holds(one: Data, other: Data) -> bool:
 
 
 def _pairs_written(job: Job, recipe: Recipe) -> int:
-    spec, pairs = job.interactions, math.comb(len(recipe.players), 2)
+    spec = job.interactions
+    pairs = math.comb(len(recipe.players), 2)
     return 0 if spec is None else pairs if spec.top == "all" else min(spec.top, pairs)
 
 
@@ -128,8 +133,8 @@ def _bytes_per_row(job: Job, recipe: Recipe, sampled: bool) -> int:
     return len(recipe.outputs) * each_output + (7 * job.reasons.top if job.reasons else 0)
 
 
-def _stability(days: list[PartitionPlan]) -> Stability | None:
+def _stability(days: list[ExplainTask]) -> Stability | None:
     if not days:
         return None
     pilot = days[-1].pilots[0]
-    return measure_stability(days[-1].lineup.lead, pilot.sample, pilot.seconds_per_row)
+    return measure_stability(days[-1].model_set.first.explainer, pilot.sample, pilot.seconds_per_row)

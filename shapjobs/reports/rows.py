@@ -16,14 +16,14 @@ import pyarrow.parquet as pq
 
 from shapjobs.common.columns import as_scalar, decoded
 from shapjobs.config.data import InputSpec
-from shapjobs.config.settings import job_of
-from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import SOURCE, read_pieces, scan
 from shapjobs.sources.shards import Piece
-from shapjobs.sources.versions import input_id
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest
@@ -56,12 +56,6 @@ class Row:
     has_inputs: bool  # False if the input has changed or gone since, or the key is not unique
 
 
-def infinite_values(date: dt.date | None) -> RunFailed:
-    """Version 0.1 published those that float32 cannot hold."""
-    again = f"run --date {date} --force" if date else "run --force"
-    return RunFailed(f"{date or 'the table'} holds infinite attributions. `{again}` sets their rows aside.")
-
-
 def find(store: Store, manifest: Manifest, table: str, wanted: Mapping[str, str]) -> pa.Table | None:
     """The rows whose columns hold these values, given as text."""
     parts = (
@@ -78,7 +72,8 @@ def _matches(wanted: Mapping[str, str], file: pq.ParquetFile) -> list[pa.Table]:
             continue
         keys = file.read_row_group(group, list(wanted), use_threads=False)
         tests = (pc.equal(_stored(keys[name]), _as_key(text, name, keys[name].type)) for name, text in wanted.items())
-        if (chosen := np.all([test.fill_null(False).to_numpy() for test in tests], axis=0)).any():
+        chosen = np.all([test.fill_null(False).to_numpy() for test in tests], axis=0)
+        if chosen.any():
             found.append(file.read_row_group(group).filter(chosen))
     return found
 
@@ -109,8 +104,9 @@ def _as_key(text: str, name: str, kind: pa.DataType) -> pa.Scalar:
 
 def spread(store: Store, manifest: Manifest, name: str) -> pa.Table:
     """A few row groups of a table, spread over the day."""
-    random, files = np.random.default_rng(0), [file for file in manifest.tables[name] if file.rows]
-    places = np.unique(np.linspace(0, len(files) - 1, SAMPLED_PARTS * len(manifest.recipe.members)).astype(int))
+    random = np.random.default_rng(0)
+    files = [file for file in manifest.tables[name] if file.rows]
+    places = np.unique(np.linspace(0, len(files) - 1, SAMPLED_PARTS * len(manifest.recipes)).astype(int))
 
     def one_group(file: pq.ParquetFile) -> pa.Table:
         return file.read_row_group(int(random.integers(file.num_row_groups)))
@@ -128,22 +124,26 @@ def input_if_there(spec: InputSpec) -> Input | None:
 
 
 def keys_of(manifest: Manifest, explanations: pa.Table) -> list[dict[str, Any]]:
-    return explanations.select(list(job_of(manifest.recipe.settings).input.output_keys.values())).to_pylist()
+    return explanations.select(
+        list(Settings.from_stored(manifest.recipe.settings).input.output_keys.values())
+    ).to_pylist()
 
 
 def inputs_of(
     store: Store, rows: Input | None, manifest: Manifest, keys: list[dict[str, Any]], others: Sequence[str] = ()
 ) -> list[dict[str, Any] | None]:
     """Each key's features and `others`. None if the input has changed or gone since, or the key is not unique."""
-    wanted, found = [tuple(key.values()) for key in keys], {}
+    wanted = [tuple(key.values()) for key in keys]
+    found = {}
     with suppress(ShapjobsError):
         found = _inputs(store, rows, manifest, wanted, others) if rows else {}
     return list(map(found.get, wanted))
 
 
 def with_inputs(store: Store, rows: Input | None, manifest: Manifest, explanations: pa.Table) -> list[Row]:
-    players = {member.row_model_id: member.players for member in manifest.recipe.members.values()}
-    keys, date = keys_of(manifest, explanations), manifest.partition.date
+    players = {member.row_model_id: member.players for member in manifest.recipes}
+    keys = keys_of(manifest, explanations)
+    date = manifest.partition.date
     shared = [name for name in Row.__annotations__ if name not in ("key", "date", "attributions", "has_inputs")]
     return [
         Row(
@@ -166,8 +166,6 @@ def _shares(
         pairs = [(item["value"], item["std_error"]) for item in record["attributions"]]
     else:
         pairs = [(record[f"shap_{name}"], record[f"std_error_{name}"]) for name in players]
-    if not np.isfinite(pairs).all():
-        raise infinite_values(date)
     held = ([inputs.get(column) for column in columns] for columns in players.values())
     values = (each[0] if len(each) == 1 else each for each in held)
     return [Share(name, value, *pair) for name, value, pair in zip(players, values, pairs, strict=True)]
@@ -177,7 +175,7 @@ def _is_the_input(store: Store, rows: Input, manifest: Manifest, files: Files) -
     """Without keys, rows that have moved to other files cannot be found."""
     if input_id(files) == manifest.input_id:
         return True
-    if manifest.input_columns and not job_of(manifest.recipe.settings).input.keys:
+    if manifest.input_columns and not Settings.from_stored(manifest.recipe.settings).input.keys:
         return False
     return input_id(files) == store.same_input(manifest) or rows.has_digest(
         files, manifest.input_digest, manifest.input_columns
@@ -187,15 +185,20 @@ def _is_the_input(store: Store, rows: Input, manifest: Manifest, files: Files) -
 def _inputs(
     store: Store, given: Input, manifest: Manifest, wanted: list[tuple], others: Sequence[str]
 ) -> dict[tuple, dict[str, Any]]:
-    source, root, files = given.source, given.root, given.files_of(manifest.partition)
+    source = given.source
+    root = given.root
+    files = given.files_of(manifest.partition)
     if not files or not _is_the_input(store, given, manifest, files):
         return {}
-    dataset, keys = given.dataset(files), job_of(manifest.recipe.settings).input.keys
+    dataset = given.dataset(files)
+    keys = Settings.from_stored(manifest.recipe.settings).input.keys
     places = _places(dataset, keys, wanted) if keys else {key: key for key in wanted}
-    features = [name for each in manifest.recipe.members.values() for names in each.players.values() for name in names]
-    schema, found = dataset.schema(dict.fromkeys([*features, *others], "the job reads")), {}
+    features = [name for each in manifest.recipes for names in each.players.values() for name in names]
+    schema = dataset.schema(dict.fromkeys([*features, *others], "the job reads"))
+    found = {}
     for number, file in enumerate(dataset.files):
-        if rows := [row for name, row in places if name == (file.name or root.name)]:
+        rows = [row for name, row in places if name == (file.name or root.name)]
+        if rows:
             pieces = [Piece(number, min(rows), max(rows) + 1)]
             for table in read_pieces(source, dataset.files, pieces, schema, 65_536, with_source=True):
                 for record in table.filter(pc.is_in(table[SOURCE.names[1]], pa.array(rows))).to_pylist():
@@ -205,12 +208,14 @@ def _inputs(
 
 def _places(dataset: Dataset, keys: Sequence[str], wanted: list[tuple]) -> dict[tuple, tuple]:
     """The key at each file and row that holds a wanted one. A repeated key cannot say which row is meant."""
-    places, asked = {}, {tuple(map(_without_zone, key)): key for key in wanted}
+    places = {}
+    asked = {tuple(map(_without_zone, key)): key for key in wanted}
     for table in scan(dataset, dataset.schema(dict.fromkeys(keys, "input.keys names")), with_source=True):
         first = _stored(table[keys[0]])
         firsts = pa.array([key[0].bytes if isinstance(key[0], UUID) else key[0] for key in asked], first.type)
         for record in table.filter(pc.is_in(first, firsts)).to_pylist():
-            if (key := tuple(_without_zone(record[name]) for name in keys)) in asked:
+            key = tuple(_without_zone(record[name]) for name in keys)
+            if key in asked:
                 places[tuple(record[name] for name in SOURCE.names)] = asked[key]
     counts = Counter(places.values())
     return {place: key for place, key in places.items() if counts[key] == 1}

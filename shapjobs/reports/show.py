@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.data import InputSpec
-from shapjobs.config.settings import job_of
+from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, listed
 from shapjobs.reports.rows import Row, find, input_if_there, with_inputs
 from shapjobs.store.history import manifest_as_of
@@ -40,13 +40,14 @@ def look_up(
             hint = hint or " Some days have expired; `run --date` explains one again."
         if manifest.counts.waiting:
             hint = hint or " Rows that wait for a label are not published yet."
-        if explanations := find(store, manifest, "explanations", wanted):
+        explanations = find(store, manifest, "explanations", wanted)
+        if explanations:
             manifest_as_of(store, partition, as_of, "reasons")  # it raises if those are no longer kept
             explanations = explanations.slice(0, MOST_ROWS)
             rows = with_inputs(store, input_if_there(spec), manifest, explanations)
             return Shown(rows, _reasons(store, manifest, wanted, explanations))
         if manifest.counts.rejected and (rejected := find(store, manifest, "rejected", wanted)):
-            raise JobRefused(f"the row {listed(key)} was set aside: {rejected['reason'][0]}.")
+            raise JobRefused(f"the row {listed(key)} was rejected: {rejected['reason'][0]}.")
         if wanted.keys() - spec.output_keys.values():
             hint = " Some days were published with other keys than the job's; `backfill` redoes them."
     when = (f" on {date}" if date else "") + (f" as of {as_of.isoformat(' ', 'seconds')}" if as_of else "")
@@ -62,10 +63,10 @@ def _reasons(store: Store, manifest: Manifest, wanted: dict[str, str], explanati
     if len(rows) == 1:
         by_row = [reasons]
     else:  # a repeated key does not say which row a stored reason is of, but each row's values do
-        from shapjobs.pipeline.batch import Rebuilder  # slow to import
+        from shapjobs.pipeline.recipes.rebuild import Rebuilder  # slow to import
 
-        rebuild = Rebuilder(manifest.recipe, ["reasons"])
-        by_row = [rebuild(explanations.slice(row, 1), Stopwatch()).rows["reasons"] for row in rows]
+        rebuild = Rebuilder(manifest.recipes, ["reasons"])
+        by_row = [rebuild(explanations.slice(row, 1), Stopwatch())[0].rows["reasons"] for row in rows]
     return [
         {"row": row, **reason}
         for row, own in zip(rows, by_row, strict=True)
@@ -74,7 +75,7 @@ def _reasons(store: Store, manifest: Manifest, wanted: dict[str, str], explanati
 
 
 def wanted_key(manifest: Manifest, key: Sequence[str]) -> dict[str, str]:
-    spec = job_of(manifest.recipe.settings).input
+    spec = Settings.from_stored(manifest.recipe.settings).input
     names = list(spec.output_keys.values())
     if len(key) == 1 and len(names) > 1:
         if not spec.keys and key[0].isdigit():

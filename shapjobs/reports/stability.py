@@ -5,17 +5,15 @@ the difference is scaled to the whole background's size, since it falls as the s
 """
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.monitoring import ReasonsSpec
 from shapjobs.errors import ShapjobsError
-from shapjobs.explainer.batch import Explained, Explainer
-from shapjobs.pipeline.prepare import Prepared
-from shapjobs.tables.reasons import Reasons
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.explainer.reasons import ReasonCodes
 
 SECONDS = 1.0
 ROWS = (24, 300)
@@ -44,25 +42,26 @@ class Stability:
         )
 
 
-def measure_stability(prepared: Prepared, sample: pa.Table, seconds_per_row: float) -> Stability | None:
+def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: float) -> Stability | None:
     """None for a fill without a background, or with one too small to divide."""
-    size, model = prepared.fill.size, prepared.model
+    size, model = explainer.fill.size, explainer.model
     if size < 4 or not len(sample):
         return None
     random = np.random.default_rng(0)
     count = int(np.clip(SECONDS / 3 / max(seconds_per_row, 1e-9), *ROWS))
     sample = sample.take(random.permutation(len(sample))[:count])
-    whole, shifts, start = prepared.explainer.explain(sample, Stopwatch()), list[np.ndarray](), time.monotonic()
+    whole = explainer.explain(sample)
+    shifts = list[np.ndarray]()
+    start = time.monotonic()
     sample = sample.take(whole.kept)
     while len(shifts) < MOST_SPLITS and (not shifts or time.monotonic() - start < SECONDS):
-        if (shift := _shift(prepared, sample, random)) is None:
+        shift = _shift(explainer, sample, random)
+        if shift is None:
             return None
         shifts.append(shift)
-    values = whole.credits.values
-    usual = Reasons(
-        ReasonsSpec(adverse="higher", output=model.reported[-1]), prepared.explainer.players, model.reported
-    )
-    reasons = next((table for table in prepared.tables if isinstance(table, Reasons)), usual)
+    values = whole.attributions.values
+    usual = ReasonsSpec(adverse="higher", output=model.reported[-1])
+    reasons = explainer.reasons or ReasonCodes(usual, explainer.players, model.reported)
 
     def changed(other_size: int) -> float:
         moved = (values + shift * np.sqrt(size / other_size) for shift in shifts)
@@ -74,22 +73,17 @@ def measure_stability(prepared: Prepared, sample: pa.Table, seconds_per_row: flo
     return Stability(size, len(sample), moved, changed(size), advised)
 
 
-def _shift(prepared: Prepared, sample: pa.Table, random: np.random.Generator) -> np.ndarray | None:
-    size = min(prepared.fill.size // 2, LARGEST_PART)
+def _shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) -> np.ndarray | None:
+    size = min(explainer.fill.size // 2, LARGEST_PART)
     try:
-        parts = random.permutation(prepared.fill.size)[: 2 * size].reshape(2, -1)
-        first, second = (_against(prepared, np.sort(part), sample) for part in parts)
+        parts = random.permutation(explainer.fill.size)[: 2 * size].reshape(2, -1)
+        first, second = (explainer.against(np.sort(part)).explain(sample) for part in parts)
     except ShapjobsError:  # an estimator can need more rows than a part has
         return None
     if first.problems or second.problems or not len(sample):
         return None
-    shift = first.credits.values - second.credits.values
-    noise = sum(np.square(each.credits.errors).mean() for each in (first, second) if each.credits.errors is not None)
-    return shift * np.sqrt(max(1 - noise / (np.square(shift).mean() or 1), 0) * size / prepared.fill.size)
-
-
-def _against(prepared: Prepared, chosen: np.ndarray, sample: pa.Table) -> Explained:
-    fill = prepared.fill
-    assert fill.rows is not None
-    part = replace(fill, rows=fill.rows.take(chosen), predictions=fill.predictions[chosen], pairs=False)
-    return Explainer(prepared.model, part, prepared.method).explain(sample, Stopwatch())
+    shift = first.attributions.values - second.attributions.values
+    noise = sum(
+        np.square(each.attributions.errors).mean() for each in (first, second) if each.attributions.errors is not None
+    )
+    return shift * np.sqrt(max(1 - noise / (np.square(shift).mean() or 1), 0) * size / explainer.fill.size)

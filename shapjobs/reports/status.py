@@ -7,15 +7,15 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import RunFailed
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.changes import changes_between
-from shapjobs.pipeline.due import find_needs
-from shapjobs.pipeline.judge import Judge
-from shapjobs.pipeline.outcome import day_result
 from shapjobs.pipeline.output import mirror_of, open_store
-from shapjobs.pipeline.request import Need, Request
+from shapjobs.pipeline.plan.due import find_statuses
+from shapjobs.pipeline.plan.judge import Judge
+from shapjobs.pipeline.publish.outcome import day_result
+from shapjobs.pipeline.recipes.changes import changes_between
+from shapjobs.pipeline.request import PartitionStatus, Request
 from shapjobs.pipeline.result import DayResult
+from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
-from shapjobs.sources.versions import input_id
 from shapjobs.store.commit import damage, damage_in_history, unsettled
 from shapjobs.store.erasures import unfinished
 from shapjobs.store.layout import Store
@@ -55,13 +55,13 @@ class Verification:
 def status(job: Job) -> Status:
     rows = Input(job.input)
     store = open_store(job, rows.root)
-    found = find_needs(job, rows, store, Request(), to_freeze=False)
-    days = [day_result(_with_failure(store, found.judge, need)) for need in found.needs]
+    found = find_statuses(job, rows, store, Request(), to_freeze=False)
+    days = [day_result(_with_failure(store, found.judge, day)) for day in found.statuses]
     replaced = [
-        Replacement(need.partition.date, each.at, each.why, list(each.tables), _rows(need.manifest, each), each.size)
-        for need in found.needs
-        if need.manifest
-        for each in need.manifest.history
+        Replacement(day.partition.date, each.at, each.why, list(each.tables), _rows(day.manifest, each), each.size)
+        for day in found.statuses
+        if day.manifest
+        for each in day.manifest.history
     ]
     return Status(job.name, days, rows.warnings, replaced, sum(each.bytes for each in replaced))
 
@@ -70,22 +70,23 @@ def _rows(manifest: Manifest, replaced: Replaced) -> int:
     return sum(file.rows for file in replaced.tables.get("explanations", ())) // len(manifest.recipe.outputs)
 
 
-def _with_failure(store: Store, judge: Judge, need: Need) -> Need:
+def _with_failure(store: Store, judge: Judge, day: PartitionStatus) -> PartitionStatus:
     """A failure is over once the input or the job has changed."""
-    if not (need.due and (failure := last_failure(store, need.partition))):
-        return need
+    if not (day.due and (failure := last_failure(store, day.partition))):
+        return day
     work, cause = failure
-    own = need.own_recipe
-    changes = changes_between(work.recipe, own) if own else judge.changes_since(work.recipe, need)
-    if changes or work.input_id != input_id(need.files):
-        return need
-    return replace(need, reason=f"{need.reason}; the last run failed: {cause}")
+    own = day.own_recipes
+    changes = changes_between(work.recipes, own) if own else judge.changes_since(work.recipes, day)
+    if changes or work.input_id != input_id(day.files):
+        return day
+    return replace(day, reason=f"{day.reason}; the last run failed: {cause}")
 
 
 def verify(job: Job) -> Verification:
     """Reads every published file and frozen object, and the mirror."""
     store = Store(locate(job.output.path))
-    partitions, checked = published_partitions(store), set[str]()
+    partitions = published_partitions(store)
+    checked = set[str]()
     faults = [fault for partition in partitions for fault in _faults(store, partition, checked)]
     if partitions[0].date:
         expected = {"_SUCCESS", ".DS_Store", *(partition.folder for partition in partitions)}
@@ -106,7 +107,7 @@ def _faults(store: Store, partition: Partition, checked: set[str]) -> list[str]:
         faults += damage(store, manifest, thorough=True) + damage_in_history(store, manifest)
         if unsettled(store, manifest):
             faults.append(f"{store.staging(partition)}: a run is publishing, or was stopped while it did")
-        for identity in set() if manifest.expired else set(manifest.recipe.object_ids) - checked:
+        for identity in set() if manifest.expired else set(manifest.object_ids) - checked:
             checked.add(identity)
             store.frozen(identity)
     except RunFailed as error:

@@ -17,7 +17,8 @@ class Step:
 def steps(row: Row, most: int) -> list[Step]:
     ranked = sorted(row.attributions, key=lambda share: -abs(share.value))
     shown, rest = (ranked, []) if len(ranked) <= most + 1 else (ranked[:most], ranked[most:])
-    found, position = [], row.base_value
+    found = []
+    position = row.base_value
     for share, name in zip(shown, distinct_labels(share.feature for share in shown), strict=True):
         found.append(Step(_label(name, share, row.has_inputs), position, share.value, share.std_error))
         position += share.value

@@ -1,1 +1,1 @@
-"""Solvers divide a game's worth among its players."""
+"""Solvers divide a game's value among its players."""

@@ -3,21 +3,26 @@
 import numpy as np
 
 from shapjobs.games.fill import Fill
-from shapjobs.models.base import Model, Rows
-from shapjobs.solvers.credits import Credits
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.model import Model
+from shapjobs.solvers.attributions import Attributions
 from shapjobs.solvers.margins import ExactMargins
 
 
 class AffineSolver:
     def __init__(self, model: Model, fill: Fill, exact: ExactMargins) -> None:
-        self._model, self._exact, self._pairs, margins = model, exact, fill.pairs, exact.margins
-        self.method, self.batch_rows = "tree" if margins.forest else "additive", exact.batch_rows
+        self._model = model
+        self._exact = exact
+        self._pairs = fill.pairs
+        margins = exact.margins
+        self.method = "tree" if margins.forest else "additive"
+        self.batch_rows = exact.batch_rows
         if fill.rows is None:
             assert margins.forest
             self._base = margins.forest.cover_mean() + margins.constants
         else:
             self._base = fill.predictions.mean(axis=0)
-        self._base_rounding = model.rounding(fill.predictions).sum(axis=0) / max(fill.size, 1)
+        self._base_rounding = model.rounding(fill.rows, fill.predictions).mean(axis=0) if fill.rows else 0.0
         exact.prepare()
 
     @property
@@ -31,17 +36,18 @@ class AffineSolver:
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         """It serves whatever the model takes."""
 
-    def solve(self, rows: Rows, prediction: np.ndarray) -> Credits:
+    def solve(self, rows: Rows, prediction: np.ndarray) -> Attributions:
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
-        offset, ingredients = offset * self._model.scale.offset_factor, self._exact.ingredients(rows)
-        rounding = self._exact.rounding(ingredients) + self._exact.margins.rounding_per_offset * np.abs(offset)
-        return Credits(
+        offset = offset * self._model.scale.offset_factor
+        inputs = self._exact.inputs_of(rows)
+        rounding = self._exact.rounding(inputs) + self._exact.margins.rounding_per_offset * np.abs(offset)
+        return Attributions(
             prediction=prediction,
             base_value=self._base + offset,
-            values=self._exact.credits(ingredients),
+            values=self._exact.attributions(inputs),
             errors=None,
             sample_count=np.zeros(len(rows), np.int64),
-            tolerance=rounding + self._base_rounding + self._model.rounding(prediction),
+            tolerance=rounding + self._base_rounding + self._model.rounding(rows, prediction),
             stopped_short=np.zeros(len(rows), np.bool_),
-            pairs=self._exact.pairs(ingredients) if self._pairs else None,
+            pairs=self._exact.pairs(inputs) if self._pairs else None,
         )

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from shapjobs.config.job import MethodSpec
+from shapjobs.config.settings import MethodSpec
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
-from shapjobs.models.base import Rows
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.solvers.attributions import Attributions
 from shapjobs.solvers.coalitions.budget import Budget
-from shapjobs.solvers.coalitions.index import Batch
+from shapjobs.solvers.coalitions.index import PlayedRows
 from shapjobs.solvers.coalitions.pairs import Pairs
 from shapjobs.solvers.coalitions.rounds import RoundSampler
 from shapjobs.solvers.coalitions.sampler import GeneralSampler
 from shapjobs.solvers.coalitions.shapley import Shapley
-from shapjobs.solvers.credits import Credits
 from shapjobs.solvers.heads.sampler import HeadSampler
 from shapjobs.solvers.margins import ExactMargins
 
@@ -28,7 +28,8 @@ class CoalitionSolver:
     ) -> None:
         """With `margins`, the values come from the sampler for heads."""
         self.method = "exact" if exact else "sampled"
-        self._game, self._budget = game, Budget.of(method, exact, game.draws)
+        self._game = game
+        self._budget = Budget.of(method, exact, game.draws)
         self._margins = margins
         self._scale = np.abs(game.fill.predictions).max(axis=0)
         self._background = self._batch(game.background, game.fill.predictions)
@@ -60,20 +61,24 @@ class CoalitionSolver:
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self._game.screen(rows, problems)
 
-    def solve(self, rows: Rows, prediction: np.ndarray) -> Credits:
+    def solve(self, rows: Rows, prediction: np.ndarray) -> Attributions:
         assert rows.keys is not None
-        plain, full, offset = rows.holding(np.ascontiguousarray(rows.values)), prediction, np.zeros((len(rows), 1))
-        if (scale := self._game.model.scale).offset_link != "identity":
+        plain = rows.holding(np.ascontiguousarray(rows.values))
+        full = prediction
+        offset = np.zeros((len(rows), 1))
+        scale = self._game.model.scale
+        if scale.offset_link != "identity":
             plain = replace(plain, offset=rows.offset)
         elif rows.offset is not None:  # it only moves the base value
-            full, offset = self._game.model.predict(plain), scale.offset_factor * rows.offset[:, None]
+            full = self._game.model.predict(plain)
+            offset = scale.offset_factor * rows.offset[:, None]
         batch = self._batch(plain, full)
         estimate = self._values.estimate(batch, rows.keys)
         pairs = self._pairs.estimate(batch, rows.keys) if self._pairs else None
         largest = np.max([each.errors.max(axis=(1, 2)) for each in (estimate, pairs) if each], axis=0)
         offset_rounding = 0 if rows.offset is None else 1e-4 * (np.abs(offset) + np.maximum(self._scale, np.abs(full)))
         sizes = np.abs(full) + self._scale + np.abs(estimate.values).sum(axis=2) + estimate.errors.sum(axis=2)
-        return Credits(
+        return Attributions(
             prediction=prediction,
             base_value=batch.base + offset,
             values=estimate.values,
@@ -86,9 +91,9 @@ class CoalitionSolver:
             pair_errors=pairs.errors if pairs else None,
         )
 
-    def _batch(self, rows: Rows, full: np.ndarray) -> Batch:
+    def _batch(self, rows: Rows, full: np.ndarray) -> PlayedRows:
         noise = self._game.model.jitter * np.maximum(np.abs(full), self._scale)
-        return Batch(rows, full, self._game.bases(rows), noise)
+        return PlayedRows(rows, full, self._game.bases(rows), noise)
 
 
 def _coalitions_to_count(players: int) -> np.ndarray:

@@ -1,57 +1,68 @@
 """The one place where a method is chosen. The fill is never changed to suit it."""
 
 import math
+from typing import NamedTuple
 
-from shapjobs.config.job import MethodSpec
+from shapjobs.config.settings import MethodSpec
 from shapjobs.errors import JobRefused
 from shapjobs.games.build import build_game, needs_only_means
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
-from shapjobs.models.base import Model
+from shapjobs.models.model import Model
 from shapjobs.solvers import closed_form
 from shapjobs.solvers.affine import AffineSolver
+from shapjobs.solvers.attributions import Solver
 from shapjobs.solvers.by_coalitions import CoalitionSolver
 from shapjobs.solvers.coalitions.index import MAX_ENUMERATED
-from shapjobs.solvers.credits import Solver
 from shapjobs.solvers.heads.limits import beyond_limits
 from shapjobs.solvers.margins import ExactMargins
 from shapjobs.solvers.trust import trusted_margins
 
-AFFORDABLE_COALITIONS = 2**17  # for a row, where the job sets no budget
+AFFORDABLE_COALITIONS = 2**17  # for a row of a model that has no structure, where the job sets no budget
 FEW_COALITIONS = 2**10  # these take about as long as the sampler for heads does
 MAX_PAIRS = {True: 500_000, False: 20_000}  # over all outputs: from margins, and otherwise
 ASKED = "the job asks for it"
 
 
-def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> tuple[Solver, str]:
-    """The solver, and the reason for it."""
-    exact = trusted_margins(model, fill, method)
-    obstacle = _margin_obstacle(model, fill) or _head_obstacle(model)
-    from_margins = exact and not obstacle and method.kind in ("auto", "tree" if exact.margins.forest else "additive")
+class Choice(NamedTuple):
+    solver: Solver
+    reason: str
+    model: Model  # without its structure, if that has proved wrong
+
+
+def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> Choice:
+    model, exact = trusted_margins(model, fill, method)
+    return Choice(*_choose(model, exact, fill, method, fits), model)
+
+
+def _choose(model: Model, exact: ExactMargins | None, fill: Fill, method: MethodSpec, fits: Fits) -> tuple[Solver, str]:
+    unsupported = _why_no_margins(model, fill) or _why_not_affine(model)
+    from_margins = exact and not unsupported and method.kind in ("auto", "tree" if exact.margins.forest else "additive")
     if fill.pairs:
         _check_pairs(len(fill.players), len(model.outputs), MAX_PAIRS[bool(from_margins)])
     if fill.rows is None and not model.has_cover:
         raise JobRefused("the path_dependent fill needs the trees' training cover, which ONNX lacks. Change the fill.")
     if fill.rows is None and not (from_margins and model.sums_trees):
-        fault = obstacle or (f"the job asks for {method.kind}" if model.sums_trees else _made_of(model))
+        fault = unsupported or (f"the job asks for {method.kind}" if model.sums_trees else _made_of(model))
         raise JobRefused(f"the path_dependent fill needs the method tree, but {fault}. Change the fill or the method.")
     if exact and from_margins:
         reason = f"{_made_of(model)}, so exact values are cheap"
         return AffineSolver(model, fill, exact), reason if method.kind == "auto" else ASKED
     if exact and needs_only_means(model, fill) and method.kind in ("auto", "additive"):
-        if closed_form.affordable(game := build_game(model, fill, fits)):
+        game = build_game(model, fill, fits)
+        if closed_form.affordable(game):
             reason = "the model is linear, and the fill Gaussian" if method.kind == "auto" else ASKED
             return closed_form.ClosedFormSolver(game, exact, fits), reason
-        obstacle = "the closed form for a Gaussian fill has too many players to enumerate"
+        unsupported = "the closed form for a Gaussian fill has too many players to enumerate"
     if method.kind in ("tree", "additive"):
-        fault = obstacle or _made_of(model)
+        fault = unsupported or _made_of(model)
         raise JobRefused(f"the method {method.kind} cannot serve this job: {fault}. Use method auto, exact or sampled.")
-    return _by_coalitions(build_game(model, fill, fits), exact, obstacle, method, fits)
+    return _by_coalitions(build_game(model, fill, fits), exact, unsupported, method, fits)
 
 
 def _by_coalitions(
-    game: Game, exact: ExactMargins | None, obstacle: str | None, method: MethodSpec, fits: Fits
+    game: Game, exact: ExactMargins | None, unsupported: str | None, method: MethodSpec, fits: Fits
 ) -> tuple[Solver, str]:
     if method.kind == "exact" and game.relevant.sum() > MAX_ENUMERATED:
         raise JobRefused(
@@ -60,47 +71,48 @@ def _by_coalitions(
         )
     if method.kind == "exact":
         return CoalitionSolver(game, method, True, fits), ASKED
-    hindrance = _margin_obstacle(game.model, game.fill)
-    if exact and not hindrance and _head_obstacle(game.model):
+    hindrance = _why_no_margins(game.model, game.fill)
+    if exact and not hindrance and _why_not_affine(game.model):
         hindrance = beyond_limits(exact, game)
-    margins = exact if _head_obstacle(game.model) and not hindrance else None
+    margins = exact if _why_not_affine(game.model) and not hindrance else None
     if method.kind == "sampled":
         return CoalitionSolver(game, method, False, fits, margins), f"{ASKED}; {hindrance}" if hindrance else ASKED
     enumerates, why = _worth_enumerating(game, method, margins is not None)
     solver = CoalitionSolver(game, method, enumerates, fits, None if enumerates else margins)
-    return solver, f"{hindrance or obstacle}, and {why}"
+    return solver, f"{hindrance or unsupported}, and {why}"
 
 
 def _check_pairs(players: int, outputs: int, most: int) -> None:
     if players < 2:
         raise JobRefused("interactions need two players, and this job has one.")
-    if (pairs := math.comb(players, 2) * outputs) > most:
+    pairs = math.comb(players, 2) * outputs
+    if pairs > most:
         raise JobRefused(
             f"a row would have {pairs:,} interactions, and this method takes at most {most:,}. "
             "Join columns in players.groups."
         )
 
 
-def _margin_obstacle(model: Model, fill: Fill) -> str | None:
+def _why_no_margins(model: Model, fill: Fill) -> str | None:
     """Why not even the margins have exact values."""
     if fill.players.links:
         return "players.links has no shortcut on trees"
     if fill.needs_estimator:
         return f"the {fill.spec.kind} fill has no shortcut on trees"
-    return model.obstacle
+    return model.unsupported
 
 
-def _head_obstacle(model: Model) -> str | None:
-    if not model.reading or model.reading.head.affine:
+def _why_not_affine(model: Model) -> str | None:
+    if not model.structure or model.structure.head.affine:
         return None
     names = {"probability": "a probability", "log_odds": "its log-odds", "response": "its response", "loss": "a loss"}
     output = names.get(model.scale.raw_name if model.spec.output == "raw" else model.spec.output, "its score")
-    return f"{output} is not a sum of {'trees' if model.reading.margins.forest else 'terms in one column'}"
+    return f"{output} is not a sum of {'trees' if model.structure.margins.forest else 'terms in one column'}"
 
 
 def _made_of(model: Model) -> str:
-    assert model.reading
-    if not model.reading.margins.forest:
+    assert model.structure
+    if not model.structure.margins.forest:
         return "the model is a sum of terms in one column each, with no trees"
     return (
         "the model is a sum of trees" if model.sums_trees else "the model is a sum of trees and of terms in one column"
@@ -108,18 +120,15 @@ def _made_of(model: Model) -> str:
 
 
 def _worth_enumerating(game: Game, method: MethodSpec, has_head_sampler: bool) -> tuple[bool, str]:
-    players, samples = int(game.relevant.sum()), method.samples or method.max_samples
+    players = int(game.relevant.sum())
+    samples = method.samples or method.max_samples
     if game.draws:
         return False, "its estimator draws at random"
     if players > MAX_ENUMERATED:
         return False, f"{players} players are too many to enumerate"
-    coalitions, spec = len(game.empty) * 2**players, game.model.spec
-    affordable, advice = samples * players if samples else AFFORDABLE_COALITIONS, ""
-    if has_head_sampler and coalitions > FEW_COALITIONS:
-        # Jobs for these two outputs may have published exact values, which an upgrade must not turn into estimates.
-        if spec.points or spec.output not in ("raw", "probability"):
-            affordable = FEW_COALITIONS
-        advice = " (method sampled would be faster)"
+    coalitions = len(game.empty) * 2**players
+    budget = samples * players if samples else AFFORDABLE_COALITIONS
+    affordable = FEW_COALITIONS if has_head_sampler else budget
     if coalitions <= affordable:
-        return True, f"{coalitions:,} coalitions a row are few enough to enumerate{advice}"
+        return True, f"{coalitions:,} coalitions a row are few enough to enumerate"
     return False, f"{coalitions:,} coalitions a row are too many to enumerate"

@@ -1,7 +1,7 @@
 """The `additive` method under the Gaussian conditional fill, for a model that is linear in its features.
 
-Every worth is then linear in the row, and so is every credit. The game is enumerated once, for a step along each
-feature, and a row's credits are the sum of its steps'.
+Every value is then linear in the row, and so is every attribution. The game is enumerated once, for a step along each
+feature, and a row's attributions are the sum of its steps'.
 """
 
 from dataclasses import replace
@@ -10,12 +10,12 @@ import numpy as np
 
 from shapjobs.common.jit import kernel
 from shapjobs.games.fits import Arrays, Fits
-from shapjobs.games.game import Game, Scenes
-from shapjobs.models.base import Rows
-from shapjobs.solvers.coalitions.index import Batch, Index
+from shapjobs.games.game import Game, RowPairs
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.solvers.attributions import Attributions
+from shapjobs.solvers.coalitions.index import Index, PlayedRows
 from shapjobs.solvers.coalitions.pairs import Pairs
 from shapjobs.solvers.coalitions.shapley import Shapley
-from shapjobs.solvers.credits import Credits
 from shapjobs.solvers.margins import ExactMargins
 
 MOST_COALITIONS = 2**23  # over all features, once for a job
@@ -31,7 +31,9 @@ class ClosedFormSolver:
     strategy = "a closed form: the credits are linear in the row"
 
     def __init__(self, game: Game, exact: ExactMargins, fits: Fits) -> None:
-        self._game, self._exact, self.batch_rows = game, exact, exact.batch_rows
+        self._game = game
+        self._exact = exact
+        self.batch_rows = exact.batch_rows
         self._mean = game.background.values.mean(axis=0, dtype=np.float64)
         indices: list[Index] = [Shapley(game), Pairs(game)] if game.fill.pairs else [Shapley(game)]
         self._slopes = fits.once("closed form", lambda: self._fit(indices))
@@ -43,33 +45,35 @@ class ClosedFormSolver:
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self._game.screen(rows, problems)
 
-    def solve(self, rows: Rows, prediction: np.ndarray) -> Credits:
+    def solve(self, rows: Rows, prediction: np.ndarray) -> Attributions:
         values, *pairs = (_weighted(rows.values - self._mean, slopes) for slopes in self._slopes)
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
-        offset, exact = offset * self._game.model.scale.offset_factor, self._exact
-        rounding = 2 * exact.rounding(exact.ingredients(rows)) + exact.margins.rounding_per_offset * np.abs(offset)
-        return Credits(
+        offset = offset * self._game.model.scale.offset_factor
+        exact = self._exact
+        rounding = 2 * exact.rounding(exact.inputs_of(rows)) + exact.margins.rounding_per_offset * np.abs(offset)
+        return Attributions(
             prediction=prediction,
             base_value=self._game.base + offset,
             values=values,
             errors=None,
             sample_count=np.zeros(len(rows), np.int64),
-            tolerance=rounding + self._game.model.rounding(prediction),
+            tolerance=rounding + self._game.model.rounding(rows, prediction),
             stopped_short=np.zeros(len(rows), np.bool_),
             pairs=pairs[0] if pairs else None,
         )
 
     def _fit(self, indices: list[Index]) -> Arrays:
         """For each index, (features, outputs, cells)."""
-        background, count = self._game.background, len(self._mean)
+        background = self._game.background
+        count = len(self._mean)
         spread = np.maximum(background.values.std(axis=0, dtype=np.float64), 1e-3 * np.abs(self._mean))
         steps = STEP * np.where(spread > 0, spread, 1)
         rows = replace(background, values=(self._mean + np.diag(steps)).astype(background.values.dtype))
         full = self._game.model.predict(rows)
-        batch = Batch(rows, full, self._game.bases(rows), np.zeros_like(full))
-        scenes = Scenes(np.arange(count), np.zeros(count, np.int64), np.zeros(count, np.uint64))
-        active = self._game.active(rows, scenes)
-        return tuple(index.enumerate(batch, scenes, active) / steps[:, None, None] for index in indices)
+        batch = PlayedRows(rows, full, self._game.bases(rows), np.zeros_like(full))
+        row_pairs = RowPairs(np.arange(count), np.zeros(count, np.int64), np.zeros(count, np.uint64))
+        active = self._game.active(rows, row_pairs)
+        return tuple(index.enumerate(batch, row_pairs, active) / steps[:, None, None] for index in indices)
 
 
 @kernel

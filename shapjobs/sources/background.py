@@ -11,9 +11,9 @@ from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, open_dataset
 from shapjobs.sources.filters import apply_filters, filter_columns
+from shapjobs.sources.fingerprints import hash_rows
 from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
-from shapjobs.sources.versions import hash_rows
 
 MAX_CELLS = 250_000_000  # every worker holds the background
 BUCKET_BITS = 22
@@ -64,13 +64,15 @@ def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str]) -> pa
 
 
 def _by_position(tables: Iterable[pa.Table], spec: Background, kept: pa.Table) -> pa.Table:
-    keys, random = np.zeros(0), np.random.default_rng(spec.seed)
+    keys = np.zeros(0)
+    random = np.random.default_rng(spec.seed)
     for table in tables:
         kept = pa.concat_tables([kept, table]) if len(kept) else table
         if spec.rows:  # the rows with the lowest random keys are a uniform sample, whatever the batches were
             keys = np.concatenate([keys, random.random(len(table))])
             lowest = np.sort(np.argsort(keys, kind="stable")[: spec.rows])
-            kept, keys = kept.take(lowest), keys[lowest]
+            kept = kept.take(lowest)
+            keys = keys[lowest]
         _check_size(spec, len(kept), kept.column_names)
     return kept
 
@@ -80,15 +82,20 @@ def _by_content(passing: Callable[[], Iterator[pa.Table]], spec: Background, emp
 
     One pass counts the rows in each bucket of hashes. Another keeps the distinct rows of the buckets that were drawn.
     """
-    shift, counts = np.uint64(64 - BUCKET_BITS), np.zeros(2**BUCKET_BITS, np.int64)
+    shift = np.uint64(64 - BUCKET_BITS)
+    counts = np.zeros(2**BUCKET_BITS, np.int64)
     for table in passing():
         np.add.at(counts, hash_rows(table) >> shift, 1)
     ends = np.cumsum(counts)
-    _check_size(spec, size := min(spec.rows or 0, int(ends[-1])), empty.column_names)
+    size = min(spec.rows or 0, int(ends[-1]))
+    _check_size(spec, size, empty.column_names)
     ranks = np.sort(np.random.default_rng(spec.seed).choice(ends[-1], size, replace=False))
-    buckets, drawn = np.searchsorted(ends, ranks, side="right"), np.zeros(len(counts), np.bool_)
+    buckets = np.searchsorted(ends, ranks, side="right")
+    drawn = np.zeros(len(counts), np.bool_)
     drawn[buckets] = True
-    tables, hashes, repeats = [empty], [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
+    tables = [empty]
+    hashes = [np.zeros(0, np.uint64)]
+    repeats = [np.zeros(0, np.int64)]
     for table in passing():
         distinct, first, times = np.unique(hash_rows(table), return_index=True, return_counts=True)
         chosen = drawn[distinct >> shift]

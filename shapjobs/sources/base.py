@@ -10,7 +10,7 @@ import pyarrow as pa
 from shapjobs.config.data import Data
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import FileInfo, Location, Readable
-from shapjobs.sources.days import Bounds, DayRule, folder_values
+from shapjobs.sources.days.rule import Bounds, DayRule, folder_values
 from shapjobs.sources.listing import Files, first_data_file, list_files, partitions
 
 

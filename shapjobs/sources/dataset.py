@@ -98,7 +98,8 @@ class Dataset:
         found: dict[pa.DataType, list[InputFile]] = {}
         in_folders: list[InputFile] = []
         for schema, files in kinds:
-            if (count := schema.names.count(name)) == 1:
+            count = schema.names.count(name)
+            if count == 1:
                 found.setdefault(schema.field(name).type, []).extend(files)
             elif count == 0 and name in self.source.folders(files[0].name):
                 in_folders += files
@@ -113,12 +114,14 @@ class Dataset:
         return self._common_type(name, found)
 
     def _common_type(self, name: str, found: dict[pa.DataType, list[InputFile]]) -> pa.DataType:
-        if (kind := _widest(list(found))) is not None:
+        kind = _widest(list(found))
+        if kind is not None:
             return kind
         # A column that is all null gets whatever type its writer guessed.
         filled = {kind: self._first_with_values(files, name) for kind, files in found.items()}
         witnesses = {kind: file for kind, file in filled.items() if file}
-        if (kind := _widest(list(witnesses) or [pa.null()])) is not None:
+        kind = _widest(list(witnesses) or [pa.null()])
+        if kind is not None:
             return kind
         said = " but ".join(f"{kind} in {self.root / file.name}" for kind, file in list(witnesses.items())[:3])
         raise JobRefused(f"column {name!r} is {said}. Write it with one type.")
@@ -139,13 +142,15 @@ def nothing_in(source: Source, waiting: str = "") -> NotReady:
 
 
 def open_dataset(source: Source, files: Files | None = None) -> Dataset:
-    root, files = source.root, all_files(source) if files is None else files
+    root = source.root
+    files = all_files(source) if files is None else files
     if not files:
         raise nothing_in(source)
 
     def describe(name: str) -> tuple[InputFile, pa.Schema]:
         refuse_unfinished(root, name)
-        (schema, parts), info = source.describe(name), files[name]
+        (schema, parts) = source.describe(name)
+        info = files[name]
         day, spans = (info.day, info.spans) if isinstance(info, DayShare) else (None, None)
         if spans is None and source.has_deleted(name):
             spans = whole_spans(parts, source.deleted(name))

@@ -14,17 +14,17 @@ from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, RunFailed
-from shapjobs.sources import dayless
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, DayShare, all_files, nothing_in, open_dataset
-from shapjobs.sources.day_folders import Arrivals, list_partitions
-from shapjobs.sources.day_reader import DayReader
-from shapjobs.sources.days import FIRST_DAY, LAST_DAY, Bounds, DayRule, date_of, day_number, folder_values
+from shapjobs.sources.days import dayless
+from shapjobs.sources.days.folders import Arrivals, list_partitions
+from shapjobs.sources.days.reader import DayReader
+from shapjobs.sources.days.rule import FIRST_DAY, LAST_DAY, Bounds, DayRule, date_of, day_number, folder_values
+from shapjobs.sources.days.survey import Survey
+from shapjobs.sources.fingerprints import RowDigest, digests_by_day, file_digest
 from shapjobs.sources.listing import Files, data_files, is_marker, unready
 from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
-from shapjobs.sources.survey import Survey
-from shapjobs.sources.versions import RowDigest, digests_by_day, file_digest
 
 EXAMPLE_DAYS, EXAMPLE_FILES = 3, 100
 
@@ -32,7 +32,9 @@ EXAMPLE_DAYS, EXAMPLE_FILES = 3, 100
 class Input:
     def __init__(self, spec: InputSpec) -> None:
         self.source: Source = open_source(spec)
-        self.root, self.date_column, self._spec = self.source.root, spec.date_column, spec
+        self.root = self.source.root
+        self.date_column = spec.date_column
+        self._spec = spec
         if self.source.snapshot and spec.ready_marker:
             raise JobRefused(f"{self.source}: a table's rows arrive with its commits. Remove input.ready_marker.")
         columns = spec.date_from or ([spec.date_column] if spec.date_column and self.source.snapshot else [])
@@ -58,7 +60,8 @@ class Input:
     def look_at(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
         """The same for the days of a run, of which it also notes `finished` and `dayless`."""
         arrived, self.finished, suspects, self._unready = self._arrivals(first, last)
-        filters, column = self._spec.filters, str(self.date_column)
+        filters = self._spec.filters
+        column = str(self.date_column)
         count = dayless.in_columns if self._rule else partial(dayless.in_folder, column=column)
         found = self.root.map(lambda name: count(self.source, name, suspects[name], filters), suspects)
         in_use = {name for files in arrived.values() for name in files} if found else set()
@@ -82,7 +85,8 @@ class Input:
         """The time of a day's earliest row, in seconds. None unless days come from a column of times."""
         if not (self._rule and len(self._rule.columns) == 1 and files):
             return None
-        dataset, earliest = self.dataset(files), np.inf
+        dataset = self.dataset(files)
+        earliest = np.inf
         schema = dataset.schema(dict.fromkeys(self._rule.columns, "input.date_from names"))
         if not (pa.types.is_timestamp(schema[0].type) or is_text(schema[0].type)):
             return None

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from shapjobs.errors import JobRefused, NotReady, gist
 from shapjobs.filesystem.location import FileInfo, Location
-from shapjobs.sources.databricks import without_stale_files
+from shapjobs.sources.formats.databricks import without_stale_files
 
 Files = Mapping[str, FileInfo]  # by name relative to the root. If that is itself a file, its name is empty
 
@@ -39,7 +39,8 @@ def first_data_file(root: Location) -> str:
 def list_files(root: Location, wanted: Callable[[str], bool | None] | None = None) -> dict[str, FileInfo]:
     """Every file below `root`, but for those in folders that are not wanted."""
     try:
-        found = {"": info} if (info := root.info()) else _files_below(root, "", wanted)
+        info = root.info()
+        found = {"": info} if info else _files_below(root, "", wanted)
         if not info:
             refuse_part_of_table(root)
         _refuse_table_formats(root, found)

@@ -11,8 +11,8 @@ from shapjobs.config.data import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed, gist
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, InputFile
-from shapjobs.sources.day_reader import DayReader
-from shapjobs.sources.parquet_rows import BATCH_BYTES, varies_in_size
+from shapjobs.sources.days.reader import DayReader
+from shapjobs.sources.formats.parquet_rows import BATCH_BYTES, varies_in_size
 from shapjobs.sources.shards import Piece, all_pieces
 
 SOURCE = pa.schema(zip(SOURCE_COLUMNS, (pa.string(), pa.int64()), strict=True))
@@ -39,10 +39,14 @@ def read_pieces(
             while len(table):
                 rows = min(len(table), batch_rows - count, int((batch_bytes - size) / max(width, 1)) + 1)
                 held.append(table.slice(0, rows))
-                table, count, size = table.slice(rows), count + rows, size + rows * width
+                table = table.slice(rows)
+                count = count + rows
+                size = size + rows * width
                 if count == batch_rows or size >= batch_bytes:
                     yield pa.concat_tables(held)
-                    held, count, size = [], 0, 0.0
+                    held = []
+                    count = 0
+                    size = 0.0
     if count:
         yield pa.concat_tables(held)
 
@@ -66,7 +70,8 @@ def scan(
 
 def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = False) -> pa.Table:
     """Fewer rows if they hold much text."""
-    pieces, left = [], rows
+    pieces = []
+    left = rows
     for number, file in enumerate(dataset.files):
         for start, stop, count in file.parts:
             if taken := min(left, count):
@@ -79,17 +84,20 @@ def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = Fal
 def _read_piece(
     source: Source, file: InputFile, piece: Piece, schema: pa.Schema, step: int, with_source: bool
 ) -> Iterator[pa.Table]:
-    position, deleted = piece.start, source.deleted(file.name)
+    position = piece.start
+    deleted = source.deleted(file.name)
     days = None if file.day is None else DayReader(source, file.name)
     names = list(dict.fromkeys([*schema.names, *(days.stored if days else ())]))
     with checking(source, file):
         for stored in filter(len, source.decode(file.name, names, piece.start, piece.stop, step)):
-            positions, position = np.arange(position, position + len(stored)), position + len(stored)
+            positions = np.arange(position, position + len(stored))
+            position = position + len(stored)
             wanted = not_deleted(positions, deleted)
             if days:
                 wanted &= days.of(stored) == file.day
             if not wanted.all():
-                stored, positions = stored.filter(wanted), positions[wanted]
+                stored = stored.filter(wanted)
+                positions = positions[wanted]
             if len(positions):
                 table = pa.Table.from_arrays([_column(source, stored, field, file) for field in schema], schema=schema)
                 yield _with_source(table, file.name or source.root.name, positions) if with_source else table
@@ -123,7 +131,8 @@ def checking(source: Source, file: InputFile) -> Iterator[None]:
 
 
 def _column(source: Source, batch: pa.Table, field: pa.Field, file: InputFile) -> pa.Array:
-    if (index := batch.schema.get_field_index(field.name)) >= 0:
+    index = batch.schema.get_field_index(field.name)
+    if index >= 0:
         column = batch.column(index)
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     else:
@@ -145,7 +154,8 @@ def _column(source: Source, batch: pa.Table, field: pa.Field, file: InputFile) -
 
 
 def _check_unchanged(source: Source, file: InputFile) -> None:
-    info = (location := source.file(file.name)).info()
+    location = source.file(file.name)
+    info = location.info()
     if source.snapshot and info and info.size != file.size:
         raise RunFailed(
             f"{location} has {info.size:,} bytes, but the table's own record of it says {file.size:,}. A table's files "

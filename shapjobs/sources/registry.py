@@ -9,7 +9,7 @@ from shapjobs.config.data import Data
 from shapjobs.errors import NotReady, gist
 from shapjobs.filesystem.locate import locate
 from shapjobs.sources.base import Source
-from shapjobs.sources.days import DayRule
+from shapjobs.sources.days.rule import DayRule
 
 # The first that recognises a path reads it. Parquet takes any, so it comes last.
 _CLASSES = [
@@ -17,7 +17,7 @@ _CLASSES = [
     "iceberg:IcebergSource",
     "parquet:ParquetSource",
 ]
-SOURCES: list[type[Source]] = [pkgutil.resolve_name(f"shapjobs.sources.{name}") for name in _CLASSES]
+SOURCES: list[type[Source]] = [pkgutil.resolve_name(f"shapjobs.sources.formats.{name}") for name in _CLASSES]
 
 
 def open_source(spec: Data) -> Source:
@@ -37,7 +37,8 @@ def source_notes(source: Source, names: Sequence[str]) -> dict[str, Any]:
 def reopen_source(root: str, notes: Mapping[str, Any]) -> Source:
     kind = _named(notes["format"])
     source = kind.from_notes(kind.root_at(root), notes["own"])
-    if rule := notes["day_rule"]:
+    rule = notes["day_rule"]
+    if rule:
         source.day_rule = DayRule(tuple(rule[0]), *rule[1:])
     return source
 

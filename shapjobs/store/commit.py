@@ -50,7 +50,8 @@ def cancel_or_finish(store: Store, partition: Partition, staging: str) -> None:
 def _settle_predecessor(store: Store, partition: Partition) -> None:
     """So that the files that are to be replaced are in their tables."""
     with suppress(RunFailed):  # then the day is damaged, and is being repaired
-        if (latest := store.manifest(partition)) and unsettled(store, latest):
+        latest = store.manifest(partition)
+        if latest and unsettled(store, latest):
             settle(store, partition)
 
 
@@ -77,9 +78,8 @@ def settle(store: Store, partition: Partition) -> None:
                 if overtaken or unsettled(store, manifest):
                     _install(store, manifest)
             except FileNotFoundError:  # harmless if a rival has installed and cleaned up
-                if (faults := damage(store, manifest, thorough=False)) and store.generation(
-                    partition
-                ) == manifest.generation:
+                faults = damage(store, manifest, thorough=False)
+                if faults and store.generation(partition) == manifest.generation:
                     raise Interrupted(f"{faults[0]}. Run again to repair it.") from None
             overtaken = True
             if store.generation(partition) == manifest.generation:
@@ -105,7 +105,8 @@ def damage(store: Store, manifest: Manifest, thorough: bool) -> list[str]:
             continue
         present = folder.files()
         for file in files:
-            location, info = folder / file.name, present.pop(file.name, None)
+            location = folder / file.name
+            info = present.pop(file.name, None)
             if info is None and waiting:
                 location = staged(store, manifest, table, file)
                 info = location.info() or (location := folder / file.name).info()
@@ -129,10 +130,12 @@ def damaged_files(store: Store, manifest: Manifest) -> list[str]:
 def damage_in_history(store: Store, manifest: Manifest) -> list[str]:
     if unsettled(store, manifest):
         return []
-    folder, faults = store.history(manifest.partition), []
+    folder = store.history(manifest.partition)
+    faults = []
     present = folder.files()
     for table, file in manifest.replaced_files:
-        if present.pop(name := f"{table}/{file.name}", None) is None:
+        name = f"{table}/{file.name}"
+        if present.pop(name, None) is None:
             faults.append(f"{folder / name} is lost")
         elif _differs(folder / name, file):
             faults.append(f"{folder / name} is damaged")
@@ -150,7 +153,8 @@ def sweep_abandoned(store: Store) -> None:
     root = store.staging(Partition()).parent
     newest: dict[tuple[str, ...], float] = {}
     for name, info in root.files().items():
-        if len(folder := tuple(name.split("/")[:-1][:2])) == 2:
+        folder = tuple(name.split("/")[:-1][:2])
+        if len(folder) == 2:
             newest[folder] = max(newest.get(folder, 0), info.modified)
     for (day, name), modified in newest.items():
         if time.time() - modified > ABANDONED_AFTER_SECONDS:
@@ -170,7 +174,8 @@ def _install(store: Store, manifest: Manifest) -> None:
         store.table(table, manifest.partition).remove()
     # `runs` goes last, so that its _SUCCESS speaks for all the tables.
     for table in sorted(manifest.tables, key=lambda table: table == "runs"):
-        folder, files = store.table(table, manifest.partition), manifest.tables[table]
+        folder = store.table(table, manifest.partition)
+        files = manifest.tables[table]
         present = folder.files()
         whole = {file.name for file in files if file.name in present and present[file.name].size == file.size}
         if len(whole) < len(files) or set(present) != {"_SUCCESS", *whole}:

@@ -76,7 +76,8 @@ def covers(keys: KeyList | SaltedList, partition: Partition) -> bool:
 
 def derive_key(store: Store, first_use: bool = False) -> Key:
     """From the environment's secret. With `first_use`, an output that has none yet takes it."""
-    if not (secret := os.environ.get(SECRET, "").strip()):
+    secret = os.environ.get(SECRET, "").strip()
+    if not secret:
         raise JobRefused(
             f"set {SECRET} to a long random text, such as `openssl rand -hex 32` prints, and keep it. Forgotten keys "
             "are stored as hashes under it, so `forget` needs it, and so does any run of a day that they cover."
@@ -87,7 +88,8 @@ def derive_key(store: Store, first_use: bool = False) -> Key:
         file.create(json.dumps({"salt": salt, "check": object_id(_stretched(secret, salt))}).encode())
     try:
         stored = json.loads(file.read_bytes())
-        key, check = _stretched(secret, stored["salt"]), stored["check"]
+        key = _stretched(secret, stored["salt"])
+        check = stored["check"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise RunFailed(f"{file} is lost or damaged. Restore it.") from None
     if object_id(key) != check:
@@ -110,7 +112,8 @@ def save(store: Store, keys: KeyList) -> str:
 
 
 def _load(store: Store, name: str) -> KeyList | SaltedList:
-    if object_id(content := (_folder(store) / name).read_bytes()) != name:
+    content = (_folder(store) / name).read_bytes()
+    if object_id(content) != name:
         raise RunFailed(f"{_folder(store) / name} is damaged. Restore it, or delete it and forget those keys again.")
     return from_bytes(content)
 

@@ -17,7 +17,8 @@ def replacing(old: Manifest | None, new: Manifest, why: str, damaged: Collection
     """`new`, ready to be committed, with the files that it takes out of `old` in its history."""
     if old is None:
         return new.model_copy(update={"published_at": dt.datetime.now(dt.UTC)})
-    now, staying = old.time_after(), {file.name for files in new.tables.values() for file in files}
+    now = old.time_after()
+    staying = {file.name for files in new.tables.values() for file in files}
     taken_out = _only(old.tables, {file.name for _, file in old.files} - staying - set(damaged))
     replaced = [Replaced(at=now, why=why, generation=old.generation, tables=taken_out)] if taken_out else []
     return new.model_copy(update={"published_at": now, "history": [*old.history, *replaced]})

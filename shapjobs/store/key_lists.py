@@ -106,7 +106,8 @@ def from_bytes(content: bytes) -> KeyList | SaltedList:
         return SaltedList(tuple(columns), salt, table["buckets"][0].values.to_numpy(), digests)
     about = json.loads(table.schema.metadata[b"keyed"])
     until = dt.date.fromisoformat(about["until"]) if about["until"] else None
-    tags, digests = table["tags"][0].as_buffer(), table["digests"][0].as_buffer()
+    tags = table["tags"][0].as_buffer()
+    digests = table["digests"][0].as_buffer()
     return KeyList(tuple(about["columns"]), until, np.frombuffer(tags, "<u8"), np.frombuffer(digests, DIGEST))
 
 
@@ -117,7 +118,7 @@ def as_text(column: Column) -> Column:
         zeros = _ZEROS_TO_NANOSECONDS[column.type.unit]
         ticks = column.cast(pa.int64())
         column = pc.if_else(pc.equal(ticks, 0), "0", pc.binary_join_element_wise(ticks.cast(pa.string()), zeros, ""))
-    if pa.types.is_floating(column.type):  # whole numbers that a gap has turned into floats
+    if pa.types.is_floating(column.type):  # whole numbers that a missing value has turned into floats
         whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
         column = pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
     is_bytes = "binary" in str(column.type)

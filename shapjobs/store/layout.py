@@ -45,9 +45,11 @@ class Store:
         generation = self.generation(partition)
         if not generation:
             return None
-        if (known := self._read.get(partition)) and known.generation == generation:
+        known = self._read.get(partition)
+        if known and known.generation == generation:
             return known
-        manifest = Manifest.load(location := self.manifest_file(partition, generation))
+        location = self.manifest_file(partition, generation)
+        manifest = Manifest.load(location)
         if (manifest.partition, manifest.generation) != (partition, generation):
             raise RunFailed(f"{location} is damaged: it describes another day or generation. Delete it.")
         self._read[partition] = manifest

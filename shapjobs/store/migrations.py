@@ -13,6 +13,9 @@ def _from_1(fields: Fields) -> Fields:
     if "recipe" in fields:
         job = fields["recipe"].pop("job")
         fields["recipe"]["settings"] = {key: job[key] for key in job if key not in ("name", "cluster", "schedule")}
+        sections = job["input"], job["model"], job["output"], job["fill"].get("background")
+        for section in filter(None, sections):
+            section.pop("path", None)
         alerts = job["monitor"]["alerts"]  # it did not say which thresholds the job had stated
         job["monitor"]["alerts"] = {key: value for key, value in alerts.items() if _ALERTS_OF_1.get(key) != value}
         fields["partition"] = fields.pop("day") or "all"
@@ -25,9 +28,14 @@ def _from_2(fields: Fields) -> Fields:
 
 
 def _from_3(fields: Fields) -> Fields:
-    """What was implied is now written out."""
-    recipes = [fields["recipe"], *fields["recipe"].get("others", [])] if "recipe" in fields else []
-    for recipe in recipes:
+    """What was implied is now written out, and the first model's recipe no longer holds the others."""
+    if "recipe" in fields:
+        first = fields.pop("recipe")
+        fields["recipes"] = [first, *first.pop("others", [])]
+    if "fits_ids" in fields:
+        fields["fits_ids"] = list(fields["fits_ids"].values())
+    for recipe in fields.get("recipes", []):
+        recipe["version"] = recipe.get("version") or None
         for model in filter(None, (recipe, recipe.get("minus"))):
             model["in_place"] = bool(model.get("origin"))
         settings = recipe["settings"]

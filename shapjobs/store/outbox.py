@@ -1,13 +1,20 @@
-"""Alerts that are committed and that nobody has been told of yet.
+"""What people must still be notified of. A run that dies leaves it to the next.
 
-A mark is left before the commit, and taken away after the telling. So a run that dies in between leaves it to the next.
+A day's alerts are marked before its commit, and acknowledged once the run has reported them. An event for the webhook
+waits until it is accepted, and then leaves an empty file so that it is not sent again.
 """
+
+import json
+from contextlib import suppress
+from typing import Any
 
 from shapjobs.common.partition import Partition
 from shapjobs.errors import ShapjobsError
 from shapjobs.filesystem.location import Location
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest
+
+Event = dict[str, Any]
 
 
 def alert_id(manifest: Manifest) -> str:
@@ -18,9 +25,10 @@ def mark(store: Store, manifest: Manifest) -> None:
     (_folder(store) / alert_id(manifest)).write_bytes(b"")
 
 
-def unannounced(store: Store) -> list[Manifest]:
+def unacknowledged(store: Store) -> list[Manifest]:
     """The latest manifest of each day that has a mark and still alerts."""
-    marks, found = _folder(store).children(), []
+    marks = _folder(store).children()
+    found = []
     for partition in sorted(filter(None, {Partition.parse(name.rpartition(".")[0]) for name in marks})):
         try:
             manifest = store.manifest(partition)
@@ -31,7 +39,7 @@ def unannounced(store: Store) -> list[Manifest]:
     return found
 
 
-def clear(store: Store, alert_ids: list[str]) -> None:
+def acknowledge(store: Store, alert_ids: list[str]) -> None:
     """Also the marks of those days' earlier generations, but not of later ones."""
     for name in _folder(store).children() if alert_ids else ():
         if any(_covers(each, name) for each in alert_ids):
@@ -44,3 +52,40 @@ def _covers(alert: str, name: str) -> bool:
 
 def _folder(store: Store) -> Location:
     return store.root / "state/unannounced"
+
+
+def queue(store: Store, event: Event) -> bool:
+    """False if it has been sent."""
+    if _sent_file(store, event).info():
+        return False
+    if not _waiting_file(store, event).info():
+        rewrite(store, event)
+    return True
+
+
+def rewrite(store: Store, event: Event) -> None:
+    _waiting_file(store, event).write_bytes(json.dumps(event).encode())
+
+
+def waiting(store: Store) -> list[Event]:
+    """The oldest first."""
+    folder = store.root / "state/events/waiting"
+    files = folder.files()
+    events = []
+    for name in sorted(files, key=lambda name: files[name].modified):
+        with suppress(ValueError, FileNotFoundError):
+            events.append(json.loads((folder / name).read_bytes()))
+    return [event for event in events if isinstance(event, dict) and event.keys() >= {"id", "event", "text"}]
+
+
+def mark_as_sent(store: Store, event: Event) -> None:
+    _sent_file(store, event).write_bytes(b"")
+    _waiting_file(store, event).remove()
+
+
+def _waiting_file(store: Store, event: Event) -> Location:
+    return store.root / f"state/events/waiting/{event['id']}"
+
+
+def _sent_file(store: Store, event: Event) -> Location:
+    return store.root / f"state/events/{event['id']}.sent"

@@ -47,12 +47,23 @@ def read_table(
             f"{store.root}: there is no table {name!r}, only {listed(manifest.tables if manifest else [])}."
         )
     try:
-        table = pa.concat_tables(tables, promote_options="permissive")
+        table = pa.concat_tables(_with_zones(tables), promote_options="permissive")
     except pa.ArrowException as error:
         raise JobRefused(f"{store.root}: the days' columns differ: {gist(error)}. Read one day at a time.") from None
-    if absent := sorted(set(columns or ()) - set(table.column_names)):
+    absent = sorted(set(columns or ()) - set(table.column_names))
+    if absent:
         raise JobRefused(f"the table {name} has no column {absent[0]!r}.")
     return table
+
+
+def _with_zones(tables: list[pa.Table]) -> list[pa.Table]:
+    """Format 1 stored Spark's instants without their zone, which is UTC."""
+    instant = pa.timestamp("us", "UTC")
+    for name in {field.name for table in tables for field in table.schema if field.type == instant}:
+        for number, table in enumerate(tables):
+            if name in table.column_names and table[name].type == pa.timestamp("us"):
+                tables[number] = table.set_column(table.column_names.index(name), name, table[name].cast(instant))
+    return tables
 
 
 def _read_partition(

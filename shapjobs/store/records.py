@@ -3,7 +3,6 @@
 import datetime as dt
 import json
 import uuid
-from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
@@ -64,7 +63,8 @@ def _older_fields(content: bytes, location: Location) -> dict[str, Any]:
     """Up to format 2, a checksum is of the parsed fields."""
     try:
         fields = json.loads(content)
-        if (version := fields["format_version"]) > FORMAT_VERSION:
+        version = fields["format_version"]
+        if version > FORMAT_VERSION:
             raise JobRefused(
                 f"{location} has format_version {version}, and this shapjobs reads up to "
                 f"{FORMAT_VERSION}. Upgrade shapjobs."
@@ -136,8 +136,7 @@ class Recipe(Record):
     model_uri: str | None = None  # in a registry, with its alias resolved
     minus: FrozenModel | None = None
     background_snapshot: str | None = None
-    version: str = ""  # the value of model.version_column whose rows this recipe is for
-    others: list["Recipe"] = []  # for the partition's other versions, which have fewer rows
+    version: str | None = None  # the value of model.version_column whose rows this recipe is for
 
     @property
     def row_model_id(self) -> str:
@@ -145,21 +144,9 @@ class Recipe(Record):
         return fingerprint(self.model_id, self.minus.model_id) if self.minus else self.model_id
 
     @property
-    def members(self) -> dict[str, "Recipe"]:
-        """By version, each by itself."""
-        alone = self.model_copy(update={"others": []}) if self.others else self
-        return {each.version: each for each in (alone, *self.others)}
-
-    @classmethod
-    def of(cls, members: Iterable["Recipe"]) -> "Recipe":
-        lead, *others = members
-        return lead.model_copy(update={"others": others}) if others else lead
-
-    @property
     def object_ids(self) -> list[str]:
-        models = [model for each in (self, *self.others) for model in (each, each.minus) if model]
-        ids = [name for model in models for name in (model.model_id, model.helpers_id)]
-        return list(filter(None, [*ids, *(each.background_id for each in (self, *self.others))]))
+        ids = [name for model in (self, self.minus) if model for name in (model.model_id, model.helpers_id)]
+        return list(filter(None, [*ids, self.background_id]))
 
 
 def new_run_id(time: dt.datetime) -> str:
@@ -186,8 +173,8 @@ class Work(Versioned):
     partition: StoredPartition
     generation: int
     started_at: dt.datetime
-    recipe: Recipe
-    fits_ids: dict[str, Name | None]  # by version
+    recipes: list[Recipe]  # one for each model
+    fits_ids: list[Name | None]  # likewise
     versions: dict[str, str]
     rebuilds: list[str] = []  # if any, only these tables are made, and the input is the published explanations
     input_root: str
@@ -202,21 +189,27 @@ class Work(Versioned):
     shards: list[list[tuple[int, int, int]]]  # pieces: a file's number, and the rows from and to
 
 
+class ModelTotals(Record):
+    """What one model did in a shard."""
+
+    counts: Counts
+    parts: dict[Name, str]  # of the tables that the driver merges
+
+
 class Receipt(Versioned):
     """What a worker returns for a shard, and leaves beside its files so that a later run can resume."""
 
     shard: int
-    by_version: dict[str, Counts]
+    models: list[ModelTotals]  # in the order of the recipes
     row_hashes: int  # their sum, if the plan asks for it
     files: dict[Name, StoredFile]  # by table
     first_rejection: str | None
-    parts: dict[Name, dict[str, str]]  # of the tables that the driver merges, by version
     seconds: dict[str, float]
     peak_memory: int
 
     @property
     def counts(self) -> Counts:
-        return sum(self.by_version.values(), Counts())
+        return sum((model.counts for model in self.models), Counts())
 
 
 class Manifest(Versioned):
@@ -226,7 +219,7 @@ class Manifest(Versioned):
     generation: int
     run_id: Name
     published_at: dt.datetime
-    recipe: Recipe
+    recipes: list[Recipe]  # one for each model version among its rows, the commonest first
     input_id: str
     input_digest: str | None  # of the files' content, where the input was small enough to read for it
     input_columns: list[str] = []  # if any, the digest is of the rows in these columns instead
@@ -241,6 +234,15 @@ class Manifest(Versioned):
     staging: Name  # where the files are until they have been installed
     tables: Tables
     history: list[Replaced] = []  # the oldest first
+
+    @property
+    def recipe(self) -> Recipe:
+        """The first. It speaks for all in whatever does not depend on the model."""
+        return self.recipes[0]
+
+    @property
+    def object_ids(self) -> list[str]:
+        return [name for recipe in self.recipes for name in recipe.object_ids]
 
     @property
     def replaced_files(self) -> list[tuple[str, StoredFile]]:

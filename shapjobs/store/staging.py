@@ -26,7 +26,7 @@ class Staging:
     @classmethod
     def of(cls, store: Store, work: Work, afresh: bool = False) -> "Staging":
         """Runs that would compute the same rows share a folder, and so each other's finished shards."""
-        deciding = {"recipe", "versions", "rebuilds", "input_root", "input_id", "input_schema", "erasures"}
+        deciding = {"recipes", "versions", "rebuilds", "input_root", "input_id", "input_schema", "erasures"}
         if afresh:
             deciding.add("run_id")
         same = fingerprint(work.model_dump(mode="json", include=deciding))

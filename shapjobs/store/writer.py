@@ -20,7 +20,8 @@ class PartWriter:
     """The file is opened by the first rows, so a shard that has none leaves no file."""
 
     def __init__(self, location: Location, stack: ExitStack) -> None:
-        self._location, self._stack = location, stack
+        self._location = location
+        self._stack = stack
         self._parquet: pq.ParquetWriter | None = None
         self._rows = 0
 
@@ -51,7 +52,9 @@ def write_part(location: Location, pieces: Iterable[pa.Table]) -> StoredFile:
 
 class _Digesting(io.RawIOBase):
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.digest, self.size = file, hashlib.sha256(), 0
+        self._file = file
+        self.digest = hashlib.sha256()
+        self.size = 0
 
     def writable(self) -> bool:
         return True

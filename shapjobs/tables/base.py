@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.packing import packed, unpacked
-from shapjobs.config.job import Job
-from shapjobs.solvers.credits import Credits
+from shapjobs.config.settings import Settings
+from shapjobs.explainer.reasons import RankedReasons
+from shapjobs.solvers.attributions import Attributions
 from shapjobs.store.records import Counts, Receipt, Recipe, Work
 
 
 @dataclass(frozen=True)
-class Labels:
+class Provenance:
     """What every row of a run says about where it came from."""
 
     outputs: tuple[str, ...]
@@ -35,13 +36,14 @@ class Labels:
 class Batch:
     """Some explained rows. Each table and array here has one row for each, unless it says otherwise."""
 
-    labels: Labels
+    provenance: Provenance
     keys: pa.Table  # under their names in the output
     kept: pa.Table  # the keys and the kept columns, likewise
     columns: pa.Table  # those that the tables have asked for in `input_columns`
     inputs: np.ndarray  # (rows, features), as the model read them
-    credits: Credits
-    rejected_keys: pa.Table  # of the rows that were set aside instead
+    attributions: Attributions
+    reasons: RankedReasons | None
+    rejected_keys: pa.Table  # of the rows that were rejected instead
     rejections: Sequence[str]  # why each of those was
 
 
@@ -49,7 +51,7 @@ class Batch:
 class Run:
     """A partition's finished run, as far as one model did it."""
 
-    labels: Labels
+    provenance: Provenance
     work: Work
     recipe: Recipe
     receipts: Sequence[Receipt]
@@ -68,7 +70,7 @@ class Table:
     rebuildable: ClassVar[bool] = False
 
     @classmethod
-    def for_job(cls, job: Job, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
         """With the few settings that it needs; None if the job does not ask for it."""
         return cls()
 

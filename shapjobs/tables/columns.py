@@ -12,7 +12,7 @@ def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> 
     return pa.Table.from_arrays([*identity.columns, *arrays], [*identity.column_names, *columns])
 
 
-def with_version(table: pa.Table, version: str) -> pa.Table:
+def with_version(table: pa.Table, version: str | None) -> pa.Table:
     """Only a job with `model.version_column` has this column."""
     return table.append_column("model_version", pa.repeat(version, len(table))) if version else table
 

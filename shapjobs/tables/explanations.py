@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.config.job import Job
+from shapjobs.config.settings import Settings
 from shapjobs.tables.base import Batch, RowTable
 from shapjobs.tables.columns import beside, cycle
 
@@ -28,37 +28,41 @@ class Explanations(RowTable):
     layout: str
 
     @classmethod
-    def for_job(cls, job: Job, players: Sequence[str], outputs: Sequence[str]) -> Self:
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self:
         return cls(job.output.layout)
 
     def rows(self, batch: Batch) -> pa.Table:
-        identity, credits, labels = batch.kept, batch.credits, batch.labels
-        count, outputs = credits.prediction.shape
+        identity = batch.kept
+        attributions = batch.attributions
+        provenance = batch.provenance
+        count, outputs = attributions.prediction.shape
         rows = count * outputs
         if outputs > 1:
             identity = identity.take(np.repeat(np.arange(count), outputs))
         errors = (
-            None if credits.errors is None else credits.errors.reshape(rows, len(labels.players)).astype(np.float32)
+            None
+            if attributions.errors is None
+            else attributions.errors.reshape(rows, len(provenance.players)).astype(np.float32)
         )
-        values = credits.values.reshape(rows, len(labels.players)).astype(np.float32, copy=False)
+        values = attributions.values.reshape(rows, len(provenance.players)).astype(np.float32, copy=False)
         columns = {
-            "output": cycle(labels.outputs, count),
-            "scale": cycle((labels.scale,), rows),
-            "prediction": credits.prediction.ravel(),
-            "base_value": credits.base_value.ravel(),
-            "fill": cycle((labels.fill,), rows),
-            "fill_id": cycle((labels.fill_id,), rows),
-            "background_size": np.full(rows, labels.background_size, np.int64),
-            "method": cycle((labels.method,), rows),
-            "sample_count": np.repeat(credits.sample_count, outputs),
+            "output": cycle(provenance.outputs, count),
+            "scale": cycle((provenance.scale,), rows),
+            "prediction": attributions.prediction.ravel(),
+            "base_value": attributions.base_value.ravel(),
+            "fill": cycle((provenance.fill,), rows),
+            "fill_id": cycle((provenance.fill_id,), rows),
+            "background_size": np.full(rows, provenance.background_size, np.int64),
+            "method": cycle((provenance.method,), rows),
+            "sample_count": np.repeat(attributions.sample_count, outputs),
             "std_error": np.zeros(rows, np.float32) if errors is None else errors.max(axis=1),
-            "stopped_short": np.repeat(credits.stopped_short, outputs),
+            "stopped_short": np.repeat(attributions.stopped_short, outputs),
             "unmatched_share": pa.nulls(rows, pa.float32())
-            if credits.unmatched is None
-            else np.repeat(credits.unmatched.astype(np.float32), outputs),
-            **(_nested if self.layout == "nested" else _wide)(values, errors, labels.players),
-            "model_id": cycle((labels.model_id,), rows),
-            "run_id": cycle((labels.run_id,), rows),
+            if attributions.unmatched is None
+            else np.repeat(attributions.unmatched.astype(np.float32), outputs),
+            **(_nested if self.layout == "nested" else _wide)(values, errors, provenance.players),
+            "model_id": cycle((provenance.model_id,), rows),
+            "run_id": cycle((provenance.run_id,), rows),
         }
         return beside(identity, columns)
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.config.job import Job
+from shapjobs.config.settings import Settings
 from shapjobs.tables.base import Batch, RowTable
 from shapjobs.tables.columns import beside, coded
 
@@ -19,26 +19,30 @@ class Interactions(RowTable):
     top: int | str
 
     @classmethod
-    def for_job(cls, job: Job, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
         return cls(job.interactions.top) if job.interactions else None
 
     def rows(self, batch: Batch) -> pa.Table:
-        keys, credits, labels, top = batch.keys, batch.credits, batch.labels, self.top
-        assert credits.pairs is not None
-        count, outputs, pairs = credits.pairs.shape
-        values = np.ascontiguousarray(credits.pairs.reshape(count * outputs, pairs), np.float32)
+        keys = batch.keys
+        attributions = batch.attributions
+        provenance = batch.provenance
+        top = self.top
+        assert attributions.pairs is not None
+        count, outputs, pairs = attributions.pairs.shape
+        values = np.ascontiguousarray(attributions.pairs.reshape(count * outputs, pairs), np.float32)
         chosen = _strongest(values, min(top, pairs)) if isinstance(top, int) else np.indices(values.shape)[1]
-        line, pair = np.repeat(np.arange(len(values)), chosen.shape[1]), chosen.ravel()
+        line = np.repeat(np.arange(len(values)), chosen.shape[1])
+        pair = chosen.ravel()
         errors = (
             np.zeros(len(pair))
-            if credits.pair_errors is None
-            else credits.pair_errors.reshape(values.shape)[line, pair]
+            if attributions.pair_errors is None
+            else attributions.pair_errors.reshape(values.shape)[line, pair]
         )
-        first, second = np.triu_indices(len(labels.players), 1)
+        first, second = np.triu_indices(len(provenance.players), 1)
         columns = {
-            "output": coded(labels.outputs, line % outputs),
-            "feature_a": coded(labels.players, first[pair]),
-            "feature_b": coded(labels.players, second[pair]),
+            "output": coded(provenance.outputs, line % outputs),
+            "feature_a": coded(provenance.players, first[pair]),
+            "feature_b": coded(provenance.players, second[pair]),
             "value": values[line, pair],
             "std_error": errors.astype(np.float32),
         }

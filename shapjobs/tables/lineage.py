@@ -19,4 +19,4 @@ class Lineage(MergedTable):
             "rows_without_day": pa.array([run.work.rows_without_day], pa.int64()),
         }
         if not all(fact.null_count for fact in facts.values()):
-            yield pa.table({"run_id": [run.labels.run_id], "model_id": [run.labels.model_id], **facts})
+            yield pa.table({"run_id": [run.provenance.run_id], "model_id": [run.provenance.model_id], **facts})

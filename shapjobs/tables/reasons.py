@@ -1,104 +1,40 @@
-"""`reasons`: what counted most against each row."""
+"""`reasons`: what counted most against each row. The explainer ranks them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.config.job import Job
 from shapjobs.config.monitoring import ReasonsSpec
-from shapjobs.errors import JobRefused, listed, refuse_unknown
+from shapjobs.config.settings import Settings
+from shapjobs.explainer.reasons import ReasonCodes
 from shapjobs.tables.base import Batch, RowTable
 from shapjobs.tables.columns import beside
 from shapjobs.tables.explanations import read_values
 
-GROUPED = " A feature in one of players.groups goes by the group's name."
 
-
+@dataclass(frozen=True)
 class Reasons(RowTable):
     name = "reasons"
     depends_on = ("reasons",)
     rebuildable = True
 
+    spec: ReasonsSpec
+    players: Sequence[str]
+    outputs: Sequence[str]
+
     @classmethod
-    def for_job(cls, job: Job, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
         return cls(job.reasons, players, outputs) if job.reasons else None
 
-    def __init__(self, spec: ReasonsSpec, players: Sequence[str], outputs: Sequence[str]) -> None:
-        if len(outputs) > 1 and spec.output not in outputs:
-            raise JobRefused(f"reasons.output must say which output they are for: {listed(outputs)}.")
-        code_of = {name: code for code, entry in spec.codes.items() for name in entry.features}
-        refuse_unknown(code_of, players, "reasons.codes: there is no feature or group", GROUPED)
-        if clashes := sorted((set(players) - code_of.keys()) & spec.codes.keys()):
-            raise JobRefused(f"reasons.codes: {clashes[0]!r} is also a feature that has no code. Rename the code.")
-        refuse_unknown(spec.exclude, [*players, *spec.codes], "reasons.exclude: there is no feature or code", GROUPED)
-        self._counts = np.array([not {name, code_of.get(name)} & set(spec.exclude) for name in players])
-        self._spec, self._players, self._outputs = spec, players, outputs
-        self._output = outputs.index(str(spec.output)) if len(outputs) > 1 else 0
-        self._sign = 1 if spec.adverse == "higher" else -1
-        self._codes, self._code_of = np.unique([code_of.get(name, name) for name in players], return_inverse=True)
-        self._texts = [spec.codes[code].text if code in spec.codes else code for code in self._codes.tolist()]
-
-    def harms(self, values: np.ndarray) -> np.ndarray:
-        """From (rows, outputs, players) to (rows, codes), positive where a code counts against the row."""
-        return self._sign * self._by_code(values[:, self._output])
-
-    def ranked(self, harms: np.ndarray) -> np.ndarray:
-        """(rows, top) of codes, the worst first, and -1 where fewer are adverse. Ties go by the code's name."""
-        left, rows = harms.copy(), np.arange(len(harms))
-        order = np.empty((len(harms), min(self._spec.top, harms.shape[1])), np.int32)
-        for rank in range(order.shape[1]):
-            worst = left.argmax(axis=1)
-            order[:, rank], left[rows, worst] = np.where(left[rows, worst] > 0, worst, -1), -np.inf
-        return order
-
     def rows(self, batch: Batch) -> pa.Table:
-        """From the values as they are stored, so that a rebuilt table is the same."""
-        values, errors = batch.credits.values, batch.credits.errors
-        errors = None if errors is None else errors[:, self._output].astype(np.float32)
-        return self._table(batch.keys, values[:, self._output].astype(np.float32, copy=False), errors)
+        assert batch.reasons is not None
+        return beside(batch.keys.take(batch.reasons.row), batch.reasons.columns)
 
     def rebuild(self, keys: pa.Table, explanations: pa.Table) -> pa.Table:
-        chosen = pc.equal(explanations["output"], self._outputs[self._output])
-        return self._table(keys.filter(chosen), *read_values(explanations.filter(chosen), self._players))
-
-    def _table(self, keys: pa.Table, values: np.ndarray, errors: np.ndarray | None) -> pa.Table:
-        harms = self._sign * self._by_code(values)
-        order = self.ranked(harms)
-        row, rank = np.nonzero(order >= 0)
-        code = order[row, rank]
-        columns = {
-            "output": pa.DictionaryArray.from_arrays(
-                np.full(len(row), self._output, np.int32), pa.array(self._outputs)
-            ),
-            "rank": rank + 1,
-            "code": pa.DictionaryArray.from_arrays(code, pa.array(self._codes.tolist())),
-            "text": pa.array(self._texts).dictionary_encode().take(code),
-            "value": (self._sign * harms[row, code]).astype(np.float32),
-            "close_call": self._close_calls(harms, errors, order)[row, rank],
-        }
-        return beside(keys.take(row), columns)
-
-    def _by_code(self, amounts: np.ndarray) -> np.ndarray:
-        """An excluded feature adds nothing, so that it cannot be given as a reason through its code."""
-        amounts = amounts if self._counts.all() else amounts * self._counts
-        order = np.argsort(self._code_of, kind="stable")
-        starts = np.flatnonzero(np.diff(self._code_of[order], prepend=-1))
-        sums = np.ascontiguousarray(amounts.T[order[starts]])
-        for player in np.delete(order, starts):
-            sums[self._code_of[player]] += amounts[:, player]
-        return np.ascontiguousarray(sums.T)
-
-    def _close_calls(self, harms: np.ndarray, errors: np.ndarray | None, order: np.ndarray) -> np.ndarray:
-        """Where a reason's interval meets another's, or zero. Errors are added, since they may be correlated."""
-        close = np.zeros(order.shape, np.bool_)
-        if errors is not None:
-            reach, rows = 1.96 * self._by_code(errors), np.arange(len(harms))
-            for rank, code in enumerate(order.T):
-                own, own_reach = harms[rows, code], reach[rows, code]
-                meets = np.abs(harms - own[:, None]) < reach + own_reach[:, None]
-                meets[rows, code] = own < own_reach
-                close[:, rank] = meets.any(axis=1)
-        return close
+        codes = ReasonCodes(self.spec, self.players, self.outputs)
+        chosen = pc.equal(explanations["output"], self.outputs[codes.output])
+        reasons = codes.of(*read_values(explanations.filter(chosen), self.players))
+        return beside(keys.filter(chosen).take(reasons.row), reasons.columns)

@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Sequence
 
-from shapjobs.config.job import Job
+from shapjobs.config.settings import Settings
 from shapjobs.tables.base import RowTable, Table
 
 _CLASSES = [
@@ -19,7 +19,7 @@ _CLASSES = [
 TABLES: list[type[Table]] = [pkgutil.resolve_name(f"shapjobs.tables.{name}") for name in _CLASSES]
 
 
-def tables_for(job: Job, players: Sequence[str], outputs: Sequence[str]) -> list[Table]:
+def tables_for(job: Settings, players: Sequence[str], outputs: Sequence[str]) -> list[Table]:
     return list(filter(None, (kind.for_job(job, players, outputs) for kind in TABLES)))
 
 

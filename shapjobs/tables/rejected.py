@@ -1,4 +1,4 @@
-"""`rejected`: the rows that were set aside, and why."""
+"""`rejected`: the rows that were rejected, and why."""
 
 import pyarrow as pa
 

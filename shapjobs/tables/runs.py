@@ -16,7 +16,8 @@ class Runs(MergedTable):
     name = "runs"
 
     def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
-        work, model = run.work, run.recipe.settings["model"]
+        work = run.work
+        model = run.recipe.settings["model"]
         row = {
             "run_id": work.run_id,
             "job": work.job,
@@ -24,7 +25,7 @@ class Runs(MergedTable):
             "finished_at": run.finished_at,
             "seconds": (run.finished_at - work.started_at).total_seconds(),
             **{f"rows_{name}": count for name, count in run.counts if name != "waiting" or "label_column" in model},
-            **{name: getattr(run.labels, name) for name in _LABELS},
+            **{name: getattr(run.provenance, name) for name in _LABELS},
             "model_format": model["format"],
             "model_iterations": pa.scalar(model.get("iterations"), pa.int64()),
             "input_id": work.input_id,

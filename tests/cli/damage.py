@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from shapjobs.cli import dispatch
-from shapjobs.models import rehearsal
+from shapjobs.models.isolation import load_check
 
 TOKENS = [b"-1", b"0", b"1", b"7", b"2147483647", b"99999999999999999999", b"1e999", b"null", b"[]", b"{}", b'"x"', b""]
 
@@ -27,7 +27,7 @@ def damaged(content, chance):
 
 
 def main(path, rounds, least_share, *command):
-    rehearsal.CPU_SECONDS = 2  # these small models load in a hundredth of that
+    load_check.CPU_SECONDS = 2  # these small models load in a hundredth of that
     original, noticed = Path(path).read_bytes(), 0
     for seed in range(int(rounds)):
         print("seed", seed, flush=True)

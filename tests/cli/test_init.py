@@ -12,8 +12,8 @@ import shapjobs
 from shapjobs.config.load import load_job
 from tests.examples import booster
 from tests.servers import BIN
+from tests.sources.catalogs import create, make_catalog
 from tests.sources.lake import arrow, make_lake_project
-from tests.sources.test_iceberg import create, make_catalog
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import shapjobs
 from shapjobs import JobRefused, RunFailed
-from shapjobs.models.xgboost import XGBoostModel
+from shapjobs.models.formats.xgboost import XGBoostPredictor
 from tests.examples import booster, margin_of, mixed_rows
 
 ROWS, TARGET = mixed_rows()
@@ -71,11 +71,11 @@ def test_shap_plots(classes):
 
 
 def test_a_misread_model_is_caught_by_the_library(monkeypatch):
-    def shifted(self, *saved, read=XGBoostModel._read):
+    def shifted(self, *saved, read=XGBoostPredictor._read):
         forest = read(self, *saved)
         return dataclasses.replace(forest, value=forest.value * 1.001)
 
-    monkeypatch.setattr(XGBoostModel, "_read", shifted)
+    monkeypatch.setattr(XGBoostPredictor, "_read", shifted)
     with pytest.raises(RunFailed, match="own library predicts"):
         shapjobs.explain(MODEL, ROWS, "path_dependent")
 

@@ -14,7 +14,7 @@ def reference(*values):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
-    ("fill", "base", "credits"),
+    ("fill", "base", "attributions"),
     [
         (reference(0, 0, 0), 100, [70, 10, 0]),
         ({"kind": "reference", "reference": "zeros"}, 100, [70, 10, 0]),
@@ -22,22 +22,22 @@ def reference(*values):
         ({"kind": "interventional", "background": HOUSES}, 136, [37, 7, 0]),
     ],
 )
-def test_ten_houses(fill, base, credits, method):
+def test_ten_houses(fill, base, attributions, method):
     result = shapjobs.explain(one_exact_tree(HOUSES, price(HOUSES)), HOUSES.head(1), fill, method=method)
     assert_allclose([result.predictions[0], result.base_values[0]], [180, base], atol=1e-5)
-    assert_allclose(result.values[0], credits, atol=1e-5)
+    assert_allclose(result.values[0], attributions, atol=1e-5)
     assert result.values[0, 2] == 0
 
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
-    ("fill", "base", "credits"),
+    ("fill", "base", "attributions"),
     [(reference(0, 0), 0, [20, 20]), ({"kind": "interventional", "background": SIXTEEN}, 7.5, [6.25, 26.25])],
 )
-def test_sixteen_houses(fill, base, credits, method):
+def test_sixteen_houses(fill, base, attributions, method):
     model = one_exact_tree(SIXTEEN, 40 * SIXTEEN["large"] * SIXTEEN["garden"])
     result = shapjobs.explain(model, SIXTEEN.head(1), fill, method=method)
-    assert_allclose(np.r_[result.base_values, result.values[0]], [base, *credits], atol=1e-5)
+    assert_allclose(np.r_[result.base_values, result.values[0]], [base, *attributions], atol=1e-5)
 
 
 def test_ten_houses_on_a_budget_too_small_to_enumerate():

@@ -13,9 +13,9 @@ import shapjobs
 from shapjobs import JobRefused
 from shapjobs.filesystem import remote
 from shapjobs.filesystem.locate import locate
-from tests.filesystem.test_stores import ids, listed_ids, upload
+from tests.filesystem.buckets import ids, listed_ids, upload
 from tests.jobs import command, use_scripted_model
-from tests.pipeline.test_faults import EVERY_ROW, QUIET, start_run
+from tests.pipeline.processes import EVERY_ROW, QUIET, start_run
 from tests.servers import SECRET, Process, S3Server, free_ports, until
 
 pytestmark = pytest.mark.cluster
@@ -72,11 +72,10 @@ def test_the_server_restarts_during_a_run(project, bucket, server):
         until((project.folder / "waiting").exists)
         server.popen.send_signal(signal.SIGTERM)
         server.wait()
-        (project.folder / "go").touch()
         server.start()
-        assert driver.wait() == 0 or "s3://tests" in driver.log
+        (project.folder / "go").touch()
+        assert driver.wait() == 0, driver.log
     assert "Traceback" not in driver.log
-    project.run()
     assert listed_ids(bucket) == (EVERY_ROW, True)
 
 

@@ -6,7 +6,6 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from azure.storage.blob import BlobServiceClient
 from deltalake import write_deltalake
@@ -19,13 +18,14 @@ from shapjobs.filesystem.delta_log import address_of, open_log
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.remote import RemoteLocation
 from tests.crashes import kill_at_every_step
+from tests.filesystem.buckets import ids, listed_ids, upload
 from tests.filesystem.stores import STORES
 from tests.jobs import command, states, values_of
+from tests.pipeline.lives import LIVES, live
 from tests.pipeline.record import Ledger, Life, now, text_of
-from tests.pipeline.test_record_in_any_order import LIVES, live
 from tests.servers import SECRET
+from tests.sources.catalogs import TABLE, create, make_catalog
 from tests.sources.lake import arrow, assert_explains, make_lake_project
-from tests.sources.test_iceberg import TABLE, create, make_catalog
 
 pytestmark = pytest.mark.cluster
 
@@ -42,26 +42,6 @@ def store(request, tmp_path_factory):
 @pytest.fixture
 def bucket(store):
     return locate(f"{store[1]}/{uuid.uuid4().hex}/ [é%20]")
-
-
-def upload(project, bucket):
-    for path in project.folder.rglob("*.*"):
-        if path.is_file() and "out" not in path.parts:
-            (bucket / str(path.relative_to(project.folder))).write_bytes(path.read_bytes())
-    sections = [project.settings[name] for name in ("input", "model", "output")]
-    for section in filter(None, [*sections, project.settings["fill"].get("background")]):
-        section["path"] = str(bucket / section["path"])
-    return project
-
-
-def ids(bucket):
-    return sorted(shapjobs.read(str(bucket / "out"))["id"].to_pylist())
-
-
-def listed_ids(bucket):
-    names = (folder := bucket / "out/explanations").files()
-    parts = [pq.read_table((folder / name).open()) for name in names if name.endswith(".parquet")]
-    return sorted(key for part in parts for key in part["id"].to_pylist()), "_SUCCESS" in names
 
 
 def test_days_in_a_store_equal_days_on_disk(daily, bucket, cli, monkeypatch):

@@ -7,14 +7,7 @@ import shapjobs
 from shapjobs import JobRefused
 from tests import oracle
 from tests.examples import booster, mixed_rows
-
-RANDOM = np.random.default_rng(0)
-NORMAL = pd.DataFrame(RANDOM.normal(size=(4000, 4)) @ RANDOM.normal(size=(4, 4)) + 3, columns=list("abcd"))
-WEIGHTS = np.array([1, -2, 0.5, 0])
-
-
-def linear(rows):
-    return rows.to_numpy() @ WEIGHTS
+from tests.games.gaussians import NORMAL, RANDOM, WEIGHTS, linear
 
 
 def explain(model, rows, background, estimator, **method):
@@ -43,9 +36,9 @@ def matching_values(model, row, background):
         agrees = ((background[names] == row[names]) | (background[names].isna() & row[names].isna())).all(axis=1)
         return (model(background[agrees]).mean(), 0) if agrees.any() else (model(row.to_frame().T).iloc[0], 1)
 
-    worths = {known: worth(known) for known in oracle.coalitions(len(row))}
-    values = oracle.shapley({known: pair[0] for known, pair in worths.items()}, len(row))
-    return values, np.mean([pair[1] for pair in worths.values()])
+    coalition_values = {known: worth(known) for known in oracle.coalitions(len(row))}
+    values = oracle.shapley({known: pair[0] for known, pair in coalition_values.items()}, len(row))
+    return values, np.mean([pair[1] for pair in coalition_values.values()])
 
 
 @pytest.mark.parametrize("method", [{"samples": 32}, {"samples": 1000}, {"kind": "exact", "samples": 100}])

@@ -13,9 +13,9 @@ import shapjobs
 from shapjobs import JobRefused
 from tests import oracle
 from tests.examples import HOUSES, SIXTEEN, booster, margin_of, mixed_rows, one_exact_tree, price
-from tests.games.test_conditional import NORMAL, linear
+from tests.games.gaussians import NORMAL, linear
 from tests.jobs import report_facts
-from tests.solvers.test_agnostic import WIDE, tangled
+from tests.solvers.tangled import WIDE, tangled
 
 ROWS, TARGET = mixed_rows()
 MODEL = booster(ROWS, TARGET, max_depth=6)
@@ -28,8 +28,8 @@ def explain(model=MODEL, rows=ROWS[:3], background=ROWS[-25:], **options):
     return shapjobs.explain(model, rows, "interventional", background=background, **options)
 
 
-def worths(players=None):
-    return [oracle.background_worth(margin_of(MODEL), ROWS[i : i + 1], ROWS[-25:], players) for i in range(3)]
+def coalition_values(players=None):
+    return [oracle.background_game(margin_of(MODEL), ROWS[i : i + 1], ROWS[-25:], players) for i in range(3)]
 
 
 @pytest.mark.parametrize("method", ["tree", "exact", "sampled"])
@@ -37,8 +37,10 @@ def worths(players=None):
 def test_groups_and_pairs(method, groups, players):
     result = explain(method=method, players={"groups": groups}, interactions=True)
     count = len(result.features)
-    assert_allclose(result.values, [oracle.shapley(worth, count) for worth in worths(players)], atol=1e-5)
-    assert_allclose(result.interactions, [oracle.interaction_index(w, count) for w in worths(players)], atol=1e-5)
+    assert_allclose(result.values, [oracle.shapley(worth, count) for worth in coalition_values(players)], atol=1e-5)
+    assert_allclose(
+        result.interactions, [oracle.interaction_index(w, count) for w in coalition_values(players)], atol=1e-5
+    )
     assert result.to_shap().data.shape == (3, count)
 
 
@@ -61,7 +63,7 @@ def test_groups_under_a_conditional_fill():
 def test_links_give_the_myerson_value(path, more):
     links = [*pairwise(path), *more]
     result = explain(players={"links": [ROWS.columns[list(link)].tolist() for link in links]}, interactions=True)
-    games = [oracle.along_links(worth, links) for worth in worths()]
+    games = [oracle.along_links(worth, links) for worth in coalition_values()]
     assert_allclose(result.values, [oracle.shapley(game, 5) for game in games], atol=1e-5)
     assert_allclose(result.interactions, [oracle.interaction_index(game, 5) for game in games], atol=1e-5)
 

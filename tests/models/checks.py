@@ -19,23 +19,23 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
     atol = 1e-5 * scale
     one = background.head(1)
     reference = {name: None if one[name].isna().all() else one[name].iloc[0] for name in one}
-    for fill, stand_ins in (
+    for fill, fill_rows in (
         ({"kind": "interventional", "background": background}, background),
         ({"kind": "reference", "reference": reference}, one),
     ):
         result = shapjobs.explain(model, rows, fill, method="tree", **keys)
-        assert_allclose(result.values, oracle.against_background(predict, rows, stand_ins), atol=atol)
+        assert_allclose(result.values, oracle.against_background(predict, rows, fill_rows), atol=atol)
         assert_allclose(result.predictions, predict(rows), atol=atol)
-        assert_allclose(result.base_values[0], np.mean(predict(stand_ins), axis=0, dtype=float), atol=atol)
+        assert_allclose(result.base_values[0], np.mean(predict(fill_rows), axis=0, dtype=float), atol=atol)
     result = shapjobs.explain(model, rows, "path_dependent", method="tree", **keys)
     assert_allclose(result.base_values + result.values.sum(axis=1), predict(rows), atol=atol)
     if cover:
         loaded = load(model, rows, keys)
-        margins, count = loaded.reading.margins, len(loaded.features)
-        inputs = margins.ingredients(
-            loaded.encode(_table(UserRows.of(rows.head(3), "rows"), loaded)), np.arange(count)
+        margins, count = loaded.structure.margins, len(loaded.features)
+        inputs = margins.inputs_of(
+            loaded.encoder.encode(_table(UserRows.of(rows.head(3), "rows"), loaded)), np.arange(count)
         ).tested
-        expected = np.array([oracle.shapley(oracle.cover_worth(margins.forest, row, count), count) for row in inputs])
+        expected = np.array([oracle.shapley(oracle.cover_game(margins.forest, row, count), count) for row in inputs])
         assert_allclose(result.values[:3].reshape(expected.shape), expected, atol=atol)
     return result
 
@@ -43,7 +43,7 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
 def beside_thresholds(model, rows, dtype, count=12, seed=0, **keys):
     """Rows whose float columns sit on the model's thresholds, or one step to either side."""
     loaded, random = load(model, rows, keys), np.random.default_rng(seed)
-    forest, rows = loaded.reading.margins.forest, rows.head(count).copy()
+    forest, rows = loaded.structure.margins.forest, rows.head(count).copy()
     for feature, name in enumerate(loaded.features):
         here = (forest.column >= 0) & (forest.owner[forest.column] == feature) & (forest.category < 0)
         thresholds = forest.threshold[here & (np.abs(forest.threshold) < 1e30)].astype(dtype)

@@ -26,7 +26,7 @@ years = pytest.mark.parametrize("year", SKLEARN)
 @pytest.fixture(params=["xgboost", "treelite"])
 def engine(request, monkeypatch):
     if request.param == "treelite":
-        monkeypatch.setattr("shapjobs.models.xgboost.installed_version", lambda: None)
+        monkeypatch.setattr("shapjobs.models.formats.xgboost.installed_version", lambda: None)
     return request.param
 
 
@@ -160,7 +160,7 @@ def test_without_xgboost_installed(tmp_path, monkeypatch, suffix, settings):
     rows["city"] = rows["city"].cat.codes
     model = booster(rows, target > 1, **settings)
     model.save_model(path := tmp_path / f"model.{suffix}")
-    monkeypatch.setattr("shapjobs.models.xgboost.installed_version", lambda: None)
+    monkeypatch.setattr("shapjobs.models.formats.xgboost.installed_version", lambda: None)
     assert_exact(path, margin_of(model, iteration_range=(0, 5)), rows.head(5), rows.tail(9), cover=False, iterations=5)
     offset = np.linspace(-1, 1, len(rows))
     found = shapjobs.explain(path, rows.assign(start=offset), "path_dependent", offset_column="start").predictions

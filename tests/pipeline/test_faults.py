@@ -13,22 +13,16 @@ import pytest
 from distributed import client as dask_client
 
 from shapjobs import RunFailed
-from shapjobs.pipeline import stages
+from shapjobs.pipeline.compute.worker import run_shard
 from shapjobs.pipeline.executors import dask
 from shapjobs.pipeline.request import Request
-from shapjobs.pipeline.worker import run_shard
 from tests.crashes import kill_at_every_step, killed_while_publishing
 from tests.jobs import command, states, use_scripted_model, workers_seen
-from tests.servers import BIN, Process, alive, free_ports, until
+from tests.pipeline import stages
+from tests.pipeline.processes import EVERY_ROW, QUIET, start_run
+from tests.servers import Process, alive, free_ports, until
 
 pytestmark = pytest.mark.cluster
-
-EVERY_ROW = list(range(600))
-QUIET = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-
-
-def start_run(project, name="driver"):
-    return Process(project.folder / name, BIN / "shapjobs", "run", project.job)
 
 
 def receipts(project):
@@ -147,7 +141,7 @@ def test_a_driver_killed_at_every_step_of_publishing(project):
 def test_a_task_run_twice(project):
     plan = stages.plan_stage(project.set(cluster={"shard_rows": 200}).job, Request())
     (run,) = runs = stages.compute_stage(plan, lambda *_: None)
-    run_shard(str(project.output), str(run.staging.folder), run.work.run_id, 1, lambda: False)
+    run_shard(str(project.output), str(run.staging.folder), run.work.run_id, 1, None, lambda: False)
     assert len(list(project.output.glob("state/staging/*/*/explanations/*"))) == 4
     stages.publish_stage(plan, runs)
     assert project.ids() == EVERY_ROW

@@ -13,12 +13,12 @@ import shapjobs
 from shapjobs import JobRefused, RunFailed
 from shapjobs.api import prefect_configured
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline import stages
 from shapjobs.pipeline.request import Request
-from shapjobs.sources.parquet_rows import BATCH_BYTES
+from shapjobs.sources.formats.parquet_rows import BATCH_BYTES
 from shapjobs.store.records import Manifest
 from tests.crashes import Killed, killed_while_publishing
 from tests.jobs import states, use_scripted_model
+from tests.pipeline import stages
 
 EVERY_ROW = list(range(600))
 DOWN = "(folder / 'down').exists()"
@@ -166,7 +166,9 @@ def test_a_day_from_a_later_release_is_not_called_damaged_and_stops_no_other(dai
 
 def test_a_fault_while_publishing_does_not_hide_a_days_own(daily, monkeypatch):
     daily.deliver("2024-03-02", daily.rows.assign(city="Atlantis"))
-    monkeypatch.setattr("shapjobs.pipeline.publish.Baselines", Mock(side_effect=OSError(5, "Input/output error")))
+    monkeypatch.setattr(
+        "shapjobs.pipeline.publish.publisher.Baselines", Mock(side_effect=OSError(5, "Input/output error"))
+    )
     with pytest.raises(RunFailed, match=r"(?s)Atlantis.*the storage failed") as failure:
         daily.run()
     assert failure.value.passing
@@ -188,13 +190,13 @@ def test_a_file_too_wide_to_open_at_once_gives_the_same_values(project, monkeypa
     project.rows.to_parquet(project.folder / "rows/part.parquet", row_group_size=170)
     project.set(cluster={"shard_rows": 400}).run()
     expected = project.values()
-    monkeypatch.setattr("shapjobs.sources.parquet_rows.OPEN_BYTES", 2000)
+    monkeypatch.setattr("shapjobs.sources.formats.parquet_rows.OPEN_BYTES", 2000)
     project.run(force=True)
     assert_array_equal(project.values(), expected)
 
 
 def test_rows_that_pass_a_filter_are_found_for_the_price(project, cli, monkeypatch):
-    monkeypatch.setattr("shapjobs.pipeline.pilot.PILOT_ROWS", 50)
+    monkeypatch.setattr("shapjobs.pipeline.plan.pilot.PILOT_ROWS", 50)
     use_scripted_model(project, "pass").set(input={"filters": [["id", ">=", 500]]})
     (day,) = stages.plan_stage(project.job, Request()).todo
     assert day.pilot.rows > 0
@@ -232,7 +234,11 @@ def test_bad_rows_are_a_share_of_those_that_pass_the_filters(project):
         project.set(input={"filters": [["id", ">=", 590]], "bad_rows": {"max_fraction": 0.05}}).run()
 
 
-def test_telling_of_an_alert_leaves_a_later_one_to_be_told(drifting):
-    earlier, _ = (stages.run_stages(drifting.job, Request(force=True)) for _ in range(2))
-    stages.mark_as_told(earlier)
+def test_acknowledging_an_alert_leaves_a_later_one_waiting(drifting):
+    def a_later_run_dies_before_it_reports(result):
+        with pytest.raises(KeyboardInterrupt):
+            stages.run_stages(drifting.job, Request(force=True), report=Mock(side_effect=KeyboardInterrupt))
+
+    stages.run_stages(drifting.job, Request(force=True), report=a_later_run_dies_before_it_reports)
     assert drifting.run().drifted
+    assert not drifting.run().drifted

@@ -10,8 +10,8 @@ import pytest
 import shapjobs
 from shapjobs import JobRefused, RunFailed
 from tests.jobs import states
+from tests.pipeline.days import FIRST, retrain
 from tests.pipeline.record import Ledger, date_of, now
-from tests.pipeline.test_due import FIRST, retrain
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ def test_compare_points_to_bedrooms(project, cli, inputs):
     (proxy,) = found["proxies"]
     assert (proxy["feature"], proxy["flagged"], proxy["model_input"]) == ("bedrooms", True, "bedrooms" in inputs)
     assert proxy["mean_abs"] == pytest.approx(49 / 3)
-    assert "conditional credit: a proxy" in cli("compare", project.job)[1]
+    assert "conditional attribution: a proxy" in cli("compare", project.job)[1]
 
 
 @pytest.mark.slow

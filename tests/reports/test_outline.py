@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from tests.examples import mixed_rows
-from tests.models.test_python import TANGLED, with_function
+from tests.models.functions import TANGLED, with_function
 
 
 def planned(project, cli):

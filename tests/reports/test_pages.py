@@ -178,7 +178,7 @@ def test_on_a_dark_phone_and_in_print(month, browse, name):
 
 def test_a_report_without_input_and_one_without_rows(daily, cli, browse):
     daily.run()
-    daily.set(input={"filters": [["id", "<", 0]]}).run(date="2024-03-03")
+    daily.set(input={"filters": [["id", "<", 0]]}).run(date="2024-03-03", force=True)
     shutil.rmtree(daily.folder / "days")
     assert cli("report", daily.job)[1] == f"Report: {daily.output}/report.html\n"
     assert "no row was explained" in browse(daily.output / "report.html").inner_text("main")

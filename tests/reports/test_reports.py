@@ -8,7 +8,7 @@ import pytest
 
 import shapjobs
 from tests.examples import booster, mixed_rows
-from tests.models.test_python import FEATURES, with_function
+from tests.models.functions import FEATURES, with_function
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_show_finds_text_that_looks_like_a_number_and_names_a_row_that_was_set_a
     rows.assign(city=rows["city"].mask(rows["id"] == "3", "Atlantis")).to_parquet(project.folder / "rows/part.parquet")
     project.set(input={"bad_rows": {"max_fraction": 0.1}}).run()
     assert cli("show", project.job, 100)[1].startswith("id 100\n")
-    assert re.search("set aside.*Atlantis", cli("show", project.job, 3)[2])
+    assert re.search("rejected.*Atlantis", cli("show", project.job, 3)[2])
     assert "no published row" in cli("show", project.job, 600)[2]
 
 

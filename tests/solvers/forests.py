@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shapjobs.models.forest import Tree, join_trees
+from shapjobs.models.structure.forest import Tree, join_trees
 
 
 def random_tree(random, features, depth, width=1, output=0, split=0.8, spine=False):

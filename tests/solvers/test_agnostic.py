@@ -14,18 +14,11 @@ import shapjobs
 from shapjobs import JobRefused
 from tests import oracle
 from tests.examples import booster, margin_of, mixed_rows
-from tests.models import test_catboost, test_lightgbm
-from tests.models.test_sklearn import encoder
+from tests.models import catboost_models, lightgbm_models
+from tests.models.pipelines import encoder
+from tests.solvers.tangled import WIDE, tangled
 
 ROWS, TARGET = mixed_rows()
-WIDE = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 10))).add_prefix("x")
-
-
-def tangled(rows):
-    """x8 matters in about one row of a hundred, and x9 in none."""
-    x = rows.to_numpy().T
-    rare = (x[8] > 1.5) & (x[0] > 0.5) & (x[1] > 0)
-    return np.tanh(x[0] * x[1] + x[2] * x[3] * x[4]) + np.maximum(x[5] + x[6], x[7] * x[0]) + 2 * rare
 
 
 def explain(model, rows, background, **method):
@@ -50,15 +43,15 @@ def test_enumeration_is_the_definition(seed, players, size):
 def no_tree_games():
     label = TARGET > 1
     logistic = make_pipeline(encoder(), LogisticRegression()).fit(ROWS, label)
-    boosted, linear = booster(ROWS, label, objective="binary:logistic"), test_lightgbm.train(linear_tree=True)
-    light = test_lightgbm.train(target=np.digitize(TARGET, [0, 1]), objective="multiclass", num_class=3)
-    cat = test_catboost.train(target=(test_catboost.TARGET > 1) * 1, loss_function="Logloss", one_hot_max_size=2)
+    boosted, linear = booster(ROWS, label, objective="binary:logistic"), lightgbm_models.train(linear_tree=True)
+    light = lightgbm_models.train(target=np.digitize(TARGET, [0, 1]), objective="multiclass", num_class=3)
+    cat = catboost_models.train(target=(catboost_models.TARGET > 1) * 1, loss_function="Logloss", one_hot_max_size=2)
     return [
         (logistic, "probability", lambda rows: logistic.predict_proba(rows)[:, 1], ROWS),
         (boosted, "probability", lambda rows: 1 / (1 + np.exp(-margin_of(boosted)(rows))), ROWS),
         (linear, "raw", linear.predict, ROWS),
         (light, "probability", light.predict, ROWS),
-        (cat, "probability", lambda rows: cat.predict(rows, "Probability")[:, 1], test_catboost.ROWS),
+        (cat, "probability", lambda rows: cat.predict(rows, "Probability")[:, 1], catboost_models.ROWS),
     ]
 
 

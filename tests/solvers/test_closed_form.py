@@ -21,7 +21,7 @@ def correlated(features):
     return pd.DataFrame(rows).add_prefix("x"), rows @ random.normal(size=features)
 
 
-def worths(predict, row, background):
+def coalition_values(predict, row, background):
     """The prediction at the conditional mean, from the textbook formula."""
     mean, covariance, worth = background.mean().to_numpy(), background.cov().to_numpy(), {}
     for coalition in oracle.coalitions(len(mean)):
@@ -44,7 +44,7 @@ def test_values_and_interactions_are_exact(kind):
     assert result.method == "additive"
     assert not result.std_errors.any()
     assert not result.sample_counts.any()
-    worth = worths(predict, rows.to_numpy()[1], rows)
+    worth = coalition_values(predict, rows.to_numpy()[1], rows)
     assert_allclose(result.values[1], oracle.shapley(worth, 5), atol=1e-5)
     assert_allclose(result.interactions[1], oracle.interaction_index(worth, 5), atol=1e-5)
 

@@ -16,9 +16,9 @@ from sklearn.ensemble import RandomForestRegressor
 
 import shapjobs
 from shapjobs import RunFailed
-from shapjobs.models.reading import elementwise
+from shapjobs.models.structure import elementwise
 from shapjobs.solvers.coalitions import errors
-from shapjobs.solvers.heads.walks import random_orders
+from shapjobs.solvers.heads.permutations import random_orders
 from tests import oracle
 from tests.examples import booster, margin_of, mixed_rows
 from tests.models import zoo

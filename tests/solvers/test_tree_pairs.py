@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose
 
 import shapjobs
 from shapjobs.solvers.trees import solver
+from shapjobs.solvers.trees.tables.groups import BOX
 from tests import oracle
 from tests.examples import booster, mixed_rows
 from tests.solvers.forests import forest_of, predict, random_inputs, random_tree
-from tests.solvers.test_trees import BOX, only_leaves
+from tests.solvers.strategies import only_leaves
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 1, 12]), st.booleans(), st.booleans())
@@ -28,15 +29,15 @@ def test_against_brute_force(seed, size, boxes, grouped):
         if boxes:
             patch.setattr(solver, "find_groups", lambda *arguments: only_leaves(BOX, *arguments))
         values, pairs = (
-            solver.ForestSolver(forest, player_of, background, 2**28, p).credits(rows) for p in (False, True)
+            solver.ForestSolver(forest, player_of, background, 2**28, p).attributions(rows) for p in (False, True)
         )
     for i in (0, 69):
         if size:
             players = [np.flatnonzero(player_of == player).tolist() for player in range(count)]
             frames = pd.DataFrame(rows[[i]]), pd.DataFrame(background)
-            worth = oracle.background_worth(lambda frame: predict(trees, frame, 2), *frames, players)
+            worth = oracle.background_game(lambda frame: predict(trees, frame, 2), *frames, players)
         else:
-            worth = oracle.cover_worth(forest, rows[i], count, player_of)
+            worth = oracle.cover_game(forest, rows[i], count, player_of)
         assert_allclose(values[i].T, oracle.shapley(worth, count), atol=1e-5)
         assert_allclose(pairs[i].T, oracle.interaction_index(worth, count)[np.triu_indices(count, 1)], atol=1e-5)
 

@@ -18,33 +18,24 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shapjobs
-from shapjobs.solvers.trees import bundles, entries, simd, solver
-from shapjobs.solvers.trees.groups import BOX, SPARSE, Groups
+from shapjobs.solvers.trees import simd, solver
+from shapjobs.solvers.trees.tables import bundles, entries
+from shapjobs.solvers.trees.tables.groups import BOX, SPARSE
 from tests import oracle
 from tests.solvers.forests import forest_of, predict, random_inputs, random_tree
+from tests.solvers.strategies import only_leaves
 
 seeds = st.integers(0, 10**6)
 fills = st.sampled_from([0, 1, 7, 150])  # background rows; 0 is the cover fill
 strategies = st.sampled_from([None, SPARSE, BOX])
 
 
-def only_leaves(strategy, nodes, *_):
-    leaves = np.flatnonzero((nodes.test < 0) & (nodes.parent >= 0))
-
-    def players(node):
-        return set() if (above := nodes.parent[node]) < 0 else players(above) | {nodes.player[above]}
-
-    return Groups(
-        leaves, np.array([len(players(leaf)) for leaf in leaves], np.int32), np.full(len(leaves), strategy, np.int32)
-    )
-
-
-def credits(forest, rows, background, strategy=None, budget=2**28):
+def attributions(forest, rows, background, strategy=None, budget=2**28):
     background = background if background is not None and len(background) else None
     with mock.patch.object(
         solver, "find_groups", solver.find_groups if strategy is None else partial(only_leaves, strategy)
     ):
-        return solver.ForestSolver(forest, np.arange(rows.shape[1]), background, budget).credits(rows)
+        return solver.ForestSolver(forest, np.arange(rows.shape[1]), background, budget).attributions(rows)
 
 
 @given(seeds, fills, strategies, st.sampled_from([1, 5]))
@@ -60,8 +51,8 @@ def test_the_definition(seed, size, strategy, width):
         model = partial(predict, trees, outputs=width + 1)
         expected = oracle.against_background(model, pd.DataFrame(rows), pd.DataFrame(background))
     else:
-        expected = np.array([oracle.shapley(oracle.cover_worth(forest, row, 5), 5) for row in rows])
-    assert_allclose(credits(forest, rows, background, strategy), expected.transpose(0, 2, 1), atol=1e-5)
+        expected = np.array([oracle.shapley(oracle.cover_game(forest, row, 5), 5) for row in rows])
+    assert_allclose(attributions(forest, rows, background, strategy), expected.transpose(0, 2, 1), atol=1e-5)
 
 
 @given(seeds, fills, strategies)
@@ -69,11 +60,11 @@ def test_efficiency_dummy_and_additivity(seed, size, strategy):
     random = np.random.default_rng(seed)
     trees = [random_tree(random, range(39), 9) for _ in range(4)]
     rows, background = random_inputs(random, 130, 40), random_inputs(random, size, 40)
-    whole = credits(forest_of(trees, 40), rows, background, strategy)
+    whole = attributions(forest_of(trees, 40), rows, background, strategy)
     base = predict(trees, background).mean() if size else forest_of(trees, 40).cover_mean()
     assert_allclose(base + whole.sum(axis=2), predict(trees, rows), atol=2e-5)
     assert not whole[..., 39].any()
-    assert_allclose(whole, sum(credits(forest_of([tree], 40), rows, background) for tree in trees), atol=1e-5)
+    assert_allclose(whole, sum(attributions(forest_of([tree], 40), rows, background) for tree in trees), atol=1e-5)
 
 
 @given(seeds, fills, strategies)
@@ -84,7 +75,7 @@ def test_symmetry(seed, size, strategy):
     forest = forest_of([tree, dataclasses.replace(tree, column=swap[tree.column])], 4)
     rows, background = random_inputs(random, 20, 4), random_inputs(random, size, 4)
     rows[:, 1] = rows[:, 0]
-    values = credits(forest, rows, np.r_[background, background[:, swap]], strategy)
+    values = attributions(forest, rows, np.r_[background, background[:, swap]], strategy)
     assert_allclose(values[..., 0], values[..., 1], atol=1e-5)
 
 
@@ -94,11 +85,11 @@ def test_neither_the_batch_nor_the_budget_changes_a_bit(size, monkeypatch):
     random = np.random.default_rng(0)
     forest = forest_of([random_tree(random, range(30), 14, split=0.7) for _ in range(6)], 30)
     rows, background = random_inputs(random, 20_000, 30), random_inputs(random, size, 30)
-    whole = credits(forest, rows, background)
+    whole = attributions(forest, rows, background)
     across = slice(solver.BLOCK_ROWS - 5, solver.BLOCK_ROWS + 5)
-    assert_array_equal(credits(forest, rows[across], background), whole[across])
+    assert_array_equal(attributions(forest, rows[across], background), whole[across])
     for budget in (0, 2**19):
-        assert_array_equal(credits(forest, rows[:100], background, budget=budget), whole[:100])
+        assert_array_equal(attributions(forest, rows[:100], background, budget=budget), whole[:100])
     kept = (solver.ForestSolver(forest, np.arange(30), background if size else None, b).bytes for b in (2**19, 2**28))
     assert next(kept) <= 2**19 < next(kept)
 
@@ -137,7 +128,9 @@ def test_the_strategies_agree_on_leaves_of_16_players(size):
     forest = forest_of([random_tree(random, range(60), 16, 2, split=0.65) for _ in range(8)], 60, 2)
     rows, background = random_inputs(random, 2500, 60), random_inputs(random, size, 60)
     assert only_leaves(BOX, solver.nodes_of(forest, np.arange(60))).bits.max() == 16
-    assert_allclose(credits(forest, rows, background, SPARSE), credits(forest, rows, background, BOX), atol=2e-5)
+    assert_allclose(
+        attributions(forest, rows, background, SPARSE), attributions(forest, rows, background, BOX), atol=2e-5
+    )
 
 
 @pytest.mark.parametrize("players", [13, 14])
@@ -146,7 +139,7 @@ def test_the_largest_table_whose_indices_come_scaled_and_the_next(players):
     forest = forest_of([random_tree(random, range(60), players, split=0.7) for _ in range(3)], 60)
     rows, background = random_inputs(random, 300, 60), random_inputs(random, 20, 60)
     assert only_leaves(1, solver.nodes_of(forest, np.arange(60))).bits.max() == players
-    assert_allclose(credits(forest, rows, background, 1), credits(forest, rows, background, BOX), atol=2e-5)
+    assert_allclose(attributions(forest, rows, background, 1), attributions(forest, rows, background, BOX), atol=2e-5)
 
 
 def test_sums_are_carried_through_a_bundle_of_many_passes():
@@ -155,7 +148,7 @@ def test_sums_are_carried_through_a_bundle_of_many_passes():
     rows, background = random_inputs(random, 2100, 4), random_inputs(random, 5, 4)
     some = [0, 1, 2047, 2099]
     expected = oracle.against_background(partial(predict, trees), pd.DataFrame(rows[some]), pd.DataFrame(background))
-    assert_allclose(credits(forest_of(trees, 4), rows, background)[some], expected.transpose(0, 2, 1), atol=1e-4)
+    assert_allclose(attributions(forest_of(trees, 4), rows, background)[some], expected.transpose(0, 2, 1), atol=1e-4)
 
 
 @pytest.mark.parametrize("rows", [8, 16])

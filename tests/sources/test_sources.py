@@ -10,7 +10,7 @@ from shapjobs.config.data import Background
 from shapjobs.sources.background import read_background
 from shapjobs.sources.base import Source
 from shapjobs.sources.filters import apply_filters
-from shapjobs.sources.parquet import ParquetSource
+from shapjobs.sources.formats.parquet import ParquetSource
 
 
 class Feather(Source):

@@ -24,7 +24,7 @@ from shapjobs.reports.pages.history import gather
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from tests.examples import booster, mixed_rows
-from tests.models.test_python import with_function
+from tests.models.functions import with_function
 
 
 def history_of(project):
@@ -126,16 +126,14 @@ def test_sparks_times_stay_instants(daily, cli):
     assert json.loads(cli("show", daily.job, "2024-03-01 00:01:00", "--json")[1])["rows"][0]["has_inputs"]
 
 
-def test_a_table_that_has_them_without_a_zone_keeps_one_type(daily, monkeypatch):
+def test_days_that_have_them_without_a_zone_are_read_with_the_others(daily, monkeypatch):
     for day in (1, 2, 3):
         deliver_int96(daily, f"2024-03-0{day}")
     with monkeypatch.context() as patch:
-        patch.setattr("shapjobs.pipeline.batch.INSTANT", b"never set")  # as version 0.1 wrote them
+        patch.setattr("shapjobs.pipeline.recipes.batch.INSTANT", b"never set")  # as version 0.1 wrote them
         daily.set(input={"keys": ["at"]}).run(date="2024-03-01")
-    assert "without a time zone" in daily.run().warnings[0]
-    assert daily.read()["at"].type == pa.timestamp("us")
-    assert not daily.run(force=True).warnings
-    assert daily.read()["at"].type == pa.timestamp("us", "UTC")
+    daily.run()
+    assert (daily.read()["at"].type, daily.read()["at"][1].as_py().minute) == (pa.timestamp("us", "UTC"), 1)
 
 
 @pytest.mark.parametrize(("objective", "link"), [("poisson", np.exp), ("binary", lambda x: 1 / (1 + np.exp(-x)))])

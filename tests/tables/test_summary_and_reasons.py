@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from shapjobs import JobRefused, RunFailed
 from shapjobs.config.monitoring import ReasonsSpec
+from shapjobs.monitoring.summary.histograms import EDGES
+from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.tables.reasons import Reasons
-from shapjobs.tables.summary.histograms import EDGES
-from shapjobs.tables.summary.totals import Summary
 from tests.examples import booster
 from tests.jobs import values_of
 

@@ -9,7 +9,7 @@ from shapjobs.games.estimators.gaussian import Gaussian
 from shapjobs.games.estimators.matching import MAX_FEATURES, Matching
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
-from shapjobs.models.base import Model
+from shapjobs.models.model import Model
 
 MAX_ROWS = {"matching": 1_000_000, "gaussian": 1_000_000, "copula": 1_000_000, "forest": 100_000}
 MAX_FITTED_FEATURES = 500
@@ -18,7 +18,9 @@ MATCHING_LEVELS = 50
 
 def fit_estimator(model: Model, fill: Fill, fits: Fits) -> Estimator:
     assert fill.rows is not None
-    name, values, coded = str(fill.spec.estimator), np.ascontiguousarray(fill.rows.values), model.coded(fill.rows)
+    name = str(fill.spec.estimator)
+    values = np.ascontiguousarray(fill.rows.values)
+    coded = model.encoder.coded(fill.rows)
     if fault := estimator_fault(name, model, fill):
         able = [other for other in MAX_ROWS if not estimator_fault(other, model, fill)]
         remedy = f"Use estimator: {able[-1]}." if able else "Sample it with fill.background.rows, or use another fill."
@@ -32,18 +34,22 @@ def fit_estimator(model: Model, fill: Fill, fits: Fits) -> Estimator:
 
 def estimator_fault(name: str, model: Model, fill: Fill) -> str | None:
     assert fill.rows is not None
-    values, features, coded = fill.rows.values, np.array(model.features), model.coded(fill.rows)
+    values = fill.rows.values
+    features = np.array(model.features)
+    coded = model.encoder.coded(fill.rows)
     most = MAX_FEATURES if name == "matching" else MAX_FITTED_FEATURES
     if len(values) > MAX_ROWS[name] or len(features) > most:
         return f"it takes at most {MAX_ROWS[name]:,} rows and {most} features"
     if name == "matching":
         distinct = np.array([len(np.unique(column)) for column in values.T])
-        if (endless := distinct > max(MATCHING_LEVELS, len(values) / 2)).any():
+        endless = distinct > max(MATCHING_LEVELS, len(values) / 2)
+        if endless.any():
             return f"hardly two rows agree on {listed(features[endless].tolist())}"
     elif name != "forest":
         if coded.any():
             return f"it takes only numbers, and there are categories in {listed(features[coded].tolist())}"
-        if (gappy := ~np.isfinite(values).all(axis=0)).any():
+        gappy = ~np.isfinite(values).all(axis=0)
+        if gappy.any():
             return f"there are missing or infinite values in {listed(features[gappy].tolist())}"
         if len(values) <= len(features):
             return "it needs more rows than features"

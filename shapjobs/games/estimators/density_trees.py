@@ -17,7 +17,7 @@ SURPRISE = 1e-4  # the weight that a leaf leaves for values that it has not seen
 
 
 class Bins(NamedTuple):
-    """A column has a bin up to each edge or for each common category, one for the rest, and one for gaps."""
+    """A column has a bin up to each edge or for each common category, one for the rest, and one for missing values."""
 
     start: np.ndarray  # (features + 1,) spans of bins
     edges: np.ndarray
@@ -27,7 +27,8 @@ class Bins(NamedTuple):
 def cut_bins(background: np.ndarray, coded: np.ndarray) -> Arrays:
     edges = []
     for column, is_coded in zip(background.T.astype(np.float64), coded, strict=True):
-        levels, counts = np.unique(present := column[~np.isnan(column)], return_counts=True)
+        present = column[~np.isnan(column)]
+        levels, counts = np.unique(present, return_counts=True)
         if is_coded:
             levels = np.sort(levels[np.argsort(-counts, kind="stable")[:CATEGORY_BINS]])
         else:
@@ -40,7 +41,8 @@ def cut_bins(background: np.ndarray, coded: np.ndarray) -> Arrays:
 
 @inner
 def bin_of(bins: Bins, column: int, value: float) -> int:
-    start, rest = bins.start[column], bins.start[column + 1] - 2
+    start = bins.start[column]
+    rest = bins.start[column + 1] - 2
     if value != value:
         return rest + 1
     found = start + np.searchsorted(bins.edges[start:rest], value)
@@ -67,7 +69,9 @@ def grow_forest(bins: Bins, background: np.ndarray) -> Arrays:
 
 class _Grower:
     def __init__(self, bins: Bins, binned: np.ndarray, random: np.random.Generator) -> None:
-        self._bins, self._binned, self._random = bins, binned, random
+        self._bins = bins
+        self._binned = binned
+        self._random = random
         self._column = np.repeat(np.arange(binned.shape[1]), np.diff(bins.start))
         self._smallest = max(round(np.sqrt(len(binned)) / 3), 1)  # rows in a leaf
 
@@ -98,7 +102,8 @@ class _Grower:
         best = None
         for column in self._random.choice(np.flatnonzero(freedom), CANDIDATES):
             left = self._propose(binned, column)
-            if self._smallest <= (size := np.count_nonzero(left)) <= len(members) - self._smallest:
+            size = np.count_nonzero(left)
+            if self._smallest <= size <= len(members) - self._smallest:
                 evidence = self._evidence(self._counts(binned[left]), counts, size / len(members))
                 gain = np.delete(evidence - freedom, column).sum()
                 best = (gain, column, left, evidence) if best is None or gain > best[0] else best

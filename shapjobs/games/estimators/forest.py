@@ -1,4 +1,4 @@
-"""Condition by a forest of density trees, for mixed columns with gaps.
+"""Condition by a forest of density trees, for mixed columns with missing values.
 
 A draw picks a tree, then a leaf in proportion to its rows and to how likely it makes the known values,
 then one of that leaf's background rows, which gives all the unknown values. So they are real and fit together.
@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.games.chance import uniform
 from shapjobs.games.estimators.density_trees import LOG_UNIT, Bins, bin_of, cut_bins, grow_forest
 from shapjobs.games.fits import Fits
-from shapjobs.models.base import Rows
+from shapjobs.games.rng import uniform
+from shapjobs.models.encoding.rows import Rows
 
 
 class Leaves(NamedTuple):
@@ -42,12 +42,16 @@ def _complete(
     bins: Bins, leaves: Leaves, background: np.ndarray, values: np.ndarray, known: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
     """The best leaf under fixed Gumbel noise is a fair draw, and changes only when the evidence says so."""
-    out, scores = values.copy(), np.empty(np.diff(leaves.first).max(), np.int64)
-    counted, first, count = np.empty(values.shape[1], np.int64), 0, 0
+    out = values.copy()
+    scores = np.empty(np.diff(leaves.first).max(), np.int64)
+    counted = np.empty(values.shape[1], np.int64)
+    first = 0
+    count = 0
     for i in range(len(values)):
         if i == 0 or keys[i] != keys[i - 1]:
             tree = int(uniform(keys[i], 0) * (len(leaves.first) - 1))
-            first, count = int(leaves.first[tree]), int(leaves.first[tree + 1] - leaves.first[tree])
+            first = int(leaves.first[tree])
+            count = int(leaves.first[tree + 1] - leaves.first[tree])
             counted[:] = -1
             for leaf in range(count):
                 size = leaves.start[first + leaf + 1] - leaves.start[first + leaf]

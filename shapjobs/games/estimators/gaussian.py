@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.games.chance import normal
 from shapjobs.games.fits import Arrays, Fits
-from shapjobs.models.base import Rows, note
+from shapjobs.games.rng import normal
+from shapjobs.models.encoding.rows import Rows, note
 
 RIDGE = 1e-9  # lets a column be constant, or a copy of another
 
@@ -31,7 +31,8 @@ class Gaussian:
     def __init__(self, background: np.ndarray, features: Sequence[str], copula: bool, fits: Fits) -> None:
         from scipy.special import ndtri
 
-        self._features, size = features, len(background) * copula
+        self._features = features
+        size = len(background) * copula
         ranked = np.ascontiguousarray(np.sort(background[:size].T.astype(np.float64), axis=1))
         scores = ndtri(np.arange(1, 2 * size + 2) / (2 * size + 2))
         moments = fits.once("gaussian", lambda: _moments(background, ranked, scores))
@@ -56,7 +57,8 @@ def _moments(background: np.ndarray, ranked: np.ndarray, scores: np.ndarray) -> 
     if ranked.size:
         pairs = zip(ranked, columns, strict=True)
         columns = np.array([scores[own.searchsorted(x) + own.searchsorted(x, "right")] for own, x in pairs])
-    mean, spread = columns.mean(axis=1), np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1, ddof=1), 0)
+    mean = columns.mean(axis=1)
+    spread = np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1, ddof=1), 0)
     standard = (columns - mean[:, None]) / np.where(spread > 0, spread, np.inf)[:, None]
     correlation = standard @ standard.T / (len(background) - 1)
     np.fill_diagonal(correlation, 1 + RIDGE)
@@ -67,9 +69,12 @@ def _moments(background: np.ndarray, ranked: np.ndarray, scores: np.ndarray) -> 
 def _complete(fit: Normal, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Condition a free draw on one cell after another. Neighbouring rows share most of those steps."""
     count = values.shape[1]
-    out, noise = values.copy(), np.empty(count)
+    out = values.copy()
+    noise = np.empty(count)
     draws, pulls = np.empty((count + 1, count)), np.empty((count, count))  # after each step, and each step's factor
-    steps, held, depth = np.empty(count, np.int64), np.zeros(count, np.bool_), 0
+    steps = np.empty(count, np.int64)
+    held = np.zeros(count, np.bool_)
+    depth = 0
     for i in range(len(values)):
         kept = 0
         if i == 0 or keys[i] != keys[i - 1]:
@@ -83,7 +88,9 @@ def _complete(fit: Normal, values: np.ndarray, known: np.ndarray, keys: np.ndarr
         for j in range(count - 1, -1, -1):
             if known[i, j] and not held[j]:
                 _condition(fit.correlation, j, _standardised(fit, j, values[i, j]), depth, draws, pulls)
-                steps[depth], held[j], depth = j, True, depth + 1
+                steps[depth] = j
+                held[j] = True
+                depth = depth + 1
         for j in range(count):
             if not known[i, j]:
                 out[i, j] = _restored(fit, j, draws[depth, j])
@@ -93,7 +100,8 @@ def _complete(fit: Normal, values: np.ndarray, known: np.ndarray, keys: np.ndarr
 @inner
 def _free_draw(root: np.ndarray, key: np.uint64, noise: np.ndarray, draw: np.ndarray) -> None:
     for j in range(len(noise)):
-        noise[j], draw[j] = normal(key, j), 0
+        noise[j] = normal(key, j)
+        draw[j] = 0
         for k in range(j + 1):
             draw[j] += root[j, k] * noise[k]
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.games.chance import uniform
 from shapjobs.games.fill import Fill
-from shapjobs.games.game import Game, Scenes
-from shapjobs.models.base import Model, Rows
+from shapjobs.games.game import Game, RowPairs
+from shapjobs.games.rng import uniform
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.model import Model
 
 MAX_FEATURES = 62  # a set of features is one int64
 MAX_TABLED = 20
@@ -32,16 +33,19 @@ class MatchingGame(Game):
 
     def __init__(self, model: Model, fill: Fill, estimator: Matching) -> None:
         super().__init__(model, fill)
-        self._rows, self._amounts = estimator.background, np.c_[np.ones(fill.size), fill.predictions]
+        self._rows = estimator.background
+        self._amounts = np.c_[np.ones(fill.size), fill.predictions]
 
-    def worths(self, rows: Rows, scenes: Scenes, scene: np.ndarray, known: np.ndarray) -> np.ndarray:
-        present, row = np.unique(scenes.row[scene], return_inverse=True)
+    def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
+        present, row = np.unique(row_pairs.row[row_pair], return_inverse=True)
         some = rows.holding(np.ascontiguousarray(rows.values[present]))
         sums = _sums(self._rows, self._amounts, some.values, row, _as_sets(known))
         return np.divide(sums[:, 1:], sums[:, :1], out=self.model.predict(some)[row], where=sums[:, :1] > 0)
 
     def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray:
-        sets, first, ones = _as_sets(known), np.zeros(len(known), np.int64), self._amounts[:, :1].copy()
+        sets = _as_sets(known)
+        first = np.zeros(len(known), np.int64)
+        ones = self._amounts[:, :1].copy()
         counts = (_sums(self._rows, ones, row[None], first, sets) for row in np.ascontiguousarray(rows.values))
         return np.array([(count == 0).mean() for count in counts])
 
@@ -61,7 +65,8 @@ def _sums(
 ) -> np.ndarray:
     """For each set of features, the sum of `amounts` over the background rows that agree with its row on them."""
     count = background.shape[1]
-    sums, agreed = np.zeros((len(row), amounts.shape[1])), np.empty(len(background), np.int64)
+    sums = np.zeros((len(row), amounts.shape[1]))
+    agreed = np.empty(len(background), np.int64)
     start = 0
     while start < len(row):
         stop = start
@@ -105,7 +110,8 @@ def _complete(background: np.ndarray, values: np.ndarray, known: np.ndarray, key
         lowest = 1.0
         for other in range(len(background)):
             if _agree(background[other], values[i], known[i]) and uniform(keys[i], other) < lowest:
-                lowest, out[i] = uniform(keys[i], other), background[other]
+                lowest = uniform(keys[i], other)
+                out[i] = background[other]
     return out
 
 

@@ -11,7 +11,7 @@ from shapjobs.common.packing import unpacked
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import ShapjobsError
-from shapjobs.models.identity import row_hashes
+from shapjobs.models.encoding.row_hashes import row_hashes
 from shapjobs.pipeline.erasure.search import Found, Search
 from shapjobs.sources.dataset import open_dataset
 from shapjobs.sources.reader import scan
@@ -52,9 +52,11 @@ def _their_rows(job: Job, search: Search, days: Sequence[Found], columns: tuple[
 
 
 def _split(search: Search, tables: Iterator[pa.Table], columns: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-    theirs, others = [np.zeros(0, np.uint64)], [np.zeros(0, np.uint64)]
+    theirs = [np.zeros(0, np.uint64)]
+    others = [np.zeros(0, np.uint64)]
     for table in tables:
-        rows, hashes = search.matches(table)[0], row_hashes(unwrapped(table.select(columns)))
+        rows = search.matches(table)[0]
+        hashes = row_hashes(unwrapped(table.select(columns)))
         theirs.append(hashes[rows])
         others.append(np.delete(hashes, rows))
     return np.concatenate(theirs), np.concatenate(others)
@@ -62,7 +64,7 @@ def _split(search: Search, tables: Iterator[pa.Table], columns: tuple[str, ...])
 
 def days_resting_on(store: Store, identity: str) -> list[Partition]:
     manifests = store.readable_manifests().values()
-    return [each.partition for each in manifests if _rests(each) and identity in each.recipe.object_ids]
+    return [each.partition for each in manifests if _rests(each) and identity in each.object_ids]
 
 
 def _rests(manifest: Manifest) -> bool:
@@ -83,4 +85,4 @@ def delete_unused(store: Store) -> None:
 def _all_recipes(store: Store) -> Iterator[Recipe]:
     for latest in store.readable_manifests().values():
         for manifest in (latest, *store.earlier_manifests(latest.partition, latest.generation - 1)):
-            yield from manifest.recipe.members.values()
+            yield from manifest.recipes

@@ -25,7 +25,8 @@ _DELIMITERS = ",;\t|"
 
 def read_keys(file: Location, keys: pa.Schema, shown: Mapping[str, str], other_columns_too: bool) -> pa.Table:
     """The columns of `keys`, which the file has under these names or those that are `shown` in the output."""
-    if (info := file.info()) is None or info.size > MOST_BYTES:
+    info = file.info()
+    if info is None or info.size > MOST_BYTES:
         raise JobRefused(f"{file}: there is no such file, or it has over {MOST_BYTES // 2**20} MB.")
     content = file.read_bytes()
     names = {spelling.casefold(): name for name in keys.names for spelling in (shown[name], name)}
@@ -73,10 +74,12 @@ def _csv(content: bytes, headings: set[str]) -> pa.Table:
     delimiter = max(_DELIMITERS, key=top[start].count)
     is_padded = f"{delimiter} " in top[start]  # then a space after a delimiter is layout, and no part of a key
     lines = csv.reader(chain(top[start:], text), delimiter=delimiter, skipinitialspace=is_padded, strict=True)
-    names, rows = next(lines), (line for line in lines if any(map(str.strip, line)))
+    names = next(lines)
+    rows = (line for line in lines if any(map(str.strip, line)))
     batches = []
     while chunk := list(islice(rows, CHUNK_LINES)):
-        if ragged := [row for row in chunk if len(row) < len(names) or any(row[len(names) :])]:
+        ragged = [row for row in chunk if len(row) < len(names) or any(row[len(names) :])]
+        if ragged:
             raise ValueError(f"a line has {len(ragged[0])} cells, and the header has {len(names)}")
         columns = [pa.array([row[i] or None for row in chunk], pa.string()) for i in range(len(names))]
         batches.append(pa.RecordBatch.from_arrays(columns, names))
@@ -113,6 +116,7 @@ def _parsed(text: str, name: str, kind: pa.DataType) -> object:
         return UUID(text).bytes
     if not pa.types.is_integer(kind):
         return as_scalar(text, name, kind).cast(kind)
-    if not (whole := re.fullmatch(r"([-+]?\d+)(\.0*)?", text)) or (whole[2] and abs(int(whole[1])) >= EXACT_FLOATS):
+    whole = re.fullmatch(r"([-+]?\d+)(\.0*)?", text)
+    if not whole or (whole[2] and abs(int(whole[1])) >= EXACT_FLOATS):
         raise ValueError(f"{text!r} is not a whole {name!r}. A spreadsheet may have rounded it.")
     return int(whole[1])

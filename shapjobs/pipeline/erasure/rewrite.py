@@ -18,7 +18,8 @@ def without_rows(search: Search, found: Found) -> Manifest:
     old = found.manifest
     rewrite = _Rewrite(search, found)
     rows = found.rows([(table, file) for table, files in old.tables.items() for file in files])
-    explained, rejected = rows["explanations"] // len(old.recipe.outputs), rows["rejected"]
+    explained = rows["explanations"] // len(old.recipe.outputs)
+    rejected = rows["rejected"]
     history = [each.model_copy(update={"tables": rewrite.tables(each.tables, True)}) for each in old.history]
     new = old.successor(
         rewrite.staging.folder.name,
@@ -33,7 +34,10 @@ def without_rows(search: Search, found: Found) -> Manifest:
 
 class _Rewrite:
     def __init__(self, search: Search, found: Found) -> None:
-        self._search, self._store, self._found, self._old = search, search.store, found, found.manifest
+        self._search = search
+        self._store = search.store
+        self._found = found
+        self._old = found.manifest
         self.staging = Staging.after(search.store, found.manifest)
         self._most_rows = max(found.rows(self._old.files)["explanations"], 1)  # that one summary can have of them
 
@@ -78,7 +82,7 @@ class _Rewrite:
     def summaries(self, new: Manifest) -> list[StoredFile]:
         """One for each model. `new` has the rows that remain."""
         written = []
-        for file, recipe in zip(self._old.tables["summary"], new.recipe.members.values(), strict=True):
+        for file, recipe in zip(self._old.tables["summary"], new.recipes, strict=True):
             before = read_part(self._store, self._old, "summary", file)
             pieces = None if new.expired else summaries.recounted(self._search, new, recipe, before)
             written.append(

@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 
 from shapjobs.common.columns import Column
 from shapjobs.common.hashing import hash_columns
-from shapjobs.config.data import InputSpec
+from shapjobs.config.data import InputSettings
 from shapjobs.config.job import Job
-from shapjobs.config.settings import job_of
+from shapjobs.config.settings import Settings
 from shapjobs.errors import Damaged, JobRefused, ShapjobsError
+from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import scan
-from shapjobs.sources.versions import input_id
 from shapjobs.store.key_lists import Key, KeyList, SaltedList, as_text
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
@@ -74,7 +74,7 @@ class Search:
 
     def _in_version(self, found: Found, then: Manifest, tables: Tables) -> None:
         """`then` is the generation that published these tables."""
-        spec = job_of(then.recipe.settings).input
+        spec = Settings.from_stored(then.recipe.settings).input
         files = [(name, file) for name in ROW_TABLES for file in tables.get(name, ()) if file.rows]
         by_keys: Matcher | None = None
         for table, file in files:
@@ -91,9 +91,10 @@ class Search:
         found.digests.append(digests)
         return rows
 
-    def _by_keys(self, found: Found, then: Manifest, spec: InputSpec) -> Matcher:
+    def _by_keys(self, found: Found, then: Manifest, spec: InputSettings) -> Matcher:
         """A table that lacks the request's columns is matched by the keys of the rows that have them."""
-        keys, is_kept = list(spec.output_keys), spec.output_columns.keys() >= set(self.keys.columns)
+        keys = list(spec.output_keys)
+        is_kept = spec.output_columns.keys() >= set(self.keys.columns)
         tables = list(self._explained(found.manifest, then, spec)) if is_kept else []
         if then.counts.rejected or not is_kept:  # only the input says whose those rows are
             from_input = [
@@ -101,9 +102,11 @@ class Search:
             ]
             found.unsearched |= not from_input
             tables += from_input
-        theirs, others = [np.zeros(0, np.uint64)], [np.zeros(0, np.uint64)]
+        theirs = [np.zeros(0, np.uint64)]
+        others = [np.zeros(0, np.uint64)]
         for table in tables:
-            (rows, digests), hashes = self.matches(table), key_hashes(table.select(keys))
+            (rows, digests) = self.matches(table)
+            hashes = key_hashes(table.select(keys))
             found.digests.append(digests)
             theirs.append(hashes[rows])
             others.append(np.delete(hashes, rows))
@@ -115,17 +118,19 @@ class Search:
             )
         return lambda table: np.flatnonzero(np.isin(key_hashes(table), doomed))
 
-    def _explained(self, latest: Manifest, then: Manifest, spec: InputSpec) -> Iterator[pa.Table]:
+    def _explained(self, latest: Manifest, then: Manifest, spec: InputSettings) -> Iterator[pa.Table]:
         """The keys and the request's columns of that generation's explanations, under their names in the input."""
         names = list(dict.fromkeys([*spec.output_keys, *self.keys.columns]))
-        shown, kept = [spec.output_columns[name] for name in names], {file.identity: file for _, file in latest.files}
+        shown = [spec.output_columns[name] for name in names]
+        kept = {file.identity: file for _, file in latest.files}
         for file in filter(None, (kept.get(file.identity) for file in then.tables["explanations"])):
             table = read_part(self.store, latest, "explanations", file, lambda parquet: parquet.read(shown))
             yield table.select(shown).rename_columns(names)
 
     def _in_file(self, found: Found, table: str, file: StoredFile, columns: list[str], match: Matcher) -> None:
         def read(parquet: pq.ParquetFile) -> np.ndarray:
-            start, positions = 0, []
+            start = 0
+            positions = []
             for group in range(parquet.num_row_groups):
                 keys = parquet.read_row_group(group, columns, use_threads=False).select(columns)
                 positions.append(start + match(keys))
@@ -142,7 +147,7 @@ class Search:
             found.positions[file.name] = positions
 
     def input_rows(
-        self, manifest: Manifest, spec: InputSpec | None = None, more: Sequence[str] = ()
+        self, manifest: Manifest, spec: InputSettings | None = None, more: Sequence[str] = ()
     ) -> Iterator[pa.Table]:
         """The request's columns in the day's input, with the keys of `spec` and `more`. None if it is gone."""
         with suppress(ShapjobsError):

@@ -10,16 +10,15 @@ import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_numbers, is_number
 from shapjobs.common.hashing import hash_columns
-from shapjobs.config.job import Job
-from shapjobs.config.settings import job_of
+from shapjobs.config.settings import Settings
+from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.pipeline.erasure.search import Search, key_hashes
 from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest, Recipe
-from shapjobs.tables.base import Labels
+from shapjobs.tables.base import Provenance
 from shapjobs.tables.columns import with_version
 from shapjobs.tables.explanations import read_values, value_columns
 from shapjobs.tables.summary import summary_pieces
-from shapjobs.tables.summary.totals import Summary
 
 _RANGE = ("input_min", "input_mean", "input_max")
 
@@ -34,7 +33,8 @@ def without_extremes(summary: pa.Table, most_rows: int) -> pa.Table:
 
 def recounted(search: Search, manifest: Manifest, recipe: Recipe, before: pa.Table) -> list[pa.Table] | None:
     """From the rows that remain, and their inputs. None if the input no longer has each of those just once."""
-    job, players = job_of(recipe.settings), list(recipe.players)
+    job = Settings.from_stored(recipe.settings)
+    players = list(recipe.players)
     keys = list(job.input.output_keys.values())
     remaining = np.concatenate([_NONE, *(hashes for hashes, _ in _explained(search, manifest, recipe, keys, []))])
     if not len(remaining):
@@ -51,12 +51,14 @@ def recounted(search: Search, manifest: Manifest, recipe: Recipe, before: pa.Tab
     (total,) = parts
     total = replace(total, inputs=inputs.inputs[[inputs.segments.index(each) for each in total.segments]])
     ids = {name: before[name][0].as_py() for name in ("fill_id", "model_id", "run_id")}
-    labels = Labels(tuple(recipe.outputs), tuple(players), scale="", fill="", background_size=0, method="", **ids)
+    provenance = Provenance(
+        tuple(recipe.outputs), tuple(players), scale="", fill="", background_size=0, method="", **ids
+    )
     player_of = np.repeat(np.arange(len(players)), [len(each) for each in recipe.players.values()])
     has_no_range = before["input_min"][: len(players)].is_null().to_numpy()
     return [
         with_version(piece, recipe.version)
-        for piece in summary_pieces(total, labels, player_of, has_no_range[player_of])
+        for piece in summary_pieces(total, provenance, player_of, has_no_range[player_of])
     ]
 
 
@@ -83,9 +85,11 @@ def _of_inputs(
     search: Search, manifest: Manifest, recipe: Recipe, wanted: np.ndarray
 ) -> tuple[Summary | None, np.ndarray, pa.Table]:
     """The sums of those rows' inputs, and each row's hash and segments."""
-    job = job_of(recipe.settings)
+    job = Settings.from_stored(recipe.settings)
     features = [name for names in recipe.players.values() for name in names]
-    total, hashes, segments = None, [_NONE], []
+    total = None
+    hashes = [_NONE]
+    segments = []
     for table in search.input_rows(manifest, job.input, [*features, *job.monitor.segments]):
         own = key_hashes(table.select(list(job.input.output_keys)))
         chosen = np.isin(own, wanted)
@@ -99,7 +103,7 @@ def _of_inputs(
     return total, np.concatenate(hashes), pa.concat_tables(segments) if segments else pa.table({})
 
 
-def _as_the_model_reads(column: pa.ChunkedArray, job: Job) -> np.ndarray:
+def _as_the_model_reads(column: pa.ChunkedArray, job: Settings) -> np.ndarray:
     """A category gets a number of its own, which tells whether it varies."""
     if not is_number(column.type):
         return np.where(column.is_null().to_numpy(), np.nan, hash_columns([column]) >> np.uint64(11))

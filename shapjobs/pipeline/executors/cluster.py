@@ -61,7 +61,8 @@ def _close(client: Client) -> None:
 
 
 def _security(spec: ClusterSpec) -> Security | None:
-    if not (tls := spec.tls):
+    tls = spec.tls
+    if not tls:
         return None
     return Security(tls_ca_file=tls.ca_file, tls_client_cert=tls.cert, tls_client_key=tls.key, require_encryption=True)
 
@@ -126,7 +127,8 @@ def _local_cluster(workers: int, threads: bool) -> Iterator[LocalCluster]:
 def _main_not_reimported() -> Iterator[None]:
     """A new process runs the user's script again, unless that calls itself `__main__`. Workers need none of it."""
     main = sys.modules["__main__"]
-    original, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    original = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)
     try:
         yield
     finally:

@@ -32,7 +32,8 @@ def run_on_dask(spec: ClusterSpec, workers: int, threads: bool, needed_bytes: in
     _driver_pid = os.getpid()
     with open_client(spec, workers, threads) as client:
         limits = [worker["memory_limit"] for worker in client.scheduler_info().get("workers", {}).values()]
-        if (least := min(filter(None, limits), default=needed_bytes)) < needed_bytes:
+        least = min(filter(None, limits), default=needed_bytes)
+        if least < needed_bytes:
             raise too_little_memory(needed_bytes, least)
         with _never_pausing(client) if spec.address or spec.manager else nullcontext():
             yield from _run_tasks(client, tasks, spec)
@@ -88,7 +89,9 @@ def _on_worker(function: Callable[..., Any], arguments: tuple[Any, ...], key: st
 
 
 def _run_tasks(client: Client, tasks: Sequence[Task], spec: ClusterSpec) -> Outcomes:
-    waiting, suspects, tried_alone = deque(tasks), deque[Task](), set[Task]()
+    waiting = deque(tasks)
+    suspects = deque[Task]()
+    tried_alone = set[Task]()
     running: dict[Future, Task] = {}
     finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
 
@@ -115,9 +118,11 @@ def _run_tasks(client: Client, tasks: Sequence[Task], spec: ClusterSpec) -> Outc
             if not running:
                 continue
             future = _next_finished(client, finished, spec)
-            if (task := running.pop(future, None)) is None:
+            task = running.pop(future, None)
+            if task is None:
                 continue
-            if (outcome := _outcome(client, future, task, tried_alone)) is None:
+            outcome = _outcome(client, future, task, tried_alone)
+            if outcome is None:
                 (suspects if task in tried_alone else waiting).append(task)
             else:
                 yield task, outcome

@@ -14,7 +14,8 @@ method = "spawn"  # by which Dask is to start local workers
 def start_server(model_format: str, bare: bool) -> None:
     """It keeps the environment as it is now, and lives as long as this process."""
     global method
-    before, own = dict(os.environ), MALLOC | _ONE_THREAD | {WANTED: json.dumps([model_format, bare])}
+    before = dict(os.environ)
+    own = MALLOC | _ONE_THREAD | {WANTED: json.dumps([model_format, bare])}
     os.environ.update({name: str(value) for name, value in own.items()})
     try:
         forkserver.set_forkserver_preload(["shapjobs.pipeline.preload"])

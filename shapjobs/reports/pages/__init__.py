@@ -48,7 +48,8 @@ def write_comparison(job: Job, comparison: "Comparison") -> Location:
 
 
 def _write(job: Job, page: str, facts: dict[str, Any]) -> Location:
-    folder, (other,) = locate(job.output.path), TITLES.keys() - {page}
+    folder = locate(job.output.path)
+    (other,) = TITLES.keys() - {page}
     scripts = [get_plotlyjs(), "\n".join(_source(f"{name}.js") for name in SCRIPTS[page])]
     template = jinja2.Template(_source("page.html.j2"), autoescape=True, undefined=jinja2.StrictUndefined)
     text = template.render(
@@ -60,7 +61,8 @@ def _write(job: Job, page: str, facts: dict[str, Any]) -> Location:
         scripts=scripts,
         hashes=[_base64(hashlib.sha256(script.encode()).digest()) for script in scripts],
     )
-    (location := folder / f"{page}.html").write_bytes(text.encode())
+    location = folder / f"{page}.html"
+    location.write_bytes(text.encode())
     return location
 
 

@@ -50,10 +50,10 @@ function auditSection() {
     percent(proxy.share),
     proxy.flagged ? el("mark", {}, "▲ a proxy") : `not clearly over ${threshold}`,
   ];
-  const lines = (shown) => table(["Column", "Role", "Share of the credit", "Verdict"], shown.map(line));
+  const lines = (shown) => table(["Column", "Role", "Share of the attribution", "Verdict"], shown.map(line));
   const parts = [
     p(el("b", {}, verdict)),
-    note(`An unused column is a proxy if it earns ${threshold} of the conditional credit, beyond sampling error.`),
+    note(`An unused column is a proxy if it earns ${threshold} of the conditional attribution, beyond sampling error.`),
     facts.proxies.length && cut("proxies", facts.proxies, 20, "columns, the largest", lines),
   ];
   return section("audit", "Proxy audit", parts, flagged.length ? "alert" : facts.proxies.length ? "quiet" : "");

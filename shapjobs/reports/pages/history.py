@@ -13,10 +13,9 @@ import pyarrow.parquet as pq
 from shapjobs.common.partition import Partition
 from shapjobs.common.stopwatch import STEPS
 from shapjobs.errors import JobRefused
-from shapjobs.pipeline.changes import comparable
+from shapjobs.pipeline.recipes.changes import comparable
 from shapjobs.reports.pages.meaning import Meanings
 from shapjobs.reports.pages.samples import rounded, samples_of
-from shapjobs.reports.rows import infinite_values
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions, read_table
@@ -36,13 +35,13 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
     published = published_partitions(store)
     period = _period(published, published_partitions(store, date)[-1] if date else _newest(published))
     days = _newest_that_fit(list(filter(None, store.root.map(store.manifest, period))), _overall_lines)
-    if (output := output or days[-1].recipe.outputs[-1]) not in days[-1].recipe.outputs:
+    output = output or days[-1].recipe.outputs[-1]
+    if output not in days[-1].recipe.outputs:
         raise JobRefused(f"--output must be one of {', '.join(days[-1].recipe.outputs)}.")
     segmented = _newest_that_fit(days, lambda day: _all_lines(day) - _overall_lines(day))
     summary = _read(store, "summary", days, [*_SIZES, *_INPUTS], read_overall)
-    if len(infinite := summary.filter(pc.invert(pc.is_finite(summary["mean_abs"])))):
-        raise infinite_values(days[infinite["day"][0].as_py()].partition.date)
-    meanings, runs = Meanings(store, source, days[-1]), _read(store, "runs", days, _SECONDS)
+    meanings = Meanings(store, source, days[-1])
+    runs = _read(store, "runs", days, _SECONDS)
     seconds = np.bincount(runs["day"], sum(runs[name].to_numpy() for name in _SECONDS), len(days))
     return {
         "days": list(map(_day, days, [None, *days], map(meanings.of, days), seconds)),
@@ -75,7 +74,7 @@ def _period(days: list[Partition], last: Partition) -> list[Partition]:
 
 
 def _overall_lines(day: Manifest) -> int:
-    return sum(len(recipe.outputs) * len(recipe.players) for recipe in day.recipe.members.values())
+    return sum(len(recipe.outputs) * len(recipe.players) for recipe in day.recipes)
 
 
 def _all_lines(day: Manifest) -> int:
@@ -87,8 +86,8 @@ def _newest_that_fit(days: list[Manifest], lines: Callable[[Manifest], int]) -> 
 
 
 def _day(day: Manifest, before: Manifest | None, meanings: dict[str, int], seconds: float) -> dict[str, Any]:
-    older = before.recipe.members.values() if before else ()
-    continues = any(comparable(old, new) for old in older for new in day.recipe.members.values())
+    older = before.recipes if before else ()
+    continues = any(comparable(old, new) for old in older for new in day.recipes)
     return {
         "date": day.partition.date,
         "meanings": meanings,
@@ -111,7 +110,8 @@ def _read(
     def present(file: pq.ParquetFile, **_: Any) -> pa.Table:
         return read(file, [name for name in columns if name in file.schema_arrow.names])
 
-    table, column = read_table(store, name, [day.partition for day in days], read=present), days[0].partition.column
+    table = read_table(store, name, [day.partition for day in days], read=present)
+    column = days[0].partition.column
     if not column:
         return table.append_column("day", pa.repeat(0, len(table)))
     dates = pa.array([day.partition.date for day in days])

@@ -6,13 +6,12 @@ from typing import Any
 
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.text import fill_in_words, unit
-from shapjobs.config.job import Job
-from shapjobs.config.model import ModelSpec
+from shapjobs.config.model import ModelSettings
 from shapjobs.config.monitoring import Alerts
-from shapjobs.config.settings import job_of
+from shapjobs.config.settings import Settings
 from shapjobs.errors import ShapjobsError
-from shapjobs.pipeline.pilot import check_first_rows, run_pilot
-from shapjobs.pipeline.prepare import Prepared, thaw
+from shapjobs.pipeline.plan.pilot import check_first_rows, run_pilot
+from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.reports.stability import measure_stability
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
@@ -34,7 +33,7 @@ _RAW_BY_LINK = {
 _RAW = "what the model gives before any link. For most classifiers that is log-odds"
 
 
-def scale_in_words(scale: str, link: str | None, model: ModelSpec) -> str:
+def scale_in_words(scale: str, link: str | None, model: ModelSettings) -> str:
     if points := model.points:
         formula = f"{points.offset:g} {'−' if points.factor < 0 else '+'} {abs(points.factor):g}"
         return f"Values are in points: {formula} × the {unit(model.output)}."
@@ -46,16 +45,19 @@ class Meanings:
 
     def __init__(self, store: Store, source: Input | None, last: Manifest) -> None:
         self.found: list[dict[str, Any]] = []
-        self._store, self._places = store, dict[str, int]()
-        self._last, self._link, self._stability = last.recipe, None, None
+        self._store = store
+        self._places = dict[str, int]()
+        self._last = last.recipe
+        self._link = None
+        self._stability = None
         with suppress(ShapjobsError):  # the input may be gone, or the model's library
-            prepared = thaw(last.recipe.members[last.recipe.version], store.frozen)
+            prepared = load_recipe(last.recipe, store.frozen)
             self._link = prepared.model.link.kind if prepared.model.link else None
             self._stability = _stability(prepared, source, last) if source else None
 
     def of(self, day: Manifest) -> dict[str, int]:
         """For each model version, its place in `found`."""
-        return {version: self._place(day, recipe) for version, recipe in day.recipe.members.items()}
+        return {recipe.version or "": self._place(day, recipe) for recipe in day.recipes}
 
     def _place(self, day: Manifest, recipe: Recipe) -> int:
         key = fingerprint(recipe.settings, recipe.row_model_id, recipe.fill_id, recipe.version)
@@ -65,7 +67,8 @@ class Meanings:
         return self._places[key]
 
     def _meaning(self, day: Manifest, recipe: Recipe) -> dict[str, Any]:
-        job, (run, *_) = job_of(recipe.settings), read_part(self._store, day, "runs", day.tables["runs"][0]).to_pylist()
+        job = Settings.from_stored(recipe.settings)
+        (run, *_) = read_part(self._store, day, "runs", day.tables["runs"][0]).to_pylist()
         is_last = (recipe.row_model_id, recipe.fill_id) == (self._last.row_model_id, self._last.fill_id)
         sentences = [scale_in_words(run["scale"], self._link if is_last else None, job.model), *_game(job, run)]
         if is_last and self._stability:
@@ -81,11 +84,11 @@ class Meanings:
         }
 
 
-def _game(job: Job, run: dict[str, Any]) -> Iterator[str]:
+def _game(job: Settings, run: dict[str, Any]) -> Iterator[str]:
     if job.model.minus:
         yield "They explain this model's output less that of the model under model.minus."
     fill = fill_in_words(run["fill"], run["background_size"])
-    yield f"The fill is {run['fill']}: {fill}. Gaps in the data are not filled; the model sees them as they are."
+    yield f"The fill is {run['fill']}: {fill}. Missing values in the data are not filled; the model sees them as they are."
     own = "its own base value" if job.model.offset_column or job.model.label_column else "the base value"
     certainty = "sampled, and each has a standard error" if run["method"] == "sampled" else "exact"
     yield f"A row's attributions lead from {own} to its prediction. They are {certainty}."
@@ -110,5 +113,5 @@ def _rules(alerts: Alerts) -> str:
 def _stability(prepared: Prepared, source: Input, day: Manifest) -> str | None:
     dataset = source.dataset(source.files_of(day.partition))
     rows = check_first_rows(prepared, dataset, dataset.schema(prepared.column_uses()))
-    found = measure_stability(prepared, rows, run_pilot(prepared, dataset, rows).seconds_per_row)
+    found = measure_stability(prepared.explainer, rows, run_pilot(prepared, dataset, rows).seconds_per_row)
     return found.in_words if found else None

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.common.text import brief
-from shapjobs.config.settings import job_of
-from shapjobs.reports.rows import infinite_values, inputs_of, keys_of, spread
+from shapjobs.config.settings import Settings
+from shapjobs.monitoring.summary.totals import segment_codes
+from shapjobs.reports.rows import inputs_of, keys_of, spread
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
 from shapjobs.tables.explanations import read_values
-from shapjobs.tables.summary.totals import segment_codes
 
 ROWS, CELLS, LEAST_ROWS = 1500, 150_000, 20
 ALERTED_DAYS = 8  # each gets that fraction of the rows
@@ -29,15 +29,19 @@ def samples_of(store: Store, source: Input | None, days: list[Manifest]) -> list
     alerted = [place for place, day in enumerate(days[:-1]) if day.alerts and not day.expired][-ALERTED_DAYS:]
     found = []
     for place in [*alerted, len(days) - 1]:
-        if (day := days[place]).expired or not day.counts.explained:
+        day = days[place]
+        if day.expired or not day.counts.explained:
             continue
-        table, members, pairs = spread(store, day, "explanations"), day.recipe.members, _pairs(store, day)
-        for version, recipe in members.items():
+        table = spread(store, day, "explanations")
+        members = day.recipes
+        pairs = _pairs(store, day)
+        for recipe in members:
             count = min(ROWS, CELLS // (len(recipe.players) * len(recipe.outputs))) // len(members)
             count = max(count // (ALERTED_DAYS if place in alerted else 1), LEAST_ROWS)
-            if len(own := table.filter(pc.equal(table["model_id"], recipe.row_model_id))):
+            own = table.filter(pc.equal(table["model_id"], recipe.row_model_id))
+            if len(own):
                 sample = _sample(store, source, day, recipe, own, count)
-                found.append({"day": place, "model_version": version, "pairs": pairs} | sample)
+                found.append({"day": place, "model_version": recipe.version or "", "pairs": pairs} | sample)
     return found
 
 
@@ -52,7 +56,8 @@ def _sample(
     by_output = [table.filter(pc.equal(table["output"], output)) for output in recipe.outputs]
     chosen = np.sort(np.random.default_rng(0).permutation(min(map(len, by_output)))[:count])
     by_output = [each.take(chosen) for each in by_output]
-    keys, segments = keys_of(day, by_output[0]), job_of(recipe.settings).monitor.segments
+    keys = keys_of(day, by_output[0])
+    segments = Settings.from_stored(recipe.settings).monitor.segments
     inputs = inputs_of(store, source, day, keys, segments)
     known = [each or {} for each in inputs]
     return {
@@ -60,7 +65,7 @@ def _sample(
         "has_inputs": [each is not None for each in inputs],
         "inputs": [[_input([row.get(name) for name in names]) for row in known] for names in recipe.players.values()],
         "segments": [[name, _segments([row.get(name) for row in known], name)] for name in segments if any(known)],
-        "outputs": [_values(each, day, list(recipe.players)) for each in by_output],
+        "outputs": [_values(each, list(recipe.players)) for each in by_output],
     }
 
 
@@ -68,7 +73,8 @@ def _input(values: list[Any]) -> float | str | None:
     """Of a player's columns."""
     if len(values) > 1:
         return ", ".join(map(brief, values))
-    if (value := values[0]) is None or value != value:
+    value = values[0]
+    if value is None or value != value:
         return None
     is_quantity = isinstance(value, int | float | Decimal) and not isinstance(value, bool) and math.isfinite(value)
     return (
@@ -84,23 +90,23 @@ def _segments(values: list[Any], name: str) -> list[str | None]:
     return [texts[code] for code in codes]
 
 
-def _values(table: pa.Table, day: Manifest, players: list[str]) -> dict[str, list]:
+def _values(table: pa.Table, players: list[str]) -> dict[str, list]:
     """Each player's values and errors, row by row."""
     values, errors = (each.T for each in read_values(table, players))
-    if not np.isfinite(values).all():
-        raise infinite_values(day.partition.date)
     ends = {name: rounded(table[name].to_numpy()) for name in ("prediction", "base_value")}
     return ends | {"values": list(map(rounded, values)), "errors": list(map(rounded, errors))}
 
 
 def _pairs(store: Store, day: Manifest) -> dict[str, Any] | None:
     """For each output, the mean absolute interactions. Where only each row's top are stored, the others count as 0."""
-    if not (spec := job_of(day.recipe.settings).interactions):
+    spec = Settings.from_stored(day.recipe.settings).interactions
+    if not spec:
         return None
     table = spread(store, day, "interactions")
     names = {name: table[name].cast(pa.string()) for name in ("output", "feature_a", "feature_b")}
     sums = pa.table(names | {"size": pc.abs(table["value"])}).group_by(list(names)).aggregate([("size", "sum")])
-    possible, by_output = math.comb(len(day.recipe.players), 2), defaultdict(list)
+    possible = math.comb(len(day.recipe.players), 2)
+    by_output = defaultdict(list)
     rows = len(table) / len(day.recipe.outputs) / max(possible if spec.top == "all" else min(spec.top, possible), 1)
     for pair in sums.sort_by([("size_sum", "descending")]).to_pylist():
         by_output[pair["output"]].append([f"{pair['feature_a']} × {pair['feature_b']}", pair["size_sum"] / rows])

@@ -141,7 +141,7 @@ function driftMap(groups, choice) {
 
 function healthSection(choice) {
   const { counts, run_id, published_at } = choice.day;
-  const fates = { explained: "explained", filtered: "filtered out", rejected: "set aside", waiting: "await a label" };
+  const fates = { explained: "explained", filtered: "filtered out", rejected: "rejected", waiting: "await a label" };
   const shown = Object.keys(fates).filter((name) => name !== "waiting" || days.some((day) => day.counts.waiting));
   const looks = [["down", "solid"], ["faint", "dash"], ["up", "dot"], ["calm", "dashdot"]];
   const rows = shown.map((name, i) => [fates[name], ...looks[i], (day) => day.counts[name]]);

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shapjobs.config.job import MethodSpec
+from shapjobs.config.settings import MethodSpec
 
 DEFAULT_SAMPLES = 400
 DEFAULT_MAX_SAMPLES = 20_000
@@ -16,7 +16,7 @@ class Budget:
     samples: int  # the most that a row gets
     target: float | None
     seed: int
-    enumerates: bool  # every coalition of a scene is played, and a sample is one draw of the fill
+    enumerates: bool  # every coalition of a row pair is played, and a sample is one draw of the fill
     by_default: bool = False  # then a sampler may take fewer, for the same error
 
     @classmethod
@@ -32,16 +32,17 @@ class Budget:
         """The samples in a pair of draws: two draws, or two orders with their reverses."""
         return 2 if self.enumerates else 4
 
-    def rounds(self, stand_ins: int, stratify_small: bool = True) -> list[int]:
+    def rounds(self, fill_rows: int, stratify_small: bool = True) -> list[int]:
         """The pairs of draws in each. With a target, a round adds a third to what went before."""
         if not self.samples:
-            return [stand_ins]
+            return [fill_rows]
         if self.target is None:
             return [max(-(-self.samples // self.samples_per_pair), FEWEST_DRAW_PAIRS)]
-        most, sizes = max(self.samples // self.samples_per_pair, FEWEST_DRAW_PAIRS), list[int]()
+        most = max(self.samples // self.samples_per_pair, FEWEST_DRAW_PAIRS)
+        sizes = list[int]()
         while (done := sum(sizes)) < most:
             size = max(done // 3, FIRST_ROUND)
-            if stand_ins <= max(SMALL_BACKGROUND if stratify_small else 0, 2 * size):
-                size = -(-size // stand_ins) * stand_ins
+            if fill_rows <= max(SMALL_BACKGROUND if stratify_small else 0, 2 * size):
+                size = -(-size // fill_rows) * fill_rows
             sizes.append(size if done + 2 * size <= most else most - done)
         return sizes

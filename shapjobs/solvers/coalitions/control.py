@@ -1,6 +1,6 @@
 """A control variate for each background row, added to every estimate that is made against it.
 
-Against a sample of the background, credits add up to the prediction less the sample's mean, not less the
+Against a sample of the background, attributions add up to the prediction less the sample's mean, not less the
 base value. A row's control adds up to its own prediction less the base value, which mends the sum. Over
 the whole background each player's controls add up to 0, which keeps the estimate unbiased however rough
 they are. The nearer they come to the row's own attributions, the more of the sample's noise they cancel.
@@ -8,66 +8,69 @@ they are. The nearer they come to the row's own attributions, the more of the sa
 
 import numpy as np
 
-from shapjobs.games.game import PLAY_CELLS, Game, Scenes
-from shapjobs.solvers.coalitions.index import Batch, Index
+from shapjobs.games.game import PLAY_CELLS, Game, RowPairs
+from shapjobs.solvers.coalitions.index import Index, PlayedRows
 
-PILOT = 1024  # walks between two background rows, to learn the players' main effects
+PILOT = 1024  # permutations between two background rows, to learn the players' main effects
 BINS = 16
-REFINED_ROWS = 2048  # in a background this small, each row also gets walks of its own
-REFINING_WALKS = 8
+REFINED_ROWS = 2048  # in a background this small, each row also gets permutations of its own
+REFINING_PERMUTATIONS = 8
 TINY = np.finfo(float).tiny
 
 
-def fit_control_variates(index: Index, background: Batch, columns: np.ndarray, seed: int) -> np.ndarray:
+def fit_control_variates(index: Index, background: PlayedRows, columns: np.ndarray, seed: int) -> np.ndarray:
     """(background rows, outputs, players). `columns` has one feature of each player."""
-    random, size = np.random.default_rng(seed), len(background.rows)
+    random = np.random.default_rng(seed)
+    size = len(background.rows)
 
-    def walks(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def permutations(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         others = random.integers(size, size=len(rows))
-        scenes = Scenes(rows, others, random.integers(2**64, size=len(rows), dtype=np.uint64))
+        row_pairs = RowPairs(rows, others, random.integers(2**64, size=len(rows), dtype=np.uint64))
         step = max(PLAY_CELLS // index.cells**2, 1)
-        parts = (scenes.take(slice(i, i + step)) for i in range(0, len(rows), step))
-        credits = [index.sample(background, part, index.game.active(background.rows, part)) for part in parts]
-        return others, np.nan_to_num(np.concatenate(credits), posinf=0, neginf=0)
+        parts = (row_pairs.take(slice(i, i + step)) for i in range(0, len(rows), step))
+        attributions = [index.sample(background, part, index.game.active(background.rows, part)) for part in parts]
+        return others, np.nan_to_num(np.concatenate(attributions), posinf=0, neginf=0)
 
     rows = random.integers(size, size=PILOT)
-    others, credits = walks(rows)
-    effects = _main_effects(background.rows.values[:, columns], np.r_[rows, others], np.r_[credits, -credits])
+    others, attributions = permutations(rows)
+    effects = _main_effects(background.rows.values[:, columns], np.r_[rows, others], np.r_[attributions, -attributions])
     if size <= REFINED_ROWS:
-        rounds = (walks(np.arange(size)) for _ in range(REFINING_WALKS))
-        effects = np.asarray(sum(own + effects[met] for met, own in rounds)) / REFINING_WALKS
+        rounds = (permutations(np.arange(size)) for _ in range(REFINING_PERMUTATIONS))
+        effects = np.asarray(sum(own + effects[met] for met, own in rounds)) / REFINING_PERMUTATIONS
     effects -= effects.mean(axis=0)
     gaps = background.full - index.game.base - effects.sum(axis=2)
-    return effects + gaps[:, :, None] * _shares(index, background, credits)
+    return effects + gaps[:, :, None] * _shares(index, background, attributions)
 
 
-def for_offsets(control_variates: np.ndarray, game: Game, batch: Batch, scenes: Scenes) -> np.ndarray:
-    """The scenes' controls where an offset inside the link stretches each row's game, and bends it."""
-    stretched = control_variates[scenes.stand_in] * game.stretches(batch.rows)[scenes.row, :, None]
-    gaps = game.empties(batch.rows, scenes) - batch.base[scenes.row] - stretched.sum(axis=2)
+def for_offsets(control_variates: np.ndarray, game: Game, batch: PlayedRows, row_pairs: RowPairs) -> np.ndarray:
+    """The row pairs' controls where an offset inside the link stretches each row's game, and bends it."""
+    stretched = control_variates[row_pairs.background_row] * game.stretches(batch.rows)[row_pairs.row, :, None]
+    gaps = game.empties(batch.rows, row_pairs) - batch.base[row_pairs.row] - stretched.sum(axis=2)
     sizes = np.square(control_variates[:PILOT]).sum(axis=0)
     return stretched + gaps[:, :, None] * sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)
 
 
-def _main_effects(values: np.ndarray, rows: np.ndarray, credits: np.ndarray) -> np.ndarray:
-    effects = np.empty((len(values), *credits.shape[1:]))
+def _main_effects(values: np.ndarray, rows: np.ndarray, attributions: np.ndarray) -> np.ndarray:
+    effects = np.empty((len(values), *attributions.shape[1:]))
     for player, column in enumerate(values.T):
         levels = np.unique(column[rows])
         if len(levels) > 4 * BINS:
             levels = np.unique(np.sort(column[rows])[:: len(rows) // BINS])
         bins = np.searchsorted(levels, column)
         counts = np.bincount(bins[rows], minlength=len(levels) + 1)
-        for output in range(credits.shape[1]):
-            sums = np.bincount(bins[rows], credits[:, output, player], len(counts))
+        for output in range(attributions.shape[1]):
+            sums = np.bincount(bins[rows], attributions[:, output, player], len(counts))
             effects[:, output, player] = (sums / (counts + 1))[bins]
     return effects
 
 
-def _shares(index: Index, background: Batch, credits: np.ndarray) -> np.ndarray:
+def _shares(index: Index, background: PlayedRows, attributions: np.ndarray) -> np.ndarray:
     """Who takes what is left over: only players that were seen to matter, so that an unread one keeps its 0."""
-    sizes = np.square(credits).sum(axis=0)
+    sizes = np.square(attributions).sum(axis=0)
     for output in np.flatnonzero(sizes.sum(axis=1) == 0):  # a prediction that hardly ever moves
         ends = np.array([background.full[:, output].argmax()]), np.array([background.full[:, output].argmin()])
-        scenes = Scenes(*ends, np.zeros(1, np.uint64))
-        sizes[output] = np.abs(index.sample(background, scenes, index.game.active(background.rows, scenes))[0, output])
+        row_pairs = RowPairs(*ends, np.zeros(1, np.uint64))
+        sizes[output] = np.abs(
+            index.sample(background, row_pairs, index.game.active(background.rows, row_pairs))[0, output]
+        )
     return sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)

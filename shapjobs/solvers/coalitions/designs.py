@@ -42,7 +42,8 @@ def _improve(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: n
 
     `apart[a, b, i]` counts the players that come before player i in just one of the orders a and b.
     """
-    players, gain = orders.shape[1], 0
+    players = orders.shape[1]
+    gain = 0
     for own in range(len(orders)):
         for player in range(players):
             cost = 0
@@ -52,7 +53,8 @@ def _improve(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: n
             for place in range(players - 1):
                 cost += _swap(orders, places, apart, costs, own, place)
                 if cost < least:
-                    least, best = cost, place + 1
+                    least = cost
+                    best = place + 1
             for place in range(players - 2, best - 1, -1):
                 _swap(orders, places, apart, costs, own, place)
             gain -= least
@@ -62,7 +64,9 @@ def _improve(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: n
 @inner
 def _swap(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: np.ndarray, own: int, place: int) -> int:
     """Exchange the player at this place with the next, and return what that costs."""
-    first, second, cost = orders[own, place], orders[own, place + 1], 0
+    first = orders[own, place]
+    second = orders[own, place + 1]
+    cost = 0
     for other in range(len(orders)):
         if other != own:
             change = 1 if places[other, first] < places[other, second] else -1

@@ -66,8 +66,10 @@ def _add(
     for draw_pair in range(len(row)):
         for output in range(draws.shape[1]):
             for cell in range(draws.shape[2]):
-                first, second = draws[2 * draw_pair, output, cell], draws[2 * draw_pair + 1, output, cell]
-                square, at = (weight[draw_pair] * (first - second) / 2) ** 2, (row[draw_pair], output, cell)
+                first = draws[2 * draw_pair, output, cell]
+                second = draws[2 * draw_pair + 1, output, cell]
+                square = (weight[draw_pair] * (first - second) / 2) ** 2
+                at = (row[draw_pair], output, cell)
                 total[at] += weight[draw_pair] * (first + second) / 2
                 squares[at] += square
                 fourths[at] += square * square
@@ -120,14 +122,16 @@ def variance(seen: Evidence, fitted: Constants = FITTED) -> np.ndarray:
 
 def evidence(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> Evidence:
     usual = usual or PilotNoise(np.zeros(tally.squares.shape[1:]), np.zeros(tally.squares.shape[1:]), False)
-    own, typical = _ratio(tally.fourths, tally.squares), _ratio(usual.fourths, usual.squares)
+    own = _ratio(tally.fourths, tally.squares)
+    typical = _ratio(usual.fourths, usual.squares)
     expected = _ratio(draw_pairs * usual.squares, typical)
     if (tally.exposed & (expected == 0).any(axis=-2)).any():
         typical = np.where(expected > 0, typical, _median_of_positive(own))
     noisiness = _ratio(tally.squares.sum(axis=2, keepdims=True), draw_pairs * usual.squares.sum(axis=-1, keepdims=True))
     # A row that showed no noise at all has given no measure of its size.
     noisiness = np.where(noisiness > QUIET, noisiness, 1 / (1 + expected.sum(axis=-1, keepdims=True)))
-    events, stratified = _ratio(tally.squares, own), np.array(usual.stratified)
+    events = _ratio(tally.squares, own)
+    stratified = np.array(usual.stratified)
     return Evidence(tally.squares, np.array(draw_pairs), events, typical, expected, noisiness, stratified)
 
 

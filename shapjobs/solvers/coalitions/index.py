@@ -1,4 +1,4 @@
-"""What is measured in a scene, and the enumeration of its coalitions."""
+"""What is measured in a row pair, and the enumeration of its coalitions."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -6,25 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapjobs.common.jit import kernel
-from shapjobs.games.game import PLAY_CELLS, Game, Scenes, worths_in_steps
-from shapjobs.models.base import Rows
+from shapjobs.games.game import PLAY_CELLS, Game, RowPairs, coalition_values_in_steps
+from shapjobs.models.encoding.rows import Rows
 
 MAX_ENUMERATED = 20  # players
 
 
 @dataclass(frozen=True)
-class Batch:
+class PlayedRows:
     rows: Rows
-    full: np.ndarray  # (rows, outputs): the worth of all players together
-    base: np.ndarray  # (rows, outputs): the worth of none, as a mean over the row's scenes
+    full: np.ndarray  # (rows, outputs): the value of all players together
+    base: np.ndarray  # (rows, outputs): the value of none, as a mean over the row's row pairs
     noise: np.ndarray  # (rows, outputs): a difference this small is the model's rounding, and counts as none
 
-    def take(self, chosen: np.ndarray) -> "Batch":
-        return Batch(self.rows.take(chosen), self.full[chosen], self.base[chosen], self.noise[chosen])
+    def take(self, chosen: np.ndarray) -> "PlayedRows":
+        return PlayedRows(self.rows.take(chosen), self.full[chosen], self.base[chosen], self.noise[chosen])
 
 
 class Index(ABC):
-    """Both ways to measure return (scenes, outputs, cells), and take (scenes, players) as `active`."""
+    """Both ways to measure return (row pairs, outputs, cells), and take (row pairs, players) as `active`."""
 
     name: str
     cells: int
@@ -40,42 +40,48 @@ class Index(ABC):
 
     @abstractmethod
     def exposed(self, active: np.ndarray) -> np.ndarray:
-        """(scenes, cells): which cells can be other than 0."""
+        """(row pairs, cells): which cells can be other than 0."""
 
     @abstractmethod
-    def sample(self, batch: Batch, scenes: Scenes, active: np.ndarray) -> np.ndarray:
+    def sample(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
         """An unbiased estimate, from one draw and its mirror image."""
 
-    def sample_sets(self, batch: Batch, scenes: Scenes, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def sample_sets(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The mean over a set of so many draws. Only an index that `balances` is asked."""
         raise NotImplementedError
 
     @abstractmethod
-    def divide(self, worths: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """`worths` has each scene's coalitions in turn, counting in binary over its active players."""
+    def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """`coalition_values` has each row pair's coalitions in turn, counting in binary over its active players."""
 
-    def enumerate(self, batch: Batch, scenes: Scenes, active: np.ndarray) -> np.ndarray:
+    def enumerate(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
         sizes = 1 << active.sum(axis=1)
         cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // (PLAY_CELLS // self.game.players + 1))) + 1
-        steps = np.split(np.arange(len(scenes)), cuts)
-        return np.concatenate([self._enumerate(batch, scenes.take(i), active[i], sizes[i]) for i in steps])
+        steps = np.split(np.arange(len(row_pairs)), cuts)
+        return np.concatenate([self._enumerate(batch, row_pairs.take(i), active[i], sizes[i]) for i in steps])
 
-    def _enumerate(self, batch: Batch, scenes: Scenes, active: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    def _enumerate(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         last = np.cumsum(sizes) - 1
-        worths, between = np.empty((sizes.sum(), len(self.game.base))), np.ones(sizes.sum(), np.bool_)
-        worths[last], worths[last - sizes + 1] = batch.full[scenes.row], self.game.empties(batch.rows, scenes)
+        coalition_values = np.empty((sizes.sum(), len(self.game.base)))
+        between = np.ones(sizes.sum(), np.bool_)
+        coalition_values[last], coalition_values[last - sizes + 1] = (
+            batch.full[row_pairs.row],
+            self.game.empties(batch.rows, row_pairs),
+        )
         between[last] = between[last - sizes + 1] = False
         inner = np.maximum(sizes - 2, 0)
-        scene, known = np.repeat(np.arange(len(scenes)), inner), _inner_coalitions(active, inner.sum())
-        worths[between] = worths_in_steps(self.game, batch.rows, scenes, scene, known)
-        return self.divide(worths, active, batch.noise[scenes.row])
+        row_pair = np.repeat(np.arange(len(row_pairs)), inner)
+        known = _inner_coalitions(active, inner.sum())
+        coalition_values[between] = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
+        return self.divide(coalition_values, active, batch.noise[row_pairs.row])
 
 
 @kernel
 def _inner_coalitions(active: np.ndarray, count: int) -> np.ndarray:
-    known, at = np.zeros((count, active.shape[1]), np.bool_), 0
-    for scene in range(len(active)):
-        players = np.flatnonzero(active[scene])
+    known = np.zeros((count, active.shape[1]), np.bool_)
+    at = 0
+    for row_pair in range(len(active)):
+        players = np.flatnonzero(active[row_pair])
         for subset in range(1, (1 << len(players)) - 1):
             for bit in range(len(players)):
                 known[at, players[bit]] = subset >> bit & 1

@@ -1,4 +1,4 @@
-"""The Shapley interaction index of a scene: what two players gain together, beyond what each gains alone.
+"""The Shapley interaction index of a row pair: what two players gain together, beyond what each gains alone.
 
 It is the mean of that second difference over coalitions in which every other player is present with a chance t,
 itself uniform between 0 and 1. One such coalition serves all pairs. The index is that of Grabisch and
@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.games.chance import uniform
-from shapjobs.games.game import Game, Scenes, worths_in_steps
-from shapjobs.solvers.coalitions.index import Batch, Index
+from shapjobs.games.game import Game, RowPairs, coalition_values_in_steps
+from shapjobs.games.rng import uniform
+from shapjobs.solvers.coalitions.index import Index, PlayedRows
 from shapjobs.solvers.coalitions.shapley import beyond, members, size_weights
 from shapjobs.solvers.pair_numbers import pair_number
 
@@ -22,7 +22,8 @@ class Pairs(Index):
 
     def __init__(self, game: Game) -> None:
         super().__init__(game)
-        self.cells, self._ends = math.comb(game.players, 2), np.triu_indices(game.players, 1)
+        self.cells = math.comb(game.players, 2)
+        self._ends = np.triu_indices(game.players, 1)
 
     def cost(self, players: np.ndarray) -> np.ndarray:
         return 2 + players * (players + 1)
@@ -30,32 +31,36 @@ class Pairs(Index):
     def exposed(self, active: np.ndarray) -> np.ndarray:
         return active[:, self._ends[0]] & active[:, self._ends[1]]
 
-    def sample(self, batch: Batch, scenes: Scenes, active: np.ndarray) -> np.ndarray:
+    def sample(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
         """A coalition and its complement. Together they are exact for any interaction of three players."""
-        scene = np.repeat(np.arange(len(scenes)), self.cost(active.sum(axis=1)))
-        known = _neighbourhoods(active, ~scenes.key, len(scene))
-        worths = worths_in_steps(self.game, batch.rows, scenes, scene, known)
-        return _second_differences(active, known, worths, 2 * batch.noise[scenes.row])
+        row_pair = np.repeat(np.arange(len(row_pairs)), self.cost(active.sum(axis=1)))
+        known = _neighbourhoods(active, ~row_pairs.key, len(row_pair))
+        coalition_values = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
+        return _second_differences(active, known, coalition_values, 2 * batch.noise[row_pairs.row])
 
-    def divide(self, worths: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return _divide(worths, active, 2 * noise)
+    def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return _divide(coalition_values, active, 2 * noise)
 
 
 @kernel
 def _neighbourhoods(active: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
     """For a coalition and then its complement: itself, then with each player flipped, then each pair."""
-    known, at = np.zeros((count, active.shape[1]), np.bool_), 0
-    for scene in range(len(active)):
-        players, chance = np.flatnonzero(active[scene]), uniform(keys[scene], active.shape[1])
+    known = np.zeros((count, active.shape[1]), np.bool_)
+    at = 0
+    for row_pair in range(len(active)):
+        players = np.flatnonzero(active[row_pair])
+        probability = uniform(keys[row_pair], active.shape[1])
         for complement in (False, True):
             first = at
             for i in range(len(players)):
-                known[first, players[i]] = (uniform(keys[scene], i) < chance) != complement
+                known[first, players[i]] = (uniform(keys[row_pair], i) < probability) != complement
             for i in range(len(players)):
-                _flipped(known, first, at := at + 1, players[i])
+                at = at + 1
+                _flipped(known, first, at, players[i])
             for i in range(len(players)):
                 for j in range(i + 1, len(players)):
-                    _flipped(known, first + 1 + i, at := at + 1, players[j])
+                    at = at + 1
+                    _flipped(known, first + 1 + i, at, players[j])
             at += 1
     return known
 
@@ -67,40 +72,51 @@ def _flipped(known: np.ndarray, source: int, target: int, flip: int) -> None:
 
 
 @kernel
-def _second_differences(active: np.ndarray, known: np.ndarray, worths: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    count, at = active.shape[1], 0
-    effects = np.zeros((len(active), worths.shape[1], count * (count - 1) // 2))
-    for scene in range(len(active)):
-        players = np.flatnonzero(active[scene])
+def _second_differences(
+    active: np.ndarray, known: np.ndarray, coalition_values: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
+    count = active.shape[1]
+    at = 0
+    effects = np.zeros((len(active), coalition_values.shape[1], count * (count - 1) // 2))
+    for row_pair in range(len(active)):
+        players = np.flatnonzero(active[row_pair])
         for _ in range(2):
-            first, at = at, at + 1 + len(players)
+            first = at
+            at = at + 1 + len(players)
             for i in range(len(players)):
                 for j in range(i + 1, len(players)):
                     half = 0.5 if known[first, players[i]] == known[first, players[j]] else -0.5
-                    for output in range(worths.shape[1]):
-                        worth = worths[:, output]
-                        step = (worth[at] - worth[first + 1 + i]) - (worth[first + 1 + j] - worth[first])
+                    for output in range(coalition_values.shape[1]):
+                        coalition_value = coalition_values[:, output]
+                        step = (coalition_value[at] - coalition_value[first + 1 + i]) - (
+                            coalition_value[first + 1 + j] - coalition_value[first]
+                        )
                         cell = pair_number(players[i], players[j], count)
-                        effects[scene, output, cell] += half * beyond(step, noise[scene, output])
+                        effects[row_pair, output, cell] += half * beyond(step, noise[row_pair, output])
                     at += 1
     return effects
 
 
 @kernel
-def _divide(worths: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    count, at = active.shape[1], 0
-    effects = np.zeros((len(active), worths.shape[1], count * (count - 1) // 2))
-    for scene in range(len(active)):
-        players = np.flatnonzero(active[scene])
+def _divide(coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    count = active.shape[1]
+    at = 0
+    effects = np.zeros((len(active), coalition_values.shape[1], count * (count - 1) // 2))
+    for row_pair in range(len(active)):
+        players = np.flatnonzero(active[row_pair])
         weights = size_weights(max(len(players) - 2, 0))
         for subset in range(1 << len(players)):
-            size, here = members(subset), at + subset
+            size = members(subset)
+            here = at + subset
             for i in range(len(players)):
                 for j in range(i + 1, 0 if subset >> i & 1 else len(players)):
-                    for output in range(0 if subset >> j & 1 else worths.shape[1]):
-                        with_i, with_j = worths[here + (1 << i), output], worths[here + (1 << j), output]
-                        step = (worths[here + (1 << i) + (1 << j), output] - with_i) - (with_j - worths[here, output])
+                    for output in range(0 if subset >> j & 1 else coalition_values.shape[1]):
+                        with_i = coalition_values[here + (1 << i), output]
+                        with_j = coalition_values[here + (1 << j), output]
+                        step = (coalition_values[here + (1 << i) + (1 << j), output] - with_i) - (
+                            with_j - coalition_values[here, output]
+                        )
                         cell = pair_number(players[i], players[j], count)
-                        effects[scene, output, cell] += weights[size] * beyond(step, noise[scene, output])
+                        effects[row_pair, output, cell] += weights[size] * beyond(step, noise[row_pair, output])
         at += 1 << len(players)
     return effects

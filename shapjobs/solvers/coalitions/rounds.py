@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapjobs.games.game import Game
-from shapjobs.models.identity import mixed
+from shapjobs.models.encoding.row_hashes import mixed
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.errors import PilotNoise, Tally, standard_errors
-from shapjobs.solvers.coalitions.index import Batch
+from shapjobs.solvers.coalitions.index import PlayedRows
 
 # Takes the unfinished rows, all rows' keys, the pairs of draws done and those to add, and the tally to add them to.
 Play = Callable[[np.ndarray, np.ndarray, int, int, Tally], PilotNoise | None]
@@ -27,7 +27,9 @@ class RoundSampler(ABC):
     rounds: list[int]  # the pairs of draws in each
 
     def __init__(self, game: Game, budget: Budget, cells: int) -> None:
-        self._game, self._budget, self.cells = game, budget, cells
+        self._game = game
+        self._budget = budget
+        self.cells = cells
 
     @property
     @abstractmethod
@@ -35,22 +37,25 @@ class RoundSampler(ABC):
         """What `plan` adds to the number of samples."""
 
     @abstractmethod
-    def estimate(self, batch: Batch, keys: np.ndarray) -> Estimate: ...
+    def estimate(self, batch: PlayedRows, keys: np.ndarray) -> Estimate: ...
 
-    def in_rounds(self, batch: Batch, keys: np.ndarray, play: Play) -> Estimate:
+    def in_rounds(self, batch: PlayedRows, keys: np.ndarray, play: Play) -> Estimate:
         tally = Tally.empty(len(keys), len(self._game.base), self.cells)
         result = Estimate(np.zeros_like(tally.total), np.zeros_like(tally.total), np.zeros(len(keys), np.int64))
         keys, unfinished = mixed(keys, np.array([self._budget.seed], np.uint64)), np.arange(len(keys))
-        rounding, done = np.maximum(batch.noise, np.finfo(np.float32).tiny), 0
+        rounding = np.maximum(batch.noise, np.finfo(np.float32).tiny)
+        done = 0
         for size in self.rounds:
-            total_before, draw_pairs_before = tally.total.copy(), tally.draw_pairs.copy()
+            total_before = tally.total.copy()
+            draw_pairs_before = tally.draw_pairs.copy()
             usual = play(unfinished, keys, done, size, tally)
             if usual and batch.rows.offset is not None:
                 usual = usual.stretched(self._game.stretches(batch.rows))
             done += size
             errors = np.maximum(standard_errors(tally, done, usual), rounding[:, :, None])
             errors = np.where(tally.exposed[:, None], errors, 0)  # 0 means proven
-            result.values[unfinished], result.errors[unfinished] = tally.total[unfinished] / done, errors[unfinished]
+            result.values[unfinished] = tally.total[unfinished] / done
+            result.errors[unfinished] = errors[unfinished]
             result.samples[unfinished] = tally.draw_pairs[unfinished] * self._budget.samples_per_pair
             exact = unfinished[(tally.draw_pairs == draw_pairs_before)[unfinished]]  # this round drew nothing for them
             result.values[exact] = (tally.total - total_before)[exact] / size

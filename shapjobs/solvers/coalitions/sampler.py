@@ -1,4 +1,4 @@
-"""The general sampler, which asks nothing of a model but predictions: it chooses a row's scenes and averages them."""
+"""The general sampler, which asks nothing of a model but predictions: it chooses a row's row pairs and averages them."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,30 +6,32 @@ from functools import partial
 import numpy as np
 
 from shapjobs.games.fits import Arrays, Fits
-from shapjobs.games.game import PLAY_CELLS, Scenes
-from shapjobs.models.identity import mixed
+from shapjobs.games.game import PLAY_CELLS, RowPairs
+from shapjobs.models.encoding.row_hashes import mixed
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.control import fit_control_variates, for_offsets
 from shapjobs.solvers.coalitions.designs import MOST_ORDERS
 from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
-from shapjobs.solvers.coalitions.index import MAX_ENUMERATED, Batch, Index
+from shapjobs.solvers.coalitions.index import MAX_ENUMERATED, Index, PlayedRows
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
 
 PILOT_DRAW_PAIRS = (64, 1024)  # the fewest and the most
 PILOT_COALITIONS = 120_000
 FEWEST_SETS = 48  # pairs of them in a round, so that their differences still say what the noise is
-ENUMERATION_SLACK = 1.25  # an exact scene is worth a few more predictions than its draws would take
+ENUMERATION_SLACK = 1.25  # an exact row pair is worth a few more predictions than its draws would take
 
 
 class GeneralSampler(RoundSampler):
-    """A round with a pair of draws for every stand-in is stratified by them. A smaller one draws them at random."""
+    """A round with a pair of draws for every background row is stratified by them. A smaller one draws them at random."""
 
-    def __init__(self, index: Index, budget: Budget, background: Batch, fits: Fits) -> None:
+    def __init__(self, index: Index, budget: Budget, background: PlayedRows, fits: Fits) -> None:
         super().__init__(index.game, budget, index.cells)
-        self._index, self._background, self._stand_ins = index, background, len(self._game.empty)
-        self.rounds = budget.rounds(self._stand_ins)
+        self._index = index
+        self._background = background
+        self._background_rows = len(self._game.empty)
+        self.rounds = budget.rounds(self._background_rows)
         self._control_variates = None
-        if index.sums_up and min(self.rounds) < self._stand_ins:
+        if index.sums_up and min(self.rounds) < self._background_rows:
             (self._control_variates,) = fits.once("control variates", self._fit_control_variates)
         self._usual: dict[bool, PilotNoise] = {}
         for stratified in (
@@ -40,12 +42,12 @@ class GeneralSampler(RoundSampler):
 
     @property
     def strategy(self) -> str:
-        if self._stand_ins == 1:
+        if self._background_rows == 1:
             return ""
-        whole = min(self.rounds) >= self._stand_ins
+        whole = min(self.rounds) >= self._background_rows
         return ", over every background row" if whole else ", against background rows drawn at random"
 
-    def estimate(self, batch: Batch, keys: np.ndarray) -> Estimate:
+    def estimate(self, batch: PlayedRows, keys: np.ndarray) -> Estimate:
         def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> PilotNoise | None:
             self._play(batch, keys, unfinished, done, size, tally)
             return self._usual.get(self._is_stratified(size))
@@ -53,9 +55,9 @@ class GeneralSampler(RoundSampler):
         return self.in_rounds(batch, keys, play)
 
     def _is_stratified(self, size: int) -> bool:
-        return size >= self._stand_ins and not self._game.draws
+        return size >= self._background_rows and not self._game.draws
 
-    def _play(self, batch: Batch, keys: np.ndarray, rows: np.ndarray, done: int, size: int, tally: Tally) -> None:
+    def _play(self, batch: PlayedRows, keys: np.ndarray, rows: np.ndarray, done: int, size: int, tally: Tally) -> None:
         slots = self._slots(size)
         step = max(self._draw_pairs_at_once() * slots // size, 1)
         for start in range(0, len(rows) * slots, step):
@@ -71,8 +73,10 @@ class GeneralSampler(RoundSampler):
         """The pairs of draws that a round is made as. If they are fewer than its size, a draw is a set of orders."""
         if not (self._index.balances and self._is_stratified(size)):
             return size
-        turns = -(-size // self._stand_ins)
-        return min(max(-(-turns // MOST_ORDERS), -(-FEWEST_SETS // self._stand_ins)) * self._stand_ins, size)
+        turns = -(-size // self._background_rows)
+        return min(
+            max(-(-turns // MOST_ORDERS), -(-FEWEST_SETS // self._background_rows)) * self._background_rows, size
+        )
 
     def _draw_pairs_at_once(self) -> int:
         players = self._game.players
@@ -80,39 +84,41 @@ class GeneralSampler(RoundSampler):
         return max(PLAY_CELLS // (2 * max(cells, 16)), 1)
 
     def _draw_stratified(
-        self, batch: Batch, row: np.ndarray, slot: np.ndarray, key: np.ndarray, size: int, tally: Tally
+        self, batch: PlayedRows, row: np.ndarray, slot: np.ndarray, key: np.ndarray, size: int, tally: Tally
     ) -> None:
-        """A stand-in is enumerated, once, where that costs no more than its pairs of draws would."""
-        turn, stand_in = np.divmod(slot, self._stand_ins)
-        turns = size // self._stand_ins + (stand_in < size % self._stand_ins)
-        scenes = Scenes(row, stand_in, key[::2])
-        active = self._game.active(batch.rows, scenes)
+        """A background row is enumerated, once, where that costs no more than its pairs of draws would."""
+        turn, background_row = np.divmod(slot, self._background_rows)
+        turns = size // self._background_rows + (background_row < size % self._background_rows)
+        row_pairs = RowPairs(row, background_row, key[::2])
+        active = self._game.active(batch.rows, row_pairs)
         players = active.sum(axis=1)
         affordable = 2.0 ** np.minimum(players, 60) - 2 <= ENUMERATION_SLACK * 2 * turns * self._index.cost(players)
         whole = (affordable & (players <= MAX_ENUMERATED)) | self._budget.enumerates
-        if (first := whole & (turn == 0)).any():
-            exact = self._index.enumerate(batch, scenes.take(first), active[first])
-            tally.add_exact(row[first], np.full(len(exact), size / self._stand_ins), exact)
-        if len(drawn := np.flatnonzero(~whole)):
+        first = whole & (turn == 0)
+        if first.any():
+            exact = self._index.enumerate(batch, row_pairs.take(first), active[first])
+            tally.add_exact(row[first], np.full(len(exact), size / self._background_rows), exact)
+        drawn = np.flatnonzero(~whole)
+        if len(drawn):
             twice = np.repeat(drawn, 2)
-            draw_pairs = replace(scenes.take(twice), key=key[np.repeat(~whole, 2)])
-            sets = -(-self._slots(size) // self._stand_ins)  # for each stand-in; they share out its turns
+            draw_pairs = replace(row_pairs.take(twice), key=key[np.repeat(~whole, 2)])
+            sets = -(-self._slots(size) // self._background_rows)  # for each background row; they share out its turns
             orders = -((turn - turns) // sets)
             if self._slots(size) < size:
                 draws = self._index.sample_sets(batch, draw_pairs, active[twice], orders[twice])
             else:
                 draws = self._index.sample(batch, draw_pairs, active[twice])
-            weight = size / self._stand_ins / turns * orders
+            weight = size / self._background_rows / turns * orders
             tally.add_draw_pairs(row[drawn], weight[drawn], draws, self._index.exposed(active[drawn]), orders[drawn])
 
-    def _draw(self, batch: Batch, row: np.ndarray, key: np.ndarray, tally: Tally) -> None:
-        scenes = Scenes(np.repeat(row, 2), (key % np.uint64(self._stand_ins)).astype(np.int64), key)
+    def _draw(self, batch: PlayedRows, row: np.ndarray, key: np.ndarray, tally: Tally) -> None:
+        row_pairs = RowPairs(np.repeat(row, 2), (key % np.uint64(self._background_rows)).astype(np.int64), key)
         measure = self._index.enumerate if self._budget.enumerates else self._index.sample
-        draws = measure(batch, scenes, self._game.active(batch.rows, scenes))
+        draws = measure(batch, row_pairs, self._game.active(batch.rows, row_pairs))
         if self._control_variates is not None and batch.rows.offset is not None:
-            draws += for_offsets(self._control_variates, self._game, batch, scenes)
+            draws += for_offsets(self._control_variates, self._game, batch, row_pairs)
         elif self._control_variates is not None:
-            draws += self._control_variates[scenes.stand_in]
+            draws += self._control_variates[row_pairs.background_row]
         exposed = np.repeat(self._index.exposed(self._game.relevant[None]), len(row), axis=0)
         tally.add_draw_pairs(row, np.ones(len(row)), draws, exposed)
 
@@ -121,16 +127,24 @@ class GeneralSampler(RoundSampler):
 
     def _pilot_noise(self, stratified: bool) -> Arrays:
         """The noise of the background's own rows. It warns of what a row's few draws may have missed."""
-        players, random = np.array(self._game.players), np.random.default_rng([self._budget.seed, 1])
+        players = np.array(self._game.players)
+        random = np.random.default_rng([self._budget.seed, 1])
         cost = 2.0**players if self._budget.enumerates else self._index.cost(players) + 1
-        count, step = int(np.clip(PILOT_COALITIONS / (2 * cost), *PILOT_DRAW_PAIRS)), self._draw_pairs_at_once()
+        count = int(np.clip(PILOT_COALITIONS / (2 * cost), *PILOT_DRAW_PAIRS))
+        step = self._draw_pairs_at_once()
         sums = np.zeros((2, len(self._game.base), self._index.cells))
         for size in (min(step, count - start) for start in range(0, count, step)):
             some = self._background.take(random.integers(len(self._background.rows), size=size))
-            tally, key = Tally.empty(size, *sums.shape[1:]), random.integers(2**64, size=2 * size, dtype=np.uint64)
+            tally = Tally.empty(size, *sums.shape[1:])
+            key = random.integers(2**64, size=2 * size, dtype=np.uint64)
             if stratified:
                 self._draw_stratified(
-                    some, np.arange(size), random.integers(self._stand_ins, size=size), key, self._stand_ins, tally
+                    some,
+                    np.arange(size),
+                    random.integers(self._background_rows, size=size),
+                    key,
+                    self._background_rows,
+                    tally,
                 )
             else:
                 self._draw(some, np.arange(size), key, tally)

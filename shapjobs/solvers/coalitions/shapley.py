@@ -1,4 +1,4 @@
-"""The Shapley value of a scene: a player's mean step when the players enter in every order.
+"""The Shapley value of a row pair: a player's mean step when the players enter in every order.
 
 Orders are sampled (Castro, Gómez and Tejada, 2009), each with its reverse as an antithetic pair (Mitchell, Cooper,
 Frank and Holmes, Sampling Permutations for Shapley Value Estimation, 2022).
@@ -7,10 +7,10 @@ Frank and Holmes, Sampling Permutations for Shapley Value Estimation, 2022).
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.games.chance import uniform
-from shapjobs.games.game import Game, Scenes, worths_in_steps
+from shapjobs.games.game import Game, RowPairs, coalition_values_in_steps
+from shapjobs.games.rng import uniform
 from shapjobs.solvers.coalitions.designs import MOST_PLAYERS, balanced_orders
-from shapjobs.solvers.coalitions.index import Batch, Index
+from shapjobs.solvers.coalitions.index import Index, PlayedRows
 
 RECURRING_PLAYERS = 32  # with more, too few coalitions come twice to look for them
 
@@ -20,7 +20,8 @@ class Shapley(Index):
 
     def __init__(self, game: Game) -> None:
         super().__init__(game)
-        self.cells, self.balances = game.players, game.players <= MOST_PLAYERS
+        self.cells = game.players
+        self.balances = game.players <= MOST_PLAYERS
 
     def cost(self, players: np.ndarray) -> np.ndarray:
         return 2 * np.maximum(players - 1, 0)
@@ -28,38 +29,42 @@ class Shapley(Index):
     def exposed(self, active: np.ndarray) -> np.ndarray:
         return active
 
-    def sample(self, batch: Batch, scenes: Scenes, active: np.ndarray) -> np.ndarray:
+    def sample(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
         """An order and its reverse. Together they share any interaction of two players exactly."""
-        return self._walk(batch, scenes, _random_orders(active, ~scenes.key), active.sum(axis=1))
+        return self._walk(batch, row_pairs, _random_orders(active, ~row_pairs.key), active.sum(axis=1))
 
-    def sample_sets(self, batch: Batch, scenes: Scenes, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def sample_sets(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The mean over a balanced set of so many orders, and their reverses."""
-        sizes, each = active.sum(axis=1), np.repeat(np.arange(len(scenes)), counts)
-        orders = _random_orders(active, ~scenes.key)[each]
+        sizes = active.sum(axis=1)
+        each = np.repeat(np.arange(len(row_pairs)), counts)
+        orders = _random_orders(active, ~row_pairs.key)[each]
         for size, count in set(zip(sizes.tolist(), counts.tolist(), strict=True)):
             alike = ((sizes == size) & (counts == count))[each]
             places = np.tile(balanced_orders(size, count), (alike.sum() // count, 1))
             orders[alike, :size] = np.take_along_axis(orders[alike], places, axis=1)
-        credits = self._walk(batch, scenes.take(each), orders, sizes[each], self.cells <= RECURRING_PLAYERS)
-        return np.add.reduceat(credits, np.cumsum(counts) - counts) / counts[:, None, None]
+        attributions = self._walk(batch, row_pairs.take(each), orders, sizes[each], self.cells <= RECURRING_PLAYERS)
+        return np.add.reduceat(attributions, np.cumsum(counts) - counts) / counts[:, None, None]
 
     def _walk(
-        self, batch: Batch, scenes: Scenes, orders: np.ndarray, sizes: np.ndarray, recurring: bool = False
+        self, batch: PlayedRows, row_pairs: RowPairs, orders: np.ndarray, sizes: np.ndarray, recurring: bool = False
     ) -> np.ndarray:
-        scene = np.repeat(np.arange(len(scenes)), self.cost(sizes))
-        known = _walks(orders, sizes, len(scene))
+        row_pair = np.repeat(np.arange(len(row_pairs)), self.cost(sizes))
+        known = _permutations(orders, sizes, len(row_pair))
         if recurring:  # the smallest and largest coalitions are few, and are played once for all the orders
-            changes = np.diff(scenes.row, prepend=-1) | np.diff(scenes.stand_in, prepend=-1)
-            names = np.cumsum(changes != 0)[scene] << self.cells | known @ (1 << np.arange(self.cells))
+            changes = np.diff(row_pairs.row, prepend=-1) | np.diff(row_pairs.background_row, prepend=-1)
+            names = np.cumsum(changes != 0)[row_pair] << self.cells | known @ (1 << np.arange(self.cells))
             _, first, place = np.unique(names, return_index=True, return_inverse=True)
-            worths = worths_in_steps(self.game, batch.rows, scenes, scene[first], known[first])[place]
+            coalition_values = coalition_values_in_steps(
+                self.game, batch.rows, row_pairs, row_pair[first], known[first]
+            )[place]
         else:
-            worths = worths_in_steps(self.game, batch.rows, scenes, scene, known)
-        empty, full = self.game.empties(batch.rows, scenes), batch.full[scenes.row]
-        return _steps(orders, sizes, worths, empty, full, batch.noise[scenes.row])
+            coalition_values = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
+        empty = self.game.empties(batch.rows, row_pairs)
+        full = batch.full[row_pairs.row]
+        return _steps(orders, sizes, coalition_values, empty, full, batch.noise[row_pairs.row])
 
-    def divide(self, worths: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return _divide(worths, active, noise)
+    def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return _divide(coalition_values, active, noise)
 
 
 @inner
@@ -81,30 +86,35 @@ def size_weights(others: int) -> np.ndarray:
 def members(subset: int) -> int:
     count = 0
     while subset:
-        subset, count = subset & (subset - 1), count + 1
+        subset = subset & (subset - 1)
+        count = count + 1
     return count
 
 
 @kernel
 def _random_orders(active: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Of each scene's active players."""
+    """Of each row pair's active players."""
     orders = np.zeros(active.shape, np.int64)
-    for scene in range(len(active)):
-        order, size = orders[scene], 0
+    for row_pair in range(len(active)):
+        order = orders[row_pair]
+        size = 0
         for player in range(active.shape[1]):
-            if active[scene, player]:
-                place = int(uniform(keys[scene], player) * (size + 1))
+            if active[row_pair, player]:
+                place = int(uniform(keys[row_pair], player) * (size + 1))
                 order[size] = order[place]
-                order[place], size = player, size + 1
+                order[place] = player
+                size = size + 1
     return orders
 
 
 @kernel
-def _walks(orders: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
+def _permutations(orders: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
     """The coalitions strictly between each order's ends: forwards, then in reverse."""
-    known, at = np.empty((count, orders.shape[1]), np.bool_), 0
-    for scene in range(len(orders)):
-        order, size = orders[scene], sizes[scene]
+    known = np.empty((count, orders.shape[1]), np.bool_)
+    at = 0
+    for row_pair in range(len(orders)):
+        order = orders[row_pair]
+        size = sizes[row_pair]
         for reverse in range(2):
             for step in range(size - 1):
                 for player in range(orders.shape[1]):
@@ -116,35 +126,44 @@ def _walks(orders: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
 
 @kernel
 def _steps(
-    orders: np.ndarray, sizes: np.ndarray, worths: np.ndarray, empty: np.ndarray, full: np.ndarray, noise: np.ndarray
+    orders: np.ndarray,
+    sizes: np.ndarray,
+    coalition_values: np.ndarray,
+    empty: np.ndarray,
+    full: np.ndarray,
+    noise: np.ndarray,
 ) -> np.ndarray:
-    credits, at = np.zeros((len(orders), full.shape[1], orders.shape[1])), 0
-    for scene in range(len(orders)):
-        size = sizes[scene]
+    attributions = np.zeros((len(orders), full.shape[1], orders.shape[1]))
+    at = 0
+    for row_pair in range(len(orders)):
+        size = sizes[row_pair]
         for reverse in range(2):
             for output in range(full.shape[1]):
-                before = empty[scene, output]
+                before = empty[row_pair, output]
                 for step in range(size):
-                    after = worths[at + step, output] if step < size - 1 else full[scene, output]
-                    player = orders[scene, size - 1 - step if reverse else step]
-                    credits[scene, output, player] += beyond(after - before, noise[scene, output]) / 2
+                    after = coalition_values[at + step, output] if step < size - 1 else full[row_pair, output]
+                    player = orders[row_pair, size - 1 - step if reverse else step]
+                    attributions[row_pair, output, player] += beyond(after - before, noise[row_pair, output]) / 2
                     before = after
             at += max(size - 1, 0)
-    return credits
+    return attributions
 
 
 @kernel
-def _divide(worths: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    credits, at = np.zeros((len(active), worths.shape[1], active.shape[1])), 0
-    for scene in range(len(active)):
-        players = np.flatnonzero(active[scene])
+def _divide(coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    attributions = np.zeros((len(active), coalition_values.shape[1], active.shape[1]))
+    at = 0
+    for row_pair in range(len(active)):
+        players = np.flatnonzero(active[row_pair])
         weights = size_weights(max(len(players) - 1, 0))
         for subset in range((1 << len(players)) - 1):
             weight = weights[members(subset)]
             for bit in range(len(players)):
                 if not subset >> bit & 1:
-                    for output in range(worths.shape[1]):
-                        step = worths[at + subset + (1 << bit), output] - worths[at + subset, output]
-                        credits[scene, output, players[bit]] += weight * beyond(step, noise[scene, output])
+                    for output in range(coalition_values.shape[1]):
+                        step = (
+                            coalition_values[at + subset + (1 << bit), output] - coalition_values[at + subset, output]
+                        )
+                        attributions[row_pair, output, players[bit]] += weight * beyond(step, noise[row_pair, output])
         at += 1 << len(players)
-    return credits
+    return attributions

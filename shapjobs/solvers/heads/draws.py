@@ -1,6 +1,6 @@
 """The draws of one round, for a head h.
 
-With m the margins along a walk and J the row's slopes, h(m) = J·m + [h(m) − J·m]. The first part's Shapley values
+With m the margins along a permutation and J the row's slopes, h(m) = J·m + [h(m) − J·m]. The first part's Shapley values
 are exact, so only the second is sampled.
 """
 
@@ -8,23 +8,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shapjobs.models.identity import mixed
-from shapjobs.models.reading.head import Head
-from shapjobs.solvers.heads.explicands import Background, Explicands
+from shapjobs.models.encoding.row_hashes import mixed
+from shapjobs.models.structure.head import Head
+from shapjobs.solvers.heads.explained import Background, ExplainedRows
 from shapjobs.solvers.heads.mixtures import Mixtures
+from shapjobs.solvers.heads.permutations import (
+    add_attributions,
+    additive_permutations,
+    gains,
+    random_orders,
+    stratified_picks,
+)
 from shapjobs.solvers.heads.spans import BLOCK
-from shapjobs.solvers.heads.walks import add_credits, additive_walks, gains, random_orders, stratified_picks
 
-WALK_CELLS = 1_000_000  # in all arrays at once: more would leave the cache, and fewer would wait on Python
+PERMUTATION_CELLS = 1_000_000  # in all arrays at once: more would leave the cache, and fewer would wait on Python
 _STRATA, _SAMPLE, _PLACES = np.arange(3, dtype=np.uint64)[:, None]  # each has random numbers of its own
 
 
 class Draws:
     def __init__(self, head: Head, background: Background, mixtures: Mixtures | None) -> None:
-        self._head, self._background, self._mixtures = head, background, mixtures
-        self._size, self._players = len(background.margins), len(background.players)
+        self._head = head
+        self._background = background
+        self._mixtures = mixtures
+        self._size = len(background.margins)
+        self._players = len(background.players)
 
-    def round(self, rows: Explicands, keys: np.ndarray, draw_pairs: int) -> np.ndarray:
+    def round(self, rows: ExplainedRows, keys: np.ndarray, draw_pairs: int) -> np.ndarray:
         """(rows, outputs, 3, players): the total, squares and fourths that these pairs of draws add to a Tally.
 
         As many as can be are stratified by background row. The rest take background rows at random.
@@ -38,7 +47,7 @@ class Draws:
             sums[:, :, 0] += draw_pairs * rows.linear + rounding[:, :, None] * rows.shares
         return _without_infinity(sums)
 
-    def order_noise(self, rows: Explicands, keys: np.ndarray, draw_pairs: int) -> float:
+    def order_noise(self, rows: ExplainedRows, keys: np.ndarray, draw_pairs: int) -> float:
         """The variance of a draw with no control, against a given background row, summed over a row's cells."""
         first, second = np.zeros((2, *rows.rest.shape, 3, self._players))
         rows = rows.damped(0)
@@ -51,54 +60,57 @@ class Draws:
 
     def _draw(
         self,
-        rows: Explicands,
+        rows: ExplainedRows,
         keys: np.ndarray,
         draw_pairs: int,
         stratified: bool,
         sums: np.ndarray,
         order_keys: np.ndarray | None = None,
     ) -> None:
-        background, order_keys = self._background, keys if order_keys is None else order_keys
+        background = self._background
+        order_keys = keys if order_keys is None else order_keys
         for some, first, count in self._pieces(len(keys), draw_pairs):
-            these, places = rows.take(some), mixed(keys[some], _PLACES)
+            these = rows.take(some)
+            places = mixed(keys[some], _PLACES)
             orders = random_orders(order_keys[some], 2 * first, 2 * count, self._players)
             if self._mixtures:
-                walks, picks = self._walks_through_trees(these, places, 2 * first, orders, stratified)
+                along, picks = self._permutations_through_trees(these, places, 2 * first, orders, stratified)
             else:
                 picks = stratified_picks(places, first, count, draw_pairs, background.ranked)
-                walks = additive_walks(
-                    background.margins, these.shifts, these.credits, background.credits, picks, orders
+                along = additive_permutations(
+                    background.margins, these.shifts, these.attributions, background.attributions, picks, orders
                 )
-            walks = walks.reshape(len(walks), len(orders), 2, -1)
-            for output, scores in enumerate(self._head(walks)):
-                found = gains(np.ascontiguousarray(scores), walks, these.slopes, output)
-                add_credits(found, orders, picks, these.corrections, background.slope_controls, output, sums[some])
+            along = along.reshape(len(along), len(orders), 2, -1)
+            for output, scores in enumerate(self._head(along)):
+                found = gains(np.ascontiguousarray(scores), along, these.slopes, output)
+                add_attributions(found, orders, picks, these.corrections, background.slope_controls, output, sums[some])
 
     def _pieces(self, rows: int, draw_pairs: int) -> Iterator[tuple[slice, int, int]]:
         """Some rows, and the first and the count of some pairs. Only a row's last piece has part of a block."""
         block = BLOCK // 2
-        most = max(WALK_CELLS // (4 * (self._players + 1) * self._head.arrays * block), 1) * block
+        most = max(PERMUTATION_CELLS // (4 * (self._players + 1) * self._head.arrays * block), 1) * block
         step = max(most // max(draw_pairs, 1), 1)
         for start in range(0, rows, step):
             for first in range(0, draw_pairs, most):
                 yield slice(start, start + step), first, min(most, draw_pairs - first)
 
-    def _walks_through_trees(
-        self, rows: Explicands, keys: np.ndarray, first: int, orders: np.ndarray, stratified: bool
+    def _permutations_through_trees(
+        self, rows: ExplainedRows, keys: np.ndarray, first: int, orders: np.ndarray, stratified: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The margins along the walks, and each draw's background row."""
+        """The margins along the permutations, and each draw's background row."""
         assert self._mixtures
-        background, draws = self._background, orders.shape[1]
+        background = self._background
+        draws = orders.shape[1]
         blocks = np.arange(first, first + draws, BLOCK, dtype=np.uint64)
         starts = self._mixtures.starts(mixed(keys[:, None], blocks), first, stratified)
         picks = self._mixtures.picks(starts, draws, stratified)
         if rows.terms.shape[1]:
-            walks = additive_walks(background.margins, rows.shifts, rows.terms, background.terms, picks, orders)
+            along = additive_permutations(background.margins, rows.shifts, rows.terms, background.terms, picks, orders)
         else:
-            walks = np.empty((len(self._head.margins), len(keys), 2, draws, self._players + 1), np.float32)
-            walks[:] = (background.margins.T[:, picks] + rows.shifts[:, None])[:, :, None, :, None]
-        self._mixtures.add(walks, self._mixtures.outcomes(rows.tested), orders, starts, stratified)
-        return walks, picks
+            along = np.empty((len(self._head.margins), len(keys), 2, draws, self._players + 1), np.float32)
+            along[:] = (background.margins.T[:, picks] + rows.shifts[:, None])[:, :, None, :, None]
+        self._mixtures.add(along, self._mixtures.outcomes(rows.tested), orders, starts, stratified)
+        return along, picks
 
 
 def _without_infinity(sums: np.ndarray) -> np.ndarray:

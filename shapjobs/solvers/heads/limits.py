@@ -1,12 +1,12 @@
-"""When the margins' exact credits would cost more than they save."""
+"""When the margins' exact attributions would cost more than they save."""
 
 from shapjobs.games.game import Game
 from shapjobs.solvers.margins import ExactMargins
-from shapjobs.solvers.trees.groups import cycles_per_row
 from shapjobs.solvers.trees.solver import nodes_of
+from shapjobs.solvers.trees.tables.groups import cycles_per_row
 
 MOST_MARGINS = 256
-MOST_CREDITS = 40_000_000  # and slopes, of the background's own rows
+MOST_ATTRIBUTIONS = 40_000_000  # and slopes, of the background's own rows
 MOST_CYCLES = 4e11  # to work them out: about two minutes
 MOST_OUTCOMES = 2**29  # background rows times distinct tests, at two to six bits each
 
@@ -17,7 +17,7 @@ def beyond_limits(exact: ExactMargins, game: Game) -> str | None:
         return f"it has {margins.count:,} margins, which is more than {MOST_MARGINS}"
     if not game.relevant.any():
         return "it reads none of its inputs"
-    too_large = size * (margins.count + len(game.base)) * (game.players + len(game.base)) > MOST_CREDITS
+    too_large = size * (margins.count + len(game.base)) * (game.players + len(game.base)) > MOST_ATTRIBUTIONS
     if margins.forest and not too_large:
         nodes = nodes_of(margins.forest, game.fill.players.of)
         too_large = size * cycles_per_row(nodes, size) > MOST_CYCLES or size * int(nodes.test.max()) > MOST_OUTCOMES

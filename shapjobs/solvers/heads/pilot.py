@@ -4,9 +4,9 @@ import numpy as np
 
 from shapjobs.games.fits import Arrays
 from shapjobs.solvers.coalitions.budget import DEFAULT_SAMPLES
-from shapjobs.solvers.coalitions.index import Batch
+from shapjobs.solvers.coalitions.index import PlayedRows
 from shapjobs.solvers.heads.draws import Draws
-from shapjobs.solvers.heads.explicands import Background
+from shapjobs.solvers.heads.explained import Background
 
 ROWS = 128
 FEWEST_FOR_STRENGTH, FEWEST_FOR_BUDGET = 4, 16  # a smaller background cannot stand for the rows to be explained
@@ -18,11 +18,12 @@ BUDGETS = (16, 32, 48, 64, 80, 96, 128, 192, 256, 384)  # in pairs of draws
 PILOT_DRAW_PAIRS = 64  # for each row
 
 
-class Pilot:
-    def __init__(self, background: Background, batch: Batch, draws: Draws, seed: int) -> None:
-        self._draws, self._size = draws, len(background.ranked)
+class Calibration:
+    def __init__(self, background: Background, batch: PlayedRows, draws: Draws, seed: int) -> None:
+        self._draws = draws
+        self._size = len(background.ranked)
         picks = background.ranked[(2 * np.arange(ROWS) + 1) * self._size // (2 * ROWS)]
-        self._rows = background.explicands(batch.take(picks), check=False)
+        self._rows = background.explained(batch.take(picks), check=False)
         self._keys = np.random.default_rng([seed, 3]).integers(2**64, size=ROWS, dtype=np.uint64)
 
     def findings(self, first_round: int | None) -> Arrays:
@@ -61,7 +62,8 @@ class Pilot:
         stratified = first_round >= self._size
         draw_pairs = self._size if stratified else min(first_round, PILOT_DRAW_PAIRS)
         rows = max(min(ROWS, 4 * ROWS * PILOT_DRAW_PAIRS // draw_pairs), 16)
-        some, repeats = np.arange(rows) * ROWS // rows, -(-PILOT_DRAW_PAIRS // draw_pairs)
+        some = np.arange(rows) * ROWS // rows
+        repeats = -(-PILOT_DRAW_PAIRS // draw_pairs)
         draw_pairs *= repeats if stratified else 1
         keys = (self._keys[some] + np.uint64(i) for i in range(1 if stratified else repeats))
         sums = np.concatenate([self._draws.round(self._rows.take(some), each, draw_pairs) for each in keys])

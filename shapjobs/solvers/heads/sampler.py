@@ -6,42 +6,46 @@ import numpy as np
 
 from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.game import Game
-from shapjobs.models.identity import mixed
-from shapjobs.models.reading.head import ROUNDING
+from shapjobs.models.encoding.row_hashes import mixed
+from shapjobs.models.structure.head import ROUNDING
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
-from shapjobs.solvers.coalitions.index import Batch
+from shapjobs.solvers.coalitions.index import PlayedRows
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
 from shapjobs.solvers.heads.draws import Draws
-from shapjobs.solvers.heads.explicands import Background, Explicands
+from shapjobs.solvers.heads.explained import Background, ExplainedRows
 from shapjobs.solvers.heads.mixtures import Mixtures
-from shapjobs.solvers.heads.pilot import Pilot
+from shapjobs.solvers.heads.pilot import Calibration
 from shapjobs.solvers.margins import ExactMargins
 
 
 class HeadSampler(RoundSampler):
-    def __init__(self, game: Game, exact: ExactMargins, budget: Budget, background: Batch, fits: Fits) -> None:
-        assert game.model.reading
+    def __init__(self, game: Game, exact: ExactMargins, budget: Budget, background: PlayedRows, fits: Fits) -> None:
+        assert game.model.structure
         super().__init__(game, budget, game.players)
-        self._head, forest = game.model.reading.head, exact.margins.forest
+        self._head = game.model.structure.head
+        forest = exact.margins.forest
         exact.prepare()
         self._background = Background(game, exact, self._head, fits)
-        place, mixtures = np.cumsum(game.relevant) - 1, None
+        place = np.cumsum(game.relevant) - 1
+        mixtures = None
         if forest and exact.background is not None:
             mixtures = Mixtures(forest, place[game.fill.players.of], exact.background, budget.seed)
         self._draws = Draws(self._head, self._background, mixtures)
-        self.rounds, self._strength = budget.rounds(game.fill.size, stratify_small=not forest), 1.0
+        self.rounds = budget.rounds(game.fill.size, stratify_small=not forest)
+        self._strength = 1.0
         self._usual: PilotNoise | None = None
         if game.fill.size > 1:
             self._learn_from(background, fits)
 
-    def _learn_from(self, background: Batch, fits: Fits) -> None:
+    def _learn_from(self, background: PlayedRows, fits: Fits) -> None:
         def findings() -> Arrays:
-            pilot = Pilot(self._background, background, self._draws, self._budget.seed)
+            pilot = Calibration(self._background, background, self._draws, self._budget.seed)
             return pilot.findings(None if self._budget.by_default else self.rounds[0])
 
         strength, draw_pairs, noise = fits.once("pilot", findings)
-        self._strength, self.rounds[0] = float(strength), int(draw_pairs)
+        self._strength = float(strength)
+        self.rounds[0] = int(draw_pairs)
         usual = np.zeros((2, len(noise), self.cells))
         usual[:, :, self._background.players] = noise.swapaxes(0, 1)
         self._usual = PilotNoise(usual[0], usual[1], stratified=self.rounds[0] >= self._game.fill.size)
@@ -50,8 +54,8 @@ class HeadSampler(RoundSampler):
     def strategy(self) -> str:
         return ", scored from the model's margins with their exact values as control variates"
 
-    def estimate(self, batch: Batch, keys: np.ndarray) -> Estimate:
-        rows = self._background.explicands(batch).damped(self._strength)
+    def estimate(self, batch: PlayedRows, keys: np.ndarray) -> Estimate:
+        rows = self._background.explained(batch).damped(self._strength)
 
         def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> PilotNoise | None:
             some = rows if len(unfinished) == len(keys) else rows.take(unfinished)
@@ -61,8 +65,9 @@ class HeadSampler(RoundSampler):
         sizes = np.maximum(np.abs(batch.full - self._head.constants), np.abs(batch.base - self._head.constants))
         return self.in_rounds(replace(batch, noise=np.maximum(batch.noise, ROUNDING / 4 * sizes)), keys, play)
 
-    def _play(self, rows: Explicands, keys: np.ndarray, size: int, places: np.ndarray, tally: Tally) -> None:
-        sums, players = self._draws.round(rows, keys, size), self._background.players
+    def _play(self, rows: ExplainedRows, keys: np.ndarray, size: int, places: np.ndarray, tally: Tally) -> None:
+        sums = self._draws.round(rows, keys, size)
+        players = self._background.players
         everyone = len(places) == len(tally.total) and len(players) == self.cells
         at = ... if everyone else np.ix_(places, np.arange(sums.shape[1]), players)
         for i, array in enumerate((tally.total, tally.squares, tally.fourths)):

@@ -1,10 +1,10 @@
-"""What the trees give for every mixture along 64 walks at once: 32 draws of one row, each in both directions.
+"""What the trees give for every mixture along 64 permutations at once: 32 draws of one row, each in both directions.
 
 Time runs from 0, when every input is the background row's, to the number of players, when every input is the
-explained row's. A player's time is its place in the order. Where the two rows agree on a test, a walk goes their way
-at all times; where they differ, it goes the explained row's way from the tested player's time on. So a walk is at each
+explained row's. A player's time is its place in the order. Where the two rows agree on a test, a permutation goes their way
+at all times; where they differ, it goes the explained row's way from the tested player's time on. So a permutation is at each
 node for one span of time, and the spans of all 64 pass down a tree together, as two vectors of small integers.
-Branches that no walk reaches are never visited, which is what lets this serve deep trees.
+Branches that no permutation reaches are never visited, which is what lets this serve deep trees.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.models.forest import Forest
+from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.trees.simd import (
     WORD,
     bit_places,
@@ -59,7 +59,8 @@ class Scratch(NamedTuple):
 
 
 def packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> Trees:
-    nodes, roots = np.arange(len(test)), np.flatnonzero((forest.parent < 0) & (test >= 0))
+    nodes = np.arange(len(test))
+    roots = np.flatnonzero((forest.parent < 0) & (test >= 0))
     left = np.minimum(nodes + 1, nodes[-1])
     children = [np.where(test[child] < 0, ~child, child) for child in (left, np.minimum(forest.end[left], nodes[-1]))]
     splits = np.column_stack([test, player, *children]).astype(np.int32)
@@ -70,7 +71,8 @@ def packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> Trees:
 
 
 def scratch_for(trees: Trees, margins: int, players: int, tests: int) -> Scratch:
-    time, queue = np.int8 if players < np.iinfo(np.int8).max else np.int16, 2 * trees.largest + 4
+    time = np.int8 if players < np.iinfo(np.int8).max else np.int16
+    queue = 2 * trees.largest + 4
     times = _aligned((players + 2) * WORD, time).reshape(-1, WORD)
     times[players], times[players + 1] = players + 1, 0
     return Scratch(
@@ -108,12 +110,13 @@ def add_trees(
     starts: np.ndarray,
     orders: np.ndarray,
     scratch: Scratch,
-    walks: np.ndarray,
+    permutations: np.ndarray,
 ) -> None:
     """`own` and `other` are outcomes: the rows', and those of a sequence in which each block has its start."""
     rows, draws, _ = orders.shape
     for row in range(rows):
-        mine, bit = own[row // BLOCK], row % BLOCK
+        mine = own[row // BLOCK]
+        bit = row % BLOCK
         _find_own_leaves(trees, mine, bit, scratch.own)
         for first in range(0, draws, BLOCK):
             count = min(draws - first, BLOCK)
@@ -126,7 +129,7 @@ def add_trees(
                 )
                 for start in range(0, stop, LISTED_LEAVES):
                     _add_steps(trees, scratch.found[start : min(start + LISTED_LEAVES, stop)], scratch)
-            _accumulate(scratch.steps, count, walks, row, first)
+            _accumulate(scratch.steps, count, permutations, row, first)
 
 
 @inner
@@ -150,9 +153,12 @@ def _set_times(orders: np.ndarray, times: np.ndarray) -> None:
 
 @inner
 def _compare(mine: np.ndarray, bit: int, other: np.ndarray, start: int, count: int, differ: np.ndarray) -> None:
-    low, high = other[start // BLOCK], other[start // BLOCK + 1]
-    shift, used = np.uint32(start % BLOCK), np.uint32((1 << count) - 1)
-    up, sign = np.uint32(BLOCK - 1 - shift), np.uint32(BLOCK - 1 - bit)
+    low = other[start // BLOCK]
+    high = other[start // BLOCK + 1]
+    shift = np.uint32(start % BLOCK)
+    used = np.uint32((1 << count) - 1)
+    up = np.uint32(BLOCK - 1 - shift)
+    sign = np.uint32(BLOCK - 1 - bit)
     for test in range(len(differ)):
         theirs = np.uint32(low[test] >> shift) | np.uint32(np.uint32(high[test] << up) << np.uint32(1))
         differ[test] = (theirs ^ np.uint32(np.int32(mine[test] << sign) >> np.int32(BLOCK - 1))) & used
@@ -160,39 +166,48 @@ def _compare(mine: np.ndarray, bit: int, other: np.ndarray, start: int, count: i
 
 @inner
 def _reach_leaves(splits: np.ndarray, roots: np.ndarray, mine: np.ndarray, bit: int, scratch: Scratch) -> int:
-    """List the slots of the leaves that any walk reaches, and count them. Level by level, and without a branch.
+    """List the slots of the leaves that any permutation reaches, and count them. Level by level, and without a branch.
 
     Both children get a slot, and only then are the reached ones listed. If the place of a store depended on a
     comparison, the CPU would hold back the next node's loads, and take four times as long.
     """
-    nodes, spans, reached, pending, times = (
-        scratch.nodes,
-        scratch.spans,
-        scratch.reached,
-        scratch.pending,
-        scratch.times,
-    )
-    first, last = load(times, (len(times) - 1) * WORD), load(times, (len(times) - 2) * WORD)
+    nodes = scratch.nodes
+    spans = scratch.spans
+    reached = scratch.reached
+    pending = scratch.pending
+    times = scratch.times
+    first = load(times, (len(times) - 1) * WORD)
+    last = load(times, (len(times) - 2) * WORD)
     for slot in range(len(roots)):
-        nodes[slot], pending[slot] = roots[slot], slot
+        nodes[slot] = roots[slot]
+        pending[slot] = slot
         store(spans, SPAN * slot, first)
         store(spans, SPAN * slot + WORD, last)
-    slots, waiting, leaves = len(roots), len(roots), 0
+    slots = len(roots)
+    waiting = len(roots)
+    leaves = 0
     while waiting:
         for i in range(waiting):
-            parent, slot = read(pending, i), slots + 2 * i
-            split, begins, ends = 4 * read(nodes, parent), load(spans, SPAN * parent), load(spans, SPAN * parent + WORD)
+            parent = read(pending, i)
+            slot = slots + 2 * i
+            split = 4 * read(nodes, parent)
+            begins = load(spans, SPAN * parent)
+            ends = load(spans, SPAN * parent + WORD)
             test = read(splits, split)
             right = np.int64(read(mine, test)) >> bit & 1
             turns = where_twice(read(scratch.differ, test), load(times, WORD * read(splits, split + 1)), first)
             _put(nodes, spans, reached, slot, read(splits, split + 2 + right), larger(begins, turns), ends)
             _put(nodes, spans, reached, slot + 1, read(splits, split + 3 - right), begins, smaller(ends, turns))
-        level, slots, waiting = slots, slots + 2 * waiting, 0
+        level = slots
+        slots = slots + 2 * waiting
+        waiting = 0
         for slot in range(level, slots):
-            here, is_leaf = read(reached, slot), read(nodes, slot) >> 31
+            here = read(reached, slot)
+            is_leaf = read(nodes, slot) >> 31
             write(pending, waiting, np.int32(slot))
             write(scratch.found, leaves, np.int32(slot))
-            waiting, leaves = waiting + (here & ~is_leaf), leaves + (here & is_leaf)
+            waiting = waiting + (here & ~is_leaf)
+            leaves = leaves + (here & is_leaf)
     return leaves
 
 
@@ -208,14 +223,12 @@ def _put(
 
 @inner
 def _add_steps(trees: Trees, found: np.ndarray, scratch: Scratch) -> None:
-    """Values are taken less that of the row's own leaf, where every walk ends, which spares a third of the work."""
-    spans, visits, values, targets, steps = (
-        scratch.spans,
-        scratch.visits,
-        scratch.values,
-        scratch.targets,
-        scratch.steps,
-    )
+    """Values are taken less that of the row's own leaf, where every permutation ends, which spares a third of the work."""
+    spans = scratch.spans
+    visits = scratch.visits
+    values = scratch.values
+    targets = scratch.targets
+    steps = scratch.steps
     width = trees.value.shape[1]
     for i in range(width):
         listed = 0
@@ -225,20 +238,23 @@ def _add_steps(trees: Trees, found: np.ndarray, scratch: Scratch) -> None:
             value = read(trees.value, leaf * width + i) - read(trees.value, own * width + i)
             write(values, slot, value)
             write(targets, slot, np.int32((read(trees.leaves, 2 * leaf + 1) + i) * steps.shape[1] * WORD))
-            walks = less(load(spans, SPAN * slot), load(spans, SPAN * slot + WORD))
-            more = list_bits(walks, np.int32(SPAN * slot), scratch.places, visits, listed)
+            permutations = less(load(spans, SPAN * slot), load(spans, SPAN * slot + WORD))
+            more = list_bits(permutations, np.int32(SPAN * slot), scratch.places, visits, listed)
             listed = more if value else listed
         for number in range(listed):
             visit = np.int64(read(visits, number))
-            value, walk = read(values, visit >> 7), read(targets, visit >> 7) + (visit & (WORD - 1))
-            begin, end = walk + WORD * read(spans, visit), walk + WORD * read(spans, visit + WORD)
+            value = read(values, visit >> 7)
+            permutation = read(targets, visit >> 7) + (visit & (WORD - 1))
+            begin = permutation + WORD * read(spans, visit)
+            end = permutation + WORD * read(spans, visit + WORD)
             write(steps, begin, read(steps, begin) + value)
             write(steps, end, read(steps, end) - value)
 
 
 @inner
-def _accumulate(steps: np.ndarray, count: int, walks: np.ndarray, row: int, first: int) -> None:
-    (margins, rows, _, draws, cuts), times = walks.shape, steps.shape[1]
+def _accumulate(steps: np.ndarray, count: int, permutations: np.ndarray, row: int, first: int) -> None:
+    (margins, rows, _, draws, cuts) = permutations.shape
+    times = steps.shape[1]
     for margin in range(margins):
         at = margin * times * WORD
         for time in range(2, cuts):
@@ -247,5 +263,13 @@ def _accumulate(steps: np.ndarray, count: int, walks: np.ndarray, row: int, firs
             before = ((margin * rows + row) * 2 * draws + first + draw) * cuts
             after = before + draws * cuts + cuts - 1
             for time in range(1, cuts):
-                write(walks, before + time, read(walks, before + time) + read(steps, at + time * WORD + draw))
-                write(walks, after - time, read(walks, after - time) + read(steps, at + time * WORD + BLOCK + draw))
+                write(
+                    permutations,
+                    before + time,
+                    read(permutations, before + time) + read(steps, at + time * WORD + draw),
+                )
+                write(
+                    permutations,
+                    after - time,
+                    read(permutations, after - time) + read(steps, at + time * WORD + BLOCK + draw),
+                )

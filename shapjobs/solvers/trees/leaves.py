@@ -3,7 +3,7 @@
 import numpy as np
 
 from shapjobs.common.jit import kernel
-from shapjobs.models.forest import Forest
+from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.trees.outcomes import as_columns, decide, distinct_tests
 from shapjobs.solvers.trees.simd import WORD
 
@@ -12,8 +12,10 @@ OUTCOME_BYTES = 32 * 2**20
 
 def sum_leaves(forest: Forest, inputs: np.ndarray) -> np.ndarray:
     """From (rows, forest columns) to (rows, outputs)."""
-    (test, tests), columns = distinct_tests(forest), as_columns(inputs)
-    sums, roots = np.tile(forest.bias, (columns.shape[1], 1)), np.flatnonzero(forest.parent < 0)
+    (test, tests) = distinct_tests(forest)
+    columns = as_columns(inputs)
+    sums = np.tile(forest.bias, (columns.shape[1], 1))
+    roots = np.flatnonzero(forest.parent < 0)
     step = WORD * max(OUTCOME_BYTES // (8 * len(tests.column) + 1), 1)
     for start in range(0, len(sums), step):
         outcomes = decide(tests, columns, start, min(start + step, len(sums)))

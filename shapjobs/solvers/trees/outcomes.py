@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.models.forest import Forest
-from shapjobs.solvers.trees.entries import SQUARE, aligned_empty
+from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat, write
+from shapjobs.solvers.trees.tables.entries import SQUARE, aligned_empty
 
 TILE_WORDS = 64  # so much of a column stays in the first cache while its tests go by
 
@@ -52,7 +52,8 @@ def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
     levels, members = np.unique(np.concatenate([np.zeros(0, np.int64), *sets]), return_inverse=True)
     sizes = np.zeros(len(nodes) + 1, np.int64)
     sizes[1:][category >= 0] = [len(codes) for codes in sets]
-    column, threshold = forest.column[nodes], forest.threshold[nodes]
+    column = forest.column[nodes]
+    threshold = forest.threshold[nodes]
     return Tests(column, threshold, forest.missing_left[nodes], category >= 0, sizes.cumsum(), members, levels)
 
 
@@ -83,7 +84,9 @@ def _decide_numbers(tests: Tests, bounds: np.ndarray, columns: np.ndarray, start
         for test in range(len(bounds)):
             if tests.categorical[test]:
                 continue
-            first, bound, line = tests.column[test] * columns.shape[1] + start, splat(bounds[test]), test * out.shape[1]
+            first = tests.column[test] * columns.shape[1] + start
+            bound = splat(bounds[test])
+            line = test * out.shape[1]
             if tests.missing_left[test]:
                 for word in words:
                     write(out, line + word, above(load(columns, first + word * WORD), bound))
@@ -95,7 +98,8 @@ def _decide_numbers(tests: Tests, bounds: np.ndarray, columns: np.ndarray, start
 @kernel
 def _decide_categories(tests: Tests, columns: np.ndarray, start: int, out: np.ndarray) -> None:
     """Sort a column's rows into one bit set for each level; a test is then a union of those."""
-    words, missing = out.shape[1], len(tests.levels)
+    words = out.shape[1]
+    missing = len(tests.levels)
     rows_of = np.empty((missing + 1, words), np.uint64)
     column = -1
     for test in range(len(tests.column)):
@@ -117,7 +121,8 @@ def _decide_categories(tests: Tests, columns: np.ndarray, start: int, out: np.nd
 def _sort_by_level(values: np.ndarray, levels: np.ndarray, rows_of: np.ndarray) -> None:
     rows_of.fill(0)
     for row in range(len(values)):
-        value, bit = values[row], np.uint64(1) << np.uint64(row % WORD)
+        value = values[row]
+        bit = np.uint64(1) << np.uint64(row % WORD)
         if value != value:
             rows_of[len(levels), row // WORD] |= bit
         elif 0 <= value < 2.0**62:
@@ -130,7 +135,8 @@ def _sort_by_level(values: np.ndarray, levels: np.ndarray, rows_of: np.ndarray) 
 
 @inner
 def _position(levels: np.ndarray, code: int) -> int:
-    low, high = 0, len(levels)
+    low = 0
+    high = len(levels)
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if levels[middle] < code else (low, middle)

@@ -25,7 +25,8 @@ _INT = ir.IntType(32)
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int = WORD) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(name=f"Vector({dtype}, {lanes})")
 
 
@@ -155,7 +156,9 @@ def list_bits(_: Any, word: Any, base: Any, places: Any, out: Any, count: Any) -
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        size, count, eight = args[4].type, args[4], ir.VectorType(_INT, 8)
+        size = args[4].type
+        count = args[4]
+        eight = ir.VectorType(_INT, 8)
         bases = spread(builder, args[1], 8)
         for shift in range(0, WORD, 8):
             byte = builder.and_(builder.lshr(args[0], size(shift)), size(255))

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shapjobs.models.forest import Forest
-from shapjobs.solvers.trees.boxes import Boxes
-from shapjobs.solvers.trees.entries import LANES, aligned_zeros
-from shapjobs.solvers.trees.groups import BOX, SPARSE, Groups, Nodes, cells_among, find_groups
+from shapjobs.models.structure.forest import Forest
+from shapjobs.solvers.trees.deep_leaves.boxes import Boxes
+from shapjobs.solvers.trees.deep_leaves.pair_boxes import PairBoxes
+from shapjobs.solvers.trees.deep_leaves.sparse_tables import SparseTables
 from shapjobs.solvers.trees.outcomes import as_columns, number_tests
-from shapjobs.solvers.trees.pair_boxes import PairBoxes
-from shapjobs.solvers.trees.sparse_tables import SparseTables
-from shapjobs.solvers.trees.tables import Tables
+from shapjobs.solvers.trees.tables.entries import LANES, aligned_zeros
+from shapjobs.solvers.trees.tables.groups import BOX, SPARSE, Groups, Nodes, cells_among, find_groups
+from shapjobs.solvers.trees.tables.lookup import Tables
 
 # Rows that use a table while it is in the cache. An odd 33 cache lines of outcomes spread over all its sets.
 BLOCK_ROWS = 33 * 512
@@ -31,7 +31,7 @@ class _Part:
 
 
 class ForestSolver:
-    """Exact credits against a background, or by training cover where there is none."""
+    """Exact attributions against a background, or by training cover where there is none."""
 
     def __init__(
         self, forest: Forest, player_of: np.ndarray, background: np.ndarray | None, budget: int, pairs: bool = False
@@ -58,16 +58,20 @@ class ForestSolver:
             prepared = self._prepare(part)
             if used + prepared.bytes > budget:
                 break
-            part.prepared, used = prepared, used + prepared.bytes
+            part.prepared = prepared
+            used = used + prepared.bytes
         for part in self._parts:
             if part.prepared and used + part.prepared.entry_bytes <= budget:
-                part.entries, used = part.prepared.build(), used + part.prepared.entry_bytes
+                part.entries = part.prepared.build()
+                used = used + part.prepared.entry_bytes
         return used
 
     @property
     def strategy(self) -> str:
         kinds = self._groups.tables
-        tables, sparse, boxes = kinds[kinds > 0].sum(), (kinds == SPARSE).sum(), (kinds == BOX).sum()
+        tables = kinds[kinds > 0].sum()
+        sparse = (kinds == SPARSE).sum()
+        boxes = (kinds == BOX).sum()
         streamed = sum(part.entries is None for part in self._parts)
         text = f"{tables:,} tables, {sparse:,} filled in as needed, {boxes:,} deep leaves solved row by row"
         text += f"; {self.bytes / 2**20:,.1f} MB kept"
@@ -75,10 +79,11 @@ class ForestSolver:
             text += f"; {streamed:,} of {len(self._parts):,} parts are over the budget and rebuilt for each batch"
         return text
 
-    def credits(self, inputs: np.ndarray) -> np.ndarray:
+    def attributions(self, inputs: np.ndarray) -> np.ndarray:
         """(rows, forest columns) to float32 of shape (rows, outputs, players or pairs)."""
         columns = as_columns(inputs)
-        outputs, padded = len(self._forest.bias), columns.shape[1]
+        outputs = len(self._forest.bias)
+        padded = columns.shape[1]
         # One slot more takes the unused lanes. The odd stride keeps slots from sharing cache sets.
         out = aligned_zeros((outputs * self.cells + 1) * (padded + LANES)).reshape(-1, padded + LANES)
         for part in self._parts:
@@ -87,14 +92,16 @@ class ForestSolver:
 
     def _add_part(self, part: _Part, columns: np.ndarray, out: np.ndarray) -> None:
         """What it has to rebuild is freed on return, before the next part needs the room."""
-        prepared, rows = part.prepared or self._prepare(part), columns.shape[1]
+        prepared = part.prepared or self._prepare(part)
+        rows = columns.shape[1]
         entries = prepared.build() if part.entries is None else part.entries
         for start in range(0, rows, BLOCK_ROWS):
             prepared.add(entries, prepared.decide(columns, start, min(start + BLOCK_ROWS, rows)), out, start)
 
 
 def nodes_of(forest: Forest, player_of: np.ndarray, pairs: bool = False) -> Nodes:
-    player, players = player_of[forest.owner[forest.column]].astype(np.int32), int(player_of.max()) + 1
+    player = player_of[forest.owner[forest.column]].astype(np.int32)
+    players = int(player_of.max()) + 1
     test = number_tests(forest)
     return Nodes(forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players, pairs)
 

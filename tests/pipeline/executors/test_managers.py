@@ -14,7 +14,7 @@ from dask_gateway.auth import BasicAuth
 from shapjobs import JobRefused, RunFailed
 from shapjobs.config.load import load_job
 from tests.jobs import use_scripted_model, workers_seen
-from tests.pipeline.test_faults import EVERY_ROW, QUIET
+from tests.pipeline.processes import EVERY_ROW, QUIET
 from tests.servers import BIN, Process, alive, answers, free_ports, until
 
 pytestmark = pytest.mark.cluster

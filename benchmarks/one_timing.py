@@ -1,0 +1,41 @@
+"""Time an explainer in a process of its own. heads.py sends the work, and gets the results, as pickles.
+
+What is prepared once for a job is not counted.
+"""
+
+import pickle
+import sys
+import warnings
+
+import numpy as np
+import pyarrow as pa
+
+import shapjobs
+from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.explainer import in_memory
+
+SECONDS = 2  # a run that is quicker than this is repeated, and its best time counts
+
+
+def run(model, rows, background, general=False, **keys):
+    if general:
+        from shapjobs.solvers import choose
+
+        choose.beyond_limits = lambda *_: "the benchmark asks for the general sampler"
+    in_memory.explanation_of = lambda explainer, table, _: explainer
+    explainer = shapjobs.explain(model, rows[:2], "interventional", background=background, **keys)  # loads the kernels
+    table, times = pa.Table.from_pandas(rows), []
+    while sum(total for total, _ in times) < SECONDS:
+        watch = Stopwatch()
+        found = explainer.explain(table, watch=watch).attributions
+        times.append((sum(watch.seconds.values()), watch.seconds["solve"]))
+    total, solve = np.min(times, axis=0) / len(table) * 1e6
+    values = np.moveaxis(found.values[:1000], 1, 2)
+    values = values[:, :, 0] if values.shape[2] == 1 else values
+    return {"total": total, "solve": solve, "values": values, "samples": int(found.sample_count.max())}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    model, rows, background, runs = pickle.load(sys.stdin.buffer)
+    pickle.dump([run(model, rows, background, **keys) for keys in runs], sys.stdout.buffer)

@@ -1,0 +1,1 @@
+"""Games made from another game: by groups of players, along links, or with an offset. Start at `grouped`."""

@@ -1,0 +1,130 @@
+"""A typed column as float64 and back, so that rows of any types can be mixed as one matrix."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import Column, as_codes, as_numbers, decoded, is_number, too_large, value_type
+from shapjobs.errors import JobRefused
+from shapjobs.models.encoding.dtypes import PandasDtype, as_category, as_type
+
+
+@dataclass(frozen=True)
+class ColumnCodec:
+    """A number stands for itself. Anything else is a position in `levels`, to which each batch may add."""
+
+    kind: pa.DataType
+    levels: pa.Array | None = None
+    fixed: int = 0  # the levels that a pandas Categorical lists even where no row has them
+    pandas_dtype: PandasDtype = field(default_factory=lambda: PandasDtype(missing_value=None))
+    levels_guessed: bool = False  # then those and their order may not be as in training
+
+    @classmethod
+    def of(cls, column: pa.ChunkedArray, name: str, pandas_dtype: PandasDtype) -> "ColumnCodec":
+        kind = value_type(column.type)
+        if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+            raise JobRefused(f"column {name!r} holds {kind}. A feature is one number, text, date or category.")
+        if pa.types.is_dictionary(column.type) and pandas_dtype.dtype is not object:
+            levels = decoded(column.combine_chunks().dictionary).drop_null()
+            return replace(cls.of_categories(levels, column.type.ordered), pandas_dtype=pandas_dtype)
+        if kind == pa.null() or (pa.types.is_decimal(kind) and pandas_dtype.dtype is None):
+            return cls(pa.float64(), pandas_dtype=pandas_dtype)
+        if not is_number(kind) or too_large(column).any():
+            return cls(kind, pa.array([], kind), pandas_dtype=pandas_dtype)
+        as_floats = pa.types.is_integer(kind) and column.null_count and pandas_dtype.dtype is None
+        return cls(pa.float64() if as_floats else kind, pandas_dtype=pandas_dtype)
+
+    @classmethod
+    def of_categories(cls, levels: pa.Array, ordered: bool = False) -> "ColumnCodec":
+        return cls(pa.dictionary(pa.int32(), levels.type, ordered), levels, len(levels))
+
+    def encode(self, column: Column, name: str) -> tuple[np.ndarray, "ColumnCodec"]:
+        if self.levels is None:
+            return as_numbers(column, name), self
+        if pa.types.is_timestamp(column.type) and pa.types.is_timestamp(self.levels.type):
+            column = column.cast(self.levels.type, safe=False)
+        codes, unseen = as_codes(column, name, self.levels)
+        if not unseen.any():
+            return codes, self
+        try:
+            added = pc.unique(decoded(column).filter(unseen)).sort().cast(self.levels.type)
+        except pa.ArrowException:
+            raise JobRefused(f"column {name!r} holds {column.type}, but the model takes {self.levels.type}.") from None
+        grown = replace(self, levels=pa.concat_arrays([self.levels, added]))
+        return as_codes(column, name, grown.levels)[0], grown
+
+    def decode(self, numbers: np.ndarray) -> Any:
+        """The column as the user's code would have it."""
+        missing = np.isnan(numbers)
+        if self.levels is None:
+            return self._numbers(numbers, missing)
+        codes = np.where(missing, -1, numbers).astype(np.int32)
+        if pa.types.is_dictionary(self.kind):
+            return self._categorical(codes)
+        values = (self._values_then_missing if missing.any() else self._values).array.take(codes)
+        return pd.Series(
+            values, dtype=self._values_then_missing.dtype if missing.any() else self._values.dtype, copy=False
+        )
+
+    def as_given(self, column: Column, own: pd.Series | None) -> pd.Series:
+        """The same without going through numbers: the user's `own` column, or pandas' reading of a stored one."""
+        categorical = pa.types.is_dictionary(self.kind)
+        if own is not None and own.dtype == object and self.levels is None and self.pandas_dtype.dtype is None:
+            own = None  # numbers, as in the background
+        if own is not None and (not categorical or isinstance(own.dtype, pd.CategoricalDtype)):
+            return as_type(own, self._dtype) if pd.api.types.is_numeric_dtype(own.dtype) else own
+        if categorical:
+            if is_number(column.type) and self.levels is not None and is_number(self.levels.type):
+                with suppress(pa.ArrowException):  # one row of a frame holds its integers as floats
+                    column = decoded(column).cast(self.levels.type) if not column.null_count else column
+            values = self.pandas_dtype.convert(column) if own is None else own
+            return as_category(values, pd.Index(self._values[: self.fixed]), self.kind.ordered)
+        if column.null_count == len(column):
+            column = pa.nulls(len(column), self.kind)
+        elif pa.types.is_decimal(value_type(column.type)) and self.pandas_dtype.dtype is None:
+            column = pa.array(as_numbers(column, ""))
+        elif pa.types.is_timestamp(self.kind) or pa.types.is_string(self.kind):
+            column = decoded(column).cast(self.kind, safe=False)
+        try:
+            return as_type(self.pandas_dtype.convert(column), self._dtype)
+        except (TypeError, pa.ArrowException):  # such as fractions, where the background has nullable integers
+            return column.to_pandas()
+
+    @cached_property
+    def _dtype(self) -> Any:
+        return self.decode(np.zeros(0)).dtype
+
+    @cached_property
+    def _values(self) -> pd.Series:
+        assert self.levels is not None
+        return self.pandas_dtype.convert(self.levels)
+
+    @cached_property
+    def _values_then_missing(self) -> pd.Series:
+        assert self.levels is not None
+        return self.pandas_dtype.convert(pa.concat_arrays([self.levels, pa.nulls(1, self.levels.type)]))
+
+    def _categorical(self, codes: np.ndarray) -> Any:
+        """A level that the model may never have seen appears only in the frames that hold it."""
+        extra = codes >= self.fixed
+        added, position = np.unique(codes[extra], return_inverse=True)
+        codes[extra] = self.fixed + position
+        levels = pd.Index(self._values)[np.concatenate([np.arange(self.fixed), added])]
+        return pd.Categorical.from_codes(codes, levels, self.kind.ordered, validate=False)
+
+    def _numbers(self, numbers: np.ndarray, missing: np.ndarray) -> Any:
+        """In the column's own type, unless that would change a value."""
+        if self.pandas_dtype.dtype is not None or (self.kind == pa.bool_() and missing.any()):
+            try:
+                return self.pandas_dtype.convert(pa.array(numbers, mask=missing).cast(self.kind))
+            except (TypeError, pa.ArrowException):
+                return numbers
+        with np.errstate(all="ignore"):
+            narrow = numbers.astype(self.kind.to_pandas_dtype())
+        return narrow if self.kind == pa.float64() or np.array_equal(narrow, numbers, equal_nan=True) else numbers

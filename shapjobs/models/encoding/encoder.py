@@ -1,0 +1,64 @@
+"""The interface of an encoder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import as_numbers
+from shapjobs.config.model import ModelSettings
+from shapjobs.models.encoding.rows import Rows, note
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from shapjobs.models.encoding.dtypes import PandasDtype
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Encoder(ABC):
+    """Turns a table's columns into `Rows`, by the rules of one model's library."""
+
+    takes_frames: ClassVar[bool] = False  # whether the model gets pandas' own types, and may tell them apart
+
+    spec: ModelSettings
+    features: tuple[str, ...]
+    dtype: type[np.floating] = np.float64  # the precision in which the library compares inputs
+    levels: Mapping[str, pa.Array] = field(default_factory=dict)  # the categories behind the codes, where known
+    categorical: frozenset[str] = frozenset()
+    takes_infinity: bool = True
+    takes_missing: bool = True
+    absent_is_missing: bool = False  # in a sparse matrix; otherwise an absent cell is 0
+    # For rows that came in memory: each column's type there, and the way back into their kind of container.
+    dtypes: Mapping[str, "PandasDtype"] = field(default_factory=dict)
+    repack: Callable[["pd.DataFrame"], Any] | None = None
+
+    @abstractmethod
+    def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
+        """Columns are bound by name. Codes mean what they do in `like`."""
+
+    @abstractmethod
+    def as_given(self, table: pa.Table, rows: Rows, own: "pd.DataFrame | None") -> "pd.DataFrame | None":
+        """The `given` of the rows that were encoded from `table`. `own` is the user's frame, if there is one."""
+
+    def coded(self, rows: Rows) -> np.ndarray:
+        """True for each feature whose numbers are codes, with no order or distance."""
+        has_levels = [codec.levels is not None for codec in rows.codecs] or False
+        return np.array([name in self.categorical for name in self.features]) | has_levels
+
+    def _screen(self, numbers: np.ndarray, name: str, problems: dict[int, str]) -> None:
+        if not self.takes_infinity:
+            note(problems, np.isinf(numbers), f"{name!r} is infinite, or too large for the model")
+        if not self.takes_missing:
+            note(problems, np.isnan(numbers), f"{name!r} is missing, and the model takes no missing values")
+
+    def _offset(self, table: pa.Table, problems: dict[int, str]) -> np.ndarray | None:
+        name = self.spec.offset_column
+        if name is None or name not in table.column_names:  # a background has no offsets
+            return None
+        offset = as_numbers(table[name], name)
+        note(problems, ~np.isfinite(offset), f"the offset {name!r} is missing or infinite")
+        return offset

@@ -1,0 +1,71 @@
+"""The encoder of models that take a pandas DataFrame with typed columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from shapjobs.common.columns import as_scalar, too_large
+from shapjobs.models.encoding.codecs import ColumnCodec
+from shapjobs.models.encoding.dtypes import MISSING_VALUES, PandasDtype
+from shapjobs.models.encoding.encoder import Encoder
+from shapjobs.models.encoding.rows import Rows, note
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FrameEncoder(Encoder):
+    """Columns get the types that they have in the fill's rows, which are usually the training data."""
+
+    takes_frames: ClassVar[bool] = True
+
+    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
+        columns = {
+            name: codec.as_given(table[name], None if own is None else own[name].reset_index(drop=True))
+            for name, codec in zip(self.features, rows.codecs, strict=True)
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
+        values = np.empty((len(self.features), table.num_rows))
+        problems: dict[int, str] = {}
+        codecs = []
+        for i, name in enumerate(self.features):
+            codec = like.codecs[i] if like else self._codec(table[name], table.field(name))
+            values[i], codec = codec.encode(table[name], name)
+            codecs.append(codec)
+            if codec.levels is None and self.takes_frames:
+                note(problems, too_large(table[name]), f"{name!r} is an integer beyond 2^53, unlike the background's")
+            self._screen(values[i], name, problems)
+        return Rows(values.T, self._offset(table, problems), problems, tuple(codecs), self.repack)
+
+    def _codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
+        name = field.name
+        if name in self.spec.levels:
+            levels = [as_scalar(level, name, column.type).as_py() for level in self.spec.levels[name]]
+            return ColumnCodec.of_categories(pa.array(levels))
+        own = self.dtypes.get(name)
+        stated = PandasDtype.with_missing(MISSING_VALUES[self.spec.gaps[name]]) if name in self.spec.gaps else None
+        if own is None:
+            return ColumnCodec.of(column, name, stated) if stated else self._stored_codec(column, field)
+        if not own.sure and (
+            known := stated or self._dtypes_in_training.get(name)
+        ):  # the frames have no missing value to go by
+            own = known if known.dtype is object else replace(own, sure=known.sure)
+        return ColumnCodec.of(column, name, own)
+
+    @cached_property
+    def _dtypes_in_training(self) -> dict[str, PandasDtype]:
+        return {}
+
+    def _stored_codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
+        return ColumnCodec.of(column, field.name, PandasDtype.stored(field))
+
+
+def as_frame(features: Sequence[str], rows: Rows) -> pd.DataFrame:
+    """The way back from `encode`."""
+    columns = zip(features, rows.codecs, np.asarray(rows.values, order="F").T, strict=True)
+    return pd.DataFrame({name: codec.decode(numbers) for name, codec, numbers in columns}, copy=False)

@@ -1,0 +1,67 @@
+"""The encoder of XGBoost and LightGBM, which read a matrix of numbers with codes for categories."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from shapjobs.common.columns import as_codes, as_numbers, decoded, is_text, retyped, value_type
+from shapjobs.models.encoding.encoder import Encoder
+from shapjobs.models.encoding.rows import Rows
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NumberEncoder(Encoder):
+    unseen_code: float | None = None  # what a new category becomes; with None, its row is rejected
+
+    def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
+        values = np.empty((len(self.features), table.num_rows), self.dtype)
+        problems: dict[int, str] = {}
+        for name, numbers in zip(self.features, values, strict=True):
+            numbers[:] = self._encode_column(table[name], name, problems)
+            if self.spec.missing is not None:
+                numbers[numbers == self.dtype(self.spec.missing)] = np.nan
+            self._screen(numbers, name, problems)
+        return Rows(values.T, self._offset(table, problems), problems)
+
+    def _encode_column(self, column: pa.ChunkedArray, name: str, problems: dict[int, str]) -> np.ndarray:
+        if name not in self.levels:
+            return as_numbers(column, name, self.dtype)
+        codes, unseen = as_codes(column, name, self.levels[name])
+        if self.unseen_code is not None:
+            return np.where(unseen, self.unseen_code, codes)
+        for row, value in zip(np.flatnonzero(unseen), column.filter(unseen).to_pylist(), strict=True):
+            problems.setdefault(int(row), f"{name!r} has the category {value!r}, which the model has not seen")
+        return codes
+
+    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame | None:
+        """Numbers keep their types, and pandas codes the categories."""
+        columns = {
+            name: _categories(table[name], self.levels[name]) if name in self.levels else _numbers(table[name], name)
+            for name in self.features
+        }
+        return pd.DataFrame(columns, copy=False)
+
+
+def _numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:
+    kind = column.type
+    plain = pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not column.null_count)
+    return column.to_numpy() if plain and kind != pa.float16() else as_numbers(column, name, np.float64)
+
+
+def _categories(column: pa.ChunkedArray, levels: pa.Array) -> Any:
+    """With the levels of training, in their order."""
+    if column.null_count == len(column):
+        return pd.Categorical.from_codes(np.full(len(column), -1), levels.to_pandas())
+    kind = value_type(column.type)
+    known = levels
+    if is_text(levels.type) and pa.types.is_binary(kind):
+        column = decoded(column).cast(pa.string())
+    elif is_text(levels.type) and not is_text(kind):
+        known = retyped(levels, kind)
+    coded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).combine_chunks()
+    places = pd.Index(known.to_pylist(), dtype=object).get_indexer(pd.Index(coded.dictionary.to_pylist(), dtype=object))
+    codes = np.append(places, -1)[coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
+    return pd.Categorical.from_codes(codes, levels.to_pandas(), validate=False)

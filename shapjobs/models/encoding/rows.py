@@ -1,0 +1,48 @@
+"""Rows as the solvers work on them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:  # `show` has no time to import pandas
+    import pandas as pd
+
+    from shapjobs.models.encoding.codecs import ColumnCodec
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows as numbers, one column for each of the model's features. A category is its code."""
+
+    values: np.ndarray  # (rows, features)
+    offset: np.ndarray | None = None  # (rows,)
+    problems: dict[int, str] = field(default_factory=dict)  # why the model cannot take a row
+    codecs: tuple["ColumnCodec", ...] = ()  # the way back to typed columns, for a model that takes a frame
+    repack: Callable[["pd.DataFrame"], Any] | None = None  # and from that frame to the user's own kind of container
+    keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
+    given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them, for the check
+    sides: tuple["Rows", ...] = ()  # for a difference of models: how each encodes its own, with no rows
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, chosen: np.ndarray | slice) -> "Rows":
+        return replace(
+            self,
+            values=self.values[chosen],
+            offset=None if self.offset is None else self.offset[chosen],
+            problems={},
+            keys=None if self.keys is None else self.keys[chosen],
+            given=None if self.given is None else self.given.iloc[chosen].reset_index(drop=True),
+        )
+
+    def holding(self, values: np.ndarray) -> "Rows":
+        """Other rows in the same encoding, with no offset."""
+        return Rows(values, codecs=self.codecs, repack=self.repack, sides=self.sides)
+
+
+def note(problems: dict[int, str], faulty: np.ndarray, reason: str) -> None:
+    for row in np.flatnonzero(faulty):
+        problems.setdefault(int(row), reason)

@@ -1,0 +1,103 @@
+"""The formats of model files. Each has a module of its name beside this one, with `load` and `adopt`."""
+
+import importlib
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from shapjobs.errors import JobRefused
+from shapjobs.filesystem.location import Location
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str  # also that of the extra that installs its packages
+    packages: tuple[str, ...] = ()
+    # Given the file's first bytes and all of it. A format without this runs code, so a job has to name it.
+    recognises: Callable[[bytes, bytes], bool] | None = None
+
+    @property
+    def runs_code(self) -> bool:
+        return self.recognises is None
+
+
+_ONNX_START = re.compile(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")  # the IR's version, then a later field
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("lightgbm", ("lightgbm",), lambda head, _: head.startswith(b"tree")),
+        Format(
+            "catboost",
+            ("catboost",),
+            lambda head, whole: head.startswith(b"CBM1") or (head.startswith(b"{") and b'"features_info"' in whole),
+        ),
+        Format("xgboost", ("xgboost",), lambda head, whole: head.startswith(b"{") and b"learner" in whole),
+        Format("onnx", ("onnx", "onnxruntime"), lambda _, whole: bool(_ONNX_START.match(whole))),
+        Format("mlflow", ("mlflow",)),
+        Format("sklearn", ("sklearn", "joblib", "skops")),
+        Format("python"),
+    )
+}
+
+
+def runs_code(declared: str | None) -> bool:
+    return declared is not None and FORMATS[declared].runs_code
+
+
+def hide_sklearn() -> None:
+    """The boosting libraries import it if they can, which takes most of a second. Their own files need none of it."""
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+
+
+def format_of(content: bytes, declared: str | None) -> Format:
+    if declared and runs_code(declared):
+        return FORMATS[declared]
+    head = content[:4096].removeprefix(b"\xef\xbb\xbf").lstrip()
+    found = next((each for each in FORMATS.values() if each.recognises and each.recognises(head, content)), None)
+    if found is None:
+        raise JobRefused(_unrecognised(head))
+    if declared not in (None, found.name):
+        raise JobRefused(f"model.format is {declared}, but this file was saved by {found.name}.")
+    return found
+
+
+def with_weights(content: bytes, folder: Location) -> bytes:
+    """An ONNX graph may keep its weights in other files of its folder. Any other model is returned as it is."""
+    may_have_others = _ONNX_START.match(content) and b"\x08location\x12" in content
+    return library("onnx").with_weights(content, folder) if may_have_others else content
+
+
+def _unrecognised(head: bytes) -> str:
+    if head.startswith((b"binf", b"bs64", b"CONFIG-offset")) or re.search(rb"\x00(gbtree|gblinear|dart)", head[:400]):
+        return (
+            "this is XGBoost's old binary format, which holds no feature names and which XGBoost 3.1 no longer reads. "
+            'Load it with the XGBoost that saved it, and save it again as JSON: save_model("model.json").'
+        )
+    return (
+        "this is not a model saved by XGBoost (JSON, UBJ), LightGBM (text), CatBoost (cbm, JSON) or ONNX. A pickle, "
+        "joblib or skops file needs `format: sklearn` and a Python file `format: python`, since they run code."
+    )
+
+
+def booster_library(model: Any) -> str | None:
+    """A user's subclass may predict differently, so only the library's own classes count."""
+    package = type(model).__module__.partition(".")[0]
+    return package if package in FORMATS and not FORMATS[package].runs_code else None
+
+
+def library(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"shapjobs.models.formats.{name}")
+    except ModuleNotFoundError as error:
+        raise JobRefused(how_to_install(error)) from None
+
+
+def how_to_install(error: ModuleNotFoundError) -> str:
+    package = str(error.name).partition(".")[0]
+    extra = next((each.name for each in FORMATS.values() if package in each.packages), None)
+    remedy = f"Run: pip install 'shapjobs[{extra}]'" if extra else "Install it beside shapjobs."
+    return f"this model needs the module {package}. {remedy}"

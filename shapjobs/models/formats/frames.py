@@ -1,0 +1,115 @@
+"""What the predictors of models that take a pandas DataFrame share."""
+
+from abc import abstractmethod
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shapjobs.errors import JobRefused, ModelRaised, listed, running_model
+from shapjobs.models.encoding.frames import as_frame
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.isolation.imports import Imports
+from shapjobs.models.model import Model, Predictor
+
+PROBED_ROWS = 256
+CALIBRATING_ROWS = 16
+
+
+class FramePredictor(Predictor):
+    features: tuple[str, ...]
+    imports: Imports | None = None  # of a model that brings code
+
+    @abstractmethod
+    def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
+        """The library's answer for `frame`. Of `rows`, only `repack` and whether they are `given` may count."""
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        return self._checked_scores(rows, linked).astype(np.float64)
+
+    def calibrated(self, model: Model, rows: Rows) -> Model:
+        rows = rows.take(slice(CALIBRATING_ROWS))
+        linked = model.spec.output != "raw"
+        answers = [self._checked_scores(rows, linked)]
+        if linked and model.link and model.link.kind in ("sigmoid", "softmax"):  # then its margin is asked for too
+            answers.append(self._checked_scores(rows, False))
+        return replace(
+            model,
+            outputs=self.name_outputs(answers[0].shape[1]) or model.outputs,
+            answers_in_float32=any(answer.dtype == np.float32 for answer in answers),
+        )
+
+    def _checked_scores(self, rows: Rows, linked: bool) -> np.ndarray:
+        """The user's own rows also show whether a guess at their types matters."""
+        if rows.given is None:
+            return self._ask(as_frame(self.features, rows), rows, linked)
+        unsure = self._unsure_missing(rows)
+        try:
+            scores = self._ask(rows.given.copy(), rows, linked)  # a function may write into its frame
+        except ModelRaised as error:
+            hint = f" (missing values in {listed(unsure)} came as NaN; for None, set model.gaps)" if unsure else ""
+            raise ModelRaised(f"{error}{hint}") from None
+        for name in unsure:
+            self._refuse_if_none_differs(rows, name, linked, scores)
+        for name, codec in zip(self.features, rows.codecs, strict=True):
+            if codec.levels_guessed:
+                self._refuse_if_order_matters(rows, name, linked, scores)
+        return scores
+
+    def _ask(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> np.ndarray:
+        count = len(frame)
+        with running_model(), self.imports or nullcontext():
+            answer = self.score_frame(frame, rows, linked)
+        return _as_scores(answer, count)
+
+    def _unsure_missing(self, rows: Rows) -> list[str]:
+        columns = zip(self.features, rows.codecs, rows.values.T, strict=True)
+        return [name for name, codec, codes in columns if not codec.pandas_dtype.sure and np.isnan(codes).any()]
+
+    def _refuse_if_none_differs(self, rows: Rows, name: str, linked: bool, scores: np.ndarray) -> None:
+        """Ask again with None for NaN. A model that cannot take None was not trained on it."""
+        assert rows.given is not None
+        missing = rows.given[name].isna().to_numpy()
+        with_nan = rows.given[missing].reset_index(drop=True)
+        with_none = with_nan.assign(**{name: pd.Series([None] * len(with_nan), dtype=object)})
+        with suppress(ModelRaised):
+            for_nan = self._ask(with_nan, rows, linked)
+            for_none = self._ask(with_none, rows, linked)
+            if _alike(for_nan, scores[missing]) and np.isfinite(for_none).all() and not _alike(for_nan, for_none):
+                raise JobRefused(
+                    f"the model answers differently for None and for NaN in {name!r}, and stored data cannot say "
+                    f"which it was trained on. Say so in model.gaps, as {{{name}: none}} or {{{name}: nan}}."
+                )
+
+    def _refuse_if_order_matters(self, rows: Rows, name: str, linked: bool, scores: np.ndarray) -> None:
+        """Ask again with the levels of this category in another order."""
+        assert rows.given is not None
+        frame = rows.given[:PROBED_ROWS]
+        turned = frame[name].cat.reorder_categories(np.roll(frame[name].cat.categories, 1))
+        if not _alike(scores[:PROBED_ROWS], self._ask(frame.assign(**{name: turned}), rows, linked), 1e-4):
+            raise JobRefused(
+                f"the model's answers depend on the order of the categories of {name!r}, which Parquet stores only "
+                "for text. List them in their training order, in model.categories."
+            )
+
+
+def _as_scores(answer: Any, count: int) -> np.ndarray:
+    """Of shape (rows, outputs), in float32 if the answer was."""
+    try:
+        scores = np.asarray(answer)
+        if scores.dtype.kind not in "fiubO" or scores.ndim == 0:
+            raise TypeError
+        if scores.dtype == object:
+            scores = np.where(pd.isna(scores), np.nan, scores)
+        scores = scores if scores.dtype == np.float32 else scores.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        raise JobRefused(f"the model returned {str(answer)[:60]!r}, not a number for each row.") from None
+    if scores.ndim > 2 or len(scores) != count:
+        raise JobRefused(f"the model returned the shape {scores.shape} for {count} rows, not ({count},).")
+    return scores if scores.ndim == 2 else scores[:, None]
+
+
+def _alike(first: np.ndarray, second: np.ndarray, share: float = 1e-6) -> bool:
+    return np.allclose(first, second, rtol=share, atol=share * np.abs(np.nan_to_num(first)).mean(), equal_nan=True)

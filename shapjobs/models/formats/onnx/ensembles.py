@@ -1,0 +1,190 @@
+"""The tree ensembles of ai.onnx.ml, as a forest."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from shapjobs.models.formats.onnx.graph import attributes
+from shapjobs.models.structure.forest import Tree, join_trees
+from shapjobs.models.structure.inputs import Inputs, Unsupported
+from shapjobs.models.structure.scores import Score, trees
+
+_MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER", "LEAF")
+LEQ, LT, GTE, GT, EQ, NEQ, MEMBER, LEAF = range(len(_MODES))
+_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # as opset 5 numbers them
+_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+
+
+@dataclass
+class Nodes:
+    """Of all trees, leaves included."""
+
+    roots: np.ndarray
+    mode: np.ndarray
+    column: np.ndarray
+    threshold: np.ndarray
+    yes: np.ndarray
+    no: np.ndarray
+    missing_yes: np.ndarray
+    value: np.ndarray  # (nodes, targets)
+    members: dict[int, list[float]]  # of each test of membership
+
+
+def post_transform(node: onnx.NodeProto) -> str:
+    """By the name of the operator that does the same; empty for none."""
+    found = next((onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == "post_transform"), 0)
+    name = found.decode() if isinstance(found, bytes) else _TRANSFORMS[found]
+    return {"NONE": "", "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}.get(name, name)
+
+
+def ensemble_scores(node: onnx.NodeProto, inputs: Inputs) -> list[Score]:
+    """Before its post_transform."""
+    keys = attributes(node)
+    labels = len(keys.get("classlabels_int64s") or keys.get("classlabels_strings") or ())
+    nodes = _of_opset_5(keys) if node.op_type == "TreeEnsemble" else _of_opset_3(keys, labels or keys["n_targets"])
+    aggregate = keys.get("aggregate_function", "SUM")
+    aggregate = aggregate if isinstance(aggregate, str) else _AGGREGATES[aggregate]
+    if aggregate not in ("SUM", "AVERAGE"):
+        raise Unsupported(f"it takes the {aggregate} of its trees")
+    nodes.value /= len(nodes.roots) if aggregate == "AVERAGE" else 1
+    base = np.asarray(keys.get("base_values", []), np.float64)
+    if not (labels == 2 and len(set(keys["class_ids"])) == 1):
+        return _scores(nodes, base if len(base) else np.zeros(nodes.value.shape[1]), inputs)
+    # One score stands for the second class, whichever class the leaves name.
+    nodes.value = nodes.value.sum(axis=1, keepdims=True)
+    (score,) = _scores(nodes, base[-1:] if len(base) else np.zeros(1), inputs)
+    is_share = not post_transform(node) and min(keys["class_weights"]) >= 0
+    return [-score + is_share, score]
+
+
+def _of_opset_3(keys: dict[str, Any], targets: int) -> Nodes:
+    """A node is named by its tree and its id there, and a tree's root comes first."""
+    tree = np.array(keys["nodes_treeids"], np.int64)
+    kind = "class" if "class_ids" in keys else "target"
+    names = (tree << 32) + keys["nodes_nodeids"]
+    order = np.argsort(names)
+
+    def find(in_tree: Any, ids: Any) -> np.ndarray:
+        places = np.searchsorted(names[order], (np.asarray(in_tree, np.int64) << 32) + ids)
+        return order[np.minimum(places, len(order) - 1)]
+
+    value = np.zeros((len(tree), targets))
+    np.add.at(
+        value, (find(keys[f"{kind}_treeids"], keys[f"{kind}_nodeids"]), keys[f"{kind}_ids"]), keys[f"{kind}_weights"]
+    )
+    return Nodes(
+        roots=np.sort(np.unique(tree, return_index=True)[1]),
+        mode=np.array([_MODES.index(mode) for mode in keys["nodes_modes"]]),
+        column=np.array(keys["nodes_featureids"]),
+        threshold=np.array(keys["nodes_values"], np.float64),
+        yes=find(tree, keys["nodes_truenodeids"]),
+        no=find(tree, keys["nodes_falsenodeids"]),
+        missing_yes=np.array(keys.get("nodes_missing_value_tracks_true") or np.zeros(len(tree)), np.bool_),
+        value=value,
+        members={},
+    )
+
+
+def _of_opset_5(keys: dict[str, Any]) -> Nodes:
+    """Its leaves are listed apart. Here they follow the other nodes."""
+    tests = len(keys["nodes_modes"])
+    leaves = len(keys["leaf_weights"])
+
+    def padded(values: Any, fill: Any = 0) -> np.ndarray:
+        return np.concatenate([values, np.full(leaves, fill)])
+
+    def children(side: str) -> np.ndarray:
+        return padded(np.add(keys[f"nodes_{side}nodeids"], tests * np.array(keys[f"nodes_{side}leafs"])))
+
+    value = np.zeros((tests + leaves, keys["n_targets"]))
+    value[tests + np.arange(leaves), keys["leaf_targetids"]] = keys["leaf_weights"]
+    listed = np.asarray(keys.get("membership_values", []), np.float64)
+    sets = (each[~np.isnan(each)].tolist() for each in np.split(listed, np.flatnonzero(np.isnan(listed))))
+    return Nodes(
+        roots=np.array(keys["tree_roots"]),
+        mode=padded(keys["nodes_modes"], LEAF),
+        column=padded(keys["nodes_featureids"]),
+        threshold=padded(keys["nodes_splits"], 0.0),
+        yes=children("true"),
+        no=children("false"),
+        missing_yes=padded(keys.get("nodes_missing_value_tracks_true") or np.zeros(tests)).astype(np.bool_),
+        value=value,
+        members=dict(zip(np.flatnonzero(keys["nodes_modes"] == MEMBER).tolist(), sets, strict=False)),
+    )
+
+
+def _scores(nodes: Nodes, bias: np.ndarray, inputs: Inputs) -> list[Score]:
+    width = len(inputs.owners)
+    sets = _as_thresholds(nodes, len(inputs.owners))
+    sources = [*range(width), *(column for column, _ in sets)]
+    members = [_tree(nodes, root) for root in nodes.roots]
+    if all(len(_targets(tree)) <= 1 for tree in members):
+        members = [_narrowed(tree) for tree in members]
+    forest = join_trees(members, bias, np.arange(len(sources)))
+    return trees(forest, inputs.then(partial(_with_memberships, sets), sources))
+
+
+def _as_thresholds(nodes: Nodes, width: int) -> list[tuple[int, tuple[float, ...]]]:
+    """Make every test `x <= threshold`. A test of equality gets a column of its own, which is 0 where it holds."""
+    sets: dict[tuple[int, tuple[float, ...]], int] = {}
+    of_sets = np.flatnonzero(np.isin(nodes.mode, (EQ, NEQ, MEMBER)))
+    merged = [_chain(nodes, node) for node in of_sets.tolist()]
+    for node, (members, no) in zip(of_sets, merged, strict=True):
+        column = sets.setdefault((int(nodes.column[node]), members), width + len(sets))
+        nodes.column[node] = column
+        nodes.threshold[node] = 0.5
+        nodes.no[node] = no
+    nodes.missing_yes |= nodes.mode == NEQ
+    strict = np.isin(nodes.mode, (LT, GTE))
+    turned = np.isin(nodes.mode, (GT, GTE, NEQ))
+    nodes.threshold[strict] = np.nextafter(nodes.threshold[strict], -np.inf)
+    nodes.yes, nodes.no = np.where(turned, nodes.no, nodes.yes), np.where(turned, nodes.yes, nodes.no)
+    nodes.missing_yes ^= turned
+    return list(sets)
+
+
+def _chain(nodes: Nodes, node: int) -> tuple[tuple[float, ...], int]:
+    """Converters write a set of categories as tests of equality that share their true branch."""
+    members = nodes.members.get(node, [nodes.threshold[node]])
+    last = node
+    while nodes.mode[node] == EQ == nodes.mode[following := nodes.no[last]] and len(members) <= len(nodes.mode):
+        same = all(each[following] == each[node] for each in (nodes.column, nodes.yes))
+        if not same or nodes.missing_yes[following] > nodes.missing_yes[node]:
+            break
+        members = [*members, nodes.threshold[following]]
+        last = following
+    return tuple(sorted(members)), int(nodes.no[last])
+
+
+def _tree(nodes: Nodes, root: int) -> Tree:
+    """Numbered level by level. A node that two branches share, as an oblivious tree's leaves may, is repeated."""
+    levels = [np.array([root])]
+    count = 1
+    while len(tests := levels[-1][nodes.mode[levels[-1]] != LEAF]):
+        levels.append(np.column_stack([nodes.yes[tests], nodes.no[tests]]).ravel())
+        count = count + len(levels[-1])
+        if count > 4 * len(nodes.mode):
+            raise Unsupported("the branches of its trees meet again")
+    own = np.concatenate(levels)
+    is_test = nodes.mode[own] != LEAF
+    left = np.where(is_test, 2 * np.cumsum(is_test) - 1, -1)
+    routing = nodes.column[own], nodes.threshold[own], nodes.missing_yes[own]
+    return Tree(left, np.where(is_test, left + 1, -1), *routing, np.ones(len(own)), nodes.value[own])
+
+
+def _targets(tree: Tree) -> np.ndarray:
+    return np.flatnonzero(tree.value.any(axis=0))
+
+
+def _narrowed(tree: Tree) -> Tree:
+    target = int(_targets(tree).max(initial=0))
+    return replace(tree, value=tree.value[:, target : target + 1], output=target)
+
+
+def _with_memberships(sets: list[tuple[int, tuple[float, ...]]], matrix: np.ndarray) -> np.ndarray:
+    matrix = matrix if matrix.dtype.kind == "f" else matrix.astype(np.float64)
+    outside = [np.where(np.isnan(matrix[:, i]), np.nan, ~np.isin(matrix[:, i], members)) for i, members in sets]
+    return np.column_stack([matrix, *outside]).astype(matrix.dtype) if sets else matrix

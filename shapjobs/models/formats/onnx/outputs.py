@@ -1,0 +1,117 @@
+"""Which tensor of a graph is its score, and which is the margin behind that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from shapjobs.errors import JobRefused, gist, listed
+from shapjobs.models.formats.onnx.ensembles import post_transform
+from shapjobs.models.formats.onnx.graph import ENSEMBLES, Graph, GraphInput, attributes
+from shapjobs.models.structure.functions import Link
+
+TRIAL_ROWS = 64
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
+_LINKS = {"Sigmoid": Link("sigmoid"), "Softmax": Link("softmax"), "Exp": Link("exp")}
+
+
+@dataclass(frozen=True)
+class Output:
+    tensor: str
+    classes: list[Any]  # where the graph names them
+    is_probability: bool
+    link: Link | None
+    margins: str  # what goes into the link
+    second_class: int | None  # of two columns that mirror each other, the one that rises with the second class
+
+    @classmethod
+    def of(cls, graph: Graph, tensor: str, widths: Sequence[int], is_named: bool) -> "Output":
+        node = graph.makers.get(tensor)
+        if node and node.op_type == "ZipMap":  # a dictionary for each row
+            tensor = node.input[0]
+            classes = _classes(node)
+        else:
+            classifiers = (each for each in graph.makers.values() if each.op_type.endswith("Classifier"))
+            last = next(classifiers, None)
+            classes = _classes(last) if last and _has_labels(graph) else []
+        last, margins = _last_step(graph, tensor)
+        link = None if last == "Softmax" and len(classes) == 2 else _LINKS.get(last)
+        if last in ("Sigmoid", "Softmax"):
+            return cls(tensor, classes, True, link, margins, 1)
+        if not (classes or (_has_labels(graph) and not is_named)):
+            return cls(tensor, classes, False, link, margins, None)
+        is_probability, second_class = _by_trial(graph, tensor, classes, widths)
+        return cls(tensor, classes, is_probability, link, margins, second_class)
+
+
+def _by_trial(graph: Graph, tensor: str, classes: list[Any], widths: Sequence[int]) -> tuple[bool, int | None]:
+    """A classifier's scores may be probabilities or margins, in either order, and nothing in its graph says which."""
+    label = [each.name for each in graph.outputs if not _is_score(each)][:1]
+    try:
+        scores, *labels = graph.answers([tensor, *label], _made_up_rows(graph.inputs, widths))
+    except Exception as error:  # onnxruntime has a type for each status
+        raise JobRefused(
+            f"the graph fails on trial rows, so it is unknown what its scores are: {gist(error)}. Export it without "
+            "its labels."
+        ) from None
+    scores = np.reshape(scores, (TRIAL_ROWS, -1))
+    sound = np.isfinite(scores).all(axis=1)
+    scores, totals = scores[sound], scores[sound].sum(axis=1)
+    if scores.shape[1] > 1 and np.allclose(totals, 1, atol=1e-3) and (np.abs(scores - 0.5) <= 0.501).all():
+        return True, 1
+    if scores.shape[1] != 2 or not any(np.allclose(totals, total, atol=1e-3) for total in (0, 1)):
+        return False, None
+    if not labels:
+        return False, 1
+    is_second = np.ravel(labels[0])[sound] == (classes[1] if len(classes) == 2 else 1)
+    agrees = np.sign(scores[:, 1] - scores[:, 0]) * np.where(is_second, 1, -1)
+    return False, int(agrees.sum() >= 0)
+
+
+def _made_up_rows(inputs: Sequence[GraphInput], widths: Sequence[int]) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(0)
+    feeds = {}
+    for given, width in zip(inputs, widths, strict=True):
+        shape = (TRIAL_ROWS, width)[: given.rank]
+        numbers = np.abs(random.normal(size=shape)) if given.dtype.kind == "f" else np.zeros(shape)
+        feeds[given.name] = np.full(shape, "", object) if given.dtype == object else numbers.astype(given.dtype)
+    return feeds
+
+
+def chosen_output(graph: Graph, name: str | None) -> str:
+    scores = [each.name for each in graph.outputs if _is_score(each)]
+    if name in scores or (name is None and len(scores) == 1):
+        return name or scores[0]
+    if not scores:
+        raise JobRefused("the graph gives only labels. Export it with its probabilities.")
+    raise JobRefused(f"model.graph_output must say which of the graph's outputs to explain: {listed(scores)}.")
+
+
+def _is_score(output: onnx.ValueInfoProto) -> bool:
+    return output.type.HasField("sequence_type") or output.type.tensor_type.elem_type in _FLOATS
+
+
+def _has_labels(graph: Graph) -> bool:
+    return not all(map(_is_score, graph.outputs))
+
+
+def _classes(node: onnx.NodeProto) -> list[Any]:
+    return next((list(each) for name, each in attributes(node).items() if name.startswith("classlabels") and each), [])
+
+
+def _last_step(graph: Graph, tensor: str) -> tuple[str, str]:
+    """The last one that changes a value, and what it takes."""
+    while node := graph.makers.get(tensor):
+        if node.op_type in ENSEMBLES:
+            return post_transform(node), tensor
+        by_one = (
+            node.op_type in ("Mul", "Div")
+            and (factor := graph.constant(node.input[1])) is not None
+            and (factor == 1).all()
+        )
+        if not (by_one or node.op_type in ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")):
+            return node.op_type, node.input[0] if node.input else tensor
+        tensor = node.input[0]
+    return "", tensor

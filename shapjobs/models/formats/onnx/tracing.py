@@ -1,0 +1,111 @@
+"""Follow a graph from its features to its tree ensembles, and from those to its output."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from shapjobs.models.formats.onnx.ensembles import ensemble_scores, post_transform
+from shapjobs.models.formats.onnx.graph import ENSEMBLES, Graph, attributes
+from shapjobs.models.structure.functions import Link
+from shapjobs.models.structure.inputs import Inputs, Unsupported
+from shapjobs.models.structure.scores import Score
+
+_SAME_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_EACH_BY_ITSELF = {"Identity", "Cast", "Scaler", "Imputer", "Binarizer", "LabelEncoder", "CategoryMapper", "Clip"}
+_EACH_BY_ITSELF |= {"Abs", "Exp", "Log", "Neg", "Sqrt", "IsNaN", "Add", "Sub", "Mul", "Div", "Pow", "Where"}
+_LINKS = {"": Link(), "Sigmoid": Link("sigmoid"), "Softmax": Link("softmax"), "Exp": Link("exp")}
+
+
+class Tracer:
+    def __init__(self, graph: Graph, feeds: Inputs, input_of: np.ndarray) -> None:
+        self._graph = graph
+        self._feeds = feeds
+        # For one row of each tensor: the feature that each value is made from.
+        self._owners = {
+            each.name: np.flatnonzero(input_of == number).reshape((1, -1) if each.rank == 2 else (1,))
+            for number, each in enumerate(graph.inputs)
+        }
+
+    def scores(self, tensor: str, untransformed: bool = False) -> list[Score]:
+        """One for each of its columns."""
+        node = self._graph.makers.get(tensor)
+        if node is None:
+            raise Unsupported("its graph has no tree ensemble there")
+        if node.op_type in ENSEMBLES:
+            return _linked("" if untransformed else post_transform(node), self._ensemble(node))
+        if node.op_type in _SAME_VALUES or (node.op_type == "Cast" and _casts_to_float(node)):
+            return self.scores(node.input[0])
+        if node.op_type in _LINKS:
+            return _linked(node.op_type, self.scores(node.input[0]))
+        if node.op_type in ("Add", "Sum"):
+            return list(map(_total, zip(*np.broadcast_arrays(*map(self._operand, node.input)), strict=True)))
+        if node.op_type in ("Mul", "Div") and (factors := self._graph.constant(node.input[1])) is not None:
+            factors = factors.ravel().astype(float) ** (1 if node.op_type == "Mul" else -1)
+            return [score * factor for score, factor in np.broadcast(self._operand(node.input[0]), factors)]
+        raise Unsupported(f"its graph has a {node.op_type}, which is not read")
+
+    def _operand(self, tensor: str) -> np.ndarray:
+        constant = self._graph.constant(tensor)
+        return np.array(self.scores(tensor) if constant is None else [Score({}, float(x)) for x in constant.ravel()])
+
+    def _ensemble(self, node: onnx.NodeProto) -> list[Score]:
+        tensor = node.input[0]
+        owners = self._owners_of(tensor).ravel()
+        run = self._graph.runner(tensor)
+        return ensemble_scores(node, self._feeds.then(partial(_as_rows, run), owners))
+
+    def _owners_of(self, tensor: str) -> np.ndarray:
+        if tensor not in self._owners:
+            node = self._graph.makers[tensor]
+            try:
+                self._owners[tensor] = self._traced(node)
+            except (ValueError, IndexError, TypeError, KeyError):
+                raise Unsupported(f"its graph has a {node.op_type} that is not read") from None
+            if self._owners[tensor].shape[:1] != (1,):
+                raise Unsupported(f"its graph has a {node.op_type} that mixes rows")
+        return self._owners[tensor]
+
+    def _traced(self, node: onnx.NodeProto) -> np.ndarray:
+        constants = [self._graph.constant(name) for name in node.input if name]
+        given = [self._owners_of(name) for name in node.input if name and self._graph.constant(name) is None]
+        kind = node.op_type
+        keys = attributes(node)
+        first = given[0]
+        if kind == "Concat" and len(given) == len(constants):
+            return np.concatenate(given, keys["axis"])
+        if kind in _EACH_BY_ITSELF and all(np.array_equal(each, first) for each in given):
+            shapes = (each.shape for each in constants if each is not None)
+            return np.broadcast_to(first, np.broadcast_shapes(first.shape, *shapes))
+        if kind == "OneHotEncoder":
+            return np.repeat(first[..., None], len(keys.get("cats_strings") or keys["cats_int64s"]), axis=-1)
+        if kind == "Flatten" and keys.get("axis", 1) == 1:
+            return first.reshape(1, -1)
+        if len(constants) == 2 and (argument := constants[1]) is not None:
+            if kind == "Reshape":
+                return first.reshape([size or first.shape[axis] for axis, size in enumerate(argument)])
+            if kind == "ArrayFeatureExtractor":
+                return first.take(argument.ravel(), -1)
+            if kind == "Gather" and keys.get("axis", 0) != 0:
+                return first.take(argument, keys["axis"])
+        raise Unsupported(f"a {kind} in its graph mixes features before the trees")
+
+
+def _linked(kind: str, scores: list[Score]) -> list[Score]:
+    if kind not in _LINKS:
+        raise Unsupported(f"its trees end in {kind}, which is not read")
+    return _LINKS[kind].of(scores)
+
+
+def _total(scores: Sequence[Score]) -> Score:
+    return sum(scores[1:], scores[0])
+
+
+def _casts_to_float(node: onnx.NodeProto) -> bool:
+    return attributes(node)["to"] in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+
+
+def _as_rows(run: Callable[[Any], np.ndarray], feeds: dict[str, np.ndarray]) -> np.ndarray:
+    return np.reshape(run(feeds), (len(next(iter(feeds.values()))), -1))

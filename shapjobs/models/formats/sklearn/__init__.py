@@ -1,0 +1,157 @@
+"""Any scikit-learn estimator or pipeline, from joblib, pickle or skops."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sklearn
+from sklearn.base import is_classifier, is_outlier_detector
+
+from shapjobs.common.columns import PANDAS_TYPE as PANDAS_TYPE
+from shapjobs.common.columns import is_number as is_number
+from shapjobs.config.model import ModelSettings
+from shapjobs.errors import JobRefused, gist
+from shapjobs.models.encoding.codecs import ColumnCodec as ColumnCodec
+from shapjobs.models.encoding.dtypes import PandasDtype as PandasDtype
+from shapjobs.models.encoding.frames import FrameEncoder as FrameEncoder
+from shapjobs.models.encoding.frames import as_frame
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.files import Examples, ModelFile, feature_names
+from shapjobs.models.formats.frames import FramePredictor
+from shapjobs.models.formats.sklearn import families  # noqa: F401  Importing them registers them.
+from shapjobs.models.formats.sklearn.columns import dropped_columns, fitted_names, needed_features, stored_names
+from shapjobs.models.formats.sklearn.encoder import SklearnEncoder
+from shapjobs.models.formats.sklearn.family import UNEXPECTED, family_after
+from shapjobs.models.formats.sklearn.pickles import unpickle
+from shapjobs.models.formats.sklearn.seen import dtypes_in_training as dtypes_in_training
+from shapjobs.models.formats.sklearn.wrappers import children, class_name, sequentially, taken_apart
+from shapjobs.models.isolation.imports import Imports
+from shapjobs.models.load import wrap
+from shapjobs.models.model import Model, class_names, output_names
+from shapjobs.models.structure.inputs import Inputs, Unsupported
+from shapjobs.models.structure.scores import Score
+
+warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")  # it invents names in fit
+
+
+def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
+    estimator, imports = unpickle(file, spec)
+    return wrap(estimator, spec, examples, imports if spec.files or imports.helpers.sources else None)
+
+
+def adopt(estimator: Any, spec: ModelSettings, examples: Examples, imports: Imports | None = None) -> Model:
+    if spec.iterations or spec.missing is not None:
+        raise JobRefused("model.iterations and model.missing are not for scikit-learn estimators. Remove them.")
+    predictor = SklearnPredictor(estimator, spec, examples, imports)
+    features = predictor.features
+    if predictor.fitted_on and list(features) != stored_names(estimator):  # a worker has no data to go by
+        spec = spec.model_copy(update={"features": list(features)})
+    encoder = SklearnEncoder(
+        spec=spec,
+        features=features,
+        takes_missing=_takes_missing(estimator),
+        estimator=estimator,
+        fitted_on=predictor.fitted_on or features,
+    )
+    final, classes = predictor.final, predictor.classes
+    has_probability = hasattr(final, "predict_proba")
+    return Model(
+        spec=spec,
+        library="sklearn",
+        encoder=encoder,
+        predictor=predictor,
+        outputs=output_names(classes if len(classes) > 2 and spec.output != "raw" else []),
+        classes=class_names(classes),
+        link=predictor.family.link,
+        raw_scale=predictor.family.raw_scale,
+        has_probability=has_probability,
+        has_response=has_probability or not (classes or is_outlier_detector(final)),
+        holds_gil=True,
+    )
+
+
+class SklearnPredictor(FramePredictor):
+    def __init__(self, estimator: Any, spec: ModelSettings, examples: Examples, imports: Imports | None) -> None:
+        self.imports = imports
+        self._outermost = estimator
+        self._steps, self.final = taken_apart(estimator)
+        self.classes = list(getattr(self.final, "classes_", [])) if is_classifier(self.final) else []
+        first = self._steps[0] if self._steps else self.final
+        count = getattr(estimator, "n_features_in_", getattr(first, "n_features_in_", None))
+        self.fitted_on = fitted_names(estimator, spec.features or examples.names)
+        self._nameless = not self.fitted_on and count is not None
+        needed = needed_features(estimator, self.fitted_on, spec, examples)
+        self.features = tuple(needed or feature_names(spec, self.fitted_on, count))
+        source = Inputs.of_features(
+            lambda rows: self._as_fitted(as_frame(self.features, rows), rows), len(self.features)
+        )
+        self.family = family_after(self._steps, self.final, self._with_dropped(source) if needed else source)
+        if spec.offset_column and spec.output != "raw":  # to a pipeline's raw output it is simply added
+            self.family.expect_offsets()
+
+    def _with_dropped(self, source: Inputs) -> Inputs:
+        """Its steps know their columns by their places in training, where the dropped ones were among them."""
+        if set(self.fitted_on) - set(self.features) - dropped_columns(self._outermost, self.fitted_on):
+            return source.untraced("model.features leaves out columns that its steps are not known to drop")
+        place = {name: number for number, name in enumerate(self.features)}
+        return source.then(lambda frame: frame, [place.get(name, 0) for name in self.fitted_on], linear=True)
+
+    def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
+        method = self._method(linked)
+        inputs = self._as_fitted(frame, rows)
+        with sequentially():
+            if rows.given is None:
+                scores = self.family.ask(method, self._transformed(inputs))
+            else:
+                scores = self.family.ask_outermost(method, self._outermost, inputs, partial(self._transformed, inputs))
+        if isinstance(scores, list):
+            raise JobRefused("it has several sets of classes. Pick the outputs in a function, with format: python.")
+        if self.family.method_name(method) == "predict_proba":
+            _check_probabilities(self.final, np.asarray(scores))
+        return scores[:, 1] if len(self.classes) == 2 and np.shape(scores)[1:] == (2,) else scores
+
+    def _transformed(self, inputs: Any) -> Any:
+        for step in self._steps:
+            inputs = step.transform(inputs)
+        return inputs
+
+    def describe(self, linked: bool) -> list[Score]:
+        try:
+            scores = getattr(self.family, self._method(linked))()
+        except UNEXPECTED as error:
+            raise Unsupported(f"its {self.family.name} is not laid out as shapjobs expects ({gist(error)})") from None
+        return scores[1:] if len(self.classes) == len(scores) == 2 else scores
+
+    def name_outputs(self, count: int) -> tuple[str, ...]:
+        return output_names(self.classes if len(self.classes) == count else range(count))
+
+    def _method(self, linked: bool) -> str:
+        if not linked:
+            return "raw"
+        return "predict_proba" if hasattr(self.final, "predict_proba") else "predict"
+
+    def _as_fitted(self, frame: pd.DataFrame, rows: Rows) -> Any:
+        if rows.repack:
+            return rows.repack(frame)
+        return frame.to_numpy() if self._nameless else frame
+
+
+def _takes_missing(outermost: Any) -> bool:
+    """Only a plain estimator says. Any other is tried, though finding such rows by trial is slow."""
+    steps, estimator = taken_apart(outermost)
+    if steps or not class_name(estimator).startswith("sklearn.") or any(True for _ in children(estimator)):
+        return True
+    if hasattr(sklearn.utils, "get_tags"):  # since scikit-learn 1.6
+        return sklearn.utils.get_tags(estimator).input_tags.allow_nan
+    return estimator._get_tags()["allow_nan"]
+
+
+def _check_probabilities(estimator: Any, probabilities: np.ndarray) -> None:
+    """A pickle that the user has loaded no longer says which version it came from."""
+    if class_name(estimator).startswith("sklearn.") and (probabilities > 1.001).any():
+        raise JobRefused(
+            f"the model gives the probability {np.nanmax(probabilities):g}. Trees from before scikit-learn 1.4 do that "
+            f"in a later one, and this is {sklearn.__version__}. Install the version that trained it, or retrain."
+        )

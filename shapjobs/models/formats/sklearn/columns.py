@@ -1,0 +1,65 @@
+"""Which columns an estimator was fitted on, and which of them it needs in order to score."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from shapjobs.config.model import ModelSettings
+from shapjobs.models.files import Examples, with_spaces
+from shapjobs.models.formats import booster_library
+from shapjobs.models.formats.sklearn.wrappers import class_name, parts_of, taken_apart
+
+_HAVE_MEMBERS = (
+    *("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),
+    *("OneVsRestClassifier", "MultiOutputRegressor"),
+)
+
+
+def stored_names(estimator: Any) -> list[str]:
+    steps, final = taken_apart(estimator)
+    first = steps[0] if steps else final
+    return list(map(str, getattr(estimator, "feature_names_in_", getattr(first, "feature_names_in_", []))))
+
+
+def fitted_names(estimator: Any, known: Collection[str]) -> list[str]:
+    """Many wrappers copy their names from the model inside. LightGBM respells its own, or invents them."""
+    stored = stored_names(estimator)
+    if set(stored) <= set(known) or not any(booster_library(part) == "lightgbm" for part in parts_of(estimator)):
+        return stored
+    return [] if stored == [f"Column_{i}" for i in range(len(stored))] else with_spaces(stored, known)
+
+
+def needed_features(estimator: Any, fitted: Sequence[str], spec: ModelSettings, examples: Examples) -> list[str] | None:
+    """None unless they are fewer than it was fitted on. A dropped column that the data has stays a player."""
+    if spec.features:
+        left_out = set(fitted) - set(spec.features) if set(spec.features) < set(fitted) else set()
+    else:
+        left_out = examples.absent(dropped_columns(estimator, fitted))
+    return [name for name in fitted if name not in left_out] if left_out else None
+
+
+def dropped_columns(estimator: Any, fitted: Sequence[str]) -> set[str]:
+    """Those that provably reach no step."""
+    steps, final = taken_apart(estimator)
+    first = steps[0] if steps else final
+    name = class_name(first).removeprefix("sklearn.")
+    if name == "Pipeline":
+        return dropped_columns(first, fitted)
+    if name == "ColumnTransformer" and len(getattr(first, "feature_names_in_", ())) == len(fitted):
+        acting = (key for key, inner, _ in first.transformers_ if inner != "drop")
+        read = {int(place) for key in acting for place in first._transformer_to_input_indices[key]}
+        return {column for place, column in enumerate(fitted) if place not in read}
+    members = _members(first, name)
+    return set.intersection(*(dropped_columns(member, fitted) for member in members)) if members else set()
+
+
+def _members(part: Any, name: str) -> list[Any]:
+    """The fitted estimators that get the input of this one. Empty if it may read that itself."""
+    if name == "FeatureUnion":
+        return [inner for _, inner in part.transformer_list if inner != "drop"]
+    if name == "CalibratedClassifierCV":
+        return [fold.estimator for fold in getattr(part, "calibrated_classifiers_", ())]
+    if name == "TransformedTargetRegressor":
+        return [part.regressor_] if hasattr(part, "regressor_") else []
+    if name in _HAVE_MEMBERS and not getattr(part, "passthrough", False):
+        return list(getattr(part, "estimators_", ()))
+    return []

@@ -1,0 +1,112 @@
+"""The scikit-learn estimators of XGBoost, LightGBM and CatBoost."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from shapjobs.config.model import ModelSettings
+from shapjobs.errors import JobRefused, ModelRaised, gist, misread
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.files import Examples, NamelessModel
+from shapjobs.models.formats import booster_library, library
+from shapjobs.models.formats.sklearn.family import UNEXPECTED, Linked, input_count, reads
+from shapjobs.models.model import Model
+from shapjobs.models.structure.functions import Link
+from shapjobs.models.structure.inputs import Inputs, Unsupported, dense
+from shapjobs.models.structure.scores import Score
+
+
+@reads("xgboost")
+@reads("lightgbm")
+@reads("catboost")
+class Wrapped(Linked):
+    raw_scale = "raw"
+
+    def __init__(self, estimator: Any, inputs: Inputs) -> None:
+        super().__init__(estimator, inputs)
+        self._kind = str(booster_library(estimator))
+        self._spec = ModelSettings()
+        self._model: Any = None
+        try:
+            self._model = self._adopted()
+            self.link = self._model.link
+        except (JobRefused, *UNEXPECTED) as error:
+            self._obstacle = f"its {self.name} cannot be read as trees ({gist(error)})"
+
+    def _adopted(self) -> Model:
+        try:
+            return library(self._kind).adopt(self.estimator, self._spec, Examples())
+        except NamelessModel:
+            numbers = list(map(str, range(input_count(self.estimator) or 0)))
+            numbered = self._spec.model_copy(update={"features": numbers})
+            return library(self._kind).adopt(self.estimator, numbered, Examples())
+
+    def expect_offsets(self) -> None:
+        """In XGBoost an offset takes the place of the base score."""
+        if self._kind == "xgboost" and self.link:
+            self._spec = ModelSettings(offset_column="offset")
+            self._model = self._adopted()
+
+    def margins(self) -> list[Score]:
+        if self.link is None:
+            raise Unsupported(self._obstacle)
+        columns = range(len(self._model.features))
+        return self._model.predictor.margins(self.inputs.then(partial(_rows, self._model), columns, linear=True))
+
+    def raw(self) -> list[Score]:
+        return self.margins()
+
+    def method_name(self, method: str) -> str:
+        return method
+
+    def ask(self, method: str, table: Any) -> Any:
+        options = {}
+        if self._spec.offset_column:
+            options["base_margin"] = np.zeros((table.shape[0], len(self._model.outputs)))
+        if method == "raw":
+            return library(self._kind).wrapper_raw(self.estimator, table, self._model, **options)
+        return getattr(self.estimator, method)(table, **options)
+
+    def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
+        """No pipeline or search has a method for a booster's margin. So the margin must lead to its own answer."""
+        if method != "raw" and not self._spec.offset_column:
+            return getattr(outermost, method)(given)
+        table = transformed()
+        margins = library(self._kind).wrapper_raw(self.estimator, table, self._model)
+        own = (outermost.predict_proba if hasattr(self.estimator, "predict_proba") else outermost.predict)(given)
+        if self.link:
+            _check_margins(np.reshape(margins, (len(own), -1)), np.reshape(own, (len(own), -1)), self.link)
+        return self.ask(method, table) if self._spec.offset_column else margins
+
+
+def _check_margins(margins: np.ndarray, own: np.ndarray, link: Link) -> None:
+    """For some objectives, the estimator answers with the margin itself or with its sign."""
+    wanted = own[:, 1] if own.shape[1] > margins.shape[1] else own[:, 0]
+    with np.errstate(over="ignore"):
+        forms = [form[:, 0] for form in (link.on_numbers(margins.astype(float)), margins, margins > 0)]
+    wrong = [~np.isclose(form, wanted, rtol=1e-4, atol=1e-6 * np.abs(wanted).max(), equal_nan=True) for form in forms]
+    if all(each.any() for each in wrong):
+        raise misread(forms[0][wrong[0]][0], wanted[wrong[0]][0])
+
+
+def _rows(model: Model, table: Any) -> Rows:
+    encoder = model.encoder
+    if sparse.issparse(table) and encoder.absent_is_missing:
+        stored = table.tocoo()
+        table = np.full(table.shape, np.nan, np.float32)
+        table[stored.row, stored.col] = stored.data
+    if not encoder.levels and not (encoder.categorical and model.library == "catboost"):
+        if encoder.categorical and isinstance(table, pd.DataFrame):  # an older XGBoost goes by the frame's own codes
+            table = table.apply(lambda c: c.cat.codes.where(c.notna()) if c.dtype == "category" else c)
+        values = dense(table, encoder.dtype)
+        return Rows(values if model.spec.missing is None else np.where(values == model.spec.missing, np.nan, values))
+    frame = pd.DataFrame(table).infer_objects().set_axis(list(model.features), axis=1)
+    rows = encoder.encode(pa.Table.from_pandas(frame, preserve_index=False, nthreads=1))
+    if rows.problems:
+        raise ModelRaised(next(iter(rows.problems.values())))
+    return rows

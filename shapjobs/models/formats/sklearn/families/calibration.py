@@ -1,0 +1,52 @@
+"""A classifier for each fold, each followed by its own map to probabilities."""
+
+from typing import Any
+
+import numpy as np
+
+from shapjobs.models.formats.sklearn.family import Family, family_of, reads
+from shapjobs.models.structure.functions import (
+    apply,
+    both_classes,
+    normalised,
+    polyline,
+    sigmoid,
+    softmax,
+    without_dust,
+)
+from shapjobs.models.structure.inputs import Unsupported
+from shapjobs.models.structure.scores import Score, mean
+
+
+@reads("sklearn", "CalibratedClassifierCV")
+class Calibrated(Family):
+    def predict_proba(self) -> list[Score]:
+        return mean(list(map(self._fold, self.estimator.calibrated_classifiers_)))
+
+    def _fold(self, fold: Any) -> list[Score]:
+        member = family_of(fold.estimator, self.inputs)
+        decides = hasattr(fold.estimator, "decision_function")
+        scores = member.decision_function() if decides else member.predict_proba()
+        if fold.method == "temperature":
+            return _tempered(scores, decides, float(fold.calibrators[0].beta_))
+        if fold.method not in ("sigmoid", "isotonic"):
+            raise Unsupported(f"the calibration {fold.method} is not read")
+        if len(fold.classes) == 2:
+            return both_classes(_mapped(scores[-1], fold.calibrators[0]))
+        own = dict(zip(fold.estimator.classes_.tolist(), map(_mapped, scores, fold.calibrators), strict=False))
+        shares = [own.get(label, Score()) for label in np.asarray(fold.classes).tolist()]
+        return normalised(shares, otherwise=1 / len(shares))
+
+
+def _mapped(score: Score, calibrator: Any) -> Score:
+    if hasattr(calibrator, "X_thresholds_"):
+        return polyline(score, calibrator.X_thresholds_, calibrator.y_thresholds_)
+    return sigmoid(-(score * float(calibrator.a_) + float(calibrator.b_)))
+
+
+def _tempered(scores: list[Score], decides: bool, sharpness: float) -> list[Score]:
+    if not decides:
+        scores = [apply(lambda share: np.log(np.maximum(share, 0) + 1e-12), without_dust(score)) for score in scores]
+    elif len(scores) == 1:
+        scores = [-scores[0], scores[0]]
+    return softmax([score * sharpness for score in scores])

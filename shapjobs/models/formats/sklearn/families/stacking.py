@@ -1,0 +1,71 @@
+"""A final model of the scores of others."""
+
+from typing import Any
+
+import numpy as np
+
+from shapjobs.models.formats.sklearn.families.linear import Linear
+from shapjobs.models.formats.sklearn.family import Family, family_after, family_of, reads
+from shapjobs.models.formats.sklearn.owners import is_linear
+from shapjobs.models.formats.sklearn.wrappers import taken_apart
+from shapjobs.models.structure.functions import call, votes_in
+from shapjobs.models.structure.inputs import Unsupported
+from shapjobs.models.structure.scores import Score, terms, total
+
+
+@reads("sklearn", "StackingClassifier", "StackingRegressor")
+class Stacking(Family):
+    def predict(self) -> list[Score]:
+        return self._final("predict")
+
+    def decision_function(self) -> list[Score]:
+        return self._final("decision_function")
+
+    def predict_proba(self) -> list[Score]:
+        return self._final("predict_proba")
+
+    def _final(self, method: str) -> list[Score]:
+        model = self.estimator
+        members = zip(model.estimators_, model.stack_method_, strict=True)
+        columns = [(own, score) for member, own in members for score in _columns(family_of(member, self.inputs), own)]
+        scores = [score for _, score in columns]
+        (steps, last) = taken_apart(model.final_estimator_)
+        final = family_after([], last, self.inputs)
+        # Inputs that are passed through may have missing values, and then an imputer is not linear.
+        if isinstance(final, Linear) and all(is_linear(step, missing=model.passthrough) for step in steps):
+            return getattr(_LinearOfScores(final, steps, scores, model.passthrough), method)()
+        if model.passthrough:
+            raise Unsupported(f"the final {final.name} of its {self.name} reads the features too")
+        votes = any(own == "predict_proba" and votes_in(score) for own, score in columns)
+        if votes and type(final) is not Family:  # rounding would decide the side of a threshold that a share is on
+            raise Unsupported(f"the final {final.name} of its {self.name} splits on a forest's shares of votes")
+        answer = getattr(model.final_estimator_, method)
+        return call(answer, scores, np.size(answer(np.full((1, len(scores)), 0.5))))
+
+
+def _columns(member: Family, method: str) -> list[Score]:
+    scores = getattr(member, method)()
+    return scores[1:] if method == "predict_proba" and len(scores) == 2 else scores
+
+
+class _LinearOfScores(Linear):
+    """Its first columns are scores, and any others are the stack's own inputs."""
+
+    def __init__(self, final: Linear, steps: list[Any], scores: list[Score], passthrough: bool) -> None:
+        super().__init__(final.estimator, final.inputs)
+        self._steps = steps
+        self._scores = scores
+        self._passthrough = passthrough
+
+    def weighted(self, weights: np.ndarray, bias: np.ndarray) -> list[Score]:
+        count = len(self._scores)
+        if self._steps:  # linear steps are known by what they make of zeros and of each unit row
+            width = count + len(self.inputs.owners) * self._passthrough
+            table = np.r_[np.zeros((1, width)), np.eye(width)]
+            for step in self._steps:
+                table = np.asarray(step.transform(table))
+            weights, bias = (table[1:] - table[0]) @ weights, bias + table[0] @ weights
+        sums = [total(score * w for score, w in zip(self._scores, own, strict=True)) for own in weights[:count].T]
+        if self._passthrough:
+            return [own + rest for own, rest in zip(sums, terms(weights[count:], bias, self.inputs), strict=True)]
+        return [own + constant for own, constant in zip(sums, np.broadcast_to(bias, len(sums)), strict=True)]

@@ -1,0 +1,158 @@
+"""A family describes what an estimator's methods return. Each file in `families` holds one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from shapjobs.errors import JobRefused, gist
+from shapjobs.models.formats.sklearn.owners import is_linear, owners_after
+from shapjobs.models.formats.sklearn.wrappers import class_name, sequentially, taken_apart
+from shapjobs.models.structure.functions import Link, apply, both_classes
+from shapjobs.models.structure.inputs import Inputs, Unsupported
+from shapjobs.models.structure.scores import Score, Step, outputs_of
+
+# Families read attributes that a library may rename or reshape. Such a model can still be asked for predictions.
+UNEXPECTED = (AttributeError, LookupError, TypeError, ValueError)
+
+
+class Family:
+    """As it stands, the family of an estimator about which nothing is known.
+
+    Methods that have scikit-learn's names describe the estimator's own, with a score for each column of the answer.
+    """
+
+    link: Link | None = None  # where the response is a link of one margin; for a sigmoid, of `raw`
+
+    def __init__(self, estimator: Any, inputs: Inputs) -> None:
+        self.estimator = estimator
+        self.inputs = inputs
+        self.name = type(estimator).__name__
+
+    def predict(self) -> list[Score]:
+        raise self.unknown()
+
+    def decision_function(self) -> list[Score]:
+        raise self.unknown()
+
+    def predict_proba(self) -> list[Score]:
+        raise self.unknown()
+
+    def votes(self) -> list[Score]:
+        """For each class, 1 where a classifier predicts it and 0 elsewhere."""
+        if not hasattr(self.estimator, "decision_function"):
+            raise Unsupported(f"the labels that {self.name} predicts are not read")
+        scores = self.decision_function()
+        if len(scores) == 1:
+            return both_classes(apply(lambda margin: (margin > 0).astype(margin.dtype), scores[0]))
+        return outputs_of(Step(_winner, tuple(scores)), len(scores))
+
+    def raw(self) -> list[Score]:
+        return getattr(self, self._raw_method)()
+
+    def ask(self, method: str, table: Any) -> Any:
+        """The estimator's own answer, which the method of the same name describes."""
+        return getattr(self.estimator, self.method_name(method))(table)
+
+    def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
+        """The same answer from the user's whole model, which takes `given` and passes `transformed()` on."""
+        return getattr(outermost, self.method_name(method))(given)
+
+    def method_name(self, method: str) -> str:
+        return self._raw_method if method == "raw" else method
+
+    def expect_offsets(self) -> None:
+        """From now on, ask and describe the estimator as it answers for an offset of 0."""
+
+    @property
+    def raw_scale(self) -> str:
+        return "probability" if self._raw_method == "predict_proba" else "raw"
+
+    @property
+    def _raw_method(self) -> str:
+        return next(name for name in ("decision_function", "predict_proba", "predict") if hasattr(self.estimator, name))
+
+    def unknown(self) -> Unsupported:
+        return Unsupported(f"{self.name} is not made of trees or of terms in one column")
+
+
+class Linked(Family):
+    """A family whose estimators pass their margins through a link."""
+
+    link: Link
+
+    def margins(self) -> list[Score]:
+        raise self.unknown()
+
+    def predict(self) -> list[Score]:
+        if len(getattr(self.estimator, "classes_", ())):
+            raise Unsupported(f"the labels that {self.name} predicts are not read")
+        return self.link.of(self.margins())
+
+    def decision_function(self) -> list[Score]:
+        return self.margins()
+
+    def predict_proba(self) -> list[Score]:
+        scores = self.link.of(self.margins())
+        return both_classes(scores[0]) if len(scores) == 1 else scores
+
+
+Kind = TypeVar("Kind", bound=type[Family])
+
+_FAMILIES: dict[str, type[Family]] = {}
+
+
+def reads(package: str, *classes: str) -> Callable[[Kind], Kind]:
+    """Register a family for these classes of a package, which need not be installed."""
+
+    def register(family: Kind) -> Kind:
+        _FAMILIES.update({f"{package}.{name}": family for name in classes or ("*",)})
+        return family
+
+    return register
+
+
+def family_of(estimator: Any, inputs: Inputs) -> Family:
+    """Of the estimator at the end of any pipelines and wrappers."""
+    return family_after(*taken_apart(estimator), inputs)
+
+
+def family_after(steps: Sequence[Any], final: Any, inputs: Inputs) -> Family:
+    name = class_name(final)
+    family = _FAMILIES.get(name) or _FAMILIES.get(name.partition(".")[0] + ".*", Family)
+    if family is not Family and name.startswith("sklearn."):
+        try:
+            check_is_fitted(final)
+        except ValueError as error:
+            raise JobRefused(gist(error)) from None
+    return family(final, _through(steps, inputs, input_count(final)) if steps and family is not Family else inputs)
+
+
+def input_count(estimator: Any) -> int | None:
+    return getattr(estimator, "n_features_in_", None) or len(getattr(estimator, "feature_names_", ())) or None
+
+
+def _through(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
+    def transformed(table: Any) -> Any:
+        with sequentially():
+            for step in steps:
+                table = step.transform(table)
+        return table
+
+    if inputs.unsupported:
+        return inputs
+    try:
+        # Columns of one feature count as one, so that a step may mix them.
+        _, first, source = np.unique(inputs.owners, return_index=True, return_inverse=True)
+        sources = owners_after(steps, first[source].tolist(), count)
+    except Unsupported as unsupported:
+        return inputs.untraced(str(unsupported))
+    except UNEXPECTED as error:
+        return inputs.untraced(f"its pipeline's columns cannot be traced to their sources ({gist(error)})")
+    return inputs.then(transformed, sources, all(map(is_linear, steps)))
+
+
+def _winner(*margins: np.ndarray) -> list[np.ndarray]:
+    best = np.argmax(margins, axis=0)
+    return [(best == number).astype(margins[0].dtype) for number in range(len(margins))]

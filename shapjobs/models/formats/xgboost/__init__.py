@@ -1,0 +1,256 @@
+"""XGBoost boosters, from JSON or UBJ."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.sentinels import sentinel_in
+from shapjobs.config.model import ModelSettings
+from shapjobs.models.encoding.numbers import NumberEncoder
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.files import Examples, ModelFile, feature_names
+from shapjobs.models.formats.booster import Booster, try_loading, without_byte_order_mark
+from shapjobs.models.formats.xgboost import saved
+from shapjobs.models.formats.xgboost.engines import ByTreelite, ByXGBoost, Engine, installed_version
+from shapjobs.models.formats.xgboost.names import text_levels
+from shapjobs.models.model import Model, class_names, output_names
+from shapjobs.models.structure.forest import Forest, Tree, join_trees
+from shapjobs.models.structure.functions import Link
+from shapjobs.models.structure.inputs import Inputs
+from shapjobs.models.structure.scores import Score, terms
+
+SEARCHED_ROWS = 10_000  # for a sentinel
+_LOGISTIC = ("binary:logistic", "reg:logistic")
+_LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+
+
+def _reads_natively(content: bytes) -> bool:
+    """An XGBoost from before 3.1 loads a later file without complaint, but loses its base score and categories."""
+    installed = installed_version()
+    return installed is not None and (installed >= saved.STORES_CATEGORIES or not _stores_categories(content))
+
+
+def _stores_categories(content: bytes) -> bool:
+    return tuple(saved.parse(content)["version"]) >= saved.STORES_CATEGORIES
+
+
+def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
+    content = without_byte_order_mark(file.content)
+    if _reads_natively(content):
+        import xgboost
+
+        try_loading("xgboost", content, file.frozen)
+        booster = xgboost.Booster(model_file=bytearray(content))
+        model = _model(json.loads(booster.save_raw("json")), spec, examples, booster)
+    else:
+        model = _model(saved.parse(content), spec, examples)
+    unnamed = [
+        name
+        for name in model.features
+        if name in model.encoder.categorical and name not in (*model.encoder.levels, *spec.categories)
+    ]
+    if unnamed and examples.names and not _stores_categories(content):
+        raise saved.ask_for_levels(unnamed)
+    return model
+
+
+def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
+    """A booster or scikit-learn wrapper in memory."""
+    wrapper = model if hasattr(model, "get_booster") else None
+    booster = (model.get_booster() if wrapper else model).copy()
+    if wrapper and spec.missing is None:
+        spec = spec.model_copy(update={"missing": np.nan if model.missing is None else float(model.missing)})
+    trained_here = not booster.attr("scikit_learn") and json.loads(booster.save_config())["learner"]["metrics"]
+    to_best = True if wrapper else False if trained_here else None
+    return _model(json.loads(booster.save_raw("json")), spec, examples, booster, wrapper, to_best)
+
+
+def wrapper_raw(wrapper: Any, inputs: Any, model: Model | None, base_margin: np.ndarray | None = None) -> np.ndarray:
+    return wrapper.predict(inputs, output_margin=True, base_margin=base_margin)
+
+
+def categories_without_levels(model: Any) -> list[str]:
+    booster = model.get_booster() if hasattr(model, "get_booster") else model
+    names = booster.feature_names or [f"f{i}" for i in range(booster.num_features())]
+    return saved.without_levels(json.loads(booster.save_raw("json"))["learner"], names)
+
+
+def _model(
+    file: saved.Json,
+    spec: ModelSettings,
+    examples: Examples,
+    booster: Any = None,
+    wrapper: Any = None,
+    to_best: bool | None = None,
+) -> Model:
+    spec = saved.with_saved_missing(spec, file["learner"])
+    predictor = XGBoostPredictor(file, spec, booster, wrapper, to_best)
+    encoder = _encoder(file["learner"], predictor.spec, predictor.features, examples)
+    recovered = {name: levels.to_pylist() for name, levels in encoder.levels.items() if _non_ascii(levels)}
+    settled = {"iterations": predictor.rounds or None, "categories": spec.categories | recovered}
+    return Model(
+        spec=predictor.spec.model_copy(update=settled),
+        library=predictor.engine.library,
+        encoder=encoder,
+        predictor=predictor,
+        outputs=output_names(range(predictor.outputs)),
+        classes=class_names(range(predictor.outputs)),
+        link=predictor.link,
+        has_probability=predictor.classifies,
+        has_response=predictor.objective != "binary:hinge",
+        adds_offset=True,
+    )
+
+
+def _encoder(learner: saved.Json, spec: ModelSettings, features: tuple[str, ...], examples: Examples) -> NumberEncoder:
+    levels = _levels(learner, list(features), spec, examples)
+    bare = saved.without_levels(learner, list(features))
+    unnamed = [name for name in bare if name not in spec.categories]
+    if set(unnamed) & set(examples.categories):
+        raise saved.ask_for_levels(unnamed)
+    return NumberEncoder(
+        spec=spec,
+        features=features,
+        dtype=np.float32,
+        levels=levels,
+        categorical=frozenset([*bare, *levels]),
+        takes_infinity=False,  # DMatrix refuses it, so no score in production came from such a row
+        absent_is_missing=True,
+    )
+
+
+class XGBoostPredictor(Booster):
+    def __init__(self, file: saved.Json, spec: ModelSettings, booster: Any, wrapper: Any, to_best: bool | None) -> None:
+        learner = file["learner"]
+        counts = learner["learner_model_param"]
+        self._knows_missing = spec.missing is not None
+        is_nan = spec.missing is not None and np.isnan(spec.missing)
+        self.spec = spec.model_copy(update={"missing": None}) if is_nan else spec
+        self.outputs = max(int(counts["num_class"]), int(counts.get("num_target", 1)))
+        self.features = tuple(feature_names(spec, learner.get("feature_names"), int(counts["num_feature"])))
+        self.objective = learner["objective"]["name"]
+        self.classifies = self.objective in _LOGISTIC or self.objective.startswith(("multi:", "binary:logit"))
+        self.link = self._link(spec.output)
+        self._weights: np.ndarray | None = None
+        self.rounds = self._read_weights_or_trees(learner, to_best)
+        self.engine: Engine = (
+            ByTreelite(file, self.outputs, self.rounds, self.spec.missing, self._base_score(learner))
+            if booster is None
+            else ByXGBoost(booster, wrapper, self.rounds, self.spec.missing, spec.iterations is not None)
+        )
+
+    def _read_weights_or_trees(self, learner: saved.Json, to_best: bool | None) -> int:
+        """Returns the rounds of trees in use."""
+        if learner["gradient_booster"]["name"] == "gblinear":
+            weights = np.array(learner["gradient_booster"]["model"]["weights"], np.float32).astype(float)
+            self._weights = weights.reshape(len(self.features) + 1, self.outputs)
+            return 0
+        starts = saved.trees_before_round(learner, self.outputs)
+        rounds = saved.rounds_to_use(learner, len(starts) - 1, self.spec, to_best)
+        self.forest = self._read(learner, starts[rounds])
+        return rounds
+
+    def check_assumptions(self, model: Model, typical_rows: Callable[[], pa.Table]) -> None:
+        if self._knows_missing:
+            return
+        table = typical_rows()
+        rows = model.encoder.encode(table.take(np.arange(0, len(table), len(table) // SEARCHED_ROWS + 1)))
+        values = np.delete(rows.values, list(rows.problems), axis=0)
+        for place, name in enumerate(self.features):
+            sentinel = None if name in model.encoder.categorical else sentinel_in(values[:, place])
+            if sentinel is None:
+                continue
+            as_numbers = values[values[:, place] == sentinel]
+            as_missing = np.where(as_numbers == sentinel, np.nan, as_numbers)
+            if not np.array_equal(self.score(Rows(as_numbers), False), self.score(Rows(as_missing), False)):
+                raise saved.ask_for_missing(name, sentinel)
+
+    def margins(self, rows: Inputs) -> list[Score]:
+        if self._weights is None:
+            return super().margins(rows)
+        present = rows.then(lambda some: np.nan_to_num(some.values), range(len(self.features)), linear=True)
+        # Asked for, since gblinear does not use the base score as the tree boosters do.
+        bias = self.score(Rows(np.zeros((1, len(self.features)), np.float32)), False)[0]
+        return terms(self._weights[:-1], bias, present)
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        margin = None
+        if self.spec.offset_column:  # a base margin replaces the base score
+            offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
+            margin = np.repeat(offset[:, None], self.outputs, axis=1)
+        raw = self.engine.margins(rows, margin).reshape(len(rows), self.outputs).astype(np.float64)
+        # The link is applied here since the objectives `softmax` and `logitraw` report no probability.
+        return self.link.on_numbers(raw) if linked else raw
+
+    def _link(self, output: str) -> Link:
+        if self.objective == "binary:logitraw" and output == "response":
+            return Link()
+        if self.classifies:
+            return Link("softmax" if self.objective.startswith("multi:") else "sigmoid")
+        return Link("exp" if self.objective in _LOGARITHMIC else "identity")
+
+    def _read(self, learner: saved.Json, count: int) -> Forest:
+        """Read at once: XGBoost trusts a damaged file's node indices, and joining the trees checks them."""
+        model = saved.trees_of(learner)
+        weights = learner["gradient_booster"].get("weight_drop") or model.get("weight_drop") or [1.0] * count
+        trees = [_tree(model["trees"][i], model["tree_info"][i], weights[i]) for i in range(count)]
+        bias = np.zeros(self.outputs) if self.spec.offset_column else self._base_score(learner)
+        return join_trees(trees, bias, np.arange(len(self.features)))
+
+    def _base_score(self, learner: saved.Json) -> np.ndarray:
+        """As a margin. It is saved on the scale of the label."""
+        score = np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32).astype(float)
+        if self.objective in _LOGISTIC:
+            one = np.float32(1)
+            score = -np.log(one / np.clip(score, 1e-6, 1 - 1e-6).astype(np.float32) - one).astype(float)
+        elif self.objective in _LOGARITHMIC:
+            score = np.log(score)
+        return np.broadcast_to(score, self.outputs).copy()
+
+
+def _tree(nodes: saved.Json, output: int, weight: float) -> Tree:
+    left = np.array(nodes["left_children"])
+    right = np.array(nodes["right_children"])
+    condition = np.array(nodes["split_conditions"], np.float32)
+    missing_left = np.array(nodes["default_left"], np.bool_)
+    value = condition[:, None]
+    width = int(nodes["tree_param"]["size_leaf_vector"])
+    if width > 1:
+        leaves = np.array(nodes["leaf_weights"], np.float32).reshape(-1, width)
+        value = leaves[np.where(left < 0, right, 0)]
+    spans = zip(nodes["categories_nodes"], nodes["categories_segments"], nodes["categories_sizes"], strict=True)
+    categories = {node: nodes["categories"][at : at + size] for node, at, size in spans if left[node] >= 0}
+    flipped = list(categories)  # XGBoost sends a listed category to the right
+    left[flipped], right[flipped], missing_left[flipped] = (
+        right[flipped],
+        left[flipped],
+        ~missing_left[flipped],
+    )
+    return Tree(
+        left=left,
+        right=right,
+        column=np.array(nodes["split_indices"]),
+        threshold=np.nextafter(condition, np.float32(-np.inf)),  # x < t, for float32 x
+        missing_left=missing_left,
+        cover=np.array(nodes["sum_hessian"], np.float32),
+        value=value.astype(np.float64) * weight,
+        output=output,
+        categories=categories,
+    )
+
+
+def _levels(learner: saved.Json, names: list[str], spec: ModelSettings, examples: Examples) -> dict[str, pa.Array]:
+    levels = {name: pa.array(given) for name, given in spec.levels.items()}
+    for name, stored in zip(names, saved.trees_of(learner).get("cats", {}).get("enc", []), strict=False):
+        if stored.get("offsets"):
+            levels[name] = text_levels(name, stored, spec.levels.get(name), examples)
+        elif stored["values"]:
+            levels[name] = pa.array(stored["values"])
+    return levels
+
+
+def _non_ascii(levels: pa.Array) -> bool:
+    return levels.type == pa.string() and not all(level.isascii() for level in levels.to_pylist())

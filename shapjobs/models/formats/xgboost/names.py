@@ -1,0 +1,57 @@
+"""Category names from an XGBoost file.
+
+XGBoost 3.1 and 3.2 count the characters of pandas categories but cut their bytes, so names with non-ASCII letters
+are saved garbled and short. A list of names is the one used in training if it garbles to the very same bytes.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import decoded
+from shapjobs.errors import JobRefused
+from shapjobs.models.files import Examples
+
+
+def text_levels(name: str, saved: dict[str, Any], given: list[Any] | None, examples: Examples) -> pa.Array:
+    content = np.array(saved["values"]).astype(np.uint8).tobytes()
+    spans = list(pairwise(saved["offsets"]))
+    by_bytes = [content[start:stop].decode(errors="replace") for start, stop in spans]
+    by_characters = [content.decode(errors="ignore")[start:stop] for start, stop in spans]
+    lengths = [stop - start for start, stop in spans]
+    orders = [] if given or content.isascii() else _orders_in_data(name, examples)
+    seen = {level for order in orders for level in order}
+    garbled = "\ufffd" in "".join(by_bytes) or len(seen & {*by_characters}) > len(seen & {*by_bytes})
+    for names in [given] if given else [*orders, _completed(by_characters, lengths, seen)]:
+        if [len(str(level)) for level in names] == lengths and "".join(map(str, names)).encode().startswith(content):
+            return pa.array(names, pa.string())
+    if garbled:
+        raise JobRefused(
+            f"the XGBoost that trained this model garbled the non-ASCII category names of {name!r}. List all "
+            f"{len(spans)} in their training order under model.categories, or retrain with XGBoost 3.4 or later."
+        )
+    if given and given != by_bytes:
+        raise JobRefused(f"model.categories for {name!r} differs from the names in the model. Remove it.")
+    return pa.array(by_bytes, pa.string())
+
+
+def _orders_in_data(name: str, examples: Examples) -> list[list[str]]:
+    """The orders that pandas is likely to have had: the data's own dictionary, or sorted."""
+    column = examples.column(name)
+    if column is None:
+        return []
+    own = [column.combine_chunks().dictionary] if pa.types.is_dictionary(column.type) else []
+    orders = [decoded(levels).cast(pa.string()).drop_null().to_pylist() for levels in [*own, decoded(column).unique()]]
+    return [*orders[:-1], sorted(orders[-1])]
+
+
+def _completed(names: list[str], lengths: list[int], seen: set[str]) -> list[str]:
+    """Each name that was cut short, where just one value in the data can be the whole of it."""
+    others = seen - set(names)
+    completed = []
+    for name, length in zip(names, lengths, strict=True):
+        fits = [x for x in others if len(x) == length > len(name) > 0 and x.startswith(name)]
+        completed.append(fits[0] if len(fits) == 1 else name)
+    return completed

@@ -1,0 +1,120 @@
+"""Notice when a model uses a file from its folder that `model.files` does not list.
+
+Such a file could change the values under one `model_id`. So the model runs in a copy of what is listed, and Python's
+audit events tell which files it opens.
+"""
+
+import os
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from shapjobs.errors import JobRefused
+
+_SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr")
+_CODE = (".py", ".pyc", ".so")  # judged when imported, since a warning or a traceback reads its callers' source too
+_thread = threading.local()  # other threads read the input, which may lie beside the model
+
+
+class UnlistedFile(JobRefused):
+    name = ""
+
+
+class Guard:
+    def __init__(self, origin: Path, copy: Path, listed: Collection[str]) -> None:
+        """`origin` is the model's own folder, and `copy` holds the `listed` files."""
+        self.origin = origin
+        self._copy = copy
+        self._listed = listed
+        self._roots = list(dict.fromkeys([copy, origin, origin.resolve()]))
+        others = (*_SYSTEM_FOLDERS, *sys.path, sys.prefix, tempfile.gettempdir(), str(Path(__file__).parents[1]))
+        resolved = (Path(folder).resolve() for folder in others)
+        self._not_its_own = [folder for folder in resolved if origin.resolve() in folder.parents]
+        self._allowed: set[Path] = set()
+        self._refusal: JobRefused | None = None  # kept, since the model may catch it and carry on without the file
+        _listen()
+
+    def leave_placeholders(self) -> None:
+        """So that a model which first asks whether a file exists goes on to open it."""
+        for file in self.origin.glob("[!.]*"):
+            if file.suffix not in _CODE and file.is_file() and not (self._copy / file.name).exists():
+                (self._copy / file.name).touch()
+
+    def watch(self) -> None:
+        _thread.guard = self
+
+    def finish(self, error: BaseException | None) -> None:
+        """A library may open a file without Python's help. Then only its error names the file."""
+        _thread.guard = None
+        if self._refusal:
+            raise self._refusal from None
+        for name in re.findall(rf"{re.escape(str(self._copy))}/([^\s'\":,;)]*[^\s'\":,;).])", str(error or "")):
+            self._check(name)
+
+    def check_import(self, stem: str) -> None:
+        """`stem` is where a module would lie within the folder, without a suffix."""
+        for name in (f"{stem}/__init__.py", f"{stem}.py"):
+            self._check(name)
+
+    def subfolders(self, path: Collection[str]) -> Iterator[str]:
+        """Those of the model's folder that are among these entries of `sys.path`."""
+        return filter(None, (self._within(Path(entry)) for entry in path))
+
+    def opened(self, file: Path, for_writing: bool) -> None:
+        name = self._within(file)
+        if for_writing:
+            self._allowed.add(file)
+        if not name or file in self._allowed or file.suffix in _CODE or "/." in f"/{name}":
+            return
+        self._check(name)
+        is_original = name in self._listed and not file.is_relative_to(self._copy)
+        if is_original and file.is_file() and file.read_bytes() != (self._copy / name).read_bytes():
+            self._refuse(
+                JobRefused(
+                    f"the model reads {file} itself, which differs from the copy that was frozen with it. Have it "
+                    "find the file from `__file__`."
+                )
+            )
+        self._allowed.add(file)
+
+    def _within(self, file: Path) -> str | None:
+        file = Path(os.path.abspath(file))  # noqa: PTH100  (resolving would follow a link out of the folder)
+        if not file.is_relative_to(self._copy) and any(map(file.is_relative_to, self._not_its_own)):
+            return None
+        return next((file.relative_to(root).as_posix() for root in self._roots if root in file.parents), None)
+
+    def _check(self, name: str) -> None:
+        if name not in self._listed and (self.origin / name).is_file():
+            refusal = UnlistedFile(
+                f"the model uses {name} from its folder, and model.files does not list it. Add it, as in "
+                f"files: [{name}]. Listed files are copied into the output, so keep secrets in the environment."
+            )
+            refusal.name = name
+            self._refuse(refusal)
+
+    def _refuse(self, refusal: JobRefused) -> None:
+        self._refusal = self._refusal or refusal
+        raise refusal
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or (guard := getattr(_thread, "guard", None)) is None or isinstance(arguments[0], int):
+        return
+    path, _, flags = arguments
+    _thread.guard = None  # the guard opens files too
+    try:
+        with suppress(OSError):
+            guard.opened(Path(os.fsdecode(path)).absolute(), bool(flags & (os.O_WRONLY | os.O_TRUNC)))
+    finally:
+        _thread.guard = guard

@@ -1,0 +1,232 @@
+"""What the rest of the package knows about a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.model import ModelSettings
+from shapjobs.errors import JobRefused
+from shapjobs.models.encoding.encoder import Encoder
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.scale import Scale, log_odds
+from shapjobs.models.structure.functions import Link, logit
+from shapjobs.models.structure.head import ROUNDING, Head
+from shapjobs.models.structure.inputs import Unsupported
+from shapjobs.models.structure.margins import Margins
+from shapjobs.models.structure.scores import Score
+
+MAX_FEATURES = 20_000
+MAX_VALUES = 1_000_000  # attributions of one row
+FLOAT32_JITTER = 4 * float(np.finfo(np.float32).eps)
+FLOAT64_JITTER = 1e-14
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The job's output, at an offset of 0, as margins and a head."""
+
+    margins: Margins
+    head: Head
+    scores: Sequence[Score]  # from which both were made
+
+
+class Predictor(ABC):
+    """Calls a model's own library. Each format and each wrapper has one, and using it never changes it."""
+
+    gives_job_output: ClassVar[bool] = False  # whether `score` and `describe` already have the job's link and points
+
+    @abstractmethod
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        """The library's own output, of shape (rows, outputs): raw, or on the scale of the label.
+
+        Where the rows have `given`, it comes from the user's own object on those, and from none of our numbers.
+        """
+
+    @abstractmethod
+    def describe(self, linked: bool) -> list[Score]:
+        """What `score` returns, in terms of trees and of terms in one column. Or it raises Unsupported."""
+
+    def name_outputs(self, count: int) -> tuple[str, ...] | None:
+        """For a model whose file does not say how many it has."""
+        return None
+
+    def calibrated(self, model: "Model", rows: Rows) -> "Model":
+        """The model, with the facts that only its answers for some of the fill's rows can show."""
+        return model
+
+    def check_assumptions(self, model: "Model", typical_rows: Callable[[], pa.Table]) -> None:
+        """Refuse a job that leaves open something on which the values depend."""
+        return None
+
+    def may_round(self, model: "Model") -> bool:
+        """Whether `rounding` is other than 0. It is for log-odds that come from a float32 probability."""
+        return model.spec.output == "log_odds" and not model.log_odds_are_raw
+
+    def rounding(self, model: "Model", rows: Rows, predictions: np.ndarray) -> np.ndarray:
+        return ROUNDING * abs(model.scale.factor) * (1 + np.exp(model.scale.from_points(predictions)))
+
+    def user_models(self, model: "Model", rows: Rows) -> list[tuple["Model", Rows]]:
+        """The user's own models within this one, each with its view of these rows."""
+        return [(model, rows)]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    """Some facts, an encoder, a predictor, and the structure where that is known.
+
+    It never changes. A wrapper, or anything that learns more about it, makes another with `dataclasses.replace`.
+    """
+
+    spec: ModelSettings  # with whatever the model's file has settled
+    library: str  # the module whose version must agree between driver and workers
+    encoder: Encoder
+    predictor: Predictor
+    structure: Structure | None = None
+    unsupported: str | None = None  # why it has no structure
+
+    outputs: tuple[str, ...] = ("value",)
+    classes: tuple[str, ...] = ("0", "1")  # if it is a classifier
+    link: Link | None = None  # where it is known how the response comes from a margin
+    raw_scale: str = "raw"  # or "probability", for a model that has nothing else
+    has_probability: bool = False
+    has_response: bool = True
+    knows_its_kind: bool = True  # whether `has_probability` tells a classifier
+    has_cover: bool = True  # whether its trees say how much training data took each branch
+    adds_offset: bool = False  # whether its predictor takes a row's offset into account
+    holds_gil: bool = False  # then threads are of no use
+    answers_in_float32: bool = False
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.encoder.features
+
+    @property
+    def reported(self) -> tuple[str, ...]:
+        """The outputs that a result has. Only a loss is solved as other outputs than these."""
+        return ("value",) if self.spec.output == "loss" else self.outputs
+
+    @property
+    def scored_class(self) -> str | None:
+        """The class that the one output of a binary classifier is for."""
+        classifies = self.knows_its_kind and (self.has_probability or not self.has_response)
+        return self.classes[-1] if classifies and len(self.outputs) == 1 else None
+
+    @property
+    def gives_probability(self) -> bool:
+        """Whether the job's output is one, before any points."""
+        if self.spec.output == "raw":
+            return self.raw_scale == "probability"
+        is_link_of_margin = self.spec.output == "response" and self.knows_its_kind and self.has_probability
+        return self.spec.output == "probability" or is_link_of_margin
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.spec, self.link, self.raw_scale)
+
+    @property
+    def log_odds_are_raw(self) -> bool:
+        return self.link is not None and self.link.kind == "sigmoid"
+
+    @property
+    def sums_trees(self) -> bool:
+        return self.structure is not None and self.structure.margins.only_trees and self.structure.head.affine
+
+    @property
+    def jitter(self) -> float:
+        """By what share a row's prediction may vary: vector code rounds the last rows of a batch differently."""
+        return FLOAT32_JITTER if self.answers_in_float32 and not self.sums_trees else FLOAT64_JITTER
+
+    @property
+    def reads(self) -> np.ndarray:
+        """False for each feature that provably never changes a prediction."""
+        count = len(self.features)
+        return self.structure.margins.reads(count) if self.structure else np.ones(count, np.bool_)
+
+    def predict(self, rows: Rows) -> np.ndarray:
+        """What the job explains, as float64 of shape (rows, outputs)."""
+        if self.predictor.gives_job_output:
+            return self.score(rows, True)
+        scale = self.scale
+        offset = None if self.adds_offset else rows.offset
+        if offset is not None and scale.offset_link == "sigmoid":
+            return scale.from_log_odds(self._log_odds(rows), offset)
+        scores = self._log_odds(rows) if self.spec.output == "log_odds" else self.score(rows, self.spec.output != "raw")
+        scores = scale.in_points(scores.astype(np.float64, copy=False))
+        return scores if offset is None else scale.shifted(scores, offset)
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        scores = self.predictor.score(rows, linked)
+        if scores.shape[1] != len(self.outputs):
+            wanted = (len(rows), len(self.outputs)) if len(self.outputs) > 1 else (len(rows),)
+            raise JobRefused(f"the model returned the shape {scores.shape} for {len(rows)} rows, not {wanted}.")
+        return scores
+
+    def _log_odds(self, rows: Rows) -> np.ndarray:
+        """From the margin where there is one, since a probability near 1 has lost most of its digits."""
+        if self.link and self.log_odds_are_raw:
+            return self.link.factor * self.score(rows, False)
+        return log_odds(self.score(rows, True))
+
+    def rounding(self, rows: Rows, predictions: np.ndarray) -> np.ndarray:
+        """How far these rows' predictions may be off, where their scale magnifies the library's rounding."""
+        if not self.predictor.may_round(self):
+            return np.zeros((1, predictions.shape[1]))
+        return self.predictor.rounding(self, rows, predictions)
+
+    def calibrated(self, rows: Rows) -> "Model":
+        model = self.predictor.calibrated(self, rows)
+        model.check_outputs()
+        return model
+
+    def check_assumptions(self, typical_rows: Callable[[], pa.Table]) -> None:
+        """A frozen job is not asked again."""
+        self.predictor.check_assumptions(self, typical_rows)
+
+    def check_outputs(self) -> None:
+        if len(self.features) > MAX_FEATURES or len(self.features) * len(self.outputs) > MAX_VALUES:
+            raise JobRefused(
+                f"the model has {len(self.features):,} features and {len(self.outputs):,} outputs. The limits are "
+                f"{MAX_FEATURES:,} features, and {MAX_VALUES:,} features times outputs."
+            )
+        if self.spec.output == "log_odds" and len(self.outputs) > 1:
+            raise JobRefused(
+                f"model.output is log_odds, which needs two classes, but this model has {len(self.outputs)} outputs. "
+                "Use output: probability or raw."
+            )
+
+    def with_structure(self) -> "Model":
+        """Or with the reason why it has none."""
+        try:
+            scores = self._described()
+            named = replace(self, outputs=self.predictor.name_outputs(len(scores)) or self.outputs)
+            head = Head(scores)
+            return replace(named, structure=Structure(Margins(head.margins), head, scores), unsupported=None)
+        except Unsupported as reason:
+            return self.without_structure(str(reason))
+
+    def without_structure(self, reason: str) -> "Model":
+        return replace(self, structure=None, unsupported=reason)
+
+    def _described(self) -> list[Score]:
+        scores = self.predictor.describe(self.spec.output != "raw")
+        if self.predictor.gives_job_output:
+            return scores
+        return [self.scale.in_points(logit(score) if self.spec.output == "log_odds" else score) for score in scores]
+
+
+def output_names(outputs: Sequence[object]) -> tuple[str, ...]:
+    return tuple(map(str, outputs)) if len(outputs) > 1 else ("value",)
+
+
+def class_names(classes: Sequence[object]) -> tuple[str, ...]:
+    return tuple(map(str, classes)) if len(classes) > 1 else ("0", "1")
+
+
+def plain_label(label: object) -> str:
+    """1, 1.0, True and "1" are one label."""
+    text = {"true": "1", "false": "0"}.get(str(label).lower(), str(label))
+    return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdecimal() else text

@@ -1,0 +1,152 @@
+"""Functions of scores. Where one undoes another, both are left out, so that what is affine is seen to be."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from shapjobs.errors import running_model
+from shapjobs.models.structure import elementwise
+from shapjobs.models.structure.scores import Score, Source, Step, outputs_of, total
+
+DUST = 3e-6  # what float32 sums of leaves may leave of a share of votes that is 0
+
+
+def apply(function: Callable[[np.ndarray], np.ndarray], score: Score) -> Score:
+    return outputs_of(Step(lambda x: [function(x)], (score,), magnifies=True), 1)[0]
+
+
+def sigmoid(score: Score) -> Score:
+    return outputs_of(Step(_sigmoid, (score,)), 1)[0]
+
+
+def exp(score: Score) -> Score:
+    return outputs_of(Step(_exp, (score,)), 1)[0]
+
+
+def softmax(scores: Sequence[Score]) -> list[Score]:
+    if len(scores) == 2:
+        return both_classes(sigmoid(scores[1] - scores[0]))
+    return outputs_of(Step(elementwise.softmax, tuple(scores)), len(scores))
+
+
+def normalised(scores: Sequence[Score], otherwise: float) -> list[Score]:
+    """Shares of the total. Each is `otherwise` where that is 0, which a sigmoid never is."""
+    least = 0.0 if all(_is_sigmoid(source) for score in scores for source, _ in score.weights) else DUST * len(scores)
+    function = partial(elementwise.normalised, least=least, otherwise=otherwise)
+    return outputs_of(Step(function, tuple(scores)), len(scores))
+
+
+def polyline(score: Score, knots: np.ndarray, heights: np.ndarray) -> Score:
+    return outputs_of(Step(elementwise.Polyline(knots, heights), (score,), magnifies=True), 1)[0]
+
+
+def both_classes(probability: Score) -> list[Score]:
+    return [-probability + 1, probability]
+
+
+def votes_in(probability: Score) -> bool:
+    """Whether part of it is a sum of leaves, such as a forest's share of votes."""
+    return not all(isinstance(source, Step) for source, _ in probability.weights)
+
+
+def without_dust(probability: Score) -> Score:
+    """For a logarithm. Votes that are all but unanimous differ from being so only by rounding."""
+    if not votes_in(probability):
+        return probability
+    rest = Score({key: weight for key, weight in probability.weights.items() if isinstance(key[0], Step)})
+    least = -sum(min(w, 0) for w in rest.weights.values())
+    most = 1 - sum(max(w, 0) for w in rest.weights.values())
+
+    def cleaned(votes: np.ndarray) -> np.ndarray:
+        return np.where(votes < least + DUST, least, np.where(votes > most - DUST, most, votes))
+
+    return apply(cleaned, probability - rest) + rest
+
+
+def logit(probability: Score) -> Score:
+    steps = [source for source, _ in probability.weights if isinstance(source, Step) and _is_sigmoid(source)]
+    weights = list(probability.weights.values())
+    blend = len(steps) == len(weights) and min(weights, default=0) > 0 and math.isclose(sum(weights), 1)
+    if not blend or probability.constant:
+        return apply(_logit, without_dust(probability))
+    if len(steps) == 1:
+        return steps[0].inputs[0]
+    # The other class's probability is summed for itself: in float32, 1 - p would keep few of its digits.
+    others = (outputs_of(Step(_other_class, step.inputs), 1)[0] for step in steps)
+    other = total(score * weight for score, weight in zip(others, weights, strict=True))
+    return outputs_of(Step(_log_ratio, (probability, other)), 1)[0]
+
+
+def call(function: Callable[[np.ndarray], np.ndarray], scores: Sequence[Score], outputs: int) -> list[Score]:
+    """Any function from a matrix with a column for each score to one with a column for each output."""
+
+    def on_arrays(*arrays: np.ndarray) -> list[np.ndarray]:
+        matrix = np.column_stack([array.ravel() for array in arrays]).astype(np.float64)
+        with running_model():
+            answer = np.asarray(function(matrix), arrays[0].dtype).reshape(len(matrix), outputs)
+        return [column.reshape(arrays[0].shape) for column in answer.T]
+
+    return outputs_of(Step(on_arrays, tuple(scores), magnifies=True), outputs)
+
+
+@dataclass(frozen=True)
+class Link:
+    """From a raw margin, times `factor`, to the scale of the label. Named by its inverse."""
+
+    kind: Literal["identity", "sigmoid", "softmax", "exp", "softplus", "signed square"] = "identity"
+    factor: float = 1.0
+
+    def of(self, margins: Sequence[Score]) -> list[Score]:
+        scaled = [margin * self.factor for margin in margins]
+        if self.kind == "softmax":
+            return softmax(scaled)
+        functions: dict[str, Callable[[Score], Score]] = {
+            "identity": lambda score: score,
+            "sigmoid": sigmoid,
+            "exp": exp,
+            "softplus": lambda score: apply(lambda x: np.log1p(elementwise.exp(x)), score),
+            "signed square": lambda score: apply(lambda x: x * np.abs(x), score),
+        }
+        return list(map(functions[self.kind], scaled))
+
+    def on_numbers(self, margins: np.ndarray) -> np.ndarray:
+        """The same for an array of shape (rows, outputs)."""
+        from scipy import special
+
+        functions: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+            "identity": lambda x: x,
+            "sigmoid": special.expit,
+            "softmax": lambda x: special.softmax(x, axis=1),
+            "exp": np.exp,
+            "softplus": lambda x: np.logaddexp(0, x),
+            "signed square": lambda x: x * np.abs(x),
+        }
+        return functions[self.kind](self.factor * margins)
+
+
+def _is_sigmoid(source: Source) -> bool:
+    return isinstance(source, Step) and source.function is _sigmoid
+
+
+def _sigmoid(x: np.ndarray) -> list[np.ndarray]:
+    return [elementwise.sigmoid(x)]
+
+
+def _other_class(x: np.ndarray) -> list[np.ndarray]:
+    return [elementwise.sigmoid(x, -1)]
+
+
+def _exp(x: np.ndarray) -> list[np.ndarray]:
+    return [elementwise.exp(x)]
+
+
+def _log_ratio(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    return [np.log(first / second)]
+
+
+def _logit(p: np.ndarray) -> np.ndarray:
+    return np.log(p / (1 - p))

@@ -1,0 +1,91 @@
+"""The algebra in which a family writes down its model."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shapjobs.models.structure.forest import Forest
+from shapjobs.models.structure.inputs import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """A part that sums trees. The forest's column i is the column `columns[i]` of a dense matrix."""
+
+    forest: Forest
+    inputs: Inputs
+    columns: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """A part that weighs the columns of a matrix."""
+
+    weights: np.ndarray  # (columns, outputs)
+    inputs: Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A function that is not affine. It takes an array for each input, and returns one for each output."""
+
+    function: Callable[..., Sequence[np.ndarray]]
+    inputs: tuple["Score", ...]
+    magnifies: bool = False  # whether it can tell apart probabilities that float32 cannot, such as those near 1
+
+
+Source = Trees | Terms | Step
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """A constant plus a weighted sum of the outputs of parts and steps."""
+
+    weights: dict[tuple[Source, int], float] = field(default_factory=dict)
+    constant: float = 0.0
+
+    def __add__(self, other: "Score | float") -> "Score":
+        return total([self, other if isinstance(other, Score) else Score({}, float(other))])
+
+    def __mul__(self, factor: float) -> "Score":
+        weights = {key: float(weight * factor) for key, weight in self.weights.items()}
+        return Score(weights, float(self.constant * factor))
+
+    def __neg__(self) -> "Score":
+        return self * -1
+
+    def __sub__(self, other: "Score | float") -> "Score":
+        return self + -other
+
+
+def total(scores: Iterable[Score]) -> Score:
+    weights: dict[tuple[Source, int], float] = {}
+    constant = 0.0
+    for score in scores:
+        constant += score.constant
+        for key, weight in score.weights.items():
+            weights[key] = weights.get(key, 0.0) + weight
+    return Score({key: weight for key, weight in weights.items() if weight}, constant)
+
+
+def mean(members: Sequence[Sequence[Score]], weights: Sequence[float] | np.ndarray | None = None) -> list[Score]:
+    """Output by output."""
+    shares = np.ones(len(members)) if weights is None else np.asarray(weights, float)
+    shares = shares / shares.sum()
+    outputs = zip(*members, strict=True)
+    return [total(score * share for score, share in zip(scores, shares, strict=True)) for scores in outputs]
+
+
+def outputs_of(source: Source, count: int) -> list[Score]:
+    return [Score({(source, output): 1.0}) for output in range(count)]
+
+
+def trees(forest: Forest, inputs: Inputs, columns: np.ndarray | None = None) -> list[Score]:
+    part = Trees(forest, inputs, np.arange(len(forest.owner)) if columns is None else columns)
+    return outputs_of(part, len(forest.bias))
+
+
+def terms(weights: np.ndarray, bias: np.ndarray | float, inputs: Inputs) -> list[Score]:
+    scores = outputs_of(Terms(np.asarray(weights, np.float64), inputs), weights.shape[1])
+    return [score + constant for score, constant in zip(scores, np.broadcast_to(bias, len(scores)), strict=True)]

@@ -1,0 +1,199 @@
+"""One model's output less another's. It is read as margins and a head wherever both are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from shapjobs.common.columns import is_number, value_type
+from shapjobs.config.model import ModelSettings
+from shapjobs.errors import JobRefused, ModelRaised, listed
+from shapjobs.models.encoding.codecs import ColumnCodec
+from shapjobs.models.encoding.dtypes import PandasDtype
+from shapjobs.models.encoding.encoder import Encoder
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.model import FLOAT32_JITTER, Model, Predictor, plain_label
+from shapjobs.models.scale import Amount
+from shapjobs.models.structure.inputs import Inputs, Unsupported
+from shapjobs.models.structure.rebase import rebased
+from shapjobs.models.structure.scores import Score
+from shapjobs.models.wrappers.loss import Loss
+
+
+def difference(spec: ModelSettings, first: Model, second: Model) -> Model:
+    _refuse_other_units(first, second)
+    encoder = DifferenceEncoder(
+        spec=spec,
+        features=tuple(dict.fromkeys([*first.features, *second.features])),
+        categorical=first.encoder.categorical | second.encoder.categorical,
+        sides=(first.encoder, second.encoder),
+    )
+    predictor = Difference(spec, (first, second), encoder)
+    order = predictor.class_order
+    if spec.minus and order == sorted(order or ()):  # such a pairing changes no value, so no day is stale for it
+        spec = spec.model_copy(update={"minus": spec.minus.model_copy(update={"classes": {}})})
+    whole = replace(
+        first,
+        spec=spec,
+        encoder=encoder,
+        predictor=predictor,
+        link=None,
+        has_cover=first.has_cover and second.has_cover,
+        holds_gil=first.holds_gil or second.holds_gil,
+        answers_in_float32=FLOAT32_JITTER in (first.jitter, second.jitter),
+    )
+    return whole.with_structure()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DifferenceEncoder(Encoder):
+    """Its rows hold the columns as they are stored, since each side has its own precision and its own codes."""
+
+    sides: tuple[Encoder, Encoder]
+
+    def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
+        own = [side.encode(table, like and like.sides[number]) for number, side in enumerate(self.sides)]
+        codecs = like.codecs if like else [ColumnCodec.of(table[name], name, PandasDtype()) for name in self.features]
+        coded = [codec.encode(table[name], name) for name, codec in zip(self.features, codecs, strict=True)]
+        sides = like.sides if like else tuple(Rows(rows.values[:0].copy(), codecs=rows.codecs) for rows in own)
+        values = np.array([numbers for numbers, _ in coded]).T
+        problems = own[1].problems | own[0].problems
+        return Rows(values, None, problems, tuple(codec for _, codec in coded), sides=sides)
+
+    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame | None:
+        """Both sides' frames, side by side."""
+        frames = [
+            side.as_given(table, side.encode(table, like), None)
+            for side, like in zip(self.sides, rows.sides, strict=True)
+        ]
+        return pd.concat(frames, axis=1)
+
+    @cached_property
+    def places(self) -> list[np.ndarray]:
+        """Of each side's features, among all."""
+        place = {name: number for number, name in enumerate(self.features)}
+        return [np.array([place[name] for name in side.features]) for side in self.sides]
+
+    def rows_of_side(self, number: int, rows: Rows) -> Rows:
+        side = self.sides[number]
+        places = self.places[number]
+        columns = [_column(rows.values[:, place], rows.codecs[place]) for place in places]
+        own = side.encode(pa.Table.from_arrays(columns, side.features), rows.sides[number])
+        if own.problems:
+            raise ModelRaised(next(iter(own.problems.values())))
+        start = len(self.places[0]) * number
+        return own if rows.given is None else replace(own, given=rows.given.iloc[:, start : start + len(places)])
+
+
+@dataclass(frozen=True)
+class Difference(Predictor):
+    gives_job_output: ClassVar[bool] = True  # each side has its own link and points
+
+    spec: ModelSettings
+    sides: tuple[Model, Model]
+    encoder: DifferenceEncoder
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        first, second = (side.predict(own) for side, own in self._with_rows(rows))
+        return first - np.transpose(self._aligned(list(second.T)))
+
+    def describe(self, linked: bool) -> list[Score]:
+        root = Inputs.of_features(lambda rows: rows, len(self.encoder.features))
+        scores = []
+        for number, side in enumerate(self.sides):
+            if not side.structure:
+                raise Unsupported(f"of {('the model', 'model.minus')[number]}, {side.unsupported}")
+            inputs = root.then(partial(self.encoder.rows_of_side, number), self.encoder.places[number], linear=True)
+            scores.append(rebased(side.structure.scores, inputs))
+        return [first - second for first, second in zip(scores[0], self._aligned(scores[1]), strict=True)]
+
+    def calibrated(self, model: Model, rows: Rows) -> Model:
+        (first, first_rows), (second, second_rows) = self._with_rows(rows)
+        first = first.calibrated(first_rows)
+        if isinstance(first.predictor, Loss) and isinstance(second.predictor, Loss):  # they share one centre
+            second = replace(second, predictor=replace(second.predictor, centre=first.predictor.centre))
+        second = second.calibrated(second_rows)
+        return model if (first, second) == self.sides else difference(self.spec, first, second)
+
+    def check_assumptions(self, model: Model, typical_rows: Callable[[], pa.Table]) -> None:
+        for side in self.sides:
+            side.check_assumptions(typical_rows)
+        if self.class_order is None:
+            ours, theirs = map(_class_names, self.sides)
+            example = ", ".join(f"{own}: {other}" for own, other in zip(theirs, ours, strict=True))
+            raise JobRefused(
+                f"the model has the classes {listed(ours)}, and model.minus has {listed(theirs)}. Say which of the "
+                f"model's classes each of those is, in model.minus.classes. In the same order, that is {{{example}}}"
+            )
+
+    def may_round(self, model: Model) -> bool:
+        return any(side.predictor.may_round(side) for side in self.sides)
+
+    def rounding(self, model: Model, rows: Rows, predictions: np.ndarray) -> np.ndarray:
+        """A difference does not say how large its terms were, so they are worked out again."""
+        total = np.zeros_like(predictions)
+        for side, own in self._with_rows(rows):
+            if side.predictor.may_round(side):
+                total += side.rounding(own, side.predict(own)).max(axis=1, keepdims=True)
+        return total
+
+    def user_models(self, model: Model, rows: Rows) -> list[tuple[Model, Rows]]:
+        return [each for side, own in self._with_rows(rows) for each in side.predictor.user_models(side, own)]
+
+    def _with_rows(self, rows: Rows) -> list[tuple[Model, Rows]]:
+        return [(side, self.encoder.rows_of_side(number, rows)) for number, side in enumerate(self.sides)]
+
+    @cached_property
+    def class_order(self) -> list[int] | None:
+        """Where each of the first model's classes is among the second's. None if that is not known."""
+        stated = self.spec.minus.classes if self.spec.minus else {}
+        renamed = {plain_label(own): plain_label(other) for own, other in stated.items()}
+        ours, theirs = ([plain_label(name) for name in _class_names(side)] for side in self.sides)
+        theirs = [renamed.get(name, "") for name in theirs] if renamed else theirs
+        return [theirs.index(name) for name in ours] if sorted(ours) == sorted(theirs) else None
+
+    def _aligned(self, outputs: Sequence[Amount]) -> Sequence[Amount]:
+        """The second model's outputs, for the first model's classes."""
+        first, second = self.sides
+        if len(first.outputs) != len(second.outputs):
+            raise JobRefused(f"model.minus has the outputs {listed(second.outputs)}, not {listed(first.outputs)}.")
+        order = self.class_order
+        if order is None or order == sorted(order):
+            return outputs
+        if len(outputs) == len(order):
+            return [outputs[place] for place in order]
+        if len(outputs) > 1:
+            raise JobRefused("the two models score opposite classes, so their squared errors cannot be compared.")
+        # Its one output is for the other class: 1 - p, or the margin's negative.
+        ends = second.scale.in_points(np.array([0.0, float(second.gives_probability)]))
+        return [-outputs[0] + float(ends.sum())]
+
+
+def _class_names(model: Model) -> Sequence[str]:
+    return model.outputs if len(model.outputs) > 1 and not isinstance(model.predictor, Loss) else model.classes
+
+
+def _refuse_other_units(first: Model, second: Model) -> None:
+    """A probability less a margin means nothing, unless the job has put each on a scale of points."""
+    if first.gives_probability == second.gives_probability or first.spec.points != second.spec.points:
+        return
+    other = second if first.gives_probability else first
+    is_margin = other.spec.output == "log_odds" or (other.knows_its_kind and other.has_probability)
+    if is_margin or first.spec.output == second.spec.output == "raw":
+        raise JobRefused(
+            "one model's output is a probability, and the other's is not. Set model.output: probability, for both."
+        )
+
+
+def _column(numbers: np.ndarray, codec: ColumnCodec) -> pa.Array:
+    missing = np.isnan(numbers)
+    if codec.levels is not None:
+        return codec.levels.take(pa.array(np.where(missing, 0, numbers).astype(np.int64), mask=missing))
+    column = pa.array(numbers, mask=missing)
+    kind = value_type(codec.kind)
+    whole = is_number(kind) and not pa.types.is_floating(kind) and (missing | (numbers == np.floor(numbers))).all()
+    return column.cast(pa.int64(), safe=False) if whole and pa.types.is_integer(kind) else column

@@ -1,0 +1,137 @@
+"""A model's loss against each row's own label.
+
+Solvers play one game for all rows, so the label stays out of it. A classifier gets an output for each class, the loss
+if that were the label. A squared error is (f − c)² − 2 (y − c) (f − c) + (y − c)² for any c, which is linear in y but
+for a constant. So its first two terms are outputs, and their sum is a third, whose error tells how theirs go together.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.model import ModelSettings
+from shapjobs.errors import JobRefused
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.model import FLOAT32_JITTER, Model, Predictor
+from shapjobs.models.structure.functions import without_dust
+from shapjobs.models.structure.head import ROUNDING
+from shapjobs.models.structure.inputs import Unsupported
+from shapjobs.models.structure.scores import Score, Step, outputs_of
+
+LEAST_PROBABILITY = float(np.finfo(np.float64).eps)  # where scikit-learn's log_loss clips too
+
+
+class Centre(NamedTuple):
+    """The c above, and the spread that makes the second term as large as the first."""
+
+    value: float = 0.0
+    spread: float = 1.0
+
+
+def loss_kind(spec: ModelSettings, model: Model) -> str:
+    if not (spec.loss or model.knows_its_kind):
+        raise JobRefused("say what a function's loss is: model.loss: log for probabilities, or squared.")
+    kind = spec.loss or ("log" if model.has_probability else "squared")
+    if kind == "log" and not model.has_probability:
+        raise JobRefused("model.loss is log, but this model gives no probability.")
+    return kind
+
+
+def loss_of(spec: ModelSettings, model: Model, centre: Centre | None = None) -> Model:
+    """`model` gives its response."""
+    kind = loss_kind(spec, model)
+    if len(model.outputs) > 1 and (kind == "squared" or (model.link and model.link.kind == "sigmoid")):
+        raise JobRefused(f"a loss needs one label for a row, but this model has {len(model.outputs)} targets.")
+    classes = model.outputs if len(model.outputs) > 1 else model.classes
+    loss = replace(
+        model,
+        spec=spec,
+        predictor=Loss(model, kind, centre),
+        outputs=classes if kind == "log" else ("square", "line", "both"),
+        classes=classes,
+        link=None,
+        raw_scale="raw",
+        has_probability=False,
+        has_response=True,
+        answers_in_float32=model.jitter == FLOAT32_JITTER,
+    )
+    return loss.with_structure()
+
+
+@dataclass(frozen=True)
+class Loss(Predictor):
+    model: Model
+    kind: str
+    centre: Centre | None  # of a squared error, once it has been calibrated
+
+    @property
+    def _margin_factor(self) -> float | None:
+        """A log loss comes from the margins where it can, since a probability near 1 has lost most of its digits."""
+        link = self.model.link
+        return link.factor if link and link.kind in ("sigmoid", "softmax") else None
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        if self.kind == "squared":
+            losses = self._squares(self.model.predict(rows)[:, 0])
+        elif self._margin_factor is not None:
+            losses = _from_margins(*(self._margin_factor * self.model.score(rows, False).astype(np.float64)).T)
+        else:
+            losses = _from_probabilities(*self.model.predict(rows).T)
+        return np.transpose(losses)
+
+    def describe(self, linked: bool) -> list[Score]:
+        model = self.model
+        if not model.structure:
+            raise Unsupported(model.unsupported)
+        if self.kind == "squared":
+            return outputs_of(Step(self._squares, tuple(model.structure.scores)), 3)
+        classes = max(len(model.outputs), 2)
+        if self._margin_factor is not None:
+            margins = tuple(margin * self._margin_factor for margin in model.predictor.describe(False))
+            return outputs_of(Step(_from_margins, margins), classes)
+        shares = tuple(map(without_dust, model.structure.scores))
+        return outputs_of(Step(_from_probabilities, shares, magnifies=True), classes)
+
+    def calibrated(self, model: Model, rows: Rows) -> Model:
+        inner = self.model.calibrated(rows)
+        centre = self.centre
+        if self.kind == "squared" and centre is None:
+            responses = inner.predict(replace(rows, given=None))
+            centre = Centre(float(responses.mean()), float(2 * responses.std() or abs(responses.mean()) or 1))
+        return loss_of(model.spec, replace(inner, encoder=model.encoder), centre)
+
+    def check_assumptions(self, model: Model, typical_rows: Callable[[], pa.Table]) -> None:
+        self.model.check_assumptions(typical_rows)
+
+    def may_round(self, model: Model) -> bool:
+        return self.kind == "log" and self._margin_factor is None
+
+    def rounding(self, model: Model, rows: Rows, predictions: np.ndarray) -> np.ndarray:
+        return ROUNDING * abs(model.scale.factor) * np.exp(np.minimum(model.scale.from_points(predictions), 12))
+
+    def user_models(self, model: Model, rows: Rows) -> list[tuple[Model, Rows]]:
+        return [(self.model, rows)]
+
+    def _squares(self, response: np.ndarray) -> list[np.ndarray]:
+        centre = self.centre or Centre()
+        error = response - centre.value
+        square = error * error
+        line = centre.spread * error
+        return [square, line, square + line]
+
+
+def _from_margins(*margins: Any) -> list[np.ndarray]:
+    if len(margins) == 1:
+        common = np.log1p(np.exp(-np.abs(margins[0])))
+        return [common + np.maximum(margins[0], 0), common - np.minimum(margins[0], 0)]
+    largest = np.max(margins, axis=0)
+    total = largest + np.log(sum(np.exp(margin - largest) for margin in margins))
+    return [total - margin for margin in margins]
+
+
+def _from_probabilities(*shares: np.ndarray) -> list[np.ndarray]:
+    each = (1 - shares[0], shares[0]) if len(shares) == 1 else shares
+    return [-np.log(np.maximum(share, LEAST_PROBABILITY)) for share in each]

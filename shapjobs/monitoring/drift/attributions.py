@@ -1,0 +1,105 @@
+"""How a day's attributions differ from those of its baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapjobs.monitoring.drift.profile import USUAL_DAYS, Past, Profile
+from shapjobs.monitoring.summary.histograms import BINS, Histograms
+
+FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over all of its features
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Each has an entry for each output and player. A `usual` one is NaN where the baseline is too short."""
+
+    psi: np.ndarray
+    usual_psi: np.ndarray
+    mean_shift: np.ndarray
+    baseline_mean_abs: np.ndarray
+    ndcg: np.ndarray
+    usual_disorder: np.ndarray  # of 1 - NDCG
+    resized_most: np.ndarray  # True for the player of each output whose size changed most
+    real: np.ndarray  # whether it is more than so few rows could give by chance
+    impact: np.ndarray  # how far its mean or its size moved, over the spread of the baseline's scores
+
+
+def shift_between(today: Profile, days: Sequence[Profile], past: Past) -> Shift:
+    from scipy.special import chdtri
+
+    rows = past.rows
+    sound = past.sound
+    now = today.numbers
+    own, *others = _with_common_bins([today, *days])
+    edges = _deciles(Histograms.sum(others), len(today.names), rows.sum())
+    counts = own.between(edges)
+    each = np.array([day.between(edges) for day in others])
+    pooled = (each * sound[..., None]).sum(axis=0)
+    level = FALSE_ALARMS / len(counts)
+    usual = _usual(sound * _psi(each, pooled - each * sound[..., None]), rows)
+    real = _likelihood_ratio(counts, pooled) > chdtri(np.maximum((counts + pooled > 0).sum(axis=1) - 1, 1), level)
+    mean = past.mean(past.numbers["mean"])
+    size = past.mean(past.numbers["mean_abs"])
+    outputs = len(today.names["output"].unique())
+    variances = past.mean(past.numbers["std"] ** 2 + (past.numbers["mean"] - mean) ** 2).reshape(outputs, -1)
+    spread = np.repeat(np.sqrt(variances.sum(axis=1)), variances.shape[1])
+    change = np.maximum(np.abs(now["mean"] - mean), np.abs(now["mean_abs"] - size))
+    impact = np.divide(change, spread, out=np.where(change > 0, np.inf, 0), where=spread > 0)
+    ranking = _ranking(now["mean_abs"].reshape(outputs, -1), past)
+    return Shift(_psi(counts, pooled), usual, now["mean"] - mean, size, *ranking, real, impact)
+
+
+def _with_common_bins(days: Sequence[Profile]) -> list[Histograms]:
+    floor = np.max([day.floor for day in days], axis=0)
+    ceiling = np.min([day.ceiling for day in days], axis=0)
+    return [day.histograms.coarsened(floor, ceiling) for day in days]
+
+
+def _deciles(pooled: Histograms, cells: int, rows: int) -> np.ndarray:
+    """(cells, edges) as keys. A bin that holds a tenth of the rows alone gets both of its edges."""
+    first = np.arange(cells)[:, None]
+    holder = np.searchsorted(pooled.running, (first + np.arange(1, 10) / 10) * rows) - 1
+    above = pooled.keys[holder] + 1
+    below = above - (pooled.counts[holder] >= rows / 10)
+    return np.sort(np.hstack([first * BINS, below, above, (first + 1) * BINS]))
+
+
+def _psi(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Half a row is added to each bin in use, so that an empty one counts for much but not for infinity."""
+    used = first + second > 0
+    p, q = ((counts + 0.5) / (counts + used / 2).sum(axis=-1, keepdims=True) for counts in (first, second))
+    return (used * (p - q) * np.log(p / q)).sum(axis=-1)
+
+
+def _likelihood_ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The G statistic for both being drawn from one distribution."""
+    seen = np.array([first, second], float)
+    expected = seen.sum(axis=0) * seen.sum(axis=2, keepdims=True) / seen.sum(axis=(0, 2))[:, None]
+    return 2 * (seen * np.log(np.divide(seen, expected, out=np.ones_like(seen), where=seen > 0))).sum(axis=(0, 2))
+
+
+def _usual(changes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The largest change of a baseline day against the rest. A far smaller day than the others is mostly noise."""
+    telling = changes[rows >= np.median(rows) / 10]
+    return telling.max(axis=0) if len(telling) >= USUAL_DAYS else np.full(changes.shape[1:], np.nan)
+
+
+def _ranking(now: np.ndarray, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`now` is (outputs, players)."""
+    days = past.numbers["mean_abs"].reshape(-1, *now.shape)
+    weighted = past.rows[:, None, None] * days
+    pooled = weighted.sum(axis=0)
+    ndcg = _ndcg(now, pooled)
+    usual = _usual(1 - _ndcg(days, pooled - weighted), past.rows)
+    change = np.abs(now - pooled / past.rows.sum())
+    largest = change == change.max(axis=1, keepdims=True)
+    return np.repeat(ndcg, now.shape[1]), np.repeat(usual, now.shape[1]), largest.ravel()
+
+
+def _ndcg(sizes: np.ndarray, relevance: np.ndarray) -> np.ndarray:
+    discount = 1 / np.log2(np.arange(sizes.shape[-1]) + 2)
+    gained = np.take_along_axis(relevance, np.argsort(-sizes, kind="stable"), -1) @ discount
+    ideal = -np.sort(-relevance) @ discount
+    return np.divide(gained, ideal, out=np.ones_like(ideal), where=ideal > 0)

@@ -1,0 +1,112 @@
+"""Histograms in six bytes a bin. A day of 500 segments and 500 features has tens of millions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapjobs.common.jit import kernel
+from shapjobs.monitoring.summary.histograms import BINS, LOWEST, SHIFT, SIDE, Histograms
+
+
+@dataclass(frozen=True)
+class Tallies:
+    starts: np.ndarray  # (histograms + 1,): where each one's bins begin
+    bins: np.ndarray  # those that have rows, in order
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, cells: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> "Tallies":
+        """One for each segment and cell. `cells` is (cells, rows) of float32; `starts` divides `rows` into segments."""
+        return cls(*_count(cells.view(np.uint32), rows, starts))
+
+    def absorb(self, other: "Tallies", source: np.ndarray, rows: int) -> "Tallies":
+        """In this one's memory. Histogram i gains the other's `source[i]`, unless that is -1. `rows` bounds a count."""
+        others = other.starts, other.bins, other.counts
+        starts = _sum_starts(self.starts, self.bins, *others[:2], source)
+        bins = _grown(self.bins, starts[-1], np.uint16)
+        counts = _grown(self.counts, starts[-1], np.uint32 if rows < 2**32 else np.uint64)
+        _add_backwards(self.starts, bins, counts, *others, source, starts)
+        return Tallies(starts, bins, counts)
+
+    def histograms(self, chosen: np.ndarray) -> Histograms:
+        sizes = np.diff(self.starts)[chosen]
+        histogram = np.repeat(np.arange(len(chosen)), sizes)
+        place = np.arange(sizes.sum()) + (self.starts[chosen] - (np.cumsum(sizes) - sizes))[histogram]
+        return Histograms(histogram * BINS + self.bins[place], self.counts[place].astype(np.int64))
+
+
+@kernel
+def _count(bits: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    most = len(bits) * min(len(rows), (len(starts) - 1) * BINS)
+    segments = len(starts) - 1
+    bins = np.empty(most, np.uint16)
+    counts = np.empty(most, np.uint32)
+    used = 0
+    ends = np.zeros(segments * len(bits) + 1, np.int64)
+    tally = np.zeros(BINS, np.uint32)
+    for segment in range(segments):
+        for cell in range(len(bits)):
+            least, most_used = SIDE, 0  # the sizes in use, so that the empty bins between the signs are passed over
+            for row in rows[starts[segment] : starts[segment + 1]]:
+                word = int(np.int64(bits[cell, row]))
+                size = min(max(((word & 0x7FFFFFFF) >> SHIFT) - LOWEST + 1, 0), SIDE)
+                least = min(least, size or SIDE)
+                most_used = max(most_used, size)
+                tally[np.uint64(SIDE + size * (1 - 2 * (word >> 31)))] += 1
+            for low, high in ((-most_used, -least), (0, 0), (least, most_used)):
+                for number in range(SIDE + low, SIDE + high + 1):
+                    if tally[number]:
+                        bins[used] = number
+                        counts[used] = tally[number]
+                        tally[number] = 0
+                        used = used + 1
+            ends[segment * len(bits) + cell + 1] = used
+    return ends, bins[:used], counts[:used]
+
+
+def _grown(array: np.ndarray, size: int, dtype: type) -> np.ndarray:
+    """The system lengthens a large block without copying it."""
+    array = np.require(array, dtype, ["OWNDATA", "WRITEABLE"])
+    array.resize(size, refcheck=False)
+    return array
+
+
+@kernel
+def _sum_starts(
+    starts: np.ndarray, bins: np.ndarray, other_starts: np.ndarray, other_bins: np.ndarray, source: np.ndarray
+) -> np.ndarray:
+    ends = np.zeros(len(source) + 1, np.int64)
+    for histogram, other in enumerate(source):
+        i, stop = (starts[histogram], starts[histogram + 1]) if histogram < len(starts) - 1 else (0, 0)
+        j, other_stop = (other_starts[other], other_starts[other + 1]) if other >= 0 else (0, 0)
+        size = 0
+        while i < stop and j < other_stop:
+            i, j, size = i + (bins[i] <= other_bins[j]), j + (other_bins[j] <= bins[i]), size + 1
+        ends[histogram + 1] = ends[histogram] + size + stop - i + other_stop - j
+    return ends
+
+
+@kernel
+def _add_backwards(
+    starts: np.ndarray,
+    bins: np.ndarray,
+    counts: np.ndarray,
+    other_starts: np.ndarray,
+    other_bins: np.ndarray,
+    other_counts: np.ndarray,
+    source: np.ndarray,
+    sum_starts: np.ndarray,
+) -> None:
+    """From the end, so that no bin is overwritten before it has been read."""
+    for histogram in range(len(source) - 1, -1, -1):
+        other = source[histogram]
+        first, i = (starts[histogram], starts[histogram + 1]) if histogram < len(starts) - 1 else (0, 0)
+        other_first, j = (other_starts[other], other_starts[other + 1]) if other >= 0 else (0, 0)
+        for place in range(sum_starts[histogram + 1] - 1, sum_starts[histogram] - 1, -1):
+            own = int(np.int64(bins[i - 1])) if i > first else -1
+            added = int(np.int64(other_bins[j - 1])) if j > other_first else -1
+            i = i - (own >= added)
+            j = j - (added >= own)
+            count = (np.int64(counts[i]) if own >= added else 0) + (np.int64(other_counts[j]) if added >= own else 0)
+            bins[place] = max(own, added)
+            counts[place] = count

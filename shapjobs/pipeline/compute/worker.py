@@ -1,0 +1,205 @@
+"""What a worker does: read a shard, explain it, write its parts and return a receipt."""
+
+import base64
+import resource
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import lru_cache, partial
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import pyarrow as pa
+
+from shapjobs.common.log import Log
+from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.filesystem.locate import locate
+from shapjobs.pipeline.recipes.batch import BatchResult, Totals, merged_tables
+from shapjobs.pipeline.recipes.model_set import ModelSet, joined_rows
+from shapjobs.pipeline.recipes.prepare import Prepared, library_versions, load_recipe
+from shapjobs.pipeline.recipes.rebuild import Rebuilder
+from shapjobs.sources.dataset import InputFile
+from shapjobs.sources.fingerprints import RowDigest
+from shapjobs.sources.formats.parquet_rows import BATCH_BYTES
+from shapjobs.sources.reader import read_pieces
+from shapjobs.sources.registry import reopen_source
+from shapjobs.sources.shards import Piece
+from shapjobs.store.erasures import Erasures
+from shapjobs.store.key_lists import Key
+from shapjobs.store.layout import Store
+from shapjobs.store.records import Receipt, Recipe, Work
+from shapjobs.store.staging import Staging
+from shapjobs.store.writer import PartWriter
+
+REBUILT_ROWS = 65_536
+
+_loading = threading.Lock()  # a worker's threads share one copy of the model and its tables
+_recent: deque[dict[tuple, Prepared]] = deque(maxlen=2)
+_offered: WeakValueDictionary[str, Prepared] = WeakValueDictionary()
+
+
+def offer(prepared: Prepared) -> None:
+    """Let workers in this process use the driver's copy."""
+    _offered[_key(prepared.recipe)] = prepared
+
+
+def run_shard(
+    output: str, folder: str, run_id: str, shard: int, key: Key | None, cancelled: Callable[[], bool]
+) -> Receipt:
+    with _loading:
+        work = _load_work(folder, run_id)
+    log = Log(work.job, work.partition, shard)
+    watch = Stopwatch()
+    staging = Staging(locate(folder))
+    log.info("started")
+    process, totals, batches = _to_rebuild(work, shard) if work.rebuilds else _to_explain(output, work, shard, key)
+    with _ShardOutput(staging, shard, totals, watch) as written:
+        for batch in _timed(batches, watch):
+            if cancelled():
+                raise InterruptedError("the shard was cancelled")
+            try:
+                written.add(process(batch, watch))
+                if work.digests_rows:
+                    written.digest(batch)
+            except JobRefused as error:  # work has begun, so it is too late to refuse
+                raise RunFailed(str(error)) from None
+        receipt = written.finish()
+    staging.leave(receipt)
+    log.debug(", ".join(f"{step} {seconds:.3g} s" for step, seconds in watch.seconds.items()))
+    return receipt
+
+
+class _Steps(NamedTuple):
+    process: Callable[[pa.Table, Stopwatch], list[BatchResult]]
+    totals: list[Totals]
+    batches: Iterator[pa.Table]
+
+
+def _to_explain(output: str, work: Work, shard: int, key: Key | None) -> _Steps:
+    with _loading:
+        model_set = _model_set(output, work)
+        erased = _erasures(output, tuple(work.erasures)).on(work.partition, key)
+    rows = min(each.explainer.solver.batch_rows for each in model_set.models)
+    return _Steps(
+        partial(model_set.explain, erased, work.run_id),
+        [Totals(merged_tables(each.tables)) for each in model_set.models],
+        _batches(work, shard, rows, with_source=not model_set.first.settings.input.keys),
+    )
+
+
+def _to_rebuild(work: Work, shard: int) -> _Steps:
+    batches = _batches(work, shard, REBUILT_ROWS, with_source=False)
+    return _Steps(Rebuilder(work.recipes, work.rebuilds), [Totals({})], batches)
+
+
+class _ShardOutput(ExitStack):
+    """Its files appear when it is finished, and not at all if the block raises."""
+
+    def __init__(self, staging: Staging, shard: int, totals: list[Totals], watch: Stopwatch) -> None:
+        super().__init__()
+        self._staging = staging
+        self._shard = shard
+        self._totals = totals
+        self._watch = watch
+        self._writers: dict[str, PartWriter] = {}
+        self._digest = RowDigest()
+        self._first_rejection: str | None = None
+
+    def add(self, results: list[BatchResult]) -> None:
+        with self._watch.timing("summarise"):
+            for totals, result in zip(self._totals, results, strict=True):
+                totals.add(result.counts, result.parts)
+                self._first_rejection = self._first_rejection or result.first_rejection
+        with self._watch.timing("write"):
+            for name, rows in joined_rows(results).items():
+                if len(rows):
+                    new = PartWriter(self._staging.new_part(name, self._shard), self)
+                    self._writers.setdefault(name, new).write(rows)
+
+    def digest(self, rows: pa.Table) -> None:
+        with self._watch.timing("read"):
+            self._digest += RowDigest.of(rows)
+
+    def finish(self) -> Receipt:
+        with self._watch.timing("write"):
+            self.close()
+        pa.default_memory_pool().release_unused()
+        return Receipt(
+            shard=self._shard,
+            models=[totals.to_record() for totals in self._totals],
+            row_hashes=self._digest.total,
+            files={name: writer.stored for name, writer in self._writers.items() if writer.stored},
+            first_rejection=self._first_rejection,
+            seconds=self._watch.seconds,
+            peak_memory=_peak_memory(),
+        )
+
+
+def _batches(work: Work, shard: int, rows: int, with_source: bool) -> Iterator[pa.Table]:
+    source = reopen_source(work.input_root, work.input_notes)
+    schema = _schema(work)
+    pieces = [Piece(*piece) for piece in work.shards[shard]]
+    files = {piece.file: InputFile(*work.files[piece.file]) for piece in pieces}
+    size = BATCH_BYTES // len(work.recipes[0].outputs)  # kept columns are repeated for each
+    return read_pieces(source, files, pieces, schema, rows, with_source, size)
+
+
+def _timed(batches: Iterator[pa.Table], watch: Stopwatch) -> Iterator[pa.Table]:
+    while True:
+        with watch.timing("read"):
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
+
+
+def _schema(work: Work) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(work.input_schema)))
+
+
+def _model_set(output: str, work: Work) -> ModelSet:
+    """A worker keeps the models of its last two plans."""
+    wanted = [(output, _key(recipe), fits_id) for recipe, fits_id in zip(work.recipes, work.fits_ids, strict=True)]
+    held = {key: each for plan in _recent for key, each in plan.items()}
+    members = {key: _offered.get(key[1]) or held.get(key) or _load_recipe(*key) for key in wanted}
+    loaded = {key: each for key, each in members.items() if key[1] not in _offered}
+    if loaded and (not _recent or loaded.keys() != _recent[-1].keys()):
+        _recent.append(loaded)
+    return ModelSet(list(members.values()))
+
+
+@lru_cache(maxsize=1)
+def _erasures(output: str, names: tuple[str, ...]) -> Erasures:
+    return Erasures.load(Store(locate(output)), names)
+
+
+@lru_cache(maxsize=4)
+def _load_work(folder: str, run_id: str) -> Work:
+    """`run_id` is in the cache's key because an output that was deleted uses its folder names again."""
+    try:
+        work = Staging(locate(folder)).work()
+    except FileNotFoundError:
+        raise JobRefused(
+            f"a worker cannot see {folder}. Input and output must be on storage that every worker shares."
+        ) from None
+    found = library_versions(*work.versions)
+    if found != work.versions:
+        raise JobRefused(f"a worker has {found}, but the driver has {work.versions}. Install the same on both.")
+    return work
+
+
+def _load_recipe(output: str, recipe: str, fits_id: str | None) -> Prepared:
+    prepared = load_recipe(Recipe.model_validate_json(recipe), Store(locate(output)).frozen, fits_id)
+    prepared.explainer.prepare()
+    return prepared
+
+
+def _key(recipe: Recipe) -> str:
+    return recipe.model_dump_json(by_alias=True)
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,172 @@
+"""`shapjobs forget`."""
+
+import datetime as dt
+import secrets
+import zoneinfo
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import Column, is_text
+from shapjobs.config.job import Job
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, listed, refuse_unknown
+from shapjobs.filesystem.locate import locate
+from shapjobs.pipeline.erasure import backgrounds
+from shapjobs.pipeline.erasure.key_files import read_keys
+from shapjobs.pipeline.erasure.search import Search
+from shapjobs.pipeline.erasure.sweep import Sweep, carry_out, look_for
+from shapjobs.pipeline.output import claim_of, mirror_of, open_store
+from shapjobs.sources.input import Input
+from shapjobs.store import erasures
+from shapjobs.store.key_lists import DIGEST, Key, KeyList, as_text
+from shapjobs.store.layout import Store
+from shapjobs.store.published import read_part
+
+NAMED_KEYS = 5
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    dry_run: bool
+    columns: list[str]  # that were matched
+    until: dt.date | None  # the last day that the request covers
+    keys: int
+    keys_found: int
+    not_found: list[str]  # the first few of the others
+    days: int
+    rows: dict[str, int]  # by table
+    replaced_rows: dict[str, int]  # likewise, in the history
+    left: list[str]  # what its owner must still do
+    unreached: list[str]
+
+
+def forget(job: Job, keys_path: str, by: Sequence[str] = (), dry_run: bool = False) -> Forgotten:
+    """The keys are recorded first, so that a later run finishes what a kill has left."""
+    store = Store(locate(job.output.path))
+    mirror = mirror_of(job)
+    claim_of(job).check()
+    types, shown = _columns(job, store, by)
+    keys = read_keys(locate(keys_path), types, shown, other_columns_too=bool(by))
+    key = Key(secrets.token_bytes(48)) if dry_run else erasures.derive_key(store, first_use=True)
+    listing = KeyList.of(keys, _last_day(job, store), key)
+    search = Search(job, store, listing, key)
+    if dry_run:
+        sweep = look_for(search)
+        held = backgrounds.holding(job, search, sweep.days)
+    else:
+        sweep = carry_out(job, search, mirror, erasures.save(store, listing))
+        backgrounds.delete_unused(store)
+        held = _noted_backgrounds(store, listing)
+    missed = keys.filter(~np.isin(key.digests(list(map(as_text, keys.columns))), _digests(sweep)))
+    rows = sum((day.rows(day.manifest.files) for day in sweep.days), Counter[str]())
+    replaced = sum((day.rows(day.manifest.replaced_files) for day in sweep.days), Counter[str]())
+    return Forgotten(
+        dry_run=dry_run,
+        columns=list(listing.columns),
+        until=listing.until,
+        keys=len(listing.digests),
+        keys_found=len(_digests(sweep)),
+        not_found=_examples(missed),
+        days=len(sweep.days),
+        rows=dict(rows - replaced),
+        replaced_rows=dict(replaced),
+        left=[*_left(store, sweep, held), *_near_misses(job, store, missed)],
+        unreached=list(_unreached(job)),
+    )
+
+
+def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[pa.Schema, dict[str, str]]:
+    """Those to match, in their published types or else the input's, and each one's name in the output."""
+    if not (job.input.keys or by):
+        raise JobRefused("this job has no input.keys, so its rows cannot be named. Name a kept column with --by.")
+    manifests = [each for each in reversed(store.readable_manifests().values()) if not each.expired]
+    specs = [Settings.from_stored(each.recipe.settings).input for each in manifests]
+    shown = {name: own for spec in (*reversed(specs), job.input) for name, own in spec.output_columns.items()}
+    by_output_name = {own: name for name, own in shown.items()}
+    names = list(dict.fromkeys(name if name in shown else by_output_name.get(name, name) for name in by))
+    refuse_unknown(names, shown, "--by: there is no key or kept column", f" There are {listed(shown)}.")
+    names = names or list(job.input.output_keys)
+    for manifest, spec in zip(manifests, specs, strict=True):
+        if spec.output_columns.keys() >= set(names) and manifest.counts.explained:
+            file = manifest.tables["explanations"][0]
+            written = read_part(store, manifest, "explanations", file, lambda parquet: parquet.schema_arrow)
+            return pa.schema([(name, written.field(spec.output_columns[name]).type) for name in names]), shown
+    rows = Input(job.input)
+    open_store(job, rows.root)
+    return rows.dataset(rows.examples({})[0]).schema(dict.fromkeys(names, "is to be matched")), shown
+
+
+def _last_day(job: Job, store: Store) -> dt.date | None:
+    """Today, so that somebody who comes back is explained again."""
+    if not job.input.date_column:
+        return None
+    today = dt.datetime.now(zoneinfo.ZoneInfo(job.input.timezone)).date()
+    return max([today, dt.date.today(), *(each.date for each in store.partitions() if each.date)])
+
+
+def _digests(sweep: Sweep) -> np.ndarray:
+    return np.unique(np.concatenate([np.zeros(0, DIGEST), *(each for day in sweep.days for each in day.digests)]))
+
+
+def _examples(keys: pa.Table) -> list[str]:
+    return [", ".join(repr(str(value)) for value in row) for row in zip(*keys[:NAMED_KEYS].columns, strict=True)]
+
+
+def _noted_backgrounds(store: Store, listing: KeyList) -> list[str]:
+    """Those that hold one of these rows. An earlier request for the same key may have been the one to find it."""
+    noted = [
+        (name, identity) for name, identity in erasures.noted_backgrounds(store) if store.frozen_file(identity).info()
+    ]
+    lists = erasures.Erasures.load(store, {name for name, _ in noted}).lists
+    return list({identity for name, identity in noted if np.isin(lists[name].digests, listing.digests).any()})
+
+
+def _left(store: Store, sweep: Sweep, held: list[str]) -> Iterator[str]:
+    yield from (f"{fault} A run erases the rest once this is mended." for fault in sweep.faults)
+    if days := sorted(sweep.unsearched):
+        yield (
+            f"{len(days):,} day(s), from {days[0].date or 'all rows'} on, have rows that lack these columns, and their "
+            "input cannot say whose they are. Name those rows by the keys that they have, with --by."
+        )
+    for identity in held:
+        days = backgrounds.days_resting_on(store, identity)
+        if days:
+            redo = f"`backfill --from {days[0].date} --to {days[-1].date}`" if days[0].date else "`run`"
+            yield (
+                f"a frozen background holds one of these rows, and the values of {len(days):,} day(s) rest on it. Take "
+                f"the row out of fill.background, and then {redo}, which also deletes {store.frozen_file(identity)}."
+            )
+
+
+def _near_misses(job: Job, store: Store, missed: pa.Table) -> Iterator[str]:
+    """A spreadsheet drops leading zeros, and people type spaces. Such a key is not erased: it may be another's."""
+    if not (len(missed) and any(is_text(column.type) for column in missed.columns)):
+        return
+    key = Key(secrets.token_bytes(48))
+    loose = pa.table(list(map(_loosely, missed.columns)), missed.column_names)
+    near = _digests(look_for(Search(job, store, KeyList.of(loose, None, key), key, _loosely)))
+    if len(near):
+        example = _examples(missed.filter(np.isin(key.digests(list(map(as_text, loose.columns))), near)))[0]
+        yield (
+            f"{len(near):,} key(s), such as {example}, match no row, but differ from a published key only by spaces, "
+            "leading zeros or case. If those were meant, forget them as they are spelt."
+        )
+
+
+def _loosely(column: Column) -> Column:
+    if not is_text(column.type):
+        return column
+    return pc.utf8_lower(pc.utf8_ltrim(pc.utf8_trim_whitespace(column.cast(pa.string())), "0"))
+
+
+def _unreached(job: Job) -> Iterator[str]:
+    yield f"the input, {job.input.address}, and the background's own files."
+    yield "the frozen models, and a frozen background or an expired day's summary if the input no longer has the row."
+    if job.output.mirror:
+        yield "the least and greatest keys in the mirror's log, if another program has compacted it."
+    yield "backups, copies of the tables or pages, and older versions of objects in a bucket that keeps them."

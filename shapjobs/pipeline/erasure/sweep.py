@@ -1,0 +1,121 @@
+"""Carry out one request to forget, or finish one that was stopped."""
+
+from dataclasses import dataclass, field
+
+from shapjobs.common.partition import Partition
+from shapjobs.config.job import Job
+from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
+from shapjobs.pipeline.erasure import backgrounds
+from shapjobs.pipeline.erasure.rewrite import without_rows
+from shapjobs.pipeline.erasure.search import Found, Search
+from shapjobs.sinks.delta.mirror import Mirror
+from shapjobs.store import erasures, outbox
+from shapjobs.store.commit import cancel_or_finish, commit, settle
+from shapjobs.store.key_lists import KeyList
+from shapjobs.store.layout import Store
+from shapjobs.store.staging import Staging
+from shapjobs.tables.registry import TABLES
+
+ATTEMPTS = 5
+
+
+@dataclass
+class Sweep:
+    """What one request comes to."""
+
+    days: list[Found] = field(default_factory=list)  # those that have any of its rows
+    unsearched: list[Partition] = field(default_factory=list)  # published without its columns, now or earlier
+    faults: list[str] = field(default_factory=list)
+
+
+def look_for(search: Search) -> Sweep:
+    """It changes nothing."""
+    sweep = Sweep()
+
+    def look(partition: Partition) -> None:
+        try:
+            manifest = search.store.manifest(partition)
+            found = manifest and search.in_day(manifest)
+        except ShapjobsError as error:
+            return sweep.faults.append(str(error))
+        if found and found.unsearched:
+            sweep.unsearched.append(partition)
+        if found and found.has_rows:
+            sweep.days.append(found)
+
+    search.store.root.map(look, [each for each in search.store.partitions() if erasures.covers(search.keys, each)])
+    return sweep
+
+
+def carry_out(job: Job, search: Search, mirror: Mirror | None, name: str) -> Sweep:
+    """It can be repeated, and is marked as done only once nothing is left that a later try could erase."""
+    store = search.store
+    store.remove_pages()
+    _remove_staging(store, name)  # first, since that may finish a run's commit
+    sweep = look_for(search)
+    for background_id in backgrounds.holding(job, search, sweep.days):  # while the rows can still be found
+        erasures.note_background(store, name, background_id)
+    for found in sweep.days:
+        try:
+            _erase_day(search, found)
+        except ShapjobsError as error:
+            sweep.faults.append(str(error))
+    _shorten_waiting_events(store)
+    store.remove_pages()  # one may have been written meanwhile
+    try:
+        if mirror:
+            mirror.catch_up(store)
+            mirror.purge([table.name for table in TABLES])
+    except ShapjobsError as error:
+        sweep.faults.append(str(error))
+    if not sweep.faults:
+        erasures.mark(store, name, done=True)
+    return sweep
+
+
+def finish_erasures(job: Job, store: Store, mirror: Mirror | None) -> list[str]:
+    """What a `forget` that was stopped or failed has left undone. Returns what stands in the way."""
+    faults = []
+    for name, keys in erasures.Erasures.load(store, erasures.unfinished(store)).lists.items():
+        try:
+            key = erasures.derive_key(store) if isinstance(keys, KeyList) else None
+            faults += carry_out(job, Search(job, store, keys, key), mirror, name).faults
+        except ShapjobsError as error:
+            faults.append(str(error))
+    backgrounds.delete_unused(store)
+    return faults
+
+
+def _erase_day(search: Search, found: Found) -> None:
+    store, partition = search.store, found.manifest.partition
+    (store.root / "state/restated" / str(partition)).remove()
+    for _ in range(ATTEMPTS):
+        settle(store, partition)
+        latest = store.manifest(partition)
+        assert latest is not None
+        try:
+            if latest.generation != found.manifest.generation:
+                found = search.in_day(latest)
+            if not found.has_rows or commit(store, without_rows(search, found), new_drift=False):
+                return
+        except (RunFailed, FileNotFoundError):
+            if store.generation(partition) == latest.generation:
+                raise
+    raise Interrupted(f"other runs keep publishing {partition}.")
+
+
+def _remove_staging(store: Store, name: str) -> None:
+    """Of the runs that were planned before this erasure. None of them can publish or be resumed afterwards."""
+    root = store.staging(Partition()).parent
+    for partition in filter(None, map(Partition.parse, root.children())):
+        for folder in store.staging(partition).children():
+            if not folder.startswith(".") and not Staging(store.staging(partition) / folder).knows_of(name):
+                cancel_or_finish(store, partition, folder)
+
+
+def _shorten_waiting_events(store: Store) -> None:
+    """A failure's message may quote a row."""
+    for event in outbox.waiting(store):
+        if event["event"] == "failed":
+            text = event["text"].partition(": the run failed")[0] + ": the run failed. Its message was erased."
+            outbox.rewrite(store, event | {"text": text})

@@ -1,0 +1,108 @@
+"""Turn what a run found, or its failure, into events for `monitor.webhook`. Each is delivered at least once."""
+
+import datetime as dt
+from contextlib import suppress
+from dataclasses import replace
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.common.text import printable
+from shapjobs.config.job import Job
+from shapjobs.config.load import JobSource, load_job, webhook_of
+from shapjobs.errors import JobRefused, NoInput, ShapjobsError, gist
+from shapjobs.filesystem.locate import locate
+from shapjobs.pipeline.output import claim_of
+from shapjobs.pipeline.request import Request
+from shapjobs.pipeline.result import RunResult, State, alerts_in_words
+from shapjobs.sinks.webhook.delivery import send
+from shapjobs.store import outbox
+from shapjobs.store.layout import Store
+from shapjobs.store.outbox import Event
+
+MISSING_DAYS = 10  # the newest; older gaps are history
+LONGEST_TEXT = 600
+STOPPED = "it crashed or was cancelled before it had finished"
+_LOOKALIKES = str.maketrans("<>@[]`", "‹›＠［］'")  # chat tools take these for mentions and links  # noqa: RUF001
+
+
+def load_job_to_run(source: JobSource) -> Job:
+    """A job that is refused is a night that fails, so its webhook is notified if that can be read."""
+    try:
+        return load_job(source)
+    except JobRefused as error:
+        if known := webhook_of(source):
+            name, address = known
+            if send(name, address, None, [_failed(name, None, error)]):
+                error.add_note("Warning: the webhook could not be told of this.")
+        raise
+
+
+def notify_of_result(job: Job, result: RunResult) -> RunResult:
+    """Returns it with a warning, if the webhook did not take everything."""
+    if not job.monitor.webhook:
+        return result
+    return replace(result, warnings=[*result.warnings, *_deliver(job, _findings(job.name, result))])
+
+
+def notify_of_failure(job: Job, request: Request, error: BaseException) -> None:
+    """And of what the run found nonetheless."""
+    if not job.monitor.webhook:
+        return
+    partial = getattr(error, "result", None)
+    events = _findings(job.name, partial) if isinstance(partial, RunResult) else []
+    if not isinstance(error, NoInput):
+        events.append(_failed(job.name, _failed_day(job, request, partial), error))
+    for warning in _deliver(job, events):
+        error.add_note(f"Warning: {warning}")
+
+
+def _findings(job: str, result: RunResult) -> list[Event]:
+    missing = [day for day in result.days if day.state == State.NO_INPUT][-MISSING_DAYS:]
+    return [
+        *(
+            _event("drift", job, day.date, day.alerts, f"drift {alerts_in_words([replace(day, drift_note=None)])}")
+            for day in result.drifted
+        ),
+        *(_event("input_missing", job, day.date, {}, f"no input has arrived for {day.date}") for day in missing),
+    ]
+
+
+def _failed_day(job: Job, request: Request, result: object) -> dt.date | None:
+    dates = [day.date for day in result.days if day.state == State.FAILED] if isinstance(result, RunResult) else []
+    with suppress(ShapjobsError):
+        dates += reversed(request.span(bool(job.input.date_column), job.schedule) or ())
+    return next(iter(dates), None)
+
+
+def _failed(job: str, date: dt.date | None, error: BaseException) -> Event:
+    """The same failure is sent once a day."""
+    if isinstance(error, ShapjobsError):
+        said = " ".join(str(error).split())
+    else:
+        said = f"{type(error).__name__}: {gist(error)}" if isinstance(error, Exception) else STOPPED
+    return _event("failed", job, date, {}, f"the run failed: {said.rstrip('.')}", dt.date.today())
+
+
+def _event(kind: str, job: str, date: dt.date | None, features: dict[str, str], text: str, *more: object) -> Event:
+    text = printable(f"{job}: {text}").translate(_LOOKALIKES)
+    text = f"{text}." if len(text) < LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
+    body = {"event": kind, "job": job, "date": date and str(date), "features": features, "text": text}
+    return {"id": fingerprint(body, list(map(str, more)))[:32], **body}
+
+
+def _deliver(job: Job, new: list[Event]) -> list[str]:
+    assert job.monitor.webhook is not None
+    return send(job.name, job.monitor.webhook.get_secret_value(), *_queued(job, new))
+
+
+def _queued(job: Job, new: list[Event]) -> tuple[Store | None, list[Event]]:
+    """With those that earlier runs have left. Where the output cannot be used, just the new ones."""
+    try:
+        store = Store(locate(job.output.path))
+        data = (each for each in (job.input, job.fill.background) if each and each.path)
+        if any(locate(each.path).contains(store.root / "state/events") for each in data):
+            return None, new
+        claim_of(job).check()  # another job's events are for its own webhook
+        unsent = [event for event in new if outbox.queue(store, event)]
+        return store, list({event["id"]: event for event in (*outbox.waiting(store), *unsent)}.values())
+    except (OSError, ShapjobsError):
+        return None, new

@@ -1,0 +1,158 @@
+"""The job's own models. Each is fetched and prepared once a run, when a day first needs it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from threading import RLock
+
+from shapjobs.common.partition import Partition
+from shapjobs.config.job import Job
+from shapjobs.config.monitoring import named_players
+from shapjobs.errors import JobRefused, refuse_unknown
+from shapjobs.models.load import open_model
+from shapjobs.models.wrappers.compose import composed
+from shapjobs.pipeline.recipes.model_set import ModelSet
+from shapjobs.pipeline.recipes.prepare import Prepared, examples_from, prepare
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.input import Input
+from shapjobs.sources.listing import Files
+from shapjobs.sources.model_versions import versions_in
+from shapjobs.sources.registry import open_source
+from shapjobs.store.records import Recipe
+
+
+class ModelCache:
+    """One `model` section, with each of its versions."""
+
+    newest: ModelSet  # of the newest rows
+    example: Dataset  # some of those
+
+    def __init__(
+        self, job: Job, rows: Input, examples: Sequence[Files], is_frozen: Callable[[bytes], bool], to_freeze: bool
+    ) -> None:
+        """Types are learnt from the first of the examples that will do, so that one bad day does not stop others."""
+        self._job = job
+        self._input = rows
+        self._to_freeze = to_freeze
+        self._lock = RLock()
+        self._is_frozen = is_frozen
+        self._prepared: dict[str | None, Prepared] = {}
+        self._refusals: dict[str | None, JobRefused] = {}
+        refusals = []
+        for files in examples:
+            try:
+                self.example = rows.dataset(files)
+                if not self.example.rows and files is not examples[-1]:  # writers are careless about their types
+                    continue
+                self.newest = self.for_rows(self.example)
+                return
+            except JobRefused as error:
+                refusals.append(error)
+                self._refusals.clear()
+        raise refusals[0]
+
+    def for_rows(self, dataset: Dataset) -> ModelSet:
+        column = self._job.model.version_column
+        if not column:
+            return self._model_set([None], lambda: dataset)
+        versions = versions_in(dataset, column, self._job.input.filters)
+        if versions:
+            return self._model_set(versions, lambda: dataset)
+        if not hasattr(self, "newest"):
+            raise JobRefused(f"{dataset.source}: none of the newest rows names a model in {column!r}.")
+        return ModelSet([self.newest.first])
+
+    def like(self, recipes: Sequence[Recipe], files: Files) -> ModelSet:
+        """With the versions of a published partition."""
+        if not (self._job.model.version_column and recipes[0].version):
+            return self.newest
+        return self._model_set([each.version for each in recipes], lambda: self._input.dataset(files))
+
+    def _model_set(self, versions: Sequence[str | None], example: Callable[[], Dataset]) -> ModelSet:
+        with self._lock:
+            for version in versions:
+                if version not in self._prepared and version not in self._refusals:
+                    self._prepare(version, example())
+        refused = [self._refusals[version] for version in versions if version in self._refusals]
+        if refused:
+            raise refused[0]
+        return ModelSet([self._prepared[version] for version in versions])
+
+    def _prepare(self, version: str | None, example: Dataset) -> None:
+        try:
+            self._prepared[version] = prepare(
+                self._job, version, example, self._background, self._is_frozen, self._to_freeze
+            )
+        except JobRefused as error:
+            self._refusals[version] = error
+
+    @cached_property
+    def _background(self) -> Source | None:
+        """A table that is the input too is read at the input's snapshot."""
+        spec = self._job.fill.background
+        if not spec:
+            return None
+        return self._input.source if spec.address == self._job.input.address else open_source(spec)
+
+
+class DatedModels:
+    """The model cache of each day. They differ only where the job lists its models by date."""
+
+    def __init__(
+        self,
+        job: Job,
+        rows: Input,
+        arrived: dict[Partition, Files],
+        is_frozen: Callable[[bytes], bool],
+        to_freeze: bool,
+    ) -> None:
+        self.job = job
+        self._input = rows
+        self._arrived = arrived
+        self._is_frozen = is_frozen
+        self._to_freeze = to_freeze
+        self._lock = RLock()
+        self._loaded: dict[int, ModelCache | JobRefused] = {}
+        days = [day for day, files in arrived.items() if files] or (rows.partitions() if job.dated_models else ())
+        self.newest = self.on(max(days, default=Partition()))
+        if job.dated_models:
+            self._refuse_unknown_players()
+
+    def job_for(self, partition: Partition) -> Job:
+        with suppress(JobRefused):
+            return self.job.on(partition.date)
+        return self.job
+
+    def on(self, partition: Partition) -> ModelCache:
+        job = self.job.on(partition.date)
+        with self._lock:
+            if id(job.model) not in self._loaded:
+                try:
+                    self._loaded[id(job.model)] = self._load(job)
+                except JobRefused as error:
+                    self._loaded[id(job.model)] = error
+        found = self._loaded[id(job.model)]
+        if isinstance(found, JobRefused):
+            raise found
+        return found
+
+    def _load(self, job: Job) -> ModelCache:
+        """A model learns its columns' types from its own days, since the others may lack them."""
+
+        def own_days(days: dict[Partition, Files]) -> dict[Partition, Files]:
+            return {day: files for day, files in days.items() if files and self.job_for(day).model is job.model}
+
+        days = (own_days(self._arrived) or own_days(self._input.partitions())) if job.dated_models else self._arrived
+        examples = self._input.examples(days, older_too=bool(job.model.version_column))
+        return ModelCache(job, self._input, examples, self._is_frozen, self._to_freeze)
+
+    def _refuse_unknown_players(self) -> None:
+        """Each model of a list takes what the job says of its own features. A name that none has is a typo."""
+        named = named_players(self.job.reasons, self.job.monitor)
+        known = set(self.newest.newest.first.recipe.players)
+        for _, spec in self.job.dated_models:
+            if named - known and not spec.version_column:
+                model = composed(spec, lambda own, _: open_model(own, examples_from(self.newest.example))[0])
+                known |= set(model.features)
+        refuse_unknown(named, known, "reasons or monitor.alerts.ignore: none of the models has a feature")

@@ -1,0 +1,109 @@
+"""Try the job on its first rows: to fail before any work, and to learn what a row costs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import unwrapped
+from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.errors import JobRefused, RunFailed, as_refusal
+from shapjobs.explainer.explainer import Explained
+from shapjobs.pipeline.recipes.prepare import Prepared
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
+from shapjobs.sources.reader import head, read_pieces, text_bytes
+from shapjobs.sources.shards import Piece, cut_shards
+
+PILOT_ROWS = 4096
+ENOUGH_SECONDS = 0.25
+# Parquet costs about this much for each cell, on any model; too little to measure on a few rows.
+READ_SECONDS = 12e-9
+WRITE_SECONDS = 35e-9
+TEXT_SECONDS = 3e-9  # and this for each byte of text
+SEARCHED_STRETCHES, STRETCH_ROWS = 64, 1_000_000  # where the first rows do not pass the filters
+
+
+@dataclass(frozen=True)
+class Pilot:
+    seconds_per_row: float
+    read_seconds_per_row: float
+    std_error: float  # the median of the rows' largest
+    rows: int  # that it was measured on
+    sample: pa.Table  # the input's first rows
+
+
+def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> pa.Table:
+    """Refuses columns of a type that the model or the filters cannot take. Returns rows for a pilot."""
+    rows = min(PILOT_ROWS, prepared.explainer.solver.batch_rows)
+    filters = prepared.filters
+    try:
+        sample = head(dataset, schema, rows)
+        with _naming(dataset):
+            prepared.model.encoder.encode(unwrapped(sample), prepared.explainer.fill.rows)
+            sample = apply_filters(sample, filters)
+        if filters and not len(sample) and (piece := _first_to_pass(dataset, schema, filters)):
+            sample = apply_filters(next(read_pieces(dataset.source, dataset.files, [piece], schema, rows)), filters)
+    except RunFailed as error:
+        raise as_refusal(error) from None
+    with _naming(dataset):
+        for table in prepared.tables:
+            table.check(sample)
+        return prepared.labelled(sample)
+
+
+def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -> Piece | None:
+    """From such a row on. Only the filters' columns are read, and of a large input only stretches spread over it."""
+    pieces = [piece for shard in cut_shards(dataset.files, STRETCH_ROWS) for piece in shard]
+    narrow = pa.schema([schema.field(name) for name in dict.fromkeys(filter_columns(filters))])
+    if dataset.rows > SEARCHED_STRETCHES * STRETCH_ROWS:
+        pieces = pieces[:: -(-dataset.rows // (SEARCHED_STRETCHES * STRETCH_ROWS))]
+    for piece in pieces:
+        for table in read_pieces(dataset.source, dataset.files, [piece], narrow, STRETCH_ROWS, with_source=True):
+            passed = apply_filters(table, filters)
+            if len(passed):
+                first = passed.columns[-1][0].as_py()
+                return Piece(piece.file, first, min(first + PILOT_ROWS, piece.stop))
+    return None
+
+
+def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
+    with _naming(dataset):
+        prepared.explainer.explain(sample.slice(0, 1))  # loads the kernels
+        rows = 2
+        while True:
+            watch = Stopwatch()
+            explained = prepared.explainer.explain(sample.slice(0, rows), watch=watch)
+            seconds = sum(watch.seconds.values())
+            if (
+                (seconds > ENOUGH_SECONDS and len(explained.kept))
+                or seconds > 8 * ENOUGH_SECONDS
+                or rows >= len(sample)
+            ):
+                break
+            rows *= 8
+        _refuse_if_none_works(prepared, explained)
+    reading = READ_SECONDS * sample.num_columns + TEXT_SECONDS * text_bytes(sample) / max(len(sample), 1)
+    writing = WRITE_SECONDS * len(prepared.model.reported) * len(prepared.explainer.players)
+    solving = seconds / len(explained.kept) if len(explained.kept) else 0
+    errors = explained.attributions.errors
+    std_error = 0 if errors is None else float(np.median(errors.max(axis=(1, 2))))
+    return Pilot(solving + reading + writing, reading, std_error, len(explained.kept), sample)
+
+
+def _refuse_if_none_works(prepared: Prepared, explained: Explained) -> None:
+    """A model that fails on every row is broken. That is not a matter of a few bad rows."""
+    reasons = list(explained.problems.values())
+    hopeless = reasons and not len(explained.kept) and all(reason.startswith("the model") for reason in reasons)
+    if hopeless and not prepared.settings.input.bad_rows.max_fraction:
+        raise JobRefused(f"none of the first {len(reasons):,} rows can be explained: {reasons[0]}.")
+
+
+@contextmanager
+def _naming(dataset: Dataset) -> Iterator[None]:
+    try:
+        yield
+    except JobRefused as error:
+        raise type(error)(f"{dataset.source.file(dataset.files[0].name)}: {error}") from None

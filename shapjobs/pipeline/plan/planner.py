@@ -1,0 +1,261 @@
+"""The first stage: validate everything and decide what to do. Nothing is written."""
+
+import base64
+import datetime as dt
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from shapjobs.common.log import Log
+from shapjobs.common.partition import Partition
+from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.config.job import Job
+from shapjobs.errors import NotReady, RunFailed, ShapjobsError, storage_faults
+from shapjobs.pipeline.output import open_mirror, open_store
+from shapjobs.pipeline.plan.due import find_statuses, refuse_two_day_rules, refuse_unseen_change
+from shapjobs.pipeline.plan.model_cache import DatedModels
+from shapjobs.pipeline.plan.pilot import Pilot, check_first_rows, run_pilot
+from shapjobs.pipeline.plan.resources import Resources, allocate
+from shapjobs.pipeline.plan.tasks import ExplainTask, PartitionTask, RebuildTask
+from shapjobs.pipeline.recipes.batch import refuse_clashing_names
+from shapjobs.pipeline.recipes.model_set import ModelSet
+from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
+from shapjobs.pipeline.recipes.rebuild import Rebuilder
+from shapjobs.pipeline.request import NOT_ARRIVED, PartitionStatus, Request
+from shapjobs.pipeline.result import State
+from shapjobs.sinks.delta.mirror import Mirror
+from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.fingerprints import input_id
+from shapjobs.sources.formats.parquet import ParquetSource
+from shapjobs.sources.input import Input
+from shapjobs.sources.registry import source_notes
+from shapjobs.sources.shards import cut_shards
+from shapjobs.store.erasures import Erased, Erasures, unfinished
+from shapjobs.store.layout import Store
+from shapjobs.store.outbox import unacknowledged
+from shapjobs.store.records import InputNote, Recipe, Work, new_run_id
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    input: Input
+    store: Store
+    mirror: Mirror | None
+    request: Request
+    erasures: Erasures
+    note: InputNote | None
+    scheduled_day: dt.date | None
+    prepared: Prepared  # today's job, with the model of the newest rows
+    resources: Resources
+    todo: list[PartitionTask]
+    to_empty: list[PartitionStatus]  # published days whose rows have all left the input
+    idle: list[PartitionStatus]
+    refused: list[tuple[PartitionStatus, ShapjobsError]]  # these do not stop the others
+    warnings: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.job.name
+
+    @property
+    def to_explain(self) -> list[ExplainTask]:
+        return [task for task in self.todo if isinstance(task, ExplainTask)]
+
+    def works(self) -> list[Work]:
+        """What to freeze for each partition that is to do."""
+        total = sum(task.dataset.rows for task in self.todo)
+        fixed = self.resources.cluster.shard_rows
+        return [_work(self, task, fixed or task.shard_rows(total, self.resources.workers)) for task in self.todo]
+
+
+@storage_faults(NotReady)
+def plan_job(job: Job, request: Request, try_job: bool = False) -> Plan:
+    """With `try_job`, today's job is tried on the newest rows even if no day is due for it."""
+    rows = Input(job.input)
+    store = open_store(job, rows.root)
+    mirror = open_mirror(job, rows.root)
+    found = find_statuses(job, rows, store, request)
+    statuses = found.statuses
+    today = found.models.newest
+    erasures = Erasures.load(store)
+    if try_job or job.input.date_from or any(status.due for status in statuses):
+        refuse_two_day_rules(job, rows, store, statuses)
+    refuse_unseen_change(today, store, statuses)
+    scheduled = None if request.first else request.span(bool(rows.date_column), job.schedule)
+    planner = _Planner(rows, store, found.models, erasures, [status for status in statuses if status.due])
+    for status in statuses:
+        planner.add(status)
+    planner.hold_back()
+    has_chores = mirror or job.output.keep_days or job.output.keep_replaced_days is not None
+    if planner.refused and not (
+        planner.todo or planner.to_empty or has_chores or unfinished(store) or unacknowledged(store)
+    ):
+        raise planner.first_refusal()
+    if try_job and not any(each.status.takes_todays_job for each in planner.todo):
+        allocate(job.cluster, [planner.trial().demand])
+    resources = allocate(job.cluster, [each.demand for each in planner.todo])
+    for each in planner.todo:
+        Log(job.name, each.status.partition).info(
+            f"{each.status.state}: {each.status.reason}; {each.dataset.rows:,} rows"
+        )
+    return Plan(
+        job=job,
+        input=rows,
+        store=store,
+        mirror=mirror,
+        request=request,
+        erasures=erasures,
+        note=found.note,
+        scheduled_day=scheduled[1] if scheduled else None,
+        prepared=today.newest.first,
+        resources=resources,
+        todo=planner.todo,
+        to_empty=planner.to_empty,
+        idle=planner.idle,
+        refused=planner.refused,
+        warnings=rows.warnings,
+    )
+
+
+class _Planner:
+    """Partitions that are alike share their models and their pilots."""
+
+    def __init__(
+        self, rows: Input, store: Store, models: DatedModels, erasures: Erasures, due: list[PartitionStatus]
+    ) -> None:
+        self._input = rows
+        self._store = store
+        self._models = models
+        self._erasures = erasures
+        self._loaded: list[Prepared] = []
+        self._pilots: list[tuple[Prepared, pa.Schema, Pilot]] = []
+        self.todo: list[PartitionTask] = []
+        self.to_empty: list[PartitionStatus] = []
+        self.idle: list[PartitionStatus] = []
+        self.refused: list[tuple[PartitionStatus, ShapjobsError]] = []
+        if any(status.takes_todays_job for status in due):
+            models.newest.newest.first.explainer.prepare()  # a fault here belongs to the job, and not to a day
+
+    def add(self, status: PartitionStatus) -> None:
+        try:
+            if status.state == State.FAILED:
+                raise RunFailed(status.reason)
+            if not status.due:
+                self.idle.append(status)
+            elif status.rebuilds:
+                self.todo.append(self._rebuild(status))
+            elif status.files and ((dataset := self._input.dataset(status.files)).rows or not status.partition.date):
+                self.todo.append(self._explain(status, dataset))
+            elif status.manifest:
+                self.to_empty.append(status)
+            elif status.partition in self._input.finished:
+                like = self._explain(replace(status, own_recipes=None), self._models.on(status.partition).example)
+                self.todo.append(replace(like, dataset=replace(like.dataset, files=(), schemas=())))
+            else:
+                self.idle.append(replace(status, state=State.NO_INPUT, reason=f"{NOT_ARRIVED}: its files have no rows"))
+        except ShapjobsError as error:
+            self.refused.append((status, error))
+
+    def hold_back(self) -> None:
+        """Rows are not explained for a day that could not publish them."""
+        refused = {status.partition for status, _ in self.refused}
+        for each in [each for each in self.todo if each.status.waits_for & refused]:
+            self.todo = [other for other in self.todo if other is not each]
+            self.refused.append((each.status, held_back(each.status, refused)))
+
+    def first_refusal(self) -> ShapjobsError:
+        status, error = self.refused[0]
+        return (
+            type(error)(f"{status.partition.date}: {error}")
+            if status.state == State.FAILED and status.partition.date
+            else error
+        )
+
+    def trial(self) -> ExplainTask:
+        """Of today's job, on the newest rows."""
+        today = self._models.newest
+        return self._task(PartitionStatus(Partition(), State.MISSING, ""), today.newest, today.example, Erased())
+
+    def _explain(self, status: PartitionStatus, dataset: Dataset) -> ExplainTask:
+        if status.own_recipes:
+            model_set = ModelSet([self._load(recipe) for recipe in status.own_recipes])
+        else:
+            model_set = self._models.on(status.partition).for_rows(dataset)
+        return self._task(status, model_set, dataset, self._erasures.on(status.partition))
+
+    def _task(self, status: PartitionStatus, model_set: ModelSet, dataset: Dataset, erased: Erased) -> ExplainTask:
+        schema = dataset.schema(model_set.column_uses() | dict.fromkeys(erased.columns, "has keys that are forgotten"))
+        alike = (each for each in self.todo if isinstance(each, ExplainTask) and each.recipes == model_set.recipes)
+        empty = next((each.empty for each in alike if each.schema.equals(schema, check_metadata=True)), None)
+        return ExplainTask(
+            status=status,
+            recipes=model_set.recipes,
+            dataset=dataset,
+            schema=schema,
+            empty=empty or model_set.explain_no_rows(schema),
+            model_set=model_set,
+            pilots=[self._pilot(model, dataset, schema) for model in model_set.models],
+            erased=erased,
+            digests_rows=self._input.judged_by_rows,
+        )
+
+    def _load(self, recipe: Recipe) -> Prepared:
+        known = next((each for each in self._loaded if each.recipe == recipe), None)
+        if known is None:
+            known = load_recipe(recipe, self._store.frozen)
+            self._loaded.append(known)
+        return known
+
+    def _pilot(self, prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> Pilot:
+        for other, other_schema, pilot in self._pilots:
+            if other is prepared and other_schema.equals(schema, check_metadata=True):
+                return pilot
+        pilot = run_pilot(prepared, dataset, check_first_rows(prepared, dataset, schema))
+        if pilot.rows:
+            self._pilots.append((prepared, schema, pilot))
+        return pilot
+
+    def _rebuild(self, status: PartitionStatus) -> RebuildTask:
+        assert status.manifest is not None
+        cache = self._models.on
+        recipes = status.own_recipes or cache(status.partition).like(status.manifest.recipes, status.files).recipes
+        rebuilder = Rebuilder(recipes, status.rebuilds)
+        dataset = open_dataset(ParquetSource(self._store.table("explanations", status.partition)))
+        schema = dataset.schema(dict.fromkeys(rebuilder.columns, "its tables are rebuilt from"))
+        empty = rebuilder(schema.empty_table(), Stopwatch())
+        refuse_clashing_names(empty[0].rows, status.partition.column)
+        to_read = dataset if rebuilder.tables else replace(dataset, files=(), schemas=())
+        return RebuildTask(status, recipes, to_read, schema, empty, status.rebuilds)
+
+
+def held_back(status: PartitionStatus, failed: Collection[Partition]) -> RunFailed:
+    giver = min(status.waits_for.intersection(failed))
+    return RunFailed(f"it has rows that {giver.date} still holds, so it waits for that day.")
+
+
+def _work(whole: Plan, plan: PartitionTask, rows: int) -> Work:
+    now = dt.datetime.now(dt.UTC)
+    status = plan.status
+    source = plan.dataset.source
+    return Work(
+        job=whole.name,
+        run_id=new_run_id(now),
+        partition=status.partition,
+        generation=status.generation + 1,
+        started_at=now,
+        recipes=plan.recipes,
+        **plan.for_workers(),
+        input_root=str(source.root),
+        input_notes=source_notes(source, [file.name for file in plan.dataset.files]),
+        input_snapshot=source.snapshot,
+        rows_without_day=whole.input.rows_without_day,
+        erasures=list(whole.erasures.lists),
+        input_id=input_id(status.files),
+        input_schema=base64.b64encode(plan.schema.serialize()).decode(),
+        files=[tuple(vars(file).values()) for file in plan.dataset.files],
+        shards=[
+            [(piece.file, piece.start, piece.stop) for piece in shard] for shard in cut_shards(plan.dataset.files, rows)
+        ],
+    )

@@ -1,0 +1,96 @@
+"""How many workers a plan gets, of which kind, and whether their memory will do."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from shapjobs.config.operations import ClusterSpec
+from shapjobs.errors import too_little_memory
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.pipeline.executors import machine
+from shapjobs.pipeline.executors.base import Executor
+from shapjobs.pipeline.executors.serial import run_serially
+
+REMOTE_WORKERS = 32  # assumed where only the cluster knows
+# Processes take seconds to start and each holds its own tables, but one that dies does not end the run.
+# Below this much work, threads are the better bargain: the tree kernels hold no lock.
+THREADS_BELOW_SECONDS = 60
+LOCKED_THREADS_BELOW_SECONDS = 8  # for a model that holds Python's lock, and so gets one thread
+THREADS_BELOW_BYTES = 50e6  # of merged tables, of which the driver and every thread would each hold a copy
+
+# benchmarks/memory.py puts the projection beside what was measured.
+IDLE_BYTES = 370_000_000  # Python, with Arrow, Numba, Dask and a model's library
+BACKGROUND_COPIES = 3
+BYTES_A_CELL = 24  # of a batch, on its way from the input to the output
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one partition asks of a worker."""
+
+    seconds: float
+    memory: int = IDLE_BYTES
+    merged_bytes: int = 0  # a part of that
+    holds_gil: bool = False
+
+    @classmethod
+    def of(cls, explainers: list[Explainer], rows: int, seconds: float, merged_bytes: int) -> "Demand":
+        kept = sum(map(_kept_bytes, explainers))
+        batch = max(_batch_bytes(each, rows) for each in explainers)
+        holds_gil = any(each.model.holds_gil for each in explainers)
+        return cls(seconds, IDLE_BYTES + kept + batch + merged_bytes, merged_bytes, holds_gil)
+
+
+def _kept_bytes(explainer: Explainer) -> int:
+    fill = explainer.fill
+    background = fill.rows.values.nbytes + fill.predictions.nbytes if fill.rows else 0
+    return explainer.solver.kept_bytes + explainer.fits.nbytes + BACKGROUND_COPIES * background
+
+
+def _batch_bytes(explainer: Explainer, rows: int) -> int:
+    model = explainer.model
+    players = len(explainer.players)
+    values = players + (math.comb(players, 2) if explainer.fill.pairs else 0)
+    return BYTES_A_CELL * (len(model.features) + len(model.outputs) * values) * min(rows, explainer.solver.batch_rows)
+
+
+@dataclass(frozen=True)
+class Resources:
+    cluster: ClusterSpec
+    workers: int = 1
+    threads: bool = False  # whether local workers are threads of the driver
+    memory: int = 0  # that a worker is projected to need
+
+    def executor(self, tasks: int) -> Executor:
+        if self.cluster.executor == "serial":
+            return run_serially
+        from shapjobs.pipeline.executors.dask import run_on_dask  # Dask is slow to import
+
+        workers = self.cluster.workers or min(self.workers, tasks)
+        return partial(run_on_dask, self.cluster, workers, self.threads, self.memory)
+
+
+def allocate(cluster: ClusterSpec, demands: list[Demand]) -> Resources:
+    """Refuses a job that would not fit a worker."""
+    if not demands:
+        return Resources(cluster)
+    needed = max(demand.memory for demand in demands)
+    local = not (cluster.address or cluster.manager)
+    available = cluster.worker_memory or machine.memory_in_options(cluster.options)
+    if local and not available:
+        available = machine.usable_memory() // (cluster.workers or 1)
+    if available and needed > available:
+        raise too_little_memory(needed, available)
+    if cluster.workers or not local:
+        workers = cluster.workers or (cluster.adapt.maximum if cluster.adapt else REMOTE_WORKERS)
+        return Resources(cluster, workers, False, needed)
+    locked = any(demand.holds_gil for demand in demands)
+    threads = _suits_threads(demands, LOCKED_THREADS_BELOW_SECONDS if locked else THREADS_BELOW_SECONDS)
+    if cluster.executor == "serial" or (threads and locked):
+        return Resources(cluster, 1, True, needed)
+    return Resources(cluster, max(min(machine.usable_cores(), machine.usable_memory() // needed), 1), threads, needed)
+
+
+def _suits_threads(demands: list[Demand], most_seconds: float) -> bool:
+    small = all(demand.merged_bytes < THREADS_BELOW_BYTES for demand in demands)
+    return small and sum(demand.seconds for demand in demands) < most_seconds

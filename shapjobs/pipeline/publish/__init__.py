@@ -1,0 +1,1 @@
+"""The third stage: account for every row, add drift, and commit each partition. Start at `publisher`."""

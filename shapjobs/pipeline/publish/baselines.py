@@ -1,0 +1,177 @@
+"""Find each day's baseline among the published days, and keep `drift` true when one of them is redone."""
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+import pyarrow as pa
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.common.partition import Partition
+from shapjobs.config.monitoring import MAX_BASELINE_DAYS, Baseline
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.monitoring.drift.profile import BaselineDay, Profile
+from shapjobs.pipeline.publish.resample import Resamples
+from shapjobs.pipeline.recipes.changes import comparable
+from shapjobs.store.commit import commit, damage, settle
+from shapjobs.store.history import replacing
+from shapjobs.store.layout import Store
+from shapjobs.store.published import read_part
+from shapjobs.store.records import Manifest, Recipe
+from shapjobs.store.staging import Staging
+from shapjobs.tables.columns import with_version
+from shapjobs.tables.drift import drift_table
+from shapjobs.tables.summary import read_overall
+
+CACHED_BINS = 20_000_000
+BASELINE_CHANGED = "its drift was redone, since its baseline changed"
+
+
+class Baselines:
+    def __init__(self, store: Store, resamples: Resamples) -> None:
+        self._resamples = resamples
+        self._store = store
+        self._profiles = dict[tuple[Partition, str, int], Profile]()
+        self.manifests = dict[Partition, Manifest]()
+        self._by_date = dict[dt.date | None, Manifest]()
+        for manifest in store.readable_manifests().values():
+            self.add(manifest)
+
+    def add(self, manifest: Manifest) -> None:
+        self.manifests[manifest.partition] = self._by_date[manifest.partition.date] = manifest
+
+    def with_drift(self, manifest: Manifest) -> Manifest:
+        """Stages the drift table of a manifest that is about to be committed, and whose summary is written."""
+        monitor = Settings.from_stored(manifest.recipe.settings).monitor
+        staging = self._store.staging(manifest.partition)
+        found = self._window(manifest.partition, monitor.baseline)
+        files = []
+        alerts = dict[str, str]()
+        notes = []
+        for number, recipe in enumerate(manifest.recipes):
+            table, causes, note = self._drift(manifest, number, recipe, found)
+            files.append(Staging(staging / manifest.staging).write("drift", [with_version(table, recipe.version)]))
+            of_version = f"model version {recipe.version}: " if len(manifest.recipes) > 1 else ""
+            alerts |= {feature: of_version + cause for feature, cause in causes.items() if feature not in alerts}
+            notes += [of_version + note] if note else []
+        changes = {
+            "tables": manifest.tables | {"drift": files},
+            "alerts": alerts,
+            "drift_note": "; ".join(notes) or None,
+            # A day that could not be read is left out of the record, so that the next run tries it again.
+            "baseline": _record([other for other in found if self._is_readable(other, manifest)], monitor.baseline),
+        }
+        return manifest.model_copy(update=changes)
+
+    def _drift(
+        self, manifest: Manifest, number: int, recipe: Recipe, found: list[Manifest]
+    ) -> tuple[pa.Table, dict[str, str], str | None]:
+        """Of one model's rows."""
+        monitor = Settings.from_stored(recipe.settings).monitor
+        today = self._profile(manifest, number)
+        days = []
+        remarks = Counter[str]()
+        for other in found:
+            profile, alike, remark = self._as_baseline(other, recipe, bool(today.rows))
+            if profile and profile.rows:
+                days.append(BaselineDay(profile, alike, _alerted(other, monitor.baseline)))
+            remarks.update(filter(None, [remark or _flaw(profile)]))
+        note = "; ".join(f"{count} of the baseline's {len(found)} days {remark}" for remark, count in remarks.items())
+        if not found:
+            note = "the baseline is empty: " + (
+                "none of its days is published" if manifest.partition.date else "the job has no days"
+            )
+        return *drift_table(today, days, monitor.alerts, note or None), note or None
+
+    def _as_baseline(self, other: Manifest, recipe: Recipe, wanted: bool) -> tuple[Profile | None, bool, str | None]:
+        """Its profile, whether that is of this recipe's game, and what a reader should know of it."""
+        place = _place(recipe, other)
+        if place is not None:
+            return self._profile_if_sound(other, place), True, None
+        again = self._resamples.profile(other, recipe) if wanted else "this day has no rows"
+        if isinstance(again, Profile):
+            return again, True, "had another model or fill, so a sample of each was explained again"
+        remark = f"are not comparable, so only their inputs are checked: they had another model or fill, and {again}"
+        return self._profile_if_sound(other, 0), False, remark
+
+    def _is_readable(self, other: Manifest, manifest: Manifest) -> bool:
+        places = (_place(recipe, other) for recipe in manifest.recipes)
+        return all(self._profile_if_sound(other, place) for place in places if place is not None)
+
+    def refresh(self) -> Iterator[Manifest]:
+        """Every day is looked at, so a run that was killed before it came to this is made good by the next."""
+        for old in sorted(self.manifests.values(), key=lambda each: each.partition.date or dt.date.min):
+            if self._is_outdated(old) and (new := self._refreshed(old)):
+                self.add(new)
+                yield new
+
+    def _is_outdated(self, manifest: Manifest) -> bool:
+        try:
+            baseline = Settings.from_stored(manifest.recipe.settings).monitor.baseline
+        except JobRefused:  # a later release's day is left to that release
+            return False
+        found = self._window(manifest.partition, baseline)
+        if manifest.baseline == _record(found, baseline):
+            return False
+        return manifest.baseline != _record([other for other in found if self._is_readable(other, manifest)], baseline)
+
+    def _refreshed(self, old: Manifest) -> Manifest | None:
+        """A new generation with the same files, but for `drift`."""
+        if damage(self._store, old, thorough=False) or not self._is_readable(old, old):
+            return None
+        settle(self._store, old.partition)
+        with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
+            new = self.with_drift(old.successor(Staging.after(self._store, old).folder.name))
+            new = replacing(old, new, BASELINE_CHANGED)
+            return new if commit(self._store, new) else None
+        return None
+
+    def _window(self, partition: Partition, baseline: Baseline) -> list[Manifest]:
+        dates = baseline.dates(partition.date) if partition.date else []
+        return [self._by_date[date] for date in dates if date in self._by_date]
+
+    def _profile(self, manifest: Manifest, number: int) -> Profile:
+        """Of the model that has this place in its recipe."""
+        key = (manifest.partition, manifest.run_id, number)
+        profile = self._profiles.get(key)
+        if profile is None:
+            file = manifest.tables["summary"][number]
+            profile = self._profiles[key] = Profile.of(read_part(self._store, manifest, "summary", file, read_overall))
+            while len(self._profiles) * len(profile.histograms.keys) > CACHED_BINS:
+                del self._profiles[next(iter(self._profiles))]
+        return profile
+
+    def _profile_if_sound(self, manifest: Manifest, number: int) -> Profile | None:
+        with suppress(RunFailed):
+            return self._profile(manifest, number)
+        return None
+
+
+def _place(recipe: Recipe, other: Manifest) -> int | None:
+    """Which of another day's models plays the same game: that of the same version, if several do."""
+    alike = [(each.version != recipe.version, i) for i, each in enumerate(other.recipes) if comparable(each, recipe)]
+    return min(alike)[1] if alike else None
+
+
+def _alerted(manifest: Manifest, baseline: Baseline) -> list[str]:
+    """A fixed baseline is taken as sound. Its days are each other's baselines, so their alerts could go in circles."""
+    return [] if baseline.first else sorted(manifest.alerts)
+
+
+def _record(days: list[Manifest], baseline: Baseline) -> dict[str, str]:
+    fixed = bool(baseline.first)
+    return dict([_mark(day.partition.date, day.run_id, *(() if fixed else day.alerts)) for day in days])
+
+
+@lru_cache(maxsize=MAX_BASELINE_DAYS)
+def _mark(date: dt.date, run_id: str, *alerted: str) -> tuple[str, str]:
+    return str(date), fingerprint(run_id, sorted(alerted))[:16]
+
+
+def _flaw(profile: Profile | None) -> str | None:
+    if profile is None:
+        return "have a damaged summary"
+    return None if profile.rows else "have no rows"

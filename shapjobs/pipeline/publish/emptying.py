@@ -1,0 +1,51 @@
+"""The next generation of a day whose rows have all left the input. It needs no model."""
+
+import datetime as dt
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapjobs.errors import RunFailed
+from shapjobs.pipeline.request import PartitionStatus
+from shapjobs.sources.fingerprints import input_id
+from shapjobs.store.layout import Store
+from shapjobs.store.published import read_part
+from shapjobs.store.records import Counts, Manifest, Tables, new_run_id
+from shapjobs.store.staging import Staging
+from shapjobs.tables.registry import ROW_TABLES
+from shapjobs.tables.runs import without_rows
+
+
+def emptied(store: Store, status: PartitionStatus) -> Manifest:
+    """Each table keeps its columns, so that a reader finds the same on every day."""
+    old = status.manifest
+    now = dt.datetime.now(dt.UTC)
+    assert old is not None
+    staging = Staging.after(store, old)
+    run_id = new_run_id(now)
+    tables: Tables = {}
+    for name, files in old.tables.items():
+        with suppress(RunFailed):  # a table that is damaged goes altogether
+            tables[name] = []
+            for file in files[:1] if name in ROW_TABLES else files:  # the others have one for each model
+                if name == "runs":
+                    rows = without_rows(read_part(store, old, name, file), run_id, now)
+                else:
+                    rows = read_part(store, old, name, file, _no_rows)
+                tables[name].append(staging.write(name, [rows]))
+    return old.successor(
+        staging.folder.name,
+        tables={name: files for name, files in tables.items() if files},
+        run_id=run_id,
+        counts=Counts(),
+        alerts={},
+        input_id=input_id(status.files),
+        input_digest=None,
+        input_files=len(status.files),
+        input_start=None,
+    )
+
+
+def _no_rows(file: pq.ParquetFile) -> pa.Table:
+    return file.schema_arrow.empty_table()

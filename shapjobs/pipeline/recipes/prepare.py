@@ -1,0 +1,238 @@
+"""Read a job's model and background once and freeze them, so that every worker plays the same game."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import is_number, is_present, pandas_categories, without_pandas_types
+from shapjobs.common.fingerprint import object_id
+from shapjobs.common.packing import packed, unpacked
+from shapjobs.config.fill import FillSpec
+from shapjobs.config.job import Job
+from shapjobs.config.model import ModelSettings, ModelSpec
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.games.fill import Fill, fill_rows
+from shapjobs.games.fits import Fits
+from shapjobs.games.players import players_of
+from shapjobs.models.files import Examples, Fetched, ModelFile
+from shapjobs.models.formats import FORMATS
+from shapjobs.models.isolation.helpers import unpack
+from shapjobs.models.load import load_model, open_model
+from shapjobs.models.model import Model
+from shapjobs.models.wrappers.compose import composed
+from shapjobs.pipeline.recipes.changes import same_answers
+from shapjobs.sources.background import fill_columns, read_background
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.filters import Alternatives, filter_columns, with_condition
+from shapjobs.sources.reader import head
+from shapjobs.store.records import FrozenModel, Recipe
+from shapjobs.tables.base import Provenance, Table
+from shapjobs.tables.registry import tables_for
+
+EXAMPLE_ROWS = 500_000
+TYPICAL_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A recipe that has been loaded: its explainer, and the tables that it writes."""
+
+    recipe: Recipe
+    settings: Settings
+    explainer: Explainer
+    tables: list[Table]
+    libraries: list[str]
+    files: Sequence[bytes] = ()  # its models and its background, unless they are frozen already
+
+    @property
+    def model(self) -> Model:
+        return self.explainer.model
+
+    @cached_property
+    def _frozen_fits(self) -> bytes | None:
+        self.explainer.prepare()
+        return self.explainer.fits.frozen()
+
+    @property
+    def fits_id(self) -> str | None:
+        return object_id(self._frozen_fits) if self._frozen_fits else None
+
+    @property
+    def objects(self) -> list[bytes]:
+        """What must be stored before workers can load it."""
+        return [*self.files, *filter(None, [self._frozen_fits])]
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return library_versions(*self.libraries)
+
+    @property
+    def filters(self) -> Alternatives:
+        """Those that its own rows pass."""
+        column, filters = self.model.spec.version_column, self.settings.input.filters
+        return with_condition(filters, (column, "=", self.recipe.version)) if column else filters
+
+    def labelled(self, table: pa.Table) -> pa.Table:
+        """Without the rows that wait for their labels."""
+        column = self.model.spec.label_column
+        return table.filter(is_present(table[column])) if column and len(table) else table
+
+    def column_uses(self) -> dict[str, str]:
+        """The input columns to read, and who asks for each."""
+        uses = dict.fromkeys(self.model.features, "the model takes")
+        spec = self.model.spec
+        named = {
+            "input.keys": self.settings.input.keys,
+            "input.keep": self.settings.input.keep,
+            "input.filters": filter_columns(self.settings.input.filters),
+            **{key: [name] for name, key in spec.other_columns.items()},
+        }
+        for key, names in named.items():
+            uses |= {name: f"{key} names" for name in names if name and name not in uses}
+        for table in self.tables:
+            uses |= {name: f"{key} names" for name, key in table.input_columns.items() if name not in uses}
+        return uses
+
+    def coded(self, schema: pa.Schema) -> np.ndarray:
+        """True for each feature whose values are not quantities."""
+        model = self.model
+        categories = {*pandas_categories(schema), *self.model.encoder.categorical}
+        coded = np.array([name in categories or not is_number(schema.field(name).type) for name in model.features])
+        return coded | model.encoder.coded(self.explainer.fill.rows) if self.explainer.fill.rows else coded
+
+    def provenance(self, run_id: str) -> Provenance:
+        return Provenance(
+            outputs=self.model.reported,
+            players=self.explainer.players,
+            scale=self.model.scale.name,
+            fill=self.explainer.fill.spec.kind,
+            fill_id=self.recipe.fill_id,
+            background_size=self.explainer.fill.size,
+            method=self.explainer.solver.method,
+            model_id=self.recipe.row_model_id,
+            run_id=run_id,
+        )
+
+
+def prepare(
+    job: Job,
+    version: str | None,
+    dataset: Dataset,
+    backgrounds: Source | None,
+    is_frozen: Callable[[bytes], bool],
+    to_freeze: bool,
+) -> Prepared:
+    """From the job's own paths. `dataset` is some of its input, to learn types from.
+
+    What is not `to_freeze` serves only to be compared with published days.
+    """
+    opened: list[tuple[Model, Fetched]] = []
+
+    def load(spec: ModelSpec, is_minus: bool) -> Model:
+        opened.append(open_model(spec, examples_from(dataset, job.fill, backgrounds), is_frozen))
+        return opened[-1][0]
+
+    model = composed(job.model.of_version(version), load)
+    schema = dataset.schema(dict.fromkeys(model.features, "the model takes"))
+    background = job.fill.background and read_background(job.fill.background, model.features, backgrounds)
+    if job.dated_models:
+        job = _for_players(job, players_of(job.players, model.features).names)
+    table, explainer = _explainer(job, model, fill_rows(job.fill, model, background, head(dataset, schema, 1)))
+    explainer.model.check_assumptions(lambda: head(dataset, schema, TYPICAL_ROWS) if background is None else background)
+    frozen_background = packed(table) if to_freeze and table is not None else None
+    first, *others = [_frozen(fetched) for _, fetched in opened]
+    own = [each for each, _ in opened]
+    recipe = Recipe(
+        settings=job.model_copy(update={"model": explainer.model.spec}).to_stored(),
+        **first.model_dump(),
+        minus=next(iter(others), None),
+        background_id=object_id(frozen_background) if frozen_background else None,
+        fill_id=explainer.fill.id,
+        other_fill_id=explainer.fill.other_id,
+        outputs=list(explainer.model.reported),
+        players=explainer.fill.players.members,
+        answers=_answers(own, explainer.fill),
+        background_snapshot=backgrounds.snapshot if backgrounds else None,
+        version=version,
+    )
+    files = [*filter(None, [frozen_background]), *(fetched.content for _, fetched in opened)]
+    tables = tables_for(job, explainer.players, explainer.model.reported)
+    return Prepared(recipe, job, explainer, tables, [each.library for each in own], files)
+
+
+def _for_players(job: Job, players: Sequence[str]) -> Job:
+    """Each model of a list takes what the job says of its own features."""
+    reasons = job.reasons and job.reasons.for_players(players)
+    return job.model_copy(update={"reasons": reasons, "monitor": job.monitor.for_players(players)})
+
+
+def _frozen(fetched: Fetched) -> FrozenModel:
+    origin = fetched.spec.path if fetched.spec.format in ("python", "sklearn") and not fetched.uri else None
+    return FrozenModel(model_id=object_id(fetched.content), origin=origin, model_uri=fetched.uri)
+
+
+def _explainer(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | None, Explainer]:
+    """Also the fill's rows in the types that the model took."""
+    source = job.fill.background.address if job.fill.background else ""
+    try:
+        return table, Explainer(model, table, job, source=source)
+    except JobRefused:
+        plain = without_pandas_types(table) if table is not None and model.encoder.takes_frames else None
+        if plain is None:
+            raise
+    # A function may have been written for NumPy's types, and fail on the nullable ones that the file notes.
+    return plain, Explainer(model, plain, job, source=source)
+
+
+def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
+    """From the objects that an earlier `prepare` froze."""
+    settings = Settings.from_stored(recipe.settings)
+    own: list[Model] = []
+
+    def load(spec: ModelSettings, is_minus: bool) -> Model:
+        stored = recipe.minus if is_minus and recipe.minus else recipe
+        helpers = unpack(frozen(stored.helpers_id)) if stored.helpers_id else {}
+        path = stored.origin or "the frozen model"
+        own.append(
+            load_model(ModelFile(frozen(stored.model_id), path, True, helpers if stored.in_place else None), spec)
+        )
+        return own[-1]
+
+    model = composed(settings.model, load)
+    table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
+    explainer = Explainer(model, table, settings, fits=Fits(frozen(fits_id) if fits_id else None))
+    if not same_answers(recipe.answers, _answers(own, explainer.fill)):
+        raise RunFailed(
+            "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
+            "List such files in model.files, so that they are frozen with it, and backfill this day."
+        )
+    tables = tables_for(settings, explainer.players, explainer.model.reported)
+    return Prepared(recipe, settings, explainer, tables, [each.library for each in own])
+
+
+def _answers(models: list[Model], fill: Fill) -> list[float]:
+    if not any(FORMATS[str(model.spec.format)].runs_code for model in models) or not fill.size:
+        return []
+    return np.r_[fill.predictions.mean(axis=0), fill.predictions[:16].ravel()].tolist()
+
+
+def examples_from(dataset: Dataset, fill: FillSpec | None = None, backgrounds: Source | None = None) -> Examples:
+    def read(name: str) -> pa.ChunkedArray:
+        return head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
+
+    return Examples(
+        dataset.columns, read, dataset.categories, lambda: fill_columns(fill, backgrounds) if fill else None
+    )
+
+
+def library_versions(*libraries: str) -> dict[str, str]:
+    found = {name: importlib.import_module(name).__version__ for name in libraries if name != "shapjobs"}
+    return {"shapjobs": version("shapjobs")} | found

@@ -1,0 +1,1 @@
+"""The Delta mirror of the output's tables. Start at `mirror`."""

@@ -1,0 +1,1 @@
+"""Deliver events to a webhook or a chat service. Start at `delivery`."""

@@ -1,0 +1,67 @@
+"""What a solver is, and what it returns."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from shapjobs.models.encoding.rows import Rows
+
+
+@dataclass(frozen=True)
+class Attributions:
+    prediction: np.ndarray  # (rows, outputs), from the model's own library
+    base_value: np.ndarray  # (rows, outputs)
+    values: np.ndarray  # (rows, outputs, players)
+    errors: np.ndarray | None  # like `values`; None where all are exact
+    sample_count: np.ndarray  # (rows,)
+    tolerance: np.ndarray  # (rows, outputs): how far rounding may take the sum from the prediction
+    stopped_short: np.ndarray  # (rows,): whether the samples ran out before the target was reached
+    unmatched: np.ndarray | None = None  # (rows,): the share of coalitions for which matching found no row
+    pairs: np.ndarray | None = None  # (rows, outputs, pairs), in the order of numpy.triu_indices
+    pair_errors: np.ndarray | None = None
+
+    @cached_property
+    def total(self) -> np.ndarray:
+        return self.base_value + self.values.sum(axis=2, dtype=np.float64)
+
+    def take(self, chosen: np.ndarray) -> "Attributions":
+        return Attributions(*(None if array is None else array[chosen] for array in self._arrays()))  # type: ignore[arg-type]
+
+    def _arrays(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    @classmethod
+    def join(cls, parts: Sequence["Attributions"]) -> "Attributions":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(part._arrays() for part in parts), strict=True)
+        return cls(*(None if arrays[0] is None else np.concatenate(arrays) for arrays in columns))  # type: ignore[arg-type]
+
+    @classmethod
+    def none(cls, outputs: int, players: int, pairs: bool) -> "Attributions":
+        flat = np.zeros((0, outputs))
+        values = np.zeros((0, outputs, players), np.float32)
+        none = np.zeros((0, outputs, math.comb(players, 2)), np.float32) if pairs else None
+        return cls(flat, flat, values, None, np.zeros(0, np.int64), flat, np.zeros(0, np.bool_), pairs=none)
+
+
+class Solver(Protocol):
+    method: str
+    batch_rows: int  # how many rows it likes to get at once
+
+    @property
+    def strategy(self) -> str:
+        """How it works and what it keeps in memory, for `plan`."""
+
+    @property
+    def kept_bytes(self) -> int:
+        """What it holds between batches, apart from the background's rows."""
+
+    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+        """Note the rows that it cannot serve."""
+
+    def solve(self, rows: Rows, prediction: np.ndarray) -> Attributions: ...

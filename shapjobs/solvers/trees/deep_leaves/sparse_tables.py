@@ -1,0 +1,211 @@
+"""The strategy for leaves whose whole table would be too large: fill in only the entries that a block of rows selects.
+
+Inputs go together, so 16,000 rows take only about a thousand of the ways in which a leaf can be missed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.common.jit import inner, kernel
+from shapjobs.models.structure.forest import Forest
+from shapjobs.solvers.trees.deep_leaves.leaf_entries import SCRATCH, Misses, by_background, by_cover, shapley_weights
+from shapjobs.solvers.trees.quadrature import rules
+from shapjobs.solvers.trees.simd import WORD, ZERO, less, load, read, splat, store, write
+from shapjobs.solvers.trees.tables.bundles import pack
+from shapjobs.solvers.trees.tables.clauses import Clauses, spell_out
+from shapjobs.solvers.trees.tables.entries import (
+    LANES,
+    MAX_BITS,
+    ROWS,
+    SQUARE,
+    add_by_lane,
+    aligned_zeros,
+    lowest_bit,
+    splat_sums,
+    sum_entries,
+)
+from shapjobs.solvers.trees.tables.groups import Groups, Nodes
+from shapjobs.solvers.trees.tables.indices import AHEAD, Lines, assign_lines, decide_lines, index_place, index_square
+from shapjobs.solvers.trees.tables.lookup import targets_in
+
+BUNDLE_TABLES = 8  # their entries in use must stay in the core's own cache
+
+
+class Layout(NamedTuple):
+    """There is a table for each leaf and each output to which it adds."""
+
+    first: np.ndarray  # (bundles + 1,) spans of tables
+    leaf: np.ndarray
+    value: np.ndarray
+    bits: np.ndarray  # (tables, LANES): the bit of the index that is each lane's player's, or 0
+
+
+class SparseTables:
+    entry_bytes = 0
+
+    def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
+        self._clauses, self._tests = spell_out(forest, nodes, groups)
+        self._lines = assign_lines(self._clauses, self._tests)
+        self._layout, self._slots = _lay_out(nodes, groups, self._clauses)
+        self._misses = self._census(groups, background, size)
+        arrays = (*self._clauses, *self._tests, *self._lines, *self._layout, *self._misses)
+        self.bytes = sum(array.nbytes for array in arrays)
+
+    def decide(self, columns: np.ndarray, start: int, stop: int) -> np.ndarray:
+        return decide_lines(self._clauses, self._tests, self._lines, columns, start, stop)
+
+    def _census(self, groups: Groups, background: np.ndarray | None, size: int) -> Misses:
+        most = int(np.minimum(1 << groups.bits, size).sum()) + WORD  # a word of them is read at once
+        first = np.zeros(len(groups.root) + 1, np.int64)
+        misses = Misses(first, np.zeros(most, np.uint16), np.zeros(most, np.float32))
+        if background is not None:
+            outcomes = self.decide(background, 0, background.shape[1])
+            _count_misses(
+                self._clauses,
+                self._lines,
+                outcomes,
+                size,
+                misses,
+                *_scratch(outcomes, 1),
+                np.zeros(2**MAX_BITS, np.int64),
+            )
+        return Misses(first, *(each[: first[-1] + WORD].copy() for each in misses[1:]))
+
+    def build(self) -> np.ndarray:
+        return np.zeros(0, np.float32)
+
+    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int) -> None:
+        entries = aligned_zeros(BUNDLE_TABLES * outcomes.shape[1] * WORD * LANES)
+        weights = (shapley_weights(), rules(MAX_BITS))
+        scratch = *_scratch(outcomes, BUNDLE_TABLES), aligned_zeros(SCRATCH)
+        targets = targets_in(out, self._slots, start)
+        described = self._clauses, self._lines, self._layout, self._misses
+        _look_up(*described, *weights, entries, outcomes, out, targets, *scratch)
+
+
+def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np.ndarray]:
+    lane, leaf = np.nonzero(nodes.value[groups.root].T)
+    sizes = groups.bits[leaf].astype(np.int64)
+    spans = np.r_[0, np.cumsum(sizes)]
+    table = np.repeat(np.arange(len(leaf)), sizes)
+    bit = np.arange(spans[-1]) - spans[table]
+    output = nodes.output[groups.root[leaf]] + lane
+    slots = output[table] * nodes.players + clauses.player[clauses.first[leaf[table]] + bit]
+    home, place, bundle_slots = pack(slots, spans, BUNDLE_TABLES)
+    bits = np.zeros((len(leaf), LANES), np.uint32)
+    bits[table, place] = 1 << bit
+    order = np.argsort(home, kind="stable")
+    first = np.searchsorted(home[order], np.arange(len(bundle_slots) + 1))
+    value = nodes.value[groups.root[leaf], lane].astype(np.float32)
+    return Layout(first, leaf[order], value[order], bits[order]), bundle_slots
+
+
+def _scratch(outcomes: np.ndarray, tables: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    index = np.empty((tables, outcomes.shape[1] * WORD + SQUARE), np.uint16)
+    return index, np.zeros(2**MAX_BITS, np.int8), np.empty(2**MAX_BITS, np.uint16)
+
+
+@inner
+def _distinct_indices(
+    clauses: Clauses,
+    lines: Lines,
+    leaf: int,
+    outcomes: np.ndarray,
+    index: np.ndarray,
+    seen: np.ndarray,
+    found: np.ndarray,
+) -> int:
+    """Set each row's index, list the distinct ones in `found`, and count them. `seen` is left all 0."""
+    for square in range(0, outcomes.shape[1] * WORD, SQUARE):
+        index_square(lines, leaf, outcomes, square, AHEAD, index, square)
+    for row in range(outcomes.shape[1] * WORD):
+        write(seen, read(index, row), 1)
+    count = 0
+    zeros = splat(np.int8(0))
+    for start in range(0, 1 << (clauses.first[leaf + 1] - clauses.first[leaf]), WORD):
+        marks = less(zeros, load(seen, start))
+        store(seen, start, zeros)
+        while marks:
+            write(found, count, start + lowest_bit(marks))
+            marks = marks & (marks - np.uint64(1))
+            count = count + 1
+    return count
+
+
+@inner
+def _renumber(index: np.ndarray, rows: int, distinct: np.ndarray, place_of: np.ndarray) -> None:
+    for place in range(len(distinct)):
+        write(place_of, distinct[place], place)
+    for row in range(rows):
+        write(index, row, read(place_of, read(index, row)))
+
+
+@kernel
+def _count_misses(
+    clauses: Clauses,
+    lines: Lines,
+    outcomes: np.ndarray,
+    rows: int,
+    misses: Misses,
+    index: np.ndarray,
+    seen: np.ndarray,
+    found: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    used = 0
+    for leaf in range(len(clauses.first) - 1):
+        distinct = _distinct_indices(clauses, lines, leaf, outcomes, index[0], seen, found)
+        for row in range(rows):
+            counts[read(index, index_place(row))] += 1
+        everyone = (1 << (clauses.first[leaf + 1] - clauses.first[leaf])) - 1
+        for nth in range(distinct):
+            count = counts[found[nth]]
+            if count:  # padding has indices too
+                misses.players[used] = everyone ^ found[nth]
+                misses.share[used] = count / rows
+                counts[found[nth]] = 0
+                used = used + 1
+        misses.first[leaf + 1] = used
+
+
+@kernel
+def _look_up(
+    clauses: Clauses,
+    lines: Lines,
+    layout: Layout,
+    misses: Misses,
+    weights: np.ndarray,
+    rules: np.ndarray,
+    entries: np.ndarray,
+    outcomes: np.ndarray,
+    out: np.ndarray,
+    targets: np.ndarray,
+    index: np.ndarray,
+    seen: np.ndarray,
+    found: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    starts = np.zeros(BUNDLE_TABLES + 1, np.int64)
+    place_of = np.empty(2**MAX_BITS, np.uint16)
+    for number in range(len(targets)):
+        first = layout.first[number]
+        stop = layout.first[number + 1]
+        for table in range(first, stop):
+            leaf = layout.leaf[table]
+            value = layout.value[table]
+            bits = layout.bits[table]
+            wanted = found[: _distinct_indices(clauses, lines, leaf, outcomes, index[table - first], seen, found)]
+            shares = clauses.share[clauses.first[leaf] : clauses.first[leaf + 1]]
+            own = entries[starts[table - first] * LANES :]
+            if misses.first[-1]:
+                by_background(misses, leaf, len(shares), weights, value, bits, wanted, own)
+            else:
+                by_cover(shares, rules[(len(shares) + 1) // 2], value, bits, wanted, own, scratch)
+            starts[table - first + 1] = starts[table - first] + len(wanted)
+            _renumber(index[table - first], outcomes.shape[1] * WORD, wanted, place_of)
+        own_starts = starts[: stop - first]
+        lanes = targets[number]
+        for row in range(0, outcomes.shape[1] * WORD, ROWS):
+            sums = sum_entries(entries, own_starts, index, index.shape[1], index_place(row), LANES, splat_sums(ZERO))
+            add_by_lane(sums, out, lanes, row)

@@ -1,0 +1,1 @@
+"""Small subtrees as look-up tables of attributions. Start at `lookup`, and then `groups`, which cuts the trees."""

@@ -1,0 +1,201 @@
+"""Work out a group's attributions for every value of its index."""
+
+import numpy as np
+
+from shapjobs.common.jit import inner, kernel
+from shapjobs.solvers.pair_numbers import pair_number
+from shapjobs.solvers.trees.tables.bundles import Bundles, group_players
+from shapjobs.solvers.trees.tables.clauses import Clauses, find
+from shapjobs.solvers.trees.tables.entries import LANES, MAX_BITS
+from shapjobs.solvers.trees.tables.groups import Groups, Nodes, cells_among
+
+
+@kernel
+def fill_tables(
+    nodes: Nodes,
+    groups: Groups,
+    clauses: Clauses,
+    bundles: Bundles,
+    census: np.ndarray,
+    rules: np.ndarray,
+    most_bits: int,
+    entries: np.ndarray,
+) -> None:
+    """`census` is the background's share at each index of each group in turn; empty for the cover fill."""
+    most = 1 << most_bits
+    players = np.empty(MAX_BITS, np.int32)
+    box_players = np.empty(MAX_BITS, np.int32)
+    denies = np.empty((MAX_BITS, 2), np.int64)
+    share = np.empty(MAX_BITS)
+    missed = np.empty(most, np.int64)
+    weight = np.empty(most)
+    cells = np.empty(cells_among(nodes, most_bits), np.int64)
+    attributions = np.empty((len(cells), most))
+    scratch = np.empty((3, most))
+    counted = 0
+    for group in range(len(groups.root)):
+        root = groups.root[group]
+        bits = groups.bits[group]
+        count = group_players(clauses, group, players)
+        for leaf in range(root, nodes.end[root]):
+            if nodes.test[leaf] >= 0:
+                continue
+            size = _read_box(nodes, clauses, group, root, leaf, box_players, denies, share)
+            _missed_by_index(denies, bits, missed)
+            if len(census):
+                _background_weights(census[counted : counted + (1 << bits)], missed, size, weight)
+            else:
+                _cover_weights(share, size, weight)
+            for i in range(size):
+                box_players[i] = find(players, 0, count, box_players[i])
+            _box_attributions(weight, size, rules[(size + 1) // 2], nodes.pairs, attributions, scratch)
+            for cell in range(_cells_in_group(nodes.pairs, box_players, size, count, cells)):
+                for lane in range(nodes.value.shape[1]):
+                    place = bundles.place[bundles.first_place[group] + lane * cells_among(nodes, count) + cells[cell]]
+                    value = nodes.value[leaf, lane]
+                    for index in range(1 << bits if value else 0):
+                        entries[np.uint64(place + index * LANES)] += (
+                            value * attributions[cell, np.uint64(missed[index])]
+                        )
+        counted += 1 << bits
+
+
+@inner
+def _read_box(
+    nodes: Nodes,
+    clauses: Clauses,
+    group: int,
+    root: int,
+    leaf: int,
+    players: np.ndarray,
+    denies: np.ndarray,
+    share: np.ndarray,
+) -> int:
+    """List the leaf's players. `denies[bit, v]` becomes the set of them that miss where the bit is v."""
+    first = clauses.first[group]
+    stop = clauses.first[group + 1]
+    denies.fill(0)
+    size = 0
+    while first + size < stop and clauses.own_test[first + size] < 0:
+        players[size] = clauses.player[first + size]
+        share[size] = clauses.share[first + size]
+        denies[size, 0] = 1 << size
+        size += 1
+    child = leaf
+    while child != root:
+        node = nodes.parent[child]
+        i = find(players, 0, size, nodes.player[node])
+        if i == size:
+            players[i] = nodes.player[node]
+            share[i] = 1.0
+            size = size + 1
+        share[i] *= nodes.share[child]
+        denies[find(clauses.own_test, first, stop, nodes.test[node]) - first, int(child == node + 1)] |= 1 << i
+        child = node
+    return size
+
+
+@inner
+def _cells_in_group(pairs: bool, positions: np.ndarray, size: int, count: int, cells: np.ndarray) -> int:
+    """Where each attribution of a box goes among those of its group's `count` players. Returns how many there are."""
+    used = 0
+    for i in range(size):
+        for j in range(i + 1, size if pairs else i + 2):
+            cells[used] = pair_number(positions[i], positions[j], count) if pairs else positions[i]
+            used = used + 1
+    return used
+
+
+@inner
+def _missed_by_index(denies: np.ndarray, bits: int, missed: np.ndarray) -> None:
+    missed[0] = 0
+    for bit in range(bits):
+        for index in range(1 << bit):
+            missed[index + (1 << bit)] = missed[index] | denies[bit, 1]
+            missed[index] |= denies[bit, 0]
+
+
+@inner
+def _background_weights(census: np.ndarray, missed: np.ndarray, size: int, weight: np.ndarray) -> None:
+    """The share of the background that misses just each set of the box's players."""
+    weight[: 1 << size].fill(0)
+    for index in range(len(census)):
+        weight[missed[index]] += census[index]
+
+
+@inner
+def _cover_weights(share: np.ndarray, size: int, weight: np.ndarray) -> None:
+    """The cover fill is a background in which each player misses independently of the others."""
+    weight[0] = 1
+    for i in range(size):
+        for subset in range(1 << i):
+            weight[subset + (1 << i)] = weight[subset] * (1 - share[i])
+            weight[subset] *= share[i]
+
+
+@inner
+def _box_attributions(
+    weight: np.ndarray, size: int, rule: np.ndarray, pairs: bool, attributions: np.ndarray, scratch: np.ndarray
+) -> None:
+    """`attributions[i, X]`: what a leaf of value 1 gives player i, for a row that misses the players X.
+
+    A background row that misses Z, apart from X, adds ∫ t^|Z| (1-t)^|X| dt over t for a player in Z,
+    and takes it over 1-t from a player in X. Summing over all such Z is a subset sum for each point t.
+    """
+    subsets = 1 << size
+    reach = scratch[0]
+    rising = scratch[1]
+    falling = scratch[2]
+    for i in range(size * (size - 1) // 2 if pairs else size):
+        attributions[i, :subsets].fill(0)
+    for q in range((size + 1) // 2):
+        t = rule[0, q]
+        rising[0] = 1
+        falling[0] = rule[1, q]
+        for i in range(size):
+            for subset in range(1 << i):
+                rising[subset + (1 << i)] = rising[subset] * t
+                falling[subset + (1 << i)] = falling[subset] * (1 - t)
+        for subset in range(subsets):
+            reach[subsets - 1 - subset] = weight[subset] * rising[subset]
+        for i in range(size):
+            for nth in range(subsets // 2):
+                passing, missing = _twins(nth, i)
+                reach[passing] += reach[missing]
+        if pairs:
+            _add_pairs(reach, falling, size, t, attributions)
+            continue
+        gain = 1 / t
+        loss = 1 / (1 - t)
+        for i in range(size):
+            for nth in range(subsets // 2):
+                passing, missing = _twins(nth, i)
+                attributions[i, passing] += falling[passing] * gain * (reach[passing] - reach[missing])
+                attributions[i, missing] -= falling[missing] * loss * reach[missing]
+
+
+@inner
+def _add_pairs(reach: np.ndarray, falling: np.ndarray, size: int, t: float, attributions: np.ndarray) -> None:
+    """The second derivative in place of the first: each of the two players is in Z or in X."""
+    cell = 0
+    gain = 1 / t
+    for i in range(size):
+        for j in range(i + 1, size):
+            for rest in range(1 << (size - 2)):
+                without_i, with_i = _twins(rest, i)
+                neither, only_j = _twins(int(np.int64(without_i)), j)
+                only_i, both = _twins(int(np.int64(with_i)), j)
+                scale = falling[neither]
+                i_in_z = reach[only_j] - reach[both]
+                attributions[cell, neither] += scale * gain * gain * (reach[neither] - reach[only_i] - i_in_z)
+                attributions[cell, only_i] -= scale * gain * (reach[only_i] - reach[both])
+                attributions[cell, only_j] -= scale * gain * i_in_z
+                attributions[cell, both] += scale * reach[both]
+            cell += 1
+
+
+@inner
+def _twins(nth: int, player: int) -> tuple[np.uint64, np.uint64]:
+    """The nth set without the player, and the same set with it. Unsigned indices need no sign check."""
+    without = nth + (nth >> player << player)
+    return np.uint64(without), np.uint64(without + (1 << player))

@@ -1,0 +1,133 @@
+"""Pack tables into bundles whose entries agree on what each of the 16 lanes means.
+
+A bundle's entries are then summed as whole vectors, and only the sum is sorted into the result.
+So an entry is one cache line, however many features and classes the model has.
+A large bundle is summed in several passes over the rows, each with as many tables as the cache holds.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.common.jit import inner, kernel
+from shapjobs.solvers.pair_numbers import pair_number
+from shapjobs.solvers.trees.tables.clauses import Clauses, find
+from shapjobs.solvers.trees.tables.entries import LANES, MAX_BITS
+from shapjobs.solvers.trees.tables.groups import Groups, Nodes, cells_among
+
+PASS_TABLES = 16  # more gain little
+PASS_ENTRIES = 4096  # so that a pass and the next both fit in the core's own cache
+OPEN_BUNDLES = 96  # how far back to look for a bundle that fits
+
+
+class Bundles(NamedTuple):
+    first: np.ndarray  # (passes + 1,) spans of tables
+    closes: np.ndarray  # whether each pass is its bundle's last
+    slots: np.ndarray  # (passes, LANES): where each lane goes in a row's result; -1 if unused
+    group: np.ndarray  # of each table
+    start: np.ndarray  # (tables + 1,) spans of entries
+    place: np.ndarray  # where each attribution of each group stands in its table's first entry
+    first_place: np.ndarray  # (groups + 1,) spans of `place`
+
+
+def bundle(nodes: Nodes, groups: Groups, clauses: Clauses) -> Bundles:
+    slots = np.empty(groups.tables.sum() * LANES, np.int64)
+    first_place = np.zeros(len(groups.root) + 1, np.int64)
+    _list_slots(nodes, groups, clauses, slots, first_place)
+    slots = slots[: first_place[-1]]
+    group = np.repeat(np.arange(len(groups.root)), groups.tables)
+    nth = np.arange(len(group)) - (np.cumsum(groups.tables) - groups.tables)[group]
+    spans = np.append(first_place[group] + nth * LANES, len(slots))
+    home, lane, bundle_slots = pack(slots, spans, len(group))
+    order = np.argsort(home, kind="stable")
+    sizes = 1 << groups.bits[group[order]].astype(np.int64)
+    start = np.concatenate([[0], np.cumsum(sizes)])
+    place = np.repeat(start[np.argsort(order)], np.diff(spans)) * LANES + lane
+    first = _passes(home[order], sizes)
+    owner = home[order][first]
+    closes = np.diff(owner, append=-1) != 0
+    return Bundles(np.append(first, len(group)), closes, bundle_slots[owner], group[order], start, place, first_place)
+
+
+def _passes(home: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    """The first table of each, from every table's bundle, in order, and its size."""
+    share = (entries / PASS_ENTRIES).clip(1 / PASS_TABLES, 1 / 4)
+    before = np.cumsum(share) - share
+    nth = np.floor(before - before[np.searchsorted(home, home)])
+    return np.flatnonzero((np.diff(home, prepend=-1) != 0) | (np.diff(nth, prepend=0) != 0))
+
+
+@inner
+def group_players(clauses: Clauses, group: int, players: np.ndarray) -> int:
+    """List the group's distinct players in `players`, and count them."""
+    count = 0
+    for clause in range(clauses.first[group], clauses.first[group + 1]):
+        if find(players, 0, count, clauses.player[clause]) == count:
+            players[count] = clauses.player[clause]
+            count += 1
+    return count
+
+
+@kernel
+def _list_slots(nodes: Nodes, groups: Groups, clauses: Clauses, slots: np.ndarray, first: np.ndarray) -> None:
+    """Each group's attributions, output by output, as positions in a row's flattened (outputs, cells)."""
+    players = np.empty(MAX_BITS, np.int32)
+    used = 0
+    for group in range(len(groups.root)):
+        count = group_players(clauses, group, players)
+        output = nodes.output[groups.root[group]]
+        for lane in range(nodes.value.shape[1]):
+            start = (output + lane) * cells_among(nodes, nodes.players)
+            for i in range(count):
+                for j in range(i + 1, count if nodes.pairs else i + 2):
+                    slots[used] = start + (
+                        pair_number(players[i], players[j], nodes.players) if nodes.pairs else players[i]
+                    )
+                    used += 1
+        first[group + 1] = used
+
+
+def pack(slots: np.ndarray, spans: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each table's bundle, each attribution's lane, and each bundle's slots. A bundle takes at `most` so many tables."""
+    tables = len(spans) - 1
+    home = np.empty(tables, np.int64)
+    lane = np.empty(len(slots), np.int64)
+    held = np.full((tables, LANES), -1)
+    lanes, taken = np.zeros((2, tables), np.int64)
+    _pack(slots, spans, most, home, lane, held, lanes, taken, np.full(slots.max() + 1, -1))
+    return home, lane, held[: home.max() + 1].copy()
+
+
+@kernel
+def _pack(
+    slots: np.ndarray,
+    spans: np.ndarray,
+    most: int,
+    home: np.ndarray,
+    lane: np.ndarray,
+    held: np.ndarray,
+    lanes: np.ndarray,
+    taken: np.ndarray,
+    wanted_by: np.ndarray,
+) -> None:
+    """Put each table in the open bundle to which it adds the fewest lanes."""
+    count = 0
+    for table in range(len(home)):
+        for i in range(spans[table], spans[table + 1]):
+            wanted_by[slots[i]] = table
+        best = count
+        fewest = LANES + 1
+        for candidate in range(max(0, count - OPEN_BUNDLES), count):
+            if taken[candidate] < most:
+                added = spans[table + 1] - spans[table]
+                for i in range(lanes[candidate]):
+                    added -= wanted_by[held[candidate, i]] == table
+                if added < fewest and lanes[candidate] + added <= LANES:
+                    best, fewest = candidate, added
+        home[table] = best
+        taken[best] = taken[best] + 1
+        count = max(count, best + 1)
+        for i in range(spans[table], spans[table + 1]):
+            lane[i] = find(held[best], 0, lanes[best], slots[i])
+            held[best, lane[i]] = slots[i]
+            lanes[best] = max(lanes[best], lane[i] + 1)

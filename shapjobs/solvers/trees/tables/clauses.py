@@ -1,0 +1,115 @@
+"""The bits of each group, spelled out as conditions on test outcomes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.common.jit import inner, kernel
+from shapjobs.models.structure.forest import Forest
+from shapjobs.solvers.trees.outcomes import Tests, tests_at
+from shapjobs.solvers.trees.tables.groups import Groups, Nodes
+
+
+class Clauses(NamedTuple):
+    """A clause is one bit of a group: it holds for a row that meets all of its conditions.
+
+    A group's first clauses are the path above it, one for each player. Each of the others says that
+    one of the group's own tests goes right.
+    """
+
+    first: np.ndarray  # (groups + 1,) spans of clauses
+    player: np.ndarray
+    share: np.ndarray  # of the training cover that meets a clause of the path
+    own_test: np.ndarray  # the test's number in the forest; -1 on the path
+    turn: np.ndarray  # of a clause of the path, its lowest node and the way taken there, which imply the rest
+    start: np.ndarray  # (clauses + 1,) spans of conditions
+    test: np.ndarray  # a row of the outcomes
+    flip: np.ndarray  # all ones where the condition is to go left
+
+
+def spell_out(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Tests]:
+    first = np.concatenate([[0], np.cumsum(groups.bits, dtype=np.int64)])
+    player = np.empty(first[-1], np.int32)
+    share = np.ones(first[-1])
+    own_test = np.full(first[-1], -1, np.int32)
+    clause, node, left = _conditions(nodes, groups.root, first, player, share, own_test).T
+    order = np.argsort(clause, kind="stable")
+    start = np.searchsorted(clause[order], np.arange(first[-1] + 1))
+    _, example, test = np.unique(nodes.test[node[order]], return_index=True, return_inverse=True)
+    turn = (2 * node + left)[order[start[:-1]]].astype(np.uint32)
+    flip = (-left[order]).astype(np.uint64)
+    clauses = Clauses(first, player, share, own_test, turn, start, test.astype(np.int32), flip)
+    return clauses, tests_at(forest, node[order][example])
+
+
+@kernel
+def _conditions(
+    nodes: Nodes,
+    roots: np.ndarray,
+    first: np.ndarray,
+    player: np.ndarray,
+    share: np.ndarray,
+    own_test: np.ndarray,
+) -> np.ndarray:
+    """Fill in each clause, and list the conditions as rows of (clause, node, 1 if to the left)."""
+    most = 0
+    for group in range(len(roots)):
+        most += first[group + 1] - first[group]
+        node = roots[group]
+        while node >= 0:
+            most = most + 1
+            node = nodes.parent[node]
+    found = np.empty((most, 3), np.int64)
+    count = 0
+    for group in range(len(roots)):
+        used = first[group]
+        child = roots[group]
+        while nodes.parent[child] >= 0:
+            node = nodes.parent[child]
+            clause = find(player, first[group], used, nodes.player[node])
+            player[clause] = nodes.player[node]
+            used = max(used, clause + 1)
+            share[clause] *= nodes.share[child]
+            found[count, 0], found[count, 1], found[count, 2] = clause, node, child == node + 1
+            count = count + 1
+            child = node
+        for node in range(roots[group], nodes.end[roots[group]]):
+            if nodes.test[node] >= 0 and find(own_test, first[group], used, nodes.test[node]) == used:
+                player[used] = nodes.player[node]
+                own_test[used] = nodes.test[node]
+                found[count, 0], found[count, 1], found[count, 2] = used, node, 0
+                count = count + 1
+                used = used + 1
+    return found[:count]
+
+
+@inner
+def find(items: np.ndarray, start: int, stop: int, wanted: int) -> int:
+    """Where `wanted` first stands in the span, or `stop`."""
+    for position in range(start, stop):
+        if items[position] == wanted:
+            return position
+    return stop
+
+
+@inner
+def evaluate(clauses: Clauses, group: int, outcomes: np.ndarray, word: int, words: int, met: np.ndarray) -> int:
+    """Set `met[bit, :words]` to the rows, from `word` on, that meet each clause. Returns the bits."""
+    first = clauses.first[group]
+    bits = clauses.first[group + 1] - first
+    for bit in range(bits):
+        evaluate_clause(clauses, first + bit, outcomes, word, words, met, bit)
+    return bits
+
+
+@inner
+def evaluate_clause(
+    clauses: Clauses, clause: int, outcomes: np.ndarray, word: int, words: int, met: np.ndarray, line: int
+) -> None:
+    for i in range(words):
+        met[line, i] = ~np.uint64(0)
+    for condition in range(clauses.start[clause], clauses.start[clause + 1]):
+        test = clauses.test[condition]
+        flip = clauses.flip[condition]
+        for i in range(words):
+            met[line, i] &= outcomes[test, np.uint64(word + i)] ^ flip

@@ -1,0 +1,86 @@
+"""Rows that have no day. No partition can hold them, so they count as bad rows of the days that they came with."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shapjobs.common.partition import Partition
+from shapjobs.common.text import brief
+from shapjobs.filesystem.location import FileInfo
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import DayShare, open_dataset
+from shapjobs.sources.days.reader import DayReader
+from shapjobs.sources.days.rule import NO_DAY
+from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
+from shapjobs.sources.listing import Files
+from shapjobs.sources.reader import scan
+
+
+@dataclass(frozen=True)
+class Dayless:
+    """Those of one file."""
+
+    file: str
+    rows: int  # that pass the job's filters
+    dated_rows: int
+    example: str  # what the first has in place of a day
+
+    def share_of(self, day: FileInfo) -> float:
+        """In proportion to the file's rows of that day."""
+        spans = day.spans if isinstance(day, DayShare) else None
+        return self.rows * sum(rows for _, _, rows in spans) / self.dated_rows if spans else self.rows
+
+
+def in_columns(source: Source, name: str, info: FileInfo, filters: Alternatives) -> Dayless:
+    """Of a file whose rows take their days from the source's rule."""
+    assert source.day_rule is not None
+    dataset = open_dataset(source, {name: info})
+    reader = DayReader(source, name)
+    columns = source.day_rule.columns
+    rows = 0
+    dated_rows = 0
+    example = ""
+    for table in scan(dataset, dataset.schema(dict.fromkeys([*columns, *filter_columns(filters)], "the job names"))):
+        has_day = reader.of(table) != NO_DAY
+        dayless = apply_filters(table.filter(~has_day), filters)
+        if len(dayless) and not rows:
+            example = ", ".join(_described(column, dayless[column][0]) for column in columns)
+        rows += len(dayless)
+        dated_rows += int(has_day.sum())
+    return Dayless(name, rows, dated_rows, example)
+
+
+def in_folder(source: Source, name: str, info: FileInfo, filters: Alternatives, column: str) -> Dayless:
+    """Of a file that lies in no day's folder."""
+    dataset = open_dataset(source, {name: info})
+    rows = dataset.rows
+    if any(filters):
+        schema = dataset.schema(dict.fromkeys(filter_columns(filters), "input.filters names"))
+        rows = sum(len(apply_filters(table, filters)) for table in scan(dataset, schema))
+    return Dayless(name, rows, 0, _described(column, pa.scalar(source.folders(name).get(column), pa.string())))
+
+
+def _described(column: str, value: pa.Scalar) -> str:
+    return f"{column!r} is {brief(value.cast(pa.string()).as_py(), 60)!r}" if value.is_valid else f"{column!r} is null"
+
+
+def by_day(found: Sequence[Dayless], arrived: Mapping[Partition, Files]) -> dict[Partition, float]:
+    """A file in which no row has a day counts against the newest one."""
+    shares: defaultdict[Partition, float] = defaultdict(float)
+    for each in found:
+        days = [day for day, files in arrived.items() if each.file in files]
+        for day in days:
+            shares[day] += each.share_of(arrived[day][each.file])
+        if arrived and not days:
+            shares[max(arrived)] += each.rows
+    return dict(shares)
+
+
+def in_words(found: Sequence[Dayless], source: Source) -> str:
+    first = found[0]
+    return (
+        f"{sum(each.rows for each in found):,} row(s) have no day, and cannot be explained: in "
+        f"{source.file(first.file)}, {first.example}, which is not a date such as 2013-01-31 or 20130131."
+    )

@@ -1,0 +1,213 @@
+"""The day of a row, from its columns. Days are counted from 1970, as in Arrow."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import Column, as_numbers, decoded, is_number, is_text
+from shapjobs.errors import JobRefused
+
+_EPOCH = dt.date(1970, 1, 1).toordinal()
+FIRST_DAY, LAST_DAY = dt.date.min.toordinal() - _EPOCH, dt.date.max.toordinal() - _EPOCH
+NO_DAY = FIRST_DAY - 1
+OFFSET_DAYS = 2  # how far two time zones can move a date
+
+_TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_ISO_8601 = (
+    r"^\s*(?P<year>\d{4})[-/]?(?P<month>\d\d)[-/]?(?P<day>\d\d)"
+    r"(?:[ T](?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,]\d+)?)?)?"
+    r" ?(?P<zone>Z|UTC|(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>\d\d))?)?)?\s*$"
+)
+
+
+def day_number(date: dt.date) -> int:
+    return date.toordinal() - _EPOCH
+
+
+def date_of(day: int) -> dt.date:
+    return dt.date.fromordinal(day + _EPOCH)
+
+
+class Bounds(NamedTuple):
+    """What statistics say of one column, for each of some files or parts. An end that is unknown is null."""
+
+    low: pa.Array
+    high: pa.Array
+    nulls: np.ndarray  # -1 where unknown
+
+    @classmethod
+    def unknown(cls, count: int) -> "Bounds":
+        return cls(pa.nulls(count), pa.nulls(count), np.full(count, -1))
+
+    @classmethod
+    def of_constants(cls, values: pa.Array) -> "Bounds":
+        return cls(values, values, np.where(values.is_null().to_numpy(zero_copy_only=False), -1, 0))
+
+
+def folder_values(values: Sequence[str | None]) -> pa.Array:
+    """A folder's name may lack the zeros, as in 2013-1-1."""
+    return pa.array([value and re.sub(r"(?<=-)(\d)(?=-|$)", r"0\1", value) for value in values], pa.string())
+
+
+@dataclass(frozen=True)
+class DayRule:
+    columns: tuple[str, ...]  # one, or year, month and day
+    timezone: str = "UTC"
+    source_timezone: str | None = None  # of times that have no zone
+
+    def instants(self, clock_times: Column) -> Column:
+        """From times without a zone. One that a change of the clocks skips or repeats is within an hour of right."""
+        if self.source_timezone is None and self.timezone != "UTC":
+            raise JobRefused(
+                f"input.timezone is {self.timezone}, but the times in {self.columns[0]!r} have no zone, so their days "
+                "are unknown. Say where they were written, in input.source_timezone: UTC, for example, or "
+                f"{self.timezone} to keep the dates that they show."
+            )
+        return pc.assume_timezone(
+            clock_times, self.source_timezone or "UTC", ambiguous="earliest", nonexistent="latest"
+        )
+
+    def days(self, columns: Sequence[Column]) -> np.ndarray:
+        """NO_DAY where a row has none."""
+        if len(columns) == 3:
+            return _calendar_days(*map(self._whole_numbers, columns, self.columns))
+        column = decoded(columns[0])
+        if column.null_count == len(column):
+            return np.full(len(column), NO_DAY)
+        if pa.types.is_timestamp(column.type):
+            return self._of_times(column)
+        if pa.types.is_date(column.type):
+            return _dates_shown(column.cast(pa.timestamp("s")))
+        if is_text(column.type):
+            return self._of_text(column)
+        digits = self._whole_numbers(column, self.columns[0])
+        return _calendar_days(np.where(digits < 10**7, 0, digits // 10_000), digits // 100 % 100, digits % 100)
+
+    def seconds(self, column: Column) -> np.ndarray:
+        """For putting a day's rows in order. NaN where a value has no time of day."""
+        column = decoded(column)
+        if pa.types.is_timestamp(column.type):
+            return as_numbers(column.cast(pa.int64()), "") * (86_400 / _TICKS_A_DAY[column.type.unit])
+        if not is_text(column.type):
+            return np.full(len(column), np.nan)
+        texts = _IsoTexts.of(column)
+        return np.where(texts.has_time, texts.seconds, np.nan)[texts.places]
+
+    def reach(self, bounds: Sequence[Bounds]) -> tuple[np.ndarray, np.ndarray]:
+        """The first and last day that rows within each of these bounds can have."""
+        if len(bounds) == 3:
+            return self._calendar_reach(bounds)
+        low, high, _ = bounds[0]
+        # Statistics may cut a text short of its zone, so they are no reason to ask for one.
+        rule = replace(self, source_timezone=self.source_timezone or self.timezone) if is_text(low.type) else self
+        first = rule.days([low])
+        last = rule.days([high])
+        unknown = (first == NO_DAY) | (last == NO_DAY)
+        if is_text(low.type):
+            first, last = _text_reach(decoded(low), decoded(high), first, last)
+        return np.where(unknown, FIRST_DAY, first), np.where(unknown, LAST_DAY, last)
+
+    def _of_times(self, column: Column) -> np.ndarray:
+        if not column.type.tz:
+            if (self.source_timezone or "UTC") == self.timezone:
+                return _dates_shown(column)
+            column = self.instants(column)
+        return _dates_shown(pc.local_timestamp(column.cast(pa.timestamp(column.type.unit, self.timezone))))
+
+    def _of_text(self, column: Column) -> np.ndarray:
+        texts = _IsoTexts.of(column)
+        days = texts.days.copy()
+        for chosen, zone in ((texts.has_zone, "UTC"), (texts.has_time & ~texts.has_zone, None)):
+            if chosen.any():
+                days[chosen] = self._of_times(pa.array(texts.seconds[chosen], pa.timestamp("s", zone)))
+        return days[texts.places]
+
+    def _whole_numbers(self, column: Column, name: str) -> np.ndarray:
+        """0 for anything else."""
+        if is_text(column.type):
+            column = decoded(column)
+            column = pc.if_else(pc.match_substring_regex(column, r"^\d{1,4}(\.0)?$"), column, "0").cast(pa.float64())
+        elif not is_number(column.type) and column.null_count < len(column):
+            raise JobRefused(f"input.date_from: column {name!r} holds {column.type}, which names no day.")
+        numbers = as_numbers(column, name)
+        return np.where((numbers == np.floor(numbers)) & (np.abs(numbers) < 10**8), numbers, 0).astype(np.int64)
+
+    def _calendar_reach(self, bounds: Sequence[Bounds]) -> tuple[np.ndarray, np.ndarray]:
+        lows = []
+        highs = []
+        for (low, high, _), name, most in zip(bounds, self.columns, (9999, 12, 31), strict=True):
+            least = self._whole_numbers(low, name)
+            greatest = self._whole_numbers(high, name)
+            known = (least > 0) & (greatest > 0) & (greatest <= most)
+            if is_text(low.type):  # as text, 10 lies between 1 and 2
+                known &= _equal(low, high)
+            lows.append(np.where(known, least, 1))
+            highs.append(np.where(known, greatest, most))
+        ends = [_month_starts(year, month) + day - 1 for year, month, day in (lows, highs)]
+        unreal = (_calendar_days(*lows) == NO_DAY) | (_calendar_days(*highs) == NO_DAY)
+        return ends[0] - 4 * unreal, ends[1]  # 31 February stands for the end of that month
+
+
+class _IsoTexts(NamedTuple):
+    """A column's distinct texts, parsed."""
+
+    days: np.ndarray  # that each shows
+    seconds: np.ndarray  # in UTC if it has a zone, and otherwise by its clock
+    has_time: np.ndarray
+    has_zone: np.ndarray
+    places: np.ndarray  # of each row's text among them
+
+    @classmethod
+    def of(cls, column: Column) -> "_IsoTexts":
+        distinct = pc.unique(column)
+        found = pc.extract_regex(distinct, _ISO_8601)
+
+        def text(group: str) -> pa.Array:
+            return pc.struct_field(found, group).fill_null("")
+
+        def number(group: str) -> np.ndarray:
+            return pc.utf8_lpad(text(group), 1, "0").cast(pa.int64()).to_numpy()
+
+        def has(group: str) -> np.ndarray:
+            return pc.not_equal(text(group), "").to_numpy(zero_copy_only=False) & (days != NO_DAY)
+
+        days = _calendar_days(number("year"), number("month"), number("day"))
+        west = pc.equal(text("sign"), "-").to_numpy(zero_copy_only=False)
+        offset = np.where(west, -1, 1) * (60 * number("hours") + number("minutes"))
+        seconds = (
+            days * 86_400 + 60 * (60 * number("hour") + number("minute") - offset) + np.minimum(number("second"), 59)
+        )
+        return cls(days, seconds, has("hour"), has("zone"), pc.index_in(column, distinct).to_numpy())
+
+
+def _dates_shown(clock_times: Column) -> np.ndarray:
+    days = clock_times.cast(pa.int64()).fill_null(0).to_numpy() // _TICKS_A_DAY[clock_times.type.unit]
+    valid = clock_times.is_valid().to_numpy(zero_copy_only=False) & (days >= FIRST_DAY) & (days <= LAST_DAY)
+    return np.where(valid, days, NO_DAY)
+
+
+def _month_starts(year: np.ndarray, month: np.ndarray) -> np.ndarray:
+    return ((year - 1970) * 12 + month - 1).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+
+
+def _calendar_days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
+    days = _month_starts(year, month) + day - 1
+    valid = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1)
+    return np.where(valid & (days < _month_starts(year, month + 1)), days, NO_DAY)
+
+
+def _text_reach(low: pa.Array, high: pa.Array, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Text sorts by date only within one year and one spelling, and whatever offset follows is not looked at."""
+    same_spelling = _equal(*(pc.utf8_slice_codeunits(end, 0, 5) for end in (low, high)))
+    margin = np.where(_equal(low, high), 0, np.where(same_spelling, 2 * OFFSET_DAYS, 366 + 2 * OFFSET_DAYS))
+    return np.minimum(first, last) - margin, np.maximum(first, last) + margin
+
+
+def _equal(first: pa.Array, second: pa.Array) -> np.ndarray:
+    return pc.equal(first, second).fill_null(False).to_numpy(zero_copy_only=False)

@@ -1,0 +1,80 @@
+"""Fingerprints of input: of its files' versions, of their bytes, or of its rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.common.hashing import hash_columns
+from shapjobs.filesystem.local import LocalLocation
+from shapjobs.filesystem.location import FileInfo, Location
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import DayShare, open_dataset
+from shapjobs.sources.days.reader import DayReader
+from shapjobs.sources.listing import Files
+from shapjobs.sources.reader import SOURCE, read_pieces, scan
+from shapjobs.sources.shards import Piece
+
+DIGESTED_BYTES = 2**28
+BATCH_ROWS = 65_536
+
+
+def input_id(files: Files) -> str:
+    return fingerprint([(name, info.size, info.version) for name, info in files.items()])
+
+
+def file_digest(root: Location, files: Files, rename: Callable[[str], str] = str) -> str | None:
+    """So that a copy or a `touch` does not count as a change. An object store's versions say that already."""
+    if not isinstance(root, LocalLocation) or sum(info.size for info in files.values()) > DIGESTED_BYTES:
+        return None
+    return fingerprint([(rename(name), (root / name).digest()) for name in files])
+
+
+@dataclass(frozen=True)
+class RowDigest:
+    """Of a bag of rows: the same in any order, and however they are divided."""
+
+    rows: int = 0
+    total: int = 0  # of the rows' hashes
+
+    def __add__(self, other: "RowDigest") -> "RowDigest":
+        return RowDigest(self.rows + other.rows, (self.total + other.total) % 2**64)
+
+    def __str__(self) -> str:
+        return f"{self.rows}:{self.total:016x}"
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "RowDigest":
+        return cls(len(table), int(hash_rows(table).sum()))
+
+
+def hash_rows(table: pa.Table) -> np.ndarray:
+    return hash_columns([table[name] for name in sorted(table.column_names)])
+
+
+def digests_by_day(
+    source: Source, name: str, shares: Sequence[FileInfo], columns: Sequence[str]
+) -> dict[int | None, RowDigest]:
+    """Of one file: of all its rows or, in one pass, of some days' shares of it."""
+    dataset = open_dataset(source, {name: shares[0]})
+    by_place = list(columns[-2:]) == SOURCE.names and SOURCE.names[0] not in dataset.columns
+    schema = dataset.schema(dict.fromkeys(columns[:-2] if by_place else columns, "was read before"))
+    if len(shares) == 1:
+        return {dataset.files[0].day: sum(map(RowDigest.of, scan(dataset, schema, with_source=by_place)), RowDigest())}
+    file = replace(dataset.files[0], day=None, spans=None)
+    reader = DayReader(source, name)
+    starts = np.array([span[0] for share in shares if isinstance(share, DayShare) for span in share.spans or ()])
+    found: dict[int | None, RowDigest] = {}
+    for start, stop, _ in file.parts:
+        if not ((start <= starts) & (starts < stop)).any():
+            continue
+        days_here = reader.between(start, stop)
+        for table in read_pieces(source, [file], [Piece(0, start, stop)], schema, BATCH_ROWS, with_source=True):
+            days, place = np.unique(days_here[table.columns[-1].to_numpy() - start], return_inverse=True)
+            totals = np.zeros(len(days), np.uint64)
+            np.add.at(totals, place, hash_rows(table if by_place else table.select(range(len(schema)))))
+            for day, rows, total in zip(days.tolist(), np.bincount(place).tolist(), totals.tolist(), strict=True):
+                found[day] = found.get(day, RowDigest()) + RowDigest(rows, total)
+    return found

@@ -1,0 +1,158 @@
+"""A Delta table. deltalake replays its log; the files are read like any other Parquet."""
+
+import base64
+import json
+import re
+import uuid
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.config.data import Data
+from shapjobs.errors import JobRefused, listed, needs_extra
+from shapjobs.filesystem.delta_log import delta_faults, has_log, open_log, partition_texts
+from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import Location
+from shapjobs.sources.days.rule import Bounds, DayRule
+from shapjobs.sources.formats.table import Snapshot, TableSource, plain_schema
+
+READER_VERSION = 3
+_HONOURED = {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"}
+_HONOURED |= {"v2Checkpoint", "vacuumProtocolCheck"}  # these concern only the log
+
+_VECTOR_MAGIC = (1681511377).to_bytes(4, "little")
+_Z85_TO_BASE85 = bytes.maketrans(
+    b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#",
+    b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~",
+)
+
+
+class DeltaSource(TableSource):
+    name = "delta"
+    _actions: pa.Table  # only on the driver
+    _log: Any  # likewise
+
+    @classmethod
+    def recognises(cls, root: Location) -> bool:
+        return has_log(root)
+
+    @classmethod
+    def open(cls, spec: Data) -> "DeltaSource":
+        root = locate(spec.path)
+        return cls.of_log(root, open_log(root))
+
+    @classmethod
+    def of_log(cls, root: Location, log: Any) -> "DeltaSource":
+        with delta_faults(root):
+            _check_protocol(root, log.protocol())
+            schema = pa.schema(log.schema().to_arrow())
+            metadata = log.metadata()
+            actions = pa.table(log.get_add_actions()).combine_chunks()
+        mode = _mapping_mode(log)
+        parted = metadata.partition_columns
+        stored_as = {field.name: (None, []) if field.name in parted else _stored_as(field, mode) for field in schema}
+        vectors = actions["deletion_vector"].to_pylist() if "deletion_vector" in actions.column_names else None
+        files = {
+            "name": pa.array(map(unquote, actions["path"].to_pylist()), pa.string()),
+            "size": actions["size_bytes"],
+            "modified": pc.divide(actions["modification_time"], 1000.0),
+            "deletes": pa.array([each and json.dumps(each) for each in vectors or [None] * len(actions)], pa.string()),
+        }
+        constants = pa.table({name: _member(actions, "partition", name) for name in parted})
+        source = cls(root, Snapshot(str(log.version()), plain_schema(schema), stored_as, pa.table(files), constants))
+        source._actions = actions
+        source._log = log
+        return source
+
+    def take_days_from(self, rule: DayRule) -> None:
+        """Spark 3 writes a timestamp's partition by its session's clock, with no zone. deltalake takes that for UTC."""
+        super().take_days_from(rule)
+        constants = self._snapshot.constants
+        name = rule.columns[0]
+        is_all_utc = (rule.timezone, rule.source_timezone or "UTC") == ("UTC", "UTC")
+        if is_all_utc or name not in constants.column_names or not getattr(constants[name].type, "tz", None):
+            return
+        with delta_faults(self.root):
+            texts = partition_texts(self.root, self._log.version(), self._actions["path"].to_pylist())
+            (key,) = _stored_as(pa.schema(self._log.schema().to_arrow()).field(name), _mapping_mode(self._log))[1]
+        zoneless = [not re.search(r"^$|Z$|[+-]\d\d:?\d\d$", each.get(key) or "") for each in texts]
+        if any(zoneless):
+            taken_for_utc = constants[name]
+            meant = rule.instants(taken_for_utc.cast(pa.timestamp("us"))).cast(taken_for_utc.type)
+            place = constants.column_names.index(name)
+            constants = constants.set_column(place, name, pc.if_else(zoneless, meant, taken_for_utc))
+            self._snapshot = replace(self._snapshot, constants=constants)
+
+    def _log_bounds(self, column: str) -> Bounds:
+        if column in self._snapshot.constants.column_names:
+            return Bounds.of_constants(self._snapshot.constants[column].combine_chunks())
+        (stored,) = self._snapshot.stored_as[column][1]
+        low, high, nulls = (_member(self._actions, kind, stored) for kind in ("min", "max", "null_count"))
+        if low.type != high.type or pa.types.is_nested(nulls.type):
+            return Bounds.unknown(len(low))
+        return Bounds(low, high, nulls.cast(pa.int64()).fill_null(-1).to_numpy())
+
+    def _read_deleted(self, name: str, deletes: Mapping[str, Any]) -> np.ndarray:
+        """deltalake would decode the vectors of the whole table, where a worker needs one."""
+        with needs_extra("a Delta table", "delta"):
+            from pyroaring import BitMap64
+
+        content = self._vector(deletes)
+        if not content.startswith(_VECTOR_MAGIC):
+            raise ValueError("it is not a deletion vector")
+        positions = np.frombuffer(BitMap64.deserialize(content[4:]).to_array(), np.int64)
+        if len(positions) != deletes["cardinality"]:
+            raise ValueError("it has another number of rows than the log says")
+        return positions
+
+    def _vector(self, descriptor: Mapping[str, Any]) -> bytes:
+        kind = descriptor["storageType"]
+        text = descriptor["pathOrInlineDv"]
+        size = descriptor["sizeInBytes"]
+        if kind == "i":
+            return _from_z85(text)[:size]
+        if kind == "u":
+            file = self.root / text[:-20] / f"deletion_vector_{uuid.UUID(bytes=_from_z85(text[-20:]))}.bin"
+        with (file if kind == "u" else self.file(unquote(text))).open() as stored:
+            stored.seek((descriptor["offset"] or 0) + 4)
+            content = stored.read(size)
+            checksum = stored.read(4)
+        if zlib.crc32(content) != int.from_bytes(checksum, "big"):
+            raise ValueError("its checksum is wrong")
+        return content
+
+
+def _check_protocol(root: Location, protocol: Any) -> None:
+    if protocol.min_reader_version > READER_VERSION:
+        raise JobRefused(f"{root}: this Delta table needs reader version {protocol.min_reader_version}.")
+    unknown = sorted(set(protocol.reader_features or ()) - _HONOURED)
+    if unknown:
+        raise JobRefused(f"{root}: this Delta table has the feature {listed(unknown)}, which shapjobs cannot honour.")
+
+
+def _mapping_mode(log: Any) -> str:
+    return log.metadata().configuration.get("delta.columnMapping.mode", "none")
+
+
+def _stored_as(field: pa.Field, mode: str) -> tuple[int | None, list[str]]:
+    if mode == "none":
+        return None, [field.name]
+    number = int(field.metadata[b"delta.columnMapping.id"]) if mode == "id" else None
+    return number, [field.metadata[b"delta.columnMapping.physicalName"].decode()]
+
+
+def _member(actions: pa.Table, column: str, name: str) -> pa.Array:
+    """Nulls where the log has no such statistic."""
+    if column not in actions.column_names or (index := actions[column].type.get_field_index(name)) < 0:
+        return pa.nulls(len(actions))
+    return pc.struct_field(actions[column], [index]).combine_chunks()
+
+
+def _from_z85(text: str) -> bytes:
+    return base64.b85decode(text.encode().translate(_Z85_TO_BASE85))

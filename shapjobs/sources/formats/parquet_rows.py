@@ -1,0 +1,107 @@
+"""Decode some rows of one Parquet file, in bounded memory whatever its shape."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import accumulate
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+BATCH_BYTES = 2**23
+TEXT_ROWS = 8192  # read at a time, since a footer does not say how much repeated text will unpack to
+OPEN_BYTES = 2**26  # for the columns that are decoded side by side
+PAGES_BYTES = 3 * 2**20  # the most that one holds: its dictionary and a page, packed and unpacked
+
+
+def varies_in_size(kind: pa.DataType) -> bool:
+    return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_dictionary(kind))
+
+
+def decode(source: Any, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
+    """The rows from `start` to `stop`, at most `step` at a time, of those columns that the file has."""
+    # Only with both settings does a huge row group stream rather than load whole.
+    options = {"pre_buffer": False, "buffer_size": min(max(2**25 // len(names), 2**14), 2**20)}
+    parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
+    metadata = parquet.metadata
+    wanted = set(names)
+    kinds = {field.name: field.type for field in parquet.schema_arrow if field.name in wanted}
+    firsts = [0, *accumulate(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))]
+    groups = [i for i in range(metadata.num_row_groups) if firsts[i] < stop and firsts[i + 1] > start]
+    if not groups:
+        return
+    start = start - firsts[groups[0]]
+    stop = stop - firsts[groups[0]]
+    largest = max(groups, key=lambda i: metadata.row_group(i).total_byte_size)
+    text = [name for name, kind in kinds.items() if varies_in_size(kind)]
+    if text:
+        width = max(sum(_sizes(metadata, i, text).values()) // max(metadata.row_group(i).num_rows, 1) for i in groups)
+        step = min(step, TEXT_ROWS, max(BATCH_BYTES // max(width, 1), 1))
+    bundles = _bundles(_sizes(metadata, largest, list(kinds)))
+    streams = [_stream(parquet, groups, bundle, start, stop, step) for bundle in bundles]
+    yield from streams[0] if len(streams) == 1 else _side_by_side(streams)
+
+
+def _sizes(metadata: pq.FileMetaData, number: int, names: Sequence[str]) -> dict[str, int]:
+    """Each column's bytes in a row group, unpacked."""
+    sizes = dict.fromkeys(names, 0)
+    group = metadata.row_group(number)
+    for column in map(group.column, range(group.num_columns)):
+        path = column.path_in_schema
+        name = path if path in sizes else path.partition(".")[0]
+        if name in sizes:
+            sizes[name] += column.total_uncompressed_size
+    return sizes
+
+
+def _bundles(sizes: dict[str, int]) -> list[list[str]]:
+    """All columns together, unless that would take several times the memory that one bundle may."""
+    held = {name: min(2 * size, PAGES_BYTES) for name, size in sizes.items()}
+    if sum(held.values()) <= 2 * OPEN_BYTES:
+        return [list(held)]
+    bundles: dict[int, list[str]] = {}
+    for name, total in zip(held, accumulate(held.values()), strict=True):
+        bundles.setdefault(total // OPEN_BYTES, []).append(name)
+    return list(bundles.values())
+
+
+def _stream(
+    parquet: pq.ParquetFile, groups: list[int], names: list[str], start: int, stop: int, step: int
+) -> Iterator[pa.Table]:
+    position = 0
+    for batch in parquet.iter_batches(step, groups, names, use_threads=False):
+        first = max(position, start)
+        last = min(position + len(batch), stop)
+        if first < last:
+            yield pa.Table.from_batches([batch.slice(first - position, last - first)])
+        position += len(batch)
+        if position >= stop:
+            return
+
+
+def _side_by_side(streams: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
+    """Each stream is run to its end into a temporary file, so that only one has its columns open at a time."""
+    with ExitStack() as files:
+        readers = [_spooled(stream, files.enter_context(tempfile.TemporaryFile())) for stream in streams]
+        held = [next(reader, None) for reader in readers]
+        while all(part is not None for part in held):
+            parts: list[Any] = held
+            rows = min(map(len, parts))
+            names = [name for part in parts for name in part.schema.names]
+            yield pa.Table.from_arrays([column[:rows] for part in parts for column in part.columns], names)
+            held = [
+                part[rows:] if len(part) > rows else next(each, None) for part, each in zip(parts, readers, strict=True)
+            ]
+
+
+def _spooled(stream: Iterator[pa.Table], file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    first = next(stream, None)
+    if first is None:
+        return iter(())
+    with pa.ipc.new_stream(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in stream:
+            writer.write_table(table)
+    file.seek(0)
+    return iter(pa.ipc.open_stream(file))

@@ -1,0 +1,179 @@
+"""What Delta and Iceberg share: a log names the Parquet files of a snapshot, and says how to read each."""
+
+import base64
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.common.packing import packed, unpacked
+from shapjobs.config.section import has_scheme
+from shapjobs.errors import JobRefused, RunFailed, gist
+from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import FileInfo, Location, Readable
+from shapjobs.sources.base import Source
+from shapjobs.sources.days.rule import Bounds
+from shapjobs.sources.formats import parquet_rows
+from shapjobs.sources.formats.footers import column_bounds, read_footer, row_groups
+from shapjobs.sources.listing import Files
+
+FIELD_ID = b"PARQUET:field_id"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    schema: pa.Schema
+    stored_as: Mapping[str, tuple[int | None, Sequence[str]]]  # a column's id in the files, or else its names there
+    files: pa.Table  # name, size, modified, and deletes: the format's own JSON, or null
+    # For each file, the value of each column that a file may lack: its partition's, or a default. Others are null.
+    constants: pa.Table
+
+
+class TableSource(Source):
+    """Workers get their files' part of the snapshot, and never read the log."""
+
+    def __init__(self, root: Location, snapshot: Snapshot) -> None:
+        super().__init__(root)
+        self._snapshot = snapshot
+        self.snapshot = snapshot.id
+        self._number = {name: i for i, name in enumerate(snapshot.files["name"].to_pylist())}
+        self._deletes = snapshot.files["deletes"].to_pylist()
+
+    @abstractmethod
+    def _read_deleted(self, name: str, deletes: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def _log_bounds(self, column: str) -> Bounds:
+        """Of every file."""
+
+    def file(self, name: str) -> Readable:
+        return locate(name) if has_scheme(name) or name.startswith("/") else self.root / name
+
+    def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
+        return self._listing
+
+    @cached_property
+    def _listing(self) -> Files:
+        """Files never change. What they say does, with their deletes and with the table's columns."""
+        snapshot = self._snapshot
+        columns = fingerprint(
+            [(field.name, str(field.type), snapshot.stored_as[field.name]) for field in snapshot.schema]
+        )
+        return {
+            file["name"]: FileInfo(file["size"], fingerprint(columns, file["deletes"])[:16], file["modified"])
+            for file in snapshot.files.sort_by("name").to_pylist()
+        }
+
+    def folders(self, name: str) -> dict[str, str | None]:
+        return {}
+
+    def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+        return now.size == size
+
+    def has_deleted(self, name: str) -> bool:
+        return self._deletes[self._number[name]] is not None
+
+    def deleted(self, name: str) -> np.ndarray:
+        if not self.has_deleted(name):
+            return super().deleted(name)
+        try:
+            return self._read_deleted(name, json.loads(self._deletes[self._number[name]]))
+        except (ValueError, KeyError, IndexError, pa.ArrowException) as error:
+            raise RunFailed(f"{self.file(name)}: the list of its deleted rows is damaged: {gist(error)}") from None
+
+    def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
+        return self._snapshot.schema, row_groups(read_footer(self.file(name)))
+
+    def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
+        fields = [self._snapshot.schema.field(column) for column in columns]
+        with self.file(name).open() as content:
+            stored = self._stored_names(name, pq.read_schema(content), columns)
+            if stored:
+                tables = parquet_rows.decode(content, list(stored.values()), start, stop, step)
+            else:
+                tables = (pa.table({"": pa.nulls(min(step, stop - first))}) for first in range(start, stop, step))
+            for table in tables:
+                arrays = [
+                    _as(table[stored[field.name]], field)
+                    if field.name in stored
+                    else self._constant(name, field, table)
+                    for field in fields
+                ]
+                yield pa.Table.from_arrays(arrays, columns)
+
+    def _constant(self, name: str, field: pa.Field, like: pa.Table) -> pa.Array:
+        if field.name not in self._snapshot.constants.column_names:
+            return pa.nulls(len(like), field.type)
+        return pa.repeat(self._snapshot.constants[field.name][self._number[name]], len(like))
+
+    def _stored_names(self, name: str, schema: pa.Schema, columns: Sequence[str]) -> dict[str, str]:
+        """Of those of the table's columns that a file has."""
+        by_id = {int(field.metadata[FIELD_ID]): field.name for field in schema if FIELD_ID in (field.metadata or {})}
+        by_name = {each.casefold(): each for each in schema.names} | {each: each for each in schema.names}
+        found = {}
+        for column in columns:
+            number, names = self._snapshot.stored_as[column]
+            if number is not None and not by_id and not any(names for _, names in self._snapshot.stored_as.values()):
+                raise JobRefused(f"{self.file(name)}: its columns have no ids, and the table has no name mapping.")
+            named = (by_name.get(each) or by_name.get(each.casefold()) for each in names)
+            found[column] = by_id.get(number) if by_id and number is not None else next(filter(None, named), None)
+        return {column: stored for column, stored in found.items() if stored}
+
+    def file_bounds(self, names: Sequence[str], column: str) -> Bounds:
+        if column not in self._snapshot.schema.names or not names:
+            return Bounds.unknown(len(names))
+        (low, high, nulls) = self._log_bounds(column)
+        chosen = np.array([self._number[name] for name in names])
+        return Bounds(low.take(chosen), high.take(chosen), nulls[chosen])
+
+    def part_bounds(self, name: str, column: str) -> Bounds | None:
+        footer = read_footer(self.file(name))
+        field = self._snapshot.schema.field(column)
+        stored = self._stored_names(name, footer.schema.to_arrow_schema(), [column]).get(column)
+        if stored is None or any(each.path == stored and each.physical_type == "INT96" for each in footer.schema):
+            return None
+        bounds = column_bounds(footer, stored)
+        return bounds and bounds._replace(low=_as(bounds.low, field), high=_as(bounds.high, field))
+
+    def notes(self, names: Sequence[str]) -> dict[str, Any]:
+        snapshot = self._snapshot
+        chosen = pa.array([self._number[name] for name in names], pa.int64())
+        part = replace(snapshot, files=snapshot.files.take(chosen), constants=snapshot.constants.take(chosen))
+        tables = {"schema": part.schema.empty_table(), "files": part.files, "constants": part.constants}
+        texts = {key: base64.b64encode(packed(table)).decode() for key, table in tables.items()}
+        return {"id": part.id, "stored_as": part.stored_as, **texts}
+
+    @classmethod
+    def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Self:
+        schema, files, constants = (unpacked(base64.b64decode(notes[key])) for key in ("schema", "files", "constants"))
+        return cls(root, Snapshot(notes["id"], schema.schema, notes["stored_as"], files, constants))
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """An older file may lack any column, so all may be null."""
+    return pa.schema([pa.field(field.name, field.type) for field in schema])
+
+
+def _as(column: Any, field: pa.Field) -> Any:
+    """In the table's type, which may have been widened since."""
+    if column.type == field.type:
+        return column
+    if _inner_names(column.type) != _inner_names(field.type):
+        raise JobRefused(f"column {field.name!r} is a struct whose fields are mapped or have changed. Leave it out.")
+    return column.cast(field.type, safe=not pa.types.is_timestamp(field.type))
+
+
+def _inner_names(kind: pa.DataType) -> list[Any]:
+    inner = [kind.field(i) for i in range(kind.num_fields)]
+    return [
+        *(field.name for field in inner if pa.types.is_struct(kind)),
+        *(n for f in inner for n in _inner_names(f.type)),
+    ]
