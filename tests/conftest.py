@@ -77,7 +77,7 @@ def fork_server():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(forks, "method", forks.method)
-        forks.start_server("sklearn", bare=False)
+        forks.start_server("shapjobs.models.formats.sklearn")
         return forks.method
 
 

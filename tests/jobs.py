@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -59,10 +60,11 @@ class Project:
         folder.mkdir(parents=True, exist_ok=True)
         rows.to_parquet(folder / "part.parquet", index=False)
 
-    def ids(self, **options):
+    def ids(self, date=None):
         """Sorted, once it is checked that a reader who lists files sees what the manifests say."""
-        ids = sorted(self.read(**options)["id"].to_pylist())
-        assert options or ids == sorted(pq.read_table(self.output / "explanations")["id"].to_pylist())
+        ids = sorted(self.read(date=date)["id"].to_pylist())
+        files = (self.output / "explanations").glob(f"date={date}/*.parquet" if date else "**/*.parquet")
+        assert ids == sorted(each for file in files for each in pq.ParquetFile(file).read(["id"])["id"].to_pylist())
         return ids
 
     def published(self):
@@ -71,9 +73,14 @@ class Project:
         return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
 
-def make_project(folder, count=600):
+@cache
+def _fitted(count):
     rows, target = mixed_rows(count)
-    model = booster(rows, target)
+    return rows, booster(rows, target)
+
+
+def make_project(folder, count=600):
+    rows, model = (each.copy() for each in _fitted(count))
     (folder / "rows").mkdir(parents=True)
     model.save_model(folder / "model.json")
     rows.head(40).to_parquet(folder / "background.parquet")

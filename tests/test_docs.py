@@ -10,10 +10,13 @@ from pathlib import Path
 
 import duckdb
 import jsonschema
+import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow.compute as pc
 import pytest
 import typer
+import xgboost
 import yaml
 from pyiceberg.utils.config import Config
 
@@ -21,6 +24,8 @@ import shapjobs
 from shapjobs.cli import app
 from shapjobs.config.load import job_schema, load_job
 from shapjobs.demo.build import build_demo
+from tests.examples import margin_of
+from tests.jobs import values_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -46,33 +51,83 @@ def checkout(tmp_path_factory):
         yield folder
 
 
+PRINTS = {
+    "init": "Wrote job.yaml",
+    "plan": "tree",
+    "run": "2013-01-02",
+    "backfill": "2013-01-07",
+    "status": "2013-07-01",
+    "verify": "match",
+    "show": "sched_dep_time",
+    "report": "report.html",
+    "compare": "compare.html",
+}
+
+
 @pytest.mark.cluster
 def test_commands(checkout, cli):
     lines = [shlex.split(line, comments=True) for block in blocks("sh") for line in block.splitlines()]
     commands = [line[1:] for line in lines if line[:1] == ["shapjobs"]]
-    assert len(commands) > 10
+    assert {name for name, *_ in commands} == {*PRINTS, "serve", "deploy"}
     for name, *arguments in commands:
         if name in ("serve", "deploy"):  # they need a server, and have tests with one
             typer.main.get_command(app).commands[name].make_context(name, arguments)
         else:
-            assert cli(name, *arguments)[0] == 0, name
+            status, printed, _ = cli(name, *arguments)
+            assert (status, PRINTS[name] in printed) == (0, True), printed
 
 
-@pytest.mark.parametrize("block", blocks("python"), ids=lambda block: block.split("\n")[0])
+def flights_on(day):
+    return pd.read_parquet(f"demo/flights/date={day}")
+
+
+def run_example(page):
+    """The names that a page's Python leaves behind."""
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
+        exec(block, names)
+    return names
+
+
+def test_every_page_with_python_has_a_test():
+    assert {page.name for page in PAGES if "```python" in page.read_text()} == {"jobs.md", "from-shap.md"}
+
+
 @pytest.mark.cluster
-def test_python(checkout, block, capsys):
-    exec(block, {})
-    assert capsys.readouterr().out
+def test_running_a_job_from_python(checkout):
+    names = run_example("jobs.md")
+    assert [day.date.day for day in names["result"].days] == [1, 2, 3, 4, 5, 6, 7]
+    assert sorted(names["table"]["flight_id"].to_pylist()) == sorted(flights_on("2013-01-02")["flight_id"])
+    assert names["reasons"].column_names == ["flight_id", "code"]
+
+
+@pytest.mark.cluster
+def test_explaining_in_memory(checkout):
+    names = run_example("from-shap.md")
+    model, result = xgboost.Booster(model_file="demo/model.json"), names["result"]
+    margins = margin_of(model)(names["rows"][model.feature_names])
+    np.testing.assert_allclose(result.base_values + result.values.sum(axis=1), margins, atol=1e-4)
 
 
 @pytest.mark.cluster
 def test_queries(checkout):
     queries = [query for block in blocks("sql") for query in block.split(";") if query.strip()]
+    drivers, alerts, first_reasons, one_row = (duckdb.connect().sql(query).df() for query in queries)
+    latest = values_of(shapjobs.read("demo/explained", "2013-07-01"))
+    np.testing.assert_allclose(drivers["mean_abs"], np.sort(np.abs(latest).mean(axis=0))[::-1][:10], rtol=1e-4)
+    drift, reasons = (shapjobs.read("demo/explained", table=name).to_pandas() for name in ("drift", "reasons"))
+    assert len(alerts) == drift["alert"].sum() > 0
+    assert first_reasons["flights"].sum() == reasons["flight_id"].nunique()
+    (prediction,) = shapjobs.read("demo/explained").filter(pc.field("flight_id") == 5)["prediction"].to_pylist()
+    assert one_row["base_value"][0] + one_row["value"].sum() == pytest.approx(prediction, abs=1e-4)
+
+
+@pytest.mark.cluster
+def test_sources_for_dbt(checkout):
     (source,) = next(yaml.safe_load(block) for block in blocks("yaml") if block.startswith("sources"))["sources"]
-    queries += [
-        f"select count(*) from {source['meta']['external_location'].format(**each)}" for each in source["tables"]
-    ]
-    assert [bool(duckdb.connect().sql(query).fetchall()) for query in queries] == [True] * 10
+    for table in source["tables"]:
+        found = duckdb.connect().sql(f"select count(*) from {source['meta']['external_location'].format(**table)}")
+        assert found.fetchall() == [(len(shapjobs.read("demo/explained", table=table["name"])),)]
 
 
 def test_job_sections(tmp_path):

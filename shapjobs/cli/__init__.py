@@ -1,4 +1,7 @@
-"""The command line: arguments in, text out. Each command imports what it needs, so that --help is quick."""
+"""The command line: arguments in, text out. Start at this file, which has the commands.
+
+Each command imports what it needs, so that --help is quick.
+"""
 
 import atexit
 import gc
@@ -14,7 +17,6 @@ from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Js
 from shapjobs.cli.signals import stop_on_signals
 from shapjobs.cli.terminal import showing_log, showing_notices
 from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
-from shapjobs.errors import JobRefused as JobRefused
 
 _owns_process = False  # another program may call `dispatch`
 
@@ -67,10 +69,11 @@ def plan(job: JobFile, date: Date = None, force: Force = False, as_json: Json = 
     """Validate a job and show what a run would do. Writes nothing."""
     from shapjobs.cli.results import show_plan
     from shapjobs.common.partition import as_date
+    from shapjobs.config.load import load_job
     from shapjobs.pipeline.request import Request
     from shapjobs.reports.outline import outline
 
-    show_plan(outline(_job(job), Request(as_date(date), as_date(date), force)), as_json)
+    show_plan(outline(load_job(job), Request(as_date(date), as_date(date), force)), as_json)
 
 
 @app.command()
@@ -114,6 +117,7 @@ def _run(
     from shapjobs.cli.progress import showing_progress
     from shapjobs.cli.results import show_run
     from shapjobs.pipeline.driver import Caller
+    from shapjobs.pipeline.executors import forks
     from shapjobs.pipeline.notifications import load_job_to_run
     from shapjobs.pipeline.result import RunResult, alerts_in_words
 
@@ -123,7 +127,9 @@ def _run(
         sys.stdout.flush()
 
     request = api.request_for(*span, force)
-    loaded = _fitted(load_job_to_run(job), to_run=True)
+    loaded = load_job_to_run(job)
+    if _owns_process:
+        forks.start_server_for(loaded)
     # A failure is one message here; Prefect's API still gets the flow's whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     with ExitStack() as progress_bar:
@@ -138,9 +144,10 @@ def _run(
 def status(job: JobFile, as_json: Json = False) -> None:
     """Show the state of each day."""
     from shapjobs.cli.results import show_status
+    from shapjobs.config.load import load_job
     from shapjobs.reports import status as reports
 
-    show_status(reports.status(_job(job)), as_json)
+    show_status(reports.status(load_job(job)), as_json)
 
 
 @app.command()
@@ -268,20 +275,6 @@ def schema() -> None:
     from shapjobs.config.load import job_schema
 
     say_json(job_schema())
-
-
-def _job(path: Path) -> Any:
-    from shapjobs.config.load import load_job
-
-    return _fitted(load_job(path), to_run=False)
-
-
-def _fitted(job: Any, to_run: bool) -> Any:
-    from shapjobs.cli.process import fit_process_to
-
-    if _owns_process:
-        fit_process_to(job, to_run)
-    return job
 
 
 def _store(path: str) -> Any:

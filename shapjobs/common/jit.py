@@ -114,11 +114,11 @@ def _announce_compiling() -> None:
     from numba.core import event
 
     class Announcer(event.Listener):
-        told = False
+        announced = False
 
         def on_start(self, started: event.Event) -> None:
-            if not self.told and str(started.data["dispatcher"].py_func.__module__).startswith("shapjobs."):
-                self.told = True
+            if not self.announced and str(started.data["dispatcher"].py_func.__module__).startswith("shapjobs."):
+                self.announced = True
                 notices.info("Compiling kernels for this CPU. It takes some seconds, and later runs reuse them.")
 
         def on_end(self, ended: event.Event) -> None:

@@ -180,7 +180,7 @@ def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
     if detail["type"] == "model_type":
         return (
             key,
-            f"should hold keys, such as {'path' if 'path' in section.model_fields else next(iter(section.model_fields))}",
+            f"should hold keys, such as {_first_key(section)}",
         )
     return key, detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
 
@@ -201,3 +201,7 @@ def _locate(section: type[BaseModel], location: tuple[int | str, ...]) -> tuple[
             section = inner[0] if inner else section  # type: ignore[assignment]
             named_entries = bool(inner) and str(annotation).startswith("dict")
     return section, keys
+
+
+def _first_key(section: Any) -> str:
+    return "path" if "path" in section.model_fields else str(next(iter(section.model_fields)))

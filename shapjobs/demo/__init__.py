@@ -1,1 +1,1 @@
-"""The flights example."""
+"""The flights example. Start at `build`."""

@@ -1,1 +1,1 @@
-"""Explain one batch of rows and check it, for a job or in memory."""
+"""Rows in, checked values and reasons out, for a job or in memory. Start at `explainer`."""

@@ -56,7 +56,7 @@ def explanation_of(explainer: Explainer, table: pa.Table, attributions: Attribut
 
     def square(pairs: np.ndarray) -> np.ndarray:
         matrix = np.zeros((*pairs.shape[:2], count, count), pairs.dtype)
-        (first, second) = np.triu_indices(count, 1)
+        first, second = np.triu_indices(count, 1)
         matrix[..., first, second] = matrix[..., second, first] = pairs
         return shaped(matrix)
 

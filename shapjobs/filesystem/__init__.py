@@ -1,1 +1,1 @@
-"""Files and folders, on a disk or in an object store."""
+"""Files and folders, on a disk or in an object store. Start at `location`, the interface."""

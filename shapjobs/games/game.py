@@ -58,7 +58,7 @@ class Game(ABC):
         return np.tile(self.base, (len(rows), 1))
 
     def stretches(self, rows: Rows) -> np.ndarray:
-        """(rows, outputs): about how many times as large a row's attributions are as they would be without its offset."""
+        """(rows, outputs): about how many times larger its offset makes a row's attributions."""
         if rows.offset is None:
             return np.ones((len(rows), len(self.base)))
         ends = self.fill.predictions.min(axis=0), self.fill.predictions.max(axis=0)

@@ -57,7 +57,7 @@ def _links(named: list[tuple[str, str]], number: dict[str, int], owner: dict[str
     if parts.n_subsets > 1:
         shown = "; ".join(listed(sorted(part, key=number.__getitem__)) for part in parts.subsets()[:12])
         raise JobRefused(
-            f"players.links leaves {parts.n_subsets} separate parts, so the credits would not add up to the "
+            f"players.links leaves {parts.n_subsets} separate parts, so the values would not add up to the "
             f"prediction. Link them: {shown}."
         )
     links = sorted({(min(number[a], number[b]), max(number[a], number[b])) for a, b in named})

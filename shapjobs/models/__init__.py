@@ -1,1 +1,1 @@
-"""Models: one file for each library, imported only when a job needs it."""
+"""Load a model, and say what it reads and gives. Start at `model`, the interface, and then `load`."""

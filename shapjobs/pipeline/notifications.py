@@ -32,7 +32,7 @@ def load_job_to_run(source: JobSource) -> Job:
         if known := webhook_of(source):
             name, address = known
             if send(name, address, None, [_failed(name, None, error)]):
-                error.add_note("Warning: the webhook could not be told of this.")
+                error.add_note("Warning: the webhook could not be notified of this.")
         raise
 
 

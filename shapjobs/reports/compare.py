@@ -88,8 +88,8 @@ class Comparison:
 def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, output: str | None) -> Comparison:
     if not 0 < rows <= MOST_ROWS:
         raise JobRefused(f"--rows must be from 1 to {MOST_ROWS:,}.")
-    (date, dataset) = _newest_input(job, date)
-    notes = list[str]()
+    date, dataset = _newest_input(job, date)
+    notes: list[str] = []
     job = job.on(date)
     spec = job.model.model_copy(update={"must_match": None, "offset_column": None})
     filters = job.input.filters
@@ -203,8 +203,8 @@ def _values(result: Explained, output: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _side(explainer: Explainer, about: str, result: Explained, anchor: Explained, output: int) -> Side:
-    (values, clear) = _values(result, output)
-    (others, others_clear) = _values(anchor, output)
+    values, clear = _values(result, output)
+    others, others_clear = _values(anchor, output)
     ranks, other_ranks = (
         np.argsort(-np.abs(each).mean(axis=0), kind="stable").argsort() + 1 for each in (values, others)
     )

@@ -1,1 +1,1 @@
-"""Solvers divide a game's value among its players."""
+"""Solvers divide a game's value among its players. Start at `choose`, which picks one for a model and a fill."""

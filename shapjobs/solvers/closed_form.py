@@ -1,7 +1,7 @@
 """The `additive` method under the Gaussian conditional fill, for a model that is linear in its features.
 
 Every value is then linear in the row, and so is every attribution. The game is enumerated once, for a step along each
-feature, and a row's attributions are the sum of its steps'.
+feature, and a row's attributions are the sum of its steps'. The game is that of Aas, Jullum and Løland (2021).
 """
 
 from dataclasses import replace
@@ -28,7 +28,7 @@ def affordable(game: Game) -> bool:
 
 class ClosedFormSolver:
     method = "additive"
-    strategy = "a closed form: the credits are linear in the row"
+    strategy = "a closed form: the attributions are linear in the row"
 
     def __init__(self, game: Game, exact: ExactMargins, fits: Fits) -> None:
         self._game = game

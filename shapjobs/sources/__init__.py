@@ -1,1 +1,1 @@
-"""Input: which rows there are for each partition, and how to read them. `registry` lists the formats."""
+"""Input: which rows there are for each partition, and how to read them. Start at `base`, the interface."""

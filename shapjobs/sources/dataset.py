@@ -149,7 +149,7 @@ def open_dataset(source: Source, files: Files | None = None) -> Dataset:
 
     def describe(name: str) -> tuple[InputFile, pa.Schema]:
         refuse_unfinished(root, name)
-        (schema, parts) = source.describe(name)
+        schema, parts = source.describe(name)
         info = files[name]
         day, spans = (info.day, info.spans) if isinstance(info, DayShare) else (None, None)
         if spans is None and source.has_deleted(name):

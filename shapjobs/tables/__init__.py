@@ -1,1 +1,1 @@
-"""The output tables, one file for each. `registry` lists them."""
+"""The output tables, one file for each. Start at `explanations`; `registry` lists them all."""

@@ -1,4 +1,4 @@
-"""The estimators of the conditional and causal fills."""
+"""The estimators of the conditional and causal fills. Start at `matching`, the plainest."""
 
 import numpy as np
 

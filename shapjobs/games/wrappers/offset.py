@@ -9,7 +9,7 @@ BASE_CELLS = 1_000_000
 
 
 class OffsetGame(Wrapper):
-    """The inner game is played at an offset of 0. A background row takes the offset of the row that it stands in for."""
+    """The inner game is played at an offset of 0. A background row takes the offset of the explained row."""
 
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
         coalition_values = self.inner.coalition_values(rows, row_pairs, row_pair, known)

@@ -1,8 +1,10 @@
-"""The formats of model files. Each has a module of its name beside this one, with `load` and `adopt`."""
+"""The formats of model files. Each has a module of its name beside this one, with `load` and `adopt`.
+
+Start at `lightgbm`. A library is imported only when a job needs it.
+"""
 
 import importlib
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -46,11 +48,6 @@ FORMATS = {
 
 def runs_code(declared: str | None) -> bool:
     return declared is not None and FORMATS[declared].runs_code
-
-
-def hide_sklearn() -> None:
-    """The boosting libraries import it if they can, which takes most of a second. Their own files need none of it."""
-    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
 
 
 def format_of(content: bytes, declared: str | None) -> Format:

@@ -82,8 +82,8 @@ def _likelihood_ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _usual(changes: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The largest change of a baseline day against the rest. A far smaller day than the others is mostly noise."""
-    telling = changes[rows >= np.median(rows) / 10]
-    return telling.max(axis=0) if len(telling) >= USUAL_DAYS else np.full(changes.shape[1:], np.nan)
+    large_days = changes[rows >= np.median(rows) / 10]
+    return large_days.max(axis=0) if len(large_days) >= USUAL_DAYS else np.full(changes.shape[1:], np.nan)
 
 
 def _ranking(now: np.ndarray, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -23,7 +23,7 @@ def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float) 
     least = past.least("input_min")
     most = past.most("input_max")
     mean = now["input_mean"]
-    telling = today.rows * (1 - now["null_rate"]) >= ENOUGH_ROWS
+    enough = today.rows * (1 - now["null_rate"]) >= ENOUGH_ROWS
     outside = np.maximum(least - mean, mean - most) > margin * (most - least)
     outside |= (now["input_max"] < least) | (now["input_min"] > most)
     low = past.least("input_mean")
@@ -34,7 +34,7 @@ def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float) 
     )
     return {
         "the input went null": (today.rows >= ENOUGH_ROWS) & (now["null_rate"] > 0.95) & (past.most("null_rate") < 0.9),
-        "the input went constant": moved & telling & (now["constant"] > past.most("constant")),
+        "the input went constant": moved & enough & (now["constant"] > past.most("constant")),
         "the input left its range": moved & outside & (~daily | _is_implausible(mean, past)),
         "the input's mean jumped": moved & jumped & ~daily,
     }

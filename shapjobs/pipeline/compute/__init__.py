@@ -1,1 +1,1 @@
-"""The second stage: explain every shard. `dispatch` runs on the driver and `worker` on the cluster. Start at `worker`."""
+"""The second stage: explain every shard. Start at `worker`, which runs on the cluster. `dispatch` feeds it."""

@@ -90,7 +90,7 @@ class _Collector:
         self._receipts: dict[int, Receipt] = {}
         self._error: ShapjobsError | None = None
         self.counts = Counts()
-        self.tasks = list[Task]()
+        self.tasks: list[Task] = []
         if self._work is not planned:
             self._resume()
         self._resumed = len(self._receipts)

@@ -105,7 +105,7 @@ class Search:
         theirs = [np.zeros(0, np.uint64)]
         others = [np.zeros(0, np.uint64)]
         for table in tables:
-            (rows, digests) = self.matches(table)
+            rows, digests = self.matches(table)
             hashes = key_hashes(table.select(keys))
             found.digests.append(digests)
             theirs.append(hashes[rows])

@@ -30,7 +30,8 @@ _SETTINGS = {
     "distributed.worker.memory.pause": False,  # results are tiny, so a paused worker would never resume
     "distributed.scheduler.allowed-failures": 1,
     # Dask's default hands each freed batch back to the system, only to fault the pages in again.
-    **{f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in forks.MALLOC.items()},
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
 }
 
 

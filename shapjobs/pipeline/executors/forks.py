@@ -1,29 +1,40 @@
-"""Local workers as forks of one process, which imports their libraries while the driver is still planning."""
+"""Local workers as forks of one process, which imports their libraries while the driver is still planning.
 
-import json
+It saves a run with worker processes about three seconds. Only the command uses it, since the server lasts as long as
+the process that started it.
+"""
+
 import os
+import sys
 from multiprocessing import forkserver
 
-MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
-WANTED = "SHAPJOBS_PRELOAD"
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), 1)  # as Dask would set
+from shapjobs.config.job import Job
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")  # as Dask would set
+_IMPORTS = ["shapjobs.pipeline.executors.dask", "shapjobs.pipeline.compute.worker", "shapjobs.solvers.choose"]
 
 method = "spawn"  # by which Dask is to start local workers
 
 
-def start_server(model_format: str, bare: bool) -> None:
-    """It keeps the environment as it is now, and lives as long as this process."""
+def start_server_for(job: Job) -> None:
+    cluster = job.cluster
+    local = not (cluster.address or cluster.manager or cluster.executor == "serial")
+    if sys.platform == "linux" and local and cluster.workers:
+        start_server()
+
+
+def start_server(*more_imports: str) -> None:
+    """The server keeps the environment as it is now."""
     global method
     before = dict(os.environ)
-    own = MALLOC | _ONE_THREAD | {WANTED: json.dumps([model_format, bare])}
-    os.environ.update({name: str(value) for name, value in own.items()})
+    os.environ.update(_ONE_THREAD)
     try:
-        forkserver.set_forkserver_preload(["shapjobs.pipeline.preload"])
+        forkserver.set_forkserver_preload([*_IMPORTS, *more_imports])
         forkserver.ensure_running()
         method = "forkserver"
     except OSError:  # it needs a socket in the temporary folder
         pass
     finally:
-        for name in own:
-            os.environ.pop(name)
+        for name in _ONE_THREAD:
+            del os.environ[name]
         os.environ.update(before)

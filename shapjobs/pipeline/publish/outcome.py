@@ -124,7 +124,7 @@ def _days(plan: Plan, outcomes: list[Outcome]) -> dict[Partition, DayResult]:
         days[outcome.partition] = day_result(outcome)
     with suppress(OSError):  # they wait for a run that can read them
         for manifest in outbox.unacknowledged(plan.store):
-            waiting = Outcome(manifest.partition, State.KEPT, "its alert had not been told", manifest)
+            waiting = Outcome(manifest.partition, State.KEPT, "its alert had not been acknowledged", manifest)
             day = days.get(manifest.partition) or day_result(waiting)
             days[manifest.partition] = replace(day, alerts=manifest.alerts, alert_id=outbox.alert_id(manifest))
     return days

@@ -88,7 +88,8 @@ def _game(job: Settings, run: dict[str, Any]) -> Iterator[str]:
     if job.model.minus:
         yield "They explain this model's output less that of the model under model.minus."
     fill = fill_in_words(run["fill"], run["background_size"])
-    yield f"The fill is {run['fill']}: {fill}. Missing values in the data are not filled; the model sees them as they are."
+    missing = "Missing values in the data are not filled; the model sees them as they are."
+    yield f"The fill is {run['fill']}: {fill}. {missing}"
     own = "its own base value" if job.model.offset_column or job.model.label_column else "the base value"
     certainty = "sampled, and each has a standard error" if run["method"] == "sampled" else "exact"
     yield f"A row's attributions lead from {own} to its prediction. They are {certainty}."

@@ -39,7 +39,7 @@ class Budget:
         if self.target is None:
             return [max(-(-self.samples // self.samples_per_pair), FEWEST_DRAW_PAIRS)]
         most = max(self.samples // self.samples_per_pair, FEWEST_DRAW_PAIRS)
-        sizes = list[int]()
+        sizes: list[int] = []
         while (done := sum(sizes)) < most:
             size = max(done // 3, FIRST_ROUND)
             if fill_rows <= max(SMALL_BACKGROUND if stratify_small else 0, 2 * size):

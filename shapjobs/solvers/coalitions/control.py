@@ -38,16 +38,16 @@ def fit_control_variates(index: Index, background: PlayedRows, columns: np.ndarr
         rounds = (permutations(np.arange(size)) for _ in range(REFINING_PERMUTATIONS))
         effects = np.asarray(sum(own + effects[met] for met, own in rounds)) / REFINING_PERMUTATIONS
     effects -= effects.mean(axis=0)
-    gaps = background.full - index.game.base - effects.sum(axis=2)
-    return effects + gaps[:, :, None] * _shares(index, background, attributions)
+    remainders = background.full - index.game.base - effects.sum(axis=2)
+    return effects + remainders[:, :, None] * _shares(index, background, attributions)
 
 
 def for_offsets(control_variates: np.ndarray, game: Game, batch: PlayedRows, row_pairs: RowPairs) -> np.ndarray:
     """The row pairs' controls where an offset inside the link stretches each row's game, and bends it."""
     stretched = control_variates[row_pairs.background_row] * game.stretches(batch.rows)[row_pairs.row, :, None]
-    gaps = game.empties(batch.rows, row_pairs) - batch.base[row_pairs.row] - stretched.sum(axis=2)
+    remainders = game.empties(batch.rows, row_pairs) - batch.base[row_pairs.row] - stretched.sum(axis=2)
     sizes = np.square(control_variates[:PILOT]).sum(axis=0)
-    return stretched + gaps[:, :, None] * sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)
+    return stretched + remainders[:, :, None] * sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)
 
 
 def _main_effects(values: np.ndarray, rows: np.ndarray, attributions: np.ndarray) -> np.ndarray:

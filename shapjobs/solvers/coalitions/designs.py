@@ -28,7 +28,7 @@ def balanced_orders(players: int, count: int) -> np.ndarray:
     places = orders.argsort(axis=1)
     before = places[:, :, None] < places[:, None, :]
     apart = (before[:, None] != before[None]).sum(axis=3)
-    # The covariance of two antithetic steps, in a game whose worths are alike where its coalitions are.
+    # The covariance of two antithetic steps, in a game whose values are alike where its coalitions are.
     costs = np.round(2**20 * np.cosh(LIKENESS * np.linspace(-1, 1, players))).astype(np.int64)
     for _ in range(min(STEPS // (count * players) ** 2 + 1, MOST_PASSES)):
         if not _improve(orders, places, apart, costs):

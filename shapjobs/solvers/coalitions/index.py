@@ -28,7 +28,7 @@ class Index(ABC):
 
     name: str
     cells: int
-    sums_up = False  # whether the cells add up to the full coalition's worth less the empty one's
+    sums_up = False  # whether the cells add up to the full coalition's value less the empty one's
     balances = False  # whether a set of draws can be chosen to balance each other
 
     def __init__(self, game: Game) -> None:

@@ -1,4 +1,4 @@
-"""The general sampler, which asks nothing of a model but predictions: it chooses a row's row pairs and averages them."""
+"""The general sampler, which asks nothing of a model but predictions. It averages over a row's row pairs."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,7 @@ ENUMERATION_SLACK = 1.25  # an exact row pair is worth a few more predictions th
 
 
 class GeneralSampler(RoundSampler):
-    """A round with a pair of draws for every background row is stratified by them. A smaller one draws them at random."""
+    """A round with a pair of draws for every background row is stratified by them. A smaller one picks at random."""
 
     def __init__(self, index: Index, budget: Budget, background: PlayedRows, fits: Fits) -> None:
         super().__init__(index.game, budget, index.cells)

@@ -31,7 +31,7 @@ class Shapley(Index):
 
     def sample(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
         """An order and its reverse. Together they share any interaction of two players exactly."""
-        return self._walk(batch, row_pairs, _random_orders(active, ~row_pairs.key), active.sum(axis=1))
+        return self._along_orders(batch, row_pairs, _random_orders(active, ~row_pairs.key), active.sum(axis=1))
 
     def sample_sets(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The mean over a balanced set of so many orders, and their reverses."""
@@ -42,10 +42,12 @@ class Shapley(Index):
             alike = ((sizes == size) & (counts == count))[each]
             places = np.tile(balanced_orders(size, count), (alike.sum() // count, 1))
             orders[alike, :size] = np.take_along_axis(orders[alike], places, axis=1)
-        attributions = self._walk(batch, row_pairs.take(each), orders, sizes[each], self.cells <= RECURRING_PLAYERS)
+        attributions = self._along_orders(
+            batch, row_pairs.take(each), orders, sizes[each], self.cells <= RECURRING_PLAYERS
+        )
         return np.add.reduceat(attributions, np.cumsum(counts) - counts) / counts[:, None, None]
 
-    def _walk(
+    def _along_orders(
         self, batch: PlayedRows, row_pairs: RowPairs, orders: np.ndarray, sizes: np.ndarray, recurring: bool = False
     ) -> np.ndarray:
         row_pair = np.repeat(np.arange(len(row_pairs)), self.cost(sizes))

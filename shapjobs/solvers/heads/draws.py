@@ -1,7 +1,7 @@
 """The draws of one round, for a head h.
 
-With m the margins along a permutation and J the row's slopes, h(m) = J·m + [h(m) − J·m]. The first part's Shapley values
-are exact, so only the second is sampled.
+With m the margins along a permutation and J the row's slopes, h(m) = J·m + [h(m) − J·m]. The first part's Shapley
+values are exact, so only the second is sampled.
 """
 
 from collections.abc import Iterator
@@ -114,6 +114,6 @@ class Draws:
 
 
 def _without_infinity(sums: np.ndarray) -> np.ndarray:
-    """A row that meets an infinite output is NaN, which sets it aside, and which a pilot can skip."""
+    """A row that meets an infinite output is NaN, so that it is rejected, or skipped by a pilot."""
     sums[np.isinf(sums)] = np.nan
     return sums

@@ -20,8 +20,8 @@ PROBE_CELLS = 500_000
 class SlopeControls(NamedTuple):
     """How the head's slopes towards each background row differ from their mean. Both have a mean of 0.
 
-    Against a background row z, a row x earns about (its own slopes + z's difference) × (x's attributions − z's). Taking the
-    difference's part out of a draw removes much of the noise of picking z at random, and adds no bias.
+    Against a background row z, a row x earns about (its own slopes + z's difference) × (x's attributions − z's).
+    Taking the difference's part out of a draw removes much of the noise of picking z at random, and adds no bias.
     """
 
     slopes: np.ndarray  # (background rows, outputs, margins)
@@ -29,7 +29,7 @@ class SlopeControls(NamedTuple):
 
 
 class Corrections(NamedTuple):
-    """Those fields of Explicands that a draw is corrected with. The others' types vary, and each would be compiled."""
+    """Those fields of `Explained` that a draw is corrected with. The others' types vary, and each would be compiled."""
 
     attributions: np.ndarray
     slope_controls: np.ndarray

@@ -20,7 +20,7 @@ class Mixtures:
 
     def __init__(self, forest: Forest, player_of: np.ndarray, background: np.ndarray, seed: int) -> None:
         """`player_of` gives each feature's place among the players that can matter."""
-        (test, self._tests) = distinct_tests(forest)
+        test, self._tests = distinct_tests(forest)
         self._size = len(background)
         self._trees = packed(forest, test, player_of[forest.owner[forest.column]])
         copies = -(-int(np.clip(POOL_OUTCOMES // (len(self._tests.column) + 1), *POOL)) // self._size)

@@ -1,10 +1,10 @@
 """What the trees give for every mixture along 64 permutations at once: 32 draws of one row, each in both directions.
 
 Time runs from 0, when every input is the background row's, to the number of players, when every input is the
-explained row's. A player's time is its place in the order. Where the two rows agree on a test, a permutation goes their way
-at all times; where they differ, it goes the explained row's way from the tested player's time on. So a permutation is at each
-node for one span of time, and the spans of all 64 pass down a tree together, as two vectors of small integers.
-Branches that no permutation reaches are never visited, which is what lets this serve deep trees.
+explained row's. A player's time is its place in the order. Where the two rows agree on a test, a permutation goes
+their way at all times; where they differ, it goes the explained row's way from the tested player's time on. So a
+permutation is at each node for one span of time, and the spans of all 64 pass down a tree together, as two vectors
+of small integers. Branches that no permutation reaches are never visited, which is what lets this serve deep trees.
 """
 
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ from shapjobs.solvers.trees.simd import (
 )
 
 BLOCK = 32  # draws
-GROVE = 1000  # nodes. Small trees are walked together, so that no node waits on its parent
+GROVE = 1000  # nodes. Small trees are descended together, so that no node waits on its parent
 SPAN = 2 * WORD  # 64 beginnings, then 64 ends
 LISTED_LEAVES = 64
 
@@ -52,7 +52,7 @@ class Scratch(NamedTuple):
     times: np.ndarray  # (players + 2, 64): each player's, then the end of time, then its beginning
     own: np.ndarray  # the explained row's leaf in each tree
     places: np.ndarray
-    visits: np.ndarray  # of walks to some leaves, each as the place of its beginning among those leaves' spans
+    visits: np.ndarray  # of permutations to some leaves, each as the place of its beginning among those leaves' spans
     values: np.ndarray  # of those leaves
     targets: np.ndarray  # where their margins begin in `steps`
     steps: np.ndarray  # (margins, players + 2, 64): by how much a margin changes at each time
@@ -223,7 +223,7 @@ def _put(
 
 @inner
 def _add_steps(trees: Trees, found: np.ndarray, scratch: Scratch) -> None:
-    """Values are taken less that of the row's own leaf, where every permutation ends, which spares a third of the work."""
+    """Values are relative to the row's own leaf, where every permutation ends. That spares a third of the work."""
     spans = scratch.spans
     visits = scratch.visits
     values = scratch.values

@@ -2,8 +2,8 @@
 
 A leaf is a box: a few players, each with a condition. Its attributions depend only on which conditions a
 row meets, and on how often each combination is met in the background or by the training cover.
-`groups` decides which leaves share a table, `tables`, `sparse_tables` and `boxes` are the strategies, and
-`solver` keeps them within a memory budget. docs/architecture.md has the mathematics.
+Start at `solver`, which gives each leaf to `tables` or to `deep_leaves` within a memory budget.
+docs/architecture.md has the mathematics.
 
 The games are those of TreeSHAP (Lundberg and others, From Local Explanations to Global Understanding, 2020). Tables by
 pattern of conditions follow Fast TreeSHAP (Yang, 2021) and Woodelf (Nadel and Wettenstein, 2025).

@@ -12,7 +12,7 @@ OUTCOME_BYTES = 32 * 2**20
 
 def sum_leaves(forest: Forest, inputs: np.ndarray) -> np.ndarray:
     """From (rows, forest columns) to (rows, outputs)."""
-    (test, tests) = distinct_tests(forest)
+    test, tests = distinct_tests(forest)
     columns = as_columns(inputs)
     sums = np.tile(forest.bias, (columns.shape[1], 1))
     roots = np.flatnonzero(forest.parent < 0)

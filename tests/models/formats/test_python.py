@@ -65,7 +65,7 @@ def test_workers_find_the_files_that_are_listed(project):
     [
         ("1 / 0", "raised ZeroDivisionError"),
         ("rows.debt", "returned NaN"),
-        ("np.zeros(3)", r"the shape \(3,\) for 40 rows"),
+        ("np.zeros(3)", r"the shape \(3,\) for 16 rows"),
         ("rows.city", "not a number for each row"),
         ("rows.income + np.random.random(len(rows))", "answers differently"),
         ("rows.income - rows.income.mean()", "answers differently"),

@@ -9,14 +9,9 @@ import pandas as pd
 import sklearn
 from sklearn.base import is_classifier, is_outlier_detector
 
-from shapjobs.common.columns import PANDAS_TYPE as PANDAS_TYPE
-from shapjobs.common.columns import is_number as is_number
 from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused, gist
-from shapjobs.models.encoding.codecs import ColumnCodec as ColumnCodec
-from shapjobs.models.encoding.dtypes import PandasDtype as PandasDtype
-from shapjobs.models.encoding.frames import FrameEncoder as FrameEncoder
-from shapjobs.models.encoding.frames import as_frame
+from shapjobs.models.encoding.frames import FrameEncoder, as_frame
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.frames import FramePredictor
@@ -25,7 +20,6 @@ from shapjobs.models.formats.sklearn.columns import dropped_columns, fitted_name
 from shapjobs.models.formats.sklearn.encoder import SklearnEncoder
 from shapjobs.models.formats.sklearn.family import UNEXPECTED, family_after
 from shapjobs.models.formats.sklearn.pickles import unpickle
-from shapjobs.models.formats.sklearn.seen import dtypes_in_training as dtypes_in_training
 from shapjobs.models.formats.sklearn.wrappers import children, class_name, sequentially, taken_apart
 from shapjobs.models.isolation.imports import Imports
 from shapjobs.models.load import wrap

@@ -16,7 +16,7 @@ Owners = list[int] | None  # the feature behind each column that goes into a ste
 
 
 def dtypes_in_training(estimator: Any, features: Sequence[str]) -> dict[str, PandasDtype]:
-    """An encoder lists the missing values that it met. Where it met none, an imputer says which it was meant to fill."""
+    """An encoder lists the missing values that it met. Where it met none, an imputer says which it fills."""
     met: dict[int, list[Any]] = {}
     expected: dict[int, PandasDtype] = {}
     objects: set[int] = set()  # columns of objects other than text

@@ -40,7 +40,7 @@ class Misses(NamedTuple):
 
 @cache
 def shapley_weights() -> np.ndarray:
-    """`[c, a]`: what a player gains as one of a that the background row misses, and loses as one of c that the row does."""
+    """`[c, a]`: a player's gain as one of a that the background row fails, and loss as one of c that the row does."""
     sizes = range(MAX_BITS + 1)
     weights = [[[1 / (count * comb(a + c, a)) if count else 0 for count in (a, c)] for a in sizes] for c in sizes]
     return np.array(weights, np.float32)

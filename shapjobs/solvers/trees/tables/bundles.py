@@ -88,7 +88,7 @@ def _list_slots(nodes: Nodes, groups: Groups, clauses: Clauses, slots: np.ndarra
 
 
 def pack(slots: np.ndarray, spans: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each table's bundle, each attribution's lane, and each bundle's slots. A bundle takes at `most` so many tables."""
+    """Each table's bundle, each attribution's lane, and each bundle's slots. A bundle takes up to `most` tables."""
     tables = len(spans) - 1
     home = np.empty(tables, np.int64)
     lane = np.empty(len(slots), np.int64)

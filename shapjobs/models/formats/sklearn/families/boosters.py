@@ -36,7 +36,7 @@ class Wrapped(Linked):
             self._model = self._adopted()
             self.link = self._model.link
         except (JobRefused, *UNEXPECTED) as error:
-            self._obstacle = f"its {self.name} cannot be read as trees ({gist(error)})"
+            self._unsupported = f"its {self.name} cannot be read as trees ({gist(error)})"
 
     def _adopted(self) -> Model:
         try:
@@ -54,7 +54,7 @@ class Wrapped(Linked):
 
     def margins(self) -> list[Score]:
         if self.link is None:
-            raise Unsupported(self._obstacle)
+            raise Unsupported(self._unsupported)
         columns = range(len(self._model.features))
         return self._model.predictor.margins(self.inputs.then(partial(_rows, self._model), columns, linear=True))
 

@@ -68,7 +68,7 @@ class Tables(Linked):
         """A copy with other terms, so that the library's own code bins the rows."""
         model = copy.copy(self.estimator)
         model.intercept_ = 0.0
-        (model.term_features_, model.term_scores_) = map(list, zip(*tables, strict=True))
+        model.term_features_, model.term_scores_ = map(list, zip(*tables, strict=True))
         return model
 
 

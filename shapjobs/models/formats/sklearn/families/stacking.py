@@ -29,7 +29,7 @@ class Stacking(Family):
         members = zip(model.estimators_, model.stack_method_, strict=True)
         columns = [(own, score) for member, own in members for score in _columns(family_of(member, self.inputs), own)]
         scores = [score for _, score in columns]
-        (steps, last) = taken_apart(model.final_estimator_)
+        steps, last = taken_apart(model.final_estimator_)
         final = family_after([], last, self.inputs)
         # Inputs that are passed through may have missing values, and then an imputer is not linear.
         if isinstance(final, Linear) and all(is_linear(step, missing=model.passthrough) for step in steps):
