@@ -55,6 +55,8 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) -e ".[demo,xgboost]"
 	touch $@
 
+# PyTorch comes through pip, whose settings can point at a build without the GPU libraries.
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt torch
 	$(INSTALL) -e . -r pyproject.toml $(EXTRAS) --group dev
 	touch $@

@@ -1,10 +1,11 @@
-"""Time an explainer in a process of its own. heads.py sends the work, and gets the results, as pickles.
+"""Time an explainer in a process of its own. heads.py and cliff.py send the work, and get the results, as pickles.
 
 What is prepared once for a job is not counted.
 """
 
 import pickle
 import sys
+import time
 import warnings
 
 import numpy as np
@@ -22,8 +23,10 @@ def run(model, rows, background, general=False, **keys):
         from shapjobs.solvers import choose
 
         choose.beyond_limits = lambda *_: "the benchmark asks for the general sampler"
-    in_memory.explanation_of = lambda explainer, table, _: explainer
+    in_memory.explanation_of = lambda explainer, _: explainer
+    start = time.perf_counter()
     explainer = shapjobs.explain(model, rows[:2], "interventional", background=background, **keys)  # loads the kernels
+    prepare = time.perf_counter() - start
     table, times = pa.Table.from_pandas(rows), []
     while sum(total for total, _ in times) < SECONDS:
         watch = Stopwatch()
@@ -32,7 +35,13 @@ def run(model, rows, background, general=False, **keys):
     total, solve = np.min(times, axis=0) / len(table) * 1e6
     values = np.moveaxis(found.values[:1000], 1, 2)
     values = values[:, :, 0] if values.shape[2] == 1 else values
-    return {"total": total, "solve": solve, "values": values, "samples": int(found.sample_count.max())}
+    return {
+        "prepare": prepare,
+        "total": total,
+        "solve": solve,
+        "values": values,
+        "samples": int(found.sample_count.max()),
+    }
 
 
 if __name__ == "__main__":

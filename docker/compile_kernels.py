@@ -60,6 +60,36 @@ def explain_models():
         shapjobs.explain(model, rows[:3], "interventional", background=rows[:9], output="probability", method=SAMPLED)
 
 
+def ratio(rows):
+    return rows.assign(ratio=rows["x0"] / rows["x1"])
+
+
+def joint_models():
+    """Those in which a column reads several features, and a net."""
+    if find_spec("catboost"):
+        import catboost
+
+        rows = FEW.assign(kind=ROWS["kind"].astype(int), band=FEW["x0"].round().astype(int))
+        settings = {"cat_features": ["kind", "band"], "verbose": 0, "allow_writing_files": False}
+        yield catboost.CatBoostClassifier(20, **settings).fit(rows, (rows["kind"] + rows["band"]) % 2), rows
+    if find_spec("sklearn"):
+        from sklearn import ensemble, linear_model, neural_network, preprocessing
+        from sklearn.pipeline import make_pipeline
+
+        for steps in (
+            (preprocessing.PolynomialFeatures(2), linear_model.LogisticRegression()),
+            (preprocessing.FunctionTransformer(ratio), ensemble.GradientBoostingClassifier(n_estimators=9)),
+            (neural_network.MLPClassifier([4], tol=1),),
+        ):
+            yield make_pipeline(*steps).fit(FEW, FEW["x0"] / FEW["x1"] > 1), FEW
+
+
+def explain_joint_models():
+    for model, rows in joint_models():
+        shapjobs.explain(model, rows[:3], "interventional", background=rows[:9])
+        shapjobs.explain(model, rows[:3], "interventional", background=rows[:9], output="probability", method=SAMPLED)
+
+
 def explain_a_function():
     def explain(fill, method, rows=FEW, **keys):
         shapjobs.explain(lambda some: some.prod(axis=1), rows[:2], fill, background=rows[:60], method=method, **keys)
@@ -100,6 +130,7 @@ def run_a_job(folder):
 
 if __name__ == "__main__":
     explain_models()
+    explain_joint_models()
     explain_a_function()
     explain_under_each_estimator()
     with tempfile.TemporaryDirectory() as scratch:

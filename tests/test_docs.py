@@ -58,7 +58,7 @@ PRINTS = {
     "backfill": "2013-01-07",
     "status": "2013-07-01",
     "verify": "match",
-    "show": "sched_dep_time",
+    "show": "2013-01-01",
     "report": "report.html",
     "compare": "compare.html",
 }
@@ -98,7 +98,7 @@ def test_running_a_job_from_python(checkout):
     names = run_example("jobs.md")
     assert [day.date.day for day in names["result"].days] == [1, 2, 3, 4, 5, 6, 7]
     assert sorted(names["table"]["flight_id"].to_pylist()) == sorted(flights_on("2013-01-02")["flight_id"])
-    assert names["reasons"].column_names == ["flight_id", "code"]
+    assert names["reasons"].column_names == ["flight_id", "code", "date"]
 
 
 @pytest.mark.cluster

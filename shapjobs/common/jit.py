@@ -16,7 +16,7 @@ from shapjobs.common.log import notices
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_KERNEL_PACKAGES = ("shapjobs.solvers.", "shapjobs.games.", __name__)
+_KERNEL_PACKAGES = ("shapjobs.solvers.", "shapjobs.games.", "shapjobs.models.structure.elementwise", __name__)
 
 _handing_over = threading.Lock()
 _parts_to_register: list[Callable[..., Any]] = []
@@ -36,6 +36,12 @@ def inner(function: Function) -> Function:
     """A part of kernels that allocates nothing, so that a call need not count references to each of its arrays."""
     _parts_to_register.append(function)
     return function
+
+
+def inlined(function: Function) -> Function:
+    """An `inner` part that is called so often that even passing its arguments would count."""
+    function.forceinline = True  # type: ignore[attr-defined]
+    return inner(function)
 
 
 def has_avx512() -> bool:
@@ -79,7 +85,8 @@ def _hand_to_numba(function: Callable[..., Any], options: dict[str, object]) -> 
 
     _announce_compiling()
     while _parts_to_register:
-        numba.extending.register_jitable(_nrt=False, **_OPTIONS)(_parts_to_register.pop())
+        part = _parts_to_register.pop()
+        numba.extending.register_jitable(_nrt=False, forceinline=hasattr(part, "forceinline"), **_OPTIONS)(part)
     try:
         compiled = numba.njit(function, cache=True, nogil=True, **_OPTIONS, **options)
     except RuntimeError:  # neither the package nor the user's cache folder is writable

@@ -45,8 +45,8 @@ class FirstDay(Section):
 
 
 class ModelSettings(Section):
-    format: Literal["xgboost", "lightgbm", "catboost", "onnx", "sklearn", "mlflow", "python"] | None = None
-    """Needed for sklearn, mlflow and python, which run code. The others are recognised."""
+    format: Literal["xgboost", "lightgbm", "catboost", "onnx", "sklearn", "mlflow", "torch", "python"] | None = None
+    """Needed for sklearn, mlflow, torch and python, which run code. The others are recognised."""
     version_column: str | None = None
     """The column that says which model scored each row. Its value is put for {version} in `path`."""
     graph_output: str | None = None

@@ -25,6 +25,8 @@ class PlayersSpec(Section):
     """Columns that enter a coalition together and get one attribution."""
     links: list[tuple[str, str]] | None = None
     """The pairs of players that can cooperate. They must connect all players."""
+    after_step: str | None = None
+    """A step of the model's pipeline. The players are then the columns that it gives, and not the input's."""
 
 
 class InteractionsSpec(Section):

@@ -13,6 +13,7 @@ from shapjobs.common.columns import unwrapped
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised
+from shapjobs.explainer.after_step import AfterStep
 from shapjobs.explainer.checks import REPEATED_ROWS, Checks
 from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
 from shapjobs.games.fill import bind_fill
@@ -38,6 +39,7 @@ class Explained:
     attributions: Attributions
     problems: dict[int, str]  # why each of the others was rejected
     inputs: np.ndarray  # (rows, features), of the rows explained and as the model read them
+    table: pa.Table  # of all the rows, with the columns that the model read
     reasons: RankedReasons | None = None
 
 
@@ -66,6 +68,12 @@ class Explainer:
         fits: Fits | None = None,
     ) -> None:
         """`fill_table` comes from `fill_rows`. `frame` is the user's own of those rows, and `source` names them."""
+        self.whole = model  # whose features are the columns to read. After a step, `model` is only the rest of it
+        self._step: AfterStep | None = None
+        if settings.players.after_step:
+            self._step = AfterStep(model, settings.players.after_step, fill_table, frame)
+            model = self._step.model
+            fill_table, frame, _ = self._step.fill or (None, None, None)
         self.model, self.fill = bind_fill(settings, model, fill_table, frame, source)
         self.settings = settings
         self.players = self.fill.players.names
@@ -110,6 +118,11 @@ class Explainer:
         labels = LossLabels(model, method.target_std_error) if model.spec.label_column else None
         return _Prepared(solver, reason, checks, not model.sums_trees, labels)
 
+    def check_types(self, table: pa.Table) -> None:
+        """Refuse columns that the model cannot take."""
+        table = unwrapped(table)
+        self.model.encoder.encode(self._step.apply(table, None).table if self._step else table, self.fill.rows)
+
     def explain(
         self,
         table: pa.Table,
@@ -145,8 +158,9 @@ class Explainer:
         solver, _, checks, _, labels = self.prepare()
         with watch.timing("convert"):
             table = unwrapped(table)
+            table, own, problems = self._step.apply(table, own) if self._step else (table, own, {})
             rows = self.model.encoder.encode(table, self.fill.rows)
-            problems = dict(rows.problems)
+            problems = rows.problems | problems
             solver.screen(rows, problems)
             own_labels = labels.read(table, problems) if labels else np.zeros(0)
             if _asks_the_model(solver):
@@ -167,7 +181,7 @@ class Explainer:
             if labels:
                 attributions = labels.own(attributions, own_labels[kept])
         inputs = _comparable(rows)
-        return Explained(kept, attributions, problems, inputs[kept] if problems else inputs)
+        return Explained(kept, attributions, problems, inputs[kept] if problems else inputs, table)
 
     @property
     def _has_stored_scores(self) -> bool:
@@ -257,6 +271,7 @@ def _joined(batches: dict[int, Explained]) -> Explained:
         attributions=Attributions.join(solved or [batches[0].attributions]),
         problems={start + row: why for start, batch in batches.items() for row, why in batch.problems.items()},
         inputs=np.concatenate([batch.inputs for batch in batches.values()]),
+        table=pa.concat_tables([batch.table for batch in batches.values()], promote_options="permissive"),
     )
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.explainer.explainer import Explainer
-from shapjobs.solvers.attributions import Attributions
+from shapjobs.explainer.explainer import Explained, Explainer
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,8 @@ class Explanation:
         )
 
 
-def explanation_of(explainer: Explainer, table: pa.Table, attributions: Attributions) -> Explanation:
+def explanation_of(explainer: Explainer, explained: Explained) -> Explanation:
+    table, attributions = explained.table, explained.attributions
     model = explainer.model
     count = len(explainer.players)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
 
 from shapjobs.config.data import Background
 from shapjobs.config.fill import FILL_CHOICES, FillSpec
@@ -17,7 +16,7 @@ from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
 from shapjobs.errors import JobRefused
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.explanation import Explanation, explanation_of
-from shapjobs.explainer.user_rows import UserRows, dtype_of, name_of
+from shapjobs.explainer.user_rows import UserRows, following_containers, name_of
 from shapjobs.games.fill import fill_rows
 from shapjobs.models.files import Examples, NamelessModel
 from shapjobs.models.load import adopt_model, open_model
@@ -47,7 +46,7 @@ def explain(
         in the model's order.
     fill, method: the job file's section as a mapping, or just its `kind`. There is no default fill.
     background: rows like `rows`, or a path. It may also stand inside `fill`.
-    players: the job file's section, with `groups` and `links`.
+    players: the job file's section, with `groups`, `links` and `after_step`.
     interactions: whether to work out every pair's interaction too.
     model_keys: any key of the job file's `model` section, such as `features` or `missing`.
     """
@@ -62,7 +61,7 @@ def explain(
     if others and spec.background:
         others = _chosen(others, spec.background)
     if loaded.encoder.takes_frames:
-        loaded = _following_containers(loaded, given, others)
+        loaded = following_containers(loaded, given, others)
     table = _table(given, loaded)
     typical_rows = _background(spec, others, loaded)
     keys: dict[str, Any] = {"fill": spec, "method": validated(MethodSpec, _section(method))}
@@ -79,7 +78,7 @@ def explain(
     if explained.problems:
         row = min(explained.problems)
         raise JobRefused(f"row {row} cannot be explained: {explained.problems[row]}.")
-    return explanation_of(explainer, table, explained.attributions)
+    return explanation_of(explainer, explained)
 
 
 def _section(settings: Settings) -> dict[str, Any]:
@@ -123,24 +122,6 @@ def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, 
             raise
         names = rows.names or [f"f{i}" for i in range(rows.content.shape[1])]
         return load(spec.model_copy(update={"features": [name for name in names if name not in whole.other_columns]}))
-
-
-def _following_containers(model: Model, rows: UserRows, background: UserRows | None) -> Model:
-    """The model gets its mixtures as it gets the user's rows: with their types, missing values and labels."""
-    frames = [each for each in (background, rows) if each and each.frame is not None]
-    dtypes = {name: dtype_of([each.column(name) for each in frames]) for name in model.features} if frames else {}
-    repack = None
-    if rows.matrix is not None and model.library == "sklearn":
-        if not rows.matrix.data.all():
-            raise JobRefused("rows stores zeros, which a booster tells from absent ones. Call eliminate_zeros() on it.")
-        repack = _as_sparse
-    elif rows.names != rows.labels or rows.sparse_types:
-        repack = rows.like_these
-    return replace(model, encoder=replace(model.encoder, dtypes=dtypes, repack=repack))
-
-
-def _as_sparse(frame: pd.DataFrame) -> Any:
-    return sparse.csr_matrix(frame.to_numpy())
 
 
 def _table(rows: UserRows, model: Model) -> pa.Table:

@@ -139,6 +139,24 @@ class UserRows:
             raise JobRefused(f"{self.what} has no column {name!r}.{suggest(name, self.names)}")
 
 
+def following_containers(model: Model, rows: UserRows, background: UserRows | None) -> Model:
+    """The model gets its mixtures as it gets the user's rows: with their types, missing values and labels."""
+    frames = [each for each in (background, rows) if each and each.frame is not None]
+    dtypes = {name: dtype_of([each.column(name) for each in frames]) for name in model.features} if frames else {}
+    repack = None
+    if rows.matrix is not None and model.library == "sklearn":
+        if not rows.matrix.data.all():
+            raise JobRefused("rows stores zeros, which a booster tells from absent ones. Call eliminate_zeros() on it.")
+        repack = _as_sparse
+    elif rows.names != rows.labels or rows.sparse_types:
+        repack = rows.like_these
+    return replace(model, encoder=replace(model.encoder, dtypes=dtypes, repack=repack))
+
+
+def _as_sparse(frame: pd.DataFrame) -> Any:
+    return sparse.csr_matrix(frame.to_numpy())
+
+
 def dtype_of(columns: Sequence[pd.Series]) -> PandasDtype:
     """Of one feature, from its column in the background and then in the rows. The first gives the type."""
     first = columns[0]

@@ -16,8 +16,9 @@ from shapjobs.games.wrappers.offset import OffsetGame
 from shapjobs.models.model import Model
 
 
-def build_game(model: Model, fill: Fill, fits: Fits) -> Game:
-    game = _among_features(model, fill, fits)
+def build_game(model: Model, fill: Fill, fits: Fits, plain: type[InterventionalGame] = InterventionalGame) -> Game:
+    """`plain` is the game for a fill without an estimator."""
+    game = _with_estimator(model, fill, fits) if fill.needs_estimator else plain(model, fill)
     if model.scale.offset_link != "identity":
         game = OffsetGame(game)
     if len(fill.players) < game.players:
@@ -31,9 +32,7 @@ def needs_only_means(model: Model, fill: Fill) -> bool:
     return linear and fill.needs_estimator and fill.spec.estimator == "gaussian" and len(fill.order) <= 1
 
 
-def _among_features(model: Model, fill: Fill, fits: Fits) -> Game:
-    if not fill.needs_estimator:
-        return InterventionalGame(model, fill)
+def _with_estimator(model: Model, fill: Fill, fits: Fits) -> Game:
     estimator = fit_estimator(model, fill, fits)
     if len(fill.order) > 1:
         return CausalGame(model, fill, estimator)

@@ -58,10 +58,12 @@ def bind_fill(
     members = {name: sorted(features) for name, features in players.members.items()}
     links = sorted(sorted(players.names[end] for end in link) for link in players.links or ())
     declared = [spec.kind, spec.estimator, causes, spec.confounded, model.spec.output, members, links]
-    points = [[model.spec.points.offset, model.spec.points.factor]] if model.spec.points else []
+    optional: list[Any] = [[model.spec.points.offset, model.spec.points.factor]] if model.spec.points else []
+
+    optional += [settings.players.after_step] if settings.players.after_step else []
 
     def ids(hashes: bytes) -> tuple[str, str]:
-        texts = (json.dumps([*declared, each, *points], sort_keys=True) for each in (pairs, not pairs))
+        texts = (json.dumps([*declared, each, *optional], sort_keys=True) for each in (pairs, not pairs))
         own, other = (hashlib.sha256(text.encode() + hashes).hexdigest()[:16] for text in texts)
         return own, other
 

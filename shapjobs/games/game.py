@@ -28,6 +28,7 @@ class RowPairs:
 
 
 class Game(ABC):
+    strategy = ""  # what `plan` adds about how coalitions are scored
     draws = False  # whether a coalition value depends on the row pair's key, so that no finite sum is exact
 
     def __init__(self, model: Model, fill: Fill) -> None:
@@ -44,6 +45,10 @@ class Game(ABC):
     @abstractmethod
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
         """(coalitions, outputs). Coalition i has the players `known[i]`, in the row pair numbered `row_pair[i]`."""
+
+    def ready(self, rows: Rows) -> Rows:
+        """With whatever is better worked out once for a batch than for each call."""
+        return rows
 
     def active(self, rows: Rows, row_pairs: RowPairs) -> np.ndarray:
         """(row pairs, players): False where a player provably changes no value in that row pair."""
@@ -81,10 +86,14 @@ class Wrapper(Game):
         super().__init__(inner.model, inner.fill)
         self.inner = inner
         self.draws = inner.draws
+        self.strategy = inner.strategy
         self.empty = inner.empty
         self.players = inner.players
         self.columns = inner.columns
         self.relevant = inner.relevant
+
+    def ready(self, rows: Rows) -> Rows:
+        return self.inner.ready(rows)
 
     def empties(self, rows: Rows, row_pairs: RowPairs) -> np.ndarray:
         return self.inner.empties(rows, row_pairs)

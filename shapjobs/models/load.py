@@ -92,6 +92,10 @@ def wrap(model: Any, spec: ModelSettings, examples: Examples, imports: Any = Non
     """`imports` are the modules of a pickle that brings code."""
     if kind := booster_library(model):
         return library(kind).adopt(model, spec, examples)
+    if any(kind.__module__.partition(".")[0] == "torch" for kind in type(model).__mro__) and not hasattr(
+        model, "predict"
+    ):
+        return library("torch").adopt(model, spec, examples)
     if not (hasattr(model, "predict") or callable(model)):
         raise JobRefused(f"cannot explain a {type(model).__name__}: it is not a function, and has no predict method.")
     if hasattr(model, "get_params"):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused
 from shapjobs.models.encoding.encoder import Encoder
 from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.files import Examples
 from shapjobs.models.scale import Scale, log_odds
 from shapjobs.models.structure.functions import Link, logit
 from shapjobs.models.structure.head import ROUNDING, Head
@@ -34,6 +35,14 @@ class Structure:
     scores: Sequence[Score]  # from which both were made
 
 
+class Split(NamedTuple):
+    """A pipeline, cut in two."""
+
+    transform: Callable[[Rows], Any]  # the first half, on rows that have their `given`
+    names: Callable[[], list[str]]  # of the columns that it gives. Empty if only its answers can tell
+    adopt_rest: Callable[[ModelSettings, Examples], "Model"]
+
+
 class Predictor(ABC):
     """Calls a model's own library. Each format and each wrapper has one, and using it never changes it."""
 
@@ -49,6 +58,9 @@ class Predictor(ABC):
     @abstractmethod
     def describe(self, linked: bool) -> list[Score]:
         """What `score` returns, in terms of trees and of terms in one column. Or it raises Unsupported."""
+
+    def split_after(self, step: str) -> Split:
+        raise JobRefused("players.after_step needs one scikit-learn pipeline, without model.minus or a loss.")
 
     def name_outputs(self, count: int) -> tuple[str, ...] | None:
         """For a model whose file does not say how many it has."""
@@ -204,7 +216,9 @@ class Model:
             scores = self._described()
             named = replace(self, outputs=self.predictor.name_outputs(len(scores)) or self.outputs)
             head = Head(scores)
-            return replace(named, structure=Structure(Margins(head.margins), head, scores), unsupported=None)
+            return replace(
+                named, structure=Structure(Margins(head.margins, not head.affine), head, scores), unsupported=None
+            )
         except Unsupported as reason:
             return self.without_structure(str(reason))
 

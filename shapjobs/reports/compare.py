@@ -1,7 +1,7 @@
 """`shapjobs compare`: the same rows under three fills, and which unused columns stand in for used ones."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -107,7 +107,9 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     sample = draw_rows(dataset, Background(path="", rows=rows, filters=filters), background.column_names)
     fills = _fills(job, model, background, sample, estimator)
     method = job.method.model_copy(update={"kind": "auto"})
-    groups = PlayersSpec(groups=job.players.groups)
+    groups = PlayersSpec(groups={} if job.players.after_step else job.players.groups)
+    if job.players.after_step:
+        notes.append("players.after_step is left out here, so the players are the input's columns.")
     if job.players.links:
         notes.append("players.links is left out here.")
     explainers = [
@@ -123,7 +125,7 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     if not len(kept):
         problems = [problem for result in results for problem in result.problems.values()]
         raise JobRefused(f"no row can be explained under all three fills: {(problems or ['there are none'])[0]}.")
-    results = [Explained(kept, r.attributions.take(np.isin(r.kept, kept)), {}, r.inputs) for r in results]
+    results = [replace(r, kept=kept, attributions=r.attributions.take(np.isin(r.kept, kept))) for r in results]
     index = model.outputs.index(output)
     sides = [_side(*each, results[1], index) for each in zip(explainers, [f[2] for f in fills], results, strict=True)]
     idle = np.array([standing.mean_abs == 0 for standing in sides[1].features])[explainers[1].fill.players.of]

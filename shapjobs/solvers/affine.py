@@ -8,6 +8,8 @@ from shapjobs.models.model import Model
 from shapjobs.solvers.attributions import Attributions
 from shapjobs.solvers.margins import ExactMargins
 
+JOINT_STEPS = 16  # in a batch, which then takes seconds at most
+
 
 class AffineSolver:
     def __init__(self, model: Model, fill: Fill, exact: ExactMargins) -> None:
@@ -15,8 +17,8 @@ class AffineSolver:
         self._exact = exact
         self._pairs = fill.pairs
         margins = exact.margins
-        self.method = "tree" if margins.forest else "additive"
-        self.batch_rows = exact.batch_rows
+        self.method = "tree" if margins.has_trees else "additive"
+        self.batch_rows = min(exact.batch_rows, JOINT_STEPS * exact.joint_batch_rows)
         if fill.rows is None:
             assert margins.forest
             self._base = margins.forest.cover_mean() + margins.constants
@@ -40,11 +42,12 @@ class AffineSolver:
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
         offset = offset * self._model.scale.offset_factor
         inputs = self._exact.inputs_of(rows)
-        rounding = self._exact.rounding(inputs) + self._exact.margins.rounding_per_offset * np.abs(offset)
+        values = self._exact.attributions(inputs)
+        rounding = self._exact.rounding(inputs, values) + self._exact.margins.rounding_per_offset * np.abs(offset)
         return Attributions(
             prediction=prediction,
             base_value=self._base + offset,
-            values=self._exact.attributions(inputs),
+            values=values,
             errors=None,
             sample_count=np.zeros(len(rows), np.int64),
             tolerance=rounding + self._base_rounding + self._model.rounding(rows, prediction),

@@ -41,7 +41,9 @@ class CoalitionSolver:
         self._pairs = GeneralSampler(Pairs(game), self._budget, self._background, fits) if game.fill.pairs else None
         self._coalitions = _coalitions_to_count(game.players)
         cells = game.players ** (1 + game.fill.pairs) * max(len(game.base), margins.margins.count if margins else 0)
-        self.batch_rows = int(np.clip(BATCH_CELLS // cells, 1, min(4096, margins.batch_rows) if margins else 4096))
+        self.batch_rows = int(
+            np.clip(BATCH_CELLS // cells, 1, min(4096, margins.joint_batch_rows) if margins else 4096)
+        )
 
     @property
     def strategy(self) -> str:
@@ -52,7 +54,7 @@ class CoalitionSolver:
         text = f"{sum(self._values.rounds) * budget.samples_per_pair:,} {unit}"
         if budget.target:
             text = f"until every standard error is at most {budget.target:g}, or for {text}"
-        return text + self._values.strategy
+        return text + self._values.strategy + self._game.strategy
 
     @property
     def kept_bytes(self) -> int:
@@ -93,7 +95,7 @@ class CoalitionSolver:
 
     def _batch(self, rows: Rows, full: np.ndarray) -> PlayedRows:
         noise = self._game.model.jitter * np.maximum(np.abs(full), self._scale)
-        return PlayedRows(rows, full, self._game.bases(rows), noise)
+        return PlayedRows(self._game.ready(rows), full, self._game.bases(rows), noise)
 
 
 def _coalitions_to_count(players: int) -> np.ndarray:

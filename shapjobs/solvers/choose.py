@@ -9,6 +9,7 @@ from shapjobs.games.build import build_game, needs_only_means
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
+from shapjobs.games.interventional import InterventionalGame
 from shapjobs.models.model import Model
 from shapjobs.solvers import closed_form
 from shapjobs.solvers.affine import AffineSolver
@@ -17,6 +18,7 @@ from shapjobs.solvers.by_coalitions import CoalitionSolver
 from shapjobs.solvers.coalitions.index import MAX_ENUMERATED
 from shapjobs.solvers.heads.limits import beyond_limits
 from shapjobs.solvers.margins import ExactMargins
+from shapjobs.solvers.nets.game import NetGame
 from shapjobs.solvers.trust import trusted_margins
 
 AFFORDABLE_COALITIONS = 2**17  # for a row of a model that has no structure, where the job sets no budget
@@ -38,7 +40,9 @@ def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> C
 
 def _choose(model: Model, exact: ExactMargins | None, fill: Fill, method: MethodSpec, fits: Fits) -> tuple[Solver, str]:
     unsupported = _why_no_margins(model, fill) or _why_not_affine(model)
-    from_margins = exact and not unsupported and method.kind in ("auto", "tree" if exact.margins.forest else "additive")
+    from_margins = (
+        exact and not unsupported and method.kind in ("auto", "tree" if exact.margins.has_trees else "additive")
+    )
     if fill.pairs:
         _check_pairs(len(fill.players), len(model.outputs), MAX_PAIRS[bool(from_margins)])
     if fill.rows is None and not model.has_cover:
@@ -58,7 +62,9 @@ def _choose(model: Model, exact: ExactMargins | None, fill: Fill, method: Method
     if method.kind in ("tree", "additive"):
         fault = unsupported or _made_of(model)
         raise JobRefused(f"the method {method.kind} cannot serve this job: {fault}. Use method auto, exact or sampled.")
-    return _by_coalitions(build_game(model, fill, fits), exact, unsupported, method, fits)
+    is_net = model.structure and model.structure.margins.networks and method.kind != "exact"
+    game = build_game(model, fill, fits, NetGame if is_net else InterventionalGame)
+    return _by_coalitions(game, exact, unsupported, method, fits)
 
 
 def _by_coalitions(
@@ -99,7 +105,7 @@ def _why_no_margins(model: Model, fill: Fill) -> str | None:
         return "players.links has no shortcut on trees"
     if fill.needs_estimator:
         return f"the {fill.spec.kind} fill has no shortcut on trees"
-    return model.unsupported
+    return "a net has no exact shortcut" if model.structure and model.structure.margins.networks else model.unsupported
 
 
 def _why_not_affine(model: Model) -> str | None:
@@ -107,16 +113,17 @@ def _why_not_affine(model: Model) -> str | None:
         return None
     names = {"probability": "a probability", "log_odds": "its log-odds", "response": "its response", "loss": "a loss"}
     output = names.get(model.scale.raw_name if model.spec.output == "raw" else model.spec.output, "its score")
-    return f"{output} is not a sum of {'trees' if model.structure.margins.forest else 'terms in one column'}"
+    return f"{output} is not a sum of {'trees' if model.structure.margins.has_trees else 'terms in one column'}"
 
 
 def _made_of(model: Model) -> str:
     assert model.structure
-    if not model.structure.margins.forest:
-        return "the model is a sum of terms in one column each, with no trees"
-    return (
-        "the model is a sum of trees" if model.sums_trees else "the model is a sum of trees and of terms in one column"
-    )
+    margins = model.structure.margins
+    if not margins.has_trees:
+        reads = "a few columns" if margins.is_joint else "one column"
+        return f"the model is a sum of terms in {reads} each, with no trees"
+    has_terms = margins.has_terms or margins.joint_terms or margins.quadratics
+    return "the model is a sum of trees and of terms" if has_terms else "the model is a sum of trees"
 
 
 def _worth_enumerating(game: Game, method: MethodSpec, has_head_sampler: bool) -> tuple[bool, str]:

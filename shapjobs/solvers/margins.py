@@ -1,4 +1,4 @@
-"""The exact attributions of a model's margins: the trees' from `trees/`, and each term less its background mean."""
+"""The exact attributions of a model's margins: of its trees, its terms and its joint parts."""
 
 import math
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ import numpy as np
 from shapjobs.games.fill import Fill
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.structure.margins import MarginInputs, Margins
+from shapjobs.solvers.joint.parts import JointParts, JointRows
 from shapjobs.solvers.trees.leaves import sum_leaves
 from shapjobs.solvers.trees.solver import ForestSolver
 
 BATCH_CELLS = 4_000_000
+SIZING_ROWS = 256
 
 
 class ExactMargins:
@@ -26,38 +28,53 @@ class ExactMargins:
         self.batch_rows = int(
             np.clip(BATCH_CELLS // max(cells * margins.count, len(fill.players.of), columns), 64, 65_536)
         )
+        self.joint = JointParts(margins, fill, self._budget) if margins.is_joint else None
+        if self.joint:
+            self._budget -= self.joint.kept_bytes
+        self.joint_batch_rows = min(self.batch_rows, self.joint.batch_rows) if self.joint else self.batch_rows
         tested = []
         sums = np.zeros(1)
         self._rounding = margins.rounding
-        for part in self.in_steps(fill.rows) if fill.rows else ():
+        for part in self.in_steps(fill.rows, self.batch_rows) if fill.rows else ():
             tested.append(part.tested)
             sums = sums + part.terms.sum(axis=0)
             self._rounding = self._rounding + part.rounding.sum(axis=0) / fill.size
         self.background = np.concatenate(tested) if tested else None  # what the forest tests of it
         self._mean_terms = sums / max(fill.size, 1)
+        if self.joint and fill.rows:
+            sizes = np.abs(self.joint.values(fill.rows.take(slice(SIZING_ROWS)))).max(axis=0)
+            self._rounding = self._rounding + margins.per_size * sizes
 
     def inputs_of(self, rows: Rows) -> MarginInputs:
         return self.margins.inputs_of(rows, self._fill.players.of)
 
-    def in_steps(self, rows: Rows) -> Iterator[MarginInputs]:
-        for start in range(0, len(rows), self.batch_rows):
-            yield self.inputs_of(rows.take(slice(start, start + self.batch_rows)))
+    def in_steps(self, rows: Rows, step: int) -> Iterator[MarginInputs]:
+        for start in range(0, len(rows), step):
+            yield self.inputs_of(rows.take(slice(start, start + step)))
 
     def values(self, rows: MarginInputs) -> np.ndarray:
         """(rows, margins): the margins themselves."""
         leaves = sum_leaves(self.margins.forest, rows.tested) if self.margins.forest else 0
-        return self.margins.constants + rows.terms.sum(axis=2) + leaves
+        joint = self.joint.values(rows.rows) if self.joint else 0
+        return self.margins.constants + rows.terms.sum(axis=2) + leaves + joint
 
-    def rounding(self, rows: MarginInputs) -> np.ndarray:
+    def rounding(self, rows: MarginInputs, attributions: np.ndarray | None = None) -> np.ndarray:
         """(rows, margins): how far a margin's attributions may add up to something else than the library's margin."""
+        if self.joint and attributions is not None:  # a row far from the background has larger products and ratios
+            return self._rounding + rows.rounding + self.margins.per_size * np.abs(attributions).sum(axis=2)
         return self._rounding + rows.rounding
 
-    def attributions(self, rows: MarginInputs) -> np.ndarray:
-        """(rows, margins, players)."""
-        if self.margins.only_trees:
-            return self._trees.attributions(rows.tested)
-        terms = self.term_attributions(rows)
-        return terms + self._trees.attributions(rows.tested) if self.margins.forest else terms
+    def joint_rows(self, rows: MarginInputs) -> JointRows:
+        return self.joint.prepared(rows.rows) if self.joint else JointRows()
+
+    def attributions(self, rows: MarginInputs, joint: JointRows | None = None) -> np.ndarray:
+        """(rows, margins, players). With `joint_rows`, they are at most `joint_batch_rows`."""
+        parts = [self.term_attributions(rows)] if self.margins.has_terms else []
+        if self.margins.forest:
+            parts.append(self._trees.attributions(rows.tested))
+        if self.joint:
+            parts.append(self.joint.attributions(joint) if joint else self.joint.attributions_in_steps(rows.rows))
+        return sum(parts[1:], parts[0])
 
     def term_attributions(self, rows: MarginInputs) -> np.ndarray:
         return rows.terms - self._mean_terms
@@ -75,16 +92,17 @@ class ExactMargins:
 
     @property
     def strategy(self) -> str:
-        terms = "each term less its mean over the background"
+        parts = ["each term less its mean over the background"] if self.margins.has_terms else []
+        parts += [self.joint.strategy] if self.joint else []
         if not self.margins.forest:
-            return terms
-        text = self._trees.strategy if self.margins.only_trees else f"{terms}; {self._trees.strategy}"
+            return "; ".join(parts)
+        text = "; ".join([*parts, self._trees.strategy])
         return f"{text}. For pairs: {self._tree_pairs.strategy}" if self._wants_pairs else text
 
     @property
     def kept_bytes(self) -> int:
         solvers = (vars(self).get(name) for name in ("_trees", "_tree_pairs"))  # those that have been built
-        return sum(solver.bytes for solver in solvers if solver)
+        return sum(solver.bytes for solver in solvers if solver) + (self.joint.kept_bytes if self.joint else 0)
 
     @cached_property
     def _trees(self) -> ForestSolver:

@@ -5,13 +5,19 @@ import numpy as np
 from shapjobs.config.settings import MethodSpec
 from shapjobs.errors import ModelRaised
 from shapjobs.games.fill import Fill
+from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.formats.booster import Booster
-from shapjobs.models.model import Model
+from shapjobs.models.model import Model, Structure
 from shapjobs.models.structure.head import Head
-from shapjobs.models.structure.margins import EPSILON
+from shapjobs.models.structure.inputs import Unsupported, dense
+from shapjobs.models.structure.margins import EPSILON, Margins
 from shapjobs.solvers.margins import ExactMargins
+from shapjobs.solvers.nets.game import net_predictions
 
 CHECKED_ROWS = 256
+TRACED_CELLS, TRACED_SETS = 2_000_000, 32  # in all; and the sets of features that are tried in one call
+NET_SHARE = 1e-4  # of a prediction and of the predictions' spread: by so much may our float32 net differ
+MISREAD = "what shapjobs reads of this model does not give the model's own predictions"
 STEADY_ROWS, STEADY_SHARE = 8, 1e-3  # of the predictions' spread: well below a default budget's error
 
 
@@ -20,30 +26,83 @@ def trusted_margins(model: Model, fill: Fill, method: MethodSpec) -> tuple[Model
     if not model.structure:
         return model, None
     try:
-        pairs = fill.pairs and model.structure.head.affine
-        exact = ExactMargins(model.structure.margins, fill, method.memory_mb, pairs)
-        # The check of each row's sum is all that a bare booster's margin needs.
-        if (isinstance(model.predictor, Booster) and model.sums_trees) or _gives_predictions(exact, model, fill):
-            return model, exact
-        reason = "what shapjobs reads of this model does not give the model's own predictions"
+        return model, _checked_margins(model, model.structure, fill, method)
     except ModelRaised as error:
-        reason = f"when taken apart, {error}"
-    return model.without_structure(reason), None
+        return model.without_structure(f"when taken apart, {error}"), None
+    except Unsupported as reason:
+        return model.without_structure(str(reason)), None
 
 
-def _gives_predictions(exact: ExactMargins, model: Model, fill: Fill) -> bool:
-    if fill.rows is None or model.structure is None:
-        return True
+def _checked_margins(model: Model, structure: Structure, fill: Fill, method: MethodSpec) -> ExactMargins | None:
+    """None for a net, which has no exact values."""
+    margins = structure.margins
+    if margins.is_joint and fill.rows is None:
+        raise Unsupported(margins.why_joint)
+    if fill.rows is not None:
+        _check_traces(margins, fill.rows)
+    if margins.networks:
+        assert fill.rows is not None
+        _check_net(model, fill.rows.take(slice(CHECKED_ROWS)), fill.predictions[:CHECKED_ROWS])
+        return None
+    if margins.is_joint and (fill.needs_estimator or fill.players.links):
+        raise Unsupported(margins.why_joint)
+    if margins.is_joint and fill.pairs:
+        raise Unsupported(f"{margins.why_joint}, for which interactions have no shortcut")
+    exact = ExactMargins(margins, fill, method.memory_mb, fill.pairs and structure.head.affine)
+    # The check of each row's sum is all that a bare booster's margin needs.
+    if fill.rows is None or (isinstance(model.predictor, Booster) and model.sums_trees):
+        return exact
     rows = fill.rows.take(slice(CHECKED_ROWS))
+    if not _gives_predictions(exact, model, structure.head, rows, fill.predictions[:CHECKED_ROWS]):
+        raise Unsupported(MISREAD)
+    return exact
+
+
+def _gives_predictions(exact: ExactMargins, model: Model, head: Head, rows: Rows, wanted: np.ndarray) -> bool:
+    if exact.joint or any(inputs.traced for inputs in exact.margins.inputs):
+        mixtures = _random_mixtures(rows, np.random.default_rng(0))
+        predictions = model.predict(mixtures)
+        finite = np.isfinite(predictions).all(axis=1)
+        rows = rows.holding(np.r_[rows.values, mixtures.values[finite]])
+        wanted = np.r_[wanted, predictions[finite]]
     some = exact.inputs_of(rows)
-    wanted = fill.predictions[:CHECKED_ROWS]
     margins = exact.values(some)
-    head = model.structure.head
     found = head.exact(margins)
     if found.shape != wanted.shape:
         return False
-    tolerance = head.rounding(margins, exact.rounding(some)) + model.rounding(rows, wanted)
+    tolerance = head.rounding(margins, exact.rounding(some, margins[:, :, None])) + model.rounding(rows, wanted)
     return bool((np.abs(found - wanted) <= tolerance).all()) and (head.affine or _steady(head, margins, wanted))
+
+
+def _random_mixtures(rows: Rows, rng: np.random.Generator) -> Rows:
+    """Each feature of each comes from a row of its own."""
+    picks = rng.integers(len(rows), size=(CHECKED_ROWS, rows.values.shape[1]))
+    return rows.holding(np.take_along_axis(rows.values, picks, axis=0))
+
+
+def _check_traces(margins: Margins, background: Rows) -> None:
+    """If a column read more than it is thought to, values would be wrong and still add up. So change all the rest."""
+    rng = np.random.default_rng(1)
+    for inputs in (each for each in margins.inputs if each.traced):
+        sets = sorted(set(inputs.reads), key=sorted)
+        rows = _random_mixtures(background, rng).take(slice(max(TRACED_CELLS // len(sets) // len(inputs.reads), 8)))
+        kept = np.array([np.isin(np.arange(rows.values.shape[1]), list(reads)) for reads in sets])
+        before = dense(inputs.table(rows, {}), np.float64)
+        for some in np.array_split(np.arange(len(sets)), -(-len(sets) // TRACED_SETS)):
+            others = _random_mixtures(background, rng).values[: len(rows)]
+            changed = rows.holding(np.where(kept[some, None], rows.values, others).reshape(-1, kept.shape[1]))
+            after = dense(inputs.table(changed, {}), np.float64).reshape(len(some), *before.shape)
+            for number, table in zip(some, after, strict=True):
+                own = [reads == sets[number] for reads in inputs.reads]
+                if not np.allclose(table[:, own], before[:, own], rtol=1e-6, atol=0, equal_nan=True):
+                    raise Unsupported(f"{inputs.mixed_by} reads other columns than it seems to")
+
+
+def _check_net(model: Model, rows: Rows, wanted: np.ndarray) -> None:
+    found = net_predictions(model, rows)
+    allowed = NET_SHARE * (wanted.std(axis=0) + np.abs(wanted)) + model.rounding(rows, wanted)
+    if found.shape != wanted.shape or not (np.abs(found - wanted) <= allowed).all():
+        raise Unsupported(MISREAD)
 
 
 def _steady(head: Head, margins: np.ndarray, wanted: np.ndarray) -> bool:

@@ -79,7 +79,7 @@ def test_a_driver_killed_at_every_step_of_publishing(project, bucket, store):
 
 @pytest.mark.parametrize("store", ["minio"], indirect=True)
 def test_the_record_holds_through_kills(tmp_path_factory, store):
-    live(lambda: Life(tmp_path_factory.mktemp("job"), locate(f"{store[1]}/{uuid.uuid4().hex}")), LIVES // 4, 12)
+    live(lambda: Life(tmp_path_factory.mktemp("job"), locate(f"{store[1]}/{uuid.uuid4().hex}")), max(LIVES // 4, 1), 12)
 
 
 @pytest.mark.parametrize("store", ["minio"], indirect=True)

@@ -24,6 +24,7 @@ class Rows:
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
     given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them, for the check
     sides: tuple["Rows", ...] = ()  # for a difference of models: how each encodes its own, with no rows
+    net_inputs: tuple[np.ndarray, ...] = ()  # (rows, columns) for each of the model's nets, once a game has made them
 
     def __len__(self) -> int:
         return len(self.values)
@@ -34,6 +35,7 @@ class Rows:
             values=self.values[chosen],
             offset=None if self.offset is None else self.offset[chosen],
             problems={},
+            net_inputs=tuple(columns[chosen] for columns in self.net_inputs),
             keys=None if self.keys is None else self.keys[chosen],
             given=None if self.given is None else self.given.iloc[chosen].reset_index(drop=True),
         )

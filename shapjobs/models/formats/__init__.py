@@ -41,6 +41,7 @@ FORMATS = {
         Format("onnx", ("onnx", "onnxruntime"), lambda _, whole: bool(_ONNX_START.match(whole))),
         Format("mlflow", ("mlflow",)),
         Format("sklearn", ("sklearn", "joblib", "skops")),
+        Format("torch", ("torch",)),
         Format("python"),
     )
 }
@@ -76,7 +77,8 @@ def _unrecognised(head: bytes) -> str:
         )
     return (
         "this is not a model saved by XGBoost (JSON, UBJ), LightGBM (text), CatBoost (cbm, JSON) or ONNX. A pickle, "
-        "joblib or skops file needs `format: sklearn` and a Python file `format: python`, since they run code."
+        "joblib or skops file needs `format: sklearn`, a PyTorch program `format: torch` and a Python file "
+        "`format: python`, since they run code."
     )
 
 

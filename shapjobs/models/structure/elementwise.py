@@ -59,7 +59,7 @@ class Polyline:
 
 
 @fused
-def _exp(x: np.float32) -> np.float32:
+def exp32(x: np.float32) -> np.float32:
     """To two units in the last place. Unlike the C library's, it can be vectorised."""
     x = _LARGEST if x > _LARGEST else x
     x = -_LARGEST if x < -_LARGEST else x
@@ -76,7 +76,7 @@ def _exp(x: np.float32) -> np.float32:
 def _exps(x: np.ndarray) -> np.ndarray:
     out = np.empty_like(x)
     for i in range(len(x)):
-        out[i] = _exp(x[i])
+        out[i] = exp32(x[i])
     return out
 
 
@@ -84,7 +84,7 @@ def _exps(x: np.ndarray) -> np.ndarray:
 def _sigmoids(x: np.ndarray, factor: np.float32) -> np.ndarray:
     out = np.empty_like(x)
     for i in range(len(x)):
-        out[i] = _ONE / (_ONE + _exp(factor * x[i]))
+        out[i] = _ONE / (_ONE + exp32(factor * x[i]))
     return out
 
 

@@ -57,6 +57,14 @@ class Forest:
         kept["end"], kept["parent"] = number[kept["end"]], np.where(kept["parent"] < 0, -1, number[kept["parent"]])
         return replace(self, **kept)
 
+    def parted(self, marked: np.ndarray) -> tuple["Forest | None", "Forest | None"]:
+        """The trees that test none of the marked columns, and the others. Neither has a bias."""
+        tree = np.cumsum(self.parent < 0) - 1
+        tests_one = np.bincount(tree, (self.column >= 0) & marked[self.column])[tree] > 0
+        unbiased = replace(self, bias=0 * self.bias)
+        without, others = (unbiased.only(nodes) if nodes.any() else None for nodes in (~tests_one, tests_one))
+        return without, others
+
     def rounding(self) -> tuple[np.ndarray, float]:
         """How far a float32 sum over the trees may stray: (for each output, for each unit of offset).
 
@@ -114,7 +122,7 @@ def concatenated(forests: Sequence[Forest], bias: np.ndarray, owner: np.ndarray)
     """The trees of forests that read the same columns and have leaves of the same width."""
     pieces: dict[str, list[np.ndarray]] = {name: [] for name in _BY_NODE}
     nodes = 0
-    sets = list[np.ndarray]()
+    sets: list[np.ndarray] = []
     for forest in forests:
         shifts = {"end": nodes, "parent": nodes, "category": len(sets)}
         for name, arrays in pieces.items():

@@ -1,13 +1,19 @@
-"""What a model's steps make of the rows, and which feature each resulting column is made from."""
+"""What a model's steps make of the rows, and which features each resulting column is made from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
 from shapjobs.errors import running_model
+
+if TYPE_CHECKING:
+    from shapjobs.models.structure.polynomial import Polynomial
+
+Reads = frozenset[int]  # the features that one column is made from
 
 
 class Unsupported(Exception):
@@ -16,49 +22,85 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """A table on its way through a model. Many parts may read it, and it is made once for a batch."""
+    """A table on its way through a model. Many parts may read it, and it is made once for a batch.
+
+    A column that reads several features, such as a ratio, is called joint.
+    """
 
     make: Callable[[Any], Any]  # from the source's table or, without a source, from the rows
     source: "Inputs | None"
-    owners: np.ndarray  # the feature that each column is made from
+    reads: tuple[Reads, ...]
     linear: bool = True  # whether each column is a constant plus a multiple of its feature
-    unsupported: str | None = None  # why the owners are unknown
+    unsupported: str | None = None  # why it is not known what the columns read
     picks: np.ndarray | None = None  # if it only picks some of the source's columns
-    _dense: dict[type, "Inputs"] = field(default_factory=dict)
+    names: tuple[str, ...] | None = None  # of the columns, where the table is known to be a frame
+    mixed_by: str | None = None  # what made the widest joint columns, in words
+    traced: bool = False  # whether `reads` comes from following the user's own code
+    make_joint: Callable[[Any], Any] | None = None  # a quicker `make`, which may get only the joint columns right
+    polynomial: "Polynomial | None" = None  # the same table, in terms of earlier ones
+    _dense: dict[type, "Inputs"] = field(default_factory=dict, init=False)
 
     @classmethod
     def of_features(cls, make: Callable[[Any], Any], count: int) -> "Inputs":
-        return cls(make, None, np.arange(count))
+        return cls(make, None, tuple(frozenset([feature]) for feature in range(count)))
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The feature that each column is made from. For a joint column, it is the first of them."""
+        return np.array([min(reads, default=0) for reads in self.reads], np.int64)
+
+    @cached_property
+    def joint(self) -> np.ndarray:
+        return np.array([len(reads) > 1 for reads in self.reads], np.bool_)
 
     def then(self, make: Callable[[Any], Any], sources: Sequence[int] | np.ndarray, linear: bool = False) -> "Inputs":
         """After a step that makes its column i from the column `sources[i]` alone."""
         if self.unsupported:
-            return self.untraced(self.unsupported)
-        return Inputs(make, self, self.owners[np.asarray(sources, np.int64)], self.linear and linear)
+            return self
+        return self.followed_by(make, [self.reads[source] for source in sources], linear)
+
+    def followed_by(self, make: Callable[[Any], Any], reads: Sequence[Reads], linear: bool = False) -> "Inputs":
+        """After any step, whose columns read these features."""
+        return Inputs(make, self, tuple(reads), self.linear and linear, mixed_by=self.mixed_by, traced=self.traced)
 
     def untraced(self, unsupported: str) -> "Inputs":
-        return Inputs(self.make, self.source, self.owners, False, self.unsupported or unsupported)
+        return replace(self, linear=False, unsupported=self.unsupported or unsupported, polynomial=None)
 
     def pick(self, columns: np.ndarray) -> "Inputs":
         if self.unsupported:
             return self
-        return Inputs(lambda table: _picked(table, columns), self, self.owners[columns], self.linear, picks=columns)
+        picked = self.then(lambda table: _picked(table, columns), columns, linear=True)
+        return replace(picked, picks=columns, polynomial=self.polynomial and self.polynomial.pick(columns))
 
     def as_numbers(self, dtype: type) -> tuple["Inputs", np.ndarray]:
         """A dense matrix, and where these columns are in it. The members of a bagged model share one."""
         if self.source and self.picks is not None:
             matrix, columns = self.source.as_numbers(dtype)
             return matrix, columns[self.picks]
-        everything = np.arange(len(self.owners))
+        everything = np.arange(len(self.reads))
         if dtype not in self._dense:
             self._dense[dtype] = self.then(lambda table: dense(table, dtype), everything, linear=True)
         return self._dense[dtype], everything
 
-    def table(self, rows: Any, made: dict["Inputs", Any]) -> Any:
+    def table(self, rows: Any, made: dict["Inputs", Any], only_joint: bool = False) -> Any:
+        """`made` keeps the tables of these rows that have been made so far."""
         if self not in made:
+            make = (only_joint and self.make_joint) or self.make
             with running_model():
-                made[self] = self.make(self.source.table(rows, made) if self.source else rows)
+                made[self] = make(self.source.table(rows, made, only_joint) if self.source else rows)
         return made[self]
+
+
+def side_by_side(tables: Sequence[Inputs]) -> Inputs:
+    """One dense matrix of float64."""
+
+    def make(rows: Any) -> np.ndarray:
+        made: dict[Inputs, Any] = {}
+        return np.hstack([dense(each.table(rows, made), np.float64).reshape(len(rows), -1) for each in tables])
+
+    reads = tuple(reads for each in tables for reads in each.reads)
+    mixed_by = next((each.mixed_by for each in tables if each.mixed_by), None)
+    return Inputs(make, None, reads, False, mixed_by=mixed_by, traced=any(each.traced for each in tables))
 
 
 def dense(table: Any, dtype: type) -> np.ndarray:

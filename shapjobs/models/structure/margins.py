@@ -1,6 +1,6 @@
-"""Gather all that a model's margins are made of into one forest and one list of terms."""
+"""Sort all that a model's margins are made of by how it is solved."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,11 +9,14 @@ from scipy import sparse
 
 from shapjobs.common.jit import kernel
 from shapjobs.errors import ModelRaised
-from shapjobs.models.structure.forest import Forest, concatenated
-from shapjobs.models.structure.inputs import Inputs, Unsupported, dense
-from shapjobs.models.structure.scores import Score, Terms, Trees
+from shapjobs.models.structure.inputs import Inputs, Reads, Unsupported, dense
+from shapjobs.models.structure.joined import JoinedTrees
+from shapjobs.models.structure.lookups import LookupTrees
+from shapjobs.models.structure.network import Network
+from shapjobs.models.structure.scores import Part, Quadratic, Score, Terms, Trees
 
 STEP_CELLS = 8_000_000  # of the widest table that the inputs pass through
+MOST_READS = 4  # the features of one joint column. Each doubles the cost of exact values
 
 EPSILON = float(np.finfo(np.float32).eps)
 
@@ -21,126 +24,166 @@ EPSILON = float(np.finfo(np.float32).eps)
 class MarginInputs(NamedTuple):
     """What the margins of some rows are worked out from."""
 
+    rows: Any  # from which the parts that read joint columns take what they need
     tested: np.ndarray  # (rows, forest columns)
     terms: np.ndarray  # (rows, margins, players), or with no players where there are no terms
     rounding: np.ndarray  # (rows, margins): how far a float32 sum of the terms may stray
 
 
 class Margins:
-    def __init__(self, margins: Sequence[Score]) -> None:
-        mixing: dict[Any, np.ndarray] = {}  # for each part, (its outputs, margins)
-        for number, margin in enumerate(margins):
-            for (part, output), weight in margin.weights.items():
-                if part not in mixing:
-                    mixing[part] = np.zeros((_outputs(part), len(margins)))
-                mixing[part][output, number] = weight
-        reasons = [part.inputs.unsupported for part in mixing if part.inputs.unsupported]
-        if reasons:
-            raise Unsupported(reasons[0])
-        if not mixing:
-            raise Unsupported("it reads none of its inputs")
+    """`forest` and the terms read one feature in each column. All else is joint, and has solvers of its own."""
+
+    def __init__(self, margins: Sequence[Score], sampled: bool) -> None:
+        """They are `sampled` if a head that is not affine follows."""
+        mixing = _weights_by_part(margins)
         self.count = len(margins)
         self.constants = np.array([margin.constant for margin in margins])
-        self._terms: dict[Inputs, np.ndarray] = {}
-        for part in (part for part in mixing if isinstance(part, Terms)):
-            self._terms[part.inputs] = self._terms.get(part.inputs, 0) + part.weights @ mixing[part]
-        self._per_size = EPSILON * (8 + 2 * np.sqrt(sum(map(len, self._terms.values()))))
-        forests = {part: weights for part, weights in mixing.items() if isinstance(part, Trees)}
-        self._columns = _tested_columns(list(forests))
-        self.forest = self._joined(forests) if forests else None
-        self.rounding, self.rounding_per_offset = self._rounding(forests)
-        self.only_trees = not self._terms
-        self.linear = not forests and all(inputs.linear for inputs in self._terms)
-        self._width = max(len(part.inputs.owners) for part in mixing)
+        for part in [part for part in mixing if isinstance(part, LookupTrees)]:
+            own = mixing.pop(part)
+            self.constants = self.constants + part.forest.bias @ own
+            mixing |= dict.fromkeys(_sorted_lookups(part, sampled), own)
+        self.inputs = list(dict.fromkeys(part.inputs for part in mixing))
+        self.quadratics = {part: own for part, own in mixing.items() if isinstance(part, Quadratic)}
+        self.lookup_trees = {part: own for part, own in mixing.items() if isinstance(part, LookupTrees)}
+        self.networks = {part: own for part, own in mixing.items() if isinstance(part, Network)}
+        self._sort_terms({part: own for part, own in mixing.items() if isinstance(part, Terms)})
+        self._sort_trees({part: own for part, own in mixing.items() if isinstance(part, Trees)})
+        self._refuse_what_has_no_solver(mixing)
+        self.forest = self._trees.forest if self._trees else None
+        self.has_terms = bool(self._terms)
+        self.is_joint = any((self.quadratics, self.lookup_trees, self.networks, self.joint_terms, self.joint_trees))
+        self.has_trees = bool(self.forest or self.joint_trees or self.lookup_trees)
+        self.only_trees = not (self._terms or self.is_joint)
+        self.linear = not (self.forest or self.is_joint) and all(inputs.linear for inputs in self._terms)
+        self.per_size = EPSILON * (8 + 2 * np.sqrt(sum(map(len, [*self._terms.values(), *self.joint_terms.values()]))))
+        self.rounding, self.rounding_per_offset = self._rounding(mixing)
+        self.rows_at_once = max(STEP_CELLS // max(len(inputs.reads) for inputs in self.inputs), 1)
+
+    def _sort_terms(self, parts: dict[Terms, np.ndarray]) -> None:
+        summed: dict[Inputs, np.ndarray] = {}
+        for part, own in parts.items():
+            summed[part.inputs] = summed.get(part.inputs, 0) + part.weights @ own
+        self._terms = {inputs: weights * ~inputs.joint[:, None] for inputs, weights in summed.items()}
+        joint = {inputs: weights * inputs.joint[:, None] for inputs, weights in summed.items()}
+        self.joint_terms = {inputs: weights for inputs, weights in joint.items() if weights.any()}
+
+    def _sort_trees(self, parts: dict[Trees, np.ndarray]) -> None:
+        plain: dict[Trees, np.ndarray] = {}
+        joint: dict[Trees, np.ndarray] = {}
+        for part, own in parts.items():
+            without, others = part.forest.parted(part.inputs.joint[part.columns])
+            if not others:
+                plain[part] = own
+                continue
+            self.constants = self.constants + part.forest.bias @ own
+            joint[replace(part, forest=others)] = own
+            if without:
+                plain[replace(part, forest=without)] = own
+        self._trees = JoinedTrees(plain) if plain else None
+        self.joint_trees = JoinedTrees(joint) if joint else None
+
+    def _refuse_what_has_no_solver(self, mixing: dict[Part, np.ndarray]) -> None:
+        mixed_by = self._mixed_by or "a step"
+        widest = max(map(len, self.joint_reads), default=0)
+        if widest > MOST_READS:
+            raise Unsupported(f"{mixed_by} may mix {widest} columns into one, and exact values allow {MOST_READS}")
+        if any(part.inputs.joint.any() for part in mixing if not isinstance(part, Trees | Terms)):
+            raise Unsupported(f"{mixed_by} mixes columns")
+        if self.networks and len(self.networks) < len(mixing):
+            raise Unsupported("it adds a net to another kind of model")
+
+    @property
+    def _mixed_by(self) -> str | None:
+        return next((inputs.mixed_by for inputs in self.inputs if inputs.mixed_by), None)
+
+    @property
+    def why_joint(self) -> str:
+        if self.networks or self.lookup_trees:
+            return "it is a net" if self.networks else "it splits on statistics of several columns together"
+        return f"{self._mixed_by or 'a step'} mixes columns"
+
+    @property
+    def joint_reads(self) -> list[Reads]:
+        """Of each joint column that is weighed, and of each column that the joint trees test."""
+        weighed = self.joint_terms.items()
+        reads = [inputs.reads[column] for inputs, own in weighed for column in np.flatnonzero(own.any(axis=1))]
+        if self.joint_trees:
+            tested = self.joint_trees.forest.column
+            reads += [self.joint_trees.reads[column] for column in np.unique(tested[tested >= 0])]
+        return reads
 
     def reads(self, features: int) -> np.ndarray:
         """False for each feature that provably never changes a margin."""
         read = [inputs.owners[weights.any(axis=1)] for inputs, weights in self._terms.items()]
+        read += [np.array(list(reads), np.int64) for reads in self.joint_reads]
+        read += [part.inputs.owners for part in self.quadratics] + [part.inputs.owners for part in self.networks]
+        for part in self.lookup_trees:
+            tested = np.unique(part.forest.column[part.forest.column >= 0])
+            read += [part.inputs.owners[part.features_of(column)] for column in tested]
         if self.forest:
             read.append(self.forest.owner[self.forest.column[self.forest.column >= 0]])
         return np.isin(np.arange(features), np.concatenate(read))
 
     def inputs_of(self, rows: Any, player_of: np.ndarray) -> MarginInputs:
-        step = max(STEP_CELLS // self._width, 1)
+        step = self.rows_at_once
         parts = [self._inputs_of(rows.take(slice(i, i + step)), player_of) for i in range(0, len(rows), step)]
-        return parts[0] if len(parts) == 1 else MarginInputs(*map(np.concatenate, zip(*parts, strict=True)))
+        return MarginInputs(rows, *(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))))
 
-    def _inputs_of(self, rows: Any, player_of: np.ndarray) -> MarginInputs:
+    def _inputs_of(self, rows: Any, player_of: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         made: dict[Inputs, Any] = {}
-        tested = [_some(inputs.table(rows, made), columns) for inputs, columns in self._columns.items()]
+        tested = self._trees.tested(rows, made) if self._trees else np.zeros((len(rows), 0), np.float32)
         terms = np.zeros((self.count, int(player_of.max()) + 1 if self._terms else 0, len(rows)))
         sizes = np.zeros((self.count, len(rows)))
         for inputs, weights in self._terms.items():
-            found = inputs.table(rows, made)
-            players = player_of[inputs.owners]
-            table: Any = found.tocsr() if sparse.issparse(found) else dense(found, np.float64)
-            if table.shape != (len(rows), len(weights)):
-                raise ModelRaised(f"a step of the model returned the shape {table.shape} for {len(rows)} rows")
-            if sparse.issparse(table):
-                _add_sparse(
-                    table.indptr, table.indices, table.data.astype(float, copy=False), weights, players, terms, sizes
-                )
-            else:
-                (columns := table.T).flags.writeable = False  # as pandas' are, so that one compiled form serves both
-                _add_dense(columns, weights, players, terms, sizes)
-        matrix = tested[0] if len(tested) == 1 else np.hstack([np.zeros((len(rows), 0), np.float32), *tested])
-        return MarginInputs(matrix, terms.transpose(2, 0, 1), self._per_size * sizes.T)
+            add_terms(inputs.table(rows, made), weights, player_of[inputs.owners], terms, sizes)
+        return tested, terms.transpose(2, 0, 1), self.per_size * sizes.T
 
-    def _joined(self, forests: dict[Trees, np.ndarray]) -> Forest:
-        sizes = [len(columns) for columns in self._columns.values()]
-        starts = dict(zip(self._columns, np.cumsum([0, *sizes]), strict=False))
-        owner = np.concatenate([inputs.owners[columns] for inputs, columns in self._columns.items()])
-        pieces: list[Forest] = []
-        for part, weights in forests.items():
-            place = starts[part.inputs] + np.searchsorted(self._columns[part.inputs], part.columns)
-            column = np.where(part.forest.column < 0, -1, place[part.forest.column]).astype(np.int32)
-            pieces += _mixed(replace(part.forest, column=column), weights)
-        if len({piece.value.shape[1] for piece in pieces}) > 1:
-            pieces = [single for piece in pieces for single in _single_outputs(piece)]
-        bias = np.sum([part.forest.bias @ weights for part, weights in forests.items()], axis=0)
-        return concatenated(pieces, bias, owner)
-
-    def _rounding(self, forests: dict[Trees, np.ndarray]) -> tuple[np.ndarray, float]:
+    def _rounding(self, mixing: dict[Part, np.ndarray]) -> tuple[np.ndarray, float]:
         """Of the trees' sum, whether the library adds them up or shapjobs does."""
-        ours, per_offset = self.forest.rounding() if self.forest else (0, self._per_size)
-        theirs = sum(part.forest.rounding()[0] @ np.abs(weights) for part, weights in forests.items())
+        forests = [(part.forest, own) for part, own in mixing.items() if isinstance(part, Trees | LookupTrees)]
+        ours, per_offset = self.forest.rounding() if self.forest else (0, self.per_size)
+        theirs = sum(forest.rounding()[0] @ np.abs(own) for forest, own in forests)
+        per_offset = max([per_offset, *(forest.rounding()[1] for forest, _ in forests if self.is_joint)])
         return np.maximum(ours, theirs) + 4 * EPSILON * np.abs(self.constants), per_offset
 
 
-def _outputs(part: Any) -> int:
-    return len(part.forest.bias) if isinstance(part, Trees) else part.weights.shape[1]
+def _weights_by_part(margins: Sequence[Score]) -> dict[Part, np.ndarray]:
+    """For each part, (its outputs, margins)."""
+    mixing: dict[Any, np.ndarray] = {}
+    for number, margin in enumerate(margins):
+        part: Any
+        for (part, output), weight in margin.weights.items():
+            if part not in mixing:
+                mixing[part] = np.zeros((part.outputs, len(margins)))
+            mixing[part][output, number] = weight
+    for part in mixing:
+        if part.inputs.unsupported:
+            raise Unsupported(part.inputs.unsupported)
+    if not mixing:
+        raise Unsupported("it reads none of its inputs")
+    return mixing
 
 
-def _tested_columns(parts: Sequence[Trees]) -> dict[Inputs, np.ndarray]:
-    """A one-hot step makes many more columns than the trees test."""
-    found: dict[Inputs, np.ndarray] = {}
-    for part in parts:
-        tested = part.columns[np.union1d(part.forest.column[part.forest.column >= 0], [0])]
-        found[part.inputs] = np.union1d(found.get(part.inputs, tested), tested)
-    return found
+def _sorted_lookups(part: LookupTrees, sampled: bool) -> list[Part]:
+    """Without its bias. Trees that test no combination are plain ones, but beside others their tables sample faster."""
+    plain, joint = part.forest.parted(part.joint)
+    if joint and sampled:
+        return [replace(part, forest=replace(part.forest, bias=0 * part.forest.bias))]
+    parts: list[Part] = [Trees(plain, part.tested_by(plain), np.arange(len(plain.owner)))] if plain else []
+    return [*parts, replace(part, forest=joint)] if joint else parts
 
 
-def _some(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return matrix if matrix.shape[1] == len(columns) else matrix[:, columns]
-
-
-def _mixed(forest: Forest, weights: np.ndarray) -> Iterator[Forest]:
-    """Forests whose outputs add up to this one's times `weights`."""
-    if weights.shape[0] == weights.shape[1] and np.array_equal(weights, weights[0, 0] * np.eye(len(weights))):
-        yield replace(forest, value=forest.value * weights[0, 0])
-        return
-    for first in np.unique(forest.output):
-        own = weights[first : first + forest.value.shape[1]]
-        targets = np.flatnonzero(own.any(axis=0))
-        if len(targets):
-            some = forest.only(forest.output == first)
-            for run in np.split(targets, np.flatnonzero(np.diff(targets) > 1) + 1):
-                yield replace(some, value=some.value @ own[:, run], output=np.full_like(some.output, run[0]))
-
-
-def _single_outputs(forest: Forest) -> Iterator[Forest]:
-    for i in range(forest.value.shape[1]):
-        yield replace(forest, value=forest.value[:, i : i + 1], output=forest.output + i)
+def add_terms(table: Any, weights: np.ndarray, places: np.ndarray, terms: np.ndarray, sizes: np.ndarray) -> None:
+    """Add each weighted column to its place in `terms`, which is (margins, places, rows), and its size to `sizes`."""
+    table = table.tocsr() if sparse.issparse(table) else dense(table, np.float64)
+    if table.shape != (terms.shape[2], len(weights)):
+        raise ModelRaised(f"a step of the model returned the shape {table.shape} for {terms.shape[2]} rows")
+    if sparse.issparse(table):
+        _add_sparse(table.indptr, table.indices, table.data.astype(float, copy=False), weights, places, terms, sizes)
+    else:
+        columns = table.T
+        columns.flags.writeable = False  # as pandas' are, so that one compiled form serves both
+        _add_dense(columns, weights, places, terms, sizes)
 
 
 @kernel

@@ -14,7 +14,8 @@ def rebased(scores: Sequence[Score], own_rows: Inputs) -> list[Score]:
     @cache
     def inputs(old: Inputs) -> Inputs:
         source = inputs(old.source) if old.source else own_rows
-        return Inputs(old.make, source, own_rows.owners[old.owners], old.linear, old.unsupported, old.picks)
+        reads = tuple(frozenset(own_rows.owners[list(each)].tolist()) for each in old.reads)
+        return replace(old, source=source, reads=reads, polynomial=None)
 
     @cache
     def source(old: Source) -> Source:

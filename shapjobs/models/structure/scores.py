@@ -7,6 +7,8 @@ import numpy as np
 
 from shapjobs.models.structure.forest import Forest
 from shapjobs.models.structure.inputs import Inputs
+from shapjobs.models.structure.lookups import LookupTrees
+from shapjobs.models.structure.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +19,10 @@ class Trees:
     inputs: Inputs
     columns: np.ndarray
 
+    @property
+    def outputs(self) -> int:
+        return len(self.forest.bias)
+
 
 @dataclass(frozen=True, eq=False)
 class Terms:
@@ -24,6 +30,22 @@ class Terms:
 
     weights: np.ndarray  # (columns, outputs)
     inputs: Inputs
+
+    @property
+    def outputs(self) -> int:
+        return self.weights.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """A part that weighs the products of two columns of a matrix."""
+
+    weights: np.ndarray  # (outputs, columns, columns), symmetric
+    inputs: Inputs
+
+    @property
+    def outputs(self) -> int:
+        return len(self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +57,8 @@ class Step:
     magnifies: bool = False  # whether it can tell apart probabilities that float32 cannot, such as those near 1
 
 
-Source = Trees | Terms | Step
+Part = Trees | Terms | Quadratic | LookupTrees | Network
+Source = Part | Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +109,17 @@ def trees(forest: Forest, inputs: Inputs, columns: np.ndarray | None = None) -> 
     return outputs_of(part, len(forest.bias))
 
 
+def net(network: Network) -> list[Score]:
+    """One that has no activation is a sum of terms, and so is exact."""
+    first, *others = network.scaled(1).layers
+    return outputs_of(network, network.outputs) if others else terms(first.weights, first.bias, network.inputs)
+
+
 def terms(weights: np.ndarray, bias: np.ndarray | float, inputs: Inputs) -> list[Score]:
-    scores = outputs_of(Terms(np.asarray(weights, np.float64), inputs), weights.shape[1])
+    weights = np.asarray(weights, np.float64)
+    scores = (
+        inputs.polynomial.weighed(weights)
+        if inputs.polynomial
+        else outputs_of(Terms(weights, inputs), weights.shape[1])
+    )
     return [score + constant for score, constant in zip(scores, np.broadcast_to(bias, len(scores)), strict=True)]

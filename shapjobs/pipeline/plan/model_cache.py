@@ -12,7 +12,7 @@ from shapjobs.errors import JobRefused, refuse_unknown
 from shapjobs.models.load import open_model
 from shapjobs.models.wrappers.compose import composed
 from shapjobs.pipeline.recipes.model_set import ModelSet
-from shapjobs.pipeline.recipes.prepare import Prepared, examples_from, prepare
+from shapjobs.pipeline.recipes.prepare import Prepared, examples_from, played_features, prepare
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.input import Input
@@ -154,5 +154,5 @@ class DatedModels:
         for _, spec in self.job.dated_models:
             if named - known and not spec.version_column:
                 model = composed(spec, lambda own, _: open_model(own, examples_from(self.newest.example))[0])
-                known |= set(model.features)
+                known |= set(played_features(model, self.job, None))
         refuse_unknown(named, known, "reasons or monitor.alerts.ignore: none of the models has a feature")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import unwrapped
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.explainer.explainer import Explained
@@ -42,7 +41,7 @@ def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) ->
     try:
         sample = head(dataset, schema, rows)
         with _naming(dataset):
-            prepared.model.encoder.encode(unwrapped(sample), prepared.explainer.fill.rows)
+            prepared.explainer.check_types(sample)
             sample = apply_filters(sample, filters)
         if filters and not len(sample) and (piece := _first_to_pass(dataset, schema, filters)):
             sample = apply_filters(next(read_pieces(dataset.source, dataset.files, [piece], schema, rows)), filters)

@@ -62,7 +62,7 @@ class Resamples:
         spec = prepared.model.spec
         erased = self._erasures.on(day.partition)
         named = [
-            *prepared.model.features,
+            *prepared.explainer.whole.features,
             *filter_columns(prepared.settings.input.filters),
             spec.offset_column,
             spec.label_column,

@@ -17,6 +17,7 @@ from shapjobs.config.job import Job
 from shapjobs.config.model import ModelSettings, ModelSpec
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.explainer.after_step import AfterStep
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.games.fill import Fill, fill_rows
 from shapjobs.games.fits import Fits
@@ -87,7 +88,7 @@ class Prepared:
 
     def column_uses(self) -> dict[str, str]:
         """The input columns to read, and who asks for each."""
-        uses = dict.fromkeys(self.model.features, "the model takes")
+        uses = dict.fromkeys(self.explainer.whole.features, "the model takes")
         spec = self.model.spec
         named = {
             "input.keys": self.settings.input.keys,
@@ -104,6 +105,9 @@ class Prepared:
     def coded(self, schema: pa.Schema) -> np.ndarray:
         """True for each feature whose values are not quantities."""
         model = self.model
+        if self.settings.players.after_step:  # its columns are not the input's
+            rows = self.explainer.fill.rows
+            return model.encoder.coded(rows) if rows else np.zeros(len(model.features), np.bool_)
         categories = {*pandas_categories(schema), *self.model.encoder.categorical}
         coded = np.array([name in categories or not is_number(schema.field(name).type) for name in model.features])
         return coded | model.encoder.coded(self.explainer.fill.rows) if self.explainer.fill.rows else coded
@@ -144,14 +148,16 @@ def prepare(
     schema = dataset.schema(dict.fromkeys(model.features, "the model takes"))
     background = job.fill.background and read_background(job.fill.background, model.features, backgrounds)
     if job.dated_models:
-        job = _for_players(job, players_of(job.players, model.features).names)
+        job = _for_players(job, players_of(job.players, played_features(model, job, background)).names)
     table, explainer = _explainer(job, model, fill_rows(job.fill, model, background, head(dataset, schema, 1)))
     explainer.model.check_assumptions(lambda: head(dataset, schema, TYPICAL_ROWS) if background is None else background)
     frozen_background = packed(table) if to_freeze and table is not None else None
     first, *others = [_frozen(fetched) for _, fetched in opened]
     own = [each for each, _ in opened]
     recipe = Recipe(
-        settings=job.model_copy(update={"model": explainer.model.spec}).to_stored(),
+        settings=job.model_copy(
+            update={"model": (model if job.players.after_step else explainer.model).spec}
+        ).to_stored(),
         **first.model_dump(),
         minus=next(iter(others), None),
         background_id=object_id(frozen_background) if frozen_background else None,
@@ -166,6 +172,11 @@ def prepare(
     files = [*filter(None, [frozen_background]), *(fetched.content for _, fetched in opened)]
     tables = tables_for(job, explainer.players, explainer.model.reported)
     return Prepared(recipe, job, explainer, tables, [each.library for each in own], files)
+
+
+def played_features(model: Model, job: Job, background: pa.Table | None) -> Sequence[str]:
+    step = job.players.after_step
+    return (AfterStep(model, step, background, None).model if step else model).features
 
 
 def _for_players(job: Job, players: Sequence[str]) -> Job:

@@ -20,16 +20,18 @@ from shapjobs.solvers.heads.permutations import (
     stratified_picks,
 )
 from shapjobs.solvers.heads.spans import BLOCK
+from shapjobs.solvers.joint.parts import JointParts
 
 PERMUTATION_CELLS = 1_000_000  # in all arrays at once: more would leave the cache, and fewer would wait on Python
 _STRATA, _SAMPLE, _PLACES = np.arange(3, dtype=np.uint64)[:, None]  # each has random numbers of its own
 
 
 class Draws:
-    def __init__(self, head: Head, background: Background, mixtures: Mixtures | None) -> None:
+    def __init__(self, head: Head, background: Background, mixtures: Mixtures | None, joint: JointParts | None) -> None:
         self._head = head
         self._background = background
         self._mixtures = mixtures
+        self._joint = joint
         self._size = len(background.margins)
         self._players = len(background.players)
 
@@ -74,12 +76,16 @@ class Draws:
             places = mixed(keys[some], _PLACES)
             orders = random_orders(order_keys[some], 2 * first, 2 * count, self._players)
             if self._mixtures:
-                along, picks = self._permutations_through_trees(these, places, 2 * first, orders, stratified)
+                blocks = np.arange(2 * first, 2 * (first + count), BLOCK, dtype=np.uint64)
+                starts = self._mixtures.starts(mixed(places[:, None], blocks), 2 * first, stratified)
+                picks = self._mixtures.picks(starts, 2 * count, stratified)
             else:
                 picks = stratified_picks(places, first, count, draw_pairs, background.ranked)
-                along = additive_permutations(
-                    background.margins, these.shifts, these.attributions, background.attributions, picks, orders
-                )
+            along = self._terms_along(these, picks, orders)
+            if self._mixtures:
+                self._mixtures.add(along, self._mixtures.outcomes(these.tested), orders, starts, stratified)
+            if self._joint:
+                self._joint.add_along(along, these.joint, picks, orders, background.players)
             along = along.reshape(len(along), len(orders), 2, -1)
             for output, scores in enumerate(self._head(along)):
                 found = gains(np.ascontiguousarray(scores), along, these.slopes, output)
@@ -94,23 +100,17 @@ class Draws:
             for first in range(0, draw_pairs, most):
                 yield slice(start, start + step), first, min(most, draw_pairs - first)
 
-    def _permutations_through_trees(
-        self, rows: ExplainedRows, keys: np.ndarray, first: int, orders: np.ndarray, stratified: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The margins along the permutations, and each draw's background row."""
-        assert self._mixtures
+    def _terms_along(self, rows: ExplainedRows, picks: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """The margins along the permutations, if only their terms moved."""
         background = self._background
-        draws = orders.shape[1]
-        blocks = np.arange(first, first + draws, BLOCK, dtype=np.uint64)
-        starts = self._mixtures.starts(mixed(keys[:, None], blocks), first, stratified)
-        picks = self._mixtures.picks(starts, draws, stratified)
+        if not (self._mixtures or self._joint):
+            own, others = rows.attributions, background.attributions
+            return additive_permutations(background.margins, rows.shifts, own, others, picks, orders)
         if rows.terms.shape[1]:
-            along = additive_permutations(background.margins, rows.shifts, rows.terms, background.terms, picks, orders)
-        else:
-            along = np.empty((len(self._head.margins), len(keys), 2, draws, self._players + 1), np.float32)
-            along[:] = (background.margins.T[:, picks] + rows.shifts[:, None])[:, :, None, :, None]
-        self._mixtures.add(along, self._mixtures.outcomes(rows.tested), orders, starts, stratified)
-        return along, picks
+            return additive_permutations(background.margins, rows.shifts, rows.terms, background.terms, picks, orders)
+        along = np.empty((len(self._head.margins), len(picks), 2, picks.shape[1], self._players + 1), np.float32)
+        along[:] = (background.margins.T[:, picks] + rows.shifts[:, None])[:, :, None, :, None]
+        return along
 
 
 def _without_infinity(sums: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from shapjobs.games.game import Game
 from shapjobs.models.structure.head import Head
 from shapjobs.models.structure.margins import MarginInputs
 from shapjobs.solvers.coalitions.index import PlayedRows
+from shapjobs.solvers.joint.parts import JointRows
 from shapjobs.solvers.margins import ExactMargins
 
 PROBES = 12  # places between the row and the background at which slopes are measured
@@ -41,8 +42,9 @@ class ExplainedRows(NamedTuple):
     """The rows to explain. The players are those that can matter, and a last entry among them holds their sum."""
 
     attributions: np.ndarray  # (rows, margins, players + 1)
-    terms: np.ndarray  # likewise, of the terms alone, where there are trees beside them
+    terms: np.ndarray  # likewise, of the terms alone, where other parts stand beside them
     tested: np.ndarray  # (rows, forest columns)
+    joint: JointRows
     shifts: np.ndarray  # (rows,): the offset inside the link
     slopes: np.ndarray  # (rows, outputs, margins)
     slope_controls: np.ndarray  # (rows, outputs): the weight of the background's
@@ -56,7 +58,7 @@ class ExplainedRows(NamedTuple):
         return Corrections(self.attributions, self.slope_controls, self.rest, self.shares)
 
     def take(self, chosen: np.ndarray | slice) -> "ExplainedRows":
-        return ExplainedRows(*(array[chosen] for array in self))
+        return ExplainedRows(*(array[chosen] for array in self))  # type: ignore[arg-type]
 
     def damped(self, strength: float) -> "ExplainedRows":
         """With weaker control variates. The strength is a power of two, or 0, so that no digit is lost."""
@@ -95,8 +97,9 @@ class Background:
     def _fit(self) -> Arrays:
         varies = self._among_players(self._varies[None])
         parts = []
-        for part in self._exact.in_steps(self._game.background):
-            parts.append((self._exact.values(part).astype(np.float32), *self._amounts(part, varies)))
+        for part in self._exact.in_steps(self._game.background, self._exact.joint_batch_rows):
+            amounts = self._amounts(part, self._exact.joint_rows(part), varies)
+            parts.append((self._exact.values(part).astype(np.float32), *amounts))
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     def _fit_slope_controls(self) -> Arrays:
@@ -110,11 +113,12 @@ class Background:
         rows = batch.rows
         inputs = self._exact.inputs_of(batch.rows)
         exposed = self._among_players(self._varies | _differ(rows.values, self._usual))
-        attributions, terms = self._amounts(inputs, exposed)
+        joint = self._exact.joint_rows(inputs)
+        attributions, terms = self._amounts(inputs, joint, exposed)
         shifts = np.zeros(len(rows)) if rows.offset is None else rows.offset * self._game.model.scale.offset_factor
         margins = self._mean + attributions[:, :, -1]
         if check:
-            self._check(batch, inputs, margins + shifts[:, None])
+            self._check(batch, self._exact.rounding(inputs, attributions), margins + shifts[:, None])
         scatter = (np.square(attributions[:, :, :-1], dtype=np.float64) + self._scatter) * exposed[:, None]
         slopes = self._slopes(margins, shifts, scatter.sum(axis=2))
         linear = _times(slopes, attributions[:, :, :-1])
@@ -125,12 +129,12 @@ class Background:
         slope_controls = self._game.stretches(rows).astype(np.float32)
         shifts = shifts.astype(np.float32)
         return ExplainedRows(
-            attributions, terms, inputs.tested, shifts, slopes, slope_controls, linear, rest, shares, exposed
+            attributions, terms, inputs.tested, joint, shifts, slopes, slope_controls, linear, rest, shares, exposed
         )
 
-    def _check(self, batch: PlayedRows, inputs: MarginInputs, margins: np.ndarray) -> None:
+    def _check(self, batch: PlayedRows, rounding: np.ndarray, margins: np.ndarray) -> None:
         """The draws are made to add up to the model's own prediction, so the sum cannot show a fault. This does."""
-        errors = self._exact.rounding(inputs) + self._exact.margins.rounding_per_offset * np.abs(margins)
+        errors = rounding + self._exact.margins.rounding_per_offset * np.abs(margins)
         found = self._head.exact(margins)
         own = self._game.model.rounding(batch.rows, batch.full)
         tolerance = self._head.rounding(margins, errors) + own + batch.noise
@@ -138,13 +142,13 @@ class Background:
         if wrong.any():
             raise misread(found[wrong][0], batch.full[wrong][0])
 
-    def _amounts(self, inputs: MarginInputs, exposed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        attributions = self._exact.attributions(inputs)[:, :, self.players] * exposed[:, None]
+    def _amounts(self, inputs: MarginInputs, joint: JointRows, exposed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        attributions = self._exact.attributions(inputs, joint)[:, :, self.players] * exposed[:, None]
         margins = self._exact.margins
-        beside_trees = margins.forest and not margins.only_trees
+        beside_others = margins.has_terms and (margins.forest or margins.is_joint)
         terms = (
             self._exact.term_attributions(inputs)[:, :, self.players]
-            if beside_trees
+            if beside_others
             else np.zeros((len(attributions), 0, 0))
         )
         return _with_sum(attributions), _with_sum(terms)

@@ -8,6 +8,7 @@ from shapjobs.solvers.trees.tables.groups import cycles_per_row
 MOST_MARGINS = 256
 MOST_ATTRIBUTIONS = 40_000_000  # and slopes, of the background's own rows
 MOST_CYCLES = 4e11  # to work them out: about two minutes
+MOST_JOINT_ROWS = 20_000
 MOST_OUTCOMES = 2**29  # background rows times distinct tests, at two to six bits each
 
 
@@ -18,6 +19,7 @@ def beyond_limits(exact: ExactMargins, game: Game) -> str | None:
     if not game.relevant.any():
         return "it reads none of its inputs"
     too_large = size * (margins.count + len(game.base)) * (game.players + len(game.base)) > MOST_ATTRIBUTIONS
+    too_large |= bool(exact.joint) and size > MOST_JOINT_ROWS
     if margins.forest and not too_large:
         nodes = nodes_of(margins.forest, game.fill.players.of)
         too_large = size * cycles_per_row(nodes, size) > MOST_CYCLES or size * int(nodes.test.max()) > MOST_OUTCOMES

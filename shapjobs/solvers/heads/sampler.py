@@ -31,8 +31,8 @@ class HeadSampler(RoundSampler):
         mixtures = None
         if forest and exact.background is not None:
             mixtures = Mixtures(forest, place[game.fill.players.of], exact.background, budget.seed)
-        self._draws = Draws(self._head, self._background, mixtures)
-        self.rounds = budget.rounds(game.fill.size, stratify_small=not forest)
+        self._draws = Draws(self._head, self._background, mixtures, exact.joint)
+        self.rounds = budget.rounds(game.fill.size, stratify_small=not exact.margins.has_trees)
         self._strength = 1.0
         self._usual: PilotNoise | None = None
         if game.fill.size > 1:

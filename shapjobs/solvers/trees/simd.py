@@ -98,6 +98,11 @@ def write(_: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.intp, array.dtype), emit
 
 
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
 def fetch(builder: Any, pointer: Any, cache: int) -> None:
     """Start fetching a cache line into the core's first or second cache. Any address will do, even an invalid one."""
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
@@ -206,6 +211,31 @@ def _extreme(comparison: str) -> Any:
 
 
 smaller, larger = _extreme("<"), _extreme(">")  # for integers
+
+
+@intrinsic
+def gather(_: Any, array: Any, offset: Any, places: Any) -> Any:
+    """The elements at `offset` plus each of a vector of places."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = address(context, builder, array, args[0], args[1])
+        found = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        for lane in map(_INT, range(places.lanes)):
+            place = builder.zext(builder.extract_element(args[2], lane), args[1].type)
+            found = builder.insert_element(found, builder.load(builder.gep(first, [place])), lane)
+        return found
+
+    return Vector(array.dtype, places.lanes)(array, types.intp, places), emit
+
+
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """`a` and `b` are integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.icmp_signed("<", args[0], args[1]), args[2], args[3])
+
+    return yes(a, a, yes, yes), emit
 
 
 def _define(operation: Any, on_floats: str, on_integers: str) -> None:

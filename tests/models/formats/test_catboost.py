@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import shapjobs
-from shapjobs import JobRefused
 from tests.models.catboost_models import ROWS, TARGET, rows_and_target, train
 from tests.models.checks import assert_exact, beside_thresholds
 
@@ -45,11 +44,6 @@ def test_integer_categories_and_an_unseen_one():
     model = train(categories=["visits", "city"])
     rows = ROWS.head(4).assign(visits=[0, 3, 77, 5], city=["Oslo", "Atlantis", "東京", "Lima"])
     assert_exact(model, raw(model), rows, ROWS.tail(20))
-
-
-def test_category_statistics_are_no_tree_game():
-    with pytest.raises(JobRefused, match="category statistics"):
-        shapjobs.explain(train(one_hot_max_size=2), ROWS, "interventional", background=ROWS, method="tree")
 
 
 @pytest.mark.cluster

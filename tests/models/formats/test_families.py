@@ -91,7 +91,7 @@ class Shifted(linear_model.Ridge):
     [
         (coded(ensemble.AdaBoostRegressor(n_estimators=3, random_state=0)), "amount", "weighted median"),
         (coded(Shifted()), "amount", "Shifted is not made of trees"),
-        (zoo.calibrated(coded(PCA(3), linear_model.LogisticRegression())), "binary", "PCA of its pipeline may mix"),
+        (zoo.calibrated(coded(PCA(3), zoo.STUMP)), "binary", "PCA of its pipeline may mix"),
         (
             ensemble.VotingClassifier([("a", zoo.xgb()), ("b", coded(KNeighborsClassifier()))], voting="soft"),
             "binary",

@@ -210,7 +210,10 @@ def test_a_pyfunc_gets_the_types_of_its_signature_and_may_answer_by_name(tmp_pat
 
 def test_onnx_as_mlflow_saves_it_with_its_weights_apart(project):
     net = neural_network.MLPRegressor(hidden_layer_sizes=(500,), max_iter=2).fit(NUMBERS.to_numpy(np.float32), TARGET)
-    mlflow.onnx.save_model(skl2onnx.to_onnx(net, NUMBERS.to_numpy(np.float32)[:1]), project.folder / "logged", **QUICK)
+    exported = skl2onnx.to_onnx(net, NUMBERS.to_numpy(np.float32)[:1])
+    for tensor in exported.graph.initializer:  # only weights that are stored as bytes go to another file
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    mlflow.onnx.save_model(exported, project.folder / "logged", **QUICK)
     graph = onnx.load(project.folder / "logged/model.onnx", load_external_data=False).graph
     assert any(tensor.external_data for tensor in graph.initializer)
     project.set(model={"path": "logged", "format": "mlflow", "features": list(NUMBERS)}).run()

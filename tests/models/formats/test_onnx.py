@@ -251,7 +251,7 @@ def test_a_job_on_a_file(project, cli):
 def test_what_a_graph_leaves_open():
     two = [helper.make_node("Neg", ["x"], ["y"]), helper.make_node("Abs", ["x"], ["z"])]
     rows, graph = FULL[NAMES[:3]], by_hand(two, outputs="yz")
-    check(graph, "exact", rows, graph_output="z")
+    check(graph, "additive", rows, graph_output="z")
     for model, keys, message in (
         (graph, {}, "graph_output must say"),
         (graph, {"graph_output": "z"}, "List its 3 inputs"),

@@ -106,7 +106,7 @@ def test_in_a_pipeline_the_source_column_is_the_player(last, sparse):
 @pytest.mark.parametrize(
     ("steps", "reason"),
     [
-        ([PCA(), tree.DecisionTreeRegressor()], "PCA of its pipeline may mix"),
+        ([PCA(), tree.DecisionTreeRegressor()], "PCA of its pipeline mixes"),
         ([preprocessing.Normalizer(), tree.DecisionTreeRegressor()], "Normalizer"),
         ([Ridge()], "terms in one column each, with no trees"),
     ],

@@ -1,4 +1,4 @@
-"""An ONNX graph, run by onnxruntime. Its tree ensembles are read; any other graph is sampled."""
+"""An ONNX graph, run by onnxruntime. Its tree ensembles and dense nets are read. Start here."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -46,6 +46,8 @@ class Graph:
         if name in self._constants:
             return onnx.numpy_helper.to_array(self._constants[name])
         node = self.makers.get(name)
+        if node and node.op_type == "Identity":  # an exporter stores equal weights once
+            return self.constant(node.input[0])
         return np.asarray(next(iter(attributes(node).values()))) if node and node.op_type == "Constant" else None
 
     def runner(self, tensor: str, untransformed: bool = False) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:

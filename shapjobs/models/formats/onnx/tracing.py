@@ -1,6 +1,7 @@
-"""Follow a graph from its features to its tree ensembles, and from those to its output."""
+"""Follow a graph from its features to its tree ensembles or its dense net, and from those to its output."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,11 @@ import onnx
 
 from shapjobs.models.formats.onnx.ensembles import ensemble_scores, post_transform
 from shapjobs.models.formats.onnx.graph import ENSEMBLES, Graph, attributes
+from shapjobs.models.formats.onnx.layers import with_node
 from shapjobs.models.structure.functions import Link
 from shapjobs.models.structure.inputs import Inputs, Unsupported
-from shapjobs.models.structure.scores import Score
+from shapjobs.models.structure.network import Network
+from shapjobs.models.structure.scores import Score, net
 
 _SAME_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _EACH_BY_ITSELF = {"Identity", "Cast", "Scaler", "Imputer", "Binarizer", "LabelEncoder", "CategoryMapper", "Clip"}
@@ -23,6 +26,7 @@ class Tracer:
     def __init__(self, graph: Graph, feeds: Inputs, input_of: np.ndarray) -> None:
         self._graph = graph
         self._feeds = feeds
+        self._scores: dict[tuple[str, bool], list[Score]] = {}
         # For one row of each tensor: the feature that each value is made from.
         self._owners = {
             each.name: np.flatnonzero(input_of == number).reshape((1, -1) if each.rank == 2 else (1,))
@@ -31,31 +35,46 @@ class Tracer:
 
     def scores(self, tensor: str, untransformed: bool = False) -> list[Score]:
         """One for each of its columns."""
+        if (tensor, untransformed) not in self._scores:
+            self._scores[tensor, untransformed] = self._scores_of(tensor, untransformed)
+        return self._scores[tensor, untransformed]
+
+    def _scores_of(self, tensor: str, untransformed: bool) -> list[Score]:
         node = self._graph.makers.get(tensor)
         if node is None:
             raise Unsupported("its graph has no tree ensemble there")
         if node.op_type in ENSEMBLES:
-            return _linked("" if untransformed else post_transform(node), self._ensemble(node))
+            return _linked(
+                "" if untransformed else post_transform(node), ensemble_scores(node, self._inputs(node.input[0]))
+            )
         if node.op_type in _SAME_VALUES or (node.op_type == "Cast" and _casts_to_float(node)):
             return self.scores(node.input[0])
         if node.op_type in _LINKS:
             return _linked(node.op_type, self.scores(node.input[0]))
+        if node.op_type == "Concat" and attributes(node)["axis"] in (1, -1):
+            return [score for name in node.input for score in self.scores(name)]
+        if node.op_type == "Sub":
+            return [first - second for first, second in np.broadcast(*map(self._operand, node.input))]
         if node.op_type in ("Add", "Sum"):
             return list(map(_total, zip(*np.broadcast_arrays(*map(self._operand, node.input)), strict=True)))
         if node.op_type in ("Mul", "Div") and (factors := self._graph.constant(node.input[1])) is not None:
             factors = factors.ravel().astype(float) ** (1 if node.op_type == "Mul" else -1)
             return [score * factor for score, factor in np.broadcast(self._operand(node.input[0]), factors)]
-        raise Unsupported(f"its graph has a {node.op_type}, which is not read")
+        return net(self._network(tensor))
+
+    def _network(self, tensor: str) -> Network:
+        """It begins at the last tensor whose columns each come from one feature."""
+        with suppress(Unsupported):
+            return Network.over(self._inputs(tensor))
+        return with_node(self._graph, self._graph.makers[tensor], self._network)
+
+    def _inputs(self, tensor: str) -> Inputs:
+        owners = self._owners_of(tensor).ravel()
+        return self._feeds.then(partial(_as_rows, self._graph.runner(tensor)), owners)
 
     def _operand(self, tensor: str) -> np.ndarray:
         constant = self._graph.constant(tensor)
         return np.array(self.scores(tensor) if constant is None else [Score({}, float(x)) for x in constant.ravel()])
-
-    def _ensemble(self, node: onnx.NodeProto) -> list[Score]:
-        tensor = node.input[0]
-        owners = self._owners_of(tensor).ravel()
-        run = self._graph.runner(tensor)
-        return ensemble_scores(node, self._feeds.then(partial(_as_rows, run), owners))
 
     def _owners_of(self, tensor: str) -> np.ndarray:
         if tensor not in self._owners:

@@ -1,6 +1,8 @@
 """Any scikit-learn estimator or pipeline, from joblib, pickle or skops."""
 
 import warnings
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,20 +12,29 @@ import sklearn
 from sklearn.base import is_classifier, is_outlier_detector
 
 from shapjobs.config.model import ModelSettings
-from shapjobs.errors import JobRefused, gist
-from shapjobs.models.encoding.frames import FrameEncoder, as_frame
+from shapjobs.errors import JobRefused, gist, running_model
+from shapjobs.models.encoding.frames import as_frame
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.frames import FramePredictor
 from shapjobs.models.formats.sklearn import families  # noqa: F401  Importing them registers them.
 from shapjobs.models.formats.sklearn.columns import dropped_columns, fitted_names, needed_features, stored_names
 from shapjobs.models.formats.sklearn.encoder import SklearnEncoder
-from shapjobs.models.formats.sklearn.family import UNEXPECTED, family_after
+from shapjobs.models.formats.sklearn.family import family_after
 from shapjobs.models.formats.sklearn.pickles import unpickle
-from shapjobs.models.formats.sklearn.wrappers import children, class_name, sequentially, taken_apart
+from shapjobs.models.formats.sklearn.steps.reads import Columns, names_after
+from shapjobs.models.formats.sklearn.wrappers import (
+    UNEXPECTED,
+    children,
+    class_name,
+    sequentially,
+    split_after,
+    taken_apart,
+    transformed,
+)
 from shapjobs.models.isolation.imports import Imports
 from shapjobs.models.load import wrap
-from shapjobs.models.model import Model, class_names, output_names
+from shapjobs.models.model import Model, Split, class_names, output_names
 from shapjobs.models.structure.inputs import Inputs, Unsupported
 from shapjobs.models.structure.scores import Score
 
@@ -81,7 +92,10 @@ class SklearnPredictor(FramePredictor):
         source = Inputs.of_features(
             lambda rows: self._as_fitted(as_frame(self.features, rows), rows), len(self.features)
         )
-        self.family = family_after(self._steps, self.final, self._with_dropped(source) if needed else source)
+        source = replace(source, names=None if self._nameless else self.features)
+        source = self._with_dropped(source) if needed else source
+        self._columns = Columns.of(source)
+        self.family = family_after(self._steps, self.final, source)
         if spec.offset_column and spec.output != "raw":  # to a pipeline's raw output it is simply added
             self.family.expect_offsets()
 
@@ -92,24 +106,34 @@ class SklearnPredictor(FramePredictor):
         place = {name: number for number, name in enumerate(self.features)}
         return source.then(lambda frame: frame, [place.get(name, 0) for name in self.fitted_on], linear=True)
 
+    def split_after(self, step: str) -> Split:
+        steps, rest = split_after(self._outermost, step)
+        return Split(
+            partial(self._through, steps),
+            partial(names_after, steps, rest, self._columns),
+            partial(adopt, rest, imports=self.imports),
+        )
+
+    def _through(self, steps: list[Any], rows: Rows) -> Any:
+        assert rows.given is not None
+        with running_model(), self.imports or nullcontext():
+            return transformed(steps, self._as_fitted(rows.given.copy(), rows))
+
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
         method = self._method(linked)
         inputs = self._as_fitted(frame, rows)
         with sequentially():
             if rows.given is None:
-                scores = self.family.ask(method, self._transformed(inputs))
+                scores = self.family.ask(method, transformed(self._steps, inputs))
             else:
-                scores = self.family.ask_outermost(method, self._outermost, inputs, partial(self._transformed, inputs))
+                scores = self.family.ask_outermost(
+                    method, self._outermost, inputs, partial(transformed, self._steps, inputs)
+                )
         if isinstance(scores, list):
             raise JobRefused("it has several sets of classes. Pick the outputs in a function, with format: python.")
         if self.family.method_name(method) == "predict_proba":
             _check_probabilities(self.final, np.asarray(scores))
         return scores[:, 1] if len(self.classes) == 2 and np.shape(scores)[1:] == (2,) else scores
-
-    def _transformed(self, inputs: Any) -> Any:
-        for step in self._steps:
-            inputs = step.transform(inputs)
-        return inputs
 
     def describe(self, linked: bool) -> list[Score]:
         try:

@@ -17,7 +17,11 @@ _HAVE_MEMBERS = (
 def stored_names(estimator: Any) -> list[str]:
     steps, final = taken_apart(estimator)
     first = steps[0] if steps else final
-    return list(map(str, getattr(estimator, "feature_names_in_", getattr(first, "feature_names_in_", []))))
+    names = list(map(str, getattr(estimator, "feature_names_in_", getattr(first, "feature_names_in_", []))))
+    if not names and booster_library(first) == "catboost":  # it keeps its names where no wrapper looks, or numbers
+        names = [] if all(name.isdecimal() for name in first.feature_names_ or ()) else list(first.feature_names_)
+    members = [] if names else _members(first, class_name(first).removeprefix("sklearn."))
+    return stored_names(members[0]) if members else names
 
 
 def fitted_names(estimator: Any, known: Collection[str]) -> list[str]:

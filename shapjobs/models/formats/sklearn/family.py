@@ -7,14 +7,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from shapjobs.errors import JobRefused, gist
-from shapjobs.models.formats.sklearn.owners import is_linear, owners_after
-from shapjobs.models.formats.sklearn.wrappers import class_name, sequentially, taken_apart
+from shapjobs.models.formats.sklearn.steps.through import through
+from shapjobs.models.formats.sklearn.wrappers import class_name, taken_apart
 from shapjobs.models.structure.functions import Link, apply, both_classes
 from shapjobs.models.structure.inputs import Inputs, Unsupported
 from shapjobs.models.structure.scores import Score, Step, outputs_of
-
-# Families read attributes that a library may rename or reshape. Such a model can still be asked for predictions.
-UNEXPECTED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class Family:
@@ -126,31 +123,11 @@ def family_after(steps: Sequence[Any], final: Any, inputs: Inputs) -> Family:
             check_is_fitted(final)
         except ValueError as error:
             raise JobRefused(gist(error)) from None
-    return family(final, _through(steps, inputs, input_count(final)) if steps and family is not Family else inputs)
+    return family(final, through(steps, inputs, input_count(final)) if steps and family is not Family else inputs)
 
 
 def input_count(estimator: Any) -> int | None:
     return getattr(estimator, "n_features_in_", None) or len(getattr(estimator, "feature_names_", ())) or None
-
-
-def _through(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
-    def transformed(table: Any) -> Any:
-        with sequentially():
-            for step in steps:
-                table = step.transform(table)
-        return table
-
-    if inputs.unsupported:
-        return inputs
-    try:
-        # Columns of one feature count as one, so that a step may mix them.
-        _, first, source = np.unique(inputs.owners, return_index=True, return_inverse=True)
-        sources = owners_after(steps, first[source].tolist(), count)
-    except Unsupported as unsupported:
-        return inputs.untraced(str(unsupported))
-    except UNEXPECTED as error:
-        return inputs.untraced(f"its pipeline's columns cannot be traced to their sources ({gist(error)})")
-    return inputs.then(transformed, sources, all(map(is_linear, steps)))
 
 
 def _winner(*margins: np.ndarray) -> list[np.ndarray]:

@@ -7,9 +7,8 @@ from typing import Any
 import pandas as pd
 
 from shapjobs.models.encoding.dtypes import PandasDtype
-from shapjobs.models.formats.sklearn.family import UNEXPECTED
-from shapjobs.models.formats.sklearn.owners import owners_after
-from shapjobs.models.formats.sklearn.wrappers import PIPELINES, children, class_name, transformers
+from shapjobs.models.formats.sklearn.steps.reads import Columns, columns_after
+from shapjobs.models.formats.sklearn.wrappers import PIPELINES, UNEXPECTED, children, class_name, transformers
 from shapjobs.models.structure.inputs import Unsupported
 
 Owners = list[int] | None  # the feature behind each column that goes into a step, if that is known
@@ -73,7 +72,10 @@ def _inside(part: Any, owners: Owners) -> Iterator[tuple[Any, Owners]]:
 
 
 def _after(step: Any, owners: Owners, count: int | None) -> Owners:
+    """The user's own code may change a column's type, so what follows it says nothing of the source's."""
     try:
-        return owners and owners_after([step], owners, count)
+        found = columns_after([step], Columns([frozenset([owner]) for owner in owners or ()]), count)
     except (Unsupported, *UNEXPECTED):
         return None
+    is_plain = owners and not found.traced and all(len(reads) == 1 for reads in found.reads)
+    return [min(reads) for reads in found.reads] if is_plain else None

@@ -1,12 +1,17 @@
 """Pipelines, and the wrappers that only pass a score on."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import joblib
+from sklearn.pipeline import Pipeline
+
+from shapjobs.errors import JobRefused, listed
 
 PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
+# Families read attributes that a library may rename or reshape. Such a model can still be asked for predictions.
+UNEXPECTED = (AttributeError, LookupError, TypeError, ValueError)
 _THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV")
 
 
@@ -70,3 +75,22 @@ def parts_of(estimator: Any) -> list[Any]:
 def sequentially() -> Any:
     """A context in which no `n_jobs`, however deep in a model, starts workers. The cluster supplies the parallelism."""
     return joblib.parallel_config(backend="sequential")
+
+
+def transformed(steps: Sequence[Any], table: Any) -> Any:
+    with sequentially():
+        for step in transformers(list(steps)):
+            table = step.transform(table)
+    return table
+
+
+def split_after(estimator: Any, name: str) -> tuple[list[Any], Any]:
+    """A pipeline's transformers up to and with the one of that name, and the rest of it."""
+    steps, final = taken_apart(estimator)
+    named = [pair for part in parts_of(estimator) if class_name(part) in PIPELINES for pair in part.steps]
+    places = {key: place for place, step in enumerate(steps) for key, own in named if transformers([own]) == [step]}
+    if name not in places:
+        known = f"Its steps are {listed(list(places))}." if places else "It is not a pipeline with transformers."
+        raise JobRefused(f"players.after_step: the model has no step {name!r} before its estimator. {known}")
+    rest = [*steps[places[name] + 1 :], final]
+    return steps[: places[name] + 1], Pipeline([(str(i), step) for i, step in enumerate(rest)]) if rest[1:] else final

@@ -14,7 +14,8 @@ from shapjobs.errors import JobRefused, ModelRaised, gist, misread
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, NamelessModel
 from shapjobs.models.formats import booster_library, library
-from shapjobs.models.formats.sklearn.family import UNEXPECTED, Linked, input_count, reads
+from shapjobs.models.formats.sklearn.family import Linked, input_count, reads
+from shapjobs.models.formats.sklearn.wrappers import UNEXPECTED
 from shapjobs.models.model import Model
 from shapjobs.models.structure.functions import Link
 from shapjobs.models.structure.inputs import Inputs, Unsupported, dense

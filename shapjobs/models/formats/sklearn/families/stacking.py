@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from shapjobs.models.formats.sklearn.families.linear import Linear
+from shapjobs.models.formats.sklearn.families.nets import Perceptron
 from shapjobs.models.formats.sklearn.family import Family, family_after, family_of, reads
-from shapjobs.models.formats.sklearn.owners import is_linear
+from shapjobs.models.formats.sklearn.steps.reads import is_linear
 from shapjobs.models.formats.sklearn.wrappers import taken_apart
 from shapjobs.models.structure.functions import call, votes_in
 from shapjobs.models.structure.inputs import Unsupported
@@ -37,7 +38,7 @@ class Stacking(Family):
         if model.passthrough:
             raise Unsupported(f"the final {final.name} of its {self.name} reads the features too")
         votes = any(own == "predict_proba" and votes_in(score) for own, score in columns)
-        if votes and type(final) is not Family:  # rounding would decide the side of a threshold that a share is on
+        if votes and type(final) not in (Family, Perceptron):  # rounding would decide a share's side of a threshold
             raise Unsupported(f"the final {final.name} of its {self.name} splits on a forest's shares of votes")
         answer = getattr(model.final_estimator_, method)
         return call(answer, scores, np.size(answer(np.full((1, len(scores)), 0.5))))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shapjobs.models.formats.sklearn.family import Family, family_of, reads
-from shapjobs.models.formats.sklearn.owners import is_linear
+from shapjobs.models.formats.sklearn.steps.reads import is_linear
 from shapjobs.models.structure.functions import call, exp
 from shapjobs.models.structure.scores import Score
 

@@ -1,0 +1,123 @@
+"""CatBoost models, from cbm or JSON. Start here; `trees` and `columns` read what `saved` exports."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import catboost
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from shapjobs.common.columns import value_type
+from shapjobs.config.model import ModelSettings
+from shapjobs.errors import JobRefused
+from shapjobs.models.encoding.codecs import ColumnCodec
+from shapjobs.models.encoding.frames import FrameEncoder
+from shapjobs.models.encoding.rows import Rows, note
+from shapjobs.models.files import Examples, ModelFile, feature_names
+from shapjobs.models.formats.booster import Booster, boosting_rounds, try_loading, without_byte_order_mark
+from shapjobs.models.formats.catboost.columns import Columns
+from shapjobs.models.formats.catboost.saved import exported
+from shapjobs.models.formats.catboost.trees import read_forest
+from shapjobs.models.formats.frames import FramePredictor
+from shapjobs.models.model import Model, class_names, output_names
+from shapjobs.models.structure.functions import Link
+from shapjobs.models.structure.inputs import Inputs
+from shapjobs.models.structure.lookups import LookupTrees
+from shapjobs.models.structure.scores import Score, outputs_of
+
+_CLASSIFYING = ("Logloss", "CrossEntropy", "MultiClass", "MultiLogloss", "MultiCrossEntropy", "Focal")
+
+
+def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
+    content = without_byte_order_mark(file.content)
+    if not content.startswith(b"CBM1"):
+        json.loads(content)  # CatBoost itself loads a file that is cut short
+    try_loading("catboost", content, file.frozen)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+        path.write_bytes(content)
+        model = catboost.CatBoost().load_model(str(path), "cbm" if content.startswith(b"CBM1") else "json")
+    return adopt(model, spec, examples)
+
+
+def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
+    if model.get_text_feature_indices() or model.get_embedding_feature_indices():
+        raise JobRefused("it has text or embedding features. Call it from a function, with format: python.")
+    stored = model.feature_names_
+    invented = stored == list(map(str, range(len(stored)))) and not set(stored) <= set(examples.names)
+    names = feature_names(spec, None if invented or not all(stored) else stored, len(stored))
+    rounds = boosting_rounds(spec, model.tree_count_, None, model.tree_count_)
+    predictor = CatBoostPredictor(model, names, rounds)
+    categorical = frozenset(names[place] for place in model.get_cat_feature_indices())
+    classes = list(getattr(model, "classes_", []))
+    outputs = classes if len(classes) == predictor.outputs else range(predictor.outputs)
+    return Model(
+        spec=spec.model_copy(update={"iterations": rounds or None, "features": names}),
+        library="catboost",
+        encoder=CatBoostEncoder(spec=spec, features=tuple(names), categorical=categorical),
+        predictor=predictor,
+        outputs=output_names(outputs),
+        classes=class_names(classes or outputs),
+        link=predictor.link,
+        has_probability=predictor.classifies,
+    )
+
+
+def wrapper_raw(wrapper: Any, inputs: Any, model: Model | None) -> np.ndarray:
+    return catboost.CatBoost.predict(wrapper, inputs, "RawFormulaVal", thread_count=1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CatBoostEncoder(FrameEncoder):
+    takes_frames: ClassVar[bool] = False
+
+    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
+        return super().as_given(table, rows, None)  # CatBoost takes no pandas type that Arrow would lose
+
+    def _codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
+        if field.name not in self.categorical:
+            return ColumnCodec(pa.float64())
+        kind = value_type(column.type)  # CatBoost takes no floats as categories: missing values made them of integers
+        return ColumnCodec.of_categories(pa.array([], pa.int64() if pa.types.is_floating(kind) else kind))
+
+    def _screen(self, numbers: np.ndarray, name: str, problems: dict[int, str]) -> None:
+        if name in self.categorical:
+            note(problems, np.isnan(numbers), f"{name!r} is missing, and CatBoost takes no missing category")
+
+
+class CatBoostPredictor(FramePredictor, Booster):
+    def __init__(self, model: Any, features: Sequence[str], rounds: int) -> None:
+        self._model = model
+        self.features = tuple(features)
+        self._rounds = rounds
+        saved = exported(model)
+        self.outputs = len(saved["scale_and_bias"][1])
+        loss = saved["model_info"].get("params", {}).get("loss_function", {}).get("type", "")
+        self.classifies = loss.startswith(_CLASSIFYING)
+        links = {"MultiClass": Link("softmax"), "Poisson": Link("exp"), "Tweedie": Link("exp")}
+        self.link = links.get(loss, Link("sigmoid" if self.classifies else "identity"))
+        self._columns = Columns(saved, len(features))
+        self.forest = read_forest(saved, self._columns, rounds)
+
+    def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
+        frame.columns = pd.Index(self._model.feature_names_)
+        kind = "Probability" if self.classifies else "Exponent" if self.link.kind == "exp" else None
+        kind = kind if linked and kind else "RawFormulaVal"
+        scores = catboost.CatBoost.predict(self._model, frame, kind, ntree_end=self._rounds, thread_count=1)
+        return scores[:, 1] if scores.ndim == 2 and scores.shape[1] > self.outputs else scores
+
+    def tree_inputs(self, rows: Rows) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return rows.values.astype(np.float32)
+
+    def margins(self, rows: Inputs) -> list[Score]:
+        columns = self._columns
+        if not columns.lookups:
+            return super().margins(rows)
+        numbers = rows.then(columns.numbers, range(len(self.features)))
+        return outputs_of(LookupTrees(self.forest, numbers, columns.lookups, columns.domains()), self.outputs)

@@ -1,0 +1,152 @@
+"""The columns that CatBoost's trees test: its features, and then its statistics of categories.
+
+A statistic is stored by the hash of a combination of categories and of other splits (Prokhorenkova and others,
+CatBoost: unbiased boosting with categorical features, 2018). That hash is linear in its elements, modulo 2^64.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.formats.catboost.saved import Json, hashes
+from shapjobs.models.structure.lookups import Domain, KeyPart, Lookup
+
+Split = tuple[int, float, bool, int]  # column, threshold, whether NaN goes left, and a category's code or -1
+
+MULTIPLIER = 0x4906BA494954CB65
+NO_KEY = 2**64 - 1  # of an empty bucket
+_COUNTERS = ("Counter", "FeatureFreq")
+
+
+class Columns:
+    def __init__(self, saved: Json, features: int) -> None:
+        info = saved["features_info"]
+        self._saved = saved
+        self._features = features
+        self._floats = info.get("float_features", [])
+        self._cats = info.get("categorical_features", [])
+        self._statistics = info.get("ctrs", [])
+        self.lookups = {cat["flat_feature_index"]: _one_hot(cat) for cat in self._cats}
+        tables = {name: _table(data) for name, data in saved.get("ctr_data", {}).items()}
+        for column, statistic in enumerate(self._statistics, features):
+            keys, counts = tables[statistic["identifier"]]
+            values = _values(statistic, counts, saved["ctr_data"][statistic["identifier"]]["counter_denominator"])
+            self.lookups[column] = Lookup(self._key_parts(statistic["elements"]), keys, values)
+        read = [self.lookups[column].features for column in range(features, features + len(self._statistics))]
+        self.owners = np.array([*range(features), *(each[0] for each in read)])
+
+    def numbers(self, rows: Rows) -> np.ndarray:
+        """(rows, features): a float32's value, with an infinity on the side that NaN takes, or a category's hash."""
+        with np.errstate(over="ignore"):
+            numbers = rows.values.astype(np.float32, order="F").astype(np.float64)
+        for feature in self._floats:
+            column = numbers[:, feature["flat_feature_index"]]
+            column[np.isnan(column)] = np.inf if feature["nan_value_treatment"] == "AsTrue" else -np.inf
+        for feature in self._cats:
+            place = feature["flat_feature_index"]
+            numbers[:, place] = hashes(rows.codecs[place].levels)[rows.values[:, place].astype(np.int64)]
+        return numbers
+
+    def split(self, saved: Json) -> Split:
+        if saved["split_type"] == "OnlineCtr":
+            return self._splits_of_statistics[saved["split_index"]]
+        if saved["split_type"] == "OneHotFeature":
+            feature = self._cats[saved["cat_feature_index"]]
+            return feature["flat_feature_index"], 0.0, False, feature["values"].index(saved["value"])
+        feature = self._floats[saved["float_feature_index"]]
+        border = float(np.float32(saved["border"]))
+        return feature["flat_feature_index"], border, feature["nan_value_treatment"] != "AsTrue", -1
+
+    @cached_property
+    def _splits_of_statistics(self) -> dict[int, Split]:
+        """They are numbered after all the other splits."""
+        first = sum(len(each.get("borders") or ()) for each in self._floats)
+        first += sum(len(each.get("values", ())) for each in self._cats)
+        columns = enumerate(self._statistics, self._features)
+        splits = [
+            (column, float(np.float32(border)), True, -1) for column, each in columns for border in each["borders"]
+        ]
+        return dict(enumerate(splits, first))
+
+    def _key_parts(self, elements: list[Json]) -> tuple[KeyPart, ...]:
+        parts = []
+        for place, element in enumerate(elements):
+            factor = np.uint64(pow(MULTIPLIER, len(elements) - place + 1, 2**64))
+            if "float_feature_index" in element:
+                feature = self._floats[element["float_feature_index"]]["flat_feature_index"]
+                parts.append(KeyPart(feature, factor, above=float(np.float32(element["border"]))))
+            else:
+                feature = self._cats[element["cat_feature_index"]]["flat_feature_index"]
+                parts.append(KeyPart(feature, factor, equals=element.get("value")))
+        return tuple(parts)
+
+    def domains(self) -> dict[int, Domain]:
+        borders = {each["flat_feature_index"]: np.array(each.get("borders") or [], np.float32) for each in self._floats}
+        domains = {feature: Domain(own.astype(np.float64), False) for feature, own in borders.items()}
+        for cat in self._cats:
+            levels = self._levels(cat)
+            if levels is not None:
+                domains[cat["flat_feature_index"]] = Domain(levels.astype(np.float64), True)
+        return domains
+
+    def _levels(self, cat: Json) -> np.ndarray | None:
+        """The hashes of all the levels that the model knows, or None if only combinations store some of them.
+
+        A statistic of the feature alone has a key for each level of the training rows, and the key gives the hash away.
+        """
+        feature = cat["flat_feature_index"]
+        statistics = [own for column, own in self.lookups.items() if column >= self._features]
+        users = [own for own in statistics if any(part == (feature, part.factor, None, None) for part in own.parts)]
+        keys = [own.keys.to_numpy() for own in users if len(own.parts) == 1]
+        if users and not (keys and self._stores_training_levels):
+            return None
+        undo = np.uint64(pow(MULTIPLIER, -2, 2**64))
+        return np.unique(
+            np.concatenate([np.array(cat.get("values", []), np.int64), *((own * undo).view(np.int64) for own in keys)])
+        )
+
+    @property
+    def _stores_training_levels(self) -> bool:
+        """All of them, and no others."""
+        options = self._saved["model_info"].get("params", {}).get("cat_feature_params", {})
+        return options.get("counter_calc_method") == "SkipTest" and options.get("ctr_leaf_count_limit", 0) >= 2**32
+
+
+def _one_hot(cat: Json) -> Lookup:
+    """A category's place among the hashes that the trees ask for, or the place after them."""
+    keys = np.array(cat.get("values", []), np.int64).view(np.uint64)
+    part = KeyPart(cat["flat_feature_index"], np.uint64(1))
+    return Lookup((part,), _index(keys), np.arange(len(keys) + 1, dtype=np.float32))
+
+
+def _table(data: Json) -> tuple[pd.Index, np.ndarray]:
+    """The keys, and each one's counts. A last line of zeros stands for any other key."""
+    lines = np.array(data["hash_map"], object).reshape(-1, data["hash_stride"])
+    keys = np.array(list(map(int, lines[:, 0])), np.uint64)
+    used = keys != NO_KEY
+    return _index(keys[used]), np.vstack([lines[used, 1:], [0] * (lines.shape[1] - 1)]).astype(np.float32)
+
+
+def _index(keys: np.ndarray) -> pd.Index:
+    index = pd.Index(keys)
+    index.get_indexer(keys[:1])  # pandas builds its hash table on first use, which is not safe under threads
+    return index
+
+
+def _values(statistic: Json, counts: np.ndarray, denominator: int) -> np.ndarray:
+    """In float32, step by step as CatBoost works them out, since the borders are exact."""
+    kind = statistic["ctr_type"]
+    border = statistic["target_border_idx"]
+    total = counts.sum(axis=1)
+    if kind in _COUNTERS:
+        good, total = counts[:, 0], np.full(len(counts), denominator, np.float32)
+    elif kind in ("BinarizedTargetMeanValue", "FloatTargetMeanValue"):
+        good, total = counts.T
+    else:
+        good = counts[:, border] if kind == "Buckets" else counts[:, border + 1 :].sum(axis=1)
+    above, below, shift, scale = (
+        np.float32(statistic[key]) for key in ("prior_numerator", "prior_denomerator", "shift", "scale")
+    )
+    return ((good + above) / (total + below) + shift) * scale

@@ -1,0 +1,308 @@
+"""Stand-ins for columns, frames and matrices, which hold no values and record what each result is made from.
+
+Whatever is done to columns gives a column that reads all that they do. A function that wants an actual value, as an
+`if` does, raises `Doubt`. So a trace holds for all rows, and not just for some that were tried.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+ROWS = 7  # for code that asks how many there are
+
+_BY_COLUMN = {"astype", "fillna", "replace", "clip", "round", "abs", "isna", "notna", "isnull", "notnull", "where"}
+_BY_COLUMN |= {"mask", "add", "sub", "mul", "div", "pow", "nan_to_num", "copy", "infer_objects", "convert_dtypes"}
+_OVER_COLUMNS = {"sum", "mean", "median", "max", "min", "amax", "amin", "std", "var", "prod", "any", "all", "count"}
+_OVER_COLUMNS |= {"nansum", "nanmean", "nanmax", "nanmin", "norm"}
+_IN_PLACE = {"update", "fill", "put", "putmask", "place", "copyto", "itemset", "put_along_axis"}
+_ALL = slice(None)
+
+
+class Doubt(BaseException):
+    """Says what the code does that cannot be followed. The code's own `except Exception` must not catch it."""
+
+
+class Symbol(NDArrayOperatorsMixin):
+    __pandas_priority__ = 10_000  # so that pandas' own operators leave the work to it
+
+    def _wants_values(self, *_: Any, **__: Any) -> NoReturn:
+        raise Doubt("looks at the values of a column, or hands them to other code")
+
+    __array__ = __bool__ = __float__ = __int__ = __index__ = __iter__ = __contains__ = _wants_values
+
+    def __len__(self) -> int:
+        return ROWS
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None, **options: Any) -> Any:
+        if method != "__call__" or ufunc.signature or ufunc.nout > 1:
+            return called(ufunc.__name__, operands, options)
+        result = elementwise(operands, options)
+        if out is None:
+            return result
+        if not isinstance(out[0], Symbol):
+            raise Doubt("writes into an array of its own")
+        for target, column in zip(columns_in([out[0]]), columns_in([result]), strict=True):
+            target.reads |= column.reads
+        return out[0]
+
+    def __array_function__(self, function: Callable[..., Any], _: Any, arguments: Any, options: Any) -> Any:
+        return called(function.__name__, arguments, options)
+
+
+class Column(Symbol):
+    """Also stands for whatever comes from columns alone. Views of one column share its set of `reads`."""
+
+    shape = (ROWS,)
+
+    def __init__(self, reads: set[int], attribute: str = "") -> None:
+        self.reads = reads
+        self._attribute = attribute
+
+    def __getattr__(self, name: str) -> "Column":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Column(self.reads, name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> "Column":
+        others = reads_in([arguments, options])
+        if options.get("inplace") or self._attribute in _IN_PLACE:
+            self.reads |= others
+        if "out" in options:
+            raise Doubt("writes into another array")
+        may_be_view = not others and self._attribute != "copy"
+        return Column(self.reads if may_be_view else self.reads | others)
+
+    def __getitem__(self, key: Any) -> "Column":
+        return self(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.reads |= reads_in([key, value])
+
+
+class Table(Symbol):
+    ndim = 2
+
+    def __init__(self, parts: Iterable[Column], labels: Iterable[Any] | None = None) -> None:
+        vars(self).update(parts=list(parts), labels=None if labels is None else list(labels))
+
+    parts: list[Column]
+    labels: list[Any] | None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return ROWS, len(self.parts)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _BY_COLUMN | _OVER_COLUMNS:
+            return lambda *arguments, **options: called(name, (self, *arguments), options)
+        if name.startswith("_") or (self.labels is None and not hasattr(np.ndarray, name)):
+            raise AttributeError(name)
+        if self.labels and name in self.labels and not hasattr(pd.DataFrame, name):
+            return self.parts[self.labels.index(name)]
+        raise Doubt(f"uses {name} of a whole table")
+
+    def __getitem__(self, key: Any) -> Any:
+        """By position, as in a matrix."""
+        rows, chosen = _rows_and_columns(key)
+        if rows is not _ALL:
+            raise Doubt("picks some of the rows")
+        places = np.arange(len(self.parts))[chosen]
+        if places.ndim == 0:
+            return self.parts[places]
+        labels = self.labels and [self.labels[place] for place in places]
+        return table_of([self.parts[place] for place in places], labels)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        rows, chosen = _rows_and_columns(key)
+        targets = Table.__getitem__(self, (_ALL, chosen))
+        for target, column in zip(
+            columns_in([targets]), columns_in([elementwise([targets, rows, value])]), strict=True
+        ):
+            target.reads |= column.reads
+
+
+class Matrix(Table):
+    """Stands for a NumPy array of two dimensions."""
+
+
+class Frame(Table):
+    """Stands for a pandas DataFrame."""
+
+    labels: list[Any]
+    index = pd.RangeIndex(ROWS)
+
+    @property
+    def columns(self) -> pd.Index:
+        return pd.Index(self.labels)
+
+    @property
+    def values(self) -> Matrix:
+        return Matrix(self.parts)
+
+    @property
+    def iloc(self) -> Table:
+        return Table(self.parts, self.labels)
+
+    @property
+    def loc(self) -> "_ByLabel":
+        return _ByLabel(self)
+
+    def __iter__(self) -> Any:
+        return iter(list(self.labels))
+
+    def __contains__(self, name: Any) -> bool:  # type: ignore[override]
+        return name in self.labels
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, Symbol | slice):
+            raise Doubt("picks some of the rows")
+        return self.iloc[:, self.places(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        names = list(key) if pd.api.types.is_list_like(key) else [key]
+        given = columns_in([value]) if isinstance(value, Table) else [Column(reads_in([value])) for _ in names]
+        for name, column in zip(names, given, strict=True):
+            if name not in self.labels:
+                self.insert(len(self.labels), name, 0)
+            self.parts[self.labels.index(name)] = Column(set(column.reads))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "columns":
+            self.labels[:] = value
+        elif name in self.labels:
+            self[name] = value
+
+    def __delitem__(self, name: Any) -> None:
+        self.pop(name)
+
+    def places(self, key: Any) -> Any:
+        return pd.Series(range(len(self.labels)), self.labels).loc[key]
+
+    def to_numpy(self, *_: Any, **__: Any) -> Matrix:
+        return self.values
+
+    def insert(self, loc: int, column: Any, value: Any) -> None:
+        self.parts.insert(loc, Column(reads_in([value])))
+        self.labels.insert(loc, column)
+
+    def pop(self, name: Any) -> Column:
+        place = self.labels.index(name)
+        del self.labels[place]
+        return self.parts.pop(place)
+
+    def assign(self, **values: Any) -> "Frame":
+        result = self.copy()
+        for name, value in values.items():
+            result[name] = value(result) if callable(value) and not isinstance(value, Symbol) else value
+        return result
+
+    def pipe(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        return function(self, *arguments, **options)
+
+    def apply(self, func: Callable[..., Any], axis: Any = 0) -> Any:
+        if axis in (1, "columns"):
+            return Column(reads_in([func(self)]))  # a row is used as a frame is
+        return Frame([Column(reads_in([func(column)])) for column in self.parts], self.labels)
+
+    def drop(self, *arguments: Any, inplace: bool = False, **options: Any) -> "Frame":
+        kept = pd.DataFrame(columns=self.labels).drop(*arguments, **options).columns
+        return self._changed(self[kept], inplace)
+
+    def rename(self, *arguments: Any, inplace: bool = False, **options: Any) -> "Frame":
+        labels = pd.DataFrame(columns=self.labels).rename(*arguments, **options).columns
+        return self._changed(Frame(self.parts, labels), inplace)
+
+    def _changed(self, result: "Frame", inplace: bool) -> "Frame":
+        if inplace:
+            vars(self).update(vars(result))
+        return result
+
+
+class _ByLabel:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, names = _rows_and_columns(key)
+        chosen = self._frame.iloc[:, self._frame.places(names)]
+        return chosen if rows is _ALL else elementwise([chosen, rows])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        rows, names = _rows_and_columns(key)
+        if isinstance(names, str) and names not in self._frame:
+            self._frame[names] = 0
+        self._frame.iloc[rows, self._frame.places(names)] = value
+
+
+def _rows_and_columns(key: Any) -> tuple[Any, Any]:
+    rows, columns = key if isinstance(key, tuple) else (key, _ALL)
+    return _ALL if isinstance(rows, slice) and rows == _ALL else rows, columns
+
+
+def table_of(parts: Iterable[Column], labels: Sequence[Any] | None) -> Table:
+    return Matrix(parts) if labels is None else Frame(parts, labels)
+
+
+def columns_in(things: Iterable[Any]) -> list[Column]:
+    """Of tables and columns side by side. Anything else is a constant column."""
+    columns = []
+    for thing in things:
+        if isinstance(thing, Table):
+            columns += thing.parts
+        else:
+            columns.append(thing if isinstance(thing, Column) else Column(reads_in(thing)))
+    return columns
+
+
+def symbols_in(thing: Any) -> list[Symbol]:
+    """Also those in lists, in mappings, and in the variables that a function has captured."""
+    if isinstance(thing, Symbol):
+        return [thing]
+    if isinstance(thing, Mapping):
+        thing = list(thing.values())
+    elif getattr(thing, "__closure__", None):
+        thing = [cell.cell_contents for cell in thing.__closure__ if isinstance(cell.cell_contents, Symbol)]
+    return [symbol for each in thing for symbol in symbols_in(each)] if isinstance(thing, list | tuple) else []
+
+
+def reads_in(thing: Any) -> set[int]:
+    return {feature for column in columns_in(symbols_in(thing)) for feature in column.reads}
+
+
+def elementwise(operands: Sequence[Any], options: Mapping[str, Any] | None = None) -> Symbol:
+    """Each column of the result reads that column of each table, and all of anything else."""
+    tables = [each for each in operands if isinstance(each, Table)]
+    others = reads_in([[each for each in operands if not isinstance(each, Table)], options])
+    if any(callable(each) and not isinstance(each, Symbol | type) for each in operands) and tables:
+        raise Doubt("passes a function to a whole table")
+    if not tables:
+        return Column(others)
+    labels = [table.labels for table in tables if table.labels is not None]
+    if any(each != labels[0] for each in labels):
+        raise Doubt("combines frames whose columns differ")
+    width = max(len(table.parts) for table in tables)
+    reads = (others.union(*(table.parts[i % len(table.parts)].reads for table in tables)) for i in range(width))
+    return table_of(map(Column, reads), next(iter(labels), None))
+
+
+def called(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """What a function of NumPy or pandas gives, or a method of a table."""
+    axis = options.get("axis", arguments[1] if len(arguments) > 1 and isinstance(arguments[1], int) else 0)
+    across = axis in (1, -1, "columns")
+    if name in _IN_PLACE or "out" in options:
+        raise Doubt(f"writes into an array with {name}")
+    if name in ("column_stack", "hstack") or (name in ("concatenate", "stack") and across):
+        return Matrix(columns_in(arguments[0]))
+    if not any(isinstance(symbol, Table) for symbol in symbols_in([arguments, options])):
+        return Column(reads_in([arguments, options]))
+    if name in _OVER_COLUMNS and across:
+        return Column(reads_in([arguments, options]))
+    if name not in _BY_COLUMN:
+        raise Doubt(f"uses {name} on a whole table")
+    result = elementwise(arguments, options)
+    if options.get("inplace") or (name == "nan_to_num" and not options.get("copy", True)):
+        Table.__setitem__(arguments[0], _ALL, result)
+    return result

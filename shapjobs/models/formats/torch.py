@@ -1,0 +1,196 @@
+"""A PyTorch module, in memory or as `torch.export` saves it. It takes one tensor, with a column for each feature."""
+
+import copy
+import io
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from shapjobs.config.model import ModelSettings
+from shapjobs.errors import JobRefused, ModelRaised, gist
+from shapjobs.models.encoding.frames import FrameEncoder, as_frame
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.files import Examples, ModelFile, feature_names
+from shapjobs.models.formats.python import FunctionPredictor
+from shapjobs.models.model import Model, output_names
+from shapjobs.models.structure.functions import Link
+from shapjobs.models.structure.inputs import Inputs, Unsupported
+from shapjobs.models.structure.network import Network
+from shapjobs.models.structure.scores import Score, net
+
+EXPORT = "torch.export.export(module.eval(), (rows,), dynamic_shapes=({0: torch.export.Dim.AUTO},))"
+
+_RESHAPES = ("squeeze", "flatten", "view", "reshape", "contiguous", "clone", "detach", "alias", "to", "dropout")
+_ACTIVATIONS: dict[str, Any] = {"relu": "relu", "tanh": "tanh", "sigmoid": "sigmoid", "silu": "silu"}
+_TRAINS = {"dropout": "train", "batch_norm": "training"}  # the argument that says so
+_LINKS = {"sigmoid": Link("sigmoid"), "softmax": Link("softmax"), "exp": Link("exp")}
+
+
+def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
+    if b"/models/" not in file.content and b"serialized_exported_program" not in file.content:
+        raise JobRefused(f"this was not saved by torch.export.save. Export the module with {EXPORT}, and save that.")
+    torch.set_num_threads(1)  # workers are the parallelism
+    return adopt(torch.export.load(io.BytesIO(file.content)), spec, examples)
+
+
+def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
+    if spec.iterations or spec.missing is not None:
+        raise JobRefused("model.iterations and model.missing are not for PyTorch modules. Remove them.")
+    graph: Any = None
+    if isinstance(model, torch.export.ExportedProgram):
+        module = graph = model.module()
+        example = _checked_input(graph)
+        features, dtype = tuple(feature_names(spec, None, int(example.shape[1]))), example.dtype
+    else:
+        module = copy.deepcopy(model).cpu().eval()  # in training it would drop units, and learn from our mixtures
+        features = tuple(feature_names(spec, None, None))
+        dtype = next((each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32)
+    matrix = partial(_matrix, spec)
+    function = partial(_answer, module, dtype, matrix, spec.output in ("probability", "log_odds"))
+    predictor = TorchPredictor(
+        function,
+        features,
+        one_output=spec.output == "log_odds",
+        graph=lambda: graph or _exported(module, len(features), dtype),
+        matrix=matrix,
+    )
+    encoder = FrameEncoder(spec=spec, features=features)
+    return Model(
+        spec=spec, library="torch", encoder=encoder, predictor=predictor, has_probability=True, knows_its_kind=False
+    )
+
+
+def _checked_input(graph: Any) -> Any:
+    nodes = list(graph.graph.nodes)
+    inputs = [node.meta["val"] for node in nodes if node.op == "placeholder"]
+    if len(inputs) != 1 or getattr(inputs[0], "ndim", 0) != 2:
+        raise JobRefused("the module must take one tensor, with a row for each prediction. Wrap it in one that does.")
+    if isinstance(inputs[0].shape[0], int):
+        raise JobRefused(f"it takes exactly {inputs[0].shape[0]} row(s) at a time. Export it with {EXPORT}.")
+    if any(_name(node) in _TRAINS and _arguments(node)[_TRAINS[_name(node)]] for node in nodes):
+        raise JobRefused(f"it was exported in training mode. Export it with {EXPORT}.")
+    return inputs[0]
+
+
+def _exported(module: Any, features: int, dtype: Any) -> Any:
+    try:
+        example = (torch.zeros(3, features, dtype=dtype),)
+        return torch.export.export(module, example, dynamic_shapes=({0: torch.export.Dim.AUTO},)).module()
+    except Exception as error:  # it runs the user's code, and has many exceptions of its own
+        raise Unsupported(f"torch.export cannot follow it ({gist(error)})") from None
+
+
+def _matrix(spec: ModelSettings, frame: pd.DataFrame) -> np.ndarray:
+    """A category is its place in model.categories."""
+    columns = []
+    for name, column in frame.items():
+        if name in spec.levels:
+            codes = pd.Index(spec.levels[str(name)]).get_indexer(column.astype(object))
+            if ((codes < 0) & column.notna()).any():
+                raise ModelRaised(f"{name!r} has a category that model.categories does not list")
+            column = pd.Series(np.where(codes < 0, np.nan, codes))
+        try:
+            columns.append(column.to_numpy(np.float64, na_value=np.nan))
+        except (TypeError, ValueError):
+            raise JobRefused(
+                f"the module takes a number for {name!r}. List its levels, in order, in model.categories."
+            ) from None
+    return np.column_stack(columns)
+
+
+def _answer(module: Any, dtype: Any, matrix: Any, is_probability: bool, frame: pd.DataFrame) -> np.ndarray:
+    with torch.inference_mode():
+        answer = module(torch.from_numpy(matrix(frame)).to(dtype)).numpy()
+    if is_probability and (np.abs(answer - 0.5) > 0.501).any():
+        raise JobRefused(
+            "model.output needs a probability, and the module's answers are not within 0 and 1. If they are logits, "
+            "use output: raw, or end the module in torch.nn.Sigmoid or Softmax."
+        )
+    return answer
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchPredictor(FunctionPredictor):
+    graph: Callable[[], Any]  # of ATen's operations
+    matrix: Callable[[pd.DataFrame], np.ndarray]
+
+    def _answer(self, frame: pd.DataFrame, rows: Rows) -> Any:
+        return self.function(frame)
+
+    def name_outputs(self, count: int) -> tuple[str, ...]:
+        return output_names(range(count))
+
+    def describe(self, linked: bool) -> list[Score]:
+        graph = self.graph()
+        inputs = Inputs.of_features(lambda rows: self.matrix(as_frame(self.features, rows)), len(self.features))
+        (last,) = (node for node in graph.graph.nodes if node.op == "output")
+        node = last.all_input_nodes[0]
+        while _name(node) in _RESHAPES:
+            node = node.args[0]
+        link = _LINKS.get(_name(node))
+        scores = (link or Link()).of(net(_Reader(graph, inputs).network(node.args[0] if link else node)))
+        return scores[1:] if self.one_output and len(scores) == 2 else scores
+
+
+class _Reader:
+    def __init__(self, graph: Any, inputs: Inputs) -> None:
+        self._graph = graph
+        self._inputs = inputs
+
+    def network(self, node: Any) -> Network:
+        if node.op == "placeholder":
+            return Network.over(self._inputs)
+        name = _name(node)
+        given = [each for each in node.all_input_nodes if each.op != "get_attr"]
+        if node.op == "call_function" and given == list(node.args[:1]) and name:
+            keys = {key: self._constant(value) for key, value in list(_arguments(node).items())[1:]}
+            try:
+                return _with_step(self.network(given[0]), name, keys)
+            except (ValueError, IndexError):  # its shapes are not those of a dense layer
+                pass
+        raise Unsupported(f"its module has the step {name or node.name}, which is not read")
+
+    def _constant(self, value: Any) -> Any:
+        if getattr(value, "op", None) != "get_attr":
+            return value
+        return operator.attrgetter(value.target)(self._graph).detach().double().numpy()
+
+
+def _with_step(network: Network, name: str, keys: dict[str, Any]) -> Network:
+    if name in _RESHAPES and not keys.get("train"):
+        return network
+    if name in _ACTIVATIONS:
+        return network.activated(_ACTIVATIONS[name])
+    if name == "leaky_relu":
+        return network.activated("leaky_relu", keys["negative_slope"])
+    if name == "elu":
+        return network.activated("elu", keys["alpha"])
+    if name == "gelu":
+        return network.activated("gelu_tanh" if keys["approximate"] == "tanh" else "gelu")
+    if name == "linear":
+        return network.linear(keys["weight"].T, 0 if keys["bias"] is None else keys["bias"])
+    if name in ("add", "sub"):
+        return network.scaled(1, np.ravel(keys["other"]) * keys["alpha"] * (1 if name == "add" else -1))
+    if name in ("mul", "div"):
+        return network.scaled(np.ravel(keys["other"]) ** (1.0 if name == "mul" else -1.0))
+    if name == "batch_norm" and not keys["training"]:
+        network = network.normalised(keys["running_mean"], keys["running_var"] + keys["eps"])
+        return network if keys["weight"] is None else network.scaled(keys["weight"], keys["bias"])
+    raise ValueError(name)
+
+
+def _name(node: Any) -> str:
+    """Of an operation of ATen, whether or not it works in place."""
+    return node.target._schema.name.removeprefix("aten::").rstrip("_") if hasattr(node.target, "_schema") else ""
+
+
+def _arguments(node: Any) -> dict[str, Any]:
+    """By name, with their defaults."""
+    defaults = {each.name: each.default_value for each in node.target._schema.arguments}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)

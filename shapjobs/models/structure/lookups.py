@@ -1,0 +1,103 @@
+"""Trees that test columns which are looked up by several features at once, as CatBoost's category statistics are."""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from shapjobs.models.structure.forest import Forest
+from shapjobs.models.structure.inputs import Inputs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class KeyPart(NamedTuple):
+    """What one feature adds to a key: `factor` times its number, or times 1 where it passes a test."""
+
+    feature: int
+    factor: np.uint64
+    above: float | None = None
+    equals: int | None = None
+
+    def of(self, numbers: np.ndarray) -> np.ndarray:
+        if self.above is not None:
+            numbers = numbers > self.above
+        elif self.equals is not None:
+            numbers = numbers == self.equals
+        return numbers.astype(np.int64).view(np.uint64) * self.factor
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """A column whose values are stored by key. A row's key is the sum of its parts, modulo 2^64."""
+
+    parts: tuple[KeyPart, ...]
+    keys: "pd.Index"
+    values: np.ndarray  # one for each key, and a last one for any other
+
+    @property
+    def features(self) -> list[int]:
+        return sorted({part.feature for part in self.parts})
+
+    def key_of(self, feature: int, numbers: np.ndarray) -> np.ndarray:
+        """What these numbers of one feature add to a key."""
+        return reduce(np.add, (part.of(numbers) for part in self.parts if part.feature == feature))
+
+    def at(self, keys: np.ndarray) -> np.ndarray:
+        return self.values[self.keys.get_indexer(keys.ravel())].reshape(keys.shape)
+
+    def of(self, numbers: np.ndarray) -> np.ndarray:
+        """From (rows, features)."""
+        return self.at(reduce(np.add, (part.of(numbers[:, part.feature]) for part in self.parts)))
+
+
+class Domain(NamedTuple):
+    """What a model can tell apart in a feature: the spans between some borders, or some levels and the rest."""
+
+    marks: np.ndarray  # sorted
+    are_levels: bool
+
+    @property
+    def examples(self) -> np.ndarray:
+        """One number for each code."""
+        return np.r_[self.marks, 2.0**40 if self.are_levels else np.inf]
+
+    def codes(self, numbers: np.ndarray) -> np.ndarray:
+        codes = np.searchsorted(self.marks, numbers)
+        return np.where(self.examples[codes] == numbers, codes, len(self.marks)) if self.are_levels else codes
+
+
+@dataclass(frozen=True, eq=False)
+class LookupTrees:
+    """A part that sums such trees. Its inputs are one float64 for each feature, and none is missing."""
+
+    forest: Forest
+    inputs: Inputs
+    lookups: dict[int, Lookup]  # by the forest's column. Any other column is the feature of that number
+    domains: dict[int, Domain]  # of each feature whose domain is known
+
+    @property
+    def outputs(self) -> int:
+        return len(self.forest.bias)
+
+    @property
+    def joint(self) -> np.ndarray:
+        """For each of the forest's columns."""
+        return np.array([len(self.features_of(column)) > 1 for column in range(len(self.forest.owner))])
+
+    def tested_by(self, forest: Forest) -> Inputs:
+        """The columns of some of its trees."""
+        return self.inputs.then(partial(columns_of, lookups=self.lookups, forest=forest), forest.owner)
+
+    def features_of(self, column: int) -> list[int]:
+        return self.lookups[column].features if column in self.lookups else [column]
+
+
+def columns_of(numbers: np.ndarray, lookups: dict[int, Lookup], forest: Forest) -> np.ndarray:
+    """(rows, the forest's columns) as float32. Those that it does not test are 0."""
+    columns = np.zeros((len(forest.owner), len(numbers)), np.float32)
+    for column in np.unique(forest.column[forest.column >= 0]).tolist():
+        columns[column] = lookups[column].of(numbers) if column in lookups else numbers[:, column]
+    return columns.T

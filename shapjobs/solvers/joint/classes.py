@@ -1,0 +1,129 @@
+"""A tree as a grid: an axis for each feature, along which the values that all its tests treat alike are one class."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from shapjobs.models.structure.forest import Forest
+from shapjobs.models.structure.lookups import LookupTrees
+from shapjobs.solvers.trees.outcomes import number_tests
+
+MOST_KEYS = 2**20  # that are looked up to learn what one test does
+MOST_TESTS = 12  # distinct ones, in a tree
+MOST_CELLS = 2**21  # of a grid with one more class on each axis, which is what its table is worked out in
+
+
+class Truth(NamedTuple):
+    """Of one test."""
+
+    classes: dict[int, np.ndarray]  # for each feature in order, the class of each of its codes
+    goes_right: np.ndarray  # with an axis for each feature
+
+
+class Grid(NamedTuple):
+    classes: dict[int, np.ndarray]  # for each feature, the class of each of its codes. A player's features are adjacent
+    leaves: np.ndarray  # the node at each cell
+
+
+class _Axis(NamedTuple):
+    classes: np.ndarray
+    examples: np.ndarray  # a code of each class
+
+
+def grids_of(part: LookupTrees, player_of: np.ndarray, budget: int) -> dict[int, Grid]:
+    """By the number of the tree, for the smallest ones whose tables fit in `budget` bytes."""
+    forest = part.forest
+    test = number_tests(forest)
+    numbers, nodes = np.unique(test, return_index=True)
+    truths = _Truths(part).of(nodes[numbers >= 0])
+    roots = np.flatnonzero(forest.parent < 0)
+    candidates = []
+    for tree, root in enumerate(roots):
+        own = {number: truths[number] for number in np.unique(test[root : forest.end[root]])[1:].tolist()}
+        usable = {number: truth for number, truth in own.items() if truth}
+        if 0 < len(usable) == len(own) <= MOST_TESTS:
+            axes = _axes(list(usable.values()), player_of)
+            shape = [len(axis.examples) for axis in axes.values()]
+            if math.prod(size + 1 for size in shape) <= MOST_CELLS:
+                candidates.append((4 * math.prod(shape) * (len(shape) + 1) * forest.value.shape[1], tree, usable, axes))
+    candidates.sort(key=lambda each: each[:2])
+    fitting = np.searchsorted(np.cumsum([size for size, *_ in candidates]), budget, "right")
+    return {tree: _grid(forest, roots[tree], test, own, axes) for _, tree, own, axes in candidates[:fitting]}
+
+
+class _Truths:
+    def __init__(self, part: LookupTrees) -> None:
+        self._part = part
+
+    def of(self, nodes: np.ndarray) -> list[Truth | None]:
+        """For one node of each test, in the order of their columns. None where a test is too large."""
+        found: list[Truth | None] = []
+        columns = self._part.forest.column[nodes]
+        for alike in np.split(nodes, np.flatnonzero(np.diff(columns)) + 1):
+            tabulated = self._values(int(self._part.forest.column[alike[0]]))
+            found += [tabulated and self._truth(node, *tabulated) for node in alike]
+        return found
+
+    def _values(self, column: int) -> tuple[dict[int, np.ndarray], np.ndarray] | None:
+        """The column's classes, and its value in each cell."""
+        part = self._part
+        features = part.features_of(column)
+        if not set(features) <= part.domains.keys():
+            return None
+        if column not in part.lookups:
+            examples = part.domains[column].examples
+            return {column: np.arange(len(examples))}, examples
+        lookup = part.lookups[column]
+        by_feature = {each: pd.factorize(lookup.key_of(each, part.domains[each].examples)) for each in features}
+        if math.prod(len(keys) for _, keys in by_feature.values()) > MOST_KEYS:
+            return None
+        keys = sum(np.meshgrid(*(keys for _, keys in by_feature.values()), indexing="ij", sparse=True), np.uint64(0))
+        return {feature: classes for feature, (classes, _) in by_feature.items()}, lookup.at(np.asarray(keys))
+
+    def _truth(self, node: int, classes: dict[int, np.ndarray], values: np.ndarray) -> Truth:
+        forest = self._part.forest
+        if forest.category[node] >= 0:
+            goes_right = ~np.isin(values, forest.category_sets[forest.category[node]])
+        else:
+            goes_right = values > forest.threshold[node]
+        merged = {}
+        for axis, (feature, own) in enumerate(classes.items()):
+            slices = np.moveaxis(goes_right, axis, 0).reshape(goes_right.shape[axis], -1)
+            lines = np.ascontiguousarray(np.packbits(slices, axis=1))
+            _, examples, alike = np.unique(lines.view(f"V{lines.shape[1]}").ravel(), True, True)
+            goes_right = goes_right.take(examples, axis)
+            merged[feature] = alike[own]
+        return Truth(merged, goes_right)
+
+
+def _axes(truths: Sequence[Truth], player_of: np.ndarray) -> dict[int, _Axis]:
+    behaviours: dict[int, np.ndarray] = {}
+    for truth in truths:
+        for size, (feature, classes) in zip(truth.goes_right.shape, truth.classes.items(), strict=True):
+            earlier = behaviours.get(feature)
+            behaviours[feature] = classes if earlier is None else pd.factorize(earlier * size + classes)[0]
+    axes = {}
+    for feature in sorted(behaviours, key=player_of.__getitem__):
+        examples = np.empty(behaviours[feature].max() + 1, np.int64)
+        examples[behaviours[feature]] = np.arange(len(behaviours[feature]))
+        axes[feature] = _Axis(behaviours[feature], examples)
+    return axes
+
+
+def _grid(forest: Forest, root: int, test: np.ndarray, truths: dict[int, Truth], axes: dict[int, _Axis]) -> Grid:
+    examples = dict(zip(axes, np.ix_(*(axis.examples for axis in axes.values())), strict=True))
+    pattern = np.zeros([len(axis.examples) for axis in axes.values()], np.uint16)
+    for bit, truth in enumerate(truths.values()):
+        cells = tuple(classes[examples[feature]] for feature, classes in truth.classes.items())
+        pattern |= truth.goes_right[cells].astype(np.uint16) << bit
+    patterns = np.arange(2 ** len(truths))
+    numbers = np.array(list(truths))
+    node = np.full(len(patterns), root)
+    while (splitting := test[node] >= 0).any():
+        at = node[splitting]
+        goes_right = patterns[splitting] >> np.searchsorted(numbers, test[at]) & 1
+        node[splitting] = np.where(goes_right, forest.end[at + 1], at + 1)
+    return Grid({feature: axis.classes for feature, axis in axes.items()}, node.astype(np.int32)[pattern])

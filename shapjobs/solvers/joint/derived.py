@@ -1,0 +1,160 @@
+"""Trees and terms over derived columns, such as ratios, that each read a few players.
+
+The user's own steps make those columns, for a few mixtures of the explained row with each background row. The mixtures
+are chosen so that each column meets every subset of its players in one of them.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from shapjobs.errors import ModelRaised
+from shapjobs.games.fill import Fill
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.structure.inputs import Inputs, Unsupported
+from shapjobs.models.structure.margins import Margins, add_terms
+from shapjobs.solvers.joint.base import coalition_weights, players_of
+from shapjobs.solvers.joint.masked import MOST_BACKGROUND_ROWS, MaskedForest
+from shapjobs.solvers.trees.leaves import sum_leaves
+
+MOST_MIXTURES = 32  # with each background row
+BATCH_CELLS = 4_000_000
+
+Players = tuple[int, ...]
+
+
+class DerivedSolver:
+    def __init__(self, margins: Margins, fill: Fill) -> None:
+        assert fill.rows is not None
+        if fill.size > MOST_BACKGROUND_ROWS:
+            raise Unsupported(f"it mixes columns, which is exact for up to {MOST_BACKGROUND_ROWS:,} background rows")
+        self._margins = margins
+        self._background = fill.rows
+        self._players = len(fill.players)
+        of = fill.players.of
+        self._mixture, from_row = _plan_mixtures({players_of(reads, of) for reads in margins.joint_reads})
+        self._from_row = np.array([[player in each for player in of] for each in from_row]).reshape(-1, len(of))
+        self._sort_terms(of)
+        self._forest = None
+        if margins.joint_trees:
+            self._column_players = [players_of(reads, of) or (0,) for reads in margins.joint_trees.reads]
+            tested = margins.joint_trees.tested(fill.rows, {})
+            self._forest = MaskedForest(margins.joint_trees.forest, self._column_players, tested, self._players)
+        self._background_terms = self._terms(fill.rows, {}, False)
+        self._only_joint = self._shortcut_holds()
+        widest = max(len(of), *(len(inputs.reads) for inputs in margins.inputs))
+        cells = (len(from_row) + 2) * fill.size * max(widest, len(self._sets) * margins.count)
+        self.batch_rows = min(max(BATCH_CELLS // cells, 1), self._forest.batch_rows if self._forest else BATCH_CELLS)
+        self.kept_bytes = self._forest.kept_bytes if self._forest else 0
+        self.strategy = f"derived columns from {len(from_row)} mixtures with each background row"
+
+    def _sort_terms(self, player_of: np.ndarray) -> None:
+        """Terms that read the same players are added up."""
+        number: dict[Players, int] = {}
+        self._places = {}
+        for inputs, weights in self._margins.joint_terms.items():
+            self._places[inputs] = np.zeros(len(weights), np.int64)
+            for column in np.flatnonzero(weights.any(axis=1)):
+                self._places[inputs][column] = number.setdefault(
+                    players_of(inputs.reads[column], player_of), len(number)
+                )
+        self._sets = list(number)
+
+    def _shortcut_holds(self) -> bool:
+        """Later steps may not accept a table whose other columns have been left out."""
+        trees = self._margins.joint_trees
+        try:
+            same = np.array_equal(self._terms(self._background, {}, True), self._background_terms)
+            if trees:
+                joint = [len(reads) > 1 for reads in trees.reads]
+                whole, quick = (trees.tested(self._background, {}, only)[:, joint] for only in (False, True))
+                same = same and np.array_equal(whole, quick, equal_nan=True)
+        except ModelRaised:
+            return False
+        return same
+
+    def _terms(self, rows: Rows, made: dict[Inputs, object], only_joint: bool) -> np.ndarray:
+        """(margins, sets of players, rows)."""
+        terms = np.zeros((self._margins.count, len(self._sets), len(rows)))
+        sizes = np.zeros((self._margins.count, len(rows)))
+        for inputs, weights in self._margins.joint_terms.items():
+            add_terms(inputs.table(rows, made, only_joint), weights, self._places[inputs], terms, sizes)
+        return terms
+
+    def values(self, rows: Rows) -> np.ndarray:
+        made: dict[Inputs, object] = {}
+        terms = self._terms(rows, made, False)
+        trees = self._margins.joint_trees
+        return terms.sum(axis=1).T + (sum_leaves(trees.forest, trees.tested(rows, made)) if trees else 0)
+
+    def prepared(self, rows: Rows) -> list[np.ndarray]:
+        """The terms, as (rows, margins, sets of players, mixtures + 2, background rows); and the trees' masks."""
+        size = len(self._background)
+        shape = (len(rows), len(self._from_row), size)
+        mixtures = self._mixed(rows)
+        own_tables: dict[Inputs, object] = {}
+        mixed_tables: dict[Inputs, object] = {}
+        terms = np.empty((self._margins.count, len(self._sets), len(rows), shape[1] + 2, size))
+        terms[:, :, :, -2] = self._background_terms[:, :, None]
+        terms[:, :, :, -1] = self._terms(rows, own_tables, False)[..., None]
+        if len(mixtures):
+            mixed_terms = self._terms(mixtures, mixed_tables, self._only_joint)
+            terms[:, :, :, :-2] = mixed_terms.reshape(*terms.shape[:2], *shape)
+        prepared = [np.moveaxis(terms, 2, 0)]
+        trees = self._margins.joint_trees
+        if trees and self._forest:
+            tested = trees.tested(mixtures, mixed_tables, self._only_joint) if len(mixtures) else np.zeros((0, 0))
+
+            def mixed(column: int, subset: int) -> np.ndarray:
+                return tested[:, column].reshape(shape)[:, self._mixture[self._column_players[column]][subset]]
+
+            prepared.append(self._forest.masks(trees.tested(rows, own_tables), mixed))
+        return prepared
+
+    def _mixed(self, rows: Rows) -> Rows:
+        """By row, then by mixture, then by background row."""
+        own, others = rows.values.T[:, :, None, None], self._background.values.T[:, None, None, :]
+        values = np.where(self._from_row.T[:, None, :, None], own, others)
+        return rows.holding(values.reshape(len(values), -1).T)
+
+    def attributions(self, prepared: list[np.ndarray]) -> np.ndarray:
+        means = prepared[0].mean(axis=4)
+        found = np.zeros((*means.shape[:2], self._players))
+        for number, players in enumerate(self._sets):
+            coalition_values = means[:, :, number, self._mixture[players], None]
+            found[:, :, list(players)] += (coalition_values * coalition_weights(len(players))).sum(axis=2)
+        return found + self._forest.attributions(prepared[1]) if self._forest else found
+
+    def add_steps(self, prepared: list[np.ndarray], picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
+        row, draw = np.ogrid[: len(picks), : picks.shape[1]]
+        for number, players in enumerate(self._sets):
+            terms, mixture = np.moveaxis(prepared[0][:, :, number], 1, 0), self._mixture[players]
+            own = times[:, list(players)]
+            for bit in range(len(players)):
+                before = ((own < own[:, bit, None]) << np.arange(len(players))[:, None]).sum(axis=1)
+                for backwards, turn in enumerate((0, 2 ** len(players) - 1)):
+                    old, new = (terms[:, row, mixture[each ^ turn], picks] for each in (before, before | 1 << bit))
+                    steps[:, row, backwards, draw, own[:, bit]] += new - old
+        if self._forest:
+            self._forest.add_steps(prepared[1], picks, times, steps)
+
+
+def _plan_mixtures(sets: Iterable[Players]) -> tuple[dict[Players, np.ndarray], list[set[int]]]:
+    """For each set of players, the mixture that serves each subset. And the players that each takes from the row.
+
+    The empty subset has the number -2, and the whole set -1. Each other joins the first mixture that it agrees with.
+    """
+    mixtures: list[dict[int, int]] = []
+    numbers = {}
+    for players in sorted(sets, key=lambda players: (-len(players), players)):
+        own = []
+        for subset in range(1, 2 ** len(players) - 1):
+            wanted = {player: subset >> bit & 1 for bit, player in enumerate(players)}
+            agree = (all(each.get(player, side) == side for player, side in wanted.items()) for each in [*mixtures, {}])
+            own.append(next(number for number, agrees in enumerate(agree) if agrees))
+            mixtures += [{}] * (own[-1] == len(mixtures))
+            mixtures[own[-1]] = mixtures[own[-1]] | wanted
+        numbers[players] = np.array([-2, *own, -1])
+        if len(mixtures) > MOST_MIXTURES:
+            raise Unsupported("its derived columns mix the inputs in too many ways")
+    return numbers, [{player for player, side in each.items() if side} for each in mixtures]

@@ -1,0 +1,371 @@
+"""The kernels of `masked`.
+
+A state is a set of players that must come from the explained row, a set that must come from the background row, and
+the background rows that reach a node on those terms. It is the recursion of interventional TreeSHAP (Lundberg and
+others, 2020), for many background rows at once. A test decides a player only for the rows where that player matters.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.common.jit import inlined, inner, kernel
+from shapjobs.models.structure.forest import Forest
+from shapjobs.models.structure.inputs import Unsupported
+from shapjobs.solvers.trees.simd import count_bits, loader, read, splatter, store, write
+
+LANES = 128  # background rows in a pass
+MOST_ARITY = 8  # players of one test
+PATH_PLAYERS = 32  # on the way to one leaf. They are numbered as they are met, so that two sets fit in one word
+
+_load8, _splat8 = loader(8), splatter(8)
+
+
+class Nodes(NamedTuple):
+    """In the forest's order."""
+
+    end: np.ndarray
+    depth: np.ndarray
+    side: np.ndarray  # 1 for a right child
+    arity: np.ndarray  # 0 at a leaf
+    masks: np.ndarray  # where its test's begin
+    start: np.ndarray  # its span of `players` and `bits`: its test's players or, at a leaf, its path's
+    players: np.ndarray
+    bits: np.ndarray  # their numbers on the path
+    value: np.ndarray
+    output: np.ndarray
+    gains: np.ndarray  # [a, b]: what each of a players from the row gains, beside b from the background
+    ones: np.ndarray  # (256, 8): the bits of each byte
+
+
+def layout(forest: Forest, test: np.ndarray, players: Sequence[tuple[int, ...]], first: np.ndarray) -> Nodes:
+    """`players` and `first` are by test."""
+    paths: list[tuple[int, ...]] = []
+    listed: list[tuple[int, ...]] = []
+    depth = np.zeros(len(test), np.int64)
+    for node, (parent, own) in enumerate(zip(forest.parent.tolist(), test.tolist(), strict=True)):
+        path = paths[parent] if parent >= 0 else ()
+        paths.append(path if own < 0 else path + tuple(each for each in players[own] if each not in path))
+        listed.append(path if own < 0 else players[own])
+        depth[node] = depth[parent] + 1 if parent >= 0 else 0
+    if max(map(len, paths)) > PATH_PLAYERS:
+        raise Unsupported(f"its trees mix columns, and read more than {PATH_PLAYERS} on the way to one leaf")
+    sizes = np.array(list(map(len, listed)))
+    counts = range(PATH_PLAYERS + 1)
+    return Nodes(
+        end=forest.end.astype(np.int64),
+        depth=depth,
+        side=((forest.parent >= 0) & (forest.parent != np.arange(len(test)) - 1)).astype(np.int64),
+        arity=np.where(test < 0, 0, sizes),
+        masks=first[test],
+        start=np.r_[0, np.cumsum(sizes)],
+        players=np.array([player for each in listed for player in each], np.int64),
+        bits=np.array([path.index(player) for path, each in zip(paths, listed, strict=True) for player in each]),
+        value=np.ascontiguousarray(forest.value),
+        output=forest.output.astype(np.int64),
+        gains=np.array([[1 / (a * math.comb(a + b, a)) if a else 0 for b in counts] for a in counts], np.float32),
+        ones=(np.arange(256)[:, None] >> np.arange(8) & 1).astype(np.float32),
+    )
+
+
+class _Scratch(NamedTuple):
+    states: np.ndarray  # a list for each depth and side. A state is three words: the two sets, and 128 rows
+    counts: np.ndarray  # the words in use of each list
+    cases: np.ndarray
+    known: np.ndarray  # for each way to have decided a test's players: the last node that met it, and its cases' span
+    pending: np.ndarray
+    sums: np.ndarray
+
+
+@kernel
+def attributions(nodes: Nodes, masks: np.ndarray, size: int, capacity: int, found: np.ndarray) -> int:
+    """Summed over the background. Returns how many rows were done before one had too many states for `capacity`."""
+    lists = 2 * (nodes.depth.max() + 1)
+    widest = nodes.arity.max()
+    scratch = _Scratch(
+        np.empty((lists, 3 * capacity), np.int64),
+        np.zeros(lists, np.int64),
+        np.empty((5**widest + 1, 5), np.int64),
+        np.empty((4**widest, 3), np.int64),
+        np.empty((widest * (widest + 1) + 1, 5), np.int64),
+        np.empty(PATH_PLAYERS, np.float32),
+    )
+    for row in range(len(masks)):
+        for part in range(masks.shape[1]):
+            scratch.known[:] = -1
+            if not _descend(nodes, masks[row, part].view(np.int64), size - LANES * part, scratch, found[row]):
+                found[row] = 0
+                return row
+    return len(masks)
+
+
+@inner
+def _descend(nodes: Nodes, masks: np.ndarray, rows: int, scratch: _Scratch, found: np.ndarray) -> bool:
+    states, counts = scratch.states, scratch.counts
+    node = 0
+    while node < len(nodes.end):
+        depth = read(nodes.depth, node)
+        here = 2 * depth + read(nodes.side, node)
+        if depth == 0:
+            counts[0] = _emit(states[0], 0, 0, _first_bits(rows), _first_bits(rows - 64))
+        arity = read(nodes.arity, node)
+        if read(counts, here) == 0:
+            node = nodes.end[node]
+            continue
+        if arity == 0:
+            _attribute(nodes, node, states[here], counts[here], scratch.sums, found)
+        elif arity == 1:
+            if not _split_by_one(nodes, node, masks, states, counts, here, 2 * depth + 2):
+                return False
+        elif not _split_by_several(nodes, node, masks, scratch, here):
+            return False
+        node += 1
+    return True
+
+
+@inner
+def _first_bits(count: int) -> int:
+    return -1 if count >= 64 else (1 << max(count, 0)) - 1
+
+
+@inlined
+def _emit(states: np.ndarray, at: int, sets: int, low: int, high: int) -> int:
+    """A state without rows is written too, and then written over. That spares a branch which cannot be predicted."""
+    write(states, at, sets)
+    write(states, at + 1, low)
+    write(states, at + 2, high)
+    return at + 3 * ((low | high) != 0)
+
+
+@inlined
+def _attribute(nodes: Nodes, leaf: int, states: np.ndarray, used: int, sums: np.ndarray, found: np.ndarray) -> None:
+    start = nodes.start[leaf]
+    players = nodes.start[leaf + 1] - start
+    gains, ones = nodes.gains, nodes.ones
+    for first in range(0, players, 16):
+        gained = lost = more_gained = more_lost = _splat8(np.float32(0))
+        for at in range(0, used, 3):
+            sets = read(states, at)
+            from_row = count_bits(sets & 0xFFFFFFFF)
+            from_background = count_bits(sets) - from_row
+            rows = np.float32(count_bits(read(states, at + 1)) + count_bits(read(states, at + 2)))
+            gain = _splat8(rows * read(gains, from_row * (PATH_PLAYERS + 1) + from_background))
+            loss = _splat8(rows * read(gains, from_background * (PATH_PLAYERS + 1) + from_row))
+            sets >>= first
+            gained = gained + gain * _load8(ones, 8 * (sets & 255))
+            lost = lost + loss * _load8(ones, 8 * (sets >> 32 & 255))
+            more_gained = more_gained + gain * _load8(ones, 8 * (sets >> 8 & 255))
+            more_lost = more_lost + loss * _load8(ones, 8 * (sets >> 40 & 255))
+        store(sums, first, gained - lost)
+        store(sums, first + 8, more_gained - more_lost)
+    for i in range(nodes.value.shape[1]):
+        value = nodes.value[leaf, i]
+        line = (nodes.output[leaf] + i) * found.shape[1]
+        for bit in range(players):
+            place = line + read(nodes.players, start + bit)
+            write(found, place, read(found, place) + value * read(sums, bit))
+
+
+@inlined
+def _split_by_one(
+    nodes: Nodes, node: int, masks: np.ndarray, states: np.ndarray, counts: np.ndarray, here: int, below: int
+) -> bool:
+    if 2 * counts[here] + 3 > states.shape[1]:
+        return False
+    first = nodes.masks[node]
+    bit = nodes.bits[nodes.start[node]]
+    way = masks[first + 1, 0] & 1  # the explained row's
+    differ_low = masks[first, 0] ^ -way
+    differ_high = masks[first, 1] ^ -way
+    source, along, away = states[here], states[below + way], states[below + 1 - way]
+    went_along = went_away = 0
+    for at in range(0, counts[here], 3):
+        sets, low, high = read(source, at), read(source, at + 1), read(source, at + 2)
+        not_the_rows = (sets >> bit & 1) - 1
+        not_the_backgrounds = (sets >> (bit + 32) & 1) - 1
+        may_leave_low = low & differ_low & not_the_rows
+        may_leave_high = high & differ_high & not_the_rows
+        went_along = _emit(along, went_along, sets, low ^ may_leave_low, high ^ may_leave_high)
+        stay_low, stay_high = may_leave_low & not_the_backgrounds, may_leave_high & not_the_backgrounds
+        went_along = _emit(along, went_along, sets | 1 << bit, stay_low, stay_high)
+        went_away = _emit(away, went_away, sets | 1 << (bit + 32), may_leave_low, may_leave_high)
+    counts[below + way] = went_along
+    counts[below + 1 - way] = went_away
+    return True
+
+
+@inlined
+def _split_by_several(nodes: Nodes, node: int, masks: np.ndarray, scratch: _Scratch, here: int) -> bool:
+    states, counts, cases, known, pending, _ = scratch
+    arity = nodes.arity[node]
+    bits = nodes.bits[nodes.start[node] : nodes.start[node] + arity]
+    own = masks[nodes.masks[node] :]
+    below = 2 * nodes.depth[node] + 2
+    source, left, right = states[here], states[below], states[below + 1]
+    went_left = went_right = listed = 0
+    for at in range(0, counts[here], 3):
+        sets, low, high = read(source, at), read(source, at + 1), read(source, at + 2)
+        both = 0
+        for j in range(arity):
+            both |= (sets >> read(bits, j) & 0x100000001) << j
+        from_row = both & 255
+        key = 3 * (from_row | both >> 32 << arity)
+        if read(known, key) != node:
+            write(known, key, node)
+            write(known, key + 1, listed)
+            undecided = ~(both | both >> 32) & (1 << arity) - 1
+            listed = _list_cases(own, bits, from_row, undecided, cases, listed, pending)
+            write(known, key + 2, listed)
+        if max(went_left, went_right) + 3 * (read(known, key + 2) - read(known, key + 1)) > len(left):
+            return False
+        for case in range(5 * read(known, key + 1), 5 * read(known, key + 2), 5):
+            more = sets | read(cases, case)
+            went_left = _emit(left, went_left, more, low & read(cases, case + 1), high & read(cases, case + 2))
+            went_right = _emit(right, went_right, more, low & read(cases, case + 3), high & read(cases, case + 4))
+    counts[below] = went_left
+    counts[below + 1] = went_right
+    return True
+
+
+@inlined
+def _list_cases(
+    masks: np.ndarray, bits: np.ndarray, from_row: int, undecided: int, cases: np.ndarray, at: int, pending: np.ndarray
+) -> int:
+    """Decide as few players as settle the test. A case is those decisions, and the rows that then go left and right."""
+    waiting = _note(pending, 0, from_row, undecided, 0, -1, -1)
+    while waiting:
+        waiting -= 1
+        from_row, undecided, sets = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
+        low, high = pending[waiting, 3], pending[waiting, 4]
+        left_low, left_high, right_low, right_high = low, high, low, high
+        subset = undecided
+        while True:
+            goes_low, goes_high = read(masks, 2 * (from_row | subset)), read(masks, 2 * (from_row | subset) + 1)
+            left_low, left_high = left_low & ~goes_low, left_high & ~goes_high
+            right_low, right_high = right_low & goes_low, right_high & goes_high
+            if subset == 0:
+                break
+            subset = (subset - 1) & undecided
+        settled_low, settled_high = left_low | right_low, left_high | right_high
+        _note(cases, at, sets, left_low, left_high, right_low, right_high)
+        at += (settled_low | settled_high) != 0
+        low, high = low ^ settled_low, high ^ settled_high
+        while low | high:
+            player = undecided & -undecided
+            undecided ^= player
+            matters_low, matters_high = _where_it_matters(masks, from_row, undecided, player)
+            matters_low, matters_high = matters_low & low, matters_high & high
+            if matters_low | matters_high:
+                bit = 1 << bits[count_bits(player - 1)]
+                waiting = _note(pending, waiting, from_row | player, undecided, sets | bit, matters_low, matters_high)
+                waiting = _note(pending, waiting, from_row, undecided, sets | bit << 32, matters_low, matters_high)
+                low, high = low ^ matters_low, high ^ matters_high
+    return at
+
+
+@inlined
+def _where_it_matters(masks: np.ndarray, from_row: int, undecided: int, player: int) -> tuple[int, int]:
+    low = high = 0
+    subset = undecided
+    while True:
+        without, with_it = 2 * (from_row | subset), 2 * (from_row | subset | player)
+        low |= read(masks, without) ^ read(masks, with_it)
+        high |= read(masks, without + 1) ^ read(masks, with_it + 1)
+        if subset == 0:
+            return low, high
+        subset = (subset - 1) & undecided
+
+
+@inlined
+def _note(lines: np.ndarray, at: int, first: int, second: int, third: int, fourth: int, fifth: int) -> int:
+    for place, number in enumerate((first, second, third, fourth, fifth)):
+        write(lines, 5 * at + place, number)
+    return at + 1
+
+
+@kernel
+def add_steps(nodes: Nodes, masks: np.ndarray, picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
+    """A draw is at a leaf until a test on its path turns. It then descends again from that test."""
+    own_times = np.empty(times.shape[1], np.int64)
+    stack = np.empty((3 * (nodes.depth.max() + 2)), np.int64)
+    for row in range(len(picks)):
+        for draw in range(picks.shape[1]):
+            pick = picks[row, draw]
+            own = masks[row, pick // LANES].view(np.int64).ravel()[pick // 64 % 2 :]
+            own_times[:] = times[row, :, draw]
+            for backwards in range(2):
+                _follow(nodes, own, pick % 64, own_times, backwards, stack, steps, row, draw)
+
+
+@inner
+def _follow(
+    nodes: Nodes,
+    masks: np.ndarray,
+    lane: int,
+    times: np.ndarray,
+    backwards: int,
+    stack: np.ndarray,
+    steps: np.ndarray,
+    row: int,
+    draw: int,
+) -> None:
+    never = steps.shape[4] - 1
+    root = node = begin = waiting = 0
+    end = never
+    while root < len(nodes.end):
+        arity = read(nodes.arity, node)
+        if arity:
+            way, until = _way_at(nodes, node, arity, masks, lane, times, backwards, begin, end)
+            write(stack, waiting, node)
+            write(stack, waiting + 1, until)
+            write(stack, waiting + 2, end)
+            waiting += 3 * (until < end)
+            end = until
+            node = read(nodes.end, node + 1) if way else node + 1
+            continue
+        for i in range(nodes.value.shape[1]):
+            line = (((read(nodes.output, node) + i) * steps.shape[1] + row) * 2 + backwards) * steps.shape[3] + draw
+            value = np.float32(read(nodes.value, node * nodes.value.shape[1] + i))
+            write(steps, line * (never + 1) + begin, read(steps, line * (never + 1) + begin) + value)
+            write(steps, line * (never + 1) + end, read(steps, line * (never + 1) + end) - value)
+        if waiting:
+            waiting -= 3
+            node, begin, end = read(stack, waiting), read(stack, waiting + 1), read(stack, waiting + 2)
+        else:
+            root = node = read(nodes.end, root)
+            begin, end = 0, never
+
+
+@inlined
+def _way_at(
+    nodes: Nodes,
+    node: int,
+    arity: int,
+    masks: np.ndarray,
+    lane: int,
+    times: np.ndarray,
+    backwards: int,
+    now: int,
+    end: int,
+) -> tuple[int, int]:
+    """Which way the test goes now, and until when it does, up to `end`."""
+    first, start = read(nodes.masks, node), read(nodes.start, node)
+    turn = backwards * ((1 << arity) - 1)
+    if arity == 1:
+        time = read(times, read(nodes.players, start))
+        before, after = read(masks, 2 * (first + turn)) >> lane & 1, read(masks, 2 * (first + 1 - turn)) >> lane & 1
+        return (before if now < time else after), (min(time, end) if (before != after) & (now < time) else end)
+    way = -1
+    while now < end:
+        subset, following = 0, end
+        for j in range(arity):
+            time = read(times, read(nodes.players, start + j))
+            subset |= (time <= now) << j
+            following = min(following, time if time > now else end)
+        goes = read(masks, 2 * (first + (subset ^ turn))) >> lane & 1
+        if way >= 0 and goes != way:
+            break
+        way, now = goes, following
+    return way, now

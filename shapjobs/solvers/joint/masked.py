@@ -1,0 +1,102 @@
+"""Trees whose tests read several players, against 128 background rows at a time.
+
+For each test and each subset of its players, a mask has a bit for each background row. The bit is set if the test goes
+right when that subset comes from the explained row and the others from the background row. `descent` needs no more.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.models.structure.forest import Forest
+from shapjobs.models.structure.inputs import Unsupported
+from shapjobs.solvers.joint.descent import LANES, MOST_ARITY, Nodes, add_steps, attributions, layout
+from shapjobs.solvers.trees.outcomes import Tests, as_columns, decide, distinct_tests, number_tests, tests_at
+from shapjobs.solvers.trees.simd import WORD
+
+MOST_BACKGROUND_ROWS = 1024  # the cost grows with them, and the general sampler's does not
+BATCH_BYTES = 32 * 2**20
+FIRST_CAPACITY = 1021  # states at a node. It is odd, so that the lists of all depths do not share their cache lines
+
+# For a column and a subset of its players, as bits: (rows, background rows) of its values on those mixtures.
+Mixed = Callable[[int, int], np.ndarray]
+
+
+class _Mixing(NamedTuple):
+    """The tests of one column, for one subset of its players."""
+
+    column: int
+    subset: int
+
+
+class MaskedForest:
+    def __init__(self, forest: Forest, players: Sequence[tuple[int, ...]], background: np.ndarray, count: int) -> None:
+        """`players` are those of each column, of `count` in all. `background` is (rows, columns)."""
+        self._size = len(background)
+        if self._size > MOST_BACKGROUND_ROWS:
+            raise Unsupported(
+                f"its trees mix columns, which is exact for up to {MOST_BACKGROUND_ROWS:,} background rows"
+            )
+        self._outputs = len(forest.bias)
+        self._count = count
+        test, self._tests = distinct_tests(forest)
+        own = [players[column] for column in self._tests.column]
+        if max(map(len, own)) > MOST_ARITY:
+            raise Unsupported(f"one of its splits reads more than {MOST_ARITY} columns")
+        sizes = np.array([2 ** len(each) for each in own])
+        self._first = np.cumsum(sizes) - sizes  # of each test's masks
+        self._last = self._first + sizes - 1
+        self._nodes: Nodes = layout(forest, test, own, self._first)
+        self._passes = -(-self._size // LANES)
+        self._lay_out_mixings(forest, sizes)
+        self._unmixed = np.zeros((self._passes, sizes.sum(), 2), np.uint64)
+        outcomes = decide(self._tests, as_columns(background), 0, self._passes * LANES)
+        self._unmixed[:, self._first] = outcomes.reshape(-1, self._passes, 2).swapaxes(0, 1)
+        row_bytes = self._unmixed.nbytes + len(self._mixings) * self._passes * LANES * background.itemsize
+        self.batch_rows = max(BATCH_BYTES // row_bytes, 1)
+        self.kept_bytes = self._unmixed.nbytes + sum(np.asarray(array).nbytes for array in self._nodes)
+
+    def _lay_out_mixings(self, forest: Forest, sizes: np.ndarray) -> None:
+        """Each mixing becomes a column of its own, so that one call decides them all."""
+        pairs = sorted(
+            (_Mixing(int(column), subset), test)
+            for test, column in enumerate(self._tests.column)
+            for subset in range(1, sizes[test] - 1)
+        )
+        self._mixings = sorted({mixing for mixing, _ in pairs})
+        number = {mixing: place for place, mixing in enumerate(self._mixings)}
+        numbers, nodes = np.unique(number_tests(forest), return_index=True)
+        tests = tests_at(forest, nodes[numbers >= 0][[test for _, test in pairs]])
+        self._mixed_tests: Tests = tests._replace(column=np.array([number[each] for each, _ in pairs], np.int32))
+        self._mixed_places = np.array([self._first[test] + mixing.subset for mixing, test in pairs], np.int64)
+
+    def masks(self, tested: np.ndarray, mixed: Mixed) -> np.ndarray:
+        """(rows, passes, masks, 2 words), for rows whose own columns are `tested`."""
+        rows = len(tested)
+        masks = np.empty((rows, *self._unmixed.shape), np.uint64)
+        masks[:] = self._unmixed
+        own = decide(self._tests, as_columns(tested), 0, -(-rows // WORD) * WORD)
+        goes_right = np.unpackbits(own.view(np.uint8), axis=1, bitorder="little")[:, :rows].T
+        masks[:, :, self._last] = -goes_right.astype(np.uint64)[:, None, :, None]
+        if self._mixings:
+            columns = np.zeros((len(self._mixings), rows, self._passes * LANES), tested.dtype)
+            for values, mixing in zip(columns, self._mixings, strict=True):
+                values[:, : self._size] = mixed(*mixing)
+            outcomes = decide(self._mixed_tests, columns.reshape(len(columns), -1), 0, columns[0].size)
+            # Two words as one element, which NumPy then moves together.
+            by_test = outcomes.view(np.complex128).reshape(len(outcomes), rows, self._passes)
+            masks.view(np.complex128)[:, :, self._mixed_places, 0] = by_test.transpose(1, 2, 0)
+        return masks
+
+    def attributions(self, masks: np.ndarray) -> np.ndarray:
+        """(rows, outputs, players)."""
+        found = np.zeros((len(masks), self._outputs, self._count))
+        done, capacity = 0, FIRST_CAPACITY
+        while done < len(masks):
+            done += attributions(self._nodes, masks[done:], self._size, capacity, found[done:])
+            capacity = 4 * capacity + 1
+        return found / self._size
+
+    def add_steps(self, masks: np.ndarray, picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
+        add_steps(self._nodes, masks, picks, times, steps)

@@ -1,0 +1,178 @@
+"""One table for each tree, with the attributions of every cell of its grid. A row then costs one look-up a tree.
+
+Give each axis one more class, for a player that is absent. The cells of that larger grid are the values of all
+coalitions, and Owen's multilinear extension turns them into Shapley values, one axis at a time.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shapjobs.common.jit import fused, kernel
+from shapjobs.models.structure.lookups import LookupTrees
+from shapjobs.solvers.joint.classes import Grid
+from shapjobs.solvers.joint.table_steps import Packed, add_steps
+from shapjobs.solvers.trees.quadrature import rules
+from shapjobs.solvers.trees.simd import read, write
+
+BLOCK = 2048  # rows, whose codes and attributions stay in the second cache
+
+
+class Tables:
+    def __init__(
+        self, part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray, players: int
+    ) -> None:
+        self._domains = {feature: part.domains[feature] for grid in grids for feature in grid.classes}
+        self._shape = len(part.forest.bias), players
+        self._background = self.codes(background)
+        self._packed = _packed(part, grids, player_of, self._background)
+        self.bytes = sum(array.nbytes for array in self._packed)
+
+    def codes(self, numbers: np.ndarray) -> np.ndarray:
+        codes = np.zeros(numbers.shape[::-1], np.int32)
+        for feature, domain in self._domains.items():
+            codes[feature] = domain.codes(numbers[:, feature])
+        return codes.T
+
+    def attributions(self, codes: np.ndarray) -> np.ndarray:
+        """(rows, outputs, players)."""
+        found = np.zeros((len(codes), *self._shape), np.float32)
+        for start in range(0, len(codes), BLOCK):
+            some = np.ascontiguousarray(codes[start : start + BLOCK].T)
+            _look_up(self._packed, some, found[start : start + BLOCK])
+        return found
+
+    def add_steps(self, codes: np.ndarray, picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
+        add_steps(self._packed, np.ascontiguousarray(codes), self._background.T, picks, times, steps)
+
+
+def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray) -> Packed:
+    width = part.forest.value.shape[1]
+    own_players = [np.unique(player_of[list(grid.classes)], return_inverse=True) for grid in grids]
+    sizes = [
+        (len(grid.classes), len(own), grid.leaves.size, grid.leaves.size * width * len(own), 0)
+        for grid, (own, _) in zip(grids, own_players, strict=True)
+    ]
+    trees = np.cumsum([(0,) * 5, *sizes], axis=0)
+    leaves = np.empty((trees[-1, 2], width), np.float32)
+    attributions = np.empty(trees[-1, 3], np.float32)
+    axes, offsets = [], [np.zeros(0, np.int32)]
+    begin = 0
+    for tree, (grid, (players, places)) in enumerate(zip(grids, own_players, strict=True)):
+        cells = np.zeros(len(background), np.int64)
+        for axis, (feature, classes) in enumerate(grid.classes.items()):
+            offsets.append((classes * np.prod(grid.leaves.shape[axis + 1 :], dtype=np.int64)).astype(np.int32))
+            axes.append((feature, begin, places[axis]))
+            begin += len(classes)
+            cells += offsets[-1][background[:, feature]]
+        shape = np.ones(len(players), np.int64)
+        np.multiply.at(shape, places, grid.leaves.shape)
+        values = part.forest.value[grid.leaves.ravel()]
+        trees[tree, 4] = part.forest.output[grid.leaves.flat[0]]
+        leaves[trees[tree, 2] : trees[tree + 1, 2]] = values
+        table = attributions[trees[tree, 3] : trees[tree + 1, 3]].reshape(len(values), width, -1)
+        for i in range(width):
+            coalition_values = _coalition_values(np.ascontiguousarray(values[:, i]), shape, cells)
+            table[:, i] = _divide(coalition_values, shape, rules(len(shape))[-1]).T
+    everyone = np.concatenate([np.zeros(0, np.int64), *(own for own, _ in own_players)])
+    return Packed(
+        np.array(axes, np.int64).reshape(-1, 3), np.concatenate(offsets), trees, everyone, leaves, attributions
+    )
+
+
+@kernel
+def _places(shape: np.ndarray, extra: int, coalition: int) -> np.ndarray:
+    """The cells at which a coalition's players take each class, in a grid with `extra` more classes on each axis.
+
+    The other players stand at the extra class or, without one, at class 0.
+    """
+    places = np.zeros(1, np.int64)
+    for axis in range(len(shape)):
+        size = shape[axis] if coalition >> axis & 1 else 1
+        first = 0 if coalition >> axis & 1 else extra * shape[axis]
+        longer = np.empty(len(places) * size, np.int64)
+        for i in range(len(places)):
+            for own in range(size):
+                longer[i * size + own] = places[i] * (shape[axis] + extra) + first + own
+        places = longer
+    return places
+
+
+@fused
+def _coalition_values(values: np.ndarray, shape: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """The larger grid. `background` is of cells. Those that agree on the absent players are merged."""
+    found = np.empty(np.prod(shape + 1))
+    own = np.empty((len(shape), len(background)), np.int64)
+    stride = len(values)
+    for axis in range(len(shape)):
+        stride //= shape[axis]
+        for row in range(len(background)):
+            own[axis, row] = background[row] // stride % shape[axis] * stride
+    shares = np.zeros(len(values))
+    for coalition in range(1 << len(shape)):
+        offsets = np.zeros(len(background), np.int64)
+        for axis in range(len(shape)):
+            for row in range(0 if coalition >> axis & 1 else len(background)):
+                offsets[row] += own[axis, row]
+        for offset in offsets:
+            shares[offset] += 1 / len(background)
+        sources = _places(shape, 0, coalition)
+        sums = np.zeros(len(sources))
+        for offset in offsets:
+            share = shares[offset]
+            shares[offset] = 0
+            for i in range(len(sources) if share else 0):
+                sums[i] += share * read(values, offset + sources[i])
+        for i, place in enumerate(_places(shape, 1, coalition)):
+            found[place] = sums[i]
+    return found
+
+
+@fused
+def _divide(coalition_values: np.ndarray, shape: np.ndarray, rule: np.ndarray) -> np.ndarray:
+    """(players, cells). With each present at a chance t, a player's slope is what it adds in the mean, over t."""
+    cells = _places(shape, 1, (1 << len(shape)) - 1)
+    summed = np.zeros(len(coalition_values))
+    for point in range(rule.shape[1]):
+        chance = rule[0, point]
+        means = coalition_values.copy()
+        stride = len(means)
+        for size in shape:
+            stride //= size + 1
+            for outer in range(0, len(means), stride * (size + 1)):
+                absent = outer + size * stride
+                for line in range(outer, absent, stride):
+                    for i in range(stride):
+                        write(means, line + i, chance * read(means, line + i) + (1 - chance) * read(means, absent + i))
+        for i in range(len(means)):
+            summed[i] += rule[1, point] / chance * means[i]
+    found = np.empty((len(shape), len(cells)), np.float32)
+    stride = len(summed)
+    for axis in range(len(shape)):
+        stride //= shape[axis] + 1
+        for i, cell in enumerate(cells):
+            absent = cell + (shape[axis] - cell // stride % (shape[axis] + 1)) * stride
+            found[axis, i] = summed[cell] - summed[absent]
+    return found
+
+
+@kernel
+def _look_up(packed: Packed, codes: np.ndarray, found: np.ndarray) -> None:
+    rows, outputs, players = found.shape
+    width = packed.leaves.shape[1]
+    cells = np.empty(rows, np.int32)
+    for tree in range(len(packed.trees) - 1):
+        own, following = packed.trees[tree], packed.trees[tree + 1]
+        cells[:] = 0
+        for axis in range(own[0], following[0]):
+            code, offsets = codes[packed.axes[axis, 0]], packed.offsets[packed.axes[axis, 1] :]
+            for row in range(rows):
+                cells[row] += read(offsets, code[row])
+        count = following[1] - own[1]
+        for i in range(width):
+            for place in range(count):
+                table = packed.attributions[own[3] + i * count + place :]
+                target = (own[4] + i) * players + packed.players[own[1] + place]
+                for row in range(rows):
+                    at = row * outputs * players + target
+                    write(found, at, read(found, at) + read(table, np.int64(cells[row]) * width * count))
