@@ -26,8 +26,8 @@ lint: $(VENV)/.dev
 check-install: $(VENV)/.demo
 	.ci/check-install $(abspath $(BIN))
 
-# The object stores and Docker Compose, for the tests that need them.
-tools: .tools/bin/minio .tools/bin/azurite-blob
+# The object stores, Docker Compose and Spark, for the tests that need them.
+tools: .tools/bin/minio .tools/bin/azurite-blob .tools/spark
 
 .tools/bin/minio:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge \
@@ -35,6 +35,10 @@ tools: .tools/bin/minio .tools/bin/azurite-blob
 
 .tools/bin/azurite-blob: | .tools/bin/minio
 	npm install --silent --global --prefix $(CURDIR)/.tools azurite@3
+
+# Apart from the environment, whose client for Spark Connect owns the same package. It needs Java 17.
+.tools/spark: | .tools/bin/minio
+	$(PYTHON) -m pip install --quiet --no-compile --target $@ pyspark==4.0.1
 
 # With all its bytecode, as pip would leave it, or timed commands compile their imports. Some packages ship broken files.
 bench-env: $(VENV)/.dev

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 import shapjobs
 from shapjobs.common.stopwatch import Stopwatch
-from shapjobs.explainer import in_memory
+from shapjobs.serving import public
 
 SECONDS = 2  # a run that is quicker than this is repeated, and its best time counts
 
@@ -23,7 +23,7 @@ def run(model, rows, background, general=False, **keys):
         from shapjobs.solvers import choose
 
         choose.beyond_limits = lambda *_: "the benchmark asks for the general sampler"
-    in_memory.explanation_of = lambda explainer, _: explainer
+    public.explanation_of = lambda loaded, *_: loaded.explainer
     start = time.perf_counter()
     explainer = shapjobs.explain(model, rows[:2], "interventional", background=background, **keys)  # loads the kernels
     prepare = time.perf_counter() - start

@@ -61,6 +61,7 @@ def _summary(result: RunResult) -> str:
     lines = [
         f"# {_text(result.name)}",
         f"Rows: {result.rows_in_words}.",
+        *([f"Reasons: {result.reasons.in_words}."] if result.reasons else []),
         f"Fill {_text(result.fill)} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}.",
         f"Drift: {_text(alerts_in_words(result.reported))}",
         f"Output: {_text(result.output)}",

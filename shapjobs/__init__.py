@@ -3,15 +3,34 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.errors import BadRow, JobRefused, RunFailed
 
 if TYPE_CHECKING:
     from shapjobs.api import read, run
-    from shapjobs.explainer.in_memory import explain
+    from shapjobs.pipeline.result import DayResult, RunResult
+    from shapjobs.serving.explanation import Explanation, Reason
+    from shapjobs.serving.public import Explainer, explain
 
-__all__ = ["JobRefused", "RunFailed", "explain", "read", "run"]
+__all__ = [
+    "BadRow",
+    "DayResult",
+    "Explainer",
+    "Explanation",
+    "JobRefused",
+    "Reason",
+    "RunFailed",
+    "RunResult",
+    "explain",
+    "read",
+    "run",
+]
 
-_HOMES = {"run": "api", "read": "api", "explain": "explainer.in_memory"}
+_HOMES = {
+    **dict.fromkeys(["read", "run"], "api"),
+    **dict.fromkeys(["DayResult", "RunResult"], "pipeline.result"),
+    **dict.fromkeys(["Explanation", "Reason"], "serving.explanation"),
+    **dict.fromkeys(["Explainer", "explain"], "serving.public"),
+}
 
 
 def __getattr__(name: str) -> Any:

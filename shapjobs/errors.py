@@ -22,6 +22,18 @@ class JobRefused(ShapjobsError):
     exit_status = 2
 
 
+class BadRow(JobRefused):
+    """A row that was passed to an explainer cannot be explained. `column` is None where no one column is to blame."""
+
+    def __init__(self, row: int, problem: str, column: str | None, value: object) -> None:
+        super().__init__(row, problem, column, value)
+        self.row, self.problem, self.column, self.value = row, problem, column, value
+
+    def __str__(self) -> str:
+        blamed = "" if self.column is None else f" Its {self.column!r} is {self.value!r}."
+        return f"row {self.row} cannot be explained: {self.problem}.{blamed}"
+
+
 class RunFailed(ShapjobsError):
     """Work began and could not finish. What was published before is still whole."""
 

@@ -16,12 +16,13 @@ from pathlib import Path
 import pytest
 
 BIN = Path(sys.executable).parent
+TOOLS = Path(__file__).parents[1] / ".tools"
 SECRET = "s3-secret-that-must-not-leak"
 
 
 def program(name, source):
     """Where it is. Without it a test is skipped, except where every test must run."""
-    folders = [str(Path(__file__).parents[1] / ".tools" / "bin"), os.environ["PATH"]]
+    folders = [str(TOOLS / "bin"), os.environ["PATH"]]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
     (pytest.fail if os.environ.get("SHAPJOBS_SKIP_NOTHING") else pytest.skip)(f"needs `{name}`, from {source}")

@@ -2,7 +2,7 @@
 
 from shapjobs.cli.terminal import say, say_fields, say_json
 from shapjobs.common.text import fill_in_words, size_in_words
-from shapjobs.errors import RunFailed
+from shapjobs.errors import RunFailed, listed
 from shapjobs.pipeline.erasure.forget import Forgotten
 from shapjobs.pipeline.result import DayResult, RunResult, alerts_in_words, stretches
 from shapjobs.reports.outline import Outline
@@ -25,6 +25,8 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             "model": f"{plan.model_format}{rounds}, {plan.features} features{grouped}, {outputs}",
             **({"score": _meaning(plan)} if plan.scored_class else {}),
             **({"reasons": _reasons(plan)} if plan.adverse else {}),
+            **({"on trial": f"of {plan.tried_rows:,} rows, {plan.reasons.in_words}"} if plan.reasons else {}),
+            **({"no code": f"{listed(plan.uncoded)} would go by name"} if plan.uncoded else {}),
             **({"models": ", ".join(plan.models)} if plan.models else {}),
             **({"snapshot": plan.snapshot} if plan.snapshot else {}),
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
@@ -65,6 +67,8 @@ def show_run(result: RunResult, as_json: bool) -> None:
     say(*(f"Warning: {warning}" for warning in result.warnings))
     if not result.published:
         say(f"{result.name}: {'no row needed explaining' if result.written else 'nothing to do'}.")
+        if result.reasons and result.reasons.selected:
+            say(f"  reasons  {result.reasons.in_words}")
         if result.drifted:
             say(f"  drift  {alerts_in_words(result.drifted)}")
         return _show_days(result.days)
@@ -75,6 +79,7 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "rows": result.rows_in_words,
             "fill": f"{result.fill} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}",
             "method": f"{result.method or 'none was needed'}{short}",
+            **({"reasons": result.reasons.in_words} if result.reasons else {}),
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             **({"drift": alerts_in_words(result.reported)} if result.days[0].date else {}),
             **({"snapshot": result.snapshot} if result.snapshot else {}),

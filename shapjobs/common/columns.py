@@ -12,6 +12,9 @@ from shapjobs.errors import JobRefused
 
 Column: TypeAlias = pa.ChunkedArray | pa.Array
 
+FEW_ROWS = 16
+_PLAIN_NUMBERS = (pa.float64(), pa.float32(), pa.int64(), pa.int32())
+
 PANDAS_TYPE = b"pandas_type"  # a key of a field's metadata
 INSTANT = b"instant"  # another: stored as INT96, which Spark and Hive take for a moment in UTC
 ZONELESS = b"zoneless"  # its value, where the writer has noted that these times had no zone
@@ -44,10 +47,10 @@ def pandas_categories(schema: pa.Schema) -> list[str]:
 
 def unwrapped(table: pa.Table) -> pa.Table:
     """With the plain values in place of pandas' periods, on which Arrow cannot compute."""
-    for i, field in enumerate(table.schema):
-        if getattr(field.type, "extension_name", None) == "pandas.period":
+    for i, kind in enumerate(table.schema.types):
+        if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "pandas.period":
             ordinals = pa.chunked_array([chunk.storage for chunk in table[i].chunks], pa.int64())
-            table = table.set_column(i, field.with_type(pa.int64()), ordinals)
+            table = table.set_column(i, table.field(i).with_type(pa.int64()), ordinals)
     return table
 
 
@@ -76,6 +79,9 @@ def decoded(column: Column) -> Column:
 
 def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.ndarray:
     """Null becomes NaN. Integers are rounded once, straight to `dtype`, as the libraries do it."""
+    if column.type in _PLAIN_NUMBERS and not column.null_count and len(column) <= FEW_ROWS:  # a cast is slow to start
+        with np.errstate(over="ignore"):
+            return np.array(column.to_numpy(), dtype)
     if not is_number(column.type) and column.null_count < len(column):
         raise JobRefused(f"column {name!r} holds {value_type(column.type)}, but the model takes a number there.")
     if column.null_count == len(column):

@@ -15,7 +15,8 @@ from shapjobs.config import text
 from shapjobs.config.fill import FILL_CHOICES, FillSettings
 from shapjobs.config.job import Job
 from shapjobs.config.model import FirstDay, ModelSpec
-from shapjobs.config.monitoring import ADVERSE_CHOICES, MonitorSpec
+from shapjobs.config.monitoring import MonitorSpec
+from shapjobs.config.reasons import ADVERSE_CHOICES
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, suggest
 

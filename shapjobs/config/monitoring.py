@@ -7,16 +7,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from shapjobs.config.section import Date, Names, Section, distinct
+from shapjobs.config.reasons import ReasonsSpec
+from shapjobs.config.section import Date, Names, Section
 
 DEFAULT_BASELINE_DAYS = 28
 MAX_BASELINE_DAYS = 3660
 DEFAULT_IMPACT = {"adaptive": 0.15, "thresholds": 0.0}
-ADVERSE_CHOICES = """\
-Reasons list what counts against a row, so the job must say which way that is. Write one of:
-  adverse: higher    if a higher score is worse, as a probability of default is
-  adverse: lower     if a lower score is worse, as a scorecard's points or a probability of repaying are
-A job without this key used to get `higher`. If that was wrong, `backfill` the published days after changing it."""
 
 
 class Baseline(Section):
@@ -86,39 +82,6 @@ class MonitorSettings(Section):
 class MonitorSpec(MonitorSettings):
     webhook: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
     """Where to POST drift, failures and missing input. It is a secret, so write it as ${ALERT_URL}."""
-
-
-class Code(Section):
-    text: str
-    features: Names = Field(min_length=1)
-
-
-class ReasonsSpec(Section):
-    top: int = Field(4, gt=0, le=100)
-    adverse: Literal["higher", "lower"]
-    """Which way a score counts against a row. There is no default."""
-    output: str | None = None
-    """The class or target, for a model with several."""
-    codes: dict[str, Code] = {}
-    """Features whose values are summed into one reason. Any other feature is a reason under its own name."""
-    exclude: Names = []
-    """Features or codes that are never given as a reason."""
-
-    def for_players(self, players: Collection[str]) -> Self:
-        """Without what it says of the features of another model."""
-        own = {name: [each for each in code.features if each in players] for name, code in self.codes.items()}
-        codes = {name: self.codes[name].model_copy(update={"features": own[name]}) for name in own if own[name]}
-        exclude = [name for name in self.exclude if name in players or name in codes]
-        return self.model_copy(update={"codes": codes, "exclude": exclude})
-
-    @property
-    def excluded_features(self) -> list[str]:
-        return [each for name in self.exclude for each in (self.codes[name].features if name in self.codes else [name])]
-
-    @model_validator(mode="after")
-    def _one_code_for_a_feature(self) -> Self:
-        distinct([name for code in self.codes.values() for name in code.features])
-        return self
 
 
 def named_players(reasons: ReasonsSpec | None, monitor: MonitorSettings) -> set[str]:

@@ -13,7 +13,8 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 from shapjobs.config.data import InputSettings
 from shapjobs.config.fill import FillSettings
 from shapjobs.config.model import ModelSettings
-from shapjobs.config.monitoring import MonitorSettings, ReasonsSpec
+from shapjobs.config.monitoring import MonitorSettings
+from shapjobs.config.reasons import ReasonsSpec
 from shapjobs.config.section import Names, Section
 from shapjobs.errors import JobRefused
 
@@ -43,15 +44,19 @@ class MethodSpec(Section):
     """Go on until every standard error of the row is at most this."""
     max_samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
     """Where a row stops short of its target. The default is 20,000."""
+    settle_reasons: bool = False
+    """Rows that get reasons are sampled on until those are clear, or up to max_samples."""
     memory_mb: int = Field(512, ge=1)
     """What one worker may keep of the tree solver's tables. The rest are rebuilt for each batch."""
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
-        if self.samples and (self.target_std_error or self.max_samples):
+        if self.samples and (self.target_std_error or (self.max_samples and not self.settle_reasons)):
             raise ValueError("give either `samples`, or `target_std_error` with `max_samples`")
-        if self.max_samples and not self.target_std_error:
-            raise ValueError("`max_samples` needs a `target_std_error`; for a fixed number, write `samples`")
+        if self.max_samples and not (self.target_std_error or self.settle_reasons):
+            raise ValueError(
+                "`max_samples` needs a `target_std_error` or `settle_reasons`; for a fixed number, write `samples`"
+            )
         return self
 
 
@@ -72,6 +77,12 @@ class ExplainerSettings(Section):
         ),
     ] = None
     reasons: ReasonsSpec | None = None
+
+    @model_validator(mode="after")
+    def _reasons_to_settle(self) -> Self:
+        if self.method.settle_reasons and not self.reasons:
+            raise ValueError("method.settle_reasons needs a `reasons` section")
+        return self
 
 
 class Settings(ExplainerSettings):

@@ -3,7 +3,8 @@
 import copy
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -15,13 +16,15 @@ from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised
 from shapjobs.explainer.after_step import AfterStep
 from shapjobs.explainer.checks import REPEATED_ROWS, Checks
-from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
+from shapjobs.explainer.explained import Explained, comparable, joined, with_ranked_reasons
+from shapjobs.explainer.reasons import ReasonCodes
+from shapjobs.explainer.texts import Sides
 from shapjobs.games.fill import bind_fill
 from shapjobs.games.fits import Fits
 from shapjobs.models.encoding.row_hashes import row_hashes
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import Model
-from shapjobs.solvers.attributions import Attributions, Solver
+from shapjobs.solvers.attributions import Attributions, InDoubt, Solver
 
 if TYPE_CHECKING:
     from shapjobs.explainer.labels import LossLabels
@@ -33,14 +36,11 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 ON_MIXTURES = " on a mixture of this row and the fill"
 
 
-@dataclass(frozen=True)
-class Explained:
-    kept: np.ndarray  # the positions in the table of the rows that were explained
-    attributions: Attributions
-    problems: dict[int, str]  # why each of the others was rejected
-    inputs: np.ndarray  # (rows, features), of the rows explained and as the model read them
-    table: pa.Table  # of all the rows, with the columns that the model read
-    reasons: RankedReasons | None = None
+class _Asked(NamedTuple):
+    largest: float  # that a value may be
+    scored: bool
+    reasons: ReasonCodes | None
+    hurried: bool
 
 
 class _Prepared(NamedTuple):
@@ -49,6 +49,7 @@ class _Prepared(NamedTuple):
     checks: Checks
     must_repeat: bool  # whether the model might answer differently for the same row
     labels: "LossLabels | None"
+    has_structure: bool  # that has proved right
 
 
 class Explainer:
@@ -69,6 +70,7 @@ class Explainer:
     ) -> None:
         """`fill_table` comes from `fill_rows`. `frame` is the user's own of those rows, and `source` names them."""
         self.whole = model  # whose features are the columns to read. After a step, `model` is only the rest of it
+        self.sound_row = None if fill_table is None else fill_table.take([0])  # one that the model takes
         self._step: AfterStep | None = None
         if settings.players.after_step:
             self._step = AfterStep(model, settings.players.after_step, fill_table, frame)
@@ -77,10 +79,17 @@ class Explainer:
         self.model, self.fill = bind_fill(settings, model, fill_table, frame, source)
         self.settings = settings
         self.players = self.fill.players.names
-        self.reasons = ReasonCodes(settings.reasons, self.players, self.model.reported) if settings.reasons else None
+        self.reasons = self._reason_codes()
         self.fits = fits or Fits()
         self._lock = threading.Lock()
         self._ready: _Prepared | None = None
+
+    def _reason_codes(self) -> ReasonCodes | None:
+        spec = self.settings.reasons
+        if self.settings.method.settle_reasons and self.model.spec.label_column:
+            raise JobRefused("method.settle_reasons cannot be combined with output: loss. Remove it.")
+        sides = Sides(self.model, self.fill) if spec and spec.has_sided_texts else None
+        return ReasonCodes(spec, self.players, self.model.reported, sides) if spec else None
 
     def against(self, background_rows: np.ndarray) -> Self:
         """Another explainer, with only those rows of this one's background and without interactions."""
@@ -116,7 +125,14 @@ class Explainer:
         except ModelRaised as error:
             raise JobRefused(f"on a mixture of background rows, {error}") from None
         labels = LossLabels(model, method.target_std_error) if model.spec.label_column else None
-        return _Prepared(solver, reason, checks, not model.sums_trees, labels)
+        return _Prepared(solver, reason, checks, not model.sums_trees, labels, model.structure is not None)
+
+    def no_rows(self) -> Explained:
+        """For the columns of the tables."""
+        none = Attributions.none(len(self.model.reported), len(self.players), self.fill.pairs)
+        inputs = np.zeros((0, len(self.model.features)))
+        reasons = self.reasons.of(none.values[:, 0], None, none.stopped_short, inputs) if self.reasons else None
+        return Explained(np.zeros(0, np.int64), none, {}, inputs, pa.table({}), reasons)
 
     def check_types(self, table: pa.Table) -> None:
         """Refuse columns that the model cannot take."""
@@ -131,57 +147,61 @@ class Explainer:
         watch: Stopwatch | None = None,
         as_float32: bool = False,
         scored: bool = True,
+        with_reasons: bool = True,
+        hurried: bool = False,
     ) -> Explained:
         """Any number of rows. `frame` is the user's own of the same rows.
 
         With `as_float32`, rows whose values float32 cannot hold are rejected. Rows that were not `scored` by this
-        model are not held to `must_match`.
+        model are not held to `must_match`. Where a caller is `hurried`, a booster predicts from our numbers, since
+        making a frame for it takes longer than all the rest.
         """
         watch = watch or Stopwatch()
         step = self.solver.batch_rows
-        largest = FLOAT32_MAX if as_float32 else np.inf
+        asked = _Asked(FLOAT32_MAX if as_float32 else np.inf, scored, self.reasons if with_reasons else None, hurried)
         batches = {}
         for start in range(0, max(len(table), 1), step):
-            own = None if frame is None else frame.iloc[start : start + step]
-            batches[start] = self._explain_batch(table.slice(start, step), own, watch, largest, scored)
-        explained = _joined(batches)
-        if not self.reasons:
-            return explained
-        with watch.timing("write"):
-            values, errors = explained.attributions.values, explained.attributions.errors
-            output = self.reasons.output
-            reasons = self.reasons.of(values[:, output], None if errors is None else errors[:, output])
-        return replace(explained, reasons=reasons)
+            own = frame if frame is None or len(table) <= step else frame.iloc[start : start + step]
+            batches[start] = self._explain_batch(table.slice(start, step), own, watch, asked)
+        return joined(batches)
 
-    def _explain_batch(self, table: pa.Table, own: Any, watch: Stopwatch, largest: float, scored: bool) -> Explained:
+    def _explain_batch(self, source: pa.Table, own: Any, watch: Stopwatch, asked: _Asked) -> Explained:
         """Each step adds the rows that it cannot serve to `problems`, and the later steps leave those out."""
-        solver, _, checks, _, labels = self.prepare()
+        solver, _, checks, _, labels, _ = self.prepare()
         with watch.timing("convert"):
-            table = unwrapped(table)
-            table, own, problems = self._step.apply(table, own) if self._step else (table, own, {})
+            source = unwrapped(source)
+            table, own, problems = self._step.apply(source, own) if self._step else (source, own, {})
             rows = self.model.encoder.encode(table, self.fill.rows)
             problems = rows.problems | problems
             solver.screen(rows, problems)
             own_labels = labels.read(table, problems) if labels else np.zeros(0)
             if _asks_the_model(solver):
                 rows = replace(rows, keys=row_hashes(table.select(self.model.features)))
-            given = replace(rows, given=self.model.encoder.as_given(table, rows, own))
+            given = rows
+            if self.model.encoder.takes_frames or not asked.hurried:
+                given = replace(rows, given=self.model.encoder.as_given(table, rows, own))
         with watch.timing("predict"):
             prediction = self._predict(given, problems)
             self._check_predictions(given, own, prediction, _sound(rows, problems))
         with watch.timing("solve"):
-            attributions = self._solve(rows, prediction, problems, largest)
+            in_doubt = None
+            if asked.reasons and self.settings.method.settle_reasons:
+                selected = asked.reasons.selected(prediction[:, asked.reasons.output], source)
+                in_doubt = partial(_in_doubt, asked.reasons, selected)
+            attributions = self._solve(rows, prediction, problems, asked.largest, in_doubt)
         with watch.timing("check"):
             kept = _sound(rows, problems)
             if len(problems) > len(rows.problems):
                 checks.available()
             checks.sums(attributions)
-            if scored and len(kept) and self._has_stored_scores:
+            if asked.scored and len(kept) and self._has_stored_scores:
                 checks.stored_scores(table.take(kept), given.take(kept), attributions.prediction)
             if labels:
                 attributions = labels.own(attributions, own_labels[kept])
-        inputs = _comparable(rows)
-        return Explained(kept, attributions, problems, inputs[kept] if problems else inputs, table)
+        inputs = comparable(rows)
+        explained = Explained(kept, attributions, problems, inputs[kept] if problems else inputs, table)
+        with watch.timing("write"):
+            return with_ranked_reasons(explained, asked.reasons, source) if asked.reasons else explained
 
     @property
     def _has_stored_scores(self) -> bool:
@@ -189,7 +209,8 @@ class Explainer:
 
     def _check_predictions(self, rows: Rows, own: Any, prediction: np.ndarray, sound: np.ndarray) -> None:
         prepared = self.prepare()
-        if prepared.must_repeat and len(sound):
+        # A row that comes alone has no others to depend on, and a structure that gives its answer is not random.
+        if prepared.must_repeat and len(sound) > (1 if prepared.has_structure else 0):
             prepared.checks.repeatable(rows.take(sound[:REPEATED_ROWS]), prediction[sound])
         if own is not None and rows.given is not None and not own.dtypes.equals(rows.given.dtypes):
             own = own.assign(**{name: rows.given[name].array for name in self.model.spec.levels})  # as the job asks
@@ -203,12 +224,14 @@ class Explainer:
             problems[int(row)] = "the model returned NaN or infinity"
         return prediction
 
-    def _solve(self, rows: Rows, prediction: np.ndarray, problems: dict[int, str], largest: float) -> Attributions:
+    def _solve(
+        self, rows: Rows, prediction: np.ndarray, problems: dict[int, str], largest: float, in_doubt: InDoubt | None
+    ) -> Attributions:
         def solve(some: Rows, chosen: np.ndarray) -> Attributions:
             if _asks_the_model(self.solver):
                 self.prepare().checks.rebuilt(some, prediction[chosen])
             with np.errstate(over="ignore", invalid="ignore"):
-                return self.solver.solve(some, prediction[chosen])
+                return self.solver.solve(some, prediction[chosen], in_doubt and partial(_among, chosen, in_doubt))
 
         parts = []
         for chosen, attributions in self._by_halves(solve, rows, problems, ON_MIXTURES):
@@ -256,34 +279,22 @@ class Explainer:
                     pending.append(chosen)
 
 
+def _in_doubt(
+    codes: ReasonCodes, selected: np.ndarray, places: np.ndarray, values: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
+    return selected[places] & codes.in_doubt(values[:, codes.output], errors[:, codes.output])
+
+
+def _among(
+    chosen: np.ndarray, in_doubt: InDoubt, places: np.ndarray, values: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
+    return in_doubt(chosen[places], values, errors)
+
+
 def _asks_the_model(solver: Solver) -> bool:
     """Then a row's values add up to whatever prediction they are given, and their sum checks nothing."""
     return solver.method not in ("tree", "additive")
 
 
-def _joined(batches: dict[int, Explained]) -> Explained:
-    """By the position of each one's first row."""
-    if len(batches) == 1:
-        return batches[0]
-    solved = [batch.attributions for batch in batches.values() if len(batch.kept)]
-    return Explained(
-        kept=np.concatenate([start + batch.kept for start, batch in batches.items()]),
-        attributions=Attributions.join(solved or [batches[0].attributions]),
-        problems={start + row: why for start, batch in batches.items() for row, why in batch.problems.items()},
-        inputs=np.concatenate([batch.inputs for batch in batches.values()]),
-        table=pa.concat_tables([batch.table for batch in batches.values()], promote_options="permissive"),
-    )
-
-
 def _sound(rows: Rows, problems: dict[int, str]) -> np.ndarray:
-    return np.delete(np.arange(len(rows)), list(problems))
-
-
-def _comparable(rows: Rows) -> np.ndarray:
-    """The inputs, with a hash in place of each code that may mean another level in another batch."""
-    growing = [(i, codec.levels) for i, codec in enumerate(rows.codecs) if codec.levels is not None]
-    values = rows.values.copy(order="K") if growing else rows.values
-    for i, levels in growing:
-        hashes = np.append(row_hashes(pa.table({"level": levels})) >> np.uint64(11), np.nan)
-        values[:, i] = hashes[np.nan_to_num(values[:, i], nan=-1).astype(np.int64)]
-    return values
+    return np.delete(np.arange(len(rows)), list(problems)) if problems else np.arange(len(rows))

@@ -1,8 +1,8 @@
-"""`shapjobs.explain`: the same solvers and checks as a job, without files or a cluster."""
+"""Make an explainer from objects in memory, and from the keys of a job as keywords."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -15,73 +15,112 @@ from shapjobs.config.model import ModelSpec
 from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
 from shapjobs.errors import JobRefused
 from shapjobs.explainer.explainer import Explainer
-from shapjobs.explainer.explanation import Explanation, explanation_of
 from shapjobs.explainer.user_rows import UserRows, following_containers, name_of
-from shapjobs.games.fill import fill_rows
-from shapjobs.models.files import Examples, NamelessModel
-from shapjobs.models.load import adopt_model, open_model
+from shapjobs.games.fill import fill_rows, reference_example
+from shapjobs.games.fits import Fits
+from shapjobs.models.files import Examples, Fetched, NamelessModel
+from shapjobs.models.load import adopt_model, fetch, open_fetched
 from shapjobs.models.model import Model
 from shapjobs.models.wrappers.compose import composed
 from shapjobs.sources.background import chosen_positions, fill_columns, read_background
 from shapjobs.sources.filters import filter_columns
 
+ONE_VERSION = "`version_column` is for jobs. Call explain once for each version, with its rows."
+
 Settings = str | Mapping[str, Any]
 
 
-def explain(
-    model: Any,
-    rows: Any,
-    fill: Settings | None = None,
-    *,
-    background: Any = None,
-    method: Settings = "auto",
-    players: Mapping[str, Any] | None = None,
-    interactions: bool = False,
-    **model_keys: Any,
-) -> Explanation:
-    """Explain rows in memory.
+@dataclass(frozen=True)
+class SavedModel:
+    """A model's file, read once, so that an explainer can take it to another process."""
 
-    model: a fitted model, or the path of a saved one.
-    rows: a pandas or Polars frame, an Arrow table or a Series, bound by name; or an array, a sparse matrix or lists,
-        in the model's order.
-    fill, method: the job file's section as a mapping, or just its `kind`. There is no default fill.
-    background: rows like `rows`, or a path. It may also stand inside `fill`.
-    players: the job file's section, with `groups`, `links` and `after_step`.
-    interactions: whether to work out every pair's interaction too.
-    model_keys: any key of the job file's `model` section, such as `features` or `missing`.
-    """
-    if fill is None:
-        raise JobRefused(f"`fill` is missing. {FILL_CHOICES}")
-    given = UserRows.of(rows, "rows")
-    spec, others = _fill(_section(fill), background)
+    fetched: Fetched
+    settled: dict[str, Any]  # its path, and any other key that fetching it has set
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Those of `shapjobs.explain`."""
+
+    model: Any
+    fill: Settings | None
+    background: Any
+    method: Settings
+    players: Mapping[str, Any] | None
+    interactions: bool
+    reasons: Mapping[str, Any] | None
+    model_keys: Mapping[str, Any]
+
+    def with_saved_models(self) -> "Arguments":
+        model, keys = _read_model(self.model, dict(self.model_keys))
+        if keys.get("minus") is not None:
+            other, other_keys = _read_model(keys["minus"], {})
+            keys["minus"] = other_keys | {"path": other}
+        return replace(self, model=model, model_keys=keys)
+
+    def self_contained(self) -> "Arguments":
+        """With the content of every path."""
+        spec, background = _fill(_section(self.fill), self.background)
+        if background or not spec.background:
+            return self.with_saved_models()
+        rows = read_background(spec.background, list(fill_columns(spec) or ()))
+        fill = {key: value for key, value in _section(self.fill).items() if key != "background"}
+        return replace(self.with_saved_models(), fill=fill, background=rows)
+
+
+def _read_model(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    model, keys = _model_and_keys(model, keys)
+    if isinstance(model, str | os.PathLike):
+        spec = validated(ModelSpec, keys | {"minus": None})
+        if spec.version_column:
+            raise JobRefused(ONE_VERSION)
+        fetched = fetch(spec)
+        changed = {key: value for key, value in fetched.spec if key == "path" or value != getattr(spec, key)}
+        model = SavedModel(fetched, changed)
+    return model, {key: value for key, value in keys.items() if key != "path"}
+
+
+def build(arguments: Arguments, rows: UserRows | None, fits: Fits | None = None) -> Explainer:
+    """The model learns its columns' types from the background, and from `rows` where they are known already."""
+    spec, others = _fill(_section(arguments.fill), arguments.background)
+    given = rows or others or UserRows.of(pd.DataFrame(columns=fill_columns(spec) or []), "the fill")
     examples = replace(given.examples(), fill_names=lambda: others.names if others else fill_columns(spec))
-    loaded = _model(model, given, examples, model_keys)
+    loaded = _model(arguments.model, given, examples, dict(arguments.model_keys))
     given = given.bound_to(loaded)
     others = others and others.bound_to(loaded)
     if others and spec.background:
         others = _chosen(others, spec.background)
-    if loaded.encoder.takes_frames:
-        loaded = following_containers(loaded, given, others)
-    table = _table(given, loaded)
+    if loaded.encoder.takes_frames and (rows or others):
+        loaded = following_containers(loaded, given, others if rows else None)
+    has_rows = bool(rows or others)
+    example = (
+        given.table(loaded.features, loaded.encoder.dtypes) if has_rows else reference_example(spec, loaded.features)
+    )
     typical_rows = _background(spec, others, loaded)
-    keys: dict[str, Any] = {"fill": spec, "method": validated(MethodSpec, _section(method))}
-    keys |= {"players": validated(PlayersSpec, dict(players or {})), "interactions": "all" if interactions else None}
     explainer = Explainer(
         loaded,
-        fill_rows(spec, loaded, typical_rows, table),
-        validated(ExplainerSettings, keys),
+        fill_rows(spec, loaded, typical_rows, example),
+        _settings(arguments, spec),
         frame=others.own(loaded.features) if others and spec.kind != "reference" else None,
         source=spec.background.address if spec.background else "",
+        fits=fits,
     )
-    explainer.model.check_assumptions(lambda: table if typical_rows is None else typical_rows)
-    explained = explainer.explain(table, frame=given.own(loaded.features) if loaded.encoder.takes_frames else None)
-    if explained.problems:
-        row = min(explained.problems)
-        raise JobRefused(f"row {row} cannot be explained: {explained.problems[row]}.")
-    return explanation_of(explainer, explained)
+    explainer.model.check_assumptions(
+        lambda: typical_rows if typical_rows is not None else example[: None if has_rows else 0]
+    )
+    return explainer
 
 
-def _section(settings: Settings) -> dict[str, Any]:
+def _settings(arguments: Arguments, fill: FillSpec) -> ExplainerSettings:
+    keys: dict[str, Any] = {"fill": fill, "method": validated(MethodSpec, _section(arguments.method))}
+    keys["players"] = validated(PlayersSpec, dict(arguments.players or {}))
+    keys["interactions"] = "all" if arguments.interactions else None
+    return validated(ExplainerSettings, keys | {"reasons": arguments.reasons and dict(arguments.reasons)})
+
+
+def _section(settings: Settings | None) -> dict[str, Any]:
+    if settings is None:
+        raise JobRefused(f"`fill` is missing. {FILL_CHOICES}")
     if not isinstance(settings, str | Mapping):
         raise JobRefused(f"expected a kind or a mapping with one, not a {type(settings).__name__}.")
     return {"kind": settings} if isinstance(settings, str) else dict(settings)
@@ -92,7 +131,7 @@ def _model(model: Any, rows: UserRows, examples: Examples, keys: dict[str, Any])
     other, other_keys = _model_and_keys(keys.get("minus"), {})
     whole = validated(ModelSpec, keys | {"minus": None if other is None else other_keys})
     if whole.version_column:
-        raise JobRefused("`version_column` is for jobs. Call explain once for each version, with its rows.")
+        raise JobRefused(ONE_VERSION)
     return composed(whole, lambda spec, is_minus: _one_model(other if is_minus else model, spec, rows, examples, whole))
 
 
@@ -108,11 +147,10 @@ def _model_and_keys(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, An
 def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, whole: ModelSpec) -> Model:
 
     def load(spec: ModelSpec) -> Model:
-        return (
-            open_model(spec, examples, in_place=True)[0]
-            if isinstance(model, str | os.PathLike)
-            else adopt_model(model, spec, examples)
-        )
+        if isinstance(model, SavedModel):
+            resolved = spec.model_copy(update=model.settled)
+            return open_fetched(replace(model.fetched, spec=resolved), examples, in_place=True)
+        return adopt_model(model, spec, examples)
 
     try:
         return load(spec)
@@ -121,11 +159,9 @@ def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, 
         if not (rows.unnamed or takes_frame):
             raise
         names = rows.names or [f"f{i}" for i in range(rows.content.shape[1])]
+        if not names:
+            raise
         return load(spec.model_copy(update={"features": [name for name in names if name not in whole.other_columns]}))
-
-
-def _table(rows: UserRows, model: Model) -> pa.Table:
-    return rows.table(list(dict.fromkeys([*model.features, *model.spec.other_columns])), model.encoder.dtypes)
 
 
 def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:

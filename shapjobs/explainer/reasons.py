@@ -6,90 +6,215 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.config.monitoring import ReasonsSpec
+from shapjobs.common.reason_counts import ReasonCounts
+from shapjobs.config.reasons import ReasonsSpec
 from shapjobs.errors import JobRefused, listed, refuse_unknown
+from shapjobs.explainer.texts import OTHERWISE, ReasonTexts, Sides
+from shapjobs.sources.filters import passes
 
 GROUPED = " A feature in one of players.groups goes by the group's name."
+NOISE = 1e-6  # of the sum of a row's values in size. A smaller harm may be float32's rounding
+Z = 1.96
 
 
 class RankedReasons(NamedTuple):
-    """One line for each reason of each row."""
+    """The first six have a line for each reason of each row."""
 
     row: np.ndarray
-    columns: dict[str, np.ndarray | pa.Array]
+    rank: np.ndarray
+    code: np.ndarray
+    text: np.ndarray  # its number, or -1 where the job gives none for the row's input
+    value: np.ndarray
+    close_call: np.ndarray
+    selected: np.ndarray  # (rows,)
+    hidden: np.ndarray  # (rows,): whether `exclude` hid what would have been one of its reasons
+
+    @classmethod
+    def join(cls, parts: Sequence["RankedReasons"]) -> "RankedReasons":
+        starts = np.cumsum([0, *(len(part.selected) for part in parts)])
+        shifted = (part._replace(row=part.row + start) for part, start in zip(parts, starts, strict=False))
+        return cls(*map(np.concatenate, zip(*shifted, strict=True)))
+
+    def take(self, rows: np.ndarray) -> "RankedReasons":
+        """`rows` are in order."""
+        lines = np.isin(self.row, rows)
+        row, *others = (column[lines] for column in self[:-2])
+        return RankedReasons(*[np.searchsorted(rows, row), *others, self.selected[rows], self.hidden[rows]])
 
 
 class ReasonCodes:
-    def __init__(self, spec: ReasonsSpec, players: Sequence[str], outputs: Sequence[str]) -> None:
-        if len(outputs) > 1 and spec.output not in outputs:
-            raise JobRefused(f"reasons.output must say which output they are for: {listed(outputs)}.")
+    def __init__(
+        self, spec: ReasonsSpec, players: Sequence[str], outputs: Sequence[str], sides: Sides | None = None
+    ) -> None:
+        """`sides` is needed where a text depends on the input."""
         code_of = {name: code for code, entry in spec.codes.items() for name in entry.features}
-        refuse_unknown(code_of, players, "reasons.codes: there is no feature or group", GROUPED)
-        clashes = sorted((set(players) - code_of.keys()) & spec.codes.keys())
-        if clashes:
-            raise JobRefused(f"reasons.codes: {clashes[0]!r} is also a feature that has no code. Rename the code.")
-        refuse_unknown(spec.exclude, [*players, *spec.codes], "reasons.exclude: there is no feature or code", GROUPED)
+        _check_names(spec, code_of, players, outputs)
         self._counts = np.array([not {name, code_of.get(name)} & set(spec.exclude) for name in players])
-        self._spec = spec
-        self._outputs = outputs
+        self.uncoded = [
+            name for name, counts in zip(players, self._counts, strict=True) if counts and name not in code_of
+        ]
+        if spec.require_codes and self.uncoded:
+            raise JobRefused(
+                f"reasons.require_codes: {listed(self.uncoded)} would be a reason under the column's own name. "
+                "Add each to reasons.codes or to reasons.exclude."
+            )
+        self.spec = spec
+        self.players = players
+        self.outputs = outputs
         self.output = outputs.index(str(spec.output)) if len(outputs) > 1 else 0
         self._sign = 1 if spec.adverse == "higher" else -1
-        self._codes, self._code_of = np.unique([code_of.get(name, name) for name in players], return_inverse=True)
-        self._texts = [spec.codes[code].text if code in spec.codes else code for code in self._codes.tolist()]
+        codes, self._code_of = np.unique([code_of.get(name, name) for name in players], return_inverse=True)
+        self.codes: list[str] = codes.tolist()
+        self._order = np.argsort(self._code_of, kind="stable")
+        self._starts = np.flatnonzero(np.diff(self._code_of[self._order], prepend=-1))
+        self.texts = ReasonTexts(spec, self.codes)
+        self._sides = sides
+        if sides:
+            self._check_sides(sides)
+
+    def _check_sides(self, sides: Sides) -> None:
+        lacking = self._counts & ~sides.has_sides & (self.texts.numbers[self._code_of, OTHERWISE] < 0)
+        for player in np.flatnonzero(lacking).tolist():
+            raise JobRefused(
+                f"reasons.codes.{self.codes[self._code_of[player]]}: {self.players[player]!r} is a category or a "
+                "group, and so is neither low nor high. Give the code's text an `otherwise`."
+            )
+
+    def selected(self, prediction: np.ndarray, table: pa.Table | None) -> np.ndarray:
+        """From the predictions of the reasons' output. Only `when.filters` needs the rows' input."""
+        when = self.spec.when
+        chosen = np.ones(len(prediction), np.bool_)
+        if when and when.below is not None:
+            chosen &= prediction < when.below
+        if when and when.above is not None:
+            chosen &= prediction > when.above
+        if when and when.filters:
+            chosen &= passes(table, when.filters)
+        return chosen
 
     def harms(self, values: np.ndarray) -> np.ndarray:
-        """From (rows, outputs, players) to (rows, codes), positive where a code counts against the row."""
-        return self._sign * self._by_code(values[:, self.output])
+        """From (rows, players) to (rows, codes), positive where a code counts against the row."""
+        return self._sign * self._by_code(values * self._counts)
 
-    def ranked(self, harms: np.ndarray) -> np.ndarray:
+    def floors(self, values: np.ndarray) -> np.ndarray:
+        """(rows, 1): what a harm must exceed to be a reason."""
+        least = np.nextafter(np.float32(self.spec.min_value), np.float32(0))
+        return np.maximum(NOISE * np.abs(values).sum(axis=1, keepdims=True, dtype=np.float64), least)
+
+    def ranked(self, harms: np.ndarray, floors: np.ndarray) -> np.ndarray:
         """(rows, top) of codes, the worst first, and -1 where fewer are adverse. Ties go by the code's name."""
         left = harms.copy()
         rows = np.arange(len(harms))
-        order = np.empty((len(harms), min(self._spec.top, harms.shape[1])), np.int32)
+        order = np.empty((len(harms), min(self.spec.top, harms.shape[1])), np.int32)
         for rank in range(order.shape[1]):
             worst = left.argmax(axis=1)
-            order[:, rank] = np.where(left[rows, worst] > 0, worst, -1)
+            order[:, rank] = np.where(left[rows, worst] > floors[:, 0], worst, -1)
             left[rows, worst] = -np.inf
         return order
 
-    def of(self, values: np.ndarray, errors: np.ndarray | None) -> RankedReasons:
+    def of(
+        self, values: np.ndarray, errors: np.ndarray | None, selected: np.ndarray, inputs: np.ndarray | None = None
+    ) -> RankedReasons:
         """From one output's (rows, players). They are rounded as they are stored, so a rebuilt table is the same."""
-        values = values.astype(np.float32, copy=False)
-        errors = None if errors is None else errors.astype(np.float32, copy=False)
-        harms = self._sign * self._by_code(values)
-        order = self.ranked(harms)
+        chosen = np.flatnonzero(selected)
+        some = slice(None) if len(chosen) == len(selected) else chosen
+        values = values[some].astype(np.float32, copy=False)
+        harms, floors = self.harms(values), self.floors(values)
+        order = self.ranked(harms, floors)
         row, rank = np.nonzero(order >= 0)
         code = order[row, rank]
-        columns = {
-            "output": pa.DictionaryArray.from_arrays(np.full(len(row), self.output, np.int32), pa.array(self._outputs)),
-            "rank": rank + 1,
-            "code": pa.DictionaryArray.from_arrays(code, pa.array(self._codes.tolist())),
-            "text": pa.array(self._texts).dictionary_encode().take(code),
-            "value": (self._sign * harms[row, code]).astype(np.float32),
-            "close_call": self._close_calls(harms, errors, order)[row, rank],
+        close = np.zeros(len(row), np.bool_)
+        if errors is not None:
+            close = self._close_calls(harms, self._reach(errors[some]), floors, order)[row, rank]
+        hidden = np.zeros(len(selected), np.bool_)
+        hidden[some] = self._hidden(values, floors, order)
+        text = self._text_numbers(values, row, code, None if inputs is None else inputs[some])
+        value = (self._sign * harms[row, code]).astype(np.float32)
+        return RankedReasons(chosen[row], rank + 1, code, text, value, close, selected, hidden)
+
+    def in_doubt(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Whether more samples might change a row's reasons or their order."""
+        harms, floors, reach = self.harms(values), self.floors(values), self._reach(errors)
+        order = self.ranked(harms, floors)
+        might_join = (order[:, -1] < 0) & ((harms <= floors) & (harms + reach > floors)).any(axis=1)
+        return (self._close_calls(harms, reach, floors, order) & (order >= 0)).any(axis=1) | might_join
+
+    def columns(self, reasons: RankedReasons) -> dict[str, np.ndarray | pa.Array]:
+        """Of the `reasons` table."""
+        output = np.full(len(reasons.row), self.output, np.int32)
+        return {
+            "output": pa.DictionaryArray.from_arrays(output, pa.array(self.outputs)),
+            "rank": reasons.rank,
+            "code": pa.DictionaryArray.from_arrays(reasons.code, pa.array(self.codes)),
+            "text": pa.DictionaryArray.from_arrays(reasons.text, self.texts.array),
+            "value": reasons.value,
+            "close_call": reasons.close_call,
         }
-        return RankedReasons(row, columns)
+
+    def counts(self, reasons: RankedReasons) -> ReasonCounts:
+        given = np.bincount(reasons.row, minlength=len(reasons.selected))[reasons.selected]
+        return ReasonCounts(
+            selected=len(given),
+            fewer=int(((given > 0) & (given < self.spec.top)).sum()),
+            none=int((given == 0).sum()),
+            close_calls=len(np.unique(reasons.row[reasons.close_call])),
+            hidden=int(reasons.hidden.sum()),
+        )
+
+    def without_text(self, reasons: RankedReasons) -> dict[int, str]:
+        """The rows that no text of the job fits, and why."""
+        lines = np.flatnonzero(reasons.text < 0)
+        fault = "an input of the reason {0} is missing, and reasons.codes.{0}.text has no `missing` or `otherwise`"
+        return {int(reasons.row[line]): fault.format(self.codes[reasons.code[line]]) for line in lines}
 
     def _by_code(self, amounts: np.ndarray) -> np.ndarray:
-        """An excluded feature adds nothing, so that it cannot be given as a reason through its code."""
-        amounts = amounts if self._counts.all() else amounts * self._counts
-        order = np.argsort(self._code_of, kind="stable")
-        starts = np.flatnonzero(np.diff(self._code_of[order], prepend=-1))
-        sums = np.ascontiguousarray(amounts.T[order[starts]])
-        for player in np.delete(order, starts):
+        """Player by player, so that a row's sums do not depend on its batch."""
+        sums = np.ascontiguousarray(amounts.T[self._order[self._starts]])
+        for player in np.delete(self._order, self._starts) if len(self._starts) < len(self._order) else ():
             sums[self._code_of[player]] += amounts[:, player]
         return np.ascontiguousarray(sums.T)
 
-    def _close_calls(self, harms: np.ndarray, errors: np.ndarray | None, order: np.ndarray) -> np.ndarray:
-        """Where a reason's interval meets another's, or zero. Errors are added, since they may be correlated."""
+    def _reach(self, errors: np.ndarray) -> np.ndarray:
+        """Half of each code's interval. Errors are added, since they may be correlated."""
+        return Z * self._by_code(errors.astype(np.float32, copy=False) * self._counts)
+
+    def _close_calls(self, harms: np.ndarray, reach: np.ndarray, floors: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """Where a reason's interval meets another's, or the floor."""
         close = np.zeros(order.shape, np.bool_)
-        if errors is not None:
-            reach = 1.96 * self._by_code(errors)
-            rows = np.arange(len(harms))
-            for rank, code in enumerate(order.T):
-                own = harms[rows, code]
-                own_reach = reach[rows, code]
-                meets = np.abs(harms - own[:, None]) < reach + own_reach[:, None]
-                meets[rows, code] = own < own_reach
-                close[:, rank] = meets.any(axis=1)
+        rows = np.arange(len(harms))
+        for rank, code in enumerate(order.T):
+            own, own_reach = harms[rows, code], reach[rows, code]
+            meets = np.abs(harms - own[:, None]) < reach + own_reach[:, None]
+            meets[rows, code] = own - floors[:, 0] < own_reach
+            close[:, rank] = meets.any(axis=1)
         return close
+
+    def _hidden(self, values: np.ndarray, floors: np.ndarray, order: np.ndarray) -> np.ndarray | bool:
+        """Whether a code would have been among the reasons without `exclude`, and is not."""
+        if self._counts.all():
+            return False
+        unhindered = self.ranked(self._sign * self._by_code(values), floors)
+        touched = np.isin(unhindered, self._code_of[~self._counts])
+        return (touched & (unhindered[:, :, None] != order[:, None]).all(axis=2)).any(axis=1)
+
+    def _text_numbers(
+        self, values: np.ndarray, row: np.ndarray, code: np.ndarray, inputs: np.ndarray | None
+    ) -> np.ndarray:
+        numbers = self.texts.numbers[code, 0]
+        for sided in np.unique(code[self.texts.sided[code]]) if self._sides else ():
+            assert self._sides and inputs is not None
+            lines = np.flatnonzero(code == sided)
+            players = np.flatnonzero((self._code_of == sided) & self._counts)
+            worst = players[(self._sign * values[np.ix_(row[lines], players)]).argmax(axis=1)]
+            numbers[lines] = self.texts.numbers[sided, self._sides.of(inputs, row[lines], worst)]
+        return numbers
+
+
+def _check_names(spec: ReasonsSpec, code_of: dict[str, str], players: Sequence[str], outputs: Sequence[str]) -> None:
+    if len(outputs) > 1 and spec.output not in outputs:
+        raise JobRefused(f"reasons.output must say which output they are for: {listed(outputs)}.")
+    refuse_unknown(code_of, players, "reasons.codes: there is no feature or group", GROUPED)
+    clashes = sorted((set(players) - code_of.keys()) & spec.codes.keys())
+    if clashes:
+        raise JobRefused(f"reasons.codes: {clashes[0]!r} is also a feature that has no code. Rename the code.")
+    refuse_unknown(spec.exclude, [*players, *spec.codes], "reasons.exclude: there is no feature or code", GROUPED)

@@ -34,10 +34,14 @@ class UserRows:
     def of(cls, rows: Any, what: str) -> "UserRows":
         if isinstance(rows, pd.Series):
             rows = rows.to_frame().T.infer_objects()
+        if isinstance(rows, Mapping) and not any(map(pd.api.types.is_list_like, rows.values())):
+            rows = [{name: None if pd.isna(value) else value for name, value in rows.items()}]
         if isinstance(rows, np.ndarray) and rows.dtype.names:
             rows = pd.DataFrame(rows)
         if isinstance(rows, pd.DataFrame):
-            return cls(what, rows.set_axis([name_of(label) for label in rows.columns], axis=1), list(rows.columns))
+            labels = rows.columns.tolist()
+            names = list(map(name_of, labels))
+            return cls(what, rows if names == labels else rows.set_axis(names, axis=1), labels)
         try:
             if sparse.issparse(rows):
                 return cls(what, pd.DataFrame(rows.toarray()), None, rows.tocoo())
@@ -64,6 +68,11 @@ class UserRows:
     @cached_property
     def _counts(self) -> Counter[str]:
         return Counter(self.names)
+
+    @cached_property
+    def _columns(self) -> dict[str, pd.Series]:
+        """Those that have been asked for. For one row, getting a column costs more than explaining it."""
+        return {}
 
     @property
     def unnamed(self) -> bool:
@@ -104,12 +113,18 @@ class UserRows:
 
     def column(self, name: str) -> pd.Series:
         self._check_has(name)
-        column = self.content[name]
+        if name not in self._columns:
+            self._columns[name] = self.content[name]
+        column = self._columns[name]
         return column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
 
     def own(self, names: Sequence[str]) -> pd.DataFrame | None:
         if self.frame is None:
             return None
+        if not self.sparse_types:
+            for name in names:
+                self._check_has(name)
+            return self.frame[list(names)].reset_index(drop=True)
         return pd.DataFrame({name: self.column(name).reset_index(drop=True) for name in names}, copy=False)
 
     def table(self, names: Sequence[str], dtypes: Mapping[str, PandasDtype]) -> pa.Table:
@@ -130,6 +145,9 @@ class UserRows:
                 "and this model takes nothing else."
             )
         return array
+
+    def has(self, name: Any) -> bool:
+        return name in self._counts
 
     def _check_has(self, name: str) -> None:
         count = self._counts[name]
@@ -192,6 +210,13 @@ def _numbers_if_all_are(column: pd.Series) -> pd.Series:
 
 def _in_arrow(column: pd.Series) -> pa.Array | None:
     """None if Arrow cannot hold it, or cannot compute on it."""
+    if (
+        isinstance(column.dtype, np.dtype)
+        and column.dtype.kind in "fiub"
+        and column.dtype.isnative
+        and column.dtype.itemsize <= 8
+    ):
+        return pa.array(column.values, from_pandas=True)
     try:
         array = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):

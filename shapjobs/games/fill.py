@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -109,6 +109,21 @@ def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any) -> np.ndar
     step = max(PREDICT_CELLS // len(model.features), 1)
     parts = (_with_given(model, table, rows, own, slice(i, i + step)) for i in range(0, len(rows), step))
     return np.concatenate([model.predict(part) for part in parts])
+
+
+def reference_example(spec: FillSettings, features: Sequence[str]) -> pa.Table:
+    """A row that stands for the input's types, where there are no rows to learn them from."""
+    given = spec.reference if isinstance(spec.reference, dict) else {}
+    return pa.table({name: [_example_like(given.get(name), name)] for name in features})
+
+
+def _example_like(value: Any, name: str) -> Any:
+    """A job file's numbers are text until they meet a column."""
+    try:
+        as_scalar(value, name, pa.float64())
+    except JobRefused:
+        return value
+    return 0.0
 
 
 def fill_rows(spec: FillSettings, model: Model, background: pa.Table | None, example: pa.Table) -> pa.Table | None:

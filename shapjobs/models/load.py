@@ -18,24 +18,26 @@ NO_EXAMPLES = Examples()
 
 
 def open_model(
-    spec: ModelSpec,
-    examples: Examples = NO_EXAMPLES,
-    is_frozen: Callable[[bytes], bool] = lambda _: False,
-    in_place: bool = False,
+    spec: ModelSpec, examples: Examples = NO_EXAMPLES, is_frozen: Callable[[bytes], bool] = lambda _: False
 ) -> tuple[Model, Fetched]:
-    """From the job's own path. A library's file that is frozen already needs no trial load.
+    """From the job's own path. A library's file that is frozen already needs no trial load."""
+    fetched = fetch(spec)
+    return open_fetched(fetched, examples, not runs_code(fetched.spec.format) and is_frozen(fetched.content)), fetched
 
-    A model `in_place` may use any file in its folder, which will do where nothing is to be frozen.
-    """
-    fetched = library("mlflow").fetch(spec) if spec.format == "mlflow" else Fetched(_packed(spec), spec)
-    frozen = not runs_code(fetched.spec.format) and is_frozen(fetched.content)
+
+def fetch(spec: ModelSpec) -> Fetched:
+    return library("mlflow").fetch(spec) if spec.format == "mlflow" else Fetched(_packed(spec), spec)
+
+
+def open_fetched(fetched: Fetched, examples: Examples, frozen: bool = False, in_place: bool = False) -> Model:
+    """A model `in_place` may use any file in its folder, which will do where nothing is to be frozen."""
     file = ModelFile(fetched.content, fetched.spec.path, frozen, {} if in_place else None)
     try:
-        return load_model(file, fetched.spec, examples), fetched
+        return load_model(file, fetched.spec, examples)
     except NamelessModel:
         if not fetched.features:
             raise
-    return load_model(file, fetched.spec.model_copy(update={"features": list(fetched.features)}), examples), fetched
+    return load_model(file, fetched.spec.model_copy(update={"features": list(fetched.features)}), examples)
 
 
 def _packed(spec: ModelSpec) -> bytes:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import groupby
 
+from shapjobs.common.reason_counts import ReasonCounts
+
 LISTED_ALERTS = 5
 
 
@@ -65,6 +67,7 @@ class RunResult:
     models: list[str] = field(default_factory=list)  # the registered models, or the versions, that explained rows
     mirror: str | None = None
     rows_waiting: int = 0  # for their labels. They are among the rows read
+    reasons: ReasonCounts | None = None  # for a job that has them
 
     @property
     def rows_in_words(self) -> str:

@@ -15,7 +15,8 @@ from shapjobs.config.job import Job
 from shapjobs.config.load import validated
 from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
 from shapjobs.errors import JobRefused
-from shapjobs.explainer.explainer import Explained, Explainer
+from shapjobs.explainer.explained import Explained
+from shapjobs.explainer.explainer import Explainer
 from shapjobs.games.estimators import MAX_ROWS
 from shapjobs.games.fill import fill_rows
 from shapjobs.models.load import open_model

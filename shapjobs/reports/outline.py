@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.data import Data
 from shapjobs.config.job import Job
 from shapjobs.filesystem.locate import locate
@@ -51,6 +52,9 @@ class Outline:
     scored_class: str | None  # of a binary classifier
     rises_with_class: bool  # False where more points mean that it is less likely
     adverse: str | None
+    tried_rows: int
+    reasons: ReasonCounts | None  # of those
+    uncoded: list[str]  # in a job that has codes: the players that would be a reason under their own names
 
 
 def outline(job: Job, request: Request) -> Outline:
@@ -69,6 +73,7 @@ def outline(job: Job, request: Request) -> Outline:
     rows = sum(day.dataset.rows for day in explained)
     seconds = sum(day.seconds for day in explained)
     recipes = [member for day in explained for member in day.recipes] or [recipe]
+    pilot = explained[-1].pilots[0] if explained else None
     return Outline(
         name=job.name,
         model_format=explainer.model.spec.format,
@@ -101,6 +106,9 @@ def outline(job: Job, request: Request) -> Outline:
         models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),
         scored_class=explainer.model.scored_class,
         adverse=job.reasons.adverse if job.reasons else None,
+        tried_rows=pilot.rows if pilot else 0,
+        reasons=pilot.reasons if pilot else None,
+        uncoded=explainer.reasons.uncoded if explainer.reasons and explainer.reasons.spec.codes else [],
         rises_with_class=explainer.model.scale.factor > 0,
         minus_format=minus.format if (minus := explainer.model.spec.minus) else None,
     )

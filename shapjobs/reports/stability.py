@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.config.monitoring import ReasonsSpec
+from shapjobs.config.reasons import ReasonsSpec
 from shapjobs.errors import ShapjobsError
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.reasons import ReasonCodes
@@ -50,8 +50,8 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
     random = np.random.default_rng(0)
     count = int(np.clip(SECONDS / 3 / max(seconds_per_row, 1e-9), *ROWS))
     sample = sample.take(random.permutation(len(sample))[:count])
-    whole = explainer.explain(sample)
-    shifts = list[np.ndarray]()
+    whole = explainer.explain(sample, with_reasons=False)
+    shifts: list[np.ndarray] = []
     start = time.monotonic()
     sample = sample.take(whole.kept)
     while len(shifts) < MOST_SPLITS and (not shifts or time.monotonic() - start < SECONDS):
@@ -65,7 +65,8 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
 
     def changed(other_size: int) -> float:
         moved = (values + shift * np.sqrt(size / other_size) for shift in shifts)
-        before, *after = (np.sort(reasons.ranked(reasons.harms(each))) for each in (values, *moved))
+        outputs = (each[:, reasons.output] for each in (values, *moved))
+        before, *after = (np.sort(reasons.ranked(reasons.harms(each), reasons.floors(each))) for each in outputs)
         return float(np.mean([(each != before).any(axis=1) for each in after]))
 
     advised = next((n for n in sorted([*SIZES, size]) if changed(n) <= TOLERATED_CHANGES), SIZES[-1])
@@ -77,7 +78,7 @@ def _shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) 
     size = min(explainer.fill.size // 2, LARGEST_PART)
     try:
         parts = random.permutation(explainer.fill.size)[: 2 * size].reshape(2, -1)
-        first, second = (explainer.against(np.sort(part)).explain(sample) for part in parts)
+        first, second = (explainer.against(np.sort(part)).explain(sample, with_reasons=False) for part in parts)
     except ShapjobsError:  # an estimator can need more rows than a part has
         return None
     if first.problems or second.problems or not len(sample):

@@ -1,7 +1,7 @@
 """What a solver is, and what it returns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Protocol
@@ -49,6 +49,10 @@ class Attributions:
         return cls(flat, flat, values, None, np.zeros(0, np.int64), flat, np.zeros(0, np.bool_), pairs=none)
 
 
+# Takes some rows' places in their batch, and their values and errors so far. Says whose reasons are still in doubt.
+InDoubt = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
 class Solver(Protocol):
     method: str
     batch_rows: int  # how many rows it likes to get at once
@@ -64,4 +68,4 @@ class Solver(Protocol):
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         """Note the rows that it cannot serve."""
 
-    def solve(self, rows: Rows, prediction: np.ndarray) -> Attributions: ...
+    def solve(self, rows: Rows, prediction: np.ndarray, in_doubt: InDoubt | None = None) -> Attributions: ...

@@ -8,7 +8,7 @@ from shapjobs.config.settings import MethodSpec
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
 from shapjobs.models.encoding.rows import Rows
-from shapjobs.solvers.attributions import Attributions
+from shapjobs.solvers.attributions import Attributions, InDoubt
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.index import PlayedRows
 from shapjobs.solvers.coalitions.pairs import Pairs
@@ -54,6 +54,8 @@ class CoalitionSolver:
         text = f"{sum(self._values.rounds) * budget.samples_per_pair:,} {unit}"
         if budget.target:
             text = f"until every standard error is at most {budget.target:g}, or for {text}"
+        if budget.to_settle:
+            text += f" (up to {budget.to_settle:,} while a row's reasons are in doubt)"
         return text + self._values.strategy + self._game.strategy
 
     @property
@@ -63,7 +65,7 @@ class CoalitionSolver:
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self._game.screen(rows, problems)
 
-    def solve(self, rows: Rows, prediction: np.ndarray) -> Attributions:
+    def solve(self, rows: Rows, prediction: np.ndarray, in_doubt: InDoubt | None = None) -> Attributions:
         assert rows.keys is not None
         plain = rows.holding(np.ascontiguousarray(rows.values))
         full = prediction
@@ -75,7 +77,7 @@ class CoalitionSolver:
             full = self._game.model.predict(plain)
             offset = scale.offset_factor * rows.offset[:, None]
         batch = self._batch(plain, full)
-        estimate = self._values.estimate(batch, rows.keys)
+        estimate = self._values.estimate(replace(batch, in_doubt=in_doubt), rows.keys)
         pairs = self._pairs.estimate(batch, rows.keys) if self._pairs else None
         largest = np.max([each.errors.max(axis=(1, 2)) for each in (estimate, pairs) if each], axis=0)
         offset_rounding = 0 if rows.offset is None else 1e-4 * (np.abs(offset) + np.maximum(self._scale, np.abs(full)))

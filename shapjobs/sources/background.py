@@ -10,7 +10,7 @@ from shapjobs.config.fill import FillSpec
 from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, open_dataset
-from shapjobs.sources.filters import apply_filters, filter_columns
+from shapjobs.sources.filters import apply_filters, filter_columns, passes
 from shapjobs.sources.fingerprints import hash_rows
 from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
@@ -37,12 +37,9 @@ def fill_columns(fill: FillSpec, source: Source | None = None) -> list[str] | No
 
 def chosen_positions(spec: Background, filtered_columns: pa.Table, count: int) -> np.ndarray:
     """Of `count` rows in memory, the same ones that `read_background` would take from a file of them."""
-    position = "_" * (1 + max(map(len, filtered_columns.column_names), default=0))
-    table = pa.Table.from_arrays(
-        [*filtered_columns.columns, pa.array(np.arange(count))], [*filtered_columns.column_names, position]
-    )
-    passing = apply_filters(table, spec.filters).select([position])
-    return _by_position([passing], spec, passing[:0])[position].to_numpy()
+    passing = np.flatnonzero(passes(filtered_columns, spec.filters)) if spec.filters else np.arange(count)
+    table = pa.table({"position": passing})
+    return _by_position([table], spec, table[:0])["position"].to_numpy()
 
 
 def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str]) -> pa.Table:

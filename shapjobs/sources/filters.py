@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -35,6 +36,16 @@ def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
         return pa.Table.from_arrays(passed.columns, schema=table.schema)  # with its fields' metadata
     except pa.ArrowException as error:
         raise JobRefused(f"the filters cannot be applied: {gist(error)}") from None
+
+
+def passes(table: pa.Table, filters: Alternatives) -> np.ndarray:
+    """For each row."""
+    names = list(dict.fromkeys(filter_columns(filters)))
+    position = "_" * (1 + max(map(len, names), default=0))
+    numbered = table.select(names).append_column(position, pa.array(np.arange(len(table))))
+    passed = np.zeros(len(table), np.bool_)
+    passed[apply_filters(numbered, filters)[position].to_numpy()] = True
+    return passed
 
 
 def _condition(schema: pa.Schema, name: str, comparison: str, value: Any) -> pc.Expression:

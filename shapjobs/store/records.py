@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.common.partition import Partition
+from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.filesystem.location import Location
 from shapjobs.store.migrations import FORMAT_VERSION, migrated
@@ -160,6 +161,11 @@ class Counts(Record):
     rejected: int = 0
     stopped_short: int = 0  # among those explained
     waiting: int = 0  # for their labels
+    reasons: ReasonCounts = ReasonCounts()
+
+    @property
+    def of_rows(self) -> dict[str, int]:
+        return {f"rows_{name}": count for name, count in self if name != "reasons"}
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(**{name: getattr(self, name) + getattr(other, name) for name in Counts.model_fields})

@@ -82,7 +82,7 @@ def _parquet_writer(sink: _Digesting, schema: pa.Schema) -> Iterator[pq.ParquetW
         store_schema=False,
     ) as writer:
         # Repeated text comes as dictionary arrays for speed. Readers are told that it is plain text.
-        plain = pa.schema([field.with_type(_plain(field.type)) for field in schema])
+        plain = pa.schema([field.with_type(plain_type(field.type)) for field in schema])
         writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(plain.serialize())})
         yield writer
 
@@ -95,9 +95,9 @@ def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
             yield prefix + field.name, field.type
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
+def plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind):
-        return pa.list_(kind.value_field.with_type(_plain(kind.value_type)))
+        return pa.list_(kind.value_field.with_type(plain_type(kind.value_type)))
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_plain(field.type)) for field in kind])
+        return pa.struct([field.with_type(plain_type(field.type)) for field in kind])
     return kind.value_type if pa.types.is_dictionary(kind) else kind

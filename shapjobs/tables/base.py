@@ -11,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.packing import packed, unpacked
+from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.settings import Settings
+from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.reasons import RankedReasons
 from shapjobs.solvers.attributions import Attributions
 from shapjobs.store.records import Counts, Receipt, Recipe, Work
@@ -28,8 +30,14 @@ class Provenance:
     fill_id: str
     background_size: int
     method: str
-    model_id: str
-    run_id: str
+    model_id: str | None  # only outside a job can these be None
+    run_id: str | None
+
+    @classmethod
+    def of(cls, explainer: Explainer, model_id: str | None, run_id: str | None) -> "Provenance":
+        model, fill = explainer.model, explainer.fill
+        facts = model.scale.name, fill.spec.kind, fill.id, fill.size, explainer.solver.method
+        return cls(model.reported, explainer.players, *facts, model_id, run_id)
 
 
 @dataclass(frozen=True)
@@ -66,8 +74,11 @@ class Table:
     name: ClassVar[str]
     # The job's keys that change this table and no other. Any key that no table names changes them all.
     depends_on: ClassVar[tuple[str, ...]] = ()
-    # Whether a change to those keys is met from the published tables, with no row explained again.
-    rebuildable: ClassVar[bool] = False
+
+    @classmethod
+    def is_rebuildable(cls, job: Settings) -> bool:
+        """Whether a change to those keys is met from the published tables, with no row explained again."""
+        return False
 
     @classmethod
     def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
@@ -94,8 +105,8 @@ class RowTable(Table, ABC):
     def rows(self, batch: Batch) -> pa.Table:
         """With the same columns for every batch, an empty one too."""
 
-    def rebuild(self, keys: pa.Table, explanations: pa.Table) -> pa.Table:
-        """The same from published rows, if it is `rebuildable`."""
+    def rebuild(self, keys: pa.Table, explanations: pa.Table) -> tuple[pa.Table, ReasonCounts]:
+        """The same from published rows, if it `is_rebuildable`."""
         raise NotImplementedError
 
 

@@ -18,9 +18,9 @@ def with_version(table: pa.Table, version: str | None) -> pa.Table:
 
 
 @lru_cache(maxsize=16)
-def cycle(names: tuple[str, ...], times: int) -> pa.DictionaryArray:
+def cycle(names: tuple[str | None, ...], times: int) -> pa.DictionaryArray:
     return coded(names, np.tile(np.arange(len(names)), times))
 
 
-def coded(names: tuple[str, ...], codes: np.ndarray) -> pa.DictionaryArray:
+def coded(names: tuple[str | None, ...], codes: np.ndarray) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(names, pa.string()), safe=False)

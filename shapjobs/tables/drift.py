@@ -30,7 +30,10 @@ class Drift(Table):
 
     name = "drift"
     depends_on = ("monitor.alerts", "monitor.baseline")
-    rebuildable = True
+
+    @classmethod
+    def is_rebuildable(cls, job: Settings) -> bool:
+        return True
 
     @classmethod
     def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self:

@@ -24,7 +24,11 @@ class Runs(MergedTable):
             "started_at": work.started_at,
             "finished_at": run.finished_at,
             "seconds": (run.finished_at - work.started_at).total_seconds(),
-            **{f"rows_{name}": count for name, count in run.counts if name != "waiting" or "label_column" in model},
+            **{
+                name: count
+                for name, count in run.counts.of_rows.items()
+                if name != "rows_waiting" or "label_column" in model
+            },
             **{name: getattr(run.provenance, name) for name in _LABELS},
             "model_format": model["format"],
             "model_iterations": pa.scalar(model.get("iterations"), pa.int64()),

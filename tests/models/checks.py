@@ -4,13 +4,14 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import shapjobs
-from shapjobs.explainer.in_memory import _model, _table
+from shapjobs.explainer.in_memory import _model, _read_model
 from shapjobs.explainer.user_rows import UserRows
 from tests import oracle
 
 
 def load(model, rows, keys):
     given = UserRows.of(rows, "rows")
+    model, keys = _read_model(model, keys)
     return _model(model, given, given.examples(), keys)
 
 
@@ -33,7 +34,7 @@ def assert_exact(model, predict, rows, background, scale=1.0, cover=True, **keys
         loaded = load(model, rows, keys)
         margins, count = loaded.structure.margins, len(loaded.features)
         inputs = margins.inputs_of(
-            loaded.encoder.encode(_table(UserRows.of(rows.head(3), "rows"), loaded)), np.arange(count)
+            loaded.encoder.encode(UserRows.of(rows.head(3), "rows").table(loaded.features, {})), np.arange(count)
         ).tested
         expected = np.array([oracle.shapley(oracle.cover_game(margins.forest, row, count), count) for row in inputs])
         assert_allclose(result.values[:3].reshape(expected.shape), expected, atol=atol)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from shapjobs import JobRefused, RunFailed
-from shapjobs.config.monitoring import ReasonsSpec
+from shapjobs.config.reasons import ReasonsSpec
+from shapjobs.explainer.reasons import ReasonCodes
 from shapjobs.monitoring.summary.histograms import EDGES
 from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.tables.reasons import Reasons
@@ -97,8 +98,11 @@ def test_an_unknown_feature_in_a_code(project):
 
 
 def test_a_reason_whose_interval_holds_zero_is_a_close_call():
-    explanations = pa.table({"output": ["value"] * 2, "shap_a": [1.0, 1.0], "std_error_a": [0.5, 0.6]})
-    table = Reasons(ReasonsSpec(adverse="higher"), ["a"], ["value"]).rebuild(pa.table({"id": [0, 1]}), explanations)
+    explanations = pa.table(
+        {"output": ["value"] * 2, "prediction": [1, 1], "shap_a": [1.0, 1.0], "std_error_a": [0.5, 0.6]}
+    )
+    reasons = Reasons(ReasonCodes(ReasonsSpec(adverse="higher"), ["a"], ["value"]))
+    table, _ = reasons.rebuild(pa.table({"id": [0, 1]}), explanations)
     assert table["close_call"].to_pylist() == [False, True]
 
 

@@ -23,8 +23,9 @@ class FrameEncoder(Encoder):
     takes_frames: ClassVar[bool] = True
 
     def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
+        own = None if own is None else own.reset_index(drop=True)
         columns = {
-            name: codec.as_given(table[name], None if own is None else own[name].reset_index(drop=True))
+            name: codec.as_given(table[name], None if own is None else own[name])
             for name, codec in zip(self.features, rows.codecs, strict=True)
         }
         return pd.DataFrame(columns, copy=False)

@@ -46,5 +46,5 @@ class Rows:
 
 
 def note(problems: dict[int, str], faulty: np.ndarray, reason: str) -> None:
-    for row in np.flatnonzero(faulty):
+    for row in faulty.nonzero()[0]:
         problems.setdefault(int(row), reason)

@@ -192,7 +192,8 @@ def _load_work(folder: str, run_id: str) -> Work:
 
 
 def _load_recipe(output: str, recipe: str, fits_id: str | None) -> Prepared:
-    prepared = load_recipe(Recipe.model_validate_json(recipe), Store(locate(output)).frozen, fits_id)
+    frozen = Store(locate(output)).frozen
+    prepared = load_recipe(Recipe.model_validate_json(recipe), frozen, frozen(fits_id) if fits_id else None)
     prepared.explainer.prepare()
     return prepared
 

@@ -12,7 +12,7 @@ from shapjobs.errors import JobRefused, refuse_unknown
 from shapjobs.models.load import open_model
 from shapjobs.models.wrappers.compose import composed
 from shapjobs.pipeline.recipes.model_set import ModelSet
-from shapjobs.pipeline.recipes.prepare import Prepared, examples_from, played_features, prepare
+from shapjobs.pipeline.recipes.prepare import InputSample, Prepared, examples_from, played_features, prepare
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.input import Input
@@ -81,8 +81,9 @@ class ModelCache:
 
     def _prepare(self, version: str | None, example: Dataset) -> None:
         try:
+            sample = InputSample.of(example, self._job.fill, self._background)
             self._prepared[version] = prepare(
-                self._job, version, example, self._background, self._is_frozen, self._to_freeze
+                self._job, version, sample, self._background, self._is_frozen, self._to_freeze
             )
         except JobRefused as error:
             self._refusals[version] = error

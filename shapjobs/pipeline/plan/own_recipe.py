@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from shapjobs.config.monitoring import MonitorSettings, ReasonsSpec
+from shapjobs.config.monitoring import MonitorSettings
+from shapjobs.config.reasons import ReasonsSpec
 from shapjobs.config.settings import Settings
 from shapjobs.store.records import Recipe
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.errors import JobRefused, RunFailed, as_refusal
-from shapjobs.explainer.explainer import Explained
+from shapjobs.explainer.explained import Explained
 from shapjobs.pipeline.recipes.prepare import Prepared
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
@@ -32,6 +33,7 @@ class Pilot:
     std_error: float  # the median of the rows' largest
     rows: int  # that it was measured on
     sample: pa.Table  # the input's first rows
+    reasons: ReasonCounts | None = None  # of the rows that it was measured on
 
 
 def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> pa.Table:
@@ -89,7 +91,9 @@ def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
     solving = seconds / len(explained.kept) if len(explained.kept) else 0
     errors = explained.attributions.errors
     std_error = 0 if errors is None else float(np.median(errors.max(axis=(1, 2))))
-    return Pilot(solving + reading + writing, reading, std_error, len(explained.kept), sample)
+    codes = prepared.explainer.reasons
+    reasons = codes.counts(explained.reasons) if codes and explained.reasons else None
+    return Pilot(solving + reading + writing, reading, std_error, len(explained.kept), sample, reasons)
 
 
 def _refuse_if_none_works(prepared: Prepared, explained: Explained) -> None:

@@ -69,7 +69,8 @@ def rebuilt_manifest(task: RebuildTask, computed: Computed) -> Manifest:
     kept = {name: files for name, files in old.tables.items() if name not in task.tables}
     pairs = zip(old.recipes, computed.work.recipes, strict=True)
     recipes = [own.model_copy(update={"settings": new.settings}) for own, new in pairs]
-    return old.successor(computed.staging.folder.name, recipes=recipes, tables=kept | rebuilt)
+    counts = old.counts.model_copy(update={"reasons": computed.counts.reasons})
+    return old.successor(computed.staging.folder.name, recipes=recipes, counts=counts, tables=kept | rebuilt)
 
 
 def _explained_rows_add_up(computed: Computed) -> bool:

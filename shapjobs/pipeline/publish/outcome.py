@@ -91,6 +91,7 @@ def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> Shapjo
 def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> RunResult:
     days = _days(plan, outcomes)
     published = [each for each in computed if days[each.work.partition].state == State.PUBLISHED]
+    written = [each for each in computed if days[each.work.partition].state in (State.PUBLISHED, State.REFRESHED)]
     tasks = [each.task for each in published if isinstance(each.task, ExplainTask)]
     prepared = tasks[-1].model_set.first if tasks else plan.prepared
     recipes = [member for each in published for member in each.work.recipes]
@@ -101,7 +102,8 @@ def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> Ru
         fill_id=prepared.recipe.fill_id,
         background_size=prepared.explainer.fill.size,
         method=prepared.explainer.solver.method if published else None,
-        **{f"rows_{name}": count for name, count in sum((each.counts for each in published), Counts())},
+        **sum((each.counts for each in published), Counts()).of_rows,
+        reasons=sum((each.counts for each in written), Counts()).reasons if prepared.settings.reasons else None,
         top_features=_top_features(published, prepared),
         days=[days[partition] for partition in sorted(days)],
         warnings=plan.warnings,

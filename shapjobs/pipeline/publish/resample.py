@@ -74,7 +74,7 @@ class Resamples:
         schema = dataset.schema(uses)
         seed = day.partition.date.toordinal() if day.partition.date else 0
         sample = self._sample(prepared, dataset, schema, erased, seed)
-        explained = prepared.explainer.explain(sample, as_float32=True, scored=False)
+        explained = prepared.explainer.explain(sample, as_float32=True, scored=False, with_reasons=False)
         if 2 * len(explained.kept) < len(sample):  # the rest would not stand for the day
             raise RunFailed(f"the model refuses most of their rows: {next(iter(explained.problems.values()))}")
         summary = Summary.of(explained.attributions.values, explained.inputs, pa.table({}))

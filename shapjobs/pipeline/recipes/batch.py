@@ -7,9 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from shapjobs.common.columns import INSTANT, decoded
+from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.errors import JobRefused
-from shapjobs.explainer.explainer import Explained
+from shapjobs.explainer.explained import Explained
 from shapjobs.pipeline.recipes.prepare import Prepared
 from shapjobs.store.records import Counts, ModelTotals
 from shapjobs.tables.base import Batch, MergedTable, RowTable, Table
@@ -40,6 +41,7 @@ def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, left_out: Le
         rows = {each.name: each.rows(batch) for each in prepared.tables if isinstance(each, RowTable)}
     with watch.timing("summarise"):
         parts = {name: each.part(batch) for name, each in merged_tables(prepared.tables).items()}
+    codes = prepared.explainer.reasons
     counts = Counts(
         read=len(table) + len(left_out.reasons) + left_out.filtered,
         waiting=len(table) - len(labelled),
@@ -47,6 +49,7 @@ def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, left_out: Le
         filtered=left_out.filtered,
         rejected=len(batch.rejections),
         stopped_short=int(explained.attributions.stopped_short.sum()),
+        reasons=codes.counts(explained.reasons) if codes and explained.reasons else ReasonCounts(),
     )
     return BatchResult(rows, parts, counts, next(iter([*explained.problems.values(), *left_out.reasons]), None))
 
@@ -58,15 +61,15 @@ def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explaine
     def of_explained(columns: pa.Table) -> pa.Table:
         return columns.take(explained.kept) if rejected else columns
 
-    keys = _renamed(table, spec.output_keys)
+    keys = renamed(table, spec.output_keys)
     rejected_keys = keys.take(pa.array(rejected, pa.int64()))
     if left_out.reasons:
-        rejected_keys = pa.concat_tables([rejected_keys, _renamed(left_out.rejected, spec.output_keys)])
+        rejected_keys = pa.concat_tables([rejected_keys, renamed(left_out.rejected, spec.output_keys)])
     asked_for = dict.fromkeys(name for each in prepared.tables for name in each.input_columns)
     return Batch(
         provenance=prepared.provenance(run_id),
         keys=of_explained(keys),
-        kept=of_explained(_renamed(table, spec.output_columns)),
+        kept=of_explained(renamed(table, spec.output_columns)),
         columns=of_explained(table.select(list(asked_for))),
         inputs=explained.inputs,
         attributions=explained.attributions,
@@ -117,7 +120,7 @@ def refuse_clashing_names(tables: Mapping[str, pa.Table], date_column: str | Non
             seen[column.casefold()] = column
 
 
-def _renamed(table: pa.Table, names: Mapping[str, str]) -> pa.Table:
+def renamed(table: pa.Table, names: Mapping[str, str]) -> pa.Table:
     return pa.Table.from_arrays([_as_written(table, name) for name in names], list(names.values()))
 
 

@@ -62,15 +62,16 @@ def _changes(old: Recipe, new: Recipe, ignoring: tuple[str, ...]) -> Changes:
         causes.add("the players, the fill or its background")
     if not _same_files(old, new) or (_same_fill(old, new) and not same_answers(old.answers, new.answers)):
         causes.add("the model")
-    rebuilds = [] if causes else _rebuilds(keys)
+    rebuilds = [] if causes else _rebuilds(keys, new)
     causes |= {f"the job's {key.partition('.')[0]} section" for key in keys}
     return Changes([f"{cause} changed" for cause in sorted(causes)], rebuilds)
 
 
-def _rebuilds(keys: list[str]) -> list[str]:
+def _rebuilds(keys: list[str], new: Recipe) -> list[str]:
     reached = [table for table in TABLES if any(_within(key, table.depends_on) for key in keys)]
     each_is_claimed = all(any(_within(key, table.depends_on) for table in reached) for key in keys)
-    return [table.name for table in reached] if each_is_claimed and all(t.rebuildable for t in reached) else []
+    rebuildable = all(table.is_rebuildable(Settings.from_stored(new.settings)) for table in reached)
+    return [table.name for table in reached] if each_is_claimed and rebuildable else []
 
 
 def comparable(old: Recipe, new: Recipe) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -113,44 +114,50 @@ class Prepared:
         return coded | model.encoder.coded(self.explainer.fill.rows) if self.explainer.fill.rows else coded
 
     def provenance(self, run_id: str) -> Provenance:
-        return Provenance(
-            outputs=self.model.reported,
-            players=self.explainer.players,
-            scale=self.model.scale.name,
-            fill=self.explainer.fill.spec.kind,
-            fill_id=self.recipe.fill_id,
-            background_size=self.explainer.fill.size,
-            method=self.explainer.solver.method,
-            model_id=self.recipe.row_model_id,
-            run_id=run_id,
-        )
+        return Provenance.of(self.explainer, self.recipe.row_model_id, run_id)
+
+
+class InputSample(NamedTuple):
+    """What a model learns its columns' types from."""
+
+    examples: Examples
+    head: Callable[[Sequence[str], int], pa.Table]  # so many rows, with these features
+
+    @classmethod
+    def of(cls, dataset: Dataset, fill: FillSpec, backgrounds: Source | None) -> "InputSample":
+        def first_rows(features: Sequence[str], count: int) -> pa.Table:
+            return head(dataset, dataset.schema(dict.fromkeys(features, "the model takes")), count)
+
+        return cls(examples_from(dataset, fill, backgrounds), first_rows)
 
 
 def prepare(
     job: Job,
     version: str | None,
-    dataset: Dataset,
+    sample: InputSample,
     backgrounds: Source | None,
     is_frozen: Callable[[bytes], bool],
     to_freeze: bool,
 ) -> Prepared:
-    """From the job's own paths. `dataset` is some of its input, to learn types from.
+    """From the job's own paths.
 
     What is not `to_freeze` serves only to be compared with published days.
     """
     opened: list[tuple[Model, Fetched]] = []
 
     def load(spec: ModelSpec, is_minus: bool) -> Model:
-        opened.append(open_model(spec, examples_from(dataset, job.fill, backgrounds), is_frozen))
+        opened.append(open_model(spec, sample.examples, is_frozen))
         return opened[-1][0]
 
     model = composed(job.model.of_version(version), load)
-    schema = dataset.schema(dict.fromkeys(model.features, "the model takes"))
+    first_row = sample.head(model.features, 1)
     background = job.fill.background and read_background(job.fill.background, model.features, backgrounds)
     if job.dated_models:
         job = _for_players(job, players_of(job.players, played_features(model, job, background)).names)
-    table, explainer = _explainer(job, model, fill_rows(job.fill, model, background, head(dataset, schema, 1)))
-    explainer.model.check_assumptions(lambda: head(dataset, schema, TYPICAL_ROWS) if background is None else background)
+    table, explainer = _explainer(job, model, fill_rows(job.fill, model, background, first_row))
+    explainer.model.check_assumptions(
+        lambda: sample.head(model.features, TYPICAL_ROWS) if background is None else background
+    )
     frozen_background = packed(table) if to_freeze and table is not None else None
     first, *others = [_frozen(fetched) for _, fetched in opened]
     own = [each for each, _ in opened]
@@ -203,7 +210,7 @@ def _explainer(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table
     return plain, Explainer(model, plain, job, source=source)
 
 
-def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | None = None) -> Prepared:
+def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | None = None) -> Prepared:
     """From the objects that an earlier `prepare` froze."""
     settings = Settings.from_stored(recipe.settings)
     own: list[Model] = []
@@ -219,7 +226,7 @@ def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits_id: str | N
 
     model = composed(settings.model, load)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
-    explainer = Explainer(model, table, settings, fits=Fits(frozen(fits_id) if fits_id else None))
+    explainer = Explainer(model, table, settings, fits=Fits(fits))
     if not same_answers(recipe.answers, _answers(own, explainer.fill)):
         raise RunFailed(
             "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "

@@ -18,14 +18,17 @@ class Budget:
     seed: int
     enumerates: bool  # every coalition of a row pair is played, and a sample is one draw of the fill
     by_default: bool = False  # then a sampler may take fewer, for the same error
+    to_settle: int = 0  # the most that a row gets while its reasons are in doubt
 
     @classmethod
     def of(cls, method: MethodSpec, enumerates: bool, draws: bool) -> "Budget":
         if enumerates and not draws:
             return cls(0, None, method.seed, True)
+        most = method.max_samples or DEFAULT_MAX_SAMPLES
+        to_settle = most if method.settle_reasons else 0
         if method.target_std_error is None:
-            return cls(method.samples or DEFAULT_SAMPLES, None, method.seed, enumerates, not method.samples)
-        return cls(method.max_samples or DEFAULT_MAX_SAMPLES, method.target_std_error, method.seed, enumerates)
+            return cls(method.samples or DEFAULT_SAMPLES, None, method.seed, enumerates, not method.samples, to_settle)
+        return cls(most, method.target_std_error, method.seed, enumerates, False, to_settle)
 
     @property
     def samples_per_pair(self) -> int:
@@ -45,4 +48,14 @@ class Budget:
             if fill_rows <= max(SMALL_BACKGROUND if stratify_small else 0, 2 * size):
                 size = -(-size // fill_rows) * fill_rows
             sizes.append(size if done + 2 * size <= most else most - done)
+        return sizes
+
+    def settling_rounds(self, done: int, fill_rows: int) -> list[int]:
+        """Those that may follow `done` pairs of draws. Each adds a half, in whole strata where they fit."""
+        sizes: list[int] = []
+        while (left := self.to_settle // self.samples_per_pair - done) > 0:
+            size = max(done // 2, FIRST_ROUND)
+            size = -(-size // fill_rows) * fill_rows if fill_rows <= 2 * size else size
+            sizes.append(min(size, left))
+            done += sizes[-1]
         return sizes

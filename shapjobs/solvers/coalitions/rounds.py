@@ -1,4 +1,4 @@
-"""Draw for each row, round by round, until its errors are small enough or its budget is spent."""
+"""Draw for each row, round by round, until it is precise enough or its budget is spent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -45,7 +45,8 @@ class RoundSampler(ABC):
         keys, unfinished = mixed(keys, np.array([self._budget.seed], np.uint64)), np.arange(len(keys))
         rounding = np.maximum(batch.noise, np.finfo(np.float32).tiny)
         done = 0
-        for size in self.rounds:
+        settling = self._budget.settling_rounds(sum(self.rounds), len(self._game.empty)) if batch.in_doubt else []
+        for number, size in enumerate([*self.rounds, *settling], 1):
             total_before = tally.total.copy()
             draw_pairs_before = tally.draw_pairs.copy()
             usual = play(unfinished, keys, done, size, tally)
@@ -60,7 +61,13 @@ class RoundSampler(ABC):
             exact = unfinished[(tally.draw_pairs == draw_pairs_before)[unfinished]]  # this round drew nothing for them
             result.values[exact] = (tally.total - total_before)[exact] / size
             result.errors[exact] = result.samples[exact] = 0
-            unfinished = np.flatnonzero(result.errors.max(axis=(1, 2), initial=0) > (self._budget.target or 0))
+            largest = result.errors[unfinished].max(axis=(1, 2), initial=0)
+            goes_on = (largest > (self._budget.target or 0)) & (number < len(self.rounds))
+            if batch.in_doubt:
+                goes_on |= (largest > 0) & batch.in_doubt(
+                    unfinished, result.values[unfinished], result.errors[unfinished]
+                )
+            unfinished = unfinished[goes_on]
             if not len(unfinished):
                 break
         return result

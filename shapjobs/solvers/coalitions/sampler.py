@@ -31,12 +31,11 @@ class GeneralSampler(RoundSampler):
         self._background_rows = len(self._game.empty)
         self.rounds = budget.rounds(self._background_rows)
         self._control_variates = None
+        sizes = [*self.rounds, *budget.settling_rounds(sum(self.rounds), self._background_rows)]
         if index.sums_up and min(self.rounds) < self._background_rows:
             (self._control_variates,) = fits.once("control variates", self._fit_control_variates)
         self._usual: dict[bool, PilotNoise] = {}
-        for stratified in (
-            set(map(self._is_stratified, self.rounds)) if budget.samples and len(background.rows) > 1 else ()
-        ):
+        for stratified in set(map(self._is_stratified, sizes)) if budget.samples and len(background.rows) > 1 else ():
             squares, fourths = fits.once(f"{index.name} {stratified} noise", partial(self._pilot_noise, stratified))
             self._usual[stratified] = PilotNoise(squares, fourths, stratified)
 

@@ -1,0 +1,142 @@
+"""One row at decision time, on one core: beside the library's own predict of that row, and a prepared shap explainer.
+
+python benchmarks/online.py [latency] [batches] [unpickling] [settling] [memory]
+"""
+
+import pickle
+import resource
+import subprocess
+import sys
+import time
+import warnings
+from functools import partial
+
+from common import figure, print_header, print_row, print_setup, timed  # isort: skip
+
+import lightgbm
+import numpy as np
+import pyarrow as pa
+import shap
+from cliff_cases import TRAINING_ROWS, coded_loans, fitted, loans, one_hot
+from sklearn.linear_model import LogisticRegression
+
+import shapjobs
+from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.tables.base import Batch, Provenance
+from shapjobs.tables.explanations import Explanations
+
+REASONS = {"adverse": "higher", "top": 4}
+CALLS = 500
+FIRST_ANSWER = """
+import pickle, sys, time
+given = sys.stdin.buffer.read()
+start = time.perf_counter()
+explainer, row = pickle.loads(given)
+explainer.explain(row).reasons
+print(time.perf_counter() - start)
+"""
+
+
+def explainer_of(model, rows, **keys):
+    return shapjobs.Explainer(model, "interventional", background=rows[:100], **{"reasons": REASONS} | keys)
+
+
+def percentiles(action, rows):
+    """The median and the 99th, in ms."""
+    singles = [rows[i : i + 1] for i in range(TRAINING_ROWS, TRAINING_ROWS + CALLS)]
+    action(singles[0])
+    return np.percentile([timed(lambda row=row: action(row))[0] * 1e3 for row in singles], [50, 99])
+
+
+def latency():
+    booster, coded = fitted("XGBoost")
+    light = lightgbm.LGBMClassifier(verbose=-1, n_jobs=1).fit(coded[:TRAINING_ROWS], coded_loans()[1][:TRAINING_ROWS])
+    rows, bad = loans()
+    card = one_hot(LogisticRegression()).fit(rows[:TRAINING_ROWS], bad[:TRAINING_ROWS])
+    linear = shap.LinearExplainer(card[-1], card[0].transform(rows[:100]))
+    peers = {
+        "XGBoost": (booster, coded, "raw", shap.TreeExplainer(booster, coded[:100]).shap_values),
+        "LightGBM": (light, coded, "raw", shap.TreeExplainer(light, coded[:100]).shap_values),
+        "a scorecard": (card, rows, "raw", lambda row: linear.shap_values(card[0].transform(row))),
+        "XGBoost's probability": (
+            *(booster, coded, "probability"),
+            shap.TreeExplainer(booster, coded[:100], model_output="probability").shap_values,
+        ),
+    }
+    print_header("one row as a frame, ms", "shapjobs", "99th", "predict", "99th", "× predict", "shap", "99th")
+    for name, (model, own, output, peer) in peers.items():
+        explainer = explainer_of(model, own, output=output)
+        ours, predict = percentiles(explainer.explain, own), percentiles(model.predict_proba, own)
+        print_row(name, *map(figure, (*ours, *predict, ours[0] / predict[0], *percentiles(peer, own))))
+
+
+def batches():
+    model, rows = fitted("XGBoost")
+    explainer, table = (
+        explainer_of(model, rows, reasons=None),
+        pa.Table.from_pandas(rows).take(np.arange(10_000) % 9000),
+    )
+    inner = explainer._loaded.explainer
+
+    def as_a_worker():
+        """Without reading, summarising or writing a file."""
+        found = inner.explain(table, watch=Stopwatch(), as_float32=True)
+        keys = table.select([0])
+        facts = keys, keys, keys, found.inputs, found.attributions, None, keys, []
+        Explanations("nested").rows(Batch(Provenance.of(inner, "", ""), *facts))
+
+    ours = timed(lambda: list(explainer.map_batches(table.to_batches())), 20)[0]
+    worker = timed(as_a_worker, 20)[0]
+    print(f"\n10,000 rows: {ours * 100:.2f} µs a row through map_batches, and {worker * 100:.2f} in a worker")
+
+
+def unpickling():
+    model, rows = fitted("XGBoost")
+    for output in ("raw", "probability"):
+        given = pickle.dumps((explainer_of(model, rows, output=output), rows[-1:]))
+        runs = (
+            subprocess.run([sys.executable, "-c", FIRST_ANSWER], input=given, capture_output=True, check=True)
+            for _ in range(3)
+        )
+        seconds = min(float(run.stdout) for run in runs)
+        print(f"From unpickling to the first answer, {output}, imports included: {seconds:.2f} s")
+
+
+def settling():
+    print_header("probability", "settle_reasons", "same reasons under two seeds", "mean samples", "ms a selected row")
+    for name in ("XGBoost", "CatBoost"):
+        model, rows = fitted(name)
+        new = rows[TRAINING_ROWS:]
+        declined = new.iloc[np.argsort(-model.predict_proba(new)[:, 1])[:200]]
+        for settle in (False, True):
+            lists = []
+            for seed in range(2):
+                explainer = explainer_of(
+                    model, rows, output="probability", method={"seed": seed, "settle_reasons": settle}
+                )
+                seconds, result = timed(partial(explainer.explain, declined))
+                lists.append([[reason.code for reason in reasons] for reasons in result.reasons])
+            same = np.mean([first == second for first, second in zip(*lists, strict=True)])
+            print_row(
+                name, settle, f"{same:.1%}", figure(result.sample_counts.mean()), figure(seconds / len(declined) * 1e3)
+            )
+
+
+def memory(calls=1_000_000):
+    """It takes about half an hour."""
+    model, rows = fitted("XGBoost")
+    explainer, singles = explainer_of(model, rows), [rows[i : i + 1] for i in range(1000)]
+    start = time.perf_counter()
+    for call in range(1, calls + 1):
+        explainer.explain(singles[call % 1000])
+        if call in (calls // 100, calls // 10, calls):
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+            print(f"{call:,} calls: {peak} MB, after {time.perf_counter() - start:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print_setup("xgboost", "lightgbm", "sklearn", "shap")
+    for table in (latency, batches, unpickling, settling, memory):
+        if table.__name__ in sys.argv or len(sys.argv) == 1:
+            table()

@@ -1,0 +1,111 @@
+"""The `reasons` section."""
+
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from shapjobs.config.data import Condition, Filters
+from shapjobs.config.section import Names, Section, distinct
+
+ADVERSE_CHOICES = """\
+Reasons list what counts against a row, so the job must say which way that is. Write one of:
+  adverse: higher    if a higher score is worse, as a probability of default is
+  adverse: lower     if a lower score is worse, as a scorecard's points or a probability of repaying are
+A job without this key used to get `higher`. If that was wrong, `backfill` the published days after changing it."""
+
+
+class Texts(Section):
+    """For the code's most adverse feature."""
+
+    low: str | None = None
+    """Where the row's input is below the background's median."""
+    high: str | None = None
+    """Where it is above."""
+    missing: str | None = None
+    """Where it is missing."""
+    otherwise: str | None = None
+    """For a category or a group, which have no sides, and in place of any other text that is left out."""
+
+    @model_validator(mode="after")
+    def _both_sides(self) -> Self:
+        if not (self.otherwise or (self.low and self.high)):
+            raise ValueError("needs both `low` and `high`, or `otherwise`")
+        return self
+
+
+class Code(Section):
+    text: str | Texts
+    features: Names = Field(min_length=1)
+
+
+class When(Section):
+    """A row gets reasons if it meets all that is given."""
+
+    below: float | None = Field(None, allow_inf_nan=False)
+    """Its prediction is less than this, in the job's unit."""
+    above: float | None = Field(None, allow_inf_nan=False)
+    """Its prediction is more than this."""
+    filters: Filters = []
+    """Its input passes these, which are written as input.filters are."""
+
+    @model_validator(mode="after")
+    def _selects_some(self) -> Self:
+        if self.below is None and self.above is None and not self.filters:
+            raise ValueError("needs `below`, `above` or `filters`")
+        if self.below is not None and self.above is not None and self.below <= self.above:
+            raise ValueError("no prediction is both `below` and `above` these")
+        return self
+
+
+def _bare_filters(given: Any) -> Any:
+    return {"filters": given} if isinstance(given, list | tuple) else given
+
+
+class ReasonsSpec(Section):
+    top: int = Field(4, gt=0, le=100)
+    adverse: Literal["higher", "lower"]
+    """Which way a score counts against a row. There is no default."""
+    output: str | None = None
+    """The class or target, for a model with several."""
+    when: Annotated[
+        When | None, BeforeValidator(_bare_filters, When | Condition | list[Condition] | list[list[Condition]] | None)
+    ] = None
+    """Which rows get reasons, such as the declined ones. The default is all."""
+    min_value: float = Field(0, ge=0, allow_inf_nan=False)
+    """A reason must move the score by at least this much, in the job's unit."""
+    require_codes: bool = False
+    """Refuse the job if a player has no code and is not excluded, so that no column's name can reach a letter."""
+    codes: dict[str, Code] = {}
+    """Features whose values are summed into one reason. Any other feature is a reason under its own name."""
+    exclude: Names = []
+    """Features or codes that are never given as a reason."""
+
+    def for_players(self, players: Collection[str]) -> Self:
+        """Without what it says of the features of another model."""
+        own = {name: [each for each in code.features if each in players] for name, code in self.codes.items()}
+        codes = {name: self.codes[name].model_copy(update={"features": own[name]}) for name in own if own[name]}
+        exclude = [name for name in self.exclude if name in players or name in codes]
+        return self.model_copy(update={"codes": codes, "exclude": exclude})
+
+    @property
+    def reads_inputs(self) -> bool:
+        """Whether reasons need more than a row's published explanation."""
+        return bool(self.filters) or self.has_sided_texts
+
+    @property
+    def filters(self) -> list[list[Condition]]:
+        return self.when.filters if self.when else []
+
+    @property
+    def has_sided_texts(self) -> bool:
+        return any(isinstance(code.text, Texts) for code in self.codes.values())
+
+    @property
+    def excluded_features(self) -> list[str]:
+        return [each for name in self.exclude for each in (self.codes[name].features if name in self.codes else [name])]
+
+    @model_validator(mode="after")
+    def _one_code_for_a_feature(self) -> Self:
+        distinct([name for code in self.codes.values() for name in code.features])
+        return self

@@ -1,0 +1,62 @@
+"""What the explainer gives for a table of rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
+from shapjobs.models.encoding.row_hashes import row_hashes
+from shapjobs.models.encoding.rows import Rows
+from shapjobs.solvers.attributions import Attributions
+
+
+@dataclass(frozen=True)
+class Explained:
+    kept: np.ndarray  # the positions in the table of the rows that were explained
+    attributions: Attributions
+    problems: dict[int, str]  # why each of the others was rejected
+    inputs: np.ndarray  # (rows, features), of the rows explained and as the model read them
+    table: pa.Table  # of all the rows, with the columns that the model read
+    reasons: RankedReasons | None = None
+
+
+def with_ranked_reasons(explained: Explained, codes: ReasonCodes, source: pa.Table) -> Explained:
+    """A row that no text fits is rejected, since a letter must not say what is untrue."""
+    found, output = explained.attributions, codes.output
+    source = source.take(explained.kept) if explained.problems and codes.spec.filters else source
+    selected = codes.selected(found.prediction[:, output], source)
+    errors = None if found.errors is None else found.errors[:, output]
+    reasons = codes.of(found.values[:, output], errors, selected, explained.inputs)
+    faults = codes.without_text(reasons)
+    if not faults:
+        return replace(explained, reasons=reasons)
+    sound = np.delete(np.arange(len(selected)), list(faults))
+    problems = explained.problems | {int(explained.kept[row]): fault for row, fault in faults.items()}
+    kept, inputs = explained.kept[sound], explained.inputs[sound]
+    return Explained(kept, found.take(sound), problems, inputs, explained.table, reasons.take(sound))
+
+
+def joined(batches: dict[int, Explained]) -> Explained:
+    """By the position of each one's first row."""
+    if len(batches) == 1:
+        return batches[0]
+    solved = [batch.attributions for batch in batches.values() if len(batch.kept)]
+    return Explained(
+        kept=np.concatenate([start + batch.kept for start, batch in batches.items()]),
+        attributions=Attributions.join(solved or [batches[0].attributions]),
+        problems={start + row: why for start, batch in batches.items() for row, why in batch.problems.items()},
+        inputs=np.concatenate([batch.inputs for batch in batches.values()]),
+        table=pa.concat_tables([batch.table for batch in batches.values()], promote_options="permissive"),
+        reasons=batches[0].reasons and RankedReasons.join([each.reasons for each in batches.values() if each.reasons]),
+    )
+
+
+def comparable(rows: Rows) -> np.ndarray:
+    """The inputs, with a hash in place of each code that may mean another level in another batch."""
+    growing = [(i, codec.levels) for i, codec in enumerate(rows.codecs) if codec.levels is not None]
+    values = rows.values.copy(order="K") if growing else rows.values
+    for i, levels in growing:
+        hashes = np.append(row_hashes(pa.table({"level": levels})) >> np.uint64(11), np.nan)
+        values[:, i] = hashes[np.nan_to_num(values[:, i], nan=-1).astype(np.int64)]
+    return values
