@@ -8,18 +8,21 @@ from shapjobs.errors import BadRow, JobRefused, RunFailed
 if TYPE_CHECKING:
     from shapjobs.api import read, run
     from shapjobs.pipeline.result import DayResult, RunResult
+    from shapjobs.reports.diff.split import Diff, diff
     from shapjobs.serving.explanation import Explanation, Reason
     from shapjobs.serving.public import Explainer, explain
 
 __all__ = [
     "BadRow",
     "DayResult",
+    "Diff",
     "Explainer",
     "Explanation",
     "JobRefused",
     "Reason",
     "RunFailed",
     "RunResult",
+    "diff",
     "explain",
     "read",
     "run",
@@ -28,6 +31,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["read", "run"], "api"),
     **dict.fromkeys(["DayResult", "RunResult"], "pipeline.result"),
+    **dict.fromkeys(["Diff", "diff"], "reports.diff.split"),
     **dict.fromkeys(["Explanation", "Reason"], "serving.explanation"),
     **dict.fromkeys(["Explainer", "explain"], "serving.public"),
 }

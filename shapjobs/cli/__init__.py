@@ -223,6 +223,33 @@ def _report(job: Path, date: str | None = None, output: str | None = None) -> st
 
 
 @app.command()
+def diff(
+    job: JobFile,
+    a: Annotated[str | None, typer.Option("--a", metavar="PERIOD", help="A month, a day, or FROM..TO.")] = None,
+    b: Annotated[str | None, typer.Option("--b", metavar="PERIOD", help="The period to compare it with.")] = None,
+    segment: Annotated[str | None, typer.Option(metavar="COLUMN=VALUE", help="Only this segment's rows.")] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN=VALUE", help="The segment to compare it with. The default is the rest."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many features to list.")] = 12,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Say why the mean score differs between two periods or two segments. Also writes diff.html."""
+    from shapjobs.cli.terminal import say_json
+    from shapjobs.cli.views import show_diff
+    from shapjobs.config.load import load_job
+    from shapjobs.reports import pages
+    from shapjobs.reports.diff import split
+
+    loaded = load_job(job)
+    found = split.diff(loaded, a, b, segment=segment, against=against, output=output)
+    page = pages.write_diff(loaded, found)
+    say_json(found) if as_json else show_diff(found, top, str(page))
+
+
+@app.command()
 def compare(
     job: JobFile,
     rows: Annotated[int, typer.Option(help="How many rows to sample from the newest day.")] = 100,

@@ -80,6 +80,7 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "fill": f"{result.fill} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}",
             "method": f"{result.method or 'none was needed'}{short}",
             **({"reasons": result.reasons.in_words} if result.reasons else {}),
+            **{f"swapped {way} by": ", ".join(names) for way, names in result.swapped_by.items()},
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             **({"drift": alerts_in_words(result.reported)} if result.days[0].date else {}),
             **({"snapshot": result.snapshot} if result.snapshot else {}),
@@ -108,7 +109,9 @@ def _show_replaced(status: Status) -> None:
     if not status.replaced:
         return
     say(f"Replaced, and kept for --as-of: {size_in_words(status.replaced_bytes)} in all.")
-    listed = sorted((each for each in status.replaced if each.tables != ["drift"]), key=lambda each: each.at)
+    listed = sorted(
+        (each for each in status.replaced if set(each.tables) - {"drift", "scores"}), key=lambda each: each.at
+    )
     if len(listed) > LISTED_REPLACEMENTS:
         say(f"  The last {LISTED_REPLACEMENTS} of {len(listed):,}; --json has them all.")
     for each in listed[-LISTED_REPLACEMENTS:]:

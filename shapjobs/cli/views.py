@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -11,13 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from shapjobs.cli.terminal import say
-from shapjobs.common.text import brief, fill_in_words, in_unit, unit
-from shapjobs.reports.rows import Row
+from shapjobs.common.text import brief, fill_in_words, in_unit, printable, unit
 from shapjobs.reports.show import Shown
 from shapjobs.reports.waterfall import Step, steps, title
 
 if TYPE_CHECKING:  # they load the solvers, which `show` has no time for
     from shapjobs.reports.compare import Comparison
+    from shapjobs.reports.diff.split import Diff
     from shapjobs.reports.key_history import KeyDay, Move
 
 BAR_WIDTH = 30
@@ -31,7 +31,7 @@ def show_rows(shown: Shown, top: int) -> None:
         say(f"  method  {row.method}, {sampling}; {row.scale} scale")
         if not row.has_inputs:
             say("  inputs  not shown: they have changed or gone since, or the key is not unique")
-        _print(_waterfall(row, steps(row, top)))
+        _print(_waterfall(("base value", row.base_value), ("prediction", row.prediction), steps(row, top)))
         say(*(_reason(reason, row.scale) for reason in shown.reasons if reason["row"] == position))
 
 
@@ -71,8 +71,30 @@ def _move(move: "Move") -> str:
     return f"{brief(move.feature)} {move.change:+.3g}{error}" + (f" ({before} to {after})" if before != after else "")
 
 
-def _waterfall(row: Row, found: list[Step]) -> Table:
-    ends = [row.base_value, row.prediction, *(step.start + step.value for step in found)]
+def show_diff(diff: "Diff", top: int, page: str) -> None:
+    a, b = diff.a, diff.b
+    say(
+        *(f"The mean score of {side.label} is {side.mean:.5g}, over {side.rows:,} rows." for side in (a, b)),
+        f"The difference is {in_unit(f'{diff.difference:+.4g} ± {1.96 * diff.std_error:.2g}', diff.scale)}.",
+    )
+    parts = [(printable(each.feature), each.value, each.std_error) for each in diff.features[:top]]
+    if rest := diff.features[top:]:
+        parts.append((f"{len(rest)} other features", sum(each.value for each in rest), 0))
+    if diff.notes:
+        parts.append(("the change of model", diff.model_change, diff.model_change_std_error))
+    starts = accumulate((value for _, value, _ in parts), initial=a.mean)
+    found = [Step(label, start, value, error) for (label, value, error), start in zip(parts, starts, strict=False)]
+    _print(_waterfall((printable(a.label), a.mean), (printable(b.label), b.mean), found))
+    say(
+        *diff.notes,
+        "± is a 95% interval. This is the model's account of the difference, and not a cause.",
+        f"Page: {page}",
+    )
+
+
+def _waterfall(first: tuple[str, float], last: tuple[str, float], found: list[Step]) -> Table:
+    """From a label and a number, by steps, to another."""
+    ends = [first[1], last[1], *(step.start + step.value for step in found)]
     low = min(ends)
     span = (max(ends) - min(ends)) or 1
 
@@ -82,12 +104,12 @@ def _waterfall(row: Row, found: list[Step]) -> Table:
 
     table = Table.grid("", "", "", "", padding=(0, 2))
     table.columns[1].justify = "right"
-    table.add_row("base value", f"{row.base_value:.5g}", "", bar(row.base_value, row.base_value, "|", "bold"))
+    table.add_row(Text(first[0]), f"{first[1]:.5g}", "", bar(first[1], first[1], "|", "bold"))
     for step in found:
         look = ("+", "red") if step.value > 0 else ("-", "blue") if step.value else (".", "dim")
         error = f"± {1.96 * step.std_error:.2g}" if step.std_error else ""
         table.add_row(Text(step.label), f"{step.value:+.4g}", error, bar(step.start, step.start + step.value, *look))
-    table.add_row("prediction", f"{row.prediction:.5g}", "", bar(row.prediction, row.prediction, "|", "bold"))
+    table.add_row(Text(last[0]), f"{last[1]:.5g}", "", bar(last[1], last[1], "|", "bold"))
     return table
 
 

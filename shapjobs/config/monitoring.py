@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_val
 from shapjobs.config.reasons import ReasonsSpec
 from shapjobs.config.section import Date, Names, Section
 
+SCORE = "the score"  # stands where a feature's name would, in an alert
 DEFAULT_BASELINE_DAYS = 28
 MAX_BASELINE_DAYS = 3660
 DEFAULT_IMPACT = {"adaptive": 0.15, "thresholds": 0.0}
@@ -48,7 +49,7 @@ class Alerts(Section):
     impact: float | None = Field(None, ge=0, allow_inf_nan=False)
     """A shift must also move the score by this share of its spread. The default is 0.15, or 0 for mode thresholds."""
     ignore: Names = []
-    """Features that never alert."""
+    """Features that never alert, or `the score` for the score's own drift."""
 
     @property
     def least_impact(self) -> float:
@@ -75,7 +76,9 @@ class MonitorSettings(Section):
 
     def for_players(self, players: Collection[str]) -> Self:
         """Without what it says of the features of another model."""
-        alerts = self.alerts.model_copy(update={"ignore": [name for name in self.alerts.ignore if name in players]})
+        alerts = self.alerts.model_copy(
+            update={"ignore": [name for name in self.alerts.ignore if name in (*players, SCORE)]}
+        )
         return self.model_copy(update={"alerts": alerts})
 
 
@@ -88,4 +91,4 @@ def named_players(reasons: ReasonsSpec | None, monitor: MonitorSettings) -> set[
     """The features and groups that these sections speak of."""
     in_codes = {name for code in reasons.codes.values() for name in code.features} if reasons else set()
     excluded = set(reasons.exclude) - reasons.codes.keys() if reasons else set()
-    return in_codes | excluded | set(monitor.alerts.ignore)
+    return in_codes | excluded | set(monitor.alerts.ignore) - {SCORE}

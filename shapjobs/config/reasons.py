@@ -1,5 +1,6 @@
 """The `reasons` section."""
 
+import math
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
@@ -43,11 +44,17 @@ class When(Section):
     """A row gets reasons if it meets all that is given."""
 
     below: float | None = Field(None, allow_inf_nan=False)
-    """Its prediction is less than this, in the job's unit."""
+    """Its prediction is less than this, in the job's unit. With model.minus, each model's own prediction counts."""
     above: float | None = Field(None, allow_inf_nan=False)
     """Its prediction is more than this."""
     filters: Filters = []
     """Its input passes these, which are written as input.filters are."""
+
+    def passes(self, prediction: Any) -> Any:
+        """Whether each of an array of predictions is within the cut-offs."""
+        return (prediction < (math.inf if self.below is None else self.below)) & (
+            prediction > (-math.inf if self.above is None else self.above)
+        )
 
     @model_validator(mode="after")
     def _selects_some(self) -> Self:
@@ -96,6 +103,10 @@ class ReasonsSpec(Section):
     @property
     def filters(self) -> list[list[Condition]]:
         return self.when.filters if self.when else []
+
+    @property
+    def has_cut_off(self) -> bool:
+        return self.when is not None and (self.when.below, self.when.above) != (None, None)
 
     @property
     def has_sided_texts(self) -> bool:

@@ -91,6 +91,10 @@ class Settings(ExplainerSettings):
     output: OutputSettings
     monitor: MonitorSettings = MonitorSettings()
 
+    @property
+    def compares_decisions(self) -> bool:
+        return bool(self.model.minus and not self.model.label_column and self.reasons and self.reasons.has_cut_off)
+
     def without_defaults(self) -> dict[str, Any]:
         """As plain JSON. So a new key changes nothing that is stored, until a job uses it."""
         # A field is written as the class that `Settings` declares for it, which leaves out whatever a job adds.

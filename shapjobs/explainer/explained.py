@@ -21,13 +21,15 @@ class Explained:
     reasons: RankedReasons | None = None
 
 
-def with_ranked_reasons(explained: Explained, codes: ReasonCodes, source: pa.Table) -> Explained:
-    """A row that no text fits is rejected, since a letter must not say what is untrue."""
-    found, output = explained.attributions, codes.output
-    source = source.take(explained.kept) if explained.problems and codes.spec.filters else source
-    selected = codes.selected(found.prediction[:, output], source)
+def with_ranked_reasons(explained: Explained, codes: ReasonCodes, decisions: list[np.ndarray]) -> Explained:
+    """`decisions` say which of the explained rows are selected: by the job's model, and then by any model.minus.
+
+    A row that no text fits is rejected, since a letter must not say what is untrue.
+    """
+    found, output, selected = explained.attributions, codes.output, decisions[0]
     errors = None if found.errors is None else found.errors[:, output]
     reasons = codes.of(found.values[:, output], errors, selected, explained.inputs)
+    reasons = reasons._replace(swapped=selected.astype(np.int8) - decisions[-1])
     faults = codes.without_text(reasons)
     if not faults:
         return replace(explained, reasons=reasons)

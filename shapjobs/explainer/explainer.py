@@ -186,7 +186,9 @@ class Explainer:
         with watch.timing("solve"):
             in_doubt = None
             if asked.reasons and self.settings.method.settle_reasons:
-                selected = asked.reasons.selected(prediction[:, asked.reasons.output], source)
+                sound = _sound(rows, problems)
+                selected = np.zeros(len(rows), np.bool_)
+                selected[sound] = self._decisions(asked.reasons, source, given, sound, prediction[sound])[0]
                 in_doubt = partial(_in_doubt, asked.reasons, selected)
             attributions = self._solve(rows, prediction, problems, asked.largest, in_doubt)
         with watch.timing("check"):
@@ -201,7 +203,22 @@ class Explainer:
         inputs = comparable(rows)
         explained = Explained(kept, attributions, problems, inputs[kept] if problems else inputs, table)
         with watch.timing("write"):
-            return with_ranked_reasons(explained, asked.reasons, source) if asked.reasons else explained
+            if not asked.reasons:
+                return explained
+            decisions = self._decisions(asked.reasons, source, given, kept, attributions.prediction)
+            return with_ranked_reasons(explained, asked.reasons, decisions)
+
+    def _decisions(
+        self, codes: ReasonCodes, source: pa.Table, rows: Rows, sound: np.ndarray, prediction: np.ndarray
+    ) -> list[np.ndarray]:
+        """Which of the sound rows are selected. A cut-off is for each of two models' own scores."""
+        source = source.take(sound) if codes.spec.filters and len(sound) < len(source) else source
+        scores, spec = [prediction], self.model.spec
+        if spec.minus and not spec.label_column and codes.spec.has_cut_off and len(sound):
+            (first, own), _ = self.model.predictor.user_models(self.model, rows.take(sound))
+            challenger = first.predict(own)
+            scores = [challenger, challenger - prediction]
+        return [codes.selected(each[:, codes.output], source) for each in scores]
 
     @property
     def _has_stored_scores(self) -> bool:

@@ -28,6 +28,7 @@ class RankedReasons(NamedTuple):
     close_call: np.ndarray
     selected: np.ndarray  # (rows,)
     hidden: np.ndarray  # (rows,): whether `exclude` hid what would have been one of its reasons
+    swapped: np.ndarray  # (rows,): 1 where model.minus would not have selected it, and -1 where only that would
 
     @classmethod
     def join(cls, parts: Sequence["RankedReasons"]) -> "RankedReasons":
@@ -38,8 +39,8 @@ class RankedReasons(NamedTuple):
     def take(self, rows: np.ndarray) -> "RankedReasons":
         """`rows` are in order."""
         lines = np.isin(self.row, rows)
-        row, *others = (column[lines] for column in self[:-2])
-        return RankedReasons(*[np.searchsorted(rows, row), *others, self.selected[rows], self.hidden[rows]])
+        row, *others = (column[lines] for column in self[:-3])
+        return RankedReasons(*[np.searchsorted(rows, row), *others, *(column[rows] for column in self[-3:])])
 
 
 class ReasonCodes:
@@ -83,14 +84,9 @@ class ReasonCodes:
     def selected(self, prediction: np.ndarray, table: pa.Table | None) -> np.ndarray:
         """From the predictions of the reasons' output. Only `when.filters` needs the rows' input."""
         when = self.spec.when
-        chosen = np.ones(len(prediction), np.bool_)
-        if when and when.below is not None:
-            chosen &= prediction < when.below
-        if when and when.above is not None:
-            chosen &= prediction > when.above
-        if when and when.filters:
-            chosen &= passes(table, when.filters)
-        return chosen
+        if not when:
+            return np.ones(len(prediction), np.bool_)
+        return when.passes(prediction) & (passes(table, when.filters) if when.filters else True)
 
     def harms(self, values: np.ndarray) -> np.ndarray:
         """From (rows, players) to (rows, codes), positive where a code counts against the row."""
@@ -130,7 +126,9 @@ class ReasonCodes:
         hidden[some] = self._hidden(values, floors, order)
         text = self._text_numbers(values, row, code, None if inputs is None else inputs[some])
         value = (self._sign * harms[row, code]).astype(np.float32)
-        return RankedReasons(chosen[row], rank + 1, code, text, value, close, selected, hidden)
+        return RankedReasons(
+            chosen[row], rank + 1, code, text, value, close, selected, hidden, np.zeros(len(selected), np.int8)
+        )
 
     def in_doubt(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Whether more samples might change a row's reasons or their order."""
@@ -159,6 +157,8 @@ class ReasonCodes:
             none=int((given == 0).sum()),
             close_calls=len(np.unique(reasons.row[reasons.close_call])),
             hidden=int(reasons.hidden.sum()),
+            swapped_in=int((reasons.swapped > 0).sum()),
+            swapped_out=int((reasons.swapped < 0).sum()),
         )
 
     def without_text(self, reasons: RankedReasons) -> dict[int, str]:

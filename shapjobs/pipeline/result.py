@@ -68,6 +68,7 @@ class RunResult:
     mirror: str | None = None
     rows_waiting: int = 0  # for their labels. They are among the rows read
     reasons: ReasonCounts | None = None  # for a job that has them
+    swapped_by: dict[str, list[str]] = field(default_factory=dict)  # for "in" and "out", the features that do most
 
     @property
     def rows_in_words(self) -> str:

@@ -205,12 +205,17 @@ def _values(result: Explained, output: int) -> tuple[np.ndarray, np.ndarray]:
     return values, np.abs(values) > least
 
 
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Features of the same size share a rank, and those that are 0 but for rounding share the last."""
+    sizes = np.abs(values).mean(axis=0)
+    is_zero = sizes <= 1e-6 * sizes.max()
+    return np.where(is_zero, len(sizes), len(sizes) + 1 - np.searchsorted(np.sort(sizes), sizes, "right"))
+
+
 def _side(explainer: Explainer, about: str, result: Explained, anchor: Explained, output: int) -> Side:
     values, clear = _values(result, output)
     others, others_clear = _values(anchor, output)
-    ranks, other_ranks = (
-        np.argsort(-np.abs(each).mean(axis=0), kind="stable").argsort() + 1 for each in (values, others)
-    )
+    ranks, other_ranks = _ranks(values), _ranks(others)
     flips = (clear & others_clear & (values * others < 0)).mean(axis=0)
     numbers = (array.tolist() for array in (values.mean(0), np.abs(values).mean(0), ranks, other_ranks - ranks, flips))
     features = [Standing(*each) for each in zip(explainer.players, *numbers, strict=True)]

@@ -100,7 +100,7 @@ class Store:
 
     def remove_pages(self) -> None:
         """They hold keys and inputs."""
-        for page in ("report.html", "compare.html"):
+        for page in ("report.html", "compare.html", "diff.html"):
             (self.root / page).remove()
 
     def freeze(self, content: bytes) -> None:

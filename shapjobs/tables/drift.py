@@ -11,22 +11,22 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.config.monitoring import Alerts
+from shapjobs.config.monitoring import SCORE, Alerts
 from shapjobs.config.settings import Settings
 from shapjobs.errors import refuse_unknown
 from shapjobs.monitoring.drift.attributions import Shift, shift_between
-from shapjobs.monitoring.drift.inputs import ENOUGH_ROWS, RANGE_MARGIN, broken_inputs, is_daily
+from shapjobs.monitoring.drift.inputs import ENOUGH_ROWS, RANGE_MARGIN, broken_inputs, is_daily, lasting_breaks
 from shapjobs.monitoring.drift.profile import BaselineDay, Past, Profile
+from shapjobs.monitoring.drift.scores import SHORT_BASELINE
 from shapjobs.tables.base import Table
 
-SHORT_BASELINE = 3  # times the impact, where too few days say what is usual
 SHIFTED, REORDERED = "its attributions shifted", "the ranking changed"
 _MEASURES = ("psi", "usual_psi", "mean_shift", "baseline_mean_abs", "ndcg")
 
 
 @dataclass(frozen=True)
 class Drift(Table):
-    """It is made from the summaries of several days, so `pipeline/baselines.py` writes it."""
+    """It is made from the summaries of several days, so `pipeline/publish/baselines.py` writes it."""
 
     name = "drift"
     depends_on = ("monitor.alerts", "monitor.baseline")
@@ -37,17 +37,27 @@ class Drift(Table):
 
     @classmethod
     def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self:
-        refuse_unknown(job.monitor.alerts.ignore, players, "monitor.alerts.ignore: there is no feature or group")
+        refuse_unknown(
+            job.monitor.alerts.ignore, [*players, SCORE], "monitor.alerts.ignore: there is no feature or group"
+        )
         return cls()
 
 
 def drift_table(
-    today: Profile, baseline: Sequence[BaselineDay], alerts: Alerts, note: str | None
+    today: Profile,
+    baseline: Sequence[BaselineDay],
+    alerts: Alerts,
+    note: str | None,
+    recent: Sequence[BaselineDay] = (),
 ) -> tuple[pa.Table, dict[str, str]]:
-    """The table, and the cause for each feature that alerts: broken inputs first, then by their impact."""
+    """The table, and the cause for each feature that alerts: broken inputs first, then by their impact.
+
+    `recent` are the days just before this one, in order.
+    """
     features = today.names["feature"].to_pylist()
     count = len(features)
     alike = [day for day in baseline if day.comparable]
+    ignored = np.isin(features, alerts.ignore)
     shift = None
     causes = np.full(count, "")
     if today.rows and alike:
@@ -55,7 +65,10 @@ def drift_table(
     if today.rows and baseline:
         past = Past.of(baseline, features)
         informed = np.logical_or.reduce(past.sound[[day.comparable for day in baseline]])
-        causes = _causes(today, past, shift, informed, alerts, np.isin(features, alerts.ignore))
+        causes = _causes(today, past, shift, informed, alerts, ignored)
+        for found in lasting_breaks(today, baseline, recent, 0 if alerts.mode == "thresholds" else RANGE_MARGIN):
+            lasting = np.select(list(found.values()), list(found), "")
+            causes = np.where((lasting != "") & ~ignored & np.isin(causes, ("", SHIFTED, REORDERED)), lasting, causes)
     columns = {
         "output": today.names["output"],
         "feature": today.names["feature"],
@@ -81,7 +94,7 @@ def _causes(
     moved = np.full(len(ignored), today.rows >= ENOUGH_ROWS)
     if shift:
         moved = np.where(informed, shift.real & (shift.psi > (alerts.psi if strict else 0)), moved)
-    found = broken_inputs(today, past, moved, 0 if strict else RANGE_MARGIN)
+    found = broken_inputs(today, past, moved, 0 if strict else RANGE_MARGIN, today.rows)
     if shift:
         broken = np.any(list(found.values()), axis=0) & ~ignored
         worthy = shift.impact >= alerts.least_impact if strict else _stands_out(today, past, shift, alerts, broken)

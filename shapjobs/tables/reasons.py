@@ -29,7 +29,7 @@ class Reasons(RowTable):
 
     @classmethod
     def is_rebuildable(cls, job: Settings) -> bool:
-        return not (job.method.settle_reasons or (job.reasons and job.reasons.reads_inputs))
+        return not (job.method.settle_reasons or job.compares_decisions or (job.reasons and job.reasons.reads_inputs))
 
     @property
     def input_columns(self) -> Mapping[str, str]:

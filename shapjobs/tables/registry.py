@@ -12,6 +12,8 @@ _CLASSES = [
     "reasons:Reasons",
     "interactions:Interactions",
     "summary:SummaryTable",
+    "scores:Scores",
+    "swaps:Swaps",
     "drift:Drift",
     "lineage:Lineage",
     "runs:Runs",

@@ -84,13 +84,14 @@ def test_a_run_counts_how_selected_rows_fared_and_its_summary_sees_all(project, 
 
 
 def test_a_change_explains_rows_again_only_where_reasons_need_their_input(project):
-    project.set(reasons={"adverse": "higher"}).run()
-    result = project.set(reasons={"when": {"above": 1}}).run()
+    project.set(reasons={"adverse": "higher", "when": {"above": 1}}).run()
+    result = project.set(reasons={"top": 1}).run()
     above = project.read().to_pandas().query("prediction > 1")
     assert (states(result), result.reasons.selected) == (["refreshed"], len(above))
     assert set(project.read(table="reasons")["id"].to_pylist()) == set(above["id"])
-    assert states(project.set(reasons={"when": [["id", "<", 9]]}).run()) == ["published"]
-    assert max(project.read(table="reasons")["id"].to_pylist()) < 9
+    project.set(reasons={"codes": {"R": {"features": ["debt"], "text": TEXTS}}})
+    assert states(project.run()) == ["published"]
+    assert set(TEXTS.values()) & set(project.read(table="reasons")["text"].to_pylist())
 
 
 @pytest.mark.parametrize("opaque", [False, True])

@@ -111,7 +111,8 @@ def test_a_new_model_or_fill_alone_does_not_alert(eight_days, change):
 def test_a_shift_on_the_day_of_a_retrain_alerts_that_day(eight_days):
     retrain(eight_days)
     deliver(eight_days, 8, change=lambda rows: rows.assign(noise=rows["noise"] / 10))  # its mean and range are sound
-    assert eight_days.run(date="2024-03-09").days[0].alerts == {"noise": "its attributions shifted"}
+    alerts = eight_days.run(date="2024-03-09").days[0].alerts
+    assert (list(alerts), alerts["noise"]) == (["noise", "the score"], "its attributions shifted")
 
 
 def test_inputs_are_still_checked_when_the_old_input_is_gone(eight_days):
@@ -170,14 +171,15 @@ def test_a_range_is_left_by_its_own_width_however_far_from_zero_it_lies(daily):
 
     for day in range(3):
         deliver(daily, day, change=pressure(day))
-    assert with_function(daily, "rows.income").run().days[2].alerts == {"income": "the input left its range"}
+    assert with_function(daily, "rows.income").run().days[2].alerts["income"] == "the input left its range"
 
 
 def test_a_broken_input_is_named_without_the_feature_that_it_drags_along(daily):
     for day in range(9):
         deliver(daily, day, change=lambda rows, day=day: rows.assign(income=rows["income"] + 3 + 20 * (day == 8)))
     assert with_function(daily, "rows.income * (2 + rows.noise)").run().days[8].alerts == {
-        "income": "the input left its range"
+        "income": "the input left its range",
+        "the score": "its mean rose from 5.964 to 45.43, through income (100%)",
     }
     assert drift(daily, 8)["psi"]["noise"] > 0.25
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import shapjobs
 from tests.examples import booster, mixed_rows
 from tests.jobs import make_daily_project, values_of
 from tests.servers import program
@@ -130,7 +131,7 @@ def test_the_pointer_reads_a_value_and_follows_it(month, browse):
     page.mouse.down()
     page.mouse.up()
     expect(page.locator("#feature h2")).to_have_text(f"Feature {feature}")
-    assert readout(drawn(page), "drift", "ArrowRight")["day"] == "2024-03-02"
+    assert readout(drawn(page), "drift", "ArrowRight")["day"] == "2024-03-12"
 
 
 def test_what_is_cut_says_so_and_opens(month, browse):
@@ -209,3 +210,116 @@ def test_users_text_stays_text(project, cli, browse):
         assert readout(page, "importance", "ArrowRight")["feature"].startswith(NASTY[:-4])
         assert NASTY[:-4] in page.text_content("#importance-chart .hoverlayer")
         assert (NASTY[:-4] in page.title(), page.locator("img, svg a").count()) == (True, 0)
+
+
+def top_of(page, selector):
+    return page.locator(selector).bounding_box()["y"]
+
+
+def test_it_opens_with_the_score_and_shows_two_groups_side_by_side(month, browse):
+    page = browse(month.output / "report.html", "output=1")
+    rows = month.read().to_pandas().query("output == '1'").astype({"date": str})
+    today = rows[rows["date"] == "2024-03-12"]
+    assert page.locator("section").first.get_attribute("id") == "score"
+    expect(page.locator("#score")).to_contain_text(
+        re.compile(rf"The mean is {today['prediction'].mean():.4g}.*its baseline")
+    )
+    for key, label in {
+        "a": "2024-03",
+        "b": "2024-03",
+        "a-segment": "band = often",
+        "b-segment": "band = seldom",
+    }.items():
+        choose(page, key, label)
+    wanted = shapjobs.diff(month.job, "2024-03", segment="band=often", against="band=seldom", output="1").features[0]
+    found = readout(page, "sides", "ArrowDown")
+    value, reach = map(float, found["its part of the difference"].split(" ± "))
+    assert (found["feature"], value) == (wanted.feature, pytest.approx(wanted.value, rel=1e-4))
+    assert reach == pytest.approx(1.96 * wanted.std_error, rel=0.05)
+    expect(page.locator("#segments")).to_contain_text(f"{today.groupby('band')['prediction'].mean()['often']:.4g}")
+    expect(choose(page, "segment", "band = often").locator("#drift")).to_contain_text("This is of all rows")
+
+
+def test_by_touch(month, browse):
+    page = browse(month.output / "report.html", width=390, has_touch=True, is_mobile=True)
+    page.locator("#trend-chart").scroll_into_view_if_needed()
+    box = drawn(page).locator("#trend-chart .nsewdrag").bounding_box()
+    x, y = box["x"] + box["width"] * 3.5 / 12, box["y"] + box["height"] / 2
+    page.touchscreen.tap(x, y)
+    expect(page.locator("figure:has(#trend-chart) output")).to_contain_text("day: 2024-03-04")
+    assert "day=" not in page.url
+    picker = page.locator("#choose-day")
+    expect(picker).to_be_in_viewport(ratio=1)
+    assert picker.evaluate("(own) => own.scrollWidth <= own.clientWidth")
+    before, touch = page.evaluate("scrollY"), page.context.new_cdp_session(page)
+    for kind, moved in (("touchStart", 0), *(("touchMove", 15 * step) for step in range(1, 9))):
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y - moved}]})
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.wait_for_function(f"() => scrollY > {before + 50}")
+    page.get_by_role("button", name="Open").click()
+    expect(page.locator("#changes h2")).to_have_text("What changed on 2024-03-04")
+
+
+def test_by_keyboard_and_nothing_jumps(month, browse):
+    page = browse(month.output / "report.html", "day=2024-03-08")
+    feature = page.inner_text("#feature h2")
+    page.keyboard.press("Tab")
+    page.focus("#trend-chart")
+    expect(page.locator("figure:has(#trend-chart) output")).to_contain_text("Arrow keys")
+    assert readout(page, "trend", "ArrowRight")["day"] == "2024-03-08"
+    assert readout(page, "trend", "PageUp")["day"] == "2024-03-01"
+    assert readout(page, "trend", "PageDown", "ArrowLeft", "ArrowLeft")["day"] == "2024-03-09"
+    top = top_of(page, "#feature")
+    page.keyboard.press("Enter")
+    expect(drawn(page).locator("#changes")).to_contain_text("went null")
+    assert (page.inner_text("#feature h2"), top_of(page, "#feature")) == (feature, pytest.approx(top, abs=2))
+    shapes = page.locator("#drift-chart .shapelayer path").count()
+    assert readout(page, "drift", "ArrowRight")["day"] == "2024-03-09"
+    expect(page.locator("#drift-chart .shapelayer path")).to_have_count(shapes + 1)
+
+
+def test_open_values_stay_open_and_are_printed_and_a_link_works_twice(month, browse):
+    page = browse(month.output / "report.html")
+    page.click("figure:has(#importance-chart) summary")
+    expect(page.locator("figure:has(#importance-chart) table")).to_be_visible()
+    expect(choose(page, "segment", "band = often").locator("figure:has(#importance-chart) table")).to_be_visible()
+    printed = "document.querySelector('#sizes details table').offsetHeight"
+    page.evaluate(f"addEventListener('beforeprint', () => window.sheet = {printed})")
+    page.pdf()
+    assert page.evaluate("window.sheet") > 100
+    for _ in range(2):
+        drawn(page).locator("#drift tr", has_text="went null").first.get_by_role("link").first.click()
+        expect(page.locator("#changes")).to_be_in_viewport()
+    dates = choose(page, "order", "the oldest first").locator("#drift tbody tr td:first-child").all_inner_texts()
+    assert dates == sorted(dates) and dates
+
+
+def test_an_address_that_the_page_lacks_says_so_and_rows_can_be_searched(month, browse):
+    page = browse(month.output / "report.html", "day=2024-03-11&feature=wealth&row=99999")
+    expect(page.locator("#lacking")).to_contain_text(re.compile("no day 2024-03-11.*no feature wealth"))
+    expect(page.locator("#row")).to_contain_text("no row 99999")
+    page.fill("#choose-row", "3333")
+    page.keyboard.press("Enter")
+    expect(page.locator("#row figcaption")).to_contain_text("id 3333: from the base value")
+    expect(page.locator("#waterfall-chart .annotation")).to_contain_text(["base value", "prediction"])
+    page = browse(month.output / "report.html", "day=2024-03-02")
+    expect(page.locator("#row")).to_contain_text("run shapjobs report job.yaml --date 2024-03-02.")
+
+
+def test_versions_interactions_errors_expiry_and_a_diff(daily, cli, browse):
+    rows = daily.rows.drop(columns="id")
+    for version, target in {"a": rows["income"] * rows["noise"] > 0, "b": rows["income"] > 0}.items():
+        booster(rows, target, objective="binary:logistic").save_model(daily.folder / f"{version}.json")
+    for day in range(3):
+        daily.deliver(f"2024-03-0{day + 1}", daily.rows[60 * day : 60 * day + 60].assign(by=["a", "a", "b"] * 20))
+    daily.set(model={"path": "{version}.json", "version_column": "by", "output": "probability"})
+    daily.set(method={"kind": "sampled", "samples": 8}, interactions={"top": 2}, output={"keep_days": 2}).run()
+    assert cli("report", daily.job)[0] == cli("diff", daily.job, "--a", "2024-03-01", "--b", "2024-03-03")[0] == 0
+    page = browse(daily.output / "report.html")
+    assert " ± " in readout(page, "waterfall", "ArrowDown")["attribution"]
+    assert "noise" in readout(page, "pairs", "ArrowDown")["pair"]
+    assert readout(choose(page, "version", "b"), "importance", "ArrowDown")["rows"] == "20"
+    expect(choose(page, "day", "2024-03-01").locator("#row")).to_contain_text("have expired")
+    page = browse(daily.output / "diff.html", width=390)
+    assert page.evaluate(OUTSIDE, 390) == []
+    assert readout(page, "split", "End")["feature"] == "the change of model"

@@ -48,7 +48,17 @@ def published(job):
 def test_each_refusal_names_its_step_and_then_the_days_stay_as_they_are(upgraded, cli):
     before = published(upgraded)
     assert states(shapjobs.run(upgraded)) == ["kept"] * 2
-    assert (published(upgraded), cli("verify", upgraded)[0]) == (before, 0)
+    after = published(upgraded)
+    assert before.items() <= after.items() and cli("verify", upgraded)[0] == 0
+    assert all("scores" in path.parts for path in after.keys() - before.keys())
+    scores = (
+        shapjobs.read(upgraded.parent / "out", table="scores")
+        .to_pandas()
+        .query("segment_column.isna()")
+        .set_index("date")
+    )
+    means = shapjobs.read(upgraded.parent / "out").to_pandas().groupby("date")["prediction"].mean()
+    assert scores["mean"].to_dict() == pytest.approx(means.to_dict()) and not scores["alert"].any()
 
 
 def test_old_days_keep_their_frozen_helper_and_are_a_baseline_for_new_ones(upgraded):

@@ -38,8 +38,8 @@ def shift_between(today: Profile, days: Sequence[Profile], past: Past) -> Shift:
     each = np.array([day.between(edges) for day in others])
     pooled = (each * sound[..., None]).sum(axis=0)
     level = FALSE_ALARMS / len(counts)
-    usual = _usual(sound * _psi(each, pooled - each * sound[..., None]), rows)
-    real = _likelihood_ratio(counts, pooled) > chdtri(np.maximum((counts + pooled > 0).sum(axis=1) - 1, 1), level)
+    usual = _usual(sound * psi_between(each, pooled - each * sound[..., None]), rows)
+    real = likelihood_ratio(counts, pooled) > chdtri(np.maximum((counts + pooled > 0).sum(axis=1) - 1, 1), level)
     mean = past.mean(past.numbers["mean"])
     size = past.mean(past.numbers["mean_abs"])
     outputs = len(today.names["output"].unique())
@@ -48,7 +48,7 @@ def shift_between(today: Profile, days: Sequence[Profile], past: Past) -> Shift:
     change = np.maximum(np.abs(now["mean"] - mean), np.abs(now["mean_abs"] - size))
     impact = np.divide(change, spread, out=np.where(change > 0, np.inf, 0), where=spread > 0)
     ranking = _ranking(now["mean_abs"].reshape(outputs, -1), past)
-    return Shift(_psi(counts, pooled), usual, now["mean"] - mean, size, *ranking, real, impact)
+    return Shift(psi_between(counts, pooled), usual, now["mean"] - mean, size, *ranking, real, impact)
 
 
 def _with_common_bins(days: Sequence[Profile]) -> list[Histograms]:
@@ -66,14 +66,14 @@ def _deciles(pooled: Histograms, cells: int, rows: int) -> np.ndarray:
     return np.sort(np.hstack([first * BINS, below, above, (first + 1) * BINS]))
 
 
-def _psi(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def psi_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Half a row is added to each bin in use, so that an empty one counts for much but not for infinity."""
     used = first + second > 0
     p, q = ((counts + 0.5) / (counts + used / 2).sum(axis=-1, keepdims=True) for counts in (first, second))
     return (used * (p - q) * np.log(p / q)).sum(axis=-1)
 
 
-def _likelihood_ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def likelihood_ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The G statistic for both being drawn from one distribution."""
     seen = np.array([first, second], float)
     expected = seen.sum(axis=0) * seen.sum(axis=2, keepdims=True) / seen.sum(axis=(0, 2))[:, None]

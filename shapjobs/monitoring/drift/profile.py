@@ -1,7 +1,8 @@
 """What drift needs of a day's summary, and of several days side by side."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,24 @@ import pyarrow.compute as pc
 from shapjobs.monitoring.summary.histograms import BINS, EDGES, SIDE, SIZES, Histograms
 
 USUAL_DAYS = 7  # fewer say too little of how days differ
+POOLED_ROWS = 150  # a smaller day is also judged together with the days before it
 _NUMBERS = ("mean", "mean_abs", "std", "null_rate", "constant", "input_min", "input_mean", "input_max")
+
+
+class Spread(NamedTuple):
+    """Of the predictions of some rows."""
+
+    rows: int
+    mean: float
+    std: float
+    points: np.ndarray  # the percentiles
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Spread"]) -> "Spread":
+        """Without percentiles."""
+        rows, means, stds = np.array([part[:3] for part in parts]).T
+        mean = np.average(means, weights=rows)
+        return cls(int(rows.sum()), mean, np.sqrt(np.average(stds**2 + (means - mean) ** 2, weights=rows)), np.zeros(0))
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,7 @@ class Profile:
     histograms: Histograms
     floor: np.ndarray  # how many bins on either side the bin for zero took in
     ceiling: np.ndarray  # the last bin on either side
+    scores: dict[tuple[str, str | None, str | None], Spread] = field(default_factory=dict)  # by output and segment
 
     @classmethod
     def of(cls, summary: pa.Table) -> "Profile":

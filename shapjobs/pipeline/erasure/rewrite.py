@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from shapjobs.errors import Damaged
 from shapjobs.pipeline.erasure import summaries
 from shapjobs.pipeline.erasure.search import Found, Search
+from shapjobs.pipeline.recipes.recount import recounted_scores
 from shapjobs.store.published import read_part
 from shapjobs.store.records import Counts, Manifest, StoredFile, Tables
 from shapjobs.store.staging import Staging
@@ -29,6 +30,7 @@ def without_rows(search: Search, found: Found) -> Manifest:
     )
     if explained or found.in_summary:
         new = new.model_copy(update={"tables": new.tables | {"summary": rewrite.summaries(new)}})
+        new = new.model_copy(update={"tables": rewrite.with_scores(new)})
     return new
 
 
@@ -53,8 +55,11 @@ class _Rewrite:
         try:
             if file.name in self._found.positions:
                 return [self._without(table, file, self._found.positions[file.name])]
-            if table == "summary" and is_replaced and (self._found.positions or self._found.in_summary):
-                return [self._without_extremes(file)]
+            if is_replaced and (self._found.positions or self._found.in_summary):
+                if table == "summary":
+                    return [self._without_extremes(file)]
+                if table in ("scores", "swaps"):
+                    return [self._without_few(table, file)]
         except Damaged:
             if not is_replaced:
                 raise
@@ -78,6 +83,26 @@ class _Rewrite:
     def _without_extremes(self, file: StoredFile) -> StoredFile:
         summary = read_part(self._store, self._old, "summary", file)
         return _in_place_of(file, self.staging.write("summary", [summaries.without_extremes(summary, self._most_rows)]))
+
+    def _without_few(self, table: str, file: StoredFile) -> StoredFile:
+        rows = read_part(self._store, self._old, table, file)
+        return _in_place_of(file, self.staging.write(table, [summaries.without_few(rows, self._most_rows)]))
+
+    def with_scores(self, new: Manifest) -> Tables:
+        """A day's percentiles and its swaps may be single rows' own numbers. `new` has the summary that remains."""
+        tables = dict(new.tables)
+        if "swaps" in tables:
+            tables["swaps"] = [self._without_few("swaps", file) for file in tables["swaps"]]
+        if "scores" in tables:
+            tables["scores"] = [self._scores(new, number) for number in range(len(new.recipes))]
+        return tables
+
+    def _scores(self, new: Manifest, number: int) -> StoredFile:
+        file = self._old.tables["scores"][number]
+        before = read_part(self._store, self._old, "scores", file)
+        bases = before["base_value"][: len(new.recipes[number].outputs)].to_numpy() if len(before) else None
+        after = summaries.with_same_drift(recounted_scores(self._store, new, number, bases), before)
+        return _in_place_of(file, self.staging.write("scores", [after]))
 
     def summaries(self, new: Manifest) -> list[StoredFile]:
         """One for each model. `new` has the rows that remain."""

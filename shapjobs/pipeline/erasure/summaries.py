@@ -1,5 +1,6 @@
 """Take erased rows out of a day's `summary`, where one may be an input's extreme, or a whole segment."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
@@ -18,6 +19,7 @@ from shapjobs.store.records import Manifest, Recipe
 from shapjobs.tables.base import Provenance
 from shapjobs.tables.columns import with_version
 from shapjobs.tables.explanations import read_values, value_columns
+from shapjobs.tables.scores import with_drift
 from shapjobs.tables.summary import summary_pieces
 
 _RANGE = ("input_min", "input_mean", "input_max")
@@ -29,6 +31,27 @@ def without_extremes(summary: pa.Table, most_rows: int) -> pa.Table:
     for name in _RANGE:
         summary = summary.set_column(summary.column_names.index(name), name, pa.nulls(len(summary), pa.float64()))
     return summary
+
+
+def without_few(table: pa.Table, most_rows: int) -> pa.Table:
+    """For `scores` or `swaps` that cannot be counted again: without percentiles, and any line that may be theirs."""
+    table = table.filter(pc.greater(table["rows"], most_rows))
+    for place, field in enumerate(table.schema):
+        if re.fullmatch(r"p\d\d", field.name):
+            table = table.set_column(place, field, pa.nulls(len(table), field.type))
+        elif field.name == "percentiles":
+            table = table.set_column(place, field, pa.array([[]] * len(table), field.type))
+    return table
+
+
+def with_same_drift(scores: pa.Table, before: pa.Table) -> pa.Table:
+    """An erasure changes no verdict."""
+    cell = ("output", "segment_column", "segment")
+    old = {tuple(map(line.get, cell)): line for line in before.select([*cell, "psi", "cause"]).to_pylist()}
+    lines = [old.get(tuple(line.values()), {}) for line in scores.select(cell).to_pylist()]
+    return with_drift(
+        scores, np.array([line.get("psi") for line in lines], float), [line.get("cause") for line in lines]
+    )
 
 
 def recounted(search: Search, manifest: Manifest, recipe: Recipe, before: pa.Table) -> list[pa.Table] | None:

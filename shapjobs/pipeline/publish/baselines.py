@@ -4,30 +4,42 @@ import datetime as dt
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.partition import Partition
-from shapjobs.config.monitoring import MAX_BASELINE_DAYS, Baseline
+from shapjobs.config.monitoring import MAX_BASELINE_DAYS, SCORE, Baseline
 from shapjobs.config.settings import Settings
-from shapjobs.errors import JobRefused, RunFailed
-from shapjobs.monitoring.drift.profile import BaselineDay, Profile
+from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.monitoring.drift.profile import POOLED_ROWS, BaselineDay, Profile
+from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.pipeline.publish.resample import Resamples
 from shapjobs.pipeline.recipes.changes import comparable
+from shapjobs.pipeline.recipes.recount import scores_of
 from shapjobs.store.commit import commit, damage, settle
 from shapjobs.store.history import replacing
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
-from shapjobs.store.records import Manifest, Recipe
+from shapjobs.store.records import Manifest, Recipe, StoredFile
 from shapjobs.store.staging import Staging
 from shapjobs.tables.columns import with_version
 from shapjobs.tables.drift import drift_table
+from shapjobs.tables.scores import with_drift
 from shapjobs.tables.summary import read_overall
 
 CACHED_BINS = 20_000_000
 BASELINE_CHANGED = "its drift was redone, since its baseline changed"
+
+
+class _Drift(NamedTuple):
+    table: pa.Table
+    scores: pa.Table
+    causes: dict[str, str]
+    note: str | None
 
 
 class Baselines:
@@ -44,21 +56,22 @@ class Baselines:
         self.manifests[manifest.partition] = self._by_date[manifest.partition.date] = manifest
 
     def with_drift(self, manifest: Manifest) -> Manifest:
-        """Stages the drift table of a manifest that is about to be committed, and whose summary is written."""
+        """Stages `drift` and the drift of `scores`, for a manifest that is about to be committed."""
         monitor = Settings.from_stored(manifest.recipe.settings).monitor
-        staging = self._store.staging(manifest.partition)
+        staging = Staging(self._store.staging(manifest.partition) / manifest.staging)
         found = self._window(manifest.partition, monitor.baseline)
-        files = []
-        alerts = dict[str, str]()
+        files: dict[str, list[StoredFile]] = {"drift": [], "scores": []}
+        alerts: dict[str, str] = {}
         notes = []
         for number, recipe in enumerate(manifest.recipes):
-            table, causes, note = self._drift(manifest, number, recipe, found)
-            files.append(Staging(staging / manifest.staging).write("drift", [with_version(table, recipe.version)]))
+            drift = self._drift(manifest, number, found)
+            files["drift"].append(staging.write("drift", [with_version(drift.table, recipe.version)]))
+            files["scores"].append(staging.write("scores", [drift.scores]))
             of_version = f"model version {recipe.version}: " if len(manifest.recipes) > 1 else ""
-            alerts |= {feature: of_version + cause for feature, cause in causes.items() if feature not in alerts}
-            notes += [of_version + note] if note else []
+            alerts |= {feature: of_version + cause for feature, cause in drift.causes.items() if feature not in alerts}
+            notes += [of_version + drift.note] if drift.note else []
         changes = {
-            "tables": manifest.tables | {"drift": files},
+            "tables": manifest.tables | files,
             "alerts": alerts,
             "drift_note": "; ".join(notes) or None,
             # A day that could not be read is left out of the record, so that the next run tries it again.
@@ -66,10 +79,9 @@ class Baselines:
         }
         return manifest.model_copy(update=changes)
 
-    def _drift(
-        self, manifest: Manifest, number: int, recipe: Recipe, found: list[Manifest]
-    ) -> tuple[pa.Table, dict[str, str], str | None]:
+    def _drift(self, manifest: Manifest, number: int, found: list[Manifest]) -> _Drift:
         """Of one model's rows."""
+        recipe = manifest.recipes[number]
         monitor = Settings.from_stored(recipe.settings).monitor
         today = self._profile(manifest, number)
         days = []
@@ -84,7 +96,45 @@ class Baselines:
             note = "the baseline is empty: " + (
                 "none of its days is published" if manifest.partition.date else "the job has no days"
             )
-        return *drift_table(today, days, monitor.alerts, note or None), note or None
+        recent = self._recent(manifest, recipe) if monitor.baseline.first and today.rows < POOLED_ROWS else days
+        table, causes = drift_table(today, days, monitor.alerts, note or None, recent)
+        scores = scores_of(self._store, manifest, number)
+        psi, score_causes = score_drift(scores, today, days, recent, monitor.alerts)
+        causes |= {SCORE: next(filter(None, score_causes))} if any(score_causes) else {}
+        return _Drift(table, with_drift(scores, psi, score_causes), causes, note or None)
+
+    def _recent(self, manifest: Manifest, recipe: Recipe) -> list[BaselineDay]:
+        """Beside a fixed baseline: the days just before this one that play the same game."""
+        days = []
+        for other in self._window(manifest.partition, Baseline()):
+            place = _place(recipe, other)
+            profile = None if place is None else self._profile_if_sound(other, place)
+            days += [BaselineDay(profile, True)] if profile and profile.rows else []
+        return days
+
+    def add_scores(self) -> None:
+        """Give the table to days from before it existed. Their drift, their alerts and their rows stay as they are."""
+        for old in sorted(self.manifests.values(), key=lambda each: each.partition.date or dt.date.min):
+            if "scores" not in old.tables and "summary" in old.tables:
+                with suppress(ShapjobsError, FileNotFoundError):  # it is damaged, or a rival has the generation
+                    self._add_scores(old)
+
+    def _add_scores(self, old: Manifest) -> None:
+        settle(self._store, old.partition)
+        if damage(self._store, old, thorough=False):
+            return
+        staging, files = Staging.after(self._store, old), []
+        for number, recipe in enumerate(old.recipes):
+            monitor = Settings.from_stored(recipe.settings).monitor
+            places = ((other, _place(recipe, other)) for other in self._window(old.partition, monitor.baseline))
+            profiles = (self._profile_if_sound(other, place) for other, place in places if place is not None)
+            days = [BaselineDay(profile, True) for profile in profiles if profile and profile.rows]
+            scores = scores_of(self._store, old, number)
+            psi, _ = score_drift(scores, self._profile(old, number), days, (), monitor.alerts)
+            files.append(staging.write("scores", [with_drift(scores, psi, [None] * len(scores))]))
+        new = old.successor(staging.folder.name, tables=old.tables | {"scores": files})
+        if commit(self._store, new, new_drift=False):
+            self.add(new)
 
     def _as_baseline(self, other: Manifest, recipe: Recipe, wanted: bool) -> tuple[Profile | None, bool, str | None]:
         """Its profile, whether that is of this recipe's game, and what a reader should know of it."""
@@ -119,7 +169,7 @@ class Baselines:
         return manifest.baseline != _record([other for other in found if self._is_readable(other, manifest)], baseline)
 
     def _refreshed(self, old: Manifest) -> Manifest | None:
-        """A new generation with the same files, but for `drift`."""
+        """A new generation with the same files, but for `drift` and `scores`."""
         if damage(self._store, old, thorough=False) or not self._is_readable(old, old):
             return None
         settle(self._store, old.partition)
@@ -139,13 +189,16 @@ class Baselines:
         profile = self._profiles.get(key)
         if profile is None:
             file = manifest.tables["summary"][number]
-            profile = self._profiles[key] = Profile.of(read_part(self._store, manifest, "summary", file, read_overall))
-            while len(self._profiles) * len(profile.histograms.keys) > CACHED_BINS:
+            profile = Profile.of(read_part(self._store, manifest, "summary", file, read_overall))
+            profile = self._profiles[key] = replace(
+                profile, scores=spreads_in(scores_of(self._store, manifest, number))
+            )
+            while len(self._profiles) * (len(profile.histograms.keys) + 50 * len(profile.scores)) > CACHED_BINS:
                 del self._profiles[next(iter(self._profiles))]
         return profile
 
     def _profile_if_sound(self, manifest: Manifest, number: int) -> Profile | None:
-        with suppress(RunFailed):
+        with suppress(ShapjobsError):
             return self._profile(manifest, number)
         return None
 

@@ -17,6 +17,7 @@ from shapjobs.pipeline.request import PartitionStatus
 from shapjobs.pipeline.result import DayResult, RunResult, State, alerts_in_words
 from shapjobs.store import outbox
 from shapjobs.store.records import Counts
+from shapjobs.tables.swaps import leading_features
 
 TOP_FEATURES = 5
 LISTED_FAILURES = 5
@@ -104,6 +105,7 @@ def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> Ru
         method=prepared.explainer.solver.method if published else None,
         **sum((each.counts for each in published), Counts()).of_rows,
         reasons=sum((each.counts for each in written), Counts()).reasons if prepared.settings.reasons else None,
+        swapped_by=_swapped_by(published, prepared),
         top_features=_top_features(published, prepared),
         days=[days[partition] for partition in sorted(days)],
         warnings=plan.warnings,
@@ -112,6 +114,12 @@ def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> Ru
         models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),
         mirror=str(plan.mirror.root) if plan.mirror else None,
     )
+
+
+def _swapped_by(published: list[Computed], prepared: Prepared) -> dict[str, list[str]]:
+    pairs = (pair for each in published for pair in zip(each.work.recipes, each.totals, strict=True))
+    parts = [totals.parts["swaps"] for recipe, totals in pairs if "swaps" in totals.parts and recipe == prepared.recipe]
+    return leading_features(parts, prepared.explainer.players) if parts else {}
 
 
 def _days(plan: Plan, outcomes: list[Outcome]) -> dict[Partition, DayResult]:

@@ -81,6 +81,7 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
         yield outcome
     for manifest in baselines.refresh():
         yield Outcome(manifest.partition, State.REFRESHED, BASELINE_CHANGED, manifest)
+    baselines.add_scores()
     if plan.note and baselines.manifests:
         plan.store.leave(plan.note)
     yield from _tidy(plan, list(baselines.manifests.values()))

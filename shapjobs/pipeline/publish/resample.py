@@ -1,6 +1,9 @@
 """Explain a sample of a baseline day again, with another day's model and fill. Only its summary is kept."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,22 +11,45 @@ import pyarrow as pa
 from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.common.packing import packed, unpacked
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.explainer.explained import Explained
 from shapjobs.monitoring.drift.profile import Profile
-from shapjobs.monitoring.summary.totals import Summary
+from shapjobs.monitoring.drift.scores import spreads_in
+from shapjobs.monitoring.summary.scores import binned, statistics
+from shapjobs.monitoring.summary.totals import Summary, segment_codes
 from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.sources.dataset import Dataset
-from shapjobs.sources.filters import apply_filters, filter_columns
+from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.shards import cut_shards
-from shapjobs.store.erasures import Erased, Erasures
+from shapjobs.store.erasures import Erasures
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
+from shapjobs.tables.scores import IDS, scores_table
 from shapjobs.tables.summary import summary_pieces
 
 EXACT_ROWS, SAMPLED_ROWS = 2000, 250  # of a day
 STRETCHES, STRETCH_ROWS = 64, 32_768  # of a larger day, only so much is read
 GONE = "their input is gone"
+
+
+class Among(NamedTuple):
+    """Which of a day's rows to sample."""
+
+    filters: Alternatives
+    segment: tuple[str, str | None] | None = None  # a column and its value, as `summary` writes it
+    outside: bool = False  # whether the rows of all other segments are meant
+
+    @property
+    def columns(self) -> list[str]:
+        return [*filter_columns(self.filters), *(self.segment[:1] if self.segment else ())]
+
+    def of(self, rows: pa.Table) -> pa.Table:
+        rows = apply_filters(rows, self.filters)
+        if not self.segment:
+            return rows
+        labels, codes = segment_codes(rows[self.segment[0]], self.segment[0])
+        return rows.filter(np.array([label == self.segment[1] for label in labels], np.bool_)[codes] != self.outside)
 
 
 class Resamples:
@@ -37,49 +63,58 @@ class Resamples:
     def profile(self, day: Manifest, recipe: Recipe) -> Profile | str:
         """Or why there is none."""
         game = _game(recipe)
-        location = self._store.root / "state/restated" / str(day.partition) / fingerprint(day.run_id, game)[:32]
+        folder = self._store.root / "state/restated" / str(day.partition)
+        places = [folder / fingerprint(day.run_id, game, table)[:32] for table in ("summary", "scores")]
         with suppress(FileNotFoundError):
-            checksum, _, content = location.read_bytes().partition(b"\n")
-            if checksum == object_id(content).encode():
-                return Profile.of(unpacked(content))
+            stored = [place.read_bytes().partition(b"\n") for place in places]
+            if all(checksum == object_id(content).encode() for checksum, _, content in stored):
+                return _profile(*(unpacked(content) for _, _, content in stored))
         key = (day.run_id, game)
         if key not in self._faults:
             try:
-                summary = self._summary(day, recipe, game)
-                content = packed(summary)
-                location.write_bytes(object_id(content).encode() + b"\n" + content)
-                return Profile.of(summary)
+                tables = self._summary_and_scores(day, recipe)
+                for place, content in zip(places, map(packed, tables), strict=True):
+                    place.write_bytes(object_id(content).encode() + b"\n" + content)
+                return _profile(*tables)
             except ShapjobsError as error:
                 self._faults[key] = str(error).rstrip(".")
         return self._faults[key]
 
-    def _summary(self, day: Manifest, recipe: Recipe, game: str) -> pa.Table:
+    def _summary_and_scores(self, day: Manifest, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
+        prepared, schema, explained = self.explained(day, recipe, (EXACT_ROWS, SAMPLED_ROWS))
+        found, provenance = explained.attributions, prepared.provenance("")
+        summary = Summary.of(found.values, explained.inputs, pa.table({}))
+        cells, numbers = statistics(binned(found.prediction, found.base_value, None, pa.table({})))
+        return (
+            next(summary_pieces(summary, provenance, prepared.explainer.fill.players.of, prepared.coded(schema))),
+            scores_table(cells, numbers, provenance.outputs, dict.fromkeys(IDS, ""), False),
+        )
+
+    def explained(
+        self, day: Manifest, recipe: Recipe, sizes: tuple[int, int], among: Among | None = None
+    ) -> tuple[Prepared, pa.Schema, Explained]:
+        """A sample of the day's rows under that recipe. `sizes` are for exact values, and for sampled ones."""
         files = self._input.files_of(day.partition)
         if not files:
             raise RunFailed(GONE)
-        prepared = self._loaded(recipe, game)
+        prepared = self._loaded(recipe, _game(recipe))
         dataset = self._input.dataset(files)
         spec = prepared.model.spec
         erased = self._erasures.on(day.partition)
-        named = [
-            *prepared.explainer.whole.features,
-            *filter_columns(prepared.settings.input.filters),
-            spec.offset_column,
-            spec.label_column,
-        ]
+        among = among or Among(prepared.settings.input.filters)
+        named = [*prepared.explainer.whole.features, *among.columns, spec.offset_column, spec.label_column]
         uses = dict.fromkeys([*filter(None, named), *erased.columns], "the job reads")
         absent = [name for name in uses if name not in dataset.columns]
         if absent:
             raise JobRefused(f"their input has no column {absent[0]!r}")
         schema = dataset.schema(uses)
-        seed = day.partition.date.toordinal() if day.partition.date else 0
-        sample = self._sample(prepared, dataset, schema, erased, seed)
+        size = sizes[prepared.explainer.solver.method not in ("tree", "additive")]
+        seed = [prepared.settings.method.seed, day.partition.date.toordinal() if day.partition.date else 0]
+        sample = _sample(dataset, schema, lambda rows: prepared.labelled(erased.without(among.of(rows))), size, seed)
         explained = prepared.explainer.explain(sample, as_float32=True, scored=False, with_reasons=False)
         if 2 * len(explained.kept) < len(sample):  # the rest would not stand for the day
             raise RunFailed(f"the model refuses most of their rows: {next(iter(explained.problems.values()))}")
-        summary = Summary.of(explained.attributions.values, explained.inputs, pa.table({}))
-        player_of = prepared.explainer.fill.players.of
-        return next(summary_pieces(summary, prepared.provenance(""), player_of, prepared.coded(schema)))
+        return prepared, schema, explained
 
     def _loaded(self, recipe: Recipe, game: str) -> Prepared:
         if game not in self._prepared:
@@ -92,21 +127,26 @@ class Resamples:
             raise found
         return found
 
-    def _sample(self, prepared: Prepared, dataset: Dataset, schema: pa.Schema, erased: Erased, seed: int) -> pa.Table:
-        """The rows with the lowest random keys, of all that pass or of stretches spread over a large day."""
-        size = EXACT_ROWS if prepared.explainer.solver.method in ("tree", "additive") else SAMPLED_ROWS
-        shards = cut_shards(dataset.files, STRETCH_ROWS)
-        random = np.random.default_rng([prepared.settings.method.seed, seed])
-        pieces = [piece for shard in shards[:: -(-len(shards) // STRETCHES) or 1] for piece in shard]
-        kept = schema.empty_table()
-        keys = np.zeros(0)
-        for table in read_pieces(dataset.source, dataset.files, pieces, schema, STRETCH_ROWS):
-            table = prepared.labelled(erased.without(apply_filters(table, prepared.settings.input.filters)))
-            keys = np.concatenate([keys, random.random(len(table))])
-            lowest = np.argsort(keys, kind="stable")[:size]
-            kept = (pa.concat_tables([kept, table]) if len(kept) else table).take(lowest)
-            keys = keys[lowest]
-        return kept
+
+def _sample(
+    dataset: Dataset, schema: pa.Schema, chosen: Callable[[pa.Table], pa.Table], size: int, seed: list[int]
+) -> pa.Table:
+    """The rows with the lowest random keys, of all that are chosen or of stretches spread over a large day."""
+    shards = cut_shards(dataset.files, STRETCH_ROWS)
+    random = np.random.default_rng(seed)
+    pieces = [piece for shard in shards[:: -(-len(shards) // STRETCHES) or 1] for piece in shard]
+    kept = schema.empty_table()
+    keys = np.zeros(0)
+    for table in map(chosen, read_pieces(dataset.source, dataset.files, pieces, schema, STRETCH_ROWS)):
+        keys = np.concatenate([keys, random.random(len(table))])
+        lowest = np.argsort(keys, kind="stable")[:size]
+        kept = (pa.concat_tables([kept, table]) if len(kept) else table).take(lowest)
+        keys = keys[lowest]
+    return kept
+
+
+def _profile(summary: pa.Table, scores: pa.Table) -> Profile:
+    return replace(Profile.of(summary), scores=spreads_in(scores))
 
 
 def _game(recipe: Recipe) -> str:

@@ -1,6 +1,7 @@
-"""The report and the comparison, each as one HTML file that needs no network.
+"""The report, the comparison of fills and a diff, each as one HTML file that needs no network.
 
-Python gathers the facts as JSON, and the scripts beside this file draw them with Plotly.
+Python gathers the facts as JSON, and the scripts beside this file draw them with Plotly. Start at `history`, and
+then report.js.
 """
 
 import base64
@@ -8,8 +9,10 @@ import datetime as dt
 import gzip
 import hashlib
 import json
+import shlex
 from dataclasses import asdict
 from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -19,26 +22,31 @@ from shapjobs.common.text import fill_in_words, printable, unit
 from shapjobs.config.job import Job
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
-from shapjobs.reports.pages.history import gather
-from shapjobs.reports.pages.meaning import scale_in_words
-from shapjobs.reports.rows import input_if_there
 from shapjobs.store.layout import Store
 
 if TYPE_CHECKING:
     from shapjobs.reports.compare import Comparison
+    from shapjobs.reports.diff.split import Diff
 
-TITLES = {"report": "report", "compare": "comparison of fills"}
+TITLES = {"report": "report", "compare": "comparison of fills", "diff": "why the score differs"}
 SCRIPTS = {
-    "report": ("elements", "charts", "choice", "day", "trends", "rows", "report"),
+    "report": ("elements", "charts", "steps", "choice", "day", "trends", "score", "sides", "rows", "report"),
+    "diff": ("elements", "charts", "steps", "diff"),
     "compare": ("elements", "charts", "compare"),
 }
 
 
 def write_report(job: Job, date: dt.date | None = None, output: str | None = None) -> Location:
-    return _write(job, "report", gather(Store(locate(job.output.path)), input_if_there(job.input), date, output))
+    from shapjobs.reports.pages.history import gather  # these are slow to import, and a diff needs none of them
+    from shapjobs.reports.rows import input_if_there
+
+    facts = gather(Store(locate(job.output.path)), input_if_there(job.input), date, output)
+    return _write(job, "report", facts | {"job_file": shlex.quote(Path(job.file).name) if job.file else "JOB"})
 
 
 def write_comparison(job: Job, comparison: "Comparison") -> Location:
+    from shapjobs.reports.pages.meaning import scale_in_words
+
     words = {
         "unit": unit(comparison.scale),
         "scale_in_words": scale_in_words(comparison.scale, comparison.link, job.on(comparison.date).model),
@@ -47,9 +55,13 @@ def write_comparison(job: Job, comparison: "Comparison") -> Location:
     return _write(job, "compare", asdict(comparison) | words)
 
 
+def write_diff(job: Job, diff: "Diff") -> Location:
+    return _write(job, "diff", asdict(diff) | {"unit": unit(diff.scale)})
+
+
 def _write(job: Job, page: str, facts: dict[str, Any]) -> Location:
     folder = locate(job.output.path)
-    (other,) = TITLES.keys() - {page}
+    other = "compare" if page == "report" else "report"
     scripts = [get_plotlyjs(), "\n".join(_source(f"{name}.js") for name in SCRIPTS[page])]
     template = jinja2.Template(_source("page.html.j2"), autoescape=True, undefined=jinja2.StrictUndefined)
     text = template.render(

@@ -1,5 +1,6 @@
 // Every chart is made by `figure`, which gives it a caption, values by pointer and keyboard, and a table of them.
 
+const KEYS = "Arrow keys read the values, Page Up and Page Down skip 30, and Enter follows one.";
 const undrawn = new Map();
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const isNarrow = () => document.querySelector("main").clientWidth < 600;
@@ -25,13 +26,14 @@ function namesAxis(names) {
   return { tickvals: [...names.keys()], ticktext: shortened(names), range, showgrid: false, zeroline: false };
 }
 
-const heightOf = (lines, each = 24) => 40 + each * lines;
+const heightOf = (lines, each = 24) => Math.max(40 + each * lines, 100);
 
 /**
  * Each trace has `marks`, one for each point, or a list of them for each line of a heat map.
  * A mark has `cells`, which `head` names, and may have `open`, which a click or Enter calls.
+ * The keys begin at the first mark for which `isStart` holds.
  */
-function figure(id, { title, about, head, traces, x, y, height = 240, layout = {} }) {
+function figure(id, { title, about, head, traces, x, y, height = 240, layout = {}, isStart }) {
   const lines = traces.flatMap((trace, curve) => {
     const own = trace.type === "heatmap" ? trace.marks : [trace.marks ?? []];
     const point = (line, i) => ({ curveNumber: curve, pointNumber: trace.type === "heatmap" ? [line, i] : i });
@@ -41,18 +43,26 @@ function figure(id, { title, about, head, traces, x, y, height = 240, layout = {
   const tip = (mark) => (Array.isArray(mark) ? mark.map(tip) : mark ? said(mark).map(plain).join("<br>") : "");
   const readout = el("output", {});
   const read = (mark) => (readout.textContent = mark ? printable(said(mark).join(" · ")) : "");
+  // A finger has no hover, so a tap only shows the value, and offers to follow it.
+  const tap = (mark) => {
+    read(mark);
+    if (mark?.open) readout.append(" ", el("button", { click: mark.open }, "Open"));
+  };
   const label = `${title}. Arrow keys read its values.`;
   const chart = el("div", { id: `${id}-chart`, class: "chart", tabindex: 0, role: "application", "aria-label": label });
   chart.style.height = `${height}px`;
-  walkByKeys(chart, lines.filter((line) => line.length), read);
+  let byTouch = false;
+  chart.addEventListener("pointerdown", (event) => (byTouch = event.pointerType === "touch"), true);
+  chart.addEventListener("focus", () => chart.matches(":focus-visible") && (readout.textContent = KEYS));
+  walkByKeys(chart, lines.filter((line) => line.length), read, isStart);
   undrawn.set(chart, () => {
     const hover = (marks) => (marks ? { hovertext: tip(marks), hoverinfo: "text" } : { hoverinfo: "skip" });
     const data = traces.map(({ marks, ...trace }) => ({ ...trace, ...hover(marks) }));
     const settings = { displayModeBar: false, typesetMath: false };
     Plotly.newPlot(chart, data, { ...themed({ ...x, title: "" }, y), height, ...layout }, settings);
     const markAt = ({ points: [at] }) => [at.pointNumber].flat().reduce((m, i) => m[i], traces[at.curveNumber].marks);
-    chart.on("plotly_hover", (event) => read(markAt(event)));
-    chart.on("plotly_click", (event) => markAt(event)?.open?.());
+    chart.on("plotly_hover", (event) => (byTouch ? tap : read)(markAt(event)));
+    chart.on("plotly_click", (event) => (byTouch ? tap(markAt(event)) : markAt(event)?.open?.()));
   });
   const caption = el("figcaption", {}, el("b", {}, title), about && el("span", { class: "note" }, about));
   const axis = x?.title && el("p", { class: "axis" }, x.title); // text in the page wraps, and Plotly's does not
@@ -93,18 +103,22 @@ function themed(x = {}, y = {}) {
     showlegend: false,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",
+    dragmode: false, // or a swipe that starts on a chart would not scroll the page
     hoverlabel: { bgcolor: card, bordercolor: ink, font: { color: ink }, align: "left" },
   };
 }
 
-function walkByKeys(chart, lines, read) {
+function walkByKeys(chart, lines, read, isStart) {
   let [line, place] = [0, -1];
+  let start = isStart && lines[0] ? lines[0].findIndex(isStart) : -1;
   const within = (value, items) => Math.min(Math.max(value, 0), items.length - 1);
   const steps = {
     ArrowLeft: [0, -1],
     ArrowRight: [0, 1],
     ArrowUp: [-1, 0],
     ArrowDown: [1, 0],
+    PageUp: [0, -30],
+    PageDown: [0, 30],
     Home: [0, -Infinity],
     End: [0, Infinity],
   };
@@ -112,19 +126,34 @@ function walkByKeys(chart, lines, read) {
     if (event.key === "Enter") return lines[line]?.[place]?.open?.();
     if (!steps[event.key] || !lines.length || !chart.data) return;
     event.preventDefault();
-    const [down, along] = steps[event.key];
+    const isFirst = start >= 0 && event.key.startsWith("Arrow");
+    const [down, along] = isFirst ? [0, 0] : steps[event.key];
+    if (start >= 0) [place, start] = [start, -1];
     line = within(line + down, lines);
     place = within(place + (lines.length > 1 ? along : along + down), lines[line]);
-    Plotly.Fx.hover(chart, [lines[line][place].point]);
-    read(lines[line][place]);
+    const mark = lines[line][place];
+    if (mark.frame) showFrame(chart, mark.frame);
+    else Plotly.Fx.hover(chart, [mark.point]);
+    read(mark);
   });
-  chart.addEventListener("blur", () => chart.data && Plotly.Fx.unhover(chart));
+  chart.addEventListener("blur", () => chart.data && (Plotly.Fx.unhover(chart), showFrame(chart)));
+}
+
+/** Around the current cell of a heat map, which Plotly's own hover does not mark. Without one, it is taken away. */
+function showFrame(chart, frame) {
+  const shapes = chart.layout.shapes ?? [];
+  const others = shapes.filter((shape) => shape.name !== "current");
+  const own = frame ? [{ type: "rect", name: "current", line: { color: colour("ink"), width: 2 }, ...frame }] : [];
+  if (frame || others.length < shapes.length) Plotly.relayout(chart, { shapes: [...others, ...own] });
 }
 
 function valuesTable(id, head, marks) {
   const lines = (shown) => table(head, shown.map((mark) => mark.cells));
   const fill = () => details.childElementCount > 1 || details.append(cut(`${id}-values`, marks, 100, "values", lines));
-  const details = el("details", { toggle: fill }, el("summary", {}, "Values"));
+  const toggle = () => (details.open ? (opened.add(`${id}-table`), fill()) : opened.delete(`${id}-table`));
+  const details = el("details", { toggle }, el("summary", {}, "Values"));
+  details.open = opened.has(`${id}-table`); // it outlives a new choice, and goes to the printer
+  if (details.open) fill();
   return details;
 }
 

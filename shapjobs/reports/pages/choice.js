@@ -17,18 +17,30 @@ const segmented = records(facts.segments).map((cell) => ({
   ...cell,
   name: segmentName(cell.segment_column, cell.segment),
 }));
+const scores = records(facts.scores).map((line) => ({
+  ...line,
+  name: line.segment_column === null ? "" : segmentName(line.segment_column, line.segment),
+}));
+const scoreAlerts = scores.filter((line) => line.cause).map((line) => ({ ...line, feature: "the score" }));
 
 /** Broken inputs first, then by how far the feature's part in the score moved. */
 const isBroken = (cell) => cell.cause.startsWith("the input");
 const movement = (cell) => Math.max(Math.abs(cell.mean_shift), Math.abs(cell.mean_abs - cell.baseline_mean_abs));
 const alerts = descending(descending(overall.filter((cell) => cell.cause), movement), isBroken);
 const alertsByDay = grouped(alerts, (cell) => cell.day);
+const alertedDays = new Set([...alerts, ...scoreAlerts].map((cell) => cell.day));
 
 const asked = () => new URLSearchParams(location.hash.slice(1));
 
 function currentChoice() {
-  const pick = (key, options, usual) => (options.includes(asked().get(key)) ? asked().get(key) : usual);
-  const day = days.find((each) => each.name === asked().get("day")) ?? days.at(-1);
+  const lacking = [];
+  const pick = (key, options, usual) => {
+    if (options.includes(asked().get(key))) return asked().get(key);
+    if (asked().get(key)) lacking.push(`This page has no ${key} ${asked().get(key)} here, so it shows ${usual || "all rows"}.`);
+    return usual;
+  };
+  const dayName = pick("day", days.map((each) => each.name), days.at(-1).name);
+  const day = days.find((each) => each.name === dayName);
   const versions = Object.keys(day.meanings);
   const version = pick("version", versions, versions[0]);
   const meaning = facts.meanings[day.meanings[version]];
@@ -46,7 +58,8 @@ function currentChoice() {
   const feature = pick("feature", features, alertsByDay.get(day.place)?.[0].feature ?? features[0]);
   const sample = facts.samples.find((each) => each.day === day.place && each.model_version === version);
   const options = { versions, segments, features, outputs: meaning.outputs };
-  return { day, version, output, segment, feature, meaning, sample, options, whole, parts, cells, ofDay };
+  const chosen = { day, version, output, segment, feature, lacking };
+  return { ...chosen, meaning, sample, options, whole, parts, cells, ofDay, scores: scores.filter(isShown) };
 }
 
 /** `at` names the section to go to. */
@@ -57,8 +70,18 @@ function address(changes) {
   return `#${query}`;
 }
 
-const goTo = (changes) => () => (location.hash = address(changes));
-const link = (changes, text) => el("a", { href: address(changes) }, text);
+/** The browser says nothing when the address is already that one, but the reader still expects to be taken there. */
+function visit(hash) {
+  if (hash === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = hash;
+}
+
+const goTo = (changes) => () => visit(address(changes));
+
+function link(changes, text) {
+  const href = address(changes);
+  return el("a", { href, click: () => href === location.hash && visit(href) }, text);
+}
 
 function choiceOf(cell) {
   const { output, feature, model_version: version } = cell;
@@ -75,7 +98,7 @@ function chooser(key, label, options, chosen) {
 
 function choosers(choice) {
   const named = (values) => values.map((value) => [value, value]);
-  const dates = days.map((day) => [day.name, day.name + (alertsByDay.has(day.place) ? " ▲ alert" : "")]);
+  const dates = days.map((day) => [day.name, day.name + (alertedDays.has(day.place) ? " ▲ alert" : "")]);
   const { features, segments, outputs, versions } = choice.options;
   return [
     choice.day.date && chooser("day", "Day", dates.reverse(), choice.day.name),
@@ -86,5 +109,6 @@ function choosers(choice) {
   ].filter(Boolean);
 }
 
+const allRowsNote = ({ segment }) => segment && note(`This is of all rows, and not only of ${segment}.`);
 const scope = (choice) => [choice.day.date, choice.segment].filter(Boolean).join(", ");
 const titled = (title, choice) => (scope(choice) ? `${title}: ${scope(choice)}` : title);

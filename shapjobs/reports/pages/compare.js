@@ -85,7 +85,7 @@ function ranksTable(places) {
   const cell = ({ mean_abs, rank, rank_change, sign_changes }) => {
     const moved = rank_change ? `, ${rank_change > 0 ? "up" : "down"} ${Math.abs(rank_change)}` : "";
     const turned = sign_changes ? `; other sign in ${percent(sign_changes)}` : "";
-    return el("div", {}, number(mean_abs, 3), el("div", { class: "note" }, `rank ${rank}${moved}${turned}`));
+    return el("div", {}, number(mean_abs, 3), el("div", { class: "note" }, mean_abs ? `rank ${rank}${moved}${turned}` : "no part"));
   };
   const line = (place) => [anchor.features[place].feature, ...facts.fills.map((side) => cell(side.features[place]))];
   const bases = ["(base value)", ...facts.fills.map((side) => number(side.base_value))];

@@ -16,14 +16,16 @@ function changesSection(choice) {
     movers.length && p(`What moved the mean score from the baseline's, in ${meaning.unit}:`),
     movers.length && cut("movers", movers, 3, "features", listed((cell) => [toFeature(cell), ` ${moved(cell)}.`])),
     empty.length && p("Missing in every row: ", empty.map((cell, i) => [i && ", ", toFeature(cell)]), "."),
+    allRowsNote(choice),
     day.note && note(`Note: ${day.note}.`),
   ];
-  const kind = own.length ? "alert" : compared ? "quiet" : "";
+  const kind = alertedDays.has(day.place) ? "alert" : compared ? "quiet" : "";
   return section("changes", day.date ? `What changed on ${day.date}` : "What changed", parts, kind);
 }
 
 function verdict(day, own, compared) {
   if (own.length) return `${plural(distinct(own.map((cell) => cell.feature)).length, "feature")} alerted.`;
+  if (alertedDays.has(day.place)) return "The score alerted, and no single feature did.";
   if (!day.counts.explained) return "Nothing to compare: no row was explained.";
   return compared ? "No alert." : "No alert, and no attributions to compare with.";
 }
@@ -43,8 +45,23 @@ function evidence(cell) {
   return [
     cell.null_rate > 0.5 && cell.null_rate < 1 && `${percent(cell.null_rate)} of its inputs are missing.`,
     cell.input_min != null && (low === high ? `Its input is ${low}.` : `Its inputs run from ${low} to ${high}.`),
-    cell.psi != null && `Its mean attribution moved by ${signed(cell.mean_shift, 2)}; PSI ${number(cell.psi, 2)}.`,
+    cell.input_min != null && baselineInputs(cell),
+    cell.psi != null && `Its mean attribution moved by ${signed(cell.mean_shift, 2)}, and its size went from`,
+    cell.psi != null && `${number(cell.baseline_mean_abs, 2)} to ${number(cell.mean_abs, 2)}; PSI ${number(cell.psi, 2)}.`,
   ].filter(Boolean).join(" ");
+}
+
+/** Of those of its baseline's days that this page has, without any on which it alerted too. */
+function baselineInputs(cell) {
+  const [first, last] = days[cell.day].baseline ?? [];
+  const isAlike = (other) => other.feature === cell.feature && other.output === cell.output && other.input_min != null;
+  const isBefore = ({ day }) => day !== cell.day && days[day].date >= first && days[day].date <= last;
+  const others = overall.filter((other) => isAlike(other) && isBefore(other) && !other.cause);
+  const span = (low, high) => [smallest(others.map((o) => o[low])), largest(others.map((o) => o[high]))];
+  const [range, means] = [span("input_min", "input_max"), span("input_mean", "input_mean")].map((ends) =>
+    ends.map((value) => number(value, 4)).join(" to "),
+  );
+  return others.length && `Their mean is ${number(cell.input_mean, 4)}. In the baseline they ran from ${range}, with daily means from ${means}.`;
 }
 
 function meaningSection({ meaning, day }) {
@@ -92,7 +109,7 @@ function segmentsSection(choice) {
   return section("segments", `Segments${choice.day.date ? `: ${choice.day.date}` : ""}`, [
     groups.length ? cut("segments", groups, 15, "segments, the largest", chart) : p(absence(choice.day, true)),
     held < choice.ofDay(choice.whole)[0]?.rows && note("The smallest segments are only in the summary table."),
-    groups.length && cut("drivers", groups, 6, "segments, the largest", segmentDrivers),
+    groups.length && cut("drivers", groups, 6, "segments, the largest", (shown) => segmentDrivers(shown, choice)),
   ]);
 }
 
@@ -114,19 +131,21 @@ function segmentBars(groups, { feature, meaning }) {
   });
 }
 
-function segmentDrivers(groups) {
+function segmentDrivers(groups, choice) {
+  const score = (name) => choice.scores.find((line) => line.day === choice.day.place && line.name === name)?.mean;
   const most = (group, sign) => {
     const strongest = descending(group.filter((cell) => sign * cell.mean > 0), (cell) => sign * cell.mean).slice(0, 2);
     return strongest.map((cell) => `${cell.feature} ${signed(cell.mean, 2)}`).join(", ");
   };
   const line = (group) => {
     const [{ name, rows }] = group;
-    return [link({ segment: name, at: "sizes" }, name), count(rows), most(group, 1), most(group, -1)];
+    return [link({ segment: name, at: "sizes" }, name), count(rows), number(score(name), 4), most(group, 1), most(group, -1)];
   };
-  return table(["Segment", "Rows", "Raised most by", "Lowered most by"], groups.map(line));
+  return table(["Segment", "Rows", "Mean score", "Raised most by", "Lowered most by"], groups.map(line));
 }
 
-function pairsSection({ sample, meaning, output }) {
+function pairsSection(choice) {
+  const { sample, meaning, output } = choice;
   const sizes = sample?.pairs?.sizes[meaning.outputs.indexOf(output)];
   if (!sizes?.length) return null;
   const { top, most } = sample.pairs;
@@ -142,6 +161,7 @@ function pairsSection({ sample, meaning, output }) {
     });
   return section("pairs", "Strongest pairs", [
     cut("pairs", sizes, 10, "pairs", chart),
+    allRowsNote(choice),
     sizes.length === most && note("Any weaker pairs are in the interactions table."),
   ]);
 }

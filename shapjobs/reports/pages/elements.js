@@ -39,7 +39,7 @@ function section(id, title, parts, kind = "") {
 function table(head, lines) {
   const line = (cells) => el("tr", {}, cells.map((cell, i) => el("td", { "data-label": head[i] }, cell || "–")));
   const names = el("tr", {}, head.map((name) => el("th", { scope: "col" }, name)));
-  return el("table", {}, el("thead", {}, names), el("tbody", {}, lines.map(line)));
+  return el("div", { class: "table" }, el("table", {}, el("thead", {}, names), el("tbody", {}, lines.map(line))));
 }
 
 const opened = new Set();
@@ -63,6 +63,7 @@ const count = (amount) => amount.toLocaleString("en-US");
 const plural = (amount, word) => `${count(amount)} ${word}${amount === 1 ? "" : "s"}`;
 const number = (value, digits = 6) => (value == null ? "" : String(Number(value.toPrecision(digits))));
 const signed = (value, digits = 6) => (value > 0 ? "+" : "") + number(value, digits);
+const interval = (value, error, digits = 3) => signed(value, digits) + (error ? ` ± ${number(1.96 * error, 2)}` : "");
 const percent = (share) => `${number(100 * share, 3)}%`;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value), -Infinity);

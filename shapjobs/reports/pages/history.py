@@ -14,6 +14,7 @@ from shapjobs.common.partition import Partition
 from shapjobs.common.stopwatch import STEPS
 from shapjobs.errors import JobRefused
 from shapjobs.pipeline.recipes.changes import comparable
+from shapjobs.pipeline.recipes.recount import scores_of
 from shapjobs.reports.pages.meaning import Meanings
 from shapjobs.reports.pages.samples import rounded, samples_of
 from shapjobs.sources.input import Input
@@ -25,9 +26,11 @@ from shapjobs.tables.summary import read_overall
 DAYS = 400
 MOST_LINES = 200_000  # of the summary: for all rows together, and as many again for segments
 _CELL = ["model_version", "output", "feature"]
-_SIZES = [*_CELL, "segment_column", "rows", "mean", "mean_abs", "null_rate"]
+_SIZES = [*_CELL, "segment_column", "rows", "mean", "mean_abs", "std", "null_rate"]
 _INPUTS = ["input_min", "input_mean", "input_max"]
 _DRIFT = [*_CELL, "psi", "usual_psi", "mean_shift", "baseline_mean_abs", "cause"]
+_SCORES = ["model_version", "output", "segment_column", "segment", "rows", "mean", "std", "p05", "p50", "p95"]
+_SCORES += ["selected_share", "psi", "cause"]
 _SECONDS = [f"{step}_seconds" for step in STEPS]
 
 
@@ -51,6 +54,7 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
         "summary": _columns(summary),
         "drift": _columns(_read(store, "drift", days, _DRIFT)),
         "segments": _columns(_segments(store, segmented, len(days) - len(segmented))),
+        "scores": _columns(_scores(store, days, len(days) - len(segmented))),
         "segments_from": len(days) - len(segmented),
         "samples": samples_of(store, source, days),
     }
@@ -92,7 +96,7 @@ def _day(day: Manifest, before: Manifest | None, meanings: dict[str, int], secon
         "date": day.partition.date,
         "meanings": meanings,
         "new_game": bool(before) and not continues,
-        "counts": dict(day.counts),
+        "counts": day.counts.model_dump(),
         "seconds": round(seconds, 3),
         "run_id": day.run_id,
         "published_at": f"{day.published_at:%Y-%m-%d %H:%M} UTC",
@@ -116,6 +120,18 @@ def _read(
         return table.append_column("day", pa.repeat(0, len(table)))
     dates = pa.array([day.partition.date for day in days])
     return table.drop_columns(column).append_column("day", pc.index_in(table[column], dates))
+
+
+def _scores(store: Store, days: list[Manifest], segments_from: int) -> pa.Table:
+    """A day that no run has given the table yet is counted here."""
+    tables = []
+    for place, day in enumerate(days):
+        for number, recipe in enumerate(day.recipes):
+            table = scores_of(store, day, number)
+            table = table if recipe.version else table.append_column("model_version", pa.nulls(len(table), pa.string()))
+            table = table if place >= segments_from else table.filter(table["segment_column"].is_null())
+            tables.append(table.select(_SCORES).append_column("day", pa.repeat(place, len(table))))
+    return pa.concat_tables(tables)
 
 
 def _segments(store: Store, days: list[Manifest], first: int) -> pa.Table:

@@ -4,7 +4,10 @@ function reportSections() {
   const choice = currentChoice();
   document.getElementById("choices").replaceChildren(...choosers(choice));
   return [
+    choice.lacking.length && el("p", { id: "lacking", role: "status" }, el("mark", {}, choice.lacking.join(" "))),
+    scoreSection(choice),
     pair(changesSection(choice), meaningSection(choice)),
+    sidesSection(choice),
     sizesSection(choice),
     featureSection(choice),
     driftSection(choice),
@@ -26,6 +29,11 @@ const drawReport = showPage(reportSections);
 moveFocus();
 addEventListener("hashchange", () => {
   const { id } = document.activeElement;
+  // The sections above may change their height, and the one that is being read must not move with that.
+  const read = document.activeElement.closest("section") ?? document.elementFromPoint(innerWidth / 2, innerHeight / 2)?.closest("section");
+  const top = read?.getBoundingClientRect().top;
   drawReport();
+  const redrawn = read && document.getElementById(read.id);
+  if (redrawn) scrollBy(0, redrawn.getBoundingClientRect().top - top);
   moveFocus(id);
 });

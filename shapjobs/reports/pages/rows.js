@@ -28,17 +28,17 @@ function whyNoRows({ day, sample }) {
   if (sample || !day.counts.explained) return note("The sample has no such rows.");
   const others = distinct(facts.samples.map((each) => days[each.day].name));
   const links = others.map((name, i) => [i && ", ", link({ day: name }, name)]);
-  return note(`For this day's single rows, run report --date ${day.name}.`, others.length && " Here are: ", links);
+  const command = el("code", {}, `shapjobs report ${facts.job_file} --date ${day.name}`);
+  return note("To see this day's single rows, run ", command, ".", others.length && [" This page has rows of ", links, "."]);
 }
 
 function rowMark(row, feature) {
   const { input, value, error } = row.share(feature);
-  const cells = [row.key, feature, row.known && inputText(input), withError(value, error)];
+  const cells = [row.key, feature, row.known && inputText(input), interval(value, error, 6)];
   return { cells, open: goTo({ row: row.key, at: "row" }) };
 }
 
 const ROW_HEAD = ["row", "feature", "input", "attribution"];
-const withError = (value, error) => signed(value) + (error ? ` ± ${number(1.96 * error, 2)}` : "");
 const jitter = (row) => ((row.place * 0.618034) % 1) - 0.5;
 
 function isQuantity(feature, choice, inputs) {
@@ -63,7 +63,7 @@ function beeswarm(features, choice) {
   });
   return figure("swarm", {
     title: "Row by row",
-    about: `A sample of ${plural(rows.length, "row")}. Red is a high input, blue low, grey a category or gap.`,
+    about: `A sample of ${plural(rows.length, "row")}. Red is a high input, blue low, grey a category or a missing value.`,
     head: ROW_HEAD,
     traces,
     x: { title: `attribution, ${choice.meaning.unit}` },
@@ -133,43 +133,45 @@ function byLevel(levels, choice, id = "dependence", title = "Its input against i
 
 function rowSection(choice) {
   const rows = sampledRows(choice);
-  if (!rows.length) return null;
-  const row = rows.find((each) => each.key === asked().get("row")) ?? rows[0];
+  if (!rows.length) return choice.day.counts.explained && section("row", titled("One row", choice), [whyNoRows(choice)]);
+  const wanted = asked().get("row");
+  const found = rows.find((each) => each.key === wanted) ?? rows.find((each) => wanted && each.key.endsWith(` ${wanted}`));
+  const row = found ?? rows[0];
   const shares = descending(choice.meaning.features.map(row.share), (share) => Math.abs(share.value));
-  const options = rows.map((each) => [each.key, `${each.key}: ${number(each.prediction, 4)}`]);
-  const chart = (shown) => waterfall(row, shown, shares.slice(shown.length), choice);
-  const steps = cut("steps", shares, 10, "features", chart);
+  const chart = (shown) => rowSteps(row, shown, shares.slice(shown.length), choice);
   return section("row", titled("One row", choice), [
-    [p(chooser("row", "Of the sample, the highest prediction first", options, row.key)), steps],
-    note("shapjobs show gives any other row."),
+    [
+      rowSearch(rows),
+      wanted && !found && p(el("mark", {}, `This sample has no row ${wanted}, so this is its highest prediction.`)),
+      cut("steps", shares, 10, "features", chart),
+    ],
+    note("For any other row, run ", el("code", {}, `shapjobs show ${facts.job_file} KEY`), "."),
   ]);
 }
 
-function waterfall(row, shown, rest, { meaning }) {
+function rowSearch(rows) {
+  const change = () => goTo({ row: input.value.trim() })();
+  const input = el("input", { id: "choose-row", type: "search", list: "sampled-rows", placeholder: "a key", change });
+  const options = rows.map((each) => el("option", { value: each.key }, number(each.prediction, 4)));
+  return p(el("label", {}, "Find a row of the sample ", input), el("datalist", { id: "sampled-rows" }, options));
+}
+
+function rowSteps(row, shown, rest, { meaning }) {
   const others = { feature: plural(rest.length, "other"), value: sum(rest.map((share) => share.value)) };
-  const steps = rest.length ? [...shown, others] : shown;
-  const held = (step) => row.known && step !== others && inputText(step.input);
-  const values = steps.map((step) => step.value);
-  const starts = values.map((_, i) => row.base + sum(values.slice(0, i)));
-  const [low, high] = [smallest, largest].map((end) => end([...starts, row.prediction]));
-  const marks = steps.map((step) => ({ cells: [step.feature, held(step), withError(step.value, step.error)] }));
-  const trace = bars(values, marks, {
-    base: starts,
-    marker: { color: values.map((value) => colour(value > 0 ? "up" : "down")) },
-    text: values.map((value) => signed(value, 3)),
-    textposition: "outside",
-    constraintext: "none",
-    cliponaxis: false,
+  const held = (share) => row.known && share !== others && inputText(share.input);
+  const brief = (share) => (typeof share.input === "number" ? number(share.input, 4) : held(share));
+  const step = (share) => ({
+    label: held(share) && !isNarrow() ? `${share.feature} = ${brief(share)}` : share.feature,
+    value: share.value,
+    cells: [share.feature, held(share), interval(share.value, share.error, 6)],
   });
-  const room = (high - low || 1) * (isNarrow() ? 0.45 : 0.16);
-  const brief = (step) => (typeof step.input === "number" ? number(step.input, 4) : held(step));
-  return figure("waterfall", {
+  return waterfall("waterfall", {
     title: `${row.key}: from the base value, ${number(row.base)}, to ${number(row.prediction)}`,
-    about: steps.some((step) => step.error) && "± is a 95% interval.",
+    about: shown.some((share) => share.error) && "± is a 95% interval.",
     head: ["feature", "input", "attribution"],
-    traces: [trace],
-    x: { title: meaning.unit, range: [low - room, high + room], zeroline: false },
-    y: namesAxis(steps.map((step) => (held(step) && !isNarrow() ? `${step.feature} = ${brief(step)}` : step.feature))),
-    height: heightOf(steps.length),
+    unit: meaning.unit,
+    first: ["base value", row.base],
+    last: ["prediction", row.prediction],
+    steps: (rest.length ? [...shown, others] : shown).map(step),
   });
 }

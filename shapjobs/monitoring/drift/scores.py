@@ -1,0 +1,164 @@
+"""Whether the score itself has moved from its baseline, and which features account for that."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.config.monitoring import SCORE, Alerts
+from shapjobs.monitoring.drift.attributions import FALSE_ALARMS, likelihood_ratio, psi_between
+from shapjobs.monitoring.drift.profile import POOLED_ROWS, USUAL_DAYS, BaselineDay, Profile, Spread
+
+CHANCE = 3.9  # standard errors: about FALSE_ALARMS, on both sides
+SHORT_BASELINE = 3  # times the impact, where too few days say what is usual
+NAMED, ACCOUNTED = 3, 0.8  # the most features that an alert names, and the share after which it names no more
+
+Cell = tuple[str, str | None, str | None]  # output, segment column and segment
+
+
+class Move(NamedTuple):
+    psi: float
+    shift: float  # of the mean
+    mean: float  # the baseline's
+    alerts: bool
+
+
+def spreads_in(scores: pa.Table) -> dict[Cell, Spread]:
+    """Of the lines of a `scores` table whose percentiles are known."""
+    scores = scores.filter(pc.greater(pc.list_value_length(scores["percentiles"]), 0))
+    cells = zip(*(scores[name].to_pylist() for name in ("output", "segment_column", "segment")), strict=True)
+    points = pc.list_flatten(scores["percentiles"]).to_numpy().reshape(len(scores), -1 if len(scores) else 0)
+    numbers = zip(*(scores[name].to_pylist() for name in ("rows", "mean", "std")), points, strict=True)
+    return {cell: Spread(*own) for cell, own in zip(cells, numbers, strict=True)}
+
+
+def score_drift(
+    scores: pa.Table, today: Profile, baseline: Sequence[BaselineDay], recent: Sequence[BaselineDay], alerts: Alerts
+) -> tuple[np.ndarray, list[str | None]]:
+    """For each line of the table, its PSI and the cause of its alert. Only the lines for all rows alert."""
+    sound = _before_it_began([day for day in baseline if day.comparable])
+    cells = zip(*(scores[name].to_pylist() for name in ("output", "segment_column", "segment")), strict=True)
+    psi = np.full(len(scores), np.nan)
+    causes: list[str | None] = [None] * len(scores)
+    for line, cell in enumerate(cells):
+        days = [day.profile for day in sound if cell in day.profile.scores]
+        if not days or cell not in today.scores:
+            continue
+        if cell[1] is not None:
+            psi[line] = psi_between(*_counts([today.scores[cell]], [day.scores[cell] for day in days])[:2])
+            continue
+        move = _move([today.scores[cell]], [day.scores[cell] for day in days], alerts)
+        psi[line] = move.psi
+        if SCORE not in alerts.ignore:
+            causes[line] = _cause(cell, [today], days, move, alerts) or _lasting(
+                cell, today, days, recent, move, alerts
+            )
+    return psi, causes
+
+
+def _before_it_began(days: list[BaselineDay]) -> list[BaselineDay]:
+    """A score that is still alerting is compared with the days before that, while enough of them remain."""
+    stop = len(days)
+    while stop and SCORE in days[stop - 1].alerted:
+        stop -= 1
+    return days[:stop] if stop >= USUAL_DAYS else days
+
+
+def _lasting(
+    cell: Cell, today: Profile, days: list[Profile], recent: Sequence[BaselineDay], own: Move, alerts: Alerts
+) -> str | None:
+    """A small day is pooled with those before it, as long as each has moved the same way."""
+    pool = [today]
+    for day in reversed(recent):
+        spread = day.profile.scores.get(cell) if day.comparable else None
+        if sum(each.rows for each in pool) >= POOLED_ROWS or not spread or (spread.mean - own.mean) * own.shift <= 0:
+            break
+        pool.append(day.profile)
+    others = [day for day in days if not any(day is each for each in pool)]
+    if len(pool) == 1 or len(others) < USUAL_DAYS:
+        return None
+    move = _move([each.scores[cell] for each in pool], [day.scores[cell] for day in others], alerts)
+    cause = _cause(cell, pool, others, move, alerts) if abs(own.shift) >= abs(move.shift) / 2 else None
+    return cause and f"over the last {len(pool)} days, {cause}"
+
+
+def _move(own: Sequence[Spread], days: Sequence[Spread], alerts: Alerts) -> Move:
+    """It must be more than chance, more than the baseline's days differ, and large enough to matter."""
+    from scipy.special import chdtri
+
+    now, past = Spread.pooled(own), Spread.pooled(days)
+    counts, pooled, each = _counts(own, days)
+    rows = np.array([day.rows for day in days])
+    psi, shift = float(psi_between(counts, pooled)), now.mean - past.mean
+    large = rows >= np.median(rows) / 10
+    usual_psi = usual_shift = 0.0
+    least = alerts.least_impact * SHORT_BASELINE
+    if large.sum() >= USUAL_DAYS:
+        least = alerts.least_impact
+        usual_psi = psi_between(each, pooled - each)[large].max()
+        usual_shift = _usual_shift([day for day, counts in zip(days, large, strict=True) if counts], len(own))
+    chance = CHANCE * max(past.std, now.std) * np.sqrt(1 / now.rows + 1 / past.rows)
+    moved = abs(shift) > max(chance, alerts.beyond_usual * usual_shift, least * past.std, 1e-9 * abs(past.mean))
+    real = likelihood_ratio(counts[None], pooled[None])[0] > chdtri(
+        max((counts + pooled > 0).sum() - 1, 1), FALSE_ALARMS
+    )
+    reshaped = real and psi > max(alerts.psi * (1 if usual_psi else SHORT_BASELINE), alerts.beyond_usual * usual_psi)
+    if alerts.mode == "thresholds":
+        return Move(psi, shift, past.mean, bool(real and psi > max(alerts.psi, alerts.beyond_usual * usual_psi)))
+    return Move(psi, shift, past.mean, bool(moved or reshaped))
+
+
+def _usual_shift(days: Sequence[Spread], length: int) -> float:
+    """The furthest that the mean of so many consecutive days lies from that of the others."""
+    window = np.ones(min(length, len(days) // 2))
+    rows = np.array([day.rows for day in days])
+    totals = rows * [day.mean for day in days]
+    own_rows, own_totals = np.convolve(rows, window, "valid"), np.convolve(totals, window, "valid")
+    return float(np.abs(own_totals / own_rows - (totals.sum() - own_totals) / (rows.sum() - own_rows)).max())
+
+
+def _counts(own: Sequence[Spread], days: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Between the baseline's deciles: the rows of `own`, of the baseline, and of each of its days."""
+    points = np.array([each.points for each in (*own, *days)])
+    rows = np.array([each.rows for each in (*own, *days)])
+    past = points[len(own) :].ravel()
+    order = np.argsort(past)
+    running = np.cumsum(np.repeat(rows[len(own) :], points.shape[1])[order])
+    edges = np.unique(past[order][np.searchsorted(running, running[-1] * np.arange(1, 10) / 10)])
+    below = (points[:, :, None] <= edges).mean(axis=1)
+    counts = np.diff(below, prepend=0, append=1) * rows[:, None]
+    return counts[: len(own)].sum(axis=0), counts[len(own) :].sum(axis=0), counts[len(own) :]
+
+
+def _cause(cell: Cell, own: Sequence[Profile], days: Sequence[Profile], move: Move, alerts: Alerts) -> str | None:
+    """None where there is no alert, or where it mostly comes from features that are ignored or change by nature."""
+    if not move.alerts:
+        return None
+    in_output = np.array(own[0].names["output"].to_pylist()) == cell[0]
+    features = np.array(own[0].names["feature"].to_pylist())[in_output]
+
+    def change(name: str) -> np.ndarray:
+        now, past = (np.average([p.numbers[name] for p in some], 0, [p.rows for p in some]) for some in (own, days))
+        return (now - past)[in_output]
+
+    std = Spread.pooled([day.scores[cell] for day in days]).std
+    if abs(move.shift) > alerts.least_impact * std and move.shift:
+        what = f"its mean {'rose' if move.shift > 0 else 'fell'} from {move.mean:.4g} to {move.mean + move.shift:.4g}"
+        shares = change("mean") / move.shift
+    else:
+        what = f"its distribution changed, with a PSI of {move.psi:.2g}"
+        shares = np.abs(change("std")) / (np.abs(change("std")).sum() or 1)
+    daily = np.all([each.numbers["constant"] == 1 for each in (*own, *days)], axis=0)[in_output]
+    if shares[np.isin(features, alerts.ignore) | daily].sum() > 0.5:
+        return None
+    return f"{what}{_accounting(features, shares)}"
+
+
+def _accounting(features: np.ndarray, shares: np.ndarray) -> str:
+    order = np.argsort(-shares, kind="stable")[: int((shares > 0).sum())]
+    enough = min(int(np.searchsorted(np.cumsum(shares[order]), ACCOUNTED)) + 1, len(order))
+    named = ", ".join(f"{features[i]} ({shares[i]:.0%})" for i in order[: min(enough, NAMED)])
+    more = f" and {enough - NAMED} more" if enough > NAMED else ""
+    return f", through {named}{more}" if named else ""

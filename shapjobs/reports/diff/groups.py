@@ -1,0 +1,87 @@
+"""The two groups of rows that `diff` compares."""
+
+import calendar
+import datetime as dt
+import re
+from typing import NamedTuple
+
+from shapjobs.common.partition import Partition, as_date
+from shapjobs.errors import JobRefused
+
+NULL = "(null)"
+
+Period = str | dt.date | None
+Segment = tuple[str, str | None]
+
+
+class Group(NamedTuple):
+    first: dt.date | None  # None for all days
+    last: dt.date | None
+    period: str
+    segment: Segment | None = None
+    outside: bool = False  # whether it is all rows but the segment's
+
+    @property
+    def label(self) -> str:
+        sign = "≠" if self.outside else "="
+        rows = self.segment and f"{self.segment[0]} {sign} {NULL if self.segment[1] is None else self.segment[1]}"
+        return ", ".join(filter(None, [self.period, rows])) or "all rows"
+
+    def has(self, partition: Partition) -> bool:
+        return not (self.first and self.last) or bool(partition.date and self.first <= partition.date <= self.last)
+
+
+def groups_of(a: Period, b: Period, segment: str | None, against: str | None) -> tuple[Group, Group]:
+    """Without `b`, a segment is held against another of the same period, or against the rest."""
+    if not (segment or (a and b)) or (against and not segment):
+        raise JobRefused("say what to compare: two periods, with --a and --b, or a --segment --against another.")
+    own, other = _segment(segment), _segment(against)
+    first = _period(a)._replace(segment=own)
+    second = _period(b or a)._replace(segment=other or own, outside=not (b or other))
+    apart = own and second.segment and own[0] == second.segment[0] and (second.outside or own != second.segment)
+    if not apart and not (first.last and second.last and _before(first, second) != _before(second, first)):
+        raise JobRefused(
+            f"{first.label} and {second.label} may share rows. Compare periods that do not overlap, or two values of "
+            "one segment column."
+        )
+    return first, second
+
+
+def _before(one: Group, other: Group) -> bool:
+    return bool(one.last and other.first and one.last < other.first)
+
+
+def _segment(text: str | None) -> Segment | None:
+    if text is None:
+        return None
+    column, equals, value = (part.strip() for part in text.partition("="))
+    if not (column and equals):
+        raise JobRefused(f"{text!r} is not a segment. Write COLUMN=VALUE, such as channel=web.")
+    return column, None if value == NULL else value
+
+
+def _period(period: Period) -> Group:
+    if period is None:
+        return Group(None, None, "")
+    text = str(period.date() if isinstance(period, dt.datetime) else period).strip()
+    start, _, end = text.partition("..")
+    try:
+        first, last = _span(start.strip())[0], _span((end or start).strip())[1]
+    except (ValueError, JobRefused):
+        raise JobRefused(f"{text!r} is not a period. Write 2026-11, 2026-11-04 or 2026-11-01..2026-11-15.") from None
+    if last < first:
+        raise JobRefused(f"the period {text} ends before it begins.")
+    return Group(first, last, text)
+
+
+def _span(text: str) -> tuple[dt.date, dt.date]:
+    """Of a year, a month or a day."""
+    if re.fullmatch(r"\d{4}", text):
+        return dt.date(int(text), 1, 1), dt.date(int(text), 12, 31)
+    if re.fullmatch(r"\d{4}-\d\d?", text):
+        year, month = map(int, text.split("-"))
+        return dt.date(year, month, 1), dt.date(year, month, calendar.monthrange(year, month)[1])
+    day = as_date(text)
+    if day is None:
+        raise ValueError(text)
+    return day, day
