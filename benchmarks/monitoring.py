@@ -153,10 +153,10 @@ def coverage(pairs=100):
     sizes = np.repeat([40, 900], 2 * pairs)
     dates = [dt.date(2020, 1, 1) + dt.timedelta(day) for day in range(len(sizes))]
     days = (months[i % 2].sample(size, replace=True, random_state=random) for i, size in enumerate(sizes))
-    pd.concat(day.assign(day=date) for day, date in zip(days, dates, strict=True)).to_parquet(folder / "rows.parquet")
+    pd.concat(day.assign(date=date) for day, date in zip(days, dates, strict=True)).to_parquet(folder / "rows.parquet")
     job = {
         "name": "coverage",
-        "input": {"path": str(folder / "rows.parquet"), "date_from": "day"},
+        "input": {"path": str(folder / "rows.parquet"), "date_from": "date"},
         "model": {"path": str(DEMO / "model.json")},
         "fill": fill,
         "output": {"path": str(folder / "explained")},

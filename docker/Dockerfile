@@ -14,7 +14,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 tzdata
 COPY pyproject.toml constraints.txt README.md /src/
 COPY shapjobs /src/shapjobs
 COPY flows /src/flows
-ARG EXTRAS=s3,gcs,azure,delta,iceberg,mlflow,onnx,xgboost,lightgbm,catboost,sklearn,demo
+ARG EXTRAS=s3,gcs,azure,delta,iceberg,postgres,mlflow,onnx,xgboost,lightgbm,catboost,sklearn,demo
 # A Dask Gateway's scheduler and workers import dask-gateway.
 RUN pip install --no-cache-dir -c /src/constraints.txt "/src[${EXTRAS}]" dask-gateway && rm -rf /src
 COPY docker/bin /usr/local/bin

@@ -1,4 +1,4 @@
-# A whole installation on one machine: Prefect, a Dask cluster and S3. See docs/operations.md.
+# A whole installation on one machine: Prefect, a Dask cluster, S3 and PostgreSQL. See docs/guides/clusters.md.
 name: shapjobs
 
 x-keys: &keys
@@ -27,6 +27,16 @@ services:
     environment: *keys
     ports: ["127.0.0.1:8333:8333"]
     volumes: ["s3:/data"]
+
+  # It holds the job's tables, flat, for a dashboard.
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: shapjobs
+      POSTGRES_PASSWORD: &database_secret ${DB_SECRET:?set DB_SECRET to a password for PostgreSQL}
+    ports: ["127.0.0.1:5432:5432"]
+    volumes: ["postgres:/var/lib/postgresql/data"]
 
   prefect:
     <<: *shapjobs
@@ -57,11 +67,17 @@ services:
   driver:
     <<: *shapjobs
     command: shapjobs serve /jobs/job.yaml
+    environment:
+      <<: *environment
+      DB: postgresql://shapjobs@postgres:5432/shapjobs
+      PGPASSWORD: *database_secret
     volumes: [".:/jobs:ro"]
     depends_on:
       prefect: {condition: service_healthy}
+      postgres: {condition: service_started}
       worker: {condition: service_started}
 
 volumes:
   s3:
+  postgres:
   prefect:

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -131,3 +132,43 @@ def prefect_settings(folder, port):
         "PREFECT_RUNNER_POLL_FREQUENCY": "1",
         "PREFECT_WORKER_QUERY_SECONDS": "1",
     }
+
+
+class Postgres(Process):
+    """It asks for a password. PostgreSQL refuses to run as root, so its folder is one that another user can reach."""
+
+    PASSWORD = "pg-secret-that-must-not-leak"
+
+    def __init__(self):
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        programs = Path(debian[-1] if debian else program("initdb", "PostgreSQL 14 or later")).parent
+        folder = Path(tempfile.mkdtemp(prefix="postgres-"))
+        (folder / "password").write_text(self.PASSWORD)
+        as_user = []
+        if os.getuid() == 0:
+            shutil.chown(folder, "nobody")
+            as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+        create = [programs / "initdb", "-D", "data", "-U", "owner", "--pwfile=password", "-A", "md5", "-E", "UTF8"]
+        subprocess.run([*as_user, *create, "--no-sync", "--no-locale"], cwd=folder, check=True, capture_output=True)
+        (self.port,) = free_ports(1)
+        settings = ["-h", "127.0.0.1", "-p", self.port, "-k", "", "-F"]
+        super().__init__(folder, *as_user, programs / "postgres", "-D", "data", *settings)
+
+    def uri(self, database="postgres", user="owner", password=PASSWORD):
+        return f"postgresql://{user}:{password}@127.0.0.1:{self.port}/{database}"
+
+    def start(self):
+        ready = "ready to accept connections"
+        before = self.log.count(ready) if (self.folder / "log").exists() else 0
+        super().start()
+        until(lambda: self.log.count(ready) > before or self.popen.poll())
+        assert self.popen.poll() is None, self.log
+
+    def kill(self):
+        """As in a crash: no process writes anything more. Each has a session of its own, so they are told."""
+        self.popen.send_signal(signal.SIGQUIT)
+        self.popen.wait()
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers import SECRET, Process, S3Server, answers, free_ports, prefect_settings, program, until
+from tests.servers import SECRET, Postgres, Process, S3Server, answers, free_ports, prefect_settings, program, until
 
 pytestmark = pytest.mark.cluster
 
@@ -19,7 +19,8 @@ DOCKER = Path(__file__).parents[1] / "docker"
 @pytest.fixture
 def services():
     line = [program("docker-compose", "conda-forge"), "-f", DOCKER / "compose.yaml", "config", "--format", "json"]
-    done = subprocess.run(line, env=os.environ | {"S3_SECRET": SECRET}, capture_output=True, check=True)
+    secrets = {"S3_SECRET": SECRET, "DB_SECRET": Postgres.PASSWORD}
+    done = subprocess.run(line, env=os.environ | secrets, capture_output=True, check=True)
     return json.loads(done.stdout)["services"]
 
 
@@ -39,6 +40,7 @@ def test_the_commands_work_as_plain_processes(services, tmp_path):
     env = {name: moved(value) for name, value in services["driver"]["environment"].items()}
     env |= prefect_settings(tmp_path / "home", prefect)
     with ExitStack() as stack:
+        env["DB"] = f"postgresql://owner@127.0.0.1:{stack.enter_context(Postgres()).port}/postgres"
 
         def start(name, *line):
             return stack.enter_context(

@@ -48,19 +48,20 @@ def demo(
 def init(
     model: Annotated[str, typer.Option(help="The saved model, or its MLflow URI. It may hold {version}.")],
     data: Annotated[
-        str, typer.Option("--data", "--input", help="Parquet, a Delta table, or iceberg:CATALOG.NAMESPACE.TABLE.")
+        str, typer.Option("--data", "--input", help="Parquet, Delta, iceberg:CATALOG.NAMESPACE.TABLE or sql:TABLE.")
     ],
     job: Annotated[Path, typer.Argument(metavar="[JOB]", help="The job file to write.")] = Path("job.yaml"),
     fill: Annotated[str | None, typer.Option(help="The fill's kind. Without it, you choose in the file.")] = None,
     background: Annotated[str | None, typer.Option(help="The background rows, for a fill that has them.")] = None,
     estimator: Annotated[str | None, typer.Option(help="The estimator, for a conditional fill.")] = None,
     model_format: Annotated[str | None, typer.Option("--format", help="The model's format.")] = None,
+    uri_variable: Annotated[str, typer.Option(help="For sql:TABLE, the variable with the database's address.")] = "DB",
 ) -> None:
     """Write a commented job file for a model and a data set."""
     from shapjobs.cli.scaffold import write_job_file
     from shapjobs.cli.terminal import say
 
-    todo = write_job_file(job, model, data, fill, background, estimator, model_format)
+    todo = write_job_file(job, model, data, fill, background, estimator, model_format, uri_variable)
     say(f"Wrote {job}.", *(f"  To do: {step}" for step in todo), f"Then check it with: shapjobs plan {job}")
 
 

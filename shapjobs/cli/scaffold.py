@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import jinja2
+import pyarrow as pa
 
 from shapjobs.cli.inspection import inspect
 from shapjobs.cli.proposals import propose_days
@@ -14,6 +15,7 @@ from shapjobs.config.fill import FillSpec
 from shapjobs.config.load import validated
 from shapjobs.config.model import REGISTRY_SCHEMES, VERSION, ModelSpec
 from shapjobs.config.section import has_scheme
+from shapjobs.database.connection import DIALECTS
 from shapjobs.errors import JobRefused
 from shapjobs.filesystem.locate import locate
 from shapjobs.sources.dataset import Dataset, all_files, open_dataset
@@ -31,27 +33,31 @@ def write_job_file(
     background: str | None,
     estimator: str | None,
     model_format: str | None,
+    uri_variable: str,
 ) -> list[str]:
     """Returns what the user must still decide in the file."""
     if job.exists():
         raise JobRefused(f"{job} already exists. Name another file: shapjobs init other.yaml ...")
     if fill:
         _check_fill(fill, background, estimator)
-    rows = _data(data)
-    fill_rows = background and _data(background)
+    rows = _data(data, uri_variable)
+    fill_rows = background and _data(background, uri_variable)
     source = open_source(rows)
     files = all_files(source)
     dataset = open_dataset(source, dict(list(files.items())[-TABLE_FILES:]) if source.snapshot else files)
     found = inspect(_model_section(model, model_format, dataset), dataset, fill_rows or None)
     spec, features = found.spec, found.features
     date_column, date_from, times = propose_days(dataset, features)
+    if rows.sql and not (len(date_from) == 1 and pa.types.is_temporal(dataset.schemas[0].field(date_from[0]).type)):
+        date_column, date_from = None, []
     uncoded = [name for name, levels in spec.categories.items() if levels == "codes"]
     others = [name for name in dataset.columns if name not in (*features, date_column)]
+    key = next((name for name in others if re.search(r"(?i)(^|_)(id|key|uuid)$", name)), None)
     text = _template().render(
         name=_name(model),
-        data=_place(rows, job),
+        data=_place(rows, job, uri_variable),
         model=_relative(model, job),
-        background=fill_rows and _place(fill_rows, job),
+        background=fill_rows and _place(fill_rows, job, uri_variable),
         format=spec.format,
         found=found,
         fill=fill,
@@ -65,13 +71,16 @@ def write_job_file(
         features=features,
         uncoded=uncoded,
         others=others,
-        key=next((name for name in others if re.search(r"(?i)(^|_)(id|key|uuid)$", name)), "id"),
+        key=key or "id",
+        needs_keys=bool(rows.sql),
+        has_key=bool(key),
     )
     try:
         job.write_text(text, encoding="utf-8")
     except OSError as error:
         raise JobRefused(f"{job}: cannot be written: {error.strerror}.") from None
     todo = {
+        "name the columns that identify a row, in input.keys.": key or not rows.sql,
         "choose a fill; there is no default.": fill,
         "list the model's inputs, in order, in model.features.": features,
         "list the levels of each category, in training order, in model.categories.": not uncoded,
@@ -108,15 +117,23 @@ def _template() -> jinja2.Template:
     return templates.get_template("job.yaml.j2")
 
 
-def _data(address: str) -> Data:
+def _data(address: str, uri_variable: str) -> Data:
+    if address.partition(":")[0].partition("+")[0] in DIALECTS:
+        raise JobRefused(f"put a database's address in the variable {uri_variable}, and name its table as sql:TABLE.")
+    if address.startswith("sql:"):
+        if not (re.fullmatch(r"\w+", uri_variable) and os.environ.get(uri_variable)):
+            raise JobRefused("set DB to postgresql://user:password@host/database, or name another with --uri-variable.")
+        return validated(Data, {"sql": {"uri": os.environ[uri_variable], "table": address.removeprefix("sql:")}})
     found = re.fullmatch(r"iceberg:/*([^./]+)[./](.+)", address)
     if found:
         return Data(iceberg=IcebergTable(catalog=found[1], table=found[2]))
     return Data(path=address)
 
 
-def _place(data: Data, job: Path) -> str:
+def _place(data: Data, job: Path, uri_variable: str) -> str:
     """As a key and its value."""
+    if data.sql:
+        return f'sql: {{uri: "${{{uri_variable}}}", table: {_as_yaml(str(data.sql.table))}}}'
     if data.iceberg:
         return f"iceberg: {{catalog: {_as_yaml(data.iceberg.catalog)}, table: {_as_yaml(data.iceberg.table)}}}"
     return f"path: {_as_yaml(_relative(data.path, job))}"

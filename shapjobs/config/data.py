@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from shapjobs.config.database import SqlRows
 from shapjobs.config.section import Address, Names, Scalar, Section, Zone, as_list, plain
 
 SOURCE_COLUMNS = ("source_file", "source_row")  # identify a row where the job names no keys
@@ -53,18 +54,23 @@ class Data(Section):
     path: Address = ""
     """A Parquet file, a folder of them or a Delta table."""
     iceberg: IcebergTable | None = None
-    """In place of `path`."""
+    """An Iceberg table, in place of `path`."""
+    sql: SqlRows | None = None
+    """A table, view or query in a database, in place of `path`."""
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if ("path" in self.model_fields_set) == bool(self.iceberg):
+        places = sum(["path" in self.model_fields_set, bool(self.iceberg), bool(self.sql)])
+        if places != 1:
             raise ValueError(
-                "takes a `path` or `iceberg`, not both" if self.iceberg else "needs a `path`, or `iceberg`"
+                "takes only one of `path`, `iceberg` and `sql`" if places else "needs a `path`, or `iceberg` or `sql`"
             )
         return self
 
     @property
     def address(self) -> str:
+        if self.sql:
+            return self.sql.address
         return f"{self.iceberg.catalog}.{self.iceberg.table}" if self.iceberg else self.path
 
 
@@ -128,7 +134,11 @@ class InputSettings(Section):
 
 
 class InputSpec(InputSettings, Data):
-    pass
+    @model_validator(mode="after")
+    def _database_rows_have_keys(self) -> Self:
+        if self.sql and not self.keys:
+            raise ValueError("rows in a database have no order by which to know them. Name their `keys`")
+        return self
 
 
 class BackgroundSettings(Section):

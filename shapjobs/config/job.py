@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from shapjobs.config.data import InputSpec
+from shapjobs.config.database import DatabaseUri
 from shapjobs.config.fill import FillSpec
 from shapjobs.config.model import ModelSpec
 from shapjobs.config.monitoring import MonitorSpec
@@ -17,14 +18,27 @@ from shapjobs.errors import JobRefused
 
 
 class MirrorSpec(Section):
-    format: Literal["delta"] = "delta"
-    path: Address
+    format: Literal["delta", "sql"] = "delta"
+    """Delta tables in a folder, or flat tables in a database."""
+    path: Address = ""
+    """For delta: the folder. Each table is at <path>/<table>."""
+    uri: DatabaseUri | None = None
+    """For sql: the database, as postgresql://user:password@host/database."""
+    namespace: str | None = Field(None, alias="schema", min_length=1)
+    """For sql: the schema that gets the tables. It is created if need be."""
+
+    @model_validator(mode="after")
+    def _keys_of_its_format(self) -> Self:
+        given = ("path" in self.model_fields_set, bool(self.uri), bool(self.namespace))
+        if given != ((False, True, True) if self.format == "sql" else (True, False, False)):
+            raise ValueError("needs either a `path`, or `format: sql` with a `uri` and a `schema`")
+        return self
 
 
 class OutputSpec(OutputSettings):
     path: Address
     mirror: MirrorSpec | None = None
-    """Each table also as a Delta table, at <path>/<table>."""
+    """Keeps a copy of each table in Delta Lake or in a database."""
     keep_days: int | None = Field(None, gt=0, le=36_600)
     """How many days of the row-level tables to keep. The other tables stay."""
     keep_replaced_days: int | None = Field(None, ge=0, le=36_600)

@@ -124,7 +124,7 @@ def _with_paths(job: Job, change: Any) -> Job:
 
 
 def _replaced(section: Any, keys: tuple[str, ...], change: Any) -> Any:
-    if section is None or getattr(section, "iceberg", None):
+    if section is None or any(getattr(section, key, None) for key in ("iceberg", "sql", "uri")):
         return section
     if not keys:
         return section.model_copy(update={"path": change(section.path)})

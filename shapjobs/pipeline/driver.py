@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from shapjobs.config.job import Job
+from shapjobs.database.connection import retried
 from shapjobs.errors import storage_faults
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.compute.dispatch import Computed, Progress, compute
@@ -49,10 +50,15 @@ class Orchestrator:
 def run_job(job: Job, request: Request, caller: Caller, orchestrator: Orchestrator) -> RunResult:
     """Alerts are acknowledged last, so a run that dies before it has reported them leaves them to the next."""
 
-    def attempt() -> RunResult:
+    def plan_and_compute() -> tuple[Plan, list[Computed]]:
         plan = orchestrator.stage("plan", plan_job, job, request)
-        computed = orchestrator.stage("compute", _compute, plan, orchestrator.progress(caller.progress))
-        return orchestrator.stage("publish", _publish, plan, computed)
+        return plan, orchestrator.stage("compute", _compute, plan, orchestrator.progress(caller.progress))
+
+    def attempt() -> RunResult:
+        # A lost connection takes its snapshot with it, so the plan is made again.
+        reads_database = job.input.sql or (job.fill.background and job.fill.background.sql)
+        done = retried(plan_and_compute) if reads_database else plan_and_compute()
+        return orchestrator.stage("publish", _publish, *done)
 
     try:
         result = orchestrator.with_retries(attempt)
@@ -75,7 +81,10 @@ def _compute(plan: Plan, progress: Progress) -> list[Computed]:
 
 
 def _publish(plan: Plan, computed: list[Computed]) -> RunResult:
-    return conclude(plan, computed, publish(plan, computed))
+    try:
+        return conclude(plan, computed, publish(plan, computed))
+    finally:
+        plan.input.source.release()
 
 
 def _acknowledge(result: RunResult) -> None:

@@ -4,7 +4,9 @@ from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
-from shapjobs.sinks.delta.mirror import Mirror
+from shapjobs.sinks.delta.mirror import DeltaMirror
+from shapjobs.sinks.mirror import Mirror
+from shapjobs.sinks.sql.mirror import SqlMirror
 from shapjobs.store.layout import Store
 from shapjobs.store.owner import Claim
 from shapjobs.tables.registry import TABLES
@@ -31,19 +33,23 @@ def claim_of(job: Job) -> Claim:
 
 
 def open_mirror(job: Job, input_root: Location) -> Mirror | None:
-    if mirror := mirror_of(job):
-        output = locate(job.output.path)
+    mirror = mirror_of(job)
+    output = locate(job.output.path)
+    if isinstance(mirror, DeltaMirror):
         _refuse_overlap("output.mirror.path", mirror.root, _data(job, input_root))
         pairs = ((output, mirror.root), (mirror.root, output))
         if any((one / name).contains(other) or one == other for one, other in pairs for name in (*_TABLES, "state")):
             raise JobRefused(f"output.mirror.path {mirror.root} overlaps the output's tables. Choose another folder.")
+    if mirror:
         mirror.check(Store(output))
     return mirror
 
 
 def mirror_of(job: Job) -> Mirror | None:
     spec = job.output.mirror
-    return Mirror(locate(spec.path), job.input.date_column, _TABLES) if spec else None
+    if spec and spec.uri and spec.namespace:
+        return SqlMirror(spec.uri, spec.namespace, job.input, _TABLES)
+    return DeltaMirror(locate(spec.path), job.input.date_column, _TABLES) if spec else None
 
 
 def _data(job: Job, input_root: Location) -> list[Location]:

@@ -26,9 +26,9 @@ from shapjobs.pipeline.recipes.prepare import examples_from
 from shapjobs.sources.background import draw_rows, read_background
 from shapjobs.sources.dataset import Dataset, open_dataset
 from shapjobs.sources.filters import with_condition
-from shapjobs.sources.input import Input
 from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
+from shapjobs.sources.sql.input import open_input
 
 MOST_ROWS = 10_000
 BORROWED_ROWS = 1000  # of the input, for a job that has no background
@@ -142,7 +142,7 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
 
 
 def _newest_input(job: Job, date: dt.date | None) -> tuple[dt.date | None, Dataset]:
-    source = Input(job.input)
+    source = open_input(job.input)
     arrived = source.partitions(date, date)
     if not arrived:
         raise JobRefused(f"{job.input.address}: there is no input{f' for {date}' if date else ''}.")

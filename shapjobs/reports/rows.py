@@ -24,6 +24,7 @@ from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import SOURCE, read_pieces, scan
 from shapjobs.sources.shards import Piece
+from shapjobs.sources.sql.input import open_input
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest
@@ -119,7 +120,7 @@ def spread(store: Store, manifest: Manifest, name: str) -> pa.Table:
 def input_if_there(spec: InputSpec) -> Input | None:
     """What is published can be shown without it."""
     with suppress(ShapjobsError):
-        return Input(spec)
+        return open_input(spec)
     return None
 
 
@@ -192,9 +193,10 @@ def _inputs(
         return {}
     dataset = given.dataset(files)
     keys = Settings.from_stored(manifest.recipe.settings).input.keys
-    places = _places(dataset, keys, wanted) if keys else {key: key for key in wanted}
     features = [name for each in manifest.recipes for names in each.players.values() for name in names]
     schema = dataset.schema(dict.fromkeys([*features, *others], "the job reads"))
+    source.hold(files, [*keys, *schema.names])
+    places = _places(dataset, keys, wanted) if keys else {key: key for key in wanted}
     found = {}
     for number, file in enumerate(dataset.files):
         rows = [row for name, row in places if name == (file.name or root.name)]

@@ -15,7 +15,7 @@ from shapjobs.pipeline.recipes.changes import changes_between
 from shapjobs.pipeline.request import PartitionStatus, Request
 from shapjobs.pipeline.result import DayResult
 from shapjobs.sources.fingerprints import input_id
-from shapjobs.sources.input import Input
+from shapjobs.sources.sql.input import open_input
 from shapjobs.store.commit import damage, damage_in_history, unsettled
 from shapjobs.store.erasures import unfinished
 from shapjobs.store.layout import Store
@@ -53,7 +53,7 @@ class Verification:
 
 
 def status(job: Job) -> Status:
-    rows = Input(job.input)
+    rows = open_input(job.input)
     store = open_store(job, rows.root)
     found = find_statuses(job, rows, store, Request(), to_freeze=False)
     days = [day_result(_with_failure(store, found.judge, day)) for day in found.statuses]

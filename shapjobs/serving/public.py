@@ -75,7 +75,8 @@ class Explainer:
             prepared = prepare_without_input(own, version and str(version))
         explainer = cls.__new__(cls)
         explainer._begin(FromRecipe.of(prepared), loaded_from(prepared))
-        explainer._places = [place for place in (own.input, own.fill.background) if place]
+        # Not a database, since its password would travel with a pickle.
+        explainer._places = [place for place in (own.input, own.fill.background) if place and not place.sql]
         return explainer
 
     @classmethod

@@ -1,1 +1,1 @@
-"""Copies of what is published, in other places: Delta tables, and events for a webhook. Start at `delta/mirror`."""
+"""Copies of what is published: in Delta tables, in a database, and as events for a webhook. Start at `mirror`."""

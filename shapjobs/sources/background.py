@@ -21,7 +21,11 @@ BUCKET_BITS = 22
 
 def read_background(spec: Background, features: Sequence[str], source: Source | None = None) -> pa.Table:
     """Every row that passes the filters, or a seeded sample of them if the job asks for one."""
-    kept = draw_rows(open_dataset(source or open_source(spec)), spec, features)
+    source = source or open_source(spec)
+    try:
+        kept = draw_rows(open_dataset(source), spec, features)
+    finally:
+        source.release()
     if not len(kept):
         lacking = "rows that pass its filters" if spec.filters else "rows"
         raise JobRefused(f"{spec.address}: the background has no {lacking}.")
@@ -55,7 +59,8 @@ def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str]) -> pa
     try:
         if spec.rows and dataset.source.snapshot:
             return _by_content(passing, spec, empty)
-        return _by_position(passing(), spec, empty)
+        kept = _by_position(passing(), spec, empty)
+        return kept if dataset.source.has_order else kept.take(np.argsort(hash_rows(kept)))
     except RunFailed as error:
         raise as_refusal(error) from None
 

@@ -20,6 +20,7 @@ class Source(ABC):
     name: ClassVar[str]  # stored in a run's plan, for the workers
     suffixes: ClassVar[tuple[str, ...]] = ()
     snapshot: str | None = None  # of a table that has versions: the one that is read, however long that takes
+    has_order = True  # whether a row has the same position each time that it is read
     day_rule: DayRule | None = None  # where a job's days do not come from its `date_column` folders
 
     def __init__(self, root: Location) -> None:
@@ -83,6 +84,19 @@ class Source(ABC):
     def notes(self, names: Sequence[str]) -> dict[str, Any]:
         """What a worker must be told to read these files, as JSON."""
         return {}
+
+    def hold(self, files: Files, columns: Sequence[str]) -> None:  # noqa: B027
+        """Where rows have no order: makes their positions agree among later reads of these columns."""
+
+    def stage(self, name: str, columns: Sequence[str], folder: Location) -> dict[str, Any]:
+        """Where workers cannot read a file themselves: copies it into the folder, and returns their `notes`."""
+        raise NotImplementedError
+
+    def raise_fault(self) -> None:  # noqa: B027
+        """Raises the fault that has ended its snapshot, if any has, whoever caught it then."""
+
+    def release(self) -> None:  # noqa: B027
+        """Lets go of a connection. A later read makes a new one."""
 
     @classmethod
     def root_at(cls, address: str) -> Location:

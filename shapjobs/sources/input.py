@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from threading import Lock
 
@@ -60,13 +60,22 @@ class Input:
     def look_at(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
         """The same for the days of a run, of which it also notes `finished` and `dayless`."""
         arrived, self.finished, suspects, self._unready = self._arrivals(first, last)
-        filters = self._spec.filters
-        column = str(self.date_column)
-        count = dayless.in_columns if self._rule else partial(dayless.in_folder, column=column)
-        found = self.root.map(lambda name: count(self.source, name, suspects[name], filters), suspects)
+        found = self.root.map(partial(self._count_dayless, files=suspects), suspects)
         in_use = {name for files in arrived.values() for name in files} if found else set()
         self.dayless = [each for each in found if each.rows and (each.file in in_use or not each.dated_rows)]
         return arrived
+
+    def _count_dayless(self, name: str, files: Files) -> dayless.Dayless:
+        if self._rule:
+            return dayless.in_columns(self.source, name, files[name], self._spec.filters)
+        return dayless.in_folder(self.source, name, files[name], self._spec.filters, str(self.date_column))
+
+    def watch(self, columns: Collection[str]) -> None:
+        """Says which columns matter, to a database that has no files whose versions would show a change."""
+
+    def recounted(self, published: Mapping[Partition, int]) -> set[Partition] | None:
+        """The days that have another number of rows than was published. None where files tell what has changed."""
+        return None
 
     def look_at_all(self) -> dict[Partition, Files]:
         """For a run of a few days that must know whether rows have moved between these and others."""

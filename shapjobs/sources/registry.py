@@ -11,18 +11,22 @@ from shapjobs.filesystem.locate import locate
 from shapjobs.sources.base import Source
 from shapjobs.sources.days.rule import DayRule
 
-# The first that recognises a path reads it. Parquet takes any, so it comes last.
+# The first that recognises a path reads it. Parquet takes any, so those after it have keys of their own.
 _CLASSES = [
-    "delta:DeltaSource",
-    "iceberg:IcebergSource",
-    "parquet:ParquetSource",
+    "formats.delta:DeltaSource",
+    "formats.iceberg:IcebergSource",
+    "formats.parquet:ParquetSource",
+    "sql.source:SqlSource",
 ]
-SOURCES: list[type[Source]] = [pkgutil.resolve_name(f"shapjobs.sources.formats.{name}") for name in _CLASSES]
+SOURCES: list[type[Source]] = [pkgutil.resolve_name(f"shapjobs.sources.{name}") for name in _CLASSES]
 
 
 def open_source(spec: Data) -> Source:
     try:
-        kind = _named("iceberg") if spec.iceberg else next(k for k in SOURCES if k.recognises(locate(spec.path)))
+        if spec.iceberg or spec.sql:
+            kind = _named("sql" if spec.sql else "iceberg")
+        else:
+            kind = next(each for each in SOURCES if each.recognises(locate(spec.path)))
         return kind.open(spec)
     except OSError as error:
         raise NotReady(f"{spec.address}: cannot be listed: {gist(error)}") from None

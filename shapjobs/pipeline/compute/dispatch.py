@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 from shapjobs.common.log import Log
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.compute.worker import offer, run_shard
 from shapjobs.pipeline.executors.base import Executor, Task
 from shapjobs.pipeline.output import claim_of
@@ -49,7 +50,10 @@ def compute(plan: Plan, progress: Progress) -> list[Computed]:
         offer(prepared)
         for content in prepared.objects:
             plan.store.freeze(content)
-    collectors = plan.store.root.map(partial(_Collector, plan.store, plan.request.force), plan.todo, works)
+    try:
+        collectors = plan.store.root.map(partial(_Collector, plan.store, plan.request.force), plan.todo, works)
+    finally:
+        plan.input.source.release()
     owners = {task: collector for collector in collectors for task in collector.tasks}
     try:
         if owners:
@@ -78,6 +82,19 @@ def _run_shards(
             progress(done, total)
 
 
+def _with_staged_rows(staging: Staging, task: PartitionTask, work: Work) -> Work:
+    """A database's rows are copied for the workers. A run that resumes needs the same copy, for its order."""
+    source = task.dataset.source
+    if source.has_order or not task.dataset.files:
+        return work
+    with suppress(FileNotFoundError, RunFailed):
+        if locate(staging.work().input_notes["own"]["staged"]).info():
+            return work
+        staging.folder.remove()
+    notes = source.stage(task.dataset.files[0].name, task.schema.names, staging.folder)
+    return work.model_copy(update={"input_notes": work.input_notes | {"own": notes}})
+
+
 class _Collector:
     """Gathers one partition's receipts, beginning with those that an interrupted run has left."""
 
@@ -85,7 +102,7 @@ class _Collector:
         self._plan = plan
         self._staging = Staging.of(store, planned, afresh)
         self.rows = plan.dataset.rows
-        self._work = self._staging.begin(planned)
+        self._work = self._staging.begin(_with_staged_rows(self._staging, plan, planned))
         self._totals = plan.new_totals()
         self._receipts: dict[int, Receipt] = {}
         self._error: ShapjobsError | None = None

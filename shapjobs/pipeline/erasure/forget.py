@@ -21,7 +21,7 @@ from shapjobs.pipeline.erasure.key_files import read_keys
 from shapjobs.pipeline.erasure.search import Search
 from shapjobs.pipeline.erasure.sweep import Sweep, carry_out, look_for
 from shapjobs.pipeline.output import claim_of, mirror_of, open_store
-from shapjobs.sources.input import Input
+from shapjobs.sources.sql.input import open_input
 from shapjobs.store import erasures
 from shapjobs.store.key_lists import DIGEST, Key, KeyList, as_text
 from shapjobs.store.layout import Store
@@ -96,7 +96,7 @@ def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[pa.Schema, dict
             file = manifest.tables["explanations"][0]
             written = read_part(store, manifest, "explanations", file, lambda parquet: parquet.schema_arrow)
             return pa.schema([(name, written.field(spec.output_columns[name]).type) for name in names]), shown
-    rows = Input(job.input)
+    rows = open_input(job.input)
     open_store(job, rows.root)
     return rows.dataset(rows.examples({})[0]).schema(dict.fromkeys(names, "is to be matched")), shown
 
@@ -167,6 +167,6 @@ def _loosely(column: Column) -> Column:
 def _unreached(job: Job) -> Iterator[str]:
     yield f"the input, {job.input.address}, and the background's own files."
     yield "the frozen models, and a frozen background or an expired day's summary if the input no longer has the row."
-    if job.output.mirror:
-        yield "the least and greatest keys in the mirror's log, if another program has compacted it."
+    if mirror := mirror_of(job):
+        yield mirror.beyond_erasure
     yield "backups, copies of the tables or pages, and older versions of objects in a bucket that keeps them."

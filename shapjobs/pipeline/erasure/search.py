@@ -19,6 +19,7 @@ from shapjobs.errors import Damaged, JobRefused, ShapjobsError
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import scan
+from shapjobs.sources.sql.input import open_input
 from shapjobs.store.key_lists import Key, KeyList, SaltedList, as_text
 from shapjobs.store.layout import Store
 from shapjobs.store.published import read_part
@@ -161,7 +162,7 @@ class Search:
     @cached_property
     def input(self) -> Input | None:
         with suppress(ShapjobsError):
-            return Input(self.job.input)
+            return open_input(self.job.input)
         return None
 
 

@@ -8,7 +8,7 @@ from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
 from shapjobs.pipeline.erasure import backgrounds
 from shapjobs.pipeline.erasure.rewrite import without_rows
 from shapjobs.pipeline.erasure.search import Found, Search
-from shapjobs.sinks.delta.mirror import Mirror
+from shapjobs.sinks.mirror import Mirror
 from shapjobs.store import erasures, outbox
 from shapjobs.store.commit import cancel_or_finish, commit, settle
 from shapjobs.store.key_lists import KeyList

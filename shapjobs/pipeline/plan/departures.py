@@ -87,6 +87,11 @@ class Departures:
 
     def _settle_others(self) -> None:
         """Rows can leave only with a file, so a night that finds all of the last one's files looks no further."""
+        if self._recounted is not None:
+            for manifest in self._published:
+                if manifest.partition in self._recounted and manifest.partition not in self._statuses:
+                    self._settle_other(manifest)
+            return
         files = self._input.file_hashes()
         is_intact = bool(self._seen.files) and files.issuperset(self._seen.files)
         others = (
@@ -100,7 +105,7 @@ class Departures:
     def _settle_other(self, manifest: Manifest) -> None:
         """A day that the run was not asked for is redone only if its rows would otherwise be published twice."""
         partition = manifest.partition
-        files = self._everything.get(manifest.partition, {})
+        files = self._files_of(partition)
         if manifest.expired or self._input.is_being_written(partition):
             return
         if is_known_input(self._store, manifest, files):
@@ -199,9 +204,7 @@ class Departures:
             status = self._statuses.get(manifest.partition)
             if str(manifest.partition) in self._trimmed:
                 continue
-            if not self._looks_trimmed(
-                manifest, status.files if status else self._everything.get(manifest.partition, {})
-            ):
+            if not self._looks_trimmed(manifest, status.files if status else self._files_of(manifest.partition)):
                 return manifest.partition
         return max(each.partition for each in self._published)
 
@@ -230,6 +233,9 @@ class Departures:
     def _row_count(self, files: Files) -> int:
         return self._input.dataset(files).rows if files else 0
 
+    def _files_of(self, partition: Partition) -> Files:
+        return self._everything.get(partition, {}) if self._recounted is None else self._input.files_of(partition)
+
     def _own_days(self) -> dict[Partition, Files]:
         return {day: status.files for day, status in self._statuses.items() if status.files}
 
@@ -242,7 +248,15 @@ class Departures:
         return [each for each in self._store.readable_manifests().values() if each.counts.read]
 
     @cached_property
+    def _recounted(self) -> set[Partition] | None:
+        """Of a database, a night looks beyond its own days only at those whose number of rows has changed."""
+        published = {each.partition: each.counts.read for each in self._published}
+        return None if self._is_whole_run else self._input.recounted(published)
+
+    @cached_property
     def _everything(self) -> Mapping[Partition, Files]:
+        if self._recounted is not None:
+            return {day: self._input.files_of(day) for day in sorted(self._recounted)} | self._own_days()
         return self._own_days() if self._is_whole_run else self._input.look_at_all()
 
     @cached_property

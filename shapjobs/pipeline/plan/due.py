@@ -32,10 +32,14 @@ class Findings:
 def find_statuses(job: Job, rows: Input, store: Store, request: Request, to_freeze: bool = True) -> Findings:
     span = request.span(bool(rows.date_column), job.schedule)
     waiting = _waiting(job, store, span[0]) if span and not request.first else []
-    arrived = rows.look_at(*((min([*waiting, span[0]]), span[1]) if span else ()))
+    ends = (min([*waiting, span[0]]), span[1]) if span else ()
+    arrived = rows.look_at(*ends)
     if rows.dayless and not arrived:
         raise RunFailed(_too_many_without_day(job, rows))
     models = DatedModels(job, rows, arrived, store.is_frozen, to_freeze)
+    if job.input.sql:
+        rows.watch(_columns_in_use(models, store))
+        arrived = rows.look_at(*ends)
     known = sorted({each.date for each in (*arrived, *store.partitions()) if each.date})
     dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
@@ -47,6 +51,12 @@ def find_statuses(job: Job, rows: Input, store: Store, request: Request, to_free
     if shares := dayless.by_day(rows.dayless, arrived):
         statuses = [_with_dayless(job, rows, status, shares.get(status.partition, 0)) for status in statuses]
     return Findings(statuses, models, judge, note)
+
+
+def _columns_in_use(models: DatedModels, store: Store) -> set[str]:
+    """By today's job, or by any day that may be redone with its own model."""
+    live = (each for each in store.readable_manifests().values() if not each.expired)
+    return {*models.newest.newest.column_uses(), *(name for each in live for name in each.input_columns)}
 
 
 def _with_dayless(job: Job, rows: Input, status: PartitionStatus, share: float) -> PartitionStatus:

@@ -90,11 +90,12 @@ class ModelCache:
 
     @cached_property
     def _background(self) -> Source | None:
-        """A table that is the input too is read at the input's snapshot."""
+        """A Delta or Iceberg table that is the input too is read at the input's snapshot."""
         spec = self._job.fill.background
         if not spec:
             return None
-        return self._input.source if spec.address == self._job.input.address else open_source(spec)
+        is_the_input = spec.address == self._job.input.address and not spec.sql
+        return self._input.source if is_the_input else open_source(spec)
 
 
 class DatedModels:

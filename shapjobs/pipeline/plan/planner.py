@@ -24,13 +24,14 @@ from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.pipeline.recipes.rebuild import Rebuilder
 from shapjobs.pipeline.request import NOT_ARRIVED, PartitionStatus, Request
 from shapjobs.pipeline.result import State
-from shapjobs.sinks.delta.mirror import Mirror
+from shapjobs.sinks.mirror import Mirror
 from shapjobs.sources.dataset import Dataset, open_dataset
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.input import Input
 from shapjobs.sources.registry import source_notes
 from shapjobs.sources.shards import cut_shards
+from shapjobs.sources.sql.input import open_input
 from shapjobs.store.erasures import Erased, Erasures, unfinished
 from shapjobs.store.layout import Store
 from shapjobs.store.outbox import unacknowledged
@@ -73,7 +74,18 @@ class Plan:
 @storage_faults(NotReady)
 def plan_job(job: Job, request: Request, try_job: bool = False) -> Plan:
     """With `try_job`, today's job is tried on the newest rows even if no day is due for it."""
-    rows = Input(job.input)
+    rows = open_input(job.input)
+    try:
+        try:
+            return _plan(job, rows, request, try_job)
+        finally:
+            rows.source.raise_fault()  # it was no fault of the day that met it
+    except BaseException:
+        rows.source.release()
+        raise
+
+
+def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
     store = open_store(job, rows.root)
     mirror = open_mirror(job, rows.root)
     found = find_statuses(job, rows, store, request)

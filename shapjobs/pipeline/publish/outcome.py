@@ -112,7 +112,7 @@ def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> Ru
         snapshot=plan.input.source.snapshot,
         rows_without_day=plan.input.rows_without_day or 0,
         models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),
-        mirror=str(plan.mirror.root) if plan.mirror else None,
+        mirror=plan.mirror.address if plan.mirror else None,
     )
 
 

@@ -19,6 +19,7 @@ from shapjobs.errors import JobRefused, ShapjobsError, listed, storage_faults, s
 from shapjobs.filesystem.locate import locate
 from shapjobs.reports.diff.groups import NULL, Group, Period, groups_of
 from shapjobs.reports.diff.sums import Piece, Sums, pieces_of
+from shapjobs.sources.sql.input import open_input
 from shapjobs.store.layout import Store
 from shapjobs.store.published import published_partitions, read_part
 from shapjobs.store.records import Manifest, Recipe
@@ -219,14 +220,13 @@ def _again(
     """For each piece: its sums under that game, scaled up from a sample, and the size of the sample."""
     from shapjobs.pipeline.publish.resample import Among, Resamples
     from shapjobs.sources.filters import with_condition
-    from shapjobs.sources.input import Input
     from shapjobs.store.erasures import Erasures
 
     found = []
     rows = sum(piece.sums.rows for piece in pieces if piece.sums)
     piece = pieces[0]
     try:
-        resamples = Resamples(store, Input(job.input), Erasures.load(store), [])
+        resamples = Resamples(store, open_input(job.input), Erasures.load(store), [])
         for piece in pieces:
             assert piece.sums
             own = Settings.from_stored(piece.recipe.settings)

@@ -14,10 +14,11 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import Interrupted, JobRefused, RunFailed, gist
+from shapjobs.errors import Interrupted, JobRefused, RunFailed
 from shapjobs.filesystem.delta_log import address_of, deltalake, has_log, open_log
 from shapjobs.filesystem.location import Location
 from shapjobs.sinks.delta.table import MirrorTable, Overtaken
+from shapjobs.sinks.mirror import Mirror, behind
 from shapjobs.store.layout import Store
 from shapjobs.store.owner import output_id, relative_to
 
@@ -26,9 +27,12 @@ JOB, OUTPUT_ID, OUTPUT_PATH = "shapjobs.job", "shapjobs.output.id", "shapjobs.ou
 CHANGES = "_change_data/"  # where an engine that has turned the change feed on copies rows
 
 
-class Mirror:
+class DeltaMirror(Mirror):
+    beyond_erasure = "the least and greatest keys in the mirror's log, if another program has compacted it."
+
     def __init__(self, root: Location, date_column: str | None, tables: Sequence[str]) -> None:
         self.root = root
+        self.address = str(root)
         self._date_column = date_column
         self._names = tables
 
@@ -85,10 +89,10 @@ class Mirror:
                 return self._catch_up(store, set(thoroughly))
             except Overtaken as error:
                 if attempt == ATTEMPTS:
-                    raise Interrupted(self._behind(error)) from None
+                    raise Interrupted(behind(error)) from None
                 time.sleep(random.uniform(0, attempt / 10))
             except (OSError, JobRefused, RunFailed) as error:
-                raise (Interrupted if getattr(error, "passing", True) else RunFailed)(self._behind(error)) from None
+                raise (Interrupted if getattr(error, "passing", True) else RunFailed)(behind(error)) from None
 
     def _catch_up(self, store: Store, thoroughly: set[Partition]) -> None:
         output_id(store, create=True)
@@ -121,9 +125,6 @@ class Mirror:
 
     def _log(self, name: str) -> Any:
         return open_log(self.root / name) if has_log(self.root / name) else None
-
-    def _behind(self, error: Exception) -> str:
-        return f"the tables are published, but the mirror is behind until a later run: {gist(error)}"
 
 
 def _holds_rows(name: str) -> bool:

@@ -135,7 +135,7 @@ def test_refusals(lake, catalog):
         schema.rename_column("extra.a", "b")
     with pytest.raises(JobRefused, match="'extra' is a struct whose fields"):
         lake.set(input={"keep": ["extra"]}).run()
-    with pytest.raises(JobRefused, match="not both"):
+    with pytest.raises(JobRefused, match="only one of"):
         lake.set(input={"path": table.location()}).run()
     with pytest.raises(JobRefused, match="name it through its catalog"):
         lake.set(input={"iceberg": None}).run()

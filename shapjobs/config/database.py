@@ -1,0 +1,54 @@
+"""How a job names a database, and rows in it."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, SecretStr, model_validator
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.config.section import Section
+
+# Strict about where the credentials end, since a driver quotes in its messages whatever it takes for the host.
+_URI = re.compile(
+    r"(?P<scheme>[a-z]+)(\+\w+)?://(?P<login>([^@/?#%\s]|%[0-9a-fA-F]{2})*@)?(?P<place>[^@?\s]*)(?P<options>\?[^@\s]*)?"
+)
+
+
+def _well_formed(uri: SecretStr) -> SecretStr:
+    """SQLAlchemy's spelling, as in postgresql+psycopg://, is taken too."""
+    found = _URI.fullmatch(uri.get_secret_value().strip())
+    if not found:
+        raise ValueError(
+            "should look like postgresql://user:password@host:5432/database. Percent-encode the password: "
+            "write @ as %40, / as %2F, % as %25 and a space as %20"
+        )
+    return SecretStr("{scheme}://{login}{place}{options}".format(**found.groupdict("")))
+
+
+DatabaseUri = Annotated[SecretStr, AfterValidator(_well_formed)]
+
+
+def shown(uri: SecretStr) -> str:
+    """Without the login and the options, either of which may hold a password."""
+    found = _URI.fullmatch(uri.get_secret_value())
+    assert found is not None
+    return f"{found['scheme']}://{found['place']}"
+
+
+class SqlRows(Section):
+    uri: DatabaseUri
+    """The database, as postgresql://user:password@host/database. Take it from the environment, as "${DB}"."""
+    table: str | None = None
+    """A table or a view, named as in a query, such as risk.scores."""
+    query: str | None = None
+    """A SELECT statement, in place of `table`."""
+
+    @model_validator(mode="after")
+    def _one_relation(self) -> Self:
+        if bool(self.table) == bool(self.query):
+            raise ValueError("takes either a `table` or a `query`")
+        return self
+
+    @property
+    def address(self) -> str:
+        return f"{shown(self.uri)}/{self.table or f'query-{fingerprint(self.query)[:8]}'}"

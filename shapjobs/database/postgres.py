@@ -1,0 +1,154 @@
+"""PostgreSQL's dialect: its driver, its quoting, its types, and every statement that is not standard SQL."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shapjobs.common.columns import is_text, value_type
+from shapjobs.errors import JobRefused, needs_extra
+
+# The mirror's column types, as the catalogue spells them, and how their values are sent.
+_WIRE = {
+    "boolean": pa.bool_(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "numeric": pa.decimal256(76, 38),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "text": pa.string(),
+    "bytea": pa.binary(),
+    "uuid": pa.binary(16),
+    "date": pa.date32(),
+    "time without time zone": pa.time64("us"),
+    "timestamp without time zone": pa.timestamp("us"),
+    "timestamp with time zone": pa.timestamp("us", "UTC"),
+}
+_WIDENING = (("integer", "bigint", "numeric", "real", "double precision"), ("date", "timestamp without time zone"))
+
+
+class Postgres:
+    longest_name = 63  # in bytes. The server cuts a longer one short in silence
+    one_snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+    snapshot_id = "SELECT pg_current_snapshot()::text"
+    quoted_table = "SELECT to_regclass($1)::text"
+    lock = "SELECT pg_advisory_xact_lock(hashtextextended('shapjobs ' || $1, 0))::text"
+    has_schema = "SELECT count(*) FROM pg_namespace WHERE nspname = $1"
+    may_create = """
+        SELECT coalesce(
+            (SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')
+             FROM pg_namespace WHERE nspname = $1),
+            has_database_privilege(current_database(), 'CREATE'))"""
+    catalogue = """
+        SELECT c.relname::text, obj_description(c.oid, 'pg_class'), a.attname::text, format_type(a.atttypid, NULL)
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+        WHERE n.nspname = $1 ORDER BY 1, a.attnum"""
+    # Unlike a B-tree, it costs a load next to nothing.
+    day_index = "CREATE INDEX ON {table} USING brin ({day}) WITH (autosummarize = on)"
+    retype = "ALTER TABLE {table} ALTER COLUMN {column} TYPE {kind} USING {column}::{kind}"
+    reclaim = "VACUUM (ANALYZE) {table}"
+
+    def connect(self, uri: str) -> Any:
+        with needs_extra("PostgreSQL", "postgres"):
+            from adbc_driver_postgresql import dbapi
+        place, _, options = uri.partition("?")
+        # The user's own options come last, and so prevail. Without a timeout, a silent host hangs the night.
+        defaults = "connect_timeout=30&keepalives_idle=60&fallback_application_name=shapjobs&client_encoding=UTF8"
+        return dbapi.connect(f"{place}?{defaults}&{options}".rstrip("&"), autocommit=True)
+
+    def why_not_connected(self, message: str) -> tuple[str, bool]:
+        """What may be shown of the driver's message, and whether it may pass by itself."""
+        found = re.search(r"(connection to server|could not translate host name).*", message)
+        if not found:  # it is about the address, which it quotes
+            return "the address is not valid. Check its port and its options", False
+        is_busy = re.search("starting up|shutting down|recovery|not yet accepting|too many|slots", message)
+        return found[0], bool(is_busy or not re.search("FATAL|no password supplied|SSL|certificate", message))
+
+    def is_passing(self, sqlstate: str | None, message: str) -> bool:
+        """A lost connection, a conflict, a lack of resources, a lock or an operator's intervention."""
+        if sqlstate:
+            return sqlstate.startswith(("08", "40", "53", "55P03", "57"))
+        return "ERROR:" not in message or "canceling statement" in message
+
+    def name(self, *parts: str) -> str:
+        return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+    def literal(self, value: object) -> str:
+        """The driver streams only statements that have no parameters."""
+        return "E'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
+
+    def selected(self, field: pa.Field, is_key: bool) -> tuple[str, pa.DataType]:
+        """The expression with which to read a column, and its type in a Parquet file of the same rows."""
+        column = self.name(field.name)
+        notes = field.metadata or {}
+        kind = notes.get(b"POSTGRESQL:type")
+        if kind == b"money":
+            return f"{column}::numeric::float8", pa.float64()
+        if kind == b"numeric":
+            modifier = int(notes.get(b"POSTGRESQL:typmod", -1)) - 4
+            precision, scale = modifier >> 16, modifier & 0xFFFF
+            if 0 <= scale <= precision <= 38:
+                return f"nullif({column}, 'NaN')", pa.decimal128(precision, scale)
+            return (f"trim_scale({column})::text", pa.string()) if is_key else (f"{column}::float8", pa.float64())
+        is_foreign = isinstance(field.type, pa.BaseExtensionType) and kind != b"uuid"
+        if is_foreign or pa.types.is_interval(field.type):  # enums, JSON and the like
+            return f"{column}::text", pa.string()
+        return column, field.type
+
+    def day_of(self, column: str, zone: str | None, source_zone: str | None) -> str:
+        """`zone` is where a day begins, and is None if the column shows its own date."""
+        return f"({column}{self._at(source_zone)}{self._at(zone)})::date"
+
+    def near_days(self, column: str, first: dt.date, last: dt.date, zone: str | None, source_zone: str | None) -> str:
+        """A condition that an index can serve. With a zone it has a margin, for clocks that change at midnight."""
+        ends = (f"{self.literal(first)}::date", f"({self.literal(last)}::date + 1)")
+        low, high = (f"{end}::timestamp{self._at(zone)}{self._at(source_zone)}" if zone else end for end in ends)
+        margin = "interval '2 hours'"
+        if zone:
+            low, high = f"({low}) - {margin}", f"({high}) + {margin}"
+        return f"{column} >= {low} AND {column} < {high}"
+
+    def without_day(self, column: str) -> str:
+        return f"({column} IS NULL OR {column} < '0001-01-02' OR {column} >= '9999-12-31')"
+
+    def seconds(self, time: str) -> str:
+        return f"extract(epoch FROM {time})::float8"
+
+    def checksum(self, columns: Sequence[str]) -> str:
+        """Of some rows, in any order. A record's hash is linear, so it alone would miss values that swap rows."""
+        return f"sum(hashint8extended(hash_record_extended(ROW({', '.join(columns)}), 0), 0))::text"
+
+    def column_type(self, kind: pa.DataType) -> str:
+        """For a column of the mirror."""
+        if getattr(kind, "extension_name", None) == "arrow.uuid":
+            return "uuid"
+        kind = value_type(getattr(kind, "storage_type", kind))
+        if pa.types.is_timestamp(kind):
+            return "timestamp with time zone" if kind.tz else "timestamp without time zone"
+        if pa.types.is_decimal(kind) or kind == pa.uint64():
+            return "numeric"
+        if pa.types.is_integer(kind) or pa.types.is_duration(kind):
+            return "bigint" if kind.bit_width == 64 or kind == pa.uint32() else "integer"
+        tests = {"date": pa.types.is_date, "time without time zone": pa.types.is_time, "real": pa.types.is_float16}
+        tests |= {"text": is_text, "bytea": lambda kind: "binary" in str(kind) and not pa.types.is_nested(kind)}
+        exact = (name for name, wire in _WIRE.items() if wire == kind)
+        return next((name for name, test in tests.items() if test(kind)), None) or next(exact, "text")
+
+    def wider(self, first: str, second: str) -> str:
+        """A type that holds both."""
+        for order in _WIDENING:
+            if first in order and second in order and first != second:
+                return max(first, second, key=order.index).replace("real", "double precision")
+        return first if first == second else "text"
+
+    def wire_type(self, column_type: str) -> pa.DataType:
+        if column_type not in _WIRE:
+            raise JobRefused(f"a column of the mirror has been changed to {column_type}. Undo that, or drop its table.")
+        return _WIRE[column_type]
+
+    def _at(self, zone: str | None) -> str:
+        """The colon makes CET a zone with summer time, and not an abbreviation without."""
+        return f" AT TIME ZONE {self.literal(f':{zone}')}" if zone else ""

@@ -1,0 +1,1 @@
+"""The published tables, flat, in a database. Start at `mirror`."""

@@ -1,0 +1,1 @@
+"""Input from a database. Start at `source`."""

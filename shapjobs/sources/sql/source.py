@@ -1,0 +1,221 @@
+"""A database's rows as a source. Each day stands in for a file, whose size is its number of rows.
+
+Only the driver talks to the database. It stages each day that is due as Parquet, and workers read that.
+"""
+
+import datetime as dt
+import mmap
+import tempfile
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from threading import RLock
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.config.data import Data
+from shapjobs.errors import NotReady
+from shapjobs.filesystem.local import LocalLocation
+from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import FileInfo, Location, Readable
+from shapjobs.sources.base import Source
+from shapjobs.sources.formats import parquet_rows
+from shapjobs.sources.formats.parquet import ParquetSource
+from shapjobs.sources.listing import Files
+from shapjobs.sources.sql.relation import Relation, Tally
+
+ALL, NO_DAY = "all", "no-day"
+PART_ROWS = 131_072  # about a row group of a staged file
+PROBE_ROWS = 65_536  # so many of a day's first rows are read without the rest
+
+
+class SqlSource(Source):
+    name = "sql"
+    has_order = False
+
+    def __init__(self, spec: Data) -> None:
+        assert spec.sql is not None
+        super().__init__(self.root_at(spec.address))
+        self._spec = spec.sql
+        self._keys = getattr(spec, "keys", ())
+        self._lock = RLock()
+        self._open: Relation | None = None
+        self.snapshot = self._relation.snapshot
+        self.schema = self._relation.schema
+        self._watched: list[str] = []
+        self._salt = uuid.uuid4().hex
+        self._tallies: dict[str, Tally] = {}
+        self._listed: list[tuple[dt.date, dt.date]] = []
+        self._held: dict[str, _Spool] = {}
+        self._latest: dict[str, _Spool] = {}
+
+    @classmethod
+    def open(cls, spec: Data) -> "SqlSource":
+        return cls(spec)
+
+    @classmethod
+    def root_at(cls, address: str) -> Location:
+        """It only names the table. Nothing is opened there."""
+        return LocalLocation(address)
+
+    @property
+    def _relation(self) -> Relation:
+        if self._open is None:
+            self._open = Relation(self._spec, self._keys)
+        return self._open
+
+    def release(self) -> None:
+        """Ends the snapshot, which holds locks and keeps the database from reclaiming space."""
+        with self._lock:
+            relation, self._open = self._open, None
+            if relation:
+                relation.connection.close()
+
+    def raise_fault(self) -> None:
+        if self._open and self._open.connection.fault:
+            raise self._open.connection.fault
+
+    def watch(self, columns: Collection[str]) -> None:
+        """From now on a day's version is a checksum of these columns, which the database computes."""
+        self._watched = sorted(name for name in columns if self.schema.names.count(name) == 1)
+        self._salt = fingerprint([(name, str(self.schema.field(name).type)) for name in self._watched])
+        self._tallies, self._listed = {}, []
+
+    def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
+        if self.day_rule:
+            return {str(day): info for day, info in self.days(dt.date.min, dt.date.max).items()}
+        return self.part(ALL)
+
+    def part(self, name: str) -> Files:
+        """ALL or NO_DAY, if it has rows."""
+        with self._lock:
+            if name not in self._tallies:
+                self._tallies[name] = self._relation.tally(self._where(name), self._watched if name == ALL else ())
+        return {name: self._info(name)} if self._tallies[name].rows else {}
+
+    def days(self, first: dt.date, last: dt.date) -> dict[dt.date, FileInfo]:
+        assert self.day_rule is not None
+        with self._lock:
+            if not any(low <= first and last <= high for low, high in self._listed):
+                found = self._relation.tallies(self.day_rule, first, last, self._watched)
+                self._tallies = {str(day): tally for day, tally in found.items()} | self._tallies
+                self._listed.append((first, last))
+            names = sorted(name for name in self._tallies if str(first) <= name <= str(last))
+        return {dt.date.fromisoformat(name): self._info(name) for name in names}
+
+    def counts(self) -> dict[dt.date, int]:
+        """Of every day. It reads only the column that gives the day."""
+        assert self.day_rule is not None
+        with self._lock:
+            found = self._relation.tallies(self.day_rule, dt.date.min, dt.date.max, ())
+        return {day: tally.rows for day, tally in found.items()}
+
+    def start_of(self, name: str) -> float | None:
+        return self._tallies[name].start
+
+    def _info(self, name: str) -> FileInfo:
+        tally = self._tallies[name]
+        return FileInfo(tally.rows, fingerprint(self._salt, tally.checksum)[:16], 0)
+
+    def _where(self, name: str) -> str | None:
+        if not self.day_rule:
+            return None
+        if name == NO_DAY:
+            return self._relation.without_day(self.day_rule)
+        day = dt.date.fromisoformat(name)
+        return self._relation.within(self.day_rule, day, day)
+
+    def file(self, name: str) -> Readable:
+        return _Day(str(self), self._info(name))
+
+    def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+        return True
+
+    def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
+        whole, rest = divmod(self._tallies[name].rows, PART_ROWS)
+        return self.schema, [PART_ROWS] * whole + [rest] * bool(rest)
+
+    def hold(self, files: Files, columns: Sequence[str]) -> None:
+        with self._lock:
+            self._held |= {name: self._spooled(name, columns) for name in files}
+
+    def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
+        """Rows wait in a file, so that no reader keeps the one connection busy."""
+        with self._lock:
+            known = (kept[name] for kept in (self._held, self._latest) if name in kept)
+            spool = next((each for each in known if each.columns >= set(columns)), None)
+            if spool is None and not start and stop <= PROBE_ROWS and stop < self._tallies[name].rows:
+                return iter(list(self._relation.batches(columns, self._where(name), stop)))
+            if spool is None:
+                spool = self._spooled(name, columns)
+                self._latest = {name: spool}
+        return parquet_rows.decode(pa.BufferReader(spool.content), columns, start, stop, step)
+
+    def _spooled(self, name: str, columns: Sequence[str]) -> "_Spool":
+        """In a file without a name, which not even a kill can leave behind."""
+        with tempfile.TemporaryFile() as file:
+            self._write(name, columns, file)
+            file.flush()
+            return _Spool(set(columns), pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+
+    def stage(self, name: str, columns: Sequence[str], folder: Location) -> dict[str, Any]:
+        """Rivals may get the rows in other orders, so each has a file of its own."""
+        target = folder / f"input-{uuid.uuid4().hex[:12]}.parquet"
+        with self._lock, target.writer() as file:
+            self._write(name, columns, file)
+        return {"staged": target.url}
+
+    def _write(self, name: str, columns: Sequence[str], file: IO[bytes]) -> None:
+        schema = pa.schema([self.schema.field(column) for column in dict.fromkeys(columns)])
+        options = {"compression": "lz4", "use_dictionary": False, "write_statistics": False}
+        rows = 0
+        with self._finishing(), pq.ParquetWriter(file, schema, write_page_checksum=True, **options) as writer:
+            for table in self._relation.batches(schema.names, self._where(name)):
+                writer.write_table(table, PART_ROWS)
+                rows += len(table)
+        if rows != self._tallies[name].rows:
+            raise NotReady(f"{self}: its rows changed while they were read. A query must give the same rows each time.")
+
+    @contextmanager
+    def _finishing(self) -> Iterator[None]:
+        """A stream that is left half read blocks its connection."""
+        try:
+            yield
+        except (OSError, KeyboardInterrupt):
+            self.release()
+            raise
+
+    @classmethod
+    def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Any:
+        return _Staged(locate(notes["staged"]))
+
+
+@dataclass(frozen=True)
+class _Spool:
+    columns: set[str]
+    content: pa.Buffer
+
+
+@dataclass(frozen=True)
+class _Day(Readable):
+    listed: FileInfo
+
+    def info(self) -> FileInfo:
+        return self.listed
+
+    def open(self) -> Any:
+        raise OSError(f"{self} is in a database")
+
+
+class _Staged(ParquetSource):
+    """What a worker reads in place of the database."""
+
+    def file(self, name: str) -> Readable:
+        return self.root
+
+    def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+        return True
