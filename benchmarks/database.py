@@ -59,6 +59,7 @@ def prepare(rows):
         "CREATE SCHEMA bench",
         f"CREATE TABLE bench.scores AS SELECT id, timestamptz '{DAY} 00:00Z' + random() * interval '23 h' AS at, "
         f"{', '.join(f'random() AS {name}' for name in FEATURES)} FROM generate_series(1, {rows}) AS id",
+        "CREATE INDEX ON bench.scores (at)",
         "VACUUM ANALYZE bench.scores",
     )
 
@@ -80,7 +81,7 @@ def bare_fetch():
 def our_read():
     """The seconds to find the day and its checksum, as a night does, and then to stage it."""
     rows = open_input(load_job(JOB).input)
-    finding = timed(lambda: (rows.look_at(DAY, DAY), rows.watch(COLUMNS), rows.look_at(DAY, DAY), rows.recounted({})))
+    finding = timed(lambda: (rows.watch(COLUMNS), rows.look_at(DAY, DAY), rows.recounted({})))
     staging = timed(lambda: rows.source.stage(str(DAY), COLUMNS, locate(str(FOLDER / "staged"))))
     rows.source.release()
     return finding, staging
@@ -93,21 +94,23 @@ def our_load():
 
 
 def bare_load():
-    """The same rows, flat and in memory already."""
+    """The same rows, flat and in memory already: into the mirror's own tables with their index, and into bare ones."""
     with dbapi.connect(os.environ["DB"]) as connection, connection.cursor() as cursor:
         tables: dict[str, pa.Table] = {}
         for name in ("explanations", "attributions"):
             cursor.execute(f"SELECT * FROM bench_mirror.{name}")
             tables[name] = cursor.fetch_arrow_table()
         connection.commit()
-        sql("DROP SCHEMA bench_mirror CASCADE", "CHECKPOINT")
 
-        def load():
+        def load(schema):
             for name, rows in tables.items():
-                cursor.adbc_ingest(name, rows, db_schema_name="bench")
+                cursor.adbc_ingest(name, rows, "create_append", db_schema_name=schema)
             connection.commit()
 
-        return timed(load)
+        sql("TRUNCATE bench_mirror.explanations, bench_mirror.attributions", "CHECKPOINT")
+        indexed = timed(lambda: load("bench_mirror"))
+        sql("DROP SCHEMA bench_mirror CASCADE", "CHECKPOINT")
+        return indexed, timed(lambda: load("bench"))
 
 
 def night():
@@ -132,6 +135,9 @@ if __name__ == "__main__":
     process.start()
     process.join()
     if count <= 2_000_000:  # the bare load holds all the rows in memory
-        ours, bare = our_load(), bare_load()
+        ours, (indexed, bare) = our_load(), bare_load()
         print_row("loading the mirror", f"{ours:.1f}", f"{bare:.1f}", f"{ours / bare:.2f}")
+        print_row(
+            "the same, where both fill the index on the day", f"{ours:.1f}", f"{indexed:.1f}", f"{ours / indexed:.2f}"
+        )
     sql("DROP SCHEMA IF EXISTS bench, bench_mirror CASCADE")

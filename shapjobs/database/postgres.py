@@ -1,6 +1,5 @@
 """PostgreSQL's dialect: its driver, its quoting, its types, and every statement that is not standard SQL."""
 
-import datetime as dt
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +31,9 @@ _WIDENING = (("integer", "bigint", "numeric", "real", "double precision"), ("dat
 class Postgres:
     longest_name = 63  # in bytes. The server cuts a longer one short in silence
     one_snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+    # It cannot know how few days the rows have, and would sort them all to group them.
+    before_tallies = "SET LOCAL enable_sort = off"
+    after_tallies = "RESET enable_sort"
     snapshot_id = "SELECT pg_current_snapshot()::text"
     quoted_table = "SELECT to_regclass($1)::text"
     lock = "SELECT pg_advisory_xact_lock(hashtextextended('shapjobs ' || $1, 0))::text"
@@ -98,28 +100,20 @@ class Postgres:
             return f"{column}::text", pa.string()
         return column, field.type
 
+    def quarter_hour(self, time: str) -> str:
+        """No day begins within one, so rows are first grouped by it, which is quicker than converting each."""
+        return f"date_bin('15 minutes', {time}, '2000-01-01 00:00:00+00')"
+
     def day_of(self, column: str, zone: str | None, source_zone: str | None) -> str:
         """`zone` is where a day begins, and is None if the column shows its own date."""
         return f"({column}{self._at(source_zone)}{self._at(zone)})::date"
-
-    def near_days(self, column: str, first: dt.date, last: dt.date, zone: str | None, source_zone: str | None) -> str:
-        """A condition that an index can serve. With a zone it has a margin, for clocks that change at midnight."""
-        ends = (f"{self.literal(first)}::date", f"({self.literal(last)}::date + 1)")
-        low, high = (f"{end}::timestamp{self._at(zone)}{self._at(source_zone)}" if zone else end for end in ends)
-        margin = "interval '2 hours'"
-        if zone:
-            low, high = f"({low}) - {margin}", f"({high}) + {margin}"
-        return f"{column} >= {low} AND {column} < {high}"
-
-    def without_day(self, column: str) -> str:
-        return f"({column} IS NULL OR {column} < '0001-01-02' OR {column} >= '9999-12-31')"
 
     def seconds(self, time: str) -> str:
         return f"extract(epoch FROM {time})::float8"
 
     def checksum(self, columns: Sequence[str]) -> str:
         """Of some rows, in any order. A record's hash is linear, so it alone would miss values that swap rows."""
-        return f"sum(hashint8extended(hash_record_extended(ROW({', '.join(columns)}), 0), 0))::text"
+        return f"sum(hashint8extended(hash_record_extended(ROW({', '.join(columns)}), 0), 0))"
 
     def column_type(self, kind: pa.DataType) -> str:
         """For a column of the mirror."""

@@ -33,12 +33,14 @@ def find_statuses(job: Job, rows: Input, store: Store, request: Request, to_free
     span = request.span(bool(rows.date_column), job.schedule)
     waiting = _waiting(job, store, span[0]) if span and not request.first else []
     ends = (min([*waiting, span[0]]), span[1]) if span else ()
+    published_columns = _published_columns(store) if job.input.sql else set()
+    rows.watch(published_columns)
     arrived = rows.look_at(*ends)
     if rows.dayless and not arrived:
         raise RunFailed(_too_many_without_day(job, rows))
     models = DatedModels(job, rows, arrived, store.is_frozen, to_freeze)
-    if job.input.sql:
-        rows.watch(_columns_in_use(models, store))
+    if job.input.sql:  # it is asked again only if the job has come to read other columns
+        rows.watch(published_columns | models.newest.newest.column_uses().keys())
         arrived = rows.look_at(*ends)
     known = sorted({each.date for each in (*arrived, *store.partitions()) if each.date})
     dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
@@ -53,10 +55,10 @@ def find_statuses(job: Job, rows: Input, store: Store, request: Request, to_free
     return Findings(statuses, models, judge, note)
 
 
-def _columns_in_use(models: DatedModels, store: Store) -> set[str]:
-    """By today's job, or by any day that may be redone with its own model."""
+def _published_columns(store: Store) -> set[str]:
+    """Those of the input, for any day that may be redone with its own model."""
     live = (each for each in store.readable_manifests().values() if not each.expired)
-    return {*models.newest.newest.column_uses(), *(name for each in live for name in each.input_columns)}
+    return {name for each in live for name in each.input_columns}
 
 
 def _with_dayless(job: Job, rows: Input, status: PartitionStatus, share: float) -> PartitionStatus:

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
@@ -10,6 +11,9 @@ from shapjobs.config.database import SqlRows
 from shapjobs.database.connection import Connection
 from shapjobs.errors import JobRefused, suggest
 from shapjobs.sources.days.rule import DayRule
+
+FIRST_DAY, LAST_DAY = dt.date(1, 1, 3), dt.date(9999, 12, 28)  # so that no zone takes their ends out of range
+CLOCK_CHANGE = dt.timedelta(hours=2)
 
 
 class Tally(NamedTuple):
@@ -57,39 +61,52 @@ class Relation:
             yield pa.Table.from_arrays(list(map(_typed, batch.columns, schema.types)), schema=schema)
 
     def tally(self, where: str | None, watched: Sequence[str]) -> Tally:
-        query = f"SELECT count(*), {self._checksum(watched)} FROM {self._from} WHERE {where or 'TRUE'}"
-        rows, checksum = self.connection.rows(query)[0]
-        return Tally(rows, checksum, None)
+        checksum = f"CAST({self._checksum(watched)} AS text)"
+        rows, total = self.connection.rows(f"SELECT count(*), {checksum} FROM {self._from} WHERE {where or 'TRUE'}")[0]
+        return Tally(rows, total, None)
 
     def tallies(self, rule: DayRule, first: dt.date, last: dt.date, watched: Sequence[str]) -> dict[dt.date, Tally]:
         """Of each day that has rows."""
-        column, zone, source_zone = self._day_column(rule)
-        is_time = pa.types.is_timestamp(self.schema.field(rule.columns[0]).type)
-        start = self._dialect.seconds(f"min({column})") if is_time else "CAST(NULL AS real)"
-        found = self.connection.rows(
-            f"SELECT {self._dialect.day_of(column, zone, source_zone)}, count(*), {self._checksum(watched)}, {start} "
-            f"FROM {self._from} WHERE {self.within(rule, first, last)} GROUP BY 1"
-        )
-        return {day: Tally(*numbers) for day, *numbers in found}
-
-    def within(self, rule: DayRule, first: dt.date, last: dt.date) -> str:
-        """The condition for the rows of these days."""
         dialect = self._dialect
         column, zone, source_zone = self._day_column(rule)
-        conditions = [dialect.near_days(column, first, last, zone, source_zone)]
-        if zone:
+        is_time = pa.types.is_timestamp(self.schema.field(rule.columns[0]).type)
+        stretches = (
+            f"SELECT {dialect.quarter_hour(column) if is_time else column} AS stretch, count(*) AS n, "
+            f"{self._checksum(watched)} AS total, min({column}) AS earliest "
+            f"FROM {self._from} WHERE {self.within(rule, first, last)} GROUP BY 1"
+        )
+        self.connection.run(dialect.before_tallies)
+        found = self.connection.rows(
+            f"SELECT {dialect.day_of('stretch', zone, source_zone)}, CAST(sum(n) AS bigint), CAST(sum(total) AS text), "
+            f"{dialect.seconds('min(earliest)')} FROM ({stretches}) AS stretches GROUP BY 1"
+        )
+        self.connection.run(dialect.after_tallies)
+        return {day: Tally(rows, total, start if is_time else None) for day, rows, total, start in found}
+
+    def within(self, rule: DayRule, first: dt.date, last: dt.date) -> str:
+        """The condition for the rows of these days. An index can serve it."""
+        dialect = self._dialect
+        column, zone, source_zone = self._day_column(rule)
+        first, last = max(first, FIRST_DAY), min(last, LAST_DAY)
+        low, high = (_midnight(day, zone, source_zone) for day in (first, last + dt.timedelta(1)))
+        if source_zone:  # its clock may show an hour twice, or skip one, just where a day begins
+            low, high = low - CLOCK_CHANGE, high + CLOCK_CHANGE
+        condition = f"{column} >= {dialect.literal(low)} AND {column} < {dialect.literal(high)}"
+        if source_zone:
             day = dialect.day_of(column, zone, source_zone)
-            conditions.append(f"{day} BETWEEN {dialect.literal(first)} AND {dialect.literal(last)}")
-        if first == dt.date.min or last == dt.date.max:
-            conditions.append(f"NOT {dialect.without_day(column)}")
-        return " AND ".join(conditions)
+            condition += f" AND {day} BETWEEN {dialect.literal(first)} AND {dialect.literal(last)}"
+        return condition
 
     def without_day(self, rule: DayRule) -> str:
-        return self._dialect.without_day(self._day_column(rule)[0])
+        """Null, or infinite."""
+        column, zone, source_zone = self._day_column(rule)
+        ends = (_midnight(day, zone, source_zone) for day in (FIRST_DAY, LAST_DAY + dt.timedelta(1)))
+        low, high = map(self._dialect.literal, ends)
+        return f"({column} IS NULL OR {column} < {low} OR {column} >= {high})"
 
     def _checksum(self, watched: Sequence[str]) -> str:
         expressions = [self._expressions[name] for name in watched]
-        return self._dialect.checksum(expressions) if expressions else "CAST(NULL AS text)"
+        return self._dialect.checksum(expressions) if expressions else "0"
 
     def _day_column(self, rule: DayRule) -> tuple[str, str | None, str | None]:
         """Quoted, with the zones through which its values must pass to show their day."""
@@ -110,6 +127,14 @@ class Relation:
             return column, None, None
         rule.instants(pa.array([], kind))  # refuses times whose zone nobody has stated
         return column, rule.timezone, rule.source_timezone
+
+
+def _midnight(day: dt.date, zone: str | None, source_zone: str | None) -> dt.datetime:
+    """When the day begins, as the column would show that."""
+    start = dt.datetime.combine(day, dt.time(), ZoneInfo(zone) if zone else None)
+    if source_zone:
+        return start.astimezone(ZoneInfo(source_zone)).replace(tzinfo=None)
+    return start.astimezone(dt.UTC) if zone else start
 
 
 def _typed(column: pa.Array, kind: pa.DataType) -> pa.Array:

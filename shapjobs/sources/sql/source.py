@@ -81,7 +81,10 @@ class SqlSource(Source):
 
     def watch(self, columns: Collection[str]) -> None:
         """From now on a day's version is a checksum of these columns, which the database computes."""
-        self._watched = sorted(name for name in columns if self.schema.names.count(name) == 1)
+        watched = sorted(name for name in columns if self.schema.names.count(name) == 1)
+        if watched == self._watched:
+            return
+        self._watched = watched
         self._salt = fingerprint([(name, str(self.schema.field(name).type)) for name in self._watched])
         self._tallies, self._listed = {}, []
 
