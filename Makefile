@@ -5,7 +5,7 @@ EXTRAS := --all-extras
 # Only what is imported is compiled to bytecode, and only once: the tests start hundreds of processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test lint check-install tools bench-env pins
+.PHONY: demo quick test lint check-install docs tools bench-env pins
 
 demo: $(VENV)/.demo
 	$(BIN)/shapjobs demo demo
@@ -21,6 +21,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the reference pages from the code, and builds the manual into site/. It fails on a broken link.
+docs: $(VENV)/.dev
+	$(BIN)/python docs/generate.py
+	$(BIN)/zensical build --clean --strict
 
 # From a wheel, outside the checkout: into an empty environment, and into one with the oldest libraries that we allow.
 check-install: $(VENV)/.demo

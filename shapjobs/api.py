@@ -65,8 +65,9 @@ def read(
     columns: Sequence[str] | None = None,
     as_of: dt.datetime | str | None = None,
 ) -> pa.Table:
-    """A published table, for one day or for all. It never mixes a day's old rows with its new ones.
+    """Return a published table as Arrow, for one day or for all. It never mixes a day's old rows with its new ones.
 
+    `output_path` is the job's `output.path`. `table` names any output table, and `columns` picks some of its columns.
     With `as_of`, it has the rows that were published at that time, less those that have been erased or have expired.
     """
     store = Store(locate(output_path))

@@ -1,4 +1,4 @@
-"""Train a model on public loans, and lay out three days of applications, for docs/reasons.md.
+"""Train a model on public loans, and lay out three days of applications, for docs/guides/reasons.md.
 
 python configs/credit/build.py
 

@@ -1,4 +1,4 @@
-# Reasons for declined loans. Run build.py first; docs/reasons.md goes through it.
+# Reasons for declined loans. Run build.py first; docs/guides/reasons.md goes through it.
 name: declines
 input: {path: ../../demo/credit/applications, keys: [application], date_column: date}
 model:

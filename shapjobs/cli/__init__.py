@@ -21,7 +21,7 @@ from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
 _owns_process = False  # another program may call `dispatch`
 
 app = typer.Typer(
-    help="Shapley attributions for every row of a Parquet data set.",
+    help="SHAP values for every prediction in a table. Start with `shapjobs demo` or `shapjobs init`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -32,15 +32,18 @@ app = typer.Typer(
 @app.command()
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to build it.")] = Path("demo"),
+    prefect: Prefect = False,
     as_json: Json = False,
 ) -> None:
-    """Explain a late-arrival model on every one of a year of real flights."""
+    """Build an example from a year of real flights, explain it, and write its report."""
     from shapjobs.cli.terminal import log
     from shapjobs.demo.build import build_demo
 
     log(f"Building the flights example in {folder}")
     job = build_demo(folder)
-    run(job, prefect=True, as_json=as_json)
+    log("Starting Prefect's own server, and planning the year" if prefect else "Planning the year")
+    run(job, prefect=prefect, as_json=as_json)
+    log("Writing the report")
     log(f"Report: {_report(job)}") if as_json else report(job)
 
 
@@ -51,10 +54,12 @@ def init(
         str, typer.Option("--data", "--input", help="Parquet, Delta, iceberg:CATALOG.NAMESPACE.TABLE or sql:TABLE.")
     ],
     job: Annotated[Path, typer.Argument(metavar="[JOB]", help="The job file to write.")] = Path("job.yaml"),
-    fill: Annotated[str | None, typer.Option(help="The fill's kind. Without it, you choose in the file.")] = None,
-    background: Annotated[str | None, typer.Option(help="The background rows, for a fill that has them.")] = None,
+    fill: Annotated[str | None, typer.Option(help="Such as interventional. Or choose it later, in the file.")] = None,
+    background: Annotated[str | None, typer.Option(help="The background rows, usually the training rows.")] = None,
     estimator: Annotated[str | None, typer.Option(help="The estimator, for a conditional fill.")] = None,
-    model_format: Annotated[str | None, typer.Option("--format", help="The model's format.")] = None,
+    model_format: Annotated[
+        str | None, typer.Option("--format", help="Needed for sklearn, torch and python files.")
+    ] = None,
     uri_variable: Annotated[str, typer.Option(help="For sql:TABLE, the variable with the database's address.")] = "DB",
 ) -> None:
     """Write a commented job file for a model and a data set."""
@@ -106,7 +111,7 @@ def backfill(
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
-    """Give a range of days the job's own model and fill. Both ends are included."""
+    """Explain a range of days with the job's current model and fill. Both ends are included."""
     with showing_log() if verbose else nullcontext():
         _run(job, (first, last), force, prefect, fail_on_drift, as_json)
 
@@ -143,7 +148,7 @@ def _run(
 
 @app.command()
 def status(job: JobFile, as_json: Json = False) -> None:
-    """Show the state of each day."""
+    """Show the state of each day, and which rows were replaced."""
     from shapjobs.cli.results import show_status
     from shapjobs.config.load import load_job
     from shapjobs.reports import status as reports
@@ -153,7 +158,7 @@ def status(job: JobFile, as_json: Json = False) -> None:
 
 @app.command()
 def verify(job: JobFile, as_json: Json = False) -> None:
-    """Check every published file against its manifest."""
+    """Check that every published file is whole, and that the mirror has the same rows."""
     from shapjobs.cli.results import show_verification
     from shapjobs.config.load import load_job
     from shapjobs.reports import status as reports
@@ -186,7 +191,7 @@ def show(
     date: Date = None,
     top: Annotated[int, typer.Option(min=1, help="How many features to list.")] = 12,
     as_of: Annotated[str | None, typer.Option(metavar="TIME", help="As it was published at that time.")] = None,
-    history: Annotated[bool, typer.Option("--history", help="Every day that has it, up to --date.")] = False,
+    history: Annotated[bool, typer.Option("--history", help="List every day that has this key.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show one row's explanation, from the newest day that has it."""
@@ -226,9 +231,9 @@ def _report(job: Path, date: str | None = None, output: str | None = None) -> st
 @app.command()
 def diff(
     job: JobFile,
-    a: Annotated[str | None, typer.Option("--a", metavar="PERIOD", help="A month, a day, or FROM..TO.")] = None,
-    b: Annotated[str | None, typer.Option("--b", metavar="PERIOD", help="The period to compare it with.")] = None,
-    segment: Annotated[str | None, typer.Option(metavar="COLUMN=VALUE", help="Only this segment's rows.")] = None,
+    a: Annotated[str | None, typer.Option("--a", metavar="PERIOD", help="A month, a day or FROM..TO.")] = None,
+    b: Annotated[str | None, typer.Option("--b", metavar="PERIOD", help="The second period.")] = None,
+    segment: Annotated[str | None, typer.Option(metavar="COLUMN=VALUE", help="Take only this segment.")] = None,
     against: Annotated[
         str | None,
         typer.Option(metavar="COLUMN=VALUE", help="The segment to compare it with. The default is the rest."),
@@ -255,7 +260,7 @@ def compare(
     job: JobFile,
     rows: Annotated[int, typer.Option(help="How many rows to sample from the newest day.")] = 100,
     date: Date = None,
-    estimator: Annotated[str | None, typer.Option(help="The conditional fill's.")] = None,
+    estimator: Annotated[str | None, typer.Option(help="The estimator for the conditional fill.")] = None,
     output: Output = None,
     as_json: Json = False,
 ) -> None:

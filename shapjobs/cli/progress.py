@@ -18,6 +18,8 @@ class _Pace:
     def describe(self, done: int, total: int) -> str:
         self._first = self._first or (time.monotonic(), done)
         text = f"{done:,} of {total:,} rows"
+        if done == total:
+            return f"{text}; publishing"
         if done == self._first[1]:
             return text
         rate = (done - self._first[1]) / (time.monotonic() - self._first[0])

@@ -80,20 +80,21 @@ class InputSettings(Section):
     keep: Annotated[
         dict[str, str], BeforeValidator(_as_renames, str | list[str | dict[str, str]] | dict[str, str])
     ] = {}
-    """Columns copied to the output. A mapping renames them."""
+    """Columns to copy to the output. A mapping such as {prediction: scored} renames them."""
     date_column: str | None = Field(None, pattern=r"^[^\W_][\w -]*$", max_length=100)
-    """Makes the job daily, and names the output's partition. Without `date_from`, the input's too."""
+    """Makes the job daily, and names the output's day column. Without `date_from`, the input has it too."""
     date_from: Names = []
-    """The column or partition that holds a date, a timestamp or such a text; or three, for year, month and day."""
+    """The column that gives each row's day: a date, a timestamp or such a text. Or three: year, month and day."""
     timezone: Zone = "UTC"
-    """Where a day begins."""
+    """The time zone at whose midnight a day begins."""
     source_timezone: Zone | None = None
     """Where the times in `date_from` were written, if they have no zone of their own."""
     ready_marker: str | None = Field(None, pattern=r"^[^/]+$")
-    """A file, such as _SUCCESS, without which a folder of input has not yet arrived."""
+    """A file such as _SUCCESS. A day runs once each of its folders contains it."""
     filters: Filters = []
-    """Only rows that pass are explained."""
+    """Only rows that pass are explained, as in [[score, ">=", 0.5]]. A list of such lists means either."""
     bad_rows: BadRows = BadRows()
+    """How many rows may be rejected, such as for a new category."""
 
     @property
     def output_keys(self) -> dict[str, str]:
@@ -145,7 +146,9 @@ class BackgroundSettings(Section):
     rows: int | None = Field(None, gt=0)
     """Take a seeded sample of this many rows. The default is every row."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """The seed of that sample."""
     filters: Filters = []
+    """Only rows that pass are used. They are written as input.filters are."""
 
 
 class Background(BackgroundSettings, Data):

@@ -21,10 +21,13 @@ A Shapley value depends on what stands in for a missing input, so the job must d
 
 class FillSettings(Section):
     kind: Literal["reference", "interventional", "conditional", "path_dependent", "causal"]
+    """Which question the values answer."""
     estimator: Literal["matching", "gaussian", "copula", "forest"] | None = None
     """How a missing input is drawn given the known ones."""
     background: BackgroundSettings | None = None
+    """The rows that missing inputs are taken from, usually the training rows."""
     reference: dict[str, Value] | Literal["zeros", "mean", "median"] | None = None
+    """For kind reference: a value for each feature, `zeros`, or the background's `mean` or `median`."""
 
     order: list[Names] | None = Field(None, min_length=1)
     """For kind causal: the features in groups, causes before their effects."""
@@ -71,3 +74,4 @@ class FillSpec(FillSettings):
         Background | None,
         BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given, Background | str | None),
     ] = None
+    """The rows that missing inputs are taken from, usually the training rows."""

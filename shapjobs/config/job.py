@@ -37,6 +37,7 @@ class MirrorSpec(Section):
 
 class OutputSpec(OutputSettings):
     path: Address
+    """A folder for this job alone."""
     mirror: MirrorSpec | None = None
     """Keeps a copy of each table in Delta Lake or in a database."""
     keep_days: int | None = Field(None, gt=0, le=36_600)
@@ -49,14 +50,21 @@ class Job(Settings):
     """A shapjobs job."""
 
     name: str = Field(min_length=1, max_length=100)
+    """Names the runs and the Prefect deployment. The default is the job file's name."""
     input: InputSpec
+    """The rows to explain."""
     model: ModelSpec
+    """The model. It may also be a list of models, each with the date `from` which it applies."""
     fill: FillSpec
     """What stands in for a missing input. There is no default."""
     output: OutputSpec
+    """Where the tables are published."""
     monitor: MonitorSpec = MonitorSpec()
+    """Summaries and drift alerts."""
     cluster: ClusterSpec = ClusterSpec()
+    """Where the work runs. The default is every core of this machine."""
     schedule: ScheduleSpec = ScheduleSpec()
+    """When `serve` and `deploy` run the job."""
     _file: str | None = None
     _dated_models: tuple[tuple[dt.date, ModelSpec], ...] = ()
 

@@ -29,6 +29,7 @@ class MustMatch(Section):
 
 class Points(Section):
     offset: float = Field(allow_inf_nan=False)
+    """The points at an output of 0."""
     factor: float = Field(allow_inf_nan=False)
     """Negative where more points mean less of the output, as on most credit scorecards."""
 
@@ -127,6 +128,7 @@ class ModelSettings(Section):
 
 class ModelPath(Section):
     path: Address
+    """The saved model, or its MLflow URI."""
 
 
 class ModelSpec(ModelSettings, ModelPath):

@@ -18,9 +18,11 @@ DEFAULT_IMPACT = {"adaptive": 0.15, "thresholds": 0.0}
 
 class Baseline(Section):
     first: Date | None = Field(None, alias="from")
+    """The first day of a fixed baseline."""
     last: Date | None = Field(None, alias="to")
+    """Its last day."""
     days: int | None = Field(None, gt=0, le=MAX_BASELINE_DAYS)
-    """So many days before each day, in place of a fixed range. The default is 28."""
+    """Compare each day with this many days before it, in place of a fixed range. The default is 28."""
 
     @model_validator(mode="after")
     def _one_range(self) -> Self:
@@ -70,9 +72,11 @@ def _web_address(secret: SecretStr) -> SecretStr:
 
 class MonitorSettings(Section):
     baseline: Baseline = Baseline()
+    """The days that each day is compared with."""
     segments: Names = []
     """Input columns by whose values the summary is also broken down."""
     alerts: Alerts = Alerts()
+    """What counts as drift."""
 
     def for_players(self, players: Collection[str]) -> Self:
         """Without what it says of the features of another model."""

@@ -10,14 +10,18 @@ from shapjobs.config.text import typed
 
 class Tls(Section):
     ca_file: Address
+    """The certificate of the authority."""
     cert: Address
+    """The client's certificate."""
     key: Address | None = None
     """Not needed if the certificate's file holds it."""
 
 
 class Adapt(Section):
     minimum: int = Field(0, ge=0)
+    """The fewest workers."""
     maximum: int = Field(gt=0)
+    """The most workers."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -32,7 +36,7 @@ class ClusterSpec(Section):
     worker_memory: ByteSize | None = None
     """What each worker has, such as 4GB. A job that needs more is refused. On this machine it is known."""
     workers: int | None = Field(None, gt=0)
-    """The default on this machine is one for each core."""
+    """How many workers to start. On this machine the default is one for each core."""
     address: str | None = None
     """A running Dask scheduler."""
     tls: Tls | None = None
@@ -75,11 +79,14 @@ def _valid_cron(cron: str) -> str:
 
 class ScheduleSpec(Section):
     cron: Annotated[str, Field(max_length=200), AfterValidator(_valid_cron)] | None = None
+    """When to run, such as "0 2 * * *" for 02:00 every night."""
     timezone: Zone = "UTC"
     """The zone of `cron`, and of the day that a scheduled run takes."""
     lag_days: int = Field(0, ge=0, le=3660)
-    """How long before its scheduled day a run's own day is. With 1, tonight's run explains yesterday."""
+    """How many days back a scheduled run looks for its day. With 1, tonight's run explains yesterday."""
     lookback_days: int = Field(7, ge=0, le=3660)
     """How many earlier days a scheduled run checks for late or restated input."""
     retries: int = Field(2, ge=0, le=100)
+    """How often a scheduled run is tried again after an error that may pass."""
     retry_delay_seconds: int = Field(300, ge=0, le=86_400)
+    """The wait before each retry."""

@@ -37,7 +37,9 @@ class Texts(Section):
 
 class Code(Section):
     text: str | Texts
+    """What a letter says: one text, or one for each side of the input."""
     features: Names = Field(min_length=1)
+    """The features whose values are added up."""
 
 
 class When(Section):
@@ -71,8 +73,9 @@ def _bare_filters(given: Any) -> Any:
 
 class ReasonsSpec(Section):
     top: int = Field(4, gt=0, le=100)
+    """The most reasons that a row gets."""
     adverse: Literal["higher", "lower"]
-    """Which way a score counts against a row. There is no default."""
+    """Which scores are worse: higher for a risk of default, lower for a scorecard's points."""
     output: str | None = None
     """The class or target, for a model with several."""
     when: Annotated[

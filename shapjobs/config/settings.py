@@ -37,15 +37,17 @@ class InteractionsSpec(Section):
 
 class MethodSpec(Section):
     kind: Literal["auto", "tree", "additive", "exact", "sampled"] = "auto"
+    """auto takes an exact method where one is cheap, and otherwise samples."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """The seed of the sampling."""
     samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
-    """Random orders for each row. The default is 400, or as few as give the same error."""
+    """Random permutations for each row. The default is 400, or fewer where that gives the same error."""
     target_std_error: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """Go on until every standard error of the row is at most this."""
+    """Keep sampling a row until each of its standard errors is at most this."""
     max_samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
-    """Where a row stops short of its target. The default is 20,000."""
+    """The most samples for a row that has not reached its target. The default is 20,000."""
     settle_reasons: bool = False
-    """Rows that get reasons are sampled on until those are clear, or up to max_samples."""
+    """Keep sampling a row that gets reasons until their order is clear, or up to max_samples."""
     memory_mb: int = Field(512, ge=1)
     """What one worker may keep of the tree solver's tables. The rest are rebuilt for each batch."""
 
@@ -62,6 +64,7 @@ class MethodSpec(Section):
 
 class OutputSettings(Section):
     layout: Literal["nested", "wide"] = "nested"
+    """nested has one column with a list of attributions. wide has a shap_<feature> column for each feature."""
 
 
 class ExplainerSettings(Section):
@@ -69,14 +72,18 @@ class ExplainerSettings(Section):
 
     fill: FillSettings
     method: MethodSpec = MethodSpec()
+    """How the values are computed."""
     players: PlayersSpec = PlayersSpec()
+    """What gets an attribution. The default is each of the model's input columns."""
     interactions: Annotated[
         InteractionsSpec | None,
         BeforeValidator(
             lambda given: {"top": given} if given == "all" else given, InteractionsSpec | Literal["all"] | None
         ),
     ] = None
+    """Also publish the interactions of pairs of features. Write `all` for every pair."""
     reasons: ReasonsSpec | None = None
+    """Publish what counts most against each row."""
 
     @model_validator(mode="after")
     def _reasons_to_settle(self) -> Self:

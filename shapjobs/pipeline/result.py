@@ -34,9 +34,11 @@ _WRITTEN = (State.PUBLISHED, State.REFRESHED)
 
 @dataclass(frozen=True)
 class DayResult:
+    """What a run did about one day."""
+
     date: dt.date | None  # None for a job without days
-    state: State
-    reason: str
+    state: State  # published, refreshed, unchanged, kept, expired, no input or failed
+    reason: str  # why it is in that state
     rows: int = 0  # explained and published, by this run or an earlier one
     alerts: dict[str, str] = field(default_factory=dict)  # the cause for each feature that drifted
     drift_note: str | None = None  # why the baseline was empty, or not all of it was used
@@ -46,7 +48,10 @@ class DayResult:
 
 @dataclass(frozen=True)
 class RunResult:
-    """Counts are of this run's own work: rows read = rows explained + rows filtered out + rows rejected."""
+    """What a run did.
+
+    Counts are of this run's own work: rows read = rows explained + rows filtered out + rows rejected.
+    """
 
     name: str
     output: str
@@ -62,7 +67,7 @@ class RunResult:
     top_features: dict[str, float]  # by mean absolute value, largest first
     days: list[DayResult]  # each one published, refreshed, unchanged, kept, no input or failed
     warnings: list[str] = field(default_factory=list)
-    snapshot: str | None = None  # of a Delta or Iceberg input
+    snapshot: str | None = None  # of an input that is a table
     rows_without_day: int = 0  # in the part of the input that was looked at
     models: list[str] = field(default_factory=list)  # the registered models, or the versions, that explained rows
     mirror: str | None = None
@@ -80,6 +85,7 @@ class RunResult:
 
     @property
     def published(self) -> bool:
+        """Whether any day was."""
         return any(day.state == State.PUBLISHED for day in self.days)
 
     @property
@@ -93,6 +99,7 @@ class RunResult:
 
     @property
     def drifted(self) -> list[DayResult]:
+        """The days for which this run raises an alert."""
         return [day for day in self.days if day.alerts and (day.alert_id or day.state == State.PUBLISHED)]
 
 

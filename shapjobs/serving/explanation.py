@@ -13,8 +13,10 @@ from shapjobs.serving.origins import Loaded
 
 
 class Reason(NamedTuple):
-    code: str
-    text: str
+    """One thing that counts against a row."""
+
+    code: str  # from `reasons.codes`, or else the feature's name
+    text: str  # what a letter says
     value: float  # in the job's unit
     close_call: bool  # whether its place is within the sampling error
 
@@ -59,30 +61,33 @@ class _Made(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """Shapes are shap's: (rows, features), with one more axis last if the model has several outputs."""
+    """The attributions of some rows.
 
-    values: np.ndarray
-    std_errors: np.ndarray
-    base_values: np.ndarray
-    predictions: np.ndarray
-    sample_counts: np.ndarray
-    stopped_short: np.ndarray
-    unmatched_shares: np.ndarray | None
+    Shapes are shap's: (rows, features), with one more axis last if the model has several outputs.
+    """
+
+    values: np.ndarray  # the Shapley values
+    std_errors: np.ndarray  # their standard errors, which are 0 where they are exact
+    base_values: np.ndarray  # for each row. With the row's values, it adds up to the prediction
+    predictions: np.ndarray  # from the model's own library
+    sample_counts: np.ndarray  # for each row
+    stopped_short: np.ndarray  # whether a row's samples ran out before it reached its target
+    unmatched_shares: np.ndarray | None  # of the coalitions for which the estimator `matching` found no row
     interactions: np.ndarray | None  # (rows, features, features): symmetric, each cell the pair's whole effect
-    interaction_std_errors: np.ndarray | None
+    interaction_std_errors: np.ndarray | None  # in the same shape
     features: tuple[str, ...]  # the players: features and groups
-    outputs: tuple[str, ...]
-    scale: str
-    fill: str
-    fill_id: str
-    background_size: int
-    method: str
+    outputs: tuple[str, ...]  # the classes or targets
+    scale: str  # the unit of the values, such as raw or probability
+    fill: str  # its kind
+    fill_id: str  # values can be compared only where this agrees
+    background_size: int  # in rows
+    method: str  # tree, additive, exact or sampled
     model_id: str | None  # None for a model that has no file
     reasons: list[list[Reason]] | None  # for each row, the worst first. None without a `reasons` section
     _tables: _Source | _Made = field(repr=False)
 
     def to_arrow(self, table: str = "explanations") -> pa.Table:
-        """As the night's `explanations`, `reasons` or `interactions`.
+        """Return these rows as the nightly table `explanations`, `reasons` or `interactions` would have them.
 
         It has the job's keys where the rows have them. Otherwise a column `row` gives each row's position.
         """

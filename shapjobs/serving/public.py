@@ -65,7 +65,7 @@ class Explainer:
 
     @classmethod
     def from_job(cls, job: JobSource, *, date: dt.date | str | None = None, version: str | None = None) -> Self:
-        """With the model, fill and reasons of a job file or mapping. It reads no input, and writes nothing.
+        """Make one with the model, fill and reasons of a job file or mapping. It reads no input, and writes nothing.
 
         Where the job lists its models by date, `date` says which is meant, and the default is today.
         Where it has a `version_column`, `version` does.
@@ -83,7 +83,7 @@ class Explainer:
     def from_output(
         cls, output_path: str | os.PathLike[str], date: dt.date | str | None = None, *, version: str | None = None
     ) -> Self:
-        """With the frozen model, fill and reasons of a published day. The default is the newest."""
+        """Make one with the stored model, fill and reasons of a published day. The default day is the newest."""
         with storage_faults():
             origin, published = published_recipe(Store(locate(output_path)), as_date(date), version and str(version))
         explainer = cls.__new__(cls)
@@ -118,11 +118,14 @@ class Explainer:
         return self._own
 
     def explain(self, rows: Any) -> Explanation:
-        """`rows` is as for `shapjobs.explain`, or a mapping for one row. Raises BadRow if one cannot be explained."""
+        """Return the `Explanation` of some rows, or raise BadRow if one cannot be explained.
+
+        `rows` is as for `shapjobs.explain`, or a mapping for one row.
+        """
         return _explanation(self._loaded, UserRows.of(rows, "rows"), hurried=True)
 
     def map_batches(self, batches: Iterable[Any], table: str = "explanations") -> Iterator[pa.RecordBatch]:
-        """Arrow batches of rows in, and batches of one of the night's row tables out.
+        """Take Arrow batches of rows, and yield batches of `explanations`, `reasons`, `interactions` or `rejected`.
 
         Bad rows are left out, up to the job's `input.bad_rows` of all the batches. Past that, it raises BadRow at the
         end, or at once where none is allowed.
@@ -146,9 +149,10 @@ class Explainer:
             raise first_fault
 
     def schema(self, table: str = "explanations", rows: pa.Schema | None = None) -> pa.Schema:
-        """Of what `map_batches` gives. `rows` is the schema of its batches, which has the types of the job's keys.
+        """Return the Arrow schema of what `map_batches` yields.
 
-        Without it, those come from the published day, or from the columns of the job's input or background.
+        `rows` is the schema of the batches that you will pass, and gives the types of the job's keys. Without it, those
+        come from the published day, or from the job's files. A job that reads from a database needs it.
         """
         loaded = self._loaded
         known = rows or self._known_columns()

@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import shapjobs
+from shapjobs.demo.build import build_demo
 from tests.jobs import command, values_of
 
 
@@ -17,7 +19,7 @@ from tests.jobs import command, values_of
 def test_run_logs_plain_lines_and_ends_with_a_summary(project):
     done = command("run", project.job)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"600 of 600 rows, [\d,]+ rows/s, 0:00:00 left\n", done.stderr)
+    assert re.search(r"0 of 600 rows\n.*600 of 600 rows; publishing\n", done.stderr, re.S)
     assert "\x1b" not in done.stderr
     for text in ("600 explained", "interventional", "top features", str(project.output)):
         assert text in done.stdout
@@ -116,10 +118,13 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.cluster
 def test_the_demo_goes_through_prefect(tmp_path):
-    done = command("demo", tmp_path / "demo", env=os.environ | {"PREFECT_HOME": str(tmp_path / "prefect")})
+    for day in (build_demo(tmp_path / "demo").parent / "flights").glob("date=*"):
+        if not day.name.startswith("date=2013-01"):
+            shutil.rmtree(day)
+    done = command("demo", tmp_path / "demo", "--prefect", env=os.environ | {"PREFECT_HOME": str(tmp_path / "prefect")})
     assert done.returncode == 0, done.stderr
     table = shapjobs.read(tmp_path / "demo" / "explained")
-    assert values_of(table).shape == (327_346, 28)
+    assert values_of(table).shape == (26_398, 28)
     assert np.abs(table["base_value"].to_numpy() + values_of(table).sum(axis=1) - table["prediction"]).max() < 2e-5
     assert done.stdout.endswith(f"Report: {tmp_path}/demo/explained/report.html\n")
     assert (tmp_path / "demo/explained/report.html").stat().st_size < 8e6

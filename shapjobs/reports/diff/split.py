@@ -50,16 +50,16 @@ class FeatureDifference:
 class Diff:
     """The values of the features and `model_change` add up to `difference`, which is b's mean score less a's."""
 
-    a: Side
-    b: Side
-    difference: float
-    std_error: float
+    a: Side  # its `label`, `rows`, `mean` and `days`
+    b: Side  # likewise
+    difference: float  # in the job's unit
+    std_error: float  # of the difference
     model_change: float  # what comes from another model, and not from other rows
-    model_change_std_error: float
-    features: list[FeatureDifference]  # the largest first
-    output: str
-    scale: str
-    notes: list[str]
+    model_change_std_error: float  # it is measured on a sample of the rows
+    features: list[FeatureDifference]  # each with `feature`, `value`, `std_error`, `rank_a` and `rank_b`
+    output: str  # the class or target
+    scale: str  # the unit, such as raw or points
+    notes: list[str]  # sentences on how the two sides were made comparable
 
 
 class _Estimate(NamedTuple):

@@ -1,4 +1,4 @@
-"""One file for each family of estimators. docs/extending.md says how to add one."""
+"""One file for each family of estimators. CONTRIBUTING.md says how to add one."""
 
 import importlib
 import pkgutil

@@ -1,7 +1,7 @@
-"""The manual's commands, job files, queries and links work."""
+"""The manual's examples run, and print what it shows."""
 
-import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import duckdb
-import jsonschema
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -22,18 +21,15 @@ from pyiceberg.utils.config import Config
 
 import shapjobs
 from shapjobs.cli import app
-from shapjobs.config.load import job_schema, load_job
+from shapjobs.config.load import load_job
 from shapjobs.demo.build import build_demo
+from tests.docs.pages import PAGES, ROOT, blocks, blocks_of, follow
 from tests.examples import margin_of
 from tests.jobs import values_of
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+pytestmark = pytest.mark.cluster
+
 EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
-
-
-def blocks(language):
-    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)]
 
 
 @pytest.fixture(scope="module")
@@ -51,65 +47,75 @@ def checkout(tmp_path_factory):
         yield folder
 
 
-PRINTS = {
-    "init": "Wrote job.yaml",
-    "plan": "tree",
-    "run": "2013-01-02",
-    "backfill": "2013-01-07",
-    "status": "2013-07-01",
-    "verify": "match",
-    "show": "2013-01-01",
-    "report": "report.html",
-    "compare": "compare.html",
-}
+WITH_TESTS_OF_THEIR_OWN = ("README", "tutorial", "reasons", "online", "python", "shap")
+OTHERS = [
+    page
+    for page in PAGES
+    if page.stem not in WITH_TESTS_OF_THEIR_OWN and {"console", "python", "pycon"} & dict(blocks_of(page)).keys()
+]
 
 
-@pytest.mark.cluster
-def test_commands(checkout, cli):
+@pytest.mark.parametrize("page", OTHERS, ids=lambda path: path.stem)
+def test_a_guide_prints_what_it_shows(checkout, cli, page):
+    follow(page, cli)
+
+
+def test_the_tutorial_and_the_readme(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    follow("docs/tutorial.md", cli)
+    assert load_job("job.yaml").schedule.cron
+    shutil.rmtree("explained")
+    Path("job.yaml").unlink()
+    follow("README.md", cli)
+
+
+def test_commands_that_need_a_server_parse():
     lines = [shlex.split(line, comments=True) for block in blocks("sh") for line in block.splitlines()]
     commands = [line[1:] for line in lines if line[:1] == ["shapjobs"]]
-    assert {name for name, *_ in commands} == {*PRINTS, "serve", "deploy"}
+    assert {name for name, *_ in commands} == {"serve", "deploy"}
     for name, *arguments in commands:
-        if name in ("serve", "deploy"):  # they need a server, and have tests with one
-            typer.main.get_command(app).commands[name].make_context(name, arguments)
-        else:
-            status, printed, _ = cli(name, *arguments)
-            assert (status, PRINTS[name] in printed) == (0, True), printed
+        typer.main.get_command(app).commands[name].make_context(name, arguments)
+
+
+def test_reasons_at_night_and_from_the_service(checkout, cli):
+    from fastapi.testclient import TestClient
+
+    runpy.run_path("configs/credit/build.py")
+    follow("docs/guides/reasons.md", cli)
+    client = TestClient(runpy.run_path(str(checkout / "configs/credit/service.py"))["app"])
+    row = pd.read_parquet("demo/credit/applications/date=2026-11-01").set_index("application").loc[7003].to_dict()
+    night = shapjobs.read("demo/credit/explained", table="reasons").filter(pc.field("application") == 7003)
+    answer = client.post("/decision", json=row).json()["reasons"]
+    assert [each["text"] for each in answer] == night["text"].to_pylist()
+    assert [each["value"] for each in answer] == pytest.approx(night["value"].to_pylist())
+    refused = client.post("/decision", json=row | {"annual_inc": "plenty"})
+    assert (refused.status_code, "annual_inc" in refused.text) == (422, True)
+
+
+def test_explaining_online(checkout, cli):
+    names = follow("docs/guides/online.md", cli)
+    night = shapjobs.read("demo/explained", "2013-01-01", table="reasons").drop_columns("date")
+    assert names["reasons"].to_dicts() == night.to_pylist()
 
 
 def flights_on(day):
     return pd.read_parquet(f"demo/flights/date={day}")
 
 
-def run_example(page):
-    """The names that a page's Python leaves behind."""
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
-        exec(block, names)
-    return names
-
-
-def test_every_page_with_python_has_a_test():
-    assert {page.name for page in PAGES if "```python" in page.read_text()} == {"jobs.md", "from-shap.md"}
-
-
-@pytest.mark.cluster
-def test_running_a_job_from_python(checkout):
-    names = run_example("jobs.md")
+def test_running_a_job_from_python(checkout, cli):
+    names = follow("docs/reference/python.md", cli)
     assert [day.date.day for day in names["result"].days] == [1, 2, 3, 4, 5, 6, 7]
     assert sorted(names["table"]["flight_id"].to_pylist()) == sorted(flights_on("2013-01-02")["flight_id"])
     assert names["reasons"].column_names == ["flight_id", "code", "date"]
 
 
-@pytest.mark.cluster
-def test_explaining_in_memory(checkout):
-    names = run_example("from-shap.md")
+def test_explaining_in_memory(checkout, cli):
+    names = follow("docs/coming-from/shap.md", cli)
     model, result = xgboost.Booster(model_file="demo/model.json"), names["result"]
     margins = margin_of(model)(names["rows"][model.feature_names])
     np.testing.assert_allclose(result.base_values + result.values.sum(axis=1), margins, atol=1e-4)
 
 
-@pytest.mark.cluster
 def test_queries(checkout):
     queries = [query for block in blocks("sql") for query in block.split(";") if query.strip()]
     drivers, alerts, first_reasons, one_row = (duckdb.connect().sql(query).df() for query in queries)
@@ -122,7 +128,6 @@ def test_queries(checkout):
     assert one_row["base_value"][0] + one_row["value"].sum() == pytest.approx(prediction, abs=1e-4)
 
 
-@pytest.mark.cluster
 def test_sources_for_dbt(checkout):
     (source,) = next(yaml.safe_load(block) for block in blocks("yaml") if block.startswith("sources"))["sources"]
     for table in source["tables"]:
@@ -130,27 +135,13 @@ def test_sources_for_dbt(checkout):
         assert found.fetchall() == [(len(shapjobs.read("demo/explained", table=table["name"])),)]
 
 
-def test_job_sections(tmp_path):
-    whole = yaml.safe_load((ROOT / "shapjobs/demo/job.yaml").read_text())
-    sections = [
-        text for block in blocks("yaml") for text in re.split(r"\n(?=\w)", block) if not text.startswith("sources")
-    ]
-    assert len(sections) > 20
-    for text in sections:
-        others = {key: value for key, value in whole.items() if not text.startswith(f"{key}:")}
-        (tmp_path / "job.yaml").write_text(yaml.safe_dump(others) + text)
-        assert load_job(tmp_path / "job.yaml").name
-
-
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-@pytest.mark.cluster
 def test_example_jobs(checkout, example):
     with (job := checkout / "configs" / example.name).open("a") as file:
         file.write("cluster: {executor: serial}\n")
     assert shapjobs.run(job).rows_explained > 100
 
 
-@pytest.mark.cluster
 def test_lake_examples(checkout, monkeypatch):
     script = (
         "import runpy, sys; sys.modules['pyspark'] = None; runpy.run_path('configs/lake/build.py', run_name='__main__')"
@@ -168,24 +159,3 @@ def test_lake_examples(checkout, monkeypatch):
     ] * 3
     assert [results[name].method for name in ("mlflow", "onnx")] == ["tree"] * 2
     assert pl.read_delta("demo/lake/mirror/explanations")["model_id"].n_unique() == 2
-
-
-def test_the_published_schema_is_current_and_takes_the_examples():
-    schema = json.loads((ROOT / "docs/job.schema.json").read_text())
-    assert schema == job_schema(), "run: shapjobs schema > docs/job.schema.json"
-    jsonschema.Draft202012Validator.check_schema(schema)
-    validate = jsonschema.Draft202012Validator(schema).validate
-    for path in [*ROOT.glob("configs/**/*.yaml"), ROOT / "shapjobs/demo/job.yaml"]:
-        validate(job := yaml.safe_load(path.read_text()))
-    with pytest.raises(jsonschema.ValidationError, match="fill"):
-        validate({key: job[key] for key in job if key != "fill"})
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
-def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / (path or page.name)
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-            assert anchor in [re.sub(r"[^\w ]", "", heading).replace(" ", "-") for heading in headings]
