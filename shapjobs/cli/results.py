@@ -124,9 +124,10 @@ def show_verification(verification: Verification, as_json: bool) -> None:
     if as_json:
         say_json(verification)
     elif not verification.faults:
-        say(f"Every file matches its manifest, in {verification.days:,} day(s).")
+        mirror = " The mirror has the same rows." * verification.has_mirror
+        say(f"Every file matches its manifest, in {verification.days:,} day(s).{mirror}")
     if verification.faults:
-        remedy = "`run --date` repairs a day, and replaced rows come only from a backup."
+        remedy = "`run --date` repairs a day. Only damage to its history would need a backup."
         raise RunFailed("\n".join([f"{len(verification.faults):,} fault(s). {remedy}", *verification.faults[:50]]))
 
 

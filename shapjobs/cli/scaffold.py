@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from shapjobs.cli.inspection import inspect
 from shapjobs.cli.proposals import propose_days
+from shapjobs.common.columns import is_text
 from shapjobs.config.data import Data, IcebergTable
 from shapjobs.config.fill import FillSpec
 from shapjobs.config.load import validated
@@ -74,6 +75,8 @@ def write_job_file(
         key=key or "id",
         needs_keys=bool(rows.sql),
         has_key=bool(key),
+        uri_variable=uri_variable,
+        categories=[field.name for field in dataset.schemas[0] if field.name in features and is_text(field.type)],
     )
     try:
         job.write_text(text, encoding="utf-8")

@@ -94,7 +94,7 @@ class InputSettings(Section):
     filters: Filters = []
     """Only rows that pass are explained, as in [[score, ">=", 0.5]]. A list of such lists means either."""
     bad_rows: BadRows = BadRows()
-    """How many rows may be rejected, such as for a new category."""
+    """How many rows may be rejected, because the model cannot take them."""
 
     @property
     def output_keys(self) -> dict[str, str]:

@@ -26,12 +26,12 @@ class Texts(Section):
     missing: str | None = None
     """Where it is missing."""
     otherwise: str | None = None
-    """For a category or a group, which have no sides, and in place of any other text that is left out."""
+    """A neutral text, for a category, an input between the median and the mean, or a side without a text."""
 
     @model_validator(mode="after")
     def _both_sides(self) -> Self:
         if not (self.otherwise or (self.low and self.high)):
-            raise ValueError("needs both `low` and `high`, or `otherwise`")
+            raise ValueError("needs both `low` and `high`, or else a neutral text under the key `otherwise`")
         return self
 
 

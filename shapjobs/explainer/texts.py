@@ -10,7 +10,8 @@ from shapjobs.errors import JobRefused
 from shapjobs.games.fill import Fill
 from shapjobs.models.model import Model
 
-LOW, HIGH, MISSING, OTHERWISE = range(4)
+# Between the median and the mean an input is barely low or high: it may count against a row for being the opposite.
+LOW, HIGH, MISSING, OTHERWISE, BARELY_LOW, BARELY_HIGH = range(6)
 
 
 class ReasonTexts:
@@ -25,8 +26,9 @@ class ReasonTexts:
 
 def _by_side(text: str | Texts) -> list[str | None]:
     if isinstance(text, str):
-        return [text] * 4
-    return [own or text.otherwise for own in (text.low, text.high, text.missing, None)]
+        return [text] * 6
+    clear = [own or text.otherwise for own in (text.low, text.high, text.missing, None)]
+    return [*clear, text.otherwise or text.low, text.otherwise or text.high]
 
 
 class Sides:
@@ -46,6 +48,8 @@ class Sides:
     def of(self, inputs: np.ndarray, row: np.ndarray, player: np.ndarray) -> np.ndarray:
         """An input at the median goes by the mean, so that 0 is low where most rows have 0."""
         value, median = inputs[row, self._feature[player]], self._median[player]
-        side = np.where(value > np.where(value == median, self._mean[player], median), HIGH, LOW)
+        above_mean = value > self._mean[player]
+        is_high = np.where(value == median, above_mean, value > median)
+        side = np.select([is_high & above_mean, is_high, above_mean], [HIGH, BARELY_HIGH, BARELY_LOW], LOW)
         side = np.where(self.has_sides[player] & ~np.isnan(median), side, OTHERWISE)
         return np.where(np.isnan(value) & self._alone[player], MISSING, side)

@@ -50,6 +50,7 @@ class Status:
 class Verification:
     days: int
     faults: list[str]
+    has_mirror: bool
 
 
 def status(job: Job) -> Status:
@@ -96,7 +97,7 @@ def verify(job: Job) -> Verification:
     faults += [f"a forget was not finished ({name[:12]}); a run finishes it" for name in unfinished(store)]
     if mirror := mirror_of(job):
         faults += mirror.faults(store)
-    return Verification(len(partitions), faults)
+    return Verification(len(partitions), faults, bool(job.output.mirror))
 
 
 def _faults(store: Store, partition: Partition, checked: set[str]) -> list[str]:

@@ -36,6 +36,19 @@ def test_the_text_agrees_with_the_input():
     assert reasons_of(rows[3:], codes=codes) == [["Too little"], ["use", "Too little", "Home"]]
 
 
+def test_an_input_between_the_median_and_the_mean_gets_the_neutral_text():
+    """An income of 4 is above the median, and counts against the row for being below the mean."""
+    codes = {"R": {"features": ["income"], "text": TEXTS | {"otherwise": "Income"}}}
+    result = shapjobs.explain(
+        lambda rows: rows["income"],
+        pd.DataFrame({"income": [2.0, 4.0]}),
+        "interventional",
+        background=pd.DataFrame({"income": [1.0, 2, 3, 4, 40]}),
+        reasons={"adverse": "lower", "codes": codes},
+    )
+    assert [reason.text for (reason,) in result.reasons] == ["Too little", "Income"]
+
+
 def test_no_text_is_made_up():
     with pytest.raises(JobRefused, match=r"'home' is a category or a group.*`otherwise`"):
         reasons_of([(0, 1, "a")], codes={"R": {"features": ["home"], "text": TEXTS}})
