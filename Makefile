@@ -11,7 +11,7 @@ demo: $(VENV)/.demo
 	$(BIN)/shapjobs demo demo
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest -q -n logical --maxprocesses 8 --dist worksteal -m "not cluster and not slow"
+	$(BIN)/pytest -q -n logical --maxprocesses 8 --dist worksteal -m quick
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder

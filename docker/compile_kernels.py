@@ -70,7 +70,12 @@ def joint_models():
         import catboost
 
         rows = FEW.assign(kind=ROWS["kind"].astype(int), band=FEW["x0"].round().astype(int))
-        settings = {"cat_features": ["kind", "band"], "verbose": 0, "allow_writing_files": False}
+        settings = {
+            "cat_features": ["kind", "band"],
+            "max_ctr_complexity": 2,
+            "verbose": 0,
+            "allow_writing_files": False,
+        }
         yield catboost.CatBoostClassifier(20, **settings).fit(rows, (rows["kind"] + rows["band"]) % 2), rows
     if find_spec("sklearn"):
         from sklearn import ensemble, linear_model, neural_network, preprocessing

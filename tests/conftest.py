@@ -49,8 +49,14 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
     """Files with servers go first, so that their waiting overlaps the others' work."""
+    if config.getoption("markexpr") == "quick":
+        firsts = {item.nodeid.partition("[")[0]: item for item in reversed(items)}
+        for item in firsts.values():
+            if not any(map(item.get_closest_marker, ("cluster", "slow"))):
+                item.add_marker("quick")
     items.sort(key=lambda item: getattr(item.module, "pytestmark", None) is None)
 
 

@@ -76,6 +76,11 @@ class Table:
     depends_on: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
+    def concerns(cls, job: Settings) -> bool:
+        """False where a change of the keys that it `depends_on` cannot matter to it."""
+        return True
+
+    @classmethod
     def is_rebuildable(cls, job: Settings) -> bool:
         """Whether a change to those keys is met from the published tables, with no row explained again."""
         return False

@@ -20,6 +20,10 @@ class Swaps(MergedTable):
     output: int
 
     @classmethod
+    def concerns(cls, job: Settings) -> bool:
+        return job.compares_decisions
+
+    @classmethod
     def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
         if not (job.reasons and job.compares_decisions):
             return None

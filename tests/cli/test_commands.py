@@ -34,7 +34,7 @@ def test_a_terminal_gets_a_bar(project):
     )
     os.close(theirs)
     shown = b""
-    while b"left" not in shown:
+    while b"publishing" not in shown:
         shown += os.read(ours, 4096)
     assert "━" in shown.decode(errors="ignore")
 

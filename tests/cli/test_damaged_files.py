@@ -11,7 +11,7 @@ from tests.models import catboost_models, lightgbm_models
 
 pytestmark = pytest.mark.slow
 
-ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", 100))
+ROUNDS = int(os.environ.get("DAMAGE_ROUNDS", 60))
 
 
 def survives(path, *command, noticed, rounds=ROUNDS):

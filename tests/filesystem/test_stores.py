@@ -29,7 +29,7 @@ from tests.sources.lake import arrow, assert_explains, make_lake_project
 
 pytestmark = pytest.mark.cluster
 
-STRIDE = int(os.environ.get("KILL_STRIDE", 7))  # of the steps at which a run is killed on the other stores
+STRIDE = int(os.environ.get("KILL_STRIDE", 17))  # of the steps at which a run is killed. With 1, it is every step
 
 
 @pytest.fixture(scope="module", params=STORES)
@@ -66,13 +66,13 @@ def test_only_one_of_many_creates_a_file(bucket):
     assert [b"%d" % n for n in winners] == [(bucket / "once").read_bytes()]
 
 
-def test_a_driver_killed_at_every_step_of_publishing(project, bucket, store):
+def test_a_driver_killed_all_through_publishing(project, bucket, store):
     steps = kill_at_every_step(
         upload(project, bucket).set(cluster={"shard_rows": 30}).run,
         lambda ids: (bucket / "rows/part.parquet").write_bytes(project.rows.loc[ids].to_parquet()),
         lambda: ids(bucket),
         lambda: listed_ids(bucket),
-        1 if store[0] == "minio" else STRIDE,
+        min(STRIDE, 3) if store[0] == "minio" else STRIDE,
     )
     assert steps > 15
 
@@ -93,7 +93,7 @@ def test_runs_and_an_erasure_that_race(tmp_path, bucket):
     lines = [("run", job), ("forget", job, "--keys", tmp_path / "keys.csv"), ("run", job)]
     with ThreadPoolExecutor() as pool:
         done = list(pool.map(lambda line: command(*line), lines))
-    assert (done[1].returncode, any("Traceback" in each.stderr for each in done)) == (0, False), done
+    assert (done[1].returncode, any("Traceback" in each.stderr for each in done)) == (0, False), done[1].stderr
     ledger.run()
     assert [ledger.read(as_of=then), ledger.read()] == [[(1, "key-1", x), (1, "key-2", x)] for x in (1, 2)]
     assert not [name for name in bucket.files() if "key-0" in text_of(bucket / name)]

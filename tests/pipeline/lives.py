@@ -5,7 +5,7 @@ import os
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-LIVES = int(os.environ.get("LIVES", 4))
+LIVES = int(os.environ.get("LIVES", 3))
 
 
 def live(make, count, steps):

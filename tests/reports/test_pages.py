@@ -16,7 +16,13 @@ from tests.servers import program
 pytestmark = pytest.mark.cluster
 
 NASTY = "<a href=//x>a</a><img src=x onerror=alert(1)>\"'$_$%{x}</script>\x1b[2J"
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--disable-gpu",
+]
 LONG = [f"customer_transactions_rolling_sum_{days}_days_before_the_application" for days in (7, 30)]
 
 

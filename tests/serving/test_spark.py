@@ -18,6 +18,7 @@ def test_map_in_arrow_gives_the_nights_tables(project):
     spark = Path(program(str(TOOLS / "spark/pyspark/bin/spark-submit"), "`make tools`")).parents[2]
     project.set(reasons={"adverse": "higher", "when": {"above": 0}}).run()
     settings = {"PYTHONPATH": str(spark), "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    settings["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # it ends before optimising would pay
     line = [sys.executable, Path(__file__).with_name("on_spark.py"), project.job, "rows", "result"]
     done = subprocess.run(
         line, cwd=project.folder, env=os.environ | settings, capture_output=True, text=True, check=False

@@ -19,10 +19,8 @@ def test_drift_is_told_once(receiver, daily):
     (post,) = receiver.posts
     assert post.keys() == {"id", "event", "job", "date", "features", "text"}
     assert (post["event"], post["job"], post["date"]) == ("drift", "test", "2024-03-03")
-    assert (post["features"], "income: the input went null" in post["text"]) == (
-        {"income": "the input went null"},
-        True,
-    )
+    assert (list(post["features"]), post["features"]["income"]) == (["income", "the score"], "the input went null")
+    assert "income: the input went null" in post["text"]
 
 
 def test_failure_and_missing_input_are_told(receiver, daily, cli):

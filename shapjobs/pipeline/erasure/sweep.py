@@ -1,5 +1,6 @@
 """Carry out one request to forget, or finish one that was stopped."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shapjobs.common.partition import Partition
@@ -34,8 +35,7 @@ def look_for(search: Search) -> Sweep:
 
     def look(partition: Partition) -> None:
         try:
-            manifest = search.store.manifest(partition)
-            found = manifest and search.in_day(manifest)
+            found = _in_latest(search, partition)
         except ShapjobsError as error:
             return sweep.faults.append(str(error))
         if found and found.unsearched:
@@ -45,6 +45,19 @@ def look_for(search: Search) -> Sweep:
 
     search.store.root.map(look, [each for each in search.store.partitions() if erasures.covers(search.keys, each)])
     return sweep
+
+
+def _in_latest(search: Search, partition: Partition) -> Found | None:
+    """A run that is publishing the day may move a file in the middle of a read, so a fault must recur to count."""
+
+    def once() -> Found | None:
+        manifest = search.store.manifest(partition)
+        return search.in_day(manifest) if manifest else None
+
+    for _ in range(ATTEMPTS - 1):
+        with suppress(RunFailed):
+            return once()
+    return once()
 
 
 def carry_out(job: Job, search: Search, mirror: Mirror | None, name: str) -> Sweep:
@@ -89,17 +102,17 @@ def finish_erasures(job: Job, store: Store, mirror: Mirror | None) -> list[str]:
 def _erase_day(search: Search, found: Found) -> None:
     store, partition = search.store, found.manifest.partition
     (store.root / "state/restated" / str(partition)).remove()
-    for _ in range(ATTEMPTS):
-        settle(store, partition)
-        latest = store.manifest(partition)
-        assert latest is not None
+    for attempt in range(1, ATTEMPTS + 1):
         try:
+            settle(store, partition)
+            latest = store.manifest(partition)
+            assert latest is not None
             if latest.generation != found.manifest.generation:
                 found = search.in_day(latest)
             if not found.has_rows or commit(store, without_rows(search, found), new_drift=False):
                 return
-        except (RunFailed, FileNotFoundError):
-            if store.generation(partition) == latest.generation:
+        except (RunFailed, FileNotFoundError):  # a rival may be installing this generation, or have committed the next
+            if attempt == ATTEMPTS:
                 raise
     raise Interrupted(f"other runs keep publishing {partition}.")
 

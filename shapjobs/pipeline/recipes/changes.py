@@ -68,9 +68,10 @@ def _changes(old: Recipe, new: Recipe, ignoring: tuple[str, ...]) -> Changes:
 
 
 def _rebuilds(keys: list[str], new: Recipe) -> list[str]:
-    reached = [table for table in TABLES if any(_within(key, table.depends_on) for key in keys)]
+    job = Settings.from_stored(new.settings)
+    reached = [table for table in TABLES if table.concerns(job) and any(_within(key, table.depends_on) for key in keys)]
     each_is_claimed = all(any(_within(key, table.depends_on) for table in reached) for key in keys)
-    rebuildable = all(table.is_rebuildable(Settings.from_stored(new.settings)) for table in reached)
+    rebuildable = all(table.is_rebuildable(job) for table in reached)
     return [table.name for table in reached] if each_is_claimed and rebuildable else []
 
 
