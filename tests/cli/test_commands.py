@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -29,13 +30,13 @@ def test_run_logs_plain_lines_and_ends_with_a_summary(project):
 def test_a_terminal_gets_a_bar(project):
     ours, theirs = pty.openpty()
     line = [sys.executable, "-m", "shapjobs", "run", project.job]
-    subprocess.run(
-        line, stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True, timeout=120
-    )
+    running = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"})
     os.close(theirs)
     shown = b""
-    while b"publishing" not in shown:
-        shown += os.read(ours, 4096)
+    with suppress(OSError):  # how a terminal ends. It must be read meanwhile, or a slow run fills it and waits
+        while part := os.read(ours, 4096):
+            shown += part
+    assert running.wait() == 0 and b"publishing" in shown
     assert "━" in shown.decode(errors="ignore")
 
 
