@@ -40,6 +40,7 @@ def test_a_terminal_gets_a_bar(project):
     assert "━" in shown.decode(errors="ignore")
 
 
+@pytest.mark.slow
 def test_plan_writes_nothing(project, cli):
     status, out, _ = cli("plan", project.set(cluster={"shard_rows": 100}).job, "--json")
     assert status == 0

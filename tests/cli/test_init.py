@@ -47,6 +47,7 @@ def init(cli, project, data, background="background.parquet"):
     return load_job(job).input, job.read_text()
 
 
+@pytest.mark.slow
 def test_a_timestamp_in_parquet_delta_and_iceberg(lake, cli, monkeypatch):
     rows = lake.rows.rename(columns={"ts": "scored_at"})
     rows.to_parquet(lake.folder / "one.parquet")
@@ -82,6 +83,7 @@ def test_the_line_that_converts_a_csv_file_works(lake, cli):
     assert lake.set(input={"path": path.with_suffix(".parquet").name}).run().rows_explained == 600
 
 
+@pytest.mark.slow
 def test_it_asks_what_an_xgboost_file_leaves_open(project, cli):
     rows = project.rows.drop(columns="id").assign(debt=project.rows["debt"].fillna(-999))
     model = booster(rows, (rows["debt"] < -900) + 9.0 * (rows["debt"] > 0), missing=-999, objective="reg:squarederror")

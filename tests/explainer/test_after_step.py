@@ -74,6 +74,7 @@ def test_refusals():
         explained(nameless.fit(ROWS, RISK), players={"after_step": "pick"})
 
 
+@pytest.mark.slow
 def test_a_job_gives_them_the_reasons_and_rejects_a_row_that_the_step_cannot_take(tmp_path):
     project = make_project(tmp_path)
     joblib.dump(MODEL, tmp_path / "model.joblib")

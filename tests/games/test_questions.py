@@ -60,6 +60,7 @@ def test_groups_under_a_conditional_fill():
 
 
 @given(st.permutations(range(5)), st.sets(st.sampled_from(list(combinations(range(5), 2)))))
+@pytest.mark.slow
 def test_links_give_the_myerson_value(path, more):
     links = [*pairwise(path), *more]
     result = explain(players={"links": [ROWS.columns[list(link)].tolist() for link in links]}, interactions=True)

@@ -57,6 +57,7 @@ def test_other_files_that_say_all(year, name):
 
 
 @pytest.mark.parametrize("name", ["xgboost-sentinel.json", "xgboost-sentinel.ubj"])
+@pytest.mark.slow
 def test_a_saved_missing_is_used(name, engine):
     assert_allclose(predictions("2023", name), own("2023", name), atol=1e-5)
     assert_allclose(predictions("2024", name, missing=-999), own("2024", name), atol=1e-5)
@@ -76,6 +77,7 @@ def test_categories_that_a_file_lacks_are_asked_for(year, suffix, rows, engine):
     assert_allclose(predictions(year, name, codes, categories={"c": "codes"}), own(year, name), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_init_says_that_they_are_needed(tmp_path, cli):
     ROWS.to_parquet(data := tmp_path / "rows.parquet")
     model, job = FOLDER / "2024/xgboost-categories.json", tmp_path / "job.yaml"

@@ -124,6 +124,7 @@ def test_an_offset_goes_inside_the_link(kind, method):
 
 
 @pytest.mark.parametrize("kind", ["count:poisson", "binary:logistic"])
+@pytest.mark.slow
 def test_an_offset_with_links_interactions_and_a_sample_of_the_background(kind):
     (model, response), rows = with_offsets(kind), SOME[:1].assign(start=-2.0)
     worth = oracle.background_game(response(-2.0), SOME[:1], BACKGROUND)

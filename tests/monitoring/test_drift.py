@@ -34,6 +34,7 @@ def test_resamples_of_one_population_stay_quiet(daily):
     ("change", "cause"),
     [(lambda x: x * np.nan, "went null"), (lambda x: x * 0, "went constant"), (lambda x: x * 100, "left its range")],
 )
+@pytest.mark.slow
 def test_a_broken_feature_alerts_and_is_named(daily, cli, change, cause):
     for day in range(9):
         deliver(daily, day)
@@ -48,6 +49,7 @@ def test_a_broken_feature_alerts_and_is_named(daily, cli, change, cause):
     assert "income" not in daily.set(monitor={"alerts": {"ignore": ["income"]}}).run(date="2024-03-10").days[0].alerts
 
 
+@pytest.mark.slow
 def test_another_unit_is_named_though_it_stays_in_range_and_days_differ_widely(daily):
     for day in range(8):
         deliver(daily, day)
@@ -56,6 +58,7 @@ def test_another_unit_is_named_though_it_stays_in_range_and_days_differ_widely(d
     assert [day.alerts for day in days[7:]] == [{}, {"income": "the input's mean jumped"}]
 
 
+@pytest.mark.slow
 def test_the_measures_against_their_definitions(daily):
     for day in (0, 1):
         deliver(daily, day, 5000)
@@ -95,6 +98,7 @@ def eight_days(daily):
 @pytest.mark.parametrize(
     "change", [retrain, lambda project: project.set(fill={"kind": "path_dependent", "background": None})]
 )
+@pytest.mark.slow
 def test_a_new_model_or_fill_alone_does_not_alert(eight_days, change):
     before = eight_days.published()
     change(eight_days)
@@ -108,6 +112,7 @@ def test_a_new_model_or_fill_alone_does_not_alert(eight_days, change):
         assert restated[column].tolist() == pytest.approx(drift(eight_days, 8)[column].tolist(), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_shift_on_the_day_of_a_retrain_alerts_that_day(eight_days):
     retrain(eight_days)
     deliver(eight_days, 8, change=lambda rows: rows.assign(noise=rows["noise"] / 10))  # its mean and range are sound
@@ -115,6 +120,7 @@ def test_a_shift_on_the_day_of_a_retrain_alerts_that_day(eight_days):
     assert (list(alerts), alerts["noise"]) == (["noise", "the score"], "its attributions shifted")
 
 
+@pytest.mark.slow
 def test_inputs_are_still_checked_when_the_old_input_is_gone(eight_days):
     shutil.rmtree(eight_days.folder / "days")
     retrain(eight_days)
@@ -126,6 +132,7 @@ def test_inputs_are_still_checked_when_the_old_input_is_gone(eight_days):
     assert "income" in eight_days.run(date="2024-03-10").days[0].alerts, "its one comparable day is broken too"
 
 
+@pytest.mark.slow
 def test_an_input_with_one_value_a_day_changes_by_nature(daily):
     for day, value in enumerate([-1.0, -0.9, -0.8, -0.7, -0.6, -0.5, -0.4, -0.3, 2.0, np.nan]):
         deliver(daily, day, change=lambda rows, value=value: rows.assign(income=value))
@@ -138,6 +145,7 @@ def test_an_input_with_one_value_a_day_changes_by_nature(daily):
 
 @pytest.mark.parametrize("broken", [0.0, -999.0, 999.0, 0.042])
 @pytest.mark.parametrize("days", [3, 8])
+@pytest.mark.slow
 def test_a_daily_input_that_breaks_alerts(daily, days, broken):
     for day, value in enumerate([*(4 + 0.1 * np.arange(days)), broken]):
         deliver(daily, day, change=lambda rows, value=value: rows.assign(income=value))
@@ -145,12 +153,14 @@ def test_a_daily_input_that_breaks_alerts(daily, days, broken):
     assert (last.alerts, any(day.alerts for day in before)) == ({"income": "the input left its range"}, False)
 
 
+@pytest.mark.slow
 def test_a_weekday_may_come_round_to_zero(daily):
     for day in range(9):
         deliver(daily, day, change=lambda rows, day=day: rows.assign(income=(day + 1.0) % 7))
     assert not with_function(daily, "rows.income + rows.noise").run().drifted
 
 
+@pytest.mark.slow
 def test_a_shift_that_hardly_moves_the_score_alerts_only_by_thresholds(daily):
     for day in range(9):
         deliver(daily, day, change=lambda rows, day=day: rows.assign(noise=rows["noise"] / (10 if day == 8 else 1)))
@@ -165,6 +175,7 @@ def test_a_shift_that_hardly_moves_the_score_alerts_only_by_thresholds(daily):
     assert not daily.run(date="2024-03-09").days[0].alerts
 
 
+@pytest.mark.slow
 def test_a_range_is_left_by_its_own_width_however_far_from_zero_it_lies(daily):
     def pressure(day):
         return lambda rows: rows.assign(income=1000 + rows["income"] * (1 + 9 * (day == 2)) + 20 * (day == 2))
@@ -174,6 +185,7 @@ def test_a_range_is_left_by_its_own_width_however_far_from_zero_it_lies(daily):
     assert with_function(daily, "rows.income").run().days[2].alerts["income"] == "the input left its range"
 
 
+@pytest.mark.slow
 def test_a_broken_input_is_named_without_the_feature_that_it_drags_along(daily):
     for day in range(9):
         deliver(daily, day, change=lambda rows, day=day: rows.assign(income=rows["income"] + 3 + 20 * (day == 8)))
@@ -185,6 +197,7 @@ def test_a_broken_input_is_named_without_the_feature_that_it_drags_along(daily):
 
 
 @pytest.mark.parametrize("baseline", [{"days": 1}, {"from": "2024-03-01", "to": "2024-03-01"}])
+@pytest.mark.slow
 def test_restating_a_baseline_day_refreshes_what_depended_on_it(daily, cli, baseline):
     assert not daily.set(monitor={"baseline": baseline}).run().drifted
     rows = {path: digest for path, digest in daily.published().items() if "explanations/date=2024-03-02" in str(path)}

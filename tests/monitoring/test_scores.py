@@ -70,6 +70,7 @@ class Days:
         return [day.alerts for day in self.project.run().days[-count:]]
 
 
+@pytest.mark.slow
 def test_many_small_shifts_alert_and_a_retrain_does_not(tmp_path, cli):
     days = Days(tmp_path, 300)
     assert days.add(9) == [{}] * 9
@@ -88,6 +89,7 @@ def test_many_small_shifts_alert_and_a_retrain_does_not(tmp_path, cli):
     ("fault", "name", "cause"),
     [({"x3": 0.0}, "x3", "the input went constant"), ({"shift": 0.22}, "the score", "over the last")],
 )
+@pytest.mark.slow
 def test_a_lasting_break_on_small_days_is_caught(tmp_path, fault, name, cause):
     days = Days(tmp_path, 12)
     assert not any(days.add(16))
@@ -96,6 +98,7 @@ def test_a_lasting_break_on_small_days_is_caught(tmp_path, fault, name, cause):
     assert any(each.get(name, "").startswith(cause) for each in alerts)
 
 
+@pytest.mark.slow
 def test_which_decisions_swap_and_by_what(project, cli):
     rows = project.rows.drop(columns="id")
     challenger = booster(rows, margin_of(project.model)(rows) + rows["noise"], rounds=30)

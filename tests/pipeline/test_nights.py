@@ -113,6 +113,7 @@ def test_a_damaged_part_of_the_right_size_is_never_published(project, cli, monke
     assert (cli("verify", project.job)[0], project.ids()) == (0, EVERY_ROW)
 
 
+@pytest.mark.slow
 def test_the_loser_of_a_race_names_the_winner(daily):
     daily.run()
     plan = stages.plan_stage(daily.job, Request(force=True))
@@ -175,6 +176,7 @@ def test_a_fault_while_publishing_does_not_hide_a_days_own(daily, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["distinct", "repeated", "category", "list"])
+@pytest.mark.slow
 def test_batches_of_wide_text_are_cut_by_bytes(project, kind):
     texts = [f"{row if kind == 'distinct' else row % 2:09}" + "x" * 50_000 for row in range(600)]
     column = {"category": pa.array(texts).dictionary_encode(), "list": [[text] for text in texts]}.get(kind, texts)
@@ -234,6 +236,7 @@ def test_bad_rows_are_a_share_of_those_that_pass_the_filters(project):
         project.set(input={"filters": [["id", ">=", 590]], "bad_rows": {"max_fraction": 0.05}}).run()
 
 
+@pytest.mark.slow
 def test_acknowledging_an_alert_leaves_a_later_one_waiting(drifting):
     def a_later_run_dies_before_it_reports(result):
         with pytest.raises(KeyboardInterrupt):

@@ -24,6 +24,7 @@ def ledger(tmp_path):
     return ledger
 
 
+@pytest.mark.slow
 def test_a_list_of_models_says_which_scored_each_day(ledger):
     ledger.settings["model"] = [ledger.model(1), ledger.model(2, "second.py") | {"from": date_of(4)}]
     assert states(ledger.run()) == ["unchanged", "unchanged", "no input", "kept"]
@@ -54,6 +55,7 @@ def test_a_late_day_needs_only_the_columns_of_its_neighbours_model(ledger):
     assert (ledger.read(3), ledger.read(5)) == ([(3, 3, 7)], [(5, 5, 9)])
 
 
+@pytest.mark.slow
 def test_a_named_day_takes_todays_reasons_and_keeps_its_model(daily):
     daily.set(reasons={"adverse": "higher", "top": 1}).run()
     before = daily.read()
@@ -63,6 +65,7 @@ def test_a_named_day_takes_todays_reasons_and_keeps_its_model(daily):
     assert max(daily.read(date=FIRST, table="reasons")["value"].to_pylist()) < 0
 
 
+@pytest.mark.slow
 def test_late_rows_obey_todays_exclusions(daily):
     daily.set(reasons={"adverse": "higher", "top": 2}).run()
     assert "income" in daily.read(date=FIRST, table="reasons")["code"].to_pylist()
@@ -73,6 +76,7 @@ def test_late_rows_obey_todays_exclusions(daily):
     assert len(daily.read()["model_id"].unique()) == 1
 
 
+@pytest.mark.slow
 def test_history_is_moved_out_of_the_tables_and_shown(ledger):
     (file,) = (ledger.folder / "out/explanations/date=2024-03-02").glob("*.parquet")
     inode, then = file.stat().st_ino, now()
@@ -116,6 +120,7 @@ def keys(ledger):
     return sorted(key for _, key, _ in ledger.read())
 
 
+@pytest.mark.slow
 def test_a_rolling_export_cuts_no_day_short(tmp_path):
     ledger = Ledger(tmp_path)
     for end in (69, 93, 117, 141):
@@ -145,6 +150,7 @@ def test_keys_that_come_every_day_have_not_moved(tmp_path):
     assert ledger.read() == [(day, 7, day) for day in (1, 2, 3)]
 
 
+@pytest.mark.slow
 def test_a_day_does_not_gain_rows_that_a_failed_day_still_holds(ledger):
     ledger.deliver(2, {20: float("inf")})
     ledger.deliver(4, {4: 1, 2: 1})
@@ -154,6 +160,7 @@ def test_a_day_does_not_gain_rows_that_a_failed_day_still_holds(ledger):
     assert keys(ledger) == [1, 2, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_second_job_is_refused_until_it_is_told_to_take_over(ledger):
     other = ledger.folder / "other.yaml"
     ledger.model(9, "other.py")
@@ -166,6 +173,7 @@ def test_a_second_job_is_refused_until_it_is_told_to_take_over(ledger):
     assert (ledger.command("run")[0], ledger.forget(1)[0], keys(ledger)) == (2, 2, [1, 2, 4])
 
 
+@pytest.mark.slow
 def test_a_job_that_is_renamed_or_moved_is_the_same_job(ledger, tmp_path_factory):
     ledger.settings["output"] |= {"path": "out", "mirror": {"path": "mirror"}}
     ledger.run()

@@ -11,6 +11,7 @@ from tests.examples import HOUSES, booster, margin_of, mixed_rows, one_exact_tre
 
 
 @pytest.mark.parametrize("inputs", [["large", "garden", "bedrooms"], ["large", "garden"]])
+@pytest.mark.slow
 def test_compare_points_to_bedrooms(project, cli, inputs):
     one_exact_tree(HOUSES[inputs], price(HOUSES)).save_model(project.folder / "model.json")
     HOUSES.to_parquet(project.folder / "background.parquet")
@@ -35,6 +36,7 @@ def test_the_audit_tells_a_proxy_from_an_unrelated_column(project, cli):
     assert {"band": True, "coin": False}.items() <= {proxy["feature"]: proxy["flagged"] for proxy in proxies}.items()
 
 
+@pytest.mark.slow
 def test_ranks_and_signs_against_brute_force(project, cli):
     rows, background = project.rows[:30], project.rows[:40].drop(columns="id")
     rows.to_parquet(project.folder / "rows/part.parquet")
@@ -52,6 +54,7 @@ def test_ranks_and_signs_against_brute_force(project, cli):
 
 
 @pytest.mark.parametrize(("objective", "scale"), [("binary:logistic", "probability"), ("count:poisson", "response")])
+@pytest.mark.slow
 def test_a_loss_is_compared_by_the_models_own_scores(project, cli, objective, scale):
     rows = project.rows[["income", "visits"]]
     booster(rows, rows["visits"] > 2, 2, objective=objective).save_model(project.folder / "model.json")

@@ -97,6 +97,7 @@ def test_refusals(days, arguments, message):
         shapjobs.diff(days.job, **arguments)
 
 
+@pytest.mark.slow
 def test_expired_days_a_retrain_and_another_scale(tmp_path):
     project, periods = make(tmp_path), {"a": "2024-03-01", "b": "2024-03-03"}
     before = shapjobs.diff(project.job, **periods)

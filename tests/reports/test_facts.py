@@ -1,6 +1,7 @@
 """What the report's page is given. test_pages.py has what it makes of that."""
 
 import numpy as np
+import pytest
 
 from shapjobs.reports.pages import samples
 from tests.jobs import report_facts
@@ -11,6 +12,7 @@ def facts(project, cli):
     return report_facts(project)
 
 
+@pytest.mark.slow
 def test_each_day_is_described_by_its_own_job(daily, cli):
     daily.run()
     daily.set(method={"kind": "sampled", "samples": 8}, fill={"background": {"path": "background.parquet", "rows": 9}})
@@ -29,6 +31,7 @@ def test_a_row_with_an_offset_has_its_own_base_value(project, cli):
     assert "from its own base value" in " ".join(facts(project, cli)["meanings"][0]["sentences"])
 
 
+@pytest.mark.slow
 def test_the_last_day_has_many_rows_and_one_that_alerted_has_fewer(daily, cli, monkeypatch):
     monkeypatch.setattr(samples, "CELLS", 5 * 176)
     daily.deliver("2024-03-02", daily.rows[200:400].assign(income=np.nan))

@@ -24,6 +24,7 @@ def planned(project, cli):
         ({"target_std_error": 0.5, "max_samples": 64}, "until every standard error is at most 0.5, or for 64 orders"),
     ],
 )
+@pytest.mark.slow
 def test_the_strategy_of_sampling(project, cli, method, strategy):
     project.rows[:20].to_parquet(project.folder / "rows/part.parquet")
     with_function(project, TANGLED).set(method={"kind": "sampled"} | method, fill={"background": "background.parquet"})
@@ -83,6 +84,7 @@ def test_the_job_is_checked_though_nothing_is_due(daily, cli, sections):
     assert cli("plan", daily.set(**sections).job)[0] == 2
 
 
+@pytest.mark.slow
 def test_reasons_need_a_direction_and_the_plan_says_what_it_means(project, cli):
     rows = project.rows[["income", "noise"]]
     joblib.dump(LogisticRegression().fit(rows, np.where(rows["income"] > 0, "good", "bad")), project.folder / "card")

@@ -35,6 +35,7 @@ def test_show_never_pairs_old_values_with_new_inputs(project, cli):
     assert cli("show", project.job, -5)[::2] == (2, "error: no published row has the key '-5'.\n")
 
 
+@pytest.mark.slow
 def test_history_says_what_moved_a_score(daily, cli):
     row = daily.rows[7:8]
     for day, rows in enumerate([row, row, row.assign(income=2.5)]):
@@ -74,6 +75,7 @@ def test_history_puts_the_largest_move_first_and_stops_at_a_date(daily, cli):
     assert cli("show", daily.job, 7, "--history", "--date", "2024-02-29")[2].endswith("'7' up to 2024-02-29.\n")
 
 
+@pytest.mark.slow
 def test_history_gives_no_change_across_scales_and_marks_a_repeated_key(daily, cli):
     one_row_a_day(daily, {}, {"income": 1.0}).deliver("2024-03-03", daily.rows.loc[[7, 7]])
     daily.run()
@@ -105,6 +107,7 @@ def test_show_finds_text_that_looks_like_a_number_and_names_a_row_that_was_set_a
     assert "no published row" in cli("show", project.job, 600)[2]
 
 
+@pytest.mark.slow
 def test_plan_foretells_how_another_background_moves_the_values(project, cli):
     rows, target = mixed_rows(4000, seed=1)
     (model := booster(rows, target, 30)).save_model(project.folder / "model.json")

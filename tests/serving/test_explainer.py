@@ -38,6 +38,7 @@ def comparable(table):
 
 
 @pytest.mark.parametrize("case", ["exact", "sampled", "settled"])
+@pytest.mark.slow
 def test_the_nights_own_tables_alone_or_in_any_batch(daily, case):
     daily.set(reasons=REASONS, input={"keep": {"visits": "seen"}})
     if case != "exact":
@@ -104,6 +105,7 @@ def test_a_pickle_needs_no_files_and_neither_dask_nor_prefect(project):
     assert np.array_equal(values, [wanted, wanted])
 
 
+@pytest.mark.slow
 def test_threads_share_one_preparation_and_change_nothing(project, monkeypatch):
     explainer = Explainer.from_job(as_a_classifier(project).set(reasons=REASONS).job)
     pickled, wanted = pickle.dumps(explainer), explainer.explain(project.rows[:120])

@@ -52,6 +52,7 @@ def assert_equal(project, tables=TABLES):
         )
 
 
+@pytest.mark.slow
 def test_every_table_is_mirrored_and_a_day_is_replaced_in_one_transaction(mirrored, cli):
     mirrored.run()
     assert_equal(mirrored)
@@ -67,12 +68,14 @@ def test_every_table_is_mirrored_and_a_day_is_replaced_in_one_transaction(mirror
     assert cli("verify", mirrored.job)[0] == 0
 
 
+@pytest.mark.slow
 def test_a_mirror_that_is_added_later_explains_nothing_again(daily, cli):
     daily.run()
     assert "the mirror lacks these rows" in cli("verify", daily.set(output=MIRROR).job)[2]
     assert (states(daily.run()), ids(daily)) == (["unchanged"] * 3, list(range(600)))
 
 
+@pytest.mark.slow
 def test_a_job_without_days(project):
     project.set(output=MIRROR | {"layout": "wide"}).run()
     project.run(force=True)
@@ -98,6 +101,7 @@ def test_a_kill_all_through_leaves_each_row_once(project, cli):
 
 @pytest.mark.parametrize("step", ["_create", "_actions", "_commit"])
 @pytest.mark.parametrize("new_rows", [False, True])
+@pytest.mark.slow
 def test_a_rival_that_comes_between(mirrored, monkeypatch, step, new_rows, cli):
     original = getattr(MirrorTable, step)
 
@@ -122,6 +126,7 @@ def test_processes_that_race(mirrored):
     assert_equal(mirrored)
 
 
+@pytest.mark.slow
 def test_a_compacted_mirror_is_left_as_it_is_and_compared_once(mirrored, cli, monkeypatch):
     mirrored.set(cluster={"shard_rows": 50}).run()
     assert DeltaTable(mirrored.folder / "mirror/explanations").optimize.compact()["numFilesRemoved"] == 12
@@ -134,6 +139,7 @@ def test_a_compacted_mirror_is_left_as_it_is_and_compared_once(mirrored, cli, mo
 
 
 @pytest.mark.parametrize("change", ["update", "restore"])
+@pytest.mark.slow
 def test_any_run_undoes_a_change_that_keeps_the_number_of_rows(mirrored, change):
     mirrored.run()
     first = version(mirrored)
@@ -162,6 +168,7 @@ HARMS = {
 
 
 @pytest.mark.parametrize("fault", HARMS)
+@pytest.mark.slow
 def test_verify_finds_what_a_run_then_mends(mirrored, cli, fault):
     mirrored.run()
     HARMS[fault](mirrored.folder / "mirror/explanations")
@@ -172,6 +179,7 @@ def test_verify_finds_what_a_run_then_mends(mirrored, cli, fault):
     assert_equal(mirrored, ["explanations"])
 
 
+@pytest.mark.slow
 def test_columns_that_come_later_or_grow_wider(mirrored, cli):
     mirrored.run()
     for day, extra in ((3, np.int8(5)), (2, 2.5)):
@@ -206,6 +214,7 @@ def test_types_that_delta_lacks(project, cli):
     assert cli("verify", project.job)[0] == 0
 
 
+@pytest.mark.slow
 def test_nothing_that_is_not_this_jobs_mirror_is_touched(mirrored):
     mirrored.run()
     with pytest.raises(JobRefused, match="mirror of another output"):
@@ -249,6 +258,7 @@ def test_rows_that_another_engine_deleted_with_a_vector_come_back_once(mirrored,
 @pytest.mark.parametrize(
     ("first", "then"), [(dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 5)), (None, "text")], ids=["zoneless", "null"]
 )
+@pytest.mark.slow
 def test_every_file_has_the_type_that_the_table_declares(mirrored, first, then):
     for day, extra in ((1, first), (1 if first else 3, then), (2, then)):
         mirrored.deliver(f"2024-03-0{day}", mirrored.rows[200 * day - 200 : 200 * day].assign(extra=extra))
@@ -261,6 +271,7 @@ def test_every_file_has_the_type_that_the_table_declares(mirrored, first, then):
 
 
 @pytest.mark.parametrize("harm", ["a damaged log", "a constraint"])
+@pytest.mark.slow
 def test_a_broken_mirror_does_not_stop_the_tables(mirrored, harm):
     mirrored.run(date="2024-03-01")
     folder = mirrored.folder / "mirror/explanations"

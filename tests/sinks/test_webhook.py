@@ -12,6 +12,7 @@ from tests.jobs import states
 from tests.receiver import SECRET
 
 
+@pytest.mark.slow
 def test_drift_is_told_once(receiver, daily):
     daily.run()
     daily.run()
@@ -37,6 +38,7 @@ def test_a_failed_run_says_that_nobody_was_told(receiver, daily, cli):
     assert "the webhook has not taken 1 event" in cli("run", daily.job, "--date", "2024-03-09")[2]
 
 
+@pytest.mark.slow
 def test_a_passing_fault_is_retried(receiver, daily):
     receiver.answers = [503, 429]
     assert not daily.run().warnings
@@ -44,6 +46,7 @@ def test_a_passing_fault_is_retried(receiver, daily):
 
 
 @pytest.mark.parametrize("answers", [[500] * 3, [404], [302], [None] * 3])
+@pytest.mark.slow
 def test_a_dead_receiver_fails_nothing_and_is_told_later(receiver, daily, cli, monkeypatch, caplog, answers):
     receiver.answers = list(answers)
     with monkeypatch.context() as patch:
@@ -55,6 +58,7 @@ def test_a_dead_receiver_fails_nothing_and_is_told_later(receiver, daily, cli, m
     assert receiver.posts == [receiver.posts[0]] * (len(answers) + 1)
 
 
+@pytest.mark.slow
 def test_a_kill_loses_no_alert(receiver, daily):
     daily.run(date="2024-03-01")
     for step in range(0, 200, 7):
@@ -68,6 +72,7 @@ def test_a_kill_loses_no_alert(receiver, daily):
     assert (step > 0, {post["date"] for post in receiver.posts}) == (True, {"2024-03-03"})
 
 
+@pytest.mark.slow
 def test_the_address_is_never_stored_or_shown(receiver, daily, cli, monkeypatch):
     said = [cli(name, daily.job, *more) for name in ("plan", "run", "status", "report") for more in ([], ["--json"])]
     assert SECRET not in str(said)
@@ -109,6 +114,7 @@ def test_a_typo_does_not_print_the_address(daily, cli, typo):
 
 
 @pytest.mark.parametrize(("wait", "posts"), [("7", 2), ("Fri, 01 Jan 2100 00:00:00 GMT", 1), ("3600", 1), ("soon", 2)])
+@pytest.mark.slow
 def test_retry_after_is_honoured(receiver, daily, monkeypatch, wait, posts):
     receiver.answers, receiver.headers = [429], {"Retry-After": wait}
     monkeypatch.setattr("shapjobs.sinks.webhook.delivery.time", clock := Mock(monotonic=time.monotonic))

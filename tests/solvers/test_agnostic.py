@@ -95,6 +95,7 @@ def test_error_falls_as_the_square_root_of_the_samples():
     assert 3.5 < few.std_errors[:, :8].mean() / many.std_errors[:, :8].mean() < 5
 
 
+@pytest.mark.slow
 def test_balanced_orders_beat_independent_ones(monkeypatch):
     rows, background = WIDE[:8], WIDE[-50:]
     exact = explain(tangled, rows, background, kind="exact").values

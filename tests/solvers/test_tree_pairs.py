@@ -18,6 +18,7 @@ from tests.solvers.strategies import only_leaves
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 1, 12]), st.booleans(), st.booleans())
+@pytest.mark.slow
 def test_against_brute_force(seed, size, boxes, grouped):
     random = np.random.default_rng(seed)
     trees = [random_tree(random, range(7), depth, width=2) for depth in (1, 4, 8)]

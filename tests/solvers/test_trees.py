@@ -39,6 +39,7 @@ def attributions(forest, rows, background, strategy=None, budget=2**28):
 
 
 @given(seeds, fills, strategies, st.sampled_from([1, 5]))
+@pytest.mark.slow
 def test_the_definition(seed, size, strategy, width):
     random = np.random.default_rng(seed)
     trees = [random_tree(random, range(5), 6, width, output) for output in (0, 1, 1)]
@@ -56,6 +57,7 @@ def test_the_definition(seed, size, strategy, width):
 
 
 @given(seeds, fills, strategies)
+@pytest.mark.slow
 def test_efficiency_dummy_and_additivity(seed, size, strategy):
     random = np.random.default_rng(seed)
     trees = [random_tree(random, range(39), 9) for _ in range(4)]

@@ -61,6 +61,7 @@ def test_each_refusal_names_its_step_and_then_the_days_stay_as_they_are(upgraded
     assert scores["mean"].to_dict() == pytest.approx(means.to_dict()) and not scores["alert"].any()
 
 
+@pytest.mark.slow
 def test_old_days_keep_their_frozen_helper_and_are_a_baseline_for_new_ones(upgraded):
     (upgraded.parent / "rates.py").write_text("PER_ROOM = 7\n")
     rows = pd.read_parquet(upgraded.parent / "houses/part.parquet")

@@ -54,6 +54,7 @@ def test_values_of_an_ordinary_size_keep_one_bin_for_zero(project):
 
 
 @pytest.mark.parametrize("sections", [{}, {"interactions": {"top": 1}}])
+@pytest.mark.slow
 def test_a_row_beyond_float32_is_set_aside(project, sections):
     project.rows.loc[300, "income"] = 95
     project.rows.to_parquet(project.folder / "rows/part.parquet")
@@ -85,6 +86,7 @@ def test_a_category_has_no_range_and_is_constant_only_if_it_is(project, fill):
     assert (summary["input_max"], summary["constant"]) == ([599, None, None], [False] * 3)
 
 
+@pytest.mark.slow
 def test_long_names_stay_apart(project):
     names = [f"customer_transactions_rolling_sum_{days}_days_before_the_application" for days in (7, 30)]
     rows = project.rows.rename(columns={"income": names[0], "debt": names[1]})

@@ -21,6 +21,7 @@ FEATURES = ["income", "debt", "visits", "city", "noise"]
 CODES = {"R1": {"text": "Money", "features": ["income", "debt"]}}
 
 
+@pytest.mark.slow
 def test_the_summary_is_what_a_second_pass_would_give(project):
     rows = project.rows[FEATURES]
     booster(rows, rows["visits"] % 3, objective="multi:softprob", num_class=3).save_model(project.folder / "model.json")
@@ -72,6 +73,7 @@ def test_reasons_go_by_sign_with_codes_summed(project, adverse, sign):
     assert [tuple(row.values()) for row in found.to_pylist()] == expected
 
 
+@pytest.mark.slow
 def test_a_rank_that_sampling_gets_wrong_is_a_close_call(project):
     project.set(reasons={"adverse": "higher", "top": 2}).run()
     exact = project.read(table="reasons").to_pandas()

@@ -57,6 +57,7 @@ def test_on_workers_a_missing_category_sets_its_row_aside(project):
 
 @settings(max_examples=10)
 @given(st.integers(0, 10**6), st.sampled_from(["SymmetricTree", "Lossguide"]), st.sampled_from(["Min", "Max"]))
+@pytest.mark.slow
 def test_random_models_beside_their_thresholds(seed, policy, gaps):
     rows, target = rows_and_target(seed)
     model = train(rows, target, grow_policy=policy, nan_mode=gaps, random_seed=seed)

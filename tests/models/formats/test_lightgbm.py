@@ -102,6 +102,7 @@ def test_a_pickled_wrapper_stops_at_its_best_round_on_workers_too(project):
     assert_allclose(project.read()["prediction"], raw(model)(ROWS).ravel())
 
 
+@pytest.mark.slow
 def test_ten_thousand_levels():
     random = np.random.default_rng(0)
     codes = np.arange(60_000) % 10_000
@@ -112,6 +113,7 @@ def test_ten_thousand_levels():
 
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.booleans(), st.integers(2, 40))
+@pytest.mark.slow
 def test_random_models_beside_their_thresholds(seed, zero_as_missing, leaves):
     rows, target = mixed_rows(300, seed)
     model = train(rows, target, zero_as_missing=zero_as_missing, num_leaves=leaves)

@@ -156,6 +156,7 @@ def by_hand(node, kind=TensorProto.FLOAT, opset=3, outputs=("y",), rows=None):
 
 
 @given(st.integers(0, 2**32), st.sampled_from([3, 5]))
+@pytest.mark.slow
 def test_every_kind_of_test_on_and_beside_its_threshold(seed, opset):
     """Two full trees of depth 2."""
     random = np.random.default_rng(seed)

@@ -82,6 +82,7 @@ def test_a_broken_model_is_refused(project, answer, message):
     ("answer", "reason"),
     [("np.where(rows.visits > 50, np.nan, rows.income)", "NaN"), ("np.arange(9)[rows.visits]", "IndexError")],
 )
+@pytest.mark.slow
 def test_single_rows_that_break_the_model_are_set_aside(project, answer, reason):
     project.rows.loc[[300, 450], "visits"] = 99
     project.rows.to_parquet(project.folder / "rows/part.parquet")

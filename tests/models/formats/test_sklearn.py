@@ -98,6 +98,7 @@ def test_histograms_take_an_unseen_category_for_missing():
         (catboost.CatBoostRegressor(5, verbose=0, allow_writing_files=False), False),
     ],
 )
+@pytest.mark.slow
 def test_in_a_pipeline_the_source_column_is_the_player(last, sparse):
     model = make_pipeline(encoder(sparse), last).fit(ROWS, TARGET)
     assert assert_exact(model, model.predict, ROWS.head(6), ROWS.tail(25)).features == tuple(ROWS)
@@ -118,6 +119,7 @@ def test_what_is_no_tree_game_is_refused(steps, reason):
 
 
 @pytest.mark.parametrize("save", [joblib.dump, skops.io.dump])
+@pytest.mark.slow
 def test_a_job_sets_aside_just_the_row_that_the_pipeline_raises_on(project, save):
     model = make_pipeline(encoder(unknown="error"), tree.DecisionTreeRegressor(max_depth=5)).fit(ROWS, TARGET)
     save(model, project.folder / "model")
@@ -141,6 +143,7 @@ def test_a_missing_library_gives_the_install_command(project, monkeypatch):
 
 @settings(max_examples=15)
 @given(st.integers(0, 10**6), st.sampled_from(REGRESSORS), st.sampled_from([np.float32, np.float64]))
+@pytest.mark.slow
 def test_random_models_beside_their_thresholds(seed, model, precision):
     rows = rows_for(model).sample(200, random_state=seed, ignore_index=True)
     model = clone(model).fit(rows, np.random.default_rng(seed).normal(size=200))

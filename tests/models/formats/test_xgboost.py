@@ -90,6 +90,7 @@ def test_columns_bind_by_name():
     assert results[0].fill_id == results[1].fill_id
 
 
+@pytest.mark.slow
 def test_the_whole_background_is_used():
     model = booster(ROWS, TARGET)
     assert_exact(model, margin_of(model), ROWS.head(2), mixed_rows(20_000, seed=1)[0], cover=False)
@@ -163,6 +164,7 @@ def test_an_offset_is_part_of_the_base_value():
     assert_allclose(result.values, oracle.against_background(predict, ROWS.head(5), background), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_early_stopping_follows_whatever_saved_the_model(tmp_path):
     wrapper = xgboost.XGBRegressor(n_estimators=200, early_stopping_rounds=5, learning_rate=0.9)
     wrapper.fit(NUMBERS[:300], TARGET[:300], eval_set=[(NUMBERS[300:], TARGET[300:])], verbose=False)
@@ -199,6 +201,7 @@ def test_a_model_without_names_needs_them_from_the_job():
 
 
 @given(seed=st.integers(0, 10**6), depth=st.integers(1, 12), method=st.sampled_from(["hist", "approx"]))
+@pytest.mark.slow
 def test_random_models_on_and_beside_thresholds(seed, depth, method):
     rows, target = mixed_rows(300, seed)
     model = booster(rows, target, rounds=3, max_depth=depth, tree_method=method)

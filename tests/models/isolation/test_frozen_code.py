@@ -52,6 +52,7 @@ def check_each_day_keeps_its_cap(daily):
 
 @pytest.mark.parametrize("listed", [["limits.py", "rules/caps.py"], ["limits.py", "rules"]])
 @pytest.mark.parametrize("how", IMPORTS)
+@pytest.mark.slow
 def test_a_function_and_its_helpers(daily, how, listed):
     (daily.folder / "rules").mkdir()
     (daily.folder / "rules/caps.py").write_text("from limits import capped\n")
@@ -67,6 +68,7 @@ def test_both_versions_in_one_worker(daily):
     check_each_day_keeps_its_cap(daily.set(cluster={"workers": 1}))
 
 
+@pytest.mark.slow
 def test_a_pickle_and_the_module_beside_it(daily, monkeypatch):
     set_cap(daily, 100)
     monkeypatch.syspath_prepend(daily.folder)
@@ -129,6 +131,7 @@ def test_a_data_file_counts_in_the_id_or_refuses_the_job(daily, monkeypatch, how
     assert table["model_id"].nunique() == 2
 
 
+@pytest.mark.slow
 def test_a_listed_file_that_is_read_in_place_must_still_be_the_frozen_one(daily):
     (weight := daily.folder / "weight").write_text("2")
     with_function(daily, "W * rows.income", f"W = float(open({str(weight)!r}).read())", files=["weight"]).run()

@@ -39,6 +39,7 @@ def test_the_librarys_own_message_is_passed_on(trial):
     assert trial("print('noise', flush=True); raise ValueError('cut short')")[0] == "cut short"
 
 
+@pytest.mark.slow
 def test_how_a_trial_ended_is_told_apart(trial, monkeypatch):
     monkeypatch.setattr(load_check, "CPU_SECONDS", 0)
     assert trial("while True: pass")[0] == "the library hangs on it"
@@ -48,6 +49,7 @@ def test_how_a_trial_ended_is_told_apart(trial, monkeypatch):
         trial("os.kill(os.getpid(), 9)")
 
 
+@pytest.mark.slow
 def test_an_interrupted_trial_is_ended(trial, tmp_path):
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):

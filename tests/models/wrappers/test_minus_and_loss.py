@@ -32,6 +32,7 @@ def run(project, model, rows=FEW, background=BACKGROUND, **sections):
     return project.read().sort_by("id")
 
 
+@pytest.mark.slow
 def test_a_booster_less_one_of_another_library_and_other_features(project):
     (challenger := booster(ROWS.drop(columns="noise"), TARGET)).save_model(project.folder / "model.json")
     theirs = ["noise", "city", "income"]
@@ -53,6 +54,7 @@ def test_a_booster_less_one_of_another_library_and_other_features(project):
 
 
 @pytest.mark.parametrize("output", ["log_odds", "probability"])
+@pytest.mark.slow
 def test_a_booster_less_a_scorecard(project, output):
     (challenger := booster(ROWS, TARGET > 1, objective="binary:logistic")).save_model(project.folder / "model.json")
     joblib.dump(champion := LogisticRegression().fit(ROWS[NUMBERS], TARGET > 1), project.folder / "card.joblib")
@@ -91,6 +93,7 @@ def test_other_classes_are_refused_until_they_are_paired(labels, keys, method):
     assert_allclose(result.values, 0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_paired_classes_in_a_job_and_in_a_loss(project):
     for name, model in zip(("new", "old"), equal_models(["good", "bad"]), strict=True):
         joblib.dump(model, project.folder / name)
@@ -125,6 +128,7 @@ def test_a_forests_probability_is_neither_taken_from_a_margin_nor_offset():
             shapjobs.explain(model, FEW, "interventional", background=BACKGROUND, **keys)
 
 
+@pytest.mark.slow
 def test_models_with_other_outputs_are_refused(project):
     booster(ROWS, np.arange(600) % 3, objective="multi:softprob", num_class=3).save_model(project.folder / "three.json")
     with pytest.raises(JobRefused, match=r"model\.minus has the outputs"):
@@ -174,6 +178,7 @@ def test_the_log_loss_of_a_model_that_has_only_probabilities(kind, method):
     assert found.std_errors.max() < 0.01 * np.abs(truth).max()
 
 
+@pytest.mark.slow
 def test_which_features_made_a_challenger_worse(project):
     (champion := booster(ROWS, TARGET, 3)).save_model(project.folder / "champion.json")
     keys = {"output": "loss", "label_column": "truth", "minus": {"path": "champion.json"}}
@@ -197,6 +202,7 @@ def test_a_sampled_loss_has_true_intervals(kind):
     assert 0.92 < np.mean(np.abs(sampled.values - exact.values) <= 1.96 * sampled.std_errors) < 0.985
 
 
+@pytest.mark.slow
 def test_rows_wait_for_their_labels(daily, cli):
     rows = daily.rows.assign(truth=TARGET)
     for day, labelled in {1: 200, 2: 150, 3: 0}.items():

@@ -44,6 +44,7 @@ def others(project):
     return sorted(set(project.rows["id"]) - set(GONE))
 
 
+@pytest.mark.slow
 def test_rows_are_erased_everywhere_and_stay_away(customers, cli):
     customers.set(output=MIRROR).run()
     customers.run(force=True)  # the mirror now has an older version
@@ -72,6 +73,7 @@ def test_rows_are_erased_everywhere_and_stay_away(customers, cli):
     assert holders(customers) == []
 
 
+@pytest.mark.slow
 def test_a_rejected_row_is_forgotten_too(customers, cli):
     rows = customers.rows[:200].astype({"city": object})
     rows.loc[7, "city"] = "Atlantis"
@@ -82,6 +84,7 @@ def test_a_rejected_row_is_forgotten_too(customers, cli):
 
 
 @pytest.mark.parametrize("step", [1, 3, 6, 10, 15, 21])
+@pytest.mark.slow
 def test_the_next_run_finishes_a_killed_forget(customers, cli, monkeypatch, step):
     customers.run()
     steps = iter(range(step))
@@ -102,6 +105,7 @@ def test_the_next_run_finishes_a_killed_forget(customers, cli, monkeypatch, step
     assert (holders(customers), customers.ids(), cli("verify", customers.job)[0]) == ([], others(customers), 0)
 
 
+@pytest.mark.slow
 def test_a_run_that_was_under_way_does_not_bring_rows_back(customers, cli, monkeypatch):
     from shapjobs.pipeline import driver
 
@@ -169,6 +173,7 @@ def recent(daily):
     return daily.set(reasons={"adverse": "higher", "top": 1}, output=MIRROR)
 
 
+@pytest.mark.slow
 def test_expired_days_keep_their_summaries_and_are_explained_again_only_if_named(recent, cli):
     recent.run()
     assert states(recent.set(output={"keep_days": 1}).run()) == ["expired", "expired", "unchanged"]
@@ -213,6 +218,7 @@ def branches(tmp_path):
         ("branch,id\n1,7", [], 1, [1, 2, 3, 987654.25]),
     ],
 )
+@pytest.mark.slow
 def test_exactly_those_who_are_named_are_erased(branches, content, flags, status, left):
     (keys := branches.folder / "keys.csv").write_text(content)
     assert branches.command("forget", "--keys", keys, *flags)[0] == status
@@ -239,6 +245,7 @@ def test_an_erasure_covers_the_days_up_to_it_and_only_those_need_the_secret(bran
         branches.run(1, force=True)
 
 
+@pytest.mark.slow
 def test_their_inputs_go_from_the_summaries_too(branches):
     branches.settings["output"]["mirror"] = {"path": "out-mirror"}
     branches.run(force=True)
@@ -250,6 +257,7 @@ def test_their_inputs_go_from_the_summaries_too(branches):
     assert erased["input_max"].tolist() == [3]
 
 
+@pytest.mark.slow
 def test_a_row_in_the_background_takes_a_backfill(daily, cli):
     daily.run()
     (daily.folder / "keys.csv").write_text("id\n7")
@@ -276,6 +284,7 @@ def test_an_erasure_during_a_commit_leaves_the_day_whole(branches, monkeypatch, 
     assert (branches.read(), branches.command("verify")[0]) == ([(1, "007", 1), (1, "007", 3)], 0)
 
 
+@pytest.mark.slow
 def test_expired_rows_leave_the_report(recent, cli):
     recent.run()
     cli("report", recent.job)

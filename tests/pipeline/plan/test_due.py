@@ -30,6 +30,7 @@ def flip_a_bit(project):
     part_of(project).write_bytes(content)
 
 
+@pytest.mark.slow
 def test_days_are_partitions_and_an_unchanged_day_is_left_alone(daily, cli):
     assert states(daily.set(input={"keys": ["date", "id"]}).run(date=SECOND)) == ["published"]
     assert daily.ids() == list(range(200, 400))
@@ -70,6 +71,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("reason", CHANGES)
+@pytest.mark.slow
 def test_a_named_day_is_mended_and_only_a_backfill_gives_it_todays_job(daily, cli, reason):
     daily.run(date=SECOND)
     CHANGES[reason](daily)
@@ -85,6 +87,7 @@ def test_a_named_day_is_mended_and_only_a_backfill_gives_it_todays_job(daily, cl
     assert cli("verify", daily.job)[0] == 0
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_restates_a_day_with_that_days_model(daily):
     daily.set(schedule={"timezone": "America/New_York", "lookback_days": 3}).run(date=FIRST, to=SECOND)
     old, before = daily.read(date=FIRST)["model_id"][0], daily.values(date=FIRST)
@@ -139,6 +142,7 @@ def test_days_as_writers_name_them(daily, folder):
     assert daily.ids(date="2024-03-09") == list(range(600))
 
 
+@pytest.mark.slow
 def test_what_is_refused(daily):
     daily.run()
     with pytest.raises(JobRefused, match="not a date range"):
@@ -164,6 +168,7 @@ def test_a_day_is_gathered_from_any_depth(daily):
     assert len(daily.read(columns=["date"])) == 250
 
 
+@pytest.mark.slow
 def test_a_day_that_cannot_be_repaired_fails_alone(daily, cli):
     daily.run(date=FIRST, to=SECOND)
     (daily.output / f"state/manifests/date={FIRST}/000001.json").write_text("{")
@@ -177,6 +182,7 @@ def test_a_day_that_cannot_be_repaired_fails_alone(daily, cli):
         daily.run(date=SECOND)
 
 
+@pytest.mark.slow
 def test_status_tells_of_a_failed_run_until_the_day_is_mended(daily, cli):
     daily.deliver(SECOND, daily.rows.assign(city="Atlantis"))
     assert cli("run", daily.job)[0] == 1
@@ -198,6 +204,7 @@ def test_a_scheduled_run_lags_behind_its_day(daily):
     assert [(str(day.date), day.state) for day in result.days] == [(SECOND, "published")]
 
 
+@pytest.mark.slow
 def test_verify_names_a_stray_folder_in_a_table(daily, cli):
     daily.run()
     (stray := daily.output / "explanations/old copy").mkdir()

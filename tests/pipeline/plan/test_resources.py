@@ -57,6 +57,7 @@ def test_the_serial_executor_stays_in_the_calling_thread(project):
         project.set(cluster={"workers": 2}).run()
 
 
+@pytest.mark.slow
 def test_records_name_the_job_the_partition_and_the_shard(daily, caplog, cli):
     with caplog.at_level(logging.INFO, "shapjobs"):
         daily.set(cluster={"shard_rows": 100}).run(date="2024-03-02")

@@ -48,6 +48,7 @@ def change_and_backfill(daily, monkeypatch, change):
         ),
     ],
 )
+@pytest.mark.slow
 def test_monitoring_and_reasons_are_redone_without_solving(daily, monkeypatch, cli, sections, redone):
     daily.deliver("2024-03-03", daily.rows[400:].assign(income=0.3))
     daily.set(reasons={"adverse": "higher", "top": 2}, cluster={"shard_rows": 90})
@@ -56,6 +57,7 @@ def test_monitoring_and_reasons_are_redone_without_solving(daily, monkeypatch, c
 
 
 @pytest.mark.parametrize("layout", ["nested", "wide"])
+@pytest.mark.slow
 def test_reasons_for_sampled_values_are_added_later(daily, monkeypatch, layout):
     with_function(daily, TANGLED).set(method={"kind": "sampled", "samples": 8}, output={"layout": layout})
     assert change_and_backfill(
@@ -70,6 +72,7 @@ def test_reasons_for_sampled_values_are_added_later(daily, monkeypatch, layout):
     assert any(daily.read(table="reasons")["close_call"].to_pylist())
 
 
+@pytest.mark.slow
 def test_reasons_for_another_class_of_rows_without_keys(daily, monkeypatch):
     rows = daily.rows.drop(columns="id")
     booster(rows, rows["visits"] % 3, objective="multi:softprob", num_class=3).save_model(daily.folder / "model.json")
@@ -79,6 +82,7 @@ def test_reasons_for_another_class_of_rows_without_keys(daily, monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_reasons_are_dropped(daily, monkeypatch):
     daily.set(
         reasons={
@@ -97,6 +101,7 @@ def test_any_other_change_explains_the_rows_again(project, sections):
     assert states(project.set(reasons={"adverse": "higher", "top": 1}, **sections).run()) == ["published"]
 
 
+@pytest.mark.slow
 def test_new_reasons_with_new_input_explain_the_rows_again(daily):
     daily.run()
     daily.deliver("2024-03-01", daily.rows[:9])
@@ -149,6 +154,7 @@ def test_how_a_result_is_reached_is_not_a_change(project):
     assert states(project.set(method={"memory_mb": 7}, cluster={"shard_rows": 9}).run()) == ["unchanged"]
 
 
+@pytest.mark.slow
 def test_a_file_outside_the_models_folder_is_noticed_by_its_answers(daily, tmp_path_factory):
     (weight := tmp_path_factory.mktemp("elsewhere") / "weight").write_text("2")
     with_function(daily, f"float(pathlib.Path({str(weight)!r}).read_text()) * rows.income").run()

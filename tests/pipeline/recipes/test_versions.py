@@ -79,6 +79,7 @@ def test_the_report_and_the_comparison(split, cli):
     assert "model version 2" in cli("compare", split.job, "--rows", 5, "--estimator", "matching")[1]
 
 
+@pytest.mark.slow
 def test_a_release_is_no_drift_but_a_break_in_one_version_is(split):
     assert not split.run().drifted
     rows = split.rows[200:400]
@@ -95,6 +96,7 @@ def test_must_match_catches_a_row_that_names_the_wrong_version(split):
         split.run()
 
 
+@pytest.mark.slow
 def test_a_day_depends_only_on_its_own_versions(split):
     split.run()
     split.models["1"].save_model(split.folder / "models/v2.json")
@@ -111,6 +113,7 @@ def test_versions_of_any_type(split, kind):
 
 
 @pytest.mark.parametrize("value", ["1/../../secret", "..", "1.json\0", "1@x", "%2e", "", None])
+@pytest.mark.slow
 def test_a_version_never_leaves_the_folder(split, value):
     (split.folder / "models/v1").mkdir()
     shutil.copy(split.folder / "model.json", split.folder / "secret.json")
@@ -121,6 +124,7 @@ def test_a_version_never_leaves_the_folder(split, value):
     assert (result.rows_rejected, split.read(table="rejected")["id"].to_pylist()) == (1, [5])
 
 
+@pytest.mark.slow
 def test_an_absent_model_fails_only_its_days_and_filtered_rows_need_none(split):
     deliver(split, split.rows.assign(version=split.rows["version"].where(split.rows["id"] < 590, "3")))
     with pytest.raises(RunFailed, match=r"(?s)1 day\(s\) failed and 2 were published.*v3\.json: cannot read"):
@@ -128,6 +132,7 @@ def test_an_absent_model_fails_only_its_days_and_filtered_rows_need_none(split):
     assert split.set(input={"filters": [["version", "!=", "3"]]}).run().rows_filtered == 10
 
 
+@pytest.mark.slow
 def test_a_model_that_is_absent_for_many_nights_stops_no_other_day(split, cli):
     for day in range(4, 10):
         split.deliver(f"2024-03-0{day}", split.rows[:20].assign(version="3"))

@@ -66,6 +66,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_they_are_exact(name):
     model = MODELS[name].fit(ROWS, RISK)
     assert_exact(model, model.predict)
@@ -85,6 +86,7 @@ def test_backgrounds_of_any_size_and_lists_that_must_grow(booster, size, monkeyp
 
 @settings(max_examples=6)
 @given(st.lists(st.sets(st.sampled_from(NUMBERS), min_size=2), min_size=1, max_size=4), st.integers(0, 99))
+@pytest.mark.slow
 def test_any_overlap_of_inputs(sets, seed):
     def products(rows):
         return pd.DataFrame({f"p{i}": np.sin(rows[sorted(each)].prod(axis=1)) for i, each in enumerate(sets)})
@@ -99,12 +101,14 @@ def test_any_overlap_of_inputs(sets, seed):
     [(over_ratios(lgbm(lightgbm.LGBMClassifier)), np.digitize(RISK, [0, 1])), (scorecard(LogisticRegression()), BAD)],
     ids=["trees", "scorecard"],
 )
+@pytest.mark.slow
 def test_probabilities_are_sampled_from_the_margins(model, target, monkeypatch):
     model.fit(ROWS, target)
     assert_sampled(model, probability(model), background=ROWS[-140:], output="probability")
     assert "from the model's margins" in strategy(monkeypatch, model, output="probability", method="sampled")
 
 
+@pytest.mark.slow
 def test_a_row_gets_the_same_values_in_any_batch(booster):
     assert np.array_equal(explained(booster, ROWS[:70]).values[69], explained(booster, ROWS[69:70]).values[0])
 
@@ -149,6 +153,7 @@ def test_a_wrong_trace_is_caught_on_mixtures(monkeypatch):
     assert "reads other columns than it seems to" in strategy(monkeypatch, over_ratios(lgbm()).fit(ROWS, RISK))
 
 
+@pytest.mark.slow
 def test_a_background_past_the_limit_is_sampled(booster, monkeypatch):
     said = strategy(monkeypatch, booster, background=pd.concat([ROWS, ROWS]), method={"samples": 16})
     assert said.startswith("sampled: it mixes columns, which is exact for up to 1,024 background rows")

@@ -59,6 +59,7 @@ def test_margins_are_exact_also_for_new_levels(name):
 
 @pytest.mark.parametrize("tables", [True, False])
 @pytest.mark.parametrize("groups", [{}, {"where": ["town", "rate"], "who": ["age", "income"]}], ids=["alone", "groups"])
+@pytest.mark.slow
 def test_by_table_and_row_by_row(tables, groups, monkeypatch):
     if not tables:
         monkeypatch.setattr("shapjobs.solvers.joint.classes.MOST_CELLS", 0)
@@ -69,12 +70,14 @@ def test_by_table_and_row_by_row(tables, groups, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["cbm", "json"])
+@pytest.mark.slow
 def test_from_its_file(kind, tmp_path):
     model = fitted("default")
     model.save_model(path := str(tmp_path / f"model.{kind}"), kind)
     assert_exact(path, model.predict, NEW, features=list(ROWS))
 
 
+@pytest.mark.slow
 def test_thousands_of_levels_stay_within_the_budget(monkeypatch):
     rows, risk = applicants(12_000, towns=2500)
     model = catboost.CatBoost(SETTINGS | {"iterations": 60, "depth": 6}).fit(rows, risk)
@@ -83,6 +86,7 @@ def test_thousands_of_levels_stay_within_the_budget(monkeypatch):
     assert "classes of values (1 MB), and" in strategy(monkeypatch, model, **keys)
 
 
+@pytest.mark.slow
 def test_calibrated(monkeypatch):
     model = CalibratedClassifierCV(catboost.CatBoostClassifier(**SETTINGS), cv=2).fit(ROWS, BAD)
     assert_sampled(model, probability(model), output="probability")

@@ -47,6 +47,7 @@ def local_days(rows):
     return [time.to_pydatetime().astimezone(zoneinfo.ZoneInfo(NEW_YORK)).date() for time in rows["at"]]
 
 
+@pytest.mark.slow
 def test_days_around_a_change_of_clocks_have_the_values_of_a_job_without_days(timed, cli):
     timed.set(cluster={"shard_rows": 50}).run()
     assert days_by_id(timed) == local_days(timed.rows)
@@ -74,6 +75,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_each_form_of_a_column(timed, form):
     write(timed, timed.rows.assign(at=FORMS[form](timed.rows["at"])), use_deprecated_int96_timestamps=form == "INT96")
     timed.set(input={"source_timezone": NEW_YORK} if "clock" in form else {})
@@ -84,6 +86,7 @@ def test_each_form_of_a_column(timed, form):
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", NEW_YORK])
 @pytest.mark.parametrize("form", ["timestamp", "text", "INT96"])
+@pytest.mark.slow
 def test_times_without_a_zone_need_the_one_in_which_they_were_written(timed, form, zone):
     clock = timed.rows["at"].dt.tz_convert(zone).dt.tz_localize(None)
     rows = timed.rows.assign(at=clock.astype(str) if form == "text" else clock)
@@ -114,6 +117,7 @@ def test_sparks_own_int96_times_are_instants(timed):
         ("plain", ["y", "m", "d"]),
     ],
 )
+@pytest.mark.slow
 def test_folders_and_calendars(timed, folder, date_from):
     (timed.folder / "rows/part.parquet").unlink()
     local = timed.rows["at"].dt.tz_convert(NEW_YORK)
@@ -148,6 +152,7 @@ def test_a_night_does_not_open_other_days_folders(timed):
     assert timed.set(input={"date_from": ["year", "month", "day"], "timezone": None}).run(date=DAYS[0]).rows_read == 600
 
 
+@pytest.mark.slow
 def test_only_the_days_whose_rows_change_are_redone(timed, monkeypatch):
     rows = timed.rows
     write(timed, rows[:403].drop(7))
@@ -164,6 +169,7 @@ def test_only_the_days_whose_rows_change_are_redone(timed, monkeypatch):
     assert timed.ids() == list(range(600))
 
 
+@pytest.mark.slow
 def test_rows_without_a_day_are_bad_rows(timed, cli):
     write(timed, timed.rows.assign(at=timed.rows["at"].where(~timed.rows["id"].isin([3, 300, 599]))))
     write(timed, timed.rows[:4].assign(at=["3/10/2024", "2024-02-30", "", None], id=-1), "other.parquet")
@@ -216,6 +222,7 @@ def test_a_folder_that_is_no_day_counts_in_a_run_of_one_day_too(daily):
 
 @pytest.mark.parametrize("with_file", [False, True])
 @pytest.mark.parametrize("keys", [{}, {"date_from": "date"}])
+@pytest.mark.slow
 def test_a_finished_day_without_rows_is_published(daily, cli, with_file, keys):
     (folder := daily.folder / "days/date=2024-03-04").mkdir()
     if with_file:
@@ -228,6 +235,7 @@ def test_a_finished_day_without_rows_is_published(daily, cli, with_file, keys):
     assert (explained_days(daily.run()), daily.ids(date="2024-03-04")) == ([4], [0, 1, 2])
 
 
+@pytest.mark.slow
 def test_rows_without_keys_are_redone_when_they_move(timed):
     timed.set(input={"keys": [], "keep": ["id"]}).run()
     write(timed, pd.concat([timed.rows[:403], timed.rows[:402:-1]]))
@@ -274,6 +282,7 @@ def test_statistics_that_lie_publish_nothing(timed, monkeypatch):
 
 @settings(max_examples=60)
 @given(st.data())
+@pytest.mark.slow
 def test_any_range_has_just_its_own_rows(tmp_path_factory, data):
     zone = data.draw(st.sampled_from(["UTC", NEW_YORK, "America/Sao_Paulo", "Pacific/Apia", "Australia/Lord_Howe"]))
     start = data.draw(st.sampled_from([(2011, 12, 28), (2018, 11, 2), (1969, 12, 29), (2024, 2, 27)]))
@@ -322,6 +331,7 @@ def test_any_range_has_just_its_own_rows(tmp_path_factory, data):
     assert rows.rows_without_day == dates.count(None)
 
 
+@pytest.mark.slow
 def test_another_time_zone_needs_every_day_redone(timed):
     timed.run()
     timed.set(input={"timezone": "Asia/Tokyo"})
@@ -333,6 +343,7 @@ def test_another_time_zone_needs_every_day_redone(timed):
     assert set(states(timed.run())) == {"unchanged"}
 
 
+@pytest.mark.slow
 def test_a_day_whose_rows_all_move_to_another_is_emptied(timed, cli):
     timed.run()
     moved = timed.rows["at"].mask(np.equal(local_days(timed.rows), DAYS[1]), timed.rows["at"].max())
@@ -344,6 +355,7 @@ def test_a_day_whose_rows_all_move_to_another_is_emptied(timed, cli):
     assert days_by_id(timed) == local_days(timed.rows)
 
 
+@pytest.mark.slow
 def test_days_that_were_trimmed_from_the_input_survive_force(timed):
     timed.run()
     write(timed, timed.rows[np.not_equal(local_days(timed.rows), DAYS[0])])

@@ -42,6 +42,7 @@ def latest(project, kind):
     return [line[kind] for log in logs for line in map(json.loads, log.read_text().splitlines()) if kind in line][-1]
 
 
+@pytest.mark.slow
 def test_only_a_commit_that_changes_a_days_rows_redoes_it(lake, cli):
     rows = lake.rows
     for part in (rows[:150], rows[150:400]):
@@ -139,6 +140,7 @@ def test_deletion_vectors(lake, engine_tables):
         lake.run(force=True)
 
 
+@pytest.mark.slow
 def test_a_vector_inside_the_log_redoes_only_its_day(lake):
     append(lake, lake.rows)
     lake.run()
@@ -182,6 +184,7 @@ def test_a_feature_that_is_not_honoured_is_refused_by_name(lake, feature):
         lake.run()
 
 
+@pytest.mark.slow
 def test_a_sample_of_a_background_is_uniform_and_outlasts_a_compaction(lake):
     rows = lake.rows.assign(common=lake.rows["id"] % 4 > 0)
     for part in (rows[300:], rows[:300]):
@@ -226,6 +229,7 @@ def test_a_damaged_log_and_an_empty_table(lake):
 
 
 @pytest.mark.parametrize("checkpoint", [False, True])
+@pytest.mark.slow
 def test_a_partition_that_spark_wrote_by_its_own_clock(lake, checkpoint):
     midnights = lake.rows["ts"].dt.floor("D")
     write_deltalake(path := lake.folder / "lake", arrow(lake.rows.assign(ts=midnights)), partition_by=["ts"])

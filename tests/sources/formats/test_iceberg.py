@@ -36,6 +36,7 @@ def lake(tmp_path):
     return make_lake_project(tmp_path).set(input={"path": None, "iceberg": TABLE})
 
 
+@pytest.mark.slow
 def test_hidden_partitions_and_commits_that_leave_a_day_alone(lake, catalog):
     table = create(catalog, rows := lake.rows)
     table.append(arrow(rows[:250]))
@@ -70,6 +71,7 @@ def test_columns_go_by_id_and_workers_read_the_files(lake, catalog):
     assert_explains(lake, lake.rows.assign(debt=lake.rows["debt"].where(lake.rows["id"] >= 300)))
 
 
+@pytest.mark.slow
 def test_files_without_ids_go_by_the_name_mapping_and_serve_as_background(lake, catalog):
     pq.write_table(arrow(old := lake.rows.rename(columns={"income": "salary"})), lake.folder / "plain.parquet")
     (table := create(catalog, old)).add_files([str(lake.folder / "plain.parquet")])
@@ -142,6 +144,7 @@ def test_refusals(lake, catalog):
 
 
 @pytest.mark.parametrize("upgraded", [False, True])
+@pytest.mark.slow
 def test_format_version_1(lake, catalog, upgraded):
     table = catalog.create_table("risk.scores", arrow(lake.rows).schema, properties={"format-version": "1"})
     table.append(arrow(lake.rows[:300]))
@@ -227,6 +230,7 @@ class Faraway(PyArrowFileIO):
         return file
 
 
+@pytest.mark.slow
 def test_any_storage_that_the_catalog_reaches_and_that_may_be_busy(lake, tmp_path, monkeypatch):
     catalog = make_catalog(tmp_path, monkeypatch, PY_IO_IMPL=f"{__name__}.Faraway")
     pq.write_table(arrow(lake.rows), path := tmp_path / "far.parquet")

@@ -116,6 +116,7 @@ def test_timestamps_pass_through(project, zone):
     assert project.read()["at"].combine_chunks() == times[::2].cast(pa.timestamp("us", zone or "UTC"))
 
 
+@pytest.mark.slow
 def test_repeated_and_null_keys_are_rows_like_any_other(project, cli):
     project.run()
     expected = project.values()
