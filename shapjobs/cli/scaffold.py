@@ -103,6 +103,8 @@ def _check_fill(kind: str, background: str | None, estimator: str | None) -> Non
 
 def _model_section(model: str, model_format: str | None, dataset: Dataset) -> ModelSpec:
     """Where the path holds a version, of the commonest one in the data."""
+    # Whole, as a loaded job has it. Otherwise nothing notices which files it uses from its folder.
+    model = model if has_scheme(model) else str(Path(model).expanduser().absolute())
     keys = {"path": model, "format": model_format or ("mlflow" if _in_mlflow(model) else None)}
     if VERSION not in model:
         return validated(ModelSpec, keys)

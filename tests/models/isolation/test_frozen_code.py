@@ -1,10 +1,12 @@
 """A day that is redone with its own model runs that model's code, whatever else the process has run."""
 
 import os
+import subprocess
 import sys
 
 import joblib
 import pytest
+import yaml
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -155,3 +157,20 @@ def test_files_start_at_the_model_or_at_the_job(project, name):
     (project.folder / "models/weight").write_text("2")
     project.run()
     assert_array_equal(project.read().sort_by("id")["prediction"], 2 * project.rows["income"])
+
+
+def test_init_finds_the_module_beside_a_pickle_that_is_named_by_a_relative_path(project, cli, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    (project.folder / "made.py").write_text("def ratio(rows):\n    return rows.assign(ratio=rows['a'] / rows['b'])\n")
+    script = """
+import joblib, made, pandas as pd
+from sklearn import linear_model, pipeline, preprocessing
+rows = pd.DataFrame({"a": [1.0, 2, 3], "b": [2.0, 5, 4]})
+rows.to_parquet("few.parquet")
+steps = preprocessing.FunctionTransformer(made.ratio), linear_model.Ridge()
+joblib.dump(pipeline.make_pipeline(*steps).fit(rows, [0, 1, 2]), "model.joblib")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    status, _, said = cli("init", "new.yaml", "--model", "model.joblib", "--format", "sklearn", "--data", "few.parquet")
+    assert status == 0, said
+    assert yaml.safe_load((project.folder / "new.yaml").read_text())["model"]["files"] == ["made.py"]
