@@ -84,6 +84,17 @@ def on_one_core():
     print(f"\nOn one core, start-up aside: {ours:.2f} µs a row; Woodelf in memory {peer:.1f}: {peer / ours:.1f}×")
 
 
+def against_scoring(turns=5):
+    """In turns, since a shared machine's speed drifts."""
+    script = Path(__file__).with_name("scoring_job.py")
+    print_header("medians on", "shapjobs, s", "a plain scoring job, s", "ratio", "its range")
+    for kind, workers in {"threads": None, "processes": 2}.items():
+        times = np.array([(run("3m", workers)[0], command(script, FOLDER, "3m", kind)) for _ in range(turns)])
+        ratios = times[:, 0] / times[:, 1]
+        medians = map(figure, (*np.median(times, axis=0), np.median(ratios)))
+        print_row(kind, *medians, f"{ratios.min():.2f} to {ratios.max():.2f}")
+
+
 def main():
     print_setup("xgboost", "woodelf", "pyarrow", "distributed")
     for name, count in {"1k": 1000, "1m": 1_000_000, "3m": 3_000_000, "10m": 10_000_000}.items():
@@ -98,12 +109,7 @@ def main():
     print_header("3 million rows, 2 cores", "seconds", *(f"{step} µs" for step in STEPS))
     for layout, (seconds, row) in runs.items():
         print_row(layout, figure(seconds), *(f"{row[f'{step}_seconds'] / 3:.2f}" for step in STEPS))
-    scoring = Path(__file__).with_name("scoring_job.py")
-    for kind in ("threads", "processes"):
-        seconds = min(command(scoring, FOLDER, "3m", kind) for _ in range(3))
-        print(
-            f"A plain scoring job on {kind}: {seconds:.1f} s; ours takes {runs['nested'][0] / seconds:.2f} times that"
-        )
+    against_scoring()
     if "--no-peer" not in sys.argv:
         on_one_core()
         script = Path(__file__).with_name("woodelf_job.py")

@@ -14,6 +14,7 @@ from shapjobs.filesystem.location import Location
 from shapjobs.store.records import StoredFile
 
 _ATTRIBUTIONS = ("attributions.list.element.value", "shap_")
+CHUNK_ROWS = 2048  # Arrow unfolds a list column one chunk at a time, which so stays in the cache. The file is the same
 
 
 class PartWriter:
@@ -29,7 +30,7 @@ class PartWriter:
         if self._parquet is None:
             self._sink = _Digesting(self._stack.enter_context(self._location.writer()))
             self._parquet = self._stack.enter_context(_parquet_writer(self._sink, table.schema))
-        self._parquet.write_table(table)
+        self._parquet.write_table(pa.Table.from_batches(table.to_batches(CHUNK_ROWS), table.schema))
         self._rows += table.num_rows
 
     @property

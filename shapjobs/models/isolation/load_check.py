@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -31,18 +31,30 @@ def fault_on_loading(library: str, content: bytes) -> str | None:
     Raises TimeoutError if the machine is too busy to tell.
     """
     reading = len(content) / SLOWEST_BYTES_A_SECOND
-    line = [sys.executable, "-P", __file__, library, str(CPU_SECONDS + reading)]
     try:
-        done = subprocess.run(line, input=content, capture_output=True, timeout=PATIENCE_SECONDS + reading, check=False)
+        status, said = _trial(library, content, reading)
     except subprocess.TimeoutExpired as error:
         raise TimeoutError(f"a trial load had no time to finish in {error.timeout:,.0f} s") from None
-    if done.returncode in (-signal.SIGKILL, -signal.SIGTERM):
+    if status in (-signal.SIGKILL, -signal.SIGTERM):
         raise TimeoutError("a trial load was killed, perhaps for want of memory")
-    if done.returncode == -signal.SIGXCPU:
+    if status == -signal.SIGXCPU:
         return "the library hangs on it"
-    if done.returncode == UNREADABLE:
-        return done.stdout.rpartition(b"\0")[2].decode(errors="replace")
-    return "the library crashes on it" if done.returncode < 0 else None
+    if status == UNREADABLE:
+        return said.rpartition(b"\0")[2].decode(errors="replace")
+    return "the library crashes on it" if status < 0 else None
+
+
+def _trial(library: str, content: bytes, reading: float) -> tuple[int, bytes]:
+    """Its exit status and output. This process imports the library meanwhile, since each takes a second over that."""
+    line = [sys.executable, "-P", __file__, library, str(CPU_SECONDS + reading)]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as trial:
+        try:
+            with suppress(ImportError):  # which the real load reports
+                _import(library)
+            said = trial.communicate(content, PATIENCE_SECONDS + reading)[0]
+        finally:
+            trial.kill()
+    return trial.returncode, said
 
 
 def _xgboost(content: bytes) -> None:
@@ -99,18 +111,22 @@ def _rows(features: int) -> Any:
 
 
 def _import(library: str) -> None:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    __import__({"onnx": "onnxruntime"}.get(library, library))
+
+
+def _import_alone(library: str) -> None:
     # Each library looks for these, which take longer to import than all the rest.
     unneeded = ["sklearn", "matplotlib", "dask"]
     if library != "catboost":
         unneeded += ["pandas", "pyarrow"]
     sys.modules.update(dict.fromkeys(unneeded))  # type: ignore[arg-type]
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    __import__({"onnx": "onnxruntime"}.get(library, library))
+    _import(library)
 
 
 def _main(library: str, cpu_seconds: str) -> None:
+    _import_alone(library)
     content = sys.stdin.buffer.read()
-    _import(library)
     limit = math.ceil(time.process_time() + float(cpu_seconds))
     resource.setrlimit(resource.RLIMIT_CPU, (limit, resource.getrlimit(resource.RLIMIT_CPU)[1]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

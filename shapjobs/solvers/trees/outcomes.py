@@ -59,6 +59,8 @@ def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
 
 def as_columns(inputs: np.ndarray) -> np.ndarray:
     """(rows, columns) to a contiguous (columns, rows), padded with zeros to whole squares."""
+    if len(inputs) % SQUARE == 0 and inputs.flags.writeable:  # a kernel would be compiled again for one that is not
+        return np.ascontiguousarray(inputs.T)
     columns = np.zeros((inputs.shape[1], -(-len(inputs) // SQUARE) * SQUARE), inputs.dtype)
     columns[:, : len(inputs)] = inputs.T
     return columns

@@ -12,10 +12,11 @@ from shapjobs.config.model import ModelSettings
 from shapjobs.models.encoding.numbers import NumberEncoder
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names
-from shapjobs.models.formats.booster import Booster, try_loading, without_byte_order_mark
+from shapjobs.models.formats.booster import Booster, without_byte_order_mark
 from shapjobs.models.formats.xgboost import saved
-from shapjobs.models.formats.xgboost.engines import ByTreelite, ByXGBoost, Engine, installed_version
+from shapjobs.models.formats.xgboost.engines import ByTreelite, ByXGBoost, Engine, installed_version, is_installed
 from shapjobs.models.formats.xgboost.names import text_levels
+from shapjobs.models.isolation.load_check import fault_on_loading
 from shapjobs.models.model import Model, class_names, output_names
 from shapjobs.models.structure.forest import Forest, Tree, join_trees
 from shapjobs.models.structure.functions import Link
@@ -39,10 +40,12 @@ def _stores_categories(content: bytes) -> bool:
 
 def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
     content = without_byte_order_mark(file.content)
+    fault = None if file.frozen or not is_installed() else fault_on_loading("xgboost", content)
     if _reads_natively(content):
         import xgboost
 
-        try_loading("xgboost", content, file.frozen)
+        if fault:  # of no account where Treelite reads the file
+            raise ValueError(fault)
         booster = xgboost.Booster(model_file=bytearray(content))
         model = _model(json.loads(booster.save_raw("json")), spec, examples, booster)
     else:

@@ -17,8 +17,12 @@ from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.formats.xgboost.saved import Json, trees_before_round, trees_of
 
 
+def is_installed() -> bool:
+    return importlib.util.find_spec("xgboost") is not None
+
+
 def installed_version() -> tuple[int, ...] | None:
-    if importlib.util.find_spec("xgboost") is None:
+    if not is_installed():
         return None
     import xgboost
 
