@@ -1,17 +1,22 @@
 """CatBoost's statistics, linear steps, derived columns and nets, on one core: time, error, coverage and peers.
 
-python benchmarks/cliff.py [part of a case's name, or "coverage", or "peers"] ...
+python benchmarks/cliff.py [part of a case's name, or "coverage", "memory" or "peers"] ...
 """
 
+import shutil
+import subprocess
 import sys
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from common import WORK, figure, print_header, print_row, print_setup, timed  # isort: skip
 
+import joblib
 import numpy as np
-from cliff_cases import TEXT, fitted
+import yaml
+from cliff_cases import TEXT, fitted, loans
 from heads import error, measure, time_for
 
 import shapjobs
@@ -102,6 +107,30 @@ def coverage(name, case):
     print_row(name, *cells)
 
 
+def worker_memory(case, size):
+    """The peak of a job's one worker process in MB, over several batches."""
+    model, rows = fitted(case.model)
+    shutil.rmtree(folder := WORK / "cliff-job", ignore_errors=True)
+    folder.mkdir()
+    is_catboost = case.model.startswith("CatBoost")
+    model.save_model(folder / "model") if is_catboost else joblib.dump(model, folder / "model")
+    shutil.copy(Path(__file__).with_name("loan_ratios.py"), folder)
+    count = 200_000 if case.rows >= 9000 else 4 * case.rows if size == 100 else case.rows
+    rows.sample(count, replace=True, random_state=0).to_parquet(folder / "rows.parquet", index=False)
+    rows[:size].to_parquet(folder / "background.parquet")
+    job = {
+        "input": {"path": "rows.parquet"},
+        "model": {"path": "model", "format": "catboost" if is_catboost else "sklearn", "output": case.output},
+        "fill": {"kind": "interventional", "background": "background.parquet"},
+        "players": case.keys["players"],
+        "output": {"path": "out"},
+        "cluster": {"workers": 1, "shard_rows": count},
+    }
+    (folder / "job.yaml").write_text(yaml.safe_dump(job))
+    subprocess.run([sys.executable, "-m", "shapjobs", "run", folder / "job.yaml"], check=True, stdout=subprocess.PIPE)
+    return shapjobs.read(folder / "out", table="runs")["peak_worker_bytes"][0].as_py() >> 20
+
+
 def peers():
     """The truth is ours, which the tests hold against brute force. A peer that cannot run says why."""
     import catboost
@@ -124,14 +153,14 @@ def peers():
     name, new = "CatBoost, margin", rows[::-1]
 
     def own(count, **options):
-        pool = catboost.Pool(new[:count], cat_features=TEXT)
+        pool = catboost.Pool(new[:count], loans()[1][::-1][:count], cat_features=TEXT)
         return model.get_feature_importance(pool, "ShapValues", thread_count=1, **options)[:, :-1]
 
     report(name, "its own", own, JUDGED)
     report(
         name,
         "its own, with the background",
-        lambda n: own(n, reference_data=catboost.Pool(rows[:100], cat_features=TEXT)),
+        lambda n: own(n, reference_data=catboost.Pool(rows[:100], loans()[1][:100], cat_features=TEXT)),
         5,
     )
     report(name, "shap's TreeExplainer", lambda n: shap.TreeExplainer(model, rows[:100]).shap_values(new[:n]), 20)
@@ -172,5 +201,9 @@ if __name__ == "__main__":
         print_header("coverage", "100 rows, 64 samples", "100, default", "1,000, default")
         for name in (name for name in CASES if CASES[name].sampled):
             coverage(name, CASES[name])
+    if wanted("memory"):
+        print_header("a worker's peak MB", "100 background rows", "1,000")
+        for name, case in CASES.items():
+            print_row(name, worker_memory(case, 100), worker_memory(case, 1000))
     if wanted("peers"):
         peers()

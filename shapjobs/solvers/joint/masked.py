@@ -11,7 +11,8 @@ import numpy as np
 
 from shapjobs.models.structure.forest import Forest
 from shapjobs.models.structure.inputs import Unsupported
-from shapjobs.solvers.joint.descent import LANES, MOST_ARITY, Nodes, add_steps, attributions, layout
+from shapjobs.solvers.joint.descent import LANES, MOST_ARITY, Nodes, attributions, layout
+from shapjobs.solvers.joint.mask_steps import add_steps, scratch_for
 from shapjobs.solvers.trees.outcomes import Tests, as_columns, decide, distinct_tests, number_tests, tests_at
 from shapjobs.solvers.trees.simd import WORD
 
@@ -99,4 +100,5 @@ class MaskedForest:
         return found / self._size
 
     def add_steps(self, masks: np.ndarray, picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
-        add_steps(self._nodes, masks, picks, times, steps)
+        scratch = scratch_for(self._nodes, times.shape[1], len(steps), steps.shape[4] - 2)
+        add_steps(self._nodes, masks.view(np.int64), self._size, picks, times, scratch, steps)

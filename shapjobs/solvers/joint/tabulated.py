@@ -4,6 +4,7 @@ Give each axis one more class, for a player that is absent. The cells of that la
 coalitions, and Owen's multilinear extension turns them into Shapley values, one axis at a time.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from shapjobs.common.jit import fused, kernel
 from shapjobs.models.structure.lookups import LookupTrees
 from shapjobs.solvers.joint.classes import Grid
-from shapjobs.solvers.joint.table_steps import Packed, add_steps
+from shapjobs.solvers.joint.table_steps import Packed, add_steps, scratch_for
 from shapjobs.solvers.trees.quadrature import rules
 from shapjobs.solvers.trees.simd import read, write
 
@@ -24,8 +25,7 @@ class Tables:
     ) -> None:
         self._domains = {feature: part.domains[feature] for grid in grids for feature in grid.classes}
         self._shape = len(part.forest.bias), players
-        self._background = self.codes(background)
-        self._packed = _packed(part, grids, player_of, self._background)
+        self._packed = _packed(part, grids, player_of, self.codes(background))
         self.bytes = sum(array.nbytes for array in self._packed)
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
@@ -43,7 +43,8 @@ class Tables:
         return found
 
     def add_steps(self, codes: np.ndarray, picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
-        add_steps(self._packed, np.ascontiguousarray(codes), self._background.T, picks, times, steps)
+        scratch = scratch_for(len(steps), *times.shape[1:])
+        add_steps(self._packed, np.ascontiguousarray(codes), picks, times, scratch, steps)
 
 
 def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray) -> Packed:
@@ -57,13 +58,17 @@ def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, bac
     leaves = np.empty((trees[-1, 2], width), np.float32)
     attributions = np.empty(trees[-1, 3], np.float32)
     axes, offsets = [], [np.zeros(0, np.int32)]
+    fields = np.zeros((len(grids), len(background)), np.int32)  # classes.MOST_CELLS keeps them within 26 bits
     begin = 0
     for tree, (grid, (players, places)) in enumerate(zip(grids, own_players, strict=True)):
         cells = np.zeros(len(background), np.int64)
+        shift = 0
         for axis, (feature, classes) in enumerate(grid.classes.items()):
-            offsets.append((classes * np.prod(grid.leaves.shape[axis + 1 :], dtype=np.int64)).astype(np.int32))
-            axes.append((feature, begin, places[axis]))
-            begin += len(classes)
+            stride, bits = math.prod(grid.leaves.shape[axis + 1 :]), (grid.leaves.shape[axis] - 1).bit_length()
+            offsets.append((classes * stride).astype(np.int32))
+            axes.append((feature, begin, places[axis], stride, shift, 2**bits - 1))
+            fields[tree] |= classes[background[:, feature]] << shift
+            begin, shift = begin + len(classes), shift + bits
             cells += offsets[-1][background[:, feature]]
         shape = np.ones(len(players), np.int64)
         np.multiply.at(shape, places, grid.leaves.shape)
@@ -76,7 +81,7 @@ def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, bac
             table[:, i] = _divide(coalition_values, shape, rules(len(shape))[-1]).T
     everyone = np.concatenate([np.zeros(0, np.int64), *(own for own, _ in own_players)])
     return Packed(
-        np.array(axes, np.int64).reshape(-1, 3), np.concatenate(offsets), trees, everyone, leaves, attributions
+        np.array(axes, np.int32).reshape(-1, 6), np.concatenate(offsets), trees, everyone, leaves, attributions, fields
     )
 
 

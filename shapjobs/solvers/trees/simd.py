@@ -200,6 +200,18 @@ def less(_: Any, a: Any, b: Any) -> Any:
     return types.uint64(a, a), emit
 
 
+@intrinsic
+def any_set(_: Any, vector: Any) -> Any:
+    """For integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = builder.icmp_unsigned("!=", args[0], ir.Constant(args[0].type, None))
+        word = builder.bitcast(lanes, ir.IntType(vector.lanes))
+        return builder.icmp_unsigned("!=", word, word.type(0))
+
+    return types.boolean(vector), emit
+
+
 def _extreme(comparison: str) -> Any:
     def choose(_: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -213,29 +225,33 @@ def _extreme(comparison: str) -> Any:
 smaller, larger = _extreme("<"), _extreme(">")  # for integers
 
 
+def _selection(comparison: str) -> Any:
+    def choose(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.select(builder.icmp_signed(comparison, args[0], args[1]), args[2], args[3])
+
+        return yes(a, a, yes, yes), emit
+
+    return intrinsic(choose)
+
+
+where_less, where_equal = _selection("<"), _selection("==")  # `a` and `b` are integers
+
+
 @intrinsic
-def gather(_: Any, array: Any, offset: Any, places: Any) -> Any:
-    """The elements at `offset` plus each of a vector of places."""
+def gather(_: Any, array: Any, offset: Any, places: Any, at: Any) -> Any:
+    """The elements at `offset` plus each of the 8 `places` from `at` on. AVX2's own gather is slower."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = address(context, builder, array, args[0], args[1])
+        listed = address(context, builder, places, args[2], args[3])
         found = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
-        for lane in map(_INT, range(places.lanes)):
-            place = builder.zext(builder.extract_element(args[2], lane), args[1].type)
+        for lane in map(_INT, range(8)):
+            place = builder.zext(builder.load(builder.gep(listed, [lane])), args[1].type)
             found = builder.insert_element(found, builder.load(builder.gep(first, [place])), lane)
         return found
 
-    return Vector(array.dtype, places.lanes)(array, types.intp, places), emit
-
-
-@intrinsic
-def where_less(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-    """`a` and `b` are integers."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.icmp_signed("<", args[0], args[1]), args[2], args[3])
-
-    return yes(a, a, yes, yes), emit
+    return Vector(array.dtype, 8)(array, types.intp, places, types.intp), emit
 
 
 def _define(operation: Any, on_floats: str, on_integers: str) -> None:
@@ -257,3 +273,7 @@ _define(operator.add, "fadd", "add")
 _define(operator.sub, "fsub", "sub")
 _define(operator.mul, "fmul", "mul")
 _define(operator.truediv, "fdiv", "udiv")
+_define(operator.rshift, "", "lshr")
+_define(operator.and_, "", "and_")
+_define(operator.or_, "", "or_")
+_define(operator.xor, "", "xor")
