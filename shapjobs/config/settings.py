@@ -45,7 +45,7 @@ class MethodSpec(Section):
     target_std_error: float | None = Field(None, gt=0, allow_inf_nan=False)
     """Keep sampling a row until each of its standard errors is at most this."""
     max_samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
-    """The most samples for a row that has not reached its target. The default is 20,000."""
+    """The most samples for a row. The default is 20,000 to reach a target, and 100,000 to settle reasons."""
     settle_reasons: bool = False
     """Keep sampling a row that gets reasons until their order is clear, or up to max_samples."""
     memory_mb: int = Field(512, ge=1)

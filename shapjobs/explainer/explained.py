@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
-from shapjobs.models.encoding.row_hashes import row_hashes
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.solvers.attributions import Attributions
 
@@ -56,9 +55,8 @@ def joined(batches: dict[int, Explained]) -> Explained:
 
 def comparable(rows: Rows) -> np.ndarray:
     """The inputs, with a hash in place of each code that may mean another level in another batch."""
-    growing = [(i, codec.levels) for i, codec in enumerate(rows.codecs) if codec.levels is not None]
+    growing = [(i, codec) for i, codec in enumerate(rows.codecs) if codec.levels is not None]
     values = rows.values.copy(order="K") if growing else rows.values
-    for i, levels in growing:
-        hashes = np.append(row_hashes(pa.table({"level": levels})) >> np.uint64(11), np.nan)
-        values[:, i] = hashes[np.nan_to_num(values[:, i], nan=-1).astype(np.int64)]
+    for i, codec in growing:
+        values[:, i] = codec.level_hashes[np.fmax(values[:, i], -1).astype(np.int64)]
     return values

@@ -23,7 +23,7 @@ from shapjobs.games.fill import bind_fill
 from shapjobs.games.fits import Fits
 from shapjobs.models.encoding.row_hashes import row_hashes
 from shapjobs.models.encoding.rows import Rows
-from shapjobs.models.model import Model
+from shapjobs.models.model import Model, Structure
 from shapjobs.solvers.attributions import Attributions, InDoubt, Solver
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class _Prepared(NamedTuple):
     checks: Checks
     must_repeat: bool  # whether the model might answer differently for the same row
     labels: "LossLabels | None"
-    has_structure: bool  # that has proved right
+    structure: Structure | None  # that has proved right
 
 
 class Explainer:
@@ -125,7 +125,7 @@ class Explainer:
         except ModelRaised as error:
             raise JobRefused(f"on a mixture of background rows, {error}") from None
         labels = LossLabels(model, method.target_std_error) if model.spec.label_column else None
-        return _Prepared(solver, reason, checks, not model.sums_trees, labels, model.structure is not None)
+        return _Prepared(solver, reason, checks, not model.sums_trees, labels, model.structure)
 
     def no_rows(self) -> Explained:
         """For the columns of the tables."""
@@ -154,7 +154,7 @@ class Explainer:
 
         With `as_float32`, rows whose values float32 cannot hold are rejected. Rows that were not `scored` by this
         model are not held to `must_match`. Where a caller is `hurried`, a booster predicts from our numbers, since
-        making a frame for it takes longer than all the rest.
+        making a frame for it takes longer than all the rest, and a pipeline's steps run only once if they can.
         """
         watch = watch or Stopwatch()
         step = self.solver.batch_rows
@@ -177,9 +177,7 @@ class Explainer:
             own_labels = labels.read(table, problems) if labels else np.zeros(0)
             if _asks_the_model(solver):
                 rows = replace(rows, keys=row_hashes(table.select(self.model.features)))
-            given = rows
-            if self.model.encoder.takes_frames or not asked.hurried:
-                given = replace(rows, given=self.model.encoder.as_given(table, rows, own))
+            given = self._as_given(table, rows, own, asked.hurried)
         with watch.timing("predict"):
             prediction = self._predict(given, problems)
             self._check_predictions(given, own, prediction, _sound(rows, problems))
@@ -190,7 +188,7 @@ class Explainer:
                 selected = np.zeros(len(rows), np.bool_)
                 selected[sound] = self._decisions(asked.reasons, source, given, sound, prediction[sound])[0]
                 in_doubt = partial(_in_doubt, asked.reasons, selected)
-            attributions = self._solve(rows, prediction, problems, asked.largest, in_doubt)
+            attributions = self._solve(given, prediction, problems, asked.largest, in_doubt)
         with watch.timing("check"):
             kept = _sound(rows, problems)
             if len(problems) > len(rows.problems):
@@ -207,6 +205,14 @@ class Explainer:
                 return explained
             decisions = self._decisions(asked.reasons, source, given, kept, attributions.prediction)
             return with_ranked_reasons(explained, asked.reasons, decisions)
+
+    def _as_given(self, table: pa.Table, rows: Rows, own: Any, hurried: bool) -> Rows:
+        if hurried and not self.model.encoder.takes_frames:
+            return rows
+        # Whatever mixes rows does so as numbers, and the way back from those must then be checked.
+        structure = self.prepare().structure
+        once = hurried and structure and not (_asks_the_model(self.solver) or structure.margins.joint_reads)
+        return replace(rows, given=self.model.encoder.as_given(table, rows, own), made={} if once else None)
 
     def _decisions(
         self, codes: ReasonCodes, source: pa.Table, rows: Rows, sound: np.ndarray, prediction: np.ndarray
@@ -227,7 +233,7 @@ class Explainer:
     def _check_predictions(self, rows: Rows, own: Any, prediction: np.ndarray, sound: np.ndarray) -> None:
         prepared = self.prepare()
         # A row that comes alone has no others to depend on, and a structure that gives its answer is not random.
-        if prepared.must_repeat and len(sound) > (1 if prepared.has_structure else 0):
+        if prepared.must_repeat and len(sound) > (1 if prepared.structure else 0):
             prepared.checks.repeatable(rows.take(sound[:REPEATED_ROWS]), prediction[sound])
         if own is not None and rows.given is not None and not own.dtypes.equals(rows.given.dtypes):
             own = own.assign(**{name: rows.given[name].array for name in self.model.spec.levels})  # as the job asks
@@ -242,10 +248,12 @@ class Explainer:
         return prediction
 
     def _solve(
-        self, rows: Rows, prediction: np.ndarray, problems: dict[int, str], largest: float, in_doubt: InDoubt | None
+        self, given: Rows, prediction: np.ndarray, problems: dict[int, str], largest: float, in_doubt: InDoubt | None
     ) -> Attributions:
+        rows = replace(given, given=None)
+
         def solve(some: Rows, chosen: np.ndarray) -> Attributions:
-            if _asks_the_model(self.solver):
+            if _asks_the_model(self.solver) and given.given is not None:
                 self.prepare().checks.rebuilt(some, prediction[chosen])
             with np.errstate(over="ignore", invalid="ignore"):
                 return self.solver.solve(some, prediction[chosen], in_doubt and partial(_among, chosen, in_doubt))

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from shapjobs.common.columns import pandas_categories, unwrapped, value_type, with_pandas_types
+from shapjobs.common.columns import FEW_ROWS, pandas_categories, unwrapped, value_type, with_pandas_types
 from shapjobs.errors import JobRefused, gist, suggest
 from shapjobs.models.encoding.dtypes import PandasDtype
 from shapjobs.models.files import Examples
@@ -70,9 +70,12 @@ class UserRows:
         return Counter(self.names)
 
     @cached_property
-    def _columns(self) -> dict[str, pd.Series]:
-        """Those that have been asked for. For one row, getting a column costs more than explaining it."""
-        return {}
+    def _dtypes(self) -> dict[str, Any]:
+        return (
+            {}
+            if self.frame is None
+            else dict(zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True))
+        )
 
     @property
     def unnamed(self) -> bool:
@@ -81,8 +84,7 @@ class UserRows:
 
     @cached_property
     def sparse_types(self) -> dict[str, Any]:
-        kinds = {} if self.frame is None else dict(self.frame.dtypes)
-        return {name: kind for name, kind in kinds.items() if isinstance(kind, pd.SparseDtype)}
+        return {name: kind for name, kind in self._dtypes.items() if isinstance(kind, pd.SparseDtype)}
 
     def like_these(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Other rows, with the labels and sparse columns of these."""
@@ -113,9 +115,7 @@ class UserRows:
 
     def column(self, name: str) -> pd.Series:
         self._check_has(name)
-        if name not in self._columns:
-            self._columns[name] = self.content[name]
-        column = self._columns[name]
+        column = self.content[name]
         return column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
 
     def own(self, names: Sequence[str]) -> pd.DataFrame | None:
@@ -124,20 +124,32 @@ class UserRows:
         if not self.sparse_types:
             for name in names:
                 self._check_has(name)
-            return self.frame[list(names)].reset_index(drop=True)
+            chosen = self.frame if list(names) == list(self._dtypes) else self.frame[list(names)]
+            return chosen.reset_index(drop=True)
         return pd.DataFrame({name: self.column(name).reset_index(drop=True) for name in names}, copy=False)
 
     def table(self, names: Sequence[str], dtypes: Mapping[str, PandasDtype]) -> pa.Table:
-        if self.frame is not None:
-            return pa.table({name: self._to_arrow(name, dtypes.get(name)) for name in names})
         for name in names:
             self._check_has(name)
-        return self.content.select(names)
+        if self.frame is None:
+            return self.content.select(names)
+        return pa.table({name: self._to_arrow(name, dtypes.get(name)) for name in names})
+
+    @cached_property
+    def _few_numbers(self) -> dict[str, np.ndarray]:
+        """The columns of plain numbers, in a frame of few rows. There, taking out a column costs more than using it."""
+        if self.frame is None or len(self.frame) > FEW_ROWS:
+            return {}
+        columns = zip(self._dtypes.items(), self.frame.to_numpy(object).T, strict=False)
+        unique = len(self._dtypes) == self.frame.shape[1]
+        return {name: cells.astype(kind) for (name, kind), cells in columns if unique and _is_plain(kind)}
 
     def _to_arrow(self, name: str, pandas_dtype: PandasDtype | None) -> pa.Array:
-        column = self.column(name)
         if pandas_dtype is not None and pandas_dtype.objects is not None:
-            return _as_labels(column)
+            return _as_labels(self.column(name))
+        if name in self._few_numbers:
+            return pa.array(self._few_numbers[name], from_pandas=True)
+        column = self.column(name)
         array = _in_arrow(column)
         if array is None:
             raise JobRefused(
@@ -208,14 +220,13 @@ def _numbers_if_all_are(column: pd.Series) -> pd.Series:
     return column if pd.api.types.is_string_dtype(inferred.dtype) else inferred
 
 
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub" and dtype.isnative and dtype.itemsize <= 8
+
+
 def _in_arrow(column: pd.Series) -> pa.Array | None:
     """None if Arrow cannot hold it, or cannot compute on it."""
-    if (
-        isinstance(column.dtype, np.dtype)
-        and column.dtype.kind in "fiub"
-        and column.dtype.isnative
-        and column.dtype.itemsize <= 8
-    ):
+    if _is_plain(column.dtype):
         return pa.array(column.values, from_pandas=True)
     try:
         array = pa.array(column, from_pandas=True)

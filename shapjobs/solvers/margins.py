@@ -49,8 +49,7 @@ class ExactMargins:
         return self.margins.inputs_of(rows, self._fill.players.of)
 
     def in_steps(self, rows: Rows, step: int) -> Iterator[MarginInputs]:
-        for start in range(0, len(rows), step):
-            yield self.inputs_of(rows.take(slice(start, start + step)))
+        return map(self.inputs_of, rows.in_steps(step))
 
     def values(self, rows: MarginInputs) -> np.ndarray:
         """(rows, margins): the margins themselves."""

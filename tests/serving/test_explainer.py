@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from lightgbm import LGBMRegressor
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -21,6 +22,7 @@ import shapjobs
 from shapjobs import BadRow, Explainer, JobRefused
 from shapjobs.serving import origins
 from tests.examples import booster
+from tests.solvers.joint.cases import RISK, ROWS
 
 REASONS = {"adverse": "higher", "top": 2, "when": {"above": 0.5}}
 REASONS["codes"] = {"R1": {"features": ["debt"], "text": {"low": "Little", "high": "Much", "missing": "Unknown"}}}
@@ -199,3 +201,19 @@ def test_one_of_several_versions(project):
         assert np.array_equal(make(source, version="b").explain(rows[1::2]).values, project.values()[1::2])
         with pytest.raises(BadRow, match="Its 'by' is 'a'"):
             make(source, version="b").explain(pd.DataFrame(rows))
+
+
+@pytest.mark.parametrize("final", [Ridge(), LGBMRegressor(n_estimators=5, verbose=-1)], ids=["terms", "trees"])
+@pytest.mark.slow
+def test_one_row_goes_through_a_pipeline_once_and_gets_what_a_batch_does(final, monkeypatch):
+    rows = ROWS.assign(age=ROWS["age"].astype("int16"), owns=ROWS["rate"] > 0.5, debt=ROWS["debt"].astype("float32"))
+    columns = make_column_transformer((OneHotEncoder(sparse_output=False), ["town", "trade"]), remainder="passthrough")
+    model = make_pipeline(columns, final).fit(rows, RISK)
+    explainer = Explainer(model, "interventional", background=rows[-20:])
+    batch = explainer.explain(rows[:40])
+    calls, transform = [], OneHotEncoder.transform
+    monkeypatch.setattr(OneHotEncoder, "transform", lambda *arguments: calls.append(1) or transform(*arguments))
+    alone = [explainer.explain(row) for row in (rows[:1], rows[1:2][rows.columns[::-1]].assign(other="x"))]
+    assert len(calls) == 2
+    assert np.array_equal(np.concatenate([each.values for each in alone]), batch.values[:2])
+    assert [each.predictions[0] for each in alone] == pytest.approx(model.predict(rows[:2]), abs=1e-12)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from shapjobs.common.columns import Column, as_codes, as_numbers, decoded, is_number, too_large, value_type
 from shapjobs.errors import JobRefused
 from shapjobs.models.encoding.dtypes import PandasDtype, as_category, as_type
+from shapjobs.models.encoding.row_hashes import row_hashes
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ class ColumnCodec:
             values, dtype=self._values_then_missing.dtype if missing.any() else self._values.dtype, copy=False
         )
 
+    def keeps(self, dtype: Any) -> bool:
+        """True if `as_given` is sure to return a user's column of this type as it is."""
+        return not pa.types.is_dictionary(self.kind) and dtype == self._dtype
+
     def as_given(self, column: Column, own: pd.Series | None) -> pd.Series:
         """The same without going through numbers: the user's `own` column, or pandas' reading of a stored one."""
         categorical = pa.types.is_dictionary(self.kind)
@@ -95,6 +100,11 @@ class ColumnCodec:
             return as_type(self.pandas_dtype.convert(column), self._dtype)
         except (TypeError, pa.ArrowException):  # such as fractions, where the background has nullable integers
             return column.to_pandas()
+
+    @cached_property
+    def level_hashes(self) -> np.ndarray:
+        """A number for each level, and then NaN."""
+        return np.append(row_hashes(pa.table({"level": self.levels})) >> np.uint64(11), np.nan)
 
     @cached_property
     def _dtype(self) -> Any:

@@ -24,6 +24,8 @@ class FrameEncoder(Encoder):
 
     def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
         own = None if own is None else own.reset_index(drop=True)
+        if own is not None and all(map(ColumnCodec.keeps, rows.codecs, own.dtypes.tolist())):
+            return own
         columns = {
             name: codec.as_given(table[name], None if own is None else own[name])
             for name, codec in zip(self.features, rows.codecs, strict=True)

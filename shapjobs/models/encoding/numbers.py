@@ -21,9 +21,10 @@ class NumberEncoder(Encoder):
         problems: dict[int, str] = {}
         for name, numbers in zip(self.features, values, strict=True):
             numbers[:] = self._encode_column(table[name], name, problems)
-            if self.spec.missing is not None:
-                numbers[numbers == self.dtype(self.spec.missing)] = np.nan
-            self._screen(numbers, name, problems)
+        if self.spec.missing is not None:
+            values[values == self.dtype(self.spec.missing)] = np.nan
+        for feature in np.flatnonzero(~np.isfinite(values).all(axis=1)):
+            self._screen(values[feature], self.features[feature], problems)
         return Rows(values.T, self._offset(table, problems), problems)
 
     def _encode_column(self, column: pa.ChunkedArray, name: str, problems: dict[int, str]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Rows as the solvers work on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,9 @@ class Rows:
     repack: Callable[["pd.DataFrame"], Any] | None = None  # and from that frame to the user's own kind of container
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
     given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them, for the check
+    made: dict[Any, Any] | None = (
+        None  # if the model's steps are to run only once: the tables that they make of `given`
+    )
     sides: tuple["Rows", ...] = ()  # for a difference of models: how each encodes its own, with no rows
     net_inputs: tuple[np.ndarray, ...] = ()  # (rows, columns) for each of the model's nets, once a game has made them
 
@@ -35,10 +38,15 @@ class Rows:
             values=self.values[chosen],
             offset=None if self.offset is None else self.offset[chosen],
             problems={},
+            made=None,
             net_inputs=tuple(columns[chosen] for columns in self.net_inputs),
             keys=None if self.keys is None else self.keys[chosen],
             given=None if self.given is None else self.given.iloc[chosen].reset_index(drop=True),
         )
+
+    def in_steps(self, step: int) -> Iterator["Rows"]:
+        """These very rows, if they are no more than one step."""
+        return (self.take(slice(i, i + step)) for i in range(0, len(self), step)) if len(self) > step else iter([self])
 
     def holding(self, values: np.ndarray) -> "Rows":
         """Other rows in the same encoding, with no offset."""

@@ -21,13 +21,15 @@ CALIBRATING_ROWS = 16
 class FramePredictor(Predictor):
     features: tuple[str, ...]
     imports: Imports | None = None  # of a model that brings code
+    rows_at_once = 2**31  # fewer for a model that makes wide tables of them
 
     @abstractmethod
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
-        """The library's answer for `frame`. Of `rows`, only `repack` and whether they are `given` may count."""
+        """The library's answer for `frame`. Of `rows`, only `repack`, `made` and whether they are `given` may count."""
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        return self._checked_scores(rows, linked).astype(np.float64)
+        parts = [self._checked_scores(some, linked) for some in rows.in_steps(self.rows_at_once)]
+        return np.concatenate(parts, dtype=np.float64)
 
     def calibrated(self, model: Model, rows: Rows) -> Model:
         rows = rows.take(slice(CALIBRATING_ROWS))
@@ -51,6 +53,7 @@ class FramePredictor(Predictor):
         except ModelRaised as error:
             hint = f" (missing values in {listed(unsure)} came as NaN; for None, set model.gaps)" if unsure else ""
             raise ModelRaised(f"{error}{hint}") from None
+        rows = replace(rows, made=None)
         for name in unsure:
             self._refuse_if_none_differs(rows, name, linked, scores)
         for name, codec in zip(self.features, rows.codecs, strict=True):

@@ -125,12 +125,11 @@ class Margins:
         return np.isin(np.arange(features), np.concatenate(read))
 
     def inputs_of(self, rows: Any, player_of: np.ndarray) -> MarginInputs:
-        step = self.rows_at_once
-        parts = [self._inputs_of(rows.take(slice(i, i + step)), player_of) for i in range(0, len(rows), step)]
+        parts = [self._inputs_of(some, player_of) for some in rows.in_steps(self.rows_at_once)]
         return MarginInputs(rows, *(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))))
 
     def _inputs_of(self, rows: Any, player_of: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        made: dict[Inputs, Any] = {}
+        made: dict[Inputs, Any] = rows.made or {}
         tested = self._trees.tested(rows, made) if self._trees else np.zeros((len(rows), 0), np.float32)
         terms = np.zeros((self.count, int(player_of.max()) + 1 if self._terms else 0, len(rows)))
         sizes = np.zeros((self.count, len(rows)))

@@ -6,6 +6,7 @@ from shapjobs.config.settings import MethodSpec
 
 DEFAULT_SAMPLES = 400
 DEFAULT_MAX_SAMPLES = 20_000
+DEFAULT_SETTLING_SAMPLES = 100_000  # with 20,000, one row in twelve had two reasons that were still too close
 FEWEST_DRAW_PAIRS = 2
 FIRST_ROUND = 24  # pairs of draws; after fewer, a row would too often stop because its error is small by luck
 SMALL_BACKGROUND = 128  # sampled by strata, one for each row, from the first round on
@@ -25,7 +26,7 @@ class Budget:
         if enumerates and not draws:
             return cls(0, None, method.seed, True)
         most = method.max_samples or DEFAULT_MAX_SAMPLES
-        to_settle = most if method.settle_reasons else 0
+        to_settle = (method.max_samples or DEFAULT_SETTLING_SAMPLES) if method.settle_reasons else 0
         if method.target_std_error is None:
             return cls(method.samples or DEFAULT_SAMPLES, None, method.seed, enumerates, not method.samples, to_settle)
         return cls(most, method.target_std_error, method.seed, enumerates, False, to_settle)

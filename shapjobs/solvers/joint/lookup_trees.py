@@ -16,6 +16,7 @@ from shapjobs.solvers.joint.tabulated import Tables
 from shapjobs.solvers.trees.leaves import sum_leaves
 
 BATCH_ROWS = 65_536
+KEPT_SHARE = 2 / 3  # of the budget. Building the tables takes the rest
 
 
 class LookupTreeSolver:
@@ -25,7 +26,7 @@ class LookupTreeSolver:
         self._part = replace(part, forest=forest)
         self._player_of = fill.players.of[part.inputs.owners]
         self._background = self._numbers(fill.rows)
-        grids = grids_of(self._part, self._player_of, budget)
+        grids = grids_of(self._part, self._player_of, int(KEPT_SHARE * budget))
         self._tables = Tables(self._part, list(grids.values()), self._player_of, self._background, len(fill.players))
         rest = ~np.isin(np.cumsum(forest.parent < 0) - 1, list(grids))
         rest &= (forest.parent >= 0) | (forest.column >= 0)  # a tree of one leaf gives nobody anything

@@ -48,8 +48,7 @@ class JointParts:
         return sum(others, first)
 
     def attributions_in_steps(self, rows: Rows) -> np.ndarray:
-        steps = (rows.take(slice(start, start + self.batch_rows)) for start in range(0, len(rows), self.batch_rows))
-        return np.concatenate([self.attributions(self.prepared(some)) for some in steps])
+        return np.concatenate([self.attributions(self.prepared(some)) for some in rows.in_steps(self.batch_rows)])
 
     def add_along(
         self, along: np.ndarray, rows: JointRows, picks: np.ndarray, orders: np.ndarray, players: np.ndarray

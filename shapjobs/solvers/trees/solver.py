@@ -87,16 +87,17 @@ class ForestSolver:
         # One slot more takes the unused lanes. The odd stride keeps slots from sharing cache sets.
         out = aligned_zeros((outputs * self.cells + 1) * (padded + LANES)).reshape(-1, padded + LANES)
         for part in self._parts:
-            self._add_part(part, columns, out)
+            self._add_part(part, columns, len(inputs), out)
         return out[:-1, : len(inputs)].T.reshape(len(inputs), outputs, self.cells)
 
-    def _add_part(self, part: _Part, columns: np.ndarray, out: np.ndarray) -> None:
+    def _add_part(self, part: _Part, columns: np.ndarray, count: int, out: np.ndarray) -> None:
         """What it has to rebuild is freed on return, before the next part needs the room."""
         prepared = part.prepared or self._prepare(part)
         rows = columns.shape[1]
         entries = prepared.build() if part.entries is None else part.entries
         for start in range(0, rows, BLOCK_ROWS):
-            prepared.add(entries, prepared.decide(columns, start, min(start + BLOCK_ROWS, rows)), out, start)
+            outcomes = prepared.decide(columns, start, min(start + BLOCK_ROWS, rows))
+            prepared.add(entries, outcomes, out, start, count - start)
 
 
 def nodes_of(forest: Forest, player_of: np.ndarray, pairs: bool = False) -> Nodes:

@@ -20,7 +20,6 @@ from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage, needs_extra, without_credentials
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import FileInfo, Location, Readable
-from shapjobs.filesystem.remote import RemoteLocation
 from shapjobs.sources.days.rule import Bounds
 from shapjobs.sources.formats.iceberg_bounds import file_bounds
 from shapjobs.sources.formats.table import Snapshot, TableSource, plain_schema
@@ -163,6 +162,8 @@ def _as_storage_fault(url: str) -> Iterator[None]:
 
 def _root(address: str) -> Location:
     """Its files are reached by the catalog's own client, which knows more kinds of storage than ours."""
+    from shapjobs.filesystem.remote import RemoteLocation  # fsspec is slow to import
+
     is_local = address.startswith("file:") or not has_scheme(address)
     return locate(address) if is_local else RemoteLocation(address.rstrip("/"))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from sklearn import decomposition, random_projection
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -11,6 +12,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, SplineTransformer, StandardScaler
 
+import shapjobs
 from tests.solvers.joint.cases import BAD, NUMBERS, RISK, ROWS, assert_exact, assert_sampled, probability, strategy
 
 
@@ -69,3 +71,14 @@ def test_a_row_far_from_the_background():
 def test_a_step_after_pca_that_is_not_linear_is_sampled(monkeypatch):
     model = coded(PCA, SplineTransformer(), Ridge()).fit(ROWS, RISK)
     assert "the step PCA of its pipeline may mix 6 columns into one" in strategy(monkeypatch, model)
+
+
+@pytest.mark.slow
+def test_the_model_is_never_asked_to_make_a_huge_table(monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(9000, 90))
+    model = make_pipeline(PolynomialFeatures(2), Ridge()).fit(rows[:200], rows[:200, 0] * rows[:200, 1])
+    sizes, predict = [], Ridge.predict
+    monkeypatch.setattr(Ridge, "predict", lambda self, table: sizes.append(table.nbytes) or predict(self, table))
+    result = shapjobs.explain(model, rows, "interventional", background=rows[:10])
+    assert max(sizes) <= 2**27
+    assert_allclose(result.predictions[::100], model.predict(rows[::100]), atol=1e-12)

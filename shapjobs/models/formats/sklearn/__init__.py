@@ -27,6 +27,7 @@ from shapjobs.models.formats.sklearn.wrappers import (
     UNEXPECTED,
     children,
     class_name,
+    parts_of,
     sequentially,
     split_after,
     taken_apart,
@@ -37,6 +38,9 @@ from shapjobs.models.load import wrap
 from shapjobs.models.model import Model, Split, class_names, output_names
 from shapjobs.models.structure.inputs import Inputs, Unsupported
 from shapjobs.models.structure.scores import Score
+
+TABLE_CELLS = 2**24
+FEWEST_AT_ONCE = 1024
 
 warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")  # it invents names in fit
 
@@ -82,6 +86,7 @@ class SklearnPredictor(FramePredictor):
         self.imports = imports
         self._outermost = estimator
         self._steps, self.final = taken_apart(estimator)
+        self.rows_at_once = _rows_at_once(estimator)
         self.classes = list(getattr(self.final, "classes_", [])) if is_classifier(self.final) else []
         first = self._steps[0] if self._steps else self.final
         count = getattr(estimator, "n_features_in_", getattr(first, "n_features_in_", None))
@@ -92,8 +97,8 @@ class SklearnPredictor(FramePredictor):
         source = Inputs.of_features(
             lambda rows: self._as_fitted(as_frame(self.features, rows), rows), len(self.features)
         )
-        source = replace(source, names=None if self._nameless else self.features)
-        source = self._with_dropped(source) if needed else source
+        self._source = replace(source, names=None if self._nameless else self.features)
+        source = self._with_dropped(self._source) if needed else self._source
         self._columns = Columns.of(source)
         self.family = family_after(self._steps, self.final, source)
         if spec.offset_column and spec.output != "raw":  # to a pipeline's raw output it is simply added
@@ -125,6 +130,9 @@ class SklearnPredictor(FramePredictor):
         with sequentially():
             if rows.given is None:
                 scores = self.family.ask(method, transformed(self._steps, inputs))
+            elif rows.made is not None:
+                rows.made.setdefault(self._source, inputs)
+                scores = self.family.ask(method, self.family.inputs.table(rows, rows.made))
             else:
                 scores = self.family.ask_outermost(
                     method, self._outermost, inputs, partial(transformed, self._steps, inputs)
@@ -154,6 +162,12 @@ class SklearnPredictor(FramePredictor):
         if rows.repack:
             return rows.repack(frame)
         return frame.to_numpy() if self._nameless else frame
+
+
+def _rows_at_once(estimator: Any) -> int:
+    """By the widest table that any step takes. That may be sparse, and a call is dear, so they are never very few."""
+    widths = (vars(part).get("n_features_in_") for part in parts_of(estimator) if hasattr(part, "__dict__"))
+    return max(TABLE_CELLS // max(filter(None, widths), default=1), FEWEST_AT_ONCE)
 
 
 def _takes_missing(outermost: Any) -> bool:

@@ -45,7 +45,7 @@ class Boxes:
     def build(self) -> np.ndarray:
         return np.zeros(0, np.float32)
 
-    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int) -> None:
+    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int, wanted: int) -> None:
         if self._patterns is None:
             _add_by_cover(self._clauses, self._leaves, rules(self._leaves.most), outcomes, out, start)
         else:

@@ -14,7 +14,7 @@ from shapjobs.solvers.trees.tables.clauses import Clauses, evaluate
 
 
 class PairBoxes(Boxes):
-    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int) -> None:
+    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int, wanted: int) -> None:
         if self._patterns is None:
             _add_by_cover(self._clauses, self._leaves, rules(self._leaves.most), outcomes, out, start)
         else:

@@ -75,13 +75,13 @@ class SparseTables:
     def build(self) -> np.ndarray:
         return np.zeros(0, np.float32)
 
-    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int) -> None:
+    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int, wanted: int) -> None:
         entries = aligned_zeros(BUNDLE_TABLES * outcomes.shape[1] * WORD * LANES)
         weights = (shapley_weights(), rules(MAX_BITS))
         scratch = *_scratch(outcomes, BUNDLE_TABLES), aligned_zeros(SCRATCH)
         targets = targets_in(out, self._slots, start)
         described = self._clauses, self._lines, self._layout, self._misses
-        _look_up(*described, *weights, entries, outcomes, out, targets, *scratch)
+        _look_up(*described, *weights, entries, outcomes, min(wanted, outcomes.shape[1] * WORD), out, targets, *scratch)
 
 
 def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np.ndarray]:
@@ -179,6 +179,7 @@ def _look_up(
     rules: np.ndarray,
     entries: np.ndarray,
     outcomes: np.ndarray,
+    rows: int,
     out: np.ndarray,
     targets: np.ndarray,
     index: np.ndarray,
@@ -206,6 +207,6 @@ def _look_up(
             _renumber(index[table - first], outcomes.shape[1] * WORD, wanted, place_of)
         own_starts = starts[: stop - first]
         lanes = targets[number]
-        for row in range(0, outcomes.shape[1] * WORD, ROWS):
+        for row in range(0, rows, ROWS):
             sums = sum_entries(entries, own_starts, index, index.shape[1], index_place(row), LANES, splat_sums(ZERO))
             add_by_lane(sums, out, lanes, row)

@@ -59,11 +59,12 @@ class Tables:
         fill_tables(*described, rules(MAX_BITS), int(self._groups.bits.max()), entries)
         return entries
 
-    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int) -> None:
+    def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int, wanted: int) -> None:
+        """Only the first `wanted` rows are sure to be added. The others are padding."""
         targets = targets_in(out, self._bundles.slots, start)
         carried = aligned_empty((outcomes.shape[1] * WORD, LANES), np.float32)
         index = aligned_empty((PASS_TABLES, SQUARE), np.uint16)
-        _look_up(self._lines, self._bundles, self._shift, entries, outcomes, index, carried, out, targets)
+        _look_up(self._lines, self._bundles, self._shift, entries, outcomes, wanted, index, carried, out, targets)
 
 
 def targets_in(out: np.ndarray, slots: np.ndarray, start: int) -> np.ndarray:
@@ -92,6 +93,7 @@ def _look_up(
     shift: int,
     entries: np.ndarray,
     outcomes: np.ndarray,
+    wanted: int,
     index: np.ndarray,
     carried: np.ndarray,
     out: np.ndarray,
@@ -117,7 +119,7 @@ def _look_up(
             for table in range(first, stop):
                 group = read(bundles.group, table)
                 index_square(lines, group, outcomes, square, way * AHEAD, index, (table - first) * SQUARE)
-            for step in range(SQUARE // ROWS):
+            for step in range(min(SQUARE, wanted - square + ROWS - 1) // ROWS):
                 row = square + step * ROWS
                 place = index_place(step * ROWS)
                 sums = splat_sums(ZERO) if opens else load_sums(carried, row * LANES)
