@@ -4,12 +4,13 @@ python benchmarks/online.py [latency] [batches] [unpickling] [settling] [memory]
 """
 
 import pickle
-import resource
 import subprocess
 import sys
-import time
 import warnings
 from functools import partial
+
+import pandas as pd
+import psutil
 
 from common import figure, print_header, print_row, print_setup, timed  # isort: skip
 
@@ -31,8 +32,8 @@ FIRST_ANSWER = """
 import pickle, sys, time
 given = sys.stdin.buffer.read()
 start = time.perf_counter()
-explainer, row = pickle.loads(given)
-explainer.explain(row).reasons
+answer, row = pickle.loads(given)
+answer(row)
 print(time.perf_counter() - start)
 """
 
@@ -41,11 +42,14 @@ def explainer_of(model, rows, **keys):
     return shapjobs.Explainer(model, "interventional", background=rows[:100], **{"reasons": REASONS} | keys)
 
 
-def percentiles(action, rows):
-    """The median and the 99th, in ms."""
-    singles = [rows[i : i + 1] for i in range(TRAINING_ROWS, TRAINING_ROWS + CALLS)]
-    action(singles[0])
-    return np.percentile([timed(lambda row=row: action(row))[0] * 1e3 for row in singles], [50, 99])
+def percentiles(actions, rows):
+    """The median and the 99th of each, in ms. They take turns of 50 calls, since a shared machine's speed drifts."""
+    times = [[] for _ in actions]
+    for first in range(TRAINING_ROWS, TRAINING_ROWS + CALLS, 50):
+        for action, own in zip(actions, times, strict=True):
+            action(rows[:1])
+            own += [timed(partial(action, rows[i : i + 1]))[0] * 1e3 for i in range(first, first + 50)]
+    return np.percentile(times, [50, 99], axis=1).T
 
 
 def latency():
@@ -66,8 +70,8 @@ def latency():
     print_header("one row as a frame, ms", "shapjobs", "99th", "predict", "99th", "× predict", "shap", "99th")
     for name, (model, own, output, peer) in peers.items():
         explainer = explainer_of(model, own, output=output)
-        ours, predict = percentiles(explainer.explain, own), percentiles(model.predict_proba, own)
-        print_row(name, *map(figure, (*ours, *predict, ours[0] / predict[0], *percentiles(peer, own))))
+        ours, predict, theirs = percentiles([explainer.explain, model.predict_proba, peer], own)
+        print_row(name, *map(figure, (*ours, *predict, ours[0] / predict[0], *theirs)))
 
 
 def batches():
@@ -92,14 +96,17 @@ def batches():
 
 def unpickling():
     model, rows = fitted("XGBoost")
-    for output in ("raw", "probability"):
-        given = pickle.dumps((explainer_of(model, rows, output=output), rows[-1:]))
-        runs = (
-            subprocess.run([sys.executable, "-c", FIRST_ANSWER], input=given, capture_output=True, check=True)
-            for _ in range(3)
-        )
-        seconds = min(float(run.stdout) for run in runs)
-        print(f"From unpickling to the first answer, {output}, imports included: {seconds:.2f} s")
+    answers = {"the model's own predict": model.predict_proba}
+    answers |= {output: explainer_of(model, rows, output=output).explain for output in ("raw", "probability")}
+
+    def first(answer):
+        line, given = [sys.executable, "-c", FIRST_ANSWER], pickle.dumps((answer, rows[-1:]))
+        return float(subprocess.run(line, input=given, capture_output=True, check=True).stdout)
+
+    seconds = np.min([list(map(first, answers.values())) for _ in range(5)], axis=0)
+    print_header("from unpickling to the first answer, with imports", "s")
+    for name, least in zip(answers, seconds, strict=True):
+        print_row(name, figure(least))
 
 
 def settling():
@@ -123,15 +130,14 @@ def settling():
 
 
 def memory(calls=1_000_000):
-    """It takes about half an hour."""
+    """Each request is new, as in a service: nine in ten as a dict, and one as a frame. It takes about 20 minutes."""
     model, rows = fitted("XGBoost")
-    explainer, singles = explainer_of(model, rows), [rows[i : i + 1] for i in range(1000)]
-    start = time.perf_counter()
+    explainer, records = explainer_of(model, rows), rows.to_dict("records")
     for call in range(1, calls + 1):
-        explainer.explain(singles[call % 1000])
-        if call in (calls // 100, calls // 10, calls):
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-            print(f"{call:,} calls: {peak} MB, after {time.perf_counter() - start:.0f} s", flush=True)
+        row = records[call % len(records)] | {"annual_inc": 20_000 + call / 10}
+        explainer.explain(row if call % 10 else pd.DataFrame([row]))
+        if call in (calls // 100, calls // 10, calls // 2, calls):
+            print(f"{call:,} calls: {psutil.Process().memory_info().rss / 2**20:.1f} MB resident", flush=True)
 
 
 if __name__ == "__main__":

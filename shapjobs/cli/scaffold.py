@@ -3,7 +3,9 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import pyarrow as pa
@@ -48,12 +50,8 @@ def write_job_file(
     dataset = open_dataset(source, dict(list(files.items())[-TABLE_FILES:]) if source.snapshot else files)
     found = inspect(_model_section(model, model_format, dataset), dataset, fill_rows or None)
     spec, features = found.spec, found.features
-    date_column, date_from, times = propose_days(dataset, features)
-    if rows.sql and not (len(date_from) == 1 and pa.types.is_temporal(dataset.schemas[0].field(date_from[0]).type)):
-        date_column, date_from = None, []
+    columns = _columns(rows, dataset, features)
     uncoded = [name for name, levels in spec.categories.items() if levels == "codes"]
-    others = [name for name in dataset.columns if name not in (*features, date_column)]
-    key = next((name for name in others if re.search(r"(?i)(^|_)(id|key|uuid)$", name)), None)
     text = _template().render(
         name=_name(model),
         data=_place(rows, job, uri_variable),
@@ -63,27 +61,21 @@ def write_job_file(
         found=found,
         fill=fill,
         estimator=estimator,
-        date_column=date_column,
-        date_from=date_from,
-        times=times,
         is_table=bool(source.snapshot),
         versioned=VERSION in model,
         version_column=spec.version_column or _version_column(dataset),
         features=features,
         uncoded=uncoded,
-        others=others,
-        key=key or "id",
         needs_keys=bool(rows.sql),
-        has_key=bool(key),
         uri_variable=uri_variable,
-        categories=[field.name for field in dataset.schemas[0] if field.name in features and is_text(field.type)],
+        **columns,
     )
     try:
         job.write_text(text, encoding="utf-8")
     except OSError as error:
         raise JobRefused(f"{job}: cannot be written: {error.strerror}.") from None
     todo = {
-        "name the columns that identify a row, in input.keys.": key or not rows.sql,
+        "name the columns that identify a row, in input.keys.": columns["has_key"] or not rows.sql,
         "choose a fill; there is no default.": fill,
         "list the model's inputs, in order, in model.features.": features,
         "list the levels of each category, in training order, in model.categories.": not uncoded,
@@ -91,6 +83,24 @@ def write_job_file(
         "say which number meant 'missing' in training, in model.missing.": found.sentinel is None,
     }
     return [step for step, done in todo.items() if not done]
+
+
+def _columns(rows: Data, dataset: Dataset, features: Sequence[str]) -> dict[str, Any]:
+    """What the template says of the input's columns."""
+    date_column, date_from, times = propose_days(dataset, features)
+    if rows.sql and not (len(date_from) == 1 and pa.types.is_temporal(dataset.schemas[0].field(date_from[0]).type)):
+        date_column, date_from = None, []
+    others = [name for name in dataset.columns if name not in (*features, date_column)]
+    key = next((name for name in others if re.search(r"(?i)(^|_)(id|key|uuid)$", name)), None)
+    return {
+        "date_column": date_column,
+        "date_from": date_from,
+        "times": times,
+        "others": others,
+        "key": key or "id",
+        "has_key": bool(key),
+        "categories": [field.name for field in dataset.schemas[0] if field.name in features and is_text(field.type)],
+    }
 
 
 def _check_fill(kind: str, background: str | None, estimator: str | None) -> None:

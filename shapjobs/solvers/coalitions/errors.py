@@ -11,6 +11,7 @@ import numpy as np
 from shapjobs.common.jit import kernel
 
 QUIET = 1e-24  # a share of the usual variance that is only rounding
+DOUBT = 0.9  # in a lone event. It is not fitted: more would narrow the intervals of just the values that one has moved
 
 
 class PilotNoise(NamedTuple):
@@ -90,14 +91,11 @@ class Evidence(NamedTuple):
 class Constants(NamedTuple):
     """benchmarks/fit_errors.py fits these to made-up data, and benchmarks/intervals.py tries them on real data."""
 
-    floor: float = 8.62
-    by_noisiness: float = 0.293
-    by_rarity: float = 1.99
-    by_expected: float = 2.81
-    by_events: float = 1.59
-    when_stratified: float = 1.96
-    few_draw_pairs: float = 4.46
-    blind_floor: float = 0.456
+    floor: float = 1.42
+    by_noisiness: float = 0.398
+    when_stratified: float = 1.31
+    few_draw_pairs: float = 4.66
+    blind_floor: float = 0.431
 
 
 FITTED = Constants()
@@ -108,16 +106,15 @@ def standard_errors(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> 
 
 
 def variance(seen: Evidence, fitted: Constants = FITTED) -> np.ndarray:
-    """The sample's variance, widened where a few events make it up, plus a variance floor for events not yet seen.
+    """A blend of the row's own variance and the background rows', which counts for less with each event that is seen.
 
-    The floor falls as events are seen, and also where they are so rare that missing them costs nothing.
+    Alone, the row's own is too small where a rare event has not come yet, and too large just after one has.
     """
-    widening = seen.squares * np.maximum(seen.events - 1, 0) / np.maximum(seen.events, 1) ** 2
-    rarity = seen.expected**fitted.by_rarity / (1 + seen.expected) ** fitted.by_expected
-    floor = fitted.floor * seen.noisiness**fitted.by_noisiness * rarity / (1 + seen.events) ** fitted.by_events
-    floor *= np.where(seen.stratified, fitted.when_stratified, 1)
-    blind = seen.squares * fitted.few_draw_pairs / seen.draw_pairs + fitted.blind_floor * seen.typical
-    return seen.squares + np.where(seen.expected > 0, widening + floor * seen.typical, blind)
+    own = 1 - DOUBT / np.maximum(seen.events, 1)
+    usual = fitted.floor * seen.noisiness**fitted.by_noisiness / (1 + seen.events)
+    usual *= np.where(seen.stratified, fitted.when_stratified, 1)
+    blind = seen.squares * (1 + fitted.few_draw_pairs / seen.draw_pairs) + fitted.blind_floor * seen.typical
+    return np.where(seen.expected > 0, own * seen.squares + usual * seen.expected * seen.typical, blind)
 
 
 def evidence(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> Evidence:
