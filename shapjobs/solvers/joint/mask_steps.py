@@ -167,7 +167,7 @@ def _split(scratch: Scratch, here: int, below: int) -> None:
 
 
 @inlined
-def _list_turns(scratch: Scratch, here: int, margin: int, value: float, listed: int) -> int:
+def _list_turns(scratch: Scratch, here: int, margin: int, value: np.float32, listed: int) -> int:
     """A time at which nothing turns is written too, and then written over. That spares a branch."""
     line, times = here * scratch.reached.shape[1], scratch.changes.shape[1]
     before = read(scratch.reached, line)
@@ -179,7 +179,7 @@ def _list_turns(scratch: Scratch, here: int, margin: int, value: float, listed: 
 
 
 @inlined
-def _note(scratch: Scratch, at: int, turning: int, on: int, place: int, value: float) -> int:
+def _note(scratch: Scratch, at: int, turning: int, on: int, place: int, value: np.float32) -> int:
     write(scratch.turns, 3 * at, turning)
     write(scratch.turns, 3 * at + 1, on)
     write(scratch.turns, 3 * at + 2, place)
