@@ -130,7 +130,7 @@ def settling():
 
 
 def memory(calls=1_000_000):
-    """Each request is new, as in a service: nine in ten as a dict, and one as a frame. It takes about 20 minutes."""
+    """Each request is new, as in a service: nine in ten as a dict, and one as a frame. It takes about 45 minutes."""
     model, rows = fitted("XGBoost")
     explainer, records = explainer_of(model, rows), rows.to_dict("records")
     for call in range(1, calls + 1):

@@ -21,7 +21,7 @@ CALIBRATING_ROWS = 16
 class FramePredictor(Predictor):
     features: tuple[str, ...]
     imports: Imports | None = None  # of a model that brings code
-    rows_at_once = 2**31  # fewer for a model that makes wide tables of them
+    rows_at_once = 2**14  # inside a model that we cannot see into, a row may become thousands of numbers
 
     @abstractmethod
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:

@@ -165,9 +165,17 @@ class SklearnPredictor(FramePredictor):
 
 
 def _rows_at_once(estimator: Any) -> int:
-    """By the widest table that any step takes. That may be sparse, and a call is dear, so they are never very few."""
-    widths = (vars(part).get("n_features_in_") for part in parts_of(estimator) if hasattr(part, "__dict__"))
-    return max(TABLE_CELLS // max(filter(None, widths), default=1), FEWEST_AT_ONCE)
+    """By the widest table that any step makes. That may be sparse, and a call is dear, so they are never very few."""
+    widths = (_widest_table(vars(part)) for part in parts_of(estimator) if hasattr(part, "__dict__"))
+    return max(TABLE_CELLS // max(widths, default=1), FEWEST_AT_ONCE)
+
+
+def _widest_table(fitted: dict[str, Any]) -> int:
+    """A step's inputs, a net's layers, or a kernel's column for each training row."""
+    layers = fitted["intercepts_"] if isinstance(fitted.get("intercepts_"), list) else []
+    arrays = (fitted.get("X_fit_", ()), fitted.get("X_train_", ()), *layers)
+    lengths = (each.shape[0] for each in arrays if getattr(each, "ndim", 0))
+    return max([fitted.get("n_features_in_") or 1, *lengths])
 
 
 def _takes_missing(outermost: Any) -> bool:
