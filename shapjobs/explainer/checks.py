@@ -47,8 +47,8 @@ class Checks:
                 self._alike(rows, self._model.predict(rows), prediction[sound], 1e-4)
 
     def _alike(self, rows: Rows, prediction: np.ndarray, rebuilt: np.ndarray, share: float) -> None:
-        size = np.maximum(np.abs(prediction), np.abs(self._fill.predictions).max(axis=0, initial=0))
-        differs = ~(np.abs(rebuilt - prediction) <= share * size + self._model.rounding(rows, prediction))
+        size = np.maximum(np.abs(prediction), self._background_size())
+        differs = self._differ(rows, rebuilt - prediction, share * size + self._model.rounding(rows, prediction))
         if differs.any():
             raise JobRefused(
                 f"the model gives {prediction[differs][0]:.9g} for a row as it was passed, but "
@@ -62,12 +62,24 @@ class Checks:
         again = np.r_[again, again[:1]]
         first = prediction[again]
         second = self._model.predict(rows.take(again))
-        differs = ~(np.abs(first - second) <= max(100 * self._model.jitter, 1e-6) * np.abs(prediction).max())
+        size = np.maximum(np.abs(prediction).max(), self._background_size())
+        differs = self._differ(rows.take(again), first - second, max(100 * self._model.jitter, 1e-6) * size)
         if differs.any():
             raise JobRefused(
                 f"the model answers differently for the same row: {first[differs][0]:.9g}, then "
                 f"{second[differs][0]:.9g}. Turn off what is random in it, and what depends on the other rows."
             )
+
+    def _background_size(self) -> np.ndarray:
+        return np.abs(self._fill.predictions).max(axis=0, initial=0)
+
+    def _differ(self, rows: Rows, gaps: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """Two models that agree leave only their rounding, which is small beside their own answers."""
+        if not (np.abs(gaps) <= allowed).all():
+            sides = self._model.predictor.user_models(self._model, rows)
+            size = max(np.abs(side.predict(own)).max() for side, own in sides)
+            allowed = allowed + self._model.jitter * size
+        return ~(np.abs(gaps) <= allowed)
 
     def sums(self, attributions: Attributions) -> None:
         wrong = ~(np.abs(attributions.total - attributions.prediction) <= attributions.tolerance)

@@ -69,6 +69,23 @@ def test_a_booster_less_a_scorecard(project, output):
     assert_allclose(values_of(table), against_background(difference, FEW, BACKGROUND), atol=1e-5)
 
 
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_models_that_agree_may_round_by_a_rows_place_in_its_batch(kind):
+    def champion(frame):
+        return np.log1p(frame["noise"].to_numpy(kind) ** 2)
+
+    def explain(noise):
+        def challenger(frame):
+            return champion(frame) * (1 + noise * (np.arange(len(frame)) % 3)).astype(kind)
+
+        keys = {"features": ["noise"], "minus": {"path": champion, "features": ["noise"]}}
+        return shapjobs.explain(challenger, FEW, "interventional", background=BACKGROUND, **keys)
+
+    assert_allclose(explain(np.finfo(kind).eps).values, 0, atol=10 * np.finfo(kind).eps)
+    with pytest.raises(JobRefused, match="answers differently for the same row"):
+        explain(1e-3)
+
+
 def equal_models(labels):
     """One with the classes 0, 1 and so on, and the same with these labels for them."""
     classes = np.digitize(TARGET, [1, 2][: len(labels) - 1])
