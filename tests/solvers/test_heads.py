@@ -79,8 +79,10 @@ def test_intervals_cover(size, method):
     rows, background = WIDE[:40], WIDE[-size:]
     truth = explain(rows, background, samples=40_000, seed=99).values
     results = [explain(rows, background, seed=seed, **method) for seed in range(6)]
-    covered = np.array([np.abs(each.values - truth) <= 1.96 * each.std_errors for each in results])
-    assert 0.93 <= covered[:, :, :9].mean() <= 0.97
+    missed = np.abs([each.values - truth for each in results])
+    covered = missed <= 1.96 * np.array([each.std_errors for each in results])
+    moved = missed.max(axis=0) > 1e-7  # any interval covers a value that sampling leaves exact
+    assert 0.93 <= covered[:, moved].mean() <= 0.97
 
 
 @pytest.mark.parametrize("size", [30, 100, 1000])
