@@ -78,7 +78,7 @@ class Checks:
         if not (np.abs(gaps) <= allowed).all():
             sides = self._model.predictor.user_models(self._model, rows)
             size = max(np.abs(side.predict(own)).max() for side, own in sides)
-            allowed = allowed + self._model.jitter * size
+            allowed = allowed + (self._model.jitter * size if np.isfinite(size) else 0)
         return ~(np.abs(gaps) <= allowed)
 
     def sums(self, attributions: Attributions) -> None:
