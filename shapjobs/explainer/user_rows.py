@@ -71,11 +71,9 @@ class UserRows:
 
     @cached_property
     def _dtypes(self) -> dict[str, Any]:
-        return (
-            {}
-            if self.frame is None
-            else dict(zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True))
-        )
+        if self.frame is None:
+            return {}
+        return dict(zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True))
 
     @property
     def unnamed(self) -> bool:
@@ -138,11 +136,10 @@ class UserRows:
     @cached_property
     def _few_numbers(self) -> dict[str, np.ndarray]:
         """The columns of plain numbers, in a frame of few rows. There, taking out a column costs more than using it."""
-        if self.frame is None or len(self.frame) > FEW_ROWS:
+        if self.frame is None or len(self.frame) > FEW_ROWS or len(self._dtypes) < self.frame.shape[1]:  # a name twice
             return {}
-        columns = zip(self._dtypes.items(), self.frame.to_numpy(object).T, strict=False)
-        unique = len(self._dtypes) == self.frame.shape[1]
-        return {name: cells.astype(kind) for (name, kind), cells in columns if unique and _is_plain(kind)}
+        columns = zip(self._dtypes.items(), self.frame.to_numpy(object).T, strict=True)
+        return {name: cells.astype(kind) for (name, kind), cells in columns if _is_plain(kind)}
 
     def _to_arrow(self, name: str, pandas_dtype: PandasDtype | None) -> pa.Array:
         if pandas_dtype is not None and pandas_dtype.objects is not None:

@@ -23,9 +23,7 @@ class Rows:
     repack: Callable[["pd.DataFrame"], Any] | None = None  # and from that frame to the user's own kind of container
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
     given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them, for the check
-    made: dict[Any, Any] | None = (
-        None  # if the model's steps are to run only once: the tables that they make of `given`
-    )
+    made: dict[Any, Any] | None = None  # the tables that the model's steps make of `given`, if they run only once
     sides: tuple["Rows", ...] = ()  # for a difference of models: how each encodes its own, with no rows
     net_inputs: tuple[np.ndarray, ...] = ()  # (rows, columns) for each of the model's nets, once a game has made them
 
