@@ -21,7 +21,7 @@ import shapjobs
 
 warnings.simplefilter("ignore")
 ROWS = slice(24, 64)
-TRUE_SAMPLES = 30_000
+TRUE_SAMPLES = 50_000
 
 
 @dataclass(frozen=True)
