@@ -20,7 +20,11 @@ reasons:
     R02: {features: [funded_amnt], text: Amount of the loan}
     R03:
       features: [revol_util, all_util]
-      text: {low: Too little use of credit, high: Balances too high for their limits, missing: No open accounts}
+      text:
+        low: Too little use of credit
+        high: Balances too high for their limits
+        missing: No open accounts
+        otherwise: Use of credit
     R04:
       features: [inq_last_6mths, inq_last_12m]
       text: {high: Too many recent inquiries, otherwise: Number of recent inquiries}

@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from shapjobs.config.data import Condition, Filters
-from shapjobs.config.section import Names, Section, distinct
+from shapjobs.config.section import STORED, Names, Section, distinct
 
 ADVERSE_CHOICES = """\
 Reasons list what counts against a row, so the job must say which way that is. Write one of:
@@ -16,30 +16,43 @@ Reasons list what counts against a row, so the job must say which way that is. W
 A job without this key used to get `higher`. If that was wrong, `backfill` the published days after changing it."""
 
 
+def _with_text_keys(given: Any) -> Any:
+    return {str(value): text for value, text in given.items()} if isinstance(given, dict) else given
+
+
 class Texts(Section):
-    """For the code's most adverse feature."""
+    """Texts that depend on the input of the code's most adverse feature."""
 
     low: str | None = None
-    """Where the row's input is below the background's median."""
+    """Where the model would score the row better with a higher input."""
     high: str | None = None
-    """Where it is above."""
+    """Where it would score it better with a lower one."""
     missing: str | None = None
-    """Where it is missing."""
+    """Where the input is null, or model.missing."""
+    equals: Annotated[dict[str, str], BeforeValidator(_with_text_keys)] = {}
+    """A text for each special value or category, as in {-9: No record}. These come first."""
     otherwise: str | None = None
-    """A neutral text, for a category, an input between the median and the mean, or a side without a text."""
+    """The neutral text, which is required. It is used wherever no other fits."""
 
     @model_validator(mode="after")
-    def _both_sides(self) -> Self:
-        if not (self.otherwise or (self.low and self.high)):
-            raise ValueError("needs both `low` and `high`, or else a neutral text under the key `otherwise`")
+    def _has_a_neutral_text(self, info: ValidationInfo) -> Self:
+        if not self.otherwise and info.context != STORED:  # up to format 4, a day could do without
+            raise ValueError("needs a neutral text under the key `otherwise`, for a row that no other text fits")
         return self
 
 
 class Code(Section):
     text: str | Texts
-    """What a letter says: one text, or one for each side of the input."""
+    """What a letter says: one text, or several that depend on the input."""
     features: Names = Field(min_length=1)
     """The features whose values are added up."""
+
+    def texts(self, name: str) -> list[str]:
+        """List all that a letter may say for the code of this name, with the neutral text first."""
+        if isinstance(self.text, str):
+            return [self.text]
+        others = [self.text.low, self.text.high, self.text.missing, *self.text.equals.values()]
+        return [self.text.otherwise or name, *filter(None, others)]
 
 
 class When(Section):

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
+STORED = "stored"  # the context in which a published day's settings are validated
+
 
 def plain(value: Any) -> Any:
     """Values that meet a column wait as text or numbers until its type is known."""

@@ -15,7 +15,7 @@ from shapjobs.config.fill import FillSettings
 from shapjobs.config.model import ModelSettings
 from shapjobs.config.monitoring import MonitorSettings
 from shapjobs.config.reasons import ReasonsSpec
-from shapjobs.config.section import Names, Section
+from shapjobs.config.section import STORED, Names, Section
 from shapjobs.errors import JobRefused
 
 MAX_SAMPLES = 10_000_000
@@ -123,7 +123,7 @@ class Settings(ExplainerSettings):
 @lru_cache(maxsize=16)  # most days share their settings
 def _parsed(text: str) -> Settings:
     try:
-        return Settings.model_validate(json.loads(text))
+        return Settings.model_validate(json.loads(text), context=STORED)
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise JobRefused(

@@ -1,11 +1,11 @@
 """What the explainer gives for a table of rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
+from shapjobs.explainer.reasons import RankedReasons
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.solvers.attributions import Attributions
 
@@ -18,24 +18,6 @@ class Explained:
     inputs: np.ndarray  # (rows, features), of the rows explained and as the model read them
     table: pa.Table  # of all the rows, with the columns that the model read
     reasons: RankedReasons | None = None
-
-
-def with_ranked_reasons(explained: Explained, codes: ReasonCodes, decisions: list[np.ndarray]) -> Explained:
-    """`decisions` say which of the explained rows are selected: by the job's model, and then by any model.minus.
-
-    A row that no text fits is rejected, since a letter must not say what is untrue.
-    """
-    found, output, selected = explained.attributions, codes.output, decisions[0]
-    errors = None if found.errors is None else found.errors[:, output]
-    reasons = codes.of(found.values[:, output], errors, selected, explained.inputs)
-    reasons = reasons._replace(swapped=selected.astype(np.int8) - decisions[-1])
-    faults = codes.without_text(reasons)
-    if not faults:
-        return replace(explained, reasons=reasons)
-    sound = np.delete(np.arange(len(selected)), list(faults))
-    problems = explained.problems | {int(explained.kept[row]): fault for row, fault in faults.items()}
-    kept, inputs = explained.kept[sound], explained.inputs[sound]
-    return Explained(kept, found.take(sound), problems, inputs, explained.table, reasons.take(sound))
 
 
 def joined(batches: dict[int, Explained]) -> Explained:

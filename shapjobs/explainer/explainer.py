@@ -16,9 +16,9 @@ from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised
 from shapjobs.explainer.after_step import AfterStep
 from shapjobs.explainer.checks import REPEATED_ROWS, Checks
-from shapjobs.explainer.explained import Explained, comparable, joined, with_ranked_reasons
-from shapjobs.explainer.reasons import ReasonCodes
-from shapjobs.explainer.texts import Sides
+from shapjobs.explainer.explained import Explained, comparable, joined
+from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
+from shapjobs.explainer.texts import ScoredRows, TextChooser
 from shapjobs.games.fill import bind_fill
 from shapjobs.games.fits import Fits
 from shapjobs.models.encoding.row_hashes import row_hashes
@@ -80,6 +80,8 @@ class Explainer:
         self.settings = settings
         self.players = self.fill.players.names
         self.reasons = self._reason_codes()
+        has_choices = self.reasons and self.reasons.spec.has_sided_texts
+        self._texts = TextChooser(self.model, self.fill, self.reasons) if self.reasons and has_choices else None
         self.fits = fits or Fits()
         self._lock = threading.Lock()
         self._ready: _Prepared | None = None
@@ -88,8 +90,7 @@ class Explainer:
         spec = self.settings.reasons
         if self.settings.method.settle_reasons and self.model.spec.label_column:
             raise JobRefused("method.settle_reasons cannot be combined with output: loss. Remove it.")
-        sides = Sides(self.model, self.fill) if spec and spec.has_sided_texts else None
-        return ReasonCodes(spec, self.players, self.model.reported, sides) if spec else None
+        return ReasonCodes(spec, self.players, self.model.reported) if spec else None
 
     def against(self, background_rows: np.ndarray) -> Self:
         """Another explainer, with only those rows of this one's background and without interactions."""
@@ -131,7 +132,7 @@ class Explainer:
         """For the columns of the tables."""
         none = Attributions.none(len(self.model.reported), len(self.players), self.fill.pairs)
         inputs = np.zeros((0, len(self.model.features)))
-        reasons = self.reasons.of(none.values[:, 0], None, none.stopped_short, inputs) if self.reasons else None
+        reasons = self.reasons.of(none.values[:, 0], None, none.stopped_short) if self.reasons else None
         return Explained(np.zeros(0, np.int64), none, {}, inputs, pa.table({}), reasons)
 
     def check_types(self, table: pa.Table) -> None:
@@ -204,7 +205,35 @@ class Explainer:
             if not asked.reasons:
                 return explained
             decisions = self._decisions(asked.reasons, source, given, kept, attributions.prediction)
-            return with_ranked_reasons(explained, asked.reasons, decisions)
+            return replace(explained, reasons=self._ranked(asked.reasons, explained, decisions, rows, own_labels))
+
+    def _ranked(
+        self, codes: ReasonCodes, explained: Explained, decisions: list[np.ndarray], rows: Rows, labels: np.ndarray
+    ) -> RankedReasons:
+        """Rank the reasons. `decisions` say which rows the job's model selects, and then which any model.minus does."""
+        found, kept, output = explained.attributions, explained.kept, codes.output
+        values, scores = found.values[:, output], found.prediction[:, output]
+        reasons = codes.of(values, None if found.errors is None else found.errors[:, output], decisions[0])
+        reasons = reasons._replace(swapped=decisions[0].astype(np.int8) - decisions[-1])
+        if not (self._texts and len(reasons.row)):
+            return reasons
+        table = explained.table
+        if explained.problems:
+            table, rows, labels = table.take(kept), rows.take(kept), labels[kept] if len(labels) else labels
+        rounding = codes.floor_of_noise(values) + self.model.jitter * np.abs(scores)
+        if not self.model.spec.label_column:
+            rounding += self.model.rounding(rows, found.prediction)[:, output]
+        score_variants = partial(self._score_variants, output, labels)
+        scored = ScoredRows(table, rows, values, scores, rounding, score_variants)
+        return reasons._replace(text=self._texts.choose(reasons, scored))
+
+    def _score_variants(self, output: int, labels: np.ndarray, variants: Rows, origins: np.ndarray) -> np.ndarray:
+        """Score rows that were made from those at `origins`. One that the model cannot take gets NaN."""
+        problems: dict[int, str] = {}
+        prediction = self._predict(variants, problems)
+        prediction[list(problems)] = np.nan
+        loss = self.prepare().labels
+        return (loss.own_amounts(prediction, labels[origins]) if loss else prediction)[:, output]
 
     def _as_given(self, table: pa.Table, rows: Rows, own: Any, hurried: bool) -> Rows:
         if hurried and not self.model.encoder.takes_frames:

@@ -47,14 +47,26 @@ class LossLabels:
         errors = [each.max(axis=(1, 2), initial=0) for each in (found.errors, found.pair_errors) if each is not None]
         return replace(found, stopped_short=np.max(errors, axis=0) > self._target) if errors and self._target else found
 
-    def _combined(self, attributions: Attributions, labels: np.ndarray) -> Attributions:
+    def own_amounts(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return each row's loss at its own label, as (rows, 1), from its predictions or its base values."""
+        if self._loss.kind == "log":
+            return outputs[np.arange(len(labels)), labels][:, None]
+        weight = self._weights(labels)
+        amounts = outputs[:, :1] + weight * outputs[:, 1:2]
+        if self._model.predictor is not self._loss:  # between two models, the terms below cancel
+            return amounts
+        points = self._model.spec.points  # each output has had their offset added
+        distance = labels - (self._loss.centre or Centre()).value
+        return amounts + (
+            self._model.scale.factor * np.square(distance)[:, None] - weight * (points.offset if points else 0)
+        )
+
+    def _weights(self, labels: np.ndarray) -> np.ndarray:
         centre = self._loss.centre or Centre()
-        points = self._model.spec.points
-        distance = labels - centre.value
-        weight = (-2 * distance / centre.spread)[:, None]
-        # Each output has had the points' offset added. Between two models it cancels, and so does the last term.
-        constant = self._model.scale.factor * np.square(distance)[:, None] - weight * (points.offset if points else 0)
-        constant *= self._model.predictor is self._loss
+        return (-2 * (labels - centre.value) / centre.spread)[:, None]
+
+    def _combined(self, attributions: Attributions, labels: np.ndarray) -> Attributions:
+        weight = self._weights(labels)
 
         def amounts(each: np.ndarray | None) -> np.ndarray | None:
             return None if each is None else each[:, :1] + weight[:, :, None] * each[:, 1:2]
@@ -69,8 +81,8 @@ class LossLabels:
 
         return replace(
             attributions,
-            prediction=attributions.prediction[:, :1] + weight * attributions.prediction[:, 1:2] + constant,
-            base_value=attributions.base_value[:, :1] + weight * attributions.base_value[:, 1:2] + constant,
+            prediction=self.own_amounts(attributions.prediction, labels),
+            base_value=self.own_amounts(attributions.base_value, labels),
             values=attributions.values[:, :1] + weight[:, :, None] * attributions.values[:, 1:2],
             errors=errors(attributions.errors),
             tolerance=attributions.tolerance[:, :1],

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.reason_counts import ReasonCounts
-from shapjobs.config.reasons import ReasonsSpec
+from shapjobs.config.reasons import Code, ReasonsSpec
 from shapjobs.errors import JobRefused, listed, refuse_unknown
-from shapjobs.explainer.texts import OTHERWISE, ReasonTexts, Sides
 from shapjobs.sources.filters import passes
 
 GROUPED = " A feature in one of players.groups goes by the group's name."
@@ -23,7 +22,7 @@ class RankedReasons(NamedTuple):
     row: np.ndarray
     rank: np.ndarray
     code: np.ndarray
-    text: np.ndarray  # its number, or -1 where the job gives none for the row's input
+    text: np.ndarray  # its number among the job's texts
     value: np.ndarray
     close_call: np.ndarray
     selected: np.ndarray  # (rows,)
@@ -36,18 +35,9 @@ class RankedReasons(NamedTuple):
         shifted = (part._replace(row=part.row + start) for part, start in zip(parts, starts, strict=False))
         return cls(*map(np.concatenate, zip(*shifted, strict=True)))
 
-    def take(self, rows: np.ndarray) -> "RankedReasons":
-        """`rows` are in order."""
-        lines = np.isin(self.row, rows)
-        row, *others = (column[lines] for column in self[:-3])
-        return RankedReasons(*[np.searchsorted(rows, row), *others, *(column[rows] for column in self[-3:])])
-
 
 class ReasonCodes:
-    def __init__(
-        self, spec: ReasonsSpec, players: Sequence[str], outputs: Sequence[str], sides: Sides | None = None
-    ) -> None:
-        """`sides` is needed where a text depends on the input."""
+    def __init__(self, spec: ReasonsSpec, players: Sequence[str], outputs: Sequence[str]) -> None:
         code_of = {name: code for code, entry in spec.codes.items() for name in entry.features}
         _check_names(spec, code_of, players, outputs)
         self._counts = np.array([not {name, code_of.get(name)} & set(spec.exclude) for name in players])
@@ -63,23 +53,16 @@ class ReasonCodes:
         self.players = players
         self.outputs = outputs
         self.output = outputs.index(str(spec.output)) if len(outputs) > 1 else 0
-        self._sign = 1 if spec.adverse == "higher" else -1
-        codes, self._code_of = np.unique([code_of.get(name, name) for name in players], return_inverse=True)
+        self.sign = 1 if spec.adverse == "higher" else -1
+        codes, self.code_of = np.unique([code_of.get(name, name) for name in players], return_inverse=True)
         self.codes: list[str] = codes.tolist()
-        self._order = np.argsort(self._code_of, kind="stable")
-        self._starts = np.flatnonzero(np.diff(self._code_of[self._order], prepend=-1))
-        self.texts = ReasonTexts(spec, self.codes)
-        self._sides = sides
-        if sides:
-            self._check_sides(sides)
-
-    def _check_sides(self, sides: Sides) -> None:
-        lacking = self._counts & ~sides.has_sides & (self.texts.numbers[self._code_of, OTHERWISE] < 0)
-        for player in np.flatnonzero(lacking).tolist():
-            raise JobRefused(
-                f"reasons.codes.{self.codes[self._code_of[player]]}: {self.players[player]!r} is a category or a "
-                "group, and so is neither low nor high. Give the code's text an `otherwise`."
-            )
+        self._order = np.argsort(self.code_of, kind="stable")
+        self._starts = np.flatnonzero(np.diff(self.code_of[self._order], prepend=-1))
+        by_code = [spec.codes.get(name, Code(text=name, features=[name])).texts(name) for name in self.codes]
+        self.texts = list(dict.fromkeys(text for texts in by_code for text in texts))
+        self.number_of = {text: number for number, text in enumerate(self.texts)}.__getitem__
+        self._neutral_texts = np.array([self.number_of(texts[0]) for texts in by_code], np.int32)
+        self._text_array = pa.array(self.texts, pa.string())
 
     def selected(self, prediction: np.ndarray, table: pa.Table | None) -> np.ndarray:
         """From the predictions of the reasons' output. Only `when.filters` needs the rows' input."""
@@ -90,12 +73,16 @@ class ReasonCodes:
 
     def harms(self, values: np.ndarray) -> np.ndarray:
         """From (rows, players) to (rows, codes), positive where a code counts against the row."""
-        return self._sign * self._by_code(values * self._counts)
+        return self.sign * self._by_code(values * self._counts)
 
     def floors(self, values: np.ndarray) -> np.ndarray:
         """(rows, 1): what a harm must exceed to be a reason."""
         least = np.nextafter(np.float32(self.spec.min_value), np.float32(0))
-        return np.maximum(NOISE * np.abs(values).sum(axis=1, keepdims=True, dtype=np.float64), least)
+        return np.maximum(self.floor_of_noise(values)[:, None], least)
+
+    def floor_of_noise(self, values: np.ndarray) -> np.ndarray:
+        """Return for each row the change of its score that rounding alone may make."""
+        return NOISE * np.abs(values).sum(axis=1, dtype=np.float64)
 
     def ranked(self, harms: np.ndarray, floors: np.ndarray) -> np.ndarray:
         """(rows, top) of codes, the worst first, and -1 where fewer are adverse. Ties go by the code's name."""
@@ -108,10 +95,11 @@ class ReasonCodes:
             left[rows, worst] = -np.inf
         return order
 
-    def of(
-        self, values: np.ndarray, errors: np.ndarray | None, selected: np.ndarray, inputs: np.ndarray | None = None
-    ) -> RankedReasons:
-        """From one output's (rows, players). They are rounded as they are stored, so a rebuilt table is the same."""
+    def of(self, values: np.ndarray, errors: np.ndarray | None, selected: np.ndarray) -> RankedReasons:
+        """Rank the reasons of the selected rows, from one output's (rows, players). Each gets its neutral text.
+
+        The values are rounded as they are stored, so that a table that is rebuilt from those is the same.
+        """
         chosen = np.flatnonzero(selected)
         some = slice(None) if len(chosen) == len(selected) else chosen
         values = values[some].astype(np.float32, copy=False)
@@ -124,8 +112,8 @@ class ReasonCodes:
             close = self._close_calls(harms, self._reach(errors[some]), floors, order)[row, rank]
         hidden = np.zeros(len(selected), np.bool_)
         hidden[some] = self._hidden(values, floors, order)
-        text = self._text_numbers(values, row, code, None if inputs is None else inputs[some])
-        value = (self._sign * harms[row, code]).astype(np.float32)
+        text = self._neutral_texts[code]
+        value = (self.sign * harms[row, code]).astype(np.float32)
         return RankedReasons(
             chosen[row], rank + 1, code, text, value, close, selected, hidden, np.zeros(len(selected), np.int8)
         )
@@ -144,7 +132,7 @@ class ReasonCodes:
             "output": pa.DictionaryArray.from_arrays(output, pa.array(self.outputs)),
             "rank": reasons.rank,
             "code": pa.DictionaryArray.from_arrays(reasons.code, pa.array(self.codes)),
-            "text": pa.DictionaryArray.from_arrays(reasons.text, self.texts.array),
+            "text": pa.DictionaryArray.from_arrays(reasons.text, self._text_array),
             "value": reasons.value,
             "close_call": reasons.close_call,
         }
@@ -161,17 +149,16 @@ class ReasonCodes:
             swapped_out=int((reasons.swapped < 0).sum()),
         )
 
-    def without_text(self, reasons: RankedReasons) -> dict[int, str]:
-        """The rows that no text of the job fits, and why."""
-        lines = np.flatnonzero(reasons.text < 0)
-        fault = "an input of the reason {0} is missing, and reasons.codes.{0}.text has no `missing` or `otherwise`"
-        return {int(reasons.row[line]): fault.format(self.codes[reasons.code[line]]) for line in lines}
+    def most_adverse(self, code: int, values: np.ndarray) -> np.ndarray:
+        """Return the player of this code that counts most against each row, from their (rows, players)."""
+        players = np.flatnonzero((self.code_of == code) & self._counts)
+        return players[(self.sign * values[:, players].astype(np.float32)).argmax(axis=1)]
 
     def _by_code(self, amounts: np.ndarray) -> np.ndarray:
         """Player by player, so that a row's sums do not depend on its batch."""
         sums = np.ascontiguousarray(amounts.T[self._order[self._starts]])
         for player in np.delete(self._order, self._starts) if len(self._starts) < len(self._order) else ():
-            sums[self._code_of[player]] += amounts[:, player]
+            sums[self.code_of[player]] += amounts[:, player]
         return np.ascontiguousarray(sums.T)
 
     def _reach(self, errors: np.ndarray) -> np.ndarray:
@@ -193,21 +180,9 @@ class ReasonCodes:
         """Whether a code would have been among the reasons without `exclude`, and is not."""
         if self._counts.all():
             return False
-        unhindered = self.ranked(self._sign * self._by_code(values), floors)
-        touched = np.isin(unhindered, self._code_of[~self._counts])
+        unhindered = self.ranked(self.sign * self._by_code(values), floors)
+        touched = np.isin(unhindered, self.code_of[~self._counts])
         return (touched & (unhindered[:, :, None] != order[:, None]).all(axis=2)).any(axis=1)
-
-    def _text_numbers(
-        self, values: np.ndarray, row: np.ndarray, code: np.ndarray, inputs: np.ndarray | None
-    ) -> np.ndarray:
-        numbers = self.texts.numbers[code, 0]
-        for sided in np.unique(code[self.texts.sided[code]]) if self._sides else ():
-            assert self._sides and inputs is not None
-            lines = np.flatnonzero(code == sided)
-            players = np.flatnonzero((self._code_of == sided) & self._counts)
-            worst = players[(self._sign * values[np.ix_(row[lines], players)]).argmax(axis=1)]
-            numbers[lines] = self.texts.numbers[sided, self._sides.of(inputs, row[lines], worst)]
-        return numbers
 
 
 def _check_names(spec: ReasonsSpec, code_of: dict[str, str], players: Sequence[str], outputs: Sequence[str]) -> None:

@@ -1,55 +1,135 @@
-"""The text of a reason, which may depend on where the row's input lies."""
+"""Choose the text of each reason whose code has several.
 
-from collections.abc import Sequence
+A special value or a missing one has its own text. For any other, the model says which side is to blame: the rest of the
+row is kept, and values from the background are tried in the place of the code's most adverse feature.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.config.reasons import ReasonsSpec, Texts
+from shapjobs.common.columns import as_numbers, as_scalar, decoded, is_number, is_present
+from shapjobs.config.reasons import Texts
 from shapjobs.errors import JobRefused
-from shapjobs.games.fill import Fill
+from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
+from shapjobs.games.fill import PREDICT_CELLS, Fill
+from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import Model
 
-# Between the median and the mean an input is barely low or high: it may count against a row for being the opposite.
-LOW, HIGH, MISSING, OTHERWISE, BARELY_LOW, BARELY_HIGH = range(6)
+TRIED_VALUES = 17
+CLEARLY_BETTER = 2  # the best gain on the side that helps, as a multiple of the best on the other side
 
 
-class ReasonTexts:
-    def __init__(self, spec: ReasonsSpec, codes: Sequence[str]) -> None:
-        by_side = [_by_side(spec.codes[code].text if code in spec.codes else code) for code in codes]
-        self.texts = list(dict.fromkeys(text for texts in by_side for text in texts if text is not None))
-        self.array = pa.array(self.texts, pa.string())
-        number: dict[str | None, int] = {text: place for place, text in enumerate(self.texts)}
-        self.numbers = np.array([[number.get(text, -1) for text in texts] for texts in by_side], np.int32)
-        self.sided = (self.numbers != self.numbers[:, :1]).any(axis=1)  # for each code
+@dataclass(frozen=True)
+class ScoredRows:
+    """The explained rows of a batch, with what is needed to score variants of them."""
+
+    table: pa.Table
+    rows: Rows
+    values: np.ndarray  # (rows, players), of the reasons' output
+    scores: np.ndarray  # (rows,), likewise
+    rounding: np.ndarray  # (rows,): a smaller change of the score means nothing
+    score_variants: Callable[[Rows, np.ndarray], np.ndarray]  # takes each one's row, and gives NaN where it fails
 
 
-def _by_side(text: str | Texts) -> list[str | None]:
-    if isinstance(text, str):
-        return [text] * 6
-    clear = [own or text.otherwise for own in (text.low, text.high, text.missing, None)]
-    return [*clear, text.otherwise or text.low, text.otherwise or text.high]
-
-
-class Sides:
-    """On which side of the background each player's input lies."""
-
-    def __init__(self, model: Model, fill: Fill) -> None:
-        if fill.rows is None:
+class TextChooser:
+    def __init__(self, model: Model, fill: Fill, codes: ReasonCodes) -> None:
+        self._model = model
+        self._codes = codes
+        texts = {name: code.text for name, code in codes.spec.codes.items() if isinstance(code.text, Texts)}
+        self._texts = {codes.codes.index(name): own for name, own in texts.items() if name in codes.codes}
+        if fill.rows is None and any(own.low or own.high for own in texts.values()):
             raise JobRefused("texts for `low` and `high` need a background, and the path_dependent fill has none.")
-        self._feature = np.unique(fill.players.of, return_index=True)[1]
-        self._alone = np.bincount(fill.players.of) == 1
-        self.has_sides = self._alone & ~model.encoder.coded(fill.rows)[self._feature]
-        present = [column[~np.isnan(column)] for column in fill.rows.values.T[self._feature]]
-        self._median = np.array([np.median(column) if len(column) else np.nan for column in present])
-        with np.errstate(invalid="ignore"):
-            self._mean = np.array([column.mean(dtype=float) if len(column) else np.nan for column in present])
+        is_alone = np.bincount(fill.players.of) == 1
+        self._feature_of = {int(player): feature for feature, player in enumerate(fill.players.of) if is_alone[player]}
+        self._tried = dict(self._values_to_try(fill.rows)) if fill.rows else {}
 
-    def of(self, inputs: np.ndarray, row: np.ndarray, player: np.ndarray) -> np.ndarray:
-        """An input at the median goes by the mean, so that 0 is low where most rows have 0."""
-        value, median = inputs[row, self._feature[player]], self._median[player]
-        above_mean = value > self._mean[player]
-        is_high = np.where(value == median, above_mean, value > median)
-        side = np.select([is_high & above_mean, is_high, above_mean], [HIGH, BARELY_HIGH, BARELY_LOW], LOW)
-        side = np.where(self.has_sides[player] & ~np.isnan(median), side, OTHERWISE)
-        return np.where(np.isnan(value) & self._alone[player], MISSING, side)
+    def _values_to_try(self, background: Rows) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each feature that can be low or high, with evenly ranked values of it from the background."""
+        is_category = self._model.encoder.coded(background)
+        for player, feature in self._feature_of.items():
+            texts = self._texts.get(self._codes.code_of[player])
+            if texts and (texts.low or texts.high) and not is_category[feature]:
+                column = background.values[:, feature]
+                special = [*map(_as_number, texts.equals), _as_number(self._model.spec.missing)]
+                ordinary = np.sort(column[~np.isnan(column) & ~np.isin(column, np.array(special, column.dtype))])
+                if len(ordinary):
+                    yield feature, ordinary[np.linspace(0, len(ordinary) - 1, TRIED_VALUES).round().astype(np.int64)]
+
+    def choose(self, reasons: RankedReasons, scored: ScoredRows) -> np.ndarray:
+        """Return the number of each reason's text. Each starts with its code's neutral text."""
+        numbers = reasons.text.copy()
+        undecided = []
+        for code, feature, lines in self._by_feature(reasons, scored.values):
+            column = scored.table[self._model.features[feature]]
+            for text, matches in self._special_inputs(self._texts[code], column):
+                found = matches[reasons.row[lines]]
+                if text:
+                    numbers[lines[found]] = self._codes.number_of(text)
+                lines = lines[~found]
+            if feature in self._tried:
+                undecided += [(line, feature) for line in lines.tolist()]
+        step = max(PREDICT_CELLS // (TRIED_VALUES * len(self._model.features)), 1)
+        for start in range(0, len(undecided), step):
+            lines, features = np.array(undecided[start : start + step]).T
+            for line, side in zip(lines, self._sides(scored, reasons.row[lines], features), strict=True):
+                if text := getattr(self._texts[reasons.code[line]], side):
+                    numbers[line] = self._codes.number_of(text)
+        return numbers
+
+    def _by_feature(self, reasons: RankedReasons, values: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
+        """Yield a code, one of its features, and the reasons of that code in which that feature is the most adverse."""
+        for code in self._texts.keys() & set(reasons.code.tolist()):
+            lines = np.flatnonzero(reasons.code == code)
+            players = self._codes.most_adverse(code, values[reasons.row[lines]])
+            for player in self._feature_of.keys() & set(players.tolist()):
+                yield code, self._feature_of[player], lines[players == player]
+
+    def _special_inputs(self, texts: Texts, column: pa.ChunkedArray) -> Iterator[tuple[str | None, np.ndarray]]:
+        """Yield the texts that need no model, in their order, each with the rows whose input it fits."""
+        for value, text in texts.equals.items():
+            yield text, _equals(column, value)
+        if self._model.spec.missing is not None and is_number(column.type):
+            yield texts.missing, as_numbers(column, "") == self._model.spec.missing
+        yield texts.missing, ~is_present(column)
+
+    def _sides(self, scored: ScoredRows, rows: np.ndarray, features: np.ndarray) -> list[str]:
+        """Say for each of these rows whether its feature is `low` or `high`, or else `otherwise`."""
+        tried = np.array([self._tried[feature] for feature in features.tolist()])
+        own = scored.rows.values[rows, features][:, None]
+        is_new = np.diff(tried, prepend=np.nan) != 0  # a value that is repeated is scored once
+        line = np.nonzero(is_new)[0]
+        variants = replace(scored.rows, given=None).take(rows[line])
+        variants.values[np.arange(len(line)), features[line]] = tried[is_new]
+        scores = scored.score_variants(variants, rows[line])[np.cumsum(is_new).reshape(tried.shape) - 1]
+        gains = self._codes.sign * (scored.scores[rows, None] - scores)
+        gains = np.where(np.abs(gains) > scored.rounding[rows, None], gains, 0)
+        lower, higher = gains * (tried < own), gains * (tried > own)
+        sides = np.where(_helps(lower, higher), "high", np.where(_helps(higher, lower), "low", "otherwise"))
+        return sides.tolist()
+
+
+def _helps(gains: np.ndarray, other_gains: np.ndarray) -> np.ndarray:
+    """Say whether the values on one side improve the score on average, and clearly more than those on the other."""
+    return (gains.sum(axis=1) > 0) & (gains.max(axis=1) > CLEARLY_BETTER * other_gains.max(axis=1, initial=0))
+
+
+def _as_number(value: str | float | None) -> float:
+    """Return NaN for anything that is not a number, since nothing equals that."""
+    with suppress(TypeError, ValueError):
+        return float({"true": 1, "false": 0}.get(str(value).lower(), value))  # type: ignore[arg-type]
+    return np.nan
+
+
+def _equals(column: pa.ChunkedArray, value: str) -> np.ndarray:
+    """A code's features may differ in type, so a value that a column cannot hold just matches none of its rows."""
+    if is_number(column.type):
+        precision = np.float32 if column.type == pa.float32() else np.float64
+        return as_numbers(column, "", precision) == precision(_as_number(value))
+    with suppress(JobRefused):
+        wanted = as_scalar(value, "", column.type).as_py()
+        return np.array([each == wanted for each in decoded(column).to_pylist()], np.bool_)
+    return np.zeros(len(column), np.bool_)

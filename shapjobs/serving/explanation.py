@@ -112,7 +112,7 @@ def _reasons(codes: ReasonCodes, ranked: RankedReasons) -> list[list[Reason]]:
     by_row: list[list[Reason]] = [[] for _ in ranked.selected]
     columns = (each.tolist() for each in (ranked.row, ranked.code, ranked.text, ranked.value, ranked.close_call))
     for row, code, text, value, close_call in zip(*columns, strict=True):
-        by_row[row].append(Reason(codes.codes[code], codes.texts.texts[text], value, close_call))
+        by_row[row].append(Reason(codes.codes[code], codes.texts[text], value, close_call))
     return by_row
 
 

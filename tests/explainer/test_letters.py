@@ -3,16 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 
 import shapjobs
-from shapjobs import BadRow, JobRefused
+from shapjobs import JobRefused
 from tests import oracle
 from tests.jobs import states
 from tests.solvers.joint.cases import BAD, NUMBERS, ROWS
 from tests.solvers.joint.test_derived import lgbm, lightgbm
 
 BACKGROUND = pd.DataFrame({"use": [1.0, 2, 3, 4, 5], "late": [0, 0, 0, 0, 5], "home": list("aabba")})
-TEXTS = {"low": "Too little", "high": "Too much", "missing": "None"}
+TEXTS = {"low": "Too little", "high": "Too much", "missing": "None", "otherwise": "Neutral"}
 
 
 def risk(rows):
@@ -36,26 +37,125 @@ def test_the_text_agrees_with_the_input():
     assert reasons_of(rows[3:], codes=codes) == [["Too little"], ["use", "Too little", "Home"]]
 
 
-def test_an_input_between_the_median_and_the_mean_gets_the_neutral_text():
-    """An income of 4 is above the median, and counts against the row for being below the mean."""
-    codes = {"R": {"features": ["income"], "text": TEXTS | {"otherwise": "Income"}}}
+def texts_for(score, inputs, background, texts=TEXTS, adverse="higher", **keys):
+    """Of a model with the one feature `x`. A row that gets no reason has None."""
+    reasons = {"adverse": adverse, "codes": {"R": {"features": ["x"], "text": texts}}}
+    rows, background = pd.DataFrame({"x": inputs}), pd.DataFrame({"x": background})
     result = shapjobs.explain(
-        lambda rows: rows["income"],
-        pd.DataFrame({"income": [2.0, 4.0]}),
-        "interventional",
-        background=pd.DataFrame({"income": [1.0, 2, 3, 4, 40]}),
-        reasons={"adverse": "lower", "codes": codes},
+        lambda some: score(some["x"]), rows, "interventional", background=background, reasons=reasons, **keys
     )
-    assert [reason.text for (reason,) in result.reasons] == ["Too little", "Income"]
+    return [own[0].text if own else None for own in result.reasons]
+
+
+SPREAD = np.arange(101.0)
+SHAPES = {
+    "only helps, with a long tail": (lambda x: -x, [2.0, 4], [1.0, 2, 3, 4, 40], ["Too little"] * 2),
+    "jumps below the median": (lambda x: 1.0 * (x > 30), [35.0, 90], SPREAD, ["Too much"] * 2),
+    "a U": (lambda x: (x - 40) ** 2, [0.0, 99, 40], SPREAD, ["Too little", "Too much", None]),
+    "a hump": (lambda x: -abs(x - 50), [50.0, 35], SPREAD, ["Neutral", "Neutral"]),
+    "a hump near one end": (lambda x: -abs(x - 85), [85.0], SPREAD, ["Too much"]),
+    "beyond the background": (lambda x: x, [500.0], SPREAD, ["Too much"]),
+    "most rows have 0": (lambda x: 1.0 * (x == 0), [0.0], [0.0] * 9 + [3], ["Too little"]),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_model_says_which_side_is_to_blame(shape):
+    score, inputs, background, wanted = SHAPES[shape]
+    assert texts_for(score, inputs, background) == wanted
+    assert texts_for(lambda x: -score(x), inputs, background, adverse="lower") == wanted
+
+
+def months_since_default(x):
+    return np.select([x == -9, x == -8, x.isna()], [550, 700, 540], 600 + x)
+
+
+def test_special_values_have_their_own_texts_and_are_never_tried():
+    """The code -8 scores best of all, which must not make a recent default too high."""
+    background = [-9.0, -8, -8, -8, *range(30)]
+    texts = TEXTS | {"equals": {-9: "No record", -8: "Exempt"}}
+    found = texts_for(months_since_default, [-9.0, np.nan, 1], background, texts, "lower")
+    assert found == ["No record", "None", "Too little"]
+    assert texts_for(months_since_default, [-9.0], background, TEXTS, "lower", missing=-9) == ["None"]
+    assert texts_for(months_since_default, [-9.0], background, texts, "lower", missing=-9) == ["No record"]
+    assert texts_for(months_since_default, [np.nan], background, {"low": "L", "otherwise": "O"}, "lower") == ["O"]
+
+
+@pytest.mark.parametrize(("levels", "key"), [(list("abc"), "b"), ([False, True, False], True)])
+def test_a_category_has_its_own_text(levels, key):
+    texts = TEXTS | {"equals": {key: "That one"}}
+    assert texts_for(lambda x: 1.0 * (x == levels[1]), levels[1:2], levels, texts) == ["That one"]
+
+
+def test_a_value_that_the_model_cannot_take_beside_the_row_is_passed_over():
+    def score(rows):
+        if ((rows["x"] == 1) & (rows["y"] == 9)).any():
+            raise ValueError("no such applicant")
+        return rows["x"] + 0 * rows["y"]
+
+    reasons = {"adverse": "higher", "codes": {"R": {"features": ["x"], "text": TEXTS}}}
+    explainer = shapjobs.Explainer(
+        score, "interventional", background=pd.DataFrame({"x": [1.0, 2, 3], "y": 0.0}), reasons=reasons
+    )._loaded.explainer
+    variants = explainer.fill.rows.holding(np.array([[1.0, 9], [2, 9]]))
+    assert_array_equal(explainer._score_variants(0, np.zeros(0), variants, np.zeros(2, int)), [np.nan, 2])
+
+
+def test_the_side_of_a_loss_follows_the_label():
+    rows = pd.DataFrame({"x": [9.0, 1.0], "y": [2.0, 8.0]})
+    reasons = {"adverse": "higher", "codes": {"R": {"features": ["x"], "text": TEXTS}}}
+    keys = {"output": "loss", "loss": "squared", "label_column": "y", "features": ["x"], "reasons": reasons}
+    background = pd.DataFrame({"x": np.arange(11.0)})
+    result = shapjobs.explain(lambda some: some["x"], rows, "interventional", background=background, **keys)
+    assert [own[0].text for own in result.reasons] == ["Too much", "Too little"]
+
+
+def test_a_booster_gets_the_sides_that_the_rule_gives_row_by_row():
+    rows, background = ROWS[NUMBERS][:60], ROWS[NUMBERS][-50:]
+    model = lgbm(lightgbm.LGBMClassifier).fit(ROWS[NUMBERS], BAD)
+    sides = {side: side for side in ("low", "high", "missing", "otherwise")}
+    reasons = {"adverse": "higher", "codes": {f"R {name}": {"features": [name], "text": sides} for name in NUMBERS}}
+    result = shapjobs.explain(model, rows, "interventional", background=background, reasons=reasons)
+
+    def by_the_rule(row, name):
+        if row[name].isna().all():
+            return "missing"
+        tried = np.quantile(background[name].dropna(), np.linspace(0, 1, 17), method="nearest")
+        variants = pd.concat([row.assign(**{name: value}) for value in tried])
+        gains = model.predict(row, raw_score=True) - model.predict(variants, raw_score=True)
+        lower, higher = gains[tried < row[name].item()], gains[tried > row[name].item()]
+        for side, own, other in (("high", lower, higher), ("low", higher, lower)):
+            if len(own) and own.mean() > 0 and own.max() > 2 * other.max(initial=0):
+                return side
+        return "otherwise"
+
+    found = [(i, reason.code[2:], reason.text) for i, own in enumerate(result.reasons) for reason in own]
+    assert [text for *_, text in found] == [by_the_rule(rows[i : i + 1], name) for i, name, _ in found]
+    assert {"low", "high"} <= {text for *_, text in found}
+
+
+def test_only_reasons_with_sides_cost_predictions():
+    def asked_rows(**keys):
+        sizes = []
+
+        def counted(rows):
+            sizes.append(len(rows))
+            return risk(rows)
+
+        explainer = shapjobs.Explainer(
+            counted, "interventional", background=BACKGROUND, reasons={"adverse": "higher", "top": 1} | keys
+        )
+        sizes.clear()
+        explainer.explain({"use": 8.0, "late": 0, "home": "a"})
+        return sum(sizes)
+
+    unused, used = ({"R": {"features": [name], "text": TEXTS}} for name in ("late", "use"))
+    assert asked_rows(codes=unused) == asked_rows() == asked_rows(codes=used) - BACKGROUND["use"].nunique()
 
 
 def test_no_text_is_made_up():
-    with pytest.raises(JobRefused, match=r"'home' is a category or a group.*`otherwise`"):
-        reasons_of([(0, 1, "a")], codes={"R": {"features": ["home"], "text": TEXTS}})
-    with pytest.raises(JobRefused, match="both `low` and `high`"):
-        reasons_of([(0, 1, "a")], codes={"R": {"features": ["use"], "text": {"low": "Low"}}})
-    with pytest.raises(BadRow, match=r"row 1 .*no `missing`.* Its 'use' is None"):
-        reasons_of([(0, 1, "a"), (None, 1, "a")], codes={"R": {"features": ["use"], "text": {"low": "L", "high": "H"}}})
+    with pytest.raises(JobRefused, match=r"reasons.codes.R.text.*`otherwise`"):
+        reasons_of([(0, 1, "a")], codes={"R": {"features": ["use"], "text": {"low": "Low", "high": "High"}}})
     with pytest.raises(JobRefused, match="require_codes: 'late' would be"):
         reasons_of([(0, 1, "a")], require_codes=True, exclude=["home"], codes={"R": {"features": ["use"], "text": "U"}})
 
