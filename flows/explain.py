@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
@@ -89,9 +89,14 @@ def explain_flow(job: str, date: dt.date | None = None, force: bool = False, sch
 
 
 @flow(name="shapjobs-backfill", **_FLOW)
-def backfill_flow(job: str, first: dt.date, last: dt.date, force: bool = False) -> RunResult:
-    """Explain a range of days with the job's own model, both ends included, on one cluster."""
-    return _run(job, Request(first, last, force, backfill=True))
+def backfill_flow(
+    job: str, first: dt.date, last: dt.date, force: bool = False, only: Literal["reasons"] | None = None
+) -> RunResult:
+    """Explain a range of days with the job's own model, both ends included, on one cluster.
+
+    With `only`, the days get just the job's `reasons` and `monitor`, and keep their values.
+    """
+    return _run(job, Request(first, last, force, backfill=True, only_reasons=bool(only)))
 
 
 def _run(path: str, request: Request) -> RunResult:
@@ -109,7 +114,8 @@ def run_through_prefect(job: Job, request: Request, caller: Caller) -> RunResult
     try:
         with temporary_settings({PREFECT_SERVER_ALLOW_EPHEMERAL_MODE: True}):
             if request.first and request.last and request.backfill:
-                return backfill_flow(path, request.first, request.last, request.force)
+                only: Any = "reasons" if request.only_reasons else None
+                return backfill_flow(path, request.first, request.last, request.force, only)
             return explain_flow(path, request.first, request.force)
     except RuntimeError as error:
         if "reach API" not in str(error):

@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 from dotenv import dotenv_values
@@ -20,7 +20,7 @@ from shapjobs.pipeline.notifications import load_job_to_run
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
 from shapjobs.store.layout import Store
-from shapjobs.store.published import published_partitions, read_table
+from shapjobs.tables.published import published_partitions, read_table
 
 
 def run(
@@ -29,6 +29,7 @@ def run(
     *,
     to: dt.date | str | None = None,
     force: bool = False,
+    only: Literal["reasons"] | None = None,
     prefect: bool | None = None,
 ) -> RunResult:
     """Explain a job's input and publish the tables.
@@ -36,17 +37,20 @@ def run(
     `job` is the path of a job file, or a mapping with the same keys. A daily job does `date`, or else every
     day that is missing or stale, and a published day keeps its own model. With `to`, it backfills: the days from `date`
     up to and including `to` get the job's model. `force` does that too, and also redoes days that have not changed.
+    With `only="reasons"`, a backfill gives the days just the job's `reasons` and `monitor`, and keeps their values.
     The run goes through the Prefect flow if `prefect` is true or, by default, if a Prefect API is configured.
 
     Raises JobRefused before any work, or RunFailed during it.
     """
-    return run_for(Caller(), load_job_to_run(job), request_for(date, to, force), prefect)
+    return run_for(Caller(), load_job_to_run(job), request_for(date, to, force, only), prefect)
 
 
-def request_for(date: dt.date | str | None, to: dt.date | str | None, force: bool) -> Request:
+def request_for(date: dt.date | str | None, to: dt.date | str | None, force: bool, only: str | None = None) -> Request:
     if to and not date:
         raise JobRefused("`to` needs a first `date`.")
-    return Request(as_date(date), as_date(to or date), force, backfill=bool(to))
+    if only not in (None, "reasons") or (only and not to):
+        raise JobRefused("`only` takes the one value `reasons`, and needs a range of days to backfill.")
+    return Request(as_date(date), as_date(to or date), force, backfill=bool(to), only_reasons=bool(only))
 
 
 def run_for(caller: Caller, job: Job, request: Request, prefect: bool | None) -> RunResult:
@@ -72,7 +76,11 @@ def read(
     """
     store = Store(locate(output_path))
     with storage_faults():
-        return read_table(store, table, published_partitions(store, as_date(date)), columns, as_of=as_time(as_of))
+        partitions = published_partitions(store, as_date(date))
+        found = read_table(store, table, partitions, lambda file: file.read(columns), as_time(as_of))
+    if absent := sorted(set(columns or ()) - set(found.column_names)):
+        raise JobRefused(f"the table {table} has no column {absent[0]!r}.")
+    return found
 
 
 def prefect_configured() -> bool:

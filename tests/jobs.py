@@ -100,7 +100,7 @@ def make_project(folder, count=600):
 
 def make_daily_project(folder):
     """1 to 3 March 2024, with 200 rows each."""
-    project = make_project(folder).set(input={"path": "days", "date_column": "date"})
+    project = make_project(folder).set(input={"path": "days", "date_column": "date", "retention_days": "forever"})
     for day in range(3):
         project.deliver(f"2024-03-0{day + 1}", project.rows[200 * day : 200 * day + 200])
     return project

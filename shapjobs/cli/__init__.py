@@ -105,6 +105,9 @@ def backfill(
     job: JobFile,
     first: Annotated[str, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day.")],
     last: Annotated[str, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day.")],
+    only: Annotated[
+        str | None, typer.Option(metavar="reasons", help="Give the days just the job's `reasons` and `monitor`.")
+    ] = None,
     force: Force = False,
     prefect: Prefect = False,
     fail_on_drift: FailOnDrift = False,
@@ -113,11 +116,17 @@ def backfill(
 ) -> None:
     """Explain a range of days with the job's current model and fill. Both ends are included."""
     with showing_log() if verbose else nullcontext():
-        _run(job, (first, last), force, prefect, fail_on_drift, as_json)
+        _run(job, (first, last), force, prefect, fail_on_drift, as_json, only)
 
 
 def _run(
-    job: Path, span: tuple[str | None, str | None], force: bool, prefect: bool, fail_on_drift: bool, as_json: bool
+    job: Path,
+    span: tuple[str | None, str | None],
+    force: bool,
+    prefect: bool,
+    fail_on_drift: bool,
+    as_json: bool,
+    only: str | None = None,
 ) -> None:
     from shapjobs import api
     from shapjobs.cli.progress import showing_progress
@@ -132,7 +141,7 @@ def _run(
         show_run(result, as_json)
         sys.stdout.flush()
 
-    request = api.request_for(*span, force)
+    request = api.request_for(*span, force, only)
     loaded = load_job_to_run(job)
     if _owns_process:
         forks.start_server_for(loaded)

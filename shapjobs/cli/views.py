@@ -33,6 +33,9 @@ def show_rows(shown: Shown, top: int) -> None:
             say("  inputs  not shown: they have changed or gone since, or the key is not unique")
         _print(_waterfall(("base value", row.base_value), ("prediction", row.prediction), steps(row, top)))
         say(*(_reason(reason, row.scale) for reason in shown.reasons if reason["row"] == position))
+    if unplaced := [reason for reason in shown.reasons if reason["row"] is None]:
+        say("These reasons were published for some of the key's rows:")
+        say(*(_reason(reason, shown.rows[0].scale) for reason in unplaced))
 
 
 def _reason(reason: dict[str, Any], scale: str) -> str:
@@ -80,7 +83,7 @@ def show_diff(diff: "Diff", top: int, page: str) -> None:
     parts = [(printable(each.feature), each.value, each.std_error) for each in diff.features[:top]]
     if rest := diff.features[top:]:
         parts.append((f"{len(rest)} other features", sum(each.value for each in rest), 0))
-    if diff.notes:
+    if diff.has_model_change:
         parts.append(("the change of model", diff.model_change, diff.model_change_std_error))
     starts = accumulate((value for _, value, _ in parts), initial=a.mean)
     found = [Step(label, start, value, error) for (label, value, error), start in zip(parts, starts, strict=False)]

@@ -1,5 +1,7 @@
 """Where a job's rows are: its input and its background."""
 
+import datetime as dt
+import zoneinfo
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -86,7 +88,7 @@ class InputSettings(Section):
     date_from: Names = []
     """The column that gives each row's day: a date, a timestamp or such a text. Or three: year, month and day."""
     timezone: Zone = "UTC"
-    """The time zone at whose midnight a day begins."""
+    """The time zone at whose midnight a day begins. It also says which date is today."""
     source_timezone: Zone | None = None
     """Where the times in `date_from` were written, if they have no zone of their own."""
     ready_marker: str | None = Field(None, pattern=r"^[^/]+$")
@@ -111,6 +113,14 @@ class InputSettings(Section):
         the_day = self.date_column if self.date_from in ([], [self.date_column]) else None
         return {name: shown for name, shown in names.items() if not name == shown == the_day}
 
+    @property
+    def cutting_zone(self) -> str:
+        """The zone in which times are cut into days. Days that come as folders or as numbers need none."""
+        return self.timezone if len(self.date_from) == 1 else "UTC"
+
+    def today(self) -> dt.date:
+        return dt.datetime.now(zoneinfo.ZoneInfo(self.timezone)).date()
+
     @model_validator(mode="before")
     @classmethod
     def _days_have_a_name(cls, given: Any) -> Any:
@@ -121,10 +131,10 @@ class InputSettings(Section):
     def _one_source_of_days(self) -> Self:
         if len(self.date_from) not in (0, 1, 3):
             raise ValueError("`date_from` is one column, or three: [year, month, day]")
-        if (self.timezone != "UTC" or self.source_timezone) and len(self.date_from) != 1:
-            raise ValueError(
-                "`timezone` needs `date_from`, with one column of timestamps, and so does `source_timezone`"
-            )
+        if self.timezone != "UTC" and not self.date_column:
+            raise ValueError("`timezone` needs `date_from` or `date_column`")
+        if self.source_timezone and len(self.date_from) != 1:
+            raise ValueError("`source_timezone` needs `date_from`, with one column of timestamps")
         return self
 
     @model_validator(mode="after")
@@ -135,6 +145,15 @@ class InputSettings(Section):
 
 
 class InputSpec(InputSettings, Data):
+    retention_days: Literal["forever"] | Annotated[int, Field(gt=0, le=36_600)] | None = None
+    """How many days, with today, the input keeps whole. A published day that is older never loses rows."""
+
+    @model_validator(mode="after")
+    def _days_to_retain(self) -> Self:
+        if self.retention_days and not self.date_column:
+            raise ValueError("`retention_days` needs a daily job. Set `date_column` or `date_from`")
+        return self
+
     @model_validator(mode="after")
     def _database_rows_have_keys(self) -> Self:
         if self.sql and not self.keys:

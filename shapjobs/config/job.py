@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from shapjobs.config.data import InputSpec
+from shapjobs.config.data import Background, InputSpec
 from shapjobs.config.database import DatabaseUri
 from shapjobs.config.fill import FillSpec
 from shapjobs.config.model import ModelSpec
@@ -54,7 +54,7 @@ class Job(Settings):
     input: InputSpec
     """The rows to explain."""
     model: ModelSpec
-    """The model. It may also be a list of models, each with the date `from` which it applies."""
+    """The model, or a list, each with the date `from` which it applies. Each may have a `fill` and `reasons`."""
     fill: FillSpec
     """What stands in for a missing input. There is no default."""
     output: OutputSpec
@@ -66,7 +66,9 @@ class Job(Settings):
     schedule: ScheduleSpec = ScheduleSpec()
     """When `serve` and `deploy` run the job."""
     _file: str | None = None
-    _dated_models: tuple[tuple[dt.date, ModelSpec], ...] = ()
+    _entries: tuple[tuple[dt.date, "Job"], ...] = ()
+    _is_listed: bool = False
+    _has_own_reasons: bool = False
 
     @property
     def file(self) -> str | None:
@@ -74,26 +76,43 @@ class Job(Settings):
         return self._file
 
     @property
-    def dated_models(self) -> tuple[tuple[dt.date, ModelSpec], ...]:
-        """Where `model` was a list: each one with its first day. `model` itself is then the last."""
-        return self._dated_models
+    def lists_models(self) -> bool:
+        """Whether `model` was a list. This job then has the last entry's model, fill and reasons."""
+        return self._is_listed
 
-    def loaded_from(self, file: str | None, dated_models: Sequence[tuple[dt.date, ModelSpec]]) -> Self:
+    @property
+    def has_own_reasons(self) -> bool:
+        """Whether this model's entry states its `reasons`, and does not just take the job's."""
+        return self._has_own_reasons
+
+    @property
+    def entries(self) -> list["Job"]:
+        """The job as it is for each of its models."""
+        return [entry for _, entry in self._entries] or [self]
+
+    @property
+    def backgrounds(self) -> list[Background]:
+        return [entry.fill.background for entry in self.entries if entry.fill.background]
+
+    def as_entry(self, file: str | None, is_listed: bool, has_own_reasons: bool) -> Self:
         job = self.model_copy()
-        job._file = file
-        job._dated_models = tuple(dated_models)
+        job._file, job._is_listed, job._has_own_reasons = file, is_listed, has_own_reasons
         return job
 
-    def on(self, date: dt.date | None) -> Self:
-        """With the model that is listed for that day."""
-        if not (self.dated_models and date):
-            return self
-        models = [model for first, model in self.dated_models if first <= date]
-        if not models:
+    def with_entries(self, entries: Sequence[tuple[dt.date, "Job"]]) -> Self:
+        """Return this job with a list of models, each with its first day."""
+        job = self.model_copy()
+        job._entries = tuple(entries)
+        return job
+
+    def on(self, date: dt.date | None) -> "Job":
+        """Return the job with the model, fill and reasons that are listed for that day, or else with the last."""
+        begun = [entry for first, entry in self._entries if first <= (date or dt.date.max)]
+        if self._entries and not begun:
             raise JobRefused(
-                f"no model is listed for days before {self.dated_models[0][0]}. Remove the first one's `from`."
+                f"no model is listed for days before {self._entries[0][0]}. Remove the first one's `from`."
             )
-        return self.model_copy(update={"model": models[-1]})
+        return begun[-1] if begun else self
 
     @model_validator(mode="after")
     def _days_to_keep(self) -> Self:

@@ -16,7 +16,7 @@ from shapjobs.config.fill import FILL_CHOICES, FillSettings
 from shapjobs.config.job import Job
 from shapjobs.config.model import FirstDay, ModelSpec
 from shapjobs.config.monitoring import MonitorSpec
-from shapjobs.config.reasons import ADVERSE_CHOICES
+from shapjobs.config.reasons import ADVERSE_CHOICES, reasons_of_entry
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, suggest
 
@@ -24,6 +24,7 @@ JobSource = str | os.PathLike[str] | Mapping[str, Any]
 Spec = TypeVar("Spec", bound=BaseModel)
 
 _PATHS = (("input",), ("model",), ("model", "minus"), ("output",), ("output", "mirror"), ("fill", "background"))
+_ENTRY_SECTIONS = ("fill", "reasons")
 
 
 def load_job(source: JobSource) -> Job:
@@ -44,22 +45,40 @@ def load_job(source: JobSource) -> Job:
 
 
 def _job(settings: dict[str, Any], file: str | None) -> Job:
-    folder = Path(file).parent if file else Path.cwd()
     entries = settings.get("model")
     if not (isinstance(entries, list | tuple) and entries):
-        return _anchored(validated(Job, settings), folder).loaded_from(file, ())
-    dated: list[tuple[dt.date, ModelSpec]] = []
+        return _for_entry(settings, entries, file, "model")
+    dated: list[tuple[dt.date, Job]] = []
     for number, entry in enumerate(entries, 1):
         try:
             first = _first_day(entry, dated[-1][0] if dated else None)
-            keys = {key: value for key, value in entry.items() if key != "from"}
-            job = _anchored(validated(Job, settings | {"model": keys}), folder)
         except JobRefused as error:
-            raise JobRefused(re.sub(r"(?m)^model\b", f"model[{number}]", str(error))) from None
-        dated.append((first, job.model))
+            raise JobRefused(str(error).replace("model", f"model[{number}]", 1)) from None
+        keys = {key: value for key, value in entry.items() if key != "from"}
+        dated.append((first, _for_entry(settings, keys, file, f"model[{number}]")))
+    job = dated[-1][1]
     if not job.input.date_column:
         raise JobRefused("a list of models needs a daily job. Set input.date_column or input.date_from.")
-    return job.loaded_from(file, dated)
+    return job.with_entries(dated)
+
+
+def _for_entry(settings: dict[str, Any], entry: Any, file: str | None, label: str) -> Job:
+    """Return the job with one model, and with any `fill` and `reasons` of that model's own. `label` names it."""
+    own = {}
+    if isinstance(entry, Mapping):
+        own = {key: entry[key] for key in _ENTRY_SECTIONS if entry.get(key) is not None}
+        own["model"] = {key: value for key, value in entry.items() if key not in _ENTRY_SECTIONS}
+    if "reasons" in own:
+        own["reasons"] = reasons_of_entry(settings.get("reasons"), own["reasons"])
+    try:
+        job = validated(Job, settings | own)
+    except JobRefused as error:
+        message = re.sub(r"(?m)^model\b", label, str(error))
+        for key in own.keys() & _ENTRY_SECTIONS:
+            message = re.sub(rf"(?m)^{key}\b", f"{label}.{key}", message)
+        raise JobRefused(message) from None
+    job = _anchored(job, Path(file).parent if file else Path.cwd())
+    return job.as_entry(file, label != "model", "reasons" in own)
 
 
 def _first_day(entry: Any, after: dt.date | None) -> dt.date:
@@ -95,10 +114,13 @@ def webhook_of(source: JobSource) -> tuple[str, str] | None:
 def job_schema() -> dict[str, Any]:
     """The JSON Schema of a job file, whose name stands in for a missing `name`."""
     schema = Job.model_json_schema()
-    schema["required"].remove("name")
-    one = schema["$defs"]["ModelSpec"]
+    schema["required"] = [key for key in schema["required"] if key not in ("name", "fill")]
+    schema["if"] = {"properties": {"model": {"type": "object", "not": {"required": ["fill"]}}}}
+    schema["then"] = {"required": ["fill"]}
+    model = schema["$defs"]["ModelSpec"]
+    one = model | {"properties": model["properties"] | {key: schema["properties"][key] for key in _ENTRY_SECTIONS}}
     dated = one | {"properties": one["properties"] | FirstDay.model_json_schema()["properties"]}
-    schema["properties"]["model"] = {"anyOf": [schema["properties"]["model"], {"type": "array", "items": dated}]}
+    schema["properties"]["model"] = {"anyOf": [schema["properties"]["model"], one, {"type": "array", "items": dated}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
 
 

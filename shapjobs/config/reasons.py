@@ -1,19 +1,33 @@
 """The `reasons` section."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from shapjobs.config.data import Condition, Filters
-from shapjobs.config.section import STORED, Names, Section, distinct
+from shapjobs.config.section import STORED, Names, Section, as_list, distinct
 
 ADVERSE_CHOICES = """\
 Reasons list what counts against a row, so the job must say which way that is. Write one of:
   adverse: higher    if a higher score is worse, as a probability of default is
   adverse: lower     if a lower score is worse, as a scorecard's points or a probability of repaying are
 A job without this key used to get `higher`. If that was wrong, `backfill` the published days after changing it."""
+
+SCORE_KEYS = ("adverse", "when", "min_value", "output")  # these mean something only on one model's scale and class
+
+
+def reasons_of_entry(of_job: Any, own: Any) -> Any:
+    """Join a model's own `reasons` with the job's, both as they were written."""
+    if not (isinstance(own, Mapping) and isinstance(of_job, Mapping)):
+        return own
+    joined = {key: value for key, value in of_job.items() if key not in SCORE_KEYS}
+    joined |= {key: value for key, value in own.items() if value is not None}
+    exclusions = [as_list(section.get("exclude") or []) for section in (of_job, own)]
+    if all(isinstance(names, list | tuple) for names in exclusions):
+        joined["exclude"] = [*exclusions[0], *(name for name in exclusions[1] if name not in exclusions[0])]
+    return joined
 
 
 def _with_text_keys(given: Any) -> Any:
@@ -105,16 +119,15 @@ class ReasonsSpec(Section):
     """Features or codes that are never given as a reason."""
 
     def for_players(self, players: Collection[str]) -> Self:
-        """Without what it says of the features of another model."""
+        """Return these reasons without what they say of another model's features."""
         own = {name: [each for each in code.features if each in players] for name, code in self.codes.items()}
         codes = {name: self.codes[name].model_copy(update={"features": own[name]}) for name in own if own[name]}
         exclude = [name for name in self.exclude if name in players or name in codes]
         return self.model_copy(update={"codes": codes, "exclude": exclude})
 
     @property
-    def reads_inputs(self) -> bool:
-        """Whether reasons need more than a row's published explanation."""
-        return bool(self.filters) or self.has_sided_texts
+    def of_the_score(self) -> dict[str, Any]:
+        return self.model_dump(include=set(SCORE_KEYS))
 
     @property
     def filters(self) -> list[list[Condition]]:

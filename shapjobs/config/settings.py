@@ -102,11 +102,18 @@ class Settings(ExplainerSettings):
     def compares_decisions(self) -> bool:
         return bool(self.model.minus and not self.model.label_column and self.reasons and self.reasons.has_cut_off)
 
+    @property
+    def selects_by_input(self) -> bool:
+        """Whether a row's prediction is not enough to say if it gets reasons."""
+        return self.compares_decisions or bool(self.reasons and self.reasons.filters)
+
     def without_defaults(self) -> dict[str, Any]:
         """As plain JSON. So a new key changes nothing that is stored, until a job uses it."""
         # A field is written as the class that `Settings` declares for it, which leaves out whatever a job adds.
         own = Settings.model_construct(**{name: getattr(self, name) for name in Settings.model_fields})
         keys = json.loads(own.model_dump_json(by_alias=True, exclude_defaults=True))
+        if self.input.cutting_zone == "UTC":  # any other `timezone` then only says which date is today
+            keys["input"].pop("timezone", None)
         return {name: section for name, section in keys.items() if section or name != "monitor"}
 
     def to_stored(self) -> dict[str, Any]:

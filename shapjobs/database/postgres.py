@@ -108,9 +108,6 @@ class Postgres:
         """`zone` is where a day begins, and is None if the column shows its own date."""
         return f"({column}{self._at(source_zone)}{self._at(zone)})::date"
 
-    def seconds(self, time: str) -> str:
-        return f"extract(epoch FROM {time})::float8"
-
     def checksum(self, columns: Sequence[str]) -> str:
         """Of some rows, in any order. A record's hash is linear, so it alone would miss values that swap rows."""
         return f"sum(hashint8extended(hash_record_extended(ROW({', '.join(columns)}), 0), 0))"

@@ -5,6 +5,7 @@ input:
   path: flights
   keys: [flight_id]
   date_column: date
+  retention_days: forever
   keep: [carrier, origin]
 model:
   path: model.json

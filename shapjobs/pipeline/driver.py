@@ -56,7 +56,7 @@ def run_job(job: Job, request: Request, caller: Caller, orchestrator: Orchestrat
 
     def attempt() -> RunResult:
         # A lost connection takes its snapshot with it, so the plan is made again.
-        reads_database = job.input.sql or (job.fill.background and job.fill.background.sql)
+        reads_database = any(data.sql for data in (job.input, *job.backgrounds))
         done = retried(plan_and_compute) if reads_database else plan_and_compute()
         return orchestrator.stage("publish", _publish, *done)
 

@@ -98,7 +98,7 @@ def _queued(job: Job, new: list[Event]) -> tuple[Store | None, list[Event]]:
     """With those that earlier runs have left. Where the output cannot be used, just the new ones."""
     try:
         store = Store(locate(job.output.path))
-        data = (each for each in (job.input, job.fill.background) if each and each.path)
+        data = (each for each in (job.input, *job.backgrounds) if each.path)
         if any(locate(each.path).contains(store.root / "state/events") for each in data):
             return None, new
         claim_of(job).check()  # another job's events are for its own webhook

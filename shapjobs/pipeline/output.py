@@ -9,7 +9,7 @@ from shapjobs.sinks.mirror import Mirror
 from shapjobs.sinks.sql.mirror import SqlMirror
 from shapjobs.store.layout import Store
 from shapjobs.store.owner import Claim
-from shapjobs.tables.registry import TABLES
+from shapjobs.tables.registry import MIRRORED_TABLES, TABLES
 
 _TABLES = [table.name for table in TABLES]
 
@@ -29,7 +29,7 @@ def open_store(job: Job, input_root: Location) -> Store:
 
 
 def claim_of(job: Job) -> Claim:
-    return Claim.of(Store(locate(job.output.path)), job.name, job.file, job.input.address, job.model.path)
+    return Claim(Store(locate(job.output.path)), job.name, job.file)
 
 
 def open_mirror(job: Job, input_root: Location) -> Mirror | None:
@@ -48,13 +48,12 @@ def open_mirror(job: Job, input_root: Location) -> Mirror | None:
 def mirror_of(job: Job) -> Mirror | None:
     spec = job.output.mirror
     if spec and spec.uri and spec.namespace:
-        return SqlMirror(spec.uri, spec.namespace, job.input, _TABLES)
-    return DeltaMirror(locate(spec.path), job.input.date_column, _TABLES) if spec else None
+        return SqlMirror(spec.uri, spec.namespace, job.input, MIRRORED_TABLES)
+    return DeltaMirror(locate(spec.path), job.input.date_column, MIRRORED_TABLES) if spec else None
 
 
 def _data(job: Job, input_root: Location) -> list[Location]:
-    background = job.fill.background
-    return [input_root, *([locate(background.path)] if background and background.path else [])]
+    return [input_root, *(locate(background.path) for background in job.backgrounds if background.path)]
 
 
 def _refuse_overlap(key: str, root: Location, data: list[Location]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shapjobs.common.partition import Partition
 from shapjobs.config.operations import ScheduleSpec
-from shapjobs.errors import JobRefused
+from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.pipeline.result import State
 from shapjobs.sources.listing import Files
 from shapjobs.store.records import Manifest, Recipe
@@ -14,7 +14,6 @@ from shapjobs.store.records import Manifest, Recipe
 MAX_DAYS = 36_600
 EXPIRED = "its rows are past output.keep_days"
 NOT_ARRIVED = "its input has not arrived"
-ROWS_LEFT = "its rows have left the input"
 
 
 @dataclass(frozen=True)
@@ -26,18 +25,19 @@ class Request:
     force: bool = False
     scheduled_at: dt.datetime | None = None
     backfill: bool = False
+    only_reasons: bool = False  # a backfill that gives days just the job's `reasons` and `monitor`
 
     def replaces_model(self, partition: Partition) -> bool:
         """Otherwise a day keeps the model and the fill with which it was published."""
         return self.force or self.backfill or not partition.date
 
     def names(self, partition: Partition) -> bool:
-        """Then its files are read in full to check them, and it takes today's `reasons` and `monitor`."""
+        """Then its files are read in full to check them."""
         return bool(self.first) or self.replaces_model(partition)
 
     def forces_just(self, partition: Partition) -> bool:
         """Only then are rows dropped that may have left the input for their age."""
-        return self.force and self.first == partition.date == self.last
+        return self.force and not self.backfill and self.first == partition.date == self.last
 
     def span(self, daily: bool, schedule: ScheduleSpec) -> tuple[dt.date, dt.date] | None:
         if self.first and self.last:
@@ -65,11 +65,11 @@ class PartitionStatus:
     generation: int = 0  # the one that was judged
     own_recipes: list[Recipe] | None = None  # where it is to be done with those, and not with the job's
     rebuilds: list[str] = field(default_factory=list)  # where only these tables are stale
-    rewritten: bool = False  # whether its rows have just been found, unchanged, in other files
-    input_changed: bool = False  # since it was published
+    to_empty: bool = False  # whether all its rows have left the input
+    stays_early: bool = False  # whether it keeps a model with which it was explained before its date
     is_damaged: bool = False
     dayless: float = 0  # its share of the rows that have no day
-    waits_for: frozenset[Partition] = frozenset()  # the days that must first give up rows which have moved here
+    error: ShapjobsError | None = None  # why it has failed
 
     @property
     def due(self) -> bool:
@@ -77,4 +77,4 @@ class PartitionStatus:
 
     @property
     def takes_todays_job(self) -> bool:
-        return self.due and not (self.own_recipes or self.rebuilds) and bool(self.files or not self.manifest)
+        return self.due and not (self.own_recipes or self.rebuilds or self.to_empty)

@@ -9,12 +9,12 @@ from typing import Any
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, listed
 from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.reports.rows import Row, Share, find, input_if_there, with_inputs
+from shapjobs.reports.rows import Row, Share, input_if_there, with_inputs
 from shapjobs.reports.show import MOST_ROWS, wanted_key
-from shapjobs.store.history import manifest_as_of
 from shapjobs.store.layout import Store
-from shapjobs.store.published import published_partitions
 from shapjobs.store.records import Recipe
+from shapjobs.tables.day import Day
+from shapjobs.tables.published import published_partitions
 
 DAYS_WITH_INPUTS = 60  # the newest; looking inputs up means reading a day's keys again
 
@@ -47,16 +47,12 @@ def key_history(
     for partition in reversed(published_partitions(store)):
         if last and partition.date and partition.date > last:
             continue
-        manifest = manifest_as_of(store, partition, as_of, "explanations")
-        if not manifest:
-            continue
-        table = find(store, manifest, "explanations", wanted_key(manifest, key))
-        if table:
+        day = Day.open(store, partition, as_of)
+        if day and (table := day.find("explanations", wanted_key(day, key))):
             table = table.slice(0, MOST_ROWS)
             days = days + 1
-            recipes = {each.row_model_id: each for each in manifest.recipes}
-            rows = with_inputs(store, source if days <= DAYS_WITH_INPUTS else None, manifest, table)
-            found[:0] = zip(rows, (recipes[name] for name in table["model_id"].to_pylist()), strict=True)
+            rows = with_inputs(source if days <= DAYS_WITH_INPUTS else None, day, table)
+            found[:0] = zip(rows, map(day.recipe_of, table["model_id"].to_pylist()), strict=True)
     if not found:
         raise JobRefused(f"no published row has the key {listed(key)}{f' up to {last}' if last else ''}.")
     repeats = Counter((row.date, row.output) for row, _ in found)

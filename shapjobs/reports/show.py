@@ -3,19 +3,17 @@
 import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 
-from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.data import InputSpec
-from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, listed
-from shapjobs.reports.rows import Row, find, input_if_there, with_inputs
-from shapjobs.store.history import manifest_as_of
+from shapjobs.reports.rows import Row, input_if_there, with_inputs
 from shapjobs.store.layout import Store
-from shapjobs.store.published import published_partitions
-from shapjobs.store.records import Manifest
+from shapjobs.tables.day import Day
+from shapjobs.tables.published import published_partitions
 
 MOST_ROWS = 200
 
@@ -23,7 +21,7 @@ MOST_ROWS = 200
 @dataclass(frozen=True)
 class Shown:
     rows: list[Row]  # one for each output, and more if the key is repeated
-    reasons: list[dict[str, Any]]  # each with the position of its `row` among those
+    reasons: list[dict[str, Any]]  # each with the position of its `row` among those, or None if that is not known
 
 
 def look_up(
@@ -32,21 +30,19 @@ def look_up(
     """From the newest day that has the key."""
     hint = ""
     for partition in reversed(published_partitions(store, date)):
-        manifest = manifest_as_of(store, partition, as_of, "explanations")
-        if manifest is None:
+        day = Day.open(store, partition, as_of)
+        if day is None:
             continue
-        wanted = wanted_key(manifest, key)
+        manifest, wanted = day.manifest, wanted_key(day, key)
         if manifest.expired:
             hint = hint or " Some days have expired; `run --date` explains one again."
         if manifest.counts.waiting:
             hint = hint or " Rows that wait for a label are not published yet."
-        explanations = find(store, manifest, "explanations", wanted)
+        explanations = day.find("explanations", wanted)
         if explanations:
-            manifest_as_of(store, partition, as_of, "reasons")  # it raises if those are no longer kept
-            explanations = explanations.slice(0, MOST_ROWS)
-            rows = with_inputs(store, input_if_there(spec), manifest, explanations)
-            return Shown(rows, _reasons(store, manifest, wanted, explanations))
-        if manifest.counts.rejected and (rejected := find(store, manifest, "rejected", wanted)):
+            rows = with_inputs(input_if_there(spec), day, explanations.slice(0, MOST_ROWS))
+            return Shown(rows, _reasons(day, wanted, explanations))
+        if manifest.counts.rejected and (rejected := day.find("rejected", wanted)):
             raise JobRefused(f"the row {listed(key)} was rejected: {rejected['reason'][0]}.")
         if wanted.keys() - spec.output_keys.values():
             hint = " Some days were published with other keys than the job's; `backfill` redoes them."
@@ -54,28 +50,26 @@ def look_up(
     raise JobRefused(f"no published row has the key {listed(key)}{when}.{hint}")
 
 
-def _reasons(store: Store, manifest: Manifest, wanted: dict[str, str], explanations: pa.Table) -> list[dict[str, Any]]:
-    reasons = find(store, manifest, "reasons", wanted)
+def _reasons(day: Day, wanted: dict[str, str], explanations: pa.Table) -> list[dict[str, Any]]:
+    """Return the reasons as they were published. Those of a repeated key are in the order of its rows."""
+    reasons = day.find("reasons", wanted)
     if not reasons:
         return []
+    lines = reasons.select(["rank", "code", "text", "value", "close_call"]).to_pylist()
+    letters = list(accumulate(int(line["rank"] == 1) for line in lines))
     outputs = explanations["output"].to_pylist()
-    rows = [row for row, output in enumerate(outputs) if output == reasons["output"][0].as_py()]
-    if len(rows) == 1:
-        by_row = [reasons]
-    else:  # a repeated key does not say which row a stored reason is of, but each row's values do
-        from shapjobs.pipeline.recipes.rebuild import Rebuilder  # slow to import
-
-        rebuild = Rebuilder(manifest.recipes, ["reasons"])
-        by_row = [rebuild(explanations.slice(row, 1), Stopwatch())[0].rows["reasons"] for row in rows]
-    return [
-        {"row": row, **reason}
-        for row, own in zip(rows, by_row, strict=True)
-        for reason in own.select(["rank", "code", "text", "value", "close_call"]).to_pylist()
-    ]
+    rows: list[int | None] = [row for row, output in enumerate(outputs) if output == reasons["output"][0].as_py()]
+    spec = day.settings.reasons
+    if len(rows) > letters[-1] and spec and spec.when and not day.settings.compares_decisions:
+        rows = [row for row in rows if spec.when.passes(explanations["prediction"][row].as_py())]
+    if len(rows) != letters[-1]:
+        rows = [None] * letters[-1]
+    found = ({"row": rows[letter - 1], **line} for letter, line in zip(letters, lines, strict=True))
+    return [reason for reason in found if (reason["row"] or 0) < MOST_ROWS]
 
 
-def wanted_key(manifest: Manifest, key: Sequence[str]) -> dict[str, str]:
-    spec = Settings.from_stored(manifest.recipe.settings).input
+def wanted_key(day: Day, key: Sequence[str]) -> dict[str, str]:
+    spec = day.settings.input
     names = list(spec.output_keys.values())
     if len(key) == 1 and len(names) > 1:
         if not spec.keys and key[0].isdigit():

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
-from shapjobs.errors import RunFailed
+from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.output import mirror_of, open_store
 from shapjobs.pipeline.plan.due import find_statuses
 from shapjobs.pipeline.plan.judge import Judge
+from shapjobs.pipeline.plan.refusals import PublishedReasons, lacking_keys
 from shapjobs.pipeline.publish.outcome import day_result
 from shapjobs.pipeline.recipes.changes import changes_between
 from shapjobs.pipeline.request import PartitionStatus, Request
@@ -18,11 +19,14 @@ from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.sql.input import open_input
 from shapjobs.store.commit import damage, damage_in_history, unsettled
 from shapjobs.store.erasures import unfinished
+from shapjobs.store.history import history_of
 from shapjobs.store.layout import Store
-from shapjobs.store.published import published_partitions
 from shapjobs.store.records import Manifest, Replaced
 from shapjobs.store.staging import last_failure
+from shapjobs.tables.published import published_partitions
 from shapjobs.tables.registry import TABLES
+
+ALWAYS_THERE = ("summary", "runs")
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,14 @@ def status(job: Job) -> Status:
         Replacement(day.partition.date, each.at, each.why, list(each.tables), _rows(day.manifest, each), each.size)
         for day in found.statuses
         if day.manifest
-        for each in day.manifest.history
+        for each in history_of(store, day.manifest)
     ]
-    return Status(job.name, days, rows.warnings, replaced, sum(each.bytes for each in replaced))
+    warnings = [*rows.warnings, *lacking_keys(job)]
+    try:
+        PublishedReasons(found.models, store).check_next_night()
+    except JobRefused as error:
+        warnings.append(f"the next new day will be refused: {error}")
+    return Status(job.name, days, warnings, replaced, sum(each.bytes for each in replaced))
 
 
 def _rows(manifest: Manifest, replaced: Replaced) -> int:
@@ -106,6 +115,8 @@ def _faults(store: Store, partition: Partition, checked: set[str]) -> list[str]:
         manifest = store.manifest(partition)
         assert manifest is not None
         faults += damage(store, manifest, thorough=True) + damage_in_history(store, manifest)
+        lost = [name for name in ALWAYS_THERE if name not in manifest.tables and manifest.counts.explained]
+        faults += [f"{store.table(name, partition)} is lost" for name in lost]
         if unsettled(store, manifest):
             faults.append(f"{store.staging(partition)}: a run is publishing, or was stopped while it did")
         for identity in set() if manifest.expired else set(manifest.object_ids) - checked:

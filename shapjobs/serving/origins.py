@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.config.data import InputSettings
@@ -24,11 +23,12 @@ from shapjobs.sources.background import fill_columns
 from shapjobs.sources.dataset import open_dataset
 from shapjobs.sources.registry import open_source
 from shapjobs.store.layout import Store
-from shapjobs.store.published import published_partitions, read_table
 from shapjobs.store.records import Recipe
 from shapjobs.tables.base import RowTable
+from shapjobs.tables.day import Day
 from shapjobs.tables.explanations import Explanations
 from shapjobs.tables.interactions import Interactions
+from shapjobs.tables.published import published_partitions
 from shapjobs.tables.reasons import Reasons
 from shapjobs.tables.rejected import Rejected
 
@@ -49,14 +49,17 @@ class FromRecipe:
 
     @classmethod
     def of(cls, prepared: Prepared) -> "FromRecipe":
-        return cls(prepared.recipe.model_dump_json(by_alias=True), {object_id(each): each for each in prepared.files})
+        """The background's keys stay behind, since an explainer may be pickled and sent anywhere."""
+        objects = {object_id(each): each for each in prepared.files}
+        objects.pop(str(prepared.recipe.background_keys_id), None)
+        return cls(prepared.recipe.model_dump_json(by_alias=True), objects)
 
     def load(self, fits: bytes | None) -> Loaded:
         return loaded_from(load_recipe(Recipe.model_validate_json(self.recipe), self.objects.__getitem__, fits))
 
 
 def loaded_from(prepared: Prepared) -> Loaded:
-    tables = {table.name: table for table in prepared.tables if isinstance(table, RowTable)}
+    tables = {table.name: table for table in prepared.tables if isinstance(table, RowTable) and not table.is_internal}
     recipe = prepared.recipe
     return Loaded(prepared.explainer, tables, prepared.settings.input, recipe.row_model_id, recipe.version)
 
@@ -130,8 +133,4 @@ def published_recipe(store: Store, date: dt.date | None, version: str | None) ->
     origin = FromRecipe(recipes[0].model_dump_json(by_alias=True), objects)
     if manifest.expired:
         return origin, None
-    return origin, read_table(store, "explanations", [partition], read=_no_rows, files=1).schema
-
-
-def _no_rows(file: pq.ParquetFile, columns: object) -> pa.Table:
-    return file.schema_arrow.empty_table()
+    return origin, Day(store, manifest).schema("explanations")

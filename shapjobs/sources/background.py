@@ -1,6 +1,7 @@
 """Read a job's background rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +20,16 @@ MAX_CELLS = 250_000_000  # every worker holds the background
 BUCKET_BITS = 22
 
 
-def read_background(spec: Background, features: Sequence[str], source: Source | None = None) -> pa.Table:
-    """Every row that passes the filters, or a seeded sample of them if the job asks for one."""
+def read_background(
+    spec: Background, features: Sequence[str], source: Source | None = None, if_present: Sequence[str] = ()
+) -> pa.Table:
+    """Read every row that passes the filters, or a seeded sample of them if the job asks for one.
+
+    The columns `if_present` come along if the background has them. They do not change which rows are drawn.
+    """
     source = source or open_source(spec)
     try:
-        kept = draw_rows(open_dataset(source), spec, features)
+        kept = draw_rows(open_dataset(source), spec, features, if_present)
     finally:
         source.release()
     if not len(kept):
@@ -46,23 +52,31 @@ def chosen_positions(spec: Background, filtered_columns: pa.Table, count: int) -
     return _by_position([table], spec, table[:0])["position"].to_numpy()
 
 
-def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str]) -> pa.Table:
+def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str], if_present: Sequence[str] = ()) -> pa.Table:
     uses = dict.fromkeys(filter_columns(spec.filters), "fill.background.filters names")
-    schema = dataset.schema(uses | dict.fromkeys(features, "the model takes"))
+    others = [name for name in if_present if name not in features and _can_read(dataset, name)]
+    columns = [*features, *others]
+    schema = dataset.schema(uses | dict.fromkeys(columns, "the model takes"))
     if not spec.filters:
         _check_size(spec, min(dataset.rows, spec.rows or dataset.rows), features)
 
     def passing() -> Iterator[pa.Table]:
-        return (apply_filters(table, spec.filters).select(features) for table in scan(dataset, schema))
+        return (apply_filters(table, spec.filters).select(columns) for table in scan(dataset, schema))
 
-    empty = schema.empty_table().select(features)
+    empty = schema.empty_table().select(columns)
     try:
         if spec.rows and dataset.source.snapshot:
-            return _by_content(passing, spec, empty)
+            return _by_content(passing, spec, empty, features)
         kept = _by_position(passing(), spec, empty)
-        return kept if dataset.source.has_order else kept.take(np.argsort(hash_rows(kept)))
+        return kept if dataset.source.has_order else kept.take(np.argsort(hash_rows(kept.select(features))))
     except RunFailed as error:
         raise as_refusal(error) from None
+
+
+def _can_read(dataset: Dataset, name: str) -> bool:
+    with suppress(JobRefused):
+        return bool(dataset.schema({name: ""}))
+    return False
 
 
 def _by_position(tables: Iterable[pa.Table], spec: Background, kept: pa.Table) -> pa.Table:
@@ -79,7 +93,9 @@ def _by_position(tables: Iterable[pa.Table], spec: Background, kept: pa.Table) -
     return kept
 
 
-def _by_content(passing: Callable[[], Iterator[pa.Table]], spec: Background, empty: pa.Table) -> pa.Table:
+def _by_content(
+    passing: Callable[[], Iterator[pa.Table]], spec: Background, empty: pa.Table, features: Sequence[str]
+) -> pa.Table:
     """A uniform sample that a compaction does not change: random ranks among the rows in the order of their hashes.
 
     One pass counts the rows in each bucket of hashes. Another keeps the distinct rows of the buckets that were drawn.
@@ -87,7 +103,7 @@ def _by_content(passing: Callable[[], Iterator[pa.Table]], spec: Background, emp
     shift = np.uint64(64 - BUCKET_BITS)
     counts = np.zeros(2**BUCKET_BITS, np.int64)
     for table in passing():
-        np.add.at(counts, hash_rows(table) >> shift, 1)
+        np.add.at(counts, hash_rows(table.select(features)) >> shift, 1)
     ends = np.cumsum(counts)
     size = min(spec.rows or 0, int(ends[-1]))
     _check_size(spec, size, empty.column_names)
@@ -99,7 +115,7 @@ def _by_content(passing: Callable[[], Iterator[pa.Table]], spec: Background, emp
     hashes = [np.zeros(0, np.uint64)]
     repeats = [np.zeros(0, np.int64)]
     for table in passing():
-        distinct, first, times = np.unique(hash_rows(table), return_index=True, return_counts=True)
+        distinct, first, times = np.unique(hash_rows(table.select(features)), return_index=True, return_counts=True)
         chosen = drawn[distinct >> shift]
         tables.append(table.take(first[chosen]))
         hashes.append(distinct[chosen])

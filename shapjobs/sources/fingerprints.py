@@ -1,6 +1,6 @@
 """Fingerprints of input: of its files' versions, of their bytes, or of its rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,11 +25,11 @@ def input_id(files: Files) -> str:
     return fingerprint([(name, info.size, info.version) for name, info in files.items()])
 
 
-def file_digest(root: Location, files: Files, rename: Callable[[str], str] = str) -> str | None:
+def file_digest(root: Location, files: Files) -> str | None:
     """So that a copy or a `touch` does not count as a change. An object store's versions say that already."""
     if not isinstance(root, LocalLocation) or sum(info.size for info in files.values()) > DIGESTED_BYTES:
         return None
-    return fingerprint([(rename(name), (root / name).digest()) for name in files])
+    return fingerprint([(name, (root / name).digest()) for name in files])
 
 
 @dataclass(frozen=True)

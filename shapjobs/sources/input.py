@@ -2,15 +2,10 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
 from threading import Lock
 
-import numpy as np
-import pyarrow as pa
-
-from shapjobs.common.columns import is_text
-from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, RunFailed
@@ -23,22 +18,23 @@ from shapjobs.sources.days.rule import FIRST_DAY, LAST_DAY, Bounds, DayRule, dat
 from shapjobs.sources.days.survey import Survey
 from shapjobs.sources.fingerprints import RowDigest, digests_by_day, file_digest
 from shapjobs.sources.listing import Files, data_files, is_marker, unready
-from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
 
 EXAMPLE_DAYS, EXAMPLE_FILES = 3, 100
 
 
 class Input:
-    def __init__(self, spec: InputSpec) -> None:
-        self.source: Source = open_source(spec)
+    shows_changes = True  # whether it is cheap to learn that a day's rows may have changed
+
+    def __init__(self, spec: InputSpec, source: Source | None = None) -> None:
+        self.source: Source = source or open_source(spec)
         self.root = self.source.root
         self.date_column = spec.date_column
         self._spec = spec
         if self.source.snapshot and spec.ready_marker:
             raise JobRefused(f"{self.source}: a table's rows arrive with its commits. Remove input.ready_marker.")
         columns = spec.date_from or ([spec.date_column] if spec.date_column and self.source.snapshot else [])
-        self._rule = DayRule(tuple(columns), spec.timezone, spec.source_timezone) if columns else None
+        self._rule = DayRule(tuple(columns), spec.cutting_zone, spec.source_timezone) if columns else None
         if self._rule:
             self.source.take_days_from(self._rule)
         self.finished: set[Partition] = set()  # these have arrived even if they have no rows
@@ -73,35 +69,20 @@ class Input:
     def watch(self, columns: Collection[str]) -> None:
         """Says which columns matter, to a database that has no files whose versions would show a change."""
 
-    def recounted(self, published: Mapping[Partition, int]) -> set[Partition] | None:
-        """The days that have another number of rows than was published. None where files tell what has changed."""
-        return None
+    @cached_property
+    def all_days(self) -> dict[Partition, Files]:
+        """Every day's files, for a run of a few days that must know whether others have lost rows.
 
-    def look_at_all(self) -> dict[Partition, Files]:
-        """For a run of a few days that must know whether rows have moved between these and others."""
+        Unless the input `shows_changes`, they serve only for `row_count`.
+        """
         arrived, _, _, self._unready = self._arrivals(None, dt.date.max)
         return arrived
 
+    def row_count(self, files: Files) -> int:
+        return self.dataset(files).rows if files else 0
+
     def is_being_written(self, partition: Partition) -> bool:
         return any(first <= partition.date <= last for first, last in self._unready if partition.date)
-
-    def file_hashes(self) -> set[int]:
-        """One for each data file's name and version."""
-        files = all_files(self.source).items()
-        return {int(fingerprint(name, info.size, info.version)[:15], 16) for name, info in files}
-
-    def start_of(self, files: Files) -> float | None:
-        """The time of a day's earliest row, in seconds. None unless days come from a column of times."""
-        if not (self._rule and len(self._rule.columns) == 1 and files):
-            return None
-        dataset = self.dataset(files)
-        earliest = np.inf
-        schema = dataset.schema(dict.fromkeys(self._rule.columns, "input.date_from names"))
-        if not (pa.types.is_timestamp(schema[0].type) or is_text(schema[0].type)):
-            return None
-        for table in scan(dataset, schema, 2**20):
-            earliest = np.fmin.reduce(self._rule.seconds(table[0]), initial=earliest)
-        return float(earliest) if np.isfinite(earliest) else None
 
     def _arrivals(self, first: dt.date | None, last: dt.date | None) -> Arrivals:
         if self._survey:

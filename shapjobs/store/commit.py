@@ -16,8 +16,9 @@ from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, RunFailed
 from shapjobs.filesystem.location import Location
 from shapjobs.store import outbox
+from shapjobs.store.history import replaced_files
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, StoredFile
+from shapjobs.store.records import Manifest, StoredFile, files_of
 
 ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
 CLAIM, _CANCELLED = "claim.json", b"cancelled"
@@ -57,9 +58,10 @@ def _settle_predecessor(store: Store, partition: Partition) -> None:
 
 def _commit_if_staged(store: Store, manifest: Manifest, new_drift: bool) -> bool:
     before = next(store.earlier_manifests(manifest.partition, manifest.generation - 1), None)
-    inherited = {file.name for _, file in before.files} if before else set()
+    inherited = {file.name for _, file in (*files_of(before.tables), *replaced_files(store, before))} if before else ()
+    named = files_of(manifest.tables, *(entry.tables for entry in manifest.history))
     present = (store.staging(manifest.partition) / manifest.staging).files()
-    won = all(file.name in inherited or f"{table}/{file.name}" in present for table, file in manifest.files)
+    won = all(file.name in inherited or f"{table}/{file.name}" in present for table, file in named)
     if won:
         if manifest.alerts and new_drift:
             outbox.mark(store, manifest)
@@ -123,8 +125,14 @@ def damage(store: Store, manifest: Manifest, thorough: bool) -> list[str]:
 
 def damaged_files(store: Store, manifest: Manifest) -> list[str]:
     """The names of those in its tables that are lost or differ, and so are not worth keeping."""
-    faults = " ".join(damage(store, manifest, thorough=True))
-    return [file.name for files in manifest.tables.values() for file in files if file.name in faults]
+    is_staged = unsettled(store, manifest)
+
+    def is_whole(table: str, file: StoredFile) -> bool:
+        places = [staged(store, manifest, table, file)] if is_staged else []
+        places.append(store.table(table, manifest.partition) / file.name)
+        return any(place.info() and not _differs(place, file) for place in places)
+
+    return [file.name for table, file in files_of(manifest.tables) if not is_whole(table, file)]
 
 
 def damage_in_history(store: Store, manifest: Manifest) -> list[str]:
@@ -133,7 +141,7 @@ def damage_in_history(store: Store, manifest: Manifest) -> list[str]:
     folder = store.history(manifest.partition)
     faults = []
     present = folder.files()
-    for table, file in manifest.replaced_files:
+    for table, file in replaced_files(store, manifest):
         name = f"{table}/{file.name}"
         if present.pop(name, None) is None:
             faults.append(f"{folder / name} is lost")
@@ -197,7 +205,7 @@ def _install_history(store: Store, manifest: Manifest, still_wanted: Callable[[]
             with suppress(FileNotFoundError):  # if it is nowhere, `verify` says so
                 return (folder / table / file.name).link_from(source)
 
-    wanted = {f"{table}/{file.name}": (table, file) for table, file in manifest.replaced_files}
+    wanted = {f"{table}/{file.name}": (table, file) for table, file in replaced_files(store, manifest)}
     absent = [each for name, each in wanted.items() if name not in present or present[name].size != each[1].size]
     folder.map(lambda each: keep(*each), absent)
     folder.map(lambda name: (folder / name).remove(), present.keys() - wanted.keys())

@@ -71,7 +71,13 @@ class Erasures:
 
 
 def covers(keys: KeyList | SaltedList, partition: Partition) -> bool:
-    return keys.until is None or partition.date is None or partition.date <= keys.until
+    """A request covers the days up to its own, and any later one that was already published."""
+    return (
+        keys.until is None
+        or partition.date is None
+        or partition.date <= keys.until
+        or partition.date in keys.later_days
+    )
 
 
 def derive_key(store: Store, first_use: bool = False) -> Key:

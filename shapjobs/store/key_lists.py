@@ -7,20 +7,20 @@ keyed BLAKE2 digest of their text, so that nobody else is taken for them.
 import datetime as dt
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shapjobs.common.columns import Column, decoded
+from shapjobs.common.columns import Column
 from shapjobs.common.hashing import hash_columns
 from shapjobs.common.packing import packed, unpacked
+from shapjobs.store.keys import as_text, spellings
 
 DIGEST = np.dtype("S16")
 CHUNK_ROWS = 65_536
-_ZEROS_TO_NANOSECONDS = {"s": "000000000", "ms": "000000", "us": "000", "ns": ""}
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,13 @@ class KeyList:
     until: dt.date | None  # the last day that it covers. None for a job without days
     tags: np.ndarray  # in order
     digests: np.ndarray  # likewise
+    later_days: frozenset[dt.date] = frozenset()  # those after `until` that were already published
 
     @classmethod
-    def of(cls, keys: pa.Table, until: dt.date | None, key: Key) -> "KeyList":
+    def of(cls, keys: pa.Table, until: dt.date | None, key: Key, later_days: Iterable[dt.date] = ()) -> "KeyList":
         texts = list(map(as_text, keys.columns))
-        return cls(tuple(keys.column_names), until, np.unique(key.tags(texts)), np.unique(key.digests(texts)))
+        tags, digests = np.unique(key.tags(texts)), np.unique(key.digests(texts))
+        return cls(tuple(keys.column_names), until, tags, digests, frozenset(later_days))
 
     @classmethod
     def union(cls, lists: Sequence["KeyList"]) -> "KeyList":
@@ -64,16 +66,13 @@ class KeyList:
         return cls(lists[0].columns, None, tags, digests)
 
     def find(self, columns: Sequence[Column], key: Key | None) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that have one of these keys, and the digest of each."""
+        """Return the rows that have one of these keys, and the digests of the keys that were found."""
         assert key is not None
-        texts = list(map(as_text, columns))
-        rows = np.flatnonzero(_among(key.tags(texts), self.tags))
-        digests = key.digests([text.take(rows) for text in texts])
-        confirmed = _among(digests, self.digests)
-        return rows[confirmed], digests[confirmed]
+        return _find(columns, lambda texts: _among(key.tags(texts), self.tags), key.digests, self.digests)
 
     def to_bytes(self) -> bytes:
-        about = {"columns": self.columns, "until": self.until and str(self.until)}
+        later_days = sorted(map(str, self.later_days))
+        about = {"columns": self.columns, "until": self.until and str(self.until), "later_days": later_days}
         arrays = {name: pa.array([getattr(self, name).tobytes()], pa.large_binary()) for name in ("tags", "digests")}
         return packed(pa.table(arrays, metadata={"keyed": json.dumps(about)}))
 
@@ -87,15 +86,32 @@ class SaltedList:
     buckets: np.ndarray  # the first 24 bits of a quick hash
     digests: np.ndarray
     until = None
+    later_days = ()
 
     def find(self, columns: Sequence[Column], key: Key | None) -> tuple[np.ndarray, np.ndarray]:
-        texts = [as_text(_in_microseconds(column)) for column in columns]
-        salts = pa.array(np.full(len(texts[0]), int(self.salt[:12], 16)))
-        buckets = (hash_columns([salts, *texts]) >> np.uint64(40)).astype(np.int32)
-        rows = np.flatnonzero(_among(buckets, self.buckets))
-        digests = _digests(self.salt.encode(), [text.take(rows) for text in texts])
-        confirmed = _among(digests, self.digests)
-        return rows[confirmed], digests[confirmed]
+        def may_match(texts: Sequence[Column]) -> np.ndarray:
+            salts = pa.array(np.full(len(texts[0]), int(self.salt[:12], 16)))
+            return _among((hash_columns([salts, *texts]) >> np.uint64(40)).astype(np.int32), self.buckets)
+
+        digests_of = partial(_digests, self.salt.encode())
+        return _find(list(map(_in_microseconds, columns)), may_match, digests_of, self.digests)
+
+
+def _find(
+    columns: Sequence[Column],
+    may_match: Callable[[Sequence[Column]], np.ndarray],
+    digests_of: Callable[[Sequence[Column]], np.ndarray],
+    wanted: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Screen the rows with a quick test, and confirm the few that pass by their digests."""
+    found = []
+    for texts in spellings(columns):
+        rows = np.flatnonzero(may_match(texts))
+        digests = digests_of([text.take(rows) for text in texts])
+        confirmed = _among(digests, wanted)
+        found.append((rows[confirmed], digests[confirmed]))
+    rows, digests = map(np.concatenate, zip(*found, strict=True))
+    return np.unique(rows), digests
 
 
 def from_bytes(content: bytes) -> KeyList | SaltedList:
@@ -106,23 +122,10 @@ def from_bytes(content: bytes) -> KeyList | SaltedList:
         return SaltedList(tuple(columns), salt, table["buckets"][0].values.to_numpy(), digests)
     about = json.loads(table.schema.metadata[b"keyed"])
     until = dt.date.fromisoformat(about["until"]) if about["until"] else None
-    tags = table["tags"][0].as_buffer()
-    digests = table["digests"][0].as_buffer()
-    return KeyList(tuple(about["columns"]), until, np.frombuffer(tags, "<u8"), np.frombuffer(digests, DIGEST))
-
-
-def as_text(column: Column) -> Column:
-    """One spelling for a key, whichever type a day has it in."""
-    column = decoded(column.cast(getattr(column.type, "storage_type", column.type)))
-    if pa.types.is_timestamp(column.type):
-        zeros = _ZEROS_TO_NANOSECONDS[column.type.unit]
-        ticks = column.cast(pa.int64())
-        column = pc.if_else(pc.equal(ticks, 0), "0", pc.binary_join_element_wise(ticks.cast(pa.string()), zeros, ""))
-    if pa.types.is_floating(column.type):  # whole numbers that a missing value has turned into floats
-        whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
-        column = pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
-    is_bytes = "binary" in str(column.type)
-    return (column if is_bytes else column.cast(pa.string())).cast(pa.binary())
+    tags = np.frombuffer(table["tags"][0].as_buffer(), "<u8")
+    digests = np.frombuffer(table["digests"][0].as_buffer(), DIGEST)
+    later_days = frozenset(map(dt.date.fromisoformat, about.get("later_days", ())))
+    return KeyList(tuple(about["columns"]), until, tags, digests, later_days)
 
 
 def _in_microseconds(column: Column) -> Column:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from shapjobs.common.fingerprint import fingerprint, object_id
+from shapjobs.common.fingerprint import object_id
 from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.filesystem.location import Location
@@ -57,9 +57,13 @@ class Store:
 
     def earlier_manifests(self, partition: Partition, generation: int) -> Iterator[Manifest]:
         """From this generation back, as far as they can be read."""
-        for number in range(generation, 0, -1):
-            with suppress(FileNotFoundError, RunFailed):
-                yield Manifest.load(self.manifest_file(partition, number))
+        return filter(None, (self.manifest_at(partition, number) for number in range(generation, 0, -1)))
+
+    def manifest_at(self, partition: Partition, generation: int) -> Manifest | None:
+        """Return an earlier generation, or None if it is lost or damaged."""
+        with suppress(FileNotFoundError, RunFailed):
+            return Manifest.load(self.manifest_file(partition, generation))
+        return None
 
     def partitions(self) -> list[Partition]:
         """Those for which a commit was at least begun, in order."""
@@ -75,18 +79,6 @@ class Store:
 
         return {manifest.partition: manifest for manifest in self.root.map(latest, self.partitions()) if manifest}
 
-    def same_input(self, manifest: Manifest) -> str | None:
-        """The id of later files that were found to hold the manifest's rows."""
-        with suppress(FileNotFoundError):
-            identity, _, digest = self._same_input_file(manifest).read_bytes().decode(errors="replace").partition(" ")
-            return identity if digest == fingerprint(manifest.input_digest, manifest.input_columns, identity) else None
-        return None
-
-    def note_same_input(self, manifest: Manifest, identity: str) -> None:
-        """So that they need not be read for it again."""
-        digest = fingerprint(manifest.input_digest, manifest.input_columns, identity)
-        self._same_input_file(manifest).write_bytes(f"{identity} {digest}".encode())
-
     def input_note(self) -> InputNote:
         with suppress(FileNotFoundError, ShapjobsError):
             return InputNote.load(self.root / "state/input.json")
@@ -94,9 +86,6 @@ class Store:
 
     def leave(self, note: InputNote) -> None:
         (self.root / "state/input.json").write_bytes(note.to_bytes())
-
-    def _same_input_file(self, manifest: Manifest) -> Location:
-        return self.root / "state/inputs" / str(manifest.partition)
 
     def remove_pages(self) -> None:
         """They hold keys and inputs."""

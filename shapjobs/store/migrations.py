@@ -1,5 +1,7 @@
 """Bring a record of any released format up to date as it is read. Files are never rewritten."""
 
+import datetime as dt
+import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
@@ -47,7 +49,17 @@ def _from_3(fields: Fields) -> Fields:
     return fields
 
 
-_STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2, _from_3]
+def _from_4(fields: Fields) -> Fields:
+    """It did not say whether a day was explained before its date, but a run's id begins with its time in UTC."""
+    day = str(fields.get("partition")).rpartition("=")[2]
+    if "published_at" in fields and day != "all":
+        zone = zoneinfo.ZoneInfo(fields["recipes"][0]["settings"]["input"].get("timezone") or "UTC")
+        started = dt.datetime.fromisoformat(fields["run_id"].partition("-")[0] + "Z")
+        fields["early"] = started.astimezone(zone).date() < dt.date.fromisoformat(day)
+    return fields
+
+
+_STEPS: list[Callable[[Fields], Fields]] = [_from_1, _from_2, _from_3, _from_4]
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -97,6 +97,11 @@ class StoredFile(Record):
 Tables = dict[Name, list[StoredFile]]
 
 
+def files_of(*all_tables: Tables) -> list[tuple[str, StoredFile]]:
+    """List every file with the name of its table."""
+    return [(table, file) for tables in all_tables for table, files in tables.items() for file in files]
+
+
 class Replaced(Record):
     """What one commit took out of a day's tables. Its files are in `state/history`."""
 
@@ -120,6 +125,16 @@ class FrozenModel(Record):
     helpers_id: Name | None = None
 
 
+class Meaning(Record):
+    """What a model's score stands for. A cut-off or an adverse direction holds only where this is the same."""
+
+    scale: str
+    scored_class: str | None  # of a binary classifier
+
+    def __str__(self) -> str:
+        return f"{self.scale} of the class {self.scored_class!r}" if self.scored_class else self.scale
+
+
 class Recipe(Record):
     """All that decides a result apart from the input rows. Ids name files in `state/objects`."""
 
@@ -138,6 +153,8 @@ class Recipe(Record):
     minus: FrozenModel | None = None
     background_snapshot: str | None = None
     version: str | None = None  # the value of model.version_column whose rows this recipe is for
+    meaning: Meaning | None = None  # up to format 4, only the frozen model can tell
+    background_keys_id: Name | None = None  # the background's key and kept columns, by which `forget` finds a row
 
     @property
     def row_model_id(self) -> str:
@@ -182,7 +199,7 @@ class Work(Versioned):
     recipes: list[Recipe]  # one for each model
     fits_ids: list[Name | None]  # likewise
     versions: dict[str, str]
-    rebuilds: list[str] = []  # if any, only these tables are made, and the input is the published explanations
+    rebuilds: list[str] = []  # if any, only these tables are made, from the rows of the generation before
     input_root: str
     input_notes: dict[str, Any]  # what else a worker needs to read the files
     input_snapshot: str | None
@@ -230,8 +247,7 @@ class Manifest(Versioned):
     input_digest: str | None  # of the files' content, where the input was small enough to read for it
     input_columns: list[str] = []  # if any, the digest is of the rows in these columns instead
     input_snapshot: str | None = None
-    input_files: int | None = None  # how many there were
-    input_start: float | None = None  # the time of its earliest row, in seconds, where days come from times
+    early: bool = False  # whether it was explained before its date
     counts: Counts
     baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
     alerts: dict[str, str] = {}  # the cause for each feature
@@ -239,7 +255,8 @@ class Manifest(Versioned):
     expired: bool = False  # then its row-level tables are gone
     staging: Name  # where the files are until they have been installed
     tables: Tables
-    history: list[Replaced] = []  # the oldest first
+    history: list[Replaced] = []  # the oldest first. store/history.py gives the whole of it
+    history_from: int | None = None  # the first generation whose `history` comes before this one's, if any does
 
     @property
     def recipe(self) -> Recipe:
@@ -251,19 +268,18 @@ class Manifest(Versioned):
         return [name for recipe in self.recipes for name in recipe.object_ids]
 
     @property
-    def replaced_files(self) -> list[tuple[str, StoredFile]]:
-        """Each with its table."""
-        return [(table, file) for each in self.history for table, files in each.tables.items() for file in files]
-
-    @property
-    def files(self) -> list[tuple[str, StoredFile]]:
-        """Those of its tables, and then those that were replaced."""
-        return [*((table, file) for table, files in self.tables.items() for file in files), *self.replaced_files]
+    def history_goes_on(self) -> dict[str, Any]:
+        """The fields by which the next generation takes over this one's history without repeating it."""
+        return {"history": [], "history_from": self.history_from or (self.generation if self.history else None)}
 
     def successor(self, staging: str, **changes: Any) -> "Manifest":
-        """The next generation, of the same run's rows."""
+        """Return the next generation, of the same run's rows."""
         changes |= {"generation": self.generation + 1, "staging": staging, "published_at": self.time_after()}
-        return self.model_copy(update=changes)
+        return self.model_copy(update=self.history_goes_on | changes)
+
+    def mark_with(self, input_id: str) -> str:
+        """Return what an `InputNote` holds for this day's rows and those input files."""
+        return fingerprint(self.run_id, input_id)[:16]
 
     def time_after(self) -> dt.datetime:
         """Now, unless this machine's clock is behind that of the one that published it."""
@@ -274,15 +290,12 @@ class Owner(Versioned):
     """The job that last wrote to an output."""
 
     name: str
-    is_named: bool  # False where the name is merely its file's
     file: str | None  # from the output, if both are on a disk. None for a job that was given as a mapping
-    input: list[str]
-    model: list[str]
 
 
 class InputNote(Versioned):
-    """What the last run saw of a daily job's input. It saves work, and may be lost."""
+    """What runs have found out about input files that are not those which were explained. It may be lost."""
 
-    files: list[int] = []  # a hash of each one's name and version
-    trimmed: dict[str, str] = {}  # the days that retention has reached, each with the id of the files that it has left
-    shrunk: list[str] = []  # other days that have lost rows, and have not been redone
+    # Each is by day, and holds a fingerprint of the day's run and of the files.
+    same_rows: dict[str, str] = {}
+    no_row_lost: dict[str, str] = {}

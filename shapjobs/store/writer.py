@@ -92,6 +92,8 @@ def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
     for field in fields:
         if pa.types.is_list(field.type) and pa.types.is_struct(field.type.value_type):
             yield from _leaves(field.type.value_type, f"{prefix}{field.name}.list.element.")
+        elif pa.types.is_struct(field.type):
+            yield from _leaves(field.type, f"{prefix}{field.name}.")
         else:
             yield prefix + field.name, field.type
 

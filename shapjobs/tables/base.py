@@ -3,7 +3,7 @@
 import base64
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -15,8 +15,12 @@ from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.settings import Settings
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.reasons import RankedReasons
+from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.solvers.attributions import Attributions
 from shapjobs.store.records import Counts, Receipt, Recipe, Work
+from shapjobs.tables.rows import Rows
+
+FEW_ROWS = 10  # a line of a summary with fewer says too much of each
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Batch:
     reasons: RankedReasons | None
     rejected_keys: pa.Table  # of the rows that were rejected instead
     rejections: Sequence[str]  # why each of those was
+    version: str | None = None  # of the model, where the job has a model.version_column
 
 
 @dataclass(frozen=True)
@@ -70,10 +75,26 @@ class Run:
     coded: np.ndarray  # True for each feature whose values are not quantities
 
 
+@dataclass(frozen=True)
+class Remaining:
+    """One model's rows that an erasure has left of a day."""
+
+    recipe: Recipe
+    rows: Callable[[Sequence[str]], Iterator[Rows]]  # with these columns of `explanations`
+    known: Collection[str | None]  # the segment columns that can be counted again. None stands for all rows together
+    inputs: Summary | None  # of their inputs, if the job's input still has them
+
+
+def knows_selection(job: Settings, changed: Collection[str]) -> bool:
+    """Say whether the published rows tell which of them get reasons, once these keys have changed."""
+    return not (job.selects_by_input and {"reasons.when", "reasons.output"}.intersection(changed))
+
+
 class Table:
     name: ClassVar[str]
     # The job's keys that change this table and no other. Any key that no table names changes them all.
     depends_on: ClassVar[tuple[str, ...]] = ()
+    is_internal: ClassVar[bool] = False  # then neither a mirror nor an explainer has it
 
     @classmethod
     def concerns(cls, job: Settings) -> bool:
@@ -81,8 +102,8 @@ class Table:
         return True
 
     @classmethod
-    def is_rebuildable(cls, job: Settings) -> bool:
-        """Whether a change to those keys is met from the published tables, with no row explained again."""
+    def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
+        """Whether a change to these keys is met from the published tables, with no row explained again."""
         return False
 
     @classmethod
@@ -104,13 +125,13 @@ class Table:
 
 
 class RowTable(Table, ABC):
-    """Workers write its files, a batch at a time."""
+    """Workers write its files, a batch at a time. It forgets a row by dropping its lines, and expires altogether."""
 
     @abstractmethod
     def rows(self, batch: Batch) -> pa.Table:
         """With the same columns for every batch, an empty one too."""
 
-    def rebuild(self, keys: pa.Table, explanations: pa.Table) -> tuple[pa.Table, ReasonCounts]:
+    def rebuild(self, keys: pa.Table, rows: Rows) -> tuple[pa.Table, ReasonCounts]:
         """The same from published rows, if it `is_rebuildable`."""
         raise NotImplementedError
 
@@ -134,3 +155,18 @@ class MergedTable(Table, ABC):
 
     def from_text(self, text: str) -> Any:
         return unpacked(base64.b64decode(text))
+
+
+class Aggregate(MergedTable, ABC):
+    """A merged table that sums up rows, and so must say how it forgets them."""
+
+    @classmethod
+    @abstractmethod
+    def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
+        """Count one model's file again from the rows that remain. What cannot be counted is null."""
+
+    @classmethod
+    def coarsen(cls, table: pa.Table) -> pa.Table:
+        """Drop whatever may be a single row's own, for a day whose rows are gone."""
+        is_small = table["segment_column"].is_valid().to_numpy() & (table["rows"].to_numpy() < FEW_ROWS)
+        return table.filter(~is_small)

@@ -1,10 +1,15 @@
 """Cheap ways to build the columns of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.store.keys import spelled
+
+IDS = ("fill_id", "model_id", "run_id")
 
 
 def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
@@ -15,6 +20,28 @@ def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> 
 def with_version(table: pa.Table, version: str | None) -> pa.Table:
     """Only a job with `model.version_column` has this column."""
     return table.append_column("model_version", pa.repeat(version, len(table))) if version else table
+
+
+def with_nulls(table: pa.Table, names: Collection[str], where: np.ndarray | None = None) -> pa.Table:
+    """Make these columns null, in all lines or in some."""
+    for place, field in enumerate(table.schema):
+        if field.name in names:
+            nulls = pa.nulls(len(table), field.type)
+            table = table.set_column(place, field, nulls if where is None else pc.if_else(where, nulls, table[place]))
+    return table
+
+
+def without_numbers(table: pa.Table, labels: Collection[str]) -> pa.Table:
+    """Make all columns null but those that say what a line is of."""
+    return with_nulls(table, set(table.column_names) - {*labels, *IDS, "model_version"})
+
+
+def carried_over(table: pa.Table, source: pa.Table, alike_in: Sequence[str], names: Sequence[str]) -> pa.Table:
+    """Give each line these columns of the line in `source` that is like it, or nulls if there is none."""
+    places = pc.index_in(spelled(table.select(alike_in)), spelled(source.select(alike_in)))
+    for name in names:
+        table = table.set_column(table.column_names.index(name), name, source[name].take(places))
+    return table
 
 
 @lru_cache(maxsize=16)

@@ -4,7 +4,7 @@ A broken input always is. A shift of attributions must be over its threshold, mo
 baseline's own days differ from each other, and large enough to matter to the score.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -32,7 +32,7 @@ class Drift(Table):
     depends_on = ("monitor.alerts", "monitor.baseline")
 
     @classmethod
-    def is_rebuildable(cls, job: Settings) -> bool:
+    def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
         return True
 
     @classmethod

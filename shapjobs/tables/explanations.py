@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shapjobs.config.settings import Settings
 from shapjobs.tables.base import Batch, RowTable
@@ -65,22 +64,6 @@ class Explanations(RowTable):
             "run_id": cycle((provenance.run_id,), rows),
         }
         return beside(identity, columns)
-
-
-def value_columns(layout: str, players: Sequence[str]) -> list[str]:
-    return (
-        ["attributions"] if layout == "nested" else [f"{kind}_{p}" for kind in ("shap", "std_error") for p in players]
-    )
-
-
-def read_values(table: pa.Table, players: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The values and errors of published rows in either layout, each of shape (rows, players)."""
-    if "attributions" in table.column_names:
-        entries = pc.list_flatten(table["attributions"])
-        values, errors = (pc.struct_field(entries, name).to_numpy() for name in ("value", "std_error"))
-        return values.reshape(-1, len(players)), errors.reshape(-1, len(players))
-    values, errors = np.hsplit(np.column_stack([table[name] for name in value_columns("wide", players)]), 2)
-    return values, errors
 
 
 def _nested(values: np.ndarray, errors: np.ndarray | None, players: tuple[str, ...]) -> dict[str, pa.Array]:

@@ -1,19 +1,19 @@
 """`reasons`: what counted most against each row. The explainer ranks them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.settings import Settings
 from shapjobs.explainer.reasons import ReasonCodes
 from shapjobs.sources.filters import filter_columns
-from shapjobs.tables.base import Batch, RowTable
+from shapjobs.tables.base import Batch, RowTable, knows_selection
 from shapjobs.tables.columns import beside
-from shapjobs.tables.explanations import read_values
+from shapjobs.tables.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,9 @@ class Reasons(RowTable):
         return cls(ReasonCodes(job.reasons, players, outputs)) if job.reasons else None
 
     @classmethod
-    def is_rebuildable(cls, job: Settings) -> bool:
-        return not (job.method.settle_reasons or job.compares_decisions or (job.reasons and job.reasons.reads_inputs))
+    def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
+        asks_the_model = job.method.settle_reasons or (job.reasons and job.reasons.has_sided_texts)
+        return not asks_the_model and knows_selection(job, changed)
 
     @property
     def input_columns(self) -> Mapping[str, str]:
@@ -39,10 +40,10 @@ class Reasons(RowTable):
         assert batch.reasons is not None
         return beside(batch.keys.take(batch.reasons.row), self.codes.columns(batch.reasons))
 
-    def rebuild(self, keys: pa.Table, explanations: pa.Table) -> tuple[pa.Table, ReasonCounts]:
+    def rebuild(self, keys: pa.Table, rows: Rows) -> tuple[pa.Table, ReasonCounts]:
         codes = self.codes
-        chosen = pc.equal(explanations["output"], codes.outputs[codes.output])
-        explanations = explanations.filter(chosen)
-        selected = codes.selected(explanations["prediction"].to_numpy(), None)
-        reasons = codes.of(*read_values(explanations, codes.players), selected)
-        return beside(keys.filter(chosen).take(reasons.row), codes.columns(reasons)), codes.counts(reasons)
+        values, errors = (each[:, codes.output] for each in rows.values())
+        reasons = codes.of(values, errors, np.ones(len(rows), np.bool_) if rows.selected is None else rows.selected)
+        if rows.selected_by_minus is not None:
+            reasons = reasons._replace(swapped=reasons.selected.astype(np.int8) - rows.selected_by_minus)
+        return beside(keys.take(reasons.row), codes.columns(reasons)), codes.counts(reasons)

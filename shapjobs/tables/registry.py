@@ -4,12 +4,13 @@ import pkgutil
 from collections.abc import Sequence
 
 from shapjobs.config.settings import Settings
-from shapjobs.tables.base import RowTable, Table
+from shapjobs.tables.base import Aggregate, RowTable, Table
 
 _CLASSES = [
     "explanations:Explanations",
     "rejected:Rejected",
     "reasons:Reasons",
+    "membership:Membership",
     "interactions:Interactions",
     "summary:SummaryTable",
     "scores:Scores",
@@ -26,3 +27,5 @@ def tables_for(job: Settings, players: Sequence[str], outputs: Sequence[str]) ->
 
 
 ROW_TABLES = [table.name for table in TABLES if issubclass(table, RowTable)]  # those that hold single rows
+MIRRORED_TABLES = [table.name for table in TABLES if not table.is_internal]
+AGGREGATES = {table.name: table for table in TABLES if issubclass(table, Aggregate)}

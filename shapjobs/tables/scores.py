@@ -1,6 +1,6 @@
 """`scores`: how the predictions themselves are spread, for each output and segment."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,25 +8,32 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.settings import Settings
-from shapjobs.monitoring.summary.scores import PERCENTILES, added, binned, statistics
-from shapjobs.tables.base import Batch, MergedTable, Run
+from shapjobs.monitoring.summary.scores import CELL, PERCENTILES, added, binned, statistics
+from shapjobs.store.records import Recipe
+from shapjobs.tables.base import Aggregate, Batch, Remaining, Run, knows_selection
+from shapjobs.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
+from shapjobs.tables.rows import Rows
 
 NAMED_PERCENTILES = (5, 25, 50, 75, 95)
-IDS = ("fill_id", "model_id", "run_id")
+_DRIFT = ["psi", "alert", "cause"]
 
 
 @dataclass(frozen=True)
-class Scores(MergedTable):
+class Scores(Aggregate):
     """Its `psi` and `alert` need the baseline, so `pipeline/publish/baselines.py` fills them in."""
 
     name = "scores"
-    depends_on = ("monitor.segments", "reasons.when")
+    depends_on = ("monitor.segments", "reasons.when", "reasons.output")
     segments: Sequence[str]
     selects: bool
 
     @classmethod
     def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self:
         return cls(job.monitor.segments, bool(job.reasons and job.reasons.when))
+
+    @classmethod
+    def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
+        return "monitor.segments" not in changed and knows_selection(job, changed)
 
     def part(self, batch: Batch) -> pa.Table:
         found, selected = batch.attributions, batch.reasons.selected if batch.reasons else None
@@ -38,6 +45,31 @@ class Scores(MergedTable):
     def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
         ids = {name: getattr(run.provenance, name) for name in IDS}
         yield scores_table(*statistics(total), run.provenance.outputs, ids, self.selects)
+
+    @classmethod
+    def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
+        """An erasure changes no verdict, so each line keeps its drift."""
+        unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
+        lines = [without_numbers(cls.coarsen(unknown), [*CELL, *_DRIFT])]
+        counted = counted_scores(remaining.rows(["base_value"]), remaining.recipe, before["run_id"][0].as_py())
+        return pa.concat_tables([carried_over(counted, before, CELL, _DRIFT), *lines] if counted else lines)
+
+    @classmethod
+    def coarsen(cls, table: pa.Table) -> pa.Table:
+        percentiles = ["percentiles", *(f"p{percent:02}" for percent in NAMED_PERCENTILES)]
+        return with_nulls(super().coarsen(table), percentiles)
+
+
+def counted_scores(pieces: Iterable[Rows], recipe: Recipe, run_id: str) -> pa.Table | None:
+    """Make one model's table from its published rows, without its drift. Returns None if there are no rows."""
+    total, selects = None, False
+    for rows in pieces:
+        part = binned(rows.amounts("prediction"), rows.amounts("base_value"), rows.selected, rows.segments)
+        total, selects = part if total is None else added(total, part), rows.selected is not None
+    if total is None:
+        return None
+    ids = {"fill_id": recipe.fill_id, "model_id": recipe.row_model_id, "run_id": run_id}
+    return with_version(scores_table(*statistics(total), recipe.outputs, ids, selects), recipe.version)
 
 
 def scores_table(

@@ -1,7 +1,7 @@
 """`summary`: the attributions and inputs of each output, player and segment. `totals` adds them up."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.histograms import BINS, EDGES, SIDE, SIZES
+from shapjobs.monitoring.summary.scores import CELL
 from shapjobs.monitoring.summary.totals import (
     ABSOLUTE,
     GREATEST,
@@ -21,16 +22,20 @@ from shapjobs.monitoring.summary.totals import (
     Summary,
     segment_codes,
 )
-from shapjobs.tables.base import Batch, MergedTable, Provenance, Run
+from shapjobs.tables.base import FEW_ROWS, Aggregate, Batch, Provenance, Remaining, Run
+from shapjobs.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
+from shapjobs.tables.rows import value_columns
 
 PIECE_CELLS = 10_000
 BINS_IN_USE, SORTED_SEGMENTS = 80, 100  # of a histogram of many rows; assumed of a sorted column
 BYTES_A_BIN, BYTES_OF_MOMENTS = 10, 224  # with a copy on its way to the driver
 USUAL_ZERO = 2.0**-24  # the bin for zero reaches this far, unless a player's values are tiny
+_LINE = [*CELL, "feature"]
+_OF_INPUTS = ["null_rate", "constant", "input_min", "input_mean", "input_max"]
 
 
 @dataclass(frozen=True)
-class SummaryTable(MergedTable):
+class SummaryTable(Aggregate):
     name = "summary"
     depends_on = ("monitor.segments",)
     segments: Sequence[str]
@@ -69,6 +74,38 @@ class SummaryTable(MergedTable):
 
     def rows(self, total: Summary, run: Run) -> Iterator[pa.Table]:
         return summary_pieces(total, run.provenance, run.player_of, run.coded)
+
+    @classmethod
+    def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
+        unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
+        lines = [without_numbers(cls.coarsen(unknown), _LINE)]
+        total = None
+        for rows in remaining.rows(value_columns([remaining.recipe])):
+            part = Summary.of(rows.values()[0], np.zeros((len(rows), 1)), rows.segments)
+            total = part if total is None else total.absorb(part)
+        return pa.concat_tables([_counted(total, before, remaining), *lines] if total else lines)
+
+    @classmethod
+    def coarsen(cls, table: pa.Table) -> pa.Table:
+        table = with_nulls(super().coarsen(table), ["input_min", "input_max"])
+        return with_nulls(table, ["input_mean"], table["rows"].to_numpy() < FEW_ROWS)
+
+
+def _counted(total: Summary, before: pa.Table, remaining: Remaining) -> pa.Table:
+    """Return the lines of the remaining rows. Without their inputs, only an untouched segment keeps those columns."""
+    recipe, inputs = remaining.recipe, remaining.inputs
+    player_of = np.repeat(np.arange(len(recipe.players)), [len(each) for each in recipe.players.values()])
+    has_inputs = inputs is not None and set(total.segments) <= set(inputs.segments)
+    moments = np.zeros((len(total.segments), len(player_of), GREATEST + 1))
+    if inputs and has_inputs:
+        places = {segment: place for place, segment in enumerate(inputs.segments)}
+        moments = inputs.inputs[[places[segment] for segment in total.segments]]
+    labels = {"scale": "", "fill": "", "background_size": 0, "method": ""} | before.select(IDS)[:1].to_pylist()[0]
+    provenance = Provenance(tuple(recipe.outputs), tuple(recipe.players), **labels)
+    has_no_range = before["input_min"][: len(recipe.players)].is_null().to_numpy()
+    pieces = summary_pieces(replace(total, inputs=moments), provenance, player_of, has_no_range[player_of])
+    counted = with_version(pa.concat_tables(pieces), recipe.version)
+    return counted if has_inputs else carried_over(counted, before, [*_LINE, "rows"], _OF_INPUTS)
 
 
 def summary_pieces(
@@ -117,7 +154,7 @@ def _piece(
         "rank": np.argsort(-mean_abs.reshape(shape), kind="stable").argsort().ravel() + 1,
         **{name: pa.array(array[segment, player], from_pandas=True) for name, array in inputs.items()},
         "histogram": _histograms(summary, chosen, len(provenance.outputs)),
-        **{name: pa.repeat(getattr(provenance, name), len(segment)) for name in ("fill_id", "model_id", "run_id")},
+        **{name: pa.repeat(getattr(provenance, name), len(segment)) for name in IDS},
     }
     return pa.table(columns).filter(moments[ROWS] > 0)
 

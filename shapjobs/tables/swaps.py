@@ -1,27 +1,30 @@
 """`swaps`: the decisions on which two models disagree, and the features that turn them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.settings import Settings
-from shapjobs.tables.base import Batch, MergedTable, Run
+from shapjobs.tables.base import FEW_ROWS, Aggregate, Batch, Remaining, Run
+from shapjobs.tables.columns import IDS, with_version, without_numbers
+from shapjobs.tables.rows import reasons_output, value_columns
 
 DIRECTIONS = ("in", "out")  # selected by the job's model alone, and by model.minus alone
 
 
 @dataclass(frozen=True)
-class Swaps(MergedTable):
+class Swaps(Aggregate):
     name = "swaps"
     depends_on = ("reasons.when", "reasons.output")
     output: int
 
     @classmethod
     def concerns(cls, job: Settings) -> bool:
-        return job.compares_decisions
+        return job.model.minus is not None
 
     @classmethod
     def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
@@ -30,34 +33,63 @@ class Swaps(MergedTable):
         return cls(list(outputs).index(str(job.reasons.output)) if len(outputs) > 1 else 0)
 
     def part(self, batch: Batch) -> pa.Table:
-        """A line for each direction and player."""
         assert batch.reasons is not None
-        values, lines = batch.attributions.values[:, self.output], []
-        for sign in (1, -1):
-            own = values[batch.reasons.swapped == sign].astype(np.float64)
-            towards = own * np.sign(own.sum(axis=1, keepdims=True))
-            leads = np.bincount(towards.argmax(axis=1), minlength=own.shape[1])
-            lines.append([np.full(own.shape[1], len(own)), own.sum(axis=0), leads])
-        return pa.table(list(np.hstack(lines).astype(float)), ["rows", "total", "leads"])
+        return _sums(batch.attributions.values[:, self.output], batch.reasons.swapped)
 
     def merge(self, first: pa.Table, second: pa.Table) -> pa.Table:
-        return pa.table({name: first[name].to_numpy() + second[name].to_numpy() for name in first.column_names})
+        return _added(first, second)
 
     def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
-        players = run.provenance.players
-        rows, sums, leads = (total[name].to_numpy().reshape(2, -1) for name in total.column_names)
-        means = sums / np.maximum(rows, 1)
-        towards = means * np.sign(means.sum(axis=1, keepdims=True))
-        columns = {
-            "direction": np.repeat(DIRECTIONS, len(players)),
-            "rows": rows.ravel().astype(np.int64),
-            "feature": np.tile(players, 2),
-            "mean": means.ravel(),
-            "rank": np.argsort(-towards, kind="stable").argsort().ravel() + 1,
-            "leading_rows": leads.ravel().astype(np.int64),
-            **{name: pa.repeat(getattr(run.provenance, name), rows.size) for name in ("fill_id", "model_id", "run_id")},
-        }
-        yield pa.table(columns).filter(rows.ravel() > 0)
+        yield _lines(total, run.provenance.players, {name: getattr(run.provenance, name) for name in IDS})
+
+    @classmethod
+    def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
+        recipe, parts = remaining.recipe, []
+        unknown = without_numbers(cls.coarsen(before), ["direction", "feature"])
+        for rows in remaining.rows(value_columns([recipe])):
+            if rows.selected is None or rows.selected_by_minus is None:
+                return unknown
+            swapped = rows.selected.astype(np.int8) - rows.selected_by_minus
+            parts.append(_sums(rows.values()[0][:, reasons_output(recipe)], swapped))
+        if not parts:
+            return before[:0] if remaining.known else unknown
+        ids = before.select(IDS)[:1].to_pylist()[0]
+        return with_version(_lines(reduce(_added, parts), list(recipe.players), ids), recipe.version)
+
+    @classmethod
+    def coarsen(cls, table: pa.Table) -> pa.Table:
+        return table.filter(~(table["rows"].to_numpy() < FEW_ROWS))
+
+
+def _sums(values: np.ndarray, swapped: np.ndarray) -> pa.Table:
+    """Return a line for each direction and player, from one output's (rows, players)."""
+    lines = []
+    for sign in (1, -1):
+        own = values[swapped == sign].astype(np.float64)
+        towards = own * np.sign(own.sum(axis=1, keepdims=True))
+        leads = np.bincount(towards.argmax(axis=1), minlength=own.shape[1])
+        lines.append([np.full(own.shape[1], len(own)), own.sum(axis=0), leads])
+    return pa.table(list(np.hstack(lines).astype(float)), ["rows", "total", "leads"])
+
+
+def _added(first: pa.Table, second: pa.Table) -> pa.Table:
+    return pa.table({name: first[name].to_numpy() + second[name].to_numpy() for name in first.column_names})
+
+
+def _lines(total: pa.Table, players: Sequence[str], ids: Mapping[str, str]) -> pa.Table:
+    rows, sums, leads = (total[name].to_numpy().reshape(2, -1) for name in total.column_names)
+    means = sums / np.maximum(rows, 1)
+    towards = means * np.sign(means.sum(axis=1, keepdims=True))
+    columns = {
+        "direction": np.repeat(DIRECTIONS, len(players)),
+        "rows": rows.ravel().astype(np.int64),
+        "feature": np.tile(players, 2),
+        "mean": means.ravel(),
+        "rank": np.argsort(-towards, kind="stable").argsort().ravel() + 1,
+        "leading_rows": leads.ravel().astype(np.int64),
+        **{name: pa.repeat(ids[name], rows.size) for name in IDS},
+    }
+    return pa.table(columns).filter(rows.ravel() > 0)
 
 
 def leading_features(parts: Sequence[pa.Table], players: Sequence[str], most: int = 3) -> dict[str, list[str]]:

@@ -54,6 +54,7 @@ def scored(project, db):
     project.rows = project.rows.assign(at=times.dt.as_unit("us"), note="unused")
     db.load("scores", project.rows.astype({"city": object}))
     project.settings["input"] = {"sql": {"uri": "${DB}", "table": "scores"}, "keys": ["id"], "date_from": "at"}
+    project.settings["input"]["retention_days"] = "forever"
     return project
 
 

@@ -32,7 +32,7 @@ def test_every_table_is_there_and_flat(mirrored, db, cli):
         "SELECT table_name::text, column_name::text, data_type::text FROM information_schema.columns "
         "WHERE table_schema = 'm' AND table_name <> 'shapjobs_days'"
     ).to_pandas()
-    published = {path.name for path in mirrored.output.iterdir()} - {"state"}
+    published = {path.name for path in mirrored.output.iterdir()} - {"state", "membership"}
     assert set(columns.query("column_name == 'date'")["table_name"]) == published | {
         "attributions",
         "histograms",

@@ -51,7 +51,7 @@ def test_late_changed_and_moved_rows_redo_their_own_days(scored, db):
     scored.run(date="2024-03-03")
     assert scored.ids() == [*range(600), 1000] and 300 in scored.ids("2024-03-03")
     db("DELETE FROM scores WHERE at < '2024-03-02 06:00Z'")
-    assert states(scored.run()) == ["kept", "kept", "unchanged"]
+    assert states(scored.set(input={"retention_days": 30}).run()) == ["kept", "kept", "unchanged"]
 
 
 def test_a_night_reads_only_its_own_days_and_columns(scored, db):

@@ -21,8 +21,8 @@ from tests.crashes import kill_at_every_step
 from tests.filesystem.buckets import ids, listed_ids, upload
 from tests.filesystem.stores import STORES
 from tests.jobs import command, states, values_of
-from tests.pipeline.lives import LIVES, live
-from tests.pipeline.record import Ledger, Life, now, text_of
+from tests.pipeline.lives import LIVES, Life, live
+from tests.pipeline.record import Ledger, now, text_of
 from tests.servers import SECRET
 from tests.sources.catalogs import TABLE, create, make_catalog
 from tests.sources.lake import arrow, assert_explains, make_lake_project

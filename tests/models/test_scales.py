@@ -205,4 +205,8 @@ def test_a_job_speaks_in_points(project):
     command("report", project.job)
     assert "in points: 487.1 − 28.85 × the log-odds" in report_facts(project)["meanings"][0]["sentences"][0]
     assert states(project.run()) == ["unchanged"]
-    assert project.set(model={"points": {"offset": 500, "factor": -28.85}}).run().published
+    assert (
+        project.set(model={"points": {"offset": 500, "factor": -28.85}, "reasons": {"adverse": "lower"}})
+        .run()
+        .published
+    )

@@ -46,7 +46,8 @@ def test_a_broken_feature_alerts_and_is_named(daily, cli, change, cause):
     assert cli("run", daily.job, "--date", "2024-03-10", "--fail-on-drift")[0] == 3
     deliver(daily, 10, change=lambda rows: rows.assign(income=change(rows["income"])))
     assert "income" in daily.run().days[10].alerts, "a fault that lasts must not become the usual"
-    assert "income" not in daily.set(monitor={"alerts": {"ignore": ["income"]}}).run(date="2024-03-10").days[0].alerts
+    daily.set(monitor={"alerts": {"ignore": ["income"]}})
+    assert "income" not in daily.run(date="2024-03-10", to="2024-03-10", only="reasons").days[0].alerts
 
 
 @pytest.mark.slow
@@ -122,7 +123,7 @@ def test_a_shift_on_the_day_of_a_retrain_alerts_that_day(eight_days):
 
 @pytest.mark.slow
 def test_inputs_are_still_checked_when_the_old_input_is_gone(eight_days):
-    shutil.rmtree(eight_days.folder / "days")
+    shutil.rmtree(eight_days.set(input={"retention_days": None}).folder / "days")
     retrain(eight_days)
     deliver(eight_days, 8, change=lambda rows: rows.assign(income=rows["income"] * 100 + 500))
     (day,) = eight_days.run(date="2024-03-09").days
@@ -172,7 +173,7 @@ def test_a_shift_that_hardly_moves_the_score_alerts_only_by_thresholds(daily):
     assert strict.days[8].alerts == {"noise": "its attributions shifted"}
     assert set(states(daily.run())) == {"unchanged"}
     daily.set(monitor={"alerts": {"mode": "thresholds", "impact": 0.15}})
-    assert not daily.run(date="2024-03-09").days[0].alerts
+    assert not daily.run(date="2024-03-09", to="2024-03-09", only="reasons").days[0].alerts
 
 
 @pytest.mark.slow

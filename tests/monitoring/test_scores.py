@@ -19,7 +19,7 @@ def test_the_table_agrees_with_the_rows_also_after_an_erasure(project, cli):
         model={"points": {"offset": 600, "factor": 20}}, reasons={"adverse": "lower", "when": {"below": 610}}
     ).run()
 
-    def check(columns):
+    def check():
         rows = project.read().to_pandas().merge(project.rows[["id", "city"]].astype({"city": object}))
         for line in project.read(table="scores").to_pylist():
             column = line["segment_column"]
@@ -27,20 +27,15 @@ def test_the_table_agrees_with_the_rows_also_after_an_erasure(project, cli):
                 rows[column].map(str, "ignore").fillna("") == (line["segment"] or "") if column else slice(None)
             ]
             assert (line["rows"], line["mean"]) == (len(own), pytest.approx(own.mean()))
-            if column in columns:
-                assert_allclose([line["std"], line["selected_share"]], [own.std(ddof=0), (own < 610).mean()])
-                assert_allclose(
-                    line["percentiles"], np.percentile(own, range(1, 100), method="inverted_cdf"), rtol=1e-3
-                )
-                assert line["p50"] == line["percentiles"][49]
-            else:
-                assert (line["std"], line["percentiles"]) == (None, [])
+            assert_allclose([line["std"], line["selected_share"]], [own.std(ddof=0), (own < 610).mean()])
+            assert_allclose(line["percentiles"], np.percentile(own, range(1, 100), method="inverted_cdf"), rtol=1e-3)
+            assert line["p50"] == line["percentiles"][49]
         assert len(project.read(table="scores")) == 1 + 6 + 7
 
-    check([None, "visits", "city"])
+    check()
     (project.folder / "keys.csv").write_text("id\n" + "\n".join(map(str, project.rows["id"][-30:])))
     assert cli("forget", project.job, "--keys", project.folder / "keys.csv")[0] == 0
-    check([None, "visits"])
+    check()
 
 
 class Days:

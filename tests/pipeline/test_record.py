@@ -56,11 +56,14 @@ def test_a_late_day_needs_only_the_columns_of_its_neighbours_model(ledger):
 
 
 @pytest.mark.slow
-def test_a_named_day_takes_todays_reasons_and_keeps_its_model(daily):
+def test_a_day_keeps_its_reasons_until_they_are_backfilled(daily):
     daily.set(reasons={"adverse": "higher", "top": 1}).run()
-    before = daily.read()
+    before, reasons = daily.read(), daily.read(table="reasons")
     retrain(daily)
-    assert states(daily.set(reasons={"adverse": "lower"}).run(date=FIRST)) == ["refreshed"]
+    assert states(daily.set(reasons={"adverse": "lower"}).run(date=FIRST)) == ["kept"]
+    assert daily.read(table="reasons") == reasons
+    shutil.rmtree(daily.folder / "days")
+    assert states(daily.run(date=FIRST, to=FIRST, only="reasons")) == ["refreshed"]
     assert daily.read() == before
     assert max(daily.read(date=FIRST, table="reasons")["value"].to_pylist()) < 0
 
@@ -70,7 +73,7 @@ def test_late_rows_obey_todays_exclusions(daily):
     daily.set(reasons={"adverse": "higher", "top": 2}).run()
     assert "income" in daily.read(date=FIRST, table="reasons")["code"].to_pylist()
     retrain(daily)
-    daily.deliver(FIRST, daily.rows[:199])
+    daily.deliver(FIRST, daily.rows[:201])
     daily.set(reasons={"exclude": ["income"]}).run()
     assert "income" not in daily.read(date=FIRST, table="reasons")["code"].to_pylist()
     assert len(daily.read()["model_id"].unique()) == 1
@@ -116,6 +119,10 @@ def export(ledger, hours, moved=None):
     return ledger
 
 
+def days_back_to(day):
+    return (now().date() - date_of(day)).days + 1
+
+
 def keys(ledger):
     return sorted(key for _, key, _ in ledger.read())
 
@@ -124,6 +131,7 @@ def keys(ledger):
 def test_a_rolling_export_cuts_no_day_short(tmp_path):
     ledger = Ledger(tmp_path)
     for end in (69, 93, 117, 141):
+        ledger.settings["input"]["retention_days"] = days_back_to(end // 24 - 1)
         export(ledger, range(max(end - 72, 0), end)).run()
         assert keys(ledger) == list(range(end))
     ledger.run(force=True)
@@ -132,11 +140,68 @@ def test_a_rolling_export_cuts_no_day_short(tmp_path):
     assert keys(ledger) == [*range(48), *range(69, 141)]
 
 
-def test_a_trimmed_day_that_has_also_lost_a_row_to_another_fails_and_doubles_nothing(tmp_path):
-    export(ledger := Ledger(tmp_path), range(72)).run()
-    with pytest.raises(RunFailed, match="2024-03-01: it has lost its oldest rows, and some of its keys"):
-        export(ledger, range(10, 72), moved={20: 60}).run()
-    assert [line[:2] for line in ledger.read()] == [(hour // 24 + 1, hour) for hour in range(72)]
+def test_without_the_key_days_with_fewer_rows_fail_untouched_and_the_rest_go_on(tmp_path):
+    export(ledger := Ledger(tmp_path), range(96)).run()
+    assert all("input.retention_days" in ledger.command(name)[1] for name in ("plan", "status"))
+    with pytest.raises(RunFailed, match=r"2024-03-02 and 1 more: .*input\.retention_days") as failure:
+        export(ledger, [hour for hour in range(30, 120) if hour != 60]).run()
+    assert states(failure.value.result) == ["kept", "failed", "failed", "unchanged", "published"]
+    assert keys(ledger) == list(range(120))
+    ledger.settings["input"]["retention_days"] = days_back_to(3)
+    assert "retention_days" not in ledger.command("plan")[1]
+    assert states(ledger.run())[:3] == ["kept", "kept", "published"]
+    assert keys(ledger) == [hour for hour in range(120) if hour != 60]
+
+
+def test_a_day_that_has_swapped_a_row_with_the_named_one_is_redone_too(ledger):
+    ledger.deliver(1, {4: 1})
+    ledger.deliver(2, {2: 9})
+    ledger.deliver(4, {1: 1})
+    ledger.run(4)
+    assert ledger.read() == [(1, 4, 1), (2, 2, 1), (4, 1, 1)]
+
+
+def test_an_input_without_any_rows_changes_nothing(tmp_path):
+    export(ledger := Ledger(tmp_path), range(48)).settings["input"]["retention_days"] = "forever"
+    ledger.run()
+    pd.read_parquet(tmp_path / "export.parquet")[:0].to_parquet(tmp_path / "export.parquet")
+    assert states(ledger.run(force=True)) + states(ledger.run(1, force=True)) == ["kept"] * 3
+    assert keys(ledger) == list(range(48))
+
+
+def test_a_day_in_the_future_pins_no_model(ledger):
+    ledger.deliver(20_000, {99: 1})
+    ledger.run()
+    ledger.model(2)
+    ledger.deliver(5, {5: 1})
+    ledger.run()
+    assert ledger.read()[-2:] == [(5, 5, 2), (20_000, 99, 1)]
+    ledger.deliver(20_000, {99: 3})
+    ledger.run()
+    assert ledger.read()[-1] == (20_000, 99, 6)
+
+
+def test_an_emptied_day_whose_summary_was_lost_stops_nothing(ledger):
+    ledger.settings["input"]["retention_days"] = "forever"
+    shutil.rmtree(ledger.folder / "out/summary/date=2024-03-02")
+    ledger.deliver(2, {})
+    for day in (5, 6):
+        ledger.deliver(day, {day: 1, day + 10: 2})
+        ledger.run()
+    assert keys(ledger) == [1, 4, 5, 6, 15, 16]
+    commands = [["verify"], ["report"], ["diff", "--a", "2024-03-01..2024-03-04", "--b", "2024-03-06"]]
+    assert [ledger.command(*each)[0] for each in commands] == [0] * 3
+
+
+def test_a_manifest_does_not_repeat_the_earlier_ones(ledger):
+    times = []
+    for x in range(2, 8):
+        ledger.deliver(4, {4: x})
+        ledger.run(4)
+        times.append(now())
+    sizes = [path.stat().st_size for path in sorted((ledger.folder / "out/state/manifests/date=2024-03-04").iterdir())]
+    assert sizes[-1] < 1.02 * sizes[2]
+    assert [ledger.read(4, as_of=time) for time in times] == [[(4, 4, x)] for x in range(2, 8)]
 
 
 def test_keys_that_come_every_day_have_not_moved(tmp_path):
@@ -150,14 +215,11 @@ def test_keys_that_come_every_day_have_not_moved(tmp_path):
     assert ledger.read() == [(day, 7, day) for day in (1, 2, 3)]
 
 
-@pytest.mark.slow
-def test_a_day_does_not_gain_rows_that_a_failed_day_still_holds(ledger):
-    ledger.deliver(2, {20: float("inf")})
-    ledger.deliver(4, {4: 1, 2: 1})
-    ledger.deliver(5, {5: 1})
-    with pytest.raises(RunFailed, match="rows that 2024-03-02 still holds"):
-        ledger.run()
-    assert keys(ledger) == [1, 2, 4, 5]
+def test_a_copy_of_the_job_file_is_another_job_whatever_it_says(ledger):
+    ledger.settings["name"] = "job"
+    copy = shutil.copy(ledger.job, ledger.folder / "copy.yaml")
+    with pytest.raises(JobRefused, match=r"belongs to the job 'job' in .*job\.yaml"):
+        shapjobs.run(copy)
 
 
 @pytest.mark.slow
@@ -174,7 +236,8 @@ def test_a_second_job_is_refused_until_it_is_told_to_take_over(ledger):
 
 
 @pytest.mark.slow
-def test_a_job_that_is_renamed_or_moved_is_the_same_job(ledger, tmp_path_factory):
+def test_a_job_whose_file_is_renamed_or_moved_is_the_same_job(ledger, tmp_path_factory):
+    ledger.settings["name"] = "job"
     ledger.settings["output"] |= {"path": "out", "mirror": {"path": "mirror"}}
     ledger.run()
     renamed = ledger.job.rename(ledger.folder / "renamed.yaml")

@@ -3,8 +3,7 @@
 import pytest
 
 from shapjobs.filesystem.locate import locate
-from tests.pipeline.lives import LIVES, live
-from tests.pipeline.record import Life
+from tests.pipeline.lives import LIVES, Life, live
 
 
 @pytest.mark.slow

@@ -328,4 +328,4 @@ def test_versions_interactions_errors_expiry_and_a_diff(daily, cli, browse):
     expect(choose(page, "day", "2024-03-01").locator("#row")).to_contain_text("have expired")
     page = browse(daily.output / "diff.html", width=390)
     assert page.evaluate(OUTSIDE, 390) == []
-    assert readout(page, "split", "End")["feature"] == "the change of model"
+    assert readout(page, "split", "End")["feature"] == "by"

@@ -25,7 +25,9 @@ from tests.examples import booster
 from tests.solvers.joint.cases import RISK, ROWS
 
 REASONS = {"adverse": "higher", "top": 2, "when": {"above": 0.5}}
-REASONS["codes"] = {"R1": {"features": ["debt"], "text": {"low": "Little", "high": "Much", "missing": "Unknown"}}}
+REASONS["codes"] = {
+    "R1": {"features": ["debt"], "text": {"low": "Little", "high": "Much", "missing": "Unknown", "otherwise": "Debt"}}
+}
 
 
 def as_a_classifier(project):

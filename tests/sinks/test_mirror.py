@@ -63,7 +63,7 @@ def test_every_table_is_mirrored_and_a_day_is_replaced_in_one_transaction(mirror
     assert version(mirrored) == before + 1
     assert_equal(mirrored)
     mirrored.settings.pop("reasons")
-    mirrored.run(date="2024-03-01")
+    mirrored.run(date="2024-03-01", to="2024-03-01", only="reasons")
     assert (version(mirrored), read(mirrored, "reasons")["date"].min()) == (before + 1, dt.date(2024, 3, 2))
     assert cli("verify", mirrored.job)[0] == 0
 

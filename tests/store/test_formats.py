@@ -18,11 +18,12 @@ TABLES = {"explanations": 20, "rejected": 0, "summary": 18, "drift": 6, "reasons
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(tmp_path, request):
-    """Two days of the ten houses, with the one key that CHANGELOG.md asks of their job."""
+    """Two days of the ten houses, with the keys that CHANGELOG.md asks of their job."""
     job = (
         shutil.copytree(Path(__file__).parents[1] / "stored" / f"format-{request.param}", tmp_path / "job") / "job.yaml"
     )
     job.write_text(job.read_text().replace("reasons: {top: 2}", "reasons: {top: 2, adverse: higher}"))
+    job.write_text(job.read_text().replace("date_column: date}", "date_column: date, retention_days: forever}"))
     return job
 
 
@@ -82,3 +83,30 @@ def test_its_history_opens_and_its_erasure_holds(stored):
     stored.write_text(stored.read_text() + "cluster: {executor: serial}\n")
     result = shapjobs.run(stored, "2024-03-02", force=True)
     assert (result.rows_explained, result.rows_filtered) == (10, 1)
+
+
+@pytest.mark.parametrize("has_input", [True, False])
+def test_an_erasure_counts_its_sums_again_or_says_that_it_cannot(stored, cli, has_input):
+    """Only from format 5 on does a day know its rows' segments without its input."""
+    out = stored.parent / "out"
+    knows_segments = has_input or (out / "membership").exists()
+    if not has_input:
+        shutil.rmtree(stored.parent / "houses")
+    (stored.parent / "keys.csv").write_text("id\n0\n")
+    cli("forget", stored, "--keys", stored.parent / "keys.csv")  # the house is in the background too
+    summary = shapjobs.read(out, "2024-03-01", table="summary").to_pandas().query("feature == feature[0]")
+    assert summary["rows"][0] == 9
+    assert summary["mean"][0] == pytest.approx(values_of(shapjobs.read(out, "2024-03-01"))[:, 0].mean())
+    assert summary["rows"][1:].sum() == (9 if knows_segments else 0)
+    assert [cli(name, stored)[0] for name in ("verify", "report")] == [0, 0]
+
+
+def test_its_reasons_do_not_pass_to_another_scale_and_are_redone_without_its_input(stored):
+    job = stored.read_text().replace("top: 2", "top: 1") + "cluster: {executor: serial}\n"
+    stored.write_text(job.replace("path: model.json", "path: model.json, points: {offset: 0, factor: -1}"))
+    with pytest.raises(shapjobs.JobRefused, match="would pass unchanged"):
+        shapjobs.run(stored, force=True)
+    stored.write_text(job)
+    shutil.rmtree(stored.parent / "houses")
+    assert states(shapjobs.run(stored, "2024-03-01", to="2024-03-02", only="reasons")) == ["refreshed"] * 2
+    assert set(shapjobs.read(stored.parent / "out", table="reasons")["rank"].to_pylist()) == {1}

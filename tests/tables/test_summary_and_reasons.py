@@ -13,7 +13,6 @@ from shapjobs.config.reasons import ReasonsSpec
 from shapjobs.explainer.reasons import ReasonCodes
 from shapjobs.monitoring.summary.histograms import EDGES
 from shapjobs.monitoring.summary.totals import Summary
-from shapjobs.tables.reasons import Reasons
 from tests.examples import booster
 from tests.jobs import values_of
 
@@ -100,12 +99,9 @@ def test_an_unknown_feature_in_a_code(project):
 
 
 def test_a_reason_whose_interval_holds_zero_is_a_close_call():
-    explanations = pa.table(
-        {"output": ["value"] * 2, "prediction": [1, 1], "shap_a": [1.0, 1.0], "std_error_a": [0.5, 0.6]}
-    )
-    reasons = Reasons(ReasonCodes(ReasonsSpec(adverse="higher"), ["a"], ["value"]))
-    table, _ = reasons.rebuild(pa.table({"id": [0, 1]}), explanations)
-    assert table["close_call"].to_pylist() == [False, True]
+    codes = ReasonCodes(ReasonsSpec(adverse="higher"), ["a"], ["value"])
+    reasons = codes.of(np.ones((2, 1)), np.array([[0.5], [0.6]]), np.ones(2, np.bool_))
+    assert reasons.close_call.tolist() == [False, True]
 
 
 def test_the_range_of_an_input_spans_all_shards(project):

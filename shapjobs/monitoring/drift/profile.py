@@ -45,7 +45,9 @@ class Profile:
 
     @classmethod
     def of(cls, summary: pa.Table) -> "Profile":
-        table = summary.filter(pc.is_null(summary["segment_column"])).combine_chunks()
+        table = summary.filter(
+            pc.and_(summary["segment_column"].is_null(), summary["rows"].is_valid())
+        ).combine_chunks()
         bins = pc.list_flatten(table["histogram"])
         cell = pc.list_parent_indices(table["histogram"]).to_numpy()
         low, high, counts = (pc.struct_field(bins, name).to_numpy() for name in ("low", "high", "count"))

@@ -26,10 +26,11 @@ class Move(NamedTuple):
 
 
 def spreads_in(scores: pa.Table) -> dict[Cell, Spread]:
-    """Of the lines of a `scores` table whose percentiles are known."""
-    scores = scores.filter(pc.greater(pc.list_value_length(scores["percentiles"]), 0))
+    """Of the lines of a `scores` table whose mean and spread are known. An expired day has no percentiles."""
+    scores = scores.filter(scores["std"].is_valid())
     cells = zip(*(scores[name].to_pylist() for name in ("output", "segment_column", "segment")), strict=True)
-    points = pc.list_flatten(scores["percentiles"]).to_numpy().reshape(len(scores), -1 if len(scores) else 0)
+    ends = np.cumsum(pc.list_value_length(scores["percentiles"]).fill_null(0).to_numpy())
+    points = np.split(pc.list_flatten(scores["percentiles"]).to_numpy(), ends)[:-1]
     numbers = zip(*(scores[name].to_pylist() for name in ("rows", "mean", "std")), points, strict=True)
     return {cell: Spread(*own) for cell, own in zip(cells, numbers, strict=True)}
 
@@ -47,7 +48,7 @@ def score_drift(
         if not days or cell not in today.scores:
             continue
         if cell[1] is not None:
-            psi[line] = psi_between(*_counts([today.scores[cell]], [day.scores[cell] for day in days])[:2])
+            psi[line] = _reshaping([today.scores[cell]], [day.scores[cell] for day in days])[0]
             continue
         move = _move([today.scores[cell]], [day.scores[cell] for day in days], alerts)
         psi[line] = move.psi
@@ -86,28 +87,38 @@ def _lasting(
 
 def _move(own: Sequence[Spread], days: Sequence[Spread], alerts: Alerts) -> Move:
     """It must be more than chance, more than the baseline's days differ, and large enough to matter."""
-    from scipy.special import chdtri
-
     now, past = Spread.pooled(own), Spread.pooled(days)
-    counts, pooled, each = _counts(own, days)
-    rows = np.array([day.rows for day in days])
-    psi, shift = float(psi_between(counts, pooled)), now.mean - past.mean
-    large = rows >= np.median(rows) / 10
-    usual_psi = usual_shift = 0.0
-    least = alerts.least_impact * SHORT_BASELINE
-    if large.sum() >= USUAL_DAYS:
-        least = alerts.least_impact
-        usual_psi = psi_between(each, pooled - each)[large].max()
-        usual_shift = _usual_shift([day for day, counts in zip(days, large, strict=True) if counts], len(own))
+    shift = now.mean - past.mean
+    large = [day for day, is_large in zip(days, _are_large(days), strict=True) if is_large]
+    usual_shift, least = 0.0, alerts.least_impact * SHORT_BASELINE
+    if len(large) >= USUAL_DAYS:
+        usual_shift, least = _usual_shift(large, len(own)), alerts.least_impact
     chance = CHANCE * max(past.std, now.std) * np.sqrt(1 / now.rows + 1 / past.rows)
     moved = abs(shift) > max(chance, alerts.beyond_usual * usual_shift, least * past.std, 1e-9 * abs(past.mean))
-    real = likelihood_ratio(counts[None], pooled[None])[0] > chdtri(
-        max((counts + pooled > 0).sum() - 1, 1), FALSE_ALARMS
-    )
+    psi, usual_psi, real = _reshaping(own, days)
     reshaped = real and psi > max(alerts.psi * (1 if usual_psi else SHORT_BASELINE), alerts.beyond_usual * usual_psi)
     if alerts.mode == "thresholds":
         return Move(psi, shift, past.mean, bool(real and psi > max(alerts.psi, alerts.beyond_usual * usual_psi)))
     return Move(psi, shift, past.mean, bool(moved or reshaped))
+
+
+def _are_large(days: Sequence[Spread]) -> np.ndarray:
+    rows = np.array([day.rows for day in days])
+    return rows >= np.median(rows) / 10
+
+
+def _reshaping(own: Sequence[Spread], days: Sequence[Spread]) -> tuple[float, float, bool]:
+    """Return the PSI, the usual one, and whether it is more than chance, from the days that have percentiles."""
+    from scipy.special import chdtri
+
+    own, days = ([each for each in some if len(each.points)] for some in (own, days))
+    if not (own and days):
+        return np.nan, 0.0, False
+    counts, pooled, each = _counts(own, days)
+    large = _are_large(days)
+    usual_psi = psi_between(each, pooled - each)[large].max() if large.sum() >= USUAL_DAYS else 0.0
+    threshold = chdtri(max((counts + pooled > 0).sum() - 1, 1), FALSE_ALARMS)
+    return float(psi_between(counts, pooled)), usual_psi, likelihood_ratio(counts[None], pooled[None])[0] > threshold
 
 
 def _usual_shift(days: Sequence[Spread], length: int) -> float:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
@@ -30,11 +30,10 @@ from shapjobs.sources.shards import Piece
 from shapjobs.store.erasures import Erasures
 from shapjobs.store.key_lists import Key
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Receipt, Recipe, Work
+from shapjobs.store.records import Manifest, Receipt, Recipe, Work
 from shapjobs.store.staging import Staging
 from shapjobs.store.writer import PartWriter
-
-REBUILT_ROWS = 65_536
+from shapjobs.tables.day import Day
 
 _loading = threading.Lock()  # a worker's threads share one copy of the model and its tables
 _recent: deque[dict[tuple, Prepared]] = deque(maxlen=2)
@@ -55,7 +54,9 @@ def run_shard(
     watch = Stopwatch()
     staging = Staging(locate(folder))
     log.info("started")
-    process, totals, batches = _to_rebuild(work, shard) if work.rebuilds else _to_explain(output, work, shard, key)
+    process, totals, batches = (
+        _to_rebuild(output, work, shard) if work.rebuilds else _to_explain(output, work, shard, key)
+    )
     with _ShardOutput(staging, shard, totals, watch) as written:
         for batch in _timed(batches, watch):
             if cancelled():
@@ -73,9 +74,9 @@ def run_shard(
 
 
 class _Steps(NamedTuple):
-    process: Callable[[pa.Table, Stopwatch], list[BatchResult]]
+    process: Callable[[Any, Stopwatch], list[BatchResult]]
     totals: list[Totals]
-    batches: Iterator[pa.Table]
+    batches: Iterator[Any]  # of input rows, or of published ones
 
 
 def _to_explain(output: str, work: Work, shard: int, key: Key | None) -> _Steps:
@@ -90,9 +91,11 @@ def _to_explain(output: str, work: Work, shard: int, key: Key | None) -> _Steps:
     )
 
 
-def _to_rebuild(work: Work, shard: int) -> _Steps:
-    batches = _batches(work, shard, REBUILT_ROWS, with_source=False)
-    return _Steps(Rebuilder(work.recipes, work.rebuilds), [Totals({})], batches)
+def _to_rebuild(output: str, work: Work, shard: int) -> _Steps:
+    store = Store(locate(output))
+    day = Day(store, Manifest.load(store.manifest_file(work.partition, work.generation - 1)))
+    rebuilder = Rebuilder(day, work.recipes, work.rebuilds)
+    return _Steps(lambda rows, _: [rebuilder.rebuild(rows)], [Totals({})], rebuilder.batches(shard))
 
 
 class _ShardOutput(ExitStack):
@@ -147,7 +150,7 @@ def _batches(work: Work, shard: int, rows: int, with_source: bool) -> Iterator[p
     return read_pieces(source, files, pieces, schema, rows, with_source, size)
 
 
-def _timed(batches: Iterator[pa.Table], watch: Stopwatch) -> Iterator[pa.Table]:
+def _timed(batches: Iterator[Any], watch: Stopwatch) -> Iterator[Any]:
     while True:
         with watch.timing("read"):
             batch = next(batches, None)

@@ -1,7 +1,12 @@
-"""Frozen backgrounds that hold a forgotten row. They have no keys, so a row is known there by its features."""
+"""Frozen backgrounds that hold a forgotten row.
+
+A row is known by the keys that were frozen with its background. One whose source had no keys, or that is from before
+format 5, is known by its features.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +17,7 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import ShapjobsError
 from shapjobs.models.encoding.row_hashes import row_hashes
-from shapjobs.pipeline.erasure.search import Found, Search
+from shapjobs.pipeline.erasure.search import Search
 from shapjobs.sources.dataset import open_dataset
 from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
@@ -21,31 +26,33 @@ from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
 
 
-def holding(job: Job, search: Search, days: Sequence[Found]) -> list[str]:
-    """Their ids. The person's features come from the input, and from the job's background if that has their key."""
-    hashes_by_columns: dict[tuple[str, ...], np.ndarray] = {}
-    found = []
-    for identity in {each.background_id for each in _all_recipes(search.store) if each.background_id}:
+def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
+    """Return their ids. `days` are those whose input may show the person's features."""
+    their_rows = cache(partial(_their_rows, job, search, days))
+    found = set()
+    pairs = {(each.background_id, each.background_keys_id) for each in _all_recipes(search.store)}
+    for identity, keys_id in pairs:
         with suppress(ShapjobsError):  # it has been deleted
-            rows = unwrapped(unpacked(search.store.frozen(identity)))
-            columns = tuple(sorted(rows.column_names))
-            if columns not in hashes_by_columns:
-                hashes_by_columns[columns] = _their_rows(job, search, days, columns)
-            theirs = hashes_by_columns[columns]
-            if len(theirs) and np.isin(theirs, row_hashes(rows.select(columns))).any():
-                found.append(identity)
-    return found
+            keys = unpacked(search.store.frozen(keys_id)) if keys_id else pa.table({})
+            if identity and set(search.keys.columns) <= set(keys.column_names) and len(search.matches(keys)[0]):
+                found.add(identity)
+            elif identity:
+                rows = unwrapped(unpacked(search.store.frozen(identity)))
+                theirs = their_rows(columns := tuple(sorted(rows.column_names)))
+                if len(theirs) and np.isin(theirs, row_hashes(rows.select(columns))).any():
+                    found.add(identity)
+    return list(found)
 
 
-def _their_rows(job: Job, search: Search, days: Sequence[Found], columns: tuple[str, ...]) -> np.ndarray:
+def _their_rows(job: Job, search: Search, days: Sequence[Manifest], columns: tuple[str, ...]) -> np.ndarray:
     """From the input, only those that nobody else has that day, since many people may share a few values."""
     found = [np.zeros(0, np.uint64)]
-    for tables in (search.input_rows(day.manifest, more=columns) for day in days):
+    for tables in (search.input_rows(day, more=columns) for day in days):
         theirs, others = _split(search, tables, columns)
         found.append(np.setdiff1d(theirs, others))
-    with suppress(ShapjobsError):  # most have no keys
-        if job.fill.background:
-            dataset = open_dataset(open_source(job.fill.background))
+    for background in job.backgrounds:
+        with suppress(ShapjobsError):  # most have no keys
+            dataset = open_dataset(open_source(background))
             schema = dataset.schema(dict.fromkeys([*search.keys.columns, *columns], ""))
             found.append(np.setdiff1d(*_split(search, scan(dataset, schema), columns)))
     return np.concatenate(found)
@@ -72,11 +79,13 @@ def _rests(manifest: Manifest) -> bool:
 
 
 def delete_unused(store: Store) -> None:
-    """Those that hold a forgotten row, once no published value rests on them, with whatever was fitted to them."""
+    """Those that hold a forgotten row, once no published value rests on them, with their keys and all fits."""
     noted = {identity for _, identity in noted_backgrounds(store) if store.frozen_file(identity).info()}
     unused = {identity for identity in noted if not days_resting_on(store, identity)}
     if unused:
-        named = {identity for recipe in _all_recipes(store) for identity in recipe.object_ids}
+        recipes = list(_all_recipes(store))
+        named = {identity for recipe in recipes for identity in recipe.object_ids}
+        named |= {str(recipe.background_keys_id) for recipe in recipes if recipe.background_id not in unused}
         fitted = {name for name in store.frozen_file("").children() if name not in named and "." not in name}
         for identity in (*fitted, *unused):
             store.frozen_file(identity).remove()

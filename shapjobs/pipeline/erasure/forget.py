@@ -2,9 +2,9 @@
 
 import datetime as dt
 import secrets
-import zoneinfo
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.common.columns import Column, is_text
+from shapjobs.config.data import InputSettings
 from shapjobs.config.job import Job
 from shapjobs.config.settings import Settings
-from shapjobs.errors import JobRefused, listed, refuse_unknown
+from shapjobs.errors import Damaged, JobRefused, listed, refuse_unknown
 from shapjobs.filesystem.locate import locate
+from shapjobs.filesystem.location import Location
 from shapjobs.pipeline.erasure import backgrounds
 from shapjobs.pipeline.erasure.key_files import read_keys
 from shapjobs.pipeline.erasure.search import Search
@@ -23,9 +25,12 @@ from shapjobs.pipeline.erasure.sweep import Sweep, carry_out, look_for
 from shapjobs.pipeline.output import claim_of, mirror_of, open_store
 from shapjobs.sources.sql.input import open_input
 from shapjobs.store import erasures
-from shapjobs.store.key_lists import DIGEST, Key, KeyList, as_text
+from shapjobs.store.key_lists import DIGEST, Key, KeyList
+from shapjobs.store.keys import as_text, spelling_family
 from shapjobs.store.layout import Store
-from shapjobs.store.published import read_part
+from shapjobs.store.records import Manifest
+from shapjobs.tables.day import Day
+from shapjobs.tables.registry import MIRRORED_TABLES
 
 NAMED_KEYS = 5
 
@@ -34,7 +39,7 @@ NAMED_KEYS = 5
 class Forgotten:
     dry_run: bool
     columns: list[str]  # that were matched
-    until: dt.date | None  # the last day that the request covers
+    until: dt.date | None  # the last day that the request covers, besides those that are published
     keys: int
     keys_found: int
     not_found: list[str]  # the first few of the others
@@ -50,37 +55,42 @@ def forget(job: Job, keys_path: str, by: Sequence[str] = (), dry_run: bool = Fal
     store = Store(locate(job.output.path))
     mirror = mirror_of(job)
     claim_of(job).check()
-    types, shown = _columns(job, store, by)
-    keys = read_keys(locate(keys_path), types, shown, other_columns_too=bool(by))
+    schemas, shown = _columns(job, store, by)
+    readings = _readings(locate(keys_path), schemas, shown, other_columns_too=bool(by))
+    keys, texts = readings[0], [pa.table(list(map(as_text, each.columns)), each.column_names) for each in readings]
     key = Key(secrets.token_bytes(48)) if dry_run else erasures.derive_key(store, first_use=True)
-    listing = KeyList.of(keys, _last_day(job, store), key)
+    until = max(job.input.today(), dt.date.today()) if job.input.date_column else None
+    later_days = [each.date for each in store.partitions() if each.date and until and each.date > until]
+    listing = KeyList.of(pa.concat_tables(texts), until, key, later_days)
     search = Search(job, store, listing, key)
     if dry_run:
         sweep = look_for(search)
-        held = backgrounds.holding(job, search, sweep.days)
+        held = backgrounds.holding(job, search, sweep.may_have_had_rows)
     else:
         sweep = carry_out(job, search, mirror, erasures.save(store, listing))
         backgrounds.delete_unused(store)
         held = _noted_backgrounds(store, listing)
-    missed = keys.filter(~np.isin(key.digests(list(map(as_text, keys.columns))), _digests(sweep)))
-    rows = sum((day.rows(day.manifest.files) for day in sweep.days), Counter[str]())
-    replaced = sum((day.rows(day.manifest.replaced_files) for day in sweep.days), Counter[str]())
+    digests = [key.digests(each.columns) for each in texts]
+    is_found = np.isin(digests, _digests(sweep)).any(axis=0)
+    missed = keys.filter(~is_found)
+    rows = sum((found.rows(found.day.manifest.tables) for found in sweep.days), Counter[str]())
+    replaced = sum((found.rows(*found.replaced) for found in sweep.days), Counter[str]())
     return Forgotten(
         dry_run=dry_run,
         columns=list(listing.columns),
         until=listing.until,
-        keys=len(listing.digests),
-        keys_found=len(_digests(sweep)),
+        keys=len(np.unique(digests[0])),
+        keys_found=len(np.unique(digests[0][is_found])),
         not_found=_examples(missed),
         days=len(sweep.days),
-        rows=dict(rows - replaced),
-        replaced_rows=dict(replaced),
+        rows={table: count for table, count in rows.items() if table in MIRRORED_TABLES},
+        replaced_rows={table: count for table, count in replaced.items() if table in MIRRORED_TABLES},
         left=[*_left(store, sweep, held), *_near_misses(job, store, missed)],
         unreached=list(_unreached(job)),
     )
 
 
-def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[pa.Schema, dict[str, str]]:
+def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[list[pa.Schema], dict[str, str]]:
     """Those to match, in their published types or else the input's, and each one's name in the output."""
     if not (job.input.keys or by):
         raise JobRefused("this job has no input.keys, so its rows cannot be named. Name a kept column with --by.")
@@ -91,26 +101,38 @@ def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[pa.Schema, dict
     names = list(dict.fromkeys(name if name in shown else by_output_name.get(name, name) for name in by))
     refuse_unknown(names, shown, "--by: there is no key or kept column", f" There are {listed(shown)}.")
     names = names or list(job.input.output_keys)
-    for manifest, spec in zip(manifests, specs, strict=True):
-        if spec.output_columns.keys() >= set(names) and manifest.counts.explained:
-            file = manifest.tables["explanations"][0]
-            written = read_part(store, manifest, "explanations", file, lambda parquet: parquet.schema_arrow)
-            return pa.schema([(name, written.field(spec.output_columns[name]).type) for name in names]), shown
+    schemas: dict[tuple[str, ...], pa.Schema] = {}
+    days = [each for each in zip(manifests, specs, strict=True) if each[1].output_columns.keys() >= set(names)]
+    for schema in filter(None, store.root.map(lambda day: _published_types(store, day[0], day[1], names), days)):
+        schemas.setdefault(tuple(map(spelling_family, schema.types)), schema)
+    if schemas:
+        return list(schemas.values()), shown
     rows = open_input(job.input)
     open_store(job, rows.root)
-    return rows.dataset(rows.examples({})[0]).schema(dict.fromkeys(names, "is to be matched")), shown
+    return [rows.dataset(rows.examples({})[0]).schema(dict.fromkeys(names, "is to be matched"))], shown
 
 
-def _last_day(job: Job, store: Store) -> dt.date | None:
-    """Today, so that somebody who comes back is explained again."""
-    if not job.input.date_column:
-        return None
-    today = dt.datetime.now(zoneinfo.ZoneInfo(job.input.timezone)).date()
-    return max([today, dt.date.today(), *(each.date for each in store.partitions() if each.date)])
+def _published_types(store: Store, manifest: Manifest, spec: InputSettings, names: list[str]) -> pa.Schema | None:
+    with suppress(Damaged):  # the search will say so
+        if manifest.counts.explained:
+            written = Day(store, manifest).schema("explanations")
+            return pa.schema([(name, written.field(spec.output_columns[name]).type) for name in names])
+    return None
+
+
+def _readings(
+    file: Location, schemas: list[pa.Schema], shown: dict[str, str], other_columns_too: bool
+) -> list[pa.Table]:
+    """Read the keys in the newest day's types, and in any older day's that would spell them differently."""
+    readings = [read_keys(file, schemas[0], shown, other_columns_too)]
+    for schema in schemas[1:]:
+        with suppress(JobRefused):  # such keys cannot be among that day's
+            readings.append(read_keys(file, schema, shown, other_columns_too))
+    return readings
 
 
 def _digests(sweep: Sweep) -> np.ndarray:
-    return np.unique(np.concatenate([np.zeros(0, DIGEST), *(each for day in sweep.days for each in day.digests)]))
+    return np.unique(np.concatenate([np.zeros(0, DIGEST), *(each for found in sweep.days for each in found.digests)]))
 
 
 def _examples(keys: pa.Table) -> list[str]:
@@ -166,7 +188,7 @@ def _loosely(column: Column) -> Column:
 
 def _unreached(job: Job) -> Iterator[str]:
     yield f"the input, {job.input.address}, and the background's own files."
-    yield "the frozen models, and a frozen background or an expired day's summary if the input no longer has the row."
+    yield "the frozen models, and a frozen background without keys if the input no longer has the row."
     if mirror := mirror_of(job):
         yield mirror.beyond_erasure
     yield "backups, copies of the tables or pages, and older versions of objects in a bucket that keeps them."

@@ -6,18 +6,17 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import chain, islice
-from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shapjobs.common.columns import Column, as_scalar, decoded, is_text, value_type
+from shapjobs.common.columns import Column, decoded, is_text, value_type
 from shapjobs.errors import JobRefused, gist, listed, suggest
 from shapjobs.filesystem.location import Location
+from shapjobs.store.keys import EXACT_FLOATS, parsed_key
 
 MOST_BYTES = 2**28
-EXACT_FLOATS = 2**53
 TITLE_CHARACTERS = 2000
 CHUNK_LINES = 65_536
 _DELIMITERS = ",;\t|"
@@ -105,18 +104,6 @@ def _typed(column: pa.ChunkedArray, field: pa.Field, file: Location) -> Column:
         if not isinstance(kind, pa.BaseExtensionType) and kind != pa.binary(16):
             return texts.cast(kind)
     try:
-        storage = getattr(kind, "storage_type", kind)
-        return pa.array([_parsed(text, field.name, storage) for text in texts.to_pylist()], storage)
-    except (JobRefused, ValueError, OverflowError, pa.ArrowException) as error:
-        raise JobRefused(f"{file}: {gist(error)}") from None
-
-
-def _parsed(text: str, name: str, kind: pa.DataType) -> object:
-    if kind == pa.binary(16):
-        return UUID(text).bytes
-    if not pa.types.is_integer(kind):
-        return as_scalar(text, name, kind).cast(kind)
-    whole = re.fullmatch(r"([-+]?\d+)(\.0*)?", text)
-    if not whole or (whole[2] and abs(int(whole[1])) >= EXACT_FLOATS):
-        raise ValueError(f"{text!r} is not a whole {name!r}. A spreadsheet may have rounded it.")
-    return int(whole[1])
+        return pa.array([parsed_key(text, field.name, kind) for text in texts.to_pylist()])
+    except JobRefused as error:
+        raise JobRefused(f"{file}: {error}") from None

@@ -1,120 +1,142 @@
-"""The next generation of a day, without the rows that were found. Only the files that hold any are written again."""
+"""The next generation of a day that loses rows in all its editions. Only the files that change are written again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shapjobs.errors import Damaged
-from shapjobs.pipeline.erasure import summaries
+from shapjobs.pipeline.erasure.remaining import remaining_rows
 from shapjobs.pipeline.erasure.search import Found, Search
-from shapjobs.pipeline.recipes.recount import recounted_scores
-from shapjobs.store.published import read_part
-from shapjobs.store.records import Counts, Manifest, StoredFile, Tables
+from shapjobs.store.records import Counts, Manifest, Replaced, StoredFile, Tables, files_of
 from shapjobs.store.staging import Staging
+from shapjobs.tables.base import Remaining
+from shapjobs.tables.day import Day
+from shapjobs.tables.registry import AGGREGATES, ROW_TABLES
 
 
-def without_rows(search: Search, found: Found) -> Manifest:
-    old = found.manifest
-    rewrite = _Rewrite(search, found)
-    rows = found.rows([(table, file) for table, files in old.tables.items() for file in files])
-    explained = rows["explanations"] // len(old.recipe.outputs)
-    rejected = rows["rejected"]
-    history = [each.model_copy(update={"tables": rewrite.tables(each.tables, True)}) for each in old.history]
-    new = old.successor(
-        rewrite.staging.folder.name,
-        tables=rewrite.tables(old.tables, False),
-        history=[each for each in history if each.tables],
-        counts=old.counts + Counts(explained=-explained, rejected=-rejected, filtered=explained + rejected),
-    )
-    if explained or found.in_summary:
-        new = new.model_copy(update={"tables": new.tables | {"summary": rewrite.summaries(new)}})
-        new = new.model_copy(update={"tables": rewrite.with_scores(new)})
-    return new
+class Revision:
+    """Collects the files that take the place of a day's own, whether those are in its tables or its history."""
 
+    def __init__(self, day: Day, history: list[Replaced]) -> None:
+        """`history` is as much of the day's as is to be kept."""
+        self._day = day
+        self._history = history
+        self._staging = Staging.after(day.store, day.manifest)
+        self._changed: dict[str, StoredFile | None] = {}
 
-class _Rewrite:
-    def __init__(self, search: Search, found: Found) -> None:
-        self._search = search
-        self._store = search.store
-        self._found = found
-        self._old = found.manifest
-        self.staging = Staging.after(search.store, found.manifest)
-        self._most_rows = max(found.rows(self._old.files)["explanations"], 1)  # that one summary can have of them
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed) or len(self._history) < len(self._day.history)
 
-    def tables(self, tables: Tables, are_replaced: bool) -> Tables:
-        kept = {
-            name: [each for file in files for each in self._file(name, file, are_replaced)]
-            for name, files in tables.items()
-        }
-        return {name: files for name, files in kept.items() if files}
+    def manifest(self, **changes: Any) -> Manifest:
+        """Return the next generation. It lists its whole history, since earlier entries may have changed."""
+        history = [each.model_copy(update={"tables": self._revised(each.tables)}) for each in self._history]
+        changes |= {"history": [each for each in history if each.tables], "history_from": None}
+        old = self._day.manifest
+        return old.successor(self._staging.folder.name, tables=self._revised(old.tables), **changes)
 
-    def _file(self, table: str, file: StoredFile, is_replaced: bool) -> list[StoredFile]:
+    def _revised(self, tables: Tables) -> Tables:
+        revised = {name: [self._changed.get(file.identity, file) for file in files] for name, files in tables.items()}
+        return {name: list(filter(None, files)) for name, files in revised.items() if any(files)}
+
+    def drop(self, file: StoredFile) -> None:
+        self._changed[file.identity] = None
+
+    def replace(self, table: str, file: StoredFile, pieces: Iterable[pa.Table]) -> None:
         """A replaced file that is damaged is dropped, since it may hold the rows and cannot be made again."""
         try:
-            if file.name in self._found.positions:
-                return [self._without(table, file, self._found.positions[file.name])]
-            if is_replaced and (self._found.positions or self._found.in_summary):
-                if table == "summary":
-                    return [self._without_extremes(file)]
-                if table in ("scores", "swaps"):
-                    return [self._without_few(table, file)]
+            pieces = iter(pieces)
+            if (first := next(pieces, None)) is not None:
+                new = self._staging.write(table, chain([first], pieces))
+                self._changed[file.identity] = new.model_copy(update={"first_name": file.identity})
         except Damaged:
-            if not is_replaced:
+            if file in self._day.manifest.tables.get(table, ()):
                 raise
-            return []
-        return [] if file.name in self._found.unreadable else [file]
+            self.drop(file)
 
-    def _without(self, table: str, file: StoredFile, positions: np.ndarray) -> StoredFile:
-        def others(parquet: pq.ParquetFile) -> Iterator[pa.Table]:
-            start = 0
-            for group in range(parquet.num_row_groups):
-                rows = parquet.read_row_group(group)
-                yield rows.filter(~np.isin(np.arange(start, start + len(rows)), positions))
-                start += len(rows)
-
-        def write(parquet: pq.ParquetFile) -> StoredFile:
-            return self.staging.write(table, others(parquet))
-
-        # Hashed first, or the new file's hash would vouch for any damage in the old one.
-        return _in_place_of(file, read_part(self._store, self._old, table, file, write, hashed=True))
-
-    def _without_extremes(self, file: StoredFile) -> StoredFile:
-        summary = read_part(self._store, self._old, "summary", file)
-        return _in_place_of(file, self.staging.write("summary", [summaries.without_extremes(summary, self._most_rows)]))
-
-    def _without_few(self, table: str, file: StoredFile) -> StoredFile:
-        rows = read_part(self._store, self._old, table, file)
-        return _in_place_of(file, self.staging.write(table, [summaries.without_few(rows, self._most_rows)]))
-
-    def with_scores(self, new: Manifest) -> Tables:
-        """A day's percentiles and its swaps may be single rows' own numbers. `new` has the summary that remains."""
-        tables = dict(new.tables)
-        if "swaps" in tables:
-            tables["swaps"] = [self._without_few("swaps", file) for file in tables["swaps"]]
-        if "scores" in tables:
-            tables["scores"] = [self._scores(new, number) for number in range(len(new.recipes))]
-        return tables
-
-    def _scores(self, new: Manifest, number: int) -> StoredFile:
-        file = self._old.tables["scores"][number]
-        before = read_part(self._store, self._old, "scores", file)
-        bases = before["base_value"][: len(new.recipes[number].outputs)].to_numpy() if len(before) else None
-        after = summaries.with_same_drift(recounted_scores(self._store, new, number, bases), before)
-        return _in_place_of(file, self.staging.write("scores", [after]))
-
-    def summaries(self, new: Manifest) -> list[StoredFile]:
-        """One for each model. `new` has the rows that remain."""
-        written = []
-        for file, recipe in zip(self._old.tables["summary"], new.recipes, strict=True):
-            before = read_part(self._store, self._old, "summary", file)
-            pieces = None if new.expired else summaries.recounted(self._search, new, recipe, before)
-            written.append(
-                _in_place_of(file, self.staging.write("summary", pieces)) if pieces else self._without_extremes(file)
-            )
-        return written
+    def aggregates(self) -> Iterator[tuple[Day, str, int, StoredFile]]:
+        """Yield each file that sums up rows, with the newest edition that has it and its model's place there."""
+        seen = set()
+        for edition in Day(self._day.store, self.manifest()).editions():
+            for table in AGGREGATES:
+                for model, file in enumerate(edition.manifest.tables.get(table, ())):
+                    if file.rows and file.identity not in seen:
+                        seen.add(file.identity)
+                        yield edition, table, model, file
 
 
-def _in_place_of(old: StoredFile, new: StoredFile) -> StoredFile:
-    return new.model_copy(update={"first_name": old.identity})
+def expired(day: Day, history: list[Replaced]) -> Manifest:
+    """Return the day without its single rows, and without whatever its sums say of any one of them."""
+    revision = Revision(day, history)
+    for table, file in files_of(day.manifest.tables, *(each.tables for each in history)):
+        if table in ROW_TABLES:
+            revision.drop(file)
+    for edition, table, _, file in revision.aggregates():
+        try:
+            revision.replace(table, file, _coarsened(edition, table, file))
+        except Damaged:  # the rows must expire all the same
+            revision.drop(file)
+    (day.store.root / "state/restated" / str(day.partition)).remove()
+    return revision.manifest(expired=True)
+
+
+def without_rows(search: Search, found: Found) -> Manifest | None:
+    """Return the day without the rows that were found, or None if nothing in it has to change."""
+    day = found.day
+    revision = Revision(day, day.history)
+    for table, file in found.files:
+        if file.identity in found.unreadable:
+            revision.drop(file)
+        elif file.identity in found.positions:
+            revision.replace(table, file, _other_rows(day, table, file, found.positions[file.identity]))
+    recounter = _Recounter(search, found)
+    for edition, table, model, file in revision.aggregates():
+        revision.replace(table, file, recounter.without_their_share(edition, table, model, file))
+    rows = found.rows(day.manifest.tables)
+    explained, rejected = rows["explanations"] // len(day.manifest.recipe.outputs), rows["rejected"]
+    counts = day.manifest.counts + Counts(explained=-explained, rejected=-rejected, filtered=explained + rejected)
+    return revision.manifest(counts=counts) if revision.has_changes or found.has_strays else None
+
+
+def _other_rows(day: Day, table: str, file: StoredFile, positions: np.ndarray) -> Iterator[pa.Table]:
+    start = 0
+    # It is hashed first, or the new file's hash would vouch for any damage in the old one.
+    for rows in day.row_groups(table, file, hashed=True):
+        yield rows.filter(~np.isin(np.arange(start, start + len(rows)), positions))
+        start += len(rows)
+
+
+def _coarsened(edition: Day, table: str, file: StoredFile) -> Iterator[pa.Table]:
+    before = edition.read(table, file)
+    after = AGGREGATES[table].coarsen(before)
+    if not after.equals(before):
+        yield after
+
+
+class _Recounter:
+    def __init__(self, search: Search, found: Found) -> None:
+        self._search = search
+        self._found = found
+        self._remaining: dict[tuple[int, int], Remaining] = {}
+
+    def without_their_share(self, edition: Day, table: str, model: int, file: StoredFile) -> Iterator[pa.Table]:
+        """Yield a file's new content if it changes: counted again if the edition's rows are kept, or else coarser."""
+        can_count = edition.is_whole("explanations") and edition.is_whole(table)
+        if can_count and not any(each.identity in self._found.positions for each in edition.files("explanations")):
+            return
+        kind, before = AGGREGATES[table], edition.read(table, file)
+        after = kind.recount(before, self._remaining_rows(edition, model)) if can_count else kind.coarsen(before)
+        after = self._search.without_their_segments(after)
+        if not after.equals(before):
+            yield after
+
+    def _remaining_rows(self, edition: Day, model: int) -> Remaining:
+        """The job's input says nothing of rows that others have replaced."""
+        key = edition.manifest.generation, model
+        if key not in self._remaining:
+            is_current = edition.manifest.run_id == self._found.day.manifest.run_id
+            self._remaining[key] = remaining_rows(self._search, edition, model, with_inputs=is_current)
+        return self._remaining[key]

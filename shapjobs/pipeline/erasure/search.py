@@ -8,22 +8,21 @@ from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from shapjobs.common.columns import Column
-from shapjobs.common.hashing import hash_columns
 from shapjobs.config.data import InputSettings
 from shapjobs.config.job import Job
-from shapjobs.config.settings import Settings
 from shapjobs.errors import Damaged, JobRefused, ShapjobsError
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import scan
 from shapjobs.sources.sql.input import open_input
-from shapjobs.store.key_lists import Key, KeyList, SaltedList, as_text
+from shapjobs.store.key_lists import Key, KeyList, SaltedList
+from shapjobs.store.keys import key_hashes
 from shapjobs.store.layout import Store
-from shapjobs.store.published import read_part
-from shapjobs.store.records import Manifest, StoredFile, Tables
+from shapjobs.store.records import Manifest, StoredFile, Tables, files_of
+from shapjobs.tables.day import Day
 from shapjobs.tables.registry import ROW_TABLES
 
 Matcher = Callable[[pa.Table], np.ndarray]
@@ -31,22 +30,36 @@ Matcher = Callable[[pa.Table], np.ndarray]
 
 @dataclass
 class Found:
-    manifest: Manifest
-    positions: dict[str, np.ndarray] = field(default_factory=dict)  # of the rows to erase, by their file's name
+    day: Day
+    positions: dict[str, np.ndarray] = field(default_factory=dict)  # of the rows to erase, by their file's identity
     unreadable: set[str] = field(default_factory=set)  # replaced files that are damaged, and so cannot be cleared
     digests: list[np.ndarray] = field(default_factory=list)  # of the keys that were found
-    in_summary: bool = False  # of an expired day, whose input shows that it had such a row
     unsearched: bool = False
 
     @property
     def has_rows(self) -> bool:
-        return bool(self.positions or self.unreadable or self.in_summary)
+        return bool(self.positions or self.unreadable)
 
-    def rows(self, files: Sequence[tuple[str, StoredFile]]) -> Counter[str]:
-        """By table."""
+    @property
+    def files(self) -> list[tuple[str, StoredFile]]:
+        """Those of the day's tables and of its history."""
+        return files_of(self.day.manifest.tables, *self.replaced)
+
+    @property
+    def replaced(self) -> list[Tables]:
+        return [each.tables for each in self.day.history]
+
+    @property
+    def has_strays(self) -> bool:
+        """Whether the history has files that no manifest names any more. Any commit deletes those."""
+        present = self.day.store.history(self.day.partition).files()
+        return bool(present.keys() - {f"{table}/{file.name}" for table, file in self.files})
+
+    def rows(self, *tables: Tables) -> Counter[str]:
+        """Count the rows to erase in these files, by table."""
         counts = Counter[str]()
-        for table, file in files:
-            counts[table] += len(self.positions.get(file.name, ()))
+        for table, file in files_of(*tables):
+            counts[table] += len(self.positions.get(file.identity, ()))
         return +counts
 
 
@@ -58,25 +71,30 @@ class Search:
     key: Key | None
     spelling: Callable[[Column], Column] = lambda column: column
 
-    def in_day(self, manifest: Manifest) -> Found:
-        found = Found(manifest)
-        if manifest.expired:
-            found.in_summary = any(len(self.matches(table)[0]) for table in self.input_rows(manifest))
-        self._in_version(found, manifest, manifest.tables)
-        for replaced in manifest.history:
-            if replaced.tables.keys() & set(ROW_TABLES):
-                then = next(self.store.earlier_manifests(manifest.partition, replaced.generation), manifest)
-                self._in_version(found, then, replaced.tables)
+    def in_day(self, day: Day) -> Found:
+        found = Found(day)
+        seen = set[str]()
+        for edition in day.editions():
+            files = files_of({name: edition.manifest.tables.get(name, []) for name in ROW_TABLES})
+            self._in_edition(found, edition, [each for each in files if each[1].rows and each[1].identity not in seen])
+            seen |= {file.identity for _, file in files}
         return found
+
+    def without_their_segments(self, table: pa.Table) -> pa.Table:
+        """Drop the lines of a summary whose segment is named by one of the request's values."""
+        if "segment" not in table.column_names or len(self.keys.columns) > 1:
+            return table
+        is_named = np.zeros(len(table), np.bool_)
+        is_named[self.keys.find([table["segment"]], self.key)[0]] = True
+        in_that_column = pc.equal(table["segment_column"], self.keys.columns[0]).fill_null(False).to_numpy()
+        return table.filter(~(is_named & in_that_column))
 
     def matches(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """The positions and digests, in a table whose columns have their names in the input."""
         return self.keys.find([self.spelling(table[name]) for name in self.keys.columns], self.key)
 
-    def _in_version(self, found: Found, then: Manifest, tables: Tables) -> None:
-        """`then` is the generation that published these tables."""
-        spec = Settings.from_stored(then.recipe.settings).input
-        files = [(name, file) for name in ROW_TABLES for file in tables.get(name, ()) if file.rows]
+    def _in_edition(self, found: Found, edition: Day, files: list[tuple[str, StoredFile]]) -> None:
+        spec = edition.settings.input
         by_keys: Matcher | None = None
         for table, file in files:
             columns = spec.output_columns if table == "explanations" else spec.output_keys
@@ -84,7 +102,7 @@ class Search:
                 wanted = [columns[name] for name in self.keys.columns]
                 self._in_file(found, table, file, wanted, partial(self._by_own_columns, found))
             else:
-                by_keys = by_keys or self._by_keys(found, then, spec)
+                by_keys = by_keys or self._by_keys(found, edition)
                 self._in_file(found, table, file, list(spec.output_keys.values()), by_keys)
 
     def _by_own_columns(self, found: Found, table: pa.Table) -> np.ndarray:
@@ -92,11 +110,12 @@ class Search:
         found.digests.append(digests)
         return rows
 
-    def _by_keys(self, found: Found, then: Manifest, spec: InputSettings) -> Matcher:
+    def _by_keys(self, found: Found, edition: Day) -> Matcher:
         """A table that lacks the request's columns is matched by the keys of the rows that have them."""
+        then, spec = edition.manifest, edition.settings.input
         keys = list(spec.output_keys)
         is_kept = spec.output_columns.keys() >= set(self.keys.columns)
-        tables = list(self._explained(found.manifest, then, spec)) if is_kept else []
+        tables = list(self._explained(edition)) if is_kept else []
         if then.counts.rejected or not is_kept:  # only the input says whose those rows are
             from_input = [
                 table.select([*dict.fromkeys([*keys, *self.keys.columns])]) for table in self.input_rows(then, spec)
@@ -119,33 +138,27 @@ class Search:
             )
         return lambda table: np.flatnonzero(np.isin(key_hashes(table), doomed))
 
-    def _explained(self, latest: Manifest, then: Manifest, spec: InputSettings) -> Iterator[pa.Table]:
-        """The keys and the request's columns of that generation's explanations, under their names in the input."""
+    def _explained(self, edition: Day) -> Iterator[pa.Table]:
+        """Yield the keys and the request's columns of the explanations, under their names in the input."""
+        spec = edition.settings.input
         names = list(dict.fromkeys([*spec.output_keys, *self.keys.columns]))
         shown = [spec.output_columns[name] for name in names]
-        kept = {file.identity: file for _, file in latest.files}
-        for file in filter(None, (kept.get(file.identity) for file in then.tables["explanations"])):
-            table = read_part(self.store, latest, "explanations", file, lambda parquet: parquet.read(shown))
-            yield table.select(shown).rename_columns(names)
+        for file in edition.manifest.tables.get("explanations", ()):
+            for table in edition.row_groups("explanations", file, shown):
+                yield table.select(shown).rename_columns(names)
 
     def _in_file(self, found: Found, table: str, file: StoredFile, columns: list[str], match: Matcher) -> None:
-        def read(parquet: pq.ParquetFile) -> np.ndarray:
-            start = 0
-            positions = []
-            for group in range(parquet.num_row_groups):
-                keys = parquet.read_row_group(group, columns, use_threads=False).select(columns)
-                positions.append(start + match(keys))
-                start += len(keys)
-            return np.concatenate(positions)
-
+        start, positions = 0, []
         try:
-            positions = read_part(self.store, found.manifest, table, file, read)
+            for keys in found.day.row_groups(table, file, columns):
+                positions.append(start + match(keys.select(columns)))
+                start += len(keys)
         except Damaged:
-            if file in found.manifest.tables.get(table, ()):
+            if file in found.day.manifest.tables.get(table, ()):
                 raise
-            return found.unreadable.add(file.name)
-        if len(positions):
-            found.positions[file.name] = positions
+            return found.unreadable.add(file.identity)
+        if any(map(len, positions)):
+            found.positions[file.identity] = np.concatenate(positions)
 
     def input_rows(
         self, manifest: Manifest, spec: InputSettings | None = None, more: Sequence[str] = ()
@@ -164,7 +177,3 @@ class Search:
         with suppress(ShapjobsError):
             return open_input(self.job.input)
         return None
-
-
-def key_hashes(keys: pa.Table) -> np.ndarray:
-    return hash_columns(list(map(as_text, keys.columns)))

@@ -14,8 +14,10 @@ from shapjobs.store import erasures, outbox
 from shapjobs.store.commit import cancel_or_finish, commit, settle
 from shapjobs.store.key_lists import KeyList
 from shapjobs.store.layout import Store
+from shapjobs.store.records import Manifest
 from shapjobs.store.staging import Staging
-from shapjobs.tables.registry import TABLES
+from shapjobs.tables.day import Day
+from shapjobs.tables.registry import MIRRORED_TABLES
 
 ATTEMPTS = 5
 
@@ -25,8 +27,14 @@ class Sweep:
     """What one request comes to."""
 
     days: list[Found] = field(default_factory=list)  # those that have any of its rows
+    others: list[Found] = field(default_factory=list)  # whose sums may still tell of a row that is gone
     unsearched: list[Partition] = field(default_factory=list)  # published without its columns, now or earlier
     faults: list[str] = field(default_factory=list)
+
+    @property
+    def may_have_had_rows(self) -> list[Manifest]:
+        expired = (found for found in self.others if found.day.manifest.expired)
+        return [found.day.manifest for found in (*self.days, *expired)]
 
 
 def look_for(search: Search) -> Sweep:
@@ -40,8 +48,8 @@ def look_for(search: Search) -> Sweep:
             return sweep.faults.append(str(error))
         if found and found.unsearched:
             sweep.unsearched.append(partition)
-        if found and found.has_rows:
-            sweep.days.append(found)
+        if found:
+            (sweep.days if found.has_rows else sweep.others).append(found)
 
     search.store.root.map(look, [each for each in search.store.partitions() if erasures.covers(search.keys, each)])
     return sweep
@@ -51,8 +59,8 @@ def _in_latest(search: Search, partition: Partition) -> Found | None:
     """A run that is publishing the day may move a file in the middle of a read, so a fault must recur to count."""
 
     def once() -> Found | None:
-        manifest = search.store.manifest(partition)
-        return search.in_day(manifest) if manifest else None
+        day = Day.open(search.store, partition)
+        return search.in_day(day) if day else None
 
     for _ in range(ATTEMPTS - 1):
         with suppress(RunFailed):
@@ -66,19 +74,20 @@ def carry_out(job: Job, search: Search, mirror: Mirror | None, name: str) -> Swe
     store.remove_pages()
     _remove_staging(store, name)  # first, since that may finish a run's commit
     sweep = look_for(search)
-    for background_id in backgrounds.holding(job, search, sweep.days):  # while the rows can still be found
+    for background_id in backgrounds.holding(job, search, sweep.may_have_had_rows):  # while the rows can still be found
         erasures.note_background(store, name, background_id)
-    for found in sweep.days:
+    for found in (*sweep.days, *sweep.others):
         try:
             _erase_day(search, found)
         except ShapjobsError as error:
             sweep.faults.append(str(error))
+    (store.root / "state/restated").remove()
     _shorten_waiting_events(store)
     store.remove_pages()  # one may have been written meanwhile
     try:
         if mirror:
             mirror.catch_up(store)
-            mirror.purge([table.name for table in TABLES])
+            mirror.purge(MIRRORED_TABLES)
     except ShapjobsError as error:
         sweep.faults.append(str(error))
     if not sweep.faults:
@@ -100,16 +109,16 @@ def finish_erasures(job: Job, store: Store, mirror: Mirror | None) -> list[str]:
 
 
 def _erase_day(search: Search, found: Found) -> None:
-    store, partition = search.store, found.manifest.partition
-    (store.root / "state/restated" / str(partition)).remove()
+    store, partition = search.store, found.day.partition
     for attempt in range(1, ATTEMPTS + 1):
         try:
             settle(store, partition)
-            latest = store.manifest(partition)
+            latest = Day.open(store, partition)
             assert latest is not None
-            if latest.generation != found.manifest.generation:
+            if latest.manifest.generation != found.day.manifest.generation:
                 found = search.in_day(latest)
-            if not found.has_rows or commit(store, without_rows(search, found), new_drift=False):
+            new = without_rows(search, found)
+            if new is None or commit(store, new, new_drift=False):
                 return
         except (RunFailed, FileNotFoundError):  # a rival may be installing this generation, or have committed the next
             if attempt == ATTEMPTS:

@@ -1,4 +1,7 @@
-"""What a run does with one partition, as a pure function of a few facts. `judge` gathers the facts."""
+"""What a run does with one partition, as a pure function of a few facts. Nothing overrules it afterwards.
+
+`judge` gathers the facts. docs/guides/retraining.md gives the same rules in words.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -8,12 +11,11 @@ from shapjobs.pipeline.request import Request
 
 
 class Stored(Enum):
-    """What the output holds of it."""
+    """What the output holds of the partition."""
 
     NOTHING = auto()
     UNREADABLE = auto()  # its manifest
     EXPIRED = auto()
-    NO_ROWS = auto()
     DAMAGED = auto()  # one of its files
     WHOLE = auto()
 
@@ -21,10 +23,38 @@ class Stored(Enum):
 class Arrived(Enum):
     """What the input holds of it."""
 
-    NOTHING = auto()
-    BEING_WRITTEN = auto()
+    NOTHING = auto()  # no rows, where none are published either
+    UNFINISHED = auto()  # its files are being written, or the whole input has no rows
+    FAULTY = auto()
     SAME = auto()  # the rows that were published
-    NEW = auto()
+    NEW = auto()  # other rows, and no fewer than were published
+    FEWER = auto()
+    GONE = auto()  # none of the rows that were published, and no others
+
+
+class Loss(Enum):
+    """What the job says of its losing rows."""
+
+    ALLOWED = auto()
+    PAST_RETENTION = auto()
+    UNDECLARED = auto()
+
+
+class Change(Enum):
+    """How the job that the run could give it differs from the one that it was published with."""
+
+    NONE = auto()
+    TABLES = auto()  # some tables differ, and can be made from the published rows
+    VALUES = auto()  # its rows would have to be explained again
+    MEANING = auto()  # the job's reasons are for a score of another scale or class
+
+
+class Neighbours(Enum):
+    """The models of the published days around a day that has come late."""
+
+    NONE = auto()  # it is not late, or the job says which model scored it
+    ALIKE = auto()
+    DIFFERENT = auto()
 
 
 class Action(Enum):
@@ -32,38 +62,91 @@ class Action(Enum):
     LEAVE = auto()
     KEEP = auto()  # its rows stay, although they are not what the job would give now
     EMPTY = auto()
-    FAIL = auto()
+    REBUILD = auto()
     EXPLAIN_WITH_JOBS_MODEL = auto()
     EXPLAIN_WITH_OWN_MODEL = auto()
     EXPLAIN_WITH_NEIGHBOURS_MODEL = auto()
+    FAIL = auto()  # for a fault in what is stored or has arrived
+    ASK_FOR_RETENTION = auto()
+    ASK_FOR_MODEL = auto()
+    REFUSE_REASONS = auto()
 
 
 @dataclass(frozen=True)
 class Facts:
     stored: Stored
     arrived: Arrived
-    job_changed: bool = False  # in anything, since it was published
-    values_changed: bool = False  # in something that needs its rows to be explained again
+    change: Change = Change.NONE
+    loss: Loss = Loss.ALLOWED
+    neighbours: Neighbours = Neighbours.NONE
+    early: bool = False  # whether it was explained before its date
 
 
 def decide(facts: Facts, request: Request, partition: Partition) -> Action:
-    """A day keeps its model, unless the run is a backfill or is forced."""
-    has_input = facts.arrived in (Arrived.SAME, Arrived.NEW)
-    replaces_model = request.replaces_model(partition)
-    first_time = Action.EXPLAIN_WITH_JOBS_MODEL if replaces_model else Action.EXPLAIN_WITH_NEIGHBOURS_MODEL
-    again = Action.EXPLAIN_WITH_JOBS_MODEL if replaces_model else Action.EXPLAIN_WITH_OWN_MODEL
-    if facts.stored == Stored.NOTHING:
-        return first_time if has_input else Action.WAIT
-    if facts.stored == Stored.UNREADABLE:
-        return first_time if has_input and request.names(partition) else Action.FAIL
+    if request.only_reasons:
+        return _for_new_reasons(facts)
+    if facts.stored == Stored.EXPIRED and not (request.first and facts.arrived in (Arrived.NEW, Arrived.FEWER)):
+        return Action.LEAVE
+    if facts.arrived == Arrived.FAULTY:
+        return Action.FAIL
+    if facts.stored in (Stored.NOTHING, Stored.UNREADABLE):
+        return _for_a_new_day(facts, request, partition)
+    if facts.arrived in (Arrived.FEWER, Arrived.GONE) and not request.forces_just(partition):
+        if facts.loss == Loss.UNDECLARED:
+            return Action.ASK_FOR_RETENTION
+        if facts.loss == Loss.PAST_RETENTION:
+            return _for_rows_that_stay(facts, request, partition)
+    return _for_a_day_that_follows(facts, request, partition)
+
+
+def _for_a_new_day(facts: Facts, request: Request, partition: Partition) -> Action:
+    if facts.stored == Stored.UNREADABLE and not (facts.arrived == Arrived.NEW and request.names(partition)):
+        return Action.FAIL
+    if facts.arrived != Arrived.NEW:
+        return Action.WAIT
+    if request.replaces_model(partition) or facts.neighbours == Neighbours.NONE:
+        return Action.EXPLAIN_WITH_JOBS_MODEL
+    return Action.EXPLAIN_WITH_NEIGHBOURS_MODEL if facts.neighbours == Neighbours.ALIKE else Action.ASK_FOR_MODEL
+
+
+def _for_a_day_that_follows(facts: Facts, request: Request, partition: Partition) -> Action:
+    is_damaged = facts.stored == Stored.DAMAGED
+    if facts.arrived == Arrived.UNFINISHED:
+        return _for_rows_that_stay(facts, request, partition)
+    if facts.arrived == Arrived.NOTHING:
+        return Action.EMPTY if is_damaged else Action.LEAVE
+    if facts.arrived == Arrived.GONE:
+        return Action.EMPTY
+    has_changed = facts.arrived != Arrived.SAME
+    if not request.replaces_model(partition):
+        if has_changed and facts.early:
+            return Action.EXPLAIN_WITH_JOBS_MODEL
+        if has_changed or is_damaged:
+            return Action.EXPLAIN_WITH_OWN_MODEL
+        return Action.LEAVE if facts.change == Change.NONE else Action.KEEP
+    if has_changed or is_damaged or request.force or facts.change == Change.VALUES:
+        return Action.EXPLAIN_WITH_JOBS_MODEL
+    return Action.REBUILD if facts.change == Change.TABLES else Action.LEAVE
+
+
+def _for_rows_that_stay(facts: Facts, request: Request, partition: Partition) -> Action:
     if facts.stored == Stored.EXPIRED:
-        return again if has_input and request.first else Action.LEAVE
-    if not has_input:
-        if facts.arrived == Arrived.BEING_WRITTEN or not partition.date:
-            return Action.KEEP
-        return Action.LEAVE if facts.stored == Stored.NO_ROWS else Action.EMPTY
-    if facts.arrived == Arrived.NEW or facts.stored == Stored.DAMAGED or request.force:
-        return again
-    if facts.values_changed and replaces_model:
-        return again
-    return Action.KEEP if facts.job_changed else Action.LEAVE
+        return Action.LEAVE
+    if facts.stored == Stored.DAMAGED:
+        return Action.FAIL if request.names(partition) else Action.KEEP
+    return Action.REBUILD if facts.change == Change.TABLES and request.replaces_model(partition) else Action.KEEP
+
+
+def _for_new_reasons(facts: Facts) -> Action:
+    """Decide for `backfill --only reasons`, which never changes a day's rows or its values."""
+    if facts.stored == Stored.NOTHING:
+        return Action.WAIT
+    if facts.stored in (Stored.UNREADABLE, Stored.DAMAGED):
+        return Action.FAIL
+    if facts.stored == Stored.EXPIRED or facts.change == Change.NONE:
+        return Action.LEAVE
+    if facts.change == Change.TABLES:
+        return Action.REBUILD
+    if facts.change == Change.VALUES and facts.arrived == Arrived.SAME:
+        return Action.EXPLAIN_WITH_OWN_MODEL
+    return Action.REFUSE_REASONS

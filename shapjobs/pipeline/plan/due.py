@@ -1,22 +1,25 @@
 """Which partitions a run looks at, and what each of them needs."""
 
 import datetime as dt
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
-from shapjobs.errors import JobRefused, RunFailed
-from shapjobs.pipeline.plan.departures import Departures
+from shapjobs.errors import RunFailed
+from shapjobs.pipeline.plan.arrivals import Arrivals
 from shapjobs.pipeline.plan.judge import Judge
-from shapjobs.pipeline.plan.model_cache import DatedModels, ModelCache
-from shapjobs.pipeline.recipes.changes import cuts_days_elsewhere, has_changed_unseen
+from shapjobs.pipeline.plan.model_cache import DatedModels
+from shapjobs.pipeline.recipes.model_set import ModelSet
 from shapjobs.pipeline.request import PartitionStatus, Request
 from shapjobs.pipeline.result import State
 from shapjobs.sources.days import dayless
 from shapjobs.sources.input import Input
+from shapjobs.sources.listing import Files
 from shapjobs.store.layout import Store
-from shapjobs.store.records import InputNote
+from shapjobs.store.records import InputNote, Manifest
 
 MAX_GAP_DAYS = 366  # the days in a longer gap are not late, and are not listed
 
@@ -36,23 +39,53 @@ def find_statuses(job: Job, rows: Input, store: Store, request: Request, to_free
     published_columns = _published_columns(store) if job.input.sql else set()
     rows.watch(published_columns)
     arrived = rows.look_at(*ends)
-    if rows.dayless and not arrived:
+    if rows.dayless and not (arrived or request.only_reasons):
         raise RunFailed(_too_many_without_day(job, rows))
-    models = DatedModels(job, rows, arrived, store.is_frozen, to_freeze)
-    if job.input.sql:  # it is asked again only if the job has come to read other columns
-        rows.watch(published_columns | models.newest.newest.column_uses().keys())
+    models = DatedModels(job, rows, store, arrived, to_freeze)
+    if request.only_reasons:
+        models.refuse_unknown_players(())
+    elif job.input.sql:  # it is asked again only if the job has come to read other columns
+        rows.watch(published_columns | _checked(models).column_uses().keys())
         arrived = rows.look_at(*ends)
+    else:
+        _checked(models)
     known = sorted({each.date for each in (*arrived, *store.partitions()) if each.date})
     dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
-    judge = Judge(rows, store, request, models)
-    note = None
-    statuses = store.root.map(judge, partitions, (arrived.get(each, {}) for each in partitions))
-    if rows.date_column:
-        statuses, note = Departures(job, rows, store, request, judge, statuses).settle()
-    if shares := dayless.by_day(rows.dayless, arrived):
-        statuses = [_with_dayless(job, rows, status, shares.get(status.partition, 0)) for status in statuses]
-    return Findings(statuses, models, judge, note)
+    shares = dayless.by_day(rows.dayless, arrived)
+    arrivals = Arrivals(job.input, rows, store)
+    judge = Judge(arrivals, store, models, _dayless_faults(job, rows, arrived, shares))
+    statuses = store.root.map(partial(judge.status, request), partitions, (arrived.get(day, {}) for day in partitions))
+    statuses = [replace(status, dayless=shares.get(status.partition, 0)) for status in statuses]
+    if span and not request.only_reasons:
+        statuses += _others_that_lost_rows(rows, store, arrivals, judge, set(partitions))
+    return Findings(sorted(statuses, key=lambda status: status.partition), models, judge, arrivals.new_note)
+
+
+def _checked(models: DatedModels) -> ModelSet:
+    """Load the job's models for its newest rows. A fault here is the job's, and not one day's."""
+    newest = models.newest.newest
+    if models.job.lists_models:
+        models.refuse_unknown_players(newest.first.recipe.players)
+        models.refuse_shared_reasons()
+    return newest
+
+
+def _others_that_lost_rows(
+    rows: Input, store: Store, arrivals: Arrivals, judge: Judge, asked: set[Partition]
+) -> list[PartitionStatus]:
+    """Such days are judged as a plain `run` would, so that a row which has moved is not published twice."""
+    others = [manifest for day, manifest in store.readable_manifests().items() if day not in asked and day.date]
+    all_days = rows.all_days if others else {}
+
+    def status_of(manifest: Manifest) -> PartitionStatus | None:
+        day = manifest.partition
+        if not arrivals.has_lost_rows(manifest):
+            return None
+        files = all_days.get(day, {})
+        return judge.status(Request(), day, rows.files_of(day) if files and not rows.shows_changes else files)
+
+    return [each for each in store.root.map(status_of, others) if each and (each.due or each.state == State.FAILED)]
 
 
 def _published_columns(store: Store) -> set[str]:
@@ -61,14 +94,13 @@ def _published_columns(store: Store) -> set[str]:
     return {name for each in live for name in each.input_columns}
 
 
-def _with_dayless(job: Job, rows: Input, status: PartitionStatus, share: float) -> PartitionStatus:
+def _dayless_faults(
+    job: Job, rows: Input, arrived: dict[Partition, Files], shares: Mapping[Partition, float]
+) -> dict[Partition, str]:
     """A day that is published already fails too, or rows that came later would be dropped in silence."""
-    if not share or status.state in (State.FAILED, State.EXPIRED):
-        return status
-    dated = rows.dataset(status.files).rows if status.files else 0
-    if share > job.input.bad_rows.max_fraction * (dated + share):
-        return replace(status, state=State.FAILED, reason=_too_many_without_day(job, rows))
-    return replace(status, dayless=share)
+    allowed = job.input.bad_rows.max_fraction
+    too_many = (day for day, share in shares.items() if share > allowed * (rows.row_count(arrived[day]) + share))
+    return {day: _too_many_without_day(job, rows) for day in too_many}
 
 
 def _too_many_without_day(job: Job, rows: Input) -> str:
@@ -86,35 +118,7 @@ def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
 
 
 def _has_labels(job: Job) -> bool:
-    return any(model.label_column for model in (job.model, *(model for _, model in job.dated_models)))
-
-
-def refuse_two_day_rules(job: Job, rows: Input, store: Store, statuses: list[PartitionStatus]) -> None:
-    """Where one day is cut by an old rule and its neighbour by a new one, rows are lost or doubled between them."""
-    redone = {status.partition for status in statuses if status.takes_todays_job}
-    manifests = store.readable_manifests().values()
-    staying = (each for each in manifests if each.counts.read and not (each.expired or each.partition in redone))
-    files = next((status.files for status in reversed(statuses) if status.files), {})
-    typed_as_instants = bool(job.input.source_timezone) and rows.holds_instants(files)
-    old = [each.partition for each in staying if cuts_days_elsewhere(each.recipe, job.input, typed_as_instants)]
-    if old and (days := sorted(rows.partitions(old[0].date, old[-1].date).keys() & old)):
-        raise JobRefused(
-            "input.date_from, source_timezone or timezone has changed, so rows may belong to other days now. "
-            f"{len(days):,} published day(s), {days[0].date} to {days[-1].date}, would keep the old rule. Redo "
-            "them all with `run --force`, or change the job back."
-        )
-
-
-def refuse_unseen_change(today: ModelCache, store: Store, statuses: list[PartitionStatus]) -> None:
-    """Before days that stay are joined by others with the same `model_id`, and another model's values."""
-    redone = {status.partition for status in statuses if status.takes_todays_job}
-    newest = next(reversed(store.readable_manifests().values()), None) if redone else None
-    if newest and newest.partition not in redone and has_changed_unseen(newest.recipe, today.newest.first.recipe):
-        raise JobRefused(
-            f"the model's files are those of {newest.partition.date}, but it answers differently. Move what it reads "
-            "into its folder, and list that in model.files. If it asks a service that has changed, change the "
-            "model's own file too, so that it gets another model_id."
-        )
+    return any(entry.model.label_column for entry in job.entries)
 
 
 def _each_day(first: dt.date, last: dt.date) -> list[dt.date]:

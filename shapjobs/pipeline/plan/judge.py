@@ -1,173 +1,112 @@
-"""Find the status of one partition. Content and file versions decide, never paths."""
+"""Gather the facts of one partition for `decide`, and put its answer into words. Content decides, never paths."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import JobRefused, RunFailed
-from shapjobs.pipeline.plan.decision import Action, Arrived, Facts, Stored, decide
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.pipeline.plan.arrivals import Arrivals
+from shapjobs.pipeline.plan.decision import Action, Arrived, Change, Facts, Loss, Neighbours, Stored, decide
 from shapjobs.pipeline.plan.model_cache import DatedModels
-from shapjobs.pipeline.plan.own_recipe import with_todays_rules
-from shapjobs.pipeline.recipes.changes import Changes, changes_between, same_model
-from shapjobs.pipeline.request import EXPIRED, NOT_ARRIVED, ROWS_LEFT, PartitionStatus, Request
+from shapjobs.pipeline.plan.own_recipe import as_redone, with_jobs_reasons
+from shapjobs.pipeline.recipes.changes import Changes, changes_between, new_wording, same_model
+from shapjobs.pipeline.recipes.meaning import recipe_meaning
+from shapjobs.pipeline.request import EXPIRED, NOT_ARRIVED, PartitionStatus, Request
 from shapjobs.pipeline.result import State
-from shapjobs.sources.fingerprints import input_id
-from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
-from shapjobs.store.commit import damage, unsettled
+from shapjobs.store.commit import damage
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
+from shapjobs.tables.rows import MEMBERSHIP
+
+NO_RETENTION = (
+    "the input has fewer rows for this day than were published, and the job does not say why. Set "
+    "input.retention_days to the number of days that the input keeps whole, or to `forever` if it drops none for "
+    "their age. `run --date D --force` makes one day hold just what the input has."
+)
+NEEDS_INPUT = (
+    "these reasons or segments need the day's input, which has changed or gone. Texts with sides, a new "
+    "`when` with filters, new monitor.segments and method.settle_reasons cannot be had from the published rows."
+)
 
 
 class Judge:
-    def __init__(self, rows: Input, store: Store, request: Request, models: DatedModels) -> None:
-        self._input = rows
+    def __init__(self, arrivals: Arrivals, store: Store, models: DatedModels, faults: Mapping[Partition, str]) -> None:
+        """`faults` are those of the input that are known already."""
+        self._arrivals = arrivals
         self._store = store
-        self._request = request
         self._models = models
+        self._faults = faults
 
-    def __call__(self, partition: Partition, files: Files) -> PartitionStatus:
-        status, facts = self._look_at(partition, files)
-        action = decide(facts, self._request, partition)
-        if action == Action.WAIT:
-            return replace(status, state=State.NO_INPUT, reason=NOT_ARRIVED)
-        if action == Action.FAIL:
-            return replace(status, state=State.FAILED)
-        if action == Action.LEAVE:
-            return status
-        if action == Action.KEEP:
-            return self.kept(status, self._why_kept(status))
-        if action == Action.EMPTY:  # unless it was trimmed for its age, which only the other days can show
-            return replace(status, state=State.STALE, reason=ROWS_LEFT, input_changed=True)
-        if action == Action.EXPLAIN_WITH_NEIGHBOURS_MODEL:
-            return self._like_its_neighbours(status)
-        return self._to_explain(status, with_own_model=action == Action.EXPLAIN_WITH_OWN_MODEL)
+    def status(self, request: Request, partition: Partition, files: Files) -> PartitionStatus:
+        status, stored = self._stored(request, partition, files)
+        status, arrived = self._arrived(request, status, stored)
+        facts = Facts(stored, arrived, early=bool(status.manifest and status.manifest.early))
+        changes = Changes([], [])
+        if arrived in (Arrived.FEWER, Arrived.GONE):
+            facts = replace(facts, loss=self._arrivals.loss(partition))
+        if status.manifest is None:
+            facts = replace(facts, neighbours=self._neighbours(partition))
+        elif stored != Stored.EXPIRED and (arrived == Arrived.SAME or request.replaces_model(partition)):
+            status, changes, change = self._change(request, status, status.manifest)
+            facts = replace(facts, change=change)
+        return self._carrying_out(decide(facts, request, partition), status, facts, changes)
 
-    def for_a_schedule(self) -> "Judge":
-        """For a day that the run was not asked for."""
-        return Judge(self._input, self._store, Request(), self._models)
-
-    def _look_at(self, partition: Partition, files: Files) -> tuple[PartitionStatus, Facts]:
-        """The facts, and its status as far as they go."""
-        arrived = Arrived.NEW if files else Arrived.NOTHING
+    def _stored(self, request: Request, partition: Partition, files: Files) -> tuple[PartitionStatus, Stored]:
         try:
             manifest = self._store.manifest(partition)
         except RunFailed as error:
-            status = PartitionStatus(
-                partition, State.DAMAGED, str(error), None, files, self._store.generation(partition)
-            )
-            return status, Facts(Stored.UNREADABLE, arrived)
+            generation = self._store.generation(partition)
+            return PartitionStatus(partition, State.DAMAGED, str(error), None, files, generation), Stored.UNREADABLE
         if manifest is None:
-            facts = Facts(Stored.NOTHING, Arrived.NEW if partition in self._input.finished else arrived)
-            return PartitionStatus(partition, State.MISSING, "new input", None, files), facts
+            return PartitionStatus(partition, State.MISSING, "new input", None, files), Stored.NOTHING
         status = PartitionStatus(partition, State.UNCHANGED, "nothing changed", manifest, files, manifest.generation)
         if manifest.expired:
-            return replace(status, state=State.EXPIRED, reason=EXPIRED), Facts(Stored.EXPIRED, arrived)
-        return self._look_at_published(status, manifest)
+            return replace(status, state=State.EXPIRED, reason=EXPIRED), Stored.EXPIRED
+        if faults := damage(self._store, manifest, thorough=request.names(partition)):
+            return replace(status, state=State.DAMAGED, reason=faults[0], is_damaged=True), Stored.DAMAGED
+        return status, Stored.WHOLE
 
-    def _look_at_published(self, status: PartitionStatus, manifest: Manifest) -> tuple[PartitionStatus, Facts]:
-        stored = Stored.WHOLE if manifest.counts.read else Stored.NO_ROWS
-        faults = damage(self._store, manifest, thorough=self._request.names(status.partition))
-        if faults:
-            stored = Stored.DAMAGED
-            status = replace(status, state=State.DAMAGED, reason=faults[0], is_damaged=True)
-        if not status.files:
-            is_being_written = self._input.is_being_written(status.partition)
-            return status, Facts(stored, Arrived.BEING_WRITTEN if is_being_written else Arrived.NOTHING)
-        if not is_known_input(self._store, manifest, status.files):
-            if not self._input.has_digest(status.files, manifest.input_digest, manifest.input_columns):
-                status = replace(status, state=State.STALE, reason="the input changed", input_changed=True)
-                return status, Facts(stored, Arrived.NEW)
-            status = replace(status, rewritten=bool(manifest.input_columns))
-        changes = self.changes_since(manifest.recipes, status)
-        return status, Facts(stored, Arrived.SAME, bool(changes), bool(changes) and not changes.rebuilds)
+    def _arrived(self, request: Request, status: PartitionStatus, stored: Stored) -> tuple[PartitionStatus, Arrived]:
+        if stored == Stored.EXPIRED and not request.first:  # its input does not matter, and may be costly to look at
+            return status, Arrived.NOTHING
+        try:
+            if status.partition in self._faults:
+                raise RunFailed(self._faults[status.partition])
+            return status, self._arrivals.of(status.partition, status.manifest, status.files)
+        except ShapjobsError as error:
+            return replace(status, error=error), Arrived.FAULTY
 
-    def _why_kept(self, status: PartitionStatus) -> str:
-        if status.files and status.manifest:
-            return f"{self.changes_since(status.manifest.recipes, status)} since; backfill redoes it"
-        return "its input is being written again" if status.partition.date else "its input is gone"
+    def _change(
+        self, request: Request, status: PartitionStatus, manifest: Manifest
+    ) -> tuple[PartitionStatus, Changes, Change]:
+        if not request.only_reasons:
+            changes = self.changes_since(manifest.recipes, status)
+        elif other_meaning := self._other_meaning(manifest):
+            return status, Changes([other_meaning], []), Change.MEANING
+        else:
+            job = self._models.job.on(status.partition.date)
+            wanted = [with_jobs_reasons(recipe, job) for recipe in manifest.recipes]
+            status = replace(status, own_recipes=wanted)
+            changes = changes_between(manifest.recipes, wanted)
+            changes = new_wording(wanted[0]) if request.force and not changes else changes
+        if not changes:
+            return status, changes, Change.NONE
+        can_rebuild = changes.rebuilds and (MEMBERSHIP in manifest.tables or not changes.reads_selection)
+        return status, changes, Change.TABLES if can_rebuild else Change.VALUES
 
-    def _to_explain(self, status: PartitionStatus, with_own_model: bool) -> PartitionStatus:
-        if status.manifest is None:
-            return status
-        recipes = status.manifest.recipes
-        if status.state == State.EXPIRED:
-            status = replace(status, state=State.STALE, reason="it had expired, and was named")
-        if with_own_model:
-            own = self._own_recipes(status, recipes, self._request.names(status.partition))
-            return replace(
-                status, own_recipes=own, reason=status.reason + "; redone with the day's own model" * bool(own)
-            )
-        changes = self.changes_since(recipes, status)
-        if status.state == State.UNCHANGED:
-            return replace(status, state=State.STALE, reason=str(changes) or "forced")
-        return replace(status, reason=f"{status.reason}, and {changes}" if changes else status.reason)
-
-    def _like_its_neighbours(self, status: PartitionStatus) -> PartitionStatus:
-        """The newest day gets the job's model. So does any day, if the job says which model scored it."""
-        job = self._models.job
-        if job.dated_models or job.model.version_column:
-            return status
-        place = bisect_left(self._manifests, status.partition, key=lambda each: each.partition)
-        if place == len(self._manifests):
-            return status
-        before = self._manifests[max(place - 1, 0)]
-        after = self._manifests[place]
-        if not same_model(before.recipe, after.recipe):
-            date = status.partition.date
-            reason = (
-                f"it has come late, and {before.partition.date} and {after.partition.date} were explained with "
-                "different models. List the models by date under `model`, each with its `from`, or give it the job's "
-                f"own with `backfill --from {date} --to {date}`."
-            )
-            return replace(status, state=State.FAILED, reason=reason)
-        own = self._own_recipes(status, before.recipes, named=True)
-        if own is None:
-            return status
-        return replace(
-            status, own_recipes=own, reason=f"{status.reason}, which takes the model of {before.partition.date}"
-        )
-
-    @cached_property
-    def _manifests(self) -> list[Manifest]:
-        return list(self._store.readable_manifests().values())
-
-    def kept(self, status: PartitionStatus, reason: str) -> PartitionStatus:
-        """Its rows stay. If it is named, it takes today's `reasons` and `monitor` as far as it can."""
-        manifest = status.manifest
-        named = self._request.names(status.partition)
-        assert manifest is not None
-        status = replace(status, state=State.KEPT, reason=reason, own_recipes=None)
-        if status.is_damaged:
-            reason = f"{reason}; {damage(self._store, manifest, thorough=named)[0]}"
-            return replace(status, state=State.FAILED if named else State.KEPT, reason=reason)
-        if not named:
-            return status
-        has_its_input = bool(status.files) and not status.input_changed
-        wanted = self._with_todays_rules(status, manifest.recipes, named=True, segments_too=has_its_input)
-        changes = changes_between(manifest.recipes, wanted, ignoring=("input.bad_rows",))
-        if not changes or not (has_its_input or changes.rebuilds):
-            return status
-        own = wanted if self.changes_since(wanted, status) else None
-        if has_its_input and (not changes.rebuilds or unsettled(self._store, manifest)):
-            return replace(status, state=State.STALE, reason=str(changes), own_recipes=own)
-        reason = f"{changes}; that reaches only {' and '.join(changes.rebuilds)}"
-        return replace(status, state=State.STALE, reason=reason, own_recipes=own, rebuilds=changes.rebuilds)
-
-    def _own_recipes(self, status: PartitionStatus, recipes: list[Recipe], named: bool) -> list[Recipe] | None:
-        """None where the job's are the same."""
-        wanted = self._with_todays_rules(status, recipes, named, segments_too=bool(status.files))
-        return wanted if self.changes_since(wanted, status) else None
-
-    def _with_todays_rules(
-        self, status: PartitionStatus, recipes: list[Recipe], named: bool, segments_too: bool
-    ) -> list[Recipe]:
-        def has_columns(names: list[str]) -> bool:
-            return segments_too and set(names) <= set(self._input.dataset(status.files).columns)
-
-        job = self._models.job_for(status.partition)
-        return [with_todays_rules(recipe, job, named, has_columns) for recipe in recipes]
+    def _other_meaning(self, manifest: Manifest) -> str | None:
+        """Say how the score that the job's reasons are for differs from the day's, if it does."""
+        for recipe in manifest.recipes if self._models.job.on(manifest.partition.date).reasons else ():
+            own, wanted = recipe_meaning(recipe, self._store), self._models.meaning_on(manifest.partition, recipe)
+            if own != wanted:
+                return (
+                    f"its score is {own or 'of a model that cannot be loaded'}, and the job's reasons are for "
+                    f"{wanted}. List the day's model under `model`, with `reasons` of its own."
+                )
+        return None
 
     def changes_since(self, recipes: list[Recipe], status: PartitionStatus) -> Changes:
         try:
@@ -176,8 +115,96 @@ class Judge:
             return Changes(["one of its models has become unavailable"], [])
         return changes_between(recipes, new)
 
+    def _neighbours(self, partition: Partition) -> Neighbours:
+        job = self._models.job
+        around = None if job.lists_models or job.model.version_column else self._around(partition)
+        if around is None:
+            return Neighbours.NONE
+        return Neighbours.ALIKE if same_model(around[0].recipe, around[1].recipe) else Neighbours.DIFFERENT
 
-def is_known_input(store: Store, manifest: Manifest, files: Files) -> bool:
-    """Whether these are the files that were explained, or have been found to hold the same rows."""
-    identity = input_id(files)
-    return identity == manifest.input_id or (bool(manifest.input_columns) and identity == store.same_input(manifest))
+    def _around(self, partition: Partition) -> tuple[Manifest, Manifest] | None:
+        """Return the published days before and after a late day. The oldest day has the one after it twice."""
+        days = self._possible_neighbours
+        place = bisect_left(days, partition, key=lambda each: each.partition)
+        return (days[max(place - 1, 0)], days[place]) if place < len(days) else None
+
+    @cached_property
+    def _possible_neighbours(self) -> list[Manifest]:
+        return [each for each in self._store.readable_manifests().values() if not each.early]
+
+    def _carrying_out(self, action: Action, status: PartitionStatus, facts: Facts, changes: Changes) -> PartitionStatus:
+        """Return the status that asks for this action, and says why."""
+        if action == Action.WAIT:
+            return replace(status, state=State.NO_INPUT, reason=NOT_ARRIVED)
+        if action == Action.LEAVE:
+            return status
+        if action == Action.KEEP:
+            reason = _why_kept(status.partition, facts, changes)
+            return replace(
+                status, state=State.KEPT, reason=f"{reason}; {status.reason}" if status.is_damaged else reason
+            )
+        if action == Action.EMPTY:
+            return replace(status, state=State.STALE, reason="its rows have left the input", to_empty=True)
+        if action == Action.REBUILD:
+            reason = f"{changes}; that reaches only {' and '.join(changes.rebuilds)}"
+            return replace(status, state=State.STALE, reason=reason, rebuilds=changes.rebuilds)
+        if action in (Action.EXPLAIN_WITH_JOBS_MODEL, Action.EXPLAIN_WITH_OWN_MODEL):
+            return self._to_explain(status, facts, changes, action == Action.EXPLAIN_WITH_OWN_MODEL)
+        if action == Action.EXPLAIN_WITH_NEIGHBOURS_MODEL:
+            return self._like_its_neighbour(status)
+        error = self._failure(action, status, facts, changes)
+        return replace(status, state=State.FAILED, reason=str(error), error=error, own_recipes=None)
+
+    def _to_explain(self, status: PartitionStatus, facts: Facts, changes: Changes, with_own: bool) -> PartitionStatus:
+        if status.manifest is None:
+            return status
+        causes = {
+            "it had expired, and was named": facts.stored == Stored.EXPIRED,
+            "the input changed": facts.stored != Stored.EXPIRED and facts.arrived != Arrived.SAME,
+            status.reason: status.is_damaged,
+            str(changes): bool(changes and (status.own_recipes or not with_own)),
+        }
+        reason = ", and ".join(cause for cause, holds in causes.items() if holds) or "forced"
+        state = State.DAMAGED if status.is_damaged and facts.arrived == Arrived.SAME else State.STALE
+        own = (status.own_recipes or self._unless_the_jobs(status, status.manifest.recipes)) if with_own else None
+        reason = f"{reason}; redone with the day's own model" if own else reason
+        stays_early = with_own and facts.early
+        return replace(status, state=state, reason=reason, own_recipes=own, stays_early=stays_early)
+
+    def _like_its_neighbour(self, status: PartitionStatus) -> PartitionStatus:
+        around = self._around(status.partition)
+        assert around is not None
+        before = around[0]
+        own = self._unless_the_jobs(status, before.recipes)
+        reason = f"{status.reason}, which takes the model of {before.partition.date}" if own else status.reason
+        return replace(status, own_recipes=own, reason=reason)
+
+    def _unless_the_jobs(self, status: PartitionStatus, recipes: list[Recipe]) -> list[Recipe] | None:
+        """Return the recipes with which to redo a day, or None where the job's are the same."""
+        wanted = [as_redone(recipe, self._models.job_for(status.partition)) for recipe in recipes]
+        return wanted if self.changes_since(wanted, status) else None
+
+    def _failure(self, action: Action, status: PartitionStatus, facts: Facts, changes: Changes) -> ShapjobsError:
+        if action == Action.ASK_FOR_RETENTION:
+            return RunFailed(NO_RETENTION)
+        if action == Action.REFUSE_REASONS:
+            return JobRefused(str(changes) if facts.change == Change.MEANING else NEEDS_INPUT)
+        if action == Action.ASK_FOR_MODEL:
+            before, after = (each.partition.date for each in self._around(status.partition) or ())
+            date = status.partition.date
+            return RunFailed(
+                f"it has come late, and {before} and {after} were explained with different models. List the models by "
+                "date under `model`, each with its `from`, or give it the job's own with "
+                f"`backfill --from {date} --to {date}`."
+            )
+        if status.is_damaged and facts.arrived in (Arrived.UNFINISHED, Arrived.FEWER, Arrived.GONE):
+            return RunFailed(f"{_why_kept(status.partition, facts, changes)}; {status.reason}")
+        return status.error or RunFailed(status.reason)
+
+
+def _why_kept(partition: Partition, facts: Facts, changes: Changes) -> str:
+    if facts.loss == Loss.PAST_RETENTION:
+        return "the input no longer reaches back so far"
+    if facts.arrived == Arrived.UNFINISHED:
+        return "its input is being written again, or has no rows at all" if partition.date else "its input is gone"
+    return f"{changes} since; backfill redoes it"

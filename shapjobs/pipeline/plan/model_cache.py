@@ -1,25 +1,38 @@
 """The job's own models. Each is fetched and prepared once a run, when a day first needs it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from threading import RLock
 
+from shapjobs.common.packing import unpacked
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.config.monitoring import named_players
-from shapjobs.errors import JobRefused, refuse_unknown
+from shapjobs.errors import JobRefused, RunFailed, refuse_unknown
+from shapjobs.models.files import Examples
 from shapjobs.models.load import open_model
+from shapjobs.models.model import Model
 from shapjobs.models.wrappers.compose import composed
+from shapjobs.pipeline.recipes.meaning import refuse_two_meanings
 from shapjobs.pipeline.recipes.model_set import ModelSet
-from shapjobs.pipeline.recipes.prepare import InputSample, Prepared, examples_from, played_features, prepare
+from shapjobs.pipeline.recipes.prepare import (
+    InputSample,
+    Prepared,
+    examples_from,
+    meaning_of,
+    played_features,
+    prepare,
+    published_features,
+)
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
-from shapjobs.store.records import Recipe
+from shapjobs.store.layout import Store
+from shapjobs.store.records import Meaning, Recipe
 
 
 class ModelCache:
@@ -67,7 +80,8 @@ class ModelCache:
         """With the versions of a published partition."""
         if not (self._job.model.version_column and recipes[0].version):
             return self.newest
-        return self._model_set([each.version for each in recipes], lambda: self._input.dataset(files))
+        versions = [each.version for each in recipes]
+        return self._model_set(versions, lambda: self._input.dataset(files) if files else self.example)
 
     def _model_set(self, versions: Sequence[str | None], example: Callable[[], Dataset]) -> ModelSet:
         with self._lock:
@@ -101,25 +115,24 @@ class ModelCache:
 class DatedModels:
     """The model cache of each day. They differ only where the job lists its models by date."""
 
-    def __init__(
-        self,
-        job: Job,
-        rows: Input,
-        arrived: dict[Partition, Files],
-        is_frozen: Callable[[bytes], bool],
-        to_freeze: bool,
-    ) -> None:
+    def __init__(self, job: Job, rows: Input, store: Store, arrived: dict[Partition, Files], to_freeze: bool) -> None:
         self.job = job
         self._input = rows
+        self._store = store
         self._arrived = arrived
-        self._is_frozen = is_frozen
         self._to_freeze = to_freeze
         self._lock = RLock()
         self._loaded: dict[int, ModelCache | JobRefused] = {}
-        days = [day for day, files in arrived.items() if files] or (rows.partitions() if job.dated_models else ())
-        self.newest = self.on(max(days, default=Partition()))
-        if job.dated_models:
-            self._refuse_unknown_players()
+        self._opened: dict[tuple[int, str | None], Model] = {}
+
+    @cached_property
+    def newest_day(self) -> Partition:
+        days = [day for day, files in self._arrived.items() if files]
+        return max(days or (self._input.partitions() if self.job.lists_models else ()), default=Partition())
+
+    @property
+    def newest(self) -> ModelCache:
+        return self.on(self.newest_day)
 
     def job_for(self, partition: Partition) -> Job:
         with suppress(JobRefused):
@@ -145,16 +158,50 @@ class DatedModels:
         def own_days(days: dict[Partition, Files]) -> dict[Partition, Files]:
             return {day: files for day, files in days.items() if files and self.job_for(day).model is job.model}
 
-        days = (own_days(self._arrived) or own_days(self._input.partitions())) if job.dated_models else self._arrived
+        days = (own_days(self._arrived) or own_days(self._input.partitions())) if job.lists_models else self._arrived
         examples = self._input.examples(days, older_too=bool(job.model.version_column))
-        return ModelCache(job, self._input, examples, self._is_frozen, self._to_freeze)
+        return ModelCache(job, self._input, examples, self._store.is_frozen, self._to_freeze)
 
-    def _refuse_unknown_players(self) -> None:
-        """Each model of a list takes what the job says of its own features. A name that none has is a typo."""
-        named = named_players(self.job.reasons, self.job.monitor)
-        known = set(self.newest.newest.first.recipe.players)
-        for _, spec in self.job.dated_models:
-            if named - known and not spec.version_column:
-                model = composed(spec, lambda own, _: open_model(own, examples_from(self.newest.example))[0])
-                known |= set(played_features(model, self.job, None))
+    def meaning_on(self, partition: Partition, like: Recipe) -> Meaning:
+        """Say what the score of the job's model for a published day stands for. That needs no input."""
+        job = self.job.on(partition.date)
+        return meaning_of(self._open(job, like.version if job.model.version_column else None))
+
+    def _open(self, job: Job, version: str | None = None) -> Model:
+        with self._lock:
+            if (id(job.model), version) not in self._opened:
+                spec = job.model.of_version(version)
+                self._opened[id(job.model), version] = composed(
+                    spec, lambda own, _: open_model(own, self._examples, self._store.is_frozen)[0]
+                )
+            return self._opened[id(job.model), version]
+
+    @cached_property
+    def _examples(self) -> Examples:
+        """Without input, the newest frozen background shows a model the types of its columns."""
+        with suppress(JobRefused):
+            return examples_from(self._input.dataset(self._input.examples(self._arrived)[0]))
+        for manifest in reversed(self._store.readable_manifests().values()):
+            with suppress(RunFailed):
+                if manifest.recipe.background_id:
+                    rows = unpacked(self._store.frozen(manifest.recipe.background_id))
+                    return Examples(rows.column_names, rows.column)
+        return Examples()
+
+    def refuse_unknown_players(self, known: Collection[str]) -> None:
+        """Each model takes what the job says of its own features. A name that no model or day has is a typo."""
+        named = {name for entry in self.job.entries for name in named_players(entry.reasons, entry.monitor)}
+        known = {*known, *published_features(self._store)}
+        for entry in self.job.entries:
+            if named - known and not entry.model.version_column:
+                known |= {*played_features(self._open(entry), entry, None), *entry.players.groups}
         refuse_unknown(named, known, "reasons or monitor.alerts.ignore: none of the models has a feature")
+
+    def refuse_shared_reasons(self) -> None:
+        """The entries of a list that take the job's own cut-off and direction must all give the same kind of score."""
+        sharing = [each for each in self.job.entries if each.reasons and not each.has_own_reasons]
+        meanings = []
+        for entry in sharing if len(sharing) > 1 else ():
+            with suppress(JobRefused):  # an old model's file may be gone, and then no day can get it
+                meanings += [] if entry.model.version_column else [meaning_of(self._open(entry))]
+        refuse_two_meanings(meanings or [None])

@@ -1,45 +1,34 @@
 """What a day that keeps its own model takes from today's job."""
 
-from collections.abc import Callable
-
-from shapjobs.config.monitoring import MonitorSettings
-from shapjobs.config.reasons import ReasonsSpec
+from shapjobs.config.reasons import ReasonsSpec, Texts
 from shapjobs.config.settings import Settings
 from shapjobs.store.records import Recipe
 
-_OPPOSITE = {"higher": "lower", "lower": "higher"}
 
-
-def with_todays_rules(recipe: Recipe, today: Settings, named: bool, has_columns: Callable[[list[str]], bool]) -> Recipe:
-    """Any day obeys today's `exclude` and `bad_rows`. One that is `named` takes all of `reasons` and `monitor`."""
+def as_redone(recipe: Recipe, today: Settings) -> Recipe:
+    """A day that is redone keeps its own reasons, and obeys only today's `exclude` and `bad_rows`."""
     own = Settings.from_stored(recipe.settings)
-    sections = {
-        "input": own.input.model_copy(update={"bad_rows": today.input.bad_rows}),
-        "reasons": _todays_reasons(recipe, own, today) if named else _without_excluded(recipe, own, today),
-        "monitor": _todays_monitor(recipe, own, today, has_columns) if named else own.monitor,
-    }
-    return recipe.model_copy(update={"settings": own.model_copy(update=sections).to_stored()})
+    reasons = own.reasons
+    if reasons and today.reasons:
+        reasons = _with_neutral_texts(_with_exclusions(reasons, recipe, today), today.reasons)
+    rows = own.input.model_copy(update={"bad_rows": today.input.bad_rows})
+    return _with_settings(recipe, own.model_copy(update={"input": rows, "reasons": reasons}))
 
 
-def _todays_reasons(recipe: Recipe, own: Settings, today: Settings) -> ReasonsSpec | None:
-    if today.reasons is None:
-        return None
-    if len(recipe.outputs) > 1 and today.reasons.output not in recipe.outputs:
-        return _without_excluded(recipe, own, today)
-    reasons = _with_exclusions(today.reasons.for_players(recipe.players), recipe, today)
-    if _points_fall(own) != _points_fall(today):  # `adverse` speaks of today's score, which runs the other way
-        reasons = reasons.model_copy(update={"adverse": _OPPOSITE[reasons.adverse]})
-    return reasons
+def with_jobs_reasons(recipe: Recipe, today: Settings) -> Recipe:
+    """Give a day what the job's `reasons` and `monitor` say of its own features."""
+    reasons = today.reasons and _with_exclusions(today.reasons.for_players(recipe.players), recipe, today)
+    sections = {"reasons": reasons, "monitor": today.monitor.for_players(recipe.players)}
+    return _with_settings(recipe, Settings.from_stored(recipe.settings).model_copy(update=sections))
 
 
-def _without_excluded(recipe: Recipe, own: Settings, today: Settings) -> ReasonsSpec | None:
-    return own.reasons and _with_exclusions(own.reasons, recipe, today)
+def _with_settings(recipe: Recipe, settings: Settings) -> Recipe:
+    return recipe.model_copy(update={"settings": settings.to_stored()})
 
 
 def _with_exclusions(reasons: ReasonsSpec, recipe: Recipe, today: Settings) -> ReasonsSpec:
-    """By the columns behind them, since the day may have other codes and groups than today's."""
-    if today.reasons is None:
-        return reasons
+    """Add today's by the columns behind them, since the day may have other codes and groups than today's."""
+    assert today.reasons is not None
     banned = {column for name in today.reasons.excluded_features for column in today.players.groups.get(name, [name])}
     players = [name for name, columns in recipe.players.items() if name in banned or banned.intersection(columns)]
     codes = [name for name in today.reasons.exclude if name in reasons.codes and name not in reasons.exclude]
@@ -47,14 +36,11 @@ def _with_exclusions(reasons: ReasonsSpec, recipe: Recipe, today: Settings) -> R
     return reasons.model_copy(update={"exclude": [*reasons.exclude, *codes, *added]})
 
 
-def _points_fall(job: Settings) -> bool:
-    return job.model.points is not None and job.model.points.factor < 0
-
-
-def _todays_monitor(
-    recipe: Recipe, own: Settings, today: Settings, has_columns: Callable[[list[str]], bool]
-) -> MonitorSettings:
-    monitor = today.monitor.for_players(recipe.players)
-    if monitor.segments != own.monitor.segments and not has_columns(monitor.segments):
-        return monitor.model_copy(update={"segments": own.monitor.segments})
-    return monitor
+def _with_neutral_texts(reasons: ReasonsSpec, today: ReasonsSpec) -> ReasonsSpec:
+    """A text with sides from before format 5 may lack `otherwise`, and takes that of today's code of the same name."""
+    codes = dict(reasons.codes)
+    for name, code in reasons.codes.items():
+        if isinstance(code.text, Texts) and not code.text.otherwise and name in today.codes:
+            text = code.text.model_copy(update={"otherwise": today.codes[name].texts(name)[0]})
+            codes[name] = code.model_copy(update={"text": text})
+    return reasons.model_copy(update={"codes": codes})

@@ -2,40 +2,39 @@
 
 import base64
 import datetime as dt
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
-from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import Job
-from shapjobs.errors import NotReady, RunFailed, ShapjobsError, storage_faults
+from shapjobs.errors import JobRefused, NotReady, ShapjobsError, storage_faults
 from shapjobs.pipeline.output import open_mirror, open_store
-from shapjobs.pipeline.plan.due import find_statuses, refuse_two_day_rules, refuse_unseen_change
+from shapjobs.pipeline.plan.due import Findings, find_statuses
 from shapjobs.pipeline.plan.model_cache import DatedModels
 from shapjobs.pipeline.plan.pilot import Pilot, check_first_rows, run_pilot
+from shapjobs.pipeline.plan.refusals import PublishedReasons, refuse_two_day_rules, refuse_unseen_change
 from shapjobs.pipeline.plan.resources import Resources, allocate
 from shapjobs.pipeline.plan.tasks import ExplainTask, PartitionTask, RebuildTask
 from shapjobs.pipeline.recipes.batch import refuse_clashing_names
 from shapjobs.pipeline.recipes.model_set import ModelSet
 from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.pipeline.recipes.rebuild import Rebuilder
-from shapjobs.pipeline.request import NOT_ARRIVED, PartitionStatus, Request
+from shapjobs.pipeline.request import PartitionStatus, Request
 from shapjobs.pipeline.result import State
 from shapjobs.sinks.mirror import Mirror
-from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.dataset import Dataset, InputFile
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.input import Input
 from shapjobs.sources.registry import source_notes
-from shapjobs.sources.shards import cut_shards
-from shapjobs.sources.sql.input import open_input
+from shapjobs.sources.sql.input import input_if_any, open_input
 from shapjobs.store.erasures import Erased, Erasures, unfinished
 from shapjobs.store.layout import Store
 from shapjobs.store.outbox import unacknowledged
 from shapjobs.store.records import InputNote, Recipe, Work, new_run_id
+from shapjobs.tables.day import Day
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Plan:
 @storage_faults(NotReady)
 def plan_job(job: Job, request: Request, try_job: bool = False) -> Plan:
     """With `try_job`, today's job is tried on the newest rows even if no day is due for it."""
-    rows = open_input(job.input)
+    rows = input_if_any(job.input) if request.only_reasons else open_input(job.input)
     try:
         try:
             return _plan(job, rows, request, try_job)
@@ -90,16 +89,14 @@ def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
     mirror = open_mirror(job, rows.root)
     found = find_statuses(job, rows, store, request)
     statuses = found.statuses
-    today = found.models.newest
     erasures = Erasures.load(store)
-    if try_job or job.input.date_from or any(status.due for status in statuses):
-        refuse_two_day_rules(job, rows, store, statuses)
-    refuse_unseen_change(today, store, statuses)
+    prepared = (
+        _newest_published(store, statuses) if request.only_reasons else _checked(job, rows, store, found, try_job)
+    )
     scheduled = None if request.first else request.span(bool(rows.date_column), job.schedule)
     planner = _Planner(rows, store, found.models, erasures, [status for status in statuses if status.due])
     for status in statuses:
         planner.add(status)
-    planner.hold_back()
     has_chores = mirror or job.output.keep_days or job.output.keep_replaced_days is not None
     if planner.refused and not (
         planner.todo or planner.to_empty or has_chores or unfinished(store) or unacknowledged(store)
@@ -121,7 +118,7 @@ def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
         erasures=erasures,
         note=found.note,
         scheduled_day=scheduled[1] if scheduled else None,
-        prepared=today.newest.first,
+        prepared=prepared,
         resources=resources,
         todo=planner.todo,
         to_empty=planner.to_empty,
@@ -129,6 +126,23 @@ def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
         refused=planner.refused,
         warnings=rows.warnings,
     )
+
+
+def _checked(job: Job, rows: Input, store: Store, found: Findings, try_job: bool) -> Prepared:
+    """Return the job's model for the newest rows, unless the job does not fit the days that are published."""
+    if try_job or job.input.date_from or any(status.due for status in found.statuses):
+        refuse_two_day_rules(job, rows, store, found.statuses)
+    refuse_unseen_change(found.models.newest, store, found.statuses)
+    if try_job:
+        PublishedReasons(found.models, store).check_next_night()
+    return found.models.newest.newest.first
+
+
+def _newest_published(store: Store, statuses: list[PartitionStatus]) -> Prepared:
+    manifests = [status.manifest for status in statuses if status.manifest and not status.manifest.expired]
+    if not manifests:
+        raise JobRefused(f"{store.root}: no rows are published for these days, so they have no reasons to redo.")
+    return load_recipe(manifests[-1].recipe, store.frozen)
 
 
 class _Planner:
@@ -141,6 +155,7 @@ class _Planner:
         self._store = store
         self._models = models
         self._erasures = erasures
+        self._reasons = PublishedReasons(models, store)
         self._loaded: list[Prepared] = []
         self._pilots: list[tuple[Prepared, pa.Schema, Pilot]] = []
         self.todo: list[PartitionTask] = []
@@ -152,38 +167,28 @@ class _Planner:
 
     def add(self, status: PartitionStatus) -> None:
         try:
-            if status.state == State.FAILED:
-                raise RunFailed(status.reason)
+            if status.error and status.state == State.FAILED:
+                raise status.error
             if not status.due:
                 self.idle.append(status)
+            elif status.to_empty:
+                self.to_empty.append(status)
             elif status.rebuilds:
                 self.todo.append(self._rebuild(status))
-            elif status.files and ((dataset := self._input.dataset(status.files)).rows or not status.partition.date):
-                self.todo.append(self._explain(status, dataset))
-            elif status.manifest:
-                self.to_empty.append(status)
-            elif status.partition in self._input.finished:
+            elif self._input.row_count(status.files) or not status.partition.date:
+                self.todo.append(self._explain(status, self._input.dataset(status.files)))
+            else:  # a day that has arrived without rows takes its tables' columns from one that has some
                 like = self._explain(replace(status, own_recipes=None), self._models.on(status.partition).example)
                 self.todo.append(replace(like, dataset=replace(like.dataset, files=(), schemas=())))
-            else:
-                self.idle.append(replace(status, state=State.NO_INPUT, reason=f"{NOT_ARRIVED}: its files have no rows"))
         except ShapjobsError as error:
             self.refused.append((status, error))
 
-    def hold_back(self) -> None:
-        """Rows are not explained for a day that could not publish them."""
-        refused = {status.partition for status, _ in self.refused}
-        for each in [each for each in self.todo if each.status.waits_for & refused]:
-            self.todo = [other for other in self.todo if other is not each]
-            self.refused.append((each.status, held_back(each.status, refused)))
-
     def first_refusal(self) -> ShapjobsError:
         status, error = self.refused[0]
-        return (
-            type(error)(f"{status.partition.date}: {error}")
-            if status.state == State.FAILED and status.partition.date
-            else error
-        )
+        if status.state != State.FAILED or not status.partition.date:
+            return error
+        alike = sum(str(other) == str(error) for _, other in self.refused[1:])
+        return type(error)(f"{status.partition.date}{f' and {alike} more' if alike else ''}: {error}")
 
     def trial(self) -> ExplainTask:
         """Of today's job, on the newest rows."""
@@ -195,6 +200,7 @@ class _Planner:
             model_set = ModelSet([self._load(recipe) for recipe in status.own_recipes])
         else:
             model_set = self._models.on(status.partition).for_rows(dataset)
+            self._reasons.check(status.partition, model_set.recipes)
         return self._task(status, model_set, dataset, self._erasures.on(status.partition))
 
     def _task(self, status: PartitionStatus, model_set: ModelSet, dataset: Dataset, erased: Erased) -> ExplainTask:
@@ -231,20 +237,17 @@ class _Planner:
 
     def _rebuild(self, status: PartitionStatus) -> RebuildTask:
         assert status.manifest is not None
-        cache = self._models.on
-        recipes = status.own_recipes or cache(status.partition).like(status.manifest.recipes, status.files).recipes
-        rebuilder = Rebuilder(recipes, status.rebuilds)
-        dataset = open_dataset(ParquetSource(self._store.table("explanations", status.partition)))
-        schema = dataset.schema(dict.fromkeys(rebuilder.columns, "its tables are rebuilt from"))
-        empty = rebuilder(schema.empty_table(), Stopwatch())
-        refuse_clashing_names(empty[0].rows, status.partition.column)
-        to_read = dataset if rebuilder.tables else replace(dataset, files=(), schemas=())
-        return RebuildTask(status, recipes, to_read, schema, empty, status.rebuilds)
-
-
-def held_back(status: PartitionStatus, failed: Collection[Partition]) -> RunFailed:
-    giver = min(status.waits_for.intersection(failed))
-    return RunFailed(f"it has rows that {giver.date} still holds, so it waits for that day.")
+        recipes = status.own_recipes
+        if recipes is None:
+            recipes = self._models.on(status.partition).like(status.manifest.recipes, status.files).recipes
+        day = Day(self._store, status.manifest)
+        rebuilder = Rebuilder(day, recipes, status.rebuilds)
+        empty = rebuilder.of_no_rows()
+        refuse_clashing_names(empty.rows, status.partition.column)
+        parts = day.parts if rebuilder.has_work else []
+        files = tuple(InputFile(file.name, file.size, file.sha256, (file.rows,)) for file in parts)
+        dataset = Dataset(ParquetSource(self._store.table("explanations", status.partition)), files, ())
+        return RebuildTask(status, recipes, dataset, pa.schema([]), [empty], status.rebuilds)
 
 
 def _work(whole: Plan, plan: PartitionTask, rows: int) -> Work:
@@ -267,7 +270,5 @@ def _work(whole: Plan, plan: PartitionTask, rows: int) -> Work:
         input_id=input_id(status.files),
         input_schema=base64.b64encode(plan.schema.serialize()).decode(),
         files=[tuple(vars(file).values()) for file in plan.dataset.files],
-        shards=[
-            [(piece.file, piece.start, piece.stop) for piece in shard] for shard in cut_shards(plan.dataset.files, rows)
-        ],
+        shards=[[(piece.file, piece.start, piece.stop) for piece in shard] for shard in plan.shards(rows)],
     )

@@ -14,6 +14,7 @@ from shapjobs.pipeline.recipes.model_set import ModelSet
 from shapjobs.pipeline.recipes.prepare import library_versions
 from shapjobs.pipeline.request import PartitionStatus
 from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.shards import Piece, cut_shards
 from shapjobs.store.erasures import Erased
 from shapjobs.store.records import Recipe
 
@@ -51,6 +52,9 @@ class PartitionTask(ABC):
 
     @abstractmethod
     def new_totals(self) -> list[Totals]: ...
+
+    def shards(self, rows: int) -> list[tuple[Piece, ...]]:
+        return cut_shards(self.dataset.files, rows)
 
     def shard_rows(self, total_rows: int, workers: int) -> int:
         seconds = total_rows * self.seconds_per_row / (workers * SHARDS_PER_WORKER)
@@ -122,6 +126,10 @@ class RebuildTask(PartitionTask):
 
     def for_workers(self) -> dict[str, Any]:
         return {"fits_ids": [], "versions": library_versions(), "digests_rows": False, "rebuilds": self.tables}
+
+    def shards(self, rows: int) -> list[tuple[Piece, ...]]:
+        """Each file of `membership` must go with one of `explanations`."""
+        return [(Piece(number, 0, file.rows),) for number, file in enumerate(self.dataset.files)]
 
     def new_totals(self) -> list[Totals]:
         return [Totals({})]

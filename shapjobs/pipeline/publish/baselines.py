@@ -19,14 +19,14 @@ from shapjobs.monitoring.drift.profile import POOLED_ROWS, BaselineDay, Profile
 from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.pipeline.publish.resample import Resamples
 from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.pipeline.recipes.recount import scores_of
+from shapjobs.pipeline.recipes.scores import scores_of
 from shapjobs.store.commit import commit, damage, settle
 from shapjobs.store.history import replacing
 from shapjobs.store.layout import Store
-from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest, Recipe, StoredFile
 from shapjobs.store.staging import Staging
 from shapjobs.tables.columns import with_version
+from shapjobs.tables.day import Day
 from shapjobs.tables.drift import drift_table
 from shapjobs.tables.scores import with_drift
 from shapjobs.tables.summary import read_overall
@@ -98,7 +98,7 @@ class Baselines:
             )
         recent = self._recent(manifest, recipe) if monitor.baseline.first and today.rows < POOLED_ROWS else days
         table, causes = drift_table(today, days, monitor.alerts, note or None, recent)
-        scores = scores_of(self._store, manifest, number)
+        scores = scores_of(Day(self._store, manifest), number)
         psi, score_causes = score_drift(scores, today, days, recent, monitor.alerts)
         causes |= {SCORE: next(filter(None, score_causes))} if any(score_causes) else {}
         return _Drift(table, with_drift(scores, psi, score_causes), causes, note or None)
@@ -129,7 +129,7 @@ class Baselines:
             places = ((other, _place(recipe, other)) for other in self._window(old.partition, monitor.baseline))
             profiles = (self._profile_if_sound(other, place) for other, place in places if place is not None)
             days = [BaselineDay(profile, True) for profile in profiles if profile and profile.rows]
-            scores = scores_of(self._store, old, number)
+            scores = scores_of(Day(self._store, old), number)
             psi, _ = score_drift(scores, self._profile(old, number), days, (), monitor.alerts)
             files.append(staging.write("scores", [with_drift(scores, psi, [None] * len(scores))]))
         new = old.successor(staging.folder.name, tables=old.tables | {"scores": files})
@@ -152,9 +152,12 @@ class Baselines:
         return all(self._profile_if_sound(other, place) for place in places if place is not None)
 
     def refresh(self) -> Iterator[Manifest]:
-        """Every day is looked at, so a run that was killed before it came to this is made good by the next."""
+        """Every day is looked at, so a run that was killed before it came to this is made good by the next.
+
+        An expired day keeps its verdict, since its summaries no longer have all that this was made from.
+        """
         for old in sorted(self.manifests.values(), key=lambda each: each.partition.date or dt.date.min):
-            if self._is_outdated(old) and (new := self._refreshed(old)):
+            if not old.expired and self._is_outdated(old) and (new := self._refreshed(old)):
                 self.add(new)
                 yield new
 
@@ -188,11 +191,9 @@ class Baselines:
         key = (manifest.partition, manifest.run_id, number)
         profile = self._profiles.get(key)
         if profile is None:
-            file = manifest.tables["summary"][number]
-            profile = Profile.of(read_part(self._store, manifest, "summary", file, read_overall))
-            profile = self._profiles[key] = replace(
-                profile, scores=spreads_in(scores_of(self._store, manifest, number))
-            )
+            day = Day(self._store, manifest)
+            profile = Profile.of(day.of_model("summary", number, read_overall))
+            profile = self._profiles[key] = replace(profile, scores=spreads_in(scores_of(day, number)))
             while len(self._profiles) * (len(profile.histograms.keys) + 50 * len(profile.scores)) > CACHED_BINS:
                 del self._profiles[next(iter(self._profiles))]
         return profile

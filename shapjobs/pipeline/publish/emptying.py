@@ -10,9 +10,9 @@ from shapjobs.errors import RunFailed
 from shapjobs.pipeline.request import PartitionStatus
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.store.layout import Store
-from shapjobs.store.published import read_part
 from shapjobs.store.records import Counts, Manifest, Tables, new_run_id
 from shapjobs.store.staging import Staging
+from shapjobs.tables.day import Day
 from shapjobs.tables.registry import ROW_TABLES
 from shapjobs.tables.runs import without_rows
 
@@ -22,7 +22,7 @@ def emptied(store: Store, status: PartitionStatus) -> Manifest:
     old = status.manifest
     now = dt.datetime.now(dt.UTC)
     assert old is not None
-    staging = Staging.after(store, old)
+    day, staging = Day(store, old), Staging.after(store, old)
     run_id = new_run_id(now)
     tables: Tables = {}
     for name, files in old.tables.items():
@@ -30,9 +30,9 @@ def emptied(store: Store, status: PartitionStatus) -> Manifest:
             tables[name] = []
             for file in files[:1] if name in ROW_TABLES else files:  # the others have one for each model
                 if name == "runs":
-                    rows = without_rows(read_part(store, old, name, file), run_id, now)
+                    rows = without_rows(day.read(name, file), run_id, now)
                 else:
-                    rows = read_part(store, old, name, file, _no_rows)
+                    rows = day.read(name, file, _no_rows)
                 tables[name].append(staging.write(name, [rows]))
     return old.successor(
         staging.folder.name,
@@ -42,8 +42,6 @@ def emptied(store: Store, status: PartitionStatus) -> Manifest:
         alerts={},
         input_id=input_id(status.files),
         input_digest=None,
-        input_files=len(status.files),
-        input_start=None,
     )
 
 

@@ -2,15 +2,15 @@
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from shapjobs.config.job import OutputSpec
+from shapjobs.pipeline.erasure.rewrite import Revision, expired
 from shapjobs.pipeline.request import Request
 from shapjobs.store.commit import commit
-from shapjobs.store.history import without_tables
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest
-from shapjobs.store.staging import Staging
-from shapjobs.tables.registry import ROW_TABLES
+from shapjobs.tables.day import Day
 
 
 def expire(
@@ -22,21 +22,17 @@ def expire(
         store.remove_pages()  # first, so that a kill cannot leave them
     now = dt.datetime.now(dt.UTC)
     for old in manifests:
-        history = old.history
-        tables = old.tables
         expires = old.partition.date in old_days
-        if history and spec.keep_replaced_days is not None:
-            history = [each for each in history if now - each.at < dt.timedelta(spec.keep_replaced_days)]
-        if expires:
-            history = without_tables(history, ROW_TABLES)
-            tables = {name: files for name, files in tables.items() if name not in ROW_TABLES}
-        elif len(history) == len(old.history):
+        if not expires and spec.keep_replaced_days is None:
             continue
-        new = old.successor(
-            Staging.after(store, old).folder.name, tables=tables, history=history, expired=expires or old.expired
-        )
-        if commit(store, new, new_drift=False) and expires:
-            yield new
+        day = Day(store, old)
+        kept_for = dt.timedelta.max if spec.keep_replaced_days is None else dt.timedelta(spec.keep_replaced_days)
+        history = [each for each in day.history if now - each.at < kept_for]
+        with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
+            if expires and commit(store, new := expired(day, history), new_drift=False):
+                yield new
+            elif not expires and (revision := Revision(day, history)).has_changes:
+                commit(store, revision.manifest(), new_drift=False)
 
 
 def _past_keeping(

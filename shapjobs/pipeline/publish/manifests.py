@@ -13,11 +13,14 @@ from shapjobs.pipeline.plan.tasks import ExplainTask, RebuildTask
 from shapjobs.pipeline.recipes.batch import Totals
 from shapjobs.pipeline.recipes.model_set import joined_rows
 from shapjobs.pipeline.recipes.prepare import Prepared
+from shapjobs.pipeline.recipes.scores import with_new_selection
 from shapjobs.sources.fingerprints import DIGESTED_BYTES, RowDigest, file_digest
-from shapjobs.sources.input import Input
+from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, StoredFile
 from shapjobs.tables.base import Run
 from shapjobs.tables.columns import with_version
+from shapjobs.tables.day import Day
+from shapjobs.tables.registry import ROW_TABLES
 
 
 def input_digest(computed: Computed) -> str | None:
@@ -30,7 +33,7 @@ def input_digest(computed: Computed) -> str | None:
     return None
 
 
-def explained_manifest(task: ExplainTask, computed: Computed, rows: Input, digest: str | None) -> Manifest:
+def explained_manifest(task: ExplainTask, computed: Computed, today: dt.date, digest: str | None) -> Manifest:
     _check_counts(computed, _explained_rows_add_up(computed))
     work = computed.work
     now = dt.datetime.now(dt.UTC)
@@ -50,8 +53,7 @@ def explained_manifest(task: ExplainTask, computed: Computed, rows: Input, diges
         input_digest=digest,
         input_columns=digested if work.digests_rows else [],
         input_snapshot=work.input_snapshot,
-        input_files=len(work.files),
-        input_start=rows.start_of(task.status.files) if computed.counts.read else None,
+        early=task.status.stays_early or (work.partition.date or today) > today,
         counts=computed.counts,
         staging=computed.staging.folder.name,
         tables=tables,
@@ -60,17 +62,22 @@ def explained_manifest(task: ExplainTask, computed: Computed, rows: Input, diges
     return manifest
 
 
-def rebuilt_manifest(task: RebuildTask, computed: Computed) -> Manifest:
+def rebuilt_manifest(task: RebuildTask, computed: Computed, store: Store) -> Manifest:
     _check_counts(computed, True)
     old = task.status.manifest
     assert old is not None
     rebuilt = _row_tables(computed)
     _check_staged(computed, rebuilt)
-    kept = {name: files for name, files in old.tables.items() if name not in task.tables}
+    kept = {name: files for name, files in old.tables.items() if name not in task.tables or name not in ROW_TABLES}
     pairs = zip(old.recipes, computed.work.recipes, strict=True)
     recipes = [own.model_copy(update={"settings": new.settings}) for own, new in pairs]
-    counts = old.counts.model_copy(update={"reasons": computed.counts.reasons})
-    return old.successor(computed.staging.folder.name, recipes=recipes, counts=counts, tables=kept | rebuilt)
+    counts = old.counts.model_copy(update={"reasons": computed.counts.reasons} if "reasons" in task.tables else {})
+    new = old.successor(computed.staging.folder.name, recipes=recipes, counts=counts, tables=kept | rebuilt)
+    if "scores" not in task.tables:
+        return new
+    scores = (with_new_selection(Day(store, new), model) for model in range(len(recipes)))
+    files = [computed.staging.write("scores", [each]) for each in scores]
+    return new.model_copy(update={"tables": new.tables | {"scores": files}})
 
 
 def _explained_rows_add_up(computed: Computed) -> bool:

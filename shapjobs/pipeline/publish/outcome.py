@@ -71,7 +71,7 @@ def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> Shapjo
     if not errors or not failures[0].partition.date:
         return next(iter(errors), None)
     statuses = [*(status for status, _ in plan.refused), *(each.status for each in plan.todo)]
-    restated = {status.partition for status in statuses if status.own_recipes}
+    restated = {status.partition for status in statuses if status.own_recipes and not plan.request.only_reasons}
     by_cause: dict[str, list[str]] = {}
     for failed in failures:
         cause = failed.reason
@@ -91,8 +91,9 @@ def _one_error(plan: Plan, failures: list[Outcome], result: RunResult) -> Shapjo
 
 def _result(plan: Plan, computed: list[Computed], outcomes: list[Outcome]) -> RunResult:
     days = _days(plan, outcomes)
-    published = [each for each in computed if days[each.work.partition].state == State.PUBLISHED]
-    written = [each for each in computed if days[each.work.partition].state in (State.PUBLISHED, State.REFRESHED)]
+    firsts = {each.partition: each.state for each in reversed(outcomes)}  # a day may expire in the run that wrote it
+    published = [each for each in computed if firsts.get(each.work.partition) == State.PUBLISHED]
+    written = [each for each in computed if firsts.get(each.work.partition) in (State.PUBLISHED, State.REFRESHED)]
     tasks = [each.task for each in published if isinstance(each.task, ExplainTask)]
     prepared = tasks[-1].model_set.first if tasks else plan.prepared
     recipes = [member for each in published for member in each.work.recipes]
@@ -129,7 +130,9 @@ def _days(plan: Plan, outcomes: list[Outcome]) -> dict[Partition, DayResult]:
     seen: dict[Partition, Outcome] = {}
     for outcome in outcomes:
         first = seen.setdefault(outcome.partition, outcome)
-        if first.state != State.UNCHANGED:
+        if first.state == State.PUBLISHED and outcome.state == State.EXPIRED:
+            outcome = replace(outcome, reason=f"it was explained, but {outcome.reason}")
+        elif first.state == State.FAILED or (first.state != State.UNCHANGED and outcome.state != State.EXPIRED):
             outcome = replace(outcome, state=first.state, reason=first.reason)  # a later refresh says less
         days[outcome.partition] = day_result(outcome)
     with suppress(OSError):  # they wait for a run that can read them

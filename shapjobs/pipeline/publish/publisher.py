@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_faults
 from shapjobs.pipeline.compute.dispatch import Computed
 from shapjobs.pipeline.erasure.sweep import finish_erasures
-from shapjobs.pipeline.plan.planner import Plan, held_back
+from shapjobs.pipeline.plan.planner import Plan
 from shapjobs.pipeline.plan.tasks import ExplainTask, RebuildTask
 from shapjobs.pipeline.publish.baselines import BASELINE_CHANGED, Baselines
 from shapjobs.pipeline.publish.emptying import emptied
@@ -23,10 +25,10 @@ from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.listing import Files
 from shapjobs.store.commit import cancel_or_finish, commit, damage, damaged_files, settle, sweep_abandoned, unsettled
 from shapjobs.store.erasures import erasure_names, mark
-from shapjobs.store.history import replacing
+from shapjobs.store.history import history_of, replacing
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest
-from shapjobs.tables.registry import ROW_TABLES
+from shapjobs.tables.registry import MIRRORED_TABLES
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,6 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
     for status in plan.idle:
         if status.manifest and unsettled(plan.store, status.manifest):
             settle(plan.store, status.partition)
-        if status.manifest and status.rewritten:
-            plan.store.note_same_input(status.manifest, input_id(status.files))
     digests = [input_digest(each) for each in computed]
     # Listed after the digests were taken, so that those are of the input that was explained.
     arrived = (
@@ -72,12 +72,9 @@ def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
     )
     loaded = [plan.prepared, *(model for task in plan.to_explain for model in task.model_set.models)]
     baselines = Baselines(plan.store, Resamples(plan.store, plan.input, plan.erasures, loaded))
-    failed: set[Partition] = set()
-    for outcome in _in_turn(plan, baselines, list(zip(computed, digests, strict=True)), arrived, failed):
+    for outcome in _in_turn(plan, baselines, list(zip(computed, digests, strict=True)), arrived):
         if outcome.manifest:
             baselines.add(outcome.manifest)
-        if outcome.error:
-            failed.add(outcome.partition)
         yield outcome
     for manifest in baselines.refresh():
         yield Outcome(manifest.partition, State.REFRESHED, BASELINE_CHANGED, manifest)
@@ -92,17 +89,20 @@ def _in_turn(
     baselines: Baselines,
     computed: list[tuple[Computed, str | None]],
     arrived: dict[Partition, Files],
-    failed: set[Partition],
 ) -> Iterator[Outcome]:
     """Days that give up rows go first, so that a kill doubles none. The rest go by date, for their baselines."""
     for status in plan.to_empty:
         yield _empty(plan, status)
-    givers = {partition for each, _ in computed for partition in each.task.status.waits_for}
-    for each, digest in sorted(computed, key=lambda pair: pair[0].work.partition not in givers):
-        if each.task.status.waits_for & failed:
-            yield failure(each, held_back(each.task.status, failed))
-        else:
-            yield _publish(plan, baselines, each, arrived.get(each.work.partition, {}), digest)
+    for each, digest in sorted(computed, key=lambda pair: _growth(pair[0])):
+        yield _publish(plan, baselines, each, arrived.get(each.work.partition, {}), digest)
+
+
+def _growth(computed: Computed) -> int:
+    """Return -1, 0 or 1, as the day has fewer rows than before, as many, or more."""
+    before = computed.task.status.manifest
+    if isinstance(computed.task, RebuildTask):
+        return 0
+    return int(np.sign(computed.counts.read - before.counts.read)) if before else 1
 
 
 def _empty(plan: Plan, status: PartitionStatus) -> Outcome:
@@ -122,7 +122,10 @@ def _replacing(store: Store, status: PartitionStatus, new: Manifest) -> Manifest
     """Where the day's manifest is damaged, an earlier one says what its history holds."""
     old = status.manifest or next(store.earlier_manifests(status.partition, status.generation), None)
     damaged = damaged_files(store, old) if old and (status.is_damaged or not status.manifest) else ()
-    return replacing(old, new, "it was damaged" if status.state == State.DAMAGED else status.reason, damaged)
+    new = replacing(old, new, "it was damaged" if status.state == State.DAMAGED else status.reason, damaged)
+    if old and not status.manifest:  # the list cannot go on through a manifest that is damaged
+        return new.model_copy(update={"history": [*history_of(store, old), *new.history], "history_from": None})
+    return new
 
 
 def _tidy(plan: Plan, manifests: list[Manifest]) -> Iterator[Outcome]:
@@ -139,7 +142,7 @@ def _tidy(plan: Plan, manifests: list[Manifest]) -> Iterator[Outcome]:
             plan.store, [status.partition for status in plan.idle if plan.request.names(status.partition)]
         )
         if plan.job.output.keep_days:
-            plan.mirror.purge(ROW_TABLES, [each.partition for each in (*manifests, *expired) if each.expired])
+            plan.mirror.purge(MIRRORED_TABLES, [each.partition for each in (*manifests, *expired) if each.expired])
     if faults:
         raise RunFailed(f"forgotten rows may be left: {faults[0]}")
 
@@ -172,13 +175,13 @@ def _next_manifest(plan: Plan, computed: Computed, files_now: Files, digest: str
     """Also whether it needs a new drift table."""
     task = computed.task
     if isinstance(task, RebuildTask):
-        return rebuilt_manifest(task, computed), "drift" in task.tables
+        return rebuilt_manifest(task, computed, plan.store), "drift" in task.tables
     assert isinstance(task, ExplainTask)
     if input_id(files_now) != computed.work.input_id:
         raise Interrupted(
             f"{computed.work.input_root}: the input changed during the run. Run again once it is complete."
         )
-    return explained_manifest(task, computed, plan.input, digest), True
+    return explained_manifest(task, computed, plan.job.input.today(), digest), True
 
 
 def _check_erasures(store: Store, computed: Computed) -> None:

@@ -25,7 +25,8 @@ from shapjobs.sources.shards import cut_shards
 from shapjobs.store.erasures import Erasures
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
-from shapjobs.tables.scores import IDS, scores_table
+from shapjobs.tables.columns import IDS
+from shapjobs.tables.scores import scores_table
 from shapjobs.tables.summary import summary_pieces
 
 EXACT_ROWS, SAMPLED_ROWS = 2000, 250  # of a day

@@ -76,6 +76,7 @@ def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explaine
         reasons=explained.reasons,
         rejected_keys=rejected_keys,
         rejections=[*(explained.problems[row] for row in rejected), *left_out.reasons],
+        version=prepared.recipe.version,
     )
 
 

@@ -34,6 +34,7 @@ _DEFINE_THE_MODEL = (
 class Changes:
     in_words: list[str]
     rebuilds: list[str]  # if these tables are all that differs, and no row needs explaining again; otherwise none
+    reads_selection: bool = False  # whether rebuilding them needs the selection that `membership` stores
 
     def __bool__(self) -> bool:
         return bool(self.in_words)
@@ -42,19 +43,25 @@ class Changes:
         return ", ".join(self.in_words)
 
 
-def changes_between(old: Sequence[Recipe], new: Sequence[Recipe], ignoring: tuple[str, ...] = ()) -> Changes:
+def changes_between(old: Sequence[Recipe], new: Sequence[Recipe]) -> Changes:
     """Model by model. Which versions there are is a matter of the input."""
     if old == new:
         return Changes([], [])
     pairs = [(before, after) for before in old for after in new if before.version == after.version]
-    found = [_changes(before, after, ignoring) for before, after in pairs or [(old[0], new[0])]]
+    found = [_changes(before, after) for before, after in pairs or [(old[0], new[0])]]
     rebuilds = [each.rebuilds for each in found if each]
     in_words = sorted({words for each in found for words in each.in_words})
-    return Changes(in_words, rebuilds[0] if rebuilds and all(each == rebuilds[0] for each in rebuilds) else [])
+    agreed = rebuilds[0] if rebuilds and all(each == rebuilds[0] for each in rebuilds) else []
+    return Changes(in_words, agreed, any(each.reads_selection for each in found))
 
 
-def _changes(old: Recipe, new: Recipe, ignoring: tuple[str, ...]) -> Changes:
-    keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, (*_IGNORED, *ignoring))]
+def new_wording(recipe: Recipe) -> Changes:
+    """Return the change by which a day's reasons are made again although its settings are the same."""
+    return _reaching(["forced"], ["reasons.codes"], recipe)
+
+
+def _changes(old: Recipe, new: Recipe) -> Changes:
+    keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, _IGNORED)]
     if old.model_id != new.model_id:  # a new model brings settings of its own
         keys = [key for key in keys if not _within(key, ("model",))]
     causes = set()
@@ -62,17 +69,20 @@ def _changes(old: Recipe, new: Recipe, ignoring: tuple[str, ...]) -> Changes:
         causes.add("the players, the fill or its background")
     if not _same_files(old, new) or (_same_fill(old, new) and not same_answers(old.answers, new.answers)):
         causes.add("the model")
-    rebuilds = [] if causes else _rebuilds(keys, new)
+    needs_values = bool(causes)
     causes |= {f"the job's {key.partition('.')[0]} section" for key in keys}
-    return Changes([f"{cause} changed" for cause in sorted(causes)], rebuilds)
+    in_words = [f"{cause} changed" for cause in sorted(causes)]
+    return Changes(in_words, []) if needs_values else _reaching(in_words, keys, new)
 
 
-def _rebuilds(keys: list[str], new: Recipe) -> list[str]:
+def _reaching(in_words: list[str], keys: list[str], new: Recipe) -> Changes:
     job = Settings.from_stored(new.settings)
     reached = [table for table in TABLES if table.concerns(job) and any(_within(key, table.depends_on) for key in keys)]
     each_is_claimed = all(any(_within(key, table.depends_on) for table in reached) for key in keys)
-    rebuildable = all(table.is_rebuildable(job) for table in reached)
-    return [table.name for table in reached] if each_is_claimed and rebuildable else []
+    if not (each_is_claimed and all(table.is_rebuildable(job, keys) for table in reached)):
+        return Changes(in_words, [])
+    names = [table.name for table in reached]
+    return Changes(in_words, names, job.selects_by_input and "reasons" in names)
 
 
 def comparable(old: Recipe, new: Recipe) -> bool:
@@ -108,7 +118,7 @@ def cuts_days_elsewhere(old: Recipe, new: InputSettings, typed_as_instants: bool
     columns = before.get("date_from") or [before.get("date_column")]
     same_columns = columns == new.date_from if new.date_from else columns == [new.date_column]
     same_source = source_zone == new.source_timezone if new.source_timezone else "source_timezone" not in before
-    return not (same_columns and zone == new.timezone and same_source)
+    return not (same_columns and zone == new.cutting_zone and same_source)
 
 
 def same_answers(first: list[float], second: list[float]) -> bool:

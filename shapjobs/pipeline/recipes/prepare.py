@@ -20,6 +20,7 @@ from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.explainer.after_step import AfterStep
 from shapjobs.explainer.explainer import Explainer
+from shapjobs.filesystem.locate import locate
 from shapjobs.games.fill import Fill, fill_rows
 from shapjobs.games.fits import Fits
 from shapjobs.games.players import players_of
@@ -35,7 +36,8 @@ from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.filters import Alternatives, filter_columns, with_condition
 from shapjobs.sources.reader import head
-from shapjobs.store.records import FrozenModel, Recipe
+from shapjobs.store.layout import Store
+from shapjobs.store.records import FrozenModel, Meaning, Recipe
 from shapjobs.tables.base import Provenance, Table
 from shapjobs.tables.registry import tables_for
 
@@ -52,7 +54,7 @@ class Prepared:
     explainer: Explainer
     tables: list[Table]
     libraries: list[str]
-    files: Sequence[bytes] = ()  # its models and its background, unless they are frozen already
+    files: Sequence[bytes] = ()  # its models, its background and that one's keys, unless they are frozen already
 
     @property
     def model(self) -> Model:
@@ -151,14 +153,14 @@ def prepare(
 
     model = composed(job.model.of_version(version), load)
     first_row = sample.head(model.features, 1)
-    background = job.fill.background and read_background(job.fill.background, model.features, backgrounds)
-    if job.dated_models:
-        job = _for_players(job, players_of(job.players, played_features(model, job, background)).names)
+    background, keys = _background(job, model.features, backgrounds)
+    job = _for_own_players(job, model, background)
     table, explainer = _explainer(job, model, fill_rows(job.fill, model, background, first_row))
     explainer.model.check_assumptions(
         lambda: sample.head(model.features, TYPICAL_ROWS) if background is None else background
     )
     frozen_background = packed(table) if to_freeze and table is not None else None
+    frozen_keys = packed(keys) if to_freeze and keys else None
     first, *others = [_frozen(fetched) for _, fetched in opened]
     own = [each for each, _ in opened]
     recipe = Recipe(
@@ -175,8 +177,10 @@ def prepare(
         answers=_answers(own, explainer.fill),
         background_snapshot=backgrounds.snapshot if backgrounds else None,
         version=version,
+        meaning=meaning_of(model),
+        background_keys_id=object_id(frozen_keys) if frozen_keys else None,
     )
-    files = [*filter(None, [frozen_background]), *(fetched.content for _, fetched in opened)]
+    files = [*filter(None, [frozen_background, frozen_keys]), *(fetched.content for _, fetched in opened)]
     tables = tables_for(job, explainer.players, explainer.model.reported)
     return Prepared(recipe, job, explainer, tables, [each.library for each in own], files)
 
@@ -186,10 +190,48 @@ def played_features(model: Model, job: Job, background: pa.Table | None) -> Sequ
     return (AfterStep(model, step, background, None).model if step else model).features
 
 
-def _for_players(job: Job, players: Sequence[str]) -> Job:
-    """Each model of a list takes what the job says of its own features."""
-    reasons = job.reasons and job.reasons.for_players(players)
-    return job.model_copy(update={"reasons": reasons, "monitor": job.monitor.for_players(players)})
+def _background(job: Job, features: Sequence[str], source: Source | None) -> tuple[pa.Table | None, pa.Table | None]:
+    """Return the background's features, and those of the job's keys and kept columns that it has."""
+    if not job.fill.background:
+        return None, None
+    names = list(dict.fromkeys([*job.input.keys, *job.input.keep]))
+    rows = read_background(job.fill.background, features, source, if_present=names)
+    keys = rows.select([name for name in names if name in rows.column_names])
+    return rows.select(features), keys if keys.num_columns else None
+
+
+def _for_own_players(job: Job, model: Model, background: pa.Table | None) -> Job:
+    """Leave out what the job says of other listed models' features, and its exclusions of earlier days' features."""
+    if not (job.lists_models or (job.reasons and job.reasons.exclude)):
+        return job
+    features = played_features(model, job, background)
+    players = players_of(job.players, features).names
+    if job.lists_models:
+        reasons = job.reasons and job.reasons.for_players(players)
+        return job.model_copy(update={"reasons": reasons, "monitor": job.monitor.for_players(players)})
+    assert job.reasons is not None
+    unknown = set(job.reasons.exclude) - {*players, *features, *job.reasons.codes}
+    earlier = unknown & published_features(Store(locate(job.output.path))) if unknown else set()
+    exclude = [name for name in job.reasons.exclude if name not in earlier]
+    return job.model_copy(update={"reasons": job.reasons.model_copy(update={"exclude": exclude})})
+
+
+def published_features(store: Store) -> set[str]:
+    """Return the names of all players of all published days, and of the features behind them."""
+    players = (recipe.players for manifest in store.readable_manifests().values() for recipe in manifest.recipes)
+    return {name for each in players for player, features in each.items() for name in (player, *features)}
+
+
+def meaning_of(model: Model) -> Meaning:
+    spec, link = model.spec, model.link.kind if model.link else "identity"
+    scale: str = "probability" if model.gives_probability else spec.output
+    if scale == "raw" and link != "identity":
+        scale = "log_odds" if link == "sigmoid" else f"a raw score before its {link} link"
+    elif scale in ("raw", "response") and link == "identity":
+        scale = "a raw score"
+    if spec.points:
+        scale = f"points ({spec.points.offset:g} {spec.points.factor:+g} × {scale})"
+    return Meaning(scale=f"a difference in {scale}" if spec.minus else scale, scored_class=model.scored_class)
 
 
 def _frozen(fetched: Fetched) -> FrozenModel:
@@ -213,6 +255,20 @@ def _explainer(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table
 def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | None = None) -> Prepared:
     """From the objects that an earlier `prepare` froze."""
     settings = Settings.from_stored(recipe.settings)
+    model, own = frozen_models(recipe, frozen)
+    table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
+    explainer = Explainer(model, table, settings, fits=Fits(fits))
+    if not same_answers(recipe.answers, _answers(own, explainer.fill)):
+        raise RunFailed(
+            "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
+            "List such files in model.files, so that they are frozen with it, and backfill this day."
+        )
+    tables = tables_for(settings, explainer.players, explainer.model.reported)
+    return Prepared(recipe, settings, explainer, tables, [each.library for each in own])
+
+
+def frozen_models(recipe: Recipe, frozen: Callable[[str], bytes]) -> tuple[Model, list[Model]]:
+    """Load the model that is explained, and the one or two of the user's own that it is made of."""
     own: list[Model] = []
 
     def load(spec: ModelSettings, is_minus: bool) -> Model:
@@ -224,16 +280,7 @@ def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | No
         )
         return own[-1]
 
-    model = composed(settings.model, load)
-    table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
-    explainer = Explainer(model, table, settings, fits=Fits(fits))
-    if not same_answers(recipe.answers, _answers(own, explainer.fill)):
-        raise RunFailed(
-            "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
-            "List such files in model.files, so that they are frozen with it, and backfill this day."
-        )
-    tables = tables_for(settings, explainer.players, explainer.model.reported)
-    return Prepared(recipe, settings, explainer, tables, [each.library for each in own])
+    return composed(Settings.from_stored(recipe.settings).model, load), own
 
 
 def _answers(models: list[Model], fill: Fill) -> list[float]:

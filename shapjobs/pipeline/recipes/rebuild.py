@@ -1,43 +1,49 @@
-"""Make some row tables again from published explanations. That needs no model."""
+"""Make some row tables again from published rows. That needs no model."""
 
-from collections.abc import Sequence
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from shapjobs.common.reason_counts import ReasonCounts
-from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.settings import Settings
 from shapjobs.pipeline.recipes.batch import BatchResult
 from shapjobs.store.records import Counts, Recipe
 from shapjobs.tables.base import RowTable
-from shapjobs.tables.explanations import value_columns
+from shapjobs.tables.day import Day
 from shapjobs.tables.registry import tables_for
+from shapjobs.tables.rows import MEMBERSHIP, Rows, selected_by_prediction, value_columns
 
 
 class Rebuilder:
-    def __init__(self, recipes: Sequence[Recipe], names: list[str]) -> None:
-        self._keys = list(Settings.from_stored(recipes[0].settings).input.output_keys.values())
-        self.tables: dict[str, list[RowTable]] = {}  # by the model's id
-        columns = [*self._keys, "output", "prediction", "model_id"]
-        for recipe in recipes:
-            settings = Settings.from_stored(recipe.settings)
-            tables = tables_for(settings, list(recipe.players), recipe.outputs)
-            wanted = [table for table in tables if table.name in names and isinstance(table, RowTable)]
-            if wanted:
-                self.tables[recipe.row_model_id] = wanted
-            columns += value_columns(settings.output.layout, list(recipe.players))
-        self.columns = list(dict.fromkeys(columns))
+    def __init__(self, day: Day, recipes: Sequence[Recipe], names: list[str]) -> None:
+        """The `recipes` are the day's own, in their order, with the settings that it is to have."""
+        self._day = day
+        self._recipes = recipes
+        self._columns = [*day.keys, *value_columns(recipes)]
+        names = [name for name in names if name != MEMBERSHIP or day.is_whole(MEMBERSHIP)]
+        self._tables = [_row_tables(recipe, names) for recipe in recipes]
 
-    def __call__(self, explanations: pa.Table, watch: Stopwatch) -> list[BatchResult]:
-        """One result, for all the models together."""
-        pieces: dict[str, list[pa.Table]] = {}
-        reasons = ReasonCounts()
-        for model_id, tables in self.tables.items():
-            own = explanations.filter(pc.equal(explanations["model_id"], model_id))
-            for table in tables:
-                rebuilt, counts = table.rebuild(own.select(self._keys), own)
-                pieces.setdefault(table.name, []).append(rebuilt)
-                reasons += counts
-        rows = {name: pa.concat_tables(each, promote_options="default") for name, each in pieces.items()}
-        return [BatchResult(rows, {}, Counts(read=len(explanations), reasons=reasons))]
+    @property
+    def has_work(self) -> bool:
+        return any(self._tables)
+
+    def batches(self, part: int) -> Iterator[Rows]:
+        return self._day.rows(self._columns, part)
+
+    def of_no_rows(self) -> BatchResult:
+        """That gives each table's columns."""
+        lines = self._day.schema("explanations").empty_table()
+        return self.rebuild(Rows(0, self._recipes[0], lines, lines.select([]), None))
+
+    def rebuild(self, rows: Rows) -> BatchResult:
+        recipe = self._recipes[rows.model]
+        if not Settings.from_stored(recipe.settings).selects_by_input:
+            selected = selected_by_prediction(recipe, rows.amounts("prediction"))
+            rows = replace(rows, selected=selected, selected_by_minus=None)
+        rebuilt = {table.name: table.rebuild(rows.columns(self._day.keys), rows) for table in self._tables[rows.model]}
+        counts = Counts(read=len(rows.lines), reasons=sum((own for _, own in rebuilt.values()), ReasonCounts()))
+        return BatchResult({name: lines for name, (lines, _) in rebuilt.items()}, {}, counts)
+
+
+def _row_tables(recipe: Recipe, names: list[str]) -> list[RowTable]:
+    tables = tables_for(Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs)
+    return [table for table in tables if table.name in names and isinstance(table, RowTable)]

@@ -3,6 +3,7 @@
 import calendar
 import datetime as dt
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from shapjobs.common.partition import Partition, as_date
@@ -38,6 +39,11 @@ def groups_of(a: Period, b: Period, segment: str | None, against: str | None) ->
     own, other = _segment(segment), _segment(against)
     first = _period(a)._replace(segment=own)
     second = _period(b or a)._replace(segment=other or own, outside=not (b or other))
+    return refuse_shared_rows(first, second)
+
+
+def refuse_shared_rows(first: Group, second: Group) -> tuple[Group, Group]:
+    own = first.segment
     apart = own and second.segment and own[0] == second.segment[0] and (second.outside or own != second.segment)
     if not apart and not (first.last and second.last and _before(first, second) != _before(second, first)):
         raise JobRefused(
@@ -54,10 +60,20 @@ def _before(one: Group, other: Group) -> bool:
 def _segment(text: str | None) -> Segment | None:
     if text is None:
         return None
-    column, equals, value = (part.strip() for part in text.partition("="))
+    column, equals, value = text.partition("=")
+    column = column.strip()
     if not (column and equals):
         raise JobRefused(f"{text!r} is not a segment. Write COLUMN=VALUE, such as channel=web.")
-    return column, None if value == NULL else value
+    return column, None if value.strip() == NULL else value
+
+
+def as_published(group: Group, known: Collection[Segment]) -> Group:
+    """Take a segment as it is typed or, if there is no such, the only one that differs from that by outer spaces."""
+    if group.segment is None or group.segment in known or group.segment[1] is None:
+        return group
+    column, value = group.segment[0], group.segment[1].strip()
+    alike = [each for each in known if each[0] == column and each[1] is not None and each[1].strip() == value]
+    return group._replace(segment=alike[0]) if len(alike) == 1 else group
 
 
 def _period(period: Period) -> Group:

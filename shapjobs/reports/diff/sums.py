@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.reports.diff.groups import Group
-from shapjobs.store.layout import Store
-from shapjobs.store.published import read_part
-from shapjobs.store.records import Manifest, Recipe
+from shapjobs.reports.diff.groups import Group, Segment
+from shapjobs.store.records import Recipe
+from shapjobs.tables.day import Day, Read
 
 CELL = ["output", "segment_column", "segment"]
 
@@ -34,6 +33,12 @@ class Sums:
         arrays = (np.sum([getattr(part, name) for part in parts], axis=0) for name in ("total", "squares", "sizes"))
         return cls(sum(part.rows for part in parts), *arrays)
 
+    def among(self, own: Sequence[str], players: Sequence[str]) -> "Sums":
+        """Return the sums of a model with the players `own`, with a zero for each of the other `players`."""
+        place_of = {name: place for place, name in enumerate(own)}
+        places = [*(place_of.get(name, -1) for name in players), len(own), len(own) + 1]
+        return Sums(self.rows, *(np.append(each, 0)[places] for each in (self.total, self.squares, self.sizes)))
+
     def less(self, part: "Sums") -> "Sums":
         return Sums(
             self.rows - part.rows, self.total - part.total, self.squares - part.squares, self.sizes - part.sizes
@@ -52,35 +57,61 @@ class Sums:
 class Piece(NamedTuple):
     """One model's rows of a group, on one day."""
 
-    day: Manifest
+    day: Day
     recipe: Recipe
-    sums: Sums | None  # None if it has none
-    segments: set[tuple[str, str | None]]  # all that it has
+    sums: Sums | None  # None if it has none, or if they are not known
+    is_unknown: bool  # since an erasure or an expiry has taken its lines
 
 
-def pieces_of(store: Store, group: Group, output: str, day: Manifest) -> list[Piece]:
+def segments_of(day: Day) -> set[Segment]:
+    tables = (day.of_model("summary", model, _read(CELL)) for model in range(len(day.manifest.recipes)))
+    distinct = (table.group_by(CELL[1:]).aggregate([]).to_pylist() for table in tables)
+    return {(line["segment_column"], line["segment"]) for lines in distinct for line in lines if line["segment_column"]}
+
+
+def pieces_of(group: Group, output: str, day: Day) -> list[Piece]:
     pieces = []
-    for number, recipe in enumerate(day.recipes):
-        summary = _lines(store, day, "summary", number, ["mean", "std", "mean_abs"], output)
-        scores = _lines(store, day, "scores", number, ["rows", "mean", "std", "base_value", "base_value_std"], output)
-        sums = _sums(summary, scores, group.segment)
-        if group.outside:
-            whole = _sums(summary, scores, None)
-            sums = whole.less(sums) if whole and sums else whole
-        segments = set(zip(scores["segment_column"].to_pylist(), scores["segment"].to_pylist(), strict=True))
-        pieces.append(Piece(day, recipe, sums if sums and sums.rows else None, segments - {(None, None)}))
+    for model, recipe in enumerate(day.manifest.recipes):
+        summary = _lines(day, "summary", model, ["rows", "mean", "std", "mean_abs"], output)
+        scores = _lines(day, "scores", model, ["rows", "mean", "std", "base_value", "base_value_std"], output)
+        segments = [None, group.segment] if group.outside else [group.segment]
+        if any(_is_unknown(summary, scores, segment) for segment in segments):
+            pieces.append(Piece(day, recipe, None, True))
+            continue
+        sums, *others = (_sums(summary, scores, segment) for segment in segments)
+        if sums and others and others[0]:
+            sums = sums.less(others[0])
+        pieces.append(Piece(day, recipe, sums if sums and sums.rows else None, False))
     return pieces
 
 
-def _lines(store: Store, day: Manifest, table: str, number: int, columns: list[str], output: str) -> pa.Table:
-    if table in day.tables:
-        file = day.tables[table][number]
-        lines = read_part(store, day, table, file, lambda parquet: parquet.read([*CELL, *columns], use_threads=False))
-    else:  # no run has given it that table yet
-        from shapjobs.pipeline.recipes.recount import recounted_scores
+def _read(columns: list[str]) -> Read:
+    return lambda parquet: parquet.read(columns, use_threads=False)
 
-        lines = recounted_scores(store, day, number)
-    return lines.filter(pc.equal(lines["output"], output)) if len(day.recipes[number].outputs) > 1 else lines
+
+def _lines(day: Day, table: str, model: int, columns: list[str], output: str) -> pa.Table:
+    if table == "summary" or day.is_whole(table):
+        lines = day.of_model(table, model, _read([*CELL, *columns]))
+    else:  # no run has given it that table yet
+        from shapjobs.pipeline.recipes.scores import scores_of
+
+        lines = scores_of(day, model)
+    return lines.filter(pc.equal(lines["output"], output)) if len(day.manifest.recipes[model].outputs) > 1 else lines
+
+
+def _is_unknown(summary: pa.Table, scores: pa.Table, segment: Segment | None) -> bool:
+    """Say whether the day may have had rows of the segment, and its two tables do not agree on a count of them."""
+    places = [_places(table, segment or (None, None)) for table in (summary, scores)]
+    counts = {
+        table["rows"][own[0]].as_py() if len(own) else 0 for table, own in zip((summary, scores), places, strict=True)
+    }
+    if counts != {0}:
+        return None in counts or len(counts) > 1
+    # Without a line, it had no rows if the column's other segments account for all of the day's.
+    column = segment[0] if segment else None
+    lines = scores.filter(pc.equal(scores["segment_column"], column)) if column else scores[:0]
+    whole = scores.filter(scores["segment_column"].is_null())
+    return bool(column) and sum(filter(None, lines["rows"].to_pylist())) != sum(filter(None, whole["rows"].to_pylist()))
 
 
 def _sums(summary: pa.Table, scores: pa.Table, segment: tuple[str, str | None] | None) -> Sums | None:

@@ -7,7 +7,7 @@ function splitSection() {
   return section("split", `${b.label} against ${a.label}`, [
     p(el("b", {}, `The mean score differs by ${interval(facts.difference, facts.std_error, 4)}, in ${unit}.`)),
     sidesTable([a, b]),
-    differenceSteps("split", { a, b, unit, parts, last: notes.length ? [model] : [] }),
+    differenceSteps("split", { a, b, unit, parts, last: facts.has_model_change ? [model] : [] }),
     ...notes.map((text) => note(text)),
   ]);
 }
@@ -17,7 +17,7 @@ function ranksSection() {
   const line = (each) => [each.feature, interval(each.value, each.std_error), ranks(each.rank_a), ranks(each.rank_b)];
   const head = ["Feature", "Its part", `Rank in ${facts.a.label}`, `Rank in ${facts.b.label}`];
   return section("ranks", "Each feature", [
-    note("Rank 1 moves a score most, on average. The intervals take each group's rows for independent draws."),
+    note("Rank 1 moves a score most, on average."),
     cut("ranks", facts.features, 50, "features, the largest", (shown) => table(head, shown.map(line))),
   ]);
 }

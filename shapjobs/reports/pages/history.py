@@ -14,13 +14,14 @@ from shapjobs.common.partition import Partition
 from shapjobs.common.stopwatch import STEPS
 from shapjobs.errors import JobRefused
 from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.pipeline.recipes.recount import scores_of
+from shapjobs.pipeline.recipes.scores import scores_of
 from shapjobs.reports.pages.meaning import Meanings
 from shapjobs.reports.pages.samples import rounded, samples_of
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
-from shapjobs.store.published import published_partitions, read_table
 from shapjobs.store.records import Manifest
+from shapjobs.tables.day import Day
+from shapjobs.tables.published import open_days, published_partitions, read_table
 from shapjobs.tables.summary import read_overall
 
 DAYS = 400
@@ -37,7 +38,11 @@ _SECONDS = [f"{step}_seconds" for step in STEPS]
 def gather(store: Store, source: Input | None, date: dt.date | None, output: str | None) -> dict[str, Any]:
     published = published_partitions(store)
     period = _period(published, published_partitions(store, date)[-1] if date else _newest(published))
-    days = _newest_that_fit(list(filter(None, store.root.map(store.manifest, period))), _overall_lines)
+    # A day that was emptied while one of its tables was lost has nothing to show.
+    whole = [day.manifest for day in open_days(store, period) if day.is_whole("summary") and day.is_whole("runs")]
+    if not whole:
+        raise JobRefused(f"{store.root}: no day up to {period[-1].date} has a summary.")
+    days = _newest_that_fit(whole, _overall_lines)
     output = output or days[-1].recipe.outputs[-1]
     if output not in days[-1].recipe.outputs:
         raise JobRefused(f"--output must be one of {', '.join(days[-1].recipe.outputs)}.")
@@ -111,10 +116,10 @@ def _read(
 ) -> pa.Table:
     """`day` is the place in `days`. Only some days may have a `model_version`."""
 
-    def present(file: pq.ParquetFile, **_: Any) -> pa.Table:
+    def present(file: pq.ParquetFile) -> pa.Table:
         return read(file, [name for name in columns if name in file.schema_arrow.names])
 
-    table = read_table(store, name, [day.partition for day in days], read=present)
+    table = read_table(store, name, [day.partition for day in days], present)
     column = days[0].partition.column
     if not column:
         return table.append_column("day", pa.repeat(0, len(table)))
@@ -127,7 +132,7 @@ def _scores(store: Store, days: list[Manifest], segments_from: int) -> pa.Table:
     tables = []
     for place, day in enumerate(days):
         for number, recipe in enumerate(day.recipes):
-            table = scores_of(store, day, number)
+            table = scores_of(Day(store, day), number)
             table = table if recipe.version else table.append_column("model_version", pa.nulls(len(table), pa.string()))
             table = table if place >= segments_from else table.filter(table["segment_column"].is_null())
             tables.append(table.select(_SCORES).append_column("day", pa.repeat(place, len(table))))

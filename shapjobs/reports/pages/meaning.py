@@ -15,8 +15,8 @@ from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.reports.stability import measure_stability
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
-from shapjobs.store.published import read_part
 from shapjobs.store.records import Manifest, Recipe
+from shapjobs.tables.day import Day
 
 _SCALES = {
     "log_odds": "0 is an even chance, and +0.7 about doubles the odds",
@@ -68,7 +68,7 @@ class Meanings:
 
     def _meaning(self, day: Manifest, recipe: Recipe) -> dict[str, Any]:
         job = Settings.from_stored(recipe.settings)
-        (run, *_) = read_part(self._store, day, "runs", day.tables["runs"][0]).to_pylist()
+        (run, *_) = Day(self._store, day).of_model("runs", 0).to_pylist()
         is_last = (recipe.row_model_id, recipe.fill_id) == (self._last.row_model_id, self._last.fill_id)
         sentences = [scale_in_words(run["scale"], self._link if is_last else None, job.model), *_game(job, run)]
         if is_last and self._stability:

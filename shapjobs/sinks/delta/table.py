@@ -23,7 +23,7 @@ from shapjobs.filesystem.location import FileInfo, Location
 from shapjobs.sinks.delta.types import conformed, delta_schema, fits
 from shapjobs.store.commit import staged
 from shapjobs.store.layout import Store
-from shapjobs.store.published import read_part
+from shapjobs.store.parts import read_part
 from shapjobs.store.records import Manifest, StoredFile
 from shapjobs.store.writer import write_part
 

@@ -27,7 +27,7 @@ from shapjobs.sinks.sql.flat import ATTRIBUTION_COLUMNS, flattened, names_for
 from shapjobs.sinks.sql.tables import RECORD, Tables
 from shapjobs.store.layout import Store
 from shapjobs.store.owner import output_id
-from shapjobs.store.published import read_part
+from shapjobs.store.parts import read_part
 from shapjobs.store.records import Manifest
 
 BATCH_CELLS = 500_000  # attributions that are flattened at once

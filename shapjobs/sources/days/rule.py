@@ -89,16 +89,6 @@ class DayRule:
         digits = self._whole_numbers(column, self.columns[0])
         return _calendar_days(np.where(digits < 10**7, 0, digits // 10_000), digits // 100 % 100, digits % 100)
 
-    def seconds(self, column: Column) -> np.ndarray:
-        """For putting a day's rows in order. NaN where a value has no time of day."""
-        column = decoded(column)
-        if pa.types.is_timestamp(column.type):
-            return as_numbers(column.cast(pa.int64()), "") * (86_400 / _TICKS_A_DAY[column.type.unit])
-        if not is_text(column.type):
-            return np.full(len(column), np.nan)
-        texts = _IsoTexts.of(column)
-        return np.where(texts.has_time, texts.seconds, np.nan)[texts.places]
-
     def reach(self, bounds: Sequence[Bounds]) -> tuple[np.ndarray, np.ndarray]:
         """The first and last day that rows within each of these bounds can have."""
         if len(bounds) == 3:

@@ -1,13 +1,19 @@
 """A job's input, where that is in a database. The database itself says which rows each day has."""
 
 import datetime as dt
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import cached_property
 
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
+from shapjobs.errors import ShapjobsError
+from shapjobs.filesystem.local import LocalLocation
+from shapjobs.filesystem.location import FileInfo
 from shapjobs.sources.days import dayless
 from shapjobs.sources.days.folders import Arrivals
+from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.sql.source import NO_DAY, SqlSource
@@ -17,26 +23,35 @@ def open_input(spec: InputSpec) -> Input:
     return SqlInput(spec) if spec.sql else Input(spec)
 
 
+def input_if_any(spec: InputSpec) -> Input:
+    """Open the input for work that can do without it. One that cannot be read has no rows."""
+    with suppress(ShapjobsError, OSError):
+        rows = open_input(spec)
+        rows.examples({})
+        return rows
+    return Input(spec, _NoRows(LocalLocation(os.devnull)))
+
+
+class _NoRows(ParquetSource):
+    def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
+        return {}
+
+
 class SqlInput(Input):
     source: SqlSource
+    shows_changes = False
 
     def watch(self, columns: Collection[str]) -> None:
         self.source.watch(columns)
 
-    def recounted(self, published: Mapping[Partition, int]) -> set[Partition]:
-        return {day for day in {*published, *self._counts} if published.get(day) != self._counts.get(day)}
-
     @cached_property
-    def _counts(self) -> dict[Partition, int]:
-        return {Partition(self.date_column, day): rows for day, rows in self.source.counts().items()}
+    def all_days(self) -> dict[Partition, Files]:
+        """Checksums would read the whole table, so these come from a count of the rows."""
+        counts = self.source.counts().items()
+        return {Partition(self.date_column, day): {str(day): FileInfo(rows, "", 0)} for day, rows in counts}
 
-    def files_of(self, partition: Partition) -> Files:
-        """Days that retention has emptied need no query each."""
-        is_empty = "_counts" in vars(self) and partition not in self._counts
-        return {} if is_empty else super().files_of(partition)
-
-    def start_of(self, files: Files) -> float | None:
-        return next(map(self.source.start_of, files), None)
+    def row_count(self, files: Files) -> int:
+        return sum(info.size for info in files.values())
 
     def _arrivals(self, first: dt.date | None, last: dt.date | None) -> Arrivals:
         if not self._rule:

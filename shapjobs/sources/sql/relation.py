@@ -21,7 +21,6 @@ class Tally(NamedTuple):
 
     rows: int
     checksum: str | None
-    start: float | None  # the earliest time, in seconds
 
 
 class Relation:
@@ -63,7 +62,7 @@ class Relation:
     def tally(self, where: str | None, watched: Sequence[str]) -> Tally:
         checksum = f"CAST({self._checksum(watched)} AS text)"
         rows, total = self.connection.rows(f"SELECT count(*), {checksum} FROM {self._from} WHERE {where or 'TRUE'}")[0]
-        return Tally(rows, total, None)
+        return Tally(rows, total)
 
     def tallies(self, rule: DayRule, first: dt.date, last: dt.date, watched: Sequence[str]) -> dict[dt.date, Tally]:
         """Of each day that has rows."""
@@ -72,16 +71,16 @@ class Relation:
         is_time = pa.types.is_timestamp(self.schema.field(rule.columns[0]).type)
         stretches = (
             f"SELECT {dialect.quarter_hour(column) if is_time else column} AS stretch, count(*) AS n, "
-            f"{self._checksum(watched)} AS total, min({column}) AS earliest "
+            f"{self._checksum(watched)} AS total "
             f"FROM {self._from} WHERE {self.within(rule, first, last)} GROUP BY 1"
         )
         self.connection.run(dialect.before_tallies)
         found = self.connection.rows(
-            f"SELECT {dialect.day_of('stretch', zone, source_zone)}, CAST(sum(n) AS bigint), CAST(sum(total) AS text), "
-            f"{dialect.seconds('min(earliest)')} FROM ({stretches}) AS stretches GROUP BY 1"
+            f"SELECT {dialect.day_of('stretch', zone, source_zone)}, CAST(sum(n) AS bigint), CAST(sum(total) AS text) "
+            f"FROM ({stretches}) AS stretches GROUP BY 1"
         )
         self.connection.run(dialect.after_tallies)
-        return {day: Tally(rows, total, start if is_time else None) for day, rows, total, start in found}
+        return {day: Tally(rows, total) for day, rows, total in found}
 
     def within(self, rule: DayRule, first: dt.date, last: dt.date) -> str:
         """The condition for the rows of these days. An index can serve it."""

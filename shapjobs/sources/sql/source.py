@@ -117,9 +117,6 @@ class SqlSource(Source):
             found = self._relation.tallies(self.day_rule, dt.date.min, dt.date.max, ())
         return {day: tally.rows for day, tally in found.items()}
 
-    def start_of(self, name: str) -> float | None:
-        return self._tallies[name].start
-
     def _info(self, name: str) -> FileInfo:
         tally = self._tallies[name]
         return FileInfo(tally.rows, fingerprint(self._salt, tally.checksum)[:16], 0)

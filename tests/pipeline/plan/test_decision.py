@@ -5,7 +5,7 @@ import datetime as dt
 import pytest
 
 from shapjobs.common.partition import Partition
-from shapjobs.pipeline.plan.decision import Action, Arrived, Facts, Stored, decide
+from shapjobs.pipeline.plan.decision import Action, Arrived, Change, Facts, Loss, Neighbours, Stored, decide
 from shapjobs.pipeline.request import Request
 
 DAY = dt.date(2024, 3, 1)
@@ -14,25 +14,46 @@ REQUESTS = {
     "run --date": Request(DAY, DAY),
     "backfill": Request(DAY, DAY, backfill=True),
     "run --force": Request(force=True),
+    "run --date --force": Request(DAY, DAY, force=True),
+    "backfill --only reasons": Request(DAY, DAY, backfill=True, only_reasons=True),
 }
-WAIT, LEAVE, KEEP, EMPTY, FAIL, JOBS, OWN, NEIGHBOURS = Action
+WAIT, LEAVE, KEEP, EMPTY, REDO, JOBS, OWN, NEAR, FAIL, WHY, WHICH, REFUSE = Action
+NONE, UNREADABLE, EXPIRED, DAMAGED, WHOLE = Stored
+NOTHING, UNFINISHED, FAULTY, SAME, NEW, FEWER, GONE = Arrived
+OLD, UNSAID = {"loss": Loss.PAST_RETENTION}, {"loss": Loss.UNDECLARED}
 
 # The facts, and the action for each of the requests in turn.
 CASES = {
-    "no input yet": (Facts(Stored.NOTHING, Arrived.NOTHING), WAIT, WAIT, WAIT, WAIT),
-    "a new day": (Facts(Stored.NOTHING, Arrived.NEW), NEIGHBOURS, NEIGHBOURS, JOBS, JOBS),
-    "nothing changed": (Facts(Stored.WHOLE, Arrived.SAME), LEAVE, LEAVE, LEAVE, JOBS),
-    "a retrain": (Facts(Stored.WHOLE, Arrived.SAME, True, True), KEEP, KEEP, JOBS, JOBS),
-    "other reason codes": (Facts(Stored.WHOLE, Arrived.SAME, True, False), KEEP, KEEP, KEEP, JOBS),
-    "a correction": (Facts(Stored.WHOLE, Arrived.NEW), OWN, OWN, JOBS, JOBS),
-    "a lost file": (Facts(Stored.DAMAGED, Arrived.SAME, True, True), OWN, OWN, JOBS, JOBS),
-    "a deleted day": (Facts(Stored.WHOLE, Arrived.NOTHING), EMPTY, EMPTY, EMPTY, EMPTY),
-    "an emptied day": (Facts(Stored.NO_ROWS, Arrived.NOTHING), LEAVE, LEAVE, LEAVE, LEAVE),
-    "an export under way": (Facts(Stored.WHOLE, Arrived.BEING_WRITTEN), KEEP, KEEP, KEEP, KEEP),
-    "an expired day": (Facts(Stored.EXPIRED, Arrived.NEW), LEAVE, OWN, JOBS, LEAVE),
-    "an expired day without input": (Facts(Stored.EXPIRED, Arrived.NOTHING), LEAVE, LEAVE, LEAVE, LEAVE),
-    "a damaged manifest": (Facts(Stored.UNREADABLE, Arrived.NEW), FAIL, NEIGHBOURS, JOBS, JOBS),
-    "a damaged manifest without input": (Facts(Stored.UNREADABLE, Arrived.NOTHING), FAIL, FAIL, FAIL, FAIL),
+    "no input yet": (Facts(NONE, NOTHING), WAIT, WAIT, WAIT, WAIT, WAIT, WAIT),
+    "a first export under way": (Facts(NONE, UNFINISHED), WAIT, WAIT, WAIT, WAIT, WAIT, WAIT),
+    "a new day": (Facts(NONE, NEW), JOBS, JOBS, JOBS, JOBS, JOBS, WAIT),
+    "a late day": (Facts(NONE, NEW, neighbours=Neighbours.ALIKE), NEAR, NEAR, JOBS, JOBS, JOBS, WAIT),
+    "late, at a retrain": (Facts(NONE, NEW, neighbours=Neighbours.DIFFERENT), WHICH, WHICH, JOBS, JOBS, JOBS, WAIT),
+    "nothing changed": (Facts(WHOLE, SAME), LEAVE, LEAVE, LEAVE, JOBS, JOBS, LEAVE),
+    "a retrain, or new sided texts": (Facts(WHOLE, SAME, Change.VALUES), KEEP, KEEP, JOBS, JOBS, JOBS, OWN),
+    "other reason codes": (Facts(WHOLE, SAME, Change.TABLES), KEEP, KEEP, REDO, JOBS, JOBS, REDO),
+    "a correction": (Facts(WHOLE, NEW), OWN, OWN, JOBS, JOBS, JOBS, LEAVE),
+    "a correction, and new sided texts": (Facts(WHOLE, NEW, Change.VALUES), OWN, OWN, JOBS, JOBS, JOBS, REFUSE),
+    "an early day's correction": (Facts(WHOLE, NEW, early=True), JOBS, JOBS, JOBS, JOBS, JOBS, LEAVE),
+    "an early day's lost file": (Facts(DAMAGED, SAME, early=True), OWN, OWN, JOBS, JOBS, JOBS, FAIL),
+    "a lost file": (Facts(DAMAGED, SAME, Change.VALUES), OWN, OWN, JOBS, JOBS, JOBS, FAIL),
+    "a broken input": (Facts(WHOLE, FAULTY), FAIL, FAIL, FAIL, FAIL, FAIL, LEAVE),
+    "deleted rows": (Facts(WHOLE, FEWER), OWN, OWN, JOBS, JOBS, JOBS, LEAVE),
+    "trimmed rows": (Facts(WHOLE, FEWER, **OLD), KEEP, KEEP, KEEP, KEEP, JOBS, LEAVE),
+    "fewer rows, and no key": (Facts(WHOLE, FEWER, **UNSAID), WHY, WHY, WHY, WHY, JOBS, LEAVE),
+    "a deleted day": (Facts(WHOLE, GONE), EMPTY, EMPTY, EMPTY, EMPTY, EMPTY, LEAVE),
+    "a trimmed day": (Facts(WHOLE, GONE, **OLD), KEEP, KEEP, KEEP, KEEP, EMPTY, LEAVE),
+    "a trimmed day, and other codes": (Facts(WHOLE, GONE, Change.TABLES, **OLD), KEEP, KEEP, REDO, REDO, EMPTY, REDO),
+    "a trimmed day's lost file": (Facts(DAMAGED, GONE, **OLD), KEEP, FAIL, FAIL, FAIL, EMPTY, FAIL),
+    "no rows, and no key": (Facts(WHOLE, GONE, **UNSAID), WHY, WHY, WHY, WHY, EMPTY, LEAVE),
+    "an emptied day": (Facts(WHOLE, NOTHING), LEAVE, LEAVE, LEAVE, LEAVE, LEAVE, LEAVE),
+    "an emptied day's lost file": (Facts(DAMAGED, NOTHING), EMPTY, EMPTY, EMPTY, EMPTY, EMPTY, FAIL),
+    "an export under way": (Facts(WHOLE, UNFINISHED), KEEP, KEEP, KEEP, KEEP, KEEP, LEAVE),
+    "an expired day": (Facts(EXPIRED, NEW), LEAVE, OWN, JOBS, LEAVE, JOBS, LEAVE),
+    "an expired day that is trimmed": (Facts(EXPIRED, FEWER, **OLD), LEAVE, LEAVE, LEAVE, LEAVE, JOBS, LEAVE),
+    "an expired day without input": (Facts(EXPIRED, GONE), LEAVE, LEAVE, LEAVE, LEAVE, LEAVE, LEAVE),
+    "a damaged manifest": (Facts(UNREADABLE, NEW, neighbours=Neighbours.ALIKE), FAIL, NEAR, JOBS, JOBS, JOBS, FAIL),
+    "a damaged manifest without input": (Facts(UNREADABLE, NOTHING), FAIL, FAIL, FAIL, FAIL, FAIL, FAIL),
 }
 
 
@@ -43,6 +64,20 @@ def test_a_day(case):
     assert found == dict(zip(REQUESTS, actions, strict=True))
 
 
-@pytest.mark.parametrize(("case", "action"), [("a retrain", JOBS), ("a correction", JOBS), ("a deleted day", KEEP)])
-def test_a_job_without_days_uses_its_current_model_and_is_never_emptied(case, action):
+@pytest.mark.parametrize("arrived", Arrived)
+def test_reasons_for_another_kind_of_score_are_refused_whatever_has_arrived(arrived):
+    request = REQUESTS["backfill --only reasons"]
+    assert decide(Facts(WHOLE, arrived, Change.MEANING), request, Partition("date", DAY)) == REFUSE
+
+
+@pytest.mark.parametrize(
+    ("case", "action"),
+    [
+        ("a retrain, or new sided texts", JOBS),
+        ("deleted rows", JOBS),
+        ("other reason codes", REDO),
+        ("an export under way", KEEP),
+    ],
+)
+def test_a_job_without_days_uses_its_current_model(case, action):
     assert decide(CASES[case][0], Request(), Partition()) == action

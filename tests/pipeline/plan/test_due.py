@@ -156,7 +156,7 @@ def test_what_is_refused(daily):
         with pytest.raises(JobRefused, match=r"format_version 99.*Upgrade"):
             attempt()
     with pytest.raises(JobRefused, match=r"written with input\.date_column: date"):
-        daily.set(input={"date_column": None}).run()
+        daily.set(input={"date_column": None, "retention_days": None}).run()
 
 
 def test_a_day_is_gathered_from_any_depth(daily):
@@ -179,7 +179,7 @@ def test_a_day_that_cannot_be_repaired_fails_alone(daily, cli):
     for date in (FIRST, SECOND):
         shutil.rmtree(daily.folder / f"days/date={date}")
     with pytest.raises(RunFailed, match=r"is lost"):
-        daily.run(date=SECOND)
+        daily.set(input={"retention_days": 30}).run(date=SECOND)
 
 
 @pytest.mark.slow

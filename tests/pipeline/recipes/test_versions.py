@@ -63,7 +63,8 @@ def test_each_row_is_explained_by_its_own_model(split, layout, cli):
     shown = json.loads(cli("show", split.job, 201, "--json")[1])["rows"][0]
     assert (len(shown["attributions"]), shown["has_inputs"]) == (4, True)
     assert [cli(name, split.job)[0] for name in ("verify", "status", "plan")] == [0] * 3
-    rebuilt = split.set(reasons={"adverse": "higher", "top": 2}, cluster={"workers": None}).run(date="2024-03-02")
+    split.set(reasons={"adverse": "higher", "top": 2}, cluster={"workers": None})
+    rebuilt = split.run(date="2024-03-02", to="2024-03-02", only="reasons")
     reasons = split.read(date="2024-03-02", table="reasons").sort_by([("id", "ascending"), ("rank", "ascending")])
     split.run(date="2024-03-02", force=True)
     assert states(rebuilt) == ["refreshed"]

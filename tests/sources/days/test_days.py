@@ -345,7 +345,7 @@ def test_another_time_zone_needs_every_day_redone(timed):
 
 @pytest.mark.slow
 def test_a_day_whose_rows_all_move_to_another_is_emptied(timed, cli):
-    timed.run()
+    timed.set(input={"retention_days": "forever"}).run()
     moved = timed.rows["at"].mask(np.equal(local_days(timed.rows), DAYS[1]), timed.rows["at"].max())
     write(timed, timed.rows.assign(at=moved))
     timed.run()

@@ -44,7 +44,7 @@ def latest(project, kind):
 
 @pytest.mark.slow
 def test_only_a_commit_that_changes_a_days_rows_redoes_it(lake, cli):
-    rows = lake.rows
+    rows = lake.set(input={"retention_days": "forever"}).rows
     for part in (rows[:150], rows[150:400]):
         table = append(lake, part)
     assert (states(result := lake.run()), result.snapshot) == (["published"] * 2, "1")
@@ -142,6 +142,7 @@ def test_deletion_vectors(lake, engine_tables):
 
 @pytest.mark.slow
 def test_a_vector_inside_the_log_redoes_only_its_day(lake):
+    lake.set(input={"retention_days": "forever"})
     append(lake, lake.rows)
     lake.run()
     content, file = (1681511377).to_bytes(4, "little") + BitMap64([201, 205]).serialize(), latest(lake, "add")

@@ -52,7 +52,7 @@ def test_hidden_partitions_and_commits_that_leave_a_day_alone(lake, catalog):
     table.overwrite(arrow(rows[::-1]))
     assert states(lake.run()) == ["unchanged"] * 3
     table.delete("id = 207")
-    assert explained_days(lake.run()) == [2]
+    assert explained_days(lake.set(input={"retention_days": "forever"}).run()) == [2]
     assert_explains(lake, rows.drop(207))
     next((lake.folder / "lake").rglob("ts_day=2024-03-01")).rename(lake.folder / "gone")
     assert lake.run(date="2024-03-03", force=True).rows_read == 200

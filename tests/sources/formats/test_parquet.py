@@ -158,7 +158,7 @@ def test_a_table_format_is_never_read_as_loose_files(daily, sign, data, path, da
     shutil.copytree(daily.folder / "days", daily.folder / "table" / data)
     (daily.folder / "table" / sign).parent.mkdir()
     (daily.folder / "table" / sign).write_text("{}")
-    daily.set(input={"path": f"table/{path}", "date_column": dated and "date"})
+    daily.set(input={"path": f"table/{path}", "date_column": dated and "date", "retention_days": None})
     with pytest.raises(JobRefused, match=r"(Delta|Iceberg|Hudi) table.*(deleted|cannot be used)"):
         daily.run(date=dated)
 

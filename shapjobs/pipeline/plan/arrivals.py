@@ -1,0 +1,113 @@
+"""What the input holds of a published day, and what the job says of its losing rows."""
+
+import datetime as dt
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from shapjobs.common.partition import Partition
+from shapjobs.config.data import InputSpec
+from shapjobs.errors import ShapjobsError
+from shapjobs.pipeline.plan.decision import Arrived, Loss
+from shapjobs.sources.fingerprints import input_id
+from shapjobs.sources.input import Input
+from shapjobs.sources.listing import Files
+from shapjobs.sources.reader import scan
+from shapjobs.store.keys import key_hashes
+from shapjobs.store.layout import Store
+from shapjobs.store.records import InputNote, Manifest
+from shapjobs.tables.day import Day
+
+
+class Arrivals:
+    def __init__(self, spec: InputSpec, rows: Input, store: Store) -> None:
+        self._spec = spec
+        self._input = rows
+        self._store = store
+        self._old_note = store.input_note()
+        self._note = self._old_note.model_copy(deep=True)
+
+    @property
+    def new_note(self) -> InputNote | None:
+        """What a later run need not find out again, if there is more of that than before."""
+        return None if self._note == self._old_note else self._note
+
+    def of(self, partition: Partition, manifest: Manifest | None, files: Files) -> Arrived:
+        """Compare a day's files with what is published. Raises if they cannot be read."""
+        if not files and self._input.is_being_written(partition):
+            return Arrived.UNFINISHED
+        published = manifest.counts.read if manifest else 0
+        if manifest and files and (published or not partition.date) and self._is_same(manifest, files):
+            return Arrived.NEW if manifest.expired else Arrived.SAME
+        count = self._input.row_count(files)
+        if count:
+            return Arrived.FEWER if count < published else Arrived.NEW
+        if published:
+            return Arrived.GONE if partition.date and self._oldest_date else Arrived.UNFINISHED
+        is_empty_for_good = manifest is None and partition in self._input.finished
+        return Arrived.NEW if is_empty_for_good or (files and not partition.date) else Arrived.NOTHING
+
+    def _is_same(self, manifest: Manifest, files: Files) -> bool:
+        day, mark = str(manifest.partition), _mark(manifest, files)
+        if input_id(files) == manifest.input_id or self._note.same_rows.get(day) == mark:
+            return True
+        if manifest.expired or not self._input.has_digest(files, manifest.input_digest, manifest.input_columns):
+            return False
+        if manifest.input_columns:
+            self._note.same_rows[day] = mark
+        return True
+
+    def loss(self, partition: Partition) -> Loss:
+        retention = self._spec.retention_days
+        if partition.date is None or retention == "forever":
+            return Loss.ALLOWED
+        if retention:
+            return Loss.ALLOWED if (self._spec.today() - partition.date).days < retention else Loss.PAST_RETENTION
+        return Loss.PAST_RETENTION if partition.date < (self._oldest_date or dt.date.min) else Loss.UNDECLARED
+
+    @cached_property
+    def _oldest_date(self) -> dt.date | None:
+        """The first date for which the input has rows, or None if it has no rows at all."""
+        for partition, files in sorted(self._input.all_days.items()):
+            with suppress(ShapjobsError):  # a day that cannot be read is there all the same
+                if not self._input.row_count(files):
+                    continue
+            return partition.date
+        return None
+
+    def has_lost_rows(self, manifest: Manifest) -> bool:
+        """Say whether the input lacks rows of a day that the run was not asked for, and that may have moved."""
+        files = self._input.all_days.get(manifest.partition, {})
+        day, mark = str(manifest.partition), _mark(manifest, files)
+        if manifest.expired or input_id(files) == manifest.input_id:
+            return False
+        if mark in (self._note.same_rows.get(day), self._note.no_row_lost.get(day)):
+            return False
+        with suppress(ShapjobsError):  # a fault in an old file is for a run of its own day to report
+            if self._input.row_count(files) < manifest.counts.read:
+                return True
+            if self._input.shows_changes:
+                if self._has_lost_a_key(Day(self._store, manifest), files):
+                    return True
+                self._note.no_row_lost[day] = mark
+        return False
+
+    def _has_lost_a_key(self, day: Day, files: Files) -> bool:
+        spec = day.settings.input
+        if not (spec.keys and day.manifest.counts.read):
+            return False
+        dataset = self._input.dataset(files)
+        schema = dataset.schema(dict.fromkeys(spec.output_keys, "input.keys names"))
+        arrived = np.concatenate([key_hashes(table) for table in scan(dataset, schema)])
+        published = [
+            key_hashes(keys.select(day.keys))
+            for table in ("explanations", "rejected")
+            for file in day.files(table)
+            for keys in day.row_groups(table, file, day.keys)
+        ]
+        return not np.isin(np.concatenate([arrived[:0], *published]), arrived).all()
+
+
+def _mark(manifest: Manifest, files: Files) -> str:
+    return manifest.mark_with(input_id(files))

@@ -1,0 +1,49 @@
+"""What the score of a published day stands for, and whether the job's `reasons` may pass from it to another model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from shapjobs.config.job import Job
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.pipeline.recipes.changes import comparable
+from shapjobs.pipeline.recipes.prepare import frozen_models, meaning_of
+from shapjobs.store.layout import Store
+from shapjobs.store.records import Manifest, Meaning, Recipe
+
+
+def recipe_meaning(recipe: Recipe, store: Store) -> Meaning | None:
+    """Up to format 4 only the frozen model can tell. Returns None if that cannot be loaded."""
+    return recipe.meaning or _of_frozen_model(store, recipe.model_dump_json(by_alias=True))
+
+
+@lru_cache(maxsize=16)
+def _of_frozen_model(store: Store, recipe: str) -> Meaning | None:
+    with suppress(ShapjobsError):
+        return meaning_of(frozen_models(Recipe.model_validate_json(recipe), store.frozen)[0])
+    return None
+
+
+def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: Manifest | None, store: Store) -> None:
+    """Refuse the job's own cut-off and direction for these models, if they were meant for another kind of score."""
+    if job.reasons is None or job.has_own_reasons:
+        return
+    new = recipes[0]
+    meanings = [each.meaning for each in recipes]
+    before = earlier and Settings.from_stored(earlier.recipe.settings).reasons
+    if earlier and before and before.of_the_score == job.reasons.of_the_score:
+        old = earlier.recipe
+        if not (comparable(old, new) and old.settings["model"] == new.settings["model"]):
+            meanings.insert(0, recipe_meaning(old, store))
+    refuse_two_meanings(meanings)
+
+
+def refuse_two_meanings(meanings: Sequence[Meaning | None]) -> None:
+    first, *others = dict.fromkeys(meanings)
+    if others:
+        raise JobRefused(
+            f"the job's `reasons` were for {first or 'a model that cannot be loaded'}, and would pass unchanged to a "
+            f"model that gives {others[0]}. State `adverse`, and any `when`, `min_value` and `output`, in a `reasons` "
+            "key of that model's own, as in model: {path: ..., reasons: {adverse: higher}}."
+        )

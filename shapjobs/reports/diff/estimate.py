@@ -1,0 +1,174 @@
+"""One group's means and their variances, with each model version's rows under that version's newest model and fill."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.common.partition import Partition
+from shapjobs.config.job import Job
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.reports.diff.groups import Group
+from shapjobs.reports.diff.recurrence import variance_factors
+from shapjobs.reports.diff.sums import Piece, Sums, pieces_of
+from shapjobs.sources.sql.input import open_input
+from shapjobs.store.records import Recipe
+from shapjobs.tables.day import Day
+
+AGAIN_ROWS = (40_000, 2000)  # of a group, that are explained again: with exact values, and with sampled ones
+FEWEST_AGAIN = 8  # of a day
+WORTH_A_NOTE = 1.1  # times as wide
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str
+    rows: int
+    mean: float
+    days: int
+
+
+@dataclass(frozen=True)
+class Games:
+    """The model and fill under which each version's rows are compared."""
+
+    by_version: dict[str | None, Recipe]  # the newest first
+
+    @classmethod
+    def of(cls, newest_first: Sequence[Day]) -> "Games":
+        """A job that no longer has versions compares all rows under its one model."""
+        by_version: dict[str | None, Recipe] = {}
+        for recipe in (recipe for day in newest_first for recipe in day.manifest.recipes):
+            by_version.setdefault(recipe.version, recipe)
+        newest = newest_first[0].manifest.recipe
+        return cls(by_version if newest.version else {None: newest})
+
+    @property
+    def players(self) -> list[str]:
+        return list(dict.fromkeys(name for recipe in self.by_version.values() for name in recipe.players))
+
+    def for_rows_of(self, recipe: Recipe) -> Recipe:
+        return self.by_version.get(recipe.version) or self.by_version[None]
+
+
+class Estimate(NamedTuple):
+    """The arrays are as in `Sums`, for the players of all the games."""
+
+    side: Side
+    published_variance: float  # of the mean score
+    sums: Sums
+    mean_variance: np.ndarray
+    shrink: np.ndarray  # the variance of a mean, for each unit of a row's
+    again_variance: float  # of the mean score, from explaining only a sample again
+    again_days: int
+    versions: set[str | None]
+    notes: list[str]
+
+
+def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str) -> Estimate:
+    found = list(chain(*days[0].store.root.map(partial(pieces_of, group, output), days))) if days else []
+    unknown = sorted({piece.day.partition for piece in found if piece.is_unknown})
+    pieces = [(piece, piece.sums) for piece in found if piece.sums and piece.day.partition not in unknown]
+    notes = [_left_out(group, unknown)] if unknown else []
+    rows = sum(sums.rows for _, sums in pieces)
+    if rows < 2:
+        raise JobRefused(
+            " ".join([f"{group.label} has {rows or 'no'} explained row(s), and a comparison needs two.", *notes])
+        )
+    scores = Sums.together([Sums(sums.rows, sums.total[-1:], sums.squares[-1:], sums.sizes[-1:]) for _, sums in pieces])
+    if np.isnan(scores.total[0]):
+        raise JobRefused(
+            f"the scores of {group.label} expired before they were summed up. Restore them with `run --date`."
+        )
+    own = [each for each in pieces if _same_game(each[0].recipe, games.for_rows_of(each[0].recipe))]
+    others = [piece for piece, _ in pieces if not _same_game(piece.recipe, games.for_rows_of(piece.recipe))]
+    again = _again(job, group, others, games, output) if others else []
+    published = (sums.among(list(piece.recipe.players), games.players) for piece, sums in own)
+    sums = Sums.together([*published, *(each for each, _ in again)])
+    counted = list({piece.day.partition: piece.day for piece, _ in pieces}.values())
+    factors = _widening(group, counted, games, output, notes)
+    extra = sum(each.variance * each.rows * (each.rows / drawn - 1) / rows**2 for each, drawn in again) + 0 * sums.total
+    return Estimate(
+        side=Side(group.label, rows, float(scores.mean[0]), len(counted)),
+        published_variance=factors[-1] * scores.variance[0] / rows,
+        sums=sums,
+        mean_variance=factors * sums.variance / rows + extra,
+        shrink=factors / rows + sum(each.rows * (each.rows / drawn - 1) for each, drawn in again) / rows**2,
+        again_variance=extra[-1],
+        again_days=len({piece.day.partition for piece in others}),
+        versions={piece.recipe.version for piece, _ in pieces},
+        notes=notes,
+    )
+
+
+def _left_out(group: Group, days: Sequence[Partition]) -> str:
+    return (
+        f"{len(days):,} day(s) of {group.label}, from {days[0].date or 'all rows'} on, are left out: an erasure or an "
+        "expiry has taken lines of their summaries, which cannot be counted again."
+    )
+
+
+def _widening(group: Group, days: list[Day], games: Games, output: str, notes: list[str]) -> np.ndarray:
+    """Return the factor for each variance, and add what a reader should know of it to the notes."""
+    factors = variance_factors(days, group, games.players, output)
+    if factors is not None and factors.max() > WORTH_A_NOTE**2:
+        notes.append(
+            f"Keys recur in {group.label}, so its intervals are up to {factors.max() ** 0.5:.1f} times as wide."
+        )
+    elif len(days) > 1 and all(day.manifest.expired for day in days):
+        notes.append(f"The rows of {group.label} have expired, so its intervals assume that no key recurs.")
+    return np.ones(len(games.players) + 2) if factors is None else factors
+
+
+def _same_game(one: Recipe, other: Recipe) -> bool:
+    if (one.row_model_id, one.fill_id, one.settings["model"]) == (
+        other.row_model_id,
+        other.fill_id,
+        other.settings["model"],
+    ):
+        return list(one.players) == list(other.players)
+    from shapjobs.pipeline.recipes.changes import comparable  # slow to import
+
+    return comparable(one, other)
+
+
+def _again(job: Job, group: Group, pieces: list[Piece], games: Games, output: str) -> list[tuple[Sums, int]]:
+    """For each piece: its sums under its version's game, scaled up from a sample, and the size of the sample."""
+    from shapjobs.pipeline.publish.resample import Among, Resamples
+    from shapjobs.sources.filters import with_condition
+    from shapjobs.store.erasures import Erasures
+
+    found = []
+    rows = sum(piece.sums.rows for piece in pieces if piece.sums)
+    piece = pieces[0]
+    store = piece.day.store
+    try:
+        resamples = Resamples(store, open_input(job.input), Erasures.load(store), [])
+        for piece in pieces:
+            assert piece.sums
+            own, game = Settings.from_stored(piece.recipe.settings), games.for_rows_of(piece.recipe)
+            column, filters = own.model.version_column, own.input.filters
+            filters = with_condition(filters, (column, "=", piece.recipe.version)) if column else filters
+            exact, sampled = (max(most * piece.sums.rows // rows, FEWEST_AGAIN) for most in AGAIN_ROWS)
+            *_, explained = resamples.explained(
+                piece.day.manifest, game, (exact, sampled), Among(filters, group.segment, group.outside)
+            )
+            sample, place = explained.attributions, game.outputs.index(output)
+            if not len(sample.values):
+                raise JobRefused("its input no longer has those rows")
+            columns = np.column_stack(
+                [sample.values[:, place], sample.base_value[:, place], sample.prediction[:, place]]
+            )
+            sums = Sums.of(piece.sums.rows, columns.mean(axis=0), columns.std(axis=0), np.abs(columns).mean(axis=0))
+            found.append((sums.among(list(game.players), games.players), min(len(columns), piece.sums.rows)))
+    except ShapjobsError as error:
+        raise JobRefused(
+            f"{piece.day.partition.date} had another model or fill than the newest day, and its rows cannot be "
+            f"explained again to tell that change from the rows' own: {str(error).rstrip('.')}. "
+            "Compare days of one model."
+        ) from None
+    return found

@@ -1,0 +1,223 @@
+"""The one reader of a published day. It alone knows about a day's model versions, its history and its expiry.
+
+Everything is read by way of a manifest, so that no read mixes two runs.
+"""
+
+import datetime as dt
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shapjobs.common.partition import Partition
+from shapjobs.config.settings import Settings
+from shapjobs.errors import Damaged, JobRefused
+from shapjobs.store.history import history_of
+from shapjobs.store.keys import as_text, parsed_key
+from shapjobs.store.layout import Store
+from shapjobs.store.parts import read_in_steps, read_part
+from shapjobs.store.records import Manifest, Recipe, Replaced, StoredFile, files_of
+from shapjobs.tables.rows import MEMBERSHIP, Rows, split_by_model
+
+Read = Callable[[pq.ParquetFile], Any]
+
+
+@dataclass(frozen=True)
+class Day:
+    """One edition of a published day: the present one, or one that it had earlier."""
+
+    store: Store
+    manifest: Manifest  # it names each file as that is called now
+    dropped: frozenset[str] = frozenset()  # the tables of which some files are no longer kept
+
+    @classmethod
+    def open(cls, store: Store, partition: Partition, as_of: dt.datetime | None = None) -> "Day | None":
+        """Return the edition that was in force at that time, or None if the day was not yet published."""
+        latest = store.manifest(partition)
+        if latest is None or as_of is None or latest.published_at <= as_of:
+            return cls(store, latest) if latest else None
+        for generation in range(latest.generation - 1, 0, -1):
+            then = Manifest.load(store.manifest_file(partition, generation))
+            if then.published_at <= as_of:
+                return cls(store, latest)._edition(then)
+        return None
+
+    @property
+    def partition(self) -> Partition:
+        return self.manifest.partition
+
+    @property
+    def settings(self) -> Settings:
+        """The job's keys. They are the first model's, which speaks for all in whatever does not depend on a model."""
+        return Settings.from_stored(self.manifest.recipe.settings)
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.settings.input.output_keys.values())
+
+    @cached_property
+    def history(self) -> list[Replaced]:
+        return history_of(self.store, self.manifest)
+
+    def editions(self) -> Iterator["Day"]:
+        """Yield this edition, and then each earlier one of which some file is kept, the newest first."""
+        yield self
+        for replaced in reversed(self.history):
+            then = self.store.manifest_at(self.partition, replaced.generation)
+            # Where that manifest is damaged, the history still names the files.
+            yield self._edition(then or self.manifest.model_copy(update={"tables": replaced.tables}))
+
+    def _edition(self, then: Manifest) -> "Day":
+        kept = self._kept_files
+        tables = {
+            name: [kept[file.identity] for file in files if file.identity in kept]
+            for name, files in then.tables.items()
+        }
+        is_expired = then.expired or self.manifest.expired
+        partial_tables = {name for name, files in then.tables.items() if len(tables[name]) < len(files)}
+        expired_tables = partial_tables - self.manifest.tables.keys() if is_expired else set()
+        changes = {
+            "tables": {name: files for name, files in tables.items() if files},
+            "staging": self.manifest.staging,
+            "expired": is_expired,
+        }
+        return Day(self.store, then.model_copy(update=changes), frozenset(partial_tables - expired_tables))
+
+    @cached_property
+    def _kept_files(self) -> dict[str, StoredFile]:
+        everything = files_of(self.manifest.tables, *(replaced.tables for replaced in self.history))
+        return {file.identity: file for _, file in everything}
+
+    def files(self, table: str) -> list[StoredFile]:
+        """List a table's files. There are none if the day never had that table, or if it has expired."""
+        if table in self.dropped:
+            raise JobRefused(
+                f"the {table} that {self.partition.date or 'this job'} had at that time have been replaced, and are no "
+                "longer kept. See output.keep_replaced_days and output.keep_days."
+            )
+        return self.manifest.tables.get(table, [])
+
+    def is_whole(self, table: str) -> bool:
+        return table in self.manifest.tables and table not in self.dropped
+
+    def read(self, table: str, file: StoredFile, read: Read = pq.ParquetFile.read) -> Any:
+        return read_part(self.store, self.manifest, table, file, read)
+
+    def row_groups(
+        self, table: str, file: StoredFile, columns: list[str] | None = None, hashed: bool = False
+    ) -> Iterator[pa.Table]:
+        """Yield a file's rows a part at a time. If it is `hashed`, any damage is found before the first."""
+
+        def steps(parquet: pq.ParquetFile) -> list[Callable[[], pa.Table]]:
+            groups = range(parquet.num_row_groups)
+            return [partial(parquet.read_row_group, group, columns, use_threads=False) for group in groups]
+
+        return read_in_steps(self.store, self.manifest, table, file, steps, hashed)
+
+    def schema(self, table: str) -> pa.Schema:
+        return self.of_model(table, 0, lambda parquet: parquet.schema_arrow)
+
+    def of_model(self, table: str, model: int, read: Read = pq.ParquetFile.read) -> Any:
+        """Read one model's file of a table such as `summary`. A model goes by its place among the day's recipes."""
+        if model >= len(self.files(table)):
+            raise Damaged(f"{self.store.table(table, self.partition)} is lost. Run the job again to repair it.")
+        return self.read(table, self.files(table)[model], read)
+
+    def recipe_of(self, model_id: str) -> Recipe:
+        """Return a recipe of the model that a row names. Versions that share a file also share their players."""
+        return next(recipe for recipe in self.manifest.recipes if recipe.row_model_id == model_id)
+
+    def knows_rows_of(self, model: int) -> bool:
+        """Say whether a model's rows can be read. Up to format 4, versions that share a file cannot be told apart."""
+        ids = [recipe.row_model_id for recipe in self.manifest.recipes]
+        version_is_kept = self.settings.model.version_column in self.settings.input.output_columns
+        can_tell = ids.count(ids[model]) == 1 or version_is_kept or self.is_whole(MEMBERSHIP)
+        return self.is_whole("explanations") and can_tell
+
+    @property
+    def parts(self) -> list[StoredFile]:
+        """The files of `explanations` that have rows."""
+        return [file for file in self.files("explanations") if file.rows]
+
+    def rows(self, columns: Sequence[str], part: int | None = None) -> Iterator[Rows]:
+        """Yield the explained rows in their order, in runs of one model, from all `parts` or from one."""
+        settings, recipes = self.settings, self.manifest.recipes
+        kept = settings.input.output_columns
+        facts = [kept[name] for name in (*settings.monitor.segments, settings.model.version_column) if name in kept]
+        wanted = list(dict.fromkeys([*columns, "prediction", "model_id", *facts]))
+        memberships = [file for file in self.files(MEMBERSHIP) if file.rows] if self.is_whole(MEMBERSHIP) else []
+        lines_a_row = max(len(settings.monitor.segments), 1)
+        for number in range(len(self.parts)) if part is None else [part]:
+            first_row = 0
+            for table in self._whole_rows(self.parts[number], wanted):
+                count = _count_rows(table, recipes)
+                between = partial(_between, first_row * lines_a_row, (first_row + count) * lines_a_row, [MEMBERSHIP])
+                members = self.read(MEMBERSHIP, memberships[number], between) if memberships else None
+                yield from split_by_model(table, members, recipes)
+                first_row += count
+
+    def _whole_rows(self, file: StoredFile, columns: list[str]) -> Iterator[pa.Table]:
+        """Yield about a row group at a time, and never part a row's outputs."""
+        outputs = np.gcd.reduce([len(recipe.outputs) for recipe in self.manifest.recipes])
+
+        def steps(parquet: pq.ParquetFile) -> list[Callable[[], pa.Table]]:
+            ends = np.unique(_group_ends(parquet) // outputs * outputs).tolist()
+            return [partial(_between, start, stop, columns, parquet) for start, stop in pairwise(ends)]
+
+        return read_in_steps(self.store, self.manifest, "explanations", file, steps)
+
+    def find(self, table: str, wanted: Mapping[str, str]) -> pa.Table | None:
+        """Return the rows whose columns hold these values, which somebody has typed."""
+        found = [piece for file in self.files(table) for piece in self.read(table, file, partial(_matches, wanted))]
+        return pa.concat_tables(found) if found else None
+
+
+def _count_rows(explanations: pa.Table, recipes: Sequence[Recipe]) -> int:
+    outputs = {recipe.row_model_id: len(recipe.outputs) for recipe in recipes}
+    return sum(
+        each["counts"] // outputs[each["values"]] for each in explanations["model_id"].value_counts().to_pylist()
+    )
+
+
+def _group_ends(file: pq.ParquetFile) -> np.ndarray:
+    return np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))])
+
+
+def _between(start: int, stop: int, columns: list[str], file: pq.ParquetFile) -> pa.Table:
+    ends = _group_ends(file)
+    groups = range(int(np.searchsorted(ends, start, "right")) - 1, int(np.searchsorted(ends, stop)))
+    return file.read_row_groups(groups, columns, use_threads=False).slice(start - ends[groups[0]], stop - start)
+
+
+def _matches(wanted: Mapping[str, str], file: pq.ParquetFile) -> list[pa.Table]:
+    schema = file.schema_arrow
+    texts = {
+        name: as_text(pa.repeat(parsed_key(text, name, schema.field(name).type), 1))[0] for name, text in wanted.items()
+    }
+    found = []
+    for group in range(file.num_row_groups):
+        if not _may_hold(file, group, *next(iter(wanted.items()))):
+            continue
+        keys = file.read_row_group(group, list(wanted), use_threads=False)
+        tests = (pc.equal(as_text(keys[name]), text) for name, text in texts.items())
+        chosen = np.all([test.fill_null(False).to_numpy() for test in tests], axis=0)
+        if chosen.any():
+            found.append(file.read_row_group(group).filter(chosen))
+    return found
+
+
+def _may_hold(file: pq.ParquetFile, group: int, name: str, text: str) -> bool:
+    """Judge by the statistics of a first column of whole numbers or of text, as most keys are."""
+    column = file.metadata.row_group(group).column(0)
+    if column.path_in_schema != name or (known := column.statistics) is None or not known.has_min_max:
+        return True
+    low, high = known.min, known.max
+    if type(low) is int and text.isascii() and text.isdigit():
+        return low <= int(text) <= high
+    return not isinstance(low, str) or low <= text <= high

@@ -1,0 +1,132 @@
+"""Published rows of one model, with all that is known of each: its values, its segments and whether it was selected."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import decoded
+from shapjobs.config.settings import Settings
+from shapjobs.store.records import Recipe
+
+MEMBERSHIP = "membership"  # the table, and its one column beside the keys
+
+
+@dataclass(frozen=True)
+class Rows:
+    model: int  # its place among the day's recipes
+    recipe: Recipe
+    lines: pa.Table  # of `explanations`: one for each row and output
+    segments: pa.Table  # those of the job's segment columns that are known, with a line for each row
+    selected: np.ndarray | None  # by reasons.when. None if the job has none, or if it is not known
+    selected_by_minus: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.lines) // len(self.recipe.outputs)
+
+    def columns(self, names: Sequence[str]) -> pa.Table:
+        """Return columns that are the same for all outputs, such as the keys, with a line for each row."""
+        return _every(len(self.recipe.outputs), self.lines.select(names))
+
+    def amounts(self, name: str) -> np.ndarray:
+        """Return a column such as `prediction`, of shape (rows, outputs)."""
+        return self.lines[name].to_numpy().reshape(-1, len(self.recipe.outputs))
+
+    def values(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the attributions and their errors, each of shape (rows, outputs, players)."""
+        shape = len(self), len(self.recipe.outputs), len(self.recipe.players)
+        values, errors = read_values(self.lines, list(self.recipe.players))
+        return values.reshape(shape), errors.reshape(shape)
+
+
+def value_columns(recipes: Sequence[Recipe]) -> list[str]:
+    """List the columns of `explanations` that hold these models' attributions."""
+    if Settings.from_stored(recipes[0].settings).output.layout == "nested":
+        return ["attributions"]
+    return _wide_columns(list(dict.fromkeys(name for recipe in recipes for name in recipe.players)))
+
+
+def _wide_columns(players: Sequence[str]) -> list[str]:
+    return [f"{kind}_{name}" for kind in ("shap", "std_error") for name in players]
+
+
+def read_values(table: pa.Table, players: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values and errors of one model's lines in either layout, each of shape (lines, players)."""
+    if "attributions" in table.column_names:
+        entries = pc.list_flatten(table["attributions"])
+        values, errors = (pc.struct_field(entries, name).to_numpy() for name in ("value", "std_error"))
+        return values.reshape(-1, len(players)), errors.reshape(-1, len(players))
+    values, errors = np.hsplit(np.column_stack([table[name] for name in _wide_columns(players)]), 2)
+    return values, errors
+
+
+def reasons_output(recipe: Recipe) -> int:
+    """Return the place of the output that the reasons are for."""
+    reasons = Settings.from_stored(recipe.settings).reasons
+    return recipe.outputs.index(str(reasons.output)) if reasons and len(recipe.outputs) > 1 else 0
+
+
+def selected_by_prediction(recipe: Recipe, prediction: np.ndarray) -> np.ndarray | None:
+    """Say which rows `reasons.when` selects, if their (rows, outputs) of predictions are all that it takes."""
+    job = Settings.from_stored(recipe.settings)
+    if not (job.reasons and job.reasons.when) or job.selects_by_input:
+        return None
+    return job.reasons.when.passes(prediction[:, reasons_output(recipe)])
+
+
+def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[Recipe]) -> Iterator[Rows]:
+    """Cut whole rows of `explanations` into runs of one model. `members` are their lines of `membership`."""
+    job = Settings.from_stored(recipes[0].settings)
+    lines_a_row = max(len(job.monitor.segments), 1)
+    facts = pa.Table.from_struct_array(members[MEMBERSHIP]) if members else None
+    for start, stop in _runs(lines["model_id"]):
+        own = lines.slice(start, stop - start)
+        alike = [place for place, recipe in enumerate(recipes) if recipe.row_model_id == own["model_id"][0].as_py()]
+        outputs = len(recipes[alike[0]].outputs)
+        if facts is None:
+            known = _from_kept_columns(job, _every(outputs, own))
+        else:
+            count = len(own) // outputs * lines_a_row
+            known, facts = _from_membership(job, facts.slice(0, count)), facts.slice(count)
+        versions, segments, selections = known
+        for first, last in [(0, len(own) // outputs)] if versions is None else _runs(versions):
+            version = None if versions is None else versions[first].as_py()
+            model = next((place for place in alike if recipes[place].version == version), alike[0])
+            run = own.slice(first * outputs, (last - first) * outputs)
+            stored = [None if each.null_count else each[first:last].to_numpy() for each in selections]
+            stored = stored or [
+                selected_by_prediction(recipes[model], run["prediction"].to_numpy().reshape(-1, outputs))
+            ]
+            own_segments = pa.table({name: column[first:last] for name, column in segments.items()})
+            yield Rows(model, recipes[model], run, own_segments, *stored)
+
+
+_Known = tuple[pa.ChunkedArray | None, dict[str, pa.ChunkedArray], list[pa.ChunkedArray]]
+"""Each row's version, its segments, and whether the model and any model.minus have selected it."""
+
+
+def _from_membership(job: Settings, facts: pa.Table) -> _Known:
+    names = job.monitor.segments
+    firsts = _every(max(len(names), 1), facts)
+    segments = {name: _every(len(names), facts.slice(place))["segment"] for place, name in enumerate(names)}
+    versions = firsts["model_version"] if job.model.version_column else None
+    return versions, segments, [firsts["selected"], firsts["selected_by_minus"]]
+
+
+def _from_kept_columns(job: Settings, rows: pa.Table) -> _Known:
+    """A day from before format 5 knows only what its job happened to keep."""
+    kept, version = job.input.output_columns, job.model.version_column
+    versions = decoded(rows[kept[version]]).cast(pa.string()) if version in kept else None
+    return versions, {name: rows[kept[name]] for name in job.monitor.segments if name in kept}, []
+
+
+def _every(step: int, table: pa.Table) -> pa.Table:
+    return table if step == 1 else table.take(np.arange(0, len(table), step))
+
+
+def _runs(column: pa.ChunkedArray) -> Iterator[tuple[int, int]]:
+    changes = np.flatnonzero(pc.not_equal(column[1:], column[:-1]).to_numpy()) + 1
+    return pairwise([0, *map(int, changes), len(column)])
