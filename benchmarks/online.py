@@ -1,6 +1,6 @@
 """One row at decision time, on one core: beside the library's own predict of that row, and a prepared shap explainer.
 
-python benchmarks/online.py [latency] [batches] [unpickling] [settling] [memory]
+python benchmarks/online.py [latency] [sided] [batches] [unpickling] [settling] [memory]
 """
 
 import pickle
@@ -74,6 +74,20 @@ def latency():
         print_row(name, *map(figure, (*ours, *predict, ours[0] / predict[0], *theirs)))
 
 
+def sided():
+    """Every feature has a text with sides, so each of the four reasons asks the model."""
+    booster, coded = fitted("XGBoost")
+    light = lightgbm.LGBMClassifier(verbose=-1, n_jobs=1).fit(coded[:TRAINING_ROWS], coded_loans()[1][:TRAINING_ROWS])
+    rows, bad = loans()
+    card = one_hot(LogisticRegression()).fit(rows[:TRAINING_ROWS], bad[:TRAINING_ROWS])
+    print_header("one row with sided texts, ms", "shapjobs", "99th", "predict", "99th", "× predict")
+    for name, model, own in (("XGBoost", booster, coded), ("LightGBM", light, coded), ("a scorecard", card, rows)):
+        codes = {each: {"features": [each], "text": {"low": "L", "high": "H", "otherwise": "O"}} for each in own}
+        explainer = explainer_of(model, own, reasons=REASONS | {"codes": codes})
+        ours, predict = percentiles([explainer.explain, model.predict_proba], own)
+        print_row(name, *map(figure, (*ours, *predict, ours[0] / predict[0])))
+
+
 def batches():
     model, rows = fitted("XGBoost")
     explainer, table = (
@@ -143,6 +157,6 @@ def memory(calls=1_000_000):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print_setup("xgboost", "lightgbm", "sklearn", "shap")
-    for table in (latency, batches, unpickling, settling, memory):
+    for table in (latency, sided, batches, unpickling, settling, memory):
         if table.__name__ in sys.argv or len(sys.argv) == 1:
             table()

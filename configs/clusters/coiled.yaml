@@ -1,6 +1,6 @@
 # Needs coiled, and `coiled login`.
 name: late-arrivals
-input: {path: s3://my-bucket/flights, keys: [flight_id], date_column: date}
+input: {path: s3://my-bucket/flights, keys: [flight_id], date_column: date, retention_days: forever}
 model: {path: s3://my-bucket/model.json}
 fill: {kind: interventional, background: {path: s3://my-bucket/background.parquet}}
 output: {path: s3://my-bucket/explained}

@@ -1,6 +1,6 @@
 # Needs dask-jobqueue. Every node must see these paths and this Python.
 name: late-arrivals
-input: {path: /scratch/risk/flights, keys: [flight_id], date_column: date}
+input: {path: /scratch/risk/flights, keys: [flight_id], date_column: date, retention_days: forever}
 model: {path: /scratch/risk/model.json}
 fill: {kind: interventional, background: {path: /scratch/risk/background.parquet}}
 output: {path: /scratch/risk/explained}

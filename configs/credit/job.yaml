@@ -1,6 +1,6 @@
 # Reasons for declined loans. Run build.py first; docs/guides/reasons.md goes through it.
 name: declines
-input: {path: ../../demo/credit/applications, keys: [application], date_column: date}
+input: {path: ../../demo/credit/applications, keys: [application], date_column: date, retention_days: forever}
 model:
   path: ../../demo/credit/model.json
   output: log_odds

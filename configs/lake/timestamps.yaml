@@ -5,6 +5,7 @@ input:
   keys: [flight_id]
   date_column: date
   date_from: scored_at
+  retention_days: forever
   timezone: America/New_York
 model:
   path: ../../demo/model.json
