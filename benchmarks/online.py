@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from collections import Counter
 from functools import partial
 
 import pandas as pd
@@ -75,17 +76,21 @@ def latency():
 
 
 def sided():
-    """Every feature has a text with sides, so each of the four reasons asks the model."""
+    """With a sided text for the feature that is most often a reason, and then for every feature."""
     booster, coded = fitted("XGBoost")
     light = lightgbm.LGBMClassifier(verbose=-1, n_jobs=1).fit(coded[:TRAINING_ROWS], coded_loans()[1][:TRAINING_ROWS])
     rows, bad = loans()
     card = one_hot(LogisticRegression()).fit(rows[:TRAINING_ROWS], bad[:TRAINING_ROWS])
-    print_header("one row with sided texts, ms", "shapjobs", "99th", "predict", "99th", "× predict")
+    print_header("one row with sided texts, ms", "one code", "all codes", "predict", "one × predict", "all × predict")
     for name, model, own in (("XGBoost", booster, coded), ("LightGBM", light, coded), ("a scorecard", card, rows)):
         codes = {each: {"features": [each], "text": {"low": "L", "high": "H", "otherwise": "O"}} for each in own}
-        explainer = explainer_of(model, own, reasons=REASONS | {"codes": codes})
-        ours, predict = percentiles([explainer.explain, model.predict_proba], own)
-        print_row(name, *map(figure, (*ours, *predict, ours[0] / predict[0])))
+        given = Counter(each.code for row in explainer_of(model, own).explain(own[-500:]).reasons for each in row)
+        usual = next(code for code, _ in given.most_common() if own[code].dtype.kind in "if")
+        explainers = [
+            explainer_of(model, own, reasons=REASONS | {"codes": each}) for each in ({usual: codes[usual]}, codes)
+        ]
+        one, every, predict = percentiles([*(each.explain for each in explainers), model.predict_proba], own)[:, 0]
+        print_row(name, *map(figure, (one, every, predict, one / predict, every / predict)))
 
 
 def batches():

@@ -94,6 +94,16 @@ class Job(Settings):
     def backgrounds(self) -> list[Background]:
         return [entry.fill.background for entry in self.entries if entry.fill.background]
 
+    @property
+    def lacking_keys(self) -> list[str]:
+        """A sentence on each key for want of which a later night may fail."""
+        if self.input.retention_days or not self.input.date_column:
+            return []
+        return [
+            "the job has no input.retention_days, so a day whose input loses rows will fail. Write how many days the "
+            "input keeps whole, or `forever`."
+        ]
+
     def as_entry(self, file: str | None, is_listed: bool, has_own_reasons: bool) -> Self:
         job = self.model_copy()
         job._file, job._is_listed, job._has_own_reasons = file, is_listed, has_own_reasons

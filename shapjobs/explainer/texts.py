@@ -65,7 +65,7 @@ class TextChooser:
         undecided = []
         for code, feature, lines in self._by_feature(reasons, scored.values):
             column = scored.table[self._model.features[feature]]
-            for text, matches in self._special_inputs(self._texts[code], column):
+            for text, matches in self._special_inputs(self._texts[code], column, scored.rows.values[:, feature]):
                 found = matches[reasons.row[lines]]
                 if text:
                     numbers[lines[found]] = self._codes.number_of(text)
@@ -88,13 +88,16 @@ class TextChooser:
             for player in self._feature_of.keys() & set(players.tolist()):
                 yield code, self._feature_of[player], lines[players == player]
 
-    def _special_inputs(self, texts: Texts, column: pa.ChunkedArray) -> Iterator[tuple[str | None, np.ndarray]]:
+    def _special_inputs(
+        self, texts: Texts, column: pa.ChunkedArray, encoded: np.ndarray
+    ) -> Iterator[tuple[str | None, np.ndarray]]:
         """Yield the texts that need no model, in their order, each with the rows whose input it fits."""
         for value, text in texts.equals.items():
             yield text, _equals(column, value)
         if self._model.spec.missing is not None and is_number(column.type):
             yield texts.missing, as_numbers(column, "") == self._model.spec.missing
-        yield texts.missing, ~is_present(column)
+        if np.isnan(encoded).any():  # an unknown category is NaN there too, so the column itself must say
+            yield texts.missing, ~is_present(column)
 
     def _sides(self, scored: ScoredRows, rows: np.ndarray, features: np.ndarray) -> list[str]:
         """Say for each of these rows whether its feature is `low` or `high`, or else `otherwise`."""

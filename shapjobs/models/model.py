@@ -140,6 +140,19 @@ class Model:
         return Scale(self.spec, self.link, self.raw_scale)
 
     @property
+    def scale_in_words(self) -> str:
+        """What the job's output is measured in. It is the same for two models whose scores a cut-off may share."""
+        spec, link = self.spec, self.link.kind if self.link else "identity"
+        scale: str = "probability" if self.gives_probability else spec.output
+        if scale == "raw" and link != "identity":
+            scale = "log_odds" if link == "sigmoid" else f"a raw score before its {link} link"
+        elif scale in ("raw", "response") and link == "identity":
+            scale = "a raw score"
+        if spec.points:
+            scale = f"points ({spec.points.offset:g} {spec.points.factor:+g} × {scale})"
+        return f"a difference in {scale}" if spec.minus else scale
+
+    @property
     def log_odds_are_raw(self) -> bool:
         return self.link is not None and self.link.kind == "sigmoid"
 

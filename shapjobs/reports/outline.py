@@ -9,7 +9,6 @@ from shapjobs.config.data import Data
 from shapjobs.config.job import Job
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.plan.planner import plan_job
-from shapjobs.pipeline.plan.refusals import lacking_keys
 from shapjobs.pipeline.plan.tasks import ExplainTask
 from shapjobs.pipeline.publish.outcome import day_result
 from shapjobs.pipeline.request import Request
@@ -101,7 +100,7 @@ def outline(job: Job, request: Request) -> Outline:
         stability=_stability([day for day in explained if day.model_set.first is plan.prepared]),
         output=str(plan.store.root),
         days=list(map(day_result, statuses)),
-        warnings=[*_warnings(job, explained), *lacking_keys(job), *plan.warnings],
+        warnings=[*_warnings(job, explained), *job.lacking_keys, *plan.warnings],
         worker_bytes=plan.resources.memory,
         snapshot=plan.input.source.snapshot,
         models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),

@@ -10,7 +10,7 @@ from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.output import mirror_of, open_store
 from shapjobs.pipeline.plan.due import find_statuses
 from shapjobs.pipeline.plan.judge import Judge
-from shapjobs.pipeline.plan.refusals import PublishedReasons, lacking_keys
+from shapjobs.pipeline.plan.refusals import PublishedReasons
 from shapjobs.pipeline.publish.outcome import day_result
 from shapjobs.pipeline.recipes.changes import changes_between
 from shapjobs.pipeline.request import PartitionStatus, Request
@@ -68,7 +68,7 @@ def status(job: Job) -> Status:
         if day.manifest
         for each in history_of(store, day.manifest)
     ]
-    warnings = [*rows.warnings, *lacking_keys(job)]
+    warnings = [*rows.warnings, *job.lacking_keys]
     try:
         PublishedReasons(found.models, store).check_next_night()
     except JobRefused as error:

@@ -19,6 +19,12 @@ def published_partitions(store: Store, date: dt.date | None = None) -> list[Part
     return found
 
 
+def published_features(store: Store) -> set[str]:
+    """Return the names of all players of all published days, and of the features behind them."""
+    players = (recipe.players for manifest in store.readable_manifests().values() for recipe in manifest.recipes)
+    return {name for each in players for player, features in each.items() for name in (player, *features)}
+
+
 def open_days(store: Store, partitions: Sequence[Partition]) -> list[Day]:
     return list(filter(None, store.root.map(partial(Day.open, store), partitions)))
 

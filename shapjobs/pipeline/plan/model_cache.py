@@ -23,7 +23,6 @@ from shapjobs.pipeline.recipes.prepare import (
     meaning_of,
     played_features,
     prepare,
-    published_features,
 )
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
@@ -33,6 +32,7 @@ from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Meaning, Recipe
+from shapjobs.tables.published import published_features
 
 
 class ModelCache:

@@ -1,7 +1,7 @@
 """What is wrong with a job only in the light of the days that it has published."""
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
@@ -13,15 +13,6 @@ from shapjobs.pipeline.request import PartitionStatus
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Recipe
-
-
-def lacking_keys(job: Job) -> Iterator[str]:
-    """Name the keys for want of which a later night may fail."""
-    if job.input.date_column and not job.input.retention_days:
-        yield (
-            "the job has no input.retention_days, so a day whose input loses rows will fail. Write how many days the "
-            "input keeps whole, or `forever`."
-        )
 
 
 class PublishedReasons:

@@ -18,8 +18,8 @@ from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.monitoring.drift.profile import POOLED_ROWS, BaselineDay, Profile
 from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.pipeline.publish.resample import Resamples
+from shapjobs.pipeline.recipes.base_values import frozen_base_values
 from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.pipeline.recipes.scores import scores_of
 from shapjobs.store.commit import commit, damage, settle
 from shapjobs.store.history import replacing
 from shapjobs.store.layout import Store
@@ -28,6 +28,7 @@ from shapjobs.store.staging import Staging
 from shapjobs.tables.columns import with_version
 from shapjobs.tables.day import Day
 from shapjobs.tables.drift import drift_table
+from shapjobs.tables.published_scores import scores_of
 from shapjobs.tables.scores import with_drift
 from shapjobs.tables.summary import read_overall
 
@@ -98,7 +99,7 @@ class Baselines:
             )
         recent = self._recent(manifest, recipe) if monitor.baseline.first and today.rows < POOLED_ROWS else days
         table, causes = drift_table(today, days, monitor.alerts, note or None, recent)
-        scores = scores_of(Day(self._store, manifest), number)
+        scores = scores_of(Day(self._store, manifest), number, frozen_base_values)
         psi, score_causes = score_drift(scores, today, days, recent, monitor.alerts)
         causes |= {SCORE: next(filter(None, score_causes))} if any(score_causes) else {}
         return _Drift(table, with_drift(scores, psi, score_causes), causes, note or None)
@@ -129,7 +130,7 @@ class Baselines:
             places = ((other, _place(recipe, other)) for other in self._window(old.partition, monitor.baseline))
             profiles = (self._profile_if_sound(other, place) for other, place in places if place is not None)
             days = [BaselineDay(profile, True) for profile in profiles if profile and profile.rows]
-            scores = scores_of(Day(self._store, old), number)
+            scores = scores_of(Day(self._store, old), number, frozen_base_values)
             psi, _ = score_drift(scores, self._profile(old, number), days, (), monitor.alerts)
             files.append(staging.write("scores", [with_drift(scores, psi, [None] * len(scores))]))
         new = old.successor(staging.folder.name, tables=old.tables | {"scores": files})
@@ -193,7 +194,9 @@ class Baselines:
         if profile is None:
             day = Day(self._store, manifest)
             profile = Profile.of(day.of_model("summary", number, read_overall))
-            profile = self._profiles[key] = replace(profile, scores=spreads_in(scores_of(day, number)))
+            profile = self._profiles[key] = replace(
+                profile, scores=spreads_in(scores_of(day, number, frozen_base_values))
+            )
             while len(self._profiles) * (len(profile.histograms.keys) + 50 * len(profile.scores)) > CACHED_BINS:
                 del self._profiles[next(iter(self._profiles))]
         return profile

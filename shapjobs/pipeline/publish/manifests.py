@@ -10,16 +10,17 @@ from shapjobs.errors import Interrupted, RunFailed
 from shapjobs.filesystem.local import LocalLocation
 from shapjobs.pipeline.compute.dispatch import Computed
 from shapjobs.pipeline.plan.tasks import ExplainTask, RebuildTask
+from shapjobs.pipeline.recipes.base_values import frozen_base_values
 from shapjobs.pipeline.recipes.batch import Totals
 from shapjobs.pipeline.recipes.model_set import joined_rows
 from shapjobs.pipeline.recipes.prepare import Prepared
-from shapjobs.pipeline.recipes.scores import with_new_selection
 from shapjobs.sources.fingerprints import DIGESTED_BYTES, RowDigest, file_digest
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, StoredFile
 from shapjobs.tables.base import Run
 from shapjobs.tables.columns import with_version
 from shapjobs.tables.day import Day
+from shapjobs.tables.published_scores import with_new_selection
 from shapjobs.tables.registry import ROW_TABLES
 
 
@@ -75,7 +76,7 @@ def rebuilt_manifest(task: RebuildTask, computed: Computed, store: Store) -> Man
     new = old.successor(computed.staging.folder.name, recipes=recipes, counts=counts, tables=kept | rebuilt)
     if "scores" not in task.tables:
         return new
-    scores = (with_new_selection(Day(store, new), model) for model in range(len(recipes)))
+    scores = (with_new_selection(Day(store, new), model, frozen_base_values) for model in range(len(recipes)))
     files = [computed.staging.write("scores", [each]) for each in scores]
     return new.model_copy(update={"tables": new.tables | {"scores": files}})
 

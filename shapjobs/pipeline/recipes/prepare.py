@@ -39,6 +39,7 @@ from shapjobs.sources.reader import head
 from shapjobs.store.layout import Store
 from shapjobs.store.records import FrozenModel, Meaning, Recipe
 from shapjobs.tables.base import Provenance, Table
+from shapjobs.tables.published import published_features
 from shapjobs.tables.registry import tables_for
 
 EXAMPLE_ROWS = 500_000
@@ -216,22 +217,8 @@ def _for_own_players(job: Job, model: Model, background: pa.Table | None) -> Job
     return job.model_copy(update={"reasons": job.reasons.model_copy(update={"exclude": exclude})})
 
 
-def published_features(store: Store) -> set[str]:
-    """Return the names of all players of all published days, and of the features behind them."""
-    players = (recipe.players for manifest in store.readable_manifests().values() for recipe in manifest.recipes)
-    return {name for each in players for player, features in each.items() for name in (player, *features)}
-
-
 def meaning_of(model: Model) -> Meaning:
-    spec, link = model.spec, model.link.kind if model.link else "identity"
-    scale: str = "probability" if model.gives_probability else spec.output
-    if scale == "raw" and link != "identity":
-        scale = "log_odds" if link == "sigmoid" else f"a raw score before its {link} link"
-    elif scale in ("raw", "response") and link == "identity":
-        scale = "a raw score"
-    if spec.points:
-        scale = f"points ({spec.points.offset:g} {spec.points.factor:+g} × {scale})"
-    return Meaning(scale=f"a difference in {scale}" if spec.minus else scale, scored_class=model.scored_class)
+    return Meaning(scale=model.scale_in_words, scored_class=model.scored_class)
 
 
 def _frozen(fetched: Fetched) -> FrozenModel:

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from shapjobs.common.partition import Partition
 from shapjobs.common.stopwatch import STEPS
 from shapjobs.errors import JobRefused
+from shapjobs.pipeline.recipes.base_values import frozen_base_values
 from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.pipeline.recipes.scores import scores_of
 from shapjobs.reports.pages.meaning import Meanings
 from shapjobs.reports.pages.samples import rounded, samples_of
 from shapjobs.sources.input import Input
@@ -22,6 +22,7 @@ from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest
 from shapjobs.tables.day import Day
 from shapjobs.tables.published import open_days, published_partitions, read_table
+from shapjobs.tables.published_scores import scores_of
 from shapjobs.tables.summary import read_overall
 
 DAYS = 400
@@ -132,7 +133,7 @@ def _scores(store: Store, days: list[Manifest], segments_from: int) -> pa.Table:
     tables = []
     for place, day in enumerate(days):
         for number, recipe in enumerate(day.recipes):
-            table = scores_of(Day(store, day), number)
+            table = scores_of(Day(store, day), number, frozen_base_values)
             table = table if recipe.version else table.append_column("model_version", pa.nulls(len(table), pa.string()))
             table = table if place >= segments_from else table.filter(table["segment_column"].is_null())
             tables.append(table.select(_SCORES).append_column("day", pa.repeat(place, len(table))))

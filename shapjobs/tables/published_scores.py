@@ -1,20 +1,22 @@
 """A day's `scores` from its other published tables, for a day from before that table or one with new reasons."""
 
-from functools import lru_cache
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.monitoring.summary.scores import CELL, PERCENTILES
-from shapjobs.store.layout import Store
 from shapjobs.store.records import Recipe
 from shapjobs.tables.columns import carried_over, with_version
 from shapjobs.tables.day import Day
 from shapjobs.tables.scores import counted_scores, scores_table
 
+BaseValues = Callable[[Day, Recipe], np.ndarray]
+"""Gives each output's base value from the frozen model, for a day that has neither `scores` nor rows."""
 
-def scores_of(day: Day, model: int) -> pa.Table:
+
+def scores_of(day: Day, model: int, base_values: BaseValues) -> pa.Table:
     """Return one model's `scores`, whether or not the day has that table.
 
     Without it, the rows give all that they can. For other segments, and where the rows have expired, the summary gives
@@ -29,14 +31,14 @@ def scores_of(day: Day, model: int) -> pa.Table:
     lines = lines.filter(pa.array([name not in known for name in lines["segment_column"].to_pylist()], pa.bool_()))
     bases = counted["base_value"].to_numpy() if counted else np.zeros(0)
     if len(lines) and not counted:
-        bases = _base_values(day.store, recipe.model_dump_json(by_alias=True))
+        bases = base_values(day, recipe)
     rest = _from_summary(lines, recipe, bases, day.manifest.run_id)
     return pa.concat_tables([counted, rest] if counted else [rest])
 
 
-def with_new_selection(day: Day, model: int) -> pa.Table:
+def with_new_selection(day: Day, model: int, base_values: BaseValues) -> pa.Table:
     """Return one model's `scores` with the share that the day's present `reasons.when` selects."""
-    scores = scores_of(day, model)
+    scores = scores_of(day, model, base_values)
     return carried_over(scores, _counted(day, model) or scores[:0], CELL, ["selected_share"])
 
 
@@ -60,18 +62,3 @@ def _from_summary(lines: pa.Table, recipe: Recipe, bases: np.ndarray, run_id: st
     ids = {"fill_id": recipe.fill_id, "model_id": recipe.row_model_id, "run_id": run_id}
     cells = firsts.select(CELL).set_column(2, "output", output)
     return with_version(scores_table(cells, numbers, recipe.outputs, ids, False), recipe.version)
-
-
-@lru_cache(maxsize=8)
-def _base_values(store: Store, recipe: str) -> np.ndarray:
-    """From the frozen model. NaN where each row had a base value of its own."""
-    from shapjobs.pipeline.recipes.prepare import load_recipe
-
-    explainer = load_recipe(Recipe.model_validate_json(recipe), store.frozen).explainer
-    model = explainer.model
-    if model.spec.offset_column or model.spec.label_column:
-        return np.full(len(model.reported), np.nan)
-    if explainer.fill.size:
-        return explainer.fill.predictions.mean(axis=0)
-    assert model.structure and model.structure.margins.forest
-    return model.structure.margins.forest.cover_mean() + model.structure.margins.constants
