@@ -49,7 +49,7 @@ class Arrivals:
         return Arrived.NEW if is_empty_for_good or (files and not partition.date) else Arrived.NOTHING
 
     def _is_same(self, manifest: Manifest, files: Files) -> bool:
-        day, mark = str(manifest.partition), _mark(manifest, files)
+        day, mark = str(manifest.partition), manifest.mark_with(input_id(files))
         if input_id(files) == manifest.input_id or self._note.same_rows.get(day) == mark:
             return True
         if manifest.expired or not self._input.has_digest(files, manifest.input_digest, manifest.input_columns):
@@ -79,7 +79,7 @@ class Arrivals:
     def has_lost_rows(self, manifest: Manifest) -> bool:
         """Say whether the input lacks rows of a day that the run was not asked for, and that may have moved."""
         files = self._input.all_days.get(manifest.partition, {})
-        day, mark = str(manifest.partition), _mark(manifest, files)
+        day, mark = str(manifest.partition), manifest.mark_with(input_id(files))
         if manifest.expired or input_id(files) == manifest.input_id:
             return False
         if mark in (self._note.same_rows.get(day), self._note.no_row_lost.get(day)):
@@ -107,7 +107,3 @@ class Arrivals:
             for keys in day.row_groups(table, file, day.keys)
         ]
         return not np.isin(np.concatenate([arrived[:0], *published]), arrived).all()
-
-
-def _mark(manifest: Manifest, files: Files) -> str:
-    return manifest.mark_with(input_id(files))

@@ -112,13 +112,10 @@ def _too_many_without_day(job: Job, rows: Input) -> str:
 
 def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
     """Labels may come long after any `lookback_days`."""
-    manifests = store.readable_manifests().values() if _has_labels(job) else ()
+    has_labels = any(entry.model.label_column for entry in job.entries)
+    manifests = store.readable_manifests().values() if has_labels else ()
     dates = (each.partition.date for each in manifests if each.counts.waiting and not each.expired)
     return [date for date in dates if date and date < before]
-
-
-def _has_labels(job: Job) -> bool:
-    return any(entry.model.label_column for entry in job.entries)
 
 
 def _each_day(first: dt.date, last: dt.date) -> list[dt.date]:

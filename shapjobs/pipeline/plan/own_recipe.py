@@ -11,18 +11,19 @@ def as_redone(recipe: Recipe, today: Settings) -> Recipe:
     reasons = own.reasons
     if reasons and today.reasons:
         reasons = _with_neutral_texts(_with_exclusions(reasons, recipe, today), today.reasons)
-    rows = own.input.model_copy(update={"bad_rows": today.input.bad_rows})
-    return _with_settings(recipe, own.model_copy(update={"input": rows, "reasons": reasons}))
+    return _with_sections(
+        recipe, input=own.input.model_copy(update={"bad_rows": today.input.bad_rows}), reasons=reasons
+    )
 
 
 def with_jobs_reasons(recipe: Recipe, today: Settings) -> Recipe:
     """Give a day what the job's `reasons` and `monitor` say of its own features."""
     reasons = today.reasons and _with_exclusions(today.reasons.for_players(recipe.players), recipe, today)
-    sections = {"reasons": reasons, "monitor": today.monitor.for_players(recipe.players)}
-    return _with_settings(recipe, Settings.from_stored(recipe.settings).model_copy(update=sections))
+    return _with_sections(recipe, reasons=reasons, monitor=today.monitor.for_players(recipe.players))
 
 
-def _with_settings(recipe: Recipe, settings: Settings) -> Recipe:
+def _with_sections(recipe: Recipe, **sections: object) -> Recipe:
+    settings = Settings.from_stored(recipe.settings).model_copy(update=sections)
     return recipe.model_copy(update={"settings": settings.to_stored()})
 
 

@@ -28,11 +28,9 @@ class PublishedReasons:
         refuse_inherited_reasons(self._models.job_for(partition), recipes, self._nearest(partition), self._store)
 
     def check_next_night(self) -> None:
+        job, recipes = self._models.job_for(self._models.newest_day), self._models.newest.newest.recipes
         refuse_inherited_reasons(
-            self._models.job_for(self._models.newest_day),
-            self._models.newest.newest.recipes,
-            self._nearest(Partition(self._models.job.input.date_column, dt.date.max)),
-            self._store,
+            job, recipes, self._nearest(Partition(job.input.date_column, dt.date.max)), self._store
         )
 
     def _nearest(self, partition: Partition) -> Manifest | None:

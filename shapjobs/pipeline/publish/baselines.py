@@ -18,8 +18,8 @@ from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.monitoring.drift.profile import POOLED_ROWS, BaselineDay, Profile
 from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.pipeline.publish.resample import Resamples
-from shapjobs.pipeline.recipes.base_values import frozen_base_values
 from shapjobs.pipeline.recipes.changes import comparable
+from shapjobs.pipeline.recipes.meaning import frozen_base_values
 from shapjobs.store.commit import commit, damage, settle
 from shapjobs.store.history import replacing
 from shapjobs.store.layout import Store

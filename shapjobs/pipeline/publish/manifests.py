@@ -10,8 +10,8 @@ from shapjobs.errors import Interrupted, RunFailed
 from shapjobs.filesystem.local import LocalLocation
 from shapjobs.pipeline.compute.dispatch import Computed
 from shapjobs.pipeline.plan.tasks import ExplainTask, RebuildTask
-from shapjobs.pipeline.recipes.base_values import frozen_base_values
 from shapjobs.pipeline.recipes.batch import Totals
+from shapjobs.pipeline.recipes.meaning import frozen_base_values
 from shapjobs.pipeline.recipes.model_set import joined_rows
 from shapjobs.pipeline.recipes.prepare import Prepared
 from shapjobs.sources.fingerprints import DIGESTED_BYTES, RowDigest, file_digest

@@ -69,10 +69,9 @@ def _changes(old: Recipe, new: Recipe) -> Changes:
         causes.add("the players, the fill or its background")
     if not _same_files(old, new) or (_same_fill(old, new) and not same_answers(old.answers, new.answers)):
         causes.add("the model")
-    needs_values = bool(causes)
-    causes |= {f"the job's {key.partition('.')[0]} section" for key in keys}
-    in_words = [f"{cause} changed" for cause in sorted(causes)]
-    return Changes(in_words, []) if needs_values else _reaching(in_words, keys, new)
+    sections = {f"the job's {key.partition('.')[0]} section" for key in keys}
+    in_words = [f"{cause} changed" for cause in sorted(causes | sections)]
+    return Changes(in_words, []) if causes else _reaching(in_words, keys, new)
 
 
 def _reaching(in_words: list[str], keys: list[str], new: Recipe) -> Changes:

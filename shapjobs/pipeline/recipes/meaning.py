@@ -1,16 +1,19 @@
-"""What the score of a published day stands for, and whether the job's `reasons` may pass from it to another model."""
+"""What a published day's score stands for and starts from, and whether the job's `reasons` may pass on from it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
+import numpy as np
+
 from shapjobs.config.job import Job
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.pipeline.recipes.prepare import frozen_models, meaning_of
+from shapjobs.pipeline.recipes.prepare import frozen_models, load_recipe, meaning_of
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, Meaning, Recipe
+from shapjobs.tables.day import Day
 
 
 def recipe_meaning(recipe: Recipe, store: Store) -> Meaning | None:
@@ -23,6 +26,24 @@ def _of_frozen_model(store: Store, recipe: str) -> Meaning | None:
     with suppress(ShapjobsError):
         return meaning_of(frozen_models(Recipe.model_validate_json(recipe), store.frozen)[0])
     return None
+
+
+def frozen_base_values(day: Day, recipe: Recipe) -> np.ndarray:
+    """For a day whose rows expired before there was a `scores` table."""
+    return _base_values(day.store, recipe.model_dump_json(by_alias=True))
+
+
+@lru_cache(maxsize=8)
+def _base_values(store: Store, recipe: str) -> np.ndarray:
+    """From the frozen model. NaN where each row had a base value of its own."""
+    explainer = load_recipe(Recipe.model_validate_json(recipe), store.frozen).explainer
+    model = explainer.model
+    if model.spec.offset_column or model.spec.label_column:
+        return np.full(len(model.reported), np.nan)
+    if explainer.fill.size:
+        return explainer.fill.predictions.mean(axis=0)
+    assert model.structure and model.structure.margins.forest
+    return model.structure.margins.forest.cover_mean() + model.structure.margins.constants
 
 
 def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: Manifest | None, store: Store) -> None:

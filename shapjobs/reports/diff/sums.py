@@ -93,7 +93,7 @@ def _lines(day: Day, table: str, model: int, columns: list[str], output: str) ->
     if table == "summary" or day.is_whole(table):
         lines = day.of_model(table, model, _read([*CELL, *columns]))
     else:  # no run has given it that table yet
-        from shapjobs.pipeline.recipes.base_values import frozen_base_values
+        from shapjobs.pipeline.recipes.meaning import frozen_base_values
         from shapjobs.tables.published_scores import scores_of
 
         lines = scores_of(day, model, frozen_base_values)

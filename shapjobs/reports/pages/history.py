@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from shapjobs.common.partition import Partition
 from shapjobs.common.stopwatch import STEPS
 from shapjobs.errors import JobRefused
-from shapjobs.pipeline.recipes.base_values import frozen_base_values
 from shapjobs.pipeline.recipes.changes import comparable
+from shapjobs.pipeline.recipes.meaning import frozen_base_values
 from shapjobs.reports.pages.meaning import Meanings
 from shapjobs.reports.pages.samples import rounded, samples_of
 from shapjobs.sources.input import Input
