@@ -81,7 +81,7 @@ def bare_fetch():
 def our_read():
     """The seconds to find the day and its checksum, as a night does, and then to stage it."""
     rows = open_input(load_job(JOB).input)
-    finding = timed(lambda: (rows.watch(COLUMNS), rows.look_at(DAY, DAY), rows.recounted({})))
+    finding = timed(lambda: (rows.watch(COLUMNS), rows.look_at(DAY, DAY), rows.all_days))
     staging = timed(lambda: rows.source.stage(str(DAY), COLUMNS, locate(str(FOLDER / "staged"))))
     rows.source.release()
     return finding, staging

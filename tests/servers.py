@@ -172,3 +172,35 @@ class Postgres(Process):
     def __exit__(self, *_):
         self.kill()
         shutil.rmtree(self.folder)
+
+
+class PgBouncer(Process):
+    """In transaction mode, and each transaction gets the next of its server connections. Entering gives its address."""
+
+    def __init__(self, server):
+        folder = Path(tempfile.mkdtemp(prefix="pgbouncer-"))
+        folder.chmod(0o755)
+        (port,) = free_ports(1)
+        self.uri = f"postgresql://{server.username}:{server.password}@127.0.0.1:{port}{server.path}"
+        (folder / "users").write_text(f'"{server.username}" "{server.password}"\n')
+        settings = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", "auth_file": "users"}
+        settings |= {"pool_mode": "transaction", "server_round_robin": 1, "min_pool_size": 3}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={server.port}", "[pgbouncer]"]
+        (folder / "ini").write_text("\n".join([*lines, *(f"{key} = {value}" for key, value in settings.items())]))
+        as_user = ["--user", "nobody"] if os.getuid() == 0 else []
+        found = shutil.which("pgbouncer", path="/usr/sbin") or program("pgbouncer", "PgBouncer")
+        super().__init__(folder, found, *as_user, "ini")
+
+    def __enter__(self):
+        from adbc_driver_postgresql import dbapi
+
+        until(lambda: "process up" in self.log or self.popen.poll())
+        with dbapi.connect(self.uri) as first, dbapi.connect(self.uri) as second:  # so that it has two to choose from
+            for connection in (first, second):
+                with connection.cursor() as cursor:
+                    cursor.executescript("SELECT 1")
+        return self.uri
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder)

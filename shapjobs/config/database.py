@@ -9,8 +9,10 @@ from shapjobs.common.fingerprint import fingerprint
 from shapjobs.config.section import Section
 
 # Strict about where the credentials end, since a driver quotes in its messages whatever it takes for the host.
+_HOST = r"(\[[\w:.%]+\]|[^@?/:;&=,\s]*)(:\d*)?"
 _URI = re.compile(
-    r"(?P<scheme>[a-z]+)(\+\w+)?://(?P<login>([^@/?#%\s]|%[0-9a-fA-F]{2})*@)?(?P<place>[^@?\s]*)(?P<options>\?[^@\s]*)?"
+    r"(?P<scheme>[a-z]+)(\+\w+)?://(?P<login>([^@/?#%\s]|%[0-9a-fA-F]{2})*@)?"
+    rf"(?P<place>{_HOST}(,{_HOST})*(/[^@?:;&=\s]*)?)(?P<options>\?[^@\s]*)?"
 )
 
 
@@ -19,8 +21,8 @@ def _well_formed(uri: SecretStr) -> SecretStr:
     found = _URI.fullmatch(uri.get_secret_value().strip())
     if not found:
         raise ValueError(
-            "should look like postgresql://user:password@host:5432/database. Percent-encode the password: "
-            "write @ as %40, / as %2F, % as %25 and a space as %20"
+            "should look like postgresql://user:password@host:5432/database?option=value. Percent-encode the "
+            "password: write @ as %40, / as %2F, % as %25 and a space as %20"
         )
     return SecretStr("{scheme}://{login}{place}{options}".format(**found.groupdict("")))
 
@@ -42,6 +44,8 @@ class SqlRows(Section):
     """A table or a view, named as in a query, such as risk.scores."""
     query: str | None = None
     """A SELECT statement, in place of `table`."""
+    row_security: bool = False
+    """Read only the rows that row-level security shows this user. Without it, a table with such a policy is refused."""
 
     @model_validator(mode="after")
     def _one_relation(self) -> Self:

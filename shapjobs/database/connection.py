@@ -4,7 +4,7 @@ import re
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -51,6 +51,7 @@ class Connection:
             said, passing = self.dialect.why_not_connected(str(error))
             verb = "cannot be reached" if passing else "refuses the connection"
             raise (NotReady if passing else JobRefused)(f"{self._address} {verb}: {said}.") from None
+        self._is_in_transaction = False
         self.close = weakref.finalize(self, _close, self._own)
 
     def __enter__(self) -> "Connection":
@@ -67,10 +68,12 @@ class Connection:
         with self._cursor():
             self._own.commit()
             self._own.adbc_connection.set_autocommit(True)
+        self._is_in_transaction = False
 
     def begin(self) -> None:
         with self._cursor():
             self._own.adbc_connection.set_autocommit(False)
+        self._is_in_transaction = True
 
     def run(self, statement: str) -> None:
         with self._cursor() as cursor:
@@ -78,7 +81,8 @@ class Connection:
             cursor.adbc_statement.execute_update()
 
     def rows(self, query: str, *values: object) -> list[tuple]:
-        with self._cursor() as cursor:
+        """A query takes two round trips, which a pooler keeps on one server connection only within a transaction."""
+        with nullcontext() if self._is_in_transaction else self.transaction(), self._cursor() as cursor:
             cursor.execute(query, values or None)
             return list(zip(*(column.to_pylist() for column in cursor.fetch_arrow_table()), strict=True))
 
@@ -116,7 +120,8 @@ class Connection:
         said = re.split(r"(?:ERROR|FATAL): +|\[libpq\] ", str(error).strip().partition("\n")[0])[-1].rstrip(". ")
         if self.dialect.is_passing(getattr(error, "sqlstate", None), str(error)):
             return NotReady(f"{self._address}: the connection was lost, or the database gave up: {said}.")
-        return JobRefused(f"{self._address} refuses: {said}.")
+        hint = " Use a user who sees all rows, or set row_security: true under `sql`." * ("row-level security" in said)
+        return JobRefused(f"{self._address} refuses: {said}.{hint}")
 
 
 def _close(connection: Any) -> None:

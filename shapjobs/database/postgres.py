@@ -25,7 +25,17 @@ _WIRE = {
     "timestamp without time zone": pa.timestamp("us"),
     "timestamp with time zone": pa.timestamp("us", "UTC"),
 }
-_WIDENING = (("integer", "bigint", "numeric", "real", "double precision"), ("date", "timestamp without time zone"))
+# In each of these orders, a type holds every value of those before it.
+_WIDENING = (
+    ("integer", "bigint", "numeric"),
+    ("integer", "double precision", "numeric"),
+    ("real", "double precision", "numeric"),
+    ("date", "timestamp without time zone"),
+)
+_TOKEN = re.compile(
+    r"""--[^\n]*|/\*.*?\*/|[;\s]|(?P<code>[eE]'(\\.|[^'\\])*'|'[^']*'|"[^"]*"|(?P<tag>\$\w*\$).*?(?P=tag)|\w+|.)""",
+    re.DOTALL,
+)
 
 
 class Postgres:
@@ -35,6 +45,13 @@ class Postgres:
     before_tallies = "SET LOCAL enable_sort = off"
     after_tallies = "RESET enable_sort"
     snapshot_id = "SELECT pg_current_snapshot()::text"
+    all_rows = "SET LOCAL row_security = off"  # a query that a policy would cut short then fails
+    # TRUNCATE and a swap of tables ignore snapshots. Each gives a table another file than the snapshot's catalogue has.
+    reloaded_tables = """
+        SELECT DISTINCT l.relation::regclass::text FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
+        WHERE l.pid = pg_backend_pid() AND l.relation >= 16384
+        AND c.relfilenode IS DISTINCT FROM coalesce(pg_relation_filenode(l.relation), 0)
+        AND pg_identify_object('pg_class'::regclass, l.relation, 0)::text NOT LIKE '(index,%'"""
     quoted_table = "SELECT to_regclass($1)::text"
     lock = "SELECT pg_advisory_xact_lock(hashtextextended('shapjobs ' || $1, 0))::text"
     has_schema = "SELECT count(*) FROM pg_namespace WHERE nspname = $1"
@@ -44,13 +61,20 @@ class Postgres:
              FROM pg_namespace WHERE nspname = $1),
             has_database_privilege(current_database(), 'CREATE'))"""
     catalogue = """
-        SELECT c.relname::text, obj_description(c.oid, 'pg_class'), a.attname::text, format_type(a.atttypid, NULL)
+        SELECT c.relname::text, obj_description(c.oid, 'pg_class'), a.attname::text, format_type(a.atttypid, NULL),
+            c.relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         WHERE n.nspname = $1 ORDER BY 1, a.attnum"""
     # Unlike a B-tree, it costs a load next to nothing.
     day_index = "CREATE INDEX ON {table} USING brin ({day}) WITH (autosummarize = on)"
     retype = "ALTER TABLE {table} ALTER COLUMN {column} TYPE {kind} USING {column}::{kind}"
+    # Where a publication has all tables, one without a primary key cannot lose rows unless it has this.
+    identify_rows = "ALTER TABLE {table} REPLICA IDENTITY FULL"
+    views_on = """
+        SELECT DISTINCT r.ev_class::regclass::text FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
+        JOIN pg_attribute a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
+        WHERE d.classid = 'pg_rewrite'::regclass AND d.refobjid = to_regclass($1) AND a.attname = $2 ORDER BY 1"""
     reclaim = "VACUUM (ANALYZE) {table}"
 
     def connect(self, uri: str) -> Any:
@@ -95,10 +119,9 @@ class Postgres:
             if 0 <= scale <= precision <= 38:
                 return f"nullif({column}, 'NaN')", pa.decimal128(precision, scale)
             return (f"trim_scale({column})::text", pa.string()) if is_key else (f"{column}::float8", pa.float64())
-        is_foreign = isinstance(field.type, pa.BaseExtensionType) and kind != b"uuid"
-        if is_foreign or pa.types.is_interval(field.type):  # enums, JSON and the like
+        if not _has_plain_values(field) and kind != b"uuid":  # enums, JSON and the like, and arrays of those
             return f"{column}::text", pa.string()
-        return column, field.type
+        return _without_infinity(column, field.type), field.type
 
     def quarter_hour(self, time: str) -> str:
         """No day begins within one, so rows are first grouped by it, which is quicker than converting each."""
@@ -108,9 +131,31 @@ class Postgres:
         """`zone` is where a day begins, and is None if the column shows its own date."""
         return f"({column}{self._at(source_zone)}{self._at(zone)})::date"
 
+    def hashed(self, expression: str, kind: pa.DataType) -> list[str]:
+        """Return expressions for a selected column whose hashes, taken together, tell any two of its values apart.
+
+        By itself, the hash of a numeric ignores its sign, and that of a bigint folds its two halves into one. That of
+        a text follows its collation, and that of an array ignores its shape.
+        """
+        if pa.types.is_decimal(kind):
+            return [expression, f"{expression} < 0"]
+        if kind == pa.int64():
+            return [expression, f"{expression} >> 32"]
+        if is_text(kind) or pa.types.is_nested(kind):
+            return [f'CASE WHEN num_nulls({expression}) = 0 THEN concat({expression}) COLLATE "C" END']
+        return [expression]
+
     def checksum(self, columns: Sequence[str]) -> str:
-        """Of some rows, in any order. A record's hash is linear, so it alone would miss values that swap rows."""
-        return f"sum(hashint8extended(hash_record_extended(ROW({', '.join(columns)}), 0), 0))"
+        """Of some rows, in any order. A record's hash is linear, so it alone would miss values that swap rows.
+
+        A null hashes to 0, and a zero to the seed or one less, so the seed must be far from 0.
+        """
+        return f"sum(hashint8extended(hash_record_extended(ROW({', '.join(columns)}), 7046029254386353131), 0))"
+
+    def one_statement(self, query: str) -> str:
+        """Return a query without the semicolons and comments at its end."""
+        tokens = [token for token in _TOKEN.finditer(query) if token["code"]]
+        return query[: tokens[-1].end()] if tokens else query
 
     def column_type(self, kind: pa.DataType) -> str:
         """For a column of the mirror."""
@@ -130,10 +175,7 @@ class Postgres:
 
     def wider(self, first: str, second: str) -> str:
         """A type that holds both."""
-        for order in _WIDENING:
-            if first in order and second in order and first != second:
-                return max(first, second, key=order.index).replace("real", "double precision")
-        return first if first == second else "text"
+        return next((kind for kind in _holding(first) if kind in _holding(second)), "text")
 
     def wire_type(self, column_type: str) -> pa.DataType:
         if column_type not in _WIRE:
@@ -143,3 +185,26 @@ class Postgres:
     def _at(self, zone: str | None) -> str:
         """The colon makes CET a zone with summer time, and not an abbreviation without."""
         return f" AT TIME ZONE {self.literal(f':{zone}')}" if zone else ""
+
+
+def _holding(kind: str) -> list[str]:
+    """List the types that hold every value of this one, the narrowest first."""
+    wider = {each for order in _WIDENING if kind in order for each in order[order.index(kind) :]}
+    return sorted(wider | {kind}, key=lambda each: (each != kind, each == "numeric", each))
+
+
+def _has_plain_values(field: pa.Field) -> bool:
+    if pa.types.is_list(field.type):
+        return _has_plain_values(field.type.value_field)
+    return not (isinstance(field.type, pa.BaseExtensionType) or pa.types.is_interval(field.type))
+
+
+def _without_infinity(column: str, kind: pa.DataType) -> str:
+    """Read the two infinities as days at the ends of Python's calendar. The driver would wrap them round."""
+    values = kind.value_type if pa.types.is_list(kind) else kind
+    if not (pa.types.is_date(values) or pa.types.is_timestamp(values)):
+        return column
+    first, last = "'0001-01-02 00:00+00'", "'9999-12-31 00:00+00'"
+    if pa.types.is_list(kind):
+        return f"array_replace(array_replace({column}, 'infinity', {last}), '-infinity', {first})"
+    return f"CASE WHEN {column} = 'infinity' THEN {last} WHEN {column} = '-infinity' THEN {first} ELSE {column} END"

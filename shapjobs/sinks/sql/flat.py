@@ -61,6 +61,8 @@ def converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | p
         as_text = str if is_uuid else lambda value: json.dumps(value, default=str)
         return pa.array([None if value is None else as_text(value) for value in column.to_pylist()], pa.string())
     column = column.cast(getattr(column.type, "storage_type", column.type))
+    if pa.types.is_floating(column.type) and pa.types.is_decimal(kind):  # by its digits, so that 0.1 stays 0.1
+        column = pc.if_else(pc.is_nan(column), None, column).cast(pa.string())
     column = column.cast(kind, safe=not (pa.types.is_temporal(kind) or pa.types.is_floating(kind)))
     if kind == pa.string() and any(_has_nul(chunk) for chunk in column.chunks):  # which no database's text can hold
         return pc.replace_substring(column, "\0", "\ufffd")

@@ -177,7 +177,7 @@ def _has_same_rows(tables: Tables, store: Store, manifest: Manifest, published: 
     columns: dict[str, list[str]] = {}
     for name, rows in _flat_rows(store, manifest, published):
         typed = [field.name for field in rows.schema if field.type != pa.null()]
-        if name not in tables.columns or set(typed) - tables.columns[name].keys():
+        if name not in tables.columns or not tables.holds(name, rows.schema):
             return False
         columns.setdefault(name, typed)
         counts[name] += len(rows)

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from shapjobs.common.partition import Partition
 from shapjobs.database.connection import Connection
-from shapjobs.errors import JobRefused
+from shapjobs.errors import JobRefused, listed
 from shapjobs.sinks.sql.flat import converted, names_for
 
 RECORD = "shapjobs_days"
@@ -24,8 +24,10 @@ class Tables:
         self._comment = f"{OWNER}{output_id}"
         self._comments: dict[str, str | None] = {}
         self.columns: dict[str, dict[str, str]] = {}  # each one's type, by table
-        for table, comment, column, kind in connection.rows(self._dialect.catalogue, schema):
+        self._unidentified: set[str] = set()
+        for table, comment, column, kind, lacks_identity in connection.rows(self._dialect.catalogue, schema):
             self._comments[table] = comment
+            self._unidentified |= {table} if lacks_identity else set()
             self.columns.setdefault(table, {})[column] = kind
 
     def quoted(self, table: str) -> str:
@@ -71,6 +73,9 @@ class Tables:
 
     def delete(self, published: str, partition: Partition) -> None:
         for table in filter(self.columns.__contains__, names_for(published)):
+            if table in self._unidentified:
+                self._connection.run(self._dialect.identify_rows.format(table=self.quoted(table)))
+                self._unidentified.remove(table)
             self._connection.run(f"DELETE FROM {self.quoted(table)} WHERE {self._where(partition)}")
 
     def append(self, published: str, table: str, partition: Partition, rows: pa.Table) -> None:
@@ -121,6 +126,7 @@ class Tables:
         wanted = {field.name: dialect.column_type(field.type) for field in schema if field.type != pa.null()}
         if table not in self.columns:
             self._create(table, ({self._day_column: "date"} if self._day_column else {}) | wanted)
+            self._connection.run(dialect.identify_rows.format(table=self.quoted(table)))
             if self._day_column:
                 self._connection.run(
                     dialect.day_index.format(table=self.quoted(table), day=dialect.name(self._day_column))
@@ -134,11 +140,25 @@ class Tables:
                 own[name] = kind
             elif dialect.wider(own[name], kind) != own[name]:
                 own[name] = dialect.wider(own[name], kind)
+                self._refuse_views_on(table, name)
                 self._connection.run(
                     dialect.retype.format(table=self.quoted(table), column=dialect.name(name), kind=own[name])
                 )
                 is_retyped = True
         return is_retyped
+
+    def _refuse_views_on(self, table: str, column: str) -> None:
+        if views := [name for (name,) in self._connection.rows(self._dialect.views_on, self.quoted(table), column)]:
+            raise JobRefused(
+                f"the column {column!r} of {self._schema}.{table} must become {self.columns[table][column]}, which the "
+                f"view(s) {listed(views)} prevent. Drop them, run again, and then create them anew."
+            )
+
+    def holds(self, table: str, schema: pa.Schema) -> bool:
+        """Say whether the table has each of these columns, in a type that loses nothing of it."""
+        own, dialect = self.columns.get(table, {}), self._dialect
+        wanted = {field.name: dialect.column_type(field.type) for field in schema if field.type != pa.null()}
+        return all(name in own and dialect.wider(own[name], kind) == own[name] for name, kind in wanted.items())
 
     def _create(self, table: str, columns: Mapping[str, str]) -> None:
         listed = ", ".join(f"{self._dialect.name(name)} {kind}" for name, kind in columns.items())

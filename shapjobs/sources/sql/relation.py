@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from shapjobs.config.database import SqlRows
 from shapjobs.database.connection import Connection
-from shapjobs.errors import JobRefused, suggest
+from shapjobs.errors import JobRefused, NotReady, suggest
 from shapjobs.sources.days.rule import DayRule
 
 FIRST_DAY, LAST_DAY = dt.date(1, 1, 3), dt.date(9999, 12, 28)  # so that no zone takes their ends out of range
@@ -31,9 +32,12 @@ class Relation:
         try:
             self.connection.begin()
             self.connection.run(dialect.one_snapshot)
+            if not spec.row_security:
+                self.connection.run(dialect.all_rows)
             self.snapshot: str = self.connection.value(dialect.snapshot_id)
             self._from = self._relation()
             fields = self.connection.schema(f"SELECT * FROM {self._from}")
+            self._check_snapshot()
         except BaseException:
             self.connection.close()
             raise
@@ -43,7 +47,7 @@ class Relation:
 
     def _relation(self) -> str:
         if self._spec.query:
-            return f"({self._spec.query.strip().rstrip(';')}\n) AS selected"
+            return f"({self._dialect.one_statement(self._spec.query)}\n) AS selected"
         quoted = self.connection.value(self._dialect.quoted_table, self._spec.table)
         if not quoted:
             raise JobRefused(
@@ -52,16 +56,24 @@ class Relation:
             )
         return quoted
 
+    def _check_snapshot(self) -> None:
+        """A table is locked only once a query reaches it, so this follows each. The fault ends the whole snapshot."""
+        if reloaded := self.connection.rows(self._dialect.reloaded_tables):
+            self.connection.fault = NotReady(f"{self._spec.address}: {reloaded[0][0]} was reloaded during the run.")
+            raise self.connection.fault
+
     def batches(self, columns: Sequence[str], where: str | None, limit: int | None = None) -> Iterator[pa.Table]:
         schema = pa.schema([self.schema.field(name) for name in columns])
         selected = ", ".join(f"{self._expressions[name]} AS {self._dialect.name(name)}" for name in columns)
         query = f"SELECT {selected} FROM {self._from} WHERE {where or 'TRUE'}"
         for batch in self.connection.batches(query + (f" LIMIT {limit}" if limit else "")):
             yield pa.Table.from_arrays(list(map(_typed, batch.columns, schema.types)), schema=schema)
+        self._check_snapshot()
 
     def tally(self, where: str | None, watched: Sequence[str]) -> Tally:
         checksum = f"CAST({self._checksum(watched)} AS text)"
         rows, total = self.connection.rows(f"SELECT count(*), {checksum} FROM {self._from} WHERE {where or 'TRUE'}")[0]
+        self._check_snapshot()
         return Tally(rows, total)
 
     def tallies(self, rule: DayRule, first: dt.date, last: dt.date, watched: Sequence[str]) -> dict[dt.date, Tally]:
@@ -80,6 +92,7 @@ class Relation:
             f"FROM ({stretches}) AS stretches GROUP BY 1"
         )
         self.connection.run(dialect.after_tallies)
+        self._check_snapshot()
         return {day: Tally(rows, total) for day, rows, total in found}
 
     def within(self, rule: DayRule, first: dt.date, last: dt.date) -> str:
@@ -104,7 +117,8 @@ class Relation:
         return f"({column} IS NULL OR {column} < {low} OR {column} >= {high})"
 
     def _checksum(self, watched: Sequence[str]) -> str:
-        expressions = [self._expressions[name] for name in watched]
+        hashed = (self._dialect.hashed(self._expressions[name], self.schema.field(name).type) for name in watched)
+        expressions = list(chain.from_iterable(hashed))
         return self._dialect.checksum(expressions) if expressions else "0"
 
     def _day_column(self, rule: DayRule) -> tuple[str, str | None, str | None]:

@@ -111,11 +111,16 @@ class SqlSource(Source):
         return {dt.date.fromisoformat(name): self._info(name) for name in names}
 
     def counts(self) -> dict[dt.date, int]:
-        """Of every day. It reads only the column that gives the day."""
+        """Count each day's rows. For days that have no checksum yet, it reads only the column that gives the day."""
         assert self.day_rule is not None
         with self._lock:
-            found = self._relation.tallies(self.day_rule, dt.date.min, dt.date.max, ())
-        return {day: tally.rows for day, tally in found.items()}
+            first, last = self._listed[0] if self._listed else (dt.date.max, dt.date.max)
+            found = {day: info.size for day, info in self.days(first, last).items()} if self._listed else {}
+            spans = [(dt.date.min, first - dt.timedelta(1))] if first > dt.date.min else []
+            spans += [(last + dt.timedelta(1), dt.date.max)] if last < dt.date.max else []
+            for span in spans:
+                found |= {day: tally.rows for day, tally in self._relation.tallies(self.day_rule, *span, ()).items()}
+        return found
 
     def _info(self, name: str) -> FileInfo:
         tally = self._tallies[name]
