@@ -14,7 +14,7 @@ SECRET = "T0KEN-of-the-hook"
 @pytest.fixture
 def receiver(daily, monkeypatch):
     """It gives its `answers` in turn, and then 200. An answer of None never comes."""
-    seen, over = SimpleNamespace(posts=[], answers=[], headers={}, project=daily), threading.Event()
+    seen, over = SimpleNamespace(posts=[], answers=[], headers={}, bodies=[], project=daily), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -26,6 +26,7 @@ def receiver(daily, monkeypatch):
             for name, value in seen.headers.items():
                 self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(seen.bodies.pop(0) if seen.bodies else b"")
 
         def log_message(self, *_):
             pass

@@ -45,6 +45,8 @@ class RemoteLocation(Location):
         except (FileExistsError, PermissionError) as error:
             code = errno.EEXIST if isinstance(error, FileExistsError) else errno.EACCES
             raise OSError(code, f"{self}: {gist(error)}") from None
+        except NotImplementedError as error:
+            raise OSError(errno.ENOTSUP, f"{self}: {gist(error)}") from None
         except Exception as error:  # each cloud's client has exceptions of its own
             raise OSError(errno.EIO, f"{self}: {gist(error)}") from None
 
@@ -188,7 +190,12 @@ class RemoteLocation(Location):
         if not (isinstance(source, RemoteLocation) and source._bucket == self._bucket):
             return super().copy_from(source)
         size = source._size() if self._on_azure else None
-        self._call("cp_file", source=[source._call("_strip_protocol")])
+        try:
+            self._call("cp_file", source=[source._call("_strip_protocol")])
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+            return super().copy_from(source)  # a zonal bucket on Google Cloud cannot copy by itself
         deadline = time.monotonic() + COPY_SECONDS
         while size is not None and self._size() != size:  # Azure only begins it, and shows an empty file till then
             if time.monotonic() > deadline:

@@ -95,7 +95,7 @@ def gcs(folder):
     with Process(folder, sys.executable, Path(__file__).with_name("gcs_server.py"), port):
         until(lambda: answers(f"http://127.0.0.1:{port}"))
         settings = {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}", "FSSPEC_GS_TOKEN": "anon"}
-        with reached_with("gs", settings | {"GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}):
+        with reached_with("gs", settings):
             yield "gs://tests"
 
 

@@ -5,6 +5,7 @@ import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import fsspec
 import pyarrow as pa
 import pytest
 from azure.storage.blob import BlobServiceClient
@@ -162,6 +163,20 @@ def test_a_policy_for_just_the_output(daily, store, cli):
 def test_a_store_that_ignores_conditions_is_refused(project, store):
     with pytest.raises(JobRefused, match="ignores conditional writes"):
         project.set(output={"path": "gs://careless/out"}).run()
+
+
+@pytest.mark.parametrize("store", ["gcs"], indirect=True)
+def test_a_bucket_that_cannot_copy_by_itself(project, bucket, monkeypatch):
+    """The emulator has no zonal buckets, so here the client is told that it has found one."""
+
+    async def as_in_a_zonal_bucket(*_, **__):
+        raise NotImplementedError("no copies on the server")
+
+    monkeypatch.setattr(fsspec.get_filesystem_class("gs"), "_cp_file", as_in_a_zonal_bucket)
+    fsspec.get_filesystem_class("gs").clear_instance_cache()
+    upload(project, bucket).run()
+    fsspec.get_filesystem_class("gs").clear_instance_cache()
+    assert listed_ids(bucket) == (list(range(600)), True)
 
 
 @pytest.mark.parametrize("store", ["azurite"], indirect=True)

@@ -124,6 +124,7 @@ def test_retry_after_is_honoured(receiver, daily, monkeypatch, wait, posts):
 
 
 def card_text(body):
+    assert body.keys() == {"type", "attachments"}
     (attachment,) = body["attachments"]
     assert (body["type"], attachment["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
     assert attachment["content"]["type"] == "AdaptiveCard"
@@ -148,3 +149,13 @@ def test_each_chat_service_gets_its_own_body(receiver, daily, monkeypatch, host,
     monkeypatch.setattr("shapjobs.sinks.webhook.delivery.post", lambda _, *others: post_json(on_loopback, *others))
     daily.run()
     assert "income: the input went null" in text_of(*receiver.posts)
+
+
+@pytest.mark.parametrize(("error", "posts", "is_taken"), [(429, 2, True), (413, 1, False)])
+def test_a_failure_that_teams_answers_with_200_is_a_failure(receiver, daily, monkeypatch, error, posts, is_taken):
+    on_loopback = os.environ["ALERT_URL"]
+    monkeypatch.setenv("ALERT_URL", f"https://example.webhook.office.com/{SECRET}")
+    monkeypatch.setattr("shapjobs.sinks.webhook.delivery.post", lambda _, *others: post_json(on_loopback, *others))
+    receiver.bodies += [b"Delivery failed: the endpoint returned HTTP error %d" % error, b"1"]
+    warnings = daily.run().warnings
+    assert (len(receiver.posts), not warnings) == (posts, is_taken)

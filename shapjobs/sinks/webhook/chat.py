@@ -1,5 +1,6 @@
 """Chat services take only a body of their own. Each is known by the host in its webhook's address."""
 
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,19 +11,25 @@ _DISCORD = (".discord.com", ".discordapp.com")
 
 def body_for(address: str, event: dict[str, Any]) -> dict[str, Any]:
     """Slack, and any receiver that is not known, get the event as it is."""
-    try:
-        parts = urlsplit(address)
-    except ValueError:  # posting to it will fail, and say so without quoting it
-        return event
-    host = f".{parts.hostname}"
+    host = _host(address)
     if host.endswith(_GOOGLE_CHAT):
         return {"text": event["text"]}
-    if host.endswith(_DISCORD) and not parts.path.endswith("/slack"):
+    if host.endswith(_DISCORD) and not urlsplit(address).path.endswith("/slack"):
         return {"content": event["text"]}
     if host.endswith(_TEAMS):
-        # Flows that post to no channel live at the same hosts, and read the event's own fields.
-        return event | {"type": "message", "attachments": [_adaptive_card(event["text"])]}
+        return {"type": "message", "attachments": [_adaptive_card(event["text"])]}
     return event
+
+
+def hides_failures(address: str) -> bool:
+    """Say whether this is one of Teams' older connectors, which answer 200 even if they have not taken a message."""
+    return _host(address).endswith(_TEAMS[0])
+
+
+def _host(address: str) -> str:
+    with suppress(ValueError):  # posting to it will fail, and say so without quoting it
+        return f".{urlsplit(address).hostname}"
+    return ""
 
 
 def _adaptive_card(text: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from shapjobs.common.log import Log
-from shapjobs.sinks.webhook.chat import body_for
+from shapjobs.sinks.webhook.chat import body_for, hides_failures
 from shapjobs.sinks.webhook.post import Refusal, post
 from shapjobs.store import outbox
 from shapjobs.store.layout import Store
@@ -46,7 +46,7 @@ def _post_with_retries(address: str, body: dict[str, Any], deadline: float) -> R
         if not refusal.retryable or seconds <= 0:
             break
         time.sleep(delay)
-        answer = post(address, body, min(POST_SECONDS, seconds))
+        answer = post(address, body, min(POST_SECONDS, seconds), hides_failures(address))
         if answer is None:
             return None
         refusal = answer

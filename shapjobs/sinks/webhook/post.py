@@ -1,6 +1,7 @@
 """POST some JSON to an address that is a secret. No error, log or traceback from here holds any part of it."""
 
 import logging
+import re
 import threading
 import time
 from email.utils import parsedate_to_datetime
@@ -15,16 +16,21 @@ class Refusal(NamedTuple):
     retry_after: float = 0  # the seconds for which it has asked to be left alone
 
 
-def post(address: str, body: dict[str, Any], seconds: float) -> Refusal | None:
-    """A socket's timeout starts again with each byte, so the time limit is kept from outside."""
+def post(address: str, body: dict[str, Any], seconds: float, counts_messages: bool = False) -> Refusal | None:
+    """A socket's timeout starts again with each byte, so the time limit is kept from outside.
+
+    A receiver that `counts_messages` has taken one only if it answers with a number.
+    """
     outcome: list[Refusal | None] = []
-    sender = threading.Thread(target=lambda: outcome.append(_send(address, body, seconds)), name=_THREAD, daemon=True)
+    sender = threading.Thread(
+        target=lambda: outcome.append(_send(address, body, seconds, counts_messages)), name=_THREAD, daemon=True
+    )
     sender.start()
     sender.join(seconds)
     return outcome[0] if outcome else Refusal("it did not answer in time", True)
 
 
-def _send(address: str, body: dict[str, Any], seconds: float) -> Refusal | None:
+def _send(address: str, body: dict[str, Any], seconds: float, counts_messages: bool) -> Refusal | None:
     """A redirect is not followed, since the POST would become a GET, whose success says nothing."""
     import httpx  # most runs have nothing to send
 
@@ -33,9 +39,13 @@ def _send(address: str, body: dict[str, Any], seconds: float) -> Refusal | None:
     try:
         with httpx.stream("POST", address, json=body, headers={"User-Agent": "shapjobs"}, timeout=seconds) as answer:
             status = answer.status_code
+            said = next(answer.iter_text(), "").strip() if counts_messages else ""
     except Exception as error:  # its text may quote the address
         return Refusal(type(error).__name__, True)
-    if answer.is_success:
+    if answer.is_success and said and not said.isdecimal():
+        found = re.search(r"HTTP error (\d{3})", said)
+        status = int(found[1]) if found else 400
+    elif answer.is_success:
         return None
     retryable = status >= 500 or status in (408, 429)
     return Refusal(f"it answered {status}", retryable, _seconds_until(answer.headers.get("Retry-After", "0")))
