@@ -30,8 +30,10 @@ class BadRow(JobRefused):
         self.row, self.problem, self.column, self.value = row, problem, column, value
 
     def __str__(self) -> str:
-        blamed = "" if self.column is None else f" Its {self.column!r} is {self.value!r}."
-        return f"row {self.row} cannot be explained: {self.problem}.{blamed}"
+        said = f"row {self.row} cannot be explained: {self.problem}"
+        if said.endswith((".", "?")):  # a problem that is whole sentences says all that there is to say
+            return said
+        return f"{said}." if self.column is None else f"{said}. Its {self.column!r} is {self.value!r}."
 
 
 class RunFailed(ShapjobsError):
@@ -60,6 +62,13 @@ class NoInput(Interrupted):
 
 class ModelUnavailable(Interrupted):
     """The model fails for a reason that lies in no row, such as a service that is down."""
+
+
+class OtherScore(RunFailed):
+    """The score that is stored with a row is not the model's."""
+
+    row = 0
+    column = ""
 
 
 class DriftAlerted(ShapjobsError):

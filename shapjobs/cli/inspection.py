@@ -27,7 +27,7 @@ class Findings:
     scored_class: str | None = None
     outputs: tuple[str, ...] = ()
     stopped_early: bool = False  # and its file does not say which rounds count
-    sentinel: float | None = None
+    sentinel: str | None = None  # why a number may have meant `missing` in training
 
 
 def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> Findings:
@@ -60,7 +60,7 @@ def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> Findi
     )
 
 
-def _sentinel(model: Model, dataset: Dataset, background: Data | None) -> float | None:
+def _sentinel(model: Model, dataset: Dataset, background: Data | None) -> str | None:
     def typical_rows() -> pa.Table:
         rows = open_dataset(open_source(background)) if background else dataset
         return head(rows, rows.schema(dict.fromkeys(model.features, "the model takes")), TYPICAL_ROWS)
@@ -68,7 +68,7 @@ def _sentinel(model: Model, dataset: Dataset, background: Data | None) -> float 
     try:
         model.check_assumptions(typical_rows)
     except UnknownSentinel as error:
-        return error.value
+        return error.evidence
     except JobRefused:  # `plan` reports what else is wrong with the rows, once the job is whole
         pass
     return None

@@ -20,6 +20,9 @@ INSTANT = b"instant"  # another: stored as INT96, which Spark and Hive take for 
 ZONELESS = b"zoneless"  # its value, where the writer has noted that these times had no zone
 
 
+_WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+
+
 def with_pandas_types(schema: pa.Schema) -> pa.Schema:
     """What pandas noted of each column moves to that column's field, where it survives selecting and storing."""
     try:
@@ -46,8 +49,13 @@ def pandas_categories(schema: pa.Schema) -> list[str]:
 
 
 def unwrapped(table: pa.Table) -> pa.Table:
-    """With the plain values in place of pandas' periods, on which Arrow cannot compute."""
+    """With plain values in place of pandas' periods and Polars' views, on which Arrow cannot compute."""
     for i, kind in enumerate(table.schema.types):
+        if plain := _WITHOUT_VIEWS.get(kind.id):
+            table = table.set_column(i, table.field(i).with_type(plain), table[i].cast(plain))
+        if pa.types.is_dictionary(kind) and (plain := _WITHOUT_VIEWS.get(kind.value_type.id)):
+            plain = pa.dictionary(kind.index_type, plain, kind.ordered)
+            table = table.set_column(i, table.field(i).with_type(plain), table[i].cast(plain))
         if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "pandas.period":
             ordinals = pa.chunked_array([chunk.storage for chunk in table[i].chunks], pa.int64())
             table = table.set_column(i, table.field(i).with_type(pa.int64()), ordinals)

@@ -114,6 +114,11 @@ class InputSettings(Section):
         return {name: shown for name, shown in names.items() if not name == shown == the_day}
 
     @property
+    def day_columns(self) -> list[str]:
+        """The columns, or the folders, that give a row its day."""
+        return self.date_from or ([self.date_column] if self.date_column else [])
+
+    @property
     def cutting_zone(self) -> str:
         """The zone in which times are cut into days. Days that come as folders or as numbers need none."""
         return self.timezone if len(self.date_from) == 1 else "UTC"

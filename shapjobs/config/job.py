@@ -50,7 +50,7 @@ class Job(Settings):
     """A shapjobs job."""
 
     name: str = Field(min_length=1, max_length=100)
-    """Names the runs and the Prefect deployment. The default is the job file's name."""
+    """Names the runs and the Prefect deployment. The default is the job file's name, or `job` for a mapping."""
     input: InputSpec
     """The rows to explain."""
     model: ModelSpec
@@ -123,6 +123,14 @@ class Job(Settings):
                 f"no model is listed for days before {self._entries[0][0]}. Remove the first one's `from`."
             )
         return begun[-1] if begun else self
+
+    def days_like(self, date: dt.date) -> tuple[dt.date, dt.date] | None:
+        """Return the first and last day of the model that is listed for this one, or None if there is no list."""
+        firsts = [first for first, _ in self._entries]
+        if len(firsts) < 2:
+            return None
+        last = min((first - dt.timedelta(1) for first in firsts if first > date), default=dt.date.max)
+        return max(first for first in firsts if first <= date), last
 
     @model_validator(mode="after")
     def _days_to_keep(self) -> Self:

@@ -30,7 +30,7 @@ _ENTRY_SECTIONS = ("fill", "reasons")
 def load_job(source: JobSource) -> Job:
     """Relative paths start at the job file, or at the working directory for a mapping."""
     if isinstance(source, Mapping):
-        return _job(dict(source), None)
+        return _job({**source, "name": source.get("name") or "job"}, None)
     path = Path(source)
     try:
         with path.open("rb") as file:

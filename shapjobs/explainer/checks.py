@@ -5,20 +5,30 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.errors import JobRefused, ModelRaised, ModelUnavailable, misread
+from shapjobs.errors import JobRefused, ModelRaised, ModelUnavailable, OtherScore, misread
+from shapjobs.explainer.company import (
+    FIRST_ROWS,
+    in_extreme_company,
+    telling_rows,
+    varying_categories,
+    with_nulls,
+    with_rare_levels,
+)
 from shapjobs.explainer.stored_score import check_stored_score
 from shapjobs.games.fill import Fill
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import Model
 from shapjobs.solvers.attributions import Attributions
 
-REPEATED_ROWS = 16
+ASKED_ALONE = 6
 
 
 class Checks:
     def __init__(self, model: Model, fill: Fill) -> None:
         self._model = model
         self._fill = fill
+        self._asked_alone = np.zeros(len(model.features), np.bool_)  # the categories that have passed
+        self._asked_about = np.zeros(len(model.features), np.bool_)  # the features whose gaps have passed
 
     def available(self) -> None:
         """Rows are to blame only while the model still answers for a row that it has answered before."""
@@ -56,14 +66,62 @@ class Checks:
                 "background the same types and categories. If they have them, please report this."
             )
 
-    def repeatable(self, rows: Rows, prediction: np.ndarray) -> None:
-        """Ask again for a few rows, in another order and beside other rows."""
-        again = np.arange(len(rows))[:REPEATED_ROWS][::-1][: max(len(prediction) - 1, 1)]
+    def unchanged(self) -> None:
+        """A function, or an object that cannot be copied, may rest on something that has been fitted again since."""
+        if self._fill.rows is None:
+            return
+        rows, before = self._fill.rows.take(slice(FIRST_ROWS)), self._fill.predictions[:FIRST_ROWS]
+        with suppress(ModelRaised):  # `available` reports that
+            now = self._model.predict(rows)
+            if self._differ(rows, now - before, 1e-4 * self._background_size() + self._model.rounding(rows, now)).any():
+                raise JobRefused("the model has changed since this explainer was made. Make another for the new model.")
+
+    def of_the_fill(self) -> None:
+        """Refuse a model that is random, or whose answer for one of the fill's rows depends on the others."""
+        assert self._fill.rows is not None
+        self._repeatable(self._fill.rows, self._fill.predictions)
+        self._same_alone(self._fill.rows, self._fill.predictions)
+        self._same_with_gaps(self._fill.rows)
+
+    def of_a_batch(self, rows: Rows, prediction: np.ndarray, has_structure: bool) -> None:
+        """Do the same for some rows. A structure that gives the answer of a single row shows that it is not random."""
+        if len(rows) > 1 or not has_structure:
+            self._repeatable(rows, prediction)
+            self._same_alone(rows, prediction)
+        self._same_with_gaps(rows)
+
+    def _repeatable(self, rows: Rows, prediction: np.ndarray) -> None:
+        """Ask again for the rows that are likeliest to differ, in another order and beside other rows."""
+        again = telling_rows(rows)
         again = np.r_[again, again[:1]]
-        first = prediction[again]
-        second = self._model.predict(rows.take(again))
-        size = np.maximum(np.abs(prediction).max(), self._background_size())
-        differs = self._differ(rows.take(again), first - second, max(100 * self._model.jitter, 1e-6) * size)
+        self._same_again(rows.take(again), prediction[again], self._model.predict(rows.take(again)), prediction)
+
+    def _same_alone(self, rows: Rows, prediction: np.ndarray) -> None:
+        """A step that numbers the categories of its batch gives a row that comes alone the first number."""
+        chosen = with_rare_levels(rows, varying_categories(rows) & ~self._asked_alone)[:ASKED_ALONE]
+        for row in chosen:
+            with suppress(ModelRaised):
+                alone = rows.take(np.array([row]))
+                self._same_again(alone, prediction[[row]], self._model.predict(alone), prediction)
+        if len(chosen):
+            self._asked_alone |= varying_categories(rows.take(chosen))
+
+    def _same_with_gaps(self, rows: Rows) -> None:
+        """Ask about each feature's first missing value in two kinds of company."""
+        features = np.flatnonzero(np.isnan(rows.values).any(axis=0) & ~self._asked_about)
+        if not len(features) or self._fill.rows is None:
+            return
+        asked = rows.take(with_nulls(rows, features))
+        with suppress(ModelRaised):
+            companies = in_extreme_company(asked, np.vstack([self._fill.rows.values, rows.values]))
+            low, high = (self._model.predict(each)[: len(asked)] for each in companies)
+            known = np.isfinite(low + high).all(axis=1)
+            self._same_again(companies[0].take(np.flatnonzero(known)), low[known], high[known], low[known])
+        self._asked_about[features] = True
+
+    def _same_again(self, rows: Rows, first: np.ndarray, second: np.ndarray, prediction: np.ndarray) -> None:
+        size = np.maximum(np.abs(prediction).max(initial=0), self._background_size())
+        differs = self._differ(rows, first - second, max(100 * self._model.jitter, 1e-6) * size)
         if differs.any():
             raise JobRefused(
                 f"the model answers differently for the same row: {first[differs][0]:.9g}, then "
@@ -77,16 +135,24 @@ class Checks:
         """Two models that agree leave only their rounding, which is small beside their own answers."""
         if not (np.abs(gaps) <= allowed).all():
             sides = self._model.predictor.user_models(self._model, rows)
-            size = max(np.abs(side.predict(own)).max() for side, own in sides)
-            allowed = allowed + (self._model.jitter * size if np.isfinite(size) else 0)
+            with suppress(ModelRaised):  # a model that depends on its batch may not take these rows by themselves
+                size = max(np.abs(side.predict(own)).max() for side, own in sides)
+                allowed = allowed + (self._model.jitter * size if np.isfinite(size) else 0)
         return ~(np.abs(gaps) <= allowed)
 
     def sums(self, attributions: Attributions) -> None:
         wrong = ~(np.abs(attributions.total - attributions.prediction) <= attributions.tolerance)
         if wrong.any():
+            self.unchanged()
             raise misread(attributions.total[wrong][0], attributions.prediction[wrong][0])
 
-    def stored_scores(self, table: pa.Table, rows: Rows, prediction: np.ndarray) -> None:
-        for model, own in self._model.predictor.user_models(self._model, rows):
-            if model.spec.must_match:
-                check_stored_score(model, table, own, prediction if model is self._model else model.predict(own))
+    def stored_scores(self, table: pa.Table, rows: Rows, kept: np.ndarray, prediction: np.ndarray) -> None:
+        """The predictions are those of the rows that were `kept`."""
+        try:
+            for model, own in self._model.predictor.user_models(self._model, rows.take(kept)):
+                if model.spec.must_match:
+                    scores = prediction if model is self._model else model.predict(own)
+                    check_stored_score(model, table.take(kept), own, scores)
+        except OtherScore as error:
+            error.row = int(kept[error.row])
+            raise

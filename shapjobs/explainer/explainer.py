@@ -15,7 +15,7 @@ from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised
 from shapjobs.explainer.after_step import AfterStep
-from shapjobs.explainer.checks import REPEATED_ROWS, Checks
+from shapjobs.explainer.checks import Checks
 from shapjobs.explainer.explained import Explained, comparable, joined
 from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
 from shapjobs.explainer.texts import ScoredRows, TextChooser
@@ -83,6 +83,7 @@ class Explainer:
         has_choices = self.reasons and self.reasons.spec.has_sided_texts
         self._texts = TextChooser(self.model, self.fill, self.reasons) if self.reasons and has_choices else None
         self.fits = fits or Fits()
+        self.may_change = False  # whether the user holds the model's object too
         self._lock = threading.Lock()
         self._ready: _Prepared | None = None
 
@@ -116,11 +117,12 @@ class Explainer:
         from shapjobs.solvers.choose import choose_solver
 
         fill, method = self.fill, self.settings.method
+        checks = Checks(self.model, fill)
         if fill.rows is not None and not self.model.sums_trees:
-            Checks(self.model, fill).repeatable(fill.rows, fill.predictions)
+            checks.of_the_fill()
         try:
             solver, reason, model = choose_solver(self.model, fill, method, self.fits)
-            checks = Checks(model, fill)
+            checks = checks if model is self.model else Checks(model, fill)
             if fill.rows is not None and _asks_the_model(solver):
                 checks.rebuilt(fill.rows.take(slice(REBUILT_ROWS)), fill.predictions[:REBUILT_ROWS])
         except ModelRaised as error:
@@ -194,9 +196,11 @@ class Explainer:
             kept = _sound(rows, problems)
             if len(problems) > len(rows.problems):
                 checks.available()
+            if len(kept) and self.may_change and _asks_the_model(solver):  # otherwise the sums show a change
+                checks.unchanged()
             checks.sums(attributions)
             if asked.scored and len(kept) and self._has_stored_scores:
-                checks.stored_scores(table.take(kept), given.take(kept), attributions.prediction)
+                checks.stored_scores(table, given, kept, attributions.prediction)
             if labels:
                 attributions = labels.own(attributions, own_labels[kept])
         inputs = comparable(rows)
@@ -261,9 +265,9 @@ class Explainer:
 
     def _check_predictions(self, rows: Rows, own: Any, prediction: np.ndarray, sound: np.ndarray) -> None:
         prepared = self.prepare()
-        # A row that comes alone has no others to depend on, and a structure that gives its answer is not random.
-        if prepared.must_repeat and len(sound) > (1 if prepared.structure else 0):
-            prepared.checks.repeatable(rows.take(sound[:REPEATED_ROWS]), prediction[sound])
+        if prepared.must_repeat and len(sound):
+            answered = rows if len(sound) == len(rows) else rows.take(sound)
+            prepared.checks.of_a_batch(answered, prediction[sound], has_structure=prepared.structure is not None)
         if own is not None and rows.given is not None and not own.dtypes.equals(rows.given.dtypes):
             own = own.assign(**{name: rows.given[name].array for name in self.model.spec.levels})  # as the job asks
             prepared.checks.as_passed(replace(rows, given=own), prediction, sound)

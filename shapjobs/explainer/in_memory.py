@@ -1,7 +1,9 @@
 """Make an explainer from objects in memory, and from the keys of a job as keywords."""
 
 import os
+import pickle
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,13 +61,22 @@ class Arguments:
         return replace(self, model=model, model_keys=keys)
 
     def self_contained(self) -> "Arguments":
-        """With the content of every path."""
+        """Return the arguments with the content of every path, and with copies of the objects that the user holds."""
+        names = ("model", "fill", "background", "model_keys")
+        own = replace(self, **{name: _copy_of(getattr(self, name)) for name in names}).with_saved_models()
         spec, background = _fill(_section(self.fill), self.background)
         if background or not spec.background:
-            return self.with_saved_models()
+            return own
         rows = read_background(spec.background, list(fill_columns(spec) or ()))
         fill = {key: value for key, value in _section(self.fill).items() if key != "background"}
-        return replace(self.with_saved_models(), fill=fill, background=rows)
+        return replace(own, fill=fill, background=rows)
+
+
+def _copy_of(value: Any) -> Any:
+    """Copy by pickling, since LightGBM's deep copy forgets its best round. What cannot be pickled is shared."""
+    with suppress(Exception):
+        return pickle.loads(pickle.dumps(value))
+    return value
 
 
 def _read_model(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.columns import as_numbers
-from shapjobs.errors import JobRefused, RunFailed, listed
+from shapjobs.errors import JobRefused, OtherScore, listed
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import Model
 from shapjobs.models.scale import Scale
@@ -29,10 +29,12 @@ def check_stored_score(model: Model, table: pa.Table, rows: Rows, prediction: np
         scores = min(forms, key=lambda form: (differs(form).sum(), np.nansum(np.abs(form - stored))))
     if differs(scores).any():
         row = differs(scores).argmax()
-        raise RunFailed(
+        error = OtherScore(
             f"model.must_match: column {wanted.column!r} holds {stored[row]:.7g} where this model gives "
             f"{scores[row]:.7g}. The rows were scored by another model or from other inputs."
         )
+        error.row, error.column = int(row), wanted.column
+        raise error
 
 
 def _other_scores(model: Model, rows: Rows) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from shapjobs.common.columns import FEW_ROWS, pandas_categories, unwrapped, value_type, with_pandas_types
-from shapjobs.errors import JobRefused, gist, suggest
+from shapjobs.errors import BadRow, JobRefused, gist, suggest
 from shapjobs.models.encoding.dtypes import PandasDtype
 from shapjobs.models.files import Examples
 from shapjobs.models.model import Model
@@ -29,6 +29,7 @@ class UserRows:
     content: pd.DataFrame | pa.Table  # a frame's labels are made text
     labels: list[Any] | None  # as they were; None where position is all there is
     matrix: Any = None  # if they came as a sparse one
+    mappings: Sequence[Mapping[str, Any]] = ()  # if they came as a list of those
 
     @classmethod
     def of(cls, rows: Any, what: str) -> "UserRows":
@@ -48,14 +49,14 @@ class UserRows:
             is_list = isinstance(rows, list | tuple)
             if isinstance(rows, np.ndarray) or (is_list and rows and not isinstance(rows[0], Mapping)):
                 return cls(what, _by_position(rows), None)
-            table = pa.Table.from_pylist(list(rows)) if is_list else pa.table(rows)
+            table = _from_mappings(rows) if is_list else pa.table(rows)
         except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
             raise JobRefused(
                 f"{what} cannot be read as a table ({gist(error)}). Pass a pandas or Polars frame, an Arrow table, or "
                 "an array, sparse matrix or list with one row for each prediction."
             ) from None
         table = pa.Table.from_arrays(table.columns, schema=with_pandas_types(table.schema))
-        return cls(what, unwrapped(table), table.column_names)
+        return cls(what, unwrapped(table), table.column_names, mappings=rows if is_list else ())
 
     @property
     def frame(self) -> pd.DataFrame | None:
@@ -162,8 +163,13 @@ class UserRows:
         count = self._counts[name]
         if count > 1:
             raise JobRefused(f"{self.what} has {count} columns named {name!r}.")
-        if not count:
-            raise JobRefused(f"{self.what} has no column {name!r}.{suggest(name, self.names)}")
+        row = next((row for row, each in enumerate(self.mappings) if name not in each), None) if count else 0
+        if row is None:
+            return
+        hint = suggest(name, map(str, self.mappings[row]) if self.mappings else self.names)
+        if self.what == "rows":
+            raise BadRow(row, f"it has no column {name!r}.{hint}", name, None)
+        raise JobRefused(f"{self.what} has no column {name!r}{f' in row {row}' if count else ''}.{hint}")
 
 
 def following_containers(model: Model, rows: UserRows, background: UserRows | None) -> Model:
@@ -203,6 +209,11 @@ def dtype_of(columns: Sequence[pd.Series]) -> PandasDtype:
     keeps_its_type = hasattr(first.dtype, "__from_arrow__") and not categorical
     dtype = first.dtype if keeps_its_type and not isinstance(first.dtype, pd.DatetimeTZDtype) else None
     return PandasDtype(dtype, None, sure=bool(missing) or not textual)
+
+
+def _from_mappings(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return pa.table({name: [row.get(name) for row in rows] for name in names})
 
 
 def _by_position(rows: Any) -> pd.DataFrame:

@@ -66,7 +66,7 @@ class UnknownRounds(JobRefused):
 class UnknownSentinel(JobRefused):
     """Neither the model nor the job says whether a number in the data meant `missing` in training."""
 
-    value = 0.0
+    evidence = ""
 
 
 def feature_names(spec: ModelSettings, stored: Sequence[str] | None, count: int | None) -> list[str]:

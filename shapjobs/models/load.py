@@ -13,6 +13,7 @@ from shapjobs.models.files import Examples, Fetched, ModelFile, NamelessModel
 from shapjobs.models.formats import booster_library, format_of, how_to_install, library, runs_code, with_weights
 from shapjobs.models.isolation.helpers import MAIN, pack
 from shapjobs.models.model import Model
+from shapjobs.models.wrappers.two_classes import with_one_margin
 
 NO_EXAMPLES = Examples()
 
@@ -106,6 +107,7 @@ def wrap(model: Any, spec: ModelSettings, examples: Examples, imports: Any = Non
 
 
 def _checked(model: Model) -> Model:
+    model = with_one_margin(model)
     for key in ("categories", "gaps"):
         unknown = set(getattr(model.spec, key)) - set(model.features)
         if unknown:

@@ -32,6 +32,8 @@ from shapjobs.tables.published import published_partitions
 from shapjobs.tables.reasons import Reasons
 from shapjobs.tables.rejected import Rejected
 
+Days = tuple[dt.date, dt.date]  # the first and the last
+
 
 class Loaded(NamedTuple):
     explainer: Explainer
@@ -40,28 +42,31 @@ class Loaded(NamedTuple):
     model_id: str | None  # None for a model that has no file
     version: str | None = None
     takes_own_frames: bool = False  # whether the model gets the user's frame, and not what a night would make of it
+    days: Days | None = None  # of its model, where the job lists several
 
 
 @dataclass(frozen=True)
 class FromRecipe:
     recipe: str  # as JSON
     objects: Mapping[str, bytes]
+    days: Days | None = None
 
     @classmethod
-    def of(cls, prepared: Prepared) -> "FromRecipe":
+    def of(cls, prepared: Prepared, days: Days | None) -> "FromRecipe":
         """The background's keys stay behind, since an explainer may be pickled and sent anywhere."""
         objects = {object_id(each): each for each in prepared.files}
         objects.pop(str(prepared.recipe.background_keys_id), None)
-        return cls(prepared.recipe.model_dump_json(by_alias=True), objects)
+        return cls(prepared.recipe.model_dump_json(by_alias=True), objects, days)
 
     def load(self, fits: bytes | None) -> Loaded:
-        return loaded_from(load_recipe(Recipe.model_validate_json(self.recipe), self.objects.__getitem__, fits))
+        recipe = Recipe.model_validate_json(self.recipe)
+        return loaded_from(load_recipe(recipe, self.objects.__getitem__, fits), self.days)
 
 
-def loaded_from(prepared: Prepared) -> Loaded:
+def loaded_from(prepared: Prepared, days: Days | None) -> Loaded:
     tables = {table.name: table for table in prepared.tables if isinstance(table, RowTable) and not table.is_internal}
     recipe = prepared.recipe
-    return Loaded(prepared.explainer, tables, prepared.settings.input, recipe.row_model_id, recipe.version)
+    return Loaded(prepared.explainer, tables, prepared.settings.input, recipe.row_model_id, recipe.version, days=days)
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class FromObjects:
 
     def load(self, fits: bytes | None, rows: UserRows | None = None) -> Loaded:
         explainer = build(self.arguments, rows, Fits(fits))
+        explainer.may_change = rows is None  # `explain` is given its rows, and is over before anything can change
         tables: list[RowTable] = [Explanations("nested"), Rejected()]
         tables += [Reasons(explainer.reasons)] if explainer.reasons else []
         tables += [Interactions("all")] if explainer.fill.pairs else []

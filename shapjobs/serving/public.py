@@ -2,6 +2,7 @@
 
 import datetime as dt
 import os
+import sys
 import threading
 import uuid
 from collections import OrderedDict
@@ -71,10 +72,12 @@ class Explainer:
         Where it has a `version_column`, `version` does.
         """
         with storage_faults():
-            own = load_job(job).on(as_date(date) or dt.date.today())
+            whole = load_job(job)
+            day = as_date(date) or whole.input.today()
+            own, days = whole.on(day), whole.days_like(day)
             prepared = prepare_without_input(own, version and str(version))
         explainer = cls.__new__(cls)
-        explainer._begin(FromRecipe.of(prepared), loaded_from(prepared))
+        explainer._begin(FromRecipe.of(prepared, days), loaded_from(prepared, days))
         # Not a database, since its password would travel with a pickle.
         explainer._places = [place for place in (own.input, own.fill.background) if place and not place.sql]
         return explainer
@@ -133,15 +136,19 @@ class Explainer:
         loaded = self._loaded
         allowed = loaded.input.bad_rows.max_fraction
         count = rejected = 0
+        first = _first_row_number()
         first_fault = None
         for batch in batches:
             rows = passed(loaded, UserRows.of(batch, "rows"))
-            found = explained(loaded, rows, count)
+            found = explained(loaded, rows, first + count)
             if found.problems:
-                first_fault = first_fault or bad_row(loaded, rows, found, count)
+                first_fault = first_fault or bad_row(loaded, rows, found, first + count)
                 if not allowed:
                     raise first_fault
-            yield from table_of(table, loaded, rows.table, found, count).to_batches()
+            lines = table_of(table, loaded, rows.table, found, first + count)
+            yield from lines.to_batches() or [
+                pa.RecordBatch.from_pylist([], lines.schema)
+            ]  # a reader needs its columns
             count += len(rows.table)
             rejected += len(found.problems)
         if first_fault and rejected > allowed * count:
@@ -202,6 +209,13 @@ def explain(
     arguments = Arguments(model, fill, background, method, players, interactions, reasons, model_keys)
     given = UserRows.of(rows, "rows")
     return _explanation(FromObjects(arguments.with_saved_models()).load(None, given), given)
+
+
+def _first_row_number() -> int:
+    """In Spark each partition counts from a number of its own, as `monotonically_increasing_id` does."""
+    task = sys.modules.get("pyspark.taskcontext")
+    context = task and task.TaskContext.get()
+    return context.partitionId() << 33 if context else 0
 
 
 def _explanation(loaded: Loaded, rows: UserRows, hurried: bool = False) -> Explanation:

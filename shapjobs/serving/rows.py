@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.columns import FEW_ROWS, is_number
-from shapjobs.errors import BadRow, JobRefused, ShapjobsError
+from shapjobs.errors import BadRow, JobRefused, OtherScore, ShapjobsError
 from shapjobs.explainer.explained import Explained
 from shapjobs.explainer.user_rows import UserRows
 from shapjobs.serving.origins import Loaded
+from shapjobs.sources.days.rule import NO_DAY, DayRule, date_of, day_number
 from shapjobs.sources.filters import filter_columns
 
 MOST_TRIED = 200  # columns, in the search for the one that a model raises on
@@ -28,10 +29,12 @@ def passed(loaded: Loaded, rows: UserRows) -> Passed:
     others = model.spec.other_columns
     scores = [name for name, key in others.items() if key.endswith("must_match")]
     optional = [*scores, *filter(None, [model.spec.version_column]), *loaded.input.keys, *loaded.input.keep]
+    optional += loaded.input.day_columns if loaded.days else []
     needed = [*model.features, *(name for name in others if name not in optional)]
     needed += filter_columns(reasons.filters) if reasons else []
     table = rows.table(list(dict.fromkeys([*needed, *filter(rows.has, optional)])), model.encoder.dtypes)
     _check_version(loaded, table)
+    _check_day(loaded, table)
     frame = rows.own(model.features) if loaded.takes_own_frames and model.encoder.takes_frames else None
     return Passed(table, frame, all(map(rows.has, scores)))
 
@@ -41,6 +44,19 @@ def _check_version(loaded: Loaded, table: pa.Table) -> None:
     for row, value in enumerate(table[name].to_pylist() if name in table.column_names else ()):
         if str(value).removesuffix(".0") != str(loaded.version).removesuffix(".0"):
             raise BadRow(row, f"this explainer is for the model version {loaded.version!r}", name, value)
+
+
+def _check_day(loaded: Loaded, table: pa.Table) -> None:
+    """Refuse a row whose own day is listed for another model."""
+    spec = loaded.input
+    if not (loaded.days and len(table) and set(spec.day_columns) <= set(table.column_names)):
+        return
+    rule = DayRule(tuple(spec.day_columns), spec.cutting_zone, spec.source_timezone)
+    days = rule.days([table[name] for name in rule.columns])
+    first, last = map(day_number, loaded.days)
+    for row in np.flatnonzero((days != NO_DAY) & ((days < first) | (days > last)))[:1].tolist():
+        problem = f"the job lists another model for {date_of(int(days[row]))}. Pass that `date` to Explainer.from_job"
+        raise BadRow(row, problem, rule.columns[0], table[rule.columns[0]][row].as_py())
 
 
 def explained(loaded: Loaded, rows: Passed, first: int = 0, hurried: bool = False) -> Explained:
@@ -53,6 +69,9 @@ def explained(loaded: Loaded, rows: Passed, first: int = 0, hurried: bool = Fals
             as_float32=not loaded.takes_own_frames,
             hurried=hurried and len(rows.table) <= FEW_ROWS,
         )
+    except OtherScore as error:
+        value = rows.table[error.column][error.row].as_py()
+        raise BadRow(first + error.row, str(error).removesuffix("."), error.column, value) from None
     except JobRefused as error:  # a column of the wrong type
         name = next((name for name in rows.table.column_names if f"column {name!r} holds" in str(error)), None)
         if name is None:

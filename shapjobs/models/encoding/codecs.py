@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.common.columns import Column, as_codes, as_numbers, decoded, is_number, too_large, value_type
+from shapjobs.common.columns import INSTANT, Column, as_codes, as_numbers, decoded, is_number, too_large, value_type
 from shapjobs.errors import JobRefused
 from shapjobs.models.encoding.dtypes import PandasDtype, as_category, as_type
 from shapjobs.models.encoding.row_hashes import row_hashes
@@ -24,13 +24,17 @@ class ColumnCodec:
     levels: pa.Array | None = None
     fixed: int = 0  # the levels that a pandas Categorical lists even where no row has them
     pandas_dtype: PandasDtype = field(default_factory=lambda: PandasDtype(missing_value=None))
+    holds_instants: bool = False  # whether its times are moments, although their type has no zone
     levels_guessed: bool = False  # then those and their order may not be as in training
 
     @classmethod
     def of(cls, column: pa.ChunkedArray, name: str, pandas_dtype: PandasDtype) -> "ColumnCodec":
         kind = value_type(column.type)
         if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-            raise JobRefused(f"column {name!r} holds {kind}. A feature is one number, text, date or category.")
+            raise JobRefused(
+                f"column {name!r} holds {kind}. A feature is one number, text, date or category. Give a vector one "
+                "column for each dimension, and join those in players.groups."
+            )
         if pa.types.is_dictionary(column.type) and pandas_dtype.dtype is not object:
             levels = decoded(column.combine_chunks().dictionary).drop_null()
             return replace(cls.of_categories(levels, column.type.ordered), pandas_dtype=pandas_dtype)
@@ -44,6 +48,17 @@ class ColumnCodec:
     @classmethod
     def of_categories(cls, levels: pa.Array, ordered: bool = False) -> "ColumnCodec":
         return cls(pa.dictionary(pa.int32(), levels.type, ordered), levels, len(levels))
+
+    def check_zone(self, given: pa.Field) -> None:
+        """Refuse times that have a zone on one side only. Nothing says which hour of the other side each one is."""
+        ours, theirs = value_type(self.kind), value_type(given.type)
+        if not (pa.types.is_timestamp(ours) and pa.types.is_timestamp(theirs)) or bool(ours.tz) == bool(theirs.tz):
+            return
+        if not (self.holds_instants if theirs.tz else INSTANT in (given.metadata or {})):
+            raise JobRefused(
+                f"column {given.name!r} holds {theirs}, but the fill's rows hold {ours}. Give both a time zone, or "
+                "neither, as the model had in training."
+            )
 
     def encode(self, column: Column, name: str) -> tuple[np.ndarray, "ColumnCodec"]:
         if self.levels is None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from shapjobs.common.columns import as_scalar, too_large
+from shapjobs.common.columns import INSTANT, as_scalar, too_large
 from shapjobs.models.encoding.codecs import ColumnCodec
 from shapjobs.models.encoding.dtypes import MISSING_VALUES, PandasDtype
 from shapjobs.models.encoding.encoder import Encoder
@@ -38,6 +38,10 @@ class FrameEncoder(Encoder):
         codecs = []
         for i, name in enumerate(self.features):
             codec = like.codecs[i] if like else self._codec(table[name], table.field(name))
+            if like:
+                codec.check_zone(table.field(name))
+            elif INSTANT in (table.field(name).metadata or {}):
+                codec = replace(codec, holds_instants=True)
             values[i], codec = codec.encode(table[name], name)
             codecs.append(codec)
             if codec.levels is None and self.takes_frames:

@@ -18,12 +18,14 @@ class Booster(Predictor):
 
     forest: Forest  # unless it is unsupported
     unsupported: str | None = None
-    link: Link
+    link: Link | None  # None if the library's own response is no link that we know
     features: tuple[str, ...]
 
     def describe(self, linked: bool) -> list[Score]:
         margins = self.margins(Inputs.of_features(lambda rows: rows, len(self.features)))
-        return self.link.of(margins) if linked else margins
+        if linked and self.link is None:
+            raise Unsupported("its objective turns the margins into a response in a way that is not read")
+        return self.link.of(margins) if linked and self.link else margins
 
     def margins(self, rows: Inputs) -> list[Score]:
         """The raw output, where `rows` makes this model's own Rows."""

@@ -102,6 +102,8 @@ def _as_scores(answer: Any, count: int) -> np.ndarray:
     """Of shape (rows, outputs), in float32 if the answer was."""
     try:
         scores = np.asarray(answer)
+        if count == 1 and scores.ndim == 0:  # as `squeeze` leaves it
+            scores = scores[None]
         if scores.dtype.kind not in "fiubO" or scores.ndim == 0:
             raise TypeError
         if scores.dtype == object:

@@ -1,6 +1,5 @@
 """A PyTorch module, in memory or as `torch.export` saves it. It takes one tensor, with a column for each feature."""
 
-import copy
 import io
 import operator
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from shapjobs.models.encoding.frames import FrameEncoder, as_frame
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.python import FunctionPredictor
+from shapjobs.models.formats.torch_module import Scoring, own_copy
 from shapjobs.models.model import Model, output_names
 from shapjobs.models.structure.functions import Link
 from shapjobs.models.structure.inputs import Inputs, Unsupported
@@ -44,20 +44,21 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
         raise JobRefused("model.iterations and model.missing are not for PyTorch modules. Remove them.")
     graph: Any = None
     if isinstance(model, torch.export.ExportedProgram):
-        module = graph = model.module()
+        own = graph = model.module()
         example = _checked_input(graph)
-        features, dtype = tuple(feature_names(spec, None, int(example.shape[1]))), example.dtype
+        features, dtypes = tuple(feature_names(spec, None, int(example.shape[1]))), [example.dtype]
     else:
-        module = copy.deepcopy(model).cpu().eval()  # in training it would drop units, and learn from our mixtures
-        features = tuple(feature_names(spec, None, None))
-        dtype = next((each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32)
+        own, features = own_copy(model), tuple(feature_names(spec, None, None))
+        floats = (each.dtype for each in own.parameters() if each.is_floating_point())
+        dtypes = [next(floats, torch.float32), torch.int64]  # an embedding takes only the latter
+    module = Scoring.of(own, len(features), dtypes)
     matrix = partial(_matrix, spec)
-    function = partial(_answer, module, dtype, matrix, spec.output in ("probability", "log_odds"))
+    function = partial(_answer, module, matrix, spec.output in ("probability", "log_odds"))
     predictor = TorchPredictor(
         function,
         features,
         one_output=spec.output == "log_odds",
-        graph=lambda: graph or _exported(module, len(features), dtype),
+        graph=lambda: graph if graph and not module.place else _exported(module, len(features)),
         matrix=matrix,
     )
     encoder = FrameEncoder(spec=spec, features=features)
@@ -78,9 +79,9 @@ def _checked_input(graph: Any) -> Any:
     return inputs[0]
 
 
-def _exported(module: Any, features: int, dtype: Any) -> Any:
+def _exported(module: Scoring, features: int) -> Any:
     try:
-        example = (torch.zeros(3, features, dtype=dtype),)
+        example = (torch.zeros(3, features, dtype=module.input_type),)
         return torch.export.export(module, example, dynamic_shapes=({0: torch.export.Dim.AUTO},)).module()
     except Exception as error:  # it runs the user's code, and has many exceptions of its own
         raise Unsupported(f"torch.export cannot follow it ({gist(error)})") from None
@@ -104,9 +105,8 @@ def _matrix(spec: ModelSettings, frame: pd.DataFrame) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def _answer(module: Any, dtype: Any, matrix: Any, is_probability: bool, frame: pd.DataFrame) -> np.ndarray:
-    with torch.inference_mode():
-        answer = module(torch.from_numpy(matrix(frame)).to(dtype)).numpy()
+def _answer(module: Scoring, matrix: Any, is_probability: bool, frame: pd.DataFrame) -> np.ndarray:
+    answer = module.scores(matrix(frame))
     if is_probability and (np.abs(answer - 0.5) > 0.501).any():
         raise JobRefused(
             "model.output needs a probability, and the module's answers are not within 0 and 1. If they are logits, "
@@ -147,7 +147,9 @@ class _Reader:
         if node.op == "placeholder":
             return Network.over(self._inputs)
         name = _name(node)
-        given = [each for each in node.all_input_nodes if each.op != "get_attr"]
+        operands: list[Any] = []
+        torch.fx.node.map_arg((node.args, node.kwargs), operands.append)  # one that is used twice is listed twice
+        given = [each for each in operands if each.op != "get_attr"]
         if node.op == "call_function" and given == list(node.args[:1]) and name:
             keys = {key: self._constant(value) for key, value in list(_arguments(node).items())[1:]}
             try:

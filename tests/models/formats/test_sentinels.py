@@ -1,7 +1,9 @@
 """XGBoost's file does not say which number meant `missing`."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import xgboost
 from numpy.testing import assert_allclose
 
 import shapjobs
@@ -50,6 +52,26 @@ def test_a_spike_is_refused_until_the_job_says_what_it_meant(project, missing, f
         shapjobs.explain(model, rows, "path_dependent")
     project.set(model={"missing": missing}).run()
     assert_allclose(project.read().sort_by("id")["prediction"], margin_of(model, missing)(rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["hist", "approx", "exact"])
+@pytest.mark.parametrize("missing", [0, 2.5])
+def test_the_trees_show_that_some_number_meant_missing(method, missing):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(400, 3)), columns=list("abc"))
+    rows.loc[::3, "a"] = missing
+    target = 3 * (rows["a"] == missing) + rows.sum(axis=1)
+
+    def trained(missing):
+        return xgboost.train(
+            {"tree_method": method, "max_depth": 3}, xgboost.DMatrix(rows, target, missing=missing), 10
+        )
+
+    shapjobs.explain(trained(np.nan), rows[:9], "interventional", background=rows)
+    with pytest.raises(JobRefused, match=r"'a' had missing values in training.*model\.missing"):
+        shapjobs.explain(model := trained(missing), rows[:9], "interventional", background=rows)
+    found = shapjobs.explain(model, rows[:9], "interventional", background=rows, missing=missing)
+    assert_allclose(found.predictions, margin_of(model, missing)(rows[:9]), atol=1e-5)
 
 
 def test_saying_that_there_was_none_changes_no_published_day(daily):

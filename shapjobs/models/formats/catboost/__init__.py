@@ -47,7 +47,10 @@ def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
 
 def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
-        raise JobRefused("it has text or embedding features. Call it from a function, with format: python.")
+        raise JobRefused(
+            "it has text or embedding features. Call it from a function, with format: python. Give an embedding one "
+            "column for each dimension, and join those in players.groups."
+        )
     stored = model.feature_names_
     invented = stored == list(map(str, range(len(stored)))) and not set(stored) <= set(examples.names)
     names = feature_names(spec, None if invented or not all(stored) else stored, len(stored))
@@ -66,6 +69,17 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
         link=predictor.link,
         has_probability=predictor.classifies,
     )
+
+
+def _loss_of(info: dict[str, Any]) -> str:
+    """A sum of models has its members' loss in a key of its own."""
+    loss = info.get("params", {}).get("loss_function") or info.get("loss_function") or {}
+    return (json.loads(loss) if isinstance(loss, str) and loss.startswith("{") else loss).get("type", "")
+
+
+def _regressors_response(loss: str) -> str:
+    """Ask CatBoost which kind of prediction its regressor gives for this loss."""
+    return catboost.CatBoostRegressor(loss_function=loss or None)._get_default_prediction_type()
 
 
 def wrapper_raw(wrapper: Any, inputs: Any, model: Model | None) -> np.ndarray:
@@ -97,17 +111,19 @@ class CatBoostPredictor(FramePredictor, Booster):
         self._rounds = rounds
         saved = exported(model)
         self.outputs = len(saved["scale_and_bias"][1])
-        loss = saved["model_info"].get("params", {}).get("loss_function", {}).get("type", "")
+        loss = "" if isinstance(model, catboost.CatBoostRanker) else _loss_of(saved["model_info"])  # it has no link
         self.classifies = loss.startswith(_CLASSIFYING)
         links = {"MultiClass": Link("softmax"), "Poisson": Link("exp"), "Tweedie": Link("exp")}
         self.link = links.get(loss, Link("sigmoid" if self.classifies else "identity"))
+        self._response = "Probability" if self.classifies else _regressors_response(loss)
+        if self._response != {"identity": "RawFormulaVal", "exp": "Exponent"}.get(self.link.kind, "Probability"):
+            self.link = None
         self._columns = Columns(saved, len(features))
         self.forest = read_forest(saved, self._columns, rounds)
 
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
         frame.columns = pd.Index(self._model.feature_names_)
-        kind = "Probability" if self.classifies else "Exponent" if self.link.kind == "exp" else None
-        kind = kind if linked and kind else "RawFormulaVal"
+        kind = self._response if linked else "RawFormulaVal"
         scores = catboost.CatBoost.predict(self._model, frame, kind, ntree_end=self._rounds, thread_count=1)
         return scores[:, 1] if scores.ndim == 2 and scores.shape[1] > self.outputs else scores
 

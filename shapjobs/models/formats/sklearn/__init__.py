@@ -1,5 +1,6 @@
 """Any scikit-learn estimator or pipeline, from joblib, pickle or skops."""
 
+import inspect
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
@@ -91,7 +92,8 @@ class SklearnPredictor(FramePredictor):
         first = self._steps[0] if self._steps else self.final
         count = getattr(estimator, "n_features_in_", getattr(first, "n_features_in_", None))
         self.fitted_on = fitted_names(estimator, spec.features or examples.names)
-        self._nameless = not self.fitted_on and count is not None
+        self._array_type = _type_of_skorch_input(first)
+        self._nameless = not self.fitted_on and (count is not None or self._array_type is not None)
         needed = needed_features(estimator, self.fitted_on, spec, examples)
         self.features = tuple(needed or feature_names(spec, self.fitted_on, count))
         source = Inputs.of_features(
@@ -159,9 +161,22 @@ class SklearnPredictor(FramePredictor):
         return "predict_proba" if hasattr(self.final, "predict_proba") else "predict"
 
     def _as_fitted(self, frame: pd.DataFrame, rows: Rows) -> Any:
+        if self._array_type:
+            return frame.to_numpy(self._array_type, copy=True)
         if rows.repack:
             return rows.repack(frame)
         return frame.to_numpy() if self._nameless else frame
+
+
+def _type_of_skorch_input(estimator: Any) -> str | None:
+    """skorch records no columns, and would pass a frame's as keywords. A module of one argument needs an array."""
+    if not any(kind.__module__.startswith("skorch.") for kind in type(estimator).__mro__):
+        return None
+    module: Any = getattr(estimator, "module_", None)
+    arguments = inspect.signature(module.forward).parameters.values() if module else ()
+    if sum(each.default is each.empty and each.kind == each.POSITIONAL_OR_KEYWORD for each in arguments) != 1:
+        return None
+    return "float64" if "float64" in str(getattr(next(module.parameters(), None), "dtype", "")) else "float32"
 
 
 def _rows_at_once(estimator: Any) -> int:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.sentinels import sentinel_in
 from shapjobs.config.model import ModelSettings
 from shapjobs.models.encoding.numbers import NumberEncoder
 from shapjobs.models.encoding.rows import Rows
@@ -15,6 +14,7 @@ from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.booster import Booster, without_byte_order_mark
 from shapjobs.models.formats.xgboost import saved
 from shapjobs.models.formats.xgboost.engines import ByTreelite, ByXGBoost, Engine, installed_version, is_installed
+from shapjobs.models.formats.xgboost.missing import ask_about_missing
 from shapjobs.models.formats.xgboost.names import text_levels
 from shapjobs.models.isolation.load_check import fault_on_loading
 from shapjobs.models.model import Model, class_names, output_names
@@ -25,6 +25,7 @@ from shapjobs.models.structure.scores import Score, terms
 
 SEARCHED_ROWS = 10_000  # for a sentinel
 _LOGISTIC = ("binary:logistic", "reg:logistic")
+_WITHOUT_PROBABILITY = ("multi:softmax", "binary:logitraw", "binary:hinge")  # they answer with a label or the margin
 _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
 
 
@@ -105,6 +106,7 @@ def _model(
         has_probability=predictor.classifies,
         has_response=predictor.objective != "binary:hinge",
         adds_offset=True,
+        answers_in_float32=predictor.link is None and spec.output != "raw",
     )
 
 
@@ -136,7 +138,6 @@ class XGBoostPredictor(Booster):
         self.features = tuple(feature_names(spec, learner.get("feature_names"), int(counts["num_feature"])))
         self.objective = learner["objective"]["name"]
         self.classifies = self.objective in _LOGISTIC or self.objective.startswith(("multi:", "binary:logit"))
-        self.link = self._link(spec.output)
         self._weights: np.ndarray | None = None
         self.rounds = self._read_weights_or_trees(learner, to_best)
         self.engine: Engine = (
@@ -144,6 +145,9 @@ class XGBoostPredictor(Booster):
             if booster is None
             else ByXGBoost(booster, wrapper, self.rounds, self.spec.missing, spec.iterations is not None)
         )
+        link = self._link(spec.output)
+        is_true = self.objective in _WITHOUT_PROBABILITY or self.engine.follows(link, len(self.features), self.outputs)
+        self.link = link if is_true else None
 
     def _read_weights_or_trees(self, learner: saved.Json, to_best: bool | None) -> int:
         """Returns the rounds of trees in use."""
@@ -162,14 +166,9 @@ class XGBoostPredictor(Booster):
         table = typical_rows()
         rows = model.encoder.encode(table.take(np.arange(0, len(table), len(table) // SEARCHED_ROWS + 1)))
         values = np.delete(rows.values, list(rows.problems), axis=0)
-        for place, name in enumerate(self.features):
-            sentinel = None if name in model.encoder.categorical else sentinel_in(values[:, place])
-            if sentinel is None:
-                continue
-            as_numbers = values[values[:, place] == sentinel]
-            as_missing = np.where(as_numbers == sentinel, np.nan, as_numbers)
-            if not np.array_equal(self.score(Rows(as_numbers), False), self.score(Rows(as_missing), False)):
-                raise saved.ask_for_missing(name, sentinel)
+        names = [None if name in model.encoder.categorical else name for name in self.features]
+        forest = self.forest if self._weights is None else None
+        ask_about_missing(values, names, forest, lambda some: self.score(Rows(some), False))
 
     def margins(self, rows: Inputs) -> list[Score]:
         if self._weights is None:
@@ -184,9 +183,10 @@ class XGBoostPredictor(Booster):
         if self.spec.offset_column:  # a base margin replaces the base score
             offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
             margin = np.repeat(offset[:, None], self.outputs, axis=1)
-        raw = self.engine.margins(rows, margin).reshape(len(rows), self.outputs).astype(np.float64)
-        # The link is applied here since the objectives `softmax` and `logitraw` report no probability.
-        return self.link.on_numbers(raw) if linked else raw
+        # A link that has been held against the library's own is applied here, where it loses no digits to float32.
+        ask = self.engine.responses if linked and self.link is None else self.engine.margins
+        scores = ask(rows, margin).reshape(len(rows), -1).astype(np.float64)
+        return self.link.on_numbers(scores) if linked and self.link else scores
 
     def _link(self, output: str) -> Link:
         if self.objective == "binary:logitraw" and output == "response":

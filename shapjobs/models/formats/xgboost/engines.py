@@ -15,6 +15,9 @@ import pandas as pd
 from shapjobs.errors import JobRefused
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.formats.xgboost.saved import Json, trees_before_round, trees_of
+from shapjobs.models.structure.functions import Link
+
+PROBES = 32
 
 
 def is_installed() -> bool:
@@ -34,6 +37,11 @@ class Engine(Protocol):
 
     def margins(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray: ...
 
+    def responses(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray: ...
+
+    def follows(self, link: Link, features: int, outputs: int) -> bool:
+        """Say whether the library's own response is this link of its margins."""
+
 
 class ByXGBoost:
     library = "xgboost"
@@ -50,18 +58,33 @@ class ByXGBoost:
             vars(self._wrapper).update(_Booster=booster, n_jobs=1, missing=self._missing)
 
     def margins(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray:
+        return self._predict(rows, base_margin, output_margin=True)
+
+    def responses(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray:
+        return self._predict(rows, base_margin, output_margin=False)
+
+    def follows(self, link: Link, features: int, outputs: int) -> bool:
+        """Base margins put the library's own transform to margins of any sign and order, whatever the trees give."""
+        rows = Rows(np.full((PROBES, features), np.nan, np.float32))
+        own = self.margins(rows, np.zeros((PROBES, outputs))).reshape(PROBES, outputs)
+        base = np.random.default_rng(0).uniform(-8, 8, own.shape) - own
+        margins, responses = (ask(rows, base).reshape(PROBES, -1) for ask in (self.margins, self.responses))
+        ours = link.on_numbers(margins.astype(np.float64))
+        return ours.shape == responses.shape and np.allclose(ours, responses, rtol=1e-4, atol=1e-6)
+
+    def _predict(self, rows: Rows, base_margin: np.ndarray | None, output_margin: bool) -> np.ndarray:
         options: dict[str, Any] = {"validate_features": False, "base_margin": base_margin}
         inputs, missing = (rows.values, np.nan) if rows.given is None else (rows.given, self._missing)
-        if rows.given is not None and self._wrapper is not None:
+        if rows.given is not None and self._wrapper is not None and output_margin:
             rounds = (0, self._rounds) if self._overridden else None
             return self._wrapper.predict(inputs, output_margin=True, iteration_range=rounds, **options)
         if self._rounds:
-            options |= {"predict_type": "margin", "iteration_range": (0, self._rounds), "missing": missing}
-            return self._booster.inplace_predict(inputs, **options)
+            options |= {"iteration_range": (0, self._rounds), "missing": missing}
+            return self._booster.inplace_predict(inputs, predict_type="margin" if output_margin else "value", **options)
         import xgboost  # a linear model has no prediction in place
 
         matrix = xgboost.DMatrix(inputs, base_margin=base_margin, missing=missing, nthread=1, enable_categorical=True)
-        return self._booster.predict(matrix, output_margin=True, validate_features=False)
+        return self._booster.predict(matrix, output_margin=output_margin, validate_features=False)
 
 
 class ByTreelite:
@@ -77,6 +100,16 @@ class ByTreelite:
         self._model = treelite.frontend.from_xgboost_json(json.dumps(_first_rounds(saved, outputs, rounds)))
         self._missing = missing
         self._base_score = base_score
+        self._objective = saved["learner"]["objective"]["name"]
+
+    def responses(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray:
+        raise JobRefused(
+            f"the response of {self._objective} needs XGBoost itself. Run: pip install 'shapjobs[xgboost]'"
+        )
+
+    def follows(self, link: Link, features: int, outputs: int) -> bool:
+        """Treelite loads only the objectives that it knows. A newer XGBoost also keeps quantiles from crossing."""
+        return outputs == 1 or not self._objective.endswith("ileerror")
 
     def margins(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray:
         import treelite

@@ -7,7 +7,7 @@ from typing import Any
 
 from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused, listed
-from shapjobs.models.files import UnknownLevels, UnknownRounds, UnknownSentinel
+from shapjobs.models.files import UnknownLevels, UnknownRounds
 from shapjobs.models.formats.booster import boosting_rounds
 from shapjobs.models.formats.xgboost import ubjson
 
@@ -58,15 +58,6 @@ def rounds_to_use(learner: Json, total: int, spec: ModelSettings, to_best: bool 
             "Python's Booster.predict does."
         )
     return boosting_rounds(spec, total, best, best if best and to_best else total)
-
-
-def ask_for_missing(name: str, value: float) -> UnknownSentinel:
-    refusal = UnknownSentinel(
-        f"{name!r} often holds {value:.0f}, and XGBoost does not save whether that meant 'missing' in training. Set "
-        f"model.missing: {value:.0f} if the model was given missing={value:.0f}, and otherwise model.missing: nan."
-    )
-    refusal.value = value
-    return refusal
 
 
 def without_levels(learner: Json, names: list[str]) -> list[str]:

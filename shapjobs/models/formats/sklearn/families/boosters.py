@@ -49,15 +49,21 @@ class Wrapped(Linked):
 
     def expect_offsets(self) -> None:
         """In XGBoost an offset takes the place of the base score."""
-        if self._kind == "xgboost" and self.link:
+        if self._kind == "xgboost" and self._model:
             self._spec = ModelSettings(offset_column="offset")
             self._model = self._adopted()
 
     def margins(self) -> list[Score]:
-        if self.link is None:
+        if self._model is None:
             raise Unsupported(self._unsupported)
         columns = range(len(self._model.features))
         return self._model.predictor.margins(self.inputs.then(partial(_rows, self._model), columns, linear=True))
+
+    def predict(self) -> list[Score]:
+        self.margins()
+        if self.link is None:
+            raise Unsupported(f"the objective of its {self.name} gives a response that is not read")
+        return super().predict()
 
     def raw(self) -> list[Score]:
         return self.margins()

@@ -1,0 +1,81 @@
+"""The one way in which a PyTorch module is called: a matrix goes in, and one tensor of scores comes out."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from shapjobs.errors import JobRefused, ModelRaised, listed
+
+Place = tuple[Any, ...]  # of a tensor within tuples and dicts
+
+
+class Scoring(torch.nn.Module):
+    """A user's module, of whose answer only the scores are kept."""
+
+    def __init__(self, module: Any, dtype: Any, place: Place) -> None:
+        super().__init__()
+        self.module = module
+        self.input_type = dtype
+        self.place = place
+
+    @classmethod
+    def of(cls, module: Any, features: int, dtypes: list[Any]) -> "Scoring":
+        """Try the module on rows of zeros, in each of these types until one serves."""
+        for dtype in dtypes:
+            answers = None
+            with suppress(Exception), torch.inference_mode():  # real rows will show what is wrong
+                answers = {count: module(torch.zeros(count, features, dtype=dtype)) for count in (2, 3)}
+            if answers:
+                return cls(module, dtype, _place_of_scores(answers))
+        return cls(module, dtypes[0], ())
+
+    def forward(self, rows: Any) -> Any:
+        answer = self.module(rows)
+        for step in self.place:
+            answer = answer[step]
+        return answer
+
+    def scores(self, matrix: np.ndarray) -> np.ndarray:
+        if not self.input_type.is_floating_point and not (np.isfinite(matrix) & (matrix == np.floor(matrix))).all():
+            raise ModelRaised("the module takes whole numbers, and a row has a fraction or a missing value")
+        # One row goes in twice, or a module that ends in `squeeze` would lose the axis of rows.
+        rows = torch.from_numpy(matrix.repeat(2, axis=0) if len(matrix) == 1 else matrix).to(self.input_type)
+        with torch.inference_mode():
+            answer = self(rows)
+        if not isinstance(answer, torch.Tensor):
+            raise JobRefused(f"the module returns a {type(answer).__name__}. Wrap it in one that returns its scores.")
+        scores = (answer if answer.dtype == torch.float64 else answer.float()).numpy()
+        return scores[:1] if len(matrix) == 1 and scores.shape[:1] == (2,) else scores
+
+
+def own_copy(module: Any) -> Any:
+    """Return a copy in evaluation mode. In training a module would drop units, and learn from our mixtures."""
+    # `weight_norm` and pruning leave tensors that are computed from others, which cannot be copied as they are.
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    computed = {id(each): each.detach().clone() for each in attributes if torch.is_tensor(each) and not each.is_leaf}
+    return copy.deepcopy(module, computed).cpu().eval()
+
+
+def _place_of_scores(answers: Mapping[int, Any]) -> Place:
+    """The scores are the one tensor that has a row for each prediction."""
+    fitting = [
+        [place for place, tensor in _tensors(answer) if tensor.shape[:1] == (count,)]
+        for count, answer in answers.items()
+    ]
+    places = [place for place in fitting[0] if all(place in each for each in fitting)]
+    if len(places) > 1:
+        names = listed("".join(f"[{step!r}]" for step in place) for place in places)
+        raise JobRefused(f"the module returns several tensors for each row: {names}. Wrap it in one that picks one.")
+    return places[0] if places else ()
+
+
+def _tensors(answer: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    if torch.is_tensor(answer):
+        yield place, answer
+    elif isinstance(answer, Mapping | tuple | list):
+        for step, part in answer.items() if isinstance(answer, Mapping) else enumerate(answer):
+            yield from _tensors(part, (*place, step))

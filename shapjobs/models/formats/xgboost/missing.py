@@ -1,0 +1,45 @@
+"""Whether a number may have meant `missing` in training. XGBoost's file does not say, so the job is asked."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from shapjobs.common.sentinels import sentinel_in
+from shapjobs.models.files import UnknownSentinel
+from shapjobs.models.structure.forest import Forest
+
+
+def ask_about_missing(
+    values: np.ndarray, names: Sequence[str | None], forest: Forest | None, margins: Callable[[np.ndarray], np.ndarray]
+) -> None:
+    """Refuse the job if these typical rows or the trees raise the question. A categorical feature has no name here."""
+    for place, name in enumerate(names):
+        if name and (sentinel := sentinel_in(values[:, place])) is not None:
+            as_numbers = values[values[:, place] == sentinel]
+            if not np.array_equal(margins(as_numbers), margins(np.where(as_numbers == sentinel, np.nan, as_numbers))):
+                raise _question(f"{name!r} often holds {sentinel:.0f}")
+    for place in _trained_with_missing(forest) if forest else ():
+        if names[place] and not np.isnan(values[:, place]).any():
+            raise _question(f"{names[place]!r} had missing values in training, but has none in the fill's rows")
+
+
+def _trained_with_missing(forest: Forest) -> list[int]:
+    """Return the features whose splits have learnt where missing values go.
+
+    Without any to learn from, all splits send them the same way. Which way that is depends on the tree method.
+    """
+    splits = (forest.column >= 0) & (forest.category < 0)
+    column, goes_left = forest.column[splits], forest.missing_left[splits]
+    both_ways = np.intersect1d(column[goes_left], column[~goes_left])
+    others = goes_left[~np.isin(column, both_ways)]
+    usually_left = 2 * others.sum() > len(others)
+    return np.union1d(both_ways, column[goes_left != usually_left] if len(others) else both_ways).tolist()
+
+
+def _question(evidence: str) -> UnknownSentinel:
+    refusal = UnknownSentinel(
+        f"{evidence}, and XGBoost does not save which number meant 'missing'. Set model.missing to the `missing` that "
+        "the model was trained with, such as -999, or 0 for a sparse matrix. If it had none, write model.missing: nan."
+    )
+    refusal.evidence = evidence
+    return refusal
