@@ -5,7 +5,7 @@ EXTRAS := --all-extras
 # Only what is imported is compiled to bytecode, and only once: the tests start hundreds of processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test lint check-install docs tools bench-env pins
+.PHONY: demo quick test lint check-install check-newest docs tools bench-env pins
 
 demo: $(VENV)/.demo
 	$(BIN)/shapjobs demo demo
@@ -30,6 +30,13 @@ docs: $(VENV)/.dev
 # From a wheel, outside the checkout: into an empty environment, and into one with the oldest libraries that we allow.
 check-install: $(VENV)/.demo
 	.ci/check-install $(abspath $(BIN))
+
+# The newest Python for which every model library has a wheel, with the newest libraries.
+check-newest: .tools/python/bin/python | $(BIN)/uv
+	.ci/check-newest $(abspath $(BIN)) $(abspath $<)
+
+.tools/python/bin/python: | .tools/bin/minio
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/python --channel conda-forge python=3.14
 
 # The object stores, Docker Compose and Spark, for the tests that need them.
 tools: .tools/bin/minio .tools/bin/azurite-blob .tools/spark
