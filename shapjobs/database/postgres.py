@@ -32,6 +32,7 @@ _WIDENING = (
     ("real", "double precision", "numeric"),
     ("date", "timestamp without time zone"),
 )
+_ROW_ENTRIES = 1600  # about the most that one ROW takes
 _TOKEN = re.compile(
     r"""--[^\n]*|/\*.*?\*/|[;\s]|(?P<code>[eE]'(\\.|[^'\\])*'|'[^']*'|"[^"]*"|(?P<tag>\$\w*\$).*?(?P=tag)|\w+|.)""",
     re.DOTALL,
@@ -150,12 +151,13 @@ class Postgres:
 
         A null hashes to 0, and a zero to the seed or one less, so the seed must be far from 0.
         """
-        return f"sum(hashint8extended(hash_record_extended(ROW({', '.join(columns)}), 7046029254386353131), 0))"
+        return f"sum(hashint8extended({_row_hash(columns)}, 0))"
 
     def one_statement(self, query: str) -> str:
         """Return a query without the semicolons and comments at its end."""
         tokens = [token for token in _TOKEN.finditer(query) if token["code"]]
-        return query[: tokens[-1].end()] if tokens else query
+        end = tokens[-1].end() if tokens else len(query)
+        return query[:end] if ";" in query[end:] else query
 
     def column_type(self, kind: pa.DataType) -> str:
         """For a column of the mirror."""
@@ -187,6 +189,12 @@ class Postgres:
         return f" AT TIME ZONE {self.literal(f':{zone}')}" if zone else ""
 
 
+def _row_hash(columns: Sequence[str]) -> str:
+    if len(columns) > _ROW_ENTRIES:
+        columns = [_row_hash(columns[start : start + _ROW_ENTRIES]) for start in range(0, len(columns), _ROW_ENTRIES)]
+    return f"hash_record_extended(ROW({', '.join(columns)}), 7046029254386353131)"
+
+
 def _holding(kind: str) -> list[str]:
     """List the types that hold every value of this one, the narrowest first."""
     wider = {each for order in _WIDENING if kind in order for each in order[order.index(kind) :]}
@@ -196,6 +204,8 @@ def _holding(kind: str) -> list[str]:
 def _has_plain_values(field: pa.Field) -> bool:
     if pa.types.is_list(field.type):
         return _has_plain_values(field.type.value_field)
+    if getattr(field.type, "extension_name", None) == "arrow.uuid":
+        return True
     return not (isinstance(field.type, pa.BaseExtensionType) or pa.types.is_interval(field.type))
 
 

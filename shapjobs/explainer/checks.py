@@ -11,6 +11,7 @@ from shapjobs.explainer.company import (
     in_extreme_company,
     telling_rows,
     varying_categories,
+    with_made_up_nulls,
     with_nulls,
     with_rare_levels,
 )
@@ -107,16 +108,21 @@ class Checks:
             self._asked_alone |= varying_categories(rows.take(chosen))
 
     def _same_with_gaps(self, rows: Rows) -> None:
-        """Ask about each feature's first missing value in two kinds of company."""
+        """Once a feature is seen to be missing, ask about rows without it in two kinds of company."""
         features = np.flatnonzero(np.isnan(rows.values).any(axis=0) & ~self._asked_about)
         if not len(features) or self._fill.rows is None:
             return
-        asked = rows.take(with_nulls(rows, features))
-        with suppress(ModelRaised):
-            companies = in_extreme_company(asked, np.vstack([self._fill.rows.values, rows.values]))
-            low, high = (self._model.predict(each)[: len(asked)] for each in companies)
-            known = np.isfinite(low + high).all(axis=1)
-            self._same_again(companies[0].take(np.flatnonzero(known)), low[known], high[known], low[known])
+        known_values = np.vstack([self._fill.rows.values, rows.values])
+        real = with_nulls(rows, features)
+        for values in (np.vstack([real, with_made_up_nulls(known_values, features)]), real):
+            with suppress(ModelRaised):  # a model may not take a row that was made up
+                asked = rows.holding(values)
+                low, high = (
+                    self._model.predict(each)[: len(asked)] for each in in_extreme_company(asked, known_values)
+                )
+                known = np.isfinite(low + high).all(axis=1)
+                self._same_again(asked.take(np.flatnonzero(known)), low[known], high[known], low[known])
+                break
         self._asked_about[features] = True
 
     def _same_again(self, rows: Rows, first: np.ndarray, second: np.ndarray, prediction: np.ndarray) -> None:

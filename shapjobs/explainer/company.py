@@ -4,12 +4,20 @@ import numpy as np
 
 from shapjobs.models.encoding.rows import Rows
 
-FIRST_ROWS, MOST_ROWS = 16, 128
+FIRST_ROWS, MOST_ROWS, MADE_UP_ROWS = 16, 64, 512
 
 
 def with_nulls(rows: Rows, features: np.ndarray) -> np.ndarray:
-    """Return the first row in which each of these features is missing."""
-    return np.unique(np.isnan(rows.values[:, features]).argmax(axis=0))
+    """Return the values of the first row in which each of these features is missing."""
+    return rows.values[np.unique(np.isnan(rows.values[:, features]).argmax(axis=0))]
+
+
+def with_made_up_nulls(values: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Return some of these rows for each feature, with that one missing. In any one row, a feature may not count."""
+    count = min(len(values), max(MADE_UP_ROWS // len(features), 4), MOST_ROWS)
+    made_up = np.tile(values[np.linspace(0, len(values) - 1, count).astype(np.int64)], (len(features), 1))
+    made_up[np.arange(len(made_up)), np.repeat(features, count)] = np.nan
+    return made_up
 
 
 def with_rare_levels(rows: Rows, features: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from shapjobs.common.columns import unwrapped
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.settings import ExplainerSettings
-from shapjobs.errors import JobRefused, ModelRaised
+from shapjobs.errors import JobRefused, ModelRaised, OtherScore
 from shapjobs.explainer.after_step import AfterStep
 from shapjobs.explainer.checks import Checks
 from shapjobs.explainer.explained import Explained, comparable, joined
@@ -165,7 +165,11 @@ class Explainer:
         batches = {}
         for start in range(0, max(len(table), 1), step):
             own = frame if frame is None or len(table) <= step else frame.iloc[start : start + step]
-            batches[start] = self._explain_batch(table.slice(start, step), own, watch, asked)
+            try:
+                batches[start] = self._explain_batch(table.slice(start, step), own, watch, asked)
+            except OtherScore as error:
+                error.row += start
+                raise
         return joined(batches)
 
     def _explain_batch(self, source: pa.Table, own: Any, watch: Stopwatch, asked: _Asked) -> Explained:

@@ -30,7 +30,7 @@ Read = Callable[[pq.ParquetFile], Any]
 
 @dataclass(frozen=True)
 class Day:
-    """One edition of a published day: the present one, or one that it had earlier."""
+    """One edition of a published day: a generation's tables, as erasure and expiry have left them since."""
 
     store: Store
     manifest: Manifest  # it names each file as that is called now

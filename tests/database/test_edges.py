@@ -78,6 +78,11 @@ def test_the_checksum_ignores_no_case_whatever_the_collation(db):
     assert len({checksum(db, f"SELECT '{text}' COLLATE loose AS v") for text in "aA"}) == 2
 
 
+def test_the_checksum_takes_as_many_columns_as_a_table_does(db):
+    columns = ", ".join(f"1::int8 AS c{number}" for number in range(900))
+    assert len({checksum(db, f"SELECT {columns}, {last}::int8 AS last") for last in (1, 2)}) == 2
+
+
 def test_another_checksum_redoes_no_day(ledger, db, monkeypatch):
     db(f"CREATE TABLE scores AS {ROWS}")
     with monkeypatch.context() as patch:
@@ -178,10 +183,11 @@ def test_a_day_of_float_keys_merges_no_keys_in_the_mirror(tmp_path, db):
     ledger.run()
     db("ALTER TABLE m.explanations ALTER id TYPE float8")  # as release 3 could leave it
     assert ledger.command("verify")[0] == 1
-    ledger.deliver_columns(2, id=[0.1, None], x=1.0)
+    ledger.deliver_columns(2, id=[0.1, None, 1e-23 / 3], x=1.0)
     ledger.run()
     ledger.run(1)
     keys = db.query("SELECT trim_scale(id)::text FROM m.explanations ORDER BY id")[0].to_pylist()
+    assert float(keys.pop(0)) == pytest.approx(1e-23 / 3, rel=1e-9, abs=0)
     assert (keys, ledger.command("verify")[0]) == (["0.1", str(2**60), str(2**60 + 1), None], 0)
 
 

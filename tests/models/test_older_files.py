@@ -87,7 +87,7 @@ def test_init_says_that_they_are_needed(tmp_path, cli):
         job.read_text()
         .replace("# categories:", "categories:")
         .replace("#   c: []", "  c: [1, 2, 3]")
-        .replace("# missing: -999", "missing: nan")
+        .replace("# missing: nan", "missing: nan")
         + "cluster: {executor: serial}"
     )
     assert cli("run", job)[0] == 0
@@ -120,6 +120,10 @@ def test_a_pickle_from_another_scikit_learn_names_both_versions(year, name):
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle")
 def test_a_user_may_vouch_for_a_pickle_but_not_for_probabilities_above_1():
+    if tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10):  # its trees take other arguments
+        with pytest.raises(JobRefused, match=r"pickled by scikit-learn 1\.4\.2.*cannot load it"):
+            predictions("2024", "sklearn-forest.joblib", pickled_with="1.4.2")
+        return
     found = predictions("2024", "sklearn-forest.joblib", pickled_with="1.4.2")
     assert_allclose(found, own("2024", "sklearn-forest.joblib"))
     message = "monotonic_cst" if sklearn.__version__ == "1.4.2" else r"before scikit-learn 1\.4"  # it cannot predict

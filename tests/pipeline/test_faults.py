@@ -151,7 +151,8 @@ def test_a_full_disk(project):
     project.run()
     before = project.published()
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))  # noqa: E731
-    done = command("run", project.job, "--force", preexec_fn=limit)
+    # Under that limit, Python would leave its own bytecode cut short for every later process.
+    done = command("run", project.job, "--force", preexec_fn=limit, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
     assert (done.returncode, "File too large" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
     full = OSError(errno.ENOSPC, "No space left on device")
     with killed_while_publishing(1, full), pytest.raises(RunFailed, match="No space left"):

@@ -161,6 +161,27 @@ def test_a_day_that_has_swapped_a_row_with_the_named_one_is_redone_too(ledger):
     assert ledger.read() == [(1, 4, 1), (2, 2, 1), (4, 1, 1)]
 
 
+def test_a_row_that_has_left_its_day_through_a_filter_is_not_published_twice(tmp_path):
+    ledger = Ledger(tmp_path)
+    ledger.settings["input"]["filters"] = [["live", "=", 1]]
+    ledger.deliver_columns(1, id=[1, 2], x=1.0, live=1)
+    ledger.run()
+    ledger.deliver_columns(1, id=[1, 2], x=1.0, live=[1, 0])
+    ledger.deliver_columns(2, id=[2], x=1.0, live=1)
+    ledger.run(2)
+    assert ledger.read() == [(1, 1, 1), (2, 2, 1)]
+
+
+def test_a_late_day_that_arrives_without_rows_takes_its_neighbours_model_too(ledger):
+    ledger.model(2)
+    (folder := ledger.folder / "days/date=2024-03-03").mkdir()
+    (folder / "_SUCCESS").touch()
+    ledger.run()
+    ledger.deliver(3, {3: 1})
+    ledger.run()
+    assert ledger.read(3) == [(3, 3, 1)]
+
+
 def test_an_input_without_any_rows_changes_nothing(tmp_path):
     export(ledger := Ledger(tmp_path), range(48)).settings["input"]["retention_days"] = "forever"
     ledger.run()

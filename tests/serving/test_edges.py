@@ -46,6 +46,20 @@ def test_a_gap_that_is_filled_from_its_batch_is_refused_wherever_it_stands(how, 
         explainer_of(model).explain(rows)
 
 
+def test_a_gap_is_asked_about_also_where_its_first_row_does_not_depend_on_it():
+    explainer = explainer_of(lambda rows: np.where(rows["b"] > 0, rows["a"].fillna(rows["a"].median()), 0))
+    with pytest.raises(JobRefused, match="depends on the other rows"):
+        explainer.explain([{"a": 1.0, "b": 1.0}, {"a": None, "b": -1.0}])
+
+
+def test_another_stored_score_is_found_in_its_own_row_of_many():
+    rows = ROWS[["a", "b"]].sample(300_000, replace=True, random_state=0)
+    model = Ridge().fit(rows, rows["b"])
+    rows["score"] = model.predict(rows) + (np.arange(len(rows)) == 299_990)
+    with pytest.raises(BadRow, match="row 299990 "):
+        explainer_of(model, must_match={"column": "score"}).explain(rows)
+
+
 @pytest.mark.parametrize("background", [slice(200), slice(20)])
 def test_categories_that_are_numbered_by_their_batch_are_refused(background):
     def predict(rows):

@@ -27,7 +27,7 @@ from shapjobs.store.records import Manifest, Recipe
 
 
 def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
-    """Return their ids. `days` are those whose input may show the person's features."""
+    """Return the ids of the backgrounds that hold a forgotten row. The input of `days` may show its features."""
     their_rows = cache(partial(_their_rows, job, search, days))
     found = set()
     pairs = {(each.background_id, each.background_keys_id) for each in _all_recipes(search.store)}
@@ -79,7 +79,7 @@ def _rests(manifest: Manifest) -> bool:
 
 
 def delete_unused(store: Store) -> None:
-    """Those that hold a forgotten row, once no published value rests on them, with their keys and all fits."""
+    """Delete each background that holds a forgotten row once no value rests on it, with all that was made of it."""
     noted = {identity for _, identity in noted_backgrounds(store) if store.frozen_file(identity).info()}
     unused = {identity for identity in noted if not days_resting_on(store, identity)}
     if unused:

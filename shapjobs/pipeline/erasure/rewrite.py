@@ -46,7 +46,7 @@ class Revision:
         self._changed[file.identity] = None
 
     def replace(self, table: str, file: StoredFile, pieces: Iterable[pa.Table]) -> None:
-        """A replaced file that is damaged is dropped, since it may hold the rows and cannot be made again."""
+        """Write these pieces, if any, in the file's place. A damaged file in the history is dropped instead."""
         try:
             pieces = iter(pieces)
             if (first := next(pieces, None)) is not None:
@@ -134,7 +134,7 @@ class _Recounter:
             yield after
 
     def _remaining_rows(self, edition: Day, model: int) -> Remaining:
-        """The job's input says nothing of rows that others have replaced."""
+        """Return what an edition's sums are counted from. Only the newest run's rows are still in the input."""
         key = edition.manifest.generation, model
         if key not in self._remaining:
             is_current = edition.manifest.run_id == self._found.day.manifest.run_id

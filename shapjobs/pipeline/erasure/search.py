@@ -106,7 +106,7 @@ class Search:
                 self._in_file(found, table, file, list(spec.output_keys.values()), by_keys)
 
     def _by_own_columns(self, found: Found, table: pa.Table) -> np.ndarray:
-        rows, digests = self.matches(table.rename_columns(self.keys.columns))
+        rows, digests = self.matches(table.rename_columns(list(self.keys.columns)))
         found.digests.append(digests)
         return rows
 

@@ -10,6 +10,7 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import ShapjobsError
 from shapjobs.pipeline.plan.decision import Arrived, Loss
+from shapjobs.sources.filters import apply_filters, filter_columns
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
@@ -30,7 +31,7 @@ class Arrivals:
 
     @property
     def new_note(self) -> InputNote | None:
-        """What a later run need not find out again, if there is more of that than before."""
+        """The days whose new files were found to hold their published rows, or None if no such day was added."""
         return None if self._note == self._old_note else self._note
 
     def of(self, partition: Partition, manifest: Manifest | None, files: Files) -> Arrived:
@@ -95,11 +96,12 @@ class Arrivals:
 
     def _has_lost_a_key(self, day: Day, files: Files) -> bool:
         spec = day.settings.input
-        if not (spec.keys and day.manifest.counts.read):
+        if not (spec.keys and day.keys and day.manifest.counts.read):
             return False
         dataset = self._input.dataset(files)
-        schema = dataset.schema(dict.fromkeys(spec.output_keys, "input.keys names"))
-        arrived = np.concatenate([key_hashes(table) for table in scan(dataset, schema)])
+        schema = dataset.schema(dict.fromkeys([*spec.output_keys, *filter_columns(spec.filters)], "the job names"))
+        passing = (apply_filters(table, spec.filters) for table in scan(dataset, schema))
+        arrived = np.concatenate([key_hashes(table.select(list(spec.output_keys))) for table in passing])
         published = [
             key_hashes(keys.select(day.keys))
             for table in ("explanations", "rejected")

@@ -21,7 +21,7 @@ class Stored(Enum):
 
 
 class Arrived(Enum):
-    """What the input holds of it."""
+    """What the input holds of the partition."""
 
     NOTHING = auto()  # no rows, where none are published either
     UNFINISHED = auto()  # its files are being written, or the whole input has no rows
@@ -33,7 +33,7 @@ class Arrived(Enum):
 
 
 class Loss(Enum):
-    """What the job says of its losing rows."""
+    """Whether the job lets the partition lose rows."""
 
     ALLOWED = auto()
     PAST_RETENTION = auto()
@@ -41,7 +41,7 @@ class Loss(Enum):
 
 
 class Change(Enum):
-    """How the job that the run could give it differs from the one that it was published with."""
+    """How today's job differs from the one with which the partition was published."""
 
     NONE = auto()
     TABLES = auto()  # some tables differ, and can be made from the published rows
@@ -85,7 +85,8 @@ class Facts:
 def decide(facts: Facts, request: Request, partition: Partition) -> Action:
     if request.only_reasons:
         return _for_new_reasons(facts)
-    if facts.stored == Stored.EXPIRED and not (request.first and facts.arrived in (Arrived.NEW, Arrived.FEWER)):
+    has_input = facts.arrived in (Arrived.NEW, Arrived.FEWER, Arrived.FAULTY)
+    if facts.stored == Stored.EXPIRED and not (request.first and has_input):
         return Action.LEAVE
     if facts.arrived == Arrived.FAULTY:
         return Action.FAIL

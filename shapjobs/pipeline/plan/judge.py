@@ -22,7 +22,7 @@ from shapjobs.store.records import Manifest, Recipe
 from shapjobs.tables.rows import MEMBERSHIP
 
 NO_RETENTION = (
-    "the input has fewer rows for this day than were published, and the job does not say why. Set "
+    "the input has fewer rows for this day than when it was published, and the job does not say why. Set "
     "input.retention_days to the number of days that the input keeps whole, or to `forever` if it drops none for "
     "their age. `run --date D --force` makes one day hold just what the input has."
 )
@@ -146,7 +146,8 @@ class Judge:
         if action == Action.EMPTY:
             return replace(status, state=State.STALE, reason="its rows have left the input", to_empty=True)
         if action == Action.REBUILD:
-            reason = f"{changes}; that reaches only {' and '.join(changes.rebuilds)}"
+            tables = " and ".join(name for name in changes.rebuilds if name != MEMBERSHIP)
+            reason = f"{changes}; that reaches only {tables}"
             return replace(status, state=State.STALE, reason=reason, rebuilds=changes.rebuilds)
         if action in (Action.EXPLAIN_WITH_JOBS_MODEL, Action.EXPLAIN_WITH_OWN_MODEL):
             return self._to_explain(status, facts, changes, action == Action.EXPLAIN_WITH_OWN_MODEL)
@@ -159,7 +160,7 @@ class Judge:
         if status.manifest is None:
             return status
         causes = {
-            "it had expired, and was named": facts.stored == Stored.EXPIRED,
+            "it had expired, and was asked for by date": facts.stored == Stored.EXPIRED,
             "the input changed": facts.stored != Stored.EXPIRED and facts.arrived != Arrived.SAME,
             status.reason: status.is_damaged,
             str(changes): bool(changes and (status.own_recipes or not with_own)),
@@ -206,5 +207,7 @@ def _why_kept(partition: Partition, facts: Facts, changes: Changes) -> str:
     if facts.loss == Loss.PAST_RETENTION:
         return "the input no longer reaches back so far"
     if facts.arrived == Arrived.UNFINISHED:
-        return "its input is being written again, or has no rows at all" if partition.date else "its input is gone"
+        return (
+            "its input is being written again, or the whole input is empty" if partition.date else "its input is gone"
+        )
     return f"{changes} since; backfill redoes it"

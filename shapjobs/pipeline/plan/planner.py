@@ -178,7 +178,7 @@ class _Planner:
             elif self._input.row_count(status.files) or not status.partition.date:
                 self.todo.append(self._explain(status, self._input.dataset(status.files)))
             else:  # a day that has arrived without rows takes its tables' columns from one that has some
-                like = self._explain(replace(status, own_recipes=None), self._models.on(status.partition).example)
+                like = self._explain(status, self._models.on(status.partition).example)
                 self.todo.append(replace(like, dataset=replace(like.dataset, files=(), schemas=())))
         except ShapjobsError as error:
             self.refused.append((status, error))

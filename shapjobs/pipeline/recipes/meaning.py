@@ -17,7 +17,7 @@ from shapjobs.tables.day import Day
 
 
 def recipe_meaning(recipe: Recipe, store: Store) -> Meaning | None:
-    """Up to format 4 only the frozen model can tell. Returns None if that cannot be loaded."""
+    """Return a recipe's scale and class. Up to format 4 they come from its frozen model, if that can be loaded."""
     return recipe.meaning or _of_frozen_model(store, recipe.model_dump_json(by_alias=True))
 
 
@@ -29,13 +29,13 @@ def _of_frozen_model(store: Store, recipe: str) -> Meaning | None:
 
 
 def frozen_base_values(day: Day, recipe: Recipe) -> np.ndarray:
-    """For a day whose rows expired before there was a `scores` table."""
+    """Return each output's base value, for a day whose rows expired before there was a `scores` table."""
     return _base_values(day.store, recipe.model_dump_json(by_alias=True))
 
 
 @lru_cache(maxsize=8)
 def _base_values(store: Store, recipe: str) -> np.ndarray:
-    """From the frozen model. NaN where each row had a base value of its own."""
+    """Ask the frozen model. They are NaN where each row had a base value of its own."""
     explainer = load_recipe(Recipe.model_validate_json(recipe), store.frozen).explainer
     model = explainer.model
     if model.spec.offset_column or model.spec.label_column:

@@ -108,7 +108,7 @@ def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str)
 def _left_out(group: Group, days: Sequence[Partition]) -> str:
     return (
         f"{len(days):,} day(s) of {group.label}, from {days[0].date or 'all rows'} on, are left out: an erasure or an "
-        "expiry has taken lines of their summaries, which cannot be counted again."
+        "expiry has removed lines of their summaries, which cannot be counted again."
     )
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shapjobs.errors import JobRefused
+
 # By published table: its column of lists, and the table that this becomes.
 LISTS = {
     "explanations": ("attributions", "attributions"),
@@ -61,12 +63,20 @@ def converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | p
         as_text = str if is_uuid else lambda value: json.dumps(value, default=str)
         return pa.array([None if value is None else as_text(value) for value in column.to_pylist()], pa.string())
     column = column.cast(getattr(column.type, "storage_type", column.type))
-    if pa.types.is_floating(column.type) and pa.types.is_decimal(kind):  # by its digits, so that 0.1 stays 0.1
-        column = pc.if_else(pc.is_nan(column), None, column).cast(pa.string())
+    if pa.types.is_floating(column.type) and pa.types.is_decimal(kind):
+        return _as_decimals(column, kind)
     column = column.cast(kind, safe=not (pa.types.is_temporal(kind) or pa.types.is_floating(kind)))
     if kind == pa.string() and any(_has_nul(chunk) for chunk in column.chunks):  # which no database's text can hold
         return pc.replace_substring(column, "\0", "\ufffd")
     return column
+
+
+def _as_decimals(floats: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """Convert floats by their digits, so that 0.1 stays 0.1."""
+    floats = pc.if_else(pc.is_nan(floats), None, floats)
+    if (pc.max(pc.abs(floats)).as_py() or 0) >= 10.0 ** (kind.precision - kind.scale):
+        raise JobRefused("a column of whole numbers now has a float that is too large for it. Change its type to text.")
+    return pc.if_else(pc.less(pc.abs(floats), 10.0**-kind.scale), 0, floats).cast(pa.string()).cast(kind, safe=False)
 
 
 def _has_nul(texts: pa.Array) -> bool:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import shapjobs
 from shapjobs import JobRefused
@@ -68,10 +69,19 @@ def test_the_trees_show_that_some_number_meant_missing(method, missing):
         )
 
     shapjobs.explain(trained(np.nan), rows[:9], "interventional", background=rows)
-    with pytest.raises(JobRefused, match=r"'a' had missing values in training.*model\.missing"):
+    with pytest.raises(JobRefused, match=r"'a' seems to have had missing values in training.*model\.missing"):
         shapjobs.explain(model := trained(missing), rows[:9], "interventional", background=rows)
     found = shapjobs.explain(model, rows[:9], "interventional", background=rows, missing=missing)
     assert_allclose(found.predictions, margin_of(model, missing)(rows[:9]), atol=1e-5)
+
+
+def test_indicators_from_a_sparse_matrix_are_noticed():
+    ones = np.random.default_rng(0).random((400, 3)) < 0.4
+    model = xgboost.train({"max_depth": 3}, xgboost.DMatrix(sparse.csr_matrix(ones * 1.0), ones @ [1, 2, 3]), 10)
+    with pytest.raises(JobRefused, match="0 for a sparse matrix"):
+        shapjobs.explain(model, ones[:9] * 1.0, "interventional", background=ones[:100] * 1.0)
+    found = shapjobs.explain(model, ones[:9] * 1.0, "interventional", background=ones[:100] * 1.0, missing=0)
+    assert_allclose(found.predictions, model.inplace_predict(sparse.csr_matrix(ones[:9] * 1.0)), atol=1e-5)
 
 
 def test_saying_that_there_was_none_changes_no_published_day(daily):

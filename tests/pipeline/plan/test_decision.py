@@ -51,6 +51,7 @@ CASES = {
     "an export under way": (Facts(WHOLE, UNFINISHED), KEEP, KEEP, KEEP, KEEP, KEEP, LEAVE),
     "an expired day": (Facts(EXPIRED, NEW), LEAVE, OWN, JOBS, LEAVE, JOBS, LEAVE),
     "an expired day that is trimmed": (Facts(EXPIRED, FEWER, **OLD), LEAVE, LEAVE, LEAVE, LEAVE, JOBS, LEAVE),
+    "an expired day's broken input": (Facts(EXPIRED, FAULTY), LEAVE, FAIL, FAIL, LEAVE, FAIL, LEAVE),
     "an expired day without input": (Facts(EXPIRED, GONE), LEAVE, LEAVE, LEAVE, LEAVE, LEAVE, LEAVE),
     "a damaged manifest": (Facts(UNREADABLE, NEW, neighbours=Neighbours.ALIKE), FAIL, NEAR, JOBS, JOBS, JOBS, FAIL),
     "a damaged manifest without input": (Facts(UNREADABLE, NOTHING), FAIL, FAIL, FAIL, FAIL, FAIL, FAIL),

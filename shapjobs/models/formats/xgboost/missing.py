@@ -8,6 +8,8 @@ from shapjobs.common.sentinels import sentinel_in
 from shapjobs.models.files import UnknownSentinel
 from shapjobs.models.structure.forest import Forest
 
+EXPECTED_ROWS = 10  # of which a sample of the training data would hardly have none
+
 
 def ask_about_missing(
     values: np.ndarray, names: Sequence[str | None], forest: Forest | None, margins: Callable[[np.ndarray], np.ndarray]
@@ -18,9 +20,11 @@ def ask_about_missing(
             as_numbers = values[values[:, place] == sentinel]
             if not np.array_equal(margins(as_numbers), margins(np.where(as_numbers == sentinel, np.nan, as_numbers))):
                 raise _question(f"{name!r} often holds {sentinel:.0f}")
-    for place in _trained_with_missing(forest) if forest else ():
+    for place in [*_trained_with_missing(forest), *_parted_from_missing(forest, values)] if forest else ():
         if names[place] and not np.isnan(values[:, place]).any():
-            raise _question(f"{names[place]!r} had missing values in training, but has none in the fill's rows")
+            raise _question(
+                f"{names[place]!r} seems to have had missing values in training, but has none in the fill's rows"
+            )
 
 
 def _trained_with_missing(forest: Forest) -> list[int]:
@@ -34,6 +38,18 @@ def _trained_with_missing(forest: Forest) -> list[int]:
     others = goes_left[~np.isin(column, both_ways)]
     usually_left = 2 * others.sum() > len(others)
     return np.union1d(both_ways, column[goes_left != usually_left] if len(others) else both_ways).tolist()
+
+
+def _parted_from_missing(forest: Forest, values: np.ndarray) -> list[int]:
+    """Return the features with a split that sends only missing values right, which is also where they go by default.
+
+    XGBoost puts such a threshold at twice the greatest value. Many training rows went beyond it, and none of these.
+    """
+    nodes = np.flatnonzero((forest.column >= 0) & (forest.category < 0) & ~forest.missing_left)
+    greatest = np.fmax.reduce(values, initial=-np.inf)[forest.column[nodes]]
+    is_beyond = (greatest > 0) & (forest.threshold[nodes] >= 2 * greatest)
+    were_many = forest.reach()[forest.end[nodes + 1]] * len(values) >= EXPECTED_ROWS
+    return np.unique(forest.column[nodes[is_beyond & were_many]]).tolist()
 
 
 def _question(evidence: str) -> UnknownSentinel:
