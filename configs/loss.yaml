@@ -5,6 +5,7 @@ input:
   keys: [flight_id]
 model:
   path: ../demo/model.json
+  missing: nan  # XGBoost does not save which number meant missing, and these 100 rows do not show it
   output: loss
   label_column: late
 fill:

@@ -25,15 +25,15 @@ class JobRefused(ShapjobsError):
 class BadRow(JobRefused):
     """A row that was passed to an explainer cannot be explained. `column` is None where no one column is to blame."""
 
-    def __init__(self, row: int, problem: str, column: str | None, value: object) -> None:
-        super().__init__(row, problem, column, value)
-        self.row, self.problem, self.column, self.value = row, problem, column, value
+    def __init__(self, row: int, problem: str, column: str | None, value: object, hint: str | None = None) -> None:
+        """A `hint`, even an empty one, is printed in place of the value, for a row that has none."""
+        super().__init__(row, problem, column, value, hint)
+        self.row, self.problem, self.column, self.value, self._hint = row, problem, column, value, hint
 
     def __str__(self) -> str:
-        said = f"row {self.row} cannot be explained: {self.problem}"
-        if said.endswith((".", "?")):  # a problem that is whole sentences says all that there is to say
-            return said
-        return f"{said}." if self.column is None else f"{said}. Its {self.column!r} is {self.value!r}."
+        blamed = "" if self.column is None else f" Its {self.column!r} is {self.value!r}."
+        detail = blamed if self._hint is None else self._hint
+        return f"row {self.row} cannot be explained: {self.problem.removesuffix('.')}.{detail}"
 
 
 class RunFailed(ShapjobsError):

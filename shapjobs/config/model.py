@@ -18,6 +18,9 @@ def _yaml_nan(number: Any) -> Any:
     return "nan" if str(number).lower() == ".nan" else number
 
 
+NumberOrNan = Annotated[float | None, BeforeValidator(_yaml_nan, json_schema_input_type=float | Literal["nan"] | None)]
+
+
 class MustMatch(Section):
     column: str
     """The input column that holds the score as production stored it."""
@@ -71,7 +74,7 @@ class ModelSettings(Section):
     """The model's inputs in its own order, where it stores no names."""
     categories: dict[str, list[Value] | Literal["codes"]] = {}
     """A categorical feature's levels in the order of their codes, or `codes` if its column holds those."""
-    missing: Annotated[float | None, BeforeValidator(_yaml_nan)] = None
+    missing: NumberOrNan = None
     """The number that meant 'missing' in training, or nan if none did. XGBoost 2 and later do not save it."""
     gaps: dict[str, Literal["none", "nan", "na"]] = {}
     """What a column's missing values were in training, for a model that tells None, NaN and pandas' NA apart."""

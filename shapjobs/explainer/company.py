@@ -24,8 +24,8 @@ def with_rare_levels(rows: Rows, features: np.ndarray) -> np.ndarray:
     """Return a row with the rarest level of each of these categories, and one with another level."""
     found = []
     for codes in rows.values.T[features]:
-        counts = np.bincount(codes[~np.isnan(codes)].astype(np.int64))
-        is_rarest = codes == np.where(counts > 0, counts, len(codes) + 1).argmin()
+        levels, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
+        is_rarest = codes == levels[counts.argmin()]
         found += [int(is_rarest.argmax()), int((~is_rarest & ~np.isnan(codes)).argmax())]
     return np.array(list(dict.fromkeys(found)), np.int64)
 

@@ -168,7 +168,7 @@ class UserRows:
             return
         hint = suggest(name, map(str, self.mappings[row]) if self.mappings else self.names)
         if self.what == "rows":
-            raise BadRow(row, f"it has no column {name!r}.{hint}", name, None)
+            raise BadRow(row, f"it has no column {name!r}", name, None, hint)
         raise JobRefused(f"{self.what} has no column {name!r}{f' in row {row}' if count else ''}.{hint}")
 
 

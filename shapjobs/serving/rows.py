@@ -71,13 +71,13 @@ def explained(loaded: Loaded, rows: Passed, first: int = 0, hurried: bool = Fals
         )
     except OtherScore as error:
         value = rows.table[error.column][error.row].as_py()
-        raise BadRow(first + error.row, str(error).removesuffix("."), error.column, value) from None
+        raise BadRow(first + error.row, str(error), error.column, value) from None
     except JobRefused as error:  # a column of the wrong type
         name = next((name for name in rows.table.column_names if f"column {name!r} holds" in str(error)), None)
         if name is None:
             raise
         row = int(np.argmax(rows.table[name].is_valid()))
-        raise BadRow(first + row, str(error).removesuffix("."), name, rows.table[name][row].as_py()) from None
+        raise BadRow(first + row, str(error), name, rows.table[name][row].as_py()) from None
 
 
 def bad_row(loaded: Loaded, rows: Passed, found: Explained, first: int = 0) -> BadRow:

@@ -95,7 +95,7 @@ def test_it_asks_what_an_xgboost_file_leaves_open(project, cli):
     options = [each for name, path in paths.items() for each in (name, project.folder / path)]
     said = cli("init", job, *options, "--fill", "interventional")[1]
     assert ("model.iterations" in said, "model.missing" in said, cli("plan", job)[0]) == (True, True, 2)
-    job.write_text(job.read_text().replace("# iterations:", "iterations:").replace("# missing:", "missing:"))
+    job.write_text(job.read_text().replace("# iterations:", "iterations:").replace("# missing: nan", "missing: -999"))
     assert (load_job(job).model.missing, cli("plan", job)[0]) == (-999, 0)
     job.write_text(job.read_text().replace("# reasons:", "reasons:"))
     assert "reasons.adverse: is missing" in cli("plan", job)[2]

@@ -16,7 +16,7 @@ from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import shapjobs
-from shapjobs import RunFailed
+from shapjobs import BadRow, RunFailed
 from shapjobs.common.text import distinct_labels
 from shapjobs.config.load import load_job
 from shapjobs.filesystem.locate import locate
@@ -151,5 +151,5 @@ def test_must_match_knows_a_score_with_its_offset(objective, link, output):
     for score in (margin, link(margin)):
         result = shapjobs.explain(model, rows.assign(start=offset, score=score), "interventional", **keys)
         assert np.allclose(result.predictions, margin if output == "raw" else link(margin))
-    with pytest.raises(RunFailed, match="must_match"):
+    with pytest.raises(BadRow, match=r"row 0 .*must_match"):
         shapjobs.explain(model, rows.assign(start=offset, score=link(margin + offset)), "interventional", **keys)

@@ -46,13 +46,9 @@ class Forest:
     bias: np.ndarray  # (outputs,)
     owner: np.ndarray  # the feature that each column is made from
 
-    def reach(self) -> np.ndarray:
-        """Return the share of its tree's cover that each node has."""
-        return _reach(self.parent, self.share)
-
     def cover_mean(self) -> np.ndarray:
         """The prediction with every input unknown, each branch weighted by its training cover."""
-        return self.bias + self._by_output(self.reach()[:, None] * self.value, self.output)
+        return self.bias + self._by_output(_reach(self.parent, self.share)[:, None] * self.value, self.output)
 
     def only(self, nodes: np.ndarray) -> "Forest":
         """The trees whose nodes are marked, all of them."""

@@ -117,16 +117,15 @@ class Judge:
 
     def _neighbours(self, partition: Partition) -> Neighbours:
         job = self._models.job
-        around = None if job.lists_models or job.model.version_column else self._around(partition)
-        if around is None:
+        if job.lists_models or job.model.version_column or not (around := self._around(partition)):
             return Neighbours.NONE
         return Neighbours.ALIKE if same_model(around[0].recipe, around[1].recipe) else Neighbours.DIFFERENT
 
-    def _around(self, partition: Partition) -> tuple[Manifest, Manifest] | None:
-        """Return the published days before and after a late day. The oldest day has the one after it twice."""
+    def _around(self, partition: Partition) -> list[Manifest]:
+        """Return the published days before and after a late day, or none. The oldest has the one after it twice."""
         days = self._possible_neighbours
         place = bisect_left(days, partition, key=lambda each: each.partition)
-        return (days[max(place - 1, 0)], days[place]) if place < len(days) else None
+        return [days[max(place - 1, 0)], days[place]] if place < len(days) else []
 
     @cached_property
     def _possible_neighbours(self) -> list[Manifest]:
@@ -139,10 +138,7 @@ class Judge:
         if action == Action.LEAVE:
             return status
         if action == Action.KEEP:
-            reason = _why_kept(status.partition, facts, changes)
-            return replace(
-                status, state=State.KEPT, reason=f"{reason}; {status.reason}" if status.is_damaged else reason
-            )
+            return replace(status, state=State.KEPT, reason=_why_kept(status, facts, changes))
         if action == Action.EMPTY:
             return replace(status, state=State.STALE, reason="its rows have left the input", to_empty=True)
         if action == Action.REBUILD:
@@ -173,9 +169,7 @@ class Judge:
         return replace(status, state=state, reason=reason, own_recipes=own, stays_early=stays_early)
 
     def _like_its_neighbour(self, status: PartitionStatus) -> PartitionStatus:
-        around = self._around(status.partition)
-        assert around is not None
-        before = around[0]
+        before, _ = self._around(status.partition)
         own = self._unless_the_jobs(status, before.recipes)
         reason = f"{status.reason}, which takes the model of {before.partition.date}" if own else status.reason
         return replace(status, own_recipes=own, reason=reason)
@@ -191,7 +185,7 @@ class Judge:
         if action == Action.REFUSE_REASONS:
             return JobRefused(str(changes) if facts.change == Change.MEANING else NEEDS_INPUT)
         if action == Action.ASK_FOR_MODEL:
-            before, after = (each.partition.date for each in self._around(status.partition) or ())
+            before, after = (each.partition.date for each in self._around(status.partition))
             date = status.partition.date
             return RunFailed(
                 f"it has come late, and {before} and {after} were explained with different models. List the models by "
@@ -199,15 +193,17 @@ class Judge:
                 f"`backfill --from {date} --to {date}`."
             )
         if status.is_damaged and facts.arrived in (Arrived.UNFINISHED, Arrived.FEWER, Arrived.GONE):
-            return RunFailed(f"{_why_kept(status.partition, facts, changes)}; {status.reason}")
+            return RunFailed(_why_kept(status, facts, changes))
         return status.error or RunFailed(status.reason)
 
 
-def _why_kept(partition: Partition, facts: Facts, changes: Changes) -> str:
+def _why_kept(status: PartitionStatus, facts: Facts, changes: Changes) -> str:
     if facts.loss == Loss.PAST_RETENTION:
-        return "the input no longer reaches back so far"
-    if facts.arrived == Arrived.UNFINISHED:
-        return (
-            "its input is being written again, or the whole input is empty" if partition.date else "its input is gone"
-        )
-    return f"{changes} since; backfill redoes it"
+        reason = "the input no longer reaches back so far"
+    elif facts.arrived != Arrived.UNFINISHED:
+        reason = f"{changes} since; backfill redoes it"
+    elif status.partition.date:
+        reason = "its input is being written again, or the whole input is empty"
+    else:
+        reason = "its input is gone"
+    return f"{reason}; {status.reason}" if status.is_damaged else reason

@@ -87,3 +87,11 @@ def test_indicators_from_a_sparse_matrix_are_noticed():
 def test_saying_that_there_was_none_changes_no_published_day(daily):
     daily.run()
     assert states(daily.set(model={"missing": np.nan}).run()) == ["unchanged"] * 3
+
+
+def test_a_background_of_only_small_values_raises_no_question():
+    rows = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (2000, 2)), columns=["late_payments", "accounts"])
+    model = booster(rows, rows["late_payments"] - rows["accounts"] / 4)
+    best_payers = rows[rows["late_payments"] <= 1].head(100)
+    result = shapjobs.explain(model, rows.head(5), "interventional", background=best_payers)
+    assert_allclose(result.base_values, margin_of(model)(best_payers).mean(), atol=1e-5)

@@ -206,4 +206,4 @@ def test_random_models_on_and_beside_thresholds(seed, depth, method):
     rows, target = mixed_rows(300, seed)
     model = booster(rows, target, rounds=3, max_depth=depth, tree_method=method)
     edge = beside_thresholds(model, rows, np.float32, seed=seed)
-    assert_exact(model, margin_of(model), edge.head(4), edge.tail(8))
+    assert_exact(model, margin_of(model), edge.head(4), edge.tail(8), missing=np.nan)

@@ -43,13 +43,28 @@ def _trained_with_missing(forest: Forest) -> list[int]:
 def _parted_from_missing(forest: Forest, values: np.ndarray) -> list[int]:
     """Return the features with a split that sends only missing values right, which is also where they go by default.
 
-    XGBoost puts such a threshold at twice the greatest value. Many training rows went beyond it, and none of these.
+    XGBoost puts such a threshold at twice the greatest value, so it is far above these rows and all other thresholds.
+    It counts if many training rows went beyond it.
     """
-    nodes = np.flatnonzero((forest.column >= 0) & (forest.category < 0) & ~forest.missing_left)
-    greatest = np.fmax.reduce(values, initial=-np.inf)[forest.column[nodes]]
-    is_beyond = (greatest > 0) & (forest.threshold[nodes] >= 2 * greatest)
-    were_many = forest.reach()[forest.end[nodes + 1]] * len(values) >= EXPECTED_ROWS
-    return np.unique(forest.column[nodes[is_beyond & were_many]]).tolist()
+    nodes = np.flatnonzero((forest.column >= 0) & (forest.category < 0))
+    column, threshold = forest.column[nodes], forest.threshold[nodes]
+    highest = np.full(values.shape[1], -np.inf)
+    np.maximum.at(highest, column, threshold)
+    is_lower = threshold < highest[column]
+    greatest = np.fmax.reduce(values, initial=-np.inf).astype(float)
+    np.maximum.at(greatest, column[is_lower], threshold[is_lower])
+    far_above = nodes[(greatest[column] > 0) & (threshold >= 2 * greatest[column]) & ~forest.missing_left[nodes]]
+    were_many = _share_of_rows(forest, forest.end[far_above + 1]) * len(values) >= EXPECTED_ROWS
+    return np.unique(forest.column[far_above[were_many]]).tolist()
+
+
+def _share_of_rows(forest: Forest, nodes: np.ndarray) -> np.ndarray:
+    """Return the share of the training rows that reached each node. An idle night comes here, so it needs no Numba."""
+    shares = np.ones(len(nodes))
+    while (climbing := nodes >= 0).any():
+        shares[climbing] *= forest.share[nodes[climbing]]
+        nodes = np.where(climbing, forest.parent[nodes], -1)
+    return shares
 
 
 def _question(evidence: str) -> UnknownSentinel:
