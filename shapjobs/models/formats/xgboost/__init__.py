@@ -1,7 +1,8 @@
 """XGBoost boosters, from JSON or UBJ."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,7 @@ def _model(
     spec = saved.with_saved_missing(spec, file["learner"])
     predictor = XGBoostPredictor(file, spec, booster, wrapper, to_best)
     encoder = _encoder(file["learner"], predictor.spec, predictor.features, examples)
+    predictor.asks_by_codes = _are_garbled(file["learner"], predictor.features, encoder.levels)
     recovered = {name: levels.to_pylist() for name, levels in encoder.levels.items() if _non_ascii(levels)}
     settled = {"iterations": predictor.rounds or None, "categories": spec.categories | recovered}
     return Model(
@@ -128,6 +130,8 @@ def _encoder(learner: saved.Json, spec: ModelSettings, features: tuple[str, ...]
 
 
 class XGBoostPredictor(Booster):
+    asks_by_codes = False  # a newer XGBoost cannot find a category's true name among those that an older one garbled
+
     def __init__(self, file: saved.Json, spec: ModelSettings, booster: Any, wrapper: Any, to_best: bool | None) -> None:
         learner = file["learner"]
         counts = learner["learner_model_param"]
@@ -179,6 +183,7 @@ class XGBoostPredictor(Booster):
         return terms(self._weights[:-1], bias, present)
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        rows = replace(rows, given=None) if self.asks_by_codes else rows
         margin = None
         if self.spec.offset_column:  # a base margin replaces the base score
             offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
@@ -253,6 +258,14 @@ def _levels(learner: saved.Json, names: list[str], spec: ModelSettings, examples
         elif stored["values"]:
             levels[name] = pa.array(stored["values"])
     return levels
+
+
+def _are_garbled(learner: saved.Json, names: tuple[str, ...], levels: Mapping[str, pa.Array]) -> bool:
+    """Say whether the file holds other bytes for any category's names than those that they had in training."""
+    return any(
+        stored.get("offsets") and len(stored["values"]) != len("".join(levels[name].to_pylist()).encode())
+        for name, stored in zip(names, saved.trees_of(learner).get("cats", {}).get("enc", []), strict=False)
+    )
 
 
 def _non_ascii(levels: pa.Array) -> bool:
