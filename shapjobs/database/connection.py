@@ -81,7 +81,7 @@ class Connection:
             cursor.adbc_statement.execute_update()
 
     def rows(self, query: str, *values: object) -> list[tuple]:
-        """A query takes two round trips, which a pooler keeps on one server connection only within a transaction."""
+        """Return a query's rows. Only a transaction keeps its two round trips on one connection of a pooler."""
         with nullcontext() if self._is_in_transaction else self.transaction(), self._cursor() as cursor:
             cursor.execute(query, values or None)
             return list(zip(*(column.to_pylist() for column in cursor.fetch_arrow_table()), strict=True))
@@ -120,7 +120,8 @@ class Connection:
         said = re.split(r"(?:ERROR|FATAL): +|\[libpq\] ", str(error).strip().partition("\n")[0])[-1].rstrip(". ")
         if self.dialect.is_passing(getattr(error, "sqlstate", None), str(error)):
             return NotReady(f"{self._address}: the connection was lost, or the database gave up: {said}.")
-        hint = " Use a user who sees all rows, or set row_security: true under `sql`." * ("row-level security" in said)
+        remedy = " Use a user who sees all rows, or set row_security: true under `sql`."
+        hint = remedy if "row-level security" in said else ""
         return JobRefused(f"{self._address} refuses: {said}.{hint}")
 
 

@@ -68,7 +68,7 @@ class Checks:
             )
 
     def unchanged(self) -> None:
-        """A function, or an object that cannot be copied, may rest on something that has been fitted again since."""
+        """Refuse a model that now answers differently, as a function does if what it calls was fitted again."""
         if self._fill.rows is None:
             return
         rows, before = self._fill.rows.take(slice(FIRST_ROWS)), self._fill.predictions[:FIRST_ROWS]
@@ -85,7 +85,10 @@ class Checks:
         self._same_with_gaps(self._fill.rows)
 
     def of_a_batch(self, rows: Rows, prediction: np.ndarray, has_structure: bool) -> None:
-        """Do the same for some rows. A structure that gives the answer of a single row shows that it is not random."""
+        """Refuse a model that is random, or whose answer for one of these rows depends on the others.
+
+        A single row need not be asked again if the model's structure gives its answer too.
+        """
         if len(rows) > 1 or not has_structure:
             self._repeatable(rows, prediction)
             self._same_alone(rows, prediction)
@@ -98,7 +101,7 @@ class Checks:
         self._same_again(rows.take(again), prediction[again], self._model.predict(rows.take(again)), prediction)
 
     def _same_alone(self, rows: Rows, prediction: np.ndarray) -> None:
-        """A step that numbers the categories of its batch gives a row that comes alone the first number."""
+        """Ask about rows with rare levels one at a time, which shows a step that numbers its batch's categories."""
         chosen = with_rare_levels(rows, varying_categories(rows) & ~self._asked_alone)[:ASKED_ALONE]
         for row in chosen:
             with suppress(ModelRaised):
@@ -153,7 +156,7 @@ class Checks:
             raise misread(attributions.total[wrong][0], attributions.prediction[wrong][0])
 
     def stored_scores(self, table: pa.Table, rows: Rows, kept: np.ndarray, prediction: np.ndarray) -> None:
-        """The predictions are those of the rows that were `kept`."""
+        """Hold the stored scores of the rows that were `kept` against the model's. `prediction` is of those rows."""
         try:
             for model, own in self._model.predictor.user_models(self._model, rows.take(kept)):
                 if model.spec.must_match:

@@ -146,9 +146,8 @@ class Explainer:
                 if not allowed:
                     raise first_fault
             lines = table_of(table, loaded, rows.table, found, first + count)
-            yield from lines.to_batches() or [
-                pa.RecordBatch.from_pylist([], lines.schema)
-            ]  # a reader needs its columns
+            # A reader learns the columns from a batch, so it gets one even if there are no lines.
+            yield from lines.to_batches() or [pa.RecordBatch.from_pylist([], lines.schema)]
             count += len(rows.table)
             rejected += len(found.problems)
         if first_fault and rejected > allowed * count:

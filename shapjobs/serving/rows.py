@@ -54,7 +54,9 @@ def _check_day(loaded: Loaded, table: pa.Table) -> None:
     rule = DayRule(tuple(spec.day_columns), spec.cutting_zone, spec.source_timezone)
     days = rule.days([table[name] for name in rule.columns])
     first, last = map(day_number, loaded.days)
-    for row in np.flatnonzero((days != NO_DAY) & ((days < first) | (days > last)))[:1].tolist():
+    is_outside = (days != NO_DAY) & ((days < first) | (days > last))
+    if is_outside.any():
+        row = int(is_outside.argmax())
         problem = f"the job lists another model for {date_of(int(days[row]))}. Pass that `date` to Explainer.from_job"
         raise BadRow(row, problem, rule.columns[0], table[rule.columns[0]][row].as_py())
 

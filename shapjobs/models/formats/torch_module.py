@@ -61,7 +61,7 @@ def own_copy(module: Any) -> Any:
 
 
 def _place_of_scores(answers: Mapping[int, Any]) -> Place:
-    """The scores are the one tensor that has a row for each prediction."""
+    """Find the scores in a module's answers to two sizes of batch. They are the one tensor with the batch's length."""
     fitting = [
         [place for place, tensor in _tensors(answer) if tensor.shape[:1] == (count,)]
         for count, answer in answers.items()

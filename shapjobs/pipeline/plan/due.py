@@ -74,7 +74,7 @@ def _checked(models: DatedModels) -> ModelSet:
 def _others_that_lost_rows(
     rows: Input, store: Store, arrivals: Arrivals, judge: Judge, asked: set[Partition]
 ) -> list[PartitionStatus]:
-    """Such days are judged as a plain `run` would, so that a row which has moved is not published twice."""
+    """Judge the days outside the request whose input has lost rows, so that a moved row is not published twice."""
     others = [manifest for day, manifest in store.readable_manifests().items() if day not in asked and day.date]
     all_days = rows.all_days if others else {}
 

@@ -166,7 +166,8 @@ def _with_known_segment(group: Group, days: list[Day]) -> Group:
             raise JobRefused(f"{day.partition.date or 'the output'} has no segments by {column!r}.{hint}")
     if known and group.segment not in known:
         values = sorted(NULL if own is None else own for name, own in known if name == column)
-        small = " Expired days have lost their smallest segments." * any(day.manifest.expired for day in days)
+        has_expired = any(day.manifest.expired for day in days)
+        small = " Expired days have lost their smallest segments." if has_expired else ""
         raise JobRefused(
             f"no row of {group.period or 'the output'} has {column} = {value}. Its values are {listed(values)}.{small}"
         )

@@ -24,10 +24,11 @@ class Tables:
         self._comment = f"{OWNER}{output_id}"
         self._comments: dict[str, str | None] = {}
         self.columns: dict[str, dict[str, str]] = {}  # each one's type, by table
-        self._unidentified: set[str] = set()
+        self._unidentified: set[str] = set()  # tables from which replication would refuse to delete
         for table, comment, column, kind, lacks_identity in connection.rows(self._dialect.catalogue, schema):
             self._comments[table] = comment
-            self._unidentified |= {table} if lacks_identity else set()
+            if lacks_identity:
+                self._unidentified.add(table)
             self.columns.setdefault(table, {})[column] = kind
 
     def quoted(self, table: str) -> str:
@@ -161,7 +162,7 @@ class Tables:
         return all(name in own and dialect.wider(own[name], kind) == own[name] for name, kind in wanted.items())
 
     def _create(self, table: str, columns: Mapping[str, str]) -> None:
-        listed = ", ".join(f"{self._dialect.name(name)} {kind}" for name, kind in columns.items())
-        self._connection.run(f"CREATE TABLE {self.quoted(table)} ({listed})")
+        definitions = ", ".join(f"{self._dialect.name(name)} {kind}" for name, kind in columns.items())
+        self._connection.run(f"CREATE TABLE {self.quoted(table)} ({definitions})")
         self._connection.run(f"COMMENT ON TABLE {self.quoted(table)} IS {self._dialect.literal(self._comment)}")
         self.columns[table] = dict(columns)

@@ -72,7 +72,7 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
 
 
 def _loss_of(info: dict[str, Any]) -> str:
-    """A sum of models has its members' loss in a key of its own."""
+    """Return the name of the model's loss. A sum of models keeps it outside `params`."""
     loss = info.get("params", {}).get("loss_function") or info.get("loss_function") or {}
     return (json.loads(loss) if isinstance(loss, str) and loss.startswith("{") else loss).get("type", "")
 

@@ -1,7 +1,7 @@
 """XGBoost boosters, from JSON or UBJ."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -252,7 +252,7 @@ def _tree(nodes: saved.Json, output: int, weight: float) -> Tree:
 
 def _levels(learner: saved.Json, names: list[str], spec: ModelSettings, examples: Examples) -> dict[str, pa.Array]:
     levels = {name: pa.array(given) for name, given in spec.levels.items()}
-    for name, stored in zip(names, saved.trees_of(learner).get("cats", {}).get("enc", []), strict=False):
+    for name, stored in _stored_levels(learner, names):
         if stored.get("offsets"):
             levels[name] = text_levels(name, stored, spec.levels.get(name), examples)
         elif stored["values"]:
@@ -260,11 +260,16 @@ def _levels(learner: saved.Json, names: list[str], spec: ModelSettings, examples
     return levels
 
 
+def _stored_levels(learner: saved.Json, names: Sequence[str]) -> Iterator[tuple[str, saved.Json]]:
+    """Pair each feature with what the file holds of its levels. A file from before XGBoost 3.1 holds none."""
+    return zip(names, saved.trees_of(learner).get("cats", {}).get("enc", []), strict=False)
+
+
 def _are_garbled(learner: saved.Json, names: tuple[str, ...], levels: Mapping[str, pa.Array]) -> bool:
     """Say whether the file holds other bytes for any category's names than those that they had in training."""
     return any(
         stored.get("offsets") and len(stored["values"]) != len("".join(levels[name].to_pylist()).encode())
-        for name, stored in zip(names, saved.trees_of(learner).get("cats", {}).get("enc", []), strict=False)
+        for name, stored in _stored_levels(learner, names)
     )
 
 
