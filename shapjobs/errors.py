@@ -37,7 +37,7 @@ class BadRow(JobRefused):
 
 
 class RunFailed(ShapjobsError):
-    """Work began and could not finish. What was published before is still whole."""
+    """Work began and could not finish."""
 
 
 class NotReady(JobRefused):
@@ -69,6 +69,10 @@ class OtherScore(RunFailed):
 
     row = 0
     column = ""
+
+
+class HalfCommitted(OSError):
+    """The storage failed after a day's manifest was created. The message says what readers now find."""
 
 
 class DriftAlerted(ShapjobsError):
@@ -136,8 +140,10 @@ def storage_faults(failure: type[ShapjobsError] = Interrupted) -> Iterator[None]
     """A full disk or an unreachable store is an expected failure, not a traceback."""
     try:
         yield
+    except HalfCommitted as error:
+        raise failure(str(error)) from None
     except OSError as error:
-        raise failure(f"the storage failed: {gist(error)}. What was published is whole; run again to resume.") from None
+        raise failure(f"the storage failed: {gist(error)}. Run again to resume.") from None
 
 
 @contextmanager

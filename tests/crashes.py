@@ -6,11 +6,13 @@ import pytest
 
 from shapjobs.filesystem import local
 from shapjobs.filesystem.remote import RemoteLocation
-from shapjobs.pipeline import driver
+from shapjobs.filesystem.s3 import S3Location
+from shapjobs.pipeline.publish.publisher import Publisher
 
 CHANGES = [(local.LocalLocation, name) for name in ("writer", "touch", "create", "remove", "link_from")]
 CHANGES += [(local, "_exchange"), (local, "_sync"), (local.Path, "rename")]
-CHANGES += [(RemoteLocation, name) for name in ("writer", "write_bytes", "create", "_delete", "_copy")]
+CHANGES += [(RemoteLocation, name) for name in ("writer", "write_bytes", "create", "_delete", "copy_from")]
+CHANGES += [(S3Location, "_remove_batch")]
 
 
 class Killed(BaseException):
@@ -39,12 +41,20 @@ def killed_at(step, error=Killed):
 
 @contextmanager
 def killed_while_publishing(step, error=Killed):
-    def publish(*arguments, original=driver.publish):
-        stack.enter_context(killed_at(step, error))
-        return original(*arguments)
+    """Steps count from the end of the first day's shards, or from the start of a run that has none."""
 
+    def beginning(method):
+        def begin(publisher, *arguments):
+            if not begun and (arguments[0] if arguments else not publisher._plan.todo or publisher._plan.to_empty):
+                begun.append(stack.enter_context(killed_at(step, error)))
+            return method(publisher, *arguments)
+
+        return begin
+
+    begun = []
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        patch.setattr(driver, "publish", publish)
+        for name in ("__enter__", "take"):
+            patch.setattr(Publisher, name, beginning(getattr(Publisher, name)))
         yield
 
 

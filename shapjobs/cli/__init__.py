@@ -166,13 +166,17 @@ def status(job: JobFile, as_json: Json = False) -> None:
 
 
 @app.command()
-def verify(job: JobFile, as_json: Json = False) -> None:
+def verify(
+    job: JobFile,
+    on_cluster: Annotated[bool, typer.Option("--on-cluster", help="Let the job's workers read the files.")] = False,
+    as_json: Json = False,
+) -> None:
     """Check that every published file is whole, and that the mirror has the same rows."""
     from shapjobs.cli.results import show_verification
     from shapjobs.config.load import load_job
-    from shapjobs.reports import status as reports
+    from shapjobs.reports import verify as reports
 
-    show_verification(reports.verify(load_job(job)), as_json)
+    show_verification(reports.verify(load_job(job), on_cluster), as_json)
 
 
 @app.command()

@@ -6,7 +6,8 @@ from shapjobs.errors import RunFailed, listed
 from shapjobs.pipeline.erasure.forget import Forgotten
 from shapjobs.pipeline.result import DayResult, RunResult, alerts_in_words, stretches
 from shapjobs.reports.outline import Outline
-from shapjobs.reports.status import Status, Verification
+from shapjobs.reports.status import Status
+from shapjobs.reports.verify import Verification
 
 LISTED_REPLACEMENTS = 20
 
@@ -42,10 +43,27 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             else "none from sampling",
             **({"background": plan.stability.in_words} if plan.stability else {}),
             "output": f"about {plan.output_bytes / 1e6:,.1f} MB in {plan.output}{pairs}",
+            **({"time": _time(plan)} if plan.shards else {}),
+            **({"storage": _storage(plan)} if plan.shards and plan.requests else {}),
         }
     )
     _show_days(plan.days)
     say(*(f"Warning: {warning}" for warning in plan.warnings))
+
+
+def _time(plan: Outline) -> str:
+    assumed = " (assumed, since the cluster shows none)" if plan.workers_are_assumed else ""
+    return (
+        f"about {plan.explaining_seconds:,.0f} s of explaining on {plan.workers:,} worker thread(s){assumed}, and "
+        f"{plan.publishing_seconds:,.1f} s of publishing"
+    )
+
+
+def _storage(plan: Outline) -> str:
+    return (
+        f"about {plan.requests:,} requests; at most {size_in_words(plan.input_bytes)} of input; "
+        f"{size_in_words(plan.copied_bytes)} copied within the store"
+    )
 
 
 def _meaning(plan: Outline) -> str:

@@ -14,9 +14,11 @@ notices = logger.getChild("notices")  # which the command line shows even withou
 
 
 class Log(logging.LoggerAdapter):
-    def __init__(self, job: str, partition: Partition | None = None, shard: int | None = None) -> None:
+    def __init__(
+        self, job: str, partition: Partition | None = None, shard: int | None = None, to: logging.Logger = logger
+    ) -> None:
         self._where = {"job": job, "partition": partition and str(partition), "shard": shard}
-        super().__init__(logger)
+        super().__init__(to)
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[str, MutableMapping[str, Any]]:
         where = ", ".join(f"{name} {value}" for name, value in self._where.items() if value is not None)

@@ -54,6 +54,10 @@ class ClusterSpec(Section):
     stall_seconds: float = Field(3600, gt=0)
     """Fail when no shard has finished for this long."""
 
+    @property
+    def is_local(self) -> bool:
+        return not (self.address or self.manager)
+
     @model_validator(mode="after")
     def _one_cluster(self) -> Self:
         if self.executor == "serial" and (self.address or self.manager or self.workers):

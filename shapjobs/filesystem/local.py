@@ -7,14 +7,14 @@ import shutil
 import stat
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
 import pyarrow as pa
 
-from shapjobs.filesystem.location import FileInfo, Location
+from shapjobs.filesystem.location import CHEAP_BYTES, MARKER, FileInfo, Location
 
 
 class LocalLocation(Location):
@@ -43,11 +43,8 @@ class LocalLocation(Location):
                     raise FileNotFoundError(f"{path} is a link to a file that does not exist")
         return found
 
-    def holds_just(self, sizes: Mapping[str, int]) -> bool:
-        with suppress(OSError):
-            if set(os.listdir(self.url)) == {"_SUCCESS", *sizes}:
-                return all(os.stat(f"{self.url}/{name}").st_size == size for name, size in sizes.items())
-        return False
+    def is_cheap_to_read(self, size: int) -> bool:
+        return size <= CHEAP_BYTES
 
     def children(self) -> list[str]:
         return sorted(_names(self.url))
@@ -77,13 +74,13 @@ class LocalLocation(Location):
     def touch(self) -> None:
         self.path.touch()  # with no draft beside it for a reader to trip over
 
-    def link_from(self, source: Self) -> None:
+    def link_from(self, source: Self, size: int) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.unlink(missing_ok=True)
         try:
             os.link(source.path, self.path)
         except OSError:  # a disk without hard links
-            self.copy_from(source)
+            self.copy_from(source, size)
         _sync(self.path.parent)
 
     def create(self, content: bytes) -> bool:
@@ -107,16 +104,16 @@ class LocalLocation(Location):
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
-        """The caller holds the lock, so `still_wanted` cannot change here."""
+    def replace_folder(self, sources: Mapping[str, tuple[Self, int]], present: Collection[str], scratch: Self) -> None:
+        """Build the folder in `scratch`, and exchange the two in one step."""
         scratch.remove()
         scratch.path.mkdir(parents=True)
-        for name, source in sources.items():
+        for name, (source, _) in sources.items():
             try:
                 os.link(source.path, scratch.path / name)
             except OSError:  # a disk without hard links
                 shutil.copyfile(source.path, scratch.path / name)
-        (scratch.path / "_SUCCESS").touch()
+        (scratch.path / MARKER).touch()
         _sync(scratch.path)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if not _exchange(scratch.path, self.path):

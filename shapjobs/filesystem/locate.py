@@ -13,7 +13,8 @@ def locate(address: str | os.PathLike[str]) -> Location:
     address = re.sub(r"^file:(//)?", "", os.fspath(address))
     if not has_scheme(address):
         return LocalLocation(os.path.abspath(address))  # noqa: PTH100  (resolving would follow links)
-    from shapjobs.filesystem.remote import EXTRAS, RemoteLocation
+    from shapjobs.filesystem.remote import EXTRAS, AzureLocation, RemoteLocation
+    from shapjobs.filesystem.s3 import S3Location
 
     protocol, _, rest = address.partition(":/")
     if protocol not in EXTRAS:
@@ -28,4 +29,5 @@ def locate(address: str | os.PathLike[str]) -> Location:
         raise JobRefused(f"a {protocol}:// address holds credentials or a query. Put credentials in the environment.")
     if not rest.strip("/"):
         raise JobRefused(f"{address} names no bucket.")
-    return RemoteLocation(address.rstrip("/"))
+    kinds = {"s3": S3Location, "gcs": RemoteLocation, "azure": AzureLocation}
+    return kinds[EXTRAS[protocol]](address.rstrip("/"))

@@ -3,13 +3,16 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar, Self, TypeVar
 
 Result = TypeVar("Result")
+
+MARKER = "_SUCCESS"  # the file that says that a folder is complete
+CHEAP_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,10 @@ class Location(Readable):
     def files(self) -> dict[str, FileInfo]:
         """Every file below this folder, by relative name."""
 
+    def files_in(self, folders: Sequence[str]) -> dict[str, dict[str, FileInfo]]:
+        """List several folders that lie directly in this one. It is cheapest if their names begin alike."""
+        return {name: (self / name).files() for name in folders}
+
     @abstractmethod
     def children(self) -> list[str]:
         """The names directly in this folder, sorted. Empty if there is no such folder."""
@@ -79,37 +86,51 @@ class Location(Readable):
     def remove(self) -> None:
         """Delete this file, or this folder with all it holds. It need not exist."""
 
+    def remove_files(self, names: Collection[str]) -> None:
+        """Delete these files below this folder. They need not exist."""
+        for name in names:
+            (self / name).remove()
+
     @abstractmethod
     def exclusive(self) -> AbstractContextManager[object]:
         """Keep other processes out of this folder, if the storage has locks that die with their holder."""
 
     @abstractmethod
-    def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
-        """Make this folder hold just these files and `_SUCCESS`, never showing old and new together."""
+    def replace_folder(self, sources: Mapping[str, tuple[Self, int]], present: Collection[str], scratch: Self) -> None:
+        """Make this folder hold just these files and `_SUCCESS`, never showing old and new together.
 
-    def holds_just(self, sizes: Mapping[str, int]) -> bool:
-        """Whether this folder surely has these files and `_SUCCESS`, and no more. Only a disk tells quickly."""
+        Each source comes with its size. `present` names what the folder held when it was last listed.
+        """
+
+    def is_cheap_to_read(self, size: int) -> bool:
+        """Say whether the driver may read so many bytes here just to check them."""
         return False
 
-    def map(self, function: Callable[..., Result], *items: Iterable[Any]) -> list[Result]:
-        """With as many calls at once as this storage is worth."""
-        if self.threads == 1:
-            return list(map(function, *items))
-        with ThreadPoolExecutor(self.threads) as pool:
-            return list(pool.map(function, *items))
+    def map(self, function: Callable[..., Result], *items: Iterable[Any], most: int | None = None) -> list[Result]:
+        """Call the function on each item, with as many calls at once as this storage is worth."""
+        calls = list(zip(*items, strict=True))
+        if self.threads == 1 or len(calls) < 2:
+            return [function(*arguments) for arguments in calls]
+        with ThreadPoolExecutor(min(self.threads, most or self.threads)) as pool:
+            return list(pool.map(lambda arguments: function(*arguments), calls))
+
+    def together(self, *calls: Callable[[], Any]) -> list[Any]:
+        """Make calls that do not depend on each other, at once if this storage is worth it."""
+        return self.map(lambda call: call(), calls)
 
     def write_bytes(self, content: bytes) -> None:
         with self.writer() as file:
             file.write(content)
 
-    def copy_from(self, source: "Location") -> None:
+    def copy_from(self, source: "Location", size: int) -> None:
+        """Copy a file whose size is known."""
         with source.open() as content, self.writer() as file:
             while chunk := content.read(2**23):
                 file.write(chunk)
 
-    def link_from(self, source: Self) -> None:
+    def link_from(self, source: Self, size: int) -> None:
         """Give a file that is about to be deleted this name too, without copying it if the storage allows."""
-        self.copy_from(source)
+        self.copy_from(source, size)
 
     def touch(self) -> None:
         self.write_bytes(b"")

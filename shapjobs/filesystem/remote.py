@@ -3,18 +3,21 @@
 import datetime as dt
 import errno
 import io
+import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any, Self
 
 import fsspec
 import pyarrow as pa
 
+from shapjobs.common.log import logger
+from shapjobs.common.text import printable
 from shapjobs.errors import JobRefused, gist
-from shapjobs.filesystem.location import FileInfo, Location
+from shapjobs.filesystem.location import MARKER, FileInfo, Location
 
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "abfs": "azure", "abfss": "azure", "az": "azure"}
 WHOLE_BYTES = 2**24  # a file this small is fetched in one request
@@ -25,7 +28,7 @@ _refuses_overwrites: set[str] = set()  # buckets whose conditional writes have b
 
 
 class RemoteLocation(Location):
-    threads = 32
+    threads = 64
 
     @property
     def _bucket(self) -> str:
@@ -33,11 +36,20 @@ class RemoteLocation(Location):
 
     def _call(self, method: str, *after: Any, source: Sequence[str] = (), **options: Any) -> Any:
         """Only methods that take a path literally are used: `rm` and `copy` would expand [ and *."""
+        with self._client() as client:
+            return getattr(client, method)(*source, client._strip_protocol(self.url), *after, **options)
+
+    def _options(self) -> dict[str, Any]:
+        """Return what the client needs beyond the environment's settings."""
+        return {}
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        """Give the cloud's client, and turn whatever it raises into an OSError that names this location."""
         protocol = self.url.partition("://")[0]
         try:
             hints = fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(self.url)
-            store = fsspec.filesystem(protocol, use_listings_cache=False, **hints)
-            return getattr(store, method)(*source, store._strip_protocol(self.url), *after, **options)
+            yield fsspec.filesystem(protocol, use_listings_cache=False, **hints, **self._options())
         except ImportError:
             raise JobRefused(f"{protocol}:// needs an extra. Run: pip install 'shapjobs[{EXTRAS[protocol]}]'") from None
         except FileNotFoundError:
@@ -48,12 +60,16 @@ class RemoteLocation(Location):
         except NotImplementedError as error:
             raise OSError(errno.ENOTSUP, f"{self}: {gist(error)}") from None
         except Exception as error:  # each cloud's client has exceptions of its own
-            raise OSError(errno.EIO, f"{self}: {gist(error)}") from None
+            code = errno.EINVAL if getattr(error, "errno", None) == errno.EINVAL else errno.EIO
+            raise OSError(code, f"{self}: {gist(error)}") from None
 
     def info(self) -> FileInfo | None:
         with self._unless_absent():
-            return _file_info(self._call("info"))
+            return self._info()
         return None
+
+    def _info(self) -> FileInfo | None:
+        return file_info(self._call("info"))
 
     @contextmanager
     def _unless_absent(self) -> Iterator[None]:
@@ -63,15 +79,28 @@ class RemoteLocation(Location):
         except FileNotFoundError:
             pass
         except PermissionError:
-            (self / "_probe")._absent_or_raise()
-
-    def _absent_or_raise(self) -> None:
-        with suppress(FileNotFoundError):
-            self._call("info")
+            with suppress(FileNotFoundError):
+                (self / "_probe")._info()
 
     def files(self) -> dict[str, FileInfo]:
-        infos = {name: _file_info(details) for name, details in self._below().items()}
-        return {name: info for name, info in infos.items() if info}
+        return self._files("")
+
+    def files_in(self, folders: Sequence[str]) -> dict[str, dict[str, FileInfo]]:
+        """One listing of what their names begin with serves them all."""
+        if len(folders) < 2:
+            return super().files_in(folders)
+        found: dict[str, dict[str, FileInfo]] = {folder: {} for folder in folders}
+        beginning = os.path.commonprefix(list(folders))  # noqa: RUF071  (it is meant to go by characters)
+        for path, info in self._files(beginning).items():
+            folder, _, name = path.partition("/")
+            if name and folder in found:
+                found[folder][name] = info
+        return found
+
+    def _files(self, beginning: str) -> dict[str, FileInfo]:
+        """List the files below this folder whose relative names begin so."""
+        below = self._below(prefix=beginning) if beginning else self._below()
+        return {name: info for name, details in below.items() if (info := file_info(details))}
 
     def _below(self, **options: Any) -> dict[str, dict[str, Any]]:
         prefix = self._call("_strip_protocol").rstrip("/") + "/"
@@ -141,22 +170,14 @@ class RemoteLocation(Location):
             else:
                 raise JobRefused(f"{bucket} ignores conditional writes, so two runs could both publish. Upgrade it.")
 
-    @property
-    def _on_azure(self) -> bool:
-        return EXTRAS[self.url.partition("://")[0]] == "azure"
-
     def remove(self) -> None:
-        """With a hierarchical namespace folders are real, and each can go only after all that it holds."""
-        below = self._below(withdirs=True) if self._on_azure else self._below()
-        files = [self / name for name, details in below.items() if _file_info(details)]
-        self.map(RemoteLocation._delete, files)
-        if self._on_azure and not self.info():
-            folders = sorted((name for name, details in below.items() if details["type"] != "file"), reverse=True)
-            for folder in [*(self / name for name in folders), self]:
-                with suppress(OSError):  # a rival may be filling it, and an empty one does no harm
-                    folder._delete()
-        elif not files:
+        if files := self.files():
+            self.remove_files(files)
+        else:
             self._delete()
+
+    def remove_files(self, names: Collection[str]) -> None:
+        self.map(lambda name: (self / name)._delete(), names)
 
     def _delete(self) -> None:
         with suppress(FileNotFoundError):
@@ -165,39 +186,59 @@ class RemoteLocation(Location):
     def exclusive(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def replace_folder(self, sources: Mapping[str, Self], scratch: Self, still_wanted: Callable[[], bool]) -> None:
-        """Listing comes before `still_wanted`, so the files of a later commit are never among those deleted."""
-        present = self.files()
-        if not still_wanted():
-            return
-        if "_SUCCESS" in present:
-            (self / "_SUCCESS")._delete()
-        kept = {name for name, source in sources.items() if source == self / name}
-        self.map(RemoteLocation._delete, [self / name for name in present.keys() - {*sources, "_SUCCESS"}])
-        self.map(lambda name: (self / name)._copy(sources[name]), sources.keys() - kept)
-        (self / "_SUCCESS").touch()
+    def replace_folder(self, sources: Mapping[str, tuple[Self, int]], present: Collection[str], scratch: Self) -> None:
+        """The old files go before the new ones come, so that a reader never counts a row twice."""
+        if MARKER in present:
+            (self / MARKER).touch()  # so that nothing is deleted from a folder that takes no writes
+            (self / MARKER)._delete()
+        self.remove_files(set(present) - {*sources, MARKER})
+        absent = [name for name, (source, _) in sources.items() if source != self / name]
+        self.map(lambda name: (self / name)._copy(*sources[name]), absent)
+        (self / MARKER).touch()
 
-    def _copy(self, source: Self) -> None:
+    def _copy(self, source: Self, size: int) -> None:
         try:
-            self.copy_from(source)
+            self.copy_from(source, size)
         except OSError:
             info = self.info()
-            if not (info and info.size):  # otherwise a rival has installed it and cleaned up
+            if not (info and info.size == size):  # otherwise a rival has installed it and cleaned up
                 raise
 
-    def copy_from(self, source: Location) -> None:
-        """On the server, within a bucket."""
-        if not (isinstance(source, RemoteLocation) and source._bucket == self._bucket):
-            return super().copy_from(source)
-        size = source._size() if self._on_azure else None
-        try:
-            self._call("cp_file", source=[source._call("_strip_protocol")])
-        except OSError as error:
-            if error.errno != errno.ENOTSUP:
+    def copy_from(self, source: Location, size: int) -> None:
+        """Copy on the server. Where that cannot or will not, as in a zonal bucket, the bytes pass through here."""
+        if isinstance(source, RemoteLocation) and source._bucket == self._bucket:
+            try:
+                return self._copy_on_server(source, size)
+            except FileNotFoundError:
                 raise
-            return super().copy_from(source)  # a zonal bucket on Google Cloud cannot copy by itself
+            except OSError as error:
+                logger.warning("%s. The file is downloaded and uploaded instead.", printable(gist(error)))
+        return super().copy_from(source, size)
+
+    def _copy_on_server(self, source: "RemoteLocation", size: int) -> None:
+        self._call("cp_file", source=[source._call("_strip_protocol")])
+
+
+class AzureLocation(RemoteLocation):
+    """A location in Azure's Blob Storage."""
+
+    def remove(self) -> None:
+        """With a hierarchical namespace folders are real, and each can go only after all that it holds."""
+        below = self._below(withdirs=True)
+        self.remove_files([name for name, details in below.items() if file_info(details)])
+        if self.info():
+            return self._delete()
+        folders = sorted((name for name, details in below.items() if details["type"] != "file"), reverse=True)
+        for folder in [*(self / name for name in folders), self]:
+            with suppress(OSError):  # a rival may be filling it, and an empty one does no harm
+                folder._delete()
+        return None
+
+    def _copy_on_server(self, source: RemoteLocation, size: int) -> None:
+        """Azure only begins a copy, and shows an empty file until it is done."""
+        super()._copy_on_server(source, size)
         deadline = time.monotonic() + COPY_SECONDS
-        while size is not None and self._size() != size:  # Azure only begins it, and shows an empty file till then
+        while self._size() != size:
             if time.monotonic() > deadline:
                 raise OSError(errno.EIO, f"{self}: the copy has not finished in {COPY_SECONDS} s")
             time.sleep(0.2)
@@ -208,7 +249,7 @@ def _is_refused_overwrite(error: OSError) -> bool:
     return isinstance(error, FileExistsError) or bool(re.search(r"(?i)pre-?condition", str(error)))
 
 
-def _file_info(details: dict[str, Any]) -> FileInfo | None:
+def file_info(details: dict[str, Any]) -> FileInfo | None:
     if details["type"] != "file" or details["name"].endswith("/"):
         return None
     modified = next((details[key] for key in ("LastModified", "last_modified", "mtime") if details.get(key)), None)

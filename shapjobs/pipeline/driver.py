@@ -1,19 +1,19 @@
 """The one driver of a run. The command line, `shapjobs.run` and the Prefect flows all call `run_job`."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from shapjobs.common.log import Log, notices
+from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import Job
 from shapjobs.database.connection import retried
-from shapjobs.errors import storage_faults
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.compute.dispatch import Computed, Progress, compute
+from shapjobs.pipeline.compute.dispatch import Dispatcher, Progress
 from shapjobs.pipeline.notifications import notify_of_failure, notify_of_result
 from shapjobs.pipeline.plan.planner import Plan, plan_job
-from shapjobs.pipeline.publish.outcome import conclude
-from shapjobs.pipeline.publish.publisher import publish
+from shapjobs.pipeline.publish.publisher import Publisher
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
 from shapjobs.store import outbox
@@ -50,15 +50,26 @@ class Orchestrator:
 def run_job(job: Job, request: Request, caller: Caller, orchestrator: Orchestrator) -> RunResult:
     """Alerts are acknowledged last, so a run that dies before it has reported them leaves them to the next."""
 
-    def plan_and_compute() -> tuple[Plan, list[Computed]]:
-        plan = orchestrator.stage("plan", plan_job, job, request)
-        return plan, orchestrator.stage("compute", _compute, plan, orchestrator.progress(caller.progress))
+    def make_plan() -> tuple[Plan, Dispatcher]:
+        return orchestrator.stage("plan", _plan, job, request)
 
     def attempt() -> RunResult:
+        watch = Stopwatch()
         # A lost connection takes its snapshot with it, so the plan is made again.
         reads_database = any(data.sql for data in (job.input, *job.backgrounds))
-        done = retried(plan_and_compute) if reads_database else plan_and_compute()
-        return orchestrator.stage("publish", _publish, *done)
+        with watch.timing("planning"):
+            plan, dispatcher = retried(make_plan) if reads_database else make_plan()
+        try:
+            with Publisher(plan) as publisher:
+                with watch.timing("explaining"):
+                    orchestrator.stage(
+                        "compute", _compute, dispatcher, publisher, orchestrator.progress(caller.progress)
+                    )
+                with watch.timing("publishing the rest"):
+                    return orchestrator.stage("publish", _publish, publisher)
+        finally:
+            if plan.todo:
+                _log_stages(job, watch, dispatcher)
 
     try:
         result = orchestrator.with_retries(attempt)
@@ -75,16 +86,26 @@ def run_job(job: Job, request: Request, caller: Caller, orchestrator: Orchestrat
     return result
 
 
-def _compute(plan: Plan, progress: Progress) -> list[Computed]:
-    with storage_faults():
-        return compute(plan, progress)
+def _plan(job: Job, request: Request) -> tuple[Plan, Dispatcher]:
+    plan = plan_job(job, request)
+    return plan, Dispatcher(plan)
 
 
-def _publish(plan: Plan, computed: list[Computed]) -> RunResult:
-    try:
-        return conclude(plan, computed, publish(plan, computed))
-    finally:
-        plan.input.source.release()
+def _compute(dispatcher: Dispatcher, publisher: Publisher, progress: Progress) -> None:
+    """Days are published as they are finished, so only the last ones are left for the next stage."""
+    with closing(dispatcher.run(progress)) as finished:
+        for days in finished:
+            publisher.take(days)
+
+
+def _publish(publisher: Publisher) -> RunResult:
+    return publisher.finish()
+
+
+def _log_stages(job: Job, watch: Stopwatch, dispatcher: Dispatcher) -> None:
+    stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in watch.seconds.items())
+    shards = f"{dispatcher.shards:,} shard(s) for {dispatcher.slots:,} worker thread(s), {dispatcher.retried:,} retried"
+    Log(job.name, to=notices).info(f"{stages}; {shards}")
 
 
 def _acknowledge(result: RunResult) -> None:

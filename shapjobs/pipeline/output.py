@@ -1,5 +1,7 @@
 """Open a job's output and its mirror, unless writing there would destroy something that is not ours."""
 
+from itertools import compress
+
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused
 from shapjobs.filesystem.locate import locate
@@ -18,9 +20,10 @@ def open_store(job: Job, input_root: Location) -> Store:
     root = locate(job.output.path)
     store = Store(root)
     _refuse_overlap("output.path", root, _data(job, input_root))
-    claim_of(job).check()
-    partitions = store.partitions()
-    if not partitions and (foreign := [table for table in _TABLES if (root / table).files()]):
+    root.together(claim_of(job).check, lambda: store.index.days)
+    partitions = store.index.latest
+    listings = [] if partitions else root.map(lambda table: (root / table).files(), _TABLES)
+    if foreign := list(compress(_TABLES, listings)):
         raise JobRefused(f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first.")
     others = {partition.column for partition in partitions} - {job.input.date_column}
     if others:
@@ -32,16 +35,16 @@ def claim_of(job: Job) -> Claim:
     return Claim(Store(locate(job.output.path)), job.name, job.file)
 
 
-def open_mirror(job: Job, input_root: Location) -> Mirror | None:
+def open_mirror(job: Job, input_root: Location, store: Store) -> Mirror | None:
     mirror = mirror_of(job)
-    output = locate(job.output.path)
+    output = store.root
     if isinstance(mirror, DeltaMirror):
         _refuse_overlap("output.mirror.path", mirror.root, _data(job, input_root))
         pairs = ((output, mirror.root), (mirror.root, output))
         if any((one / name).contains(other) or one == other for one, other in pairs for name in (*_TABLES, "state")):
             raise JobRefused(f"output.mirror.path {mirror.root} overlaps the output's tables. Choose another folder.")
     if mirror:
-        mirror.check(Store(output))
+        mirror.check(store)
     return mirror
 
 

@@ -9,7 +9,8 @@ from shapjobs.config.operations import ScheduleSpec
 from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.pipeline.result import State
 from shapjobs.sources.listing import Files
-from shapjobs.store.records import Manifest, Recipe
+from shapjobs.store.index import Entry
+from shapjobs.store.records import Recipe
 
 MAX_DAYS = 36_600
 EXPIRED = "its rows are past output.keep_days"
@@ -32,7 +33,7 @@ class Request:
         return self.force or self.backfill or not partition.date
 
     def names(self, partition: Partition) -> bool:
-        """Then its files are read in full to check them."""
+        """Then its files are checked more closely."""
         return bool(self.first) or self.replaces_model(partition)
 
     def forces_just(self, partition: Partition) -> bool:
@@ -54,13 +55,13 @@ class Request:
 
 
 @dataclass(frozen=True)
-class PartitionStatus:
-    """What one partition needs, and why."""
+class DayPlan:
+    """What one partition needs, and why. One that is due becomes a `WorkOrder`, and each ends as a `DayResult`."""
 
     partition: Partition
     state: State
     reason: str
-    manifest: Manifest | None = None
+    published: Entry | None = None
     files: Files = field(default_factory=dict)
     generation: int = 0  # the one that was judged
     own_recipes: list[Recipe] | None = None  # where it is to be done with those, and not with the job's

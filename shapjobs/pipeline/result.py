@@ -29,9 +29,6 @@ class State(StrEnum):
         return repr(self.value)
 
 
-_WRITTEN = (State.PUBLISHED, State.REFRESHED)
-
-
 @dataclass(frozen=True)
 class DayResult:
     """What a run did about one day."""
@@ -44,6 +41,10 @@ class DayResult:
     drift_note: str | None = None  # why the baseline was empty, or not all of it was used
     alert_id: str | None = None  # set where this run is the first to tell of the alerts, whichever run found them
     waiting: int = 0  # rows that have no label yet
+
+    @property
+    def is_written(self) -> bool:
+        return self.state in (State.PUBLISHED, State.REFRESHED)
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,12 @@ class RunResult:
 
     @property
     def written(self) -> list[DayResult]:
-        return [day for day in self.days if day.state in _WRITTEN]
+        return [day for day in self.days if day.is_written]
 
     @property
     def reported(self) -> list[DayResult]:
         """The days whose drift is this run's to tell of."""
-        return [day for day in self.days if day.alert_id or day.state in _WRITTEN]
+        return [day for day in self.days if day.alert_id or day.is_written]
 
     @property
     def drifted(self) -> list[DayResult]:

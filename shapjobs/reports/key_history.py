@@ -10,10 +10,9 @@ from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, listed
 from shapjobs.pipeline.recipes.changes import comparable
 from shapjobs.reports.rows import Row, Share, input_if_there, with_inputs
-from shapjobs.reports.show import MOST_ROWS, wanted_key
+from shapjobs.reports.show import MOST_ROWS, days_with_rows
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Recipe
-from shapjobs.tables.day import Day
 from shapjobs.tables.published import published_partitions
 
 DAYS_WITH_INPUTS = 60  # the newest; looking inputs up means reading a day's keys again
@@ -44,11 +43,9 @@ def key_history(
     source = input_if_there(spec)
     found = list[tuple[Row, Recipe]]()
     days = 0
-    for partition in reversed(published_partitions(store)):
-        if last and partition.date and partition.date > last:
-            continue
-        day = Day.open(store, partition, as_of)
-        if day and (table := day.find("explanations", wanted_key(day, key))):
+    partitions = [day for day in published_partitions(store) if not (last and day.date and day.date > last)]
+    for day, table in days_with_rows(store, partitions, key, as_of):
+        if table:
             table = table.slice(0, MOST_ROWS)
             days = days + 1
             rows = with_inputs(source if days <= DAYS_WITH_INPUTS else None, day, table)

@@ -3,18 +3,22 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.data import Data
 from shapjobs.config.job import Job
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.plan.planner import plan_job
-from shapjobs.pipeline.plan.tasks import ExplainTask
-from shapjobs.pipeline.publish.outcome import day_result
+from shapjobs.pipeline.plan import projection
+from shapjobs.pipeline.plan.orders import ExplainOrder
+from shapjobs.pipeline.plan.planner import Plan, plan_job
+from shapjobs.pipeline.publish.outcome import planned_result
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import DayResult
 from shapjobs.reports.stability import Stability, measure_stability
 from shapjobs.store.records import Recipe
+
+ASKING_SECONDS = 3  # for which a cluster at an address may keep `plan` waiting
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,13 @@ class Outline:
     expected_std_error: float
     interaction_rows: int
     output_bytes: int
+    input_bytes: int  # of the files that hold the rows
+    copied_bytes: int  # by an object store itself: each new file into its table, and each replaced one into the history
+    requests: int  # to an object store, by the driver and the workers together
+    workers: int  # how many shards run at once
+    workers_are_assumed: bool
+    explaining_seconds: float
+    publishing_seconds: float
     stability: Stability | None
     output: str
     days: list[DayResult]
@@ -65,10 +76,8 @@ def outline(job: Job, request: Request) -> Outline:
         from shapjobs.pipeline.executors.cluster import cluster_manager
 
         cluster_manager(job.cluster.manager)
-    statuses = sorted(
-        [*plan.idle, *plan.to_empty, *(day.status for day in plan.todo)], key=lambda status: status.partition
-    )
-    explained = plan.to_explain
+    days = sorted([*plan.idle, *plan.to_empty, *(order.day for order in plan.todo)], key=lambda day: day.partition)
+    explained = sorted(plan.to_explain, key=lambda order: order.day.partition)
     explainer, recipe = plan.prepared.explainer, plan.prepared.recipe
     rows = sum(day.dataset.rows for day in explained)
     seconds = sum(day.seconds for day in explained)
@@ -91,15 +100,14 @@ def outline(job: Job, request: Request) -> Outline:
         strategy=explainer.solver.strategy,
         rows=rows,
         files=len({file.name for day in explained for file in day.dataset.files}),
-        shards=sum(len(work.shards) for work in plan.works() if not work.rebuilds),
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
         expected_std_error=max((day.pilot.std_error for day in explained), default=0),
         interaction_rows=rows * len(recipe.outputs) * _pairs_written(job, recipe),
-        output_bytes=rows * _bytes_per_row(job, recipe, explainer.solver.method == "sampled"),
+        **_projection(plan, rows * _bytes_per_row(job, recipe, explainer.solver.method == "sampled")),
         stability=_stability([day for day in explained if day.model_set.first is plan.prepared]),
         output=str(plan.store.root),
-        days=list(map(day_result, statuses)),
+        days=list(map(planned_result, days)),
         warnings=[*_warnings(job, explained), *job.lacking_keys, *plan.warnings],
         worker_bytes=plan.resources.memory,
         snapshot=plan.input.source.snapshot,
@@ -114,7 +122,48 @@ def outline(job: Job, request: Request) -> Outline:
     )
 
 
-def _warnings(job: Job, explained: list[ExplainTask]) -> Iterator[str]:
+def _projection(plan: Plan, output_bytes: int) -> dict[str, Any]:
+    """Return the fields of an outline that depend on the cluster and the storage."""
+    counted = _count_workers(plan)
+    workers, storage = counted or plan.resources.workers, projection.Storage.of(plan.store.root)
+    cut = plan.cut_for(workers)
+    shards = [len(order.shards(cut)) for order in plan.to_explain]
+    files = sum(count * _tables_with_rows(order) for count, order in zip(shards, plan.to_explain, strict=True))
+    replaced = [
+        mark for order in plan.to_explain if order.day.published for mark in order.day.published.tables.values()
+    ]
+    inputs = {file.name: file.size for order in plan.to_explain for file in order.dataset.files}
+    is_in_a_store = storage is projection.OBJECT_STORE
+    copied = output_bytes + sum(mark.size for mark in replaced) if is_in_a_store else 0
+    requests = projection.request_count(len(plan.todo), sum(shards), files, sum(mark.files for mark in replaced))
+    explaining = projection.explaining_seconds(plan.work_seconds, workers, sum(shards), storage) if any(shards) else 0
+    return {
+        "shards": sum(shards),
+        "output_bytes": output_bytes,
+        "input_bytes": 0 if plan.job.input.sql else sum(inputs.values()),
+        "copied_bytes": copied,
+        "requests": requests if is_in_a_store else 0,
+        "workers": workers,
+        "workers_are_assumed": bool(plan.job.cluster.address) and not counted,
+        "explaining_seconds": float(explaining),
+        "publishing_seconds": projection.publishing_seconds(len(plan.todo), copied, storage),
+    }
+
+
+def _count_workers(plan: Plan) -> int:
+    if not (plan.job.cluster.address and plan.todo):
+        return 0
+    from shapjobs.pipeline.executors.dask import count_slots  # Dask is slow to import
+
+    return count_slots(plan.job.cluster, ASKING_SECONDS)
+
+
+def _tables_with_rows(order: ExplainOrder) -> int:
+    """Count the tables of which each shard writes a file. Few shards reject a row."""
+    return len(order.empty[0].rows.keys() - {"rejected"})
+
+
+def _warnings(job: Job, explained: list[ExplainOrder]) -> Iterator[str]:
     spec, background = job.input, job.fill.background
     if spec.date_column and background and not background.filters and _holds(background, spec):
         yield "the background grows with the input, so each night has another fill and base value. Name fixed rows."
@@ -141,7 +190,7 @@ def _bytes_per_row(job: Job, recipe: Recipe, sampled: bool) -> int:
     return len(recipe.outputs) * each_output + (7 * job.reasons.top if job.reasons else 0)
 
 
-def _stability(days: list[ExplainTask]) -> Stability | None:
+def _stability(days: list[ExplainOrder]) -> Stability | None:
     if not days:
         return None
     pilot = days[-1].pilots[0]

@@ -1,19 +1,20 @@
 """`shapjobs show`: one key's explanation."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 
+from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, listed
 from shapjobs.reports.rows import Row, input_if_there, with_inputs
 from shapjobs.store.layout import Store
 from shapjobs.tables.day import Day
-from shapjobs.tables.published import published_partitions
+from shapjobs.tables.published import newest_first, published_partitions
 
 MOST_ROWS = 200
 
@@ -29,16 +30,12 @@ def look_up(
 ) -> Shown:
     """From the newest day that has the key."""
     hint = ""
-    for partition in reversed(published_partitions(store, date)):
-        day = Day.open(store, partition, as_of)
-        if day is None:
-            continue
+    for day, explanations in days_with_rows(store, published_partitions(store, date), key, as_of):
         manifest, wanted = day.manifest, wanted_key(day, key)
         if manifest.expired:
             hint = hint or " Some days have expired; `run --date` explains one again."
         if manifest.counts.waiting:
             hint = hint or " Rows that wait for a label are not published yet."
-        explanations = day.find("explanations", wanted)
         if explanations:
             rows = with_inputs(input_if_there(spec), day, explanations.slice(0, MOST_ROWS))
             return Shown(rows, _reasons(day, wanted, explanations))
@@ -48,6 +45,13 @@ def look_up(
             hint = " Some days were published with other keys than the job's; `backfill` redoes them."
     when = (f" on {date}" if date else "") + (f" as of {as_of.isoformat(' ', 'seconds')}" if as_of else "")
     raise JobRefused(f"no published row has the key {listed(key)}{when}.{hint}")
+
+
+def days_with_rows(
+    store: Store, partitions: Sequence[Partition], key: Sequence[str], as_of: dt.datetime | None
+) -> Iterator[tuple[Day, pa.Table | None]]:
+    """Yield each day with the key's explanations there, the newest first."""
+    return newest_first(store, partitions, lambda day: (day, day.find("explanations", wanted_key(day, key))), as_of)
 
 
 def _reasons(day: Day, wanted: dict[str, str], explanations: pa.Table) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -59,7 +60,7 @@ class Dataset:
     def root(self) -> Location:
         return self.source.root
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(file.rows for file in self.files)
 

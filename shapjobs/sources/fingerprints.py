@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.hashing import hash_columns
-from shapjobs.filesystem.local import LocalLocation
 from shapjobs.filesystem.location import FileInfo, Location
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import DayShare, open_dataset
@@ -17,7 +16,6 @@ from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import SOURCE, read_pieces, scan
 from shapjobs.sources.shards import Piece
 
-DIGESTED_BYTES = 2**28
 BATCH_ROWS = 65_536
 
 
@@ -27,9 +25,11 @@ def input_id(files: Files) -> str:
 
 def file_digest(root: Location, files: Files) -> str | None:
     """So that a copy or a `touch` does not count as a change. An object store's versions say that already."""
-    if not isinstance(root, LocalLocation) or sum(info.size for info in files.values()) > DIGESTED_BYTES:
+    if not root.is_cheap_to_read(sum(info.size for info in files.values())):
         return None
-    return fingerprint([(name, (root / name).digest()) for name in files])
+    digest = fingerprint([(name, (root / name).digest()) for name in files])
+    now = {name: info for name in files if (info := (root / name).info())}
+    return digest if input_id(now) == input_id(files) else None  # otherwise it may be of later content
 
 
 @dataclass(frozen=True)

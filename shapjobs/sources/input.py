@@ -41,6 +41,7 @@ class Input:
         self._unready: list[tuple[dt.date, dt.date]] = []
         self.dayless: list[dayless.Dayless] = []  # among the files of the days that a run looks at
         self._survey = self._rule and Survey(self.source, self._rule)
+        self._datasets: dict[tuple, Dataset] = {}
         self._digests: dict[tuple, dict[int | None, RowDigest]] = {}
         self._digesting: defaultdict[tuple, Lock] = defaultdict(Lock)
 
@@ -95,7 +96,11 @@ class Input:
         return self.partitions(partition.date, partition.date).get(partition, {})
 
     def dataset(self, files: Files) -> Dataset:
-        return open_dataset(self.source, files)
+        """Open some files. Their footers are read only the first time."""
+        key = tuple(files.items())
+        if key not in self._datasets:
+            self._datasets[key] = open_dataset(self.source, files)
+        return self._datasets[key]
 
     def examples(self, arrived: dict[Partition, Files], older_too: bool = False) -> list[Files]:
         """Some files of each of the newest days, the newest first, or of any where none has arrived.

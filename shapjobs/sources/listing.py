@@ -41,8 +41,6 @@ def list_files(root: Location, wanted: Callable[[str], bool | None] | None = Non
     try:
         info = root.info()
         found = {"": info} if info else _files_below(root, "", wanted)
-        if not info:
-            refuse_part_of_table(root)
         _refuse_table_formats(root, found)
         return without_stale_files(root, found)
     except OSError as error:
@@ -56,12 +54,13 @@ def _files_below(root: Location, prefix: str, wanted: Callable[[str], bool | Non
     verdicts = {prefix + name: wanted(f"{prefix}{name}/") if wanted and "=" in name else None for name in names}
     if all(verdict is None for verdict in verdicts.values()):
         return {prefix + name: info for name, info in folder.files().items()}
-    found: dict[str, FileInfo] = {}
-    for name, verdict in verdicts.items():
-        if verdict is not False:
-            below = _files_below(root, f"{name}/", wanted if verdict else None)
-            found |= {name: info} if not below and (info := (root / name).info()) else below
-    return found
+
+    def listed(name: str) -> dict[str, FileInfo]:
+        below = _files_below(root, f"{name}/", wanted if verdicts[name] else None)
+        return {name: info} if not below and (info := (root / name).info()) else below
+
+    listings = root.map(listed, [name for name, verdict in verdicts.items() if verdict is not False])
+    return {name: info for listing in listings for name, info in listing.items()}
 
 
 def data_files(found: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
@@ -87,9 +86,10 @@ def refuse_part_of_table(folder: Location) -> None:
     """A partition, or Iceberg's data folder, holds deleted rows just as the whole table does."""
     while "=" in folder.name:
         folder = folder.parent
-    _refuse_table_formats(folder, _names_if_allowed(folder))
     table = folder.parent if folder.name == "data" else folder
-    _refuse_table_formats(table, (f"metadata/{name}" for name in _names_if_allowed(table / "metadata")))
+    signs = [folder / "_delta_log", folder / ".hoodie", table / "metadata"]
+    for sign, names in zip(signs, folder.map(_names_if_allowed, signs), strict=True):
+        _refuse_table_formats(sign.parent, (f"{sign.name}/{name}" for name in names))
 
 
 def _names_if_allowed(folder: Location) -> list[str]:

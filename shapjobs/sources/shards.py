@@ -1,8 +1,10 @@
 """Cut a data set into shards of about equal size."""
 
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from shapjobs.sources.dataset import InputFile
 
@@ -27,12 +29,39 @@ def cut_shards(files: Sequence[InputFile], shard_rows: int) -> list[Shard]:
         if rows > room or not shards:
             shards.append([])
             room = shard_rows
-        shard = shards[-1]
         room -= rows
-        if shard and (shard[-1].file, shard[-1].stop) == (piece.file, piece.start):
-            piece = Piece(piece.file, shard.pop().start, piece.stop)
-        shard.append(piece)
+        _extend(shards[-1], piece)
     return [tuple(shard) for shard in shards]
+
+
+def cut_evenly(files: Sequence[InputFile], count: int) -> list[Shard]:
+    """Cut at most so many shards of nearly equal size. A cut that is close to the end of a row group moves there."""
+    parts = [(number, *part) for number, file in enumerate(files) for part in file.parts if part[2]]
+    edges = list(accumulate((rows for *_, rows in parts), initial=0))
+    ideal = (edges[-1] * number // count for number in range(count + 1))
+    cuts = sorted({_nearest_edge(edges, row, edges[-1] // count // 10) for row in ideal})
+    shards = []
+    for first, last in pairwise(cuts):
+        shard: list[Piece] = []
+        for place in range(bisect_right(edges, first) - 1, bisect_left(edges, last)):
+            number, start, stop, rows = parts[place]
+            counted = max(first - edges[place], 0), min(last - edges[place], rows)
+            _extend(shard, Piece(number, *(start + (stop - start) * row // rows for row in counted)))
+        shards.append(tuple(shard))
+    return shards
+
+
+def _nearest_edge(edges: list[int], row: int, within: int) -> int:
+    place = bisect_left(edges, row)
+    nearest = min(edges[max(place - 1, 0) : place + 1], key=lambda edge: abs(edge - row))
+    return nearest if abs(nearest - row) <= within else row
+
+
+def _extend(shard: list[Piece], piece: Piece) -> None:
+    """Add a piece, and join it to the last one if it goes on from there."""
+    if shard and (shard[-1].file, shard[-1].stop) == (piece.file, piece.start):
+        piece = Piece(piece.file, shard.pop().start, piece.stop)
+    shard.append(piece)
 
 
 def all_pieces(files: Sequence[InputFile]) -> list[Piece]:

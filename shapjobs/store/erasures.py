@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shapjobs.common.fingerprint import object_id
 from shapjobs.common.partition import Partition
-from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.errors import Interrupted, JobRefused, RunFailed
 from shapjobs.filesystem.location import Location
 from shapjobs.store.key_lists import Key, KeyList, SaltedList, from_bytes
 from shapjobs.store.layout import Store
@@ -126,6 +126,12 @@ def _load(store: Store, name: str) -> KeyList | SaltedList:
 
 def erasure_names(store: Store) -> list[str]:
     return [name for name in _folder(store).children() if "." not in name]
+
+
+def refuse_new_erasures(store: Store, known: Collection[str]) -> None:
+    """Stop a run whose rows may have keys that have been forgotten since it was planned."""
+    if set(erasure_names(store)) - set(known):
+        raise Interrupted("keys were forgotten during the run. Run again.")
 
 
 def unfinished(store: Store) -> list[str]:

@@ -1,31 +1,36 @@
 """The layout of an output folder."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from shapjobs.common.fingerprint import object_id
 from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.filesystem.location import Location
-from shapjobs.store.records import InputNote, Manifest
-
-_GENERATION = re.compile(r"(\d+)\.json")
+from shapjobs.store.index import MANIFEST_NAME, Index
+from shapjobs.store.records import Heading, InputNote, Manifest
 
 
 @dataclass(frozen=True)
 class Store:
     root: Location
-    _read: dict[Partition, Manifest] = field(
-        default_factory=dict, compare=False, repr=False
-    )  # a generation never changes
+    marked_tables: set[str] = field(default_factory=set, compare=False, repr=False)  # known to have a top `_SUCCESS`
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.root / "state", self.load_manifest)
 
     def table(self, name: str, partition: Partition) -> Location:
         return self.root / f"{name}/{partition.folder}".rstrip("/")
 
     def staging(self, partition: Partition) -> Location:
         return self.root / f"state/staging/{partition}"
+
+    @property
+    def all_staging(self) -> Location:
+        return self.root / "state/staging"
 
     def history(self, partition: Partition) -> Location:
         return self.root / f"state/history/{partition}"
@@ -38,21 +43,23 @@ class Store:
 
     def generation(self, partition: Partition) -> int:
         """The latest one committed, or 0."""
-        names = (_GENERATION.fullmatch(name) for name in self.manifests(partition).children())
+        names = (MANIFEST_NAME.fullmatch(name) for name in self.manifests(partition).children())
         return max((int(name[1]) for name in names if name), default=0)
 
     def manifest(self, partition: Partition) -> Manifest | None:
+        """Return the latest manifest as it is now, or None if the day is not published."""
         generation = self.generation(partition)
-        if not generation:
-            return None
-        known = self._read.get(partition)
-        if known and known.generation == generation:
-            return known
+        return self.load_manifest(partition, generation) if generation else None
+
+    def manifest_of(self, day: Heading) -> Manifest:
+        """Return the whole manifest that an entry of the index stands for."""
+        return day if isinstance(day, Manifest) else self.load_manifest(day.partition, day.generation)
+
+    def load_manifest(self, partition: Partition, generation: int) -> Manifest:
         location = self.manifest_file(partition, generation)
         manifest = Manifest.load(location)
         if (manifest.partition, manifest.generation) != (partition, generation):
             raise RunFailed(f"{location} is damaged: it describes another day or generation. Delete it.")
-        self._read[partition] = manifest
         return manifest
 
     def earlier_manifests(self, partition: Partition, generation: int) -> Iterator[Manifest]:
@@ -69,16 +76,6 @@ class Store:
         """Those for which a commit was at least begun, in order."""
         return list(filter(None, map(Partition.parse, (self.root / "state/manifests").children())))
 
-    def readable_manifests(self) -> dict[Partition, Manifest]:
-        """The latest of each partition. One that cannot be read is for its own run, or `verify`, to report."""
-
-        def latest(partition: Partition) -> Manifest | None:
-            with suppress(ShapjobsError):
-                return self.manifest(partition)
-            return None
-
-        return {manifest.partition: manifest for manifest in self.root.map(latest, self.partitions()) if manifest}
-
     def input_note(self) -> InputNote:
         with suppress(FileNotFoundError, ShapjobsError):
             return InputNote.load(self.root / "state/input.json")
@@ -94,8 +91,10 @@ class Store:
 
     def freeze(self, content: bytes) -> None:
         location = self.frozen_file(object_id(content))
-        if location.info() is None or location.read_bytes() != content:
-            location.write_bytes(content)
+        with suppress(FileNotFoundError):
+            if location.read_bytes() == content:
+                return
+        location.write_bytes(content)
 
     def is_frozen(self, content: bytes) -> bool:
         return self.frozen_file(object_id(content)).info() is not None

@@ -11,13 +11,14 @@ from typing import Any
 from shapjobs.common.partition import Partition
 from shapjobs.errors import ShapjobsError
 from shapjobs.filesystem.location import Location
+from shapjobs.store.index import Entry
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest
+from shapjobs.store.records import Heading, Manifest
 
 Event = dict[str, Any]
 
 
-def alert_id(manifest: Manifest) -> str:
+def alert_id(manifest: Heading) -> str:
     return f"{manifest.partition}.{manifest.generation:06d}"
 
 
@@ -25,29 +26,26 @@ def mark(store: Store, manifest: Manifest) -> None:
     (_folder(store) / alert_id(manifest)).write_bytes(b"")
 
 
-def unacknowledged(store: Store) -> list[Manifest]:
+def unacknowledged(store: Store) -> list[Heading]:
     """The latest manifest of each day that has a mark and still alerts."""
     marks = _folder(store).children()
-    found = []
-    for partition in sorted(filter(None, {Partition.parse(name.rpartition(".")[0]) for name in marks})):
-        try:
+    first_marks = {Partition.parse(name.rpartition(".")[0]): name for name in reversed(marks)}
+
+    def alerting(partition: Partition) -> Heading | None:
+        with suppress(ShapjobsError):  # for that day's own run to report
             manifest = store.manifest(partition)
-        except ShapjobsError:  # for that day's own run to report
-            continue
-        if manifest and manifest.alerts and any(_covers(alert_id(manifest), name) for name in marks):
-            found.append(manifest)
-    return found
+            if manifest and manifest.alerts and first_marks[partition] <= alert_id(manifest):
+                return Entry.of(manifest)
+        return None
+
+    return list(filter(None, store.root.map(alerting, sorted(filter(None, first_marks)))))
 
 
 def acknowledge(store: Store, alert_ids: list[str]) -> None:
     """Also the marks of those days' earlier generations, but not of later ones."""
-    for name in _folder(store).children() if alert_ids else ():
-        if any(_covers(each, name) for each in alert_ids):
-            (_folder(store) / name).remove()
-
-
-def _covers(alert: str, name: str) -> bool:
-    return name <= alert and name.rpartition(".")[0] == alert.rpartition(".")[0]
+    newest = {alert.rpartition(".")[0]: alert for alert in sorted(alert_ids)}
+    marks = _folder(store).children() if alert_ids else []
+    _folder(store).remove_files([name for name in marks if name <= newest.get(name.rpartition(".")[0], "")])
 
 
 def _folder(store: Store) -> Location:

@@ -22,9 +22,10 @@ class Claim:
 
     def check(self) -> Owner | None:
         """Return the owner so far, or refuse if that is another job."""
-        if _file(self.store).info() is None:
+        try:
+            known = Owner.load(_file(self.store))
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        known = Owner.load(_file(self.store))
         path = known.file and Path(os.path.normpath(Path(self.store.root.url, known.file)))
         is_a_copy = self.file and path and path.is_file() and not path.samefile(self.file)
         if is_a_copy or known.name != self.name:

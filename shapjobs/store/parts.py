@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.errors import Damaged, Interrupted, gist
-from shapjobs.store.commit import staged
+from shapjobs.store.damage import staged
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest, StoredFile
 

@@ -234,9 +234,21 @@ class Receipt(Versioned):
     def counts(self) -> Counts:
         return sum((model.counts for model in self.models), Counts())
 
+    def without_parts(self) -> "Receipt":
+        """Return the receipt without the sums of the merged tables, which are nearly all of its size."""
+        return self.model_copy(update={"models": [model.model_copy(update={"parts": {}}) for model in self.models]})
 
-class Manifest(Versioned):
-    """One generation of one day. Creating it is the commit: the highest generation is the truth."""
+
+class Failure(Versioned):
+    """What a day's last run was to do and why it failed, for `status`."""
+
+    recipes: list[Recipe]
+    input_id: str
+    cause: str
+
+
+class Heading(Versioned):
+    """What a manifest says of its day, apart from the lists of files. The index keeps it for every day."""
 
     partition: StoredPartition
     generation: int
@@ -249,14 +261,10 @@ class Manifest(Versioned):
     input_snapshot: str | None = None
     early: bool = False  # whether it was explained before its date
     counts: Counts
-    baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
     alerts: dict[str, str] = {}  # the cause for each feature
     drift_note: str | None = None
     expired: bool = False  # then its row-level tables are gone
     staging: Name  # where the files are until they have been installed
-    tables: Tables
-    history: list[Replaced] = []  # the oldest first. store/history.py gives the whole of it
-    history_from: int | None = None  # the first generation whose `history` comes before this one's, if any does
 
     @property
     def recipe(self) -> Recipe:
@@ -267,6 +275,19 @@ class Manifest(Versioned):
     def object_ids(self) -> list[str]:
         return [name for recipe in self.recipes for name in recipe.object_ids]
 
+    def mark_with(self, input_id: str) -> str:
+        """Return what an `InputNote` holds for this day's rows and those input files."""
+        return fingerprint(self.run_id, input_id)[:16]
+
+
+class Manifest(Heading):
+    """One generation of one day. Creating it is the commit: the highest generation is the truth."""
+
+    baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
+    tables: Tables
+    history: list[Replaced] = []  # the oldest first. store/history.py gives the whole of it
+    history_from: int | None = None  # the first generation whose `history` comes before this one's, if any does
+
     @property
     def history_goes_on(self) -> dict[str, Any]:
         """The fields by which the next generation takes over this one's history without repeating it."""
@@ -276,10 +297,6 @@ class Manifest(Versioned):
         """Return the next generation, of the same run's rows."""
         changes |= {"generation": self.generation + 1, "staging": staging, "published_at": self.time_after()}
         return self.model_copy(update=self.history_goes_on | changes)
-
-    def mark_with(self, input_id: str) -> str:
-        """Return what an `InputNote` holds for this day's rows and those input files."""
-        return fingerprint(self.run_id, input_id)[:16]
 
     def time_after(self) -> dt.datetime:
         """Now, unless this machine's clock is behind that of the one that published it."""

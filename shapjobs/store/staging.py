@@ -1,8 +1,8 @@
 """The folder in which one day's run keeps its plan, its parts and their receipts until it publishes."""
 
+import re
 import uuid
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,10 +13,11 @@ from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.filesystem.location import Location
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Receipt, StoredFile, Work
+from shapjobs.store.records import Failure, Heading, Receipt, StoredFile, Work
 from shapjobs.store.writer import write_part
 
-FAILURE = "failure.txt"
+FAILURE = "failure.json"
+_RECEIPT = re.compile(r"(\d+)-\w+\.json")
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class Staging:
         return cls(store.staging(work.partition) / f"{work.generation:06d}-{same[:16]}")
 
     @classmethod
-    def after(cls, store: Store, manifest: Manifest) -> "Staging":
+    def after(cls, store: Store, day: Heading) -> "Staging":
         """For a next generation that no worker has a part in."""
-        return cls(store.staging(manifest.partition) / f"{manifest.generation + 1:06d}-{uuid.uuid4().hex[:16]}")
+        return cls(store.staging(day.partition) / f"{day.generation + 1:06d}-{uuid.uuid4().hex[:16]}")
 
     def knows_of(self, erasure: str) -> bool:
         with suppress(ShapjobsError, FileNotFoundError):
@@ -59,44 +60,53 @@ class Staging:
         """A task may run twice, even at once, so every attempt has a name of its own."""
         return self.folder / table / f"part-{shard:05d}-{uuid.uuid4().hex[:12]}.parquet"
 
-    def leave(self, receipt: Receipt) -> None:
-        (self.folder / "receipts" / f"{receipt.shard:05d}.json").write_bytes(receipt.to_bytes())
+    def write(self, table: str, pieces: Iterable[pa.Table]) -> StoredFile:
+        return write_part(self.new_part(table, 0), pieces)
 
-    def note_failure(self, cause: str) -> None:
+    def leave(self, receipt: Receipt) -> str:
+        """Store a receipt under a name of its own, and return that name."""
+        name = f"{receipt.shard:05d}-{uuid.uuid4().hex[:12]}.json"
+        (self.folder / "receipts" / name).write_bytes(receipt.to_bytes())
+        return name
+
+    def receipt(self, name: str) -> Receipt:
+        return Receipt.load(self.folder / "receipts" / name)
+
+    def receipt_names(self) -> dict[int, list[str]]:
+        """List the receipts that each shard has, without reading them."""
+        found: dict[int, list[str]] = {}
+        for match in filter(None, map(_RECEIPT.fullmatch, (self.folder / "receipts").children())):
+            found.setdefault(int(match[1]), []).append(match[0])
+        return found
+
+    def whole_receipt(self, name: str) -> Receipt | None:
+        """Return a receipt if its files are all there and whole. That takes reading them, so it is for a worker."""
+        with suppress(RunFailed, FileNotFoundError):
+            receipt = self.receipt(name)
+            if all((self.folder / table / file.name).digest() == file.sha256 for table, file in receipt.files.items()):
+                return receipt
+        return None
+
+    def note_failure(self, work: Work, cause: str) -> None:
+        cause = cause.encode(errors="replace").decode()
         with suppress(OSError):  # the storage may be what failed
-            (self.folder / FAILURE).write_bytes(cause.encode(errors="replace"))
+            note = Failure(recipes=work.recipes, input_id=work.input_id, cause=cause)
+            (self.folder / FAILURE).write_bytes(note.to_bytes())
 
     @property
     def has_failed(self) -> bool:
         return (self.folder / FAILURE).info() is not None
 
-    def write(self, table: str, pieces: Iterable[pa.Table]) -> StoredFile:
-        return write_part(self.new_part(table, 0), pieces)
 
-    def receipts(self) -> Iterator[Receipt]:
-        """Those whose files are all there and whole."""
-        names = [name for name in self.folder.files() if name.startswith("receipts/") and name.endswith(".json")]
-        step = self.folder.threads  # a receipt may be large, so few are held at once
-        with ThreadPoolExecutor(step) as pool:
-            for start in range(0, len(names), step):
-                yield from filter(None, pool.map(self._whole_receipt, names[start : start + step]))
+def last_failures(store: Store) -> dict[Partition, Failure]:
+    """Find how each day's last run failed, where none has published the day since."""
+    notes = {name: info.modified for name, info in store.all_staging.files().items() if name.endswith(FAILURE)}
+    newest = {Partition.parse(name.partition("/")[0]): name for name in sorted(notes, key=notes.__getitem__)}
 
-    def _whole_receipt(self, name: str) -> Receipt | None:
-        with suppress(RunFailed, FileNotFoundError):
-            receipt = Receipt.load(self.folder / name)
-            return receipt if self._holds(receipt) else None
+    def read(name: str) -> Failure | None:
+        with suppress(ShapjobsError, FileNotFoundError):
+            return Failure.load(store.all_staging / name)
         return None
 
-    def _holds(self, receipt: Receipt) -> bool:
-        files = receipt.files.items()
-        return all((self.folder / table / file.name).digest() == file.sha256 for table, file in files)
-
-
-def last_failure(store: Store, partition: Partition) -> tuple[Work, str] | None:
-    """What the day's last failed run was to do, and why it failed, if none has published since."""
-    notes = {name: info.modified for name, info in store.staging(partition).files().items() if name.endswith(FAILURE)}
-    with suppress(ShapjobsError, FileNotFoundError):
-        for name in sorted(notes, key=notes.__getitem__)[-1:]:
-            note = store.staging(partition) / name
-            return Staging(note.parent).work(), note.read_bytes().decode(errors="replace")
-    return None
+    found = zip(newest, store.root.map(read, newest.values()), strict=True)
+    return {day: failure for day, failure in found if day and failure}

@@ -27,6 +27,8 @@ from shapjobs.tables.rows import MEMBERSHIP, Rows, split_by_model
 
 Read = Callable[[pq.ParquetFile], Any]
 
+FILES_AT_ONCE = 16  # of one day, since many days may be read at once too
+
 
 @dataclass(frozen=True)
 class Day:
@@ -37,15 +39,19 @@ class Day:
     dropped: frozenset[str] = frozenset()  # the tables of which some files are no longer kept
 
     @classmethod
-    def open(cls, store: Store, partition: Partition, as_of: dt.datetime | None = None) -> "Day | None":
-        """Return the edition that was in force at that time, or None if the day was not yet published."""
+    def open(cls, store: Store, partition: Partition) -> "Day | None":
+        """Return the latest edition, or None if the day is not published."""
         latest = store.manifest(partition)
-        if latest is None or as_of is None or latest.published_at <= as_of:
-            return cls(store, latest) if latest else None
-        for generation in range(latest.generation - 1, 0, -1):
-            then = Manifest.load(store.manifest_file(partition, generation))
-            if then.published_at <= as_of:
-                return cls(store, latest)._edition(then)
+        return cls(store, latest) if latest else None
+
+    def as_of(self, time: dt.datetime | None) -> "Day | None":
+        """Return the edition that was in force at that time, or None if the day was not yet published."""
+        if time is None or self.manifest.published_at <= time:
+            return self
+        for generation in range(self.manifest.generation - 1, 0, -1):
+            then = self.store.load_manifest(self.partition, generation)
+            if then.published_at <= time:
+                return self._edition(then)
         return None
 
     @property
@@ -174,7 +180,9 @@ class Day:
 
     def find(self, table: str, wanted: Mapping[str, str]) -> pa.Table | None:
         """Return the rows whose columns hold these values, which somebody has typed."""
-        found = [piece for file in self.files(table) for piece in self.read(table, file, partial(_matches, wanted))]
+        search = partial(self.read, table, read=partial(_matches, wanted))
+        by_file = self.store.root.map(search, self.files(table), most=FILES_AT_ONCE)
+        found = [piece for pieces in by_file for piece in pieces]
         return pa.concat_tables(found) if found else None
 
 

@@ -1,19 +1,25 @@
 """Read a table of several published days."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import JobRefused, RunFailed, gist, listed
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError, gist, listed
 from shapjobs.store.layout import Store
-from shapjobs.tables.day import Day, Read
+from shapjobs.tables.day import FILES_AT_ONCE, Day, Read
+
+Result = TypeVar("Result")
 
 
 def published_partitions(store: Store, date: dt.date | None = None) -> list[Partition]:
-    found = [each for each in store.partitions() if date in (None, each.date) and store.generation(each)]
+    if date:
+        found = [day for day in store.partitions() if day.date == date and store.generation(day)]
+    else:
+        found = [day for day, latest in store.index.latest.items() if latest.generation]
     if not found:
         raise JobRefused(f"{store.root}: nothing is published here{f' for {date}' if date else ''}.")
     return found
@@ -21,19 +27,48 @@ def published_partitions(store: Store, date: dt.date | None = None) -> list[Part
 
 def published_features(store: Store) -> set[str]:
     """Return the names of all players of all published days, and of the features behind them."""
-    players = (recipe.players for manifest in store.readable_manifests().values() for recipe in manifest.recipes)
-    return {name for each in players for player, features in each.items() for name in (player, *features)}
+    recipes = {id(recipe): recipe for day in store.index.days.values() for recipe in day.recipes}.values()
+    return {name for recipe in recipes for player, features in recipe.players.items() for name in (player, *features)}
 
 
-def open_days(store: Store, partitions: Sequence[Partition]) -> list[Day]:
-    return list(filter(None, store.root.map(partial(Day.open, store), partitions)))
+def read_days(
+    store: Store, partitions: Sequence[Partition], read: Callable[[Day], Result], as_of: dt.datetime | None = None
+) -> list[Result]:
+    """Return what `read` gives for each day that was published at that time. Many days are read at once."""
+
+    def read_day(partition: Partition) -> list[Result]:
+        generation = store.index.latest[partition].generation if len(partitions) > 1 else store.generation(partition)
+        while True:
+            try:
+                day = Day(store, store.load_manifest(partition, generation)).as_of(as_of)
+                return [read(day)] if day else []
+            except RunFailed:
+                if generation == (generation := store.generation(partition)):
+                    raise  # otherwise a newer run has replaced the files while they were read
+
+    return [result for found in store.root.map(read_day, partitions) for result in found]
+
+
+def newest_first(
+    store: Store, partitions: Sequence[Partition], read: Callable[[Day], Result], as_of: dt.datetime | None
+) -> Iterator[Result]:
+    """Yield what `read` gives for each day, for a search that may end early. Ever more days are read at once."""
+    remaining, count = list(reversed(partitions)), 1
+    found: Iterable[Result]
+    while remaining:
+        try:
+            found = read_days(store, remaining[:count], read, as_of)
+        except ShapjobsError:  # it counts only if the search gets as far as that day
+            found = (result for day in remaining[:count] for result in read_days(store, [day], read, as_of))
+        yield from found
+        remaining, count = remaining[count:], min(4 * count, store.root.threads**2)
 
 
 def read_table(
     store: Store, name: str, partitions: Sequence[Partition], read: Read, as_of: dt.datetime | None = None
 ) -> pa.Table:
     """Join what `read` gives for each of the table's files. For a daily job, the day is a further column."""
-    found = store.root.map(partial(_read_day, store, name, read, as_of), partitions)
+    found = read_days(store, partitions, partial(_read_day, name, read), as_of)
     tables = [table for table in found if table is not None]
     if not tables and as_of:
         raise JobRefused(
@@ -44,6 +79,10 @@ def read_table(
         raise JobRefused(
             f"{store.root}: there is no table {name!r}, only {listed(manifest.tables if manifest else [])}."
         )
+    return joined_days(store, tables)
+
+
+def joined_days(store: Store, tables: list[pa.Table]) -> pa.Table:
     try:
         return pa.concat_tables(_with_zones(tables), promote_options="permissive")
     except pa.ArrowException as error:
@@ -60,18 +99,9 @@ def _with_zones(tables: list[pa.Table]) -> list[pa.Table]:
     return tables
 
 
-def _read_day(store: Store, name: str, read: Read, as_of: dt.datetime | None, partition: Partition) -> pa.Table | None:
-    while True:
-        generation = store.generation(partition)
-        day = Day.open(store, partition, as_of)
-        if day is None or not day.files(name):
-            return None
-        try:
-            parts = [day.read(name, file, read) for file in day.files(name)]
-        except RunFailed:
-            if store.generation(partition) == generation:
-                raise
-            continue  # a newer run replaced the files while we read
-        if partition.date:
-            parts = [part.append_column(partition.column, pa.repeat(partition.date, len(part))) for part in parts]
-        return pa.concat_tables(parts)
+def _read_day(name: str, read: Read, day: Day) -> pa.Table | None:
+    partition = day.partition
+    parts = day.store.root.map(lambda file: day.read(name, file, read), day.files(name), most=FILES_AT_ONCE)
+    if partition.date:
+        parts = [part.append_column(partition.column, pa.repeat(partition.date, len(part))) for part in parts]
+    return pa.concat_tables(parts) if parts else None

@@ -82,4 +82,4 @@ def test_the_server_restarts_during_a_run(project, bucket, server):
 @pytest.mark.parametrize("details", [{"md5Hash": "abc", "mtime": None}, {"etag": '"abc"', "last_modified": None}])
 def test_versions_as_the_other_clouds_give_them(details):
     details = {key: value or dt.datetime.fromtimestamp(5, dt.UTC) for key, value in details.items()}
-    assert remote._file_info({"type": "file", "name": "a", "size": 1} | details) == remote.FileInfo(1, "abc", 5)
+    assert remote.file_info({"type": "file", "name": "a", "size": 1} | details) == remote.FileInfo(1, "abc", 5)

@@ -13,7 +13,7 @@ import pytest
 from distributed import client as dask_client
 
 from shapjobs import RunFailed
-from shapjobs.pipeline.compute.worker import run_shard
+from shapjobs.pipeline.compute.worker import Address, run_shard
 from shapjobs.pipeline.executors import dask
 from shapjobs.pipeline.request import Request
 from tests.crashes import kill_at_every_step, killed_while_publishing
@@ -83,23 +83,24 @@ def test_a_cluster_that_dies_for_good(project, victim, message):
 
 @pytest.mark.parametrize("breaks", [1, 99])
 def test_a_connection_that_breaks_while_the_scheduler_lives(project, breaks, monkeypatch):
-    next_finished, connect, left = dask._next_finished, dask_client.connect, iter(range(breaks))
+    next_finished, connect, left = dask.DaskExecutor._next_finished, dask_client.connect, iter(range(breaks))
 
     async def as_over_a_network(*arguments, **options):
         await asyncio.sleep(0.5)
         return await connect(*arguments, **options)
 
-    def after_a_break(client, finished, spec):
+    def after_a_break(executor):
+        client, finished = executor._client, executor._finished
         if finished.empty() and client.status == "running" and next(left, None) is not None:
             (stream,) = until(lambda: list(client.cluster.scheduler.client_comms.values()))
             client.loop.add_callback(stream.comm.abort)
             until(lambda: not finished.empty())
         if breaks == 1:
             (project.folder / "go").touch()
-        return next_finished(client, finished, spec)
+        return next_finished(executor)
 
     monkeypatch.setattr(dask_client, "connect", as_over_a_network)
-    monkeypatch.setattr(dask, "_next_finished", after_a_break)
+    monkeypatch.setattr(dask.DaskExecutor, "_next_finished", after_a_break)
     use_scripted_model(project, "wait_for('go')").set(cluster={"workers": 1})
     if breaks == 1:
         project.run()
@@ -141,7 +142,7 @@ def test_a_driver_killed_at_every_step_of_publishing(project):
 def test_a_task_run_twice(project):
     plan = stages.plan_stage(project.set(cluster={"shard_rows": 200}).job, Request())
     (run,) = runs = stages.compute_stage(plan, lambda *_: None)
-    run_shard(str(project.output), str(run.staging.folder), run.work.run_id, 1, None, lambda: False)
+    run_shard(Address(str(project.output), str(run.staging.folder), run.work.run_id), 1, None, [], lambda: False)
     assert len(list(project.output.glob("state/staging/*/*/explanations/*"))) == 4
     stages.publish_stage(plan, runs)
     assert project.ids() == EVERY_ROW

@@ -1,7 +1,6 @@
 """A passing fault is tried again, a bad row is not, and no alert is lost to either."""
 
 import os
-from dataclasses import replace
 from unittest.mock import Mock
 
 import pyarrow as pa
@@ -168,7 +167,7 @@ def test_a_day_from_a_later_release_is_not_called_damaged_and_stops_no_other(dai
 def test_a_fault_while_publishing_does_not_hide_a_days_own(daily, monkeypatch):
     daily.deliver("2024-03-02", daily.rows.assign(city="Atlantis"))
     monkeypatch.setattr(
-        "shapjobs.pipeline.publish.publisher.Baselines", Mock(side_effect=OSError(5, "Input/output error"))
+        "shapjobs.pipeline.publish.publisher.expire", Mock(side_effect=OSError(5, "Input/output error"))
     )
     with pytest.raises(RunFailed, match=r"(?s)Atlantis.*the storage failed") as failure:
         daily.run()
@@ -225,8 +224,9 @@ def test_prefects_address_in_a_dotenv_file(tmp_path, monkeypatch, text, configur
 
 def test_a_lost_shard_is_never_published(project):
     plan, (day,) = computed(project.set(cluster={"shard_rows": 200}))
+    del day.receipts[0]
     with pytest.raises(RunFailed, match="do not add up"):
-        stages.publish_stage(plan, [replace(day, receipts=day.receipts[1:])])
+        stages.publish_stage(plan, [day])
 
 
 def test_bad_rows_are_a_share_of_those_that_pass_the_filters(project):

@@ -86,7 +86,7 @@ def test_the_address_is_never_stored_or_shown(receiver, daily, cli, monkeypatch)
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
 def test_a_run_that_is_stopped_is_told_of(receiver, daily, monkeypatch, stop):
-    monkeypatch.setattr("shapjobs.pipeline.driver.compute", Mock(side_effect=stop))
+    monkeypatch.setattr("shapjobs.pipeline.driver._compute", Mock(side_effect=stop))
     with pytest.raises(stop):
         daily.run(date="2024-03-01")
     assert [(post["event"], "cancelled" in post["text"]) for post in receiver.posts] == [("failed", True)]

@@ -13,7 +13,7 @@ def test_a_manifest_is_not_committed_unless_its_new_files_are_staged(tmp_path):
     ledger.deliver(1, {1: 1})
     ledger.run()
     store = Store(locate(ledger.out))
-    (old,) = store.readable_manifests().values()
+    (old,) = map(store.manifest, store.partitions())
     for is_removed in (True, False):
         staging = Staging.after(store, old)
         file = staging.write("runs", [shapjobs.read(ledger.out, table="runs").drop_columns("date")])

@@ -1,1 +1,4 @@
-"""The second stage: explain every shard. Start at `worker`, which runs on the cluster. `dispatch` feeds it."""
+"""The second stage: explain every shard.
+
+Start at `worker`, which runs on the cluster. `dispatch` feeds it, and a `DayRun` gathers what it returns for one day.
+"""

@@ -1,177 +1,122 @@
-"""The second stage: run every shard that is not yet done."""
+"""The second stage: run every shard, and hand each day on as soon as it is over.
 
-import math
-from collections.abc import Callable
-from contextlib import closing, suppress
-from dataclasses import dataclass
-from functools import partial
+A day begins only when the cluster has room for it, so the driver holds few at a time.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import cache
 from itertools import islice
+from typing import Any
 
-from shapjobs.common.log import Log
-from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
-from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.compute.worker import offer, run_shard
-from shapjobs.pipeline.executors.base import Executor, Task
+from shapjobs.errors import ShapjobsError, storage_faults
+from shapjobs.pipeline.compute.day_run import DayRun
+from shapjobs.pipeline.compute.worker import offer
+from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.pipeline.plan.tasks import ExplainTask, PartitionTask
-from shapjobs.pipeline.recipes.batch import Totals
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Counts, Receipt, Work
-from shapjobs.store.staging import Staging
+from shapjobs.store.erasures import refuse_new_erasures
+
+BEGUN_AT_ONCE = 16  # days, in an object store
 
 Progress = Callable[[int, int], None]
 """Is told the rows done so far and the rows in all."""
 
 
-@dataclass(frozen=True)
-class Computed:
-    """One partition, staged in full unless it has an error."""
-
-    task: PartitionTask
-    staging: Staging
-    work: Work  # the plan's own, or that of the interrupted run that this one continued
-    receipts: list[Receipt]  # in the order of their shards, and without their parts
-    totals: list[Totals]  # one for each model
-    resumed: int
-    error: ShapjobsError | None
-
-    @property
-    def counts(self) -> Counts:
-        return sum((totals.counts for totals in self.totals), Counts())
-
-
-def compute(plan: Plan, progress: Progress) -> list[Computed]:
-    """A partition's failure, or the cluster's, is in its result, so that those that did finish are published."""
-    works = plan.works()
-    if plan.todo or plan.to_empty or plan.store.partitions():
-        claim_of(plan.job).stake()
-    for prepared in {model for task in plan.to_explain for model in task.model_set.models}:
-        offer(prepared)
-        for content in prepared.objects:
-            plan.store.freeze(content)
-    try:
-        collectors = plan.store.root.map(partial(_Collector, plan.store, plan.request.force), plan.todo, works)
-    finally:
-        plan.input.source.release()
-    owners = {task: collector for collector in collectors for task in collector.tasks}
-    try:
-        if owners:
-            _run_shards(plan.resources.executor(len(owners)), owners, collectors, progress)
-    except ShapjobsError as error:
-        for collector in collectors:
-            if not collector.complete:
-                collector.fail(error)
-    return [collector.result() for collector in collectors]
-
-
-def _run_shards(
-    execute: Executor, owners: dict[Task, "_Collector"], collectors: list["_Collector"], progress: Progress
-) -> None:
-    done = sum(each.counts.read for each in collectors)
-    total = sum(each.rows for each in collectors)
-    progress(done, total)
-    with closing(execute(list(owners))) as outcomes:
-        for task, outcome in outcomes:
-            if isinstance(outcome, ShapjobsError):
-                owners[task].fail(outcome)
-                continue
-            task.log.info(f"finished {outcome.counts.read:,} rows in {sum(outcome.seconds.values()):.3g} s")
-            owners[task].add(outcome)
-            done += outcome.counts.read
-            progress(done, total)
-
-
-def _with_staged_rows(staging: Staging, task: PartitionTask, work: Work) -> Work:
-    """A database's rows are copied for the workers. A run that resumes needs the same copy, for its order."""
-    source = task.dataset.source
-    if source.has_order or not task.dataset.files:
-        return work
-    with suppress(FileNotFoundError, RunFailed):
-        if locate(staging.work().input_notes["own"]["staged"]).info():
-            return work
-        staging.folder.remove()
-    notes = source.stage(task.dataset.files[0].name, task.schema.names, staging.folder)
-    return work.model_copy(update={"input_notes": work.input_notes | {"own": notes}})
-
-
-class _Collector:
-    """Gathers one partition's receipts, beginning with those that an interrupted run has left."""
-
-    def __init__(self, store: Store, afresh: bool, plan: PartitionTask, planned: Work) -> None:
+class Dispatcher:
+    def __init__(self, plan: Plan) -> None:
+        """Store all that the workers need from the driver: the models, and the rows of a database."""
         self._plan = plan
-        self._staging = Staging.of(store, planned, afresh)
-        self.rows = plan.dataset.rows
-        self._work = self._staging.begin(_with_staged_rows(self._staging, plan, planned))
-        self._totals = plan.new_totals()
-        self._receipts: dict[int, Receipt] = {}
-        self._error: ShapjobsError | None = None
-        self.counts = Counts()
-        self.tasks: list[Task] = []
-        if self._work is not planned:
-            self._resume()
-        self._resumed = len(self._receipts)
-        remaining = [shard for shard in range(len(self._work.shards)) if shard not in self._receipts]
-        self.tasks = [] if self._error else [self._task(store, shard) for shard in remaining]
-
-    def _resume(self) -> None:
-        """A model can fail some rows for a while and give no sign of that, so after a failure it is asked again."""
-        failed_before = self._staging.has_failed
-        for receipt in self._staging.receipts():
-            if not (failed_before and receipt.counts.rejected):
-                self.add(receipt)
-
-    def _task(self, store: Store, shard: int) -> Task:
-        key = self._plan.erased.key if isinstance(self._plan, ExplainTask) else None
-        arguments = str(store.root), str(self._staging.folder), self._work.run_id, shard, key
-        return Task(self._label(shard), run_shard, arguments, Log(self._work.job, self._work.partition, shard))
-
-    def _label(self, shard: int) -> str:
-        number, start, _ = self._work.shards[shard][0]
-        file = self._plan.dataset.source.file(self._work.files[number][0])
-        return f"the shard that starts at row {start:,} of {file}"
-
-    @property
-    def complete(self) -> bool:
-        return len(self._receipts) == len(self._work.shards)
-
-    def fail(self, error: ShapjobsError) -> None:
-        self._error = self._error or error
-        for task in self.tasks:
-            task.wanted = False
-
-    def add(self, receipt: Receipt) -> None:
-        without_parts = [model.model_copy(update={"parts": {}}) for model in receipt.models]  # so memory stays flat
-        self._receipts[receipt.shard] = receipt.model_copy(update={"models": without_parts})
-        self.counts += receipt.counts
+        self._cut_for = cache(plan.cut_for)
+        self._waiting = deque(DayRun(plan, order) for order in plan.todo)
+        self._begun: dict[DayRun, None] = {}  # in order
+        self._tasks: deque[Task] = deque()
+        self._owners: dict[Task, DayRun] = {}
+        self._rows_done = 0
+        self.shards = self.retried = self.slots = 0
         try:
-            for totals, record in zip(self._totals, receipt.models, strict=True):
-                totals.add_record(record)
-        except JobRefused as error:
-            self.fail(RunFailed(str(error)))
-        if isinstance(self._plan, ExplainTask):
-            self._check_bad_rows(self._plan.input.bad_rows.max_fraction)
+            with storage_faults():
+                self._freeze()
+        finally:
+            plan.input.source.release()
 
-    def _check_bad_rows(self, allowed: float) -> None:
-        """Rows not yet read count in the day's favour, so this fails as early as failure is certain."""
-        dayless = self._plan.status.dayless
-        eligible = self.rows + dayless - self.counts.filtered - self.counts.waiting
-        if self.counts.rejected + dayless > allowed * eligible:
-            self.fail(self._too_many_bad_rows(allowed))
+    def _freeze(self) -> None:
+        plan, root = self._plan, self._plan.store.root
+        if plan.todo or plan.to_empty or plan.store.index.latest:
+            claim_of(plan.job).stake()
+        models = {model for order in plan.to_explain for model in order.model_set.models}
+        for prepared in models:
+            offer(prepared)
+        root.map(plan.store.freeze, {content for prepared in models for content in prepared.objects})
+        root.map(DayRun.stage_rows, self._waiting)
 
-    def _too_many_bad_rows(self, allowed: float) -> RunFailed:
-        rejections = (each for _, each in sorted(self._receipts.items()) if each.first_rejection)
-        causes = [f"The first: {each.first_rejection}, in {self._label(each.shard)}." for each in islice(rejections, 1)]
-        if dayless := math.ceil(self._plan.status.dayless):
-            causes.append(f"{dayless:,} of them have no day.")
-        return RunFailed(
-            f"{self.counts.rejected + dayless:,} of {self.counts.read + dayless:,} rows read cannot be explained, more "
-            f"than input.bad_rows.max_fraction ({allowed:g}) allows. {' '.join(causes)} Correct the rows, or raise "
-            "the limit to have them listed in `rejected`."
-        )
+    def run(self, progress: Progress) -> Generator[list[DayRun], None, None]:
+        """Yield the days that are over, or none at least once a second.
 
-    def result(self) -> Computed:
-        receipts = [receipt for _, receipt in sorted(self._receipts.items())]
-        for totals, empty in zip(self._totals, self._plan.empty, strict=True):
-            totals.parts = empty.parts | totals.parts
-        return Computed(self._plan, self._staging, self._work, receipts, self._totals, self._resumed, self._error)
+        A day's failure, or the cluster's, is in the day, so that those that did finish are published.
+        """
+        rows = sum(order.dataset.rows for order in self._plan.todo)
+        if rows:
+            progress(0, rows)
+        try:
+            with (
+                storage_faults(),
+                self._plan.resources.open(self._planned_shards()) as executor,
+                closing(executor.run(lambda: self._next_task(executor.slots))) as ended,
+            ):
+                for outcomes in ended:
+                    self._take(outcomes)
+                    if outcomes:
+                        progress(self._rows_done, rows)
+                    yield self._days_over()
+        except ShapjobsError as error:
+            yield self._days_over()
+            self._begun |= dict.fromkeys(self._waiting)
+            self._waiting.clear()
+            for day in self._begun:
+                day.fail(error)
+        yield self._days_over()
+
+    def _planned_shards(self) -> int:
+        """Count the shards, as far as there are workers for them."""
+        count, workers = 0, self._plan.resources.workers
+        for order in self._plan.todo:
+            if count < workers:
+                count += len(order.shards(self._cut_for(workers)))
+        return count
+
+    def _next_task(self, slots: int) -> Task | None:
+        while self._waiting and not self._tasks:
+            self._begin_days(slots)
+        return self._tasks.popleft() if self._tasks else None
+
+    def _begin_days(self, slots: int) -> None:
+        store, cut = self._plan.store, self._cut_for(slots)
+        refuse_new_erasures(store, self._plan.erasures.lists)
+        days = list(islice(self._waiting, min(BEGUN_AT_ONCE, store.root.threads)))
+        for day, tasks in zip(days, store.root.map(lambda day: day.begin(cut), days), strict=True):
+            self._begun[self._waiting.popleft()] = None
+            self._owners |= dict.fromkeys(tasks, day)
+            self._tasks += tasks
+            self.shards += len(tasks)
+        self.slots = max(self.slots, slots)
+
+    def _take(self, outcomes: list[tuple[Task, Any]]) -> None:
+        for task, outcome in outcomes:
+            day = self._owners.pop(task)
+            self.retried += int(task.was_retried)
+            if task.wanted:
+                rows_before = day.counts.read
+                further = day.add(task, outcome)
+                self._rows_done += day.counts.read - rows_before
+                self._owners |= dict.fromkeys(further, day)
+                self._tasks.extendleft(further)
+
+    def _days_over(self) -> list[DayRun]:
+        over = [day for day in self._begun if day.is_over]
+        for day in over:
+            del self._begun[day]
+        if any(day.error for day in over):  # the tasks that it has withdrawn will have no outcome
+            self._owners = {task: day for task, day in self._owners.items() if task.wanted}
+        return over

@@ -5,7 +5,7 @@ import resource
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from shapjobs.common.log import Log
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.recipes.batch import BatchResult, Totals, merged_tables
+from shapjobs.pipeline.recipes.batch import BatchResult, Totals, add_records, new_totals
 from shapjobs.pipeline.recipes.model_set import ModelSet, joined_rows
 from shapjobs.pipeline.recipes.prepare import Prepared, library_versions, load_recipe
 from shapjobs.pipeline.recipes.rebuild import Rebuilder
@@ -30,10 +30,12 @@ from shapjobs.sources.shards import Piece
 from shapjobs.store.erasures import Erasures
 from shapjobs.store.key_lists import Key
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Receipt, Recipe, Work
+from shapjobs.store.records import ModelTotals, Receipt, Recipe, Work
 from shapjobs.store.staging import Staging
 from shapjobs.store.writer import PartWriter
 from shapjobs.tables.day import Day
+
+MERGED_AT_ONCE, READ_AT_ONCE = 32, 8  # receipts
 
 _loading = threading.Lock()  # a worker's threads share one copy of the model and its tables
 _recent: deque[dict[tuple, Prepared]] = deque(maxlen=2)
@@ -45,37 +47,80 @@ def offer(prepared: Prepared) -> None:
     _offered[_key(prepared.recipe)] = prepared
 
 
+class Address(NamedTuple):
+    """Where a worker finds a day's frozen plan."""
+
+    output: str
+    staging: str
+    run_id: str  # since an output that was deleted uses its folder names again
+
+
+class Finished(NamedTuple):
+    name: str  # of the receipt, in staging
+    receipt: Receipt  # without its parts, where the workers merge those
+    was_resumed: bool
+
+
+def workers_merge(work: Work) -> bool:
+    """Say whether a day has so many shards that their sums would keep the driver busy."""
+    return len(work.shards) > MERGED_AT_ONCE
+
+
 def run_shard(
-    output: str, folder: str, run_id: str, shard: int, key: Key | None, cancelled: Callable[[], bool]
-) -> Receipt:
+    address: Address, shard: int, key: Key | None, earlier: Sequence[str], cancelled: Callable[[], bool]
+) -> Finished:
+    """Explain a shard, unless one of the `earlier` receipts, which an interrupted run has left, is still good."""
     with _loading:
-        work = _load_work(folder, run_id)
+        work = _load_work(address)
+    staging = Staging(locate(address.staging))
+    for name in earlier:
+        receipt = staging.whole_receipt(name)
+        # A model can fail some rows for a while and give no sign of that, so after a failure it is asked again.
+        if receipt and not (receipt.counts.rejected and staging.has_failed):
+            return Finished(name, receipt.without_parts() if workers_merge(work) else receipt, True)
+    receipt = _explain_shard(address.output, staging, work, shard, key, cancelled)
+    return Finished(staging.leave(receipt), receipt.without_parts() if workers_merge(work) else receipt, False)
+
+
+def merge_receipts(address: Address, names: Sequence[str], cancelled: Callable[[], bool]) -> list[ModelTotals]:
+    """Add up the sums of some shards, for each model."""
+    with _loading:
+        work = _load_work(address)
+    staging = Staging(locate(address.staging))
+    all_totals = new_totals(work)
+    for start in range(0, len(names), READ_AT_ONCE):
+        for receipt in staging.folder.map(staging.receipt, names[start : start + READ_AT_ONCE]):
+            add_records(all_totals, receipt.models)
+    return [totals.to_record() for totals in all_totals]
+
+
+def _explain_shard(
+    output: str, staging: Staging, work: Work, shard: int, key: Key | None, cancelled: Callable[[], bool]
+) -> Receipt:
     log = Log(work.job, work.partition, shard)
     watch = Stopwatch()
-    staging = Staging(locate(folder))
     log.info("started")
-    process, totals, batches = (
-        _to_rebuild(output, work, shard) if work.rebuilds else _to_explain(output, work, shard, key)
-    )
-    with _ShardOutput(staging, shard, totals, watch) as written:
+    process, batches = _to_rebuild(output, work, shard) if work.rebuilds else _to_explain(output, work, shard, key)
+    with _ShardOutput(staging, shard, new_totals(work), watch) as written:
         for batch in _timed(batches, watch):
-            if cancelled():
-                raise InterruptedError("the shard was cancelled")
             try:
                 written.add(process(batch, watch))
                 if work.digests_rows:
                     written.digest(batch)
             except JobRefused as error:  # work has begun, so it is too late to refuse
                 raise RunFailed(str(error)) from None
+            if cancelled():
+                raise InterruptedError("the shard was cancelled")
         receipt = written.finish()
-    staging.leave(receipt)
+    if cancelled():  # another attempt has won, and its day may be published already
+        staging.folder.remove_files([f"{table}/{file.name}" for table, file in receipt.files.items()])
+        raise InterruptedError("the shard was cancelled")
     log.debug(", ".join(f"{step} {seconds:.3g} s" for step, seconds in watch.seconds.items()))
     return receipt
 
 
 class _Steps(NamedTuple):
     process: Callable[[Any, Stopwatch], list[BatchResult]]
-    totals: list[Totals]
     batches: Iterator[Any]  # of input rows, or of published ones
 
 
@@ -86,16 +131,15 @@ def _to_explain(output: str, work: Work, shard: int, key: Key | None) -> _Steps:
     rows = min(each.explainer.solver.batch_rows for each in model_set.models)
     return _Steps(
         partial(model_set.explain, erased, work.run_id),
-        [Totals(merged_tables(each.tables)) for each in model_set.models],
         _batches(work, shard, rows, with_source=not model_set.first.settings.input.keys),
     )
 
 
 def _to_rebuild(output: str, work: Work, shard: int) -> _Steps:
     store = Store(locate(output))
-    day = Day(store, Manifest.load(store.manifest_file(work.partition, work.generation - 1)))
+    day = Day(store, store.load_manifest(work.partition, work.generation - 1))
     rebuilder = Rebuilder(day, work.recipes, work.rebuilds)
-    return _Steps(lambda rows, _: [rebuilder.rebuild(rows)], [Totals({})], rebuilder.batches(shard))
+    return _Steps(lambda rows, _: [rebuilder.rebuild(rows)], rebuilder.batches(shard))
 
 
 class _ShardOutput(ExitStack):
@@ -180,13 +224,12 @@ def _erasures(output: str, names: tuple[str, ...]) -> Erasures:
 
 
 @lru_cache(maxsize=4)
-def _load_work(folder: str, run_id: str) -> Work:
-    """`run_id` is in the cache's key because an output that was deleted uses its folder names again."""
+def _load_work(address: Address) -> Work:
     try:
-        work = Staging(locate(folder)).work()
+        work = Staging(locate(address.staging)).work()
     except FileNotFoundError:
         raise JobRefused(
-            f"a worker cannot see {folder}. Input and output must be on storage that every worker shares."
+            f"a worker cannot see {address.staging}. Input and output must be on storage that every worker shares."
         ) from None
     found = library_versions(*work.versions)
     if found != work.versions:

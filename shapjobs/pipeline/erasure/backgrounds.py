@@ -70,12 +70,8 @@ def _split(search: Search, tables: Iterator[pa.Table], columns: tuple[str, ...])
 
 
 def days_resting_on(store: Store, identity: str) -> list[Partition]:
-    manifests = store.readable_manifests().values()
-    return [each.partition for each in manifests if _rests(each) and identity in each.object_ids]
-
-
-def _rests(manifest: Manifest) -> bool:
-    return bool(manifest.counts.read) and not manifest.expired
+    days = store.index.refresh().values()
+    return [day.partition for day in days if day.counts.read and not day.expired and identity in day.object_ids]
 
 
 def delete_unused(store: Store) -> None:
@@ -92,6 +88,6 @@ def delete_unused(store: Store) -> None:
 
 
 def _all_recipes(store: Store) -> Iterator[Recipe]:
-    for latest in store.readable_manifests().values():
+    for latest in store.index.refresh().values():
         for manifest in (latest, *store.earlier_manifests(latest.partition, latest.generation - 1)):
             yield from manifest.recipes

@@ -28,7 +28,7 @@ from shapjobs.store import erasures
 from shapjobs.store.key_lists import DIGEST, Key, KeyList
 from shapjobs.store.keys import as_text, spelling_family
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest
+from shapjobs.store.records import Heading
 from shapjobs.tables.day import Day
 from shapjobs.tables.registry import MIRRORED_TABLES
 
@@ -94,7 +94,7 @@ def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[list[pa.Schema]
     """Those to match, in their published types or else the input's, and each one's name in the output."""
     if not (job.input.keys or by):
         raise JobRefused("this job has no input.keys, so its rows cannot be named. Name a kept column with --by.")
-    manifests = [each for each in reversed(store.readable_manifests().values()) if not each.expired]
+    manifests = [each for each in reversed(store.index.days.values()) if not each.expired]
     specs = [Settings.from_stored(each.recipe.settings).input for each in manifests]
     shown = {name: own for spec in (*reversed(specs), job.input) for name, own in spec.output_columns.items()}
     by_output_name = {own: name for name, own in shown.items()}
@@ -112,10 +112,10 @@ def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[list[pa.Schema]
     return [rows.dataset(rows.examples({})[0]).schema(dict.fromkeys(names, "is to be matched"))], shown
 
 
-def _published_types(store: Store, manifest: Manifest, spec: InputSettings, names: list[str]) -> pa.Schema | None:
+def _published_types(store: Store, day: Heading, spec: InputSettings, names: list[str]) -> pa.Schema | None:
     with suppress(Damaged):  # the search will say so
-        if manifest.counts.explained:
-            written = Day(store, manifest).schema("explanations")
+        if day.counts.explained:
+            written = Day(store, store.manifest_of(day)).schema("explanations")
             return pa.schema([(name, written.field(spec.output_columns[name]).type) for name in names])
     return None
 

@@ -128,8 +128,7 @@ def _erase_day(search: Search, found: Found) -> None:
 
 def _remove_staging(store: Store, name: str) -> None:
     """Of the runs that were planned before this erasure. None of them can publish or be resumed afterwards."""
-    root = store.staging(Partition()).parent
-    for partition in filter(None, map(Partition.parse, root.children())):
+    for partition in filter(None, map(Partition.parse, store.all_staging.children())):
         for folder in store.staging(partition).children():
             if not folder.startswith(".") and not Staging(store.staging(partition) / folder).knows_of(name):
                 cancel_or_finish(store, partition, folder)

@@ -1,7 +1,7 @@
 """What an executor is given, and when it tries a task again."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -18,12 +18,19 @@ class Task:
     function: Callable[..., Any]  # takes, after its arguments, a function that says whether it was cancelled
     arguments: tuple[Any, ...]
     log: Log
+    seconds: float = 0  # that it is projected to take, if that is known
+    is_urgent: bool = False  # then it goes before the tasks that are already waiting
     wanted: bool = True  # its owner may withdraw it at any time
+    was_retried: bool = False
     _attempts: int = 0
     _not_before: float = 0
 
     def wait_for_its_turn(self) -> None:
         time.sleep(max(self._not_before - time.monotonic(), 0))
+
+    def note_retry(self, why: str) -> None:
+        self.was_retried = True
+        self.log.warning(why)
 
     def failed(self, error: Exception) -> ShapjobsError | None:
         """The error that ends it, or None if it deserves another attempt."""
@@ -33,16 +40,23 @@ class Task:
         self._not_before = time.monotonic() + FIRST_DELAY_SECONDS * 2**self._attempts
         self._attempts += 1
         if self._attempts < ATTEMPTS:
-            self.log.warning(f"attempt {self._attempts} of {ATTEMPTS} failed: {cause}")
+            self.note_retry(f"attempt {self._attempts} of {ATTEMPTS} failed: {cause}")
             return None
         return (
             error if isinstance(error, ShapjobsError) else Interrupted(f"{self.label} failed {ATTEMPTS} times: {cause}")
         )
 
 
-Outcomes = Generator[tuple[Task, Any], None, None]
+NextTask = Callable[[], Task | None]
+"""Gives a task, or None if there is none for now. An outcome may lead to more."""
+Outcomes = Generator[list[tuple[Task, Any]], None, None]
+"""Yields the tasks that have just ended, each with its result or with the ShapjobsError that ended its attempts."""
 
 
 class Executor(Protocol):
-    def __call__(self, tasks: Sequence[Task]) -> Outcomes:
-        """Yield each wanted task with its result, or with the ShapjobsError that ended its attempts."""
+    @property
+    def slots(self) -> int:
+        """How many tasks it can run at once."""
+
+    def run(self, next_task: NextTask) -> Outcomes:
+        """Run the wanted tasks until none is left. While it waits, it yields an empty list now and then."""

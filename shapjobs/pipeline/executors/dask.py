@@ -1,186 +1,219 @@
 """Run tasks on Dask until each has a result or a reason, and never wait for ever."""
 
-import logging
 import os
 import queue
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
+from itertools import count
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, Status, WorkerPlugin, get_worker
+from distributed import Client, Future, KilledWorker
 
-from shapjobs.common import log
 from shapjobs.config.operations import ClusterSpec
 from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, gist, too_little_memory
-from shapjobs.pipeline.executors.base import Outcomes, Task
+from shapjobs.pipeline.executors import workers as our_workers
+from shapjobs.pipeline.executors.base import NextTask, Outcomes, Task
 from shapjobs.pipeline.executors.cluster import CONNECT_SECONDS, open_client
+from shapjobs.pipeline.executors.stragglers import Attempt, Stragglers
 
-IN_FLIGHT = 2000  # enough for any cluster, and few enough to cancel at once
+ROUNDS_IN_FLIGHT = 4  # of tasks for each slot: no worker waits for the driver, and an adaptive cluster sees a backlog
+FETCHED_AT_ONCE = 32  # results, of which each may have some megabytes
+LOOK_SECONDS = 1
+ANSWER_SECONDS = 120
 
-PLUGIN_SECONDS = 10
 
-_driver_pid: int | None = None  # set only in the driver, whose threads may be the workers
-
-
-def run_on_dask(spec: ClusterSpec, workers: int, threads: bool, needed_bytes: int, tasks: Sequence[Task]) -> Outcomes:
+@contextmanager
+def open_executor(spec: ClusterSpec, workers: int, threads: bool, needed_bytes: int) -> Iterator["DaskExecutor"]:
     """`workers` and `threads` shape a local cluster: so many processes, or so many threads in this one."""
-    global _driver_pid
-    _driver_pid = os.getpid()
+    our_workers.driver_pid = os.getpid()
     with open_client(spec, workers, threads) as client:
         limits = [worker["memory_limit"] for worker in client.scheduler_info().get("workers", {}).values()]
         least = min(filter(None, limits), default=needed_bytes)
         if least < needed_bytes:
             raise too_little_memory(needed_bytes, least)
-        with _never_pausing(client) if spec.address or spec.manager else nullcontext():
-            yield from _run_tasks(client, tasks, spec)
+        with nullcontext() if spec.is_local else our_workers.never_pausing(client):
+            yield DaskExecutor(client, spec, workers)
 
 
-class _NoPause(WorkerPlugin):
-    """A worker that passes 80% of its memory waits for results to be taken away. Ours are tiny, so it never resumes."""
-
-    def setup(self, worker: Any) -> None:
-        holders = worker.__dict__.setdefault("_shapjobs_runs", [])  # another run may share the cluster
-        manager = worker.memory_manager
-        holders.append(holders[0] if holders else manager.memory_pause_fraction)
-        manager.memory_pause_fraction = False
-        if worker.status == Status.paused:
-            worker.status = Status.running
-
-    def teardown(self, worker: Any) -> None:
-        own = worker._shapjobs_runs.pop()
-        if not worker._shapjobs_runs:
-            worker.memory_manager.memory_pause_fraction = own
+def count_slots(spec: ClusterSpec, wait_seconds: float) -> int:
+    """Ask the cluster at the job's address how many tasks it can run at once. Returns 0 if it does not say."""
+    quick = spec.model_copy(update={"wait_seconds": wait_seconds})
+    with suppress(Interrupted), open_client(quick, 0, False) as client:
+        return sum(_ask(client, "ncores").values())
+    return 0
 
 
-@contextmanager
-def _never_pausing(client: Client) -> Iterator[None]:
-    """Also on the workers that join later."""
-    name = f"shapjobs-{uuid.uuid4().hex}"
-    with suppress(Exception):  # a cluster that lacks shapjobs, or is gone, says so when it gets a task
-        client.sync(client.register_plugin, _NoPause(), name, callback_timeout=PLUGIN_SECONDS)
-    try:
-        yield
-    finally:
-        with suppress(Exception):
-            if client.status == "running":
-                client.sync(client.unregister_worker_plugin, name, callback_timeout=PLUGIN_SECONDS)
+class DaskExecutor:
+    def __init__(self, client: Client, spec: ClusterSpec, planned_workers: int) -> None:
+        self._client = client
+        self._spec = spec
+        self._planned_workers = planned_workers
+        self._threads: dict[str, int] = _ask(client, "ncores")  # of each worker that is there
+        self._running: dict[Future, Attempt] = {}
+        self._finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        self._to_retry: deque[Task] = deque()
+        self._suspects: deque[Task] = deque()
+        self._tried_alone: set[Task] = set()
+        self._stragglers = Stragglers()
+        self._numbers = count()
+        self._looked_at = self._had_workers_at = self._had_result_at = time.monotonic()
 
+    @property
+    def slots(self) -> int:
+        """The threads that are there. The workers that a manager was asked for count before they have come."""
+        present = sum(self._threads.values())
+        if not self._spec.manager:
+            return present or self._planned_workers
+        return max(present, self._planned_workers * max(self._threads.values(), default=1))
 
-@cache
-def _log_as_the_worker() -> None:
-    if _driver_pid != os.getpid():
-        log.attach(log.Relay(logging.getLogger("distributed.worker")))
+    def run(self, next_task: NextTask) -> Outcomes:
+        try:
+            while self._send_more(next_task):
+                yield self._outcomes(self._next_finished())
+                self._cancel([future for future, attempt in self._running.items() if not attempt.task.wanted])
+        finally:
+            self._cancel(list(self._running))
 
-
-def _on_worker(function: Callable[..., Any], arguments: tuple[Any, ...], key: str) -> Any:
-    """Dask cannot stop a running task, so the task has to ask."""
-    worker = get_worker()
-    _log_as_the_worker()
-
-    def cancelled() -> bool:
-        task = worker.state.tasks.get(key)
-        return task is None or task.state == "cancelled" or worker.status.name.startswith("clos")
-
-    return function(*arguments, cancelled)
-
-
-def _run_tasks(client: Client, tasks: Sequence[Task], spec: ClusterSpec) -> Outcomes:
-    waiting = deque(tasks)
-    suspects = deque[Task]()
-    tried_alone = set[Task]()
-    running: dict[Future, Task] = {}
-    finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
-
-    def submit(task: Task) -> None:
-        if task.wanted:
-            task.wait_for_its_turn()
-            key = f"{task.function.__name__}-{uuid.uuid4().hex}"
-            try:
-                future = client.submit(_on_worker, task.function, task.arguments, key, key=key, priority=len(waiting))
-            except Exception:
-                _count_workers(client)
-                raise
-            running[future] = task
-            future.add_done_callback(finished.put)
-
-    try:
-        while waiting or suspects or running:
-            # Results come first, so that tasks which failed together wait out their delays together.
-            while waiting and len(running) < IN_FLIGHT and (finished.empty() or not running):
-                submit(waiting.popleft())
-            # A task that kills its worker takes its neighbours with it, so each suspect is tried alone.
-            while suspects and not running:
-                submit(suspects.popleft())
-            if not running:
-                continue
-            future = _next_finished(client, finished, spec)
-            task = running.pop(future, None)
+    def _send_more(self, next_task: NextTask) -> bool:
+        """Return whether anything is running."""
+        # A task that kills its worker takes its neighbours with it, so each suspect is tried alone.
+        while self._suspects and not self._running:
+            self._send(self._suspects.popleft())
+        if self._suspects or (self._tried_alone and self._tried_alone & {a.task for a in self._running.values()}):
+            return True
+        room = ROUNDS_IN_FLIGHT * self.slots
+        # Results come first where tasks have failed, so that those which failed together wait out one delay.
+        while len(self._running) < room and not (self._to_retry and self._running and not self._finished.empty()):
+            task = self._to_retry.popleft() if self._to_retry else next_task()
             if task is None:
-                continue
-            outcome = _outcome(client, future, task, tried_alone)
-            if outcome is None:
-                (suspects if task in tried_alone else waiting).append(task)
-            else:
-                yield task, outcome
-            if not task.wanted:
-                _cancel(client, running, [future for future, other in running.items() if not other.wanted])
-    finally:
-        _cancel(client, running, list(running))
+                break
+            self._send(task)
+        return bool(self._running)
 
+    def _send(self, task: Task, backup_on: list[str] | None = None) -> None:
+        if not task.wanted:
+            return
+        task.wait_for_its_turn()
+        attempt, key = Attempt(task, next(self._numbers)), f"{task.function.__name__}-{uuid.uuid4().hex}"
+        priority = 1 if task.is_urgent or backup_on else -attempt.number
+        arguments = our_workers.on_worker, task.function, task.arguments, key
+        try:
+            future = self._client.submit(*arguments, key=key, priority=priority, workers=backup_on)
+        except Exception:
+            _ask(self._client, "ncores")
+            raise
+        self._running[future] = attempt
+        future.add_done_callback(self._finished.put)
 
-def _cancel(client: Client, running: dict[Future, Task], futures: list[Future]) -> None:
-    for future in futures:
-        del running[future]
-    if futures and client.status == "running":
-        with suppress(Exception):  # the scheduler may be gone, and then so are the tasks
-            client.cancel(futures)
+    def _cancel(self, futures: list[Future]) -> None:
+        for future in futures:
+            del self._running[future]
+        if futures and self._client.status == "running":
+            with suppress(Exception):  # the scheduler may be gone, and then so are the tasks
+                self._client.cancel(futures)
 
-
-def _next_finished(client: Client, finished: "queue.SimpleQueue[Future]", spec: ClusterSpec) -> Future:
-    start = last_worker = time.monotonic()
-    while True:
+    def _next_finished(self) -> list[Future]:
+        """Wait a moment for some attempts to end, and keep watch over the cluster meanwhile."""
+        futures: list[Future] = []
         with suppress(queue.Empty):
-            return finished.get(timeout=1)
-        if _count_workers(client):
-            last_worker = time.monotonic()
-        elif time.monotonic() - last_worker > spec.wait_seconds:
+            while len(futures) < FETCHED_AT_ONCE:
+                futures.append(self._finished.get(block=not futures, timeout=LOOK_SECONDS))
+        if futures:
+            self._had_result_at = self._had_workers_at = time.monotonic()
+        if time.monotonic() - self._looked_at >= LOOK_SECONDS:
+            self._look_at_workers()
+            self._refuse_to_wait_for_ever()
+            self._back_up_stragglers()
+        return [future for future in futures if future in self._running]
+
+    def _look_at_workers(self) -> None:
+        self._threads = _ask(self._client, "ncores")
+        places = {key: worker for worker, keys in _ask(self._client, "processing").items() for key in keys}
+        for future, attempt in self._running.items():
+            if attempt.worker and attempt.worker not in self._threads and not future.done():
+                attempt.task.note_retry("its worker was lost, so Dask runs it on another")
+                attempt.started_by = None
+            attempt.worker = places.get(future.key)
+        self._looked_at = time.monotonic()
+        if self._threads:
+            self._had_workers_at = self._looked_at
+
+    def _refuse_to_wait_for_ever(self) -> None:
+        spec = self._spec
+        if self._looked_at - self._had_workers_at > spec.wait_seconds:
             raise Interrupted(f"the cluster has had no workers for {spec.wait_seconds:g} s. Run again to resume.")
-        if time.monotonic() - start > spec.stall_seconds:
+        if self._looked_at - self._had_result_at > spec.stall_seconds:
             raise Interrupted(
                 f"no shard has finished for {spec.stall_seconds:g} s. If the model does not hang, lower "
                 "cluster.shard_rows or raise cluster.stall_seconds."
             )
 
+    def _back_up_stragglers(self) -> None:
+        for attempt in self._stragglers.among(self._running.values(), self.slots):
+            others = [worker for worker in self._threads if worker != attempt.worker]
+            if attempt.worker and others:
+                attempt.task.note_retry("it takes far longer than the others, so another worker tries it too")
+                self._send(attempt.task, backup_on=others)
 
-def _count_workers(client: Client) -> int:
-    """Dask cancels the tasks of a broken connection and makes another, or closes the client if it cannot."""
+    def _outcomes(self, futures: list[Future]) -> list[tuple[Task, Any]]:
+        results = self._fetched([future for future in futures if future.status == "finished"])
+        outcomes = []
+        for future in futures:
+            if attempt := self._running.pop(future, None):  # otherwise its twin has just ended
+                task = attempt.task
+                if task.was_retried:
+                    self._cancel([twin for twin, other in self._running.items() if other.task is task])
+                outcome = self._outcome(future, attempt, results.get(future))
+                if outcome is None:
+                    (self._suspects if task in self._tried_alone else self._to_retry).append(task)
+                else:
+                    outcomes.append((task, outcome))
+        return outcomes
+
+    def _fetched(self, futures: list[Future]) -> dict[Future, Any]:
+        """Get several results in one exchange. If that fails, asking for each alone shows whose fault it is."""
+        client = self._client
+        with suppress(Exception):
+            if len(futures) > 1:
+                found = client.sync(lambda: client.gather(futures, asynchronous=True), callback_timeout=ANSWER_SECONDS)
+                return dict(zip(futures, found, strict=True))
+        return {}
+
+    def _outcome(self, future: Future, attempt: Attempt, fetched: tuple[Any, float] | None) -> Any:
+        """Return the task's result or its last error, or None if it deserves another attempt."""
+        task = attempt.task
+        try:
+            result, seconds = fetched or future.result(timeout=ANSWER_SECONDS)
+        except ShapjobsError as error:
+            return task.failed(error)
+        except KilledWorker:
+            return self._suspect(task)
+        except Exception as error:
+            _ask(self._client, "ncores")
+            if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
+                cause = gist(error.__cause__ or error)
+                return RunFailed(f"the cluster lacks a package: {cause}. Install the same on all.")
+            return task.failed(error)
+        self._stragglers.note(attempt, seconds)
+        return result
+
+    def _suspect(self, task: Task) -> RunFailed | None:
+        if task in self._tried_alone:
+            return RunFailed(f"{task.label} kills its worker, even alone: it runs out of memory or crashes the model.")
+        task.note_retry("its worker died, so it is tried again alone")
+        self._tried_alone.add(task)
+        return None
+
+
+def _ask(client: Client, question: str) -> Any:
+    """Ask the scheduler. Dask cancels the tasks of a broken connection and makes another, or closes the client."""
     deadline = time.monotonic() + CONNECT_SECONDS
     while client.status in ("running", "connecting") and time.monotonic() < deadline:
         with suppress(OSError, TimeoutError, AttributeError):
             if client.status == "running":
-                return len(client.sync(client.scheduler.ncores, callback_timeout=120))
+                return client.sync(getattr(client.scheduler, question), callback_timeout=ANSWER_SECONDS)
         time.sleep(0.1)
     raise Interrupted("the connection to the Dask scheduler was lost. Run again to resume.")
-
-
-def _outcome(client: Client, future: Future, task: Task, tried_alone: set[Task]) -> Any:
-    """None if the task deserves another attempt."""
-    try:
-        return future.result(timeout=120)
-    except ShapjobsError as error:
-        return task.failed(error)
-    except KilledWorker:
-        if task in tried_alone:
-            return RunFailed(f"{task.label} kills its worker, even alone: it runs out of memory or crashes the model.")
-        task.log.warning("its worker died, so it is tried again alone")
-        tried_alone.add(task)
-        return None
-    except Exception as error:
-        _count_workers(client)
-        if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
-            return RunFailed(f"the cluster lacks a package: {gist(error.__cause__ or error)}. Install the same on all.")
-        return task.failed(error)

@@ -18,8 +18,7 @@ method = "spawn"  # by which Dask is to start local workers
 
 def start_server_for(job: Job) -> None:
     cluster = job.cluster
-    local = not (cluster.address or cluster.manager or cluster.executor == "serial")
-    if sys.platform == "linux" and local and cluster.workers:
+    if sys.platform == "linux" and cluster.is_local and cluster.workers:
         start_server()
 
 

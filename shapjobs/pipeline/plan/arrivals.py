@@ -17,7 +17,7 @@ from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import scan
 from shapjobs.store.keys import key_hashes
 from shapjobs.store.layout import Store
-from shapjobs.store.records import InputNote, Manifest
+from shapjobs.store.records import Heading, InputNote
 from shapjobs.tables.day import Day
 
 
@@ -34,7 +34,7 @@ class Arrivals:
         """The days whose new files were found to hold their published rows, or None if no such day was added."""
         return None if self._note == self._old_note else self._note
 
-    def of(self, partition: Partition, manifest: Manifest | None, files: Files) -> Arrived:
+    def of(self, partition: Partition, manifest: Heading | None, files: Files) -> Arrived:
         """Compare a day's files with what is published. Raises if they cannot be read."""
         if not files and self._input.is_being_written(partition):
             return Arrived.UNFINISHED
@@ -49,7 +49,7 @@ class Arrivals:
         is_empty_for_good = manifest is None and partition in self._input.finished
         return Arrived.NEW if is_empty_for_good or (files and not partition.date) else Arrived.NOTHING
 
-    def _is_same(self, manifest: Manifest, files: Files) -> bool:
+    def _is_same(self, manifest: Heading, files: Files) -> bool:
         day, mark = str(manifest.partition), manifest.mark_with(input_id(files))
         if input_id(files) == manifest.input_id or self._note.same_rows.get(day) == mark:
             return True
@@ -77,7 +77,7 @@ class Arrivals:
             return partition.date
         return None
 
-    def has_lost_rows(self, manifest: Manifest) -> bool:
+    def has_lost_rows(self, manifest: Heading) -> bool:
         """Say whether the input lacks rows of a day that the run was not asked for, and that may have moved."""
         files = self._input.all_days.get(manifest.partition, {})
         day, mark = str(manifest.partition), manifest.mark_with(input_id(files))
@@ -89,7 +89,7 @@ class Arrivals:
             if self._input.row_count(files) < manifest.counts.read:
                 return True
             if self._input.shows_changes:
-                if self._has_lost_a_key(Day(self._store, manifest), files):
+                if self._has_lost_a_key(Day(self._store, self._store.manifest_of(manifest)), files):
                     return True
                 self._note.no_row_lost[day] = mark
         return False

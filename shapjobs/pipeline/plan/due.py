@@ -3,7 +3,6 @@
 import datetime as dt
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 
 from shapjobs.common.partition import Partition
@@ -13,26 +12,29 @@ from shapjobs.pipeline.plan.arrivals import Arrivals
 from shapjobs.pipeline.plan.judge import Judge
 from shapjobs.pipeline.plan.model_cache import DatedModels
 from shapjobs.pipeline.recipes.model_set import ModelSet
-from shapjobs.pipeline.request import PartitionStatus, Request
+from shapjobs.pipeline.request import DayPlan, Request
 from shapjobs.pipeline.result import State
 from shapjobs.sources.days import dayless
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
+from shapjobs.store.damage import days_in_doubt, unfinished_commits
+from shapjobs.store.index import Entry
 from shapjobs.store.layout import Store
-from shapjobs.store.records import InputNote, Manifest
+from shapjobs.store.records import InputNote
 
 MAX_GAP_DAYS = 366  # the days in a longer gap are not late, and are not listed
 
 
 @dataclass(frozen=True)
 class Findings:
-    statuses: list[PartitionStatus]  # in date order
+    days: list[DayPlan]  # in date order
     models: DatedModels
     judge: Judge
+    unfinished: set[Partition]  # the days whose latest commit has still to be finished
     note: InputNote | None  # for a run to leave, once it has published
 
 
-def find_statuses(job: Job, rows: Input, store: Store, request: Request, to_freeze: bool = True) -> Findings:
+def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: bool = True) -> Findings:
     span = request.span(bool(rows.date_column), job.schedule)
     waiting = _waiting(job, store, span[0]) if span and not request.first else []
     ends = (min([*waiting, span[0]]), span[1]) if span else ()
@@ -49,17 +51,30 @@ def find_statuses(job: Job, rows: Input, store: Store, request: Request, to_free
         arrived = rows.look_at(*ends)
     else:
         _checked(models)
-    known = sorted({each.date for each in (*arrived, *store.partitions()) if each.date})
+    known = sorted({each.date for each in (*arrived, *store.index.latest) if each.date})
     dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
     shares = dayless.by_day(rows.dayless, arrived)
     arrivals = Arrivals(job.input, rows, store)
     judge = Judge(arrivals, store, models, _dayless_faults(job, rows, arrived, shares))
-    statuses = store.root.map(partial(judge.status, request), partitions, (arrived.get(day, {}) for day in partitions))
-    statuses = [replace(status, dayless=shares.get(status.partition, 0)) for status in statuses]
+    doubted, unfinished = _published_state(store, request, partitions)
+
+    def plan_of(partition: Partition) -> DayPlan:
+        day = judge.plan(
+            request, partition, arrived.get(partition, {}), partition in doubted or partition in unfinished
+        )
+        return replace(day, dayless=shares.get(partition, 0))
+
+    days = store.root.map(plan_of, partitions)
     if span and not request.only_reasons:
-        statuses += _others_that_lost_rows(rows, store, arrivals, judge, set(partitions))
-    return Findings(sorted(statuses, key=lambda status: status.partition), models, judge, arrivals.new_note)
+        days += _others_that_lost_rows(rows, store, arrivals, judge, set(partitions))
+    return Findings(sorted(days, key=lambda day: day.partition), models, judge, unfinished, arrivals.new_note)
+
+
+def _published_state(store: Store, request: Request, partitions: list[Partition]) -> list[set[Partition]]:
+    """Find which of these days may be damaged, and which of all days have a commit that is not finished."""
+    entries = [entry for day in partitions if (entry := store.index.days.get(day)) and not entry.expired]
+    return store.root.together(lambda: days_in_doubt(store, entries, request.names), lambda: unfinished_commits(store))
 
 
 def _checked(models: DatedModels) -> ModelSet:
@@ -73,24 +88,24 @@ def _checked(models: DatedModels) -> ModelSet:
 
 def _others_that_lost_rows(
     rows: Input, store: Store, arrivals: Arrivals, judge: Judge, asked: set[Partition]
-) -> list[PartitionStatus]:
+) -> list[DayPlan]:
     """Judge the days outside the request whose input has lost rows, so that a moved row is not published twice."""
-    others = [manifest for day, manifest in store.readable_manifests().items() if day not in asked and day.date]
+    others = [entry for day, entry in store.index.days.items() if day not in asked and day.date]
     all_days = rows.all_days if others else {}
 
-    def status_of(manifest: Manifest) -> PartitionStatus | None:
-        day = manifest.partition
-        if not arrivals.has_lost_rows(manifest):
+    def plan_of(published: Entry) -> DayPlan | None:
+        day = published.partition
+        if not arrivals.has_lost_rows(published):
             return None
         files = all_days.get(day, {})
-        return judge.status(Request(), day, rows.files_of(day) if files and not rows.shows_changes else files)
+        return judge.plan(Request(), day, rows.files_of(day) if files and not rows.shows_changes else files)
 
-    return [each for each in store.root.map(status_of, others) if each and (each.due or each.state == State.FAILED)]
+    return [each for each in store.root.map(plan_of, others) if each and (each.due or each.state == State.FAILED)]
 
 
 def _published_columns(store: Store) -> set[str]:
     """Those of the input, for any day that may be redone with its own model."""
-    live = (each for each in store.readable_manifests().values() if not each.expired)
+    live = (each for each in store.index.days.values() if not each.expired)
     return {name for each in live for name in each.input_columns}
 
 
@@ -113,8 +128,8 @@ def _too_many_without_day(job: Job, rows: Input) -> str:
 def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
     """Labels may come long after any `lookback_days`."""
     has_labels = any(entry.model.label_column for entry in job.entries)
-    manifests = store.readable_manifests().values() if has_labels else ()
-    dates = (each.partition.date for each in manifests if each.counts.waiting and not each.expired)
+    published = store.index.days.values() if has_labels else ()
+    dates = (each.partition.date for each in published if each.counts.waiting and not each.expired)
     return [date for date in dates if date and date < before]
 
 

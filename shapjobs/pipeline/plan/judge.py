@@ -13,12 +13,13 @@ from shapjobs.pipeline.plan.model_cache import DatedModels
 from shapjobs.pipeline.plan.own_recipe import as_redone, with_jobs_reasons
 from shapjobs.pipeline.recipes.changes import Changes, changes_between, new_wording, same_model
 from shapjobs.pipeline.recipes.meaning import recipe_meaning
-from shapjobs.pipeline.request import EXPIRED, NOT_ARRIVED, PartitionStatus, Request
+from shapjobs.pipeline.request import EXPIRED, NOT_ARRIVED, DayPlan, Request
 from shapjobs.pipeline.result import State
 from shapjobs.sources.listing import Files
-from shapjobs.store.commit import damage
+from shapjobs.store.damage import damage
+from shapjobs.store.index import Entry
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Recipe
+from shapjobs.store.records import Recipe
 from shapjobs.tables.rows import MEMBERSHIP
 
 NO_RETENTION = (
@@ -40,67 +41,68 @@ class Judge:
         self._models = models
         self._faults = faults
 
-    def status(self, request: Request, partition: Partition, files: Files) -> PartitionStatus:
-        status, stored = self._stored(request, partition, files)
-        status, arrived = self._arrived(request, status, stored)
-        facts = Facts(stored, arrived, early=bool(status.manifest and status.manifest.early))
+    def plan(self, request: Request, partition: Partition, files: Files, may_be_damaged: bool = True) -> DayPlan:
+        day, stored = self._stored(request, partition, files, may_be_damaged)
+        day, arrived = self._arrived(request, day, stored)
+        facts = Facts(stored, arrived, early=bool(day.published and day.published.early))
         changes = Changes([], [])
         if arrived in (Arrived.FEWER, Arrived.GONE):
             facts = replace(facts, loss=self._arrivals.loss(partition))
-        if status.manifest is None:
+        if day.published is None:
             facts = replace(facts, neighbours=self._neighbours(partition))
         elif stored != Stored.EXPIRED and (arrived == Arrived.SAME or request.replaces_model(partition)):
-            status, changes, change = self._change(request, status, status.manifest)
+            day, changes, change = self._change(request, day, day.published)
             facts = replace(facts, change=change)
-        return self._carrying_out(decide(facts, request, partition), status, facts, changes)
+        return self._carrying_out(decide(facts, request, partition), day, facts, changes)
 
-    def _stored(self, request: Request, partition: Partition, files: Files) -> tuple[PartitionStatus, Stored]:
+    def _stored(
+        self, request: Request, partition: Partition, files: Files, may_be_damaged: bool
+    ) -> tuple[DayPlan, Stored]:
         try:
-            manifest = self._store.manifest(partition)
+            published = self._store.index.entry(partition)
         except RunFailed as error:
-            generation = self._store.generation(partition)
-            return PartitionStatus(partition, State.DAMAGED, str(error), None, files, generation), Stored.UNREADABLE
-        if manifest is None:
-            return PartitionStatus(partition, State.MISSING, "new input", None, files), Stored.NOTHING
-        status = PartitionStatus(partition, State.UNCHANGED, "nothing changed", manifest, files, manifest.generation)
-        if manifest.expired:
-            return replace(status, state=State.EXPIRED, reason=EXPIRED), Stored.EXPIRED
-        if faults := damage(self._store, manifest, thorough=request.names(partition)):
-            return replace(status, state=State.DAMAGED, reason=faults[0], is_damaged=True), Stored.DAMAGED
-        return status, Stored.WHOLE
+            generation = self._store.index.latest[partition].generation
+            return DayPlan(partition, State.DAMAGED, str(error), None, files, generation), Stored.UNREADABLE
+        if published is None:
+            return DayPlan(partition, State.MISSING, "new input", None, files), Stored.NOTHING
+        day = DayPlan(partition, State.UNCHANGED, "nothing changed", published, files, published.generation)
+        if published.expired:
+            return replace(day, state=State.EXPIRED, reason=EXPIRED), Stored.EXPIRED
+        is_named = request.names(partition)
+        if may_be_damaged and (faults := damage(self._store, self._store.manifest_of(published), is_named)):
+            return replace(day, state=State.DAMAGED, reason=str(faults[0]), is_damaged=True), Stored.DAMAGED
+        return day, Stored.WHOLE
 
-    def _arrived(self, request: Request, status: PartitionStatus, stored: Stored) -> tuple[PartitionStatus, Arrived]:
+    def _arrived(self, request: Request, day: DayPlan, stored: Stored) -> tuple[DayPlan, Arrived]:
         if stored == Stored.EXPIRED and not request.first:  # its input does not matter, and may be costly to look at
-            return status, Arrived.NOTHING
+            return day, Arrived.NOTHING
         try:
-            if status.partition in self._faults:
-                raise RunFailed(self._faults[status.partition])
-            return status, self._arrivals.of(status.partition, status.manifest, status.files)
+            if day.partition in self._faults:
+                raise RunFailed(self._faults[day.partition])
+            return day, self._arrivals.of(day.partition, day.published, day.files)
         except ShapjobsError as error:
-            return replace(status, error=error), Arrived.FAULTY
+            return replace(day, error=error), Arrived.FAULTY
 
-    def _change(
-        self, request: Request, status: PartitionStatus, manifest: Manifest
-    ) -> tuple[PartitionStatus, Changes, Change]:
+    def _change(self, request: Request, day: DayPlan, published: Entry) -> tuple[DayPlan, Changes, Change]:
         if not request.only_reasons:
-            changes = self.changes_since(manifest.recipes, status)
-        elif other_meaning := self._other_meaning(manifest):
-            return status, Changes([other_meaning], []), Change.MEANING
+            changes = self.changes_since(published.recipes, day)
+        elif other_meaning := self._other_meaning(published):
+            return day, Changes([other_meaning], []), Change.MEANING
         else:
-            job = self._models.job.on(status.partition.date)
-            wanted = [with_jobs_reasons(recipe, job) for recipe in manifest.recipes]
-            status = replace(status, own_recipes=wanted)
-            changes = changes_between(manifest.recipes, wanted)
+            job = self._models.job.on(day.partition.date)
+            wanted = [with_jobs_reasons(recipe, job) for recipe in published.recipes]
+            day = replace(day, own_recipes=wanted)
+            changes = changes_between(published.recipes, wanted)
             changes = new_wording(wanted[0]) if request.force and not changes else changes
         if not changes:
-            return status, changes, Change.NONE
-        can_rebuild = changes.rebuilds and (MEMBERSHIP in manifest.tables or not changes.reads_selection)
-        return status, changes, Change.TABLES if can_rebuild else Change.VALUES
+            return day, changes, Change.NONE
+        can_rebuild = changes.rebuilds and (MEMBERSHIP in published.tables or not changes.reads_selection)
+        return day, changes, Change.TABLES if can_rebuild else Change.VALUES
 
-    def _other_meaning(self, manifest: Manifest) -> str | None:
+    def _other_meaning(self, published: Entry) -> str | None:
         """Say how the score that the job's reasons are for differs from the day's, if it does."""
-        for recipe in manifest.recipes if self._models.job.on(manifest.partition.date).reasons else ():
-            own, wanted = recipe_meaning(recipe, self._store), self._models.meaning_on(manifest.partition, recipe)
+        for recipe in published.recipes if self._models.job.on(published.partition.date).reasons else ():
+            own, wanted = recipe_meaning(recipe, self._store), self._models.meaning_on(published.partition, recipe)
             if own != wanted:
                 return (
                     f"its score is {own or 'of a model that cannot be loaded'}, and the job's reasons are for "
@@ -108,9 +110,9 @@ class Judge:
                 )
         return None
 
-    def changes_since(self, recipes: list[Recipe], status: PartitionStatus) -> Changes:
+    def changes_since(self, recipes: list[Recipe], day: DayPlan) -> Changes:
         try:
-            new = self._models.on(status.partition).like(recipes, status.files).recipes
+            new = self._models.on(day.partition).like(recipes, day.files).recipes
         except JobRefused:  # an old version may have left the registry
             return Changes(["one of its models has become unavailable"], [])
         return changes_between(recipes, new)
@@ -121,89 +123,89 @@ class Judge:
             return Neighbours.NONE
         return Neighbours.ALIKE if same_model(around[0].recipe, around[1].recipe) else Neighbours.DIFFERENT
 
-    def _around(self, partition: Partition) -> list[Manifest]:
+    def _around(self, partition: Partition) -> list[Entry]:
         """Return the published days before and after a late day, or none. The oldest has the one after it twice."""
         days = self._possible_neighbours
         place = bisect_left(days, partition, key=lambda each: each.partition)
         return [days[max(place - 1, 0)], days[place]] if place < len(days) else []
 
     @cached_property
-    def _possible_neighbours(self) -> list[Manifest]:
-        return [each for each in self._store.readable_manifests().values() if not each.early]
+    def _possible_neighbours(self) -> list[Entry]:
+        return [each for each in self._store.index.days.values() if not each.early]
 
-    def _carrying_out(self, action: Action, status: PartitionStatus, facts: Facts, changes: Changes) -> PartitionStatus:
-        """Return the status that asks for this action, and says why."""
+    def _carrying_out(self, action: Action, day: DayPlan, facts: Facts, changes: Changes) -> DayPlan:
+        """Return the plan that asks for this action, and says why."""
         if action == Action.WAIT:
-            return replace(status, state=State.NO_INPUT, reason=NOT_ARRIVED)
+            return replace(day, state=State.NO_INPUT, reason=NOT_ARRIVED)
         if action == Action.LEAVE:
-            return status
+            return day
         if action == Action.KEEP:
-            return replace(status, state=State.KEPT, reason=_why_kept(status, facts, changes))
+            return replace(day, state=State.KEPT, reason=_why_kept(day, facts, changes))
         if action == Action.EMPTY:
-            return replace(status, state=State.STALE, reason="its rows have left the input", to_empty=True)
+            return replace(day, state=State.STALE, reason="its rows have left the input", to_empty=True)
         if action == Action.REBUILD:
             tables = " and ".join(name for name in changes.rebuilds if name != MEMBERSHIP)
             reason = f"{changes}; that reaches only {tables}"
-            return replace(status, state=State.STALE, reason=reason, rebuilds=changes.rebuilds)
+            return replace(day, state=State.STALE, reason=reason, rebuilds=changes.rebuilds)
         if action in (Action.EXPLAIN_WITH_JOBS_MODEL, Action.EXPLAIN_WITH_OWN_MODEL):
-            return self._to_explain(status, facts, changes, action == Action.EXPLAIN_WITH_OWN_MODEL)
+            return self._to_explain(day, facts, changes, action == Action.EXPLAIN_WITH_OWN_MODEL)
         if action == Action.EXPLAIN_WITH_NEIGHBOURS_MODEL:
-            return self._like_its_neighbour(status)
-        error = self._failure(action, status, facts, changes)
-        return replace(status, state=State.FAILED, reason=str(error), error=error, own_recipes=None)
+            return self._like_its_neighbour(day)
+        error = self._failure(action, day, facts, changes)
+        return replace(day, state=State.FAILED, reason=str(error), error=error, own_recipes=None)
 
-    def _to_explain(self, status: PartitionStatus, facts: Facts, changes: Changes, with_own: bool) -> PartitionStatus:
-        if status.manifest is None:
-            return status
+    def _to_explain(self, day: DayPlan, facts: Facts, changes: Changes, with_own: bool) -> DayPlan:
+        if day.published is None:
+            return day
         causes = {
             "it had expired, and was asked for by date": facts.stored == Stored.EXPIRED,
             "the input changed": facts.stored != Stored.EXPIRED and facts.arrived != Arrived.SAME,
-            status.reason: status.is_damaged,
-            str(changes): bool(changes and (status.own_recipes or not with_own)),
+            day.reason: day.is_damaged,
+            str(changes): bool(changes and (day.own_recipes or not with_own)),
         }
         reason = ", and ".join(cause for cause, holds in causes.items() if holds) or "forced"
-        state = State.DAMAGED if status.is_damaged and facts.arrived == Arrived.SAME else State.STALE
-        own = (status.own_recipes or self._unless_the_jobs(status, status.manifest.recipes)) if with_own else None
+        state = State.DAMAGED if day.is_damaged and facts.arrived == Arrived.SAME else State.STALE
+        own = (day.own_recipes or self._unless_the_jobs(day, day.published.recipes)) if with_own else None
         reason = f"{reason}; redone with the day's own model" if own else reason
         stays_early = with_own and facts.early
-        return replace(status, state=state, reason=reason, own_recipes=own, stays_early=stays_early)
+        return replace(day, state=state, reason=reason, own_recipes=own, stays_early=stays_early)
 
-    def _like_its_neighbour(self, status: PartitionStatus) -> PartitionStatus:
-        before, _ = self._around(status.partition)
-        own = self._unless_the_jobs(status, before.recipes)
-        reason = f"{status.reason}, which takes the model of {before.partition.date}" if own else status.reason
-        return replace(status, own_recipes=own, reason=reason)
+    def _like_its_neighbour(self, day: DayPlan) -> DayPlan:
+        before, _ = self._around(day.partition)
+        own = self._unless_the_jobs(day, before.recipes)
+        reason = f"{day.reason}, which takes the model of {before.partition.date}" if own else day.reason
+        return replace(day, own_recipes=own, reason=reason)
 
-    def _unless_the_jobs(self, status: PartitionStatus, recipes: list[Recipe]) -> list[Recipe] | None:
+    def _unless_the_jobs(self, day: DayPlan, recipes: list[Recipe]) -> list[Recipe] | None:
         """Return the recipes with which to redo a day, or None where the job's are the same."""
-        wanted = [as_redone(recipe, self._models.job_for(status.partition)) for recipe in recipes]
-        return wanted if self.changes_since(wanted, status) else None
+        wanted = [as_redone(recipe, self._models.job_for(day.partition)) for recipe in recipes]
+        return wanted if self.changes_since(wanted, day) else None
 
-    def _failure(self, action: Action, status: PartitionStatus, facts: Facts, changes: Changes) -> ShapjobsError:
+    def _failure(self, action: Action, day: DayPlan, facts: Facts, changes: Changes) -> ShapjobsError:
         if action == Action.ASK_FOR_RETENTION:
             return RunFailed(NO_RETENTION)
         if action == Action.REFUSE_REASONS:
             return JobRefused(str(changes) if facts.change == Change.MEANING else NEEDS_INPUT)
         if action == Action.ASK_FOR_MODEL:
-            before, after = (each.partition.date for each in self._around(status.partition))
-            date = status.partition.date
+            before, after = (each.partition.date for each in self._around(day.partition))
+            date = day.partition.date
             return RunFailed(
                 f"it has come late, and {before} and {after} were explained with different models. List the models by "
                 "date under `model`, each with its `from`, or give it the job's own with "
                 f"`backfill --from {date} --to {date}`."
             )
-        if status.is_damaged and facts.arrived in (Arrived.UNFINISHED, Arrived.FEWER, Arrived.GONE):
-            return RunFailed(_why_kept(status, facts, changes))
-        return status.error or RunFailed(status.reason)
+        if day.is_damaged and facts.arrived in (Arrived.UNFINISHED, Arrived.FEWER, Arrived.GONE):
+            return RunFailed(_why_kept(day, facts, changes))
+        return day.error or RunFailed(day.reason)
 
 
-def _why_kept(status: PartitionStatus, facts: Facts, changes: Changes) -> str:
+def _why_kept(day: DayPlan, facts: Facts, changes: Changes) -> str:
     if facts.loss == Loss.PAST_RETENTION:
         reason = "the input no longer reaches back so far"
     elif facts.arrived != Arrived.UNFINISHED:
         reason = f"{changes} since; backfill redoes it"
-    elif status.partition.date:
+    elif day.partition.date:
         reason = "its input is being written again, or the whole input is empty"
     else:
         reason = "its input is gone"
-    return f"{reason}; {status.reason}" if status.is_damaged else reason
+    return f"{reason}; {day.reason}" if day.is_damaged else reason

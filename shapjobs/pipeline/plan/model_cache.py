@@ -181,10 +181,10 @@ class DatedModels:
         """Without input, the newest frozen background shows a model the types of its columns."""
         with suppress(JobRefused):
             return examples_from(self._input.dataset(self._input.examples(self._arrived)[0]))
-        for manifest in reversed(self._store.readable_manifests().values()):
+        for day in reversed(self._store.index.days.values()):
             with suppress(RunFailed):
-                if manifest.recipe.background_id:
-                    rows = unpacked(self._store.frozen(manifest.recipe.background_id))
+                if day.recipe.background_id:
+                    rows = unpacked(self._store.frozen(day.recipe.background_id))
                     return Examples(rows.column_names, rows.column)
         return Examples()
 

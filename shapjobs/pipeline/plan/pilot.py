@@ -1,5 +1,6 @@
 """Try the job on its first rows: to fail before any work, and to learn what a row costs."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.reason_counts import ReasonCounts
-from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.explainer.explained import Explained
 from shapjobs.pipeline.recipes.prepare import Prepared
@@ -71,13 +71,15 @@ def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -
 
 
 def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
+    # A busy driver must not make rows look costly. But a model that runs its own code may wait for a service.
+    clock = time.perf_counter if prepared.recipe.origin else time.thread_time
     with _naming(dataset):
         prepared.explainer.explain(sample.slice(0, 1))  # loads the kernels
         rows = 2
         while True:
-            watch = Stopwatch()
-            explained = prepared.explainer.explain(sample.slice(0, rows), watch=watch)
-            seconds = sum(watch.seconds.values())
+            start = clock()
+            explained = prepared.explainer.explain(sample.slice(0, rows))
+            seconds = clock() - start
             if (
                 (seconds > ENOUGH_SECONDS and len(explained.kept))
                 or seconds > 8 * ENOUGH_SECONDS

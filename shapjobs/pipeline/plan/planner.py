@@ -2,7 +2,9 @@
 
 import base64
 import datetime as dt
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -11,17 +13,18 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, storage_faults
 from shapjobs.pipeline.output import open_mirror, open_store
-from shapjobs.pipeline.plan.due import Findings, find_statuses
+from shapjobs.pipeline.plan.due import Findings, plan_days
 from shapjobs.pipeline.plan.model_cache import DatedModels
+from shapjobs.pipeline.plan.orders import Cut, ExplainOrder, RebuildOrder, WorkOrder
 from shapjobs.pipeline.plan.pilot import Pilot, check_first_rows, run_pilot
+from shapjobs.pipeline.plan.projection import SHARD_SECONDS, Storage, best_shard_count
 from shapjobs.pipeline.plan.refusals import PublishedReasons, refuse_two_day_rules, refuse_unseen_change
 from shapjobs.pipeline.plan.resources import Resources, allocate
-from shapjobs.pipeline.plan.tasks import ExplainTask, PartitionTask, RebuildTask
 from shapjobs.pipeline.recipes.batch import refuse_clashing_names
 from shapjobs.pipeline.recipes.model_set import ModelSet
 from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.pipeline.recipes.rebuild import Rebuilder
-from shapjobs.pipeline.request import PartitionStatus, Request
+from shapjobs.pipeline.request import DayPlan, Request
 from shapjobs.pipeline.result import State
 from shapjobs.sinks.mirror import Mirror
 from shapjobs.sources.dataset import Dataset, InputFile
@@ -49,10 +52,11 @@ class Plan:
     scheduled_day: dt.date | None
     prepared: Prepared  # today's job, with the model of the newest rows
     resources: Resources
-    todo: list[PartitionTask]
-    to_empty: list[PartitionStatus]  # published days whose rows have all left the input
-    idle: list[PartitionStatus]
-    refused: list[tuple[PartitionStatus, ShapjobsError]]  # these do not stop the others
+    todo: list[WorkOrder]  # in the order in which they are published
+    to_empty: list[DayPlan]  # published days whose rows have all left the input
+    idle: list[DayPlan]
+    refused: list[tuple[DayPlan, ShapjobsError]]  # these do not stop the others
+    unfinished: set[Partition]  # the days whose latest commit has still to be finished
     warnings: list[str]
 
     @property
@@ -60,14 +64,39 @@ class Plan:
         return self.job.name
 
     @property
-    def to_explain(self) -> list[ExplainTask]:
-        return [task for task in self.todo if isinstance(task, ExplainTask)]
+    def to_explain(self) -> list[ExplainOrder]:
+        return [order for order in self.todo if isinstance(order, ExplainOrder)]
 
-    def works(self) -> list[Work]:
-        """What to freeze for each partition that is to do."""
-        total = sum(task.dataset.rows for task in self.todo)
-        fixed = self.resources.cluster.shard_rows
-        return [_work(self, task, fixed or task.shard_rows(total, self.resources.workers)) for task in self.todo]
+    @cached_property
+    def work_seconds(self) -> float:
+        return sum(order.seconds for order in self.todo)
+
+    def cut_for(self, workers: int) -> Cut:
+        shards = best_shard_count(self.work_seconds, workers, Storage.of(self.store.root))
+        return Cut(workers, self.work_seconds / shards or SHARD_SECONDS[0], self.job.cluster.shard_rows)
+
+    def work_for(self, order: WorkOrder) -> Work:
+        """Return what is frozen of an order. Its shards are cut only once the cluster is there."""
+        now = dt.datetime.now(dt.UTC)
+        source = order.dataset.source
+        return Work(
+            job=self.name,
+            run_id=new_run_id(now),
+            partition=order.day.partition,
+            generation=order.day.generation + 1,
+            started_at=now,
+            recipes=order.recipes,
+            **order.for_workers(),
+            input_root=str(source.root),
+            input_notes=source_notes(source, [file.name for file in order.dataset.files]),
+            input_snapshot=source.snapshot,
+            rows_without_day=self.input.rows_without_day,
+            erasures=list(self.erasures.lists),
+            input_id=input_id(order.day.files),
+            input_schema=base64.b64encode(order.schema.serialize()).decode(),
+            files=[tuple(vars(file).values()) for file in order.dataset.files],
+            shards=[],
+        )
 
 
 @storage_faults(NotReady)
@@ -86,29 +115,24 @@ def plan_job(job: Job, request: Request, try_job: bool = False) -> Plan:
 
 def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
     store = open_store(job, rows.root)
-    mirror = open_mirror(job, rows.root)
-    found = find_statuses(job, rows, store, request)
-    statuses = found.statuses
+    mirror = open_mirror(job, rows.root, store)
+    found = plan_days(job, rows, store, request)
+    days = found.days
     erasures = Erasures.load(store)
-    prepared = (
-        _newest_published(store, statuses) if request.only_reasons else _checked(job, rows, store, found, try_job)
-    )
+    prepared = _newest_published(store, days) if request.only_reasons else _checked(job, rows, store, found, try_job)
     scheduled = None if request.first else request.span(bool(rows.date_column), job.schedule)
-    planner = _Planner(rows, store, found.models, erasures, [status for status in statuses if status.due])
-    for status in statuses:
-        planner.add(status)
-    has_chores = mirror or job.output.keep_days or job.output.keep_replaced_days is not None
+    planner = _Planner(rows, store, found.models, erasures, [day for day in days if day.due])
+    planner.add_all(days)
+    has_chores = found.unfinished or mirror or job.output.keep_days or job.output.keep_replaced_days is not None
     if planner.refused and not (
         planner.todo or planner.to_empty or has_chores or unfinished(store) or unacknowledged(store)
     ):
         raise planner.first_refusal()
-    if try_job and not any(each.status.takes_todays_job for each in planner.todo):
+    if try_job and not any(each.day.takes_todays_job for each in planner.todo):
         allocate(job.cluster, [planner.trial().demand])
     resources = allocate(job.cluster, [each.demand for each in planner.todo])
     for each in planner.todo:
-        Log(job.name, each.status.partition).info(
-            f"{each.status.state}: {each.status.reason}; {each.dataset.rows:,} rows"
-        )
+        Log(job.name, each.day.partition).info(f"{each.day.state}: {each.day.reason}; {each.dataset.rows:,} rows")
     return Plan(
         job=job,
         input=rows,
@@ -120,37 +144,37 @@ def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
         scheduled_day=scheduled[1] if scheduled else None,
         prepared=prepared,
         resources=resources,
-        todo=planner.todo,
+        # Days that give up rows go first, so that a kill doubles none. The rest go by date, for their baselines.
+        todo=sorted(planner.todo, key=lambda order: order.growth),
         to_empty=planner.to_empty,
         idle=planner.idle,
         refused=planner.refused,
+        unfinished=found.unfinished,
         warnings=rows.warnings,
     )
 
 
 def _checked(job: Job, rows: Input, store: Store, found: Findings, try_job: bool) -> Prepared:
     """Return the job's model for the newest rows, unless the job does not fit the days that are published."""
-    if try_job or job.input.date_from or any(status.due for status in found.statuses):
-        refuse_two_day_rules(job, rows, store, found.statuses)
-    refuse_unseen_change(found.models.newest, store, found.statuses)
+    if try_job or job.input.date_from or any(day.due for day in found.days):
+        refuse_two_day_rules(job, rows, store, found.days)
+    refuse_unseen_change(found.models.newest, store, found.days)
     if try_job:
         PublishedReasons(found.models, store).check_next_night()
     return found.models.newest.newest.first
 
 
-def _newest_published(store: Store, statuses: list[PartitionStatus]) -> Prepared:
-    manifests = [status.manifest for status in statuses if status.manifest and not status.manifest.expired]
-    if not manifests:
+def _newest_published(store: Store, days: list[DayPlan]) -> Prepared:
+    published = [day.published for day in days if day.published and not day.published.expired]
+    if not published:
         raise JobRefused(f"{store.root}: no rows are published for these days, so they have no reasons to redo.")
-    return load_recipe(manifests[-1].recipe, store.frozen)
+    return load_recipe(published[-1].recipe, store.frozen)
 
 
 class _Planner:
     """Partitions that are alike share their models and their pilots."""
 
-    def __init__(
-        self, rows: Input, store: Store, models: DatedModels, erasures: Erasures, due: list[PartitionStatus]
-    ) -> None:
+    def __init__(self, rows: Input, store: Store, models: DatedModels, erasures: Erasures, due: list[DayPlan]) -> None:
         self._input = rows
         self._store = store
         self._models = models
@@ -158,57 +182,67 @@ class _Planner:
         self._reasons = PublishedReasons(models, store)
         self._loaded: list[Prepared] = []
         self._pilots: list[tuple[Prepared, pa.Schema, Pilot]] = []
-        self.todo: list[PartitionTask] = []
-        self.to_empty: list[PartitionStatus] = []
-        self.idle: list[PartitionStatus] = []
-        self.refused: list[tuple[PartitionStatus, ShapjobsError]] = []
-        if any(status.takes_todays_job for status in due):
+        self.todo: list[WorkOrder] = []
+        self.to_empty: list[DayPlan] = []
+        self.idle: list[DayPlan] = []
+        self.refused: list[tuple[DayPlan, ShapjobsError]] = []
+        if any(day.takes_todays_job for day in due):
             models.newest.newest.first.explainer.prepare()  # a fault here belongs to the job, and not to a day
 
-    def add(self, status: PartitionStatus) -> None:
+    def add_all(self, days: list[DayPlan]) -> None:
+        """Footers are read for many days at once. Models are tried on one day at a time."""
+        self._input.root.map(self._read_footers, [day for day in days if day.due and day.files and not day.rebuilds])
+        for day in days:
+            self._add(day)
+
+    def _read_footers(self, day: DayPlan) -> None:
+        with suppress(ShapjobsError):  # the day meets it again in its turn
+            self._input.row_count(day.files)
+
+    def _add(self, day: DayPlan) -> None:
         try:
-            if status.error and status.state == State.FAILED:
-                raise status.error
-            if not status.due:
-                self.idle.append(status)
-            elif status.to_empty:
-                self.to_empty.append(status)
-            elif status.rebuilds:
-                self.todo.append(self._rebuild(status))
-            elif self._input.row_count(status.files) or not status.partition.date:
-                self.todo.append(self._explain(status, self._input.dataset(status.files)))
+            if day.error and day.state == State.FAILED:
+                raise day.error
+            if not day.due:
+                self.idle.append(day)
+            elif day.to_empty:
+                self.to_empty.append(day)
+            elif day.rebuilds:
+                self.todo.append(self._rebuild(day))
+            elif self._input.row_count(day.files) or not day.partition.date:
+                self.todo.append(self._explain(day, self._input.dataset(day.files)))
             else:  # a day that has arrived without rows takes its tables' columns from one that has some
-                like = self._explain(status, self._models.on(status.partition).example)
+                like = self._explain(day, self._models.on(day.partition).example)
                 self.todo.append(replace(like, dataset=replace(like.dataset, files=(), schemas=())))
         except ShapjobsError as error:
-            self.refused.append((status, error))
+            self.refused.append((day, error))
 
     def first_refusal(self) -> ShapjobsError:
-        status, error = self.refused[0]
-        if status.state != State.FAILED or not status.partition.date:
+        day, error = self.refused[0]
+        if day.state != State.FAILED or not day.partition.date:
             return error
         alike = sum(str(other) == str(error) for _, other in self.refused[1:])
-        return type(error)(f"{status.partition.date}{f' and {alike} more' if alike else ''}: {error}")
+        return type(error)(f"{day.partition.date}{f' and {alike} more' if alike else ''}: {error}")
 
-    def trial(self) -> ExplainTask:
+    def trial(self) -> ExplainOrder:
         """Of today's job, on the newest rows."""
         today = self._models.newest
-        return self._task(PartitionStatus(Partition(), State.MISSING, ""), today.newest, today.example, Erased())
+        return self._task(DayPlan(Partition(), State.MISSING, ""), today.newest, today.example, Erased())
 
-    def _explain(self, status: PartitionStatus, dataset: Dataset) -> ExplainTask:
-        if status.own_recipes:
-            model_set = ModelSet([self._load(recipe) for recipe in status.own_recipes])
+    def _explain(self, day: DayPlan, dataset: Dataset) -> ExplainOrder:
+        if day.own_recipes:
+            model_set = ModelSet([self._load(recipe) for recipe in day.own_recipes])
         else:
-            model_set = self._models.on(status.partition).for_rows(dataset)
-            self._reasons.check(status.partition, model_set.recipes)
-        return self._task(status, model_set, dataset, self._erasures.on(status.partition))
+            model_set = self._models.on(day.partition).for_rows(dataset)
+            self._reasons.check(day.partition, model_set.recipes)
+        return self._task(day, model_set, dataset, self._erasures.on(day.partition))
 
-    def _task(self, status: PartitionStatus, model_set: ModelSet, dataset: Dataset, erased: Erased) -> ExplainTask:
+    def _task(self, day: DayPlan, model_set: ModelSet, dataset: Dataset, erased: Erased) -> ExplainOrder:
         schema = dataset.schema(model_set.column_uses() | dict.fromkeys(erased.columns, "has keys that are forgotten"))
-        alike = (each for each in self.todo if isinstance(each, ExplainTask) and each.recipes == model_set.recipes)
+        alike = (each for each in self.todo if isinstance(each, ExplainOrder) and each.recipes == model_set.recipes)
         empty = next((each.empty for each in alike if each.schema.equals(schema, check_metadata=True)), None)
-        return ExplainTask(
-            status=status,
+        return ExplainOrder(
+            day=day,
             recipes=model_set.recipes,
             dataset=dataset,
             schema=schema,
@@ -235,40 +269,16 @@ class _Planner:
             self._pilots.append((prepared, schema, pilot))
         return pilot
 
-    def _rebuild(self, status: PartitionStatus) -> RebuildTask:
-        assert status.manifest is not None
-        recipes = status.own_recipes
+    def _rebuild(self, day: DayPlan) -> RebuildOrder:
+        assert day.published is not None
+        recipes = day.own_recipes
         if recipes is None:
-            recipes = self._models.on(status.partition).like(status.manifest.recipes, status.files).recipes
-        day = Day(self._store, status.manifest)
-        rebuilder = Rebuilder(day, recipes, status.rebuilds)
+            recipes = self._models.on(day.partition).like(day.published.recipes, day.files).recipes
+        published = Day(self._store, self._store.manifest_of(day.published))
+        rebuilder = Rebuilder(published, recipes, day.rebuilds)
         empty = rebuilder.of_no_rows()
-        refuse_clashing_names(empty.rows, status.partition.column)
-        parts = day.parts if rebuilder.has_work else []
+        refuse_clashing_names(empty.rows, day.partition.column)
+        parts = published.parts if rebuilder.has_work else []
         files = tuple(InputFile(file.name, file.size, file.sha256, (file.rows,)) for file in parts)
-        dataset = Dataset(ParquetSource(self._store.table("explanations", status.partition)), files, ())
-        return RebuildTask(status, recipes, dataset, pa.schema([]), [empty], status.rebuilds)
-
-
-def _work(whole: Plan, plan: PartitionTask, rows: int) -> Work:
-    now = dt.datetime.now(dt.UTC)
-    status = plan.status
-    source = plan.dataset.source
-    return Work(
-        job=whole.name,
-        run_id=new_run_id(now),
-        partition=status.partition,
-        generation=status.generation + 1,
-        started_at=now,
-        recipes=plan.recipes,
-        **plan.for_workers(),
-        input_root=str(source.root),
-        input_notes=source_notes(source, [file.name for file in plan.dataset.files]),
-        input_snapshot=source.snapshot,
-        rows_without_day=whole.input.rows_without_day,
-        erasures=list(whole.erasures.lists),
-        input_id=input_id(status.files),
-        input_schema=base64.b64encode(plan.schema.serialize()).decode(),
-        files=[tuple(vars(file).values()) for file in plan.dataset.files],
-        shards=[[(piece.file, piece.start, piece.stop) for piece in shard] for shard in plan.shards(rows)],
-    )
+        dataset = Dataset(ParquetSource(self._store.table("explanations", day.partition)), files, ())
+        return RebuildOrder(day, recipes, dataset, pa.schema([]), [empty], day.rebuilds)

@@ -1,6 +1,7 @@
 """What is wrong with a job only in the light of the days that it has published."""
 
 import datetime as dt
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from shapjobs.common.partition import Partition
@@ -9,10 +10,10 @@ from shapjobs.errors import JobRefused
 from shapjobs.pipeline.plan.model_cache import DatedModels, ModelCache
 from shapjobs.pipeline.recipes.changes import cuts_days_elsewhere, has_changed_unseen
 from shapjobs.pipeline.recipes.meaning import refuse_inherited_reasons
-from shapjobs.pipeline.request import PartitionStatus
+from shapjobs.pipeline.request import DayPlan
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Recipe
+from shapjobs.store.records import Heading, Recipe
 
 
 class PublishedReasons:
@@ -21,7 +22,8 @@ class PublishedReasons:
     def __init__(self, models: DatedModels, store: Store) -> None:
         self._models = models
         self._store = store
-        self._days = store.readable_manifests()
+        self._days = store.index.days
+        self._on_time = [day for day, entry in self._days.items() if not entry.early]
 
     def check(self, partition: Partition, recipes: Sequence[Recipe]) -> None:
         """Refuse these models for a day, if the job's reasons would pass to them from another kind of score."""
@@ -33,19 +35,20 @@ class PublishedReasons:
             job, recipes, self._nearest(Partition(job.input.date_column, dt.date.max)), self._store
         )
 
-    def _nearest(self, partition: Partition) -> Manifest | None:
+    def _nearest(self, partition: Partition) -> Heading | None:
         """Return the day itself, or else the last before it, or else the first after it. Early days come last."""
-        days = [day for day in self._days if day == partition or not self._days[day].early] or list(self._days)
-        nearest = max((day for day in days if not day.date or day <= partition), default=min(days, default=None))
-        return self._days[nearest] if nearest else None
+        days = self._on_time or list(self._days)
+        if partition in self._days or not days:
+            return self._days.get(partition)
+        return self._days[days[max(bisect_left(days, partition) - 1, 0) if days[0].date else 0]]
 
 
-def refuse_two_day_rules(job: Job, rows: Input, store: Store, statuses: list[PartitionStatus]) -> None:
+def refuse_two_day_rules(job: Job, rows: Input, store: Store, plans: list[DayPlan]) -> None:
     """Where one day is cut by an old rule and its neighbour by a new one, rows are lost or doubled between them."""
-    redone = {status.partition for status in statuses if status.takes_todays_job}
-    manifests = store.readable_manifests().values()
-    staying = (each for each in manifests if each.counts.read and not (each.expired or each.partition in redone))
-    files = next((status.files for status in reversed(statuses) if status.files), {})
+    redone = {day.partition for day in plans if day.takes_todays_job}
+    published = store.index.days.values()
+    staying = (each for each in published if each.counts.read and not (each.expired or each.partition in redone))
+    files = next((day.files for day in reversed(plans) if day.files), {})
     typed_as_instants = bool(job.input.source_timezone) and rows.holds_instants(files)
     old = [each.partition for each in staying if cuts_days_elsewhere(each.recipe, job.input, typed_as_instants)]
     if old and (days := sorted(rows.partitions(old[0].date, old[-1].date).keys() & old)):
@@ -56,10 +59,10 @@ def refuse_two_day_rules(job: Job, rows: Input, store: Store, statuses: list[Par
         )
 
 
-def refuse_unseen_change(today: ModelCache, store: Store, statuses: list[PartitionStatus]) -> None:
+def refuse_unseen_change(today: ModelCache, store: Store, plans: list[DayPlan]) -> None:
     """Before days that stay are joined by others with the same `model_id`, and another model's values."""
-    redone = {status.partition for status in statuses if status.takes_todays_job}
-    newest = next(reversed(store.readable_manifests().values()), None) if redone else None
+    redone = {day.partition for day in plans if day.takes_todays_job}
+    newest = next(reversed(store.index.days.values()), None) if redone else None
     if newest and newest.partition not in redone and has_changed_unseen(newest.recipe, today.newest.first.recipe):
         raise JobRefused(
             f"the model's files are those of {newest.partition.date}, but it answers differently. Move what it reads "

@@ -1,17 +1,17 @@
 """How many workers a plan gets, of which kind, and whether their memory will do."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 
 from shapjobs.config.operations import ClusterSpec
 from shapjobs.errors import too_little_memory
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.pipeline.executors import machine
 from shapjobs.pipeline.executors.base import Executor
-from shapjobs.pipeline.executors.serial import run_serially
+from shapjobs.pipeline.executors.serial import SerialExecutor
 
-REMOTE_WORKERS = 32  # assumed where only the cluster knows
+REMOTE_WORKERS = 32  # assumed at an address, until the cluster says how many it has
 # Processes take seconds to start and each holds its own tables, but one that dies does not end the run.
 # Below this much work, threads are the better bargain: the tree kernels hold no lock.
 THREADS_BELOW_SECONDS = 60
@@ -60,14 +60,16 @@ class Resources:
     workers: int = 1
     threads: bool = False  # whether local workers are threads of the driver
     memory: int = 0  # that a worker is projected to need
+    lends_model: bool = False  # whether a thread calls the driver's own copy of a model that is for one caller
 
-    def executor(self, tasks: int) -> Executor:
-        if self.cluster.executor == "serial":
-            return run_serially
-        from shapjobs.pipeline.executors.dask import run_on_dask  # Dask is slow to import
+    def open(self, tasks: int) -> AbstractContextManager[Executor]:
+        """Reach or start what runs the tasks. Their number keeps a local cluster from being larger than it need be."""
+        if self.cluster.executor == "serial" or not tasks:
+            return nullcontext(SerialExecutor())
+        from shapjobs.pipeline.executors.dask import open_executor  # Dask is slow to import
 
-        workers = self.cluster.workers or min(self.workers, tasks)
-        return partial(run_on_dask, self.cluster, workers, self.threads, self.memory)
+        workers = self.cluster.workers or (min(self.workers, tasks) if self.cluster.is_local else self.workers)
+        return open_executor(self.cluster, workers, self.threads, self.memory)
 
 
 def allocate(cluster: ClusterSpec, demands: list[Demand]) -> Resources:
@@ -75,19 +77,18 @@ def allocate(cluster: ClusterSpec, demands: list[Demand]) -> Resources:
     if not demands:
         return Resources(cluster)
     needed = max(demand.memory for demand in demands)
-    local = not (cluster.address or cluster.manager)
     available = cluster.worker_memory or machine.memory_in_options(cluster.options)
-    if local and not available:
+    if cluster.is_local and not available:
         available = machine.usable_memory() // (cluster.workers or 1)
     if available and needed > available:
         raise too_little_memory(needed, available)
-    if cluster.workers or not local:
+    if cluster.workers or not cluster.is_local:
         workers = cluster.workers or (cluster.adapt.maximum if cluster.adapt else REMOTE_WORKERS)
         return Resources(cluster, workers, False, needed)
     locked = any(demand.holds_gil for demand in demands)
     threads = _suits_threads(demands, LOCKED_THREADS_BELOW_SECONDS if locked else THREADS_BELOW_SECONDS)
     if cluster.executor == "serial" or (threads and locked):
-        return Resources(cluster, 1, True, needed)
+        return Resources(cluster, 1, True, needed, lends_model=cluster.executor != "serial")
     return Resources(cluster, max(min(machine.usable_cores(), machine.usable_memory() // needed), 1), threads, needed)
 
 

@@ -1,1 +1,1 @@
-"""The third stage: account for every row, add drift, and commit each partition. Start at `publisher`."""
+"""The third stage: publish each day as it is finished, and then tidy up. Start at `publisher`."""

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.errors import RunFailed
-from shapjobs.pipeline.request import PartitionStatus
 from shapjobs.sources.fingerprints import input_id
+from shapjobs.sources.listing import Files
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Counts, Manifest, Tables, new_run_id
 from shapjobs.store.staging import Staging
@@ -17,11 +17,9 @@ from shapjobs.tables.registry import ROW_TABLES
 from shapjobs.tables.runs import without_rows
 
 
-def emptied(store: Store, status: PartitionStatus) -> Manifest:
+def emptied(store: Store, old: Manifest, files_now: Files) -> Manifest:
     """Each table keeps its columns, so that a reader finds the same on every day."""
-    old = status.manifest
     now = dt.datetime.now(dt.UTC)
-    assert old is not None
     day, staging = Day(store, old), Staging.after(store, old)
     run_id = new_run_id(now)
     tables: Tables = {}
@@ -40,7 +38,7 @@ def emptied(store: Store, status: PartitionStatus) -> Manifest:
         run_id=run_id,
         counts=Counts(),
         alerts={},
-        input_id=input_id(status.files),
+        input_id=input_id(files_now),
         input_digest=None,
     )
 

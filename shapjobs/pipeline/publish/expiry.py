@@ -1,47 +1,52 @@
 """Drop what is past its time: the single rows of old days, and rows that were replaced long ago."""
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from shapjobs.config.job import OutputSpec
 from shapjobs.pipeline.erasure.rewrite import Revision, expired
 from shapjobs.pipeline.request import Request
-from shapjobs.store.commit import commit
+from shapjobs.store.commit import DAYS_AT_ONCE, commit
+from shapjobs.store.index import Entry
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest
 from shapjobs.tables.day import Day
 
 
-def expire(
-    store: Store, spec: OutputSpec, manifests: Sequence[Manifest], request: Request, scheduled_day: dt.date | None
-) -> Iterator[Manifest]:
-    """Yields the days whose rows have just expired."""
-    old_days = _past_keeping(spec.keep_days, manifests, request, scheduled_day)
-    if old_days:
+def expire(store: Store, spec: OutputSpec, request: Request, scheduled_day: dt.date | None) -> list[Manifest]:
+    """Return the days whose rows have just expired."""
+    days = list(store.index.days.values())
+    old_dates = _past_keeping(spec.keep_days, days, request, scheduled_day)
+    if old_dates:
         store.remove_pages()  # first, so that a kill cannot leave them
     now = dt.datetime.now(dt.UTC)
-    for old in manifests:
-        expires = old.partition.date in old_days
-        if not expires and spec.keep_replaced_days is None:
-            continue
-        day = Day(store, old)
-        kept_for = dt.timedelta.max if spec.keep_replaced_days is None else dt.timedelta(spec.keep_replaced_days)
-        history = [each for each in day.history if now - each.at < kept_for]
+    kept_for = dt.timedelta.max if spec.keep_replaced_days is None else dt.timedelta(spec.keep_replaced_days)
+
+    def has_old_history(day: Entry) -> bool:
+        return day.first_replaced_at is not None and now - day.first_replaced_at >= kept_for
+
+    def expire_day(entry: Entry) -> Manifest | None:
+        day = Day(store, store.manifest_of(entry))
+        history = [replaced for replaced in day.history if now - replaced.at < kept_for]
         with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
-            if expires and commit(store, new := expired(day, history), new_drift=False):
-                yield new
-            elif not expires and (revision := Revision(day, history)).has_changes:
+            if day.partition.date in old_dates:
+                return new if commit(store, new := expired(day, history), new_drift=False) else None
+            if (revision := Revision(day, history)).has_changes:
                 commit(store, revision.manifest(), new_drift=False)
+        return None
+
+    due = [day for day in days if day.partition.date in old_dates or has_old_history(day)]
+    return list(filter(None, store.root.map(expire_day, due, most=DAYS_AT_ONCE)))
 
 
 def _past_keeping(
-    keep_days: int | None, manifests: Sequence[Manifest], request: Request, scheduled_day: dt.date | None
+    keep_days: int | None, days: Sequence[Entry], request: Request, scheduled_day: dt.date | None
 ) -> set[dt.date]:
     """Days are counted back from a scheduled run's own, or from the newest that has begun. Named days are spared."""
     if not keep_days:
         return set()
-    dated = {each.partition.date: each for each in manifests if each.partition.date}
+    dated = {each.partition.date: each for each in days if each.partition.date}
     tomorrow = dt.date.today() + dt.timedelta(1)
     newest = max((date for date in (*dated, scheduled_day) if date and date <= tomorrow), default=dt.date.min)
     old = (date for date in dated if (newest - date).days >= keep_days and not dated[date].expired)

@@ -1,227 +1,199 @@
-"""The third stage: account for every row, then commit each partition."""
+"""Publish days as they are finished, many at once.
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+1. Draft: account for the day's rows and write its sums. Days do this in any order.
+2. Drift: compare it with its baseline. Days do this in turn, since each may be in the next one's baseline.
+3. Commit. Days do this together, but all that lose rows end before any that gains rows begins.
 
-import numpy as np
+Threads take the first and last step. The caller's own thread takes the second, and waits when the others fall behind.
+"""
 
-from shapjobs.common.log import Log
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any, NamedTuple, Self
+
 from shapjobs.common.partition import Partition
-from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_faults
-from shapjobs.pipeline.compute.dispatch import Computed
+from shapjobs.errors import RunFailed, ShapjobsError, storage_faults
+from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.erasure.sweep import finish_erasures
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.pipeline.plan.tasks import ExplainTask, RebuildTask
-from shapjobs.pipeline.publish.baselines import BASELINE_CHANGED, Baselines
-from shapjobs.pipeline.publish.emptying import emptied
+from shapjobs.pipeline.publish import steps
+from shapjobs.pipeline.publish.baselines import Baselines, Judged
 from shapjobs.pipeline.publish.expiry import expire
-from shapjobs.pipeline.publish.manifests import explained_manifest, input_digest, rebuilt_manifest
+from shapjobs.pipeline.publish.outcome import Contribution, Ledger
 from shapjobs.pipeline.publish.resample import Resamples
-from shapjobs.pipeline.recipes.changes import changes_between
-from shapjobs.pipeline.request import EXPIRED, PartitionStatus
-from shapjobs.pipeline.result import State
-from shapjobs.sources.fingerprints import input_id
-from shapjobs.sources.listing import Files
-from shapjobs.store.commit import cancel_or_finish, commit, damage, damaged_files, settle, sweep_abandoned, unsettled
+from shapjobs.pipeline.request import EXPIRED
+from shapjobs.pipeline.result import RunResult, State
+from shapjobs.store.commit import DAYS_AT_ONCE, settle, sweep_abandoned
 from shapjobs.store.erasures import erasure_names, mark
-from shapjobs.store.history import history_of, replacing
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest
+from shapjobs.store.index import Entry
 from shapjobs.tables.registry import MIRRORED_TABLES
 
+DAYS_AT_ONCE_ON_A_DISK = 2
 
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one partition."""
 
+class _Commit(NamedTuple):
     partition: Partition
-    state: State
-    reason: str
-    manifest: Manifest | None = None
-    error: ShapjobsError | None = None
+    future: Future
+    contribution: Contribution | None
 
 
-@dataclass(frozen=True)
-class Published:
-    outcomes: list[Outcome]  # a partition has a second if its drift was then refreshed
-    fault: ShapjobsError | None  # one that stopped the stage, and belongs to no partition
+class Publisher:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._store = plan.store
+        self._ledger = Ledger(plan)
+        loaded = [plan.prepared, *(model for order in plan.to_explain for model in order.model_set.models)]
+        self._baselines = Baselines(plan.store, Resamples(plan.store, plan.input, plan.erasures, loaded))
+        self._fresh_input = steps.FreshInput(plan)
+        self._at_once = DAYS_AT_ONCE if plan.store.root.threads > 1 else DAYS_AT_ONCE_ON_A_DISK
+        self._pool = ThreadPoolExecutor(2 * self._at_once, "publish")
+        self._turns = deque(plan.todo)
+        self._drafts: dict[Partition, tuple[DayRun, Future, Contribution]] = {}
+        self._commits: deque[_Commit] = deque()
+        self._has_committed = False  # since the index was last listed
+        self._growth = -1  # of the days that are being committed
 
+    def __enter__(self) -> Self:
+        """Finish the commits that earlier runs have left, and empty the days that have lost all their rows."""
+        plan = self._plan
+        due = {day.partition for day in (*plan.to_empty, *(order.day for order in plan.todo))}
+        with self._ledger.noting_faults():
+            self._store.root.map(partial(settle, self._store), plan.unfinished - due, most=self._at_once)
+        for day in plan.to_empty:
+            self._commit(day.partition, partial(steps.commit_emptied, plan, day))
+        self._collect(most_left=0)
+        return self
 
-def publish(plan: Plan, computed: list[Computed]) -> Published:
-    outcomes = []
-    try:
-        with storage_faults():
-            for outcome in _publish_each(plan, computed):
-                log = Log(plan.name, outcome.partition)
-                (log.error if outcome.error else log.info)(f"{outcome.state}: {outcome.reason}")
-                outcomes.append(outcome)
-    except ShapjobsError as fault:
-        return Published(outcomes, fault)
-    return Published(outcomes, None)
+    def __exit__(self, *_: object) -> None:
+        """A commit that is under way is left to end, even if the run is stopped."""
+        self._pool.shutdown(cancel_futures=True)
+        self._plan.input.source.release()
 
+    def take(self, runs: Iterable[DayRun]) -> None:
+        """Begin to publish some days that are over, and go on with those that were begun before."""
+        for run in runs:
+            while len(busy := [draft for _, draft, _ in self._drafts.values() if not draft.done()]) >= self._at_once:
+                wait(busy, return_when=FIRST_COMPLETED)
+            contribution = Contribution.of(run)
+            self._drafts[run.partition] = run, self._pool.submit(self._draft, run), contribution
+            self._advance(most_left=self._at_once)
+        self._advance(most_left=self._at_once)
 
-def _publish_each(plan: Plan, computed: list[Computed]) -> Iterator[Outcome]:
-    for status in plan.idle:
-        if status.manifest and unsettled(plan.store, status.manifest):
-            settle(plan.store, status.partition)
-    digests = [input_digest(each) for each in computed]
-    # Listed after the digests were taken, so that those are of the input that was explained.
-    arrived = (
-        plan.input.partitions(computed[0].work.partition.date, computed[-1].work.partition.date) if computed else {}
-    )
-    loaded = [plan.prepared, *(model for task in plan.to_explain for model in task.model_set.models)]
-    baselines = Baselines(plan.store, Resamples(plan.store, plan.input, plan.erasures, loaded))
-    for outcome in _in_turn(plan, baselines, list(zip(computed, digests, strict=True)), arrived):
-        if outcome.manifest:
-            baselines.add(outcome.manifest)
-        yield outcome
-    for manifest in baselines.refresh():
-        yield Outcome(manifest.partition, State.REFRESHED, BASELINE_CHANGED, manifest)
-    baselines.add_scores()
-    if plan.note and baselines.manifests:
-        plan.store.leave(plan.note)
-    yield from _tidy(plan, list(baselines.manifests.values()))
+    def finish(self) -> RunResult:
+        """Publish the rest, and tidy up. Raises one error for all the days that have failed."""
+        self._advance(most_left=0, is_alone=True)
+        self._collect(most_left=0)
+        with self._ledger.noting_faults():
+            self._revise_published_days()
+            self._tidy()
+        return self._ledger.conclude()
 
+    def _draft(self, run: DayRun) -> steps.Draft:
+        try:
+            return steps.draft(self._plan, self._fresh_input, run)
+        finally:
+            run.totals, run.receipts = [], {}  # they are large, and the day may have to wait for its turn
 
-def _in_turn(
-    plan: Plan,
-    baselines: Baselines,
-    computed: list[tuple[Computed, str | None]],
-    arrived: dict[Partition, Files],
-) -> Iterator[Outcome]:
-    """Days that give up rows go first, so that a kill doubles none. The rest go by date, for their baselines."""
-    for status in plan.to_empty:
-        yield _empty(plan, status)
-    for each, digest in sorted(computed, key=lambda pair: _growth(pair[0])):
-        yield _publish(plan, baselines, each, arrived.get(each.work.partition, {}), digest)
+    def _advance(self, most_left: int, is_alone: bool = False) -> None:
+        """Give their turn to the drafts that are ready, and wait for them if more than `most_left` would be left."""
+        while self._turns and (is_alone or not self._plan.resources.lends_model):
+            order = self._turns[0]
+            waiting = self._drafts.get(order.day.partition)
+            if waiting is None or not (waiting[1].done() or len(self._drafts) > most_left):
+                break
+            if order.growth != self._growth:
+                self._collect(most_left=0)
+                self._growth = order.growth
+            self._take_turn(*self._drafts.pop(self._turns.popleft().day.partition))
+        self._collect(most_left=self._at_once)
 
+    def _take_turn(self, run: DayRun, draft: Future, contribution: Contribution) -> None:
+        try:
+            with storage_faults():
+                manifest, sums = draft.result()
+                judged = Judged(manifest, {}) if sums is None else self._baselines.with_drift(manifest, sums)
+        except ShapjobsError as error:
+            return self._commit(run.partition, partial(steps.after_failure, self._store, run, error))
+        self._baselines.set_day(run.partition, judged.manifest)
+        return self._commit(run.partition, partial(steps.commit_run, self._store, run, judged), contribution)
 
-def _growth(computed: Computed) -> int:
-    """Return -1, 0 or 1, as the day has fewer rows than before, as many, or more."""
-    before = computed.task.status.manifest
-    if isinstance(computed.task, RebuildTask):
-        return 0
-    return int(np.sign(computed.counts.read - before.counts.read)) if before else 1
+    def _commit(self, partition: Partition, step: Callable[[], Any], contribution: Contribution | None = None) -> None:
+        self._collect(most_left=self._at_once - 1)
+        self._has_committed = True
+        self._commits.append(_Commit(partition, self._pool.submit(step), contribution))
 
+    def _collect(self, most_left: int) -> None:
+        """Note what has become of the commits that have ended, and wait for them if more would be left."""
+        while self._commits and (self._commits[0].future.done() or len(self._commits) > most_left):
+            partition, future, contribution = self._commits.popleft()
+            published = self._store.index.days.get(partition)
+            try:
+                with storage_faults():
+                    committed = future.result()
+            except ShapjobsError as error:
+                self._ledger.fail(partition, error)
+            else:
+                if committed:
+                    published = Entry.of(committed.manifest)
+                    self._ledger.record(published, committed.state, committed.reason, contribution)
+            self._baselines.set_day(partition, published)
 
-def _empty(plan: Plan, status: PartitionStatus) -> Outcome:
-    try:
-        with storage_faults():
-            if input_id(plan.input.files_of(status.partition)) != input_id(status.files):
-                raise Interrupted(f"{plan.input.source}: the input changed during the run. Run again.")
-            manifest = _replacing(plan.store, status, emptied(plan.store, status))
-            if not commit(plan.store, manifest):
-                raise _overtaken(plan.store)
-    except ShapjobsError as error:
-        return Outcome(status.partition, State.FAILED, str(error), error=error)
-    return Outcome(status.partition, State.PUBLISHED, status.reason, manifest)
+    def _revise_published_days(self) -> None:
+        """Redo the drift of each day whose baseline has changed, and give `scores` to days from before that table.
 
+        Every day is looked at, so a run that was killed before it came to this is made good by the next. An expired day
+        keeps its verdict, since its summaries no longer have all that this was made from.
+        """
+        baselines = self._baselines
+        self._revise(lambda day: not day.expired and baselines.is_outdated(day), baselines.with_drift)
+        self._revise(lambda day: "scores" not in day.tables and "summary" in day.tables, baselines.with_scores)
 
-def _replacing(store: Store, status: PartitionStatus, new: Manifest) -> Manifest:
-    """Where the day's manifest is damaged, an earlier one says what its history holds."""
-    old = status.manifest or next(store.earlier_manifests(status.partition, status.generation), None)
-    damaged = damaged_files(store, old) if old and (status.is_damaged or not status.manifest) else ()
-    new = replacing(old, new, "it was damaged" if status.state == State.DAMAGED else status.reason, damaged)
-    if old and not status.manifest:  # the list cannot go on through a manifest that is damaged
-        return new.model_copy(update={"history": [*history_of(store, old), *new.history], "history_from": None})
-    return new
+    def _revise(self, is_due: Callable[[Entry], bool], judge: Callable[..., Judged]) -> None:
+        days = list(self._published_now().values())
+        for start in range(0, len(days), self._at_once):
+            batch = days[start : start + self._at_once]
+            drafts = {
+                day.partition: self._pool.submit(steps.draft_again, self._store, day) for day in batch if is_due(day)
+            }
+            for day in batch if drafts else ():
+                if is_due(day):  # which the day before it may just have changed
+                    begun = drafts.get(day.partition)
+                    if draft := begun.result() if begun else steps.draft_again(self._store, day):
+                        judged = judge(*draft)
+                        self._baselines.set_day(day.partition, judged.manifest)
+                        self._commit(day.partition, partial(steps.commit_again, self._store, draft.manifest, judged))
+        self._collect(most_left=0)
 
+    def _published_now(self) -> dict[Partition, Entry]:
+        """Return the index's days. They are listed again only if this run may have changed them."""
+        if self._has_committed:
+            self._store.index.refresh()
+            self._baselines.take_from_index()
+            self._has_committed = False
+        return self._store.index.days
 
-def _tidy(plan: Plan, manifests: list[Manifest]) -> Iterator[Outcome]:
-    expired = list(expire(plan.store, plan.job.output, manifests, plan.request, plan.scheduled_day))
-    yield from (Outcome(each.partition, State.EXPIRED, EXPIRED, each) for each in expired)
-    sweep_abandoned(plan.store)
-    # An erasure that came during this run may have looked at a day just before this run wrote to it.
-    for name in set(erasure_names(plan.store)) - plan.erasures.lists.keys():
-        mark(plan.store, name, done=False)
-        (plan.store.root / "state/restated").remove()
-    faults = finish_erasures(plan.job, plan.store, plan.mirror)
-    if plan.mirror:
-        plan.mirror.catch_up(
-            plan.store, [status.partition for status in plan.idle if plan.request.names(status.partition)]
-        )
-        if plan.job.output.keep_days:
-            plan.mirror.purge(MIRRORED_TABLES, [each.partition for each in (*manifests, *expired) if each.expired])
-    if faults:
-        raise RunFailed(f"forgotten rows may be left: {faults[0]}")
-
-
-def _publish(plan: Plan, baselines: Baselines, computed: Computed, files_now: Files, digest: str | None) -> Outcome:
-    store, manifest = plan.store, None
-    try:
-        with storage_faults():
-            if computed.error:
-                raise computed.error
-            manifest, new_drift = _next_manifest(plan, computed, files_now, digest)
-            if new_drift:
-                manifest = baselines.with_drift(manifest)
-            _check_erasures(store, computed)
-            manifest = _replacing(store, computed.task.status, manifest)
-            if not commit(store, manifest, new_drift):
-                _check_erasures(store, computed)
-                raise _overtaken(store)
-        return _success(computed, manifest)
-    except ShapjobsError as error:
-        outcome = failure(computed, error)
-    with suppress(OSError):  # the storage may be what failed
-        outcome = _after_another_commit(store, computed, manifest) or outcome
-    if outcome.error:
-        computed.staging.note_failure(outcome.reason)
-    return outcome
-
-
-def _next_manifest(plan: Plan, computed: Computed, files_now: Files, digest: str | None) -> tuple[Manifest, bool]:
-    """Also whether it needs a new drift table."""
-    task = computed.task
-    if isinstance(task, RebuildTask):
-        return rebuilt_manifest(task, computed, plan.store), "drift" in task.tables
-    assert isinstance(task, ExplainTask)
-    if input_id(files_now) != computed.work.input_id:
-        raise Interrupted(
-            f"{computed.work.input_root}: the input changed during the run. Run again once it is complete."
-        )
-    return explained_manifest(task, computed, plan.job.input.today(), digest), True
-
-
-def _check_erasures(store: Store, computed: Computed) -> None:
-    if set(erasure_names(store)) - set(computed.work.erasures):
-        cancel_or_finish(store, computed.work.partition, computed.staging.folder.name)
-        raise Interrupted("keys were forgotten during the run. Run again.")
-
-
-def _success(computed: Computed, manifest: Manifest) -> Outcome:
-    state = State.REFRESHED if isinstance(computed.task, RebuildTask) else State.PUBLISHED
-    return Outcome(manifest.partition, state, computed.task.status.reason, manifest)
-
-
-def failure(computed: Computed, error: ShapjobsError) -> Outcome:
-    return Outcome(computed.work.partition, State.FAILED, str(error), error=error)
-
-
-def _after_another_commit(store: Store, computed: Computed, own: Manifest | None) -> Outcome | None:
-    """A run that commits first cleans up under this one, which then fails in any number of ways."""
-    work = computed.work
-    if store.generation(work.partition) < work.generation or not (latest := store.manifest(work.partition)):
-        return None
-    is_own = own is not None and own.published_at == latest.published_at
-    if not _agrees(store, computed, latest):
-        return None if is_own else failure(computed, _overtaken(store))
-    settle(store, work.partition)
-    if is_own:
-        return _success(computed, latest)
-    return Outcome(work.partition, State.UNCHANGED, "another run has just published the same rows", latest)
-
-
-def _overtaken(store: Store) -> Interrupted:
-    return Interrupted(f"another run published to {store.root} first. Its tables are whole; run again if need be.")
-
-
-def _agrees(store: Store, computed: Computed, manifest: Manifest) -> bool:
-    """Whether it has the very rows that this run would have published."""
-    work, judged = computed.work, computed.task.status.manifest
-    old_rows = judged is not None and judged.run_id == manifest.run_id
-    right_rows = (
-        old_rows if isinstance(computed.task, RebuildTask) else manifest.input_id == work.input_id and not old_rows
-    )
-    return right_rows and not changes_between(manifest.recipes, work.recipes) and not damage(store, manifest, False)
+    def _tidy(self) -> None:
+        plan, store = self._plan, self._store
+        days = self._published_now()
+        if plan.note and days:
+            store.leave(plan.note)
+        expired = expire(store, plan.job.output, plan.request, plan.scheduled_day)
+        for manifest in expired:
+            self._ledger.record(manifest, State.EXPIRED, EXPIRED)
+        # An erasure that came during this run may have looked at a day just before this run wrote to it.
+        _, erasures = store.root.together(partial(sweep_abandoned, store), partial(erasure_names, store))
+        for name in set(erasures) - plan.erasures.lists.keys():
+            mark(store, name, done=False)
+            (store.root / "state/restated").remove()
+        faults = finish_erasures(plan.job, store, plan.mirror) if erasures else []
+        if expired:
+            store.index.refresh()
+        store.index.save()
+        if plan.mirror:
+            plan.mirror.catch_up(store, [day.partition for day in plan.idle if plan.request.names(day.partition)])
+            if plan.job.output.keep_days:
+                plan.mirror.purge(MIRRORED_TABLES, [day for day, entry in store.index.days.items() if entry.expired])
+        if faults:
+            raise RunFailed(f"forgotten rows may be left: {faults[0]}")

@@ -1,6 +1,6 @@
 """Explain a sample of a baseline day again, with another day's model and fill. Only its summary is kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.common.packing import packed, unpacked
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.explainer.explained import Explained
+from shapjobs.filesystem.location import Location
 from shapjobs.monitoring.drift.profile import Profile
 from shapjobs.monitoring.drift.scores import spreads_in
 from shapjobs.monitoring.summary.scores import binned, statistics
@@ -24,7 +25,7 @@ from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.shards import cut_shards
 from shapjobs.store.erasures import Erasures
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Recipe
+from shapjobs.store.records import Heading, Recipe
 from shapjobs.tables.columns import IDS
 from shapjobs.tables.scores import scores_table
 from shapjobs.tables.summary import summary_pieces
@@ -59,29 +60,41 @@ class Resamples:
         self._input = rows
         self._erasures = erasures
         self._prepared: dict[str, Prepared | ShapjobsError] = {_game(each.recipe): each for each in loaded}
-        self._faults: dict[tuple[str, str], str] = {}
+        self._profiles: dict[tuple[str, str], Profile | str] = {}
 
-    def profile(self, day: Manifest, recipe: Recipe) -> Profile | str:
-        """Or why there is none."""
-        game = _game(recipe)
-        folder = self._store.root / "state/restated" / str(day.partition)
-        places = [folder / fingerprint(day.run_id, game, table)[:32] for table in ("summary", "scores")]
-        with suppress(FileNotFoundError):
-            stored = [place.read_bytes().partition(b"\n") for place in places]
-            if all(checksum == object_id(content).encode() for checksum, _, content in stored):
-                return _profile(*(unpacked(content) for _, _, content in stored))
-        key = (day.run_id, game)
-        if key not in self._faults:
+    def look_up(self, wanted: Sequence[tuple[Heading, Recipe]]) -> None:
+        """Fetch the profiles that earlier runs have stored for these days and recipes, and forget all others."""
+        keys = {(day.run_id, _game(recipe)): day for day, recipe in wanted}
+        self._profiles = {key: profile for key, profile in self._profiles.items() if key in keys}
+        new = [key for key in keys if key not in self._profiles]
+        found = self._store.root.map(lambda key: self._stored(keys[key], key[1]), new)
+        self._profiles |= {key: profile for key, profile in zip(new, found, strict=True) if profile}
+
+    def profile(self, day: Heading, recipe: Recipe) -> Profile | str:
+        """Return the profile of a day that has been looked up, or why there is none."""
+        key = (day.run_id, _game(recipe))
+        if key not in self._profiles:
             try:
                 tables = self._summary_and_scores(day, recipe)
-                for place, content in zip(places, map(packed, tables), strict=True):
+                for place, content in zip(self._places(day, key[1]), map(packed, tables), strict=True):
                     place.write_bytes(object_id(content).encode() + b"\n" + content)
-                return _profile(*tables)
+                self._profiles[key] = _profile(*tables)
             except ShapjobsError as error:
-                self._faults[key] = str(error).rstrip(".")
-        return self._faults[key]
+                self._profiles[key] = str(error).rstrip(".")
+        return self._profiles[key]
 
-    def _summary_and_scores(self, day: Manifest, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
+    def _places(self, day: Heading, game: str) -> list[Location]:
+        folder = self._store.root / "state/restated" / str(day.partition)
+        return [folder / fingerprint(day.run_id, game, table)[:32] for table in ("summary", "scores")]
+
+    def _stored(self, day: Heading, game: str) -> Profile | None:
+        with suppress(FileNotFoundError):
+            stored = [place.read_bytes().partition(b"\n") for place in self._places(day, game)]
+            if all(checksum == object_id(content).encode() for checksum, _, content in stored):
+                return _profile(*(unpacked(content) for _, _, content in stored))
+        return None
+
+    def _summary_and_scores(self, day: Heading, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
         prepared, schema, explained = self.explained(day, recipe, (EXACT_ROWS, SAMPLED_ROWS))
         found, provenance = explained.attributions, prepared.provenance("")
         summary = Summary.of(found.values, explained.inputs, pa.table({}))
@@ -92,7 +105,7 @@ class Resamples:
         )
 
     def explained(
-        self, day: Manifest, recipe: Recipe, sizes: tuple[int, int], among: Among | None = None
+        self, day: Heading, recipe: Recipe, sizes: tuple[int, int], among: Among | None = None
     ) -> tuple[Prepared, pa.Schema, Explained]:
         """A sample of the day's rows under that recipe. `sizes` are for exact values, and for sampled ones."""
         files = self._input.files_of(day.partition)

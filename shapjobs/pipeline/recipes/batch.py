@@ -9,11 +9,13 @@ import pyarrow as pa
 from shapjobs.common.columns import INSTANT, decoded
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.common.stopwatch import Stopwatch
-from shapjobs.errors import JobRefused
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.explainer.explained import Explained
 from shapjobs.pipeline.recipes.prepare import Prepared
-from shapjobs.store.records import Counts, ModelTotals
+from shapjobs.store.records import Counts, ModelTotals, Work
 from shapjobs.tables.base import Batch, MergedTable, RowTable, Table
+from shapjobs.tables.registry import tables_for
 
 
 @dataclass(frozen=True)
@@ -97,13 +99,29 @@ class Totals:
         for name, part in parts.items():
             self.parts[name] = self.tables[name].merge(self.parts[name], part) if name in self.parts else part
 
-    def add_record(self, record: ModelTotals) -> None:
-        self.add(record.counts, {name: self.tables[name].from_text(text) for name, text in record.parts.items()})
-
     def to_record(self) -> ModelTotals:
         """It uses the parts up."""
         parts = {name: self.tables[name].to_text(self.parts.pop(name)) for name in list(self.parts)}
         return ModelTotals(counts=self.counts, parts=parts)
+
+
+def new_totals(work: Work) -> list[Totals]:
+    """Return the totals of no rows, for each of a plan's models. A rebuild has only counts, for all together."""
+    if work.rebuilds:
+        return [Totals({})]
+    jobs = ((Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs) for recipe in work.recipes)
+    return [Totals(merged_tables(tables_for(*job))) for job in jobs]
+
+
+def add_records(all_totals: Sequence[Totals], records: Sequence[ModelTotals]) -> None:
+    """Add what each model did in some shards."""
+    try:
+        for totals, record in zip(all_totals, records, strict=True):
+            totals.add(
+                record.counts, {name: totals.tables[name].from_text(text) for name, text in record.parts.items()}
+            )
+    except JobRefused as error:  # work has begun, so it is too late to refuse
+        raise RunFailed(str(error)) from None
 
 
 def refuse_clashing_names(tables: Mapping[str, pa.Table], date_column: str | None) -> None:

@@ -12,7 +12,7 @@ from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.pipeline.recipes.changes import comparable
 from shapjobs.pipeline.recipes.prepare import frozen_models, load_recipe, meaning_of
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Meaning, Recipe
+from shapjobs.store.records import Heading, Meaning, Recipe
 from shapjobs.tables.day import Day
 
 
@@ -46,7 +46,7 @@ def _base_values(store: Store, recipe: str) -> np.ndarray:
     return model.structure.margins.forest.cover_mean() + model.structure.margins.constants
 
 
-def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: Manifest | None, store: Store) -> None:
+def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: Heading | None, store: Store) -> None:
     """Refuse the job's own cut-off and direction for these models, if they were meant for another kind of score."""
     if job.reasons is None or job.has_own_reasons:
         return

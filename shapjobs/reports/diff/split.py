@@ -22,7 +22,7 @@ from shapjobs.reports.diff.sums import segments_of
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Recipe
 from shapjobs.tables.day import Day
-from shapjobs.tables.published import open_days, published_partitions
+from shapjobs.tables.published import published_partitions, read_days
 
 Z = 1.96
 
@@ -117,7 +117,7 @@ def _notes(games: Games, first: Estimate, second: Estimate) -> Iterator[str]:
 
 def _days(store: Store, group: Group) -> list[Day]:
     published = published_partitions(store)
-    days = open_days(store, list(filter(group.has, published)))
+    days = read_days(store, list(filter(group.has, published)), lambda day: day)
     if not days and published[0].date is None:
         raise JobRefused("this job has no days, so it has no periods. Compare two segments, without --a and --b.")
     if not days:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -21,15 +22,15 @@ from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest
 from shapjobs.tables.day import Day
-from shapjobs.tables.published import open_days, published_partitions, read_table
+from shapjobs.tables.published import joined_days, published_partitions, read_days
 from shapjobs.tables.published_scores import scores_of
 from shapjobs.tables.summary import read_overall
 
 DAYS = 400
 MOST_LINES = 200_000  # of the summary: for all rows together, and as many again for segments
 _CELL = ["model_version", "output", "feature"]
-_SIZES = [*_CELL, "segment_column", "rows", "mean", "mean_abs", "std", "null_rate"]
 _INPUTS = ["input_min", "input_mean", "input_max"]
+_SUMMARY = [*_CELL, "segment_column", "segment", "rows", "mean", "mean_abs", "std", "null_rate", *_INPUTS]
 _DRIFT = [*_CELL, "psi", "usual_psi", "mean_shift", "baseline_mean_abs", "cause"]
 _SCORES = ["model_version", "output", "segment_column", "segment", "rows", "mean", "std", "p05", "p50", "p95"]
 _SCORES += ["selected_share", "psi", "cause"]
@@ -40,7 +41,8 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
     published = published_partitions(store)
     period = _period(published, published_partitions(store, date)[-1] if date else _newest(published))
     # A day that was emptied while one of its tables was lost has nothing to show.
-    whole = [day.manifest for day in open_days(store, period) if day.is_whole("summary") and day.is_whole("runs")]
+    opened = read_days(store, period, lambda day: day.manifest)
+    whole = [day for day in opened if {"summary", "runs"} <= day.tables.keys()]
     if not whole:
         raise JobRefused(f"{store.root}: no day up to {period[-1].date} has a summary.")
     days = _newest_that_fit(whole, _overall_lines)
@@ -48,20 +50,22 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
     if output not in days[-1].recipe.outputs:
         raise JobRefused(f"--output must be one of {', '.join(days[-1].recipe.outputs)}.")
     segmented = _newest_that_fit(days, lambda day: _all_lines(day) - _overall_lines(day))
-    summary = _read(store, "summary", days, [*_SIZES, *_INPUTS], read_overall)
+    segments_from = len(days) - len(segmented)
+    by_day = store.root.map(partial(_tables_of, store, segments_from), range(len(days)), days)
+    summary, drift, runs, scores = (joined_days(store, [t for day in by_day for t in day[name]]) for name in by_day[0])
+    is_overall = summary["segment_column"].is_null()
     meanings = Meanings(store, source, days[-1])
-    runs = _read(store, "runs", days, _SECONDS)
     seconds = np.bincount(runs["day"], sum(runs[name].to_numpy() for name in _SECONDS), len(days))
     return {
         "days": list(map(_day, days, [None, *days], map(meanings.of, days), seconds)),
         "meanings": meanings.found,
         "output": output,
         "other_days": len(published) - len(days),
-        "summary": _columns(summary),
-        "drift": _columns(_read(store, "drift", days, _DRIFT)),
-        "segments": _columns(_segments(store, segmented, len(days) - len(segmented))),
-        "scores": _columns(_scores(store, days, len(days) - len(segmented))),
-        "segments_from": len(days) - len(segmented),
+        "summary": _columns(summary.filter(is_overall).drop_columns("segment")),
+        "drift": _columns(drift),
+        "segments": _columns(_largest(summary.filter(pc.invert(is_overall)).drop_columns(_INPUTS))),
+        "scores": _columns(scores),
+        "segments_from": segments_from,
         "samples": samples_of(store, source, days),
     }
 
@@ -112,42 +116,42 @@ def _day(day: Manifest, before: Manifest | None, meanings: dict[str, int], secon
     }
 
 
-def _read(
-    store: Store, name: str, days: list[Manifest], columns: list[str], read: Callable = pq.ParquetFile.read
-) -> pa.Table:
-    """`day` is the place in `days`. Only some days may have a `model_version`."""
+def _tables_of(store: Store, segments_from: int, place: int, manifest: Manifest) -> dict[str, list[pa.Table]]:
+    """Read what the report needs of one day, and add the day's `place`. Only some days have a `model_version`."""
+    day, with_segments = Day(store, manifest), place >= segments_from
 
-    def present(file: pq.ParquetFile) -> pa.Table:
-        return read(file, [name for name in columns if name in file.schema_arrow.names])
+    def read(name: str, columns: list[str], how: Callable = pq.ParquetFile.read) -> list[pa.Table]:
+        def present(file: pq.ParquetFile) -> pa.Table:
+            return how(file, [column for column in columns if column in file.schema_arrow.names])
 
-    table = read_table(store, name, [day.partition for day in days], present)
-    column = days[0].partition.column
-    if not column:
-        return table.append_column("day", pa.repeat(0, len(table)))
-    dates = pa.array([day.partition.date for day in days])
-    return table.drop_columns(column).append_column("day", pc.index_in(table[column], dates))
+        return [day.read(name, file, present) for file in day.files(name)]
+
+    found = {
+        "summary": read("summary", _SUMMARY, pq.ParquetFile.read if with_segments else read_overall),
+        "drift": read("drift", _DRIFT),
+        "runs": read("runs", _SECONDS),
+        "scores": [_scores(day, model, with_segments) for model in range(len(manifest.recipes))],
+    }
+    return {
+        name: [table.append_column("day", pa.repeat(place, len(table))) for table in tables]
+        for name, tables in found.items()
+    }
 
 
-def _scores(store: Store, days: list[Manifest], segments_from: int) -> pa.Table:
+def _scores(day: Day, model: int, with_segments: bool) -> pa.Table:
     """A day that no run has given the table yet is counted here."""
-    tables = []
-    for place, day in enumerate(days):
-        for number, recipe in enumerate(day.recipes):
-            table = scores_of(Day(store, day), number, frozen_base_values)
-            table = table if recipe.version else table.append_column("model_version", pa.nulls(len(table), pa.string()))
-            table = table if place >= segments_from else table.filter(table["segment_column"].is_null())
-            tables.append(table.select(_SCORES).append_column("day", pa.repeat(place, len(table))))
-    return pa.concat_tables(tables)
+    table = scores_of(day, model, frozen_base_values)
+    if not day.manifest.recipes[model].version:
+        table = table.append_column("model_version", pa.nulls(len(table), pa.string()))
+    return (table if with_segments else table.filter(table["segment_column"].is_null())).select(_SCORES)
 
 
-def _segments(store: Store, days: list[Manifest], first: int) -> pa.Table:
-    """Where even one day has too many lines, its largest segments."""
-    table = _read(store, "summary", days, [*_SIZES, "segment"])
-    table = table.filter(pc.is_valid(table["segment_column"]))
-    if len(table) > MOST_LINES:
-        table = table.sort_by([("rows", "descending"), ("segment_column", "ascending"), ("segment", "ascending")])
-        table = table.slice(0, MOST_LINES)
-    return table.set_column(table.num_columns - 1, "day", pc.add(table["day"], first))
+def _largest(segments: pa.Table) -> pa.Table:
+    """Keep only the largest segments, where even one day has too many lines."""
+    if len(segments) <= MOST_LINES:
+        return segments
+    order = [("rows", "descending"), ("segment_column", "ascending"), ("segment", "ascending")]
+    return segments.sort_by(order).slice(0, MOST_LINES)
 
 
 def _columns(table: pa.Table) -> dict[str, list]:

@@ -7,7 +7,8 @@ and whatever a killed run left undone is a difference that the next one finds.
 
 import random
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,7 +18,8 @@ from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, JobRefused, RunFailed
 from shapjobs.filesystem.delta_log import address_of, deltalake, has_log, open_log
 from shapjobs.filesystem.location import Location
-from shapjobs.sinks.delta.table import MirrorTable, Overtaken
+from shapjobs.sinks.delta.held import HeldFiles, Overtaken, Published
+from shapjobs.sinks.delta.table import MirrorTable
 from shapjobs.sinks.mirror import Mirror, behind
 from shapjobs.store.layout import Store
 from shapjobs.store.owner import output_id, relative_to
@@ -43,21 +45,23 @@ class DeltaMirror(Mirror):
         """
         deltalake()
         address_of(self.root)
-        for name in self._names:
-            try:
-                log = self._log(name)
-                in_use = set((self.root / name).children()) - {"_delta_log"}
-            except (OSError, JobRefused):
-                continue
-            if log is None and in_use:
-                raise self._not_ours(name, "holds data that is not a mirror")
-            self._check_owner(store, name, log)
+        self.root.map(partial(self._check_table, store, self._owner(store)), self._names)
 
-    def _check_owner(self, store: Store, name: str, log: Any) -> None:
+    def _check_table(self, store: Store, owner: dict[str, str], name: str) -> None:
+        try:
+            log = self._log(name)
+            is_foreign = log is None and set((self.root / name).children()) - {"_delta_log"}
+        except (OSError, JobRefused):
+            return
+        if is_foreign:
+            raise self._not_ours(name, "holds data that is not a mirror")
+        self._check_owner(store, owner, name, log)
+
+    def _check_owner(self, store: Store, owner: Mapping[str, str], name: str, log: Any) -> None:
         if log is None:
             return
         properties = log.metadata().configuration
-        if properties.items() & self._owner(store).items():
+        if properties.items() & owner.items():
             return
         if JOB not in properties and OUTPUT_ID not in properties:
             raise self._not_ours(name, "holds data that is not a mirror")
@@ -68,8 +72,7 @@ class DeltaMirror(Mirror):
 
     def _has_copies_from(self, store: Store, name: str, log: Any) -> bool:
         """Up to format 3 a table named only a job, and two jobs can have one name. Its files show whose it is."""
-        table = MirrorTable(self.root / name, log, {}, self._date_column, store, store.readable_manifests(), ())
-        return table.has_own_rows()
+        return HeldFiles(self.root / name, log, self._date_column, Published(store)).has_own_rows()
 
     def _not_ours(self, name: str, whose: str) -> JobRefused:
         return JobRefused(
@@ -83,10 +86,12 @@ class DeltaMirror(Mirror):
         return {OUTPUT_PATH: relative_to(self.root, store.root.url)} | ({OUTPUT_ID: identity} if identity else {})
 
     def catch_up(self, store: Store, thoroughly: Collection[Partition] = ()) -> None:
-        """The files of those partitions are read, and not only listed."""
+        """The files of those partitions are read, and not only listed, where that is cheap."""
+        sizes = {day: sum(mark.size for mark in entry.tables.values()) for day, entry in store.index.days.items()}
+        to_read = {day for day in thoroughly if self.root.is_cheap_to_read(sizes.get(day, 0))}
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                return self._catch_up(store, set(thoroughly))
+                return self._catch_up(store, to_read)
             except Overtaken as error:
                 if attempt == ATTEMPTS:
                     raise Interrupted(behind(error)) from None
@@ -96,9 +101,13 @@ class DeltaMirror(Mirror):
 
     def _catch_up(self, store: Store, thoroughly: set[Partition]) -> None:
         output_id(store, create=True)
-        for table in self._tables(store):
-            self._check_owner(store, table.folder.name, table.log)
-            table.catch_up(thoroughly)
+        owner = self._owner(store)
+
+        def catch_up(held: HeldFiles) -> None:
+            self._check_owner(store, owner, held.folder.name, held.log)
+            MirrorTable(held, owner).catch_up(thoroughly)
+
+        self.root.map(catch_up, self._tables(store))
 
     def purge(self, tables: Collection[str], partitions: Collection[Partition] | None = None) -> None:
         """Delete the files that only older versions have, so that no reader can go back to their rows."""
@@ -107,21 +116,17 @@ class DeltaMirror(Mirror):
             files = (self.root / name).files()  # before the log is read, so that no file that it names is taken
             if log := self._log(name):
                 current = {unquote(path) for path in pa.table(log.get_add_actions())["path"].to_pylist()}
-                for file in files.keys() - current:
-                    if _holds_rows(file) and file.removeprefix(CHANGES).startswith(folders):
-                        (self.root / name / file).remove()
+                old = (file for file in files.keys() - current if _holds_rows(file))
+                (self.root / name).remove_files([f for f in old if f.removeprefix(CHANGES).startswith(folders)])
 
     def faults(self, store: Store) -> list[str]:
         return [fault for table in self._tables(store) for fault in table.faults()]
 
-    def _tables(self, store: Store) -> list[MirrorTable]:
-        logs = {name: self._log(name) for name in self._names}
-        manifests = store.readable_manifests()
-        unread = {each for each in store.partitions() if each not in manifests and store.generation(each)}
-        return [
-            MirrorTable(self.root / name, log, self._owner(store), self._date_column, store, manifests, unread)
-            for name, log in logs.items()
-        ]
+    def _tables(self, store: Store) -> list[HeldFiles]:
+        logs = self.root.map(self._log, self._names)
+        published = Published(store)  # only after the logs are open
+        pairs = zip(self._names, logs, strict=True)
+        return [HeldFiles(self.root / name, log, self._date_column, published) for name, log in pairs]
 
     def _log(self, name: str) -> Any:
         return open_log(self.root / name) if has_log(self.root / name) else None

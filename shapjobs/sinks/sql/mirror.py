@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import SecretStr
 
-from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.hashing import hash_columns
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSettings
@@ -25,6 +24,7 @@ from shapjobs.errors import Damaged, Interrupted, JobRefused, NotReady, RunFaile
 from shapjobs.sinks.mirror import Mirror, behind
 from shapjobs.sinks.sql.flat import ATTRIBUTION_COLUMNS, flattened, names_for
 from shapjobs.sinks.sql.tables import RECORD, Tables
+from shapjobs.store.index import Entry, TableMark
 from shapjobs.store.layout import Store
 from shapjobs.store.owner import output_id
 from shapjobs.store.parts import read_part
@@ -85,18 +85,18 @@ class SqlMirror(Mirror):
     def _stale(self, tables: Tables, store: Store) -> list[Partition]:
         """Days that lose rows come first, so that a row that has moved is never there twice."""
         record = tables.record()
-        manifests = store.readable_manifests()
+        published = store.index.refresh()
 
         def growth(partition: Partition) -> int:
             held = record.get(partition, {}).get("explanations", ("", 0))[1]
-            return _rows(manifests.get(partition), "explanations") - held
+            return _mark(published.get(partition), "explanations").rows - held
 
-        days = (each for each in {*record, *manifests} if each in manifests or not store.generation(each))
-        stale = (each for each in days if self._differing(record.get(each, {}), manifests.get(each)))
+        days = {*record, *published} - store.index.unreadable
+        stale = (day for day in days if self._differing(record.get(day, {}), published.get(day)))
         return sorted(stale, key=lambda each: (min(growth(each), 0), str(each)))
 
-    def _differing(self, held: dict[str, tuple[str, int]], manifest: Manifest | None) -> list[str]:
-        return [name for name in self._names if held.get(name, (None,))[0] != _stamp(manifest, name)]
+    def _differing(self, held: dict[str, tuple[str, int]], day: Entry | None) -> list[str]:
+        return [name for name in self._names if held.get(name, ("",))[0] != _mark(day, name).content_id]
 
     def _replace(self, connection: Connection, store: Store, partition: Partition, thorough: bool) -> None:
         with connection.transaction():
@@ -104,7 +104,9 @@ class SqlMirror(Mirror):
             tables = self._tables(connection, store)
             tables.begin(self._names)
             manifest = store.manifest(partition)
-            stale = self._differing(tables.record(partition).get(partition, {}), manifest)
+            stale = self._differing(
+                tables.record(partition).get(partition, {}), Entry.of(manifest) if manifest else None
+            )
             try:
                 for name in self._names:
                     if name in stale or (thorough and manifest and not _has_same_rows(tables, store, manifest, name)):
@@ -129,31 +131,26 @@ class SqlMirror(Mirror):
             tables = self._tables(connection, store)
             stale = self._stale(tables, store)
             faults = [f"{self.address}: the mirror is behind for {each}. A run brings it up to date." for each in stale]
-            manifests = store.readable_manifests()
-            for manifest in (each for partition, each in manifests.items() if partition not in stale):
+            for manifest in (store.manifest_of(day) for day in store.index.days.values() if day.partition not in stale):
                 named = f" --date {manifest.partition.date}" if manifest.partition.date else ""
                 faults += [
                     f"{self.address}: the mirror has other {name} for {manifest.partition}. `run{named}` mends it."
                     for name in self._names
                     if not _has_same_rows(tables, store, manifest, name)
                 ]
-            return faults + tables.strays(self._names, manifests.keys() | store.partitions(), self.address)
+            return faults + tables.strays(self._names, store.index.latest.keys(), self.address)
 
 
-def _stamp(manifest: Manifest | None, table: str) -> str | None:
-    files = manifest.tables.get(table) if manifest else None
-    return fingerprint([file.sha256 for file in files])[:16] if files else None
-
-
-def _rows(manifest: Manifest | None, table: str) -> int:
-    return sum(file.rows for file in manifest.tables.get(table, ())) if manifest else 0
+def _mark(day: Entry | None, table: str) -> TableMark:
+    return day.tables.get(table, TableMark()) if day else TableMark()
 
 
 def _load(tables: Tables, store: Store, partition: Partition, manifest: Manifest | None, published: str) -> None:
     tables.delete(published, partition)
     for name, rows in _flat_rows(store, manifest, published) if manifest else ():
         tables.append(published, name, partition, rows)
-    tables.note(partition, published, _stamp(manifest, published), _rows(manifest, published))
+    mark = _mark(Entry.of(manifest) if manifest else None, published)
+    tables.note(partition, published, mark.content_id or None, mark.rows)
 
 
 def _flat_rows(store: Store, manifest: Manifest, table: str) -> Iterator[tuple[str, pa.Table]]:

@@ -17,9 +17,8 @@ def without_stale_files(root: Location, found: Mapping[str, FileInfo]) -> dict[s
         {(each[1], each[3]) for each in markers if each[2] == kind} for kind in ("started", "committed")
     )
     stale = set()
-    for folder, number in committed:
-        file = root / f"{folder}_committed_{number}"
-        removed = _removed(file)
+    files = [root / f"{folder}_committed_{number}" for folder, number in committed]
+    for (folder, number), file, removed in zip(committed, files, root.map(_removed, files), strict=True):
         if removed is None and (folder, number) in started:
             raise NotReady(f"{file}: this commit marker cannot be read, so it is unknown which files are stale.")
         stale |= {folder + name for name in removed or ()}

@@ -7,11 +7,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.common.columns import INSTANT, ZONELESS, with_pandas_types
+from shapjobs.config.data import Data
+from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.location import Location
 from shapjobs.sources.base import Source
 from shapjobs.sources.days.rule import Bounds
 from shapjobs.sources.formats import parquet_rows
 from shapjobs.sources.formats.footers import column_bounds, read_footer, row_groups
+from shapjobs.sources.listing import refuse_part_of_table
 
 
 class ParquetSource(Source):
@@ -22,6 +25,13 @@ class ParquetSource(Source):
     def recognises(cls, root: Location) -> bool:
         """Its files have any suffix, or none."""
         return True
+
+    @classmethod
+    def open(cls, spec: Data) -> Source:
+        root = locate(spec.path)
+        if root.info() is None:
+            refuse_part_of_table(root)
+        return cls(root)
 
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
         """Most files repeat the schema of the one before, which is quicker to see than to convert."""

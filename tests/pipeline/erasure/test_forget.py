@@ -12,6 +12,7 @@ import pytest
 import shapjobs
 from shapjobs import JobRefused
 from shapjobs.filesystem.local import LocalLocation
+from shapjobs.pipeline.publish.publisher import Publisher
 from shapjobs.store import commit
 from tests.crashes import CHANGES, Killed, killed_while_publishing
 from tests.jobs import explained_days, states
@@ -107,15 +108,14 @@ def test_the_next_run_finishes_a_killed_forget(customers, cli, monkeypatch, step
 
 @pytest.mark.slow
 def test_a_run_that_was_under_way_does_not_bring_rows_back(customers, cli, monkeypatch):
-    from shapjobs.pipeline import driver
-
-    def publish(*arguments, original=driver.publish):
-        monkeypatch.setattr(driver, "publish", original)
-        forget(cli, customers)
-        return original(*arguments)
+    def take(publisher, days, original=Publisher.take):
+        if days:
+            monkeypatch.setattr(Publisher, "take", original)
+            forget(cli, customers)
+        return original(publisher, days)
 
     customers.run(date="2024-03-02")
-    monkeypatch.setattr(driver, "publish", publish)
+    monkeypatch.setattr(Publisher, "take", take)
     cli("run", customers.job)
     assert holders(customers) == []
     customers.run()
@@ -270,7 +270,7 @@ def test_a_row_in_the_background_takes_a_backfill(daily, cli):
     assert (frozen.exists(), forget(cli, daily)[0], cli("verify", daily.job)[0]) == (False, 0, 0)
 
 
-@pytest.mark.parametrize("step", ["_settle_predecessor", "_commit_if_staged", "settle"])
+@pytest.mark.parametrize("step", ["_predecessor", "_commit_if_staged", "settle"])
 def test_an_erasure_during_a_commit_leaves_the_day_whole(branches, monkeypatch, step):
     original = getattr(commit, step)
 

@@ -62,8 +62,8 @@ def test_records_name_the_job_the_partition_and_the_shard(daily, caplog, cli):
     with caplog.at_level(logging.INFO, "shapjobs"):
         daily.set(cluster={"shard_rows": 100}).run(date="2024-03-02")
     where = [(record.job, record.partition, record.shard) for record in caplog.records]
-    assert where == [("test", "date=2024-03-02", shard) for shard in (None, 0, 0, 1, 1, None)]
-    assert caplog.messages[-1] == "job test, partition date=2024-03-02: published: new input"
+    assert where == [*(("test", "date=2024-03-02", shard) for shard in (None, 0, 0, 1, 1, None)), ("test", None, None)]
+    assert caplog.messages[-2] == "job test, partition date=2024-03-02: published: new input"
     assert "shard 1: finished" not in cli("run", daily.job, "--force")[2]
     assert "shard 1: finished" in cli("run", daily.job, "--force", "--verbose")[2]
 

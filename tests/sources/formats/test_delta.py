@@ -65,11 +65,11 @@ def test_only_a_commit_that_changes_a_days_rows_redoes_it(lake, cli):
 def test_a_run_keeps_to_its_snapshot(lake, monkeypatch):
     table = append(lake, lake.rows)
 
-    def compute(*arguments, original=driver.compute):
+    def compute(*arguments, original=driver._compute):
         table.delete("id % 2 = 0")
         return original(*arguments)
 
-    monkeypatch.setattr(driver, "compute", compute)
+    monkeypatch.setattr(driver, "_compute", compute)
     lake.run()
     assert_explains(lake, lake.rows)
 

@@ -1,30 +1,42 @@
 """The two kinds of work on a partition: explain its rows, or rebuild some tables from its published explanations."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.data import InputSettings
 from shapjobs.pipeline.plan.pilot import READ_SECONDS, WRITE_SECONDS, Pilot
 from shapjobs.pipeline.plan.resources import Demand
-from shapjobs.pipeline.recipes.batch import BatchResult, Totals, merged_tables
+from shapjobs.pipeline.recipes.batch import BatchResult
 from shapjobs.pipeline.recipes.model_set import ModelSet
 from shapjobs.pipeline.recipes.prepare import library_versions
-from shapjobs.pipeline.request import PartitionStatus
+from shapjobs.pipeline.request import DayPlan
 from shapjobs.sources.dataset import Dataset
-from shapjobs.sources.shards import Piece, cut_shards
+from shapjobs.sources.shards import Piece, Shard, cut_evenly, cut_shards
 from shapjobs.store.erasures import Erased
 from shapjobs.store.records import Recipe
 
-SHARDS_PER_WORKER = 8  # so that workers finish together and progress moves
-SHARD_SECONDS = (0.4, 60.0)  # long enough to dwarf a task's overhead; short enough to lose little in a crash
+ROUNDING = 0.01  # of a shard: so little is not worth another
 
 
 @dataclass(frozen=True)
-class PartitionTask(ABC):
-    status: PartitionStatus
+class Cut:
+    """How a run's work is cut into shards."""
+
+    workers: int
+    seconds: float  # of work in a shard
+    rows: int | None = None  # in a shard, where the job says so
+
+
+@dataclass(frozen=True)
+class WorkOrder(ABC):
+    """What the workers are to do for a day that is due. `Work` is the part of it that is frozen for them."""
+
+    day: DayPlan
     recipes: list[Recipe]
     dataset: Dataset  # what the workers read
     schema: pa.Schema
@@ -50,28 +62,25 @@ class PartitionTask(ABC):
     def for_workers(self) -> dict[str, Any]:
         """The fields of a `Work` that depend on the kind of task."""
 
-    @abstractmethod
-    def new_totals(self) -> list[Totals]: ...
+    @property
+    def growth(self) -> int:
+        """-1, 0 or 1, as the day will have fewer rows than it has, as many, or more."""
+        before = self.day.published
+        return int(np.sign(self.dataset.rows - before.counts.read)) if before else 1
 
-    def shards(self, rows: int) -> list[tuple[Piece, ...]]:
-        return cut_shards(self.dataset.files, rows)
-
-    def shard_rows(self, total_rows: int, workers: int) -> int:
-        seconds = total_rows * self.seconds_per_row / (workers * SHARDS_PER_WORKER)
-        seconds = min(max(seconds, SHARD_SECONDS[0]), SHARD_SECONDS[1])
+    def shards(self, cut: Cut) -> list[Shard]:
+        files = self.dataset.files
+        if cut.rows:
+            return cut_shards(files, cut.rows)
         # A slice of a row group costs the decoding of all rows before it, so a huge one is cut less finely.
-        largest = max((rows for file in self.dataset.files for _, _, rows in file.parts), default=0)
-        skipping = (
-            max((max(file.row_groups, default=0) for file in self.dataset.files), default=0)
-            * self.read_seconds_per_row
-            / 2
-        )
-        seconds = max(seconds, min(8 * skipping, largest * self.seconds_per_row / workers))
-        return int(seconds / self.seconds_per_row) + 1
+        largest = max((rows for file in files for _, _, rows in file.parts), default=0)
+        skipping = max((max(file.row_groups, default=0) for file in files), default=0) * self.read_seconds_per_row / 2
+        seconds = max(cut.seconds, min(8 * skipping, largest * self.seconds_per_row / cut.workers))
+        return cut_evenly(files, max(math.ceil(self.seconds / seconds - ROUNDING), 1))
 
 
 @dataclass(frozen=True)
-class ExplainTask(PartitionTask):
+class ExplainOrder(WorkOrder):
     model_set: ModelSet
     pilots: list[Pilot]  # one for each model
     erased: Erased  # the keys to leave out
@@ -108,12 +117,9 @@ class ExplainTask(PartitionTask):
             "digests_rows": self.digests_rows,
         }
 
-    def new_totals(self) -> list[Totals]:
-        return [Totals(merged_tables(each.tables)) for each in self.model_set.models]
-
 
 @dataclass(frozen=True)
-class RebuildTask(PartitionTask):
+class RebuildOrder(WorkOrder):
     tables: list[str]
 
     @property
@@ -127,9 +133,10 @@ class RebuildTask(PartitionTask):
     def for_workers(self) -> dict[str, Any]:
         return {"fits_ids": [], "versions": library_versions(), "digests_rows": False, "rebuilds": self.tables}
 
-    def shards(self, rows: int) -> list[tuple[Piece, ...]]:
+    @property
+    def growth(self) -> int:
+        return 0
+
+    def shards(self, cut: Cut) -> list[Shard]:
         """Each file of `membership` must go with one of `explanations`."""
         return [(Piece(number, 0, file.rows),) for number, file in enumerate(self.dataset.files)]
-
-    def new_totals(self) -> list[Totals]:
-        return [Totals({})]

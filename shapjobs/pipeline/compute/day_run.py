@@ -1,0 +1,137 @@
+"""One day's work order while it is under way: its tasks, and the receipts that they return."""
+
+import datetime as dt
+import math
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from shapjobs.common.log import Log
+from shapjobs.common.partition import Partition
+from shapjobs.errors import RunFailed, ShapjobsError
+from shapjobs.filesystem.locate import locate
+from shapjobs.pipeline.compute.worker import MERGED_AT_ONCE, Address, Finished, merge_receipts, run_shard, workers_merge
+from shapjobs.pipeline.executors.base import Task
+from shapjobs.pipeline.plan.orders import Cut, ExplainOrder, WorkOrder
+from shapjobs.pipeline.plan.planner import Plan
+from shapjobs.pipeline.recipes.batch import add_records, new_totals
+from shapjobs.store.records import Counts, Receipt
+from shapjobs.store.staging import Staging
+
+
+class DayRun:
+    def __init__(self, plan: Plan, order: WorkOrder) -> None:
+        self.order = order
+        self.work = plan.work_for(order)  # or, once it has begun, that of the interrupted run that it continues
+        self.staging = Staging.of(plan.store, self.work, afresh=plan.request.force)
+        self.totals = new_totals(self.work)  # one for each model
+        self.receipts: dict[int, Receipt] = {}  # by shard, and without their parts
+        self.counts = Counts()
+        self.resumed = 0  # shards that an earlier run had finished
+        self.error: ShapjobsError | None = None
+        self._output = str(plan.store.root)
+        self._tasks: set[Task] = set()  # those that have no outcome yet
+        self._unmerged: list[str] = []  # the names of receipts
+
+    @property
+    def partition(self) -> Partition:
+        return self.work.partition
+
+    @property
+    def is_over(self) -> bool:
+        """Whether a day that has begun is staged in full, or has failed."""
+        return not self._tasks
+
+    def stage_rows(self) -> None:
+        """Copy a database's rows for the workers. A run that resumes needs the same copy, for its order."""
+        source, files = self.order.dataset.source, self.order.dataset.files
+        if source.has_order or not files:
+            return
+        with suppress(FileNotFoundError, RunFailed):
+            earlier = self.staging.work().input_notes
+            if locate(earlier["own"]["staged"]).info():
+                self.work = self.work.model_copy(update={"input_notes": earlier})
+                return
+            self.staging.folder.remove()
+        notes = source.stage(files[0].name, self.order.schema.names, self.staging.folder)
+        self.work = self.work.model_copy(update={"input_notes": self.work.input_notes | {"own": notes}})
+
+    def begin(self, cut: Cut) -> list[Task]:
+        """Freeze the plan, or take up that of an interrupted run, and return a task for each shard."""
+        shards = [[(piece.file, piece.start, piece.stop) for piece in shard] for shard in self.order.shards(cut)]
+        planned = self.work.model_copy(update={"shards": shards, "started_at": dt.datetime.now(dt.UTC)})
+        self.work = self.staging.begin(planned)
+        earlier = {} if self.work is planned else self.staging.receipt_names()
+        tasks = [self._shard_task(shard, earlier.get(shard, [])) for shard in range(len(self.work.shards))]
+        self._tasks.update(tasks)
+        return tasks
+
+    @property
+    def _address(self) -> Address:
+        return Address(self._output, str(self.staging.folder), self.work.run_id)
+
+    def _shard_task(self, shard: int, earlier: list[str]) -> Task:
+        key = self.order.erased.key if isinstance(self.order, ExplainOrder) else None
+        seconds = 0 if earlier else self.order.seconds / len(self.work.shards)
+        log = Log(self.work.job, self.partition, shard)
+        return Task(self._label(shard), run_shard, (self._address, shard, key, earlier), log, seconds)
+
+    def _label(self, shard: int) -> str:
+        number, start, _ = self.work.shards[shard][0]
+        return f"the shard that starts at row {start:,} of {self.order.dataset.source.file(self.work.files[number][0])}"
+
+    def fail(self, error: ShapjobsError) -> None:
+        self.error = self.error or error
+        while self._tasks:
+            self._tasks.pop().wanted = False
+
+    def add(self, task: Task, outcome: Any) -> list[Task]:
+        """Take a task's result or its error, and return the tasks that follow from it."""
+        self._tasks.discard(task)
+        try:
+            if isinstance(outcome, ShapjobsError):
+                raise outcome
+            if isinstance(outcome, Finished):
+                return self._add_shard(task, outcome)
+            add_records(self.totals, outcome)
+        except ShapjobsError as error:
+            self.fail(error)
+        return []
+
+    def _add_shard(self, task: Task, finished: Finished) -> list[Task]:
+        receipt = finished.receipt
+        task.log.info(f"finished {receipt.counts.read:,} rows in {sum(receipt.seconds.values()):.3g} s")
+        self.receipts[receipt.shard] = receipt.without_parts()
+        self.counts += receipt.counts
+        self.resumed += int(finished.was_resumed)
+        self._check_bad_rows()
+        if not workers_merge(self.work):
+            add_records(self.totals, receipt.models)
+            return []
+        self._unmerged.append(finished.name)
+        if len(self._unmerged) < MERGED_AT_ONCE and len(self.receipts) < len(self.work.shards):
+            return []
+        names, self._unmerged = self._unmerged, []
+        log = Log(self.work.job, self.partition)
+        merge = Task(f"adding up {len(names)} shards", merge_receipts, (self._address, names), log, is_urgent=True)
+        self._tasks.add(merge)
+        return [merge]
+
+    def _check_bad_rows(self) -> None:
+        """Rows not yet read count in the day's favour, so this fails as early as failure is certain."""
+        dayless = self.order.day.dayless
+        if isinstance(self.order, ExplainOrder) and (bad := self.counts.rejected + dayless):
+            allowed = self.order.input.bad_rows.max_fraction
+            if bad > allowed * (self.order.dataset.rows + dayless - self.counts.filtered - self.counts.waiting):
+                raise self._too_many_bad_rows(allowed)
+
+    def _too_many_bad_rows(self, allowed: float) -> RunFailed:
+        rejections = (receipt for _, receipt in sorted(self.receipts.items()) if receipt.first_rejection)
+        causes = [f"The first: {each.first_rejection}, in {self._label(each.shard)}." for each in islice(rejections, 1)]
+        if dayless := math.ceil(self.order.day.dayless):
+            causes.append(f"{dayless:,} of them have no day.")
+        return RunFailed(
+            f"{self.counts.rejected + dayless:,} of {self.counts.read + dayless:,} rows read cannot be explained, more "
+            f"than input.bad_rows.max_fraction ({allowed:g}) allows. {' '.join(causes)} Correct the rows, or raise "
+            "the limit to have them listed in `rejected`."
+        )

@@ -1,0 +1,59 @@
+"""How long a run takes on a cluster, and so how finely to cut its work. docs/guides/clusters.md gives the formula.
+
+benchmarks/object_store.py and benchmarks/scheduler.py measure the costs below, apart from the speed of a copy.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapjobs.filesystem.location import Location
+
+SHARD_SECONDS = (0.4, 60.0)  # long enough to dwarf a task's overhead; short enough to lose little in a crash
+MOST_ROUNDS = 8  # of shards for each worker, where they are not too long
+DRIVER_SECONDS = 0.01  # for each shard: to send it, to take its receipt and to ask for its files to be copied
+
+
+@dataclass(frozen=True)
+class Storage:
+    """What it costs to use one kind of storage."""
+
+    shard_seconds: float  # for which a worker waits, to open its input and to write its files
+    day_seconds: float  # to publish a day, among many
+    commit_seconds: float  # to publish the last day, and to end the run
+    copied_bytes_a_second: float  # by the store itself, over all the copies that are under way
+
+    @staticmethod
+    def of(output: Location) -> "Storage":
+        return OBJECT_STORE if output.threads > 1 else DISK
+
+
+DISK = Storage(0.02, 0.04, 0.1, math.inf)  # it links files, and does not copy them
+OBJECT_STORE = Storage(0.3, 0.2, 1.5, 64 * 50e6)  # 64 copies at once. That one makes 50 MB a second is assumed
+
+RUN_REQUESTS, DAY_REQUESTS = 150, 45  # of the driver, apart from one copy for each of the workers' files
+SHARD_REQUESTS = 7  # of a worker, apart from one for each file that it writes
+
+
+def explaining_seconds(work_seconds: float, workers: int, shards: int | np.ndarray, storage: Storage) -> np.ndarray:
+    """Project the time in which so many workers do the work. Half a round is added, since they never end together."""
+    rounds = np.ceil(shards / workers) + 0.5
+    return rounds * (work_seconds / shards + storage.shard_seconds) + DRIVER_SECONDS * shards
+
+
+def best_shard_count(work_seconds: float, workers: int, storage: Storage) -> int:
+    """Return the number of shards that ends soonest. More workers only add to the choice, so they are never slower."""
+    fewest, most = (max(math.ceil(work_seconds / seconds), 1) for seconds in reversed(SHARD_SECONDS))
+    counts = np.arange(fewest, min(max(fewest + workers, MOST_ROUNDS * workers), most) + 1)
+    return int(counts[np.argmin(explaining_seconds(work_seconds, workers, counts, storage))])
+
+
+def publishing_seconds(days: int, output_bytes: int, storage: Storage) -> float:
+    """Project the driver's time for publishing. All but the last day's passes while the workers go on."""
+    return days and storage.commit_seconds + days * storage.day_seconds + output_bytes / storage.copied_bytes_a_second
+
+
+def request_count(days: int, shards: int, files: int, replaced_files: int) -> int:
+    """Project all requests to an object store. Each new file is written and copied, and each replaced one copied."""
+    return RUN_REQUESTS + days * DAY_REQUESTS + shards * SHARD_REQUESTS + 2 * files + replaced_files

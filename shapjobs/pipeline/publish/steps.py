@@ -1,0 +1,182 @@
+"""The steps of publishing one day that need no other day. The publisher takes them for many days at once."""
+
+import time
+from contextlib import suppress
+from threading import Lock
+from typing import NamedTuple
+
+from shapjobs.common.partition import Partition
+from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_faults
+from shapjobs.pipeline.compute.day_run import DayRun
+from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
+from shapjobs.pipeline.plan.planner import Plan
+from shapjobs.pipeline.publish.baselines import Judged, Summed, summed_models
+from shapjobs.pipeline.publish.emptying import emptied
+from shapjobs.pipeline.publish.manifests import explained_manifest, rebuilt_manifest
+from shapjobs.pipeline.recipes.changes import changes_between
+from shapjobs.pipeline.request import DayPlan
+from shapjobs.pipeline.result import State
+from shapjobs.sources.fingerprints import input_id
+from shapjobs.sources.listing import Files
+from shapjobs.store.commit import cancel_or_finish, commit, settle
+from shapjobs.store.damage import damage
+from shapjobs.store.erasures import refuse_new_erasures
+from shapjobs.store.history import history_of, replacing
+from shapjobs.store.index import Entry
+from shapjobs.store.layout import Store
+from shapjobs.store.records import Manifest
+from shapjobs.store.staging import Staging
+
+BASELINE_CHANGED = "its drift was redone, since its baseline changed"
+LISTING_LIFE = 10  # a listing of the input serves for so many times as long as it took
+
+
+class Draft(NamedTuple):
+    """A day's next manifest, before its drift is known."""
+
+    manifest: Manifest
+    sums: list[Summed] | None  # None where its drift stays as it is
+
+
+class Committed(NamedTuple):
+    manifest: Manifest
+    state: State
+    reason: str
+
+
+class FreshInput:
+    """Lists the input again, to see whether it changed during the run. Days that end together share a listing."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._input = plan.input
+        self._unchecked = {order.day.partition for order in plan.to_explain}
+        self._lock = Lock()
+        self._arrived: dict[Partition, Files] = {}
+        self._good_until = 0.0
+
+    def check(self, run: DayRun) -> None:
+        with self._lock:
+            if (start := time.monotonic()) >= self._good_until:
+                self._arrived = self._input.partitions(min(self._unchecked).date, max(self._unchecked).date)
+                self._good_until = start + LISTING_LIFE * (time.monotonic() - start)
+            self._unchecked.remove(run.partition)
+            files = self._arrived.get(run.partition, {})
+        if input_id(files) != run.work.input_id:
+            raise Interrupted(
+                f"{run.work.input_root}: the input changed during the run. Run again once it is complete."
+            )
+
+
+def draft(plan: Plan, fresh_input: FreshInput, run: DayRun) -> Draft:
+    """Account for a day's rows, and stage all its tables but for their drift."""
+    order = run.order
+    if run.error:
+        raise run.error
+    if isinstance(order, RebuildOrder):
+        manifest = rebuilt_manifest(order, run, plan.store)
+        return Draft(manifest, summed_models(plan.store, manifest) if "drift" in order.tables else None)
+    assert isinstance(order, ExplainOrder)
+    fresh_input.check(run)
+    manifest = explained_manifest(order, run, plan.job.input.today())
+    return Draft(manifest, summed_models(plan.store, manifest))
+
+
+def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:
+    manifest = None
+    try:
+        with storage_faults():
+            manifest = _replacing(store, run.order.day, judged.staged(store))
+            _check_erasures(store, run)
+            if not commit(store, manifest, new_drift=bool(judged.unwritten)):
+                _check_erasures(store, run)
+                raise _overtaken(store)
+    except ShapjobsError as error:
+        return after_failure(store, run, error, manifest)
+    return _success(run, manifest)
+
+
+def after_failure(store: Store, run: DayRun, error: ShapjobsError, own: Manifest | None = None) -> Committed:
+    """Raise the day's error, unless its rows are published nonetheless.
+
+    A run that commits first cleans up under this one, which then fails in any number of ways.
+    """
+    with suppress(OSError, RunFailed):  # the storage may be what failed
+        latest = store.manifest(run.partition)
+        if latest and latest.generation >= run.work.generation:
+            is_own = own is not None and own.published_at == latest.published_at
+            if _agrees(store, run, latest):
+                settle(store, run.partition)
+                same_rows = Committed(latest, State.UNCHANGED, "another run has just published the same rows")
+                return _success(run, latest) if is_own else same_rows
+            error = error if is_own else _overtaken(store)
+    run.staging.note_failure(run.work, str(error))
+    raise error
+
+
+def commit_emptied(plan: Plan, day: DayPlan) -> Committed:
+    assert day.published is not None
+    store = plan.store
+    if input_id(plan.input.files_of(day.partition)) != input_id(day.files):
+        raise Interrupted(f"{plan.input.source}: the input changed during the run. Run again.")
+    manifest = _replacing(store, day, emptied(store, store.manifest_of(day.published), day.files))
+    if not commit(store, manifest):
+        raise _overtaken(store)
+    return Committed(manifest, State.PUBLISHED, day.reason)
+
+
+def draft_again(store: Store, day: Entry) -> Draft | None:
+    """Draft a next generation with the same rows, or return None if the day is damaged."""
+    with suppress(ShapjobsError):
+        old = store.manifest_of(day)
+        if not damage(store, old):
+            return Draft(old, summed_models(store, old))
+    return None
+
+
+def commit_again(store: Store, old: Manifest, judged: Judged) -> Committed | None:
+    """Commit a day's new `drift` or `scores`. Returns None unless its drift has changed by that."""
+    changes = {name: getattr(judged.manifest, name) for name in ("alerts", "drift_note", "baseline")}
+    has_new_drift = "drift" in judged.unwritten
+    with suppress(FileNotFoundError):  # another run has taken the generation, and cleaned up
+        new = Judged(old.successor(Staging.after(store, old).folder.name, **changes), judged.unwritten).staged(store)
+        new = replacing(old, new, BASELINE_CHANGED) if has_new_drift else new
+        if commit(store, new, has_new_drift) and has_new_drift:
+            return Committed(new, State.REFRESHED, BASELINE_CHANGED)
+    return None
+
+
+def _replacing(store: Store, day: DayPlan, new: Manifest) -> Manifest:
+    """Where the day's manifest is damaged, an earlier one says what its history holds."""
+    old = next(store.earlier_manifests(day.partition, day.generation), None)
+    is_doubtful = day.is_damaged or not day.published
+    damaged = [fault.location.name for fault in damage(store, old, is_named=True)] if old and is_doubtful else []
+    new = replacing(old, new, "it was damaged" if day.state == State.DAMAGED else day.reason, damaged)
+    if old and not day.published:  # the list cannot go on through a manifest that is damaged
+        return new.model_copy(update={"history": [*history_of(store, old), *new.history], "history_from": None})
+    return new
+
+
+def _check_erasures(store: Store, run: DayRun) -> None:
+    try:
+        refuse_new_erasures(store, run.work.erasures)
+    except Interrupted:
+        cancel_or_finish(store, run.partition, run.staging.folder.name)
+        raise
+
+
+def _success(run: DayRun, manifest: Manifest) -> Committed:
+    state = State.REFRESHED if isinstance(run.order, RebuildOrder) else State.PUBLISHED
+    return Committed(manifest, state, run.order.day.reason)
+
+
+def _overtaken(store: Store) -> Interrupted:
+    return Interrupted(f"another run published to {store.root} first. Its tables are whole; run again if need be.")
+
+
+def _agrees(store: Store, run: DayRun, manifest: Manifest) -> bool:
+    """Say whether a manifest has the very rows that this run would have published."""
+    judged = run.order.day.published
+    has_old_rows = judged is not None and judged.run_id == manifest.run_id
+    has_new_rows = manifest.input_id == run.work.input_id and not has_old_rows
+    has_right_rows = has_old_rows if isinstance(run.order, RebuildOrder) else has_new_rows
+    return has_right_rows and not changes_between(manifest.recipes, run.work.recipes) and not damage(store, manifest)
