@@ -1,15 +1,19 @@
 # One image for the driver, the scheduler and the workers. Build it from the top of the repository:
 #   docker build -f docker/Dockerfile -t shapjobs .
 
-# Numba is told the CPU, so that the kernels compiled here serve on whichever machine runs the image.
-FROM python:3.12-slim-trixie AS for-amd64
-ENV NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES=+avx2
-FROM python:3.12-slim-trixie AS for-arm64
-ENV NUMBA_CPU_NAME=generic
-FROM for-${TARGETARCH}
+# Any image of Debian 13 will do that has `python3`, with its module `venv`.
+ARG BASE=docker.io/library/python:3.12-slim-trixie
+FROM ${BASE}
 
 # LightGBM needs OpenMP. Arrow reads the system's time zones, of which Debian packs names such as US/Eastern apart.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 tzdata-legacy && rm -rf /var/lib/apt/lists/*
+
+RUN python3 -m venv /opt/venv
+ENV PATH=/opt/venv/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+
+# Every Python tells Numba the CPU, so that the kernels compiled here serve on whichever machine runs the image.
+COPY docker/numba-cpu.pth /tmp/
+RUN mv /tmp/numba-cpu.pth "$(python -c 'import site; print(site.getsitepackages()[0])')"
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY shapjobs /src/shapjobs

@@ -43,7 +43,7 @@ This page has the help text of every command, as `shapjobs COMMAND --help` print
 | status | meaning |
 | --- | --- |
 | 0 | Done. |
-| 1 | The run failed, `verify` found a fault, or `forget` left something to do. What was published before is whole. |
+| 1 | The run failed, `verify` found a fault, or `forget` left something to do. No published row is lost. |
 | 2 | The job, the arguments, the model or the columns were refused before any work. |
 | 3 | Done, but drift alerted and `--fail-on-drift` was given. |
 """

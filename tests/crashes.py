@@ -1,5 +1,6 @@
 """Stop a run dead before its nth change to the storage, as a kill would."""
 
+import os
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -13,6 +14,7 @@ CHANGES = [(local.LocalLocation, name) for name in ("writer", "touch", "create",
 CHANGES += [(local, "_exchange"), (local, "_sync"), (local.Path, "rename")]
 CHANGES += [(RemoteLocation, name) for name in ("writer", "write_bytes", "create", "_delete", "copy_from")]
 CHANGES += [(S3Location, "_remove_batch")]
+STRIDE = int(os.environ.get("KILL_STRIDE", 17))  # of the steps at which a run is killed. With 1, it is every step
 
 
 class Killed(BaseException):

@@ -18,4 +18,5 @@ jobs:
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
-      - run: .ci/run
+      # As root, since one test makes network namespaces.
+      - run: sudo --preserve-env env "PATH=$PATH" .ci/run

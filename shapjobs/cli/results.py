@@ -145,7 +145,10 @@ def show_verification(verification: Verification, as_json: bool) -> None:
         mirror = " The mirror has the same rows." * verification.has_mirror
         say(f"Every file matches its manifest, in {verification.days:,} day(s).{mirror}")
     if verification.faults:
-        remedy = "`run --date` repairs a day. Only damage to its history would need a backup."
+        remedy = (
+            "`run --date` repairs a day. If that finds nothing wrong, first delete the damaged file from its table or "
+            "mirror. Only damage to the history would need a backup."
+        )
         raise RunFailed("\n".join([f"{len(verification.faults):,} fault(s). {remedy}", *verification.faults[:50]]))
 
 

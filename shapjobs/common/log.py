@@ -14,11 +14,14 @@ notices = logger.getChild("notices")  # which the command line shows even withou
 
 
 class Log(logging.LoggerAdapter):
-    def __init__(
-        self, job: str, partition: Partition | None = None, shard: int | None = None, to: logging.Logger = logger
-    ) -> None:
+    def __init__(self, job: str, partition: Partition | None = None, shard: int | None = None) -> None:
         self._where = {"job": job, "partition": partition and str(partition), "shard": shard}
-        super().__init__(to)
+        super().__init__(logger)
+
+    def notice(self, message: str, level: int = logging.INFO) -> None:
+        """Log something that the command line shows even without --verbose."""
+        text, options = self.process(message, {})
+        notices.log(level, "%s", text, **options)
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[str, MutableMapping[str, Any]]:
         where = ", ".join(f"{name} {value}" for name, value in self._where.items() if value is not None)

@@ -14,7 +14,7 @@ from typing import IO, Any, Self
 import fsspec
 import pyarrow as pa
 
-from shapjobs.common.log import logger
+from shapjobs.common.log import notices
 from shapjobs.common.text import printable
 from shapjobs.errors import JobRefused, gist
 from shapjobs.filesystem.location import MARKER, FileInfo, Location
@@ -212,7 +212,7 @@ class RemoteLocation(Location):
             except FileNotFoundError:
                 raise
             except OSError as error:
-                logger.warning("%s. The file is downloaded and uploaded instead.", printable(gist(error)))
+                notices.warning("%s. The file is downloaded and uploaded instead.", printable(gist(error)))
         return super().copy_from(source, size)
 
     def _copy_on_server(self, source: "RemoteLocation", size: int) -> None:

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from shapjobs.common.log import Log, notices
+from shapjobs.common.log import Log
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import Job
 from shapjobs.database.connection import retried
@@ -105,7 +105,7 @@ def _publish(publisher: Publisher) -> RunResult:
 def _log_stages(job: Job, watch: Stopwatch, dispatcher: Dispatcher) -> None:
     stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in watch.seconds.items())
     shards = f"{dispatcher.shards:,} shard(s) for {dispatcher.slots:,} worker thread(s), {dispatcher.retried:,} retried"
-    Log(job.name, to=notices).info(f"{stages}; {shards}")
+    Log(job.name).notice(f"{stages}; {shards}")
 
 
 def _acknowledge(result: RunResult) -> None:

@@ -135,7 +135,8 @@ def _projection(plan: Plan, output_bytes: int) -> dict[str, Any]:
     inputs = {file.name: file.size for order in plan.to_explain for file in order.dataset.files}
     is_in_a_store = storage is projection.OBJECT_STORE
     copied = output_bytes + sum(mark.size for mark in replaced) if is_in_a_store else 0
-    requests = projection.request_count(len(plan.todo), sum(shards), files, sum(mark.files for mark in replaced))
+    replaced_files = sum(mark.files for mark in replaced)
+    requests = projection.request_count(len(plan.todo), _baseline_days(plan), sum(shards), files, replaced_files)
     explaining = projection.explaining_seconds(plan.work_seconds, workers, sum(shards), storage) if any(shards) else 0
     return {
         "shards": sum(shards),
@@ -156,6 +157,13 @@ def _count_workers(plan: Plan) -> int:
     from shapjobs.pipeline.executors.dask import count_slots  # Dask is slow to import
 
     return count_slots(plan.job.cluster, ASKING_SECONDS)
+
+
+def _baseline_days(plan: Plan) -> int:
+    """Count the published days with which the first day that is due will be compared."""
+    first = min(filter(None, (order.day.partition.date for order in plan.todo)), default=None)
+    dates = set(plan.job.monitor.baseline.dates(first)) if first else set()
+    return sum(day.date in dates for day in plan.store.index.days)
 
 
 def _tables_with_rows(order: ExplainOrder) -> int:

@@ -284,6 +284,7 @@ class Manifest(Heading):
     """One generation of one day. Creating it is the commit: the highest generation is the truth."""
 
     baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
+    work_seconds: float | None = None  # of all its shards. Up to format 4, only `runs` says
     tables: Tables
     history: list[Replaced] = []  # the oldest first. store/history.py gives the whole of it
     history_from: int | None = None  # the first generation whose `history` comes before this one's, if any does

@@ -5,6 +5,7 @@ import hashlib
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import IO, Any
 
 import pyarrow as pa
@@ -69,23 +70,34 @@ class _Digesting(io.RawIOBase):
 
 @contextmanager
 def _parquet_writer(sink: _Digesting, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
-    leaves = dict(_leaves(schema))
-    with pq.ParquetWriter(
-        sink,
-        schema,
-        # Attributions hardly compress. Snappy finds that out at once; zstd takes a third longer to save 8%.
-        compression={path: "snappy" if path.startswith(_ATTRIBUTIONS) else "zstd" for path in leaves},
-        # A dictionary of float attributions costs six times the CPU and makes the file larger.
-        use_dictionary=[path for path, kind in leaves.items() if pa.types.is_dictionary(kind) or kind == pa.string()],
-        write_statistics=[path for path in leaves if not path.startswith(("attributions.", "shap_", "std_error_"))],
-        write_page_checksum=True,
-        write_batch_size=16_384,
-        store_schema=False,
-    ) as writer:
-        # Repeated text comes as dictionary arrays for speed. Readers are told that it is plain text.
-        plain = pa.schema([field.with_type(plain_type(field.type)) for field in schema])
-        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(plain.serialize())})
+    options, plain_schema = _options(schema.serialize().to_pybytes())
+    with pq.ParquetWriter(sink, schema, **options) as writer:
+        writer.add_key_value_metadata({"ARROW:schema": plain_schema})
         yield writer
+
+
+@lru_cache(maxsize=32)  # every day has the same few schemas
+def _options(serialized_schema: bytes) -> tuple[dict[str, Any], bytes]:
+    """Return how to write a table, and the schema to store in its file."""
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized_schema))
+    leaves = dict(_leaves(schema))
+    options = {
+        # Attributions hardly compress. Snappy finds that out at once; zstd takes a third longer to save 8%.
+        "compression": {path: "snappy" if path.startswith(_ATTRIBUTIONS) else "zstd" for path in leaves},
+        # A dictionary of float attributions costs six times the CPU and makes the file larger.
+        "use_dictionary": [path for path, kind in leaves.items() if _is_text(kind)],
+        "write_statistics": [path for path in leaves if not path.startswith(("attributions.", "shap_", "std_error_"))],
+        "write_page_checksum": True,
+        "write_batch_size": 16_384,
+        "store_schema": False,
+    }
+    # Repeated text comes as dictionary arrays for speed. Readers are told that it is plain text.
+    plain = pa.schema([field.with_type(plain_type(field.type)) for field in schema])
+    return options, base64.b64encode(plain.serialize())
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) or kind == pa.string()
 
 
 def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:

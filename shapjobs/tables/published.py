@@ -43,8 +43,9 @@ def read_days(
                 day = Day(store, store.load_manifest(partition, generation)).as_of(as_of)
                 return [read(day)] if day else []
             except RunFailed:
-                if generation == (generation := store.generation(partition)):
-                    raise  # otherwise a newer run has replaced the files while they were read
+                if (latest := store.generation(partition)) == generation:
+                    raise
+                generation = latest  # a newer run has replaced the files while they were read
 
     return [result for found in store.root.map(read_day, partitions) for result in found]
 

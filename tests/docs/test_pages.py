@@ -48,7 +48,8 @@ def test_the_published_schema_takes_the_examples():
     schema = json.loads((ROOT / "docs/job.schema.json").read_text())
     jsonschema.Draft202012Validator.check_schema(schema)
     validate = jsonschema.Draft202012Validator(schema).validate
-    for path in [*ROOT.glob("configs/**/*.yaml"), ROOT / "shapjobs/demo/job.yaml"]:
+    jobs = [path for path in ROOT.glob("configs/**/*.yaml") if path.parent.name != "kubernetes"]
+    for path in [*jobs, ROOT / "shapjobs/demo/job.yaml"]:
         validate(job := yaml.safe_load(path.read_text()))
     with pytest.raises(jsonschema.ValidationError, match="fill"):
         validate({key: job[key] for key in job if key != "fill"})

@@ -13,12 +13,12 @@ from deltalake import write_deltalake
 from numpy.testing import assert_array_equal
 
 import shapjobs
-from shapjobs import JobRefused, RunFailed
+from shapjobs import JobRefused
 from shapjobs.filesystem import remote
 from shapjobs.filesystem.delta_log import address_of, open_log
 from shapjobs.filesystem.locate import locate
 from shapjobs.filesystem.remote import RemoteLocation
-from tests.crashes import kill_at_every_step
+from tests.crashes import STRIDE, kill_at_every_step
 from tests.filesystem.buckets import ids, listed_ids, upload
 from tests.filesystem.stores import STORES
 from tests.jobs import command, states, values_of
@@ -29,8 +29,6 @@ from tests.sources.catalogs import TABLE, create, make_catalog
 from tests.sources.lake import arrow, assert_explains, make_lake_project
 
 pytestmark = pytest.mark.cluster
-
-STRIDE = int(os.environ.get("KILL_STRIDE", 17))  # of the steps at which a run is killed. With 1, it is every step
 
 
 @pytest.fixture(scope="module", params=STORES)
@@ -180,7 +178,7 @@ def test_a_bucket_that_cannot_copy_by_itself(project, bucket, monkeypatch):
 
 
 @pytest.mark.parametrize("store", ["azurite"], indirect=True)
-def test_a_copy_that_azure_has_only_begun(project, bucket, monkeypatch):
+def test_a_copy_that_azure_has_only_begun(project, bucket, monkeypatch, caplog):
     """Azurite copies at once, so here the file is empty until it has been asked about."""
     call, pending, finishes = RemoteLocation._call, {}, False
 
@@ -194,11 +192,13 @@ def test_a_copy_that_azure_has_only_begun(project, bucket, monkeypatch):
         return answer
 
     monkeypatch.setattr(RemoteLocation, "_call", slowly)
-    with monkeypatch.context() as patch, pytest.raises(RunFailed, match="has not finished"):
+    with monkeypatch.context() as patch:
         patch.setattr(remote, "COPY_SECONDS", 0)
         upload(project, bucket).run()
+    assert "has not finished in 0 s. The file is downloaded and uploaded instead" in caplog.text
+    assert listed_ids(bucket) == (list(range(600)), True)
     finishes = True
-    project.run()
+    project.run(force=True)
     assert listed_ids(bucket) == (list(range(600)), True)
 
 

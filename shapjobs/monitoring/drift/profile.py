@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,11 @@ class Profile:
     ceiling: np.ndarray  # the last bin on either side
     scores: dict[tuple[str, str | None, str | None], Spread] = field(default_factory=dict)  # by output and segment
 
+    @cached_property
+    def side_by_side(self) -> np.ndarray:
+        """All the numbers as (numbers, cells + 1). The last cell is NaN, and stands for one that the day lacks."""
+        return np.array([np.append(self.numbers[name], np.nan) for name in _NUMBERS])
+
     @classmethod
     def of(cls, summary: pa.Table) -> "Profile":
         table = summary.filter(
@@ -81,12 +87,8 @@ class Past:
     @classmethod
     def of(cls, days: Sequence[BaselineDay], features: list[str]) -> "Past":
         places = [_places(day, features) for day in days]
-        numbers = {
-            name: np.array(
-                [np.append(day.profile.numbers[name], np.nan)[at] for day, at in zip(days, places, strict=True)]
-            )
-            for name in _NUMBERS
-        }
+        by_day = np.array([day.profile.side_by_side[:, at] for day, at in zip(days, places, strict=True)])
+        numbers = {name: by_day[:, place] for place, name in enumerate(_NUMBERS)}
         present = np.array(places) >= 0
         # A feature that is still alerting is compared with the days before it began, while enough of them remain.
         flags = np.array([[name in day.alerted for name in features] for day in days])

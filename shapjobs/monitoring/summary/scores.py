@@ -44,6 +44,7 @@ def _compacted(table: pa.Table) -> pa.Table:
 
 def statistics(table: pa.Table) -> tuple[pa.Table, dict[str, np.ndarray]]:
     """The cells, with all rows together first, and the numbers of each."""
+    table = _compacted(table)  # so that percentiles do not depend on how the rows were divided
     table = table.append_column("mean", pa.array(table["total"].to_numpy() / table["rows"].to_numpy()))
     table = table.append_column("is_segment", table["segment_column"].is_valid())
     table = table.sort_by([(name, "ascending") for name in ("is_segment", *CELL, "mean")]).combine_chunks()

@@ -1,5 +1,6 @@
 """What an executor is given, and when it tries a task again."""
 
+import logging
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class Task:
 
     def note_retry(self, why: str) -> None:
         self.was_retried = True
-        self.log.warning(why)
+        self.log.notice(why, logging.WARNING)
 
     def failed(self, error: Exception) -> ShapjobsError | None:
         """The error that ends it, or None if it deserves another attempt."""

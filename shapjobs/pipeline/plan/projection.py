@@ -32,8 +32,9 @@ class Storage:
 DISK = Storage(0.02, 0.04, 0.1, math.inf)  # it links files, and does not copy them
 OBJECT_STORE = Storage(0.3, 0.2, 1.5, 64 * 50e6)  # 64 copies at once. That one makes 50 MB a second is assumed
 
-RUN_REQUESTS, DAY_REQUESTS = 150, 45  # of the driver, apart from one copy for each of the workers' files
-SHARD_REQUESTS = 7  # of a worker, apart from one for each file that it writes
+RUN_REQUESTS, DAY_REQUESTS = 60, 42  # of the driver, apart from one copy for each of the workers' files
+BASELINE_DAY_REQUESTS = 3
+SHARD_REQUESTS = 4  # of a worker, apart from one for each file that it writes
 
 
 def explaining_seconds(work_seconds: float, workers: int, shards: int | np.ndarray, storage: Storage) -> np.ndarray:
@@ -54,6 +55,7 @@ def publishing_seconds(days: int, output_bytes: int, storage: Storage) -> float:
     return days and storage.commit_seconds + days * storage.day_seconds + output_bytes / storage.copied_bytes_a_second
 
 
-def request_count(days: int, shards: int, files: int, replaced_files: int) -> int:
+def request_count(days: int, baseline_days: int, shards: int, files: int, replaced_files: int) -> int:
     """Project all requests to an object store. Each new file is written and copied, and each replaced one copied."""
-    return RUN_REQUESTS + days * DAY_REQUESTS + shards * SHARD_REQUESTS + 2 * files + replaced_files
+    for_the_days = RUN_REQUESTS + days * DAY_REQUESTS + baseline_days * BASELINE_DAY_REQUESTS
+    return for_the_days + shards * SHARD_REQUESTS + 2 * files + replaced_files

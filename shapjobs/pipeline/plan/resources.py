@@ -16,6 +16,7 @@ REMOTE_WORKERS = 32  # assumed at an address, until the cluster says how many it
 # Below this much work, threads are the better bargain: the tree kernels hold no lock.
 THREADS_BELOW_SECONDS = 60
 LOCKED_THREADS_BELOW_SECONDS = 8  # for a model that holds Python's lock, and so gets one thread
+THREADS_BELOW_DAYS = 100  # since publishing a day holds Python's lock, and so would keep the threads waiting
 THREADS_BELOW_BYTES = 50e6  # of merged tables, of which the driver and every thread would each hold a copy
 
 # benchmarks/memory.py puts the projection beside what was measured.
@@ -94,4 +95,4 @@ def allocate(cluster: ClusterSpec, demands: list[Demand]) -> Resources:
 
 def _suits_threads(demands: list[Demand], most_seconds: float) -> bool:
     small = all(demand.merged_bytes < THREADS_BELOW_BYTES for demand in demands)
-    return small and sum(demand.seconds for demand in demands) < most_seconds
+    return small and len(demands) < THREADS_BELOW_DAYS and sum(demand.seconds for demand in demands) < most_seconds

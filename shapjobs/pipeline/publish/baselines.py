@@ -39,15 +39,19 @@ class Summed(NamedTuple):
     scores: pa.Table
 
     @classmethod
-    def of(cls, day: Day, model: int) -> "Summed":
+    def of(cls, summary: pa.Table, scores: pa.Table) -> "Summed":
+        return cls(replace(Profile.of(summary), scores=spreads_in(scores)), scores)
+
+    @classmethod
+    def read(cls, day: Day, model: int) -> "Summed":
         summary, scores = day.store.root.together(
             lambda: day.of_model("summary", model, read_overall), lambda: scores_of(day, model, frozen_base_values)
         )
-        return cls(replace(Profile.of(summary), scores=spreads_in(scores)), scores)
+        return cls.of(summary, scores)
 
 
 def summed_models(store: Store, manifest: Manifest) -> list[Summed]:
-    return [Summed.of(Day(store, manifest), model) for model in range(len(manifest.recipes))]
+    return [Summed.read(Day(store, manifest), model) for model in range(len(manifest.recipes))]
 
 
 class Judged(NamedTuple):
@@ -200,7 +204,7 @@ class Baselines:
         if key not in self._profiles:
             profile = None
             with suppress(ShapjobsError):
-                profile = Summed.of(Day(self._store, self._store.manifest_of(day)), model).profile
+                profile = Summed.read(Day(self._store, self._store.manifest_of(day)), model).profile
             self._profiles[key] = profile
         return self._profiles[key]
 

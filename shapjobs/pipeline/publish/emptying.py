@@ -37,6 +37,7 @@ def emptied(store: Store, old: Manifest, files_now: Files) -> Manifest:
         tables={name: files for name, files in tables.items() if files},
         run_id=run_id,
         counts=Counts(),
+        work_seconds=0,
         alerts={},
         input_id=input_id(files_now),
         input_digest=None,

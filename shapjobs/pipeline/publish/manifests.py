@@ -1,9 +1,10 @@
 """From a day's staged shards to its next manifest. Every row and file is accounted for first."""
 
 import datetime as dt
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -11,6 +12,7 @@ from shapjobs.config.data import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
+from shapjobs.pipeline.publish.baselines import Summed, summed_models
 from shapjobs.pipeline.recipes.meaning import frozen_base_values
 from shapjobs.pipeline.recipes.model_set import joined_rows
 from shapjobs.sources.fingerprints import RowDigest, file_digest
@@ -22,17 +24,30 @@ from shapjobs.tables.day import Day
 from shapjobs.tables.published_scores import with_new_selection
 from shapjobs.tables.registry import ROW_TABLES
 
-Unwritten = tuple[str, Iterable[pa.Table]]  # a table's name, and the pieces of one of its files
+Unwritten = tuple[str, Iterator[pa.Table]]  # a table's name, and the pieces of one of its files
 
 
-def explained_manifest(order: ExplainOrder, run: DayRun, today: dt.date) -> Manifest:
+class Draft(NamedTuple):
+    """A day's next manifest, before its drift is known. It may still lack `drift` and `scores`."""
+
+    manifest: Manifest
+    sums: list[Summed] | None  # one for each model, or None where its drift stays as it is
+
+
+def explained_draft(order: ExplainOrder, run: DayRun, today: dt.date) -> Draft:
     _check_counts(run, _explained_rows_add_up(run))
     work = run.work
     now = dt.datetime.now(dt.UTC)
-    merged = [file for model in range(len(run.totals)) for file in _merged_files(order, run, model, now)]
+    merged: list[Unwritten] = []
+    sums = []
+    for model in range(len(run.totals)):
+        files = dict(_merged_files(order, run, model, now))
+        overall = next(files["summary"])
+        sums.append(Summed.of(overall, pa.concat_tables(files.pop("scores"))))
+        merged += (files | {"summary": chain([overall], files["summary"])}).items()
     # Without keys a row is known by its file and position, so its day is redone when it moves.
     digested = [*order.schema.names, *(() if order.input.keys else SOURCE_COLUMNS)]
-    return Manifest(
+    manifest = Manifest(
         partition=work.partition,
         generation=work.generation,
         run_id=work.run_id,
@@ -44,12 +59,19 @@ def explained_manifest(order: ExplainOrder, run: DayRun, today: dt.date) -> Mani
         input_snapshot=work.input_snapshot,
         early=order.day.stays_early or (work.partition.date or today) > today,
         counts=run.counts,
+        work_seconds=sum(seconds for receipt in run.receipts.values() for seconds in receipt.seconds.values()),
         staging=run.staging.folder.name,
         tables=_staged_tables(run, merged),
     )
+    return Draft(manifest, sums)
 
 
-def rebuilt_manifest(order: RebuildOrder, run: DayRun, store: Store) -> Manifest:
+def rebuilt_draft(order: RebuildOrder, run: DayRun, store: Store) -> Draft:
+    manifest = _rebuilt_manifest(order, run, store)
+    return Draft(manifest, summed_models(store, manifest) if "drift" in order.tables else None)
+
+
+def _rebuilt_manifest(order: RebuildOrder, run: DayRun, store: Store) -> Manifest:
     _check_counts(run, True)
     assert order.day.published is not None
     old = store.manifest_of(order.day.published)
@@ -115,7 +137,7 @@ def _staged_tables(run: DayRun, merged: list[Unwritten]) -> Tables:
     empty = joined_rows(run.order.empty)
     tables = {name: _parts(run, name) for name in empty}
     _check_parts(run, tables)
-    unwritten: list[Unwritten] = [*((name, [empty[name]]) for name in empty if not tables[name]), *merged]
+    unwritten: list[Unwritten] = [*((name, iter([empty[name]])) for name in empty if not tables[name]), *merged]
     written = run.staging.folder.map(lambda file: run.staging.write(*file), unwritten)
     for (name, _), file in zip(unwritten, written, strict=True):
         tables.setdefault(name, []).append(file)

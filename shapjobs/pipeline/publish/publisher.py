@@ -4,12 +4,14 @@
 2. Drift: compare it with its baseline. Days do this in turn, since each may be in the next one's baseline.
 3. Commit. Days do this together, but all that lose rows end before any that gains rows begins.
 
-Threads take the first and last step. The caller's own thread takes the second, and waits when the others fall behind.
+In an object store, threads take the first and the last step. The caller's own thread takes the second, and waits when
+the others fall behind.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -21,6 +23,7 @@ from shapjobs.pipeline.plan.planner import Plan
 from shapjobs.pipeline.publish import steps
 from shapjobs.pipeline.publish.baselines import Baselines, Judged
 from shapjobs.pipeline.publish.expiry import expire
+from shapjobs.pipeline.publish.manifests import Draft
 from shapjobs.pipeline.publish.outcome import Contribution, Ledger
 from shapjobs.pipeline.publish.resample import Resamples
 from shapjobs.pipeline.request import EXPIRED
@@ -30,7 +33,17 @@ from shapjobs.store.erasures import erasure_names, mark
 from shapjobs.store.index import Entry
 from shapjobs.tables.registry import MIRRORED_TABLES
 
-DAYS_AT_ONCE_ON_A_DISK = 2
+
+class _InThisThread(Executor):
+    """Makes each call in the caller's thread. On a disk there is little waiting, and threads only fight for Python."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future:
+        future: Future = Future()
+        try:
+            future.set_result(function(*arguments, **options))
+        except (ShapjobsError, OSError) as error:
+            future.set_exception(error)
+        return future
 
 
 class _Commit(NamedTuple):
@@ -47,8 +60,7 @@ class Publisher:
         loaded = [plan.prepared, *(model for order in plan.to_explain for model in order.model_set.models)]
         self._baselines = Baselines(plan.store, Resamples(plan.store, plan.input, plan.erasures, loaded))
         self._fresh_input = steps.FreshInput(plan)
-        self._at_once = DAYS_AT_ONCE if plan.store.root.threads > 1 else DAYS_AT_ONCE_ON_A_DISK
-        self._pool = ThreadPoolExecutor(2 * self._at_once, "publish")
+        self._pool = ThreadPoolExecutor(2 * DAYS_AT_ONCE, "publish") if plan.store.root.threads > 1 else _InThisThread()
         self._turns = deque(plan.todo)
         self._drafts: dict[Partition, tuple[DayRun, Future, Contribution]] = {}
         self._commits: deque[_Commit] = deque()
@@ -60,7 +72,7 @@ class Publisher:
         plan = self._plan
         due = {day.partition for day in (*plan.to_empty, *(order.day for order in plan.todo))}
         with self._ledger.noting_faults():
-            self._store.root.map(partial(settle, self._store), plan.unfinished - due, most=self._at_once)
+            self._store.root.map(partial(settle, self._store), plan.unfinished - due, most=DAYS_AT_ONCE)
         for day in plan.to_empty:
             self._commit(day.partition, partial(steps.commit_emptied, plan, day))
         self._collect(most_left=0)
@@ -74,12 +86,12 @@ class Publisher:
     def take(self, runs: Iterable[DayRun]) -> None:
         """Begin to publish some days that are over, and go on with those that were begun before."""
         for run in runs:
-            while len(busy := [draft for _, draft, _ in self._drafts.values() if not draft.done()]) >= self._at_once:
+            while len(busy := [draft for _, draft, _ in self._drafts.values() if not draft.done()]) >= DAYS_AT_ONCE:
                 wait(busy, return_when=FIRST_COMPLETED)
             contribution = Contribution.of(run)
             self._drafts[run.partition] = run, self._pool.submit(self._draft, run), contribution
-            self._advance(most_left=self._at_once)
-        self._advance(most_left=self._at_once)
+            self._advance(most_left=DAYS_AT_ONCE)
+        self._advance(most_left=DAYS_AT_ONCE)
 
     def finish(self) -> RunResult:
         """Publish the rest, and tidy up. Raises one error for all the days that have failed."""
@@ -90,7 +102,7 @@ class Publisher:
             self._tidy()
         return self._ledger.conclude()
 
-    def _draft(self, run: DayRun) -> steps.Draft:
+    def _draft(self, run: DayRun) -> Draft:
         try:
             return steps.draft(self._plan, self._fresh_input, run)
         finally:
@@ -107,7 +119,7 @@ class Publisher:
                 self._collect(most_left=0)
                 self._growth = order.growth
             self._take_turn(*self._drafts.pop(self._turns.popleft().day.partition))
-        self._collect(most_left=self._at_once)
+        self._collect(most_left=DAYS_AT_ONCE)
 
     def _take_turn(self, run: DayRun, draft: Future, contribution: Contribution) -> None:
         try:
@@ -120,7 +132,7 @@ class Publisher:
         return self._commit(run.partition, partial(steps.commit_run, self._store, run, judged), contribution)
 
     def _commit(self, partition: Partition, step: Callable[[], Any], contribution: Contribution | None = None) -> None:
-        self._collect(most_left=self._at_once - 1)
+        self._collect(most_left=DAYS_AT_ONCE - 1)
         self._has_committed = True
         self._commits.append(_Commit(partition, self._pool.submit(step), contribution))
 
@@ -152,8 +164,8 @@ class Publisher:
 
     def _revise(self, is_due: Callable[[Entry], bool], judge: Callable[..., Judged]) -> None:
         days = list(self._published_now().values())
-        for start in range(0, len(days), self._at_once):
-            batch = days[start : start + self._at_once]
+        for start in range(0, len(days), DAYS_AT_ONCE):
+            batch = days[start : start + DAYS_AT_ONCE]
             drafts = {
                 day.partition: self._pool.submit(steps.draft_again, self._store, day) for day in batch if is_due(day)
             }
@@ -190,7 +202,8 @@ class Publisher:
         faults = finish_erasures(plan.job, store, plan.mirror) if erasures else []
         if expired:
             store.index.refresh()
-        store.index.save()
+        with suppress(OSError):  # it is only a cache
+            store.index.save()
         if plan.mirror:
             plan.mirror.catch_up(store, [day.partition for day in plan.idle if plan.request.names(day.partition)])
             if plan.job.output.keep_days:

@@ -10,9 +10,9 @@ from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_fault
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.pipeline.publish.baselines import Judged, Summed, summed_models
+from shapjobs.pipeline.publish.baselines import Judged, summed_models
 from shapjobs.pipeline.publish.emptying import emptied
-from shapjobs.pipeline.publish.manifests import explained_manifest, rebuilt_manifest
+from shapjobs.pipeline.publish.manifests import Draft, explained_draft, rebuilt_draft
 from shapjobs.pipeline.recipes.changes import changes_between
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.pipeline.result import State
@@ -28,14 +28,7 @@ from shapjobs.store.records import Manifest
 from shapjobs.store.staging import Staging
 
 BASELINE_CHANGED = "its drift was redone, since its baseline changed"
-LISTING_LIFE = 10  # a listing of the input serves for so many times as long as it took
-
-
-class Draft(NamedTuple):
-    """A day's next manifest, before its drift is known."""
-
-    manifest: Manifest
-    sums: list[Summed] | None  # None where its drift stays as it is
+LISTING_LIFE = 30  # a listing of the input serves for so many times as long as it took
 
 
 class Committed(NamedTuple):
@@ -68,17 +61,15 @@ class FreshInput:
 
 
 def draft(plan: Plan, fresh_input: FreshInput, run: DayRun) -> Draft:
-    """Account for a day's rows, and stage all its tables but for their drift."""
+    """Account for a day's rows, and stage all its tables but `drift` and `scores`."""
     order = run.order
     if run.error:
         raise run.error
     if isinstance(order, RebuildOrder):
-        manifest = rebuilt_manifest(order, run, plan.store)
-        return Draft(manifest, summed_models(plan.store, manifest) if "drift" in order.tables else None)
+        return rebuilt_draft(order, run, plan.store)
     assert isinstance(order, ExplainOrder)
     fresh_input.check(run)
-    manifest = explained_manifest(order, run, plan.job.input.today())
-    return Draft(manifest, summed_models(plan.store, manifest))
+    return explained_draft(order, run, plan.job.input.today())
 
 
 def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:

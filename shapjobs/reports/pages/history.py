@@ -52,10 +52,10 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
     segmented = _newest_that_fit(days, lambda day: _all_lines(day) - _overall_lines(day))
     segments_from = len(days) - len(segmented)
     by_day = store.root.map(partial(_tables_of, store, segments_from), range(len(days)), days)
-    summary, drift, runs, scores = (joined_days(store, [t for day in by_day for t in day[name]]) for name in by_day[0])
+    summary, drift, scores = (joined_days(store, [t for day in by_day for t in day[name]]) for name in by_day[0])
     is_overall = summary["segment_column"].is_null()
     meanings = Meanings(store, source, days[-1])
-    seconds = np.bincount(runs["day"], sum(runs[name].to_numpy() for name in _SECONDS), len(days))
+    seconds = store.root.map(partial(_work_seconds, store), days)
     return {
         "days": list(map(_day, days, [None, *days], map(meanings.of, days), seconds)),
         "meanings": meanings.found,
@@ -129,13 +129,20 @@ def _tables_of(store: Store, segments_from: int, place: int, manifest: Manifest)
     found = {
         "summary": read("summary", _SUMMARY, pq.ParquetFile.read if with_segments else read_overall),
         "drift": read("drift", _DRIFT),
-        "runs": read("runs", _SECONDS),
         "scores": [_scores(day, model, with_segments) for model in range(len(manifest.recipes))],
     }
     return {
         name: [table.append_column("day", pa.repeat(place, len(table))) for table in tables]
         for name, tables in found.items()
     }
+
+
+def _work_seconds(store: Store, manifest: Manifest) -> float:
+    if manifest.work_seconds is not None:
+        return manifest.work_seconds
+    day = Day(store, manifest)
+    runs = pa.concat_tables(day.read("runs", file).select(_SECONDS) for file in day.files("runs"))
+    return sum(pc.sum(column).as_py() for column in runs.columns)
 
 
 def _scores(day: Day, model: int, with_segments: bool) -> pa.Table:
