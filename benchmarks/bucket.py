@@ -2,11 +2,13 @@
 
 import datetime as dt
 import os
+import re
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from common import CHECKOUT, WORK, flights  # isort: skip
 
@@ -82,12 +84,16 @@ class Bucket:
         with (FOLDER / "driver.log").open("w+") as log:
             line = [sys.executable, *map(str, arguments)]
             process = subprocess.Popen(line, env=env, cwd=checkout, stdout=log, stderr=log)
-            _, process.returncode, usage = os.wait4(process.pid, 0)
+            peak_mb = 0
+            while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+                peak_mb = max(peak_mb, _peak_mb(process.pid))
+                time.sleep(0.05)
+            _, process.returncode, usage = ended
             log.seek(0)
             said = log.read()
         assert process.returncode == 0, said
         cpu_seconds = usage.ru_utime + usage.ru_stime
-        return Measured(self.proxy.requests, time.monotonic() - start, cpu_seconds, usage.ru_maxrss / 1024, said)
+        return Measured(self.proxy.requests, time.monotonic() - start, cpu_seconds, peak_mb, said)
 
     @contextmanager
     def cluster(self, checkout=CHECKOUT, threads=8):
@@ -103,6 +109,12 @@ class Bucket:
             until(lambda: "Registered to" in worker.log)
             yield address
             (worker.folder / "log").unlink()
+
+
+def _peak_mb(pid):
+    """The usage that `wait4` reports would include the memory of this process, from which that one was forked."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0
 
 
 def date_of(day):

@@ -21,6 +21,7 @@ class Source(ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()
     snapshot: str | None = None  # of a table that has versions: the one that is read, however long that takes
     has_order = True  # whether a row has the same position each time that it is read
+    may_be_a_file = True  # False once its root has been seen not to be one
     day_rule: DayRule | None = None  # where a job's days do not come from its `date_column` folders
 
     def __init__(self, root: Location) -> None:
@@ -53,7 +54,7 @@ class Source(ABC):
 
     def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
         """With markers and notes. `wanted` says whether some of a folder is wanted, or None if all of it may be."""
-        return list_files(self.root, wanted)
+        return list_files(self.root, wanted, self.may_be_a_file)
 
     def folders(self, name: str) -> dict[str, str | None]:
         """The columns that a file's folders give it."""

@@ -36,10 +36,12 @@ def first_data_file(root: Location) -> str:
     return next(filter(None, (first_data_file(root / name) for name in visible)), "")
 
 
-def list_files(root: Location, wanted: Callable[[str], bool | None] | None = None) -> dict[str, FileInfo]:
+def list_files(
+    root: Location, wanted: Callable[[str], bool | None] | None = None, may_be_a_file: bool = True
+) -> dict[str, FileInfo]:
     """Every file below `root`, but for those in folders that are not wanted."""
     try:
-        info = root.info()
+        info = root.info() if may_be_a_file else None
         found = {"": info} if info else _files_below(root, "", wanted)
         _refuse_table_formats(root, found)
         return without_stale_files(root, found)

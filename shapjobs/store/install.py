@@ -7,8 +7,8 @@ those that are deleted.
 import errno
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import compress
 
-from shapjobs.common.partition import Partition
 from shapjobs.errors import HalfCommitted, gist
 from shapjobs.filesystem.location import MARKER, FileInfo, Location
 from shapjobs.store.damage import staged
@@ -38,7 +38,10 @@ def _install(store: Store, manifest: Manifest, waiting: Listing, behind: set[str
     """Each table is taken out of `behind` once it is done."""
     root, partition = store.root, manifest.partition
     folders = {table: store.table(table, partition) for table in manifest.tables}
-    present = dict(zip(folders, root.map(lambda folder: folder.files(), folders.values()), strict=True))
+    listings, unmarked = root.together(
+        lambda: root.map(lambda folder: folder.files(), folders.values()), lambda: _without_top_marker(store, manifest)
+    )
+    present = dict(zip(folders, listings, strict=True))
     is_redone = manifest.generation > 1
     in_history = store.history(partition).files() if is_redone else {}
     retired = _retired_tables(store, manifest) if is_redone else []
@@ -55,8 +58,8 @@ def _install(store: Store, manifest: Manifest, waiting: Listing, behind: set[str
         is_in_place = all(source == folder / name for name, (source, _) in wanted.items())
         if not is_in_place or set(present[table]) != {MARKER, *wanted}:
             folder.replace_folder(wanted, present[table], store.staging(partition) / manifest.staging / "next")
-        if partition.date:
-            _mark_top_folder(store, table)
+        if table in unmarked:
+            (root / table / MARKER).touch()
         behind.discard(table)
 
     for tables in _in_turn(manifest, root.threads):
@@ -94,11 +97,12 @@ def _has(listing: Listing, name: str, file: StoredFile) -> bool:
     return name in listing and listing[name].size == file.size
 
 
-def _mark_top_folder(store: Store, table: str) -> None:
-    marker = store.table(table, Partition()) / MARKER
-    if table not in store.marked_tables and marker.info() is None:
-        marker.touch()
-    store.marked_tables.add(table)
+def _without_top_marker(store: Store, manifest: Manifest) -> set[str]:
+    """Find the tables of a daily job that have no `_SUCCESS` above their days yet."""
+    unknown = list(manifest.tables.keys() - store.marked_tables) if manifest.partition.date else []
+    markers = store.root.map(lambda table: (store.root / table / MARKER).info(), unknown)
+    store.marked_tables.update(compress(unknown, markers))
+    return set(unknown) - store.marked_tables
 
 
 def _install_history(store: Store, manifest: Manifest, present: Listing) -> None:

@@ -232,7 +232,7 @@ class Receipt(Versioned):
 
     @property
     def counts(self) -> Counts:
-        return sum((model.counts for model in self.models), Counts())
+        return sum((model.counts for model in self.models[1:]), self.models[0].counts)
 
     def without_parts(self) -> "Receipt":
         """Return the receipt without the sums of the merged tables, which are nearly all of its size."""

@@ -99,10 +99,10 @@ class DayRun:
         return []
 
     def _add_shard(self, task: Task, finished: Finished) -> list[Task]:
-        receipt = finished.receipt
-        task.log.info(f"finished {receipt.counts.read:,} rows in {sum(receipt.seconds.values()):.3g} s")
+        receipt, counts = finished.receipt, finished.receipt.counts
+        task.log.info(f"finished {counts.read:,} rows in {sum(receipt.seconds.values()):.3g} s")
         self.receipts[receipt.shard] = receipt.without_parts()
-        self.counts += receipt.counts
+        self.counts += counts
         self.resumed += int(finished.was_resumed)
         self._check_bad_rows()
         if not workers_merge(self.work):

@@ -55,9 +55,13 @@ def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: 
     dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
     shares = dayless.by_day(rows.dayless, arrived)
-    arrivals = Arrivals(job.input, rows, store)
+    entries = [entry for day in partitions if (entry := store.index.days.get(day)) and not entry.expired]
+    arrivals, doubted, unfinished = store.root.together(
+        lambda: Arrivals(job.input, rows, store),
+        lambda: days_in_doubt(store, entries, request.names),
+        lambda: unfinished_commits(store),
+    )
     judge = Judge(arrivals, store, models, _dayless_faults(job, rows, arrived, shares))
-    doubted, unfinished = _published_state(store, request, partitions)
 
     def plan_of(partition: Partition) -> DayPlan:
         day = judge.plan(
@@ -69,12 +73,6 @@ def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: 
     if span and not request.only_reasons:
         days += _others_that_lost_rows(rows, store, arrivals, judge, set(partitions))
     return Findings(sorted(days, key=lambda day: day.partition), models, judge, unfinished, arrivals.new_note)
-
-
-def _published_state(store: Store, request: Request, partitions: list[Partition]) -> list[set[Partition]]:
-    """Find which of these days may be damaged, and which of all days have a commit that is not finished."""
-    entries = [entry for day in partitions if (entry := store.index.days.get(day)) and not entry.expired]
-    return store.root.together(lambda: days_in_doubt(store, entries, request.names), lambda: unfinished_commits(store))
 
 
 def _checked(models: DatedModels) -> ModelSet:

@@ -29,8 +29,8 @@ class Storage:
         return OBJECT_STORE if output.threads > 1 else DISK
 
 
-DISK = Storage(0.02, 0.04, 0.1, math.inf)  # it links files, and does not copy them
-OBJECT_STORE = Storage(0.3, 0.2, 1.5, 64 * 50e6)  # 64 copies at once. That one makes 50 MB a second is assumed
+DISK = Storage(0.02, 0.06, 0.1, math.inf)  # it links files, and does not copy them
+OBJECT_STORE = Storage(0.3, 0.25, 1.5, 64 * 50e6)  # 64 copies at once. That one makes 50 MB a second is assumed
 
 RUN_REQUESTS, DAY_REQUESTS = 60, 42  # of the driver, apart from one copy for each of the workers' files
 BASELINE_DAY_REQUESTS = 3

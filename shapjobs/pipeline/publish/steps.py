@@ -68,8 +68,9 @@ def draft(plan: Plan, fresh_input: FreshInput, run: DayRun) -> Draft:
     if isinstance(order, RebuildOrder):
         return rebuilt_draft(order, run, plan.store)
     assert isinstance(order, ExplainOrder)
-    fresh_input.check(run)
-    return explained_draft(order, run, plan.job.input.today())
+    today = plan.job.input.today()
+    _, drafted = plan.store.root.together(lambda: fresh_input.check(run), lambda: explained_draft(order, run, today))
+    return drafted
 
 
 def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:

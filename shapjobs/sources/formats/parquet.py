@@ -28,10 +28,11 @@ class ParquetSource(Source):
 
     @classmethod
     def open(cls, spec: Data) -> Source:
-        root = locate(spec.path)
-        if root.info() is None:
-            refuse_part_of_table(root)
-        return cls(root)
+        source = cls(locate(spec.path))
+        source.may_be_a_file = source.root.info() is not None
+        if not source.may_be_a_file:
+            refuse_part_of_table(source.root)
+        return source
 
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
         """Most files repeat the schema of the one before, which is quicker to see than to convert."""
