@@ -21,6 +21,7 @@ from shapjobs.filesystem.location import MARKER, FileInfo, Location
 
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "abfs": "azure", "abfss": "azure", "az": "azure"}
 WHOLE_BYTES = 2**24  # a file this small is fetched in one request
+PROBE = "_probe"  # a name that readers of a table pass over
 CREATE_ATTEMPTS = 4
 COPY_SECONDS = 900
 
@@ -80,7 +81,7 @@ class RemoteLocation(Location):
             pass
         except PermissionError:
             with suppress(FileNotFoundError):
-                (self / "_probe")._info()
+                (self / PROBE)._info()
 
     def files(self) -> dict[str, FileInfo]:
         return self._files("")
@@ -188,10 +189,13 @@ class RemoteLocation(Location):
 
     def replace_folder(self, sources: Mapping[str, tuple[Self, int]], present: Collection[str], scratch: Self) -> None:
         """The old files go before the new ones come, so that a reader never counts a row twice."""
+        old = set(present) - {*sources, MARKER}
+        if old:
+            (self / PROBE).touch()  # so that nothing is deleted from a folder that takes no writes
+            old.add(PROBE)
         if MARKER in present:
-            (self / MARKER).touch()  # so that nothing is deleted from a folder that takes no writes
             (self / MARKER)._delete()
-        self.remove_files(set(present) - {*sources, MARKER})
+        self.remove_files(old)
         absent = [name for name, (source, _) in sources.items() if source != self / name]
         self.map(lambda name: (self / name)._copy(*sources[name]), absent)
         (self / MARKER).touch()

@@ -40,6 +40,11 @@ def commit(store: Store, manifest: Manifest, new_drift: bool = True) -> bool:
     return False
 
 
+def overtaken(store: Store) -> Interrupted:
+    """Return the error of a run that another has beaten to a commit."""
+    return Interrupted(f"another run published to {store.root} first. Its tables are whole; run again if need be.")
+
+
 def cancel_or_finish(store: Store, partition: Partition, staging: str) -> None:
     """Get rid of a staging whose run may be at any step. Of its claim and this, just one comes first."""
     folder = store.staging(partition) / staging

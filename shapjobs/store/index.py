@@ -144,7 +144,7 @@ class Index:
 
     @cached_property
     def _saved(self) -> dict[Partition, Entry]:
-        with suppress(FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError, IndexError):
+        with suppress(OSError, EOFError, zlib.error, ValueError, IndexError):
             stored = _StoredIndex.model_validate_json(gzip.decompress(self._file.read_bytes()))
             if stored.format_version == FORMAT_VERSION:
                 recipes = list(map(self._shared, stored.recipes))

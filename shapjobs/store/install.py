@@ -18,6 +18,8 @@ from shapjobs.store.records import Manifest, StoredFile
 
 Listing = Mapping[str, FileInfo]
 
+MANY_FILES = 16
+
 
 def install(store: Store, manifest: Manifest, waiting: Listing) -> None:
     """Install a commit whose staging holds the `waiting` files. Raises FileNotFoundError if one is nowhere."""
@@ -45,13 +47,14 @@ def _install(store: Store, manifest: Manifest, waiting: Listing, behind: set[str
     is_redone = manifest.generation > 1
     in_history = store.history(partition).files() if is_redone else {}
     retired = _retired_tables(store, manifest) if is_redone else []
-    if store.generation(partition) != manifest.generation:
+    if _is_overtaken(store, manifest):
         return
     # Every source is looked for before anything is deleted, so a lost one costs no table its rows.
     sources = {table: _sources(store, manifest, table, present[table], waiting) for table in folders}
     if is_redone:
         _install_history(store, manifest, in_history)
-    root.map(lambda table: store.table(table, partition).remove(), retired)
+    if retired and not _is_overtaken(store, manifest):
+        root.map(lambda table: store.table(table, partition).remove(), retired)
 
     def replace(table: str) -> None:
         folder, wanted = folders[table], sources[table]
@@ -62,18 +65,24 @@ def _install(store: Store, manifest: Manifest, waiting: Listing, behind: set[str
             (root / table / MARKER).touch()
         behind.discard(table)
 
-    for tables in _in_turn(manifest, root.threads):
+    for tables in _in_turn(manifest):
+        if is_redone and _is_overtaken(store, manifest):  # copying may have taken minutes
+            return
         root.map(replace, tables)
 
 
-def _in_turn(manifest: Manifest, many_files: int) -> list[list[str]]:
+def _is_overtaken(store: Store, manifest: Manifest) -> bool:
+    return store.generation(manifest.partition) != manifest.generation
+
+
+def _in_turn(manifest: Manifest) -> list[list[str]]:
     """Group the tables that are installed together.
 
     A table of many files goes alone, so that it is incomplete for as short a time as possible. `runs` goes last, so
     that its _SUCCESS speaks for all the tables.
     """
     others = [table for table in manifest.tables if table != "runs"]
-    large = [table for table in others if len(manifest.tables[table]) > many_files]
+    large = [table for table in others if len(manifest.tables[table]) > MANY_FILES]
     small = [table for table in others if table not in large]
     return [*([table] for table in large), small, [table for table in manifest.tables if table == "runs"]]
 

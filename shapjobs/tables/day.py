@@ -27,7 +27,7 @@ from shapjobs.tables.rows import MEMBERSHIP, Rows, split_by_model
 
 Read = Callable[[pq.ParquetFile], Any]
 
-FILES_AT_ONCE = 16  # of one day, since many days may be read at once too
+FILES_AT_ONCE = 8  # of one day, since many days may be read at once too
 
 
 @dataclass(frozen=True)

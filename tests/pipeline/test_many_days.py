@@ -2,6 +2,8 @@
 
 import gc
 import json
+import time
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -9,8 +11,10 @@ import pytest
 from shapjobs import RunFailed
 from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.pipeline.compute import worker
+from shapjobs.pipeline.publish.publisher import Publisher
 from shapjobs.pipeline.request import Request
-from tests.jobs import states
+from shapjobs.store.staging import Staging
+from tests.jobs import states, use_scripted_model
 from tests.pipeline import stages
 
 
@@ -52,6 +56,40 @@ def test_a_day_whose_commit_fails_is_no_ones_baseline(daily, monkeypatch):
     with pytest.raises(RunFailed, match=r"1 day\(s\) failed and 2 were published"):
         daily.run()
     assert set(daily.read(table="drift", date="2024-03-03")["baseline_days"].to_pylist()) == {1}
+
+
+def test_a_day_that_cannot_begin_holds_back_no_other(daily, monkeypatch):
+    def begin(staging, work, original=Staging.begin):
+        if work.partition.date.day == 1:
+            raise OSError(5, "Input/output error")
+        return original(staging, work)
+
+    monkeypatch.setattr(Staging, "begin", begin)
+    with pytest.raises(RunFailed, match=r"1 day\(s\) failed and 2 were published"):
+        daily.run()
+
+
+def test_a_day_that_a_rival_has_published_meanwhile_is_not_explained_again(daily):
+    plan = stages.plan_stage(daily.job, Request())
+    daily.run()
+    days = stages.compute_stage(plan, lambda *_: None)
+    assert [day.counts.read for day in days] == [0, 0, 0]
+    assert states(stages.publish_stage(plan, days)) == ["unchanged"] * 3
+
+
+@pytest.mark.cluster
+def test_the_drivers_own_time_is_no_stall(daily, monkeypatch):
+    def take_for_hours(publisher, days, take=Publisher.take):
+        hours.extend([2] * len(days))
+        take(publisher, days)
+
+    hours = []
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600 * sum(hours), sleep=time.sleep)
+    monkeypatch.setattr(Publisher, "take", take_for_hours)
+    monkeypatch.setattr("shapjobs.pipeline.executors.dask.time", clock)
+    use_scripted_model(daily, "last == 399 and first_time() and time.sleep(2.5)")
+    daily.set(cluster={"executor": "dask", "shard_rows": 200}).run()
+    assert daily.ids() == list(range(600))
 
 
 @pytest.mark.parametrize("is_resumed", [False, True])

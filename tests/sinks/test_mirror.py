@@ -16,6 +16,7 @@ from deltalake import DeltaTable, write_deltalake
 from polars.testing import assert_frame_equal
 
 from shapjobs import JobRefused, RunFailed
+from shapjobs.sinks.delta.held import HeldFiles
 from shapjobs.sinks.delta.table import MirrorTable
 from tests.crashes import Killed, killed_while_publishing
 from tests.jobs import command, states
@@ -134,7 +135,7 @@ def test_a_compacted_mirror_is_left_as_it_is_and_compared_once(mirrored, cli, mo
     mirrored.run(date="2024-03-01")
     assert sorted(DeltaTable(mirrored.folder / "mirror/explanations").file_uris()) == sorted(files)
     assert cli("verify", mirrored.job)[0] == 0
-    monkeypatch.setattr(MirrorTable, "_has_the_same_rows", lambda *_: pytest.fail("it was read again"))
+    monkeypatch.setattr(HeldFiles, "_has_the_same_rows", lambda *_: pytest.fail("it was read again"))
     mirrored.run()
 
 

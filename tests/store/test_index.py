@@ -45,6 +45,12 @@ def test_an_index_that_is_lost_or_damaged_is_made_again(daily, index, spoil):
     assert index.read_bytes() == content
 
 
+def test_an_index_that_cannot_be_read_or_written_stops_nothing(daily, index):
+    index.unlink()
+    index.mkdir()
+    assert states(daily.run()) == ["unchanged"] * 3
+
+
 def test_an_old_index_hides_no_commit(daily, index):
     old = index.read_bytes()
     daily.deliver("2024-03-03", daily.rows[400:500])

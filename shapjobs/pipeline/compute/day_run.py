@@ -8,13 +8,15 @@ from typing import Any
 
 from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
-from shapjobs.errors import RunFailed, ShapjobsError
+from shapjobs.errors import RunFailed, ShapjobsError, storage_faults
 from shapjobs.filesystem.locate import locate
 from shapjobs.pipeline.compute.worker import MERGED_AT_ONCE, Address, Finished, merge_receipts, run_shard, workers_merge
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.plan.orders import Cut, ExplainOrder, WorkOrder
 from shapjobs.pipeline.plan.planner import Plan
 from shapjobs.pipeline.recipes.batch import add_records, new_totals
+from shapjobs.store.commit import overtaken
+from shapjobs.store.erasures import refuse_new_erasures
 from shapjobs.store.records import Counts, Receipt
 from shapjobs.store.staging import Staging
 
@@ -29,7 +31,7 @@ class DayRun:
         self.counts = Counts()
         self.resumed = 0  # shards that an earlier run had finished
         self.error: ShapjobsError | None = None
-        self._output = str(plan.store.root)
+        self._store = plan.store
         self._tasks: set[Task] = set()  # those that have no outcome yet
         self._unmerged: list[str] = []  # the names of receipts
 
@@ -57,7 +59,26 @@ class DayRun:
         self.work = self.work.model_copy(update={"input_notes": self.work.input_notes | {"own": notes}})
 
     def begin(self, cut: Cut) -> list[Task]:
-        """Freeze the plan, or take up that of an interrupted run, and return a task for each shard."""
+        """Return a task for each shard, or none if the day fails already."""
+        try:
+            with storage_faults():
+                self._refuse_if_outdated()
+                return self._freeze(cut)
+        except ShapjobsError as error:
+            self.fail(error)
+        return []
+
+    def _refuse_if_outdated(self) -> None:
+        """A day may begin hours after it was planned. Its commit would find these faults only after the work."""
+        store = self._store
+        _, generation = store.root.together(
+            lambda: refuse_new_erasures(store, self.work.erasures), lambda: store.generation(self.partition)
+        )
+        if generation >= self.work.generation:
+            raise overtaken(store)
+
+    def _freeze(self, cut: Cut) -> list[Task]:
+        """Freeze the plan, or take up that of an interrupted run."""
         shards = [[(piece.file, piece.start, piece.stop) for piece in shard] for shard in self.order.shards(cut)]
         planned = self.work.model_copy(update={"shards": shards, "started_at": dt.datetime.now(dt.UTC)})
         self.work = self.staging.begin(planned)
@@ -68,7 +89,7 @@ class DayRun:
 
     @property
     def _address(self) -> Address:
-        return Address(self._output, str(self.staging.folder), self.work.run_id)
+        return Address(str(self._store.root), str(self.staging.folder), self.work.run_id)
 
     def _shard_task(self, shard: int, earlier: list[str]) -> Task:
         key = self.order.erased.key if isinstance(self.order, ExplainOrder) else None

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import cache
-from itertools import islice
 from typing import Any
 
 from shapjobs.errors import ShapjobsError, storage_faults
@@ -16,7 +15,6 @@ from shapjobs.pipeline.compute.worker import offer
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.store.erasures import refuse_new_erasures
 
 BEGUN_AT_ONCE = 16  # days, in an object store
 
@@ -93,10 +91,9 @@ class Dispatcher:
 
     def _begin_days(self, slots: int) -> None:
         store, cut = self._plan.store, self._cut_for(slots)
-        refuse_new_erasures(store, self._plan.erasures.lists)
-        days = list(islice(self._waiting, min(BEGUN_AT_ONCE, store.root.threads)))
+        days = [self._waiting.popleft() for _ in range(min(BEGUN_AT_ONCE, store.root.threads, len(self._waiting)))]
+        self._begun |= dict.fromkeys(days)
         for day, tasks in zip(days, store.root.map(lambda day: day.begin(cut), days), strict=True):
-            self._begun[self._waiting.popleft()] = None
             self._owners |= dict.fromkeys(tasks, day)
             self._tasks += tasks
             self.shards += len(tasks)

@@ -59,7 +59,8 @@ class DaskExecutor:
         self._tried_alone: set[Task] = set()
         self._stragglers = Stragglers()
         self._numbers = count()
-        self._looked_at = self._had_workers_at = self._had_result_at = time.monotonic()
+        self._looked_at = time.monotonic()
+        self._seconds_without_result = self._seconds_without_workers = 0.0  # of waiting, and not of the driver's work
 
     @property
     def slots(self) -> int:
@@ -118,11 +119,13 @@ class DaskExecutor:
     def _next_finished(self) -> list[Future]:
         """Wait a moment for some attempts to end, and keep watch over the cluster meanwhile."""
         futures: list[Future] = []
+        start = time.monotonic()
         with suppress(queue.Empty):
             while len(futures) < FETCHED_AT_ONCE:
                 futures.append(self._finished.get(block=not futures, timeout=LOOK_SECONDS))
-        if futures:
-            self._had_result_at = self._had_workers_at = time.monotonic()
+        waited = time.monotonic() - start
+        self._seconds_without_result = 0 if futures else self._seconds_without_result + waited
+        self._seconds_without_workers = 0 if futures or self._threads else self._seconds_without_workers + waited
         if time.monotonic() - self._looked_at >= LOOK_SECONDS:
             self._look_at_workers()
             self._refuse_to_wait_for_ever()
@@ -138,14 +141,12 @@ class DaskExecutor:
                 attempt.started_by = None
             attempt.worker = places.get(future.key)
         self._looked_at = time.monotonic()
-        if self._threads:
-            self._had_workers_at = self._looked_at
 
     def _refuse_to_wait_for_ever(self) -> None:
         spec = self._spec
-        if self._looked_at - self._had_workers_at > spec.wait_seconds:
+        if self._seconds_without_workers > spec.wait_seconds:
             raise Interrupted(f"the cluster has had no workers for {spec.wait_seconds:g} s. Run again to resume.")
-        if self._looked_at - self._had_result_at > spec.stall_seconds:
+        if self._seconds_without_result > spec.stall_seconds:
             raise Interrupted(
                 f"no shard has finished for {spec.stall_seconds:g} s. If the model does not hang, lower "
                 "cluster.shard_rows or raise cluster.stall_seconds."
@@ -156,6 +157,7 @@ class DaskExecutor:
             others = [worker for worker in self._threads if worker != attempt.worker]
             if attempt.worker and others:
                 attempt.task.note_retry("it takes far longer than the others, so another worker tries it too")
+                attempt.has_backup = True
                 self._send(attempt.task, backup_on=others)
 
     def _outcomes(self, futures: list[Future]) -> list[tuple[Task, Any]]:
@@ -164,8 +166,12 @@ class DaskExecutor:
         for future in futures:
             if attempt := self._running.pop(future, None):  # otherwise its twin has just ended
                 task = attempt.task
-                if task.was_retried:
-                    self._cancel([twin for twin, other in self._running.items() if other.task is task])
+                twins = (
+                    [twin for twin, other in self._running.items() if other.task is task] if task.was_retried else []
+                )
+                if twins and future.status != "finished":  # the fault may be its worker's, so the twin decides
+                    continue
+                self._cancel(twins)
                 outcome = self._outcome(future, attempt, results.get(future))
                 if outcome is None:
                     (self._suspects if task in self._tried_alone else self._to_retry).append(task)

@@ -20,6 +20,7 @@ class Attempt:
     number: int  # in the order in which they were sent
     worker: str | None = None  # where it was last seen
     started_by: float | None = None
+    has_backup: bool = False  # or has had one that failed
 
 
 class Stragglers:
@@ -49,6 +50,7 @@ class Stragglers:
             attempt
             for attempt in running
             if attempts[attempt.task] == 1
+            and not attempt.has_backup
             and now - (attempt.started_by or now) > SLACK_SECONDS + SLOWER * pace * attempt.task.seconds
         ]
         backups = len(running) - len(attempts)

@@ -97,9 +97,9 @@ class Publisher:
         """Publish the rest, and tidy up. Raises one error for all the days that have failed."""
         self._advance(most_left=0, is_alone=True)
         self._collect(most_left=0)
-        with self._ledger.noting_faults():
-            self._revise_published_days()
-            self._tidy()
+        for chore in (self._revise_published_days, self._expire, self._finish_erasures, self._save_notes, self._mirror):
+            with self._ledger.noting_faults():
+                chore()
         return self._ledger.conclude()
 
     def _draft(self, run: DayRun) -> Draft:
@@ -128,6 +128,8 @@ class Publisher:
                 judged = Judged(manifest, {}) if sums is None else self._baselines.with_drift(manifest, sums)
         except ShapjobsError as error:
             return self._commit(run.partition, partial(steps.after_failure, self._store, run, error))
+        finally:
+            self._plan.input.source.release()  # sampling a baseline may have opened a database's snapshot
         self._baselines.set_day(run.partition, judged.manifest)
         return self._commit(run.partition, partial(steps.commit_run, self._store, run, judged), contribution)
 
@@ -186,27 +188,38 @@ class Publisher:
             self._has_committed = False
         return self._store.index.days
 
-    def _tidy(self) -> None:
-        plan, store = self._plan, self._store
-        days = self._published_now()
-        if plan.note and days:
-            store.leave(plan.note)
-        expired = expire(store, plan.job.output, plan.request, plan.scheduled_day)
-        for manifest in expired:
+    def _expire(self) -> None:
+        plan = self._plan
+        self._published_now()
+        for manifest in expire(self._store, plan.job.output, plan.request, plan.scheduled_day):
             self._ledger.record(manifest, State.EXPIRED, EXPIRED)
-        # An erasure that came during this run may have looked at a day just before this run wrote to it.
-        _, erasures = store.root.together(partial(sweep_abandoned, store), partial(erasure_names, store))
-        for name in set(erasures) - plan.erasures.lists.keys():
+            self._has_committed = True
+
+    def _finish_erasures(self) -> None:
+        """An erasure that came during this run may have looked at a day just before this run wrote to it."""
+        plan, store = self._plan, self._store
+        names = erasure_names(store)
+        for name in set(names) - plan.erasures.lists.keys():
             mark(store, name, done=False)
             (store.root / "state/restated").remove()
-        faults = finish_erasures(plan.job, store, plan.mirror) if erasures else []
-        if expired:
-            store.index.refresh()
-        with suppress(OSError):  # it is only a cache
-            store.index.save()
+        if names and (faults := finish_erasures(plan.job, store, plan.mirror)):
+            raise RunFailed(f"forgotten rows may be left: {faults[0]}")
+
+    def _save_notes(self) -> None:
+        """Store what saves the next run work, and delete what earlier runs have abandoned."""
+        store, note = self._store, self._plan.note
+
+        def save_index() -> None:
+            with suppress(OSError):  # it is only a cache
+                store.index.save()
+
+        if self._published_now() and note:
+            store.leave(note)
+        store.root.together(save_index, partial(sweep_abandoned, store))
+
+    def _mirror(self) -> None:
+        plan, store = self._plan, self._store
         if plan.mirror:
             plan.mirror.catch_up(store, [day.partition for day in plan.idle if plan.request.names(day.partition)])
             if plan.job.output.keep_days:
                 plan.mirror.purge(MIRRORED_TABLES, [day for day, entry in store.index.days.items() if entry.expired])
-        if faults:
-            raise RunFailed(f"forgotten rows may be left: {faults[0]}")

@@ -18,7 +18,7 @@ from shapjobs.pipeline.request import DayPlan
 from shapjobs.pipeline.result import State
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.listing import Files
-from shapjobs.store.commit import cancel_or_finish, commit, settle
+from shapjobs.store.commit import cancel_or_finish, commit, overtaken, settle
 from shapjobs.store.damage import damage
 from shapjobs.store.erasures import refuse_new_erasures
 from shapjobs.store.history import history_of, replacing
@@ -81,7 +81,7 @@ def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:
             _check_erasures(store, run)
             if not commit(store, manifest, new_drift=bool(judged.unwritten)):
                 _check_erasures(store, run)
-                raise _overtaken(store)
+                raise overtaken(store)
     except ShapjobsError as error:
         return after_failure(store, run, error, manifest)
     return _success(run, manifest)
@@ -100,7 +100,7 @@ def after_failure(store: Store, run: DayRun, error: ShapjobsError, own: Manifest
                 settle(store, run.partition)
                 same_rows = Committed(latest, State.UNCHANGED, "another run has just published the same rows")
                 return _success(run, latest) if is_own else same_rows
-            error = error if is_own else _overtaken(store)
+            error = error if is_own else overtaken(store)
     run.staging.note_failure(run.work, str(error))
     raise error
 
@@ -112,7 +112,7 @@ def commit_emptied(plan: Plan, day: DayPlan) -> Committed:
         raise Interrupted(f"{plan.input.source}: the input changed during the run. Run again.")
     manifest = _replacing(store, day, emptied(store, store.manifest_of(day.published), day.files))
     if not commit(store, manifest):
-        raise _overtaken(store)
+        raise overtaken(store)
     return Committed(manifest, State.PUBLISHED, day.reason)
 
 
@@ -159,10 +159,6 @@ def _check_erasures(store: Store, run: DayRun) -> None:
 def _success(run: DayRun, manifest: Manifest) -> Committed:
     state = State.REFRESHED if isinstance(run.order, RebuildOrder) else State.PUBLISHED
     return Committed(manifest, state, run.order.day.reason)
-
-
-def _overtaken(store: Store) -> Interrupted:
-    return Interrupted(f"another run published to {store.root} first. Its tables are whole; run again if need be.")
 
 
 def _agrees(store: Store, run: DayRun, manifest: Manifest) -> bool:

@@ -74,6 +74,21 @@ def test_a_straggler_is_overtaken_and_leaves_nothing_behind(project, address, cl
     assert not list(project.output.glob("state/staging/*/*/**/*.parquet"))
 
 
+def test_a_backup_that_fails_does_not_end_the_first_attempt(project, address, monkeypatch, caplog):
+    monkeypatch.setattr(stragglers, "SLACK_SECONDS", 1)
+    on_worker = """
+        if last == 299 and first_time():
+            (folder / f"first-{os.getpid()}").touch(), wait_for("go"), time.sleep(2)
+        if last == 299 and not (folder / f"first-{os.getpid()}").exists():
+            (folder / "go").touch()
+            raise ConnectionError"""
+    use_scripted_model(project, on_worker)
+    project.set(cluster={"address": address}).run()
+    assert caplog.text.count("shard 2: it takes far longer") == 1
+    assert "attempt 1 of" not in caplog.text
+    assert project.ids() == EVERY_ROW
+
+
 def test_workers_verify_the_files(project, address, cli):
     project.run()
     part = next(project.output.glob("explanations/*.parquet"))
