@@ -8,7 +8,7 @@ from imblearn import ensemble as balanced
 from imblearn.pipeline import make_pipeline as make_resampling_pipeline
 from imblearn.under_sampling import RandomUnderSampler
 from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
-from sklearn import ensemble, linear_model, preprocessing, tree
+from sklearn import ensemble, linear_model, naive_bayes, preprocessing, tree
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
@@ -53,6 +53,10 @@ def coded(*steps, numbers=None, sparse=False):
 def scorecard():
     bins = preprocessing.KBinsDiscretizer(4, quantile_method="averaged_inverted_cdf")
     return coded(LogisticRegression(), numbers=bins, sparse=True)
+
+
+def binned(model):
+    return coded(model, numbers=preprocessing.KBinsDiscretizer(4, encode="ordinal", strategy="uniform"))
 
 
 def xgb(kind=xgboost.XGBClassifier, **settings):
@@ -105,6 +109,10 @@ EXACT = {
     "multinomial": (coded(LogisticRegression()), "three", "raw"),
     "support vectors": (coded(LinearSVC()), "binary", "raw"),
     "discriminant": (coded(LinearDiscriminantAnalysis()), "binary", "log_odds"),
+    "gaussian bayes": (coded(naive_bayes.GaussianNB()), "binary", "log_odds"),
+    "bernoulli bayes": (coded(naive_bayes.BernoulliNB(binarize=0.3)), "named", "log_odds"),
+    "categorical bayes": (binned(naive_bayes.CategoricalNB()), "binary", "log_odds"),
+    "multinomial bayes": (binned(naive_bayes.MultinomialNB()), "binary", "log_odds"),
     "gblinear": (coded(xgboost.XGBClassifier(booster="gblinear", n_estimators=9, n_jobs=1)), "three", "raw"),
     "explainable boosting": (ebm(ExplainableBoostingClassifier, interactions=3), "binary", "log_odds"),
     "explainable boosting, no pairs": (ebm(ExplainableBoostingClassifier, interactions=0), "three", "raw"),
@@ -161,6 +169,8 @@ EXACT = {
 SAMPLED = {
     "scorecard": (scorecard(), "named", "probability"),
     "multinomial": (coded(LogisticRegression()), "three", "response"),
+    "gaussian bayes": (coded(naive_bayes.GaussianNB()), "three", "probability"),
+    "complement bayes": (binned(naive_bayes.ComplementNB()), "binary", "raw"),
     "poisson": (coded(linear_model.PoissonRegressor(alpha=0.01)), "positive", "raw"),
     "tweedie line": (coded(linear_model.TweedieRegressor(power=1.5, alpha=0.01)), "positive", "response"),
     "stochastic gradient": (
