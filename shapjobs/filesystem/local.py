@@ -14,7 +14,9 @@ from typing import IO, Any, Self
 
 import pyarrow as pa
 
-from shapjobs.filesystem.location import CHEAP_BYTES, MARKER, FileInfo, Location
+from shapjobs.filesystem.location import MARKER, FileInfo, Location
+
+CHEAP_BYTES = 2**28  # the most that a run reads from a disk just to check it
 
 
 class LocalLocation(Location):

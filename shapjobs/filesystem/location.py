@@ -12,7 +12,6 @@ from typing import IO, Any, ClassVar, Self, TypeVar
 Result = TypeVar("Result")
 
 MARKER = "_SUCCESS"  # the file that says that a folder is complete
-CHEAP_BYTES = 2**28
 
 
 @dataclass(frozen=True)

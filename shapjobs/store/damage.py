@@ -93,14 +93,13 @@ def _is_cheap(store: Store, parts: Iterable[StoredFile | TableMark]) -> bool:
 
 
 def damage(store: Store, manifest: Manifest, is_named: bool = False) -> list[Fault]:
-    """Say how a day's folders differ from its manifest. Files are hashed only for a day that the run names."""
+    """Say how a day's folders differ from its manifest. Only a named or unfinished day has files hashed."""
     waiting = staged_files(store, manifest)
     faults, listed = compare_listings(store, manifest, waiting)
     if is_named or waiting:
         is_cheap = _is_cheap(store, (each.file for each in listed))
-        faults += filter(
-            None, store.root.map(Listed.fault, [each for each in listed if is_cheap or each.was_rewritten])
-        )
+        to_hash = [each for each in listed if is_cheap or each.was_rewritten]
+        faults += filter(None, store.root.map(Listed.fault, to_hash))
     return faults
 
 

@@ -15,8 +15,7 @@ from shapjobs.pipeline.compute.worker import offer
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.plan.planner import Plan
-
-BEGUN_AT_ONCE = 16  # days, in an object store
+from shapjobs.store.commit import DAYS_AT_ONCE
 
 Progress = Callable[[int, int], None]
 """Is told the rows done so far and the rows in all."""
@@ -50,7 +49,7 @@ class Dispatcher:
         root.map(DayRun.stage_rows, self._waiting)
 
     def run(self, progress: Progress) -> Generator[list[DayRun], None, None]:
-        """Yield the days that are over, or none at least once a second.
+        """Yield lists of the days that are over. While it waits for a cluster, it yields an empty one each second.
 
         A day's failure, or the cluster's, is in the day, so that those that did finish are published.
         """
@@ -77,7 +76,7 @@ class Dispatcher:
         yield self._days_over()
 
     def _planned_shards(self) -> int:
-        """Count the shards, as far as there are workers for them."""
+        """Count the shards, but stop once there is one for each worker."""
         count, workers = 0, self._plan.resources.workers
         for order in self._plan.todo:
             if count < workers:
@@ -91,7 +90,7 @@ class Dispatcher:
 
     def _begin_days(self, slots: int) -> None:
         store, cut = self._plan.store, self._cut_for(slots)
-        days = [self._waiting.popleft() for _ in range(min(BEGUN_AT_ONCE, store.root.threads, len(self._waiting)))]
+        days = [self._waiting.popleft() for _ in range(min(DAYS_AT_ONCE, store.root.threads, len(self._waiting)))]
         self._begun |= dict.fromkeys(days)
         for day, tasks in zip(days, store.root.map(lambda day: day.begin(cut), days), strict=True):
             self._owners |= dict.fromkeys(tasks, day)

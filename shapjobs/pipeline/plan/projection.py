@@ -1,6 +1,6 @@
 """How long a run takes on a cluster, and so how finely to cut its work. docs/guides/clusters.md gives the formula.
 
-benchmarks/object_store.py and benchmarks/scheduler.py measure the costs below, apart from the speed of a copy.
+benchmarks/object_store.py measures the driver's cost of a shard and of a day. The other costs below are estimates.
 """
 
 import math
@@ -30,7 +30,7 @@ class Storage:
 
 
 DISK = Storage(0.02, 0.06, 0.1, math.inf)  # it links files, and does not copy them
-OBJECT_STORE = Storage(0.3, 0.25, 1.5, 64 * 50e6)  # 64 copies at once. That one makes 50 MB a second is assumed
+OBJECT_STORE = Storage(0.3, 0.25, 1.5, 64 * 50e6)  # 64 copies at once, each at an assumed 50 MB a second
 
 RUN_REQUESTS, DAY_REQUESTS = 60, 42  # of the driver, apart from one copy for each of the workers' files
 BASELINE_DAY_REQUESTS = 3
@@ -51,8 +51,10 @@ def best_shard_count(work_seconds: float, workers: int, storage: Storage) -> int
 
 
 def publishing_seconds(days: int, output_bytes: int, storage: Storage) -> float:
-    """Project the driver's time for publishing. All but the last day's passes while the workers go on."""
-    return days and storage.commit_seconds + days * storage.day_seconds + output_bytes / storage.copied_bytes_a_second
+    """Project the driver's time for publishing. The workers go on during all days but the last."""
+    if not days:
+        return 0
+    return storage.commit_seconds + days * storage.day_seconds + output_bytes / storage.copied_bytes_a_second
 
 
 def request_count(days: int, baseline_days: int, shards: int, files: int, replaced_files: int) -> int:

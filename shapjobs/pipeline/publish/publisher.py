@@ -95,7 +95,7 @@ class Publisher:
 
     def finish(self) -> RunResult:
         """Publish the rest, and tidy up. Raises one error for all the days that have failed."""
-        self._advance(most_left=0, is_alone=True)
+        self._advance(most_left=0, workers_are_done=True)
         self._collect(most_left=0)
         for chore in (self._revise_published_days, self._expire, self._finish_erasures, self._save_notes, self._mirror):
             with self._ledger.noting_faults():
@@ -108,9 +108,11 @@ class Publisher:
         finally:
             run.totals, run.receipts = [], {}  # they are large, and the day may have to wait for its turn
 
-    def _advance(self, most_left: int, is_alone: bool = False) -> None:
+    def _advance(self, most_left: int, workers_are_done: bool = False) -> None:
         """Give their turn to the drafts that are ready, and wait for them if more than `most_left` would be left."""
-        while self._turns and (is_alone or not self._plan.resources.lends_model):
+        # Drift may call the model, which must not happen while a worker's thread is using the same copy.
+        may_call_model = workers_are_done or not self._plan.resources.lends_model
+        while self._turns and may_call_model:
             order = self._turns[0]
             waiting = self._drafts.get(order.day.partition)
             if waiting is None or not (waiting[1].done() or len(self._drafts) > most_left):
