@@ -44,13 +44,13 @@ def inlined(function: Function) -> Function:
     return inner(function)
 
 
-def has_avx512() -> bool:
-    """Of the CPU that Numba compiles for, by which it keys its cache."""
+def cpu_has(feature: str) -> bool:
+    """Say whether the CPU that Numba compiles for, and keys its cache by, has a feature such as avx2."""
     import numba
     from numba.core.codegen import get_host_cpu_features
 
     features = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-    return "+avx512bw" in features.split(",")
+    return f"+{feature}" in features.split(",")
 
 
 class Kernel:

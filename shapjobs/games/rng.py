@@ -6,6 +6,10 @@ import numpy as np
 
 from shapjobs.common.jit import inner
 
+_FRACTION = np.uint64(2**48 - 1)
+_BITS = np.uint64(48)
+_SPENT = 2**24  # once the choices made from one random fraction have this many outcomes, the next takes a new one
+
 
 @inner
 def random_bits(key: np.uint64, counter: int) -> np.uint64:
@@ -26,3 +30,17 @@ def uniform(key: np.uint64, counter: int) -> float:
 def normal(key: np.uint64, counter: int) -> float:
     radius = math.sqrt(-2 * math.log(uniform(key, 2 * counter)))
     return radius * math.cos(2 * math.pi * uniform(key, 2 * counter + 1))
+
+
+@inner
+def shuffle(key: np.uint64, first: int, order: np.ndarray) -> None:
+    """Fill `order` with the numbers from `first` on in a random order, by Fisher and Yates's method."""
+    fraction, outcomes = np.uint64(0), _SPENT
+    for last in range(len(order)):
+        outcomes *= last + 1
+        if outcomes >= _SPENT:
+            fraction, outcomes = random_bits(key, last), last + 1
+        fraction = (fraction & _FRACTION) * np.uint64(last + 1)
+        other = fraction >> _BITS
+        order[last] = order[other]
+        order[other] = first + last

@@ -229,9 +229,7 @@ class Model:
             scores = self._described()
             named = replace(self, outputs=self.predictor.name_outputs(len(scores)) or self.outputs)
             head = Head(scores)
-            return replace(
-                named, structure=Structure(Margins(head.margins, not head.affine), head, scores), unsupported=None
-            )
+            return replace(named, structure=Structure(Margins(head.margins), head, scores), unsupported=None)
         except Unsupported as reason:
             return self.without_structure(str(reason))
 

@@ -50,7 +50,7 @@ class CoalitionSolver:
         budget = self._budget
         if not budget.samples:
             return "every coalition of the players that can matter"
-        unit = "draws, with every coalition for each" if budget.enumerates else "orders, in antithetic pairs"
+        unit = "draws, with every coalition for each" if budget.enumerates else "samples"
         text = f"{sum(self._values.rounds) * budget.samples_per_pair:,} {unit}"
         if budget.target:
             text = f"until every standard error is at most {budget.target:g}, or for {text}"

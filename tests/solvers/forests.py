@@ -51,3 +51,20 @@ def predict(trees, inputs, outputs=1):
             node = np.where(inside, np.where(left, tree.left[node], tree.right[node]), node)
         total[:, tree.output :][:, : tree.value.shape[1]] += tree.value[node]
     return total
+
+
+def symmetric_tree(random, features, depth, width=1):
+    """All the splits at one depth have the same test."""
+    count = 2 ** (depth + 1) - 1
+    level = np.log2(np.arange(count) + 1).astype(int)
+    left = np.where(level < depth, 2 * np.arange(count) + 1, -1)
+    tests = random.choice(features, depth + 1), random.integers(0, 4, depth + 1), random.random(depth + 1) < 0.5
+    right, value = np.where(left < 0, -1, left + 1), random.normal(size=(count, width))
+    return Tree(left, right, *(by_level[level] for by_level in tests), np.ones(count), value)
+
+
+def sources_of(inside, rows, picks):
+    """(rows, blocks, octets, 8, 2, lanes, players): the row from which each mixture takes each player."""
+    members = np.unpackbits(np.moveaxis(inside, 3, -1)[:, :, :, None, None], axis=3, bitorder="little") > 0
+    from_row = np.concatenate([members, ~members], axis=4)
+    return np.where(from_row, rows.reshape(-1, 1, 1, 1, 1, 1, 1), picks[:, :, None, None, None, :, None])

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 KERNEL = "own kernel for dense nets"
 PLAIN = ROWS[NUMBERS].assign(age=ROWS["age"] / 50).astype(np.float32)
+CODED = ROWS[["town", "trade"]].apply(lambda column: column.factorize()[0]).join(PLAIN).astype(np.float32)
 SOME = {"rows": PLAIN[:4], "background": PLAIN[-9:]}
 
 
@@ -99,6 +100,44 @@ def test_any_other_module_goes_to_the_general_sampler(monkeypatch):
     assert_sampled(module, calling(module), **SOME)
     with pytest.raises(shapjobs.JobRefused, match="If they are logits"):
         explained(module, output="probability", rows=100 * PLAIN[:4], background=100 * PLAIN[-9:])
+
+
+class Embedded(nn.Module):
+    """The first two columns are codes of categories."""
+
+    def __init__(self, way):
+        super().__init__()
+        torch.manual_seed(0)
+        self.way = way
+        self.each = nn.ModuleList([nn.Embedding(12, 3), nn.Embedding(5, 3)])
+        self.shared, self.lift, self.norm = nn.Embedding(17, 3), nn.Linear(1, 2), nn.BatchNorm1d(4)
+        self.register_buffer("offsets", torch.tensor([0, 12]))
+        self.rest = nn.Sequential(nn.LazyLinear(9), nn.Identity() if way == "linear" else nn.ReLU(), nn.Linear(9, 1))
+        self(torch.tensor(CODED.to_numpy()))
+
+    def forward(self, rows):
+        codes, numbers = rows[:, :2].long(), rows[:, 2:]
+        if self.way == "one table":
+            parts = [self.shared(codes + self.offsets).flatten(1), torch.log1p(numbers)]
+        elif self.way == "numbers too":
+            parts = [nn.functional.one_hot(codes[:, 1], 5), torch.relu(self.lift(numbers.unsqueeze(2))).view(-1, 8)]
+        elif self.way == "a product":
+            parts = [self.each[0](codes[:, 0]) * self.each[1](codes[:, 1]), numbers]
+        elif self.way == "a crossed code":
+            parts = [self.shared(codes[:, 0] + codes[:, 1]), numbers]
+        else:
+            parts = [*(table(codes[:, place]) for place, table in enumerate(self.each)), self.norm(numbers)]
+        return self.rest(torch.cat(parts, dim=1)).squeeze(1)
+
+
+@pytest.mark.parametrize("way", ["a table each", "one table", "numbers too", "linear", "a product", "a crossed code"])
+@pytest.mark.slow
+def test_embeddings(way, monkeypatch):
+    module, some = Embedded(way).eval(), {"rows": CODED[:4], "background": CODED[-9:]}
+    said = strategy(monkeypatch, module, method="sampled", **some)
+    assert (KERNEL in said) == (way in ("a table each", "one table", "numbers too"))
+    assert_sampled(module, calling(module), **some)
+    assert (explained(module, CODED[:1], CODED[-9:]).method == "additive") == (way == "linear")
 
 
 def save(module, path, free=True):

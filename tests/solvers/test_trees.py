@@ -102,7 +102,10 @@ from tests.examples import *
 assert shapjobs.__file__.startswith({where!r})
 rows, target = mixed_rows()
 result = shapjobs.explain(booster(rows, target), rows, "interventional", background=rows)
-np.save({saved!r}, result.values)
+classifier = booster(rows, target > 0, objective="binary:logistic")
+keys = dict(background=rows, output="probability", method=dict(samples=64))
+sampled = shapjobs.explain(classifier, rows, "interventional", **keys)
+np.save({saved!r}, [result.values, sampled.values])
 """
 
 

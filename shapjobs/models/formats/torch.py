@@ -17,6 +17,7 @@ from shapjobs.models.encoding.frames import FrameEncoder, as_frame
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.python import FunctionPredictor
+from shapjobs.models.formats.torch_columns import front_of, operation_of
 from shapjobs.models.formats.torch_module import Scoring, own_copy
 from shapjobs.models.model import Model, output_names
 from shapjobs.models.structure.functions import Link
@@ -74,7 +75,7 @@ def _checked_input(graph: Any) -> Any:
         raise JobRefused("the module must take one tensor, with a row for each prediction. Wrap it in one that does.")
     if isinstance(inputs[0].shape[0], int):
         raise JobRefused(f"it takes exactly {inputs[0].shape[0]} row(s) at a time. Export it with {EXPORT}.")
-    if any(_name(node) in _TRAINS and _arguments(node)[_TRAINS[_name(node)]] for node in nodes):
+    if any(operation_of(node) in _TRAINS and _arguments(node)[_TRAINS[operation_of(node)]] for node in nodes):
         raise JobRefused(f"it was exported in training mode. Export it with {EXPORT}.")
     return inputs[0]
 
@@ -131,9 +132,9 @@ class TorchPredictor(FunctionPredictor):
         inputs = Inputs.of_features(lambda rows: self.matrix(as_frame(self.features, rows)), len(self.features))
         (last,) = (node for node in graph.graph.nodes if node.op == "output")
         node = last.all_input_nodes[0]
-        while _name(node) in _RESHAPES:
+        while operation_of(node) in _RESHAPES:
             node = node.args[0]
-        link = _LINKS.get(_name(node))
+        link = _LINKS.get(operation_of(node))
         scores = (link or Link()).of(net(_Reader(graph, inputs).network(node.args[0] if link else node)))
         return scores[1:] if self.one_output and len(scores) == 2 else scores
 
@@ -146,16 +147,18 @@ class _Reader:
     def network(self, node: Any) -> Network:
         if node.op == "placeholder":
             return Network.over(self._inputs)
-        name = _name(node)
+        name = operation_of(node)
         operands: list[Any] = []
         torch.fx.node.map_arg((node.args, node.kwargs), operands.append)  # one that is used twice is listed twice
         given = [each for each in operands if each.op != "get_attr"]
-        if node.op == "call_function" and given == list(node.args[:1]) and name:
+        if node.op == "call_function" and given == list(node.args[:1]) and hasattr(node.target, "_schema"):
             keys = {key: self._constant(value) for key, value in list(_arguments(node).items())[1:]}
             try:
                 return _with_step(self.network(given[0]), name, keys)
             except (ValueError, IndexError):  # its shapes are not those of a dense layer
                 pass
+        if front := front_of(self._graph, node, self._inputs):
+            return Network.over(front)
         raise Unsupported(f"its module has the step {name or node.name}, which is not read")
 
     def _constant(self, value: Any) -> Any:
@@ -175,7 +178,7 @@ def _with_step(network: Network, name: str, keys: dict[str, Any]) -> Network:
         return network.activated("elu", keys["alpha"])
     if name == "gelu":
         return network.activated("gelu_tanh" if keys["approximate"] == "tanh" else "gelu")
-    if name == "linear":
+    if name == "linear" and keys["weight"].shape[1] == network.outputs:
         return network.linear(keys["weight"].T, 0 if keys["bias"] is None else keys["bias"])
     if name in ("add", "sub"):
         return network.scaled(1, np.ravel(keys["other"]) * keys["alpha"] * (1 if name == "add" else -1))
@@ -185,11 +188,6 @@ def _with_step(network: Network, name: str, keys: dict[str, Any]) -> Network:
         network = network.normalised(keys["running_mean"], keys["running_var"] + keys["eps"])
         return network if keys["weight"] is None else network.scaled(keys["weight"], keys["bias"])
     raise ValueError(name)
-
-
-def _name(node: Any) -> str:
-    """Of an operation of ATen, whether or not it works in place."""
-    return node.target._schema.name.removeprefix("aten::").rstrip("_") if hasattr(node.target, "_schema") else ""
 
 
 def _arguments(node: Any) -> dict[str, Any]:

@@ -46,6 +46,11 @@ class Forest:
     bias: np.ndarray  # (outputs,)
     owner: np.ndarray  # the feature that each column is made from
 
+    @property
+    def tested(self) -> np.ndarray:
+        """Mark the columns that any split tests."""
+        return np.bincount(self.column + 1, minlength=len(self.owner) + 1)[1:] > 0
+
     def cover_mean(self) -> np.ndarray:
         """The prediction with every input unknown, each branch weighted by its training cover."""
         return self.bias + self._by_output(_reach(self.parent, self.share)[:, None] * self.value, self.output)

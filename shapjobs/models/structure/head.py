@@ -44,6 +44,11 @@ class Head:
         values = self._values(margins.astype(np.float64) if self._needs_float64 else margins)
         return [_mixed(Mix(mix.weights, 0.0), values).astype(margins.dtype, copy=False) for mix in self._outputs]
 
+    def along(self, margins: np.ndarray, axis: int) -> np.ndarray:
+        """Apply the head to an array that has the margins along one axis, where the result has the outputs."""
+        outputs = self(np.moveaxis(margins, axis, 0))
+        return np.ascontiguousarray(np.stack(outputs, axis) if len(outputs) > 1 else np.expand_dims(outputs[0], axis))
+
     def exact(self, margins: np.ndarray) -> np.ndarray:
         """From (rows, margins) to (rows, outputs)."""
         return np.transpose(self(margins.T.astype(np.float64))) + self.constants

@@ -89,15 +89,15 @@ class LookupTrees:
 
     def tested_by(self, forest: Forest) -> Inputs:
         """The columns of some of its trees."""
-        return self.inputs.then(partial(columns_of, lookups=self.lookups, forest=forest), forest.owner)
+        return self.inputs.then(partial(columns_of, lookups=self.lookups, wanted=forest.tested), forest.owner)
 
     def features_of(self, column: int) -> list[int]:
         return self.lookups[column].features if column in self.lookups else [column]
 
 
-def columns_of(numbers: np.ndarray, lookups: dict[int, Lookup], forest: Forest) -> np.ndarray:
-    """(rows, the forest's columns) as float32. Those that it does not test are 0."""
-    columns = np.zeros((len(forest.owner), len(numbers)), np.float32)
-    for column in np.unique(forest.column[forest.column >= 0]).tolist():
+def columns_of(numbers: np.ndarray, lookups: dict[int, Lookup], wanted: np.ndarray) -> np.ndarray:
+    """Return (rows, a forest's columns) as float32. Those that `wanted` does not mark are 0."""
+    columns = np.zeros((len(wanted), len(numbers)), np.float32)
+    for column in np.flatnonzero(wanted).tolist():
         columns[column] = lookups[column].of(numbers) if column in lookups else numbers[:, column]
     return columns.T

@@ -33,15 +33,14 @@ class MarginInputs(NamedTuple):
 class Margins:
     """`forest` and the terms read one feature in each column. All else is joint, and has solvers of its own."""
 
-    def __init__(self, margins: Sequence[Score], sampled: bool) -> None:
-        """They are `sampled` if a head that is not affine follows."""
+    def __init__(self, margins: Sequence[Score]) -> None:
         mixing = _weights_by_part(margins)
         self.count = len(margins)
         self.constants = np.array([margin.constant for margin in margins])
         for part in [part for part in mixing if isinstance(part, LookupTrees)]:
             own = mixing.pop(part)
             self.constants = self.constants + part.forest.bias @ own
-            mixing |= dict.fromkeys(_sorted_lookups(part, sampled), own)
+            mixing |= dict.fromkeys(_sorted_lookups(part), own)
         self.inputs = list(dict.fromkeys(part.inputs for part in mixing))
         self.quadratics = {part: own for part, own in mixing.items() if isinstance(part, Quadratic)}
         self.lookup_trees = {part: own for part, own in mixing.items() if isinstance(part, LookupTrees)}
@@ -163,11 +162,9 @@ def _weights_by_part(margins: Sequence[Score]) -> dict[Part, np.ndarray]:
     return mixing
 
 
-def _sorted_lookups(part: LookupTrees, sampled: bool) -> list[Part]:
-    """Without its bias. Trees that test no combination are plain ones, but beside others their tables sample faster."""
+def _sorted_lookups(part: LookupTrees) -> list[Part]:
+    """Split off the trees that test no combination, which are plain ones. Neither part keeps the bias."""
     plain, joint = part.forest.parted(part.joint)
-    if joint and sampled:
-        return [replace(part, forest=replace(part.forest, bias=0 * part.forest.bias))]
     parts: list[Part] = [Trees(plain, part.tested_by(plain), np.arange(len(plain.owner)))] if plain else []
     return [*parts, replace(part, forest=joint)] if joint else parts
 

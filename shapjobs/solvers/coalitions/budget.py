@@ -36,7 +36,7 @@ class Budget:
         """The samples in a pair of draws: two draws, or two orders with their reverses."""
         return 2 if self.enumerates else 4
 
-    def rounds(self, fill_rows: int, stratify_small: bool = True) -> list[int]:
+    def rounds(self, fill_rows: int) -> list[int]:
         """The pairs of draws in each. With a target, a round adds a third to what went before."""
         if not self.samples:
             return [fill_rows]
@@ -46,7 +46,7 @@ class Budget:
         sizes: list[int] = []
         while (done := sum(sizes)) < most:
             size = max(done // 3, FIRST_ROUND)
-            if fill_rows <= max(SMALL_BACKGROUND if stratify_small else 0, 2 * size):
+            if fill_rows <= max(SMALL_BACKGROUND, 2 * size):
                 size = -(-size // fill_rows) * fill_rows
             sizes.append(size if done + 2 * size <= most else most - done)
         return sizes

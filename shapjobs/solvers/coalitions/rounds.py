@@ -24,12 +24,13 @@ class Estimate:
 
 
 class RoundSampler(ABC):
-    rounds: list[int]  # the pairs of draws in each
-
-    def __init__(self, game: Game, budget: Budget, cells: int) -> None:
+    def __init__(self, game: Game, budget: Budget, cells: int, unit: int) -> None:
+        """Where it is free to choose, a round has a multiple of `unit` pairs of draws."""
         self._game = game
         self._budget = budget
+        self._unit = unit
         self.cells = cells
+        self.rounds = budget.rounds(unit)  # the pairs of draws in each
 
     @property
     @abstractmethod
@@ -45,7 +46,7 @@ class RoundSampler(ABC):
         keys, unfinished = mixed(keys, np.array([self._budget.seed], np.uint64)), np.arange(len(keys))
         rounding = np.maximum(batch.noise, np.finfo(np.float32).tiny)
         done = 0
-        settling = self._budget.settling_rounds(sum(self.rounds), len(self._game.empty)) if batch.in_doubt else []
+        settling = self._budget.settling_rounds(sum(self.rounds), self._unit) if batch.in_doubt else []
         for number, size in enumerate([*self.rounds, *settling], 1):
             total_before = tally.total.copy()
             draw_pairs_before = tally.draw_pairs.copy()

@@ -25,11 +25,10 @@ class GeneralSampler(RoundSampler):
     """A round with a pair of draws for every background row is stratified by them. A smaller one picks at random."""
 
     def __init__(self, index: Index, budget: Budget, background: PlayedRows, fits: Fits) -> None:
-        super().__init__(index.game, budget, index.cells)
+        super().__init__(index.game, budget, index.cells, len(index.game.empty))
         self._index = index
         self._background = background
         self._background_rows = len(self._game.empty)
-        self.rounds = budget.rounds(self._background_rows)
         self._control_variates = None
         sizes = [*self.rounds, *budget.settling_rounds(sum(self.rounds), self._background_rows)]
         if index.sums_up and min(self.rounds) < self._background_rows:

@@ -1,119 +1,103 @@
 """The draws of one round, for a head h.
 
-With m the margins along a permutation and J the row's slopes, h(m) = J·m + [h(m) − J·m]. The first part's Shapley
-values are exact, so only the second is sampled.
+With m the margins of a mixture and J the row's slopes, h(m) = J·m + [h(m) − J·m]. The first part's Shapley values are
+exact, so only the second is sampled.
 """
 
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
 from shapjobs.models.encoding.row_hashes import mixed
-from shapjobs.models.structure.head import Head
+from shapjobs.models.structure.forest import Forest
+from shapjobs.solvers.heads.cyclic import CyclicCoalitions
 from shapjobs.solvers.heads.explained import Background, ExplainedRows
-from shapjobs.solvers.heads.mixtures import Mixtures
-from shapjobs.solvers.heads.permutations import (
-    add_attributions,
-    additive_permutations,
-    gains,
-    random_orders,
-    stratified_picks,
-)
-from shapjobs.solvers.heads.spans import BLOCK
-from shapjobs.solvers.joint.parts import JointParts
+from shapjobs.solvers.heads.permutations import Permutations
+from shapjobs.solvers.heads.picks import pick
+from shapjobs.solvers.heads.tally import find_controls, tally
+from shapjobs.solvers.margins import ExactMargins
+from shapjobs.solvers.mixtures.blocks import LANES, PAIRS
+from shapjobs.solvers.trees.outcomes import number_tests
 
-PERMUTATION_CELLS = 1_000_000  # in all arrays at once: more would leave the cache, and fewer would wait on Python
-_STRATA, _SAMPLE, _PLACES = np.arange(3, dtype=np.uint64)[:, None]  # each has random numbers of its own
+MIXTURE_CELLS = 1_500_000  # in all arrays at once: more would leave the cache, and fewer would wait on Python
+MOST_PLAYERS, MOST_PLAYERS_IF_SYMMETRIC = 41, 250  # for cyclic coalitions
+_PICKS, _DESIGN = np.arange(2, dtype=np.uint64)[:, None]  # each has random numbers of its own
+
+
+class Design(Protocol):
+    """How the coalitions of a draw are chosen and scored. `picks` is (rows, blocks, lanes), of background rows."""
+
+    cells: int  # of the arrays that it needs for one block
+
+    def estimate(
+        self, rows: ExplainedRows, picks: np.ndarray, controls: np.ndarray, keys: np.ndarray, first_block: int
+    ) -> np.ndarray:
+        """Return (rows, blocks, outputs, players, lanes): unbiased estimates, for the head less its slopes' part."""
+
+    def permutation_noise(self, rows: ExplainedRows, picks: np.ndarray, rng: np.random.Generator) -> float:
+        """Estimate the variance of a permutation and its reverse with no control, summed over a row's cells."""
+
+
+def choose_design(exact: ExactMargins, player_of: np.ndarray, background: Background) -> Design:
+    """Take cyclic coalitions for trees and for derived columns, unless permutations are far quicker.
+
+    The cost of cyclic coalitions grows with the players, while that of a permutation grows with the splits that it can
+    reach. Without trees, a permutation is both cheaper and more precise.
+    """
+    forest, joint = exact.margins.forest, exact.joint
+    if joint:
+        is_cyclic = bool(joint.others)
+    elif forest:
+        is_cyclic = len(background.players) <= (MOST_PLAYERS_IF_SYMMETRIC if _is_symmetric(forest) else MOST_PLAYERS)
+    else:
+        is_cyclic = False
+    return (CyclicCoalitions if is_cyclic else Permutations)(exact, player_of, background)
+
+
+def _is_symmetric(forest: Forest) -> bool:
+    """Say whether most splits test what their siblings do, as CatBoost's do."""
+    test = number_tests(forest)
+    lefts = np.flatnonzero(test >= 0) + 1
+    twins = (test[lefts] == test[forest.end[lefts]]) & (test[lefts] >= 0)
+    return bool(4 * twins.sum() > len(lefts))
 
 
 class Draws:
-    def __init__(self, head: Head, background: Background, mixtures: Mixtures | None, joint: JointParts | None) -> None:
-        self._head = head
+    def __init__(self, design: Design, background: Background) -> None:
+        self._design = design
         self._background = background
-        self._mixtures = mixtures
-        self._joint = joint
-        self._size = len(background.margins)
-        self._players = len(background.players)
+        self._cells = design.cells + 2 * len(background.head.constants) * len(background.players) * LANES
 
     def round(self, rows: ExplainedRows, keys: np.ndarray, draw_pairs: int) -> np.ndarray:
-        """(rows, outputs, 3, players): the total, squares and fourths that these pairs of draws add to a Tally.
-
-        As many as can be are stratified by background row. The rest take background rows at random.
-        """
-        sums = np.zeros((*rows.rest.shape, 3, self._players))
-        whole = draw_pairs // self._size * self._size
-        self._draw(rows._replace(slope_controls=0 * rows.slope_controls), mixed(keys, _STRATA), whole, True, sums)
-        self._draw(rows, mixed(keys, _SAMPLE), draw_pairs - whole, False, sums)
+        """Return (rows, outputs, 3, players): the total, squares and fourths that these draws add to a Tally."""
+        background = self._background
+        sums = np.zeros((*rows.rest.shape, 3, len(background.players)))
+        for some, first, blocks in self._pieces(len(keys), -(-draw_pairs // PAIRS)):
+            these = rows.take(some)
+            picks = pick(background.slices, these.chances, mixed(keys[some], _PICKS), first, blocks, draw_pairs)
+            controls = find_controls(these.attributions, background.attributions, these.band_slopes, picks)
+            values = self._design.estimate(these, picks.rows, controls, mixed(keys[some], _DESIGN), first)
+            tally(values, controls, picks.weights, draw_pairs - first * PAIRS, these.rest, these.shares, sums[some])
         with np.errstate(invalid="ignore"):
             rounding = draw_pairs * rows.rest - sums[:, :, 0].sum(axis=2)  # of float32
             sums[:, :, 0] += draw_pairs * rows.linear + rounding[:, :, None] * rows.shares
-        return _without_infinity(sums)
+        sums[np.isinf(sums)] = np.nan  # so that a row which meets an infinite output is rejected, or skipped by a pilot
+        return sums
 
-    def order_noise(self, rows: ExplainedRows, keys: np.ndarray, draw_pairs: int) -> float:
-        """The variance of a draw with no control, against a given background row, summed over a row's cells."""
-        first, second = np.zeros((2, *rows.rest.shape, 3, self._players))
-        rows = rows.damped(0)
-        self._draw(rows, keys, draw_pairs, False, first)
-        self._draw(rows, keys, draw_pairs, False, second, order_keys=~keys)
-        return float(
-            np.nansum(np.square(_without_infinity(first) - _without_infinity(second))[:, :, 0])
-            / (draw_pairs * len(keys))
-        )
-
-    def _draw(
-        self,
-        rows: ExplainedRows,
-        keys: np.ndarray,
-        draw_pairs: int,
-        stratified: bool,
-        sums: np.ndarray,
-        order_keys: np.ndarray | None = None,
-    ) -> None:
-        background = self._background
-        order_keys = keys if order_keys is None else order_keys
-        for some, first, count in self._pieces(len(keys), draw_pairs):
+    def permutation_noise(self, rows: ExplainedRows, blocks: int, rng: np.random.Generator) -> float:
+        """Estimate that noise for a given background row, from so many blocks for each of these rows."""
+        total = 0.0
+        for some, _, count in self._pieces(len(rows.rest), blocks):
             these = rows.take(some)
-            places = mixed(keys[some], _PLACES)
-            orders = random_orders(order_keys[some], 2 * first, 2 * count, self._players)
-            if self._mixtures:
-                blocks = np.arange(2 * first, 2 * (first + count), BLOCK, dtype=np.uint64)
-                starts = self._mixtures.starts(mixed(places[:, None], blocks), 2 * first, stratified)
-                picks = self._mixtures.picks(starts, 2 * count, stratified)
-            else:
-                picks = stratified_picks(places, first, count, draw_pairs, background.ranked)
-            along = self._terms_along(these, picks, orders)
-            if self._mixtures:
-                self._mixtures.add(along, self._mixtures.outcomes(these.tested), orders, starts, stratified)
-            if self._joint:
-                self._joint.add_along(along, these.joint, picks, orders, background.players)
-            along = along.reshape(len(along), len(orders), 2, -1)
-            for output, scores in enumerate(self._head(along)):
-                found = gains(np.ascontiguousarray(scores), along, these.slopes, output)
-                add_attributions(found, orders, picks, these.corrections, background.slope_controls, output, sums[some])
+            picks = rng.integers(len(self._background.margins), size=(len(these.rest), count, LANES), dtype=np.int32)
+            total += len(picks) * count * self._design.permutation_noise(these, picks, rng)
+        return total / (len(rows.rest) * blocks)
 
-    def _pieces(self, rows: int, draw_pairs: int) -> Iterator[tuple[slice, int, int]]:
-        """Some rows, and the first and the count of some pairs. Only a row's last piece has part of a block."""
-        block = BLOCK // 2
-        most = max(PERMUTATION_CELLS // (4 * (self._players + 1) * self._head.arrays * block), 1) * block
-        step = max(most // max(draw_pairs, 1), 1)
+    def _pieces(self, rows: int, blocks: int) -> Iterator[tuple[slice, int, int]]:
+        """Yield some rows, and the first and the count of some of their blocks."""
+        most = max(MIXTURE_CELLS // self._cells, 1)
+        step = max(most // blocks, 1)
         for start in range(0, rows, step):
-            for first in range(0, draw_pairs, most):
-                yield slice(start, start + step), first, min(most, draw_pairs - first)
-
-    def _terms_along(self, rows: ExplainedRows, picks: np.ndarray, orders: np.ndarray) -> np.ndarray:
-        """The margins along the permutations, if only their terms moved."""
-        background = self._background
-        if not (self._mixtures or self._joint):
-            own, others = rows.attributions, background.attributions
-            return additive_permutations(background.margins, rows.shifts, own, others, picks, orders)
-        if rows.terms.shape[1]:
-            return additive_permutations(background.margins, rows.shifts, rows.terms, background.terms, picks, orders)
-        along = np.empty((len(self._head.margins), len(picks), 2, picks.shape[1], self._players + 1), np.float32)
-        along[:] = (background.margins.T[:, picks] + rows.shifts[:, None])[:, :, None, :, None]
-        return along
-
-
-def _without_infinity(sums: np.ndarray) -> np.ndarray:
-    """A row that meets an infinite output is NaN, so that it is rejected, or skipped by a pilot."""
-    sums[np.isinf(sums)] = np.nan
-    return sums
+            for first in range(0, blocks, most):
+                yield slice(start, start + step), first, min(most, blocks - first)

@@ -18,6 +18,8 @@ def beyond_limits(exact: ExactMargins, game: Game) -> str | None:
         return f"it has {margins.count:,} margins, which is more than {MOST_MARGINS}"
     if not game.relevant.any():
         return "it reads none of its inputs"
+    if exact.joint and exact.joint.quadratics and exact.joint.others:
+        return "it has both products of columns and other columns that read several inputs"
     too_large = size * (margins.count + len(game.base)) * (game.players + len(game.base)) > MOST_ATTRIBUTIONS
     too_large |= bool(exact.joint) and size > MOST_JOINT_ROWS
     if margins.forest and not too_large:

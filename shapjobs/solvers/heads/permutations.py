@@ -1,184 +1,115 @@
-"""Permutations that lead from a background row to the explained row, one player at a time.
+"""Draws that lead from the background row to the explained row, one player at a time.
 
-A draw is a background row and an order. At each of its cuts, from 0 to the number of players, it has two coalitions:
-the players before the cut, and those after it. These make the order's permutation and that of its reverse.
-Arrays of permutations have the shape (margins or outputs, rows, 2, draws, cuts).
+Each follows a random order and its reverse, and a player's estimate is the mean of its two steps.
 """
+
+import math
 
 import numpy as np
 
 from shapjobs.common.jit import fused, kernel
-from shapjobs.games.rng import random_bits
-from shapjobs.solvers.heads.explained import Corrections, SlopeControls
-from shapjobs.solvers.trees.simd import read, write
+from shapjobs.games.rng import random_bits, shuffle
+from shapjobs.solvers.heads.explained import Background, ExplainedRows
+from shapjobs.solvers.margins import ExactMargins
+from shapjobs.solvers.mixtures.blocks import LANES, LINE, Paths, load_lanes
+from shapjobs.solvers.mixtures.spans import SpannedForest
+from shapjobs.solvers.mixtures.terms import add_term_steps
+from shapjobs.solvers.trees.simd import load, read, splat, store, write
+from shapjobs.solvers.trees.tables.entries import aligned_zeros
 
-_FRACTION = np.uint64(2**48 - 1)
-_BITS = np.uint64(48)
-_SPENT = 2**24  # once the picks made from one random fraction have this many outcomes, the next takes a new one
+
+class Permutations:
+    def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: Background) -> None:
+        self._background = background
+        self._all_players = int(player_of.max()) + 1
+        self.cells = LINE * (len(background.players) + 2) * background.head.arrays + LANES * self._all_players
+        self._forest = None
+        if (forest := exact.margins.forest) and exact.background is not None:
+            self._forest = SpannedForest(forest, player_of[forest.owner], exact.background)
+        self._quadratics = exact.joint.quadratics if exact.joint else []
+
+    def estimate(
+        self, rows: ExplainedRows, picks: np.ndarray, controls: np.ndarray, keys: np.ndarray, first_block: int
+    ) -> np.ndarray:
+        """The controls are not needed, since a permutation gives any additive part exactly."""
+        return self._estimate(rows, picks, keys, first_block)
+
+    def _estimate(self, rows: ExplainedRows, picks: np.ndarray, keys: np.ndarray, first_block: int) -> np.ndarray:
+        players = self._background.players
+        times = np.zeros((*picks.shape[:2], self._all_players, LANES), np.int32)
+        draw_times(keys, first_block, players, times)
+        margins = self.follow(rows, picks, times)
+        return _mean_steps(self._background.head.along(margins, 2), margins, rows.slopes, players, times)
+
+    def follow(self, rows: ExplainedRows, picks: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Return the margins at each time of each permutation, laid out as `Paths.steps` is."""
+        background = self._background
+        shape = *picks.shape[:2], rows.margins.shape[1], len(background.players) + 2, 2, LANES
+        paths = Paths(picks, times, aligned_zeros(math.prod(shape)).reshape(shape))
+        if rows.terms.size:
+            add_term_steps(rows.terms, background.terms, background.players, paths)
+        if self._forest:
+            self._forest.add(rows.tested, paths)
+        for part, prepared in zip(self._quadratics, rows.joint.parts, strict=True):
+            part.add_steps(prepared, paths)
+        _accumulate(background.starts(rows, picks).reshape(-1, LANES), paths.steps.reshape(-1, shape[3], LINE))
+        return paths.steps
+
+    def permutation_noise(self, rows: ExplainedRows, picks: np.ndarray, rng: np.random.Generator) -> float:
+        keys = rng.integers(2**64, size=(2, len(picks)), dtype=np.uint64)
+        first, second = (self._estimate(rows.damped(0), picks, own, 0).astype(np.float64) for own in keys)
+        with np.errstate(invalid="ignore"):
+            squares = np.square(first - second)
+        return float(squares[np.isfinite(squares)].sum() / (2 * picks.size))
 
 
 @kernel
-def random_orders(keys: np.ndarray, first: int, draws: int, players: int) -> np.ndarray:
-    """(rows, draws, players), for the draws numbered from `first` on."""
-    orders = np.empty((len(keys), draws, players), np.int16)
-    at = 0
-    for row in range(len(keys)):
-        for draw in range(draws):
-            key = random_bits(keys[row], first + draw)
-            fraction = np.uint64(0)
-            outcomes = _SPENT
-            for player in range(players):
-                outcomes *= player + 1
-                if outcomes >= _SPENT:
-                    fraction = random_bits(key, player)
-                    outcomes = player + 1
-                fraction = (fraction & _FRACTION) * np.uint64(player + 1)
-                place = at + np.int64(fraction >> _BITS)
-                write(orders, at + player, read(orders, place))
-                write(orders, place, np.int16(player))
-            at += players
-    return orders
+def draw_times(keys: np.ndarray, first_block: int, players: np.ndarray, times: np.ndarray) -> None:
+    """Fill in these players' lines of `times`."""
+    rows, blocks = times.shape[:2]
+    orders = np.zeros((LANES, len(players)), np.int32)
+    for row, block in np.ndindex(rows, blocks):
+        for lane in range(LANES):
+            shuffle(random_bits(keys[row], (first_block + block) * LANES + lane), 1, orders[lane])
+        for place in range(len(players)):
+            line = times[row, block, players[place]]
+            for lane in range(LANES):
+                write(line, lane, read(orders, lane * len(players) + place))
 
 
 @kernel
-def stratified_picks(keys: np.ndarray, first: int, draw_pairs: int, strata: int, ranked: np.ndarray) -> np.ndarray:
-    """(rows, draws): two picks from each of some of the equal slices of the ranked background rows."""
-    picks = np.empty((len(keys), 2 * draw_pairs), np.int64)
-    size = len(ranked)
-    for row in range(len(keys)):
-        for draw in range(2 * draw_pairs):
-            within = np.int64(
-                (random_bits(~keys[row], 2 * first + draw) >> np.uint64(32)) * np.uint64(size) >> np.uint64(32)
-            )
-            picks[row, draw] = ranked[((first + draw // 2) * size + within) // strata]
-    return picks
+def _accumulate(starts: np.ndarray, steps: np.ndarray) -> None:
+    """Turn each line's steps into its margin at each time. The spare time after the last repeats that."""
+    for line in range(len(steps)):
+        own = steps[line]
+        store(own, 0, load_lanes(starts[line], 0))
+        store(own, LANES, load_lanes(starts[line], 0))
+        own[-1] = 0
+        margin = load(own, 0)
+        for at in range(LINE, own.size, LINE):
+            margin = margin + load(own, at)
+            store(own, at, margin)
 
 
-@kernel
-def additive_permutations(
-    starts: np.ndarray, shifts: np.ndarray, own: np.ndarray, other: np.ndarray, picks: np.ndarray, orders: np.ndarray
+@fused
+def _mean_steps(
+    scores: np.ndarray, margins: np.ndarray, slopes: np.ndarray, players: np.ndarray, times: np.ndarray
 ) -> np.ndarray:
-    """The margins if each player added its amount in `own` less that in the background row's `other`.
-
-    `starts` are the background's margins. `own` and `other` are (rows, margins, players), with the sum last.
-    """
-    (rows, draws, players) = orders.shape
-    margins = starts.shape[1]
-    permutations = np.empty((margins, rows, 2, draws, players + 1), np.float32)
-    half = draws * (players + 1)
-    width = players + 1
-    for margin in range(margins):
-        for row in range(rows):
-            mine = (row * margins + margin) * width
-            for draw in range(draws):
-                pick = picks[row, draw]
-                order = (row * draws + draw) * players
-                theirs = (pick * margins + margin) * width
-                at = (margin * rows + row) * 2 * half + draw * width
-                before = starts[pick, margin] + shifts[row]
-                after = before + (read(own, mine + players) - read(other, theirs + players))
-                for cut in range(players):
-                    write(permutations, at + cut, before)
-                    write(permutations, at + half + cut, after)
-                    player = read(orders, order + cut)
-                    step = read(own, mine + player) - read(other, theirs + player)
-                    before = before + step
-                    after = after - step
-                write(permutations, at + players, before)
-                write(permutations, at + half + players, after)
-    return permutations
-
-
-@fused
-def gains(scores: np.ndarray, permutations: np.ndarray, slopes: np.ndarray, output: int) -> np.ndarray:
-    """(rows, draws × cuts): what one output has before each cut less after it, beyond its slopes' part in that.
-
-    `scores` is that output along the permutations, whose draws and cuts are one axis here.
-    """
-    found = np.empty((len(scores), scores.shape[2]), np.float32)
-    for row in range(len(found)):
-        gain = found[row]
-        before = scores[row, 0]
-        after = scores[row, 1]
-        for i in range(len(gain)):
-            gain[i] = before[i] - after[i]
-        for margin in range(len(permutations)):
-            slope = slopes[row, output, margin]
-            before = permutations[margin, row, 0]
-            after = permutations[margin, row, 1]
-            for i in range(len(gain) if slope else 0):
-                gain[i] -= slope * (before[i] - after[i])
-    return found
-
-
-@fused
-def add_attributions(
-    gains: np.ndarray,
-    orders: np.ndarray,
-    picks: np.ndarray,
-    rows: Corrections,
-    slope_controls: SlopeControls,
-    output: int,
-    sums: np.ndarray,
-) -> None:
-    """Tally the draws, in pairs. `sums` is (rows, outputs, 3, players): a Tally's total, squares and fourths.
-
-    A player gets half its step in the gains, less its slope control. What their sum then lacks is shared out.
-    """
-    _, draws, players = orders.shape
-    attributions = np.empty((draws, players + 1), np.float32)
-    lacks = np.empty(draws)
-    for row in range(len(orders)):
-        for draw in range(draws):
-            at = (row * draws + draw) * (players + 1)
-            order = (row * draws + draw) * players
-            for cut in range(players):
-                step = read(gains, at + cut + 1) - read(gains, at + cut)
-                write(attributions, draw * (players + 1) + read(orders, order + cut), np.float32(0.5) * step)
-            attributions[draw, players] = np.float32(0.5) * (read(gains, at + players) - read(gains, at))
-        if rows.slope_controls[row, output]:
-            _subtract_slope_controls(
-                attributions,
-                picks[row],
-                rows.attributions[row],
-                rows.slope_controls[row, output],
-                slope_controls,
-                output,
-            )
-        for draw in range(draws):
-            lacks[draw] = rows.rest[row, output] - attributions[draw, players]
-        total = sums[row, output, 0]
-        squares = sums[row, output, 1]
-        fourths = sums[row, output, 2]
-        shares = rows.shares[row, output]
-        for draw in range(0, draws, 2):
-            first = attributions[draw]
-            second = attributions[draw + 1]
-            for player in range(players):
-                one = first[player] + lacks[draw] * shares[player]
-                two = second[player] + lacks[draw + 1] * shares[player]
-                square = 0.25 * (one - two) ** 2
-                total[player] += 0.5 * (one + two)
-                squares[player] += square
-                fourths[player] += square * square
-
-
-@fused
-def _subtract_slope_controls(
-    attributions: np.ndarray,
-    picks: np.ndarray,
-    own: np.ndarray,
-    weight: float,
-    slope_controls: SlopeControls,
-    output: int,
-) -> None:
-    for draw in range(len(picks)):
-        attribution = attributions[draw]
-        theirs = slope_controls.attributions[picks[draw], output]
-        for player in range(len(attribution)):
-            attribution[player] += weight * theirs[player]
-        for margin in range(len(own)):
-            slope = weight * slope_controls.slopes[picks[draw], output, margin]
-            mine = own[margin]
-            for player in range(len(attribution)):
-                attribution[player] -= slope * mine[player]
+    """Return (rows, blocks, outputs, players, lanes): each player's mean step in the head, less the slopes' part."""
+    rows, blocks, outputs, cuts = scores.shape[:4]
+    values = np.empty((rows, blocks, outputs, len(players), LANES), np.float32)
+    steps = np.empty((cuts, LINE), np.float32)
+    for row, block, output in np.ndindex(rows, blocks, outputs):
+        scored = scores[row, block, output]
+        for at in range(LINE, (cuts - 1) * LINE, LINE):
+            step = load(scored, at) - load(scored, at - LINE)
+            for margin in range(margins.shape[2]):
+                along = margins[row, block, margin]
+                step = step - splat(slopes[row, output, margin]) * (load(along, at) - load(along, at - LINE))
+            store(steps, at, splat(np.float32(0.5)) * step)
+        for place in range(len(players)):
+            own, found = times[row, block, players[place]], values[row, block, output, place]
+            for lane in range(LANES):
+                forwards, backwards = read(own, lane), cuts - 1 - read(own, lane)
+                write(found, lane, read(steps, forwards * LINE + lane) + read(steps, backwards * LINE + LANES + lane))
+    return values

@@ -12,27 +12,22 @@ from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
 from shapjobs.solvers.coalitions.index import PlayedRows
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
-from shapjobs.solvers.heads.draws import Draws
+from shapjobs.solvers.heads.draws import Draws, choose_design
 from shapjobs.solvers.heads.explained import Background, ExplainedRows
-from shapjobs.solvers.heads.mixtures import Mixtures
 from shapjobs.solvers.heads.pilot import Calibration
 from shapjobs.solvers.margins import ExactMargins
+from shapjobs.solvers.mixtures.blocks import PAIRS
 
 
 class HeadSampler(RoundSampler):
     def __init__(self, game: Game, exact: ExactMargins, budget: Budget, background: PlayedRows, fits: Fits) -> None:
         assert game.model.structure
-        super().__init__(game, budget, game.players)
+        super().__init__(game, budget, game.players, PAIRS)
         self._head = game.model.structure.head
-        forest = exact.margins.forest
         exact.prepare()
         self._background = Background(game, exact, self._head, fits)
-        place = np.cumsum(game.relevant) - 1
-        mixtures = None
-        if forest and exact.background is not None:
-            mixtures = Mixtures(forest, place[game.fill.players.of], exact.background, budget.seed)
-        self._draws = Draws(self._head, self._background, mixtures, exact.joint)
-        self.rounds = budget.rounds(game.fill.size, stratify_small=not exact.margins.has_trees)
+        design = choose_design(exact, game.fill.players.of, self._background)
+        self._draws = Draws(design, self._background)
         self._strength = 1.0
         self._usual: PilotNoise | None = None
         if game.fill.size > 1:
@@ -48,7 +43,7 @@ class HeadSampler(RoundSampler):
         self.rounds[0] = int(draw_pairs)
         usual = np.zeros((2, len(noise), self.cells))
         usual[:, :, self._background.players] = noise.swapaxes(0, 1)
-        self._usual = PilotNoise(usual[0], usual[1], stratified=self.rounds[0] >= self._game.fill.size)
+        self._usual = PilotNoise(usual[0], usual[1], stratified=False)
 
     @property
     def strategy(self) -> str:

@@ -23,14 +23,6 @@ class JointSolver(Protocol):
     def attributions(self, prepared: list[np.ndarray]) -> np.ndarray:
         """(rows, margins, players)."""
 
-    def add_steps(self, prepared: list[np.ndarray], picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
-        """Add by how much the part changes at each time of each draw.
-
-        `picks` is (rows, draws), of background rows. `times` is (rows, players, draws): when each player switches,
-        from 1 on. `steps` is (margins, rows, 2, draws, times + 2). In its first half a draw leads from the background
-        row to the explained row, and in its second half the other way. Its first and last times are scratch space.
-        """
-
 
 @cache
 def coalition_weights(players: int) -> np.ndarray:

@@ -33,12 +33,16 @@ class _Axis(NamedTuple):
     examples: np.ndarray  # a code of each class
 
 
-def grids_of(part: LookupTrees, player_of: np.ndarray, budget: int) -> dict[int, Grid]:
+def truths_of(part: LookupTrees) -> list[Truth | None]:
+    """Return the truth of each distinct test, or None where it is too large."""
+    numbers, nodes = np.unique(number_tests(part.forest), return_index=True)
+    return _Truths(part).of(nodes[numbers >= 0])
+
+
+def grids_of(part: LookupTrees, truths: Sequence[Truth | None], player_of: np.ndarray, budget: int) -> dict[int, Grid]:
     """By the number of the tree, for the smallest ones whose tables fit in `budget` bytes."""
     forest = part.forest
     test = number_tests(forest)
-    numbers, nodes = np.unique(test, return_index=True)
-    truths = _Truths(part).of(nodes[numbers >= 0])
     roots = np.flatnonzero(forest.parent < 0)
     candidates = []
     for tree, root in enumerate(roots):
@@ -48,7 +52,7 @@ def grids_of(part: LookupTrees, player_of: np.ndarray, budget: int) -> dict[int,
             axes = _axes(list(usable.values()), player_of)
             shape = [len(axis.examples) for axis in axes.values()]
             if math.prod(size + 1 for size in shape) <= MOST_CELLS:
-                candidates.append((4 * math.prod(shape) * (len(shape) + 1) * forest.value.shape[1], tree, usable, axes))
+                candidates.append((4 * math.prod(shape) * len(shape) * forest.value.shape[1], tree, usable, axes))
     candidates.sort(key=lambda each: each[:2])
     fitting = np.searchsorted(np.cumsum([size for size, *_ in candidates]), budget, "right")
     return {tree: _grid(forest, roots[tree], test, own, axes) for _, tree, own, axes in candidates[:fitting]}

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from shapjobs.common.jit import kernel
 from shapjobs.errors import ModelRaised
 from shapjobs.games.fill import Fill
 from shapjobs.models.encoding.rows import Rows
@@ -15,6 +16,7 @@ from shapjobs.models.structure.inputs import Inputs, Unsupported
 from shapjobs.models.structure.margins import Margins, add_terms
 from shapjobs.solvers.joint.base import coalition_weights, players_of
 from shapjobs.solvers.joint.masked import MOST_BACKGROUND_ROWS, MaskedForest
+from shapjobs.solvers.mixtures.blocks import LANES, OCTET, Mixtures, Scorer
 from shapjobs.solvers.trees.leaves import sum_leaves
 
 MOST_MIXTURES = 32  # with each background row
@@ -88,7 +90,10 @@ class DerivedSolver:
         return terms.sum(axis=1).T + (sum_leaves(trees.forest, trees.tested(rows, made)) if trees else 0)
 
     def prepared(self, rows: Rows) -> list[np.ndarray]:
-        """The terms, as (rows, margins, sets of players, mixtures + 2, background rows); and the trees' masks."""
+        """Return the terms, as (rows, margins, sets of players, mixtures + 2, background rows).
+
+        Where there are trees, the rows' own columns and their masks follow.
+        """
         size = len(self._background)
         shape = (len(rows), len(self._from_row), size)
         mixtures = self._mixed(rows)
@@ -108,7 +113,8 @@ class DerivedSolver:
             def mixed(column: int, subset: int) -> np.ndarray:
                 return tested[:, column].reshape(shape)[:, self._mixture[self._column_players[column]][subset]]
 
-            prepared.append(self._forest.masks(trees.tested(rows, own_tables), mixed))
+            own = trees.tested(rows, own_tables)
+            prepared += [own, self._forest.masks(own, mixed)]
         return prepared
 
     def _mixed(self, rows: Rows) -> Rows:
@@ -123,20 +129,37 @@ class DerivedSolver:
         for number, players in enumerate(self._sets):
             coalition_values = means[:, :, number, self._mixture[players], None]
             found[:, :, list(players)] += (coalition_values * coalition_weights(len(players))).sum(axis=2)
-        return found + self._forest.attributions(prepared[1]) if self._forest else found
+        return found + self._forest.attributions(prepared[2]) if self._forest else found
 
-    def add_steps(self, prepared: list[np.ndarray], picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
-        row, draw = np.ogrid[: len(picks), : picks.shape[1]]
-        for number, players in enumerate(self._sets):
-            terms, mixture = np.moveaxis(prepared[0][:, :, number], 1, 0), self._mixture[players]
-            own = times[:, list(players)]
+    def scorer(self, precision: np.ndarray) -> Scorer:
+        """Make what scores this part on mixtures. Each margin may be off by its precision."""
+        add_trees = self._forest.scorer(precision) if self._forest else None
+
+        def add(prepared: list[np.ndarray], mixtures: Mixtures) -> None:
+            for number, players in enumerate(self._sets):
+                terms = np.ascontiguousarray(prepared[0][:, :, number][:, :, self._mixture[players]])
+                _add_joint_terms(terms, np.array(players), mixtures)
+            if add_trees:
+                add_trees(prepared[1:], mixtures)
+
+        return add
+
+
+@kernel
+def _add_joint_terms(terms: np.ndarray, players: np.ndarray, mixtures: Mixtures) -> None:
+    """Add a term that reads these players. `terms` is (rows, margins, subsets of the players, background rows)."""
+    rows, blocks, octets, margins = mixtures.margins.shape[:4]
+    everyone = terms.shape[2] - 1
+    for row, block, lane, margin in np.ndindex(rows, blocks, LANES, margins):
+        values = terms[row, margin, :, mixtures.picks[row, block, lane]]
+        for bit, subset in np.ndindex(len(players), everyone):
+            mixtures.live[row, block, players[bit], lane] |= values[subset] != values[subset | 1 << bit]
+        for octet, coalition in np.ndindex(octets, OCTET):
+            subset = 0
             for bit in range(len(players)):
-                before = ((own < own[:, bit, None]) << np.arange(len(players))[:, None]).sum(axis=1)
-                for backwards, turn in enumerate((0, 2 ** len(players) - 1)):
-                    old, new = (terms[:, row, mixture[each ^ turn], picks] for each in (before, before | 1 << bit))
-                    steps[:, row, backwards, draw, own[:, bit]] += new - old
-        if self._forest:
-            self._forest.add_steps(prepared[1], picks, times, steps)
+                subset |= (mixtures.inside[row, block, octet, players[bit], lane] >> coalition & 1) << bit
+            mixtures.margins[row, block, octet, margin, coalition, 0, lane] += values[subset] - values[0]
+            mixtures.margins[row, block, octet, margin, coalition, 1, lane] += values[everyone - subset] - values[0]
 
 
 def _plan_mixtures(sets: Iterable[Players]) -> tuple[dict[Players, np.ndarray], list[set[int]]]:

@@ -10,10 +10,14 @@ from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.structure.joined import joined, mixed
 from shapjobs.models.structure.lookups import LookupTrees, columns_of
 from shapjobs.solvers.joint.base import players_of
-from shapjobs.solvers.joint.classes import grids_of
-from shapjobs.solvers.joint.masked import MaskedForest
+from shapjobs.solvers.joint.classes import grids_of, truths_of
+from shapjobs.solvers.joint.masked import MaskedForest, Mixed
 from shapjobs.solvers.joint.tabulated import Tables
+from shapjobs.solvers.joint.truths import TruthTables, joint_outcomes
+from shapjobs.solvers.mixtures.blocks import Mixtures, Scorer
+from shapjobs.solvers.mixtures.forest import MixedForest
 from shapjobs.solvers.trees.leaves import sum_leaves
+from shapjobs.solvers.trees.outcomes import number_tests
 
 BATCH_ROWS = 65_536
 KEPT_SHARE = 2 / 3  # of the budget. Building the tables takes the rest
@@ -26,16 +30,18 @@ class LookupTreeSolver:
         self._part = replace(part, forest=forest)
         self._player_of = fill.players.of[part.inputs.owners]
         self._background = self._numbers(fill.rows)
-        grids = grids_of(self._part, self._player_of, int(KEPT_SHARE * budget))
+        self._players = [players_of(part.features_of(each), self._player_of) for each in range(len(forest.owner))]
+        self._truths = truths_of(self._part)
+        grids = grids_of(self._part, self._truths, self._player_of, int(KEPT_SHARE * budget))
         self._tables = Tables(self._part, list(grids.values()), self._player_of, self._background, len(fill.players))
-        rest = ~np.isin(np.cumsum(forest.parent < 0) - 1, list(grids))
-        rest &= (forest.parent >= 0) | (forest.column >= 0)  # a tree of one leaf gives nobody anything
+        self._is_tabulated = np.isin(np.cumsum(forest.parent < 0) - 1, list(grids))  # for each node
+        is_lone_leaf = (forest.parent < 0) & (forest.column < 0)  # such a tree gives nobody anything
+        rest = ~self._is_tabulated & ~is_lone_leaf
         self._masked = None
         self.strategy = f"{len(grids):,} trees as tables over classes of values ({self._tables.bytes / 2**20:.0f} MB)"
         if rest.any():
             self._rest = forest.only(rest)
-            self._players = [players_of(part.features_of(each), self._player_of) for each in range(len(forest.owner))]
-            tested = columns_of(self._background, part.lookups, self._rest)
+            tested = columns_of(self._background, part.lookups, self._rest.tested)
             self._masked = MaskedForest(self._rest, self._players, tested, len(fill.players))
             self.strategy += f", and {(self._rest.parent < 0).sum():,} that are too large for one, row by row"
         self.batch_rows = self._masked.batch_rows if self._masked else BATCH_ROWS
@@ -46,14 +52,18 @@ class LookupTreeSolver:
 
     def values(self, rows: Rows) -> np.ndarray:
         forest = self._part.forest
-        return sum_leaves(forest, columns_of(self._numbers(rows), self._part.lookups, forest))
+        return sum_leaves(forest, columns_of(self._numbers(rows), self._part.lookups, forest.tested))
 
     def prepared(self, rows: Rows) -> list[np.ndarray]:
+        """Return the rows' codes and numbers. For trees that have no table, their columns and masks follow."""
         numbers = self._numbers(rows)
-        codes = self._tables.codes(numbers)
-        return [codes, self._masks(self._masked, numbers)] if self._masked else [codes]
+        prepared = [self._tables.codes(numbers), numbers]
+        if self._masked:
+            tested = columns_of(numbers, self._part.lookups, self._rest.tested)
+            prepared += [tested, self._masked.masks(tested, self._mixed_columns(numbers))]
+        return prepared
 
-    def _masks(self, masked: MaskedForest, numbers: np.ndarray) -> np.ndarray:
+    def _mixed_columns(self, numbers: np.ndarray) -> Mixed:
         @cache
         def keys(column: int, feature: int) -> tuple[np.ndarray, np.ndarray]:
             lookup = self._part.lookups[column]
@@ -69,13 +79,38 @@ class LookupTreeSolver:
             (own, row), (others, background_row) = (np.unique(half, return_inverse=True) for half in halves)
             return lookup.at(own[:, None] + others).take(background_row, axis=1)[row]
 
-        return masked.masks(columns_of(numbers, self._part.lookups, self._rest), values)
+        return values
 
     def attributions(self, prepared: list[np.ndarray]) -> np.ndarray:
         found = self._tables.attributions(prepared[0])
-        return found + self._masked.attributions(prepared[1]) if self._masked else found
+        return found + self._masked.attributions(prepared[3]) if self._masked else found
 
-    def add_steps(self, prepared: list[np.ndarray], picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
-        self._tables.add_steps(prepared[0], picks, times, steps)
-        if self._masked:
-            self._masked.add_steps(prepared[1], picks, times, steps)
+    def scorer(self, precision: np.ndarray) -> Scorer:
+        """Make what scores this part on mixtures. Each margin may be off by its precision."""
+        add_tabulated = self._tabulated_scorer(precision) if self._is_tabulated.any() else None
+        add_masked = self._masked.scorer(precision) if self._masked else None
+
+        def add(prepared: list[np.ndarray], mixtures: Mixtures) -> None:
+            if add_tabulated:
+                add_tabulated(prepared[:2], mixtures)
+            if add_masked:
+                add_masked(prepared[2:], mixtures)
+
+        return add
+
+    def _tabulated_scorer(self, precision: np.ndarray) -> Scorer:
+        lookups, trees = self._part.lookups, self._part.forest.only(self._is_tabulated)
+        forest = MixedForest(trees, self._players, columns_of(self._background, lookups, trees.tested), precision)
+        plain = trees.tested & [len(players) == 1 for players in self._players]
+        tests = np.unique(number_tests(self._part.forest)[self._is_tabulated])[1:]
+        truths = [truth for truth in map(self._truths.__getitem__, tests) if truth]
+        joint = [truth for truth in truths if len(players_of(truth.classes, self._player_of)) > 1]
+        tables, background = TruthTables.of(joint, self._player_of), self._tables.codes(self._background).copy()
+
+        def add(prepared: list[np.ndarray], mixtures: Mixtures) -> None:
+            codes, tested = np.ascontiguousarray(prepared[0]), columns_of(prepared[1], lookups, plain)
+            forest.add(
+                tested, mixtures, lambda some: joint_outcomes(tables, codes[some], background, mixtures.picks[some])
+            )
+
+        return add

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapjobs.common.jit import kernel
 from shapjobs.models.structure.forest import Forest
 from shapjobs.models.structure.inputs import Unsupported
 from shapjobs.solvers.joint.descent import LANES, MOST_ARITY, Nodes, attributions, layout
-from shapjobs.solvers.joint.mask_steps import add_steps, scratch_for
+from shapjobs.solvers.mixtures.blocks import Mixtures, Scorer
+from shapjobs.solvers.mixtures.forest import MixedForest
 from shapjobs.solvers.trees.outcomes import Tests, as_columns, decide, distinct_tests, number_tests, tests_at
-from shapjobs.solvers.trees.simd import WORD
+from shapjobs.solvers.trees.simd import WORD, read, write
 
 MOST_BACKGROUND_ROWS = 1024  # the cost grows with them, and the general sampler's does not
 BATCH_BYTES = 32 * 2**20
@@ -39,7 +41,7 @@ class MaskedForest:
             raise Unsupported(
                 f"its trees mix columns, which is exact for up to {MOST_BACKGROUND_ROWS:,} background rows"
             )
-        self._outputs = len(forest.bias)
+        self._forest, self._players, self._background = forest, players, background
         self._count = count
         test, self._tests = distinct_tests(forest)
         own = [players[column] for column in self._tests.column]
@@ -92,13 +94,42 @@ class MaskedForest:
 
     def attributions(self, masks: np.ndarray) -> np.ndarray:
         """(rows, outputs, players)."""
-        found = np.zeros((len(masks), self._outputs, self._count))
+        found = np.zeros((len(masks), len(self._forest.bias), self._count))
         done, capacity = 0, FIRST_CAPACITY
         while done < len(masks):
             done += attributions(self._nodes, masks[done:], self._size, capacity, found[done:])
             capacity = 4 * capacity + 1
         return found / self._size
 
-    def add_steps(self, masks: np.ndarray, picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
-        scratch = scratch_for(self._nodes, times.shape[1], len(steps), steps.shape[4] - 2)
-        add_steps(self._nodes, masks.view(np.int64), self._size, picks, times, scratch, steps)
+    def scorer(self, precision: np.ndarray) -> Scorer:
+        """Make a scorer that takes the rows' own columns and their masks."""
+        forest = MixedForest(self._forest, self._players, self._background, precision)
+        sizes = self._last - self._first + 1
+        joint = np.flatnonzero(np.repeat(sizes > 2, sizes))
+
+        def add(prepared: list[np.ndarray], mixtures: Mixtures) -> None:
+            tested, masks = prepared
+            forest.add(
+                tested, mixtures, lambda some: _picked_bits(masks[some].view(np.uint8), joint, mixtures.picks[some])
+            )
+
+        return add
+
+
+@kernel
+def _picked_bits(masks: np.ndarray, wanted: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    """Return (rows, blocks, wanted masks, lanes), with 255 where the mask has the bit of the draw's background row."""
+    rows, blocks, lanes = picks.shape
+    mask_bytes = LANES // 8
+    found = np.empty((rows, blocks, len(wanted), lanes), np.uint8)
+    for row, block, lane in np.ndindex(rows, blocks, lanes):
+        pick = picks[row, block, lane]
+        theirs, own = masks[row, pick // LANES], found[row, block]
+        byte, bit = pick % LANES // 8, pick % 8
+        for i in range(len(wanted)):
+            write(
+                own,
+                i * lanes + lane,
+                np.uint8(-(np.int64(read(theirs, read(wanted, i) * mask_bytes + byte)) >> bit & 1)),
+            )
+    return found

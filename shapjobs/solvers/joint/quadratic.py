@@ -11,6 +11,7 @@ from shapjobs.games.fill import Fill
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.structure.inputs import dense
 from shapjobs.models.structure.scores import Quadratic
+from shapjobs.solvers.mixtures.blocks import Paths
 
 BATCH_CELLS = 2_000_000
 
@@ -46,10 +47,10 @@ class QuadraticSolver:
             columns, products, self._mean, self._mean_product, self._mean_term, self._player, self._players
         )
 
-    def add_steps(self, prepared: list[np.ndarray], picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
+    def add_steps(self, prepared: list[np.ndarray], paths: Paths) -> None:
+        """Add the part's steps along permutations, for the sampler of heads."""
         columns, products = prepared
-        background = self._background, self._background_products
-        _add_steps(columns, products, *background, self._weights, self._player, picks, times, steps)
+        _add_steps(columns, products, self._background, self._background_products, self._weights, self._player, paths)
 
 
 @fused
@@ -93,30 +94,27 @@ def _add_steps(
     other_products: np.ndarray,
     weights: np.ndarray,
     player: np.ndarray,
-    picks: np.ndarray,
-    times: np.ndarray,
-    steps: np.ndarray,
+    paths: Paths,
 ) -> None:
     """Only the columns in which the two rows differ move. A product of two moves counts when the later one is made."""
     moved = np.empty(len(player), np.int64)
     moves = np.empty(len(player))
     when = np.empty(len(player), np.int64)
-    for row in range(len(picks)):
-        for draw in range(picks.shape[1]):
-            pick = picks[row, draw]
-            count = 0
-            for column in range(len(player)):
-                moved[count] = column
-                moves[count] = columns[row, column] - others[pick, column]
-                when[count] = times[row, player[column], draw]
-                count += moves[count] != 0
-            for margin in range(len(weights)):
-                for i in range(count):
-                    line = weights[margin, moved[i]]
-                    both = 0.0
-                    for j in range(count):
-                        both += line[moved[j]] * moves[j] * ((when[j] < when[i]) + (when[j] <= when[i]))
-                    steps[margin, row, 0, draw, when[i]] += moves[i] * (
-                        both + 2 * other_products[pick, margin, moved[i]]
-                    )
-                    steps[margin, row, 1, draw, when[i]] += moves[i] * (both - 2 * products[row, margin, moved[i]])
+    end_of_time = paths.steps.shape[3] - 1
+    for row, block, lane in np.ndindex(paths.picks.shape):
+        pick = paths.picks[row, block, lane]
+        count = 0
+        for column in range(len(player)):
+            moved[count] = column
+            moves[count] = columns[row, column] - others[pick, column]
+            when[count] = paths.times[row, block, player[column], lane]
+            count += moves[count] != 0
+        for margin in range(len(weights)):
+            steps = paths.steps[row, block, margin]
+            for i in range(count):
+                line = weights[margin, moved[i]]
+                both = 0.0
+                for j in range(count):
+                    both += line[moved[j]] * moves[j] * ((when[j] < when[i]) + (when[j] <= when[i]))
+                steps[when[i], 0, lane] += moves[i] * (2 * other_products[pick, margin, moved[i]] + both)
+                steps[end_of_time - when[i], 1, lane] += moves[i] * (2 * products[row, margin, moved[i]] - both)

@@ -6,17 +6,25 @@ coalitions, and Owen's multilinear extension turns them into Shapley values, one
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from shapjobs.common.jit import fused, kernel
 from shapjobs.models.structure.lookups import LookupTrees
 from shapjobs.solvers.joint.classes import Grid
-from shapjobs.solvers.joint.table_steps import Packed, add_steps, scratch_for
 from shapjobs.solvers.trees.quadrature import rules
 from shapjobs.solvers.trees.simd import read, write
 
 BLOCK = 2048  # rows, whose codes and attributions stay in the second cache
+
+
+class Packed(NamedTuple):
+    axes: np.ndarray  # (axes, 2): the feature, and where its offsets begin
+    offsets: np.ndarray  # what each code adds to the number of a cell
+    trees: np.ndarray  # (trees + 1, 4): where its axes, players and attributions begin; and its first output
+    players: np.ndarray
+    attributions: np.ndarray  # for each tree, (cells, width, its players)
 
 
 class Tables:
@@ -24,6 +32,7 @@ class Tables:
         self, part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray, players: int
     ) -> None:
         self._domains = {feature: part.domains[feature] for grid in grids for feature in grid.classes}
+        self._width = part.forest.value.shape[1]
         self._shape = len(part.forest.bias), players
         self._packed = _packed(part, grids, player_of, self.codes(background))
         self.bytes = sum(array.nbytes for array in self._packed)
@@ -39,50 +48,38 @@ class Tables:
         found = np.zeros((len(codes), *self._shape), np.float32)
         for start in range(0, len(codes), BLOCK):
             some = np.ascontiguousarray(codes[start : start + BLOCK].T)
-            _look_up(self._packed, some, found[start : start + BLOCK])
+            _look_up(self._packed, self._width, some, found[start : start + BLOCK])
         return found
-
-    def add_steps(self, codes: np.ndarray, picks: np.ndarray, times: np.ndarray, steps: np.ndarray) -> None:
-        scratch = scratch_for(len(steps), *times.shape[1:])
-        add_steps(self._packed, np.ascontiguousarray(codes), picks, times, scratch, steps)
 
 
 def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray) -> Packed:
     width = part.forest.value.shape[1]
     own_players = [np.unique(player_of[list(grid.classes)], return_inverse=True) for grid in grids]
     sizes = [
-        (len(grid.classes), len(own), grid.leaves.size, grid.leaves.size * width * len(own), 0)
+        (len(grid.classes), len(own), grid.leaves.size * width * len(own), 0)
         for grid, (own, _) in zip(grids, own_players, strict=True)
     ]
-    trees = np.cumsum([(0,) * 5, *sizes], axis=0)
-    leaves = np.empty((trees[-1, 2], width), np.float32)
-    attributions = np.empty(trees[-1, 3], np.float32)
+    trees = np.cumsum([(0,) * 4, *sizes], axis=0)
+    attributions = np.empty(trees[-1, 2], np.float32)
     axes, offsets = [], [np.zeros(0, np.int32)]
-    fields = np.zeros((len(grids), len(background)), np.int32)  # classes.MOST_CELLS keeps them within 26 bits
     begin = 0
     for tree, (grid, (players, places)) in enumerate(zip(grids, own_players, strict=True)):
         cells = np.zeros(len(background), np.int64)
-        shift = 0
         for axis, (feature, classes) in enumerate(grid.classes.items()):
-            stride, bits = math.prod(grid.leaves.shape[axis + 1 :]), (grid.leaves.shape[axis] - 1).bit_length()
-            offsets.append((classes * stride).astype(np.int32))
-            axes.append((feature, begin, places[axis], stride, shift, 2**bits - 1))
-            fields[tree] |= classes[background[:, feature]] << shift
-            begin, shift = begin + len(classes), shift + bits
+            offsets.append((classes * math.prod(grid.leaves.shape[axis + 1 :])).astype(np.int32))
+            axes.append((feature, begin))
+            begin += len(classes)
             cells += offsets[-1][background[:, feature]]
         shape = np.ones(len(players), np.int64)
         np.multiply.at(shape, places, grid.leaves.shape)
         values = part.forest.value[grid.leaves.ravel()]
-        trees[tree, 4] = part.forest.output[grid.leaves.flat[0]]
-        leaves[trees[tree, 2] : trees[tree + 1, 2]] = values
-        table = attributions[trees[tree, 3] : trees[tree + 1, 3]].reshape(len(values), width, -1)
+        trees[tree, 3] = part.forest.output[grid.leaves.flat[0]]
+        table = attributions[trees[tree, 2] : trees[tree + 1, 2]].reshape(len(values), width, -1)
         for i in range(width):
             coalition_values = _coalition_values(np.ascontiguousarray(values[:, i]), shape, cells)
             table[:, i] = _divide(coalition_values, shape, rules(len(shape))[-1]).T
     everyone = np.concatenate([np.zeros(0, np.int64), *(own for own, _ in own_players)])
-    return Packed(
-        np.array(axes, np.int32).reshape(-1, 6), np.concatenate(offsets), trees, everyone, leaves, attributions, fields
-    )
+    return Packed(np.array(axes, np.int32).reshape(-1, 2), np.concatenate(offsets), trees, everyone, attributions)
 
 
 @kernel
@@ -162,9 +159,8 @@ def _divide(coalition_values: np.ndarray, shape: np.ndarray, rule: np.ndarray) -
 
 
 @kernel
-def _look_up(packed: Packed, codes: np.ndarray, found: np.ndarray) -> None:
+def _look_up(packed: Packed, width: int, codes: np.ndarray, found: np.ndarray) -> None:
     rows, outputs, players = found.shape
-    width = packed.leaves.shape[1]
     cells = np.empty(rows, np.int32)
     for tree in range(len(packed.trees) - 1):
         own, following = packed.trees[tree], packed.trees[tree + 1]
@@ -176,8 +172,8 @@ def _look_up(packed: Packed, codes: np.ndarray, found: np.ndarray) -> None:
         count = following[1] - own[1]
         for i in range(width):
             for place in range(count):
-                table = packed.attributions[own[3] + i * count + place :]
-                target = (own[4] + i) * players + packed.players[own[1] + place]
+                table = packed.attributions[own[2] + i * count + place :]
+                target = (own[3] + i) * players + packed.players[own[1] + place]
                 for row in range(rows):
                     at = row * outputs * players + target
                     write(found, at, read(found, at) + read(table, np.int64(cells[row]) * width * count))

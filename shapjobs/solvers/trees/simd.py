@@ -14,9 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from shapjobs.common.jit import has_avx512
+from shapjobs.common.jit import cpu_has
 
-HAS_AVX512 = has_avx512()
+HAS_AVX512 = cpu_has("avx512bw")
 WORD = 64  # rows in a word, and lanes in a vector
 ZERO, ONE = np.float32(0), np.float32(1)
 
@@ -133,20 +133,6 @@ def where(_: Any, word: Any, yes: Any, no: Any) -> Any:
     return yes(types.uint64, yes, yes), emit
 
 
-@intrinsic
-def where_twice(_: Any, half: Any, yes: Any, no: Any) -> Any:
-    """Like `where`, with the same 32 bits for both halves of the lanes."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        # Spelt out in bytes: from a vector of single bits, LLVM would move them one by one.
-        octets = builder.bitcast(args[0], ir.VectorType(ir.IntType(8), 4))
-        octets = shuffle(builder, octets, octets, [lane % 32 // 8 for lane in range(WORD)])
-        bits = ir.Constant(octets.type, [1 << lane % 8 for lane in range(WORD)])
-        return builder.select(builder.icmp_unsigned("==", builder.and_(octets, bits), bits), args[1], args[2])
-
-    return yes(types.uint32, yes, yes), emit
-
-
 def bit_places() -> np.ndarray:
     """For `list_bits`: where each byte has its ones."""
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
@@ -202,7 +188,7 @@ def less(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def any_set(_: Any, vector: Any) -> Any:
-    """For integers."""
+    """Say whether a vector of integers has any bit set."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = builder.icmp_unsigned("!=", args[0], ir.Constant(args[0].type, None))
@@ -225,35 +211,6 @@ def _extreme(comparison: str) -> Any:
 smaller, larger = _extreme("<"), _extreme(">")  # for integers
 
 
-def _selection(comparison: str) -> Any:
-    def choose(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.select(builder.icmp_signed(comparison, args[0], args[1]), args[2], args[3])
-
-        return yes(a, a, yes, yes), emit
-
-    return intrinsic(choose)
-
-
-where_less, where_equal = _selection("<"), _selection("==")  # `a` and `b` are integers
-
-
-@intrinsic
-def gather(_: Any, array: Any, offset: Any, places: Any, at: Any) -> Any:
-    """The elements at `offset` plus each of the 8 `places` from `at` on. AVX2's own gather is slower."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = address(context, builder, array, args[0], args[1])
-        listed = address(context, builder, places, args[2], args[3])
-        found = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
-        for lane in map(_INT, range(8)):
-            place = builder.zext(builder.load(builder.gep(listed, [lane])), args[1].type)
-            found = builder.insert_element(found, builder.load(builder.gep(first, [place])), lane)
-        return found
-
-    return Vector(array.dtype, 8)(array, types.intp, places, types.intp), emit
-
-
 def _define(operation: Any, on_floats: str, on_integers: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
@@ -274,6 +231,7 @@ _define(operator.sub, "fsub", "sub")
 _define(operator.mul, "fmul", "mul")
 _define(operator.truediv, "fdiv", "udiv")
 _define(operator.rshift, "", "lshr")
+_define(operator.lshift, "", "shl")
 _define(operator.and_, "", "and_")
 _define(operator.or_, "", "or_")
 _define(operator.xor, "", "xor")

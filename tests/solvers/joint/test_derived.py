@@ -127,7 +127,8 @@ def test_a_branch_that_no_background_row_takes():
 
 
 def row_by_row(rows):
-    return rows.assign(burden=[debt / income for debt, income in zip(rows["debt"], rows["income"], strict=True)])
+    pairs = zip(rows["debt"], rows["income"], strict=True)
+    return rows.assign(burden=[debt / income if income else 0 for debt, income in pairs])
 
 
 def test_code_that_cannot_be_followed_is_sampled_and_says_why(monkeypatch):
@@ -212,7 +213,7 @@ def test_tracing(step, names, wanted):
     arguments = step, [frozenset([feature]) for feature in range(3)], names and list(names)
     if wanted is None:
         with pytest.raises(Doubt):
-            traced(*arguments)
+            traced(*arguments, reads._follow)
     else:
-        assert ["".join("abc"[i] for i in sorted(each)) for each in traced(*arguments)[0]] == wanted
+        assert ["".join("abc"[i] for i in sorted(each)) for each in traced(*arguments, reads._follow)[0]] == wanted
     assert not hasattr(step, "last_")

@@ -95,7 +95,9 @@ class SklearnPredictor(FramePredictor):
         self._array_type = _type_of_skorch_input(first)
         self._nameless = not self.fitted_on and (count is not None or self._array_type is not None)
         needed = needed_features(estimator, self.fitted_on, spec, examples)
-        self.features = tuple(needed or feature_names(spec, self.fitted_on, count))
+        # optbinning picks its columns by name, so a job may list them in any order, and others beside them.
+        stored = self.fitted_on or (None if spec.features else list(map(str, getattr(first, "variable_names", ()))))
+        self.features = tuple(needed or feature_names(spec, stored, count))
         source = Inputs.of_features(
             lambda rows: self._as_fitted(as_frame(self.features, rows), rows), len(self.features)
         )

@@ -9,10 +9,23 @@ from sklearn.pipeline import Pipeline
 
 from shapjobs.errors import JobRefused, listed
 
-PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
+PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline", "feature_engine.Pipeline")
 # Families read attributes that a library may rename or reshape. Such a model can still be asked for predictions.
 UNEXPECTED = (AttributeError, LookupError, TypeError, ValueError)
 _THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV")
+
+
+class ScorecardBinning:
+    """The step with which a Scorecard of optbinning's prepares the rows for its estimator."""
+
+    def __init__(self, scorecard: Any) -> None:
+        self.scorecard = scorecard
+        self.variable_names = scorecard.binning_process_.variable_names
+
+    def transform(self, table: Any) -> Any:
+        card = self.scorecard
+        metrics = {"metric_special": card._metric_special, "metric_missing": card._metric_missing}
+        return card.binning_process_.transform(table, **metrics)
 
 
 def class_name(estimator: Any) -> str:
@@ -29,6 +42,9 @@ def taken_apart(estimator: Any) -> tuple[list[Any], Any]:
         return taken_apart(estimator.estimator)
     if name in _THRESHOLDS:
         return taken_apart(getattr(estimator, "estimator_", estimator.estimator))
+    if name == "optbinning.Scorecard" and getattr(estimator, "estimator_", None) is not None:
+        steps, final = taken_apart(estimator.estimator_)
+        return [ScorecardBinning(estimator), *steps], final
     if name in PIPELINES:
         steps, final = taken_apart(estimator.steps[-1][1])
         return transformers([step for _, step in estimator.steps[:-1]]) + steps, final

@@ -15,9 +15,10 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import FeatureUnion
 
 from shapjobs.models.formats.sklearn.columns import stored_names
+from shapjobs.models.formats.sklearn.steps.libraries import sources_of
 from shapjobs.models.formats.sklearn.steps.symbols import Doubt
 from shapjobs.models.formats.sklearn.steps.tracing import traced
-from shapjobs.models.formats.sklearn.wrappers import PIPELINES, UNEXPECTED, class_name, transformers
+from shapjobs.models.formats.sklearn.wrappers import PIPELINES, UNEXPECTED, ScorecardBinning, class_name, transformers
 from shapjobs.models.structure.inputs import Inputs, Reads, Unsupported
 
 _SCALERS = (
@@ -99,6 +100,8 @@ def _through(step: Any, columns: Columns, count: int | None) -> Columns:
     everything = frozenset().union(*columns.reads)
     if len(everything) == 1 and count is not None:  # there is nothing to mix
         return columns.making([everything] * count)
+    if isinstance(step, ScorecardBinning):
+        return _through(step.scorecard.binning_process_, columns, count)
     if class_name(step) in PIPELINES:
         return columns_after([inner for _, inner in step.steps], columns, count)
     if type(step) is FeatureUnion:
@@ -111,7 +114,32 @@ def _through(step: Any, columns: Columns, count: int | None) -> Columns:
         return columns
     if type(step) in _COLUMN_BY_COLUMN or _selects(step):
         return columns.making(_by_names(step, columns.reads))
-    return _mixing(step, columns, count)
+    return _of_library(step, columns, count) or _mixing(step, columns, count)
+
+
+def _of_library(step: Any, columns: Columns, count: int | None) -> Columns | None:
+    if class_name(step) == "feature_engine.SklearnTransformerWrapper":
+        return _wrapped(step, columns)
+    names = list(map(str, columns.names or getattr(step, "variable_names", None) or ()))
+    found = sources_of(step, names or None)
+    if not found or count not in (None, len(found[0])):
+        return None
+    outputs, sources = found
+    reads_of = dict(zip(names, columns.reads, strict=True))
+    reads = [frozenset().union(*(reads_of[name] for name in own)) for own in sources]
+    is_ambiguous = any(len(own) > 1 for own in sources)
+    mixed_by = columns.mixed_by or (f"the step {type(step).__name__} of its pipeline" if is_ambiguous else None)
+    return Columns(reads, tuple(outputs), mixed_by, traced=True)
+
+
+def _wrapped(wrapper: Any, columns: Columns) -> Columns:
+    """feature-engine gives some columns to a step of scikit-learn's, and keeps or replaces them by name."""
+    names = list(columns.names or ())
+    inner = _through(wrapper.transformer_, columns.pick([names.index(name) for name in wrapper.variables_]), None)
+    made = dict(zip(wrapper.transformer_.get_feature_names_out(wrapper.variables_), inner.reads, strict=True))
+    reads_of = dict(zip(names, columns.reads, strict=True)) | made
+    outputs = tuple(wrapper.get_feature_names_out())
+    return Columns([reads_of[name] for name in outputs], outputs, inner.mixed_by, traced=True)
 
 
 def _mixing(step: Any, columns: Columns, count: int | None) -> Columns:
@@ -124,7 +152,7 @@ def _mixing(step: Any, columns: Columns, count: int | None) -> Columns:
         return columns.making(reads)._replace(mixed_by=name)
     if type(step) is preprocessing.FunctionTransformer or not class_name(step).startswith("sklearn."):
         try:
-            reads, names = traced(step, columns.reads, columns.names)
+            reads, names = traced(step, columns.reads, columns.names, _follow)
             if count in (None, len(reads)):
                 return Columns(reads, names, columns.mixed_by or name, traced=True)
         except Doubt as doubt:
@@ -133,6 +161,13 @@ def _mixing(step: Any, columns: Columns, count: int | None) -> Columns:
     if count is None:
         raise Unsupported(f"{name} may mix columns")
     return columns.making([frozenset().union(*columns.reads)] * count)._replace(mixed_by=name)
+
+
+def _follow(step: Any, reads: Sequence[Reads], names: Sequence[str] | None) -> tuple[Sequence[Reads], Any]:
+    """Follow a step that a user's own step calls."""
+    count = len(step.get_feature_names_out()) if len(reads) == 1 and hasattr(step, "get_feature_names_out") else None
+    columns = _through(step, Columns(reads, tuple(names) if names else None), count)
+    return columns.reads, columns.names
 
 
 def _beside(parts: Sequence[Columns]) -> Columns:

@@ -4,6 +4,7 @@ Whatever is done to columns gives a column that reads all that they do. A functi
 `if` does, raises `Doubt`. So a trace holds for all rows, and not just for some that were tried.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ _OVER_COLUMNS = {"sum", "mean", "median", "max", "min", "amax", "amin", "std", "
 _OVER_COLUMNS |= {"nansum", "nanmean", "nanmax", "nanmin", "norm"}
 _IN_PLACE = {"update", "fill", "put", "putmask", "place", "copyto", "itemset", "put_along_axis"}
 _ALL = slice(None)
+_loops = threading.local()
 
 
 class Doubt(BaseException):
@@ -32,6 +34,7 @@ class Symbol(NDArrayOperatorsMixin):
         raise Doubt("looks at the values of a column, or hands them to other code")
 
     __array__ = __bool__ = __float__ = __int__ = __index__ = __iter__ = __contains__ = _wants_values
+    __hash__ = __str__ = __format__ = _wants_values
 
     def __len__(self) -> int:
         return ROWS
@@ -74,6 +77,16 @@ class Column(Symbol):
             raise Doubt("writes into another array")
         may_be_view = not others and self._attribute != "copy"
         return Column(self.reads if may_be_view else self.reads | others)
+
+    def __iter__(self) -> Any:
+        """A value reads every column that is being gone through, since `is None` can choose among them unseen."""
+        open_columns = vars(_loops).setdefault("columns", {})
+        open_columns[id(token := object())] = self
+        try:
+            for _ in range(ROWS):
+                yield Column(reads_in(list(open_columns.values())))
+        finally:
+            del open_columns[id(token)]
 
     def __getitem__(self, key: Any) -> "Column":
         return self(key)

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ import pandas as pd
 from sklearn.preprocessing import FunctionTransformer
 
 from shapjobs.errors import gist
+from shapjobs.models.formats.sklearn.steps.fitted import Follow, with_symbols_allowed
 from shapjobs.models.formats.sklearn.steps.symbols import (
+    ROWS,
     Column,
     Doubt,
     Frame,
@@ -20,28 +22,51 @@ from shapjobs.models.formats.sklearn.steps.symbols import (
     Table,
     called,
     columns_in,
+    elementwise,
+    reads_in,
     symbols_in,
     table_of,
 )
 from shapjobs.models.structure.inputs import Reads
 
+_CHECKS = ("check_array", "validate_data")
+_BLANKS = ("zeros", "ones", "empty", "full")
 
-def traced(
-    step: Any, reads: Sequence[Reads], names: Sequence[str] | None
-) -> tuple[list[Reads], tuple[str, ...] | None]:
-    """What each column that comes out reads, and the columns' names if they are in a frame. Or it raises Doubt."""
+
+def traced(step: Any, reads: Sequence[Reads], names: Sequence[str] | None, follow: Follow) -> tuple[list[Reads], Any]:
+    """Return what each column that comes out reads, and the columns' names if they are in a frame. Or raise Doubt."""
     table = table_of([Column(set(each)) for each in reads], None if getattr(step, "validate", False) else names)
     try:
         if type(step) is FunctionTransformer:
-            result = _with_stand_ins(step.func)(table, **(step.kw_args or {}))
-        else:  # on a copy, since it may keep what it is given
-            result = _with_stand_ins(inspect.unwrap(type(step).transform))(copy.copy(step), table)
+            options = with_symbols_allowed(step.kw_args or {}, follow)
+            result = _with_stand_ins(step.func)(table, **options)
+        else:
+            result = _copy_for_symbols(step, follow).transform(table)
     except Exception as error:
         raise Doubt(f"raises {gist(error)}") from None
     if not isinstance(result, Symbol):
         raise Doubt(f"returns a {type(result).__name__} of its own")
     found = [frozenset(column.reads) for column in columns_in([result])]
     return found, tuple(result.labels) if isinstance(result, Frame) else None
+
+
+def _copy_for_symbols(step: Any, follow: Follow) -> Any:
+    """Copy a step, since it may keep what it is given, so that its methods and what it has fitted take symbols."""
+    step = copy.copy(step)
+    state = with_symbols_allowed(vars(step), follow)
+    methods: dict[str, Any] = {}
+    for kind in reversed(type(step).__mro__):
+        for name, member in vars(kind).items():
+            if name == "transform" and isinstance(member, FunctionType):
+                member = inspect.unwrap(member)  # scikit-learn wraps it, to put the result in a frame
+            if isinstance(member, FunctionType):
+                methods[name] = MethodType(_with_stand_ins(member), step)
+            elif isinstance(member, staticmethod):
+                methods[name] = _with_stand_ins(member.__func__)
+            else:
+                methods.pop(name, None)
+    vars(step).update(methods | state)
+    return step
 
 
 def _with_stand_ins(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,9 +83,19 @@ def _with_stand_ins(function: Callable[..., Any]) -> Callable[..., Any]:
     for name, value in names.items():
         if value is np or value is pd:
             names[name] = _Library(value)
+        elif isinstance(value, FunctionType) and value.__module__ == "sklearn.utils.validation" and name in _CHECKS:
+            names[name] = _checked
         elif isinstance(value, FunctionType) and value.__globals__ is function.__globals__:
             names[name] = copied(value)
     return copied(function)
+
+
+def _checked(*arguments: Any, **options: Any) -> Matrix:
+    """Stand for scikit-learn's checks of a table, which return it as a matrix."""
+    (table,) = symbols_in([arguments, options])
+    if options.get("skip_check_array"):
+        return table  # type: ignore[return-value]
+    return Matrix(columns_in([table]))
 
 
 class _Library:
@@ -71,22 +106,45 @@ class _Library:
 
     def __getattr__(self, name: str) -> Any:
         own = getattr(self._module, name)
-        special = {"DataFrame": _DataFrame, "ndarray": Matrix, "c_": _SideBySide()}
+        special = {"DataFrame": _DataFrame, "ndarray": Matrix, "c_": _SideBySide(), "vectorize": _vectorized}
         if name in special:
             return special[name]
         if not callable(own) or isinstance(own, np.ufunc) or (isinstance(own, type) and self._module is np):
             return own
 
         def function(*arguments: Any, **options: Any) -> Any:
-            return _call(name, arguments, options) if symbols_in([arguments, options]) else own(*arguments, **options)
+            if symbols_in([arguments, options]):
+                return _call(name, arguments, options)
+            made = own(*arguments, **options)
+            return _blank(made.shape) if name in _BLANKS and made.shape[:1] == (ROWS,) and made.ndim <= 2 else made
 
         return function
+
+
+def _vectorized(function: Callable[..., Any], *settings: Any, **options: Any) -> Callable[..., Any]:
+    def apply(*arguments: Any) -> Any:
+        if not symbols_in(arguments):
+            return np.vectorize(function, *settings, **options)(*arguments)
+        return elementwise([*arguments, Column(reads_in(function))])
+
+    return apply
+
+
+def _blank(shape: tuple[int, ...]) -> Symbol:
+    """Stand for an array with a line for each row, into which the code may write."""
+    return Matrix(Column(set()) for _ in range(shape[1])) if len(shape) == 2 else Column(set())
 
 
 def _call(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     first = arguments[0] if arguments else None
     if name in ("array", "asarray", "asanyarray") and isinstance(first, Symbol):
         return Matrix(first.parts) if isinstance(first, Table) else first
+    if (
+        name.removesuffix("_like") in _BLANKS
+        and isinstance(first, Column | Table)
+        and not symbols_in([arguments[1:], options])
+    ):
+        return _blank(first.shape)
     if name == "concat" and options.get("axis") in (1, "columns"):
         labels = [label for each in arguments[0] for label in (each.labels if isinstance(each, Frame) else [None])]
         return Frame(columns_in(arguments[0]), labels)
@@ -103,8 +161,11 @@ class _MakesFrames(type):
         return isinstance(thing, Frame | pd.DataFrame)
 
     def __call__(cls, data: Any = None, index: Any = None, columns: Any = None, **_: Any) -> Frame:
-        if isinstance(data, Mapping | None):
-            data = Frame(columns_in(data.values()), data).copy() if data else Frame([], [])
+        if data is None:
+            labels = [] if columns is None else list(columns)
+            data = Frame((Column(set()) for _ in labels), labels)
+        if isinstance(data, Mapping):
+            data = Frame((Column(reads_in([value])) for value in data.values()), data)
         if isinstance(data, Frame):
             return data if columns is None else data[list(columns)]
         if not isinstance(data, Symbol):

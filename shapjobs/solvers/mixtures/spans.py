@@ -4,7 +4,7 @@ Time runs from 0, when every input is the background row's, to the number of pla
 explained row's. A player's time is its place in the order. Where the two rows agree on a test, a permutation goes
 their way at all times; where they differ, it goes the explained row's way from the tested player's time on. So a
 permutation is at each node for one span of time, and the spans of all 64 pass down a tree together, as two vectors
-of small integers. Branches that no permutation reaches are never visited, which is what lets this serve deep trees.
+of small integers. Branches that no permutation reaches are never visited, and the cost does not grow with the players.
 """
 
 from typing import Any, NamedTuple
@@ -13,24 +13,16 @@ import numpy as np
 
 from shapjobs.common.jit import inner, kernel
 from shapjobs.models.structure.forest import Forest
-from shapjobs.solvers.trees.simd import (
-    WORD,
-    bit_places,
-    larger,
-    less,
-    list_bits,
-    load,
-    read,
-    smaller,
-    store,
-    where_twice,
-    write,
-)
+from shapjobs.solvers.mixtures.blocks import LANES, Paths, where_bit
+from shapjobs.solvers.mixtures.differences import Differences, compare, packed_outcomes
+from shapjobs.solvers.trees.outcomes import distinct_tests
+from shapjobs.solvers.trees.simd import WORD, bit_places, larger, less, list_bits, load, read, smaller, store, write
+from shapjobs.solvers.trees.tables.entries import aligned_empty
 
-BLOCK = 32  # draws
 GROVE = 1000  # nodes. Small trees are descended together, so that no node waits on its parent
 SPAN = 2 * WORD  # 64 beginnings, then 64 ends
 LISTED_LEAVES = 64
+_PLACES = bit_places()
 
 
 class Trees(NamedTuple):
@@ -48,17 +40,30 @@ class Scratch(NamedTuple):
     reached: np.ndarray  # 1 for a slot where any span is not empty
     pending: np.ndarray  # the slots of the splits that are next
     found: np.ndarray  # the slots of leaves
-    differ: np.ndarray  # for each test, the draws whose background row goes the other way
     times: np.ndarray  # (players + 2, 64): each player's, then the end of time, then its beginning
     own: np.ndarray  # the explained row's leaf in each tree
     places: np.ndarray
     visits: np.ndarray  # of permutations to some leaves, each as the place of its beginning among those leaves' spans
     values: np.ndarray  # of those leaves
-    targets: np.ndarray  # where their margins begin in `steps`
-    steps: np.ndarray  # (margins, players + 2, 64): by how much a margin changes at each time
+    targets: np.ndarray  # where their margins begin in a block's steps
 
 
-def packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> Trees:
+class SpannedForest:
+    """A forest and its background, laid out for following permutations."""
+
+    def __init__(self, forest: Forest, player_of: np.ndarray, background: np.ndarray) -> None:
+        """`player_of` gives the player of each of the forest's columns, and `background` is (rows, columns)."""
+        test, self._tests = distinct_tests(forest)
+        self._trees = _packed(forest, test, player_of[forest.column])
+        self._background = packed_outcomes(self._tests, background)
+
+    def add(self, tested: np.ndarray, paths: Paths) -> None:
+        """Add the trees' steps."""
+        differences = Differences.between(packed_outcomes(self._tests, tested), self._background)
+        _add(self._trees, differences, _scratch_for(self._trees, paths.times.shape[2], paths.steps.shape[3] - 1), paths)
+
+
+def _packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> Trees:
     nodes = np.arange(len(test))
     roots = np.flatnonzero((forest.parent < 0) & (test >= 0))
     left = np.minimum(nodes + 1, nodes[-1])
@@ -70,102 +75,63 @@ def packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> Trees:
     return Trees(roots, groves, splits, leaves, np.ascontiguousarray(forest.value, np.float32), int(largest))
 
 
-def scratch_for(trees: Trees, margins: int, players: int, tests: int) -> Scratch:
-    time = np.int8 if players < np.iinfo(np.int8).max else np.int16
+def _scratch_for(trees: Trees, players: int, end_of_time: int) -> Scratch:
+    time = np.int8 if end_of_time <= np.iinfo(np.int8).max else np.int16
     queue = 2 * trees.largest + 4
-    times = _aligned((players + 2) * WORD, time).reshape(-1, WORD)
-    times[players], times[players + 1] = players + 1, 0
+    times = aligned_empty((players + 2, WORD), time)
+    times[players], times[players + 1] = end_of_time, 0
     return Scratch(
         nodes=np.empty(queue, np.int32),
-        spans=_aligned(queue * SPAN, time),
+        spans=aligned_empty((queue * SPAN,), time),
         reached=np.empty(queue, np.int32),
         pending=np.empty(queue, np.int32),
         found=np.empty(queue, np.int32),
-        differ=np.empty(tests, np.uint32),
         times=times,
         own=np.empty(len(trees.roots), np.int32),
         places=_PLACES,
         visits=np.empty(LISTED_LEAVES * WORD + 8, np.int32),
         values=np.empty(queue, np.float32),
         targets=np.empty(queue, np.int32),
-        steps=_aligned(margins * (players + 2) * WORD, np.float32).reshape(margins, -1, WORD),
     )
 
 
-_PLACES = bit_places()
-
-
-def _aligned(count: int, dtype: type) -> np.ndarray:
-    """Beginning on a cache line, so that no vector straddles two."""
-    memory: np.ndarray = np.empty(count + WORD, dtype)
-    start = -memory.ctypes.data % 64 // memory.itemsize
-    return memory[start : start + count]
-
-
 @kernel
-def add_trees(
-    trees: Trees,
-    own: np.ndarray,
-    other: np.ndarray,
-    starts: np.ndarray,
-    orders: np.ndarray,
-    scratch: Scratch,
-    permutations: np.ndarray,
-) -> None:
-    """`own` and `other` are outcomes: the rows', and those of a sequence in which each block has its start."""
-    rows, draws, _ = orders.shape
-    for row in range(rows):
-        mine = own[row // BLOCK]
-        bit = row % BLOCK
-        _find_own_leaves(trees, mine, bit, scratch.own)
-        for first in range(0, draws, BLOCK):
-            count = min(draws - first, BLOCK)
-            _set_times(orders[row, first : first + count], scratch.times)
-            _compare(mine, bit, other, starts[row, first // BLOCK], count, scratch.differ)
-            scratch.steps.fill(0)
-            for grove in range(len(trees.groves) - 1):
-                stop = _reach_leaves(
-                    trees.splits, trees.roots[trees.groves[grove] : trees.groves[grove + 1]], mine, bit, scratch
-                )
-                for start in range(0, stop, LISTED_LEAVES):
-                    _add_steps(trees, scratch.found[start : min(start + LISTED_LEAVES, stop)], scratch)
-            _accumulate(scratch.steps, count, permutations, row, first)
+def _add(trees: Trees, differences: Differences, scratch: Scratch, paths: Paths) -> None:
+    rows, blocks, _ = paths.picks.shape
+    for row, block in np.ndindex(rows, blocks):
+        compare(differences, row, paths.picks[row, block])
+        if block == 0:
+            _find_own_leaves(trees, differences.own, scratch.own)
+        _set_times(paths.times[row, block], scratch.times)
+        for grove in range(len(trees.groves) - 1):
+            roots = trees.roots[trees.groves[grove] : trees.groves[grove + 1]]
+            stop = _reach_leaves(trees.splits, roots, differences, scratch)
+            for start in range(0, stop, LISTED_LEAVES):
+                found = scratch.found[start : min(start + LISTED_LEAVES, stop)]
+                _add_steps(trees, found, scratch, paths.steps[row, block])
 
 
 @inner
-def _find_own_leaves(trees: Trees, mine: np.ndarray, bit: int, own: np.ndarray) -> None:
+def _find_own_leaves(trees: Trees, goes_right: np.ndarray, own: np.ndarray) -> None:
     splits = trees.splits
     for tree in range(len(own)):
         node = trees.roots[tree]
         while node >= 0:
-            node = read(splits, 4 * node + 2 + (read(mine, read(splits, 4 * node)) >> bit & 1))
+            node = read(splits, 4 * node + 2 + (read(goes_right, read(splits, 4 * node)) & 1))
         own[tree] = ~node
 
 
 @inner
-def _set_times(orders: np.ndarray, times: np.ndarray) -> None:
-    draws, players = orders.shape
-    for draw in range(draws):
-        for place in range(players):
-            player = np.uint16(orders[draw, place])
-            times[player, draw], times[player, BLOCK + draw] = place + 1, players - place
+def _set_times(forwards: np.ndarray, times: np.ndarray) -> None:
+    end_of_time = times[len(forwards), 0]
+    for player in range(len(forwards)):
+        for lane in range(LANES):
+            times[player, lane] = forwards[player, lane]
+            times[player, LANES + lane] = end_of_time - forwards[player, lane]
 
 
 @inner
-def _compare(mine: np.ndarray, bit: int, other: np.ndarray, start: int, count: int, differ: np.ndarray) -> None:
-    low = other[start // BLOCK]
-    high = other[start // BLOCK + 1]
-    shift = np.uint32(start % BLOCK)
-    used = np.uint32((1 << count) - 1)
-    up = np.uint32(BLOCK - 1 - shift)
-    sign = np.uint32(BLOCK - 1 - bit)
-    for test in range(len(differ)):
-        theirs = np.uint32(low[test] >> shift) | np.uint32(np.uint32(high[test] << up) << np.uint32(1))
-        differ[test] = (theirs ^ np.uint32(np.int32(mine[test] << sign) >> np.int32(BLOCK - 1))) & used
-
-
-@inner
-def _reach_leaves(splits: np.ndarray, roots: np.ndarray, mine: np.ndarray, bit: int, scratch: Scratch) -> int:
+def _reach_leaves(splits: np.ndarray, roots: np.ndarray, differences: Differences, scratch: Scratch) -> int:
     """List the slots of the leaves that any permutation reaches, and count them. Level by level, and without a branch.
 
     Both children get a slot, and only then are the reached ones listed. If the place of a store depended on a
@@ -194,8 +160,9 @@ def _reach_leaves(splits: np.ndarray, roots: np.ndarray, mine: np.ndarray, bit: 
             begins = load(spans, SPAN * parent)
             ends = load(spans, SPAN * parent + WORD)
             test = read(splits, split)
-            right = np.int64(read(mine, test)) >> bit & 1
-            turns = where_twice(read(scratch.differ, test), load(times, WORD * read(splits, split + 1)), first)
+            right = np.int64(read(differences.own, test)) & 1
+            turns = load(times, WORD * read(splits, split + 1))
+            turns = where_bit(differences.differ, (test >> 3) * LANES, np.uint8(1 << (test & 7)), turns)
             _put(nodes, spans, reached, slot, read(splits, split + 2 + right), larger(begins, turns), ends)
             _put(nodes, spans, reached, slot + 1, read(splits, split + 3 - right), begins, smaller(ends, turns))
         level = slots
@@ -222,13 +189,12 @@ def _put(
 
 
 @inner
-def _add_steps(trees: Trees, found: np.ndarray, scratch: Scratch) -> None:
+def _add_steps(trees: Trees, found: np.ndarray, scratch: Scratch, steps: np.ndarray) -> None:
     """Values are relative to the row's own leaf, where every permutation ends. That spares a third of the work."""
     spans = scratch.spans
     visits = scratch.visits
     values = scratch.values
     targets = scratch.targets
-    steps = scratch.steps
     width = trees.value.shape[1]
     for i in range(width):
         listed = 0
@@ -249,27 +215,3 @@ def _add_steps(trees: Trees, found: np.ndarray, scratch: Scratch) -> None:
             end = permutation + WORD * read(spans, visit + WORD)
             write(steps, begin, read(steps, begin) + value)
             write(steps, end, read(steps, end) - value)
-
-
-@inner
-def _accumulate(steps: np.ndarray, count: int, permutations: np.ndarray, row: int, first: int) -> None:
-    (margins, rows, _, draws, cuts) = permutations.shape
-    times = steps.shape[1]
-    for margin in range(margins):
-        at = margin * times * WORD
-        for time in range(2, cuts):
-            store(steps, at + time * WORD, load(steps, at + time * WORD) + load(steps, at + (time - 1) * WORD))
-        for draw in range(count):
-            before = ((margin * rows + row) * 2 * draws + first + draw) * cuts
-            after = before + draws * cuts + cuts - 1
-            for time in range(1, cuts):
-                write(
-                    permutations,
-                    before + time,
-                    read(permutations, before + time) + read(steps, at + time * WORD + draw),
-                )
-                write(
-                    permutations,
-                    after - time,
-                    read(permutations, after - time) + read(steps, at + time * WORD + BLOCK + draw),
-                )

@@ -1,0 +1,95 @@
+"""The outcomes of joint tests on mixtures, looked up in the tests' own grids.
+
+This serves the sampler of heads for the trees that `tabulated` solves. Its cost does not grow with the background.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.common.jit import inlined, kernel
+from shapjobs.solvers.joint.base import players_of
+from shapjobs.solvers.joint.classes import Truth
+from shapjobs.solvers.mixtures.blocks import LANES, load_lanes, splat_lanes
+from shapjobs.solvers.trees.simd import read, store, write
+
+
+class TruthTables(NamedTuple):
+    tests: np.ndarray  # (tests + 1, 3): where its axes, its cells and its subsets begin
+    axes: np.ndarray  # (axes, 3): the feature, where its offsets begin, and its player's place among the test's
+    offsets: np.ndarray  # what each code adds to the number of a cell
+    goes_right: np.ndarray  # 0 or 255 for each cell
+    most_players: int
+
+    @classmethod
+    def of(cls, truths: Sequence[Truth], player_of: np.ndarray) -> "TruthTables":
+        axes, offsets, sizes = [], [np.zeros(0, np.int32)], [(0, 0, 0)]
+        begin = most_players = 0
+        for truth in truths:
+            players = players_of(truth.classes, player_of)
+            for axis, (feature, classes) in enumerate(truth.classes.items()):
+                offsets.append((classes * math.prod(truth.goes_right.shape[axis + 1 :])).astype(np.int32))
+                axes.append((feature, begin, players.index(player_of[feature])))
+                begin += len(classes)
+            sizes.append((len(truth.classes), truth.goes_right.size, 2 ** len(players)))
+            most_players = max(most_players, len(players))
+        cells = np.concatenate([np.zeros(0, np.bool_), *(truth.goes_right.ravel() for truth in truths)])
+        listed_axes = np.array(axes, np.int64).reshape(-1, 3)
+        return cls(np.cumsum(sizes, axis=0), listed_axes, np.concatenate(offsets), cells * np.uint8(255), most_players)
+
+
+@kernel
+def joint_outcomes(tables: TruthTables, own: np.ndarray, background: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    """Return (rows, blocks, subsets of all the tests, lanes). `own` and `background` are (rows, features) of codes."""
+    rows, blocks, _ = picks.shape
+    found = np.empty((rows, blocks, tables.tests[-1, 2], LANES), np.uint8)
+    theirs = np.empty((own.shape[1], LANES), np.int32)
+    moves = np.empty((tables.most_players + 1, LANES), np.int32)
+    cells = np.empty((1 << tables.most_players, LANES), np.int32)
+    for row, block in np.ndindex(rows, blocks):
+        for feature, lane in np.ndindex(theirs.shape):
+            theirs[feature, lane] = background[picks[row, block, lane], feature]
+        codes, outcomes = own[row], found[row, block]
+        for test in range(len(tables.tests) - 1):
+            first, count = tables.tests[test, 2] * LANES, (tables.tests[test + 1, 2] - tables.tests[test, 2]) * LANES
+            _find_moves(tables, test, codes, theirs, moves, cells)
+            _list_cells(moves, count, cells)
+            goes_right = tables.goes_right[tables.tests[test, 1] :]
+            for at in range(count):
+                write(outcomes, first + at, read(goes_right, read(cells, at)))
+    return found
+
+
+@inlined
+def _find_moves(
+    tables: TruthTables, test: int, codes: np.ndarray, theirs: np.ndarray, moves: np.ndarray, cells: np.ndarray
+) -> None:
+    """Write each draw's own cell in the first line of `cells`, and in `moves` how far each player moves it."""
+    start = splat_lanes(np.int32(0))
+    spare = tables.most_players * LANES
+    for line in range(0, spare, LANES):
+        store(moves, line, start)
+    for axis in range(tables.tests[test, 0], tables.tests[test + 1, 0]):
+        feature, offsets, line = (
+            tables.axes[axis, 0],
+            tables.offsets[tables.axes[axis, 1] :],
+            tables.axes[axis, 2] * LANES,
+        )
+        for lane in range(LANES):
+            write(moves, spare + lane, read(offsets, read(theirs, feature * LANES + lane)))
+        offset = load_lanes(moves, spare)
+        store(moves, line, load_lanes(moves, line) + splat_lanes(read(offsets, read(codes, feature))) - offset)
+        start = start + offset
+    store(cells, 0, start)
+
+
+@inlined
+def _list_cells(moves: np.ndarray, count: int, cells: np.ndarray) -> None:
+    """List the cell of each subset of the players, counting in binary, until `count` places are filled."""
+    filled, line = LANES, 0
+    while filled < count:
+        for at in range(0, filled, LANES):
+            store(cells, filled + at, load_lanes(cells, at) + load_lanes(moves, line))
+        filled, line = 2 * filled, line + LANES

@@ -1,0 +1,64 @@
+"""At which tests of a forest the explained row and the background rows of a block go different ways."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.common.jit import kernel
+from shapjobs.solvers.mixtures.blocks import LANES, load_lanes, low_bytes, splat_lanes
+from shapjobs.solvers.trees.outcomes import Tests, as_columns, decide
+from shapjobs.solvers.trees.simd import WORD, read, store, write
+from shapjobs.solvers.trees.tables.entries import aligned_empty
+
+UNPACKED_BYTES = 2**24  # of outcomes, while they are being packed
+_PLACES = np.arange(32, dtype=np.uint32)
+
+
+class Differences(NamedTuple):
+    """The outcomes of some rows and of the background, and room to compare them for one block."""
+
+    rows: np.ndarray  # (rows, words), with a bit for each of 32 tests in a word
+    background: np.ndarray  # likewise
+    own: np.ndarray  # 255 for each test at which the block's row goes right
+    differ: np.ndarray  # (bytes, lanes): a bit for each test at which the draw's background row goes the other way
+    spare: np.ndarray  # (words, lanes)
+
+    @classmethod
+    def between(cls, rows: np.ndarray, background: np.ndarray) -> "Differences":
+        words = rows.shape[1]
+        differ, spare = aligned_empty((4 * words, LANES), np.uint8), aligned_empty((words, LANES), np.uint32)
+        return cls(rows, background, np.empty(32 * words, np.uint8), differ, spare)
+
+
+def packed_outcomes(tests: Tests, tested: np.ndarray) -> np.ndarray:
+    """Return (rows, words), with a bit set for each test at which the row goes right."""
+    words = -(-len(tests.column) // 32)
+    columns = as_columns(tested)
+    packed = np.zeros((len(tested), 4 * words), np.uint8)
+    step = WORD * max(UNPACKED_BYTES // (32 * words * WORD + 1), 1)
+    for start in range(0, len(tested), step):
+        rows = packed[start : start + step]
+        outcomes = decide(tests, columns, start, start + -(-len(rows) // WORD) * WORD, spare=-len(tests.column) % 32)
+        bits = np.unpackbits(outcomes.view(np.uint8), axis=1, count=len(rows), bitorder="little")
+        rows[:] = np.transpose(sum(bits[bit::8] * np.uint8(1 << bit) for bit in range(8)))
+    return packed.view(np.uint32)
+
+
+@kernel
+def compare(differences: Differences, row: int, picks: np.ndarray) -> None:
+    """Fill in `own` and `differ`, for one row and the picks of one of its blocks."""
+    own, spare = differences.rows[row], differences.spare
+    words = len(own)
+    for lane in range(LANES):
+        theirs = differences.background[picks[lane]]
+        for word in range(words):
+            write(spare, word * LANES + lane, read(theirs, word))
+    for word in range(words):
+        outcomes = splat_lanes(read(own, word))
+        bits = outcomes >> load_lanes(_PLACES, 0) & splat_lanes(np.uint32(1))
+        store(differences.own, 32 * word, low_bytes(bits * splat_lanes(np.uint32(255))))
+        different = load_lanes(spare, word * LANES) ^ outcomes
+        for byte in range(4):
+            store(
+                differences.differ, (4 * word + byte) * LANES, low_bytes(different >> splat_lanes(np.uint32(8 * byte)))
+            )

@@ -1,0 +1,97 @@
+"""Score a forest on mixtures."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from shapjobs.common.jit import inner, kernel
+from shapjobs.models.structure.forest import Forest
+from shapjobs.solvers.mixtures.blocks import LANES, LINE, SCORED, Mixtures, as_singles, load_lanes
+from shapjobs.solvers.mixtures.decisions import Block, TestedPlayers, mark_live
+from shapjobs.solvers.mixtures.descent import LEVEL_WORDS, SCORED_WORDS, Scratch, add_leaves
+from shapjobs.solvers.mixtures.differences import Differences, compare, packed_outcomes
+from shapjobs.solvers.mixtures.pieces import MOST_LEAVES, Pieces, cut_into_pieces
+from shapjobs.solvers.trees.leaves import sum_leaves
+from shapjobs.solvers.trees.outcomes import distinct_tests
+from shapjobs.solvers.trees.simd import store
+from shapjobs.solvers.trees.tables.entries import aligned_empty
+
+SUBSET_BYTES = 2**22  # of joint tests' outcomes at once
+
+# Takes some of the rows. Returns (rows, blocks, subsets, lanes), with 255 where a joint test goes right. The subsets
+# are those of each joint test's players in turn, counting in binary, which come from the explained row.
+JointOutcomes = Callable[[slice], np.ndarray]
+
+
+class MixedForest:
+    """A forest and its background, laid out for scoring mixtures."""
+
+    def __init__(
+        self, forest: Forest, players: Sequence[tuple[int, ...]], background: np.ndarray, precision: np.ndarray
+    ) -> None:
+        """`players` are those that each column reads, and `background` is (rows, columns).
+
+        Leaves are rounded, by so little that no margin moves by more than its `precision`.
+        """
+        test, self._tests = distinct_tests(forest)
+        self._players = TestedPlayers.of(players, self._tests.column)
+        self._pieces = cut_into_pieces(forest, test, precision)
+        self._background = packed_outcomes(self._tests, background)
+        self._starts = self._pieces.lowest - sum_leaves(forest, background)
+        self._subsets = 2 ** np.diff(self._players.start)[self._players.joint]
+
+    def add(self, tested: np.ndarray, mixtures: Mixtures, joint: JointOutcomes | None = None) -> None:
+        """Add how far each mixture is from its background row. Of `tested`, only the plain tests' columns are read."""
+        own = packed_outcomes(self._tests, tested)
+        rows, blocks, _ = mixtures.picks.shape
+        step = max(SUBSET_BYTES // (blocks * LANES * self._subsets.sum()), 1) if len(self._subsets) else rows
+        differences, scratch = Differences.between(own, self._background), self._scratch()
+        spare = aligned_empty((self._subsets.max(initial=0), LANES), np.uint8)
+        for some in (slice(start, start + step) for start in range(0, rows, step)):
+            subsets = joint(some) if joint else np.zeros((len(own[some]), blocks, 0, LANES), np.uint8)
+            outcomes = differences._replace(rows=own[some]), subsets, spare
+            _add(self._pieces, self._players, self._starts, *outcomes, scratch, mixtures.take(some))
+
+    def _scratch(self) -> Scratch:
+        pieces = self._pieces
+        outcomes = aligned_empty(((pieces.decision_start[0] + MOST_LEAVES) * LINE,), np.uint8)
+        lines = aligned_empty(((pieces.level.max(initial=0) + 1) * LEVEL_WORDS,), np.uint16)
+        sums = aligned_empty((pieces.width * pieces.units.shape[1], 2, SCORED_WORDS), np.uint16)
+        return Scratch(outcomes, outcomes.view(np.uint16), lines, aligned_empty((SCORED_WORDS,), np.uint16), sums)
+
+
+@kernel
+def _add(
+    pieces: Pieces,
+    tests: TestedPlayers,
+    starts: np.ndarray,
+    differences: Differences,
+    subsets: np.ndarray,
+    spare: np.ndarray,
+    scratch: Scratch,
+    mixtures: Mixtures,
+) -> None:
+    """`starts` is (background rows, margins): what the tables count from, less the forest's value for that row."""
+    rows, blocks, octets, margins = mixtures.margins.shape[:4]
+    totals = np.empty((margins, SCORED))
+    for row, number in np.ndindex(rows, blocks):
+        picks = mixtures.picks[row, number]
+        compare(differences, row, picks)
+        block = Block(differences.own, differences.differ, subsets[row, number], spare)
+        mark_live(tests, block, mixtures.live[row, number])
+        for octet in range(octets):
+            _start_totals(starts, picks, totals)
+            add_leaves(pieces, tests, block, mixtures.inside[row, number, octet], scratch, totals)
+            scored = mixtures.margins[row, number, octet]
+            for at in range(0, totals.size, LANES):
+                store(scored, at, load_lanes(scored, at) + as_singles(load_lanes(totals, at)))
+
+
+@inner
+def _start_totals(starts: np.ndarray, picks: np.ndarray, totals: np.ndarray) -> None:
+    for margin in range(len(totals)):
+        total = totals[margin]
+        for lane in range(LANES):
+            total[lane] = starts[picks[lane], margin]
+        for first in range(LANES, SCORED, LANES):
+            store(total, first, load_lanes(total, 0))

@@ -1,0 +1,181 @@
+"""Cut trees into pieces of at most 64 leaves, and turn their leaves into tables of bytes.
+
+A leaf of a piece is a leaf of the tree, or the root of a lower piece. A piece's leaves are numbered from left to right.
+Each has a line of bits, which `descent` makes, and which is named here by the word at which it begins.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapjobs.models.structure.forest import Forest
+from shapjobs.solvers.mixtures.blocks import LINE_WORDS, TABLE
+
+MOST_LEAVES = 64
+GIVEN_LINES = 2  # that of a piece's first leaf, and an empty one that stands after its last
+RUN_TREES = 256  # a byte from each of so many trees fits in a sum of 16 bits
+DIGITS = (2, 4)  # the bytes in which a leaf's value may be kept
+
+
+class Pieces(NamedTuple):
+    """In pre-order, so that the pieces below one follow it. Trees that add to the same margins are together."""
+
+    end: np.ndarray  # the piece that follows those below this one
+    level: np.ndarray  # the number of pieces above it
+    entry: np.ndarray  # (pieces, 2): the lines, in the piece above, of the leaf that is its root and of the next leaf
+    leaves: np.ndarray
+    is_symmetric: np.ndarray  # whether all the splits at one depth share their test. Only the first of those is listed
+    split_start: np.ndarray
+    # (splits, 4), parents first. Each makes the line of its right side's first leaf, from the three lines in its first
+    # columns: its own first leaf's, that of the leaf after its last, and its test's. The last column lists the piece's
+    # lines again, with first those whose leaves' numbers end in the most zero bits.
+    splits: np.ndarray
+    decision_start: np.ndarray
+    decisions: np.ndarray  # tests. Those of the trees' top pieces come first, and then each lower piece's own
+    table_start: np.ndarray
+    tables: np.ndarray  # for each piece, each of its outputs and each digit: a byte for each leaf
+    runs: np.ndarray  # (runs + 1, 2): the first piece and the first margin of trees that are summed together
+    units: np.ndarray  # (margins, digits): what 1 is worth in that digit
+    lowest: np.ndarray  # (margins,): the sum of the trees' lowest leaves, from which the tables count
+    width: int  # the margins that a leaf adds to
+
+
+class _Cuts(NamedTuple):
+    """What cutting the trees gives for each node."""
+
+    starts_piece: np.ndarray
+    leaves: np.ndarray  # below it, within the piece in which it splits
+    first: np.ndarray  # the number of the first of those
+    place: np.ndarray  # that number within its parent's piece
+    top: np.ndarray  # the root of the piece in which it splits, or in which it is a leaf
+    level: np.ndarray
+    depth: np.ndarray
+
+
+def cut_into_pieces(forest: Forest, test: np.ndarray, precision: np.ndarray) -> Pieces:
+    """Cut up a forest whose nodes have these tests. Rounding its leaves moves each margin by less than `precision`."""
+    cuts = _cut(forest)
+    roots = np.flatnonzero(cuts.starts_piece)
+    roots = roots[np.argsort(forest.output[roots], kind="stable")]
+    number = np.zeros(len(test), np.int64)
+    number[roots] = np.arange(len(roots))
+    piece = number[cuts.top]
+    before = np.r_[0, np.cumsum(cuts.starts_piece)]
+    end = np.arange(len(roots)) + before[forest.end[roots]] - before[roots]
+    level, leaves = cuts.level[roots], cuts.leaves[roots]
+    nodes, is_symmetric = _list_splits(forest, test, cuts, piece, end == np.arange(len(roots)) + 1)
+    split_start = np.searchsorted(piece[nodes], np.arange(len(roots) + 1))
+    first, middle = cuts.first[nodes], cuts.place[forest.end[nodes + 1]]
+    line = np.ones((len(roots), MOST_LEAVES + 1), np.uint8)  # of each leaf of each piece
+    line[:, 0], line[piece[nodes], middle] = 0, GIVEN_LINES + np.arange(len(nodes)) - split_start[piece[nodes]]
+    bounds = line[piece[nodes], first], line[piece[nodes], first + cuts.leaves[nodes]]
+    by_zeros = line[piece[nodes], middle][np.lexsort((-(middle & -middle), piece[nodes]))]
+    entry = line[piece[forest.parent[roots], None], cuts.place[roots, None] + np.arange(2)]
+    slots, decision_start, decisions = _assign_slots(test[nodes], piece[nodes], level)
+    digits, units, lowest = _in_digits(forest, precision)
+    return Pieces(
+        *(end, level, LINE_WORDS * entry.astype(np.int64), leaves, is_symmetric, split_start),
+        (LINE_WORDS * np.column_stack([*bounds, slots, by_zeros])).astype(np.uint32),
+        *(decision_start, decisions, *_tables(forest, cuts.place, piece, leaves, digits)),
+        *(_runs(forest.output[roots], level), units, lowest, forest.value.shape[1]),
+    )
+
+
+def _cut(forest: Forest) -> _Cuts:
+    """From the bottom up, cut off the larger side of each split that has too many leaves."""
+    is_split = forest.column >= 0
+    depths = []
+    nodes = np.flatnonzero(forest.parent < 0)
+    while len(splits := nodes[is_split[nodes]]):
+        depths.append((splits, splits + 1, forest.end[splits + 1]))
+        nodes = np.concatenate(depths[-1][1:])
+    starts_piece = is_split & (forest.parent < 0)
+    leaves, counted = np.ones((2, len(is_split)), np.int64)  # the root of a piece counts as 1 in the piece above
+    for splits, lefts, rights in reversed(depths):
+        for _ in ("one side", "the other"):
+            larger = np.where(counted[lefts] >= counted[rights], lefts, rights)
+            cut_off = larger[counted[lefts] + counted[rights] > MOST_LEAVES]
+            starts_piece[cut_off], counted[cut_off] = True, 1
+        leaves[splits] = counted[splits] = counted[lefts] + counted[rights]
+    first, place, level, depth = np.zeros((4, len(is_split)), np.int64)
+    top = np.arange(len(is_split))
+    for splits, lefts, rights in depths:
+        place[lefts], place[rights] = first[splits], first[splits] + counted[lefts]
+        for children in (lefts, rights):
+            first[children] = np.where(starts_piece[children], 0, place[children])
+            top[children] = np.where(starts_piece[children], children, top[splits])
+            level[children] = level[splits] + starts_piece[children]
+            depth[children] = depth[splits] + 1
+    return _Cuts(starts_piece, leaves, first, place, top, level, depth)
+
+
+def _list_splits(
+    forest: Forest, test: np.ndarray, cuts: _Cuts, piece: np.ndarray, is_lowest: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the splits' nodes in the order of use, and which pieces are symmetric."""
+    nodes = np.flatnonzero(test >= 0)
+    nodes = nodes[np.lexsort((cuts.depth[nodes], piece[nodes]))]
+    first, middle = cuts.first[nodes], cuts.place[forest.end[nodes + 1]]
+    stop = first + cuts.leaves[nodes]
+    leftmost = np.maximum.accumulate(np.where(first == 0, np.arange(len(nodes)), 0))
+    is_uneven = (stop - middle != middle - first) | (test[nodes] != test[nodes[leftmost]])
+    is_symmetric = is_lowest & (np.bincount(piece[nodes], is_uneven, len(is_lowest)) == 0)
+    listed = (first == 0) | ~is_symmetric[piece[nodes]]
+    return nodes[listed], is_symmetric
+
+
+def _assign_slots(test: np.ndarray, piece: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the slot that holds each split's outcomes, where each piece's decisions start, and the tests to decide.
+
+    The tests of the top pieces are decided once, and keep their slots. Most mixtures miss a lower piece, so that
+    decides its other tests only when it is reached, in the slots that follow.
+    """
+    shared = np.unique(test[level[piece] == 0])
+    is_own = ~np.isin(test, shared)
+    start = np.searchsorted(piece[is_own], np.arange(len(level) + 1))
+    slots = np.searchsorted(shared, test)
+    slots[is_own] = len(shared) + np.arange(is_own.sum()) - start[piece[is_own]]
+    return slots, len(shared) + start, np.r_[shared, test[is_own]].astype(np.int32)
+
+
+def _in_digits(forest: Forest, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the leaves in fixed point as (nodes, width, digits), each digit's worth, and what they count from."""
+    is_leaf, is_root = (forest.column < 0)[:, None], forest.parent < 0
+    margin = forest.output[:, None] + np.arange(forest.value.shape[1])
+    lows = np.minimum.reduceat(np.where(is_leaf, forest.value, np.inf), np.flatnonzero(is_root))
+    heights = np.where(is_leaf, forest.value - lows[np.cumsum(is_root) - 1], 0)
+    highest = np.full(len(forest.bias), np.finfo(np.float32).tiny, np.float64)
+    np.maximum.at(highest, margin, heights)
+    trees = np.bincount(margin[is_root].ravel(), minlength=len(highest))
+    for count in DIGITS:
+        unit = highest / (256**count - 1)
+        if (unit * np.sqrt(trees / 12) <= precision).all():  # that is the standard deviation of their rounding
+            break
+    whole = np.rint(heights / unit[margin]).astype("<u4")
+    lowest = forest.bias + np.bincount(margin[is_root].ravel(), lows.ravel(), len(highest))
+    return whole[:, :, None].view(np.uint8)[:, :, :count], unit[:, None] * 256.0 ** np.arange(count), lowest
+
+
+def _tables(
+    forest: Forest, place: np.ndarray, piece: np.ndarray, leaves: np.ndarray, digits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each piece's tables start, and the tables.
+
+    One instruction looks up among 16 leaves, and gives 0 for the leaves before those. So each 16 are stored XORed with
+    the 16 before them, and the XOR of all the look-ups is the leaf's own byte.
+    """
+    channels = digits.shape[1] * digits.shape[2]
+    nodes = np.flatnonzero((forest.column < 0) & (forest.parent >= 0))
+    full = np.zeros((len(leaves), channels, MOST_LEAVES), np.uint8)
+    full[piece[nodes], :, place[nodes]] = digits[nodes].reshape(-1, channels)
+    full[:, :, TABLE:] ^= full[:, :, :-TABLE].copy()
+    lengths = -(-leaves // TABLE) * TABLE
+    is_used = np.broadcast_to(np.arange(MOST_LEAVES) < lengths[:, None, None], full.shape)
+    return channels * (np.cumsum(lengths) - lengths), full[is_used]
+
+
+def _runs(output: np.ndarray, level: np.ndarray) -> np.ndarray:
+    tops = np.flatnonzero(level == 0)
+    among_alike = np.arange(len(tops)) - np.searchsorted(output[tops], output[tops])
+    firsts = tops[among_alike % RUN_TREES == 0]
+    return np.column_stack([np.r_[firsts, len(level)], np.r_[output[firsts], 0]]).astype(np.int64)

@@ -1,0 +1,82 @@
+"""Score on mixtures the terms of a margin, which each read one player."""
+
+from typing import Any
+
+import numpy as np
+
+from shapjobs.common.jit import inlined, inner, kernel
+from shapjobs.solvers.mixtures.blocks import (
+    LANES,
+    OCTET,
+    SCORED,
+    Mixtures,
+    Paths,
+    load_lanes,
+    nonzero,
+    splat_lanes,
+    where_bit,
+)
+from shapjobs.solvers.trees.simd import ZERO, read, store, write
+
+
+@kernel
+def add_terms(own: np.ndarray, background: np.ndarray, players: np.ndarray, mixtures: Mixtures) -> None:
+    """Add how far the terms have moved from the background row's. Both arrays of terms are (rows, margins, players)."""
+    rows, blocks, octets, margins = mixtures.margins.shape[:4]
+    gaps = np.empty((margins, len(players), LANES), np.float32)
+    for row in range(rows):
+        for block in range(blocks):
+            find_gaps(own[row], background, mixtures.picks[row, block], gaps)
+            for margin in range(margins):
+                whole = _mark_live(gaps[margin], players, mixtures.live[row, block])
+                for octet in range(octets):
+                    inside, scored = mixtures.inside[row, block, octet], mixtures.margins[row, block, octet]
+                    for coalition in range(OCTET):
+                        moved = sum_over_members(gaps[margin], players, inside, coalition)
+                        at = margin * SCORED + coalition * 2 * LANES
+                        store(scored, at, load_lanes(scored, at) + moved)
+                        store(scored, at + LANES, load_lanes(scored, at + LANES) + (whole - moved))
+
+
+@kernel
+def add_term_steps(own: np.ndarray, background: np.ndarray, players: np.ndarray, paths: Paths) -> None:
+    """Add each term's step along the permutations. Both arrays of terms are (rows, margins, players)."""
+    rows, blocks, margins, cuts = paths.steps.shape[:4]
+    for row, block, margin in np.ndindex(rows, blocks, margins):
+        times, steps, mine = paths.times[row, block], paths.steps[row, block, margin], own[row, margin]
+        for lane in range(LANES):
+            theirs = background[paths.picks[row, block, lane], margin]
+            for place in range(len(players)):
+                gap, time = read(mine, place) - read(theirs, place), read(times, read(players, place) * LANES + lane)
+                forwards, backwards = 2 * time * LANES + lane, (2 * (cuts - 1 - time) + 1) * LANES + lane
+                write(steps, forwards, read(steps, forwards) + gap)
+                write(steps, backwards, read(steps, backwards) + gap)
+
+
+@inner
+def find_gaps(own: np.ndarray, background: np.ndarray, picks: np.ndarray, gaps: np.ndarray) -> None:
+    """Fill `gaps`, (margins, players, lanes), with one row's amounts less those of each draw's background row."""
+    for lane in range(LANES):
+        first = read(picks, lane) * own.size
+        for cell in range(own.size):
+            write(gaps, cell * LANES + lane, read(own, cell) - read(background, first + cell))
+
+
+@inlined
+def sum_over_members(amounts: np.ndarray, players: np.ndarray, inside: np.ndarray, coalition: int) -> Any:
+    """In each lane, add up the amounts of the players that are in this coalition of an octet."""
+    total, bit = splat_lanes(ZERO), np.uint8(1 << coalition)
+    for place in range(len(players)):
+        total = total + where_bit(inside, read(players, place) * LANES, bit, load_lanes(amounts, place * LANES))
+    return total
+
+
+@inlined
+def _mark_live(gaps: np.ndarray, players: np.ndarray, live: np.ndarray) -> Any:
+    """Mark the players whose terms differ, and return the sum of all the gaps."""
+    whole = splat_lanes(ZERO)
+    for place in range(len(players)):
+        gap, line = load_lanes(gaps, place * LANES), read(players, place) * LANES
+        store(live, line, load_lanes(live, line) | nonzero(gap))
+        whole = whole + gap
+    return whole
