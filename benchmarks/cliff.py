@@ -1,4 +1,4 @@
-"""CatBoost's statistics, linear steps, derived columns and nets, on one core: time, error, coverage and peers.
+"""Probabilities, scorecards, derived columns and nets, on one core: time, error, coverage and peers.
 
 python benchmarks/cliff.py [part of a case's name, or "coverage", "memory" or "peers"] ...
 """
@@ -22,7 +22,7 @@ from heads import error, measure, time_for
 import shapjobs
 
 JUDGED = 100  # rows, which give the error
-BUDGETS = (16, 64, 128, 256, 400, 800)
+BUDGETS = (16, 64, 128, 192, 256, 384, 512, 768, 1536)
 
 
 class Case(NamedTuple):
@@ -35,12 +35,24 @@ class Case(NamedTuple):
 
     @property
     def keys(self):
-        return {"output": self.output, "players": {"after_step": self.after_step}}
+        names = {"features": list(fitted(self.model)[1])} if self.model.startswith("embeddings") else {}
+        return {"output": self.output, "players": {"after_step": self.after_step}, **names}
+
+
+def on(suffix):
+    """The cases that are measured on both the loans and the bookings."""
+    sampled = {"XGBoost": 100, "LightGBM": 60, "CatBoost without statistics": 700, "CatBoost": 300, "embeddings": 350}
+    exact = {f"{name}{suffix}, margin": Case(name + suffix, "raw", 3, 9000) for name in ("WOE", "binning", "CatBoost")}
+    return exact | {
+        f"{name}{suffix}, probability": Case(name + suffix, "probability", target, 1000, True)
+        for name, target in sampled.items()
+    }
 
 
 CASES = {
-    "CatBoost, margin": Case("CatBoost", "raw", 3, 9000),
-    "CatBoost, probability": Case("CatBoost", "probability", 300, 300, True),
+    **on(""),
+    **on(" on bookings"),
+    "XGBoost on flights, probability": Case("XGBoost on flights", "probability", 30, 1000, True),
     "CatBoost on tail numbers, margin": Case("CatBoost on tail numbers", "raw", None, 1000),
     "PCA, margin": Case("PCA", "raw", 2, 9000),
     "PCA, probability": Case("PCA", "probability", None, 2000, True),
@@ -51,7 +63,6 @@ CASES = {
     "ratios, after_step": Case("ratios", "raw", 3, 9000, after_step="ratios"),
     "net, margin": Case("net", "log_odds", 200, 1000, True),
     "net, probability": Case("net", "probability", 350, 1000, True),
-    "XGBoost, probability": Case("XGBoost", "probability", 50, 2000, True),
 }
 
 
@@ -195,7 +206,7 @@ if __name__ == "__main__":
     print_setup("catboost", "lightgbm", "xgboost", "sklearn", "shap")
     print_header("case", "background", "predict", "preparing, s", "default", "its error", "× predict", "target")
     for name in filter(wanted, CASES):
-        for size in (100, 1000):
+        for size in (100,) if "bookings" in name else (100, 1000):
             speed(name, CASES[name], size)
     if wanted("coverage"):
         print_header("coverage", "100 rows, 64 samples", "100, default", "1,000, default")
@@ -204,6 +215,7 @@ if __name__ == "__main__":
     if wanted("memory"):
         print_header("a worker's peak MB", "100 background rows", "1,000")
         for name, case in CASES.items():
-            print_row(name, worker_memory(case, 100), worker_memory(case, 1000))
+            if "bookings" not in name and "embeddings" not in name:
+                print_row(name, worker_memory(case, 100), worker_memory(case, 1000))
     if wanted("peers"):
         peers()

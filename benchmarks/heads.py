@@ -24,7 +24,7 @@ from shapjobs.demo.build import build_demo
 
 FIRST, JUDGED, TIMED = 100_000, 100, 1500  # where the explained rows begin; how many give the error, and the time
 TRUE_SAMPLES = 20_000
-BUDGETS = (32, 64, 128, 256, 400, 800)
+BUDGETS = (64, 128, 192, 256, 384, 768)
 TARGETS = {"XGBoost, probability": 50, "scorecard, probability": 50}
 
 

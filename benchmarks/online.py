@@ -68,6 +68,9 @@ def latency():
             shap.TreeExplainer(booster, coded[:100], model_output="probability").shap_values,
         ),
     }
+    for name in ("CatBoost without statistics", "CatBoost"):
+        model, own = fitted(name)
+        peers[name] = (model, own, "raw", shap.TreeExplainer(model).shap_values)  # by cover: it has no other way
     print_header("one row as a frame, ms", "shapjobs", "99th", "predict", "99th", "× predict", "shap", "99th")
     for name, (model, own, output, peer) in peers.items():
         explainer = explainer_of(model, own, output=output)

@@ -66,7 +66,7 @@ def value_type(kind: pa.DataType) -> pa.DataType:
     """The type of the values, whichever of Arrow's encodings holds them."""
     if pa.types.is_dictionary(kind):
         return value_type(kind.value_type)
-    return pa.string() if pa.types.is_large_string(kind) or str(kind) == "string_view" else kind
+    return pa.string() if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) else kind
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -82,7 +82,7 @@ def decoded(column: Column) -> Column:
     kind = value_type(column.type)
     if pa.types.is_dictionary(column.type) and column.type.value_type != kind:  # Arrow cannot decode string views
         column = column.cast(pa.dictionary(column.type.index_type, kind))
-    return column.cast(kind)
+    return column if column.type == kind else column.cast(kind)
 
 
 def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.ndarray:

@@ -135,18 +135,26 @@ class UserRows:
         return pa.table({name: self._to_arrow(name, dtypes.get(name)) for name in names})
 
     @cached_property
-    def _few_numbers(self) -> dict[str, np.ndarray]:
-        """The columns of plain numbers, in a frame of few rows. There, taking out a column costs more than using it."""
+    def _few_rows(self) -> dict[str, pa.Array]:
+        """The columns of plain numbers and of text, in a frame of few rows.
+
+        There, taking out a column costs more than using it.
+        """
         if self.frame is None or len(self.frame) > FEW_ROWS or len(self._dtypes) < self.frame.shape[1]:  # a name twice
             return {}
-        columns = zip(self._dtypes.items(), self.frame.to_numpy(object).T, strict=True)
-        return {name: cells.astype(kind) for (name, kind), cells in columns if _is_plain(kind)}
+        arrays = {}
+        for (name, kind), cells in zip(self._dtypes.items(), self.frame.to_numpy(object).T, strict=True):
+            if _is_plain(kind):
+                arrays[name] = pa.array(cells.astype(kind), from_pandas=True)
+            elif isinstance(kind, pd.StringDtype) and kind.storage == "pyarrow":
+                arrays[name] = pa.array(cells, pa.large_string(), from_pandas=True)
+        return arrays
 
     def _to_arrow(self, name: str, pandas_dtype: PandasDtype | None) -> pa.Array:
         if pandas_dtype is not None and pandas_dtype.objects is not None:
             return _as_labels(self.column(name))
-        if name in self._few_numbers:
-            return pa.array(self._few_numbers[name], from_pandas=True)
+        if name in self._few_rows:
+            return self._few_rows[name]
         column = self.column(name)
         array = _in_arrow(column)
         if array is None:

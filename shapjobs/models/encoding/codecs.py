@@ -10,7 +10,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.common.columns import INSTANT, Column, as_codes, as_numbers, decoded, is_number, too_large, value_type
+from shapjobs.common.columns import (
+    FEW_ROWS,
+    INSTANT,
+    Column,
+    as_codes,
+    as_numbers,
+    decoded,
+    is_number,
+    is_text,
+    too_large,
+    value_type,
+)
 from shapjobs.errors import JobRefused
 from shapjobs.models.encoding.dtypes import PandasDtype, as_category, as_type
 from shapjobs.models.encoding.row_hashes import row_hashes
@@ -63,6 +74,10 @@ class ColumnCodec:
     def encode(self, column: Column, name: str) -> tuple[np.ndarray, "ColumnCodec"]:
         if self.levels is None:
             return as_numbers(column, name), self
+        if len(column) <= FEW_ROWS and is_text(column.type) and is_text(self.levels.type):  # Arrow is slow to start
+            known = list(map(self._codes.get, column.to_pylist()))
+            if None not in known:
+                return np.array(known, np.float64), self
         if pa.types.is_timestamp(column.type) and pa.types.is_timestamp(self.levels.type):
             column = column.cast(self.levels.type, safe=False)
         codes, unseen = as_codes(column, name, self.levels)
@@ -120,6 +135,16 @@ class ColumnCodec:
     def level_hashes(self) -> np.ndarray:
         """A number for each level, and then NaN."""
         return np.append(row_hashes(pa.table({"level": self.levels})) >> np.uint64(11), np.nan)
+
+    @cached_property
+    def listed_levels(self) -> tuple[Any, ...]:
+        assert self.levels is not None
+        return tuple(self.levels.to_pylist())
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        """A level that is listed twice has its first place."""
+        return {level: code for code, level in reversed(list(enumerate(self.listed_levels))) if level is not None}
 
     @cached_property
     def _dtype(self) -> Any:

@@ -12,6 +12,8 @@ from shapjobs.models.structure.inputs import Inputs
 if TYPE_CHECKING:
     import pandas as pd
 
+FEW_KEYS = 256  # a search finds so many before the hash table of pandas has started
+
 
 class KeyPart(NamedTuple):
     """What one feature adds to a key: `factor` times its number, or times 1 where it passes a test."""
@@ -34,8 +36,17 @@ class Lookup:
     """A column whose values are stored by key. A row's key is the sum of its parts, modulo 2^64."""
 
     parts: tuple[KeyPart, ...]
-    keys: "pd.Index"
+    keys: "pd.Index"  # sorted
     values: np.ndarray  # one for each key, and a last one for any other
+
+    @classmethod
+    def of_keys(cls, parts: tuple[KeyPart, ...], keys: np.ndarray, values: np.ndarray) -> "Lookup":
+        import pandas as pd
+
+        order = np.argsort(keys)
+        index = pd.Index(keys[order])
+        index.get_indexer(index[:1])  # pandas builds its hash table on first use, which is not safe under threads
+        return cls(parts, index, values[np.append(order, -1)])
 
     @property
     def features(self) -> list[int]:
@@ -46,6 +57,10 @@ class Lookup:
         return reduce(np.add, (part.of(numbers) for part in self.parts if part.feature == feature))
 
     def at(self, keys: np.ndarray) -> np.ndarray:
+        if keys.size <= FEW_KEYS and len(self.keys):
+            stored = self.keys.values
+            places = stored.searchsorted(keys)
+            return self.values[np.where(stored.take(places, mode="clip") == keys, places, -1)]
         return self.values[self.keys.get_indexer(keys.ravel())].reshape(keys.shape)
 
     def of(self, numbers: np.ndarray) -> np.ndarray:
@@ -62,10 +77,10 @@ class Domain(NamedTuple):
     @property
     def examples(self) -> np.ndarray:
         """One number for each code."""
-        return np.r_[self.marks, 2.0**40 if self.are_levels else np.inf]
+        return np.append(self.marks, 2.0**40 if self.are_levels else np.inf)
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
-        codes = np.searchsorted(self.marks, numbers)
+        codes = self.marks.searchsorted(numbers)
         return np.where(self.examples[codes] == numbers, codes, len(self.marks)) if self.are_levels else codes
 
 

@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from shapjobs.common.columns import value_type
+from shapjobs.common.columns import FEW_ROWS, value_type
 from shapjobs.config.model import ModelSettings
-from shapjobs.errors import JobRefused
+from shapjobs.errors import JobRefused, running_model
 from shapjobs.models.encoding.codecs import ColumnCodec
 from shapjobs.models.encoding.frames import FrameEncoder
 from shapjobs.models.encoding.rows import Rows, note
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.booster import Booster, boosting_rounds, try_loading, without_byte_order_mark
 from shapjobs.models.formats.catboost.columns import Columns
-from shapjobs.models.formats.catboost.saved import exported
+from shapjobs.models.formats.catboost.saved import exported, spelled
 from shapjobs.models.formats.catboost.trees import read_forest
 from shapjobs.models.formats.frames import FramePredictor
 from shapjobs.models.model import Model, class_names, output_names
@@ -109,6 +109,7 @@ class CatBoostPredictor(FramePredictor, Booster):
         self._model = model
         self.features = tuple(features)
         self._rounds = rounds
+        self._categorical = model.get_cat_feature_indices()
         saved = exported(model)
         self.outputs = len(saved["scale_and_bias"][1])
         loss = "" if isinstance(model, catboost.CatBoostRanker) else _loss_of(saved["model_info"])  # it has no link
@@ -121,10 +122,24 @@ class CatBoostPredictor(FramePredictor, Booster):
         self._columns = Columns(saved, len(features))
         self.forest = read_forest(saved, self._columns, rounds)
 
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        """Where there is no frame yet, a matrix is far quicker to make and to read, unless it has many categories."""
+        if rows.given is not None or (self._categorical and len(rows) > FEW_ROWS):
+            return super().score(rows, linked)
+        matrix = self.tree_inputs(rows).astype(object if self._categorical else np.float32, copy=False)
+        with running_model():
+            for place in self._categorical:
+                levels = rows.codecs[place].listed_levels
+                matrix[:, place] = [spelled(levels[int(code)]) for code in rows.values[:, place]]
+            return self._scores(matrix, linked).reshape(len(rows), self.outputs)
+
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
         frame.columns = pd.Index(self._model.feature_names_)
+        return self._scores(frame, linked)
+
+    def _scores(self, table: Any, linked: bool) -> np.ndarray:
         kind = self._response if linked else "RawFormulaVal"
-        scores = catboost.CatBoost.predict(self._model, frame, kind, ntree_end=self._rounds, thread_count=1)
+        scores = catboost.CatBoost.predict(self._model, table, kind, ntree_end=self._rounds, thread_count=1)
         return scores[:, 1] if scores.ndim == 2 and scores.shape[1] > self.outputs else scores
 
     def tree_inputs(self, rows: Rows) -> np.ndarray:

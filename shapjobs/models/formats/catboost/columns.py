@@ -7,7 +7,6 @@ CatBoost: unbiased boosting with categorical features, 2018). That hash is linea
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.formats.catboost.saved import Json, hashes
@@ -33,7 +32,7 @@ class Columns:
         for column, statistic in enumerate(self._statistics, features):
             keys, counts = tables[statistic["identifier"]]
             values = _values(statistic, counts, saved["ctr_data"][statistic["identifier"]]["counter_denominator"])
-            self.lookups[column] = Lookup(self._key_parts(statistic["elements"]), keys, values)
+            self.lookups[column] = Lookup.of_keys(self._key_parts(statistic["elements"]), keys, values)
         read = [self.lookups[column].features for column in range(features, features + len(self._statistics))]
         self.owners = np.array([*range(features), *(each[0] for each in read)])
 
@@ -41,12 +40,12 @@ class Columns:
         """(rows, features): a float32's value, with an infinity on the side that NaN takes, or a category's hash."""
         with np.errstate(over="ignore"):
             numbers = rows.values.astype(np.float32, order="F").astype(np.float64)
-        for feature in self._floats:
+        for feature in self._floats if np.isnan(numbers).any() else ():
             column = numbers[:, feature["flat_feature_index"]]
             column[np.isnan(column)] = np.inf if feature["nan_value_treatment"] == "AsTrue" else -np.inf
         for feature in self._cats:
             place = feature["flat_feature_index"]
-            numbers[:, place] = hashes(rows.codecs[place].levels)[rows.values[:, place].astype(np.int64)]
+            numbers[:, place] = hashes(rows.codecs[place].listed_levels)[rows.values[:, place].astype(np.int64)]
         return numbers
 
     def split(self, saved: Json) -> Split:
@@ -118,21 +117,15 @@ def _one_hot(cat: Json) -> Lookup:
     """A category's place among the hashes that the trees ask for, or the place after them."""
     keys = np.array(cat.get("values", []), np.int64).view(np.uint64)
     part = KeyPart(cat["flat_feature_index"], np.uint64(1))
-    return Lookup((part,), _index(keys), np.arange(len(keys) + 1, dtype=np.float32))
+    return Lookup.of_keys((part,), keys, np.arange(len(keys) + 1, dtype=np.float32))
 
 
-def _table(data: Json) -> tuple[pd.Index, np.ndarray]:
+def _table(data: Json) -> tuple[np.ndarray, np.ndarray]:
     """The keys, and each one's counts. A last line of zeros stands for any other key."""
     lines = np.array(data["hash_map"], object).reshape(-1, data["hash_stride"])
     keys = np.array(list(map(int, lines[:, 0])), np.uint64)
     used = keys != NO_KEY
-    return _index(keys[used]), np.vstack([lines[used, 1:], [0] * (lines.shape[1] - 1)]).astype(np.float32)
-
-
-def _index(keys: np.ndarray) -> pd.Index:
-    index = pd.Index(keys)
-    index.get_indexer(keys[:1])  # pandas builds its hash table on first use, which is not safe under threads
-    return index
+    return keys[used], np.vstack([lines[used, 1:], [0] * (lines.shape[1] - 1)]).astype(np.float32)
 
 
 def _values(statistic: Json, counts: np.ndarray, denominator: int) -> np.ndarray:

@@ -8,7 +8,6 @@ from typing import Any
 
 import catboost
 import numpy as np
-import pyarrow as pa
 
 Json = dict[str, Any]
 
@@ -20,21 +19,17 @@ def exported(model: Any, pool: Any = None) -> Json:
         return json.loads(path.read_bytes())
 
 
-def hashes(levels: pa.Array) -> np.ndarray:
-    """As signed 32-bit integers."""
-    return _hashes(tuple(map(_spelled, levels.to_pylist())))
-
-
 @lru_cache(maxsize=256)  # most batches have the background's levels and no others
-def _hashes(names: tuple[str, ...]) -> np.ndarray:
-    """CatBoost tells a category's hash only when it exports a model together with data."""
+def hashes(levels: tuple[Any, ...]) -> np.ndarray:
+    """Return signed 32-bit integers. CatBoost tells a category's hash only when it exports a model with data."""
+    names = list(map(spelled, levels))
     pool = catboost.Pool([[name] for name in names], cat_features=[0], thread_count=1)
     listing = exported(_smallest_model(), pool)["features_info"]["cat_features_hash"]
     signed = {entry["value"]: (entry["hash"] + 2**31) % 2**32 - 2**31 for entry in listing}
     return np.array([signed[name] for name in names])
 
 
-def _spelled(level: Any) -> str:
+def spelled(level: Any) -> str:
     """As CatBoost spells a category before it hashes it."""
     return level.decode() if isinstance(level, bytes) else str(int(level) if isinstance(level, bool) else level)
 
