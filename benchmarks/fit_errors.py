@@ -79,11 +79,15 @@ def _cases():
 
 
 def trials(case):
-    """Groups of cells that should each be covered 95%: their evidence, and the variance that would just do."""
-    calls, rare = [], case.rarely_active
+    """Groups of cells that should each be covered 95%.
+
+    With the constants that now serve them come their evidence, and the variance that would just do.
+    """
+    calls, constants, rare = [], [], case.rarely_active
 
     def recording(*arguments):
-        calls.append(errors.evidence(*arguments))
+        calls.append(errors.evidence(*arguments[:-1]))
+        constants.append(arguments[-1])
         return errors.standard_errors(*arguments)
 
     for size, samples in SETTINGS:
@@ -98,7 +102,7 @@ def trials(case):
         for kind in (rare, ~rare):
             if len(cells := np.flatnonzero((missed.max(axis=0) > ROUNDING) & drawn & kind)):
                 cells = np.random.default_rng(0).permutation(cells)[:GROUP_CELLS]
-                yield seen.reshape(len(seen), -1)[:, cells], needed.ravel()[cells]
+                yield constants[-1], (seen.reshape(len(seen), -1)[:, cells], needed.ravel()[cells])
         calls.clear()
 
 
@@ -123,7 +127,7 @@ def fit(groups):
         return np.average(1e4 * (coverage - 0.95) ** 2 + 20 * quantile_loss, weights=weights)
 
     return errors.Constants(
-        *np.exp(minimize(loss, np.zeros(len(errors.FITTED)), options={"eps": 1e-4, "gtol": 1e-2}).x)
+        *np.exp(minimize(loss, np.zeros(len(errors.Constants._fields)), options={"eps": 1e-4, "gtol": 1e-2}).x)
     )
 
 
@@ -135,5 +139,7 @@ if __name__ == "__main__":
     count = len(cases())
     with multiprocessing.get_context("spawn").Pool() as pool:
         found = [group for groups in pool.map(trials_of, range(count), chunksize=1) for group in groups]
-    for name, value in fit(found)._asdict().items():
-        print(f"{name}: float = {value:.3g}    (now {getattr(errors.FITTED, name)})")
+    for name in ("FOR_PERMUTATIONS", "FOR_CYCLIC"):
+        now = getattr(errors, name)
+        fitted = fit([group for constants, group in found if constants == now])
+        print(f"{name} = Constants({', '.join(f'{value:.3g}' for value in fitted)})    (now {tuple(now)})")

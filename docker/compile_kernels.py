@@ -39,6 +39,14 @@ def models():
             pipeline.make_pipeline(preprocessing.KBinsDiscretizer(3, strategy="uniform"), linear()).fit(FEW, NOISE),
             FEW,
         )
+        trees = ensemble.GradientBoostingClassifier(n_estimators=3)
+        blend = ensemble.StackingClassifier([("a", trees), ("b", linear())], cv=2, stack_method="decision_function")
+        yield blend.fit(FEW, NOISE), FEW
+        for count in (50, 150):  # so many players are sampled along permutations, whose times then need two bytes
+            wide = pd.DataFrame(RANDOM.normal(size=(300, count))).add_prefix("x")
+            model = ensemble.GradientBoostingClassifier(n_estimators=60, max_depth=5, max_features=1, random_state=0)
+            keys = {"background": wide[:9], "output": "probability", "method": SAMPLED}
+            shapjobs.explain(model.fit(wide, NOISE[:300]), wide[:2], "interventional", **keys)
         regression, gaussian = linear_model.Ridge().fit(FEW, NOISE), {"kind": "conditional", "estimator": "gaussian"}
         shapjobs.explain(regression, FEW[:2], gaussian, background=FEW[:50])
         encoder = preprocessing.SplineTransformer()  # a step may give its table in either order
@@ -84,6 +92,7 @@ def joint_models():
         for steps in (
             (preprocessing.PolynomialFeatures(2), linear_model.LogisticRegression()),
             (preprocessing.FunctionTransformer(ratio), ensemble.GradientBoostingClassifier(n_estimators=9)),
+            (preprocessing.FunctionTransformer(ratio), linear_model.LogisticRegression()),
             (neural_network.MLPClassifier([4], tol=1),),
         ):
             yield make_pipeline(*steps).fit(FEW, FEW["x0"] / FEW["x1"] > 1), FEW

@@ -41,7 +41,7 @@ class MethodSpec(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     """The seed of the sampling."""
     samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)
-    """Random permutations for each row. The default is 400, or fewer where that gives the same error."""
+    """Samples for each row. The default has at most the error of 400 random permutations."""
     target_std_error: float | None = Field(None, gt=0, allow_inf_nan=False)
     """Keep sampling a row until each of its standard errors is at most this."""
     max_samples: int | None = Field(None, gt=0, le=MAX_SAMPLES)

@@ -102,6 +102,27 @@ def test_any_other_module_goes_to_the_general_sampler(monkeypatch):
         explained(module, output="probability", rows=100 * PLAIN[:4], background=100 * PLAIN[-9:])
 
 
+class Indexed(nn.Module):
+    def __init__(self, outputs, last, index):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers, self.index = nn.Sequential(nn.Linear(4, 9), nn.ReLU(), nn.Linear(9, outputs), last), index
+
+    def forward(self, rows):
+        return self.layers(rows)[:, self.index]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "last", "index"),
+    [(1, nn.Sigmoid(), 0), (1, nn.Identity(), -1), (2, nn.Softmax(1), 1), (4, nn.Softmax(1), slice(1, 4))],
+)
+@pytest.mark.slow
+def test_a_module_that_ends_by_picking_outputs(outputs, last, index, monkeypatch):
+    module = Indexed(outputs, last, index).eval()
+    assert KERNEL in strategy(monkeypatch, module, method="sampled", **SOME)
+    assert_sampled(module, calling(module), **SOME)
+
+
 class Embedded(nn.Module):
     """The first two columns are codes of categories."""
 

@@ -1,6 +1,7 @@
 """A PyTorch module, in memory or as `torch.export` saves it. It takes one tensor, with a column for each feature."""
 
 import io
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -131,12 +132,23 @@ class TorchPredictor(FunctionPredictor):
         graph = self.graph()
         inputs = Inputs.of_features(lambda rows: self.matrix(as_frame(self.features, rows)), len(self.features))
         (last,) = (node for node in graph.graph.nodes if node.op == "output")
-        node = last.all_input_nodes[0]
-        while operation_of(node) in _RESHAPES:
-            node = node.args[0]
+        node, kept = _before_indexing(last.all_input_nodes[0])
         link = _LINKS.get(operation_of(node))
         scores = (link or Link()).of(net(_Reader(graph, inputs).network(node.args[0] if link else node)))
+        scores = [scores[place] for place in kept]
         return scores[1:] if self.one_output and len(scores) == 2 else scores
+
+
+def _before_indexing(node: Any) -> tuple[Any, list[int]]:
+    """Go back past a module's last steps, such as `[:, 0]`. Return the node before them, and the outputs they keep."""
+    name = operation_of(node)
+    if name not in (*_RESHAPES, "select", "slice"):
+        return node, list(range(math.prod(node.meta["val"].shape[1:])))
+    before, kept = _before_indexing(node.args[0])
+    if name in _RESHAPES or _arguments(node)["dim"] == 0:
+        return before, kept
+    places = torch.tensor(kept).reshape(1, *node.args[0].meta["val"].shape[1:])
+    return before, node.target(places, *node.args[1:], **node.kwargs).ravel().tolist()
 
 
 class _Reader:

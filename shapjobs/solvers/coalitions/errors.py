@@ -91,21 +91,22 @@ class Evidence(NamedTuple):
 class Constants(NamedTuple):
     """benchmarks/fit_errors.py fits these to made-up data, and benchmarks/intervals.py tries them on real data."""
 
-    floor: float = 1.42
-    by_noisiness: float = 0.398
-    when_stratified: float = 1.31
-    few_draw_pairs: float = 4.66
-    blind_floor: float = 0.431
+    floor: float
+    by_noisiness: float
+    when_stratified: float
+    few_draw_pairs: float
+    blind_floor: float
 
 
-FITTED = Constants()
+FOR_PERMUTATIONS = Constants(1.42, 0.398, 1.31, 4.66, 0.431)
+FOR_CYCLIC = Constants(1.74, 0.650, 1.08, 0.945, 0.861)
 
 
-def standard_errors(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> np.ndarray:
-    return np.sqrt(variance(evidence(tally, draw_pairs, usual))) / draw_pairs
+def standard_errors(tally: Tally, draw_pairs: int, usual: PilotNoise | None, fitted: Constants) -> np.ndarray:
+    return np.sqrt(variance(evidence(tally, draw_pairs, usual), fitted)) / draw_pairs
 
 
-def variance(seen: Evidence, fitted: Constants = FITTED) -> np.ndarray:
+def variance(seen: Evidence, fitted: Constants) -> np.ndarray:
     """A blend of the row's own variance and the background rows', which counts for less with each event that is seen.
 
     Alone, the row's own is too small where a rare event has not come yet, and too large just after one has.

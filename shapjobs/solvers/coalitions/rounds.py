@@ -9,7 +9,7 @@ import numpy as np
 from shapjobs.games.game import Game
 from shapjobs.models.encoding.row_hashes import mixed
 from shapjobs.solvers.coalitions.budget import Budget
-from shapjobs.solvers.coalitions.errors import PilotNoise, Tally, standard_errors
+from shapjobs.solvers.coalitions.errors import FOR_PERMUTATIONS, PilotNoise, Tally, standard_errors
 from shapjobs.solvers.coalitions.index import PlayedRows
 
 # Takes the unfinished rows, all rows' keys, the pairs of draws done and those to add, and the tally to add them to.
@@ -24,6 +24,8 @@ class Estimate:
 
 
 class RoundSampler(ABC):
+    error_constants = FOR_PERMUTATIONS
+
     def __init__(self, game: Game, budget: Budget, cells: int, unit: int) -> None:
         """Where it is free to choose, a round has a multiple of `unit` pairs of draws."""
         self._game = game
@@ -54,7 +56,7 @@ class RoundSampler(ABC):
             if usual and batch.rows.offset is not None:
                 usual = usual.stretched(self._game.stretches(batch.rows))
             done += size
-            errors = np.maximum(standard_errors(tally, done, usual), rounding[:, :, None])
+            errors = np.maximum(standard_errors(tally, done, usual, self.error_constants), rounding[:, :, None])
             errors = np.where(tally.exposed[:, None], errors, 0)  # 0 means proven
             result.values[unfinished] = tally.total[unfinished] / done
             result.errors[unfinished] = errors[unfinished]

@@ -10,6 +10,7 @@ import numpy as np
 
 from shapjobs.common.jit import kernel
 from shapjobs.games.rng import random_bits, shuffle, uniform
+from shapjobs.solvers.coalitions.errors import FOR_CYCLIC
 from shapjobs.solvers.heads.cyclic_values import Scores, estimate_values
 from shapjobs.solvers.heads.explained import Background, ExplainedRows
 from shapjobs.solvers.heads.slopes import needed_precision
@@ -25,6 +26,8 @@ MOST_TRIES, SEARCHED_CELLS = 600, 2**22  # subsets of one size; and the players 
 
 
 class CyclicCoalitions:
+    error_constants = FOR_CYCLIC
+
     def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: Background) -> None:
         self._background = background
         self._all_players = int(player_of.max()) + 1

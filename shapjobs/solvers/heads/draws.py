@@ -11,6 +11,7 @@ import numpy as np
 
 from shapjobs.models.encoding.row_hashes import mixed
 from shapjobs.models.structure.forest import Forest
+from shapjobs.solvers.coalitions.errors import Constants
 from shapjobs.solvers.heads.cyclic import CyclicCoalitions
 from shapjobs.solvers.heads.explained import Background, ExplainedRows
 from shapjobs.solvers.heads.permutations import Permutations
@@ -28,6 +29,7 @@ _PICKS, _DESIGN = np.arange(2, dtype=np.uint64)[:, None]  # each has random numb
 class Design(Protocol):
     """How the coalitions of a draw are chosen and scored. `picks` is (rows, blocks, lanes), of background rows."""
 
+    error_constants: Constants
     cells: int  # of the arrays that it needs for one block
 
     def estimate(

@@ -9,6 +9,7 @@ import numpy as np
 
 from shapjobs.common.jit import fused, kernel
 from shapjobs.games.rng import random_bits, shuffle
+from shapjobs.solvers.coalitions.errors import FOR_PERMUTATIONS
 from shapjobs.solvers.heads.explained import Background, ExplainedRows
 from shapjobs.solvers.margins import ExactMargins
 from shapjobs.solvers.mixtures.blocks import LANES, LINE, Paths, load_lanes
@@ -19,6 +20,8 @@ from shapjobs.solvers.trees.tables.entries import aligned_zeros
 
 
 class Permutations:
+    error_constants = FOR_PERMUTATIONS
+
     def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: Background) -> None:
         self._background = background
         self._all_players = int(player_of.max()) + 1

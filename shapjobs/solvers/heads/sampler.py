@@ -27,6 +27,7 @@ class HeadSampler(RoundSampler):
         exact.prepare()
         self._background = Background(game, exact, self._head, fits)
         design = choose_design(exact, game.fill.players.of, self._background)
+        self.error_constants = design.error_constants
         self._draws = Draws(design, self._background)
         self._strength = 1.0
         self._usual: PilotNoise | None = None
@@ -43,7 +44,7 @@ class HeadSampler(RoundSampler):
         self.rounds[0] = int(draw_pairs)
         usual = np.zeros((2, len(noise), self.cells))
         usual[:, :, self._background.players] = noise.swapaxes(0, 1)
-        self._usual = PilotNoise(usual[0], usual[1], stratified=False)
+        self._usual = PilotNoise(usual[0], usual[1], stratified=self.rounds[0] >= self._game.fill.size)
 
     @property
     def strategy(self) -> str:
