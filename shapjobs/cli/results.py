@@ -10,6 +10,7 @@ from shapjobs.reports.status import Status
 from shapjobs.reports.verify import Verification
 
 LISTED_REPLACEMENTS = 20
+LISTED_MODELS = 8
 
 
 def show_plan(plan: Outline, as_json: bool) -> None:
@@ -28,7 +29,7 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             **({"reasons": _reasons(plan)} if plan.adverse else {}),
             **({"on trial": f"of {plan.tried_rows:,} rows, {plan.reasons.in_words}"} if plan.reasons else {}),
             **({"no code": f"{listed(plan.uncoded)} would go by name"} if plan.uncoded else {}),
-            **({"models": ", ".join(plan.models)} if plan.models else {}),
+            **({"models": _models(plan.models)} if plan.models else {}),
             **({"snapshot": plan.snapshot} if plan.snapshot else {}),
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
@@ -49,6 +50,12 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     )
     _show_days(plan.days)
     say(*(f"Warning: {warning}" for warning in plan.warnings))
+
+
+def _models(names: list[str]) -> str:
+    if len(names) <= LISTED_MODELS:
+        return ", ".join(names)
+    return f"{len(names):,} versions, such as {', '.join(names[:3])}; the fill and the method shown are the first one's"
 
 
 def _time(plan: Outline) -> str:
@@ -102,7 +109,7 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             **({"drift": alerts_in_words(result.reported)} if result.days[0].date else {}),
             **({"snapshot": result.snapshot} if result.snapshot else {}),
-            **({"models": ", ".join(result.models)} if result.models else {}),
+            **({"models": _models(result.models)} if result.models else {}),
             "output": result.output,
             **({"mirror": result.mirror} if result.mirror else {}),
         }

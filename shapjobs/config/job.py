@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from shapjobs.config.data import Background, InputSpec
 from shapjobs.config.database import DatabaseUri
 from shapjobs.config.fill import FillSpec
-from shapjobs.config.model import ModelSpec
+from shapjobs.config.model import VERSION, ModelSpec
 from shapjobs.config.monitoring import MonitorSpec
 from shapjobs.config.operations import ClusterSpec, ScheduleSpec
 from shapjobs.config.section import Address, Section
@@ -95,6 +95,10 @@ class Job(Settings):
         return [entry.fill.background for entry in self.entries if entry.fill.background]
 
     @property
+    def has_background_by_version(self) -> bool:
+        return self.fill.background is not None and VERSION in self.fill.background.path
+
+    @property
     def lacking_keys(self) -> list[str]:
         """A sentence on each key for want of which a later night may fail."""
         if self.input.retention_days or not self.input.date_column:
@@ -124,6 +128,16 @@ class Job(Settings):
             )
         return begun[-1] if begun else self
 
+    def of_version(self, version: str | None) -> Self:
+        """Return the job with a model version put for {version} in the paths of its model and its background."""
+        if version is None:
+            return self
+        fill = self.fill
+        if fill.background:
+            background = fill.background.model_copy(update={"path": fill.background.path.replace(VERSION, version)})
+            fill = fill.model_copy(update={"background": background})
+        return self.model_copy(update={"model": self.model.of_version(version), "fill": fill})
+
     def days_like(self, date: dt.date) -> tuple[dt.date, dt.date] | None:
         """Return the first and last day of the model that is listed for this one, or None if there is no list."""
         firsts = [first for first, _ in self._entries]
@@ -131,6 +145,12 @@ class Job(Settings):
             return None
         last = min((first - dt.timedelta(1) for first in firsts if first > date), default=dt.date.max)
         return max(first for first in firsts if first <= date), last
+
+    @model_validator(mode="after")
+    def _versions_for_backgrounds(self) -> Self:
+        if self.has_background_by_version and not self.model.version_column:
+            raise ValueError(f"{VERSION} in the path of fill.background needs a model.version_column")
+        return self
 
     @model_validator(mode="after")
     def _days_to_keep(self) -> Self:

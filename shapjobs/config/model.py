@@ -52,7 +52,7 @@ class ModelSettings(Section):
     format: Literal["xgboost", "lightgbm", "catboost", "onnx", "sklearn", "mlflow", "torch", "python"] | None = None
     """Needed for sklearn, mlflow, torch and python, which run code. The others are recognised."""
     version_column: str | None = None
-    """The column that says which model scored each row. Its value is put for {version} in `path`."""
+    """The column that names each row's model. Its value is put for {version} in `path`, and in a background's."""
     graph_output: str | None = None
     """For format onnx: the output to explain, where the graph has several of numbers."""
     output: Literal["raw", "probability", "log_odds", "response", "loss"] = "raw"

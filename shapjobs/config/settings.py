@@ -49,7 +49,7 @@ class MethodSpec(Section):
     settle_reasons: bool = False
     """Keep sampling a row that gets reasons until their order is clear, or up to max_samples."""
     memory_mb: int = Field(512, ge=1)
-    """What one worker may keep of the tree solver's tables. The rest are rebuilt for each batch."""
+    """What one worker may keep of one model's tables, and of all its models together. The rest are made as needed."""
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

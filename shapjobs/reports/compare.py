@@ -96,7 +96,7 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     filters = job.input.filters
     if column := spec.version_column:
         version = next(iter(versions_in(dataset, column, filters)), None)
-        spec = spec.of_version(version)
+        spec, job = spec.of_version(version), job.of_version(version)
         filters = with_condition(filters, (column, "=", version))
         notes.append(f"These are rows of model version {version}, the day's commonest.")
     if spec.minus or spec.label_column:

@@ -18,9 +18,10 @@ from shapjobs.explainer.user_rows import UserRows
 from shapjobs.games.fill import reference_example
 from shapjobs.games.fits import Fits
 from shapjobs.models.files import Examples
-from shapjobs.pipeline.recipes.prepare import InputSample, Prepared, load_recipe, prepare
+from shapjobs.pipeline.recipes.prepare import Materials, Prepared, load_recipe, prepare
 from shapjobs.sources.background import fill_columns
 from shapjobs.sources.dataset import open_dataset
+from shapjobs.sources.model_versions import fault_of
 from shapjobs.sources.registry import open_source
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Recipe
@@ -99,14 +100,16 @@ def prepare_without_input(job: Job, version: str | None) -> Prepared:
     if bool(job.model.version_column) != bool(version):
         wanted = "Say which with `version`" if job.model.version_column else "Remove `version`"
         raise JobRefused(f"the job has {'several versions' if not version else 'one version'} of its model. {wanted}.")
-    if not job.fill.background:
+    if version and (fault := fault_of(version)):
+        raise JobRefused(f"`version` names no model: {fault}.")
+    background = job.of_version(version).fill.background
+    if not background:
         examples = _WithoutInput(fill_names=lambda: fill_columns(job.fill))
-        sample = InputSample(examples, partial(_made_up_head, job))
-        return prepare(job, version, sample, None, lambda _: False, True)
-    source = open_source(job.fill.background)
-    sample = InputSample.of(open_dataset(source), job.fill, source)
-    sample = sample._replace(examples=_WithoutInput(**vars(sample.examples)))
-    return prepare(job, version, sample, source, lambda _: False, True)
+        return prepare(job, version, Materials(examples, partial(_made_up_head, job)), lambda _: False, True)
+    source = open_source(background)
+    materials = Materials.of(open_dataset(source)).with_fill(job.of_version(version), source)
+    materials = materials._replace(examples=_WithoutInput(**vars(materials.examples)))
+    return prepare(job, version, materials, lambda _: False, True)
 
 
 def _made_up_head(job: Job, features: Sequence[str], count: int) -> pa.Table:
@@ -134,7 +137,8 @@ def published_recipe(store: Store, date: dt.date | None, version: str | None) ->
     recipes = [each for each in manifest.recipes if version in (None, each.version)]
     if len(recipes) != 1:
         versions = listed(filter(None, (each.version for each in manifest.recipes))) or "none"
-        raise JobRefused(f"`version` must be one of that day's model versions, which are {versions}.")
+        lacking = f"That day has no version {version!r}. " if version else ""
+        raise JobRefused(f"{lacking}`version` must be one of that day's model versions, which are {versions}.")
     objects = {name: store.frozen(name) for name in recipes[0].object_ids}
     origin = FromRecipe(recipes[0].model_dump_json(by_alias=True), objects)
     if manifest.expired:

@@ -78,8 +78,9 @@ class Explainer:
             prepared = prepare_without_input(own, version and str(version))
         explainer = cls.__new__(cls)
         explainer._begin(FromRecipe.of(prepared, days), loaded_from(prepared, days))
+        background = own.of_version(prepared.recipe.version).fill.background
         # Not a database, since its password would travel with a pickle.
-        explainer._places = [place for place in (own.input, own.fill.background) if place and not place.sql]
+        explainer._places = [place for place in (own.input, background) if place and not place.sql]
         return explainer
 
     @classmethod

@@ -13,7 +13,7 @@ from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
 from shapjobs.sources.reader import scan
 
-MOST_VERSIONS = 16  # in one partition, since every worker holds them all
+MOST_VERSIONS = 5000  # in one day
 
 
 def fault_of(version: str | None) -> str | None:
@@ -39,8 +39,8 @@ def versions_of(table: pa.Table, column: str) -> tuple[list[str | None], np.ndar
         ) from None
 
 
-def versions_in(dataset: Dataset, column: str, filters: Alternatives) -> list[str]:
-    """The sound ones among the rows that pass the filters, the commonest first."""
+def versions_in(dataset: Dataset, column: str, filters: Alternatives) -> dict[str, int]:
+    """Count each sound version's rows among those that pass the filters. The commonest comes first."""
     uses = dict.fromkeys(filter_columns(filters), "input.filters names") | {column: "model.version_column names"}
     counts = Counter[str]()
     try:
@@ -50,8 +50,8 @@ def versions_in(dataset: Dataset, column: str, filters: Alternatives) -> list[st
             counts.update({str(version): count for version, count in rows if not fault_of(version)})
             if len(counts) > MOST_VERSIONS:
                 raise JobRefused(
-                    f"model.version_column: {column!r} names over {MOST_VERSIONS} models at once: {listed(counts)}."
+                    f"model.version_column: {column!r} names over {MOST_VERSIONS:,} models at once: {listed(counts)}."
                 )
     except RunFailed as error:
         raise as_refusal(error) from None
-    return sorted(counts, key=lambda version: (-counts[version], version))
+    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))

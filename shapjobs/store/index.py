@@ -77,8 +77,8 @@ class Entry(Heading):
 
 
 class _StoredIndex(Versioned):
-    recipes: list[list[Recipe]]  # most days share theirs, so each list stands once
-    days: list[tuple[int, Entry]]  # each entry, without its recipes, after their place in that list
+    recipes: list[Recipe]  # most days share theirs, so each stands once
+    days: list[tuple[list[int], Entry]]  # each entry, without its recipes, after their places in that list
 
 
 class Latest(NamedTuple):
@@ -93,7 +93,7 @@ class Index:
         self._folder = state / "manifests"
         self._file = state / "index.json.gz"
         self._load_manifest = load_manifest
-        self._recipes: dict[str, list[Recipe]] = {}
+        self._recipes: dict[str, Recipe] = {}
         self._faults: dict[Partition, ShapjobsError] = {}
 
     @cached_property
@@ -135,9 +135,12 @@ class Index:
         """Store the entries for the next run, unless they are stored already."""
         if self.days == self._saved:
             return
-        recipes = {id(entry.recipes): entry.recipes for entry in self.days.values()}
+        recipes = {id(recipe): recipe for entry in self.days.values() for recipe in entry.recipes}
         places = {identity: place for place, identity in enumerate(recipes)}
-        days = [(places[id(entry.recipes)], entry.model_copy(update={"recipes": []})) for entry in self.days.values()]
+        days = [
+            ([places[id(recipe)] for recipe in entry.recipes], entry.model_copy(update={"recipes": []}))
+            for entry in self.days.values()
+        ]
         content = _StoredIndex(recipes=list(recipes.values()), days=days).model_dump_json(by_alias=True)
         self._file.write_bytes(gzip.compress(content.encode(), 1, mtime=0))
         self._saved = self.days
@@ -147,8 +150,11 @@ class Index:
         with suppress(OSError, EOFError, zlib.error, ValueError, IndexError):
             stored = _StoredIndex.model_validate_json(gzip.decompress(self._file.read_bytes()))
             if stored.format_version == FORMAT_VERSION:
-                recipes = list(map(self._shared, stored.recipes))
-                return {day.partition: day.model_copy(update={"recipes": recipes[place]}) for place, day in stored.days}
+                recipes = self._shared(stored.recipes)
+                return {
+                    day.partition: day.model_copy(update={"recipes": [recipes[place] for place in places]})
+                    for places, day in stored.days
+                }
         return {}
 
     def _checked(self, known: Mapping[Partition, Entry]) -> dict[Partition, Entry]:
@@ -178,7 +184,7 @@ class Index:
         return _LONG_AGO  # so that whoever asks looks at the history itself
 
     def _shared(self, recipes: list[Recipe]) -> list[Recipe]:
-        return self._recipes.setdefault("".join(recipe.model_dump_json() for recipe in recipes), recipes)
+        return [self._recipes.setdefault(recipe.model_dump_json(), recipe) for recipe in recipes]
 
 
 def _listed_as(entry: Entry) -> Latest:

@@ -155,11 +155,17 @@ class Recipe(Record):
     version: str | None = None  # the value of model.version_column whose rows this recipe is for
     meaning: Meaning | None = None  # up to format 4, only the frozen model can tell
     background_keys_id: Name | None = None  # the background's key and kept columns, by which `forget` finds a row
+    categorical: list[str] = []  # the features whose values the model does not take as quantities
 
     @property
     def row_model_id(self) -> str:
         """The `model_id` of its rows."""
         return fingerprint(self.model_id, self.minus.model_id) if self.minus else self.model_id
+
+    @property
+    def lines_a_row(self) -> int:
+        """How many lines each of its rows has in `explanations`."""
+        return min(self.settings.get("output", {}).get("top_classes") or len(self.outputs), len(self.outputs))
 
     @property
     def object_ids(self) -> list[str]:
@@ -197,7 +203,10 @@ class Work(Versioned):
     generation: int
     started_at: dt.datetime
     recipes: list[Recipe]  # one for each model
-    fits_ids: list[Name | None]  # likewise
+    fits_ids: list[Name | None]  # likewise. Without one, a worker fits what the model needs
+    unusable: dict[str, str] = {}  # why, for each version whose model could not be loaded
+    version_groups: int = 1  # a shard takes only the models whose place equals its own number, modulo this
+    wide_columns: list[str] = []  # of `explanations`, where its models' differ
     versions: dict[str, str]
     rebuilds: list[str] = []  # if any, only these tables are made, from the rows of the generation before
     input_root: str
@@ -217,13 +226,14 @@ class ModelTotals(Record):
 
     counts: Counts
     parts: dict[Name, str]  # of the tables that the driver merges
+    method: str | None = None
 
 
 class Receipt(Versioned):
     """What a worker returns for a shard, and leaves beside its files so that a later run can resume."""
 
     shard: int
-    models: list[ModelTotals]  # in the order of the recipes
+    models: dict[int, ModelTotals]  # by their places among the recipes, for those that had any rows
     row_hashes: int  # their sum, if the plan asks for it
     files: dict[Name, StoredFile]  # by table
     first_rejection: str | None
@@ -232,11 +242,11 @@ class Receipt(Versioned):
 
     @property
     def counts(self) -> Counts:
-        return sum((model.counts for model in self.models[1:]), self.models[0].counts)
+        return sum((model.counts for model in self.models.values()), Counts())
 
     def without_parts(self) -> "Receipt":
-        """Return the receipt without the sums of the merged tables, which are nearly all of its size."""
-        return self.model_copy(update={"models": [model.model_copy(update={"parts": {}}) for model in self.models]})
+        """Return the receipt with only the counts of all models together. The rest is nearly all of its size."""
+        return self.model_copy(update={"models": {0: ModelTotals(counts=self.counts, parts={})}})
 
 
 class Failure(Versioned):
@@ -254,7 +264,8 @@ class Heading(Versioned):
     generation: int
     run_id: Name
     published_at: dt.datetime
-    recipes: list[Recipe]  # one for each model version among its rows, the commonest first
+    recipes: list[Recipe]  # one for each model version among its rows
+    unusable: dict[str, str] = {}  # why, for each version whose model could not be loaded and whose rows were rejected
     input_id: str
     input_digest: str | None  # of the files' content, where the input was small enough to read for it
     input_columns: list[str] = []  # if any, the digest is of the rows in these columns instead

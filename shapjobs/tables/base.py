@@ -137,7 +137,7 @@ class RowTable(Table, ABC):
 
 
 class MergedTable(Table, ABC):
-    """Each batch adds a small part, and the driver writes one file from their sum for each model."""
+    """Each batch adds a small part, and the driver writes each model's lines from their sum."""
 
     def part(self, batch: Batch) -> Any:
         return pa.table({})
@@ -148,7 +148,7 @@ class MergedTable(Table, ABC):
 
     @abstractmethod
     def rows(self, total: Any, run: Run) -> Iterable[pa.Table]:
-        """The file's rows, in pieces. With none, the partition does not have this table."""
+        """One model's lines, in pieces. With none, the partition does not have this table."""
 
     def to_text(self, part: Any) -> str:
         return base64.b64encode(packed(part)).decode()
@@ -163,7 +163,7 @@ class Aggregate(MergedTable, ABC):
     @classmethod
     @abstractmethod
     def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
-        """Count one model's file again from the rows that remain. What cannot be counted is null."""
+        """Count one model's lines again from the rows that remain. What cannot be counted is null."""
 
     @classmethod
     def coarsen(cls, table: pa.Table) -> pa.Table:

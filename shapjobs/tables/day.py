@@ -23,7 +23,7 @@ from shapjobs.store.keys import as_text, parsed_key
 from shapjobs.store.layout import Store
 from shapjobs.store.parts import read_in_steps, read_part
 from shapjobs.store.records import Manifest, Recipe, Replaced, StoredFile, files_of
-from shapjobs.tables.rows import MEMBERSHIP, Rows, split_by_model
+from shapjobs.tables.rows import MEMBERSHIP, Rows, split_by_model, split_by_version
 
 Read = Callable[[pq.ParquetFile], Any]
 
@@ -127,24 +127,46 @@ class Day:
         return read_in_steps(self.store, self.manifest, table, file, steps, hashed)
 
     def schema(self, table: str) -> pa.Schema:
-        return self.of_model(table, 0, lambda parquet: parquet.schema_arrow)
+        return self.read(table, self._needed_files(table)[0], lambda parquet: parquet.schema_arrow)
 
-    def of_model(self, table: str, model: int, read: Read = pq.ParquetFile.read) -> Any:
-        """Read one model's file of a table such as `summary`. A model goes by its place among the day's recipes."""
-        if model >= len(self.files(table)):
+    def _needed_files(self, table: str) -> list[StoredFile]:
+        if not self.files(table):
             raise Damaged(f"{self.store.table(table, self.partition)} is lost. Run the job again to repair it.")
-        return self.read(table, self.files(table)[model], read)
+        return self.files(table)
+
+    def by_model(
+        self, table: str, columns: Sequence[str] | None = None, read: Callable[..., pa.Table] = pq.ParquetFile.read
+    ) -> list[pa.Table]:
+        """Read a table such as `summary`, and return each model's lines, in the order of the day's recipes.
+
+        `read` takes an open file and the columns. Up to format 4, each model had a file of its own.
+        """
+        recipes, files = self.manifest.recipes, self._needed_files(table)
+        if len(files) == len(recipes):
+            return [self.read(table, file, lambda parquet: read(parquet, columns)) for file in files]
+        wanted = columns and list(dict.fromkeys([*columns, "model_version"]))
+        lines = pa.concat_tables(self.read(table, file, lambda parquet: read(parquet, wanted)) for file in files)
+        return [own.select(columns) if columns else own for own in split_by_version(lines, recipes)]
+
+    @cached_property
+    def _recipes_by_id(self) -> dict[str, Recipe]:
+        return {recipe.row_model_id: recipe for recipe in reversed(self.manifest.recipes)}
 
     def recipe_of(self, model_id: str) -> Recipe:
         """Return a recipe of the model that a row names. Versions that share a file also share their players."""
-        return next(recipe for recipe in self.manifest.recipes if recipe.row_model_id == model_id)
+        return self._recipes_by_id[model_id]
 
     def knows_rows_of(self, model: int) -> bool:
-        """Say whether a model's rows can be read. Up to format 4, versions that share a file cannot be told apart."""
-        ids = [recipe.row_model_id for recipe in self.manifest.recipes]
-        version_is_kept = self.settings.model.version_column in self.settings.input.output_columns
-        can_tell = ids.count(ids[model]) == 1 or version_is_kept or self.is_whole(MEMBERSHIP)
-        return self.is_whole("explanations") and can_tell
+        """Say whether a model's rows can be read, with all their classes.
+
+        Up to format 4, versions that share a file cannot be told apart.
+        """
+        recipes = self.manifest.recipes
+        if not self.is_whole("explanations") or recipes[model].lines_a_row < len(recipes[model].outputs):
+            return False
+        if self.is_whole(MEMBERSHIP) or self.settings.model.version_column in self.settings.input.output_columns:
+            return True
+        return sum(recipe.row_model_id == recipes[model].row_model_id for recipe in recipes) == 1
 
     @property
     def parts(self) -> list[StoredFile]:
@@ -170,7 +192,7 @@ class Day:
 
     def _whole_rows(self, file: StoredFile, columns: list[str]) -> Iterator[pa.Table]:
         """Yield about a row group at a time, and never part a row's outputs."""
-        outputs = np.gcd.reduce([len(recipe.outputs) for recipe in self.manifest.recipes])
+        outputs = np.gcd.reduce([recipe.lines_a_row for recipe in self.manifest.recipes])
 
         def steps(parquet: pq.ParquetFile) -> list[Callable[[], pa.Table]]:
             ends = np.unique(_group_ends(parquet) // outputs * outputs).tolist()
@@ -187,7 +209,7 @@ class Day:
 
 
 def _count_rows(explanations: pa.Table, recipes: Sequence[Recipe]) -> int:
-    outputs = {recipe.row_model_id: len(recipe.outputs) for recipe in recipes}
+    outputs = {recipe.row_model_id: recipe.lines_a_row for recipe in recipes}
     return sum(
         each["counts"] // outputs[each["values"]] for each in explanations["model_id"].value_counts().to_pylist()
     )

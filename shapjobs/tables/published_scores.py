@@ -16,18 +16,26 @@ BaseValues = Callable[[Day, Recipe], np.ndarray]
 """Gives each output's base value from the frozen model, for a day that has neither `scores` nor rows."""
 
 
-def scores_of(day: Day, model: int, base_values: BaseValues) -> pa.Table:
-    """Return one model's `scores`, whether or not the day has that table.
+def scores_of(day: Day, base_values: BaseValues) -> list[pa.Table]:
+    """Return each model's `scores`, whether or not the day has that table.
 
     Without it, the rows give all that they can. For other segments, and where the rows have expired, the summary gives
     the count and the mean, and the rest is null.
     """
     if day.is_whole("scores"):
-        return day.of_model("scores", model)
-    recipe = day.manifest.recipes[model]
-    counted = _counted(day, model)
+        return day.by_model("scores")
+    summaries = day.by_model("summary", [*CELL, "rows", "mean"])
+    return [
+        _completed(day, *known, base_values)
+        for known in zip(day.manifest.recipes, _counted(day), summaries, strict=True)
+    ]
+
+
+def _completed(
+    day: Day, recipe: Recipe, counted: pa.Table | None, lines: pa.Table, base_values: BaseValues
+) -> pa.Table:
+    """Add what a model's `lines` of the summary say to what its rows have given."""
     known = set(counted["segment_column"].to_pylist()) if counted else set()
-    lines = day.of_model("summary", model, lambda parquet: parquet.read([*CELL, "rows", "mean"]))
     lines = lines.filter(pa.array([name not in known for name in lines["segment_column"].to_pylist()], pa.bool_()))
     bases = counted["base_value"].to_numpy() if counted else np.zeros(0)
     if len(lines) and not counted:
@@ -36,15 +44,18 @@ def scores_of(day: Day, model: int, base_values: BaseValues) -> pa.Table:
     return pa.concat_tables([counted, rest] if counted else [rest])
 
 
-def with_new_selection(day: Day, model: int, base_values: BaseValues) -> pa.Table:
-    """Return one model's `scores` with the share that the day's present `reasons.when` selects."""
-    scores = scores_of(day, model, base_values)
-    return carried_over(scores, _counted(day, model) or scores[:0], CELL, ["selected_share"])
+def with_new_selection(day: Day, base_values: BaseValues) -> list[pa.Table]:
+    """Return each model's `scores` with the share that the day's present `reasons.when` selects."""
+    pairs = zip(scores_of(day, base_values), _counted(day), strict=True)
+    return [carried_over(scores, counted or scores[:0], CELL, ["selected_share"]) for scores, counted in pairs]
 
 
-def _counted(day: Day, model: int) -> pa.Table | None:
-    pieces = (rows for rows in day.rows(["base_value"]) if rows.model == model) if day.knows_rows_of(model) else ()
-    return counted_scores(pieces, day.manifest.recipes[model], day.manifest.run_id)
+def _counted(day: Day) -> list[pa.Table | None]:
+    recipes = day.manifest.recipes
+    known = set(filter(day.knows_rows_of, range(len(recipes))))
+    pieces = (rows for rows in day.rows(["base_value"]) if rows.model in known) if known else ()
+    by_model = counted_scores(pieces, day.manifest.run_id)
+    return [by_model.get(model) for model in range(len(recipes))]
 
 
 def _from_summary(lines: pa.Table, recipe: Recipe, bases: np.ndarray, run_id: str) -> pa.Table:

@@ -1,5 +1,7 @@
 """`rejected`: the rows that were rejected, and why."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from shapjobs.tables.base import Batch, RowTable
@@ -10,4 +12,8 @@ class Rejected(RowTable):
     name = "rejected"
 
     def rows(self, batch: Batch) -> pa.Table:
-        return beside(batch.rejected_keys, {"reason": pa.array(batch.rejections, pa.string())})
+        return self.lines(batch.rejected_keys, batch.rejections)
+
+    @staticmethod
+    def lines(keys: pa.Table, reasons: Sequence[str]) -> pa.Table:
+        return beside(keys, {"reason": pa.array(reasons, pa.string())})

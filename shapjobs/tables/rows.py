@@ -82,10 +82,12 @@ def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[
     job = Settings.from_stored(recipes[0].settings)
     lines_a_row = max(len(job.monitor.segments), 1)
     facts = pa.Table.from_struct_array(members[MEMBERSHIP]) if members else None
+    by_id = {recipe.row_model_id: place for place, recipe in reversed(list(enumerate(recipes)))}
+    by_version = {recipe.version: place for place, recipe in enumerate(recipes)}
     for start, stop in _runs(lines["model_id"]):
         own = lines.slice(start, stop - start)
-        alike = [place for place, recipe in enumerate(recipes) if recipe.row_model_id == own["model_id"][0].as_py()]
-        outputs = len(recipes[alike[0]].outputs)
+        first_alike = by_id[own["model_id"][0].as_py()]
+        outputs = recipes[first_alike].lines_a_row
         if facts is None:
             known = _from_kept_columns(job, _every(outputs, own))
         else:
@@ -93,8 +95,7 @@ def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[
             known, facts = _from_membership(job, facts.slice(0, count)), facts.slice(count)
         versions, segments, selections = known
         for first, last in [(0, len(own) // outputs)] if versions is None else _runs(versions):
-            version = None if versions is None else versions[first].as_py()
-            model = next((place for place in alike if recipes[place].version == version), alike[0])
+            model = first_alike if versions is None else by_version.get(versions[first].as_py(), first_alike)
             run = own.slice(first * outputs, (last - first) * outputs)
             stored = [None if each.null_count else each[first:last].to_numpy() for each in selections]
             stored = stored or [
@@ -102,6 +103,17 @@ def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[
             ]
             own_segments = pa.table({name: column[first:last] for name, column in segments.items()})
             yield Rows(model, recipes[model], run, own_segments, *stored)
+
+
+def split_by_version(lines: pa.Table, recipes: Sequence[Recipe]) -> list[pa.Table]:
+    """Return the lines of a table such as `summary` for each of these models, and keep their order."""
+    if len(recipes) == 1:
+        return [lines]
+    versions = pa.array([recipe.version for recipe in recipes], pa.string())
+    places = pc.index_in(lines["model_version"], versions).to_numpy()
+    ends = np.cumsum([0, *np.bincount(places, minlength=len(recipes))])
+    lines = lines.take(np.argsort(places, kind="stable")).combine_chunks()
+    return [lines.slice(start, stop - start) for start, stop in pairwise(ends.tolist())]
 
 
 _Known = tuple[pa.ChunkedArray | None, dict[str, pa.ChunkedArray], list[pa.ChunkedArray]]

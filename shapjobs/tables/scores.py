@@ -51,8 +51,8 @@ class Scores(Aggregate):
         """An erasure changes no verdict, so each line keeps its drift."""
         unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
         lines = [without_numbers(cls.coarsen(unknown), [*CELL, *_DRIFT])]
-        counted = counted_scores(remaining.rows(["base_value"]), remaining.recipe, before["run_id"][0].as_py())
-        return pa.concat_tables([carried_over(counted, before, CELL, _DRIFT), *lines] if counted else lines)
+        counted = counted_scores(remaining.rows(["base_value"]), before["run_id"][0].as_py())
+        return pa.concat_tables([*(carried_over(table, before, CELL, _DRIFT) for table in counted.values()), *lines])
 
     @classmethod
     def coarsen(cls, table: pa.Table) -> pa.Table:
@@ -60,16 +60,20 @@ class Scores(Aggregate):
         return with_nulls(super().coarsen(table), percentiles)
 
 
-def counted_scores(pieces: Iterable[Rows], recipe: Recipe, run_id: str) -> pa.Table | None:
-    """Make one model's table from its published rows, without its drift. Returns None if there are no rows."""
-    total, selects = None, False
+def counted_scores(pieces: Iterable[Rows], run_id: str) -> dict[int, pa.Table]:
+    """Make the table, without its drift, for each model that has some of these published rows."""
+    totals: dict[int, pa.Table] = {}
+    models: dict[int, tuple[Recipe, bool]] = {}  # and whether its selection is known
     for rows in pieces:
         part = binned(rows.amounts("prediction"), rows.amounts("base_value"), rows.selected, rows.segments)
-        total, selects = part if total is None else added(total, part), rows.selected is not None
-    if total is None:
-        return None
-    ids = {"fill_id": recipe.fill_id, "model_id": recipe.row_model_id, "run_id": run_id}
-    return with_version(scores_table(*statistics(total), recipe.outputs, ids, selects), recipe.version)
+        totals[rows.model] = added(totals[rows.model], part) if rows.model in totals else part
+        models[rows.model] = rows.recipe, rows.selected is not None
+    tables = {}
+    for model, (recipe, selects) in models.items():
+        ids = {"fill_id": recipe.fill_id, "model_id": recipe.row_model_id, "run_id": run_id}
+        table = scores_table(*statistics(totals[model]), recipe.outputs, ids, selects)
+        tables[model] = with_version(table, recipe.version)
+    return tables
 
 
 def scores_table(

@@ -10,9 +10,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,23 @@ CPU_SECONDS = 20
 SLOWEST_BYTES_A_SECOND = 500_000
 PATIENCE_SECONDS = 900
 UNREADABLE = 3  # the exit status after the library has raised on reading the file
+ANSWERS = 99  # the process's descriptor for its own output, apart from whatever the library prints
+SURVIVED = b"\1"  # what the process says of each file that it has read
+
+_shared_trials: ContextVar[dict[str, "_Trials"] | None] = ContextVar("shared trials", default=None)  # by library
+
+
+@contextmanager
+def sharing_trials() -> Iterator[None]:
+    """Let one process try all the files that are loaded in this block, since it takes a second to start."""
+    by_library: dict[str, _Trials] = {}
+    token = _shared_trials.set(by_library)
+    try:
+        yield
+    finally:
+        _shared_trials.reset(token)
+        for trials in by_library.values():
+            trials.close()
 
 
 @lru_cache(maxsize=16)
@@ -31,10 +50,7 @@ def fault_on_loading(library: str, content: bytes) -> str | None:
     Raises TimeoutError if the machine is too busy to tell.
     """
     reading = len(content) / SLOWEST_BYTES_A_SECOND
-    try:
-        status, said = _trial(library, content, reading)
-    except subprocess.TimeoutExpired as error:
-        raise TimeoutError(f"a trial load had no time to finish in {error.timeout:,.0f} s") from None
+    status, said = _trial(library, content, reading)
     if status in (-signal.SIGKILL, -signal.SIGTERM):
         raise TimeoutError("a trial load was killed, perhaps for want of memory")
     if status == -signal.SIGXCPU:
@@ -45,16 +61,53 @@ def fault_on_loading(library: str, content: bytes) -> str | None:
 
 
 def _trial(library: str, content: bytes, reading: float) -> tuple[int, bytes]:
-    """Its exit status and output. This process imports the library meanwhile, since each takes a second over that."""
-    line = [sys.executable, "-P", __file__, library, str(CPU_SECONDS + reading)]
-    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as trial:
+    """Return an exit status, which is 0 if the file was read, and the process's last words."""
+    shared = _shared_trials.get()
+    if shared and library in shared:
+        if shared[library].attempt(content, reading)[0] == 0:
+            return 0, b""
+        shared.pop(library).close()  # an earlier file may be to blame, so this one gets a fresh process
+    with ExitStack() as stack:
+        trials = _Trials(library)
+        stack.callback(trials.close)
+        with suppress(ImportError):  # which the real load reports
+            _import(library)  # meanwhile, since each process takes a second over that
+        status, said = trials.attempt(content, reading)
+        if status == 0 and shared is not None:
+            shared[library] = trials
+            stack.pop_all()
+    return status, said
+
+
+class _Trials:
+    """A process that reads one file after another, and ends at the first that it cannot read."""
+
+    def __init__(self, library: str) -> None:
+        line = [sys.executable, "-P", __file__, library]
+        self._process = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+    def attempt(self, content: bytes, reading: float) -> tuple[int, bytes]:
+        process, patience = self._process, PATIENCE_SECONDS + reading
+        assert process.stdin and process.stdout
+        deadline = time.monotonic() + patience
+        timer = threading.Timer(patience, process.kill)
+        timer.start()
         try:
-            with suppress(ImportError):  # which the real load reports
-                _import(library)
-            said = trial.communicate(content, PATIENCE_SECONDS + reading)[0]
+            with suppress(BrokenPipeError):
+                process.stdin.write(b"%d %f\n%b" % (len(content), CPU_SECONDS + reading, content))
+                process.stdin.flush()
+            if (first := process.stdout.read(1)) == SURVIVED:
+                return 0, b""
+            said, status = first + process.stdout.read(), process.wait()
         finally:
-            trial.kill()
-    return trial.returncode, said
+            timer.cancel()
+        if time.monotonic() >= deadline:
+            raise TimeoutError(f"a trial load had no time to finish in {patience:,.0f} s")
+        return status, said
+
+    def close(self) -> None:
+        with suppress(BrokenPipeError), self._process:
+            self._process.kill()
 
 
 def _xgboost(content: bytes) -> None:
@@ -100,7 +153,7 @@ def _reading() -> Iterator[None]:
         yield
     except Exception as error:
         said = str(error).strip() or type(error).__name__
-        os.write(1, b"\0" + said.encode(errors="replace"))  # after whatever the library has printed
+        os.write(ANSWERS, b"\0" + said.encode(errors="replace"))
         os._exit(UNREADABLE)
 
 
@@ -124,13 +177,19 @@ def _import_alone(library: str) -> None:
     _import(library)
 
 
-def _main(library: str, cpu_seconds: str) -> None:
+def _main(library: str) -> None:
+    os.dup2(1, ANSWERS)
+    os.dup2(2, 1)
     _import_alone(library)
-    content = sys.stdin.buffer.read()
-    limit = math.ceil(time.process_time() + float(cpu_seconds))
-    resource.setrlimit(resource.RLIMIT_CPU, (limit, resource.getrlimit(resource.RLIMIT_CPU)[1]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost, "onnx": _onnx}[library](content)
+    read = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost, "onnx": _onnx}[library]
+    while heading := sys.stdin.buffer.readline():
+        size, cpu_seconds = heading.split()
+        content = sys.stdin.buffer.read(int(size))
+        limit = math.ceil(time.process_time() + float(cpu_seconds))
+        resource.setrlimit(resource.RLIMIT_CPU, (limit, resource.getrlimit(resource.RLIMIT_CPU)[1]))
+        read(content)
+        os.write(ANSWERS, SURVIVED)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from shapjobs.pipeline.compute.worker import MERGED_AT_ONCE, Address, Finished, 
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.plan.orders import Cut, ExplainOrder, WorkOrder
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.pipeline.recipes.batch import add_records, new_totals
+from shapjobs.pipeline.recipes.batch import TotalsByModel
 from shapjobs.store.commit import overtaken
 from shapjobs.store.erasures import refuse_new_erasures
 from shapjobs.store.records import Counts, Receipt
@@ -26,7 +26,7 @@ class DayRun:
         self.order = order
         self.work = plan.work_for(order)  # or, once it has begun, that of the interrupted run that it continues
         self.staging = Staging.of(plan.store, self.work, afresh=plan.request.force)
-        self.totals = new_totals(self.work)  # one for each model
+        self.totals = TotalsByModel(self.work)
         self.receipts: dict[int, Receipt] = {}  # by shard, and without their parts
         self.counts = Counts()
         self.resumed = 0  # shards that an earlier run had finished
@@ -80,7 +80,8 @@ class DayRun:
     def _freeze(self, cut: Cut) -> list[Task]:
         """Freeze the plan, or take up that of an interrupted run."""
         shards = [[(piece.file, piece.start, piece.stop) for piece in shard] for shard in self.order.shards(cut)]
-        planned = self.work.model_copy(update={"shards": shards, "started_at": dt.datetime.now(dt.UTC)})
+        facts = {"shards": shards, "version_groups": self.order.version_groups(cut)}
+        planned = self.work.model_copy(update=facts | {"started_at": dt.datetime.now(dt.UTC)})
         self.work = self.staging.begin(planned)
         earlier = {} if self.work is planned else self.staging.receipt_names()
         tasks = [self._shard_task(shard, earlier.get(shard, [])) for shard in range(len(self.work.shards))]
@@ -114,7 +115,7 @@ class DayRun:
                 raise outcome
             if isinstance(outcome, Finished):
                 return self._add_shard(task, outcome)
-            add_records(self.totals, outcome)
+            self.totals.add_records(outcome)
         except ShapjobsError as error:
             self.fail(error)
         return []
@@ -127,7 +128,7 @@ class DayRun:
         self.resumed += int(finished.was_resumed)
         self._check_bad_rows()
         if not workers_merge(self.work):
-            add_records(self.totals, receipt.models)
+            self.totals.add_records(receipt.models)
             return []
         self._unmerged.append(finished.name)
         if len(self._unmerged) < MERGED_AT_ONCE and len(self.receipts) < len(self.work.shards):

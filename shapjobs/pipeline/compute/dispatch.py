@@ -11,7 +11,7 @@ from typing import Any
 
 from shapjobs.errors import ShapjobsError, storage_faults
 from shapjobs.pipeline.compute.day_run import DayRun
-from shapjobs.pipeline.compute.worker import offer
+from shapjobs.pipeline.compute.versions import offer
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.plan.planner import Plan
@@ -42,10 +42,14 @@ class Dispatcher:
         plan, root = self._plan, self._plan.store.root
         if plan.todo or plan.to_empty or plan.store.index.latest:
             claim_of(plan.job).stake()
-        models = {model for order in plan.to_explain for model in order.model_set.models}
+        models = {model for order in plan.to_explain for model in order.model_set.held}
         for prepared in models:
             offer(prepared)
-        root.map(plan.store.freeze, {content for prepared in models for content in prepared.objects})
+        sketches = {sketch for order in plan.to_explain for sketch in order.model_set.sketches}
+        files = {content for sketch in sketches if sketch.held for content in sketch.held.files}
+        root.map(plan.store.freeze, files | {prepared.frozen_fits for prepared in models if prepared.frozen_fits})
+        spooled = {identity: read for sketch in sketches for identity, read in sketch.files.items()}
+        root.map(lambda read: plan.store.freeze(read()), spooled.values())
         root.map(DayRun.stage_rows, self._waiting)
 
     def run(self, progress: Progress) -> Generator[list[DayRun], None, None]:

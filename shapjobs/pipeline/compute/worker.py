@@ -4,12 +4,10 @@ import base64
 import resource
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
@@ -17,9 +15,9 @@ from shapjobs.common.log import Log
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.recipes.batch import BatchResult, Totals, add_records, new_totals
-from shapjobs.pipeline.recipes.model_set import ModelSet, joined_rows
-from shapjobs.pipeline.recipes.prepare import Prepared, library_versions, load_recipe
+from shapjobs.pipeline.compute.versions import VersionGroup
+from shapjobs.pipeline.recipes.batch import BatchResult, TotalsByModel
+from shapjobs.pipeline.recipes.prepare import library_versions
 from shapjobs.pipeline.recipes.rebuild import Rebuilder
 from shapjobs.sources.dataset import InputFile
 from shapjobs.sources.fingerprints import RowDigest
@@ -30,21 +28,14 @@ from shapjobs.sources.shards import Piece
 from shapjobs.store.erasures import Erasures
 from shapjobs.store.key_lists import Key
 from shapjobs.store.layout import Store
-from shapjobs.store.records import ModelTotals, Receipt, Recipe, Work
+from shapjobs.store.records import ModelTotals, Receipt, Work
 from shapjobs.store.staging import Staging
 from shapjobs.store.writer import PartWriter
 from shapjobs.tables.day import Day
 
 MERGED_AT_ONCE, READ_AT_ONCE = 32, 8  # receipts
 
-_loading = threading.Lock()  # a worker's threads share one copy of the model and its tables
-_recent: deque[dict[tuple, Prepared]] = deque(maxlen=2)
-_offered: WeakValueDictionary[str, Prepared] = WeakValueDictionary()
-
-
-def offer(prepared: Prepared) -> None:
-    """Let workers in this process use the driver's copy."""
-    _offered[_key(prepared.recipe)] = prepared
+_loading = threading.Lock()  # a worker's threads share one copy of a plan
 
 
 class Address(NamedTuple):
@@ -82,16 +73,16 @@ def run_shard(
     return Finished(staging.leave(receipt), receipt.without_parts() if workers_merge(work) else receipt, False)
 
 
-def merge_receipts(address: Address, names: Sequence[str], cancelled: Callable[[], bool]) -> list[ModelTotals]:
+def merge_receipts(address: Address, names: Sequence[str], cancelled: Callable[[], bool]) -> dict[int, ModelTotals]:
     """Add up the sums of some shards, for each model."""
     with _loading:
         work = _load_work(address)
     staging = Staging(locate(address.staging))
-    all_totals = new_totals(work)
+    totals = TotalsByModel(work)
     for start in range(0, len(names), READ_AT_ONCE):
         for receipt in staging.folder.map(staging.receipt, names[start : start + READ_AT_ONCE]):
-            add_records(all_totals, receipt.models)
-    return [totals.to_record() for totals in all_totals]
+            totals.add_records(receipt.models)
+    return totals.to_records()
 
 
 def _explain_shard(
@@ -100,12 +91,14 @@ def _explain_shard(
     log = Log(work.job, work.partition, shard)
     watch = Stopwatch()
     log.info("started")
-    process, batches = _to_rebuild(output, work, shard) if work.rebuilds else _to_explain(output, work, shard, key)
-    with _ShardOutput(staging, shard, new_totals(work), watch) as written:
+    process, batches, digests = (
+        _to_rebuild(output, work, shard) if work.rebuilds else _to_explain(output, work, shard, key)
+    )
+    with _ShardOutput(staging, shard, work, watch) as written:
         for batch in _timed(batches, watch):
             try:
                 written.add(process(batch, watch))
-                if work.digests_rows:
+                if digests:
                     written.digest(batch)
             except JobRefused as error:  # work has begun, so it is too late to refuse
                 raise RunFailed(str(error)) from None
@@ -120,51 +113,61 @@ def _explain_shard(
 
 
 class _Steps(NamedTuple):
-    process: Callable[[Any, Stopwatch], list[BatchResult]]
+    process: Callable[[Any, Stopwatch], Iterable[tuple[int, BatchResult]]]  # gives each result with its model's place
     batches: Iterator[Any]  # of input rows, or of published ones
+    digests: bool = False  # whether this shard adds its rows to the day's digest
 
 
 def _to_explain(output: str, work: Work, shard: int, key: Key | None) -> _Steps:
     with _loading:
-        model_set = _model_set(output, work)
         erased = _erasures(output, tuple(work.erasures)).on(work.partition, key)
-    rows = min(each.explainer.solver.batch_rows for each in model_set.models)
-    return _Steps(
-        partial(model_set.explain, erased, work.run_id),
-        _batches(work, shard, rows, with_source=not model_set.first.settings.input.keys),
-    )
+    group = VersionGroup(output, work, shard, erased)
+    batches = _batches(work, shard, group.batch_rows, with_source=not group.input.keys)
+    return _Steps(group.explain, batches, work.digests_rows and group.is_first)
 
 
 def _to_rebuild(output: str, work: Work, shard: int) -> _Steps:
     store = Store(locate(output))
     day = Day(store, store.load_manifest(work.partition, work.generation - 1))
     rebuilder = Rebuilder(day, work.recipes, work.rebuilds)
-    return _Steps(lambda rows, _: [rebuilder.rebuild(rows)], rebuilder.batches(shard))
+    return _Steps(lambda rows, _: [(0, rebuilder.rebuild(rows))], rebuilder.batches(shard))
 
 
 class _ShardOutput(ExitStack):
     """Its files appear when it is finished, and not at all if the block raises."""
 
-    def __init__(self, staging: Staging, shard: int, totals: list[Totals], watch: Stopwatch) -> None:
+    def __init__(self, staging: Staging, shard: int, work: Work, watch: Stopwatch) -> None:
         super().__init__()
         self._staging = staging
         self._shard = shard
-        self._totals = totals
+        self._totals = TotalsByModel(work)
+        self._wide_columns = work.wide_columns
         self._watch = watch
         self._writers: dict[str, PartWriter] = {}
         self._digest = RowDigest()
         self._first_rejection: str | None = None
 
-    def add(self, results: list[BatchResult]) -> None:
-        with self._watch.timing("summarise"):
-            for totals, result in zip(self._totals, results, strict=True):
-                totals.add(result.counts, result.parts)
-                self._first_rejection = self._first_rejection or result.first_rejection
-        with self._watch.timing("write"):
-            for name, rows in joined_rows(results).items():
+    def add(self, results: Iterable[tuple[int, BatchResult]]) -> None:
+        """Add one batch's results. Its models' rows are written together, so that many models make no small files."""
+        by_table: dict[str, list[pa.Table]] = {}
+        for place, result in results:
+            with self._watch.timing("summarise"):
+                self._totals[place].add(result.counts, result.parts, result.method)
+            self._first_rejection = self._first_rejection or result.first_rejection
+            for name, rows in result.rows.items():
                 if len(rows):
-                    new = PartWriter(self._staging.new_part(name, self._shard), self)
-                    self._writers.setdefault(name, new).write(rows)
+                    by_table.setdefault(name, []).append(self._in_common_columns(name, rows))
+        with self._watch.timing("write"):
+            for name, pieces in by_table.items():
+                new = PartWriter(self._staging.new_part(name, self._shard), self)
+                self._writers.setdefault(name, new).write(pa.concat_tables(pieces))
+
+    def _in_common_columns(self, table: str, rows: pa.Table) -> pa.Table:
+        """In the wide layout, a feature that a model lacks is null in its rows."""
+        if table != "explanations" or not self._wide_columns:
+            return rows
+        present, nulls = set(rows.column_names), pa.nulls(len(rows), pa.float32())
+        return pa.table({name: rows[name] if name in present else nulls for name in self._wide_columns})
 
     def digest(self, rows: pa.Table) -> None:
         with self._watch.timing("read"):
@@ -176,7 +179,7 @@ class _ShardOutput(ExitStack):
         pa.default_memory_pool().release_unused()
         return Receipt(
             shard=self._shard,
-            models=[totals.to_record() for totals in self._totals],
+            models=self._totals.to_records(),
             row_hashes=self._digest.total,
             files={name: writer.stored for name, writer in self._writers.items() if writer.stored},
             first_rejection=self._first_rejection,
@@ -207,17 +210,6 @@ def _schema(work: Work) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(work.input_schema)))
 
 
-def _model_set(output: str, work: Work) -> ModelSet:
-    """A worker keeps the models of its last two plans."""
-    wanted = [(output, _key(recipe), fits_id) for recipe, fits_id in zip(work.recipes, work.fits_ids, strict=True)]
-    held = {key: each for plan in _recent for key, each in plan.items()}
-    members = {key: _offered.get(key[1]) or held.get(key) or _load_recipe(*key) for key in wanted}
-    loaded = {key: each for key, each in members.items() if key[1] not in _offered}
-    if loaded and (not _recent or loaded.keys() != _recent[-1].keys()):
-        _recent.append(loaded)
-    return ModelSet(list(members.values()))
-
-
 @lru_cache(maxsize=1)
 def _erasures(output: str, names: tuple[str, ...]) -> Erasures:
     return Erasures.load(Store(locate(output)), names)
@@ -235,17 +227,6 @@ def _load_work(address: Address) -> Work:
     if found != work.versions:
         raise JobRefused(f"a worker has {found}, but the driver has {work.versions}. Install the same on both.")
     return work
-
-
-def _load_recipe(output: str, recipe: str, fits_id: str | None) -> Prepared:
-    frozen = Store(locate(output)).frozen
-    prepared = load_recipe(Recipe.model_validate_json(recipe), frozen, frozen(fits_id) if fits_id else None)
-    prepared.explainer.prepare()
-    return prepared
-
-
-def _key(recipe: Recipe) -> str:
-    return recipe.model_dump_json(by_alias=True)
 
 
 def _peak_memory() -> int:

@@ -1,11 +1,13 @@
 """The next generation of a day that loses rows in all its editions. Only the files that change are written again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from shapjobs.errors import Damaged
 from shapjobs.pipeline.erasure.remaining import remaining_rows
@@ -15,6 +17,7 @@ from shapjobs.store.staging import Staging
 from shapjobs.tables.base import Remaining
 from shapjobs.tables.day import Day
 from shapjobs.tables.registry import AGGREGATES, ROW_TABLES
+from shapjobs.tables.rows import split_by_version
 
 
 class Revision:
@@ -57,15 +60,17 @@ class Revision:
                 raise
             self.drop(file)
 
-    def aggregates(self) -> Iterator[tuple[Day, str, int, StoredFile]]:
-        """Yield each file that sums up rows, with the newest edition that has it and its model's place there."""
+    def aggregates(self) -> Iterator[tuple[Day, str, Sequence[int], StoredFile]]:
+        """Yield each file that sums up rows, with the newest edition that has it and its models' places there."""
         seen = set()
         for edition in Day(self._day.store, self.manifest()).editions():
+            models = range(len(edition.manifest.recipes))
             for table in AGGREGATES:
-                for model, file in enumerate(edition.manifest.tables.get(table, ())):
+                files = edition.manifest.tables.get(table, [])
+                for place, file in enumerate(files):  # up to format 4, each model had a file of its own
                     if file.rows and file.identity not in seen:
                         seen.add(file.identity)
-                        yield edition, table, model, file
+                        yield edition, table, [place] if len(files) == len(models) else models, file
 
 
 def expired(day: Day, history: list[Replaced]) -> Manifest:
@@ -93,10 +98,10 @@ def without_rows(search: Search, found: Found) -> Manifest | None:
         elif file.identity in found.positions:
             revision.replace(table, file, _other_rows(day, table, file, found.positions[file.identity]))
     recounter = _Recounter(search, found)
-    for edition, table, model, file in revision.aggregates():
-        revision.replace(table, file, recounter.without_their_share(edition, table, model, file))
+    for edition, table, models, file in revision.aggregates():
+        revision.replace(table, file, recounter.without_their_share(edition, table, models, file))
     rows = found.rows(day.manifest.tables)
-    explained, rejected = rows["explanations"] // len(day.manifest.recipe.outputs), rows["rejected"]
+    explained, rejected = rows["explanations"] // day.manifest.recipe.lines_a_row, rows["rejected"]
     counts = day.manifest.counts + Counts(explained=-explained, rejected=-rejected, filtered=explained + rejected)
     return revision.manifest(counts=counts) if revision.has_changes or found.has_strays else None
 
@@ -122,16 +127,42 @@ class _Recounter:
         self._found = found
         self._remaining: dict[tuple[int, int], Remaining] = {}
 
-    def without_their_share(self, edition: Day, table: str, model: int, file: StoredFile) -> Iterator[pa.Table]:
+    def without_their_share(
+        self, edition: Day, table: str, models: Sequence[int], file: StoredFile
+    ) -> Iterator[pa.Table]:
         """Yield a file's new content if it changes: counted again if the edition's rows are kept, or else coarser."""
         can_count = edition.is_whole("explanations") and edition.is_whole(table)
         if can_count and not any(each.identity in self._found.positions for each in edition.files("explanations")):
             return
         kind, before = AGGREGATES[table], edition.read(table, file)
-        after = kind.recount(before, self._remaining_rows(edition, model)) if can_count else kind.coarsen(before)
+        after = self._recounted(edition, table, models, before) if can_count else kind.coarsen(before)
         after = self._search.without_their_segments(after)
         if not after.equals(before):
             yield after
+
+    def _recounted(self, edition: Day, table: str, models: Sequence[int], before: pa.Table) -> pa.Table:
+        """Count the lines again of each model that has lost a row."""
+        recipes, kind = edition.manifest.recipes, AGGREGATES[table]
+        if len(models) == 1:
+            return kind.recount(before, self._remaining_rows(edition, models[0]))
+        after = pa.concat_tables(
+            kind.recount(lines, self._remaining_rows(edition, model))
+            if len(lines) and recipes[model].row_model_id in self._losing_models
+            else lines
+            for model, lines in zip(models, split_by_version(before, recipes), strict=True)
+        )
+        if "segment_column" not in after.column_names:
+            return after
+        return after.take(np.argsort(after["segment_column"].is_valid(), kind="stable"))  # as `read_overall` needs
+
+    @cached_property
+    def _losing_models(self) -> set[str]:
+        """The `model_id` of each row that is erased."""
+        day, positions = self._found.day, self._found.positions
+        files = (file for table, file in self._found.files if table == "explanations" and file.identity in positions)
+        read = partial(pq.ParquetFile.read, columns=["model_id"])
+        erased = (day.read("explanations", file, read).take(positions[file.identity]) for file in files)
+        return {identity for rows in erased for identity in rows["model_id"].unique().to_pylist()}
 
     def _remaining_rows(self, edition: Day, model: int) -> Remaining:
         """Return what an edition's sums are counted from. Only the newest run's rows are still in the input."""

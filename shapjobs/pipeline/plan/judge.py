@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -85,7 +86,7 @@ class Judge:
 
     def _change(self, request: Request, day: DayPlan, published: Entry) -> tuple[DayPlan, Changes, Change]:
         if not request.only_reasons:
-            changes = self.changes_since(published.recipes, day)
+            changes = self._now_usable(published, day) or self.changes_since(published.recipes, day)
         elif other_meaning := self._other_meaning(published):
             return day, Changes([other_meaning], []), Change.MEANING
         else:
@@ -108,6 +109,12 @@ class Judge:
                     f"its score is {own or 'of a model that cannot be loaded'}, and the job's reasons are for "
                     f"{wanted}. List the day's model under `model`, with `reasons` of its own."
                 )
+        return None
+
+    def _now_usable(self, published: Entry, day: DayPlan) -> Changes | None:
+        with suppress(JobRefused):
+            if published.unusable and self._models.on(day.partition).can_load_any(published.unusable, day.files):
+                return Changes(["a model whose rows were rejected has become usable"], [])
         return None
 
     def changes_since(self, recipes: list[Recipe], day: DayPlan) -> Changes:

@@ -1,24 +1,24 @@
 """The job's own models. Each is fetched and prepared once a run, when a day first needs it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from threading import RLock
 
 from shapjobs.common.packing import unpacked
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.config.monitoring import named_players
-from shapjobs.errors import JobRefused, RunFailed, refuse_unknown
+from shapjobs.errors import JobRefused, RunFailed, listed, refuse_unknown
 from shapjobs.models.files import Examples
+from shapjobs.models.isolation.load_check import sharing_trials
 from shapjobs.models.load import open_model
 from shapjobs.models.model import Model
 from shapjobs.models.wrappers.compose import composed
 from shapjobs.pipeline.recipes.meaning import refuse_two_meanings
-from shapjobs.pipeline.recipes.model_set import ModelSet
+from shapjobs.pipeline.recipes.model_set import FEW_VERSIONS, ModelSet, Sketch, Spool, count_to_hold
 from shapjobs.pipeline.recipes.prepare import (
-    InputSample,
-    Prepared,
+    Materials,
     examples_from,
     meaning_of,
     played_features,
@@ -50,7 +50,8 @@ class ModelCache:
         self._to_freeze = to_freeze
         self._lock = RLock()
         self._is_frozen = is_frozen
-        self._prepared: dict[str | None, Prepared] = {}
+        self._sketches: dict[str | None, Sketch] = {}
+        self._spool = Spool()
         self._refusals: dict[str | None, JobRefused] = {}
         refusals = []
         for files in examples:
@@ -66,44 +67,79 @@ class ModelCache:
         raise refusals[0]
 
     def for_rows(self, dataset: Dataset) -> ModelSet:
+        """Return the models that these rows need. Some may be unusable, as long as `bad_rows` allows for their rows."""
         column = self._job.model.version_column
         if not column:
-            return self._model_set([None], lambda: dataset)
-        versions = versions_in(dataset, column, self._job.input.filters)
-        if versions:
-            return self._model_set(versions, lambda: dataset)
-        if not hasattr(self, "newest"):
-            raise JobRefused(f"{dataset.source}: none of the newest rows names a model in {column!r}.")
-        return ModelSet([self.newest.first])
+            return self._all_of([None], lambda: dataset)
+        rows_by_version = versions_in(dataset, column, self._job.input.filters)
+        versions = sorted(rows_by_version) if len(rows_by_version) > FEW_VERSIONS else list(rows_by_version)
+        self._prepare(versions, lambda: dataset)
+        unusable = {version: str(self._refusals[version]) for version in versions if version in self._refusals}
+        self._check_unusable(list(unusable), rows_by_version)
+        if usable := [version for version in versions if version not in unusable]:
+            return ModelSet(self._all_of(usable, lambda: dataset).sketches, unusable)
+        if hasattr(self, "newest"):
+            return ModelSet(self.newest.sketches[:1], unusable)
+        if unusable:
+            raise self._refusals[versions[0]]
+        raise JobRefused(f"{dataset.source}: none of the newest rows names a model in {column!r}.")
+
+    def _check_unusable(self, versions: list[str], rows_by_version: Mapping[str, int]) -> None:
+        for error in (self._refusals[version] for version in versions):
+            if error.passing:
+                raise error
+        lost, allowed = sum(map(rows_by_version.__getitem__, versions)), self._job.input.bad_rows.max_fraction
+        if versions and len(versions) == len(rows_by_version) and allowed < 1:  # the fault may well be the job's
+            raise self._refusals[versions[0]]
+        if lost > allowed * sum(rows_by_version.values()):
+            raise JobRefused(
+                f"{self._refusals[versions[0]]} So {lost:,} row(s), of the model version(s) {listed(versions)}, cannot "
+                f"be explained, which is more than input.bad_rows.max_fraction ({allowed:g}) allows."
+            )
 
     def like(self, recipes: Sequence[Recipe], files: Files) -> ModelSet:
-        """With the versions of a published partition."""
+        """Return the job's models for the versions of a published day."""
         if not (self._job.model.version_column and recipes[0].version):
             return self.newest
-        versions = [each.version for each in recipes]
-        return self._model_set(versions, lambda: self._input.dataset(files) if files else self.example)
+        return self._all_of([recipe.version for recipe in recipes], partial(self._example_in, files))
 
-    def _model_set(self, versions: Sequence[str | None], example: Callable[[], Dataset]) -> ModelSet:
-        with self._lock:
-            for version in versions:
-                if version not in self._prepared and version not in self._refusals:
-                    self._prepare(version, example())
-        refused = [self._refusals[version] for version in versions if version in self._refusals]
-        if refused:
+    def can_load_any(self, versions: Collection[str], files: Files) -> bool:
+        if self._job.model.version_column:
+            self._prepare(list(versions), partial(self._example_in, files))
+        return any(version in self._sketches for version in versions)
+
+    def _example_in(self, files: Files) -> Dataset:
+        return self._input.dataset(files) if files else self.example
+
+    def _all_of(self, versions: Sequence[str | None], example: Callable[[], Dataset]) -> ModelSet:
+        self._prepare(versions, example)
+        if refused := [self._refusals[version] for version in versions if version in self._refusals]:
             raise refused[0]
-        return ModelSet([self._prepared[version] for version in versions])
+        return ModelSet([self._sketches[version] for version in versions])
 
-    def _prepare(self, version: str | None, example: Dataset) -> None:
-        try:
-            sample = InputSample.of(example, self._job.fill, self._background)
-            self._prepared[version] = prepare(
-                self._job, version, sample, self._background, self._is_frozen, self._to_freeze
-            )
-        except JobRefused as error:
-            self._refusals[version] = error
+    def _prepare(self, versions: Sequence[str | None], example: Callable[[], Dataset]) -> None:
+        """Prepare the versions that are new, and any of a day's first that was let go. Note why one is refused."""
+        of_input = cache(lambda: Materials.of(example()))
+        shared = cache(lambda: of_input().with_fill(self._job, self._shared_background))
+        with self._lock, sharing_trials():
+            for place, version in enumerate(versions):
+                known, to_hold = self._sketches.get(version), place < count_to_hold(len(versions))
+                if version in self._refusals or (known and (known.held or not to_hold)):
+                    continue
+                of_input()  # a fault of the day's input is no fault of the model
+                try:
+                    materials = self._own(of_input(), version) if self._job.has_background_by_version else shared()
+                    prepared = prepare(self._job, version, materials, self._is_frozen, self._to_freeze)
+                    self._sketches[version] = Sketch.of(prepared, None if to_hold else self._spool)
+                except JobRefused as error:
+                    self._refusals[version] = error
+
+    def _own(self, materials: Materials, version: str | None) -> Materials:
+        job = self._job.of_version(version)
+        return materials.with_fill(job, open_source(job.fill.background) if job.fill.background else None)
 
     @cached_property
-    def _background(self) -> Source | None:
+    def _shared_background(self) -> Source | None:
         """A Delta or Iceberg table that is the input too is read at the input's snapshot."""
         spec = self._job.fill.background
         if not spec:

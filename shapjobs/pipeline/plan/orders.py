@@ -12,7 +12,7 @@ from shapjobs.config.data import InputSettings
 from shapjobs.pipeline.plan.pilot import READ_SECONDS, WRITE_SECONDS, Pilot
 from shapjobs.pipeline.plan.resources import Demand
 from shapjobs.pipeline.recipes.batch import BatchResult
-from shapjobs.pipeline.recipes.model_set import ModelSet
+from shapjobs.pipeline.recipes.model_set import FEW_VERSIONS, ModelSet
 from shapjobs.pipeline.recipes.prepare import library_versions
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.sources.dataset import Dataset
@@ -21,6 +21,7 @@ from shapjobs.store.erasures import Erased
 from shapjobs.store.records import Recipe
 
 ROUNDING = 0.01  # of a shard: so little is not worth another
+LOAD_SECONDS, LOADED_BYTES_A_SECOND = 0.02, 50e6  # for a worker to load and prepare one of many models
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,15 @@ class WorkOrder(ABC):
         before = self.day.published
         return int(np.sign(self.dataset.rows - before.counts.read)) if before else 1
 
+    def version_groups(self, cut: Cut) -> int:
+        """Say among how many shards the models of the same rows are divided."""
+        return 1
+
     def shards(self, cut: Cut) -> list[Shard]:
+        groups = self.version_groups(cut)
+        return [shard for shard in self._cut_rows(cut, groups) for _ in range(groups)]
+
+    def _cut_rows(self, cut: Cut, groups: int) -> list[Shard]:
         files = self.dataset.files
         if cut.rows:
             return cut_shards(files, cut.rows)
@@ -76,13 +85,13 @@ class WorkOrder(ABC):
         largest = max((rows for file in files for _, _, rows in file.parts), default=0)
         skipping = max((max(file.row_groups, default=0) for file in files), default=0) * self.read_seconds_per_row / 2
         seconds = max(cut.seconds, min(8 * skipping, largest * self.seconds_per_row / cut.workers))
-        return cut_evenly(files, max(math.ceil(self.seconds / seconds - ROUNDING), 1))
+        return cut_evenly(files, max(math.ceil(self.seconds / seconds / groups - ROUNDING), 1))
 
 
 @dataclass(frozen=True)
 class ExplainOrder(WorkOrder):
     model_set: ModelSet
-    pilots: list[Pilot]  # one for each model
+    pilots: list[Pilot]  # one for each model that is held
     erased: Erased  # the keys to leave out
     digests_rows: bool  # whether the input is judged by its rows, and not by its files
 
@@ -103,17 +112,50 @@ class ExplainOrder(WorkOrder):
         return self.pilot.read_seconds_per_row
 
     @property
+    def seconds(self) -> float:
+        return super().seconds + self._loading_seconds
+
+    @property
+    def _model_bytes(self) -> int:
+        """Of all the models together, going by those that are held."""
+        held = self.model_set.held
+        return sum(model.kept_bytes for model in held) * len(self.recipes) // len(held)
+
+    @property
+    def _allowed_bytes(self) -> int:
+        return self.model_set.first.settings.method.memory_mb * 2**20
+
+    @property
+    def _loading_seconds(self) -> float:
+        """To load each model once. Of a few, that is too little to plan for."""
+        count = len(self.recipes)
+        return count * LOAD_SECONDS + self._model_bytes / LOADED_BYTES_A_SECOND if count > FEW_VERSIONS else 0
+
+    def version_groups(self, cut: Cut) -> int:
+        """A group's models must fit a worker. Each group reads all rows, and each cut of rows loads all models.
+
+        For a given number of shards, the square root makes the sum of that reading and loading least.
+        """
+        shards = math.ceil(self.seconds / cut.seconds - ROUNDING)
+        reading = max(self.dataset.rows, 1) * self.read_seconds_per_row
+        quickest = min(round(math.sqrt(shards * self._loading_seconds / reading)), shards)
+        return min(max(quickest, math.ceil(self._model_bytes / self._allowed_bytes), 1), len(self.recipes))
+
+    @property
     def demand(self) -> Demand:
-        models = self.model_set.models
-        rows = self.dataset.rows
-        merged = sum(table.memory(self.pilots[0].sample, rows) for each in models for table in each.tables)
-        return Demand.of([each.explainer for each in models], rows, self.seconds, merged)
+        held, rows = self.model_set.held, self.dataset.rows
+        merged = sum(table.memory(self.pilots[0].sample, rows) for model in held for table in model.tables)
+        kept = max(min(self._model_bytes, self._allowed_bytes), *(model.kept_bytes for model in held))
+        return Demand.of([model.explainer for model in held], rows, self.seconds, kept, merged)
 
     def for_workers(self) -> dict[str, Any]:
-        models = self.model_set.models
+        sketches, held = self.model_set.sketches, self.model_set.held
+        may_differ = len(sketches) > 1 and self.model_set.first.settings.output.layout == "wide"
         return {
-            "fits_ids": [each.fits_id for each in models],
-            "versions": {name: number for each in models for name, number in each.versions.items()},
+            "fits_ids": [model.fits_id for model in held] + [None] * (len(sketches) - len(held)),
+            "unusable": self.model_set.unusable,
+            "wide_columns": self.empty[0].rows["explanations"].column_names if may_differ else [],
+            "versions": {name: number for sketch in sketches for name, number in sketch.library_versions.items()},
             "digests_rows": self.digests_rows,
         }
 

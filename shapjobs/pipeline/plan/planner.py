@@ -11,7 +11,7 @@ import pyarrow as pa
 from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
-from shapjobs.errors import JobRefused, NotReady, ShapjobsError, storage_faults
+from shapjobs.errors import JobRefused, NotReady, ShapjobsError, listed, storage_faults
 from shapjobs.pipeline.output import open_mirror, open_store
 from shapjobs.pipeline.plan.due import Findings, plan_days
 from shapjobs.pipeline.plan.model_cache import DatedModels
@@ -21,7 +21,7 @@ from shapjobs.pipeline.plan.projection import SHARD_SECONDS, Storage, best_shard
 from shapjobs.pipeline.plan.refusals import PublishedReasons, refuse_two_day_rules, refuse_unseen_change
 from shapjobs.pipeline.plan.resources import Resources, allocate
 from shapjobs.pipeline.recipes.batch import refuse_clashing_names
-from shapjobs.pipeline.recipes.model_set import ModelSet
+from shapjobs.pipeline.recipes.model_set import ModelSet, Sketch, Spool, count_to_hold
 from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.pipeline.recipes.rebuild import Rebuilder
 from shapjobs.pipeline.request import DayPlan, Request
@@ -150,7 +150,7 @@ def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
         idle=planner.idle,
         refused=planner.refused,
         unfinished=found.unfinished,
-        warnings=rows.warnings,
+        warnings=[*rows.warnings, *_unusable_versions(planner.todo)],
     )
 
 
@@ -162,6 +162,15 @@ def _checked(job: Job, rows: Input, store: Store, found: Findings, try_job: bool
     if try_job:
         PublishedReasons(found.models, store).check_next_night()
     return found.models.newest.newest.first
+
+
+def _unusable_versions(orders: list[WorkOrder]) -> list[str]:
+    model_sets = (order.model_set for order in orders if isinstance(order, ExplainOrder))
+    causes = {version: cause for model_set in model_sets for version, cause in model_set.unusable.items()}
+    return [
+        f"the rows of the model version(s) {listed(causes)} are rejected, since a model cannot be used: {cause}"
+        for cause in list(causes.values())[:1]
+    ]
 
 
 def _newest_published(store: Store, days: list[DayPlan]) -> Prepared:
@@ -180,7 +189,7 @@ class _Planner:
         self._models = models
         self._erasures = erasures
         self._reasons = PublishedReasons(models, store)
-        self._loaded: list[Prepared] = []
+        self._frozen: dict[str, Sketch] = {}  # by recipe
         self._pilots: list[tuple[Prepared, pa.Schema, Pilot]] = []
         self.todo: list[WorkOrder] = []
         self.to_empty: list[DayPlan] = []
@@ -231,7 +240,7 @@ class _Planner:
 
     def _explain(self, day: DayPlan, dataset: Dataset) -> ExplainOrder:
         if day.own_recipes:
-            model_set = ModelSet([self._load(recipe) for recipe in day.own_recipes])
+            model_set = self._own_models(day.own_recipes, day.published.unusable if day.published else {})
         else:
             model_set = self._models.on(day.partition).for_rows(dataset)
             self._reasons.check(day.partition, model_set.recipes)
@@ -248,17 +257,20 @@ class _Planner:
             schema=schema,
             empty=empty or model_set.explain_no_rows(schema),
             model_set=model_set,
-            pilots=[self._pilot(model, dataset, schema) for model in model_set.models],
+            pilots=[self._pilot(model, dataset, schema) for model in model_set.held],
             erased=erased,
             digests_rows=self._input.judged_by_rows,
         )
 
-    def _load(self, recipe: Recipe) -> Prepared:
-        known = next((each for each in self._loaded if each.recipe == recipe), None)
-        if known is None:
-            known = load_recipe(recipe, self._store.frozen)
-            self._loaded.append(known)
-        return known
+    def _own_models(self, recipes: list[Recipe], unusable: dict[str, str]) -> ModelSet:
+        """Load a day's frozen models."""
+        sketches = []
+        for place, recipe in enumerate(recipes):
+            key, to_hold = recipe.model_dump_json(), place < count_to_hold(len(recipes))
+            if key not in self._frozen or (to_hold and not self._frozen[key].held):
+                self._frozen[key] = Sketch.of(load_recipe(recipe, self._store.frozen), None if to_hold else Spool())
+            sketches.append(self._frozen[key])
+        return ModelSet(sketches, unusable)
 
     def _pilot(self, prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> Pilot:
         for other, other_schema, pilot in self._pilots:

@@ -21,7 +21,6 @@ THREADS_BELOW_BYTES = 50e6  # of merged tables, of which the driver and every th
 
 # benchmarks/memory.py puts the projection beside what was measured.
 IDLE_BYTES = 370_000_000  # Python, with Arrow, Numba, Dask and a model's library
-BACKGROUND_COPIES = 3
 BYTES_A_CELL = 24  # of a batch, on its way from the input to the output
 
 
@@ -35,17 +34,11 @@ class Demand:
     holds_gil: bool = False
 
     @classmethod
-    def of(cls, explainers: list[Explainer], rows: int, seconds: float, merged_bytes: int) -> "Demand":
-        kept = sum(map(_kept_bytes, explainers))
+    def of(cls, explainers: list[Explainer], rows: int, seconds: float, kept: int, merged_bytes: int) -> "Demand":
+        """`kept` are the bytes of the models that a worker holds at once."""
         batch = max(_batch_bytes(each, rows) for each in explainers)
         holds_gil = any(each.model.holds_gil for each in explainers)
         return cls(seconds, IDLE_BYTES + kept + batch + merged_bytes, merged_bytes, holds_gil)
-
-
-def _kept_bytes(explainer: Explainer) -> int:
-    fill = explainer.fill
-    background = fill.rows.values.nbytes + fill.predictions.nbytes if fill.rows else 0
-    return explainer.solver.kept_bytes + explainer.fits.nbytes + BACKGROUND_COPIES * background
 
 
 def _batch_bytes(explainer: Explainer, rows: int) -> int:

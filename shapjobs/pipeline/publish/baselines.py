@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.pipeline.publish.resample import Resamples
 from shapjobs.pipeline.recipes.changes import comparable
 from shapjobs.pipeline.recipes.meaning import frozen_base_values
+from shapjobs.pipeline.recipes.model_set import FEW_VERSIONS
 from shapjobs.store.index import Entry, baseline_id
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Heading, Manifest, Recipe
@@ -30,6 +32,8 @@ from shapjobs.tables.drift import drift_table
 from shapjobs.tables.published_scores import scores_of
 from shapjobs.tables.scores import with_drift
 from shapjobs.tables.summary import read_overall
+
+LISTED_NOTES = 3
 
 
 class Summed(NamedTuple):
@@ -42,20 +46,49 @@ class Summed(NamedTuple):
     def of(cls, summary: pa.Table, scores: pa.Table) -> "Summed":
         return cls(replace(Profile.of(summary), scores=spreads_in(scores)), scores)
 
-    @classmethod
-    def read(cls, day: Day, model: int) -> "Summed":
-        summary, scores = day.store.root.together(
-            lambda: day.of_model("summary", model, read_overall), lambda: scores_of(day, model, frozen_base_values)
-        )
-        return cls.of(summary, scores)
-
 
 def summed_models(store: Store, manifest: Manifest) -> list[Summed]:
-    return [Summed.read(Day(store, manifest), model) for model in range(len(manifest.recipes))]
+    day = Day(store, manifest)
+    summaries, scores = store.root.together(
+        lambda: day.by_model("summary", read=read_overall), lambda: scores_of(day, frozen_base_values)
+    )
+    return list(map(Summed.of, summaries, scores))
+
+
+class _DayProfiles:
+    """One day's profiles, by the places of its models. They are read when the first is asked for."""
+
+    def __init__(self, store: Store, day: Heading, sums: Sequence[Summed] = ()) -> None:
+        self._store = store
+        self._day = day
+        self._profiles: list[Profile] | None = [own.profile for own in sums] if sums else None
+        self.by_version = {recipe.version: place for place, recipe in enumerate(day.recipes)}
+        self._by_game: dict[tuple[str, str | None], list[int]] = {}
+        for place, recipe in enumerate(day.recipes):
+            for fill_id in filter(None, (recipe.fill_id, recipe.other_fill_id)):
+                self._by_game.setdefault((recipe.row_model_id, fill_id), []).append(place)
+
+    def place_of(self, recipe: Recipe) -> int | None:
+        """Return which of the day's models plays the same game: that of the same version, if several do."""
+        same_version = [self.by_version[recipe.version]] if recipe.version in self.by_version else []
+        games = ((recipe.row_model_id, fill_id) for fill_id in (recipe.fill_id, recipe.other_fill_id))
+        places = chain(same_version, *(self._by_game.get(game, ()) for game in games))
+        return next((place for place in places if comparable(self._day.recipes[place], recipe)), None)
+
+    def load(self) -> list[Profile]:
+        """Return the profiles, or none if they cannot be read."""
+        if self._profiles is None:
+            self._profiles = []
+            with suppress(ShapjobsError):
+                self._profiles = [own.profile for own in summed_models(self._store, self._store.manifest_of(self._day))]
+        return self._profiles
+
+    def at(self, place: int) -> Profile | None:
+        return self.load()[place] if self.load() else None
 
 
 class Judged(NamedTuple):
-    """A day's next manifest, and the tables that must still be written for it, with one file for each model."""
+    """A day's next manifest, and the tables that must still be written for it, with each model's lines."""
 
     manifest: Manifest
     unwritten: dict[str, list[pa.Table]]
@@ -63,7 +96,7 @@ class Judged(NamedTuple):
     def staged(self, store: Store) -> Manifest:
         staging = Staging(store.staging(self.manifest.partition) / self.manifest.staging)
         files = store.root.map(
-            lambda name: [staging.write(name, [table]) for table in self.unwritten[name]], self.unwritten
+            lambda name: [staging.write(name, [pa.concat_tables(self.unwritten[name])])], self.unwritten
         )
         tables = self.manifest.tables | dict(zip(self.unwritten, files, strict=True))
         return self.manifest.model_copy(update={"tables": tables})
@@ -82,7 +115,7 @@ class Baselines:
     def __init__(self, store: Store, resamples: Resamples) -> None:
         self._resamples = resamples
         self._store = store
-        self._profiles: dict[tuple[Partition, str, int], Profile | None] = {}  # None where it cannot be read
+        self._profiles: dict[tuple[Partition, str], _DayProfiles] = {}  # by day and run
         self._by_date: dict[dt.date | None, Heading] = {}
         self.take_from_index()
 
@@ -102,18 +135,13 @@ class Baselines:
         is_pooled = baseline.first and any(own.profile.rows < POOLED_ROWS for own in sums)
         recent = self._window(manifest.partition, Baseline()) if is_pooled else []
         self._load(manifest, [*found, *recent])
-        self._resamples.look_up([(day, r) for day in found for r in manifest.recipes if _place(r, day) is None])
-        self._profiles |= {_key(manifest, model): own.profile for model, own in enumerate(sums)}
+        pairs = [(day, recipe) for day in found for recipe in manifest.recipes] if _has_few_versions(manifest) else []
+        self._resamples.look_up([(day, recipe) for day, recipe in pairs if self._of(day).place_of(recipe) is None])
+        self._remember(manifest, sums)
         drifts = [self._drift(manifest, *pair, found, recent) for pair in zip(manifest.recipes, sums, strict=True)]
-        alerts: dict[str, str] = {}
-        notes = []
-        for recipe, drift in zip(manifest.recipes, drifts, strict=True):
-            of_version = f"model version {recipe.version}: " if len(manifest.recipes) > 1 else ""
-            alerts |= {feature: of_version + cause for feature, cause in drift.causes.items() if feature not in alerts}
-            notes += [of_version + drift.note] if drift.note else []
         changes = {
-            "alerts": alerts,
-            "drift_note": "; ".join(notes) or None,
+            "alerts": _alerts(manifest.recipes, drifts),
+            "drift_note": _note(manifest.recipes, drifts),
             # A day that could not be read is left out of the record, so that the next run tries it again.
             "baseline": _record([other for other in found if self._is_readable(other, manifest)], baseline),
         }
@@ -127,7 +155,7 @@ class Baselines:
         days = []
         remarks = Counter[str]()
         for other in found:
-            profile, alike, remark = self._as_baseline(other, recipe, bool(today.rows))
+            profile, alike, remark = self._as_baseline(other, day, recipe, bool(today.rows))
             if profile and profile.rows:
                 days.append(BaselineDay(profile, alike, _alerted(other, monitor.baseline)))
             remarks.update(filter(None, [remark or _flaw(profile)]))
@@ -146,7 +174,7 @@ class Baselines:
         """Give `scores` to a day from before that table. Its drift, its alerts and its rows stay as they are."""
         found = self._window(manifest.partition, _baseline_of(manifest))
         self._load(manifest, found)
-        self._profiles |= {_key(manifest, model): own.profile for model, own in enumerate(sums)}
+        self._remember(manifest, sums)
         tables = []
         for recipe, own in zip(manifest.recipes, sums, strict=True):
             alerts = Settings.from_stored(recipe.settings).monitor.alerts
@@ -169,23 +197,34 @@ class Baselines:
 
     def _alike(self, recipe: Recipe, others: Iterable[Heading]) -> list[BaselineDay]:
         """Return those of the days that play the same game, and have rows."""
-        places = ((other, _place(recipe, other)) for other in others)
-        profiles = (self._profile(other, place) for other, place in places if place is not None)
+        places = ((other, self._of(other).place_of(recipe)) for other in others)
+        profiles = (self._of(other).at(place) for other, place in places if place is not None)
         return [BaselineDay(profile, True) for profile in profiles if profile and profile.rows]
 
-    def _as_baseline(self, other: Heading, recipe: Recipe, wanted: bool) -> tuple[Profile | None, bool, str | None]:
-        """Return a day's profile, whether that is of this recipe's game, and what a reader should know of it."""
-        place = _place(recipe, other)
-        if place is not None:
-            return self._profile(other, place), True, None
-        again = self._resamples.profile(other, recipe) if wanted else "this day has no rows"
+    def _as_baseline(
+        self, other: Heading, day: Heading, recipe: Recipe, has_rows: bool
+    ) -> tuple[Profile | None, bool, str | None]:
+        """Return another day's profile, whether that is of this recipe's game, and what a reader should know of it."""
+        profiles = self._of(other)
+        if (place := profiles.place_of(recipe)) is not None:
+            return profiles.at(place), True, None
+        again: Profile | str = "this day has no rows"
+        if not _has_few_versions(day):
+            if recipe.version not in profiles.by_version:
+                return None, False, "have no rows of that version"
+            again = "there are too many versions to explain them again"
+        elif has_rows:
+            again = self._resamples.profile(other, recipe)
         if isinstance(again, Profile):
             return again, True, "had another model or fill, so a sample of each was explained again"
         remark = f"are not comparable, so only their inputs are checked: they had another model or fill, and {again}"
-        return self._profile(other, 0), False, remark
+        return profiles.at(profiles.by_version.get(recipe.version, 0)), False, remark
 
     def _is_readable(self, other: Heading, day: Heading) -> bool:
-        return all(self._profile(other, place) for place in _places(day, other))
+        return not self._is_needed(other, day) or bool(self._of(other).load())
+
+    def _is_needed(self, other: Heading, day: Heading) -> bool:
+        return any(self._of(other).place_of(recipe) is not None for recipe in day.recipes)
 
     def _window(self, partition: Partition, baseline: Baseline) -> list[Heading]:
         dates = baseline.dates(partition.date) if partition.date else []
@@ -193,39 +232,58 @@ class Baselines:
 
     def _load(self, day: Heading, others: Sequence[Heading]) -> None:
         """Fetch at once the profiles with which a day is to be compared, and forget those of all other days."""
-        wanted = {other.partition: other for other in others}
-        self._profiles = {key: profile for key, profile in self._profiles.items() if key[0] in wanted}
-        pairs = ((other, place) for other in wanted.values() for place in _places(day, other))
-        self._store.root.map(lambda pair: self._profile(*pair), [p for p in pairs if _key(*p) not in self._profiles])
+        self._profiles = {(other.partition, other.run_id): self._of(other) for other in others}
+        needed = {other.partition: self._of(other) for other in others if self._is_needed(other, day)}
+        self._store.root.map(_DayProfiles.load, needed.values())
 
-    def _profile(self, day: Heading, model: int) -> Profile | None:
-        """Load a day's summary for one of its models. Returns None if it cannot be read."""
-        key = _key(day, model)
+    def _of(self, day: Heading) -> _DayProfiles:
+        key = day.partition, day.run_id
         if key not in self._profiles:
-            profile = None
-            with suppress(ShapjobsError):
-                profile = Summed.read(Day(self._store, self._store.manifest_of(day)), model).profile
-            self._profiles[key] = profile
+            self._profiles[key] = _DayProfiles(self._store, day)
         return self._profiles[key]
 
+    def _remember(self, day: Heading, sums: Sequence[Summed]) -> None:
+        self._profiles[day.partition, day.run_id] = _DayProfiles(self._store, day, sums)
 
-def _key(day: Heading, model: int) -> tuple[Partition, str, int]:
-    return day.partition, day.run_id, model
+
+def _has_few_versions(day: Heading) -> bool:
+    return len(day.recipes) <= FEW_VERSIONS
+
+
+def _alerts(recipes: Sequence[Recipe], drifts: Sequence[_Drift]) -> dict[str, str]:
+    """Return one cause for each feature: that which most versions have. The `drift` table has them all."""
+    found: dict[str, dict[str, list[Recipe]]] = {}
+    for recipe, drift in zip(recipes, drifts, strict=True):
+        for feature, cause in drift.causes.items():
+            found.setdefault(feature, {}).setdefault(cause, []).append(recipe)
+    commonest = {feature: max(causes.items(), key=lambda pair: len(pair[1])) for feature, causes in found.items()}
+    ranked = sorted(commonest.items(), key=lambda pair: -len(pair[1][1]))
+    return {feature: _of_versions(alerting, recipes) + cause for feature, (cause, alerting) in ranked}
+
+
+def _note(recipes: Sequence[Recipe], drifts: Sequence[_Drift]) -> str | None:
+    found: dict[str, list[Recipe]] = {}
+    for recipe, drift in zip(recipes, drifts, strict=True):
+        if drift.note:
+            found.setdefault(drift.note, []).append(recipe)
+    ranked = sorted(found.items(), key=lambda pair: -len(pair[1]))
+    notes = [note if len(noted) == len(recipes) else _of_versions(noted, recipes) + note for note, noted in ranked]
+    if len(notes) > LISTED_NOTES:
+        notes[LISTED_NOTES:] = ["the table `drift` has the notes of other versions"]
+    return "; ".join(notes) or None
+
+
+def _of_versions(some: Sequence[Recipe], recipes: Sequence[Recipe]) -> str:
+    """Return the words that say which of a day's versions a remark is about."""
+    if len(recipes) == 1:
+        return ""
+    if len(some) == len(recipes):
+        return f"all {len(recipes):,} model versions: "
+    return f"model version {some[0].version}{f' and {len(some) - 1:,} more' if len(some) > 1 else ''}: "
 
 
 def _baseline_of(day: Heading) -> Baseline:
     return Settings.from_stored(day.recipe.settings).monitor.baseline
-
-
-def _places(day: Heading, other: Heading) -> set[int]:
-    """Return which of another day's models play the games of this day's."""
-    return {place for recipe in day.recipes if (place := _place(recipe, other)) is not None}
-
-
-def _place(recipe: Recipe, other: Heading) -> int | None:
-    """Return which of another day's models plays the same game: that of the same version, if several do."""
-    alike = [(each.version != recipe.version, i) for i, each in enumerate(other.recipes) if comparable(each, recipe)]
-    return min(alike)[1] if alike else None
 
 
 def _alerted(day: Heading, baseline: Baseline) -> list[str]:

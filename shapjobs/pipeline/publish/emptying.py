@@ -26,7 +26,7 @@ def emptied(store: Store, old: Manifest, files_now: Files) -> Manifest:
     for name, files in old.tables.items():
         with suppress(RunFailed):  # a table that is damaged goes altogether
             tables[name] = []
-            for file in files[:1] if name in ROW_TABLES else files:  # the others have one for each model
+            for file in files[:1] if name in ROW_TABLES else files:  # up to format 4, one for each model
                 if name == "runs":
                     rows = without_rows(day.read(name, file), run_id, now)
                 else:

@@ -1,8 +1,9 @@
 """From a day's staged shards to its next manifest. Every row and file is accounted for first."""
 
 import datetime as dt
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
 from shapjobs.pipeline.publish.baselines import Summed, summed_models
 from shapjobs.pipeline.recipes.meaning import frozen_base_values
-from shapjobs.pipeline.recipes.model_set import joined_rows
+from shapjobs.pipeline.recipes.prepare import coded_features
 from shapjobs.sources.fingerprints import RowDigest, file_digest
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Counts, Manifest, StoredFile, Tables, files_of
@@ -24,7 +25,8 @@ from shapjobs.tables.day import Day
 from shapjobs.tables.published_scores import with_new_selection
 from shapjobs.tables.registry import ROW_TABLES
 
-Unwritten = tuple[str, Iterator[pa.Table]]  # a table's name, and the pieces of one of its files
+Unwritten = tuple[str, Iterator[pa.Table]]  # a table's name, and the pieces of its file
+GROUP_LINES = 10_000  # small pieces are joined up to so many
 
 
 class Draft(NamedTuple):
@@ -38,13 +40,7 @@ def explained_draft(order: ExplainOrder, run: DayRun, today: dt.date) -> Draft:
     _check_counts(run, _explained_rows_add_up(run))
     work = run.work
     now = dt.datetime.now(dt.UTC)
-    merged: list[Unwritten] = []
-    sums = []
-    for model in range(len(run.totals)):
-        files = dict(_merged_files(order, run, model, now))
-        overall = next(files["summary"])
-        sums.append(Summed.of(overall, pa.concat_tables(files.pop("scores"))))
-        merged += (files | {"summary": chain([overall], files["summary"])}).items()
+    merged, sums = _merged_tables(order, run, now)
     # Without keys a row is known by its file and position, so its day is redone when it moves.
     digested = [*order.schema.names, *(() if order.input.keys else SOURCE_COLUMNS)]
     manifest = Manifest(
@@ -53,6 +49,7 @@ def explained_draft(order: ExplainOrder, run: DayRun, today: dt.date) -> Draft:
         run_id=work.run_id,
         published_at=now,
         recipes=work.recipes,
+        unusable=work.unusable,
         input_id=work.input_id,
         input_digest=_input_digest(run),
         input_columns=digested if work.digests_rows else [],
@@ -82,8 +79,7 @@ def _rebuilt_manifest(order: RebuildOrder, run: DayRun, store: Store) -> Manifes
     new = old.successor(run.staging.folder.name, recipes=recipes, counts=counts, tables=kept | _staged_tables(run, []))
     if "scores" not in order.tables:
         return new
-    scores = (with_new_selection(Day(store, new), model, frozen_base_values) for model in range(len(recipes)))
-    files = [run.staging.write("scores", [each]) for each in scores]
+    files = [run.staging.write("scores", [pa.concat_tables(with_new_selection(Day(store, new), frozen_base_values))])]
     return new.model_copy(update={"tables": new.tables | {"scores": files}})
 
 
@@ -97,8 +93,8 @@ def _input_digest(run: DayRun) -> str | None:
 
 def _explained_rows_add_up(run: DayRun) -> bool:
     counts = run.counts
-    models = zip(run.totals, run.work.recipes, strict=True)
-    lines = sum(totals.counts.explained * len(recipe.outputs) for totals, recipe in models)
+    recipes = run.work.recipes
+    lines = sum(totals.counts.explained * recipes[place].lines_a_row for place, totals in run.totals.items())
     wanted = {"explanations": lines, "rejected": counts.rejected}
     written = {table: sum(file.rows for file in _parts(run, table)) for table in wanted}
     return written == wanted and counts.read == counts.explained + counts.filtered + counts.rejected + counts.waiting
@@ -106,35 +102,69 @@ def _explained_rows_add_up(run: DayRun) -> bool:
 
 def _check_counts(run: DayRun, add_up: bool) -> None:
     rows = run.order.dataset.rows
-    summed = sum((totals.counts for totals in run.totals), Counts())
+    summed = sum((totals.counts for totals in run.totals.values()), Counts())
     if not (add_up and rows == run.counts.read and summed == run.counts):
         raise RunFailed(f"the rows do not add up: the input has {rows:,}, and the workers report {summed}.")
 
 
+def _merged_tables(order: ExplainOrder, run: DayRun, now: dt.datetime) -> tuple[list[Unwritten], list[Summed]]:
+    """Return one file for each merged table, with the lines of all models, and what drift needs of each model."""
+    pieces: dict[str, list[Iterator[pa.Table]]] = {}
+    overall, sums = [], []
+    for model in range(len(order.recipes)):
+        files = dict(_merged_files(order, run, model, now))
+        overall.append(next(files["summary"]))
+        sums.append(Summed.of(overall[-1], pa.concat_tables(files.pop("scores"))))
+        for name, lines in files.items():
+            pieces.setdefault(name, []).append(lines)
+    merged = {name: _joined(chain(*lines)) for name, lines in pieces.items()}
+    # The lines for all segments together come first, so that they can be read without the rest.
+    return list((merged | {"summary": chain(_joined(overall), merged["summary"])}).items()), sums
+
+
+def _joined(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held, lines = [], 0
+    for piece in pieces:
+        held.append(piece)
+        lines += len(piece)
+        if lines >= GROUP_LINES:
+            yield pa.concat_tables(held)
+            held, lines = [], 0
+    if held:
+        yield pa.concat_tables(held)
+
+
 def _merged_files(order: ExplainOrder, run: DayRun, model: int, now: dt.datetime) -> Iterator[Unwritten]:
-    """Yield one model's file of each merged table that has something to say."""
-    prepared, totals = order.model_set.models[model], run.totals[model]
+    """Yield one model's lines of each merged table that has something to say."""
+    sketch, totals = order.model_set.sketches[model], run.totals[model]
+    no_rows = order.empty[model if model < len(order.empty) else 0]
     facts = Run(
-        provenance=prepared.provenance(run.work.run_id),
+        provenance=sketch.provenance(str(totals.method or no_rows.method), run.work.run_id),
         work=run.work,
-        recipe=prepared.recipe,
+        recipe=sketch.recipe,
         receipts=list(run.receipts.values()),
         resumed=run.resumed,
         counts=totals.counts,
         finished_at=now,
-        player_of=prepared.explainer.fill.players.of,
-        coded=prepared.coded(order.schema),
+        player_of=sketch.player_of,
+        coded=coded_features(sketch.recipe, sketch.features, order.schema),
     )
-    parts = order.empty[model].parts | totals.parts
+    if not totals.parts and model >= len(order.empty):  # it has no lines, so the first model's columns serve as well
+        first = order.model_set.first
+        provenance = replace(facts.provenance, outputs=first.model.reported, players=first.explainer.players)
+        facts = replace(
+            facts, provenance=provenance, player_of=first.explainer.fill.players.of, coded=first.coded(order.schema)
+        )
+    parts = no_rows.parts | totals.parts
     for name, table in totals.tables.items():
-        pieces = (with_version(piece, prepared.recipe.version) for piece in table.rows(parts[name], facts))
-        if (first := next(pieces, None)) is not None:
-            yield name, chain([first], pieces)
+        pieces = (with_version(piece, sketch.recipe.version) for piece in table.rows(parts[name], facts))
+        if (head := next(pieces, None)) is not None:
+            yield name, chain([head], pieces)
 
 
 def _staged_tables(run: DayRun, merged: list[Unwritten]) -> Tables:
     """Write the driver's files, and list them with the workers'. A row table without parts gets one without rows."""
-    empty = joined_rows(run.order.empty)
+    empty = run.order.empty[0].rows
     tables = {name: _parts(run, name) for name in empty}
     _check_parts(run, tables)
     unwritten: list[Unwritten] = [*((name, iter([empty[name]])) for name in empty if not tables[name]), *merged]

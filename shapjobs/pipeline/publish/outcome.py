@@ -18,7 +18,7 @@ from shapjobs.pipeline.recipes.prepare import Prepared
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.pipeline.result import DayResult, RunResult, State, alerts_in_words
 from shapjobs.store import outbox
-from shapjobs.store.records import Counts, Heading
+from shapjobs.store.records import Counts, Heading, Recipe
 from shapjobs.tables.swaps import leading_features
 
 TOP_FEATURES = 5
@@ -29,7 +29,7 @@ LISTED_FAILURES = 5
 class ModelSums:
     """What a run's result needs of one model's rows in a day."""
 
-    model: Prepared
+    recipe: Recipe
     rows: int
     sizes: np.ndarray | float  # the sum of the absolute values, for each output and player
     swaps: pa.Table | None
@@ -41,17 +41,19 @@ class Contribution:
 
     counts: Counts
     models: list[ModelSums]  # none, where no row was explained again
+    first_model: Prepared | None = None
 
     @classmethod
     def of(cls, run: DayRun) -> "Contribution":
         if run.error or not isinstance(run.order, ExplainOrder):
             return cls(run.counts, [])
         models = []
-        for model, totals in zip(run.order.model_set.models, run.totals, strict=True):
+        for place, recipe in enumerate(run.order.recipes):
+            totals = run.totals[place]
             rows = totals.counts.explained
             sizes = totals.parts["summary"].values[0, :, ABSOLUTE].copy() if rows else 0.0
-            models.append(ModelSums(model, rows, sizes, totals.parts.get("swaps")))
-        return cls(run.counts, models)
+            models.append(ModelSums(recipe, rows, sizes, totals.parts.get("swaps")))
+        return cls(run.counts, models, run.order.model_set.first)
 
 
 def day_result(partition: Partition, state: State, reason: str, published: Heading | None = None) -> DayResult:
@@ -146,11 +148,11 @@ class Ledger:
     def _result(self) -> RunResult:
         plan = self._plan
         explained = [contribution for _, contribution in sorted(self._explained.items())]
-        prepared = explained[-1].models[0].model if explained else plan.prepared
+        prepared = (explained[-1].first_model if explained else None) or plan.prepared
         all_sums = [sums for day in explained for sums in day.models]
-        recipes = [sums.model.recipe for sums in all_sums]
+        recipes = [sums.recipe for sums in all_sums]
         counts = sum((day.counts for day in explained), Counts())
-        swaps = [sums.swaps for sums in all_sums if sums.swaps and sums.model.recipe == prepared.recipe]
+        swaps = [sums.swaps for sums in all_sums if sums.swaps and sums.recipe == prepared.recipe]
         return RunResult(
             name=plan.name,
             output=str(plan.store.root),
@@ -161,7 +163,7 @@ class Ledger:
             **counts.of_rows,
             reasons=(counts + self._rebuilt).reasons if prepared.settings.reasons else None,
             swapped_by=leading_features(swaps, prepared.explainer.players) if swaps else {},
-            top_features=_top_features([sums for sums in all_sums if sums.model is prepared], prepared),
+            top_features=_top_features(all_sums, prepared.recipe),
             days=[day for _, day in sorted(self._with_waiting_alerts().items())],
             warnings=plan.warnings,
             snapshot=plan.input.source.snapshot,
@@ -189,10 +191,17 @@ def _no_input(plan: Plan) -> Interrupted | None:
     return NoInput(f"no input has arrived for {span} in {plan.input.source}. Nothing was published.{warnings}")
 
 
-def _top_features(days: list[ModelSums], prepared: Prepared) -> dict[str, float]:
-    players = prepared.explainer.players
-    rows = sum(day.rows for day in days)
+def _top_features(all_sums: list[ModelSums], newest: Recipe) -> dict[str, float]:
+    """Rank the features over the rows of the newest model, and of any other version that has the same ones."""
+    players = list(newest.players)
+
+    def counts(recipe: Recipe) -> bool:
+        is_alike = (list(recipe.players), recipe.outputs, recipe.meaning) == (players, newest.outputs, newest.meaning)
+        return recipe == newest or (is_alike and recipe.version != newest.version)
+
+    counted = [sums for sums in all_sums if counts(sums.recipe)]
+    rows = sum(sums.rows for sums in counted)
     if not rows:
         return {}
-    sizes = np.reshape(sum(day.sizes for day in days), (-1, len(players))).mean(axis=0) / rows
+    sizes = np.reshape(sum(sums.sizes for sums in counted), (-1, len(players))).mean(axis=0) / rows
     return {players[i]: float(sizes[i]) for i in np.argsort(-sizes)[:TOP_FEATURES]}

@@ -57,7 +57,7 @@ class Publisher:
         self._plan = plan
         self._store = plan.store
         self._ledger = Ledger(plan)
-        loaded = [plan.prepared, *(model for order in plan.to_explain for model in order.model_set.models)]
+        loaded = [plan.prepared, *(model for order in plan.to_explain for model in order.model_set.held)]
         self._baselines = Baselines(plan.store, Resamples(plan.store, plan.input, plan.erasures, loaded))
         self._fresh_input = steps.FreshInput(plan)
         self._pool = ThreadPoolExecutor(2 * DAYS_AT_ONCE, "publish") if plan.store.root.threads > 1 else _InThisThread()
@@ -106,7 +106,8 @@ class Publisher:
         try:
             return steps.draft(self._plan, self._fresh_input, run)
         finally:
-            run.totals, run.receipts = [], {}  # they are large, and the day may have to wait for its turn
+            run.totals.clear()  # these are large, and the day may have to wait for its turn
+            run.receipts = {}
 
     def _advance(self, most_left: int, workers_are_done: bool = False) -> None:
         """Give their turn to the drafts that are ready, and wait for them if more than `most_left` would be left."""

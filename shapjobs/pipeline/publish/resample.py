@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.common.packing import packed, unpacked
+from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.explainer.explained import Explained
 from shapjobs.filesystem.location import Location
@@ -19,7 +20,7 @@ from shapjobs.monitoring.summary.scores import binned, statistics
 from shapjobs.monitoring.summary.totals import Summary, segment_codes
 from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.sources.dataset import Dataset
-from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
+from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns, with_condition
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.shards import cut_shards
@@ -64,7 +65,7 @@ class Resamples:
 
     def look_up(self, wanted: Sequence[tuple[Heading, Recipe]]) -> None:
         """Fetch the profiles that earlier runs have stored for these days and recipes, and forget all others."""
-        keys = {(day.run_id, _game(recipe)): day for day, recipe in wanted}
+        keys = {(day.run_id, _sample_id(day, recipe)): day for day, recipe in wanted}
         self._profiles = {key: profile for key, profile in self._profiles.items() if key in keys}
         new = [key for key in keys if key not in self._profiles]
         found = self._store.root.map(lambda key: self._stored(keys[key], key[1]), new)
@@ -72,7 +73,7 @@ class Resamples:
 
     def profile(self, day: Heading, recipe: Recipe) -> Profile | str:
         """Return the profile of a day that has been looked up, or why there is none."""
-        key = (day.run_id, _game(recipe))
+        key = (day.run_id, _sample_id(day, recipe))
         if key not in self._profiles:
             try:
                 tables = self._summary_and_scores(day, recipe)
@@ -95,7 +96,7 @@ class Resamples:
         return None
 
     def _summary_and_scores(self, day: Heading, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
-        prepared, schema, explained = self.explained(day, recipe, (EXACT_ROWS, SAMPLED_ROWS))
+        prepared, schema, explained = self.explained(day, recipe, (EXACT_ROWS, SAMPLED_ROWS), _own_rows(day, recipe))
         found, provenance = explained.attributions, prepared.provenance("")
         summary = Summary.of(found.values, explained.inputs, pa.table({}))
         cells, numbers = statistics(binned(found.prediction, found.base_value, None, pa.table({})))
@@ -161,6 +162,19 @@ def _sample(
 
 def _profile(summary: pa.Table, scores: pa.Table) -> Profile:
     return replace(Profile.of(summary), scores=spreads_in(scores))
+
+
+def _own_rows(day: Heading, recipe: Recipe) -> Among | None:
+    """Return the rows of a recipe's own version, if the day had that among others. A new version takes all rows."""
+    job = Settings.from_stored(recipe.settings)
+    column = job.model.version_column
+    if column and len(day.recipes) > 1 and any(earlier.version == recipe.version for earlier in day.recipes):
+        return Among(with_condition(job.input.filters, (column, "=", recipe.version)))
+    return None
+
+
+def _sample_id(day: Heading, recipe: Recipe) -> str:
+    return fingerprint(_game(recipe), recipe.version) if _own_rows(day, recipe) else _game(recipe)
 
 
 def _game(recipe: Recipe) -> str:

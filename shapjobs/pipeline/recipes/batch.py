@@ -9,6 +9,7 @@ import pyarrow as pa
 from shapjobs.common.columns import INSTANT, decoded
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.config.data import InputSettings
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.explainer.explained import Explained
@@ -16,6 +17,7 @@ from shapjobs.pipeline.recipes.prepare import Prepared
 from shapjobs.store.records import Counts, ModelTotals, Work
 from shapjobs.tables.base import Batch, MergedTable, RowTable, Table
 from shapjobs.tables.registry import tables_for
+from shapjobs.tables.rejected import Rejected
 
 
 @dataclass(frozen=True)
@@ -24,39 +26,37 @@ class BatchResult:
     parts: dict[str, Any]  # of each merged table
     counts: Counts
     first_rejection: str | None = None
+    method: str | None = None  # of the solver, where there was one
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    """Rows of a batch that reach no model, and that must still be accounted for."""
-
-    filtered: int = 0
-    rejected: pa.Table | None = None
-    reasons: Sequence[str] = ()
-
-
-def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, left_out: LeftOut, watch: Stopwatch) -> BatchResult:
+def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, watch: Stopwatch) -> BatchResult:
     labelled = prepared.labelled(table)
     explained = prepared.explainer.explain(labelled, watch=watch, as_float32=True)
     with watch.timing("write"):
-        batch = _batch(prepared, run_id, labelled, explained, left_out)
+        batch = _batch(prepared, run_id, labelled, explained)
         rows = {each.name: each.rows(batch) for each in prepared.tables if isinstance(each, RowTable)}
     with watch.timing("summarise"):
         parts = {name: each.part(batch) for name, each in merged_tables(prepared.tables).items()}
     codes = prepared.explainer.reasons
     counts = Counts(
-        read=len(table) + len(left_out.reasons) + left_out.filtered,
+        read=len(table),
         waiting=len(table) - len(labelled),
         explained=len(explained.kept),
-        filtered=left_out.filtered,
         rejected=len(batch.rejections),
         stopped_short=int(explained.attributions.stopped_short.sum()),
         reasons=codes.counts(explained.reasons) if codes and explained.reasons else ReasonCounts(),
     )
-    return BatchResult(rows, parts, counts, next(iter([*explained.problems.values(), *left_out.reasons]), None))
+    return BatchResult(rows, parts, counts, next(iter(explained.problems.values()), None), batch.provenance.method)
 
 
-def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explained, left_out: LeftOut) -> Batch:
+def left_out(spec: InputSettings, filtered: int, rejected: pa.Table, reasons: Sequence[str]) -> BatchResult:
+    """Account for the rows of a batch that reach no model."""
+    rows = {Rejected.name: Rejected.lines(renamed(rejected, spec.output_keys), reasons)}
+    counts = Counts(read=filtered + len(reasons), filtered=filtered, rejected=len(reasons))
+    return BatchResult(rows, {}, counts, next(iter(reasons), None))
+
+
+def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explained) -> Batch:
     spec = prepared.settings.input
     rejected = sorted(explained.problems)
 
@@ -64,9 +64,6 @@ def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explaine
         return columns.take(explained.kept) if rejected else columns
 
     keys = renamed(table, spec.output_keys)
-    rejected_keys = keys.take(pa.array(rejected, pa.int64()))
-    if left_out.reasons:
-        rejected_keys = pa.concat_tables([rejected_keys, renamed(left_out.rejected, spec.output_keys)])
     asked_for = dict.fromkeys(name for each in prepared.tables for name in each.input_columns)
     return Batch(
         provenance=prepared.provenance(run_id),
@@ -76,8 +73,8 @@ def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explaine
         inputs=explained.inputs,
         attributions=explained.attributions,
         reasons=explained.reasons,
-        rejected_keys=rejected_keys,
-        rejections=[*(explained.problems[row] for row in rejected), *left_out.reasons],
+        rejected_keys=keys.take(pa.array(rejected, pa.int64())),
+        rejections=[explained.problems[row] for row in rejected],
         version=prepared.recipe.version,
     )
 
@@ -93,35 +90,42 @@ class Totals:
     tables: dict[str, MergedTable]
     counts: Counts = field(default_factory=Counts)
     parts: dict[str, Any] = field(default_factory=dict)
+    method: str | None = None
 
-    def add(self, counts: Counts, parts: Mapping[str, Any]) -> None:
+    def add(self, counts: Counts, parts: Mapping[str, Any], method: str | None) -> None:
         self.counts += counts
+        self.method = self.method or method
         for name, part in parts.items():
             self.parts[name] = self.tables[name].merge(self.parts[name], part) if name in self.parts else part
 
     def to_record(self) -> ModelTotals:
         """It uses the parts up."""
         parts = {name: self.tables[name].to_text(self.parts.pop(name)) for name in list(self.parts)}
-        return ModelTotals(counts=self.counts, parts=parts)
+        return ModelTotals(counts=self.counts, parts=parts, method=self.method)
 
 
-def new_totals(work: Work) -> list[Totals]:
-    """Return the totals of no rows, for each of a plan's models. A rebuild has only counts, for all together."""
-    if work.rebuilds:
-        return [Totals({})]
-    jobs = ((Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs) for recipe in work.recipes)
-    return [Totals(merged_tables(tables_for(*job))) for job in jobs]
+class TotalsByModel(dict[int, Totals]):
+    """The totals of a plan's models by their places. A model has none until it is asked for."""
 
+    def __init__(self, work: Work) -> None:
+        self._work = work
 
-def add_records(all_totals: Sequence[Totals], records: Sequence[ModelTotals]) -> None:
-    """Add what each model did in some shards."""
-    try:
-        for totals, record in zip(all_totals, records, strict=True):
-            totals.add(
-                record.counts, {name: totals.tables[name].from_text(text) for name, text in record.parts.items()}
-            )
-    except JobRefused as error:  # work has begun, so it is too late to refuse
-        raise RunFailed(str(error)) from None
+    def __missing__(self, place: int) -> Totals:
+        recipe = self._work.recipes[place]
+        job = Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs
+        return self.setdefault(place, Totals({} if self._work.rebuilds else merged_tables(tables_for(*job))))
+
+    def add_records(self, records: Mapping[int, ModelTotals]) -> None:
+        """Add what each model did in some shards."""
+        try:
+            for place, record in records.items():
+                parts = {name: self[place].tables[name].from_text(text) for name, text in record.parts.items()}
+                self[place].add(record.counts, parts, record.method)
+        except JobRefused as error:  # work has begun, so it is too late to refuse
+            raise RunFailed(str(error)) from None
+
+    def to_records(self) -> dict[int, ModelTotals]:
+        return {place: totals.to_record() for place, totals in self.items()}
 
 
 def refuse_clashing_names(tables: Mapping[str, pa.Table], date_column: str | None) -> None:

@@ -47,7 +47,8 @@ def changes_between(old: Sequence[Recipe], new: Sequence[Recipe]) -> Changes:
     """Model by model. Which versions there are is a matter of the input."""
     if old == new:
         return Changes([], [])
-    pairs = [(before, after) for before in old for after in new if before.version == after.version]
+    by_version = {recipe.version: recipe for recipe in new}
+    pairs = [(before, by_version[before.version]) for before in old if before.version in by_version]
     found = [_changes(before, after) for before, after in pairs or [(old[0], new[0])]]
     rebuilds = [each.rebuilds for each in found if each]
     in_words = sorted({words for each in found for words in each.in_words})

@@ -2,9 +2,10 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from importlib.metadata import version
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,8 @@ from shapjobs.tables.registry import tables_for
 
 EXAMPLE_ROWS = 500_000
 TYPICAL_ROWS = 10_000
+BACKGROUND_COPIES = 3
+MODEL_COPIES = 4  # of its file's bytes: the library's object, our own reading of it, and what both leave behind
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,7 @@ class Prepared:
     explainer: Explainer
     tables: list[Table]
     libraries: list[str]
+    model_bytes: int  # of its files
     files: Sequence[bytes] = ()  # its models, its background and that one's keys, unless they are frozen already
 
     @property
@@ -62,22 +66,25 @@ class Prepared:
         return self.explainer.model
 
     @cached_property
-    def _frozen_fits(self) -> bytes | None:
+    def frozen_fits(self) -> bytes | None:
         self.explainer.prepare()
         return self.explainer.fits.frozen()
 
     @property
     def fits_id(self) -> str | None:
-        return object_id(self._frozen_fits) if self._frozen_fits else None
-
-    @property
-    def objects(self) -> list[bytes]:
-        """What must be stored before workers can load it."""
-        return [*self.files, *filter(None, [self._frozen_fits])]
+        return object_id(self.frozen_fits) if self.frozen_fits else None
 
     @cached_property
     def versions(self) -> dict[str, str]:
         return library_versions(*self.libraries)
+
+    @property
+    def kept_bytes(self) -> int:
+        """What a worker holds of it between batches."""
+        explainer, fill = self.explainer, self.explainer.fill
+        background = fill.rows.values.nbytes + fill.predictions.nbytes if fill.rows else 0
+        solver = explainer.solver.kept_bytes + explainer.fits.nbytes
+        return solver + BACKGROUND_COPIES * background + MODEL_COPIES * self.model_bytes
 
     @property
     def filters(self) -> Alternatives:
@@ -107,58 +114,69 @@ class Prepared:
         return uses
 
     def coded(self, schema: pa.Schema) -> np.ndarray:
-        """True for each feature whose values are not quantities."""
-        model = self.model
-        if self.settings.players.after_step:  # its columns are not the input's
-            rows = self.explainer.fill.rows
-            return model.encoder.coded(rows) if rows else np.zeros(len(model.features), np.bool_)
-        categories = {*pandas_categories(schema), *self.model.encoder.categorical}
-        coded = np.array([name in categories or not is_number(schema.field(name).type) for name in model.features])
-        return coded | model.encoder.coded(self.explainer.fill.rows) if self.explainer.fill.rows else coded
+        return coded_features(self.recipe, self.model.features, schema)
 
     def provenance(self, run_id: str) -> Provenance:
         return Provenance.of(self.explainer, self.recipe.row_model_id, run_id)
 
 
-class InputSample(NamedTuple):
-    """What a model learns its columns' types from."""
+def coded_features(recipe: Recipe, features: Sequence[str], schema: pa.Schema) -> np.ndarray:
+    """Return True for each feature whose values are not quantities, by the model's account or by the input's types."""
+    categories = set(recipe.categorical)
+    if not recipe.settings.get("players", {}).get("after_step"):  # whose columns are not the input's
+        categories |= {*pandas_categories(schema), *(field.name for field in schema if not is_number(field.type))}
+    return np.array([name in categories for name in features])
+
+
+Background = tuple[pa.Table | None, pa.Table | None]
+"""The background's features, and those of the job's keys and kept columns that it has."""
+
+
+class Materials(NamedTuple):
+    """What a model learns its columns' types from, and its background. Versions that share them read them once."""
 
     examples: Examples
-    head: Callable[[Sequence[str], int], pa.Table]  # so many rows, with these features
+    head: Callable[[tuple[str, ...], int], pa.Table]  # so many rows, with these features
+    background: Callable[[tuple[str, ...]], Background] = lambda _: (None, None)  # with these features
+    snapshot: str | None = None  # of the background
 
     @classmethod
-    def of(cls, dataset: Dataset, fill: FillSpec, backgrounds: Source | None) -> "InputSample":
-        def first_rows(features: Sequence[str], count: int) -> pa.Table:
+    def of(cls, dataset: Dataset) -> "Materials":
+        @lru_cache(maxsize=2)
+        def first_rows(features: tuple[str, ...], count: int) -> pa.Table:
             return head(dataset, dataset.schema(dict.fromkeys(features, "the model takes")), count)
 
-        return cls(examples_from(dataset, fill, backgrounds), first_rows)
+        examples = examples_from(dataset)
+        return cls(replace(examples, read=examples.read and lru_cache(maxsize=32)(examples.read)), first_rows)
+
+    def with_fill(self, job: Job, source: Source | None) -> "Materials":
+        """`source` is that of the job's background, if it has one."""
+        examples = replace(self.examples, fill_names=lambda: fill_columns(job.fill, source))
+        background = lru_cache(maxsize=1)(lambda features: _background(job, features, source))
+        return Materials(examples, self.head, background, source.snapshot if source else None)
 
 
 def prepare(
-    job: Job,
-    version: str | None,
-    sample: InputSample,
-    backgrounds: Source | None,
-    is_frozen: Callable[[bytes], bool],
-    to_freeze: bool,
+    job: Job, version: str | None, materials: Materials, is_frozen: Callable[[bytes], bool], to_freeze: bool
 ) -> Prepared:
-    """From the job's own paths.
+    """Read a version's model and background from the job's own paths.
 
     What is not `to_freeze` serves only to be compared with published days.
     """
     opened: list[tuple[Model, Fetched]] = []
 
     def load(spec: ModelSpec, is_minus: bool) -> Model:
-        opened.append(open_model(spec, sample.examples, is_frozen))
+        opened.append(open_model(spec, materials.examples, is_frozen))
         return opened[-1][0]
 
-    model = composed(job.model.of_version(version), load)
-    first_row = sample.head(model.features, 1)
-    background, keys = _background(job, model.features, backgrounds)
+    job = job.of_version(version)
+    model = composed(job.model, load)
+    first_row = materials.head(model.features, 1)
+    background, keys = materials.background(model.features)
     job = _for_own_players(job, model, background)
     table, explainer = _explainer(job, model, fill_rows(job.fill, model, background, first_row))
     explainer.model.check_assumptions(
-        lambda: sample.head(model.features, TYPICAL_ROWS) if background is None else background
+        lambda: materials.head(model.features, TYPICAL_ROWS) if background is None else background
     )
     frozen_background = packed(table) if to_freeze and table is not None else None
     frozen_keys = packed(keys) if to_freeze and keys else None
@@ -176,14 +194,22 @@ def prepare(
         outputs=list(explainer.model.reported),
         players=explainer.fill.players.members,
         answers=_answers(own, explainer.fill),
-        background_snapshot=backgrounds.snapshot if backgrounds else None,
+        background_snapshot=materials.snapshot,
         version=version,
         meaning=meaning_of(model),
         background_keys_id=object_id(frozen_keys) if frozen_keys else None,
+        categorical=_categorical(explainer),
     )
-    files = [*filter(None, [frozen_background, frozen_keys]), *(fetched.content for _, fetched in opened)]
+    models = [fetched.content for _, fetched in opened]
+    files = [*filter(None, [frozen_background, frozen_keys]), *models]
     tables = tables_for(job, explainer.players, explainer.model.reported)
-    return Prepared(recipe, job, explainer, tables, [each.library for each in own], files)
+    return Prepared(recipe, job, explainer, tables, [each.library for each in own], sum(map(len, models)), files)
+
+
+def _categorical(explainer: Explainer) -> list[str]:
+    encoder, rows = explainer.model.encoder, explainer.fill.rows
+    is_coded = encoder.coded(rows) if rows else [name in encoder.categorical for name in encoder.features]
+    return list(compress(encoder.features, is_coded))
 
 
 def played_features(model: Model, job: Job, background: pa.Table | None) -> Sequence[str]:
@@ -191,8 +217,7 @@ def played_features(model: Model, job: Job, background: pa.Table | None) -> Sequ
     return (AfterStep(model, step, background, None).model if step else model).features
 
 
-def _background(job: Job, features: Sequence[str], source: Source | None) -> tuple[pa.Table | None, pa.Table | None]:
-    """Return the background's features, and those of the job's keys and kept columns that it has."""
+def _background(job: Job, features: Sequence[str], source: Source | None) -> Background:
     if not job.fill.background:
         return None, None
     names = list(dict.fromkeys([*job.input.keys, *job.input.keep]))
@@ -242,6 +267,7 @@ def _explainer(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table
 def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | None = None) -> Prepared:
     """From the objects that an earlier `prepare` froze."""
     settings = Settings.from_stored(recipe.settings)
+    frozen = lru_cache(frozen)
     model, own = frozen_models(recipe, frozen)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     explainer = Explainer(model, table, settings, fits=Fits(fits))
@@ -251,7 +277,8 @@ def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | No
             "List such files in model.files, so that they are frozen with it, and backfill this day."
         )
     tables = tables_for(settings, explainer.players, explainer.model.reported)
-    return Prepared(recipe, settings, explainer, tables, [each.library for each in own])
+    model_bytes = sum(len(frozen(stored.model_id)) for stored in (recipe, recipe.minus) if stored)
+    return Prepared(recipe, settings, explainer, tables, [each.library for each in own], model_bytes)
 
 
 def frozen_models(recipe: Recipe, frozen: Callable[[str], bytes]) -> tuple[Model, list[Model]]:
@@ -276,15 +303,14 @@ def _answers(models: list[Model], fill: Fill) -> list[float]:
     return np.r_[fill.predictions.mean(axis=0), fill.predictions[:16].ravel()].tolist()
 
 
-def examples_from(dataset: Dataset, fill: FillSpec | None = None, backgrounds: Source | None = None) -> Examples:
+def examples_from(dataset: Dataset, fill: FillSpec | None = None) -> Examples:
     def read(name: str) -> pa.ChunkedArray:
         return head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
 
-    return Examples(
-        dataset.columns, read, dataset.categories, lambda: fill_columns(fill, backgrounds) if fill else None
-    )
+    return Examples(dataset.columns, read, dataset.categories, lambda: fill_columns(fill) if fill else None)
 
 
+@lru_cache
 def library_versions(*libraries: str) -> dict[str, str]:
     found = {name: importlib.import_module(name).__version__ for name in libraries if name != "shapjobs"}
     return {"shapjobs": version("shapjobs")} | found

@@ -99,7 +99,7 @@ def _diff(job: Job, groups: tuple[Group, Group], output: str | None) -> Diff:
         model_change_std_error=float(np.sqrt(first.again_variance + second.again_variance)),
         features=_features(games, values, errors, first, second, values[-1] if again else difference),
         output=output,
-        scale=newest.of_model("runs", 0)["scale"][0].as_py(),
+        scale=newest.by_model("runs", ["scale"])[0]["scale"][0].as_py(),
         notes=[*_notes(games, first, second), *first.notes, *second.notes],
         has_model_change=bool(again),
     )

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from shapjobs.reports.diff.groups import Group, Segment
 from shapjobs.store.records import Recipe
-from shapjobs.tables.day import Day, Read
+from shapjobs.tables.day import Day
 
 CELL = ["output", "segment_column", "segment"]
 
@@ -64,16 +65,15 @@ class Piece(NamedTuple):
 
 
 def segments_of(day: Day) -> set[Segment]:
-    tables = (day.of_model("summary", model, _read(CELL)) for model in range(len(day.manifest.recipes)))
-    distinct = (table.group_by(CELL[1:]).aggregate([]).to_pylist() for table in tables)
-    return {(line["segment_column"], line["segment"]) for lines in distinct for line in lines if line["segment_column"]}
+    lines = pa.concat_tables(day.by_model("summary", CELL, _read)).group_by(CELL[1:]).aggregate([]).to_pylist()
+    return {(line["segment_column"], line["segment"]) for line in lines if line["segment_column"]}
 
 
 def pieces_of(group: Group, output: str, day: Day) -> list[Piece]:
     pieces = []
-    for model, recipe in enumerate(day.manifest.recipes):
-        summary = _lines(day, "summary", model, ["rows", "mean", "std", "mean_abs"], output)
-        scores = _lines(day, "scores", model, ["rows", "mean", "std", "base_value", "base_value_std"], output)
+    summaries = _lines(day, "summary", ["rows", "mean", "std", "mean_abs"], output)
+    all_scores = _lines(day, "scores", ["rows", "mean", "std", "base_value", "base_value_std"], output)
+    for recipe, summary, scores in zip(day.manifest.recipes, summaries, all_scores, strict=True):
         segments = [None, group.segment] if group.outside else [group.segment]
         if any(_is_unknown(summary, scores, segment) for segment in segments):
             pieces.append(Piece(day, recipe, None, True))
@@ -85,19 +85,23 @@ def pieces_of(group: Group, output: str, day: Day) -> list[Piece]:
     return pieces
 
 
-def _read(columns: list[str]) -> Read:
-    return lambda parquet: parquet.read(columns, use_threads=False)
+def _read(parquet: pq.ParquetFile, columns: list[str]) -> pa.Table:
+    return parquet.read(columns, use_threads=False)
 
 
-def _lines(day: Day, table: str, model: int, columns: list[str], output: str) -> pa.Table:
+def _lines(day: Day, table: str, columns: list[str], output: str) -> list[pa.Table]:
+    """Return each model's lines for one output."""
     if table == "summary" or day.is_whole(table):
-        lines = day.of_model(table, model, _read([*CELL, *columns]))
+        by_model = day.by_model(table, [*CELL, *columns], _read)
     else:  # no run has given it that table yet
         from shapjobs.pipeline.recipes.meaning import frozen_base_values
         from shapjobs.tables.published_scores import scores_of
 
-        lines = scores_of(day, model, frozen_base_values)
-    return lines.filter(pc.equal(lines["output"], output)) if len(day.manifest.recipes[model].outputs) > 1 else lines
+        by_model = scores_of(day, frozen_base_values)
+    pairs = zip(day.manifest.recipes, by_model, strict=True)
+    return [
+        lines.filter(pc.equal(lines["output"], output)) if len(recipe.outputs) > 1 else lines for recipe, lines in pairs
+    ]
 
 
 def _is_unknown(summary: pa.Table, scores: pa.Table, segment: Segment | None) -> bool:

@@ -129,7 +129,7 @@ def _tables_of(store: Store, segments_from: int, place: int, manifest: Manifest)
     found = {
         "summary": read("summary", _SUMMARY, pq.ParquetFile.read if with_segments else read_overall),
         "drift": read("drift", _DRIFT),
-        "scores": [_scores(day, model, with_segments) for model in range(len(manifest.recipes))],
+        "scores": [_scores(table, with_segments) for table in scores_of(day, frozen_base_values)],
     }
     return {
         name: [table.append_column("day", pa.repeat(place, len(table))) for table in tables]
@@ -145,10 +145,8 @@ def _work_seconds(store: Store, manifest: Manifest) -> float:
     return sum(pc.sum(column).as_py() for column in runs.columns)
 
 
-def _scores(day: Day, model: int, with_segments: bool) -> pa.Table:
-    """A day that no run has given the table yet is counted here."""
-    table = scores_of(day, model, frozen_base_values)
-    if not day.manifest.recipes[model].version:
+def _scores(table: pa.Table, with_segments: bool) -> pa.Table:
+    if "model_version" not in table.column_names:
         table = table.append_column("model_version", pa.nulls(len(table), pa.string()))
     return (table if with_segments else table.filter(table["segment_column"].is_null())).select(_SCORES)
 

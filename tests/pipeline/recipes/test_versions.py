@@ -147,7 +147,7 @@ def test_a_model_that_is_absent_for_many_nights_stops_no_other_day(split, cli):
     [
         ({"path": "model.json"}, "go together"),
         ({"version_column": None}, "go together"),
-        ({"version_column": "id"}, "over 16 models"),
+        ({"version_column": "id"}, r"v\d+\.json: cannot read"),
         ({"version_column": "versions"}, "no column 'versions'"),
     ],
 )
