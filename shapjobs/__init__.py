@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from shapjobs.errors import BadRow, JobRefused, RunFailed
 
 if TYPE_CHECKING:
-    from shapjobs.api import read, run
+    from shapjobs.api import run
     from shapjobs.pipeline.result import DayResult, RunResult
+    from shapjobs.reading import load, read
     from shapjobs.reports.diff.split import Diff, diff
     from shapjobs.serving.explanation import Explanation, Reason
     from shapjobs.serving.public import Explainer, explain
@@ -24,12 +25,14 @@ __all__ = [
     "RunResult",
     "diff",
     "explain",
+    "load",
     "read",
     "run",
 ]
 
 _HOMES = {
-    **dict.fromkeys(["read", "run"], "api"),
+    "run": "api",
+    **dict.fromkeys(["load", "read"], "reading"),
     **dict.fromkeys(["DayResult", "RunResult"], "pipeline.result"),
     **dict.fromkeys(["Diff", "diff"], "reports.diff.split"),
     **dict.fromkeys(["Explanation", "Reason"], "serving.explanation"),

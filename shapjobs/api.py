@@ -1,26 +1,21 @@
-"""`shapjobs.run` and `shapjobs.read`."""
+"""`shapjobs.run`."""
 
 import datetime as dt
 import os
 import tomllib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import pyarrow as pa
 from dotenv import dotenv_values
 
-from shapjobs.common.partition import as_date, as_time
+from shapjobs.common.partition import as_date
 from shapjobs.config.job import Job
 from shapjobs.config.load import JobSource
-from shapjobs.errors import JobRefused, storage_faults
-from shapjobs.filesystem.locate import locate
+from shapjobs.errors import JobRefused
 from shapjobs.pipeline.driver import Caller, Orchestrator, run_job
 from shapjobs.pipeline.notifications import load_job_to_run
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
-from shapjobs.store.layout import Store
-from shapjobs.tables.published import published_partitions, read_table
 
 
 def run(
@@ -59,28 +54,6 @@ def run_for(caller: Caller, job: Job, request: Request, prefect: bool | None) ->
 
         return run_through_prefect(job, request, caller)
     return run_job(job, request, caller, Orchestrator())
-
-
-def read(
-    output_path: str | os.PathLike[str],
-    date: dt.date | str | None = None,
-    *,
-    table: str = "explanations",
-    columns: Sequence[str] | None = None,
-    as_of: dt.datetime | str | None = None,
-) -> pa.Table:
-    """Return a published table as Arrow, for one day or for all. It never mixes a day's old rows with its new ones.
-
-    `output_path` is the job's `output.path`. `table` names any output table, and `columns` picks some of its columns.
-    With `as_of`, it has the rows that were published at that time, less those that have been erased or have expired.
-    """
-    store = Store(locate(output_path))
-    with storage_faults():
-        partitions = published_partitions(store, as_date(date))
-        found = read_table(store, table, partitions, lambda file: file.read(columns), as_time(as_of))
-    if absent := sorted(set(columns or ()) - set(found.column_names)):
-        raise JobRefused(f"the table {table} has no column {absent[0]!r}.")
-    return found
 
 
 def prefect_configured() -> bool:

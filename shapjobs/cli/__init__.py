@@ -60,13 +60,14 @@ def init(
     model_format: Annotated[
         str | None, typer.Option("--format", help="Needed for sklearn, torch and python files.")
     ] = None,
+    version_column: Annotated[str | None, typer.Option(help="The column whose value is put for {version}.")] = None,
     uri_variable: Annotated[str, typer.Option(help="For sql:TABLE, the variable with the database's address.")] = "DB",
 ) -> None:
     """Write a commented job file for a model and a data set."""
     from shapjobs.cli.scaffold import write_job_file
     from shapjobs.cli.terminal import say
 
-    todo = write_job_file(job, model, data, fill, background, estimator, model_format, uri_variable)
+    todo = write_job_file(job, model, data, fill, background, estimator, model_format, version_column, uri_variable)
     say(f"Wrote {job}.", *(f"  To do: {step}" for step in todo), f"Then check it with: shapjobs plan {job}")
 
 
@@ -203,24 +204,28 @@ def show(
     key: Annotated[list[str], typer.Argument(metavar="KEY...", help="A value for each key column, or FILE:ROW.")],
     date: Date = None,
     top: Annotated[int, typer.Option(min=1, help="How many features to list.")] = 12,
-    as_of: Annotated[str | None, typer.Option(metavar="TIME", help="As it was published at that time.")] = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="TIME", help="As it was published at that time, or `first`.")
+    ] = None,
+    output: Annotated[str | None, typer.Option(help="Only this class or target.")] = None,
     history: Annotated[bool, typer.Option("--history", help="List every day that has this key.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show one row's explanation, from the newest day that has it."""
     from shapjobs.cli.terminal import say_json
     from shapjobs.cli.views import show_history, show_rows
-    from shapjobs.common.partition import as_date, as_time
+    from shapjobs.common.partition import as_date, parsed_as_of
     from shapjobs.config.load import load_job
     from shapjobs.reports.show import look_up
 
     loaded = load_job(job)
+    asked = _store(loaded.output.path), loaded.input, key, as_date(date), parsed_as_of(as_of), output
     if history:
         from shapjobs.reports.key_history import key_history
 
-        days = key_history(_store(loaded.output.path), loaded.input, key, as_date(date), as_time(as_of))
+        days = key_history(*asked)
         return say_json({"history": days}) if as_json else show_history(days, top)
-    shown = look_up(_store(loaded.output.path), loaded.input, key, as_date(date), as_time(as_of))
+    shown = look_up(*asked)
     say_json(shown) if as_json else show_rows(shown, top)
 
 

@@ -14,5 +14,6 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="Log each day and shard
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 FailOnDrift = Annotated[bool, typer.Option("--fail-on-drift", help="Exit with status 3 if drift alerts.")]
 Output = Annotated[
-    str | None, typer.Option(help="The class or target of a model with several. The default is the last.")
+    str | None,
+    typer.Option(help="The class or target of a model with several. The default is reasons.output, or else the last."),
 ]

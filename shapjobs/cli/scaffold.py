@@ -36,6 +36,7 @@ def write_job_file(
     background: str | None,
     estimator: str | None,
     model_format: str | None,
+    version_column: str | None,
     uri_variable: str,
 ) -> list[str]:
     """Returns what the user must still decide in the file."""
@@ -48,7 +49,8 @@ def write_job_file(
     source = open_source(rows)
     files = all_files(source)
     dataset = open_dataset(source, dict(list(files.items())[-TABLE_FILES:]) if source.snapshot else files)
-    found = inspect(_model_section(model, model_format, dataset), dataset, fill_rows or None)
+    section, version = _model_section(model, model_format, dataset, version_column)
+    found = inspect(section, dataset, _data(background.replace(VERSION, version), uri_variable) if background else None)
     spec, features = found.spec, found.features
     columns = _columns(rows, dataset, features)
     uncoded = [name for name, levels in spec.categories.items() if levels == "codes"]
@@ -111,17 +113,20 @@ def _check_fill(kind: str, background: str | None, estimator: str | None) -> Non
     validated(FillSpec, {"kind": kind, "background": background, "estimator": estimator})
 
 
-def _model_section(model: str, model_format: str | None, dataset: Dataset) -> ModelSpec:
-    """Where the path holds a version, of the commonest one in the data."""
+def _model_section(model: str, model_format: str | None, dataset: Dataset, column: str | None) -> tuple[ModelSpec, str]:
+    """Return the section for the model, and its version. Where the path holds one, it is the commonest in the data."""
     # Whole, as a loaded job has it. Otherwise nothing notices which files it uses from its folder.
     model = model if has_scheme(model) else str(Path(model).expanduser().absolute())
     keys = {"path": model, "format": model_format or ("mlflow" if _in_mlflow(model) else None)}
     if VERSION not in model:
-        return validated(ModelSpec, keys)
-    column = _version_column(dataset) or "model_version"
+        return validated(ModelSpec, keys | {"version_column": column}), ""
+    column = column or _version_column(dataset)
+    if not column:
+        raise JobRefused(f"say with --version-column which column's value is put for {VERSION}.")
     spec = validated(ModelSpec, keys | {"version_column": column})
-    spec = spec.of_version(next(iter(versions_in(dataset, column, [])), ""))
-    return spec.model_copy(update={"format": spec.format or ("mlflow" if _in_mlflow(spec.path) else None)})
+    version = next(iter(versions_in(dataset, column, [])), "")
+    spec = spec.of_version(version)
+    return spec.model_copy(update={"format": spec.format or ("mlflow" if _in_mlflow(spec.path) else None)}), version
 
 
 def _template() -> jinja2.Template:

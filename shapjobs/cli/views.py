@@ -12,6 +12,7 @@ from rich.text import Text
 
 from shapjobs.cli.terminal import say
 from shapjobs.common.text import brief, fill_in_words, in_unit, printable, unit
+from shapjobs.reports.rows import Row
 from shapjobs.reports.show import Shown
 from shapjobs.reports.waterfall import Step, steps, title
 
@@ -32,10 +33,24 @@ def show_rows(shown: Shown, top: int) -> None:
         if not row.has_inputs:
             say("  inputs  not shown: they have changed or gone since, or the key is not unique")
         _print(_waterfall(("base value", row.base_value), ("prediction", row.prediction), steps(row, top)))
-        say(*(_reason(reason, row.scale) for reason in shown.reasons if reason["row"] == position))
+        say(
+            *(
+                _reason(reason, row.scale) + _if_absent(reason, row)
+                for reason in shown.reasons
+                if reason["row"] == position
+            )
+        )
     if unplaced := [reason for reason in shown.reasons if reason["row"] is None]:
         say("These reasons were published for some of the key's rows:")
         say(*(_reason(reason, shown.rows[0].scale) for reason in unplaced))
+    if shown.replaced:
+        say(shown.replaced)
+
+
+def _if_absent(reason: dict[str, Any], row: Row) -> str:
+    """A word or a category can count by not being there, and its bare name would suggest the opposite."""
+    is_zero = row.has_inputs and any(share.feature == reason["code"] and share.input == 0 for share in row.attributions)
+    return " (its input is 0)" if is_zero else ""
 
 
 def _reason(reason: dict[str, Any], scale: str) -> str:
@@ -77,6 +92,11 @@ def _move(move: "Move") -> str:
 def show_diff(diff: "Diff", top: int, page: str) -> None:
     a, b = diff.a, diff.b
     say(
+        *(
+            []
+            if diff.output == "value"
+            else [f"These scores are for the output {diff.output!r}; --output picks another."]
+        ),
         *(f"The mean score of {side.label} is {side.mean:.5g}, over {side.rows:,} rows." for side in (a, b)),
         f"The difference is {in_unit(f'{diff.difference:+.4g} ± {1.96 * diff.std_error:.2g}', diff.scale)}.",
     )

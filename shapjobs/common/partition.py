@@ -1,10 +1,17 @@
 """The unit that is planned, published and replaced as a whole."""
 
+import calendar
 import datetime as dt
+import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Final, Literal, NamedTuple
 
 from shapjobs.errors import JobRefused
+
+FIRST: Final = "first"
+AsOf = dt.datetime | Literal["first"] | None
+"""Which rows of a day are meant: those in force at a time, each key's earliest, or the latest."""
 
 
 @dataclass(frozen=True, order=True)
@@ -34,13 +41,15 @@ class Partition:
         return partition if str(partition) == name and "/" not in name else None
 
 
-def as_time(time: dt.datetime | str | None) -> dt.datetime | None:
+def parsed_as_of(time: dt.datetime | str | None) -> AsOf:
     """As everywhere in Python, a time without a zone is by this machine's clock."""
+    if isinstance(time, str) and time.strip() == FIRST:
+        return FIRST
     try:
         parsed = dt.datetime.fromisoformat(time.strip()) if isinstance(time, str) else time
         return None if parsed is None else parsed.astimezone(parsed.tzinfo)
     except (ValueError, AttributeError, OverflowError):
-        raise JobRefused(f"{time!r} is not a time. Write one such as 2013-01-28T09:30:00+01:00.") from None
+        raise JobRefused(f"{time!r} is not a time. Write one such as 2013-01-28T09:30:00+01:00, or `first`.") from None
 
 
 def as_date(date: dt.date | str | None) -> dt.date | None:
@@ -50,3 +59,36 @@ def as_date(date: dt.date | str | None) -> dt.date | None:
         return dt.date.fromisoformat(date) if isinstance(date, str) else date
     except ValueError:
         raise JobRefused(f"{date!r} is not a date. Write it as YYYY-MM-DD.") from None
+
+
+def as_of_in_words(as_of: AsOf) -> str:
+    return f" as of {as_of.isoformat(' ', 'seconds')}" if isinstance(as_of, dt.datetime) else ""
+
+
+class Span(NamedTuple):
+    first: dt.date
+    last: dt.date
+    text: str  # as it was written
+
+
+def as_span(period: dt.date | str) -> Span:
+    """Read a day, a month, a year or FROM..TO. Both ends are included."""
+    text = str(period.date() if isinstance(period, dt.datetime) else period).strip()
+    start, _, end = text.partition("..")
+    try:
+        first, last = _ends(start.strip())[0], _ends((end or start).strip())[1]
+    except ValueError:
+        raise JobRefused(f"{text!r} is not a period. Write 2026-11, 2026-11-04 or 2026-11-01..2026-11-15.") from None
+    if last < first:
+        raise JobRefused(f"the period {text} ends before it begins.")
+    return Span(first, last, text)
+
+
+def _ends(text: str) -> tuple[dt.date, dt.date]:
+    """Return the first and the last day of a year, a month or a day."""
+    if re.fullmatch(r"\d{4}", text):
+        return dt.date(int(text), 1, 1), dt.date(int(text), 12, 31)
+    if re.fullmatch(r"\d{4}-\d\d?", text):
+        year, month = map(int, text.split("-"))
+        return dt.date(year, month, 1), dt.date(year, month, calendar.monthrange(year, month)[1])
+    return dt.date.fromisoformat(text), dt.date.fromisoformat(text)

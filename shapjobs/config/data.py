@@ -83,6 +83,8 @@ class InputSettings(Section):
         dict[str, str], BeforeValidator(_as_renames, str | list[str | dict[str, str]] | dict[str, str])
     ] = {}
     """Columns to copy to the output. A mapping such as {prediction: scored} renames them."""
+    keep_features: bool = False
+    """Also publish the table `inputs`, with the values that each row was explained from."""
     date_column: str | None = Field(None, pattern=r"^[^\W_][\w -]*$", max_length=100)
     """Makes the job daily, and names the output's day column. Without `date_from`, the input has it too."""
     date_from: Names = []

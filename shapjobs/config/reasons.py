@@ -105,6 +105,8 @@ class ReasonsSpec(Section):
     """Which scores are worse: higher for a risk of default, lower for a scorecard's points."""
     output: str | None = None
     """The class or target, for a model with several."""
+    predicted_class: bool = False
+    """Give each row the reasons for its own likeliest class, in place of one `output`."""
     when: Annotated[
         When | None, BeforeValidator(_bare_filters, When | Condition | list[Condition] | list[list[Condition]] | None)
     ] = None
@@ -144,6 +146,12 @@ class ReasonsSpec(Section):
     @property
     def excluded_features(self) -> list[str]:
         return [each for name in self.exclude for each in (self.codes[name].features if name in self.codes else [name])]
+
+    @model_validator(mode="after")
+    def _one_choice_of_output(self) -> Self:
+        if self.predicted_class and self.output is not None:
+            raise ValueError("give either `output` or `predicted_class`")
+        return self
 
     @model_validator(mode="after")
     def _one_code_for_a_feature(self) -> Self:

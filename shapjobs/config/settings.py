@@ -65,6 +65,8 @@ class MethodSpec(Section):
 class OutputSettings(Section):
     layout: Literal["nested", "wide"] = "nested"
     """nested has one column with a list of attributions. wide has a shap_<feature> column for each feature."""
+    top_classes: int | None = Field(None, gt=0)
+    """Write only so many of each row's classes, the likeliest first. The summaries still have every class."""
 
 
 class ExplainerSettings(Section):
@@ -85,6 +87,11 @@ class ExplainerSettings(Section):
     reasons: ReasonsSpec | None = None
     """Publish what counts most against each row."""
 
+    @property
+    def top_classes(self) -> int | None:
+        """How many of each row's likeliest classes are wanted, or None for all."""
+        return None
+
     @model_validator(mode="after")
     def _reasons_to_settle(self) -> Self:
         if self.method.settle_reasons and not self.reasons:
@@ -97,6 +104,10 @@ class Settings(ExplainerSettings):
     model: ModelSettings
     output: OutputSettings
     monitor: MonitorSettings = MonitorSettings()
+
+    @property
+    def top_classes(self) -> int | None:
+        return self.output.top_classes
 
     @property
     def compares_decisions(self) -> bool:

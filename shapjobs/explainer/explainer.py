@@ -16,6 +16,7 @@ from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised, OtherScore
 from shapjobs.explainer.after_step import AfterStep
 from shapjobs.explainer.checks import Checks
+from shapjobs.explainer.classes import at_outputs, check_classes, likeliest, reasons_outputs, wanted_outputs
 from shapjobs.explainer.explained import Explained, comparable, joined
 from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
 from shapjobs.explainer.texts import ScoredRows, TextChooser
@@ -24,7 +25,7 @@ from shapjobs.games.fits import Fits
 from shapjobs.models.encoding.row_hashes import row_hashes
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import Model, Structure
-from shapjobs.solvers.attributions import Attributions, InDoubt, Solver
+from shapjobs.solvers.attributions import Attributions, InDoubt, Needs, Solver
 
 if TYPE_CHECKING:
     from shapjobs.explainer.labels import LossLabels
@@ -79,6 +80,7 @@ class Explainer:
         self.model, self.fill = bind_fill(settings, model, fill_table, frame, source)
         self.settings = settings
         self.players = self.fill.players.names
+        check_classes(settings, self.model)
         self.reasons = self._reason_codes()
         has_choices = self.reasons and self.reasons.spec.has_sided_texts
         self._texts = TextChooser(self.model, self.fill, self.reasons) if self.reasons and has_choices else None
@@ -134,13 +136,25 @@ class Explainer:
         """For the columns of the tables."""
         none = Attributions.none(len(self.model.reported), len(self.players), self.fill.pairs)
         inputs = np.zeros((0, len(self.model.features)))
-        reasons = self.reasons.of(none.values[:, 0], None, none.stopped_short) if self.reasons else None
-        return Explained(np.zeros(0, np.int64), none, {}, inputs, pa.table({}), reasons)
+        no_places = np.zeros(0, np.int64)
+        reasons = self.reasons.of(none.values[:, 0], None, none.stopped_short, no_places) if self.reasons else None
+        return Explained(no_places, none, {}, inputs, pa.table({}), reasons)
+
+    def written_classes(self, prediction: np.ndarray) -> np.ndarray | None:
+        """Return the places of the classes that are written for each row, or None if all outputs are."""
+        count = self.settings.top_classes
+        return likeliest(prediction, self.model.spec, count) if count else None
+
+    def reasons_outputs(self, codes: ReasonCodes, prediction: np.ndarray) -> np.ndarray:
+        return reasons_outputs(codes.spec, self.model.reported, prediction, self.model.spec)
+
+    def played(self, table: pa.Table) -> pa.Table:
+        """Return the columns that the players are made of: the rows' own, or those that `after_step` gives."""
+        return self._step.apply(unwrapped(table), None).table if self._step else unwrapped(table)
 
     def check_types(self, table: pa.Table) -> None:
         """Refuse columns that the model cannot take."""
-        table = unwrapped(table)
-        self.model.encoder.encode(self._step.apply(table, None).table if self._step else table, self.fill.rows)
+        self.model.encoder.encode(self.played(table), self.fill.rows)
 
     def explain(
         self,
@@ -194,7 +208,7 @@ class Explainer:
                 sound = _sound(rows, problems)
                 selected = np.zeros(len(rows), np.bool_)
                 selected[sound] = self._decisions(asked.reasons, source, given, sound, prediction[sound])[0]
-                in_doubt = partial(_in_doubt, asked.reasons, selected)
+                in_doubt = partial(_in_doubt, asked.reasons, selected, self.reasons_outputs(asked.reasons, prediction))
             attributions = self._solve(given, prediction, problems, asked.largest, in_doubt)
         with watch.timing("check"):
             kept = _sound(rows, problems)
@@ -219,9 +233,11 @@ class Explainer:
         self, codes: ReasonCodes, explained: Explained, decisions: list[np.ndarray], rows: Rows, labels: np.ndarray
     ) -> RankedReasons:
         """Rank the reasons. `decisions` say which rows the job's model selects, and then which any model.minus does."""
-        found, kept, output = explained.attributions, explained.kept, codes.output
-        values, scores = found.values[:, output], found.prediction[:, output]
-        reasons = codes.of(values, None if found.errors is None else found.errors[:, output], decisions[0])
+        found, kept = explained.attributions, explained.kept
+        output = self.reasons_outputs(codes, found.prediction)
+        values, scores = at_outputs(found.values, output), at_outputs(found.prediction, output)
+        errors = None if found.errors is None else at_outputs(found.errors, output)
+        reasons = codes.of(values, errors, decisions[0], output)
         reasons = reasons._replace(swapped=decisions[0].astype(np.int8) - decisions[-1])
         if not (self._texts and len(reasons.row)):
             return reasons
@@ -230,18 +246,20 @@ class Explainer:
             table, rows, labels = table.take(kept), rows.take(kept), labels[kept] if len(labels) else labels
         rounding = codes.floor_of_noise(values) + self.model.jitter * np.abs(scores)
         if not self.model.spec.label_column:
-            rounding += self.model.rounding(rows, found.prediction)[:, output]
+            rounding += at_outputs(self.model.rounding(rows, found.prediction), output)
         score_variants = partial(self._score_variants, output, labels)
         scored = ScoredRows(table, rows, values, scores, rounding, score_variants)
         return reasons._replace(text=self._texts.choose(reasons, scored))
 
-    def _score_variants(self, output: int, labels: np.ndarray, variants: Rows, origins: np.ndarray) -> np.ndarray:
+    def _score_variants(
+        self, output: np.ndarray, labels: np.ndarray, variants: Rows, origins: np.ndarray
+    ) -> np.ndarray:
         """Score rows that were made from those at `origins`. One that the model cannot take gets NaN."""
         problems: dict[int, str] = {}
         prediction = self._predict(variants, problems)
         prediction[list(problems)] = np.nan
         loss = self.prepare().labels
-        return (loss.own_amounts(prediction, labels[origins]) if loss else prediction)[:, output]
+        return at_outputs(loss.own_amounts(prediction, labels[origins]) if loss else prediction, output[origins])
 
     def _as_given(self, table: pa.Table, rows: Rows, own: Any, hurried: bool) -> Rows:
         if hurried and not self.model.encoder.takes_frames:
@@ -261,7 +279,8 @@ class Explainer:
             (first, own), _ = self.model.predictor.user_models(self.model, rows.take(sound))
             challenger = first.predict(own)
             scores = [challenger, challenger - prediction]
-        return [codes.selected(each[:, codes.output], source) for each in scores]
+        output = self.reasons_outputs(codes, prediction)
+        return [codes.selected(at_outputs(each, output), source) for each in scores]
 
     @property
     def _has_stored_scores(self) -> bool:
@@ -292,8 +311,10 @@ class Explainer:
         def solve(some: Rows, chosen: np.ndarray) -> Attributions:
             if _asks_the_model(self.solver) and given.given is not None:
                 self.prepare().checks.rebuilt(some, prediction[chosen])
+            wanted = wanted_outputs(self.settings, self.model, prediction[chosen])
+            needs = Needs(wanted, in_doubt and partial(_among, chosen, in_doubt))
             with np.errstate(over="ignore", invalid="ignore"):
-                return self.solver.solve(some, prediction[chosen], in_doubt and partial(_among, chosen, in_doubt))
+                return self.solver.solve(some, prediction[chosen], needs)
 
         parts = []
         for chosen, attributions in self._by_halves(solve, rows, problems, ON_MIXTURES):
@@ -342,9 +363,14 @@ class Explainer:
 
 
 def _in_doubt(
-    codes: ReasonCodes, selected: np.ndarray, places: np.ndarray, values: np.ndarray, errors: np.ndarray
+    codes: ReasonCodes,
+    selected: np.ndarray,
+    output: np.ndarray,
+    places: np.ndarray,
+    values: np.ndarray,
+    errors: np.ndarray,
 ) -> np.ndarray:
-    return selected[places] & codes.in_doubt(values[:, codes.output], errors[:, codes.output])
+    return selected[places] & codes.in_doubt(at_outputs(values, output[places]), at_outputs(errors, output[places]))
 
 
 def _among(

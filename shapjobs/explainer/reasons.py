@@ -25,6 +25,7 @@ class RankedReasons(NamedTuple):
     text: np.ndarray  # its number among the job's texts
     value: np.ndarray
     close_call: np.ndarray
+    output: np.ndarray  # (rows,): the place of the output that they are for
     selected: np.ndarray  # (rows,)
     hidden: np.ndarray  # (rows,): whether `exclude` hid what would have been one of its reasons
     swapped: np.ndarray  # (rows,): 1 where model.minus would not have selected it, and -1 where only that would
@@ -52,7 +53,6 @@ class ReasonCodes:
         self.spec = spec
         self.players = players
         self.outputs = outputs
-        self.output = outputs.index(str(spec.output)) if len(outputs) > 1 else 0
         self.sign = 1 if spec.adverse == "higher" else -1
         codes, self.code_of = np.unique([code_of.get(name, name) for name in players], return_inverse=True)
         self.codes: list[str] = codes.tolist()
@@ -95,8 +95,10 @@ class ReasonCodes:
             left[rows, worst] = -np.inf
         return order
 
-    def of(self, values: np.ndarray, errors: np.ndarray | None, selected: np.ndarray) -> RankedReasons:
-        """Rank the reasons of the selected rows, from one output's (rows, players). Each gets its neutral text.
+    def of(
+        self, values: np.ndarray, errors: np.ndarray | None, selected: np.ndarray, output: np.ndarray
+    ) -> RankedReasons:
+        """Rank the reasons of the selected rows, from (rows, players) of each row's `output`. Each has a neutral text.
 
         The values are rounded as they are stored, so that a table that is rebuilt from those is the same.
         """
@@ -115,7 +117,7 @@ class ReasonCodes:
         text = self._neutral_texts[code]
         value = (self.sign * harms[row, code]).astype(np.float32)
         return RankedReasons(
-            chosen[row], rank + 1, code, text, value, close, selected, hidden, np.zeros(len(selected), np.int8)
+            chosen[row], rank + 1, code, text, value, close, output, selected, hidden, np.zeros(len(selected), np.int8)
         )
 
     def in_doubt(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
@@ -127,7 +129,7 @@ class ReasonCodes:
 
     def columns(self, reasons: RankedReasons) -> dict[str, np.ndarray | pa.Array]:
         """Of the `reasons` table."""
-        output = np.full(len(reasons.row), self.output, np.int32)
+        output = reasons.output[reasons.row].astype(np.int32)
         return {
             "output": pa.DictionaryArray.from_arrays(output, pa.array(self.outputs)),
             "rank": reasons.rank,
@@ -186,8 +188,12 @@ class ReasonCodes:
 
 
 def _check_names(spec: ReasonsSpec, code_of: dict[str, str], players: Sequence[str], outputs: Sequence[str]) -> None:
-    if len(outputs) > 1 and spec.output not in outputs:
-        raise JobRefused(f"reasons.output must say which output they are for: {listed(outputs)}.")
+    if len(outputs) > 1 and spec.output not in outputs and not spec.predicted_class:
+        unknown = "" if spec.output is None else f" The model has no {spec.output!r}."
+        raise JobRefused(
+            f"reasons.output must say which output they are for: {listed(outputs)}.{unknown} For each row's own "
+            "likeliest class, write `predicted_class: true` in its place."
+        )
     refuse_unknown(code_of, players, "reasons.codes: there is no feature or group", GROUPED)
     clashes = sorted((set(players) - code_of.keys()) & spec.codes.keys())
     if clashes:

@@ -3,14 +3,16 @@
 import datetime as dt
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from shapjobs.common.partition import AsOf
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, listed
 from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.reports.rows import Row, Share, input_if_there, with_inputs
-from shapjobs.reports.show import MOST_ROWS, days_with_rows
+from shapjobs.reports.inputs import input_if_there
+from shapjobs.reports.rows import Row, Share, with_inputs
+from shapjobs.reports.show import MOST_ROWS, days_with_rows, replaced, wanted_key
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Recipe
 from shapjobs.tables.published import published_partitions
@@ -37,12 +39,17 @@ class KeyDay:
 
 
 def key_history(
-    store: Store, spec: InputSpec, key: Sequence[str], last: dt.date | None, as_of: dt.datetime | None = None
+    store: Store,
+    spec: InputSpec,
+    key: Sequence[str],
+    last: dt.date | None,
+    as_of: AsOf = None,
+    output: str | None = None,
 ) -> list[KeyDay]:
     """By output, and then by day."""
     source = input_if_there(spec)
     found = list[tuple[Row, Recipe]]()
-    days = 0
+    days, redone = 0, set()
     partitions = [day for day in published_partitions(store) if not (last and day.date and day.date > last)]
     for day, table in days_with_rows(store, partitions, key, as_of):
         if table:
@@ -50,14 +57,21 @@ def key_history(
             days = days + 1
             rows = with_inputs(source if days <= DAYS_WITH_INPUTS else None, day, table)
             found[:0] = zip(rows, map(day.recipe_of, table["model_id"].to_pylist()), strict=True)
+            if replaced(day, wanted_key(day, key)):
+                redone.add(day.partition.date)
     if not found:
         raise JobRefused(f"no published row has the key {listed(key)}{f' up to {last}' if last else ''}.")
     repeats = Counter((row.date, row.output) for row, _ in found)
     history = []
-    for output in dict.fromkeys(row.output for row, _ in found):
-        own = [each for each in found if each[0].output == output]
+    outputs = list(dict.fromkeys(row.output for row, _ in found))
+    if output is not None and output not in outputs:
+        raise JobRefused(f"this key has no output {output!r}. --output must be one of {listed(outputs, 30)}.")
+    for name in outputs if output is None else [output]:
+        own = [each for each in found if each[0].output == name]
         for before, (row, recipe) in zip([None, *own], own, strict=False):
-            history.append(_step(before, row, recipe, repeats[row.date, output] > 1))
+            step = _step(before, row, recipe, repeats[row.date, name] > 1)
+            notes = [step.note, "this row has replaced an earlier one" if row.date in redone else None]
+            history.append(replace(step, note="; ".join(filter(None, notes)) or None))
     return history
 
 

@@ -103,7 +103,7 @@ def outline(job: Job, request: Request) -> Outline:
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
         expected_std_error=max((day.pilot.std_error for day in explained), default=0),
-        interaction_rows=rows * len(recipe.outputs) * _pairs_written(job, recipe),
+        interaction_rows=rows * recipe.lines_a_row * _pairs_written(job, recipe),
         **_projection(plan, rows * _bytes_per_row(job, recipe, explainer.solver.method == "sampled")),
         stability=_stability([day for day in explained if day.model_set.first is plan.prepared]),
         output=str(plan.store.root),
@@ -195,7 +195,8 @@ def _bytes_per_row(job: Job, recipe: Recipe, sampled: bool) -> int:
     """Roughly: a float32 hardly compresses, and the labels beside it almost vanish."""
     value = 8 if sampled else 4
     each_output = 12 + value * len(recipe.players) + (value + 2) * _pairs_written(job, recipe)
-    return len(recipe.outputs) * each_output + (7 * job.reasons.top if job.reasons else 0)
+    inputs = 8 * len(recipe.players) if job.input.keep_features else 0
+    return recipe.lines_a_row * each_output + inputs + (7 * job.reasons.top if job.reasons else 0)
 
 
 def _stability(days: list[ExplainOrder]) -> Stability | None:

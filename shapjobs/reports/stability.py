@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shapjobs.config.reasons import ReasonsSpec
 from shapjobs.errors import ShapjobsError
+from shapjobs.explainer.classes import at_outputs
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.reasons import ReasonCodes
 
@@ -62,10 +63,11 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
     values = whole.attributions.values
     usual = ReasonsSpec(adverse="higher", output=model.reported[-1])
     reasons = explainer.reasons or ReasonCodes(usual, explainer.players, model.reported)
+    output = explainer.reasons_outputs(reasons, whole.attributions.prediction)
 
     def changed(other_size: int) -> float:
         moved = (values + shift * np.sqrt(size / other_size) for shift in shifts)
-        outputs = (each[:, reasons.output] for each in (values, *moved))
+        outputs = (at_outputs(each, output) for each in (values, *moved))
         before, *after = (np.sort(reasons.ranked(reasons.harms(each), reasons.floors(each))) for each in outputs)
         return float(np.mean([(each != before).any(axis=1) for each in after]))
 

@@ -3,12 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.columns import unwrapped
 from shapjobs.errors import JobRefused, listed
 from shapjobs.explainer.explained import Explained
 from shapjobs.pipeline.recipes.batch import renamed
 from shapjobs.serving.origins import Loaded
 from shapjobs.store.writer import plain_type
 from shapjobs.tables.base import Batch, Provenance
+from shapjobs.tables.inputs import Inputs
 
 
 def table_of(name: str, loaded: Loaded, rows: pa.Table, explained: Explained, first: int = 0) -> pa.Table:
@@ -34,6 +36,14 @@ def table_of(name: str, loaded: Loaded, rows: pa.Table, explained: Explained, fi
         reasons=explained.reasons,
         rejected_keys=keys.take(pa.array(rejected, pa.int64())),
         rejections=[explained.problems[row] for row in rejected],
+        classes=loaded.explainer.written_classes(explained.attributions.prediction),
+        features=_features(loaded, rows, explained) if name == Inputs.name else None,
     )
     table = loaded.tables[name].rows(batch)
     return table.cast(pa.schema([field.with_type(plain_type(field.type)) for field in table.schema]))
+
+
+def _features(loaded: Loaded, rows: pa.Table, explained: Explained) -> pa.Table:
+    if not len(explained.kept):  # the rows that only show a schema have no features
+        return pa.table({})
+    return unwrapped(rows.select(loaded.explainer.whole.features)).take(explained.kept)

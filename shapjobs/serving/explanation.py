@@ -1,15 +1,22 @@
-"""What explaining some rows gives."""
+"""The attributions of some rows, as a notebook wants them."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.explainer.explained import Explained
-from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
-from shapjobs.serving.arrow import table_of
-from shapjobs.serving.origins import Loaded
+from shapjobs.errors import JobRefused, listed, suggest
+
+_NO_NUMBER = "\u200b"  # an invisible space, after which shap no longer takes the category "3" for a quantity
+_OF_ROWS = ("sample_counts", "stopped_short", "unmatched_shares")
+_AXES = {
+    **dict.fromkeys(["values", "std_errors"], ("rows", "features", "outputs")),
+    **dict.fromkeys(["base_values", "predictions"], ("rows", "outputs")),
+    **dict.fromkeys(["interactions", "interaction_std_errors"], ("rows", "features", "features", "outputs")),
+    **dict.fromkeys(_OF_ROWS, ("rows",)),
+}
 
 
 class Reason(NamedTuple):
@@ -21,49 +28,30 @@ class Reason(NamedTuple):
     close_call: bool  # whether its place is within the sampling error
 
 
-class _Source:
-    """What a result's tables and plots are made from, when they are asked for. A pickle has them made already."""
-
-    def __init__(self, loaded: Loaded, rows: pa.Table, explained: Explained) -> None:
-        self._loaded = loaded
-        self._rows = rows
-        self._explained = explained
-
-    def to_arrow(self, name: str) -> pa.Table:
-        return table_of(name, self._loaded, self._rows, self._explained)
-
-    def inputs(self) -> tuple[np.ndarray, pa.Table]:
-        """By player, as numbers and as they were given. A group has no one value to show."""
-        explainer, table = self._loaded.explainer, self._explained.table
-        model, players = explainer.model, explainer.fill.players
-        column = np.unique(players.of, return_index=True)[1]
-        alone = np.bincount(players.of) == 1
-        shown = [
-            table[model.features[i]] if one else pa.repeat("", len(table)) for i, one in zip(column, alone, strict=True)
-        ]
-        numbers = model.encoder.encode(table, explainer.fill.rows).values[:, column]
-        return np.where(alone, numbers, np.nan), pa.table(shown, explainer.players)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Made, ({name: self.to_arrow(name) for name in self._loaded.tables}, self.inputs())
+class PlayerInputs(NamedTuple):
+    numbers: np.ndarray  # (rows, players), with NaN where a value is missing or not known
+    given: Sequence[pa.ChunkedArray | None]  # each player's column. A group has no one value to show
+    is_category: np.ndarray  # (players,)
 
 
-class _Made(NamedTuple):
-    tables: dict[str, pa.Table]
-    made_inputs: tuple[np.ndarray, pa.Table]
+class Source(Protocol):
+    """Where a result's further facts come from, for all of its rows and players."""
 
-    def to_arrow(self, name: str) -> pa.Table:
-        return self.tables[name]
+    @property
+    def labels(self) -> Any:
+        """A pandas index for the rows, or None if they go by their positions."""
 
-    def inputs(self) -> tuple[np.ndarray, pa.Table]:
-        return self.made_inputs
+    def to_arrow(self, name: str) -> pa.Table: ...
+
+    def inputs(self) -> PlayerInputs: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Explanation:
     """The attributions of some rows.
 
-    Shapes are shap's: (rows, features), with one more axis last if the model has several outputs.
+    Shapes are shap's: (rows, features), with one more axis last if the model has several outputs. It is sliced as
+    shap's is, by position, mask or name: `result[0]`, `result[:100]`, `result[:, "age"]` or `result[:, :, "billing"]`.
     """
 
     values: np.ndarray  # the Shapley values
@@ -83,76 +71,139 @@ class Explanation:
     background_size: int  # in rows
     method: str  # tree, additive, exact or sampled
     model_id: str | None  # None for a model that has no file
-    reasons: list[list[Reason]] | None  # for each row, the worst first. None without a `reasons` section
-    _tables: _Source | _Made = field(repr=False)
+    reasons: list[Any] | None  # a list of `Reason` for each row, the worst first. None without a `reasons` section
+    _source: Source = field(repr=False)
+    # For each axis that has been sliced, the places that are left of it. A single place means that the axis is gone.
+    _places: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of `values`."""
+        return np.shape(self.values)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        sizes = " × ".join(f"{size:,} {axis}" for axis, size in zip(self._axes, self.shape, strict=True))
+        return f"<Explanation of {sizes or 'one value'}: {self.scale} scale, {self.fill} fill, method {self.method}>"
+
+    @property
+    def _axes(self) -> list[str]:
+        """The names of the axes that `values` has."""
+        left = [axis for axis in ("rows", "features", "outputs") if np.ndim(self._places.get(axis, [])) == 1]
+        return left[: len(self.shape)]
+
+    def __getitem__(self, index: Any) -> "Explanation":
+        indices, axes = list(index) if isinstance(index, tuple) else [index], self._axes
+        if dots := [place for place, own in enumerate(indices) if own is Ellipsis]:
+            indices[dots[0] : dots[0] + 1] = [slice(None)] * (len(axes) - len(indices) + 1)
+        if len(indices) > len(axes):
+            raise IndexError(f"this explanation has {len(axes)} axes: {', '.join(axes) or 'none'}.")
+        result = self
+        for axis, own in zip(axes, indices, strict=False):
+            result = result if isinstance(own, slice) and own == slice(None) else result._along(axis, own)
+        return result
+
+    def _along(self, axis: str, index: Any) -> "Explanation":
+        """Slice one axis."""
+        axes, size = self._axes, self.shape[self._axes.index(axis)]
+        names = {"features": self.features, "outputs": self.outputs}.get(axis, ())
+        places = np.asarray(np.arange(size)[_by_position(index, names, axis)])
+        changes: dict[str, Any] = {"_places": self._places | {axis: self._places.get(axis, np.arange(size))[places]}}
+        for name, own_axes in _AXES.items():
+            changes[name] = getattr(self, name)
+            present = [own for own in own_axes if own in axes] if changes[name] is not None else []
+            for number in reversed([number for number, own in enumerate(present) if own == axis]):
+                changes[name] = np.take(changes[name], places, number)
+        if names:
+            changes[axis] = tuple(names[place] for place in places.ravel())
+        elif self.reasons is not None:
+            changes["reasons"] = [self.reasons[place] for place in places] if places.ndim else self.reasons[places]
+        return replace(self, **changes)
 
     def to_arrow(self, table: str = "explanations") -> pa.Table:
         """Return these rows as the nightly table `explanations`, `reasons` or `interactions` would have them.
 
         It has the job's keys where the rows have them. Otherwise a column `row` gives each row's position.
         """
-        return self._tables.to_arrow(table)
+        if self._places:
+            raise JobRefused("a slice has no tables. Call to_arrow on the whole result, or to_pandas on the slice.")
+        return self._source.to_arrow(table)
+
+    def to_pandas(self, output: str | None = None) -> Any:
+        """Return the values as a pandas frame with a column for each feature.
+
+        Its index is that of the frame that was explained, or the day and the keys of published rows. For a model with
+        several outputs, `output` picks one. Without it, each row has a line for each of its outputs.
+        """
+        import pandas as pd
+
+        if output is not None and ("outputs" in self._axes or str(output) not in self.outputs):
+            _by_position(str(output), self.outputs, "outputs")
+            return self._along("outputs", str(output)).to_pandas()
+        values = np.reshape(self.values, (-1, len(self.features), len(self.outputs)))
+        rows = np.ravel(self._places.get("rows", np.arange(len(values))))
+        labels = pd.Index(rows) if self._source.labels is None else self._source.labels[rows]
+        lines = values.swapaxes(1, 2).reshape(-1, len(self.features))
+        frame = pd.DataFrame(lines, labels.repeat(len(self.outputs)), list(self.features))
+        if "outputs" in self._axes:
+            frame = frame.set_index(pd.Index(np.tile(self.outputs, len(rows)), name="output"), append=True)
+        return frame.dropna(how="all")  # the classes that `top_classes` has left out
 
     def to_shap(self) -> Any:
-        """A `shap.Explanation`, for shap's plots. Needs shap to be installed."""
+        """Return a `shap.Explanation` for shap's plots, in which categories are grey. It needs shap to be installed."""
         import shap
 
-        numbers, inputs = self._tables.inputs()
+        inputs = self._source.inputs()
+        rows = self._places.get("rows", slice(None))
+        features = self._places.get("features", np.arange(len(self.features)))
+        data, shown = _for_plots(inputs, np.ravel(features))
+        data, shown = (array[rows] if features.ndim else array[rows, 0] for array in (data, shown))
+        values, base_values = np.asarray(self.values, np.float64), self.base_values
+        if "rows" in self._axes and "outputs" not in self._axes and np.isnan(base_values).any():
+            is_written = ~np.isnan(base_values)  # `top_classes` has left this class out of the other rows
+            values, base_values, data, shown = (array[is_written] for array in (values, base_values, data, shown))
         return shap.Explanation(
-            values=self.values.astype(np.float64),
-            base_values=self.base_values,
-            data=numbers,
-            display_data=inputs.to_pandas().astype(object).to_numpy(),
-            feature_names=list(self.features),
-            output_names=list(self.outputs) if len(self.outputs) > 1 else None,
+            values=values if values.ndim else float(values),
+            base_values=base_values,
+            data=data,
+            display_data=shown,
+            feature_names=list(self.features) if features.ndim else self.features[0],
+            output_names=list(self.outputs) if "outputs" in self._axes else None,
         )
 
 
-def _reasons(codes: ReasonCodes, ranked: RankedReasons) -> list[list[Reason]]:
-    by_row: list[list[Reason]] = [[] for _ in ranked.selected]
-    columns = (each.tolist() for each in (ranked.row, ranked.code, ranked.text, ranked.value, ranked.close_call))
-    for row, code, text, value, close_call in zip(*columns, strict=True):
-        by_row[row].append(Reason(codes.codes[code], codes.texts[text], value, close_call))
-    return by_row
+def _by_position(index: Any, names: Sequence[str], axis: str) -> Any:
+    """Turn a name, or the names in a list, into positions."""
+    if isinstance(index, list):
+        return [_by_position(own, names, axis) for own in index]
+    if not isinstance(index, str):
+        return index
+    if index not in names:
+        hint = suggest(index, names) or (f" They are {listed(names, 30)}." if names else " Rows go by position.")
+        raise JobRefused(f"there is no {index!r} among the {axis}.{hint}")
+    return names.index(index)
 
 
-def explanation_of(loaded: Loaded, rows: pa.Table, explained: Explained) -> Explanation:
-    explainer, attributions = loaded.explainer, explained.attributions
-    model = explainer.model
-    count = len(explainer.players)
+def _for_plots(inputs: PlayerInputs, players: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return shap's `data` and `display_data` for some players. shap shades whatever it can read as numbers."""
+    has_categories = inputs.is_category[players].any()
+    data = inputs.numbers[:, players].astype(object if has_categories else np.float64)
+    shown = np.full(data.shape, "", object)
+    for column, player in enumerate(players):
+        if (given := inputs.given[player]) is not None:
+            shown[:, column] = given.to_pandas().astype(object).to_numpy()
+        if inputs.is_category[player]:
+            data[:, column] = shown[:, column] = _as_labels(shown[:, column])
+    return data, shown
 
-    def shaped(array: np.ndarray) -> np.ndarray:
-        return np.moveaxis(array, 1, -1) if len(model.reported) > 1 else array[:, 0]
 
-    def square(pairs: np.ndarray) -> np.ndarray:
-        matrix = np.zeros((*pairs.shape[:2], count, count), pairs.dtype)
-        first, second = np.triu_indices(count, 1)
-        matrix[..., first, second] = matrix[..., second, first] = pairs
-        return shaped(matrix)
+def _as_labels(values: np.ndarray) -> np.ndarray:
+    import pandas as pd
 
-    pairs = None if attributions.pairs is None else square(attributions.pairs)
-    pair_errors = None if pairs is None else np.zeros_like(pairs)
-    if attributions.pair_errors is not None:
-        pair_errors = square(attributions.pair_errors)
-    values = shaped(attributions.values)
-    return Explanation(
-        values=values,
-        std_errors=np.zeros(values.shape, np.float32) if attributions.errors is None else shaped(attributions.errors),
-        base_values=shaped(attributions.base_value),
-        predictions=shaped(attributions.prediction),
-        sample_counts=attributions.sample_count,
-        stopped_short=attributions.stopped_short,
-        unmatched_shares=attributions.unmatched,
-        interactions=pairs,
-        interaction_std_errors=pair_errors,
-        features=explainer.players,
-        outputs=model.reported,
-        scale=model.scale.name,
-        fill=explainer.fill.spec.kind,
-        fill_id=explainer.fill.id,
-        background_size=explainer.fill.size,
-        method=explainer.solver.method,
-        model_id=loaded.model_id,
-        reasons=_reasons(explainer.reasons, explained.reasons) if explainer.reasons and explained.reasons else None,
-        _tables=_Source(loaded, rows, explained),
-    )
+    codes, levels = pd.factorize(values)
+    labels = [str(level).removesuffix(".0") if isinstance(level, float) else str(level) for level in levels]
+    are_numbers = pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce").notna()
+    labels = [label + _NO_NUMBER if is_number else label for label, is_number in zip(labels, are_numbers, strict=True)]
+    return np.array([*labels, "missing"], object)[codes]

@@ -20,7 +20,7 @@ from shapjobs.explainer.in_memory import Arguments, Settings
 from shapjobs.explainer.user_rows import UserRows
 from shapjobs.filesystem.locate import locate
 from shapjobs.serving.arrow import table_of
-from shapjobs.serving.explanation import Explanation, explanation_of
+from shapjobs.serving.explanation import Explanation
 from shapjobs.serving.origins import (
     FromObjects,
     FromRecipe,
@@ -30,6 +30,7 @@ from shapjobs.serving.origins import (
     prepare_without_input,
     published_recipe,
 )
+from shapjobs.serving.results import explanation_of
 from shapjobs.serving.rows import bad_row, explained, passed
 from shapjobs.sources.dataset import all_files, open_dataset
 from shapjobs.sources.registry import open_source
@@ -124,9 +125,12 @@ class Explainer:
     def explain(self, rows: Any) -> Explanation:
         """Return the `Explanation` of some rows, or raise BadRow if one cannot be explained.
 
-        `rows` is as for `shapjobs.explain`, or a mapping for one row.
+        `rows` is as for `shapjobs.explain`, or a mapping for one row. `explainer(rows)` does the same.
         """
-        return _explanation(self._loaded, UserRows.of(rows, "rows"), hurried=True)
+        return _explanation(self._loaded, UserRows.of(rows, "rows"), _index_of(rows), hurried=True)
+
+    def __call__(self, rows: Any) -> Explanation:
+        return self.explain(rows)
 
     def map_batches(self, batches: Iterable[Any], table: str = "explanations") -> Iterator[pa.RecordBatch]:
         """Take Arrow batches of rows, and yield batches of `explanations`, `reasons`, `interactions` or `rejected`.
@@ -208,7 +212,7 @@ def explain(
     """
     arguments = Arguments(model, fill, background, method, players, interactions, reasons, model_keys)
     given = UserRows.of(rows, "rows")
-    return _explanation(FromObjects(arguments.with_saved_models()).load(None, given), given)
+    return _explanation(FromObjects(arguments.with_saved_models()).load(None, given), given, _index_of(rows))
 
 
 def _first_row_number() -> int:
@@ -218,9 +222,14 @@ def _first_row_number() -> int:
     return context.partitionId() << 33 if context else 0
 
 
-def _explanation(loaded: Loaded, rows: UserRows, hurried: bool = False) -> Explanation:
+def _index_of(rows: Any) -> Any:
+    """Return the index of a pandas frame, or None for any other kind of rows."""
+    return getattr(rows, "index", None) if hasattr(rows, "columns") else None
+
+
+def _explanation(loaded: Loaded, rows: UserRows, index: Any, hurried: bool = False) -> Explanation:
     own = passed(loaded, rows)
     found = explained(loaded, own, hurried=hurried)
     if found.problems:
         raise bad_row(loaded, own, found)
-    return explanation_of(loaded, own.table, found)
+    return explanation_of(loaded, own.table, found, index)

@@ -5,7 +5,7 @@ import numpy as np
 from shapjobs.games.fill import Fill
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import Model
-from shapjobs.solvers.attributions import Attributions, InDoubt
+from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.margins import ExactMargins
 
 JOINT_STEPS = 16  # in a batch, which then takes seconds at most
@@ -38,7 +38,7 @@ class AffineSolver:
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         """It serves whatever the model takes."""
 
-    def solve(self, rows: Rows, prediction: np.ndarray, in_doubt: InDoubt | None = None) -> Attributions:
+    def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
         offset = offset * self._model.scale.offset_factor
         inputs = self._exact.inputs_of(rows)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -53,6 +53,21 @@ class Attributions:
 InDoubt = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
+class Needs(NamedTuple):
+    """What says how long a row is sampled, besides the job's budget."""
+
+    outputs: np.ndarray | None = None  # (rows, outputs): those whose errors must reach the target. None stands for all
+    in_doubt: InDoubt | None = None
+
+    def largest_errors(self, errors: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return each of these rows' largest error among the outputs that it needs."""
+        by_output = errors[rows].max(axis=2, initial=0)
+        return by_output.max(axis=1, initial=0, where=True if self.outputs is None else self.outputs[rows])
+
+
+ALL_OUTPUTS = Needs()
+
+
 class Solver(Protocol):
     method: str
     batch_rows: int  # how many rows it likes to get at once
@@ -68,4 +83,4 @@ class Solver(Protocol):
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         """Note the rows that it cannot serve."""
 
-    def solve(self, rows: Rows, prediction: np.ndarray, in_doubt: InDoubt | None = None) -> Attributions: ...
+    def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions: ...

@@ -8,7 +8,7 @@ from shapjobs.config.settings import MethodSpec
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
 from shapjobs.models.encoding.rows import Rows
-from shapjobs.solvers.attributions import Attributions, InDoubt
+from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.index import PlayedRows
 from shapjobs.solvers.coalitions.pairs import Pairs
@@ -65,7 +65,7 @@ class CoalitionSolver:
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self._game.screen(rows, problems)
 
-    def solve(self, rows: Rows, prediction: np.ndarray, in_doubt: InDoubt | None = None) -> Attributions:
+    def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:
         assert rows.keys is not None
         plain = rows.holding(np.ascontiguousarray(rows.values))
         full = prediction
@@ -77,9 +77,9 @@ class CoalitionSolver:
             full = self._game.model.predict(plain)
             offset = scale.offset_factor * rows.offset[:, None]
         batch = self._batch(plain, full)
-        estimate = self._values.estimate(replace(batch, in_doubt=in_doubt), rows.keys)
-        pairs = self._pairs.estimate(batch, rows.keys) if self._pairs else None
-        largest = np.max([each.errors.max(axis=(1, 2)) for each in (estimate, pairs) if each], axis=0)
+        estimate = self._values.estimate(replace(batch, needs=needs), rows.keys)
+        pairs = self._pairs.estimate(replace(batch, needs=Needs(needs.outputs)), rows.keys) if self._pairs else None
+        largest = np.max([needs.largest_errors(each.errors) for each in (estimate, pairs) if each], axis=0)
         offset_rounding = 0 if rows.offset is None else 1e-4 * (np.abs(offset) + np.maximum(self._scale, np.abs(full)))
         sizes = np.abs(full) + self._scale + np.abs(estimate.values).sum(axis=2) + estimate.errors.sum(axis=2)
         return Attributions(

@@ -12,7 +12,7 @@ from shapjobs.common.jit import kernel
 from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.game import Game, RowPairs
 from shapjobs.models.encoding.rows import Rows
-from shapjobs.solvers.attributions import Attributions, InDoubt
+from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.coalitions.index import Index, PlayedRows
 from shapjobs.solvers.coalitions.pairs import Pairs
 from shapjobs.solvers.coalitions.shapley import Shapley
@@ -45,7 +45,7 @@ class ClosedFormSolver:
     def screen(self, rows: Rows, problems: dict[int, str]) -> None:
         self._game.screen(rows, problems)
 
-    def solve(self, rows: Rows, prediction: np.ndarray, in_doubt: InDoubt | None = None) -> Attributions:
+    def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:
         values, *pairs = (_weighted(rows.values - self._mean, slopes) for slopes in self._slopes)
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
         offset = offset * self._game.model.scale.offset_factor

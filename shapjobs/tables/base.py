@@ -18,9 +18,11 @@ from shapjobs.explainer.reasons import RankedReasons
 from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.solvers.attributions import Attributions
 from shapjobs.store.records import Counts, Receipt, Recipe, Work
+from shapjobs.tables.columns import coded, cycle
 from shapjobs.tables.rows import Rows
 
 FEW_ROWS = 10  # a line of a summary with fewer says too much of each
+SELECTING_KEYS = ("reasons.when", "reasons.output", "reasons.predicted_class")  # these say which rows get reasons
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,26 @@ class Batch:
     rejected_keys: pa.Table  # of the rows that were rejected instead
     rejections: Sequence[str]  # why each of those was
     version: str | None = None  # of the model, where the job has a model.version_column
+    classes: np.ndarray | None = None  # (rows, lines): the places of the outputs to write, unless all are written
+    features: pa.Table | None = None  # as the input has them, where the job keeps them
+
+    def lines(self, amounts: np.ndarray) -> np.ndarray:
+        """Turn an array whose first axes are rows and outputs into one with an entry for each line that is written."""
+        if self.classes is not None:
+            amounts = amounts[np.arange(len(amounts))[:, None], self.classes]
+        return amounts.reshape(amounts.shape[0] * amounts.shape[1], *amounts.shape[2:])
+
+    @property
+    def lines_a_row(self) -> int:
+        return len(self.provenance.outputs) if self.classes is None else self.classes.shape[1]
+
+    @property
+    def outputs(self) -> pa.DictionaryArray:
+        """The name of each line's output."""
+        names = self.provenance.outputs
+        return (
+            cycle(names, len(self.attributions.values)) if self.classes is None else coded(names, self.classes.ravel())
+        )
 
 
 @dataclass(frozen=True)
@@ -87,7 +109,7 @@ class Remaining:
 
 def knows_selection(job: Settings, changed: Collection[str]) -> bool:
     """Say whether the published rows tell which of them get reasons, once these keys have changed."""
-    return not (job.selects_by_input and {"reasons.when", "reasons.output"}.intersection(changed))
+    return not (job.selects_by_input and set(SELECTING_KEYS).intersection(changed))
 
 
 class Table:

@@ -4,8 +4,8 @@ Everything is read by way of a manifest, so that no read mixes two runs.
 """
 
 import datetime as dt
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -15,14 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shapjobs.common.partition import Partition
+from shapjobs.common.partition import FIRST, AsOf, Partition
 from shapjobs.config.settings import Settings
 from shapjobs.errors import Damaged, JobRefused
 from shapjobs.store.history import history_of
-from shapjobs.store.keys import as_text, parsed_key
+from shapjobs.store.keys import spelled
 from shapjobs.store.layout import Store
 from shapjobs.store.parts import read_in_steps, read_part
 from shapjobs.store.records import Manifest, Recipe, Replaced, StoredFile, files_of
+from shapjobs.tables.key_search import Wanted, matching_rows
 from shapjobs.tables.rows import MEMBERSHIP, Rows, split_by_model, split_by_version
 
 Read = Callable[[pq.ParquetFile], Any]
@@ -37,6 +38,8 @@ class Day:
     store: Store
     manifest: Manifest  # it names each file as that is called now
     dropped: frozenset[str] = frozenset()  # the tables of which some files are no longer kept
+    earlier: tuple["Day", ...] = ()  # editions whose keys `find` leaves out of this one
+    latest: "Day | None" = None  # for an earlier edition, the one that knows which files are still kept
 
     @classmethod
     def open(cls, store: Store, partition: Partition) -> "Day | None":
@@ -44,15 +47,31 @@ class Day:
         latest = store.manifest(partition)
         return cls(store, latest) if latest else None
 
-    def as_of(self, time: dt.datetime | None) -> "Day | None":
-        """Return the edition that was in force at that time, or None if the day was not yet published."""
-        if time is None or self.manifest.published_at <= time:
-            return self
+    def as_of(self, time: AsOf) -> list["Day"]:
+        """Return the editions that hold the rows of that time. There is none if the day was not yet published."""
+        if time == FIRST:
+            originals = self.originals("explanations")
+            return [replace(edition, earlier=tuple(originals[:place])) for place, edition in enumerate(originals)]
+        if not isinstance(time, dt.datetime) or self.manifest.published_at <= time:
+            return [self]
         for generation in range(self.manifest.generation - 1, 0, -1):
             then = self.store.load_manifest(self.partition, generation)
             if then.published_at <= time:
-                return self._edition(then)
-        return None
+                return [self._edition(then)]
+        return []
+
+    def originals(self, *tables: str) -> list["Day"]:
+        """List each edition that brought new rows to one of these tables, the oldest first, whether kept or not."""
+        generations = range(1, self.manifest.generation)
+        earlier = self.store.root.map(partial(self.store.load_manifest, self.partition), generations)
+        seen: set[str] = set()
+        found = []
+        for then in (*earlier, self.manifest):
+            files = {file.identity for table in tables for file in then.tables.get(table, ())}
+            if not files <= seen:
+                found.append(self if then is self.manifest else self._edition(then))
+            seen |= files
+        return found
 
     @property
     def partition(self) -> Partition:
@@ -93,10 +112,13 @@ class Day:
             "staging": self.manifest.staging,
             "expired": is_expired,
         }
-        return Day(self.store, then.model_copy(update=changes), frozenset(partial_tables - expired_tables))
+        dropped = frozenset(partial_tables - expired_tables)
+        return Day(self.store, then.model_copy(update=changes), dropped, latest=self.latest or self)
 
     @cached_property
     def _kept_files(self) -> dict[str, StoredFile]:
+        if self.latest:
+            return self.latest._kept_files
         everything = files_of(self.manifest.tables, *(replaced.tables for replaced in self.history))
         return {file.identity: file for _, file in everything}
 
@@ -178,7 +200,7 @@ class Day:
         settings, recipes = self.settings, self.manifest.recipes
         kept = settings.input.output_columns
         facts = [kept[name] for name in (*settings.monitor.segments, settings.model.version_column) if name in kept]
-        wanted = list(dict.fromkeys([*columns, "prediction", "model_id", *facts]))
+        wanted = list(dict.fromkeys([*columns, "output", "prediction", "model_id", *facts]))
         memberships = [file for file in self.files(MEMBERSHIP) if file.rows] if self.is_whole(MEMBERSHIP) else []
         lines_a_row = max(len(settings.monitor.segments), 1)
         for number in range(len(self.parts)) if part is None else [part]:
@@ -200,12 +222,35 @@ class Day:
 
         return read_in_steps(self.store, self.manifest, "explanations", file, steps)
 
-    def find(self, table: str, wanted: Mapping[str, str]) -> pa.Table | None:
-        """Return the rows whose columns hold these values, which somebody has typed."""
-        search = partial(self.read, table, read=partial(_matches, wanted))
+    def find(self, table: str, wanted: Wanted, columns: Sequence[str] | None = None) -> pa.Table | None:
+        """Return a table's rows that have these keys, or all if none is given. Returns None if there is no table."""
+        with_keys = list(dict.fromkeys([*self.keys, *columns])) if self.earlier and columns is not None else columns
+        search = partial(self.read, table, read=partial(matching_rows, wanted=wanted, columns=with_keys))
         by_file = self.store.root.map(search, self.files(table), most=FILES_AT_ONCE)
-        found = [piece for pieces in by_file for piece in pieces]
-        return pa.concat_tables(found) if found else None
+        if not (by_file and self.earlier):
+            return pa.concat_tables(by_file) if by_file else None
+        rows = self._without_earlier_keys(pa.concat_tables(by_file), wanted)
+        return rows if columns is None else rows.select([name for name in columns if name in rows.column_names])
+
+    def _without_earlier_keys(self, rows: pa.Table, wanted: Wanted) -> pa.Table:
+        if any(edition.keys != self.keys for edition in self.earlier):
+            raise JobRefused(f"{self.partition.date} has been published with different keys, so no row is the first.")
+        if not set(self.keys) <= set(rows.column_names):  # its lines sum up the rows of a later edition
+            return rows[:0]
+        for edition in self.earlier:
+            if theirs := edition.find("explanations", wanted, self.keys):
+                rows = rows.filter(pc.invert(pc.is_in(spelled(rows.select(self.keys)), spelled(theirs))))
+        return rows
+
+    def find_rows(self, wanted: Wanted) -> list[Rows]:
+        """Return the explained rows that have these keys, in their order and in runs of one model."""
+        lines, recipes = self.find("explanations", wanted), self.manifest.recipes
+        if not lines:
+            return []
+        members = (
+            self.find(MEMBERSHIP, wanted, [MEMBERSHIP]) if len(recipes) > 1 and self.is_whole(MEMBERSHIP) else None
+        )
+        return list(split_by_model(lines, members, recipes))
 
 
 def _count_rows(explanations: pa.Table, recipes: Sequence[Recipe]) -> int:
@@ -223,31 +268,3 @@ def _between(start: int, stop: int, columns: list[str], file: pq.ParquetFile) ->
     ends = _group_ends(file)
     groups = range(int(np.searchsorted(ends, start, "right")) - 1, int(np.searchsorted(ends, stop)))
     return file.read_row_groups(groups, columns, use_threads=False).slice(start - ends[groups[0]], stop - start)
-
-
-def _matches(wanted: Mapping[str, str], file: pq.ParquetFile) -> list[pa.Table]:
-    schema = file.schema_arrow
-    texts = {
-        name: as_text(pa.repeat(parsed_key(text, name, schema.field(name).type), 1))[0] for name, text in wanted.items()
-    }
-    found = []
-    for group in range(file.num_row_groups):
-        if not _may_hold(file, group, *next(iter(wanted.items()))):
-            continue
-        keys = file.read_row_group(group, list(wanted), use_threads=False)
-        tests = (pc.equal(as_text(keys[name]), text) for name, text in texts.items())
-        chosen = np.all([test.fill_null(False).to_numpy() for test in tests], axis=0)
-        if chosen.any():
-            found.append(file.read_row_group(group).filter(chosen))
-    return found
-
-
-def _may_hold(file: pq.ParquetFile, group: int, name: str, text: str) -> bool:
-    """Judge by the statistics of a first column of whole numbers or of text, as most keys are."""
-    column = file.metadata.row_group(group).column(0)
-    if column.path_in_schema != name or (known := column.statistics) is None or not known.has_min_max:
-        return True
-    low, high = known.min, known.max
-    if type(low) is int and text.isascii() and text.isdigit():
-        return low <= int(text) <= high
-    return not isinstance(low, str) or low <= text <= high

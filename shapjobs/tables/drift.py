@@ -14,7 +14,7 @@ import pyarrow as pa
 from shapjobs.config.monitoring import SCORE, Alerts
 from shapjobs.config.settings import Settings
 from shapjobs.errors import refuse_unknown
-from shapjobs.monitoring.drift.attributions import Shift, shift_between
+from shapjobs.monitoring.drift.attributions import FALSE_ALARMS, Shift, shift_between
 from shapjobs.monitoring.drift.inputs import ENOUGH_ROWS, RANGE_MARGIN, broken_inputs, is_daily, lasting_breaks
 from shapjobs.monitoring.drift.profile import BaselineDay, Past, Profile
 from shapjobs.monitoring.drift.scores import SHORT_BASELINE
@@ -49,10 +49,11 @@ def drift_table(
     alerts: Alerts,
     note: str | None,
     recent: Sequence[BaselineDay] = (),
+    false_alarms: float = FALSE_ALARMS,
 ) -> tuple[pa.Table, dict[str, str]]:
     """The table, and the cause for each feature that alerts: broken inputs first, then by their impact.
 
-    `recent` are the days just before this one, in order.
+    `recent` are the days just before this one, in order. `false_alarms` is this model's share of the day's.
     """
     features = today.names["feature"].to_pylist()
     count = len(features)
@@ -61,7 +62,7 @@ def drift_table(
     shift = None
     causes = np.full(count, "")
     if today.rows and alike:
-        shift = shift_between(today, [day.profile for day in alike], Past.of(alike, features))
+        shift = shift_between(today, [day.profile for day in alike], Past.of(alike, features), false_alarms)
     if today.rows and baseline:
         past = Past.of(baseline, features)
         informed = np.logical_or.reduce(past.sound[[day.comparable for day in baseline]])

@@ -1,4 +1,4 @@
-"""`explanations`: one row for each input row and model output."""
+"""`explanations`: one row for each input row and model output, or for each of its likeliest classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,21 +34,17 @@ class Explanations(RowTable):
         identity = batch.kept
         attributions = batch.attributions
         provenance = batch.provenance
-        count, outputs = attributions.prediction.shape
+        count, outputs = len(attributions.prediction), batch.lines_a_row
         rows = count * outputs
         if outputs > 1:
             identity = identity.take(np.repeat(np.arange(count), outputs))
-        errors = (
-            None
-            if attributions.errors is None
-            else attributions.errors.reshape(rows, len(provenance.players)).astype(np.float32)
-        )
-        values = attributions.values.reshape(rows, len(provenance.players)).astype(np.float32, copy=False)
+        errors = None if attributions.errors is None else batch.lines(attributions.errors).astype(np.float32)
+        values = batch.lines(attributions.values).astype(np.float32, copy=False)
         columns = {
-            "output": cycle(provenance.outputs, count),
+            "output": batch.outputs,
             "scale": cycle((provenance.scale,), rows),
-            "prediction": attributions.prediction.ravel(),
-            "base_value": attributions.base_value.ravel(),
+            "prediction": batch.lines(attributions.prediction),
+            "base_value": batch.lines(attributions.base_value),
             "fill": cycle((provenance.fill,), rows),
             "fill_id": cycle((provenance.fill_id,), rows),
             "background_size": np.full(rows, provenance.background_size, np.int64),

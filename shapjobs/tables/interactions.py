@@ -28,25 +28,25 @@ class Interactions(RowTable):
         provenance = batch.provenance
         top = self.top
         assert attributions.pairs is not None
-        count, outputs, pairs = attributions.pairs.shape
-        values = np.ascontiguousarray(attributions.pairs.reshape(count * outputs, pairs), np.float32)
+        values = np.ascontiguousarray(batch.lines(attributions.pairs), np.float32)
+        pairs = values.shape[1]
         chosen = _strongest(values, min(top, pairs)) if isinstance(top, int) else np.indices(values.shape)[1]
         line = np.repeat(np.arange(len(values)), chosen.shape[1])
         pair = chosen.ravel()
         errors = (
             np.zeros(len(pair))
             if attributions.pair_errors is None
-            else attributions.pair_errors.reshape(values.shape)[line, pair]
+            else batch.lines(attributions.pair_errors)[line, pair]
         )
         first, second = np.triu_indices(len(provenance.players), 1)
         columns = {
-            "output": coded(provenance.outputs, line % outputs),
+            "output": batch.outputs.take(line),
             "feature_a": coded(provenance.players, first[pair]),
             "feature_b": coded(provenance.players, second[pair]),
             "value": values[line, pair],
             "std_error": errors.astype(np.float32),
         }
-        return beside(keys.take(line // outputs), columns)
+        return beside(keys.take(line // batch.lines_a_row), columns)
 
 
 def _strongest(values: np.ndarray, count: int) -> np.ndarray:

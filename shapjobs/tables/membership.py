@@ -13,7 +13,7 @@ import pyarrow as pa
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.totals import segment_codes
-from shapjobs.tables.base import Batch, RowTable, knows_selection
+from shapjobs.tables.base import SELECTING_KEYS, Batch, RowTable, knows_selection
 from shapjobs.tables.columns import beside, cycle
 from shapjobs.tables.rows import MEMBERSHIP, Rows
 
@@ -21,7 +21,7 @@ from shapjobs.tables.rows import MEMBERSHIP, Rows
 @dataclass(frozen=True)
 class Membership(RowTable):
     name = MEMBERSHIP
-    depends_on = ("monitor.segments", "reasons.when", "reasons.output")
+    depends_on = ("monitor.segments", *SELECTING_KEYS)
     is_internal = True
     segments: Sequence[str]
     selects: bool

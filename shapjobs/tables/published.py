@@ -6,11 +6,14 @@ from functools import partial
 from typing import TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from shapjobs.common.partition import Partition
+from shapjobs.common.partition import AsOf, Partition, as_of_in_words, as_span
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError, gist, listed
+from shapjobs.store.keys import as_text
 from shapjobs.store.layout import Store
-from shapjobs.tables.day import FILES_AT_ONCE, Day, Read
+from shapjobs.tables.day import Day
+from shapjobs.tables.key_search import Wanted, spelled_values
 
 Result = TypeVar("Result")
 
@@ -25,6 +28,18 @@ def published_partitions(store: Store, date: dt.date | None = None) -> list[Part
     return found
 
 
+def partitions_in(store: Store, period: dt.date | str | None) -> list[Partition]:
+    """List the published days of a day, a month, a year or FROM..TO. Without a period, it lists all."""
+    span = None if period is None else as_span(period)
+    if span is None or span.first == span.last:
+        return published_partitions(store, span and span.first)
+    published = published_partitions(store)
+    if found := [day for day in published if day.date and span.first <= day.date <= span.last]:
+        return found
+    there = f"The days run from {published[0].date} to {published[-1].date}" if published[0].date else "It has no days"
+    raise JobRefused(f"{store.root}: nothing is published here for {span.text}. {there}.")
+
+
 def published_features(store: Store) -> set[str]:
     """Return the names of all players of all published days, and of the features behind them."""
     recipes = {id(recipe): recipe for day in store.index.days.values() for recipe in day.recipes}.values()
@@ -32,16 +47,15 @@ def published_features(store: Store) -> set[str]:
 
 
 def read_days(
-    store: Store, partitions: Sequence[Partition], read: Callable[[Day], Result], as_of: dt.datetime | None = None
+    store: Store, partitions: Sequence[Partition], read: Callable[[Day], Result], as_of: AsOf = None
 ) -> list[Result]:
-    """Return what `read` gives for each day that was published at that time. Many days are read at once."""
+    """Return what `read` gives for each edition that has rows of that time. Many days are read at once."""
 
     def read_day(partition: Partition) -> list[Result]:
         generation = store.index.latest[partition].generation if len(partitions) > 1 else store.generation(partition)
         while True:
             try:
-                day = Day(store, store.load_manifest(partition, generation)).as_of(as_of)
-                return [read(day)] if day else []
+                return list(map(read, Day(store, store.load_manifest(partition, generation)).as_of(as_of)))
             except RunFailed:
                 if (latest := store.generation(partition)) == generation:
                     raise
@@ -51,7 +65,7 @@ def read_days(
 
 
 def newest_first(
-    store: Store, partitions: Sequence[Partition], read: Callable[[Day], Result], as_of: dt.datetime | None
+    store: Store, partitions: Sequence[Partition], read: Callable[[Day], Result], as_of: AsOf
 ) -> Iterator[Result]:
     """Yield what `read` gives for each day, for a search that may end early. Ever more days are read at once."""
     remaining, count = list(reversed(partitions)), 1
@@ -66,15 +80,13 @@ def newest_first(
 
 
 def read_table(
-    store: Store, name: str, partitions: Sequence[Partition], read: Read, as_of: dt.datetime | None = None
+    store: Store, name: str, partitions: Sequence[Partition], wanted: Wanted, columns: Sequence[str] | None, as_of: AsOf
 ) -> pa.Table:
-    """Join what `read` gives for each of the table's files. For a daily job, the day is a further column."""
-    found = read_days(store, partitions, partial(_read_day, name, read), as_of)
+    """Join these days' rows of a table, or those with the wanted keys. A daily job's day is a further column."""
+    found = read_days(store, partitions, partial(_read_day, name, wanted, columns), as_of)
     tables = [table for table in found if table is not None]
     if not tables and as_of:
-        raise JobRefused(
-            f"{store.root}: no {name} were published at {as_of.isoformat(' ', 'seconds')}, or they have expired."
-        )
+        raise JobRefused(f"{store.root}: no {name} were published{as_of_in_words(as_of)}, or they have expired.")
     if not tables:
         manifest = store.manifest(partitions[-1])
         raise JobRefused(
@@ -100,9 +112,17 @@ def _with_zones(tables: list[pa.Table]) -> list[pa.Table]:
     return tables
 
 
-def _read_day(name: str, read: Read, day: Day) -> pa.Table | None:
-    partition = day.partition
-    parts = day.store.root.map(lambda file: day.read(name, file, read), day.files(name), most=FILES_AT_ONCE)
-    if partition.date:
-        parts = [part.append_column(partition.column, pa.repeat(partition.date, len(part))) for part in parts]
-    return pa.concat_tables(parts) if parts else None
+def _read_day(name: str, wanted: Wanted, columns: Sequence[str] | None, day: Day) -> pa.Table | None:
+    rows, partition = day.find(name, wanted, columns), day.partition
+    if rows is None or not partition.date:
+        return rows
+    return rows.append_column(partition.column, pa.repeat(partition.date, len(rows)))
+
+
+def absent_keys(wanted: Wanted, rows: pa.Table) -> Wanted:
+    """Return those of the wanted values that none of these rows has."""
+    absent = {}
+    for name, values in wanted.items():
+        is_there = pc.is_in(spelled_values(tuple(values), name, rows[name].type), as_text(rows[name])).to_pylist()
+        absent[name] = [value for value, found in zip(values, is_there, strict=True) if not found]
+    return {name: values for name, values in absent.items() if values}

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.settings import Settings
+from shapjobs.explainer.classes import at_outputs, reasons_outputs
 from shapjobs.explainer.reasons import ReasonCodes
 from shapjobs.sources.filters import filter_columns
 from shapjobs.tables.base import Batch, RowTable, knows_selection
@@ -30,7 +31,8 @@ class Reasons(RowTable):
     @classmethod
     def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
         asks_the_model = job.method.settle_reasons or (job.reasons and job.reasons.has_sided_texts)
-        return not asks_the_model and knows_selection(job, changed)
+        lacks_their_class = job.top_classes and job.reasons and not job.reasons.predicted_class
+        return not (asks_the_model or lacks_their_class) and knows_selection(job, changed)
 
     @property
     def input_columns(self) -> Mapping[str, str]:
@@ -42,8 +44,11 @@ class Reasons(RowTable):
 
     def rebuild(self, keys: pa.Table, rows: Rows) -> tuple[pa.Table, ReasonCounts]:
         codes = self.codes
-        values, errors = (each[:, codes.output] for each in rows.values())
-        reasons = codes.of(values, errors, np.ones(len(rows), np.bool_) if rows.selected is None else rows.selected)
+        model = Settings.from_stored(rows.recipe.settings).model
+        output = reasons_outputs(codes.spec, codes.outputs, rows.amounts("prediction"), model)
+        values, errors = (at_outputs(each, output) for each in rows.values())
+        selected = np.ones(len(rows), np.bool_) if rows.selected is None else rows.selected
+        reasons = codes.of(values, errors, selected, output)
         if rows.selected_by_minus is not None:
             reasons = reasons._replace(swapped=reasons.selected.astype(np.int8) - rows.selected_by_minus)
         return beside(keys.take(reasons.row), codes.columns(reasons)), codes.counts(reasons)

@@ -10,6 +10,7 @@ _CLASSES = [
     "explanations:Explanations",
     "rejected:Rejected",
     "reasons:Reasons",
+    "inputs:Inputs",
     "membership:Membership",
     "interactions:Interactions",
     "summary:SummaryTable",

@@ -1,7 +1,7 @@
 """Published rows of one model, with all that is known of each: its values, its segments and whether it was selected."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,36 +10,48 @@ import pyarrow.compute as pc
 
 from shapjobs.common.columns import decoded
 from shapjobs.config.settings import Settings
+from shapjobs.explainer.classes import at_outputs, reasons_outputs
 from shapjobs.store.records import Recipe
 
 MEMBERSHIP = "membership"  # the table, and its one column beside the keys
+INPUTS = "inputs"  # likewise
 
 
 @dataclass(frozen=True)
 class Rows:
     model: int  # its place among the day's recipes
     recipe: Recipe
-    lines: pa.Table  # of `explanations`: one for each row and output
+    lines: pa.Table  # of `explanations`: one for each row and output that is written
     segments: pa.Table  # those of the job's segment columns that are known, with a line for each row
     selected: np.ndarray | None  # by reasons.when. None if the job has none, or if it is not known
     selected_by_minus: np.ndarray | None = None
 
     def __len__(self) -> int:
-        return len(self.lines) // len(self.recipe.outputs)
+        return len(self.lines) // self.recipe.lines_a_row
 
     def columns(self, names: Sequence[str]) -> pa.Table:
         """Return columns that are the same for all outputs, such as the keys, with a line for each row."""
-        return _every(len(self.recipe.outputs), self.lines.select(names))
+        return _every(self.recipe.lines_a_row, self.lines.select(names))
 
     def amounts(self, name: str) -> np.ndarray:
         """Return a column such as `prediction`, of shape (rows, outputs)."""
-        return self.lines[name].to_numpy().reshape(-1, len(self.recipe.outputs))
+        return self.by_output(self.lines[name].to_numpy())
 
     def values(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the attributions and their errors, each of shape (rows, outputs, players)."""
-        shape = len(self), len(self.recipe.outputs), len(self.recipe.players)
         values, errors = read_values(self.lines, list(self.recipe.players))
-        return values.reshape(shape), errors.reshape(shape)
+        return self.by_output(values), self.by_output(errors)
+
+    def by_output(self, amounts: np.ndarray) -> np.ndarray:
+        """Give an array with an entry for each line the axes rows and outputs. A class that was not written is NaN."""
+        recipe = self.recipe
+        shape = len(self), len(recipe.outputs), *amounts.shape[1:]
+        if not recipe.settings.get("output", {}).get("top_classes"):
+            return amounts.reshape(shape)
+        spread = np.full(shape, np.nan, amounts.dtype)
+        places = pc.index_in(decoded(self.lines["output"]), pa.array(recipe.outputs)).to_numpy()
+        spread[np.arange(len(amounts)) // recipe.lines_a_row, places] = amounts
+        return spread
 
 
 def value_columns(recipes: Sequence[Recipe]) -> list[str]:
@@ -63,18 +75,14 @@ def read_values(table: pa.Table, players: Sequence[str]) -> tuple[np.ndarray, np
     return values, errors
 
 
-def reasons_output(recipe: Recipe) -> int:
-    """Return the place of the output that the reasons are for."""
-    reasons = Settings.from_stored(recipe.settings).reasons
-    return recipe.outputs.index(str(reasons.output)) if reasons and len(recipe.outputs) > 1 else 0
-
-
 def selected_by_prediction(recipe: Recipe, prediction: np.ndarray) -> np.ndarray | None:
     """Say which rows `reasons.when` selects, if their (rows, outputs) of predictions are all that it takes."""
     job = Settings.from_stored(recipe.settings)
     if not (job.reasons and job.reasons.when) or job.selects_by_input:
         return None
-    return job.reasons.when.passes(prediction[:, reasons_output(recipe)])
+    return job.reasons.when.passes(
+        at_outputs(prediction, reasons_outputs(job.reasons, recipe.outputs, prediction, job.model))
+    )
 
 
 def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[Recipe]) -> Iterator[Rows]:
@@ -98,11 +106,13 @@ def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[
             model = first_alike if versions is None else by_version.get(versions[first].as_py(), first_alike)
             run = own.slice(first * outputs, (last - first) * outputs)
             stored = [None if each.null_count else each[first:last].to_numpy() for each in selections]
-            stored = stored or [
-                selected_by_prediction(recipes[model], run["prediction"].to_numpy().reshape(-1, outputs))
-            ]
             own_segments = pa.table({name: column[first:last] for name, column in segments.items()})
-            yield Rows(model, recipes[model], run, own_segments, *stored)
+            rows = Rows(model, recipes[model], run, own_segments, *(stored or [None]))
+            yield (
+                rows
+                if stored
+                else replace(rows, selected=selected_by_prediction(rows.recipe, rows.amounts("prediction")))
+            )
 
 
 def split_by_version(lines: pa.Table, recipes: Sequence[Recipe]) -> list[pa.Table]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.scores import CELL, PERCENTILES, added, binned, statistics
 from shapjobs.store.records import Recipe
-from shapjobs.tables.base import Aggregate, Batch, Remaining, Run, knows_selection
+from shapjobs.tables.base import SELECTING_KEYS, Aggregate, Batch, Remaining, Run, knows_selection
 from shapjobs.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
 from shapjobs.tables.rows import Rows
 
@@ -23,7 +23,7 @@ class Scores(Aggregate):
     """Its `psi` and `alert` need the baseline, so `pipeline/publish/baselines.py` fills them in."""
 
     name = "scores"
-    depends_on = ("monitor.segments", "reasons.when", "reasons.output")
+    depends_on = ("monitor.segments", *SELECTING_KEYS)
     segments: Sequence[str]
     selects: bool
 
@@ -33,7 +33,7 @@ class Scores(Aggregate):
 
     @classmethod
     def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
-        return "monitor.segments" not in changed and knows_selection(job, changed)
+        return "monitor.segments" not in changed and knows_selection(job, changed) and not job.top_classes
 
     def part(self, batch: Batch) -> pa.Table:
         found, selected = batch.attributions, batch.reasons.selected if batch.reasons else None

@@ -11,7 +11,7 @@ import pyarrow as pa
 from shapjobs.config.settings import Settings
 from shapjobs.tables.base import FEW_ROWS, Aggregate, Batch, Remaining, Run
 from shapjobs.tables.columns import IDS, with_version, without_numbers
-from shapjobs.tables.rows import reasons_output, value_columns
+from shapjobs.tables.rows import value_columns
 
 DIRECTIONS = ("in", "out")  # selected by the job's model alone, and by model.minus alone
 
@@ -45,12 +45,13 @@ class Swaps(Aggregate):
     @classmethod
     def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
         recipe, parts = remaining.recipe, []
+        table = cls.for_job(Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs)
         unknown = without_numbers(cls.coarsen(before), ["direction", "feature"])
         for rows in remaining.rows(value_columns([recipe])):
-            if rows.selected is None or rows.selected_by_minus is None:
+            if table is None or rows.selected is None or rows.selected_by_minus is None:
                 return unknown
             swapped = rows.selected.astype(np.int8) - rows.selected_by_minus
-            parts.append(_sums(rows.values()[0][:, reasons_output(recipe)], swapped))
+            parts.append(_sums(rows.values()[0][:, table.output], swapped))
         if not parts:
             return before[:0] if remaining.known else unknown
         ids = before.select(IDS)[:1].to_pylist()[0]

@@ -100,7 +100,7 @@ def test_an_unknown_feature_in_a_code(project):
 
 def test_a_reason_whose_interval_holds_zero_is_a_close_call():
     codes = ReasonCodes(ReasonsSpec(adverse="higher"), ["a"], ["value"])
-    reasons = codes.of(np.ones((2, 1)), np.array([[0.5], [0.6]]), np.ones(2, np.bool_))
+    reasons = codes.of(np.ones((2, 1)), np.array([[0.5], [0.6]]), np.ones(2, np.bool_), np.zeros(2, int))
     assert reasons.close_call.tolist() == [False, True]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from shapjobs.monitoring.drift.profile import USUAL_DAYS, Past, Profile
 from shapjobs.monitoring.summary.histograms import BINS, Histograms
 
-FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over all of its features
+FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over all of its features and models
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Shift:
     impact: np.ndarray  # how far its mean or its size moved, over the spread of the baseline's scores
 
 
-def shift_between(today: Profile, days: Sequence[Profile], past: Past) -> Shift:
+def shift_between(today: Profile, days: Sequence[Profile], past: Past, false_alarms: float) -> Shift:
     from scipy.special import chdtri
 
     rows = past.rows
@@ -37,7 +37,7 @@ def shift_between(today: Profile, days: Sequence[Profile], past: Past) -> Shift:
     counts = own.between(edges)
     each = np.array([day.between(edges) for day in others])
     pooled = (each * sound[..., None]).sum(axis=0)
-    level = FALSE_ALARMS / len(counts)
+    level = false_alarms / len(counts)
     usual = _usual(sound * psi_between(each, pooled - each * sound[..., None]), rows)
     real = likelihood_ratio(counts, pooled) > chdtri(np.maximum((counts + pooled > 0).sum(axis=1) - 1, 1), level)
     mean = past.mean(past.numbers["mean"])

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from shapjobs.config.monitoring import SCORE, Alerts
 from shapjobs.monitoring.drift.attributions import FALSE_ALARMS, likelihood_ratio, psi_between
 from shapjobs.monitoring.drift.profile import POOLED_ROWS, USUAL_DAYS, BaselineDay, Profile, Spread
+from shapjobs.monitoring.summary.scores import bin_starts
 
-CHANCE = 3.9  # standard errors: about FALSE_ALARMS, on both sides
 SHORT_BASELINE = 3  # times the impact, where too few days say what is usual
 NAMED, ACCOUNTED = 3, 0.8  # the most features that an alert names, and the share after which it names no more
 
@@ -36,7 +36,12 @@ def spreads_in(scores: pa.Table) -> dict[Cell, Spread]:
 
 
 def score_drift(
-    scores: pa.Table, today: Profile, baseline: Sequence[BaselineDay], recent: Sequence[BaselineDay], alerts: Alerts
+    scores: pa.Table,
+    today: Profile,
+    baseline: Sequence[BaselineDay],
+    recent: Sequence[BaselineDay],
+    alerts: Alerts,
+    false_alarms: float = FALSE_ALARMS,
 ) -> tuple[np.ndarray, list[str | None]]:
     """For each line of the table, its PSI and the cause of its alert. Only the lines for all rows alert."""
     sound = _before_it_began([day for day in baseline if day.comparable])
@@ -48,13 +53,13 @@ def score_drift(
         if not days or cell not in today.scores:
             continue
         if cell[1] is not None:
-            psi[line] = _reshaping([today.scores[cell]], [day.scores[cell] for day in days])[0]
+            psi[line] = _reshaping([today.scores[cell]], [day.scores[cell] for day in days], false_alarms)[0]
             continue
-        move = _move([today.scores[cell]], [day.scores[cell] for day in days], alerts)
+        move = _move([today.scores[cell]], [day.scores[cell] for day in days], alerts, false_alarms)
         psi[line] = move.psi
         if SCORE not in alerts.ignore:
             causes[line] = _cause(cell, [today], days, move, alerts) or _lasting(
-                cell, today, days, recent, move, alerts
+                cell, today, days, recent, move, alerts, false_alarms
             )
     return psi, causes
 
@@ -68,7 +73,13 @@ def _before_it_began(days: list[BaselineDay]) -> list[BaselineDay]:
 
 
 def _lasting(
-    cell: Cell, today: Profile, days: list[Profile], recent: Sequence[BaselineDay], own: Move, alerts: Alerts
+    cell: Cell,
+    today: Profile,
+    days: list[Profile],
+    recent: Sequence[BaselineDay],
+    own: Move,
+    alerts: Alerts,
+    false_alarms: float,
 ) -> str | None:
     """A small day is pooled with those before it, as long as each has moved the same way."""
     pool = [today]
@@ -80,22 +91,24 @@ def _lasting(
     others = [day for day in days if not any(day is each for each in pool)]
     if len(pool) == 1 or len(others) < USUAL_DAYS:
         return None
-    move = _move([each.scores[cell] for each in pool], [day.scores[cell] for day in others], alerts)
+    move = _move([each.scores[cell] for each in pool], [day.scores[cell] for day in others], alerts, false_alarms)
     cause = _cause(cell, pool, others, move, alerts) if abs(own.shift) >= abs(move.shift) / 2 else None
     return cause and f"over the last {len(pool)} days, {cause}"
 
 
-def _move(own: Sequence[Spread], days: Sequence[Spread], alerts: Alerts) -> Move:
+def _move(own: Sequence[Spread], days: Sequence[Spread], alerts: Alerts, false_alarms: float) -> Move:
     """It must be more than chance, more than the baseline's days differ, and large enough to matter."""
+    from scipy.special import ndtri
+
     now, past = Spread.pooled(own), Spread.pooled(days)
     shift = now.mean - past.mean
     large = [day for day, is_large in zip(days, _are_large(days), strict=True) if is_large]
     usual_shift, least = 0.0, alerts.least_impact * SHORT_BASELINE
     if len(large) >= USUAL_DAYS:
         usual_shift, least = _usual_shift(large, len(own)), alerts.least_impact
-    chance = CHANCE * max(past.std, now.std) * np.sqrt(1 / now.rows + 1 / past.rows)
+    chance = -ndtri(false_alarms / 2) * max(past.std, now.std) * np.sqrt(1 / now.rows + 1 / past.rows)
     moved = abs(shift) > max(chance, alerts.beyond_usual * usual_shift, least * past.std, 1e-9 * abs(past.mean))
-    psi, usual_psi, real = _reshaping(own, days)
+    psi, usual_psi, real = _reshaping(own, days, false_alarms)
     reshaped = real and psi > max(alerts.psi * (1 if usual_psi else SHORT_BASELINE), alerts.beyond_usual * usual_psi)
     if alerts.mode == "thresholds":
         return Move(psi, shift, past.mean, bool(real and psi > max(alerts.psi, alerts.beyond_usual * usual_psi)))
@@ -107,7 +120,7 @@ def _are_large(days: Sequence[Spread]) -> np.ndarray:
     return rows >= np.median(rows) / 10
 
 
-def _reshaping(own: Sequence[Spread], days: Sequence[Spread]) -> tuple[float, float, bool]:
+def _reshaping(own: Sequence[Spread], days: Sequence[Spread], false_alarms: float) -> tuple[float, float, bool]:
     """Return the PSI, the usual one, and whether it is more than chance, from the days that have percentiles."""
     from scipy.special import chdtri
 
@@ -117,7 +130,7 @@ def _reshaping(own: Sequence[Spread], days: Sequence[Spread]) -> tuple[float, fl
     counts, pooled, each = _counts(own, days)
     large = _are_large(days)
     usual_psi = psi_between(each, pooled - each)[large].max() if large.sum() >= USUAL_DAYS else 0.0
-    threshold = chdtri(max((counts + pooled > 0).sum() - 1, 1), FALSE_ALARMS)
+    threshold = chdtri(max((counts + pooled > 0).sum() - 1, 1), false_alarms)
     return float(psi_between(counts, pooled)), usual_psi, likelihood_ratio(counts[None], pooled[None])[0] > threshold
 
 
@@ -132,7 +145,8 @@ def _usual_shift(days: Sequence[Spread], length: int) -> float:
 
 def _counts(own: Sequence[Spread], days: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Between the baseline's deciles: the rows of `own`, of the baseline, and of each of its days."""
-    points = np.array([each.points for each in (*own, *days)])
+    # A percentile is its bin's mean, so a score that many rows share would otherwise differ a little from day to day.
+    points = bin_starts(np.array([each.points for each in (*own, *days)]))
     rows = np.array([each.rows for each in (*own, *days)])
     past = points[len(own) :].ravel()
     order = np.argsort(past)
@@ -164,7 +178,8 @@ def _cause(cell: Cell, own: Sequence[Profile], days: Sequence[Profile], move: Mo
     daily = np.all([each.numbers["constant"] == 1 for each in (*own, *days)], axis=0)[in_output]
     if shares[np.isin(features, alerts.ignore) | daily].sum() > 0.5:
         return None
-    return f"{what}{_accounting(features, shares)}"
+    which = "" if in_output.all() else f"for the output {cell[0]}, "
+    return f"{which}{what}{_accounting(features, shares)}"
 
 
 def _accounting(features: np.ndarray, shares: np.ndarray) -> str:

@@ -32,6 +32,12 @@ def binned(prediction: np.ndarray, base: np.ndarray, selected: np.ndarray | None
     return pa.concat_tables(pieces)
 
 
+def bin_starts(scores: np.ndarray) -> np.ndarray:
+    """Round scores towards zero, to the ends of their bins."""
+    with np.errstate(over="ignore"):
+        return (scores.astype(np.float32).view(np.uint32) >> DROPPED_BITS << DROPPED_BITS).view(np.float32)
+
+
 def added(first: pa.Table, second: pa.Table) -> pa.Table:
     both = pa.concat_tables([first, second])
     return _compacted(both) if len(both) > max(COMPACTED_LINES, 4 * len(second)) else both

@@ -135,8 +135,13 @@ class ModelCache:
                     self._refusals[version] = error
 
     def _own(self, materials: Materials, version: str | None) -> Materials:
+        """Add a version's own background. Unlike a shared one, it is not waited for if it is missing."""
         job = self._job.of_version(version)
-        return materials.with_fill(job, open_source(job.fill.background) if job.fill.background else None)
+        assert job.fill.background is not None
+        source = open_source(job.fill.background)
+        if not (source.root.info() or source.root.children()):
+            raise JobRefused(f"{source.root}: this version's background is not there.")
+        return materials.with_fill(job, source)
 
     @cached_property
     def _shared_background(self) -> Source | None:

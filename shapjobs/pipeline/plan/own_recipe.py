@@ -6,14 +6,13 @@ from shapjobs.store.records import Recipe
 
 
 def as_redone(recipe: Recipe, today: Settings) -> Recipe:
-    """A day that is redone keeps its own reasons, and obeys only today's `exclude` and `bad_rows`."""
+    """A day that is redone keeps its own reasons, and obeys only today's `exclude`, `bad_rows` and `keep_features`."""
     own = Settings.from_stored(recipe.settings)
     reasons = own.reasons
     if reasons and today.reasons:
         reasons = _with_neutral_texts(_with_exclusions(reasons, recipe, today), today.reasons)
-    return _with_sections(
-        recipe, input=own.input.model_copy(update={"bad_rows": today.input.bad_rows}), reasons=reasons
-    )
+    of_today = {"bad_rows": today.input.bad_rows, "keep_features": today.input.keep_features}
+    return _with_sections(recipe, input=own.input.model_copy(update=of_today), reasons=reasons)
 
 
 def with_jobs_reasons(recipe: Recipe, today: Settings) -> Recipe:

@@ -16,6 +16,7 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.monitoring import MAX_BASELINE_DAYS, SCORE, Baseline
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.monitoring.drift.attributions import FALSE_ALARMS
 from shapjobs.monitoring.drift.profile import POOLED_ROWS, BaselineDay, Profile
 from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.pipeline.publish.resample import Resamples
@@ -164,8 +165,9 @@ class Baselines:
             why = "none of its days is published" if day.partition.date else "the job has no days"
             note = f"the baseline is empty: {why}"
         before = self._alike(recipe, recent) if monitor.baseline.first and today.rows < POOLED_ROWS else days
-        table, causes = drift_table(today, days, monitor.alerts, note or None, before)
-        psi, score_causes = score_drift(own.scores, today, days, before, monitor.alerts)
+        false_alarms = FALSE_ALARMS / len(day.recipes)  # or a thousand versions would alert on most days
+        table, causes = drift_table(today, days, monitor.alerts, note or None, before, false_alarms)
+        psi, score_causes = score_drift(own.scores, today, days, before, monitor.alerts, false_alarms)
         causes |= {SCORE: next(filter(None, score_causes))} if any(score_causes) else {}
         scores = with_drift(own.scores, psi, score_causes)
         return _Drift(with_version(table, recipe.version), scores, causes, note or None)

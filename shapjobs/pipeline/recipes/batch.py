@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shapjobs.common.columns import INSTANT, decoded
+from shapjobs.common.columns import INSTANT, decoded, unwrapped
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.data import InputSettings
@@ -76,6 +76,10 @@ def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explaine
         rejected_keys=keys.take(pa.array(rejected, pa.int64())),
         rejections=[explained.problems[row] for row in rejected],
         version=prepared.recipe.version,
+        classes=prepared.explainer.written_classes(explained.attributions.prediction),
+        features=of_explained(unwrapped(table.select(prepared.explainer.whole.features)))
+        if spec.keep_features
+        else None,
     )
 
 

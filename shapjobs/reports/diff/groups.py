@@ -1,12 +1,10 @@
 """The two groups of rows that `diff` compares."""
 
-import calendar
 import datetime as dt
-import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from shapjobs.common.partition import Partition, as_date
+from shapjobs.common.partition import Partition, as_span
 from shapjobs.errors import JobRefused
 
 NULL = "(null)"
@@ -77,27 +75,4 @@ def as_published(group: Group, known: Collection[Segment]) -> Group:
 
 
 def _period(period: Period) -> Group:
-    if period is None:
-        return Group(None, None, "")
-    text = str(period.date() if isinstance(period, dt.datetime) else period).strip()
-    start, _, end = text.partition("..")
-    try:
-        first, last = _span(start.strip())[0], _span((end or start).strip())[1]
-    except (ValueError, JobRefused):
-        raise JobRefused(f"{text!r} is not a period. Write 2026-11, 2026-11-04 or 2026-11-01..2026-11-15.") from None
-    if last < first:
-        raise JobRefused(f"the period {text} ends before it begins.")
-    return Group(first, last, text)
-
-
-def _span(text: str) -> tuple[dt.date, dt.date]:
-    """Of a year, a month or a day."""
-    if re.fullmatch(r"\d{4}", text):
-        return dt.date(int(text), 1, 1), dt.date(int(text), 12, 31)
-    if re.fullmatch(r"\d{4}-\d\d?", text):
-        year, month = map(int, text.split("-"))
-        return dt.date(year, month, 1), dt.date(year, month, calendar.monthrange(year, month)[1])
-    day = as_date(text)
-    if day is None:
-        raise ValueError(text)
-    return day, day
+    return Group(None, None, "") if period is None else Group(*as_span(period))

@@ -78,8 +78,8 @@ def _pieces(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for rows in day.rows([*day.keys, "base_value", *value_columns(day.manifest.recipes)]):
         places = pc.index_in(_keys(day, rows), keys).fill_null(-1).to_numpy()
-        chosen = (places >= 0) & _in_segment(rows, group)
         place = rows.recipe.outputs.index(output)
+        chosen = (places >= 0) & _in_segment(rows, group) & ~np.isnan(rows.amounts("prediction")[:, place])
         values = dict(zip(rows.recipe.players, rows.values()[0][chosen, place].T, strict=True))
         ends = (rows.amounts(name)[chosen, place] for name in ("base_value", "prediction"))
         yield places[chosen], np.column_stack([*(values.get(name, np.zeros(chosen.sum())) for name in players), *ends])

@@ -132,7 +132,7 @@ def _output(recipe: Recipe, asked: str | None) -> str:
     if len(recipe.outputs) == 1 and not asked:
         return recipe.outputs[0]
     if output not in recipe.outputs:
-        raise JobRefused(f"--output must be one of {listed(recipe.outputs)}.")
+        raise JobRefused(f"there is no output {output!r}. --output must be one of {listed(recipe.outputs, 30)}.")
     return str(output)
 
 

@@ -37,8 +37,8 @@ SCRIPTS = {
 
 
 def write_report(job: Job, date: dt.date | None = None, output: str | None = None) -> Location:
-    from shapjobs.reports.pages.history import gather  # these are slow to import, and a diff needs none of them
-    from shapjobs.reports.rows import input_if_there
+    from shapjobs.reports.inputs import input_if_there  # these are slow to import, and a diff needs none of them
+    from shapjobs.reports.pages.history import gather
 
     facts = gather(Store(locate(job.output.path)), input_if_there(job.input), date, output)
     return _write(job, "report", facts | {"job_file": shlex.quote(Path(job.file).name) if job.file else "JOB"})

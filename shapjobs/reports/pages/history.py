@@ -27,6 +27,7 @@ from shapjobs.tables.published_scores import scores_of
 from shapjobs.tables.summary import read_overall
 
 DAYS = 400
+MOST_VERSIONS = 20  # of one day
 MOST_LINES = 200_000  # of the summary: for all rows together, and as many again for segments
 _CELL = ["model_version", "output", "feature"]
 _INPUTS = ["input_min", "input_mean", "input_max"]
@@ -35,6 +36,8 @@ _DRIFT = [*_CELL, "psi", "usual_psi", "mean_shift", "baseline_mean_abs", "cause"
 _SCORES = ["model_version", "output", "segment_column", "segment", "rows", "mean", "std", "p05", "p50", "p95"]
 _SCORES += ["selected_share", "psi", "cause"]
 _SECONDS = [f"{step}_seconds" for step in STEPS]
+
+Versions = set[str | None]
 
 
 def gather(store: Store, source: Input | None, date: dt.date | None, output: str | None) -> dict[str, Any]:
@@ -45,16 +48,19 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
     whole = [day for day in opened if {"summary", "runs"} <= day.tables.keys()]
     if not whole:
         raise JobRefused(f"{store.root}: no day up to {period[-1].date} has a summary.")
-    days = _newest_that_fit(whole, _overall_lines)
-    output = output or days[-1].recipe.outputs[-1]
+    versions = _versions_to_show(store, whole)
+    overall_lines = partial(_overall_lines, versions)
+    days = _newest_that_fit(whole, overall_lines)
+    of_reasons = (days[-1].recipe.settings.get("reasons") or {}).get("output")
+    output = output or (of_reasons if of_reasons in days[-1].recipe.outputs else days[-1].recipe.outputs[-1])
     if output not in days[-1].recipe.outputs:
         raise JobRefused(f"--output must be one of {', '.join(days[-1].recipe.outputs)}.")
-    segmented = _newest_that_fit(days, lambda day: _all_lines(day) - _overall_lines(day))
+    segmented = _newest_that_fit(days, lambda day: _all_lines(versions, day) - overall_lines(day))
     segments_from = len(days) - len(segmented)
-    by_day = store.root.map(partial(_tables_of, store, segments_from), range(len(days)), days)
+    by_day = store.root.map(partial(_tables_of, store, versions, segments_from), range(len(days)), days)
     summary, drift, scores = (joined_days(store, [t for day in by_day for t in day[name]]) for name in by_day[0])
     is_overall = summary["segment_column"].is_null()
-    meanings = Meanings(store, source, days[-1])
+    meanings = Meanings(store, source, days[-1], versions)
     seconds = store.root.map(partial(_work_seconds, store), days)
     return {
         "days": list(map(_day, days, [None, *days], map(meanings.of, days), seconds)),
@@ -66,7 +72,8 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
         "segments": _columns(_largest(summary.filter(pc.invert(is_overall)).drop_columns(_INPUTS))),
         "scores": _columns(scores),
         "segments_from": segments_from,
-        "samples": samples_of(store, source, days),
+        "samples": samples_of(store, source, days, versions),
+        "other_versions": sum(recipe.version not in versions for recipe in days[-1].recipes),
     }
 
 
@@ -87,12 +94,27 @@ def _period(days: list[Partition], last: Partition) -> list[Partition]:
     return days[breaks[-1] + 1 :] if len(breaks) else days
 
 
-def _overall_lines(day: Manifest) -> int:
-    return sum(len(recipe.outputs) * len(recipe.players) for recipe in day.recipes)
+def _versions_to_show(store: Store, days: list[Manifest]) -> Versions:
+    """Take all versions of a day that has few. Of the last day with many, take those that alert, then the largest."""
+    versions = {recipe.version for day in days if len(day.recipes) <= MOST_VERSIONS for recipe in day.recipes}
+    for manifest in [day for day in days if len(day.recipes) > MOST_VERSIONS][-1:]:
+        day = Day(store, manifest)
+        verdicts = zip(day.by_model("drift", ["alert"]), day.by_model("scores", ["alert"]), strict=True)
+        alerts = [sum(pc.sum(table["alert"]).as_py() or 0 for table in tables) for tables in verdicts]
+        rows = [pc.sum(runs["rows_explained"]).as_py() or 0 for runs in day.by_model("runs", ["rows_explained"])]
+        ranked = np.lexsort((np.negative(rows), np.negative(alerts)))
+        versions |= {manifest.recipes[model].version for model in ranked[:MOST_VERSIONS]}
+    return versions
 
 
-def _all_lines(day: Manifest) -> int:
-    return max(sum(file.rows for file in day.tables["summary"]), _overall_lines(day))
+def _overall_lines(versions: Versions, day: Manifest) -> int:
+    return sum(len(recipe.outputs) * len(recipe.players) for recipe in day.recipes if recipe.version in versions)
+
+
+def _all_lines(versions: Versions, day: Manifest) -> int:
+    """Estimate the summary's lines for these versions, with those for segments."""
+    share = sum(recipe.version in versions for recipe in day.recipes) / len(day.recipes)
+    return max(int(share * sum(file.rows for file in day.tables["summary"])), _overall_lines(versions, day))
 
 
 def _newest_that_fit(days: list[Manifest], lines: Callable[[Manifest], int]) -> list[Manifest]:
@@ -100,8 +122,10 @@ def _newest_that_fit(days: list[Manifest], lines: Callable[[Manifest], int]) -> 
 
 
 def _day(day: Manifest, before: Manifest | None, meanings: dict[str, int], seconds: float) -> dict[str, Any]:
-    older = before.recipes if before else ()
-    continues = any(comparable(old, new) for old in older for new in day.recipes)
+    older = {(recipe.row_model_id, recipe.version): recipe for recipe in (before.recipes if before else ())}
+    by_model = {recipe.row_model_id: recipe for recipe in older.values()}
+    pairs = ((older.get((new.row_model_id, new.version)) or by_model.get(new.row_model_id), new) for new in day.recipes)
+    continues = any(old and comparable(old, new) for old, new in pairs)
     return {
         "date": day.partition.date,
         "meanings": meanings,
@@ -116,7 +140,9 @@ def _day(day: Manifest, before: Manifest | None, meanings: dict[str, int], secon
     }
 
 
-def _tables_of(store: Store, segments_from: int, place: int, manifest: Manifest) -> dict[str, list[pa.Table]]:
+def _tables_of(
+    store: Store, versions: Versions, segments_from: int, place: int, manifest: Manifest
+) -> dict[str, list[pa.Table]]:
     """Read what the report needs of one day, and add the day's `place`. Only some days have a `model_version`."""
     day, with_segments = Day(store, manifest), place >= segments_from
 
@@ -126,13 +152,18 @@ def _tables_of(store: Store, segments_from: int, place: int, manifest: Manifest)
 
         return [day.read(name, file, present) for file in day.files(name)]
 
+    def of_shown_versions(table: pa.Table) -> pa.Table:
+        if all(recipe.version in versions for recipe in manifest.recipes):
+            return table
+        return table.filter(pc.is_in(table["model_version"], pa.array(list(versions), pa.string())))
+
     found = {
         "summary": read("summary", _SUMMARY, pq.ParquetFile.read if with_segments else read_overall),
         "drift": read("drift", _DRIFT),
-        "scores": [_scores(table, with_segments) for table in scores_of(day, frozen_base_values)],
+        "scores": [_scores(pa.concat_tables(scores_of(day, frozen_base_values)), with_segments)],
     }
     return {
-        name: [table.append_column("day", pa.repeat(place, len(table))) for table in tables]
+        name: [table.append_column("day", pa.repeat(place, len(table))) for table in map(of_shown_versions, tables)]
         for name, tables in found.items()
     }
 

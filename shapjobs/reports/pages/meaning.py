@@ -1,6 +1,6 @@
 """What a day's values mean, and by which rules it alerts, in sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -43,7 +43,8 @@ def scale_in_words(scale: str, link: str | None, model: ModelSettings) -> str:
 class Meanings:
     """Most days share theirs. Only the last day's model is loaded, for its link and its background's stability."""
 
-    def __init__(self, store: Store, source: Input | None, last: Manifest) -> None:
+    def __init__(self, store: Store, source: Input | None, last: Manifest, versions: Collection[str | None]) -> None:
+        self._versions = versions
         self.found: list[dict[str, Any]] = []
         self._store = store
         self._places = dict[str, int]()
@@ -57,7 +58,9 @@ class Meanings:
 
     def of(self, day: Manifest) -> dict[str, int]:
         """For each model version, its place in `found`."""
-        return {recipe.version or "": self._place(day, recipe) for recipe in day.recipes}
+        return {
+            recipe.version or "": self._place(day, recipe) for recipe in day.recipes if recipe.version in self._versions
+        }
 
     def _place(self, day: Manifest, recipe: Recipe) -> int:
         key = fingerprint(recipe.settings, recipe.row_model_id, recipe.fill_id, recipe.version)

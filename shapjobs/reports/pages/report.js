@@ -5,6 +5,7 @@ function reportSections() {
   document.getElementById("choices").replaceChildren(...choosers(choice));
   return [
     choice.lacking.length && el("p", { id: "lacking", role: "status" }, el("mark", {}, choice.lacking.join(" "))),
+    facts.other_versions && note(`This page leaves out ${number(facts.other_versions, 15)} model versions. It has those with the most alerts, and then the largest.`),
     scoreSection(choice),
     pair(changesSection(choice), meaningSection(choice)),
     sidesSection(choice),

@@ -19,7 +19,7 @@ function sampledRows({ sample, segment, meaning, output }) {
       return { feature, input: sample.inputs[at][i], value: values[at][i], error: errors[at][i] };
     },
   });
-  const chosen = [...sample.keys.keys()].filter((i) => !segment || (sample.has_inputs[i] && inSegment(i)));
+  const chosen = [...sample.keys.keys()].filter((i) => prediction[i] !== null && (!segment || inSegment(i)));
   return descending(chosen.map(row), (each) => each.prediction);
 }
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -13,12 +14,13 @@ import pyarrow.compute as pc
 from shapjobs.common.text import brief
 from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.totals import segment_codes
-from shapjobs.reports.rows import inputs_of, spread, spread_places
+from shapjobs.reports.inputs import inputs_of
+from shapjobs.reports.rows import spread, spread_places
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Recipe
+from shapjobs.store.records import Manifest
 from shapjobs.tables.day import Day
-from shapjobs.tables.rows import Rows, read_values, value_columns
+from shapjobs.tables.rows import Rows, value_columns
 
 ROWS, CELLS, LEAST_ROWS = 1500, 150_000, 20
 ALERTED_DAYS = 8  # each gets that fraction of the rows
@@ -26,8 +28,10 @@ LONGEST_INPUT = 200
 MOST_PAIRS = 200
 
 
-def samples_of(store: Store, source: Input | None, days: list[Manifest]) -> list[dict[str, Any]]:
-    """One for each of those days' model versions."""
+def samples_of(
+    store: Store, source: Input | None, days: list[Manifest], versions: Collection[str | None]
+) -> list[dict[str, Any]]:
+    """Return a sample for each of these model versions, on the last day and on those that alerted."""
     alerted = [place for place, day in enumerate(days[:-1]) if day.alerts and not day.expired][-ALERTED_DAYS:]
     found = []
     for place in [*alerted, len(days) - 1]:
@@ -37,11 +41,12 @@ def samples_of(store: Store, source: Input | None, days: list[Manifest]) -> list
         published = Day(store, day)
         pairs = _pairs(published)
         pieces = _spread_rows(published)
-        for model, recipe in enumerate(day.recipes):
-            count = min(ROWS, CELLS // (len(recipe.players) * len(recipe.outputs))) // len(day.recipes)
+        shown = {model: recipe for model, recipe in enumerate(day.recipes) if recipe.version in versions}
+        for model, recipe in shown.items():
+            count = min(ROWS, CELLS // (len(recipe.players) * len(recipe.outputs))) // len(shown)
             count = max(count // (ALERTED_DAYS if place in alerted else 1), LEAST_ROWS)
-            if own := [rows.lines for rows in pieces if rows.model == model]:
-                sample = _sample(source, published, recipe, pa.concat_tables(own), count)
+            if own := [rows for rows in pieces if rows.model == model]:
+                sample = _sample(source, published, own, count)
                 found.append({"day": place, "model_version": recipe.version or "", "pairs": pairs} | sample)
     return found
 
@@ -57,23 +62,27 @@ def rounded(numbers: np.ndarray) -> list[float | None]:
     return [float(f"{number:.6g}") if math.isfinite(number) else None for number in numbers.tolist()]
 
 
-def _sample(source: Input | None, day: Day, recipe: Recipe, table: pa.Table, count: int) -> dict[str, Any]:
-    by_output = [table.filter(pc.equal(table["output"], output)) for output in recipe.outputs]
-    chosen = np.sort(np.random.default_rng(0).permutation(min(map(len, by_output)))[:count])
-    by_output = [each.take(chosen) for each in by_output]
-    keys = by_output[0].select(day.keys)
+def _sample(source: Input | None, day: Day, pieces: list[Rows], count: int) -> dict[str, Any]:
+    recipe, step = pieces[0].recipe, pieces[0].recipe.lines_a_row
+    chosen = np.sort(np.random.default_rng(0).permutation(sum(map(len, pieces)))[:count])
+    lines = pa.concat_tables(rows.lines for rows in pieces).take((chosen[:, None] * step + np.arange(step)).ravel())
+    rows = Rows(pieces[0].model, recipe, lines, pa.table({}), None)
+    keys, published = rows.columns(day.keys), pa.concat_tables(rows.segments for rows in pieces)
     segments = Settings.from_stored(recipe.settings).monitor.segments
-    inputs = inputs_of(source, day, keys, segments)
-    known = [each or {} for each in inputs]
+    # A day from before format 5 may know its segments only through its input.
+    inputs = inputs_of(source, day, recipe, keys, [name for name in segments if name not in published.column_names])
+    known = [each or {} for each in inputs.records()]
+    by_segment = {name: inputs.table[name] for name in segments if name in inputs.table.column_names}
+    by_segment |= {name: published[name].take(chosen) for name in published.column_names}
     return {
         "keys": [
             ", ".join(f"{name} {brief(value, LONGEST_INPUT)}" for name, value in key.items())
             for key in keys.to_pylist()
         ],
-        "has_inputs": [each is not None for each in inputs],
+        "has_inputs": inputs.is_known.tolist(),
         "inputs": [[_input([row.get(name) for name in names]) for row in known] for names in recipe.players.values()],
-        "segments": [[name, _segments([row.get(name) for row in known], name)] for name in segments if any(known)],
-        "outputs": [_values(each, list(recipe.players)) for each in by_output],
+        "segments": [[name, _segments(column, name)] for name, column in by_segment.items()],
+        "outputs": _values(rows),
     }
 
 
@@ -92,17 +101,21 @@ def _input(values: list[Any]) -> float | str | None:
     )
 
 
-def _segments(values: list[Any], name: str) -> list[str | None]:
+def _segments(column: pa.ChunkedArray, name: str) -> list[str | None]:
     """Spelled as in the summary."""
-    texts, codes = segment_codes(pa.chunked_array([pa.array(values)]), name)
+    texts, codes = segment_codes(column, name)
     return [texts[code] for code in codes]
 
 
-def _values(table: pa.Table, players: list[str]) -> dict[str, list]:
-    """Each player's values and errors, row by row."""
-    values, errors = (each.T for each in read_values(table, players))
-    ends = {name: rounded(table[name].to_numpy()) for name in ("prediction", "base_value")}
-    return ends | {"values": list(map(rounded, values)), "errors": list(map(rounded, errors))}
+def _values(rows: Rows) -> list[dict[str, list]]:
+    """Return each output's values and errors, player by player. They are null in a row that lacks that class."""
+    ends = {name: rows.amounts(name) for name in ("prediction", "base_value")}
+    values, errors = rows.values()
+    return [
+        {name: rounded(amounts[:, output]) for name, amounts in ends.items()}
+        | {"values": list(map(rounded, values[:, output].T)), "errors": list(map(rounded, errors[:, output].T))}
+        for output in range(len(rows.recipe.outputs))
+    ]
 
 
 def _pairs(day: Day) -> dict[str, Any] | None:
@@ -115,7 +128,7 @@ def _pairs(day: Day) -> dict[str, Any] | None:
     sums = pa.table(names | {"size": pc.abs(table["value"])}).group_by(list(names)).aggregate([("size", "sum")])
     possible = math.comb(len(recipe.players), 2)
     by_output = defaultdict(list)
-    rows = len(table) / len(recipe.outputs) / max(possible if spec.top == "all" else min(spec.top, possible), 1)
+    rows = len(table) / recipe.lines_a_row / max(possible if spec.top == "all" else min(spec.top, possible), 1)
     for pair in sums.sort_by([("size_sum", "descending")]).to_pylist():
         by_output[pair["output"]].append([f"{pair['feature_a']} × {pair['feature_b']}", pair["size_sum"] / rows])
     return {"top": spec.top, "most": MOST_PAIRS, "sizes": [by_output[name][:MOST_PAIRS] for name in recipe.outputs]}

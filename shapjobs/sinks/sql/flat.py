@@ -12,16 +12,18 @@ from shapjobs.errors import JobRefused
 # By published table: its column of lists, and the table that this becomes.
 LISTS = {
     "explanations": ("attributions", "attributions"),
+    "inputs": ("inputs", "inputs"),  # it has nothing else, so it becomes just that
     "summary": ("histogram", "histograms"),
     "scores": ("percentiles", "percentiles"),
 }
 ATTRIBUTION_COLUMNS = ("feature", "value", "std_error")
+INPUT_COLUMNS = ("feature", "number", "text")
 _LINE = ("output", "segment_column", "segment", "feature", "model_id")  # what identifies a line of a daily table
 
 
 def names_for(table: str) -> list[str]:
     """The mirror's tables that come from a published one."""
-    return [table, *LISTS.get(table, ())[1:]]
+    return list(dict.fromkeys([table, *LISTS.get(table, ())[1:]]))
 
 
 def flattened(table: str, rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
@@ -31,8 +33,10 @@ def flattened(table: str, rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple
     column, name = LISTS[table]
     if column not in rows.column_names:
         rows = _nested(rows)
-    yield table, rows.drop_columns(column)
-    identity = [*keys, "output"] if table == "explanations" else [each for each in _LINE if each in rows.column_names]
+    if name != table:
+        yield table, rows.drop_columns(column)
+    of_rows = {"explanations": [*keys, "output"], "inputs": list(keys)}
+    identity = of_rows.get(table) or [each for each in _LINE if each in rows.column_names]
     lists = rows[column].combine_chunks()
     parents = pc.list_parent_indices(lists)
     items = pc.list_flatten(lists)

@@ -22,7 +22,7 @@ from shapjobs.config.settings import Settings
 from shapjobs.database.connection import Connection, dialect_of, retried
 from shapjobs.errors import Damaged, Interrupted, JobRefused, NotReady, RunFailed, ShapjobsError
 from shapjobs.sinks.mirror import Mirror, behind
-from shapjobs.sinks.sql.flat import ATTRIBUTION_COLUMNS, flattened, names_for
+from shapjobs.sinks.sql.flat import ATTRIBUTION_COLUMNS, INPUT_COLUMNS, flattened, names_for
 from shapjobs.sinks.sql.tables import RECORD, Tables
 from shapjobs.store.index import Entry, TableMark
 from shapjobs.store.layout import Store
@@ -59,6 +59,8 @@ class SqlMirror(Mirror):
                 raise JobRefused(f"output.mirror: {name!r} cannot be a name there, which has at most {longest} bytes.")
         for name in {*self._spec.output_keys.values()}.intersection(ATTRIBUTION_COLUMNS):
             raise JobRefused(f"the mirror's attributions have a column {name!r}. Rename that key in input.keep.")
+        for name in {*self._spec.output_keys.values()}.intersection(INPUT_COLUMNS if self._spec.keep_features else ()):
+            raise JobRefused(f"the mirror's inputs have a column {name!r}. Rename that key in input.keep.")
 
     def _tables(self, connection: Connection, store: Store) -> Tables:
         tables = Tables(connection, self._schema, self._spec.date_column, output_id(store))
@@ -156,7 +158,9 @@ def _load(tables: Tables, store: Store, partition: Partition, manifest: Manifest
 def _flat_rows(store: Store, manifest: Manifest, table: str) -> Iterator[tuple[str, pa.Table]]:
     """Each batch with the name of its table in the mirror. A file without rows gives one empty batch, for its types."""
     keys = list(Settings.from_stored(manifest.recipe.settings).input.output_keys.values())
-    step = max(BATCH_CELLS // len(manifest.recipe.players), 1) if table == "explanations" else BATCH_CELLS // 4
+    step = (
+        max(BATCH_CELLS // len(manifest.recipe.players), 1) if table in ("explanations", "inputs") else BATCH_CELLS // 4
+    )
     for file in manifest.tables.get(table, ()):
         read = partial(read_part, store, manifest, table, file)
         groups, schema = read(lambda parquet: (parquet.num_row_groups, parquet.schema_arrow))

@@ -8,7 +8,7 @@ import numpy as np
 from shapjobs.common.jit import kernel
 from shapjobs.games.game import PLAY_CELLS, Game, RowPairs, coalition_values_in_steps
 from shapjobs.models.encoding.rows import Rows
-from shapjobs.solvers.attributions import InDoubt
+from shapjobs.solvers.attributions import ALL_OUTPUTS, Needs
 
 MAX_ENUMERATED = 20  # players
 
@@ -19,7 +19,7 @@ class PlayedRows:
     full: np.ndarray  # (rows, outputs): the value of all players together
     base: np.ndarray  # (rows, outputs): the value of none, as a mean over the row's row pairs
     noise: np.ndarray  # (rows, outputs): a difference this small is the model's rounding, and counts as none
-    in_doubt: InDoubt | None = None
+    needs: Needs = ALL_OUTPUTS
 
     def take(self, chosen: np.ndarray) -> "PlayedRows":
         return PlayedRows(self.rows.take(chosen), self.full[chosen], self.base[chosen], self.noise[chosen])

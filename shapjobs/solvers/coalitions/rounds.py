@@ -48,7 +48,7 @@ class RoundSampler(ABC):
         keys, unfinished = mixed(keys, np.array([self._budget.seed], np.uint64)), np.arange(len(keys))
         rounding = np.maximum(batch.noise, np.finfo(np.float32).tiny)
         done = 0
-        settling = self._budget.settling_rounds(sum(self.rounds), self._unit) if batch.in_doubt else []
+        settling = self._budget.settling_rounds(sum(self.rounds), self._unit) if batch.needs.in_doubt else []
         for number, size in enumerate([*self.rounds, *settling], 1):
             total_before = tally.total.copy()
             draw_pairs_before = tally.draw_pairs.copy()
@@ -64,10 +64,10 @@ class RoundSampler(ABC):
             exact = unfinished[(tally.draw_pairs == draw_pairs_before)[unfinished]]  # this round drew nothing for them
             result.values[exact] = (tally.total - total_before)[exact] / size
             result.errors[exact] = result.samples[exact] = 0
-            largest = result.errors[unfinished].max(axis=(1, 2), initial=0)
+            largest = batch.needs.largest_errors(result.errors, unfinished)
             goes_on = (largest > (self._budget.target or 0)) & (number < len(self.rounds))
-            if batch.in_doubt:
-                goes_on |= (largest > 0) & batch.in_doubt(
+            if batch.needs.in_doubt:
+                goes_on |= (largest > 0) & batch.needs.in_doubt(
                     unfinished, result.values[unfinished], result.errors[unfinished]
                 )
             unfinished = unfinished[goes_on]

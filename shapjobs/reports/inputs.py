@@ -1,0 +1,157 @@
+"""The inputs of published rows: from the table `inputs`, or else from the job's input where that has not changed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import Column
+from shapjobs.config.data import InputSpec
+from shapjobs.errors import ShapjobsError
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.fingerprints import input_id
+from shapjobs.sources.input import Input
+from shapjobs.sources.listing import Files
+from shapjobs.sources.reader import SOURCE, read_pieces, scan
+from shapjobs.sources.shards import Piece
+from shapjobs.sources.sql.input import open_input
+from shapjobs.store.keys import spelled
+from shapjobs.store.records import Recipe
+from shapjobs.tables.day import Day
+from shapjobs.tables.rows import INPUTS
+
+FEW_KEYS = 2000  # for more, it is quicker to read all rows than to search for them
+
+
+class KnownInputs(NamedTuple):
+    table: pa.Table  # with a row for each key that was asked for, and nulls where its inputs are not known
+    is_known: np.ndarray
+
+    def records(self) -> list[dict | None]:
+        rows = self.table.to_pylist() if self.is_known.any() else [None] * len(self.is_known)
+        return [row if known else None for row, known in zip(rows, self.is_known, strict=True)]
+
+
+def input_if_there(spec: InputSpec) -> Input | None:
+    """Open the job's input, or return None. What is published can be shown without it."""
+    with suppress(ShapjobsError):
+        return open_input(spec)
+    return None
+
+
+def inputs_of(
+    source: Input | None, day: Day, recipe: Recipe, keys: pa.Table, others: Sequence[str] = ()
+) -> KnownInputs:
+    """Look up the players' columns for some of one model's rows. Only the job's input can give `others` too."""
+    with suppress(ShapjobsError):
+        if recipe.settings.get("players", {}).get("after_step"):
+            return _after_the_step(source, day, recipe, keys)
+        features = [name for names in recipe.players.values() for name in names]
+        return _as_given(source, day, keys, features, others)
+    return _unknown(len(keys))
+
+
+def _unknown(count: int) -> KnownInputs:
+    return KnownInputs(pa.table({}), np.zeros(count, np.bool_))
+
+
+def _as_given(
+    source: Input | None, day: Day, keys: pa.Table, features: Sequence[str], others: Sequence[str]
+) -> KnownInputs:
+    if day.is_whole(INPUTS):
+        return _kept(day, keys)
+    files = source.files_of(day.partition) if source else {}
+    if source and files and _is_the_input(source, day, files):
+        return _from_the_input(source, day, files, keys, [*features, *others])
+    return _unknown(len(keys))
+
+
+def _after_the_step(source: Input | None, day: Day, recipe: Recipe, keys: pa.Table) -> KnownInputs:
+    """Pass the inputs through the first steps of the day's frozen pipeline."""
+    from shapjobs.pipeline.recipes.prepare import load_recipe  # slow to import
+
+    explainer = load_recipe(recipe, day.store.frozen).explainer
+    table, is_known = _as_given(source, day, keys, explainer.whole.features, ())
+    if not is_known.any():
+        return _unknown(len(keys))
+    rows = table.filter(is_known).select(explainer.whole.features)
+    if explainer.sound_row is not None and day.is_whole(INPUTS):  # that table has only floats and texts
+        with suppress(pa.ArrowException):
+            rows = rows.cast(explainer.sound_row.select(rows.column_names).schema)
+    return KnownInputs(explainer.played(rows).take(pa.array(np.cumsum(is_known) - 1, mask=~is_known)), is_known)
+
+
+def _places(wanted: Column, found: Column) -> Column:
+    """Return where each wanted key is among those found, or null if it is not there just once."""
+    distinct, counts = pc.value_counts(found).flatten()
+    return pc.if_else(pc.is_in(wanted, distinct.filter(pc.equal(counts, 1))), pc.index_in(wanted, found), None)
+
+
+def _kept(day: Day, keys: pa.Table) -> KnownInputs:
+    first = keys.column_names[0]
+    lines = day.find(INPUTS, {first: keys[first].unique().to_pylist()} if len(keys) <= FEW_KEYS else {})
+    assert lines is not None
+    lines = lines.filter(pc.is_in(spelled(lines.select(day.keys)), spelled(keys)))
+    wanted, found = spelled(keys), spelled(lines.select(day.keys))
+    # This table is in the order of `explanations`, which tells the rows of a repeated key apart.
+    places = pa.chunked_array([np.arange(len(keys))]) if wanted.equals(found) else _places(wanted, found)
+    is_known = places.is_valid().to_numpy()
+    if not is_known.any():
+        return _unknown(len(keys))
+    lists = lines[INPUTS].take(places.drop_null())
+    items, names = pc.list_flatten(lists), [item["feature"] for item in lists[0].as_py()]
+    starts = pa.array((np.cumsum(is_known) - 1) * len(names), mask=~is_known)
+    columns = []
+    for place in range(len(names)):
+        own = items.take(pc.add(starts, place))
+        numbers, texts = pc.struct_field(own, "number"), pc.struct_field(own, "text")
+        columns.append(texts if texts.null_count < numbers.null_count == len(numbers) else numbers)
+    return KnownInputs(pa.table(columns, names), is_known)
+
+
+def _is_the_input(source: Input, day: Day, files: Files) -> bool:
+    """Say whether these files hold the rows that were explained. Without keys, rows must also be where they were."""
+    manifest, identity = day.manifest, input_id(files)
+    if identity == manifest.input_id:
+        return True
+    if manifest.input_columns and not day.settings.input.keys:
+        return False
+    is_noted = day.store.input_note().same_rows.get(str(day.partition)) == manifest.mark_with(identity)
+    return is_noted or source.has_digest(files, manifest.input_digest, manifest.input_columns)
+
+
+def _from_the_input(source: Input, day: Day, files: Files, keys: pa.Table, columns: Sequence[str]) -> KnownInputs:
+    dataset, spec, wanted = source.dataset(files), day.settings.input, spelled(keys)
+    key_names = list(spec.output_keys)
+    schema = dataset.schema(dict.fromkeys([*columns, *(key_names if spec.keys else ())], "the job reads"))
+    source.source.hold(files, schema.names)
+    if dataset.rows <= max(2 * len(keys), FEW_KEYS):
+        tables = scan(dataset, schema, with_source=True)
+    else:
+        stored = _find_keys(dataset, key_names, wanted) if spec.keys else keys.rename_columns(SOURCE.names)
+        tables = read_pieces(source.source, dataset.files, _pieces_with(dataset, stored), schema, 65_536, True)
+    found = [table.filter(pc.is_in(spelled(table.select(key_names)), wanted)) for table in tables]
+    if not found:
+        return _unknown(len(keys))
+    rows = pa.concat_tables(found)
+    places = _places(wanted, spelled(rows.select(key_names)))
+    return KnownInputs(rows.select(list(dict.fromkeys(columns))).take(places), places.is_valid().to_numpy())
+
+
+def _find_keys(dataset: Dataset, key_names: Sequence[str], wanted: Column) -> pa.Table:
+    """Return the file and the row of each input row that has one of the keys."""
+    tables = scan(dataset, dataset.schema(dict.fromkeys(key_names, "input.keys names")), with_source=True)
+    found = (table.filter(pc.is_in(spelled(table.select(key_names)), wanted)) for table in tables)
+    return pa.concat_tables([SOURCE.empty_table(), *(table.select(SOURCE.names) for table in found)])
+
+
+def _pieces_with(dataset: Dataset, places: pa.Table) -> list[Piece]:
+    """Return, for each file that has some of these rows, the stretch from its first to its last."""
+    file_column, row_column = SOURCE.names
+    ends = places.group_by(file_column).aggregate([(row_column, "min"), (row_column, "max")]).to_pylist()
+    stretches = {line[file_column]: (line[f"{row_column}_min"], line[f"{row_column}_max"] + 1) for line in ends}
+    names = (file.name or dataset.root.name for file in dataset.files)
+    return [Piece(number, *stretches[name]) for number, name in enumerate(names) if name in stretches]
