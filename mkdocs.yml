@@ -12,6 +12,8 @@ nav:
       - guides/models.md
       - guides/reasons.md
       - guides/online.md
+      - guides/notebooks.md
+      - guides/many.md
       - guides/monitoring.md
       - guides/scheduling.md
       - guides/retraining.md

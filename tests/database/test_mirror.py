@@ -156,3 +156,11 @@ def test_a_kill_in_a_load_leaves_the_old_day_whole(mirrored, db, victim, monkeyp
         holder.close()
     assert seen == [600] and len(mirrored.ids()) == 500
     assert_equal(mirrored, db)
+
+
+def test_kept_inputs_are_a_flat_table(mirrored, db, cli):
+    mirrored.set(input={"keep_features": True}).run()
+    incomes = db.query("SELECT number FROM m.inputs WHERE feature = 'income' ORDER BY id")[0].to_numpy()
+    assert_array_equal(incomes, mirrored.rows["income"])
+    assert db.value("SELECT count(text) FROM m.inputs") == mirrored.rows["city"].count()
+    assert cli("verify", mirrored.job)[0] == 0

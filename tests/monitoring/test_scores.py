@@ -109,3 +109,12 @@ def test_which_decisions_swap_and_by_what(project, cli):
     assert_allclose(swaps.loc["out", "mean"], project.values()[old & ~new].mean(axis=0), atol=1e-6)
     assert (swaps.loc["in", "noise"]["rank"], swaps.loc["in", "leading_rows"].sum()) == (1, (new & ~old).sum())
     assert set(project.read(table="reasons")["id"].to_pylist()) <= set(np.flatnonzero(new))
+
+
+def test_a_score_that_many_rows_share_does_not_drift_by_rounding(tmp_path):
+    days = Days(tmp_path, 0)
+    for day, copies in enumerate((97, 101, 103, 107), 1):
+        rows = pd.DataFrame(np.repeat([0.1, 0.7, 1.3], copies)[:, None] * np.ones(20), columns=NAMES)
+        days.project.deliver(f"2024-03-0{day}", rows.assign(id=rows.index))
+    assert not days.project.run().drifted
+    assert max(days.project.read(table="scores")["psi"].drop_null().to_pylist()) < 0.01

@@ -39,6 +39,16 @@ def test_the_librarys_own_message_is_passed_on(trial):
     assert trial("print('noise', flush=True); raise ValueError('cut short')")[0] == "cut short"
 
 
+def test_one_process_tries_many_files_until_one_ends_it(trial):
+    with load_check.sharing_trials():
+        (_, first), (_, second) = trial("1"), trial("2")
+        assert first == second
+        assert trial("os.abort()")[0] == "the library crashes on it"
+        fault, last = trial("3")
+        assert (fault, last == first) == (None, False)
+    assert not alive(last)
+
+
 @pytest.mark.slow
 def test_how_a_trial_ended_is_told_apart(trial, monkeypatch):
     monkeypatch.setattr(load_check, "CPU_SECONDS", 0)
