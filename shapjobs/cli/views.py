@@ -99,6 +99,7 @@ def show_diff(diff: "Diff", top: int, page: str) -> None:
         ),
         *(f"The mean score of {side.label} is {side.mean:.5g}, over {side.rows:,} rows." for side in (a, b)),
         f"The difference is {in_unit(f'{diff.difference:+.4g} ± {1.96 * diff.std_error:.2g}', diff.scale)}.",
+        *filter(None, [diff.selection]),
     )
     parts = [(printable(each.feature), each.value, each.std_error) for each in diff.features[:top]]
     if rest := diff.features[top:]:

@@ -85,6 +85,17 @@ class When(Section):
             prediction > (-math.inf if self.above is None else self.above)
         )
 
+    @property
+    def in_words(self) -> str:
+        """Such as "a score above 0.5"."""
+        bounds = [
+            f"{side} {bound:g}" for side, bound in (("above", self.above), ("below", self.below)) if bound is not None
+        ]
+        alternatives = (" and ".join(" ".join(map(str, condition)) for condition in each) for each in self.filters)
+        return " and ".join(
+            filter(None, [f"a score {' and '.join(bounds)}" if bounds else "", " or ".join(alternatives)])
+        )
+
     @model_validator(mode="after")
     def _selects_some(self) -> Self:
         if self.below is None and self.above is None and not self.filters:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from shapjobs.common.reason_counts import ReasonCounts
 
-LISTED_ALERTS = 5
+LISTED_ALERTS, LISTED_CHANGES = 5, 2
 
 
 class State(StrEnum):
@@ -41,6 +41,7 @@ class DayResult:
     drift_note: str | None = None  # why the baseline was empty, or not all of it was used
     alert_id: str | None = None  # set where this run is the first to tell of the alerts, whichever run found them
     waiting: int = 0  # rows that have no label yet
+    input_changes: dict[str, str] = field(default_factory=dict)  # what happened to the inputs that alerted, if known
 
     @property
     def is_written(self) -> bool:
@@ -118,8 +119,25 @@ def alerts_in_words(days: Sequence[DayResult]) -> str:
     caveat = f" (on {last.date}, {last.drift_note})" if last and last.drift_note else ""
     if not alerted:
         return f"no alert{caveat}"
-    causes = [f"{feature}: {cause}" for feature, cause in alerted[-1].alerts.items()]
+    causes = _by_cause(alerted[-1])
     if len(causes) > LISTED_ALERTS:
         causes[LISTED_ALERTS:] = [f"and {len(causes) - LISTED_ALERTS} more"]
     which = f"{len(alerted)} days alert, the last on" if len(alerted) > 1 else "on"
     return f"{which} {alerted[-1].date}, {'; '.join(causes)}{caveat}"
+
+
+def _by_cause(day: DayResult) -> list[str]:
+    """Say each cause once, after the features that have it."""
+    by_cause: dict[str, list[str]] = {}
+    for feature, cause in day.alerts.items():
+        by_cause.setdefault(cause, []).append(feature)
+    said = []
+    for cause, features in by_cause.items():
+        shown = features[:LISTED_ALERTS]
+        more = f" and {len(features) - len(shown)} more" if len(features) > len(shown) else ""
+        known = [feature for feature in shown if feature in day.input_changes][:LISTED_CHANGES]
+        changes = [day.input_changes[feature] for feature in known]
+        if len(features) > 1:
+            changes = [f"for {feature}, {change}" for feature, change in zip(known, changes, strict=True)]
+        said.append(f"{', '.join(shown)}{more}: {cause}" + (f" ({'; '.join(changes)})" if known else ""))
+    return said

@@ -44,8 +44,10 @@ def read(
         partitions = partitions_in(store, date)
         with_keys = None if columns is None else list(dict.fromkeys([*columns, *wanted]))
         found = read_table(store, table, partitions, wanted, with_keys, when)
-        if lacking := absent_keys(wanted, found):  # a key may well have no reasons, so its explanations must say
-            _refuse_unknown_keys(store, partitions, lacking, date, when, must_refuse=table == "explanations")
+        if lacking := absent_keys(wanted, found):
+            # A key may well have no reasons, so there its explanations must say whether it is known.
+            may_lack_lines = table != "explanations" and set(lacking) <= _key_names(store, partitions)
+            _refuse_unknown_keys(store, partitions, lacking, date, when, must_refuse=not may_lack_lines)
     if absent := sorted(set(columns or ()) - set(found.column_names)):
         raise JobRefused(f"the table {table} has no column {absent[0]!r}.")
     return found if columns is None else found.drop_columns([name for name in wanted if name not in columns])
@@ -72,9 +74,6 @@ def load(
         (store, spec), wanted, when = _opened(job), _wanted(keys), parsed_as_of(as_of)
         partitions = partitions_in(store, date)
         version = None if version is None else str(version)
-        if not wanted:  # then the manifests can tell, before any row is read
-            days = read_days(store, partitions, lambda day: day, when)
-            refuse_several_games([(day, own) for day in days if day.parts for own in day.manifest.recipes], version)
         pieces = [own for day in read_days(store, partitions, partial(find_rows, wanted), when) for own in day]
         if pieces and (lacking := absent_keys(wanted, _key_columns(pieces, wanted))):
             _refuse_unknown_keys(store, partitions, lacking, date, when, must_refuse=True)
@@ -105,9 +104,13 @@ def _wanted(keys: Mapping[str, Any] | None) -> Wanted:
 
 def _as_list(values: Any) -> list[Any]:
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values.to_pylist()
+        return list(values)
     values = values.tolist() if hasattr(values, "tolist") else values
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def _key_names(store: Store, partitions: Sequence[Partition]) -> set[str]:
+    return set(*read_days(store, partitions[-1:], lambda day: day.keys))
 
 
 def _key_columns(pieces: Sequence[Piece], wanted: Wanted) -> pa.Table:

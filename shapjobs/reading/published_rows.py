@@ -1,8 +1,9 @@
 """From the published rows of one game to an `Explanation`."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ class Piece(NamedTuple):
 
     day: Day
     rows: Rows
+    places: np.ndarray  # of its rows among all that were found in the day
+    found_keys: pa.Array  # of all those
 
     @property
     def keys(self) -> pa.Table:
@@ -36,14 +39,18 @@ class Piece(NamedTuple):
 
 
 def find_rows(wanted: Wanted, day: Day) -> list[Piece]:
-    by_model: dict[int, list[Rows]] = {}
-    for rows in day.find_rows(wanted):
-        by_model.setdefault(rows.model, []).append(rows)
-    return [Piece(day, _joined(runs)) for runs in by_model.values()]
-
-
-def _joined(runs: list[Rows]) -> Rows:
-    return Rows(runs[0].model, runs[0].recipe, pa.concat_tables(rows.lines for rows in runs), pa.table({}), None)
+    runs = day.find_rows(wanted)
+    if not runs:
+        return []
+    found_keys = spelled(pa.concat_tables(rows.columns(day.keys) for rows in runs)).combine_chunks()
+    by_model: dict[int, list[tuple[Rows, np.ndarray]]] = {}
+    for rows, stop in zip(runs, accumulate(map(len, runs)), strict=True):
+        by_model.setdefault(rows.model, []).append((rows, np.arange(stop - len(rows), stop)))
+    pieces = []
+    for model, own in by_model.items():
+        joined = Rows(model, own[0][0].recipe, pa.concat_tables(rows.lines for rows, _ in own), pa.table({}), None)
+        pieces.append(Piece(day, joined, np.concatenate([places for _, places in own]), found_keys))
+    return pieces
 
 
 def refuse_several_games(found: Sequence[tuple[Day, Recipe]], version: str | None) -> None:
@@ -117,18 +124,19 @@ def explanation_of(pieces: list[Piece], wanted: Wanted, spec: InputSpec | None, 
     return result[~np.isnan(result.predictions)]
 
 
-def _reasons(piece: Piece, wanted: Wanted) -> Iterator[list[Reason] | None]:
-    """Yield each row's reasons. They are None for a repeated key of which only some rows have any."""
-    lines, keys = piece.day.find("reasons", wanted), spelled(piece.keys).to_pylist()
+def _reasons(piece: Piece, wanted: Wanted) -> list[list[Reason] | None]:
+    """Return each row's reasons. They are None for a repeated key of which only some rows have any."""
+    lines, keys = piece.day.find("reasons", wanted), piece.found_keys.to_pylist()
     letters: dict[bytes, list[list[Reason]]] = {}
     if lines:
         columns = (lines[name].to_pylist() for name in ("rank", *Reason._fields))
         for key, rank, *facts in zip(spelled(lines.select(piece.day.keys)).to_pylist(), *columns, strict=True):
-            letters.setdefault(key, []).extend([[]] if rank == 1 else [])
+            if rank == 1:
+                letters.setdefault(key, []).append([])
             letters[key][-1].append(Reason(*facts))
     in_turn = {key: iter(letters[key]) for key, rows in Counter(keys).items() if len(letters.get(key, ())) == rows}
-    for key in keys:
-        yield next(in_turn[key]) if key in in_turn else None if key in letters else []
+    by_row = [next(in_turn[key]) if key in in_turn else None if key in letters else [] for key in keys]
+    return [by_row[place] for place in piece.places]
 
 
 class _Published:
@@ -161,6 +169,8 @@ class _Published:
             lines = piece.day.find(name, self._wanted)
             if lines is None or not set(piece.day.keys) <= set(lines.column_names):
                 raise JobRefused(f"{piece.day.partition.date or 'this output'} has no table of rows named {name!r}.")
+            if pc.sum(pc.is_in(piece.found_keys, spelled(piece.keys))).as_py() > len(piece.places):
+                raise JobRefused(f"other versions have rows with the same keys, so their {name} cannot be told apart.")
             tables.append(lines.filter(pc.is_in(spelled(lines.select(piece.day.keys)), spelled(piece.keys))))
         return self._with_days(tables)
 

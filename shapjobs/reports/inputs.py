@@ -92,7 +92,7 @@ def _places(wanted: Column, found: Column) -> Column:
 
 def _kept(day: Day, keys: pa.Table) -> KnownInputs:
     first = keys.column_names[0]
-    lines = day.find(INPUTS, {first: keys[first].unique().to_pylist()} if len(keys) <= FEW_KEYS else {})
+    lines = day.find(INPUTS, {first: list(keys[first].unique())} if len(keys) <= FEW_KEYS else {})
     assert lines is not None
     lines = lines.filter(pc.is_in(spelled(lines.select(day.keys)), spelled(keys)))
     wanted, found = spelled(keys), spelled(lines.select(day.keys))

@@ -12,7 +12,7 @@ from shapjobs.errors import JobRefused, listed
 from shapjobs.pipeline.recipes.changes import comparable
 from shapjobs.reports.inputs import input_if_there
 from shapjobs.reports.rows import Row, Share, with_inputs
-from shapjobs.reports.show import MOST_ROWS, days_with_rows, replaced, wanted_key
+from shapjobs.reports.show import days_with_rows, first_rows, replaced, wanted_key
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Recipe
 from shapjobs.tables.published import published_partitions
@@ -53,7 +53,7 @@ def key_history(
     partitions = [day for day in published_partitions(store) if not (last and day.date and day.date > last)]
     for day, table in days_with_rows(store, partitions, key, as_of):
         if table:
-            table = table.slice(0, MOST_ROWS)
+            table = first_rows(day, table)
             days = days + 1
             rows = with_inputs(source if days <= DAYS_WITH_INPUTS else None, day, table)
             found[:0] = zip(rows, map(day.recipe_of, table["model_id"].to_pylist()), strict=True)

@@ -20,7 +20,7 @@ from shapjobs.tables.day import Day
 from shapjobs.tables.key_search import Wanted
 from shapjobs.tables.published import newest_first, published_partitions
 
-MOST_ROWS = 200
+MOST_LINES = 200
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def look_up(
         if manifest.counts.waiting:
             hint = hint or " Rows that wait for a label are not published yet."
         if explanations:
-            rows = with_inputs(input_if_there(spec), day, explanations.slice(0, MOST_ROWS))
+            rows = with_inputs(input_if_there(spec), day, first_rows(day, explanations))
             places = places_to_show(day, rows, output)
             return Shown(
                 [rows[place] for place in places], _reasons(day, wanted, explanations, places), replaced(day, wanted)
@@ -70,6 +70,12 @@ def days_with_rows(
 ) -> Iterator[tuple[Day, pa.Table | None]]:
     """Yield each day with the key's explanations there, the newest first."""
     return newest_first(store, partitions, lambda day: (day, day.find("explanations", wanted_key(day, key))), as_of)
+
+
+def first_rows(day: Day, explanations: pa.Table) -> pa.Table:
+    """Cut the lines of a key that is often repeated short, and never part a row's outputs."""
+    step = day.manifest.recipe.lines_a_row
+    return explanations.slice(0, max(MOST_LINES // step, 1) * step)
 
 
 def places_to_show(day: Day, rows: Sequence[Row], output: str | None) -> list[int]:
@@ -107,9 +113,10 @@ def replaced(day: Day, wanted: Wanted) -> str | None:
     )
 
 
-def _content(day: Day, table: str, wanted: Wanted) -> list[dict[str, Any]]:
+def _content(day: Day, table: str, wanted: Wanted) -> str:
+    """Spell a key's lines, so that NaN equals NaN."""
     lines = day.find(table, wanted)
-    return lines.select([name for name in lines.column_names if name != "run_id"]).to_pylist() if lines else []
+    return repr(lines.select([name for name in lines.column_names if name != "run_id"]).to_pylist() if lines else [])
 
 
 def _reasons(day: Day, wanted: Wanted, explanations: pa.Table, shown: list[int]) -> list[dict[str, Any]]:

@@ -14,6 +14,8 @@ from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.filesystem.location import Location
 from shapjobs.store.migrations import FORMAT_VERSION, migrated
 
+FEW_VERSIONS = 16  # in a day. Each of so many models gets all the care that a single one does
+
 _CHECKSUM = b',"checksum":"'
 _CURRENT = b'{"format_version":%d,' % FORMAT_VERSION
 
@@ -273,6 +275,7 @@ class Heading(Versioned):
     early: bool = False  # whether it was explained before its date
     counts: Counts
     alerts: dict[str, str] = {}  # the cause for each feature
+    input_changes: dict[str, str] = {}  # what has happened to the inputs of those features, where that is known
     drift_note: str | None = None
     expired: bool = False  # then its row-level tables are gone
     staging: Name  # where the files are until they have been installed

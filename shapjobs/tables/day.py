@@ -7,7 +7,7 @@ import datetime as dt
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -229,16 +229,17 @@ class Day:
         by_file = self.store.root.map(search, self.files(table), most=FILES_AT_ONCE)
         if not (by_file and self.earlier):
             return pa.concat_tables(by_file) if by_file else None
-        rows = self._without_earlier_keys(pa.concat_tables(by_file), wanted)
+        rows = self._without_earlier_keys(table, pa.concat_tables(by_file), wanted)
         return rows if columns is None else rows.select([name for name in columns if name in rows.column_names])
 
-    def _without_earlier_keys(self, rows: pa.Table, wanted: Wanted) -> pa.Table:
+    def _without_earlier_keys(self, table: str, rows: pa.Table, wanted: Wanted) -> pa.Table:
         if any(edition.keys != self.keys for edition in self.earlier):
             raise JobRefused(f"{self.partition.date} has been published with different keys, so no row is the first.")
         if not set(self.keys) <= set(rows.column_names):  # its lines sum up the rows of a later edition
             return rows[:0]
-        for edition in self.earlier:
-            if theirs := edition.find("explanations", wanted, self.keys):
+        of_keys = {name: values for name, values in wanted.items() if name in self.keys}  # other columns may differ
+        for edition, name in product(self.earlier, {"explanations", table}):
+            if theirs := edition.find(name, of_keys, self.keys):
                 rows = rows.filter(pc.invert(pc.is_in(spelled(rows.select(self.keys)), spelled(theirs))))
         return rows
 

@@ -15,6 +15,7 @@ from shapjobs.config.monitoring import SCORE, Alerts
 from shapjobs.config.settings import Settings
 from shapjobs.errors import refuse_unknown
 from shapjobs.monitoring.drift.attributions import FALSE_ALARMS, Shift, shift_between
+from shapjobs.monitoring.drift.evidence import what_happened
 from shapjobs.monitoring.drift.inputs import ENOUGH_ROWS, RANGE_MARGIN, broken_inputs, is_daily, lasting_breaks
 from shapjobs.monitoring.drift.profile import BaselineDay, Past, Profile
 from shapjobs.monitoring.drift.scores import SHORT_BASELINE
@@ -85,6 +86,21 @@ def drift_table(
         if causes[cell]:
             leading.setdefault(features[cell], str(causes[cell]))
     return pa.table(columns), leading
+
+
+def input_changes(today: Profile, baseline: Sequence[BaselineDay], features: Collection[str]) -> dict[str, str]:
+    """Say what has happened to the inputs of these features, against the days on which each did not alert."""
+    names = today.names["feature"].to_pylist()
+    if not (features and baseline and today.rows):
+        return {}
+    past, found = Past.of(baseline, names), {}
+    for feature in (name for name in features if name in names):
+        cell, is_quiet = names.index(feature), np.array([feature not in day.alerted for day in baseline])
+        own = {name: values[cell] for name, values in today.numbers.items()} | {"rows": today.rows}
+        usual = {name: values[is_quiet, cell] for name, values in past.numbers.items()} | {"rows": past.rows[is_quiet]}
+        if change := what_happened(own, usual):
+            found[feature] = change
+    return found
 
 
 def _causes(

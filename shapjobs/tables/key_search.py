@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shapjobs.errors import JobRefused, gist, listed
+from shapjobs.errors import JobRefused, listed
 from shapjobs.store.keys import as_text, parsed_key
 
 Wanted = Mapping[str, Sequence[Any]]
-"""For some columns, the values that each may have. A text is read as somebody would type that value."""
+"""For some columns, the values that each may have. A value that is not Arrow's own is read as if it had been typed."""
 
 
 def matching_rows(file: pq.ParquetFile, wanted: Wanted, columns: Sequence[str] | None) -> pa.Table:
@@ -33,16 +33,14 @@ def matching_rows(file: pq.ParquetFile, wanted: Wanted, columns: Sequence[str] |
     return pa.concat_tables(found) if found else file.read_row_groups([], columns)
 
 
-@lru_cache(maxsize=8, typed=True)  # every day is asked for the same
+@lru_cache(maxsize=8)  # every day is asked for the same
 def spelled_values(values: tuple[Any, ...], name: str, kind: pa.DataType) -> pa.Array:
     """Spell these values of a column as `as_text` spells the column."""
-    try:
-        if all(isinstance(value, str) for value in values):
-            parsed = [pa.repeat(parsed_key(text, name, kind), 1) for text in values]
-            return pa.chunked_array(map(as_text, parsed), pa.binary()).combine_chunks()
-        return as_text(pa.array(values))
-    except pa.ArrowException as error:
-        raise JobRefused(f"the keys for column {name!r} are not of one plain type: {gist(error)}") from None
+    spelled = []
+    for value in values:
+        is_exact = isinstance(value, pa.Scalar | bytes | None)
+        spelled.append(as_text(pa.repeat(value if is_exact else parsed_key(str(value), name, kind), 1)))
+    return pa.chunked_array(spelled, pa.binary()).combine_chunks()
 
 
 def _groups_that_may_hold(file: pq.ParquetFile, texts: Mapping[str, pa.Array]) -> list[int]:

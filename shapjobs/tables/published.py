@@ -89,6 +89,11 @@ def read_table(
         raise JobRefused(f"{store.root}: no {name} were published{as_of_in_words(as_of)}, or they have expired.")
     if not tables:
         manifest = store.manifest(partitions[-1])
+        if manifest and manifest.expired:
+            raise JobRefused(
+                f"{store.root}: there is no table {name!r} for {partitions[-1].date}, whose single rows have expired. "
+                f"It still has {listed(manifest.tables)}."
+            )
         raise JobRefused(
             f"{store.root}: there is no table {name!r}, only {listed(manifest.tables if manifest else [])}."
         )

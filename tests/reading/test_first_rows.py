@@ -129,3 +129,30 @@ def test_words_have_their_weights_as_inputs_and_an_absent_one_is_marked(project,
         weights.toarray() if hasattr(weights, "toarray") else weights,
     )
     assert np.isfinite(list(shown_inputs(cli, project.job, 0).values())).all()
+
+
+def test_the_first_rows_load_after_a_backfill_with_another_model(daily):
+    daily.run()
+    first = daily.values(date="2024-03-01")
+    daily.set(fill={"background": {"path": "background.parquet", "rows": 9}}).run(date="2024-03-01", force=True)
+    assert_allclose(shapjobs.load(daily.job, "2024-03-01", as_of="first").values, first)
+
+
+def test_a_row_is_first_only_once(daily):
+    daily.set(input={"keep": ["region"], "bad_rows": {"max_fraction": 0.5}})
+    for region in "nse":
+        daily.deliver("2024-03-01", daily.rows[:4].assign(region=region, city=["Atlantis", *daily.rows["city"][1:4]]))
+        daily.run(date="2024-03-01")
+    assert daily.read(table="rejected", as_of="first")["id"].to_pylist() == [0]
+    with pytest.raises(JobRefused, match="no explained row has region 's'"):
+        daily.read(keys={"region": "s"}, as_of="first")
+
+
+@pytest.mark.parametrize(
+    "ids", [np.arange(3, dtype=np.uint64) + np.uint64(2**63), np.float32([0.1, 0.2, 0.3]), pd.to_datetime([1, 2, 3])]
+)
+def test_keys_that_python_would_round(daily, ids):
+    daily.deliver("2024-03-01", daily.rows[:3].assign(id=ids))
+    daily.set(input={"keep_features": True}).run(date="2024-03-01")
+    loaded = shapjobs.load(daily.output, keys={"id": ids[1:]})
+    assert_allclose(loaded[:, "income"].to_shap().data, daily.rows["income"][1:3])

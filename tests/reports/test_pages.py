@@ -1,4 +1,4 @@
-"""Both pages, in a real browser."""
+"""The pages, in a real browser."""
 
 import re
 import shutil
@@ -6,68 +6,17 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import shapjobs
 from tests.examples import booster, mixed_rows
 from tests.jobs import make_daily_project, values_of
-from tests.servers import program
+from tests.reports.browsing import OUTSIDE, SMALLEST_TEXT, choose, drawn, open_tab, readout
 
 pytestmark = pytest.mark.cluster
 
 NASTY = "<a href=//x>a</a><img src=x onerror=alert(1)>\"'$_$%{x}</script>\x1b[2J"
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--disable-gpu",
-]
 LONG = [f"customer_transactions_rolling_sum_{days}_days_before_the_application" for days in (7, 30)]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = program("chromium", "your system's packages")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=FLAGS) as browser:
-        yield browser
-
-
-@pytest.fixture
-def browse(browser):
-    """Every page must work by itself, and without an error."""
-    faults, pages = [], []
-
-    def visit(path, choice="", width=1200, **options):
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 900}, **options))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda fault: faults.append(str(fault)))
-        page.on("request", lambda sent: sent.url.startswith(("data:", path.parent.as_uri())) or faults.append(sent.url))
-        page.goto(f"{path.as_uri()}#{choice}")
-        return drawn(page)
-
-    yield visit
-    for page in pages:
-        page.close()
-    assert faults == []
-
-
-def drawn(page):
-    page.evaluate("new Promise((go) => setTimeout(go, 50))")
-    page.wait_for_selector("main:not([aria-busy])")
-    return page
-
-
-def choose(page, key, label):
-    page.select_option(f"#choose-{key}", label=label)
-    return drawn(page)
-
-
-def readout(page, chart, *keys):
-    page.focus(f"#{chart}-chart")
-    for key in keys:
-        page.keyboard.press(key)
-    return dict(part.split(": ", 1) for part in page.inner_text(f"figure:has(#{chart}-chart) output").split(" · "))
 
 
 @pytest.fixture(scope="module")
@@ -96,21 +45,23 @@ def month(tmp_path_factory):
 
 def test_from_an_alert_to_its_day_and_its_cause(month, browse):
     page = browse(month.output / "report.html")
-    expect(page.locator("#changes")).to_contain_text("The baseline is 10 days, 2024-03-01 to 2024-03-10")
-    expect(page.locator("#meaning")).to_contain_text(re.compile("log-probability.*200 background.*0.25.*Ignored: x3"))
+    expect(page.locator("#verdict")).to_contain_text("its baseline, the 10 days from 2024-03-01 to 2024-03-10")
+    open_tab(page, "Method")
+    expect(page.locator("#meaning")).to_contain_text(re.compile("log-probability.*200 background"))
+    expect(page.locator("#rules")).to_contain_text(re.compile("0.25.*The score alerts if.*Ignored: x3"))
     expect(page.locator("#health")).to_contain_text("Not published in this period: 1 day")
-    page.locator("#drift tr", has_text="went null").first.get_by_role("link", name="2024-03-09").click()
-    expect(page.locator("#changes")).to_contain_text(
-        re.compile("on 2024-03-09.*went null.*Missing in every row: income")
-    )
-    expect(page.locator("#changes")).to_be_in_viewport()
-    expect(page.locator("#feature")).to_contain_text("Alert on 2024-03-09: the input went null")
+    open_tab(page, "Drift").locator("#alerts tr", has_text="Went null").get_by_role("link", name="2024-03-09").click()
+    expect(page.locator("#verdict")).to_contain_text(re.compile(r"Needs a look.*Went null: income.*2024-03-09 is"))
+    expect(page.locator("#verdict")).to_be_in_viewport()
+    assert open_tab(page, "Features").inner_text("#feature h2") != "Feature income"  # it has nothing to show
+    open_tab(page, "Overview").locator("#verdict").get_by_role("link", name="income").click()
+    expect(page.locator("#feature")).to_contain_text("2024-03-09: the input went null; nulls went from 0% to 100%")
     page.go_back()
-    expect(page.locator("#changes h2")).to_have_text("What changed on 2024-03-12")
+    expect(page.locator("#tab-overview")).to_have_attribute("aria-current", "page")
 
 
 def test_each_choice_gives_the_tables_values(month, browse):
-    page, summary = browse(month.output / "report.html"), month.read(table="summary").to_pandas()
+    page, summary = browse(month.output / "report.html", "tab=features"), month.read(table="summary").to_pandas()
     for key, label in {"day": "2024-03-04", "output": "1", "segment": "band = often", "feature": "debt"}.items():
         choose(page, key, label)
     summary = summary[(summary["output"] == "1") & (summary["segment"] == "often")].astype({"date": str})
@@ -119,29 +70,30 @@ def test_each_choice_gives_the_tables_values(month, browse):
     assert (found["feature"], int(found["rows"])) == (second["feature"], second["rows"])
     assert float(found["mean absolute"]) == pytest.approx(second["mean_abs"], rel=1e-5)
     found, last = readout(page, "trend", "End"), summary[summary["feature"] == "debt"].iloc[-1]
-    assert (found["day"], float(found["value"])) == ("2024-03-12", pytest.approx(last["mean_abs"], rel=1e-5))
+    assert (found["day"], float(found["mean absolute"])) == ("2024-03-12", pytest.approx(last["mean_abs"], rel=1e-5))
     page.keyboard.press("Enter")
     expect(page.locator("#sizes h2")).to_have_text("Importance: 2024-03-12, band = often")
     found = readout(drawn(page), "dependence", "ArrowRight")
     rows = month.read(date="2024-03-12").filter(pd.Series([False, True, False] * 300).to_numpy())
     place = rows["id"].to_pylist().index(int(found["row"].removeprefix("id ")))
     assert rows["band"][place].as_py() == "often"
-    assert float(found["attribution"]) == pytest.approx(values_of(rows)[place, 1], rel=1e-5)
+    assert float(found["effect on the score"]) == pytest.approx(values_of(rows)[place, 1], rel=1e-5)
 
 
 def test_the_pointer_reads_a_value_and_follows_it(month, browse):
-    page = browse(month.output / "report.html")
+    page = browse(month.output / "report.html", "tab=features")
     page.locator("#importance-chart .bars .point").nth(1).hover(force=True)
-    expect(page.locator("#importance-chart .hoverlayer")).to_contain_text("mean absolute: ")
-    feature = re.match("feature: (.*?) ·", page.inner_text("figure:has(#importance-chart) output"))[1]
+    expect(page.locator("figure:has(#importance-chart) output")).to_contain_text("mean absolute: ")
+    feature = re.match("feature: (.*)", page.inner_text("figure:has(#importance-chart) output"))[1]
+    assert feature == page.locator("#importance-chart .ytick").nth(1).text_content() or feature in LONG
     page.mouse.down()
     page.mouse.up()
     expect(page.locator("#feature h2")).to_have_text(f"Feature {feature}")
-    assert readout(drawn(page), "drift", "ArrowRight")["day"] == "2024-03-12"
+    assert readout(open_tab(page, "Drift"), "drift", "ArrowRight")["day"] == "2024-03-12"
 
 
 def test_what_is_cut_says_so_and_opens(month, browse):
-    page = browse(month.output / "report.html", "feature=city")
+    page = browse(month.output / "report.html", "tab=features&feature=city")
     expect(page.locator("#sizes")).to_contain_text("14 of 18 features")
     page.click("#sizes-more")
     labels = drawn(page).locator("#importance-chart .ytick").all_text_contents()
@@ -158,24 +110,19 @@ def test_the_comparison_gives_verdicts_and_leads_to_the_report(month, browse):
     expect(page.locator("#audit")).to_contain_text(re.compile("band.* (is a proxy|are proxies).*earns 1% of"))
     assert readout(page, "importance", "ArrowRight", "ArrowDown")["fill"] == "interventional"
     titles = [page.title()]
-    page.get_by_role("link", name="The report").click()
+    page.get_by_role("link", name="report").click()
     assert [*titles, drawn(page).title()] == ["test: comparison of fills", "test: report"]
-
-
-OUTSIDE = """(width) => [...document.querySelectorAll("main :is(td, p, svg text)")]
-    .filter((each) => each.getBoundingClientRect().right > width || each.getBoundingClientRect().left < 0)
-    .map((each) => each.textContent)"""
-SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll("main svg text")]
-    .filter((text) => text.textContent).map((text) => text.getBoundingClientRect().height))"""
 
 
 @pytest.mark.parametrize("name", ["report", "compare"])
 def test_on_a_dark_phone_and_in_print(month, browse, name):
     page = browse(month.output / f"{name}.html", width=390, color_scheme="dark")
     paper = "document.querySelector('.chart svg').style.background"
-    assert (page.evaluate(OUTSIDE, 390), page.evaluate(SMALLEST_TEXT) > 11) == ([], True)
-    assert (page.evaluate("document.documentElement.scrollWidth"), page.evaluate(paper)) == (390, "rgb(28, 36, 42)")
-    charts = page.locator(".chart").count()
+    charts = 0
+    for tab in page.locator("#tabs a").all_inner_texts() or [None]:
+        charts += (open_tab(page, tab) if tab else page).locator(".chart").count()
+        assert (page.evaluate(OUTSIDE, 390), page.evaluate(SMALLEST_TEXT) > 11) == ([], True), tab
+        assert (page.evaluate("document.documentElement.scrollWidth"), page.evaluate(paper)) == (390, "rgb(28, 36, 42)")
     drawn_charts = "document.querySelectorAll('.chart .plot-container').length"
     page.evaluate(f"addEventListener('beforeprint', () => window.sheet = [{paper}, ({OUTSIDE})(690), {drawn_charts}])")
     page.set_viewport_size({"width": 690, "height": 900})
@@ -188,10 +135,11 @@ def test_a_report_without_input_and_one_without_rows(daily, cli, browse):
     daily.set(input={"filters": [["id", "<", 0]]}).run(date="2024-03-03", force=True)
     shutil.rmtree(daily.folder / "days")
     assert cli("report", daily.job)[1] == f"Report: {daily.output}/report.html\n"
-    assert "no row was explained" in browse(daily.output / "report.html").inner_text("main")
+    assert "No row was explained" in browse(daily.output / "report.html").inner_text("main")
     assert cli("report", daily.job, "--date", "2024-03-01")[0] == 0
-    text = browse(daily.output / "report.html").inner_text("main")
-    assert ("baseline is empty" in text, "no inputs to show" in text) == (True, True)
+    page = browse(daily.output / "report.html")
+    assert "no earlier scores to compare" in page.inner_text("#verdict")
+    assert "no inputs to show" in open_tab(page, "Features").inner_text("main")
 
 
 def test_users_text_stays_text(project, cli, browse):
@@ -212,9 +160,9 @@ def test_users_text_stays_text(project, cli, browse):
         status, out, err = cli(line[0], project.job, *line[1:])
         assert (status, "\x1b" in out + err) == (0, False), err
     for name in ("report", "compare"):
-        page = browse(project.output / f"{name}.html")
+        page = browse(project.output / f"{name}.html", "tab=features")
         assert readout(page, "importance", "ArrowRight")["feature"].startswith(NASTY[:-4])
-        assert NASTY[:-4] in page.text_content("#importance-chart .hoverlayer")
+        assert NASTY[:-4] in page.text_content("figure:has(#importance-chart) output")
         assert (NASTY[:-4] in page.title(), page.locator("img, svg a").count()) == (True, 0)
 
 
@@ -222,14 +170,15 @@ def top_of(page, selector):
     return page.locator(selector).bounding_box()["y"]
 
 
-def test_it_opens_with_the_score_and_shows_two_groups_side_by_side(month, browse):
+def test_it_opens_with_a_verdict_and_shows_two_groups_side_by_side(month, browse):
     page = browse(month.output / "report.html", "output=1")
     rows = month.read().to_pandas().query("output == '1'").astype({"date": str})
-    today = rows[rows["date"] == "2024-03-12"]
-    assert page.locator("section").first.get_attribute("id") == "score"
-    expect(page.locator("#score")).to_contain_text(
-        re.compile(rf"The mean is {today['prediction'].mean():.4g}.*its baseline")
-    )
+    today, before = rows[rows["date"] == "2024-03-12"], rows[rows["date"] < "2024-03-12"]
+    assert [own.get_attribute("id") for own in page.locator("section").all()] == ["verdict", "drivers", "score"]
+    assert not re.search("(?i)raw score|PSI|NDCG|attribution|size", page.inner_text("main"))
+    expect(page.locator("#figures")).to_contain_text(f"Mean score{today['prediction'].mean():.3g}usually")
+    assert float(readout(page, "score", "Home")["mean"]) == pytest.approx(before["prediction"][:300].mean(), rel=1e-4)
+    open_tab(page, "Compare")
     for key, label in {
         "a": "2024-03",
         "b": "2024-03",
@@ -239,35 +188,39 @@ def test_it_opens_with_the_score_and_shows_two_groups_side_by_side(month, browse
         choose(page, key, label)
     wanted = shapjobs.diff(month.job, "2024-03", segment="band=often", against="band=seldom", output="1").features[0]
     found = readout(page, "sides", "ArrowDown")
-    value, reach = map(float, found["its part of the difference"].split(" ± "))
-    assert (found["feature"], value) == (wanted.feature, pytest.approx(wanted.value, rel=1e-4))
-    assert reach == pytest.approx(1.96 * wanted.std_error, rel=0.05)
-    expect(page.locator("#segments")).to_contain_text(f"{today.groupby('band')['prediction'].mean()['often']:.4g}")
-    expect(choose(page, "segment", "band = often").locator("#drift")).to_contain_text("This is of all rows")
+    assert (found["feature"], float(found["its part of the difference"])) == (
+        wanted.feature,
+        pytest.approx(wanted.value, rel=1e-4),
+    )
+    expect(open_tab(page, "Segments").locator("#segments")).to_contain_text(
+        f"{today.groupby('band')['prediction'].mean()['often']:.4g}"
+    )
+    expect(choose(open_tab(page, "Drift"), "segment", "band = often").locator("#drift")).to_contain_text(
+        "This is of all rows"
+    )
 
 
 def test_by_touch(month, browse):
-    page = browse(month.output / "report.html", width=390, has_touch=True, is_mobile=True)
+    page = browse(month.output / "report.html", "tab=features", width=390, has_touch=True, is_mobile=True)
     page.locator("#trend-chart").scroll_into_view_if_needed()
-    box = drawn(page).locator("#trend-chart .nsewdrag").bounding_box()
-    x, y = box["x"] + box["width"] * 3.5 / 12, box["y"] + box["height"] / 2
+    box = drawn(page).locator("#trend-chart .ygrid").first.bounding_box()
+    x, y = box["x"] + box["width"] * 3.5 / 12, top_of(page, "#trend-chart") + 200
     page.touchscreen.tap(x, y)
     expect(page.locator("figure:has(#trend-chart) output")).to_contain_text("day: 2024-03-04")
     assert "day=" not in page.url
-    picker = page.locator("#choose-day")
-    expect(picker).to_be_in_viewport(ratio=1)
-    assert picker.evaluate("(own) => own.scrollWidth <= own.clientWidth")
+    expect(page.locator("#tabs")).to_be_in_viewport(ratio=1)
+    assert page.locator("#choose-day").evaluate("(own) => own.scrollWidth <= own.clientWidth")
     before, touch = page.evaluate("scrollY"), page.context.new_cdp_session(page)
     for kind, moved in (("touchStart", 0), *(("touchMove", 15 * step) for step in range(1, 9))):
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y - moved}]})
     touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
     page.wait_for_function(f"() => scrollY > {before + 50}")
     page.get_by_role("button", name="Open").click()
-    expect(page.locator("#changes h2")).to_have_text("What changed on 2024-03-04")
+    expect(page.locator("#sizes h2")).to_have_text("Importance: 2024-03-04")
 
 
 def test_by_keyboard_and_nothing_jumps(month, browse):
-    page = browse(month.output / "report.html", "day=2024-03-08")
+    page = browse(month.output / "report.html", "tab=features&day=2024-03-08")
     feature = page.inner_text("#feature h2")
     page.keyboard.press("Tab")
     page.focus("#trend-chart")
@@ -277,15 +230,17 @@ def test_by_keyboard_and_nothing_jumps(month, browse):
     assert readout(page, "trend", "PageDown", "ArrowLeft", "ArrowLeft")["day"] == "2024-03-09"
     top = top_of(page, "#feature")
     page.keyboard.press("Enter")
-    expect(drawn(page).locator("#changes")).to_contain_text("went null")
+    expect(drawn(page).locator("#sizes h2")).to_have_text("Importance: 2024-03-09")
     assert (page.inner_text("#feature h2"), top_of(page, "#feature")) == (feature, pytest.approx(top, abs=2))
-    shapes = page.locator("#drift-chart .shapelayer path").count()
-    assert readout(page, "drift", "ArrowRight")["day"] == "2024-03-09"
-    expect(page.locator("#drift-chart .shapelayer path")).to_have_count(shapes + 1)
+    page.focus("#tab-drift")
+    page.keyboard.press("Enter")
+    expect(page.locator("#tab-drift[aria-current]")).to_be_focused()
+    assert readout(drawn(page), "drift", "ArrowRight")["day"] == "2024-03-09"
+    expect(page.locator("figure:has(#drift-chart) .cursor")).to_be_visible()
 
 
 def test_open_values_stay_open_and_are_printed_and_a_link_works_twice(month, browse):
-    page = browse(month.output / "report.html")
+    page = browse(month.output / "report.html", "tab=features")
     page.click("figure:has(#importance-chart) summary")
     expect(page.locator("figure:has(#importance-chart) table")).to_be_visible()
     expect(choose(page, "segment", "band = often").locator("figure:has(#importance-chart) table")).to_be_visible()
@@ -294,21 +249,28 @@ def test_open_values_stay_open_and_are_printed_and_a_link_works_twice(month, bro
     page.pdf()
     assert page.evaluate("window.sheet") > 100
     for _ in range(2):
-        drawn(page).locator("#drift tr", has_text="went null").first.get_by_role("link").first.click()
-        expect(page.locator("#changes")).to_be_in_viewport()
-    dates = choose(page, "order", "the oldest first").locator("#drift tbody tr td:first-child").all_inner_texts()
+        page.evaluate("scrollTo(0, 0)")
+        drawn(page).locator("#importance-chart .bars .point").first.click(force=True)
+        expect(page.locator("#feature h2")).to_be_in_viewport()
+    dates = (
+        choose(open_tab(page, "Drift"), "order", "the oldest first")
+        .locator("#alerts tbody tr td:first-child")
+        .all_inner_texts()
+    )
     assert dates == sorted(dates) and dates
 
 
 def test_an_address_that_the_page_lacks_says_so_and_rows_can_be_searched(month, browse):
-    page = browse(month.output / "report.html", "day=2024-03-11&feature=wealth&row=99999")
+    page = browse(month.output / "report.html", "tab=rows&day=2024-03-11&feature=wealth&row=99999")
     expect(page.locator("#lacking")).to_contain_text(re.compile("no day 2024-03-11.*no feature wealth"))
     expect(page.locator("#row")).to_contain_text("no row 99999")
     page.fill("#choose-row", "3333")
     page.keyboard.press("Enter")
     expect(page.locator("#row figcaption")).to_contain_text("id 3333: from the base value")
-    expect(page.locator("#waterfall-chart .annotation")).to_contain_text(["base value", "prediction"])
-    page = browse(month.output / "report.html", "day=2024-03-02")
+    expect(page.locator("#waterfall-chart .ytick")).to_contain_text(["base value", "prediction"])
+    page = browse(month.output / "report.html", "tab=compare&a=2023-01&b-segment=band+%3D+never")
+    expect(page.locator("#lacking")).to_contain_text(re.compile("no period 2023-01.*no segment band = never"))
+    page = browse(month.output / "report.html", "tab=rows&day=2024-03-02")
     expect(page.locator("#row")).to_contain_text("run shapjobs report job.yaml --date 2024-03-02.")
 
 
@@ -321,11 +283,11 @@ def test_versions_interactions_errors_expiry_and_a_diff(daily, cli, browse):
     daily.set(model={"path": "{version}.json", "version_column": "by", "output": "probability"})
     daily.set(method={"kind": "sampled", "samples": 8}, interactions={"top": 2}, output={"keep_days": 2}).run()
     assert cli("report", daily.job)[0] == cli("diff", daily.job, "--a", "2024-03-01", "--b", "2024-03-03")[0] == 0
-    page = browse(daily.output / "report.html")
+    page = browse(daily.output / "report.html", "tab=rows")
     assert " ± " in readout(page, "waterfall", "ArrowDown")["attribution"]
-    assert "noise" in readout(page, "pairs", "ArrowDown")["pair"]
+    assert "noise" in readout(open_tab(page, "Features"), "pairs", "ArrowDown")["pair"]
     assert readout(choose(page, "version", "b"), "importance", "ArrowDown")["rows"] == "20"
-    expect(choose(page, "day", "2024-03-01").locator("#row")).to_contain_text("have expired")
+    expect(choose(open_tab(page, "Rows"), "day", "2024-03-01").locator("#row")).to_contain_text("have expired")
     page = browse(daily.output / "diff.html", width=390)
     assert page.evaluate(OUTSIDE, 390) == []
     assert readout(page, "split", "End")["feature"] == "by"

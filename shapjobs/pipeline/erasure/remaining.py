@@ -1,7 +1,8 @@
 """What a day's sums are counted from after an erasure: its remaining rows, and any inputs that are still there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.pipeline.erasure.search import Search
 from shapjobs.store.keys import key_hashes
+from shapjobs.store.records import FEW_VERSIONS
 from shapjobs.tables.base import Remaining
 from shapjobs.tables.day import Day
 from shapjobs.tables.rows import MEMBERSHIP, Rows
@@ -26,19 +28,73 @@ class _Inputs(NamedTuple):
     segments: pa.Table  # of each of those rows
 
 
-def remaining_rows(search: Search, day: Day, model: int, with_inputs: bool) -> Remaining:
-    """`day` is an edition from which the erased rows are gone already."""
+class Reader:
+    """Reads one model's remaining rows of an edition, and the input rows that may be theirs.
+
+    A few models each read the day in turn. For many, it is read once, and their rows are held.
+    """
+
+    def __init__(self, search: Search, day: Day, models: Collection[int]) -> None:
+        self.day = day
+        self._search = search
+        self._models = models
+        self._rows: dict[tuple[str, ...], dict[int, list[Rows]]] = {}  # by the columns that were asked for
+
+    def rows(self, model: int, columns: Sequence[str]) -> Iterable[Rows]:
+        wanted = (*self.day.keys, *columns)
+        if len(self._models) <= FEW_VERSIONS:
+            return (rows for rows in self.day.rows(wanted) if rows.model == model)
+        if wanted not in self._rows:
+            self._rows[wanted] = {}
+            for rows in (rows for rows in self.day.rows(wanted) if rows.model in self._models):
+                self._rows[wanted].setdefault(rows.model, []).append(rows)
+        return self._rows[wanted].get(model, [])
+
+    def key_hashes(self, model: int) -> np.ndarray:
+        return np.concatenate([_NO_HASHES, *(key_hashes(rows.columns(self.day.keys)) for rows in self.rows(model, []))])
+
+    def input_rows(self, model: int, wanted: np.ndarray) -> Iterable[pa.Table]:
+        """Yield at least the input rows whose keys have these hashes."""
+        if len(self._models) <= FEW_VERSIONS:
+            return self._scan([model])
+        tables, hashes, order = self._held_input
+        starts, stops = np.searchsorted(hashes, wanted), np.searchsorted(hashes, wanted, "right")
+        places = np.r_[starts[stops > starts], starts[stops > starts + 1] + 1]  # a second row shows a repeated key
+        return [table.take(order[places]) for table in tables]
+
+    def _scan(self, models: Collection[int]) -> Iterator[pa.Table]:
+        recipes, job = self.day.manifest.recipes, self.day.settings
+        features = (name for model in models for names in recipes[model].players.values() for name in names)
+        return self._search.input_rows(self.day.manifest, job.input, [*features, *job.monitor.segments])
+
+    @cached_property
+    def _held_input(self) -> tuple[list[pa.Table], np.ndarray, np.ndarray]:
+        """The models' input rows as one table or none, their keys' hashes in order, and the row of each of those."""
+        wanted, keys = (
+            np.concatenate(list(map(self.key_hashes, self._models))),
+            list(self.day.settings.input.output_keys),
+        )
+        found = [table.filter(np.isin(key_hashes(table.select(keys)), wanted)) for table in self._scan(self._models)]
+        tables = [pa.concat_tables(found).combine_chunks()] if found else []
+        hashes = key_hashes(tables[0].select(keys)) if tables else _NO_HASHES
+        order = np.argsort(hashes)
+        return tables, hashes[order], order
+
+
+def remaining_rows(reader: Reader, model: int, with_inputs: bool) -> Remaining:
+    """The reader's edition is one from which the erased rows are gone already."""
+    day = reader.day
     recipe = day.manifest.recipes[model]
     if not day.knows_rows_of(model):
         return Remaining(recipe, lambda _: iter(()), (), None)
     job = Settings.from_stored(recipe.settings)
-    inputs = _of_inputs(search, day, model) if with_inputs else None
+    inputs = _of_inputs(reader, model) if with_inputs else None
     is_stored = [name for name in job.monitor.segments if day.is_whole(MEMBERSHIP) or name in job.input.output_columns]
     # A day from before format 5 has no segments but its kept columns, so the others come from its input.
     lacking = [name for name in job.monitor.segments if inputs and name not in is_stored]
 
     def rows(columns: Sequence[str]) -> Iterator[Rows]:
-        for own in _rows_of(day, model, columns):
+        for own in reader.rows(model, columns):
             if inputs and lacking:
                 places = np.searchsorted(inputs.hashes, key_hashes(own.columns(day.keys)))
                 own = replace(own, segments=inputs.segments.take(places))
@@ -47,18 +103,14 @@ def remaining_rows(search: Search, day: Day, model: int, with_inputs: bool) -> R
     return Remaining(recipe, rows, {None, *is_stored, *lacking}, inputs.sums if inputs else None)
 
 
-def _rows_of(day: Day, model: int, columns: Sequence[str]) -> Iterator[Rows]:
-    return (rows for rows in day.rows([*day.keys, *columns]) if rows.model == model)
-
-
-def _of_inputs(search: Search, day: Day, model: int) -> _Inputs | None:
+def _of_inputs(reader: Reader, model: int) -> _Inputs | None:
     """Return None unless the input has each of the model's remaining rows just once."""
-    recipe = day.manifest.recipes[model]
+    recipe = reader.day.manifest.recipes[model]
     job = Settings.from_stored(recipe.settings)
-    wanted = np.concatenate([_NO_HASHES, *(key_hashes(rows.columns(day.keys)) for rows in _rows_of(day, model, []))])
+    wanted = reader.key_hashes(model)
     features = [name for names in recipe.players.values() for name in names]
     total, hashes, segments = None, [_NO_HASHES], []
-    for table in search.input_rows(day.manifest, job.input, [*features, *job.monitor.segments]):
+    for table in reader.input_rows(model, wanted):
         own = key_hashes(table.select(list(job.input.output_keys)))
         chosen = np.isin(own, wanted)
         if chosen.any():

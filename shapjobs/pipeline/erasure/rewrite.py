@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.errors import Damaged
-from shapjobs.pipeline.erasure.remaining import remaining_rows
+from shapjobs.pipeline.erasure.remaining import Reader, remaining_rows
 from shapjobs.pipeline.erasure.search import Found, Search
-from shapjobs.store.records import Counts, Manifest, Replaced, StoredFile, Tables, files_of
+from shapjobs.store.records import FEW_VERSIONS, Counts, Manifest, Replaced, StoredFile, Tables, files_of
 from shapjobs.store.staging import Staging
 from shapjobs.tables.base import Remaining
 from shapjobs.tables.day import Day
@@ -85,7 +85,7 @@ def expired(day: Day, history: list[Replaced]) -> Manifest:
         except Damaged:  # the rows must expire all the same
             revision.drop(file)
     (day.store.root / "state/restated" / str(day.partition)).remove()
-    return revision.manifest(expired=True)
+    return revision.manifest(expired=True, input_changes={})
 
 
 def without_rows(search: Search, found: Found) -> Manifest | None:
@@ -103,7 +103,7 @@ def without_rows(search: Search, found: Found) -> Manifest | None:
     rows = found.rows(day.manifest.tables)
     explained, rejected = rows["explanations"] // day.manifest.recipe.lines_a_row, rows["rejected"]
     counts = day.manifest.counts + Counts(explained=-explained, rejected=-rejected, filtered=explained + rejected)
-    return revision.manifest(counts=counts) if revision.has_changes or found.has_strays else None
+    return revision.manifest(counts=counts, input_changes={}) if revision.has_changes or found.has_strays else None
 
 
 def _other_rows(day: Day, table: str, file: StoredFile, positions: np.ndarray) -> Iterator[pa.Table]:
@@ -126,6 +126,7 @@ class _Recounter:
         self._search = search
         self._found = found
         self._remaining: dict[tuple[int, int], Remaining] = {}
+        self._readers: dict[int, Reader] = {}  # by generation
 
     def without_their_share(
         self, edition: Day, table: str, models: Sequence[int], file: StoredFile
@@ -169,5 +170,13 @@ class _Recounter:
         key = edition.manifest.generation, model
         if key not in self._remaining:
             is_current = edition.manifest.run_id == self._found.day.manifest.run_id
-            self._remaining[key] = remaining_rows(self._search, edition, model, with_inputs=is_current)
+            self._remaining[key] = remaining_rows(self._reader(edition), model, with_inputs=is_current)
         return self._remaining[key]
+
+    def _reader(self, edition: Day) -> Reader:
+        generation, recipes = edition.manifest.generation, edition.manifest.recipes
+        if generation not in self._readers:
+            places = range(len(recipes)) if len(recipes) > FEW_VERSIONS else ()
+            losing = {place for place in places if recipes[place].row_model_id in self._losing_models}
+            self._readers[generation] = Reader(self._search, edition, losing)
+        return self._readers[generation]

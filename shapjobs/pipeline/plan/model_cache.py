@@ -16,7 +16,7 @@ from shapjobs.models.load import open_model
 from shapjobs.models.model import Model
 from shapjobs.models.wrappers.compose import composed
 from shapjobs.pipeline.recipes.meaning import refuse_two_meanings
-from shapjobs.pipeline.recipes.model_set import FEW_VERSIONS, ModelSet, Sketch, Spool, count_to_hold
+from shapjobs.pipeline.recipes.model_set import ModelSet, Sketch, Spool, count_to_hold
 from shapjobs.pipeline.recipes.prepare import (
     Materials,
     examples_from,
@@ -31,7 +31,7 @@ from shapjobs.sources.listing import Files
 from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Meaning, Recipe
+from shapjobs.store.records import FEW_VERSIONS, Meaning, Recipe
 from shapjobs.tables.published import published_features
 
 

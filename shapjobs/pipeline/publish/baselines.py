@@ -22,14 +22,13 @@ from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.pipeline.publish.resample import Resamples
 from shapjobs.pipeline.recipes.changes import comparable
 from shapjobs.pipeline.recipes.meaning import frozen_base_values
-from shapjobs.pipeline.recipes.model_set import FEW_VERSIONS
 from shapjobs.store.index import Entry, baseline_id
 from shapjobs.store.layout import Store
-from shapjobs.store.records import Heading, Manifest, Recipe
+from shapjobs.store.records import FEW_VERSIONS, Heading, Manifest, Recipe
 from shapjobs.store.staging import Staging
 from shapjobs.tables.columns import with_version
 from shapjobs.tables.day import Day
-from shapjobs.tables.drift import drift_table
+from shapjobs.tables.drift import drift_table, input_changes
 from shapjobs.tables.published_scores import scores_of
 from shapjobs.tables.scores import with_drift
 from shapjobs.tables.summary import read_overall
@@ -107,6 +106,7 @@ class _Drift(NamedTuple):
     table: pa.Table
     scores: pa.Table
     causes: dict[str, str]
+    input_changes: dict[str, str]
     note: str | None
 
 
@@ -140,8 +140,10 @@ class Baselines:
         self._resamples.look_up([(day, recipe) for day, recipe in pairs if self._of(day).place_of(recipe) is None])
         self._remember(manifest, sums)
         drifts = [self._drift(manifest, *pair, found, recent) for pair in zip(manifest.recipes, sums, strict=True)]
+        alerts, what_happened = _alerts(manifest.recipes, drifts)
         changes = {
-            "alerts": _alerts(manifest.recipes, drifts),
+            "alerts": alerts,
+            "input_changes": what_happened,
             "drift_note": _note(manifest.recipes, drifts),
             # A day that could not be read is left out of the record, so that the next run tries it again.
             "baseline": _record([other for other in found if self._is_readable(other, manifest)], baseline),
@@ -170,7 +172,9 @@ class Baselines:
         psi, score_causes = score_drift(own.scores, today, days, before, monitor.alerts, false_alarms)
         causes |= {SCORE: next(filter(None, score_causes))} if any(score_causes) else {}
         scores = with_drift(own.scores, psi, score_causes)
-        return _Drift(with_version(table, recipe.version), scores, causes, note or None)
+        return _Drift(
+            with_version(table, recipe.version), scores, causes, input_changes(today, days, causes), note or None
+        )
 
     def with_scores(self, manifest: Manifest, sums: Sequence[Summed]) -> Judged:
         """Give `scores` to a day from before that table. Its drift, its alerts and its rows stay as they are."""
@@ -252,15 +256,22 @@ def _has_few_versions(day: Heading) -> bool:
     return len(day.recipes) <= FEW_VERSIONS
 
 
-def _alerts(recipes: Sequence[Recipe], drifts: Sequence[_Drift]) -> dict[str, str]:
-    """Return one cause for each feature: that which most versions have. The `drift` table has them all."""
-    found: dict[str, dict[str, list[Recipe]]] = {}
-    for recipe, drift in zip(recipes, drifts, strict=True):
+def _alerts(recipes: Sequence[Recipe], drifts: Sequence[_Drift]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return each feature's commonest cause among the versions, and what happened to its input in the first of those.
+
+    The `drift` table has every version's cause.
+    """
+    found: dict[str, dict[str, list[int]]] = {}
+    for model, drift in enumerate(drifts):
         for feature, cause in drift.causes.items():
-            found.setdefault(feature, {}).setdefault(cause, []).append(recipe)
+            found.setdefault(feature, {}).setdefault(cause, []).append(model)
     commonest = {feature: max(causes.items(), key=lambda pair: len(pair[1])) for feature, causes in found.items()}
-    ranked = sorted(commonest.items(), key=lambda pair: -len(pair[1][1]))
-    return {feature: _of_versions(alerting, recipes) + cause for feature, (cause, alerting) in ranked}
+    alerts, changes = {}, {}
+    for feature, (cause, models) in sorted(commonest.items(), key=lambda pair: -len(pair[1][1])):
+        alerts[feature] = _of_versions([recipes[model] for model in models], recipes) + cause
+        if change := drifts[models[0]].input_changes.get(feature):
+            changes[feature] = change
+    return alerts, changes
 
 
 def _note(recipes: Sequence[Recipe], drifts: Sequence[_Drift]) -> str | None:

@@ -39,6 +39,7 @@ def emptied(store: Store, old: Manifest, files_now: Files) -> Manifest:
         counts=Counts(),
         work_seconds=0,
         alerts={},
+        input_changes={},
         input_id=input_id(files_now),
         input_digest=None,
     )

@@ -62,7 +62,14 @@ def day_result(partition: Partition, state: State, reason: str, published: Headi
         return day
     counts = published.counts
     rows = 0 if published.expired else counts.explained
-    return replace(day, rows=rows, waiting=counts.waiting, alerts=published.alerts, drift_note=published.drift_note)
+    return replace(
+        day,
+        rows=rows,
+        waiting=counts.waiting,
+        alerts=published.alerts,
+        input_changes=published.input_changes,
+        drift_note=published.drift_note,
+    )
 
 
 def planned_result(day: DayPlan) -> DayResult:
@@ -178,7 +185,12 @@ class Ledger:
             for manifest in outbox.unacknowledged(self._plan.store):
                 waiting = day_result(manifest.partition, State.KEPT, "its alert had not been acknowledged", manifest)
                 day = days.get(manifest.partition, waiting)
-                days[manifest.partition] = replace(day, alerts=manifest.alerts, alert_id=outbox.alert_id(manifest))
+                days[manifest.partition] = replace(
+                    day,
+                    alerts=manifest.alerts,
+                    input_changes=manifest.input_changes,
+                    alert_id=outbox.alert_id(manifest),
+                )
         return days
 
 

@@ -127,7 +127,7 @@ def draft_again(store: Store, day: Entry) -> Draft | None:
 
 def commit_again(store: Store, old: Manifest, judged: Judged) -> Committed | None:
     """Commit a day's new `drift` or `scores`. Returns None unless its drift has changed by that."""
-    changes = {name: getattr(judged.manifest, name) for name in ("alerts", "drift_note", "baseline")}
+    changes = {name: getattr(judged.manifest, name) for name in ("alerts", "input_changes", "drift_note", "baseline")}
     has_new_drift = "drift" in judged.unwritten
     with suppress(FileNotFoundError):  # another run has taken the generation, and cleaned up
         new = Judged(old.successor(Staging.after(store, old).folder.name, **changes), judged.unwritten).staged(store)

@@ -20,11 +20,10 @@ from shapjobs.errors import JobRefused
 from shapjobs.pipeline.recipes.batch import BatchResult, explain_batch, refuse_clashing_names
 from shapjobs.pipeline.recipes.prepare import Prepared
 from shapjobs.sources.reader import SOURCE
-from shapjobs.store.records import Recipe
+from shapjobs.store.records import FEW_VERSIONS, Recipe
 from shapjobs.tables.base import Provenance
 from shapjobs.tables.rows import value_columns
 
-FEW_VERSIONS = 16  # up to so many in a day, the driver holds and tries each
 HELD_OF_MANY = 3
 
 

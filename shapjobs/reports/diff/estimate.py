@@ -30,6 +30,7 @@ class Side:
     rows: int
     mean: float
     days: int
+    selected_share: float | None = None  # of the rows, by `reasons.when`
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,11 @@ def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str)
     published = (sums.among(list(piece.recipe.players), games.players) for piece, sums in own)
     sums = Sums.together([*published, *(each for each, _ in again)])
     counted = list({piece.day.partition: piece.day for piece, _ in pieces}.values())
+    share = sum(piece.selected for piece, _ in pieces) / rows
     factors = _widening(group, counted, games, output, notes)
     extra = sum(each.variance * each.rows * (each.rows / drawn - 1) / rows**2 for each, drawn in again) + 0 * sums.total
     return Estimate(
-        side=Side(group.label, rows, float(scores.mean[0]), len(counted)),
+        side=Side(group.label, rows, float(scores.mean[0]), len(counted), None if np.isnan(share) else share),
         published_variance=factors[-1] * scores.variance[0] / rows,
         sums=sums,
         mean_variance=factors * sums.variance / rows + extra,

@@ -40,7 +40,7 @@ class FeatureDifference:
 class Diff:
     """The values of the features and `model_change` add up to `difference`, which is b's mean score less a's."""
 
-    a: Side  # its `label`, `rows`, `mean` and `days`
+    a: Side  # its `label`, `rows`, `mean`, `days` and `selected_share`
     b: Side  # likewise
     difference: float  # in the job's unit
     std_error: float  # of the difference
@@ -51,6 +51,7 @@ class Diff:
     scale: str  # the unit, such as raw or points
     notes: list[str]  # sentences on how the two sides were made comparable, and on what was left out
     has_model_change: bool = False  # whether any rows were explained again with a newer model
+    selection: str | None = None  # a sentence on how the share of rows that `reasons.when` selects has moved
 
 
 def diff(
@@ -102,7 +103,16 @@ def _diff(job: Job, groups: tuple[Group, Group], output: str | None) -> Diff:
         scale=newest.by_model("runs", ["scale"])[0]["scale"][0].as_py(),
         notes=[*_notes(games, first, second), *first.notes, *second.notes],
         has_model_change=bool(again),
+        selection=_selection(first.side, second.side, newest_first),
     )
+
+
+def _selection(a: Side, b: Side, days: list[Day]) -> str | None:
+    if a.selected_share is None or b.selected_share is None:
+        return None
+    rules = {job.reasons.when.in_words for job in (day.settings for day in days) if job.reasons and job.reasons.when}
+    rule = f"with {rules.pop()}" if len(rules) == 1 else "that get reasons, under a `when` that has changed,"
+    return f"The share of rows {rule} is {a.selected_share:.1%} in {a.label}, and {b.selected_share:.1%} in {b.label}."
 
 
 def _notes(games: Games, first: Estimate, second: Estimate) -> Iterator[str]:

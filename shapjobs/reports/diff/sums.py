@@ -62,6 +62,7 @@ class Piece(NamedTuple):
     recipe: Recipe
     sums: Sums | None  # None if it has none, or if they are not known
     is_unknown: bool  # since an erasure or an expiry has taken its lines
+    selected: float = np.nan  # how many of the rows `reasons.when` selects, if that is known
 
 
 def segments_of(day: Day) -> set[Segment]:
@@ -72,7 +73,9 @@ def segments_of(day: Day) -> set[Segment]:
 def pieces_of(group: Group, output: str, day: Day) -> list[Piece]:
     pieces = []
     summaries = _lines(day, "summary", ["rows", "mean", "std", "mean_abs"], output)
-    all_scores = _lines(day, "scores", ["rows", "mean", "std", "base_value", "base_value_std"], output)
+    all_scores = _lines(
+        day, "scores", ["rows", "mean", "std", "base_value", "base_value_std", "selected_share"], output
+    )
     for recipe, summary, scores in zip(day.manifest.recipes, summaries, all_scores, strict=True):
         segments = [None, group.segment] if group.outside else [group.segment]
         if any(_is_unknown(summary, scores, segment) for segment in segments):
@@ -81,8 +84,14 @@ def pieces_of(group: Group, output: str, day: Day) -> list[Piece]:
         sums, *others = (_sums(summary, scores, segment) for segment in segments)
         if sums and others and others[0]:
             sums = sums.less(others[0])
-        pieces.append(Piece(day, recipe, sums if sums and sums.rows else None, False))
+        selected, *left_out = (_selected(scores, segment) for segment in segments)
+        pieces.append(Piece(day, recipe, sums if sums and sums.rows else None, False, selected - sum(left_out)))
     return pieces
+
+
+def _selected(scores: pa.Table, segment: Segment | None) -> float:
+    places = _places(scores, segment or (None, None))
+    return float(np.sum(scores["rows"].to_numpy()[places] * scores["selected_share"].to_numpy()[places]))
 
 
 def _read(parquet: pq.ParquetFile, columns: list[str]) -> pa.Table:

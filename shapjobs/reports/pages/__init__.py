@@ -1,7 +1,7 @@
 """The report, the comparison of fills and a diff, each as one HTML file that needs no network.
 
-Python gathers the facts as JSON, and the scripts beside this file draw them with Plotly. Start at `history`, and
-then report.js.
+Python works out every figure and verdict, and the scripts beside this file draw them with Plotly. Start at `history`,
+and then report.js.
 """
 
 import base64
@@ -29,10 +29,12 @@ if TYPE_CHECKING:
     from shapjobs.reports.diff.split import Diff
 
 TITLES = {"report": "report", "compare": "comparison of fills", "diff": "why the score differs"}
+_SHARED = ("elements", "pointer", "charts", "steps")
+_TABS = ("overview", "features", "drift", "segments", "rows", "sides", "method")
 SCRIPTS = {
-    "report": ("elements", "charts", "steps", "choice", "day", "trends", "score", "sides", "rows", "report"),
-    "diff": ("elements", "charts", "steps", "diff"),
-    "compare": ("elements", "charts", "compare"),
+    "report": (*_SHARED, "choice", "trends", *_TABS, "report"),
+    "diff": (*_SHARED, "diff"),
+    "compare": (*_SHARED, "compare"),
 }
 
 
@@ -61,13 +63,12 @@ def write_diff(job: Job, diff: "Diff") -> Location:
 
 def _write(job: Job, page: str, facts: dict[str, Any]) -> Location:
     folder = locate(job.output.path)
-    other = "compare" if page == "report" else "report"
     scripts = [get_plotlyjs(), "\n".join(_source(f"{name}.js") for name in SCRIPTS[page])]
     template = jinja2.Template(_source("page.html.j2"), autoescape=True, undefined=jinja2.StrictUndefined)
     text = template.render(
         name=printable(job.name),
         title=TITLES[page],
-        other={"page": other, "title": TITLES[other], "exists": (folder / f"{other}.html").info() is not None},
+        others={name: title for name, title in TITLES.items() if name != page},
         style=_source("page.css"),
         facts=_base64(gzip.compress(json.dumps(facts, default=str, allow_nan=False).encode(), 6, mtime=0)),
         scripts=scripts,

@@ -1,42 +1,28 @@
 // What the reader has chosen, and the facts that go with it. It lives in the address, so Back and links work.
 
+const segmentName = (column, value) => `${column} = ${value ?? "(null)"}`;
+
+/** Each line also gets the `name` of its segment, which is empty for all rows. */
 function records(columns) {
   const names = Object.keys(columns);
-  return columns.day.map((_, i) => {
-    const record = Object.fromEntries(names.map((name) => [name, columns[name][i]]));
-    return { ...record, model_version: record.model_version ?? "" };
+  return columns.rows.map((_, i) => {
+    const line = Object.fromEntries(names.map((name) => [name, columns[name][i]]));
+    return { ...line, name: line.segment_column === null ? "" : segmentName(line.segment_column, line.segment) };
   });
 }
 
 const days = facts.days.map((day, place) => ({ ...day, place, name: day.date ?? "all rows" }));
-const cellKey = (cell) => JSON.stringify([cell.day, cell.model_version, cell.output, cell.feature]);
-const drifts = new Map(records(facts.drift).map((cell) => [cellKey(cell), cell]));
-const overall = records(facts.summary).map((cell) => ({ ...drifts.get(cellKey(cell)), ...cell }));
-const segmentName = (column, value) => `${column} = ${value ?? "(null)"}`;
-const segmented = records(facts.segments).map((cell) => ({
-  ...cell,
-  name: segmentName(cell.segment_column, cell.segment),
-}));
-const scores = records(facts.scores).map((line) => ({
-  ...line,
-  name: line.segment_column === null ? "" : segmentName(line.segment_column, line.segment),
-}));
-const scoreAlerts = scores.filter((line) => line.cause).map((line) => ({ ...line, feature: "the score" }));
-
-/** Broken inputs first, then by how far the feature's part in the score moved. */
-const isBroken = (cell) => cell.cause.startsWith("the input");
-const movement = (cell) => Math.max(Math.abs(cell.mean_shift), Math.abs(cell.mean_abs - cell.baseline_mean_abs));
-const alerts = descending(descending(overall.filter((cell) => cell.cause), movement), isBroken);
-const alertsByDay = grouped(alerts, (cell) => cell.day);
-const alertedDays = new Set([...alerts, ...scoreAlerts].map((cell) => cell.day));
-
+const [overall, segmented, scores] = [facts.summary, facts.segments, facts.scores].map(records);
+const alertsByDay = grouped(facts.alerts, (alert) => alert.day);
+const isOfScore = (alert) => alert.feature === "the score";
+const isPrinting = () => document.documentElement.classList.contains("printing");
 const asked = () => new URLSearchParams(location.hash.slice(1));
 
 function currentChoice() {
   const lacking = [];
-  const pick = (key, options, usual) => {
+  const pick = (key, options, usual, what = key) => {
     if (options.includes(asked().get(key))) return asked().get(key);
-    if (asked().get(key)) lacking.push(`This page has no ${key} ${asked().get(key)} here, so it shows ${usual || "all rows"}.`);
+    if (asked().get(key)) lacking.push(`This page has no ${what} ${asked().get(key)} here, so it shows ${usual || "all rows"}.`);
     return usual;
   };
   const dayName = pick("day", days.map((each) => each.name), days.at(-1).name);
@@ -55,10 +41,10 @@ function currentChoice() {
   const cells = segment ? parts.filter((cell) => cell.name === segment) : whole;
   const ofDay = (some) => descending(some.filter((cell) => cell.day === day.place), (cell) => cell.mean_abs);
   const features = distinct([...ofDay(whole).map((cell) => cell.feature), ...meaning.features]);
-  const feature = pick("feature", features, alertsByDay.get(day.place)?.[0].feature ?? features[0]);
+  const feature = pick("feature", features, ofDay(whole).find((cell) => cell.null_rate < 1)?.feature ?? features[0]);
   const sample = facts.samples.find((each) => each.day === day.place && each.model_version === version);
   const options = { versions, segments, features, outputs: meaning.outputs };
-  const chosen = { day, version, output, segment, feature, lacking };
+  const chosen = { day, version, output, segment, feature, pick, lacking };
   return { ...chosen, meaning, sample, options, whole, parts, cells, ofDay, scores: scores.filter(isShown) };
 }
 
@@ -83,9 +69,11 @@ function link(changes, text) {
   return el("a", { href, click: () => href === location.hash && visit(href) }, text);
 }
 
+/** The address of a feature's own page, or of the overview for an alert of the score. */
 function choiceOf(cell) {
   const { output, feature, model_version: version } = cell;
-  return { day: days[cell.day].name, output, feature, version, segment: "" };
+  const own = isOfScore(cell) ? { tab: "overview", feature: "", at: "score" } : { tab: "features", feature, at: "feature" };
+  return { day: days[cell.day].name, output, version, segment: "", ...own };
 }
 
 /** `options` are pairs of a value and its text. */
@@ -93,22 +81,23 @@ function chooser(key, label, options, chosen) {
   const change = () => goTo({ [key]: options[select.selectedIndex][0] })();
   const select = el("select", { id: `choose-${key}`, change }, options.map(([, text]) => el("option", {}, text)));
   select.selectedIndex = options.findIndex(([value]) => value === chosen);
-  return el("label", {}, `${label} `, select);
+  return el("label", {}, label, select);
 }
 
 function choosers(choice) {
-  const named = (values) => values.map((value) => [value, value]);
-  const dates = days.map((day) => [day.name, day.name + (alertedDays.has(day.place) ? " ▲ alert" : "")]);
-  const { features, segments, outputs, versions } = choice.options;
+  const dates = days.map((day) => [day.name, day.name + (alertsByDay.has(day.place) ? " ▲" : "")]);
+  const { segments, outputs, versions } = choice.options;
   return [
     choice.day.date && chooser("day", "Day", dates.reverse(), choice.day.name),
-    chooser("feature", "Feature", named(features), choice.feature),
     segments.length && chooser("segment", "Segment", [["", "all rows"], ...named(segments)], choice.segment),
     outputs.length > 1 && chooser("output", "Output", named(outputs), choice.output),
-    choice.version && chooser("version", "Model version", named(versions), choice.version),
+    choice.version && chooser("version", "Version", named(versions), choice.version),
   ].filter(Boolean);
 }
 
+const featureChooser = (choice) => el("div", { class: "pickers" }, chooser("feature", "Feature", named(choice.options.features), choice.feature));
+const absence = (day, ofSegments) =>
+  !ofSegments || day.place >= facts.segments_from ? "There are no such rows." : `This page has segments from ${days[facts.segments_from].name} on.`;
 const allRowsNote = ({ segment }) => segment && note(`This is of all rows, and not only of ${segment}.`);
 const scope = (choice) => [choice.day.date, choice.segment].filter(Boolean).join(", ");
 const titled = (title, choice) => (scope(choice) ? `${title}: ${scope(choice)}` : title);

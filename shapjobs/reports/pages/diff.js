@@ -6,6 +6,7 @@ function splitSection() {
   const model = { feature: "the change of model", value: facts.model_change, error: facts.model_change_std_error };
   return section("split", `${b.label} against ${a.label}`, [
     p(el("b", {}, `The mean score differs by ${interval(facts.difference, facts.std_error, 4)}, in ${unit}.`)),
+    facts.selection && p(el("b", {}, facts.selection)),
     sidesTable([a, b]),
     differenceSteps("split", { a, b, unit, parts, last: facts.has_model_change ? [model] : [] }),
     ...notes.map((text) => note(text)),

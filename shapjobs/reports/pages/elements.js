@@ -67,6 +67,8 @@ const interval = (value, error, digits = 3) => signed(value, digits) + (error ? 
 const percent = (share) => `${number(100 * share, 3)}%`;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value), -Infinity);
+const named = (values) => values.map((value) => [value, value]);
+const joined = (items) => items.map((item, i) => [i && ", ", item]);
 const smallest = (values) => -largest(values.map((value) => -value));
 const descending = (items, size) => [...items].sort((a, b) => size(b) - size(a));
 const distinct = (items) => [...new Set(items)];
@@ -83,7 +85,7 @@ function showPage(sections) {
   let width = innerWidth;
   const draw = () => {
     main.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
-    main.replaceChildren(...sections().filter(Boolean));
+    main.replaceChildren(...sections().flat(Infinity).filter(Boolean));
     drawCharts();
     width = innerWidth;
   };

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,11 +17,14 @@ from shapjobs.common.stopwatch import STEPS
 from shapjobs.errors import JobRefused
 from shapjobs.pipeline.recipes.changes import comparable
 from shapjobs.pipeline.recipes.meaning import frozen_base_values
+from shapjobs.reports.pages.averages import baseline_matrix, by_month, with_baselines
 from shapjobs.reports.pages.meaning import Meanings
 from shapjobs.reports.pages.samples import rounded, samples_of
+from shapjobs.reports.pages.verdicts import alerts_of, baseline_in_words, verdict
 from shapjobs.sources.input import Input
 from shapjobs.store.layout import Store
 from shapjobs.store.records import Manifest
+from shapjobs.store.staging import last_failures
 from shapjobs.tables.day import Day
 from shapjobs.tables.published import joined_days, published_partitions, read_days
 from shapjobs.tables.published_scores import scores_of
@@ -31,9 +35,9 @@ MOST_VERSIONS = 20  # of one day
 MOST_LINES = 200_000  # of the summary: for all rows together, and as many again for segments
 _CELL = ["model_version", "output", "feature"]
 _INPUTS = ["input_min", "input_mean", "input_max"]
-_SUMMARY = [*_CELL, "segment_column", "segment", "rows", "mean", "mean_abs", "std", "null_rate", *_INPUTS]
-_DRIFT = [*_CELL, "psi", "usual_psi", "mean_shift", "baseline_mean_abs", "cause"]
-_SCORES = ["model_version", "output", "segment_column", "segment", "rows", "mean", "std", "p05", "p50", "p95"]
+_SUMMARY = [*_CELL, "segment_column", "segment", "rows", "mean", "mean_abs", "null_rate", "constant", *_INPUTS]
+_DRIFT = [*_CELL, "psi", "mean_shift", "baseline_mean_abs", "cause"]
+_SCORES = ["model_version", "output", "segment_column", "segment", "rows", "mean", "p05", "p25", "p75", "p95"]
 _SCORES += ["selected_share", "psi", "cause"]
 _SECONDS = [f"{step}_seconds" for step in STEPS]
 
@@ -58,23 +62,66 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
     segmented = _newest_that_fit(days, lambda day: _all_lines(versions, day) - overall_lines(day))
     segments_from = len(days) - len(segmented)
     by_day = store.root.map(partial(_tables_of, store, versions, segments_from), range(len(days)), days)
-    summary, drift, scores = (joined_days(store, [t for day in by_day for t in day[name]]) for name in by_day[0])
-    is_overall = summary["segment_column"].is_null()
+    tables = (_as_frame(joined_days(store, [table for day in by_day for table in day[name]])) for name in by_day[0])
+    facts, compared_days = _statistics(days, *tables)
     meanings = Meanings(store, source, days[-1], versions)
+    failure = None if date else _failure_since(store, days[-1].partition)
     seconds = store.root.map(partial(_work_seconds, store), days)
-    return {
-        "days": list(map(_day, days, [None, *days], map(meanings.of, days), seconds)),
+    return facts | {
+        "days": [
+            _day(day, before, meanings.of(day), place in compared_days, failure if day is days[-1] else None)
+            | {"seconds": round(seconds[place], 3)}
+            for place, (day, before) in enumerate(zip(days, [None, *days], strict=False))
+        ],
         "meanings": meanings.found,
         "output": output,
         "other_days": len(published) - len(days),
-        "summary": _columns(summary.filter(is_overall).drop_columns("segment")),
-        "drift": _columns(drift),
-        "segments": _columns(_largest(summary.filter(pc.invert(is_overall)).drop_columns(_INPUTS))),
-        "scores": _columns(scores),
+        "other_versions": sum(recipe.version not in versions for recipe in days[-1].recipes),
         "segments_from": segments_from,
         "samples": samples_of(store, source, days, versions),
-        "other_versions": sum(recipe.version not in versions for recipe in days[-1].recipes),
     }
+
+
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    """Every line gets a `model_version`, which is empty in a job that has none."""
+    frame = table.to_pandas()
+    return frame.assign(model_version=frame["model_version"].fillna("") if "model_version" in frame else "")
+
+
+def _statistics(
+    days: list[Manifest], summary: pd.DataFrame, drift: pd.DataFrame, scores: pd.DataFrame
+) -> tuple[dict[str, Any], set[int]]:
+    """Return all the numbers that the page draws, and the days whose attributions were compared with a baseline."""
+    summary = summary.astype({"constant": float})
+    is_overall = summary["segment_column"].isna()
+    cells = summary[is_overall].merge(drift, "left", ["day", *_CELL])
+    baselines = baseline_matrix(days)
+    scores = with_baselines(scores, cells, baselines)
+    segments = _largest(summary[~is_overall]).drop(columns=[*_INPUTS, "constant"])
+    facts = {
+        "summary": _columns(cells.drop(columns="constant")),
+        "segments": _columns(segments),
+        "scores": _columns(scores),
+        "monthly_summary": _columns(
+            by_month(pd.concat([cells, segments], ignore_index=True), days, ["mean", "mean_abs"])
+        ),
+        "monthly_scores": _columns(by_month(scores, days, ["mean", "selected_share"])),
+        "alerts": alerts_of(cells, scores, baselines),
+    }
+    return facts, set(cells.loc[cells["psi"].notna(), "day"])
+
+
+def _failure_since(store: Store, last: Partition) -> str | None:
+    """Tell of a run that has failed for the newest day or a later one, since the tables cannot."""
+    failures = {
+        day: failure
+        for day, failure in last_failures(store).items()
+        if day == last or (day.date and last.date and day.date > last.date)
+    }
+    if not failures:
+        return None
+    newest = max(failures)
+    return f"{newest.date or 'The run'} could not be published: {failures[newest].cause}"
 
 
 def _newest(days: list[Partition]) -> Partition:
@@ -121,23 +168,33 @@ def _newest_that_fit(days: list[Manifest], lines: Callable[[Manifest], int]) -> 
     return days[-max(sum(total <= MOST_LINES for total in accumulate(map(lines, reversed(days)))), 1) :]
 
 
-def _day(day: Manifest, before: Manifest | None, meanings: dict[str, int], seconds: float) -> dict[str, Any]:
-    older = {(recipe.row_model_id, recipe.version): recipe for recipe in (before.recipes if before else ())}
-    by_model = {recipe.row_model_id: recipe for recipe in older.values()}
-    pairs = ((older.get((new.row_model_id, new.version)) or by_model.get(new.row_model_id), new) for new in day.recipes)
-    continues = any(old and comparable(old, new) for old, new in pairs)
+def _day(
+    day: Manifest, before: Manifest | None, meanings: dict[str, int], was_compared: bool, failure: str | None
+) -> dict[str, Any]:
+    is_new_game = before is not None and not _continues(before, day)
+    remarks = ["A new model or fill begins on this day."] if is_new_game else []
     return {
         "date": day.partition.date,
         "meanings": meanings,
-        "new_game": bool(before) and not continues,
+        "new_game": is_new_game,
+        "verdict": verdict(day, was_compared, failure, remarks),
         "counts": day.counts.model_dump(),
-        "seconds": round(seconds, 3),
         "run_id": day.run_id,
         "published_at": f"{day.published_at:%Y-%m-%d %H:%M} UTC",
         "expired": day.expired,
         "note": day.drift_note,
-        "baseline": [min(day.baseline), max(day.baseline), len(day.baseline)] if day.baseline else None,
+        "baseline": baseline_in_words(day),
     }
+
+
+def _continues(before: Manifest, day: Manifest) -> bool:
+    """Say whether any of a day's models plays the same game as on the day before."""
+    by_version = {(recipe.row_model_id, recipe.version): recipe for recipe in before.recipes}
+    by_model = {recipe.row_model_id: recipe for recipe in before.recipes}
+    pairs = (
+        (by_version.get((new.row_model_id, new.version)) or by_model.get(new.row_model_id), new) for new in day.recipes
+    )
+    return any(old and comparable(old, new) for old, new in pairs)
 
 
 def _tables_of(
@@ -182,16 +239,17 @@ def _scores(table: pa.Table, with_segments: bool) -> pa.Table:
     return (table if with_segments else table.filter(table["segment_column"].is_null())).select(_SCORES)
 
 
-def _largest(segments: pa.Table) -> pa.Table:
+def _largest(segments: pd.DataFrame) -> pd.DataFrame:
     """Keep only the largest segments, where even one day has too many lines."""
     if len(segments) <= MOST_LINES:
         return segments
-    order = [("rows", "descending"), ("segment_column", "ascending"), ("segment", "ascending")]
-    return segments.sort_by(order).slice(0, MOST_LINES)
+    return segments.sort_values(["rows", "segment_column", "segment"], ascending=[False, True, True])[:MOST_LINES]
 
 
-def _columns(table: pa.Table) -> dict[str, list]:
+def _columns(frame: pd.DataFrame) -> dict[str, list]:
     return {
-        name: rounded(column.to_numpy()) if pa.types.is_floating(column.type) else column.to_pylist()
-        for name, column in zip(table.column_names, table.columns, strict=True)
+        str(name): rounded(column.to_numpy())
+        if column.dtype.kind == "f" and name != "rows"
+        else pa.array(column, from_pandas=True).to_pylist()
+        for name, column in frame.items()
     }

@@ -25,19 +25,19 @@ _SCALES = {
     "loss": "a positive value made the model's error on that row larger",
 }
 _RAW_BY_LINK = {
-    "sigmoid": f"for this model that is log-odds, where {_SCALES['log_odds']}",
-    "softmax": "for this model that is a class's log-probability, up to a constant",
-    "exp": "for this model that is the logarithm of its prediction, where +0.7 about doubles it",
-    "identity": "for this model that is its prediction itself",
+    "sigmoid": f"Scores are in log-odds: {_SCALES['log_odds']}.",
+    "softmax": "A score is its class's log-probability, up to a constant.",
+    "exp": "A score is the logarithm of the prediction, so +0.7 about doubles that.",
+    "identity": "A score is the model's prediction itself.",
 }
-_RAW = "what the model gives before any link. For most classifiers that is log-odds"
+_RAW = "Scores are the model's raw output. For most classifiers that is in log-odds, where 0 is an even chance."
 
 
 def scale_in_words(scale: str, link: str | None, model: ModelSettings) -> str:
     if points := model.points:
         formula = f"{points.offset:g} {'−' if points.factor < 0 else '+'} {abs(points.factor):g}"
-        return f"Values are in points: {formula} × the {unit(model.output)}."
-    return f"Values are in {unit(scale)}: {_SCALES.get(scale) or _RAW_BY_LINK.get(link or '', _RAW)}."
+        return f"Scores are in points: {formula} × the {unit(model.output)}."
+    return f"Scores are in {unit(scale)}: {_SCALES[scale]}." if scale in _SCALES else _RAW_BY_LINK.get(link or "", _RAW)
 
 
 class Meanings:
@@ -77,10 +77,11 @@ class Meanings:
         if is_last and self._stability:
             sentences.append(f"The background is a sample too: {self._stability}.")
         return {
-            "unit": unit(run["scale"]),
             "sentences": sentences,
+            "selection": job.reasons.when.in_words if job.reasons and job.reasons.when else None,
             "rules": _rules(job.monitor.alerts),
             "outputs": recipe.outputs,
+            "top_classes": job.top_classes,
             "features": list(recipe.players),
             "ids": f"{f'{recipe.model_uri} · ' if recipe.model_uri else ''}"
             f"model_id {recipe.row_model_id[:16]} · fill_id {recipe.fill_id}",
@@ -102,16 +103,23 @@ def _game(job: Settings, run: dict[str, Any]) -> Iterator[str]:
         yield f"Players cooperate only along the job's {len(job.players.links)} links."
 
 
-def _rules(alerts: Alerts) -> str:
-    bars = [f"their PSI is over {alerts.psi:g}"]
+def _rules(alerts: Alerts) -> list[str]:
+    bars = [f"the PSI is over {alerts.psi:g}"]
     if alerts.beyond_usual:
-        bars.append(f"that is {alerts.beyond_usual:g} times the most among the baseline's own days")
+        bars.append(f"it is {alerts.beyond_usual:g} times the most among the baseline's own days")
     if alerts.least_impact:
-        bars.append(f"they move the score by {alerts.least_impact:.0%} of its spread")
-    return (
-        f"A broken input alerts. Attributions alert if {', and '.join(bars)}. "
-        f"The ranking's threshold is an NDCG of {alerts.ndcg:g}. Ignored: {', '.join(alerts.ignore) or 'no feature'}."
-    )
+        bars.append(f"the change moves the score by {alerts.least_impact:.0%} of its spread")
+    by_mean = "" if alerts.mode == "thresholds" else "mean or its "
+    return [
+        "An input alerts if it breaks: if it goes null or constant, leaves its range, or its mean jumps.",
+        "The population stability index, or PSI, measures how far a day's attributions are from the baseline's. It "
+        f"is 0 for the same distribution. A feature alerts if {', and '.join(bars)}.",
+        "The order of the features is compared too, by a measure of agreement called NDCG, which is 1 for the same "
+        f"order. The feature that changed most alerts if that falls below {alerts.ndcg:g}.",
+        f"The score alerts if its {by_mean}distribution moves by more than chance, and by more than the baseline's own "
+        "days differ.",
+        f"Ignored: {', '.join(alerts.ignore) or 'no feature'}.",
+    ]
 
 
 def _stability(prepared: Prepared, source: Input, day: Manifest) -> str | None:

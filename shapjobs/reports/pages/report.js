@@ -1,21 +1,27 @@
-// The report: its sections, drawn again whenever the choice changes.
+// The report: its tabs, drawn again whenever the choice changes. A printer gets them all.
 
 function reportSections() {
   const choice = currentChoice();
+  const hasSegments = choice.options.segments.length > 0;
+  const tabs = [
+    ["overview", "Overview", overviewTab],
+    ["features", "Features", featuresTab],
+    days.length > 1 && ["drift", "Drift", driftTab],
+    hasSegments && ["segments", "Segments", segmentsTab],
+    ["rows", "Rows", rowsTab],
+    (days.length > 1 || hasSegments) && ["compare", "Compare", sidesTab],
+    ["method", "Method", methodTab],
+  ].filter(Boolean);
+  const current = choice.pick("tab", tabs.map(([key]) => key), "overview");
+  const tabLink = ([key, name]) => el("a", { id: `tab-${key}`, href: address({ tab: key }), ...(key === current && { "aria-current": "page" }) }, name);
+  document.getElementById("tabs").replaceChildren(...tabs.map(tabLink));
   document.getElementById("choices").replaceChildren(...choosers(choice));
+  const sections = tabs.filter(([key]) => key === current || isPrinting()).map(([, , draw]) => draw(choice));
+  const leftOut = `This page leaves out ${plural(facts.other_versions, "model version")}. It has those with the most alerts, and then the largest.`;
   return [
     choice.lacking.length && el("p", { id: "lacking", role: "status" }, el("mark", {}, choice.lacking.join(" "))),
-    facts.other_versions && note(`This page leaves out ${number(facts.other_versions, 15)} model versions. It has those with the most alerts, and then the largest.`),
-    scoreSection(choice),
-    pair(changesSection(choice), meaningSection(choice)),
-    sidesSection(choice),
-    sizesSection(choice),
-    featureSection(choice),
-    driftSection(choice),
-    segmentsSection(choice),
-    pairsSection(choice),
-    rowSection(choice),
-    healthSection(choice),
+    sections,
+    facts.other_versions && note(leftOut),
   ];
 }
 
@@ -36,5 +42,6 @@ addEventListener("hashchange", () => {
   drawReport();
   const redrawn = read && document.getElementById(read.id);
   if (redrawn) scrollBy(0, redrawn.getBoundingClientRect().top - top);
+  else scrollTo(0, 0);
   moveFocus(id);
 });

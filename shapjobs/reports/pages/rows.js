@@ -35,10 +35,10 @@ function whyNoRows({ day, sample }) {
 function rowMark(row, feature) {
   const { input, value, error } = row.share(feature);
   const cells = [row.key, feature, row.known && inputText(input), interval(value, error, 6)];
-  return { cells, open: goTo({ row: row.key, at: "row" }) };
+  return { cells, open: goTo({ tab: "rows", row: row.key }) };
 }
 
-const ROW_HEAD = ["row", "feature", "input", "attribution"];
+const ROW_HEAD = ["row", "feature", "input", "effect on the score"];
 const jitter = (row) => ((row.place * 0.618034) % 1) - 0.5;
 
 function isQuantity(feature, choice, inputs) {
@@ -46,29 +46,29 @@ function isQuantity(feature, choice, inputs) {
   return ranged && inputs.every((input) => typeof input !== "string");
 }
 
-function beeswarm(features, choice) {
+function beeswarm(features, choice, isFirst) {
   const all = sampledRows(choice);
   if (!all.length) return whyNoRows(choice);
   const rows = all.filter((_, i) => i % Math.ceil(all.length / SWARM_ROWS) === 0);
-  const shades = { colorscale: [[0, colour("down")], [1, colour("up")]], cmin: 0, cmax: 1 };
+  const shades = { colorscale: [[0, colour("down")], [1, colour("up")]], cmin: 0, cmax: 1, line: { width: 0 } };
   const traces = features.map((feature, line) => {
     const ordered = descending(rows, (row) => -row.share(feature).value);
     const [values, inputs] = ["value", "input"].map((name) => ordered.map((row) => row.share(feature)[name]));
     const ranked = descending(distinct(inputs.filter((input) => input !== null)), (input) => -input);
-    const shaded = ranked.length > 1 && isQuantity(feature, choice, inputs);
-    const shade = (input) => (shaded && input !== null ? ranked.indexOf(input) / (ranked.length - 1) : colour("faint"));
-    const y = crowding(values).map((crowd, i) => line + 0.8 * crowd * jitter(ordered[i]));
-    const marks = ordered.map((row) => rowMark(row, feature));
-    return dots(values, y, marks, { size: 4, color: inputs.map(shade), ...shades });
+    const isShaded = isQuantity(feature, choice, inputs);
+    const rank = (input) => (ranked.length > 1 ? ranked.indexOf(input) / (ranked.length - 1) : 0.5);
+    const y = crowding(values).map((crowd, i) => line + 0.8 * Math.sqrt(crowd) * jitter(ordered[i]));
+    const color = inputs.map((input) => (isShaded && input !== null ? rank(input) : colour("faint")));
+    return dots(values, y, ordered.map((row) => rowMark(row, feature)), { size: isNarrow() ? 3.5 : 4.5, color, ...shades });
   });
-  return figure("swarm", {
-    title: "Row by row",
-    about: `A sample of ${plural(rows.length, "row")}. Red is a high input, blue low, grey a category or a missing value.`,
+  return figure(isFirst ? "swarm" : "all-swarms", {
+    title: isFirst ? undefined : "Row by row",
+    about: `Each dot is one of ${plural(rows.length, "sampled row")}${choice.meaning.top_classes ? " with this class among their likeliest" : ""}. Its input is high in red, low in blue, and a category or null in grey.`,
     head: ROW_HEAD,
     traces,
-    x: { title: `attribution, ${choice.meaning.unit}` },
+    x: { title: "← lowers the score · raises it →" },
     y: namesAxis(features),
-    height: heightOf(features.length),
+    height: isFirst ? heightOf(features.length, isNarrow() ? 21 : Math.min(330 / features.length, 48)) : heightOf(features.length),
   });
 }
 
@@ -80,65 +80,14 @@ function crowding(values) {
   return values.map((value) => bins.get(bin(value)).length / most);
 }
 
-function dependence(choice) {
-  const all = sampledRows(choice);
-  const rows = all.filter((row) => row.known);
-  if (!all.length) return whyNoRows(choice);
-  if (!rows.length) return note("There are no inputs to show: they have changed or gone, or have no unique keys.");
-  const inputs = rows.map((row) => row.share(choice.feature).input);
-  if (isQuantity(choice.feature, choice, inputs)) return byQuantity(rows, choice);
-  const levels = grouped(rows, (row) => inputText(row.share(choice.feature).input));
-  const commonest = descending(levels, ([, own]) => own.length);
-  return cut("levels", commonest, 12, "values have a line of their own", (shown) => {
-    const rest = commonest.slice(shown.length).flatMap(([, own]) => own);
-    const mean = ([, own]) => sum(own.map((row) => row.share(choice.feature).value)) / own.length;
-    return byLevel([...descending(shown, mean), ...(rest.length ? [["(all others)", rest]] : [])], choice);
-  });
-}
-
-function byQuantity(all, choice) {
-  const share = (row) => row.share(choice.feature);
-  const rows = descending(all.filter((row) => share(row).input !== null), (row) => -share(row).input);
-  const gaps = all.filter((row) => share(row).input === null);
-  if (!rows.length) return byLevel([["missing", gaps]], choice);
-  const [inputs, values] = ["input", "value"].map((name) => rows.map((row) => share(row)[name]));
-  const chart = figure("dependence", {
-    title: titled("Its input against its attribution", choice),
-    about: `A sample of ${plural(rows.length, "row")}. A vertical spread comes from interactions.`,
-    head: ROW_HEAD,
-    traces: [dots(inputs, values, rows.map((row) => rowMark(row, choice.feature)), { opacity: 0.6 })],
-    x: { title: "input" },
-    y: { title: choice.meaning.unit },
-  });
-  return [chart, gaps.length && byLevel([["missing", gaps]], choice, "missing", "Where its input is missing")];
-}
-
-function byLevel(levels, choice, id = "dependence", title = "Its input against its attribution") {
-  const value = (row) => row.share(choice.feature).value;
-  const traces = levels.map(([, own], line) => {
-    const rows = descending(own, (row) => -value(row));
-    const marks = rows.map((row) => rowMark(row, choice.feature));
-    return dots(rows.map(value), rows.map((row) => line + 0.6 * jitter(row)), marks, { opacity: 0.6 });
-  });
-  return figure(id, {
-    title: titled(title, choice),
-    about: `A sample of ${plural(sum(levels.map(([, rows]) => rows.length)), "row")}.`,
-    head: ROW_HEAD,
-    traces,
-    x: { title: `attribution, ${choice.meaning.unit}` },
-    y: namesAxis(levels.map(([name]) => name)),
-    height: heightOf(levels.length),
-  });
-}
-
-function rowSection(choice) {
+function rowsTab(choice) {
   const rows = sampledRows(choice);
-  if (!rows.length) return choice.day.counts.explained && section("row", titled("One row", choice), [whyNoRows(choice)]);
+  if (!rows.length) return section("row", titled("One row", choice), [whyNoRows(choice)]);
   const wanted = asked().get("row");
   const found = rows.find((each) => each.key === wanted) ?? rows.find((each) => wanted && each.key.endsWith(` ${wanted}`));
   const row = found ?? rows[0];
   const shares = descending(choice.meaning.features.map(row.share), (share) => Math.abs(share.value));
-  const chart = (shown) => rowSteps(row, shown, shares.slice(shown.length), choice);
+  const chart = (shown) => rowSteps(row, shown, shares.slice(shown.length));
   return section("row", titled("One row", choice), [
     [
       rowSearch(rows),
@@ -156,7 +105,7 @@ function rowSearch(rows) {
   return p(el("label", {}, "Find a row of the sample ", input), el("datalist", { id: "sampled-rows" }, options));
 }
 
-function rowSteps(row, shown, rest, { meaning }) {
+function rowSteps(row, shown, rest) {
   const others = { feature: plural(rest.length, "other"), value: sum(rest.map((share) => share.value)) };
   const held = (share) => row.known && share !== others && inputText(share.input);
   const brief = (share) => (typeof share.input === "number" ? number(share.input, 4) : held(share));
@@ -166,10 +115,10 @@ function rowSteps(row, shown, rest, { meaning }) {
     cells: [share.feature, held(share), interval(share.value, share.error, 6)],
   });
   return waterfall("waterfall", {
-    title: `${row.key}: from the base value, ${number(row.base)}, to ${number(row.prediction)}`,
-    about: shown.some((share) => share.error) && "± is a 95% interval.",
+    title: `${row.key}: from the base value, ${number(row.base, 4)}, to ${number(row.prediction, 4)}`,
+    about: ["The base value is the score before anything is known of the row.", shown.some((share) => share.error) && " ± is a 95% interval."],
     head: ["feature", "input", "attribution"],
-    unit: meaning.unit,
+    unit: "score",
     first: ["base value", row.base],
     last: ["prediction", row.prediction],
     steps: (rest.length ? [...shown, others] : shown).map(step),

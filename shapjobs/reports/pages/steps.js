@@ -4,35 +4,35 @@
 function waterfall(id, { title, about, head, unit, first, last, steps }) {
   const values = steps.map((step) => step.value);
   const starts = values.map((_, i) => first[1] + sum(values.slice(0, i)));
-  const [low, high] = [smallest, largest].map((end) => end([...starts, last[1]]));
+  const ends = [...starts, last[1]];
+  const [low, high] = [smallest(ends), largest(ends)];
+  const labels = { textposition: "outside", constraintext: "none", cliponaxis: false, textfont: { color: colour("ink") } };
   const trace = bars(values, steps.map(({ cells }) => ({ cells })), {
+    y: values.map((_, i) => i + 1),
     base: starts,
     marker: { color: values.map((value) => colour(value > 0 ? "up" : "down")) },
     text: values.map((value) => signed(value, 3)),
-    textposition: "outside",
-    constraintext: "none",
-    cliponaxis: false,
+    ...labels,
   });
+  const totals = {
+    ...dots([first[1], last[1]], [0, steps.length + 1], null, { size: 9, color: colour("ink") }),
+    mode: "markers+text",
+    text: [first, last].map(([, total]) => number(total, 4)),
+    textposition: "middle right",
+    textfont: labels.textfont,
+  };
+  // Each runs only through the gap between two bars, so that it crosses no label.
+  const joint = (x, i) => ({ type: "line", x0: x, x1: x, y0: i + 0.3, y1: i + 0.7, line: { color: colour("faint"), width: 1 } });
   const room = (high - low || 1) * (isNarrow() ? 0.45 : 0.16);
-  const line = { color: colour("ink"), width: 1, dash: "dot" };
-  const upright = ([, x]) => ({ type: "line", yref: "paper", x0: x, x1: x, y0: 0, y1: 1, line, layer: "below" });
-  const name = ([text, x], y) => ({
-    text: `${shortened([text])[0]} ${number(x, 4)}`,
-    xanchor: x > (low + high) / 2 ? "right" : "left",
-    showarrow: false,
-    bgcolor: colour("card"),
-    x,
-    y,
-  });
   return figure(id, {
     title,
     about,
     head,
-    traces: [trace],
-    x: { title: unit, range: [low - room, high + room], zeroline: false },
-    y: { ...namesAxis(steps.map((step) => step.label)), range: [steps.length + 0.5, -1.5] },
-    height: heightOf(steps.length + 2),
-    layout: { shapes: [first, last].map(upright), annotations: [name(first, -1), name(last, steps.length)] },
+    traces: [trace, totals],
+    x: { title: unit, range: [low - room, high + room], zeroline: false, showgrid: false },
+    y: namesAxis([first[0], ...steps.map((step) => step.label), last[0]]),
+    height: heightOf(steps.length + 2, 26),
+    layout: { shapes: ends.map(joint) },
   });
 }
 
@@ -44,7 +44,7 @@ function differenceSteps(id, { a, b, unit, parts, last = [] }) {
     const others = rest.length ? [{ feature: plural(rest.length, "other"), value: sum(rest.map((p) => p.value)) }] : [];
     return waterfall(id, {
       title: `From the mean score of ${a.label} to that of ${b.label}`,
-      about: "This is the model's account of the difference, and not a cause. ± is a 95% interval.",
+      about: ["This is the model's account of the difference, and not a cause.", parts[0]?.error && " ± is a 95% interval."],
       head: ["feature", "its part of the difference"],
       unit,
       first: [a.label, a.mean],
@@ -55,6 +55,7 @@ function differenceSteps(id, { a, b, unit, parts, last = [] }) {
 }
 
 function sidesTable(sides) {
-  const line = (side) => [side.label, count(side.rows), number(side.mean, 5)];
-  return table(["Group", "Rows", "Mean score"], sides.map(line));
+  const selects = sides.every((side) => side.selected_share != null);
+  const line = (side) => [side.label, count(side.rows), number(side.mean, 5), ...(selects ? [percent(side.selected_share)] : [])];
+  return table(["Group", "Rows", "Mean score", ...(selects ? ["Selected for reasons"] : [])], sides.map(line));
 }

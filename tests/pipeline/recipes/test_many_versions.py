@@ -170,6 +170,29 @@ def test_an_erasure_counts_only_its_store_again(stores, cli, monkeypatch):
     assert next(others) == next(others)
 
 
+def test_an_erasure_from_every_store_gives_the_sums_of_a_day_without_those_rows(stores, cli, monkeypatch):
+    monkeypatch.setenv("SHAPJOBS_ERASURE_SECRET", "a secret that is long enough to be accepted")
+    stores.set(monitor={"segments": ["region"]}).run()
+    pd.DataFrame({"id": range(3, 240, 10)}).to_csv(stores.folder / "keys.csv", index=False)
+    assert cli("forget", stores.job, "--keys", stores.folder / "keys.csv")[0] == 0
+
+    def sums():
+        lines = stores.read(table="summary").to_pandas().sort_values(["model_version", "segment", "feature"])
+        return lines[["rows", "mean", "input_min", "input_mean"]].to_numpy()
+
+    recounted = sums()
+    stores.run(date="2024-03-01", force=True)
+    assert_allclose(recounted, sums(), atol=1e-6)
+
+
+def test_a_key_that_two_stores_share_gets_no_reasons_of_the_other(stores):
+    rows = pd.concat([rows_of(store, 1, 1).assign(store=store, id=1) for store in ("s00", "s20")])
+    stores.deliver("2024-03-01", rows.assign(last_week=[0.0, 99.0]))
+    stores.set(reasons={"adverse": "higher", "when": {"above": 8}}).run()
+    assert len(stores.read(table="reasons"))
+    assert shapjobs.load(stores.job, version="s00").reasons == [None]
+
+
 def test_one_store_online(stores):
     stores.run()
     own = stores.rows[stores.rows["store"] == "s09"]
