@@ -118,10 +118,13 @@ def _with_zones(tables: list[pa.Table]) -> list[pa.Table]:
 
 
 def _read_day(name: str, wanted: Wanted, columns: Sequence[str] | None, day: Day) -> pa.Table | None:
-    rows, partition = day.find(name, wanted, columns), day.partition
-    if rows is None or not partition.date:
-        return rows
-    return rows.append_column(partition.column, pa.repeat(partition.date, len(rows)))
+    partition = day.partition
+    # Arrow loses count of the rows when it joins tables that have no columns.
+    wants_only_the_day = columns is not None and set(columns) <= {partition.column} and bool(day.files(name))
+    rows = day.find(name, wanted, day.schema(name).names[:1] if wants_only_the_day else columns)
+    if rows is not None and partition.date:
+        rows = rows.append_column(partition.column, pa.repeat(partition.date, len(rows)))
+    return rows.drop_columns(rows.column_names[0]) if rows is not None and wants_only_the_day else rows
 
 
 def absent_keys(wanted: Wanted, rows: pa.Table) -> Wanted:

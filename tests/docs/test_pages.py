@@ -34,12 +34,12 @@ def test_job_sections(tmp_path, monkeypatch):
     sections = [
         text
         for block in blocks("yaml")
-        for text in re.split(r"\n(?=\w)", block)
+        for text in ([block] if "version_column: store" in block else re.split(r"\n(?=\w)", block))  # they go together
         if not text.startswith(("sources", "#"))
     ]
     assert len(sections) > 20
     for text in sections:
-        others = {key: value for key, value in whole.items() if not text.startswith(f"{key}:")}
+        others = {key: value for key, value in whole.items() if not re.search(f"(?m)^{key}:", text)}
         (tmp_path / "job.yaml").write_text(yaml.safe_dump(others) + text)
         assert load_job(tmp_path / "job.yaml").name
 

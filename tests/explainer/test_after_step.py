@@ -42,7 +42,7 @@ def test_the_players_are_the_columns_of_the_step():
     assert (result.features, result.method) == (tuple(MADE), "tree")
     assert_allclose(result.values, TRUTH, atol=1e-5)
     assert_allclose(result.predictions, MODEL.predict(ROWS[:4]))
-    assert_allclose(result.to_shap().data[:, 1], ratios(ROWS[:4])["burden"])
+    assert_allclose(result.to_shap().data[:, 1].astype(float), ratios(ROWS[:4])["burden"])
 
 
 @pytest.mark.parametrize("sparse", [False, True])

@@ -92,7 +92,7 @@ def test_history_is_moved_out_of_the_tables_and_shown(ledger):
     (replaced,) = (each for each in json.loads(ledger.command("status", "--json")[1])["replaced"] if each["rows"])
     size = sum(path.stat().st_size for path in kept.parents[1].rglob("*.parquet"))
     assert (replaced["date"], "the model changed" in replaced["why"], replaced["bytes"]) == ("2024-03-02", True, size)
-    with pytest.raises(JobRefused, match="no explanations were published at"):
+    with pytest.raises(JobRefused, match="no explanations were published as of"):
         ledger.read(as_of=then - dt.timedelta(1))
     kept.unlink()
     assert f"{kept} is lost" in ledger.command("verify")[1]

@@ -82,7 +82,11 @@ def test_history_gives_no_change_across_scales_and_marks_a_repeated_key(daily, c
     assert [day["note"] for day in history(daily, cli)] == [None, None, *["the key is repeated on this day"] * 2]
     daily.set(model={"points": {"offset": 600, "factor": 20}}).run(date="2024-03-02", force=True)
     second = history(daily, cli)[1]
-    assert (second["note"], second["change"], second["moves"]) == ("the scale changed", None, [])
+    assert (second["note"], second["change"], second["moves"]) == (
+        "the scale changed; this row has replaced an earlier one",
+        None,
+        [],
+    )
 
 
 @pytest.mark.parametrize(
