@@ -18,10 +18,10 @@ import fsspec
 import xgboost
 import yaml
 
-from shapjobs.filesystem.locate import locate
-from tests.filesystem.proxy import Proxy, longest_chain
+from shapjobs.storage.locate import locate
 from tests.pipeline.processes import QUIET
 from tests.servers import SECRET, Process, S3Server, answers, free_ports, program, until
+from tests.storage.proxy import Proxy, longest_chain
 
 FOLDER = WORK / "object-store"
 DELAY_SECONDS = 0.03

@@ -20,10 +20,10 @@ from adbc_driver_postgresql import dbapi
 
 import shapjobs
 from shapjobs.config.load import load_job
-from shapjobs.filesystem.locate import locate
+from shapjobs.output.store.layout import Store
 from shapjobs.pipeline.output import mirror_of
 from shapjobs.sources.sql.input import open_input
-from shapjobs.store.layout import Store
+from shapjobs.storage.locate import locate
 
 FOLDER = WORK / "database"
 FEATURES = [f"x{i}" for i in range(10)]

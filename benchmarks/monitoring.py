@@ -22,14 +22,14 @@ import shapjobs
 from shapjobs.config.monitoring import SCORE, Alerts
 from shapjobs.demo.build import build_demo
 from shapjobs.demo.flights import FEATURES
-from shapjobs.filesystem.local import LocalLocation
 from shapjobs.monitoring.drift.profile import BaselineDay, Profile, Spread
 from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.monitoring.summary.totals import Summary
-from shapjobs.store.staging import Staging
-from shapjobs.tables.base import Provenance
-from shapjobs.tables.drift import drift_table
-from shapjobs.tables.summary import summary_pieces
+from shapjobs.output.store.staging import Staging
+from shapjobs.output.tables.base import Provenance
+from shapjobs.output.tables.drift import drift_table
+from shapjobs.output.tables.summary import summary_pieces
+from shapjobs.storage.local import LocalLocation
 
 DEMO = WORK / "demo"
 MONITORING = ("summary", "scores")

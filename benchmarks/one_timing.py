@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 import shapjobs
+from shapjobs.api import public
 from shapjobs.common.stopwatch import Stopwatch
-from shapjobs.serving import public
 
 SECONDS = 2  # a run that is quicker than this is repeated, and its best time counts
 

@@ -24,8 +24,8 @@ from sklearn.linear_model import LogisticRegression
 
 import shapjobs
 from shapjobs.common.stopwatch import Stopwatch
-from shapjobs.tables.base import Batch, Provenance
-from shapjobs.tables.explanations import Explanations
+from shapjobs.output.tables.base import Batch, Provenance
+from shapjobs.output.tables.explanations import Explanations
 
 REASONS = {"adverse": "higher", "top": 4}
 CALLS = 500

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from shapjobs.errors import BadRow, JobRefused, RunFailed
 
 if TYPE_CHECKING:
-    from shapjobs.api import run
+    from shapjobs.api.explain import Explainer, explain
+    from shapjobs.api.explanation import Explanation, Reason
+    from shapjobs.api.read import load, read
+    from shapjobs.api.run import run
     from shapjobs.pipeline.result import DayResult, RunResult
-    from shapjobs.reading import load, read
     from shapjobs.reports.diff.split import Diff, diff
-    from shapjobs.serving.explanation import Explanation, Reason
-    from shapjobs.serving.public import Explainer, explain
 
 __all__ = [
     "BadRow",
@@ -31,12 +31,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "run": "api",
-    **dict.fromkeys(["load", "read"], "reading"),
+    "run": "api.run",
+    **dict.fromkeys(["load", "read"], "api.read"),
     **dict.fromkeys(["DayResult", "RunResult"], "pipeline.result"),
     **dict.fromkeys(["Diff", "diff"], "reports.diff.split"),
-    **dict.fromkeys(["Explanation", "Reason"], "serving.explanation"),
-    **dict.fromkeys(["Explainer", "explain"], "serving.public"),
+    **dict.fromkeys(["Explanation", "Reason"], "api.explanation"),
+    **dict.fromkeys(["Explainer", "explain"], "api.explain"),
 }
 
 

@@ -5,10 +5,10 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from shapjobs.filesystem import local
-from shapjobs.filesystem.remote import RemoteLocation
-from shapjobs.filesystem.s3 import S3Location
 from shapjobs.pipeline.publish.publisher import Publisher
+from shapjobs.storage import local
+from shapjobs.storage.remote import RemoteLocation
+from shapjobs.storage.s3 import S3Location
 
 CHANGES = [(local.LocalLocation, name) for name in ("writer", "touch", "create", "remove", "link_from")]
 CHANGES += [(local, "_exchange"), (local, "_sync"), (local.Path, "rename")]

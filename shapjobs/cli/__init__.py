@@ -97,8 +97,11 @@ def run(
 
     A published day keeps its own model, unless you give --force.
     """
+    from shapjobs.api.run import request_for
+    from shapjobs.cli.running import run_and_report
+
     with showing_log() if verbose else nullcontext():
-        _run(job, (date, None), force, prefect, fail_on_drift, as_json)
+        run_and_report(job, request_for(date, None, force), prefect, fail_on_drift, as_json, _owns_process)
 
 
 @app.command()
@@ -116,44 +119,11 @@ def backfill(
     as_json: Json = False,
 ) -> None:
     """Explain a range of days with the job's current model and fill. Both ends are included."""
+    from shapjobs.api.run import request_for
+    from shapjobs.cli.running import run_and_report
+
     with showing_log() if verbose else nullcontext():
-        _run(job, (first, last), force, prefect, fail_on_drift, as_json, only)
-
-
-def _run(
-    job: Path,
-    span: tuple[str | None, str | None],
-    force: bool,
-    prefect: bool,
-    fail_on_drift: bool,
-    as_json: bool,
-    only: str | None = None,
-) -> None:
-    from shapjobs import api
-    from shapjobs.cli.progress import showing_progress
-    from shapjobs.cli.results import show_run
-    from shapjobs.pipeline.driver import Caller
-    from shapjobs.pipeline.executors import forks
-    from shapjobs.pipeline.notifications import load_job_to_run
-    from shapjobs.pipeline.result import RunResult, alerts_in_words
-
-    def report(result: RunResult) -> None:
-        progress_bar.close()
-        show_run(result, as_json)
-        sys.stdout.flush()
-
-    request = api.request_for(*span, force, only)
-    loaded = load_job_to_run(job)
-    if _owns_process:
-        forks.start_server_for(loaded)
-    # A failure is one message here; Prefect's API still gets the flow's whole log.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    with ExitStack() as progress_bar:
-        caller = Caller(progress_bar.enter_context(showing_progress()), report)
-        result = api.run_for(caller, loaded, request, prefect or None)
-    named = [day for day in result.days if day.alerts] if span[0] else []  # also where nothing had to be redone
-    if fail_on_drift and (drifted := named or result.drifted):
-        raise DriftAlerted(f"the tables are published, but drift alerted: {alerts_in_words(drifted)}")
+        run_and_report(job, request_for(first, last, force, only), prefect, fail_on_drift, as_json, _owns_process)
 
 
 @app.command()
@@ -329,8 +299,8 @@ def schema() -> None:
 
 
 def _store(path: str) -> Any:
-    from shapjobs.filesystem.locate import locate
-    from shapjobs.store.layout import Store
+    from shapjobs.output.store.layout import Store
+    from shapjobs.storage.locate import locate
 
     return Store(locate(path))
 

@@ -12,7 +12,7 @@ from shapjobs.models.files import NamelessModel, UnknownLevels, UnknownRounds, U
 from shapjobs.models.isolation.unlisted import UnlistedFile
 from shapjobs.models.load import open_model
 from shapjobs.models.model import Model
-from shapjobs.pipeline.recipes.prepare import TYPICAL_ROWS, examples_from
+from shapjobs.output.recipes.prepare import TYPICAL_ROWS, examples_from
 from shapjobs.sources.dataset import Dataset, open_dataset
 from shapjobs.sources.reader import head
 from shapjobs.sources.registry import open_source

@@ -18,12 +18,12 @@ from shapjobs.config.fill import FillSpec
 from shapjobs.config.load import validated
 from shapjobs.config.model import REGISTRY_SCHEMES, VERSION, ModelSpec
 from shapjobs.config.section import has_scheme
-from shapjobs.database.connection import DIALECTS
 from shapjobs.errors import JobRefused
-from shapjobs.filesystem.locate import locate
 from shapjobs.sources.dataset import Dataset, all_files, open_dataset
 from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
+from shapjobs.storage.database.connection import DIALECTS
+from shapjobs.storage.locate import locate
 
 TABLE_FILES = 100  # all have the table's columns
 

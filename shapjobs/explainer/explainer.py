@@ -2,10 +2,9 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,7 @@ from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised, OtherScore
 from shapjobs.explainer.after_step import AfterStep
+from shapjobs.explainer.bad_rows import ON_MIXTURES, by_halves, sound_rows, unfit_values
 from shapjobs.explainer.checks import Checks
 from shapjobs.explainer.classes import at_outputs, check_classes, likeliest, reasons_outputs, wanted_outputs
 from shapjobs.explainer.explained import Explained, comparable, joined
@@ -30,11 +30,8 @@ from shapjobs.solvers.attributions import Attributions, InDoubt, Needs, Solver
 if TYPE_CHECKING:
     from shapjobs.explainer.labels import LossLabels
 
-Answer = TypeVar("Answer")
-
 REBUILT_ROWS = 4096  # of the background
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-ON_MIXTURES = " on a mixture of this row and the fill"
 
 
 class _Asked(NamedTuple):
@@ -201,17 +198,17 @@ class Explainer:
             given = self._as_given(table, rows, own, asked.hurried)
         with watch.timing("predict"):
             prediction = self._predict(given, problems)
-            self._check_predictions(given, own, prediction, _sound(rows, problems))
+            self._check_predictions(given, own, prediction, sound_rows(rows, problems))
         with watch.timing("solve"):
             in_doubt = None
             if asked.reasons and self.settings.method.settle_reasons:
-                sound = _sound(rows, problems)
+                sound = sound_rows(rows, problems)
                 selected = np.zeros(len(rows), np.bool_)
                 selected[sound] = self._decisions(asked.reasons, source, given, sound, prediction[sound])[0]
                 in_doubt = partial(_in_doubt, asked.reasons, selected, self.reasons_outputs(asked.reasons, prediction))
             attributions = self._solve(given, prediction, problems, asked.largest, in_doubt)
         with watch.timing("check"):
-            kept = _sound(rows, problems)
+            kept = sound_rows(rows, problems)
             if len(problems) > len(rows.problems):
                 checks.available()
             if len(kept) and self.may_change and _asks_the_model(solver):  # otherwise the sums show a change
@@ -297,7 +294,9 @@ class Explainer:
 
     def _predict(self, rows: Rows, problems: dict[int, str]) -> np.ndarray:
         prediction = np.zeros((len(rows), len(self.model.outputs)))
-        for chosen, scores in self._by_halves(lambda some, _: self.model.predict(some), rows, problems):
+        for chosen, scores in by_halves(
+            lambda some, _: self.model.predict(some), rows, problems, self.prepare().checks
+        ):
             prediction[chosen] = scores
         for row in np.flatnonzero(~np.isfinite(prediction).all(axis=1)):
             problems[int(row)] = "the model returned NaN or infinity"
@@ -317,8 +316,8 @@ class Explainer:
                 return self.solver.solve(some, prediction[chosen], needs)
 
         parts = []
-        for chosen, attributions in self._by_halves(solve, rows, problems, ON_MIXTURES):
-            faults = self._faults(attributions, largest)
+        for chosen, attributions in by_halves(solve, rows, problems, self.prepare().checks, ON_MIXTURES):
+            faults = unfit_values(attributions, largest, _asks_the_model(self.solver))
             problems |= {int(chosen[row]): fault for row, fault in faults.items()}
             parts.append(attributions.take(np.delete(np.arange(len(chosen)), list(faults))) if faults else attributions)
         return (
@@ -326,40 +325,6 @@ class Explainer:
             if parts
             else Attributions.none(len(self.model.outputs), len(self.players), self.fill.pairs)
         )
-
-    def _faults(self, attributions: Attributions, largest: float) -> dict[int, str]:
-        """Sums of a row's values are stored too, so each must leave room for the others."""
-        too_large = "its attributions are too large for float32 (model.points can scale them down)"
-        no_number = f"the model returned NaN or infinity{ON_MIXTURES}" if _asks_the_model(self.solver) else too_large
-        faults: dict[int, str] = {}
-        limit = largest / len(self.players)
-        for amounts in (attributions.values, attributions.errors, attributions.pairs, attributions.pair_errors):
-            if amounts is not None and not max(amounts.max(initial=0), -amounts.min(initial=0)) < limit:
-                sizes = np.abs(amounts).max(axis=(1, 2))
-                for row in np.flatnonzero(~(sizes < limit)):
-                    faults.setdefault(int(row), too_large if np.isfinite(sizes[row]) else no_number)
-        return faults
-
-    def _by_halves(
-        self, ask: Callable[[Rows, np.ndarray], Answer], rows: Rows, problems: dict[int, str], context: str = ""
-    ) -> Iterator[tuple[np.ndarray, Answer]]:
-        """Answers for the rows without problems, in order. Halving a batch that raises finds the rows to blame."""
-        pending = [_sound(rows, problems)]
-        failed_once = set()
-        while pending:
-            chosen = pending.pop()
-            try:
-                if len(chosen):
-                    yield chosen, ask(rows if len(chosen) == len(rows) else rows.take(chosen), chosen)
-            except ModelRaised as error:
-                if len(chosen) > 1:
-                    pending += reversed(np.array_split(chosen, 2))
-                elif (row := int(chosen[0])) in failed_once:
-                    problems[row] = f"{error}{context}"
-                else:
-                    self.prepare().checks.available()
-                    failed_once.add(row)
-                    pending.append(chosen)
 
 
 def _in_doubt(
@@ -382,7 +347,3 @@ def _among(
 def _asks_the_model(solver: Solver) -> bool:
     """Then a row's values add up to whatever prediction they are given, and their sum checks nothing."""
     return solver.method not in ("tree", "additive")
-
-
-def _sound(rows: Rows, problems: dict[int, str]) -> np.ndarray:
-    return np.delete(np.arange(len(rows)), list(problems)) if problems else np.arange(len(rows))

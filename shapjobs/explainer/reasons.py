@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.filters import passes
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.reasons import Code, ReasonsSpec
 from shapjobs.errors import JobRefused, listed, refuse_unknown
-from shapjobs.sources.filters import passes
 
 GROUPED = " A feature in one of players.groups goes by the group's name."
 NOISE = 1e-6  # of the sum of a row's values in size. A smaller harm may be float32's rounding

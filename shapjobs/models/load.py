@@ -7,13 +7,13 @@ from typing import Any
 
 from shapjobs.config.model import ModelSettings, ModelSpec
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, gist, is_outage, listed
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import Location
 from shapjobs.models.files import Examples, Fetched, ModelFile, NamelessModel
 from shapjobs.models.formats import booster_library, format_of, how_to_install, library, runs_code, with_weights
 from shapjobs.models.isolation.helpers import MAIN, pack
 from shapjobs.models.model import Model
 from shapjobs.models.wrappers.two_classes import with_one_margin
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import Location
 
 NO_EXAMPLES = Examples()
 

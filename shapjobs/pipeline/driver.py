@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 from shapjobs.common.log import Log
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.job import Job
-from shapjobs.database.connection import retried
-from shapjobs.filesystem.locate import locate
+from shapjobs.output.store import outbox
+from shapjobs.output.store.layout import Store
 from shapjobs.pipeline.compute.dispatch import Dispatcher, Progress
 from shapjobs.pipeline.notifications import notify_of_failure, notify_of_result
 from shapjobs.pipeline.plan.planner import Plan, plan_job
 from shapjobs.pipeline.publish.publisher import Publisher
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
-from shapjobs.store import outbox
-from shapjobs.store.layout import Store
+from shapjobs.storage.database.connection import retried
+from shapjobs.storage.locate import locate
 
 Result = TypeVar("Result")
 

@@ -9,14 +9,14 @@ from shapjobs.common.text import printable
 from shapjobs.config.job import Job
 from shapjobs.config.load import JobSource, load_job, webhook_of
 from shapjobs.errors import JobRefused, NoInput, ShapjobsError, gist
-from shapjobs.filesystem.locate import locate
+from shapjobs.output.sinks.webhook.delivery import send
+from shapjobs.output.store import outbox
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.outbox import Event
 from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult, State, alerts_in_words
-from shapjobs.sinks.webhook.delivery import send
-from shapjobs.store import outbox
-from shapjobs.store.layout import Store
-from shapjobs.store.outbox import Event
+from shapjobs.storage.locate import locate
 
 MISSING_DAYS = 10  # the newest; older gaps are history
 LONGEST_TEXT = 600

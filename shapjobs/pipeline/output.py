@@ -4,14 +4,14 @@ from itertools import compress
 
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import Location
-from shapjobs.sinks.delta.mirror import DeltaMirror
-from shapjobs.sinks.mirror import Mirror
-from shapjobs.sinks.sql.mirror import SqlMirror
-from shapjobs.store.layout import Store
-from shapjobs.store.owner import Claim
-from shapjobs.tables.registry import MIRRORED_TABLES, TABLES
+from shapjobs.output.sinks.delta.mirror import DeltaMirror
+from shapjobs.output.sinks.mirror import Mirror
+from shapjobs.output.sinks.sql.mirror import SqlMirror
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.owner import Claim
+from shapjobs.output.tables.registry import MIRRORED_TABLES, TABLES
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import Location
 
 _TABLES = [table.name for table in TABLES]
 

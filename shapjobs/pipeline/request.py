@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from shapjobs.common.partition import Partition
 from shapjobs.config.operations import ScheduleSpec
 from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.output.store.index import Entry
+from shapjobs.output.store.records import Recipe
 from shapjobs.pipeline.result import State
 from shapjobs.sources.listing import Files
-from shapjobs.store.index import Entry
-from shapjobs.store.records import Recipe
 
 MAX_DAYS = 36_600
 EXPIRED = "its rows are past output.keep_days"

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_numbers, decoded, is_number
+from shapjobs.common.filters import with_condition
 from shapjobs.config.data import Background
 from shapjobs.config.fill import FillSettings
 from shapjobs.config.job import Job
@@ -22,10 +23,9 @@ from shapjobs.games.fill import fill_rows
 from shapjobs.models.load import open_model
 from shapjobs.models.model import Model
 from shapjobs.models.wrappers.widened import widened
-from shapjobs.pipeline.recipes.prepare import examples_from
+from shapjobs.output.recipes.prepare import examples_from
 from shapjobs.sources.background import draw_rows, read_background
 from shapjobs.sources.dataset import Dataset, open_dataset
-from shapjobs.sources.filters import with_condition
 from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
 from shapjobs.sources.sql.input import open_input

@@ -11,6 +11,10 @@ import pyarrow.compute as pc
 from shapjobs.common.columns import Column
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import ShapjobsError
+from shapjobs.output.store.keys import spelled
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.rows import INPUTS
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
@@ -18,10 +22,6 @@ from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import SOURCE, read_pieces, scan
 from shapjobs.sources.shards import Piece
 from shapjobs.sources.sql.input import open_input
-from shapjobs.store.keys import spelled
-from shapjobs.store.records import Recipe
-from shapjobs.tables.day import Day
-from shapjobs.tables.rows import INPUTS
 
 FEW_KEYS = 2000  # for more, it is quicker to read all rows than to search for them
 
@@ -71,7 +71,7 @@ def _as_given(
 
 def _after_the_step(source: Input | None, day: Day, recipe: Recipe, keys: pa.Table) -> KnownInputs:
     """Pass the inputs through the first steps of the day's frozen pipeline."""
-    from shapjobs.pipeline.recipes.prepare import load_recipe  # slow to import
+    from shapjobs.output.recipes.prepare import load_recipe  # slow to import
 
     explainer = load_recipe(recipe, day.store.frozen).explainer
     table, is_known = _as_given(source, day, keys, explainer.whole.features, ())

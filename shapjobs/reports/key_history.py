@@ -9,13 +9,13 @@ from typing import Any
 from shapjobs.common.partition import AsOf
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, listed
-from shapjobs.pipeline.recipes.changes import comparable
+from shapjobs.output.recipes.changes import comparable
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.published import published_partitions
 from shapjobs.reports.inputs import input_if_there
 from shapjobs.reports.rows import Row, Share, with_inputs
 from shapjobs.reports.show import days_with_rows, first_rows, replaced, wanted_key
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Recipe
-from shapjobs.tables.published import published_partitions
 
 DAYS_WITH_INPUTS = 60  # the newest; looking inputs up means reading a day's keys again
 

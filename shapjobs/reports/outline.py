@@ -8,7 +8,7 @@ from typing import Any
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.data import Data
 from shapjobs.config.job import Job
-from shapjobs.filesystem.locate import locate
+from shapjobs.output.store.records import Recipe
 from shapjobs.pipeline.plan import projection
 from shapjobs.pipeline.plan.orders import ExplainOrder
 from shapjobs.pipeline.plan.planner import Plan, plan_job
@@ -16,7 +16,7 @@ from shapjobs.pipeline.publish.outcome import planned_result
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import DayResult
 from shapjobs.reports.stability import Stability, measure_stability
-from shapjobs.store.records import Recipe
+from shapjobs.storage.locate import locate
 
 ASKING_SECONDS = 3  # for which a cluster at an address may keep `plan` waiting
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.output.tables.day import Day
 from shapjobs.reports.inputs import inputs_of
 from shapjobs.sources.input import Input
-from shapjobs.tables.day import Day
 
 SAMPLED_PARTS = 4
 

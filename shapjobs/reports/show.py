@@ -13,12 +13,12 @@ from shapjobs.common.partition import AsOf, Partition, as_of_in_words
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, ShapjobsError, listed
 from shapjobs.explainer.classes import likeliest
+from shapjobs.output.store.layout import Store
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.key_search import Wanted
+from shapjobs.output.tables.published import newest_first, published_partitions
 from shapjobs.reports.inputs import input_if_there
 from shapjobs.reports.rows import Row, with_inputs
-from shapjobs.store.layout import Store
-from shapjobs.tables.day import Day
-from shapjobs.tables.key_search import Wanted
-from shapjobs.tables.published import newest_first, published_partitions
 
 MOST_LINES = 200
 

@@ -7,21 +7,21 @@ from functools import partial
 
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused
+from shapjobs.output.recipes.changes import changes_between
+from shapjobs.output.store.history import history_of
+from shapjobs.output.store.index import Entry
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Failure, Replaced
+from shapjobs.output.store.staging import last_failures
 from shapjobs.pipeline.output import open_store
 from shapjobs.pipeline.plan.due import plan_days
 from shapjobs.pipeline.plan.judge import Judge
 from shapjobs.pipeline.plan.refusals import PublishedReasons
 from shapjobs.pipeline.publish.outcome import planned_result
-from shapjobs.pipeline.recipes.changes import changes_between
 from shapjobs.pipeline.request import DayPlan, Request
 from shapjobs.pipeline.result import DayResult
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.sql.input import open_input
-from shapjobs.store.history import history_of
-from shapjobs.store.index import Entry
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Failure, Replaced
-from shapjobs.store.staging import last_failures
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import MARKER
+from shapjobs.output.store.commit import DAYS_AT_ONCE
+from shapjobs.output.store.damage import Listed, compare_history, compare_listings, staged_files
+from shapjobs.output.store.erasures import unfinished
+from shapjobs.output.store.layout import Store
+from shapjobs.output.tables.published import published_partitions
+from shapjobs.output.tables.registry import TABLES
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.output import mirror_of
 from shapjobs.pipeline.plan.resources import Demand, allocate
-from shapjobs.store.commit import DAYS_AT_ONCE
-from shapjobs.store.damage import Listed, compare_history, compare_listings, staged_files
-from shapjobs.store.erasures import unfinished
-from shapjobs.store.layout import Store
-from shapjobs.tables.published import published_partitions
-from shapjobs.tables.registry import TABLES
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import MARKER
 
 ALWAYS_THERE = ("summary", "runs")
 BATCH_BYTES, BATCH_FILES = 2**28, 256  # that one task hashes

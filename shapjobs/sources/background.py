@@ -6,12 +6,12 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.filters import apply_filters, filter_columns, passes
 from shapjobs.config.data import Background
 from shapjobs.config.fill import FillSpec
 from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, open_dataset
-from shapjobs.sources.filters import apply_filters, filter_columns, passes
 from shapjobs.sources.fingerprints import hash_rows
 from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.data import Data
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import FileInfo, Location, Readable
 from shapjobs.sources.days.rule import Bounds, DayRule, folder_values
 from shapjobs.sources.listing import Files, first_data_file, list_files, partitions
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import FileInfo, Location, Readable
 
 
 class Source(ABC):

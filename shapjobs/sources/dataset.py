@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from shapjobs.common.columns import is_number, pandas_categories, value_type
 from shapjobs.errors import JobRefused, NotReady, suggest
-from shapjobs.filesystem.location import FileInfo, Location
 from shapjobs.sources.base import Source
 from shapjobs.sources.listing import Files, data_files, refuse_unfinished
+from shapjobs.storage.location import FileInfo, Location
 
 Span = tuple[int, int, int]  # within one row group: the rows from and to, and how many of them count
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import unquote
 
 from shapjobs.errors import JobRefused, NotReady, gist
-from shapjobs.filesystem.location import FileInfo, Location
 from shapjobs.sources.formats.databricks import without_stale_files
+from shapjobs.storage.location import FileInfo, Location
 
 Files = Mapping[str, FileInfo]  # by name relative to the root. If that is itself a file, its name is empty
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.common.columns import decoded
+from shapjobs.common.filters import Alternatives, apply_filters, filter_columns
 from shapjobs.errors import JobRefused, RunFailed, as_refusal, listed
 from shapjobs.sources.dataset import Dataset
-from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
 from shapjobs.sources.reader import scan
 
 MOST_VERSIONS = 5000  # in one day

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import shapjobs
-from shapjobs.explainer.in_memory import _model, _read_model
+from shapjobs.api.arguments import _model, _read_model
 from shapjobs.explainer.user_rows import UserRows
 from tests import oracle
 

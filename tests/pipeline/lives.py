@@ -22,7 +22,7 @@ from sklearn.linear_model import LogisticRegression
 
 import shapjobs
 from shapjobs import JobRefused, RunFailed
-from shapjobs.filesystem.delta_log import open_log
+from shapjobs.storage.delta_log import open_log
 from tests.crashes import Killed, killed_at
 from tests.pipeline.plain_record import CUT_OFF, KEEP_DAYS, WEIGHTS, PlainRecord, Row, day_of_today
 from tests.pipeline.record import Ledger, date_of, now, text_of

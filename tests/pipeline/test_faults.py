@@ -235,7 +235,7 @@ def test_a_retired_table_goes_even_after_a_crash(project, monkeypatch):
     project.set(reasons={"adverse": "higher", "top": 1}).run()
     del project.settings["reasons"]
     with monkeypatch.context() as patch:
-        patch.setattr("shapjobs.store.commit.settle", lambda *_: None)
+        patch.setattr("shapjobs.output.store.commit.settle", lambda *_: None)
         project.run()
     project.run(force=True)
     assert not (project.output / "reasons").exists()

@@ -10,10 +10,10 @@ import pytest
 
 from shapjobs import RunFailed
 from shapjobs.monitoring.summary.totals import Summary
+from shapjobs.output.store.staging import Staging
 from shapjobs.pipeline.compute import worker
 from shapjobs.pipeline.publish.publisher import Publisher
 from shapjobs.pipeline.request import Request
-from shapjobs.store.staging import Staging
 from tests.jobs import states, use_scripted_model
 from tests.pipeline import stages
 

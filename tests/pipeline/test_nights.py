@@ -10,11 +10,11 @@ from numpy.testing import assert_array_equal
 
 import shapjobs
 from shapjobs import JobRefused, RunFailed
-from shapjobs.api import prefect_configured
-from shapjobs.filesystem.locate import locate
+from shapjobs.api.run import prefect_configured
+from shapjobs.output.store.records import Manifest
 from shapjobs.pipeline.request import Request
 from shapjobs.sources.formats.parquet_rows import BATCH_BYTES
-from shapjobs.store.records import Manifest
+from shapjobs.storage.locate import locate
 from tests.crashes import Killed, killed_while_publishing
 from tests.jobs import states, use_scripted_model
 from tests.pipeline import stages
@@ -102,7 +102,7 @@ def test_a_damaged_part_of_the_right_size_is_never_published(project, cli, monke
     plan, runs = computed(project.set(cluster={"shard_rows": 100}))
     if when == "after the commit":
         with monkeypatch.context() as patch:
-            patch.setattr("shapjobs.store.commit.settle", lambda *_: None)
+            patch.setattr("shapjobs.output.store.commit.settle", lambda *_: None)
             stages.publish_stage(plan, runs)
     damage_a_staged_part(project)
     if when == "before the commit":
@@ -219,7 +219,7 @@ def test_prefects_address_in_a_dotenv_file(tmp_path, monkeypatch, text, configur
     assert prefect_configured() == configured
     assert "PREFECT_API_URL" not in os.environ
     monkeypatch.setenv("PREFECT_API_URL", "")
-    assert not shapjobs.api.prefect_configured()
+    assert not shapjobs.api.run.prefect_configured()
 
 
 def test_a_lost_shard_is_never_published(project):

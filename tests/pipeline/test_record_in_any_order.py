@@ -2,7 +2,7 @@
 
 import pytest
 
-from shapjobs.filesystem.locate import locate
+from shapjobs.storage.locate import locate
 from tests.pipeline.lives import LIVES, Life, live
 
 

@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from shapjobs import JobRefused
+from shapjobs.common.filters import apply_filters
 from shapjobs.config.data import Background
 from shapjobs.sources.background import read_background
 from shapjobs.sources.base import Source
-from shapjobs.sources.filters import apply_filters
 from shapjobs.sources.formats.parquet import ParquetSource
 
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from shapjobs.errors import JobRefused
-from shapjobs.filesystem.location import Location
+from shapjobs.storage.location import Location
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from typing import Any
 from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError, storage_faults
-from shapjobs.filesystem.locate import locate
+from shapjobs.output.store.commit import overtaken
+from shapjobs.output.store.erasures import refuse_new_erasures
+from shapjobs.output.store.records import Counts, Receipt
+from shapjobs.output.store.staging import Staging
+from shapjobs.pipeline.batches.batch import TotalsByModel
 from shapjobs.pipeline.compute.worker import MERGED_AT_ONCE, Address, Finished, merge_receipts, run_shard, workers_merge
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.plan.orders import Cut, ExplainOrder, WorkOrder
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.pipeline.recipes.batch import TotalsByModel
-from shapjobs.store.commit import overtaken
-from shapjobs.store.erasures import refuse_new_erasures
-from shapjobs.store.records import Counts, Receipt
-from shapjobs.store.staging import Staging
+from shapjobs.storage.locate import locate
 
 
 class DayRun:

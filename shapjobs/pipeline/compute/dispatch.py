@@ -10,12 +10,12 @@ from functools import cache
 from typing import Any
 
 from shapjobs.errors import ShapjobsError, storage_faults
+from shapjobs.output.store.commit import DAYS_AT_ONCE
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.compute.versions import offer
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.store.commit import DAYS_AT_ONCE
 
 Progress = Callable[[int, int], None]
 """Is told the rows done so far and the rows in all."""

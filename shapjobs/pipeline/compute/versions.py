@@ -9,17 +9,17 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.filters import apply_filters
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused
-from shapjobs.filesystem.locate import locate
-from shapjobs.pipeline.recipes.batch import BatchResult, explain_batch, left_out
-from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
-from shapjobs.sources.filters import apply_filters
+from shapjobs.output.recipes.prepare import Prepared, load_recipe
+from shapjobs.output.store.erasures import Erased
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Recipe, Work
+from shapjobs.pipeline.batches.batch import BatchResult, explain_batch, left_out
 from shapjobs.sources.model_versions import fault_of, versions_of
-from shapjobs.store.erasures import Erased
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Recipe, Work
+from shapjobs.storage.locate import locate
 
 MOST_BATCH_CELLS = 2_000_000  # values of a batch that has rows of several models
 

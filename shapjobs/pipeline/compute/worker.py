@@ -14,24 +14,24 @@ import pyarrow as pa
 from shapjobs.common.log import Log
 from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.errors import JobRefused, RunFailed
-from shapjobs.filesystem.locate import locate
+from shapjobs.output.recipes.prepare import library_versions
+from shapjobs.output.store.erasures import Erasures
+from shapjobs.output.store.key_lists import Key
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import ModelTotals, Receipt, Work
+from shapjobs.output.store.staging import Staging
+from shapjobs.output.store.writer import PartWriter
+from shapjobs.output.tables.day import Day
+from shapjobs.pipeline.batches.batch import BatchResult, TotalsByModel
+from shapjobs.pipeline.batches.rebuild import Rebuilder
 from shapjobs.pipeline.compute.versions import VersionGroup
-from shapjobs.pipeline.recipes.batch import BatchResult, TotalsByModel
-from shapjobs.pipeline.recipes.prepare import library_versions
-from shapjobs.pipeline.recipes.rebuild import Rebuilder
 from shapjobs.sources.dataset import InputFile
 from shapjobs.sources.fingerprints import RowDigest
 from shapjobs.sources.formats.parquet_rows import BATCH_BYTES
 from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.registry import reopen_source
 from shapjobs.sources.shards import Piece
-from shapjobs.store.erasures import Erasures
-from shapjobs.store.key_lists import Key
-from shapjobs.store.layout import Store
-from shapjobs.store.records import ModelTotals, Receipt, Work
-from shapjobs.store.staging import Staging
-from shapjobs.store.writer import PartWriter
-from shapjobs.tables.day import Day
+from shapjobs.storage.locate import locate
 
 MERGED_AT_ONCE, READ_AT_ONCE = 32, 8  # receipts
 

@@ -17,13 +17,13 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import ShapjobsError
 from shapjobs.models.encoding.row_hashes import row_hashes
+from shapjobs.output.store.erasures import noted_backgrounds
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest, Recipe
 from shapjobs.pipeline.erasure.search import Search
 from shapjobs.sources.dataset import open_dataset
 from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
-from shapjobs.store.erasures import noted_backgrounds
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Recipe
 
 
 def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:

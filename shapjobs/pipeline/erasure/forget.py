@@ -16,21 +16,21 @@ from shapjobs.config.data import InputSettings
 from shapjobs.config.job import Job
 from shapjobs.config.settings import Settings
 from shapjobs.errors import Damaged, JobRefused, listed, refuse_unknown
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import Location
+from shapjobs.output.store import erasures
+from shapjobs.output.store.key_lists import DIGEST, Key, KeyList
+from shapjobs.output.store.keys import as_text, spelling_family
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Heading
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.registry import MIRRORED_TABLES
 from shapjobs.pipeline.erasure import backgrounds
 from shapjobs.pipeline.erasure.key_files import read_keys
 from shapjobs.pipeline.erasure.search import Search
 from shapjobs.pipeline.erasure.sweep import Sweep, carry_out, look_for
 from shapjobs.pipeline.output import claim_of, mirror_of, open_store
 from shapjobs.sources.sql.input import open_input
-from shapjobs.store import erasures
-from shapjobs.store.key_lists import DIGEST, Key, KeyList
-from shapjobs.store.keys import as_text, spelling_family
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Heading
-from shapjobs.tables.day import Day
-from shapjobs.tables.registry import MIRRORED_TABLES
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import Location
 
 NAMED_KEYS = 5
 

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from shapjobs.common.columns import Column, decoded, is_text, value_type
 from shapjobs.errors import JobRefused, gist, listed, suggest
-from shapjobs.filesystem.location import Location
-from shapjobs.store.keys import EXACT_FLOATS, parsed_key
+from shapjobs.output.store.keys import EXACT_FLOATS, parsed_key
+from shapjobs.storage.location import Location
 
 MOST_BYTES = 2**28
 TITLE_CHARACTERS = 2000

@@ -12,12 +12,12 @@ from shapjobs.common.columns import as_numbers, is_number
 from shapjobs.common.hashing import hash_columns
 from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.totals import Summary
+from shapjobs.output.store.keys import key_hashes
+from shapjobs.output.store.records import FEW_VERSIONS
+from shapjobs.output.tables.base import Remaining
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.rows import MEMBERSHIP, Rows
 from shapjobs.pipeline.erasure.search import Search
-from shapjobs.store.keys import key_hashes
-from shapjobs.store.records import FEW_VERSIONS
-from shapjobs.tables.base import Remaining
-from shapjobs.tables.day import Day
-from shapjobs.tables.rows import MEMBERSHIP, Rows
 
 _NO_HASHES = np.zeros(0, np.uint64)
 

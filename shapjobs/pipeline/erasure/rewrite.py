@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.errors import Damaged
+from shapjobs.output.store.records import FEW_VERSIONS, Counts, Manifest, Replaced, StoredFile, Tables, files_of
+from shapjobs.output.store.staging import Staging
+from shapjobs.output.tables.base import Remaining
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.registry import AGGREGATES, ROW_TABLES
+from shapjobs.output.tables.rows import split_by_version
 from shapjobs.pipeline.erasure.remaining import Reader, remaining_rows
 from shapjobs.pipeline.erasure.search import Found, Search
-from shapjobs.store.records import FEW_VERSIONS, Counts, Manifest, Replaced, StoredFile, Tables, files_of
-from shapjobs.store.staging import Staging
-from shapjobs.tables.base import Remaining
-from shapjobs.tables.day import Day
-from shapjobs.tables.registry import AGGREGATES, ROW_TABLES
-from shapjobs.tables.rows import split_by_version
 
 
 class Revision:

@@ -14,16 +14,16 @@ from shapjobs.common.columns import Column
 from shapjobs.config.data import InputSettings
 from shapjobs.config.job import Job
 from shapjobs.errors import Damaged, JobRefused, ShapjobsError
+from shapjobs.output.store.key_lists import Key, KeyList, SaltedList
+from shapjobs.output.store.keys import key_hashes
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest, StoredFile, Tables, files_of
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.registry import ROW_TABLES
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import scan
 from shapjobs.sources.sql.input import open_input
-from shapjobs.store.key_lists import Key, KeyList, SaltedList
-from shapjobs.store.keys import key_hashes
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, StoredFile, Tables, files_of
-from shapjobs.tables.day import Day
-from shapjobs.tables.registry import ROW_TABLES
 
 Matcher = Callable[[pa.Table], np.ndarray]
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
+from shapjobs.output.sinks.mirror import Mirror
+from shapjobs.output.store import erasures, outbox
+from shapjobs.output.store.commit import cancel_or_finish, commit, settle
+from shapjobs.output.store.key_lists import KeyList
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest
+from shapjobs.output.store.staging import Staging
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.registry import MIRRORED_TABLES
 from shapjobs.pipeline.erasure import backgrounds
 from shapjobs.pipeline.erasure.rewrite import without_rows
 from shapjobs.pipeline.erasure.search import Found, Search
-from shapjobs.sinks.mirror import Mirror
-from shapjobs.store import erasures, outbox
-from shapjobs.store.commit import cancel_or_finish, commit, settle
-from shapjobs.store.key_lists import KeyList
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest
-from shapjobs.store.staging import Staging
-from shapjobs.tables.day import Day
-from shapjobs.tables.registry import MIRRORED_TABLES
 
 ATTEMPTS = 5
 

@@ -6,19 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
+from shapjobs.common.filters import apply_filters, filter_columns
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import ShapjobsError
+from shapjobs.output.store.keys import key_hashes
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Heading, InputNote
+from shapjobs.output.tables.day import Day
 from shapjobs.pipeline.plan.decision import Arrived, Loss
-from shapjobs.sources.filters import apply_filters, filter_columns
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import scan
-from shapjobs.store.keys import key_hashes
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Heading, InputNote
-from shapjobs.tables.day import Day
 
 
 class Arrivals:

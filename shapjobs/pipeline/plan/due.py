@@ -8,19 +8,19 @@ from itertools import pairwise
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import RunFailed
+from shapjobs.output.store.damage import days_in_doubt, unfinished_commits
+from shapjobs.output.store.index import Entry
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import InputNote
+from shapjobs.pipeline.batches.model_set import ModelSet
 from shapjobs.pipeline.plan.arrivals import Arrivals
 from shapjobs.pipeline.plan.judge import Judge
 from shapjobs.pipeline.plan.model_cache import DatedModels
-from shapjobs.pipeline.recipes.model_set import ModelSet
 from shapjobs.pipeline.request import DayPlan, Request
 from shapjobs.pipeline.result import State
 from shapjobs.sources.days import dayless
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
-from shapjobs.store.damage import days_in_doubt, unfinished_commits
-from shapjobs.store.index import Entry
-from shapjobs.store.layout import Store
-from shapjobs.store.records import InputNote
 
 MAX_GAP_DAYS = 366  # the days in a longer gap are not late, and are not listed
 

@@ -8,20 +8,20 @@ from functools import cached_property
 
 from shapjobs.common.partition import Partition
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
+from shapjobs.output.recipes.changes import Changes, changes_between, new_wording, same_model
+from shapjobs.output.recipes.meaning import recipe_meaning
+from shapjobs.output.store.damage import damage
+from shapjobs.output.store.index import Entry
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.rows import MEMBERSHIP
 from shapjobs.pipeline.plan.arrivals import Arrivals
 from shapjobs.pipeline.plan.decision import Action, Arrived, Change, Facts, Loss, Neighbours, Stored, decide
 from shapjobs.pipeline.plan.model_cache import DatedModels
 from shapjobs.pipeline.plan.own_recipe import as_redone, with_jobs_reasons
-from shapjobs.pipeline.recipes.changes import Changes, changes_between, new_wording, same_model
-from shapjobs.pipeline.recipes.meaning import recipe_meaning
 from shapjobs.pipeline.request import EXPIRED, NOT_ARRIVED, DayPlan, Request
 from shapjobs.pipeline.result import State
 from shapjobs.sources.listing import Files
-from shapjobs.store.damage import damage
-from shapjobs.store.index import Entry
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Recipe
-from shapjobs.tables.rows import MEMBERSHIP
 
 NO_RETENTION = (
     "the input has fewer rows for this day than when it was published, and the job does not say why. Set "

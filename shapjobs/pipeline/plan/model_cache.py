@@ -15,24 +15,24 @@ from shapjobs.models.isolation.load_check import sharing_trials
 from shapjobs.models.load import open_model
 from shapjobs.models.model import Model
 from shapjobs.models.wrappers.compose import composed
-from shapjobs.pipeline.recipes.meaning import refuse_two_meanings
-from shapjobs.pipeline.recipes.model_set import ModelSet, Sketch, Spool, count_to_hold
-from shapjobs.pipeline.recipes.prepare import (
+from shapjobs.output.recipes.meaning import refuse_two_meanings
+from shapjobs.output.recipes.prepare import (
     Materials,
     examples_from,
     meaning_of,
     played_features,
     prepare,
 )
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import FEW_VERSIONS, Meaning, Recipe
+from shapjobs.output.tables.published import published_features
+from shapjobs.pipeline.batches.model_set import ModelSet, Sketch, Spool, count_to_hold
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
-from shapjobs.store.layout import Store
-from shapjobs.store.records import FEW_VERSIONS, Meaning, Recipe
-from shapjobs.tables.published import published_features
 
 
 class ModelCache:

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.data import InputSettings
+from shapjobs.output.recipes.prepare import library_versions
+from shapjobs.output.store.erasures import Erased
+from shapjobs.output.store.records import FEW_VERSIONS, Recipe
+from shapjobs.pipeline.batches.batch import BatchResult
+from shapjobs.pipeline.batches.model_set import ModelSet
 from shapjobs.pipeline.plan.pilot import READ_SECONDS, WRITE_SECONDS, Pilot
 from shapjobs.pipeline.plan.resources import Demand
-from shapjobs.pipeline.recipes.batch import BatchResult
-from shapjobs.pipeline.recipes.model_set import ModelSet
-from shapjobs.pipeline.recipes.prepare import library_versions
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.shards import Piece, Shard, cut_evenly, cut_shards
-from shapjobs.store.erasures import Erased
-from shapjobs.store.records import FEW_VERSIONS, Recipe
 
 ROUNDING = 0.01  # of a shard: so little is not worth another
 LOAD_SECONDS, LOADED_BYTES_A_SECOND = 0.02, 50e6  # for a worker to load and prepare one of many models

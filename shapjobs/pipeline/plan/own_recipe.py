@@ -2,7 +2,7 @@
 
 from shapjobs.config.reasons import ReasonsSpec, Texts
 from shapjobs.config.settings import Settings
-from shapjobs.store.records import Recipe
+from shapjobs.output.store.records import Recipe
 
 
 def as_redone(recipe: Recipe, today: Settings) -> Recipe:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.filters import Alternatives, apply_filters, filter_columns
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.errors import JobRefused, RunFailed, as_refusal
 from shapjobs.explainer.explained import Explained
-from shapjobs.pipeline.recipes.prepare import Prepared
+from shapjobs.output.recipes.prepare import Prepared
 from shapjobs.sources.dataset import Dataset
-from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
 from shapjobs.sources.reader import head, read_pieces, text_bytes
 from shapjobs.sources.shards import Piece, cut_shards
 

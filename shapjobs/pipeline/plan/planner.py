@@ -12,6 +12,16 @@ from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, listed, storage_faults
+from shapjobs.output.recipes.prepare import Prepared, load_recipe
+from shapjobs.output.sinks.mirror import Mirror
+from shapjobs.output.store.erasures import Erased, Erasures, unfinished
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.outbox import unacknowledged
+from shapjobs.output.store.records import InputNote, Recipe, Work, new_run_id
+from shapjobs.output.tables.day import Day
+from shapjobs.pipeline.batches.batch import refuse_clashing_names
+from shapjobs.pipeline.batches.model_set import ModelSet, Sketch, Spool, count_to_hold
+from shapjobs.pipeline.batches.rebuild import Rebuilder
 from shapjobs.pipeline.output import open_mirror, open_store
 from shapjobs.pipeline.plan.due import Findings, plan_days
 from shapjobs.pipeline.plan.model_cache import DatedModels
@@ -20,24 +30,14 @@ from shapjobs.pipeline.plan.pilot import Pilot, check_first_rows, run_pilot
 from shapjobs.pipeline.plan.projection import SHARD_SECONDS, Storage, best_shard_count
 from shapjobs.pipeline.plan.refusals import PublishedReasons, refuse_two_day_rules, refuse_unseen_change
 from shapjobs.pipeline.plan.resources import Resources, allocate
-from shapjobs.pipeline.recipes.batch import refuse_clashing_names
-from shapjobs.pipeline.recipes.model_set import ModelSet, Sketch, Spool, count_to_hold
-from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
-from shapjobs.pipeline.recipes.rebuild import Rebuilder
 from shapjobs.pipeline.request import DayPlan, Request
 from shapjobs.pipeline.result import State
-from shapjobs.sinks.mirror import Mirror
 from shapjobs.sources.dataset import Dataset, InputFile
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.input import Input
 from shapjobs.sources.registry import source_notes
 from shapjobs.sources.sql.input import input_if_any, open_input
-from shapjobs.store.erasures import Erased, Erasures, unfinished
-from shapjobs.store.layout import Store
-from shapjobs.store.outbox import unacknowledged
-from shapjobs.store.records import InputNote, Recipe, Work, new_run_id
-from shapjobs.tables.day import Day
 
 
 @dataclass(frozen=True)

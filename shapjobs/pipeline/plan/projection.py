@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shapjobs.filesystem.location import Location
+from shapjobs.storage.location import Location
 
 SHARD_SECONDS = (0.4, 60.0)  # long enough to dwarf a task's overhead; short enough to lose little in a crash
 MOST_ROUNDS = 8  # of shards for each worker, where they are not too long

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused
+from shapjobs.output.recipes.changes import cuts_days_elsewhere, has_changed_unseen
+from shapjobs.output.recipes.meaning import refuse_inherited_reasons
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Heading, Recipe
 from shapjobs.pipeline.plan.model_cache import DatedModels, ModelCache
-from shapjobs.pipeline.recipes.changes import cuts_days_elsewhere, has_changed_unseen
-from shapjobs.pipeline.recipes.meaning import refuse_inherited_reasons
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.sources.input import Input
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Heading, Recipe
 
 
 class PublishedReasons:

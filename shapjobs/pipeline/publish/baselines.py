@@ -19,19 +19,19 @@ from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.monitoring.drift.attributions import FALSE_ALARMS
 from shapjobs.monitoring.drift.profile import POOLED_ROWS, BaselineDay, Profile
 from shapjobs.monitoring.drift.scores import score_drift, spreads_in
+from shapjobs.output.recipes.changes import comparable
+from shapjobs.output.recipes.meaning import frozen_base_values
+from shapjobs.output.store.index import Entry, baseline_id
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import FEW_VERSIONS, Heading, Manifest, Recipe
+from shapjobs.output.store.staging import Staging
+from shapjobs.output.tables.columns import with_version
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.drift import drift_table, input_changes
+from shapjobs.output.tables.published_scores import scores_of
+from shapjobs.output.tables.scores import with_drift
+from shapjobs.output.tables.summary import read_overall
 from shapjobs.pipeline.publish.resample import Resamples
-from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.pipeline.recipes.meaning import frozen_base_values
-from shapjobs.store.index import Entry, baseline_id
-from shapjobs.store.layout import Store
-from shapjobs.store.records import FEW_VERSIONS, Heading, Manifest, Recipe
-from shapjobs.store.staging import Staging
-from shapjobs.tables.columns import with_version
-from shapjobs.tables.day import Day
-from shapjobs.tables.drift import drift_table, input_changes
-from shapjobs.tables.published_scores import scores_of
-from shapjobs.tables.scores import with_drift
-from shapjobs.tables.summary import read_overall
 
 LISTED_NOTES = 3
 

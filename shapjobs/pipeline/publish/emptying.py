@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapjobs.errors import RunFailed
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Counts, Manifest, Tables, new_run_id
+from shapjobs.output.store.staging import Staging
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.registry import ROW_TABLES
+from shapjobs.output.tables.runs import without_rows
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.listing import Files
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Counts, Manifest, Tables, new_run_id
-from shapjobs.store.staging import Staging
-from shapjobs.tables.day import Day
-from shapjobs.tables.registry import ROW_TABLES
-from shapjobs.tables.runs import without_rows
 
 
 def emptied(store: Store, old: Manifest, files_now: Files) -> Manifest:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from shapjobs.config.job import OutputSpec
+from shapjobs.output.store.commit import DAYS_AT_ONCE, commit
+from shapjobs.output.store.index import Entry
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest
+from shapjobs.output.tables.day import Day
 from shapjobs.pipeline.erasure.rewrite import Revision, expired
 from shapjobs.pipeline.request import Request
-from shapjobs.store.commit import DAYS_AT_ONCE, commit
-from shapjobs.store.index import Entry
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest
-from shapjobs.tables.day import Day
 
 
 def expire(store: Store, spec: OutputSpec, request: Request, scheduled_day: dt.date | None) -> list[Manifest]:

@@ -11,19 +11,19 @@ import pyarrow as pa
 
 from shapjobs.config.data import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed
+from shapjobs.output.recipes.meaning import frozen_base_values
+from shapjobs.output.recipes.prepare import coded_features
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Counts, Manifest, StoredFile, Tables, files_of
+from shapjobs.output.tables.base import Run
+from shapjobs.output.tables.columns import with_version
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.published_scores import with_new_selection
+from shapjobs.output.tables.registry import ROW_TABLES
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
 from shapjobs.pipeline.publish.baselines import Summed, summed_models
-from shapjobs.pipeline.recipes.meaning import frozen_base_values
-from shapjobs.pipeline.recipes.prepare import coded_features
 from shapjobs.sources.fingerprints import RowDigest, file_digest
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Counts, Manifest, StoredFile, Tables, files_of
-from shapjobs.tables.base import Run
-from shapjobs.tables.columns import with_version
-from shapjobs.tables.day import Day
-from shapjobs.tables.published_scores import with_new_selection
-from shapjobs.tables.registry import ROW_TABLES
 
 Unwritten = tuple[str, Iterator[pa.Table]]  # a table's name, and the pieces of its file
 GROUP_LINES = 10_000  # small pieces are joined up to so many

@@ -11,15 +11,15 @@ from shapjobs.common.log import Log
 from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, NoInput, RunFailed, ShapjobsError, storage_faults
 from shapjobs.monitoring.summary.totals import ABSOLUTE
+from shapjobs.output.recipes.prepare import Prepared
+from shapjobs.output.store import outbox
+from shapjobs.output.store.records import Counts, Heading, Recipe
+from shapjobs.output.tables.swaps import leading_features
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.pipeline.recipes.prepare import Prepared
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.pipeline.result import DayResult, RunResult, State, alerts_in_words
-from shapjobs.store import outbox
-from shapjobs.store.records import Counts, Heading, Recipe
-from shapjobs.tables.swaps import leading_features
 
 TOP_FEATURES = 5
 LISTED_FAILURES = 5

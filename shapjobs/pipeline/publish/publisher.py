@@ -17,6 +17,10 @@ from typing import Any, NamedTuple, Self
 
 from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError, storage_faults
+from shapjobs.output.store.commit import DAYS_AT_ONCE, settle, sweep_abandoned
+from shapjobs.output.store.erasures import erasure_names, mark
+from shapjobs.output.store.index import Entry
+from shapjobs.output.tables.registry import MIRRORED_TABLES
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.erasure.sweep import finish_erasures
 from shapjobs.pipeline.plan.planner import Plan
@@ -28,10 +32,6 @@ from shapjobs.pipeline.publish.outcome import Contribution, Ledger
 from shapjobs.pipeline.publish.resample import Resamples
 from shapjobs.pipeline.request import EXPIRED
 from shapjobs.pipeline.result import RunResult, State
-from shapjobs.store.commit import DAYS_AT_ONCE, settle, sweep_abandoned
-from shapjobs.store.erasures import erasure_names, mark
-from shapjobs.store.index import Entry
-from shapjobs.tables.registry import MIRRORED_TABLES
 
 
 class _InThisThread(Executor):

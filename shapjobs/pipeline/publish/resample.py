@@ -8,28 +8,28 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.filters import Alternatives, apply_filters, filter_columns, with_condition
 from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.common.packing import packed, unpacked
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.explainer.explained import Explained
-from shapjobs.filesystem.location import Location
 from shapjobs.monitoring.drift.profile import Profile
 from shapjobs.monitoring.drift.scores import spreads_in
 from shapjobs.monitoring.summary.scores import binned, statistics
 from shapjobs.monitoring.summary.totals import Summary, segment_codes
-from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
+from shapjobs.output.recipes.prepare import Prepared, load_recipe
+from shapjobs.output.store.erasures import Erasures
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Heading, Recipe
+from shapjobs.output.tables.columns import IDS
+from shapjobs.output.tables.scores import scores_table
+from shapjobs.output.tables.summary import summary_pieces
 from shapjobs.sources.dataset import Dataset
-from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns, with_condition
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.shards import cut_shards
-from shapjobs.store.erasures import Erasures
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Heading, Recipe
-from shapjobs.tables.columns import IDS
-from shapjobs.tables.scores import scores_table
-from shapjobs.tables.summary import summary_pieces
+from shapjobs.storage.location import Location
 
 EXACT_ROWS, SAMPLED_ROWS = 2000, 250  # of a day
 STRETCHES, STRETCH_ROWS = 64, 32_768  # of a larger day, only so much is read

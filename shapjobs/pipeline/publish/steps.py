@@ -7,25 +7,25 @@ from typing import NamedTuple
 
 from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, storage_faults
+from shapjobs.output.recipes.changes import changes_between
+from shapjobs.output.store.commit import cancel_or_finish, commit, overtaken, settle
+from shapjobs.output.store.damage import damage
+from shapjobs.output.store.erasures import refuse_new_erasures
+from shapjobs.output.store.history import history_of, replacing
+from shapjobs.output.store.index import Entry
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest
+from shapjobs.output.store.staging import Staging
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
 from shapjobs.pipeline.plan.planner import Plan
 from shapjobs.pipeline.publish.baselines import Judged, summed_models
 from shapjobs.pipeline.publish.emptying import emptied
 from shapjobs.pipeline.publish.manifests import Draft, explained_draft, rebuilt_draft
-from shapjobs.pipeline.recipes.changes import changes_between
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.pipeline.result import State
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.listing import Files
-from shapjobs.store.commit import cancel_or_finish, commit, overtaken, settle
-from shapjobs.store.damage import damage
-from shapjobs.store.erasures import refuse_new_erasures
-from shapjobs.store.history import history_of, replacing
-from shapjobs.store.index import Entry
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest
-from shapjobs.store.staging import Staging
 
 BASELINE_CHANGED = "its drift was redone, since its baseline changed"
 LISTING_LIFE = 30  # a listing of the input serves for so many times as long as it took

@@ -12,12 +12,12 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.day import Day
 from shapjobs.reports.diff.groups import Group
 from shapjobs.reports.diff.recurrence import variance_factors
 from shapjobs.reports.diff.sums import Piece, Sums, pieces_of
 from shapjobs.sources.sql.input import open_input
-from shapjobs.store.records import Recipe
-from shapjobs.tables.day import Day
 
 AGAIN_ROWS = (40_000, 2000)  # of a group, that are explained again: with exact values, and with sampled ones
 FEWEST_AGAIN = 8  # of a day
@@ -133,16 +133,16 @@ def _same_game(one: Recipe, other: Recipe) -> bool:
         other.settings["model"],
     ):
         return list(one.players) == list(other.players)
-    from shapjobs.pipeline.recipes.changes import comparable  # slow to import
+    from shapjobs.output.recipes.changes import comparable  # slow to import
 
     return comparable(one, other)
 
 
 def _again(job: Job, group: Group, pieces: list[Piece], games: Games, output: str) -> list[tuple[Sums, int]]:
     """For each piece: its sums under its version's game, scaled up from a sample, and the size of the sample."""
+    from shapjobs.common.filters import with_condition
+    from shapjobs.output.store.erasures import Erasures
     from shapjobs.pipeline.publish.resample import Among, Resamples
-    from shapjobs.sources.filters import with_condition
-    from shapjobs.store.erasures import Erasures
 
     found = []
     rows = sum(piece.sums.rows for piece in pieces if piece.sums)

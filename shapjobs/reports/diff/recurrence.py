@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shapjobs.output.store.keys import spelled
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.rows import Rows, value_columns
 from shapjobs.reports.diff.groups import Group
-from shapjobs.store.keys import spelled
-from shapjobs.tables.day import Day
-from shapjobs.tables.rows import Rows, value_columns
 
 MOST_DAYS, MOST_VALUES, MOST_KEYS = 24, 50_000_000, 50_000
 

@@ -15,14 +15,14 @@ from shapjobs.config.job import Job
 from shapjobs.config.load import JobSource, load_job
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, listed, storage_faults, suggest
-from shapjobs.filesystem.locate import locate
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.published import published_partitions, read_days
 from shapjobs.reports.diff.estimate import Estimate, Games, Side, estimate
 from shapjobs.reports.diff.groups import NULL, Group, Period, as_published, groups_of, refuse_shared_rows
 from shapjobs.reports.diff.sums import segments_of
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Recipe
-from shapjobs.tables.day import Day
-from shapjobs.tables.published import published_partitions, read_days
+from shapjobs.storage.locate import locate
 
 Z = 1.96
 

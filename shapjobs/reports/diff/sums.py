@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.day import Day
 from shapjobs.reports.diff.groups import Group, Segment
-from shapjobs.store.records import Recipe
-from shapjobs.tables.day import Day
 
 CELL = ["output", "segment_column", "segment"]
 
@@ -103,8 +103,8 @@ def _lines(day: Day, table: str, columns: list[str], output: str) -> list[pa.Tab
     if table == "summary" or day.is_whole(table):
         by_model = day.by_model(table, [*CELL, *columns], _read)
     else:  # no run has given it that table yet
-        from shapjobs.pipeline.recipes.meaning import frozen_base_values
-        from shapjobs.tables.published_scores import scores_of
+        from shapjobs.output.recipes.meaning import frozen_base_values
+        from shapjobs.output.tables.published_scores import scores_of
 
         by_model = scores_of(day, frozen_base_values)
     pairs = zip(day.manifest.recipes, by_model, strict=True)

@@ -20,9 +20,9 @@ from plotly.offline import get_plotlyjs
 
 from shapjobs.common.text import fill_in_words, printable, unit
 from shapjobs.config.job import Job
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import Location
-from shapjobs.store.layout import Store
+from shapjobs.output.store.layout import Store
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import Location
 
 if TYPE_CHECKING:
     from shapjobs.reports.compare import Comparison

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from shapjobs.store.records import Manifest
+from shapjobs.output.store.records import Manifest
 
 _SERIES = ["model_version", "output"]
 _SEGMENT = ["segment_column", "segment"]

@@ -15,20 +15,20 @@ import pyarrow.parquet as pq
 from shapjobs.common.partition import Partition
 from shapjobs.common.stopwatch import STEPS
 from shapjobs.errors import JobRefused
-from shapjobs.pipeline.recipes.changes import comparable
-from shapjobs.pipeline.recipes.meaning import frozen_base_values
+from shapjobs.output.recipes.changes import comparable
+from shapjobs.output.recipes.meaning import frozen_base_values
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest
+from shapjobs.output.store.staging import last_failures
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.published import joined_days, published_partitions, read_days
+from shapjobs.output.tables.published_scores import scores_of
+from shapjobs.output.tables.summary import read_overall
 from shapjobs.reports.pages.averages import baseline_matrix, by_month, with_baselines
 from shapjobs.reports.pages.meaning import Meanings
 from shapjobs.reports.pages.samples import rounded, samples_of
 from shapjobs.reports.pages.verdicts import alerts_of, baseline_in_words, verdict
 from shapjobs.sources.input import Input
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest
-from shapjobs.store.staging import last_failures
-from shapjobs.tables.day import Day
-from shapjobs.tables.published import joined_days, published_partitions, read_days
-from shapjobs.tables.published_scores import scores_of
-from shapjobs.tables.summary import read_overall
 
 DAYS = 400
 MOST_VERSIONS = 20  # of one day

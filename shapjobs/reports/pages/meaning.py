@@ -10,13 +10,13 @@ from shapjobs.config.model import ModelSettings
 from shapjobs.config.monitoring import Alerts
 from shapjobs.config.settings import Settings
 from shapjobs.errors import ShapjobsError
+from shapjobs.output.recipes.prepare import Prepared, load_recipe
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest, Recipe
+from shapjobs.output.tables.day import Day
 from shapjobs.pipeline.plan.pilot import check_first_rows, run_pilot
-from shapjobs.pipeline.recipes.prepare import Prepared, load_recipe
 from shapjobs.reports.stability import measure_stability
 from shapjobs.sources.input import Input
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest, Recipe
-from shapjobs.tables.day import Day
 
 _SCALES = {
     "log_odds": "0 is an even chance, and +0.7 about doubles the odds",

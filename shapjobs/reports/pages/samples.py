@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 from shapjobs.common.text import brief
 from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.totals import segment_codes
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.rows import Rows, value_columns
 from shapjobs.reports.inputs import inputs_of
 from shapjobs.reports.rows import spread, spread_places
 from shapjobs.sources.input import Input
-from shapjobs.store.layout import Store
-from shapjobs.store.records import Manifest
-from shapjobs.tables.day import Day
-from shapjobs.tables.rows import Rows, value_columns
 
 ROWS, CELLS, LEAST_ROWS = 1500, 150_000, 20
 ALERTED_DAYS = 8  # each gets that fraction of the rows

@@ -8,8 +8,8 @@ import pandas as pd
 
 from shapjobs.config.monitoring import SCORE
 from shapjobs.monitoring.drift.evidence import FACTS, what_happened
-from shapjobs.store.records import Manifest
-from shapjobs.tables.drift import REORDERED, SHIFTED
+from shapjobs.output.store.records import Manifest
+from shapjobs.output.tables.drift import REORDERED, SHIFTED
 
 Alert = dict[str, Any]
 

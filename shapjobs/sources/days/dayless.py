@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from shapjobs.common.filters import Alternatives, apply_filters, filter_columns
 from shapjobs.common.partition import Partition
 from shapjobs.common.text import brief
-from shapjobs.filesystem.location import FileInfo
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import DayShare, open_dataset
 from shapjobs.sources.days.reader import DayReader
 from shapjobs.sources.days.rule import NO_DAY
-from shapjobs.sources.filters import Alternatives, apply_filters, filter_columns
 from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import scan
+from shapjobs.storage.location import FileInfo
 
 
 @dataclass(frozen=True)

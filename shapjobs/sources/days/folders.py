@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from shapjobs.common.partition import Partition
 from shapjobs.errors import JobRefused, listed
-from shapjobs.filesystem.location import FileInfo, Location
 from shapjobs.sources.base import Source
 from shapjobs.sources.formats.footers import refuse_csv
 from shapjobs.sources.listing import Files, data_files, is_marker, partitions, unready
+from shapjobs.storage.location import FileInfo, Location
 
 
 class Arrivals(NamedTuple):

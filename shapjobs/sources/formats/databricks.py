@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from shapjobs.errors import NotReady
-from shapjobs.filesystem.location import FileInfo, Location
+from shapjobs.storage.location import FileInfo, Location
 
 _MARKER = re.compile(r"(.*/|)_(started|committed)_(\d+)")
 _WRITTEN_BY = re.compile(r"(.*/|)[^/]*-tid-(\d+)-[^/]*")

@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 
 from shapjobs.config.data import Data
 from shapjobs.errors import JobRefused, listed, needs_extra
-from shapjobs.filesystem.delta_log import delta_faults, has_log, open_log, partition_texts
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import Location
 from shapjobs.sources.days.rule import Bounds, DayRule
 from shapjobs.sources.formats.table import Snapshot, TableSource, plain_schema
+from shapjobs.storage.delta_log import delta_faults, has_log, open_log, partition_texts
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import Location
 
 READER_VERSION = 3
 _HONOURED = {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"}

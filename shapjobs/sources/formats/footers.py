@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from shapjobs.common.columns import value_type
 from shapjobs.errors import JobRefused, NotReady, gist
-from shapjobs.filesystem.location import Readable
 from shapjobs.sources.days.rule import Bounds
+from shapjobs.storage.location import Readable
 
 TAIL_BYTES = 2**16
 _TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")

@@ -18,11 +18,11 @@ import pyarrow.parquet as pq
 from shapjobs.config.data import Data, IcebergTable
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage, needs_extra, without_credentials
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import FileInfo, Location, Readable
 from shapjobs.sources.days.rule import Bounds
 from shapjobs.sources.formats.iceberg_bounds import file_bounds
 from shapjobs.sources.formats.table import Snapshot, TableSource, plain_schema
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import FileInfo, Location, Readable
 
 FORMAT_VERSION = 3
 SHARED_SECONDS = 300
@@ -162,7 +162,7 @@ def _as_storage_fault(url: str) -> Iterator[None]:
 
 def _root(address: str) -> Location:
     """Its files are reached by the catalog's own client, which knows more kinds of storage than ours."""
-    from shapjobs.filesystem.remote import RemoteLocation  # fsspec is slow to import
+    from shapjobs.storage.remote import RemoteLocation  # fsspec is slow to import
 
     is_local = address.startswith("file:") or not has_scheme(address)
     return locate(address) if is_local else RemoteLocation(address.rstrip("/"))

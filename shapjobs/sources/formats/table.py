@@ -16,13 +16,13 @@ from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.packing import packed, unpacked
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, RunFailed, gist
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import FileInfo, Location, Readable
 from shapjobs.sources.base import Source
 from shapjobs.sources.days.rule import Bounds
 from shapjobs.sources.formats import parquet_rows
 from shapjobs.sources.formats.footers import column_bounds, read_footer, row_groups
 from shapjobs.sources.listing import Files
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import FileInfo, Location, Readable
 
 FIELD_ID = b"PARQUET:field_id"
 

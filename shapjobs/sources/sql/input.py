@@ -9,14 +9,14 @@ from functools import cached_property
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import ShapjobsError
-from shapjobs.filesystem.local import LocalLocation
-from shapjobs.filesystem.location import FileInfo
 from shapjobs.sources.days import dayless
 from shapjobs.sources.days.folders import Arrivals
 from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.sql.source import NO_DAY, SqlSource
+from shapjobs.storage.local import LocalLocation
+from shapjobs.storage.location import FileInfo
 
 
 def open_input(spec: InputSpec) -> Input:

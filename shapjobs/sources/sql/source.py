@@ -19,14 +19,14 @@ import pyarrow.parquet as pq
 from shapjobs.common.fingerprint import fingerprint
 from shapjobs.config.data import Data
 from shapjobs.errors import NotReady
-from shapjobs.filesystem.local import LocalLocation
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import FileInfo, Location, Readable
 from shapjobs.sources.base import Source
 from shapjobs.sources.formats import parquet_rows
 from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.listing import Files
 from shapjobs.sources.sql.relation import Relation, Tally
+from shapjobs.storage.local import LocalLocation
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import FileInfo, Location, Readable
 
 ALL, NO_DAY = "all", "no-day"
 PART_ROWS = 131_072  # about a row group of a staged file

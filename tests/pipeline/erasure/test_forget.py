@@ -11,9 +11,9 @@ import pytest
 
 import shapjobs
 from shapjobs import JobRefused
-from shapjobs.filesystem.local import LocalLocation
+from shapjobs.output.store import commit
 from shapjobs.pipeline.publish.publisher import Publisher
-from shapjobs.store import commit
+from shapjobs.storage.local import LocalLocation
 from tests.crashes import CHANGES, Killed, killed_while_publishing
 from tests.jobs import explained_days, states
 from tests.pipeline.record import Ledger, text_of

@@ -61,7 +61,7 @@ def assert_sampled(model, predict, rows=ROWS[:4], background=ROWS[-9:], groups=N
 def strategy(monkeypatch, model, **keys):
     """What `plan` would say of the method."""
     with monkeypatch.context() as patch:
-        patch.setattr("shapjobs.serving.public.explanation_of", lambda loaded, *_: loaded.explainer)
+        patch.setattr("shapjobs.api.explain.explanation_of", lambda loaded, *_: loaded.explainer)
         explainer = explained(model, **keys)
     return f"{explainer.solver.method}: {explainer.prepare().reason}; {explainer.solver.strategy}"
 

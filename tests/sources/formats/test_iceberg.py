@@ -19,8 +19,8 @@ from pyiceberg.types import DoubleType, LongType
 from pyroaring import BitMap64
 
 from shapjobs import JobRefused, RunFailed
-from shapjobs.filesystem.locate import locate
 from shapjobs.sources.formats.iceberg import _deletion_vector
+from shapjobs.storage.locate import locate
 from tests.jobs import explained_days, states
 from tests.sources.catalogs import TABLE, create, make_catalog
 from tests.sources.lake import COLUMNS, arrow, assert_explains, make_lake_project, run_sql

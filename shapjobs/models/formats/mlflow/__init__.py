@@ -7,14 +7,14 @@ from collections.abc import Mapping
 
 from shapjobs.config.model import REGISTRY_SCHEMES, ModelSettings, ModelSpec
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage
-from shapjobs.filesystem.locate import locate
-from shapjobs.filesystem.location import Location
 from shapjobs.models.files import Examples, Fetched, ModelFile
 from shapjobs.models.formats import with_weights
 from shapjobs.models.formats.mlflow import registry
 from shapjobs.models.formats.mlflow.mlmodel import MLmodel
 from shapjobs.models.isolation.helpers import MAIN, pack
 from shapjobs.models.model import Model
+from shapjobs.storage.locate import locate
+from shapjobs.storage.location import Location
 
 _NOT_OF_THE_MODEL = ("registered_model_meta", ".DS_Store")
 

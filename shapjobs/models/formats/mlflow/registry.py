@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage, needs_extra, without_credentials
-from shapjobs.filesystem.local import LocalLocation
+from shapjobs.storage.local import LocalLocation
 
 _PASSING = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
 

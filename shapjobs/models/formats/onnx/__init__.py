@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused, ModelRaised, NotReady, gist, is_outage
-from shapjobs.filesystem.location import Location
 from shapjobs.models.encoding.frames import FrameEncoder, as_frame
 from shapjobs.models.encoding.rows import Rows, note
 from shapjobs.models.files import Examples, ModelFile, feature_names
@@ -24,6 +23,7 @@ from shapjobs.models.model import Model, class_names, output_names
 from shapjobs.models.structure.functions import Link
 from shapjobs.models.structure.inputs import Inputs
 from shapjobs.models.structure.scores import Score
+from shapjobs.storage.location import Location
 
 
 def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:

@@ -9,7 +9,7 @@ import onnx
 from onnx.external_data_helper import _get_all_tensors
 
 from shapjobs.errors import JobRefused
-from shapjobs.filesystem.location import Location
+from shapjobs.storage.location import Location
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when it is imported
 import onnxruntime

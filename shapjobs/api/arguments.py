@@ -1,0 +1,219 @@
+"""Make an explainer from objects in memory, and from the keys of a job as keywords."""
+
+import os
+import pickle
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from shapjobs.common.filters import filter_columns
+from shapjobs.config.data import Background
+from shapjobs.config.fill import FILL_CHOICES, FillSpec
+from shapjobs.config.load import validated
+from shapjobs.config.model import ModelSpec
+from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
+from shapjobs.errors import JobRefused
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.explainer.user_rows import UserRows, following_containers, name_of
+from shapjobs.games.fill import fill_rows, reference_example
+from shapjobs.games.fits import Fits
+from shapjobs.models.files import Examples, Fetched, NamelessModel
+from shapjobs.models.load import adopt_model, fetch, open_fetched
+from shapjobs.models.model import Model
+from shapjobs.models.wrappers.compose import composed
+from shapjobs.sources.background import chosen_positions, fill_columns, read_background
+
+ONE_VERSION = "`version_column` is for jobs. Call explain once for each version, with its rows."
+
+Settings = str | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A model's file, read once, so that an explainer can take it to another process."""
+
+    fetched: Fetched
+    settled: dict[str, Any]  # its path, and any other key that fetching it has set
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Those of `shapjobs.explain`."""
+
+    model: Any
+    fill: Settings | None
+    background: Any
+    method: Settings
+    players: Mapping[str, Any] | None
+    interactions: bool
+    reasons: Mapping[str, Any] | None
+    model_keys: Mapping[str, Any]
+
+    def with_saved_models(self) -> "Arguments":
+        model, keys = _read_model(self.model, dict(self.model_keys))
+        if keys.get("minus") is not None:
+            other, other_keys = _read_model(keys["minus"], {})
+            keys["minus"] = other_keys | {"path": other}
+        return replace(self, model=model, model_keys=keys)
+
+    def self_contained(self) -> "Arguments":
+        """Return the arguments with the content of every path, and with copies of the objects that the user holds."""
+        names = ("model", "fill", "background", "model_keys")
+        own = replace(self, **{name: _copy_of(getattr(self, name)) for name in names}).with_saved_models()
+        spec, background = _fill(_section(self.fill), self.background)
+        if background or not spec.background:
+            return own
+        rows = read_background(spec.background, list(fill_columns(spec) or ()))
+        fill = {key: value for key, value in _section(self.fill).items() if key != "background"}
+        return replace(own, fill=fill, background=rows)
+
+
+def _copy_of(value: Any) -> Any:
+    """Copy by pickling, since LightGBM's deep copy forgets its best round. What cannot be pickled is shared."""
+    with suppress(Exception):
+        return pickle.loads(pickle.dumps(value))
+    return value
+
+
+def _read_model(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    model, keys = _model_and_keys(model, keys)
+    if isinstance(model, str | os.PathLike):
+        spec = validated(ModelSpec, keys | {"minus": None})
+        if spec.version_column:
+            raise JobRefused(ONE_VERSION)
+        fetched = fetch(spec)
+        changed = {key: value for key, value in fetched.spec if key == "path" or value != getattr(spec, key)}
+        model = SavedModel(fetched, changed)
+    return model, {key: value for key, value in keys.items() if key != "path"}
+
+
+def build(arguments: Arguments, rows: UserRows | None, fits: Fits | None = None) -> Explainer:
+    """The model learns its columns' types from the background, and from `rows` where they are known already."""
+    spec, others = _fill(_section(arguments.fill), arguments.background)
+    given = rows or others or UserRows.of(pd.DataFrame(columns=fill_columns(spec) or []), "the fill")
+    examples = replace(given.examples(), fill_names=lambda: others.names if others else fill_columns(spec))
+    loaded = _model(arguments.model, given, examples, dict(arguments.model_keys))
+    given = given.bound_to(loaded)
+    others = others and others.bound_to(loaded)
+    if others and spec.background:
+        others = _chosen(others, spec.background)
+    if loaded.encoder.takes_frames and (rows or others):
+        loaded = following_containers(loaded, given, others if rows else None)
+    has_rows = bool(rows or others)
+    example = (
+        given.table(loaded.features, loaded.encoder.dtypes) if has_rows else reference_example(spec, loaded.features)
+    )
+    typical_rows = _background(spec, others, loaded)
+    explainer = Explainer(
+        loaded,
+        fill_rows(spec, loaded, typical_rows, example),
+        _settings(arguments, spec),
+        frame=others.own(loaded.features) if others and spec.kind != "reference" else None,
+        source=spec.background.address if spec.background else "",
+        fits=fits,
+    )
+    explainer.model.check_assumptions(
+        lambda: typical_rows if typical_rows is not None else example[: None if has_rows else 0]
+    )
+    return explainer
+
+
+def _settings(arguments: Arguments, fill: FillSpec) -> ExplainerSettings:
+    keys: dict[str, Any] = {"fill": fill, "method": validated(MethodSpec, _section(arguments.method))}
+    keys["players"] = validated(PlayersSpec, dict(arguments.players or {}))
+    keys["interactions"] = "all" if arguments.interactions else None
+    return validated(ExplainerSettings, keys | {"reasons": arguments.reasons and dict(arguments.reasons)})
+
+
+def _section(settings: Settings | None) -> dict[str, Any]:
+    if settings is None:
+        raise JobRefused(f"`fill` is missing. {FILL_CHOICES}")
+    if not isinstance(settings, str | Mapping):
+        raise JobRefused(f"expected a kind or a mapping with one, not a {type(settings).__name__}.")
+    return {"kind": settings} if isinstance(settings, str) else dict(settings)
+
+
+def _model(model: Any, rows: UserRows, examples: Examples, keys: dict[str, Any]) -> Model:
+    model, keys = _model_and_keys(model, keys)
+    other, other_keys = _model_and_keys(keys.get("minus"), {})
+    whole = validated(ModelSpec, keys | {"minus": None if other is None else other_keys})
+    if whole.version_column:
+        raise JobRefused(ONE_VERSION)
+    return composed(whole, lambda spec, is_minus: _one_model(other if is_minus else model, spec, rows, examples, whole))
+
+
+def _model_and_keys(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A model may come as a section, whose `path` may be a model in memory."""
+    if isinstance(model, Mapping):
+        model, keys = model.get("path"), {key: value for key, value in model.items() if key != "path"} | keys
+    if keys.get("features") is not None and not isinstance(keys["features"], str):
+        keys = keys | {"features": list(map(name_of, keys["features"]))}
+    return model, {"path": os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"} | keys
+
+
+def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, whole: ModelSpec) -> Model:
+
+    def load(spec: ModelSpec) -> Model:
+        if isinstance(model, SavedModel):
+            resolved = spec.model_copy(update=model.settled)
+            return open_fetched(replace(model.fetched, spec=resolved), examples, in_place=True)
+        return adopt_model(model, spec, examples)
+
+    try:
+        return load(spec)
+    except NamelessModel:
+        takes_frame = callable(model) or spec.format == "python"  # and binds by name itself
+        if not (rows.unnamed or takes_frame):
+            raise
+        names = rows.names or [f"f{i}" for i in range(rows.content.shape[1])]
+        if not names:
+            raise
+        return load(spec.model_copy(update={"features": [name for name in names if name not in whole.other_columns]}))
+
+
+def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:
+    """Also the background's rows, unless they are stored."""
+    section = settings.get("background")
+    given = background
+    if isinstance(section, Mapping) and section.keys() <= Background.model_fields.keys():
+        section = dict(section)
+    else:
+        section = {"path": section} if section is not None else {}
+    if isinstance(given, Mapping) and given.keys() & {"path", "iceberg"}:
+        section = _without_place(section) | dict(given)
+        given = None
+    if given is not None:
+        section = _without_place(section) | {"path": given}
+    rows = None if isinstance(section.get("path"), str | os.PathLike | None) else section["path"]
+    if section:
+        settings["background"] = section if rows is None else section | {"path": "background"}
+    if isinstance(settings.get("reference"), pd.Series | Mapping):
+        values = settings["reference"].items()
+        settings["reference"] = {name_of(name): None if pd.isna(value) is True else value for name, value in values}
+    return validated(FillSpec, settings), None if rows is None else UserRows.of(rows, "background")
+
+
+def _without_place(section: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key not in ("path", "iceberg")}
+
+
+def _chosen(rows: UserRows, spec: Background) -> UserRows:
+    """Those that pass the background's `filters`, or a sample of its `rows`."""
+    if not (spec.rows or spec.filters):
+        return rows
+    positions = chosen_positions(spec, rows.table(list(set(filter_columns(spec.filters))), {}), len(rows.content))
+    if spec.filters and not len(positions):
+        raise JobRefused("the background has no rows that pass its filters.")
+    return replace(rows, content=rows.content.take(positions))
+
+
+def _background(spec: FillSpec, rows: UserRows | None, model: Model) -> pa.Table | None:
+    if rows is None:
+        return spec.background and read_background(spec.background, model.features)
+    if not len(rows.content):
+        raise JobRefused("the background has no rows.")
+    return rows.table(model.features, model.encoder.dtypes)

@@ -1,0 +1,146 @@
+"""What a public explainer is made from. Each origin is self-contained, so that it can be pickled."""
+
+import datetime as dt
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from shapjobs.api.arguments import Arguments, SavedModel, build
+from shapjobs.common.fingerprint import fingerprint, object_id
+from shapjobs.config.data import InputSettings
+from shapjobs.config.job import Job
+from shapjobs.errors import JobRefused, listed
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.explainer.user_rows import UserRows
+from shapjobs.games.fill import reference_example
+from shapjobs.games.fits import Fits
+from shapjobs.models.files import Examples
+from shapjobs.output.recipes.prepare import Materials, Prepared, load_recipe, prepare
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.base import RowTable
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.explanations import Explanations
+from shapjobs.output.tables.interactions import Interactions
+from shapjobs.output.tables.published import published_partitions
+from shapjobs.output.tables.reasons import Reasons
+from shapjobs.output.tables.rejected import Rejected
+from shapjobs.sources.background import fill_columns
+from shapjobs.sources.dataset import open_dataset
+from shapjobs.sources.model_versions import fault_of
+from shapjobs.sources.registry import open_source
+
+Days = tuple[dt.date, dt.date]  # the first and the last
+
+
+class Loaded(NamedTuple):
+    explainer: Explainer
+    tables: dict[str, RowTable]
+    input: InputSettings
+    model_id: str | None  # None for a model that has no file
+    version: str | None = None
+    takes_own_frames: bool = False  # whether the model gets the user's frame, and not what a night would make of it
+    days: Days | None = None  # of its model, where the job lists several
+
+
+@dataclass(frozen=True)
+class FromRecipe:
+    recipe: str  # as JSON
+    objects: Mapping[str, bytes]
+    days: Days | None = None
+
+    @classmethod
+    def of(cls, prepared: Prepared, days: Days | None) -> "FromRecipe":
+        """The background's keys stay behind, since an explainer may be pickled and sent anywhere."""
+        objects = {object_id(each): each for each in prepared.files}
+        objects.pop(str(prepared.recipe.background_keys_id), None)
+        return cls(prepared.recipe.model_dump_json(by_alias=True), objects, days)
+
+    def load(self, fits: bytes | None) -> Loaded:
+        recipe = Recipe.model_validate_json(self.recipe)
+        return loaded_from(load_recipe(recipe, self.objects.__getitem__, fits), self.days)
+
+
+def loaded_from(prepared: Prepared, days: Days | None) -> Loaded:
+    tables = {table.name: table for table in prepared.tables if isinstance(table, RowTable) and not table.is_internal}
+    recipe = prepared.recipe
+    return Loaded(prepared.explainer, tables, prepared.settings.input, recipe.row_model_id, recipe.version, days=days)
+
+
+@dataclass(frozen=True)
+class FromObjects:
+    arguments: Arguments
+
+    def load(self, fits: bytes | None, rows: UserRows | None = None) -> Loaded:
+        explainer = build(self.arguments, rows, Fits(fits))
+        explainer.may_change = rows is None  # `explain` is given its rows, and is over before anything can change
+        tables: list[RowTable] = [Explanations("nested"), Rejected()]
+        tables += [Reasons(explainer.reasons)] if explainer.reasons else []
+        tables += [Interactions("all")] if explainer.fill.pairs else []
+        return Loaded(explainer, {table.name: table for table in tables}, InputSettings(), self._model_id(), None, True)
+
+    def _model_id(self) -> str | None:
+        """As a job would have it."""
+        minus = self.arguments.model_keys.get("minus")
+        models = [self.arguments.model, *([minus["path"]] if minus else [])]
+        if not all(isinstance(model, SavedModel) for model in models):
+            return None
+        ids = [object_id(model.fetched.content) for model in models]
+        return fingerprint(*ids) if minus else ids[0]
+
+
+Origin = FromRecipe | FromObjects
+
+
+def prepare_without_input(job: Job, version: str | None) -> Prepared:
+    """The background stands for the input."""
+    if bool(job.model.version_column) != bool(version):
+        wanted = "Say which with `version`" if job.model.version_column else "Remove `version`"
+        raise JobRefused(f"the job has {'several versions' if not version else 'one version'} of its model. {wanted}.")
+    if version and (fault := fault_of(version)):
+        raise JobRefused(f"`version` names no model: {fault}.")
+    background = job.of_version(version).fill.background
+    if not background:
+        examples = _WithoutInput(fill_names=lambda: fill_columns(job.fill))
+        return prepare(job, version, Materials(examples, partial(_made_up_head, job)), lambda _: False, True)
+    source = open_source(background)
+    materials = Materials.of(open_dataset(source)).with_fill(job.of_version(version), source)
+    materials = materials._replace(examples=_WithoutInput(**vars(materials.examples)))
+    return prepare(job, version, materials, lambda _: False, True)
+
+
+def _made_up_head(job: Job, features: Sequence[str], count: int) -> pa.Table:
+    """One row can show the types. Where more are asked for, they are to be typical, and there are none."""
+    return reference_example(job.fill, features)[: 1 if count == 1 else 0]
+
+
+class _WithoutInput(Examples):
+    def absent(self, names: Collection[str]) -> set[str]:
+        """A column that the model drops is a player if the input has it too, and that changes the fill's id."""
+        absent = super().absent(names)
+        if unsure := sorted(set(names) - absent):
+            raise JobRefused(
+                f"the model drops {listed(unsure)}, and only the job's input says whether they are players. "
+                "List the players in model.features, or use Explainer.from_output."
+            )
+        return absent
+
+
+def published_recipe(store: Store, date: dt.date | None, version: str | None) -> tuple[FromRecipe, pa.Schema | None]:
+    """Of that day or the newest. Also the columns of its explanations, unless those have expired."""
+    partition = published_partitions(store, date)[-1]
+    manifest = store.manifest(partition)
+    assert manifest
+    recipes = [each for each in manifest.recipes if version in (None, each.version)]
+    if len(recipes) != 1:
+        versions = listed(filter(None, (each.version for each in manifest.recipes))) or "none"
+        lacking = f"That day has no version {version!r}. " if version else ""
+        raise JobRefused(f"{lacking}`version` must be one of that day's model versions, which are {versions}.")
+    objects = {name: store.frozen(name) for name in recipes[0].object_ids}
+    origin = FromRecipe(recipes[0].model_dump_json(by_alias=True), objects)
+    if manifest.expired:
+        return origin, None
+    return origin, Day(store, manifest).schema("explanations")

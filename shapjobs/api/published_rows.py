@@ -1,0 +1,208 @@
+"""From the published rows of one game to an `Explanation`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.api.explanation import Explanation, PlayerInputs, Reason
+from shapjobs.common.columns import as_numbers, decoded, is_number, pandas_categories
+from shapjobs.config.data import InputSpec
+from shapjobs.errors import JobRefused, listed
+from shapjobs.output.store.keys import spelled
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.key_search import Wanted
+from shapjobs.output.tables.published import joined_days
+from shapjobs.output.tables.rows import Rows
+from shapjobs.reports.inputs import KnownInputs, input_if_there, inputs_of
+
+LISTED_PERIODS = 12
+
+
+class Piece(NamedTuple):
+    """One model's rows of one day."""
+
+    day: Day
+    rows: Rows
+    places: np.ndarray  # of its rows among all that were found in the day
+    found_keys: pa.Array  # of all those
+
+    @property
+    def keys(self) -> pa.Table:
+        return self.rows.columns(self.day.keys)
+
+
+def find_rows(wanted: Wanted, day: Day) -> list[Piece]:
+    runs = day.find_rows(wanted)
+    if not runs:
+        return []
+    found_keys = spelled(pa.concat_tables(rows.columns(day.keys) for rows in runs)).combine_chunks()
+    by_model: dict[int, list[tuple[Rows, np.ndarray]]] = {}
+    for rows, stop in zip(runs, accumulate(map(len, runs)), strict=True):
+        by_model.setdefault(rows.model, []).append((rows, np.arange(stop - len(rows), stop)))
+    pieces = []
+    for model, own in by_model.items():
+        joined = Rows(model, own[0][0].recipe, pa.concat_tables(rows.lines for rows, _ in own), pa.table({}), None)
+        pieces.append(Piece(day, joined, np.concatenate([places for _, places in own]), found_keys))
+    return pieces
+
+
+def refuse_several_games(found: Sequence[tuple[Day, Recipe]], version: str | None) -> None:
+    """Refuse these days' models unless all of them, or all of one version, give values that can be compared."""
+    versions = list(dict.fromkeys(filter(None, (recipe.version for _, recipe in found))))
+    if found and version is not None and version not in versions:
+        raise JobRefused(
+            f"no such row has the model version {version!r}. The versions are {listed(versions) or 'none'}."
+        )
+    found = [(day, recipe) for day, recipe in found if version in (None, recipe.version)]
+    if all(_same_game(recipe, found[0][1]) for _, recipe in found):
+        return
+    if version is None and len(versions) > 1:
+        raise JobRefused(f"these rows are of several models. Pass one `version`: {listed(versions)}.")
+    stretches = [[found[0]]]
+    for day, recipe in found[1:]:
+        stretches += [] if _same_game(recipe, stretches[-1][0][1]) else [[]]
+        stretches[-1].append((day, recipe))
+    periods = ["..".join(dict.fromkeys(str(own[end][0].partition.date) for end in (0, -1))) for own in stretches]
+    raise JobRefused(
+        "these days were explained with different models, fills or players, so their values cannot be put together. "
+        f"Load one of these periods: {listed(periods, LISTED_PERIODS)}. Or give them all one model with `backfill`."
+    )
+
+
+def _same_game(one: Recipe, other: Recipe) -> bool:
+    if (one.row_model_id, one.fill_id, one.settings) == (other.row_model_id, other.fill_id, other.settings):
+        return (list(one.players), one.outputs) == (list(other.players), other.outputs)
+    from shapjobs.output.recipes.changes import comparable  # slow to import
+
+    scales = ([recipe.settings["model"].get(key) for key in ("output", "points")] for recipe in (one, other))
+    return comparable(one, other) and next(scales) == next(scales)
+
+
+def explanation_of(pieces: list[Piece], wanted: Wanted, spec: InputSpec | None, output: str | None) -> Explanation:
+    recipe, newest = pieces[-1].rows.recipe, pieces[-1].rows.lines.slice(0, 1).to_pylist()[0]
+    if output is not None and output not in recipe.outputs:
+        raise JobRefused(f"there is no output {output!r}. The outputs are {listed(recipe.outputs, 30)}.")
+
+    def shaped(arrays: Any) -> np.ndarray:
+        whole = np.concatenate(list(arrays))
+        return np.moveaxis(whole, 1, -1) if len(recipe.outputs) > 1 else whole[:, 0]
+
+    def of_rows(name: str) -> np.ndarray:
+        return np.concatenate([piece.rows.columns([name])[name].to_numpy() for piece in pieces])
+
+    values, errors = zip(*(piece.rows.values() for piece in pieces), strict=True)
+    has_unmatched = all(not piece.rows.lines["unmatched_share"].null_count for piece in pieces)
+    has_reasons = any("reasons" in piece.day.manifest.tables for piece in pieces)
+    result = Explanation(
+        values=shaped(values),
+        std_errors=shaped(errors),
+        base_values=shaped(piece.rows.amounts("base_value") for piece in pieces),
+        predictions=shaped(piece.rows.amounts("prediction") for piece in pieces),
+        sample_counts=of_rows("sample_count"),
+        stopped_short=of_rows("stopped_short"),
+        unmatched_shares=of_rows("unmatched_share") if has_unmatched else None,
+        interactions=None,
+        interaction_std_errors=None,
+        features=tuple(recipe.players),
+        outputs=tuple(recipe.outputs),
+        **{name: newest[name] for name in ("scale", "fill", "fill_id", "background_size", "method", "model_id")},
+        reasons=[own for piece in pieces for own in _reasons(piece, wanted)] if has_reasons else None,
+        _source=_Published(pieces, wanted, spec),
+    )
+    if output is None or len(recipe.outputs) == 1:
+        return result
+    result = result[:, :, output]
+    if np.isnan(result.predictions).all():
+        raise JobRefused(f"{output!r} is not among the likeliest classes of any of these rows.")
+    return result[~np.isnan(result.predictions)]
+
+
+def _reasons(piece: Piece, wanted: Wanted) -> list[list[Reason] | None]:
+    """Return each row's reasons. They are None for a repeated key of which only some rows have any."""
+    lines, keys = piece.day.find("reasons", wanted), piece.found_keys.to_pylist()
+    letters: dict[bytes, list[list[Reason]]] = {}
+    if lines:
+        columns = (lines[name].to_pylist() for name in ("rank", *Reason._fields))
+        for key, rank, *facts in zip(spelled(lines.select(piece.day.keys)).to_pylist(), *columns, strict=True):
+            if rank == 1:
+                letters.setdefault(key, []).append([])
+            letters[key][-1].append(Reason(*facts))
+    in_turn = {key: iter(letters[key]) for key, rows in Counter(keys).items() if len(letters.get(key, ())) == rows}
+    by_row = [next(in_turn[key]) if key in in_turn else None if key in letters else [] for key in keys]
+    return [by_row[place] for place in piece.places]
+
+
+class _Published:
+    """Reads a result's inputs and other tables when they are asked for."""
+
+    def __init__(self, pieces: list[Piece], wanted: Wanted, spec: InputSpec | None) -> None:
+        self._pieces = pieces
+        self._wanted = wanted
+        self._spec = spec
+
+    @cached_property
+    def labels(self) -> Any:
+        keys = self._with_days([piece.keys for piece in self._pieces]).to_pandas(date_as_object=False)
+        day = self._pieces[0].day.partition.column
+        return keys.set_index([*filter(None, [day]), *(name for name in keys if name != day)]).index
+
+    def _with_days(self, tables: list[pa.Table]) -> pa.Table:
+        days = (piece.day.partition for piece in self._pieces)
+        dated = [
+            table.append_column(day.column, pa.repeat(day.date, len(table))) if day.date else table
+            for table, day in zip(tables, days, strict=True)
+        ]
+        return joined_days(self._pieces[0].day.store, dated)
+
+    def to_arrow(self, name: str) -> pa.Table:
+        if name == "explanations":
+            return self._with_days([piece.rows.lines for piece in self._pieces])
+        tables = []
+        for piece in self._pieces:
+            lines = piece.day.find(name, self._wanted)
+            if lines is None or not set(piece.day.keys) <= set(lines.column_names):
+                raise JobRefused(f"{piece.day.partition.date or 'this output'} has no table of rows named {name!r}.")
+            if pc.sum(pc.is_in(piece.found_keys, spelled(piece.keys))).as_py() > len(piece.places):
+                raise JobRefused(f"other versions have rows with the same keys, so their {name} cannot be told apart.")
+            tables.append(lines.filter(pc.is_in(spelled(lines.select(piece.day.keys)), spelled(piece.keys))))
+        return self._with_days(tables)
+
+    def inputs(self) -> PlayerInputs:
+        return self._inputs
+
+    @cached_property
+    def _inputs(self) -> PlayerInputs:
+        source, recipe = input_if_there(self._spec) if self._spec else None, self._pieces[-1].rows.recipe
+        found = [inputs_of(source, piece.day, piece.rows.recipe, piece.keys) for piece in self._pieces]
+        categories = {*recipe.categorical, *(name for own in found for name in pandas_categories(own.table.schema))}
+        given = [_column(found, names[0]) if len(names) == 1 else None for names in recipe.players.values()]
+        numbers = np.full((sum(len(own.is_known) for own in found), len(given)), np.nan)
+        is_category = np.zeros(len(given), np.bool_)
+        for player, (names, column) in enumerate(zip(recipe.players.values(), given, strict=True)):
+            if column is not None and (names[0] in categories or not is_number(column.type)):
+                is_category[player] = True
+            elif column is not None:
+                numbers[:, player] = as_numbers(column, names[0])
+        missing = recipe.settings["model"].get("missing")
+        return PlayerInputs(np.where(numbers == missing, np.nan, numbers), given, is_category)
+
+
+def _column(found: Sequence[KnownInputs], name: str) -> pa.ChunkedArray | None:
+    """Join one column of several days' inputs. Returns None if no day's are known."""
+    columns = [decoded(own.table[name]) if own.is_known.any() else pa.nulls(len(own.is_known)) for own in found]
+    types = {column.type for column in columns if column.null_count < len(column)}
+    if not types:
+        return None
+    kind = types.pop() if len(types) == 1 else pa.float64() if all(map(is_number, types)) else pa.string()
+    cast = (
+        column.cast(kind, safe=False) if column.null_count < len(column) else pa.nulls(len(column), kind)
+        for column in columns
+    )
+    return pa.concat_tables(pa.table([column], [name]) for column in cast)[name]

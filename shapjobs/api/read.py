@@ -1,0 +1,133 @@
+"""`shapjobs.read` and `shapjobs.load`: published rows, back in Python."""
+
+import datetime as dt
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from shapjobs.api.explanation import Explanation
+from shapjobs.api.published_rows import Piece, explanation_of, find_rows, refuse_several_games
+from shapjobs.common.partition import AsOf, Partition, as_of_in_words, parsed_as_of
+from shapjobs.config.data import InputSpec
+from shapjobs.config.load import JobSource, load_job
+from shapjobs.errors import JobRefused, listed, storage_faults
+from shapjobs.output.store.layout import Store
+from shapjobs.output.tables.key_search import Wanted
+from shapjobs.output.tables.published import absent_keys, partitions_in, read_days, read_table
+from shapjobs.storage.locate import locate
+
+
+def read(
+    output_path: JobSource,
+    date: dt.date | str | None = None,
+    *,
+    table: str = "explanations",
+    columns: Sequence[str] | None = None,
+    keys: Mapping[str, Any] | None = None,
+    as_of: dt.datetime | str | None = None,
+) -> pa.Table:
+    """Return a published table as Arrow. It never mixes a day's old rows with its new ones.
+
+    output_path: the job's `output.path`, or the job file.
+    date: a day, a month such as "2026-11", a year or "FROM..TO". The default is every day.
+    table, columns: any output table, and some of its columns.
+    keys: a value or a list of values for some key columns, as in {"id": [7, 61]}. A row must match in each of them.
+    as_of: a time, for the rows that were published then, or "first" for each key's earliest rows in its day. Rows that
+        have been erased or have expired are left out.
+    """
+    with storage_faults():
+        store, wanted, when = _opened(output_path)[0], _wanted(keys), parsed_as_of(as_of)
+        partitions = partitions_in(store, date)
+        with_keys = None if columns is None else list(dict.fromkeys([*columns, *wanted]))
+        found = read_table(store, table, partitions, wanted, with_keys, when)
+        if lacking := absent_keys(wanted, found):
+            # A key may well have no reasons, so there its explanations must say whether it is known.
+            may_lack_lines = table != "explanations" and set(lacking) <= _key_names(store, partitions)
+            _refuse_unknown_keys(store, partitions, lacking, date, when, must_refuse=not may_lack_lines)
+    if absent := sorted(set(columns or ()) - set(found.column_names)):
+        raise JobRefused(f"the table {table} has no column {absent[0]!r}.")
+    return found if columns is None else found.drop_columns([name for name in wanted if name not in columns])
+
+
+def load(
+    job: JobSource,
+    date: dt.date | str | None = None,
+    *,
+    keys: Mapping[str, Any] | None = None,
+    as_of: dt.datetime | str | None = None,
+    version: str | None = None,
+    output: str | None = None,
+) -> Explanation:
+    """Return published rows as an `Explanation`, with their inputs and their reasons.
+
+    `job` is a job file or mapping. An output folder will do too, but then only `input.keep_features` gives the inputs.
+    `date`, `keys` and `as_of` are as for `read`. `version` picks one value of `model.version_column`, and `output` one
+    class or target.
+
+    Raises JobRefused if the rows come from different models, fills or players, since those cannot be compared.
+    """
+    with storage_faults():
+        (store, spec), wanted, when = _opened(job), _wanted(keys), parsed_as_of(as_of)
+        partitions = partitions_in(store, date)
+        version = None if version is None else str(version)
+        pieces = [own for day in read_days(store, partitions, partial(find_rows, wanted), when) for own in day]
+        if pieces and (lacking := absent_keys(wanted, _key_columns(pieces, wanted))):
+            _refuse_unknown_keys(store, partitions, lacking, date, when, must_refuse=True)
+        if not pieces:
+            _refuse_unknown_keys(store, partitions, wanted, date, when, must_refuse=True)
+            raise JobRefused(f"{store.root}: no rows are published{_during(date, when)}, or they have expired.")
+        refuse_several_games([(piece.day, piece.rows.recipe) for piece in pieces], version)
+        chosen = [piece for piece in pieces if version in (None, piece.rows.recipe.version)]
+        return explanation_of(chosen, wanted, spec, None if output is None else str(output))
+
+
+def _opened(source: JobSource) -> tuple[Store, InputSpec | None]:
+    """Return the output, and the input too if a job is given. A job is a mapping or a file, and an output a folder."""
+    if isinstance(source, Mapping) or Path(source).is_file() or os.fspath(source).endswith((".yaml", ".yml")):
+        job = load_job(source)
+        return Store(locate(job.output.path)), job.input
+    return Store(locate(source)), None
+
+
+def _wanted(keys: Mapping[str, Any] | None) -> Wanted:
+    if not isinstance(keys, Mapping | None):
+        raise JobRefused('`keys` maps a column to its values, as in {"id": [7, 61]}.')
+    wanted = {name: _as_list(values) for name, values in (keys or {}).items()}
+    if empty := [name for name, values in wanted.items() if not values]:
+        raise JobRefused(f"`keys` lists no value for {empty[0]!r}.")
+    return wanted
+
+
+def _as_list(values: Any) -> list[Any]:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return list(values)
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def _key_names(store: Store, partitions: Sequence[Partition]) -> set[str]:
+    return set(*read_days(store, partitions[-1:], lambda day: day.keys))
+
+
+def _key_columns(pieces: Sequence[Piece], wanted: Wanted) -> pa.Table:
+    return pa.concat_tables([piece.rows.lines.select(list(wanted)) for piece in pieces], promote_options="permissive")
+
+
+def _refuse_unknown_keys(
+    store: Store, partitions: Sequence[Partition], keys: Wanted, period: object, as_of: AsOf, must_refuse: bool
+) -> None:
+    """Name the keys that no explained row has. With `must_refuse`, that is known of them all."""
+    for name, values in keys.items():
+        if not must_refuse:
+            explained = read_table(store, "explanations", partitions, {name: values}, [name], as_of)
+            values = absent_keys({name: values}, explained).get(name, [])
+        if values:
+            raise JobRefused(f"{store.root}: no explained row has {name} {listed(values)}{_during(period, as_of)}.")
+
+
+def _during(period: object, as_of: AsOf) -> str:
+    return (f" in {period}" if period else "") + as_of_in_words(as_of)

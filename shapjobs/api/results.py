@@ -1,0 +1,101 @@
+"""From the explainer's arrays to the `Explanation` that a caller gets."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.api.arrow import table_of
+from shapjobs.api.explanation import Explanation, PlayerInputs, Reason
+from shapjobs.api.origins import Loaded
+from shapjobs.explainer.explained import Explained
+from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
+
+
+class _Source:
+    """What a result's tables and plots are made from, when they are asked for. A pickle has them made already."""
+
+    def __init__(self, loaded: Loaded, rows: pa.Table, explained: Explained, index: Any) -> None:
+        self._loaded = loaded
+        self._rows = rows
+        self._explained = explained
+        self.labels = index
+
+    def to_arrow(self, name: str) -> pa.Table:
+        return table_of(name, self._loaded, self._rows, self._explained)
+
+    def inputs(self) -> PlayerInputs:
+        explainer, table = self._loaded.explainer, self._explained.table
+        model, players = explainer.model, explainer.fill.players
+        column = np.unique(players.of, return_index=True)[1]
+        is_alone = np.bincount(players.of) == 1
+        given = [table[model.features[place]] if alone else None for place, alone in zip(column, is_alone, strict=True)]
+        rows = model.encoder.encode(table, explainer.fill.rows)
+        numbers = np.where(is_alone, rows.values[:, column], np.nan)
+        return PlayerInputs(numbers, given, is_alone & model.encoder.coded(rows)[column])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Made, ({name: self.to_arrow(name) for name in self._loaded.tables}, self.inputs(), self.labels)
+
+
+class _Made(NamedTuple):
+    tables: dict[str, pa.Table]
+    made_inputs: PlayerInputs
+    labels: Any
+
+    def to_arrow(self, name: str) -> pa.Table:
+        return self.tables[name]
+
+    def inputs(self) -> PlayerInputs:
+        return self.made_inputs
+
+
+def _reasons(codes: ReasonCodes, ranked: RankedReasons) -> list[list[Reason]]:
+    by_row: list[list[Reason]] = [[] for _ in ranked.selected]
+    columns = (each.tolist() for each in (ranked.row, ranked.code, ranked.text, ranked.value, ranked.close_call))
+    for row, code, text, value, close_call in zip(*columns, strict=True):
+        by_row[row].append(Reason(codes.codes[code], codes.texts[text], value, close_call))
+    return by_row
+
+
+def explanation_of(loaded: Loaded, rows: pa.Table, explained: Explained, index: Any) -> Explanation:
+    """`index` is that of the frame that the caller passed, or None."""
+    explainer, attributions = loaded.explainer, explained.attributions
+    model = explainer.model
+    count = len(explainer.players)
+
+    def shaped(array: np.ndarray) -> np.ndarray:
+        return np.moveaxis(array, 1, -1) if len(model.reported) > 1 else array[:, 0]
+
+    def square(pairs: np.ndarray) -> np.ndarray:
+        matrix = np.zeros((*pairs.shape[:2], count, count), pairs.dtype)
+        first, second = np.triu_indices(count, 1)
+        matrix[..., first, second] = matrix[..., second, first] = pairs
+        return shaped(matrix)
+
+    pairs = None if attributions.pairs is None else square(attributions.pairs)
+    pair_errors = None if pairs is None else np.zeros_like(pairs)
+    if attributions.pair_errors is not None:
+        pair_errors = square(attributions.pair_errors)
+    values = shaped(attributions.values)
+    return Explanation(
+        values=values,
+        std_errors=np.zeros(values.shape, np.float32) if attributions.errors is None else shaped(attributions.errors),
+        base_values=shaped(attributions.base_value),
+        predictions=shaped(attributions.prediction),
+        sample_counts=attributions.sample_count,
+        stopped_short=attributions.stopped_short,
+        unmatched_shares=attributions.unmatched,
+        interactions=pairs,
+        interaction_std_errors=pair_errors,
+        features=explainer.players,
+        outputs=model.reported,
+        scale=model.scale.name,
+        fill=explainer.fill.spec.kind,
+        fill_id=explainer.fill.id,
+        background_size=explainer.fill.size,
+        method=explainer.solver.method,
+        model_id=loaded.model_id,
+        reasons=_reasons(explainer.reasons, explained.reasons) if explainer.reasons and explained.reasons else None,
+        _source=_Source(loaded, rows, explained, index),
+    )

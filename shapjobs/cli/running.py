@@ -1,0 +1,39 @@
+"""What `run` and `backfill` do: run a job with a progress bar, and print its result."""
+
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from shapjobs.api.run import run_for
+from shapjobs.cli.progress import showing_progress
+from shapjobs.cli.results import show_run
+from shapjobs.errors import DriftAlerted
+from shapjobs.pipeline.driver import Caller
+from shapjobs.pipeline.executors import forks
+from shapjobs.pipeline.notifications import load_job_to_run
+from shapjobs.pipeline.request import Request
+from shapjobs.pipeline.result import RunResult, alerts_in_words
+
+
+def run_and_report(
+    job: Path, request: Request, prefect: bool, fail_on_drift: bool, as_json: bool, may_fork: bool
+) -> None:
+    """`may_fork` says that the process is the command's own, so that workers can start as forks."""
+
+    def report(result: RunResult) -> None:
+        progress_bar.close()
+        show_run(result, as_json)
+        sys.stdout.flush()
+
+    loaded = load_job_to_run(job)
+    if may_fork:
+        forks.start_server_for(loaded)
+    # A failure is one message here; Prefect's API still gets the flow's whole log.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    with ExitStack() as progress_bar:
+        caller = Caller(progress_bar.enter_context(showing_progress()), report)
+        result = run_for(caller, loaded, request, prefect or None)
+    named = [day for day in result.days if day.alerts] if request.first else []  # also where nothing had to be redone
+    if fail_on_drift and (drifted := named or result.drifted):
+        raise DriftAlerted(f"the tables are published, but drift alerted: {alerts_in_words(drifted)}")

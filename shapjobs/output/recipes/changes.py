@@ -1,0 +1,160 @@
+"""The one place that says what differs between two recipes, and which tables that reaches."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from shapjobs.common.fingerprint import fingerprint
+from shapjobs.config.data import InputSettings
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.registry import TABLES
+
+# The fill's id stands for the first two. The others change how a result is reached, and not the result.
+_IGNORED: tuple[str, ...] = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
+_IGNORED += ("input.source_timezone",)  # `cuts_days_elsewhere` judges that
+_DEFINE_THE_MODEL = (
+    "model.function",
+    "model.iterations",
+    "model.offset_column",
+    "model.missing",
+    "model.graph_output",
+    "model.minus",
+    "model.label_column",
+    "model.loss",
+)
+
+
+@dataclass(frozen=True)
+class Changes:
+    in_words: list[str]
+    rebuilds: list[str]  # if these tables are all that differs, and no row needs explaining again; otherwise none
+    reads_selection: bool = False  # whether rebuilding them needs the selection that `membership` stores
+
+    def __bool__(self) -> bool:
+        return bool(self.in_words)
+
+    def __str__(self) -> str:
+        return ", ".join(self.in_words)
+
+
+def changes_between(old: Sequence[Recipe], new: Sequence[Recipe]) -> Changes:
+    """Model by model. Which versions there are is a matter of the input."""
+    if old == new:
+        return Changes([], [])
+    by_version = {recipe.version: recipe for recipe in new}
+    pairs = [(before, by_version[before.version]) for before in old if before.version in by_version]
+    found = [_changes(before, after) for before, after in pairs or [(old[0], new[0])]]
+    rebuilds = [each.rebuilds for each in found if each]
+    in_words = sorted({words for each in found for words in each.in_words})
+    agreed = rebuilds[0] if rebuilds and all(each == rebuilds[0] for each in rebuilds) else []
+    return Changes(in_words, agreed, any(each.reads_selection for each in found))
+
+
+def new_wording(recipe: Recipe) -> Changes:
+    """Return the change by which a day's reasons are made again although its settings are the same."""
+    return _reaching(["forced"], ["reasons.codes"], recipe)
+
+
+def _changes(old: Recipe, new: Recipe) -> Changes:
+    keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, _IGNORED)]
+    if old.model_id != new.model_id:  # a new model brings settings of its own
+        keys = [key for key in keys if not _within(key, ("model",))]
+    causes = set()
+    if not _same_fill(old, new):
+        causes.add("the players, the fill or its background")
+    if not _same_files(old, new) or (_same_fill(old, new) and not same_answers(old.answers, new.answers)):
+        causes.add("the model")
+    sections = {f"the job's {key.partition('.')[0]} section" for key in keys}
+    in_words = [f"{cause} changed" for cause in sorted(causes | sections)]
+    return Changes(in_words, []) if causes else _reaching(in_words, keys, new)
+
+
+def _reaching(in_words: list[str], keys: list[str], new: Recipe) -> Changes:
+    job = Settings.from_stored(new.settings)
+    reached = [table for table in TABLES if table.concerns(job) and any(_within(key, table.depends_on) for key in keys)]
+    each_is_claimed = all(any(_within(key, table.depends_on) for table in reached) for key in keys)
+    if not (each_is_claimed and all(table.is_rebuildable(job, keys) for table in reached)):
+        return Changes(in_words, [])
+    names = [table.name for table in reached]
+    return Changes(in_words, names, job.selects_by_input and "reasons" in names)
+
+
+def comparable(old: Recipe, new: Recipe) -> bool:
+    """Whether both give the values of one game, in the same order."""
+    same_order = (old.outputs, list(old.players)) == (new.outputs, list(new.players))
+    return same_order and _same_fill(old, new) and same_model(old, new)
+
+
+def same_model(old: Recipe, new: Recipe) -> bool:
+    if not _same_files(old, new):
+        return False
+    try:
+        return not any(_within(key, _DEFINE_THE_MODEL) for key in _differing_keys(old.settings, new.settings))
+    except JobRefused:  # a later release's key may mean anything
+        return False
+
+
+def has_changed_unseen(old: Recipe, new: Recipe) -> bool:
+    """Whether one `model_id` would stand for two models, since this one rests on more than its frozen files."""
+    if same_answers(old.answers, new.answers) or not (old.answers and comparable(old, new)):
+        return False
+    return not any(_within(key, ("model",)) for key in _differing_keys(old.settings, new.settings))
+
+
+def cuts_days_elsewhere(old: Recipe, new: InputSettings, typed_as_instants: bool) -> bool:
+    """Whether a row may now belong to another day than it did.
+
+    Without `source_timezone`, a time had the date that it shows, or was taken for UTC if its type has a zone.
+    """
+    before = old.settings["input"]
+    zone = before.get("timezone") or "UTC"
+    source_zone = before.get("source_timezone") or ("UTC" if typed_as_instants else zone)
+    columns = before.get("date_from") or [before.get("date_column")]
+    same_columns = columns == new.date_from if new.date_from else columns == [new.date_column]
+    same_source = source_zone == new.source_timezone if new.source_timezone else "source_timezone" not in before
+    return not (same_columns and zone == new.cutting_zone and same_source)
+
+
+def same_answers(first: list[float], second: list[float]) -> bool:
+    """Up to the rounding of another machine."""
+    if first == second:
+        return True
+    scale = max(map(abs, first), default=0)
+    return len(first) == len(second) and np.allclose(first, second, rtol=0, atol=1e-5 * scale)
+
+
+def _same_files(old: Recipe, new: Recipe) -> bool:
+    """A day from before helpers were frozen has none to compare."""
+    helpers = [{each.helpers_id for each in pair if each} - {None} for pair in ((old, new), (old.minus, new.minus))]
+    return old.row_model_id == new.row_model_id and all(len(ids) < 2 for ids in helpers)
+
+
+def _same_fill(old: Recipe, new: Recipe) -> bool:
+    """With or without interactions, which change no value."""
+    return old.fill_id in (new.fill_id, new.other_fill_id) or old.other_fill_id == new.fill_id
+
+
+def _differing_keys(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [] if old == new else list(_differing_in(json.dumps(old), json.dumps(new)))
+
+
+@lru_cache(maxsize=64)  # most days share their settings
+def _differing_in(*texts: str) -> list[str]:
+    before, after = (_flattened(Settings.from_stored(json.loads(text)).without_defaults()) for text in texts)
+    return [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
+
+
+def _flattened(settings: dict[str, Any]) -> dict[str, str]:
+    """An optional section counts even where all its keys have their defaults."""
+    flat = {f"{name}.{key}": fingerprint(value) for name, section in settings.items() for key, value in section.items()}
+    return flat | {name: "present" for name in settings if Settings.model_fields[name].default is None}
+
+
+def _within(key: str, sections: tuple[str, ...]) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)

@@ -1,0 +1,70 @@
+"""What a published day's score stands for and starts from, and whether the job's `reasons` may pass on from it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+
+from shapjobs.config.job import Job
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.output.recipes.changes import comparable
+from shapjobs.output.recipes.prepare import frozen_models, load_recipe, meaning_of
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Heading, Meaning, Recipe
+from shapjobs.output.tables.day import Day
+
+
+def recipe_meaning(recipe: Recipe, store: Store) -> Meaning | None:
+    """Return a recipe's scale and class. Up to format 4 they come from its frozen model, if that can be loaded."""
+    return recipe.meaning or _of_frozen_model(store, recipe.model_dump_json(by_alias=True))
+
+
+@lru_cache(maxsize=16)
+def _of_frozen_model(store: Store, recipe: str) -> Meaning | None:
+    with suppress(ShapjobsError):
+        return meaning_of(frozen_models(Recipe.model_validate_json(recipe), store.frozen)[0])
+    return None
+
+
+def frozen_base_values(day: Day, recipe: Recipe) -> np.ndarray:
+    """Return each output's base value, for a day whose rows expired before there was a `scores` table."""
+    return _base_values(day.store, recipe.model_dump_json(by_alias=True))
+
+
+@lru_cache(maxsize=8)
+def _base_values(store: Store, recipe: str) -> np.ndarray:
+    """Ask the frozen model. They are NaN where each row had a base value of its own."""
+    explainer = load_recipe(Recipe.model_validate_json(recipe), store.frozen).explainer
+    model = explainer.model
+    if model.spec.offset_column or model.spec.label_column:
+        return np.full(len(model.reported), np.nan)
+    if explainer.fill.size:
+        return explainer.fill.predictions.mean(axis=0)
+    assert model.structure and model.structure.margins.forest
+    return model.structure.margins.forest.cover_mean() + model.structure.margins.constants
+
+
+def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: Heading | None, store: Store) -> None:
+    """Refuse the job's own cut-off and direction for these models, if they were meant for another kind of score."""
+    if job.reasons is None or job.has_own_reasons:
+        return
+    new = recipes[0]
+    meanings = [each.meaning for each in recipes]
+    before = earlier and Settings.from_stored(earlier.recipe.settings).reasons
+    if earlier and before and before.of_the_score == job.reasons.of_the_score:
+        old = earlier.recipe
+        if not (comparable(old, new) and old.settings["model"] == new.settings["model"]):
+            meanings.insert(0, recipe_meaning(old, store))
+    refuse_two_meanings(meanings)
+
+
+def refuse_two_meanings(meanings: Sequence[Meaning | None]) -> None:
+    first, *others = dict.fromkeys(meanings)
+    if others:
+        raise JobRefused(
+            f"the job's `reasons` were for {first or 'a model that cannot be loaded'}, and would pass unchanged to a "
+            f"model that gives {others[0]}. State `adverse`, and any `when`, `min_value` and `output`, in a `reasons` "
+            "key of that model's own, as in model: {path: ..., reasons: {adverse: higher}}."
+        )

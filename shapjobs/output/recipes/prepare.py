@@ -1,0 +1,316 @@
+"""Read a job's model and background once and freeze them, so that every worker plays the same game."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from importlib.metadata import version
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.columns import is_number, is_present, pandas_categories, without_pandas_types
+from shapjobs.common.filters import Alternatives, filter_columns, with_condition
+from shapjobs.common.fingerprint import object_id
+from shapjobs.common.packing import packed, unpacked
+from shapjobs.config.fill import FillSpec
+from shapjobs.config.job import Job
+from shapjobs.config.model import ModelSettings, ModelSpec
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.explainer.after_step import AfterStep
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.games.fill import Fill, fill_rows
+from shapjobs.games.fits import Fits
+from shapjobs.games.players import players_of
+from shapjobs.models.files import Examples, Fetched, ModelFile
+from shapjobs.models.formats import FORMATS
+from shapjobs.models.isolation.helpers import unpack
+from shapjobs.models.load import load_model, open_model
+from shapjobs.models.model import Model
+from shapjobs.models.wrappers.compose import composed
+from shapjobs.output.recipes.changes import same_answers
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import FrozenModel, Meaning, Recipe
+from shapjobs.output.tables.base import Provenance, Table
+from shapjobs.output.tables.published import published_features
+from shapjobs.output.tables.registry import tables_for
+from shapjobs.sources.background import fill_columns, read_background
+from shapjobs.sources.base import Source
+from shapjobs.sources.dataset import Dataset
+from shapjobs.sources.reader import head
+from shapjobs.storage.locate import locate
+
+EXAMPLE_ROWS = 500_000
+TYPICAL_ROWS = 10_000
+BACKGROUND_COPIES = 3
+MODEL_COPIES = 4  # of its file's bytes: the library's object, our own reading of it, and what both leave behind
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A recipe that has been loaded: its explainer, and the tables that it writes."""
+
+    recipe: Recipe
+    settings: Settings
+    explainer: Explainer
+    tables: list[Table]
+    libraries: list[str]
+    model_bytes: int  # of its files
+    files: Sequence[bytes] = ()  # its models, its background and that one's keys, unless they are frozen already
+
+    @property
+    def model(self) -> Model:
+        return self.explainer.model
+
+    @cached_property
+    def frozen_fits(self) -> bytes | None:
+        self.explainer.prepare()
+        return self.explainer.fits.frozen()
+
+    @property
+    def fits_id(self) -> str | None:
+        return object_id(self.frozen_fits) if self.frozen_fits else None
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return library_versions(*self.libraries)
+
+    @property
+    def kept_bytes(self) -> int:
+        """What a worker holds of it between batches."""
+        explainer, fill = self.explainer, self.explainer.fill
+        background = fill.rows.values.nbytes + fill.predictions.nbytes if fill.rows else 0
+        solver = explainer.solver.kept_bytes + explainer.fits.nbytes
+        return solver + BACKGROUND_COPIES * background + MODEL_COPIES * self.model_bytes
+
+    @property
+    def filters(self) -> Alternatives:
+        """Those that its own rows pass."""
+        column, filters = self.model.spec.version_column, self.settings.input.filters
+        return with_condition(filters, (column, "=", self.recipe.version)) if column else filters
+
+    def labelled(self, table: pa.Table) -> pa.Table:
+        """Without the rows that wait for their labels."""
+        column = self.model.spec.label_column
+        return table.filter(is_present(table[column])) if column and len(table) else table
+
+    def column_uses(self) -> dict[str, str]:
+        """The input columns to read, and who asks for each."""
+        uses = dict.fromkeys(self.explainer.whole.features, "the model takes")
+        spec = self.model.spec
+        named = {
+            "input.keys": self.settings.input.keys,
+            "input.keep": self.settings.input.keep,
+            "input.filters": filter_columns(self.settings.input.filters),
+            **{key: [name] for name, key in spec.other_columns.items()},
+        }
+        for key, names in named.items():
+            uses |= {name: f"{key} names" for name in names if name and name not in uses}
+        for table in self.tables:
+            uses |= {name: f"{key} names" for name, key in table.input_columns.items() if name not in uses}
+        return uses
+
+    def coded(self, schema: pa.Schema) -> np.ndarray:
+        return coded_features(self.recipe, self.model.features, schema)
+
+    def provenance(self, run_id: str) -> Provenance:
+        return Provenance.of(self.explainer, self.recipe.row_model_id, run_id)
+
+
+def coded_features(recipe: Recipe, features: Sequence[str], schema: pa.Schema) -> np.ndarray:
+    """Return True for each feature whose values are not quantities, by the model's account or by the input's types."""
+    categories = set(recipe.categorical)
+    if not recipe.settings.get("players", {}).get("after_step"):  # whose columns are not the input's
+        categories |= {*pandas_categories(schema), *(field.name for field in schema if not is_number(field.type))}
+    return np.array([name in categories for name in features])
+
+
+Background = tuple[pa.Table | None, pa.Table | None]
+"""The background's features, and those of the job's keys and kept columns that it has."""
+
+
+class Materials(NamedTuple):
+    """What a model learns its columns' types from, and its background. Versions that share them read them once."""
+
+    examples: Examples
+    head: Callable[[tuple[str, ...], int], pa.Table]  # so many rows, with these features
+    background: Callable[[tuple[str, ...]], Background] = lambda _: (None, None)  # with these features
+    snapshot: str | None = None  # of the background
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Materials":
+        @lru_cache(maxsize=2)
+        def first_rows(features: tuple[str, ...], count: int) -> pa.Table:
+            return head(dataset, dataset.schema(dict.fromkeys(features, "the model takes")), count)
+
+        examples = examples_from(dataset)
+        return cls(replace(examples, read=examples.read and lru_cache(maxsize=32)(examples.read)), first_rows)
+
+    def with_fill(self, job: Job, source: Source | None) -> "Materials":
+        """`source` is that of the job's background, if it has one."""
+        examples = replace(self.examples, fill_names=lambda: fill_columns(job.fill, source))
+        background = lru_cache(maxsize=1)(lambda features: _background(job, features, source))
+        return Materials(examples, self.head, background, source.snapshot if source else None)
+
+
+def prepare(
+    job: Job, version: str | None, materials: Materials, is_frozen: Callable[[bytes], bool], to_freeze: bool
+) -> Prepared:
+    """Read a version's model and background from the job's own paths.
+
+    What is not `to_freeze` serves only to be compared with published days.
+    """
+    opened: list[tuple[Model, Fetched]] = []
+
+    def load(spec: ModelSpec, is_minus: bool) -> Model:
+        opened.append(open_model(spec, materials.examples, is_frozen))
+        return opened[-1][0]
+
+    job = job.of_version(version)
+    model = composed(job.model, load)
+    first_row = materials.head(model.features, 1)
+    background, keys = materials.background(model.features)
+    job = _for_own_players(job, model, background)
+    table, explainer = _explainer(job, model, fill_rows(job.fill, model, background, first_row))
+    explainer.model.check_assumptions(
+        lambda: materials.head(model.features, TYPICAL_ROWS) if background is None else background
+    )
+    frozen_background = packed(table) if to_freeze and table is not None else None
+    frozen_keys = packed(keys) if to_freeze and keys else None
+    first, *others = [_frozen(fetched) for _, fetched in opened]
+    own = [each for each, _ in opened]
+    recipe = Recipe(
+        settings=job.model_copy(
+            update={"model": (model if job.players.after_step else explainer.model).spec}
+        ).to_stored(),
+        **first.model_dump(),
+        minus=next(iter(others), None),
+        background_id=object_id(frozen_background) if frozen_background else None,
+        fill_id=explainer.fill.id,
+        other_fill_id=explainer.fill.other_id,
+        outputs=list(explainer.model.reported),
+        players=explainer.fill.players.members,
+        answers=_answers(own, explainer.fill),
+        background_snapshot=materials.snapshot,
+        version=version,
+        meaning=meaning_of(model),
+        background_keys_id=object_id(frozen_keys) if frozen_keys else None,
+        categorical=_categorical(explainer),
+    )
+    models = [fetched.content for _, fetched in opened]
+    files = [*filter(None, [frozen_background, frozen_keys]), *models]
+    tables = tables_for(job, explainer.players, explainer.model.reported)
+    return Prepared(recipe, job, explainer, tables, [each.library for each in own], sum(map(len, models)), files)
+
+
+def _categorical(explainer: Explainer) -> list[str]:
+    encoder, rows = explainer.model.encoder, explainer.fill.rows
+    is_coded = encoder.coded(rows) if rows else [name in encoder.categorical for name in encoder.features]
+    return list(compress(encoder.features, is_coded))
+
+
+def played_features(model: Model, job: Job, background: pa.Table | None) -> Sequence[str]:
+    step = job.players.after_step
+    return (AfterStep(model, step, background, None).model if step else model).features
+
+
+def _background(job: Job, features: Sequence[str], source: Source | None) -> Background:
+    if not job.fill.background:
+        return None, None
+    names = list(dict.fromkeys([*job.input.keys, *job.input.keep]))
+    rows = read_background(job.fill.background, features, source, if_present=names)
+    keys = rows.select([name for name in names if name in rows.column_names])
+    return rows.select(features), keys if keys.num_columns else None
+
+
+def _for_own_players(job: Job, model: Model, background: pa.Table | None) -> Job:
+    """Leave out what the job says of other listed models' features, and its exclusions of earlier days' features."""
+    if not (job.lists_models or (job.reasons and job.reasons.exclude)):
+        return job
+    features = played_features(model, job, background)
+    players = players_of(job.players, features).names
+    if job.lists_models:
+        reasons = job.reasons and job.reasons.for_players(players)
+        return job.model_copy(update={"reasons": reasons, "monitor": job.monitor.for_players(players)})
+    assert job.reasons is not None
+    unknown = set(job.reasons.exclude) - {*players, *features, *job.reasons.codes}
+    earlier = unknown & published_features(Store(locate(job.output.path))) if unknown else set()
+    exclude = [name for name in job.reasons.exclude if name not in earlier]
+    return job.model_copy(update={"reasons": job.reasons.model_copy(update={"exclude": exclude})})
+
+
+def meaning_of(model: Model) -> Meaning:
+    return Meaning(scale=model.scale_in_words, scored_class=model.scored_class)
+
+
+def _frozen(fetched: Fetched) -> FrozenModel:
+    origin = fetched.spec.path if fetched.spec.format in ("python", "sklearn") and not fetched.uri else None
+    return FrozenModel(model_id=object_id(fetched.content), origin=origin, model_uri=fetched.uri)
+
+
+def _explainer(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | None, Explainer]:
+    """Also the fill's rows in the types that the model took."""
+    source = job.fill.background.address if job.fill.background else ""
+    try:
+        return table, Explainer(model, table, job, source=source)
+    except JobRefused:
+        plain = without_pandas_types(table) if table is not None and model.encoder.takes_frames else None
+        if plain is None:
+            raise
+    # A function may have been written for NumPy's types, and fail on the nullable ones that the file notes.
+    return plain, Explainer(model, plain, job, source=source)
+
+
+def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | None = None) -> Prepared:
+    """From the objects that an earlier `prepare` froze."""
+    settings = Settings.from_stored(recipe.settings)
+    frozen = lru_cache(frozen)
+    model, own = frozen_models(recipe, frozen)
+    table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
+    explainer = Explainer(model, table, settings, fits=Fits(fits))
+    if not same_answers(recipe.answers, _answers(own, explainer.fill)):
+        raise RunFailed(
+            "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
+            "List such files in model.files, so that they are frozen with it, and backfill this day."
+        )
+    tables = tables_for(settings, explainer.players, explainer.model.reported)
+    model_bytes = sum(len(frozen(stored.model_id)) for stored in (recipe, recipe.minus) if stored)
+    return Prepared(recipe, settings, explainer, tables, [each.library for each in own], model_bytes)
+
+
+def frozen_models(recipe: Recipe, frozen: Callable[[str], bytes]) -> tuple[Model, list[Model]]:
+    """Load the model that is explained, and the one or two of the user's own that it is made of."""
+    own: list[Model] = []
+
+    def load(spec: ModelSettings, is_minus: bool) -> Model:
+        stored = recipe.minus if is_minus and recipe.minus else recipe
+        helpers = unpack(frozen(stored.helpers_id)) if stored.helpers_id else {}
+        path = stored.origin or "the frozen model"
+        own.append(
+            load_model(ModelFile(frozen(stored.model_id), path, True, helpers if stored.in_place else None), spec)
+        )
+        return own[-1]
+
+    return composed(Settings.from_stored(recipe.settings).model, load), own
+
+
+def _answers(models: list[Model], fill: Fill) -> list[float]:
+    if not any(FORMATS[str(model.spec.format)].runs_code for model in models) or not fill.size:
+        return []
+    return np.r_[fill.predictions.mean(axis=0), fill.predictions[:16].ravel()].tolist()
+
+
+def examples_from(dataset: Dataset, fill: FillSpec | None = None) -> Examples:
+    def read(name: str) -> pa.ChunkedArray:
+        return head(dataset, dataset.schema({name: "the model takes"}), EXAMPLE_ROWS)[name]
+
+    return Examples(dataset.columns, read, dataset.categories, lambda: fill_columns(fill) if fill else None)
+
+
+@lru_cache
+def library_versions(*libraries: str) -> dict[str, str]:
+    found = {name: importlib.import_module(name).__version__ for name in libraries if name != "shapjobs"}
+    return {"shapjobs": version("shapjobs")} | found

@@ -1,0 +1,226 @@
+"""What one table of the mirror holds, and how each of its partitions differs from what is published."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapjobs.common.hashing import hash_columns
+from shapjobs.common.partition import Partition
+from shapjobs.errors import RunFailed
+from shapjobs.output.sinks.delta.types import conformed, delta_schema
+from shapjobs.output.store.index import TableMark, names_id
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.parts import read_part
+from shapjobs.output.store.records import Manifest, StoredFile
+from shapjobs.storage.delta_log import delta_faults
+from shapjobs.storage.location import FileInfo, Location
+
+# The features under which a plain file, added to the log, keeps a table valid. Some matter only once they are in use.
+_HARMLESS = {
+    "timestampNtz",
+    "deletionVectors",
+    "changeDataFeed",
+    "domainMetadata",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+}
+_HARMLESS |= {"appendOnly", "invariants", "checkConstraints", "generatedColumns", "identityColumns", "columnMapping"}
+_HARMLESS |= {"variantType", "variantType-preview"}
+_IN_USE = (
+    r"delta\.(appendOnly=true|columnMapping\.mode=(?!none)|constraints\.|invariants|generationExpression|identity)"
+)
+BATCH_ROWS = 16_384
+KEPT_MANIFESTS = 256
+
+
+class Overtaken(Exception):
+    """Another run has committed, to the mirror or to the output."""
+
+
+class Held(NamedTuple):
+    """A file of the Delta table."""
+
+    name: str
+    size: int
+    rows: int | None  # None where the log does not say, or some are deleted
+    has_vector: bool
+
+    @property
+    def original(self) -> str:
+        """The published file that it copies. Each copy has a name of its own, since a log remembers removed ones."""
+        return self.name.rpartition("/")[2].partition(".")[0] + ".parquet"
+
+
+class Published:
+    """The output's days at one moment. A manifest is read only for a day that differs from the mirror."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.days = store.index.refresh()
+        self.unreadable = store.index.unreadable  # these are left as they are
+        self.manifest: Callable[[Partition], Manifest] = lru_cache(KEPT_MANIFESTS)(
+            lambda partition: store.manifest_of(self.days[partition])
+        )
+
+
+@dataclass
+class HeldFiles:
+    folder: Location
+    log: Any  # None until the table exists
+    date_column: str | None
+    published: Published
+    compared: set[Partition] = field(default_factory=set)  # just found to have the right rows in other files
+
+    def faults(self) -> list[str]:
+        found = ((partition, self.fault(partition, thorough=True)) for partition in self.partitions)
+        return [f"{self.folder / partition.folder}: the mirror {fault}" for partition, fault in found if fault]
+
+    def has_own_rows(self) -> bool:
+        """Say whether it is empty, or has a day that this output published, now or in an earlier generation."""
+        for partition in self.files.keys() & self.published.days.keys():
+            stamp = self.log.transaction_version(application(partition))
+            for manifest in self.published.store.earlier_manifests(
+                partition, self.published.days[partition].generation
+            ):
+                if stamp == TableMark.of(manifest.tables.get(self.folder.name, [])).names_id:
+                    return True
+        return not self.files
+
+    def _refuse_if_altered(self) -> None:
+        """By another engine, in a way that the files and commits of a mirror would break."""
+        metadata = self.log.metadata()
+        fields = self.log.schema().fields
+        keys = [
+            f"{key}={value}"
+            for each in (metadata.configuration, *(f.metadata for f in fields))
+            for key, value in each.items()
+        ]
+        changes = [
+            *(set(self.log.protocol().writer_features or ()) - _HARMLESS),
+            *filter(re.compile(_IN_USE).match, keys),
+        ]
+        if metadata.partition_columns != ([self.date_column] if self.date_column else []):
+            changes.append("other partitions")
+        if changes:
+            raise RunFailed(
+                f"{self.folder} has been given {min(changes)}. Undo that, or delete it to have it written anew."
+            )
+
+    @cached_property
+    def partitions(self) -> list[Partition]:
+        return sorted({*self.published.days, *self.files} - self.published.unreadable, key=str)
+
+    @cached_property
+    def files(self) -> dict[Partition, list[Held]]:
+        found: dict[Partition, list[Held]] = {}
+        if self.log is not None:
+            self._refuse_if_altered()
+            with delta_faults(self.folder):
+                actions = pa.table(self.log.get_add_actions())
+            wanted = {"path", "size_bytes", "num_records", "partition", "deletion_vector"} & set(actions.column_names)
+            for action in actions.select(sorted(wanted)).to_pylist():
+                date = action["partition"][self.date_column] if self.date_column else None
+                rows = None if action.get("deletion_vector") else action["num_records"]
+                file = Held(unquote(action["path"]), action["size_bytes"], rows, bool(action.get("deletion_vector")))
+                found.setdefault(Partition(self.date_column, date), []).append(file)
+        return found
+
+    @cached_property
+    def _present(self) -> dict[str, FileInfo]:
+        return self.folder.files()
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Of its files, which lack the day."""
+        return delta_schema(
+            [pa.schema([f for f in pa.schema(self.log.schema().to_arrow()) if f.name != self.date_column])]
+        )
+
+    def mark(self, partition: Partition) -> TableMark:
+        day = self.published.days.get(partition)
+        return day.tables[self.folder.name] if day and self.folder.name in day.tables else TableMark.of([])
+
+    def originals(self, partition: Partition) -> list[StoredFile]:
+        """List the published files of this table and day."""
+        return self.published.manifest(partition).tables[self.folder.name] if self.mark(partition).files else []
+
+    def wanted(self, partition: Partition) -> dict[str, StoredFile]:
+        return {file.name: file for file in self.originals(partition) if file.rows}
+
+    def fault(self, partition: Partition, thorough: bool) -> str | None:
+        """Say how a partition differs. Unless the check is thorough, plain copies are only listed."""
+        held, mark = self.files.get(partition, []), self.mark(partition)
+        if not (held and mark.rows):
+            return "lacks these rows" if mark.rows else "has rows that are not published" if held else None
+        are_copies = names_id(file.original for file in held) == mark.names_id
+        if not are_copies and self.log.transaction_version(application(partition)) != mark.names_id:  # or compacted
+            return "has the rows of another run"
+        lost = [file.name for file in held if not self._is_there(file)]
+        if lost:
+            return f"has lost {lost[0]}, or holds it damaged"
+        if sum(file.rows or 0 for file in held) != mark.rows:
+            return "has another number of rows"
+        if are_copies and not thorough:
+            return None
+        if are_copies and all(self.folder.map(self.is_copy, held, _originals(held, self.wanted(partition)))):
+            return None
+        is_known = self.log.transaction_version(application(partition, "compared")) == self.comparison(partition)
+        if (thorough or not is_known) and not self._has_the_same_rows(partition):
+            return "has rows that differ from the published ones"
+        if not (are_copies or is_known):
+            self.compared.add(partition)
+        return None
+
+    def comparison(self, partition: Partition) -> int:
+        """An update or a restore renames files as a compaction does. The log keeps which were found to be right."""
+        return names_id([str(self.mark(partition).names_id), *(file.name for file in self.files[partition])])
+
+    def _is_there(self, file: Held) -> bool:
+        return file.name in self._present and self._present[file.name].size == file.size
+
+    def is_copy(self, file: Held, original: StoredFile) -> bool:
+        is_whole = self._is_there(file) and (file.size, file.rows) == (original.size, original.rows)
+        return is_whole and (self.folder / file.name).digest() == original.sha256
+
+    def _has_the_same_rows(self, partition: Partition) -> bool:
+        schema = self.schema
+
+        def total(file: pq.ParquetFile) -> int:
+            return sum(int(hash_columns(table.columns).sum()) for table in batches(file, schema))
+
+        difference = sum(self.read(partition, file, total) for file in self.wanted(partition).values())
+        try:
+            for file in self.files[partition]:
+                with (self.folder / file.name).open() as content:
+                    difference -= total(pq.ParquetFile(content, page_checksum_verification=True))
+        except (OSError, pa.ArrowException):
+            return False
+        return difference % 2**64 == 0
+
+    def read(self, partition: Partition, file: StoredFile, read: Callable[[pq.ParquetFile], Any]) -> Any:
+        """Read a published file of this table."""
+        store, manifest = self.published.store, self.published.manifest(partition)
+        try:
+            return read_part(store, manifest, self.folder.name, file, read)
+        except RunFailed:
+            if store.generation(partition) != manifest.generation:
+                raise Overtaken(f"{partition} has been published again") from None
+            raise
+
+
+def _originals(copies: list[Held], published: dict[str, StoredFile]) -> list[StoredFile]:
+    return [published[file.original] for file in copies]
+
+
+def batches(file: pq.ParquetFile, schema: pa.Schema) -> Iterator[pa.Table]:
+    return (conformed(pa.Table.from_batches([batch]), schema) for batch in file.iter_batches(BATCH_ROWS))
+
+
+def application(partition: Partition, *more: str) -> str:
+    return "/".join(["shapjobs", str(partition), *more])

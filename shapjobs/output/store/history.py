@@ -1,0 +1,36 @@
+"""What a day used to hold.
+
+Every generation's manifest stays, so the one that was in force at any time is known. A commit lists the files that it
+replaces, and points at the generation where the list began. Erasure and expiry change earlier entries, so their commits
+begin the list anew.
+"""
+
+import datetime as dt
+from collections.abc import Collection
+from functools import partial
+
+from shapjobs.output.store.layout import Store
+from shapjobs.output.store.records import Manifest, Replaced, StoredFile, files_of
+
+
+def history_of(store: Store, manifest: Manifest) -> list[Replaced]:
+    """List what is kept of the files that were replaced up to this generation, the oldest first."""
+    generations = range(manifest.history_from or manifest.generation, manifest.generation)
+    earlier = store.root.map(partial(store.manifest_at, manifest.partition), generations) if generations else []
+    return [entry for each in (*earlier, manifest) if each for entry in each.history]
+
+
+def replaced_files(store: Store, manifest: Manifest) -> list[tuple[str, StoredFile]]:
+    return files_of(*(entry.tables for entry in history_of(store, manifest)))
+
+
+def replacing(old: Manifest | None, new: Manifest, why: str, damaged: Collection[str] = ()) -> Manifest:
+    """Return `new`, ready to be committed, with the files that it takes out of `old` in its history."""
+    if old is None:
+        return new.model_copy(update={"published_at": dt.datetime.now(dt.UTC)})
+    now = old.time_after()
+    not_kept = {file.name for _, file in files_of(new.tables)} | set(damaged)
+    tables = {name: [file for file in files if file.name not in not_kept] for name, files in old.tables.items()}
+    tables = {name: files for name, files in tables.items() if files}
+    replaced = [Replaced(at=now, why=why, generation=old.generation, tables=tables)] if tables else []
+    return new.model_copy(update=old.history_goes_on | {"published_at": now, "history": replaced})

@@ -1,0 +1,194 @@
+"""What an output table must say about itself."""
+
+import base64
+import datetime as dt
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.packing import packed, unpacked
+from shapjobs.common.reason_counts import ReasonCounts
+from shapjobs.config.settings import Settings
+from shapjobs.explainer.explainer import Explainer
+from shapjobs.explainer.reasons import RankedReasons
+from shapjobs.monitoring.summary.totals import Summary
+from shapjobs.output.store.records import Counts, Receipt, Recipe, Work
+from shapjobs.output.tables.columns import coded, cycle
+from shapjobs.output.tables.rows import Rows
+from shapjobs.solvers.attributions import Attributions
+
+FEW_ROWS = 10  # a line of a summary with fewer says too much of each
+SELECTING_KEYS = ("reasons.when", "reasons.output", "reasons.predicted_class")  # these say which rows get reasons
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What every row of a run says about where it came from."""
+
+    outputs: tuple[str, ...]
+    players: tuple[str, ...]
+    scale: str
+    fill: str
+    fill_id: str
+    background_size: int
+    method: str
+    model_id: str | None  # only outside a job can these be None
+    run_id: str | None
+
+    @classmethod
+    def of(cls, explainer: Explainer, model_id: str | None, run_id: str | None) -> "Provenance":
+        model, fill = explainer.model, explainer.fill
+        facts = model.scale.name, fill.spec.kind, fill.id, fill.size, explainer.solver.method
+        return cls(model.reported, explainer.players, *facts, model_id, run_id)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some explained rows. Each table and array here has one row for each, unless it says otherwise."""
+
+    provenance: Provenance
+    keys: pa.Table  # under their names in the output
+    kept: pa.Table  # the keys and the kept columns, likewise
+    columns: pa.Table  # those that the tables have asked for in `input_columns`
+    inputs: np.ndarray  # (rows, features), as the model read them
+    attributions: Attributions
+    reasons: RankedReasons | None
+    rejected_keys: pa.Table  # of the rows that were rejected instead
+    rejections: Sequence[str]  # why each of those was
+    version: str | None = None  # of the model, where the job has a model.version_column
+    classes: np.ndarray | None = None  # (rows, lines): the places of the outputs to write, unless all are written
+    features: pa.Table | None = None  # as the input has them, where the job keeps them
+
+    def lines(self, amounts: np.ndarray) -> np.ndarray:
+        """Turn an array whose first axes are rows and outputs into one with an entry for each line that is written."""
+        if self.classes is not None:
+            amounts = amounts[np.arange(len(amounts))[:, None], self.classes]
+        return amounts.reshape(amounts.shape[0] * amounts.shape[1], *amounts.shape[2:])
+
+    @property
+    def lines_a_row(self) -> int:
+        return len(self.provenance.outputs) if self.classes is None else self.classes.shape[1]
+
+    @property
+    def outputs(self) -> pa.DictionaryArray:
+        """The name of each line's output."""
+        names = self.provenance.outputs
+        return (
+            cycle(names, len(self.attributions.values)) if self.classes is None else coded(names, self.classes.ravel())
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """A partition's finished run, as far as one model did it."""
+
+    provenance: Provenance
+    work: Work
+    recipe: Recipe
+    receipts: Sequence[Receipt]
+    resumed: int  # shards that an earlier run had finished
+    counts: Counts
+    finished_at: dt.datetime
+    player_of: np.ndarray  # for each feature
+    coded: np.ndarray  # True for each feature whose values are not quantities
+
+
+@dataclass(frozen=True)
+class Remaining:
+    """One model's rows that an erasure has left of a day."""
+
+    recipe: Recipe
+    rows: Callable[[Sequence[str]], Iterator[Rows]]  # with these columns of `explanations`
+    known: Collection[str | None]  # the segment columns that can be counted again. None stands for all rows together
+    inputs: Summary | None  # of their inputs, if the job's input still has them
+
+
+def knows_selection(job: Settings, changed: Collection[str]) -> bool:
+    """Say whether the published rows tell which of them get reasons, once these keys have changed."""
+    return not (job.selects_by_input and set(SELECTING_KEYS).intersection(changed))
+
+
+class Table:
+    name: ClassVar[str]
+    # The job's keys that change this table and no other. Any key that no table names changes them all.
+    depends_on: ClassVar[tuple[str, ...]] = ()
+    is_internal: ClassVar[bool] = False  # then neither a mirror nor an explainer has it
+
+    @classmethod
+    def concerns(cls, job: Settings) -> bool:
+        """False where a change of the keys that it `depends_on` cannot matter to it."""
+        return True
+
+    @classmethod
+    def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
+        """Whether a change to these keys is met from the published tables, with no row explained again."""
+        return False
+
+    @classmethod
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
+        """With the few settings that it needs; None if the job does not ask for it."""
+        return cls()
+
+    @property
+    def input_columns(self) -> Mapping[str, str]:
+        """Further columns to read, and the key that names each."""
+        return {}
+
+    def check(self, sample: pa.Table) -> None:
+        """Raise JobRefused if the input's first rows will not do."""
+
+    def memory(self, sample: pa.Table, rows: int) -> int:
+        """The bytes that it holds between batches, over so many rows like those."""
+        return 0
+
+
+class RowTable(Table, ABC):
+    """Workers write its files, a batch at a time. It forgets a row by dropping its lines, and expires altogether."""
+
+    @abstractmethod
+    def rows(self, batch: Batch) -> pa.Table:
+        """With the same columns for every batch, an empty one too."""
+
+    def rebuild(self, keys: pa.Table, rows: Rows) -> tuple[pa.Table, ReasonCounts]:
+        """The same from published rows, if it `is_rebuildable`."""
+        raise NotImplementedError
+
+
+class MergedTable(Table, ABC):
+    """Each batch adds a small part, and the driver writes each model's lines from their sum."""
+
+    def part(self, batch: Batch) -> Any:
+        return pa.table({})
+
+    def merge(self, first: Any, second: Any) -> Any:
+        """In any order. It may use both up."""
+        return pa.concat_tables([first, second])
+
+    @abstractmethod
+    def rows(self, total: Any, run: Run) -> Iterable[pa.Table]:
+        """One model's lines, in pieces. With none, the partition does not have this table."""
+
+    def to_text(self, part: Any) -> str:
+        return base64.b64encode(packed(part)).decode()
+
+    def from_text(self, text: str) -> Any:
+        return unpacked(base64.b64decode(text))
+
+
+class Aggregate(MergedTable, ABC):
+    """A merged table that sums up rows, and so must say how it forgets them."""
+
+    @classmethod
+    @abstractmethod
+    def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
+        """Count one model's lines again from the rows that remain. What cannot be counted is null."""
+
+    @classmethod
+    def coarsen(cls, table: pa.Table) -> pa.Table:
+        """Drop whatever may be a single row's own, for a day whose rows are gone."""
+        is_small = table["segment_column"].is_valid().to_numpy() & (table["rows"].to_numpy() < FEW_ROWS)
+        return table.filter(~is_small)

@@ -1,0 +1,64 @@
+"""Cheap ways to build the columns of a table."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapjobs.common.columns import INSTANT, decoded
+from shapjobs.output.store.keys import spelled
+
+IDS = ("fill_id", "model_id", "run_id")
+
+
+def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
+    arrays = [pa.array(column) if isinstance(column, np.ndarray) else column for column in columns.values()]
+    return pa.Table.from_arrays([*identity.columns, *arrays], [*identity.column_names, *columns])
+
+
+def renamed(table: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    """Return some of the input's columns under their names in the output."""
+    return pa.Table.from_arrays([_as_written(table, name) for name in names], list(names.values()))
+
+
+def _as_written(table: pa.Table, name: str) -> pa.ChunkedArray:
+    is_instant = INSTANT in (table.field(name).metadata or {}) and table[name].type == pa.timestamp("us")
+    return table[name].cast(pa.timestamp("us", "UTC")) if is_instant else decoded(table[name])
+
+
+def with_version(table: pa.Table, version: str | None) -> pa.Table:
+    """Only a job with `model.version_column` has this column."""
+    return table.append_column("model_version", pa.repeat(version, len(table))) if version else table
+
+
+def with_nulls(table: pa.Table, names: Collection[str], where: np.ndarray | None = None) -> pa.Table:
+    """Make these columns null, in all lines or in some."""
+    for place, field in enumerate(table.schema):
+        if field.name in names:
+            nulls = pa.nulls(len(table), field.type)
+            table = table.set_column(place, field, nulls if where is None else pc.if_else(where, nulls, table[place]))
+    return table
+
+
+def without_numbers(table: pa.Table, labels: Collection[str]) -> pa.Table:
+    """Make all columns null but those that say what a line is of."""
+    return with_nulls(table, set(table.column_names) - {*labels, *IDS, "model_version"})
+
+
+def carried_over(table: pa.Table, source: pa.Table, alike_in: Sequence[str], names: Sequence[str]) -> pa.Table:
+    """Give each line these columns of the line in `source` that is like it, or nulls if there is none."""
+    places = pc.index_in(spelled(table.select(alike_in)), spelled(source.select(alike_in)))
+    for name in names:
+        table = table.set_column(table.column_names.index(name), name, source[name].take(places))
+    return table
+
+
+@lru_cache(maxsize=16)
+def cycle(names: tuple[str | None, ...], times: int) -> pa.DictionaryArray:
+    return coded(names, np.tile(np.arange(len(names)), times))
+
+
+def coded(names: tuple[str | None, ...], codes: np.ndarray) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(names, pa.string()), safe=False)

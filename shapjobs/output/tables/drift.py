@@ -1,0 +1,129 @@
+"""`drift`: compare a day with its baseline, and decide what is worth an alert.
+
+A broken input always is. A shift of attributions must be over its threshold, more than chance, more than the
+baseline's own days differ from each other, and large enough to matter to the score.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.monitoring import SCORE, Alerts
+from shapjobs.config.settings import Settings
+from shapjobs.errors import refuse_unknown
+from shapjobs.monitoring.drift.attributions import FALSE_ALARMS, Shift, shift_between
+from shapjobs.monitoring.drift.evidence import what_happened
+from shapjobs.monitoring.drift.inputs import ENOUGH_ROWS, RANGE_MARGIN, broken_inputs, is_daily, lasting_breaks
+from shapjobs.monitoring.drift.profile import BaselineDay, Past, Profile
+from shapjobs.monitoring.drift.scores import SHORT_BASELINE
+from shapjobs.output.tables.base import Table
+
+SHIFTED, REORDERED = "its attributions shifted", "the ranking changed"
+_MEASURES = ("psi", "usual_psi", "mean_shift", "baseline_mean_abs", "ndcg")
+
+
+@dataclass(frozen=True)
+class Drift(Table):
+    """It is made from the summaries of several days, so `pipeline/publish/baselines.py` writes it."""
+
+    name = "drift"
+    depends_on = ("monitor.alerts", "monitor.baseline")
+
+    @classmethod
+    def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
+        return True
+
+    @classmethod
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self:
+        refuse_unknown(
+            job.monitor.alerts.ignore, [*players, SCORE], "monitor.alerts.ignore: there is no feature or group"
+        )
+        return cls()
+
+
+def drift_table(
+    today: Profile,
+    baseline: Sequence[BaselineDay],
+    alerts: Alerts,
+    note: str | None,
+    recent: Sequence[BaselineDay] = (),
+    false_alarms: float = FALSE_ALARMS,
+) -> tuple[pa.Table, dict[str, str]]:
+    """The table, and the cause for each feature that alerts: broken inputs first, then by their impact.
+
+    `recent` are the days just before this one, in order. `false_alarms` is this model's share of the day's.
+    """
+    features = today.names["feature"].to_pylist()
+    count = len(features)
+    alike = [day for day in baseline if day.comparable]
+    ignored = np.isin(features, alerts.ignore)
+    shift = None
+    causes = np.full(count, "")
+    if today.rows and alike:
+        shift = shift_between(today, [day.profile for day in alike], Past.of(alike, features), false_alarms)
+    if today.rows and baseline:
+        past = Past.of(baseline, features)
+        informed = np.logical_or.reduce(past.sound[[day.comparable for day in baseline]])
+        causes = _causes(today, past, shift, informed, alerts, ignored)
+        for found in lasting_breaks(today, baseline, recent, 0 if alerts.mode == "thresholds" else RANGE_MARGIN):
+            lasting = np.select(list(found.values()), list(found), "")
+            causes = np.where((lasting != "") & ~ignored & np.isin(causes, ("", SHIFTED, REORDERED)), lasting, causes)
+    columns = {
+        "output": today.names["output"],
+        "feature": today.names["feature"],
+        **{name: pa.array(getattr(shift, name, np.full(count, np.nan)), from_pandas=True) for name in _MEASURES},
+        "alert": causes != "",
+        "cause": pa.array([cause or None for cause in causes.tolist()], pa.string()),
+        "comparable": np.full(count, shift is not None),
+        "baseline_days": np.full(count, len(alike), np.int64),
+        "note": pa.repeat(pa.scalar(note, pa.string()), count),
+    }
+    leading: dict[str, str] = {}
+    for cell in np.lexsort((-(shift.impact if shift else np.zeros(count)), np.isin(causes, (SHIFTED, REORDERED)))):
+        if causes[cell]:
+            leading.setdefault(features[cell], str(causes[cell]))
+    return pa.table(columns), leading
+
+
+def input_changes(today: Profile, baseline: Sequence[BaselineDay], features: Collection[str]) -> dict[str, str]:
+    """Say what has happened to the inputs of these features, against the days on which each did not alert."""
+    names = today.names["feature"].to_pylist()
+    if not (features and baseline and today.rows):
+        return {}
+    past, found = Past.of(baseline, names), {}
+    for feature in (name for name in features if name in names):
+        cell, is_quiet = names.index(feature), np.array([feature not in day.alerted for day in baseline])
+        own = {name: values[cell] for name, values in today.numbers.items()} | {"rows": today.rows}
+        usual = {name: values[is_quiet, cell] for name, values in past.numbers.items()} | {"rows": past.rows[is_quiet]}
+        if change := what_happened(own, usual):
+            found[feature] = change
+    return found
+
+
+def _causes(
+    today: Profile, past: Past, shift: Shift | None, informed: np.ndarray, alerts: Alerts, ignored: np.ndarray
+) -> np.ndarray:
+    """`informed` is False where the shift is only from days on which the feature was broken already."""
+    strict = alerts.mode == "thresholds"
+    moved = np.full(len(ignored), today.rows >= ENOUGH_ROWS)
+    if shift:
+        moved = np.where(informed, shift.real & (shift.psi > (alerts.psi if strict else 0)), moved)
+    found = broken_inputs(today, past, moved, 0 if strict else RANGE_MARGIN, today.rows)
+    if shift:
+        broken = np.any(list(found.values()), axis=0) & ~ignored
+        worthy = shift.impact >= alerts.least_impact if strict else _stands_out(today, past, shift, alerts, broken)
+        shifted = (shift.psi > alerts.psi) & ~(shift.psi <= alerts.beyond_usual * shift.usual_psi)
+        reordered = (shift.ndcg < alerts.ndcg) & ~(1 - shift.ndcg <= alerts.beyond_usual * shift.usual_disorder)
+        found[SHIFTED] = shift.real & shifted & worthy
+        found[REORDERED] = shift.real & reordered & shift.resized_most & worthy
+    return np.where(ignored, "", np.select(list(found.values()), list(found), ""))
+
+
+def _stands_out(today: Profile, past: Past, shift: Shift, alerts: Alerts, broken: np.ndarray) -> np.ndarray:
+    """The rules by which the adaptive mode keeps ordinary days quiet."""
+    matters = shift.impact >= alerts.least_impact * np.where(np.isnan(shift.usual_psi), SHORT_BASELINE, 1)
+    dragged_along = shift.impact <= shift.impact[broken].max(initial=0)
+    return matters & ~is_daily(today, past) & ~dragged_along

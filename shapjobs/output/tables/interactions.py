@@ -1,0 +1,55 @@
+"""`interactions`: for each row and output, every pair in the players' order, or the `top` by size, largest first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.settings import Settings
+from shapjobs.output.tables.base import Batch, RowTable
+from shapjobs.output.tables.columns import beside, coded
+
+
+@dataclass(frozen=True)
+class Interactions(RowTable):
+    name = "interactions"
+    depends_on = ("interactions",)
+    top: int | str
+
+    @classmethod
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
+        return cls(job.interactions.top) if job.interactions else None
+
+    def rows(self, batch: Batch) -> pa.Table:
+        keys = batch.keys
+        attributions = batch.attributions
+        provenance = batch.provenance
+        top = self.top
+        assert attributions.pairs is not None
+        values = np.ascontiguousarray(batch.lines(attributions.pairs), np.float32)
+        pairs = values.shape[1]
+        chosen = _strongest(values, min(top, pairs)) if isinstance(top, int) else np.indices(values.shape)[1]
+        line = np.repeat(np.arange(len(values)), chosen.shape[1])
+        pair = chosen.ravel()
+        errors = (
+            np.zeros(len(pair))
+            if attributions.pair_errors is None
+            else batch.lines(attributions.pair_errors)[line, pair]
+        )
+        first, second = np.triu_indices(len(provenance.players), 1)
+        columns = {
+            "output": batch.outputs.take(line),
+            "feature_a": coded(provenance.players, first[pair]),
+            "feature_b": coded(provenance.players, second[pair]),
+            "value": values[line, pair],
+            "std_error": errors.astype(np.float32),
+        }
+        return beside(keys.take(line // batch.lines_a_row), columns)
+
+
+def _strongest(values: np.ndarray, count: int) -> np.ndarray:
+    """A size's bits and its pair's number make one integer, so that ties fall the same way on every machine."""
+    ranks = (np.abs(values).view(np.int32).astype(np.int64) << 32) - np.arange(values.shape[1])
+    return np.sort(np.partition(-ranks, count - 1)[:, :count]) & 0xFFFFFFFF

@@ -1,0 +1,86 @@
+"""`membership`: each row's model version, segments and selection, from which a day's sums can be counted again.
+
+A row has a line for each segment column, or one line if there are none. The lines are in the order of `explanations`.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.common.reason_counts import ReasonCounts
+from shapjobs.config.settings import Settings
+from shapjobs.monitoring.summary.totals import segment_codes
+from shapjobs.output.tables.base import SELECTING_KEYS, Batch, RowTable, knows_selection
+from shapjobs.output.tables.columns import beside, cycle
+from shapjobs.output.tables.rows import MEMBERSHIP, Rows
+
+
+@dataclass(frozen=True)
+class Membership(RowTable):
+    name = MEMBERSHIP
+    depends_on = ("monitor.segments", *SELECTING_KEYS)
+    is_internal = True
+    segments: Sequence[str]
+    selects: bool
+    compares_decisions: bool
+
+    @classmethod
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
+        if not (job.monitor.segments or job.model.version_column or job.selects_by_input):
+            return None
+        return cls(job.monitor.segments, bool(job.reasons and job.reasons.when), job.compares_decisions)
+
+    @classmethod
+    def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
+        return "monitor.segments" not in changed and knows_selection(job, changed)
+
+    def rows(self, batch: Batch) -> pa.Table:
+        reasons = batch.reasons
+        selected = reasons.selected if reasons and self.selects else None
+        by_minus = reasons.selected != (reasons.swapped != 0) if reasons and self.compares_decisions else None
+        return self._lines(batch.keys, batch.version, batch.columns, selected, by_minus)
+
+    def rebuild(self, keys: pa.Table, rows: Rows) -> tuple[pa.Table, ReasonCounts]:
+        lines = self._lines(keys, rows.recipe.version, rows.segments, rows.selected, rows.selected_by_minus)
+        return lines, ReasonCounts()
+
+    def _lines(
+        self,
+        keys: pa.Table,
+        version: str | None,
+        columns: pa.Table,
+        selected: np.ndarray | None,
+        by_minus: np.ndarray | None,
+    ) -> pa.Table:
+        lines_a_row = max(len(self.segments), 1)
+        row = np.repeat(np.arange(len(keys)), lines_a_row)
+        facts = {
+            "model_version": _texts([version], np.zeros(len(row), np.int32)),
+            "segment_column": cycle(tuple(self.segments), len(keys)) if self.segments else _texts([None], row * 0),
+            "segment": self._labels(columns, len(keys)),
+            "selected": pa.nulls(len(row), pa.bool_()) if selected is None else pa.array(selected[row]),
+            "selected_by_minus": pa.nulls(len(row), pa.bool_()) if by_minus is None else pa.array(by_minus[row]),
+        }
+        # One column holds them all, so that no key's name can clash with theirs.
+        column = pa.StructArray.from_arrays(list(facts.values()), list(facts))
+        return beside(keys.take(row) if lines_a_row > 1 else keys, {MEMBERSHIP: column})
+
+    def _labels(self, columns: pa.Table, count: int) -> pa.Array:
+        labels: list[str | None] = [None]
+        codes = np.zeros((count, max(len(self.segments), 1)), np.int32)
+        for place, name in enumerate(self.segments if count else ()):
+            own_labels, own_codes = segment_codes(columns[name], name)
+            codes[:, place] = own_codes.astype(np.int32) + len(labels)
+            labels += own_labels
+        return _texts(labels, codes.ravel())
+
+
+def _texts(labels: Sequence[str | None], codes: np.ndarray) -> pa.Array:
+    """Parquet takes no null among a dictionary's values, so such a label becomes a null index."""
+    distinct = tuple(dict.fromkeys(label for label in labels if label is not None))
+    places: dict[str | None, int] = {label: place for place, label in enumerate(distinct)}
+    indices = pa.array(list(map(places.get, labels)), pa.int32()).take(codes)
+    return pa.DictionaryArray.from_arrays(indices, pa.array(distinct, pa.string()))

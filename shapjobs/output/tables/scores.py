@@ -1,0 +1,114 @@
+"""`scores`: how the predictions themselves are spread, for each output and segment."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from shapjobs.config.settings import Settings
+from shapjobs.monitoring.summary.scores import CELL, PERCENTILES, added, binned, statistics
+from shapjobs.output.store.records import Recipe
+from shapjobs.output.tables.base import SELECTING_KEYS, Aggregate, Batch, Remaining, Run, knows_selection
+from shapjobs.output.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
+from shapjobs.output.tables.rows import Rows
+
+NAMED_PERCENTILES = (5, 25, 50, 75, 95)
+_DRIFT = ["psi", "alert", "cause"]
+
+
+@dataclass(frozen=True)
+class Scores(Aggregate):
+    """Its `psi` and `alert` need the baseline, so `pipeline/publish/baselines.py` fills them in."""
+
+    name = "scores"
+    depends_on = ("monitor.segments", *SELECTING_KEYS)
+    segments: Sequence[str]
+    selects: bool
+
+    @classmethod
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self:
+        return cls(job.monitor.segments, bool(job.reasons and job.reasons.when))
+
+    @classmethod
+    def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
+        return "monitor.segments" not in changed and knows_selection(job, changed) and not job.top_classes
+
+    def part(self, batch: Batch) -> pa.Table:
+        found, selected = batch.attributions, batch.reasons.selected if batch.reasons else None
+        return binned(found.prediction, found.base_value, selected, batch.columns.select(self.segments))
+
+    def merge(self, first: pa.Table, second: pa.Table) -> pa.Table:
+        return added(first, second)
+
+    def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
+        ids = {name: getattr(run.provenance, name) for name in IDS}
+        yield scores_table(*statistics(total), run.provenance.outputs, ids, self.selects)
+
+    @classmethod
+    def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
+        """An erasure changes no verdict, so each line keeps its drift."""
+        unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
+        lines = [without_numbers(cls.coarsen(unknown), [*CELL, *_DRIFT])]
+        counted = counted_scores(remaining.rows(["base_value"]), before["run_id"][0].as_py())
+        return pa.concat_tables([*(carried_over(table, before, CELL, _DRIFT) for table in counted.values()), *lines])
+
+    @classmethod
+    def coarsen(cls, table: pa.Table) -> pa.Table:
+        percentiles = ["percentiles", *(f"p{percent:02}" for percent in NAMED_PERCENTILES)]
+        return with_nulls(super().coarsen(table), percentiles)
+
+
+def counted_scores(pieces: Iterable[Rows], run_id: str) -> dict[int, pa.Table]:
+    """Make the table, without its drift, for each model that has some of these published rows."""
+    totals: dict[int, pa.Table] = {}
+    models: dict[int, tuple[Recipe, bool]] = {}  # and whether its selection is known
+    for rows in pieces:
+        part = binned(rows.amounts("prediction"), rows.amounts("base_value"), rows.selected, rows.segments)
+        totals[rows.model] = added(totals[rows.model], part) if rows.model in totals else part
+        models[rows.model] = rows.recipe, rows.selected is not None
+    tables = {}
+    for model, (recipe, selects) in models.items():
+        ids = {"fill_id": recipe.fill_id, "model_id": recipe.row_model_id, "run_id": run_id}
+        table = scores_table(*statistics(totals[model]), recipe.outputs, ids, selects)
+        tables[model] = with_version(table, recipe.version)
+    return tables
+
+
+def scores_table(
+    cells: pa.Table, numbers: Mapping[str, np.ndarray], outputs: Sequence[str], ids: Mapping[str, str], selects: bool
+) -> pa.Table:
+    """A number that is NaN is not known, and is written as null."""
+    count = len(cells)
+    percentiles = numbers["percentiles"].reshape(count, len(PERCENTILES))
+    known = ~np.isnan(percentiles[:, 0])
+    offsets = pa.array(np.r_[0, np.cumsum(known * len(PERCENTILES))].astype(np.int32))
+    amounts = {name: numbers[name] for name in ("mean", "std")}
+    amounts |= {f"p{percent:02}": percentiles[:, percent - 1] for percent in NAMED_PERCENTILES}
+    amounts["selected_share"] = numbers["selected_share"] if selects else np.full(count, np.nan)
+    amounts |= {name: numbers[name] for name in ("base_value", "base_value_std")}
+    columns = {
+        "output": pa.array(outputs, pa.string()).take(cells["output"]),
+        "segment_column": cells["segment_column"],
+        "segment": cells["segment"],
+        "rows": numbers["rows"],
+        **{name: pa.array(array, pa.float64(), from_pandas=True) for name, array in amounts.items()},
+        "percentiles": pa.ListArray.from_arrays(offsets, percentiles[known].ravel()),
+        "psi": pa.nulls(count, pa.float64()),
+        "alert": np.zeros(count, np.bool_),
+        "cause": pa.nulls(count, pa.string()),
+        **{name: pa.repeat(pa.scalar(ids[name], pa.string()), count) for name in IDS},
+    }
+    return pa.table(columns)
+
+
+def with_drift(scores: pa.Table, psi: np.ndarray, causes: Sequence[str | None]) -> pa.Table:
+    columns = {
+        "psi": pa.array(psi, pa.float64(), from_pandas=True),
+        "alert": pa.array([cause is not None for cause in causes], pa.bool_()),
+        "cause": pa.array(causes, pa.string()),
+    }
+    for name, column in columns.items():
+        scores = scores.set_column(scores.column_names.index(name), name, column)
+    return scores

@@ -1,0 +1,197 @@
+"""`summary`: the attributions and inputs of each output, player and segment. `totals` adds them up."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapjobs.config.settings import Settings
+from shapjobs.monitoring.summary.histograms import BINS, EDGES, SIDE, SIZES
+from shapjobs.monitoring.summary.scores import CELL
+from shapjobs.monitoring.summary.totals import (
+    ABSOLUTE,
+    GREATEST,
+    LEAST,
+    MISSING,
+    ROWS,
+    SQUARES,
+    SUM,
+    Summary,
+    segment_codes,
+)
+from shapjobs.output.tables.base import FEW_ROWS, Aggregate, Batch, Provenance, Remaining, Run
+from shapjobs.output.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
+from shapjobs.output.tables.rows import value_columns
+
+PIECE_CELLS = 10_000
+BINS_IN_USE, SORTED_SEGMENTS = 80, 100  # of a histogram of many rows; assumed of a sorted column
+BYTES_A_BIN, BYTES_OF_MOMENTS = 10, 224  # with a copy on its way to the driver
+USUAL_ZERO = 2.0**-24  # the bin for zero reaches this far, unless a player's values are tiny
+_LINE = [*CELL, "feature"]
+_OF_INPUTS = ["null_rate", "constant", "input_min", "input_mean", "input_max"]
+
+
+@dataclass(frozen=True)
+class SummaryTable(Aggregate):
+    name = "summary"
+    depends_on = ("monitor.segments",)
+    segments: Sequence[str]
+    cells: int  # outputs times players
+
+    @classmethod
+    def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self:
+        return cls(job.monitor.segments, len(outputs) * len(players))
+
+    @property
+    def input_columns(self) -> dict[str, str]:
+        return dict.fromkeys(self.segments, "monitor.segments")
+
+    def check(self, sample: pa.Table) -> None:
+        for name in self.segments:
+            segment_codes(sample[name], name)
+
+    def memory(self, sample: pa.Table, rows: int) -> int:
+        """A column with one value so far is likely to be sorted, and to have more."""
+        counts = [len(segment_codes(sample[name], name)[0]) for name in self.segments]
+        segments = [count if count > 1 else SORTED_SEGMENTS for count in counts]
+        bins = sum(min(rows, count * BINS_IN_USE) for count in segments)
+        return self.cells * (bins * BYTES_A_BIN + sum(segments) * BYTES_OF_MOMENTS)
+
+    def part(self, batch: Batch) -> Summary:
+        return Summary.of(batch.attributions.values, batch.inputs, batch.columns.select(self.segments))
+
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        return first.absorb(second)
+
+    def to_text(self, part: Summary) -> str:
+        return part.to_text()
+
+    def from_text(self, text: str) -> Summary:
+        return Summary.from_text(text)
+
+    def rows(self, total: Summary, run: Run) -> Iterator[pa.Table]:
+        return summary_pieces(total, run.provenance, run.player_of, run.coded)
+
+    @classmethod
+    def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
+        unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
+        lines = [without_numbers(cls.coarsen(unknown), _LINE)]
+        total = None
+        for rows in remaining.rows(value_columns([remaining.recipe])):
+            part = Summary.of(rows.values()[0], np.zeros((len(rows), 1)), rows.segments)
+            total = part if total is None else total.absorb(part)
+        return pa.concat_tables([_counted(total, before, remaining), *lines] if total else lines)
+
+    @classmethod
+    def coarsen(cls, table: pa.Table) -> pa.Table:
+        table = with_nulls(super().coarsen(table), ["input_min", "input_max"])
+        return with_nulls(table, ["input_mean"], table["rows"].to_numpy() < FEW_ROWS)
+
+
+def _counted(total: Summary, before: pa.Table, remaining: Remaining) -> pa.Table:
+    """Return the lines of the remaining rows. Without their inputs, only an untouched segment keeps those columns."""
+    recipe, inputs = remaining.recipe, remaining.inputs
+    player_of = np.repeat(np.arange(len(recipe.players)), [len(each) for each in recipe.players.values()])
+    has_inputs = inputs is not None and set(total.segments) <= set(inputs.segments)
+    moments = np.zeros((len(total.segments), len(player_of), GREATEST + 1))
+    if inputs and has_inputs:
+        places = {segment: place for place, segment in enumerate(inputs.segments)}
+        moments = inputs.inputs[[places[segment] for segment in total.segments]]
+    labels = {"scale": "", "fill": "", "background_size": 0, "method": ""} | before.select(IDS)[:1].to_pylist()[0]
+    provenance = Provenance(tuple(recipe.outputs), tuple(recipe.players), **labels)
+    has_no_range = before["input_min"][: len(recipe.players)].is_null().to_numpy()
+    pieces = summary_pieces(replace(total, inputs=moments), provenance, player_of, has_no_range[player_of])
+    counted = with_version(pa.concat_tables(pieces), recipe.version)
+    return counted if has_inputs else carried_over(counted, before, [*_LINE, "rows"], _OF_INPUTS)
+
+
+def summary_pieces(
+    summary: Summary, provenance: Provenance, player_of: np.ndarray, coded: np.ndarray
+) -> Iterator[pa.Table]:
+    """The rows for all segments together, then a few segments at a time.
+
+    `player_of` and `coded` say of each feature whose it is, and whether its numbers stand for categories.
+    """
+    order = sorted(range(1, len(summary.segments)), key=lambda i: [text or "" for text in summary.segments[i]])
+    step = max(PIECE_CELLS // summary.values.shape[1], 1)
+    for chosen in ([0], *(order[i : i + step] for i in range(0, len(order), step))):
+        yield _piece(summary, chosen, provenance, player_of, coded)
+
+
+def read_overall(file: pq.ParquetFile, columns: Sequence[str] | None = None) -> pa.Table:
+    """The rows for all segments together, without reading the far larger rest."""
+    batches = []
+    for batch in file.iter_batches(PIECE_CELLS, columns=columns, use_threads=False):
+        batches.append(batch.filter(batch["segment_column"].is_null()))
+        if len(batches[-1]) < len(batch):
+            break
+    return pa.Table.from_batches(batches) if batches else file.read(columns)
+
+
+def _piece(
+    summary: Summary, chosen: list[int], provenance: Provenance, player_of: np.ndarray, coded: np.ndarray
+) -> pa.Table:
+    shape = len(chosen), len(provenance.outputs), len(provenance.players)
+    segment, output, player = np.indices(shape).reshape(3, -1)
+    names, values = (pa.array(texts, pa.string()) for texts in zip(*(summary.segments[i] for i in chosen), strict=True))
+    moments = summary.values[chosen].reshape(-1, GREATEST + 1).T
+    rows = np.maximum(moments[ROWS], 1)
+    mean = moments[SUM] / rows
+    mean_abs = moments[ABSOLUTE] / rows
+    inputs = _inputs(summary.inputs[chosen], player_of, coded)
+    columns = {
+        "output": pa.array(provenance.outputs).take(output),
+        "segment_column": names.take(segment),
+        "segment": values.take(segment),
+        "feature": pa.array(provenance.players).take(player),
+        "rows": moments[ROWS].astype(np.int64),
+        "mean": mean,
+        "mean_abs": mean_abs,
+        "std": np.sqrt(np.maximum(moments[SQUARES] / rows - mean**2, 0)),
+        "rank": np.argsort(-mean_abs.reshape(shape), kind="stable").argsort().ravel() + 1,
+        **{name: pa.array(array[segment, player], from_pandas=True) for name, array in inputs.items()},
+        "histogram": _histograms(summary, chosen, len(provenance.outputs)),
+        **{name: pa.repeat(getattr(provenance, name), len(segment)) for name in IDS},
+    }
+    return pa.table(columns).filter(moments[ROWS] > 0)
+
+
+def _inputs(moments: np.ndarray, player_of: np.ndarray, coded: np.ndarray) -> dict[str, np.ndarray]:
+    """Each of shape (segments, players). Only a player that is one numeric column has a range."""
+    moments = np.moveaxis(moments, -1, 0)
+    sizes = np.bincount(player_of)
+    order = np.argsort(player_of, kind="stable")
+    starts = np.cumsum(sizes) - sizes
+    present = moments[ROWS] - moments[MISSING]
+    ranged = np.where(~coded & (sizes[player_of] == 1) & (present > 0), 1, np.nan)
+    missing = moments[MISSING] / np.maximum(moments[ROWS], 1)
+    varies = moments[LEAST] < moments[GREATEST]
+    return {
+        "null_rate": np.add.reduceat(missing[:, order], starts, axis=1) / sizes,
+        "constant": ~np.logical_or.reduceat(varies[:, order], starts, axis=1),
+        "input_min": (moments[LEAST] * ranged)[:, order[starts]],
+        "input_mean": (moments[SUM] / np.maximum(present, 1) * ranged)[:, order[starts]],
+        "input_max": (moments[GREATEST] * ranged)[:, order[starts]],
+    }
+
+
+def _histograms(summary: Summary, chosen: list[int], outputs: int) -> pa.Array:
+    cells = summary.values.shape[1]
+    floor = np.tile(_floor(summary.values[0], outputs), len(chosen))
+    found = summary.tallies.histograms((np.array(chosen)[:, None] * cells + np.arange(cells)).ravel()).coarsened(floor)
+    histogram, number = np.divmod(found.keys, BINS)
+    reach = np.where(number == SIDE, floor[histogram], 0)
+    bins = [EDGES[number - reach], EDGES[number + reach + 1], found.counts]
+    offsets = np.searchsorted(histogram, np.arange(len(floor) + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(bins, ["low", "high", "count"]))
+
+
+def _floor(moments: np.ndarray, outputs: int) -> np.ndarray:
+    """How many bins count as zero: those far below the player's usual size, or mere rounding beside the largest."""
+    sizes = (moments[:, ABSOLUTE] / np.maximum(moments[:, ROWS], 1)).reshape(outputs, -1)
+    largest = sizes.max(axis=1, keepdims=True)
+    reach = np.maximum(np.where(sizes > 0, sizes, largest) * 2.0**-12, largest * 2.0**-36)
+    return np.searchsorted(SIZES, np.minimum(reach, USUAL_ZERO).ravel())

@@ -1,0 +1,148 @@
+"""From a batch of input rows to what one model adds to each output table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from shapjobs.common.columns import unwrapped
+from shapjobs.common.reason_counts import ReasonCounts
+from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.config.data import InputSettings
+from shapjobs.config.settings import Settings
+from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.explainer.explained import Explained
+from shapjobs.output.recipes.prepare import Prepared
+from shapjobs.output.store.records import Counts, ModelTotals, Work
+from shapjobs.output.tables.base import Batch, MergedTable, RowTable, Table
+from shapjobs.output.tables.columns import renamed
+from shapjobs.output.tables.registry import tables_for
+from shapjobs.output.tables.rejected import Rejected
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    rows: dict[str, pa.Table]  # of each row table
+    parts: dict[str, Any]  # of each merged table
+    counts: Counts
+    first_rejection: str | None = None
+    method: str | None = None  # of the solver, where there was one
+
+
+def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, watch: Stopwatch) -> BatchResult:
+    labelled = prepared.labelled(table)
+    explained = prepared.explainer.explain(labelled, watch=watch, as_float32=True)
+    with watch.timing("write"):
+        batch = _batch(prepared, run_id, labelled, explained)
+        rows = {each.name: each.rows(batch) for each in prepared.tables if isinstance(each, RowTable)}
+    with watch.timing("summarise"):
+        parts = {name: each.part(batch) for name, each in merged_tables(prepared.tables).items()}
+    codes = prepared.explainer.reasons
+    counts = Counts(
+        read=len(table),
+        waiting=len(table) - len(labelled),
+        explained=len(explained.kept),
+        rejected=len(batch.rejections),
+        stopped_short=int(explained.attributions.stopped_short.sum()),
+        reasons=codes.counts(explained.reasons) if codes and explained.reasons else ReasonCounts(),
+    )
+    return BatchResult(rows, parts, counts, next(iter(explained.problems.values()), None), batch.provenance.method)
+
+
+def left_out(spec: InputSettings, filtered: int, rejected: pa.Table, reasons: Sequence[str]) -> BatchResult:
+    """Account for the rows of a batch that reach no model."""
+    rows = {Rejected.name: Rejected.lines(renamed(rejected, spec.output_keys), reasons)}
+    counts = Counts(read=filtered + len(reasons), filtered=filtered, rejected=len(reasons))
+    return BatchResult(rows, {}, counts, next(iter(reasons), None))
+
+
+def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explained) -> Batch:
+    spec = prepared.settings.input
+    rejected = sorted(explained.problems)
+
+    def of_explained(columns: pa.Table) -> pa.Table:
+        return columns.take(explained.kept) if rejected else columns
+
+    keys = renamed(table, spec.output_keys)
+    asked_for = dict.fromkeys(name for each in prepared.tables for name in each.input_columns)
+    return Batch(
+        provenance=prepared.provenance(run_id),
+        keys=of_explained(keys),
+        kept=of_explained(renamed(table, spec.output_columns)),
+        columns=of_explained(table.select(list(asked_for))),
+        inputs=explained.inputs,
+        attributions=explained.attributions,
+        reasons=explained.reasons,
+        rejected_keys=keys.take(pa.array(rejected, pa.int64())),
+        rejections=[explained.problems[row] for row in rejected],
+        version=prepared.recipe.version,
+        classes=prepared.explainer.written_classes(explained.attributions.prediction),
+        features=of_explained(unwrapped(table.select(prepared.explainer.whole.features)))
+        if spec.keep_features
+        else None,
+    )
+
+
+def merged_tables(tables: list[Table]) -> dict[str, MergedTable]:
+    return {table.name: table for table in tables if isinstance(table, MergedTable)}
+
+
+@dataclass
+class Totals:
+    """One model's counts and merged tables, summed over the batches or shards so far."""
+
+    tables: dict[str, MergedTable]
+    counts: Counts = field(default_factory=Counts)
+    parts: dict[str, Any] = field(default_factory=dict)
+    method: str | None = None
+
+    def add(self, counts: Counts, parts: Mapping[str, Any], method: str | None) -> None:
+        self.counts += counts
+        self.method = self.method or method
+        for name, part in parts.items():
+            self.parts[name] = self.tables[name].merge(self.parts[name], part) if name in self.parts else part
+
+    def to_record(self) -> ModelTotals:
+        """It uses the parts up."""
+        parts = {name: self.tables[name].to_text(self.parts.pop(name)) for name in list(self.parts)}
+        return ModelTotals(counts=self.counts, parts=parts, method=self.method)
+
+
+class TotalsByModel(dict[int, Totals]):
+    """The totals of a plan's models by their places. A model has none until it is asked for."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+
+    def __missing__(self, place: int) -> Totals:
+        recipe = self._work.recipes[place]
+        job = Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs
+        return self.setdefault(place, Totals({} if self._work.rebuilds else merged_tables(tables_for(*job))))
+
+    def add_records(self, records: Mapping[int, ModelTotals]) -> None:
+        """Add what each model did in some shards."""
+        try:
+            for place, record in records.items():
+                parts = {name: self[place].tables[name].from_text(text) for name, text in record.parts.items()}
+                self[place].add(record.counts, parts, record.method)
+        except JobRefused as error:  # work has begun, so it is too late to refuse
+            raise RunFailed(str(error)) from None
+
+    def to_records(self) -> dict[int, ModelTotals]:
+        return {place: totals.to_record() for place, totals in self.items()}
+
+
+def refuse_clashing_names(tables: Mapping[str, pa.Table], date_column: str | None) -> None:
+    """Also those that clash only for a reader that ignores case."""
+    for name, table in tables.items():
+        seen: dict[str, str] = {}
+        for column in filter(None, [date_column, *table.column_names]):
+            if column.casefold() in seen:
+                first = seen[column.casefold()]
+                of_a_player = "attributions" not in table.column_names and column.startswith(("shap_", "std_error_"))
+                raise JobRefused(
+                    f"the {name} table would have the columns {first!r} and {column!r}. Give a kept column another "
+                    f"name, as in keep: {{{first}: input_{first}}}{', or use the nested layout' * of_a_player}."
+                )
+            seen[column.casefold()] = column

@@ -1,0 +1,49 @@
+"""Make some row tables again from published rows. That needs no model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from shapjobs.common.reason_counts import ReasonCounts
+from shapjobs.config.settings import Settings
+from shapjobs.output.store.records import Counts, Recipe
+from shapjobs.output.tables.base import RowTable
+from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.registry import tables_for
+from shapjobs.output.tables.rows import MEMBERSHIP, Rows, selected_by_prediction, value_columns
+from shapjobs.pipeline.batches.batch import BatchResult
+
+
+class Rebuilder:
+    def __init__(self, day: Day, recipes: Sequence[Recipe], names: list[str]) -> None:
+        """The `recipes` are the day's own, in their order, with the settings that it is to have."""
+        self._day = day
+        self._recipes = recipes
+        self._columns = [*day.keys, *value_columns(recipes)]
+        names = [name for name in names if name != MEMBERSHIP or day.is_whole(MEMBERSHIP)]
+        self._tables = [_row_tables(recipe, names) for recipe in recipes]
+
+    @property
+    def has_work(self) -> bool:
+        return any(self._tables)
+
+    def batches(self, part: int) -> Iterator[Rows]:
+        return self._day.rows(self._columns, part)
+
+    def of_no_rows(self) -> BatchResult:
+        """That gives each table's columns."""
+        lines = self._day.schema("explanations").empty_table()
+        return self.rebuild(Rows(0, self._recipes[0], lines, lines.select([]), None))
+
+    def rebuild(self, rows: Rows) -> BatchResult:
+        recipe = self._recipes[rows.model]
+        if not Settings.from_stored(recipe.settings).selects_by_input:
+            selected = selected_by_prediction(recipe, rows.amounts("prediction"))
+            rows = replace(rows, selected=selected, selected_by_minus=None)
+        rebuilt = {table.name: table.rebuild(rows.columns(self._day.keys), rows) for table in self._tables[rows.model]}
+        counts = Counts(read=len(rows.lines), reasons=sum((own for _, own in rebuilt.values()), ReasonCounts()))
+        return BatchResult({name: lines for name, (lines, _) in rebuilt.items()}, {}, counts)
+
+
+def _row_tables(recipe: Recipe, names: list[str]) -> list[RowTable]:
+    tables = tables_for(Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs)
+    return [table for table in tables if table.name in names and isinstance(table, RowTable)]
