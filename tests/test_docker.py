@@ -11,7 +11,7 @@ import pytest
 
 from tests.servers import SECRET, Postgres, Process, S3Server, answers, free_ports, prefect_settings, program, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 DOCKER = Path(__file__).parents[1] / "docker"
 

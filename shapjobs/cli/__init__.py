@@ -5,9 +5,8 @@ Each command imports what it needs, so that --help is quick.
 
 import atexit
 import gc
-import os
 import sys
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +15,7 @@ import typer
 from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Json, Output, Prefect, Verbose
 from shapjobs.cli.signals import stop_on_signals
 from shapjobs.cli.terminal import showing_log, showing_notices
-from shapjobs.errors import DriftAlerted, ShapjobsError, storage_faults
+from shapjobs.errors import ShapjobsError, storage_faults
 
 _owns_process = False  # another program may call `dispatch`
 

@@ -49,7 +49,12 @@ class MethodSpec(Section):
     settle_reasons: bool = False
     """Keep sampling a row that gets reasons until their order is clear, or up to max_samples."""
     memory_mb: int = Field(512, ge=1)
-    """What one worker may keep of one model's tables, and of all its models together. The rest are made as needed."""
+    """What a worker may keep of one model's tables. Several models share half of this. The rest are made as needed."""
+
+    @property
+    def bytes_for_models(self) -> int:
+        """What the models that a worker holds may take together. The one in use is held whatever its size."""
+        return self.memory_mb * 2**20 // 2
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -10,7 +10,7 @@ import pytest
 
 from tests.servers import TOOLS, program
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 
 def test_map_in_arrow_gives_the_nights_tables(project):

@@ -11,7 +11,7 @@ import pytest
 from tests.jobs import use_scripted_model
 from tests.servers import BIN, SECRET, Process, S3Server, program, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 HOSTS = {name: f"10.77.0.{n}" for n, name in enumerate(["store", "scheduler", "driver", "worker1", "worker2"], 1)}
 UPLOAD = """

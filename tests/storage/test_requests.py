@@ -22,7 +22,7 @@ from tests.storage.buckets import ids, listed_ids, upload
 from tests.storage.proxy import Proxy
 from tests.storage.stores import reached_with
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.services]
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from tests.pipeline.processes import EVERY_ROW, QUIET, start_run
 from tests.servers import SECRET, Process, S3Server, free_ports, until
 from tests.storage.buckets import ids, listed_ids, upload
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 
 @pytest.fixture(scope="module")

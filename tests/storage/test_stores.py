@@ -28,7 +28,7 @@ from tests.sources.lake import arrow, assert_explains, make_lake_project
 from tests.storage.buckets import ids, listed_ids, upload
 from tests.storage.stores import STORES
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 
 @pytest.fixture(scope="module", params=STORES)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from shapjobs.monitoring.drift.inputs import ENOUGH_ROWS
+
 FACTS = ("rows", "null_rate", "constant", "input_mean")
 LEAST_NULL_CHANGE = 0.02
 
@@ -15,11 +17,13 @@ def what_happened(today: Mapping[str, float], baseline: Mapping[str, np.ndarray]
     nulls, usual_nulls = today["null_rate"], _mean(baseline["null_rate"], baseline["rows"])
     if _is_outside(nulls, baseline["null_rate"]) and abs(nulls - usual_nulls) >= LEAST_NULL_CHANGE:
         return f"nulls went from {usual_nulls:.0%} to {nulls:.0%}"
-    mean = today["input_mean"]
-    if today["constant"] == 1 and today["rows"] > 1 and nulls < 1 and not (baseline["constant"] == 1).any():
+    mean, present = today["input_mean"], baseline["rows"] * (1 - baseline["null_rate"])
+    if min(today["rows"] * (1 - nulls), np.nansum(present)) < ENOUGH_ROWS:  # a mean of a few says too much of each
+        return None
+    if today["constant"] == 1 and not (baseline["constant"] == 1).any():
         return "all rows have one value" if np.isnan(mean) else f"all rows have the value {mean:,.6g}"
     if _is_outside(mean, baseline["input_mean"]):
-        usual = _mean(baseline["input_mean"], baseline["rows"] * (1 - baseline["null_rate"]))
+        usual = _mean(baseline["input_mean"], present)
         digits = next((digits for digits in range(3, 9) if f"{usual:.{digits}g}" != f"{mean:.{digits}g}"), 9) + 1
         return f"its mean went from {usual:,.{digits}g} to {mean:,.{digits}g}"
     return None

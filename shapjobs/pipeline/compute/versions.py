@@ -48,7 +48,7 @@ class _Cache:
                 self._size += self._held[key].size
             self._held.move_to_end(key)
             prepared = self._held[key].prepared
-            while len(self._held) > 1 and self._size > prepared.settings.method.memory_mb * 2**20:
+            while len(self._held) > 1 and self._size > prepared.settings.method.bytes_for_models:
                 self._size -= self._held.popitem(last=False)[1].size
             return prepared
 

@@ -123,7 +123,7 @@ class ExplainOrder(WorkOrder):
 
     @property
     def _allowed_bytes(self) -> int:
-        return self.model_set.first.settings.method.memory_mb * 2**20
+        return self.model_set.first.settings.method.bytes_for_models
 
     @property
     def _loading_seconds(self) -> float:

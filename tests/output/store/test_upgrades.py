@@ -22,7 +22,7 @@ STEPS = {
 
 @pytest.fixture
 def job(tmp_path):
-    return shutil.copytree(Path(__file__).parents[1] / "stored/format-3-implied", tmp_path / "job") / "job.yaml"
+    return shutil.copytree(Path(__file__).parents[2] / "stored/format-3-implied", tmp_path / "job") / "job.yaml"
 
 
 def edit(job, old, new):
@@ -80,7 +80,7 @@ def test_old_days_keep_their_frozen_helper_and_are_a_baseline_for_new_ones(upgra
 @pytest.fixture
 def erased(tmp_path):
     """Release 2 has forgotten the key 3, and keeps a mirror that names only its job."""
-    return shutil.copytree(Path(__file__).parents[1] / "stored/format-3-erased", tmp_path / "job") / "job.yaml"
+    return shutil.copytree(Path(__file__).parents[2] / "stored/format-3-erased", tmp_path / "job") / "job.yaml"
 
 
 def test_an_old_erasure_applies_without_a_secret_and_the_old_mirror_goes_on(erased, cli, monkeypatch):

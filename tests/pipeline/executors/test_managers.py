@@ -17,7 +17,7 @@ from tests.jobs import use_scripted_model, workers_seen
 from tests.pipeline.processes import EVERY_ROW, QUIET
 from tests.servers import BIN, Process, alive, answers, free_ports, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 EXAMPLES = Path(__file__).parents[3] / "configs" / "clusters"
 AS_IN_THE_IMAGE = {"PATH": os.pathsep.join(map(str, (EXAMPLES.parents[1] / "docker/bin", BIN, os.environ["PATH"])))}

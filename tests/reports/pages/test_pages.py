@@ -13,7 +13,7 @@ from tests.examples import booster, mixed_rows
 from tests.jobs import make_daily_project, values_of
 from tests.reports.pages.browsing import OUTSIDE, SMALLEST_TEXT, choose, drawn, open_tab, readout
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 NASTY = "<a href=//x>a</a><img src=x onerror=alert(1)>\"'$_$%{x}</script>\x1b[2J"
 LONG = [f"customer_transactions_rolling_sum_{days}_days_before_the_application" for days in (7, 30)]

@@ -12,7 +12,7 @@ from tests.examples import booster, mixed_rows
 from tests.jobs import report_facts
 from tests.reports.pages.browsing import OUTSIDE, drawn, open_tab
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 PHONE = {"width": 390, "height": 844, "has_touch": True, "is_mobile": True}
 
