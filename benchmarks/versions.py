@@ -69,7 +69,7 @@ def with_shap(folder, rows, stores):
     return f"{10 * (time.perf_counter() - start):.0f}"
 
 
-def main(stores=1000, days=8):
+def main(stores=1000, days=29):
     print_setup("lightgbm", "shap")
     shutil.rmtree(folder := WORK / "versions", ignore_errors=True)
     train(folder, stores)
