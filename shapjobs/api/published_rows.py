@@ -81,8 +81,10 @@ def _same_game(one: Recipe, other: Recipe) -> bool:
         return (list(one.players), one.outputs) == (list(other.players), other.outputs)
     from shapjobs.output.recipes.changes import comparable  # slow to import
 
-    scales = ([recipe.settings["model"].get(key) for key in ("output", "points")] for recipe in (one, other))
-    return comparable(one, other) and next(scales) == next(scales)
+    has_same_scale = all(
+        one.settings["model"].get(key) == other.settings["model"].get(key) for key in ("output", "points")
+    )
+    return has_same_scale and comparable(one, other)
 
 
 def explanation_of(pieces: list[Piece], wanted: Wanted, spec: InputSpec | None, output: str | None) -> Explanation:

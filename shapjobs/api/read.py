@@ -44,10 +44,11 @@ def read(
         partitions = partitions_in(store, date)
         with_keys = None if columns is None else list(dict.fromkeys([*columns, *wanted]))
         found = read_table(store, table, partitions, wanted, with_keys, when)
-        if lacking := absent_keys(wanted, found):
-            # A key may well have no reasons, so there its explanations must say whether it is known.
-            may_lack_lines = table != "explanations" and set(lacking) <= _key_names(store, partitions)
-            _refuse_unknown_keys(store, partitions, lacking, date, when, must_refuse=not may_lack_lines)
+        lacking = absent_keys(wanted, found)
+        # A key may well have no reasons, so there its explanations must say whether it is known.
+        if lacking and table != "explanations" and set(lacking) <= _key_names(store, partitions):
+            lacking = _never_explained(store, partitions, lacking, when)
+        _refuse_absent_keys(store, lacking, _during(date, when))
     if absent := sorted(set(columns or ()) - set(found.column_names)):
         raise JobRefused(f"the table {table} has no column {absent[0]!r}.")
     return found if columns is None else found.drop_columns([name for name in wanted if name not in columns])
@@ -75,10 +76,9 @@ def load(
         partitions = partitions_in(store, date)
         version = None if version is None else str(version)
         pieces = [own for day in read_days(store, partitions, partial(find_rows, wanted), when) for own in day]
-        if pieces and (lacking := absent_keys(wanted, _key_columns(pieces, wanted))):
-            _refuse_unknown_keys(store, partitions, lacking, date, when, must_refuse=True)
+        lacking = absent_keys(wanted, _key_columns(pieces, wanted)) if pieces else wanted
+        _refuse_absent_keys(store, lacking, _during(date, when))
         if not pieces:
-            _refuse_unknown_keys(store, partitions, wanted, date, when, must_refuse=True)
             raise JobRefused(f"{store.root}: no rows are published{_during(date, when)}, or they have expired.")
         refuse_several_games([(piece.day, piece.rows.recipe) for piece in pieces], version)
         chosen = [piece for piece in pieces if version in (None, piece.rows.recipe.version)]
@@ -117,16 +117,18 @@ def _key_columns(pieces: Sequence[Piece], wanted: Wanted) -> pa.Table:
     return pa.concat_tables([piece.rows.lines.select(list(wanted)) for piece in pieces], promote_options="permissive")
 
 
-def _refuse_unknown_keys(
-    store: Store, partitions: Sequence[Partition], keys: Wanted, period: object, as_of: AsOf, must_refuse: bool
-) -> None:
-    """Name the keys that no explained row has. With `must_refuse`, that is known of them all."""
+def _never_explained(store: Store, partitions: Sequence[Partition], keys: Wanted, as_of: AsOf) -> Wanted:
+    """Return those of each column's values that no explained row has."""
+    absent: dict[str, Sequence[Any]] = {}
     for name, values in keys.items():
-        if not must_refuse:
-            explained = read_table(store, "explanations", partitions, {name: values}, [name], as_of)
-            values = absent_keys({name: values}, explained).get(name, [])
-        if values:
-            raise JobRefused(f"{store.root}: no explained row has {name} {listed(values)}{_during(period, as_of)}.")
+        explained = read_table(store, "explanations", partitions, {name: values}, [name], as_of)
+        absent |= absent_keys({name: values}, explained)
+    return absent
+
+
+def _refuse_absent_keys(store: Store, absent: Wanted, during: str) -> None:
+    for name, values in absent.items():
+        raise JobRefused(f"{store.root}: no explained row has {name} {listed(values)}{during}.")
 
 
 def _during(period: object, as_of: AsOf) -> str:

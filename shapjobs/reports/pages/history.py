@@ -27,16 +27,15 @@ from shapjobs.output.tables.summary import read_overall
 from shapjobs.reports.pages.averages import baseline_matrix, by_month, with_baselines
 from shapjobs.reports.pages.meaning import Meanings
 from shapjobs.reports.pages.samples import rounded, samples_of
-from shapjobs.reports.pages.verdicts import alerts_of, baseline_in_words, verdict
+from shapjobs.reports.pages.verdicts import CELL, alerts_of, baseline_in_words, verdict
 from shapjobs.sources.input import Input
 
 DAYS = 400
 MOST_VERSIONS = 20  # of one day
 MOST_LINES = 200_000  # of the summary: for all rows together, and as many again for segments
-_CELL = ["model_version", "output", "feature"]
 _INPUTS = ["input_min", "input_mean", "input_max"]
-_SUMMARY = [*_CELL, "segment_column", "segment", "rows", "mean", "mean_abs", "null_rate", "constant", *_INPUTS]
-_DRIFT = [*_CELL, "psi", "mean_shift", "baseline_mean_abs", "cause"]
+_SUMMARY = [*CELL, "segment_column", "segment", "rows", "mean", "mean_abs", "null_rate", "constant", *_INPUTS]
+_DRIFT = [*CELL, "psi", "mean_shift", "baseline_mean_abs", "cause"]
 _SCORES = ["model_version", "output", "segment_column", "segment", "rows", "mean", "p05", "p25", "p75", "p95"]
 _SCORES += ["selected_share", "psi", "cause"]
 _SECONDS = [f"{step}_seconds" for step in STEPS]
@@ -94,7 +93,7 @@ def _statistics(
     """Return all the numbers that the page draws, and the days whose attributions were compared with a baseline."""
     summary = summary.astype({"constant": float})
     is_overall = summary["segment_column"].isna()
-    cells = summary[is_overall].merge(drift, "left", ["day", *_CELL])
+    cells = summary[is_overall].merge(drift, "left", ["day", *CELL])
     baselines = baseline_matrix(days)
     scores = with_baselines(scores, cells, baselines)
     segments = _largest(summary[~is_overall]).drop(columns=[*_INPUTS, "constant"])
