@@ -13,7 +13,7 @@ import pyarrow as pa
 
 import shapjobs
 from shapjobs.api import public
-from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.common.log import Stopwatch
 
 SECONDS = 2  # a run that is quicker than this is repeated, and its best time counts
 

@@ -23,7 +23,7 @@ from cliff_cases import TRAINING_ROWS, coded_loans, fitted, loans, one_hot
 from sklearn.linear_model import LogisticRegression
 
 import shapjobs
-from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.common.log import Stopwatch
 from shapjobs.output.tables.base import Batch, Provenance
 from shapjobs.output.tables.explanations import Explanations
 
@@ -106,7 +106,7 @@ def batches():
 
     def as_a_worker():
         """Without reading, summarising or writing a file."""
-        found = inner.explain(table, watch=Stopwatch(), as_float32=True)
+        found = inner.explain(table, watch=Stopwatch())
         keys = table.select([0])
         facts = keys, keys, keys, found.inputs, found.attributions, None, keys, []
         Explanations("nested").rows(Batch(Provenance.of(inner, "", ""), *facts))

@@ -18,7 +18,7 @@ import xgboost
 import yaml
 
 import shapjobs
-from shapjobs.common.stopwatch import STEPS
+from shapjobs.common.log import STEPS
 
 FOLDER = WORK / "pipeline"
 FILE_ROWS = 250_000

@@ -77,5 +77,5 @@ def _table(header: tuple[str, ...], rows: list[Any]) -> str:
 
 
 def _text(text: str) -> str:
-    """As character references, which Markdown never reads as markup."""
+    """Escape a text with character references, which Markdown never reads as markup."""
     return re.sub(r"[^\w ,/-]|_", lambda found: f"&#{ord(found[0])};", text)

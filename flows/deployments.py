@@ -34,17 +34,17 @@ def deploy(jobs: Sequence[Path], pool: str, image: str | None, job_folder: str |
             get_client(sync_client=True).read_work_pool(pool)
         except ObjectNotFound:
             raise JobRefused(f"there is no work pool {pool!r}. Create it with: prefect work-pool create") from None
-        for each in deployments:
+        for deployment in deployments:
             with suppress(ObjectNotFound):  # those that were set in Prefect, such as a container's memory
-                each.job_variables = (
-                    get_client(sync_client=True).read_deployment_by_name(each.full_name).job_variables or {}
+                deployment.job_variables = (
+                    get_client(sync_client=True).read_deployment_by_name(deployment.full_name).job_variables or {}
                 )
-            each.apply(work_pool_name=pool, image=image)
-    return [f"{each.flow_name}/{each.name}" for each in deployments]
+            deployment.apply(work_pool_name=pool, image=image)
+    return [f"{deployment.flow_name}/{deployment.name}" for deployment in deployments]
 
 
 def _deployments(paths: Sequence[Path], job_folder: str | None) -> list[Any]:
-    """They hold the job file's path and nothing from inside it, so its secrets stay out of Prefect."""
+    """Make the deployments. They hold only the job file's path, so that its secrets stay out of Prefect."""
     deployments: list[Any] = []
     for path in paths:
         job = load_job(path)

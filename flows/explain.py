@@ -29,10 +29,12 @@ from shapjobs.pipeline.result import RunResult
 _TASK: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 
 _started_here: ContextVar[tuple[Job, Caller] | None] = ContextVar("started_here", default=None)
-"""Of a run that this process has asked for. A job may hold secrets, and a flow's arguments go to Prefect's API."""
+"""The job of a run that this process asked for. A job may hold secrets, and a flow's arguments go to Prefect's API."""
 
 
 class _Prefect(Orchestrator):
+    """Runs each stage as a Prefect task."""
+
     def __init__(self, retries: ScheduleSpec | None) -> None:
         self._retries = retries
 
@@ -56,12 +58,12 @@ class _Prefect(Orchestrator):
 
 
 def _is_retryable(task: Any, task_run: Any, state: Any) -> bool:
-    """A refusal or a bad row would be the same on every attempt. Of any other error, nothing is known."""
+    """Say whether to try a run again. A refusal or a bad row would be the same on every attempt."""
     return not isinstance(state.data, ShapjobsError) or state.data.passing
 
 
 def _notify_of_crash(flow: Any, flow_run: Any, state: Any) -> None:
-    """The process that started a run calls this too, so even one that is killed outright is reported."""
+    """Tell the webhook of a crash. The process that started the run calls this too, so even a kill is told."""
     given = flow_run.parameters
     first = as_date(given.get("date") or given.get("first"))
     scheduled_at = flow_run.expected_start_time if given.get("scheduled") else None
@@ -100,7 +102,7 @@ def backfill_flow(
 
 
 def _run(path: str, request: Request) -> RunResult:
-    """Only a run that nobody is waiting for at a terminal is retried."""
+    """Run the job inside a flow. It is retried only if nobody is waiting for it at a terminal."""
     job, caller = _started_here.get() or (load_job_to_run(path), Caller())
     orchestrator = _Prefect(job.schedule if request.scheduled_at or deployment.id else None)
     with logging_to(Relay(get_run_logger())):
@@ -108,7 +110,7 @@ def _run(path: str, request: Request) -> RunResult:
 
 
 def run_through_prefect(job: Job, request: Request, caller: Caller) -> RunResult:
-    """On the configured API, or else on Prefect's embedded server."""
+    """Run a job as a flow, on the configured API or else on Prefect's embedded server."""
     path = job.file or "a job in memory"
     token = _started_here.set((job, caller))
     try:

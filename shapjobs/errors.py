@@ -3,9 +3,13 @@
 import errno
 import re
 import socket
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 class ShapjobsError(Exception):
@@ -22,11 +26,19 @@ class JobRefused(ShapjobsError):
     exit_status = 2
 
 
+class WrongType(JobRefused):
+    """A column has a type that the model cannot take."""
+
+    def __init__(self, message: str, column: str | None = None) -> None:
+        super().__init__(message)
+        self.column = column
+
+
 class BadRow(JobRefused):
     """A row that was passed to an explainer cannot be explained. `column` is None where no one column is to blame."""
 
     def __init__(self, row: int, problem: str, column: str | None, value: object, hint: str | None = None) -> None:
-        """A `hint`, even an empty one, is printed in place of the value, for a row that has none."""
+        """Describe the row. A `hint`, even an empty one, is printed in place of a value that the row lacks."""
         super().__init__(row, problem, column, value, hint)
         self.row, self.problem, self.column, self.value, self._hint = row, problem, column, value, hint
 
@@ -57,7 +69,7 @@ class Damaged(RunFailed):
 
 
 class NoInput(Interrupted):
-    """None of the days that were asked for by name has any."""
+    """None of the days that were asked for by name has any input."""
 
 
 class ModelUnavailable(Interrupted):
@@ -86,7 +98,7 @@ class ModelRaised(RunFailed):
 
 
 def as_refusal(error: RunFailed) -> JobRefused:
-    """For a fault that is met before any work."""
+    """Turn a failure into a refusal, for a fault that is met before any work."""
     return (NotReady if error.passing else JobRefused)(str(error))
 
 
@@ -98,6 +110,7 @@ def too_little_memory(needed: int, available: int) -> JobRefused:
 
 
 def misread(found: float, predicted: float) -> RunFailed:
+    """Return the error for attributions that do not add up to the model's own prediction."""
     return RunFailed(
         f"a row's attributions add up to {found:.9g}, but the model's own library predicts {predicted:.9g}. "
         "shapjobs has misread this model: please report it."
@@ -105,39 +118,48 @@ def misread(found: float, predicted: float) -> RunFailed:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence to append that offers the nearest known name, or nothing if none is near."""
+    """Return a sentence that offers the nearest known name, or an empty text if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = get_close_matches(name.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], refusal: str, otherwise: str = "") -> None:
-    """`refusal` leads up to the first unknown name. `otherwise` is the hint where no known name is near."""
+    """Refuse the first name that is not known. `refusal` leads up to it, and `otherwise` follows if none is near."""
     if unknown := sorted(set(names) - set(known)):
         raise JobRefused(f"{refusal} {unknown[0]!r}.{suggest(unknown[0], known) or otherwise}")
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
-    """Names for a message, cut short where there are many."""
+    """Join some names for a message, and cut the list short if there are many."""
     shown = [repr(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
 
 
 def gist(error: BaseException) -> str:
-    """The first line of another library's error; the rest is usually a native stack trace."""
+    """Return the first line of another library's error, since the rest is usually a native stack trace."""
     lines = str(error).strip().splitlines()
     return lines[0][:400] if lines else type(error).__name__
 
 
 def without_credentials(text: str) -> str:
-    """A client's error may quote the address of its server, with a password in it."""
+    """Remove the login from any address that a client's error quotes."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def retried(work: Callable[[], Result], pauses: Iterable[float], *errors: type[Exception]) -> Result:
+    """Do some work, and if it raises one of these errors, try it again after each of the pauses, in seconds."""
+    for seconds in pauses:
+        with suppress(*errors):
+            return work()
+        time.sleep(seconds)
+    return work()
 
 
 @contextmanager
 def storage_faults(failure: type[ShapjobsError] = Interrupted) -> Iterator[None]:
-    """A full disk or an unreachable store is an expected failure, not a traceback."""
+    """Turn a full disk or an unreachable store into an expected failure, with no traceback."""
     try:
         yield
     except HalfCommitted as error:
@@ -148,6 +170,7 @@ def storage_faults(failure: type[ShapjobsError] = Interrupted) -> Iterator[None]
 
 @contextmanager
 def needs_extra(what: str, extra: str) -> Iterator[None]:
+    """Turn a failed import into a refusal that says which extra to install."""
     try:
         yield
     except ImportError:
@@ -156,6 +179,7 @@ def needs_extra(what: str, extra: str) -> Iterator[None]:
 
 @contextmanager
 def running_model() -> Iterator[None]:
+    """Turn what the user's model raises into ModelRaised, or into ModelUnavailable if it is an outage."""
     try:
         yield
     except (ShapjobsError, MemoryError):
@@ -171,7 +195,7 @@ _OUTAGE_CODES = (errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.EHOS
 
 
 def is_outage(error: BaseException | None) -> bool:
-    """Whether a network or a disk failed. Clients wrap such a fault in exceptions of their own."""
+    """Say whether a network or a disk failed, even if a client has wrapped that in an exception of its own."""
     seen = set()
     while error is not None and id(error) not in seen:
         if isinstance(error, ConnectionError | TimeoutError | socket.gaierror):

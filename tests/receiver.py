@@ -34,7 +34,7 @@ def receiver(daily, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("ALERT_URL", f"http://127.0.0.1:{server.server_port}/{SECRET}")
-        monkeypatch.setattr("shapjobs.output.sinks.webhook.delivery.FIRST_DELAY_SECONDS", 0)
+        monkeypatch.setattr("shapjobs.output.sinks.webhook.FIRST_DELAY_SECONDS", 0)
         daily.set(monitor={"webhook": "${ALERT_URL}"}).deliver("2024-03-03", daily.rows[400:].assign(income=np.nan))
         yield seen
         over.set()

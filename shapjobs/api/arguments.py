@@ -29,7 +29,7 @@ from shapjobs.sources.background import chosen_positions, fill_columns, read_bac
 
 ONE_VERSION = "`version_column` is for jobs. Call explain once for each version, with its rows."
 
-Settings = str | Mapping[str, Any]
+KindOrSection = str | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,19 @@ class SavedModel:
 
 @dataclass(frozen=True)
 class Arguments:
-    """Those of `shapjobs.explain`."""
+    """The arguments of `shapjobs.explain` and `shapjobs.Explainer`, without the rows."""
 
     model: Any
-    fill: Settings | None
+    fill: KindOrSection | None
     background: Any
-    method: Settings
+    method: KindOrSection
     players: Mapping[str, Any] | None
     interactions: bool
     reasons: Mapping[str, Any] | None
     model_keys: Mapping[str, Any]
 
     def with_saved_models(self) -> "Arguments":
+        """Return the arguments with the content of each model's file in place of its path."""
         model, keys = _read_model(self.model, dict(self.model_keys))
         if keys.get("minus") is not None:
             other, other_keys = _read_model(keys["minus"], {})
@@ -63,13 +64,13 @@ class Arguments:
     def self_contained(self) -> "Arguments":
         """Return the arguments with the content of every path, and with copies of the objects that the user holds."""
         names = ("model", "fill", "background", "model_keys")
-        own = replace(self, **{name: _copy_of(getattr(self, name)) for name in names}).with_saved_models()
+        copied = replace(self, **{name: _copy_of(getattr(self, name)) for name in names}).with_saved_models()
         spec, background = _fill(_section(self.fill), self.background)
         if background or not spec.background:
-            return own
+            return copied
         rows = read_background(spec.background, list(fill_columns(spec) or ()))
         fill = {key: value for key, value in _section(self.fill).items() if key != "background"}
-        return replace(own, fill=fill, background=rows)
+        return replace(copied, fill=fill, background=rows)
 
 
 def _copy_of(value: Any) -> Any:
@@ -92,27 +93,29 @@ def _read_model(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
 
 
 def build(arguments: Arguments, rows: UserRows | None, fits: Fits | None = None) -> Explainer:
-    """The model learns its columns' types from the background, and from `rows` where they are known already."""
-    spec, others = _fill(_section(arguments.fill), arguments.background)
-    given = rows or others or UserRows.of(pd.DataFrame(columns=fill_columns(spec) or []), "the fill")
-    examples = replace(given.examples(), fill_names=lambda: others.names if others else fill_columns(spec))
+    """Make the explainer. Its model learns the columns' types from the background, and from any `rows`."""
+    spec, background_rows = _fill(_section(arguments.fill), arguments.background)
+    given = rows or background_rows or UserRows.of(pd.DataFrame(columns=fill_columns(spec) or []), "the fill")
+    examples = replace(
+        given.examples(), fill_names=lambda: background_rows.names if background_rows else fill_columns(spec)
+    )
     loaded = _model(arguments.model, given, examples, dict(arguments.model_keys))
     given = given.bound_to(loaded)
-    others = others and others.bound_to(loaded)
-    if others and spec.background:
-        others = _chosen(others, spec.background)
-    if loaded.encoder.takes_frames and (rows or others):
-        loaded = following_containers(loaded, given, others if rows else None)
-    has_rows = bool(rows or others)
+    background_rows = background_rows and background_rows.bound_to(loaded)
+    if background_rows and spec.background:
+        background_rows = _chosen(background_rows, spec.background)
+    if loaded.encoder.takes_frames and (rows or background_rows):
+        loaded = following_containers(loaded, given, background_rows if rows else None)
+    has_rows = bool(rows or background_rows)
     example = (
         given.table(loaded.features, loaded.encoder.dtypes) if has_rows else reference_example(spec, loaded.features)
     )
-    typical_rows = _background(spec, others, loaded)
+    typical_rows = _background(spec, background_rows, loaded)
     explainer = Explainer(
         loaded,
         fill_rows(spec, loaded, typical_rows, example),
         _settings(arguments, spec),
-        frame=others.own(loaded.features) if others and spec.kind != "reference" else None,
+        frame=background_rows.own_frame(loaded.features) if background_rows and spec.kind != "reference" else None,
         source=spec.background.address if spec.background else "",
         fits=fits,
     )
@@ -123,17 +126,22 @@ def build(arguments: Arguments, rows: UserRows | None, fits: Fits | None = None)
 
 
 def _settings(arguments: Arguments, fill: FillSpec) -> ExplainerSettings:
-    keys: dict[str, Any] = {"fill": fill, "method": validated(MethodSpec, _section(arguments.method))}
+    keys: dict[str, Any] = {"fill": fill, "method": validated(MethodSpec, _section(arguments.method, "method"))}
     keys["players"] = validated(PlayersSpec, dict(arguments.players or {}))
     keys["interactions"] = "all" if arguments.interactions else None
     return validated(ExplainerSettings, keys | {"reasons": arguments.reasons and dict(arguments.reasons)})
 
 
-def _section(settings: Settings | None) -> dict[str, Any]:
+def _section(settings: KindOrSection | None, argument: str = "fill") -> dict[str, Any]:
+    """Return the argument `fill` or `method` as a section of a job."""
     if settings is None:
         raise JobRefused(f"`fill` is missing. {FILL_CHOICES}")
     if not isinstance(settings, str | Mapping):
-        raise JobRefused(f"expected a kind or a mapping with one, not a {type(settings).__name__}.")
+        example = 'fill="interventional", background=rows' if argument == "fill" else 'method="sampled"'
+        raise JobRefused(
+            f"`{argument}` is a {type(settings).__name__}, but it must be the name of a kind or a mapping of keys, as "
+            f"in {example}."
+        )
     return {"kind": settings} if isinstance(settings, str) else dict(settings)
 
 
@@ -147,7 +155,7 @@ def _model(model: Any, rows: UserRows, examples: Examples, keys: dict[str, Any])
 
 
 def _model_and_keys(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """A model may come as a section, whose `path` may be a model in memory."""
+    """Return a model and its keys. It may come as a job's section, whose `path` may be a model in memory."""
     if isinstance(model, Mapping):
         model, keys = model.get("path"), {key: value for key, value in model.items() if key != "path"} | keys
     if keys.get("features") is not None and not isinstance(keys["features"], str):
@@ -176,7 +184,7 @@ def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, 
 
 
 def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:
-    """Also the background's rows, unless they are stored."""
+    """Return the fill's section, and the background's rows if they were passed in memory."""
     section = settings.get("background")
     given = background
     if isinstance(section, Mapping) and section.keys() <= Background.model_fields.keys():
@@ -202,7 +210,7 @@ def _without_place(section: dict[str, Any]) -> dict[str, Any]:
 
 
 def _chosen(rows: UserRows, spec: Background) -> UserRows:
-    """Those that pass the background's `filters`, or a sample of its `rows`."""
+    """Return the rows that pass the background's `filters`, or a sample of them if it has `rows`."""
     if not (spec.rows or spec.filters):
         return rows
     positions = chosen_positions(spec, rows.table(list(set(filter_columns(spec.filters))), {}), len(rows.content))

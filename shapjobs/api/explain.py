@@ -12,8 +12,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from shapjobs.api.arguments import Arguments, Settings
-from shapjobs.api.arrow import table_of
+from shapjobs.api.arguments import Arguments, KindOrSection
 from shapjobs.api.explanation import Explanation
 from shapjobs.api.origins import (
     FromObjects,
@@ -25,7 +24,7 @@ from shapjobs.api.origins import (
     published_recipe,
 )
 from shapjobs.api.passed_rows import bad_row, explained, passed
-from shapjobs.api.results import explanation_of
+from shapjobs.api.results import explanation_of, table_of
 from shapjobs.common.partition import as_date
 from shapjobs.config.data import Data
 from shapjobs.config.load import JobSource, load_job
@@ -52,10 +51,10 @@ class Explainer:
     def __init__(
         self,
         model: Any,
-        fill: Settings | None = None,
+        fill: KindOrSection | None = None,
         *,
         background: Any = None,
-        method: Settings = "auto",
+        method: KindOrSection = "auto",
         players: Mapping[str, Any] | None = None,
         interactions: bool = False,
         reasons: Mapping[str, Any] | None = None,
@@ -75,13 +74,13 @@ class Explainer:
         with storage_faults():
             whole = load_job(job)
             day = as_date(date) or whole.input.today()
-            own, days = whole.on(day), whole.days_like(day)
-            prepared = prepare_without_input(own, version and str(version))
+            days_job, days = whole.on(day), whole.days_like(day)
+            prepared = prepare_without_input(days_job, version and str(version))
         explainer = cls.__new__(cls)
         explainer._begin(FromRecipe.of(prepared, days), loaded_from(prepared, days))
-        background = own.of_version(prepared.recipe.version).fill.background
+        background = days_job.of_version(prepared.recipe.version).fill.background
         # Not a database, since its password would travel with a pickle.
-        explainer._places = [place for place in (own.input, background) if place and not place.sql]
+        explainer._places = [place for place in (days_job.input, background) if place and not place.sql]
         return explainer
 
     @classmethod
@@ -96,7 +95,9 @@ class Explainer:
         explainer._begin(origin, loaded)
         shown = loaded.input.output_columns if loaded.input.keys else loaded.input.keep
         if published:
-            fields = [published.field(name).with_name(own) for own, name in shown.items() if name in published.names]
+            fields = [
+                published.field(name).with_name(column) for column, name in shown.items() if name in published.names
+            ]
             explainer._columns = pa.schema(fields)
         return explainer
 
@@ -105,29 +106,29 @@ class Explainer:
         self._origin = origin
         self._fits = loaded.explainer.fits.frozen()
         self._token = uuid.uuid4().hex
-        self._own: Loaded | None = loaded
+        self._in_this_process: Loaded | None = loaded
         self._columns: pa.Schema | None = None  # of the keys and the kept columns
         self._places: list[Data] = []  # whose files may tell those
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_own": None}
+        return vars(self) | {"_in_this_process": None}
 
     @property
     def _loaded(self) -> Loaded:
-        if self._own is None:
+        if self._in_this_process is None:
             with _loading:
-                self._own = _recent.pop(self._token, None) or self._origin.load(self._fits)
-                _recent[self._token] = self._own
+                self._in_this_process = _recent.pop(self._token, None) or self._origin.load(self._fits)
+                _recent[self._token] = self._in_this_process
                 while len(_recent) > KEPT_EXPLAINERS:
                     _recent.popitem(last=False)
-        return self._own
+        return self._in_this_process
 
     def explain(self, rows: Any) -> Explanation:
         """Return the `Explanation` of some rows, or raise BadRow if one cannot be explained.
 
         `rows` is as for `shapjobs.explain`, or a mapping for one row. `explainer(rows)` does the same.
         """
-        return _explanation(self._loaded, UserRows.of(rows, "rows"), _index_of(rows), hurried=True)
+        return _explanation(self._loaded, UserRows.of(rows, "rows"), _index_of(rows))
 
     def __call__(self, rows: Any) -> Explanation:
         return self.explain(rows)
@@ -190,10 +191,10 @@ class Explainer:
 def explain(
     model: Any,
     rows: Any,
-    fill: Settings | None = None,
+    fill: KindOrSection | None = None,
     *,
     background: Any = None,
-    method: Settings = "auto",
+    method: KindOrSection = "auto",
     players: Mapping[str, Any] | None = None,
     interactions: bool = False,
     reasons: Mapping[str, Any] | None = None,
@@ -216,7 +217,7 @@ def explain(
 
 
 def _first_row_number() -> int:
-    """In Spark each partition counts from a number of its own, as `monotonically_increasing_id` does."""
+    """Return 0 or, in Spark, a number for the partition's first row as `monotonically_increasing_id` has it."""
     task = sys.modules.get("pyspark.taskcontext")
     context = task and task.TaskContext.get()
     return context.partitionId() << 33 if context else 0
@@ -227,9 +228,9 @@ def _index_of(rows: Any) -> Any:
     return getattr(rows, "index", None) if hasattr(rows, "columns") else None
 
 
-def _explanation(loaded: Loaded, rows: UserRows, index: Any, hurried: bool = False) -> Explanation:
-    own = passed(loaded, rows)
-    found = explained(loaded, own, hurried=hurried)
+def _explanation(loaded: Loaded, rows: UserRows, index: Any) -> Explanation:
+    given = passed(loaded, rows)
+    found = explained(loaded, given)
     if found.problems:
-        raise bad_row(loaded, own, found)
-    return explanation_of(loaded, own.table, found, index)
+        raise bad_row(loaded, given, found)
+    return explanation_of(loaded, given.table, found, index)

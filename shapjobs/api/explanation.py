@@ -29,17 +29,19 @@ class Reason(NamedTuple):
 
 
 class PlayerInputs(NamedTuple):
+    """The inputs that a plot shows beside the values."""
+
     numbers: np.ndarray  # (rows, players), with NaN where a value is missing or not known
     given: Sequence[pa.ChunkedArray | None]  # each player's column. A group has no one value to show
     is_category: np.ndarray  # (players,)
 
 
-class Source(Protocol):
+class ResultSource(Protocol):
     """Where a result's further facts come from, for all of its rows and players."""
 
     @property
     def labels(self) -> Any:
-        """A pandas index for the rows, or None if they go by their positions."""
+        """Return a pandas index for the rows, or None if they go by their positions."""
 
     def to_arrow(self, name: str) -> pa.Table: ...
 
@@ -72,13 +74,13 @@ class Explanation:
     method: str  # tree, additive, exact or sampled
     model_id: str | None  # None for a model that has no file
     reasons: list[Any] | None  # a list of `Reason` for each row, the worst first. None without a `reasons` section
-    _source: Source = field(repr=False)
+    _source: ResultSource = field(repr=False)
     # For each axis that has been sliced, the places that are left of it. A single place means that the axis is gone.
     _places: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of `values`."""
+        """Return the shape of `values`."""
         return np.shape(self.values)
 
     def __len__(self) -> int:
@@ -90,19 +92,19 @@ class Explanation:
 
     @property
     def _axes(self) -> list[str]:
-        """The names of the axes that `values` has."""
+        """Return the names of the axes that `values` has."""
         left = [axis for axis in ("rows", "features", "outputs") if np.ndim(self._places.get(axis, [])) == 1]
         return left[: len(self.shape)]
 
     def __getitem__(self, index: Any) -> "Explanation":
         indices, axes = list(index) if isinstance(index, tuple) else [index], self._axes
-        if dots := [place for place, own in enumerate(indices) if own is Ellipsis]:
+        if dots := [place for place, part in enumerate(indices) if part is Ellipsis]:
             indices[dots[0] : dots[0] + 1] = [slice(None)] * (len(axes) - len(indices) + 1)
         if len(indices) > len(axes):
             raise IndexError(f"this explanation has {len(axes)} axes: {', '.join(axes) or 'none'}.")
         result = self
-        for axis, own in zip(axes, indices, strict=False):
-            result = result if isinstance(own, slice) and own == slice(None) else result._along(axis, own)
+        for axis, part in zip(axes, indices, strict=False):
+            result = result if isinstance(part, slice) and part == slice(None) else result._along(axis, part)
         return result
 
     def _along(self, axis: str, index: Any) -> "Explanation":
@@ -111,10 +113,10 @@ class Explanation:
         names = {"features": self.features, "outputs": self.outputs}.get(axis, ())
         places = np.asarray(np.arange(size)[_by_position(index, names, axis)])
         changes: dict[str, Any] = {"_places": self._places | {axis: self._places.get(axis, np.arange(size))[places]}}
-        for name, own_axes in _AXES.items():
+        for name, its_axes in _AXES.items():
             changes[name] = getattr(self, name)
-            present = [own for own in own_axes if own in axes] if changes[name] is not None else []
-            for number in reversed([number for number, own in enumerate(present) if own == axis]):
+            present = [axis_name for axis_name in its_axes if axis_name in axes] if changes[name] is not None else []
+            for number in reversed([number for number, axis_name in enumerate(present) if axis_name == axis]):
                 changes[name] = np.take(changes[name], places, number)
         if names:
             changes[axis] = tuple(names[place] for place in places.ravel())
@@ -177,7 +179,7 @@ class Explanation:
 def _by_position(index: Any, names: Sequence[str], axis: str) -> Any:
     """Turn a name, or the names in a list, into positions."""
     if isinstance(index, list):
-        return [_by_position(own, names, axis) for own in index]
+        return [_by_position(item, names, axis) for item in index]
     if not isinstance(index, str):
         return index
     if index not in names:

@@ -13,7 +13,7 @@ from shapjobs.common.fingerprint import fingerprint, object_id
 from shapjobs.config.data import InputSettings
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused, listed
-from shapjobs.explainer.explainer import Explainer
+from shapjobs.explainer.explainer import Explainer, Use
 from shapjobs.explainer.user_rows import UserRows
 from shapjobs.games.fill import reference_example
 from shapjobs.games.fits import Fits
@@ -37,6 +37,8 @@ Days = tuple[dt.date, dt.date]  # the first and the last
 
 
 class Loaded(NamedTuple):
+    """An explainer that is ready for use, with the tables that it can give and the job's `input` section."""
+
     explainer: Explainer
     tables: dict[str, RowTable]
     input: InputSettings
@@ -48,14 +50,16 @@ class Loaded(NamedTuple):
 
 @dataclass(frozen=True)
 class FromRecipe:
+    """The origin of an explainer that was made from a job or from a published day."""
+
     recipe: str  # as JSON
     objects: Mapping[str, bytes]
     days: Days | None = None
 
     @classmethod
     def of(cls, prepared: Prepared, days: Days | None) -> "FromRecipe":
-        """The background's keys stay behind, since an explainer may be pickled and sent anywhere."""
-        objects = {object_id(each): each for each in prepared.files}
+        """Take a prepared recipe's files, but not the background's keys, since a pickle may be sent anywhere."""
+        objects = {object_id(content): content for content in prepared.files}
         objects.pop(str(prepared.recipe.background_keys_id), None)
         return cls(prepared.recipe.model_dump_json(by_alias=True), objects, days)
 
@@ -67,23 +71,27 @@ class FromRecipe:
 def loaded_from(prepared: Prepared, days: Days | None) -> Loaded:
     tables = {table.name: table for table in prepared.tables if isinstance(table, RowTable) and not table.is_internal}
     recipe = prepared.recipe
+    prepared.explainer.use = Use.FOR_TABLES | Use.ONLINE
     return Loaded(prepared.explainer, tables, prepared.settings.input, recipe.row_model_id, recipe.version, days=days)
 
 
 @dataclass(frozen=True)
 class FromObjects:
+    """The origin of an explainer that was made from objects in memory."""
+
     arguments: Arguments
 
     def load(self, fits: bytes | None, rows: UserRows | None = None) -> Loaded:
         explainer = build(self.arguments, rows, Fits(fits))
-        explainer.may_change = rows is None  # `explain` is given its rows, and is over before anything can change
+        # `explain` is given its rows, and is over before anything can change.
+        explainer.use = Use.ONLINE | Use.MAY_CHANGE if rows is None else Use(0)
         tables: list[RowTable] = [Explanations("nested"), Rejected()]
         tables += [Reasons(explainer.reasons)] if explainer.reasons else []
         tables += [Interactions("all")] if explainer.fill.pairs else []
         return Loaded(explainer, {table.name: table for table in tables}, InputSettings(), self._model_id(), None, True)
 
     def _model_id(self) -> str | None:
-        """As a job would have it."""
+        """Return the `model_id` that a job would give, or None unless each model came from a file."""
         minus = self.arguments.model_keys.get("minus")
         models = [self.arguments.model, *([minus["path"]] if minus else [])]
         if not all(isinstance(model, SavedModel) for model in models):
@@ -96,7 +104,7 @@ Origin = FromRecipe | FromObjects
 
 
 def prepare_without_input(job: Job, version: str | None) -> Prepared:
-    """The background stands for the input."""
+    """Prepare a job's model and fill. The background stands for the input, which is not read."""
     if bool(job.model.version_column) != bool(version):
         wanted = "Say which with `version`" if job.model.version_column else "Remove `version`"
         raise JobRefused(f"the job has {'several versions' if not version else 'one version'} of its model. {wanted}.")
@@ -113,13 +121,15 @@ def prepare_without_input(job: Job, version: str | None) -> Prepared:
 
 
 def _made_up_head(job: Job, features: Sequence[str], count: int) -> pa.Table:
-    """One row can show the types. Where more are asked for, they are to be typical, and there are none."""
+    """Make up one row to show the types. Where more are asked for they are to be typical, so it gives none."""
     return reference_example(job.fill, features)[: 1 if count == 1 else 0]
 
 
 class _WithoutInput(Examples):
+    """The examples of a job whose input is not read."""
+
     def absent(self, names: Collection[str]) -> set[str]:
-        """A column that the model drops is a player if the input has it too, and that changes the fill's id."""
+        """Refuse a model that drops columns, since only the input says whether those are players."""
         absent = super().absent(names)
         if unsure := sorted(set(names) - absent):
             raise JobRefused(
@@ -130,13 +140,13 @@ class _WithoutInput(Examples):
 
 
 def published_recipe(store: Store, date: dt.date | None, version: str | None) -> tuple[FromRecipe, pa.Schema | None]:
-    """Of that day or the newest. Also the columns of its explanations, unless those have expired."""
+    """Return the recipe of that day or the newest, and the columns of its explanations unless they expired."""
     partition = published_partitions(store, date)[-1]
     manifest = store.manifest(partition)
     assert manifest
-    recipes = [each for each in manifest.recipes if version in (None, each.version)]
+    recipes = [recipe for recipe in manifest.recipes if version in (None, recipe.version)]
     if len(recipes) != 1:
-        versions = listed(filter(None, (each.version for each in manifest.recipes))) or "none"
+        versions = listed(filter(None, (recipe.version for recipe in manifest.recipes))) or "none"
         lacking = f"That day has no version {version!r}. " if version else ""
         raise JobRefused(f"{lacking}`version` must be one of that day's model versions, which are {versions}.")
     objects = {name: store.frozen(name) for name in recipes[0].object_ids}

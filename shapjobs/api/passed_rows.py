@@ -1,4 +1,4 @@
-"""From the rows that a caller passes to the table that the explainer takes, and from a bad row to its error."""
+"""Turn the rows that a caller passes into the table that the explainer takes, and a bad row into its error."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.api.origins import Loaded
-from shapjobs.common.columns import FEW_ROWS, is_number
+from shapjobs.common.columns import is_number
 from shapjobs.common.filters import filter_columns
-from shapjobs.errors import BadRow, JobRefused, OtherScore, ShapjobsError
+from shapjobs.errors import BadRow, OtherScore, ShapjobsError, WrongType
 from shapjobs.explainer.explained import Explained
 from shapjobs.explainer.user_rows import UserRows
 from shapjobs.sources.days.rule import NO_DAY, DayRule, date_of, day_number
@@ -24,10 +24,11 @@ class Passed(NamedTuple):
 
 
 def passed(loaded: Loaded, rows: UserRows) -> Passed:
+    """Take the columns that the model and the job need, and refuse rows that belong to another model."""
     model, reasons = loaded.explainer.whole, loaded.explainer.settings.reasons
     rows = rows.bound_to(model)
     others = model.spec.other_columns
-    scores = [name for name, key in others.items() if key.endswith("must_match")]
+    scores = [spec.must_match.column for spec in (model.spec, model.spec.minus) if spec and spec.must_match]
     optional = [*scores, *filter(None, [model.spec.version_column]), *loaded.input.keys, *loaded.input.keep]
     optional += loaded.input.day_columns if loaded.days else []
     needed = [*model.features, *(name for name in others if name not in optional)]
@@ -35,7 +36,7 @@ def passed(loaded: Loaded, rows: UserRows) -> Passed:
     table = rows.table(list(dict.fromkeys([*needed, *filter(rows.has, optional)])), model.encoder.dtypes)
     _check_version(loaded, table)
     _check_day(loaded, table)
-    frame = rows.own(model.features) if loaded.takes_own_frames and model.encoder.takes_frames else None
+    frame = rows.own_frame(model.features) if loaded.takes_own_frames and model.encoder.takes_frames else None
     return Passed(table, frame, all(map(rows.has, scores)))
 
 
@@ -61,36 +62,30 @@ def _check_day(loaded: Loaded, table: pa.Table) -> None:
         raise BadRow(row, problem, rule.columns[0], table[rule.columns[0]][row].as_py())
 
 
-def explained(loaded: Loaded, rows: Passed, first: int = 0, hurried: bool = False) -> Explained:
-    """`first` is the number of the first row, for errors."""
+def explained(loaded: Loaded, rows: Passed, first: int = 0) -> Explained:
+    """Explain the rows, and turn a fault of one column into a BadRow. `first` is the number of the first row."""
     try:
-        return loaded.explainer.explain(
-            rows.table,
-            frame=rows.frame,
-            scored=rows.scored,
-            as_float32=not loaded.takes_own_frames,
-            hurried=hurried and len(rows.table) <= FEW_ROWS,
-        )
+        return loaded.explainer.explain(rows.table, frame=rows.frame, scored=rows.scored)
     except OtherScore as error:
         value = rows.table[error.column][error.row].as_py()
         raise BadRow(first + error.row, str(error), error.column, value) from None
-    except JobRefused as error:  # a column of the wrong type
-        name = next((name for name in rows.table.column_names if f"column {name!r} holds" in str(error)), None)
-        if name is None:
+    except WrongType as error:
+        if error.column not in rows.table.column_names:  # a step of the model has made it
             raise
-        row = int(np.argmax(rows.table[name].is_valid()))
-        raise BadRow(first + row, str(error), name, rows.table[name][row].as_py()) from None
+        row = int(np.argmax(rows.table[error.column].is_valid()))
+        raise BadRow(first + row, str(error), error.column, rows.table[error.column][row].as_py()) from None
 
 
 def bad_row(loaded: Loaded, rows: Passed, found: Explained, first: int = 0) -> BadRow:
-    row = min(found.problems)
-    problem, own = found.problems[row], rows.table.slice(row, 1)
-    name = next((name for name in own.column_names if repr(name) in problem), None) or _column_to_blame(loaded, own)
-    return BadRow(first + row, problem, name, own[name][0].as_py() if name else None)
+    """Return the error for the first row that could not be explained, with the column that is to blame."""
+    place = min(found.problems)
+    problem, row = found.problems[place], rows.table.slice(place, 1)
+    name = problem.column if problem.column in row.column_names else _column_to_blame(loaded, row)
+    return BadRow(first + place, problem.text, name, row[name][0].as_py() if name else None)
 
 
 def _column_to_blame(loaded: Loaded, row: pa.Table) -> str | None:
-    """The first without which the row can be explained. Missing and infinite values are tried first."""
+    """Find a column without which the row can be explained. Missing and infinite values are tried first."""
     explainer = loaded.explainer
     if explainer.sound_row is None:
         return None

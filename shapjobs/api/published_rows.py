@@ -1,4 +1,4 @@
-"""From the published rows of one game to an `Explanation`."""
+"""Turn the published rows of one game into an `Explanation`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,22 +14,23 @@ from shapjobs.api.explanation import Explanation, PlayerInputs, Reason
 from shapjobs.common.columns import as_numbers, decoded, is_number, pandas_categories
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, listed
+from shapjobs.output.recipes.changes import comparable
 from shapjobs.output.store.keys import spelled
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.key_search import Wanted
 from shapjobs.output.tables.published import joined_days
-from shapjobs.output.tables.rows import Rows
+from shapjobs.output.tables.rows import PublishedRows
 from shapjobs.reports.inputs import KnownInputs, input_if_there, inputs_of
 
 LISTED_PERIODS = 12
 
 
-class Piece(NamedTuple):
+class ModelDay(NamedTuple):
     """One model's rows of one day."""
 
     day: Day
-    rows: Rows
+    rows: PublishedRows
     places: np.ndarray  # of its rows among all that were found in the day
     found_keys: pa.Array  # of all those
 
@@ -38,18 +39,20 @@ class Piece(NamedTuple):
         return self.rows.columns(self.day.keys)
 
 
-def find_rows(wanted: Wanted, day: Day) -> list[Piece]:
+def find_rows(wanted: Wanted, day: Day) -> list[ModelDay]:
     runs = day.find_rows(wanted)
     if not runs:
         return []
     found_keys = spelled(pa.concat_tables(rows.columns(day.keys) for rows in runs)).combine_chunks()
-    by_model: dict[int, list[tuple[Rows, np.ndarray]]] = {}
+    by_model: dict[int, list[tuple[PublishedRows, np.ndarray]]] = {}
     for rows, stop in zip(runs, accumulate(map(len, runs)), strict=True):
         by_model.setdefault(rows.model, []).append((rows, np.arange(stop - len(rows), stop)))
     pieces = []
-    for model, own in by_model.items():
-        joined = Rows(model, own[0][0].recipe, pa.concat_tables(rows.lines for rows, _ in own), pa.table({}), None)
-        pieces.append(Piece(day, joined, np.concatenate([places for _, places in own]), found_keys))
+    for model, parts in by_model.items():
+        joined = PublishedRows(
+            model, parts[0][0].recipe, pa.concat_tables(rows.lines for rows, _ in parts), pa.table({}), None
+        )
+        pieces.append(ModelDay(day, joined, np.concatenate([places for _, places in parts]), found_keys))
     return pieces
 
 
@@ -61,33 +64,25 @@ def refuse_several_games(found: Sequence[tuple[Day, Recipe]], version: str | Non
             f"no such row has the model version {version!r}. The versions are {listed(versions) or 'none'}."
         )
     found = [(day, recipe) for day, recipe in found if version in (None, recipe.version)]
-    if all(_same_game(recipe, found[0][1]) for _, recipe in found):
+    if all(comparable(recipe, found[0][1]) for _, recipe in found):
         return
     if version is None and len(versions) > 1:
         raise JobRefused(f"these rows are of several models. Pass one `version`: {listed(versions)}.")
     stretches = [[found[0]]]
     for day, recipe in found[1:]:
-        stretches += [] if _same_game(recipe, stretches[-1][0][1]) else [[]]
+        if not comparable(recipe, stretches[-1][0][1]):
+            stretches.append([])
         stretches[-1].append((day, recipe))
-    periods = ["..".join(dict.fromkeys(str(own[end][0].partition.date) for end in (0, -1))) for own in stretches]
+    periods = [
+        "..".join(dict.fromkeys(str(stretch[end][0].partition.date) for end in (0, -1))) for stretch in stretches
+    ]
     raise JobRefused(
         "these days were explained with different models, fills or players, so their values cannot be put together. "
         f"Load one of these periods: {listed(periods, LISTED_PERIODS)}. Or give them all one model with `backfill`."
     )
 
 
-def _same_game(one: Recipe, other: Recipe) -> bool:
-    if (one.row_model_id, one.fill_id, one.settings) == (other.row_model_id, other.fill_id, other.settings):
-        return (list(one.players), one.outputs) == (list(other.players), other.outputs)
-    from shapjobs.output.recipes.changes import comparable  # slow to import
-
-    has_same_scale = all(
-        one.settings["model"].get(key) == other.settings["model"].get(key) for key in ("output", "points")
-    )
-    return has_same_scale and comparable(one, other)
-
-
-def explanation_of(pieces: list[Piece], wanted: Wanted, spec: InputSpec | None, output: str | None) -> Explanation:
+def explanation_of(pieces: list[ModelDay], wanted: Wanted, spec: InputSpec | None, output: str | None) -> Explanation:
     recipe, newest = pieces[-1].rows.recipe, pieces[-1].rows.lines.slice(0, 1).to_pylist()[0]
     if output is not None and output not in recipe.outputs:
         raise JobRefused(f"there is no output {output!r}. The outputs are {listed(recipe.outputs, 30)}.")
@@ -115,7 +110,7 @@ def explanation_of(pieces: list[Piece], wanted: Wanted, spec: InputSpec | None, 
         features=tuple(recipe.players),
         outputs=tuple(recipe.outputs),
         **{name: newest[name] for name in ("scale", "fill", "fill_id", "background_size", "method", "model_id")},
-        reasons=[own for piece in pieces for own in _reasons(piece, wanted)] if has_reasons else None,
+        reasons=[letter for piece in pieces for letter in _reasons(piece, wanted)] if has_reasons else None,
         _source=_Published(pieces, wanted, spec),
     )
     if output is None or len(recipe.outputs) == 1:
@@ -126,7 +121,7 @@ def explanation_of(pieces: list[Piece], wanted: Wanted, spec: InputSpec | None, 
     return result[~np.isnan(result.predictions)]
 
 
-def _reasons(piece: Piece, wanted: Wanted) -> list[list[Reason] | None]:
+def _reasons(piece: ModelDay, wanted: Wanted) -> list[list[Reason] | None]:
     """Return each row's reasons. They are None for a repeated key of which only some rows have any."""
     lines, keys = piece.day.find("reasons", wanted), piece.found_keys.to_pylist()
     letters: dict[bytes, list[list[Reason]]] = {}
@@ -144,7 +139,7 @@ def _reasons(piece: Piece, wanted: Wanted) -> list[list[Reason] | None]:
 class _Published:
     """Reads a result's inputs and other tables when they are asked for."""
 
-    def __init__(self, pieces: list[Piece], wanted: Wanted, spec: InputSpec | None) -> None:
+    def __init__(self, pieces: list[ModelDay], wanted: Wanted, spec: InputSpec | None) -> None:
         self._pieces = pieces
         self._wanted = wanted
         self._spec = spec
@@ -183,9 +178,9 @@ class _Published:
     def _inputs(self) -> PlayerInputs:
         source, recipe = input_if_there(self._spec) if self._spec else None, self._pieces[-1].rows.recipe
         found = [inputs_of(source, piece.day, piece.rows.recipe, piece.keys) for piece in self._pieces]
-        categories = {*recipe.categorical, *(name for own in found for name in pandas_categories(own.table.schema))}
+        categories = {*recipe.categorical, *(name for known in found for name in pandas_categories(known.table.schema))}
         given = [_column(found, names[0]) if len(names) == 1 else None for names in recipe.players.values()]
-        numbers = np.full((sum(len(own.is_known) for own in found), len(given)), np.nan)
+        numbers = np.full((sum(len(known.is_known) for known in found), len(given)), np.nan)
         is_category = np.zeros(len(given), np.bool_)
         for player, (names, column) in enumerate(zip(recipe.players.values(), given, strict=True)):
             if column is not None and (names[0] in categories or not is_number(column.type)):
@@ -198,7 +193,7 @@ class _Published:
 
 def _column(found: Sequence[KnownInputs], name: str) -> pa.ChunkedArray | None:
     """Join one column of several days' inputs. Returns None if no day's are known."""
-    columns = [decoded(own.table[name]) if own.is_known.any() else pa.nulls(len(own.is_known)) for own in found]
+    columns = [decoded(known.table[name]) if known.is_known.any() else pa.nulls(len(known.is_known)) for known in found]
     types = {column.type for column in columns if column.null_count < len(column)}
     if not types:
         return None

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from shapjobs.api.explanation import Explanation
-from shapjobs.api.published_rows import Piece, explanation_of, find_rows, refuse_several_games
+from shapjobs.api.published_rows import ModelDay, explanation_of, find_rows, refuse_several_games
 from shapjobs.common.partition import AsOf, Partition, as_of_in_words, parsed_as_of
 from shapjobs.config.data import InputSpec
 from shapjobs.config.load import JobSource, load_job
@@ -75,7 +75,7 @@ def load(
         (store, spec), wanted, when = _opened(job), _wanted(keys), parsed_as_of(as_of)
         partitions = partitions_in(store, date)
         version = None if version is None else str(version)
-        pieces = [own for day in read_days(store, partitions, partial(find_rows, wanted), when) for own in day]
+        pieces = [piece for day in read_days(store, partitions, partial(find_rows, wanted), when) for piece in day]
         lacking = absent_keys(wanted, _key_columns(pieces, wanted)) if pieces else wanted
         _refuse_absent_keys(store, lacking, _during(date, when))
         if not pieces:
@@ -113,7 +113,7 @@ def _key_names(store: Store, partitions: Sequence[Partition]) -> set[str]:
     return set(*read_days(store, partitions[-1:], lambda day: day.keys))
 
 
-def _key_columns(pieces: Sequence[Piece], wanted: Wanted) -> pa.Table:
+def _key_columns(pieces: Sequence[ModelDay], wanted: Wanted) -> pa.Table:
     return pa.concat_tables([piece.rows.lines.select(list(wanted)) for piece in pieces], promote_options="permissive")
 
 

@@ -1,19 +1,24 @@
-"""From the explainer's arrays to the `Explanation` that a caller gets."""
+"""Turn the explainer's arrays into the `Explanation` that a caller gets, or into the night's tables."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.api.arrow import table_of
 from shapjobs.api.explanation import Explanation, PlayerInputs, Reason
 from shapjobs.api.origins import Loaded
+from shapjobs.common.columns import unwrapped
+from shapjobs.errors import JobRefused, listed
 from shapjobs.explainer.explained import Explained
 from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
+from shapjobs.output.store.writer import plain_type
+from shapjobs.output.tables.base import Batch, Provenance
+from shapjobs.output.tables.columns import renamed
+from shapjobs.output.tables.inputs import Inputs
 
 
 class _Source:
-    """What a result's tables and plots are made from, when they are asked for. A pickle has them made already."""
+    """Makes a result's tables and plots when they are asked for. A pickle gets them ready made, as a `_Made`."""
 
     def __init__(self, loaded: Loaded, rows: pa.Table, explained: Explained, index: Any) -> None:
         self._loaded = loaded
@@ -52,14 +57,14 @@ class _Made(NamedTuple):
 
 def _reasons(codes: ReasonCodes, ranked: RankedReasons) -> list[list[Reason]]:
     by_row: list[list[Reason]] = [[] for _ in ranked.selected]
-    columns = (each.tolist() for each in (ranked.row, ranked.code, ranked.text, ranked.value, ranked.close_call))
+    columns = (column.tolist() for column in (ranked.row, ranked.code, ranked.text, ranked.value, ranked.close_call))
     for row, code, text, value, close_call in zip(*columns, strict=True):
         by_row[row].append(Reason(codes.codes[code], codes.texts[text], value, close_call))
     return by_row
 
 
 def explanation_of(loaded: Loaded, rows: pa.Table, explained: Explained, index: Any) -> Explanation:
-    """`index` is that of the frame that the caller passed, or None."""
+    """Wrap an explainer's result. `index` is that of the frame that the caller passed, or None."""
     explainer, attributions = loaded.explainer, explained.attributions
     model = explainer.model
     count = len(explainer.players)
@@ -99,3 +104,36 @@ def explanation_of(loaded: Loaded, rows: pa.Table, explained: Explained, index: 
         reasons=_reasons(explainer.reasons, explained.reasons) if explainer.reasons and explained.reasons else None,
         _source=_Source(loaded, rows, explained, index),
     )
+
+
+def table_of(name: str, loaded: Loaded, rows: pa.Table, explained: Explained, first: int = 0) -> pa.Table:
+    """Return explained rows as one of the night's tables.
+
+    Without the job's keys, a column `row` counts from `first`.
+    """
+    if name not in loaded.tables:
+        raise JobRefused(f"this explainer has no table {name!r}, only {listed(loaded.tables)}.")
+    spec = loaded.input
+    present = {column: shown for column, shown in spec.output_columns.items() if column in rows.column_names}
+    if spec.keys and spec.output_keys.keys() <= present.keys():
+        keys, kept = renamed(rows, spec.output_keys), renamed(rows, present)
+    else:
+        keys = kept = pa.table({"row": np.arange(first, first + len(rows))})
+        for column, shown in present.items():
+            kept = kept.append_column(shown, renamed(rows, {column: shown})[shown])
+    batch = Batch.of(
+        explained,
+        Provenance.of(loaded.explainer, loaded.model_id, None),
+        keys,
+        kept,
+        classes=loaded.explainer.written_classes(explained.attributions.prediction),
+        features=_features(loaded, rows, explained) if name == Inputs.name else None,
+    )
+    table = loaded.tables[name].rows(batch)
+    return table.cast(pa.schema([field.with_type(plain_type(field.type)) for field in table.schema]))
+
+
+def _features(loaded: Loaded, rows: pa.Table, explained: Explained) -> pa.Table:
+    if not len(explained.kept):  # the rows that only show a schema have no features
+        return pa.table({})
+    return unwrapped(rows.select(loaded.explainer.whole.features)).take(explained.kept)

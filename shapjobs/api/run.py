@@ -57,7 +57,7 @@ def run_for(caller: Caller, job: Job, request: Request, prefect: bool | None) ->
 
 
 def prefect_configured() -> bool:
-    """Looks where Prefect would for its API's address, since importing Prefect to ask takes 1.5 s."""
+    """Look where Prefect would for its API's address, since importing Prefect to ask takes 1.5 s."""
     settings = {name.upper(): value or "" for name, value in _dotenv().items()} | dict(os.environ)
     if "PREFECT_API_URL" in settings:
         return bool(settings["PREFECT_API_URL"])

@@ -12,11 +12,22 @@ from typing import Annotated, Any
 
 import typer
 
-from shapjobs.cli.options import Date, FailOnDrift, Force, JobFile, JobFiles, Json, Output, Prefect, Verbose
 from shapjobs.cli.signals import stop_on_signals
 from shapjobs.cli.terminal import showing_log, showing_notices
 from shapjobs.errors import ShapjobsError, storage_faults
 
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
+JobFiles = Annotated[list[Path], typer.Argument(metavar="JOB...", help="The job files.", show_default=False)]
+Date = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Only this day.")]
+Force = Annotated[bool, typer.Option("--force", help="Redo days with the current model, even if nothing changed.")]
+Prefect = Annotated[bool, typer.Option("--prefect", help="Run as a Prefect flow, even if no Prefect API is set.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Log each day and shard.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+FailOnDrift = Annotated[bool, typer.Option("--fail-on-drift", help="Exit with status 3 if drift alerts.")]
+Output = Annotated[
+    str | None,
+    typer.Option(help="The class or target of a model with several. The default is reasons.output, or else the last."),
+]
 _owns_process = False  # another program may call `dispatch`
 
 app = typer.Typer(
@@ -43,7 +54,10 @@ def demo(
     log("Starting Prefect's own server, and planning the year" if prefect else "Planning the year")
     run(job, prefect=prefect, as_json=as_json)
     log("Writing the report")
-    log(f"Report: {_report(job)}") if as_json else report(job)
+    if as_json:
+        log(f"Report: {_report(job)}")
+    else:
+        report(job)
 
 
 @app.command()
@@ -195,7 +209,7 @@ def show(
         days = key_history(*asked)
         return say_json({"history": days}) if as_json else show_history(days, top)
     shown = look_up(*asked)
-    say_json(shown) if as_json else show_rows(shown, top)
+    return say_json(shown) if as_json else show_rows(shown, top)
 
 
 @app.command()
@@ -204,7 +218,7 @@ def report(job: JobFile, date: Date = None, output: Output = None, as_json: Json
     from shapjobs.cli.terminal import say, say_json
 
     page = _report(job, date, output)
-    say_json({"report": page}) if as_json else say(f"Report: {page}")
+    return say_json({"report": page}) if as_json else say(f"Report: {page}")
 
 
 def _report(job: Path, date: str | None = None, output: str | None = None) -> str:
@@ -239,7 +253,7 @@ def diff(
     loaded = load_job(job)
     found = split.diff(loaded, a, b, segment=segment, against=against, output=output)
     page = pages.write_diff(loaded, found)
-    say_json(found) if as_json else show_diff(found, top, str(page))
+    return say_json(found) if as_json else show_diff(found, top, str(page))
 
 
 @app.command()
@@ -261,7 +275,7 @@ def compare(
     loaded = load_job(job)
     comparison = compare.compare(loaded, rows, as_date(date), estimator, output)
     page = pages.write_comparison(loaded, comparison)
-    say_json(comparison) if as_json else show_comparison(comparison, str(page))
+    return say_json(comparison) if as_json else show_comparison(comparison, str(page))
 
 
 @app.command()
@@ -285,7 +299,7 @@ def deploy(
     from shapjobs.flows import deployments
 
     names = deployments.deploy(jobs, pool, image, job_folder)
-    say_json({"deployments": names}) if as_json else say(*(f"Deployed {name}" for name in names))
+    return say_json({"deployments": names}) if as_json else say(*(f"Deployed {name}" for name in names))
 
 
 @app.command()

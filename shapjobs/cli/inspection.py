@@ -1,10 +1,13 @@
-"""What `init` can learn of a model, and what it must leave to the job's owner."""
+"""What `init` can learn of a model and of a data set's days. The job file says so, and its owner decides."""
 
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from shapjobs.common.columns import INSTANT, ZONELESS, is_text
 from shapjobs.config.data import Data
 from shapjobs.config.model import ModelSpec
 from shapjobs.errors import JobRefused
@@ -14,12 +17,18 @@ from shapjobs.models.load import open_model
 from shapjobs.models.model import Model
 from shapjobs.output.recipes.prepare import TYPICAL_ROWS, examples_from
 from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.days.folders import partition_date
+from shapjobs.sources.days.rule import NO_DAY, DayRule
 from shapjobs.sources.reader import head
 from shapjobs.sources.registry import open_source
 
+SAMPLE_ROWS = 1000
+_LIKELY = ("scor|predict|infer", "^(date|day|dt|ds)$", "event|creat|request", "date|time|day|_at$|^ts$|_ts$")
+_UNLIKELY = r"(?i)birth|dob|expir|due|open|since"
+
 
 @dataclass(frozen=True)
-class Findings:
+class ModelFacts:
     spec: ModelSpec
     features: tuple[str, ...] = ()  # empty if the model stores no names
     files: tuple[str, ...] = ()
@@ -30,16 +39,16 @@ class Findings:
     sentinel: str | None = None  # why a number may have meant `missing` in training
 
 
-def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> Findings:
-    """Each question that the model raises gets a provisional answer, so that the next can be found."""
+def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> ModelFacts:
+    """Load a model, and give a provisional answer to each question that it raises, so that the next is found."""
 
-    def again(**keys: object) -> Findings:
+    def again(**keys: object) -> ModelFacts:
         return inspect(spec.model_copy(update=keys), dataset, background)
 
     try:
         model, _ = open_model(spec, examples_from(dataset))
     except NamelessModel:
-        return Findings(spec, files=tuple(spec.files))
+        return ModelFacts(spec, files=tuple(spec.files))
     except UnknownLevels as error:
         return again(categories=dict.fromkeys(error.features, "codes"))
     except UnknownRounds:
@@ -49,7 +58,7 @@ def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> Findi
     except JobRefused as error:
         raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
     dataset.schema(dict.fromkeys(model.features, "the model takes"))
-    return Findings(
+    return ModelFacts(
         spec=spec.model_copy(update=dict(model.spec) | {"path": spec.path, "format": spec.format or model.spec.format}),
         features=model.features,
         files=tuple(spec.files),
@@ -72,3 +81,53 @@ def _sentinel(model: Model, dataset: Dataset, background: Data | None) -> str | 
     except JobRefused:  # `plan` reports what else is wrong with the rows, once the job is whole
         pass
     return None
+
+
+def propose_days(dataset: Dataset, features: Collection[str]) -> tuple[str | None, list[str], str]:
+    """Return the `date_column`, the `date_from`, and whether that holds "zoned" or "zoneless" times."""
+    first = dataset.files[0].name
+    folders = dataset.source.folders(first)
+    named = [column for column in folders if partition_date(first, column)]
+    if named:
+        return named[0], [], ""
+    in_folders = _calendar(folders)
+    others = [
+        name for name in dataset.columns if (name in folders or name not in features) and not re.search(_UNLIKELY, name)
+    ]
+    for columns in [in_folders, *([name] for name in sorted(others, key=_rank)), _calendar(dataset.columns)]:
+        with suppress(JobRefused):
+            if columns and _holds_days(
+                sample := head(dataset, dataset.schema(dict.fromkeys(columns, "")), SAMPLE_ROWS)
+            ):
+                clashes = "date" in dataset.columns and (columns != ["date"] or pa.types.is_timestamp(sample[0].type))
+                return "run_date" if clashes else "date", columns, _kind_of_times(sample)
+    return None, [], ""
+
+
+def _calendar(names: Collection[str]) -> list[str]:
+    by_case = {name.casefold(): name for name in names}
+    found = [by_case[part] for part in ("year", "month", "day") if part in by_case]
+    return found if len(found) == 3 else []
+
+
+def _rank(name: str) -> int:
+    return next((place for place, sign in enumerate(_LIKELY) if re.search(sign, name.casefold())), len(_LIKELY))
+
+
+def _holds_days(sample: pa.Table) -> bool:
+    """Say whether columns hold days. An id can look like 20130101, so numbers and text need a telling name."""
+    field = sample.field(0)
+    if sample.num_columns == 1 and not pa.types.is_temporal(field.type) and _rank(field.name) == len(_LIKELY):
+        return False
+    return 2 * (DayRule(tuple(sample.column_names)).days(sample.columns) != NO_DAY).sum() > len(sample)
+
+
+def _kind_of_times(sample: pa.Table) -> str:
+    field = sample.field(0)
+    if is_text(field.type):
+        times = [text for text in sample[0].drop_null().to_pylist() if re.search(r"\d:\d\d", text)]
+        zoned = all(re.search(r":\d\d.*(Z|UTC|[+-]\d\d:?\d\d)$", text) for text in times)
+    else:
+        times = [field.name] if pa.types.is_timestamp(field.type) else []
+        zoned = bool(getattr(field.type, "tz", None)) or (field.metadata or {}).get(INSTANT, ZONELESS) != ZONELESS
+    return "" if not times else "zoned" if zoned else "zoneless"

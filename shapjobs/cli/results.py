@@ -4,7 +4,7 @@ from shapjobs.cli.terminal import say, say_fields, say_json
 from shapjobs.common.text import fill_in_words, size_in_words
 from shapjobs.errors import RunFailed, listed
 from shapjobs.pipeline.erasure.forget import Forgotten
-from shapjobs.pipeline.result import DayResult, RunResult, alerts_in_words, stretches
+from shapjobs.pipeline.result import DayResult, RunResult, State, alerts_in_words, stretches
 from shapjobs.reports.outline import Outline
 from shapjobs.reports.status import Status
 from shapjobs.reports.verify import Verification
@@ -19,18 +19,18 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     rounds = f", {plan.model_iterations} rounds" if plan.model_iterations else ""
     rounds += f", less a second model ({plan.minus_format})" if plan.minus_format else ""
     outputs = f"{plan.outputs} {plan.scale} output(s)"
-    grouped = f" as {plan.players} players" if plan.players < plan.features else ""
+    grouped = f" in {plan.players} groups" if plan.players < plan.features else ""
     pairs = f", with {plan.interaction_rows:,} rows of interactions" if plan.interaction_rows else ""
     say(f"{plan.name}: the job is valid.")
     say_fields(
         {
             "model": f"{plan.model_format}{rounds}, {plan.features} features{grouped}, {outputs}",
-            **({"score": _meaning(plan)} if plan.scored_class else {}),
-            **({"reasons": _reasons(plan)} if plan.adverse else {}),
-            **({"on trial": f"of {plan.tried_rows:,} rows, {plan.reasons.in_words}"} if plan.reasons else {}),
-            **({"no code": f"{listed(plan.uncoded)} would go by name"} if plan.uncoded else {}),
-            **({"models": _models(plan.models)} if plan.models else {}),
-            **({"snapshot": plan.snapshot} if plan.snapshot else {}),
+            "score": plan.scored_class and _meaning(plan),
+            "reasons": plan.adverse and _reasons(plan),
+            "on trial": plan.reasons and f"of the first {plan.tried_rows:,} rows, {plan.reasons.in_words}",
+            "no code": plan.uncoded and f"{listed(plan.uncoded)} would go by name",
+            "models": _models(plan.models),
+            "snapshot": plan.snapshot,
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
             "strategy": plan.strategy,
@@ -38,14 +38,14 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             if plan.shards
             else "no row needs explaining",
             "cost": f"{plan.seconds_per_row * 1e6:,.1f} µs a row, about {plan.core_hours:.2g} core-hours",
-            **({"memory": f"about {plan.worker_bytes / 1e6:,.0f} MB a worker"} if plan.worker_bytes else {}),
+            "memory": plan.worker_bytes and f"about {plan.worker_bytes / 1e6:,.0f} MB a worker",
             "error": f"about {plan.expected_std_error:.2g} for a row's least certain value"
             if plan.expected_std_error
             else "none from sampling",
-            **({"background": plan.stability.in_words} if plan.stability else {}),
+            "background": plan.stability and plan.stability.in_words,
             "output": f"about {plan.output_bytes / 1e6:,.1f} MB in {plan.output}{pairs}",
-            **({"time": _time(plan)} if plan.shards else {}),
-            **({"storage": _storage(plan)} if plan.shards and plan.requests else {}),
+            "time": plan.shards and _time(plan),
+            "storage": plan.shards and plan.requests and _storage(plan),
         }
     )
     _show_days(plan.days)
@@ -104,14 +104,14 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "rows": result.rows_in_words,
             "fill": f"{result.fill} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}",
             "method": f"{result.method or 'none was needed'}{short}",
-            **({"reasons": result.reasons.in_words} if result.reasons else {}),
+            "reasons": result.reasons and result.reasons.in_words,
             **{f"swapped {way} by": ", ".join(names) for way, names in result.swapped_by.items()},
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
-            **({"drift": alerts_in_words(result.reported)} if result.days[0].date else {}),
-            **({"snapshot": result.snapshot} if result.snapshot else {}),
-            **({"models": _models(result.models)} if result.models else {}),
+            "drift": result.days[0].date and alerts_in_words(result.reported),
+            "snapshot": result.snapshot,
+            "models": _models(result.models),
             "output": result.output,
-            **({"mirror": result.mirror} if result.mirror else {}),
+            "mirror": result.mirror,
         }
     )
     if result.rows_filtered == result.rows_read > 0:
@@ -130,26 +130,24 @@ def show_status(status: Status, as_json: bool) -> None:
 
 
 def _show_replaced(status: Status) -> None:
-    """Not each day's drift, which is redone whenever its baseline changes."""
+    """List what was replaced, but not each day's drift, which is redone whenever its baseline changes."""
     if not status.replaced:
         return
     say(f"Replaced, and kept for --as-of: {size_in_words(status.replaced_bytes)} in all.")
-    listed = sorted(
-        (each for each in status.replaced if set(each.tables) - {"drift", "scores"}), key=lambda each: each.at
-    )
+    listed = sorted((old for old in status.replaced if set(old.tables) - {"drift", "scores"}), key=lambda old: old.at)
     if len(listed) > LISTED_REPLACEMENTS:
         say(f"  The last {LISTED_REPLACEMENTS} of {len(listed):,}; --json has them all.")
-    for each in listed[-LISTED_REPLACEMENTS:]:
-        what = f"{each.rows:,} rows" if "explanations" in each.tables else " and ".join(each.tables)
-        time = each.at.isoformat(timespec="seconds")
-        say(f"  {each.date or 'all rows'}  {what}, {size_in_words(each.bytes)}, replaced at {time}: {each.why}")
+    for old in listed[-LISTED_REPLACEMENTS:]:
+        what = f"{old.rows:,} rows" if "explanations" in old.tables else " and ".join(old.tables)
+        time = old.at.isoformat(timespec="seconds")
+        say(f"  {old.date or 'all rows'}  {what}, {size_in_words(old.bytes)}, replaced at {time}: {old.why}")
 
 
 def show_verification(verification: Verification, as_json: bool) -> None:
     if as_json:
         say_json(verification)
     elif not verification.faults:
-        mirror = " The mirror has the same rows." * verification.has_mirror
+        mirror = " The mirror has the same rows." if verification.has_mirror else ""
         say(f"Every file matches its manifest, in {verification.days:,} day(s).{mirror}")
     if verification.faults:
         remedy = (
@@ -160,7 +158,10 @@ def show_verification(verification: Verification, as_json: bool) -> None:
 
 
 def show_forgotten(done: Forgotten, as_json: bool) -> None:
-    say_json(done) if as_json else _say_forgotten(done)
+    if as_json:
+        say_json(done)
+    else:
+        _say_forgotten(done)
     if done.left and not done.dry_run:
         raise RunFailed("\n".join(["the keys are recorded, but this is left to do:", *done.left[:10]]))
 
@@ -178,7 +179,7 @@ def _say_forgotten(done: Forgotten) -> None:
             "found": f"{done.keys_found:,} of them, on {done.days:,} day(s)",
             f"rows {erased}": counts(done.rows),
             f"replaced rows {erased}": counts(done.replaced_rows),
-            **({"not found": f"such as {'; '.join(done.not_found)}"} if done.not_found else {}),
+            "not found": done.not_found and f"such as {'; '.join(done.not_found)}",
         }
     )
     say(*(f"Left to do: {text}" for text in done.left if done.dry_run))
@@ -191,5 +192,6 @@ def _show_days(days: list[DayResult]) -> None:
         counts = {"rows": day.rows, "waiting for a label": day.waiting}
         said = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         rows = f" ({said})" if said else ""
-        lines[span] = f"{day.state}: {day.reason}{rows}"
+        state = "missing from the output" if day.state == State.MISSING else day.state
+        lines[span] = f"{state}: {day.reason}{rows}"
     say_fields(lines)

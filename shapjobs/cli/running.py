@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from shapjobs.api.run import run_for
-from shapjobs.cli.progress import showing_progress
 from shapjobs.cli.results import show_run
+from shapjobs.cli.terminal import showing_progress
 from shapjobs.errors import DriftAlerted
 from shapjobs.pipeline.driver import Caller
 from shapjobs.pipeline.executors import forks
@@ -19,7 +19,7 @@ from shapjobs.pipeline.result import RunResult, alerts_in_words
 def run_and_report(
     job: Path, request: Request, prefect: bool, fail_on_drift: bool, as_json: bool, may_fork: bool
 ) -> None:
-    """`may_fork` says that the process is the command's own, so that workers can start as forks."""
+    """Run a job and print its result. `may_fork` says that the process is the command's own."""
 
     def report(result: RunResult) -> None:
         progress_bar.close()

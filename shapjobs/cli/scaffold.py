@@ -10,8 +10,7 @@ from typing import Any
 import jinja2
 import pyarrow as pa
 
-from shapjobs.cli.inspection import inspect
-from shapjobs.cli.proposals import propose_days
+from shapjobs.cli.inspection import inspect, propose_days
 from shapjobs.common.columns import is_text
 from shapjobs.config.data import Data, IcebergTable
 from shapjobs.config.fill import FillSpec
@@ -39,7 +38,7 @@ def write_job_file(
     version_column: str | None,
     uri_variable: str,
 ) -> list[str]:
-    """Returns what the user must still decide in the file."""
+    """Write the job file, and return what the user must still decide in it."""
     if job.exists():
         raise JobRefused(f"{job} already exists. Name another file: shapjobs init other.yaml ...")
     if fill:
@@ -88,7 +87,7 @@ def write_job_file(
 
 
 def _columns(rows: Data, dataset: Dataset, features: Sequence[str]) -> dict[str, Any]:
-    """What the template says of the input's columns."""
+    """Return what the template says of the input's columns."""
     date_column, date_from, times = propose_days(dataset, features)
     if rows.sql and not (len(date_from) == 1 and pa.types.is_temporal(dataset.schemas[0].field(date_from[0]).type)):
         date_column, date_from = None, []
@@ -151,7 +150,7 @@ def _data(address: str, uri_variable: str) -> Data:
 
 
 def _place(data: Data, job: Path, uri_variable: str) -> str:
-    """As a key and its value."""
+    """Return the key and the value that name a data set in the job file."""
     if data.sql:
         return f'sql: {{uri: "${{{uri_variable}}}", table: {_as_yaml(str(data.sql.table))}}}'
     if data.iceberg:

@@ -14,7 +14,7 @@ def stop_on_signals() -> None:
 
 
 def _repeat_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
-    """Python drops an exception that is raised in a finaliser, and each of Dask's futures has one."""
+    """Send a signal again if its exception was dropped, as it is in the finaliser of any Dask future."""
     if isinstance(lost.exc_value, KeyboardInterrupt):
         number = signal.SIGINT
     elif isinstance(lost.exc_value, SystemExit) and lost.exc_value.code == TERMINATED:

@@ -1,16 +1,19 @@
-"""Print text as text: names and values from users' files may hold terminal escapes."""
+"""Print to the terminal. Names and values from users' files may hold escapes, so those are spelled out."""
 
 import dataclasses
+import datetime as dt
 import json
 import logging
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from shapjobs.common.log import logging_to, notices
 from shapjobs.common.text import printable
+
+LOG_EVERY_SECONDS = 10
 
 
 def say(*lines: str) -> None:
@@ -18,13 +21,15 @@ def say(*lines: str) -> None:
         print(printable(line))
 
 
-def say_fields(fields: Mapping[str, str]) -> None:
+def say_fields(fields: Mapping[str, object]) -> None:
+    """Print names and their texts in two columns. A field without a text is left out."""
+    fields = {name: text for name, text in fields.items() if text}
     width = max(map(len, fields))
     say(*(f"  {name:<{width}}  {text}" for name, text in fields.items()))
 
 
 def say_json(result: Any) -> None:
-    """JSON has no NaN or infinity, so those are written as text."""
+    """Print a result as JSON. That has no NaN or infinity, so those are written as text."""
     print(json.dumps(json.loads(json.dumps(result, default=_jsonable), parse_constant=str), indent=2))
 
 
@@ -38,14 +43,14 @@ class _Lines(logging.Handler):
 
 
 def showing_notices() -> AbstractContextManager[None]:
-    """Every command shows them."""
+    """Show the notices, as every command does."""
     handler = _Lines()
     handler.addFilter(lambda record: record.name == notices.name)
     return logging_to(handler)
 
 
 def showing_log() -> AbstractContextManager[None]:
-    """All but the notices, which are shown already."""
+    """Show the rest of the log too."""
     handler = _Lines()
     handler.addFilter(lambda record: record.name != notices.name)
     return logging_to(handler)
@@ -57,3 +62,46 @@ def complain(message: str) -> None:
 
 def _jsonable(value: Any) -> Any:
     return dataclasses.asdict(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else str(value)
+
+
+class _Pace:
+    """Describes the progress, with its rate and the time that is left."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, int] | None = None  # rows that an earlier run finished do not count
+
+    def describe(self, done: int, total: int) -> str:
+        self._first = self._first or (time.monotonic(), done)
+        text = f"{done:,} of {total:,} rows"
+        if done == total:
+            return f"{text}; publishing"
+        if done == self._first[1]:
+            return text
+        rate = (done - self._first[1]) / (time.monotonic() - self._first[0])
+        return f"{text}, {rate:,.0f} rows/s, {dt.timedelta(seconds=round((total - done) / rate))} left"
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[int, int], None]]:
+    """Give a function that shows progress: as a bar on a terminal, and as log lines anywhere else."""
+    pace = _Pace()
+    next_line = 0.0
+
+    def to_log(done: int, total: int) -> None:
+        nonlocal next_line
+        if time.monotonic() >= next_line or done == total:
+            log(pace.describe(done, total))
+            next_line = time.monotonic() + LOG_EVERY_SECONDS
+
+    def to_bar(done: int, total: int) -> None:
+        bar.update(line, completed=done, total=total, description=pace.describe(done, total))
+
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+            columns = SpinnerColumn(), BarColumn(bar_width=20), TextColumn("{task.description}")
+            bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
+            line = bar.add_task("planning", total=None)
+        yield to_bar if sys.stderr.isatty() else to_log

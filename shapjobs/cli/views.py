@@ -12,9 +12,8 @@ from rich.text import Text
 
 from shapjobs.cli.terminal import say
 from shapjobs.common.text import brief, fill_in_words, in_unit, printable, unit
-from shapjobs.reports.rows import Row
+from shapjobs.reports.rows import Row, Step, steps, title
 from shapjobs.reports.show import Shown
-from shapjobs.reports.waterfall import Step, steps, title
 
 if TYPE_CHECKING:  # they load the solvers, which `show` has no time for
     from shapjobs.reports.compare import Comparison
@@ -28,7 +27,7 @@ MOVES = 3  # listed for each day of a history
 def show_rows(shown: Shown, top: int) -> None:
     for position, row in enumerate(shown.rows):
         sampling = f"{row.sample_count:,} samples; ± is a 95% interval" if row.sample_count else "no sampling error"
-        say(title(row), f"  fill    {row.fill} ({row.fill_id}): {fill_in_words(row.fill, row.background_size)}")
+        say(title(row), f"  fill    {row.fill}: {fill_in_words(row.fill, row.background_size)}")
         say(f"  method  {row.method}, {sampling}; {row.scale} scale")
         if not row.has_inputs:
             say("  inputs  not shown: they have changed or gone since, or the key is not unique")
@@ -48,7 +47,7 @@ def show_rows(shown: Shown, top: int) -> None:
 
 
 def _if_absent(reason: dict[str, Any], row: Row) -> str:
-    """A word or a category can count by not being there, and its bare name would suggest the opposite."""
+    """Point out a reason whose input is 0, since the bare name of a word or a category suggests the opposite."""
     is_zero = row.has_inputs and any(share.feature == reason["code"] and share.input == 0 for share in row.attributions)
     return " (its input is 0)" if is_zero else ""
 
@@ -61,10 +60,11 @@ def _reason(reason: dict[str, Any], scale: str) -> str:
 
 def show_history(days: list["KeyDay"], top: int) -> None:
     for _, group in groupby(days, lambda day: day.row.output):
-        own = list(group)
-        say(f"{title(replace(own[0].row, date=None))}: {len(own)} row(s), in {unit(own[-1].row.scale)}")
+        of_output = list(group)
+        first, last = of_output[0].row, of_output[-1].row
+        say(f"{title(replace(first, date=None))}: {len(of_output)} row(s), in {unit(last.scale)}")
         table = Table("day", "prediction", "change", "what moved it", box=None, pad_edge=False)
-        for day in own:
+        for day in of_output:
             change = "" if day.change is None else f"{day.change:+.4g}"
             table.add_row(
                 str(day.row.date or ""), f"{day.row.prediction:.5g}", change, Text(_moves(day, min(top, MOVES)))
@@ -91,19 +91,16 @@ def _move(move: "Move") -> str:
 
 def show_diff(diff: "Diff", top: int, page: str) -> None:
     a, b = diff.a, diff.b
+    if diff.output != "value":
+        say(f"These scores are for the output {diff.output!r}; --output picks another.")
     say(
-        *(
-            []
-            if diff.output == "value"
-            else [f"These scores are for the output {diff.output!r}; --output picks another."]
-        ),
         *(f"The mean score of {side.label} is {side.mean:.5g}, over {side.rows:,} rows." for side in (a, b)),
         f"The difference is {in_unit(f'{diff.difference:+.4g} ± {1.96 * diff.std_error:.2g}', diff.scale)}.",
         *filter(None, [diff.selection]),
     )
-    parts = [(printable(each.feature), each.value, each.std_error) for each in diff.features[:top]]
+    parts = [(printable(part.feature), part.value, part.std_error) for part in diff.features[:top]]
     if rest := diff.features[top:]:
-        parts.append((f"{len(rest)} other features", sum(each.value for each in rest), 0))
+        parts.append((f"{len(rest)} other features", sum(part.value for part in rest), 0))
     if diff.has_model_change:
         parts.append(("the change of model", diff.model_change, diff.model_change_std_error))
     starts = accumulate((value for _, value, _ in parts), initial=a.mean)
@@ -117,7 +114,7 @@ def show_diff(diff: "Diff", top: int, page: str) -> None:
 
 
 def _waterfall(first: tuple[str, float], last: tuple[str, float], found: list[Step]) -> Table:
-    """From a label and a number, by steps, to another."""
+    """Draw the steps that lead from one labelled number to another."""
     ends = [first[1], last[1], *(step.start + step.value for step in found)]
     low = min(ends)
     span = (max(ends) - min(ends)) or 1

@@ -1,4 +1,4 @@
-"""From Arrow columns, however they are stored, to the numbers that models and filters work on."""
+"""Convert Arrow columns, however they are stored, to the numbers that models and filters work on."""
 
 import json
 from typing import Any, TypeAlias
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
-from shapjobs.errors import JobRefused
+from shapjobs.errors import JobRefused, WrongType
 
 Column: TypeAlias = pa.ChunkedArray | pa.Array
 
@@ -24,7 +24,7 @@ _WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: p
 
 
 def with_pandas_types(schema: pa.Schema) -> pa.Schema:
-    """What pandas noted of each column moves to that column's field, where it survives selecting and storing."""
+    """Move what pandas noted of each column to that column's field, where it survives selecting and storing."""
     try:
         noted = json.loads((schema.metadata or {})[b"pandas"])["columns"]
         names = {c["field_name"]: "category" if c["pandas_type"] == "categorical" else c["numpy_type"] for c in noted}
@@ -35,7 +35,7 @@ def with_pandas_types(schema: pa.Schema) -> pa.Schema:
 
 
 def without_pandas_types(table: pa.Table) -> pa.Table | None:
-    """Without the notes of nullable numbers; None if it has none."""
+    """Remove pandas' notes of nullable numbers from a table. Returns None if it has no such notes."""
     nullable = (b"Int", b"UInt", b"Float", b"boolean")
     noted = [(field.metadata or {}).get(PANDAS_TYPE, b"") for field in table.schema]
     plain = [text.startswith(nullable) or text.endswith(b"[pyarrow]") for text in noted]
@@ -44,12 +44,13 @@ def without_pandas_types(table: pa.Table) -> pa.Table | None:
 
 
 def pandas_categories(schema: pa.Schema) -> list[str]:
+    """List the columns that pandas would read as categories."""
     noted = [field.name for field in schema if (field.metadata or {}).get(PANDAS_TYPE) == b"category"]
     return [field.name for field in schema if field.name in noted or pa.types.is_dictionary(field.type)]
 
 
 def unwrapped(table: pa.Table) -> pa.Table:
-    """With plain values in place of pandas' periods and Polars' views, on which Arrow cannot compute."""
+    """Put plain values in place of pandas' periods and Polars' views, on which Arrow cannot compute."""
     for i, kind in enumerate(table.schema.types):
         if plain := _WITHOUT_VIEWS.get(kind.id):
             table = table.set_column(i, table.field(i).with_type(plain), table[i].cast(plain))
@@ -63,7 +64,7 @@ def unwrapped(table: pa.Table) -> pa.Table:
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
-    """The type of the values, whichever of Arrow's encodings holds them."""
+    """Return the type of the values, whichever of Arrow's encodings holds them."""
     if pa.types.is_dictionary(kind):
         return value_type(kind.value_type)
     return pa.string() if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) else kind
@@ -79,6 +80,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def decoded(column: Column) -> Column:
+    """Return a column's plain values, without a dictionary and with text in one type."""
     kind = value_type(column.type)
     if pa.types.is_dictionary(column.type) and column.type.value_type != kind:  # Arrow cannot decode string views
         column = column.cast(pa.dictionary(column.type.index_type, kind))
@@ -86,12 +88,12 @@ def decoded(column: Column) -> Column:
 
 
 def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.ndarray:
-    """Null becomes NaN. Integers are rounded once, straight to `dtype`, as the libraries do it."""
+    """Convert a column to floats, with NaN for null. Integers are rounded once, as the model libraries do it."""
     if column.type in _PLAIN_NUMBERS and not column.null_count and len(column) <= FEW_ROWS:  # a cast is slow to start
         with np.errstate(over="ignore"):
             return np.array(column.to_numpy(), dtype)
     if not is_number(column.type) and column.null_count < len(column):
-        raise JobRefused(f"column {name!r} holds {value_type(column.type)}, but the model takes a number there.")
+        raise WrongType(f"column {name!r} holds {value_type(column.type)}, but the model takes a number there.", name)
     if column.null_count == len(column):
         return np.full(len(column), np.nan, dtype)
     column = decoded(column)
@@ -102,14 +104,14 @@ def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.n
 
 
 def too_large(column: Column) -> np.ndarray:
-    """The integers that a float64 would round."""
+    """Mark the integers that a float64 would round."""
     if not pa.types.is_integer(column.type) or column.type.bit_width < 64:
         return np.zeros(len(column), np.bool_)
     return np.abs(as_numbers(column, "")) >= 2**53
 
 
 def as_codes(column: Column, name: str, levels: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Each value's position in `levels` (NaN where missing or unknown), and which values are unknown."""
+    """Return each value's position in `levels`, or NaN if it has none, and a mask of the values that are unknown."""
     column = decoded(column)
     if is_text(levels.type) and not is_text(column.type):
         levels = retyped(levels, column.type)
@@ -121,14 +123,14 @@ def as_codes(column: Column, name: str, levels: pa.Array) -> tuple[np.ndarray, n
         column = column.cast(levels.type)
     elif column.type != levels.type:
         example = f", such as {levels[0].as_py()!r}" if len(levels) else ""
-        raise JobRefused(f"column {name!r} holds {column.type}, but the model takes categories there{example}.")
+        raise WrongType(f"column {name!r} holds {column.type}, but the model takes categories there{example}.", name)
     codes = pc.index_in(column, value_set=levels)
     unknown = pc.and_(pc.is_null(codes), pc.is_valid(column))
     return codes.cast(pa.float64()).to_numpy(zero_copy_only=False), unknown.to_numpy(zero_copy_only=False)
 
 
 def retyped(levels: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Levels listed in a job file are text until they meet their column."""
+    """Give levels that a job file lists as text the type of their column, if they can take it and stay distinct."""
     try:
         typed = levels.cast(kind)
     except pa.ArrowException:
@@ -137,7 +139,7 @@ def retyped(levels: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def as_scalar(value: Any, name: str, kind: pa.DataType) -> pa.Scalar:
-    """A value from the job file, read as the type of the column that it meets."""
+    """Read a value from the job file as the type of the column that it meets."""
     kind = value_type(kind)
     try:
         if value is None:
@@ -159,7 +161,7 @@ def _number(text: str) -> int | float:
 
 
 def _zoned(text: str, kind: pa.TimestampType) -> pa.Scalar:
-    """A time without an offset is in the column's own zone."""
+    """Parse a time for a column with a zone. A time without an offset is taken to be in that zone."""
     try:
         return pa.scalar(text).cast(kind)
     except pa.ArrowInvalid:
@@ -167,5 +169,18 @@ def _zoned(text: str, kind: pa.TimestampType) -> pa.Scalar:
 
 
 def is_present(column: pa.ChunkedArray) -> np.ndarray:
-    """False for null and for NaN."""
+    """Mark the values that are neither null nor NaN."""
     return ~pc.is_null(decoded(column), nan_is_null=is_number(column.type)).to_numpy()
+
+
+def packed(table: pa.Table) -> bytes:
+    """Return a table as compact bytes."""
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table.combine_chunks())
+    return sink.getvalue().to_pybytes()
+
+
+def unpacked(content: bytes) -> pa.Table:
+    return pa.ipc.open_stream(content).read_all()

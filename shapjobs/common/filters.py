@@ -23,11 +23,12 @@ def filter_columns(filters: Alternatives) -> list[str]:
 
 
 def with_condition(filters: Alternatives, condition: tuple[str, str, Any]) -> list[list[Any]]:
+    """Add one more condition to each of the alternatives."""
     return [[*each, condition] for each in filters if each] or [[condition]]
 
 
 def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
-    """As in pyarrow, a comparison with a null leaves the row out."""
+    """Keep the rows that pass any of the alternatives. As in pyarrow, a comparison with a null leaves a row out."""
     if not any(filters):
         return table
     alternatives = [reduce(operator.and_, [_condition(table.schema, *c) for c in each]) for each in filters if each]
@@ -39,7 +40,7 @@ def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
 
 
 def passes(table: pa.Table, filters: Alternatives) -> np.ndarray:
-    """For each row."""
+    """Mark the rows that pass the filters."""
     names = list(dict.fromkeys(filter_columns(filters)))
     position = "_" * (1 + max(map(len, names), default=0))
     numbered = table.select(names).append_column(position, pa.array(np.arange(len(table))))

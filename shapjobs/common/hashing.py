@@ -1,4 +1,4 @@
-"""64 bits for each row, from its values and not from their encoding or width. Manifests store their sums."""
+"""Hash each row to 64 bits, from its values and not from their encoding or width. Manifests store the sums."""
 
 from collections.abc import Sequence
 
@@ -58,13 +58,13 @@ def _bits_of_values(array: pa.Array) -> np.ndarray:
 
 
 def _writable(array: np.ndarray) -> np.ndarray:
-    """So that each kernel is compiled once."""
+    """Make an array contiguous and writable, so that each kernel is compiled for only one type."""
     return np.require(array, requirements=["C", "W"])
 
 
 @kernel
 def _absorb(hashes: np.ndarray, bits: np.ndarray) -> None:
-    """One round of SplitMix64."""
+    """Mix one column's bits into each row's hash, with one round of SplitMix64."""
     for row in range(len(hashes)):
         state = (hashes[row] ^ bits[row]) + np.uint64(0x9E3779B97F4A7C15)
         state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -74,7 +74,7 @@ def _absorb(hashes: np.ndarray, bits: np.ndarray) -> None:
 
 @kernel
 def _hash_slices(ends: np.ndarray, content: np.ndarray) -> np.ndarray:
-    """FNV-1a."""
+    """Hash the bytes between each pair of `ends` with FNV-1a."""
     hashes = np.empty(len(ends) - 1, np.uint64)
     for row in range(len(hashes)):
         state = np.uint64(0xCBF29CE484222325)

@@ -23,23 +23,23 @@ _parts_to_register: list[Callable[..., Any]] = []
 
 
 def kernel(function: Function) -> Function:
-    """Its code is kept wherever Numba may write."""
+    """Compile a function with Numba on its first use, and keep the code wherever Numba may write."""
     return cast(Function, Kernel(function))
 
 
 def fused(function: Function) -> Function:
-    """A kernel that may multiply and add in one instruction."""
+    """Make a kernel that may multiply and add in one instruction."""
     return cast(Function, Kernel(function, fastmath={"contract"}))
 
 
 def inner(function: Function) -> Function:
-    """A part of kernels that allocates nothing, so that a call need not count references to each of its arrays."""
+    """Mark a function that only kernels call. It may allocate nothing, so a call need not count references."""
     _parts_to_register.append(function)
     return function
 
 
 def inlined(function: Function) -> Function:
-    """An `inner` part that is called so often that even passing its arguments would count."""
+    """Mark an `inner` function that is called so often that even passing its arguments would count."""
     function.forceinline = True  # type: ignore[attr-defined]
     return inner(function)
 
@@ -54,7 +54,7 @@ def cpu_has(feature: str) -> bool:
 
 
 class Kernel:
-    """It goes to Numba on its first use. Numba is slow to import, and a night with nothing to do needs none of it."""
+    """A function that goes to Numba on its first use, since a night with nothing to do need not import Numba."""
 
     def __init__(self, function: Callable[..., Any], **options: object) -> None:
         # Numba sees a change in the kernel's own file, but not in the files of what it calls.
@@ -75,7 +75,7 @@ class Kernel:
 
     @property
     def _numba_type_(self) -> Any:
-        """Numba asks for this where one kernel calls another."""
+        """Give Numba the type that it asks for where one kernel calls another."""
         return self.dispatcher._numba_type_
 
 
@@ -97,7 +97,7 @@ def _hand_to_numba(function: Callable[..., Any], options: dict[str, object]) -> 
 
 
 def _in_turn(load_or_compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
-    """The first process to come compiles, and the others then find its code."""
+    """Load or compile a kernel under a file lock, so that one process compiles and the others find its code."""
     from numba.core.compiler_lock import global_compiler_lock
 
     with global_compiler_lock, ExitStack() as stack:
@@ -110,7 +110,7 @@ def _in_turn(load_or_compile: Callable[[Any], Any], lock: Path, signature: Any) 
 
 @cache
 def _digest(module: str) -> str:
-    """Of its source, and that of the kernels' modules that it imports from."""
+    """Hash a module's source, and that of the kernels' modules from which it imports."""
     used = {str(getattr(each, "__module__", "")) for each in vars(sys.modules[module]).values()} - {module}
     others = "".join(_digest(name) for name in sorted(used) if name.startswith(_KERNEL_PACKAGES))
     return hashlib.sha256(Path(str(sys.modules[module].__file__)).read_bytes() + others.encode()).hexdigest()[:8]
@@ -129,6 +129,6 @@ def _announce_compiling() -> None:
                 notices.info("Compiling kernels for this CPU. It takes some seconds, and later runs reuse them.")
 
         def on_end(self, ended: event.Event) -> None:
-            """There is no telling whether more will follow."""
+            """Do nothing, since there is no telling whether more kernels will follow."""
 
     event.register("numba:compile", Announcer())

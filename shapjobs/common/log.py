@@ -1,6 +1,8 @@
-"""The logger `shapjobs`. Each record has the attributes `job`, `partition` and `shard`, and begins with them."""
+"""The logger `shapjobs`, and a stopwatch for the times that it reports."""
 
 import logging
+import time
+from collections import defaultdict
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,9 +13,12 @@ from shapjobs.common.text import printable
 logger = logging.getLogger("shapjobs")
 logger.addHandler(logging.NullHandler())
 notices = logger.getChild("notices")  # which the command line shows even without --verbose
+STEPS = ("read", "convert", "predict", "solve", "check", "summarise", "write")
 
 
 class Log(logging.LoggerAdapter):
+    """Writes records that begin with their job, partition and shard, and have those as attributes."""
+
     def __init__(self, job: str, partition: Partition | None = None, shard: int | None = None) -> None:
         self._where = {"job": job, "partition": partition and str(partition), "shard": shard}
         super().__init__(logger)
@@ -40,7 +45,7 @@ class Relay(logging.Handler):
 
 
 def attach(handler: logging.Handler) -> None:
-    """From INFO up and to this handler alone, unless the user has chosen a level."""
+    """Send records from INFO up to this handler alone, unless the user has chosen a level."""
     logger.addHandler(handler)
     if logger.level == logging.NOTSET and not logger.isEnabledFor(logging.INFO):
         logger.setLevel(logging.INFO)
@@ -57,3 +62,18 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
+
+
+class Stopwatch:
+    """Adds up the seconds that each step takes."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def timing(self, step: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[step] += time.perf_counter() - start

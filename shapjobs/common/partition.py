@@ -1,4 +1,4 @@
-"""The unit that is planned, published and replaced as a whole."""
+"""The partition, which is planned, published and replaced as a whole, and the dates and times that users name."""
 
 import calendar
 import datetime as dt
@@ -26,13 +26,13 @@ class Partition:
 
     @cached_property
     def folder(self) -> str:
-        """Within a table."""
+        """Return the name of its folder within a table, which is empty for a job without days."""
         return f"{self.column}={self.date}" if self.date else ""
 
     @classmethod
     @lru_cache(maxsize=8192)  # a run meets each of its days several times
     def parse(cls, name: str) -> "Partition | None":
-        """The inverse of `str`. None for any other name."""
+        """Read a partition from the name that `str` gives it. Returns None for any other name."""
         column, _, day = name.rpartition("=")
         try:
             partition = cls(column, dt.date.fromisoformat(day)) if column else cls()
@@ -42,7 +42,7 @@ class Partition:
 
 
 def parsed_as_of(time: dt.datetime | str | None) -> AsOf:
-    """As everywhere in Python, a time without a zone is by this machine's clock."""
+    """Read a time, or the word `first`. As everywhere in Python, a time without a zone is by this machine's clock."""
     if isinstance(time, str) and time.strip() == FIRST:
         return FIRST
     try:

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 
 @dataclass(frozen=True)
 class ReasonCounts:
-    """Each is a number of rows."""
+    """Counts the rows that were selected for reasons, by how they fared."""
 
     selected: int = 0
     fewer: int = 0  # that got some reasons, but fewer than `top`
@@ -20,8 +20,15 @@ class ReasonCounts:
 
     @property
     def in_words(self) -> str:
-        swaps = f"; {self.swapped_in:,} swap in and {self.swapped_out:,} out" * bool(self.swapped_in + self.swapped_out)
-        return (
-            f"{self.selected:,} selected: {self.fewer:,} with fewer than `top`, {self.none:,} with none, "
-            f"{self.close_calls:,} with a close call, {self.hidden:,} with one hidden by `exclude`{swaps}"
-        )
+        """Return the counts as a phrase, which leaves out those that are 0."""
+        remarks = {
+            "got fewer reasons than `top`": self.fewer,
+            "got no reason": self.none,
+            "had a close call": self.close_calls,
+            "had a reason that `exclude` left out": self.hidden,
+        }
+        phrases = [f"{self.selected:,} selected"]
+        phrases += [f"{rows:,} {remark}" for remark, rows in remarks.items() if rows]
+        if self.swapped_in or self.swapped_out:
+            phrases.append(f"{self.swapped_in:,} swap in and {self.swapped_out:,} out")
+        return "; ".join(phrases)

@@ -9,7 +9,7 @@ MANY_VALUES = 10
 
 
 def sentinel_in(numbers: np.ndarray) -> float | None:
-    """One that is frequent in a column, and that lies apart from the column's other values."""
+    """Find a number such as -999 that is frequent in a column and lies apart from its other values."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if len(values) < 2:
         return None

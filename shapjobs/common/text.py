@@ -6,20 +6,20 @@ from collections.abc import Iterable
 
 
 def printable(text: object) -> str:
-    """With control characters, line breaks among them, spelled out."""
+    """Spell out the control characters in a text, line breaks among them."""
     hidden = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in hidden else c for c in str(text))
 
 
 def brief(value: object, most: int = 32) -> str:
-    """A name or an input's value, short enough for a label."""
+    """Shorten a name or an input's value so that it fits a label."""
     text = "missing" if value is None or value != value else f"{value:.6g}" if isinstance(value, float) else value
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"
 
 
 def distinct_labels(values: Iterable[object], most: int = 32) -> list[str]:
-    """Brief, but as long as it takes to tell them apart."""
+    """Shorten some values for labels, but leave them long enough to be told apart."""
     values = list(values)
     whole = {brief(value, sys.maxsize) for value in values}
     while len(set(labels := [brief(value, most) for value in values])) < len(whole):
@@ -28,7 +28,7 @@ def distinct_labels(values: Iterable[object], most: int = 32) -> list[str]:
 
 
 def unit(scale: str) -> str:
-    """What values on this scale are measured in."""
+    """Name what values on this scale are measured in."""
     return {"raw": "raw score", "log_odds": "log-odds"}.get(scale, scale)
 
 
@@ -37,15 +37,15 @@ def in_unit(amount: str, scale: str) -> str:
 
 
 def fill_in_words(kind: str, background_size: int) -> str:
+    """Say what a fill puts in the place of a feature that is left out."""
     rows = f"{background_size:,} background rows"
-    against = {
-        "reference": "its value in one reference row",
-        "interventional": f"its value in each of {rows}",
-        "conditional": f"what the other inputs suggest for it, going by {rows}",
-        "causal": f"what its causes suggest for it, going by {rows}",
-        "path_dependent": "a tree's branches, averaged by their training cover",
-    }
-    return f"an input is weighed against {against[kind]}"
+    return {
+        "reference": "a feature that is left out takes its value from one reference row",
+        "interventional": f"a feature that is left out takes its values from {rows}",
+        "conditional": f"a feature that is left out is estimated from the others, going by {rows}",
+        "causal": f"a feature that is left out is estimated from its causes, going by {rows}",
+        "path_dependent": "where a feature is left out, a tree's branches are averaged as the training rows took them",
+    }[kind]
 
 
 def size_in_words(size: int) -> str:

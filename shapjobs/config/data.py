@@ -24,7 +24,7 @@ def _as_renames(value: Any) -> Any:
 
 
 def _as_alternatives(filters: Any) -> Any:
-    """As in pyarrow: a flat list of conditions is one alternative."""
+    """Read filters as pyarrow does, where a flat list of conditions is one alternative."""
     if not isinstance(filters, list | tuple) or not filters:
         return filters
     first = filters[0]
@@ -102,12 +102,12 @@ class InputSettings(Section):
 
     @property
     def output_keys(self) -> dict[str, str]:
-        """Each key's name in the output, by its name in the input. The day is only in the folder's name."""
+        """Map each key's name in the input to its name in the output. The day is only in the folder's name."""
         return self._in_output(self.keys or SOURCE_COLUMNS)
 
     @property
     def output_columns(self) -> dict[str, str]:
-        """Likewise for the keys and the kept columns."""
+        """Map the names of the keys and the kept columns in the input to their names in the output."""
         return self.output_keys | self._in_output(self.keep)
 
     def _in_output(self, columns: Iterable[str]) -> dict[str, str]:
@@ -117,12 +117,12 @@ class InputSettings(Section):
 
     @property
     def day_columns(self) -> list[str]:
-        """The columns, or the folders, that give a row its day."""
+        """Return the columns, or the folders, that give a row its day."""
         return self.date_from or ([self.date_column] if self.date_column else [])
 
     @property
     def cutting_zone(self) -> str:
-        """The zone in which times are cut into days. Days that come as folders or as numbers need none."""
+        """Return the zone in which times are cut into days. Days that come as folders or as numbers need none."""
         return self.timezone if len(self.date_from) == 1 else "UTC"
 
     def today(self) -> dt.date:

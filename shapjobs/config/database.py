@@ -17,7 +17,7 @@ _URI = re.compile(
 
 
 def _well_formed(uri: SecretStr) -> SecretStr:
-    """SQLAlchemy's spelling, as in postgresql+psycopg://, is taken too."""
+    """Check a database's address. SQLAlchemy's spelling, as in postgresql+psycopg://, is taken too."""
     found = _URI.fullmatch(uri.get_secret_value().strip())
     if not found:
         raise ValueError(
@@ -31,7 +31,7 @@ DatabaseUri = Annotated[SecretStr, AfterValidator(_well_formed)]
 
 
 def shown(uri: SecretStr) -> str:
-    """Without the login and the options, either of which may hold a password."""
+    """Return a database's address without the login and the options, either of which may hold a password."""
     found = _URI.fullmatch(uri.get_secret_value())
     assert found is not None
     return f"{found['scheme']}://{found['place']}"

@@ -72,12 +72,12 @@ class Job(Settings):
 
     @property
     def file(self) -> str | None:
-        """The job file's whole path."""
+        """Return the job file's whole path."""
         return self._file
 
     @property
     def lists_models(self) -> bool:
-        """Whether `model` was a list. This job then has the last entry's model, fill and reasons."""
+        """Say whether `model` was a list. This job then has the last entry's model, fill and reasons."""
         return self._is_listed
 
     @property
@@ -87,7 +87,7 @@ class Job(Settings):
 
     @property
     def entries(self) -> list["Job"]:
-        """The job as it is for each of its models."""
+        """Return the job once for each of its models, with that model's own fill and reasons."""
         return [entry for _, entry in self._entries] or [self]
 
     @property
@@ -100,7 +100,7 @@ class Job(Settings):
 
     @property
     def lacking_keys(self) -> list[str]:
-        """A sentence on each key for want of which a later night may fail."""
+        """Return a sentence on each key for want of which a later night may fail."""
         if self.input.retention_days or not self.input.date_column:
             return []
         return [

@@ -1,8 +1,7 @@
-"""From a job file or mapping to a checked `Job`, or to a message that names each faulty key."""
+"""Turn a job file or a mapping into a checked `Job`, or into a message that names each faulty key."""
 
 import datetime as dt
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +27,7 @@ _ENTRY_SECTIONS = ("fill", "reasons")
 
 
 def load_job(source: JobSource) -> Job:
-    """Relative paths start at the job file, or at the working directory for a mapping."""
+    """Read and check a job. Relative paths start at the job file, or at the working directory for a mapping."""
     if isinstance(source, Mapping):
         return _job({**source, "name": source.get("name") or "job"}, None)
     path = Path(source)
@@ -50,10 +49,7 @@ def _job(settings: dict[str, Any], file: str | None) -> Job:
         return _for_entry(settings, entries, file, "model")
     dated: list[tuple[dt.date, Job]] = []
     for number, entry in enumerate(entries, 1):
-        try:
-            first = _first_day(entry, dated[-1][0] if dated else None)
-        except JobRefused as error:
-            raise JobRefused(str(error).replace("model", f"model[{number}]", 1)) from None
+        first = _first_day(entry, dated[-1][0] if dated else None, f"model[{number}]")
         keys = {key: value for key, value in entry.items() if key != "from"}
         dated.append((first, _for_entry(settings, keys, file, f"model[{number}]")))
     job = dated[-1][1]
@@ -63,41 +59,32 @@ def _job(settings: dict[str, Any], file: str | None) -> Job:
 
 
 def _for_entry(settings: dict[str, Any], entry: Any, file: str | None, label: str) -> Job:
-    """Return the job with one model, and with any `fill` and `reasons` of that model's own. `label` names it."""
-    own = {}
+    """Return the job with one model, and with any `fill` and `reasons` of that model's own. `label` names the model."""
+    of_entry = {}
     if isinstance(entry, Mapping):
-        own = {key: entry[key] for key in _ENTRY_SECTIONS if entry.get(key) is not None}
-        own["model"] = {key: value for key, value in entry.items() if key not in _ENTRY_SECTIONS}
-    if "reasons" in own:
-        own["reasons"] = reasons_of_entry(settings.get("reasons"), own["reasons"])
-    try:
-        job = validated(Job, settings | own)
-    except JobRefused as error:
-        message = re.sub(r"(?m)^model\b", label, str(error))
-        for key in own.keys() & _ENTRY_SECTIONS:
-            message = re.sub(rf"(?m)^{key}\b", f"{label}.{key}", message)
-        raise JobRefused(message) from None
-    job = _anchored(job, Path(file).parent if file else Path.cwd())
-    return job.as_entry(file, label != "model", "reasons" in own)
+        of_entry = {key: entry[key] for key in _ENTRY_SECTIONS if entry.get(key) is not None}
+        of_entry["model"] = {key: value for key, value in entry.items() if key not in _ENTRY_SECTIONS}
+    if "reasons" in of_entry:
+        of_entry["reasons"] = reasons_of_entry(settings.get("reasons"), of_entry["reasons"])
+    shown_as = {key: f"{label}.{key}" for key in of_entry} | {"model": label}
+    job = _anchored(validated(Job, settings | of_entry, shown_as), Path(file).parent if file else Path.cwd())
+    return job.as_entry(file, label != "model", "reasons" in of_entry)
 
 
-def _first_day(entry: Any, after: dt.date | None) -> dt.date:
-    """Of a model in a list. `after` is that of the one before it."""
+def _first_day(entry: Any, after: dt.date | None, label: str) -> dt.date:
+    """Return the first day of a listed model. `after` is that of the model before it."""
     if not isinstance(entry, Mapping):
-        raise JobRefused("model: should hold keys, such as path")
-    try:
-        first = validated(FirstDay, {"from": entry.get("from")}).first
-    except JobRefused as error:
-        raise JobRefused(f"model.{error}") from None
+        raise JobRefused(f"{label}: should hold keys, such as path")
+    first = validated(FirstDay, {"from": entry.get("from")}, {"from": f"{label}.from"}).first
     if after and not (first and first > after):
         raise JobRefused(
-            "model.from: each model after the first needs its first day, later than that of the one before"
+            f"{label}.from: each model after the first needs its first day, later than that of the one before"
         )
     return first or dt.date.min
 
 
 def webhook_of(source: JobSource) -> tuple[str, str] | None:
-    """The name and the webhook's address of a job that is refused, if those can be read nonetheless."""
+    """Return the name and the webhook's address of a job that is refused, if those can be read nonetheless."""
     with suppress(OSError, JobRefused, LookupError, TypeError):
         if isinstance(source, Mapping):
             settings, name = source, "job"
@@ -112,7 +99,7 @@ def webhook_of(source: JobSource) -> tuple[str, str] | None:
 
 
 def job_schema() -> dict[str, Any]:
-    """The JSON Schema of a job file, whose name stands in for a missing `name`."""
+    """Return the JSON Schema of a job file. It needs no `name`, since the file's own name stands in."""
     schema = Job.model_json_schema()
     schema["required"] = [key for key in schema["required"] if key not in ("name", "fill")]
     schema["if"] = {"properties": {"model": {"type": "object", "not": {"required": ["fill"]}}}}
@@ -124,14 +111,16 @@ def job_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
 
 
-def validated(section: type[Spec], settings: Any) -> Spec:
+def validated(section: type[Spec], settings: Any, shown_as: Mapping[str, str] | None = None) -> Spec:
+    """Check some keys, or refuse with a line on each faulty one. `shown_as` gives top keys other names there."""
     try:
         return section.model_validate(settings)
     except ValidationError as error:
         faults: dict[str, list[str]] = {}
         for detail in sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden"):
             key, message = _explained(section, detail)
-            faults.setdefault(key, []).append(message)
+            top, dot, rest = key.partition(".")
+            faults.setdefault((shown_as or {}).get(top, top) + dot + rest, []).append(message)
         # A value that fits no member of a union gets one complaint from each.
         joined = {key: ", or ".join(dict.fromkeys(said)) for key, said in faults.items()}
         lines = [f"{key}: {said}" if key else said for key, said in joined.items()]
@@ -139,7 +128,7 @@ def validated(section: type[Spec], settings: Any) -> Spec:
 
 
 def _with_paths(job: Job, change: Any) -> Job:
-    """The job with `change(path)` in place of each path."""
+    """Return the job with `change(path)` in place of each path."""
     for keys in _PATHS:
         job = _replaced(job, keys, change)
     return job
@@ -154,6 +143,8 @@ def _replaced(section: Any, keys: tuple[str, ...], change: Any) -> Any:
 
 
 def _anchored(job: Job, folder: Path) -> Job:
+    """Return the job with each relative path made absolute, starting from this folder."""
+
     def anchor(path: str) -> str:
         if not path.strip() or "\0" in path:
             raise JobRefused("a path is empty or not valid.")
@@ -167,7 +158,7 @@ def _anchored(job: Job, folder: Path) -> Job:
 
 
 def _with_files_found(model: ModelSpec, folder: Path) -> ModelSpec:
-    """`files` are kept by their names in the model's folder. Like any path, they may also start at the job's."""
+    """Name each of `model.files` from the model's folder. The job file may have named it from its own."""
     beside = Path(model.path).parent
 
     def found(name: str) -> str:
@@ -181,6 +172,7 @@ def _with_files_found(model: ModelSpec, folder: Path) -> ModelSpec:
 
 
 def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
+    """Turn one of pydantic's errors into the key that it is about, and what is wrong with that key."""
     section, keys = _locate(root, detail["loc"])
     key = ".".join(keys)
     last = str(detail["loc"][-1]) if detail["loc"] else ""
@@ -201,15 +193,12 @@ def _explained(root: type[BaseModel], detail: ErrorDetails) -> tuple[str, str]:
     if detail["type"] == "missing":
         return key, "is missing" if last in keys else "a condition is [column, operator, value]"
     if detail["type"] == "model_type":
-        return (
-            key,
-            f"should hold keys, such as {_first_key(section)}",
-        )
+        return key, f"should hold keys, such as {_first_key(section)}"
     return key, detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
 
 
 def _locate(section: type[BaseModel], location: tuple[int | str, ...]) -> tuple[type[BaseModel], list[str]]:
-    """The innermost section on the way to an error, and the keys that lead there."""
+    """Return the innermost section on the way to an error, and the keys that lead there."""
     keys: list[str] = []
     named_entries = False
     for step in map(str, location):

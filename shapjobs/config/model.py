@@ -11,7 +11,7 @@ REGISTRY_SCHEMES = ("models:/", "runs:/")
 
 
 def _as_labels(pairs: Any) -> Any:
-    return {str(own): str(other) for own, other in pairs.items()} if isinstance(pairs, dict) else pairs
+    return {str(label): str(other) for label, other in pairs.items()} if isinstance(pairs, dict) else pairs
 
 
 def _yaml_nan(number: Any) -> Any:
@@ -93,7 +93,7 @@ class ModelSettings(Section):
 
     @property
     def other_columns(self) -> dict[str, str]:
-        """Those that it reads besides its features, and the key that names each."""
+        """Map each column that the model reads besides its features to the key that names it."""
         named = {
             "version_column": self.version_column,
             "offset_column": self.offset_column,

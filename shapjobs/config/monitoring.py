@@ -1,4 +1,4 @@
-"""The `monitor` and `reasons` sections."""
+"""The job file's `monitor` section."""
 
 import datetime as dt
 import re
@@ -33,7 +33,7 @@ class Baseline(Section):
         return self
 
     def dates(self, today: dt.date) -> list[dt.date]:
-        """A day is never part of its own baseline."""
+        """List the dates with which a day is compared. A day is never part of its own baseline."""
         first = self.first.toordinal() if self.first else today.toordinal() - (self.days or DEFAULT_BASELINE_DAYS)
         last = (self.last or today).toordinal()
         return [day for day in map(dt.date.fromordinal, range(max(first, 1), last + 1)) if day != today]
@@ -79,7 +79,7 @@ class MonitorSettings(Section):
     """What counts as drift."""
 
     def for_players(self, players: Collection[str]) -> Self:
-        """Without what it says of the features of another model."""
+        """Return this section without what it says of another model's features."""
         alerts = self.alerts.model_copy(
             update={"ignore": [name for name in self.alerts.ignore if name in (*players, SCORE)]}
         )
@@ -92,7 +92,7 @@ class MonitorSpec(MonitorSettings):
 
 
 def named_players(reasons: ReasonsSpec | None, monitor: MonitorSettings) -> set[str]:
-    """The features and groups that these sections speak of."""
+    """Return the features and groups that these sections speak of."""
     in_codes = {name for code in reasons.codes.values() for name in code.features} if reasons else set()
     excluded = set(reasons.exclude) - reasons.codes.keys() if reasons else set()
     return in_codes | excluded | set(monitor.alerts.ignore) - {SCORE}

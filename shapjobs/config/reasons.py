@@ -18,13 +18,13 @@ A job without this key used to get `higher`. If that was wrong, `backfill` the p
 SCORE_KEYS = ("adverse", "when", "min_value", "output")  # these mean something only on one model's scale and class
 
 
-def reasons_of_entry(of_job: Any, own: Any) -> Any:
+def reasons_of_entry(of_job: Any, of_entry: Any) -> Any:
     """Join a model's own `reasons` with the job's, both as they were written."""
-    if not (isinstance(own, Mapping) and isinstance(of_job, Mapping)):
-        return own
+    if not (isinstance(of_entry, Mapping) and isinstance(of_job, Mapping)):
+        return of_entry
     joined = {key: value for key, value in of_job.items() if key not in SCORE_KEYS}
-    joined |= {key: value for key, value in own.items() if value is not None}
-    exclusions = [as_list(section.get("exclude") or []) for section in (of_job, own)]
+    joined |= {key: value for key, value in of_entry.items() if value is not None}
+    exclusions = [as_list(section.get("exclude") or []) for section in (of_job, of_entry)]
     if all(isinstance(names, list | tuple) for names in exclusions):
         joined["exclude"] = [*exclusions[0], *(name for name in exclusions[1] if name not in exclusions[0])]
     return joined
@@ -80,14 +80,14 @@ class When(Section):
     """Its input passes these, which are written as input.filters are."""
 
     def passes(self, prediction: Any) -> Any:
-        """Whether each of an array of predictions is within the cut-offs."""
+        """Mark each of an array of predictions that is within the cut-offs."""
         return (prediction < (math.inf if self.below is None else self.below)) & (
             prediction > (-math.inf if self.above is None else self.above)
         )
 
     @property
     def in_words(self) -> str:
-        """Such as "a score above 0.5"."""
+        """Describe the selection, as in "a score above 0.5"."""
         bounds = [
             f"{side} {bound:g}" for side, bound in (("above", self.above), ("below", self.below)) if bound is not None
         ]
@@ -133,8 +133,14 @@ class ReasonsSpec(Section):
 
     def for_players(self, players: Collection[str]) -> Self:
         """Return these reasons without what they say of another model's features."""
-        own = {name: [each for each in code.features if each in players] for name, code in self.codes.items()}
-        codes = {name: self.codes[name].model_copy(update={"features": own[name]}) for name in own if own[name]}
+        features_by_code = {
+            name: [each for each in code.features if each in players] for name, code in self.codes.items()
+        }
+        codes = {
+            name: self.codes[name].model_copy(update={"features": features_by_code[name]})
+            for name in features_by_code
+            if features_by_code[name]
+        }
         exclude = [name for name in self.exclude if name in players or name in codes]
         return self.model_copy(update={"codes": codes, "exclude": exclude})
 

@@ -11,7 +11,7 @@ STORED = "stored"  # the context in which a published day's settings are validat
 
 
 def plain(value: Any) -> Any:
-    """Values that meet a column wait as text or numbers until its type is known."""
+    """Turn dates and NumPy's scalars into text or numbers, as which they wait until their column's type is known."""
     if isinstance(value, list | tuple | set):
         return [plain(item) for item in value]
     if isinstance(value, dt.date):
@@ -33,7 +33,7 @@ def distinct(names: list[str]) -> list[str]:
 
 
 def has_scheme(path: str) -> bool:
-    """Also with one slash, as in dbfs:/x and models:/x, which must never pass for local folders."""
+    """Say whether a path is a URL. One slash will do, since dbfs:/x must never pass for a local folder."""
     return bool(re.match(r"[A-Za-z][\w+.-]+:/", path))
 
 
@@ -73,7 +73,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_empty_keys(cls, given: Any) -> Any:
-        """A key whose value or children are commented out means its default."""
+        """Drop the keys that have no value, so that a key whose value is commented out means its default."""
         if not isinstance(given, dict):
             return given
         known = {field.alias or name for name, field in cls.model_fields.items()}

@@ -53,7 +53,7 @@ class MethodSpec(Section):
 
     @property
     def bytes_for_models(self) -> int:
-        """What the models that a worker holds may take together. The one in use is held whatever its size."""
+        """Return what a worker's models may take together. The one in use is held whatever its size."""
         return self.memory_mb * 2**20 // 2
 
     @model_validator(mode="after")
@@ -94,7 +94,7 @@ class ExplainerSettings(Section):
 
     @property
     def top_classes(self) -> int | None:
-        """How many of each row's likeliest classes are wanted, or None for all."""
+        """Say how many of each row's likeliest classes are wanted, or return None for all."""
         return None
 
     @model_validator(mode="after")
@@ -116,6 +116,7 @@ class Settings(ExplainerSettings):
 
     @property
     def compares_decisions(self) -> bool:
+        """Say whether the job holds the scores of two models against a cut-off, to see which rows swap."""
         return bool(self.model.minus and not self.model.label_column and self.reasons and self.reasons.has_cut_off)
 
     @property
@@ -124,10 +125,10 @@ class Settings(ExplainerSettings):
         return self.compares_decisions or bool(self.reasons and self.reasons.filters)
 
     def without_defaults(self) -> dict[str, Any]:
-        """As plain JSON. So a new key changes nothing that is stored, until a job uses it."""
+        """Return the keys that differ from their defaults, as JSON. So a new key changes nothing that is stored."""
         # A field is written as the class that `Settings` declares for it, which leaves out whatever a job adds.
-        own = Settings.model_construct(**{name: getattr(self, name) for name in Settings.model_fields})
-        keys = json.loads(own.model_dump_json(by_alias=True, exclude_defaults=True))
+        stored = Settings.model_construct(**{name: getattr(self, name) for name in Settings.model_fields})
+        keys = json.loads(stored.model_dump_json(by_alias=True, exclude_defaults=True))
         if self.input.cutting_zone == "UTC":  # any other `timezone` then only says which date is today
             keys["input"].pop("timezone", None)
         return {name: section for name, section in keys.items() if section or name != "monitor"}

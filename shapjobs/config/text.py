@@ -1,4 +1,4 @@
-"""From the text of a job file to plain mappings and lists.
+"""Turn the text of a job file into plain mappings and lists.
 
 YAML's own guesses turn the country `no` into False and the code `007` into 7. Here every scalar stays
 text until the key or column that receives it gives it a type.
@@ -27,7 +27,7 @@ class Unquoted(str):
 
 
 def parse(content: bytes, strict: bool = True) -> Any:
-    """Unless `strict`, a repeated key has its last value, and a variable that is not set is empty."""
+    """Parse a job file. Unless it is `strict`, a repeated key has its last value, and an unset variable is empty."""
     if len(content) > MAX_BYTES:
         raise JobRefused(f"a job file may have at most {MAX_BYTES:,} bytes.")
     try:
@@ -66,12 +66,12 @@ def _syntax_message(error: yaml.YAMLError) -> str:
 
 
 def shown_key(key: str) -> str:
-    """Without a space after its colon, a key runs on into its value, which may be a secret."""
+    """Cut a key short where it runs on into its value, which may be a secret, for want of a space after its colon."""
     return re.split(r"[:=/\ue000]", key)[0]
 
 
 class _Builder:
-    """Counts what it builds, since aliases can make a small file stand for a huge or endless one."""
+    """Builds values from YAML's nodes. It counts them, since aliases can make a small file endless."""
 
     def __init__(self, strict: bool) -> None:
         self.values = 0
@@ -97,16 +97,16 @@ class _Builder:
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        written: dict[str, Any] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
                 raise JobRefused(f"line {line}: a key must be a plain name.")
-            if self._strict and key.value in own:
+            if self._strict and key.value in written:
                 raise JobRefused(f"line {line} repeats the key {shown_key(key.value)!r}. Keep one of them.")
             built = self.build(value, depth)
             if key.tag.endswith(":merge") and isinstance(built, dict):
                 merged |= built
             else:
-                own[key.value] = built
-        return merged | own
+                written[key.value] = built
+        return merged | written

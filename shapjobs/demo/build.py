@@ -15,7 +15,7 @@ MARK = "# The shapjobs demo"
 
 
 def build_demo(folder: Path) -> Path:
-    """Returns the job file. A demo that is already there is left as it is, edits and all."""
+    """Build the example, and return its job file. One that is already there is left as it is, edits and all."""
     job = folder / "job.yaml"
     if job.is_file() and job.read_bytes().startswith(MARK.encode()):
         return job

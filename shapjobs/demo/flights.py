@@ -23,7 +23,7 @@ FEATURES = [
 
 
 def load_flights() -> pd.DataFrame:
-    """Flights that arrived: `flight_id`, `date`, the features, `arr_delay` and the label `late`."""
+    """Return the flights that arrived, with `flight_id`, `date`, the features, `arr_delay` and the label `late`."""
     folder = _data_folder()
     flights = pd.read_csv(folder / "flights.csv.zip").rename_axis("flight_id").reset_index()
     flights["date"] = pd.to_datetime(flights[["year", "month", "day"]])

@@ -1,1 +1,1 @@
-"""Rows in, checked values and reasons out, for a job or in memory. Start at `explainer`."""
+"""Explain rows, for a job or in memory, and check the values and rank the reasons. Start at `explainer`."""

@@ -11,18 +11,22 @@ from scipy import sparse
 from shapjobs.common.columns import unwrapped
 from shapjobs.errors import JobRefused, ModelRaised
 from shapjobs.explainer.user_rows import UserRows, following_containers, name_of
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problem, Problems, Rows
 from shapjobs.models.files import Examples
 from shapjobs.models.model import Model
 
 
 class Engineered(NamedTuple):
+    """Some rows as a pipeline's first steps have made them."""
+
     table: pa.Table  # with the other columns that the model reads, such as an offset
     frame: pd.DataFrame | None  # as the step gave it
-    problems: dict[int, str]  # a row that has one holds another row's values
+    problems: Problems  # a row that has one holds another row's values
 
 
 class AfterStep:
+    """Splits a pipeline into the steps that rows pass through, and the `model` that is left to explain."""
+
     def __init__(self, whole: Model, step: str, fill_table: pa.Table | None, frame: Any) -> None:
         self._whole = whole
         self._split = whole.predictor.split_after(step)
@@ -64,12 +68,13 @@ class AfterStep:
             made = pd.DataFrame(made, columns=list(self.model.features)).infer_objects()
         return UserRows.of(made, "the step's result").bound_to(self.model)
 
-    def _engineered(self, made: Any, problems: dict[int, str]) -> Engineered:
-        rows = self._as_rows(made)
+    def _engineered(self, columns: Any, problems: Problems) -> Engineered:
+        rows = self._as_rows(columns)
         features = self.model.features
-        return Engineered(rows.table(features, self.model.encoder.dtypes), rows.own(features), problems)
+        return Engineered(rows.table(features, self.model.encoder.dtypes), rows.own_frame(features), problems)
 
     def apply(self, table: pa.Table, frame: Any) -> Engineered:
+        """Pass rows through the first steps. A row on which they raise gets a problem."""
         rows = self._encoded(table, frame)
         problems = dict(rows.problems)
         try:
@@ -84,8 +89,8 @@ class AfterStep:
             made = self._split.transform(rows.take(places))
         return self._with_other_columns(self._engineered(made, problems), table)
 
-    def _sound(self, rows: Rows, chosen: np.ndarray, problems: dict[int, str]) -> np.ndarray:
-        """Those on which the steps do not raise, found by halving."""
+    def _sound(self, rows: Rows, chosen: np.ndarray, problems: Problems) -> np.ndarray:
+        """Return those of the chosen rows on which the steps do not raise, by halving them."""
         try:
             if len(chosen):
                 self._split.transform(rows.take(chosen))
@@ -93,10 +98,10 @@ class AfterStep:
         except ModelRaised as error:
             if len(chosen) > 1:
                 return np.concatenate([self._sound(rows, half, problems) for half in np.array_split(chosen, 2)])
-            problems[int(chosen[0])] = str(error)
+            problems[int(chosen[0])] = Problem(str(error), is_in_model=True)
             return chosen[:0]
 
-    def _without_rows(self, table: pa.Table, problems: dict[int, str]) -> Engineered:
+    def _without_rows(self, table: pa.Table, problems: Problems) -> Engineered:
         if self.fill:
             filler = self.fill.table.take(np.zeros(len(table), np.int64))
         else:

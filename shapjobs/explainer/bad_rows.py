@@ -1,7 +1,4 @@
-"""Find the rows of a batch that cannot be explained, so that the others still can.
-
-`problems` says why, by each such row's place in the batch.
-"""
+"""Find the rows of a batch that cannot be explained, so that the others still can."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -10,7 +7,7 @@ import numpy as np
 
 from shapjobs.errors import ModelRaised
 from shapjobs.explainer.checks import Checks
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problem, Problems, Rows
 from shapjobs.solvers.attributions import Attributions
 
 Answer = TypeVar("Answer")
@@ -18,12 +15,13 @@ Answer = TypeVar("Answer")
 ON_MIXTURES = " on a mixture of this row and the fill"
 
 
-def sound_rows(rows: Rows, problems: dict[int, str]) -> np.ndarray:
+def sound_rows(rows: Rows, problems: Problems) -> np.ndarray:
+    """Return the places of the rows that have no problem."""
     return np.delete(np.arange(len(rows)), list(problems)) if problems else np.arange(len(rows))
 
 
 def by_halves(
-    ask: Callable[[Rows, np.ndarray], Answer], rows: Rows, problems: dict[int, str], checks: Checks, context: str = ""
+    ask: Callable[[Rows, np.ndarray], Answer], rows: Rows, problems: Problems, checks: Checks, context: str = ""
 ) -> Iterator[tuple[np.ndarray, Answer]]:
     """Yield answers for the rows without problems, in order. Halving a batch that raises finds the rows to blame."""
     pending = [sound_rows(rows, problems)]
@@ -37,18 +35,19 @@ def by_halves(
             if len(chosen) > 1:
                 pending += reversed(np.array_split(chosen, 2))
             elif (row := int(chosen[0])) in failed_once:
-                problems[row] = f"{error}{context}"
+                problems[row] = Problem(f"{error}{context}", is_in_model=True)
             else:
                 checks.available()
                 failed_once.add(row)
                 pending.append(chosen)
 
 
-def unfit_values(attributions: Attributions, largest: float, came_from_the_model: bool) -> dict[int, str]:
+def unfit_values(attributions: Attributions, largest: float, came_from_the_model: bool) -> Problems:
     """Find the rows whose values are no numbers, or so large that their sum could pass `largest`."""
-    too_large = "its attributions are too large for float32 (model.points can scale them down)"
-    no_number = f"the model returned NaN or infinity{ON_MIXTURES}" if came_from_the_model else too_large
-    problems: dict[int, str] = {}
+    too_large = no_number = Problem("its attributions are too large for float32 (model.points can scale them down)")
+    if came_from_the_model:
+        no_number = Problem(f"the model returned NaN or infinity{ON_MIXTURES}", is_in_model=True)
+    problems: Problems = {}
     limit = largest / attributions.values.shape[2]
     for amounts in (attributions.values, attributions.errors, attributions.pairs, attributions.pair_errors):
         if amounts is not None and not max(amounts.max(initial=0), -amounts.min(initial=0)) < limit:

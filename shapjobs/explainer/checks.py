@@ -5,16 +5,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.errors import JobRefused, ModelRaised, ModelUnavailable, OtherScore, misread
-from shapjobs.explainer.company import (
-    FIRST_ROWS,
-    in_extreme_company,
-    telling_rows,
-    varying_categories,
-    with_made_up_nulls,
-    with_nulls,
-    with_rare_levels,
-)
+from shapjobs.errors import JobRefused, ModelRaised, ModelUnavailable, misread
 from shapjobs.explainer.stored_score import check_stored_score
 from shapjobs.games.fill import Fill
 from shapjobs.models.encoding.rows import Rows
@@ -22,9 +13,12 @@ from shapjobs.models.model import Model
 from shapjobs.solvers.attributions import Attributions
 
 ASKED_ALONE = 6
+FIRST_ROWS, MOST_ROWS, MADE_UP_ROWS = 16, 64, 512
 
 
 class Checks:
+    """Asks a model again in ways that show whether it is random, has changed, or has been misread."""
+
     def __init__(self, model: Model, fill: Fill) -> None:
         self._model = model
         self._fill = fill
@@ -32,7 +26,7 @@ class Checks:
         self._asked_about = np.zeros(len(model.features), np.bool_)  # the features whose gaps have passed
 
     def available(self) -> None:
-        """Rows are to blame only while the model still answers for a row that it has answered before."""
+        """Raise ModelUnavailable if the model now fails on a row that it took before, since then no row is to blame."""
         if self._fill.rows is None:
             return
         try:
@@ -47,11 +41,11 @@ class Checks:
             )
 
     def rebuilt(self, rows: Rows, prediction: np.ndarray) -> None:
-        """Mixtures are built from our numbers, so a row that is rebuilt from them must get its own prediction."""
+        """Check that rows which are rebuilt from our numbers, as mixtures are, get their own predictions."""
         self._alike(rows, prediction, self._model.predict(rows), 1e-5)
 
     def as_passed(self, rows: Rows, prediction: np.ndarray, sound: np.ndarray) -> None:
-        """The rows were given the background's types. A model that takes them as they were must not mind that."""
+        """Check that the model gives the same for the rows as they were passed and in the background's types."""
         with suppress(ModelRaised):
             if len(sound):
                 rows = rows.take(sound)
@@ -121,7 +115,7 @@ class Checks:
             with suppress(ModelRaised):  # a model may not take a row that was made up
                 asked = rows.holding(values)
                 low, high = (
-                    self._model.predict(each)[: len(asked)] for each in in_extreme_company(asked, known_values)
+                    self._model.predict(company)[: len(asked)] for company in in_extreme_company(asked, known_values)
                 )
                 known = np.isfinite(low + high).all(axis=1)
                 self._same_again(asked.take(np.flatnonzero(known)), low[known], high[known], low[known])
@@ -141,27 +135,71 @@ class Checks:
         return np.abs(self._fill.predictions).max(axis=0, initial=0)
 
     def _differ(self, rows: Rows, gaps: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        """Two models that agree leave only their rounding, which is small beside their own answers."""
+        """Mark the gaps that are too large. A difference of two models is allowed the rounding of their own answers."""
         if not (np.abs(gaps) <= allowed).all():
             sides = self._model.predictor.user_models(self._model, rows)
             with suppress(ModelRaised):  # a model that depends on its batch may not take these rows by themselves
-                size = max(np.abs(side.predict(own)).max() for side, own in sides)
+                size = max(np.abs(side.predict(its_rows)).max() for side, its_rows in sides)
                 allowed = allowed + (self._model.jitter * size if np.isfinite(size) else 0)
         return ~(np.abs(gaps) <= allowed)
 
     def sums(self, attributions: Attributions) -> None:
+        """Check that each row's base value and attributions add up to the model's own prediction."""
         wrong = ~(np.abs(attributions.total - attributions.prediction) <= attributions.tolerance)
         if wrong.any():
             self.unchanged()
             raise misread(attributions.total[wrong][0], attributions.prediction[wrong][0])
 
-    def stored_scores(self, table: pa.Table, rows: Rows, kept: np.ndarray, prediction: np.ndarray) -> None:
-        """Hold the stored scores of the rows that were `kept` against the model's. `prediction` is of those rows."""
-        try:
-            for model, own in self._model.predictor.user_models(self._model, rows.take(kept)):
-                if model.spec.must_match:
-                    scores = prediction if model is self._model else model.predict(own)
-                    check_stored_score(model, table.take(kept), own, scores)
-        except OtherScore as error:
-            error.row = int(kept[error.row])
-            raise
+    def stored_scores(self, table: pa.Table, rows: Rows, prediction: np.ndarray, places: np.ndarray) -> None:
+        """Hold the scores that are stored with some rows against those of each model that has a `must_match`."""
+        for model, its_rows in self._model.predictor.user_models(self._model, rows):
+            if model.spec.must_match:
+                scores = prediction if model is self._model else model.predict(its_rows)
+                check_stored_score(model, table, its_rows, scores, places)
+
+
+def with_nulls(rows: Rows, features: np.ndarray) -> np.ndarray:
+    """Return the values of the first row in which each of these features is missing."""
+    return rows.values[np.unique(np.isnan(rows.values[:, features]).argmax(axis=0))]
+
+
+def with_made_up_nulls(values: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Return some of these rows for each feature, with that one missing. In any one row, a feature may not count."""
+    count = min(len(values), max(MADE_UP_ROWS // len(features), 4), MOST_ROWS)
+    made_up = np.tile(values[np.linspace(0, len(values) - 1, count).astype(np.int64)], (len(features), 1))
+    made_up[np.arange(len(made_up)), np.repeat(features, count)] = np.nan
+    return made_up
+
+
+def with_rare_levels(rows: Rows, features: np.ndarray) -> np.ndarray:
+    """Return a row with the rarest level of each of these categories, and one with another level."""
+    found = []
+    for codes in rows.values.T[features]:
+        levels, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
+        is_rarest = codes == levels[counts.argmin()]
+        found += [int(is_rarest.argmax()), int((~is_rarest & ~np.isnan(codes)).argmax())]
+    return np.array(list(dict.fromkeys(found)), np.int64)
+
+
+def varying_categories(rows: Rows) -> np.ndarray:
+    """Say for each feature whether it is a category of which these rows have more than one level."""
+    found = np.zeros(rows.values.shape[1], np.bool_)
+    coded = [place for place, codec in enumerate(rows.codecs) if codec.levels is not None]
+    found[coded] = np.fmin.reduce(rows.values[:, coded]) < np.fmax.reduce(rows.values[:, coded])
+    return found
+
+
+def telling_rows(rows: Rows) -> np.ndarray:
+    """Return the first rows and those that have rare levels, backwards, and without the first of all."""
+    rare = with_rare_levels(rows, varying_categories(rows))[:MOST_ROWS]
+    chosen = np.union1d(np.arange(min(len(rows), FIRST_ROWS)), rare)
+    return chosen[:0:-1] if len(chosen) > 1 else chosen
+
+
+def in_extreme_company(asked: Rows, others: np.ndarray) -> list[Rows]:
+    """Return the rows twice: before a majority that has each feature's least value, and before one with its greatest.
+
+    A gap that is filled with a mean, a median, a mode or a neighbour's value then gets two different values.
+    """
+    ends = np.fmin.reduce(others), np.fmax.reduce(others)
+    return [asked.holding(np.vstack([asked.values, np.tile(end, (len(asked) + 1, 1))])) for end in ends]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.explainer.reasons import RankedReasons
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.solvers.attributions import Attributions
 
 
@@ -14,14 +14,22 @@ from shapjobs.solvers.attributions import Attributions
 class Explained:
     kept: np.ndarray  # the positions in the table of the rows that were explained
     attributions: Attributions
-    problems: dict[int, str]  # why each of the others was rejected
+    problems: Problems  # why each of the others was rejected
     inputs: np.ndarray  # (rows, features), of the rows explained and as the model read them
     table: pa.Table  # of all the rows, with the columns that the model read
     reasons: RankedReasons | None = None
 
+    def of_kept_rows(self, table: pa.Table) -> pa.Table:
+        """Leave the rejected rows out of a table that has a line for each row that was given."""
+        return table.take(self.kept) if self.problems else table
+
+    @property
+    def first_problem(self) -> str | None:
+        return next((problem.text for problem in self.problems.values()), None)
+
 
 def joined(batches: dict[int, Explained]) -> Explained:
-    """By the position of each one's first row."""
+    """Join the results of several batches, which are given by the position of their first rows."""
     if len(batches) == 1:
         return batches[0]
     solved = [batch.attributions for batch in batches.values() if len(batch.kept)]
@@ -31,12 +39,12 @@ def joined(batches: dict[int, Explained]) -> Explained:
         problems={start + row: why for start, batch in batches.items() for row, why in batch.problems.items()},
         inputs=np.concatenate([batch.inputs for batch in batches.values()]),
         table=pa.concat_tables([batch.table for batch in batches.values()], promote_options="permissive"),
-        reasons=batches[0].reasons and RankedReasons.join([each.reasons for each in batches.values() if each.reasons]),
+        reasons=batches[0].reasons and RankedReasons.join([part.reasons for part in batches.values() if part.reasons]),
     )
 
 
-def comparable(rows: Rows) -> np.ndarray:
-    """The inputs, with a hash in place of each code that may mean another level in another batch."""
+def comparable_inputs(rows: Rows) -> np.ndarray:
+    """Return the inputs with a hash in place of each category's code, which may differ from batch to batch."""
     growing = [(i, codec) for i, codec in enumerate(rows.codecs) if codec.levels is not None]
     values = rows.values.copy(order="K") if growing else rows.values
     for i, codec in growing:

@@ -1,31 +1,32 @@
-"""The one explainer: rows in, checked attributions and reasons out."""
+"""The one explainer, which turns rows into checked attributions and reasons."""
 
 import copy
 import threading
 from dataclasses import replace
+from enum import Flag, auto
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import unwrapped
-from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.common.columns import FEW_ROWS, unwrapped
+from shapjobs.common.log import Stopwatch
 from shapjobs.config.settings import ExplainerSettings
-from shapjobs.errors import JobRefused, ModelRaised, OtherScore
+from shapjobs.errors import JobRefused, ModelRaised
 from shapjobs.explainer.after_step import AfterStep
 from shapjobs.explainer.bad_rows import ON_MIXTURES, by_halves, sound_rows, unfit_values
 from shapjobs.explainer.checks import Checks
 from shapjobs.explainer.classes import at_outputs, check_classes, likeliest, reasons_outputs, wanted_outputs
-from shapjobs.explainer.explained import Explained, comparable, joined
+from shapjobs.explainer.explained import Explained, comparable_inputs, joined
 from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
 from shapjobs.explainer.texts import ScoredRows, TextChooser
 from shapjobs.games.fill import bind_fill
 from shapjobs.games.fits import Fits
 from shapjobs.models.encoding.row_hashes import row_hashes
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problem, Problems, Rows
 from shapjobs.models.model import Model, Structure
-from shapjobs.solvers.attributions import Attributions, InDoubt, Needs, Solver
+from shapjobs.solvers.attributions import Attributions, InDoubt, Needs, Solver, asks_the_model
 
 if TYPE_CHECKING:
     from shapjobs.explainer.labels import LossLabels
@@ -34,14 +35,19 @@ REBUILT_ROWS = 4096  # of the background
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class _Asked(NamedTuple):
-    largest: float  # that a value may be
-    scored: bool
-    reasons: ReasonCodes | None
-    hurried: bool
+class Use(Flag):
+    """The circumstances in which an explainer is used. They decide a few of its checks, and none of its values."""
+
+    FOR_TABLES = auto()  # its values are stored as float32, so a row with larger ones is rejected
+    MAY_CHANGE = auto()  # the user holds the model's object too, and may fit it again
+    # Of a few rows, a booster predicts from our numbers, since making a frame for it takes longer than all the rest.
+    # And a pipeline's steps run only once, if they can.
+    ONLINE = auto()
 
 
 class _Prepared(NamedTuple):
+    """What an explainer makes when it is first needed."""
+
     solver: Solver
     reason: str
     checks: Checks
@@ -66,7 +72,10 @@ class Explainer:
         source: str = "",
         fits: Fits | None = None,
     ) -> None:
-        """`fill_table` comes from `fill_rows`. `frame` is the user's own of those rows, and `source` names them."""
+        """Bind a model to its fill.
+
+        `fill_table` comes from `fill_rows`, `frame` is the user's own frame of those rows, and `source` names them.
+        """
         self.whole = model  # whose features are the columns to read. After a step, `model` is only the rest of it
         self.sound_row = None if fill_table is None else fill_table.take([0])  # one that the model takes
         self._step: AfterStep | None = None
@@ -82,7 +91,7 @@ class Explainer:
         has_choices = self.reasons and self.reasons.spec.has_sided_texts
         self._texts = TextChooser(self.model, self.fill, self.reasons) if self.reasons and has_choices else None
         self.fits = fits or Fits()
-        self.may_change = False  # whether the user holds the model's object too
+        self.use = Use.FOR_TABLES
         self._lock = threading.Lock()
         self._ready: _Prepared | None = None
 
@@ -93,7 +102,7 @@ class Explainer:
         return ReasonCodes(spec, self.players, self.model.reported) if spec else None
 
     def against(self, background_rows: np.ndarray) -> Self:
-        """Another explainer, with only those rows of this one's background and without interactions."""
+        """Return another explainer, with only these rows of the background and without interactions."""
         assert self.fill.rows is not None
         other = copy.copy(self)
         rows = self.fill.rows.take(background_rows)
@@ -103,6 +112,7 @@ class Explainer:
         return other
 
     def prepare(self) -> _Prepared:
+        """Choose and prepare the solver, unless that has been done."""
         with self._lock:
             self._ready = self._ready or self._prepare()
             return self._ready
@@ -122,7 +132,7 @@ class Explainer:
         try:
             solver, reason, model = choose_solver(self.model, fill, method, self.fits)
             checks = checks if model is self.model else Checks(model, fill)
-            if fill.rows is not None and _asks_the_model(solver):
+            if fill.rows is not None and asks_the_model(solver):
                 checks.rebuilt(fill.rows.take(slice(REBUILT_ROWS)), fill.predictions[:REBUILT_ROWS])
         except ModelRaised as error:
             raise JobRefused(f"on a mixture of background rows, {error}") from None
@@ -130,7 +140,7 @@ class Explainer:
         return _Prepared(solver, reason, checks, not model.sums_trees, labels, model.structure)
 
     def no_rows(self) -> Explained:
-        """For the columns of the tables."""
+        """Return the result for no rows, which shows the columns of the tables."""
         none = Attributions.none(len(self.model.reported), len(self.players), self.fill.pairs)
         inputs = np.zeros((0, len(self.model.features)))
         no_places = np.zeros(0, np.int64)
@@ -159,72 +169,79 @@ class Explainer:
         *,
         frame: Any = None,
         watch: Stopwatch | None = None,
-        as_float32: bool = False,
         scored: bool = True,
         with_reasons: bool = True,
-        hurried: bool = False,
     ) -> Explained:
-        """Any number of rows. `frame` is the user's own of the same rows.
+        """Explain any number of rows, a batch at a time. `frame` is the user's own pandas frame of the same rows.
 
-        With `as_float32`, rows whose values float32 cannot hold are rejected. Rows that were not `scored` by this
-        model are not held to `must_match`. Where a caller is `hurried`, a booster predicts from our numbers, since
-        making a frame for it takes longer than all the rest, and a pipeline's steps run only once if they can.
+        Rows that were not `scored` by this model are not held to `must_match`.
         """
         watch = watch or Stopwatch()
         step = self.solver.batch_rows
-        asked = _Asked(FLOAT32_MAX if as_float32 else np.inf, scored, self.reasons if with_reasons else None, hurried)
+        codes = self.reasons if with_reasons else None
         batches = {}
         for start in range(0, max(len(table), 1), step):
-            own = frame if frame is None or len(table) <= step else frame.iloc[start : start + step]
-            try:
-                batches[start] = self._explain_batch(table.slice(start, step), own, watch, asked)
-            except OtherScore as error:
-                error.row += start
-                raise
+            part = frame if frame is None or len(table) <= step else frame.iloc[start : start + step]
+            batches[start] = self._explain_batch(
+                table.slice(start, step), part, watch, codes, start if scored else None
+            )
         return joined(batches)
 
-    def _explain_batch(self, source: pa.Table, own: Any, watch: Stopwatch, asked: _Asked) -> Explained:
-        """Each step adds the rows that it cannot serve to `problems`, and the later steps leave those out."""
-        solver, _, checks, _, labels, _ = self.prepare()
+    def _explain_batch(
+        self, source: pa.Table, frame: Any, watch: Stopwatch, codes: ReasonCodes | None, scored_from: int | None
+    ) -> Explained:
+        """Encode, predict, solve, check and rank one batch.
+
+        Each step adds the rows that it cannot serve to `problems`, and the later steps leave those out. `scored_from`
+        is the place of the batch's first row among the caller's, or None if its stored scores are not to be checked.
+        """
+        ready = self.prepare()
         with watch.timing("convert"):
             source = unwrapped(source)
-            table, own, problems = self._step.apply(source, own) if self._step else (source, own, {})
+            table, frame, problems = self._step.apply(source, frame) if self._step else (source, frame, {})
             rows = self.model.encoder.encode(table, self.fill.rows)
             problems = rows.problems | problems
-            solver.screen(rows, problems)
-            own_labels = labels.read(table, problems) if labels else np.zeros(0)
-            if _asks_the_model(solver):
+            ready.solver.screen(rows, problems)
+            labels = ready.labels.read(table, problems) if ready.labels else np.zeros(0)
+            if asks_the_model(ready.solver):
                 rows = replace(rows, keys=row_hashes(table.select(self.model.features)))
-            given = self._as_given(table, rows, own, asked.hurried)
+            given = self._as_given(table, rows, frame)
         with watch.timing("predict"):
             prediction = self._predict(given, problems)
-            self._check_predictions(given, own, prediction, sound_rows(rows, problems))
+            self._check_predictions(given, frame, prediction, sound_rows(rows, problems))
         with watch.timing("solve"):
             in_doubt = None
-            if asked.reasons and self.settings.method.settle_reasons:
+            if codes and self.settings.method.settle_reasons:
                 sound = sound_rows(rows, problems)
                 selected = np.zeros(len(rows), np.bool_)
-                selected[sound] = self._decisions(asked.reasons, source, given, sound, prediction[sound])[0]
-                in_doubt = partial(_in_doubt, asked.reasons, selected, self.reasons_outputs(asked.reasons, prediction))
-            attributions = self._solve(given, prediction, problems, asked.largest, in_doubt)
+                selected[sound] = self._decisions(codes, source, given, sound, prediction[sound])[0]
+                in_doubt = partial(_in_doubt, codes, selected, self.reasons_outputs(codes, prediction))
+            attributions = self._solve(given, prediction, problems, in_doubt)
         with watch.timing("check"):
             kept = sound_rows(rows, problems)
-            if len(problems) > len(rows.problems):
-                checks.available()
-            if len(kept) and self.may_change and _asks_the_model(solver):  # otherwise the sums show a change
-                checks.unchanged()
-            checks.sums(attributions)
-            if asked.scored and len(kept) and self._has_stored_scores:
-                checks.stored_scores(table, given, kept, attributions.prediction)
-            if labels:
-                attributions = labels.own(attributions, own_labels[kept])
-        inputs = comparable(rows)
+            self._check_attributions(attributions, has_failures=len(problems) > len(rows.problems))
+            if scored_from is not None and len(kept) and self._has_stored_scores:
+                ready.checks.stored_scores(
+                    table.take(kept), given.take(kept), attributions.prediction, scored_from + kept
+                )
+            if ready.labels:
+                attributions = ready.labels.at_labels(attributions, labels[kept])
+        inputs = comparable_inputs(rows)
         explained = Explained(kept, attributions, problems, inputs[kept] if problems else inputs, table)
+        if not codes:
+            return explained
         with watch.timing("write"):
-            if not asked.reasons:
-                return explained
-            decisions = self._decisions(asked.reasons, source, given, kept, attributions.prediction)
-            return replace(explained, reasons=self._ranked(asked.reasons, explained, decisions, rows, own_labels))
+            decisions = self._decisions(codes, source, given, kept, attributions.prediction)
+            return replace(explained, reasons=self._ranked(codes, explained, decisions, rows, labels))
+
+    def _check_attributions(self, attributions: Attributions, has_failures: bool) -> None:
+        ready = self.prepare()
+        if has_failures:
+            ready.checks.available()
+        # The sums of a solver that reads the model's structure would show a change by themselves.
+        if len(attributions.values) and Use.MAY_CHANGE in self.use and asks_the_model(ready.solver):
+            ready.checks.unchanged()
+        ready.checks.sums(attributions)
 
     def _ranked(
         self, codes: ReasonCodes, explained: Explained, decisions: list[np.ndarray], rows: Rows, labels: np.ndarray
@@ -252,63 +269,67 @@ class Explainer:
         self, output: np.ndarray, labels: np.ndarray, variants: Rows, origins: np.ndarray
     ) -> np.ndarray:
         """Score rows that were made from those at `origins`. One that the model cannot take gets NaN."""
-        problems: dict[int, str] = {}
+        problems: Problems = {}
         prediction = self._predict(variants, problems)
         prediction[list(problems)] = np.nan
         loss = self.prepare().labels
-        return at_outputs(loss.own_amounts(prediction, labels[origins]) if loss else prediction, output[origins])
+        return at_outputs(loss.amounts_at_labels(prediction, labels[origins]) if loss else prediction, output[origins])
 
-    def _as_given(self, table: pa.Table, rows: Rows, own: Any, hurried: bool) -> Rows:
-        if hurried and not self.model.encoder.takes_frames:
+    def _as_given(self, table: pa.Table, rows: Rows, frame: Any) -> Rows:
+        """Add the form in which the user's own code would pass these rows to the model."""
+        is_hurried = Use.ONLINE in self.use and len(rows) <= FEW_ROWS
+        if is_hurried and not self.model.encoder.takes_frames:
             return rows
         # Whatever mixes rows does so as numbers, and the way back from those must then be checked.
         structure = self.prepare().structure
-        once = hurried and structure and not (_asks_the_model(self.solver) or structure.margins.joint_reads)
-        return replace(rows, given=self.model.encoder.as_given(table, rows, own), made={} if once else None)
+        once = is_hurried and structure and not (asks_the_model(self.solver) or structure.margins.joint_reads)
+        return replace(rows, given=self.model.encoder.as_given(table, rows, frame), made={} if once else None)
 
     def _decisions(
         self, codes: ReasonCodes, source: pa.Table, rows: Rows, sound: np.ndarray, prediction: np.ndarray
     ) -> list[np.ndarray]:
-        """Which of the sound rows are selected. A cut-off is for each of two models' own scores."""
+        """Mark the sound rows that `reasons.when` selects: by the job's model, and then by any model.minus."""
         source = source.take(sound) if codes.spec.filters and len(sound) < len(source) else source
         scores, spec = [prediction], self.model.spec
         if spec.minus and not spec.label_column and codes.spec.has_cut_off and len(sound):
-            (first, own), _ = self.model.predictor.user_models(self.model, rows.take(sound))
-            challenger = first.predict(own)
+            (first, its_rows), _ = self.model.predictor.user_models(self.model, rows.take(sound))
+            challenger = first.predict(its_rows)
             scores = [challenger, challenger - prediction]
         output = self.reasons_outputs(codes, prediction)
-        return [codes.selected(at_outputs(each, output), source) for each in scores]
+        return [codes.selected(at_outputs(score, output), source) for score in scores]
 
     @property
     def _has_stored_scores(self) -> bool:
         return any(spec and spec.must_match for spec in (self.model.spec, self.model.spec.minus))
 
-    def _check_predictions(self, rows: Rows, own: Any, prediction: np.ndarray, sound: np.ndarray) -> None:
+    def _check_predictions(self, rows: Rows, frame: Any, prediction: np.ndarray, sound: np.ndarray) -> None:
+        """Check that the model is not random, and that it does not mind the types that its rows were given."""
         prepared = self.prepare()
         if prepared.must_repeat and len(sound):
             answered = rows if len(sound) == len(rows) else rows.take(sound)
             prepared.checks.of_a_batch(answered, prediction[sound], has_structure=prepared.structure is not None)
-        if own is not None and rows.given is not None and not own.dtypes.equals(rows.given.dtypes):
-            own = own.assign(**{name: rows.given[name].array for name in self.model.spec.levels})  # as the job asks
-            prepared.checks.as_passed(replace(rows, given=own), prediction, sound)
+        if frame is not None and rows.given is not None and not frame.dtypes.equals(rows.given.dtypes):
+            frame = frame.assign(**{name: rows.given[name].array for name in self.model.spec.levels})  # as the job asks
+            prepared.checks.as_passed(replace(rows, given=frame), prediction, sound)
 
-    def _predict(self, rows: Rows, problems: dict[int, str]) -> np.ndarray:
+    def _predict(self, rows: Rows, problems: Problems) -> np.ndarray:
+        """Ask the model's own library for the rows without problems, and note each row that it fails on."""
         prediction = np.zeros((len(rows), len(self.model.outputs)))
         for chosen, scores in by_halves(
             lambda some, _: self.model.predict(some), rows, problems, self.prepare().checks
         ):
             prediction[chosen] = scores
         for row in np.flatnonzero(~np.isfinite(prediction).all(axis=1)):
-            problems[int(row)] = "the model returned NaN or infinity"
+            problems[int(row)] = Problem("the model returned NaN or infinity", is_in_model=True)
         return prediction
 
-    def _solve(
-        self, given: Rows, prediction: np.ndarray, problems: dict[int, str], largest: float, in_doubt: InDoubt | None
-    ) -> Attributions:
+    def _solve(self, given: Rows, prediction: np.ndarray, problems: Problems, in_doubt: InDoubt | None) -> Attributions:
+        """Return the attributions of the rows that have no problem, and note any that gets one here."""
+        largest = FLOAT32_MAX if Use.FOR_TABLES in self.use else np.inf
         rows = replace(given, given=None)
 
         def solve(some: Rows, chosen: np.ndarray) -> Attributions:
-            if _asks_the_model(self.solver) and given.given is not None:
+            if asks_the_model(self.solver) and given.given is not None:
                 self.prepare().checks.rebuilt(some, prediction[chosen])
             wanted = wanted_outputs(self.settings, self.model, prediction[chosen])
             needs = Needs(wanted, in_doubt and partial(_among, chosen, in_doubt))
@@ -317,14 +338,12 @@ class Explainer:
 
         parts = []
         for chosen, attributions in by_halves(solve, rows, problems, self.prepare().checks, ON_MIXTURES):
-            faults = unfit_values(attributions, largest, _asks_the_model(self.solver))
+            faults = unfit_values(attributions, largest, asks_the_model(self.solver))
             problems |= {int(chosen[row]): fault for row, fault in faults.items()}
             parts.append(attributions.take(np.delete(np.arange(len(chosen)), list(faults))) if faults else attributions)
-        return (
-            Attributions.join(parts)
-            if parts
-            else Attributions.none(len(self.model.outputs), len(self.players), self.fill.pairs)
-        )
+        if not parts:
+            return Attributions.none(len(self.model.outputs), len(self.players), self.fill.pairs)
+        return Attributions.join(parts)
 
 
 def _in_doubt(
@@ -335,15 +354,12 @@ def _in_doubt(
     values: np.ndarray,
     errors: np.ndarray,
 ) -> np.ndarray:
+    """Mark those of the rows at `places` that get reasons, and whose reasons more samples might change."""
     return selected[places] & codes.in_doubt(at_outputs(values, output[places]), at_outputs(errors, output[places]))
 
 
 def _among(
     chosen: np.ndarray, in_doubt: InDoubt, places: np.ndarray, values: np.ndarray, errors: np.ndarray
 ) -> np.ndarray:
+    """Ask `in_doubt` about rows whose places count only the `chosen` ones."""
     return in_doubt(chosen[places], values, errors)
-
-
-def _asks_the_model(solver: Solver) -> bool:
-    """Then a row's values add up to whatever prediction they are given, and their sum checks nothing."""
-    return solver.method not in ("tree", "additive")

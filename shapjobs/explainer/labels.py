@@ -1,4 +1,4 @@
-"""From the outputs as which a loss is solved to each row's own loss. models/wrappers/loss.py has the algebra."""
+"""Turn the outputs as which a loss is solved into each row's own loss. models/wrappers/loss.py has the algebra."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_numbers, decoded
 from shapjobs.errors import listed
-from shapjobs.models.encoding.rows import note
+from shapjobs.models.encoding.rows import Problem, Problems, note_problem
 from shapjobs.models.model import Model, plain_label
 from shapjobs.models.wrappers.difference import Difference
 from shapjobs.models.wrappers.loss import Centre, Loss
@@ -18,6 +18,8 @@ MOST_CORRELATION = 0.95  # errors have floors, so they may seem to cancel better
 
 
 class LossLabels:
+    """Reads each row's true label, and gives the attributions of the loss at that label."""
+
     def __init__(self, model: Model, target: float | None) -> None:
         loss = model.predictor.sides[0].predictor if isinstance(model.predictor, Difference) else model.predictor
         assert isinstance(loss, Loss)
@@ -26,28 +28,31 @@ class LossLabels:
         self._target = target
         self._name = str(model.spec.label_column)
 
-    def read(self, table: pa.Table, problems: dict[int, str]) -> np.ndarray:
-        """Each row's label or, for a classifier, its class's number."""
+    def read(self, table: pa.Table, problems: Problems) -> np.ndarray:
+        """Return each row's label or, for a classifier, the number of its class."""
         column = decoded(table[self._name])
         if self._loss.kind == "squared":
             labels = as_numbers(column, self._name)
-            note(problems, ~np.isfinite(labels), f"the label {self._name!r} is missing or infinite")
+            note_problem(problems, ~np.isfinite(labels), self._name, f"the label {self._name!r} is missing or infinite")
             return labels
         number = {plain_label(name): place for place, name in enumerate(self._model.classes)}
         distinct = pc.unique(column)
-        places = np.array([number.get(plain_label(each), -1) for each in distinct.to_pylist()], np.int64)
+        places = np.array([number.get(plain_label(label), -1) for label in distinct.to_pylist()], np.int64)
         labels = places[pc.index_in(column, distinct).to_numpy()]
         for row in np.flatnonzero(labels < 0).tolist():
             fault = f"the label {column[row].as_py()!r} is not among the classes {listed(self._model.classes)}"
-            problems.setdefault(row, fault)
+            problems.setdefault(row, Problem(fault, self._name))
         return labels
 
-    def own(self, attributions: Attributions, labels: np.ndarray) -> Attributions:
+    def at_labels(self, attributions: Attributions, labels: np.ndarray) -> Attributions:
+        """Reduce the attributions of all outputs to those of each row's loss."""
         found = _picked(attributions, labels) if self._loss.kind == "log" else self._combined(attributions, labels)
-        errors = [each.max(axis=(1, 2), initial=0) for each in (found.errors, found.pair_errors) if each is not None]
+        errors = [
+            amounts.max(axis=(1, 2), initial=0) for amounts in (found.errors, found.pair_errors) if amounts is not None
+        ]
         return replace(found, stopped_short=np.max(errors, axis=0) > self._target) if errors and self._target else found
 
-    def own_amounts(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def amounts_at_labels(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return each row's loss at its own label, as (rows, 1), from its predictions or its base values."""
         if self._loss.kind == "log":
             return outputs[np.arange(len(labels)), labels][:, None]
@@ -66,23 +71,24 @@ class LossLabels:
         return (-2 * (labels - centre.value) / centre.spread)[:, None]
 
     def _combined(self, attributions: Attributions, labels: np.ndarray) -> Attributions:
+        """Add up the two outputs of a squared loss, with the weight that each row's label gives the second."""
         weight = self._weights(labels)
 
-        def amounts(each: np.ndarray | None) -> np.ndarray | None:
-            return None if each is None else each[:, :1] + weight[:, :, None] * each[:, 1:2]
+        def amounts(by_output: np.ndarray | None) -> np.ndarray | None:
+            return None if by_output is None else by_output[:, :1] + weight[:, :, None] * by_output[:, 1:2]
 
-        def errors(each: np.ndarray | None) -> np.ndarray | None:
-            if each is None:
+        def errors(by_output: np.ndarray | None) -> np.ndarray | None:
+            if by_output is None:
                 return None
-            square, line, both = np.split(each.astype(np.float64), 3, axis=1)
+            square, line, both = np.split(by_output.astype(np.float64), 3, axis=1)
             most = 2 * MOST_CORRELATION * square * line
             joint = np.clip(both**2 - square**2 - line**2, -most, most)
             return np.sqrt(square**2 + weight[:, :, None] * joint + (weight[:, :, None] * line) ** 2)
 
         return replace(
             attributions,
-            prediction=self.own_amounts(attributions.prediction, labels),
-            base_value=self.own_amounts(attributions.base_value, labels),
+            prediction=self.amounts_at_labels(attributions.prediction, labels),
+            base_value=self.amounts_at_labels(attributions.base_value, labels),
             values=attributions.values[:, :1] + weight[:, :, None] * attributions.values[:, 1:2],
             errors=errors(attributions.errors),
             tolerance=attributions.tolerance[:, :1],
@@ -92,8 +98,9 @@ class LossLabels:
 
 
 def _picked(attributions: Attributions, classes: np.ndarray) -> Attributions:
+    """Keep for each row only the output of its true class."""
     by_output = ("prediction", "base_value", "values", "errors", "tolerance", "pairs", "pair_errors")
     arrays = {name: getattr(attributions, name) for name in by_output if getattr(attributions, name) is not None}
     return replace(
-        attributions, **{name: each[np.arange(len(classes)), classes][:, None] for name, each in arrays.items()}
+        attributions, **{name: array[np.arange(len(classes)), classes][:, None] for name, array in arrays.items()}
     )

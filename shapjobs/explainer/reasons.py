@@ -17,7 +17,7 @@ Z = 1.96
 
 
 class RankedReasons(NamedTuple):
-    """The first six have a line for each reason of each row."""
+    """The reasons of some rows. The first six fields have a line for each reason of each row."""
 
     row: np.ndarray
     rank: np.ndarray
@@ -38,12 +38,16 @@ class RankedReasons(NamedTuple):
 
 
 class ReasonCodes:
+    """Sums attributions into the job's codes, and ranks those by how much they count against a row."""
+
     def __init__(self, spec: ReasonsSpec, players: Sequence[str], outputs: Sequence[str]) -> None:
         code_of = {name: code for code, entry in spec.codes.items() for name in entry.features}
         _check_names(spec, code_of, players, outputs)
-        self._counts = np.array([not {name, code_of.get(name)} & set(spec.exclude) for name in players])
+        self._is_eligible = np.array([not {name, code_of.get(name)} & set(spec.exclude) for name in players])
         self.uncoded = [
-            name for name, counts in zip(players, self._counts, strict=True) if counts and name not in code_of
+            name
+            for name, is_eligible in zip(players, self._is_eligible, strict=True)
+            if is_eligible and name not in code_of
         ]
         if spec.require_codes and self.uncoded:
             raise JobRefused(
@@ -65,18 +69,18 @@ class ReasonCodes:
         self._text_array = pa.array(self.texts, pa.string())
 
     def selected(self, prediction: np.ndarray, table: pa.Table | None) -> np.ndarray:
-        """From the predictions of the reasons' output. Only `when.filters` needs the rows' input."""
+        """Mark the rows that get reasons, from their predictions. Only `when.filters` needs their input."""
         when = self.spec.when
         if not when:
             return np.ones(len(prediction), np.bool_)
         return when.passes(prediction) & (passes(table, when.filters) if when.filters else True)
 
     def harms(self, values: np.ndarray) -> np.ndarray:
-        """From (rows, players) to (rows, codes), positive where a code counts against the row."""
-        return self.sign * self._by_code(values * self._counts)
+        """Sum the players' values into each code's harm, which is positive where it counts against the row."""
+        return self.sign * self._by_code(values * self._is_eligible)
 
     def floors(self, values: np.ndarray) -> np.ndarray:
-        """(rows, 1): what a harm must exceed to be a reason."""
+        """Return, as (rows, 1), what a harm must exceed to be a reason."""
         least = np.nextafter(np.float32(self.spec.min_value), np.float32(0))
         return np.maximum(self.floor_of_noise(values)[:, None], least)
 
@@ -85,7 +89,7 @@ class ReasonCodes:
         return NOISE * np.abs(values).sum(axis=1, dtype=np.float64)
 
     def ranked(self, harms: np.ndarray, floors: np.ndarray) -> np.ndarray:
-        """(rows, top) of codes, the worst first, and -1 where fewer are adverse. Ties go by the code's name."""
+        """Return (rows, top) of codes, the worst first, and -1 where fewer are adverse. Ties go by the code's name."""
         left = harms.copy()
         rows = np.arange(len(harms))
         order = np.empty((len(harms), min(self.spec.top, harms.shape[1])), np.int32)
@@ -128,7 +132,7 @@ class ReasonCodes:
         return (self._close_calls(harms, reach, floors, order) & (order >= 0)).any(axis=1) | might_join
 
     def columns(self, reasons: RankedReasons) -> dict[str, np.ndarray | pa.Array]:
-        """Of the `reasons` table."""
+        """Return the columns of the `reasons` table."""
         output = reasons.output[reasons.row].astype(np.int32)
         return {
             "output": pa.DictionaryArray.from_arrays(output, pa.array(self.outputs)),
@@ -153,37 +157,37 @@ class ReasonCodes:
 
     def most_adverse(self, code: int, values: np.ndarray) -> np.ndarray:
         """Return the player of this code that counts most against each row, from their (rows, players)."""
-        players = np.flatnonzero((self.code_of == code) & self._counts)
+        players = np.flatnonzero((self.code_of == code) & self._is_eligible)
         return players[(self.sign * values[:, players].astype(np.float32)).argmax(axis=1)]
 
     def _by_code(self, amounts: np.ndarray) -> np.ndarray:
-        """Player by player, so that a row's sums do not depend on its batch."""
+        """Sum the players of each code, one at a time, so that a row's sums do not depend on its batch."""
         sums = np.ascontiguousarray(amounts.T[self._order[self._starts]])
         for player in np.delete(self._order, self._starts) if len(self._starts) < len(self._order) else ():
             sums[self.code_of[player]] += amounts[:, player]
         return np.ascontiguousarray(sums.T)
 
     def _reach(self, errors: np.ndarray) -> np.ndarray:
-        """Half of each code's interval. Errors are added, since they may be correlated."""
-        return Z * self._by_code(errors.astype(np.float32, copy=False) * self._counts)
+        """Return half of each code's interval. The errors are added, since they may be correlated."""
+        return Z * self._by_code(errors.astype(np.float32, copy=False) * self._is_eligible)
 
     def _close_calls(self, harms: np.ndarray, reach: np.ndarray, floors: np.ndarray, order: np.ndarray) -> np.ndarray:
-        """Where a reason's interval meets another's, or the floor."""
+        """Mark the reasons whose interval meets that of another code, or the floor."""
         close = np.zeros(order.shape, np.bool_)
         rows = np.arange(len(harms))
         for rank, code in enumerate(order.T):
-            own, own_reach = harms[rows, code], reach[rows, code]
-            meets = np.abs(harms - own[:, None]) < reach + own_reach[:, None]
-            meets[rows, code] = own - floors[:, 0] < own_reach
+            harm, its_reach = harms[rows, code], reach[rows, code]
+            meets = np.abs(harms - harm[:, None]) < reach + its_reach[:, None]
+            meets[rows, code] = harm - floors[:, 0] < its_reach
             close[:, rank] = meets.any(axis=1)
         return close
 
     def _hidden(self, values: np.ndarray, floors: np.ndarray, order: np.ndarray) -> np.ndarray | bool:
         """Whether a code would have been among the reasons without `exclude`, and is not."""
-        if self._counts.all():
+        if self._is_eligible.all():
             return False
         unhindered = self.ranked(self.sign * self._by_code(values), floors)
-        touched = np.isin(unhindered, self.code_of[~self._counts])
+        touched = np.isin(unhindered, self.code_of[~self._is_eligible])
         return (touched & (unhindered[:, :, None] != order[:, None]).all(axis=2)).any(axis=1)
 
 

@@ -10,8 +10,11 @@ from shapjobs.models.model import Model
 from shapjobs.models.scale import Scale
 
 
-def check_stored_score(model: Model, table: pa.Table, rows: Rows, prediction: np.ndarray) -> None:
-    """Production may have stored the raw score or what the library turns it into."""
+def check_stored_score(model: Model, table: pa.Table, rows: Rows, prediction: np.ndarray, places: np.ndarray) -> None:
+    """Raise OtherScore unless the stored scores are the model's raw ones, or what its library makes of those.
+
+    `places` says where each row stands among all those that the caller has passed.
+    """
     wanted, outputs = model.spec.must_match, model.outputs
     assert wanted is not None
     if len(outputs) > 1 and wanted.output not in outputs:
@@ -33,7 +36,7 @@ def check_stored_score(model: Model, table: pa.Table, rows: Rows, prediction: np
             f"model.must_match: column {wanted.column!r} holds {stored[row]:.7g} where this model gives "
             f"{scores[row]:.7g}. The rows were scored by another model or from other inputs."
         )
-        error.row, error.column = int(row), wanted.column
+        error.row, error.column = int(places[row]), wanted.column
         raise error
 
 

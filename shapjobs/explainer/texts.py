@@ -36,12 +36,14 @@ class ScoredRows:
 
 
 class TextChooser:
+    """Chooses among a code's texts by the input of its most adverse feature."""
+
     def __init__(self, model: Model, fill: Fill, codes: ReasonCodes) -> None:
         self._model = model
         self._codes = codes
         texts = {name: code.text for name, code in codes.spec.codes.items() if isinstance(code.text, Texts)}
-        self._texts = {codes.codes.index(name): own for name, own in texts.items() if name in codes.codes}
-        if fill.rows is None and any(own.low or own.high for own in texts.values()):
+        self._texts = {codes.codes.index(name): choices for name, choices in texts.items() if name in codes.codes}
+        if fill.rows is None and any(choices.low or choices.high for choices in texts.values()):
             raise JobRefused("texts for `low` and `high` need a background, and the path_dependent fill has none.")
         is_alone = np.bincount(fill.players.of) == 1
         self._feature_of = {int(player): feature for feature, player in enumerate(fill.players.of) if is_alone[player]}
@@ -102,7 +104,7 @@ class TextChooser:
     def _sides(self, scored: ScoredRows, rows: np.ndarray, features: np.ndarray) -> list[str]:
         """Say for each of these rows whether its feature is `low` or `high`, or else `otherwise`."""
         tried = np.array([self._tried[feature] for feature in features.tolist()])
-        own = scored.rows.values[rows, features][:, None]
+        actual = scored.rows.values[rows, features][:, None]
         is_new = np.diff(tried, prepend=np.nan) != 0  # a value that is repeated is scored once
         line = np.nonzero(is_new)[0]
         variants = replace(scored.rows, given=None).take(rows[line])
@@ -110,7 +112,7 @@ class TextChooser:
         scores = scored.score_variants(variants, rows[line])[np.cumsum(is_new).reshape(tried.shape) - 1]
         gains = self._codes.sign * (scored.scores[rows, None] - scores)
         gains = np.where(np.abs(gains) > scored.rounding[rows, None], gains, 0)
-        lower, higher = gains * (tried < own), gains * (tried > own)
+        lower, higher = gains * (tried < actual), gains * (tried > actual)
         sides = np.where(_helps(lower, higher), "high", np.where(_helps(higher, lower), "low", "otherwise"))
         return sides.tolist()
 
@@ -128,11 +130,11 @@ def _as_number(value: str | float | None) -> float:
 
 
 def _equals(column: pa.ChunkedArray, value: str) -> np.ndarray:
-    """A code's features may differ in type, so a value that a column cannot hold just matches none of its rows."""
+    """Mark the rows that have this value. A code's features may differ in type, so some cannot hold it at all."""
     if is_number(column.type):
         precision = np.float32 if column.type == pa.float32() else np.float64
         return as_numbers(column, "", precision) == precision(_as_number(value))
     with suppress(JobRefused):
         wanted = as_scalar(value, "", column.type).as_py()
-        return np.array([each == wanted for each in decoded(column).to_pylist()], np.bool_)
+        return np.array([cell == wanted for cell in decoded(column).to_pylist()], np.bool_)
     return np.zeros(len(column), np.bool_)

@@ -19,12 +19,14 @@ from shapjobs.models.model import Model
 
 
 def name_of(label: Any) -> str:
-    """The levels of a MultiIndex are joined as XGBoost joins them."""
+    """Return a column's label as text. The levels of a MultiIndex are joined as XGBoost joins them."""
     return " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
 @dataclass(frozen=True)
 class UserRows:
+    """The rows or the background that a caller has passed."""
+
     what: str  # "rows" or "background"
     content: pd.DataFrame | pa.Table  # a frame's labels are made text
     labels: list[Any] | None  # as they were; None where position is all there is
@@ -78,7 +80,7 @@ class UserRows:
 
     @property
     def unnamed(self) -> bool:
-        """Whether scikit-learn would have gone by position."""
+        """Say whether no column has a text for its label, so that scikit-learn would have gone by position."""
         return not any(isinstance(label, str) for label in self.labels or ())
 
     @cached_property
@@ -86,7 +88,7 @@ class UserRows:
         return {name: kind for name, kind in self._dtypes.items() if isinstance(kind, pd.SparseDtype)}
 
     def like_these(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Other rows, with the labels and sparse columns of these."""
+        """Give other rows the labels and the sparse columns of these."""
         label = dict(zip(self.names, self.labels or (), strict=True))
         frame = frame.astype({name: kind for name, kind in self.sparse_types.items() if name in frame})
         return frame.set_axis(pd.Index([label[name] for name in frame.columns]), axis=1)
@@ -99,7 +101,7 @@ class UserRows:
         return Examples(self.names, lambda name: self.table([name], {})[name], categories)
 
     def bound_to(self, model: Model) -> "UserRows":
-        """With the model's names on columns that have none."""
+        """Give the model's feature names to columns that have no names."""
         if self.labels is not None:
             return self
         shape = self.content.shape
@@ -117,7 +119,8 @@ class UserRows:
         column = self.content[name]
         return column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
 
-    def own(self, names: Sequence[str]) -> pd.DataFrame | None:
+    def own_frame(self, names: Sequence[str]) -> pd.DataFrame | None:
+        """Return these columns as the user's own frame has them, or None if the rows did not come as a pandas frame."""
         if self.frame is None:
             return None
         if not self.sparse_types:
@@ -136,10 +139,7 @@ class UserRows:
 
     @cached_property
     def _few_rows(self) -> dict[str, pa.Array]:
-        """The columns of plain numbers and of text, in a frame of few rows.
-
-        There, taking out a column costs more than using it.
-        """
+        """Convert the plain numbers and text of a small frame at once, since taking out each column is slow."""
         if self.frame is None or len(self.frame) > FEW_ROWS or len(self._dtypes) < self.frame.shape[1]:  # a name twice
             return {}
         arrays = {}
@@ -171,7 +171,7 @@ class UserRows:
         count = self._counts[name]
         if count > 1:
             raise JobRefused(f"{self.what} has {count} columns named {name!r}.")
-        row = next((row for row, each in enumerate(self.mappings) if name not in each), None) if count else 0
+        row = next((row for row, mapping in enumerate(self.mappings) if name not in mapping), None) if count else 0
         if row is None:
             return
         hint = suggest(name, map(str, self.mappings[row]) if self.mappings else self.names)
@@ -181,9 +181,9 @@ class UserRows:
 
 
 def following_containers(model: Model, rows: UserRows, background: UserRows | None) -> Model:
-    """The model gets its mixtures as it gets the user's rows: with their types, missing values and labels."""
-    frames = [each for each in (background, rows) if each and each.frame is not None]
-    dtypes = {name: dtype_of([each.column(name) for each in frames]) for name in model.features} if frames else {}
+    """Make the model get its mixtures as it gets the user's rows: with their types, gaps and labels."""
+    frames = [given for given in (background, rows) if given and given.frame is not None]
+    dtypes = {name: dtype_of([given.column(name) for given in frames]) for name in model.features} if frames else {}
     repack = None
     if rows.matrix is not None and model.library == "sklearn":
         if not rows.matrix.data.all():
@@ -199,7 +199,7 @@ def _as_sparse(frame: pd.DataFrame) -> Any:
 
 
 def dtype_of(columns: Sequence[pd.Series]) -> PandasDtype:
-    """Of one feature, from its column in the background and then in the rows. The first gives the type."""
+    """Return one feature's pandas type, from its columns in the background and in the rows. The first decides."""
     first = columns[0]
     categorical = first.dtype == "category"
     textual = pd.api.types.is_string_dtype(first.dtype)
@@ -225,7 +225,7 @@ def _from_mappings(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
 
 
 def _by_position(rows: Any) -> pd.DataFrame:
-    """One row alone may come without brackets round it."""
+    """Make a frame of an array or a list of rows. One row alone may come without brackets round it."""
     if isinstance(rows, np.ndarray):
         return pd.DataFrame(np.atleast_2d(rows), dtype=object if rows.dtype == object else None)
     return pd.DataFrame(list(rows) if np.ndim(rows[0]) else [rows], dtype=object).apply(_numbers_if_all_are)
@@ -241,7 +241,7 @@ def _is_plain(dtype: Any) -> bool:
 
 
 def _in_arrow(column: pd.Series) -> pa.Array | None:
-    """None if Arrow cannot hold it, or cannot compute on it."""
+    """Convert a column to Arrow, or return None if Arrow cannot hold it or cannot compute on it."""
     if _is_plain(column.dtype):
         return pa.array(column.values, from_pandas=True)
     try:

@@ -1,8 +1,7 @@
-"""From a job's declaration to its game."""
+"""Build the game that a job declares."""
 
 from shapjobs.errors import JobRefused
-from shapjobs.games.causal import CausalGame
-from shapjobs.games.conditional import ConditionalGame, MeanGame
+from shapjobs.games.conditional import CausalGame, ConditionalGame, MeanGame
 from shapjobs.games.estimators import fit_estimator
 from shapjobs.games.estimators.gaussian import Gaussian
 from shapjobs.games.estimators.matching import Matching, MatchingGame
@@ -10,14 +9,12 @@ from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
 from shapjobs.games.interventional import InterventionalGame
-from shapjobs.games.wrappers.grouped import GroupedGame
-from shapjobs.games.wrappers.linked import LinkedGame
-from shapjobs.games.wrappers.offset import OffsetGame
+from shapjobs.games.wrappers import GroupedGame, LinkedGame, OffsetGame
 from shapjobs.models.model import Model
 
 
 def build_game(model: Model, fill: Fill, fits: Fits, plain: type[InterventionalGame] = InterventionalGame) -> Game:
-    """`plain` is the game for a fill without an estimator."""
+    """Return the game of a model and a fill, with its wrappers. `plain` serves a fill without an estimator."""
     game = _with_estimator(model, fill, fits) if fill.needs_estimator else plain(model, fill)
     if model.scale.offset_link != "identity":
         game = OffsetGame(game)
@@ -27,7 +24,7 @@ def build_game(model: Model, fill: Fill, fits: Fits, plain: type[InterventionalG
 
 
 def needs_only_means(model: Model, fill: Fill) -> bool:
-    """A linear model's mean prediction is its prediction at the mean, which a Gaussian knows without a draw."""
+    """Say whether the model is linear and the fill Gaussian, so that conditional means replace the draws."""
     linear = model.structure is not None and model.structure.head.affine and model.structure.margins.linear
     return linear and fill.needs_estimator and fill.spec.estimator == "gaussian" and len(fill.order) <= 1
 

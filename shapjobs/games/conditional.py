@@ -1,26 +1,22 @@
-"""A missing input is drawn given the known ones."""
+"""The games in which a missing input is drawn given the known ones, or given its causes."""
 
-from typing import Protocol
+from collections.abc import Iterator
 
 import numpy as np
 
+from shapjobs.games.estimators import Estimator
+from shapjobs.games.estimators.matching import Matching
 from shapjobs.games.fill import Fill
 from shapjobs.games.game import Game, RowPairs
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.row_hashes import mixed
+from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.models.model import Model
 
-
-class Estimator(Protocol):
-    """A joint distribution of the features, fitted to the background."""
-
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None: ...
-
-    def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        """The rows with their unknown cells drawn. Rows with one key share their noise, so differences are calm."""
+COUNTED_COALITIONS = 256
 
 
 class ConditionalGame(Game):
-    """The empty coalition is worth the mean prediction of the background itself, whatever the estimator."""
+    """A missing input is drawn given the known ones. The empty coalition is worth the background's mean."""
 
     draws = True
 
@@ -28,7 +24,7 @@ class ConditionalGame(Game):
         super().__init__(model, fill)
         self.estimator = estimator
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+    def screen(self, rows: Rows, problems: Problems) -> None:
         self.estimator.screen(rows, problems)
 
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -42,6 +38,51 @@ class ConditionalGame(Game):
 
 
 class MeanGame(ConditionalGame):
-    """Its estimator gives each missing input's conditional mean, which is all that a linear model needs."""
+    """A missing input is replaced by its conditional mean, which is all that a linear model needs."""
 
     draws = False
+
+
+class CausalGame(ConditionalGame):
+    """A missing input is drawn given its causes, which gives the causal Shapley values of Heskes et al. (2020).
+
+    Each group is drawn given all earlier groups and, unless it is confounded, given its own known inputs.
+    """
+
+    def __init__(self, model: Model, fill: Fill, estimator: Estimator) -> None:
+        super().__init__(model, fill, estimator)
+        masks = (np.isin(model.features, group) for group in fill.order)
+        self._groups = list(zip(masks, fill.spec.confounded or (), strict=True))
+
+    def _filled(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        for _ in self._draw(values, known, keys):
+            pass
+        return values
+
+    def _draw(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Fill `values` in place, a group at a time. Before each draw it yields what is given and what is wanted."""
+        earlier = np.zeros(known.shape[1], np.bool_)
+        for number, (group, confounded) in enumerate(self._groups):
+            given = earlier | (known & group & (not confounded))
+            wanted = group & ~known
+            yield given, wanted
+            group_keys = mixed(keys, np.array([number], np.uint64))
+            if confounded and not number:  # nothing is ever given, and the background is its own best estimate
+                drawn = self.background.values[group_keys % np.uint64(self.fill.size)]
+            else:
+                drawn = self.estimator.complete(values, given, group_keys)
+            np.copyto(values, drawn, where=wanted)
+            earlier |= group
+
+    def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray | None:
+        if not isinstance(self.estimator, Matching):
+            return None
+        known = known[np.random.default_rng(0).permutation(len(known))[:COUNTED_COALITIONS]]
+        shares = []
+        for row in rows.values:
+            values = np.tile(row, (len(known), 1))
+            failed = np.zeros(len(known), np.bool_)
+            for given, wanted in self._draw(values, known, np.arange(len(known), dtype=np.uint64)):
+                failed |= wanted.any(axis=1) & ~self.estimator.finds(values, given)
+            shares.append(failed.mean())
+        return np.array(shares)

@@ -25,6 +25,8 @@ CALIBRATING_ROWS = 256
 
 @dataclass(frozen=True)
 class Fill:
+    """What stands in for a missing input, with the model's predictions for it and the id that names the game."""
+
     spec: FillSettings
     rows: Rows | None  # the background, or the one reference row; None for the cover fill
     predictions: np.ndarray  # (rows, outputs)
@@ -36,7 +38,7 @@ class Fill:
 
     @property
     def needs_estimator(self) -> bool:
-        """A causal order of one confounded group is the interventional fill."""
+        """Say whether inputs are drawn. A causal order of one confounded group is just the interventional fill."""
         return bool(self.spec.estimator) and self.spec.confounded != [True]
 
     @property
@@ -45,11 +47,11 @@ class Fill:
 
 
 def bind_fill(
-    settings: ExplainerSettings, model: Model, table: pa.Table | None, own: Any, source: str
+    settings: ExplainerSettings, model: Model, table: pa.Table | None, frame: Any, source: str
 ) -> tuple[Model, Fill]:
-    """Also the model, once the fill's rows have calibrated it.
+    """Return the fill, after the model as the fill's rows have calibrated it.
 
-    `table` is what `fill_rows` returned, `own` is the user's frame of the same rows, and `source` names them.
+    `table` is what `fill_rows` returned, `frame` is the user's frame of the same rows, and `source` names them.
     """
     spec = settings.fill
     pairs = bool(settings.interactions)
@@ -63,9 +65,9 @@ def bind_fill(
     optional += [settings.players.after_step] if settings.players.after_step else []
 
     def ids(hashes: bytes) -> tuple[str, str]:
-        texts = (json.dumps([*declared, each, *optional], sort_keys=True) for each in (pairs, not pairs))
-        own, other = (hashlib.sha256(text.encode() + hashes).hexdigest()[:16] for text in texts)
-        return own, other
+        texts = (json.dumps([*declared, with_pairs, *optional], sort_keys=True) for with_pairs in (pairs, not pairs))
+        fill_id, other_id = (hashlib.sha256(text.encode() + hashes).hexdigest()[:16] for text in texts)
+        return fill_id, other_id
 
     if table is None:
         return model, Fill(spec, None, np.zeros((0, len(model.outputs))), *ids(b""), players, causes, pairs)
@@ -78,14 +80,14 @@ def bind_fill(
     if rows.problems:
         raise JobRefused(
             f"{where}: the model cannot take {len(rows.problems):,} of the rows that stand in for missing "
-            f"inputs: {next(iter(rows.problems.values()))}. Correct them, or leave them out with filters."
+            f"inputs: {next(iter(rows.problems.values())).text}. Correct them, or leave them out with filters."
         )
     # A background is a bag of rows: neither their order nor their files change the game.
     hashes = row_hashes(table.select(sorted(model.features)))
     order = np.argsort(hashes, kind="stable")
     try:
-        model = model.calibrated(_with_given(model, table, rows, own, order[:CALIBRATING_ROWS]))
-        predictions = _predictions(model, table, rows, own)[order]
+        model = model.calibrated(_with_given(model, table, rows, frame, order[:CALIBRATING_ROWS]))
+        predictions = _predictions(model, table, rows, frame)[order]
     except ModelRaised as error:
         raise JobRefused(f"{where}: on the rows that stand in for missing inputs, {error}") from None
     faulty = int((~np.isfinite(predictions)).any(axis=1).sum())
@@ -99,26 +101,27 @@ def bind_fill(
     return model, Fill(spec, rows, predictions, *ids(hashes[order].tobytes()), players, causes, pairs)
 
 
-def _with_given(model: Model, table: pa.Table, rows: Rows, own: Any, chosen: np.ndarray | slice) -> Rows:
+def _with_given(model: Model, table: pa.Table, rows: Rows, frame: Any, chosen: np.ndarray | slice) -> Rows:
+    """Return some of the rows, together with the form in which the user's code would pass them."""
     some = rows.take(chosen)
     stored = table[chosen] if isinstance(chosen, slice) else table.take(chosen)
-    return replace(some, given=model.encoder.as_given(stored, some, None if own is None else own.iloc[chosen]))
+    return replace(some, given=model.encoder.as_given(stored, some, None if frame is None else frame.iloc[chosen]))
 
 
-def _predictions(model: Model, table: pa.Table, rows: Rows, own: Any) -> np.ndarray:
+def _predictions(model: Model, table: pa.Table, rows: Rows, frame: Any) -> np.ndarray:
     step = max(PREDICT_CELLS // len(model.features), 1)
-    parts = (_with_given(model, table, rows, own, slice(i, i + step)) for i in range(0, len(rows), step))
+    parts = (_with_given(model, table, rows, frame, slice(i, i + step)) for i in range(0, len(rows), step))
     return np.concatenate([model.predict(part) for part in parts])
 
 
 def reference_example(spec: FillSettings, features: Sequence[str]) -> pa.Table:
-    """A row that stands for the input's types, where there are no rows to learn them from."""
+    """Make up a row that stands for the input's types, where there are no rows to learn them from."""
     given = spec.reference if isinstance(spec.reference, dict) else {}
     return pa.table({name: [_example_like(given.get(name), name)] for name in features})
 
 
 def _example_like(value: Any, name: str) -> Any:
-    """A job file's numbers are text until they meet a column."""
+    """Return 0.0 for a value that reads as a number, since a job file's numbers are still text."""
     try:
         as_scalar(value, name, pa.float64())
     except JobRefused:
@@ -127,7 +130,7 @@ def _example_like(value: Any, name: str) -> Any:
 
 
 def fill_rows(spec: FillSettings, model: Model, background: pa.Table | None, example: pa.Table) -> pa.Table | None:
-    """The rows that stand in for missing inputs. `example` gives the types of a reference row's values."""
+    """Return the rows that stand in for missing inputs. `example` gives the types of a reference row's values."""
     if spec.kind != "reference":
         return background
     example = unwrapped(example)
@@ -179,7 +182,7 @@ def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Ta
 
 
 def _as_category(value: pa.Array, example: pa.ChunkedArray) -> pa.Array:
-    """A model that takes a frame gets its columns' types from the fill, so the reference keeps the input's."""
+    """Make the reference a category like the input's, since a model that takes frames gets the fill's types."""
     known = decoded(example.combine_chunks().dictionary)
     levels = pa.concat_arrays([known, value.cast(known.type, safe=False)]).unique().drop_null()
     return pa.DictionaryArray.from_arrays(pc.index_in(value, levels), levels, ordered=example.type.ordered)

@@ -9,6 +9,8 @@ Arrays = tuple[np.ndarray, ...]
 
 
 class Fits:
+    """Keeps fitted arrays by name, and turns them into bytes and back."""
+
     def __init__(self, frozen: bytes | None = None) -> None:
         self._fits: dict[str, Arrays] = {}
         for key, array in np.load(io.BytesIO(frozen)).items() if frozen else ():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapjobs.games.fill import Fill
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.models.model import Model
 
 PLAY_CELLS = 2_000_000  # in one call to the model: enough to hide its overhead, in a few tens of MB
@@ -28,6 +28,8 @@ class RowPairs:
 
 
 class Game(ABC):
+    """Gives the value of any coalition of players, for an explained row against a background row."""
+
     strategy = ""  # what `plan` adds about how coalitions are scored
     draws = False  # whether a coalition value depends on the row pair's key, so that no finite sum is exact
 
@@ -44,38 +46,38 @@ class Game(ABC):
 
     @abstractmethod
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """(coalitions, outputs). Coalition i has the players `known[i]`, in the row pair numbered `row_pair[i]`."""
+        """Return (coalitions, outputs) of values. Coalition i has the players `known[i]`, in `row_pair[i]`."""
 
     def ready(self, rows: Rows) -> Rows:
-        """With whatever is better worked out once for a batch than for each call."""
+        """Add to the rows whatever is better worked out once for a batch than for each call."""
         return rows
 
     def active(self, rows: Rows, row_pairs: RowPairs) -> np.ndarray:
-        """(row pairs, players): False where a player provably changes no value in that row pair."""
+        """Return (row pairs, players), with False where a player provably changes no value in that row pair."""
         return np.tile(self.relevant, (len(row_pairs), 1))
 
     def empties(self, rows: Rows, row_pairs: RowPairs) -> np.ndarray:
-        """(row pairs, outputs): the value of the empty coalition."""
+        """Return the value of the empty coalition, as (row pairs, outputs)."""
         return self.empty[row_pairs.background_row]
 
     def bases(self, rows: Rows) -> np.ndarray:
-        """(rows, outputs): its mean over each row's row pairs."""
+        """Return each row's base value, which is the mean value of its empty coalitions, as (rows, outputs)."""
         return np.tile(self.base, (len(rows), 1))
 
     def stretches(self, rows: Rows) -> np.ndarray:
-        """(rows, outputs): about how many times larger its offset makes a row's attributions."""
+        """Estimate how many times larger each row's offset makes its attributions, as (rows, outputs)."""
         if rows.offset is None:
             return np.ones((len(rows), len(self.base)))
         ends = self.fill.predictions.min(axis=0), self.fill.predictions.max(axis=0)
         low, high = (self.model.scale.shifted(end, rows.offset) for end in ends)
         return (high - low) / np.maximum(ends[1] - ends[0], np.finfo(float).tiny)
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+    def screen(self, rows: Rows, problems: Problems) -> None:
         """Note the rows that this fill cannot serve."""
         return None
 
     def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray | None:
-        """For a fill that looks up equal rows: each row's share of these coalitions that found none."""
+        """Return each row's share of these coalitions that found no equal row, if the fill looks for such rows."""
         return None
 
 
@@ -101,7 +103,7 @@ class Wrapper(Game):
     def bases(self, rows: Rows) -> np.ndarray:
         return self.inner.bases(rows)
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+    def screen(self, rows: Rows, problems: Problems) -> None:
         self.inner.screen(rows, problems)
 
     def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray | None:
@@ -111,7 +113,7 @@ class Wrapper(Game):
 def coalition_values_in_steps(
     game: Game, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray
 ) -> np.ndarray:
-    """`game.coalition_values` in bounded memory."""
+    """Call `game.coalition_values` on a few coalitions at a time, to bound the memory."""
     step = max(PLAY_CELLS // len(game.model.features), 1)
     coalition_values = np.empty((len(row_pair), len(game.base)))
     for i in range(0, len(row_pair), step):

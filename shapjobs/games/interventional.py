@@ -1,4 +1,4 @@
-"""A missing input is taken from the background row: a background row, or the one reference row."""
+"""The game in which a missing input is taken from a background row, or from the one reference row."""
 
 import numpy as np
 
@@ -17,9 +17,9 @@ class InterventionalGame(Game):
         self._background_rows = np.ascontiguousarray(self.background.values)
 
     def active(self, rows: Rows, row_pairs: RowPairs) -> np.ndarray:
-        own = rows.values[row_pairs.row]
+        explained = rows.values[row_pairs.row]
         other = self._background_rows[row_pairs.background_row]
-        return (own != other) & ~(np.isnan(own) & np.isnan(other)) & self.relevant
+        return (explained != other) & ~(np.isnan(explained) & np.isnan(other)) & self.relevant
 
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
         mixed = _mix(
@@ -37,11 +37,15 @@ class InterventionalGame(Game):
 def _mix(
     rows: np.ndarray, others: np.ndarray, row: np.ndarray, other: np.ndarray, row_pair: np.ndarray, known: np.ndarray
 ) -> np.ndarray:
+    """Build each coalition's mixture, with the explained row's known inputs and the background row's others."""
     mixed = np.empty(known.shape, rows.dtype)
     for i in range(len(row_pair)):
-        a = row[row_pair[i]]
-        b = other[row_pair[i]]
+        row_place = row[row_pair[i]]
+        other_place = other[row_pair[i]]
         for j in range(known.shape[1]):
-            own, background_row = rows[a, j], others[b, j]  # both are loaded, so that the choice needs no branch
-            mixed[i, j] = own if known[i, j] else background_row
+            explained, background_row = (
+                rows[row_place, j],
+                others[other_place, j],
+            )  # both are loaded, so that the choice needs no branch
+            mixed[i, j] = explained if known[i, j] else background_row
     return mixed

@@ -13,6 +13,8 @@ from shapjobs.errors import JobRefused, listed, refuse_unknown, suggest
 
 @dataclass(frozen=True)
 class Players:
+    """The features and groups that get attributions."""
+
     members: dict[str, list[str]]  # the features of each. A group stands where its first feature does in the model
     of: np.ndarray  # (features,): whose each one is
     links: list[tuple[int, int]] | None  # None where all may cooperate
@@ -65,7 +67,7 @@ def _links(named: list[tuple[str, str]], number: dict[str, int], owner: dict[str
 
 
 def causal_order(order: Sequence[Sequence[str]], players: Players) -> list[list[str]]:
-    """The features of each step. A group's name stands for its features."""
+    """Return the features of each step of a causal order. A group's name stands for its features."""
     steps = [sorted(feature for name in step for feature in players.members.get(name, [name])) for step in order]
     counts = Counter(name for step in steps for name in step)
     features = [name for members in players.members.values() for name in members]

@@ -13,7 +13,7 @@ _SPENT = 2**24  # once the choices made from one random fraction have this many 
 
 @inner
 def random_bits(key: np.uint64, counter: int) -> np.uint64:
-    """SplitMix64."""
+    """Return 64 random bits for a key and a counter, by SplitMix64."""
     state = np.uint64(key) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -22,7 +22,7 @@ def random_bits(key: np.uint64, counter: int) -> np.uint64:
 
 @inner
 def uniform(key: np.uint64, counter: int) -> float:
-    """Strictly between 0 and 1."""
+    """Return a random number that lies strictly between 0 and 1."""
     return (float(random_bits(key, counter) >> np.uint64(12)) + 0.5) / 2.0**52
 
 

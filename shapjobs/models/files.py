@@ -20,9 +20,9 @@ class Examples:
     fill_names: Callable[[], Collection[str] | None] = lambda: None  # the columns of the fill's rows, if it has any
 
     def absent(self, names: Collection[str]) -> set[str]:
-        """Those that the rows or the fill are known to lack."""
-        known = [each for each in (self.names, self.fill_names()) if each] if names else []
-        return {name for name in names if any(name not in each for each in known)}
+        """Return those of the names that the rows or the fill are known to lack."""
+        known = [columns for columns in (self.names, self.fill_names()) if columns] if names else []
+        return {name for name in names if any(name not in columns for columns in known)}
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         return self.read(name) if self.read and name in self.names else None
@@ -40,7 +40,7 @@ class Fetched:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model's file."""
+    """A model's file, and what may be assumed in loading it."""
 
     content: bytes
     path: str  # where it came from
@@ -70,7 +70,7 @@ class UnknownSentinel(JobRefused):
 
 
 def feature_names(spec: ModelSettings, stored: Sequence[str] | None, count: int | None) -> list[str]:
-    """Names come from the model or the job, never from the order of the data's columns."""
+    """Return the features' names from the model or the job. They never come from the order of the data's columns."""
     if stored and spec.features and list(stored) != spec.features:
         raise JobRefused(f"model.features differs from the names in the model: {listed(stored)}. Remove it.")
     names = list(stored or spec.features or [])
@@ -83,7 +83,7 @@ def feature_names(spec: ModelSettings, stored: Sequence[str] | None, count: int 
 
 
 def with_spaces(stored: Sequence[str], known: Collection[str]) -> list[str]:
-    """LightGBM saves a space in a name as an underscore. These are its names as the `known` ones spell them."""
+    """Spell LightGBM's feature names as the `known` ones do, since it saves a space as an underscore."""
     spelled: dict[str, list[str]] = {}
     for name in known:
         spelled.setdefault(name.replace(" ", "_"), []).append(name)

@@ -21,7 +21,7 @@ NO_EXAMPLES = Examples()
 def open_model(
     spec: ModelSpec, examples: Examples = NO_EXAMPLES, is_frozen: Callable[[bytes], bool] = lambda _: False
 ) -> tuple[Model, Fetched]:
-    """From the job's own path. A library's file that is frozen already needs no trial load."""
+    """Read and load a model from the job's own path. A library's file that is frozen already needs no trial load."""
     fetched = fetch(spec)
     return open_fetched(fetched, examples, not runs_code(fetched.spec.format) and is_frozen(fetched.content)), fetched
 
@@ -31,7 +31,7 @@ def fetch(spec: ModelSpec) -> Fetched:
 
 
 def open_fetched(fetched: Fetched, examples: Examples, frozen: bool = False, in_place: bool = False) -> Model:
-    """A model `in_place` may use any file in its folder, which will do where nothing is to be frozen."""
+    """Load a fetched model. One that is `in_place` may use any file in its folder, and so cannot be frozen."""
     file = ModelFile(fetched.content, fetched.spec.path, frozen, {} if in_place else None)
     try:
         return load_model(file, fetched.spec, examples)
@@ -42,6 +42,7 @@ def open_fetched(fetched: Fetched, examples: Examples, frozen: bool = False, in_
 
 
 def _packed(spec: ModelSpec) -> bytes:
+    """Read a model's file, and join it with the other files that belong to it."""
     content = _read(spec.path)
     folder = locate(spec.path).parent
     if not spec.files:
@@ -51,7 +52,7 @@ def _packed(spec: ModelSpec) -> bytes:
 
 
 def _files_in(folder: Location, entry: str) -> list[str]:
-    """An entry of `model.files` is a file, or a folder of them."""
+    """List the files that an entry of `model.files` stands for. It may name one, or a folder of them."""
     entry = posixpath.normpath(entry)
     below = () if (folder / entry).info() else (folder / entry).files()
     names = [posixpath.normpath(f"{entry}/{name}") for name in below if not re.search(r"(^|/)(\.|__pycache__/)", name)]
@@ -69,6 +70,7 @@ def _read(path: str) -> bytes:
 
 
 def load_model(file: ModelFile, spec: ModelSettings, examples: Examples = NO_EXAMPLES) -> Model:
+    """Load a model's file with its own library, and turn whatever that raises into a refusal."""
     kind = str(spec.format)
     try:
         if not file.content:  # XGBoost aborts the process on an empty buffer
@@ -92,12 +94,11 @@ def adopt_model(model: Any, spec: ModelSettings, examples: Examples = NO_EXAMPLE
 
 
 def wrap(model: Any, spec: ModelSettings, examples: Examples, imports: Any = None) -> Model:
-    """`imports` are the modules of a pickle that brings code."""
+    """Give an object to the format that knows it. `imports` are the modules of a pickle that brings code."""
     if kind := booster_library(model):
         return library(kind).adopt(model, spec, examples)
-    if any(kind.__module__.partition(".")[0] == "torch" for kind in type(model).__mro__) and not hasattr(
-        model, "predict"
-    ):
+    is_of_torch = any(kind.__module__.partition(".")[0] == "torch" for kind in type(model).__mro__)
+    if is_of_torch and not hasattr(model, "predict"):
         return library("torch").adopt(model, spec, examples)
     if not (hasattr(model, "predict") or callable(model)):
         raise JobRefused(f"cannot explain a {type(model).__name__}: it is not a function, and has no predict method.")

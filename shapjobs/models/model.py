@@ -50,24 +50,24 @@ class Predictor(ABC):
 
     @abstractmethod
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        """The library's own output, of shape (rows, outputs): raw, or on the scale of the label.
+        """Return the library's own output as (rows, outputs): raw, or on the scale of the label if `linked`.
 
         Where the rows have `given`, it comes from the user's own object on those, and from none of our numbers.
         """
 
     @abstractmethod
     def describe(self, linked: bool) -> list[Score]:
-        """What `score` returns, in terms of trees and of terms in one column. Or it raises Unsupported."""
+        """Describe what `score` returns, in terms of trees and of terms in one column, or raise Unsupported."""
 
     def split_after(self, step: str) -> Split:
         raise JobRefused("players.after_step needs one scikit-learn pipeline, without model.minus or a loss.")
 
     def name_outputs(self, count: int) -> tuple[str, ...] | None:
-        """For a model whose file does not say how many it has."""
+        """Name so many outputs, for a model whose file does not say how many it has."""
         return None
 
     def calibrated(self, model: "Model", rows: Rows) -> "Model":
-        """The model, with the facts that only its answers for some of the fill's rows can show."""
+        """Return the model with the facts that only its answers for some of the fill's rows can show."""
         return model
 
     def check_assumptions(self, model: "Model", typical_rows: Callable[[], pa.Table]) -> None:
@@ -75,20 +75,20 @@ class Predictor(ABC):
         return None
 
     def may_round(self, model: "Model") -> bool:
-        """Whether `rounding` is other than 0. It is for log-odds that come from a float32 probability."""
+        """Say whether `rounding` is other than 0, as it is for log-odds that come from a float32 probability."""
         return model.spec.output == "log_odds" and not model.log_odds_are_raw
 
     def rounding(self, model: "Model", rows: Rows, predictions: np.ndarray) -> np.ndarray:
         return ROUNDING * abs(model.scale.factor) * (1 + np.exp(model.scale.from_points(predictions)))
 
     def user_models(self, model: "Model", rows: Rows) -> list[tuple["Model", Rows]]:
-        """The user's own models within this one, each with its view of these rows."""
+        """List the user's own models within this one, each with its view of these rows."""
         return [(model, rows)]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
-    """Some facts, an encoder, a predictor, and the structure where that is known.
+    """A loaded model: some facts, an encoder, a predictor, and the structure where that is known.
 
     It never changes. A wrapper, or anything that learns more about it, makes another with `dataclasses.replace`.
     """
@@ -118,18 +118,18 @@ class Model:
 
     @property
     def reported(self) -> tuple[str, ...]:
-        """The outputs that a result has. Only a loss is solved as other outputs than these."""
+        """Return the outputs that a result has. Only a loss is solved as other outputs than these."""
         return ("value",) if self.spec.output == "loss" else self.outputs
 
     @property
     def scored_class(self) -> str | None:
-        """The class that the one output of a binary classifier is for."""
+        """Return the class that the one output of a binary classifier is for."""
         classifies = self.knows_its_kind and (self.has_probability or not self.has_response)
         return self.classes[-1] if classifies and len(self.outputs) == 1 else None
 
     @property
     def gives_probability(self) -> bool:
-        """Whether the job's output is one, before any points."""
+        """Say whether the job's output is a probability, before any points."""
         if self.spec.output == "raw":
             return self.raw_scale == "probability"
         is_link_of_margin = self.spec.output == "response" and self.knows_its_kind and self.has_probability
@@ -141,7 +141,7 @@ class Model:
 
     @property
     def scale_in_words(self) -> str:
-        """What the job's output is measured in. It is the same for two models whose scores a cut-off may share."""
+        """Say what the job's output is measured in. Two models may share a cut-off only if this is the same."""
         spec, link = self.spec, self.link.kind if self.link else "identity"
         scale: str = "probability" if self.gives_probability else spec.output
         if scale == "raw" and link != "identity":
@@ -162,17 +162,17 @@ class Model:
 
     @property
     def jitter(self) -> float:
-        """By what share a row's prediction may vary: vector code rounds the last rows of a batch differently."""
+        """Return the share by which a prediction may vary, since vector code rounds a batch's last rows differently."""
         return FLOAT32_JITTER if self.answers_in_float32 and not self.sums_trees else FLOAT64_JITTER
 
     @property
     def reads(self) -> np.ndarray:
-        """False for each feature that provably never changes a prediction."""
+        """Return a mask of the features, which is False for each that provably never changes a prediction."""
         count = len(self.features)
         return self.structure.margins.reads(count) if self.structure else np.ones(count, np.bool_)
 
     def predict(self, rows: Rows) -> np.ndarray:
-        """What the job explains, as float64 of shape (rows, outputs)."""
+        """Return the output that the job explains, as float64 of shape (rows, outputs)."""
         if self.predictor.gives_job_output:
             return self.score(rows, True)
         scale = self.scale
@@ -191,13 +191,13 @@ class Model:
         return scores
 
     def _log_odds(self, rows: Rows) -> np.ndarray:
-        """From the margin where there is one, since a probability near 1 has lost most of its digits."""
+        """Return the log-odds, from the margin if there is one, since a probability near 1 has few digits left."""
         if self.link and self.log_odds_are_raw:
             return self.link.factor * self.score(rows, False)
         return log_odds(self.score(rows, True))
 
     def rounding(self, rows: Rows, predictions: np.ndarray) -> np.ndarray:
-        """How far these rows' predictions may be off, where their scale magnifies the library's rounding."""
+        """Return how far these predictions may be off, where their scale magnifies the library's rounding."""
         if not self.predictor.may_round(self):
             return np.zeros((1, predictions.shape[1]))
         return self.predictor.rounding(self, rows, predictions)
@@ -208,7 +208,7 @@ class Model:
         return model
 
     def check_assumptions(self, typical_rows: Callable[[], pa.Table]) -> None:
-        """A frozen job is not asked again."""
+        """Refuse a job that leaves open something on which the values depend. A frozen job is not asked."""
         self.predictor.check_assumptions(self, typical_rows)
 
     def check_outputs(self) -> None:
@@ -224,7 +224,7 @@ class Model:
             )
 
     def with_structure(self) -> "Model":
-        """Or with the reason why it has none."""
+        """Return the model with its structure, or with the reason why it has none."""
         try:
             scores = self._described()
             named = replace(self, outputs=self.predictor.name_outputs(len(scores)) or self.outputs)
@@ -252,6 +252,6 @@ def class_names(classes: Sequence[object]) -> tuple[str, ...]:
 
 
 def plain_label(label: object) -> str:
-    """1, 1.0, True and "1" are one label."""
+    """Spell a label so that 1, 1.0, True and "1" are the same."""
     text = {"true": "1", "false": "0"}.get(str(label).lower(), str(label))
     return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdecimal() else text

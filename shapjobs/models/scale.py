@@ -16,6 +16,8 @@ Amount = TypeVar("Amount", np.ndarray, Score)
 
 @dataclass(frozen=True)
 class Scale:
+    """Converts a model's output to the job's unit, and adds a row's offset to it."""
+
     spec: ModelSettings
     link: Link | None
     raw_name: str
@@ -32,15 +34,15 @@ class Scale:
 
     @property
     def offset_link(self) -> str:
-        """The kind of link that the offset goes inside."""
+        """Return the kind of link that the offset goes inside."""
         inside = self.spec.offset_column and self.spec.output == "response"
         return self.link.kind if inside and self.link else "identity"
 
     @property
     def offset_factor(self) -> float:
-        """What a unit of offset adds to the output or, inside a link, to the link's argument."""
-        own = self.link.factor if self.link and self.spec.output != "raw" else 1.0
-        return own * self.factor if self.offset_link == "identity" else own
+        """Return what a unit of offset adds to the output or, inside a link, to the link's argument."""
+        of_link = self.link.factor if self.link and self.spec.output != "raw" else 1.0
+        return of_link * self.factor if self.offset_link == "identity" else of_link
 
     def check_offset(self) -> None:
         if self.spec.offset_column and self.spec.output == "raw" and self.raw_name == "probability":
@@ -66,7 +68,10 @@ class Scale:
         return (scores - points.offset) / points.factor if points else scores
 
     def shifted(self, scores: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        """What scores at an offset of 0 become. The last axis of `scores` is the outputs, which `offset` lacks."""
+        """Add offsets to scores that were made without.
+
+        The last axis of `scores` is the outputs, which `offset` lacks.
+        """
         if self.offset_link == "identity":
             return scores + self.offset_factor * offset[..., None]
         output = self.from_points(scores)

@@ -5,8 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from shapjobs.common.log import Log
-from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.common.log import Log, Stopwatch
 from shapjobs.config.job import Job
 from shapjobs.output.store import outbox
 from shapjobs.output.store.layout import Store
@@ -16,7 +15,7 @@ from shapjobs.pipeline.plan.planner import Plan, plan_job
 from shapjobs.pipeline.publish.publisher import Publisher
 from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult
-from shapjobs.storage.database.connection import retried
+from shapjobs.storage.database.connection import when_ready
 from shapjobs.storage.locate import locate
 
 Result = TypeVar("Result")
@@ -43,12 +42,15 @@ class Orchestrator:
         return also
 
     def announce(self, result: RunResult) -> bool:
-        """Returns whether it has kept the result's alerts where people will see them."""
+        """Tell of a result, and return whether its alerts are now kept where people will see them."""
         return False
 
 
 def run_job(job: Job, request: Request, caller: Caller, orchestrator: Orchestrator) -> RunResult:
-    """Alerts are acknowledged last, so a run that dies before it has reported them leaves them to the next."""
+    """Plan, compute and publish a job, and report the result.
+
+    Alerts are acknowledged last, so a run that dies before it has reported them leaves them to the next.
+    """
 
     def make_plan() -> tuple[Plan, Dispatcher]:
         return orchestrator.stage("plan", _plan, job, request)
@@ -58,7 +60,7 @@ def run_job(job: Job, request: Request, caller: Caller, orchestrator: Orchestrat
         # A lost connection takes its snapshot with it, so the plan is made again.
         reads_database = any(data.sql for data in (job.input, *job.backgrounds))
         with watch.timing("planning"):
-            plan, dispatcher = retried(make_plan) if reads_database else make_plan()
+            plan, dispatcher = when_ready(make_plan) if reads_database else make_plan()
         try:
             with Publisher(plan) as publisher:
                 with watch.timing("explaining"):
@@ -92,7 +94,7 @@ def _plan(job: Job, request: Request) -> tuple[Plan, Dispatcher]:
 
 
 def _compute(dispatcher: Dispatcher, publisher: Publisher, progress: Progress) -> None:
-    """Days are published as they are finished, so only the last ones are left for the next stage."""
+    """Run the shards, and publish each day as it is finished. Only the last days are left for the next stage."""
     with closing(dispatcher.run(progress)) as finished:
         for days in finished:
             publisher.take(days)

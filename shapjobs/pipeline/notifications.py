@@ -9,7 +9,7 @@ from shapjobs.common.text import printable
 from shapjobs.config.job import Job
 from shapjobs.config.load import JobSource, load_job, webhook_of
 from shapjobs.errors import JobRefused, NoInput, ShapjobsError, gist
-from shapjobs.output.sinks.webhook.delivery import send
+from shapjobs.output.sinks.webhook import send
 from shapjobs.output.store import outbox
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.outbox import Event
@@ -25,7 +25,7 @@ _LOOKALIKES = str.maketrans("<>@[]`", "‹›＠［］'")  # chat tools take the
 
 
 def load_job_to_run(source: JobSource) -> Job:
-    """A job that is refused is a night that fails, so its webhook is notified if that can be read."""
+    """Load a job. If it is refused the night has failed, so its webhook is told, if that can be read."""
     try:
         return load_job(source)
     except JobRefused as error:
@@ -37,14 +37,14 @@ def load_job_to_run(source: JobSource) -> Job:
 
 
 def notify_of_result(job: Job, result: RunResult) -> RunResult:
-    """Returns it with a warning, if the webhook did not take everything."""
+    """Send what a run has found. Returns the result, with a warning if the webhook did not take everything."""
     if not job.monitor.webhook:
         return result
     return replace(result, warnings=[*result.warnings, *_deliver(job, _findings(job.name, result))])
 
 
 def notify_of_failure(job: Job, request: Request, error: BaseException) -> None:
-    """And of what the run found nonetheless."""
+    """Send a run's failure, and whatever it has found nonetheless."""
     if not job.monitor.webhook:
         return
     partial = getattr(error, "result", None)
@@ -74,7 +74,7 @@ def _failed_day(job: Job, request: Request, result: object) -> dt.date | None:
 
 
 def _failed(job: str, date: dt.date | None, error: BaseException) -> Event:
-    """The same failure is sent once a day."""
+    """Return the event for a failure. Its id has today's date, so that the same failure is sent once a day."""
     if isinstance(error, ShapjobsError):
         said = " ".join(str(error).split())
     else:
@@ -95,11 +95,11 @@ def _deliver(job: Job, new: list[Event]) -> list[str]:
 
 
 def _queued(job: Job, new: list[Event]) -> tuple[Store | None, list[Event]]:
-    """With those that earlier runs have left. Where the output cannot be used, just the new ones."""
+    """Queue the new events, and return them with those that earlier runs have left, if the output can be used."""
     try:
         store = Store(locate(job.output.path))
-        data = (each for each in (job.input, *job.backgrounds) if each.path)
-        if any(locate(each.path).contains(store.root / "state/events") for each in data):
+        data = (place for place in (job.input, *job.backgrounds) if place.path)
+        if any(locate(place.path).contains(store.root / "state/events") for place in data):
             return None, new
         claim_of(job).check()  # another job's events are for its own webhook
         unsent = [event for event in new if outbox.queue(store, event)]

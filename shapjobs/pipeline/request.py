@@ -29,18 +29,19 @@ class Request:
     only_reasons: bool = False  # a backfill that gives days just the job's `reasons` and `monitor`
 
     def replaces_model(self, partition: Partition) -> bool:
-        """Otherwise a day keeps the model and the fill with which it was published."""
+        """Say whether a day gets the job's model and fill. Otherwise it keeps those it was published with."""
         return self.force or self.backfill or not partition.date
 
     def names(self, partition: Partition) -> bool:
-        """Then its files are checked more closely."""
+        """Say whether the request asks for this day in particular. Then its files are checked more closely."""
         return bool(self.first) or self.replaces_model(partition)
 
     def forces_just(self, partition: Partition) -> bool:
-        """Only then are rows dropped that may have left the input for their age."""
+        """Say whether this one day is forced. Only then are rows dropped that may have left the input for their age."""
         return self.force and not self.backfill and self.first == partition.date == self.last
 
     def span(self, daily: bool, schedule: ScheduleSpec) -> tuple[dt.date, dt.date] | None:
+        """Return the first and the last day to look at, or None for all days."""
         if self.first and self.last:
             if not daily:
                 raise JobRefused("this job has no days. Set input.date_column, or name no date.")

@@ -12,7 +12,7 @@ LISTED_ALERTS, LISTED_CHANGES = 5, 2
 
 
 class State(StrEnum):
-    """Of a day. The first three are due, and a run publishes or refreshes those, or fails."""
+    """The state of a day. The first three are due, and a run publishes or refreshes those, or fails."""
 
     MISSING = "missing"
     STALE = "stale"
@@ -79,15 +79,18 @@ class RunResult:
 
     @property
     def rows_in_words(self) -> str:
-        waiting = f" + {self.rows_waiting:,} waiting for a label" if self.rows_waiting else ""
-        return (
-            f"{self.rows_read:,} read = {self.rows_explained:,} explained + {self.rows_filtered:,} filtered out + "
-            f"{self.rows_rejected:,} rejected{waiting}"
-        )
+        """Say what became of the rows that were read. A count of 0 is left out."""
+        others = {
+            "filtered out": self.rows_filtered,
+            "rejected": self.rows_rejected,
+            "waiting for a label": self.rows_waiting,
+        }
+        rest = "".join(f" + {rows:,} {fate}" for fate, rows in others.items() if rows)
+        return f"{self.rows_read:,} read = {self.rows_explained:,} explained{rest}"
 
     @property
     def published(self) -> bool:
-        """Whether any day was."""
+        """Say whether any day was published."""
         return any(day.state == State.PUBLISHED for day in self.days)
 
     @property
@@ -96,17 +99,17 @@ class RunResult:
 
     @property
     def reported(self) -> list[DayResult]:
-        """The days whose drift is this run's to tell of."""
+        """List the days whose drift is this run's to tell of."""
         return [day for day in self.days if day.alert_id or day.is_written]
 
     @property
     def drifted(self) -> list[DayResult]:
-        """The days for which this run raises an alert."""
+        """List the days for which this run raises an alert."""
         return [day for day in self.days if day.alerts and (day.alert_id or day.state == State.PUBLISHED)]
 
 
 def stretches(results: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
-    """Neighbouring days that fared alike, as their span and one result with all their rows."""
+    """Yield each run of neighbouring days that fared alike, as its span and one result with all its rows."""
     for _, group in groupby(results, lambda day: (day.state, day.reason)):
         first, *rest = days = list(group)
         span = f"{first.date} to {rest[-1].date}" if rest else str(first.date or "all rows")

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_numbers, decoded, is_number
-from shapjobs.common.filters import with_condition
+from shapjobs.common.filters import Alternatives, with_condition
 from shapjobs.config.data import Background
 from shapjobs.config.fill import FillSettings
 from shapjobs.config.job import Job
 from shapjobs.config.load import validated
+from shapjobs.config.model import ModelSpec
 from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
 from shapjobs.errors import JobRefused
 from shapjobs.explainer.explained import Explained
@@ -38,6 +39,8 @@ PROXY_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Standing:
+    """How much one feature counts under one fill."""
+
     feature: str
     mean: float
     mean_abs: float
@@ -53,7 +56,9 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Side:
+class UnderFill:
+    """The sampled rows' attributions under one fill."""
+
     fill: str
     about: str
     method: str
@@ -63,6 +68,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Proxy:
+    """A column that the model does not use, and what it earns under the conditional fill."""
+
     feature: str
     model_input: bool
     mean_abs: float  # of its conditional attribution
@@ -75,7 +82,7 @@ class Comparison:
     name: str
     rows: int
     output: str
-    fills: list[Side]
+    fills: list[UnderFill]
     proxies: list[Proxy]  # every column that the model does not use
     notes: list[str]
     scale: str
@@ -87,22 +94,13 @@ class Comparison:
 
 
 def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, output: str | None) -> Comparison:
+    """Explain a sample of one day's rows under a reference, an interventional and a conditional fill."""
     if not 0 < rows <= MOST_ROWS:
         raise JobRefused(f"--rows must be from 1 to {MOST_ROWS:,}.")
     date, dataset = _newest_input(job, date)
     notes: list[str] = []
-    job = job.on(date)
-    spec = job.model.model_copy(update={"must_match": None, "offset_column": None})
-    filters = job.input.filters
-    if column := spec.version_column:
-        version = next(iter(versions_in(dataset, column, filters)), None)
-        spec, job = spec.of_version(version), job.of_version(version)
-        filters = with_condition(filters, (column, "=", version))
-        notes.append(f"These are rows of model version {version}, the day's commonest.")
-    if spec.minus or spec.label_column:
-        notes.append("These are the model's own scores, without model.minus or a loss.")
-        own = {"output": "response", "points": None} if spec.label_column else {}
-        spec = spec.model_copy(update=own | {"minus": None, "label_column": None, "loss": None})
+    job, filters = _for_commonest_version(job.on(date), dataset, notes)
+    spec = _plain_model(job.model, notes)
     model, _ = open_model(spec, examples_from(dataset, job.fill))
     background = _background(job, model, dataset, notes)
     sample = draw_rows(dataset, Background(path="", rows=rows, filters=filters), background.column_names)
@@ -110,7 +108,7 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     method = job.method.model_copy(update={"kind": "auto"})
     groups = PlayersSpec(groups={} if job.players.after_step else job.players.groups)
     if job.players.after_step:
-        notes.append("players.after_step is left out here, so the players are the input's columns.")
+        notes.append("players.after_step is left out here, so the features are the input's columns.")
     if job.players.links:
         notes.append("players.links is left out here.")
     explainers = [
@@ -122,13 +120,12 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     if output not in model.outputs:
         raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
     results = [explainer.explain(sample) for explainer in explainers]
-    kept = np.array(sorted(set.intersection(*(set(result.kept) for result in results))), np.int64)
-    if not len(kept):
-        problems = [problem for result in results for problem in result.problems.values()]
-        raise JobRefused(f"no row can be explained under all three fills: {(problems or ['there are none'])[0]}.")
-    results = [replace(r, kept=kept, attributions=r.attributions.take(np.isin(r.kept, kept))) for r in results]
-    index = model.outputs.index(output)
-    sides = [_side(*each, results[1], index) for each in zip(explainers, [f[2] for f in fills], results, strict=True)]
+    results = _on_common_rows(results)
+    kept, index = results[0].kept, model.outputs.index(output)
+    sides = [
+        _side(explainer, about, result, results[1], index)
+        for explainer, (_, _, about), result in zip(explainers, fills, results, strict=True)
+    ]
     idle = np.array([standing.mean_abs == 0 for standing in sides[1].features])[explainers[1].fill.players.of]
     unused = set(compress(model.features, idle | ~model.reads))
     audit = _audit(model, fills[2][0], background, sample.take(kept), method, unused, index)
@@ -141,6 +138,37 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     return Comparison(job.name, len(kept), output, sides, audit, notes, *facts)
 
 
+def _for_commonest_version(job: Job, dataset: Dataset, notes: list[str]) -> tuple[Job, Alternatives]:
+    """Return the job with one model, and the filters that pass that model's rows."""
+    column = job.model.version_column
+    if not column:
+        return job, job.input.filters
+    version = next(iter(versions_in(dataset, column, job.input.filters)), None)
+    notes.append(f"These are rows of model version {version}, the day's commonest.")
+    return job.of_version(version), with_condition(job.input.filters, (column, "=", version))
+
+
+def _plain_model(spec: ModelSpec, notes: list[str]) -> ModelSpec:
+    """Leave out all that would keep the model's own scores from being explained from its features alone."""
+    if spec.minus or spec.label_column:
+        notes.append("These are the model's own scores, without model.minus or a loss.")
+    if spec.label_column:
+        spec = spec.model_copy(update={"output": "response", "points": None})
+    return spec.model_copy(update=dict.fromkeys(["must_match", "offset_column", "minus", "label_column", "loss"]))
+
+
+def _on_common_rows(results: list[Explained]) -> list[Explained]:
+    """Keep the rows that could be explained under every fill."""
+    kept = np.array(sorted(set.intersection(*(set(result.kept) for result in results))), np.int64)
+    if not len(kept):
+        problem = next((result.first_problem for result in results if result.problems), "there are none")
+        raise JobRefused(f"no row can be explained under all three fills: {problem}.")
+    return [
+        replace(result, kept=kept, attributions=result.attributions.take(np.isin(result.kept, kept)))
+        for result in results
+    ]
+
+
 def _newest_input(job: Job, date: dt.date | None) -> tuple[dt.date | None, Dataset]:
     source = open_input(job.input)
     arrived = source.partitions(date, date)
@@ -151,7 +179,7 @@ def _newest_input(job: Job, date: dt.date | None) -> tuple[dt.date | None, Datas
 
 
 def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> pa.Table:
-    """With those of the kept columns that it has."""
+    """Read the background, with those of the kept columns that it has."""
     extra = [name for name in job.input.keep if name not in (*model.features, *job.input.keys, job.input.date_column)]
     spec = job.fill.background
     if not spec:
@@ -168,6 +196,7 @@ def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> p
 def _fills(
     job: Job, model: Model, background: pa.Table, sample: pa.Table, estimator: str | None
 ) -> list[tuple[FillSettings, pa.Table | None, str]]:
+    """Return the three fills, each with its rows and a phrase that describes it."""
     few = background.num_columns <= FEW_LEVELS and all(len(decoded(c).unique()) <= FEW_LEVELS for c in background)
     estimator = estimator or job.fill.estimator or ("matching" if few else "forest")
     reference: tuple[FillSettings, pa.Table | None, str]
@@ -189,7 +218,7 @@ def _fills(
 
 
 def _typical(column: pa.ChunkedArray, categorical: bool) -> pa.ChunkedArray:
-    """A value that the column really holds, so that it keeps its type."""
+    """Return the median or the commonest value. It is one that the column really holds, and so keeps its type."""
     if is_number(column.type) and not (categorical or pa.types.is_dictionary(column.type)):
         numbers = as_numbers(column, "")
         return column.take([np.argsort(numbers)[max(int(np.count_nonzero(~np.isnan(numbers))) - 1, 0) // 2]])
@@ -198,7 +227,7 @@ def _typical(column: pa.ChunkedArray, categorical: bool) -> pa.ChunkedArray:
 
 
 def _values(result: Explained, output: int) -> tuple[np.ndarray, np.ndarray]:
-    """The values, and which of them are clearly not zero."""
+    """Return one output's values, and a mask of those that are clearly not zero."""
     values = result.attributions.values[:, output].astype(float)
     errors = result.attributions.errors
     least = np.maximum(0 if errors is None else 1.96 * errors[:, output], 1e-6 * np.abs(values).max())
@@ -206,21 +235,21 @@ def _values(result: Explained, output: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Features of the same size share a rank, and those that are 0 but for rounding share the last."""
+    """Rank the features by size. Equals share a rank, and those that are 0 but for rounding share the last."""
     sizes = np.abs(values).mean(axis=0)
     is_zero = sizes <= 1e-6 * sizes.max()
     return np.where(is_zero, len(sizes), len(sizes) + 1 - np.searchsorted(np.sort(sizes), sizes, "right"))
 
 
-def _side(explainer: Explainer, about: str, result: Explained, anchor: Explained, output: int) -> Side:
+def _side(explainer: Explainer, about: str, result: Explained, anchor: Explained, output: int) -> UnderFill:
     values, clear = _values(result, output)
     others, others_clear = _values(anchor, output)
     ranks, other_ranks = _ranks(values), _ranks(others)
     flips = (clear & others_clear & (values * others < 0)).mean(axis=0)
     numbers = (array.tolist() for array in (values.mean(0), np.abs(values).mean(0), ranks, other_ranks - ranks, flips))
-    features = [Standing(*each) for each in zip(explainer.players, *numbers, strict=True)]
+    features = [Standing(*facts) for facts in zip(explainer.players, *numbers, strict=True)]
     base = float(result.attributions.base_value[:, output].mean())
-    return Side(explainer.fill.spec.kind, about, explainer.solver.method, base, features)
+    return UnderFill(explainer.fill.spec.kind, about, explainer.solver.method, base, features)
 
 
 def _audit(
@@ -232,7 +261,7 @@ def _audit(
     unused: set[str],
     output: int,
 ) -> list[Proxy]:
-    """The kept columns join the conditional game as players that the model never reads."""
+    """Find what the unused columns earn, when the kept ones join the conditional game as features too."""
     extra = [name for name in background.column_names if name not in model.features]
     if not (extra or unused):
         return []
@@ -240,7 +269,7 @@ def _audit(
     result = Explainer(wide, background, ExplainerSettings(fill=spec, method=method)).explain(sample)
     values, clear = _values(result, output)
     sizes = np.abs(values).mean(axis=0)
-    shares, clear_shares = (each / (sizes.sum() or 1) for each in (sizes, np.abs(values * clear).mean(axis=0)))
+    shares, clear_shares = (amounts / (sizes.sum() or 1) for amounts in (sizes, np.abs(values * clear).mean(axis=0)))
     found = [
         Proxy(name, name not in extra, float(sizes[i]), float(shares[i]), bool(clear_shares[i] >= PROXY_SHARE))
         for i, name in enumerate(wide.features)

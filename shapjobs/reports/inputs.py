@@ -91,6 +91,7 @@ def _places(wanted: Column, found: Column) -> Column:
 
 
 def _kept(day: Day, keys: pa.Table) -> KnownInputs:
+    """Look the keys up in the table `inputs`."""
     first = keys.column_names[0]
     lines = day.find(INPUTS, {first: list(keys[first].unique())} if len(keys) <= FEW_KEYS else {})
     assert lines is not None
@@ -106,8 +107,8 @@ def _kept(day: Day, keys: pa.Table) -> KnownInputs:
     starts = pa.array((np.cumsum(is_known) - 1) * len(names), mask=~is_known)
     columns = []
     for place in range(len(names)):
-        own = items.take(pc.add(starts, place))
-        numbers, texts = pc.struct_field(own, "number"), pc.struct_field(own, "text")
+        cells = items.take(pc.add(starts, place))
+        numbers, texts = pc.struct_field(cells, "number"), pc.struct_field(cells, "text")
         columns.append(texts if texts.null_count < numbers.null_count == len(numbers) else numbers)
     return KnownInputs(pa.table(columns, names), is_known)
 

@@ -46,7 +46,7 @@ def key_history(
     as_of: AsOf = None,
     output: str | None = None,
 ) -> list[KeyDay]:
-    """By output, and then by day."""
+    """Return one key's rows with what moved each, by output and then by day."""
     source = input_if_there(spec)
     found = list[tuple[Row, Recipe]]()
     days, redone = 0, set()
@@ -67,8 +67,8 @@ def key_history(
     if output is not None and output not in outputs:
         raise JobRefused(f"this key has no output {output!r}. --output must be one of {listed(outputs, 30)}.")
     for name in outputs if output is None else [output]:
-        own = [each for each in found if each[0].output == name]
-        for before, (row, recipe) in zip([None, *own], own, strict=False):
+        of_output = [(row, recipe) for row, recipe in found if row.output == name]
+        for before, (row, recipe) in zip([None, *of_output], of_output, strict=False):
             step = _step(before, row, recipe, repeats[row.date, name] > 1)
             notes = [step.note, "this row has replaced an earlier one" if row.date in redone else None]
             history.append(replace(step, note="; ".join(filter(None, notes)) or None))
@@ -82,10 +82,10 @@ def _step(earlier: tuple[Row, Recipe] | None, row: Row, recipe: Recipe, repeated
     before, old_recipe = earlier
     if not comparable(old_recipe, recipe):
         note = "the model or the fill changed, so a feature can move though its input has not"
-    old, new = ({share.feature: share for share in each.attributions} for each in (before, row))
+    old, new = ({share.feature: share for share in day.attributions} for day in (before, row))
     moves = []
     for name in new | old:
-        first, second = (each.get(name) or Share(name, None, 0, 0) for each in (old, new))
+        first, second = (shares.get(name) or Share(name, None, 0, 0) for shares in (old, new))
         known = before.has_inputs and row.has_inputs and name in old.keys() & new
         error = (first.std_error**2 + second.std_error**2) ** 0.5
         moves.append(

@@ -23,6 +23,8 @@ ASKING_SECONDS = 3  # for which a cluster at an address may keep `plan` waiting
 
 @dataclass(frozen=True)
 class Outline:
+    """What a run would do and cost."""
+
     name: str
     model_format: str | None
     model_iterations: int | str | None
@@ -111,7 +113,7 @@ def outline(job: Job, request: Request) -> Outline:
         warnings=[*_warnings(job, explained), *job.lacking_keys, *plan.warnings],
         worker_bytes=plan.resources.memory,
         snapshot=plan.input.source.snapshot,
-        models=list(dict.fromkeys(filter(None, (each.model_uri or each.version for each in recipes)))),
+        models=list(dict.fromkeys(filter(None, (used.model_uri or used.version for used in recipes)))),
         scored_class=explainer.model.scored_class,
         adverse=job.reasons.adverse if job.reasons else None,
         tried_rows=pilot.rows if pilot else 0,
@@ -125,7 +127,7 @@ def outline(job: Job, request: Request) -> Outline:
 def _projection(plan: Plan, output_bytes: int) -> dict[str, Any]:
     """Return the fields of an outline that depend on the cluster and the storage."""
     counted = _count_workers(plan)
-    workers, storage = counted or plan.resources.workers, projection.Storage.of(plan.store.root)
+    workers, storage = counted or plan.resources.workers, projection.StorageCosts.of(plan.store.root)
     cut = plan.cut_for(workers)
     shards = [len(order.shards(cut)) for order in plan.to_explain]
     files = sum(count * _tables_with_rows(order) for count, order in zip(shards, plan.to_explain, strict=True))
@@ -192,7 +194,7 @@ def _pairs_written(job: Job, recipe: Recipe) -> int:
 
 
 def _bytes_per_row(job: Job, recipe: Recipe, sampled: bool) -> int:
-    """Roughly: a float32 hardly compresses, and the labels beside it almost vanish."""
+    """Estimate a row's size in the output. A float32 hardly compresses, and the labels beside it almost vanish."""
     value = 8 if sampled else 4
     each_output = 12 + value * len(recipe.players) + (value + 2) * _pairs_written(job, recipe)
     inputs = 8 * len(recipe.players) if job.input.keep_features else 0

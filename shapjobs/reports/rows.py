@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.text import brief, distinct_labels
 from shapjobs.output.tables.day import Day
 from shapjobs.reports.inputs import inputs_of
 from shapjobs.sources.input import Input
@@ -17,6 +18,8 @@ SAMPLED_PARTS = 4
 
 @dataclass(frozen=True)
 class Share:
+    """One feature's input and attribution in a row."""
+
     feature: str
     input: Any  # None also where the inputs could not be looked up
     value: float
@@ -25,6 +28,8 @@ class Share:
 
 @dataclass(frozen=True)
 class Row:
+    """One line of `explanations`."""
+
     key: dict[str, Any]
     date: Any
     output: str
@@ -80,5 +85,43 @@ def _shares(record: dict[str, Any], players: Mapping[str, list[str]], inputs: di
     else:
         pairs = [(record[f"shap_{name}"], record[f"std_error_{name}"]) for name in players]
     held = ([inputs.get(column) for column in columns] for columns in players.values())
-    values = (each[0] if len(each) == 1 else each for each in held)
+    values = (cells[0] if len(cells) == 1 else cells for cells in held)
     return [Share(name, value, *pair) for name, value, pair in zip(players, values, pairs, strict=True)]
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    start: float
+    value: float
+    std_error: float | None  # None for the sum of the smallest
+
+
+def steps(row: Row, most: int) -> list[Step]:
+    """Return the steps from a row's base value to its prediction, the largest first and the smallest as one."""
+    ranked = sorted(row.attributions, key=lambda share: -abs(share.value))
+    shown, rest = (ranked, []) if len(ranked) <= most + 1 else (ranked[:most], ranked[most:])
+    found = []
+    position = row.base_value
+    for share, name in zip(shown, distinct_labels(share.feature for share in shown), strict=True):
+        found.append(Step(_label(name, share, row.has_inputs), position, share.value, share.std_error))
+        position += share.value
+    if rest:
+        found.append(Step(f"{len(rest)} others", position, sum(share.value for share in rest), None))
+    return found
+
+
+def title(row: Row) -> str:
+    parts = [f"{brief(name)} {brief(value, 60)}" for name, value in row.key.items()]
+    if row.date:
+        parts.append(str(row.date))
+    if row.output != "value":
+        parts.append(f"output {brief(row.output)}")
+    return ", ".join(parts)
+
+
+def _label(name: str, share: Share, has_inputs: bool) -> str:
+    if not has_inputs:
+        return name
+    held = ", ".join(map(brief, share.input)) if isinstance(share.input, list) else share.input
+    return f"{name} = {brief(held, 24)}"

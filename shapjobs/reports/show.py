@@ -88,7 +88,9 @@ def places_to_show(day: Day, rows: Sequence[Row], output: str | None) -> list[in
         by_row = (
             np.array([[row.prediction for row in rows[start : start + step]]]) for start in range(0, len(rows), step)
         )
-        return [step * number + int(likeliest(own, job.model, 1)[0, 0]) for number, own in enumerate(by_row)]
+        return [
+            step * number + int(likeliest(predictions, job.model, 1)[0, 0]) for number, predictions in enumerate(by_row)
+        ]
     return [place for place, row in enumerate(rows) if output in (None, row.output)]
 
 

@@ -44,7 +44,7 @@ class Stability:
 
 
 def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: float) -> Stability | None:
-    """None for a fill without a background, or with one too small to divide."""
+    """Measure how much the background matters. Returns None without one, or if it is too small to divide."""
     size, model = explainer.fill.size, explainer.model
     if size < 4 or not len(sample):
         return None
@@ -66,10 +66,11 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
     output = explainer.reasons_outputs(reasons, whole.attributions.prediction)
 
     def changed(other_size: int) -> float:
+        """Return the share of rows whose top reasons would differ between two backgrounds of that size."""
         moved = (values + shift * np.sqrt(size / other_size) for shift in shifts)
-        outputs = (at_outputs(each, output) for each in (values, *moved))
-        before, *after = (np.sort(reasons.ranked(reasons.harms(each), reasons.floors(each))) for each in outputs)
-        return float(np.mean([(each != before).any(axis=1) for each in after]))
+        draws = (at_outputs(draw, output) for draw in (values, *moved))
+        before, *after = (np.sort(reasons.ranked(reasons.harms(draw), reasons.floors(draw))) for draw in draws)
+        return float(np.mean([(codes != before).any(axis=1) for codes in after]))
 
     advised = next((n for n in sorted([*SIZES, size]) if changed(n) <= TOLERATED_CHANGES), SIZES[-1])
     moved = float(np.abs(shifts).mean() / (np.abs(values).mean() or 1))
@@ -77,6 +78,7 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
 
 
 def _shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) -> np.ndarray | None:
+    """Return how the values differ between two random parts of the background, less the sampling's own noise."""
     size = min(explainer.fill.size // 2, LARGEST_PART)
     try:
         parts = random.permutation(explainer.fill.size)[: 2 * size].reshape(2, -1)
@@ -87,6 +89,8 @@ def _shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) 
         return None
     shift = first.attributions.values - second.attributions.values
     noise = sum(
-        np.square(each.attributions.errors).mean() for each in (first, second) if each.attributions.errors is not None
+        np.square(result.attributions.errors).mean()
+        for result in (first, second)
+        if result.attributions.errors is not None
     )
     return shift * np.sqrt(max(1 - noise / (np.square(shift).mean() or 1), 0) * size / explainer.fill.size)

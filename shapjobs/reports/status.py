@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from shapjobs.config.job import Job
 from shapjobs.errors import JobRefused
@@ -26,7 +27,7 @@ from shapjobs.sources.sql.input import open_input
 
 @dataclass(frozen=True)
 class Replacement:
-    """Of some of a day's tables. Their earlier rows are kept."""
+    """One time that some of a day's tables were replaced. Their earlier rows are kept."""
 
     date: dt.date | None
     at: dt.datetime
@@ -52,7 +53,7 @@ def status(job: Job) -> Status:
     failures = last_failures(store) if any(day.due for day in found.days) else {}
     days = [planned_result(_with_failure(found.judge, day, failures.get(day.partition))) for day in found.days]
     with_history = [day for day in store.index.days.values() if day.first_replaced_at]
-    replaced = [each for own in store.root.map(partial(_replacements, store), with_history) for each in own]
+    replaced = list(chain(*store.root.map(partial(_replacements, store), with_history)))
     warnings = [*rows.warnings, *job.lacking_keys]
     if unfinished := sorted(found.unfinished):
         warnings.append(
@@ -63,7 +64,7 @@ def status(job: Job) -> Status:
         PublishedReasons(found.models, store).check_next_night()
     except JobRefused as error:
         warnings.append(f"the next new day will be refused: {error}")
-    return Status(job.name, days, warnings, replaced, sum(each.bytes for each in replaced))
+    return Status(job.name, days, warnings, replaced, sum(replacement.bytes for replacement in replaced))
 
 
 def _replacements(store: Store, day: Entry) -> Iterable[Replacement]:
@@ -75,11 +76,11 @@ def _replacements(store: Store, day: Entry) -> Iterable[Replacement]:
 
 
 def _with_failure(judge: Judge, day: DayPlan, failure: Failure | None) -> DayPlan:
-    """A failure is over once the input or the job has changed."""
+    """Add the last run's failure to a day's reason, unless the input or the job has changed since."""
     if not (day.due and failure):
         return day
-    own = day.own_recipes
-    changes = changes_between(failure.recipes, own) if own else judge.changes_since(failure.recipes, day)
+    recipes = day.own_recipes
+    changes = changes_between(failure.recipes, recipes) if recipes else judge.changes_since(failure.recipes, day)
     if changes or failure.input_id != input_id(day.files):
         return day
     return replace(day, reason=f"{day.reason}; the last run failed: {failure.cause}")

@@ -95,7 +95,7 @@ def _hash_files(files: Sequence[Listed]) -> list[str]:
 
 
 def _hash_on_worker(output: str, files: Sequence[Listed], cancelled: Callable[[], bool]) -> list[str]:
-    """A file that is absent counts as just moved by a run, so a worker must first show that it sees the output."""
+    """Hash some files. An absent one counts as just moved, so the worker must first show that it sees the output."""
     if not (locate(output) / "state").children():
         raise JobRefused(f"a worker cannot see {output}. It must be on storage that every worker shares.")
     return _hash_files(files)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shapjobs.games.fill import Fill
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.models.model import Model
 from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.margins import ExactMargins
@@ -35,7 +35,7 @@ class AffineSolver:
     def kept_bytes(self) -> int:
         return self._exact.kept_bytes
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+    def screen(self, rows: Rows, problems: Problems) -> None:
         """It serves whatever the model takes."""
 
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problems, Rows
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,12 @@ class Solver(Protocol):
     def kept_bytes(self) -> int:
         """What it holds between batches, apart from the background's rows."""
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+    def screen(self, rows: Rows, problems: Problems) -> None:
         """Note the rows that it cannot serve."""
 
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions: ...
+
+
+def asks_the_model(solver: Solver) -> bool:
+    """Say whether a solver scores mixtures of rows. Its values then add up to any prediction, which checks nothing."""
+    return solver.method not in ("tree", "additive")

@@ -7,7 +7,7 @@ import numpy as np
 from shapjobs.config.settings import MethodSpec
 from shapjobs.games.fits import Fits
 from shapjobs.games.game import Game
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.index import PlayedRows
@@ -62,7 +62,7 @@ class CoalitionSolver:
     def kept_bytes(self) -> int:
         return self._margins.kept_bytes if self._margins else 0
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+    def screen(self, rows: Rows, problems: Problems) -> None:
         self._game.screen(rows, problems)
 
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:

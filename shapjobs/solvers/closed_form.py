@@ -11,7 +11,7 @@ import numpy as np
 from shapjobs.common.jit import kernel
 from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.game import Game, RowPairs
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.coalitions.index import Index, PlayedRows
 from shapjobs.solvers.coalitions.pairs import Pairs
@@ -42,7 +42,7 @@ class ClosedFormSolver:
     def kept_bytes(self) -> int:
         return self._exact.kept_bytes
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+    def screen(self, rows: Rows, problems: Problems) -> None:
         self._game.screen(rows, problems)
 
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:

@@ -39,14 +39,14 @@ def read_background(
 
 
 def fill_columns(fill: FillSpec, source: Source | None = None) -> list[str] | None:
-    """Those of its background or its listed reference row. None if it has neither."""
+    """List the columns of a fill's background or of its reference row, or return None if it has neither."""
     if fill.background:
         return open_dataset(source or open_source(fill.background)).columns
     return list(fill.reference) if isinstance(fill.reference, dict) else None
 
 
 def chosen_positions(spec: Background, filtered_columns: pa.Table, count: int) -> np.ndarray:
-    """Of `count` rows in memory, the same ones that `read_background` would take from a file of them."""
+    """Choose among `count` rows in memory the same ones that `read_background` would take from a file."""
     passing = np.flatnonzero(passes(filtered_columns, spec.filters)) if spec.filters else np.arange(count)
     table = pa.table({"position": passing})
     return _by_position([table], spec, table[:0])["position"].to_numpy()
@@ -79,24 +79,37 @@ def _can_read(dataset: Dataset, name: str) -> bool:
     return False
 
 
-def _by_position(tables: Iterable[pa.Table], spec: Background, kept: pa.Table) -> pa.Table:
-    keys = np.zeros(0)
-    random = np.random.default_rng(spec.seed)
+def random_sample(tables: Iterable[pa.Table], empty: pa.Table, size: int, seed: int | Sequence[int]) -> pa.Table:
+    """Draw so many rows, and keep their order. The same rows are drawn however they are divided into tables."""
+    kept, keys = empty, np.zeros(0)
+    random = np.random.default_rng(seed)
     for table in tables:
-        kept = pa.concat_tables([kept, table]) if len(kept) else table
-        if spec.rows:  # the rows with the lowest random keys are a uniform sample, whatever the batches were
-            keys = np.concatenate([keys, random.random(len(table))])
-            lowest = np.sort(np.argsort(keys, kind="stable")[: spec.rows])
-            kept = kept.take(lowest)
-            keys = keys[lowest]
-        _check_size(spec, len(kept), kept.column_names)
+        keys = np.concatenate([keys, random.random(len(table))])
+        lowest = np.sort(np.argsort(keys, kind="stable")[:size])
+        kept = (pa.concat_tables([kept, table]) if len(kept) else table).take(lowest)
+        keys = keys[lowest]
     return kept
+
+
+def _by_position(tables: Iterable[pa.Table], spec: Background, empty: pa.Table) -> pa.Table:
+    """Return all rows, or a sample that depends on their order. It stops as soon as they are known to be too many."""
+
+    def checked() -> Iterator[pa.Table]:
+        rows = 0
+        for table in tables:
+            rows += len(table)
+            _check_size(spec, min(rows, spec.rows or rows), table.column_names)
+            yield table
+
+    if spec.rows:
+        return random_sample(checked(), empty, spec.rows, spec.seed)
+    return pa.concat_tables([table for table in checked() if len(table)] or [empty])
 
 
 def _by_content(
     passing: Callable[[], Iterator[pa.Table]], spec: Background, empty: pa.Table, features: Sequence[str]
 ) -> pa.Table:
-    """A uniform sample that a compaction does not change: random ranks among the rows in the order of their hashes.
+    """Draw a uniform sample that a compaction does not change, by random ranks in the order of the rows' hashes.
 
     One pass counts the rows in each bucket of hashes. Another keeps the distinct rows of the buckets that were drawn.
     """

@@ -40,11 +40,14 @@ class Source(ABC):
 
     @abstractmethod
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
-        """A file's columns, and the rows of each part that can be read by itself. Raises JobRefused if unsound."""
+        """Return a file's columns, and the rows of each part that can be read alone.
+
+        Raises JobRefused if it is unsound.
+        """
 
     @abstractmethod
     def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
-        """The rows from `start` to `stop`, about `step` at a time. The `columns` that it lacks are its folders'."""
+        """Yield the rows from `start` to `stop`, about `step` at a time. Columns that the file lacks are left out."""
 
     def take_days_from(self, rule: DayRule) -> None:
         self.day_rule = rule
@@ -53,51 +56,55 @@ class Source(ABC):
         return self.root / name
 
     def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
-        """With markers and notes. `wanted` says whether some of a folder is wanted, or None if all of it may be."""
+        """List the files, with markers and notes.
+
+        `wanted` says whether some of a folder is wanted, or gives None if all of it may be.
+        """
         return list_files(self.root, wanted, self.may_be_a_file)
 
     def folders(self, name: str) -> dict[str, str | None]:
-        """The columns that a file's folders give it."""
+        """Return the columns that a file's folders give it."""
         return partitions(name)
 
     def deleted(self, name: str) -> np.ndarray:
-        """The positions of the rows that no longer count, in order."""
+        """Return the positions of the rows that no longer count, in order."""
         return np.zeros(0, np.int64)
 
     def has_deleted(self, name: str) -> bool:
         return False
 
     def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+        """Say whether a file is still as it was listed."""
         return (now.size, now.version) == (size, version)
 
     def is_all_null(self, name: str, column: str) -> bool:
-        """True only where that is cheap to know. Such a column's type may then differ from the other files'."""
+        """Say whether a column is all null, if that is cheap to know. Its type may then differ from other files'."""
         return False
 
     def file_bounds(self, names: Sequence[str], column: str) -> Bounds:
-        """As far as they are known without opening a file."""
+        """Return a column's bounds in each file, as far as they are known without opening it."""
         return Bounds.of_constants(folder_values([self.folders(name).get(column) for name in names]))
 
     def part_bounds(self, name: str, column: str) -> Bounds | None:
-        """Of each part of a file."""
+        """Return a column's bounds in each part of a file, or None if they are unknown."""
         return None
 
     def notes(self, names: Sequence[str]) -> dict[str, Any]:
-        """What a worker must be told to read these files, as JSON."""
+        """Return what a worker must be told in order to read these files, as JSON."""
         return {}
 
     def hold(self, files: Files, columns: Sequence[str]) -> None:  # noqa: B027
-        """Where rows have no order: makes their positions agree among later reads of these columns."""
+        """Make the rows' positions agree among later reads of these columns, for a source whose rows have no order."""
 
     def stage(self, name: str, columns: Sequence[str], folder: Location) -> dict[str, Any]:
-        """Where workers cannot read a file themselves: copies it into the folder, and returns their `notes`."""
+        """Copy a file that workers cannot read themselves into the folder, and return their `notes`."""
         raise NotImplementedError
 
     def raise_fault(self) -> None:  # noqa: B027
-        """Raises the fault that has ended its snapshot, if any has, whoever caught it then."""
+        """Raise the fault that has ended the source's snapshot, if any has, whoever caught it then."""
 
     def release(self) -> None:  # noqa: B027
-        """Lets go of a connection. A later read makes a new one."""
+        """Let go of any connection. A later read makes a new one."""
 
     @classmethod
     def root_at(cls, address: str) -> Location:

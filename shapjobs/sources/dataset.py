@@ -28,6 +28,8 @@ class DayShare(FileInfo):
 
 @dataclass(frozen=True)
 class InputFile:
+    """One file of a data set, with the rows of it that count."""
+
     name: str  # relative to the data set's root
     size: int
     version: str
@@ -52,6 +54,8 @@ def whole_spans(row_groups: Sequence[int], deleted: np.ndarray | None = None) ->
 
 @dataclass(frozen=True)
 class Dataset:
+    """Some files of a source, whose footers have been read."""
+
     source: Source
     files: tuple[InputFile, ...]
     schemas: tuple[pa.Schema, ...]  # of each file
@@ -66,20 +70,20 @@ class Dataset:
 
     @property
     def columns(self) -> list[str]:
-        """Those of the first file that has rows."""
-        file, schema = self._telling()[0]
+        """List the columns of the first file that has rows."""
+        file, schema = self._non_empty_files()[0]
         return list(dict.fromkeys([*schema.names, *self.source.folders(file.name)]))
 
     @property
     def categories(self) -> list[str]:
-        return pandas_categories(self._telling()[0][1])
+        return pandas_categories(self._non_empty_files()[0][1])
 
     def schema(self, uses: Mapping[str, str]) -> pa.Schema:
-        """One type for each column, wide enough for every file. `uses` says who needs each column."""
+        """Return one type for each column, wide enough for every file. `uses` says who needs each column."""
         # Files mostly share their schema, so each distinct one is examined once.
         alike: dict[tuple[int, tuple[str, ...]], list[InputFile]] = {}
         schemas = {id(schema): schema for schema in self.schemas}
-        for file, schema in self._telling():
+        for file, schema in self._non_empty_files():
             alike.setdefault((id(schema), tuple(self.source.folders(file.name))), []).append(file)
         kinds = [(schemas[key[0]], files) for key, files in alike.items()]
         notes = {field.name: field.metadata for schema, _ in reversed(kinds) for field in schema}
@@ -90,8 +94,8 @@ class Dataset:
             ]
         )
 
-    def _telling(self) -> list[tuple[InputFile, pa.Schema]]:
-        """Writers are careless about the schema of a file without rows."""
+    def _non_empty_files(self) -> list[tuple[InputFile, pa.Schema]]:
+        """Return the files and their schemas. Empty ones, whose types are often wrong, count only if all are."""
         pairs = list(zip(self.files, self.schemas, strict=True))
         return [pair for pair in pairs if pair[0].rows] or pairs[:1]
 
@@ -162,7 +166,7 @@ def open_dataset(source: Source, files: Files | None = None) -> Dataset:
 
 
 def _partition_type(values: set[str | None]) -> pa.DataType:
-    """A number or a date only if every value is written as one would be: `007` stays text."""
+    """Type a folder's column as a number or a date only if every value is written so. `007` stays text."""
     forms = {
         r"0|-?[1-9]\d{0,17}": pa.int64(),
         r"-?(0|[1-9]\d{0,14})(\.\d+)?": pa.float64(),
@@ -175,6 +179,7 @@ def _partition_type(values: set[str | None]) -> pa.DataType:
 
 
 def _widest(kinds: Sequence[pa.DataType]) -> pa.DataType | None:
+    """Return a type that holds all of these, or None if there is none."""
     kinds = [kind for kind in kinds if kind != pa.null()] or [pa.null()]
     plain = list(dict.fromkeys(value_type(kind) for kind in kinds))
     if len(plain) == 1:

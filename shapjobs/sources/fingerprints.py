@@ -20,11 +20,12 @@ BATCH_ROWS = 65_536
 
 
 def input_id(files: Files) -> str:
+    """Return a fingerprint of the files' names, sizes and versions."""
     return fingerprint([(name, info.size, info.version) for name, info in files.items()])
 
 
 def file_digest(root: Location, files: Files) -> str | None:
-    """So that a copy or a `touch` does not count as a change. An object store's versions say that already."""
+    """Hash the files if that is cheap, so that a copy or a `touch` is no change. An object store's versions say so."""
     if not root.is_cheap_to_read(sum(info.size for info in files.values())):
         return None
     digest = fingerprint([(name, (root / name).digest()) for name in files])
@@ -34,7 +35,7 @@ def file_digest(root: Location, files: Files) -> str | None:
 
 @dataclass(frozen=True)
 class RowDigest:
-    """Of a bag of rows: the same in any order, and however they are divided."""
+    """A digest of a bag of rows. It is the same in any order, and however the rows are divided."""
 
     rows: int = 0
     total: int = 0  # of the rows' hashes
@@ -57,7 +58,7 @@ def hash_rows(table: pa.Table) -> np.ndarray:
 def digests_by_day(
     source: Source, name: str, shares: Sequence[FileInfo], columns: Sequence[str]
 ) -> dict[int | None, RowDigest]:
-    """Of one file: of all its rows or, in one pass, of some days' shares of it."""
+    """Digest all the rows of one file or, in one pass, each of some days' shares of it."""
     dataset = open_dataset(source, {name: shares[0]})
     by_place = list(columns[-2:]) == SOURCE.names and SOURCE.names[0] not in dataset.columns
     schema = dataset.schema(dict.fromkeys(columns[:-2] if by_place else columns, "was read before"))

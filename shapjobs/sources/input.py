@@ -24,6 +24,8 @@ EXAMPLE_DAYS, EXAMPLE_FILES = 3, 100
 
 
 class Input:
+    """A job's input, for the length of one run."""
+
     shows_changes = True  # whether it is cheap to learn that a day's rows may have changed
 
     def __init__(self, spec: InputSpec, source: Source | None = None) -> None:
@@ -47,15 +49,15 @@ class Input:
 
     @property
     def judged_by_rows(self) -> bool:
-        """Where other days share a day's files, or a table rewrites them, new files need not mean new rows."""
+        """Say whether new files need not mean new rows, as where days share files or a table rewrites them."""
         return bool(self._rule or self.source.snapshot)
 
     def partitions(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
-        """Those that have arrived from `first` to `last`, or all, in order."""
+        """Return the files of each day that has arrived from `first` to `last`, or of all, in order."""
         return self._arrivals(first, last).days
 
     def look_at(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
-        """The same for the days of a run, of which it also notes `finished` and `dayless`."""
+        """Return the files of a run's days, as `partitions` does, and note `finished` and `dayless` for them."""
         arrived, self.finished, suspects, self._unready = self._arrivals(first, last)
         found = self.root.map(partial(self._count_dayless, files=suspects), suspects)
         in_use = {name for files in arrived.values() for name in files} if found else set()
@@ -68,11 +70,11 @@ class Input:
         return dayless.in_folder(self.source, name, files[name], self._spec.filters, str(self.date_column))
 
     def watch(self, columns: Collection[str]) -> None:
-        """Says which columns matter, to a database that has no files whose versions would show a change."""
+        """Say which columns matter, to a database that has no files whose versions would show a change."""
 
     @cached_property
     def all_days(self) -> dict[Partition, Files]:
-        """Every day's files, for a run of a few days that must know whether others have lost rows.
+        """Return every day's files, for a run of a few days that must know whether others have lost rows.
 
         Unless the input `shows_changes`, they serve only for `row_count`.
         """
@@ -103,7 +105,7 @@ class Input:
         return self._datasets[key]
 
     def examples(self, arrived: dict[Partition, Files], older_too: bool = False) -> list[Files]:
-        """Some files of each of the newest days, the newest first, or of any where none has arrived.
+        """Return some files of each of the newest days, the newest first, or of any where none has arrived.
 
         With `older_too`, days follow that lie ever further back.
         """
@@ -123,7 +125,7 @@ class Input:
 
     @property
     def rows_without_day(self) -> int | None:
-        """None unless days come from columns, or some rows have none."""
+        """Count the rows that have no day. Returns None if days come from folders and all rows are in one."""
         return sum(each.rows for each in self.dayless) if self._survey or self.dayless else None
 
     @property
@@ -135,7 +137,7 @@ class Input:
         return bool(self._rule and files) and DayReader(self.source, next(iter(files))).holds_instants
 
     def has_digest(self, files: Files, digest: str | None, columns: Sequence[str]) -> bool:
-        """Of their rows in these columns or, with no columns, of their bytes."""
+        """Say whether some files have this digest, of their rows in these columns or else of their bytes."""
         if not (digest and columns):
             return digest is not None and digest == file_digest(self.root, files)
         try:
@@ -146,7 +148,7 @@ class Input:
             return False
 
     def _digest(self, name: str, files: Files, columns: Sequence[str]) -> RowDigest:
-        """A file is read once for all the days that have been asked about."""
+        """Digest one file's rows of a day. The file is read once for all the days that have been asked about."""
         info = files[name]
         days = self._survey.known[name] if self._survey and isinstance(info, DayShare) else None
         key = name, info.version, tuple(columns), days and (days.first, days.last)
@@ -157,6 +159,8 @@ class Input:
         return self._digests[key].get(getattr(info, "day", None), RowDigest())
 
     def _days(self, survey: Survey, first: int, last: int) -> Arrivals:
+        """Find the files of each day from `first` to `last`, where the days come from columns."""
+
         def wanted(folder: str) -> bool | None:
             earliest, latest = self._reach(folder)
             whole = (earliest, latest) == (FIRST_DAY, LAST_DAY) or first <= earliest <= latest <= last
@@ -185,7 +189,7 @@ class Input:
         )
 
     def _reach(self, name: str) -> tuple[int, int]:
-        """By its folders alone."""
+        """Return the first and last day that a file's rows can have, going by its folders alone."""
         assert self._rule is not None
         folders = self.source.folders(name)
         if not any(column in folders for column in self._rule.columns):

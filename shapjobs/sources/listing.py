@@ -1,11 +1,11 @@
 """Which files in a folder are the data set, and what their folder names say."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import unquote
 
 from shapjobs.errors import JobRefused, NotReady, gist
-from shapjobs.sources.formats.databricks import without_stale_files
 from shapjobs.storage.location import FileInfo, Location
 
 Files = Mapping[str, FileInfo]  # by name relative to the root. If that is itself a file, its name is empty
@@ -26,10 +26,12 @@ _TABLE_FORMATS = [
         "name it through its catalog, as iceberg: {catalog: default, table: namespace.name}",
     ),
 ]
+_MARKER = re.compile(r"(.*/|)_(started|committed)_(\d+)")
+_WRITTEN_BY = re.compile(r"(.*/|)[^/]*-tid-(\d+)-[^/]*")
 
 
 def first_data_file(root: Location) -> str:
-    """Its name, or nothing. It lists as little as it can."""
+    """Return the name of a folder's first data file, or an empty text. It lists as little as it can."""
     if info := root.info():
         return root.name if _is_data(root.name, info) else ""
     visible = (name for name in _names_if_allowed(root) if not _is_hidden(name))
@@ -39,7 +41,7 @@ def first_data_file(root: Location) -> str:
 def list_files(
     root: Location, wanted: Callable[[str], bool | None] | None = None, may_be_a_file: bool = True
 ) -> dict[str, FileInfo]:
-    """Every file below `root`, but for those in folders that are not wanted."""
+    """List every file below `root`, but for those in folders that are not wanted."""
     try:
         info = root.info() if may_be_a_file else None
         found = {"": info} if info else _files_below(root, "", wanted)
@@ -50,7 +52,7 @@ def list_files(
 
 
 def _files_below(root: Location, prefix: str, wanted: Callable[[str], bool | None] | None) -> dict[str, FileInfo]:
-    """Where days are the top folders, a night need not list the years before it."""
+    """List the wanted folders one by one, so that a night need not list the years before it."""
     folder = root / prefix.rstrip("/")
     names = folder.children() if wanted else []
     verdicts = {prefix + name: wanted(f"{prefix}{name}/") if wanted and "=" in name else None for name in names}
@@ -75,7 +77,7 @@ def is_marker(name: str, marker: str | None) -> bool:
 
 
 def unready(found: Files, marker: str | None) -> set[str]:
-    """The data files below a folder in which Spark or Hive is still at work, or below none that has the marker."""
+    """Find the data files in folders where Spark or Hive is still at work, or that lack the job's marker."""
     busy = {name.partition("_temporary/")[0] for name in found if "_temporary/" in name}
     busy_folders = tuple(folder for folder in busy if f"{folder}_SUCCESS" not in found)
     marked = tuple(name.removesuffix(marker) for name in found if marker and name.rpartition("/")[2] == marker)
@@ -85,7 +87,7 @@ def unready(found: Files, marker: str | None) -> set[str]:
 
 
 def refuse_part_of_table(folder: Location) -> None:
-    """A partition, or Iceberg's data folder, holds deleted rows just as the whole table does."""
+    """Refuse a partition or the data folder of a table, since those hold deleted rows too."""
     while "=" in folder.name:
         folder = folder.parent
     table = folder.parent if folder.name == "data" else folder
@@ -117,7 +119,7 @@ def refuse_unfinished(root: Location, name: str) -> None:
 
 
 def _is_data(name: str, info: FileInfo) -> bool:
-    """Hive leaves empty files without a suffix. An empty .parquet file, though, has been cut short."""
+    """Say whether a file holds rows. Hive leaves empty files without a suffix, but an empty .parquet was cut short."""
     hidden = any(map(_is_hidden, name.split("/")))
     empty = info.size == 0 and "." not in name.rpartition("/")[2]
     return not name or not (hidden or empty or name.endswith(_NOTES))
@@ -128,6 +130,31 @@ def _is_hidden(name: str) -> bool:
 
 
 def partitions(name: str) -> dict[str, str | None]:
-    """The `column=value` folders on the way to a file."""
+    """Return the `column=value` folders on the way to a file."""
     pairs = (folder.partition("=") for folder in name.split("/")[:-1] if "=" in folder)
     return {unquote(key): None if value in _NULL_PARTITIONS else unquote(value) for key, _, value in pairs}
+
+
+def without_stale_files(root: Location, found: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
+    """Leave out the replaced and abandoned files that Databricks names in its commit markers, but does not delete."""
+    markers = [marker for name in found if "_" in name and (marker := _MARKER.fullmatch(name))]
+    started, committed = (
+        {(match[1], match[3]) for match in markers if match[2] == kind} for kind in ("started", "committed")
+    )
+    stale = set()
+    files = [root / f"{folder}_committed_{number}" for folder, number in committed]
+    for (folder, number), file, removed in zip(committed, files, root.map(_removed, files), strict=True):
+        if removed is None and (folder, number) in started:
+            raise NotReady(f"{file}: this commit marker cannot be read, so it is unknown which files are stale.")
+        stale |= {folder + name for name in removed or ()}
+    pending = started - committed
+    if pending:
+        stale |= {name for name in found if (writer := _WRITTEN_BY.fullmatch(name)) and writer.groups() in pending}
+    return {name: info for name, info in found.items() if name not in stale}
+
+
+def _removed(marker: Location) -> list[str] | None:
+    try:
+        return list(map(str, json.loads(marker.read_bytes())["removed"]))
+    except (ValueError, KeyError, TypeError):
+        return None

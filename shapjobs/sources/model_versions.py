@@ -17,7 +17,7 @@ MOST_VERSIONS = 5000  # in one day
 
 
 def fault_of(version: str | None) -> str | None:
-    """A version becomes part of a path or a URI, so it may hold nothing that those give a meaning."""
+    """Say why a text cannot be a version, if it cannot. It goes into a path or a URI, and must be plain there."""
     if version is None:
         return "it has no model version"
     if ".." in version or not re.fullmatch(r"\w[\w.+=: -]{0,127}", version):
@@ -26,7 +26,7 @@ def fault_of(version: str | None) -> str | None:
 
 
 def versions_of(table: pa.Table, column: str) -> tuple[list[str | None], np.ndarray]:
-    """The distinct ones as text, in which 3.0 is 3, and each row's number among them."""
+    """Return the distinct versions as text, in which 3.0 is 3, and each row's number among them."""
     try:
         values = decoded(table[column]).combine_chunks()
         if pa.types.is_floating(values.type):
@@ -44,7 +44,7 @@ def versions_in(dataset: Dataset, column: str, filters: Alternatives) -> dict[st
     uses = dict.fromkeys(filter_columns(filters), "input.filters names") | {column: "model.version_column names"}
     counts = Counter[str]()
     try:
-        for table in filter(len, (apply_filters(each, filters) for each in scan(dataset, dataset.schema(uses)))):
+        for table in filter(len, (apply_filters(batch, filters) for batch in scan(dataset, dataset.schema(uses)))):
             versions, numbers = versions_of(table, column)
             rows = zip(versions, np.bincount(numbers).tolist(), strict=True)
             counts.update({str(version): count for version, count in rows if not fault_of(version)})

@@ -13,7 +13,7 @@ from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, InputFile
 from shapjobs.sources.days.reader import DayReader
 from shapjobs.sources.formats.parquet_rows import BATCH_BYTES, varies_in_size
-from shapjobs.sources.shards import Piece, all_pieces
+from shapjobs.sources.shards import Piece, spread_pieces
 
 SOURCE = pa.schema(zip(SOURCE_COLUMNS, (pa.string(), pa.int64()), strict=True))
 
@@ -29,7 +29,7 @@ def read_pieces(
     with_source: bool = False,
     batch_bytes: int = BATCH_BYTES,
 ) -> Iterator[pa.Table]:
-    """Tables of `batch_rows` rows, however the rows are spread over files, or fewer if they hold much text."""
+    """Yield tables of `batch_rows` rows, however those are spread over files, or fewer if they hold much text."""
     step = max(min(batch_rows, READ_CELLS // len(schema)), 1024)
     held: list[pa.Table] = []
     count, size = 0, 0.0
@@ -52,7 +52,7 @@ def read_pieces(
 
 
 def text_bytes(table: pa.Table) -> int:
-    """Of the columns whose values vary in size, once categories are spelled out."""
+    """Count the bytes of the columns whose values vary in size, with categories spelled out."""
     total = 0
     for chunk in (
         chunk for column in table.columns if varies_in_size(value_type(column.type)) for chunk in column.chunks
@@ -65,11 +65,12 @@ def text_bytes(table: pa.Table) -> int:
 def scan(
     dataset: Dataset, schema: pa.Schema, batch_rows: int = 65_536, with_source: bool = False
 ) -> Iterator[pa.Table]:
-    return read_pieces(dataset.source, dataset.files, all_pieces(dataset.files), schema, batch_rows, with_source)
+    """Yield all rows of a data set."""
+    return read_pieces(dataset.source, dataset.files, spread_pieces(dataset.files), schema, batch_rows, with_source)
 
 
 def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = False) -> pa.Table:
-    """Fewer rows if they hold much text."""
+    """Return so many of the first rows, or fewer if they hold much text."""
     pieces = []
     left = rows
     for number, file in enumerate(dataset.files):
@@ -106,7 +107,7 @@ def _read_piece(
 
 
 def not_deleted(positions: np.ndarray, deleted: np.ndarray) -> np.ndarray:
-    """Of consecutive positions."""
+    """Mark those of some consecutive positions that are not deleted."""
     live = np.ones(len(positions), np.bool_)
     live[deleted[slice(*np.searchsorted(deleted, [positions[0], positions[-1] + 1]))] - positions[0]] = False
     return live
@@ -118,7 +119,7 @@ def _with_source(table: pa.Table, name: str, positions: np.ndarray) -> pa.Table:
 
 @contextmanager
 def checking(source: Source, file: InputFile) -> Iterator[None]:
-    """That a file is the same before and after it is read, and sound."""
+    """Check that a file is the same before and after it is read, and that it is sound."""
     _check_unchanged(source, file)
     try:
         yield

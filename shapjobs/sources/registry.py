@@ -33,7 +33,7 @@ def open_source(spec: Data) -> Source:
 
 
 def source_notes(source: Source, names: Sequence[str]) -> dict[str, Any]:
-    """All that `reopen_source` needs for these files, besides the root."""
+    """Return all that `reopen_source` needs for these files, besides the root."""
     rule = source.day_rule and astuple(source.day_rule)
     return {"format": source.name, "day_rule": rule, "own": source.notes(names)}
 

@@ -1,5 +1,6 @@
 """Cut a data set into shards of about equal size."""
 
+import math
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ Shard = tuple[Piece, ...]
 
 
 def cut_shards(files: Sequence[InputFile], shard_rows: int) -> list[Shard]:
-    """Large row groups are divided, and small ones and small files are bundled."""
+    """Cut shards of at most so many rows. Large row groups are divided, and small ones and small files bundled."""
     shards: list[list[Piece]] = []
     room = 0
     for piece, rows in _pieces(files, shard_rows):
@@ -64,12 +65,15 @@ def _extend(shard: list[Piece], piece: Piece) -> None:
     shard.append(piece)
 
 
-def all_pieces(files: Sequence[InputFile]) -> list[Piece]:
-    return [piece for shard in cut_shards(files, sys.maxsize) for piece in shard]
+def spread_pieces(files: Sequence[InputFile], stretch_rows: int = sys.maxsize, stretches: int = 1) -> list[Piece]:
+    """Return pieces that cover all rows or, where those are too many, some stretches spread evenly over them."""
+    shards = cut_shards(files, stretch_rows)
+    step = max(math.ceil(len(shards) / stretches), 1)
+    return [piece for shard in shards[::step] for piece in shard]
 
 
 def _pieces(files: Sequence[InputFile], most: int) -> Iterator[tuple[Piece, int]]:
-    """Each with about how many of its rows count."""
+    """Yield pieces of at most so many rows, each with about how many of its rows count."""
     for number, file in enumerate(files):
         for start, stop, rows in file.parts:
             count = -(-rows // most)

@@ -31,13 +31,13 @@ def has_log(root: Location) -> bool:
 
 
 def open_log(root: Location) -> Any:
-    """The table as it is now."""
+    """Open a Delta table as it is now."""
     with delta_faults(root):
         return deltalake().DeltaTable(**address_of(root))
 
 
 def partition_texts(root: Location, version: int, paths: Sequence[str]) -> list[dict[str, str | None]]:
-    """The partition values of these files as the log spells them. deltalake gives them only once it has parsed them."""
+    """Return these files' partition values as the log spells them. deltalake gives them only after parsing them."""
     folder = root / "_delta_log"
     wanted = [unquote(path) for path in paths]
     names = [name for name in reversed(folder.children()) if name[:20].isdigit() and int(name[:20]) <= version]
@@ -52,7 +52,7 @@ def partition_texts(root: Location, version: int, paths: Sequence[str]) -> list[
 
 
 def _added_files(file: Location) -> list[dict[str, Any]]:
-    """Of a commit or a checkpoint."""
+    """List the files that a commit or a checkpoint adds."""
     actions = []
     if file.name.endswith(".json"):
         actions = [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
@@ -63,7 +63,10 @@ def _added_files(file: Location) -> list[dict[str, Any]]:
 
 
 def address_of(root: Location) -> dict[str, Any]:
-    """deltalake reads most credentials from the environment itself. These are the ones that it spells otherwise."""
+    """Return the arguments with which deltalake reaches a table.
+
+    It reads most credentials from the environment itself, so these are only the ones that it spells otherwise.
+    """
     scheme, _, rest = root.url.rpartition("://")
     odd = re.search(r"%(?=[0-9A-Fa-f]{2})|[][|^\\]", rest)
     if odd:
@@ -90,7 +93,7 @@ def address_of(root: Location) -> dict[str, Any]:
 
 @contextmanager
 def delta_faults(root: Location) -> Iterator[None]:
-    """A fault of the storage becomes an OSError, and any other a refusal."""
+    """Turn a fault of the storage into an OSError, and any other fault of deltalake's into a refusal."""
     try:
         yield
     except (JobRefused, KeyboardInterrupt, SystemExit):

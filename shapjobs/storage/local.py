@@ -137,7 +137,7 @@ def _info(path: str) -> FileInfo | None:
 
 
 def _names(folder: str) -> list[str]:
-    """Any other error passes on: a folder that cannot be listed must not count as empty."""
+    """List a folder, which need not exist. One that cannot be listed raises, and must not count as empty."""
     try:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):

@@ -1,4 +1,4 @@
-"""From a path or URL in a job to a location."""
+"""Turn a path or a URL in a job into a location."""
 
 import os
 import re

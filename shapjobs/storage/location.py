@@ -23,6 +23,8 @@ class FileInfo:
 
 @dataclass(frozen=True)
 class Readable(ABC):
+    """A file that can be read, wherever it is."""
+
     url: str
 
     def __str__(self) -> str:
@@ -30,14 +32,14 @@ class Readable(ABC):
 
     @abstractmethod
     def info(self) -> FileInfo | None:
-        """None unless this is a file."""
+        """Return the file's size and version, or None unless this is a file."""
 
     @abstractmethod
     def open(self) -> Any:
-        """A file for pyarrow to read, with no read-ahead."""
+        """Open the file for pyarrow to read, with no read-ahead."""
 
     def read_bytes(self, last: int | None = None) -> bytes:
-        """The whole file, or its last bytes."""
+        """Return the whole file, or its last bytes."""
         with self.open() as file:
             if last is not None:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - last))
@@ -45,6 +47,9 @@ class Readable(ABC):
 
 
 class Location(Readable):
+    """A file or a folder, which can also be listed and written."""
+
+    is_remote: ClassVar[bool] = False
     threads: ClassVar[int] = 1  # how many requests are worth making at once
 
     def __truediv__(self, name: str) -> Self:
@@ -63,7 +68,7 @@ class Location(Readable):
 
     @abstractmethod
     def files(self) -> dict[str, FileInfo]:
-        """Every file below this folder, by relative name."""
+        """List every file below this folder, by its relative name."""
 
     def files_in(self, folders: Sequence[str]) -> dict[str, dict[str, FileInfo]]:
         """List several folders that lie directly in this one. It is cheapest if their names begin alike."""
@@ -71,11 +76,11 @@ class Location(Readable):
 
     @abstractmethod
     def children(self) -> list[str]:
-        """The names directly in this folder, sorted. Empty if there is no such folder."""
+        """List the names directly in this folder, in order. There are none if there is no such folder."""
 
     @abstractmethod
     def writer(self) -> AbstractContextManager[IO[bytes]]:
-        """The file appears whole when the block ends, and not at all if the block raises."""
+        """Open a file for writing. It appears whole when the block ends, and not at all if the block raises."""
 
     @abstractmethod
     def create(self, content: bytes) -> bool:
@@ -135,7 +140,7 @@ class Location(Readable):
         self.write_bytes(b"")
 
     def digest(self) -> str:
-        """The SHA-256 of the content."""
+        """Return the SHA-256 of the content."""
         digest = hashlib.sha256()
         with self.open() as file:
             while chunk := file.read(2**23):

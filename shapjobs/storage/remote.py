@@ -16,19 +16,20 @@ import pyarrow as pa
 
 from shapjobs.common.log import notices
 from shapjobs.common.text import printable
-from shapjobs.errors import JobRefused, gist
+from shapjobs.errors import JobRefused, gist, retried
 from shapjobs.storage.location import MARKER, FileInfo, Location
 
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "abfs": "azure", "abfss": "azure", "az": "azure"}
 WHOLE_BYTES = 2**24  # a file this small is fetched in one request
 PROBE = "_probe"  # a name that readers of a table pass over
-CREATE_ATTEMPTS = 4
+CREATE_PAUSES = (0.25, 0.5, 0.75)  # in seconds, between the attempts
 COPY_SECONDS = 900
 
 _refuses_overwrites: set[str] = set()  # buckets whose conditional writes have been seen to work
 
 
 class RemoteLocation(Location):
+    is_remote = True
     threads = 64
 
     @property
@@ -36,7 +37,7 @@ class RemoteLocation(Location):
         return "/".join(self.url.split("/")[:3])
 
     def _call(self, method: str, *after: Any, source: Sequence[str] = (), **options: Any) -> Any:
-        """Only methods that take a path literally are used: `rm` and `copy` would expand [ and *."""
+        """Call one of the client's methods on this path. It must take the path literally, as `rm` and `copy` do not."""
         with self._client() as client:
             return getattr(client, method)(*source, client._strip_protocol(self.url), *after, **options)
 
@@ -74,7 +75,11 @@ class RemoteLocation(Location):
 
     @contextmanager
     def _unless_absent(self) -> Iterator[None]:
-        """A policy for `folder/*` forbids asking whether `folder` is a file, which a client does if it is empty."""
+        """Ignore the error for a folder that is empty or absent.
+
+        A client asks whether an empty `folder` is a file, which a policy for `folder/*` forbids. So a name within it is
+        tried.
+        """
         try:
             yield
         except FileNotFoundError:
@@ -87,7 +92,7 @@ class RemoteLocation(Location):
         return self._files("")
 
     def files_in(self, folders: Sequence[str]) -> dict[str, dict[str, FileInfo]]:
-        """One listing of what their names begin with serves them all."""
+        """List several folders with one listing of what their names begin with."""
         if len(folders) < 2:
             return super().files_in(folders)
         found: dict[str, dict[str, FileInfo]] = {folder: {} for folder in folders}
@@ -109,7 +114,9 @@ class RemoteLocation(Location):
         with self._unless_absent():
             found = self._call("find", detail=True, **options)
         below = found.items() if isinstance(found, dict) else ()  # of a file, adlfs gives just its name
-        return {name.removeprefix(prefix): each for name, each in below if name.startswith(prefix) and name != prefix}
+        return {
+            name.removeprefix(prefix): details for name, details in below if name.startswith(prefix) and name != prefix
+        }
 
     def children(self) -> list[str]:
         prefix = self._call("_strip_protocol").rstrip("/") + "/"
@@ -145,21 +152,21 @@ class RemoteLocation(Location):
         self._call("pipe_file", content)
 
     def create(self, content: bytes) -> bool:
-        """Servers differ in how they tell the loser, and may lose the winner's answer. So the file decides."""
-        for attempt in range(1, CREATE_ATTEMPTS + 1):
-            try:
-                self._call("pipe_file", content, mode="create")
-                break
-            except OSError:
-                if self.info():
-                    return self.read_bytes() == content
-                if attempt == CREATE_ATTEMPTS:
-                    raise
-                time.sleep(attempt / 4)
+        return retried(lambda: self._create_once(content), CREATE_PAUSES, OSError)
+
+    def _create_once(self, content: bytes) -> bool:
+        """Make one conditional write. Servers may lose their answer, so after an error the file says who has won."""
+        try:
+            self._call("pipe_file", content, mode="create")
+        except OSError:
+            if not self.info():
+                raise
+            return self.read_bytes() == content
         self._check_conditional(content)
         return True
 
     def _check_conditional(self, content: bytes) -> None:
+        """Refuse a bucket that lets a conditional write replace a file. Each bucket is tried once."""
         bucket = self._bucket
         if bucket not in _refuses_overwrites:
             try:
@@ -188,7 +195,7 @@ class RemoteLocation(Location):
         return nullcontext()
 
     def replace_folder(self, sources: Mapping[str, tuple[Self, int]], present: Collection[str], scratch: Self) -> None:
-        """The old files go before the new ones come, so that a reader never counts a row twice."""
+        """Delete the old files before the new ones come, so that a reader never counts a row twice."""
         old = set(present) - {*sources, MARKER}
         if old:
             (self / PROBE).touch()  # so that nothing is deleted from a folder that takes no writes
@@ -227,7 +234,7 @@ class AzureLocation(RemoteLocation):
     """A location in Azure's Blob Storage."""
 
     def remove(self) -> None:
-        """With a hierarchical namespace folders are real, and each can go only after all that it holds."""
+        """Delete the files and then the folders, which are real where the account has a hierarchical namespace."""
         below = self._below(withdirs=True)
         self.remove_files([name for name, details in below.items() if file_info(details)])
         if self.info():
@@ -239,7 +246,7 @@ class AzureLocation(RemoteLocation):
         return None
 
     def _copy_on_server(self, source: RemoteLocation, size: int) -> None:
-        """Azure only begins a copy, and shows an empty file until it is done."""
+        """Copy a file and wait for it, since Azure shows an empty file until the copy is done."""
         super()._copy_on_server(source, size)
         deadline = time.monotonic() + COPY_SECONDS
         while self._size() != size:
@@ -249,7 +256,7 @@ class AzureLocation(RemoteLocation):
 
 
 def _is_refused_overwrite(error: OSError) -> bool:
-    """Older clients do not tell it by its type."""
+    """Say whether a write failed because the file exists. Older clients have no type of error for that."""
     return isinstance(error, FileExistsError) or bool(re.search(r"(?i)pre-?condition", str(error)))
 
 

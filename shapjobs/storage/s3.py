@@ -30,8 +30,8 @@ class S3Location(RemoteLocation):
 
     def _options(self) -> dict[str, Any]:
         protocols = (fsspec.config.conf.get(protocol, {}) for protocol in ("s3", "s3a"))
-        users_own = {key: value for keys in protocols for key, value in keys.get("config_kwargs", {}).items()}
-        return {"config_kwargs": {"max_pool_connections": CONNECTIONS} | users_own}
+        configured = {key: value for keys in protocols for key, value in keys.get("config_kwargs", {}).items()}
+        return {"config_kwargs": {"max_pool_connections": CONNECTIONS} | configured}
 
     def _request(self, operation: str, **parameters: Any) -> dict[str, Any]:
         with self._client() as client:
@@ -84,7 +84,10 @@ class S3Location(RemoteLocation):
         self.map(self._remove_batch, batches)
 
     def _remove_batch(self, names: list[str]) -> None:
-        """Not every server takes a batch. Whatever it refuses is deleted singly, which also gives the cause."""
+        """Delete some files in one request.
+
+        If the server refuses that, each goes singly, which also gives the cause.
+        """
         with suppress(OSError):
             keys = [{"Key": self._folder_key + name} for name in names]
             if not self._request("delete_objects", Delete={"Objects": keys, "Quiet": True}).get("Errors"):

@@ -1,19 +1,30 @@
 """The estimators of the conditional and causal fills. Start at `matching`, the plainest."""
 
+from typing import Protocol
+
 import numpy as np
 
 from shapjobs.errors import JobRefused, listed
-from shapjobs.games.conditional import Estimator
 from shapjobs.games.estimators.forest import DensityForest
 from shapjobs.games.estimators.gaussian import Gaussian
 from shapjobs.games.estimators.matching import MAX_FEATURES, Matching
 from shapjobs.games.fill import Fill
 from shapjobs.games.fits import Fits
+from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.models.model import Model
 
 MAX_ROWS = {"matching": 1_000_000, "gaussian": 1_000_000, "copula": 1_000_000, "forest": 100_000}
 MAX_FITTED_FEATURES = 500
 MATCHING_LEVELS = 50
+
+
+class Estimator(Protocol):
+    """A joint distribution of the features, fitted to the background."""
+
+    def screen(self, rows: Rows, problems: Problems) -> None: ...
+
+    def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Draw the rows' unknown cells. Rows with one key share their noise, which keeps differences small."""
 
 
 def fit_estimator(model: Model, fill: Fill, fits: Fits) -> Estimator:
@@ -33,6 +44,7 @@ def fit_estimator(model: Model, fill: Fill, fits: Fits) -> Estimator:
 
 
 def estimator_fault(name: str, model: Model, fill: Fill) -> str | None:
+    """Say why an estimator cannot serve this background, or return None if it can."""
     assert fill.rows is not None
     values = fill.rows.values
     features = np.array(model.features)

@@ -59,7 +59,7 @@ def _binned(bins: Bins, values: np.ndarray) -> np.ndarray:
 
 
 def grow_forest(bins: Bins, background: np.ndarray) -> Arrays:
-    """The seed is fixed because the forest defines the game, which the method's seed must not change."""
+    """Grow the trees. The seed is fixed, since they define the game, which the method's seed must not change."""
     grower = _Grower(bins, _binned(bins, background), np.random.default_rng(0))
     trees = [list(grower.leaves()) for _ in range(TREES)]
     members, shares = zip(*(leaf for tree in trees for leaf in tree), strict=True)
@@ -68,6 +68,8 @@ def grow_forest(bins: Bins, background: np.ndarray) -> Arrays:
 
 
 class _Grower:
+    """Grows one tree after another on a binned background."""
+
     def __init__(self, bins: Bins, binned: np.ndarray, random: np.random.Generator) -> None:
         self._bins = bins
         self._binned = binned
@@ -76,7 +78,7 @@ class _Grower:
         self._smallest = max(round(np.sqrt(len(binned)) / 3), 1)  # rows in a leaf
 
     def leaves(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each leaf's rows, and the logarithm of its share in each bin relative to the whole background's."""
+        """Grow a tree, and yield each leaf's rows and the logarithm of its share in each bin over the background's."""
         overall = self._counts(self._binned) / len(self._binned)
         pending = [(np.arange(len(self._binned)), overall)]
         while pending:
@@ -94,6 +96,7 @@ class _Grower:
         return np.add.reduceat(amounts, self._bins.start[:-1])
 
     def _split(self, members: np.ndarray, shares: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return the two sides of the best of some random splits, or none if these rows are to be a leaf."""
         binned = self._binned[members]
         counts = self._counts(binned)
         freedom = self._by_column((counts > 0).astype(int)) - 1
@@ -116,10 +119,10 @@ class _Grower:
         trust[column] = 1
         weight = trust[self._column]
         sides = ((members[side], self._counts(binned[side]) / side.sum()) for side in (left, ~left))
-        return [(rows, weight * own + (1 - weight) * shares) for rows, own in sides]
+        return [(rows, weight * side_shares + (1 - weight) * shares) for rows, side_shares in sides]
 
     def _propose(self, binned: np.ndarray, column: int) -> np.ndarray:
-        """Which rows go left. Categories are put in the order of their mean in another column."""
+        """Mark the rows that a random split sends left. Categories go in the order of their mean in another column."""
         place = binned[:, column].astype(np.float64)
         if self._bins.coded[column]:
             level = binned[:, column] - self._bins.start[column]
@@ -129,5 +132,5 @@ class _Grower:
         return place < pivot if pivot == place.max() else place <= pivot
 
     def _evidence(self, left: np.ndarray, both: np.ndarray, share: float) -> np.ndarray:
-        """Pearson's chi-squared between the side and each column."""
+        """Return Pearson's chi-squared between the side and each column."""
         return self._by_column((left - share * both) ** 2 / (np.maximum(both, 1) * share * (1 - share)))

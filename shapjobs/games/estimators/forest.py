@@ -14,7 +14,7 @@ from shapjobs.common.jit import inner, kernel
 from shapjobs.games.estimators.density_trees import LOG_UNIT, Bins, bin_of, cut_bins, grow_forest
 from shapjobs.games.fits import Fits
 from shapjobs.games.rng import uniform
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problems, Rows
 
 
 class Leaves(NamedTuple):
@@ -30,8 +30,8 @@ class DensityForest:
         self._bins = Bins._make(fits.once("bins", lambda: cut_bins(background, coded)))
         self._leaves = Leaves._make(fits.once("leaves", lambda: grow_forest(self._bins, background)))
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
-        """Any row will do."""
+    def screen(self, rows: Rows, problems: Problems) -> None:
+        """Accept every row."""
 
     def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return _complete(self._bins, self._leaves, self._background, values, known, keys)
@@ -41,7 +41,10 @@ class DensityForest:
 def _complete(
     bins: Bins, leaves: Leaves, background: np.ndarray, values: np.ndarray, known: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
-    """The best leaf under fixed Gumbel noise is a fair draw, and changes only when the evidence says so."""
+    """Draw each row's unknown cells from a leaf.
+
+    The best leaf under fixed Gumbel noise is a fair draw, and changes only when the evidence says so.
+    """
     out = values.copy()
     scores = np.empty(np.diff(leaves.first).max(), np.int64)
     counted = np.empty(values.shape[1], np.int64)

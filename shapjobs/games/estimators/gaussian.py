@@ -13,7 +13,7 @@ import numpy as np
 from shapjobs.common.jit import inner, kernel
 from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.rng import normal
-from shapjobs.models.encoding.rows import Rows, note
+from shapjobs.models.encoding.rows import Problems, Rows, note_problem
 
 RIDGE = 1e-9  # lets a column be constant, or a copy of another
 
@@ -32,21 +32,26 @@ class Gaussian:
         from scipy.special import ndtri
 
         self._features = features
-        size = len(background) * copula
+        size = len(background) if copula else 0
         ranked = np.ascontiguousarray(np.sort(background[:size].T.astype(np.float64), axis=1))
         scores = ndtri(np.arange(1, 2 * size + 2) / (2 * size + 2))
         moments = fits.once("gaussian", lambda: _moments(background, ranked, scores))
         self._normal = Normal._make((*moments, ranked, scores))
 
     def means(self) -> "Gaussian":
-        """The same fit without its noise, so that it completes a row with the conditional means."""
+        """Return the same fit without its noise, so that it completes a row with the conditional means."""
         quiet = copy.copy(self)
         quiet._normal = self._normal._replace(root=np.zeros_like(self._normal.root))
         return quiet
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
+    def screen(self, rows: Rows, problems: Problems) -> None:
         for name, column in zip(self._features, rows.values.T, strict=True):
-            note(problems, ~np.isfinite(column), f"{name!r} is missing or infinite, which needs the estimator forest")
+            note_problem(
+                problems,
+                ~np.isfinite(column),
+                name,
+                f"{name!r} is missing or infinite, which needs the estimator forest",
+            )
 
     def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return _complete(self._normal, values, known, keys)
@@ -56,7 +61,7 @@ def _moments(background: np.ndarray, ranked: np.ndarray, scores: np.ndarray) -> 
     columns = background.T.astype(np.float64)
     if ranked.size:
         pairs = zip(ranked, columns, strict=True)
-        columns = np.array([scores[own.searchsorted(x) + own.searchsorted(x, "right")] for own, x in pairs])
+        columns = np.array([scores[ordered.searchsorted(x) + ordered.searchsorted(x, "right")] for ordered, x in pairs])
     mean = columns.mean(axis=1)
     spread = np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1, ddof=1), 0)
     standard = (columns - mean[:, None]) / np.where(spread > 0, spread, np.inf)[:, None]
@@ -108,6 +113,7 @@ def _free_draw(root: np.ndarray, key: np.uint64, noise: np.ndarray, draw: np.nda
 
 @inner
 def _condition(correlation: np.ndarray, j: int, value: float, depth: int, draws: np.ndarray, pulls: np.ndarray) -> None:
+    """Condition the draw at `depth` on feature j having this value, by one step of a Cholesky factorisation."""
     pull = pulls[depth]
     for k in range(len(pull)):
         pull[k] = correlation[j, k]

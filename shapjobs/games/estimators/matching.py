@@ -6,7 +6,7 @@ from shapjobs.common.jit import inner, kernel
 from shapjobs.games.fill import Fill
 from shapjobs.games.game import Game, RowPairs
 from shapjobs.games.rng import uniform
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.models.model import Model
 
 MAX_FEATURES = 62  # a set of features is one int64
@@ -17,8 +17,8 @@ class Matching:
     def __init__(self, background: np.ndarray) -> None:
         self.background = background
 
-    def screen(self, rows: Rows, problems: dict[int, str]) -> None:
-        """Any row will do."""
+    def screen(self, rows: Rows, problems: Problems) -> None:
+        """Accept every row."""
 
     def complete(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return _complete(self.background, values, known, keys)
@@ -63,7 +63,7 @@ def _equal(a: float, b: float) -> bool:
 def _sums(
     background: np.ndarray, amounts: np.ndarray, values: np.ndarray, row: np.ndarray, sets: np.ndarray
 ) -> np.ndarray:
-    """For each set of features, the sum of `amounts` over the background rows that agree with its row on them."""
+    """Sum `amounts`, for each set of features, over the background rows that agree with its row on them."""
     count = background.shape[1]
     sums = np.zeros((len(row), amounts.shape[1]))
     agreed = np.empty(len(background), np.int64)
@@ -90,6 +90,7 @@ def _sums(
 
 @kernel
 def _superset_sums(agreed: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
+    """Return a table with those sums for every set of features."""
     table = np.zeros((1 << count, amounts.shape[1]))
     for other in range(len(agreed)):
         for k in range(amounts.shape[1]):
@@ -104,7 +105,7 @@ def _superset_sums(agreed: np.ndarray, amounts: np.ndarray, count: int) -> np.nd
 
 @kernel
 def _complete(background: np.ndarray, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """From one match, chosen at random. A row without any keeps its own values."""
+    """Complete each row from one of its matches, chosen at random. A row without any keeps its own values."""
     out = values.copy()
     for i in range(len(values)):
         lowest = 1.0

@@ -22,14 +22,14 @@ from shapjobs.common.columns import (
     too_large,
     value_type,
 )
-from shapjobs.errors import JobRefused
+from shapjobs.errors import WrongType
 from shapjobs.models.encoding.dtypes import PandasDtype, as_category, as_type
 from shapjobs.models.encoding.row_hashes import row_hashes
 
 
 @dataclass(frozen=True)
 class ColumnCodec:
-    """A number stands for itself. Anything else is a position in `levels`, to which each batch may add."""
+    """Encodes one column. A number stands for itself, and anything else for its position in `levels`."""
 
     kind: pa.DataType
     levels: pa.Array | None = None
@@ -40,11 +40,13 @@ class ColumnCodec:
 
     @classmethod
     def of(cls, column: pa.ChunkedArray, name: str, pandas_dtype: PandasDtype) -> "ColumnCodec":
+        """Make the codec for one of the fill's columns."""
         kind = value_type(column.type)
         if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-            raise JobRefused(
+            raise WrongType(
                 f"column {name!r} holds {kind}. A feature is one number, text, date or category. Give a vector one "
-                "column for each dimension, and join those in players.groups."
+                "column for each dimension, and join those in players.groups.",
+                name,
             )
         if pa.types.is_dictionary(column.type) and pandas_dtype.dtype is not object:
             levels = decoded(column.combine_chunks().dictionary).drop_null()
@@ -66,12 +68,14 @@ class ColumnCodec:
         if not (pa.types.is_timestamp(ours) and pa.types.is_timestamp(theirs)) or bool(ours.tz) == bool(theirs.tz):
             return
         if not (self.holds_instants if theirs.tz else INSTANT in (given.metadata or {})):
-            raise JobRefused(
+            raise WrongType(
                 f"column {given.name!r} holds {theirs}, but the fill's rows hold {ours}. Give both a time zone, or "
-                "neither, as the model had in training."
+                "neither, as the model had in training.",
+                given.name,
             )
 
     def encode(self, column: Column, name: str) -> tuple[np.ndarray, "ColumnCodec"]:
+        """Return a column as numbers, and the codec with any levels that this batch has added."""
         if self.levels is None:
             return as_numbers(column, name), self
         if len(column) <= FEW_ROWS and is_text(column.type) and is_text(self.levels.type):  # Arrow is slow to start
@@ -86,12 +90,13 @@ class ColumnCodec:
         try:
             added = pc.unique(decoded(column).filter(unseen)).sort().cast(self.levels.type)
         except pa.ArrowException:
-            raise JobRefused(f"column {name!r} holds {column.type}, but the model takes {self.levels.type}.") from None
+            message = f"column {name!r} holds {column.type}, but the model takes {self.levels.type}."
+            raise WrongType(message, name) from None
         grown = replace(self, levels=pa.concat_arrays([self.levels, added]))
         return as_codes(column, name, grown.levels)[0], grown
 
     def decode(self, numbers: np.ndarray) -> Any:
-        """The column as the user's code would have it."""
+        """Return the column as the user's code would have it."""
         missing = np.isnan(numbers)
         if self.levels is None:
             return self._numbers(numbers, missing)
@@ -104,21 +109,21 @@ class ColumnCodec:
         )
 
     def keeps(self, dtype: Any) -> bool:
-        """True if `as_given` is sure to return a user's column of this type as it is."""
+        """Say whether `as_given` is sure to return a user's column of this type as it is."""
         return not pa.types.is_dictionary(self.kind) and dtype == self._dtype
 
-    def as_given(self, column: Column, own: pd.Series | None) -> pd.Series:
-        """The same without going through numbers: the user's `own` column, or pandas' reading of a stored one."""
+    def as_given(self, column: Column, passed: pd.Series | None) -> pd.Series:
+        """Return the model's column without going through numbers: the one `passed`, or else the stored one."""
         categorical = pa.types.is_dictionary(self.kind)
-        if own is not None and own.dtype == object and self.levels is None and self.pandas_dtype.dtype is None:
-            own = None  # numbers, as in the background
-        if own is not None and (not categorical or isinstance(own.dtype, pd.CategoricalDtype)):
-            return as_type(own, self._dtype) if pd.api.types.is_numeric_dtype(own.dtype) else own
+        if passed is not None and passed.dtype == object and self.levels is None and self.pandas_dtype.dtype is None:
+            passed = None  # numbers, as in the background
+        if passed is not None and (not categorical or isinstance(passed.dtype, pd.CategoricalDtype)):
+            return as_type(passed, self._dtype) if pd.api.types.is_numeric_dtype(passed.dtype) else passed
         if categorical:
             if is_number(column.type) and self.levels is not None and is_number(self.levels.type):
                 with suppress(pa.ArrowException):  # one row of a frame holds its integers as floats
                     column = decoded(column).cast(self.levels.type) if not column.null_count else column
-            values = self.pandas_dtype.convert(column) if own is None else own
+            values = self.pandas_dtype.convert(column) if passed is None else passed
             return as_category(values, pd.Index(self._values[: self.fixed]), self.kind.ordered)
         if column.null_count == len(column):
             column = pa.nulls(len(column), self.kind)
@@ -133,7 +138,7 @@ class ColumnCodec:
 
     @cached_property
     def level_hashes(self) -> np.ndarray:
-        """A number for each level, and then NaN."""
+        """Return a hash for each level, and then NaN."""
         return np.append(row_hashes(pa.table({"level": self.levels})) >> np.uint64(11), np.nan)
 
     @cached_property
@@ -143,7 +148,7 @@ class ColumnCodec:
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
-        """A level that is listed twice has its first place."""
+        """Map each level to its code. One that is listed twice has its first place."""
         return {level: code for code, level in reversed(list(enumerate(self.listed_levels))) if level is not None}
 
     @cached_property
@@ -161,7 +166,7 @@ class ColumnCodec:
         return self.pandas_dtype.convert(pa.concat_arrays([self.levels, pa.nulls(1, self.levels.type)]))
 
     def _categorical(self, codes: np.ndarray) -> Any:
-        """A level that the model may never have seen appears only in the frames that hold it."""
+        """Decode categories. A level that the model may never have seen appears only in the frames that hold it."""
         extra = codes >= self.fixed
         added, position = np.unique(codes[extra], return_inverse=True)
         codes[extra] = self.fixed + position
@@ -169,7 +174,7 @@ class ColumnCodec:
         return pd.Categorical.from_codes(codes, levels, self.kind.ordered, validate=False)
 
     def _numbers(self, numbers: np.ndarray, missing: np.ndarray) -> Any:
-        """In the column's own type, unless that would change a value."""
+        """Decode numbers into the column's own type, unless that would change a value."""
         if self.pandas_dtype.dtype is not None or (self.kind == pa.bool_() and missing.any()):
             try:
                 return self.pandas_dtype.convert(pa.array(numbers, mask=missing).cast(self.kind))

@@ -18,6 +18,8 @@ MISSING_VALUES = {"none": None, "nan": np.nan, "na": pd.NA}
 
 @dataclass(frozen=True, eq=False)
 class PandasDtype:
+    """The type and the missing value that one column has in pandas."""
+
     dtype: Any = None  # `object`, or one of pandas' own; None for whatever pyarrow converts to
     missing_value: Any = np.nan  # in a column of objects
     sure: bool = True  # False where the missing value might as well have been None
@@ -29,7 +31,7 @@ class PandasDtype:
 
     @classmethod
     def stored(cls, field: pa.Field) -> "PandasDtype":
-        """As the frame that was written to a file had the column, as far as the file says."""
+        """Return the type that a column had in the frame that was written, as far as its file says."""
         noted = (field.metadata or {}).get(PANDAS_TYPE, b"").decode()
         kind = value_type(field.type)
         if noted == "str" or pa.types.is_dictionary(field.type):
@@ -61,7 +63,7 @@ def _extension_type(noted: str, kind: pa.DataType) -> Any:
 
 
 def as_category(column: pd.Series, levels: pd.Index, ordered: bool) -> pd.Series:
-    """Values that are not among the levels become further ones."""
+    """Make a column categorical. Values that are not among the levels become further ones."""
     values = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
     others = pd.Index(values[values.notna() & ~values.isin(levels)].unique()).sort_values()
     levels = levels.append(others) if len(others) else levels
@@ -69,7 +71,7 @@ def as_category(column: pd.Series, levels: pd.Index, ordered: bool) -> pd.Series
 
 
 def as_type(column: pd.Series, dtype: Any) -> pd.Series:
-    """In another type, unless that would change a value."""
+    """Convert a column to another type, unless that would change a value."""
     if column.dtype == dtype or dtype == np.dtype(object) or pd.api.types.is_string_dtype(dtype):
         return column
     try:

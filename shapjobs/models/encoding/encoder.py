@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shapjobs.common.columns import as_numbers
 from shapjobs.config.model import ModelSettings
-from shapjobs.models.encoding.rows import Rows, note
+from shapjobs.models.encoding.rows import Problems, Rows, note_problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,27 +38,32 @@ class Encoder(ABC):
 
     @abstractmethod
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
-        """Columns are bound by name. Codes mean what they do in `like`."""
+        """Encode the columns, which are bound by name. Codes mean what they do in `like`."""
 
     @abstractmethod
-    def as_given(self, table: pa.Table, rows: Rows, own: "pd.DataFrame | None") -> "pd.DataFrame | None":
-        """The `given` of the rows that were encoded from `table`. `own` is the user's frame, if there is one."""
+    def as_given(self, table: pa.Table, rows: Rows, passed: "pd.DataFrame | None") -> "pd.DataFrame | None":
+        """Return the `given` of the rows that were encoded from `table`.
+
+        `passed` is the user's frame, if there is one.
+        """
 
     def coded(self, rows: Rows) -> np.ndarray:
-        """True for each feature whose numbers are codes, with no order or distance."""
+        """Mark each feature whose numbers are codes, with no order or distance."""
         has_levels = [codec.levels is not None for codec in rows.codecs] or False
         return np.array([name in self.categorical for name in self.features]) | has_levels
 
-    def _screen(self, numbers: np.ndarray, name: str, problems: dict[int, str]) -> None:
+    def _screen(self, numbers: np.ndarray, name: str, problems: Problems) -> None:
         if not self.takes_infinity:
-            note(problems, np.isinf(numbers), f"{name!r} is infinite, or too large for the model")
+            note_problem(problems, np.isinf(numbers), name, f"{name!r} is infinite, or too large for the model")
         if not self.takes_missing:
-            note(problems, np.isnan(numbers), f"{name!r} is missing, and the model takes no missing values")
+            note_problem(
+                problems, np.isnan(numbers), name, f"{name!r} is missing, and the model takes no missing values"
+            )
 
-    def _offset(self, table: pa.Table, problems: dict[int, str]) -> np.ndarray | None:
+    def _offset(self, table: pa.Table, problems: Problems) -> np.ndarray | None:
         name = self.spec.offset_column
         if name is None or name not in table.column_names:  # a background has no offsets
             return None
         offset = as_numbers(table[name], name)
-        note(problems, ~np.isfinite(offset), f"the offset {name!r} is missing or infinite")
+        note_problem(problems, ~np.isfinite(offset), name, f"the offset {name!r} is missing or infinite")
         return offset

@@ -13,28 +13,28 @@ from shapjobs.common.columns import INSTANT, as_scalar, too_large
 from shapjobs.models.encoding.codecs import ColumnCodec
 from shapjobs.models.encoding.dtypes import MISSING_VALUES, PandasDtype
 from shapjobs.models.encoding.encoder import Encoder
-from shapjobs.models.encoding.rows import Rows, note
+from shapjobs.models.encoding.rows import Problems, Rows, note_problem
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FrameEncoder(Encoder):
-    """Columns get the types that they have in the fill's rows, which are usually the training data."""
+    """Gives columns the types that they have in the fill's rows, which are usually the training data."""
 
     takes_frames: ClassVar[bool] = True
 
-    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
-        own = None if own is None else own.reset_index(drop=True)
-        if own is not None and all(map(ColumnCodec.keeps, rows.codecs, own.dtypes.tolist())):
-            return own
+    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
+        passed = None if passed is None else passed.reset_index(drop=True)
+        if passed is not None and all(map(ColumnCodec.keeps, rows.codecs, passed.dtypes.tolist())):
+            return passed
         columns = {
-            name: codec.as_given(table[name], None if own is None else own[name])
+            name: codec.as_given(table[name], None if passed is None else passed[name])
             for name, codec in zip(self.features, rows.codecs, strict=True)
         }
         return pd.DataFrame(columns, copy=False)
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
         values = np.empty((len(self.features), table.num_rows))
-        problems: dict[int, str] = {}
+        problems: Problems = {}
         codecs = []
         for i, name in enumerate(self.features):
             codec = like.codecs[i] if like else self._codec(table[name], table.field(name))
@@ -45,7 +45,12 @@ class FrameEncoder(Encoder):
             values[i], codec = codec.encode(table[name], name)
             codecs.append(codec)
             if codec.levels is None and self.takes_frames:
-                note(problems, too_large(table[name]), f"{name!r} is an integer beyond 2^53, unlike the background's")
+                note_problem(
+                    problems,
+                    too_large(table[name]),
+                    name,
+                    f"{name!r} is an integer beyond 2^53, unlike the background's",
+                )
             self._screen(values[i], name, problems)
         return Rows(values.T, self._offset(table, problems), problems, tuple(codecs), self.repack)
 
@@ -54,15 +59,14 @@ class FrameEncoder(Encoder):
         if name in self.spec.levels:
             levels = [as_scalar(level, name, column.type).as_py() for level in self.spec.levels[name]]
             return ColumnCodec.of_categories(pa.array(levels))
-        own = self.dtypes.get(name)
+        in_memory = self.dtypes.get(name)
         stated = PandasDtype.with_missing(MISSING_VALUES[self.spec.gaps[name]]) if name in self.spec.gaps else None
-        if own is None:
+        if in_memory is None:
             return ColumnCodec.of(column, name, stated) if stated else self._stored_codec(column, field)
-        if not own.sure and (
-            known := stated or self._dtypes_in_training.get(name)
-        ):  # the frames have no missing value to go by
-            own = known if known.dtype is object else replace(own, sure=known.sure)
-        return ColumnCodec.of(column, name, own)
+        # It is not sure where the frames have no missing value to go by.
+        if not in_memory.sure and (known := stated or self._dtypes_in_training.get(name)):
+            in_memory = known if known.dtype is object else replace(in_memory, sure=known.sure)
+        return ColumnCodec.of(column, name, in_memory)
 
     @cached_property
     def _dtypes_in_training(self) -> dict[str, PandasDtype]:
@@ -73,6 +77,6 @@ class FrameEncoder(Encoder):
 
 
 def as_frame(features: Sequence[str], rows: Rows) -> pd.DataFrame:
-    """The way back from `encode`."""
+    """Decode rows into a pandas frame, which undoes `encode`."""
     columns = zip(features, rows.codecs, np.asarray(rows.values, order="F").T, strict=True)
     return pd.DataFrame({name: codec.decode(numbers) for name, codec, numbers in columns}, copy=False)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shapjobs.common.columns import as_codes, as_numbers, decoded, is_text, retyped, value_type
 from shapjobs.models.encoding.encoder import Encoder
-from shapjobs.models.encoding.rows import Rows
+from shapjobs.models.encoding.rows import Problem, Problems, Rows
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -18,7 +18,7 @@ class NumberEncoder(Encoder):
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
         values = np.empty((len(self.features), table.num_rows), self.dtype)
-        problems: dict[int, str] = {}
+        problems: Problems = {}
         for name, numbers in zip(self.features, values, strict=True):
             numbers[:] = self._encode_column(table[name], name, problems)
         if self.spec.missing is not None:
@@ -27,18 +27,19 @@ class NumberEncoder(Encoder):
             self._screen(values[feature], self.features[feature], problems)
         return Rows(values.T, self._offset(table, problems), problems)
 
-    def _encode_column(self, column: pa.ChunkedArray, name: str, problems: dict[int, str]) -> np.ndarray:
+    def _encode_column(self, column: pa.ChunkedArray, name: str, problems: Problems) -> np.ndarray:
         if name not in self.levels:
             return as_numbers(column, name, self.dtype)
         codes, unseen = as_codes(column, name, self.levels[name])
         if self.unseen_code is not None:
             return np.where(unseen, self.unseen_code, codes)
         for row, value in zip(np.flatnonzero(unseen), column.filter(unseen).to_pylist(), strict=True):
-            problems.setdefault(int(row), f"{name!r} has the category {value!r}, which the model has not seen")
+            text = f"{name!r} has the category {value!r}, which the model has not seen"
+            problems.setdefault(int(row), Problem(text, name))
         return codes
 
-    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame | None:
-        """Numbers keep their types, and pandas codes the categories."""
+    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
+        """Return a frame in which numbers keep their types, and pandas codes the categories."""
         columns = {
             name: _categories(table[name], self.levels[name]) if name in self.levels else _numbers(table[name], name)
             for name in self.features
@@ -53,7 +54,7 @@ def _numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:
 
 
 def _categories(column: pa.ChunkedArray, levels: pa.Array) -> Any:
-    """With the levels of training, in their order."""
+    """Make a column categorical, with the levels of training in their order."""
     if column.null_count == len(column):
         return pd.Categorical.from_codes(np.full(len(column), -1), levels.to_pandas())
     kind = value_type(column.type)

@@ -19,7 +19,7 @@ def row_hashes(table: pa.Table) -> np.ndarray:
 
 
 def value_bits(column: Column) -> np.ndarray:
-    """64 bits for each value: equal for 3 and 3.0, and for null and NaN."""
+    """Return 64 bits for each value, which are equal for 3 and 3.0, and for null and NaN."""
     if is_number(column.type) or column.null_count == len(column):
         return number_bits(as_numbers(column, ""))
     column = decoded(column)
@@ -34,7 +34,7 @@ def number_bits(numbers: np.ndarray) -> np.ndarray:
 
 
 def mixed(hashes: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    """One round of SplitMix64. Stored fingerprints depend on it, so it must never change."""
+    """Mix bits into hashes by one round of SplitMix64. Stored fingerprints depend on it, so it must never change."""
     state = (hashes ^ bits) + np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

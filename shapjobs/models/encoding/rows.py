@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,25 @@ if TYPE_CHECKING:  # `show` has no time to import pandas
     from shapjobs.models.encoding.codecs import ColumnCodec
 
 
+class Problem(NamedTuple):
+    """Why one row cannot be explained."""
+
+    text: str
+    column: str | None = None  # the one to blame, where that is known
+    is_in_model: bool = False  # whether the model itself has failed on the row
+
+
+Problems = dict[int, Problem]
+"""The problems of some rows, by each row's place in its batch."""
+
+
 @dataclass(frozen=True)
 class Rows:
     """Rows as numbers, one column for each of the model's features. A category is its code."""
 
     values: np.ndarray  # (rows, features)
     offset: np.ndarray | None = None  # (rows,)
-    problems: dict[int, str] = field(default_factory=dict)  # why the model cannot take a row
+    problems: Problems = field(default_factory=dict)  # why the model cannot take a row
     codecs: tuple["ColumnCodec", ...] = ()  # the way back to typed columns, for a model that takes a frame
     repack: Callable[["pd.DataFrame"], Any] | None = None  # and from that frame to the user's own kind of container
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
@@ -43,14 +55,15 @@ class Rows:
         )
 
     def in_steps(self, step: int) -> Iterator["Rows"]:
-        """These very rows, if they are no more than one step."""
+        """Yield the rows so many at a time. If they fit one step, it yields this very object."""
         return (self.take(slice(i, i + step)) for i in range(0, len(self), step)) if len(self) > step else iter([self])
 
     def holding(self, values: np.ndarray) -> "Rows":
-        """Other rows in the same encoding, with no offset."""
+        """Return other rows in the same encoding, with no offset."""
         return Rows(values, codecs=self.codecs, repack=self.repack, sides=self.sides)
 
 
-def note(problems: dict[int, str], faulty: np.ndarray, reason: str) -> None:
+def note_problem(problems: Problems, faulty: np.ndarray, column: str, text: str) -> None:
+    """Give each faulty row a problem with this column, unless the row has a problem already."""
     for row in faulty.nonzero()[0]:
-        problems.setdefault(int(row), reason)
+        problems.setdefault(int(row), Problem(text, column))

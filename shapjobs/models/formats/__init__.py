@@ -29,8 +29,8 @@ class Format:
 _ONNX_START = re.compile(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")  # the IR's version, then a later field
 
 FORMATS = {
-    each.name: each
-    for each in (
+    kind.name: kind
+    for kind in (
         Format("lightgbm", ("lightgbm",), lambda head, _: head.startswith(b"tree")),
         Format(
             "catboost",
@@ -55,7 +55,7 @@ def format_of(content: bytes, declared: str | None) -> Format:
     if declared and runs_code(declared):
         return FORMATS[declared]
     head = content[:4096].removeprefix(b"\xef\xbb\xbf").lstrip()
-    found = next((each for each in FORMATS.values() if each.recognises and each.recognises(head, content)), None)
+    found = next((kind for kind in FORMATS.values() if kind.recognises and kind.recognises(head, content)), None)
     if found is None:
         raise JobRefused(_unrecognised(head))
     if declared not in (None, found.name):
@@ -64,7 +64,7 @@ def format_of(content: bytes, declared: str | None) -> Format:
 
 
 def with_weights(content: bytes, folder: Location) -> bytes:
-    """An ONNX graph may keep its weights in other files of its folder. Any other model is returned as it is."""
+    """Add to an ONNX graph the weights that it keeps in other files. Any other model is returned as it is."""
     may_have_others = _ONNX_START.match(content) and b"\x08location\x12" in content
     return library("onnx").with_weights(content, folder) if may_have_others else content
 
@@ -83,7 +83,7 @@ def _unrecognised(head: bytes) -> str:
 
 
 def booster_library(model: Any) -> str | None:
-    """A user's subclass may predict differently, so only the library's own classes count."""
+    """Name the library of a booster, or return None. A user's subclass may predict differently, and has none."""
     package = type(model).__module__.partition(".")[0]
     return package if package in FORMATS and not FORMATS[package].runs_code else None
 
@@ -97,6 +97,6 @@ def library(name: str) -> ModuleType:
 
 def how_to_install(error: ModuleNotFoundError) -> str:
     package = str(error.name).partition(".")[0]
-    extra = next((each.name for each in FORMATS.values() if package in each.packages), None)
+    extra = next((kind.name for kind in FORMATS.values() if package in kind.packages), None)
     remedy = f"Run: pip install 'shapjobs[{extra}]'" if extra else "Install it beside shapjobs."
     return f"this model needs the module {package}. {remedy}"

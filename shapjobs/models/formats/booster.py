@@ -28,13 +28,13 @@ class Booster(Predictor):
         return self.link.of(margins) if linked and self.link else margins
 
     def margins(self, rows: Inputs) -> list[Score]:
-        """The raw output, where `rows` makes this model's own Rows."""
+        """Describe the raw output, given the `Inputs` that make this model's own `Rows`."""
         if self.unsupported:
             raise Unsupported(self.unsupported)
         return trees(self.forest, rows.then(self.tree_inputs, self.forest.owner))
 
     def tree_inputs(self, rows: Rows) -> np.ndarray:
-        """What the forest's nodes test, of shape (rows, forest columns)."""
+        """Return what the forest's nodes test, as (rows, forest columns)."""
         return rows.values
 
 

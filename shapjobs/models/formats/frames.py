@@ -19,13 +19,15 @@ CALIBRATING_ROWS = 16
 
 
 class FramePredictor(Predictor):
+    """A predictor whose library takes a frame."""
+
     features: tuple[str, ...]
     imports: Imports | None = None  # of a model that brings code
     rows_at_once = 2**14  # inside a model that we cannot see into, a row may become thousands of numbers
 
     @abstractmethod
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
-        """The library's answer for `frame`. Of `rows`, only `repack`, `made` and whether they are `given` may count."""
+        """Return the library's answer for `frame`. Of `rows`, only `repack`, `made` and `given` may count."""
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         parts = [self._checked_scores(some, linked) for some in rows.in_steps(self.rows_at_once)]
@@ -44,7 +46,7 @@ class FramePredictor(Predictor):
         )
 
     def _checked_scores(self, rows: Rows, linked: bool) -> np.ndarray:
-        """The user's own rows also show whether a guess at their types matters."""
+        """Score some rows. For the user's own, it also checks that no guess at their types matters."""
         if rows.given is None:
             return self._ask(as_frame(self.features, rows), rows, linked)
         unsure = self._unsure_missing(rows)
@@ -99,7 +101,7 @@ class FramePredictor(Predictor):
 
 
 def _as_scores(answer: Any, count: int) -> np.ndarray:
-    """Of shape (rows, outputs), in float32 if the answer was."""
+    """Turn a model's answer into (rows, outputs), in float32 if the answer was."""
     try:
         scores = np.asarray(answer)
         if count == 1 and scores.ndim == 0:  # as `squeeze` leaves it

@@ -44,13 +44,13 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
 
 
 def wrapper_raw(wrapper: Any, inputs: Any, model: Any) -> np.ndarray:
-    """`model` is the wrapper as read here, or None if it could not be."""
+    """Return the raw score of a scikit-learn wrapper. `model` is the wrapper as read here, or None."""
     return wrapper.predict(inputs, raw_score=True, num_threads=1) / (model.predictor.divisor if model else 1)
 
 
-def _model(text: str, spec: ModelSettings, examples: Examples, best: int | None = None, own: Any = None) -> Model:
-    """`own` is the user's booster or estimator, of which `text` is the model."""
-    predictor = LightGBMPredictor(text, spec, examples, best, own)
+def _model(text: str, spec: ModelSettings, examples: Examples, best: int | None = None, original: Any = None) -> Model:
+    """Make a model from its text. `original` is the user's booster or estimator, if the text came from one."""
+    predictor = LightGBMPredictor(text, spec, examples, best, original)
     features, levels = predictor.features, predictor.levels
     settled = {
         "iterations": predictor.rounds or None,
@@ -64,7 +64,7 @@ def _model(text: str, spec: ModelSettings, examples: Examples, best: int | None 
         categorical=frozenset([*(features[i] for i in predictor.coded), *levels]),
         unseen_code=np.nan,
     )
-    classes = list(getattr(own, "classes_", range(predictor.outputs)))
+    classes = list(getattr(original, "classes_", range(predictor.outputs)))
     return Model(
         spec=spec.model_copy(update=settled),
         library="lightgbm",
@@ -78,7 +78,7 @@ def _model(text: str, spec: ModelSettings, examples: Examples, best: int | None 
 
 
 class LightGBMPredictor(Booster):
-    def __init__(self, text: str, spec: ModelSettings, examples: Examples, best: int | None, own: Any) -> None:
+    def __init__(self, text: str, spec: ModelSettings, examples: Examples, best: int | None, original: Any) -> None:
         header, trees = _sections(text)
         self.outputs = int(header["num_tree_per_iteration"])
         if not 0 < self.outputs == int(header["num_class"]) or len(trees) % self.outputs:
@@ -98,21 +98,21 @@ class LightGBMPredictor(Booster):
         self.levels = _levels(text, self.features, self.coded, spec, examples)
         self._missing = spec.missing
         self._booster = lightgbm.Booster(model_str=text)
-        self._own = own or self._booster
-        self._own_rounds = spec.iterations and self.rounds
+        self._original = original or self._booster
+        self._original_rounds = spec.iterations and self.rounds
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         options: dict[str, Any] = {"raw_score": not linked, "num_threads": 1, "verbose": -1}
         if rows.given is None:
             scores = self._booster.predict(rows.values, num_iteration=self.rounds, **options)
         else:
-            predict = getattr(self._own, "predict_proba", self._own.predict)
-            scores = predict(self._as_trained(rows.given), num_iteration=self._own_rounds, **options)
+            predict = getattr(self._original, "predict_proba", self._original.predict)
+            scores = predict(self._as_trained(rows.given), num_iteration=self._original_rounds, **options)
         scores = np.reshape(scores, (len(rows), -1))[:, -self.outputs :]
         return scores if linked else scores / self.divisor
 
     def _as_trained(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """With what the job says that the user's code did first."""
+        """Do to a frame what the job says that the user's code did before it called the model."""
         if not self._booster.pandas_categorical:
             frame = frame.assign(**{name: frame[name].cat.codes for name in self.levels})
         if self._missing is not None:
@@ -121,7 +121,7 @@ class LightGBMPredictor(Booster):
         return frame
 
     def tree_inputs(self, rows: Rows) -> np.ndarray:
-        """Where nodes take 0 for missing, a second set of columns has NaN in its place."""
+        """Return what the nodes test. Where some take 0 for missing, a second set of columns has NaN there."""
         zero = np.abs(rows.values) <= _ZERO
         inputs = np.where(zero, 0, rows.values)
         inputs[:, self.coded] = np.trunc(inputs[:, self.coded])
@@ -132,7 +132,7 @@ class LightGBMPredictor(Booster):
         outputs = self.outputs
         trees = [_tree(fields, i % outputs, count, self.divisor) for i, fields in enumerate(saved)]
         doubled = any((tree.column >= count).any() for tree in trees)
-        return join_trees(trees, np.zeros(outputs), np.arange(count * (1 + doubled)) % count)
+        return join_trees(trees, np.zeros(outputs), np.arange(2 * count if doubled else count) % count)
 
 
 def _link(objective: str) -> Link:
@@ -155,7 +155,7 @@ def _sections(text: str) -> tuple[Fields, list[Fields]]:
 
 
 def _tree(saved: Fields, output: int, features: int, divisor: int) -> Tree:
-    """Splits keep their numbers, and the leaves follow them."""
+    """Read one tree. Its splits keep their numbers, and the leaves follow them."""
     leaves = int(saved["num_leaves"])
 
     def numbers(key: str, dtype: type, count: int = leaves - 1) -> np.ndarray:
@@ -180,7 +180,7 @@ def _tree(saved: Fields, output: int, features: int, divisor: int) -> Tree:
     return Tree(
         left=with_leaves(np.where(left < 0, leaves - 1 + ~left, left)),
         right=with_leaves(np.where(right < 0, leaves - 1 + ~right, right)),
-        column=with_leaves(column + features * ((missing == _ZERO_MISSING) & ~coded)),
+        column=with_leaves(np.where((missing == _ZERO_MISSING) & ~coded, column + features, column)),
         threshold=with_leaves(threshold),
         missing_left=with_leaves(missing_left, False),
         cover=with_leaves(numbers("internal_count", np.float64), counts),
@@ -203,7 +203,7 @@ def _category_sets(saved: Fields, set_at: dict[int, int]) -> dict[int, Any]:
 
 
 def _names(stored: list[str], count: int, spec: ModelSettings, examples: Examples) -> list[str]:
-    """LightGBM invents names where it was given none."""
+    """Return the features' names, but not those that LightGBM invents where it was given none."""
     if stored == [f"Column_{i}" for i in range(count)] and not set(stored) <= set(examples.names):
         return feature_names(spec, None, count)
     return feature_names(spec, with_spaces(stored, spec.features or examples.names), count)
@@ -212,7 +212,7 @@ def _names(stored: list[str], count: int, spec: ModelSettings, examples: Example
 def _levels(
     text: str, features: tuple[str, ...], coded: list[int], spec: ModelSettings, examples: Examples
 ) -> dict[str, list[Any]]:
-    """The file lists the categories of each pandas Categorical in turn, but not which columns those were."""
+    """Work out which columns the file's lists of categories belong to. It has them in order, but without names."""
     saved = re.search(r"^pandas_categorical:(.*)$", text, re.MULTILINE)
     lists = saved and json.loads(saved[1])
     if not lists:

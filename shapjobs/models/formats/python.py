@@ -27,7 +27,9 @@ from shapjobs.models.structure.scores import Score
 
 Function = Callable[[pd.DataFrame], Any]
 
-_IMPORT_FAILED = "importing it raised"
+
+class _ImportFailed(JobRefused):
+    """The model's file raised an exception as it was run."""
 
 
 def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
@@ -37,9 +39,7 @@ def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
     own_modules.guard.leave_placeholders()
     try:
         return _imported(own_modules, source, file, spec)
-    except JobRefused as error:
-        if not str(error).startswith(_IMPORT_FAILED):
-            raise
+    except _ImportFailed as error:
         # A library that opens files by itself finds a placeholder empty, but names a file that is not there.
         _imported(*Imports.of(file, spec), file, spec)
         raise JobRefused(f"{error} List the files that it reads from its folder in model.files.") from None
@@ -76,10 +76,10 @@ def _executed(source: bytes, path: Path) -> ModuleType:
     try:
         exec(compile(source, path.name, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
-        said = f"{_IMPORT_FAILED} {type(error).__name__}: {gist(error)}."
+        said = f"importing it raised {type(error).__name__}: {gist(error)}."
         if isinstance(error, FileNotFoundError | ModuleNotFoundError):
             said += " Install what it needs, or list its own files in model.files."
-        raise (NotReady if is_outage(error) else JobRefused)(said) from None
+        raise (NotReady if is_outage(error) else _ImportFailed)(said) from None
     return module
 
 
@@ -99,7 +99,7 @@ class FunctionPredictor(FramePredictor):
         raise Unsupported(f"it is {self.about}")
 
     def calibrated(self, model: Model, rows: Rows) -> Model:
-        """Only its answer says which outputs it has."""
+        """Learn the function's outputs, which only its answer shows."""
         model = super().calibrated(model, rows)
         rows = rows.take(slice(CALIBRATING_ROWS))
         with running_model(), self.imports or nullcontext():
@@ -120,9 +120,9 @@ class FunctionPredictor(FramePredictor):
 
 
 def _numbers_in(answer: Any) -> Any:
-    """A score may come beside a label or a band, which is text."""
+    """Keep the numbers of an answer, since a score may come beside a label or a band."""
     if isinstance(answer, Mapping):
-        answer = pd.DataFrame({name: np.ravel(each) for name, each in answer.items()})
+        answer = pd.DataFrame({name: np.ravel(column_values) for name, column_values in answer.items()})
     elif isinstance(answer, list) and answer and isinstance(answer[0], Mapping):
         answer = pd.DataFrame(answer)
     if not isinstance(answer, pd.DataFrame):

@@ -46,14 +46,14 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
         raise JobRefused("model.iterations and model.missing are not for PyTorch modules. Remove them.")
     graph: Any = None
     if isinstance(model, torch.export.ExportedProgram):
-        own = graph = model.module()
+        user_module = graph = model.module()
         example = _checked_input(graph)
         features, dtypes = tuple(feature_names(spec, None, int(example.shape[1]))), [example.dtype]
     else:
-        own, features = own_copy(model), tuple(feature_names(spec, None, None))
-        floats = (each.dtype for each in own.parameters() if each.is_floating_point())
+        user_module, features = own_copy(model), tuple(feature_names(spec, None, None))
+        floats = (weights.dtype for weights in user_module.parameters() if weights.is_floating_point())
         dtypes = [next(floats, torch.float32), torch.int64]  # an embedding takes only the latter
-    module = Scoring.of(own, len(features), dtypes)
+    module = Scoring.of(user_module, len(features), dtypes)
     matrix = partial(_matrix, spec)
     function = partial(_answer, module, matrix, spec.output in ("probability", "log_odds"))
     predictor = TorchPredictor(
@@ -90,7 +90,7 @@ def _exported(module: Scoring, features: int) -> Any:
 
 
 def _matrix(spec: ModelSettings, frame: pd.DataFrame) -> np.ndarray:
-    """A category is its place in model.categories."""
+    """Turn a frame into the module's input. A category becomes its place in model.categories."""
     columns = []
     for name, column in frame.items():
         if name in spec.levels:
@@ -152,6 +152,8 @@ def _before_indexing(node: Any) -> tuple[Any, list[int]]:
 
 
 class _Reader:
+    """Reads a dense net from the nodes of an exported graph."""
+
     def __init__(self, graph: Any, inputs: Inputs) -> None:
         self._graph = graph
         self._inputs = inputs
@@ -162,7 +164,7 @@ class _Reader:
         name = operation_of(node)
         operands: list[Any] = []
         torch.fx.node.map_arg((node.args, node.kwargs), operands.append)  # one that is used twice is listed twice
-        given = [each for each in operands if each.op != "get_attr"]
+        given = [operand for operand in operands if operand.op != "get_attr"]
         if node.op == "call_function" and given == list(node.args[:1]) and hasattr(node.target, "_schema"):
             keys = {key: self._constant(value) for key, value in list(_arguments(node).items())[1:]}
             try:
@@ -203,6 +205,6 @@ def _with_step(network: Network, name: str, keys: dict[str, Any]) -> Network:
 
 
 def _arguments(node: Any) -> dict[str, Any]:
-    """By name, with their defaults."""
-    defaults = {each.name: each.default_value for each in node.target._schema.arguments}
+    """Return a node's arguments by name, with their defaults."""
+    defaults = {argument.name: argument.default_value for argument in node.target._schema.arguments}
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)

@@ -56,7 +56,9 @@ def own_copy(module: Any) -> Any:
     """Return a copy in evaluation mode. In training a module would drop units, and learn from our mixtures."""
     # `weight_norm` and pruning leave tensors that are computed from others, which cannot be copied as they are.
     attributes = (value for part in module.modules() for value in vars(part).values())
-    computed = {id(each): each.detach().clone() for each in attributes if torch.is_tensor(each) and not each.is_leaf}
+    computed = {
+        id(tensor): tensor.detach().clone() for tensor in attributes if torch.is_tensor(tensor) and not tensor.is_leaf
+    }
     return copy.deepcopy(module, computed).cpu().eval()
 
 
@@ -66,7 +68,7 @@ def _place_of_scores(answers: Mapping[int, Any]) -> Place:
         [place for place, tensor in _tensors(answer) if tensor.shape[:1] == (count,)]
         for count, answer in answers.items()
     ]
-    places = [place for place in fitting[0] if all(place in each for each in fitting)]
+    places = [place for place in fitting[0] if all(place in others for others in fitting)]
     if len(places) > 1:
         names = listed("".join(f"[{step!r}]" for step in place) for place in places)
         raise JobRefused(f"the module returns several tensors for each row: {names}. Wrap it in one that picks one.")

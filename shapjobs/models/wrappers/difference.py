@@ -84,7 +84,7 @@ class DifferenceEncoder(Encoder):
         columns = [_column(rows.values[:, place], rows.codecs[place]) for place in places]
         own = side.encode(pa.Table.from_arrays(columns, side.features), rows.sides[number])
         if own.problems:
-            raise ModelRaised(next(iter(own.problems.values())))
+            raise ModelRaised(next(iter(own.problems.values())).text)
         start = len(self.places[0]) * number
         return own if rows.given is None else replace(own, given=rows.given.iloc[:, start : start + len(places)])
 

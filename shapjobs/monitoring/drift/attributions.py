@@ -13,7 +13,7 @@ FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over
 
 @dataclass(frozen=True)
 class Shift:
-    """Each has an entry for each output and player. A `usual` one is NaN where the baseline is too short."""
+    """How each output and player has moved. The `usual_` fields are NaN where the baseline is too short."""
 
     psi: np.ndarray
     usual_psi: np.ndarray
@@ -27,18 +27,19 @@ class Shift:
 
 
 def shift_between(today: Profile, days: Sequence[Profile], past: Past, false_alarms: float) -> Shift:
+    """Measure how today's attributions differ from those of the comparable days."""
     from scipy.special import chdtri
 
     rows = past.rows
     sound = past.sound
     now = today.numbers
-    own, *others = _with_common_bins([today, *days])
+    todays, *others = _with_common_bins([today, *days])
     edges = _deciles(Histograms.sum(others), len(today.names), rows.sum())
-    counts = own.between(edges)
-    each = np.array([day.between(edges) for day in others])
-    pooled = (each * sound[..., None]).sum(axis=0)
+    counts = todays.between(edges)
+    by_day = np.array([day.between(edges) for day in others])
+    pooled = (by_day * sound[..., None]).sum(axis=0)
     level = false_alarms / len(counts)
-    usual = _usual(sound * psi_between(each, pooled - each * sound[..., None]), rows)
+    usual = _usual(sound * psi_between(by_day, pooled - by_day * sound[..., None]), rows)
     real = likelihood_ratio(counts, pooled) > chdtri(np.maximum((counts + pooled > 0).sum(axis=1) - 1, 1), level)
     mean = past.mean(past.numbers["mean"])
     size = past.mean(past.numbers["mean_abs"])
@@ -58,7 +59,7 @@ def _with_common_bins(days: Sequence[Profile]) -> list[Histograms]:
 
 
 def _deciles(pooled: Histograms, cells: int, rows: int) -> np.ndarray:
-    """(cells, edges) as keys. A bin that holds a tenth of the rows alone gets both of its edges."""
+    """Return each cell's deciles as keys. A bin that holds a tenth of the rows alone gets both of its edges."""
     first = np.arange(cells)[:, None]
     holder = np.searchsorted(pooled.running, (first + np.arange(1, 10) / 10) * rows) - 1
     above = pooled.keys[holder] + 1
@@ -67,27 +68,27 @@ def _deciles(pooled: Histograms, cells: int, rows: int) -> np.ndarray:
 
 
 def psi_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Half a row is added to each bin in use, so that an empty one counts for much but not for infinity."""
+    """Return the population stability index. Half a row is added to each bin in use, so none gives infinity."""
     used = first + second > 0
     p, q = ((counts + 0.5) / (counts + used / 2).sum(axis=-1, keepdims=True) for counts in (first, second))
     return (used * (p - q) * np.log(p / q)).sum(axis=-1)
 
 
 def likelihood_ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The G statistic for both being drawn from one distribution."""
+    """Return the G statistic for both being drawn from one distribution."""
     seen = np.array([first, second], float)
     expected = seen.sum(axis=0) * seen.sum(axis=2, keepdims=True) / seen.sum(axis=(0, 2))[:, None]
     return 2 * (seen * np.log(np.divide(seen, expected, out=np.ones_like(seen), where=seen > 0))).sum(axis=(0, 2))
 
 
 def _usual(changes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The largest change of a baseline day against the rest. A far smaller day than the others is mostly noise."""
+    """Return the largest change of a baseline day against the rest. Far smaller days are noise, and are left out."""
     large_days = changes[rows >= np.median(rows) / 10]
     return large_days.max(axis=0) if len(large_days) >= USUAL_DAYS else np.full(changes.shape[1:], np.nan)
 
 
 def _ranking(now: np.ndarray, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`now` is (outputs, players)."""
+    """Return today's NDCG, the usual disorder and the player that changed most. `now` is (outputs, players)."""
     days = past.numbers["mean_abs"].reshape(-1, *now.shape)
     weighted = past.rows[:, None, None] * days
     pooled = weighted.sum(axis=0)

@@ -1,6 +1,6 @@
-"""Checks of the inputs themselves. They need no model, so they hold across a change of it."""
+"""Check the inputs themselves, and say what has happened to them. That needs no model, so it holds across a new one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -11,15 +11,17 @@ ENOUGH_ROWS = 30  # fewer can all be null or equal by chance
 JUMP = 3  # times the span of the baseline's daily means
 RANGE_MARGIN = 0.1  # of the baseline's range. Weather and prices set small records all the time
 ANOTHER_UNIT = 50  # times as large or as small: more than a day of the month ever changes
+FACTS = ("rows", "null_rate", "constant", "input_mean")
+LEAST_NULL_CHANGE = 0.02
 
 
 def is_daily(today: Profile, past: Past) -> np.ndarray:
-    """True for an input that has one value a day, such as the month or an interest rate. It changes by nature."""
+    """Mark the inputs that have one value a day, such as the month or an interest rate. They change by nature."""
     return (past.least("constant") == 1) & (today.numbers["constant"] == 1)
 
 
 def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float, rows: int) -> dict[str, np.ndarray]:
-    """Each cause, and where it holds, on the evidence of so many `rows`.
+    """Return each cause with a mask of where it holds, on the evidence of so many `rows`.
 
     `moved` is False where the attributions show that nothing came of it.
     """
@@ -48,7 +50,7 @@ def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float, 
 def lasting_breaks(
     today: Profile, baseline: Sequence[BaselineDay], recent: Sequence[BaselineDay], margin: float
 ) -> Iterator[dict[str, np.ndarray]]:
-    """For a small day: the causes that hold on it and on each day just before it, over enough rows in all.
+    """Yield the causes that hold on a small day and on each day just before it, over enough rows in all.
 
     Each longer run of days is held against the baseline without those days, which would hide the break.
     """
@@ -56,7 +58,7 @@ def lasting_breaks(
     run = [today]
     for day in reversed(recent if today.rows < POOLED_ROWS else ()):
         run.append(day.profile)
-        others = [each for each in baseline if not any(each.profile is own for own in run)]
+        others = [each for each in baseline if not any(each.profile is profile for profile in run)]
         if len(others) < USUAL_DAYS or day.profile.names != today.names:
             return
         if not _may_be_broken(run, Past.of(others[:USUAL_DAYS], features), margin):
@@ -71,12 +73,12 @@ def _on_each(run: Sequence[Profile], past: Past, margin: float, rows: int) -> di
 
 
 def _may_be_broken(run: Sequence[Profile], oldest: Past, margin: float) -> bool:
-    """Against the oldest days alone, which stops the search early on an ordinary day."""
+    """Check against the oldest days alone, which stops the search early on an ordinary day."""
     return any(where.any() for where in _on_each(run, oldest, margin, POOLED_ROWS).values())
 
 
 def _is_implausible(value: np.ndarray, past: Past) -> np.ndarray:
-    """Of a daily input's new value: it has another unit, or is what a broken feed writes for a missing one."""
+    """Mark the daily inputs whose new value has another unit, or is what a broken feed writes for a gap."""
     least = past.least("input_min")
     most = past.most("input_max")
     smallest = np.where(least * most > 0, np.minimum(np.abs(least), np.abs(most)), 0)
@@ -87,3 +89,32 @@ def _is_implausible(value: np.ndarray, past: Past) -> np.ndarray:
     is_counter = (past.sound.sum(axis=0) < USUAL_DAYS) & (least % 1 == 0) & (most % 1 == 0)
     is_sentinel = np.isin(value, SENTINELS) & (np.maximum(least - value, value - most) > 1)
     return grown | (shrunk & ~((value == 0) & is_counter)) | is_sentinel
+
+
+def what_happened(today: Mapping[str, float], baseline: Mapping[str, np.ndarray]) -> str | None:
+    """Compare one feature's `FACTS` with those of some days. Returns None if they are within what those days had."""
+    if not len(baseline["rows"]):
+        return None
+    nulls, usual_nulls = today["null_rate"], _mean(baseline["null_rate"], baseline["rows"])
+    if _is_outside(nulls, baseline["null_rate"]) and abs(nulls - usual_nulls) >= LEAST_NULL_CHANGE:
+        return f"nulls went from {usual_nulls:.0%} to {nulls:.0%}"
+    mean, present = today["input_mean"], baseline["rows"] * (1 - baseline["null_rate"])
+    if min(today["rows"] * (1 - nulls), np.nansum(present)) < ENOUGH_ROWS:  # a mean of a few says too much of each
+        return None
+    if today["constant"] == 1 and not (baseline["constant"] == 1).any():
+        return "all rows have one value" if np.isnan(mean) else f"all rows have the value {mean:,.6g}"
+    if _is_outside(mean, baseline["input_mean"]):
+        usual = _mean(baseline["input_mean"], present)
+        digits = next((digits for digits in range(3, 9) if f"{usual:.{digits}g}" != f"{mean:.{digits}g}"), 9) + 1
+        return f"its mean went from {usual:,.{digits}g} to {mean:,.{digits}g}"
+    return None
+
+
+def _is_outside(value: float, usual: np.ndarray) -> bool:
+    known = usual[~np.isnan(usual)]
+    return bool(len(known)) and bool(value < known.min() or value > known.max())
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    known = ~np.isnan(values) & (weights > 0)
+    return float(np.average(values[known], weights=weights[known])) if known.any() else np.nan

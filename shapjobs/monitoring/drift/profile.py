@@ -17,7 +17,7 @@ _NUMBERS = ("mean", "mean_abs", "std", "null_rate", "constant", "input_min", "in
 
 
 class Spread(NamedTuple):
-    """Of the predictions of some rows."""
+    """How the predictions of some rows are spread."""
 
     rows: int
     mean: float
@@ -26,7 +26,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def pooled(cls, parts: Sequence["Spread"]) -> "Spread":
-        """Without percentiles."""
+        """Return the spread of all these rows together, without percentiles."""
         rows, means, stds = np.array([part[:3] for part in parts]).T
         mean = np.average(means, weights=rows)
         return cls(int(rows.sum()), mean, np.sqrt(np.average(stds**2 + (means - mean) ** 2, weights=rows)), np.zeros(0))
@@ -46,7 +46,7 @@ class Profile:
 
     @cached_property
     def side_by_side(self) -> np.ndarray:
-        """All the numbers as (numbers, cells + 1). The last cell is NaN, and stands for one that the day lacks."""
+        """Return all the numbers as (numbers, cells + 1). The last cell is NaN, for one that the day lacks."""
         return np.array([np.append(self.numbers[name], np.nan) for name in _NUMBERS])
 
     @classmethod
@@ -112,5 +112,5 @@ class Past:
 def _places(day: BaselineDay, features: list[str]) -> np.ndarray:
     if day.comparable:
         return np.arange(len(features))
-    own = {name: place for place, name in enumerate(day.profile.names["feature"].to_pylist())}
-    return np.array([own.get(name, -1) for name in features])
+    place_of = {name: place for place, name in enumerate(day.profile.names["feature"].to_pylist())}
+    return np.array([place_of.get(name, -1) for name in features])

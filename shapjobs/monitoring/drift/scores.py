@@ -18,7 +18,9 @@ NAMED, ACCOUNTED = 3, 0.8  # the most features that an alert names, and the shar
 Cell = tuple[str, str | None, str | None]  # output, segment column and segment
 
 
-class Move(NamedTuple):
+class ScoreMove(NamedTuple):
+    """How far a score has moved from its baseline."""
+
     psi: float
     shift: float  # of the mean
     mean: float  # the baseline's
@@ -26,13 +28,13 @@ class Move(NamedTuple):
 
 
 def spreads_in(scores: pa.Table) -> dict[Cell, Spread]:
-    """Of the lines of a `scores` table whose mean and spread are known. An expired day has no percentiles."""
+    """Return the spread of each line of `scores` that has a mean and a spread. An expired day has no percentiles."""
     scores = scores.filter(scores["std"].is_valid())
     cells = zip(*(scores[name].to_pylist() for name in ("output", "segment_column", "segment")), strict=True)
     ends = np.cumsum(pc.list_value_length(scores["percentiles"]).fill_null(0).to_numpy())
     points = np.split(pc.list_flatten(scores["percentiles"]).to_numpy(), ends)[:-1]
     numbers = zip(*(scores[name].to_pylist() for name in ("rows", "mean", "std")), points, strict=True)
-    return {cell: Spread(*own) for cell, own in zip(cells, numbers, strict=True)}
+    return {cell: Spread(*facts) for cell, facts in zip(cells, numbers, strict=True)}
 
 
 def score_drift(
@@ -43,7 +45,7 @@ def score_drift(
     alerts: Alerts,
     false_alarms: float = FALSE_ALARMS,
 ) -> tuple[np.ndarray, list[str | None]]:
-    """For each line of the table, its PSI and the cause of its alert. Only the lines for all rows alert."""
+    """Return the PSI of each line of the table, and the cause of its alert. Only the lines for all rows alert."""
     sound = _before_it_began([day for day in baseline if day.comparable])
     cells = zip(*(scores[name].to_pylist() for name in ("output", "segment_column", "segment")), strict=True)
     psi = np.full(len(scores), np.nan)
@@ -65,7 +67,7 @@ def score_drift(
 
 
 def _before_it_began(days: list[BaselineDay]) -> list[BaselineDay]:
-    """A score that is still alerting is compared with the days before that, while enough of them remain."""
+    """Return the days before the score began to alert, if it still does and enough of them remain."""
     stop = len(days)
     while stop and SCORE in days[stop - 1].alerted:
         stop -= 1
@@ -77,42 +79,46 @@ def _lasting(
     today: Profile,
     days: list[Profile],
     recent: Sequence[BaselineDay],
-    own: Move,
+    todays: ScoreMove,
     alerts: Alerts,
     false_alarms: float,
 ) -> str | None:
-    """A small day is pooled with those before it, as long as each has moved the same way."""
+    """Return the cause for a small day, pooled with those before it for as long as each has moved the same way."""
     pool = [today]
     for day in reversed(recent):
         spread = day.profile.scores.get(cell) if day.comparable else None
-        if sum(each.rows for each in pool) >= POOLED_ROWS or not spread or (spread.mean - own.mean) * own.shift <= 0:
+        if (
+            sum(each.rows for each in pool) >= POOLED_ROWS
+            or not spread
+            or (spread.mean - todays.mean) * todays.shift <= 0
+        ):
             break
         pool.append(day.profile)
     others = [day for day in days if not any(day is each for each in pool)]
     if len(pool) == 1 or len(others) < USUAL_DAYS:
         return None
     move = _move([each.scores[cell] for each in pool], [day.scores[cell] for day in others], alerts, false_alarms)
-    cause = _cause(cell, pool, others, move, alerts) if abs(own.shift) >= abs(move.shift) / 2 else None
+    cause = _cause(cell, pool, others, move, alerts) if abs(todays.shift) >= abs(move.shift) / 2 else None
     return cause and f"over the last {len(pool)} days, {cause}"
 
 
-def _move(own: Sequence[Spread], days: Sequence[Spread], alerts: Alerts, false_alarms: float) -> Move:
-    """It must be more than chance, more than the baseline's days differ, and large enough to matter."""
+def _move(judged: Sequence[Spread], days: Sequence[Spread], alerts: Alerts, false_alarms: float) -> ScoreMove:
+    """Judge a move. To alert, it must be more than chance, more than the baseline's days differ, and large enough."""
     from scipy.special import ndtri
 
-    now, past = Spread.pooled(own), Spread.pooled(days)
+    now, past = Spread.pooled(judged), Spread.pooled(days)
     shift = now.mean - past.mean
     large = [day for day, is_large in zip(days, _are_large(days), strict=True) if is_large]
     usual_shift, least = 0.0, alerts.least_impact * SHORT_BASELINE
     if len(large) >= USUAL_DAYS:
-        usual_shift, least = _usual_shift(large, len(own)), alerts.least_impact
+        usual_shift, least = _usual_shift(large, len(judged)), alerts.least_impact
     chance = -ndtri(false_alarms / 2) * max(past.std, now.std) * np.sqrt(1 / now.rows + 1 / past.rows)
     moved = abs(shift) > max(chance, alerts.beyond_usual * usual_shift, least * past.std, 1e-9 * abs(past.mean))
-    psi, usual_psi, real = _reshaping(own, days, false_alarms)
+    psi, usual_psi, real = _reshaping(judged, days, false_alarms)
     reshaped = real and psi > max(alerts.psi * (1 if usual_psi else SHORT_BASELINE), alerts.beyond_usual * usual_psi)
     if alerts.mode == "thresholds":
-        return Move(psi, shift, past.mean, bool(real and psi > max(alerts.psi, alerts.beyond_usual * usual_psi)))
-    return Move(psi, shift, past.mean, bool(moved or reshaped))
+        return ScoreMove(psi, shift, past.mean, bool(real and psi > max(alerts.psi, alerts.beyond_usual * usual_psi)))
+    return ScoreMove(psi, shift, past.mean, bool(moved or reshaped))
 
 
 def _are_large(days: Sequence[Spread]) -> np.ndarray:
@@ -120,52 +126,61 @@ def _are_large(days: Sequence[Spread]) -> np.ndarray:
     return rows >= np.median(rows) / 10
 
 
-def _reshaping(own: Sequence[Spread], days: Sequence[Spread], false_alarms: float) -> tuple[float, float, bool]:
+def _reshaping(judged: Sequence[Spread], days: Sequence[Spread], false_alarms: float) -> tuple[float, float, bool]:
     """Return the PSI, the usual one, and whether it is more than chance, from the days that have percentiles."""
     from scipy.special import chdtri
 
-    own, days = ([each for each in some if len(each.points)] for some in (own, days))
-    if not (own and days):
+    judged, days = ([spread for spread in some if len(spread.points)] for some in (judged, days))
+    if not (judged and days):
         return np.nan, 0.0, False
-    counts, pooled, each = _counts(own, days)
+    counts, pooled, by_day = _counts(judged, days)
     large = _are_large(days)
-    usual_psi = psi_between(each, pooled - each)[large].max() if large.sum() >= USUAL_DAYS else 0.0
+    usual_psi = psi_between(by_day, pooled - by_day)[large].max() if large.sum() >= USUAL_DAYS else 0.0
     threshold = chdtri(max((counts + pooled > 0).sum() - 1, 1), false_alarms)
     return float(psi_between(counts, pooled)), usual_psi, likelihood_ratio(counts[None], pooled[None])[0] > threshold
 
 
 def _usual_shift(days: Sequence[Spread], length: int) -> float:
-    """The furthest that the mean of so many consecutive days lies from that of the others."""
+    """Return the furthest that the mean of so many consecutive days lies from that of the others."""
     window = np.ones(min(length, len(days) // 2))
     rows = np.array([day.rows for day in days])
     totals = rows * [day.mean for day in days]
-    own_rows, own_totals = np.convolve(rows, window, "valid"), np.convolve(totals, window, "valid")
-    return float(np.abs(own_totals / own_rows - (totals.sum() - own_totals) / (rows.sum() - own_rows)).max())
+    window_rows, window_totals = np.convolve(rows, window, "valid"), np.convolve(totals, window, "valid")
+    return float(
+        np.abs(window_totals / window_rows - (totals.sum() - window_totals) / (rows.sum() - window_rows)).max()
+    )
 
 
-def _counts(own: Sequence[Spread], days: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Between the baseline's deciles: the rows of `own`, of the baseline, and of each of its days."""
+def _counts(judged: Sequence[Spread], days: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Count the rows between the baseline's deciles: of the judged days, of the baseline, and of each of its days."""
     # A percentile is its bin's mean, so a score that many rows share would otherwise differ a little from day to day.
-    points = bin_starts(np.array([each.points for each in (*own, *days)]))
-    rows = np.array([each.rows for each in (*own, *days)])
-    past = points[len(own) :].ravel()
+    points = bin_starts(np.array([spread.points for spread in (*judged, *days)]))
+    rows = np.array([spread.rows for spread in (*judged, *days)])
+    past = points[len(judged) :].ravel()
     order = np.argsort(past)
-    running = np.cumsum(np.repeat(rows[len(own) :], points.shape[1])[order])
+    running = np.cumsum(np.repeat(rows[len(judged) :], points.shape[1])[order])
     edges = np.unique(past[order][np.searchsorted(running, running[-1] * np.arange(1, 10) / 10)])
     below = (points[:, :, None] <= edges).mean(axis=1)
     counts = np.diff(below, prepend=0, append=1) * rows[:, None]
-    return counts[: len(own)].sum(axis=0), counts[len(own) :].sum(axis=0), counts[len(own) :]
+    return counts[: len(judged)].sum(axis=0), counts[len(judged) :].sum(axis=0), counts[len(judged) :]
 
 
-def _cause(cell: Cell, own: Sequence[Profile], days: Sequence[Profile], move: Move, alerts: Alerts) -> str | None:
-    """None where there is no alert, or where it mostly comes from features that are ignored or change by nature."""
+def _cause(
+    cell: Cell, judged: Sequence[Profile], days: Sequence[Profile], move: ScoreMove, alerts: Alerts
+) -> str | None:
+    """Describe a move that alerts.
+
+    Returns None if it mostly comes from features that are ignored or change by nature.
+    """
     if not move.alerts:
         return None
-    in_output = np.array(own[0].names["output"].to_pylist()) == cell[0]
-    features = np.array(own[0].names["feature"].to_pylist())[in_output]
+    in_output = np.array(judged[0].names["output"].to_pylist()) == cell[0]
+    features = np.array(judged[0].names["feature"].to_pylist())[in_output]
 
     def change(name: str) -> np.ndarray:
-        now, past = (np.average([p.numbers[name] for p in some], 0, [p.rows for p in some]) for some in (own, days))
+        now, past = (
+            np.average([day.numbers[name] for day in some], 0, [day.rows for day in some]) for some in (judged, days)
+        )
         return (now - past)[in_output]
 
     std = Spread.pooled([day.scores[cell] for day in days]).std
@@ -175,7 +190,7 @@ def _cause(cell: Cell, own: Sequence[Profile], days: Sequence[Profile], move: Mo
     else:
         what = f"its distribution changed, with a PSI of {move.psi:.2g}"
         shares = np.abs(change("std")) / (np.abs(change("std")).sum() or 1)
-    daily = np.all([each.numbers["constant"] == 1 for each in (*own, *days)], axis=0)[in_output]
+    daily = np.all([profile.numbers["constant"] == 1 for profile in (*judged, *days)], axis=0)[in_output]
     if shares[np.isin(features, alerts.ignore) | daily].sum() > 0.5:
         return None
     which = "" if in_output.all() else f"for the output {cell[0]}, "

@@ -18,7 +18,7 @@ EDGES = np.concatenate([[-np.inf], -SIZES[::-1], SIZES, [np.inf]]).astype(np.flo
 
 @dataclass(frozen=True)
 class Histograms:
-    """Many at once, holding only the bins that have rows."""
+    """Many histograms at once. Only the bins that have rows are held."""
 
     keys: np.ndarray  # histogram * BINS + bin, sorted
     counts: np.ndarray
@@ -30,7 +30,7 @@ class Histograms:
         return cls(keys, counts.astype(np.int64))
 
     def coarsened(self, floor: np.ndarray, ceiling: np.ndarray | None = None) -> "Histograms":
-        """In each histogram, the `floor` bins on either side of zero join its bin, and `ceiling` is the last bin."""
+        """Join the `floor` bins on either side of zero to the bin for zero, and those past `ceiling` to that one."""
         histogram, number = np.divmod(self.keys, BINS)
         size = np.abs(number - SIDE)
         joined = np.where(
@@ -47,5 +47,5 @@ class Histograms:
         return np.concatenate([[0], np.cumsum(self.counts)])
 
     def between(self, edges: np.ndarray) -> np.ndarray:
-        """The counts between neighbouring keys, along the last axis."""
+        """Return the counts between neighbouring keys, along the last axis."""
         return np.diff(self.running[np.searchsorted(self.keys, edges)])

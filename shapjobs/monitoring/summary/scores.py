@@ -14,7 +14,7 @@ _SUMS = ["rows", "total", "squares", "bases", "base_squares", "selected"]
 
 
 def binned(prediction: np.ndarray, base: np.ndarray, selected: np.ndarray | None, segments: pa.Table) -> pa.Table:
-    """`prediction` and `base` are (rows, outputs). An output goes by its number."""
+    """Sum a batch's predictions and base values, both (rows, outputs), for each segment, output and narrow bin."""
     labels: list[tuple[str | None, list[str | None], np.ndarray]] = [(None, [None], np.zeros(len(base), np.int64))]
     labels += [(name, *segment_codes(segments[name], name)) for name in segments.column_names]
     with np.errstate(over="ignore"):
@@ -22,9 +22,9 @@ def binned(prediction: np.ndarray, base: np.ndarray, selected: np.ndarray | None
     chosen = np.zeros(len(base)) if selected is None else selected.astype(float)
     pieces = []
     for name, values, codes in labels:
-        for output, (own, own_base) in enumerate(zip(prediction.T, base.T, strict=True)):
+        for output, (scores, bases) in enumerate(zip(prediction.T, base.T, strict=True)):
             keys, place = np.unique(codes.astype(np.int64) << 32 | bins[:, output], return_inverse=True)
-            amounts = np.ones(len(own)), own, own**2, own_base, own_base**2, chosen
+            amounts = np.ones(len(scores)), scores, scores**2, bases, bases**2, chosen
             cell = pa.repeat(pa.scalar(name, pa.string()), len(keys)), pa.array(values, pa.string()).take(keys >> 32)
             sums = (np.bincount(place, amount, len(keys)).astype(float) for amount in amounts)
             columns = [*cell, np.full(len(keys), output), keys & 0xFFFFFFFF, *sums]
@@ -49,7 +49,7 @@ def _compacted(table: pa.Table) -> pa.Table:
 
 
 def statistics(table: pa.Table) -> tuple[pa.Table, dict[str, np.ndarray]]:
-    """The cells, with all rows together first, and the numbers of each."""
+    """Return the cells, with all rows together first, and the statistics of each."""
     table = _compacted(table)  # so that percentiles do not depend on how the rows were divided
     table = table.append_column("mean", pa.array(table["total"].to_numpy() / table["rows"].to_numpy()))
     table = table.append_column("is_segment", table["segment_column"].is_valid())

@@ -10,17 +10,25 @@ from shapjobs.monitoring.summary.histograms import BINS, LOWEST, SHIFT, SIDE, Hi
 
 @dataclass(frozen=True)
 class Tallies:
+    """Many histograms, one after another."""
+
     starts: np.ndarray  # (histograms + 1,): where each one's bins begin
     bins: np.ndarray  # those that have rows, in order
     counts: np.ndarray
 
     @classmethod
     def of(cls, cells: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> "Tallies":
-        """One for each segment and cell. `cells` is (cells, rows) of float32; `starts` divides `rows` into segments."""
+        """Count one histogram for each segment and cell.
+
+        `cells` is (cells, rows), and `starts` divides `rows` by segment.
+        """
         return cls(*_count(cells.view(np.uint32), rows, starts))
 
     def absorb(self, other: "Tallies", source: np.ndarray, rows: int) -> "Tallies":
-        """In this one's memory. Histogram i gains the other's `source[i]`, unless that is -1. `rows` bounds a count."""
+        """Add the other's histograms in this one's memory.
+
+        Histogram i gains the other's `source[i]`, unless that is -1. No count is greater than `rows`.
+        """
         others = other.starts, other.bins, other.counts
         starts = _sum_starts(self.starts, self.bins, *others[:2], source)
         bins = _grown(self.bins, starts[-1], np.uint16)
@@ -37,6 +45,7 @@ class Tallies:
 
 @kernel
 def _count(bits: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Count the bins from the bits of the values, and return the arrays of a `Tallies`."""
     most = len(bits) * min(len(rows), (len(starts) - 1) * BINS)
     segments = len(starts) - 1
     bins = np.empty(most, np.uint16)
@@ -65,7 +74,7 @@ def _count(bits: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> tuple[np.n
 
 
 def _grown(array: np.ndarray, size: int, dtype: type) -> np.ndarray:
-    """The system lengthens a large block without copying it."""
+    """Lengthen an array in place. The system does that to a large block without copying it."""
     array = np.require(array, dtype, ["OWNDATA", "WRITEABLE"])
     array.resize(size, refcheck=False)
     return array
@@ -75,6 +84,7 @@ def _grown(array: np.ndarray, size: int, dtype: type) -> np.ndarray:
 def _sum_starts(
     starts: np.ndarray, bins: np.ndarray, other_starts: np.ndarray, other_bins: np.ndarray, source: np.ndarray
 ) -> np.ndarray:
+    """Work out where each histogram of the sum begins."""
     ends = np.zeros(len(source) + 1, np.int64)
     for histogram, other in enumerate(source):
         i, stop = (starts[histogram], starts[histogram + 1]) if histogram < len(starts) - 1 else (0, 0)
@@ -97,16 +107,16 @@ def _add_backwards(
     source: np.ndarray,
     sum_starts: np.ndarray,
 ) -> None:
-    """From the end, so that no bin is overwritten before it has been read."""
+    """Merge two sets of histograms from the end, so that no bin is overwritten before it has been read."""
     for histogram in range(len(source) - 1, -1, -1):
         other = source[histogram]
         first, i = (starts[histogram], starts[histogram + 1]) if histogram < len(starts) - 1 else (0, 0)
         other_first, j = (other_starts[other], other_starts[other + 1]) if other >= 0 else (0, 0)
         for place in range(sum_starts[histogram + 1] - 1, sum_starts[histogram] - 1, -1):
-            own = int(np.int64(bins[i - 1])) if i > first else -1
+            held = int(np.int64(bins[i - 1])) if i > first else -1
             added = int(np.int64(other_bins[j - 1])) if j > other_first else -1
-            i = i - (own >= added)
-            j = j - (added >= own)
-            count = (np.int64(counts[i]) if own >= added else 0) + (np.int64(other_counts[j]) if added >= own else 0)
-            bins[place] = max(own, added)
+            i = i - (held >= added)
+            j = j - (added >= held)
+            count = (np.int64(counts[i]) if held >= added else 0) + (np.int64(other_counts[j]) if added >= held else 0)
+            bins[place] = max(held, added)
             counts[place] = count

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import decoded
+from shapjobs.common.columns import decoded, packed, unpacked
 from shapjobs.common.jit import kernel
-from shapjobs.common.packing import packed, unpacked
 from shapjobs.errors import JobRefused
 from shapjobs.monitoring.summary.tallies import Tallies
 
@@ -22,6 +21,8 @@ Segment = tuple[str | None, str | None]  # a column and its value; (None, None) 
 
 @dataclass(frozen=True)
 class Summary:
+    """The moments and histograms of some rows' attributions and inputs, for each segment."""
+
     segments: list[Segment]
     values: np.ndarray  # (segments, outputs * players, moments)
     inputs: np.ndarray  # (segments, features, moments)
@@ -29,7 +30,7 @@ class Summary:
 
     @classmethod
     def of(cls, values: np.ndarray, inputs: np.ndarray, columns: pa.Table) -> "Summary":
-        """`values` has shape (rows, outputs, players), `inputs` (rows, features); `columns` are the segments'."""
+        """Sum up (rows, outputs, players) of values and (rows, features) of inputs, by the segments in `columns`."""
         segments = [(None, None)]
         members = [np.arange(len(values))]
         sizes = [np.array([len(values)])]
@@ -46,7 +47,7 @@ class Summary:
         return cls(list(segments), _moments(cells, rows, starts), _moments(features, rows, starts), tallies)
 
     def absorb(self, other: "Summary") -> "Summary":
-        """The sum of both. It is made in their memory, so neither may be used again."""
+        """Return the sum of both summaries. It is made in their memory, so neither may be used again."""
         if len(self.segments) == 1 and not self.tallies.bins.size:  # no rows, as every day begins
             return other
         numbers = {segment: i for i, segment in enumerate(dict.fromkeys([*self.segments, *other.segments]))}
@@ -77,6 +78,7 @@ class Summary:
 
 
 def segment_codes(column: pa.ChunkedArray, name: str) -> tuple[list[str | None], np.ndarray]:
+    """Return a column's distinct values as text, and each row's number among them."""
     try:
         coded = decoded(column).combine_chunks().dictionary_encode(null_encoding="encode")
         _check_count(name, len(coded.dictionary))
@@ -96,13 +98,13 @@ def _check_count(name: str | None, count: int) -> None:
         raise JobRefused(f"monitor.segments: column {name!r} has more than {MAX_SEGMENTS} values. Use a coarser one.")
 
 
-def _merged(own: np.ndarray, other: np.ndarray, place: np.ndarray) -> np.ndarray:
-    merged = own
-    added = place.max() + 1 - len(own)
+def _merged(held: np.ndarray, other: np.ndarray, place: np.ndarray) -> np.ndarray:
+    merged = held
+    added = place.max() + 1 - len(held)
     if added > 0:
-        empty = np.zeros((added, *own.shape[1:]))
+        empty = np.zeros((added, *held.shape[1:]))
         empty[..., LEAST], empty[..., GREATEST] = np.inf, -np.inf
-        merged = np.concatenate([own, empty])
+        merged = np.concatenate([held, empty])
     merged[place, :, :LEAST] += other[..., :LEAST]
     merged[place, :, LEAST] = np.minimum(merged[place, :, LEAST], other[..., LEAST])
     merged[place, :, GREATEST] = np.maximum(merged[place, :, GREATEST], other[..., GREATEST])
@@ -111,6 +113,7 @@ def _merged(own: np.ndarray, other: np.ndarray, place: np.ndarray) -> np.ndarray
 
 @kernel
 def _moments(columns: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return the count, sums, nulls and range of each column in each segment."""
     out = np.empty((len(starts) - 1, len(columns), GREATEST + 1))
     for column in range(len(columns)):
         for segment in range(len(out)):

@@ -13,7 +13,6 @@ from shapjobs.config.data import InputSettings
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused
 from shapjobs.output.store.records import Recipe
-from shapjobs.output.tables.registry import TABLES
 
 # The fill's id stands for the first two. The others change how a result is reached, and not the result.
 _IGNORED: tuple[str, ...] = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
@@ -32,6 +31,8 @@ _DEFINE_THE_MODEL = (
 
 @dataclass(frozen=True)
 class Changes:
+    """What differs between two recipes. It is false if nothing does."""
+
     in_words: list[str]
     rebuilds: list[str]  # if these tables are all that differs, and no row needs explaining again; otherwise none
     reads_selection: bool = False  # whether rebuilding them needs the selection that `membership` stores
@@ -44,16 +45,16 @@ class Changes:
 
 
 def changes_between(old: Sequence[Recipe], new: Sequence[Recipe]) -> Changes:
-    """Model by model. Which versions there are is a matter of the input."""
+    """Compare two days' recipes model by model. A version that only one of them has is no change."""
     if old == new:
         return Changes([], [])
     by_version = {recipe.version: recipe for recipe in new}
     pairs = [(before, by_version[before.version]) for before in old if before.version in by_version]
     found = [_changes(before, after) for before, after in pairs or [(old[0], new[0])]]
-    rebuilds = [each.rebuilds for each in found if each]
-    in_words = sorted({words for each in found for words in each.in_words})
-    agreed = rebuilds[0] if rebuilds and all(each == rebuilds[0] for each in rebuilds) else []
-    return Changes(in_words, agreed, any(each.reads_selection for each in found))
+    rebuilds = [changes.rebuilds for changes in found if changes]
+    in_words = sorted({words for changes in found for words in changes.in_words})
+    agreed = rebuilds[0] if rebuilds and all(tables == rebuilds[0] for tables in rebuilds) else []
+    return Changes(in_words, agreed, any(changes.reads_selection for changes in found))
 
 
 def new_wording(recipe: Recipe) -> Changes:
@@ -76,6 +77,9 @@ def _changes(old: Recipe, new: Recipe) -> Changes:
 
 
 def _reaching(in_words: list[str], keys: list[str], new: Recipe) -> Changes:
+    """Return the change of these keys, with the tables to rebuild if those are all that it reaches."""
+    from shapjobs.output.tables.registry import TABLES  # slow to import, and `comparable` does without it
+
     job = Settings.from_stored(new.settings)
     reached = [table for table in TABLES if table.concerns(job) and any(_within(key, table.depends_on) for key in keys)]
     each_is_claimed = all(any(_within(key, table.depends_on) for table in reached) for key in keys)
@@ -86,12 +90,13 @@ def _reaching(in_words: list[str], keys: list[str], new: Recipe) -> Changes:
 
 
 def comparable(old: Recipe, new: Recipe) -> bool:
-    """Whether both give the values of one game, in the same order."""
+    """Say whether two recipes give the values of one game, in the same order."""
     same_order = (old.outputs, list(old.players)) == (new.outputs, list(new.players))
     return same_order and _same_fill(old, new) and same_model(old, new)
 
 
 def same_model(old: Recipe, new: Recipe) -> bool:
+    """Say whether two recipes have the same model files, and agree on the keys that define a model."""
     if not _same_files(old, new):
         return False
     try:
@@ -122,7 +127,7 @@ def cuts_days_elsewhere(old: Recipe, new: InputSettings, typed_as_instants: bool
 
 
 def same_answers(first: list[float], second: list[float]) -> bool:
-    """Up to the rounding of another machine."""
+    """Say whether two lists of predictions agree, up to the rounding of another machine."""
     if first == second:
         return True
     scale = max(map(abs, first), default=0)
@@ -130,13 +135,13 @@ def same_answers(first: list[float], second: list[float]) -> bool:
 
 
 def _same_files(old: Recipe, new: Recipe) -> bool:
-    """A day from before helpers were frozen has none to compare."""
-    helpers = [{each.helpers_id for each in pair if each} - {None} for pair in ((old, new), (old.minus, new.minus))]
+    """Say whether two recipes have the same frozen models. A day from before helpers were frozen has none."""
+    helpers = [{model.helpers_id for model in pair if model} - {None} for pair in ((old, new), (old.minus, new.minus))]
     return old.row_model_id == new.row_model_id and all(len(ids) < 2 for ids in helpers)
 
 
 def _same_fill(old: Recipe, new: Recipe) -> bool:
-    """With or without interactions, which change no value."""
+    """Say whether two recipes have the same fill. Interactions do not count, since they change no value."""
     return old.fill_id in (new.fill_id, new.other_fill_id) or old.other_fill_id == new.fill_id
 
 
@@ -151,7 +156,7 @@ def _differing_in(*texts: str) -> list[str]:
 
 
 def _flattened(settings: dict[str, Any]) -> dict[str, str]:
-    """An optional section counts even where all its keys have their defaults."""
+    """Return a fingerprint for each dotted key. An optional section counts even if it has only defaults."""
     flat = {f"{name}.{key}": fingerprint(value) for name, section in settings.items() for key, value in section.items()}
     return flat | {name: "present" for name in settings if Settings.model_fields[name].default is None}
 

@@ -51,7 +51,7 @@ def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: Headi
     if job.reasons is None or job.has_own_reasons:
         return
     new = recipes[0]
-    meanings = [each.meaning for each in recipes]
+    meanings = [recipe.meaning for recipe in recipes]
     before = earlier and Settings.from_stored(earlier.recipe.settings).reasons
     if earlier and before and before.of_the_score == job.reasons.of_the_score:
         old = earlier.recipe

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import is_number, is_present, pandas_categories, without_pandas_types
+from shapjobs.common.columns import is_number, is_present, packed, pandas_categories, unpacked, without_pandas_types
 from shapjobs.common.filters import Alternatives, filter_columns, with_condition
 from shapjobs.common.fingerprint import object_id
-from shapjobs.common.packing import packed, unpacked
 from shapjobs.config.fill import FillSpec
 from shapjobs.config.job import Job
 from shapjobs.config.model import ModelSettings, ModelSpec
@@ -78,9 +77,9 @@ class Prepared:
     def versions(self) -> dict[str, str]:
         return library_versions(*self.libraries)
 
-    @property
+    @cached_property
     def kept_bytes(self) -> int:
-        """What a worker holds of it between batches."""
+        """Estimate the memory that a worker keeps for this recipe between batches."""
         explainer, fill = self.explainer, self.explainer.fill
         background = fill.rows.values.nbytes + fill.predictions.nbytes if fill.rows else 0
         solver = explainer.solver.kept_bytes + explainer.fits.nbytes
@@ -88,17 +87,17 @@ class Prepared:
 
     @property
     def filters(self) -> Alternatives:
-        """Those that its own rows pass."""
+        """Return the filters that this model's rows pass: the job's, and one for its version."""
         column, filters = self.model.spec.version_column, self.settings.input.filters
         return with_condition(filters, (column, "=", self.recipe.version)) if column else filters
 
     def labelled(self, table: pa.Table) -> pa.Table:
-        """Without the rows that wait for their labels."""
+        """Leave out the rows that wait for their labels."""
         column = self.model.spec.label_column
         return table.filter(is_present(table[column])) if column and len(table) else table
 
     def column_uses(self) -> dict[str, str]:
-        """The input columns to read, and who asks for each."""
+        """Map each input column that must be read to the words that say who asks for it."""
         uses = dict.fromkeys(self.explainer.whole.features, "the model takes")
         spec = self.model.spec
         named = {
@@ -128,7 +127,7 @@ def coded_features(recipe: Recipe, features: Sequence[str], schema: pa.Schema) -
     return np.array([name in categories for name in features])
 
 
-Background = tuple[pa.Table | None, pa.Table | None]
+BackgroundRows = tuple[pa.Table | None, pa.Table | None]
 """The background's features, and those of the job's keys and kept columns that it has."""
 
 
@@ -137,7 +136,7 @@ class Materials(NamedTuple):
 
     examples: Examples
     head: Callable[[tuple[str, ...], int], pa.Table]  # so many rows, with these features
-    background: Callable[[tuple[str, ...]], Background] = lambda _: (None, None)  # with these features
+    background: Callable[[tuple[str, ...]], BackgroundRows] = lambda _: (None, None)  # with these features
     snapshot: str | None = None  # of the background
 
     @classmethod
@@ -150,7 +149,7 @@ class Materials(NamedTuple):
         return cls(replace(examples, read=examples.read and lru_cache(maxsize=32)(examples.read)), first_rows)
 
     def with_fill(self, job: Job, source: Source | None) -> "Materials":
-        """`source` is that of the job's background, if it has one."""
+        """Add the job's fill. `source` is that of its background, if it has one."""
         examples = replace(self.examples, fill_names=lambda: fill_columns(job.fill, source))
         background = lru_cache(maxsize=1)(lambda features: _background(job, features, source))
         return Materials(examples, self.head, background, source.snapshot if source else None)
@@ -181,7 +180,7 @@ def prepare(
     frozen_background = packed(table) if to_freeze and table is not None else None
     frozen_keys = packed(keys) if to_freeze and keys else None
     first, *others = [_frozen(fetched) for _, fetched in opened]
-    own = [each for each, _ in opened]
+    user_models = [user_model for user_model, _ in opened]
     recipe = Recipe(
         settings=job.model_copy(
             update={"model": (model if job.players.after_step else explainer.model).spec}
@@ -193,7 +192,7 @@ def prepare(
         other_fill_id=explainer.fill.other_id,
         outputs=list(explainer.model.reported),
         players=explainer.fill.players.members,
-        answers=_answers(own, explainer.fill),
+        answers=_answers(user_models, explainer.fill),
         background_snapshot=materials.snapshot,
         version=version,
         meaning=meaning_of(model),
@@ -203,7 +202,9 @@ def prepare(
     models = [fetched.content for _, fetched in opened]
     files = [*filter(None, [frozen_background, frozen_keys]), *models]
     tables = tables_for(job, explainer.players, explainer.model.reported)
-    return Prepared(recipe, job, explainer, tables, [each.library for each in own], sum(map(len, models)), files)
+    return Prepared(
+        recipe, job, explainer, tables, [user_model.library for user_model in user_models], sum(map(len, models)), files
+    )
 
 
 def _categorical(explainer: Explainer) -> list[str]:
@@ -213,11 +214,12 @@ def _categorical(explainer: Explainer) -> list[str]:
 
 
 def played_features(model: Model, job: Job, background: pa.Table | None) -> Sequence[str]:
+    """Return the features that the players are made of: the model's, or those that `after_step` gives."""
     step = job.players.after_step
     return (AfterStep(model, step, background, None).model if step else model).features
 
 
-def _background(job: Job, features: Sequence[str], source: Source | None) -> Background:
+def _background(job: Job, features: Sequence[str], source: Source | None) -> BackgroundRows:
     if not job.fill.background:
         return None, None
     names = list(dict.fromkeys([*job.input.keys, *job.input.keep]))
@@ -252,7 +254,7 @@ def _frozen(fetched: Fetched) -> FrozenModel:
 
 
 def _explainer(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | None, Explainer]:
-    """Also the fill's rows in the types that the model took."""
+    """Return the fill's rows in the types that the model has taken, and the explainer."""
     source = job.fill.background.address if job.fill.background else ""
     try:
         return table, Explainer(model, table, job, source=source)
@@ -265,39 +267,42 @@ def _explainer(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table
 
 
 def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | None = None) -> Prepared:
-    """From the objects that an earlier `prepare` froze."""
+    """Load a recipe from the objects that an earlier `prepare` has frozen."""
     settings = Settings.from_stored(recipe.settings)
     frozen = lru_cache(frozen)
-    model, own = frozen_models(recipe, frozen)
+    model, user_models = frozen_models(recipe, frozen)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     explainer = Explainer(model, table, settings, fits=Fits(fits))
-    if not same_answers(recipe.answers, _answers(own, explainer.fill)):
+    if not same_answers(recipe.answers, _answers(user_models, explainer.fill)):
         raise RunFailed(
             "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
             "List such files in model.files, so that they are frozen with it, and backfill this day."
         )
     tables = tables_for(settings, explainer.players, explainer.model.reported)
     model_bytes = sum(len(frozen(stored.model_id)) for stored in (recipe, recipe.minus) if stored)
-    return Prepared(recipe, settings, explainer, tables, [each.library for each in own], model_bytes)
+    return Prepared(
+        recipe, settings, explainer, tables, [user_model.library for user_model in user_models], model_bytes
+    )
 
 
 def frozen_models(recipe: Recipe, frozen: Callable[[str], bytes]) -> tuple[Model, list[Model]]:
     """Load the model that is explained, and the one or two of the user's own that it is made of."""
-    own: list[Model] = []
+    user_models: list[Model] = []
 
     def load(spec: ModelSettings, is_minus: bool) -> Model:
         stored = recipe.minus if is_minus and recipe.minus else recipe
         helpers = unpack(frozen(stored.helpers_id)) if stored.helpers_id else {}
         path = stored.origin or "the frozen model"
-        own.append(
+        user_models.append(
             load_model(ModelFile(frozen(stored.model_id), path, True, helpers if stored.in_place else None), spec)
         )
-        return own[-1]
+        return user_models[-1]
 
-    return composed(Settings.from_stored(recipe.settings).model, load), own
+    return composed(Settings.from_stored(recipe.settings).model, load), user_models
 
 
 def _answers(models: list[Model], fill: Fill) -> list[float]:
+    """Return a few predictions of a model that runs code, by which a later load sees whether it has changed."""
     if not any(FORMATS[str(model.spec.format)].runs_code for model in models) or not fill.size:
         return []
     return np.r_[fill.predictions.mean(axis=0), fill.predictions[:16].ravel()].tolist()

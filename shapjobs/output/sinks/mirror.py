@@ -1,11 +1,15 @@
 """What a run needs of a mirror, which is a copy of the published tables in another format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from functools import partial
+
+import pyarrow as pa
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import gist
+from shapjobs.errors import Interrupted, NotReady, RunFailed, ShapjobsError, gist, retried
 from shapjobs.output.store.layout import Store
+from shapjobs.output.store.owner import output_id
 
 
 class Mirror(ABC):
@@ -14,20 +18,30 @@ class Mirror(ABC):
 
     @abstractmethod
     def check(self, store: Store) -> None:
-        """Refuses, before any work, a mirror that is not ours to write. One that is merely away stops nothing."""
+        """Refuse, before any work, a mirror that is not ours to write. One that cannot be reached stops nothing."""
+
+    def catch_up(self, store: Store, thoroughly: Collection[Partition] = ()) -> None:
+        """Make the mirror equal to what is published. For the partitions named, its rows are compared too."""
+        try:
+            output_id(store, create=True)
+            retried(partial(self._catch_up, store, thoroughly), self._pauses(), NotReady)
+        except (OSError, ShapjobsError, pa.ArrowException) as error:
+            may_pass = error.passing if isinstance(error, ShapjobsError) else isinstance(error, OSError)
+            message = f"the tables are published, but the mirror is behind until a later run: {gist(error)}"
+            raise (Interrupted if may_pass else RunFailed)(message) from None
 
     @abstractmethod
-    def catch_up(self, store: Store, thoroughly: Collection[Partition] = ()) -> None:
-        """Makes it equal to what is published. For the partitions named, its rows are compared too."""
+    def _catch_up(self, store: Store, thoroughly: Collection[Partition]) -> None:
+        """Make one attempt to catch up. Raises NotReady if a rival or an outage gets in the way."""
+
+    @abstractmethod
+    def _pauses(self) -> Iterable[float]:
+        """Return the seconds to wait before each further attempt."""
 
     @abstractmethod
     def purge(self, tables: Collection[str], partitions: Collection[Partition] | None = None) -> None:
-        """Deletes what it still keeps of rows that have left: of expired partitions, or of all after an erasure."""
+        """Delete what the mirror keeps of rows that have left, in expired partitions or, after an erasure, in all."""
 
     @abstractmethod
     def faults(self, store: Store) -> list[str]:
-        """How its rows differ from those published."""
-
-
-def behind(error: Exception) -> str:
-    return f"the tables are published, but the mirror is behind until a later run: {gist(error)}"
+        """List the ways in which the mirror's rows differ from the published ones."""

@@ -28,7 +28,7 @@ CLAIM, _CANCELLED = "claim.json", b"cancelled"
 
 
 def commit(store: Store, manifest: Manifest, new_drift: bool = True) -> bool:
-    """Return False if another run took this generation first, or an erasure has cancelled it."""
+    """Publish a manifest's files. Returns False if another run took this generation, or an erasure cancelled it."""
     before = _predecessor(store, manifest)
     with suppress(RunFailed):  # then the day is damaged, and is being repaired
         if before and staged_files(store, before):  # the files that are to be replaced must be in their tables
@@ -46,7 +46,7 @@ def overtaken(store: Store) -> Interrupted:
 
 
 def cancel_or_finish(store: Store, partition: Partition, staging: str) -> None:
-    """Get rid of a staging whose run may be at any step. Of its claim and this, just one comes first."""
+    """Get rid of a staging whose run may be at any step. If the run has claimed it, its commit is finished."""
     folder = store.staging(partition) / staging
     claim = folder / CLAIM
     with suppress(FileNotFoundError, RunFailed):
@@ -80,11 +80,13 @@ def _commit_if_staged(store: Store, manifest: Manifest, before: Manifest | None,
     return False
 
 
-def settle(store: Store, partition: Partition, own: tuple[Manifest, Mapping[str, FileInfo]] | None = None) -> None:
-    """Finish the latest commit of a day, whoever began it. One who has just made it knows it and its staged files."""
+def settle(
+    store: Store, partition: Partition, just_made: tuple[Manifest, Mapping[str, FileInfo]] | None = None
+) -> None:
+    """Finish the latest commit of a day, whoever began it. A caller who has just made it passes it, with its files."""
     with store.staging(partition).exclusive():
-        if own:
-            _finish(store, *own)
+        if just_made:
+            _finish(store, *just_made)
         elif manifest := store.manifest(partition):
             _finish(store, manifest, staged_files(store, manifest))
 

@@ -97,8 +97,8 @@ def damage(store: Store, manifest: Manifest, is_named: bool = False) -> list[Fau
     waiting = staged_files(store, manifest)
     faults, listed = compare_listings(store, manifest, waiting)
     if is_named or waiting:
-        is_cheap = _is_cheap(store, (each.file for each in listed))
-        to_hash = [each for each in listed if is_cheap or each.was_rewritten]
+        is_cheap = _is_cheap(store, (file.file for file in listed))
+        to_hash = [file for file in listed if is_cheap or file.was_rewritten]
         faults += filter(None, store.root.map(Listed.fault, to_hash))
     return faults
 
@@ -128,7 +128,7 @@ def compare_listings(
 
 
 def compare_history(store: Store, manifest: Manifest) -> tuple[list[Fault], list[Listed]]:
-    """Do the same for the replaced files of a day whose commit is finished."""
+    """Return the faults among a day's replaced files, and the files that look right. Its commit must be over."""
     folder = store.history(manifest.partition)
     present = folder.files()
     faults, listed = [], []

@@ -30,20 +30,22 @@ class Erased:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self.lists for name in each.columns))
+        return list(dict.fromkeys(name for keys in self.lists for name in keys.columns))
 
     def without(self, table: pa.Table) -> pa.Table:
-        """Of input rows."""
+        """Leave out the input rows that have one of these keys."""
         if not (self.lists and len(table)):
             return table
         stays = np.ones(len(table), np.bool_)
-        for each in self.lists:
-            stays[each.find([table[name] for name in each.columns], self.key)[0]] = False
+        for keys in self.lists:
+            stays[keys.find([table[name] for name in keys.columns], self.key)[0]] = False
         return table if stays.all() else table.filter(stays)
 
 
 @dataclass(frozen=True)
 class Erasures:
+    """The requests to forget that an output has stored."""
+
     store: Store
     lists: dict[str, KeyList | SaltedList]  # by name
     _by_names: dict[tuple[str, ...], Erased] = field(default_factory=dict)  # most days are covered by the same ones
@@ -54,16 +56,16 @@ class Erasures:
         return cls(store, dict(zip(names, store.root.map(lambda name: _load(store, name), names), strict=True)))
 
     def on(self, partition: Partition, key: Key | None = None) -> Erased:
-        """The secret is needed only for a day that some request covers."""
-        names = tuple(name for name, each in self.lists.items() if covers(each, partition))
+        """Return the keys that one day leaves out. The secret is needed only if some request covers that day."""
+        names = tuple(name for name, keys in self.lists.items() if covers(keys, partition))
         if names not in self._by_names:
             by_columns: dict[tuple[str, ...], list[KeyList]] = {}
             salted = []
-            for each in (self.lists[name] for name in names):
-                if isinstance(each, KeyList):
-                    by_columns.setdefault(each.columns, []).append(each)
+            for keys in (self.lists[name] for name in names):
+                if isinstance(keys, KeyList):
+                    by_columns.setdefault(keys.columns, []).append(keys)
                 else:
-                    salted.append(each)
+                    salted.append(keys)
             key = key or (derive_key(self.store) if by_columns else None)
             self._by_names.clear()
             self._by_names[names] = Erased([*map(KeyList.union, by_columns.values()), *salted], key)
@@ -71,7 +73,7 @@ class Erasures:
 
 
 def covers(keys: KeyList | SaltedList, partition: Partition) -> bool:
-    """A request covers the days up to its own, and any later one that was already published."""
+    """Say whether a request covers a day: any up to its own, and any later one that was already published."""
     return (
         keys.until is None
         or partition.date is None
@@ -81,7 +83,7 @@ def covers(keys: KeyList | SaltedList, partition: Partition) -> bool:
 
 
 def derive_key(store: Store, first_use: bool = False) -> Key:
-    """From the environment's secret. With `first_use`, an output that has none yet takes it."""
+    """Derive the key from the environment's secret. With `first_use`, an output that has no secret takes this one."""
     secret = os.environ.get(SECRET, "").strip()
     if not secret:
         raise JobRefused(
@@ -105,7 +107,7 @@ def derive_key(store: Store, first_use: bool = False) -> Key:
 
 @lru_cache(maxsize=4)
 def _stretched(secret: str, salt: str) -> bytes:
-    """Slowly, in case the secret is one that could be guessed."""
+    """Turn the secret into a key slowly, in case it is one that could be guessed."""
     return hashlib.scrypt(os.fsencode(secret), salt=salt.encode(), n=2**14, r=8, p=1, dklen=48)
 
 
@@ -135,25 +137,28 @@ def refuse_new_erasures(store: Store, known: Collection[str]) -> None:
 
 
 def unfinished(store: Store) -> list[str]:
-    """Those whose rows may still be published, since their `forget` was stopped or failed."""
+    """List the requests whose rows may still be published, since their `forget` was stopped or failed."""
     names = set(_folder(store).children())
     return sorted(name for name in names if "." not in name and f"{name}.done" not in names)
 
 
 def mark(store: Store, name: str, done: bool) -> None:
     marker = _folder(store) / f"{name}.done"
-    marker.write_bytes(b"") if done else marker.remove()
+    if done:
+        marker.write_bytes(b"")
+    else:
+        marker.remove()
 
 
 def note_background(store: Store, name: str, background_id: str) -> None:
-    """That this frozen background holds a row of that request."""
+    """Record that a frozen background holds a row of this request."""
     (_folder(store) / f"{name}.in.{background_id}").write_bytes(b"")
 
 
 def noted_backgrounds(store: Store) -> list[tuple[str, str]]:
-    """Each request's name, and the id of a background that holds one of its rows."""
+    """List each request's name with the id of each background that holds one of its rows."""
     parts = (name.split(".") for name in _folder(store).children())
-    return [(each[0], each[2]) for each in parts if len(each) == 3 and each[1] == "in"]
+    return [(part[0], part[2]) for part in parts if len(part) == 3 and part[1] == "in"]
 
 
 def _folder(store: Store) -> Location:

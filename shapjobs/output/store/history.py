@@ -17,7 +17,7 @@ def history_of(store: Store, manifest: Manifest) -> list[Replaced]:
     """List what is kept of the files that were replaced up to this generation, the oldest first."""
     generations = range(manifest.history_from or manifest.generation, manifest.generation)
     earlier = store.root.map(partial(store.manifest_at, manifest.partition), generations) if generations else []
-    return [entry for each in (*earlier, manifest) if each for entry in each.history]
+    return [entry for generation in (*earlier, manifest) if generation for entry in generation.history]
 
 
 def replaced_files(store: Store, manifest: Manifest) -> list[tuple[str, StoredFile]]:

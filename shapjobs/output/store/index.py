@@ -98,7 +98,7 @@ class Index:
 
     @cached_property
     def latest(self) -> dict[Partition, Latest]:
-        """The latest generation of each partition for which a commit was at least begun, in order."""
+        """Return the latest generation of each partition for which a commit was at least begun, in order."""
         found: dict[Partition, Latest] = {}
         for path, info in self._folder.files().items():
             folder, _, name = path.partition("/")
@@ -110,7 +110,7 @@ class Index:
 
     @cached_property
     def days(self) -> dict[Partition, Entry]:
-        """The entry of each published day, in order. A day whose manifest cannot be read is left out."""
+        """Return the entry of each published day, in order. A day whose manifest cannot be read is left out."""
         self._folder.together(lambda: self.latest, lambda: self._saved)
         return self._checked(self._saved)
 

@@ -37,7 +37,7 @@ def install(store: Store, manifest: Manifest, waiting: Listing) -> None:
 
 
 def _install(store: Store, manifest: Manifest, waiting: Listing, behind: set[str]) -> None:
-    """Each table is taken out of `behind` once it is done."""
+    """Fill the history and then the tables, and take each table out of `behind` once it is done."""
     root, partition = store.root, manifest.partition
     folders = {table: store.table(table, partition) for table in manifest.tables}
     listings, unmarked = root.together(
@@ -133,4 +133,4 @@ def _retired_tables(store: Store, manifest: Manifest) -> list[str]:
     held = store.root.map(lambda name: store.table(name, manifest.partition).children(), others)
     present = {name for name, children in zip(others, held, strict=True) if children}
     earlier = store.earlier_manifests(manifest.partition, manifest.generation - 1) if present else ()
-    return sorted({table for each in earlier for table in each.tables} & present)
+    return sorted({table for generation in earlier for table in generation.tables} & present)

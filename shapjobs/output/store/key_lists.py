@@ -14,9 +14,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import Column
+from shapjobs.common.columns import Column, packed, unpacked
 from shapjobs.common.hashing import hash_columns
-from shapjobs.common.packing import packed, unpacked
 from shapjobs.output.store.keys import as_text, spellings
 
 DIGEST = np.dtype("S16")
@@ -25,11 +24,12 @@ CHUNK_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Key:
-    """Derived from the secret. It goes to workers with their tasks, and is never stored or shown."""
+    """A key that is derived from the secret. It goes to workers with their tasks, and is never stored or shown."""
 
     content: bytes = field(repr=False)
 
     def tags(self, texts: Sequence[Column]) -> np.ndarray:
+        """Return a quick keyed hash of each row's key, by which a whole column is screened."""
         from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
         blocks = np.zeros((len(texts[0]), 2), "<u8")
@@ -38,11 +38,14 @@ class Key:
         return np.frombuffer(cipher.encryptor().update(blocks.tobytes()), "<u8")[::2].copy()
 
     def digests(self, texts: Sequence[Column]) -> np.ndarray:
+        """Return a keyed digest of each row's key, by which a match is confirmed."""
         return _digests(self.content[16:], texts)
 
 
 @dataclass(frozen=True)
 class KeyList:
+    """The hashed keys of one request to forget, and the days that it covers."""
+
     columns: tuple[str, ...]  # by their names in the input
     until: dt.date | None  # the last day that it covers. None for a job without days
     tags: np.ndarray  # in order
@@ -57,11 +60,11 @@ class KeyList:
 
     @classmethod
     def union(cls, lists: Sequence["KeyList"]) -> "KeyList":
-        """Of lists with the same columns, so that a row is hashed once for them all."""
+        """Join lists that have the same columns, so that a row is hashed once for them all."""
         if len(lists) == 1:
             return lists[0]
         tags, digests = (
-            np.unique(np.concatenate([getattr(each, name) for each in lists])) for name in ("tags", "digests")
+            np.unique(np.concatenate([getattr(keys, name) for keys in lists])) for name in ("tags", "digests")
         )
         return cls(lists[0].columns, None, tags, digests)
 
@@ -79,7 +82,7 @@ class KeyList:
 
 @dataclass(frozen=True)
 class SaltedList:
-    """As stored up to format 3: with no secret, for every day, and with times cut to microseconds."""
+    """A request as stored up to format 3: with no secret, for every day, and with times cut to microseconds."""
 
     columns: tuple[str, ...]
     salt: str

@@ -15,6 +15,8 @@ from shapjobs.storage.location import Location
 
 @dataclass(frozen=True)
 class Store:
+    """An output folder. It knows where each of its files belongs, and reads its manifests."""
+
     root: Location
     marked_tables: set[str] = field(default_factory=set, compare=False, repr=False)  # known to have a top `_SUCCESS`
 
@@ -42,7 +44,7 @@ class Store:
         return self.manifests(partition) / f"{generation:06d}.json"
 
     def generation(self, partition: Partition) -> int:
-        """The latest one committed, or 0."""
+        """Return the latest generation that is committed for a day, or 0 if there is none."""
         names = (MANIFEST_NAME.fullmatch(name) for name in self.manifests(partition).children())
         return max((int(name[1]) for name in names if name), default=0)
 
@@ -63,7 +65,7 @@ class Store:
         return manifest
 
     def earlier_manifests(self, partition: Partition, generation: int) -> Iterator[Manifest]:
-        """From this generation back, as far as they can be read."""
+        """Yield a day's manifests from this generation back, apart from those that cannot be read."""
         return filter(None, (self.manifest_at(partition, number) for number in range(generation, 0, -1)))
 
     def manifest_at(self, partition: Partition, generation: int) -> Manifest | None:
@@ -73,7 +75,7 @@ class Store:
         return None
 
     def partitions(self) -> list[Partition]:
-        """Those for which a commit was at least begun, in order."""
+        """List the partitions for which a commit was at least begun, in order."""
         return list(filter(None, map(Partition.parse, (self.root / "state/manifests").children())))
 
     def input_note(self) -> InputNote:
@@ -81,15 +83,16 @@ class Store:
             return InputNote.load(self.root / "state/input.json")
         return InputNote()
 
-    def leave(self, note: InputNote) -> None:
+    def save_input_note(self, note: InputNote) -> None:
         (self.root / "state/input.json").write_bytes(note.to_bytes())
 
     def remove_pages(self) -> None:
-        """They hold keys and inputs."""
+        """Delete the HTML pages, since they hold keys and inputs."""
         for page in ("report.html", "compare.html", "diff.html"):
             (self.root / page).remove()
 
     def freeze(self, content: bytes) -> None:
+        """Store a model or a background under its hash."""
         location = self.frozen_file(object_id(content))
         with suppress(FileNotFoundError):
             if location.read_bytes() == content:
@@ -100,6 +103,7 @@ class Store:
         return self.frozen_file(object_id(content)).info() is not None
 
     def frozen(self, identity: str) -> bytes:
+        """Return the content of a frozen object, after checking its hash."""
         location = self.frozen_file(identity)
         if location.info() is None or object_id(content := location.read_bytes()) != identity:
             raise RunFailed(f"{location}: this frozen model or background is lost or damaged. Run with --force.")

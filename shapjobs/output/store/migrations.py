@@ -11,7 +11,7 @@ _ALERTS_OF_1 = {"psi": 0.25, "ndcg": 0.9, "beyond_usual": 1.5}
 
 
 def _from_1(fields: Fields) -> Fields:
-    """It held the whole job, and named its partition `day`. Only its manifests outlive a run."""
+    """Update format 1, which held the whole job and named its partition `day`. Only its manifests outlive a run."""
     if "recipe" in fields:
         job = fields["recipe"].pop("job")
         fields["recipe"]["settings"] = {key: job[key] for key in job if key not in ("name", "cluster", "schedule")}
@@ -25,12 +25,12 @@ def _from_1(fields: Fields) -> Fields:
 
 
 def _from_2(fields: Fields) -> Fields:
-    """Only its checksum differs."""
+    """Update format 2, in which only the checksum differs."""
     return fields
 
 
 def _from_3(fields: Fields) -> Fields:
-    """What was implied is now written out, and the first model's recipe no longer holds the others."""
+    """Update format 3, which left some defaults unsaid and kept the other models inside the first one's recipe."""
     if "recipe" in fields:
         first = fields.pop("recipe")
         fields["recipes"] = [first, *first.pop("others", [])]
@@ -50,7 +50,7 @@ def _from_3(fields: Fields) -> Fields:
 
 
 def _from_4(fields: Fields) -> Fields:
-    """It did not say whether a day was explained before its date, but a run's id begins with its time in UTC."""
+    """Update format 4, which did not say whether a day was explained early. A run's id begins with its time in UTC."""
     day = str(fields.get("partition")).rpartition("=")[2]
     if "published_at" in fields and day != "all":
         zone = zoneinfo.ZoneInfo(fields["recipes"][0]["settings"]["input"].get("timezone") or "UTC")

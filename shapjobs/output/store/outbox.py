@@ -27,7 +27,7 @@ def mark(store: Store, manifest: Manifest) -> None:
 
 
 def unacknowledged(store: Store) -> list[Heading]:
-    """The latest manifest of each day that has a mark and still alerts."""
+    """Return the latest manifest of each day that has a mark and still alerts."""
     marks = _folder(store).children()
     first_marks = {Partition.parse(name.rpartition(".")[0]): name for name in reversed(marks)}
 
@@ -42,7 +42,7 @@ def unacknowledged(store: Store) -> list[Heading]:
 
 
 def acknowledge(store: Store, alert_ids: list[str]) -> None:
-    """Also the marks of those days' earlier generations, but not of later ones."""
+    """Remove the marks of these alerts and of their days' earlier generations, but not of later ones."""
     newest = {alert.rpartition(".")[0]: alert for alert in sorted(alert_ids)}
     marks = _folder(store).children() if alert_ids else []
     _folder(store).remove_files([name for name in marks if name <= newest.get(name.rpartition(".")[0], "")])
@@ -53,7 +53,7 @@ def _folder(store: Store) -> Location:
 
 
 def queue(store: Store, event: Event) -> bool:
-    """False if it has been sent."""
+    """Store an event until it is sent. Returns False if it has been sent already."""
     if _sent_file(store, event).info():
         return False
     if not _waiting_file(store, event).info():
@@ -66,7 +66,7 @@ def rewrite(store: Store, event: Event) -> None:
 
 
 def waiting(store: Store) -> list[Event]:
-    """The oldest first."""
+    """List the events that have not been sent, the oldest first."""
     folder = store.root / "state/events/waiting"
     files = folder.files()
     events = []

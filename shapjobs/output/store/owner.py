@@ -38,22 +38,22 @@ class Claim:
 
     def stake(self) -> None:
         """Claim the output before a run's first write. Of two jobs that come at once, one is refused."""
-        own = Owner(name=self.name, file=self.file and relative_to(self.store.root, self.file))
+        wanted = Owner(name=self.name, file=self.file and relative_to(self.store.root, self.file))
         known = self.check()
-        if known is None and not _file(self.store).create(own.to_bytes()):
+        if known is None and not _file(self.store).create(wanted.to_bytes()):
             known = self.check()
-        if known and own.file and known.file != own.file:
-            _file(self.store).write_bytes(own.to_bytes())
+        if known and wanted.file and known.file != wanted.file:
+            _file(self.store).write_bytes(wanted.to_bytes())
 
 
 def relative_to(folder: Location, address: str) -> str:
-    """An address as it is, unless both are on a disk."""
+    """Return an address as seen from a folder if both are on a disk, and otherwise as it is."""
     on_disk = isinstance(folder, LocalLocation) and address.startswith("/")
     return os.path.relpath(address, folder.url) if on_disk else address
 
 
 def output_id(store: Store, create: bool = False) -> str | None:
-    """By which a mirror knows its output, wherever that moves."""
+    """Return the id by which a mirror knows its output, wherever that moves."""
     file = store.root / "state/id"
     if file.info() is None and create:
         file.create(uuid.uuid4().hex.encode())

@@ -19,6 +19,7 @@ Steps = Callable[[pq.ParquetFile], Sequence[Callable[[], Any]]]
 def read_part(
     store: Store, manifest: Manifest, table: str, file: StoredFile, read: Callable[[Any], Any] = pq.ParquetFile.read
 ) -> Any:
+    """Return what `read` gives for one published file."""
     (content,) = read_in_steps(store, manifest, table, file, lambda parquet: [partial(read, parquet)])
     return content
 

@@ -37,10 +37,12 @@ class Record(BaseModel):
 
 
 class Versioned(Record):
+    """A record that has a file of its own, with a format's version and a checksum."""
+
     format_version: int = FORMAT_VERSION
 
     def to_bytes(self) -> bytes:
-        """With a checksum, since damage can leave a record valid and wrong."""
+        """Return the record as JSON with a checksum, since damage can leave it valid and wrong."""
         return _sealed(self.model_dump_json(by_alias=True).encode().removesuffix(b"}"))
 
     @classmethod
@@ -58,12 +60,12 @@ class Versioned(Record):
 
 
 def _sealed(fields: bytes) -> bytes:
-    """The checksum is of the bytes before it, which is quick to check for years of days."""
+    """Close some JSON with a checksum of the bytes before it, which is quick to check for years of days."""
     return b'%b%b%b"}' % (fields, _CHECKSUM, object_id(fields).encode())
 
 
 def _older_fields(content: bytes, location: Location) -> dict[str, Any]:
-    """Up to format 2, a checksum is of the parsed fields."""
+    """Parse and check a record that is not of this format. Up to format 2, a checksum is of the parsed fields."""
     try:
         fields = json.loads(content)
         version = fields["format_version"]
@@ -118,7 +120,7 @@ class Replaced(Record):
 
 
 class FrozenModel(Record):
-    """As the fields of these names in a recipe."""
+    """A model's frozen files. Its fields are those of the same names in `Recipe`."""
 
     model_id: Name
     origin: str | None
@@ -161,12 +163,12 @@ class Recipe(Record):
 
     @property
     def row_model_id(self) -> str:
-        """The `model_id` of its rows."""
+        """Return the `model_id` that its rows carry."""
         return fingerprint(self.model_id, self.minus.model_id) if self.minus else self.model_id
 
     @property
     def lines_a_row(self) -> int:
-        """How many lines each of its rows has in `explanations`."""
+        """Say how many lines each of its rows has in `explanations`."""
         return min(self.settings.get("output", {}).get("top_classes") or len(self.outputs), len(self.outputs))
 
     @property
@@ -180,6 +182,8 @@ def new_run_id(time: dt.datetime) -> str:
 
 
 class Counts(Record):
+    """How many rows were read, and what became of them."""
+
     read: int = 0
     explained: int = 0
     filtered: int = 0
@@ -282,7 +286,7 @@ class Heading(Versioned):
 
     @property
     def recipe(self) -> Recipe:
-        """The first. It speaks for all in whatever does not depend on the model."""
+        """Return the first recipe, which speaks for all in whatever does not depend on the model."""
         return self.recipes[0]
 
     @property
@@ -305,7 +309,7 @@ class Manifest(Heading):
 
     @property
     def history_goes_on(self) -> dict[str, Any]:
-        """The fields by which the next generation takes over this one's history without repeating it."""
+        """Return the fields by which the next generation takes over this one's history without repeating it."""
         return {"history": [], "history_from": self.history_from or (self.generation if self.history else None)}
 
     def successor(self, staging: str, **changes: Any) -> "Manifest":
@@ -314,7 +318,7 @@ class Manifest(Heading):
         return self.model_copy(update=self.history_goes_on | changes)
 
     def time_after(self) -> dt.datetime:
-        """Now, unless this machine's clock is behind that of the one that published it."""
+        """Return the present, or just after this manifest's time if this machine's clock is behind its publisher's."""
         return max(dt.datetime.now(dt.UTC), self.published_at + dt.timedelta(microseconds=1))
 
 

@@ -22,11 +22,13 @@ _RECEIPT = re.compile(r"(\d+)-\w+\.json")
 
 @dataclass(frozen=True)
 class Staging:
+    """One staging folder."""
+
     folder: Location
 
     @classmethod
     def of(cls, store: Store, work: Work, afresh: bool = False) -> "Staging":
-        """Runs that would compute the same rows share a folder, and so each other's finished shards."""
+        """Return a run's staging. Runs that would compute the same rows share one, and so their finished shards."""
         deciding = {"recipes", "versions", "rebuilds", "input_root", "input_id", "input_schema", "erasures"}
         if afresh:
             deciding.add("run_id")
@@ -35,10 +37,11 @@ class Staging:
 
     @classmethod
     def after(cls, store: Store, day: Heading) -> "Staging":
-        """For a next generation that no worker has a part in."""
+        """Return a new staging, for a next generation that no worker has a part in."""
         return cls(store.staging(day.partition) / f"{day.generation + 1:06d}-{uuid.uuid4().hex[:16]}")
 
     def knows_of(self, erasure: str) -> bool:
+        """Say whether the run was planned with this erasure."""
         with suppress(ShapjobsError, FileNotFoundError):
             return erasure in self.work().erasures
         return False
@@ -57,7 +60,7 @@ class Staging:
         return Work.load(self.folder / "plan.json")
 
     def new_part(self, table: str, shard: int) -> Location:
-        """A task may run twice, even at once, so every attempt has a name of its own."""
+        """Name a new file. A task may run twice, even at once, so every attempt has a name of its own."""
         return self.folder / table / f"part-{shard:05d}-{uuid.uuid4().hex[:12]}.parquet"
 
     def write(self, table: str, pieces: Iterable[pa.Table]) -> StoredFile:

@@ -19,7 +19,7 @@ CHUNK_ROWS = 2048  # Arrow unfolds a list column one chunk at a time, which so s
 
 
 class PartWriter:
-    """The file is opened by the first rows, so a shard that has none leaves no file."""
+    """Writes one file. The first rows open it, so a shard that has none leaves no file."""
 
     def __init__(self, location: Location, stack: ExitStack) -> None:
         self._location = location
@@ -36,7 +36,7 @@ class PartWriter:
 
     @property
     def stored(self) -> StoredFile | None:
-        """Valid once the stack has closed."""
+        """Return what was written, or None if nothing was. It is complete only once the stack has closed."""
         if self._parquet is None:
             return None
         digest = self._sink.digest.hexdigest()
@@ -53,6 +53,8 @@ def write_part(location: Location, pieces: Iterable[pa.Table]) -> StoredFile:
 
 
 class _Digesting(io.RawIOBase):
+    """Hashes and counts the bytes on their way to a file."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.digest = hashlib.sha256()
@@ -111,6 +113,7 @@ def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
+    """Return a type without its dictionaries, as readers are told it."""
     if pa.types.is_list(kind):
         return pa.list_(kind.value_field.with_type(plain_type(kind.value_type)))
     if pa.types.is_struct(kind):

@@ -4,21 +4,22 @@ import base64
 import datetime as dt
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.packing import packed, unpacked
+from shapjobs.common.columns import packed, unpacked
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.settings import Settings
+from shapjobs.explainer.explained import Explained
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.reasons import RankedReasons
 from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.output.store.records import Counts, Receipt, Recipe, Work
 from shapjobs.output.tables.columns import coded, cycle
-from shapjobs.output.tables.rows import Rows
+from shapjobs.output.tables.rows import PublishedRows
 from shapjobs.solvers.attributions import Attributions
 
 FEW_ROWS = 10  # a line of a summary with fewer says too much of each
@@ -53,15 +54,31 @@ class Batch:
     provenance: Provenance
     keys: pa.Table  # under their names in the output
     kept: pa.Table  # the keys and the kept columns, likewise
-    columns: pa.Table  # those that the tables have asked for in `input_columns`
     inputs: np.ndarray  # (rows, features), as the model read them
     attributions: Attributions
     reasons: RankedReasons | None
     rejected_keys: pa.Table  # of the rows that were rejected instead
     rejections: Sequence[str]  # why each of those was
+    columns: pa.Table = field(default_factory=lambda: pa.table({}))  # those that tables ask for in `input_columns`
     version: str | None = None  # of the model, where the job has a model.version_column
     classes: np.ndarray | None = None  # (rows, lines): the places of the outputs to write, unless all are written
     features: pa.Table | None = None  # as the input has them, where the job keeps them
+
+    @classmethod
+    def of(cls, explained: Explained, provenance: Provenance, keys: pa.Table, kept: pa.Table, **more: Any) -> "Batch":
+        """Make a batch from an explainer's result, and the keys and kept columns of all the rows that it was given."""
+        rejected = sorted(explained.problems)
+        return cls(
+            provenance=provenance,
+            keys=explained.of_kept_rows(keys),
+            kept=explained.of_kept_rows(kept),
+            inputs=explained.inputs,
+            attributions=explained.attributions,
+            reasons=explained.reasons,
+            rejected_keys=keys.take(pa.array(rejected, pa.int64())),
+            rejections=[explained.problems[row].text for row in rejected],
+            **more,
+        )
 
     def lines(self, amounts: np.ndarray) -> np.ndarray:
         """Turn an array whose first axes are rows and outputs into one with an entry for each line that is written."""
@@ -75,7 +92,7 @@ class Batch:
 
     @property
     def outputs(self) -> pa.DictionaryArray:
-        """The name of each line's output."""
+        """Return the name of each line's output."""
         names = self.provenance.outputs
         return (
             cycle(names, len(self.attributions.values)) if self.classes is None else coded(names, self.classes.ravel())
@@ -83,7 +100,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Run:
+class FinishedRun:
     """A partition's finished run, as far as one model did it."""
 
     provenance: Provenance
@@ -102,7 +119,7 @@ class Remaining:
     """One model's rows that an erasure has left of a day."""
 
     recipe: Recipe
-    rows: Callable[[Sequence[str]], Iterator[Rows]]  # with these columns of `explanations`
+    rows: Callable[[Sequence[str]], Iterator[PublishedRows]]  # with these columns of `explanations`
     known: Collection[str | None]  # the segment columns that can be counted again. None stands for all rows together
     inputs: Summary | None  # of their inputs, if the job's input still has them
 
@@ -113,6 +130,8 @@ def knows_selection(job: Settings, changed: Collection[str]) -> bool:
 
 
 class Table:
+    """An output table. It says when a job has it, and which of the job's keys change it."""
+
     name: ClassVar[str]
     # The job's keys that change this table and no other. Any key that no table names changes them all.
     depends_on: ClassVar[tuple[str, ...]] = ()
@@ -120,57 +139,58 @@ class Table:
 
     @classmethod
     def concerns(cls, job: Settings) -> bool:
-        """False where a change of the keys that it `depends_on` cannot matter to it."""
+        """Say whether a change of the keys in `depends_on` can matter to this table, for this job."""
         return True
 
     @classmethod
     def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
-        """Whether a change to these keys is met from the published tables, with no row explained again."""
+        """Say whether the published tables can meet a change of these keys, with no row explained again."""
         return False
 
     @classmethod
     def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self | None:
-        """With the few settings that it needs; None if the job does not ask for it."""
+        """Return the table with the few settings that it needs, or None if the job does not ask for it."""
         return cls()
 
     @property
     def input_columns(self) -> Mapping[str, str]:
-        """Further columns to read, and the key that names each."""
+        """Map each further input column that the table needs to the key that names it."""
         return {}
 
     def check(self, sample: pa.Table) -> None:
         """Raise JobRefused if the input's first rows will not do."""
 
     def memory(self, sample: pa.Table, rows: int) -> int:
-        """The bytes that it holds between batches, over so many rows like those."""
+        """Estimate the bytes that the table holds between batches, over so many rows like the sample."""
         return 0
 
 
 class RowTable(Table, ABC):
-    """Workers write its files, a batch at a time. It forgets a row by dropping its lines, and expires altogether."""
+    """A table of single rows, which workers write a batch at a time. Erasure drops lines, and expiry all of it."""
 
     @abstractmethod
     def rows(self, batch: Batch) -> pa.Table:
-        """With the same columns for every batch, an empty one too."""
+        """Return a batch's lines. Every batch gives the same columns, even an empty one."""
 
-    def rebuild(self, keys: pa.Table, rows: Rows) -> tuple[pa.Table, ReasonCounts]:
-        """The same from published rows, if it `is_rebuildable`."""
+    def rebuild(self, keys: pa.Table, rows: PublishedRows) -> tuple[pa.Table, ReasonCounts]:
+        """Make the lines again from published rows, for a table that `is_rebuildable`."""
         raise NotImplementedError
 
 
 class MergedTable(Table, ABC):
-    """Each batch adds a small part, and the driver writes each model's lines from their sum."""
+    """A table to which each batch adds a small part. The driver writes each model's lines from their sum."""
 
     def part(self, batch: Batch) -> Any:
+        """Return what one batch adds."""
         return pa.table({})
 
     def merge(self, first: Any, second: Any) -> Any:
-        """In any order. It may use both up."""
+        """Add up two parts, which come in any order. It may use both up."""
         return pa.concat_tables([first, second])
 
     @abstractmethod
-    def rows(self, total: Any, run: Run) -> Iterable[pa.Table]:
-        """One model's lines, in pieces. With none, the partition does not have this table."""
+    def rows(self, total: Any, run: FinishedRun) -> Iterable[pa.Table]:
+        """Yield one model's lines, in pieces. If there are none, the partition does not have this table."""
 
     def to_text(self, part: Any) -> str:
         return base64.b64encode(packed(part)).decode()

@@ -14,6 +14,7 @@ IDS = ("fill_id", "model_id", "run_id")
 
 
 def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
+    """Return the identifying columns with these others after them."""
     arrays = [pa.array(column) if isinstance(column, np.ndarray) else column for column in columns.values()]
     return pa.Table.from_arrays([*identity.columns, *arrays], [*identity.column_names, *columns])
 
@@ -29,7 +30,7 @@ def _as_written(table: pa.Table, name: str) -> pa.ChunkedArray:
 
 
 def with_version(table: pa.Table, version: str | None) -> pa.Table:
-    """Only a job with `model.version_column` has this column."""
+    """Add the column `model_version`, which only a job with `model.version_column` has."""
     return table.append_column("model_version", pa.repeat(version, len(table))) if version else table
 
 
@@ -57,6 +58,7 @@ def carried_over(table: pa.Table, source: pa.Table, alike_in: Sequence[str], nam
 
 @lru_cache(maxsize=16)
 def cycle(names: tuple[str | None, ...], times: int) -> pa.DictionaryArray:
+    """Return a column that repeats these names so many times."""
     return coded(names, np.tile(np.arange(len(names)), times))
 
 

@@ -24,7 +24,7 @@ from shapjobs.output.store.layout import Store
 from shapjobs.output.store.parts import read_in_steps, read_part
 from shapjobs.output.store.records import Manifest, Recipe, Replaced, StoredFile, files_of
 from shapjobs.output.tables.key_search import Wanted, matching_rows
-from shapjobs.output.tables.rows import MEMBERSHIP, Rows, split_by_model, split_by_version
+from shapjobs.output.tables.rows import MEMBERSHIP, PublishedRows, split_by_model, split_by_version
 
 Read = Callable[[pq.ParquetFile], Any]
 
@@ -79,7 +79,7 @@ class Day:
 
     @property
     def settings(self) -> Settings:
-        """The job's keys. They are the first model's, which speaks for all in whatever does not depend on a model."""
+        """Return the job's keys. They are the first model's, which speaks for all in whatever is not a model's own."""
         return Settings.from_stored(self.manifest.recipe.settings)
 
     @property
@@ -168,7 +168,7 @@ class Day:
             return [self.read(table, file, lambda parquet: read(parquet, columns)) for file in files]
         wanted = columns and list(dict.fromkeys([*columns, "model_version"]))
         lines = pa.concat_tables(self.read(table, file, lambda parquet: read(parquet, wanted)) for file in files)
-        return [own.select(columns) if columns else own for own in split_by_version(lines, recipes)]
+        return [of_model.select(columns) if columns else of_model for of_model in split_by_version(lines, recipes)]
 
     @cached_property
     def _recipes_by_id(self) -> dict[str, Recipe]:
@@ -192,10 +192,10 @@ class Day:
 
     @property
     def parts(self) -> list[StoredFile]:
-        """The files of `explanations` that have rows."""
+        """Return the files of `explanations` that have rows."""
         return [file for file in self.files("explanations") if file.rows]
 
-    def rows(self, columns: Sequence[str], part: int | None = None) -> Iterator[Rows]:
+    def rows(self, columns: Sequence[str], part: int | None = None) -> Iterator[PublishedRows]:
         """Yield the explained rows in their order, in runs of one model, from all `parts` or from one."""
         settings, recipes = self.settings, self.manifest.recipes
         kept = settings.input.output_columns
@@ -243,7 +243,7 @@ class Day:
                 rows = rows.filter(pc.invert(pc.is_in(spelled(rows.select(self.keys)), spelled(theirs))))
         return rows
 
-    def find_rows(self, wanted: Wanted) -> list[Rows]:
+    def find_rows(self, wanted: Wanted) -> list[PublishedRows]:
         """Return the explained rows that have these keys, in their order and in runs of one model."""
         lines, recipes = self.find("explanations", wanted), self.manifest.recipes
         if not lines:
@@ -257,7 +257,7 @@ class Day:
 def _count_rows(explanations: pa.Table, recipes: Sequence[Recipe]) -> int:
     outputs = {recipe.row_model_id: recipe.lines_a_row for recipe in recipes}
     return sum(
-        each["counts"] // outputs[each["values"]] for each in explanations["model_id"].value_counts().to_pylist()
+        model["counts"] // outputs[model["values"]] for model in explanations["model_id"].value_counts().to_pylist()
     )
 
 
@@ -266,6 +266,7 @@ def _group_ends(file: pq.ParquetFile) -> np.ndarray:
 
 
 def _between(start: int, stop: int, columns: list[str], file: pq.ParquetFile) -> pa.Table:
+    """Read a file's lines from `start` to `stop`."""
     ends = _group_ends(file)
     groups = range(int(np.searchsorted(ends, start, "right")) - 1, int(np.searchsorted(ends, stop)))
     return file.read_row_groups(groups, columns, use_threads=False).slice(start - ends[groups[0]], stop - start)

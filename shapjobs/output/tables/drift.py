@@ -15,8 +15,14 @@ from shapjobs.config.monitoring import SCORE, Alerts
 from shapjobs.config.settings import Settings
 from shapjobs.errors import refuse_unknown
 from shapjobs.monitoring.drift.attributions import FALSE_ALARMS, Shift, shift_between
-from shapjobs.monitoring.drift.evidence import what_happened
-from shapjobs.monitoring.drift.inputs import ENOUGH_ROWS, RANGE_MARGIN, broken_inputs, is_daily, lasting_breaks
+from shapjobs.monitoring.drift.inputs import (
+    ENOUGH_ROWS,
+    RANGE_MARGIN,
+    broken_inputs,
+    is_daily,
+    lasting_breaks,
+    what_happened,
+)
 from shapjobs.monitoring.drift.profile import BaselineDay, Past, Profile
 from shapjobs.monitoring.drift.scores import SHORT_BASELINE
 from shapjobs.output.tables.base import Table
@@ -27,7 +33,7 @@ _MEASURES = ("psi", "usual_psi", "mean_shift", "baseline_mean_abs", "ndcg")
 
 @dataclass(frozen=True)
 class Drift(Table):
-    """It is made from the summaries of several days, so `pipeline/publish/baselines.py` writes it."""
+    """The table of alerts. It needs the summaries of several days, so `pipeline/publish/baselines.py` writes it."""
 
     name = "drift"
     depends_on = ("monitor.alerts", "monitor.baseline")
@@ -52,7 +58,7 @@ def drift_table(
     recent: Sequence[BaselineDay] = (),
     false_alarms: float = FALSE_ALARMS,
 ) -> tuple[pa.Table, dict[str, str]]:
-    """The table, and the cause for each feature that alerts: broken inputs first, then by their impact.
+    """Return the table, and the cause for each feature that alerts: broken inputs first, and then by impact.
 
     `recent` are the days just before this one, in order. `false_alarms` is this model's share of the day's.
     """
@@ -96,9 +102,9 @@ def input_changes(today: Profile, baseline: Sequence[BaselineDay], features: Col
     past, found = Past.of(baseline, names), {}
     for feature in (name for name in features if name in names):
         cell, is_quiet = names.index(feature), np.array([feature not in day.alerted for day in baseline])
-        own = {name: values[cell] for name, values in today.numbers.items()} | {"rows": today.rows}
+        now = {name: values[cell] for name, values in today.numbers.items()} | {"rows": today.rows}
         usual = {name: values[is_quiet, cell] for name, values in past.numbers.items()} | {"rows": past.rows[is_quiet]}
-        if change := what_happened(own, usual):
+        if change := what_happened(now, usual):
             found[feature] = change
     return found
 
@@ -106,7 +112,10 @@ def input_changes(today: Profile, baseline: Sequence[BaselineDay], features: Col
 def _causes(
     today: Profile, past: Past, shift: Shift | None, informed: np.ndarray, alerts: Alerts, ignored: np.ndarray
 ) -> np.ndarray:
-    """`informed` is False where the shift is only from days on which the feature was broken already."""
+    """Return each cell's cause of an alert, or an empty text.
+
+    `informed` is False where the shift is only from days on which the feature was broken already.
+    """
     strict = alerts.mode == "thresholds"
     moved = np.full(len(ignored), today.rows >= ENOUGH_ROWS)
     if shift:
@@ -123,7 +132,7 @@ def _causes(
 
 
 def _stands_out(today: Profile, past: Past, shift: Shift, alerts: Alerts, broken: np.ndarray) -> np.ndarray:
-    """The rules by which the adaptive mode keeps ordinary days quiet."""
+    """Mark the shifts that pass the rules by which the adaptive mode keeps ordinary days quiet."""
     matters = shift.impact >= alerts.least_impact * np.where(np.isnan(shift.usual_psi), SHORT_BASELINE, 1)
     dragged_along = shift.impact <= shift.impact[broken].max(initial=0)
     return matters & ~is_daily(today, past) & ~dragged_along

@@ -50,6 +50,9 @@ class Interactions(RowTable):
 
 
 def _strongest(values: np.ndarray, count: int) -> np.ndarray:
-    """A size's bits and its pair's number make one integer, so that ties fall the same way on every machine."""
+    """Return the places of each line's largest pairs.
+
+    A size's bits and its pair's number make one integer, so that ties fall the same way on every machine.
+    """
     ranks = (np.abs(values).view(np.int32).astype(np.int64) << 32) - np.arange(values.shape[1])
     return np.sort(np.partition(-ranks, count - 1)[:, :count]) & 0xFFFFFFFF

@@ -27,7 +27,7 @@ def matching_rows(file: pq.ParquetFile, wanted: Wanted, columns: Sequence[str] |
     found = []
     for group in _groups_that_may_hold(file, texts):
         keys = file.read_row_group(group, list(wanted), use_threads=False)
-        chosen = np.all([pc.is_in(as_text(keys[name]), own).to_numpy() for name, own in texts.items()], axis=0)
+        chosen = np.all([pc.is_in(as_text(keys[name]), spelt).to_numpy() for name, spelt in texts.items()], axis=0)
         if chosen.any():
             found.append(file.read_row_group(group, columns).filter(chosen))
     return pa.concat_tables(found) if found else file.read_row_groups([], columns)

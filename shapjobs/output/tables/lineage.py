@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from shapjobs.output.tables.base import MergedTable, Run
+from shapjobs.output.tables.base import FinishedRun, MergedTable
 
 
 class Lineage(MergedTable):
     name = "lineage"
 
-    def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
+    def rows(self, total: pa.Table, run: FinishedRun) -> Iterator[pa.Table]:
         facts = {
             "input_snapshot": pa.array([run.work.input_snapshot], pa.string()),
             "background_snapshot": pa.array([run.recipe.background_snapshot], pa.string()),

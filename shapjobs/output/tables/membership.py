@@ -15,7 +15,7 @@ from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.totals import segment_codes
 from shapjobs.output.tables.base import SELECTING_KEYS, Batch, RowTable, knows_selection
 from shapjobs.output.tables.columns import beside, cycle
-from shapjobs.output.tables.rows import MEMBERSHIP, Rows
+from shapjobs.output.tables.rows import MEMBERSHIP, PublishedRows
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Membership(RowTable):
         by_minus = reasons.selected != (reasons.swapped != 0) if reasons and self.compares_decisions else None
         return self._lines(batch.keys, batch.version, batch.columns, selected, by_minus)
 
-    def rebuild(self, keys: pa.Table, rows: Rows) -> tuple[pa.Table, ReasonCounts]:
+    def rebuild(self, keys: pa.Table, rows: PublishedRows) -> tuple[pa.Table, ReasonCounts]:
         lines = self._lines(keys, rows.recipe.version, rows.segments, rows.selected, rows.selected_by_minus)
         return lines, ReasonCounts()
 
@@ -59,7 +59,9 @@ class Membership(RowTable):
         row = np.repeat(np.arange(len(keys)), lines_a_row)
         facts = {
             "model_version": _texts([version], np.zeros(len(row), np.int32)),
-            "segment_column": cycle(tuple(self.segments), len(keys)) if self.segments else _texts([None], row * 0),
+            "segment_column": cycle(tuple(self.segments), len(keys))
+            if self.segments
+            else _texts([None], np.zeros_like(row)),
             "segment": self._labels(columns, len(keys)),
             "selected": pa.nulls(len(row), pa.bool_()) if selected is None else pa.array(selected[row]),
             "selected_by_minus": pa.nulls(len(row), pa.bool_()) if by_minus is None else pa.array(by_minus[row]),
@@ -72,14 +74,14 @@ class Membership(RowTable):
         labels: list[str | None] = [None]
         codes = np.zeros((count, max(len(self.segments), 1)), np.int32)
         for place, name in enumerate(self.segments if count else ()):
-            own_labels, own_codes = segment_codes(columns[name], name)
-            codes[:, place] = own_codes.astype(np.int32) + len(labels)
-            labels += own_labels
+            column_labels, column_codes = segment_codes(columns[name], name)
+            codes[:, place] = column_codes.astype(np.int32) + len(labels)
+            labels += column_labels
         return _texts(labels, codes.ravel())
 
 
 def _texts(labels: Sequence[str | None], codes: np.ndarray) -> pa.Array:
-    """Parquet takes no null among a dictionary's values, so such a label becomes a null index."""
+    """Return labels as a dictionary column. Parquet takes no null among its values, so None becomes a null index."""
     distinct = tuple(dict.fromkeys(label for label in labels if label is not None))
     places: dict[str | None, int] = {label: place for place, label in enumerate(distinct)}
     indices = pa.array(list(map(places.get, labels)), pa.int32()).take(codes)

@@ -108,7 +108,7 @@ def joined_days(store: Store, tables: list[pa.Table]) -> pa.Table:
 
 
 def _with_zones(tables: list[pa.Table]) -> list[pa.Table]:
-    """Format 1 stored Spark's instants without their zone, which is UTC."""
+    """Give the zone UTC to Spark's instants, which format 1 stored without it."""
     instant = pa.timestamp("us", "UTC")
     for name in {field.name for table in tables for field in table.schema if field.type == instant}:
         for number, table in enumerate(tables):

@@ -14,7 +14,7 @@ from shapjobs.explainer.classes import at_outputs, reasons_outputs
 from shapjobs.explainer.reasons import ReasonCodes
 from shapjobs.output.tables.base import Batch, RowTable, knows_selection
 from shapjobs.output.tables.columns import beside
-from shapjobs.output.tables.rows import Rows
+from shapjobs.output.tables.rows import PublishedRows
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ class Reasons(RowTable):
         assert batch.reasons is not None
         return beside(batch.keys.take(batch.reasons.row), self.codes.columns(batch.reasons))
 
-    def rebuild(self, keys: pa.Table, rows: Rows) -> tuple[pa.Table, ReasonCounts]:
+    def rebuild(self, keys: pa.Table, rows: PublishedRows) -> tuple[pa.Table, ReasonCounts]:
         codes = self.codes
         model = Settings.from_stored(rows.recipe.settings).model
         output = reasons_outputs(codes.spec, codes.outputs, rows.amounts("prediction"), model)
-        values, errors = (at_outputs(each, output) for each in rows.values())
+        values, errors = (at_outputs(amounts, output) for amounts in rows.values())
         selected = np.ones(len(rows), np.bool_) if rows.selected is None else rows.selected
         reasons = codes.of(values, errors, selected, output)
         if rows.selected_by_minus is not None:

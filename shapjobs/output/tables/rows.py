@@ -18,7 +18,9 @@ INPUTS = "inputs"  # likewise
 
 
 @dataclass(frozen=True)
-class Rows:
+class PublishedRows:
+    """Some explained rows of one model, as they are read back from a day."""
+
     model: int  # its place among the day's recipes
     recipe: Recipe
     lines: pa.Table  # of `explanations`: one for each row and output that is written
@@ -85,7 +87,7 @@ def selected_by_prediction(recipe: Recipe, prediction: np.ndarray) -> np.ndarray
     )
 
 
-def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[Recipe]) -> Iterator[Rows]:
+def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[Recipe]) -> Iterator[PublishedRows]:
     """Cut whole rows of `explanations` into runs of one model. `members` are their lines of `membership`."""
     job = Settings.from_stored(recipes[0].settings)
     lines_a_row = max(len(job.monitor.segments), 1)
@@ -93,21 +95,21 @@ def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[
     by_id = {recipe.row_model_id: place for place, recipe in reversed(list(enumerate(recipes)))}
     by_version = {recipe.version: place for place, recipe in enumerate(recipes)}
     for start, stop in _runs(lines["model_id"]):
-        own = lines.slice(start, stop - start)
-        first_alike = by_id[own["model_id"][0].as_py()]
+        of_model = lines.slice(start, stop - start)
+        first_alike = by_id[of_model["model_id"][0].as_py()]
         outputs = recipes[first_alike].lines_a_row
         if facts is None:
-            known = _from_kept_columns(job, _every(outputs, own))
+            known = _from_kept_columns(job, _every(outputs, of_model))
         else:
-            count = len(own) // outputs * lines_a_row
+            count = len(of_model) // outputs * lines_a_row
             known, facts = _from_membership(job, facts.slice(0, count)), facts.slice(count)
         versions, segments, selections = known
-        for first, last in [(0, len(own) // outputs)] if versions is None else _runs(versions):
+        for first, last in [(0, len(of_model) // outputs)] if versions is None else _runs(versions):
             model = first_alike if versions is None else by_version.get(versions[first].as_py(), first_alike)
-            run = own.slice(first * outputs, (last - first) * outputs)
-            stored = [None if each.null_count else each[first:last].to_numpy() for each in selections]
-            own_segments = pa.table({name: column[first:last] for name, column in segments.items()})
-            rows = Rows(model, recipes[model], run, own_segments, *(stored or [None]))
+            run = of_model.slice(first * outputs, (last - first) * outputs)
+            stored = [None if selection.null_count else selection[first:last].to_numpy() for selection in selections]
+            its_segments = pa.table({name: column[first:last] for name, column in segments.items()})
+            rows = PublishedRows(model, recipes[model], run, its_segments, *(stored or [None]))
             yield (
                 rows
                 if stored
@@ -139,7 +141,7 @@ def _from_membership(job: Settings, facts: pa.Table) -> _Known:
 
 
 def _from_kept_columns(job: Settings, rows: pa.Table) -> _Known:
-    """A day from before format 5 knows only what its job happened to keep."""
+    """Return what a day from before format 5 knows of its rows, which is what its job happened to keep."""
     kept, version = job.input.output_columns, job.model.version_column
     versions = decoded(rows[kept[version]]).cast(pa.string()) if version in kept else None
     return versions, {name: rows[kept[name]] for name in job.monitor.segments if name in kept}, []

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from shapjobs.common.stopwatch import STEPS
-from shapjobs.output.tables.base import MergedTable, Run
+from shapjobs.common.log import STEPS
+from shapjobs.output.tables.base import FinishedRun, MergedTable
 
 _LABELS = ("scale", "fill", "fill_id", "background_size", "method", "model_id")
 
@@ -15,7 +15,7 @@ _LABELS = ("scale", "fill", "fill_id", "background_size", "method", "model_id")
 class Runs(MergedTable):
     name = "runs"
 
-    def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
+    def rows(self, total: pa.Table, run: FinishedRun) -> Iterator[pa.Table]:
         work = run.work
         model = run.recipe.settings["model"]
         row = {
@@ -36,15 +36,18 @@ class Runs(MergedTable):
             "input_files": len(work.files),
             "shards": len(work.shards),
             "shards_resumed": run.resumed,
-            **{f"{step}_seconds": float(sum(each.seconds.get(step, 0) for each in run.receipts)) for step in STEPS},
-            "peak_worker_bytes": max((each.peak_memory for each in run.receipts), default=0),
+            **{
+                f"{step}_seconds": float(sum(receipt.seconds.get(step, 0) for receipt in run.receipts))
+                for step in STEPS
+            },
+            "peak_worker_bytes": max((receipt.peak_memory for receipt in run.receipts), default=0),
             "versions": json.dumps(work.versions),
         }
         yield pa.table({name: pa.repeat(value, 1) for name, value in row.items()})
 
 
 def without_rows(runs: pa.Table, run_id: str, time: dt.datetime) -> pa.Table:
-    """For a run that has only emptied the day."""
+    """Return the line of a run that has only emptied its day."""
     facts = {"run_id": run_id, "started_at": time, "finished_at": time}
     for place, field in enumerate(runs.schema):
         is_amount = field.name.startswith(("rows_", "shards", "peak_", "input_files")) or field.name.endswith("seconds")

@@ -10,9 +10,9 @@ import pyarrow as pa
 from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.scores import CELL, PERCENTILES, added, binned, statistics
 from shapjobs.output.store.records import Recipe
-from shapjobs.output.tables.base import SELECTING_KEYS, Aggregate, Batch, Remaining, Run, knows_selection
+from shapjobs.output.tables.base import SELECTING_KEYS, Aggregate, Batch, FinishedRun, Remaining, knows_selection
 from shapjobs.output.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
-from shapjobs.output.tables.rows import Rows
+from shapjobs.output.tables.rows import PublishedRows
 
 NAMED_PERCENTILES = (5, 25, 50, 75, 95)
 _DRIFT = ["psi", "alert", "cause"]
@@ -20,7 +20,7 @@ _DRIFT = ["psi", "alert", "cause"]
 
 @dataclass(frozen=True)
 class Scores(Aggregate):
-    """Its `psi` and `alert` need the baseline, so `pipeline/publish/baselines.py` fills them in."""
+    """The table of the predictions' spread. `pipeline/publish/baselines.py` fills in its `psi` and `alert`."""
 
     name = "scores"
     depends_on = ("monitor.segments", *SELECTING_KEYS)
@@ -42,13 +42,13 @@ class Scores(Aggregate):
     def merge(self, first: pa.Table, second: pa.Table) -> pa.Table:
         return added(first, second)
 
-    def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
+    def rows(self, total: pa.Table, run: FinishedRun) -> Iterator[pa.Table]:
         ids = {name: getattr(run.provenance, name) for name in IDS}
         yield scores_table(*statistics(total), run.provenance.outputs, ids, self.selects)
 
     @classmethod
     def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
-        """An erasure changes no verdict, so each line keeps its drift."""
+        """Count the lines again from the remaining rows. An erasure changes no verdict, so each keeps its drift."""
         unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
         lines = [without_numbers(cls.coarsen(unknown), [*CELL, *_DRIFT])]
         counted = counted_scores(remaining.rows(["base_value"]), before["run_id"][0].as_py())
@@ -60,7 +60,7 @@ class Scores(Aggregate):
         return with_nulls(super().coarsen(table), percentiles)
 
 
-def counted_scores(pieces: Iterable[Rows], run_id: str) -> dict[int, pa.Table]:
+def counted_scores(pieces: Iterable[PublishedRows], run_id: str) -> dict[int, pa.Table]:
     """Make the table, without its drift, for each model that has some of these published rows."""
     totals: dict[int, pa.Table] = {}
     models: dict[int, tuple[Recipe, bool]] = {}  # and whether its selection is known
@@ -79,7 +79,7 @@ def counted_scores(pieces: Iterable[Rows], run_id: str) -> dict[int, pa.Table]:
 def scores_table(
     cells: pa.Table, numbers: Mapping[str, np.ndarray], outputs: Sequence[str], ids: Mapping[str, str], selects: bool
 ) -> pa.Table:
-    """A number that is NaN is not known, and is written as null."""
+    """Return the table for these cells, without its drift. A number that is NaN is unknown, and becomes null."""
     count = len(cells)
     percentiles = numbers["percentiles"].reshape(count, len(PERCENTILES))
     known = ~np.isnan(percentiles[:, 0])

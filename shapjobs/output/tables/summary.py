@@ -22,7 +22,7 @@ from shapjobs.monitoring.summary.totals import (
     Summary,
     segment_codes,
 )
-from shapjobs.output.tables.base import FEW_ROWS, Aggregate, Batch, Provenance, Remaining, Run
+from shapjobs.output.tables.base import FEW_ROWS, Aggregate, Batch, FinishedRun, Provenance, Remaining
 from shapjobs.output.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
 from shapjobs.output.tables.rows import value_columns
 
@@ -54,7 +54,10 @@ class SummaryTable(Aggregate):
             segment_codes(sample[name], name)
 
     def memory(self, sample: pa.Table, rows: int) -> int:
-        """A column with one value so far is likely to be sorted, and to have more."""
+        """Estimate the bytes of the histograms.
+
+        A column with one value so far is likely to be sorted, and to have more.
+        """
         counts = [len(segment_codes(sample[name], name)[0]) for name in self.segments]
         segments = [count if count > 1 else SORTED_SEGMENTS for count in counts]
         bins = sum(min(rows, count * BINS_IN_USE) for count in segments)
@@ -72,7 +75,7 @@ class SummaryTable(Aggregate):
     def from_text(self, text: str) -> Summary:
         return Summary.from_text(text)
 
-    def rows(self, total: Summary, run: Run) -> Iterator[pa.Table]:
+    def rows(self, total: Summary, run: FinishedRun) -> Iterator[pa.Table]:
         return summary_pieces(total, run.provenance, run.player_of, run.coded)
 
     @classmethod
@@ -94,7 +97,7 @@ class SummaryTable(Aggregate):
 def _counted(total: Summary, before: pa.Table, remaining: Remaining) -> pa.Table:
     """Return the lines of the remaining rows. Without their inputs, only an untouched segment keeps those columns."""
     recipe, inputs = remaining.recipe, remaining.inputs
-    player_of = np.repeat(np.arange(len(recipe.players)), [len(each) for each in recipe.players.values()])
+    player_of = np.repeat(np.arange(len(recipe.players)), [len(features) for features in recipe.players.values()])
     has_inputs = inputs is not None and set(total.segments) <= set(inputs.segments)
     moments = np.zeros((len(total.segments), len(player_of), GREATEST + 1))
     if inputs and has_inputs:
@@ -111,7 +114,7 @@ def _counted(total: Summary, before: pa.Table, remaining: Remaining) -> pa.Table
 def summary_pieces(
     summary: Summary, provenance: Provenance, player_of: np.ndarray, coded: np.ndarray
 ) -> Iterator[pa.Table]:
-    """The rows for all segments together, then a few segments at a time.
+    """Yield the lines for all segments together, and then those of a few segments at a time.
 
     `player_of` and `coded` say of each feature whose it is, and whether its numbers stand for categories.
     """
@@ -122,7 +125,7 @@ def summary_pieces(
 
 
 def read_overall(file: pq.ParquetFile, columns: Sequence[str] | None = None) -> pa.Table:
-    """The rows for all segments together, without reading the far larger rest."""
+    """Read the lines for all segments together, without the far larger rest."""
     batches = []
     for batch in file.iter_batches(PIECE_CELLS, columns=columns, use_threads=False):
         batches.append(batch.filter(batch["segment_column"].is_null()))
@@ -160,7 +163,7 @@ def _piece(
 
 
 def _inputs(moments: np.ndarray, player_of: np.ndarray, coded: np.ndarray) -> dict[str, np.ndarray]:
-    """Each of shape (segments, players). Only a player that is one numeric column has a range."""
+    """Return the columns on the inputs, each as (segments, players). Only a single numeric column has a range."""
     moments = np.moveaxis(moments, -1, 0)
     sizes = np.bincount(player_of)
     order = np.argsort(player_of, kind="stable")
@@ -190,7 +193,7 @@ def _histograms(summary: Summary, chosen: list[int], outputs: int) -> pa.Array:
 
 
 def _floor(moments: np.ndarray, outputs: int) -> np.ndarray:
-    """How many bins count as zero: those far below the player's usual size, or mere rounding beside the largest."""
+    """Say how many bins count as zero: those far below the player's usual size, or mere rounding beside the largest."""
     sizes = (moments[:, ABSOLUTE] / np.maximum(moments[:, ROWS], 1)).reshape(outputs, -1)
     largest = sizes.max(axis=1, keepdims=True)
     reach = np.maximum(np.where(sizes > 0, sizes, largest) * 2.0**-12, largest * 2.0**-36)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.settings import Settings
-from shapjobs.output.tables.base import FEW_ROWS, Aggregate, Batch, Remaining, Run
+from shapjobs.output.tables.base import FEW_ROWS, Aggregate, Batch, FinishedRun, Remaining
 from shapjobs.output.tables.columns import IDS, with_version, without_numbers
 from shapjobs.output.tables.rows import value_columns
 
@@ -39,7 +39,7 @@ class Swaps(Aggregate):
     def merge(self, first: pa.Table, second: pa.Table) -> pa.Table:
         return _added(first, second)
 
-    def rows(self, total: pa.Table, run: Run) -> Iterator[pa.Table]:
+    def rows(self, total: pa.Table, run: FinishedRun) -> Iterator[pa.Table]:
         yield _lines(total, run.provenance.players, {name: getattr(run.provenance, name) for name in IDS})
 
     @classmethod
@@ -66,10 +66,10 @@ def _sums(values: np.ndarray, swapped: np.ndarray) -> pa.Table:
     """Return a line for each direction and player, from one output's (rows, players)."""
     lines = []
     for sign in (1, -1):
-        own = values[swapped == sign].astype(np.float64)
-        towards = own * np.sign(own.sum(axis=1, keepdims=True))
-        leads = np.bincount(towards.argmax(axis=1), minlength=own.shape[1])
-        lines.append([np.full(own.shape[1], len(own)), own.sum(axis=0), leads])
+        swapping = values[swapped == sign].astype(np.float64)
+        towards = swapping * np.sign(swapping.sum(axis=1, keepdims=True))
+        leads = np.bincount(towards.argmax(axis=1), minlength=swapping.shape[1])
+        lines.append([np.full(swapping.shape[1], len(swapping)), swapping.sum(axis=0), leads])
     return pa.table(list(np.hstack(lines).astype(float)), ["rows", "total", "leads"])
 
 
@@ -94,11 +94,11 @@ def _lines(total: pa.Table, players: Sequence[str], ids: Mapping[str, str]) -> p
 
 
 def leading_features(parts: Sequence[pa.Table], players: Sequence[str], most: int = 3) -> dict[str, list[str]]:
-    """For each direction in which any row swaps."""
+    """Return the features that do most to turn the decisions, for each direction in which any row swaps."""
     sums = np.sum([part["total"].to_numpy().reshape(2, -1) for part in parts], axis=0)
     towards = sums * np.sign(sums.sum(axis=1, keepdims=True))
     found = {
-        way: [players[i] for i in np.argsort(-own)[:most] if own[i] > 0]
-        for way, own in zip(DIRECTIONS, towards, strict=True)
+        way: [players[i] for i in np.argsort(-pulls)[:most] if pulls[i] > 0]
+        for way, pulls in zip(DIRECTIONS, towards, strict=True)
     }
     return {way: names for way, names in found.items() if names}

@@ -1,4 +1,4 @@
-"""From a batch of input rows to what one model adds to each output table."""
+"""Turn a batch of input rows into what one model adds to each output table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from shapjobs.common.columns import unwrapped
+from shapjobs.common.log import Stopwatch
 from shapjobs.common.reason_counts import ReasonCounts
-from shapjobs.common.stopwatch import Stopwatch
 from shapjobs.config.data import InputSettings
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, RunFailed
@@ -31,13 +31,14 @@ class BatchResult:
 
 
 def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, watch: Stopwatch) -> BatchResult:
+    """Explain the rows that have their labels, and hand the result to each table."""
     labelled = prepared.labelled(table)
-    explained = prepared.explainer.explain(labelled, watch=watch, as_float32=True)
+    explained = prepared.explainer.explain(labelled, watch=watch)
     with watch.timing("write"):
         batch = _batch(prepared, run_id, labelled, explained)
-        rows = {each.name: each.rows(batch) for each in prepared.tables if isinstance(each, RowTable)}
+        rows = {output.name: output.rows(batch) for output in prepared.tables if isinstance(output, RowTable)}
     with watch.timing("summarise"):
-        parts = {name: each.part(batch) for name, each in merged_tables(prepared.tables).items()}
+        parts = {name: output.part(batch) for name, output in merged_tables(prepared.tables).items()}
     codes = prepared.explainer.reasons
     counts = Counts(
         read=len(table),
@@ -47,7 +48,7 @@ def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, watch: Stopw
         stopped_short=int(explained.attributions.stopped_short.sum()),
         reasons=codes.counts(explained.reasons) if codes and explained.reasons else ReasonCounts(),
     )
-    return BatchResult(rows, parts, counts, next(iter(explained.problems.values()), None), batch.provenance.method)
+    return BatchResult(rows, parts, counts, explained.first_problem, batch.provenance.method)
 
 
 def left_out(spec: InputSettings, filtered: int, rejected: pa.Table, reasons: Sequence[str]) -> BatchResult:
@@ -58,29 +59,18 @@ def left_out(spec: InputSettings, filtered: int, rejected: pa.Table, reasons: Se
 
 
 def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explained) -> Batch:
-    spec = prepared.settings.input
-    rejected = sorted(explained.problems)
-
-    def of_explained(columns: pa.Table) -> pa.Table:
-        return columns.take(explained.kept) if rejected else columns
-
-    keys = renamed(table, spec.output_keys)
-    asked_for = dict.fromkeys(name for each in prepared.tables for name in each.input_columns)
-    return Batch(
-        provenance=prepared.provenance(run_id),
-        keys=of_explained(keys),
-        kept=of_explained(renamed(table, spec.output_columns)),
-        columns=of_explained(table.select(list(asked_for))),
-        inputs=explained.inputs,
-        attributions=explained.attributions,
-        reasons=explained.reasons,
-        rejected_keys=keys.take(pa.array(rejected, pa.int64())),
-        rejections=[explained.problems[row] for row in rejected],
+    spec, explainer = prepared.settings.input, prepared.explainer
+    asked_for = dict.fromkeys(name for output in prepared.tables for name in output.input_columns)
+    features = unwrapped(table.select(explainer.whole.features)) if spec.keep_features else None
+    return Batch.of(
+        explained,
+        prepared.provenance(run_id),
+        keys=renamed(table, spec.output_keys),
+        kept=renamed(table, spec.output_columns),
+        columns=explained.of_kept_rows(table.select(list(asked_for))),
         version=prepared.recipe.version,
-        classes=prepared.explainer.written_classes(explained.attributions.prediction),
-        features=of_explained(unwrapped(table.select(prepared.explainer.whole.features)))
-        if spec.keep_features
-        else None,
+        classes=explainer.written_classes(explained.attributions.prediction),
+        features=None if features is None else explained.of_kept_rows(features),
     )
 
 
@@ -104,7 +94,7 @@ class Totals:
             self.parts[name] = self.tables[name].merge(self.parts[name], part) if name in self.parts else part
 
     def to_record(self) -> ModelTotals:
-        """It uses the parts up."""
+        """Return the totals as they are stored. That uses the parts up."""
         parts = {name: self.tables[name].to_text(self.parts.pop(name)) for name in list(self.parts)}
         return ModelTotals(counts=self.counts, parts=parts, method=self.method)
 
@@ -134,15 +124,16 @@ class TotalsByModel(dict[int, Totals]):
 
 
 def refuse_clashing_names(tables: Mapping[str, pa.Table], date_column: str | None) -> None:
-    """Also those that clash only for a reader that ignores case."""
+    """Refuse a table with two columns of one name, even if they differ in case."""
     for name, table in tables.items():
         seen: dict[str, str] = {}
         for column in filter(None, [date_column, *table.column_names]):
             if column.casefold() in seen:
                 first = seen[column.casefold()]
                 of_a_player = "attributions" not in table.column_names and column.startswith(("shap_", "std_error_"))
+                otherwise = ", or use the nested layout" if of_a_player else ""
                 raise JobRefused(
                     f"the {name} table would have the columns {first!r} and {column!r}. Give a kept column another "
-                    f"name, as in keep: {{{first}: input_{first}}}{', or use the nested layout' * of_a_player}."
+                    f"name, as in keep: {{{first}: input_{first}}}{otherwise}."
                 )
             seen[column.casefold()] = column

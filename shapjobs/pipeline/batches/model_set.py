@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.fingerprint import object_id
-from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.common.log import Stopwatch
 from shapjobs.errors import JobRefused
 from shapjobs.output.recipes.prepare import Prepared
 from shapjobs.output.store.records import FEW_VERSIONS, Recipe
@@ -73,7 +73,7 @@ class Sketch:
 
     @classmethod
     def of(cls, prepared: Prepared, spool: Spool | None = None) -> "Sketch":
-        """With a spool, the model is let go."""
+        """Sketch a prepared recipe. With a spool, its files go there and the model is let go."""
         model, fill = prepared.model, prepared.explainer.fill
         return cls(
             recipe=prepared.recipe,
@@ -109,17 +109,19 @@ def count_to_hold(versions: int) -> int:
 
 @dataclass(frozen=True)
 class ModelSet:
+    """The models for one day's rows."""
+
     sketches: Sequence[Sketch]
     unusable: Mapping[str, str] = field(default_factory=dict)  # why, for each version that could not be loaded
 
     @property
     def held(self) -> list[Prepared]:
-        """The first models, which stand for the rest in what a row costs."""
+        """Return the first models, which stand for the rest in what a row costs."""
         return [sketch.held for sketch in self.sketches[: count_to_hold(len(self.sketches))] if sketch.held]
 
     @property
     def first(self) -> Prepared:
-        """It speaks for all in whatever does not depend on the model."""
+        """Return the first model, which speaks for all in whatever does not depend on the model."""
         return self.held[0]
 
     @cached_property

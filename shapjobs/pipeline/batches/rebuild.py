@@ -9,13 +9,15 @@ from shapjobs.output.store.records import Counts, Recipe
 from shapjobs.output.tables.base import RowTable
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.registry import tables_for
-from shapjobs.output.tables.rows import MEMBERSHIP, Rows, selected_by_prediction, value_columns
+from shapjobs.output.tables.rows import MEMBERSHIP, PublishedRows, selected_by_prediction, value_columns
 from shapjobs.pipeline.batches.batch import BatchResult
 
 
 class Rebuilder:
+    """Makes some tables again from a day's published explanations."""
+
     def __init__(self, day: Day, recipes: Sequence[Recipe], names: list[str]) -> None:
-        """The `recipes` are the day's own, in their order, with the settings that it is to have."""
+        """Take a day, its own recipes in their order with the settings that it is to have, and the tables to make."""
         self._day = day
         self._recipes = recipes
         self._columns = [*day.keys, *value_columns(recipes)]
@@ -26,21 +28,21 @@ class Rebuilder:
     def has_work(self) -> bool:
         return any(self._tables)
 
-    def batches(self, part: int) -> Iterator[Rows]:
+    def batches(self, part: int) -> Iterator[PublishedRows]:
         return self._day.rows(self._columns, part)
 
     def of_no_rows(self) -> BatchResult:
-        """That gives each table's columns."""
+        """Return the result for no rows, which shows each table's columns."""
         lines = self._day.schema("explanations").empty_table()
-        return self.rebuild(Rows(0, self._recipes[0], lines, lines.select([]), None))
+        return self.rebuild(PublishedRows(0, self._recipes[0], lines, lines.select([]), None))
 
-    def rebuild(self, rows: Rows) -> BatchResult:
+    def rebuild(self, rows: PublishedRows) -> BatchResult:
         recipe = self._recipes[rows.model]
         if not Settings.from_stored(recipe.settings).selects_by_input:
             selected = selected_by_prediction(recipe, rows.amounts("prediction"))
             rows = replace(rows, selected=selected, selected_by_minus=None)
         rebuilt = {table.name: table.rebuild(rows.columns(self._day.keys), rows) for table in self._tables[rows.model]}
-        counts = Counts(read=len(rows.lines), reasons=sum((own for _, own in rebuilt.values()), ReasonCounts()))
+        counts = Counts(read=len(rows.lines), reasons=sum((reasons for _, reasons in rebuilt.values()), ReasonCounts()))
         return BatchResult({name: lines for name, (lines, _) in rebuilt.items()}, {}, counts)
 
 

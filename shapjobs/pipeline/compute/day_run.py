@@ -22,6 +22,8 @@ from shapjobs.storage.locate import locate
 
 
 class DayRun:
+    """Gathers the receipts of one day's shards, until the day is staged in full or has failed."""
+
     def __init__(self, plan: Plan, order: WorkOrder) -> None:
         self.order = order
         self.work = plan.work_for(order)  # or, once it has begun, that of the interrupted run that it continues
@@ -69,7 +71,7 @@ class DayRun:
         return []
 
     def _refuse_if_outdated(self) -> None:
-        """A day may begin hours after it was planned. Its commit would find these faults only after the work."""
+        """Fail now if keys were forgotten or the day was published since the plan, which may be hours old."""
         store = self._store
         _, generation = store.root.together(
             lambda: refuse_new_erasures(store, self.work.erasures), lambda: store.generation(self.partition)
@@ -140,7 +142,7 @@ class DayRun:
         return [merge]
 
     def _check_bad_rows(self) -> None:
-        """Rows not yet read count in the day's favour, so this fails as early as failure is certain."""
+        """Fail as soon as too many bad rows are certain. The rows not yet read count in the day's favour."""
         dayless = self.order.day.dayless
         if isinstance(self.order, ExplainOrder) and (bad := self.counts.rejected + dayless):
             allowed = self.order.input.bad_rows.max_fraction

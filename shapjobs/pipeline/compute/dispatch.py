@@ -10,9 +10,9 @@ from functools import cache
 from typing import Any
 
 from shapjobs.errors import ShapjobsError, storage_faults
+from shapjobs.output.recipes.cache import offer
 from shapjobs.output.store.commit import DAYS_AT_ONCE
 from shapjobs.pipeline.compute.day_run import DayRun
-from shapjobs.pipeline.compute.versions import offer
 from shapjobs.pipeline.executors.base import Task
 from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.plan.planner import Plan
@@ -22,6 +22,8 @@ Progress = Callable[[int, int], None]
 
 
 class Dispatcher:
+    """Feeds the days' shards to an executor, and gives each outcome to its day."""
+
     def __init__(self, plan: Plan) -> None:
         """Store all that the workers need from the driver: the models, and the rows of a database."""
         self._plan = plan
@@ -43,7 +45,7 @@ class Dispatcher:
         if plan.todo or plan.to_empty or plan.store.index.latest:
             claim_of(plan.job).stake()
         models = {model for order in plan.to_explain for model in order.model_set.held}
-        for prepared in models:
+        for prepared in (plan.prepared, *models):
             offer(prepared)
         sketches = {sketch for order in plan.to_explain for sketch in order.model_set.sketches}
         files = {content for sketch in sketches if sketch.held for content in sketch.held.files}

@@ -1,22 +1,19 @@
-"""The layer that splits a batch among its model versions, and the cache of the models that a worker holds."""
+"""Split each batch of a shard among its model versions, and explain each share with its own model."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Iterator
-from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
 
 from shapjobs.common.filters import apply_filters
-from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.common.log import Stopwatch
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused
-from shapjobs.output.recipes.prepare import Prepared, load_recipe
+from shapjobs.output.recipes.cache import prepared_for
+from shapjobs.output.recipes.prepare import Prepared
 from shapjobs.output.store.erasures import Erased
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Recipe, Work
+from shapjobs.output.store.records import Work
 from shapjobs.pipeline.batches.batch import BatchResult, explain_batch, left_out
 from shapjobs.sources.model_versions import fault_of, versions_of
 from shapjobs.storage.locate import locate
@@ -24,59 +21,11 @@ from shapjobs.storage.locate import locate
 MOST_BATCH_CELLS = 2_000_000  # values of a batch that has rows of several models
 
 
-class _Held(NamedTuple):
-    prepared: Prepared
-    size: int  # in bytes
-
-
-class _Cache:
-    """The models that this process has loaded, which its threads share. The least recently used are let go first."""
-
-    def __init__(self) -> None:
-        self.offered: WeakValueDictionary[str, Prepared] = WeakValueDictionary()  # by the driver, in this process
-        self._held: OrderedDict[tuple[str, str, str | None], _Held] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def get(self, output: str, recipe: Recipe, fits_id: str | None) -> Prepared:
-        key = output, _key(recipe), fits_id
-        with self._lock:
-            if offered := self.offered.get(key[1]):
-                return offered
-            if key not in self._held:
-                self._held[key] = _load(output, recipe, fits_id)
-                self._size += self._held[key].size
-            self._held.move_to_end(key)
-            prepared = self._held[key].prepared
-            while len(self._held) > 1 and self._size > prepared.settings.method.bytes_for_models:
-                self._size -= self._held.popitem(last=False)[1].size
-            return prepared
-
-
-_cache = _Cache()
-
-
-def offer(prepared: Prepared) -> None:
-    """Let workers in this process use the driver's copy."""
-    _cache.offered[_key(prepared.recipe)] = prepared
-
-
-def _key(recipe: Recipe) -> str:
-    return recipe.model_dump_json(by_alias=True)
-
-
-def _load(output: str, recipe: Recipe, fits_id: str | None) -> _Held:
-    frozen = Store(locate(output)).frozen
-    prepared = load_recipe(recipe, frozen, frozen(fits_id) if fits_id else None)
-    prepared.explainer.prepare()
-    return _Held(prepared, prepared.kept_bytes)
-
-
 class VersionGroup:
     """The models of one shard. Rows that reach no model at all are accounted for by the first group."""
 
     def __init__(self, output: str, work: Work, shard: int, erased: Erased) -> None:
-        self._output = output
+        self._store = Store(locate(output))
         self._work = work
         self._erased = erased
         self._group = shard % work.version_groups
@@ -89,7 +38,7 @@ class VersionGroup:
 
     @property
     def batch_rows(self) -> int:
-        """Enough rows to give each of several models a batch, as far as memory allows."""
+        """Return enough rows to give each of several models a batch, as far as memory allows."""
         recipes = self._work.recipes
         of_one_model = self._model(self._group).explainer.solver.batch_rows
         cells = len(recipes[0].outputs) * len(recipes[0].players) ** (2 if "interactions" in recipes[0].settings else 1)
@@ -106,7 +55,7 @@ class VersionGroup:
             yield 0, left_out(self.input, len(table) - len(chosen), strays, faults)
 
     def _model(self, place: int) -> Prepared:
-        return _cache.get(self._output, self._work.recipes[place], self._work.fits_ids[place])
+        return prepared_for(self._store, self._work.recipes[place], self._work.fits_ids[place])
 
     def _split(self, table: pa.Table) -> tuple[Iterator[tuple[int, pa.Table]], pa.Table, list[str]]:
         """Return the rows of each of the group's models, and those that have no model with what is wrong with each."""
@@ -116,11 +65,11 @@ class VersionGroup:
         versions, numbers = versions_of(table, column)
         faults = [self._fault(version) for version in versions]
         places = np.array([self._places.get(version, -1) for version in versions])[numbers]
-        own = np.flatnonzero((places >= 0) & (places % self._work.version_groups == self._group))
-        own = own[np.argsort(places[own], kind="stable")]
-        present, starts = np.unique(places[own], return_index=True)
+        in_group = np.flatnonzero((places >= 0) & (places % self._work.version_groups == self._group))
+        in_group = in_group[np.argsort(places[in_group], kind="stable")]
+        present, starts = np.unique(places[in_group], return_index=True)
         table = table.combine_chunks()  # or each `take` would join them again
-        shares = zip(present.tolist(), map(table.take, np.split(own, starts[1:])), strict=False)
+        shares = zip(present.tolist(), map(table.take, np.split(in_group, starts[1:])), strict=False)
         return shares, table.filter(places < 0), [str(faults[number]) for number in numbers[places < 0]]
 
     def _fault(self, version: str | None) -> str | None:

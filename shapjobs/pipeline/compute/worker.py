@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from shapjobs.common.log import Log
-from shapjobs.common.stopwatch import Stopwatch
+from shapjobs.common.log import Log, Stopwatch
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.output.recipes.prepare import library_versions
 from shapjobs.output.store.erasures import Erasures
@@ -134,7 +133,7 @@ def _to_rebuild(output: str, work: Work, shard: int) -> _Steps:
 
 
 class _ShardOutput(ExitStack):
-    """Its files appear when it is finished, and not at all if the block raises."""
+    """Writes a shard's files. They appear when it is finished, and not at all if the block raises."""
 
     def __init__(self, staging: Staging, shard: int, work: Work, watch: Stopwatch) -> None:
         super().__init__()
@@ -163,7 +162,7 @@ class _ShardOutput(ExitStack):
                 self._writers.setdefault(name, new).write(pa.concat_tables(pieces))
 
     def _in_common_columns(self, table: str, rows: pa.Table) -> pa.Table:
-        """In the wide layout, a feature that a model lacks is null in its rows."""
+        """Give rows the columns of all the day's models. In the wide layout, a feature they lack is null."""
         if table != "explanations" or not self._wide_columns:
             return rows
         present, nulls = set(rows.column_names), pa.nulls(len(rows), pa.float32())

@@ -11,8 +11,7 @@ from functools import cache, partial
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import unwrapped
-from shapjobs.common.packing import unpacked
+from shapjobs.common.columns import unpacked, unwrapped
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import ShapjobsError
@@ -30,7 +29,7 @@ def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
     """Return the ids of the backgrounds that hold a forgotten row. The input of `days` may show its features."""
     their_rows = cache(partial(_their_rows, job, search, days))
     found = set()
-    pairs = {(each.background_id, each.background_keys_id) for each in _all_recipes(search.store)}
+    pairs = {(recipe.background_id, recipe.background_keys_id) for recipe in _all_recipes(search.store)}
     for identity, keys_id in pairs:
         with suppress(ShapjobsError):  # it has been deleted
             keys = unpacked(search.store.frozen(keys_id)) if keys_id else pa.table({})
@@ -45,7 +44,7 @@ def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
 
 
 def _their_rows(job: Job, search: Search, days: Sequence[Manifest], columns: tuple[str, ...]) -> np.ndarray:
-    """From the input, only those that nobody else has that day, since many people may share a few values."""
+    """Hash the features of the forgotten rows, but not where another row has the same, as many people may."""
     found = [np.zeros(0, np.uint64)]
     for tables in (search.input_rows(day, more=columns) for day in days):
         theirs, others = _split(search, tables, columns)
@@ -59,6 +58,7 @@ def _their_rows(job: Job, search: Search, days: Sequence[Manifest], columns: tup
 
 
 def _split(search: Search, tables: Iterator[pa.Table], columns: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the hashes of the features of the forgotten rows, and those of all other rows."""
     theirs = [np.zeros(0, np.uint64)]
     others = [np.zeros(0, np.uint64)]
     for table in tables:

@@ -37,6 +37,8 @@ NAMED_KEYS = 5
 
 @dataclass(frozen=True)
 class Forgotten:
+    """What a request to forget has done, or in a dry run would do."""
+
     dry_run: bool
     columns: list[str]  # that were matched
     until: dt.date | None  # the last day that the request covers, besides those that are published
@@ -51,7 +53,7 @@ class Forgotten:
 
 
 def forget(job: Job, keys_path: str, by: Sequence[str] = (), dry_run: bool = False) -> Forgotten:
-    """The keys are recorded first, so that a later run finishes what a kill has left."""
+    """Erase the rows of some keys. The keys are recorded first, so that a later run finishes what a kill has left."""
     store = Store(locate(job.output.path))
     mirror = mirror_of(job)
     claim_of(job).check()
@@ -91,13 +93,15 @@ def forget(job: Job, keys_path: str, by: Sequence[str] = (), dry_run: bool = Fal
 
 
 def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[list[pa.Schema], dict[str, str]]:
-    """Those to match, in their published types or else the input's, and each one's name in the output."""
+    """Return the columns to match, in each of their published types or else the input's, and their output names."""
     if not (job.input.keys or by):
         raise JobRefused("this job has no input.keys, so its rows cannot be named. Name a kept column with --by.")
     manifests = [each for each in reversed(store.index.days.values()) if not each.expired]
     specs = [Settings.from_stored(each.recipe.settings).input for each in manifests]
-    shown = {name: own for spec in (*reversed(specs), job.input) for name, own in spec.output_columns.items()}
-    by_output_name = {own: name for name, own in shown.items()}
+    shown = {
+        name: in_output for spec in (*reversed(specs), job.input) for name, in_output in spec.output_columns.items()
+    }
+    by_output_name = {in_output: name for name, in_output in shown.items()}
     names = list(dict.fromkeys(name if name in shown else by_output_name.get(name, name) for name in by))
     refuse_unknown(names, shown, "--by: there is no key or kept column", f" There are {listed(shown)}.")
     names = names or list(job.input.output_keys)
@@ -140,7 +144,7 @@ def _examples(keys: pa.Table) -> list[str]:
 
 
 def _noted_backgrounds(store: Store, listing: KeyList) -> list[str]:
-    """Those that hold one of these rows. An earlier request for the same key may have been the one to find it."""
+    """List the backgrounds that hold one of these rows, even if an earlier request was the one to find it."""
     noted = [
         (name, identity) for name, identity in erasures.noted_backgrounds(store) if store.frozen_file(identity).info()
     ]
@@ -149,6 +153,7 @@ def _noted_backgrounds(store: Store, listing: KeyList) -> list[str]:
 
 
 def _left(store: Store, sweep: Sweep, held: list[str]) -> Iterator[str]:
+    """Yield a sentence on each thing that the job's owner must still do."""
     yield from (f"{fault} A run erases the rest once this is mended." for fault in sweep.faults)
     if days := sorted(sweep.unsearched):
         yield (
@@ -166,7 +171,10 @@ def _left(store: Store, sweep: Sweep, held: list[str]) -> Iterator[str]:
 
 
 def _near_misses(job: Job, store: Store, missed: pa.Table) -> Iterator[str]:
-    """A spreadsheet drops leading zeros, and people type spaces. Such a key is not erased: it may be another's."""
+    """Tell of keys that match only if spaces, leading zeros and case are ignored.
+
+    Such a key is not erased, since it may be somebody else's.
+    """
     if not (len(missed) and any(is_text(column.type) for column in missed.columns)):
         return
     key = Key(secrets.token_bytes(48))
@@ -187,6 +195,7 @@ def _loosely(column: Column) -> Column:
 
 
 def _unreached(job: Job) -> Iterator[str]:
+    """Yield the places in which a forgotten row may still be."""
     yield f"the input, {job.input.address}, and the background's own files."
     yield "the frozen models, and a frozen background without keys if the input no longer has the row."
     if mirror := mirror_of(job):

@@ -23,7 +23,7 @@ _DELIMITERS = ",;\t|"
 
 
 def read_keys(file: Location, keys: pa.Schema, shown: Mapping[str, str], other_columns_too: bool) -> pa.Table:
-    """The columns of `keys`, which the file has under these names or those that are `shown` in the output."""
+    """Read the columns of `keys`, which the file has under these names or those that are `shown` in the output."""
     info = file.info()
     if info is None or info.size > MOST_BYTES:
         raise JobRefused(f"{file}: there is no such file, or it has over {MOST_BYTES // 2**20} MB.")
@@ -37,7 +37,9 @@ def read_keys(file: Location, keys: pa.Schema, shown: Mapping[str, str], other_c
     if not any(found):
         raise JobRefused(f"{file}: its first line must name key columns, of {listed(keys.names)}.")
     unknown = [
-        heading for heading, name in zip(table.column_names, found, strict=True) if not name and _counts(heading, table)
+        heading
+        for heading, name in zip(table.column_names, found, strict=True)
+        if not name and _is_real_column(heading, table)
     ]
     if unknown and not other_columns_too:
         raise JobRefused(
@@ -55,8 +57,8 @@ def read_keys(file: Location, keys: pa.Schema, shown: Mapping[str, str], other_c
     return pa.table({field.name: _typed(table.column(found.index(field.name)), field, file) for field in keys})
 
 
-def _counts(heading: str, table: pa.Table) -> bool:
-    """Not an empty column that a spreadsheet has left, nor the index that pandas writes."""
+def _is_real_column(heading: str, table: pa.Table) -> bool:
+    """Say whether a column is neither an empty one that a spreadsheet has left, nor pandas' index."""
     if heading.startswith("__index_level_"):
         return False
     columns = (column for name, column in zip(table.column_names, table.columns, strict=True) if name == heading)
@@ -64,7 +66,10 @@ def _counts(heading: str, table: pa.Table) -> bool:
 
 
 def _csv(content: bytes, headings: set[str]) -> pa.Table:
-    """As text, so that 007 stays what it is. A title or Excel's `sep=` line may stand above the header."""
+    """Read a CSV file as text, so that 007 stays what it is.
+
+    A title or Excel's `sep=` line may stand above the header.
+    """
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
     top = text.readlines(TITLE_CHARACTERS)
     start = next((number for number, line in enumerate(top) if headings & _cells(line)), None)

@@ -16,7 +16,7 @@ from shapjobs.output.store.keys import key_hashes
 from shapjobs.output.store.records import FEW_VERSIONS
 from shapjobs.output.tables.base import Remaining
 from shapjobs.output.tables.day import Day
-from shapjobs.output.tables.rows import MEMBERSHIP, Rows
+from shapjobs.output.tables.rows import MEMBERSHIP, PublishedRows
 from shapjobs.pipeline.erasure.search import Search
 
 _NO_HASHES = np.zeros(0, np.uint64)
@@ -28,7 +28,7 @@ class _Inputs(NamedTuple):
     segments: pa.Table  # of each of those rows
 
 
-class Reader:
+class RemainingReader:
     """Reads one model's remaining rows of an edition, and the input rows that may be theirs.
 
     A few models each read the day in turn. For many, it is read once, and their rows are held.
@@ -38,9 +38,9 @@ class Reader:
         self.day = day
         self._search = search
         self._models = models
-        self._rows: dict[tuple[str, ...], dict[int, list[Rows]]] = {}  # by the columns that were asked for
+        self._rows: dict[tuple[str, ...], dict[int, list[PublishedRows]]] = {}  # by the columns that were asked for
 
-    def rows(self, model: int, columns: Sequence[str]) -> Iterable[Rows]:
+    def rows(self, model: int, columns: Sequence[str]) -> Iterable[PublishedRows]:
         wanted = (*self.day.keys, *columns)
         if len(self._models) <= FEW_VERSIONS:
             return (rows for rows in self.day.rows(wanted) if rows.model == model)
@@ -69,7 +69,7 @@ class Reader:
 
     @cached_property
     def _held_input(self) -> tuple[list[pa.Table], np.ndarray, np.ndarray]:
-        """The models' input rows as one table or none, their keys' hashes in order, and the row of each of those."""
+        """Return the models' input rows as one table or none, their keys' hashes in order, and each hash's row."""
         wanted, keys = (
             np.concatenate(list(map(self.key_hashes, self._models))),
             list(self.day.settings.input.output_keys),
@@ -81,8 +81,8 @@ class Reader:
         return tables, hashes[order], order
 
 
-def remaining_rows(reader: Reader, model: int, with_inputs: bool) -> Remaining:
-    """The reader's edition is one from which the erased rows are gone already."""
+def remaining_rows(reader: RemainingReader, model: int, with_inputs: bool) -> Remaining:
+    """Gather what one model's sums are counted from, in an edition that has lost the erased rows already."""
     day = reader.day
     recipe = day.manifest.recipes[model]
     if not day.knows_rows_of(model):
@@ -93,17 +93,17 @@ def remaining_rows(reader: Reader, model: int, with_inputs: bool) -> Remaining:
     # A day from before format 5 has no segments but its kept columns, so the others come from its input.
     lacking = [name for name in job.monitor.segments if inputs and name not in is_stored]
 
-    def rows(columns: Sequence[str]) -> Iterator[Rows]:
-        for own in reader.rows(model, columns):
+    def rows(columns: Sequence[str]) -> Iterator[PublishedRows]:
+        for run in reader.rows(model, columns):
             if inputs and lacking:
-                places = np.searchsorted(inputs.hashes, key_hashes(own.columns(day.keys)))
-                own = replace(own, segments=inputs.segments.take(places))
-            yield own
+                places = np.searchsorted(inputs.hashes, key_hashes(run.columns(day.keys)))
+                run = replace(run, segments=inputs.segments.take(places))
+            yield run
 
     return Remaining(recipe, rows, {None, *is_stored, *lacking}, inputs.sums if inputs else None)
 
 
-def _of_inputs(reader: Reader, model: int) -> _Inputs | None:
+def _of_inputs(reader: RemainingReader, model: int) -> _Inputs | None:
     """Return None unless the input has each of the model's remaining rows just once."""
     recipe = reader.day.manifest.recipes[model]
     job = Settings.from_stored(recipe.settings)
@@ -111,13 +111,13 @@ def _of_inputs(reader: Reader, model: int) -> _Inputs | None:
     features = [name for names in recipe.players.values() for name in names]
     total, hashes, segments = None, [_NO_HASHES], []
     for table in reader.input_rows(model, wanted):
-        own = key_hashes(table.select(list(job.input.output_keys)))
-        chosen = np.isin(own, wanted)
+        table_hashes = key_hashes(table.select(list(job.input.output_keys)))
+        chosen = np.isin(table_hashes, wanted)
         if chosen.any():
             table = table.filter(chosen)
             inputs = np.column_stack([_as_the_model_reads(table[name], job) for name in features])
             segments.append(table.select(job.monitor.segments))
-            hashes.append(own[chosen])
+            hashes.append(table_hashes[chosen])
             part = Summary.of(np.zeros((len(table), 1, 1)), inputs, segments[-1])
             total = part if total is None else total.absorb(part)
     found, order = np.unique(np.concatenate(hashes), return_index=True)
@@ -127,7 +127,7 @@ def _of_inputs(reader: Reader, model: int) -> _Inputs | None:
 
 
 def _as_the_model_reads(column: pa.ChunkedArray, job: Settings) -> np.ndarray:
-    """A category gets a number of its own, which tells whether it varies."""
+    """Return a column as numbers. A category gets a number of its own, which tells whether it varies."""
     if not is_number(column.type):
         return np.where(column.is_null().to_numpy(), np.nan, hash_columns([column]) >> np.uint64(11))
     numbers = as_numbers(column, "", np.float32 if job.model.format == "xgboost" else np.float64).astype(np.float64)

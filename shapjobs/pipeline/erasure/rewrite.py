@@ -16,7 +16,7 @@ from shapjobs.output.tables.base import Remaining
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.registry import AGGREGATES, ROW_TABLES
 from shapjobs.output.tables.rows import split_by_version
-from shapjobs.pipeline.erasure.remaining import Reader, remaining_rows
+from shapjobs.pipeline.erasure.remaining import RemainingReader, remaining_rows
 from shapjobs.pipeline.erasure.search import Found, Search
 
 
@@ -24,7 +24,7 @@ class Revision:
     """Collects the files that take the place of a day's own, whether those are in its tables or its history."""
 
     def __init__(self, day: Day, history: list[Replaced]) -> None:
-        """`history` is as much of the day's as is to be kept."""
+        """Begin to revise a day, of whose history only this much is to be kept."""
         self._day = day
         self._history = history
         self._staging = Staging.after(day.store, day.manifest)
@@ -36,8 +36,8 @@ class Revision:
 
     def manifest(self, **changes: Any) -> Manifest:
         """Return the next generation. It lists its whole history, since earlier entries may have changed."""
-        history = [each.model_copy(update={"tables": self._revised(each.tables)}) for each in self._history]
-        changes |= {"history": [each for each in history if each.tables], "history_from": None}
+        history = [replaced.model_copy(update={"tables": self._revised(replaced.tables)}) for replaced in self._history]
+        changes |= {"history": [replaced for replaced in history if replaced.tables], "history_from": None}
         old = self._day.manifest
         return old.successor(self._staging.folder.name, tables=self._revised(old.tables), **changes)
 
@@ -76,7 +76,7 @@ class Revision:
 def expired(day: Day, history: list[Replaced]) -> Manifest:
     """Return the day without its single rows, and without whatever its sums say of any one of them."""
     revision = Revision(day, history)
-    for table, file in files_of(day.manifest.tables, *(each.tables for each in history)):
+    for table, file in files_of(day.manifest.tables, *(replaced.tables for replaced in history)):
         if table in ROW_TABLES:
             revision.drop(file)
     for edition, table, _, file in revision.aggregates():
@@ -122,11 +122,13 @@ def _coarsened(edition: Day, table: str, file: StoredFile) -> Iterator[pa.Table]
 
 
 class _Recounter:
+    """Takes the erased rows' share out of the tables that sum up rows."""
+
     def __init__(self, search: Search, found: Found) -> None:
         self._search = search
         self._found = found
         self._remaining: dict[tuple[int, int], Remaining] = {}
-        self._readers: dict[int, Reader] = {}  # by generation
+        self._readers: dict[int, RemainingReader] = {}  # by generation
 
     def without_their_share(
         self, edition: Day, table: str, models: Sequence[int], file: StoredFile
@@ -158,7 +160,7 @@ class _Recounter:
 
     @cached_property
     def _losing_models(self) -> set[str]:
-        """The `model_id` of each row that is erased."""
+        """Return the `model_id` of each row that is erased."""
         day, positions = self._found.day, self._found.positions
         files = (file for table, file in self._found.files if table == "explanations" and file.identity in positions)
         read = partial(pq.ParquetFile.read, columns=["model_id"])
@@ -173,10 +175,10 @@ class _Recounter:
             self._remaining[key] = remaining_rows(self._reader(edition), model, with_inputs=is_current)
         return self._remaining[key]
 
-    def _reader(self, edition: Day) -> Reader:
+    def _reader(self, edition: Day) -> RemainingReader:
         generation, recipes = edition.manifest.generation, edition.manifest.recipes
         if generation not in self._readers:
             places = range(len(recipes)) if len(recipes) > FEW_VERSIONS else ()
             losing = {place for place in places if recipes[place].row_model_id in self._losing_models}
-            self._readers[generation] = Reader(self._search, edition, losing)
+            self._readers[generation] = RemainingReader(self._search, edition, losing)
         return self._readers[generation]

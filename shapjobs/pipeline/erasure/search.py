@@ -30,6 +30,8 @@ Matcher = Callable[[pa.Table], np.ndarray]
 
 @dataclass
 class Found:
+    """Where one day has the rows of some keys."""
+
     day: Day
     positions: dict[str, np.ndarray] = field(default_factory=dict)  # of the rows to erase, by their file's identity
     unreadable: set[str] = field(default_factory=set)  # replaced files that are damaged, and so cannot be cleared
@@ -42,7 +44,7 @@ class Found:
 
     @property
     def files(self) -> list[tuple[str, StoredFile]]:
-        """Those of the day's tables and of its history."""
+        """List the files of the day's tables and of its history."""
         return files_of(self.day.manifest.tables, *self.replaced)
 
     @property
@@ -65,6 +67,8 @@ class Found:
 
 @dataclass
 class Search:
+    """Looks for the keys of one request."""
+
     job: Job
     store: Store
     keys: KeyList | SaltedList
@@ -90,7 +94,7 @@ class Search:
         return table.filter(~(is_named & in_that_column))
 
     def matches(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """The positions and digests, in a table whose columns have their names in the input."""
+        """Return the positions and digests of the request's rows, in a table with the input's column names."""
         return self.keys.find([self.spelling(table[name]) for name in self.keys.columns], self.key)
 
     def _in_edition(self, found: Found, edition: Day, files: list[tuple[str, StoredFile]]) -> None:
@@ -111,7 +115,10 @@ class Search:
         return rows
 
     def _by_keys(self, found: Found, edition: Day) -> Matcher:
-        """A table that lacks the request's columns is matched by the keys of the rows that have them."""
+        """Return a matcher for a table that lacks the request's columns.
+
+        It goes by the keys of the rows that have them.
+        """
         then, spec = edition.manifest, edition.settings.input
         keys = list(spec.output_keys)
         is_kept = spec.output_columns.keys() >= set(self.keys.columns)
@@ -163,7 +170,7 @@ class Search:
     def input_rows(
         self, manifest: Manifest, spec: InputSettings | None = None, more: Sequence[str] = ()
     ) -> Iterator[pa.Table]:
-        """The request's columns in the day's input, with the keys of `spec` and `more`. None if it is gone."""
+        """Yield the request's columns in a day's input, with the keys of `spec` and `more`, unless that is gone."""
         with suppress(ShapjobsError):
             files = self.input.files_of(manifest.partition) if self.input else {}
             by_place = spec is not None and not spec.keys

@@ -1,11 +1,10 @@
 """Carry out one request to forget, or finish one that was stopped."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
-from shapjobs.errors import Interrupted, RunFailed, ShapjobsError
+from shapjobs.errors import Interrupted, RunFailed, ShapjobsError, retried
 from shapjobs.output.sinks.mirror import Mirror
 from shapjobs.output.store import erasures, outbox
 from shapjobs.output.store.commit import cancel_or_finish, commit, settle
@@ -19,7 +18,7 @@ from shapjobs.pipeline.erasure import backgrounds
 from shapjobs.pipeline.erasure.rewrite import without_rows
 from shapjobs.pipeline.erasure.search import Found, Search
 
-ATTEMPTS = 5
+PAUSES = (0, 0, 0, 0)  # a rival's commit is met again at once, up to four times
 
 
 @dataclass
@@ -38,7 +37,7 @@ class Sweep:
 
 
 def look_for(search: Search) -> Sweep:
-    """It changes nothing."""
+    """Find the request's rows in every day that it covers. That changes nothing."""
     sweep = Sweep()
 
     def look(partition: Partition) -> None:
@@ -56,20 +55,17 @@ def look_for(search: Search) -> Sweep:
 
 
 def _in_latest(search: Search, partition: Partition) -> Found | None:
-    """A run that is publishing the day may move a file in the middle of a read, so a fault must recur to count."""
+    """Search a day's latest generation. A run may move a file in the middle of a read, so a fault must recur."""
 
     def once() -> Found | None:
         day = Day.open(search.store, partition)
         return search.in_day(day) if day else None
 
-    for _ in range(ATTEMPTS - 1):
-        with suppress(RunFailed):
-            return once()
-    return once()
+    return retried(once, PAUSES, RunFailed)
 
 
 def carry_out(job: Job, search: Search, mirror: Mirror | None, name: str) -> Sweep:
-    """It can be repeated, and is marked as done only once nothing is left that a later try could erase."""
+    """Erase a request's rows. This can be repeated, and is marked as done only once no later try could erase more."""
     store = search.store
     store.remove_pages()
     _remove_staging(store, name)  # first, since that may finish a run's commit
@@ -96,7 +92,7 @@ def carry_out(job: Job, search: Search, mirror: Mirror | None, name: str) -> Swe
 
 
 def finish_erasures(job: Job, store: Store, mirror: Mirror | None) -> list[str]:
-    """What a `forget` that was stopped or failed has left undone. Returns what stands in the way."""
+    """Do what a `forget` that was stopped or failed has left undone, and return what stands in the way."""
     faults = []
     for name, keys in erasures.Erasures.load(store, erasures.unfinished(store)).lists.items():
         try:
@@ -109,25 +105,24 @@ def finish_erasures(job: Job, store: Store, mirror: Mirror | None) -> list[str]:
 
 
 def _erase_day(search: Search, found: Found) -> None:
+    """Commit a day without the rows that were found. It is searched again if another run has published it since."""
     store, partition = search.store, found.day.partition
-    for attempt in range(1, ATTEMPTS + 1):
-        try:
-            settle(store, partition)
-            latest = Day.open(store, partition)
-            assert latest is not None
-            if latest.manifest.generation != found.day.manifest.generation:
-                found = search.in_day(latest)
-            new = without_rows(search, found)
-            if new is None or commit(store, new, new_drift=False):
-                return
-        except (RunFailed, FileNotFoundError):  # a rival may be installing this generation, or have committed the next
-            if attempt == ATTEMPTS:
-                raise
-    raise Interrupted(f"other runs keep publishing {partition}.")
+
+    def once() -> None:
+        settle(store, partition)
+        latest = Day.open(store, partition)
+        assert latest is not None
+        is_current = latest.manifest.generation == found.day.manifest.generation
+        new = without_rows(search, found if is_current else search.in_day(latest))
+        if new is not None and not commit(store, new, new_drift=False):
+            raise Interrupted(f"other runs keep publishing {partition}.")
+
+    # A rival may be installing this generation, or have committed the next.
+    retried(once, PAUSES, RunFailed, FileNotFoundError)
 
 
 def _remove_staging(store: Store, name: str) -> None:
-    """Of the runs that were planned before this erasure. None of them can publish or be resumed afterwards."""
+    """Remove the staging of the runs that were planned before this erasure, so that none publishes or resumes."""
     for partition in filter(None, map(Partition.parse, store.all_staging.children())):
         for folder in store.staging(partition).children():
             if not folder.startswith(".") and not Staging(store.staging(partition) / folder).knows_of(name):
@@ -135,7 +130,7 @@ def _remove_staging(store: Store, name: str) -> None:
 
 
 def _shorten_waiting_events(store: Store) -> None:
-    """A failure's message may quote a row."""
+    """Take the message out of each failure that waits for the webhook, since it may quote a row."""
     for event in outbox.waiting(store):
         if event["event"] == "failed":
             text = event["text"].partition(": the run failed")[0] + ": the run failed. Its message was erased."

@@ -1,4 +1,4 @@
-"""What an executor is given, and when it tries a task again."""
+"""What an executor is given, when it tries a task again, and the simplest executor."""
 
 import logging
 import time
@@ -15,6 +15,8 @@ FIRST_DELAY_SECONDS = 1
 
 @dataclass(eq=False)
 class Task:
+    """One call that an executor is to make, with the record of its attempts."""
+
     label: str
     function: Callable[..., Any]  # takes, after its arguments, a function that says whether it was cancelled
     arguments: tuple[Any, ...]
@@ -34,7 +36,7 @@ class Task:
         self.log.notice(why, logging.WARNING)
 
     def failed(self, error: Exception) -> ShapjobsError | None:
-        """The error that ends it, or None if it deserves another attempt."""
+        """Return the error that ends the task, or None if it deserves another attempt."""
         if isinstance(error, ShapjobsError) and not isinstance(error, ModelUnavailable | NotReady):
             return error
         cause = f"{type(error).__name__}: {gist(error)}"
@@ -57,7 +59,26 @@ Outcomes = Generator[list[tuple[Task, Any]], None, None]
 class Executor(Protocol):
     @property
     def slots(self) -> int:
-        """How many tasks it can run at once."""
+        """Say how many tasks can run at once."""
 
     def run(self, next_task: NextTask) -> Outcomes:
         """Run the wanted tasks until none is left. While it waits, it yields an empty list now and then."""
+
+
+class SerialExecutor:
+    """Runs tasks one after another in the calling thread, where a debugger or a profiler can follow them."""
+
+    slots = 1
+
+    def run(self, next_task: NextTask) -> Outcomes:
+        """Run each task in turn. An error that nobody expected is left to rise, with its traceback."""
+        while task := next_task():
+            outcome = None
+            while task.wanted and outcome is None:
+                task.wait_for_its_turn()
+                try:
+                    outcome = task.function(*task.arguments, lambda: False)
+                except (ShapjobsError, OSError) as error:
+                    outcome = task.failed(error)
+            if outcome is not None:
+                yield [(task, outcome)]

@@ -69,7 +69,7 @@ def _security(spec: ClusterSpec) -> Security | None:
 
 
 def _without(options: Any, text: str) -> str:
-    """A manager's error may quote its options, and any of them may be a secret."""
+    """Take a cluster's options out of a text. A manager's error may quote them, and any may be a secret."""
     if isinstance(options, dict | list):
         for value in options.values() if isinstance(options, dict) else options:
             text = _without(value, text)
@@ -126,7 +126,7 @@ def _local_cluster(workers: int, threads: bool) -> Iterator[LocalCluster]:
 
 @contextmanager
 def _main_not_reimported() -> Iterator[None]:
-    """A new process runs the user's script again, unless that calls itself `__main__`. Workers need none of it."""
+    """Keep new processes from running the user's script again, of which workers need nothing."""
     main = sys.modules["__main__"]
     original = getattr(main, "__spec__", None)
     main.__spec__ = ModuleSpec("__main__", None)
@@ -138,9 +138,9 @@ def _main_not_reimported() -> Iterator[None]:
 
 @contextmanager
 def _children_allowed() -> Iterator[None]:
-    """Airflow and Celery run tasks in daemons, which Python forbids children lest those be orphaned.
+    """Let a daemon, such as a task of Airflow or Celery, start processes.
 
-    Dask's workers end when their parent does, so there is no such risk.
+    Python forbids that lest they be orphaned, but Dask's workers end when their parent does.
     """
     process = multiprocessing.current_process()
     if not process.daemon:
@@ -155,7 +155,7 @@ def _children_allowed() -> Iterator[None]:
 
 @contextmanager
 def _quiet_dask() -> Iterator[None]:
-    """Dask logs a traceback for faults that end in a retry or in our own message."""
+    """Silence Dask, which logs a traceback for faults that end in a retry or in our own message."""
     with ExitStack() as stack:
         for logger in map(logging.getLogger, ("distributed", "distributed.client")):
             stack.callback(logger.setLevel, logger.level)

@@ -27,7 +27,7 @@ ANSWER_SECONDS = 120
 
 @contextmanager
 def open_executor(spec: ClusterSpec, workers: int, threads: bool, needed_bytes: int) -> Iterator["DaskExecutor"]:
-    """`workers` and `threads` shape a local cluster: so many processes, or so many threads in this one."""
+    """Reach or start a cluster. A local one has so many `workers`, which are processes or else `threads`."""
     our_workers.driver_pid = os.getpid()
     with open_client(spec, workers, threads) as client:
         limits = [worker["memory_limit"] for worker in client.scheduler_info().get("workers", {}).values()]
@@ -47,6 +47,8 @@ def count_slots(spec: ClusterSpec, wait_seconds: float) -> int:
 
 
 class DaskExecutor:
+    """Keeps a Dask cluster busy with tasks, and tries again those that fail, straggle or lose their worker."""
+
     def __init__(self, client: Client, spec: ClusterSpec, planned_workers: int) -> None:
         self._client = client
         self._spec = spec
@@ -64,7 +66,7 @@ class DaskExecutor:
 
     @property
     def slots(self) -> int:
-        """The threads that are there. The workers that a manager was asked for count before they have come."""
+        """Count the threads that are there. The workers that a manager was asked for count before they have come."""
         present = sum(self._threads.values())
         if not self._spec.manager:
             return present or self._planned_workers
@@ -79,7 +81,7 @@ class DaskExecutor:
             self._cancel(list(self._running))
 
     def _send_more(self, next_task: NextTask) -> bool:
-        """Return whether anything is running."""
+        """Send tasks until the cluster has enough, and return whether anything is running."""
         # A task that kills its worker takes its neighbours with it, so each suspect is tried alone.
         while self._suspects and not self._running:
             self._send(self._suspects.popleft())

@@ -23,7 +23,7 @@ def start_server_for(job: Job) -> None:
 
 
 def start_server(*more_imports: str) -> None:
-    """The server keeps the environment as it is now."""
+    """Start the process from which workers are forked. It keeps the environment as it is now."""
     global method
     before = dict(os.environ)
     os.environ.update(_ONE_THREAD)

@@ -10,7 +10,7 @@ _MEMORY_OPTIONS = ("memory_limit", "worker_memory", "memory")  # as Dask's clust
 
 @cache
 def usable_cores() -> int:
-    """Within this process's affinity and its container's quota."""
+    """Count the cores that this process may use, within its affinity and its container's quota."""
     from dask.system import cpu_count
 
     return max(cpu_count(), 1)
@@ -18,14 +18,14 @@ def usable_cores() -> int:
 
 @cache
 def usable_memory() -> int:
-    """In bytes, within its container's limit."""
+    """Return the bytes that this process may use, within its container's limit."""
     from distributed.system import MEMORY_LIMIT
 
     return MEMORY_LIMIT
 
 
 def memory_in_options(options: Mapping[str, Any]) -> int | None:
-    """Only a size with a unit counts. A bare number is bytes to one manager, and gigabytes to another."""
+    """Find a worker's memory in a manager's options. It needs a unit, since managers differ on a bare number."""
     for name in _MEMORY_OPTIONS:
         with suppress(ValueError):
             size = options.get(name)

@@ -16,6 +16,8 @@ REMEMBERED = 100
 
 @dataclass(eq=False)
 class Attempt:
+    """One sending of a task to the cluster."""
+
     task: Task
     number: int  # in the order in which they were sent
     worker: str | None = None  # where it was last seen

@@ -19,7 +19,7 @@ driver_pid: int | None = None  # set only in the driver, whose threads may be th
 
 
 class _NoPause(WorkerPlugin):
-    """A worker that passes 80% of its memory waits for results to be taken away. Ours are tiny, so it never resumes."""
+    """Keeps a worker from pausing at 80% of its memory. Our results are tiny, so it would never resume."""
 
     def setup(self, worker: Any) -> None:
         holders = worker.__dict__.setdefault("_shapjobs_runs", [])  # another run may share the cluster
@@ -30,14 +30,14 @@ class _NoPause(WorkerPlugin):
             worker.status = Status.running
 
     def teardown(self, worker: Any) -> None:
-        own = worker._shapjobs_runs.pop()
+        original = worker._shapjobs_runs.pop()
         if not worker._shapjobs_runs:
-            worker.memory_manager.memory_pause_fraction = own
+            worker.memory_manager.memory_pause_fraction = original
 
 
 @contextmanager
 def never_pausing(client: Client) -> Iterator[None]:
-    """Also on the workers that join later."""
+    """Keep the cluster's workers from pausing during a run, those that join later too."""
     name = f"shapjobs-{uuid.uuid4().hex}"
     with suppress(Exception):  # a cluster that lacks shapjobs, or is gone, says so when it gets a task
         client.sync(client.register_plugin, _NoPause(), name, callback_timeout=PLUGIN_SECONDS)

@@ -21,7 +21,9 @@ from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import scan
 
 
-class Arrivals:
+class InputCheck:
+    """Compares each day's input with what is published, and notes what it finds out for the next run."""
+
     def __init__(self, spec: InputSpec, rows: Input, store: Store) -> None:
         self._spec = spec
         self._input = rows
@@ -31,7 +33,7 @@ class Arrivals:
 
     @property
     def new_note(self) -> InputNote | None:
-        """The days whose new files were found to hold their published rows, or None if no such day was added."""
+        """Return the note on the days whose new files hold their published rows, or None if no such day was added."""
         return None if self._note == self._old_note else self._note
 
     def of(self, partition: Partition, manifest: Heading | None, files: Files) -> Arrived:
@@ -60,6 +62,7 @@ class Arrivals:
         return True
 
     def loss(self, partition: Partition) -> Loss:
+        """Say whether the job lets a day lose rows."""
         retention = self._spec.retention_days
         if partition.date is None or retention == "forever":
             return Loss.ALLOWED
@@ -69,7 +72,7 @@ class Arrivals:
 
     @cached_property
     def _oldest_date(self) -> dt.date | None:
-        """The first date for which the input has rows, or None if it has no rows at all."""
+        """Return the first date for which the input has rows, or None if it has no rows at all."""
         for partition, files in sorted(self._input.all_days.items()):
             with suppress(ShapjobsError):  # a day that cannot be read is there all the same
                 if not self._input.row_count(files):

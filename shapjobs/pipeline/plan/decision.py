@@ -74,6 +74,8 @@ class Action(Enum):
 
 @dataclass(frozen=True)
 class Facts:
+    """All that `decide` knows of a partition."""
+
     stored: Stored
     arrived: Arrived
     change: Change = Change.NONE
@@ -83,6 +85,7 @@ class Facts:
 
 
 def decide(facts: Facts, request: Request, partition: Partition) -> Action:
+    """Say what a run is to do with one partition."""
     if request.only_reasons:
         return _for_new_reasons(facts)
     has_input = facts.arrived in (Arrived.NEW, Arrived.FEWER, Arrived.FAULTY)
@@ -111,6 +114,7 @@ def _for_a_new_day(facts: Facts, request: Request, partition: Partition) -> Acti
 
 
 def _for_a_day_that_follows(facts: Facts, request: Request, partition: Partition) -> Action:
+    """Decide for a published day that is free to follow its input."""
     is_damaged = facts.stored == Stored.DAMAGED
     if facts.arrived == Arrived.UNFINISHED:
         return _for_rows_that_stay(facts, request, partition)
@@ -131,6 +135,7 @@ def _for_a_day_that_follows(facts: Facts, request: Request, partition: Partition
 
 
 def _for_rows_that_stay(facts: Facts, request: Request, partition: Partition) -> Action:
+    """Decide for a published day whose rows must stay, although the input no longer has them all."""
     if facts.stored == Stored.EXPIRED:
         return Action.LEAVE
     if facts.stored == Stored.DAMAGED:

@@ -13,7 +13,7 @@ from shapjobs.output.store.index import Entry
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import InputNote
 from shapjobs.pipeline.batches.model_set import ModelSet
-from shapjobs.pipeline.plan.arrivals import Arrivals
+from shapjobs.pipeline.plan.arrivals import InputCheck
 from shapjobs.pipeline.plan.judge import Judge
 from shapjobs.pipeline.plan.model_cache import DatedModels
 from shapjobs.pipeline.request import DayPlan, Request
@@ -27,6 +27,8 @@ MAX_GAP_DAYS = 366  # the days in a longer gap are not late, and are not listed
 
 @dataclass(frozen=True)
 class Findings:
+    """What a run has found out about its days."""
+
     days: list[DayPlan]  # in date order
     models: DatedModels
     judge: Judge
@@ -35,6 +37,7 @@ class Findings:
 
 
 def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: bool = True) -> Findings:
+    """Look at the input and the output, and return the plan of each day that the request covers."""
     span = request.span(bool(rows.date_column), job.schedule)
     waiting = _waiting(job, store, span[0]) if span and not request.first else []
     ends = (min([*waiting, span[0]]), span[1]) if span else ()
@@ -57,7 +60,7 @@ def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: 
     shares = dayless.by_day(rows.dayless, arrived)
     entries = [entry for day in partitions if (entry := store.index.days.get(day)) and not entry.expired]
     arrivals, doubted, unfinished = store.root.together(
-        lambda: Arrivals(job.input, rows, store),
+        lambda: InputCheck(job.input, rows, store),
         lambda: days_in_doubt(store, entries, request.names),
         lambda: unfinished_commits(store),
     )
@@ -85,7 +88,7 @@ def _checked(models: DatedModels) -> ModelSet:
 
 
 def _others_that_lost_rows(
-    rows: Input, store: Store, arrivals: Arrivals, judge: Judge, asked: set[Partition]
+    rows: Input, store: Store, arrivals: InputCheck, judge: Judge, asked: set[Partition]
 ) -> list[DayPlan]:
     """Judge the days outside the request whose input has lost rows, so that a moved row is not published twice."""
     others = [entry for day, entry in store.index.days.items() if day not in asked and day.date]
@@ -102,7 +105,7 @@ def _others_that_lost_rows(
 
 
 def _published_columns(store: Store) -> set[str]:
-    """Those of the input, for any day that may be redone with its own model."""
+    """Return the input columns of every day that may be redone with its own model."""
     live = (each for each in store.index.days.values() if not each.expired)
     return {name for each in live for name in each.input_columns}
 
@@ -110,7 +113,7 @@ def _published_columns(store: Store) -> set[str]:
 def _dayless_faults(
     job: Job, rows: Input, arrived: dict[Partition, Files], shares: Mapping[Partition, float]
 ) -> dict[Partition, str]:
-    """A day that is published already fails too, or rows that came later would be dropped in silence."""
+    """Return a fault for each day, even a published one, that came with too many rows that have no day."""
     allowed = job.input.bad_rows.max_fraction
     too_many = (day for day, share in shares.items() if share > allowed * (rows.row_count(arrived[day]) + share))
     return {day: _too_many_without_day(job, rows) for day in too_many}
@@ -124,7 +127,7 @@ def _too_many_without_day(job: Job, rows: Input) -> str:
 
 
 def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
-    """Labels may come long after any `lookback_days`."""
+    """List the earlier days that have rows without labels, since labels may come long after `lookback_days`."""
     has_labels = any(entry.model.label_column for entry in job.entries)
     published = store.index.days.values() if has_labels else ()
     dates = (each.partition.date for each in published if each.counts.waiting and not each.expired)

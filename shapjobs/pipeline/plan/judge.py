@@ -15,7 +15,7 @@ from shapjobs.output.store.index import Entry
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.rows import MEMBERSHIP
-from shapjobs.pipeline.plan.arrivals import Arrivals
+from shapjobs.pipeline.plan.arrivals import InputCheck
 from shapjobs.pipeline.plan.decision import Action, Arrived, Change, Facts, Loss, Neighbours, Stored, decide
 from shapjobs.pipeline.plan.model_cache import DatedModels
 from shapjobs.pipeline.plan.own_recipe import as_redone, with_jobs_reasons
@@ -35,14 +35,19 @@ NEEDS_INPUT = (
 
 
 class Judge:
-    def __init__(self, arrivals: Arrivals, store: Store, models: DatedModels, faults: Mapping[Partition, str]) -> None:
-        """`faults` are those of the input that are known already."""
+    """Makes the plan of one day after another."""
+
+    def __init__(
+        self, arrivals: InputCheck, store: Store, models: DatedModels, faults: Mapping[Partition, str]
+    ) -> None:
+        """Take what it needs to look at, and the `faults` of the input that are known already."""
         self._arrivals = arrivals
         self._store = store
         self._models = models
         self._faults = faults
 
     def plan(self, request: Request, partition: Partition, files: Files, may_be_damaged: bool = True) -> DayPlan:
+        """Gather a day's facts, let `decide` choose its action, and return the plan for that."""
         day, stored = self._stored(request, partition, files, may_be_damaged)
         day, arrived = self._arrived(request, day, stored)
         facts = Facts(stored, arrived, early=bool(day.published and day.published.early))
@@ -59,6 +64,7 @@ class Judge:
     def _stored(
         self, request: Request, partition: Partition, files: Files, may_be_damaged: bool
     ) -> tuple[DayPlan, Stored]:
+        """Say what the output holds of a day, and begin its plan accordingly."""
         try:
             published = self._store.index.entry(partition)
         except RunFailed as error:
@@ -85,6 +91,7 @@ class Judge:
             return replace(day, error=error), Arrived.FAULTY
 
     def _change(self, request: Request, day: DayPlan, published: Entry) -> tuple[DayPlan, Changes, Change]:
+        """Say how today's job differs from the one with which a day was published."""
         if not request.only_reasons:
             changes = self._now_usable(published, day) or self.changes_since(published.recipes, day)
         elif other_meaning := self._other_meaning(published):
@@ -103,10 +110,13 @@ class Judge:
     def _other_meaning(self, published: Entry) -> str | None:
         """Say how the score that the job's reasons are for differs from the day's, if it does."""
         for recipe in published.recipes if self._models.job.on(published.partition.date).reasons else ():
-            own, wanted = recipe_meaning(recipe, self._store), self._models.meaning_on(published.partition, recipe)
-            if own != wanted:
+            of_the_day, wanted = (
+                recipe_meaning(recipe, self._store),
+                self._models.meaning_on(published.partition, recipe),
+            )
+            if of_the_day != wanted:
                 return (
-                    f"its score is {own or 'of a model that cannot be loaded'}, and the job's reasons are for "
+                    f"its score is {of_the_day or 'of a model that cannot be loaded'}, and the job's reasons are for "
                     f"{wanted}. List the day's model under `model`, with `reasons` of its own."
                 )
         return None
@@ -172,16 +182,16 @@ class Judge:
         }
         reason = ", and ".join(cause for cause, holds in causes.items() if holds) or "forced"
         state = State.DAMAGED if day.is_damaged and facts.arrived == Arrived.SAME else State.STALE
-        own = (day.own_recipes or self._unless_the_jobs(day, day.published.recipes)) if with_own else None
-        reason = f"{reason}; redone with the day's own model" if own else reason
+        recipes = (day.own_recipes or self._unless_the_jobs(day, day.published.recipes)) if with_own else None
+        reason = f"{reason}; redone with the day's own model" if recipes else reason
         stays_early = with_own and facts.early
-        return replace(day, state=state, reason=reason, own_recipes=own, stays_early=stays_early)
+        return replace(day, state=state, reason=reason, own_recipes=recipes, stays_early=stays_early)
 
     def _like_its_neighbour(self, day: DayPlan) -> DayPlan:
         before, _ = self._around(day.partition)
-        own = self._unless_the_jobs(day, before.recipes)
-        reason = f"{day.reason}, which takes the model of {before.partition.date}" if own else day.reason
-        return replace(day, own_recipes=own, reason=reason)
+        recipes = self._unless_the_jobs(day, before.recipes)
+        reason = f"{day.reason}, which takes the model of {before.partition.date}" if recipes else day.reason
+        return replace(day, own_recipes=recipes, reason=reason)
 
     def _unless_the_jobs(self, day: DayPlan, recipes: list[Recipe]) -> list[Recipe] | None:
         """Return the recipes with which to redo a day, or None where the job's are the same."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from threading import RLock
 
-from shapjobs.common.packing import unpacked
+from shapjobs.common.columns import unpacked
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.config.monitoring import named_players
@@ -36,7 +36,7 @@ from shapjobs.sources.registry import open_source
 
 
 class ModelCache:
-    """One `model` section, with each of its versions."""
+    """Prepares the model of one `model` section, or each of its versions."""
 
     newest: ModelSet  # of the newest rows
     example: Dataset  # some of those
@@ -44,7 +44,7 @@ class ModelCache:
     def __init__(
         self, job: Job, rows: Input, examples: Sequence[Files], is_frozen: Callable[[bytes], bool], to_freeze: bool
     ) -> None:
-        """Types are learnt from the first of the examples that will do, so that one bad day does not stop others."""
+        """Load the newest model. It learns types from the first example that will do, so a bad day stops no other."""
         self._job = job
         self._input = rows
         self._to_freeze = to_freeze
@@ -76,12 +76,17 @@ class ModelCache:
         self._prepare(versions, lambda: dataset)
         unusable = {version: str(self._refusals[version]) for version in versions if version in self._refusals}
         self._check_unusable(list(unusable), rows_by_version)
-        if usable := [version for version in versions if version not in unusable]:
-            return ModelSet(self._all_of(usable, lambda: dataset).sketches, unusable)
+        usable = [version for version in versions if version not in unusable]
+        models = self._all_of(usable, lambda: dataset) if usable else self._stand_in(dataset, versions)
+        return ModelSet(models.sketches, unusable)
+
+    def _stand_in(self, dataset: Dataset, refused: list[str]) -> ModelSet:
+        """Return a model that gives the tables their columns, for a day none of whose rows has a usable one."""
         if hasattr(self, "newest"):
-            return ModelSet(self.newest.sketches[:1], unusable)
-        if unusable:
-            raise self._refusals[versions[0]]
+            return ModelSet(self.newest.sketches[:1])
+        if refused:
+            raise self._refusals[refused[0]]
+        column = self._job.model.version_column
         raise JobRefused(f"{dataset.source}: none of the newest rows names a model in {column!r}.")
 
     def _check_unusable(self, versions: list[str], rows_by_version: Mapping[str, int]) -> None:
@@ -128,13 +133,17 @@ class ModelCache:
                     continue
                 of_input()  # a fault of the day's input is no fault of the model
                 try:
-                    materials = self._own(of_input(), version) if self._job.has_background_by_version else shared()
+                    materials = (
+                        self._with_own_background(of_input(), version)
+                        if self._job.has_background_by_version
+                        else shared()
+                    )
                     prepared = prepare(self._job, version, materials, self._is_frozen, self._to_freeze)
                     self._sketches[version] = Sketch.of(prepared, None if to_hold else self._spool)
                 except JobRefused as error:
                     self._refusals[version] = error
 
-    def _own(self, materials: Materials, version: str | None) -> Materials:
+    def _with_own_background(self, materials: Materials, version: str | None) -> Materials:
         """Add a version's own background. Unlike a shared one, it is not waited for if it is missing."""
         job = self._job.of_version(version)
         assert job.fill.background is not None
@@ -145,7 +154,7 @@ class ModelCache:
 
     @cached_property
     def _shared_background(self) -> Source | None:
-        """A Delta or Iceberg table that is the input too is read at the input's snapshot."""
+        """Open the background. A Delta or Iceberg table that is the input too is read at the same snapshot."""
         spec = self._job.fill.background
         if not spec:
             return None
@@ -194,7 +203,7 @@ class DatedModels:
         return found
 
     def _load(self, job: Job) -> ModelCache:
-        """A model learns its columns' types from its own days, since the others may lack them."""
+        """Load a listed model. It learns its columns' types from its own days, since the others may lack them."""
 
         def own_days(days: dict[Partition, Files]) -> dict[Partition, Files]:
             return {day: files for day, files in days.items() if files and self.job_for(day).model is job.model}
@@ -213,13 +222,13 @@ class DatedModels:
             if (id(job.model), version) not in self._opened:
                 spec = job.model.of_version(version)
                 self._opened[id(job.model), version] = composed(
-                    spec, lambda own, _: open_model(own, self._examples, self._store.is_frozen)[0]
+                    spec, lambda model, _: open_model(model, self._examples, self._store.is_frozen)[0]
                 )
             return self._opened[id(job.model), version]
 
     @cached_property
     def _examples(self) -> Examples:
-        """Without input, the newest frozen background shows a model the types of its columns."""
+        """Return what shows a model its columns' types: the input or, without any, the newest frozen background."""
         with suppress(JobRefused):
             return examples_from(self._input.dataset(self._input.examples(self._arrived)[0]))
         for day in reversed(self._store.index.days.values()):
@@ -230,7 +239,7 @@ class DatedModels:
         return Examples()
 
     def refuse_unknown_players(self, known: Collection[str]) -> None:
-        """Each model takes what the job says of its own features. A name that no model or day has is a typo."""
+        """Refuse a name in `reasons` or `monitor` that none of the models and no published day has."""
         named = {name for entry in self.job.entries for name in named_players(entry.reasons, entry.monitor)}
         known = {*known, *published_features(self._store)}
         for entry in self.job.entries:
@@ -239,7 +248,7 @@ class DatedModels:
         refuse_unknown(named, known, "reasons or monitor.alerts.ignore: none of the models has a feature")
 
     def refuse_shared_reasons(self) -> None:
-        """The entries of a list that take the job's own cut-off and direction must all give the same kind of score."""
+        """Refuse listed models that take the job's cut-off and direction, but give different kinds of score."""
         sharing = [each for each in self.job.entries if each.reasons and not each.has_own_reasons]
         meanings = []
         for entry in sharing if len(sharing) > 1 else ():

@@ -61,11 +61,11 @@ class WorkOrder(ABC):
 
     @abstractmethod
     def for_workers(self) -> dict[str, Any]:
-        """The fields of a `Work` that depend on the kind of task."""
+        """Return the fields of a `Work` that depend on the kind of order."""
 
     @property
     def growth(self) -> int:
-        """-1, 0 or 1, as the day will have fewer rows than it has, as many, or more."""
+        """Return -1, 0 or 1, as the day will have fewer rows than it has, as many, or more."""
         before = self.day.published
         return int(np.sign(self.dataset.rows - before.counts.read)) if before else 1
 
@@ -90,6 +90,8 @@ class WorkOrder(ABC):
 
 @dataclass(frozen=True)
 class ExplainOrder(WorkOrder):
+    """An order to explain a day's input rows."""
+
     model_set: ModelSet
     pilots: list[Pilot]  # one for each model that is held
     erased: Erased  # the keys to leave out
@@ -117,7 +119,7 @@ class ExplainOrder(WorkOrder):
 
     @property
     def _model_bytes(self) -> int:
-        """Of all the models together, going by those that are held."""
+        """Estimate the memory of all the models together, going by those that are held."""
         held = self.model_set.held
         return sum(model.kept_bytes for model in held) * len(self.recipes) // len(held)
 
@@ -127,14 +129,15 @@ class ExplainOrder(WorkOrder):
 
     @property
     def _loading_seconds(self) -> float:
-        """To load each model once. Of a few, that is too little to plan for."""
+        """Estimate the time to load each model once. For a few models, that is too little to plan for."""
         count = len(self.recipes)
         return count * LOAD_SECONDS + self._model_bytes / LOADED_BYTES_A_SECOND if count > FEW_VERSIONS else 0
 
     def version_groups(self, cut: Cut) -> int:
-        """A group's models must fit a worker. Each group reads all rows, and each cut of rows loads all models.
+        """Divide the models into groups that fit a worker, and that waste the least time.
 
-        For a given number of shards, the square root makes the sum of that reading and loading least.
+        Each group reads all rows, and each cut of rows loads all models. For a given number of shards, the square root
+        makes the sum of that reading and loading least.
         """
         shards = math.ceil(self.seconds / cut.seconds - ROUNDING)
         reading = max(self.dataset.rows, 1) * self.read_seconds_per_row
@@ -162,6 +165,8 @@ class ExplainOrder(WorkOrder):
 
 @dataclass(frozen=True)
 class RebuildOrder(WorkOrder):
+    """An order to make some tables again from a day's published explanations."""
+
     tables: list[str]
 
     @property
@@ -180,5 +185,5 @@ class RebuildOrder(WorkOrder):
         return 0
 
     def shards(self, cut: Cut) -> list[Shard]:
-        """Each file of `membership` must go with one of `explanations`."""
+        """Make a shard of each file, since each file of `membership` must go with one of `explanations`."""
         return [(Piece(number, 0, file.rows),) for number, file in enumerate(self.dataset.files)]

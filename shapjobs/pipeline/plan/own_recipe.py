@@ -6,13 +6,13 @@ from shapjobs.output.store.records import Recipe
 
 
 def as_redone(recipe: Recipe, today: Settings) -> Recipe:
-    """A day that is redone keeps its own reasons, and obeys only today's `exclude`, `bad_rows` and `keep_features`."""
-    own = Settings.from_stored(recipe.settings)
-    reasons = own.reasons
+    """Return a day's recipe with today's `exclude`, `bad_rows` and `keep_features`. It keeps its other reasons."""
+    published = Settings.from_stored(recipe.settings)
+    reasons = published.reasons
     if reasons and today.reasons:
         reasons = _with_neutral_texts(_with_exclusions(reasons, recipe, today), today.reasons)
     of_today = {"bad_rows": today.input.bad_rows, "keep_features": today.input.keep_features}
-    return _with_sections(recipe, input=own.input.model_copy(update=of_today), reasons=reasons)
+    return _with_sections(recipe, input=published.input.model_copy(update=of_today), reasons=reasons)
 
 
 def with_jobs_reasons(recipe: Recipe, today: Settings) -> Recipe:
@@ -27,7 +27,7 @@ def _with_sections(recipe: Recipe, **sections: object) -> Recipe:
 
 
 def _with_exclusions(reasons: ReasonsSpec, recipe: Recipe, today: Settings) -> ReasonsSpec:
-    """Add today's by the columns behind them, since the day may have other codes and groups than today's."""
+    """Add today's exclusions by the columns behind them, since the day may have other codes and groups."""
     assert today.reasons is not None
     banned = {column for name in today.reasons.excluded_features for column in today.players.groups.get(name, [name])}
     players = [name for name, columns in recipe.players.items() if name in banned or banned.intersection(columns)]
@@ -37,7 +37,7 @@ def _with_exclusions(reasons: ReasonsSpec, recipe: Recipe, today: Settings) -> R
 
 
 def _with_neutral_texts(reasons: ReasonsSpec, today: ReasonsSpec) -> ReasonsSpec:
-    """A text with sides from before format 5 may lack `otherwise`, and takes that of today's code of the same name."""
+    """Give a text from before format 5 that lacks `otherwise` that of today's code of the same name."""
     codes = dict(reasons.codes)
     for name, code in reasons.codes.items():
         if isinstance(code.text, Texts) and not code.text.otherwise and name in today.codes:

@@ -15,7 +15,7 @@ from shapjobs.explainer.explained import Explained
 from shapjobs.output.recipes.prepare import Prepared
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.reader import head, read_pieces, text_bytes
-from shapjobs.sources.shards import Piece, cut_shards
+from shapjobs.sources.shards import Piece, spread_pieces
 
 PILOT_ROWS = 4096
 ENOUGH_SECONDS = 0.25
@@ -28,6 +28,8 @@ SEARCHED_STRETCHES, STRETCH_ROWS = 64, 1_000_000  # where the first rows do not 
 
 @dataclass(frozen=True)
 class Pilot:
+    """What trying the first rows has shown."""
+
     seconds_per_row: float
     read_seconds_per_row: float
     std_error: float  # the median of the rows' largest
@@ -37,7 +39,7 @@ class Pilot:
 
 
 def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> pa.Table:
-    """Refuses columns of a type that the model or the filters cannot take. Returns rows for a pilot."""
+    """Refuse columns of a type that the model or the filters cannot take, and return rows for a pilot."""
     rows = min(PILOT_ROWS, prepared.explainer.solver.batch_rows)
     filters = prepared.filters
     try:
@@ -56,12 +58,9 @@ def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) ->
 
 
 def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -> Piece | None:
-    """From such a row on. Only the filters' columns are read, and of a large input only stretches spread over it."""
-    pieces = [piece for shard in cut_shards(dataset.files, STRETCH_ROWS) for piece in shard]
+    """Find a piece that starts at a row that passes the filters. Of a large input, only stretches are read."""
     narrow = pa.schema([schema.field(name) for name in dict.fromkeys(filter_columns(filters))])
-    if dataset.rows > SEARCHED_STRETCHES * STRETCH_ROWS:
-        pieces = pieces[:: -(-dataset.rows // (SEARCHED_STRETCHES * STRETCH_ROWS))]
-    for piece in pieces:
+    for piece in spread_pieces(dataset.files, STRETCH_ROWS, SEARCHED_STRETCHES):
         for table in read_pieces(dataset.source, dataset.files, [piece], narrow, STRETCH_ROWS, with_source=True):
             passed = apply_filters(table, filters)
             if len(passed):
@@ -71,6 +70,7 @@ def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -
 
 
 def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
+    """Explain ever more of the sample, until that has taken long enough to tell what a row costs."""
     # A busy driver must not make rows look costly. But a model that runs its own code may wait for a service.
     clock = time.perf_counter if prepared.recipe.origin else time.thread_time
     with _naming(dataset):
@@ -80,11 +80,8 @@ def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
             start = clock()
             explained = prepared.explainer.explain(sample.slice(0, rows))
             seconds = clock() - start
-            if (
-                (seconds > ENOUGH_SECONDS and len(explained.kept))
-                or seconds > 8 * ENOUGH_SECONDS
-                or rows >= len(sample)
-            ):
+            enough_seconds = ENOUGH_SECONDS if len(explained.kept) else 8 * ENOUGH_SECONDS
+            if seconds > enough_seconds or rows >= len(sample):
                 break
             rows *= 8
         _refuse_if_none_works(prepared, explained)
@@ -99,15 +96,16 @@ def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
 
 
 def _refuse_if_none_works(prepared: Prepared, explained: Explained) -> None:
-    """A model that fails on every row is broken. That is not a matter of a few bad rows."""
-    reasons = list(explained.problems.values())
-    hopeless = reasons and not len(explained.kept) and all(reason.startswith("the model") for reason in reasons)
+    """Refuse a model that fails on every row, since that is not a matter of a few bad rows."""
+    problems = explained.problems.values()
+    hopeless = problems and not len(explained.kept) and all(problem.is_in_model for problem in problems)
     if hopeless and not prepared.settings.input.bad_rows.max_fraction:
-        raise JobRefused(f"none of the first {len(reasons):,} rows can be explained: {reasons[0]}.")
+        raise JobRefused(f"none of the first {len(problems):,} rows can be explained: {explained.first_problem}.")
 
 
 @contextmanager
 def _naming(dataset: Dataset) -> Iterator[None]:
+    """Put the name of the input's first file before any refusal."""
     try:
         yield
     except JobRefused as error:

@@ -27,7 +27,7 @@ from shapjobs.pipeline.plan.due import Findings, plan_days
 from shapjobs.pipeline.plan.model_cache import DatedModels
 from shapjobs.pipeline.plan.orders import Cut, ExplainOrder, RebuildOrder, WorkOrder
 from shapjobs.pipeline.plan.pilot import Pilot, check_first_rows, run_pilot
-from shapjobs.pipeline.plan.projection import SHARD_SECONDS, Storage, best_shard_count
+from shapjobs.pipeline.plan.projection import SHARD_SECONDS, StorageCosts, best_shard_count
 from shapjobs.pipeline.plan.refusals import PublishedReasons, refuse_two_day_rules, refuse_unseen_change
 from shapjobs.pipeline.plan.resources import Resources, allocate
 from shapjobs.pipeline.request import DayPlan, Request
@@ -42,6 +42,8 @@ from shapjobs.sources.sql.input import input_if_any, open_input
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a run is to do, and all that it has opened in order to find that out."""
+
     job: Job
     input: Input
     store: Store
@@ -72,7 +74,7 @@ class Plan:
         return sum(order.seconds for order in self.todo)
 
     def cut_for(self, workers: int) -> Cut:
-        shards = best_shard_count(self.work_seconds, workers, Storage.of(self.store.root))
+        shards = best_shard_count(self.work_seconds, workers, StorageCosts.of(self.store.root))
         return Cut(workers, self.work_seconds / shards or SHARD_SECONDS[0], self.job.cluster.shard_rows)
 
     def work_for(self, order: WorkOrder) -> Work:
@@ -101,7 +103,7 @@ class Plan:
 
 @storage_faults(NotReady)
 def plan_job(job: Job, request: Request, try_job: bool = False) -> Plan:
-    """With `try_job`, today's job is tried on the newest rows even if no day is due for it."""
+    """Plan a run. With `try_job`, today's job is tried on the newest rows even if no day is due for it."""
     rows = input_if_any(job.input) if request.only_reasons else open_input(job.input)
     try:
         try:
@@ -181,7 +183,7 @@ def _newest_published(store: Store, days: list[DayPlan]) -> Prepared:
 
 
 class _Planner:
-    """Partitions that are alike share their models and their pilots."""
+    """Turns each day that is due into a work order. Days that are alike share their models and their pilots."""
 
     def __init__(self, rows: Input, store: Store, models: DatedModels, erasures: Erasures, due: list[DayPlan]) -> None:
         self._input = rows
@@ -199,7 +201,7 @@ class _Planner:
             models.newest.newest.first.explainer.prepare()  # a fault here belongs to the job, and not to a day
 
     def add_all(self, days: list[DayPlan]) -> None:
-        """Footers are read for many days at once. Models are tried on one day at a time."""
+        """Read the footers of many days at once, and then try the models on one day at a time."""
         self._input.root.map(self._read_footers, [day for day in days if day.due and day.files and not day.rebuilds])
         for day in days:
             self._add(day)
@@ -234,9 +236,9 @@ class _Planner:
         return type(error)(f"{day.partition.date}{f' and {alike} more' if alike else ''}: {error}")
 
     def trial(self) -> ExplainOrder:
-        """Of today's job, on the newest rows."""
+        """Return an order for today's job on the newest rows, which is only tried and never carried out."""
         today = self._models.newest
-        return self._task(DayPlan(Partition(), State.MISSING, ""), today.newest, today.example, Erased())
+        return self._order(DayPlan(Partition(), State.MISSING, ""), today.newest, today.example, Erased())
 
     def _explain(self, day: DayPlan, dataset: Dataset) -> ExplainOrder:
         if day.own_recipes:
@@ -244,12 +246,12 @@ class _Planner:
         else:
             model_set = self._models.on(day.partition).for_rows(dataset)
             self._reasons.check(day.partition, model_set.recipes)
-        return self._task(day, model_set, dataset, self._erasures.on(day.partition))
+        return self._order(day, model_set, dataset, self._erasures.on(day.partition))
 
-    def _task(self, day: DayPlan, model_set: ModelSet, dataset: Dataset, erased: Erased) -> ExplainOrder:
+    def _order(self, day: DayPlan, model_set: ModelSet, dataset: Dataset, erased: Erased) -> ExplainOrder:
         schema = dataset.schema(model_set.column_uses() | dict.fromkeys(erased.columns, "has keys that are forgotten"))
-        alike = (each for each in self.todo if isinstance(each, ExplainOrder) and each.recipes == model_set.recipes)
-        empty = next((each.empty for each in alike if each.schema.equals(schema, check_metadata=True)), None)
+        alike = (order for order in self.todo if isinstance(order, ExplainOrder) and order.recipes == model_set.recipes)
+        empty = next((order.empty for order in alike if order.schema.equals(schema, check_metadata=True)), None)
         return ExplainOrder(
             day=day,
             recipes=model_set.recipes,

@@ -16,7 +16,7 @@ DRIVER_SECONDS = 0.01  # for each shard: to send it, to take its receipt and to 
 
 
 @dataclass(frozen=True)
-class Storage:
+class StorageCosts:
     """What it costs to use one kind of storage."""
 
     shard_seconds: float  # for which a worker waits, to open its input and to write its files
@@ -25,32 +25,34 @@ class Storage:
     copied_bytes_a_second: float  # by the store itself, over all the copies that are under way
 
     @staticmethod
-    def of(output: Location) -> "Storage":
-        return OBJECT_STORE if output.threads > 1 else DISK
+    def of(output: Location) -> "StorageCosts":
+        return OBJECT_STORE if output.is_remote else DISK
 
 
-DISK = Storage(0.02, 0.06, 0.1, math.inf)  # it links files, and does not copy them
-OBJECT_STORE = Storage(0.3, 0.25, 1.5, 64 * 50e6)  # 64 copies at once, each at an assumed 50 MB a second
+DISK = StorageCosts(0.02, 0.06, 0.1, math.inf)  # it links files, and does not copy them
+OBJECT_STORE = StorageCosts(0.3, 0.25, 1.5, 64 * 50e6)  # 64 copies at once, each at an assumed 50 MB a second
 
 RUN_REQUESTS, DAY_REQUESTS = 60, 42  # of the driver, apart from one copy for each of the workers' files
 BASELINE_DAY_REQUESTS = 3
 SHARD_REQUESTS = 4  # of a worker, apart from one for each file that it writes
 
 
-def explaining_seconds(work_seconds: float, workers: int, shards: int | np.ndarray, storage: Storage) -> np.ndarray:
+def explaining_seconds(
+    work_seconds: float, workers: int, shards: int | np.ndarray, storage: StorageCosts
+) -> np.ndarray:
     """Project the time in which so many workers do the work. Half a round is added, since they never end together."""
     rounds = np.ceil(shards / workers) + 0.5
     return rounds * (work_seconds / shards + storage.shard_seconds) + DRIVER_SECONDS * shards
 
 
-def best_shard_count(work_seconds: float, workers: int, storage: Storage) -> int:
+def best_shard_count(work_seconds: float, workers: int, storage: StorageCosts) -> int:
     """Return the number of shards that ends soonest. More workers only add to the choice, so they are never slower."""
     fewest, most = (max(math.ceil(work_seconds / seconds), 1) for seconds in reversed(SHARD_SECONDS))
     counts = np.arange(fewest, min(max(fewest + workers, MOST_ROUNDS * workers), most) + 1)
     return int(counts[np.argmin(explaining_seconds(work_seconds, workers, counts, storage))])
 
 
-def publishing_seconds(days: int, output_bytes: int, storage: Storage) -> float:
+def publishing_seconds(days: int, output_bytes: int, storage: StorageCosts) -> float:
     """Project the driver's time for publishing. The workers go on during all days but the last."""
     if not days:
         return 0

@@ -44,13 +44,13 @@ class PublishedReasons:
 
 
 def refuse_two_day_rules(job: Job, rows: Input, store: Store, plans: list[DayPlan]) -> None:
-    """Where one day is cut by an old rule and its neighbour by a new one, rows are lost or doubled between them."""
+    """Refuse to cut some days by a new rule while others keep the old, which would lose or double rows."""
     redone = {day.partition for day in plans if day.takes_todays_job}
     published = store.index.days.values()
-    staying = (each for each in published if each.counts.read and not (each.expired or each.partition in redone))
+    staying = (entry for entry in published if entry.counts.read and not (entry.expired or entry.partition in redone))
     files = next((day.files for day in reversed(plans) if day.files), {})
     typed_as_instants = bool(job.input.source_timezone) and rows.holds_instants(files)
-    old = [each.partition for each in staying if cuts_days_elsewhere(each.recipe, job.input, typed_as_instants)]
+    old = [entry.partition for entry in staying if cuts_days_elsewhere(entry.recipe, job.input, typed_as_instants)]
     if old and (days := sorted(rows.partitions(old[0].date, old[-1].date).keys() & old)):
         raise JobRefused(
             "input.date_from, source_timezone or timezone has changed, so rows may belong to other days now. "
@@ -60,7 +60,7 @@ def refuse_two_day_rules(job: Job, rows: Input, store: Store, plans: list[DayPla
 
 
 def refuse_unseen_change(today: ModelCache, store: Store, plans: list[DayPlan]) -> None:
-    """Before days that stay are joined by others with the same `model_id`, and another model's values."""
+    """Refuse a model that has the files of the newest published day, but answers differently."""
     redone = {day.partition for day in plans if day.takes_todays_job}
     newest = next(reversed(store.index.days.values()), None) if redone else None
     if newest and newest.partition not in redone and has_changed_unseen(newest.recipe, today.newest.first.recipe):

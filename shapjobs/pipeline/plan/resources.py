@@ -8,8 +8,7 @@ from shapjobs.config.operations import ClusterSpec
 from shapjobs.errors import too_little_memory
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.pipeline.executors import machine
-from shapjobs.pipeline.executors.base import Executor
-from shapjobs.pipeline.executors.serial import SerialExecutor
+from shapjobs.pipeline.executors.base import Executor, SerialExecutor
 
 REMOTE_WORKERS = 32  # assumed at an address, until the cluster says how many it has
 # Processes take seconds to start and each holds its own tables, but one that dies does not end the run.
@@ -35,9 +34,9 @@ class Demand:
 
     @classmethod
     def of(cls, explainers: list[Explainer], rows: int, seconds: float, kept: int, merged_bytes: int) -> "Demand":
-        """`kept` are the bytes of the models that a worker holds at once."""
-        batch = max(_batch_bytes(each, rows) for each in explainers)
-        holds_gil = any(each.model.holds_gil for each in explainers)
+        """Estimate the demand of so many rows. `kept` are the bytes of the models that a worker holds at once."""
+        batch = max(_batch_bytes(explainer, rows) for explainer in explainers)
+        holds_gil = any(explainer.model.holds_gil for explainer in explainers)
         return cls(seconds, IDLE_BYTES + kept + batch + merged_bytes, merged_bytes, holds_gil)
 
 
@@ -50,6 +49,8 @@ def _batch_bytes(explainer: Explainer, rows: int) -> int:
 
 @dataclass(frozen=True)
 class Resources:
+    """The workers that a run gets."""
+
     cluster: ClusterSpec
     workers: int = 1
     threads: bool = False  # whether local workers are threads of the driver
@@ -67,7 +68,7 @@ class Resources:
 
 
 def allocate(cluster: ClusterSpec, demands: list[Demand]) -> Resources:
-    """Refuses a job that would not fit a worker."""
+    """Choose the number and kind of workers, or refuse a job that would not fit a worker."""
     if not demands:
         return Resources(cluster)
     needed = max(demand.memory for demand in demands)

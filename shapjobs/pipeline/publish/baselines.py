@@ -61,7 +61,7 @@ class _DayProfiles:
     def __init__(self, store: Store, day: Heading, sums: Sequence[Summed] = ()) -> None:
         self._store = store
         self._day = day
-        self._profiles: list[Profile] | None = [own.profile for own in sums] if sums else None
+        self._profiles: list[Profile] | None = [summed.profile for summed in sums] if sums else None
         self.by_version = {recipe.version: place for place, recipe in enumerate(day.recipes)}
         self._by_game: dict[tuple[str, str | None], list[int]] = {}
         for place, recipe in enumerate(day.recipes):
@@ -80,7 +80,9 @@ class _DayProfiles:
         if self._profiles is None:
             self._profiles = []
             with suppress(ShapjobsError):
-                self._profiles = [own.profile for own in summed_models(self._store, self._store.manifest_of(self._day))]
+                self._profiles = [
+                    summed.profile for summed in summed_models(self._store, self._store.manifest_of(self._day))
+                ]
         return self._profiles
 
     def at(self, place: int) -> Profile | None:
@@ -111,7 +113,7 @@ class _Drift(NamedTuple):
 
 
 class Baselines:
-    """It knows every day's heading, and holds the profiles of only the days that were last compared."""
+    """Judges each day's drift. It knows every day's heading, and holds only the profiles that it last compared."""
 
     def __init__(self, store: Store, resamples: Resamples) -> None:
         self._resamples = resamples
@@ -133,7 +135,7 @@ class Baselines:
         """Make `drift`, the drift of `scores` and the alerts, for a manifest that is about to be committed."""
         baseline = _baseline_of(manifest)
         found = self._window(manifest.partition, baseline)
-        is_pooled = baseline.first and any(own.profile.rows < POOLED_ROWS for own in sums)
+        is_pooled = baseline.first and any(summed.profile.rows < POOLED_ROWS for summed in sums)
         recent = self._window(manifest.partition, Baseline()) if is_pooled else []
         self._load(manifest, [*found, *recent])
         pairs = [(day, recipe) for day in found for recipe in manifest.recipes] if _has_few_versions(manifest) else []
@@ -151,10 +153,12 @@ class Baselines:
         tables = {"drift": [drift.table for drift in drifts], "scores": [drift.scores for drift in drifts]}
         return Judged(manifest.model_copy(update=changes), tables)
 
-    def _drift(self, day: Heading, recipe: Recipe, own: Summed, found: list[Heading], recent: list[Heading]) -> _Drift:
+    def _drift(
+        self, day: Heading, recipe: Recipe, summed: Summed, found: list[Heading], recent: list[Heading]
+    ) -> _Drift:
         """Judge one model's rows. Beside a fixed baseline, `recent` has the days just before this one."""
         monitor = Settings.from_stored(recipe.settings).monitor
-        today = own.profile
+        today = summed.profile
         days = []
         remarks = Counter[str]()
         for other in found:
@@ -169,9 +173,9 @@ class Baselines:
         before = self._alike(recipe, recent) if monitor.baseline.first and today.rows < POOLED_ROWS else days
         false_alarms = FALSE_ALARMS / len(day.recipes)  # or a thousand versions would alert on most days
         table, causes = drift_table(today, days, monitor.alerts, note or None, before, false_alarms)
-        psi, score_causes = score_drift(own.scores, today, days, before, monitor.alerts, false_alarms)
+        psi, score_causes = score_drift(summed.scores, today, days, before, monitor.alerts, false_alarms)
         causes |= {SCORE: next(filter(None, score_causes))} if any(score_causes) else {}
-        scores = with_drift(own.scores, psi, score_causes)
+        scores = with_drift(summed.scores, psi, score_causes)
         return _Drift(
             with_version(table, recipe.version), scores, causes, input_changes(today, days, causes), note or None
         )
@@ -182,10 +186,10 @@ class Baselines:
         self._load(manifest, found)
         self._remember(manifest, sums)
         tables = []
-        for recipe, own in zip(manifest.recipes, sums, strict=True):
+        for recipe, summed in zip(manifest.recipes, sums, strict=True):
             alerts = Settings.from_stored(recipe.settings).monitor.alerts
-            psi, _ = score_drift(own.scores, own.profile, self._alike(recipe, found), (), alerts)
-            tables.append(with_drift(own.scores, psi, [None] * len(own.scores)))
+            psi, _ = score_drift(summed.scores, summed.profile, self._alike(recipe, found), (), alerts)
+            tables.append(with_drift(summed.scores, psi, [None] * len(summed.scores)))
         return Judged(manifest, {"scores": tables})
 
     def is_outdated(self, day: Entry) -> bool:
@@ -300,11 +304,12 @@ def _baseline_of(day: Heading) -> Baseline:
 
 
 def _alerted(day: Heading, baseline: Baseline) -> list[str]:
-    """A fixed baseline is taken as sound. Its days are each other's baselines, so their alerts could go in circles."""
+    """List what alerted on a baseline's day. A fixed baseline is taken as sound, or its alerts could go in circles."""
     return [] if baseline.first else sorted(day.alerts)
 
 
 def _record(days: list[Heading], baseline: Baseline) -> dict[str, str]:
+    """Return a mark for each baseline day, by which a later run sees whether the baseline has changed."""
     fixed = bool(baseline.first)
     return dict([_mark(day.partition.date, day.run_id, *(() if fixed else day.alerts)) for day in days])
 
@@ -315,6 +320,7 @@ def _mark(date: dt.date, run_id: str, *alerted: str) -> tuple[str, str]:
 
 
 def _flaw(profile: Profile | None) -> str | None:
+    """Say why a baseline day cannot be used, in words that follow "so many of the baseline's days"."""
     if profile is None:
         return "have a damaged summary"
     return None if profile.rows else "have no rows"

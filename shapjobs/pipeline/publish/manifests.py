@@ -1,4 +1,4 @@
-"""From a day's staged shards to its next manifest. Every row and file is accounted for first."""
+"""Draft a day's next manifest, from its staged shards or with no rows. Every row and file is accounted for first."""
 
 import datetime as dt
 from collections.abc import Iterable, Iterator
@@ -8,22 +8,26 @@ from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from shapjobs.config.data import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed
 from shapjobs.output.recipes.meaning import frozen_base_values
 from shapjobs.output.recipes.prepare import coded_features
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Counts, Manifest, StoredFile, Tables, files_of
-from shapjobs.output.tables.base import Run
+from shapjobs.output.store.records import Counts, Manifest, StoredFile, Tables, files_of, new_run_id
+from shapjobs.output.store.staging import Staging
+from shapjobs.output.tables.base import FinishedRun
 from shapjobs.output.tables.columns import with_version
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.published_scores import with_new_selection
 from shapjobs.output.tables.registry import ROW_TABLES
+from shapjobs.output.tables.runs import without_rows
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
 from shapjobs.pipeline.publish.baselines import Summed, summed_models
-from shapjobs.sources.fingerprints import RowDigest, file_digest
+from shapjobs.sources.fingerprints import RowDigest, file_digest, input_id
+from shapjobs.sources.listing import Files
 
 Unwritten = tuple[str, Iterator[pa.Table]]  # a table's name, and the pieces of its file
 GROUP_LINES = 10_000  # small pieces are joined up to so many
@@ -37,6 +41,7 @@ class Draft(NamedTuple):
 
 
 def explained_draft(order: ExplainOrder, run: DayRun, today: dt.date) -> Draft:
+    """Check that a day's receipts add up, write its sums, and return its next manifest."""
     _check_counts(run, _explained_rows_add_up(run))
     work = run.work
     now = dt.datetime.now(dt.UTC)
@@ -64,6 +69,7 @@ def explained_draft(order: ExplainOrder, run: DayRun, today: dt.date) -> Draft:
 
 
 def rebuilt_draft(order: RebuildOrder, run: DayRun, store: Store) -> Draft:
+    """Return the next manifest of a day of which some tables were made again."""
     manifest = _rebuilt_manifest(order, run, store)
     return Draft(manifest, summed_models(store, manifest) if "drift" in order.tables else None)
 
@@ -74,7 +80,7 @@ def _rebuilt_manifest(order: RebuildOrder, run: DayRun, store: Store) -> Manifes
     old = store.manifest_of(order.day.published)
     kept = {name: files for name, files in old.tables.items() if name not in order.tables or name not in ROW_TABLES}
     pairs = zip(old.recipes, run.work.recipes, strict=True)
-    recipes = [own.model_copy(update={"settings": new.settings}) for own, new in pairs]
+    recipes = [published.model_copy(update={"settings": new.settings}) for published, new in pairs]
     counts = old.counts.model_copy(update={"reasons": run.counts.reasons} if "reasons" in order.tables else {})
     new = old.successor(run.staging.folder.name, recipes=recipes, counts=counts, tables=kept | _staged_tables(run, []))
     if "scores" not in order.tables:
@@ -85,7 +91,9 @@ def _rebuilt_manifest(order: RebuildOrder, run: DayRun, store: Store) -> Manifes
 
 def _input_digest(run: DayRun) -> str | None:
     if run.work.digests_rows:
-        return str(sum((RowDigest(each.counts.read, each.row_hashes) for each in run.receipts.values()), RowDigest()))
+        return str(
+            sum((RowDigest(receipt.counts.read, receipt.row_hashes) for receipt in run.receipts.values()), RowDigest())
+        )
     with suppress(FileNotFoundError):
         return file_digest(run.order.dataset.root, run.order.day.files)
     return None
@@ -138,7 +146,7 @@ def _merged_files(order: ExplainOrder, run: DayRun, model: int, now: dt.datetime
     """Yield one model's lines of each merged table that has something to say."""
     sketch, totals = order.model_set.sketches[model], run.totals[model]
     no_rows = order.empty[model if model < len(order.empty) else 0]
-    facts = Run(
+    facts = FinishedRun(
         provenance=sketch.provenance(str(totals.method or no_rows.method), run.work.run_id),
         work=run.work,
         recipe=sketch.recipe,
@@ -179,7 +187,7 @@ def _parts(run: DayRun, table: str) -> list[StoredFile]:
 
 
 def _check_parts(run: DayRun, tables: Tables) -> None:
-    """The workers' parts are read again only where that is cheap. Workers have read all that a run has resumed."""
+    """Check that the workers' parts are there, and hash them if that is cheap. Workers have hashed resumed ones."""
     folder = run.staging.folder
     staged = folder.files()
     parts = {f"{table}/{file.name}": file for table, file in files_of(tables)}
@@ -189,3 +197,35 @@ def _check_parts(run: DayRun, tables: Tables) -> None:
             raise Interrupted(f"{folder / name} was removed before it could be published. Run again.")
         if staged[name].size != file.size or (is_cheap and (folder / name).digest() != file.sha256):
             raise Interrupted(f"{folder / name} was damaged before it could be published. Run again.")
+
+
+def emptied(store: Store, old: Manifest, files_now: Files) -> Manifest:
+    """Return the next generation of a day whose rows have all left the input. Each table keeps its columns."""
+    now = dt.datetime.now(dt.UTC)
+    day, staging = Day(store, old), Staging.after(store, old)
+    run_id = new_run_id(now)
+    tables: Tables = {}
+    for name, files in old.tables.items():
+        with suppress(RunFailed):  # a table that is damaged goes altogether
+            tables[name] = []
+            for file in files[:1] if name in ROW_TABLES else files:  # up to format 4, one for each model
+                if name == "runs":
+                    rows = without_rows(day.read(name, file), run_id, now)
+                else:
+                    rows = day.read(name, file, _no_rows)
+                tables[name].append(staging.write(name, [rows]))
+    return old.successor(
+        staging.folder.name,
+        tables={name: files for name, files in tables.items() if files},
+        run_id=run_id,
+        counts=Counts(),
+        work_seconds=0,
+        alerts={},
+        input_changes={},
+        input_id=input_id(files_now),
+        input_digest=None,
+    )
+
+
+def _no_rows(file: pq.ParquetFile) -> pa.Table:
+    return file.schema_arrow.empty_table()

@@ -77,6 +77,8 @@ def planned_result(day: DayPlan) -> DayResult:
 
 
 class Ledger:
+    """Notes what becomes of each day, and sums that up in the end."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._days = {day.partition: planned_result(day) for day in plan.idle}
@@ -118,6 +120,7 @@ class Ledger:
         self._days[day.partition] = day_result(day.partition, state, reason, day)
 
     def conclude(self) -> RunResult:
+        """Return the run's result, or raise one error that has the result and tells of all that failed."""
         result = self._result()
         error = self._one_error(result)
         if error and self._fault:
@@ -140,7 +143,7 @@ class Ledger:
         for partition, error in self._errors.items():
             cause = str(error)
             if partition in restated:
-                cause += " This day is done with its own frozen job; backfill uses today's."
+                cause += " The day was tried with the model that it was published with. `backfill` uses the job's."
             by_cause.setdefault(cause, []).append(str(partition.date))
         published = sum(day.state == State.PUBLISHED for day in result.days)
         refreshed = f", and {len(result.written) - published} refreshed" if len(result.written) > published else ""

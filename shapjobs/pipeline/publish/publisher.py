@@ -11,22 +11,18 @@ the others fall behind.
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import RunFailed, ShapjobsError, storage_faults
-from shapjobs.output.store.commit import DAYS_AT_ONCE, settle, sweep_abandoned
-from shapjobs.output.store.erasures import erasure_names, mark
+from shapjobs.errors import ShapjobsError, storage_faults
+from shapjobs.output.store.commit import DAYS_AT_ONCE, settle
 from shapjobs.output.store.index import Entry
-from shapjobs.output.tables.registry import MIRRORED_TABLES
 from shapjobs.pipeline.compute.day_run import DayRun
-from shapjobs.pipeline.erasure.sweep import finish_erasures
 from shapjobs.pipeline.plan.planner import Plan
 from shapjobs.pipeline.publish import steps
 from shapjobs.pipeline.publish.baselines import Baselines, Judged
-from shapjobs.pipeline.publish.expiry import expire
+from shapjobs.pipeline.publish.chores import complete_erasures, expire, save_notes, update_mirror
 from shapjobs.pipeline.publish.manifests import Draft
 from shapjobs.pipeline.publish.outcome import Contribution, Ledger
 from shapjobs.pipeline.publish.resample import Resamples
@@ -53,14 +49,15 @@ class _Commit(NamedTuple):
 
 
 class Publisher:
+    """Takes each day that the workers have finished through the three steps."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._store = plan.store
         self._ledger = Ledger(plan)
-        loaded = [plan.prepared, *(model for order in plan.to_explain for model in order.model_set.held)]
-        self._baselines = Baselines(plan.store, Resamples(plan.store, plan.input, plan.erasures, loaded))
+        self._baselines = Baselines(plan.store, Resamples(plan.store, plan.input, plan.erasures))
         self._fresh_input = steps.FreshInput(plan)
-        self._pool = ThreadPoolExecutor(2 * DAYS_AT_ONCE, "publish") if plan.store.root.threads > 1 else _InThisThread()
+        self._pool = ThreadPoolExecutor(2 * DAYS_AT_ONCE, "publish") if plan.store.root.is_remote else _InThisThread()
         self._turns = deque(plan.todo)
         self._drafts: dict[Partition, tuple[DayRun, Future, Contribution]] = {}
         self._commits: deque[_Commit] = deque()
@@ -97,7 +94,8 @@ class Publisher:
         """Publish the rest, and tidy up. Raises one error for all the days that have failed."""
         self._advance(most_left=0, workers_are_done=True)
         self._collect(most_left=0)
-        for chore in (self._revise_published_days, self._expire, self._finish_erasures, self._save_notes, self._mirror):
+        erase, mirror = partial(complete_erasures, self._plan), partial(update_mirror, self._plan)
+        for chore in (self._revise_published_days, self._expire, erase, self._save_notes, mirror):
             with self._ledger.noting_faults():
                 chore()
         return self._ledger.conclude()
@@ -125,6 +123,7 @@ class Publisher:
         self._collect(most_left=DAYS_AT_ONCE)
 
     def _take_turn(self, run: DayRun, draft: Future, contribution: Contribution) -> None:
+        """Judge a day's drift, once its draft is ready, and begin its commit."""
         try:
             with storage_faults():
                 manifest, sums = draft.result()
@@ -198,31 +197,6 @@ class Publisher:
             self._ledger.record(manifest, State.EXPIRED, EXPIRED)
             self._has_committed = True
 
-    def _finish_erasures(self) -> None:
-        """An erasure that came during this run may have looked at a day just before this run wrote to it."""
-        plan, store = self._plan, self._store
-        names = erasure_names(store)
-        for name in set(names) - plan.erasures.lists.keys():
-            mark(store, name, done=False)
-            (store.root / "state/restated").remove()
-        if names and (faults := finish_erasures(plan.job, store, plan.mirror)):
-            raise RunFailed(f"forgotten rows may be left: {faults[0]}")
-
     def _save_notes(self) -> None:
-        """Store what saves the next run work, and delete what earlier runs have abandoned."""
-        store, note = self._store, self._plan.note
-
-        def save_index() -> None:
-            with suppress(OSError):  # it is only a cache
-                store.index.save()
-
-        if self._published_now() and note:
-            store.leave(note)
-        store.root.together(save_index, partial(sweep_abandoned, store))
-
-    def _mirror(self) -> None:
-        plan, store = self._plan, self._store
-        if plan.mirror:
-            plan.mirror.catch_up(store, [day.partition for day in plan.idle if plan.request.names(day.partition)])
-            if plan.job.output.keep_days:
-                plan.mirror.purge(MIRRORED_TABLES, [day for day, entry in store.index.days.items() if entry.expired])
+        self._published_now()
+        save_notes(self._plan)

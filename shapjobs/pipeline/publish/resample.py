@@ -1,6 +1,6 @@
 """Explain a sample of a baseline day again, with another day's model and fill. Only its summary is kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shapjobs.common.columns import packed, unpacked
 from shapjobs.common.filters import Alternatives, apply_filters, filter_columns, with_condition
 from shapjobs.common.fingerprint import fingerprint, object_id
-from shapjobs.common.packing import packed, unpacked
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.explainer.explained import Explained
@@ -18,17 +18,19 @@ from shapjobs.monitoring.drift.profile import Profile
 from shapjobs.monitoring.drift.scores import spreads_in
 from shapjobs.monitoring.summary.scores import binned, statistics
 from shapjobs.monitoring.summary.totals import Summary, segment_codes
-from shapjobs.output.recipes.prepare import Prepared, load_recipe
+from shapjobs.output.recipes.cache import prepared_for
+from shapjobs.output.recipes.prepare import Prepared
 from shapjobs.output.store.erasures import Erasures
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Heading, Recipe
 from shapjobs.output.tables.columns import IDS
 from shapjobs.output.tables.scores import scores_table
 from shapjobs.output.tables.summary import summary_pieces
-from shapjobs.sources.dataset import Dataset
+from shapjobs.solvers.attributions import asks_the_model
+from shapjobs.sources.background import random_sample
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import read_pieces
-from shapjobs.sources.shards import cut_shards
+from shapjobs.sources.shards import spread_pieces
 from shapjobs.storage.location import Location
 
 EXACT_ROWS, SAMPLED_ROWS = 2000, 250  # of a day
@@ -56,11 +58,12 @@ class Among(NamedTuple):
 
 
 class Resamples:
-    def __init__(self, store: Store, rows: Input, erasures: Erasures, loaded: list[Prepared]) -> None:
+    """Explains samples of published days with other days' recipes, and stores their profiles for later runs."""
+
+    def __init__(self, store: Store, rows: Input, erasures: Erasures) -> None:
         self._store = store
         self._input = rows
         self._erasures = erasures
-        self._prepared: dict[str, Prepared | ShapjobsError] = {_game(each.recipe): each for each in loaded}
         self._profiles: dict[tuple[str, str], Profile | str] = {}
 
     def look_up(self, wanted: Sequence[tuple[Heading, Recipe]]) -> None:
@@ -108,11 +111,11 @@ class Resamples:
     def explained(
         self, day: Heading, recipe: Recipe, sizes: tuple[int, int], among: Among | None = None
     ) -> tuple[Prepared, pa.Schema, Explained]:
-        """A sample of the day's rows under that recipe. `sizes` are for exact values, and for sampled ones."""
+        """Explain a sample of a day's rows with that recipe. `sizes` are for exact values, and for sampled ones."""
         files = self._input.files_of(day.partition)
         if not files:
             raise RunFailed(GONE)
-        prepared = self._loaded(recipe, _game(recipe))
+        prepared = prepared_for(self._store, recipe)
         dataset = self._input.dataset(files)
         spec = prepared.model.spec
         erased = self._erasures.on(day.partition)
@@ -123,41 +126,16 @@ class Resamples:
         if absent:
             raise JobRefused(f"their input has no column {absent[0]!r}")
         schema = dataset.schema(uses)
-        size = sizes[prepared.explainer.solver.method not in ("tree", "additive")]
+        size = sizes[1] if asks_the_model(prepared.explainer.solver) else sizes[0]
         seed = [prepared.settings.method.seed, day.partition.date.toordinal() if day.partition.date else 0]
-        sample = _sample(dataset, schema, lambda rows: prepared.labelled(erased.without(among.of(rows))), size, seed)
-        explained = prepared.explainer.explain(sample, as_float32=True, scored=False, with_reasons=False)
+        pieces = spread_pieces(dataset.files, STRETCH_ROWS, STRETCHES)
+        tables = read_pieces(dataset.source, dataset.files, pieces, schema, STRETCH_ROWS)
+        eligible = (prepared.labelled(erased.without(among.of(rows))) for rows in tables)
+        sample = random_sample(eligible, schema.empty_table(), size, seed)
+        explained = prepared.explainer.explain(sample, scored=False, with_reasons=False)
         if 2 * len(explained.kept) < len(sample):  # the rest would not stand for the day
-            raise RunFailed(f"the model refuses most of their rows: {next(iter(explained.problems.values()))}")
+            raise RunFailed(f"the model refuses most of their rows: {explained.first_problem}")
         return prepared, schema, explained
-
-    def _loaded(self, recipe: Recipe, game: str) -> Prepared:
-        if game not in self._prepared:
-            try:
-                self._prepared[game] = load_recipe(recipe, self._store.frozen)
-            except ShapjobsError as error:
-                self._prepared[game] = error
-        found = self._prepared[game]
-        if isinstance(found, ShapjobsError):
-            raise found
-        return found
-
-
-def _sample(
-    dataset: Dataset, schema: pa.Schema, chosen: Callable[[pa.Table], pa.Table], size: int, seed: list[int]
-) -> pa.Table:
-    """The rows with the lowest random keys, of all that are chosen or of stretches spread over a large day."""
-    shards = cut_shards(dataset.files, STRETCH_ROWS)
-    random = np.random.default_rng(seed)
-    pieces = [piece for shard in shards[:: -(-len(shards) // STRETCHES) or 1] for piece in shard]
-    kept = schema.empty_table()
-    keys = np.zeros(0)
-    for table in map(chosen, read_pieces(dataset.source, dataset.files, pieces, schema, STRETCH_ROWS)):
-        keys = np.concatenate([keys, random.random(len(table))])
-        lowest = np.argsort(keys, kind="stable")[:size]
-        kept = (pa.concat_tables([kept, table]) if len(kept) else table).take(lowest)
-        keys = keys[lowest]
-    return kept
 
 
 def _profile(summary: pa.Table, scores: pa.Table) -> Profile:
@@ -178,7 +156,7 @@ def _sample_id(day: Heading, recipe: Recipe) -> str:
 
 
 def _game(recipe: Recipe) -> str:
-    """All that a sample's values depend on."""
+    """Return a fingerprint of all that a sample's values depend on."""
     deciding = {name: recipe.settings.get(name) for name in ("model", "method")}
     ids = recipe.row_model_id, recipe.helpers_id, recipe.fill_id
     return fingerprint(ids, list(recipe.players), deciding, recipe.settings["input"].get("filters"))

@@ -20,8 +20,7 @@ from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
 from shapjobs.pipeline.plan.planner import Plan
 from shapjobs.pipeline.publish.baselines import Judged, summed_models
-from shapjobs.pipeline.publish.emptying import emptied
-from shapjobs.pipeline.publish.manifests import Draft, explained_draft, rebuilt_draft
+from shapjobs.pipeline.publish.manifests import Draft, emptied, explained_draft, rebuilt_draft
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.pipeline.result import State
 from shapjobs.sources.fingerprints import input_id
@@ -74,6 +73,7 @@ def draft(plan: Plan, fresh_input: FreshInput, run: DayRun) -> Draft:
 
 
 def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:
+    """Write a day's drift, and commit the day."""
     manifest = None
     try:
         with storage_faults():
@@ -87,7 +87,7 @@ def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:
     return _success(run, manifest)
 
 
-def after_failure(store: Store, run: DayRun, error: ShapjobsError, own: Manifest | None = None) -> Committed:
+def after_failure(store: Store, run: DayRun, error: ShapjobsError, attempted: Manifest | None = None) -> Committed:
     """Raise the day's error, unless its rows are published nonetheless.
 
     A run that commits first cleans up under this one, which then fails in any number of ways.
@@ -95,12 +95,12 @@ def after_failure(store: Store, run: DayRun, error: ShapjobsError, own: Manifest
     with suppress(OSError, RunFailed):  # the storage may be what failed
         latest = store.manifest(run.partition)
         if latest and latest.generation >= run.work.generation:
-            is_own = own is not None and own.published_at == latest.published_at
+            is_ours = attempted is not None and attempted.published_at == latest.published_at
             if _agrees(store, run, latest):
                 settle(store, run.partition)
                 same_rows = Committed(latest, State.UNCHANGED, "another run has just published the same rows")
-                return _success(run, latest) if is_own else same_rows
-            error = error if is_own else overtaken(store)
+                return _success(run, latest) if is_ours else same_rows
+            error = error if is_ours else overtaken(store)
     run.staging.note_failure(run.work, str(error))
     raise error
 
@@ -138,7 +138,7 @@ def commit_again(store: Store, old: Manifest, judged: Judged) -> Committed | Non
 
 
 def _replacing(store: Store, day: DayPlan, new: Manifest) -> Manifest:
-    """Where the day's manifest is damaged, an earlier one says what its history holds."""
+    """Give a new manifest its history. Where the day's manifest is damaged, an earlier one says what that holds."""
     old = next(store.earlier_manifests(day.partition, day.generation), None)
     is_doubtful = day.is_damaged or not day.published
     damaged = [fault.location.name for fault in damage(store, old, is_named=True)] if old and is_doubtful else []

@@ -12,11 +12,12 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, ShapjobsError
+from shapjobs.output.recipes.changes import comparable
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.day import Day
 from shapjobs.reports.diff.groups import Group
 from shapjobs.reports.diff.recurrence import variance_factors
-from shapjobs.reports.diff.sums import Piece, Sums, pieces_of
+from shapjobs.reports.diff.sums import GroupPart, Sums, pieces_of
 from shapjobs.sources.sql.input import open_input
 
 AGAIN_ROWS = (40_000, 2000)  # of a group, that are explained again: with exact values, and with sampled ones
@@ -26,6 +27,8 @@ WORTH_A_NOTE = 1.1  # times as wide
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two groups that are compared."""
+
     label: str
     rows: int
     mean: float
@@ -41,7 +44,10 @@ class Games:
 
     @classmethod
     def of(cls, newest_first: Sequence[Day]) -> "Games":
-        """A job that no longer has versions compares all rows under its one model."""
+        """Take each version's newest recipe.
+
+        A job that no longer has versions compares all rows under its one model.
+        """
         by_version: dict[str | None, Recipe] = {}
         for recipe in (recipe for day in newest_first for recipe in day.manifest.recipes):
             by_version.setdefault(recipe.version, recipe)
@@ -57,7 +63,7 @@ class Games:
 
 
 class Estimate(NamedTuple):
-    """The arrays are as in `Sums`, for the players of all the games."""
+    """One group's means and variances. The arrays are as in `Sums`, for the players of all the games."""
 
     side: Side
     published_variance: float  # of the mean score
@@ -71,6 +77,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str) -> Estimate:
+    """Estimate a group's means from its days' sums, and from samples of the days that had another model."""
     found = list(chain(*days[0].store.root.map(partial(pieces_of, group, output), days))) if days else []
     unknown = sorted({piece.day.partition for piece in found if piece.is_unknown})
     pieces = [(piece, piece.sums) for piece in found if piece.sums and piece.day.partition not in unknown]
@@ -85,21 +92,22 @@ def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str)
         raise JobRefused(
             f"the scores of {group.label} expired before they were summed up. Restore them with `run --date`."
         )
-    own = [each for each in pieces if _same_game(each[0].recipe, games.for_rows_of(each[0].recipe))]
-    others = [piece for piece, _ in pieces if not _same_game(piece.recipe, games.for_rows_of(piece.recipe))]
+    alike = [(piece, sums) for piece, sums in pieces if comparable(piece.recipe, games.for_rows_of(piece.recipe))]
+    others = [piece for piece, _ in pieces if not comparable(piece.recipe, games.for_rows_of(piece.recipe))]
     again = _again(job, group, others, games, output) if others else []
-    published = (sums.among(list(piece.recipe.players), games.players) for piece, sums in own)
-    sums = Sums.together([*published, *(each for each, _ in again)])
+    published = (sums.among(list(piece.recipe.players), games.players) for piece, sums in alike)
+    sums = Sums.together([*published, *(scaled for scaled, _ in again)])
     counted = list({piece.day.partition: piece.day for piece, _ in pieces}.values())
     share = sum(piece.selected for piece, _ in pieces) / rows
     factors = _widening(group, counted, games, output, notes)
-    extra = sum(each.variance * each.rows * (each.rows / drawn - 1) / rows**2 for each, drawn in again) + 0 * sums.total
+    extra = np.zeros_like(sums.total)
+    extra += sum(scaled.variance * scaled.rows * (scaled.rows / drawn - 1) / rows**2 for scaled, drawn in again)
     return Estimate(
         side=Side(group.label, rows, float(scores.mean[0]), len(counted), None if np.isnan(share) else share),
         published_variance=factors[-1] * scores.variance[0] / rows,
         sums=sums,
         mean_variance=factors * sums.variance / rows + extra,
-        shrink=factors / rows + sum(each.rows * (each.rows / drawn - 1) for each, drawn in again) / rows**2,
+        shrink=factors / rows + sum(scaled.rows * (scaled.rows / drawn - 1) for scaled, drawn in again) / rows**2,
         again_variance=extra[-1],
         again_days=len({piece.day.partition for piece in others}),
         versions={piece.recipe.version for piece, _ in pieces},
@@ -126,20 +134,8 @@ def _widening(group: Group, days: list[Day], games: Games, output: str, notes: l
     return np.ones(len(games.players) + 2) if factors is None else factors
 
 
-def _same_game(one: Recipe, other: Recipe) -> bool:
-    if (one.row_model_id, one.fill_id, one.settings["model"]) == (
-        other.row_model_id,
-        other.fill_id,
-        other.settings["model"],
-    ):
-        return list(one.players) == list(other.players)
-    from shapjobs.output.recipes.changes import comparable  # slow to import
-
-    return comparable(one, other)
-
-
-def _again(job: Job, group: Group, pieces: list[Piece], games: Games, output: str) -> list[tuple[Sums, int]]:
-    """For each piece: its sums under its version's game, scaled up from a sample, and the size of the sample."""
+def _again(job: Job, group: Group, pieces: list[GroupPart], games: Games, output: str) -> list[tuple[Sums, int]]:
+    """Return each piece's sums under its version's game, scaled up from a sample, with the size of that sample."""
     from shapjobs.common.filters import with_condition
     from shapjobs.output.store.erasures import Erasures
     from shapjobs.pipeline.publish.resample import Among, Resamples
@@ -149,11 +145,11 @@ def _again(job: Job, group: Group, pieces: list[Piece], games: Games, output: st
     piece = pieces[0]
     store = piece.day.store
     try:
-        resamples = Resamples(store, open_input(job.input), Erasures.load(store), [])
+        resamples = Resamples(store, open_input(job.input), Erasures.load(store))
         for piece in pieces:
             assert piece.sums
-            own, game = Settings.from_stored(piece.recipe.settings), games.for_rows_of(piece.recipe)
-            column, filters = own.model.version_column, own.input.filters
+            published, game = Settings.from_stored(piece.recipe.settings), games.for_rows_of(piece.recipe)
+            column, filters = published.model.version_column, published.input.filters
             filters = with_condition(filters, (column, "=", piece.recipe.version)) if column else filters
             exact, sampled = (max(most * piece.sums.rows // rows, FEWEST_AGAIN) for most in AGAIN_ROWS)
             *_, explained = resamples.explained(

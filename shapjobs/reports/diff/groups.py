@@ -14,6 +14,8 @@ Segment = tuple[str, str | None]
 
 
 class Group(NamedTuple):
+    """The rows of a period, or of a segment within it."""
+
     first: dt.date | None  # None for all days
     last: dt.date | None
     period: str
@@ -31,18 +33,20 @@ class Group(NamedTuple):
 
 
 def groups_of(a: Period, b: Period, segment: str | None, against: str | None) -> tuple[Group, Group]:
-    """Without `b`, a segment is held against another of the same period, or against the rest."""
+    """Return the two groups. Without `b`, a segment is held against another of the same period, or the rest."""
     if not (segment or (a and b)) or (against and not segment):
         raise JobRefused("say what to compare: two periods, with --a and --b, or a --segment --against another.")
-    own, other = _segment(segment), _segment(against)
-    first = _period(a)._replace(segment=own)
-    second = _period(b or a)._replace(segment=other or own, outside=not (b or other))
+    chosen, other = _segment(segment), _segment(against)
+    first = _period(a)._replace(segment=chosen)
+    second = _period(b or a)._replace(segment=other or chosen, outside=not (b or other))
     return refuse_shared_rows(first, second)
 
 
 def refuse_shared_rows(first: Group, second: Group) -> tuple[Group, Group]:
-    own = first.segment
-    apart = own and second.segment and own[0] == second.segment[0] and (second.outside or own != second.segment)
+    segment = first.segment
+    apart = (
+        segment and second.segment and segment[0] == second.segment[0] and (second.outside or segment != second.segment)
+    )
     if not apart and not (first.last and second.last and _before(first, second) != _before(second, first)):
         raise JobRefused(
             f"{first.label} and {second.label} may share rows. Compare periods that do not overlap, or two values of "
@@ -70,7 +74,9 @@ def as_published(group: Group, known: Collection[Segment]) -> Group:
     if group.segment is None or group.segment in known or group.segment[1] is None:
         return group
     column, value = group.segment[0], group.segment[1].strip()
-    alike = [each for each in known if each[0] == column and each[1] is not None and each[1].strip() == value]
+    alike = [
+        segment for segment in known if segment[0] == column and segment[1] is not None and segment[1].strip() == value
+    ]
     return group._replace(segment=alike[0]) if len(alike) == 1 else group
 
 

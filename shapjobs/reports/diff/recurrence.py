@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from shapjobs.output.store.keys import spelled
 from shapjobs.output.tables.day import Day
-from shapjobs.output.tables.rows import Rows, value_columns
+from shapjobs.output.tables.rows import PublishedRows, value_columns
 from shapjobs.reports.diff.groups import Group
 
 MOST_DAYS, MOST_VALUES, MOST_KEYS = 24, 50_000_000, 50_000
@@ -52,7 +52,7 @@ def _some_days(days: Sequence[Day], players: int) -> list[Day]:
 
 
 def _have_a_key_twice(days: list[Day]) -> bool:
-    """Each day's first rows are enough to show it, whether or not the days are in the same order."""
+    """Say whether a key recurs among these days' first rows, which are enough to show it."""
     firsts = [_keys(day, next(day.rows(day.keys, 0))) for day in days]
     return len(pc.unique(pa.chunked_array(firsts))) < sum(map(len, firsts))
 
@@ -62,7 +62,7 @@ def _some_keys(days: list[Day]) -> pa.Array:
     return keys.take(np.random.default_rng(0).permutation(len(keys))[:MOST_KEYS])
 
 
-def _keys(day: Day, rows: Rows) -> pa.Array:
+def _keys(day: Day, rows: PublishedRows) -> pa.Array:
     return spelled(rows.columns(day.keys)).combine_chunks()
 
 
@@ -85,8 +85,8 @@ def _pieces(
         yield places[chosen], np.column_stack([*(values.get(name, np.zeros(chosen.sum())) for name in players), *ends])
 
 
-def _in_segment(rows: Rows, group: Group) -> np.ndarray | bool:
-    """Where a day does not know its rows' segments, all of them stand in."""
+def _in_segment(rows: PublishedRows, group: Group) -> np.ndarray | bool:
+    """Mark the rows of the group's segment. Where a day does not know its rows' segments, all stand in."""
     if not group.segment or group.segment[0] not in rows.segments.column_names:
         return True
     labels, value = rows.segments[group.segment[0]].cast(pa.string()), group.segment[1]

@@ -86,7 +86,9 @@ def _diff(job: Job, groups: tuple[Group, Group], output: str | None) -> Diff:
     output = _output(newest.manifest.recipe, output)
     _refuse_other_scales(list(chain(*days)), newest, output)
     groups = refuse_shared_rows(*map(_with_known_segment, groups, days))
-    first, second = (estimate(job, *each, games, output) for each in zip(groups, days, strict=True))
+    first, second = (
+        estimate(job, group, its_days, games, output) for group, its_days in zip(groups, days, strict=True)
+    )
     values = second.sums.mean - first.sums.mean
     errors = np.sqrt(first.mean_variance + second.mean_variance)
     difference = second.side.mean - first.side.mean
@@ -119,8 +121,9 @@ def _notes(games: Games, first: Estimate, second: Estimate) -> Iterator[str]:
     if again := first.again_days + second.again_days:
         yield f"{again} day(s) had another model or fill, so a sample of their rows was explained with the newest."
     if len(games.by_version) > 1 and (lonely := first.versions ^ second.versions):
+        names = listed(sorted(version or NULL for version in lonely))
         yield (
-            f"Only one side has rows of the model version(s) {listed(sorted(each or NULL for each in lonely))}, so the "
+            f"Only one side has rows of the model version(s) {names}, so the "
             "features' parts include how those models differ from the others."
         )
 
@@ -153,7 +156,8 @@ def _refuse_other_scales(days: list[Day], newest: Day, output: str) -> None:
         return f"{model.output}{points}{', less another model' if model.minus else ''}"
 
     wanted = scale(newest.manifest.recipe)
-    for day, recipe in [(each, own) for each in days for own in each.manifest.recipes]:
+    pairs = [(day, recipe) for day in days for recipe in day.manifest.recipes]
+    for day, recipe in pairs:
         if output not in recipe.outputs:
             raise JobRefused(f"{day.partition.date} has no output {output!r}, only {listed(recipe.outputs)}.")
         if recipe.settings["model"] != newest.manifest.recipe.settings["model"] and scale(recipe) != wanted:
@@ -175,7 +179,7 @@ def _with_known_segment(group: Group, days: list[Day]) -> Group:
             hint = suggest(column, {name for name, _ in known}) or " Add it to monitor.segments, and backfill."
             raise JobRefused(f"{day.partition.date or 'the output'} has no segments by {column!r}.{hint}")
     if known and group.segment not in known:
-        values = sorted(NULL if own is None else own for name, own in known if name == column)
+        values = sorted(NULL if label is None else label for name, label in known if name == column)
         has_expired = any(day.manifest.expired for day in days)
         small = " Expired days have lost their smallest segments." if has_expired else ""
         raise JobRefused(
@@ -187,26 +191,26 @@ def _with_known_segment(group: Group, days: list[Day]) -> Group:
 def _features(
     games: Games, values: np.ndarray, errors: np.ndarray, first: Estimate, second: Estimate, whole: float
 ) -> list[FeatureDifference]:
-    """A base value that differs from row to row comes from a version, an offset or a label, which is listed too."""
+    """List each feature's part of the difference, and that of a version, offset or label that moves the base value."""
     names = games.players
-    ranks = [_ranks(each, len(names)) for each in (first, second)]
+    ranks = [_ranks(side, len(names)) for side in (first, second)]
     model = next(iter(games.by_version.values())).settings["model"]
-    if own_base := " and ".join(filter(None, map(model.get, ("version_column", "offset_column", "label_column")))):
-        names.append(f"{own_base} (base value)" if own_base in names else own_base)
-        ranks = [[*each, [1, len(names)]] for each in ranks]
+    if base_columns := " and ".join(filter(None, map(model.get, ("version_column", "offset_column", "label_column")))):
+        names.append(f"{base_columns} (base value)" if base_columns in names else base_columns)
+        ranks = [[*of_side, [1, len(names)]] for of_side in ranks]
     values = values[: len(names)].copy()
     values[np.abs(values).argmax()] += whole - values.sum()  # the rounding of float32
     lines = zip(names, values.tolist(), errors.tolist(), *ranks, strict=False)
-    return sorted((FeatureDifference(*line) for line in lines), key=lambda each: -abs(each.value))
+    return sorted((FeatureDifference(*line) for line in lines), key=lambda feature: -abs(feature.value))
 
 
 def _ranks(group: Estimate, players: int) -> list[list[int]]:
-    """A feature's best rank counts those that are clearly larger, and its worst all that are not clearly smaller."""
+    """Return each feature's best and worst rank. The best counts those clearly larger, the worst all not smaller."""
     sums = group.sums
     size = sums.sizes[:players] / sums.rows
     variance = np.maximum(sums.squares[:players] / sums.rows - size**2, 0) * group.shrink[:players]
     ranks = []
-    for own, own_variance in zip(size, variance, strict=True):
-        reach = Z * np.sqrt(variance + own_variance)
-        ranks.append([1 + int((size - own > reach).sum()), int((size - own >= -reach).sum())])
+    for its_size, its_variance in zip(size, variance, strict=True):
+        reach = Z * np.sqrt(variance + its_variance)
+        ranks.append([1 + int((size - its_size > reach).sum()), int((size - its_size >= -reach).sum())])
     return ranks

@@ -18,7 +18,7 @@ CELL = ["output", "segment_column", "segment"]
 
 @dataclass(frozen=True)
 class Sums:
-    """Over some rows. Each array has an entry for each player, then one for the base value and one for the score."""
+    """Sums over some rows. Each array has an entry for each player, one for the base value and one for the score."""
 
     rows: int
     total: np.ndarray
@@ -34,11 +34,11 @@ class Sums:
         arrays = (np.sum([getattr(part, name) for part in parts], axis=0) for name in ("total", "squares", "sizes"))
         return cls(sum(part.rows for part in parts), *arrays)
 
-    def among(self, own: Sequence[str], players: Sequence[str]) -> "Sums":
-        """Return the sums of a model with the players `own`, with a zero for each of the other `players`."""
-        place_of = {name: place for place, name in enumerate(own)}
-        places = [*(place_of.get(name, -1) for name in players), len(own), len(own) + 1]
-        return Sums(self.rows, *(np.append(each, 0)[places] for each in (self.total, self.squares, self.sizes)))
+    def among(self, its_players: Sequence[str], players: Sequence[str]) -> "Sums":
+        """Return the sums of a model that has only `its_players`, with a zero for each of the other `players`."""
+        place_of = {name: place for place, name in enumerate(its_players)}
+        places = [*(place_of.get(name, -1) for name in players), len(its_players), len(its_players) + 1]
+        return Sums(self.rows, *(np.append(array, 0)[places] for array in (self.total, self.squares, self.sizes)))
 
     def less(self, part: "Sums") -> "Sums":
         return Sums(
@@ -51,11 +51,11 @@ class Sums:
 
     @property
     def variance(self) -> np.ndarray:
-        """Of one row, without bias."""
+        """Return the unbiased variance of one row."""
         return np.maximum(self.squares - self.total * self.mean, 0) / max(self.rows - 1, 1)
 
 
-class Piece(NamedTuple):
+class GroupPart(NamedTuple):
     """One model's rows of a group, on one day."""
 
     day: Day
@@ -70,7 +70,7 @@ def segments_of(day: Day) -> set[Segment]:
     return {(line["segment_column"], line["segment"]) for line in lines if line["segment_column"]}
 
 
-def pieces_of(group: Group, output: str, day: Day) -> list[Piece]:
+def pieces_of(group: Group, output: str, day: Day) -> list[GroupPart]:
     pieces = []
     summaries = _lines(day, "summary", ["rows", "mean", "std", "mean_abs"], output)
     all_scores = _lines(
@@ -79,13 +79,13 @@ def pieces_of(group: Group, output: str, day: Day) -> list[Piece]:
     for recipe, summary, scores in zip(day.manifest.recipes, summaries, all_scores, strict=True):
         segments = [None, group.segment] if group.outside else [group.segment]
         if any(_is_unknown(summary, scores, segment) for segment in segments):
-            pieces.append(Piece(day, recipe, None, True))
+            pieces.append(GroupPart(day, recipe, None, True))
             continue
         sums, *others = (_sums(summary, scores, segment) for segment in segments)
         if sums and others and others[0]:
             sums = sums.less(others[0])
         selected, *left_out = (_selected(scores, segment) for segment in segments)
-        pieces.append(Piece(day, recipe, sums if sums and sums.rows else None, False, selected - sum(left_out)))
+        pieces.append(GroupPart(day, recipe, sums if sums and sums.rows else None, False, selected - sum(left_out)))
     return pieces
 
 
@@ -117,7 +117,8 @@ def _is_unknown(summary: pa.Table, scores: pa.Table, segment: Segment | None) ->
     """Say whether the day may have had rows of the segment, and its two tables do not agree on a count of them."""
     places = [_places(table, segment or (None, None)) for table in (summary, scores)]
     counts = {
-        table["rows"][own[0]].as_py() if len(own) else 0 for table, own in zip((summary, scores), places, strict=True)
+        table["rows"][found[0]].as_py() if len(found) else 0
+        for table, found in zip((summary, scores), places, strict=True)
     }
     if counts != {0}:
         return None in counts or len(counts) > 1
@@ -133,10 +134,12 @@ def _sums(summary: pa.Table, scores: pa.Table, segment: tuple[str, str | None] |
     if not (len(features) and len(score)):
         return None
     mean, std, mean_abs = (summary[name].to_numpy()[features] for name in ("mean", "std", "mean_abs"))
-    own = scores.slice(score[0], 1).to_pylist()[0]
-    spread = np.sqrt(np.square(std).sum()) if own["std"] is None else own["std"]  # as if the features were independent
-    ends = np.array([[own["base_value"], own["mean"]], [own["base_value_std"] or 0, spread]], float)
-    return Sums.of(own["rows"], np.r_[mean, ends[0]], np.r_[std, ends[1]], np.r_[mean_abs, 0, 0])
+    line = scores.slice(score[0], 1).to_pylist()[0]
+    spread = (
+        np.sqrt(np.square(std).sum()) if line["std"] is None else line["std"]
+    )  # as if the features were independent
+    ends = np.array([[line["base_value"], line["mean"]], [line["base_value_std"] or 0, spread]], float)
+    return Sums.of(line["rows"], np.r_[mean, ends[0]], np.r_[std, ends[1]], np.r_[mean_abs, 0, 0])
 
 
 def _places(table: pa.Table, segment: tuple[str | None, str | None]) -> np.ndarray:

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from shapjobs.common.log import STEPS
 from shapjobs.common.partition import Partition
-from shapjobs.common.stopwatch import STEPS
 from shapjobs.errors import JobRefused
 from shapjobs.output.recipes.changes import comparable
 from shapjobs.output.recipes.meaning import frozen_base_values
@@ -44,6 +44,7 @@ Versions = set[str | None]
 
 
 def gather(store: Store, source: Input | None, date: dt.date | None, output: str | None) -> dict[str, Any]:
+    """Return the report's facts, for the days up to `date` or the newest."""
     published = published_partitions(store)
     period = _period(published, published_partitions(store, date)[-1] if date else _newest(published))
     # A day that was emptied while one of its tables was lost has nothing to show.
@@ -82,7 +83,7 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
 
 
 def _as_frame(table: pa.Table) -> pd.DataFrame:
-    """Every line gets a `model_version`, which is empty in a job that has none."""
+    """Convert a table to pandas, and give every line a `model_version`, which is empty in a job that has none."""
     frame = table.to_pandas()
     return frame.assign(model_version=frame["model_version"].fillna("") if "model_version" in frame else "")
 
@@ -124,13 +125,13 @@ def _failure_since(store: Store, last: Partition) -> str | None:
 
 
 def _newest(days: list[Partition]) -> Partition:
-    """A date years ahead, such as 9999-12-31, stands for something else than a day."""
+    """Return the newest real day. A date years ahead, such as 9999-12-31, stands for something else."""
     horizon = dt.date.today() + dt.timedelta(DAYS)
     return ([day for day in days if (day.date or horizon) <= horizon] or days)[-1]
 
 
 def _period(days: list[Partition], last: Partition) -> list[Partition]:
-    """The days up to `last`, back to a gap so long that it would squeeze them into a corner of the charts."""
+    """Return the days up to `last`, back to a gap so long that it would squeeze them into a corner of the charts."""
     if last.date is None:
         return [last]
     days = days[: days.index(last) + 1][-DAYS:]

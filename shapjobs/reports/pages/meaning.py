@@ -41,7 +41,7 @@ def scale_in_words(scale: str, link: str | None, model: ModelSettings) -> str:
 
 
 class Meanings:
-    """Most days share theirs. Only the last day's model is loaded, for its link and its background's stability."""
+    """The distinct meanings of the days' values. Only the last day's model is loaded, for its link and stability."""
 
     def __init__(self, store: Store, source: Input | None, last: Manifest, versions: Collection[str | None]) -> None:
         self._versions = versions
@@ -57,7 +57,7 @@ class Meanings:
             self._stability = _stability(prepared, source, last) if source else None
 
     def of(self, day: Manifest) -> dict[str, int]:
-        """For each model version, its place in `found`."""
+        """Return, for each of a day's model versions, the place of its meaning in `found`."""
         return {
             recipe.version or "": self._place(day, recipe) for recipe in day.recipes if recipe.version in self._versions
         }
@@ -94,13 +94,13 @@ def _game(job: Settings, run: dict[str, Any]) -> Iterator[str]:
     fill = fill_in_words(run["fill"], run["background_size"])
     missing = "Missing values in the data are not filled; the model sees them as they are."
     yield f"The fill is {run['fill']}: {fill}. {missing}"
-    own = "its own base value" if job.model.offset_column or job.model.label_column else "the base value"
+    base = "its own base value" if job.model.offset_column or job.model.label_column else "the base value"
     certainty = "sampled, and each has a standard error" if run["method"] == "sampled" else "exact"
-    yield f"A row's attributions lead from {own} to its prediction. They are {certainty}."
+    yield f"A row's attributions lead from {base} to its prediction. They are {certainty}."
     for group, columns in job.players.groups.items():
-        yield f"{group} is one player: {', '.join(columns)}."
+        yield f"{group} is one feature, made of the columns {', '.join(columns)}."
     if job.players.links:
-        yield f"Players cooperate only along the job's {len(job.players.links)} links."
+        yield f"Features act together only along the job's {len(job.players.links)} links."
 
 
 def _rules(alerts: Alerts) -> list[str]:

@@ -17,7 +17,7 @@ from shapjobs.monitoring.summary.totals import segment_codes
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Manifest
 from shapjobs.output.tables.day import Day
-from shapjobs.output.tables.rows import Rows, value_columns
+from shapjobs.output.tables.rows import PublishedRows, value_columns
 from shapjobs.reports.inputs import inputs_of
 from shapjobs.reports.rows import spread, spread_places
 from shapjobs.sources.input import Input
@@ -45,33 +45,33 @@ def samples_of(
         for model, recipe in shown.items():
             count = min(ROWS, CELLS // (len(recipe.players) * len(recipe.outputs))) // len(shown)
             count = max(count // (ALERTED_DAYS if place in alerted else 1), LEAST_ROWS)
-            if own := [rows for rows in pieces if rows.model == model]:
-                sample = _sample(source, published, own, count)
+            if of_model := [rows for rows in pieces if rows.model == model]:
+                sample = _sample(source, published, of_model, count)
                 found.append({"day": place, "model_version": recipe.version or "", "pairs": pairs} | sample)
     return found
 
 
-def _spread_rows(day: Day) -> list[Rows]:
+def _spread_rows(day: Day) -> list[PublishedRows]:
     columns = [*day.keys, "output", "base_value", *value_columns(day.manifest.recipes)]
     parts = (day.rows(columns, part) for part in spread_places(day, len(day.parts)))
     return [rows for part in parts for rows in islice(part, len(day.manifest.recipes))]
 
 
 def rounded(numbers: np.ndarray) -> list[float | None]:
-    """To about the digits that a float32 has."""
+    """Round numbers to about the digits that a float32 has, and give None for those that JSON lacks."""
     return [float(f"{number:.6g}") if math.isfinite(number) else None for number in numbers.tolist()]
 
 
-def _sample(source: Input | None, day: Day, pieces: list[Rows], count: int) -> dict[str, Any]:
+def _sample(source: Input | None, day: Day, pieces: list[PublishedRows], count: int) -> dict[str, Any]:
     recipe, step = pieces[0].recipe, pieces[0].recipe.lines_a_row
     chosen = np.sort(np.random.default_rng(0).permutation(sum(map(len, pieces)))[:count])
     lines = pa.concat_tables(rows.lines for rows in pieces).take((chosen[:, None] * step + np.arange(step)).ravel())
-    rows = Rows(pieces[0].model, recipe, lines, pa.table({}), None)
+    rows = PublishedRows(pieces[0].model, recipe, lines, pa.table({}), None)
     keys, published = rows.columns(day.keys), pa.concat_tables(rows.segments for rows in pieces)
     segments = Settings.from_stored(recipe.settings).monitor.segments
     # A day from before format 5 may know its segments only through its input.
     inputs = inputs_of(source, day, recipe, keys, [name for name in segments if name not in published.column_names])
-    known = [each or {} for each in inputs.records()]
+    known = [record or {} for record in inputs.records()]
     by_segment = {name: inputs.table[name] for name in segments if name in inputs.table.column_names}
     by_segment |= {name: published[name].take(chosen) for name in published.column_names}
     return {
@@ -87,27 +87,24 @@ def _sample(source: Input | None, day: Day, pieces: list[Rows], count: int) -> d
 
 
 def _input(values: list[Any]) -> float | str | None:
-    """Of a player's columns."""
+    """Return what the page shows of one player's columns: a number, a text or nothing."""
     if len(values) > 1:
         return ", ".join(map(brief, values))
     value = values[0]
     if value is None or value != value:
         return None
     is_quantity = isinstance(value, int | float | Decimal) and not isinstance(value, bool) and math.isfinite(value)
-    return (
-        float(value)
-        if is_quantity and (isinstance(value, float) or abs(value) < 2**53)
-        else brief(value, LONGEST_INPUT)
-    )
+    fits_a_float = is_quantity and (isinstance(value, float) or abs(value) < 2**53)
+    return float(value) if fits_a_float else brief(value, LONGEST_INPUT)
 
 
 def _segments(column: pa.ChunkedArray, name: str) -> list[str | None]:
-    """Spelled as in the summary."""
+    """Spell each row's segment as the summary does."""
     texts, codes = segment_codes(column, name)
     return [texts[code] for code in codes]
 
 
-def _values(rows: Rows) -> list[dict[str, list]]:
+def _values(rows: PublishedRows) -> list[dict[str, list]]:
     """Return each output's values and errors, player by player. They are null in a row that lacks that class."""
     ends = {name: rows.amounts(name) for name in ("prediction", "base_value")}
     values, errors = rows.values()
@@ -119,7 +116,7 @@ def _values(rows: Rows) -> list[dict[str, list]]:
 
 
 def _pairs(day: Day) -> dict[str, Any] | None:
-    """For each output, the mean absolute interactions. Where only each row's top are stored, the others count as 0."""
+    """Return each output's mean absolute interactions. Where only each row's top are stored, the others count as 0."""
     spec, recipe = day.settings.interactions, day.manifest.recipe
     if not spec:
         return None

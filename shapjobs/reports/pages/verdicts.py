@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shapjobs.config.monitoring import SCORE
-from shapjobs.monitoring.drift.evidence import FACTS, what_happened
+from shapjobs.monitoring.drift.inputs import FACTS, what_happened
 from shapjobs.output.store.records import Manifest
 from shapjobs.output.tables.drift import REORDERED, SHIFTED
 

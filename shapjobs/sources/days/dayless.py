@@ -20,7 +20,7 @@ from shapjobs.storage.location import FileInfo
 
 @dataclass(frozen=True)
 class Dayless:
-    """Those of one file."""
+    """The rows of one file that have no day."""
 
     file: str
     rows: int  # that pass the job's filters
@@ -28,13 +28,13 @@ class Dayless:
     example: str  # what the first has in place of a day
 
     def share_of(self, day: FileInfo) -> float:
-        """In proportion to the file's rows of that day."""
+        """Return how many of these rows count against a day, in proportion to the file's rows of that day."""
         spans = day.spans if isinstance(day, DayShare) else None
         return self.rows * sum(rows for _, _, rows in spans) / self.dated_rows if spans else self.rows
 
 
 def in_columns(source: Source, name: str, info: FileInfo, filters: Alternatives) -> Dayless:
-    """Of a file whose rows take their days from the source's rule."""
+    """Count the rows without a day in a file whose rows take their days from columns."""
     assert source.day_rule is not None
     dataset = open_dataset(source, {name: info})
     reader = DayReader(source, name)
@@ -53,7 +53,7 @@ def in_columns(source: Source, name: str, info: FileInfo, filters: Alternatives)
 
 
 def in_folder(source: Source, name: str, info: FileInfo, filters: Alternatives, column: str) -> Dayless:
-    """Of a file that lies in no day's folder."""
+    """Count the rows of a file that lies in no day's folder."""
     dataset = open_dataset(source, {name: info})
     rows = dataset.rows
     if any(filters):
@@ -67,20 +67,20 @@ def _described(column: str, value: pa.Scalar) -> str:
 
 
 def by_day(found: Sequence[Dayless], arrived: Mapping[Partition, Files]) -> dict[Partition, float]:
-    """A file in which no row has a day counts against the newest one."""
+    """Divide these rows among the days. A file in which no row has a day counts against the newest."""
     shares: defaultdict[Partition, float] = defaultdict(float)
-    for each in found:
-        days = [day for day, files in arrived.items() if each.file in files]
+    for dayless in found:
+        days = [day for day, files in arrived.items() if dayless.file in files]
         for day in days:
-            shares[day] += each.share_of(arrived[day][each.file])
+            shares[day] += dayless.share_of(arrived[day][dayless.file])
         if arrived and not days:
-            shares[max(arrived)] += each.rows
+            shares[max(arrived)] += dayless.rows
     return dict(shares)
 
 
 def in_words(found: Sequence[Dayless], source: Source) -> str:
     first = found[0]
     return (
-        f"{sum(each.rows for each in found):,} row(s) have no day, and cannot be explained: in "
+        f"{sum(dayless.rows for dayless in found):,} row(s) have no day, and cannot be explained: in "
         f"{source.file(first.file)}, {first.example}, which is not a date such as 2013-01-31 or 20130131."
     )

@@ -48,7 +48,7 @@ def list_partitions(
 
 
 def partition_date(name: str, column: str) -> dt.date | None:
-    """Also 20130101, 2013-1-1, and the midnight that pandas and Spark write for a column of times."""
+    """Read the day from a file's folders, also as 20130101, 2013-1-1 or the midnight that pandas writes."""
     value = partitions(name).get(column) or ""
     found = re.fullmatch(r"(\d{4})(?:-(\d\d?)-(\d\d?)|(\d\d)(\d\d))([ T]00:00:00(\.0+)?Z?)?", value)
     try:
@@ -67,7 +67,7 @@ def _in_no_folder(root: Location, name: str, column: str) -> str:
 
 
 def _is_complete(files: Files, marker: str | None) -> bool:
-    """Spark and Hive work in _temporary until they are done."""
+    """Say whether a day's writer has finished. Spark and Hive work in _temporary until they are done."""
     if any("_temporary/" in name for name in files) and not any(name.endswith("_SUCCESS") for name in files):
         return False
     return not (marker and unready({name: files[name] for name in files if "_temporary/" not in name}, marker))

@@ -14,6 +14,8 @@ STEP = 2**20
 
 
 class DayReader:
+    """Tells the day of each row of one file."""
+
     def __init__(self, source: Source, name: str) -> None:
         assert source.day_rule is not None
         self._source = source
@@ -30,12 +32,12 @@ class DayReader:
 
     @property
     def holds_instants(self) -> bool:
-        """By the type in which its times are stored."""
+        """Say whether the file's times are stored in a type that has a zone."""
         fields = [self._schema.field(column) for column in self.stored]
         return any(getattr(field.type, "tz", None) or _is_int96(field) for field in fields)
 
     def bounds(self) -> Sequence[Bounds]:
-        """Of each of the rule's columns, for each row group."""
+        """Return the bounds of each of the rule's columns, in each row group."""
         count = len(self.row_groups)
         return [
             self._own_bounds(column) or Bounds.unknown(count)
@@ -45,11 +47,11 @@ class DayReader:
         ]
 
     def _own_bounds(self, column: str) -> Bounds | None:
-        """Writers disagree on how INT96 times sort."""
+        """Return the bounds that the file states, but none for INT96 times, on whose order writers disagree."""
         return None if _is_int96(self._schema.field(column)) else self._source.part_bounds(self._name, column)
 
     def of(self, stored: pa.Table) -> np.ndarray:
-        """Of rows that were decoded with the `stored` columns."""
+        """Return the days of rows that were decoded with the `stored` columns."""
         if not self.stored:
             return np.repeat(
                 self._rule.days([self._column(stored, name, 1) for name in self._rule.columns]), len(stored)
@@ -57,6 +59,7 @@ class DayReader:
         return self._rule.days([self._column(stored, name, len(stored)) for name in self._rule.columns])
 
     def between(self, start: int, stop: int) -> np.ndarray:
+        """Return the days of the file's rows from `start` to `stop`."""
         if not self.stored:
             return self.of(pa.table({"": pa.nulls(stop - start)}))
         tables = self._source.decode(self._name, self.stored, start, stop, STEP)

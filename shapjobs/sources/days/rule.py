@@ -51,18 +51,20 @@ class Bounds(NamedTuple):
 
 
 def folder_values(values: Sequence[str | None]) -> pa.Array:
-    """A folder's name may lack the zeros, as in 2013-1-1."""
+    """Return the values in folders' names, with the zeros that a date such as 2013-1-1 lacks."""
     return pa.array([value and re.sub(r"(?<=-)(\d)(?=-|$)", r"0\1", value) for value in values], pa.string())
 
 
 @dataclass(frozen=True)
 class DayRule:
+    """Says from which columns a row takes its day, and in which zone a day begins."""
+
     columns: tuple[str, ...]  # one, or year, month and day
     timezone: str = "UTC"
     source_timezone: str | None = None  # of times that have no zone
 
     def instants(self, clock_times: Column) -> Column:
-        """From times without a zone. One that a change of the clocks skips or repeats is within an hour of right."""
+        """Give times their zone. One that a change of the clocks skips or repeats is within an hour of right."""
         if self.source_timezone is None and self.timezone != "UTC":
             raise JobRefused(
                 f"input.timezone is {self.timezone}, but the times in {self.columns[0]!r} have no zone, so their days "
@@ -74,7 +76,7 @@ class DayRule:
         )
 
     def days(self, columns: Sequence[Column]) -> np.ndarray:
-        """NO_DAY where a row has none."""
+        """Return each row's day, or NO_DAY where it has none."""
         if len(columns) == 3:
             return _calendar_days(*map(self._whole_numbers, columns, self.columns))
         column = decoded(columns[0])
@@ -90,7 +92,7 @@ class DayRule:
         return _calendar_days(np.where(digits < 10**7, 0, digits // 10_000), digits // 100 % 100, digits % 100)
 
     def reach(self, bounds: Sequence[Bounds]) -> tuple[np.ndarray, np.ndarray]:
-        """The first and last day that rows within each of these bounds can have."""
+        """Return the first and last day that rows within each of these bounds can have."""
         if len(bounds) == 3:
             return self._calendar_reach(bounds)
         low, high, _ = bounds[0]
@@ -119,7 +121,7 @@ class DayRule:
         return days[texts.places]
 
     def _whole_numbers(self, column: Column, name: str) -> np.ndarray:
-        """0 for anything else."""
+        """Read a column as whole numbers, with 0 for anything else."""
         if is_text(column.type):
             column = decoded(column)
             column = pc.if_else(pc.match_substring_regex(column, r"^\d{1,4}(\.0)?$"), column, "0").cast(pa.float64())
@@ -141,7 +143,7 @@ class DayRule:
             highs.append(np.where(known, greatest, most))
         ends = [_month_starts(year, month) + day - 1 for year, month, day in (lows, highs)]
         unreal = (_calendar_days(*lows) == NO_DAY) | (_calendar_days(*highs) == NO_DAY)
-        return ends[0] - 4 * unreal, ends[1]  # 31 February stands for the end of that month
+        return np.where(unreal, ends[0] - 4, ends[0]), ends[1]  # 31 February stands for the end of that month
 
 
 class _IsoTexts(NamedTuple):
@@ -193,7 +195,7 @@ def _calendar_days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.n
 
 
 def _text_reach(low: pa.Array, high: pa.Array, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Text sorts by date only within one year and one spelling, and whatever offset follows is not looked at."""
+    """Widen the bounds of dates in text, which sort by date only within one year and one spelling."""
     same_spelling = _equal(*(pc.utf8_slice_codeunits(end, 0, 5) for end in (low, high)))
     margin = np.where(_equal(low, high), 0, np.where(same_spelling, 2 * OFFSET_DAYS, 366 + 2 * OFFSET_DAYS))
     return np.minimum(first, last) - margin, np.maximum(first, last) + margin

@@ -19,7 +19,7 @@ ELSEWHERE = NO_DAY - 1
 
 @dataclass
 class FileDays:
-    """It is complete for the days from `first` to `last`."""
+    """Where one file has the rows of each day. It is complete for the days from `first` to `last`."""
 
     info: FileInfo
     first: int
@@ -34,7 +34,7 @@ class FileDays:
 
 
 class Survey:
-    """It remembers each file for as long as that stays the same."""
+    """Finds the days of files, and remembers each file for as long as that stays the same."""
 
     def __init__(self, source: Source, rule: DayRule) -> None:
         self._source = source
@@ -63,10 +63,10 @@ class Survey:
         return known is not None and known.info == info and known.first <= first and last <= known.last
 
     def _verdicts(self, bounds: Sequence[Bounds], first: int, last: int) -> list[int | None]:
-        """The day of all its rows, ELSEWHERE if it has none of the days sought, or None if its rows must be read."""
+        """Return for each file or part the day of all its rows, ELSEWHERE, or None if its rows must be read."""
         earliest, latest = self._rule.reach(bounds)
         # Statistics leave NaN out, and do not count it among the nulls.
-        is_full = [(each.nulls == 0) & (not pa.types.is_floating(each.low.type)) for each in bounds]
+        is_full = [(column.nulls == 0) & (not pa.types.is_floating(column.low.type)) for column in bounds]
         one_day = (earliest == latest) & np.all(is_full, axis=0)
         elsewhere = (latest < first) | (earliest > last)
         rows = zip(earliest.tolist(), one_day, elsewhere, strict=True)
@@ -98,7 +98,7 @@ def _add(found: FileDays, day: int, span: Span) -> None:
 
 
 def _spans(days: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, Span]]:
-    """From each day's first row to its last."""
+    """Yield each day with the span from its first row to its last."""
     order = np.argsort(days, kind="stable")
     days = days[order]
     positions = positions[order]

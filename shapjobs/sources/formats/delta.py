@@ -71,7 +71,10 @@ class DeltaSource(TableSource):
         return source
 
     def take_days_from(self, rule: DayRule) -> None:
-        """Spark 3 writes a timestamp's partition by its session's clock, with no zone. deltalake takes that for UTC."""
+        """Take the rule, and correct the partitions of timestamps that have no zone in the log.
+
+        Spark 3 writes those by its session's clock, and deltalake takes them for UTC.
+        """
         super().take_days_from(rule)
         constants = self._snapshot.constants
         name = rule.columns[0]
@@ -99,7 +102,7 @@ class DeltaSource(TableSource):
         return Bounds(low, high, nulls.cast(pa.int64()).fill_null(-1).to_numpy())
 
     def _read_deleted(self, name: str, deletes: Mapping[str, Any]) -> np.ndarray:
-        """deltalake would decode the vectors of the whole table, where a worker needs one."""
+        """Decode one file's deletion vector. deltalake would decode those of the whole table."""
         with needs_extra("a Delta table", "delta"):
             from pyroaring import BitMap64
 
@@ -148,7 +151,7 @@ def _stored_as(field: pa.Field, mode: str) -> tuple[int | None, list[str]]:
 
 
 def _member(actions: pa.Table, column: str, name: str) -> pa.Array:
-    """Nulls where the log has no such statistic."""
+    """Return one statistic of one column for each file, or nulls where the log has none."""
     if column not in actions.column_names or (index := actions[column].type.get_field_index(name)) < 0:
         return pa.nulls(len(actions))
     return pc.struct_field(actions[column], [index]).combine_chunks()

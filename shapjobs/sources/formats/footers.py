@@ -54,15 +54,21 @@ def row_groups(metadata: pq.FileMetaData) -> list[int]:
 
 
 def column_bounds(metadata: pq.FileMetaData, column: str) -> Bounds | None:
-    """Of each row group. None for a column that is nested or absent."""
+    """Return a column's bounds in each row group, or None if it is nested or absent."""
     paths = [metadata.schema.column(i).path for i in range(metadata.num_columns)]
     if column not in paths:
         return None
     found = [metadata.row_group(i).column(paths.index(column)).statistics for i in range(metadata.num_row_groups)]
-    nulls = np.array([each.null_count if each is not None and each.has_null_count else -1 for each in found], np.int64)
+    nulls = np.array(
+        [statistics.null_count if statistics is not None and statistics.has_null_count else -1 for statistics in found],
+        np.int64,
+    )
     try:
         kind = value_type(metadata.schema.to_arrow_schema().field(column).type)
-        ends = [(each.min, each.max) if each is not None and each.has_min_max else (None, None) for each in found]
+        ends = [
+            (statistics.min, statistics.max) if statistics is not None and statistics.has_min_max else (None, None)
+            for statistics in found
+        ]
         return Bounds(pa.array([low for low, _ in ends], kind), pa.array([high for _, high in ends], kind), nulls)
     except (KeyError, ValueError, OverflowError, pa.ArrowException):  # such as a time beyond the year 9999
         return Bounds.unknown(len(found))._replace(nulls=nulls)

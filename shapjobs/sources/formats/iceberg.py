@@ -40,7 +40,7 @@ class IcebergSource(TableSource):
 
     @classmethod
     def recognises(cls, root: Location) -> bool:
-        """Only its catalog knows which snapshot is current."""
+        """Recognise no path, since only a table's catalog knows which snapshot is current."""
         return False
 
     @classmethod
@@ -87,12 +87,12 @@ class IcebergSource(TableSource):
         return _shared(self._spec, int(time.time() // SHARED_SECONDS))
 
     def file(self, name: str) -> Readable:
-        """The catalog knows how to reach an object store, and may hand out the credentials."""
+        """Return a file as the catalog's client reaches it, since the catalog may hand out the credentials."""
         url = name if has_scheme(name) or name.startswith("/") else (self.root / name).url
         return _CatalogFile(url, self._table.io) if has_scheme(url) and not url.startswith("file:") else locate(url)
 
     def _log_bounds(self, column: str) -> Bounds:
-        """By each file's metrics or, where a writer has left those out, by its partition."""
+        """Return a column's bounds by each file's metrics or, where a writer has left those out, by its partition."""
         field = self._table.schema().find_field(column)
         kind = self._snapshot.schema.field(column).type
         if not field.field_type.is_primitive or pa.types.is_floating(kind):
@@ -125,7 +125,7 @@ class _CatalogFile(Readable):
 
 
 class _Stream(io.RawIOBase):
-    """Arrow's own clients raise for a busy server just what Arrow raises for a damaged file."""
+    """A file whose faults are those of the storage. Arrow's clients raise the same for a busy server as for damage."""
 
     def __init__(self, url: str, stream: Any) -> None:
         self._url = url
@@ -161,7 +161,7 @@ def _as_storage_fault(url: str) -> Iterator[None]:
 
 
 def _root(address: str) -> Location:
-    """Its files are reached by the catalog's own client, which knows more kinds of storage than ours."""
+    """Return a table's root, which is never opened. The catalog's client knows more kinds of storage than ours."""
     from shapjobs.storage.remote import RemoteLocation  # fsspec is slow to import
 
     is_local = address.startswith("file:") or not has_scheme(address)
@@ -170,7 +170,7 @@ def _root(address: str) -> Location:
 
 @lru_cache(maxsize=4)
 def _shared(spec: IcebergTable, period: int) -> Any:
-    """A worker's shards share one answer of the catalog, but not for as long as its credentials last."""
+    """Load a table once for a worker's shards in this period, which is shorter than its credentials last."""
     return _load(spec)
 
 
@@ -218,7 +218,7 @@ def _deletes(task: Any) -> str | None:
 
 
 def _constants(table: Any, schema: pa.Schema, files: Sequence[Any]) -> pa.Table:
-    """A file that lacks a column has its partition's value there, or else the column's initial default."""
+    """Return each file's value for the columns that it may lack: its partition's, or the initial default."""
     places = {
         number: {part.source_id: i for i, part in enumerate(spec.fields) if str(part.transform) == "identity"}
         for number, spec in table.specs().items()

@@ -9,7 +9,7 @@ _DATE_BYTES = 4
 
 
 def file_bounds(file: Any, field: Any, spec: Any) -> tuple[Any, Any, int]:
-    """The least and the greatest, each None if unknown, and the number of nulls or -1."""
+    """Return a column's least and greatest value, each None if unknown, and its number of nulls or -1."""
     low, high = (_decoded((ends or {}).get(field.field_id), field) for ends in (file.lower_bounds, file.upper_bounds))
     if low is not None and high is not None:
         return low, high, (file.null_value_counts or {}).get(field.field_id, -1)

@@ -23,7 +23,7 @@ class ParquetSource(Source):
 
     @classmethod
     def recognises(cls, root: Location) -> bool:
-        """Its files have any suffix, or none."""
+        """Recognise any path, since Parquet files have any suffix, or none."""
         return True
 
     @classmethod
@@ -35,7 +35,10 @@ class ParquetSource(Source):
         return source
 
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
-        """Most files repeat the schema of the one before, which is quicker to see than to convert."""
+        """Read a file's footer.
+
+        Most files repeat the schema of the one before, which is quicker to see than to convert.
+        """
         metadata = read_footer(self.file(name))
         latest = self._latest
         if latest is None or not _same_schema(latest[0], metadata, latest[2]):
@@ -59,14 +62,14 @@ class ParquetSource(Source):
 
 
 def _same_schema(known: pq.FileMetaData, other: pq.FileMetaData, nested: bool) -> bool:
-    """`equals` ignores the names of nested columns. The text has them, after a line with a memory address."""
+    """Compare two files' schemas. Arrow's `equals` ignores nested names, so those are compared as text."""
     if known.metadata != other.metadata or not known.schema.equals(other.schema):
         return False
     return not nested or str(known.schema).partition("\n")[2] == str(other.schema).partition("\n")[2]
 
 
 def _schema(metadata: pq.FileMetaData) -> pa.Schema:
-    """INT96 times are read in microseconds, since nanoseconds overflow for dates such as 9999-12-31."""
+    """Return a file's schema. INT96 times are in microseconds, since nanoseconds overflow for 9999-12-31."""
     schema = metadata.schema.to_arrow_schema()
     schema = with_pandas_types(pa.schema([field.remove_metadata() for field in schema], metadata.metadata))
     if pa.timestamp("ns") not in schema.types:
@@ -81,7 +84,7 @@ def _schema(metadata: pq.FileMetaData) -> pa.Schema:
 
 
 def _noted_as_zoneless(metadata: pq.FileMetaData) -> set[str]:
-    """Arrow writes INT96 for Spark's sake, from times with a zone and without, and keeps their types beside them."""
+    """List the times that had no zone before Arrow wrote them as INT96, which it notes in the file."""
     noted = (metadata.metadata or {}).get(b"ARROW:schema")
     fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted))) if noted else ()
     return {field.name for field in fields if pa.types.is_timestamp(field.type) and not field.type.tz}

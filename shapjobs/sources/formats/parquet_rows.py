@@ -20,7 +20,7 @@ def varies_in_size(kind: pa.DataType) -> bool:
 
 
 def decode(source: Any, names: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
-    """The rows from `start` to `stop`, at most `step` at a time, of those columns that the file has."""
+    """Yield the rows from `start` to `stop`, at most `step` at a time, of those columns that the file has."""
     # Only with both settings does a huge row group stream rather than load whole.
     options = {"pre_buffer": False, "buffer_size": min(max(2**25 // len(names), 2**14), 2**20)}
     parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
@@ -44,7 +44,7 @@ def decode(source: Any, names: Sequence[str], start: int, stop: int, step: int) 
 
 
 def _sizes(metadata: pq.FileMetaData, number: int, names: Sequence[str]) -> dict[str, int]:
-    """Each column's bytes in a row group, unpacked."""
+    """Return each column's unpacked bytes in a row group."""
     sizes = dict.fromkeys(names, 0)
     group = metadata.row_group(number)
     for column in map(group.column, range(group.num_columns)):
@@ -56,7 +56,7 @@ def _sizes(metadata: pq.FileMetaData, number: int, names: Sequence[str]) -> dict
 
 
 def _bundles(sizes: dict[str, int]) -> list[list[str]]:
-    """All columns together, unless that would take several times the memory that one bundle may."""
+    """Group the columns that are decoded together. That is all of them, unless they would take too much memory."""
     held = {name: min(2 * size, PAGES_BYTES) for name, size in sizes.items()}
     if sum(held.values()) <= 2 * OPEN_BYTES:
         return [list(held)]
@@ -81,7 +81,7 @@ def _stream(
 
 
 def _side_by_side(streams: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
-    """Each stream is run to its end into a temporary file, so that only one has its columns open at a time."""
+    """Join streams of columns. Each is first run into a temporary file, so that only one is open at a time."""
     with ExitStack() as files:
         readers = [_spooled(stream, files.enter_context(tempfile.TemporaryFile())) for stream in streams]
         held = [next(reader, None) for reader in readers]

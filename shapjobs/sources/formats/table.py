@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shapjobs.common.columns import packed, unpacked
 from shapjobs.common.fingerprint import fingerprint
-from shapjobs.common.packing import packed, unpacked
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, RunFailed, gist
 from shapjobs.sources.base import Source
@@ -29,6 +29,8 @@ FIELD_ID = b"PARQUET:field_id"
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What a table's log says of one version."""
+
     id: str
     schema: pa.Schema
     stored_as: Mapping[str, tuple[int | None, Sequence[str]]]  # a column's id in the files, or else its names there
@@ -38,7 +40,7 @@ class Snapshot:
 
 
 class TableSource(Source):
-    """Workers get their files' part of the snapshot, and never read the log."""
+    """A table with a log. Workers get their files' part of the snapshot, and never read the log."""
 
     def __init__(self, root: Location, snapshot: Snapshot) -> None:
         super().__init__(root)
@@ -52,7 +54,7 @@ class TableSource(Source):
 
     @abstractmethod
     def _log_bounds(self, column: str) -> Bounds:
-        """Of every file."""
+        """Return a column's bounds in every file, as the log states them."""
 
     def file(self, name: str) -> Readable:
         return locate(name) if has_scheme(name) or name.startswith("/") else self.root / name
@@ -62,7 +64,7 @@ class TableSource(Source):
 
     @cached_property
     def _listing(self) -> Files:
-        """Files never change. What they say does, with their deletes and with the table's columns."""
+        """List the files. They never change, so each one's version stands for its deletes and the table's columns."""
         snapshot = self._snapshot
         columns = fingerprint(
             [(field.name, str(field.type), snapshot.stored_as[field.name]) for field in snapshot.schema]
@@ -115,15 +117,17 @@ class TableSource(Source):
         return pa.repeat(self._snapshot.constants[field.name][self._number[name]], len(like))
 
     def _stored_names(self, name: str, schema: pa.Schema, columns: Sequence[str]) -> dict[str, str]:
-        """Of those of the table's columns that a file has."""
+        """Map those of the table's columns that a file has to their names in the file."""
         by_id = {int(field.metadata[FIELD_ID]): field.name for field in schema if FIELD_ID in (field.metadata or {})}
-        by_name = {each.casefold(): each for each in schema.names} | {each: each for each in schema.names}
+        by_name = {spelling.casefold(): spelling for spelling in schema.names} | {
+            spelling: spelling for spelling in schema.names
+        }
         found = {}
         for column in columns:
             number, names = self._snapshot.stored_as[column]
             if number is not None and not by_id and not any(names for _, names in self._snapshot.stored_as.values()):
                 raise JobRefused(f"{self.file(name)}: its columns have no ids, and the table has no name mapping.")
-            named = (by_name.get(each) or by_name.get(each.casefold()) for each in names)
+            named = (by_name.get(spelling) or by_name.get(spelling.casefold()) for spelling in names)
             found[column] = by_id.get(number) if by_id and number is not None else next(filter(None, named), None)
         return {column: stored for column, stored in found.items() if stored}
 
@@ -158,12 +162,12 @@ class TableSource(Source):
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
-    """An older file may lack any column, so all may be null."""
+    """Let every column be null, since an older file may lack any."""
     return pa.schema([pa.field(field.name, field.type) for field in schema])
 
 
 def _as(column: Any, field: pa.Field) -> Any:
-    """In the table's type, which may have been widened since."""
+    """Convert a column to the table's type, which may have been widened since the file was written."""
     if column.type == field.type:
         return column
     if _inner_names(column.type) != _inner_names(field.type):

@@ -46,7 +46,7 @@ class SqlInput(Input):
 
     @cached_property
     def all_days(self) -> dict[Partition, Files]:
-        """Checksums would read the whole table, so these come from a count of the rows."""
+        """Count each day's rows, since checksums would read the whole table."""
         counts = self.source.counts().items()
         return {Partition(self.date_column, day): {str(day): FileInfo(rows, "", 0)} for day, rows in counts}
 

@@ -17,14 +17,16 @@ FIRST_DAY, LAST_DAY = dt.date(1, 1, 3), dt.date(9999, 12, 28)  # so that no zone
 CLOCK_CHANGE = dt.timedelta(hours=2)
 
 
-class Tally(NamedTuple):
-    """Of the rows of one day, or of all."""
+class RowCount(NamedTuple):
+    """The number and the checksum of the rows of one day, or of all rows."""
 
     rows: int
     checksum: str | None
 
 
 class Relation:
+    """Queries one table, view or query within one snapshot."""
+
     def __init__(self, spec: SqlRows, keys: Sequence[str]) -> None:
         self._spec = spec
         self.connection = Connection(spec.uri)
@@ -57,7 +59,7 @@ class Relation:
         return quoted
 
     def _check_snapshot(self) -> None:
-        """A table is locked only once a query reaches it, so this follows each. The fault ends the whole snapshot."""
+        """End the snapshot if a table was reloaded. That shows only once a query has locked it, so each is followed."""
         if reloaded := self.connection.rows(self._dialect.reloaded_tables):
             self.connection.fault = NotReady(f"{self._spec.address}: {reloaded[0][0]} was reloaded during the run.")
             raise self.connection.fault
@@ -70,14 +72,14 @@ class Relation:
             yield pa.Table.from_arrays(list(map(_typed, batch.columns, schema.types)), schema=schema)
         self._check_snapshot()
 
-    def tally(self, where: str | None, watched: Sequence[str]) -> Tally:
+    def tally(self, where: str | None, watched: Sequence[str]) -> RowCount:
         checksum = f"CAST({self._checksum(watched)} AS text)"
         rows, total = self.connection.rows(f"SELECT count(*), {checksum} FROM {self._from} WHERE {where or 'TRUE'}")[0]
         self._check_snapshot()
-        return Tally(rows, total)
+        return RowCount(rows, total)
 
-    def tallies(self, rule: DayRule, first: dt.date, last: dt.date, watched: Sequence[str]) -> dict[dt.date, Tally]:
-        """Of each day that has rows."""
+    def tallies(self, rule: DayRule, first: dt.date, last: dt.date, watched: Sequence[str]) -> dict[dt.date, RowCount]:
+        """Count the rows of each day that has some, and sum their checksums."""
         dialect = self._dialect
         column, zone, source_zone = self._day_column(rule)
         is_time = pa.types.is_timestamp(self.schema.field(rule.columns[0]).type)
@@ -93,10 +95,10 @@ class Relation:
         )
         self.connection.run(dialect.after_tallies)
         self._check_snapshot()
-        return {day: Tally(rows, total) for day, rows, total in found}
+        return {day: RowCount(rows, total) for day, rows, total in found}
 
     def within(self, rule: DayRule, first: dt.date, last: dt.date) -> str:
-        """The condition for the rows of these days. An index can serve it."""
+        """Return the condition for the rows of these days. An index can serve it."""
         dialect = self._dialect
         column, zone, source_zone = self._day_column(rule)
         first, last = max(first, FIRST_DAY), min(last, LAST_DAY)
@@ -110,7 +112,7 @@ class Relation:
         return condition
 
     def without_day(self, rule: DayRule) -> str:
-        """Null, or infinite."""
+        """Return the condition for the rows whose time is null or infinite."""
         column, zone, source_zone = self._day_column(rule)
         ends = (_midnight(day, zone, source_zone) for day in (FIRST_DAY, LAST_DAY + dt.timedelta(1)))
         low, high = map(self._dialect.literal, ends)
@@ -122,7 +124,7 @@ class Relation:
         return self._dialect.checksum(expressions) if expressions else "0"
 
     def _day_column(self, rule: DayRule) -> tuple[str, str | None, str | None]:
-        """Quoted, with the zones through which its values must pass to show their day."""
+        """Return the quoted column, and the zones through which its values must pass to show their day."""
         name = rule.columns[0]
         if name not in self.schema.names:
             hint = suggest(name, self.schema.names)
@@ -143,7 +145,7 @@ class Relation:
 
 
 def _midnight(day: dt.date, zone: str | None, source_zone: str | None) -> dt.datetime:
-    """When the day begins, as the column would show that."""
+    """Return the time at which a day begins, as the column would show it."""
     start = dt.datetime.combine(day, dt.time(), ZoneInfo(zone) if zone else None)
     if source_zone:
         return start.astimezone(ZoneInfo(source_zone)).replace(tzinfo=None)
@@ -151,5 +153,5 @@ def _midnight(day: dt.date, zone: str | None, source_zone: str | None) -> dt.dat
 
 
 def _typed(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Decimals arrive as text."""
+    """Give a column its type, since decimals arrive as text."""
     return column if column.type == kind else getattr(column, "storage", column).cast(kind)

@@ -23,7 +23,7 @@ from shapjobs.sources.base import Source
 from shapjobs.sources.formats import parquet_rows
 from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.listing import Files
-from shapjobs.sources.sql.relation import Relation, Tally
+from shapjobs.sources.sql.relation import Relation, RowCount
 from shapjobs.storage.local import LocalLocation
 from shapjobs.storage.locate import locate
 from shapjobs.storage.location import FileInfo, Location, Readable
@@ -48,7 +48,7 @@ class SqlSource(Source):
         self.schema = self._relation.schema
         self._watched: list[str] = []
         self._salt = uuid.uuid4().hex
-        self._tallies: dict[str, Tally] = {}
+        self._tallies: dict[str, RowCount] = {}
         self._listed: list[tuple[dt.date, dt.date]] = []
         self._held: dict[str, _Spool] = {}
         self._latest: dict[str, _Spool] = {}
@@ -59,7 +59,7 @@ class SqlSource(Source):
 
     @classmethod
     def root_at(cls, address: str) -> Location:
-        """It only names the table. Nothing is opened there."""
+        """Return a location that only names the table. Nothing is opened there."""
         return LocalLocation(address)
 
     @property
@@ -69,7 +69,7 @@ class SqlSource(Source):
         return self._open
 
     def release(self) -> None:
-        """Ends the snapshot, which holds locks and keeps the database from reclaiming space."""
+        """End the snapshot, which holds locks and keeps the database from reclaiming space."""
         with self._lock:
             relation, self._open = self._open, None
             if relation:
@@ -80,7 +80,7 @@ class SqlSource(Source):
             raise self._open.connection.fault
 
     def watch(self, columns: Collection[str]) -> None:
-        """From now on a day's version is a checksum of these columns, which the database computes."""
+        """Make each day's version a checksum of these columns, which the database computes."""
         watched = sorted(name for name in columns if self.schema.names.count(name) == 1)
         if watched == self._watched:
             return
@@ -94,7 +94,7 @@ class SqlSource(Source):
         return self.part(ALL)
 
     def part(self, name: str) -> Files:
-        """ALL or NO_DAY, if it has rows."""
+        """List ALL or NO_DAY as one file, if it has rows."""
         with self._lock:
             if name not in self._tallies:
                 self._tallies[name] = self._relation.tally(self._where(name), self._watched if name == ALL else ())
@@ -142,17 +142,17 @@ class SqlSource(Source):
 
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
         whole, rest = divmod(self._tallies[name].rows, PART_ROWS)
-        return self.schema, [PART_ROWS] * whole + [rest] * bool(rest)
+        return self.schema, [PART_ROWS] * whole + ([rest] if rest else [])
 
     def hold(self, files: Files, columns: Sequence[str]) -> None:
         with self._lock:
             self._held |= {name: self._spooled(name, columns) for name in files}
 
     def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
-        """Rows wait in a file, so that no reader keeps the one connection busy."""
+        """Yield some of a day's rows. They wait in a file, so that no reader keeps the one connection busy."""
         with self._lock:
             known = (kept[name] for kept in (self._held, self._latest) if name in kept)
-            spool = next((each for each in known if each.columns >= set(columns)), None)
+            spool = next((kept_spool for kept_spool in known if kept_spool.columns >= set(columns)), None)
             if spool is None and not start and stop <= PROBE_ROWS and stop < self._tallies[name].rows:
                 return iter(list(self._relation.batches(columns, self._where(name), stop)))
             if spool is None:
@@ -161,14 +161,14 @@ class SqlSource(Source):
         return parquet_rows.decode(pa.BufferReader(spool.content), columns, start, stop, step)
 
     def _spooled(self, name: str, columns: Sequence[str]) -> "_Spool":
-        """In a file without a name, which not even a kill can leave behind."""
+        """Copy a day's rows into a file without a name, which not even a kill can leave behind."""
         with tempfile.TemporaryFile() as file:
             self._write(name, columns, file)
             file.flush()
             return _Spool(set(columns), pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
 
     def stage(self, name: str, columns: Sequence[str], folder: Location) -> dict[str, Any]:
-        """Rivals may get the rows in other orders, so each has a file of its own."""
+        """Copy a day's rows for the workers. Rival runs may get them in other orders, so each has a file of its own."""
         target = folder / f"input-{uuid.uuid4().hex[:12]}.parquet"
         with self._lock, target.writer() as file:
             self._write(name, columns, file)
@@ -187,7 +187,7 @@ class SqlSource(Source):
 
     @contextmanager
     def _finishing(self) -> Iterator[None]:
-        """A stream that is left half read blocks its connection."""
+        """Drop the connection if a stream is left half read, since that would block it."""
         try:
             yield
         except (OSError, KeyboardInterrupt):

@@ -1,7 +1,6 @@
 """One connection, whose faults become our own errors and never show a password."""
 
 import re
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -11,7 +10,7 @@ import pyarrow as pa
 from pydantic import SecretStr
 
 from shapjobs.config.database import shown
-from shapjobs.errors import JobRefused, NotReady, ShapjobsError
+from shapjobs.errors import JobRefused, NotReady, ShapjobsError, retried
 from shapjobs.storage.database.postgres import Postgres
 
 DIALECTS = {"postgresql": Postgres, "postgres": Postgres}
@@ -20,13 +19,9 @@ RETRY_SECONDS = (1.0, 5.0, 15.0)
 Result = TypeVar("Result")
 
 
-def retried(work: Callable[[], Result]) -> Result:
-    """Starts it again, a few times, for as long as the database is not ready."""
-    for seconds in RETRY_SECONDS:
-        with suppress(NotReady):
-            return work()
-        time.sleep(seconds)
-    return work()
+def when_ready(work: Callable[[], Result]) -> Result:
+    """Do some work with a database, and start it again a few times for as long as the database is not ready."""
+    return retried(work, RETRY_SECONDS, NotReady)
 
 
 def dialect_of(uri: SecretStr) -> Postgres:
@@ -37,14 +32,14 @@ def dialect_of(uri: SecretStr) -> Postgres:
 
 
 class Connection:
-    """A fault that may pass raises NotReady, and any other JobRefused. It is not for two threads at once."""
+    """A connection for one thread at a time. A fault that may pass raises NotReady, and any other JobRefused."""
 
     def __init__(self, uri: SecretStr) -> None:
         self.dialect = dialect_of(uri)
         self._address = shown(uri)
         self.fault: ShapjobsError | None = None  # the first, which ends a transaction
         try:
-            self._own = self.dialect.connect(uri.get_secret_value())
+            self._adbc = self.dialect.connect(uri.get_secret_value())
         except ShapjobsError:
             raise
         except Exception as error:
@@ -52,7 +47,7 @@ class Connection:
             verb = "cannot be reached" if passing else "refuses the connection"
             raise (NotReady if passing else JobRefused)(f"{self._address} {verb}: {said}.") from None
         self._is_in_transaction = False
-        self.close = weakref.finalize(self, _close, self._own)
+        self.close = weakref.finalize(self, _close, self._adbc)
 
     def __enter__(self) -> "Connection":
         return self
@@ -62,17 +57,17 @@ class Connection:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """If the block raises, closing the connection rolls it back."""
+        """Run a block as one transaction. If the block raises, closing the connection rolls it back."""
         self.begin()
         yield
         with self._cursor():
-            self._own.commit()
-            self._own.adbc_connection.set_autocommit(True)
+            self._adbc.commit()
+            self._adbc.adbc_connection.set_autocommit(True)
         self._is_in_transaction = False
 
     def begin(self) -> None:
         with self._cursor():
-            self._own.adbc_connection.set_autocommit(False)
+            self._adbc.adbc_connection.set_autocommit(False)
         self._is_in_transaction = True
 
     def run(self, statement: str) -> None:
@@ -90,7 +85,7 @@ class Connection:
         return self.rows(query, *values)[0][0]
 
     def schema(self, query: str) -> pa.Schema:
-        """The query is not run, so it needs no right to its columns."""
+        """Return a query's columns. The query is not run, so it needs no right to read them."""
         with self._cursor() as cursor:
             return cursor.adbc_execute_schema(query)
 
@@ -110,7 +105,7 @@ class Connection:
         if self.fault:
             raise self.fault
         try:
-            with self._own.cursor() as cursor:
+            with self._adbc.cursor() as cursor:
                 yield cursor
         except (Error, OSError, pa.ArrowException) as error:  # in the middle of a stream, they are Arrow's
             self.fault = self._translated(error)

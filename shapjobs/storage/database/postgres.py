@@ -87,7 +87,7 @@ class Postgres:
         return dbapi.connect(f"{place}?{defaults}&{options}".rstrip("&"), autocommit=True)
 
     def why_not_connected(self, message: str) -> tuple[str, bool]:
-        """What may be shown of the driver's message, and whether it may pass by itself."""
+        """Return what may be shown of the driver's message, and whether the fault may pass by itself."""
         found = re.search(r"(connection to server|could not translate host name).*", message)
         if not found:  # it is about the address, which it quotes
             return "the address is not valid. Check its port and its options", False
@@ -95,7 +95,7 @@ class Postgres:
         return found[0], bool(is_busy or not re.search("FATAL|no password supplied|SSL|certificate", message))
 
     def is_passing(self, sqlstate: str | None, message: str) -> bool:
-        """A lost connection, a conflict, a lack of resources, a lock or an operator's intervention."""
+        """Say whether a fault may pass, as a lost connection, a conflict, a lock or a lack of resources does."""
         if sqlstate:
             return sqlstate.startswith(("08", "40", "53", "55P03", "57"))
         return "ERROR:" not in message or "canceling statement" in message
@@ -104,11 +104,11 @@ class Postgres:
         return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
     def literal(self, value: object) -> str:
-        """The driver streams only statements that have no parameters."""
+        """Quote a value for a statement, since the driver streams only statements that have no parameters."""
         return "E'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
 
     def selected(self, field: pa.Field, is_key: bool) -> tuple[str, pa.DataType]:
-        """The expression with which to read a column, and its type in a Parquet file of the same rows."""
+        """Return the expression with which to read a column, and its type in a Parquet file of the same rows."""
         column = self.name(field.name)
         notes = field.metadata or {}
         kind = notes.get(b"POSTGRESQL:type")
@@ -125,11 +125,17 @@ class Postgres:
         return _without_infinity(column, field.type), field.type
 
     def quarter_hour(self, time: str) -> str:
-        """No day begins within one, so rows are first grouped by it, which is quicker than converting each."""
+        """Round a time down to its quarter of an hour.
+
+        No day begins within one, so rows are first grouped by it, which is quicker than converting each.
+        """
         return f"date_bin('15 minutes', {time}, '2000-01-01 00:00:00+00')"
 
     def day_of(self, column: str, zone: str | None, source_zone: str | None) -> str:
-        """`zone` is where a day begins, and is None if the column shows its own date."""
+        """Return the expression for a column's day.
+
+        `zone` is where days begin, or None if the column shows its date.
+        """
         return f"({column}{self._at(source_zone)}{self._at(zone)})::date"
 
     def hashed(self, expression: str, kind: pa.DataType) -> list[str]:
@@ -147,9 +153,10 @@ class Postgres:
         return [expression]
 
     def checksum(self, columns: Sequence[str]) -> str:
-        """Of some rows, in any order. A record's hash is linear, so it alone would miss values that swap rows.
+        """Return the expression for a checksum of some rows, in any order.
 
-        A null hashes to 0, and a zero to the seed or one less, so the seed must be far from 0.
+        A record's hash is linear, so it alone would miss values that swap rows. A null hashes to 0, and a zero to the
+        seed or one less, so the seed must be far from 0.
         """
         return f"sum(hashint8extended({_row_hash(columns)}, 0))"
 
@@ -160,7 +167,7 @@ class Postgres:
         return query[:end] if ";" in query[end:] else query
 
     def column_type(self, kind: pa.DataType) -> str:
-        """For a column of the mirror."""
+        """Return the type that a column of the mirror gets for these values."""
         if getattr(kind, "extension_name", None) == "arrow.uuid":
             return "uuid"
         kind = value_type(getattr(kind, "storage_type", kind))
@@ -176,7 +183,7 @@ class Postgres:
         return next((name for name, test in tests.items() if test(kind)), None) or next(exact, "text")
 
     def wider(self, first: str, second: str) -> str:
-        """A type that holds both."""
+        """Return the narrowest type that holds the values of both."""
         return next((kind for kind in _holding(first) if kind in _holding(second)), "text")
 
     def wire_type(self, column_type: str) -> pa.DataType:
@@ -185,7 +192,7 @@ class Postgres:
         return _WIRE[column_type]
 
     def _at(self, zone: str | None) -> str:
-        """The colon makes CET a zone with summer time, and not an abbreviation without."""
+        """Return the clause that converts a time to a zone. The colon makes CET a zone with summer time."""
         return f" AT TIME ZONE {self.literal(f':{zone}')}" if zone else ""
 
 
@@ -197,8 +204,8 @@ def _row_hash(columns: Sequence[str]) -> str:
 
 def _holding(kind: str) -> list[str]:
     """List the types that hold every value of this one, the narrowest first."""
-    wider = {each for order in _WIDENING if kind in order for each in order[order.index(kind) :]}
-    return sorted(wider | {kind}, key=lambda each: (each != kind, each == "numeric", each))
+    wider = {candidate for order in _WIDENING if kind in order for candidate in order[order.index(kind) :]}
+    return sorted(wider | {kind}, key=lambda candidate: (candidate != kind, candidate == "numeric", candidate))
 
 
 def _has_plain_values(field: pa.Field) -> bool:

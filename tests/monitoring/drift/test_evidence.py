@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shapjobs.monitoring.drift.evidence import what_happened
+from shapjobs.monitoring.drift.inputs import what_happened
 
 USUAL = {"rows": [100, 300], "null_rate": [0.02, 0.1], "constant": [0, 0], "input_mean": [1000.0, 1000.4]}
 

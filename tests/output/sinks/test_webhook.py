@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from shapjobs.output.sinks.webhook.post import post as post_json
+from shapjobs.output.sinks.webhook import post as post_json
 from tests.crashes import Killed, killed_while_publishing
 from tests.jobs import states
 from tests.receiver import SECRET
@@ -50,7 +50,7 @@ def test_a_passing_fault_is_retried(receiver, daily):
 def test_a_dead_receiver_fails_nothing_and_is_told_later(receiver, daily, cli, monkeypatch, caplog, answers):
     receiver.answers = list(answers)
     with monkeypatch.context() as patch:
-        patch.setattr("shapjobs.output.sinks.webhook.delivery.POST_SECONDS", 0.2 if None in answers else 10)
+        patch.setattr("shapjobs.output.sinks.webhook.POST_SECONDS", 0.2 if None in answers else 10)
         status, out, err = cli("run", daily.job)
     assert (status, "the webhook has not taken 1 event" in out, SECRET in out + err + caplog.text) == (0, True, False)
     assert states(daily.run(date="2024-03-01")) == ["unchanged"]
@@ -117,7 +117,7 @@ def test_a_typo_does_not_print_the_address(daily, cli, typo):
 @pytest.mark.slow
 def test_retry_after_is_honoured(receiver, daily, monkeypatch, wait, posts):
     receiver.answers, receiver.headers = [429], {"Retry-After": wait}
-    monkeypatch.setattr("shapjobs.output.sinks.webhook.delivery.time", clock := Mock(monotonic=time.monotonic))
+    monkeypatch.setattr("shapjobs.output.sinks.webhook.time", clock := Mock(monotonic=time.monotonic))
     daily.run()
     assert len(receiver.posts) == posts
     assert max(call.args[0] for call in clock.sleep.call_args_list) == (7 if wait == "7" else 0)
@@ -146,9 +146,7 @@ def test_each_chat_service_gets_its_own_body(receiver, daily, monkeypatch, host,
     """Whatever the address, the request goes to the receiver on loopback."""
     on_loopback = os.environ["ALERT_URL"]
     monkeypatch.setenv("ALERT_URL", f"https://{host}/{SECRET}")
-    monkeypatch.setattr(
-        "shapjobs.output.sinks.webhook.delivery.post", lambda _, *others: post_json(on_loopback, *others)
-    )
+    monkeypatch.setattr("shapjobs.output.sinks.webhook.post", lambda _, *others: post_json(on_loopback, *others))
     daily.run()
     assert "income: the input went null" in text_of(*receiver.posts)
 
@@ -157,9 +155,7 @@ def test_each_chat_service_gets_its_own_body(receiver, daily, monkeypatch, host,
 def test_a_failure_that_teams_answers_with_200_is_a_failure(receiver, daily, monkeypatch, error, posts, is_taken):
     on_loopback = os.environ["ALERT_URL"]
     monkeypatch.setenv("ALERT_URL", f"https://example.webhook.office.com/{SECRET}")
-    monkeypatch.setattr(
-        "shapjobs.output.sinks.webhook.delivery.post", lambda _, *others: post_json(on_loopback, *others)
-    )
+    monkeypatch.setattr("shapjobs.output.sinks.webhook.post", lambda _, *others: post_json(on_loopback, *others))
     receiver.bodies += [b"Delivery failed: the endpoint returned HTTP error %d" % error, b"1"]
     warnings = daily.run().warnings
     assert (len(receiver.posts), not warnings) == (posts, is_taken)

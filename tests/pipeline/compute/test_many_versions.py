@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import shapjobs
 from shapjobs import JobRefused
-from shapjobs.pipeline.compute import versions
+from shapjobs.output.recipes import cache
 from shapjobs.sources import model_versions
 from tests import oracle
 from tests.jobs import Project, report_facts, states, values_of
@@ -77,15 +77,16 @@ def test_each_store_has_its_own_model_and_background(stores, cluster):
 
 
 def test_a_worker_lets_models_go_to_stay_within_its_memory(stores):
-    alive, most, load = weakref.WeakSet(), [], versions._load
+    alive, most, load = weakref.WeakSet(), [], cache._load
 
     def large(*arguments):
-        held = load(*arguments)._replace(size=300_000)
-        alive.add(held.prepared)
+        prepared = load(*arguments)
+        vars(prepared)["kept_bytes"] = 300_000
+        alive.add(prepared)
         most.append(len(alive))
-        return held
+        return prepared
 
-    with mock.patch.object(versions, "_load", large):
+    with mock.patch.object(cache, "_load", large):
         stores.set(method={"memory_mb": 1}).run()
     assert len(most) >= len(STORES) - 3
     assert max(most) <= 5

@@ -17,7 +17,7 @@ from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused, running_model
 from shapjobs.models.encoding.codecs import ColumnCodec
 from shapjobs.models.encoding.frames import FrameEncoder
-from shapjobs.models.encoding.rows import Rows, note
+from shapjobs.models.encoding.rows import Problems, Rows, note_problem
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.booster import Booster, boosting_rounds, try_loading, without_byte_order_mark
 from shapjobs.models.formats.catboost.columns import Columns
@@ -90,7 +90,7 @@ def wrapper_raw(wrapper: Any, inputs: Any, model: Model | None) -> np.ndarray:
 class CatBoostEncoder(FrameEncoder):
     takes_frames: ClassVar[bool] = False
 
-    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
+    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
         return super().as_given(table, rows, None)  # CatBoost takes no pandas type that Arrow would lose
 
     def _codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
@@ -99,9 +99,11 @@ class CatBoostEncoder(FrameEncoder):
         kind = value_type(column.type)  # CatBoost takes no floats as categories: missing values made them of integers
         return ColumnCodec.of_categories(pa.array([], pa.int64() if pa.types.is_floating(kind) else kind))
 
-    def _screen(self, numbers: np.ndarray, name: str, problems: dict[int, str]) -> None:
+    def _screen(self, numbers: np.ndarray, name: str, problems: Problems) -> None:
         if name in self.categorical:
-            note(problems, np.isnan(numbers), f"{name!r} is missing, and CatBoost takes no missing category")
+            note_problem(
+                problems, np.isnan(numbers), name, f"{name!r} is missing, and CatBoost takes no missing category"
+            )
 
 
 class CatBoostPredictor(FramePredictor, Booster):
@@ -123,7 +125,7 @@ class CatBoostPredictor(FramePredictor, Booster):
         self.forest = read_forest(saved, self._columns, rounds)
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        """Where there is no frame yet, a matrix is far quicker to make and to read, unless it has many categories."""
+        """Score rows that have no frame yet from a matrix, which is far quicker unless it has many categories."""
         if rows.given is not None or (self._categorical and len(rows) > FEW_ROWS):
             return super().score(rows, linked)
         matrix = self.tree_inputs(rows).astype(object if self._categorical else np.float32, copy=False)

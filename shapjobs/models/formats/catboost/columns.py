@@ -34,10 +34,10 @@ class Columns:
             values = _values(statistic, counts, saved["ctr_data"][statistic["identifier"]]["counter_denominator"])
             self.lookups[column] = Lookup.of_keys(self._key_parts(statistic["elements"]), keys, values)
         read = [self.lookups[column].features for column in range(features, features + len(self._statistics))]
-        self.owners = np.array([*range(features), *(each[0] for each in read)])
+        self.owners = np.array([*range(features), *(sources[0] for sources in read)])
 
     def numbers(self, rows: Rows) -> np.ndarray:
-        """(rows, features): a float32's value, with an infinity on the side that NaN takes, or a category's hash."""
+        """Return (rows, features) of float32 values and categories' hashes. NaN becomes an infinity on its side."""
         with np.errstate(over="ignore"):
             numbers = rows.values.astype(np.float32, order="F").astype(np.float64)
         for feature in self._floats if np.isnan(numbers).any() else ():
@@ -60,12 +60,14 @@ class Columns:
 
     @cached_property
     def _splits_of_statistics(self) -> dict[int, Split]:
-        """They are numbered after all the other splits."""
-        first = sum(len(each.get("borders") or ()) for each in self._floats)
-        first += sum(len(each.get("values", ())) for each in self._cats)
+        """Return the splits on statistics by their numbers, which come after those of all other splits."""
+        first = sum(len(feature.get("borders") or ()) for feature in self._floats)
+        first += sum(len(cat.get("values", ())) for cat in self._cats)
         columns = enumerate(self._statistics, self._features)
         splits = [
-            (column, float(np.float32(border)), True, -1) for column, each in columns for border in each["borders"]
+            (column, float(np.float32(border)), True, -1)
+            for column, statistic in columns
+            for border in statistic["borders"]
         ]
         return dict(enumerate(splits, first))
 
@@ -82,8 +84,8 @@ class Columns:
         return tuple(parts)
 
     def domains(self) -> dict[int, Domain]:
-        borders = {each["flat_feature_index"]: np.array(each.get("borders") or [], np.float32) for each in self._floats}
-        domains = {feature: Domain(own.astype(np.float64), False) for feature, own in borders.items()}
+        borders = {info["flat_feature_index"]: np.array(info.get("borders") or [], np.float32) for info in self._floats}
+        domains = {feature: Domain(cuts.astype(np.float64), False) for feature, cuts in borders.items()}
         for cat in self._cats:
             levels = self._levels(cat)
             if levels is not None:
@@ -91,37 +93,39 @@ class Columns:
         return domains
 
     def _levels(self, cat: Json) -> np.ndarray | None:
-        """The hashes of all the levels that the model knows, or None if only combinations store some of them.
+        """Return the hashes of all the levels that the model knows, or None if only combinations store some of them.
 
         A statistic of the feature alone has a key for each level of the training rows, and the key gives the hash away.
         """
         feature = cat["flat_feature_index"]
-        statistics = [own for column, own in self.lookups.items() if column >= self._features]
-        users = [own for own in statistics if any(part == (feature, part.factor, None, None) for part in own.parts)]
-        keys = [own.keys.to_numpy() for own in users if len(own.parts) == 1]
+        statistics = [lookup for column, lookup in self.lookups.items() if column >= self._features]
+        users = [
+            lookup for lookup in statistics if any(part == (feature, part.factor, None, None) for part in lookup.parts)
+        ]
+        keys = [lookup.keys.to_numpy() for lookup in users if len(lookup.parts) == 1]
         if users and not (keys and self._stores_training_levels):
             return None
         undo = np.uint64(pow(MULTIPLIER, -2, 2**64))
         return np.unique(
-            np.concatenate([np.array(cat.get("values", []), np.int64), *((own * undo).view(np.int64) for own in keys)])
+            np.concatenate([np.array(cat.get("values", []), np.int64), *((key * undo).view(np.int64) for key in keys)])
         )
 
     @property
     def _stores_training_levels(self) -> bool:
-        """All of them, and no others."""
+        """Say whether the model's tables have all the levels of the training rows, and no others."""
         options = self._saved["model_info"].get("params", {}).get("cat_feature_params", {})
         return options.get("counter_calc_method") == "SkipTest" and options.get("ctr_leaf_count_limit", 0) >= 2**32
 
 
 def _one_hot(cat: Json) -> Lookup:
-    """A category's place among the hashes that the trees ask for, or the place after them."""
+    """Make the lookup of a category's place among the hashes that the trees ask for, or of the place after them."""
     keys = np.array(cat.get("values", []), np.int64).view(np.uint64)
     part = KeyPart(cat["flat_feature_index"], np.uint64(1))
     return Lookup.of_keys((part,), keys, np.arange(len(keys) + 1, dtype=np.float32))
 
 
 def _table(data: Json) -> tuple[np.ndarray, np.ndarray]:
-    """The keys, and each one's counts. A last line of zeros stands for any other key."""
+    """Return a statistic's keys and each one's counts. A last line of zeros stands for any other key."""
     lines = np.array(data["hash_map"], object).reshape(-1, data["hash_stride"])
     keys = np.array(list(map(int, lines[:, 0])), np.uint64)
     used = keys != NO_KEY
@@ -129,7 +133,7 @@ def _table(data: Json) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _values(statistic: Json, counts: np.ndarray, denominator: int) -> np.ndarray:
-    """In float32, step by step as CatBoost works them out, since the borders are exact."""
+    """Compute a statistic in float32, step by step as CatBoost does, since its borders are exact."""
     kind = statistic["ctr_type"]
     border = statistic["target_border_idx"]
     total = counts.sum(axis=1)

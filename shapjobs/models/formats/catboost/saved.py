@@ -30,7 +30,7 @@ def hashes(levels: tuple[Any, ...]) -> np.ndarray:
 
 
 def spelled(level: Any) -> str:
-    """As CatBoost spells a category before it hashes it."""
+    """Spell a category as CatBoost does before it hashes it."""
     return level.decode() if isinstance(level, bytes) else str(int(level) if isinstance(level, bool) else level)
 
 

@@ -20,13 +20,15 @@ def read_forest(saved: Json, columns: Columns, rounds: int) -> Forest:
 
 
 class _Reader:
+    """Reads CatBoost's trees from its JSON."""
+
     def __init__(self, columns: Columns, scale: float, outputs: int) -> None:
         self._split = columns.split
         self._scale = scale
         self._outputs = outputs
 
     def symmetric(self, saved: Json) -> Tree:
-        """Numbered as a heap. The last split is the root, as in CatBoost's own SHAP values."""
+        """Read a symmetric tree, numbered as a heap. The last split is the root, as in CatBoost's own SHAP values."""
         levels = [self._split(split) for split in reversed(saved["splits"] or [])]
         leaves = 2 ** len(levels)
         splits = [split for depth, split in enumerate([*levels, _LEAF]) for _ in range(2**depth)]

@@ -41,13 +41,13 @@ def _from_folder(folder: Location, spec: ModelSpec, uri: str | None) -> Fetched:
         return Fetched(pack(_contents(folder, names)), spec, uri=uri)
     content = (folder / native.file).read_bytes()
     code = f"{native.code}/"
-    own = spec.model_copy(update={"format": native.format, "path": f"{spec.path}/{native.file}"})
+    of_file = spec.model_copy(update={"format": native.format, "path": f"{spec.path}/{native.file}"})
     if native.format != "sklearn":
         content = with_weights(content, (folder / native.file).parent)
     elif logged := sorted(name.removeprefix(code) for name in names if native.code and name.startswith(code)):
         content = pack({**_contents(folder / code, logged), MAIN: content})
-        own = own.model_copy(update={"files": logged})
-    return Fetched(content, own, uri, described.features)
+        of_file = of_file.model_copy(update={"files": logged})
+    return Fetched(content, of_file, uri, described.features)
 
 
 def _contents(folder: Location, names: list[str]) -> Mapping[str, bytes]:

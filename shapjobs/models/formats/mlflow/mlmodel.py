@@ -28,23 +28,30 @@ class MLmodel:
     def parse(cls, content: bytes, where: str) -> "MLmodel":
         try:
             keys = yaml.safe_load(content)
-            flavours = {name: dict(each) for name, each in keys["flavors"].items()}
+            flavours = {name: dict(flavour) for name, flavour in keys["flavors"].items()}
             return cls(flavours, list(map(dict, json.loads((keys.get("signature") or {}).get("inputs") or "[]"))))
         except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError):
             raise JobRefused(f"{where}: its MLmodel file is damaged.") from None
 
     @property
     def features(self) -> list[str]:
-        """Empty unless the signature names columns."""
-        named = all(each.get("name") is not None and each.get("type") != "tensor" for each in self.inputs)
-        return [str(each["name"]) for each in self.inputs] if named else []
+        """List the columns that the signature names, if it names all."""
+        named = all(column.get("name") is not None and column.get("type") != "tensor" for column in self.inputs)
+        return [str(column["name"]) for column in self.inputs] if named else []
 
     @property
     def optional(self) -> list[str]:
-        return [str(each.get("name")) for each in self.inputs if each.get("required") is False or each.get("optional")]
+        return [
+            str(column.get("name"))
+            for column in self.inputs
+            if column.get("required") is False or column.get("optional")
+        ]
 
     def native(self, files: Collection[str]) -> Native | None:
-        """None also where pyfunc has another loader, whose answers may not be that file's."""
+        """Find the model's file in a format that we read.
+
+        Returns None if pyfunc has another loader, which may differ.
+        """
         loader = self.flavours.get("python_function", {}).get("loader_module")
         for name in _FLAVOURS:
             flavour = self.flavours.get(name, {})

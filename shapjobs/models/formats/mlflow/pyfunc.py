@@ -28,7 +28,7 @@ def load_pyfunc(file: ModelFile, spec: ModelSettings, examples: Examples) -> Mod
     optional = described.optional
     left_out = set(optional) - set(spec.features) if spec.features else examples.absent(optional)
     features = feature_names(spec, [name for name in described.features if name not in left_out], None)
-    inputs = [each for each in described.inputs if str(each.get("name")) not in left_out]
+    inputs = [column for column in described.inputs if str(column.get("name")) not in left_out]
     own_modules = Imports(
         folder / (described.flavours.get("python_function", {}).get("code") or "code"), {}, private=True
     )
@@ -41,10 +41,10 @@ def load_pyfunc(file: ModelFile, spec: ModelSettings, examples: Examples) -> Mod
 
 
 def _predict(loaded: Any, signature: list[dict[str, Any]], frame: pd.DataFrame) -> Any:
-    """MLflow refuses a column whose type is not the signature's, however well its values would fit."""
+    """Call a pyfunc with the signature's types, since MLflow refuses any other, however well its values would fit."""
     if len(signature) == 1 and signature[0]["type"] == "tensor":
         return loaded.predict(frame.to_numpy(signature[0]["tensor-spec"]["dtype"]))
-    kinds = zip(frame.columns, (each["type"] for each in signature), strict=False)
+    kinds = zip(frame.columns, (column["type"] for column in signature), strict=False)
     return loaded.predict(frame.assign(**{name: _typed(frame[name], kind) for name, kind in kinds}))
 
 

@@ -27,7 +27,7 @@ def client_library() -> ModuleType:
 
 @contextmanager
 def downloaded(uri: str) -> Iterator[tuple[LocalLocation, str]]:
-    """A temporary copy of its folder, and a URI that will always name the same model."""
+    """Give a temporary copy of a model's folder, and a URI that will always name the same model."""
     mlflow = client_library()
     if not (mlflow.is_tracking_uri_set() or os.environ.get("MLFLOW_REGISTRY_URI")):  # or it would make a new store here
         raise JobRefused(f"{uri}: set MLFLOW_TRACKING_URI to the server or the store that has this model.")

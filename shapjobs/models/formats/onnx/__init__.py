@@ -12,7 +12,7 @@ import pyarrow as pa
 from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused, ModelRaised, NotReady, gist, is_outage
 from shapjobs.models.encoding.frames import FrameEncoder, as_frame
-from shapjobs.models.encoding.rows import Rows, note
+from shapjobs.models.encoding.rows import Problems, Rows, note_problem
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.booster import try_loading
 from shapjobs.models.formats.frames import FramePredictor
@@ -33,7 +33,7 @@ def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
 
 
 def with_weights(content: bytes, folder: Location) -> bytes:
-    """One file with all the weights that the graph keeps in others."""
+    """Return the graph as one file, with all the weights that it keeps in others."""
     try:
         return inlined(content, folder)
     except (OSError, ValueError) as error:
@@ -68,7 +68,7 @@ def _model(graph: Graph, spec: ModelSettings) -> Model:
         has_probability=output.is_probability,
         has_response=output.is_probability or not output.classes,
         has_cover=False,
-        holds_gil=any(each.dtype == object for each in graph.inputs),
+        holds_gil=any(graph_input.dtype == object for graph_input in graph.inputs),
     )
 
 
@@ -76,15 +76,19 @@ def _model(graph: Graph, spec: ModelSettings) -> Model:
 class OnnxEncoder(FrameEncoder):
     kinds: Mapping[str, np.dtype]  # of the graph's input for each feature
 
-    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame:
-        """A graph takes codes, so the job's order of categories counts, and not that of the user's frame."""
+    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
+        """Return the frame with the job's order of categories, and not the user's, since a graph takes codes."""
         listed = dict.fromkeys(self.spec.levels, object)
-        return super().as_given(table, rows, None if own is None else own.astype(listed))
+        return super().as_given(table, rows, None if passed is None else passed.astype(listed))
 
-    def _screen(self, numbers: np.ndarray, name: str, problems: dict[int, str]) -> None:
+    def _screen(self, numbers: np.ndarray, name: str, problems: Problems) -> None:
         if self.kinds[name].kind != "f":
-            note(problems, np.isnan(numbers), f"{name!r} is missing, and the graph takes no missing value there")
-            note(problems, numbers != np.floor(numbers), f"{name!r} is a fraction, and the graph takes an integer")
+            note_problem(
+                problems, np.isnan(numbers), name, f"{name!r} is missing, and the graph takes no missing value there"
+            )
+            note_problem(
+                problems, numbers != np.floor(numbers), name, f"{name!r} is a fraction, and the graph takes an integer"
+            )
 
 
 class OnnxPredictor(FramePredictor):
@@ -93,7 +97,7 @@ class OnnxPredictor(FramePredictor):
         self._graph = graph
         self._levels = spec.levels
         self.features = tuple(_features(graph.inputs, spec))
-        widths = [each.width or len(self.features) for each in graph.inputs]
+        widths = [graph_input.width or len(self.features) for graph_input in graph.inputs]
         self.output = Output.of(graph, tensor, widths, bool(spec.graph_output))
         self.input_of = np.repeat(np.arange(len(widths)), widths)
 
@@ -159,11 +163,13 @@ class OnnxPredictor(FramePredictor):
 
 
 def _features(inputs: Sequence[GraphInput], spec: ModelSettings) -> list[str]:
-    """Inputs of one column each name their features, though a converter may have had to respell them."""
-    names = [each.name for each in inputs] if all(each.width == 1 for each in inputs) else []
-    if any(each.width is None for each in inputs):
+    """Name the features. An input of one column names its own, though a converter may have respelt that."""
+    names = (
+        [graph_input.name for graph_input in inputs] if all(graph_input.width == 1 for graph_input in inputs) else []
+    )
+    if any(graph_input.width is None for graph_input in inputs):
         if len(inputs) > 1:
             raise JobRefused("one of the graph's inputs does not say how many columns it has.")
         return feature_names(spec, None, None)
     respelt = spec.features and sorted(spec.features) != sorted(names)
-    return feature_names(spec, None if respelt else names, sum(each.width or 0 for each in inputs))
+    return feature_names(spec, None if respelt else names, sum(graph_input.width or 0 for graph_input in inputs))

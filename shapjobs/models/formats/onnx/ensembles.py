@@ -20,7 +20,7 @@ _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 @dataclass
 class Nodes:
-    """Of all trees, leaves included."""
+    """The nodes of all trees, leaves included."""
 
     roots: np.ndarray
     mode: np.ndarray
@@ -34,14 +34,14 @@ class Nodes:
 
 
 def post_transform(node: onnx.NodeProto) -> str:
-    """By the name of the operator that does the same; empty for none."""
+    """Name an ensemble's last step by the operator that does the same, or return an empty text for none."""
     found = next((onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == "post_transform"), 0)
     name = found.decode() if isinstance(found, bytes) else _TRANSFORMS[found]
     return {"NONE": "", "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}.get(name, name)
 
 
 def ensemble_scores(node: onnx.NodeProto, inputs: Inputs) -> list[Score]:
-    """Before its post_transform."""
+    """Describe an ensemble's scores before its `post_transform`."""
     keys = attributes(node)
     labels = len(keys.get("classlabels_int64s") or keys.get("classlabels_strings") or ())
     nodes = _of_opset_5(keys) if node.op_type == "TreeEnsemble" else _of_opset_3(keys, labels or keys["n_targets"])
@@ -57,11 +57,11 @@ def ensemble_scores(node: onnx.NodeProto, inputs: Inputs) -> list[Score]:
     nodes.value = nodes.value.sum(axis=1, keepdims=True)
     (score,) = _scores(nodes, base[-1:] if len(base) else np.zeros(1), inputs)
     is_share = not post_transform(node) and min(keys["class_weights"]) >= 0
-    return [-score + is_share, score]
+    return [-score + (1 if is_share else 0), score]
 
 
 def _of_opset_3(keys: dict[str, Any], targets: int) -> Nodes:
-    """A node is named by its tree and its id there, and a tree's root comes first."""
+    """Read the older encoding, in which a node is named by its tree and its id there, and a root comes first."""
     tree = np.array(keys["nodes_treeids"], np.int64)
     kind = "class" if "class_ids" in keys else "target"
     names = (tree << 32) + keys["nodes_nodeids"]
@@ -89,7 +89,7 @@ def _of_opset_3(keys: dict[str, Any], targets: int) -> Nodes:
 
 
 def _of_opset_5(keys: dict[str, Any]) -> Nodes:
-    """Its leaves are listed apart. Here they follow the other nodes."""
+    """Read the newer encoding, which lists the leaves apart. Here they follow the other nodes."""
     tests = len(keys["nodes_modes"])
     leaves = len(keys["leaf_weights"])
 
@@ -102,7 +102,7 @@ def _of_opset_5(keys: dict[str, Any]) -> Nodes:
     value = np.zeros((tests + leaves, keys["n_targets"]))
     value[tests + np.arange(leaves), keys["leaf_targetids"]] = keys["leaf_weights"]
     listed = np.asarray(keys.get("membership_values", []), np.float64)
-    sets = (each[~np.isnan(each)].tolist() for each in np.split(listed, np.flatnonzero(np.isnan(listed))))
+    sets = (members[~np.isnan(members)].tolist() for members in np.split(listed, np.flatnonzero(np.isnan(listed))))
     return Nodes(
         roots=np.array(keys["tree_roots"]),
         mode=padded(keys["nodes_modes"], LEAF),
@@ -147,11 +147,11 @@ def _as_thresholds(nodes: Nodes, width: int) -> list[tuple[int, tuple[float, ...
 
 
 def _chain(nodes: Nodes, node: int) -> tuple[tuple[float, ...], int]:
-    """Converters write a set of categories as tests of equality that share their true branch."""
+    """Join a chain of tests of equality that share their true branch, as converters write a set of categories."""
     members = nodes.members.get(node, [nodes.threshold[node]])
     last = node
     while nodes.mode[node] == EQ == nodes.mode[following := nodes.no[last]] and len(members) <= len(nodes.mode):
-        same = all(each[following] == each[node] for each in (nodes.column, nodes.yes))
+        same = all(field[following] == field[node] for field in (nodes.column, nodes.yes))
         if not same or nodes.missing_yes[following] > nodes.missing_yes[node]:
             break
         members = [*members, nodes.threshold[following]]
@@ -160,7 +160,7 @@ def _chain(nodes: Nodes, node: int) -> tuple[tuple[float, ...], int]:
 
 
 def _tree(nodes: Nodes, root: int) -> Tree:
-    """Numbered level by level. A node that two branches share, as an oblivious tree's leaves may, is repeated."""
+    """Number one tree level by level. A node that two branches share, as in an oblivious tree, is repeated."""
     levels = [np.array([root])]
     count = 1
     while len(tests := levels[-1][nodes.mode[levels[-1]] != LEAF]):
@@ -168,11 +168,11 @@ def _tree(nodes: Nodes, root: int) -> Tree:
         count = count + len(levels[-1])
         if count > 4 * len(nodes.mode):
             raise Unsupported("the branches of its trees meet again")
-    own = np.concatenate(levels)
-    is_test = nodes.mode[own] != LEAF
+    places = np.concatenate(levels)
+    is_test = nodes.mode[places] != LEAF
     left = np.where(is_test, 2 * np.cumsum(is_test) - 1, -1)
-    routing = nodes.column[own], nodes.threshold[own], nodes.missing_yes[own]
-    return Tree(left, np.where(is_test, left + 1, -1), *routing, np.ones(len(own)), nodes.value[own])
+    routing = nodes.column[places], nodes.threshold[places], nodes.missing_yes[places]
+    return Tree(left, np.where(is_test, left + 1, -1), *routing, np.ones(len(places)), nodes.value[places])
 
 
 def _targets(tree: Tree) -> np.ndarray:

@@ -51,7 +51,7 @@ class Graph:
         return np.asarray(next(iter(attributes(node).values()))) if node and node.op_type == "Constant" else None
 
     def runner(self, tensor: str, untransformed: bool = False) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
-        """With `untransformed`, the ensemble that makes this tensor leaves out its last step."""
+        """Return a function that computes a tensor. With `untransformed`, its ensemble leaves out its last step."""
         if tensor not in self.makers:
             return lambda feeds: feeds[tensor]
         model = onnx.ModelProto()
@@ -68,7 +68,7 @@ class Graph:
         return lambda feeds: session.run([tensor], feeds)[0]
 
     def answers(self, tensors: list[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        """For made-up rows, whose categories an encoder would otherwise refuse."""
+        """Compute some tensors for made-up rows, whose categories the graph's encoder is told not to refuse."""
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         for node in model.graph.node:
@@ -80,7 +80,7 @@ class Graph:
         return _session(model).run(tensors, feeds)
 
     def _needed_for(self, tensor: str) -> set[str] | None:
-        """None where a branch or a loop may read any."""
+        """Return the tensors that one is computed from, or None where a branch or a loop may read any."""
         needed = {tensor}
         for node in reversed(self._model.graph.node):
             if not needed.isdisjoint(node.output):
@@ -112,7 +112,7 @@ def inlined(content: bytes, folder: Location) -> bytes:
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    """With arrays for tensors, and text for bytes."""
+    """Return a node's attributes, with arrays for tensors and text for bytes."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, list) and value and isinstance(value[0], bytes):

@@ -16,7 +16,7 @@ _ACTIVATIONS: dict[str, Any] = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigm
 
 
 def with_node(graph: Graph, node: onnx.NodeProto, network_of: Callable[[str], Network]) -> Network:
-    """The net that makes a node's input, with that node added."""
+    """Return the net that makes a node's input, with that node added."""
     kind = node.op_type
     constants = [graph.constant(name) for name in node.input if name]
     given = [name for name, constant in zip(node.input, constants, strict=False) if constant is None]

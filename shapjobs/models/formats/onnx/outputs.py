@@ -19,6 +19,8 @@ _LINKS = {"Sigmoid": Link("sigmoid"), "Softmax": Link("softmax"), "Exp": Link("e
 
 @dataclass(frozen=True)
 class Output:
+    """The tensor that holds a graph's scores, and what kind of scores they are."""
+
     tensor: str
     classes: list[Any]  # where the graph names them
     is_probability: bool
@@ -47,7 +49,7 @@ class Output:
 
 
 def _by_trial(graph: Graph, tensor: str, classes: list[Any], widths: Sequence[int]) -> tuple[bool, int | None]:
-    """A classifier's scores may be probabilities or margins, in either order, and nothing in its graph says which."""
+    """Find out by trial whether a classifier's scores are probabilities, and which column is the second class's."""
     label = [each.name for each in graph.outputs if not _is_score(each)][:1]
     try:
         scores, *labels = graph.answers([tensor, *label], _made_up_rows(graph.inputs, widths))
@@ -102,7 +104,7 @@ def _classes(node: onnx.NodeProto) -> list[Any]:
 
 
 def _last_step(graph: Graph, tensor: str) -> tuple[str, str]:
-    """The last one that changes a value, and what it takes."""
+    """Return the last operator that changes a tensor's values, and the tensor that it takes."""
     while node := graph.makers.get(tensor):
         if node.op_type in ENSEMBLES:
             return post_transform(node), tensor

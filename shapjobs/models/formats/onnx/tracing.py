@@ -23,6 +23,8 @@ _LINKS = {"": Link(), "Sigmoid": Link("sigmoid"), "Softmax": Link("softmax"), "E
 
 
 class Tracer:
+    """Describes a graph's tensors as scores, from its output back to its features."""
+
     def __init__(self, graph: Graph, feeds: Inputs, input_of: np.ndarray) -> None:
         self._graph = graph
         self._feeds = feeds
@@ -34,7 +36,7 @@ class Tracer:
         }
 
     def scores(self, tensor: str, untransformed: bool = False) -> list[Score]:
-        """One for each of its columns."""
+        """Describe a tensor, with one score for each of its columns."""
         if (tensor, untransformed) not in self._scores:
             self._scores[tensor, untransformed] = self._scores_of(tensor, untransformed)
         return self._scores[tensor, untransformed]
@@ -63,7 +65,7 @@ class Tracer:
         return net(self._network(tensor))
 
     def _network(self, tensor: str) -> Network:
-        """It begins at the last tensor whose columns each come from one feature."""
+        """Read the net that makes a tensor. It begins at the last tensor whose columns each come from one feature."""
         with suppress(Unsupported):
             return Network.over(self._inputs(tensor))
         return with_node(self._graph, self._graph.makers[tensor], self._network)

@@ -109,7 +109,7 @@ class SklearnPredictor(FramePredictor):
             self.family.expect_offsets()
 
     def _with_dropped(self, source: Inputs) -> Inputs:
-        """Its steps know their columns by their places in training, where the dropped ones were among them."""
+        """Put the dropped columns back in their places, since the steps know columns by their places in training."""
         if set(self.fitted_on) - set(self.features) - dropped_columns(self._outermost, self.fitted_on):
             return source.untraced("model.features leaves out columns that its steps are not known to drop")
         place = {name: number for number, name in enumerate(self.features)}
@@ -171,7 +171,7 @@ class SklearnPredictor(FramePredictor):
 
 
 def _type_of_skorch_input(estimator: Any) -> str | None:
-    """skorch records no columns, and would pass a frame's as keywords. A module of one argument needs an array."""
+    """Return the type of array that a skorch net of one argument needs, or None for any other estimator."""
     if not any(kind.__module__.startswith("skorch.") for kind in type(estimator).__mro__):
         return None
     module: Any = getattr(estimator, "module_", None)
@@ -182,13 +182,13 @@ def _type_of_skorch_input(estimator: Any) -> str | None:
 
 
 def _rows_at_once(estimator: Any) -> int:
-    """By the widest table that any step makes. That may be sparse, and a call is dear, so they are never very few."""
+    """Choose the rows of a call by the widest table that any step makes. Calls are dear, so they are never few."""
     widths = (_widest_table(vars(part)) for part in parts_of(estimator) if hasattr(part, "__dict__"))
     return max(TABLE_CELLS // max(widths, default=1), FEWEST_AT_ONCE)
 
 
 def _widest_table(fitted: dict[str, Any]) -> int:
-    """A step's inputs, a net's layers, or a kernel's column for each training row."""
+    """Return the width of a step's inputs, of a net's widest layer, or of a kernel over the training rows."""
     layers = fitted["intercepts_"] if isinstance(fitted.get("intercepts_"), list) else []
     arrays = (fitted.get("X_fit_", ()), fitted.get("X_train_", ()), *layers)
     lengths = (each.shape[0] for each in arrays if getattr(each, "ndim", 0))
@@ -196,7 +196,7 @@ def _widest_table(fitted: dict[str, Any]) -> int:
 
 
 def _takes_missing(outermost: Any) -> bool:
-    """Only a plain estimator says. Any other is tried, though finding such rows by trial is slow."""
+    """Say whether an estimator may take missing values. Only a plain one says, so any other is tried."""
     steps, estimator = taken_apart(outermost)
     if steps or not class_name(estimator).startswith("sklearn.") or any(True for _ in children(estimator)):
         return True
@@ -206,7 +206,7 @@ def _takes_missing(outermost: Any) -> bool:
 
 
 def _check_probabilities(estimator: Any, probabilities: np.ndarray) -> None:
-    """A pickle that the user has loaded no longer says which version it came from."""
+    """Refuse probabilities over 1, which are the only sign of an old pickle that the user has loaded."""
     if class_name(estimator).startswith("sklearn.") and (probabilities > 1.001).any():
         raise JobRefused(
             f"the model gives the probability {np.nanmax(probabilities):g}. Trees from before scikit-learn 1.4 do that "

@@ -25,7 +25,7 @@ def stored_names(estimator: Any) -> list[str]:
 
 
 def fitted_names(estimator: Any, known: Collection[str]) -> list[str]:
-    """Many wrappers copy their names from the model inside. LightGBM respells its own, or invents them."""
+    """Return the names that a model was fitted on. Where they come from LightGBM, it may have changed them."""
     stored = stored_names(estimator)
     if set(stored) <= set(known) or not any(booster_library(part) == "lightgbm" for part in parts_of(estimator)):
         return stored
@@ -33,7 +33,7 @@ def fitted_names(estimator: Any, known: Collection[str]) -> list[str]:
 
 
 def needed_features(estimator: Any, fitted: Sequence[str], spec: ModelSettings, examples: Examples) -> list[str] | None:
-    """None unless they are fewer than it was fitted on. A dropped column that the data has stays a player."""
+    """List the features if they are fewer than the model was fitted on. A dropped one that the data has stays."""
     if spec.features:
         left_out = set(fitted) - set(spec.features) if set(spec.features) < set(fitted) else set()
     else:
@@ -42,7 +42,7 @@ def needed_features(estimator: Any, fitted: Sequence[str], spec: ModelSettings, 
 
 
 def dropped_columns(estimator: Any, fitted: Sequence[str]) -> set[str]:
-    """Those that provably reach no step."""
+    """Return the columns that provably reach no step."""
     steps, final = taken_apart(estimator)
     first = steps[0] if steps else final
     name = class_name(first).removeprefix("sklearn.")
@@ -57,7 +57,7 @@ def dropped_columns(estimator: Any, fitted: Sequence[str]) -> set[str]:
 
 
 def _members(part: Any, name: str) -> list[Any]:
-    """The fitted estimators that get the input of this one. Empty if it may read that itself."""
+    """List the fitted estimators that get this one's input. There are none if it may read that itself."""
     if name == "FeatureUnion":
         return [inner for _, inner in part.transformer_list if inner != "drop"]
     if name == "CalibratedClassifierCV":

@@ -1,10 +1,12 @@
 """The encoder of scikit-learn's models, whose fitted steps remember something of the columns' types."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,7 +14,11 @@ from shapjobs.common.columns import PANDAS_TYPE, is_number
 from shapjobs.models.encoding.codecs import ColumnCodec
 from shapjobs.models.encoding.dtypes import PandasDtype
 from shapjobs.models.encoding.frames import FrameEncoder
-from shapjobs.models.formats.sklearn.seen import dtypes_in_training
+from shapjobs.models.formats.sklearn.steps.reads import Columns, columns_after
+from shapjobs.models.formats.sklearn.wrappers import PIPELINES, UNEXPECTED, children, class_name, transformers
+from shapjobs.models.structure.inputs import Unsupported
+
+Owners = list[int] | None  # the feature behind each column that goes into a step, if that is known
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,3 +42,74 @@ class SklearnEncoder(FrameEncoder):
     @cached_property
     def _dtypes_in_training(self) -> dict[str, PandasDtype]:
         return dtypes_in_training(self.estimator, self.fitted_on)
+
+
+def dtypes_in_training(estimator: Any, features: Sequence[str]) -> dict[str, PandasDtype]:
+    """Work out how pandas held each column in training.
+
+    An encoder lists the missing values that it met. Where it met none, an imputer says which it fills.
+    """
+    met: dict[int, list[Any]] = {}
+    expected: dict[int, PandasDtype] = {}
+    objects: set[int] = set()  # columns of objects other than text
+    for step, owners in _steps(estimator, list(range(len(features))), list(features)):
+        for owner, levels in zip(owners, getattr(step, "categories_", ()), strict=False):
+            if getattr(levels, "dtype", None) == object:  # noqa: E721
+                met.setdefault(owner, []).extend(level for level in levels if pd.isna(level))
+                if not isinstance(levels[0], str) and not pd.isna(levels[0]):
+                    objects.add(owner)
+                if isinstance(levels[0], Decimal):
+                    expected[owner] = PandasDtype(object, None)
+            elif set(levels[:-1]) <= {0, 1} and pd.isna(levels[-1]):  # nullable booleans reach it as floats
+                met.setdefault(owner, []).append(levels[-1])
+        if getattr(getattr(step, "statistics_", None), "dtype", None) == object and pd.isna(step.missing_values):  # noqa: E721
+            expected |= dict.fromkeys(owners, PandasDtype.with_missing(step.missing_values))
+    for owner, missing in met.items():
+        if len(set(map(type, missing))) > 1:
+            expected[owner] = PandasDtype(sure=False)
+        elif missing:
+            expected[owner] = (
+                PandasDtype(object, missing[0]) if owner in objects else PandasDtype.with_missing(missing[0])
+            )
+    return {features[owner]: dtype for owner, dtype in expected.items()}
+
+
+def _steps(part: Any, owners: Owners, features: list[str]) -> Iterator[tuple[Any, list[int]]]:
+    """Yield each part of a model whose columns' features are known, with those features."""
+    names = list(map(str, vars(part).get("feature_names_in_", ())))
+    if owners is None and names and set(names) <= set(features):
+        owners = [features.index(name) for name in names]
+    if owners is not None and len(owners) != vars(part).get("n_features_in_", len(owners)):
+        owners = None
+    if owners is not None:
+        yield part, owners
+    for inner, inner_owners in _inside(part, owners):
+        if hasattr(inner, "__dict__"):
+            yield from _steps(inner, inner_owners, features)
+
+
+def _inside(part: Any, owners: Owners) -> Iterator[tuple[Any, Owners]]:
+    if class_name(part) in PIPELINES:
+        steps = transformers([step for _, step in part.steps])
+        for step, following in zip(steps, [*steps[1:], None], strict=True):
+            yield step, owners
+            if following is not None:
+                owners = _after(step, owners, getattr(following, "n_features_in_", None))
+    elif hasattr(part, "_transformer_to_input_indices"):
+        for name, inner, _ in part.transformers_:
+            yield inner, owners and [owners[i] for i in part._transformer_to_input_indices[name]]
+    elif hasattr(part, "estimators_features_"):
+        for inner, columns in zip(part.estimators_, part.estimators_features_, strict=True):
+            yield inner, owners and [owners[i] for i in columns]
+    else:
+        yield from ((inner, owners) for inner in children(part))
+
+
+def _after(step: Any, owners: Owners, count: int | None) -> Owners:
+    """Follow the features through a step. After the user's own code, which may change a type, they are unknown."""
+    try:
+        found = columns_after([step], Columns([frozenset([owner]) for owner in owners or ()]), count)
+    except (Unsupported, *UNEXPECTED):
+        return None
+    is_plain = owners and not found.traced and all(len(reads) == 1 for reads in found.reads)
+    return [min(reads) for reads in found.reads] if is_plain else None

@@ -15,7 +15,7 @@ from shapjobs.models.structure.scores import Score, Step, outputs_of
 
 
 class Family:
-    """As it stands, the family of an estimator about which nothing is known.
+    """Describes an estimator's methods. This base class serves an estimator about which nothing is known.
 
     Methods that have scikit-learn's names describe the estimator's own, with a score for each column of the answer.
     """
@@ -37,7 +37,7 @@ class Family:
         raise self.unknown()
 
     def votes(self) -> list[Score]:
-        """For each class, 1 where a classifier predicts it and 0 elsewhere."""
+        """Describe a score for each class, which is 1 where the classifier predicts it and 0 elsewhere."""
         if not hasattr(self.estimator, "decision_function"):
             raise Unsupported(f"the labels that {self.name} predicts are not read")
         scores = self.decision_function()
@@ -49,18 +49,18 @@ class Family:
         return getattr(self, self._raw_method)()
 
     def ask(self, method: str, table: Any) -> Any:
-        """The estimator's own answer, which the method of the same name describes."""
+        """Return the estimator's own answer, which the method of the same name describes."""
         return getattr(self.estimator, self.method_name(method))(table)
 
     def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
-        """The same answer from the user's whole model, which takes `given` and passes `transformed()` on."""
+        """Return the same answer from the user's whole model, which takes `given` and passes `transformed()` on."""
         return getattr(outermost, self.method_name(method))(given)
 
     def method_name(self, method: str) -> str:
         return self._raw_method if method == "raw" else method
 
     def expect_offsets(self) -> None:
-        """From now on, ask and describe the estimator as it answers for an offset of 0."""
+        """Ask and describe the estimator from now on as it answers for an offset of 0."""
 
     @property
     def raw_scale(self) -> str:
@@ -111,7 +111,7 @@ def reads(package: str, *classes: str) -> Callable[[Kind], Kind]:
 
 
 def family_of(estimator: Any, inputs: Inputs) -> Family:
-    """Of the estimator at the end of any pipelines and wrappers."""
+    """Return the family of the estimator at the end of any pipelines and wrappers."""
     return family_after(*taken_apart(estimator), inputs)
 
 

@@ -22,7 +22,7 @@ from shapjobs.models.isolation.pickled_versions import minor, refuse_other_versi
 
 
 def unpickle(file: ModelFile, spec: ModelSettings) -> tuple[Any, Imports]:
-    """A frozen model's versions were judged when it was frozen, and its stored answers are checked instead."""
+    """Load an estimator. A frozen one's versions were judged when it was frozen, so only its answers are checked."""
     imports, content = Imports.of(file, spec)
     with imports, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -33,7 +33,7 @@ def unpickle(file: ModelFile, spec: ModelSettings) -> tuple[Any, Imports]:
             raise
     if not file.frozen:
         if not booster_library(estimator):  # all that a booster holds of scikit-learn is a list of its classes
-            refuse_other_versions([each.message for each in caught], spec)
+            refuse_other_versions([warning.message for warning in caught], spec)
         _check_xgboost(estimator, content, spec)
     return estimator, imports
 
@@ -47,14 +47,14 @@ def _loaded(content: bytes) -> Any:
 
 
 def _plain(content: bytes) -> bytes:
-    """Without joblib's usual compression."""
+    """Undo joblib's usual compression."""
     with suppress(zlib.error):
         return zlib.decompress(content, zlib.MAX_WBITS | 32)
     return content
 
 
 def _blame_version(content: bytes, error: Exception) -> None:
-    """A class that has moved stops the load before scikit-learn can say which version it came from."""
+    """Refuse a pickle of another version, whose moved classes stop the load before scikit-learn can say so."""
     noted = re.search(rb"_sklearn_version.{1,12}?(\d\.\d+\.\d+)", _plain(content), re.DOTALL)
     package = str(getattr(error, "name", "")).partition(".")[0]
     if isinstance(error, ModuleNotFoundError) and package not in (*sys.modules, "_loss"):  # that is scikit-learn's
@@ -70,7 +70,7 @@ def _blame_version(content: bytes, error: Exception) -> None:
 
 
 def _check_xgboost(estimator: Any, content: bytes, spec: ModelSettings) -> None:
-    """Before 3.1 it stored no categories, so a pickle from then does not say whether it was trained on codes."""
+    """Ask for the levels of an XGBoost from before 3.1, whose pickle does not say which its codes stand for."""
     fitted = [part for part in parts_of(estimator) if booster_library(part) == "xgboost" and hasattr(part, "handle")]
     bare = {name for booster in fitted for name in library("xgboost").categories_without_levels(booster)}
     unnamed = sorted(bare - set(spec.categories))

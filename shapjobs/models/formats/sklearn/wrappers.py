@@ -29,12 +29,12 @@ class ScorecardBinning:
 
 
 def class_name(estimator: Any) -> str:
-    """Such as `sklearn.Ridge`. A subclass may predict differently, and has a name of its own."""
+    """Return a name such as `sklearn.Ridge`. A subclass may predict differently, and has a name of its own."""
     return f"{type(estimator).__module__.partition('.')[0]}.{type(estimator).__name__}"
 
 
 def taken_apart(estimator: Any) -> tuple[list[Any], Any]:
-    """The transformers in order, and the estimator after them."""
+    """Return the transformers in order, and the estimator after them."""
     name = class_name(estimator)
     if type(estimator).__module__.startswith("sklearn.model_selection") and hasattr(estimator, "best_estimator_"):
         return taken_apart(estimator.best_estimator_)
@@ -56,13 +56,13 @@ def taken_apart(estimator: Any) -> tuple[list[Any], Any]:
 
 
 def transformers(steps: list[Any]) -> list[Any]:
-    """Those that act on rows to be scored. A resampler acts only in training."""
+    """Keep the steps that act on rows to be scored. A resampler acts only in training."""
     acting = (step for step in steps if step not in (None, "passthrough") and not hasattr(step, "fit_resample"))
     return [step.estimator if class_name(step) == "sklearn.FrozenEstimator" else step for step in acting]
 
 
 def children(estimator: Any) -> Iterator[Any]:
-    """The estimators among its attributes, also in lists and in named steps."""
+    """Return the estimators among its attributes, also in lists and in named steps."""
     pending = list(vars(estimator).values())
     while pending:
         value = pending.pop()
@@ -77,7 +77,7 @@ def _is_estimator(kind: type) -> bool:
 
 
 def parts_of(estimator: Any) -> list[Any]:
-    """It and all that lies inside it."""
+    """List an estimator and all that lie inside it."""
     parts = [estimator]
     seen = {id(estimator)}
     for part in parts:
@@ -89,7 +89,10 @@ def parts_of(estimator: Any) -> list[Any]:
 
 
 def sequentially() -> Any:
-    """A context in which no `n_jobs`, however deep in a model, starts workers. The cluster supplies the parallelism."""
+    """Return a context in which no `n_jobs`, however deep in a model, starts workers.
+
+    The cluster supplies the parallelism.
+    """
     return joblib.parallel_config(backend="sequential")
 
 
@@ -101,10 +104,15 @@ def transformed(steps: Sequence[Any], table: Any) -> Any:
 
 
 def split_after(estimator: Any, name: str) -> tuple[list[Any], Any]:
-    """A pipeline's transformers up to and with the one of that name, and the rest of it."""
+    """Return a pipeline's transformers up to and with the one of that name, and the rest of it."""
     steps, final = taken_apart(estimator)
     named = [pair for part in parts_of(estimator) if class_name(part) in PIPELINES for pair in part.steps]
-    places = {key: place for place, step in enumerate(steps) for key, own in named if transformers([own]) == [step]}
+    places = {
+        key: place
+        for place, step in enumerate(steps)
+        for key, part_step in named
+        if transformers([part_step]) == [step]
+    }
     if name not in places:
         known = f"Its steps are {listed(list(places))}." if places else "It is not a pipeline with transformers."
         raise JobRefused(f"players.after_step: the model has no step {name!r} before its estimator. {known}")

@@ -31,7 +31,7 @@ _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "su
 
 
 def _reads_natively(content: bytes) -> bool:
-    """An XGBoost from before 3.1 loads a later file without complaint, but loses its base score and categories."""
+    """Say whether the installed XGBoost reads a file rightly. Before 3.1 it loses parts of a later one."""
     installed = installed_version()
     return installed is not None and (installed >= saved.STORES_CATEGORIES or not _stores_categories(content))
 
@@ -63,7 +63,7 @@ def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
 
 
 def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
-    """A booster or scikit-learn wrapper in memory."""
+    """Wrap a booster, or a scikit-learn estimator of XGBoost's, that is in memory."""
     wrapper = model if hasattr(model, "get_booster") else None
     booster = (model.get_booster() if wrapper else model).copy()
     if wrapper and spec.missing is None:
@@ -154,7 +154,7 @@ class XGBoostPredictor(Booster):
         self.link = link if is_true else None
 
     def _read_weights_or_trees(self, learner: saved.Json, to_best: bool | None) -> int:
-        """Returns the rounds of trees in use."""
+        """Read a linear model's weights or the trees, and return the rounds of trees in use."""
         if learner["gradient_booster"]["name"] == "gblinear":
             weights = np.array(learner["gradient_booster"]["model"]["weights"], np.float32).astype(float)
             self._weights = weights.reshape(len(self.features) + 1, self.outputs)
@@ -201,7 +201,10 @@ class XGBoostPredictor(Booster):
         return Link("exp" if self.objective in _LOGARITHMIC else "identity")
 
     def _read(self, learner: saved.Json, count: int) -> Forest:
-        """Read at once: XGBoost trusts a damaged file's node indices, and joining the trees checks them."""
+        """Read the trees before XGBoost does.
+
+        It trusts a damaged file's node indices, and joining the trees checks them.
+        """
         model = saved.trees_of(learner)
         weights = learner["gradient_booster"].get("weight_drop") or model.get("weight_drop") or [1.0] * count
         trees = [_tree(model["trees"][i], model["tree_info"][i], weights[i]) for i in range(count)]
@@ -209,7 +212,7 @@ class XGBoostPredictor(Booster):
         return join_trees(trees, bias, np.arange(len(self.features)))
 
     def _base_score(self, learner: saved.Json) -> np.ndarray:
-        """As a margin. It is saved on the scale of the label."""
+        """Return the base score as a margin. It is saved on the scale of the label."""
         score = np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32).astype(float)
         if self.objective in _LOGISTIC:
             one = np.float32(1)

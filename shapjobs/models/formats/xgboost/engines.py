@@ -33,6 +33,8 @@ def installed_version() -> tuple[int, ...] | None:
 
 
 class Engine(Protocol):
+    """What predicts for an XGBoost model."""
+
     library: str
 
     def margins(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray: ...
@@ -44,10 +46,12 @@ class Engine(Protocol):
 
 
 class ByXGBoost:
+    """Predicts with the user's own XGBoost."""
+
     library = "xgboost"
 
     def __init__(self, booster: Any, wrapper: Any, rounds: int, missing: float | None, overridden: bool) -> None:
-        """`booster` is a copy. Unless the job has `overridden` the rounds, a wrapper chooses them itself."""
+        """Take a copy of the booster. Unless the job has `overridden` the rounds, a wrapper chooses them itself."""
         booster.set_param({"nthread": 1, "device": "cpu"})  # the cluster supplies the parallelism
         self._booster = booster
         self._rounds = rounds
@@ -64,10 +68,10 @@ class ByXGBoost:
         return self._predict(rows, base_margin, output_margin=False)
 
     def follows(self, link: Link, features: int, outputs: int) -> bool:
-        """Base margins put the library's own transform to margins of any sign and order, whatever the trees give."""
+        """Test the link with base margins, which give margins of any sign and order, whatever the trees give."""
         rows = Rows(np.full((PROBES, features), np.nan, np.float32))
-        own = self.margins(rows, np.zeros((PROBES, outputs))).reshape(PROBES, outputs)
-        base = np.random.default_rng(0).uniform(-8, 8, own.shape) - own
+        of_trees = self.margins(rows, np.zeros((PROBES, outputs))).reshape(PROBES, outputs)
+        base = np.random.default_rng(0).uniform(-8, 8, of_trees.shape) - of_trees
         margins, responses = (ask(rows, base).reshape(PROBES, -1) for ask in (self.margins, self.responses))
         ours = link.on_numbers(margins.astype(np.float64))
         return ours.shape == responses.shape and np.allclose(ours, responses, rtol=1e-4, atol=1e-6)
@@ -88,7 +92,7 @@ class ByXGBoost:
 
 
 class ByTreelite:
-    """Another reader of the same file, by XGBoost's makers. It takes codes for categories, and no base margin."""
+    """Predicts with Treelite, by XGBoost's makers. It takes codes for categories, and no base margin."""
 
     library = "treelite"
 
@@ -108,7 +112,7 @@ class ByTreelite:
         )
 
     def follows(self, link: Link, features: int, outputs: int) -> bool:
-        """Treelite loads only the objectives that it knows. A newer XGBoost also keeps quantiles from crossing."""
+        """Trust the link, as Treelite loads only objectives it knows. But XGBoost keeps quantiles from crossing."""
         return outputs == 1 or not self._objective.endswith("ileerror")
 
     def margins(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray:

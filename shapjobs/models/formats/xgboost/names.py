@@ -38,17 +38,20 @@ def text_levels(name: str, saved: dict[str, Any], given: list[Any] | None, examp
 
 
 def _orders_in_data(name: str, examples: Examples) -> list[list[str]]:
-    """The orders that pandas is likely to have had: the data's own dictionary, or sorted."""
+    """List the orders that pandas is likely to have had: that of the data's dictionary, or the sorted one."""
     column = examples.column(name)
     if column is None:
         return []
-    own = [column.combine_chunks().dictionary] if pa.types.is_dictionary(column.type) else []
-    orders = [decoded(levels).cast(pa.string()).drop_null().to_pylist() for levels in [*own, decoded(column).unique()]]
+    dictionaries = [column.combine_chunks().dictionary] if pa.types.is_dictionary(column.type) else []
+    orders = [
+        decoded(levels).cast(pa.string()).drop_null().to_pylist()
+        for levels in [*dictionaries, decoded(column).unique()]
+    ]
     return [*orders[:-1], sorted(orders[-1])]
 
 
 def _completed(names: list[str], lengths: list[int], seen: set[str]) -> list[str]:
-    """Each name that was cut short, where just one value in the data can be the whole of it."""
+    """Complete each name that was cut short, where just one value in the data can be the whole of it."""
     others = seen - set(names)
     completed = []
     for name, length in zip(names, lengths, strict=True):

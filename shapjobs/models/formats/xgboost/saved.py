@@ -28,12 +28,12 @@ def trees_of(learner: Json) -> Json:
 
 def trees_before_round(learner: Json, outputs: int) -> list[int]:
     saved = trees_of(learner)
-    each = int(saved["gbtree_model_param"].get("num_parallel_tree", 1)) * outputs
-    return saved.get("iteration_indptr") or list(range(0, len(saved["trees"]) + 1, each))
+    trees_a_round = int(saved["gbtree_model_param"].get("num_parallel_tree", 1)) * outputs
+    return saved.get("iteration_indptr") or list(range(0, len(saved["trees"]) + 1, trees_a_round))
 
 
 def with_saved_missing(spec: ModelSettings, learner: Json) -> ModelSettings:
-    """Before XGBoost 2, the scikit-learn wrapper saved its settings."""
+    """Take `missing` from the settings that the scikit-learn wrapper saved before XGBoost 2."""
     missing = json.loads(learner["attributes"].get("scikit_learn", "{}")).get("missing")
     if missing is None or (math.isnan(missing) and spec.missing is not None):
         return spec
@@ -43,9 +43,10 @@ def with_saved_missing(spec: ModelSettings, learner: Json) -> ModelSettings:
 
 
 def rounds_to_use(learner: Json, total: int, spec: ModelSettings, to_best: bool | None) -> int:
-    """After early stopping, R and the scikit-learn wrapper stop at the best round, and a Python booster does not.
+    """Count the rounds that production uses.
 
-    `to_best` is None where only the file is there to tell. A booster's file may have come from any of them.
+    After early stopping, R and the scikit-learn wrapper stop at the best round, and a Python booster does not.
+    `to_best` is None where only the file is there to tell, and it may have come from any of them.
     """
     attributes = learner["attributes"]
     best = min(int(attributes["best_iteration"]) + 1, total) if "best_iteration" in attributes else None
@@ -61,7 +62,7 @@ def rounds_to_use(learner: Json, total: int, spec: ModelSettings, to_best: bool 
 
 
 def without_levels(learner: Json, names: list[str]) -> list[str]:
-    """The categorical features whose levels the model does not store."""
+    """Return the categorical features whose levels the model does not store."""
     encodings = dict(zip(names, trees_of(learner).get("cats", {}).get("enc", []), strict=False))
     kinds = zip(names, learner.get("feature_types") or [], strict=False)
     return [name for name, kind in kinds if kind == "c" and not encodings.get(name, {}).get("values")]

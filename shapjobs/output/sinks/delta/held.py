@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from shapjobs.common.hashing import hash_columns
 from shapjobs.common.partition import Partition
-from shapjobs.errors import RunFailed
+from shapjobs.errors import NotReady, RunFailed
 from shapjobs.output.sinks.delta.types import conformed, delta_schema
 from shapjobs.output.store.index import TableMark, names_id
 from shapjobs.output.store.layout import Store
@@ -39,11 +39,7 @@ BATCH_ROWS = 16_384
 KEPT_MANIFESTS = 256
 
 
-class Overtaken(Exception):
-    """Another run has committed, to the mirror or to the output."""
-
-
-class Held(NamedTuple):
+class DeltaFile(NamedTuple):
     """A file of the Delta table."""
 
     name: str
@@ -53,7 +49,10 @@ class Held(NamedTuple):
 
     @property
     def original(self) -> str:
-        """The published file that it copies. Each copy has a name of its own, since a log remembers removed ones."""
+        """Return the name of the published file that this one copies.
+
+        Each copy has a name of its own, since a log remembers the files that it has removed.
+        """
         return self.name.rpartition("/")[2].partition(".")[0] + ".parquet"
 
 
@@ -71,6 +70,8 @@ class Published:
 
 @dataclass
 class HeldFiles:
+    """One table of the mirror, beside what is published."""
+
     folder: Location
     log: Any  # None until the table exists
     date_column: str | None
@@ -93,13 +94,13 @@ class HeldFiles:
         return not self.files
 
     def _refuse_if_altered(self) -> None:
-        """By another engine, in a way that the files and commits of a mirror would break."""
+        """Refuse a table that another engine has altered in a way that our files and commits would break."""
         metadata = self.log.metadata()
         fields = self.log.schema().fields
         keys = [
             f"{key}={value}"
-            for each in (metadata.configuration, *(f.metadata for f in fields))
-            for key, value in each.items()
+            for properties in (metadata.configuration, *(f.metadata for f in fields))
+            for key, value in properties.items()
         ]
         changes = [
             *(set(self.log.protocol().writer_features or ()) - _HARMLESS),
@@ -117,8 +118,8 @@ class HeldFiles:
         return sorted({*self.published.days, *self.files} - self.published.unreadable, key=str)
 
     @cached_property
-    def files(self) -> dict[Partition, list[Held]]:
-        found: dict[Partition, list[Held]] = {}
+    def files(self) -> dict[Partition, list[DeltaFile]]:
+        found: dict[Partition, list[DeltaFile]] = {}
         if self.log is not None:
             self._refuse_if_altered()
             with delta_faults(self.folder):
@@ -127,7 +128,9 @@ class HeldFiles:
             for action in actions.select(sorted(wanted)).to_pylist():
                 date = action["partition"][self.date_column] if self.date_column else None
                 rows = None if action.get("deletion_vector") else action["num_records"]
-                file = Held(unquote(action["path"]), action["size_bytes"], rows, bool(action.get("deletion_vector")))
+                file = DeltaFile(
+                    unquote(action["path"]), action["size_bytes"], rows, bool(action.get("deletion_vector"))
+                )
                 found.setdefault(Partition(self.date_column, date), []).append(file)
         return found
 
@@ -137,7 +140,7 @@ class HeldFiles:
 
     @property
     def schema(self) -> pa.Schema:
-        """Of its files, which lack the day."""
+        """Return the schema of the table's files, which lack the day."""
         return delta_schema(
             [pa.schema([f for f in pa.schema(self.log.schema().to_arrow()) if f.name != self.date_column])]
         )
@@ -178,13 +181,16 @@ class HeldFiles:
         return None
 
     def comparison(self, partition: Partition) -> int:
-        """An update or a restore renames files as a compaction does. The log keeps which were found to be right."""
+        """Return a mark for a partition's present files, under which the log notes that their rows were found right.
+
+        An update or a restore renames files just as a compaction does, so the names alone say nothing.
+        """
         return names_id([str(self.mark(partition).names_id), *(file.name for file in self.files[partition])])
 
-    def _is_there(self, file: Held) -> bool:
+    def _is_there(self, file: DeltaFile) -> bool:
         return file.name in self._present and self._present[file.name].size == file.size
 
-    def is_copy(self, file: Held, original: StoredFile) -> bool:
+    def is_copy(self, file: DeltaFile, original: StoredFile) -> bool:
         is_whole = self._is_there(file) and (file.size, file.rows) == (original.size, original.rows)
         return is_whole and (self.folder / file.name).digest() == original.sha256
 
@@ -210,11 +216,11 @@ class HeldFiles:
             return read_part(store, manifest, self.folder.name, file, read)
         except RunFailed:
             if store.generation(partition) != manifest.generation:
-                raise Overtaken(f"{partition} has been published again") from None
+                raise NotReady(f"{partition} has been published again") from None
             raise
 
 
-def _originals(copies: list[Held], published: dict[str, StoredFile]) -> list[StoredFile]:
+def _originals(copies: list[DeltaFile], published: dict[str, StoredFile]) -> list[StoredFile]:
     return [published[file.original] for file in copies]
 
 
@@ -223,4 +229,5 @@ def batches(file: pq.ParquetFile, schema: pa.Schema) -> Iterator[pa.Table]:
 
 
 def application(partition: Partition, *more: str) -> str:
+    """Return the id under which the log keeps a number for this partition."""
     return "/".join(["shapjobs", str(partition), *more])

@@ -6,8 +6,7 @@ and whatever a killed run left undone is a difference that the next one finds.
 """
 
 import random
-import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -15,10 +14,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import Interrupted, JobRefused, RunFailed
-from shapjobs.output.sinks.delta.held import HeldFiles, Overtaken, Published
+from shapjobs.errors import JobRefused
+from shapjobs.output.sinks.delta.held import HeldFiles, Published
 from shapjobs.output.sinks.delta.table import MirrorTable
-from shapjobs.output.sinks.mirror import Mirror, behind
+from shapjobs.output.sinks.mirror import Mirror
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.owner import output_id, relative_to
 from shapjobs.storage.delta_log import address_of, deltalake, has_log, open_log
@@ -30,6 +29,8 @@ CHANGES = "_change_data/"  # where an engine that has turned the change feed on 
 
 
 class DeltaMirror(Mirror):
+    """Keeps a Delta table for each published table, in a folder of its own."""
+
     beyond_erasure = "the least and greatest keys in the mirror's log, if another program has compacted it."
 
     def __init__(self, root: Location, date_column: str | None, tables: Sequence[str]) -> None:
@@ -39,7 +40,7 @@ class DeltaMirror(Mirror):
         self._names = tables
 
     def check(self, store: Store) -> None:
-        """Before any work: that deltalake is there, and that it holds nobody else's tables.
+        """Refuse the mirror if deltalake is missing, or if it holds somebody else's tables.
 
         One that cannot be read is reported once the tables themselves are published.
         """
@@ -71,7 +72,7 @@ class DeltaMirror(Mirror):
             )
 
     def _has_copies_from(self, store: Store, name: str, log: Any) -> bool:
-        """Up to format 3 a table named only a job, and two jobs can have one name. Its files show whose it is."""
+        """Say whether a table holds this output's files. Up to format 3 it named only a job, which is not enough."""
         return HeldFiles(self.root / name, log, self._date_column, Published(store)).has_own_rows()
 
     def _not_ours(self, name: str, whose: str) -> JobRefused:
@@ -81,31 +82,21 @@ class DeltaMirror(Mirror):
         )
 
     def _owner(self, store: Store) -> dict[str, str]:
-        """A table's properties. Either will do: an output may be moved, or deleted and made again."""
+        """Return the table properties that name this output. Either will do, since an output may be moved or remade."""
         identity = output_id(store)
         return {OUTPUT_PATH: relative_to(self.root, store.root.url)} | ({OUTPUT_ID: identity} if identity else {})
 
-    def catch_up(self, store: Store, thoroughly: Collection[Partition] = ()) -> None:
-        """The files of those partitions are read, and not only listed, where that is cheap."""
+    def _pauses(self) -> Iterable[float]:
+        return (random.uniform(0, attempt / 10) for attempt in range(1, ATTEMPTS))
+
+    def _catch_up(self, store: Store, thoroughly: Collection[Partition]) -> None:
         sizes = {day: sum(mark.size for mark in entry.tables.values()) for day, entry in store.index.days.items()}
         to_read = {day for day in thoroughly if self.root.is_cheap_to_read(sizes.get(day, 0))}
-        for attempt in range(1, ATTEMPTS + 1):
-            try:
-                return self._catch_up(store, to_read)
-            except Overtaken as error:
-                if attempt == ATTEMPTS:
-                    raise Interrupted(behind(error)) from None
-                time.sleep(random.uniform(0, attempt / 10))
-            except (OSError, JobRefused, RunFailed) as error:
-                raise (Interrupted if getattr(error, "passing", True) else RunFailed)(behind(error)) from None
-
-    def _catch_up(self, store: Store, thoroughly: set[Partition]) -> None:
-        output_id(store, create=True)
         owner = self._owner(store)
 
         def catch_up(held: HeldFiles) -> None:
             self._check_owner(store, owner, held.folder.name, held.log)
-            MirrorTable(held, owner).catch_up(thoroughly)
+            MirrorTable(held, owner).catch_up(to_read)
 
         self.root.map(catch_up, self._tables(store))
 
@@ -133,5 +124,5 @@ class DeltaMirror(Mirror):
 
 
 def _holds_rows(name: str) -> bool:
-    """Unlike the log, deletion vectors, and what other engines keep beside a table."""
+    """Say whether a file has rows, unlike the log, deletion vectors and what other engines keep beside a table."""
     return name.endswith((".parquet", ".draft")) and not name.removeprefix(CHANGES).startswith("_")

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from shapjobs.common.partition import Partition
-from shapjobs.errors import JobRefused, RunFailed, gist
-from shapjobs.output.sinks.delta.held import HeldFiles, Overtaken, application, batches
+from shapjobs.errors import JobRefused, NotReady, RunFailed, gist
+from shapjobs.output.sinks.delta.held import HeldFiles, application, batches
 from shapjobs.output.sinks.delta.types import delta_schema, fits
 from shapjobs.output.store.damage import staged
 from shapjobs.output.store.records import StoredFile
@@ -24,8 +24,10 @@ DAYS_AT_ONCE = 8  # each copies many files at once
 
 
 class MirrorTable:
+    """Writes to one table of the mirror."""
+
     def __init__(self, held: HeldFiles, owner: Mapping[str, str]) -> None:
-        """`owner` has the table's properties that name its output."""
+        """Take what the table holds, and the properties that name its output as `owner`."""
         self._held = held
         self._owner = owner
         self._folder = held.folder
@@ -37,6 +39,7 @@ class MirrorTable:
         return self._held.log
 
     def catch_up(self, thoroughly: Collection[Partition]) -> None:
+        """Replace each partition that differs from what is published, and widen the table's schema if need be."""
         held = self._held
         stale = [partition for partition in held.partitions if held.fault(partition, partition in thoroughly)]
         if self._log is None and (published := [day for day in held.partitions if held.mark(day).files]):
@@ -57,7 +60,9 @@ class MirrorTable:
         # The log knows a file by its path and its deletion vector, and only an overwrite can name the vector.
         overwrite = retyped or any(file.has_vector for day in stale for file in held.files.get(day, []))
         copies = self._folder.map(partial(self._actions, schema, overwrite), stale, most=DAYS_AT_ONCE)
-        self._commit([action for each in copies for action in each], schema if retyped else None, overwrite, stale)
+        self._commit(
+            [action for actions in copies for action in actions], schema if retyped else None, overwrite, stale
+        )
 
     def _stored_schema(self, partition: Partition) -> pa.Schema:
         if partition not in self._schemas:
@@ -80,16 +85,16 @@ class MirrorTable:
             ) from None
 
     def _widened(self, partitions: list[Partition]) -> pa.Schema | None:
-        """The table's schema, with any new columns last. None if one that it has will not do."""
-        own = self._held.schema
+        """Return the table's schema with any new columns last, or None if a column that it has needs another type."""
+        present = self._held.schema
         try:
-            schema = delta_schema([own, *self._distinct_schemas(partitions)])
+            schema = delta_schema([present, *self._distinct_schemas(partitions)])
         except pa.ArrowException:
             return None
-        if schema.types[: len(own)] != own.types:
+        if schema.types[: len(present)] != present.types:
             return None
         # A copy may hold a column that was all null, and so had no type. Readers would now expect the new one there.
-        added = set(schema.names) - set(own.names)
+        added = set(schema.names) - set(present.names)
         staying = [each for each in self._held.files if each not in partitions] if added else []
         return None if any(added & set(each.names) for each in self._distinct_schemas(staying)) else schema
 
@@ -124,7 +129,7 @@ class MirrorTable:
             with suppress(FileNotFoundError):
                 target.copy_from(source, file.size)
                 return file.size
-        raise Overtaken(f"{installed} is gone")
+        raise NotReady(f"{installed} is gone")
 
     def _with_day(self, schema: pa.Schema) -> Any:
         day = [pa.field(self._date_column, pa.date32())] if self._date_column else []
@@ -142,10 +147,10 @@ class MirrorTable:
             )
         self._held.log = open_log(self._folder)
         if self._log.version():
-            raise Overtaken(f"{self._folder} has just been written")
+            raise NotReady(f"{self._folder} has just been written")
 
     def _allow_zoneless_times(self, schema: pa.Schema) -> None:
-        """deltalake does not add the feature that they need when it replaces a schema."""
+        """Add the feature that times without a zone need. deltalake forgets it when it replaces a schema."""
         is_needed = '"timestamp_ntz"' in self._with_day(schema).to_json()
         if is_needed and "timestampNtz" not in (self._log.protocol().reader_features or ()):
             feature = deltalake().TableFeatures.TimestampWithoutTimezone
@@ -156,7 +161,7 @@ class MirrorTable:
         with self._next_version() as once:
             change(commit_properties=once())
         if self._log.version() != version + 1:
-            raise Overtaken(f"{self._folder} has just been written")
+            raise NotReady(f"{self._folder} has just been written")
 
     def _commit(
         self, actions: list[Any], new_schema: pa.Schema | None, overwrite: bool, partitions: list[Partition]
@@ -178,7 +183,7 @@ class MirrorTable:
 
     @contextmanager
     def _next_version(self) -> Iterator[Callable[..., Any]]:
-        """With retries, deltalake would add our files beside a rival's."""
+        """Give the properties of a commit with no retries, since a retry would add our files beside a rival's."""
         library = deltalake()
         version = -1 if self._log is None else self._log.version()
         try:
@@ -186,5 +191,5 @@ class MirrorTable:
                 yield partial(library.CommitProperties, max_commit_retries=0)
         except (JobRefused, OSError) as error:
             if (self._folder / f"_delta_log/{version + 1:020d}.json").info():
-                raise Overtaken(gist(error)) from None
+                raise NotReady(gist(error)) from None
             raise

@@ -15,7 +15,7 @@ _WIDER = {
 
 
 def delta_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
-    """Wide enough for all. Raises ArrowException if there is none. A column with no type yet is left out."""
+    """Return a schema that holds all of these, or raise ArrowException. A column with no type yet is left out."""
     converted = [pa.schema([(field.name, _converted(field.type, True)) for field in each]) for each in schemas]
     texts = {field.name for each in converted for field in each if field.type == pa.string()}
     unified = pa.unify_schemas([_with_text(each, texts) for each in converted], promote_options="permissive")
@@ -23,30 +23,32 @@ def delta_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
 
 
 def _with_text(schema: pa.Schema, names: Collection[str]) -> pa.Schema:
-    """An id that was a number on some days and text on others is text on all."""
+    """Make these columns text, since an id that was a number on some days and text on others is text on all."""
     plain = (f.name for f in schema if not (pa.types.is_nested(f.type) or pa.types.is_binary(f.type)))
     changed = set(plain).intersection(names)
     return pa.schema([field.with_type(pa.string()) if field.name in changed else field for field in schema])
 
 
 def fits(stored: pa.Schema, schema: pa.Schema) -> bool:
-    """Whether a file can serve as it is."""
+    """Say whether a file with the stored schema can be copied into the table as it is."""
     return all(f.name in schema.names and _converted(f.type, False) == schema.field(f.name).type for f in stored)
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Give a table this schema, with nulls in the columns that it lacks."""
+
     def column(field: pa.Field) -> pa.ChunkedArray | pa.Array:
         if field.name not in table.column_names:
             return pa.nulls(len(table), field.type)
-        own = table[field.name]
-        own = own.cast(getattr(own.type, "storage_type", own.type))
-        return own.cast(field.type, safe=not pa.types.is_timestamp(field.type))  # Delta has no nanoseconds
+        stored = table[field.name]
+        stored = stored.cast(getattr(stored.type, "storage_type", stored.type))
+        return stored.cast(field.type, safe=not pa.types.is_timestamp(field.type))  # Delta has no nanoseconds
 
     return pa.Table.from_arrays(list(map(column, schema)), schema=schema)
 
 
 def _converted(kind: pa.DataType, rewriting: bool) -> pa.DataType:
-    """Without `rewriting`, only differences that a Parquet file does not have are removed."""
+    """Return Delta's type for a column. Without `rewriting`, it changes only what a Parquet file does not record."""
     if pa.types.is_dictionary(kind):
         return _converted(kind.value_type, rewriting)
     if pa.types.is_struct(kind):

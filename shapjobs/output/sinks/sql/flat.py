@@ -22,11 +22,12 @@ _LINE = ("output", "segment_column", "segment", "feature", "model_id")  # what i
 
 
 def names_for(table: str) -> list[str]:
-    """The mirror's tables that come from a published one."""
+    """List the mirror's tables that come from a published one."""
     return list(dict.fromkeys([table, *LISTS.get(table, ())[1:]]))
 
 
 def flattened(table: str, rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
+    """Yield the name and the rows of each table of the mirror that comes from these published rows."""
     if table not in LISTS:
         yield table, rows
         return
@@ -49,7 +50,7 @@ def flattened(table: str, rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple
 
 
 def _nested(wide: pa.Table) -> pa.Table:
-    """So that the mirror is the same for either `output.layout`."""
+    """Turn the wide layout into the nested one, so that the mirror is the same for both."""
     names = set(wide.column_names)
     players = [name[5:] for name in wide.column_names if name.startswith("shap_") and f"std_error_{name[5:]}" in names]
     values, errors = ([f"{kind}_{player}" for player in players] for kind in ("shap", "std_error"))
@@ -61,7 +62,7 @@ def _nested(wide: pa.Table) -> pa.Table:
 
 
 def converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | pa.Array:
-    """In the type that a column of the mirror takes."""
+    """Convert a column to the type that it has in the mirror."""
     is_uuid = getattr(column.type, "extension_name", None) == "arrow.uuid"
     if pa.types.is_nested(column.type) or (is_uuid and kind == pa.string()):
         as_text = str if is_uuid else lambda value: json.dumps(value, default=str)

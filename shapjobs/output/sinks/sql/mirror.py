@@ -6,7 +6,7 @@ takes a lock before it reads the day's manifest, so it never puts back what a ri
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -19,21 +19,24 @@ from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSettings
 from shapjobs.config.database import shown
 from shapjobs.config.settings import Settings
-from shapjobs.errors import Damaged, Interrupted, JobRefused, NotReady, RunFailed, ShapjobsError
-from shapjobs.output.sinks.mirror import Mirror, behind
+from shapjobs.errors import Damaged, JobRefused, NotReady
+from shapjobs.output.sinks.mirror import Mirror
 from shapjobs.output.sinks.sql.flat import ATTRIBUTION_COLUMNS, INPUT_COLUMNS, flattened, names_for
-from shapjobs.output.sinks.sql.tables import RECORD, Tables
+from shapjobs.output.sinks.sql.tables import RECORD, MirrorTables
 from shapjobs.output.store.index import Entry, TableMark
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.owner import output_id
 from shapjobs.output.store.parts import read_part
 from shapjobs.output.store.records import Manifest
-from shapjobs.storage.database.connection import Connection, dialect_of, retried
+from shapjobs.storage.database import connection as connections
+from shapjobs.storage.database.connection import Connection, dialect_of
 
 BATCH_CELLS = 500_000  # attributions that are flattened at once
 
 
 class SqlMirror(Mirror):
+    """Keeps flat copies of the published tables in one schema of a database."""
+
     beyond_erasure = "the database's write-ahead log, and the freed space in its files until that is used again."
 
     def __init__(self, uri: SecretStr, schema: str, spec: InputSettings, tables: Sequence[str]) -> None:
@@ -62,20 +65,15 @@ class SqlMirror(Mirror):
         for name in {*self._spec.output_keys.values()}.intersection(INPUT_COLUMNS if self._spec.keep_features else ()):
             raise JobRefused(f"the mirror's inputs have a column {name!r}. Rename that key in input.keep.")
 
-    def _tables(self, connection: Connection, store: Store) -> Tables:
-        tables = Tables(connection, self._schema, self._spec.date_column, output_id(store))
+    def _tables(self, connection: Connection, store: Store) -> MirrorTables:
+        tables = MirrorTables(connection, self._schema, self._spec.date_column, output_id(store))
         tables.refuse_foreign(self._names)
         return tables
 
-    def catch_up(self, store: Store, thoroughly: Collection[Partition] = ()) -> None:
-        try:
-            retried(partial(self._catch_up, store, thoroughly))
-        except (OSError, ShapjobsError, pa.ArrowException) as error:
-            passing = getattr(error, "passing", isinstance(error, OSError))
-            raise (Interrupted if passing else RunFailed)(behind(error)) from None
+    def _pauses(self) -> Iterable[float]:
+        return connections.RETRY_SECONDS
 
     def _catch_up(self, store: Store, thoroughly: Collection[Partition]) -> None:
-        output_id(store, create=True)
         with Connection(self._uri) as connection:
             for partition in thoroughly:
                 self._replace(connection, store, partition, thorough=True)
@@ -84,8 +82,11 @@ class SqlMirror(Mirror):
                 for partition in stale:
                     self._replace(connection, store, partition, thorough=False)
 
-    def _stale(self, tables: Tables, store: Store) -> list[Partition]:
-        """Days that lose rows come first, so that a row that has moved is never there twice."""
+    def _stale(self, tables: MirrorTables, store: Store) -> list[Partition]:
+        """List the days that differ.
+
+        Those that lose rows come first, so that a row that has moved is never there twice.
+        """
         record = tables.record()
         published = store.index.refresh()
 
@@ -119,12 +120,12 @@ class SqlMirror(Mirror):
                 raise
 
     def purge(self, tables: Collection[str], partitions: Collection[Partition] | None = None) -> None:
-        """Nobody can read a deleted row, so only an erasure does not wait for the database to reclaim it."""
+        """Reclaim the space of deleted rows after an erasure. Expired rows are left to the database."""
         if partitions is None:
             with Connection(self._uri) as connection:
-                own = Tables(connection, self._schema, None, None)
-                for name in (name for table in tables for name in names_for(table) if name in own.columns):
-                    connection.run(connection.dialect.reclaim.format(table=own.quoted(name)))
+                mirrored = MirrorTables(connection, self._schema, None, None)
+                for name in (name for table in tables for name in names_for(table) if name in mirrored.columns):
+                    connection.run(connection.dialect.reclaim.format(table=mirrored.quoted(name)))
 
     def faults(self, store: Store) -> list[str]:
         with Connection(self._uri) as connection:
@@ -147,7 +148,7 @@ def _mark(day: Entry | None, table: str) -> TableMark:
     return day.tables.get(table, TableMark()) if day else TableMark()
 
 
-def _load(tables: Tables, store: Store, partition: Partition, manifest: Manifest | None, published: str) -> None:
+def _load(tables: MirrorTables, store: Store, partition: Partition, manifest: Manifest | None, published: str) -> None:
     tables.delete(published, partition)
     for name, rows in _flat_rows(store, manifest, published) if manifest else ():
         tables.append(published, name, partition, rows)
@@ -156,7 +157,7 @@ def _load(tables: Tables, store: Store, partition: Partition, manifest: Manifest
 
 
 def _flat_rows(store: Store, manifest: Manifest, table: str) -> Iterator[tuple[str, pa.Table]]:
-    """Each batch with the name of its table in the mirror. A file without rows gives one empty batch, for its types."""
+    """Yield each batch with the name of its table in the mirror. A file without rows gives an empty batch."""
     keys = list(Settings.from_stored(manifest.recipe.settings).input.output_keys.values())
     step = (
         max(BATCH_CELLS // len(manifest.recipe.players), 1) if table in ("explanations", "inputs") else BATCH_CELLS // 4
@@ -172,8 +173,8 @@ def _flat_rows(store: Store, manifest: Manifest, table: str) -> Iterator[tuple[s
                 yield from flattened(table, rows.slice(start, step), keys)
 
 
-def _has_same_rows(tables: Tables, store: Store, manifest: Manifest, published: str) -> bool:
-    """By their number, and by the sum of their hashes over the columns that the day has."""
+def _has_same_rows(tables: MirrorTables, store: Store, manifest: Manifest, published: str) -> bool:
+    """Compare a day's rows in the mirror with the published ones, by their number and the sum of their hashes."""
     counts, hashes = Counter[str](), defaultdict[str, int](int)
     columns: dict[str, list[str]] = {}
     for name, rows in _flat_rows(store, manifest, published):
@@ -186,10 +187,8 @@ def _has_same_rows(tables: Tables, store: Store, manifest: Manifest, published: 
     for name in filter(tables.columns.__contains__, names_for(published)):
         if tables.count(name, manifest.partition) != counts[name]:
             return False
-        if (
-            counts[name]
-            and (sum(map(_hash, tables.read(name, manifest.partition, columns[name]))) - hashes[name]) % 2**64
-        ):
+        stored = sum(map(_hash, tables.read(name, manifest.partition, columns[name]))) if counts[name] else 0
+        if stored % 2**64 != hashes[name] % 2**64:
             return False
     return True
 

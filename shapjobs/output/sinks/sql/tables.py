@@ -13,8 +13,8 @@ RECORD = "shapjobs_days"
 OWNER = "A shapjobs mirror of the output "  # a table's comment, which goes when the table does
 
 
-class Tables:
-    """As the catalogue had them when this was made, with its own changes since."""
+class MirrorTables:
+    """The mirror's tables as the catalogue had them when this object was made, with its own changes since."""
 
     def __init__(self, connection: Connection, schema: str, day_column: str | None, output_id: str | None) -> None:
         self._connection = connection
@@ -45,24 +45,28 @@ class Tables:
                 )
 
     def record(self, partition: Partition | None = None) -> dict[Partition, dict[str, tuple[str, int]]]:
-        """For each day and published table, a stamp of the files that were loaded, and their number of rows."""
+        """Return, for each day and published table, a stamp of the files that were loaded and their number of rows."""
         found: dict[Partition, dict[str, tuple[str, int]]] = {}
         if RECORD in self.columns:
             query = f"SELECT day, source, stamp, row_count FROM {self.quoted(RECORD)}"
             where = f" WHERE day = {self._dialect.literal(partition)}" if partition else ""
             for day, table, stamp, rows in self._connection.rows(query + where):
                 is_whole = all(name in self.columns for name in names_for(table))
-                found.setdefault(Partition.parse(day) or Partition(), {})[table] = stamp * is_whole, rows
+                found.setdefault(Partition.parse(day) or Partition(), {})[table] = (stamp if is_whole else ""), rows
         return found
 
     def note(self, partition: Partition, table: str, stamp: str | None, rows: int) -> None:
+        """Record which files of a table and day are loaded, or with no stamp that none is."""
         day, source, text = map(self._dialect.literal, (partition, table, stamp))
         self._connection.run(f"DELETE FROM {self.quoted(RECORD)} WHERE day = {day} AND source = {source}")
         if stamp:
             self._connection.run(f"INSERT INTO {self.quoted(RECORD)} VALUES ({day}, {source}, {text}, {rows})")
 
     def begin(self, published: Sequence[str]) -> None:
-        """Makes the schema and the record. Without a record, the tables' own days are unknown, so they are emptied."""
+        """Make the schema and the record.
+
+        Without a record, nothing says which days the tables have, so they are emptied.
+        """
         if RECORD in self.columns:
             return
         if not self._connection.value(self._dialect.has_schema, self._schema):
@@ -90,7 +94,7 @@ class Tables:
             self._connection.append(self._schema, table, rows)
 
     def as_stored(self, table: str, rows: pa.Table) -> pa.Table:
-        """Those of its columns that the table has, in the table's types."""
+        """Return those of the rows' columns that the table has, in the table's types."""
         kinds = self.columns[table]
         names = [field.name for field in rows.schema if field.name in kinds and field.type != pa.null()]
         return pa.table([converted(rows[name], self._dialect.wire_type(kinds[name])) for name in names], names)
@@ -104,7 +108,7 @@ class Tables:
         return self._connection.value(f"SELECT count(*) FROM {self.quoted(table)} WHERE {self._where(partition)}")
 
     def strays(self, published: Sequence[str], known: Collection[Partition], address: str) -> list[str]:
-        """A fault for each table with rows of a day that the output never had."""
+        """Return a fault for each table that has rows of a day that the output never had."""
         if not self._day_column:
             return []
         dates = {each.date for each in known}
@@ -122,7 +126,7 @@ class Tables:
         return f"{self._dialect.name(partition.column)} = {self._dialect.literal(partition.date)}"
 
     def _widen(self, table: str, schema: pa.Schema) -> bool:
-        """So that it can hold such rows. Returns whether the table is new, or a column has another type now."""
+        """Let a table hold rows of this schema. Returns whether the table is new, or a column has another type now."""
         dialect = self._dialect
         wanted = {field.name: dialect.column_type(field.type) for field in schema if field.type != pa.null()}
         if table not in self.columns:
@@ -133,17 +137,17 @@ class Tables:
                     dialect.day_index.format(table=self.quoted(table), day=dialect.name(self._day_column))
                 )
             return True
-        own = self.columns[table]
+        present = self.columns[table]
         is_retyped = False
         for name, kind in wanted.items():
-            if name not in own:
+            if name not in present:
                 self._connection.run(f"ALTER TABLE {self.quoted(table)} ADD COLUMN {dialect.name(name)} {kind}")
-                own[name] = kind
-            elif dialect.wider(own[name], kind) != own[name]:
-                own[name] = dialect.wider(own[name], kind)
+                present[name] = kind
+            elif dialect.wider(present[name], kind) != present[name]:
+                present[name] = dialect.wider(present[name], kind)
                 self._refuse_views_on(table, name)
                 self._connection.run(
-                    dialect.retype.format(table=self.quoted(table), column=dialect.name(name), kind=own[name])
+                    dialect.retype.format(table=self.quoted(table), column=dialect.name(name), kind=present[name])
                 )
                 is_retyped = True
         return is_retyped
@@ -157,9 +161,11 @@ class Tables:
 
     def holds(self, table: str, schema: pa.Schema) -> bool:
         """Say whether the table has each of these columns, in a type that loses nothing of it."""
-        own, dialect = self.columns.get(table, {}), self._dialect
+        present, dialect = self.columns.get(table, {}), self._dialect
         wanted = {field.name: dialect.column_type(field.type) for field in schema if field.type != pa.null()}
-        return all(name in own and dialect.wider(own[name], kind) == own[name] for name, kind in wanted.items())
+        return all(
+            name in present and dialect.wider(present[name], kind) == present[name] for name, kind in wanted.items()
+        )
 
     def _create(self, table: str, columns: Mapping[str, str]) -> None:
         definitions = ", ".join(f"{self._dialect.name(name)} {kind}" for name, kind in columns.items())

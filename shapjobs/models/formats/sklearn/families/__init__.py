@@ -1,4 +1,4 @@
-"""One file for each family of estimators. CONTRIBUTING.md says how to add one."""
+"""The families of estimators. Every module here is imported, and CONTRIBUTING.md says how to add one."""
 
 import importlib
 import pkgutil

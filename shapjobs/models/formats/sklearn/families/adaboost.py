@@ -14,7 +14,7 @@ class WeightedVote(Family):
         return Link("sigmoid") if len(self.estimator.classes_) == 2 else None
 
     def decision_function(self) -> list[Score]:
-        """A vote counts 1 for its class, and as much against the others together."""
+        """Describe the vote, in which each member counts 1 for its class and as much against the others."""
         members = self.estimator.estimators_
         classes = self.estimator.classes_.tolist()
         weights = self.estimator.estimator_weights_[: len(members)]

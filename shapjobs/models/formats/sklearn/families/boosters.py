@@ -48,7 +48,7 @@ class Wrapped(Linked):
             return library(self._kind).adopt(self.estimator, numbered, Examples())
 
     def expect_offsets(self) -> None:
-        """In XGBoost an offset takes the place of the base score."""
+        """Load the booster for an offset, which in XGBoost takes the place of the base score."""
         if self._kind == "xgboost" and self._model:
             self._spec = ModelSettings(offset_column="offset")
             self._model = self._adopted()
@@ -80,24 +80,24 @@ class Wrapped(Linked):
         return getattr(self.estimator, method)(table, **options)
 
     def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
-        """No pipeline or search has a method for a booster's margin. So the margin must lead to its own answer."""
+        """Ask the whole model. It has no method for a booster's margin, so the margin is checked against its answer."""
         if method != "raw" and not self._spec.offset_column:
             return getattr(outermost, method)(given)
         table = transformed()
         margins = library(self._kind).wrapper_raw(self.estimator, table, self._model)
-        own = (outermost.predict_proba if hasattr(self.estimator, "predict_proba") else outermost.predict)(given)
+        answer = (outermost.predict_proba if hasattr(self.estimator, "predict_proba") else outermost.predict)(given)
         if self.link:
-            _check_margins(np.reshape(margins, (len(own), -1)), np.reshape(own, (len(own), -1)), self.link)
+            _check_margins(np.reshape(margins, (len(answer), -1)), np.reshape(answer, (len(answer), -1)), self.link)
         return self.ask(method, table) if self._spec.offset_column else margins
 
 
-def _check_margins(margins: np.ndarray, own: np.ndarray, link: Link) -> None:
-    """For some objectives, the estimator answers with the margin itself or with its sign."""
-    wanted = own[:, 1] if own.shape[1] > margins.shape[1] else own[:, 0]
+def _check_margins(margins: np.ndarray, answer: np.ndarray, link: Link) -> None:
+    """Check that the margins lead to the answer, which for some objectives is the margin itself or its sign."""
+    wanted = answer[:, 1] if answer.shape[1] > margins.shape[1] else answer[:, 0]
     with np.errstate(over="ignore"):
         forms = [form[:, 0] for form in (link.on_numbers(margins.astype(float)), margins, margins > 0)]
     wrong = [~np.isclose(form, wanted, rtol=1e-4, atol=1e-6 * np.abs(wanted).max(), equal_nan=True) for form in forms]
-    if all(each.any() for each in wrong):
+    if all(mismatches.any() for mismatches in wrong):
         raise misread(forms[0][wrong[0]][0], wanted[wrong[0]][0])
 
 
@@ -115,5 +115,5 @@ def _rows(model: Model, table: Any) -> Rows:
     frame = pd.DataFrame(table).infer_objects().set_axis(list(model.features), axis=1)
     rows = encoder.encode(pa.Table.from_pandas(frame, preserve_index=False, nthreads=1))
     if rows.problems:
-        raise ModelRaised(next(iter(rows.problems.values())))
+        raise ModelRaised(next(iter(rows.problems.values())).text)
     return rows

@@ -33,8 +33,8 @@ class Calibrated(Family):
             raise Unsupported(f"the calibration {fold.method} is not read")
         if len(fold.classes) == 2:
             return both_classes(_mapped(scores[-1], fold.calibrators[0]))
-        own = dict(zip(fold.estimator.classes_.tolist(), map(_mapped, scores, fold.calibrators), strict=False))
-        shares = [own.get(label, Score()) for label in np.asarray(fold.classes).tolist()]
+        by_class = dict(zip(fold.estimator.classes_.tolist(), map(_mapped, scores, fold.calibrators), strict=False))
+        shares = [by_class.get(label, Score()) for label in np.asarray(fold.classes).tolist()]
         return normalised(shares, otherwise=1 / len(shares))
 
 

@@ -16,7 +16,7 @@ _LINKS = {"identity": "identity", "log": "exp", "logit": "sigmoid", "vlogit": "s
 
 @reads("interpret", "ExplainableBoostingClassifier", "ExplainableBoostingRegressor", "EBMClassifier", "EBMRegressor")
 @reads("interpret", "DPExplainableBoostingClassifier", "DPExplainableBoostingRegressor")
-class Tables(Linked):
+class ExplainableBoosting(Linked):
     def __init__(self, estimator: Any, inputs: Inputs) -> None:
         super().__init__(estimator, inputs)
         kind = _LINKS.get(getattr(estimator, "link_", ""))
@@ -52,7 +52,7 @@ class Tables(Linked):
         return terms(np.tile(np.eye(len(bias)), (len(tables), 1)), bias, looked_up)
 
     def _joint(self, tables: dict[tuple[int, ...], np.ndarray], outputs: int) -> list[Score]:
-        """Each table is a tree over the numbers of its features' bins, which tables of those numbers look up."""
+        """Describe the tables of several features, each as a tree over the numbers of its features' bins."""
         numbering: list[tuple[tuple[int, ...], np.ndarray]] = []
         column: dict[tuple[int, int], int] = {}
         for key, table in tables.items():
@@ -65,7 +65,7 @@ class Tables(Linked):
         return trees(join_trees(members, np.zeros(outputs), np.arange(len(column))), bins)
 
     def _with_tables(self, tables: list[tuple[tuple[int, ...], np.ndarray]]) -> Any:
-        """A copy with other terms, so that the library's own code bins the rows."""
+        """Return a copy of the estimator with other terms, so that the library's own code bins the rows."""
         model = copy.copy(self.estimator)
         model.intercept_ = 0.0
         model.term_features_, model.term_scores_ = map(list, zip(*tables, strict=True))

@@ -49,9 +49,9 @@ class Stagewise(_Boosting):
 
 
 @reads("sklearn", "HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
-class Histograms(_Boosting):
+class HistogramBoosting(_Boosting):
     def margins(self) -> list[Score]:
-        """Its own preprocessing codes the categories and moves their columns to the front."""
+        """Describe the trees. The model's own preprocessing codes the categories and puts them first."""
         model = self.estimator
         columns = np.arange(self.estimator.n_features_in_)
         sources = columns if model.is_categorical_ is None else np.argsort(~model.is_categorical_, kind="stable")

@@ -14,7 +14,7 @@ from shapjobs.models.structure.scores import Score, terms
 
 @reads("sklearn", "GaussianNB", "CategoricalNB", "BernoulliNB", "MultinomialNB", "ComplementNB")
 class NaiveBayes(Family):
-    """It has no `decision_function`, so it is given no `link`: its log-odds come from its probability."""
+    """Naive Bayes. It has no `decision_function` and so no `link`, and its log-odds come from its probability."""
 
     def predict_proba(self) -> list[Score]:
         likelihoods = self._log_likelihoods()

@@ -13,7 +13,7 @@ _LINKS = {"identity": Link(), "logistic": Link("sigmoid"), "softmax": Link("soft
 
 @reads("sklearn", "MLPClassifier", "MLPRegressor")
 class Perceptron(Family):
-    """It has no method for its margins, so it is given no `link`: its log-odds come from its probability."""
+    """A net. It has no method for its margins and so no `link`, and its log-odds come from its probability."""
 
     def _margins(self) -> list[Score]:
         model = self.estimator

@@ -28,7 +28,11 @@ class Stacking(Family):
     def _final(self, method: str) -> list[Score]:
         model = self.estimator
         members = zip(model.estimators_, model.stack_method_, strict=True)
-        columns = [(own, score) for member, own in members for score in _columns(family_of(member, self.inputs), own)]
+        columns = [
+            (its_method, score)
+            for member, its_method in members
+            for score in _columns(family_of(member, self.inputs), its_method)
+        ]
         scores = [score for _, score in columns]
         steps, last = taken_apart(model.final_estimator_)
         final = family_after([], last, self.inputs)
@@ -37,7 +41,7 @@ class Stacking(Family):
             return getattr(_LinearOfScores(final, steps, scores, model.passthrough), method)()
         if model.passthrough:
             raise Unsupported(f"the final {final.name} of its {self.name} reads the features too")
-        votes = any(own == "predict_proba" and votes_in(score) for own, score in columns)
+        votes = any(its_method == "predict_proba" and votes_in(score) for its_method, score in columns)
         if votes and type(final) not in (Family, Perceptron):  # rounding would decide a share's side of a threshold
             raise Unsupported(f"the final {final.name} of its {self.name} splits on a forest's shares of votes")
         answer = getattr(model.final_estimator_, method)
@@ -50,7 +54,7 @@ def _columns(member: Family, method: str) -> list[Score]:
 
 
 class _LinearOfScores(Linear):
-    """Its first columns are scores, and any others are the stack's own inputs."""
+    """A stack's final linear model. Its first columns are scores, and any others are the stack's inputs."""
 
     def __init__(self, final: Linear, steps: list[Any], scores: list[Score], passthrough: bool) -> None:
         super().__init__(final.estimator, final.inputs)
@@ -61,12 +65,12 @@ class _LinearOfScores(Linear):
     def weighted(self, weights: np.ndarray, bias: np.ndarray) -> list[Score]:
         count = len(self._scores)
         if self._steps:  # linear steps are known by what they make of zeros and of each unit row
-            width = count + len(self.inputs.owners) * self._passthrough
+            width = count + len(self.inputs.owners) if self._passthrough else count
             table = np.r_[np.zeros((1, width)), np.eye(width)]
             for step in self._steps:
                 table = np.asarray(step.transform(table))
             weights, bias = (table[1:] - table[0]) @ weights, bias + table[0] @ weights
-        sums = [total(score * w for score, w in zip(self._scores, own, strict=True)) for own in weights[:count].T]
+        sums = [total(score * w for score, w in zip(self._scores, column, strict=True)) for column in weights[:count].T]
         if self._passthrough:
-            return [own + rest for own, rest in zip(sums, terms(weights[count:], bias, self.inputs), strict=True)]
-        return [own + constant for own, constant in zip(sums, np.broadcast_to(bias, len(sums)), strict=True)]
+            return [part + rest for part, rest in zip(sums, terms(weights[count:], bias, self.inputs), strict=True)]
+        return [part + constant for part, constant in zip(sums, np.broadcast_to(bias, len(sums)), strict=True)]

@@ -1,19 +1,20 @@
-"""Decision trees, and forests that average them."""
+"""Decision trees, the forests that average them, and isolation forests."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.ensemble._iforest import _average_path_length
 
 from shapjobs.models.formats.sklearn.family import Family, reads
 from shapjobs.models.structure.forest import Tree, join_trees
-from shapjobs.models.structure.functions import Link, both_classes
+from shapjobs.models.structure.functions import Link, both_classes, exp
 from shapjobs.models.structure.inputs import Inputs, Unsupported
 from shapjobs.models.structure.scores import Score, trees
 
 
 def tree_of(nodes: Any, value: np.ndarray, output: int = 0, columns: np.ndarray | None = None) -> Tree:
-    """From an estimator's `tree_`, with other values at its leaves. `columns` are those that it was given."""
+    """Read an estimator's `tree_`, with other values at its leaves. `columns` are those that it was given."""
     column = nodes.feature if columns is None else columns[np.maximum(nodes.feature, 0)]
     routing = nodes.children_left, nodes.children_right, column, nodes.threshold, nodes.missing_go_to_left
     return Tree(*routing, nodes.weighted_n_node_samples, value, output)
@@ -60,3 +61,21 @@ class Averaged(Family):
             members.append(tree_of(nodes, (value - usual) / len(values)))
             bias += usual / len(values)
         return sum_of(members, bias, self.estimator, self.inputs)
+
+
+@reads("sklearn", "IsolationForest")
+class Isolation(Family):
+    """An isolation forest, whose score is a power of two of a row's mean depth."""
+
+    def decision_function(self) -> list[Score]:
+        model = self.estimator
+        members = []
+        usual = len(model.estimators_) * float(_average_path_length([model._max_samples])[0])
+        if not usual:
+            raise self.unknown()
+        for i, member in enumerate(model.estimators_):
+            depth = model._decision_path_lengths[i] + model._average_path_length_per_tree[i] - 1
+            columns = model.estimators_features_[i] if model._max_features != model.n_features_in_ else None
+            members.append(tree_of(member.tree_, depth[:, None] / usual, columns=columns))
+        (depth,) = sum_of(members, np.zeros(1), model, self.inputs)
+        return [-exp(depth * -np.log(2)) - float(model.offset_)]

@@ -40,6 +40,8 @@ def with_symbols_allowed(fitted: Any, follow: Follow) -> Any:
 
 
 class _Mapping(dict[Any, Any]):
+    """A fitted mapping that a symbol may index."""
+
     def __getitem__(self, key: Any) -> Any:
         return Column(reads_in([self, key])) if symbols_in(key) else super().__getitem__(key)
 
@@ -48,6 +50,8 @@ class _Mapping(dict[Any, Any]):
 
 
 class _Array(np.ndarray):
+    """A fitted array that a symbol may index."""
+
     def __getitem__(self, key: Any) -> Any:
         return elementwise([key]) if isinstance(key, Symbol) else super().__getitem__(key)
 
@@ -58,4 +62,4 @@ def _transform(step: Any, follow: Follow, table: Any, *arguments: Any, **options
     if not isinstance(table, Table):  # whatever is made of one column reads just what that does
         return Column(reads_in(table))
     reads, names = follow(step, [frozenset(column.reads) for column in columns_in([table])], table.labels)
-    return table_of((Column(set(own)) for own in reads), names)
+    return table_of((Column(set(features)) for features in reads), names)

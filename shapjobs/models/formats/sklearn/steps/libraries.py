@@ -41,7 +41,7 @@ def sources_of(step: Any, names: Sequence[str] | None) -> Sources | None:
 
 
 def _by_name(outputs: Sequence[Any], inputs: Sequence[Any], changed: Sequence[Any]) -> Sources:
-    """An output has its input's name, or the name of a changed input with a suffix. Where several fit, it reads all."""
+    """Match each output to the input of its name, and to each changed input whose name it has with a suffix."""
     outputs, known = list(map(str, outputs)), set(map(str, inputs))
     if set(outputs) <= known:
         return outputs, [[output] for output in outputs]

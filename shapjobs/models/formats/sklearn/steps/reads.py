@@ -57,12 +57,13 @@ class Columns(NamedTuple):
 
 
 def after(inputs: Inputs, make: Callable[[Any], Any], columns: Columns, linear: bool = False) -> Inputs:
+    """Return the inputs that `make` gives, with what is known of their columns."""
     made = inputs.followed_by(make, columns.reads, linear)
     return replace(made, names=columns.names, mixed_by=columns.mixed_by, traced=columns.traced)
 
 
 def columns_after(steps: Sequence[Any], columns: Columns, count: int | None) -> Columns:
-    """`count` is how many come out, if that is known."""
+    """Follow the columns through some steps. `count` is how many come out, if that is known."""
     for step, wanted in with_counts(steps, count):
         columns = _through(step, columns, wanted)
     if count is not None and len(columns.reads) != count:
@@ -71,7 +72,7 @@ def columns_after(steps: Sequence[Any], columns: Columns, count: int | None) -> 
 
 
 def names_after(steps: Sequence[Any], following: Any, columns: Columns) -> list[str]:
-    """Of the columns that come out, where that can be told without any rows."""
+    """Name the columns that come out of some steps, where that can be told without any rows."""
     names: Any = columns.names
     for step in steps:
         try:
@@ -87,7 +88,7 @@ def names_after(steps: Sequence[Any], following: Any, columns: Columns) -> list[
 
 
 def with_counts(steps: Sequence[Any], count: int | None) -> list[tuple[Any, int | None]]:
-    """Each step that acts, and how many columns it gives where the next one says so."""
+    """List each step that acts, with the number of columns that it gives where the next one says so."""
     steps = transformers(list(steps))
     return list(zip(steps, [*(getattr(step, "n_features_in_", None) for step in steps[1:]), count], strict=False))
 
@@ -126,14 +127,14 @@ def _of_library(step: Any, columns: Columns, count: int | None) -> Columns | Non
         return None
     outputs, sources = found
     reads_of = dict(zip(names, columns.reads, strict=True))
-    reads = [frozenset().union(*(reads_of[name] for name in own)) for own in sources]
-    is_ambiguous = any(len(own) > 1 for own in sources)
+    reads = [frozenset().union(*(reads_of[name] for name in inputs)) for inputs in sources]
+    is_ambiguous = any(len(inputs) > 1 for inputs in sources)
     mixed_by = columns.mixed_by or (f"the step {type(step).__name__} of its pipeline" if is_ambiguous else None)
     return Columns(reads, tuple(outputs), mixed_by, traced=True)
 
 
 def _wrapped(wrapper: Any, columns: Columns) -> Columns:
-    """feature-engine gives some columns to a step of scikit-learn's, and keeps or replaces them by name."""
+    """Follow a wrapper of feature-engine's, which gives some columns to a step and keeps or replaces them by name."""
     names = list(columns.names or ())
     inner = _through(wrapper.transformer_, columns.pick([names.index(name) for name in wrapper.variables_]), None)
     made = dict(zip(wrapper.transformer_.get_feature_names_out(wrapper.variables_), inner.reads, strict=True))
@@ -143,7 +144,7 @@ def _wrapped(wrapper: Any, columns: Columns) -> Columns:
 
 
 def _mixing(step: Any, columns: Columns, count: int | None) -> Columns:
-    """A step that cannot be followed is taken to read all that it is given."""
+    """Follow a step that may mix columns. One that cannot be followed is taken to read all that it is given."""
     name = f"the step {type(step).__name__} of its pipeline"
     if type(step) is preprocessing.PolynomialFeatures:
         reads = [
@@ -177,7 +178,7 @@ def _beside(parts: Sequence[Columns]) -> Columns:
 
 
 def branches(step: ColumnTransformer) -> list[tuple[Any, Any, list[int], int]]:
-    """Each transformer that gives columns: with those that it takes, their places, and how many it gives."""
+    """List each transformer that gives columns, with those that it takes, their places, and how many it gives."""
     widths = {name: span.stop - span.start for name, span in step.output_indices_.items()}
     places = step._transformer_to_input_indices
     return [(inner, taken, places[name], widths[name]) for name, inner, taken in step.transformers_ if widths[name]]
@@ -185,13 +186,11 @@ def branches(step: ColumnTransformer) -> list[tuple[Any, Any, list[int], int]]:
 
 def is_linear(step: Any, missing: bool = False) -> bool:
     """Whether each column that comes out is a constant plus a multiple of one that went in."""
+    has_parts = class_name(step) in (*PIPELINES, "sklearn.FeatureUnion", "sklearn.ColumnTransformer")
     for name in ("steps", "transformer_list", "transformers_"):
-        if class_name(step) in (*PIPELINES, "sklearn.FeatureUnion", "sklearn.ColumnTransformer") and hasattr(
-            step, name
-        ):
-            return all(
-                is_linear(each, missing) for each in transformers([inner for _, inner, *_ in getattr(step, name)])
-            )
+        if has_parts and hasattr(step, name):
+            parts = transformers([inner for _, inner, *_ in getattr(step, name)])
+            return all(is_linear(part, missing) for part in parts)
     if type(step) is preprocessing.FunctionTransformer:
         return step.func is None and step.inverse_func is None
     if type(step) is impute.SimpleImputer:
@@ -208,7 +207,7 @@ def _elementwise(function: Any) -> bool:
 
 
 def _by_names(step: Any, reads: Sequence[Reads]) -> list[Reads]:
-    """Such a step puts an input's name into the name of each output, so marked names show the way."""
+    """Follow a step that puts each input's name into its outputs' names, by giving it names that are marked."""
     step = copy.copy(step)
     vars(step).pop("feature_names_in_", None)
     if hasattr(step, "feature_name_combiner"):

@@ -28,6 +28,8 @@ class Doubt(BaseException):
 
 
 class Symbol(NDArrayOperatorsMixin):
+    """Stands for some of the rows' values, and refuses to show them."""
+
     __pandas_priority__ = 10_000  # so that pandas' own operators leave the work to it
 
     def _wants_values(self, *_: Any, **__: Any) -> NoReturn:
@@ -56,7 +58,7 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 class Column(Symbol):
-    """Also stands for whatever comes from columns alone. Views of one column share its set of `reads`."""
+    """Stands for a column, or for whatever comes from columns alone. Views of one share its set of `reads`."""
 
     shape = (ROWS,)
 
@@ -79,7 +81,7 @@ class Column(Symbol):
         return Column(self.reads if may_be_view else self.reads | others)
 
     def __iter__(self) -> Any:
-        """A value reads every column that is being gone through, since `is None` can choose among them unseen."""
+        """Yield values that read every column being looped over, since `is None` can choose among them unseen."""
         open_columns = vars(_loops).setdefault("columns", {})
         open_columns[id(token := object())] = self
         try:
@@ -96,6 +98,8 @@ class Column(Symbol):
 
 
 class Table(Symbol):
+    """Stands for several columns side by side."""
+
     ndim = 2
 
     def __init__(self, parts: Iterable[Column], labels: Iterable[Any] | None = None) -> None:
@@ -118,7 +122,7 @@ class Table(Symbol):
         raise Doubt(f"uses {name} of a whole table")
 
     def __getitem__(self, key: Any) -> Any:
-        """By position, as in a matrix."""
+        """Pick columns by position, as in a matrix."""
         rows, chosen = _rows_and_columns(key)
         if rows is not _ALL:
             raise Doubt("picks some of the rows")
@@ -235,6 +239,8 @@ class Frame(Table):
 
 
 class _ByLabel:
+    """Stands for a frame's `loc`."""
+
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
 
@@ -260,7 +266,7 @@ def table_of(parts: Iterable[Column], labels: Sequence[Any] | None) -> Table:
 
 
 def columns_in(things: Iterable[Any]) -> list[Column]:
-    """Of tables and columns side by side. Anything else is a constant column."""
+    """List the columns of some tables and columns side by side. Anything else is a constant column."""
     columns = []
     for thing in things:
         if isinstance(thing, Table):
@@ -271,14 +277,14 @@ def columns_in(things: Iterable[Any]) -> list[Column]:
 
 
 def symbols_in(thing: Any) -> list[Symbol]:
-    """Also those in lists, in mappings, and in the variables that a function has captured."""
+    """Find the symbols in something: in lists, in mappings, and in the variables that a function has captured."""
     if isinstance(thing, Symbol):
         return [thing]
     if isinstance(thing, Mapping):
         thing = list(thing.values())
     elif getattr(thing, "__closure__", None):
         thing = [cell.cell_contents for cell in thing.__closure__ if isinstance(cell.cell_contents, Symbol)]
-    return [symbol for each in thing for symbol in symbols_in(each)] if isinstance(thing, list | tuple) else []
+    return [symbol for item in thing for symbol in symbols_in(item)] if isinstance(thing, list | tuple) else []
 
 
 def reads_in(thing: Any) -> set[int]:
@@ -286,15 +292,15 @@ def reads_in(thing: Any) -> set[int]:
 
 
 def elementwise(operands: Sequence[Any], options: Mapping[str, Any] | None = None) -> Symbol:
-    """Each column of the result reads that column of each table, and all of anything else."""
-    tables = [each for each in operands if isinstance(each, Table)]
-    others = reads_in([[each for each in operands if not isinstance(each, Table)], options])
-    if any(callable(each) and not isinstance(each, Symbol | type) for each in operands) and tables:
+    """Return a result of which each column reads that column of each table, and all of anything else."""
+    tables = [operand for operand in operands if isinstance(operand, Table)]
+    others = reads_in([[operand for operand in operands if not isinstance(operand, Table)], options])
+    if any(callable(operand) and not isinstance(operand, Symbol | type) for operand in operands) and tables:
         raise Doubt("passes a function to a whole table")
     if not tables:
         return Column(others)
     labels = [table.labels for table in tables if table.labels is not None]
-    if any(each != labels[0] for each in labels):
+    if any(names != labels[0] for names in labels):
         raise Doubt("combines frames whose columns differ")
     width = max(len(table.parts) for table in tables)
     reads = (others.union(*(table.parts[i % len(table.parts)].reads for table in tables)) for i in range(width))
@@ -302,7 +308,7 @@ def elementwise(operands: Sequence[Any], options: Mapping[str, Any] | None = Non
 
 
 def called(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """What a function of NumPy or pandas gives, or a method of a table."""
+    """Return the symbol that a function of NumPy or pandas gives, or a method of a table."""
     axis = options.get("axis", arguments[1] if len(arguments) > 1 and isinstance(arguments[1], int) else 0)
     across = axis in (1, -1, "columns")
     if name in _IN_PLACE or "out" in options:

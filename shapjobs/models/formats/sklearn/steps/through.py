@@ -1,4 +1,4 @@
-"""The table that leaves a pipeline's transformers."""
+"""The table that leaves a pipeline's transformers, with the polynomial that its linear and quadratic steps make."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,18 +6,31 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion
+from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils import _safe_indexing
 
 from shapjobs.errors import gist
-from shapjobs.models.formats.sklearn.steps.polynomials import polynomial_after
-from shapjobs.models.formats.sklearn.steps.reads import Columns, after, columns_after, is_linear
-from shapjobs.models.formats.sklearn.wrappers import UNEXPECTED, transformed
+from shapjobs.models.formats.sklearn.steps.reads import Columns, after, branches, columns_after, is_linear, with_counts
+from shapjobs.models.formats.sklearn.wrappers import PIPELINES, UNEXPECTED, class_name, transformed
 from shapjobs.models.structure.inputs import Inputs, Unsupported, dense
+from shapjobs.models.structure.polynomial import Polynomial
+
+_PROJECTIONS = {
+    *("PCA", "IncrementalPCA", "SparsePCA", "MiniBatchSparsePCA", "TruncatedSVD", "FactorAnalysis", "FastICA"),
+    *("GaussianRandomProjection", "SparseRandomProjection", "LinearDiscriminantAnalysis"),
+    *("NeighborhoodComponentsAnalysis", "PLSRegression", "PLSCanonical", "PLSSVD", "CCA"),
+}
+MOST_COLUMNS = 20_000  # that go into a linear step
+PROBED_COLUMNS = 256  # at once
+PROBE = 2.0**30  # so long a move drowns the rounding of a step's own offsets
 
 
 def through(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
-    """`count` is how many columns come out, if that is known."""
+    """Return the inputs that come out of some steps. `count` is how many columns they have, if that is known."""
     if inputs.unsupported:
         return inputs
     try:
@@ -35,7 +48,7 @@ def through(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
 
 
 def _only_joint(steps: Sequence[Any], joint: np.ndarray) -> Callable[[Any], np.ndarray] | None:
-    """Encoding text is most of a pipeline's time, and a last ColumnTransformer can leave that out."""
+    """Return a function that makes only the joint columns, if it can. Encoding text is most of a pipeline's time."""
     *earlier, last = steps
     if type(last) is not ColumnTransformer or last.transformer_weights:
         return None
@@ -50,3 +63,64 @@ def _only_joint(steps: Sequence[Any], joint: np.ndarray) -> Callable[[Any], np.n
         return made
 
     return make
+
+
+def polynomial_after(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Polynomial | None:
+    """Return the polynomial that the last steps make, or None unless they are linear or quadratic and mix."""
+    return _through_all(steps, inputs, count).polynomial
+
+
+def _through_all(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
+    for step, wanted in with_counts(steps, count):
+        columns = columns_after([step], Columns.of(inputs), wanted)
+        made = after(inputs, partial(transformed, [step]), columns, is_linear(step))
+        inputs = replace(made, polynomial=_polynomial(step, inputs, wanted))
+    return inputs
+
+
+def _polynomial(step: Any, inputs: Inputs, count: int | None) -> Polynomial | None:
+    if class_name(step) in PIPELINES:
+        return polynomial_after([inner for _, inner in step.steps], inputs, count)
+    if type(step) in (ColumnTransformer, FeatureUnion):
+        parts = _branches(step, inputs)
+        if step.transformer_weights or not any(part.polynomial for part in parts):
+            return None
+        return Polynomial.beside(list(map(Polynomial.of, parts)))
+    earlier = Polynomial.of(inputs)
+    if type(step) is PolynomialFeatures:
+        return _products(step.powers_, earlier) if earlier.is_linear and step.powers_.sum(axis=1).max() <= 2 else None
+    projects = class_name(step).startswith("sklearn.") and type(step).__name__ in _PROJECTIONS
+    if (projects or (inputs.polynomial and is_linear(step, missing=True))) and len(inputs.reads) <= MOST_COLUMNS:
+        return earlier.then(*_matrix_and_bias(step, len(inputs.reads)))
+    return None
+
+
+def _branches(step: Any, inputs: Inputs) -> list[Inputs]:
+    if type(step) is FeatureUnion:
+        return [_through_all([inner], inputs, None) for _, inner in step.transformer_list if inner != "drop"]
+    parts = []
+    for inner, taken, places, width in branches(step):
+        branch = after(inputs, partial(_safe_indexing, indices=taken, axis=1), Columns.of(inputs).pick(places), True)
+        branch = replace(branch, polynomial=inputs.polynomial and inputs.polynomial.pick(np.array(places)))
+        parts.append(_through_all([inner], branch, width))
+    return parts
+
+
+def _products(powers: np.ndarray, factors: Polynomial) -> Polynomial:
+    degree = powers.sum(axis=1)
+    first = np.where(degree > 0, (powers > 0).argmax(axis=1), -1)
+    second = np.where(degree > 1, powers.shape[1] - 1 - (powers > 0)[:, ::-1].argmax(axis=1), -1)
+    return factors.products(first, second)
+
+
+def _matrix_and_bias(step: Any, width: int) -> tuple[Any, np.ndarray]:
+    """Find the matrix and the bias of a step that is known to be linear, by asking it about each axis."""
+
+    def ask(points: np.ndarray) -> np.ndarray:
+        names = getattr(step, "feature_names_in_", None)
+        return dense(step.transform(points if names is None else pd.DataFrame(points, columns=names)), np.float64)
+
+    bias = ask(np.zeros((1, width)))[0]
+    starts = range(0, width, PROBED_COLUMNS)
+    axes = (PROBE * np.eye(min(PROBED_COLUMNS, width - start), width, start) for start in starts)
+    return sparse.vstack([sparse.csr_matrix((ask(points) - bias) / PROBE) for points in axes], format="csr"), bias

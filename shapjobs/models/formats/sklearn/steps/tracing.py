@@ -35,7 +35,7 @@ _BLANKS = ("zeros", "ones", "empty", "full")
 
 def traced(step: Any, reads: Sequence[Reads], names: Sequence[str] | None, follow: Follow) -> tuple[list[Reads], Any]:
     """Return what each column that comes out reads, and the columns' names if they are in a frame. Or raise Doubt."""
-    table = table_of([Column(set(each)) for each in reads], None if getattr(step, "validate", False) else names)
+    table = table_of([Column(set(features)) for features in reads], None if getattr(step, "validate", False) else names)
     try:
         if type(step) is FunctionTransformer:
             options = with_symbols_allowed(step.kw_args or {}, follow)
@@ -70,7 +70,7 @@ def _copy_for_symbols(step: Any, follow: Follow) -> Any:
 
 
 def _with_stand_ins(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A copy in which NumPy and pandas take symbols, also for the other functions of its module."""
+    """Copy a function so that NumPy and pandas take symbols in it, and in the other functions of its module."""
     if not isinstance(function, FunctionType):
         return function
     names = dict(function.__globals__)
@@ -99,23 +99,23 @@ def _checked(*arguments: Any, **options: Any) -> Matrix:
 
 
 class _Library:
-    """NumPy or pandas. Left to themselves, their constructors and most of pandas would ask a symbol for its values."""
+    """Stands for NumPy or pandas, whose own constructors and functions would ask a symbol for its values."""
 
     def __init__(self, module: ModuleType) -> None:
         self._module = module
 
     def __getattr__(self, name: str) -> Any:
-        own = getattr(self._module, name)
+        member = getattr(self._module, name)
         special = {"DataFrame": _DataFrame, "ndarray": Matrix, "c_": _SideBySide(), "vectorize": _vectorized}
         if name in special:
             return special[name]
-        if not callable(own) or isinstance(own, np.ufunc) or (isinstance(own, type) and self._module is np):
-            return own
+        if not callable(member) or isinstance(member, np.ufunc) or (isinstance(member, type) and self._module is np):
+            return member
 
         def function(*arguments: Any, **options: Any) -> Any:
             if symbols_in([arguments, options]):
                 return _call(name, arguments, options)
-            made = own(*arguments, **options)
+            made = member(*arguments, **options)
             return _blank(made.shape) if name in _BLANKS and made.shape[:1] == (ROWS,) and made.ndim <= 2 else made
 
         return function
@@ -146,7 +146,7 @@ def _call(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> An
     ):
         return _blank(first.shape)
     if name == "concat" and options.get("axis") in (1, "columns"):
-        labels = [label for each in arguments[0] for label in (each.labels if isinstance(each, Frame) else [None])]
+        labels = [label for part in arguments[0] for label in (part.labels if isinstance(part, Frame) else [None])]
         return Frame(columns_in(arguments[0]), labels)
     return called(name, arguments, options)
 

@@ -10,7 +10,7 @@ _DISCORD = (".discord.com", ".discordapp.com")
 
 
 def body_for(address: str, event: dict[str, Any]) -> dict[str, Any]:
-    """Slack, and any receiver that is not known, get the event as it is."""
+    """Put an event into the body that a chat service takes. Slack and unknown receivers get the event as it is."""
     host = _host(address)
     if host.endswith(_GOOGLE_CHAT):
         return {"text": event["text"]}

@@ -1,21 +1,27 @@
-"""Drop what is past its time: the single rows of old days, and rows that were replaced long ago."""
+"""What a run tidies up once its days are published: expiry, unfinished erasures, its notes and the mirror."""
 
 import datetime as dt
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from shapjobs.config.job import OutputSpec
-from shapjobs.output.store.commit import DAYS_AT_ONCE, commit
+from shapjobs.errors import RunFailed
+from shapjobs.output.store.commit import DAYS_AT_ONCE, commit, sweep_abandoned
+from shapjobs.output.store.erasures import erasure_names, mark
 from shapjobs.output.store.index import Entry
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Manifest
 from shapjobs.output.tables.day import Day
+from shapjobs.output.tables.registry import MIRRORED_TABLES
 from shapjobs.pipeline.erasure.rewrite import Revision, expired
+from shapjobs.pipeline.erasure.sweep import finish_erasures
+from shapjobs.pipeline.plan.planner import Plan
 from shapjobs.pipeline.request import Request
 
 
 def expire(store: Store, spec: OutputSpec, request: Request, scheduled_day: dt.date | None) -> list[Manifest]:
-    """Return the days whose rows have just expired."""
+    """Drop the single rows of old days, and rows that were replaced long ago. Returns the days that have expired."""
     days = list(store.index.days.values())
     old_dates = _past_keeping(spec.keep_days, days, request, scheduled_day)
     if old_dates:
@@ -43,7 +49,7 @@ def expire(store: Store, spec: OutputSpec, request: Request, scheduled_day: dt.d
 def _past_keeping(
     keep_days: int | None, days: Sequence[Entry], request: Request, scheduled_day: dt.date | None
 ) -> set[dt.date]:
-    """Days are counted back from a scheduled run's own, or from the newest that has begun. Named days are spared."""
+    """Return the dates that are too old, counted from a scheduled run's day or the newest. Named days are spared."""
     if not keep_days:
         return set()
     dated = {each.partition.date: each for each in days if each.partition.date}
@@ -51,3 +57,35 @@ def _past_keeping(
     newest = max((date for date in (*dated, scheduled_day) if date and date <= tomorrow), default=dt.date.min)
     old = (date for date in dated if (newest - date).days >= keep_days and not dated[date].expired)
     return {date for date in old if not (request.first and request.last and request.first <= date <= request.last)}
+
+
+def complete_erasures(plan: Plan) -> None:
+    """Finish any stopped erasure, and repeat one that came during this run, since it may have missed the run's rows."""
+    store = plan.store
+    names = erasure_names(store)
+    for name in set(names) - plan.erasures.lists.keys():
+        mark(store, name, done=False)
+        (store.root / "state/restated").remove()
+    if names and (faults := finish_erasures(plan.job, store, plan.mirror)):
+        raise RunFailed(f"forgotten rows may be left: {faults[0]}")
+
+
+def save_notes(plan: Plan) -> None:
+    """Store what saves the next run work, and delete what earlier runs have abandoned."""
+    store = plan.store
+
+    def save_index() -> None:
+        with suppress(OSError):  # it is only a cache
+            store.index.save()
+
+    if store.index.days and plan.note:
+        store.save_input_note(plan.note)
+    store.root.together(save_index, partial(sweep_abandoned, store))
+
+
+def update_mirror(plan: Plan) -> None:
+    store = plan.store
+    if plan.mirror:
+        plan.mirror.catch_up(store, [day.partition for day in plan.idle if plan.request.names(day.partition)])
+        if plan.job.output.keep_days:
+            plan.mirror.purge(MIRRORED_TABLES, [day for day, entry in store.index.days.items() if entry.expired])

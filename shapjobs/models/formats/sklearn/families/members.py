@@ -1,0 +1,87 @@
+"""Estimators that pass on the scores of the estimators inside them: averaged, side by side, or transformed."""
+
+import numpy as np
+
+from shapjobs.models.formats.sklearn.family import Family, family_of, reads
+from shapjobs.models.formats.sklearn.steps.reads import is_linear
+from shapjobs.models.structure.functions import call, exp, normalised
+from shapjobs.models.structure.inputs import Unsupported
+from shapjobs.models.structure.scores import Score, mean
+
+
+@reads("sklearn", "VotingClassifier", "VotingRegressor")
+class Voting(Family):
+    """A weighted mean of whole models."""
+
+    def predict(self) -> list[Score]:
+        if hasattr(self.estimator, "classes_"):
+            raise Unsupported("its VotingClassifier votes hard, and predicts only labels")
+        return self._mean("predict")
+
+    def predict_proba(self) -> list[Score]:
+        return self._mean("predict_proba")
+
+    def _mean(self, method: str) -> list[Score]:
+        members = [getattr(family_of(member, self.inputs), method)() for member in self.estimator.estimators_]
+        return mean(members, self.estimator._weights_not_none)
+
+
+@reads("sklearn", "BaggingClassifier", "BaggingRegressor")
+@reads("imblearn", "BalancedBaggingClassifier", "EasyEnsembleClassifier")
+class Bagging(Family):
+    """The mean of models that each saw some of the rows and columns."""
+
+    def predict(self) -> list[Score]:
+        return mean([member.predict() for member in self._members()])
+
+    def decision_function(self) -> list[Score]:
+        return mean([member.decision_function() for member in self._members()])
+
+    def predict_proba(self) -> list[Score]:
+        return mean(list(map(self._shares, self._members())))
+
+    def _members(self) -> list[Family]:
+        members = zip(self.estimator.estimators_, self.estimator.estimators_features_, strict=True)
+        return [family_of(member, self.inputs.pick(columns)) for member, columns in members]
+
+    def _shares(self, member: Family) -> list[Score]:
+        """Describe a member's share for each class. Its classes are positions among the model's, and may lack some."""
+        scores = member.predict_proba() if hasattr(member.estimator, "predict_proba") else member.votes()
+        by_class = dict(zip(member.estimator.classes_.tolist(), scores, strict=True))
+        return [by_class.get(position, Score()) for position in range(len(self.estimator.classes_))]
+
+
+@reads("sklearn", "OneVsRestClassifier", "MultiOutputRegressor")
+class OneEach(Family):
+    """A binary model for each class, or a regressor for each target."""
+
+    def predict(self) -> list[Score]:
+        return self._each("predict")
+
+    def decision_function(self) -> list[Score]:
+        return self._each("decision_function")
+
+    def predict_proba(self) -> list[Score]:
+        if len(self.estimator.estimators_) == 1:
+            return family_of(self.estimator.estimators_[0], self.inputs).predict_proba()
+        scores = self._each("predict_proba")
+        return scores if self.estimator.multilabel_ else normalised(scores, otherwise=0)
+
+    def _each(self, method: str) -> list[Score]:
+        return [getattr(family_of(member, self.inputs), method)()[-1] for member in self.estimator.estimators_]
+
+
+@reads("sklearn", "TransformedTargetRegressor")
+class TransformedTarget(Family):
+    """A regressor of a transformed target, followed by the inverse transform."""
+
+    def predict(self) -> list[Score]:
+        scores = family_of(self.estimator.regressor_, self.inputs).predict()
+        transformer = self.estimator.transformer_
+        inverse = getattr(transformer, "inverse_func", None)
+        if inverse is np.exp or inverse is np.expm1:
+            return [exp(score) - (1 if inverse is np.expm1 else 0) for score in scores]
+        if is_linear(transformer):
+            at_zero, at_one = transformer.inverse_transform(np.repeat([[0.0], [1.0]], len(scores), axis=1))
+            return [score * (one - zero) + zero for score, zero, one in zip(scores, at_zero, at_one, strict=True)]
+        return call(transformer.inverse_transform, scores, len(scores))

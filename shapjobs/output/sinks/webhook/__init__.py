@@ -1,1 +1,0 @@
-"""Deliver events to a webhook or a chat service. Start at `delivery`."""
