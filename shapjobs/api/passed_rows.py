@@ -12,7 +12,7 @@ from shapjobs.common.filters import filter_columns
 from shapjobs.errors import BadRow, OtherScore, ShapjobsError, WrongType
 from shapjobs.explainer.explained import Explained
 from shapjobs.explainer.user_rows import UserRows
-from shapjobs.sources.days.rule import NO_DAY, DayRule, date_of, day_number
+from shapjobs.sources.day_rule import NO_DAY, DayRule, date_of, day_number
 
 MOST_TRIED = 200  # columns, in the search for the one that a model raises on
 

@@ -17,8 +17,8 @@ from shapjobs.models.load import open_model
 from shapjobs.models.model import Model
 from shapjobs.output.recipes.prepare import TYPICAL_ROWS, examples_from
 from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.day_rule import NO_DAY, DayRule
 from shapjobs.sources.days.folders import partition_date
-from shapjobs.sources.days.rule import NO_DAY, DayRule
 from shapjobs.sources.reader import head
 from shapjobs.sources.registry import open_source
 

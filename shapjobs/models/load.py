@@ -8,10 +8,10 @@ from typing import Any
 from shapjobs.config.model import ModelSettings, ModelSpec
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, gist, is_outage, listed
 from shapjobs.models.files import Examples, Fetched, ModelFile, NamelessModel
-from shapjobs.models.formats import booster_library, format_of, how_to_install, library, runs_code, with_weights
+from shapjobs.models.formats import format_of, how_to_install, library, runs_code, with_weights, wrap
+from shapjobs.models.formats.booster import with_one_margin
 from shapjobs.models.isolation.helpers import MAIN, pack
 from shapjobs.models.model import Model
-from shapjobs.models.wrappers.two_classes import with_one_margin
 from shapjobs.storage.locate import locate
 from shapjobs.storage.location import Location
 
@@ -91,20 +91,6 @@ def load_model(file: ModelFile, spec: ModelSettings, examples: Examples = NO_EXA
 def adopt_model(model: Any, spec: ModelSettings, examples: Examples = NO_EXAMPLES) -> Model:
     """Wrap a model that is already in memory."""
     return _checked(wrap(model, spec, examples))
-
-
-def wrap(model: Any, spec: ModelSettings, examples: Examples, imports: Any = None) -> Model:
-    """Give an object to the format that knows it. `imports` are the modules of a pickle that brings code."""
-    if kind := booster_library(model):
-        return library(kind).adopt(model, spec, examples)
-    is_of_torch = any(kind.__module__.partition(".")[0] == "torch" for kind in type(model).__mro__)
-    if is_of_torch and not hasattr(model, "predict"):
-        return library("torch").adopt(model, spec, examples)
-    if not (hasattr(model, "predict") or callable(model)):
-        raise JobRefused(f"cannot explain a {type(model).__name__}: it is not a function, and has no predict method.")
-    if hasattr(model, "get_params"):
-        return library("sklearn").adopt(model, spec, examples, imports)
-    return library("python").adopt(getattr(model, "predict", model), spec, examples, imports)
 
 
 def _checked(model: Model) -> Model:

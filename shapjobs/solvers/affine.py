@@ -1,4 +1,4 @@
-"""The `tree` and `additive` methods, for a model whose outputs are its margins."""
+"""The `tree` and `additive` methods give exact values for a model whose outputs are its margins."""
 
 import numpy as np
 
@@ -8,10 +8,12 @@ from shapjobs.models.model import Model
 from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.margins import ExactMargins
 
-JOINT_STEPS = 16  # in a batch, which then takes seconds at most
+JOINT_STEPS = 16  # A batch holds this many steps of the joint parts, and so takes seconds at most.
 
 
 class AffineSolver:
+    """Explains a model whose outputs are sums of trees and terms, without asking the model about any mixture."""
+
     def __init__(self, model: Model, fill: Fill, exact: ExactMargins) -> None:
         self._model = model
         self._exact = exact
@@ -36,7 +38,7 @@ class AffineSolver:
         return self._exact.kept_bytes
 
     def screen(self, rows: Rows, problems: Problems) -> None:
-        """It serves whatever the model takes."""
+        """Reject nothing, since this solver serves every row that the model accepts."""
 
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]

@@ -1,4 +1,4 @@
-"""What a solver is, and what it returns."""
+"""Defines the interface of a solver, and the attributions that it returns."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +13,8 @@ from shapjobs.models.encoding.rows import Problems, Rows
 
 @dataclass(frozen=True)
 class Attributions:
+    """Holds the values of a batch of rows, with their base values, errors and sample counts."""
+
     prediction: np.ndarray  # (rows, outputs), from the model's own library
     base_value: np.ndarray  # (rows, outputs)
     values: np.ndarray  # (rows, outputs, players)
@@ -43,10 +45,11 @@ class Attributions:
 
     @classmethod
     def none(cls, outputs: int, players: int, pairs: bool) -> "Attributions":
+        """Return the attributions of no rows."""
         flat = np.zeros((0, outputs))
         values = np.zeros((0, outputs, players), np.float32)
-        none = np.zeros((0, outputs, math.comb(players, 2)), np.float32) if pairs else None
-        return cls(flat, flat, values, None, np.zeros(0, np.int64), flat, np.zeros(0, np.bool_), pairs=none)
+        no_pairs = np.zeros((0, outputs, math.comb(players, 2)), np.float32) if pairs else None
+        return cls(flat, flat, values, None, np.zeros(0, np.int64), flat, np.zeros(0, np.bool_), pairs=no_pairs)
 
 
 # Takes some rows' places in their batch, and their values and errors so far. Says whose reasons are still in doubt.
@@ -54,7 +57,7 @@ InDoubt = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Needs(NamedTuple):
-    """What says how long a row is sampled, besides the job's budget."""
+    """Says which of a row's results must be precise, which decides with the job's budget how long it is sampled."""
 
     outputs: np.ndarray | None = None  # (rows, outputs): those whose errors must reach the target. None stands for all
     in_doubt: InDoubt | None = None
@@ -74,14 +77,14 @@ class Solver(Protocol):
 
     @property
     def strategy(self) -> str:
-        """How it works and what it keeps in memory, for `plan`."""
+        """Describe how the solver works and what it keeps in memory, for `plan`."""
 
     @property
     def kept_bytes(self) -> int:
-        """What it holds between batches, apart from the background's rows."""
+        """Return the memory that the solver holds between batches, apart from the background's rows."""
 
     def screen(self, rows: Rows, problems: Problems) -> None:
-        """Note the rows that it cannot serve."""
+        """Record a problem for each row that the solver cannot serve."""
 
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions: ...
 

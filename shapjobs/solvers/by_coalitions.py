@@ -1,4 +1,4 @@
-"""The `exact` and `sampled` methods, which play a game's coalitions."""
+"""The `exact` and `sampled` methods find values by playing a game's coalitions."""
 
 from dataclasses import replace
 
@@ -19,14 +19,17 @@ from shapjobs.solvers.heads.sampler import HeadSampler
 from shapjobs.solvers.margins import ExactMargins
 
 BATCH_CELLS = 250_000
+MOST_BATCH_ROWS = 4096
 COUNTED_PLAYERS = 12  # beyond these, the unmatched share is taken over a fixed sample of coalitions
 
 
 class CoalitionSolver:
+    """Explains any game, by enumerating its coalitions or by sampling them."""
+
     def __init__(
         self, game: Game, method: MethodSpec, exact: bool, fits: Fits, margins: ExactMargins | None = None
     ) -> None:
-        """With `margins`, the values come from the sampler for heads."""
+        """Prepare the samplers. If `margins` is given, the values come from the sampler for heads."""
         self.method = "exact" if exact else "sampled"
         self._game = game
         self._budget = Budget.of(method, exact, game.draws)
@@ -40,16 +43,13 @@ class CoalitionSolver:
         )
         self._pairs = GeneralSampler(Pairs(game), self._budget, self._background, fits) if game.fill.pairs else None
         self._coalitions = _coalitions_to_count(game.players)
-        cells = game.players ** (1 + game.fill.pairs) * max(len(game.base), margins.margins.count if margins else 0)
-        self.batch_rows = int(
-            np.clip(BATCH_CELLS // cells, 1, min(4096, margins.joint_batch_rows) if margins else 4096)
-        )
+        self.batch_rows = _batch_rows(game, margins)
 
     @property
     def strategy(self) -> str:
         budget = self._budget
         if not budget.samples:
-            return "every coalition of the players that can matter"
+            return "every coalition of the features that can matter"
         unit = "draws, with every coalition for each" if budget.enumerates else "samples"
         text = f"{sum(self._values.rounds) * budget.samples_per_pair:,} {unit}"
         if budget.target:
@@ -79,7 +79,7 @@ class CoalitionSolver:
         batch = self._batch(plain, full)
         estimate = self._values.estimate(replace(batch, needs=needs), rows.keys)
         pairs = self._pairs.estimate(replace(batch, needs=Needs(needs.outputs)), rows.keys) if self._pairs else None
-        largest = np.max([needs.largest_errors(each.errors) for each in (estimate, pairs) if each], axis=0)
+        largest = np.max([needs.largest_errors(result.errors) for result in (estimate, pairs) if result], axis=0)
         offset_rounding = 0 if rows.offset is None else 1e-4 * (np.abs(offset) + np.maximum(self._scale, np.abs(full)))
         sizes = np.abs(full) + self._scale + np.abs(estimate.values).sum(axis=2) + estimate.errors.sum(axis=2)
         return Attributions(
@@ -101,6 +101,16 @@ class CoalitionSolver:
 
 
 def _coalitions_to_count(players: int) -> np.ndarray:
+    """Return the coalitions over which a row's unmatched share is measured."""
     if players > COUNTED_PLAYERS:
         return np.random.default_rng(0).random((2**COUNTED_PLAYERS, players)) < 0.5
     return np.arange(2**players)[:, None] >> np.arange(players) & 1 > 0
+
+
+def _batch_rows(game: Game, margins: ExactMargins | None) -> int:
+    """Return how many rows to solve at once, so that their results fit in `BATCH_CELLS`."""
+    cells = game.players**2 if game.fill.pairs else game.players
+    outputs, most = len(game.base), MOST_BATCH_ROWS
+    if margins:
+        outputs, most = max(outputs, margins.margins.count), min(most, margins.joint_batch_rows)
+    return int(np.clip(BATCH_CELLS // (cells * outputs), 1, most))

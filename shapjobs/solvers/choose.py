@@ -1,4 +1,4 @@
-"""The one place where a method is chosen. The fill is never changed to suit it."""
+"""Chooses the method for a model and a fill. The fill is never changed to suit a method."""
 
 import math
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from shapjobs.solvers.trust import trusted_margins
 
 AFFORDABLE_COALITIONS = 2**17  # for a row of a model that has no structure, where the job sets no budget
 FEW_COALITIONS = 2**10  # these take about as long as the sampler for heads does
-MAX_PAIRS = {True: 500_000, False: 20_000}  # over all outputs: from margins, and otherwise
+MAX_PAIRS_FROM_MARGINS, MAX_PAIRS = 500_000, 20_000  # the interactions of one row, over all its outputs
 ASKED = "the job asks for it"
 
 
@@ -34,17 +34,19 @@ class Choice(NamedTuple):
 
 
 def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> Choice:
+    """Return the solver for this job, and the reason for the choice in words."""
     model, exact = trusted_margins(model, fill, method)
     return Choice(*_choose(model, exact, fill, method, fits), model)
 
 
 def _choose(model: Model, exact: ExactMargins | None, fill: Fill, method: MethodSpec, fits: Fits) -> tuple[Solver, str]:
+    """Prefer exact values from the margins, then the Gaussian closed form, and then coalitions."""
     unsupported = _why_no_margins(model, fill) or _why_not_affine(model)
     from_margins = (
         exact and not unsupported and method.kind in ("auto", "tree" if exact.margins.has_trees else "additive")
     )
     if fill.pairs:
-        _check_pairs(len(fill.players), len(model.outputs), MAX_PAIRS[bool(from_margins)])
+        _check_pairs(len(fill.players), len(model.outputs), MAX_PAIRS_FROM_MARGINS if from_margins else MAX_PAIRS)
     if fill.rows is None and not model.has_cover:
         raise JobRefused("the path_dependent fill needs the trees' training cover, which ONNX lacks. Change the fill.")
     if fill.rows is None and not (from_margins and model.sums_trees):
@@ -58,7 +60,7 @@ def _choose(model: Model, exact: ExactMargins | None, fill: Fill, method: Method
         if closed_form.affordable(game):
             reason = "the model is linear, and the fill Gaussian" if method.kind == "auto" else ASKED
             return closed_form.ClosedFormSolver(game, exact, fits), reason
-        unsupported = "the closed form for a Gaussian fill has too many players to enumerate"
+        unsupported = "the closed form for a Gaussian fill has too many features to enumerate"
     if method.kind in ("tree", "additive"):
         fault = unsupported or _made_of(model)
         raise JobRefused(f"the method {method.kind} cannot serve this job: {fault}. Use method auto, exact or sampled.")
@@ -70,9 +72,10 @@ def _choose(model: Model, exact: ExactMargins | None, fill: Fill, method: Method
 def _by_coalitions(
     game: Game, exact: ExactMargins | None, unsupported: str | None, method: MethodSpec, fits: Fits
 ) -> tuple[Solver, str]:
+    """Return a solver that enumerates or samples coalitions. `unsupported` says why nothing quicker serves."""
     if method.kind == "exact" and game.relevant.sum() > MAX_ENUMERATED:
         raise JobRefused(
-            f"the method exact takes at most {MAX_ENUMERATED} players, and this job has {game.relevant.sum()}. "
+            f"the method exact takes at most {MAX_ENUMERATED} features, and this job has {game.relevant.sum()}. "
             "Use method sampled, or join columns in players.groups."
         )
     if method.kind == "exact":
@@ -90,7 +93,7 @@ def _by_coalitions(
 
 def _check_pairs(players: int, outputs: int, most: int) -> None:
     if players < 2:
-        raise JobRefused("interactions need two players, and this job has one.")
+        raise JobRefused("interactions need two features, and this job has one.")
     pairs = math.comb(players, 2) * outputs
     if pairs > most:
         raise JobRefused(
@@ -100,7 +103,7 @@ def _check_pairs(players: int, outputs: int, most: int) -> None:
 
 
 def _why_no_margins(model: Model, fill: Fill) -> str | None:
-    """Why not even the margins have exact values."""
+    """Return why the model's margins have no exact values under this fill, or None if they have."""
     if fill.players.links:
         return "players.links has no shortcut on trees"
     if fill.needs_estimator:
@@ -109,6 +112,7 @@ def _why_no_margins(model: Model, fill: Fill) -> str | None:
 
 
 def _why_not_affine(model: Model) -> str | None:
+    """Return why the explained output is not simply the margins, or None if it is or there are none."""
     if not model.structure or model.structure.head.affine:
         return None
     names = {"probability": "a probability", "log_odds": "its log-odds", "response": "its response", "loss": "a loss"}
@@ -117,6 +121,7 @@ def _why_not_affine(model: Model) -> str | None:
 
 
 def _made_of(model: Model) -> str:
+    """Say in words what the model's margins are sums of."""
     assert model.structure
     margins = model.structure.margins
     if not margins.has_trees:
@@ -127,12 +132,13 @@ def _made_of(model: Model) -> str:
 
 
 def _worth_enumerating(game: Game, method: MethodSpec, has_head_sampler: bool) -> tuple[bool, str]:
+    """Return whether enumerating every coalition is affordable, and the reason in words."""
     players = int(game.relevant.sum())
     samples = method.samples or method.max_samples
     if game.draws:
         return False, "its estimator draws at random"
     if players > MAX_ENUMERATED:
-        return False, f"{players} players are too many to enumerate"
+        return False, f"{players} features are too many to enumerate"
     coalitions = len(game.empty) * 2**players
     budget = samples * players if samples else AFFORDABLE_COALITIONS
     affordable = FEW_COALITIONS if has_head_sampler else budget

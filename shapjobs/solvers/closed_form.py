@@ -1,4 +1,4 @@
-"""The `additive` method under the Gaussian conditional fill, for a model that is linear in its features.
+"""Gives the `additive` method under the Gaussian conditional fill, for a model that is linear in its features.
 
 Every value is then linear in the row, and so is every attribution. The game is enumerated once, for a step along each
 feature, and a row's attributions are the sum of its steps'. The game is that of Aas, Jullum and Løland (2021).
@@ -23,6 +23,7 @@ STEP = 1024  # standard deviations. So long a step drowns the model's rounding
 
 
 def affordable(game: Game) -> bool:
+    """Say whether the game is small enough to be enumerated once for each feature."""
     return len(game.model.features) * 2 ** min(game.players, 62) <= MOST_COALITIONS
 
 
@@ -63,7 +64,7 @@ class ClosedFormSolver:
         )
 
     def _fit(self, indices: list[Index]) -> Arrays:
-        """For each index, (features, outputs, cells)."""
+        """Return the slopes of each index's values in each feature, as arrays of (features, outputs, cells)."""
         background = self._game.background
         count = len(self._mean)
         spread = np.maximum(background.values.std(axis=0, dtype=np.float64), 1e-3 * np.abs(self._mean))
@@ -78,7 +79,7 @@ class ClosedFormSolver:
 
 @kernel
 def _weighted(weights: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """A matrix product whose rounding, unlike BLAS's, does not depend on a row's company."""
+    """Multiply two matrices so that a row's rounding does not depend on the other rows, as it would with BLAS."""
     flat = slopes.reshape(len(slopes), -1)
     out = np.zeros((len(weights), flat.shape[1]))
     for row in range(len(weights)):

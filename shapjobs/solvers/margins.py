@@ -1,4 +1,4 @@
-"""The exact attributions of a model's margins: of its trees, its terms and its joint parts."""
+"""Works out the exact attributions of a model's margins, which are sums of trees, terms and joint parts."""
 
 import math
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ SIZING_ROWS = 256
 
 
 class ExactMargins:
+    """Adds up the exact attributions of a model's trees, terms and joint parts under one fill."""
+
     def __init__(self, margins: Margins, fill: Fill, memory_mb: int, pairs: bool = False) -> None:
         self.margins = margins
         self._fill = fill
@@ -39,7 +41,7 @@ class ExactMargins:
             tested.append(part.tested)
             sums = sums + part.terms.sum(axis=0)
             self._rounding = self._rounding + part.rounding.sum(axis=0) / fill.size
-        self.background = np.concatenate(tested) if tested else None  # what the forest tests of it
+        self.background = np.concatenate(tested) if tested else None  # the columns that the forest tests
         self._mean_terms = sums / max(fill.size, 1)
         if self.joint and fill.rows:
             sizes = np.abs(self.joint.values(fill.rows.take(slice(SIZING_ROWS)))).max(axis=0)
@@ -52,13 +54,13 @@ class ExactMargins:
         return map(self.inputs_of, rows.in_steps(step))
 
     def values(self, rows: MarginInputs) -> np.ndarray:
-        """(rows, margins): the margins themselves."""
+        """Return the margins themselves, as (rows, margins)."""
         leaves = sum_leaves(self.margins.forest, rows.tested) if self.margins.forest else 0
         joint = self.joint.values(rows.rows) if self.joint else 0
         return self.margins.constants + rows.terms.sum(axis=2) + leaves + joint
 
     def rounding(self, rows: MarginInputs, attributions: np.ndarray | None = None) -> np.ndarray:
-        """(rows, margins): how far a margin's attributions may add up to something else than the library's margin."""
+        """Return how far the sum of a margin's attributions may be from the library's margin, as (rows, margins)."""
         if self.joint and attributions is not None:  # a row far from the background has larger products and ratios
             return self._rounding + rows.rounding + self.margins.per_size * np.abs(attributions).sum(axis=2)
         return self._rounding + rows.rounding
@@ -67,7 +69,10 @@ class ExactMargins:
         return self.joint.prepared(rows.rows) if self.joint else JointRows()
 
     def attributions(self, rows: MarginInputs, joint: JointRows | None = None) -> np.ndarray:
-        """(rows, margins, players). With `joint_rows`, they are at most `joint_batch_rows`."""
+        """Return the attributions, as (rows, margins, players).
+
+        Pass `joint` if `joint_rows` was already called for these rows, which must then be at most `joint_batch_rows`.
+        """
         parts = [self.term_attributions(rows)] if self.margins.has_terms else []
         if self.margins.forest:
             parts.append(self._trees.attributions(rows.tested))
@@ -79,15 +84,15 @@ class ExactMargins:
         return rows.terms - self._mean_terms
 
     def pairs(self, rows: MarginInputs) -> np.ndarray:
-        """(rows, margins, pairs). A term belongs to one player, and so has no part in any."""
+        """Return the interactions, as (rows, margins, pairs). A term reads one player, and so adds to no pair."""
         if self.margins.forest:
             return self._tree_pairs.attributions(rows.tested)
         return np.zeros((len(rows.tested), self.margins.count, math.comb(len(self._fill.players), 2)), np.float32)
 
     def prepare(self) -> None:
-        """Build the tables now, so that threads that share them need not each do so."""
+        """Build the tables now, so that the threads that share them do not each build them."""
         if self.margins.forest:
-            _ = self._tree_pairs if self._wants_pairs else self._trees
+            _ = self._tree_pairs if self._wants_pairs else self._trees  # Reading a cached property builds it.
 
     @property
     def strategy(self) -> str:

@@ -1,11 +1,11 @@
-"""How pairs of players are numbered."""
+"""Numbers the pairs of players."""
 
 from shapjobs.common.jit import inner
 
 
 @inner
 def pair_number(first: int, second: int, players: int) -> int:
-    """As numpy.triu_indices does, whichever of the two comes first."""
+    """Return a pair's place in the order of numpy.triu_indices, whichever of its players is given first."""
     low = min(first, second)
     high = max(first, second)
     return low * (2 * players - low - 3) // 2 + high - 1

@@ -22,7 +22,11 @@ STEADY_ROWS, STEADY_SHARE = 8, 1e-3  # of the predictions' spread: well below a 
 
 
 def trusted_margins(model: Model, fill: Fill, method: MethodSpec) -> tuple[Model, ExactMargins | None]:
-    """A model whose structure does not give its own predictions loses it, and is left to the general methods."""
+    """Return the model and its exact margins, once its structure has been tried on the background.
+
+    A model whose structure does not give its own predictions is returned without it, and is left to the general
+    methods.
+    """
     if not model.structure:
         return model, None
     try:
@@ -34,7 +38,7 @@ def trusted_margins(model: Model, fill: Fill, method: MethodSpec) -> tuple[Model
 
 
 def _checked_margins(model: Model, structure: Structure, fill: Fill, method: MethodSpec) -> ExactMargins | None:
-    """None for a net, which has no exact values."""
+    """Return the exact margins, or None for a net, which has none. Raise `Unsupported` if a check fails."""
     margins = structure.margins
     if margins.is_joint and fill.rows is None:
         raise Unsupported(margins.why_joint)
@@ -59,42 +63,48 @@ def _checked_margins(model: Model, structure: Structure, fill: Fill, method: Met
 
 
 def _gives_predictions(exact: ExactMargins, model: Model, head: Head, rows: Rows, wanted: np.ndarray) -> bool:
+    """Say whether the margins and the head reproduce the model's predictions, on mixtures too."""
     if exact.joint or any(inputs.traced for inputs in exact.margins.inputs):
         mixtures = _random_mixtures(rows, np.random.default_rng(0))
         predictions = model.predict(mixtures)
         finite = np.isfinite(predictions).all(axis=1)
         rows = rows.holding(np.r_[rows.values, mixtures.values[finite]])
         wanted = np.r_[wanted, predictions[finite]]
-    some = exact.inputs_of(rows)
-    margins = exact.values(some)
+    inputs_of_rows = exact.inputs_of(rows)
+    margins = exact.values(inputs_of_rows)
     found = head.exact(margins)
     if found.shape != wanted.shape:
         return False
-    tolerance = head.rounding(margins, exact.rounding(some, margins[:, :, None])) + model.rounding(rows, wanted)
+    tolerance = head.rounding(margins, exact.rounding(inputs_of_rows, margins[:, :, None])) + model.rounding(
+        rows, wanted
+    )
     return bool((np.abs(found - wanted) <= tolerance).all()) and (head.affine or _steady(head, margins, wanted))
 
 
 def _random_mixtures(rows: Rows, rng: np.random.Generator) -> Rows:
-    """Each feature of each comes from a row of its own."""
+    """Return rows in which every feature is taken from a random one of these rows."""
     picks = rng.integers(len(rows), size=(CHECKED_ROWS, rows.values.shape[1]))
     return rows.holding(np.take_along_axis(rows.values, picks, axis=0))
 
 
 def _check_traces(margins: Margins, background: Rows) -> None:
-    """If a column read more than it is thought to, values would be wrong and still add up. So change all the rest."""
+    """Check that each traced column ignores the features that it is not thought to read, by changing them.
+
+    If a column read more, the values would be wrong and would still add up.
+    """
     rng = np.random.default_rng(1)
-    for inputs in (each for each in margins.inputs if each.traced):
+    for inputs in (inputs for inputs in margins.inputs if inputs.traced):
         sets = sorted(set(inputs.reads), key=sorted)
         rows = _random_mixtures(background, rng).take(slice(max(TRACED_CELLS // len(sets) // len(inputs.reads), 8)))
         kept = np.array([np.isin(np.arange(rows.values.shape[1]), list(reads)) for reads in sets])
         before = dense(inputs.table(rows, {}), np.float64)
-        for some in np.array_split(np.arange(len(sets)), -(-len(sets) // TRACED_SETS)):
+        for chosen_sets in np.array_split(np.arange(len(sets)), -(-len(sets) // TRACED_SETS)):
             others = _random_mixtures(background, rng).values[: len(rows)]
-            changed = rows.holding(np.where(kept[some, None], rows.values, others).reshape(-1, kept.shape[1]))
-            after = dense(inputs.table(changed, {}), np.float64).reshape(len(some), *before.shape)
-            for number, table in zip(some, after, strict=True):
-                own = [reads == sets[number] for reads in inputs.reads]
-                if not np.allclose(table[:, own], before[:, own], rtol=1e-6, atol=0, equal_nan=True):
+            changed = rows.holding(np.where(kept[chosen_sets, None], rows.values, others).reshape(-1, kept.shape[1]))
+            after = dense(inputs.table(changed, {}), np.float64).reshape(len(chosen_sets), *before.shape)
+            for number, table in zip(chosen_sets, after, strict=True):
+                columns = [reads == sets[number] for reads in inputs.reads]
+                if not np.allclose(table[:, columns], before[:, columns], rtol=1e-6, atol=0, equal_nan=True):
                     raise Unsupported(f"{inputs.mixed_by} reads other columns than it seems to")
 
 
@@ -106,7 +116,10 @@ def _check_net(model: Model, rows: Rows, wanted: np.ndarray) -> None:
 
 
 def _steady(head: Head, margins: np.ndarray, wanted: np.ndarray) -> bool:
-    """Whether the head stays true for margins that are float32 sums, as the sampler's are. One with jumps may not."""
+    """Say whether the head stays accurate when the margins are float32 sums, as the sampler's are.
+
+    A head with jumps may not.
+    """
     if len(wanted) < STEADY_ROWS:
         return True
     noise = np.random.default_rng(0).uniform(-1, 1, margins.shape) * EPSILON * np.abs(margins).max(axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.data import Data
-from shapjobs.sources.days.rule import Bounds, DayRule, folder_values
+from shapjobs.sources.day_rule import Bounds, DayRule, folder_values
 from shapjobs.sources.listing import Files, first_data_file, list_files, partitions
 from shapjobs.storage.locate import locate
 from shapjobs.storage.location import FileInfo, Location, Readable

@@ -10,7 +10,7 @@ from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.hashing import hash_columns
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import DayShare, open_dataset
-from shapjobs.sources.days.reader import DayReader
+from shapjobs.sources.day_reader import DayReader
 from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import SOURCE, read_pieces, scan
 from shapjobs.sources.shards import Piece

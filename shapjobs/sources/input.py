@@ -11,10 +11,10 @@ from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, DayShare, all_files, nothing_in, open_dataset
+from shapjobs.sources.day_reader import DayReader
+from shapjobs.sources.day_rule import FIRST_DAY, LAST_DAY, Bounds, DayRule, date_of, day_number, folder_values
 from shapjobs.sources.days import dayless
 from shapjobs.sources.days.folders import Arrivals, list_partitions
-from shapjobs.sources.days.reader import DayReader
-from shapjobs.sources.days.rule import FIRST_DAY, LAST_DAY, Bounds, DayRule, date_of, day_number, folder_values
 from shapjobs.sources.days.survey import Survey
 from shapjobs.sources.fingerprints import RowDigest, digests_by_day, file_digest
 from shapjobs.sources.listing import Files, data_files, is_marker, unready

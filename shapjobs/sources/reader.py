@@ -11,7 +11,7 @@ from shapjobs.config.data import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed, gist
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, InputFile
-from shapjobs.sources.days.reader import DayReader
+from shapjobs.sources.day_reader import DayReader
 from shapjobs.sources.formats.parquet_rows import BATCH_BYTES, varies_in_size
 from shapjobs.sources.shards import Piece, spread_pieces
 

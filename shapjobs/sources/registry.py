@@ -8,7 +8,7 @@ from typing import Any
 from shapjobs.config.data import Data
 from shapjobs.errors import NotReady, gist
 from shapjobs.sources.base import Source
-from shapjobs.sources.days.rule import DayRule
+from shapjobs.sources.day_rule import DayRule
 from shapjobs.storage.locate import locate
 
 # The first that recognises a path reads it. Parquet takes any, so those after it have keys of their own.

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused
+from shapjobs.models.files import Examples
+from shapjobs.models.model import Model
 from shapjobs.storage.location import Location
 
 
@@ -100,3 +103,17 @@ def how_to_install(error: ModuleNotFoundError) -> str:
     extra = next((kind.name for kind in FORMATS.values() if package in kind.packages), None)
     remedy = f"Run: pip install 'shapjobs[{extra}]'" if extra else "Install it beside shapjobs."
     return f"this model needs the module {package}. {remedy}"
+
+
+def wrap(model: Any, spec: ModelSettings, examples: Examples, imports: Any = None) -> Model:
+    """Give an object to the format that knows it. `imports` are the modules of a pickle that brings code."""
+    if kind := booster_library(model):
+        return library(kind).adopt(model, spec, examples)
+    is_of_torch = any(kind.__module__.partition(".")[0] == "torch" for kind in type(model).__mro__)
+    if is_of_torch and not hasattr(model, "predict"):
+        return library("torch").adopt(model, spec, examples)
+    if not (hasattr(model, "predict") or callable(model)):
+        raise JobRefused(f"cannot explain a {type(model).__name__}: it is not a function, and has no predict method.")
+    if hasattr(model, "get_params"):
+        return library("sklearn").adopt(model, spec, examples, imports)
+    return library("python").adopt(getattr(model, "predict", model), spec, examples, imports)

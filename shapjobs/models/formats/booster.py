@@ -1,16 +1,20 @@
-"""What the boosting libraries' models share."""
+"""What the boosting libraries' models share, with the mean of a cross-validation's and one margin in place of two."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.isolation.load_check import fault_on_loading
-from shapjobs.models.model import Predictor
+from shapjobs.models.model import Model, Predictor
 from shapjobs.models.structure.forest import Forest
 from shapjobs.models.structure.functions import Link
 from shapjobs.models.structure.inputs import Inputs, Unsupported
-from shapjobs.models.structure.scores import Score, trees
+from shapjobs.models.structure.scores import Score, mean, trees
 
 
 class Booster(Predictor):
@@ -54,3 +58,47 @@ def boosting_rounds(spec: ModelSettings, total: int, best: int | None, default: 
         raise JobRefused(f"model.iterations is {spec.iterations}, but the model has only {total}.")
     rounds = {None: default, "all": total, "best": best}.get(spec.iterations, spec.iterations)  # type: ignore[arg-type]
     return int(rounds)  # type: ignore[arg-type]
+
+
+def averaged(folds: Sequence[Model]) -> Model:
+    """Return the mean of a cross-validation's boosters. They share an encoder, and their mean has no one link."""
+    return replace(folds[0], predictor=Folds([fold.predictor for fold in folds]), link=None)
+
+
+@dataclass(frozen=True)
+class Folds(Predictor):
+    """Averages the predictions of several boosters."""
+
+    folds: Sequence[Predictor]
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        return np.mean([fold.score(rows, linked) for fold in self.folds], axis=0)
+
+    def describe(self, linked: bool) -> list[Score]:
+        return mean([fold.describe(linked) for fold in self.folds])
+
+
+def with_one_margin(model: Model) -> Model:
+    """Return the model with the second class's margin less the first's, if the job asks for those log-odds."""
+    is_pair = len(model.outputs) == 2 and model.link == Link("softmax") and not model.spec.offset_column
+    if not (is_pair and model.spec.output == "log_odds"):
+        return model
+    return replace(model, predictor=TwoClasses(model.predictor), outputs=("value",), link=Link("sigmoid"))
+
+
+@dataclass(frozen=True)
+class TwoClasses(Predictor):
+    """Gives one margin, for a booster that has one for each of its two classes."""
+
+    both: Predictor
+
+    def score(self, rows: Rows, linked: bool) -> np.ndarray:
+        scores = self.both.score(rows, linked)
+        return scores[:, 1:] if linked else scores[:, 1:] - scores[:, :1]
+
+    def describe(self, linked: bool) -> list[Score]:
+        first, second = self.both.describe(False)
+        return Link("sigmoid" if linked else "identity").of([second - first])
+
+    def check_assumptions(self, model: Model, typical_rows: Callable[[], pa.Table]) -> None:
+        self.both.check_assumptions(model, typical_rows)

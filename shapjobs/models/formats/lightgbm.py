@@ -15,11 +15,10 @@ from shapjobs.errors import JobRefused, listed
 from shapjobs.models.encoding.numbers import NumberEncoder
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names, with_spaces
-from shapjobs.models.formats.booster import Booster, boosting_rounds, try_loading, without_byte_order_mark
+from shapjobs.models.formats.booster import Booster, averaged, boosting_rounds, try_loading, without_byte_order_mark
 from shapjobs.models.model import Model, class_names, output_names
 from shapjobs.models.structure.forest import Forest, Tree, join_trees
 from shapjobs.models.structure.functions import Link
-from shapjobs.models.wrappers.folds import averaged
 
 Fields = dict[str, str]
 

@@ -17,7 +17,7 @@ MAIN = "__model__.py"  # the model's own file among the others, whatever its for
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:
-    """The same files always give the same bytes, since their hash is an id."""
+    """Zip some files. The same files always give the same bytes, since their hash is an id."""
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, content in sorted(files.items()):
             archive.writestr(zipfile.ZipInfo(name), content)
@@ -29,8 +29,8 @@ def unpack(content: bytes) -> dict[str, bytes]:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def unpacked(files: Mapping[str, bytes]) -> Path:
-    """A folder that holds them for as long as this process lives."""
+def in_a_folder(files: Mapping[str, bytes]) -> Path:
+    """Write some files into a folder that lasts as long as this process."""
     folder = Path(tempfile.mkdtemp(prefix="shapjobs-model-")).resolve()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for name, content in files.items():
@@ -43,8 +43,10 @@ def unpacked(files: Mapping[str, bytes]) -> Path:
 
 
 class Helpers:
+    """The modules that a model may import from its own folder."""
+
     def __init__(self, folder: Path, frozen: Mapping[str, bytes], private: bool) -> None:
-        """`frozen` sources take the place of the folder's. A `private` folder's modules hide all others."""
+        """List the folder's modules. `frozen` sources take their place, and a `private` folder's hide all others."""
         self.folder, self.sources = folder, dict(frozen)  # by path within the folder, of all that has been imported
         names = _module_names(folder) if private else local_modules(folder)
         names |= {name.partition("/")[0].removesuffix(".py") for name in frozen}
@@ -52,7 +54,10 @@ class Helpers:
         self.outer_path: list[str] = []  # `sys.path` as it was before the model's code ran
 
     def stem(self, name: str) -> str | None:
-        """Where in the folder a module lies, without a suffix. The model may have put a subfolder on the path."""
+        """Return where in the folder a module lies, without a suffix.
+
+        The model may have put a subfolder on the path.
+        """
         top = name.partition(".")[0]
         for entry in self.added_to_path() if top not in self.names and top not in _NEVER_OWN else ():
             below = Path(entry).resolve().relative_to(self.folder.resolve()).as_posix() + "/"
@@ -74,7 +79,7 @@ class Helpers:
 
 
 def local_modules(folder: Path) -> set[str]:
-    """Those that can be imported from this folder, and from nowhere else."""
+    """Name the modules that can be imported from this folder, and from nowhere else."""
     return {name for name in _module_names(folder) - _NEVER_OWN if not _is_installed(name, folder)}
 
 
@@ -90,5 +95,5 @@ def _is_installed(name: str, folder: Path) -> bool:
     if spec is None:
         return False
     places = [spec.origin] if spec.origin else spec.submodule_search_locations or []
-    own = {folder.resolve() / name, folder.resolve() / f"{name}.py"}
-    return not any(own & {Path(place).resolve(), Path(place).resolve().parent} for place in places)
+    in_folder = {folder.resolve() / name, folder.resolve() / f"{name}.py"}
+    return not any(in_folder & {Path(place).resolve(), Path(place).resolve().parent} for place in places)

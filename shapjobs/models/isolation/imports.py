@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 from shapjobs.config.model import ModelSettings
 from shapjobs.models.files import ModelFile
-from shapjobs.models.isolation.helpers import MAIN, Helpers, local_modules, unpack, unpacked
+from shapjobs.models.isolation.helpers import MAIN, Helpers, in_a_folder, local_modules, unpack
 from shapjobs.models.isolation.unlisted import Guard
 
 
@@ -40,13 +40,13 @@ class Imports:
 
     @classmethod
     def of(cls, file: ModelFile, spec: ModelSettings) -> tuple["Imports", bytes]:
-        """Also the content of the model's own file. Only the files that the job lists are within its reach."""
+        """Return a model's imports and the content of its own file. Only the files that the job lists are in reach."""
         path = Path(file.path).absolute()
         if file.in_place is not None and not spec.files:
             return cls(path.parent, file.in_place), file.content
         files = unpack(file.content) if spec.files else {MAIN: file.content}
         content = files.pop(MAIN)
-        folder = unpacked(files | ({MAIN: content} if spec.format == "python" else {}))
+        folder = in_a_folder(files | ({MAIN: content} if spec.format == "python" else {}))
         guard = Guard(path.parent, folder, files.keys()) if file.path == str(path) and path.parent.is_dir() else None
         return cls(folder, {}, private=True, guard=guard), content
 
@@ -79,13 +79,14 @@ class Imports:
             self.guard.finish(error)
 
     def _exchange(self, modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
+        """Take the modules of the model's names out of `sys.modules`, put these in, and return those taken."""
         loaded = tuple(f"{name}." for name in (*self.helpers.names, *self._unlisted) if name in sys.modules)
         taken = {name: sys.modules.pop(name) for name in list(sys.modules) if loaded and f"{name}.".startswith(loaded)}
         sys.modules.update(modules)
         return taken
 
     def _look_outside_the_copy(self, name: str, guard: Guard) -> importlib.machinery.ModuleSpec | None:
-        """Refuses a module that lies in the model's own folder. A mere folder is let in empty, to see what follows."""
+        """Refuse an unlisted module in the model's folder. A mere folder is let in empty, to see what follows."""
         stem = name.replace(".", "/")
         for folder in guard.subfolders([entry for entry in sys.path if entry not in self.helpers.outer_path]):
             guard.check_import(f"{folder}/{stem}")
@@ -115,7 +116,7 @@ class Imports:
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
-    """It never reads a .pyc, which Python trusts by its source's size and the second in which that was written."""
+    """Loads a source and never a .pyc, which Python trusts by the source's size and the second of its writing."""
 
     def __init__(self, path: str, source: bytes) -> None:
         super().__init__("", path)

@@ -45,8 +45,9 @@ def sharing_trials() -> Iterator[None]:
 
 @lru_cache(maxsize=16)
 def fault_on_loading(library: str, content: bytes) -> str | None:
-    """A file on which the library merely raised is not tried again either: it may have read past its end.
+    """Say why a library cannot load a file, or return None if it can.
 
+    A file on which the library merely raised must not be loaded here either, since it may have read past its end.
     Raises TimeoutError if the machine is too busy to tell.
     """
     reading = len(content) / SLOWEST_BYTES_A_SECOND
@@ -148,7 +149,7 @@ def _onnx(content: bytes) -> None:
 
 @contextmanager
 def _reading() -> Iterator[None]:
-    """Any other error is for the real load to report, such as a library that is not installed."""
+    """Report an error in reading the file, and exit. Any other error is for the real load to report."""
     try:
         yield
     except Exception as error:

@@ -14,12 +14,12 @@ _SAME_PREDICTIONS = {("1.8", "1.9")}
 
 @contextmanager
 def same_sklearn(spec: ModelSettings, frozen: bool) -> Iterator[None]:
-    """Around code that may unpickle. A `frozen` model was judged when it was frozen, and its answers are checked."""
+    """Refuse what a block unpickles from another version. A `frozen` model was judged when it was frozen."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield
     if not frozen:
-        refuse_other_versions([each.message for each in caught], spec)
+        refuse_other_versions([warning.message for warning in caught], spec)
 
 
 def refuse_other_versions(messages: Sequence[Any], spec: ModelSettings) -> None:

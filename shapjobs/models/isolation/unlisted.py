@@ -23,12 +23,16 @@ _thread = threading.local()  # other threads read the input, which may lie besid
 
 
 class UnlistedFile(JobRefused):
+    """The model uses a file from its folder that the job does not list."""
+
     name = ""
 
 
 class Guard:
+    """Watches the files that one model opens and imports."""
+
     def __init__(self, origin: Path, copy: Path, listed: Collection[str]) -> None:
-        """`origin` is the model's own folder, and `copy` holds the `listed` files."""
+        """Take the model's own folder as `origin`, and the `copy` that holds the `listed` files."""
         self.origin = origin
         self._copy = copy
         self._listed = listed
@@ -41,7 +45,7 @@ class Guard:
         _listen()
 
     def leave_placeholders(self) -> None:
-        """So that a model which first asks whether a file exists goes on to open it."""
+        """Put an empty file in the copy for each other one, so that a model which looks for it goes on to open it."""
         for file in self.origin.glob("[!.]*"):
             if file.suffix not in _CODE and file.is_file() and not (self._copy / file.name).exists():
                 (self._copy / file.name).touch()
@@ -50,7 +54,7 @@ class Guard:
         _thread.guard = self
 
     def finish(self, error: BaseException | None) -> None:
-        """A library may open a file without Python's help. Then only its error names the file."""
+        """Stop watching, and raise any refusal. If a library opened a file without Python, only its error names it."""
         _thread.guard = None
         if self._refusal:
             raise self._refusal from None
@@ -58,12 +62,12 @@ class Guard:
             self._check(name)
 
     def check_import(self, stem: str) -> None:
-        """`stem` is where a module would lie within the folder, without a suffix."""
+        """Refuse an unlisted module. `stem` is where it would lie within the folder, without a suffix."""
         for name in (f"{stem}/__init__.py", f"{stem}.py"):
             self._check(name)
 
     def subfolders(self, path: Collection[str]) -> Iterator[str]:
-        """Those of the model's folder that are among these entries of `sys.path`."""
+        """Yield the model's subfolders that are among these entries of `sys.path`."""
         return filter(None, (self._within(Path(entry)) for entry in path))
 
     def opened(self, file: Path, for_writing: bool) -> None:

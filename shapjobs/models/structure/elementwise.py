@@ -32,7 +32,7 @@ def softmax(*margins: np.ndarray) -> list[np.ndarray]:
 
 
 def normalised(*amounts: np.ndarray, least: float = 0, otherwise: float = 0) -> list[np.ndarray]:
-    """Shares of the total, or `otherwise` where that is at most `least`."""
+    """Return each amount's share of the total, or `otherwise` where the total is at most `least`."""
     whole = amounts[0] + amounts[1]
     for amount in amounts[2:]:
         whole += amount
@@ -42,7 +42,7 @@ def normalised(*amounts: np.ndarray, least: float = 0, otherwise: float = 0) -> 
 
 
 class Polyline:
-    """Straight between its knots, and level beyond them."""
+    """A function that is straight between its knots, and level beyond them."""
 
     def __init__(self, knots: np.ndarray, heights: np.ndarray) -> None:
         self._knots = np.r_[knots.astype(float), np.inf]
@@ -60,7 +60,7 @@ class Polyline:
 
 @fused
 def exp32(x: np.float32) -> np.float32:
-    """To two units in the last place. Unlike the C library's, it can be vectorised."""
+    """Return the exponential to two units in the last place. Unlike the C library's, this can be vectorised."""
     x = _LARGEST if x > _LARGEST else x
     x = -_LARGEST if x < -_LARGEST else x
     rounded = np.float32(x * _LOG2_E + _ROUNDER)

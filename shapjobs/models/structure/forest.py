@@ -52,26 +52,26 @@ class Forest:
         return np.bincount(self.column + 1, minlength=len(self.owner) + 1)[1:] > 0
 
     def cover_mean(self) -> np.ndarray:
-        """The prediction with every input unknown, each branch weighted by its training cover."""
+        """Return the prediction with every input unknown, where each branch is weighted by its training cover."""
         return self.bias + self._by_output(_reach(self.parent, self.share)[:, None] * self.value, self.output)
 
     def only(self, nodes: np.ndarray) -> "Forest":
-        """The trees whose nodes are marked, all of them."""
+        """Return the forest of the trees whose nodes are marked. A tree must have all of its nodes marked, or none."""
         number = np.r_[0, np.cumsum(nodes)].astype(np.int32)
         kept = {name: getattr(self, name)[nodes] for name in _BY_NODE}
         kept["end"], kept["parent"] = number[kept["end"]], np.where(kept["parent"] < 0, -1, number[kept["parent"]])
         return replace(self, **kept)
 
     def parted(self, marked: np.ndarray) -> tuple["Forest | None", "Forest | None"]:
-        """The trees that test none of the marked columns, and the others. Neither has a bias."""
+        """Return the trees that test none of the marked columns, and the others. Neither forest has a bias."""
         tree = np.cumsum(self.parent < 0) - 1
         tests_one = np.bincount(tree, (self.column >= 0) & marked[self.column])[tree] > 0
-        unbiased = replace(self, bias=0 * self.bias)
+        unbiased = replace(self, bias=np.zeros_like(self.bias))
         without, others = (unbiased.only(nodes) if nodes.any() else None for nodes in (~tests_one, tests_one))
         return without, others
 
     def rounding(self) -> tuple[np.ndarray, float]:
-        """How far a float32 sum over the trees may stray: (for each output, for each unit of offset).
+        """Return how far a float32 sum over the trees may stray, for each output and for each unit of offset.
 
         Adding to a large bias can lose half a unit in the last place every time. Among the leaves
         themselves errors mostly cancel, so they grow as the square root of the count.
@@ -92,7 +92,7 @@ class Forest:
 
 
 def join_trees(trees: Sequence[Tree], bias: np.ndarray, owner: np.ndarray) -> Forest:
-    """Raises ValueError unless the nodes form trees, so that no kernel ever meets a bad index."""
+    """Join trees into a forest. It raises ValueError unless they are sound, so no kernel meets a bad index."""
     trees = trees or [_empty_tree()]
     starts = np.cumsum([0, *(len(tree.left) for tree in trees)])
 
@@ -124,7 +124,7 @@ def join_trees(trees: Sequence[Tree], bias: np.ndarray, owner: np.ndarray) -> Fo
 
 
 def concatenated(forests: Sequence[Forest], bias: np.ndarray, owner: np.ndarray) -> Forest:
-    """The trees of forests that read the same columns and have leaves of the same width."""
+    """Join forests that read the same columns and have leaves of the same width."""
     pieces: dict[str, list[np.ndarray]] = {name: [] for name in _BY_NODE}
     nodes = 0
     sets: list[np.ndarray] = []
@@ -164,14 +164,14 @@ def _distinct_sets(trees: Sequence[Tree], starts: np.ndarray) -> tuple[np.ndarra
 
 
 def _shares(cover: np.ndarray, parent: np.ndarray) -> np.ndarray:
-    """Siblings' shares add up to 1, even where the library's covers were rounded or both are 0."""
+    """Return each node's share of its parent's cover. Siblings add up to 1, even where their covers are both 0."""
     cover = np.where(np.isfinite(cover), np.maximum(cover, 0), 0)
     both = np.bincount(parent + 1, cover)[parent + 1]
     return np.where(parent < 0, 1.0, np.divide(cover, both, out=np.full(len(cover), 0.5), where=both > 0))
 
 
 def _pre_order(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The nodes that can be reached, and each one's parent and end in that order.
+    """Return the nodes that can be reached, and each one's parent and end in that order.
 
     It is no kernel, so that a night with nothing to do need not start Numba.
     """
@@ -193,7 +193,7 @@ def _pre_order(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> tuple
 
 
 def _levels(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each depth, its splits and their two children."""
+    """List for each depth its splits and their two children."""
     first = np.repeat(starts[:-1], np.diff(starts))
     count = np.repeat(np.diff(starts), np.diff(starts))
     levels = []
@@ -206,11 +206,8 @@ def _levels(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> list[tup
         splits = nodes[left[nodes] >= 0]
         children = np.array([left[splits], right[splits]])
         nodes = (children + first[splits]).ravel()
-        if (
-            ((children < 0) | (children >= count[splits])).any()
-            or seen[nodes].any()
-            or len(np.unique(nodes)) < len(nodes)
-        ):
+        is_outside = ((children < 0) | (children >= count[splits])).any()
+        if is_outside or seen[nodes].any() or len(np.unique(nodes)) < len(nodes):
             raise ValueError("the nodes do not form a tree")
         levels.append((splits, nodes[: len(splits)], nodes[len(splits) :]))
     return levels

@@ -16,6 +16,7 @@ DUST = 3e-6  # what float32 sums of leaves may leave of a share of votes that is
 
 
 def apply(function: Callable[[np.ndarray], np.ndarray], score: Score) -> Score:
+    """Describe any function of one score."""
     return outputs_of(Step(lambda x: [function(x)], (score,), magnifies=True), 1)[0]
 
 
@@ -34,7 +35,7 @@ def softmax(scores: Sequence[Score]) -> list[Score]:
 
 
 def normalised(scores: Sequence[Score], otherwise: float) -> list[Score]:
-    """Shares of the total. Each is `otherwise` where that is 0, which a sigmoid never is."""
+    """Describe each score's share of the total. Each is `otherwise` where that is 0, which a sigmoid never is."""
     least = 0.0 if all(_is_sigmoid(source) for score in scores for source, _ in score.weights) else DUST * len(scores)
     function = partial(elementwise.normalised, least=least, otherwise=otherwise)
     return outputs_of(Step(function, tuple(scores)), len(scores))
@@ -49,12 +50,12 @@ def both_classes(probability: Score) -> list[Score]:
 
 
 def votes_in(probability: Score) -> bool:
-    """Whether part of it is a sum of leaves, such as a forest's share of votes."""
+    """Say whether part of a probability is a sum of leaves, such as a forest's share of votes."""
     return not all(isinstance(source, Step) for source, _ in probability.weights)
 
 
 def without_dust(probability: Score) -> Score:
-    """For a logarithm. Votes that are all but unanimous differ from being so only by rounding."""
+    """Round votes that are all but unanimous to 0 or 1, since a logarithm would magnify their rounding."""
     if not votes_in(probability):
         return probability
     rest = Score({key: weight for key, weight in probability.weights.items() if isinstance(key[0], Step)})
@@ -68,6 +69,7 @@ def without_dust(probability: Score) -> Score:
 
 
 def logit(probability: Score) -> Score:
+    """Describe the log-odds of a probability. Those of a single sigmoid are its own input."""
     steps = [source for source, _ in probability.weights if isinstance(source, Step) and _is_sigmoid(source)]
     weights = list(probability.weights.values())
     blend = len(steps) == len(weights) and min(weights, default=0) > 0 and math.isclose(sum(weights), 1)
@@ -82,7 +84,7 @@ def logit(probability: Score) -> Score:
 
 
 def call(function: Callable[[np.ndarray], np.ndarray], scores: Sequence[Score], outputs: int) -> list[Score]:
-    """Any function from a matrix with a column for each score to one with a column for each output."""
+    """Describe any function from a matrix with a column for each score to one with a column for each output."""
 
     def on_arrays(*arrays: np.ndarray) -> list[np.ndarray]:
         matrix = np.column_stack([array.ravel() for array in arrays]).astype(np.float64)
@@ -95,7 +97,7 @@ def call(function: Callable[[np.ndarray], np.ndarray], scores: Sequence[Score], 
 
 @dataclass(frozen=True)
 class Link:
-    """From a raw margin, times `factor`, to the scale of the label. Named by its inverse."""
+    """The function from a raw margin, times `factor`, to the scale of the label. It is named by its inverse."""
 
     kind: Literal["identity", "sigmoid", "softmax", "exp", "softplus", "signed square"] = "identity"
     factor: float = 1.0
@@ -114,7 +116,7 @@ class Link:
         return list(map(functions[self.kind], scaled))
 
     def on_numbers(self, margins: np.ndarray) -> np.ndarray:
-        """The same for an array of shape (rows, outputs)."""
+        """Apply the link to an array of shape (rows, outputs)."""
         from scipy import special
 
         functions: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -13,12 +13,14 @@ Slot = tuple[Step | None, int]  # an output of a step, or a margin
 
 
 class Mix(NamedTuple):
+    """A constant plus a weighted sum of margins and of the outputs of steps."""
+
     weights: dict[Slot, float]
     constant: float
 
 
 class Head:
-    """It takes an array for each margin and returns one for each output, of the same shape and type."""
+    """The function from margins to outputs. It takes an array for each margin, and returns one for each output."""
 
     def __init__(self, scores: Sequence[Score]) -> None:
         self.margins: list[Score] = []
@@ -40,7 +42,7 @@ class Head:
         self.arrays = len(self.margins) + len(self._steps) + len(scores)  # about how many it holds at once
 
     def __call__(self, margins: np.ndarray) -> list[np.ndarray]:
-        """Less `constants`, which no difference needs and which would cost float32 its digits."""
+        """Return the outputs less `constants`, which no difference needs and which would cost float32 its digits."""
         values = self._values(margins.astype(np.float64) if self._needs_float64 else margins)
         return [_mixed(Mix(mix.weights, 0.0), values).astype(margins.dtype, copy=False) for mix in self._outputs]
 
@@ -50,19 +52,19 @@ class Head:
         return np.ascontiguousarray(np.stack(outputs, axis) if len(outputs) > 1 else np.expand_dims(outputs[0], axis))
 
     def exact(self, margins: np.ndarray) -> np.ndarray:
-        """From (rows, margins) to (rows, outputs)."""
+        """Turn (rows, margins) into (rows, outputs), in float64 and with the constants."""
         return np.transpose(self(margins.T.astype(np.float64))) + self.constants
 
     def rounding(self, margins: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """(rows, outputs): how far the outputs may stray if each margin is off by up to its error."""
+        """Return how far the outputs may stray if each margin is off by up to its error, as (rows, outputs)."""
         values = self._values(margins.T.astype(np.float64))
         strays: dict[Slot, np.ndarray] = {
-            (None, i): own for i, own in enumerate(np.broadcast_to(errors, margins.shape).T)
+            (None, i): error for i, error in enumerate(np.broadcast_to(errors, margins.shape).T)
         }
 
         def stray(mix: Mix) -> np.ndarray:
-            own = {slot: strays[slot] + ROUNDING * np.abs(values[slot]) for slot in mix.weights}
-            return _mixed(Mix({slot: abs(weight) for slot, weight in mix.weights.items()}, 0.0), values | own)
+            bounds = {slot: strays[slot] + ROUNDING * np.abs(values[slot]) for slot in mix.weights}
+            return _mixed(Mix({slot: abs(weight) for slot, weight in mix.weights.items()}, 0.0), values | bounds)
 
         for step, mixes in self._steps.items():
             moved = _moved(step.function, [_mixed(mix, values) for mix in mixes], list(map(stray, mixes)))
@@ -112,11 +114,11 @@ def _mixed(mix: Mix, values: dict[Slot, np.ndarray]) -> np.ndarray:
 def _moved(
     function: Callable[..., Sequence[np.ndarray]], inputs: list[np.ndarray], errors: list[np.ndarray]
 ) -> np.ndarray:
-    """How far each output moves when the inputs are nudged either way, one by one."""
+    """Return how far each output moves when the inputs are nudged either way, one by one."""
     with np.errstate(all="ignore"):
         centre = np.array(function(*inputs))
         moved = 0.0
         for i, error in enumerate(errors):
             nudged = (function(*inputs[:i], inputs[i] + sign * error, *inputs[i + 1 :]) for sign in (-1, 1))
-            moved = moved + np.fmax(*(np.abs(np.array(each) - centre) for each in nudged))
+            moved = moved + np.fmax(*(np.abs(np.array(outputs) - centre) for outputs in nudged))
     return np.asarray(moved)

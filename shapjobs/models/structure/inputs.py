@@ -3,21 +3,31 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
 from shapjobs.errors import running_model
 
-if TYPE_CHECKING:
-    from shapjobs.models.structure.polynomial import Polynomial
-
 Reads = frozenset[int]  # the features that one column is made from
 
 
 class Unsupported(Exception):
-    """Says which step keeps a model from being read as margins and a head."""
+    """Some step keeps a model from being read as margins and a head. The message says which."""
+
+
+class Expansion(Protocol):
+    """A table written in terms of earlier ones. `polynomial.Polynomial` does that."""
+
+    @property
+    def is_linear(self) -> bool: ...
+
+    def pick(self, columns: np.ndarray) -> Self: ...
+
+    def as_linear(self) -> tuple["Inputs", np.ndarray, np.ndarray]: ...
+
+    def weighed(self, weights: np.ndarray) -> list[Any]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +47,7 @@ class Inputs:
     mixed_by: str | None = None  # what made the widest joint columns, in words
     traced: bool = False  # whether `reads` comes from following the user's own code
     make_joint: Callable[[Any], Any] | None = None  # a quicker `make`, which may get only the joint columns right
-    polynomial: "Polynomial | None" = None  # the same table, in terms of earlier ones
+    polynomial: Expansion | None = None
     _dense: dict[type, "Inputs"] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -46,7 +56,7 @@ class Inputs:
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """The feature that each column is made from. For a joint column, it is the first of them."""
+        """Return the feature that each column is made from. For a joint column, it is the first of them."""
         return np.array([min(reads, default=0) for reads in self.reads], np.int64)
 
     @cached_property
@@ -54,13 +64,13 @@ class Inputs:
         return np.array([len(reads) > 1 for reads in self.reads], np.bool_)
 
     def then(self, make: Callable[[Any], Any], sources: Sequence[int] | np.ndarray, linear: bool = False) -> "Inputs":
-        """After a step that makes its column i from the column `sources[i]` alone."""
+        """Return the table after a step that makes its column i from the column `sources[i]` alone."""
         if self.unsupported:
             return self
         return self.followed_by(make, [self.reads[source] for source in sources], linear)
 
     def followed_by(self, make: Callable[[Any], Any], reads: Sequence[Reads], linear: bool = False) -> "Inputs":
-        """After any step, whose columns read these features."""
+        """Return the table after any step, whose columns read these features."""
         return Inputs(make, self, tuple(reads), self.linear and linear, mixed_by=self.mixed_by, traced=self.traced)
 
     def untraced(self, unsupported: str) -> "Inputs":
@@ -73,7 +83,7 @@ class Inputs:
         return replace(picked, picks=columns, polynomial=self.polynomial and self.polynomial.pick(columns))
 
     def as_numbers(self, dtype: type) -> tuple["Inputs", np.ndarray]:
-        """A dense matrix, and where these columns are in it. The members of a bagged model share one."""
+        """Return a dense matrix, and where these columns are in it. The members of a bagged model share one."""
         if self.source and self.picks is not None:
             matrix, columns = self.source.as_numbers(dtype)
             return matrix, columns[self.picks]
@@ -83,7 +93,7 @@ class Inputs:
         return self._dense[dtype], everything
 
     def table(self, rows: Any, made: dict["Inputs", Any], only_joint: bool = False) -> Any:
-        """`made` keeps the tables of these rows that have been made so far."""
+        """Make the table for some rows. `made` keeps those of their tables that have been made so far."""
         if self not in made:
             make = (only_joint and self.make_joint) or self.make
             with running_model():
@@ -92,15 +102,15 @@ class Inputs:
 
 
 def side_by_side(tables: Sequence[Inputs]) -> Inputs:
-    """One dense matrix of float64."""
+    """Join some tables into one dense matrix of float64."""
 
     def make(rows: Any) -> np.ndarray:
         made: dict[Inputs, Any] = {}
-        return np.hstack([dense(each.table(rows, made), np.float64).reshape(len(rows), -1) for each in tables])
+        return np.hstack([dense(part.table(rows, made), np.float64).reshape(len(rows), -1) for part in tables])
 
-    reads = tuple(reads for each in tables for reads in each.reads)
-    mixed_by = next((each.mixed_by for each in tables if each.mixed_by), None)
-    return Inputs(make, None, reads, False, mixed_by=mixed_by, traced=any(each.traced for each in tables))
+    reads = tuple(reads for part in tables for reads in part.reads)
+    mixed_by = next((part.mixed_by for part in tables if part.mixed_by), None)
+    return Inputs(make, None, reads, False, mixed_by=mixed_by, traced=any(part.traced for part in tables))
 
 
 def dense(table: Any, dtype: type) -> np.ndarray:

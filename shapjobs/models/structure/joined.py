@@ -12,14 +12,16 @@ from shapjobs.models.structure.scores import Trees
 
 
 class JoinedTrees:
+    """The trees of several parts as one forest, with the tables that it tests."""
+
     def __init__(self, parts: dict[Trees, np.ndarray]) -> None:
-        """Each part comes with its weights, of shape (its outputs, margins)."""
+        """Join the parts. Each comes with its weights, of shape (its outputs, margins)."""
         self._columns = _tested_columns(list(parts))
         self.reads = [inputs.reads[column] for inputs, columns in self._columns.items() for column in columns]
         self.forest = self._joined(parts)
 
     def tested(self, rows: Any, made: dict[Inputs, Any], only_joint: bool = False) -> np.ndarray:
-        """(rows, the forest's columns)."""
+        """Return what the forest tests in some rows, as (rows, the forest's columns)."""
         tables = [_some(inputs.table(rows, made, only_joint), columns) for inputs, columns in self._columns.items()]
         return tables[0] if len(tables) == 1 else np.hstack([np.zeros((len(rows), 0), np.float32), *tables])
 
@@ -43,7 +45,7 @@ def joined(pieces: Sequence[Forest], bias: np.ndarray, owner: np.ndarray) -> For
 
 
 def _tested_columns(parts: Sequence[Trees]) -> dict[Inputs, np.ndarray]:
-    """A one-hot step makes many more columns than the trees test."""
+    """Find the columns of each table that any tree tests. A one-hot step makes many more than that."""
     found: dict[Inputs, np.ndarray] = {}
     for part in parts:
         tested = part.columns[np.union1d(part.forest.column[part.forest.column >= 0], [0])]
@@ -56,17 +58,17 @@ def _some(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def mixed(forest: Forest, weights: np.ndarray) -> Iterator[Forest]:
-    """Forests whose outputs add up to this one's times `weights`."""
+    """Yield forests whose outputs add up to this one's times `weights`."""
     if weights.shape[0] == weights.shape[1] and np.array_equal(weights, weights[0, 0] * np.eye(len(weights))):
         yield replace(forest, value=forest.value * weights[0, 0])
         return
     for first in np.unique(forest.output):
-        own = weights[first : first + forest.value.shape[1]]
-        targets = np.flatnonzero(own.any(axis=0))
+        block = weights[first : first + forest.value.shape[1]]
+        targets = np.flatnonzero(block.any(axis=0))
         if len(targets):
             some = forest.only(forest.output == first)
             for run in np.split(targets, np.flatnonzero(np.diff(targets) > 1) + 1):
-                yield replace(some, value=some.value @ own[:, run], output=np.full_like(some.output, run[0]))
+                yield replace(some, value=some.value @ block[:, run], output=np.full_like(some.output, run[0]))
 
 
 def _single_outputs(forest: Forest) -> Iterator[Forest]:

@@ -53,7 +53,7 @@ class Lookup:
         return sorted({part.feature for part in self.parts})
 
     def key_of(self, feature: int, numbers: np.ndarray) -> np.ndarray:
-        """What these numbers of one feature add to a key."""
+        """Return what these numbers of one feature add to a key."""
         return reduce(np.add, (part.of(numbers) for part in self.parts if part.feature == feature))
 
     def at(self, keys: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ class Lookup:
         return self.values[self.keys.get_indexer(keys.ravel())].reshape(keys.shape)
 
     def of(self, numbers: np.ndarray) -> np.ndarray:
-        """From (rows, features)."""
+        """Look the column up for (rows, features) of numbers."""
         return self.at(reduce(np.add, (part.of(numbers[:, part.feature]) for part in self.parts)))
 
 
@@ -76,7 +76,7 @@ class Domain(NamedTuple):
 
     @property
     def examples(self) -> np.ndarray:
-        """One number for each code."""
+        """Return one number for each code."""
         return np.append(self.marks, 2.0**40 if self.are_levels else np.inf)
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
@@ -99,11 +99,11 @@ class LookupTrees:
 
     @property
     def joint(self) -> np.ndarray:
-        """For each of the forest's columns."""
+        """Mark each of the forest's columns that reads several features."""
         return np.array([len(self.features_of(column)) > 1 for column in range(len(self.forest.owner))])
 
     def tested_by(self, forest: Forest) -> Inputs:
-        """The columns of some of its trees."""
+        """Return the table that some of these trees test."""
         return self.inputs.then(partial(columns_of, lookups=self.lookups, wanted=forest.tested), forest.owner)
 
     def features_of(self, column: int) -> list[int]:

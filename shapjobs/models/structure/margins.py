@@ -31,22 +31,24 @@ class MarginInputs(NamedTuple):
 
 
 class Margins:
-    """`forest` and the terms read one feature in each column. All else is joint, and has solvers of its own."""
+    """A model's margins, sorted by kind. `forest` and the terms read one feature a column, and all else is joint."""
 
     def __init__(self, margins: Sequence[Score]) -> None:
         mixing = _weights_by_part(margins)
         self.count = len(margins)
         self.constants = np.array([margin.constant for margin in margins])
         for part in [part for part in mixing if isinstance(part, LookupTrees)]:
-            own = mixing.pop(part)
-            self.constants = self.constants + part.forest.bias @ own
-            mixing |= dict.fromkeys(_sorted_lookups(part), own)
+            part_weights = mixing.pop(part)
+            self.constants = self.constants + part.forest.bias @ part_weights
+            mixing |= dict.fromkeys(_sorted_lookups(part), part_weights)
         self.inputs = list(dict.fromkeys(part.inputs for part in mixing))
-        self.quadratics = {part: own for part, own in mixing.items() if isinstance(part, Quadratic)}
-        self.lookup_trees = {part: own for part, own in mixing.items() if isinstance(part, LookupTrees)}
-        self.networks = {part: own for part, own in mixing.items() if isinstance(part, Network)}
-        self._sort_terms({part: own for part, own in mixing.items() if isinstance(part, Terms)})
-        self._sort_trees({part: own for part, own in mixing.items() if isinstance(part, Trees)})
+        self.quadratics = {part: part_weights for part, part_weights in mixing.items() if isinstance(part, Quadratic)}
+        self.lookup_trees = {
+            part: part_weights for part, part_weights in mixing.items() if isinstance(part, LookupTrees)
+        }
+        self.networks = {part: part_weights for part, part_weights in mixing.items() if isinstance(part, Network)}
+        self._sort_terms({part: part_weights for part, part_weights in mixing.items() if isinstance(part, Terms)})
+        self._sort_trees({part: part_weights for part, part_weights in mixing.items() if isinstance(part, Trees)})
         self._refuse_what_has_no_solver(mixing)
         self.forest = self._trees.forest if self._trees else None
         self.has_terms = bool(self._terms)
@@ -60,8 +62,8 @@ class Margins:
 
     def _sort_terms(self, parts: dict[Terms, np.ndarray]) -> None:
         summed: dict[Inputs, np.ndarray] = {}
-        for part, own in parts.items():
-            summed[part.inputs] = summed.get(part.inputs, 0) + part.weights @ own
+        for part, part_weights in parts.items():
+            summed[part.inputs] = summed.get(part.inputs, 0) + part.weights @ part_weights
         self._terms = {inputs: weights * ~inputs.joint[:, None] for inputs, weights in summed.items()}
         joint = {inputs: weights * inputs.joint[:, None] for inputs, weights in summed.items()}
         self.joint_terms = {inputs: weights for inputs, weights in joint.items() if weights.any()}
@@ -69,15 +71,15 @@ class Margins:
     def _sort_trees(self, parts: dict[Trees, np.ndarray]) -> None:
         plain: dict[Trees, np.ndarray] = {}
         joint: dict[Trees, np.ndarray] = {}
-        for part, own in parts.items():
+        for part, part_weights in parts.items():
             without, others = part.forest.parted(part.inputs.joint[part.columns])
             if not others:
-                plain[part] = own
+                plain[part] = part_weights
                 continue
-            self.constants = self.constants + part.forest.bias @ own
-            joint[replace(part, forest=others)] = own
+            self.constants = self.constants + part.forest.bias @ part_weights
+            joint[replace(part, forest=others)] = part_weights
             if without:
-                plain[replace(part, forest=without)] = own
+                plain[replace(part, forest=without)] = part_weights
         self._trees = JoinedTrees(plain) if plain else None
         self.joint_trees = JoinedTrees(joint) if joint else None
 
@@ -103,16 +105,20 @@ class Margins:
 
     @property
     def joint_reads(self) -> list[Reads]:
-        """Of each joint column that is weighed, and of each column that the joint trees test."""
+        """List the features of each joint column that is weighed, and of each column that the joint trees test."""
         weighed = self.joint_terms.items()
-        reads = [inputs.reads[column] for inputs, own in weighed for column in np.flatnonzero(own.any(axis=1))]
+        reads = [
+            inputs.reads[column]
+            for inputs, part_weights in weighed
+            for column in np.flatnonzero(part_weights.any(axis=1))
+        ]
         if self.joint_trees:
             tested = self.joint_trees.forest.column
             reads += [self.joint_trees.reads[column] for column in np.unique(tested[tested >= 0])]
         return reads
 
     def reads(self, features: int) -> np.ndarray:
-        """False for each feature that provably never changes a margin."""
+        """Return a mask of the features, which is False for each that provably never changes a margin."""
         read = [inputs.owners[weights.any(axis=1)] for inputs, weights in self._terms.items()]
         read += [np.array(list(reads), np.int64) for reads in self.joint_reads]
         read += [part.inputs.owners for part in self.quadratics] + [part.inputs.owners for part in self.networks]
@@ -137,16 +143,20 @@ class Margins:
         return tested, terms.transpose(2, 0, 1), self.per_size * sizes.T
 
     def _rounding(self, mixing: dict[Part, np.ndarray]) -> tuple[np.ndarray, float]:
-        """Of the trees' sum, whether the library adds them up or shapjobs does."""
-        forests = [(part.forest, own) for part, own in mixing.items() if isinstance(part, Trees | LookupTrees)]
+        """Bound the rounding of the trees' sum, whether the library adds them up or shapjobs does."""
+        forests = [
+            (part.forest, part_weights)
+            for part, part_weights in mixing.items()
+            if isinstance(part, Trees | LookupTrees)
+        ]
         ours, per_offset = self.forest.rounding() if self.forest else (0, self.per_size)
-        theirs = sum(forest.rounding()[0] @ np.abs(own) for forest, own in forests)
+        theirs = sum(forest.rounding()[0] @ np.abs(part_weights) for forest, part_weights in forests)
         per_offset = max([per_offset, *(forest.rounding()[1] for forest, _ in forests if self.is_joint)])
         return np.maximum(ours, theirs) + 4 * EPSILON * np.abs(self.constants), per_offset
 
 
 def _weights_by_part(margins: Sequence[Score]) -> dict[Part, np.ndarray]:
-    """For each part, (its outputs, margins)."""
+    """Return each part's weights, of shape (its outputs, margins)."""
     mixing: dict[Any, np.ndarray] = {}
     for number, margin in enumerate(margins):
         part: Any
@@ -192,10 +202,10 @@ def _add_dense(
             for margin in range(len(terms)):
                 weight = weights[column, margin]
                 if weight != 0:
-                    own = terms[margin, players[column], start:]
+                    term = terms[margin, players[column], start:]
                     size = sizes[margin, start:]
                     for row in range(len(values)):
-                        own[row] += weight * values[row]
+                        term[row] += weight * values[row]
                         size[row] += abs(weight * values[row])
 
 

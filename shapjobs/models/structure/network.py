@@ -17,7 +17,7 @@ class Layer(NamedTuple):
     slope: float = 0.0  # below 0, for leaky_relu; and the depth of elu
 
     def after(self, weights: np.ndarray, bias: np.ndarray) -> "Layer":
-        """This layer and a linear step before it, as one."""
+        """Return this layer and a linear step before it, as one."""
         return self._replace(weights=weights @ self.weights, bias=bias @ self.weights + self.bias)
 
 
@@ -28,7 +28,7 @@ class Network:
 
     @classmethod
     def over(cls, inputs: Inputs) -> "Network":
-        """It has no layer yet, apart from any linear steps that made its inputs."""
+        """Begin a net. It has no layer yet, apart from any linear steps that made its inputs."""
         if inputs.polynomial and inputs.polynomial.is_linear:
             earlier, weights, bias = inputs.polynomial.as_linear()
             return cls((Layer(weights, bias),), earlier)
@@ -39,14 +39,14 @@ class Network:
         return len(self.layers[-1].bias) if self.layers else len(self.inputs.reads)
 
     def linear(self, weights: np.ndarray, bias: np.ndarray | float = 0.0) -> "Network":
-        """With a linear step added. `weights` is (inputs, units)."""
+        """Return the net with a linear step added, whose `weights` are (inputs, units)."""
         layer = Layer(np.asarray(weights, np.float64), np.zeros(weights.shape[1]) + bias)
         if self.layers and self.layers[-1].activation == "identity":
             return replace(self, layers=(*self.layers[:-1], layer.after(*self.layers[-1][:2])))
         return replace(self, layers=(*self.layers, layer))
 
     def scaled(self, factors: np.ndarray | float, shifts: np.ndarray | float = 0.0) -> "Network":
-        """With each output scaled and then shifted."""
+        """Return the net with each output scaled and then shifted."""
         return self.linear(np.eye(self.outputs) * factors, shifts)
 
     def normalised(self, mean: np.ndarray, variance: np.ndarray) -> "Network":

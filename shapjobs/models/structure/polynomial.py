@@ -18,7 +18,7 @@ MOST_FACTORS = 2000  # the columns of which products are taken
 
 @dataclass(frozen=True, eq=False)
 class Products:
-    """Its column i is the product of the columns `first[i]` and `second[i]` of a polynomial of degree 1."""
+    """A table whose column i is the product of the columns `first[i]` and `second[i]` of a linear polynomial."""
 
     factors: "Polynomial"
     first: np.ndarray
@@ -39,7 +39,7 @@ class Products:
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    """The blocks side by side, times `matrix`, plus `bias`."""
+    """A table that is its blocks side by side, times `matrix`, plus `bias`."""
 
     blocks: tuple[Inputs | Products, ...]
     matrix: Any  # sparse, by rows
@@ -47,7 +47,7 @@ class Polynomial:
 
     @classmethod
     def of(cls, block: Inputs | Products) -> "Polynomial":
-        if isinstance(block, Inputs) and block.polynomial:
+        if isinstance(block, Inputs) and isinstance(block.polynomial, Polynomial):
             return block.polynomial
         return cls((block,), sparse.identity(_width(block), format="csr"), np.zeros(_width(block)))
 
@@ -62,29 +62,29 @@ class Polynomial:
         return all(isinstance(block, Inputs) for block in self.blocks)
 
     def then(self, matrix: Any, bias: np.ndarray | float = 0.0) -> "Polynomial":
-        """After a linear step, with a sparse matrix of shape (columns in, columns out)."""
+        """Return the table after a linear step, whose sparse matrix has the shape (columns in, columns out)."""
         return replace(self, matrix=(self.matrix @ matrix).tocsr(), bias=matrix.T @ self.bias + bias)
 
     def pick(self, columns: np.ndarray) -> "Polynomial":
         return replace(self, matrix=self.matrix[:, columns], bias=self.bias[columns])
 
     def products(self, first: np.ndarray, second: np.ndarray) -> "Polynomial":
-        """Of pairs of its columns. The column -1 stands for the number 1."""
+        """Return the table of the products of pairs of columns. The column -1 stands for the number 1."""
         matrix = sparse.hstack([self.matrix, sparse.csr_matrix((self.matrix.shape[0], 1))], format="csr")
         return Polynomial.of(Products(Polynomial(self.blocks, matrix, np.r_[self.bias, 1]), first, second))
 
     def as_linear(self) -> tuple[Inputs, np.ndarray, np.ndarray]:
-        """One earlier table, and the matrix and the bias that make this one of it."""
+        """Return one earlier table, and the matrix and the bias that make this one of it."""
         tables = [block for block in self.blocks if isinstance(block, Inputs)]
         assert self.is_linear
         return tables[0] if len(tables) == 1 else side_by_side(tables), dense(self.matrix, np.float64), self.bias
 
     def weighed(self, weights: np.ndarray) -> list[Score]:
-        """For weights of shape (columns, outputs)."""
+        """Describe the weighted sums of the columns, for weights of shape (columns, outputs)."""
         ends = np.cumsum([_width(block) for block in self.blocks])
         by_block = [
-            block.weighed(own) if isinstance(block, Products) else outputs_of(Terms(own, block), own.shape[1])
-            for block, own in zip(self.blocks, np.split(self.matrix @ weights, ends[:-1]), strict=True)
+            block.weighed(share) if isinstance(block, Products) else outputs_of(Terms(share, block), share.shape[1])
+            for block, share in zip(self.blocks, np.split(self.matrix @ weights, ends[:-1]), strict=True)
         ]
         return [total(scores) + constant for *scores, constant in zip(*by_block, self.bias @ weights, strict=True)]
 

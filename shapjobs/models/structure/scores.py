@@ -1,7 +1,8 @@
 """The algebra in which a family writes down its model."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
@@ -93,7 +94,7 @@ def total(scores: Iterable[Score]) -> Score:
 
 
 def mean(members: Sequence[Sequence[Score]], weights: Sequence[float] | np.ndarray | None = None) -> list[Score]:
-    """Output by output."""
+    """Describe the weighted mean of some members' scores, output by output."""
     shares = np.ones(len(members)) if weights is None else np.asarray(weights, float)
     shares = shares / shares.sum()
     outputs = zip(*members, strict=True)
@@ -110,7 +111,7 @@ def trees(forest: Forest, inputs: Inputs, columns: np.ndarray | None = None) -> 
 
 
 def net(network: Network) -> list[Score]:
-    """One that has no activation is a sum of terms, and so is exact."""
+    """Describe a net's outputs. One that has no activation is a sum of terms, and so is exact."""
     first, *others = network.scaled(1).layers
     return outputs_of(network, network.outputs) if others else terms(first.weights, first.bias, network.inputs)
 
@@ -123,3 +124,24 @@ def terms(weights: np.ndarray, bias: np.ndarray | float, inputs: Inputs) -> list
         else outputs_of(Terms(weights, inputs), weights.shape[1])
     )
     return [score + constant for score, constant in zip(scores, np.broadcast_to(bias, len(scores)), strict=True)]
+
+
+def rebased(scores: Sequence[Score], own_rows: Inputs) -> list[Score]:
+    """Move scores onto the rows of a larger model. `own_rows` makes their own model's `Rows` of those."""
+
+    @cache
+    def inputs(old: Inputs) -> Inputs:
+        source = inputs(old.source) if old.source else own_rows
+        reads = tuple(frozenset(own_rows.owners[list(features)].tolist()) for features in old.reads)
+        return replace(old, source=source, reads=reads, polynomial=None)
+
+    @cache
+    def source(old: Source) -> Source:
+        if isinstance(old, Step):
+            return replace(old, inputs=tuple(map(score, old.inputs)))
+        return replace(old, inputs=inputs(old.inputs))
+
+    def score(old: Score) -> Score:
+        return Score({(source(part), output): weight for (part, output), weight in old.weights.items()}, old.constant)
+
+    return list(map(score, scores))

@@ -1,1 +1,1 @@
-"""Models made of others: a difference, a loss, a mean of folds, and one with extra columns. Start at `compose`."""
+"""Models made of others: a difference, a loss, and one with extra columns. Start at `compose`."""

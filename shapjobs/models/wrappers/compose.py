@@ -14,7 +14,7 @@ _OF_THE_WHOLE = ("output", "points", "label_column", "loss")
 
 
 def composed(spec: Spec, load: Callable[[Spec, bool], Model]) -> Model:
-    """`load` takes one model's own section, and whether that is `minus`."""
+    """Load the model that a job explains. `load` takes one model's own section, and whether that is `minus`."""
     if spec.classes:
         raise JobRefused("model.classes pairs the classes of a second model. Move it into model.minus.")
     if not (spec.minus or spec.label_column):
@@ -40,7 +40,7 @@ def composed(spec: Spec, load: Callable[[Spec, bool], Model]) -> Model:
 
 
 def _scoring_one_class(model: Model, other: Model) -> Model:
-    """Beside a binary classifier, a function that returns both classes' probabilities stands for the second's."""
+    """Let a function that returns both classes stand for the second, if it is beside a binary classifier."""
     from shapjobs.models.formats.python import FunctionPredictor
 
     if isinstance(model.predictor, FunctionPredictor) and other.scored_class:

@@ -19,8 +19,7 @@ from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import FLOAT32_JITTER, Model, Predictor, plain_label
 from shapjobs.models.scale import Amount
 from shapjobs.models.structure.inputs import Inputs, Unsupported
-from shapjobs.models.structure.rebase import rebased
-from shapjobs.models.structure.scores import Score
+from shapjobs.models.structure.scores import Score, rebased
 from shapjobs.models.wrappers.loss import Loss
 
 
@@ -51,21 +50,21 @@ def difference(spec: ModelSettings, first: Model, second: Model) -> Model:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DifferenceEncoder(Encoder):
-    """Its rows hold the columns as they are stored, since each side has its own precision and its own codes."""
+    """Encodes the columns as they are stored, since each side has its own precision and its own codes."""
 
     sides: tuple[Encoder, Encoder]
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
-        own = [side.encode(table, like and like.sides[number]) for number, side in enumerate(self.sides)]
+        by_side = [side.encode(table, like and like.sides[number]) for number, side in enumerate(self.sides)]
         codecs = like.codecs if like else [ColumnCodec.of(table[name], name, PandasDtype()) for name in self.features]
         coded = [codec.encode(table[name], name) for name, codec in zip(self.features, codecs, strict=True)]
-        sides = like.sides if like else tuple(Rows(rows.values[:0].copy(), codecs=rows.codecs) for rows in own)
+        sides = like.sides if like else tuple(Rows(rows.values[:0].copy(), codecs=rows.codecs) for rows in by_side)
         values = np.array([numbers for numbers, _ in coded]).T
-        problems = own[1].problems | own[0].problems
+        problems = by_side[1].problems | by_side[0].problems
         return Rows(values, None, problems, tuple(codec for _, codec in coded), sides=sides)
 
-    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame | None:
-        """Both sides' frames, side by side."""
+    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
+        """Return both sides' frames, side by side."""
         frames = [
             side.as_given(table, side.encode(table, like), None)
             for side, like in zip(self.sides, rows.sides, strict=True)
@@ -74,7 +73,7 @@ class DifferenceEncoder(Encoder):
 
     @cached_property
     def places(self) -> list[np.ndarray]:
-        """Of each side's features, among all."""
+        """Return the places of each side's features among all."""
         place = {name: number for number, name in enumerate(self.features)}
         return [np.array([place[name] for name in side.features]) for side in self.sides]
 
@@ -82,11 +81,13 @@ class DifferenceEncoder(Encoder):
         side = self.sides[number]
         places = self.places[number]
         columns = [_column(rows.values[:, place], rows.codecs[place]) for place in places]
-        own = side.encode(pa.Table.from_arrays(columns, side.features), rows.sides[number])
-        if own.problems:
-            raise ModelRaised(next(iter(own.problems.values())).text)
-        start = len(self.places[0]) * number
-        return own if rows.given is None else replace(own, given=rows.given.iloc[:, start : start + len(places)])
+        encoded = side.encode(pa.Table.from_arrays(columns, side.features), rows.sides[number])
+        if encoded.problems:
+            raise ModelRaised(next(iter(encoded.problems.values())).text)
+        start = len(self.places[0]) if number else 0
+        return (
+            encoded if rows.given is None else replace(encoded, given=rows.given.iloc[:, start : start + len(places)])
+        )
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Difference(Predictor):
     encoder: DifferenceEncoder
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        first, second = (side.predict(own) for side, own in self._with_rows(rows))
+        first, second = (side.predict(its_rows) for side, its_rows in self._with_rows(rows))
         return first - np.transpose(self._aligned(list(second.T)))
 
     def describe(self, linked: bool) -> list[Score]:
@@ -124,7 +125,7 @@ class Difference(Predictor):
             side.check_assumptions(typical_rows)
         if self.class_order is None:
             ours, theirs = map(_class_names, self.sides)
-            example = ", ".join(f"{own}: {other}" for own, other in zip(theirs, ours, strict=True))
+            example = ", ".join(f"{label}: {other}" for label, other in zip(theirs, ours, strict=True))
             raise JobRefused(
                 f"the model has the classes {listed(ours)}, and model.minus has {listed(theirs)}. Say which of the "
                 f"model's classes each of those is, in model.minus.classes. In the same order, that is {{{example}}}"
@@ -134,30 +135,30 @@ class Difference(Predictor):
         return any(side.predictor.may_round(side) for side in self.sides)
 
     def rounding(self, model: Model, rows: Rows, predictions: np.ndarray) -> np.ndarray:
-        """A difference does not say how large its terms were, so they are worked out again."""
+        """Add up the sides' rounding. A difference does not say how large its terms were, so they are scored again."""
         total = np.zeros_like(predictions)
-        for side, own in self._with_rows(rows):
+        for side, its_rows in self._with_rows(rows):
             if side.predictor.may_round(side):
-                total += side.rounding(own, side.predict(own)).max(axis=1, keepdims=True)
+                total += side.rounding(its_rows, side.predict(its_rows)).max(axis=1, keepdims=True)
         return total
 
     def user_models(self, model: Model, rows: Rows) -> list[tuple[Model, Rows]]:
-        return [each for side, own in self._with_rows(rows) for each in side.predictor.user_models(side, own)]
+        return [pair for side, its_rows in self._with_rows(rows) for pair in side.predictor.user_models(side, its_rows)]
 
     def _with_rows(self, rows: Rows) -> list[tuple[Model, Rows]]:
         return [(side, self.encoder.rows_of_side(number, rows)) for number, side in enumerate(self.sides)]
 
     @cached_property
     def class_order(self) -> list[int] | None:
-        """Where each of the first model's classes is among the second's. None if that is not known."""
+        """Say where each of the first model's classes is among the second's, or return None if that is not known."""
         stated = self.spec.minus.classes if self.spec.minus else {}
-        renamed = {plain_label(own): plain_label(other) for own, other in stated.items()}
+        renamed = {plain_label(label): plain_label(other) for label, other in stated.items()}
         ours, theirs = ([plain_label(name) for name in _class_names(side)] for side in self.sides)
         theirs = [renamed.get(name, "") for name in theirs] if renamed else theirs
         return [theirs.index(name) for name in ours] if sorted(ours) == sorted(theirs) else None
 
     def _aligned(self, outputs: Sequence[Amount]) -> Sequence[Amount]:
-        """The second model's outputs, for the first model's classes."""
+        """Return the second model's outputs for the first model's classes."""
         first, second = self.sides
         if len(first.outputs) != len(second.outputs):
             raise JobRefused(f"model.minus has the outputs {listed(second.outputs)}, not {listed(first.outputs)}.")
@@ -178,7 +179,7 @@ def _class_names(model: Model) -> Sequence[str]:
 
 
 def _refuse_other_units(first: Model, second: Model) -> None:
-    """A probability less a margin means nothing, unless the job has put each on a scale of points."""
+    """Refuse a probability less a margin, unless the job has put each on a scale of points."""
     if first.gives_probability == second.gives_probability or first.spec.points != second.spec.points:
         return
     other = second if first.gives_probability else first

@@ -41,7 +41,7 @@ def loss_kind(spec: ModelSettings, model: Model) -> str:
 
 
 def loss_of(spec: ModelSettings, model: Model, centre: Centre | None = None) -> Model:
-    """`model` gives its response."""
+    """Return the model whose outputs are the losses of this one, which must give its response."""
     kind = loss_kind(spec, model)
     if len(model.outputs) > 1 and (kind == "squared" or (model.link and model.link.kind == "sigmoid")):
         raise JobRefused(f"a loss needs one label for a row, but this model has {len(model.outputs)} targets.")
@@ -69,7 +69,7 @@ class Loss(Predictor):
 
     @property
     def _margin_factor(self) -> float | None:
-        """A log loss comes from the margins where it can, since a probability near 1 has lost most of its digits."""
+        """Return the margins' factor if a log loss can come from those, as a probability near 1 has few digits."""
         link = self.model.link
         return link.factor if link and link.kind in ("sigmoid", "softmax") else None
 
@@ -133,5 +133,5 @@ def _from_margins(*margins: Any) -> list[np.ndarray]:
 
 
 def _from_probabilities(*shares: np.ndarray) -> list[np.ndarray]:
-    each = (1 - shares[0], shares[0]) if len(shares) == 1 else shares
-    return [-np.log(np.maximum(share, LEAST_PROBABILITY)) for share in each]
+    by_class = (1 - shares[0], shares[0]) if len(shares) == 1 else shares
+    return [-np.log(np.maximum(share, LEAST_PROBABILITY)) for share in by_class]

@@ -17,35 +17,35 @@ from shapjobs.models.structure.scores import Score
 
 
 def widened(model: Model, extra: Sequence[str]) -> Model:
-    """`model` has been calibrated."""
-    encoder = WidenedEncoder(spec=model.spec, features=(*model.features, *extra), own=model.encoder, extra=extra)
+    """Add columns to a calibrated model."""
+    encoder = WidenedEncoder(spec=model.spec, features=(*model.features, *extra), inner=model.encoder, extra=extra)
     wide = replace(model, encoder=encoder, predictor=Widened(model.predictor, encoder))
     return replace(wide, answers_in_float32=model.jitter == FLOAT32_JITTER).with_structure()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WidenedEncoder(Encoder):
-    """Its rows hold the model's own columns and codecs first."""
+    """Encodes the model's own columns first, and then the extra ones."""
 
-    own: Encoder
+    inner: Encoder
     extra: Sequence[str]
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
-        rows = self.own.encode(table, like and self.narrowed(like))
+        rows = self.inner.encode(table, like and self.narrowed(like))
         codecs = self._extra_codecs(like) if like else [ColumnCodec.of(table[n], n, PandasDtype()) for n in self.extra]
         added = [codec.encode(table[name], name) for name, codec in zip(self.extra, codecs, strict=True)]
         values = np.column_stack([rows.values, *(numbers for numbers, _ in added)])
         return replace(rows, values=values, codecs=(*rows.codecs, *(codec for _, codec in added)))
 
-    def as_given(self, table: pa.Table, rows: Rows, own: pd.DataFrame | None) -> pd.DataFrame | None:
-        return self.own.as_given(table, self.narrowed(rows), own)
+    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
+        return self.inner.as_given(table, self.narrowed(rows), passed)
 
     def coded(self, rows: Rows) -> np.ndarray:
         extra = np.array([codec.levels is not None for codec in self._extra_codecs(rows)], np.bool_)
-        return np.concatenate([self.own.coded(self.narrowed(rows)), extra])
+        return np.concatenate([self.inner.coded(self.narrowed(rows)), extra])
 
     def narrowed(self, rows: Rows) -> Rows:
-        values = np.ascontiguousarray(rows.values[:, : len(self.own.features)], self.own.dtype)
+        values = np.ascontiguousarray(rows.values[:, : len(self.inner.features)], self.inner.dtype)
         return replace(rows, values=values, codecs=rows.codecs[: len(rows.codecs) - len(self.extra)])
 
     def _extra_codecs(self, rows: Rows) -> Sequence[ColumnCodec]:
@@ -54,11 +54,11 @@ class WidenedEncoder(Encoder):
 
 @dataclass(frozen=True)
 class Widened(Predictor):
-    own: Predictor
+    inner: Predictor
     encoder: WidenedEncoder
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        return self.own.score(self.encoder.narrowed(rows), linked)
+        return self.inner.score(self.encoder.narrowed(rows), linked)
 
     def describe(self, linked: bool) -> list[Score]:
         raise Unsupported("it has columns that it never reads")

@@ -1,4 +1,4 @@
-"""Shapley values of any game, by playing coalitions: all of them, or those along random permutations.
+"""Finds the Shapley values of any game by playing coalitions: all of them, or those along random permutations.
 
 Start at `shapley`, which divides single row pairs. `sampler` chooses the row pairs of a row and averages them,
 `control` lowers the noise of a sampled background, and `errors` turns the scatter into a standard error.

@@ -1,4 +1,4 @@
-"""How many draws a row gets, and in which rounds."""
+"""Decides how many draws a row gets, and in which rounds."""
 
 from dataclasses import dataclass
 
@@ -33,11 +33,14 @@ class Budget:
 
     @property
     def samples_per_pair(self) -> int:
-        """The samples in a pair of draws: two draws, or two orders with their reverses."""
+        """Return how many samples a pair of draws counts as: two draws, or two orders and their reverses."""
         return 2 if self.enumerates else 4
 
     def rounds(self, fill_rows: int) -> list[int]:
-        """The pairs of draws in each. With a target, a round adds a third to what went before."""
+        """Return the number of pairs of draws in each round.
+
+        With a target, a round adds a third to the earlier ones.
+        """
         if not self.samples:
             return [fill_rows]
         if self.target is None:
@@ -52,7 +55,10 @@ class Budget:
         return sizes
 
     def settling_rounds(self, done: int, fill_rows: int) -> list[int]:
-        """Those that may follow `done` pairs of draws. Each adds a half, in whole strata where they fit."""
+        """Return the further rounds for a row whose reasons are in doubt after `done` pairs of draws.
+
+        Each adds a half to what went before, in whole strata where those fit.
+        """
         sizes: list[int] = []
         while (left := self.to_settle // self.samples_per_pair - done) > 0:
             size = max(done // 2, FIRST_ROUND)

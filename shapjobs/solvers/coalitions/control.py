@@ -1,4 +1,4 @@
-"""A control variate for each background row, added to every estimate that is made against it.
+"""Fits a control variate for each background row, which is added to every estimate that is made against that row.
 
 Against a sample of the background, attributions add up to the prediction less the sample's mean, not less the
 base value. A row's control adds up to its own prediction less the base value, which mends the sum. Over
@@ -19,7 +19,7 @@ TINY = np.finfo(float).tiny
 
 
 def fit_control_variates(index: Index, background: PlayedRows, columns: np.ndarray, seed: int) -> np.ndarray:
-    """(background rows, outputs, players). `columns` has one feature of each player."""
+    """Return the controls, as (background rows, outputs, players). `columns` names one feature of each player."""
     random = np.random.default_rng(seed)
     size = len(background.rows)
 
@@ -36,14 +36,14 @@ def fit_control_variates(index: Index, background: PlayedRows, columns: np.ndarr
     effects = _main_effects(background.rows.values[:, columns], np.r_[rows, others], np.r_[attributions, -attributions])
     if size <= REFINED_ROWS:
         rounds = (permutations(np.arange(size)) for _ in range(REFINING_PERMUTATIONS))
-        effects = np.asarray(sum(own + effects[met] for met, own in rounds)) / REFINING_PERMUTATIONS
+        effects = np.asarray(sum(sampled + effects[partners] for partners, sampled in rounds)) / REFINING_PERMUTATIONS
     effects -= effects.mean(axis=0)
     remainders = background.full - index.game.base - effects.sum(axis=2)
     return effects + remainders[:, :, None] * _shares(index, background, attributions)
 
 
 def for_offsets(control_variates: np.ndarray, game: Game, batch: PlayedRows, row_pairs: RowPairs) -> np.ndarray:
-    """The row pairs' controls where an offset inside the link stretches each row's game, and bends it."""
+    """Return the row pairs' controls where an offset inside the link stretches and bends each row's game."""
     stretched = control_variates[row_pairs.background_row] * game.stretches(batch.rows)[row_pairs.row, :, None]
     remainders = game.empties(batch.rows, row_pairs) - batch.base[row_pairs.row] - stretched.sum(axis=2)
     sizes = np.square(control_variates[:PILOT]).sum(axis=0)
@@ -51,6 +51,7 @@ def for_offsets(control_variates: np.ndarray, game: Game, batch: PlayedRows, row
 
 
 def _main_effects(values: np.ndarray, rows: np.ndarray, attributions: np.ndarray) -> np.ndarray:
+    """Return each player's mean attribution in bins of its value, for every background row."""
     effects = np.empty((len(values), *attributions.shape[1:]))
     for player, column in enumerate(values.T):
         levels = np.unique(column[rows])
@@ -65,7 +66,10 @@ def _main_effects(values: np.ndarray, rows: np.ndarray, attributions: np.ndarray
 
 
 def _shares(index: Index, background: PlayedRows, attributions: np.ndarray) -> np.ndarray:
-    """Who takes what is left over: only players that were seen to matter, so that an unread one keeps its 0."""
+    """Return the share of a row's remainder that each player takes.
+
+    Only players that were seen to matter take any, so that a feature which the model ignores keeps its 0.
+    """
     sizes = np.square(attributions).sum(axis=0)
     for output in np.flatnonzero(sizes.sum(axis=1) == 0):  # a prediction that hardly ever moves
         ends = np.array([background.full[:, output].argmax()]), np.array([background.full[:, output].argmin()])

@@ -1,4 +1,4 @@
-"""Sets of orders that balance each other: across a set, each player comes between any two others about equally often.
+"""Finds balanced sets of orders, in which each player comes between any two others about equally often.
 
 A draw relabels the players of one fixed set at random. Each of its orders is then uniformly random, so the estimate
 stays unbiased, and two draws are independent, so their difference still measures the noise. This is randomised
@@ -20,7 +20,7 @@ LIKENESS = 3.0  # how much more alike the steps from near coalitions are taken t
 
 @lru_cache(maxsize=256)
 def balanced_orders(players: int, count: int) -> np.ndarray:
-    """(count, players). It is the same on every machine."""
+    """Return `count` orders of the players that balance each other. They are the same on every machine."""
     orders = np.tile(np.arange(players), (count, 1))
     if count == 1 or players < 3:
         return orders
@@ -44,36 +44,36 @@ def _improve(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: n
     """
     players = orders.shape[1]
     gain = 0
-    for own in range(len(orders)):
+    for order in range(len(orders)):
         for player in range(players):
             cost = 0
-            for place in range(places[own, player] - 1, -1, -1):
-                cost += _swap(orders, places, apart, costs, own, place)
+            for place in range(places[order, player] - 1, -1, -1):
+                cost += _swap(orders, places, apart, costs, order, place)
             least, best = cost, 0
             for place in range(players - 1):
-                cost += _swap(orders, places, apart, costs, own, place)
+                cost += _swap(orders, places, apart, costs, order, place)
                 if cost < least:
                     least = cost
                     best = place + 1
             for place in range(players - 2, best - 1, -1):
-                _swap(orders, places, apart, costs, own, place)
+                _swap(orders, places, apart, costs, order, place)
             gain -= least
     return gain
 
 
 @inner
-def _swap(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: np.ndarray, own: int, place: int) -> int:
+def _swap(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: np.ndarray, order: int, place: int) -> int:
     """Exchange the player at this place with the next, and return what that costs."""
-    first = orders[own, place]
-    second = orders[own, place + 1]
+    first = orders[order, place]
+    second = orders[order, place + 1]
     cost = 0
     for other in range(len(orders)):
-        if other != own:
+        if other != order:
             change = 1 if places[other, first] < places[other, second] else -1
             for player in (first, second):
-                now = apart[own, other, player]
+                now = apart[order, other, player]
                 cost += costs[now + change] - costs[now]
-                apart[own, other, player] = apart[other, own, player] = now + change
-    orders[own, place], orders[own, place + 1] = second, first
-    places[own, first], places[own, second] = place + 1, place
+                apart[order, other, player] = apart[other, order, player] = now + change
+    orders[order, place], orders[order, place + 1] = second, first
+    places[order, first], places[order, second] = place + 1, place
     return cost

@@ -1,4 +1,4 @@
-"""From the scatter of a row's draws to a standard error whose interval of ±1.96 holds 95% of the time.
+"""Turns the scatter of a row's draws into a standard error whose interval of ±1.96 holds 95% of the time.
 
 Each stratum gets two independent draws, as in a survey with two units a stratum (Cochran, Sampling Techniques, 1977).
 """
@@ -15,21 +15,21 @@ DOUBT = 0.9  # in a lone event. It is not fitted: more would narrow the interval
 
 
 class PilotNoise(NamedTuple):
-    """What one pair of draws adds to a Tally on average, for rows of the background. Arrays are (outputs, cells)."""
+    """Holds what one pair of draws adds to a Tally on average, for background rows, as (outputs, cells)."""
 
     squares: np.ndarray
     fourths: np.ndarray
     stratified: bool  # by background row. All noise is then from interactions, which are rarer
 
     def stretched(self, factors: np.ndarray) -> "PilotNoise":
-        """For each of some rows, whose draws are (rows, outputs) times as large."""
+        """Return the noise of rows whose draws are larger by `factors`, which is (rows, outputs)."""
         squared = factors[:, :, None] ** 2
         return PilotNoise(self.squares * squared, self.fourths * squared**2, self.stratified)
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Draws come in pairs with the same distribution, so half their difference is pure noise."""
+    """Sums up a row's draws. They come in pairs with the same distribution, so half their difference is pure noise."""
 
     total: np.ndarray  # (rows, outputs, cells): the weighted sum of the pairs' means
     squares: np.ndarray  # of the weighted half differences
@@ -48,7 +48,7 @@ class Tally:
     def add_draw_pairs(
         self, row: np.ndarray, weight: np.ndarray, draws: np.ndarray, exposed: np.ndarray, orders: np.ndarray | int = 1
     ) -> None:
-        """A draw that is the mean over several `orders` counts as so many."""
+        """Add these pairs of draws. A draw that is the mean over several `orders` counts as that many."""
         _add(self.total, self.squares, self.fourths, row, weight, draws)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         self.exposed[row[starts]] |= np.logical_or.reduceat(exposed, starts)
@@ -77,7 +77,7 @@ def _add(
 
 
 class Evidence(NamedTuple):
-    """What a cell's error comes from. An event is a difference within a pair that matters to the variance."""
+    """Holds what a cell's error is estimated from. An event is a difference in a pair that matters to the variance."""
 
     squares: np.ndarray
     draw_pairs: np.ndarray
@@ -89,7 +89,10 @@ class Evidence(NamedTuple):
 
 
 class Constants(NamedTuple):
-    """benchmarks/fit_errors.py fits these to made-up data, and benchmarks/intervals.py tries them on real data."""
+    """Holds the weights of `variance`.
+
+    benchmarks/fit_errors.py fits them to made-up data, and benchmarks/intervals.py tries them on real data.
+    """
 
     floor: float
     by_noisiness: float
@@ -107,38 +110,40 @@ def standard_errors(tally: Tally, draw_pairs: int, usual: PilotNoise | None, fit
 
 
 def variance(seen: Evidence, fitted: Constants) -> np.ndarray:
-    """A blend of the row's own variance and the background rows', which counts for less with each event that is seen.
+    """Blend a row's own variance with that of background rows, which counts for less with each event that is seen.
 
     Alone, the row's own is too small where a rare event has not come yet, and too large just after one has.
     """
-    own = 1 - DOUBT / np.maximum(seen.events, 1)
+    weight_of_row = 1 - DOUBT / np.maximum(seen.events, 1)
     usual = fitted.floor * seen.noisiness**fitted.by_noisiness / (1 + seen.events)
     usual *= np.where(seen.stratified, fitted.when_stratified, 1)
     blind = seen.squares * (1 + fitted.few_draw_pairs / seen.draw_pairs) + fitted.blind_floor * seen.typical
-    return np.where(seen.expected > 0, own * seen.squares + usual * seen.expected * seen.typical, blind)
+    return np.where(seen.expected > 0, weight_of_row * seen.squares + usual * seen.expected * seen.typical, blind)
 
 
 def evidence(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> Evidence:
+    """Compare a tally with the usual noise of background rows."""
     usual = usual or PilotNoise(np.zeros(tally.squares.shape[1:]), np.zeros(tally.squares.shape[1:]), False)
-    own = _ratio(tally.fourths, tally.squares)
+    event_size = _ratio(tally.fourths, tally.squares)
     typical = _ratio(usual.fourths, usual.squares)
     expected = _ratio(draw_pairs * usual.squares, typical)
     if (tally.exposed & (expected == 0).any(axis=-2)).any():
-        typical = np.where(expected > 0, typical, _median_of_positive(own))
+        typical = np.where(expected > 0, typical, _median_of_positive(event_size))
     noisiness = _ratio(tally.squares.sum(axis=2, keepdims=True), draw_pairs * usual.squares.sum(axis=-1, keepdims=True))
     # A row that showed no noise at all has given no measure of its size.
     noisiness = np.where(noisiness > QUIET, noisiness, 1 / (1 + expected.sum(axis=-1, keepdims=True)))
-    events = _ratio(tally.squares, own)
+    events = _ratio(tally.squares, event_size)
     stratified = np.array(usual.stratified)
     return Evidence(tally.squares, np.array(draw_pairs), events, typical, expected, noisiness, stratified)
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Divide, and give 0 where the divisor is 0."""
     return np.divide(above, below, out=np.zeros(np.broadcast_shapes(above.shape, below.shape)), where=below > 0)
 
 
 def _median_of_positive(amounts: np.ndarray) -> np.ndarray:
-    """Along the last axis, which is kept. It is 0 where none is positive."""
+    """Return the median of the positive amounts along the last axis, which is kept, or 0 if there are none."""
     count = amounts.shape[-1]
     middle = np.minimum(count - ((amounts > 0).sum(axis=-1, keepdims=True) + 1) // 2, count - 1)
     return np.take_along_axis(np.sort(amounts), middle, axis=-1)

@@ -1,4 +1,4 @@
-"""What is measured in a row pair, and the enumeration of its coalitions."""
+"""Defines what is measured in a row pair, and enumerates its coalitions."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ MAX_ENUMERATED = 20  # players
 
 @dataclass(frozen=True)
 class PlayedRows:
+    """Holds a batch of rows with the two ends of each row's game."""
+
     rows: Rows
     full: np.ndarray  # (rows, outputs): the value of all players together
     base: np.ndarray  # (rows, outputs): the value of none, as a mean over the row's row pairs
@@ -26,7 +28,10 @@ class PlayedRows:
 
 
 class Index(ABC):
-    """Both ways to measure return (row pairs, outputs, cells), and take (row pairs, players) as `active`."""
+    """Measures Shapley values or interactions in row pairs, by sampling or by enumeration.
+
+    Both ways take `active` as (row pairs, players), and return (row pairs, outputs, cells).
+    """
 
     name: str
     cells: int
@@ -38,23 +43,26 @@ class Index(ABC):
 
     @abstractmethod
     def cost(self, players: np.ndarray) -> np.ndarray:
-        """The coalitions that `sample` plays for so many active players."""
+        """Return how many coalitions `sample` plays for this number of active players."""
 
     @abstractmethod
     def exposed(self, active: np.ndarray) -> np.ndarray:
-        """(row pairs, cells): which cells can be other than 0."""
+        """Return which cells can be other than 0, as (row pairs, cells)."""
 
     @abstractmethod
     def sample(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
-        """An unbiased estimate, from one draw and its mirror image."""
+        """Return an unbiased estimate from one draw and its mirror image."""
 
     def sample_sets(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The mean over a set of so many draws. Only an index that `balances` is asked."""
+        """Return the mean over a balanced set of `counts` draws. Only an index that `balances` needs this."""
         raise NotImplementedError
 
     @abstractmethod
     def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """`coalition_values` has each row pair's coalitions in turn, counting in binary over its active players."""
+        """Return exact results from the values of all coalitions.
+
+        `coalition_values` has each row pair's coalitions in turn, counting in binary over its active players.
+        """
 
     def enumerate(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
         sizes = 1 << active.sum(axis=1)
@@ -66,10 +74,8 @@ class Index(ABC):
         last = np.cumsum(sizes) - 1
         coalition_values = np.empty((sizes.sum(), len(self.game.base)))
         between = np.ones(sizes.sum(), np.bool_)
-        coalition_values[last], coalition_values[last - sizes + 1] = (
-            batch.full[row_pairs.row],
-            self.game.empties(batch.rows, row_pairs),
-        )
+        coalition_values[last] = batch.full[row_pairs.row]
+        coalition_values[last - sizes + 1] = self.game.empties(batch.rows, row_pairs)
         between[last] = between[last - sizes + 1] = False
         inner = np.maximum(sizes - 2, 0)
         row_pair = np.repeat(np.arange(len(row_pairs)), inner)
@@ -80,6 +86,7 @@ class Index(ABC):
 
 @kernel
 def _inner_coalitions(active: np.ndarray, count: int) -> np.ndarray:
+    """List every coalition of each row pair's active players, but the empty and the full one."""
     known = np.zeros((count, active.shape[1]), np.bool_)
     at = 0
     for row_pair in range(len(active)):

@@ -1,4 +1,4 @@
-"""The Shapley interaction index of a row pair: what two players gain together, beyond what each gains alone.
+"""Measures the Shapley interaction index: what two players gain together, beyond what each gains alone.
 
 It is the mean of that second difference over coalitions in which every other player is present with a chance t,
 itself uniform between 0 and 1. One such coalition serves all pairs. The index is that of Grabisch and
@@ -32,7 +32,7 @@ class Pairs(Index):
         return active[:, self._ends[0]] & active[:, self._ends[1]]
 
     def sample(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
-        """A coalition and its complement. Together they are exact for any interaction of three players."""
+        """Estimate from a coalition and its complement, which together are exact for interactions of three players."""
         row_pair = np.repeat(np.arange(len(row_pairs)), self.cost(active.sum(axis=1)))
         known = _neighbourhoods(active, ~row_pairs.key, len(row_pair))
         coalition_values = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
@@ -44,7 +44,10 @@ class Pairs(Index):
 
 @kernel
 def _neighbourhoods(active: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-    """For a coalition and then its complement: itself, then with each player flipped, then each pair."""
+    """List a random coalition, then its copies with one player flipped, then those with two flipped.
+
+    The same follows for its complement.
+    """
     known = np.zeros((count, active.shape[1]), np.bool_)
     at = 0
     for row_pair in range(len(active)):

@@ -1,4 +1,4 @@
-"""Draw for each row, round by round, until it is precise enough or its budget is spent."""
+"""Draws for each row, round by round, until the row is precise enough or its budget is spent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class RoundSampler(ABC):
     error_constants = FOR_PERMUTATIONS
 
     def __init__(self, game: Game, budget: Budget, cells: int, unit: int) -> None:
-        """Where it is free to choose, a round has a multiple of `unit` pairs of draws."""
+        """Plan the rounds. Where the budget allows, a round has a multiple of `unit` pairs of draws."""
         self._game = game
         self._budget = budget
         self._unit = unit
@@ -37,12 +37,13 @@ class RoundSampler(ABC):
     @property
     @abstractmethod
     def strategy(self) -> str:
-        """What `plan` adds to the number of samples."""
+        """Return the words that `plan` prints after the number of samples."""
 
     @abstractmethod
     def estimate(self, batch: PlayedRows, keys: np.ndarray) -> Estimate: ...
 
     def in_rounds(self, batch: PlayedRows, keys: np.ndarray, play: Play) -> Estimate:
+        """Call `play` for each round, on the rows that are not yet precise enough."""
         tally = Tally.empty(len(keys), len(self._game.base), self.cells)
         result = Estimate(np.zeros_like(tally.total), np.zeros_like(tally.total), np.zeros(len(keys), np.int64))
         keys, unfinished = mixed(keys, np.array([self._budget.seed], np.uint64)), np.arange(len(keys))

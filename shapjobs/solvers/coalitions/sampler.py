@@ -1,4 +1,4 @@
-"""The general sampler, which asks nothing of a model but predictions. It averages over a row's row pairs."""
+"""The general sampler averages over a row's row pairs, and asks nothing of a model but predictions."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,11 @@ ENUMERATION_SLACK = 1.25  # an exact row pair is worth a few more predictions th
 
 
 class GeneralSampler(RoundSampler):
-    """A round with a pair of draws for every background row is stratified by them. A smaller one picks at random."""
+    """Samples any game.
+
+    A round that has a pair of draws for every background row is stratified by those rows. A smaller round picks them at
+    random.
+    """
 
     def __init__(self, index: Index, budget: Budget, background: PlayedRows, fits: Fits) -> None:
         super().__init__(index.game, budget, index.cells, len(index.game.empty))
@@ -68,7 +72,10 @@ class GeneralSampler(RoundSampler):
                 self._draw(batch, row, key, tally)
 
     def _slots(self, size: int) -> int:
-        """The pairs of draws that a round is made as. If they are fewer than its size, a draw is a set of orders."""
+        """Return how many pairs of draws are really made for a round of this size.
+
+        If they are fewer than its size, each draw is a balanced set of orders.
+        """
         if not (self._index.balances and self._is_stratified(size)):
             return size
         turns = -(-size // self._background_rows)
@@ -84,7 +91,7 @@ class GeneralSampler(RoundSampler):
     def _draw_stratified(
         self, batch: PlayedRows, row: np.ndarray, slot: np.ndarray, key: np.ndarray, size: int, tally: Tally
     ) -> None:
-        """A background row is enumerated, once, where that costs no more than its pairs of draws would."""
+        """Draw against given background rows. One is enumerated instead where that costs no more than its draws."""
         turn, background_row = np.divmod(slot, self._background_rows)
         turns = size // self._background_rows + (background_row < size % self._background_rows)
         row_pairs = RowPairs(row, background_row, key[::2])
@@ -110,6 +117,7 @@ class GeneralSampler(RoundSampler):
             tally.add_draw_pairs(row[drawn], weight[drawn], draws, self._index.exposed(active[drawn]), orders[drawn])
 
     def _draw(self, batch: PlayedRows, row: np.ndarray, key: np.ndarray, tally: Tally) -> None:
+        """Draw against random background rows, and add their control variates."""
         row_pairs = RowPairs(np.repeat(row, 2), (key % np.uint64(self._background_rows)).astype(np.int64), key)
         measure = self._index.enumerate if self._budget.enumerates else self._index.sample
         draws = measure(batch, row_pairs, self._game.active(batch.rows, row_pairs))
@@ -124,7 +132,7 @@ class GeneralSampler(RoundSampler):
         return (fit_control_variates(self._index, self._background, self._game.columns, self._budget.seed),)
 
     def _pilot_noise(self, stratified: bool) -> Arrays:
-        """The noise of the background's own rows. It warns of what a row's few draws may have missed."""
+        """Measure the noise of explaining background rows, which warns of what a row's few draws may have missed."""
         players = np.array(self._game.players)
         random = np.random.default_rng([self._budget.seed, 1])
         cost = 2.0**players if self._budget.enumerates else self._index.cost(players) + 1
@@ -132,12 +140,12 @@ class GeneralSampler(RoundSampler):
         step = self._draw_pairs_at_once()
         sums = np.zeros((2, len(self._game.base), self._index.cells))
         for size in (min(step, count - start) for start in range(0, count, step)):
-            some = self._background.take(random.integers(len(self._background.rows), size=size))
+            pilot_rows = self._background.take(random.integers(len(self._background.rows), size=size))
             tally = Tally.empty(size, *sums.shape[1:])
             key = random.integers(2**64, size=2 * size, dtype=np.uint64)
             if stratified:
                 self._draw_stratified(
-                    some,
+                    pilot_rows,
                     np.arange(size),
                     random.integers(self._background_rows, size=size),
                     key,
@@ -145,6 +153,6 @@ class GeneralSampler(RoundSampler):
                     tally,
                 )
             else:
-                self._draw(some, np.arange(size), key, tally)
+                self._draw(pilot_rows, np.arange(size), key, tally)
             sums += np.nan_to_num([tally.squares, tally.fourths], posinf=0).sum(axis=1) / count
         return tuple(sums)

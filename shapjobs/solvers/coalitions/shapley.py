@@ -1,4 +1,4 @@
-"""The Shapley value of a row pair: a player's mean step when the players enter in every order.
+"""Measures the Shapley value of a row pair: a player's mean step when the players enter in every order.
 
 Orders are sampled (Castro, Gómez and Tejada, 2009), each with its reverse as an antithetic pair (Mitchell, Cooper,
 Frank and Holmes, Sampling Permutations for Shapley Value Estimation, 2022).
@@ -30,20 +30,20 @@ class Shapley(Index):
         return active
 
     def sample(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
-        """An order and its reverse. Together they share any interaction of two players exactly."""
+        """Estimate from an order and its reverse, which together share any interaction of two players exactly."""
         return self._along_orders(batch, row_pairs, _random_orders(active, ~row_pairs.key), active.sum(axis=1))
 
     def sample_sets(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The mean over a balanced set of so many orders, and their reverses."""
+        """Return the mean over a balanced set of `counts` orders and their reverses."""
         sizes = active.sum(axis=1)
-        each = np.repeat(np.arange(len(row_pairs)), counts)
-        orders = _random_orders(active, ~row_pairs.key)[each]
+        row_pair = np.repeat(np.arange(len(row_pairs)), counts)
+        orders = _random_orders(active, ~row_pairs.key)[row_pair]
         for size, count in set(zip(sizes.tolist(), counts.tolist(), strict=True)):
-            alike = ((sizes == size) & (counts == count))[each]
+            alike = ((sizes == size) & (counts == count))[row_pair]
             places = np.tile(balanced_orders(size, count), (alike.sum() // count, 1))
             orders[alike, :size] = np.take_along_axis(orders[alike], places, axis=1)
         attributions = self._along_orders(
-            batch, row_pairs.take(each), orders, sizes[each], self.cells <= RECURRING_PLAYERS
+            batch, row_pairs.take(row_pair), orders, sizes[row_pair], self.cells <= RECURRING_PLAYERS
         )
         return np.add.reduceat(attributions, np.cumsum(counts) - counts) / counts[:, None, None]
 
@@ -71,13 +71,13 @@ class Shapley(Index):
 
 @inner
 def beyond(difference: float, noise: float) -> float:
-    """NaN passes, so that a model's fault is not hidden."""
+    """Return the difference, or 0 if it is within the noise. NaN passes, so that a model's fault is not hidden."""
     return 0.0 if abs(difference) <= noise else difference
 
 
 @kernel
 def size_weights(others: int) -> np.ndarray:
-    """The chance that a random order puts a given set of each size, and no more of the others, before a player."""
+    """Return, by size, the chance that a random order puts exactly a given set of the others before a player."""
     weights = np.full(others + 1, 1 / (others + 1))
     for size in range(1, others + 1):
         weights[size] = weights[size - 1] * size / (others - size + 1)
@@ -86,6 +86,7 @@ def size_weights(others: int) -> np.ndarray:
 
 @inner
 def members(subset: int) -> int:
+    """Count the players in a subset that is given as bits."""
     count = 0
     while subset:
         subset = subset & (subset - 1)
@@ -95,7 +96,7 @@ def members(subset: int) -> int:
 
 @kernel
 def _random_orders(active: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Of each row pair's active players."""
+    """Return a random order of each row pair's active players."""
     orders = np.zeros(active.shape, np.int64)
     for row_pair in range(len(active)):
         order = orders[row_pair]
@@ -111,7 +112,7 @@ def _random_orders(active: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 @kernel
 def _permutations(orders: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
-    """The coalitions strictly between each order's ends: forwards, then in reverse."""
+    """List the coalitions strictly between each order's ends: forwards, and then in reverse."""
     known = np.empty((count, orders.shape[1]), np.bool_)
     at = 0
     for row_pair in range(len(orders)):
@@ -135,6 +136,7 @@ def _steps(
     full: np.ndarray,
     noise: np.ndarray,
 ) -> np.ndarray:
+    """Credit each player with the mean of its steps in an order and in the reverse."""
     attributions = np.zeros((len(orders), full.shape[1], orders.shape[1]))
     at = 0
     for row_pair in range(len(orders)):

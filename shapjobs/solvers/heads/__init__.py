@@ -1,4 +1,4 @@
-"""Sampled Shapley values of a head over margins, without asking the model about any mixture of rows.
+"""Samples the Shapley values of a head over margins, without asking the model about any mixture of rows.
 
 Start at `sampler`. The margins' exact attributions serve as control variates, and `explained` prepares those. `draws`
 samples the rest: `picks` chooses background rows, a design estimates the values against each, and `tally` adds those

@@ -1,4 +1,4 @@
-"""The coalitions of a draw: consecutive turns of one subset of a circle, on which the players sit in a random order.
+"""Draws coalitions as consecutive turns of one subset of a circle, on which the players sit in a random order.
 
 The subset's size is uniform, so each coalition alone is a fair sample. Its members are spread so that any two players
 share about as many of the turns as any other two. That cancels much of the noise that one player makes for another.
@@ -11,15 +11,15 @@ import numpy as np
 from shapjobs.common.jit import kernel
 from shapjobs.games.rng import random_bits, shuffle, uniform
 from shapjobs.solvers.coalitions.errors import FOR_CYCLIC
-from shapjobs.solvers.heads.cyclic_values import Scores, estimate_values
-from shapjobs.solvers.heads.explained import Background, ExplainedRows
+from shapjobs.solvers.heads.cyclic_values import HeadScores, estimate_values
+from shapjobs.solvers.heads.explained import ExplainedRows, MarginBackground
 from shapjobs.solvers.heads.slopes import needed_precision
 from shapjobs.solvers.margins import ExactMargins
 from shapjobs.solvers.mixtures.blocks import LANES, OCTET, SCORED, Mixtures
 from shapjobs.solvers.mixtures.forest import MixedForest
 from shapjobs.solvers.mixtures.terms import add_terms
+from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.simd import read, write
-from shapjobs.solvers.trees.tables.entries import aligned_empty
 
 PLAYERS_PER_OCTET = 12  # so that a draw takes about two thirds of the turns. More would repeat some
 MOST_TRIES, SEARCHED_CELLS = 600, 2**22  # subsets of one size; and the players of all subsets that are tried
@@ -28,7 +28,7 @@ MOST_TRIES, SEARCHED_CELLS = 600, 2**22  # subsets of one size; and the players 
 class CyclicCoalitions:
     error_constants = FOR_CYCLIC
 
-    def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: Background) -> None:
+    def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: MarginBackground) -> None:
         self._background = background
         self._all_players = int(player_of.max()) + 1
         self._octets = octets_for(len(background.players))
@@ -47,7 +47,7 @@ class CyclicCoalitions:
         inside = np.zeros((*picks.shape[:2], self._octets, self._all_players, LANES), np.uint8)
         sizes = draw_coalitions(keys, first_block, windows_for(len(players)), players, inside)
         mixtures = self.mix(rows, picks, inside)
-        scores = Scores(self._background.head.along(mixtures.margins, 3), self._wholes(rows, picks), sizes)
+        scores = HeadScores(self._background.head.along(mixtures.margins, 3), self._wholes(rows, picks), sizes)
         return estimate_values(rows.slopes, controls, players, mixtures, scores)
 
     def mix(self, rows: ExplainedRows, picks: np.ndarray, inside: np.ndarray) -> Mixtures:
@@ -75,7 +75,10 @@ class CyclicCoalitions:
         return np.ascontiguousarray(wholes)
 
     def permutation_noise(self, rows: ExplainedRows, picks: np.ndarray, rng: np.random.Generator) -> float:
-        """Each draw tries one player, in turn. That joins four random coalitions, and leaves their complements."""
+        """Estimate a permutation's noise from draws that each try one player, in turn.
+
+        The player joins four random coalitions, and leaves their complements.
+        """
         players = self._background.players
         members = np.zeros((*picks.shape[:2], len(players), LANES), np.uint8)
         for bit in range(0, OCTET, 2):  # a uniform chance of membership gives a uniform size, as a permutation does

@@ -1,4 +1,4 @@
-"""From the scores of a draw's coalitions to an estimate of each player's value.
+"""Estimates each player's value from the scores of a draw's coalitions.
 
 What is estimated is the game of the head less its slopes' part. Let g be its value for a coalition less that for the
 complement. With n players and coalitions of s, a player's value is n(n − 1) / 2s(n − s) times the mean of g over the
@@ -18,8 +18,8 @@ GUESSED_SHARE = np.float32(0.75)  # of a draw's control. Trees interact, so that
 _ANY_BIT = np.uint8(255)
 
 
-class Scores(NamedTuple):
-    """What the head gives for some rows' draws."""
+class HeadScores(NamedTuple):
+    """Holds what the head gives for some rows' draws."""
 
     mixtures: np.ndarray  # (rows, blocks, octets, outputs, 8, 2, lanes)
     wholes: np.ndarray  # (rows, blocks, outputs, lanes): what each draw's values must add up to
@@ -27,7 +27,7 @@ class Scores(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """Each has a last axis of lanes."""
+    """Holds the working arrays of `estimate_values`. Each has a last axis of lanes."""
 
     guesses: np.ndarray  # (players,)
     sums: np.ndarray  # (players,): of g over the coalitions that hold the player
@@ -37,7 +37,7 @@ class _Scratch(NamedTuple):
 
 @fused
 def estimate_values(
-    slopes: np.ndarray, controls: np.ndarray, players: np.ndarray, mixtures: Mixtures, scores: Scores
+    slopes: np.ndarray, controls: np.ndarray, players: np.ndarray, mixtures: Mixtures, scores: HeadScores
 ) -> np.ndarray:
     """Return each draw's estimates, laid out as its `controls` are: (rows, blocks, outputs, players, lanes)."""
     rows, blocks, outputs, count, _ = controls.shape
@@ -86,6 +86,7 @@ def _find_factors(sizes: np.ndarray, players: int, coalitions: int, factors: np.
 def _find_amounts(
     scored: np.ndarray, slopes: np.ndarray, margins: np.ndarray, offset: Any, amounts: np.ndarray
 ) -> None:
+    """Write g for each coalition of one octet."""
     for coalition in range(OCTET):
         at = coalition * 2 * LANES
         amount = load_lanes(scored, at) - load_lanes(scored, at + LANES)
@@ -112,7 +113,7 @@ def _add_amounts(players: np.ndarray, inside: np.ndarray, scratch: _Scratch) -> 
 
 @inlined
 def _settle(players: np.ndarray, live: np.ndarray, whole: Any, scratch: _Scratch, values: np.ndarray) -> None:
-    """A player that changes no mixture gets 0, and the others share what their estimates lack of the whole."""
+    """Write the values. A player that changes no mixture gets 0, and the others share what the sum lacks."""
     factor = load_lanes(scratch.factors, LANES)
     lack, count = whole, splat_lanes(ZERO)
     for place in range(len(players)):

@@ -1,4 +1,4 @@
-"""The draws of one round, for a head h.
+"""Makes the draws of one round for a head h.
 
 With m the margins of a mixture and J the row's slopes, h(m) = J·m + [h(m) − J·m]. The first part's Shapley values are
 exact, so only the second is sampled.
@@ -13,7 +13,7 @@ from shapjobs.models.encoding.row_hashes import mixed
 from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.coalitions.errors import Constants
 from shapjobs.solvers.heads.cyclic import CyclicCoalitions
-from shapjobs.solvers.heads.explained import Background, ExplainedRows
+from shapjobs.solvers.heads.explained import ExplainedRows, MarginBackground
 from shapjobs.solvers.heads.permutations import Permutations
 from shapjobs.solvers.heads.picks import pick
 from shapjobs.solvers.heads.tally import find_controls, tally
@@ -27,7 +27,7 @@ _PICKS, _DESIGN = np.arange(2, dtype=np.uint64)[:, None]  # each has random numb
 
 
 class Design(Protocol):
-    """How the coalitions of a draw are chosen and scored. `picks` is (rows, blocks, lanes), of background rows."""
+    """Chooses and scores the coalitions of a draw. `picks` holds background rows, as (rows, blocks, lanes)."""
 
     error_constants: Constants
     cells: int  # of the arrays that it needs for one block
@@ -41,7 +41,7 @@ class Design(Protocol):
         """Estimate the variance of a permutation and its reverse with no control, summed over a row's cells."""
 
 
-def choose_design(exact: ExactMargins, player_of: np.ndarray, background: Background) -> Design:
+def choose_design(exact: ExactMargins, player_of: np.ndarray, background: MarginBackground) -> Design:
     """Take cyclic coalitions for trees and for derived columns, unless permutations are far quicker.
 
     The cost of cyclic coalitions grows with the players, while that of a permutation grows with the splits that it can
@@ -66,7 +66,7 @@ def _is_symmetric(forest: Forest) -> bool:
 
 
 class Draws:
-    def __init__(self, design: Design, background: Background) -> None:
+    def __init__(self, design: Design, background: MarginBackground) -> None:
         self._design = design
         self._background = background
         self._cells = design.cells + 2 * len(background.head.constants) * len(background.players) * LANES
@@ -75,12 +75,20 @@ class Draws:
         """Return (rows, outputs, 3, players): the total, squares and fourths that these draws add to a Tally."""
         background = self._background
         sums = np.zeros((*rows.rest.shape, 3, len(background.players)))
-        for some, first, blocks in self._pieces(len(keys), -(-draw_pairs // PAIRS)):
-            these = rows.take(some)
-            picks = pick(background.slices, these.chances, mixed(keys[some], _PICKS), first, blocks, draw_pairs)
-            controls = find_controls(these.attributions, background.attributions, these.band_slopes, picks)
-            values = self._design.estimate(these, picks.rows, controls, mixed(keys[some], _DESIGN), first)
-            tally(values, controls, picks.weights, draw_pairs - first * PAIRS, these.rest, these.shares, sums[some])
+        for part, first, blocks in self._pieces(len(keys), -(-draw_pairs // PAIRS)):
+            part_rows = rows.take(part)
+            picks = pick(background.slices, part_rows.chances, mixed(keys[part], _PICKS), first, blocks, draw_pairs)
+            controls = find_controls(part_rows.attributions, background.attributions, part_rows.band_slopes, picks)
+            values = self._design.estimate(part_rows, picks.rows, controls, mixed(keys[part], _DESIGN), first)
+            tally(
+                values,
+                controls,
+                picks.weights,
+                draw_pairs - first * PAIRS,
+                part_rows.rest,
+                part_rows.shares,
+                sums[part],
+            )
         with np.errstate(invalid="ignore"):
             rounding = draw_pairs * rows.rest - sums[:, :, 0].sum(axis=2)  # of float32
             sums[:, :, 0] += draw_pairs * rows.linear + rounding[:, :, None] * rows.shares
@@ -88,16 +96,21 @@ class Draws:
         return sums
 
     def permutation_noise(self, rows: ExplainedRows, blocks: int, rng: np.random.Generator) -> float:
-        """Estimate that noise for a given background row, from so many blocks for each of these rows."""
+        """Estimate a permutation's noise against a given background row, from `blocks` blocks for each row."""
         total = 0.0
-        for some, _, count in self._pieces(len(rows.rest), blocks):
-            these = rows.take(some)
-            picks = rng.integers(len(self._background.margins), size=(len(these.rest), count, LANES), dtype=np.int32)
-            total += len(picks) * count * self._design.permutation_noise(these, picks, rng)
+        for part, _, count in self._pieces(len(rows.rest), blocks):
+            part_rows = rows.take(part)
+            picks = rng.integers(
+                len(self._background.margins), size=(len(part_rows.rest), count, LANES), dtype=np.int32
+            )
+            total += len(picks) * count * self._design.permutation_noise(part_rows, picks, rng)
         return total / (len(rows.rest) * blocks)
 
     def _pieces(self, rows: int, blocks: int) -> Iterator[tuple[slice, int, int]]:
-        """Yield some rows, and the first and the count of some of their blocks."""
+        """Cut the work into pieces that fit in the cache.
+
+        Yield a slice of rows, a first block and a count of blocks.
+        """
         most = max(MIXTURE_CELLS // self._cells, 1)
         step = max(most // blocks, 1)
         for start in range(0, rows, step):

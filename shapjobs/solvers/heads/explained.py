@@ -1,4 +1,4 @@
-"""What is worked out for a row before any draw: its margins' exact attributions, and the head's slopes."""
+"""Works out what a row needs before any draw: its margins' exact attributions, and the head's slopes."""
 
 from functools import reduce
 from typing import NamedTuple
@@ -21,7 +21,7 @@ MOST_SLOPES = 4096  # of one row. With many outputs and margins, there are fewer
 
 
 class ExplainedRows(NamedTuple):
-    """The rows to explain. The players are those that can matter."""
+    """Holds the prepared rows to explain. Only the players that can matter are included."""
 
     margins: np.ndarray  # (rows, margins)
     attributions: np.ndarray  # (rows, margins, players)
@@ -51,8 +51,8 @@ class ExplainedRows(NamedTuple):
         )
 
 
-class Background:
-    """The background rows' own margins and exact attributions, against which the explained rows are prepared."""
+class MarginBackground:
+    """Holds the background rows' margins and exact attributions, and prepares the explained rows against them."""
 
     def __init__(self, game: Game, exact: ExactMargins, head: Head, fits: Fits) -> None:
         self._game = game
@@ -124,11 +124,14 @@ class Background:
         return _times(slopes, attributions) - of_bands
 
     def _check(self, batch: PlayedRows, rounding: np.ndarray, margins: np.ndarray) -> None:
-        """The draws are made to add up to the model's own prediction, so the sum cannot show a fault. This does."""
+        """Raise if the head over these margins does not give the model's predictions.
+
+        The draws are made to add up to the prediction, so their sum could not show such a fault.
+        """
         errors = rounding + self._exact.margins.rounding_per_offset * np.abs(margins)
         found = self.head.exact(margins)
-        own = self._game.model.rounding(batch.rows, batch.full)
-        tolerance = self.head.rounding(margins, errors) + own + batch.noise
+        model_rounding = self._game.model.rounding(batch.rows, batch.full)
+        tolerance = self.head.rounding(margins, errors) + model_rounding + batch.noise
         wrong = np.abs(found - batch.full) > tolerance
         if wrong.any():
             raise misread(found[wrong][0], batch.full[wrong][0])
@@ -153,7 +156,7 @@ def _differ(values: np.ndarray, row: np.ndarray) -> np.ndarray:
 
 
 def _times(slopes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """Multiply the matrices row by row, so that a row's rounding does not depend on its company."""
+    """Multiply the matrices row by row, so that a row's rounding does not depend on the other rows."""
     product = np.zeros((*slopes.shape[:2], amounts.shape[2]))
     for margin in range(slopes.shape[2]):
         product += slopes[:, :, margin, None].astype(np.float64) * amounts[:, None, margin]

@@ -1,4 +1,4 @@
-"""When the margins' exact attributions would cost more than they save."""
+"""Says when the margins' exact attributions would cost more than they save."""
 
 from shapjobs.games.game import Game
 from shapjobs.solvers.margins import ExactMargins
@@ -13,6 +13,7 @@ MOST_OUTCOMES = 2**29  # background rows times distinct tests, at two to six bit
 
 
 def beyond_limits(exact: ExactMargins, game: Game) -> str | None:
+    """Return why the sampler for heads should not serve this game, or None if it can."""
     margins, size = exact.margins, game.fill.size
     if margins.count > MOST_MARGINS:
         return f"it has {margins.count:,} margins, which is more than {MOST_MARGINS}"

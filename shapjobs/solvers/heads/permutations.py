@@ -1,4 +1,4 @@
-"""Draws that lead from the background row to the explained row, one player at a time.
+"""Makes draws that lead from the background row to the explained row, one player at a time.
 
 Each follows a random order and its reverse, and a player's estimate is the mean of its two steps.
 """
@@ -10,19 +10,19 @@ import numpy as np
 from shapjobs.common.jit import fused, kernel
 from shapjobs.games.rng import random_bits, shuffle
 from shapjobs.solvers.coalitions.errors import FOR_PERMUTATIONS
-from shapjobs.solvers.heads.explained import Background, ExplainedRows
+from shapjobs.solvers.heads.explained import ExplainedRows, MarginBackground
 from shapjobs.solvers.margins import ExactMargins
 from shapjobs.solvers.mixtures.blocks import LANES, LINE, Paths, load_lanes
 from shapjobs.solvers.mixtures.spans import SpannedForest
 from shapjobs.solvers.mixtures.terms import add_term_steps
+from shapjobs.solvers.trees.entries import aligned_zeros
 from shapjobs.solvers.trees.simd import load, read, splat, store, write
-from shapjobs.solvers.trees.tables.entries import aligned_zeros
 
 
 class Permutations:
     error_constants = FOR_PERMUTATIONS
 
-    def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: Background) -> None:
+    def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: MarginBackground) -> None:
         self._background = background
         self._all_players = int(player_of.max()) + 1
         self.cells = LINE * (len(background.players) + 2) * background.head.arrays + LANES * self._all_players
@@ -34,7 +34,7 @@ class Permutations:
     def estimate(
         self, rows: ExplainedRows, picks: np.ndarray, controls: np.ndarray, keys: np.ndarray, first_block: int
     ) -> np.ndarray:
-        """The controls are not needed, since a permutation gives any additive part exactly."""
+        """Estimate each draw's values. The controls are unused, since a permutation gives any additive part exactly."""
         return self._estimate(rows, picks, keys, first_block)
 
     def _estimate(self, rows: ExplainedRows, picks: np.ndarray, keys: np.ndarray, first_block: int) -> np.ndarray:
@@ -60,7 +60,7 @@ class Permutations:
 
     def permutation_noise(self, rows: ExplainedRows, picks: np.ndarray, rng: np.random.Generator) -> float:
         keys = rng.integers(2**64, size=(2, len(picks)), dtype=np.uint64)
-        first, second = (self._estimate(rows.damped(0), picks, own, 0).astype(np.float64) for own in keys)
+        first, second = (self._estimate(rows.damped(0), picks, row_keys, 0).astype(np.float64) for row_keys in keys)
         with np.errstate(invalid="ignore"):
             squares = np.square(first - second)
         return float(squares[np.isfinite(squares)].sum() / (2 * picks.size))
@@ -84,14 +84,14 @@ def draw_times(keys: np.ndarray, first_block: int, players: np.ndarray, times: n
 def _accumulate(starts: np.ndarray, steps: np.ndarray) -> None:
     """Turn each line's steps into its margin at each time. The spare time after the last repeats that."""
     for line in range(len(steps)):
-        own = steps[line]
-        store(own, 0, load_lanes(starts[line], 0))
-        store(own, LANES, load_lanes(starts[line], 0))
-        own[-1] = 0
-        margin = load(own, 0)
-        for at in range(LINE, own.size, LINE):
-            margin = margin + load(own, at)
-            store(own, at, margin)
+        line_steps = steps[line]
+        store(line_steps, 0, load_lanes(starts[line], 0))
+        store(line_steps, LANES, load_lanes(starts[line], 0))
+        line_steps[-1] = 0
+        margin = load(line_steps, 0)
+        for at in range(LINE, line_steps.size, LINE):
+            margin = margin + load(line_steps, at)
+            store(line_steps, at, margin)
 
 
 @fused
@@ -111,8 +111,8 @@ def _mean_steps(
                 step = step - splat(slopes[row, output, margin]) * (load(along, at) - load(along, at - LINE))
             store(steps, at, splat(np.float32(0.5)) * step)
         for place in range(len(players)):
-            own, found = times[row, block, players[place]], values[row, block, output, place]
+            player_times, found = times[row, block, players[place]], values[row, block, output, place]
             for lane in range(LANES):
-                forwards, backwards = read(own, lane), cuts - 1 - read(own, lane)
+                forwards, backwards = read(player_times, lane), cuts - 1 - read(player_times, lane)
                 write(found, lane, read(steps, forwards * LINE + lane) + read(steps, backwards * LINE + LANES + lane))
     return values

@@ -1,4 +1,4 @@
-"""Which background row each draw takes.
+"""Picks the background row of each draw.
 
 The background is ranked by its predictions and cut into slices. A slice's chance follows how much noise it is likely
 to bring: the head's slope towards it, times the distance between its attributions and the row's. Each pair of draws
@@ -18,6 +18,8 @@ EVEN_SHARE = 0.25  # of the chances is shared out evenly, so that no draw weighs
 
 
 class Slices(NamedTuple):
+    """Describes the background, ranked by its predictions and cut into slices."""
+
     ranked: np.ndarray  # the background rows
     bounds: np.ndarray  # where each slice begins among those, and where the last one ends
     band: np.ndarray  # of each slice. The slices of one band share their slopes
@@ -29,13 +31,13 @@ class Slices(NamedTuple):
         count = min(len(ranked), MOST_SLICES)
         bounds = np.arange(count + 1) * len(ranked) // count
         members = [attributions[rows] for rows in np.split(ranked, bounds[1:-1])]
-        centres = np.stack([some.mean(axis=0) for some in members], axis=-1)
-        scatter = np.stack([some.var(axis=0).sum(axis=1) for some in members], axis=-1)
+        centres = np.stack([in_slice.mean(axis=0) for in_slice in members], axis=-1)
+        scatter = np.stack([in_slice.var(axis=0).sum(axis=1) for in_slice in members], axis=-1)
         return cls(ranked, bounds, np.arange(count) * bands // count, centres, scatter)
 
 
 class Picks(NamedTuple):
-    """Each is (rows, blocks, lanes)."""
+    """Holds each draw's background row, with its band and weight, as (rows, blocks, lanes)."""
 
     rows: np.ndarray
     bands: np.ndarray
@@ -59,9 +61,9 @@ def find_chances(slices: Slices, attributions: np.ndarray, steepness: np.ndarray
             for number in range(count):
                 distances[number] = slices.scatter[margin, number]
             for player in range(players):
-                own, centres = attributions[row, margin, player], slices.centres[margin, player]
+                attribution, centres = attributions[row, margin, player], slices.centres[margin, player]
                 for number in range(count):
-                    distances[number] += (own - centres[number]) * (own - centres[number])
+                    distances[number] += (attribution - centres[number]) * (attribution - centres[number])
             for number in range(count):
                 noise[number] += steepness[row, slices.band[number], margin] * distances[number]
         whole = 0.0

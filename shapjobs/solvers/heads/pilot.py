@@ -1,4 +1,4 @@
-"""What is learnt for a job by explaining some of the background's own rows."""
+"""Tunes a job's sampling by explaining some of the background's own rows."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from shapjobs.games.fits import Arrays
 from shapjobs.solvers.coalitions.budget import DEFAULT_SAMPLES
 from shapjobs.solvers.coalitions.index import PlayedRows
 from shapjobs.solvers.heads.draws import Draws
-from shapjobs.solvers.heads.explained import Background
+from shapjobs.solvers.heads.explained import MarginBackground
 from shapjobs.solvers.mixtures.blocks import PAIRS
 
 ROWS = 128
@@ -20,7 +20,7 @@ PILOT_DRAW_PAIRS = 64  # for each row
 
 
 class Calibration:
-    def __init__(self, background: Background, batch: PlayedRows, draws: Draws, seed: int) -> None:
+    def __init__(self, background: MarginBackground, batch: PlayedRows, draws: Draws, seed: int) -> None:
         self._draws = draws
         self._size = len(background.margins)
         picks = background.slices.ranked[(2 * np.arange(ROWS) + 1) * self._size // (2 * ROWS)]
@@ -29,17 +29,22 @@ class Calibration:
         self._keys = self._rng.integers(2**64, size=ROWS, dtype=np.uint64)
 
     def findings(self, first_round: int | None) -> Arrays:
-        """The control variates' strength, the first round's size unless it is given, and the usual noise."""
+        """Return the control variates' strength, the first round's size unless it is given, and the usual noise."""
         strength = self._best_strength()
         self._rows = self._rows.damped(strength)
         draw_pairs = first_round or self._default_budget()
         return np.array(strength), np.array(draw_pairs), self._usual_noise(draw_pairs)
 
     def _best_strength(self) -> float:
-        """Where a margin moves most in the flat part of a steep head, its full slope would add noise."""
+        """Return the strength of the control variates that gives the least noise.
+
+        Where a margin moves most in the flat part of a steep head, its full slope would add noise.
+        """
         if self._size < FEWEST_FOR_STRENGTH:
             return 1.0
-        trials = (self._draws.round(self._rows.damped(each), self._keys, TRIAL_DRAW_PAIRS) for each in STRENGTHS)
+        trials = (
+            self._draws.round(self._rows.damped(strength), self._keys, TRIAL_DRAW_PAIRS) for strength in STRENGTHS
+        )
         return STRENGTHS[int(np.argmin([np.nansum(sums[:, :, 1]) for sums in trials]))]
 
     def _default_budget(self) -> int:
@@ -57,7 +62,9 @@ class Calibration:
         """Return (outputs, 2, players): the squares and fourths of a pair. They warn of what a row's draws may miss."""
         draw_pairs = min(first_round, max(self._size, PILOT_DRAW_PAIRS))  # more strata than rows are no finer
         rows = max(min(ROWS, 4 * ROWS * PILOT_DRAW_PAIRS // draw_pairs), 16)
-        some = np.arange(rows) * ROWS // rows
-        keys = (self._keys[some] + np.uint64(i) for i in range(-(-PILOT_DRAW_PAIRS // draw_pairs)))
-        sums = np.concatenate([self._draws.round(self._rows.take(some), each, draw_pairs) for each in keys])
+        chosen = np.arange(rows) * ROWS // rows
+        keys = (self._keys[chosen] + np.uint64(i) for i in range(-(-PILOT_DRAW_PAIRS // draw_pairs)))
+        sums = np.concatenate(
+            [self._draws.round(self._rows.take(chosen), trial_keys, draw_pairs) for trial_keys in keys]
+        )
         return np.nan_to_num(sums[:, :, 1:], posinf=0).mean(axis=0) / draw_pairs

@@ -1,4 +1,4 @@
-"""The sampler for a head over margins."""
+"""Samples a head over margins, round by round."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
 from shapjobs.solvers.coalitions.index import PlayedRows
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
 from shapjobs.solvers.heads.draws import Draws, choose_design
-from shapjobs.solvers.heads.explained import Background, ExplainedRows
+from shapjobs.solvers.heads.explained import ExplainedRows, MarginBackground
 from shapjobs.solvers.heads.pilot import Calibration
 from shapjobs.solvers.margins import ExactMargins
 from shapjobs.solvers.mixtures.blocks import PAIRS
@@ -25,7 +25,7 @@ class HeadSampler(RoundSampler):
         super().__init__(game, budget, game.players, PAIRS)
         self._head = game.model.structure.head
         exact.prepare()
-        self._background = Background(game, exact, self._head, fits)
+        self._background = MarginBackground(game, exact, self._head, fits)
         design = choose_design(exact, game.fill.players.of, self._background)
         self.error_constants = design.error_constants
         self._draws = Draws(design, self._background)
@@ -54,8 +54,8 @@ class HeadSampler(RoundSampler):
         rows = self._background.explained(batch).damped(self._strength)
 
         def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> PilotNoise | None:
-            some = rows if len(unfinished) == len(keys) else rows.take(unfinished)
-            self._play(some, mixed(keys[unfinished], np.array([done], np.uint64)), size, unfinished, tally)
+            unfinished_rows = rows if len(unfinished) == len(keys) else rows.take(unfinished)
+            self._play(unfinished_rows, mixed(keys[unfinished], np.array([done], np.uint64)), size, unfinished, tally)
             return self._usual
 
         sizes = np.maximum(np.abs(batch.full - self._head.constants), np.abs(batch.base - self._head.constants))

@@ -1,4 +1,4 @@
-"""What is measured of a head by nudging its margins."""
+"""Measures a head's slopes and its sensitivity by nudging its margins."""
 
 import numpy as np
 
@@ -22,17 +22,17 @@ def mean_slopes(
     count, along = ends.shape[1], ALONG[:, None, None]
     step = max(PROBE_CELLS // (2 * len(along) * starts.size * head.arrays), 1)
     parts = []
-    for some in (slice(i, i + step) for i in range(0, len(ends), step)):
-        centres = starts.T[:, None, :, None] * (1 - along) + ends[some].T[:, None, None] * along + shifts[some]
+    for part in (slice(i, i + step) for i in range(0, len(ends), step)):
+        centres = starts.T[:, None, :, None] * (1 - along) + ends[part].T[:, None, None] * along + shifts[part]
         points = np.empty((count, 2, count, *centres.shape[1:]), np.float32)  # margin, side, nudged, place, start, row
         points[:] = centres[:, None, None]
         for margin in range(count):
-            points[margin, 0, margin] += widths[some, margin]
-            points[margin, 1, margin] -= widths[some, margin]
+            points[margin, 0, margin] += widths[part, margin]
+            points[margin, 1, margin] -= widths[part, margin]
         outputs = np.array(head(points))
         with np.errstate(all="ignore"):
             rises = np.nan_to_num(outputs[:, 0] - outputs[:, 1], posinf=0, neginf=0)
-            parts.append(sum(np.moveaxis(rises, 2, 0)) / (2 * len(along) * widths[some].T[:, None]))
+            parts.append(sum(np.moveaxis(rises, 2, 0)) / (2 * len(along) * widths[part].T[:, None]))
     slopes = np.nan_to_num(np.concatenate(parts, axis=3), posinf=0, neginf=0)
     return np.ascontiguousarray(slopes.transpose(3, 0, 2, 1), np.float32)
 

@@ -13,17 +13,19 @@ _ONES_THEN_ZEROS = np.repeat([1.0, 0.0], PAIRS)
 
 
 @fused
-def find_controls(own: np.ndarray, background: np.ndarray, band_slopes: np.ndarray, picks: Picks) -> np.ndarray:
+def find_controls(
+    attributions: np.ndarray, background: np.ndarray, band_slopes: np.ndarray, picks: Picks
+) -> np.ndarray:
     """Return (rows, blocks, outputs, players, lanes): about what each draw earns beyond the row's mean slopes.
 
     That is what its band adds to the slopes, times the gap between the row's attributions and the background row's.
     """
-    (rows, blocks, _), (_, outputs, _, margins), players = picks.rows.shape, band_slopes.shape, own.shape[2]
+    (rows, blocks, _), (_, outputs, _, margins), players = picks.rows.shape, band_slopes.shape, attributions.shape[2]
     controls = np.zeros((rows, blocks, outputs, players, LANES), np.float32)
     gaps = np.empty((margins, players, LANES), np.float32)
     slopes = np.empty(LANES, np.float32)
     for row, block in np.ndindex(rows, blocks):
-        find_gaps(own[row], background, picks.rows[row, block], gaps)
+        find_gaps(attributions[row], background, picks.rows[row, block], gaps)
         for output, margin in np.ndindex(outputs, margins):
             for lane in range(LANES):
                 write(slopes, lane, band_slopes[row, output, picks.bands[row, block, lane], margin])

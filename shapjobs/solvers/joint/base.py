@@ -1,4 +1,4 @@
-"""What the solver of a joint part is."""
+"""Defines the interface of a joint part's solver."""
 
 import math
 from functools import cache
@@ -15,18 +15,18 @@ class JointSolver(Protocol):
     strategy: str  # in words, for `plan`
 
     def values(self, rows: Rows) -> np.ndarray:
-        """(rows, margins): the part itself."""
+        """Return the part's own share of the margins, as (rows, margins)."""
 
     def prepared(self, rows: Rows) -> list[np.ndarray]:
-        """What the other methods need of these rows. The first axis of each array is the rows'."""
+        """Return what the other methods need of these rows. The first axis of each array runs over the rows."""
 
     def attributions(self, prepared: list[np.ndarray]) -> np.ndarray:
-        """(rows, margins, players)."""
+        """Return the part's attributions, as (rows, margins, players)."""
 
 
 @cache
 def coalition_weights(players: int) -> np.ndarray:
-    """(coalitions, players): from the values of all coalitions, counting in binary, to Shapley values."""
+    """Return the matrix that turns the values of all coalitions, counting in binary, into Shapley values."""
     member = np.arange(2**players)[:, None] >> np.arange(players) & 1
     by_size = np.array([1 / (players * math.comb(players - 1, size)) for size in range(players)] + [0])
     size = member.sum(axis=1, keepdims=True)
@@ -34,4 +34,5 @@ def coalition_weights(players: int) -> np.ndarray:
 
 
 def players_of(features: Any, player_of: np.ndarray) -> tuple[int, ...]:
+    """Return the distinct players of these features, in order."""
     return tuple(sorted({int(player_of[feature]) for feature in features}))

@@ -1,4 +1,4 @@
-"""A tree as a grid: an axis for each feature, along which the values that all its tests treat alike are one class."""
+"""Turns a tree into a grid with an axis for each feature, on which values that all tests treat alike form a class."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ MOST_CELLS = 2**21  # of a grid with one more class on each axis, which is what 
 
 
 class Truth(NamedTuple):
-    """Of one test."""
+    """Says which way one test goes for every combination of its features' classes."""
 
     classes: dict[int, np.ndarray]  # for each feature in order, the class of each of its codes
     goes_right: np.ndarray  # with an axis for each feature
@@ -40,22 +40,24 @@ def truths_of(part: LookupTrees) -> list[Truth | None]:
 
 
 def grids_of(part: LookupTrees, truths: Sequence[Truth | None], player_of: np.ndarray, budget: int) -> dict[int, Grid]:
-    """By the number of the tree, for the smallest ones whose tables fit in `budget` bytes."""
+    """Return the grids of the smallest trees whose tables fit in `budget` bytes, by the number of the tree."""
     forest = part.forest
     test = number_tests(forest)
     roots = np.flatnonzero(forest.parent < 0)
     candidates = []
     for tree, root in enumerate(roots):
-        own = {number: truths[number] for number in np.unique(test[root : forest.end[root]])[1:].tolist()}
-        usable = {number: truth for number, truth in own.items() if truth}
-        if 0 < len(usable) == len(own) <= MOST_TESTS:
+        tree_truths = {number: truths[number] for number in np.unique(test[root : forest.end[root]])[1:].tolist()}
+        usable = {number: truth for number, truth in tree_truths.items() if truth}
+        if 0 < len(usable) == len(tree_truths) <= MOST_TESTS:
             axes = _axes(list(usable.values()), player_of)
             shape = [len(axis.examples) for axis in axes.values()]
             if math.prod(size + 1 for size in shape) <= MOST_CELLS:
                 candidates.append((4 * math.prod(shape) * len(shape) * forest.value.shape[1], tree, usable, axes))
-    candidates.sort(key=lambda each: each[:2])
+    candidates.sort(key=lambda candidate: candidate[:2])
     fitting = np.searchsorted(np.cumsum([size for size, *_ in candidates]), budget, "right")
-    return {tree: _grid(forest, roots[tree], test, own, axes) for _, tree, own, axes in candidates[:fitting]}
+    return {
+        tree: _grid(forest, roots[tree], test, tree_truths, axes) for _, tree, tree_truths, axes in candidates[:fitting]
+    }
 
 
 class _Truths:
@@ -63,7 +65,10 @@ class _Truths:
         self._part = part
 
     def of(self, nodes: np.ndarray) -> list[Truth | None]:
-        """For one node of each test, in the order of their columns. None where a test is too large."""
+        """Return the truth of each of these nodes, or None where it is too large.
+
+        They must be in the order of their columns.
+        """
         found: list[Truth | None] = []
         columns = self._part.forest.column[nodes]
         for alike in np.split(nodes, np.flatnonzero(np.diff(columns)) + 1):
@@ -72,7 +77,7 @@ class _Truths:
         return found
 
     def _values(self, column: int) -> tuple[dict[int, np.ndarray], np.ndarray] | None:
-        """The column's classes, and its value in each cell."""
+        """Return the classes of a column's features and its value in each cell, or None if those are too many."""
         part = self._part
         features = part.features_of(column)
         if not set(features) <= part.domains.keys():
@@ -81,7 +86,9 @@ class _Truths:
             examples = part.domains[column].examples
             return {column: np.arange(len(examples))}, examples
         lookup = part.lookups[column]
-        by_feature = {each: pd.factorize(lookup.key_of(each, part.domains[each].examples)) for each in features}
+        by_feature = {
+            feature: pd.factorize(lookup.key_of(feature, part.domains[feature].examples)) for feature in features
+        }
         if math.prod(len(keys) for _, keys in by_feature.values()) > MOST_KEYS:
             return None
         keys = sum(np.meshgrid(*(keys for _, keys in by_feature.values()), indexing="ij", sparse=True), np.uint64(0))
@@ -94,16 +101,17 @@ class _Truths:
         else:
             goes_right = values > forest.threshold[node]
         merged = {}
-        for axis, (feature, own) in enumerate(classes.items()):
+        for axis, (feature, class_of_code) in enumerate(classes.items()):
             slices = np.moveaxis(goes_right, axis, 0).reshape(goes_right.shape[axis], -1)
             lines = np.ascontiguousarray(np.packbits(slices, axis=1))
             _, examples, alike = np.unique(lines.view(f"V{lines.shape[1]}").ravel(), True, True)
             goes_right = goes_right.take(examples, axis)
-            merged[feature] = alike[own]
+            merged[feature] = alike[class_of_code]
         return Truth(merged, goes_right)
 
 
 def _axes(truths: Sequence[Truth], player_of: np.ndarray) -> dict[int, _Axis]:
+    """Return each feature's axis, whose classes are the codes that all these tests treat alike."""
     behaviours: dict[int, np.ndarray] = {}
     for truth in truths:
         for size, (feature, classes) in zip(truth.goes_right.shape, truth.classes.items(), strict=True):

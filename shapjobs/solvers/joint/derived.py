@@ -1,4 +1,4 @@
-"""Trees and terms over derived columns, such as ratios, that each read a few players.
+"""Explains trees and terms over derived columns, such as ratios, that each read a few players.
 
 The user's own steps make those columns, for a few mixtures of the explained row with each background row. The mixtures
 are chosen so that each column meets every subset of its players in one of them.
@@ -33,25 +33,27 @@ class DerivedSolver:
         self._margins = margins
         self._background = fill.rows
         self._players = len(fill.players)
-        of = fill.players.of
-        self._mixture, from_row = _plan_mixtures({players_of(reads, of) for reads in margins.joint_reads})
-        self._from_row = np.array([[player in each for player in of] for each in from_row]).reshape(-1, len(of))
-        self._sort_terms(of)
+        player_of = fill.players.of
+        self._mixture, from_row = _plan_mixtures({players_of(reads, player_of) for reads in margins.joint_reads})
+        self._from_row = np.array([[player in taken for player in player_of] for taken in from_row]).reshape(
+            -1, len(player_of)
+        )
+        self._sort_terms(player_of)
         self._forest = None
         if margins.joint_trees:
-            self._column_players = [players_of(reads, of) or (0,) for reads in margins.joint_trees.reads]
+            self._column_players = [players_of(reads, player_of) or (0,) for reads in margins.joint_trees.reads]
             tested = margins.joint_trees.tested(fill.rows, {})
             self._forest = MaskedForest(margins.joint_trees.forest, self._column_players, tested, self._players)
         self._background_terms = self._terms(fill.rows, {}, False)
         self._only_joint = self._shortcut_holds()
-        widest = max(len(of), *(len(inputs.reads) for inputs in margins.inputs))
+        widest = max(len(player_of), *(len(inputs.reads) for inputs in margins.inputs))
         cells = (len(from_row) + 2) * fill.size * max(widest, len(self._sets) * margins.count)
         self.batch_rows = min(max(BATCH_CELLS // cells, 1), self._forest.batch_rows if self._forest else BATCH_CELLS)
         self.kept_bytes = self._forest.kept_bytes if self._forest else 0
         self.strategy = f"derived columns from {len(from_row)} mixtures with each background row"
 
     def _sort_terms(self, player_of: np.ndarray) -> None:
-        """Terms that read the same players are added up."""
+        """Number the sets of players that the terms read, so that terms with the same set are added up."""
         number: dict[Players, int] = {}
         self._places = {}
         for inputs, weights in self._margins.joint_terms.items():
@@ -63,7 +65,10 @@ class DerivedSolver:
         self._sets = list(number)
 
     def _shortcut_holds(self) -> bool:
-        """Later steps may not accept a table whose other columns have been left out."""
+        """Say whether the joint columns come out the same when the other columns are not made.
+
+        A later step of the user's pipeline may not accept such a table.
+        """
         trees = self._margins.joint_trees
         try:
             same = np.array_equal(self._terms(self._background, {}, True), self._background_terms)
@@ -76,7 +81,7 @@ class DerivedSolver:
         return same
 
     def _terms(self, rows: Rows, made: dict[Inputs, object], only_joint: bool) -> np.ndarray:
-        """(margins, sets of players, rows)."""
+        """Return the sums of the terms, as (margins, sets of players, rows)."""
         terms = np.zeros((self._margins.count, len(self._sets), len(rows)))
         sizes = np.zeros((self._margins.count, len(rows)))
         for inputs, weights in self._margins.joint_terms.items():
@@ -97,11 +102,11 @@ class DerivedSolver:
         size = len(self._background)
         shape = (len(rows), len(self._from_row), size)
         mixtures = self._mixed(rows)
-        own_tables: dict[Inputs, object] = {}
+        row_tables: dict[Inputs, object] = {}
         mixed_tables: dict[Inputs, object] = {}
         terms = np.empty((self._margins.count, len(self._sets), len(rows), shape[1] + 2, size))
         terms[:, :, :, -2] = self._background_terms[:, :, None]
-        terms[:, :, :, -1] = self._terms(rows, own_tables, False)[..., None]
+        terms[:, :, :, -1] = self._terms(rows, row_tables, False)[..., None]
         if len(mixtures):
             mixed_terms = self._terms(mixtures, mixed_tables, self._only_joint)
             terms[:, :, :, :-2] = mixed_terms.reshape(*terms.shape[:2], *shape)
@@ -113,14 +118,14 @@ class DerivedSolver:
             def mixed(column: int, subset: int) -> np.ndarray:
                 return tested[:, column].reshape(shape)[:, self._mixture[self._column_players[column]][subset]]
 
-            own = trees.tested(rows, own_tables)
-            prepared += [own, self._forest.masks(own, mixed)]
+            unmixed = trees.tested(rows, row_tables)
+            prepared += [unmixed, self._forest.masks(unmixed, mixed)]
         return prepared
 
     def _mixed(self, rows: Rows) -> Rows:
-        """By row, then by mixture, then by background row."""
-        own, others = rows.values.T[:, :, None, None], self._background.values.T[:, None, None, :]
-        values = np.where(self._from_row.T[:, None, :, None], own, others)
+        """Return the planned mixtures, ordered by row, then by mixture, and then by background row."""
+        explained, others = rows.values.T[:, :, None, None], self._background.values.T[:, None, None, :]
+        values = np.where(self._from_row.T[:, None, :, None], explained, others)
         return rows.holding(values.reshape(len(values), -1).T)
 
     def attributions(self, prepared: list[np.ndarray]) -> np.ndarray:
@@ -163,21 +168,29 @@ def _add_joint_terms(terms: np.ndarray, players: np.ndarray, mixtures: Mixtures)
 
 
 def _plan_mixtures(sets: Iterable[Players]) -> tuple[dict[Players, np.ndarray], list[set[int]]]:
-    """For each set of players, the mixture that serves each subset. And the players that each takes from the row.
+    """Plan a few mixtures among which every set of players meets each of its subsets.
 
-    The empty subset has the number -2, and the whole set -1. Each other joins the first mixture that it agrees with.
+    Return the number of the mixture that serves each subset of each set, and the players that each mixture takes from
+    the explained row. The empty subset has the number -2, and the whole set has -1.
     """
     mixtures: list[dict[int, int]] = []
     numbers = {}
     for players in sorted(sets, key=lambda players: (-len(players), players)):
-        own = []
-        for subset in range(1, 2 ** len(players) - 1):
-            wanted = {player: subset >> bit & 1 for bit, player in enumerate(players)}
-            agree = (all(each.get(player, side) == side for player, side in wanted.items()) for each in [*mixtures, {}])
-            own.append(next(number for number, agrees in enumerate(agree) if agrees))
-            mixtures += [{}] * (own[-1] == len(mixtures))
-            mixtures[own[-1]] = mixtures[own[-1]] | wanted
-        numbers[players] = np.array([-2, *own, -1])
+        serving = [
+            _join_mixture(mixtures, {player: subset >> bit & 1 for bit, player in enumerate(players)})
+            for subset in range(1, 2 ** len(players) - 1)
+        ]
+        numbers[players] = np.array([-2, *serving, -1])
         if len(mixtures) > MOST_MIXTURES:
             raise Unsupported("its derived columns mix the inputs in too many ways")
-    return numbers, [{player for player, side in each.items() if side} for each in mixtures]
+    return numbers, [{player for player, side in mixture.items() if side} for mixture in mixtures]
+
+
+def _join_mixture(mixtures: list[dict[int, int]], sides: dict[int, int]) -> int:
+    """Add these players' sides to the first mixture that agrees with them, or to a new one, and return its number."""
+    for number, mixture in enumerate(mixtures):
+        if all(mixture.get(player, side) == side for player, side in sides.items()):
+            mixture.update(sides)
+            return number
+    mixtures.append(sides)
+    return len(mixtures) - 1

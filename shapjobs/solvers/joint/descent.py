@@ -1,4 +1,4 @@
-"""The exact attributions of `masked`.
+"""Computes the exact attributions for `masked`, by descending each tree with sets of background rows.
 
 A state is a set of players that must come from the explained row, a set that must come from the background row, and
 the background rows that reach a node on those terms. It is the recursion of interventional TreeSHAP (Lundberg and
@@ -23,8 +23,8 @@ PATH_PLAYERS = 32  # on the way to one leaf. They are numbered as they are met, 
 _load8, _splat8 = loader(8), splatter(8)
 
 
-class Nodes(NamedTuple):
-    """In the forest's order."""
+class MaskedNodes(NamedTuple):
+    """Holds a forest's nodes, in the forest's order, as the kernels here need them."""
 
     end: np.ndarray
     depth: np.ndarray
@@ -40,29 +40,33 @@ class Nodes(NamedTuple):
     ones: np.ndarray  # (256, 8): the bits of each byte
 
 
-def layout(forest: Forest, test: np.ndarray, players: Sequence[tuple[int, ...]], first: np.ndarray) -> Nodes:
-    """`players` and `first` are by test."""
+def layout(forest: Forest, test: np.ndarray, players: Sequence[tuple[int, ...]], first: np.ndarray) -> MaskedNodes:
+    """Lay the forest out for the kernels. For each test, `players` has its players and `first` its first mask."""
     paths: list[tuple[int, ...]] = []
     listed: list[tuple[int, ...]] = []
     depth = np.zeros(len(test), np.int64)
-    for node, (parent, own) in enumerate(zip(forest.parent.tolist(), test.tolist(), strict=True)):
+    for node, (parent, node_test) in enumerate(zip(forest.parent.tolist(), test.tolist(), strict=True)):
         path = paths[parent] if parent >= 0 else ()
-        paths.append(path if own < 0 else path + tuple(each for each in players[own] if each not in path))
-        listed.append(path if own < 0 else players[own])
+        paths.append(
+            path if node_test < 0 else path + tuple(player for player in players[node_test] if player not in path)
+        )
+        listed.append(path if node_test < 0 else players[node_test])
         depth[node] = depth[parent] + 1 if parent >= 0 else 0
     if max(map(len, paths)) > PATH_PLAYERS:
         raise Unsupported(f"its trees mix columns, and read more than {PATH_PLAYERS} on the way to one leaf")
     sizes = np.array(list(map(len, listed)))
     counts = range(PATH_PLAYERS + 1)
-    return Nodes(
+    return MaskedNodes(
         end=forest.end.astype(np.int64),
         depth=depth,
         side=((forest.parent >= 0) & (forest.parent != np.arange(len(test)) - 1)).astype(np.int64),
         arity=np.where(test < 0, 0, sizes),
         masks=first[test],
         start=np.r_[0, np.cumsum(sizes)],
-        players=np.array([player for each in listed for player in each], np.int64),
-        bits=np.array([path.index(player) for path, each in zip(paths, listed, strict=True) for player in each]),
+        players=np.array([player for node_players in listed for player in node_players], np.int64),
+        bits=np.array(
+            [path.index(player) for path, node_players in zip(paths, listed, strict=True) for player in node_players]
+        ),
         value=np.ascontiguousarray(forest.value),
         output=forest.output.astype(np.int64),
         gains=np.array([[1 / (a * math.comb(a + b, a)) if a else 0 for b in counts] for a in counts], np.float32),
@@ -80,8 +84,11 @@ class _Scratch(NamedTuple):
 
 
 @kernel
-def attributions(nodes: Nodes, masks: np.ndarray, size: int, capacity: int, found: np.ndarray) -> int:
-    """Summed over the background. Returns how many rows were done before one had too many states for `capacity`."""
+def attributions(nodes: MaskedNodes, masks: np.ndarray, size: int, capacity: int, found: np.ndarray) -> int:
+    """Add each row's attributions, summed over the background, to `found`.
+
+    Return how many rows were done before one had more states than `capacity`.
+    """
     lists = 2 * (nodes.depth.max() + 1)
     widest = nodes.arity.max()
     scratch = _Scratch(
@@ -102,7 +109,8 @@ def attributions(nodes: Nodes, masks: np.ndarray, size: int, capacity: int, foun
 
 
 @inner
-def _descend(nodes: Nodes, masks: np.ndarray, rows: int, scratch: _Scratch, found: np.ndarray) -> bool:
+def _descend(nodes: MaskedNodes, masks: np.ndarray, rows: int, scratch: _Scratch, found: np.ndarray) -> bool:
+    """Carry the states down every tree for one pass of background rows. Return False if a list of states overflows."""
     states, counts = scratch.states, scratch.counts
     node = 0
     while node < len(nodes.end):
@@ -127,12 +135,16 @@ def _descend(nodes: Nodes, masks: np.ndarray, rows: int, scratch: _Scratch, foun
 
 @inner
 def _first_bits(count: int) -> int:
+    """Return a word whose lowest `count` bits are set."""
     return -1 if count >= 64 else (1 << max(count, 0)) - 1
 
 
 @inlined
 def _emit(states: np.ndarray, at: int, sets: int, low: int, high: int) -> int:
-    """A state without rows is written too, and then written over. That spares a branch which cannot be predicted."""
+    """Append a state, and return the new end of the list.
+
+    A state without rows is written too, and then written over. That spares a branch which cannot be predicted.
+    """
     write(states, at, sets)
     write(states, at + 1, low)
     write(states, at + 2, high)
@@ -140,7 +152,10 @@ def _emit(states: np.ndarray, at: int, sets: int, low: int, high: int) -> int:
 
 
 @inlined
-def _attribute(nodes: Nodes, leaf: int, states: np.ndarray, used: int, sums: np.ndarray, found: np.ndarray) -> None:
+def _attribute(
+    nodes: MaskedNodes, leaf: int, states: np.ndarray, used: int, sums: np.ndarray, found: np.ndarray
+) -> None:
+    """Share a leaf's value among the players of the states that reach it."""
     start = nodes.start[leaf]
     players = nodes.start[leaf + 1] - start
     gains, ones = nodes.gains, nodes.ones
@@ -170,8 +185,9 @@ def _attribute(nodes: Nodes, leaf: int, states: np.ndarray, used: int, sums: np.
 
 @inlined
 def _split_by_one(
-    nodes: Nodes, node: int, masks: np.ndarray, states: np.ndarray, counts: np.ndarray, here: int, below: int
+    nodes: MaskedNodes, node: int, masks: np.ndarray, states: np.ndarray, counts: np.ndarray, here: int, below: int
 ) -> bool:
+    """Send the states down a test that reads one player. Return False if a list would overflow."""
     if 2 * counts[here] + 3 > states.shape[1]:
         return False
     first = nodes.masks[node]
@@ -197,11 +213,12 @@ def _split_by_one(
 
 
 @inlined
-def _split_by_several(nodes: Nodes, node: int, masks: np.ndarray, scratch: _Scratch, here: int) -> bool:
+def _split_by_several(nodes: MaskedNodes, node: int, masks: np.ndarray, scratch: _Scratch, here: int) -> bool:
+    """Send the states down a test that reads several players. Return False if a list would overflow."""
     states, counts, cases, known, pending, _ = scratch
     arity = nodes.arity[node]
     bits = nodes.bits[nodes.start[node] : nodes.start[node] + arity]
-    own = masks[nodes.masks[node] :]
+    test_masks = masks[nodes.masks[node] :]
     below = 2 * nodes.depth[node] + 2
     source, left, right = states[here], states[below], states[below + 1]
     went_left = went_right = listed = 0
@@ -216,7 +233,7 @@ def _split_by_several(nodes: Nodes, node: int, masks: np.ndarray, scratch: _Scra
             write(known, key, node)
             write(known, key + 1, listed)
             undecided = ~(both | both >> 32) & (1 << arity) - 1
-            listed = _list_cases(own, bits, from_row, undecided, cases, listed, pending)
+            listed = _list_cases(test_masks, bits, from_row, undecided, cases, listed, pending)
             write(known, key + 2, listed)
         if max(went_left, went_right) + 3 * (read(known, key + 2) - read(known, key + 1)) > len(left):
             return False
@@ -267,6 +284,7 @@ def _list_cases(
 
 @inlined
 def _where_it_matters(masks: np.ndarray, from_row: int, undecided: int, player: int) -> tuple[int, int]:
+    """Return the background rows for which this player can change the test's outcome, as two words."""
     low = high = 0
     subset = undecided
     while True:
@@ -280,6 +298,7 @@ def _where_it_matters(masks: np.ndarray, from_row: int, undecided: int, player: 
 
 @inlined
 def _note(lines: np.ndarray, at: int, first: int, second: int, third: int, fourth: int, fifth: int) -> int:
+    """Write five numbers as line `at`, and return the number of the next line."""
     for place, number in enumerate((first, second, third, fourth, fifth)):
         write(lines, 5 * at + place, number)
     return at + 1

@@ -1,4 +1,4 @@
-"""Trees over columns that are looked up by several features: as tables where those fit, and otherwise by masks."""
+"""Explains trees over columns that several features look up, by tables where those fit and otherwise by masks."""
 
 from dataclasses import replace
 from functools import cache
@@ -12,7 +12,7 @@ from shapjobs.models.structure.lookups import LookupTrees, columns_of
 from shapjobs.solvers.joint.base import players_of
 from shapjobs.solvers.joint.classes import grids_of, truths_of
 from shapjobs.solvers.joint.masked import MaskedForest, Mixed
-from shapjobs.solvers.joint.tabulated import Tables
+from shapjobs.solvers.joint.tabulated import GridTables
 from shapjobs.solvers.joint.truths import TruthTables, joint_outcomes
 from shapjobs.solvers.mixtures.blocks import Mixtures, Scorer
 from shapjobs.solvers.mixtures.forest import MixedForest
@@ -30,20 +30,24 @@ class LookupTreeSolver:
         self._part = replace(part, forest=forest)
         self._player_of = fill.players.of[part.inputs.owners]
         self._background = self._numbers(fill.rows)
-        self._players = [players_of(part.features_of(each), self._player_of) for each in range(len(forest.owner))]
+        self._players = [players_of(part.features_of(column), self._player_of) for column in range(len(forest.owner))]
         self._truths = truths_of(self._part)
         grids = grids_of(self._part, self._truths, self._player_of, int(KEPT_SHARE * budget))
-        self._tables = Tables(self._part, list(grids.values()), self._player_of, self._background, len(fill.players))
+        self._tables = GridTables(
+            self._part, list(grids.values()), self._player_of, self._background, len(fill.players)
+        )
         self._is_tabulated = np.isin(np.cumsum(forest.parent < 0) - 1, list(grids))  # for each node
         is_lone_leaf = (forest.parent < 0) & (forest.column < 0)  # such a tree gives nobody anything
         rest = ~self._is_tabulated & ~is_lone_leaf
         self._masked = None
-        self.strategy = f"{len(grids):,} trees as tables over classes of values ({self._tables.bytes / 2**20:.0f} MB)"
+        self.strategy = f"{len(grids):,} trees are looked up in {self._tables.bytes / 2**20:.0f} MB of tables"
         if rest.any():
             self._rest = forest.only(rest)
             tested = columns_of(self._background, part.lookups, self._rest.tested)
             self._masked = MaskedForest(self._rest, self._players, tested, len(fill.players))
-            self.strategy += f", and {(self._rest.parent < 0).sum():,} that are too large for one, row by row"
+            self.strategy += (
+                f", and {(self._rest.parent < 0).sum():,} that are too large for a table are solved row by row"
+            )
         self.batch_rows = self._masked.batch_rows if self._masked else BATCH_ROWS
         self.kept_bytes = self._tables.bytes + (self._masked.kept_bytes if self._masked else 0)
 
@@ -70,14 +74,16 @@ class LookupTreeSolver:
             return lookup.key_of(feature, numbers[:, feature]), lookup.key_of(feature, self._background[:, feature])
 
         def values(column: int, subset: int) -> np.ndarray:
-            """Few of the rows' halves of the key differ, and few of the background's."""
+            """Look a column up for every mixture, once for each distinct pair of the key's two halves."""
             lookup = self._part.lookups[column]
             halves = [np.zeros(len(numbers), np.uint64), np.zeros(len(self._background), np.uint64)]
             for feature in lookup.features:
                 side = 1 - (subset >> self._players[column].index(self._player_of[feature]) & 1)
                 halves[side] += keys(column, feature)[side]
-            (own, row), (others, background_row) = (np.unique(half, return_inverse=True) for half in halves)
-            return lookup.at(own[:, None] + others).take(background_row, axis=1)[row]
+            (row_halves, row), (background_halves, background_row) = (
+                np.unique(half, return_inverse=True) for half in halves
+            )
+            return lookup.at(row_halves[:, None] + background_halves).take(background_row, axis=1)[row]
 
         return values
 
@@ -110,7 +116,7 @@ class LookupTreeSolver:
         def add(prepared: list[np.ndarray], mixtures: Mixtures) -> None:
             codes, tested = np.ascontiguousarray(prepared[0]), columns_of(prepared[1], lookups, plain)
             forest.add(
-                tested, mixtures, lambda some: joint_outcomes(tables, codes[some], background, mixtures.picks[some])
+                tested, mixtures, lambda part: joint_outcomes(tables, codes[part], background, mixtures.picks[part])
             )
 
         return add

@@ -1,4 +1,4 @@
-"""Trees whose tests read several players, against 128 background rows at a time.
+"""Explains trees whose tests read several players, against 128 background rows at a time.
 
 For each test and each subset of its players, a mask has a bit for each background row. The bit is set if the test goes
 right when that subset comes from the explained row and the others from the background row. `descent` needs no more.
@@ -12,7 +12,7 @@ import numpy as np
 from shapjobs.common.jit import kernel
 from shapjobs.models.structure.forest import Forest
 from shapjobs.models.structure.inputs import Unsupported
-from shapjobs.solvers.joint.descent import LANES, MOST_ARITY, Nodes, attributions, layout
+from shapjobs.solvers.joint.descent import LANES, MOST_ARITY, MaskedNodes, attributions, layout
 from shapjobs.solvers.mixtures.blocks import Mixtures, Scorer
 from shapjobs.solvers.mixtures.forest import MixedForest
 from shapjobs.solvers.trees.outcomes import Tests, as_columns, decide, distinct_tests, number_tests, tests_at
@@ -27,7 +27,7 @@ Mixed = Callable[[int, int], np.ndarray]
 
 
 class _Mixing(NamedTuple):
-    """The tests of one column, for one subset of its players."""
+    """Names one column, and the subset of its players that comes from the explained row."""
 
     column: int
     subset: int
@@ -35,7 +35,7 @@ class _Mixing(NamedTuple):
 
 class MaskedForest:
     def __init__(self, forest: Forest, players: Sequence[tuple[int, ...]], background: np.ndarray, count: int) -> None:
-        """`players` are those of each column, of `count` in all. `background` is (rows, columns)."""
+        """Prepare a forest. `players` has each column's players, of `count` in all. `background` is (rows, columns)."""
         self._size = len(background)
         if self._size > MOST_BACKGROUND_ROWS:
             raise Unsupported(
@@ -44,13 +44,13 @@ class MaskedForest:
         self._forest, self._players, self._background = forest, players, background
         self._count = count
         test, self._tests = distinct_tests(forest)
-        own = [players[column] for column in self._tests.column]
-        if max(map(len, own)) > MOST_ARITY:
+        test_players = [players[column] for column in self._tests.column]
+        if max(map(len, test_players)) > MOST_ARITY:
             raise Unsupported(f"one of its splits reads more than {MOST_ARITY} columns")
-        sizes = np.array([2 ** len(each) for each in own])
+        sizes = np.array([2 ** len(readers) for readers in test_players])
         self._first = np.cumsum(sizes) - sizes  # of each test's masks
         self._last = self._first + sizes - 1
-        self._nodes: Nodes = layout(forest, test, own, self._first)
+        self._nodes: MaskedNodes = layout(forest, test, test_players, self._first)
         self._passes = -(-self._size // LANES)
         self._lay_out_mixings(forest, sizes)
         self._unmixed = np.zeros((self._passes, sizes.sum(), 2), np.uint64)
@@ -61,7 +61,7 @@ class MaskedForest:
         self.kept_bytes = self._unmixed.nbytes + sum(np.asarray(array).nbytes for array in self._nodes)
 
     def _lay_out_mixings(self, forest: Forest, sizes: np.ndarray) -> None:
-        """Each mixing becomes a column of its own, so that one call decides them all."""
+        """Treat each mixing as a column of its own, so that one call decides the tests of all of them."""
         pairs = sorted(
             (_Mixing(int(column), subset), test)
             for test, column in enumerate(self._tests.column)
@@ -71,16 +71,16 @@ class MaskedForest:
         number = {mixing: place for place, mixing in enumerate(self._mixings)}
         numbers, nodes = np.unique(number_tests(forest), return_index=True)
         tests = tests_at(forest, nodes[numbers >= 0][[test for _, test in pairs]])
-        self._mixed_tests: Tests = tests._replace(column=np.array([number[each] for each, _ in pairs], np.int32))
+        self._mixed_tests: Tests = tests._replace(column=np.array([number[mixing] for mixing, _ in pairs], np.int32))
         self._mixed_places = np.array([self._first[test] + mixing.subset for mixing, test in pairs], np.int64)
 
     def masks(self, tested: np.ndarray, mixed: Mixed) -> np.ndarray:
-        """(rows, passes, masks, 2 words), for rows whose own columns are `tested`."""
+        """Return the masks of rows whose own columns are `tested`, as (rows, passes, masks, 2 words)."""
         rows = len(tested)
         masks = np.empty((rows, *self._unmixed.shape), np.uint64)
         masks[:] = self._unmixed
-        own = decide(self._tests, as_columns(tested), 0, -(-rows // WORD) * WORD)
-        goes_right = np.unpackbits(own.view(np.uint8), axis=1, bitorder="little")[:, :rows].T
+        unmixed_outcomes = decide(self._tests, as_columns(tested), 0, -(-rows // WORD) * WORD)
+        goes_right = np.unpackbits(unmixed_outcomes.view(np.uint8), axis=1, bitorder="little")[:, :rows].T
         masks[:, :, self._last] = -goes_right.astype(np.uint64)[:, None, :, None]
         if self._mixings:
             columns = np.zeros((len(self._mixings), rows, self._passes * LANES), tested.dtype)
@@ -93,7 +93,7 @@ class MaskedForest:
         return masks
 
     def attributions(self, masks: np.ndarray) -> np.ndarray:
-        """(rows, outputs, players)."""
+        """Return the attributions, as (rows, outputs, players)."""
         found = np.zeros((len(masks), len(self._forest.bias), self._count))
         done, capacity = 0, FIRST_CAPACITY
         while done < len(masks):
@@ -110,7 +110,7 @@ class MaskedForest:
         def add(prepared: list[np.ndarray], mixtures: Mixtures) -> None:
             tested, masks = prepared
             forest.add(
-                tested, mixtures, lambda some: _picked_bits(masks[some].view(np.uint8), joint, mixtures.picks[some])
+                tested, mixtures, lambda part: _picked_bits(masks[part].view(np.uint8), joint, mixtures.picks[part])
             )
 
         return add
@@ -124,12 +124,12 @@ def _picked_bits(masks: np.ndarray, wanted: np.ndarray, picks: np.ndarray) -> np
     found = np.empty((rows, blocks, len(wanted), lanes), np.uint8)
     for row, block, lane in np.ndindex(rows, blocks, lanes):
         pick = picks[row, block, lane]
-        theirs, own = masks[row, pick // LANES], found[row, block]
+        pass_masks, block_bits = masks[row, pick // LANES], found[row, block]
         byte, bit = pick % LANES // 8, pick % 8
         for i in range(len(wanted)):
             write(
-                own,
+                block_bits,
                 i * lanes + lane,
-                np.uint8(-(np.int64(read(theirs, read(wanted, i) * mask_bytes + byte)) >> bit & 1)),
+                np.uint8(-(np.int64(read(pass_masks, read(wanted, i) * mask_bytes + byte)) >> bit & 1)),
             )
     return found

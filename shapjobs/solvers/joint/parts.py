@@ -1,4 +1,4 @@
-"""All the joint parts of a model's margins, as one."""
+"""Presents all the joint parts of a model's margins as one."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from shapjobs.solvers.joint.quadratic import QuadraticSolver
 
 
 class JointRows:
-    """What each part has prepared of some rows. It is indexed as an array of rows is."""
+    """Holds what each part has prepared of some rows. It is indexed as an array of rows is."""
 
     def __init__(self, parts: Sequence[list[np.ndarray]] = ()) -> None:
         self.parts = parts
@@ -25,9 +25,9 @@ class JointRows:
 
 class JointParts:
     def __init__(self, margins: Margins, fill: Fill, budget: int) -> None:
-        """Raises Unsupported past a solver's limits."""
+        """Make a solver for each part, or raise `Unsupported` if a part is past its solver's limits."""
         # The sampler of heads follows these along permutations, and scores the others on any coalitions.
-        self.quadratics = [QuadraticSolver(*each, fill) for each in margins.quadratics.items()]
+        self.quadratics = [QuadraticSolver(part, mixing, fill) for part, mixing in margins.quadratics.items()]
         self.others: list[LookupTreeSolver | DerivedSolver] = [
             LookupTreeSolver(part, mixing, fill, budget // len(margins.lookup_trees))
             for part, mixing in margins.lookup_trees.items()
@@ -46,8 +46,10 @@ class JointParts:
         return JointRows([solver.prepared(rows) for solver in self._solvers])
 
     def attributions(self, rows: JointRows) -> np.ndarray:
-        first, *others = (solver.attributions(own) for solver, own in zip(self._solvers, rows.parts, strict=True))
+        first, *others = (
+            solver.attributions(prepared) for solver, prepared in zip(self._solvers, rows.parts, strict=True)
+        )
         return sum(others, first)
 
     def attributions_in_steps(self, rows: Rows) -> np.ndarray:
-        return np.concatenate([self.attributions(self.prepared(some)) for some in rows.in_steps(self.batch_rows)])
+        return np.concatenate([self.attributions(self.prepared(part)) for part in rows.in_steps(self.batch_rows)])

@@ -1,4 +1,4 @@
-"""Products of two columns, in closed form.
+"""Explains products of two columns in closed form.
 
 For x'Qx with a symmetric Q, and a background z of mean μ, a column earns (x − μ)·Qx + x·Qμ − mean(z·Qz), elementwise.
 That is the Shapley value of each product's game of two players, summed (Shapley, 1953: the value is additive).
@@ -37,7 +37,7 @@ class QuadraticSolver:
         return (columns[:, None] * products).sum(axis=2)
 
     def prepared(self, rows: Rows) -> list[np.ndarray]:
-        """x, and Qx for each margin."""
+        """Return the columns x, and Qx for each margin."""
         columns = np.array(dense(self._inputs.table(rows, {}), np.float64), order="C")
         return [columns, _products(columns, self._weights)]
 
@@ -60,9 +60,9 @@ def _products(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
         for column in np.flatnonzero(columns[row]):  # most are the zeros of a one-hot code
             value = columns[row, column]
             for margin in range(len(weights)):
-                own, line = products[row, margin], weights[margin, column]
+                product, line = products[row, margin], weights[margin, column]
                 for other in range(len(line)):
-                    own[other] += value * line[other]
+                    product[other] += value * line[other]
     return products
 
 
@@ -96,7 +96,10 @@ def _add_steps(
     player: np.ndarray,
     paths: Paths,
 ) -> None:
-    """Only the columns in which the two rows differ move. A product of two moves counts when the later one is made."""
+    """Add each move's step along the permutations. Only the columns in which the two rows differ move.
+
+    The product of two moves counts when the later one is made.
+    """
     moved = np.empty(len(player), np.int64)
     moves = np.empty(len(player))
     when = np.empty(len(player), np.int64)

@@ -1,4 +1,4 @@
-"""One table for each tree, with the attributions of every cell of its grid. A row then costs one look-up a tree.
+"""Keeps a table for each tree, with the attributions of every cell of its grid, so a row costs one look-up a tree.
 
 Give each axis one more class, for a player that is absent. The cells of that larger grid are the values of all
 coalitions, and Owen's multilinear extension turns them into Shapley values, one axis at a time.
@@ -20,6 +20,8 @@ BLOCK = 2048  # rows, whose codes and attributions stay in the second cache
 
 
 class Packed(NamedTuple):
+    """Holds all the trees' tables in flat arrays, for the kernel."""
+
     axes: np.ndarray  # (axes, 2): the feature, and where its offsets begin
     offsets: np.ndarray  # what each code adds to the number of a cell
     trees: np.ndarray  # (trees + 1, 4): where its axes, players and attributions begin; and its first output
@@ -27,7 +29,7 @@ class Packed(NamedTuple):
     attributions: np.ndarray  # for each tree, (cells, width, its players)
 
 
-class Tables:
+class GridTables:
     def __init__(
         self, part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray, players: int
     ) -> None:
@@ -44,26 +46,26 @@ class Tables:
         return codes.T
 
     def attributions(self, codes: np.ndarray) -> np.ndarray:
-        """(rows, outputs, players)."""
+        """Return the attributions of rows with these codes, as (rows, outputs, players)."""
         found = np.zeros((len(codes), *self._shape), np.float32)
         for start in range(0, len(codes), BLOCK):
-            some = np.ascontiguousarray(codes[start : start + BLOCK].T)
-            _look_up(self._packed, self._width, some, found[start : start + BLOCK])
+            block = np.ascontiguousarray(codes[start : start + BLOCK].T)
+            _look_up(self._packed, self._width, block, found[start : start + BLOCK])
         return found
 
 
 def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray) -> Packed:
     width = part.forest.value.shape[1]
-    own_players = [np.unique(player_of[list(grid.classes)], return_inverse=True) for grid in grids]
+    players_by_tree = [np.unique(player_of[list(grid.classes)], return_inverse=True) for grid in grids]
     sizes = [
-        (len(grid.classes), len(own), grid.leaves.size * width * len(own), 0)
-        for grid, (own, _) in zip(grids, own_players, strict=True)
+        (len(grid.classes), len(tree_players), grid.leaves.size * width * len(tree_players), 0)
+        for grid, (tree_players, _) in zip(grids, players_by_tree, strict=True)
     ]
     trees = np.cumsum([(0,) * 4, *sizes], axis=0)
     attributions = np.empty(trees[-1, 2], np.float32)
     axes, offsets = [], [np.zeros(0, np.int32)]
     begin = 0
-    for tree, (grid, (players, places)) in enumerate(zip(grids, own_players, strict=True)):
+    for tree, (grid, (players, places)) in enumerate(zip(grids, players_by_tree, strict=True)):
         cells = np.zeros(len(background), np.int64)
         for axis, (feature, classes) in enumerate(grid.classes.items()):
             offsets.append((classes * math.prod(grid.leaves.shape[axis + 1 :])).astype(np.int32))
@@ -78,13 +80,13 @@ def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, bac
         for i in range(width):
             coalition_values = _coalition_values(np.ascontiguousarray(values[:, i]), shape, cells)
             table[:, i] = _divide(coalition_values, shape, rules(len(shape))[-1]).T
-    everyone = np.concatenate([np.zeros(0, np.int64), *(own for own, _ in own_players)])
+    everyone = np.concatenate([np.zeros(0, np.int64), *(tree_players for tree_players, _ in players_by_tree)])
     return Packed(np.array(axes, np.int32).reshape(-1, 2), np.concatenate(offsets), trees, everyone, attributions)
 
 
 @kernel
 def _places(shape: np.ndarray, extra: int, coalition: int) -> np.ndarray:
-    """The cells at which a coalition's players take each class, in a grid with `extra` more classes on each axis.
+    """Return the cells at which a coalition's players take each class, in a grid with `extra` more on each axis.
 
     The other players stand at the extra class or, without one, at class 0.
     """
@@ -94,28 +96,31 @@ def _places(shape: np.ndarray, extra: int, coalition: int) -> np.ndarray:
         first = 0 if coalition >> axis & 1 else extra * shape[axis]
         longer = np.empty(len(places) * size, np.int64)
         for i in range(len(places)):
-            for own in range(size):
-                longer[i * size + own] = places[i] * (shape[axis] + extra) + first + own
+            for step in range(size):
+                longer[i * size + step] = places[i] * (shape[axis] + extra) + first + step
         places = longer
     return places
 
 
 @fused
 def _coalition_values(values: np.ndarray, shape: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """The larger grid. `background` is of cells. Those that agree on the absent players are merged."""
+    """Return the larger grid, which holds the value of every coalition. `background` has each background row's cell.
+
+    Background rows that agree on the absent players are merged.
+    """
     found = np.empty(np.prod(shape + 1))
-    own = np.empty((len(shape), len(background)), np.int64)
+    axis_offsets = np.empty((len(shape), len(background)), np.int64)
     stride = len(values)
     for axis in range(len(shape)):
         stride //= shape[axis]
         for row in range(len(background)):
-            own[axis, row] = background[row] // stride % shape[axis] * stride
+            axis_offsets[axis, row] = background[row] // stride % shape[axis] * stride
     shares = np.zeros(len(values))
     for coalition in range(1 << len(shape)):
         offsets = np.zeros(len(background), np.int64)
         for axis in range(len(shape)):
             for row in range(0 if coalition >> axis & 1 else len(background)):
-                offsets[row] += own[axis, row]
+                offsets[row] += axis_offsets[axis, row]
         for offset in offsets:
             shares[offset] += 1 / len(background)
         sources = _places(shape, 0, coalition)
@@ -132,7 +137,10 @@ def _coalition_values(values: np.ndarray, shape: np.ndarray, background: np.ndar
 
 @fused
 def _divide(coalition_values: np.ndarray, shape: np.ndarray, rule: np.ndarray) -> np.ndarray:
-    """(players, cells). With each present at a chance t, a player's slope is what it adds in the mean, over t."""
+    """Return the Shapley values of every cell, as (players, cells).
+
+    If every player is present with a chance t, a player's value is the mean over t of what it then adds.
+    """
     cells = _places(shape, 1, (1 << len(shape)) - 1)
     summed = np.zeros(len(coalition_values))
     for point in range(rule.shape[1]):
@@ -160,20 +168,21 @@ def _divide(coalition_values: np.ndarray, shape: np.ndarray, rule: np.ndarray) -
 
 @kernel
 def _look_up(packed: Packed, width: int, codes: np.ndarray, found: np.ndarray) -> None:
+    """Add each tree's table entry for each row to `found`."""
     rows, outputs, players = found.shape
     cells = np.empty(rows, np.int32)
     for tree in range(len(packed.trees) - 1):
-        own, following = packed.trees[tree], packed.trees[tree + 1]
+        starts, next_starts = packed.trees[tree], packed.trees[tree + 1]
         cells[:] = 0
-        for axis in range(own[0], following[0]):
+        for axis in range(starts[0], next_starts[0]):
             code, offsets = codes[packed.axes[axis, 0]], packed.offsets[packed.axes[axis, 1] :]
             for row in range(rows):
                 cells[row] += read(offsets, code[row])
-        count = following[1] - own[1]
+        count = next_starts[1] - starts[1]
         for i in range(width):
             for place in range(count):
-                table = packed.attributions[own[2] + i * count + place :]
-                target = (own[3] + i) * players + packed.players[own[1] + place]
+                table = packed.attributions[starts[2] + i * count + place :]
+                target = (starts[3] + i) * players + packed.players[starts[1] + place]
                 for row in range(rows):
                     at = row * outputs * players + target
                     write(found, at, read(found, at) + read(table, np.int64(cells[row]) * width * count))

@@ -1,4 +1,4 @@
-"""The outcomes of joint tests on mixtures, looked up in the tests' own grids.
+"""Looks up the outcomes of joint tests on mixtures, in the tests' own grids.
 
 This serves the sampler of heads for the trees that `tabulated` solves. Its cost does not grow with the background.
 """
@@ -41,20 +41,20 @@ class TruthTables(NamedTuple):
 
 
 @kernel
-def joint_outcomes(tables: TruthTables, own: np.ndarray, background: np.ndarray, picks: np.ndarray) -> np.ndarray:
-    """Return (rows, blocks, subsets of all the tests, lanes). `own` and `background` are (rows, features) of codes."""
+def joint_outcomes(tables: TruthTables, explained: np.ndarray, background: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    """Return (rows, blocks, subsets of all the tests, lanes), given two arrays of codes as (rows, features)."""
     rows, blocks, _ = picks.shape
     found = np.empty((rows, blocks, tables.tests[-1, 2], LANES), np.uint8)
-    theirs = np.empty((own.shape[1], LANES), np.int32)
+    picked = np.empty((explained.shape[1], LANES), np.int32)
     moves = np.empty((tables.most_players + 1, LANES), np.int32)
     cells = np.empty((1 << tables.most_players, LANES), np.int32)
     for row, block in np.ndindex(rows, blocks):
-        for feature, lane in np.ndindex(theirs.shape):
-            theirs[feature, lane] = background[picks[row, block, lane], feature]
-        codes, outcomes = own[row], found[row, block]
+        for feature, lane in np.ndindex(picked.shape):
+            picked[feature, lane] = background[picks[row, block, lane], feature]
+        codes, outcomes = explained[row], found[row, block]
         for test in range(len(tables.tests) - 1):
             first, count = tables.tests[test, 2] * LANES, (tables.tests[test + 1, 2] - tables.tests[test, 2]) * LANES
-            _find_moves(tables, test, codes, theirs, moves, cells)
+            _find_moves(tables, test, codes, picked, moves, cells)
             _list_cells(moves, count, cells)
             goes_right = tables.goes_right[tables.tests[test, 1] :]
             for at in range(count):
@@ -64,7 +64,7 @@ def joint_outcomes(tables: TruthTables, own: np.ndarray, background: np.ndarray,
 
 @inlined
 def _find_moves(
-    tables: TruthTables, test: int, codes: np.ndarray, theirs: np.ndarray, moves: np.ndarray, cells: np.ndarray
+    tables: TruthTables, test: int, codes: np.ndarray, picked: np.ndarray, moves: np.ndarray, cells: np.ndarray
 ) -> None:
     """Write each draw's own cell in the first line of `cells`, and in `moves` how far each player moves it."""
     start = splat_lanes(np.int32(0))
@@ -78,7 +78,7 @@ def _find_moves(
             tables.axes[axis, 2] * LANES,
         )
         for lane in range(LANES):
-            write(moves, spare + lane, read(offsets, read(theirs, feature * LANES + lane)))
+            write(moves, spare + lane, read(offsets, read(picked, feature * LANES + lane)))
         offset = load_lanes(moves, spare)
         store(moves, line, load_lanes(moves, line) + splat_lanes(read(offsets, read(codes, feature))) - offset)
         start = start + offset

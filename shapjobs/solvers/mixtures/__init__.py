@@ -1,4 +1,4 @@
-"""The margins of many mixtures of one row with background rows, worked out without asking the model.
+"""Works out the margins of many mixtures of one row with background rows, without asking the model.
 
 Start at `blocks`, which lays the mixtures out. `forest` scores trees on any coalitions: `pieces` cuts them up,
 `decisions` decides their tests, and `descent` adds up their leaves. `spans` scores trees along permutations. Both begin

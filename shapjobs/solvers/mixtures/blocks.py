@@ -1,4 +1,4 @@
-"""How mixtures are laid out, and the vector operations on that layout.
+"""Defines how mixtures are laid out, and the vector operations on that layout.
 
 A draw is one background row and some coalitions. A mixture takes a coalition's players from the explained row, and the
 others from the background row. Each coalition comes with its complement. A block is 32 draws, one in each lane of a
@@ -32,7 +32,7 @@ _BYTE = ir.IntType(8)
 
 
 class Mixtures(NamedTuple):
-    """Some blocks of draws for each of some rows. Each part of a model adds to `margins` and `live`."""
+    """Holds some blocks of draws for each of some rows. Each part of a model adds to `margins` and `live`."""
 
     picks: np.ndarray  # (rows, blocks, lanes): the background row of each draw
     inside: np.ndarray  # (rows, blocks, octets, players, lanes): a bit for each coalition that holds the player
@@ -44,7 +44,7 @@ class Mixtures(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """The same for draws that are permutations: the players switch to the explained row's values, one at each time.
+    """Holds draws that are permutations, in which the players switch to the explained row's values one at a time.
 
     Each permutation comes with its reverse, in the second 32 lanes of `steps`. Each part of a model adds to that.
     """

@@ -15,7 +15,7 @@ from shapjobs.solvers.trees.simd import read, store
 
 
 class TestedPlayers(NamedTuple):
-    """Which players each test reads."""
+    """Lists the players that each test reads."""
 
     start: np.ndarray  # each test's span of `players`
     players: np.ndarray
@@ -43,17 +43,17 @@ class TestedPlayers(NamedTuple):
         return cls(*(array.astype(np.int32) for array in arrays))
 
 
-class Block(NamedTuple):
-    """What the tests of one block are decided from."""
+class BlockOutcomes(NamedTuple):
+    """Holds the outcomes from which the tests of one block's mixtures are decided."""
 
-    own: np.ndarray  # 255 for each test at which the explained row goes right
+    goes_right: np.ndarray  # 255 for each test at which the explained row goes right
     differ: np.ndarray  # (bytes, lanes): where the draw's background row goes the other way
     subsets: np.ndarray  # (subsets of all joint tests, lanes): 255 where that mixture goes right
     spare: np.ndarray  # as many lines as one joint test has subsets
 
 
 @inner
-def mark_live(tests: TestedPlayers, block: Block, live: np.ndarray) -> None:
+def mark_live(tests: TestedPlayers, block: BlockOutcomes, live: np.ndarray) -> None:
     """Mark, for each draw, the players that can change the outcome of any test."""
     for entry in range(len(tests.plain)):
         byte, player, bits = tests.plain[entry, 0], tests.plain[entry, 1], tests.plain[entry, 2]
@@ -72,14 +72,16 @@ def mark_live(tests: TestedPlayers, block: Block, live: np.ndarray) -> None:
 
 @inner
 def decide_tests(
-    tests: TestedPlayers, listed: np.ndarray, block: Block, inside: np.ndarray, outcomes: np.ndarray, slot: int
+    tests: TestedPlayers, listed: np.ndarray, block: BlockOutcomes, inside: np.ndarray, outcomes: np.ndarray, slot: int
 ) -> None:
     """Write a line of `outcomes` for each listed test, from `slot` on. A bit is set where its mixture goes right."""
     everywhere, line = splat_lanes(np.uint8(255)), slot * LINE
     for number in range(len(listed)):  # joint tests too, since a loop without a branch is quicker
         test = read(listed, number)
         differ = where_bit(block.differ, (test >> 3) * LANES, np.uint8(1 << (test & 7)), everywhere)
-        complement = splat_lanes(read(block.own, test)) ^ (differ & load_lanes(inside, read(tests.first, test) * LANES))
+        complement = splat_lanes(read(block.goes_right, test)) ^ (
+            differ & load_lanes(inside, read(tests.first, test) * LANES)
+        )
         store(outcomes, line, complement ^ differ)
         store(outcomes, line + LANES, complement)
         line += LINE
@@ -90,9 +92,9 @@ def decide_tests(
 
 @inlined
 def _decide_joint(
-    tests: TestedPlayers, test: int, block: Block, inside: np.ndarray, outcomes: np.ndarray, line: int
+    tests: TestedPlayers, test: int, block: BlockOutcomes, inside: np.ndarray, outcomes: np.ndarray, line: int
 ) -> None:
-    """Each player in turn picks between the subsets with it and those without it, which halves their number."""
+    """Decide a joint test. Each player in turn picks between the subsets with and without it, halving their number."""
     start, first, spare = read(tests.start, test), read(tests.subsets, test) * LANES, block.spare
     arity = read(tests.start, test + 1) - start
     member = load_lanes(inside, read(tests.players, start) * LANES)
@@ -113,4 +115,5 @@ def _decide_joint(
 
 @inlined
 def _chosen(bits: Any, yes: Any, no: Any) -> Any:
+    """Take each bit from `yes` where it is set in `bits`, and otherwise from `no`."""
     return no ^ (bits & (yes ^ no))

@@ -11,7 +11,7 @@ import numpy as np
 
 from shapjobs.common.jit import inlined, inner
 from shapjobs.solvers.mixtures.blocks import LINE_WORDS, SCORED, TABLE, less_bytes, look_up
-from shapjobs.solvers.mixtures.decisions import Block, TestedPlayers, decide_tests
+from shapjobs.solvers.mixtures.decisions import BlockOutcomes, TestedPlayers, decide_tests
 from shapjobs.solvers.mixtures.pieces import GIVEN_LINES, MOST_LEAVES, Pieces
 from shapjobs.solvers.trees.simd import any_set, loader, read, splatter, store
 
@@ -24,7 +24,7 @@ _load, _splat = loader(LINE_WORDS), splatter(LINE_WORDS)
 _load_part, _splat_part = loader(_PART), splatter(_PART)
 
 
-class Scratch(NamedTuple):
+class DescentScratch(NamedTuple):
     outcome_bytes: np.ndarray  # a line for each slot
     outcomes: np.ndarray  # the same memory, in words
     lines: np.ndarray  # of the piece at each level
@@ -34,7 +34,12 @@ class Scratch(NamedTuple):
 
 @inner
 def add_leaves(
-    pieces: Pieces, tests: TestedPlayers, block: Block, inside: np.ndarray, scratch: Scratch, totals: np.ndarray
+    pieces: Pieces,
+    tests: TestedPlayers,
+    block: BlockOutcomes,
+    inside: np.ndarray,
+    scratch: DescentScratch,
+    totals: np.ndarray,
 ) -> None:
     """Add the trees' values for one octet of coalitions to `totals`, which is (margins, mixtures)."""
     shared = pieces.decision_start[0]
@@ -60,7 +65,7 @@ def add_leaves(
 
 
 @inlined
-def _number_leaves(pieces: Pieces, piece: int, level: int, reach: Any, scratch: Scratch) -> None:
+def _number_leaves(pieces: Pieces, piece: int, level: int, reach: Any, scratch: DescentScratch) -> None:
     """Leave in `numbers` the leaf in which each mixture ends. It is negative for one that misses the piece."""
     if pieces.is_symmetric[piece]:
         _copy_turns(pieces, piece, scratch)
@@ -70,8 +75,8 @@ def _number_leaves(pieces: Pieces, piece: int, level: int, reach: Any, scratch: 
 
 
 @inlined
-def _copy_turns(pieces: Pieces, piece: int, scratch: Scratch) -> None:
-    """In a symmetric piece, the outcomes at each depth are one bit of the leaves' numbers."""
+def _copy_turns(pieces: Pieces, piece: int, scratch: DescentScratch) -> None:
+    """Number the leaves of a symmetric piece, in which the outcomes at each depth are one bit of the number."""
     last = read(pieces.split_start, piece + 1) - 1
     depth = last + 1 - read(pieces.split_start, piece)
     for bit in range(_NUMBER_BITS):
@@ -82,7 +87,7 @@ def _copy_turns(pieces: Pieces, piece: int, scratch: Scratch) -> None:
 
 
 @inlined
-def _follow_splits(pieces: Pieces, piece: int, level: int, reach: Any, scratch: Scratch) -> None:
+def _follow_splits(pieces: Pieces, piece: int, level: int, reach: Any, scratch: DescentScratch) -> None:
     """Make the piece's lines, and from those the bits of the leaves' numbers.
 
     Lines are stored in the order in which they are made. If a store's place had to be read first, many virtual
@@ -133,7 +138,7 @@ def _exchange(first: Any, second: Any, distance: int, mask: int) -> tuple[Any, A
 
 
 @inlined
-def _add_values(pieces: Pieces, piece: int, scratch: Scratch) -> None:
+def _add_values(pieces: Pieces, piece: int, scratch: DescentScratch) -> None:
     """Add each mixture's leaf to the sums. Bytes are added in twos, as words, and `_hand_over` parts them again."""
     sums, leaves, tables = scratch.sums, read(pieces.leaves, piece), pieces.tables
     length = (leaves + TABLE - 1) & -TABLE
@@ -160,6 +165,7 @@ def _add_bytes(sums: np.ndarray, at: int, found: Any) -> None:
 
 @inner
 def _hand_over(sums: np.ndarray, units: np.ndarray, first_margin: int, totals: np.ndarray) -> None:
+    """Add the sums of digits to the margins' totals, each at its digit's worth."""
     digits = units.shape[1]
     for channel in range(len(sums)):
         margin = first_margin + channel // digits

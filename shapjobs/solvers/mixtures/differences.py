@@ -1,4 +1,4 @@
-"""At which tests of a forest the explained row and the background rows of a block go different ways."""
+"""Finds the tests of a forest at which the explained row and a block's background rows go different ways."""
 
 from typing import NamedTuple
 
@@ -6,20 +6,20 @@ import numpy as np
 
 from shapjobs.common.jit import kernel
 from shapjobs.solvers.mixtures.blocks import LANES, load_lanes, low_bytes, splat_lanes
+from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.outcomes import Tests, as_columns, decide
 from shapjobs.solvers.trees.simd import WORD, read, store, write
-from shapjobs.solvers.trees.tables.entries import aligned_empty
 
 UNPACKED_BYTES = 2**24  # of outcomes, while they are being packed
 _PLACES = np.arange(32, dtype=np.uint32)
 
 
 class Differences(NamedTuple):
-    """The outcomes of some rows and of the background, and room to compare them for one block."""
+    """Holds the outcomes of some rows and of the background, and room to compare them for one block."""
 
     rows: np.ndarray  # (rows, words), with a bit for each of 32 tests in a word
     background: np.ndarray  # likewise
-    own: np.ndarray  # 255 for each test at which the block's row goes right
+    goes_right: np.ndarray  # 255 for each test at which the block's row goes right
     differ: np.ndarray  # (bytes, lanes): a bit for each test at which the draw's background row goes the other way
     spare: np.ndarray  # (words, lanes)
 
@@ -46,17 +46,17 @@ def packed_outcomes(tests: Tests, tested: np.ndarray) -> np.ndarray:
 
 @kernel
 def compare(differences: Differences, row: int, picks: np.ndarray) -> None:
-    """Fill in `own` and `differ`, for one row and the picks of one of its blocks."""
-    own, spare = differences.rows[row], differences.spare
-    words = len(own)
+    """Fill in `goes_right` and `differ`, for one row and the picks of one of its blocks."""
+    explained, spare = differences.rows[row], differences.spare
+    words = len(explained)
     for lane in range(LANES):
-        theirs = differences.background[picks[lane]]
+        picked = differences.background[picks[lane]]
         for word in range(words):
-            write(spare, word * LANES + lane, read(theirs, word))
+            write(spare, word * LANES + lane, read(picked, word))
     for word in range(words):
-        outcomes = splat_lanes(read(own, word))
+        outcomes = splat_lanes(read(explained, word))
         bits = outcomes >> load_lanes(_PLACES, 0) & splat_lanes(np.uint32(1))
-        store(differences.own, 32 * word, low_bytes(bits * splat_lanes(np.uint32(255))))
+        store(differences.goes_right, 32 * word, low_bytes(bits * splat_lanes(np.uint32(255))))
         different = load_lanes(spare, word * LANES) ^ outcomes
         for byte in range(4):
             store(

@@ -7,14 +7,14 @@ import numpy as np
 from shapjobs.common.jit import inner, kernel
 from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.mixtures.blocks import LANES, LINE, SCORED, Mixtures, as_singles, load_lanes
-from shapjobs.solvers.mixtures.decisions import Block, TestedPlayers, mark_live
-from shapjobs.solvers.mixtures.descent import LEVEL_WORDS, SCORED_WORDS, Scratch, add_leaves
+from shapjobs.solvers.mixtures.decisions import BlockOutcomes, TestedPlayers, mark_live
+from shapjobs.solvers.mixtures.descent import LEVEL_WORDS, SCORED_WORDS, DescentScratch, add_leaves
 from shapjobs.solvers.mixtures.differences import Differences, compare, packed_outcomes
 from shapjobs.solvers.mixtures.pieces import MOST_LEAVES, Pieces, cut_into_pieces
+from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.leaves import sum_leaves
 from shapjobs.solvers.trees.outcomes import distinct_tests
 from shapjobs.solvers.trees.simd import store
-from shapjobs.solvers.trees.tables.entries import aligned_empty
 
 SUBSET_BYTES = 2**22  # of joint tests' outcomes at once
 
@@ -24,12 +24,12 @@ JointOutcomes = Callable[[slice], np.ndarray]
 
 
 class MixedForest:
-    """A forest and its background, laid out for scoring mixtures."""
+    """Holds a forest and its background, laid out for scoring mixtures."""
 
     def __init__(
         self, forest: Forest, players: Sequence[tuple[int, ...]], background: np.ndarray, precision: np.ndarray
     ) -> None:
-        """`players` are those that each column reads, and `background` is (rows, columns).
+        """Lay the forest out. `players` has those that each column reads, and `background` is (rows, columns).
 
         Leaves are rounded, by so little that no margin moves by more than its `precision`.
         """
@@ -42,22 +42,24 @@ class MixedForest:
 
     def add(self, tested: np.ndarray, mixtures: Mixtures, joint: JointOutcomes | None = None) -> None:
         """Add how far each mixture is from its background row. Of `tested`, only the plain tests' columns are read."""
-        own = packed_outcomes(self._tests, tested)
+        row_outcomes = packed_outcomes(self._tests, tested)
         rows, blocks, _ = mixtures.picks.shape
         step = max(SUBSET_BYTES // (blocks * LANES * self._subsets.sum()), 1) if len(self._subsets) else rows
-        differences, scratch = Differences.between(own, self._background), self._scratch()
+        differences, scratch = Differences.between(row_outcomes, self._background), self._scratch()
         spare = aligned_empty((self._subsets.max(initial=0), LANES), np.uint8)
-        for some in (slice(start, start + step) for start in range(0, rows, step)):
-            subsets = joint(some) if joint else np.zeros((len(own[some]), blocks, 0, LANES), np.uint8)
-            outcomes = differences._replace(rows=own[some]), subsets, spare
-            _add(self._pieces, self._players, self._starts, *outcomes, scratch, mixtures.take(some))
+        for part in (slice(start, start + step) for start in range(0, rows, step)):
+            subsets = joint(part) if joint else np.zeros((len(row_outcomes[part]), blocks, 0, LANES), np.uint8)
+            outcomes = differences._replace(rows=row_outcomes[part]), subsets, spare
+            _add(self._pieces, self._players, self._starts, *outcomes, scratch, mixtures.take(part))
 
-    def _scratch(self) -> Scratch:
+    def _scratch(self) -> DescentScratch:
         pieces = self._pieces
         outcomes = aligned_empty(((pieces.decision_start[0] + MOST_LEAVES) * LINE,), np.uint8)
         lines = aligned_empty(((pieces.level.max(initial=0) + 1) * LEVEL_WORDS,), np.uint16)
         sums = aligned_empty((pieces.width * pieces.units.shape[1], 2, SCORED_WORDS), np.uint16)
-        return Scratch(outcomes, outcomes.view(np.uint16), lines, aligned_empty((SCORED_WORDS,), np.uint16), sums)
+        return DescentScratch(
+            outcomes, outcomes.view(np.uint16), lines, aligned_empty((SCORED_WORDS,), np.uint16), sums
+        )
 
 
 @kernel
@@ -68,16 +70,19 @@ def _add(
     differences: Differences,
     subsets: np.ndarray,
     spare: np.ndarray,
-    scratch: Scratch,
+    scratch: DescentScratch,
     mixtures: Mixtures,
 ) -> None:
-    """`starts` is (background rows, margins): what the tables count from, less the forest's value for that row."""
+    """Add the forest's value to the margins of every mixture.
+
+    `starts` is (background rows, margins): what the tables count from, less the forest's value for that row.
+    """
     rows, blocks, octets, margins = mixtures.margins.shape[:4]
     totals = np.empty((margins, SCORED))
     for row, number in np.ndindex(rows, blocks):
         picks = mixtures.picks[row, number]
         compare(differences, row, picks)
-        block = Block(differences.own, differences.differ, subsets[row, number], spare)
+        block = BlockOutcomes(differences.goes_right, differences.differ, subsets[row, number], spare)
         mark_live(tests, block, mixtures.live[row, number])
         for octet in range(octets):
             _start_totals(starts, picks, totals)

@@ -18,7 +18,7 @@ DIGITS = (2, 4)  # the bytes in which a leaf's value may be kept
 
 
 class Pieces(NamedTuple):
-    """In pre-order, so that the pieces below one follow it. Trees that add to the same margins are together."""
+    """Holds the pieces in pre-order, so that those below one follow it. Trees of the same margins stand together."""
 
     end: np.ndarray  # the piece that follows those below this one
     level: np.ndarray  # the number of pieces above it
@@ -41,7 +41,7 @@ class Pieces(NamedTuple):
 
 
 class _Cuts(NamedTuple):
-    """What cutting the trees gives for each node."""
+    """Holds what cutting the trees gives for each node."""
 
     starts_piece: np.ndarray
     leaves: np.ndarray  # below it, within the piece in which it splits
@@ -131,11 +131,11 @@ def _assign_slots(test: np.ndarray, piece: np.ndarray, level: np.ndarray) -> tup
     decides its other tests only when it is reached, in the slots that follow.
     """
     shared = np.unique(test[level[piece] == 0])
-    is_own = ~np.isin(test, shared)
-    start = np.searchsorted(piece[is_own], np.arange(len(level) + 1))
+    is_unshared = ~np.isin(test, shared)
+    start = np.searchsorted(piece[is_unshared], np.arange(len(level) + 1))
     slots = np.searchsorted(shared, test)
-    slots[is_own] = len(shared) + np.arange(is_own.sum()) - start[piece[is_own]]
-    return slots, len(shared) + start, np.r_[shared, test[is_own]].astype(np.int32)
+    slots[is_unshared] = len(shared) + np.arange(is_unshared.sum()) - start[piece[is_unshared]]
+    return slots, len(shared) + start, np.r_[shared, test[is_unshared]].astype(np.int32)
 
 
 def _in_digits(forest: Forest, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""What the trees give for every mixture along 64 permutations at once: 32 draws of one row, each in both directions.
+"""Scores trees on every mixture along 64 permutations at once: 32 draws of one row, each in both directions.
 
 Time runs from 0, when every input is the background row's, to the number of players, when every input is the
 explained row's. A player's time is its place in the order. Where the two rows agree on a test, a permutation goes
@@ -15,9 +15,9 @@ from shapjobs.common.jit import inner, kernel
 from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.mixtures.blocks import LANES, Paths, where_bit
 from shapjobs.solvers.mixtures.differences import Differences, compare, packed_outcomes
+from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.outcomes import distinct_tests
 from shapjobs.solvers.trees.simd import WORD, bit_places, larger, less, list_bits, load, read, smaller, store, write
-from shapjobs.solvers.trees.tables.entries import aligned_empty
 
 GROVE = 1000  # nodes. Small trees are descended together, so that no node waits on its parent
 SPAN = 2 * WORD  # 64 beginnings, then 64 ends
@@ -25,7 +25,7 @@ LISTED_LEAVES = 64
 _PLACES = bit_places()
 
 
-class Trees(NamedTuple):
+class _Trees(NamedTuple):
     roots: np.ndarray
     groves: np.ndarray  # where each run of roots begins
     splits: np.ndarray  # (nodes, 4): test, player, and the two children; a leaf is its number's complement
@@ -34,14 +34,14 @@ class Trees(NamedTuple):
     largest: int  # the leaves of the largest grove
 
 
-class Scratch(NamedTuple):
+class _Scratch(NamedTuple):
     nodes: np.ndarray  # the one in each slot
     spans: np.ndarray  # of each slot
     reached: np.ndarray  # 1 for a slot where any span is not empty
     pending: np.ndarray  # the slots of the splits that are next
     found: np.ndarray  # the slots of leaves
     times: np.ndarray  # (players + 2, 64): each player's, then the end of time, then its beginning
-    own: np.ndarray  # the explained row's leaf in each tree
+    row_leaves: np.ndarray  # the explained row's leaf in each tree
     places: np.ndarray
     visits: np.ndarray  # of permutations to some leaves, each as the place of its beginning among those leaves' spans
     values: np.ndarray  # of those leaves
@@ -49,10 +49,10 @@ class Scratch(NamedTuple):
 
 
 class SpannedForest:
-    """A forest and its background, laid out for following permutations."""
+    """Holds a forest and its background, laid out for following permutations."""
 
     def __init__(self, forest: Forest, player_of: np.ndarray, background: np.ndarray) -> None:
-        """`player_of` gives the player of each of the forest's columns, and `background` is (rows, columns)."""
+        """Lay the forest out. `player_of` has the player of each column, and `background` is (rows, columns)."""
         test, self._tests = distinct_tests(forest)
         self._trees = _packed(forest, test, player_of[forest.column])
         self._background = packed_outcomes(self._tests, background)
@@ -63,7 +63,7 @@ class SpannedForest:
         _add(self._trees, differences, _scratch_for(self._trees, paths.times.shape[2], paths.steps.shape[3] - 1), paths)
 
 
-def _packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> Trees:
+def _packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> _Trees:
     nodes = np.arange(len(test))
     roots = np.flatnonzero((forest.parent < 0) & (test >= 0))
     left = np.minimum(nodes + 1, nodes[-1])
@@ -72,22 +72,22 @@ def _packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> Trees:
     leaves = np.column_stack([np.searchsorted(roots, nodes, "right") - 1, forest.output]).astype(np.int32)
     groves = np.flatnonzero(np.diff(roots // GROVE, prepend=-1, append=-1))
     largest = np.diff(np.r_[roots, len(nodes)][groves]).max(initial=0) // 2 + np.diff(groves).max(initial=0)
-    return Trees(roots, groves, splits, leaves, np.ascontiguousarray(forest.value, np.float32), int(largest))
+    return _Trees(roots, groves, splits, leaves, np.ascontiguousarray(forest.value, np.float32), int(largest))
 
 
-def _scratch_for(trees: Trees, players: int, end_of_time: int) -> Scratch:
+def _scratch_for(trees: _Trees, players: int, end_of_time: int) -> _Scratch:
     time = np.int8 if end_of_time <= np.iinfo(np.int8).max else np.int16
     queue = 2 * trees.largest + 4
     times = aligned_empty((players + 2, WORD), time)
     times[players], times[players + 1] = end_of_time, 0
-    return Scratch(
+    return _Scratch(
         nodes=np.empty(queue, np.int32),
         spans=aligned_empty((queue * SPAN,), time),
         reached=np.empty(queue, np.int32),
         pending=np.empty(queue, np.int32),
         found=np.empty(queue, np.int32),
         times=times,
-        own=np.empty(len(trees.roots), np.int32),
+        row_leaves=np.empty(len(trees.roots), np.int32),
         places=_PLACES,
         visits=np.empty(LISTED_LEAVES * WORD + 8, np.int32),
         values=np.empty(queue, np.float32),
@@ -96,12 +96,12 @@ def _scratch_for(trees: Trees, players: int, end_of_time: int) -> Scratch:
 
 
 @kernel
-def _add(trees: Trees, differences: Differences, scratch: Scratch, paths: Paths) -> None:
+def _add(trees: _Trees, differences: Differences, scratch: _Scratch, paths: Paths) -> None:
     rows, blocks, _ = paths.picks.shape
     for row, block in np.ndindex(rows, blocks):
         compare(differences, row, paths.picks[row, block])
         if block == 0:
-            _find_own_leaves(trees, differences.own, scratch.own)
+            _find_row_leaves(trees, differences.goes_right, scratch.row_leaves)
         _set_times(paths.times[row, block], scratch.times)
         for grove in range(len(trees.groves) - 1):
             roots = trees.roots[trees.groves[grove] : trees.groves[grove + 1]]
@@ -112,13 +112,13 @@ def _add(trees: Trees, differences: Differences, scratch: Scratch, paths: Paths)
 
 
 @inner
-def _find_own_leaves(trees: Trees, goes_right: np.ndarray, own: np.ndarray) -> None:
+def _find_row_leaves(trees: _Trees, goes_right: np.ndarray, row_leaves: np.ndarray) -> None:
     splits = trees.splits
-    for tree in range(len(own)):
+    for tree in range(len(row_leaves)):
         node = trees.roots[tree]
         while node >= 0:
             node = read(splits, 4 * node + 2 + (read(goes_right, read(splits, 4 * node)) & 1))
-        own[tree] = ~node
+        row_leaves[tree] = ~node
 
 
 @inner
@@ -131,7 +131,7 @@ def _set_times(forwards: np.ndarray, times: np.ndarray) -> None:
 
 
 @inner
-def _reach_leaves(splits: np.ndarray, roots: np.ndarray, differences: Differences, scratch: Scratch) -> int:
+def _reach_leaves(splits: np.ndarray, roots: np.ndarray, differences: Differences, scratch: _Scratch) -> int:
     """List the slots of the leaves that any permutation reaches, and count them. Level by level, and without a branch.
 
     Both children get a slot, and only then are the reached ones listed. If the place of a store depended on a
@@ -160,7 +160,7 @@ def _reach_leaves(splits: np.ndarray, roots: np.ndarray, differences: Difference
             begins = load(spans, SPAN * parent)
             ends = load(spans, SPAN * parent + WORD)
             test = read(splits, split)
-            right = np.int64(read(differences.own, test)) & 1
+            right = np.int64(read(differences.goes_right, test)) & 1
             turns = load(times, WORD * read(splits, split + 1))
             turns = where_bit(differences.differ, (test >> 3) * LANES, np.uint8(1 << (test & 7)), turns)
             _put(nodes, spans, reached, slot, read(splits, split + 2 + right), larger(begins, turns), ends)
@@ -189,8 +189,11 @@ def _put(
 
 
 @inner
-def _add_steps(trees: Trees, found: np.ndarray, scratch: Scratch, steps: np.ndarray) -> None:
-    """Values are relative to the row's own leaf, where every permutation ends. That spares a third of the work."""
+def _add_steps(trees: _Trees, found: np.ndarray, scratch: _Scratch, steps: np.ndarray) -> None:
+    """Add the value of each reached leaf where a permutation enters it, and take it off where it leaves.
+
+    Values are relative to the explained row's leaf, where every permutation ends. That spares a third of the work.
+    """
     spans = scratch.spans
     visits = scratch.visits
     values = scratch.values
@@ -200,8 +203,8 @@ def _add_steps(trees: Trees, found: np.ndarray, scratch: Scratch, steps: np.ndar
         listed = 0
         for slot in found:
             leaf = ~read(scratch.nodes, slot)
-            own = read(scratch.own, read(trees.leaves, 2 * leaf))
-            value = read(trees.value, leaf * width + i) - read(trees.value, own * width + i)
+            row_leaf = read(scratch.row_leaves, read(trees.leaves, 2 * leaf))
+            value = read(trees.value, leaf * width + i) - read(trees.value, row_leaf * width + i)
             write(values, slot, value)
             write(targets, slot, np.int32((read(trees.leaves, 2 * leaf + 1) + i) * steps.shape[1] * WORD))
             permutations = less(load(spans, SPAN * slot), load(spans, SPAN * slot + WORD))

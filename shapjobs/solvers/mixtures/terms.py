@@ -1,4 +1,4 @@
-"""Score on mixtures the terms of a margin, which each read one player."""
+"""Scores the terms of a margin on mixtures. A term reads one player."""
 
 from typing import Any
 
@@ -20,13 +20,13 @@ from shapjobs.solvers.trees.simd import ZERO, read, store, write
 
 
 @kernel
-def add_terms(own: np.ndarray, background: np.ndarray, players: np.ndarray, mixtures: Mixtures) -> None:
+def add_terms(terms: np.ndarray, background: np.ndarray, players: np.ndarray, mixtures: Mixtures) -> None:
     """Add how far the terms have moved from the background row's. Both arrays of terms are (rows, margins, players)."""
     rows, blocks, octets, margins = mixtures.margins.shape[:4]
     gaps = np.empty((margins, len(players), LANES), np.float32)
     for row in range(rows):
         for block in range(blocks):
-            find_gaps(own[row], background, mixtures.picks[row, block], gaps)
+            find_gaps(terms[row], background, mixtures.picks[row, block], gaps)
             for margin in range(margins):
                 whole = _mark_live(gaps[margin], players, mixtures.live[row, block])
                 for octet in range(octets):
@@ -39,27 +39,30 @@ def add_terms(own: np.ndarray, background: np.ndarray, players: np.ndarray, mixt
 
 
 @kernel
-def add_term_steps(own: np.ndarray, background: np.ndarray, players: np.ndarray, paths: Paths) -> None:
+def add_term_steps(terms: np.ndarray, background: np.ndarray, players: np.ndarray, paths: Paths) -> None:
     """Add each term's step along the permutations. Both arrays of terms are (rows, margins, players)."""
     rows, blocks, margins, cuts = paths.steps.shape[:4]
     for row, block, margin in np.ndindex(rows, blocks, margins):
-        times, steps, mine = paths.times[row, block], paths.steps[row, block, margin], own[row, margin]
+        times, steps, row_terms = paths.times[row, block], paths.steps[row, block, margin], terms[row, margin]
         for lane in range(LANES):
-            theirs = background[paths.picks[row, block, lane], margin]
+            picked_terms = background[paths.picks[row, block, lane], margin]
             for place in range(len(players)):
-                gap, time = read(mine, place) - read(theirs, place), read(times, read(players, place) * LANES + lane)
+                gap, time = (
+                    read(row_terms, place) - read(picked_terms, place),
+                    read(times, read(players, place) * LANES + lane),
+                )
                 forwards, backwards = 2 * time * LANES + lane, (2 * (cuts - 1 - time) + 1) * LANES + lane
                 write(steps, forwards, read(steps, forwards) + gap)
                 write(steps, backwards, read(steps, backwards) + gap)
 
 
 @inner
-def find_gaps(own: np.ndarray, background: np.ndarray, picks: np.ndarray, gaps: np.ndarray) -> None:
+def find_gaps(amounts: np.ndarray, background: np.ndarray, picks: np.ndarray, gaps: np.ndarray) -> None:
     """Fill `gaps`, (margins, players, lanes), with one row's amounts less those of each draw's background row."""
     for lane in range(LANES):
-        first = read(picks, lane) * own.size
-        for cell in range(own.size):
-            write(gaps, cell * LANES + lane, read(own, cell) - read(background, first + cell))
+        first = read(picks, lane) * amounts.size
+        for cell in range(amounts.size):
+            write(gaps, cell * LANES + lane, read(amounts, cell) - read(background, first + cell))
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""The interventional game of a model whose margins are dense nets."""
+"""Plays the interventional game of a model whose margins are dense nets."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class _Net(NamedTuple):
         return np.array(dense(self.part.inputs.table(rows, {}), np.float64), order="C")
 
     def terms(self, columns: np.ndarray, features: int) -> np.ndarray:
-        """(rows, features, units)."""
+        """Return what each feature adds to the first layer's sums, as (rows, features, units)."""
         return _terms(columns, self.first, self.part.inputs.owners, features)
 
 
@@ -58,17 +58,17 @@ class NetGame(InterventionalGame):
         known = np.ascontiguousarray(known)
         margins = np.zeros((len(known), self.model.structure.margins.count))
         for number, net in enumerate(self._nets):
-            own = rows.net_inputs[number]
+            columns = rows.net_inputs[number]
             step = max(KEPT_TERMS // (2 * self.players * net.first.shape[1]), 1)
-            whole = self._terms is not None and min(len(own), len(row_pairs)) <= step
-            for some in [slice(None)] if whole else _by_row_pairs(row_pair, step):
-                margins[some] += self._outputs(number, own, row_pairs, row_pair[some], known[some]) @ net.mixing
+            whole = self._terms is not None and min(len(columns), len(row_pairs)) <= step
+            for part in [slice(None)] if whole else _by_row_pairs(row_pair, step):
+                margins[part] += self._outputs(number, columns, row_pairs, row_pair[part], known[part]) @ net.mixing
         return _through_head(self.model, margins)
 
     def _outputs(
         self,
         number: int,
-        own: np.ndarray,
+        columns: np.ndarray,
         row_pairs: RowPairs,
         row_pair: np.ndarray,
         known: np.ndarray,
@@ -83,12 +83,12 @@ class NetGame(InterventionalGame):
             other_terms = net.terms(self._columns[number][others], self.players)
         else:
             other_terms = self._terms[number]
-        terms = net.terms(own[rows], self.players)
+        terms = net.terms(columns[rows], self.players)
         return _run(net, terms, other_terms, row, other.astype(np.int64), row_pair - first, known)
 
 
 def net_predictions(model: Model, rows: Rows) -> np.ndarray:
-    """Our own, by which to check that the net was read rightly."""
+    """Predict with our own kernel, to check that the net was read rightly."""
     margins = np.zeros(1)
     numbers = np.arange(len(rows))
     for net in _Net.all_of(model):
@@ -105,9 +105,9 @@ def _through_head(model: Model, margins: np.ndarray) -> np.ndarray:
 
 
 def _by_row_pairs(row_pair: np.ndarray, step: int) -> list[np.ndarray]:
-    """The coalitions of `step` row pairs at a time."""
+    """Group the coalitions, so that each group belongs to at most `step` row pairs."""
     group = row_pair // step
-    return [np.flatnonzero(group == each) for each in np.unique(group)]
+    return [np.flatnonzero(group == number) for number in np.unique(group)]
 
 
 def _run(net: _Net, terms: np.ndarray, other_terms: np.ndarray, *coalitions: np.ndarray) -> np.ndarray:
@@ -126,9 +126,9 @@ def _terms(columns: np.ndarray, weights: np.ndarray, owners: np.ndarray, feature
     for row in range(len(columns)):
         sums[:] = 0
         for column in np.flatnonzero(columns[row]):
-            value, own, line = columns[row, column], sums[owners[column]], weights[column]
+            value, feature_sums, line = columns[row, column], sums[owners[column]], weights[column]
             for unit in range(len(line)):
-                own[unit] += value * line[unit]
+                feature_sums[unit] += value * line[unit]
         for feature in range(features):
             for unit in range(weights.shape[1]):
                 terms[row, feature, unit] = sums[feature, unit]
@@ -147,7 +147,10 @@ def _score(
     scratch: np.ndarray,
     outputs: np.ndarray,
 ) -> None:
-    """`known` has a byte for each feature, in words. Sums of float32 terms in float64 do not depend on their order."""
+    """Run the net on each coalition's mixture. `known` has a byte for each feature, packed in words.
+
+    The first layer's float32 terms are summed in float64, so their order does not matter.
+    """
     sums = np.empty(terms.shape[2])
     last = np.empty(known.shape[1], np.int64)
     for start in range(0, len(known), TILE):
@@ -173,12 +176,13 @@ def _first_sums(
     sums: np.ndarray,
     tile: np.ndarray,
 ) -> None:
+    """Write the first layer's sums for these coalitions into `tile`, each by updating those of the one before."""
     for i in range(start, stop):
-        own, theirs = terms[row[row_pair[i]]], other_terms[other[row_pair[i]]]
+        row_terms, background_terms = terms[row[row_pair[i]]], other_terms[other[row_pair[i]]]
         if i == 0 or row_pair[i] != row_pair[i - 1]:
             last.fill(0)
-            _start_from(theirs, bias, sums)
-        _switch(known[i], last, own, theirs, sums)
+            _start_from(background_terms, bias, sums)
+        _switch(known[i], last, row_terms, background_terms, sums)
         for unit in range(len(sums)):
             write(tile, (i - start) * len(sums) + unit, np.float32(sums[unit]))
 
@@ -194,7 +198,9 @@ def _start_from(terms: np.ndarray, bias: np.ndarray, sums: np.ndarray) -> None:
 
 
 @inlined
-def _switch(known: np.ndarray, last: np.ndarray, own: np.ndarray, theirs: np.ndarray, sums: np.ndarray) -> None:
+def _switch(
+    known: np.ndarray, last: np.ndarray, row_terms: np.ndarray, background_terms: np.ndarray, sums: np.ndarray
+) -> None:
     """Exchange the terms of the features that have joined or left since the `last` coalition."""
     for word in range(len(known)):
         changed = known[word] ^ last[word]
@@ -205,4 +211,6 @@ def _switch(known: np.ndarray, last: np.ndarray, own: np.ndarray, theirs: np.nda
             at = (8 * word + (count_bits(lowest - 1) >> 3)) * len(sums)
             sign = 1.0 if known[word] & lowest else -1.0
             for unit in range(len(sums)):
-                sums[unit] += sign * (np.float64(read(own, at + unit)) - np.float64(read(theirs, at + unit)))
+                sums[unit] += sign * (
+                    np.float64(read(row_terms, at + unit)) - np.float64(read(background_terms, at + unit))
+                )

@@ -1,4 +1,4 @@
-"""A dense net from its first layer's sums on, in float32, for a tile of mixtures that stays in the first cache.
+"""Runs a dense net from its first layer's sums on, in float32, for a tile of mixtures that stays in the first cache.
 
 Each mixture's sums are made in one order, so its result does not depend on the others in its tile.
 """
@@ -12,8 +12,8 @@ import numpy as np
 from shapjobs.common.jit import fused, inlined
 from shapjobs.models.structure.elementwise import exp32
 from shapjobs.models.structure.network import Activation, Layer
+from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.simd import loader, read, splatter, store
-from shapjobs.solvers.trees.tables.entries import aligned_empty
 
 TILE = 48  # mixtures
 UNITS = 16  # with six mixtures, their sums fill twelve of AVX2's sixteen registers
@@ -29,7 +29,7 @@ _load, _splat = loader(UNITS), splatter(UNITS)
 
 
 class Layers(NamedTuple):
-    """Every width is padded to whole vectors."""
+    """Holds a net's layers for the kernel. Every width is padded to whole vectors."""
 
     widths: np.ndarray
     activations: np.ndarray
@@ -39,13 +39,13 @@ class Layers(NamedTuple):
 
 
 def packed(layers: Sequence[Layer]) -> tuple[Layers, np.ndarray]:
-    """Also the first layer's weights, which the caller applies."""
+    """Return the layers laid out for the kernel, and the first layer's weights, which the caller applies."""
     widths = [-(-len(layer.bias) // UNITS) * UNITS for layer in layers]
     padded = []
     for layer, inputs, width in zip(layers, [len(layers[0].weights), *widths], widths, strict=False):
         padded.append(np.zeros((1 + inputs, width)))
         padded[-1][: 1 + len(layer.weights), : len(layer.bias)] = np.vstack([layer.bias, layer.weights])
-    later = [each.reshape(len(each), -1, UNITS).swapaxes(0, 1).ravel() for each in padded[1:]]
+    later = [matrix.reshape(len(matrix), -1, UNITS).swapaxes(0, 1).ravel() for matrix in padded[1:]]
     weights = aligned_empty((sum(map(len, later)),), np.float32)
     weights[:] = np.concatenate([np.zeros(0), *later])
     activations = np.array([get_args(Activation).index(layer.activation) for layer in layers])
@@ -61,7 +61,7 @@ def scratch_for(layers: Layers) -> np.ndarray:
 
 @fused
 def run_layers(layers: Layers, scratch: np.ndarray, count: int, outputs: np.ndarray) -> None:
-    """The first layer's sums are in `scratch[0]`."""
+    """Write the outputs of `count` mixtures, whose first layer's sums are in `scratch[0]`."""
     at = 0
     for layer in range(len(layers.widths)):
         width = layers.widths[layer]
@@ -90,13 +90,13 @@ def _six_rows(sources: np.ndarray, inputs: int, weights: np.ndarray, sums: np.nd
         fourth = fourth + line * _splat(read(sources, 3 * inputs + i))
         fifth = fifth + line * _splat(read(sources, 4 * inputs + i))
         sixth = sixth + line * _splat(read(sources, 5 * inputs + i))
-    for row, own in enumerate((first, second, third, fourth, fifth, sixth)):
-        store(sums, row * width, own)
+    for row, row_sums in enumerate((first, second, third, fourth, fifth, sixth)):
+        store(sums, row * width, row_sums)
 
 
 @fused
 def _activate(x: np.ndarray, kind: int, slope: np.float32) -> None:
-    """A loop for each kind, so that each is vectorised."""
+    """Apply an activation in place. Each kind has a loop of its own, so that it is vectorised."""
     if kind in (_RELU, _LEAKY_RELU):
         for i in range(len(x)):
             x[i] = slope * x[i] if x[i] < 0 else x[i]

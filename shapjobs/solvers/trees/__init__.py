@@ -1,4 +1,4 @@
-"""Exact Shapley values of tree ensembles.
+"""Finds the exact Shapley values of tree ensembles.
 
 A leaf is a box: a few players, each with a condition. Its attributions depend only on which conditions a
 row meets, and on how often each combination is met in the background or by the training cover.

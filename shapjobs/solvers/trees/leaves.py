@@ -1,4 +1,4 @@
-"""A forest's own prediction, for rows by which to check that it was read rightly, and for a background."""
+"""Predicts with a forest as it was read, for a background and for checking that the reading is right."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ OUTCOME_BYTES = 32 * 2**20
 
 
 def sum_leaves(forest: Forest, inputs: np.ndarray) -> np.ndarray:
-    """From (rows, forest columns) to (rows, outputs)."""
+    """Return the forest's outputs as (rows, outputs), for inputs that are (rows, forest columns)."""
     test, tests = distinct_tests(forest)
     columns = as_columns(inputs)
     sums = np.tile(forest.bias, (columns.shape[1], 1))

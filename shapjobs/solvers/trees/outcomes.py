@@ -1,4 +1,4 @@
-"""Each distinct test in the trees is decided once for a block of rows, as one bit a row.
+"""Decides each distinct test in the trees once for a block of rows, as one bit a row.
 
 Everything after this step is blind to libraries, precisions, categories and missing values.
 """
@@ -9,14 +9,14 @@ import numpy as np
 
 from shapjobs.common.jit import inner, kernel
 from shapjobs.models.structure.forest import Forest
+from shapjobs.solvers.trees.entries import SQUARE, aligned_empty
 from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat, write
-from shapjobs.solvers.trees.tables.entries import SQUARE, aligned_empty
 
 TILE_WORDS = 64  # so much of a column stays in the first cache while its tests go by
 
 
 class Tests(NamedTuple):
-    """Sorted by column. A test of categories has a span of `members` and no threshold."""
+    """Holds tests, sorted by column. A test of categories has a span of `members` and no threshold."""
 
     column: np.ndarray
     threshold: np.ndarray
@@ -28,7 +28,7 @@ class Tests(NamedTuple):
 
 
 def number_tests(forest: Forest) -> np.ndarray:
-    """For each node a number that it shares with all equal tests, rising with the column; -1 at leaves."""
+    """Give each node a number that it shares with all equal tests and that rises with the column. Leaves get -1."""
     splits = np.flatnonzero(forest.column >= 0)
     threshold = np.where(forest.category < 0, forest.threshold, 0)
     keys = [key[splits] for key in (forest.missing_left, threshold, forest.category, forest.column)]
@@ -40,7 +40,7 @@ def number_tests(forest: Forest) -> np.ndarray:
 
 
 def distinct_tests(forest: Forest) -> tuple[np.ndarray, Tests]:
-    """Each node's number for its test, and all the tests in that order."""
+    """Return each node's number for its test, and all the tests in that order."""
     test = number_tests(forest)
     numbers, nodes = np.unique(test, return_index=True)
     return test, tests_at(forest, nodes[numbers >= 0])
@@ -58,7 +58,7 @@ def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
 
 
 def as_columns(inputs: np.ndarray) -> np.ndarray:
-    """(rows, columns) to a contiguous (columns, rows), padded with zeros to whole squares."""
+    """Transpose (rows, columns) to a contiguous (columns, rows), padded with zeros to whole squares."""
     if len(inputs) % SQUARE == 0 and inputs.flags.writeable:  # a kernel would be compiled again for one that is not
         return np.ascontiguousarray(inputs.T)
     columns = np.zeros((inputs.shape[1], -(-len(inputs) // SQUARE) * SQUARE), inputs.dtype)
@@ -67,7 +67,10 @@ def as_columns(inputs: np.ndarray) -> np.ndarray:
 
 
 def decide(tests: Tests, columns: np.ndarray, start: int, stop: int, spare: int = 0) -> np.ndarray:
-    """(tests, words): a bit is set where that row goes right. `spare` more lines follow, for the caller to set."""
+    """Return (tests, words), with a bit set where a row goes right.
+
+    `spare` more lines follow, for the caller to set.
+    """
     with np.errstate(over="ignore"):
         bounds = tests.threshold.astype(columns.dtype)
         # Rounding a threshold down keeps `x <= t` true for just the same x of the narrower type.

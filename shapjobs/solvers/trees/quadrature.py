@@ -1,7 +1,7 @@
-"""Shapley weights are integrals of polynomials over [0, 1], which Gauss–Legendre sums give exactly.
-The integral is that of Owen's Multilinear Extensions of Games (1972).
+"""Gives the Gauss–Legendre rules that work out Shapley weights exactly.
 
-Every term of such a sum is positive, so unlike the usual recurrences it is stable at any depth.
+A Shapley weight is the integral of a polynomial over [0, 1] (Owen, Multilinear Extensions of Games, 1972). Every term
+of such a sum is positive, so unlike the usual recurrences it is stable at any depth.
 """
 
 from functools import cache
@@ -11,7 +11,7 @@ import numpy as np
 
 @cache
 def rules(players: int) -> np.ndarray:
-    """`rules[q]` holds the q points and q weights that are exact for boxes of up to 2q players."""
+    """Return a table whose entry q holds the q points and q weights that are exact for boxes of up to 2q players."""
     most = (players + 1) // 2
     table = np.zeros((most + 1, 2, most))
     for count in range(1, most + 1):

@@ -1,4 +1,4 @@
-"""Vector operations for kernels, where one 64-bit word holds a yes or no for each of 64 rows.
+"""Defines vector operations for kernels, in which one 64-bit word holds a yes or no for each of 64 rows.
 
 These emit LLVM's portable vector types, which it lowers to whatever the CPU has. Numba's automatic
 vectoriser cannot turn the bits of a word into lane masks, and that is most of what is needed here.
@@ -63,7 +63,7 @@ def loader(lanes: int) -> Any:
 
 def splatter(lanes: int) -> Any:
     def splat(_: Any, value: Any) -> Any:
-        """The value in every lane."""
+        """Return a vector with the value in every lane."""
         return Vector(value, lanes)(value), lambda context, builder, signature, args: spread(builder, args[0], lanes)
 
     return intrinsic(splat)
@@ -82,7 +82,7 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def read(_: Any, array: Any, offset: Any) -> Any:
-    """One element, without the allowance for a negative index that Numba makes."""
+    """Read one element, without the allowance for a negative index that Numba makes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(address(context, builder, array, *args))
@@ -120,6 +120,8 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def where(_: Any, word: Any, yes: Any, no: Any) -> Any:
+    """Take each lane from `yes` where the word has its bit set, and otherwise from `no`."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         size = min(yes.dtype.bitwidth, 32)
         if HAS_AVX512 or yes.dtype.bitwidth != size:
@@ -134,7 +136,7 @@ def where(_: Any, word: Any, yes: Any, no: Any) -> Any:
 
 
 def bit_places() -> np.ndarray:
-    """For `list_bits`: where each byte has its ones."""
+    """Return the places of the set bits of every byte, for `list_bits`."""
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
     return np.argsort(1 - bits, axis=1, kind="stable").astype(np.int32)
 
@@ -178,7 +180,7 @@ above_or_missing = _comparison("fcmp_unordered")
 
 @intrinsic
 def less(_: Any, a: Any, b: Any) -> Any:
-    """For integers."""
+    """Return a word with a bit for each lane in which the integer `a` is less than `b`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(builder.icmp_signed("<", *args), ir.IntType(WORD))

@@ -1,4 +1,4 @@
-"""Run the strategies over a whole forest, within a memory budget."""
+"""Runs the strategies over a whole forest, within a memory budget."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.trees.deep_leaves.boxes import Boxes
 from shapjobs.solvers.trees.deep_leaves.pair_boxes import PairBoxes
 from shapjobs.solvers.trees.deep_leaves.sparse_tables import SparseTables
+from shapjobs.solvers.trees.entries import LANES, aligned_zeros
 from shapjobs.solvers.trees.outcomes import as_columns, number_tests
-from shapjobs.solvers.trees.tables.entries import LANES, aligned_zeros
 from shapjobs.solvers.trees.tables.groups import BOX, SPARSE, Groups, Nodes, cells_among, find_groups
 from shapjobs.solvers.trees.tables.lookup import Tables
 
@@ -23,7 +23,7 @@ Strategy = Tables | SparseTables | Boxes
 
 @dataclass
 class _Part:
-    """Groups that are prepared together. What is not kept is made again, identically, for each batch."""
+    """Holds groups that are prepared together. What is not kept is made again, identically, for each batch."""
 
     groups: Groups
     prepared: Strategy | None = None
@@ -31,12 +31,15 @@ class _Part:
 
 
 class ForestSolver:
-    """Exact attributions against a background, or by training cover where there is none."""
+    """Finds a forest's exact attributions against a background, or by training cover where there is none."""
 
     def __init__(
         self, forest: Forest, player_of: np.ndarray, background: np.ndarray | None, budget: int, pairs: bool = False
     ) -> None:
-        """`player_of` maps each feature to its player; `background` has shape (rows, forest columns)."""
+        """Prepare the forest.
+
+        `player_of` maps each feature to its player, and `background` is (rows, forest columns).
+        """
         self._forest = forest
         self._background = None if background is None else as_columns(background)
         self._size = 0 if background is None else len(background)
@@ -52,7 +55,10 @@ class ForestSolver:
         return strategy(self._forest, self._nodes, part.groups, self._background, self._size)
 
     def _keep_within(self, budget: int) -> int:
-        """Counts of the background come first: they are the smallest, and can be the dearest to redo."""
+        """Keep as much as fits in the budget, and return its size in bytes.
+
+        Counts of the background come first, since they are the smallest and can be the dearest to make again.
+        """
         used = 0
         for part in self._parts:
             prepared = self._prepare(part)
@@ -69,18 +75,19 @@ class ForestSolver:
     @property
     def strategy(self) -> str:
         kinds = self._groups.tables
-        tables = kinds[kinds > 0].sum()
-        sparse = (kinds == SPARSE).sum()
-        boxes = (kinds == BOX).sum()
-        streamed = sum(part.entries is None for part in self._parts)
-        text = f"{tables:,} tables, {sparse:,} filled in as needed, {boxes:,} deep leaves solved row by row"
-        text += f"; {self.bytes / 2**20:,.1f} MB kept"
-        if streamed:
+        counts = {
+            "tables of ready values": kinds[kinds > 0].sum(),
+            "tables that are filled in as rows need them": (kinds == SPARSE).sum(),
+            "deep leaves that are solved row by row": (kinds == BOX).sum(),
+        }
+        listed = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "no tables"
+        text = f"the trees become {listed}; {self.bytes / 2**20:,.1f} MB kept"
+        if streamed := sum(part.entries is None for part in self._parts):
             text += f"; {streamed:,} of {len(self._parts):,} parts are over the budget and rebuilt for each batch"
         return text
 
     def attributions(self, inputs: np.ndarray) -> np.ndarray:
-        """(rows, forest columns) to float32 of shape (rows, outputs, players or pairs)."""
+        """Return float32 of (rows, outputs, players or pairs), for inputs that are (rows, forest columns)."""
         columns = as_columns(inputs)
         outputs = len(self._forest.bias)
         padded = columns.shape[1]
@@ -91,7 +98,10 @@ class ForestSolver:
         return out[:-1, : len(inputs)].T.reshape(len(inputs), outputs, self.cells)
 
     def _add_part(self, part: _Part, columns: np.ndarray, count: int, out: np.ndarray) -> None:
-        """What it has to rebuild is freed on return, before the next part needs the room."""
+        """Add one part's attributions to `out`.
+
+        What it rebuilds is freed on return, before the next part needs the room.
+        """
         prepared = part.prepared or self._prepare(part)
         rows = columns.shape[1]
         entries = prepared.build() if part.entries is None else part.entries
@@ -108,7 +118,7 @@ def nodes_of(forest: Forest, player_of: np.ndarray, pairs: bool = False) -> Node
 
 
 def _split(groups: Groups, background_rows: int) -> Iterator[Groups]:
-    """Runs of groups that share a strategy and fit the working memory."""
+    """Yield runs of groups that share a strategy and fit in the working memory."""
     bits = groups.bits.astype(np.int64)
     combinations = 2.0 ** np.minimum(bits, 60)
     table_bytes = combinations * (groups.tables * LANES * 4 + 8)

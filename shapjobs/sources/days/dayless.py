@@ -11,8 +11,8 @@ from shapjobs.common.partition import Partition
 from shapjobs.common.text import brief
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import DayShare, open_dataset
-from shapjobs.sources.days.reader import DayReader
-from shapjobs.sources.days.rule import NO_DAY
+from shapjobs.sources.day_reader import DayReader
+from shapjobs.sources.day_rule import NO_DAY
 from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import scan
 from shapjobs.storage.location import FileInfo

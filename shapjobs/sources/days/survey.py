@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import DayShare, InputFile, Span, whole_spans
-from shapjobs.sources.days.reader import DayReader
-from shapjobs.sources.days.rule import NO_DAY, Bounds, DayRule
+from shapjobs.sources.day_reader import DayReader
+from shapjobs.sources.day_rule import NO_DAY, Bounds, DayRule
 from shapjobs.sources.listing import Files, refuse_unfinished
 from shapjobs.sources.reader import checking, not_deleted
 from shapjobs.storage.location import FileInfo

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from shapjobs.config.data import Data
 from shapjobs.errors import JobRefused, listed, needs_extra
-from shapjobs.sources.days.rule import Bounds, DayRule
+from shapjobs.sources.day_rule import Bounds, DayRule
 from shapjobs.sources.formats.table import Snapshot, TableSource, plain_schema
 from shapjobs.storage.delta_log import delta_faults, has_log, open_log, partition_texts
 from shapjobs.storage.locate import locate

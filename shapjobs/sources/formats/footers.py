@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from shapjobs.common.columns import value_type
 from shapjobs.errors import JobRefused, NotReady, gist
-from shapjobs.sources.days.rule import Bounds
+from shapjobs.sources.day_rule import Bounds
 from shapjobs.storage.location import Readable
 
 TAIL_BYTES = 2**16

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from shapjobs.config.data import Data, IcebergTable
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage, needs_extra, without_credentials
-from shapjobs.sources.days.rule import Bounds
+from shapjobs.sources.day_rule import Bounds
 from shapjobs.sources.formats.iceberg_bounds import file_bounds
 from shapjobs.sources.formats.table import Snapshot, TableSource, plain_schema
 from shapjobs.storage.locate import locate

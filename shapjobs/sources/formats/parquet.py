@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from shapjobs.common.columns import INSTANT, ZONELESS, with_pandas_types
 from shapjobs.config.data import Data
 from shapjobs.sources.base import Source
-from shapjobs.sources.days.rule import Bounds
+from shapjobs.sources.day_rule import Bounds
 from shapjobs.sources.formats import parquet_rows
 from shapjobs.sources.formats.footers import column_bounds, read_footer, row_groups
 from shapjobs.sources.listing import refuse_part_of_table

@@ -17,7 +17,7 @@ from shapjobs.common.fingerprint import fingerprint
 from shapjobs.config.section import has_scheme
 from shapjobs.errors import JobRefused, RunFailed, gist
 from shapjobs.sources.base import Source
-from shapjobs.sources.days.rule import Bounds
+from shapjobs.sources.day_rule import Bounds
 from shapjobs.sources.formats import parquet_rows
 from shapjobs.sources.formats.footers import column_bounds, read_footer, row_groups
 from shapjobs.sources.listing import Files

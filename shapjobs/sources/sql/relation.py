@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shapjobs.config.database import SqlRows
 from shapjobs.errors import JobRefused, NotReady, suggest
-from shapjobs.sources.days.rule import DayRule
+from shapjobs.sources.day_rule import DayRule
 from shapjobs.storage.database.connection import Connection
 
 FIRST_DAY, LAST_DAY = dt.date(1, 1, 3), dt.date(9999, 12, 28)  # so that no zone takes their ends out of range

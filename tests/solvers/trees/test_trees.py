@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shapjobs
-from shapjobs.solvers.trees import simd, solver
-from shapjobs.solvers.trees.tables import bundles, entries
+from shapjobs.solvers.trees import entries, simd, solver
+from shapjobs.solvers.trees.tables import bundles
 from shapjobs.solvers.trees.tables.groups import BOX, SPARSE
 from tests import oracle
 from tests.solvers.forests import forest_of, predict, random_inputs, random_tree

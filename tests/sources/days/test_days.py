@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 from shapjobs import JobRefused, RunFailed
 from shapjobs.config.data import InputSpec
-from shapjobs.sources.days.rule import Bounds
+from shapjobs.sources.day_rule import Bounds
 from shapjobs.sources.formats import parquet_rows
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import scan

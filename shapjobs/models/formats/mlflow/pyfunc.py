@@ -13,7 +13,7 @@ from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.mlflow.mlmodel import MLmodel
 from shapjobs.models.formats.mlflow.registry import client_library
 from shapjobs.models.formats.python import FunctionPredictor, adopt
-from shapjobs.models.isolation.helpers import unpack, unpacked
+from shapjobs.models.isolation.helpers import in_a_folder, unpack
 from shapjobs.models.isolation.imports import Imports
 from shapjobs.models.isolation.pickled_versions import same_sklearn
 from shapjobs.models.model import Model
@@ -22,7 +22,7 @@ _NUMBERS = {"double": "float64", "float": "float32", "long": "int64", "integer":
 
 
 def load_pyfunc(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
-    folder = unpacked(unpack(file.content))
+    folder = in_a_folder(unpack(file.content))
     mlflow = client_library()
     described = MLmodel.parse((folder / "MLmodel").read_bytes(), file.path)
     optional = described.optional

@@ -17,6 +17,7 @@ from shapjobs.errors import JobRefused, gist, running_model
 from shapjobs.models.encoding.frames import as_frame
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names
+from shapjobs.models.formats import wrap
 from shapjobs.models.formats.frames import FramePredictor
 from shapjobs.models.formats.sklearn import families  # noqa: F401  Importing them registers them.
 from shapjobs.models.formats.sklearn.columns import dropped_columns, fitted_names, needed_features, stored_names
@@ -35,7 +36,6 @@ from shapjobs.models.formats.sklearn.wrappers import (
     transformed,
 )
 from shapjobs.models.isolation.imports import Imports
-from shapjobs.models.load import wrap
 from shapjobs.models.model import Model, Split, class_names, output_names
 from shapjobs.models.structure.inputs import Inputs, Unsupported
 from shapjobs.models.structure.scores import Score

@@ -1,1 +1,1 @@
-"""Leaves that are too deep for a whole table. Start at `boxes`, which is the plainest way to solve one."""
+"""Solves leaves that are too deep for a whole table. Start at `boxes`, which is the plainest way to solve one."""

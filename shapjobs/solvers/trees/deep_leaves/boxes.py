@@ -1,4 +1,4 @@
-"""The box strategy, for leaves too deep for a table: solve each leaf for 64 rows at a time."""
+"""The box strategy solves each leaf that is too deep for a table, for 64 rows at a time."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Leaves(NamedTuple):
 
 
 class Boxes:
-    """Some deep leaves, and for each the distinct ways in which the background misses it."""
+    """Holds some deep leaves, and for each the distinct ways in which the background misses it."""
 
     entry_bytes = 0
 
@@ -72,7 +72,7 @@ def _add_by_cover(
 
 @inner
 def _cover_factors(share: np.ndarray, size: int, rule: np.ndarray, factors: np.ndarray) -> None:
-    """For each point and player: what meeting it adds to its factor, its factor if missed, and its weight if met."""
+    """Write, for each point and player, what meeting it adds to its factor, its factor if missed, and its weight."""
     for q in range((size + 1) // 2):
         t = rule[0, q]
         weight = rule[1, q]
@@ -151,7 +151,10 @@ def _background_gains(
     alive: np.ndarray,
     attributions: np.ndarray,
 ) -> None:
-    """A pattern of a players gives each (a-1)! c! / (a+c)! in the rows that meet them all and miss c."""
+    """Add what the players gain from each pattern of the background.
+
+    A pattern of a players gives each (a-1)! c! / (a+c)! in the rows that meet them all and miss c.
+    """
     a = 1
     for pattern in range(patterns.first[box], patterns.first[box + 1]):
         start = patterns.start[pattern]
@@ -177,7 +180,7 @@ def _background_gains(
 def _background_losses(
     met: np.ndarray, size: int, words: int, missed: np.ndarray, inside: np.float32, attributions: np.ndarray
 ) -> None:
-    """The players that a row misses share equally what makes its attributions sum to 0 less the base."""
+    """Give the players that a row misses equal shares of what makes its attributions sum to 0 less the base."""
     for word in range(words):
         total = splat(inside)
         for i in range(size):
@@ -192,6 +195,7 @@ def _background_losses(
 def _spread(
     clauses: Clauses, leaves: Leaves, box: int, attributions: np.ndarray, words: int, out: np.ndarray, start: int
 ) -> None:
+    """Add a box's attributions, times each of its leaf's values, to their places in `out`."""
     first = clauses.first[box]
     for lane in range(leaves.value.shape[1]):
         if leaves.value[box, lane] == 0:  # most classes, in a pure leaf

@@ -1,4 +1,4 @@
-"""Chosen entries of one leaf's table. An index has a bit for each of the leaf's players that a row meets.
+"""Works out chosen entries of one leaf's table. An index has a bit for each of the leaf's players that a row meets.
 
 `bits` says which of those bits each lane is for, and lanes that are for none get 0.
 """
@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shapjobs.common.jit import inner
-from shapjobs.solvers.trees.simd import ONE, WORD, ZERO, load, loader, read, splatter, store, write
-from shapjobs.solvers.trees.tables.entries import (
+from shapjobs.solvers.trees.entries import (
     LANES,
     MAX_BITS,
-    count_bits,
     disjoint,
     lane_sum,
     load_entry,
@@ -22,16 +20,17 @@ from shapjobs.solvers.trees.tables.entries import (
     splat_entry,
     where_among,
 )
+from shapjobs.solvers.trees.simd import ONE, WORD, ZERO, count_bits, load, loader, read, splatter, store, write
 
 POINTS = MAX_BITS // 2
 # Places in `scratch`: products over each half of the players, each point's slopes and loss, and room for two vectors.
-LOW, HIGH, SLOPES, LOSSES, PRODUCTS, SCRATCH = (POINTS * each for each in (0, 256, 512, 528, 529, 531))
+LOW, HIGH, SLOPES, LOSSES, PRODUCTS, SCRATCH = (POINTS * place for place in (0, 256, 512, 528, 529, 531))
 
 load_points, splat_points = loader(POINTS), splatter(POINTS)
 
 
 class Misses(NamedTuple):
-    """The distinct sets of each leaf's players that the background's rows miss."""
+    """Lists the distinct sets of each leaf's players that the background's rows miss."""
 
     first: np.ndarray  # (leaves + 1,) spans
     players: np.ndarray  # as bits
@@ -40,7 +39,11 @@ class Misses(NamedTuple):
 
 @cache
 def shapley_weights() -> np.ndarray:
-    """`[c, a]`: a player's gain as one of a that the background row fails, and loss as one of c that the row does."""
+    """Return a table whose entry [c, a] holds a player's gain and its loss.
+
+    The gain is for one of a players whose conditions the background row fails, and the loss for one of c that the
+    explained row fails.
+    """
     sizes = range(MAX_BITS + 1)
     weights = [[[1 / (count * comb(a + c, a)) if count else 0 for count in (a, c)] for a in sizes] for c in sizes]
     return np.array(weights, np.float32)
@@ -57,13 +60,14 @@ def by_background(
     wanted: np.ndarray,
     entries: np.ndarray,
 ) -> None:
+    """Write the `wanted` entries of a leaf's table, against the background."""
     lanes = load_entry(bits, 0)
     first = misses.first[leaf]
     stop = misses.first[leaf + 1]
     for place in range(len(wanted)):
         index = wanted[place]
         missed = np.uint16(((1 << size) - 1) ^ index)
-        own = weights[count_bits(missed)]
+        row_weights = weights[count_bits(missed)]
         gains = splat_entry(ZERO)
         loss = ZERO
         for start in range(first, stop, WORD):
@@ -73,11 +77,11 @@ def by_background(
             while reaching:
                 nth = start + lowest_bit(reaching)
                 reaching = reaching & (reaching - np.uint64(1))
-                theirs = read(misses.players, nth)
+                background_missed = read(misses.players, nth)
                 share = read(misses.share, nth)
-                gain = splat_entry(share * read(own, 2 * count_bits(theirs)))
-                gains = gains + where_among(lanes, theirs, gain, splat_entry(ZERO))
-                loss -= share * read(own, 2 * count_bits(theirs) + 1)
+                gain = splat_entry(share * read(row_weights, 2 * count_bits(background_missed)))
+                gains = gains + where_among(lanes, background_missed, gain, splat_entry(ZERO))
+                loss -= share * read(row_weights, 2 * count_bits(background_missed) + 1)
         store(entries, place * LANES, where_among(lanes, missed, splat_entry(loss), gains) * splat_entry(value))
 
 
@@ -91,7 +95,10 @@ def by_cover(
     entries: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """At each point of the rule, an attribution is the product of all players' factors times the player's own slope."""
+    """Write the `wanted` entries of a leaf's table, by training cover.
+
+    At each point of the rule, an attribution is the product of all players' factors times the player's own slope.
+    """
     size = len(shares)
     lanes = load_entry(bits, 0)
     half = size // 2
@@ -121,7 +128,7 @@ def by_cover(
 
 @inner
 def _products(shares: np.ndarray, rule: np.ndarray, scratch: np.ndarray, at: int) -> None:
-    """A vector for each set of these players that is met, with a lane for each point."""
+    """Write the product of the factors for each set of these players that is met, with a lane for each point."""
     store(scratch, at, splat_points(ONE))
     for player in range(len(shares)):
         for q in range(POINTS):

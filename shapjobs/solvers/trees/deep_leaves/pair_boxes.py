@@ -1,4 +1,4 @@
-"""The box strategy for interactions: each pair of a deep leaf's players, for 64 rows at a time."""
+"""The box strategy for interactions solves each pair of a deep leaf's players, for 64 rows at a time."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class PairBoxes(Boxes):
 
 
 def _weights(most: int) -> np.ndarray:
-    """`[a + 2, c + 2]` is the integral of t^a (1-t)^c, and 0 where either is negative."""
+    """Return a table whose entry [a + 2, c + 2] is the integral of t^a (1-t)^c, or 0 where a or c is negative."""
     from scipy.special import beta
 
     counts = np.arange(1, most + 2)
@@ -34,7 +34,10 @@ def _weights(most: int) -> np.ndarray:
 def _add_by_cover(
     clauses: Clauses, leaves: Leaves, rules: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int
 ) -> None:
-    """At each point, a pair's effect is the product of all factors times the two players' relative slopes."""
+    """Add the interactions by training cover.
+
+    At each point, a pair's effect is the product of all factors times the two players' relative slopes.
+    """
     met = np.empty((leaves.most, 1), np.uint64)
     slopes = np.empty(leaves.most * WORD, np.float32)
     effects = np.empty(leaves.most**2 * WORD, np.float32)
@@ -103,8 +106,11 @@ def _sum_patterns(
     effects: np.ndarray,
     mixed: np.ndarray,
 ) -> None:
-    """Two players whom the background misses go to `effects`. One of them, with any player whom the row
-    misses, goes to its own entry of `mixed`; and any two whom the row misses go to the last."""
+    """Add up the background's patterns for one box.
+
+    A pair of players whom the background misses adds to `effects`. One of them, paired with any player whom the row
+    misses, adds to its entry of `mixed`. Any two whom the row misses add to the last entry.
+    """
     a = 0
     for pattern in range(patterns.first[box], patterns.first[box + 1]):
         members = patterns.members[patterns.start[pattern] : patterns.start[pattern + 1]]

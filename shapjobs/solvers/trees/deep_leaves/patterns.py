@@ -1,4 +1,4 @@
-"""All that a deep leaf needs of the background: which sets of its players are missed, and how often."""
+"""Counts which sets of a deep leaf's players the background misses, which is all that the leaf needs of it."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The strategy for leaves whose whole table would be too large: fill in only the entries that a block of rows selects.
+"""For leaves whose whole table would be too large, this strategy fills in only the entries that some rows select.
 
 Inputs go together, so 16,000 rows take only about a thousand of the ways in which a leaf can be missed.
 """
@@ -10,11 +10,7 @@ import numpy as np
 from shapjobs.common.jit import inner, kernel
 from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.trees.deep_leaves.leaf_entries import SCRATCH, Misses, by_background, by_cover, shapley_weights
-from shapjobs.solvers.trees.quadrature import rules
-from shapjobs.solvers.trees.simd import WORD, ZERO, less, load, read, splat, store, write
-from shapjobs.solvers.trees.tables.bundles import pack
-from shapjobs.solvers.trees.tables.clauses import Clauses, spell_out
-from shapjobs.solvers.trees.tables.entries import (
+from shapjobs.solvers.trees.entries import (
     LANES,
     MAX_BITS,
     ROWS,
@@ -25,6 +21,10 @@ from shapjobs.solvers.trees.tables.entries import (
     splat_sums,
     sum_entries,
 )
+from shapjobs.solvers.trees.quadrature import rules
+from shapjobs.solvers.trees.simd import WORD, ZERO, less, load, read, splat, store, write
+from shapjobs.solvers.trees.tables.bundles import pack
+from shapjobs.solvers.trees.tables.clauses import Clauses, spell_out
 from shapjobs.solvers.trees.tables.groups import Groups, Nodes
 from shapjobs.solvers.trees.tables.indices import AHEAD, Lines, assign_lines, decide_lines, index_place, index_square
 from shapjobs.solvers.trees.tables.lookup import targets_in
@@ -33,12 +33,20 @@ BUNDLE_TABLES = 8  # their entries in use must stay in the core's own cache
 
 
 class Layout(NamedTuple):
-    """There is a table for each leaf and each output to which it adds."""
+    """Lists the tables. There is one for each leaf and each output to which it adds."""
 
     first: np.ndarray  # (bundles + 1,) spans of tables
     leaf: np.ndarray
     value: np.ndarray
     bits: np.ndarray  # (tables, LANES): the bit of the index that is each lane's player's, or 0
+
+
+class _Indices(NamedTuple):
+    """Holds room for finding which entries of a leaf's table the rows select."""
+
+    of_row: np.ndarray  # (tables, rows)
+    seen: np.ndarray  # 1 for each index that a row has; all 0 between uses
+    distinct: np.ndarray
 
 
 class SparseTables:
@@ -61,27 +69,23 @@ class SparseTables:
         misses = Misses(first, np.zeros(most, np.uint16), np.zeros(most, np.float32))
         if background is not None:
             outcomes = self.decide(background, 0, background.shape[1])
-            _count_misses(
-                self._clauses,
-                self._lines,
-                outcomes,
-                size,
-                misses,
-                *_scratch(outcomes, 1),
-                np.zeros(2**MAX_BITS, np.int64),
-            )
-        return Misses(first, *(each[: first[-1] + WORD].copy() for each in misses[1:]))
+            counts = np.zeros(2**MAX_BITS, np.int64)
+            _count_misses(self._clauses, self._lines, outcomes, size, misses, _scratch(outcomes, 1), counts)
+        return Misses(first, *(array[: first[-1] + WORD].copy() for array in misses[1:]))
 
     def build(self) -> np.ndarray:
         return np.zeros(0, np.float32)
 
     def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int, wanted: int) -> None:
-        entries = aligned_zeros(BUNDLE_TABLES * outcomes.shape[1] * WORD * LANES)
-        weights = (shapley_weights(), rules(MAX_BITS))
-        scratch = *_scratch(outcomes, BUNDLE_TABLES), aligned_zeros(SCRATCH)
-        targets = targets_in(out, self._slots, start)
-        described = self._clauses, self._lines, self._layout, self._misses
-        _look_up(*described, *weights, entries, outcomes, min(wanted, outcomes.shape[1] * WORD), out, targets, *scratch)
+        _add_attributions(
+            (self._clauses, self._lines, self._layout, self._misses),
+            (shapley_weights(), rules(MAX_BITS)),
+            outcomes,
+            min(wanted, outcomes.shape[1] * WORD),
+            (_scratch(outcomes, BUNDLE_TABLES), _room_for_entries(outcomes), aligned_zeros(SCRATCH)),
+            out,
+            targets_in(out, self._slots, start),
+        )
 
 
 def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np.ndarray]:
@@ -101,9 +105,13 @@ def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np
     return Layout(first, leaf[order], value[order], bits[order]), bundle_slots
 
 
-def _scratch(outcomes: np.ndarray, tables: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    index = np.empty((tables, outcomes.shape[1] * WORD + SQUARE), np.uint16)
-    return index, np.zeros(2**MAX_BITS, np.int8), np.empty(2**MAX_BITS, np.uint16)
+def _scratch(outcomes: np.ndarray, tables: int) -> _Indices:
+    of_row = np.empty((tables, outcomes.shape[1] * WORD + SQUARE), np.uint16)
+    return _Indices(of_row, np.zeros(2**MAX_BITS, np.int8), np.empty(2**MAX_BITS, np.uint16))
+
+
+def _room_for_entries(outcomes: np.ndarray) -> np.ndarray:
+    return aligned_zeros(BUNDLE_TABLES * outcomes.shape[1] * WORD * LANES)
 
 
 @inner
@@ -148,11 +156,11 @@ def _count_misses(
     outcomes: np.ndarray,
     rows: int,
     misses: Misses,
-    index: np.ndarray,
-    seen: np.ndarray,
-    found: np.ndarray,
+    indices: _Indices,
     counts: np.ndarray,
 ) -> None:
+    """Fill `misses` from the outcomes of the background's rows."""
+    index, seen, found = indices
     used = 0
     for leaf in range(len(clauses.first) - 1):
         distinct = _distinct_indices(clauses, lines, leaf, outcomes, index[0], seen, found)
@@ -170,23 +178,22 @@ def _count_misses(
 
 
 @kernel
-def _look_up(
-    clauses: Clauses,
-    lines: Lines,
-    layout: Layout,
-    misses: Misses,
-    weights: np.ndarray,
-    rules: np.ndarray,
-    entries: np.ndarray,
+def _add_attributions(
+    leaves: tuple[Clauses, Lines, Layout, Misses],
+    constants: tuple[np.ndarray, np.ndarray],
     outcomes: np.ndarray,
     rows: int,
+    room: tuple[_Indices, np.ndarray, np.ndarray],
     out: np.ndarray,
     targets: np.ndarray,
-    index: np.ndarray,
-    seen: np.ndarray,
-    found: np.ndarray,
-    scratch: np.ndarray,
 ) -> None:
+    """For each bundle, work out the entries that these rows select, and add them to `out`.
+
+    `outcomes` is (lines, words of rows), `out` is (slots, rows), and `targets` is (bundles, lanes) of places in `out`.
+    """
+    clauses, lines, layout, misses = leaves
+    weights, rules = constants
+    (index, seen, found), entries, scratch = room
     starts = np.zeros(BUNDLE_TABLES + 1, np.int64)
     place_of = np.empty(2**MAX_BITS, np.uint16)
     for number in range(len(targets)):
@@ -198,15 +205,15 @@ def _look_up(
             bits = layout.bits[table]
             wanted = found[: _distinct_indices(clauses, lines, leaf, outcomes, index[table - first], seen, found)]
             shares = clauses.share[clauses.first[leaf] : clauses.first[leaf + 1]]
-            own = entries[starts[table - first] * LANES :]
+            table_entries = entries[starts[table - first] * LANES :]
             if misses.first[-1]:
-                by_background(misses, leaf, len(shares), weights, value, bits, wanted, own)
+                by_background(misses, leaf, len(shares), weights, value, bits, wanted, table_entries)
             else:
-                by_cover(shares, rules[(len(shares) + 1) // 2], value, bits, wanted, own, scratch)
+                by_cover(shares, rules[(len(shares) + 1) // 2], value, bits, wanted, table_entries, scratch)
             starts[table - first + 1] = starts[table - first] + len(wanted)
             _renumber(index[table - first], outcomes.shape[1] * WORD, wanted, place_of)
-        own_starts = starts[: stop - first]
+        table_starts = starts[: stop - first]
         lanes = targets[number]
         for row in range(0, rows, ROWS):
-            sums = sum_entries(entries, own_starts, index, index.shape[1], index_place(row), LANES, splat_sums(ZERO))
+            sums = sum_entries(entries, table_starts, index, index.shape[1], index_place(row), LANES, splat_sums(ZERO))
             add_by_lane(sums, out, lanes, row)

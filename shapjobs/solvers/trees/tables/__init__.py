@@ -1,1 +1,4 @@
-"""Small subtrees as look-up tables of attributions. Start at `lookup`, and then `groups`, which cuts the trees."""
+"""Turns small subtrees into look-up tables of attributions.
+
+Start at `lookup`, and then `groups`, which cuts the trees.
+"""

@@ -4,9 +4,9 @@ import numpy as np
 
 from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.pair_numbers import pair_number
+from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 from shapjobs.solvers.trees.tables.bundles import Bundles, group_players
 from shapjobs.solvers.trees.tables.clauses import Clauses, find
-from shapjobs.solvers.trees.tables.entries import LANES, MAX_BITS
 from shapjobs.solvers.trees.tables.groups import Groups, Nodes, cells_among
 
 
@@ -21,7 +21,10 @@ def fill_tables(
     most_bits: int,
     entries: np.ndarray,
 ) -> None:
-    """`census` is the background's share at each index of each group in turn; empty for the cover fill."""
+    """Write every group's table into `entries`.
+
+    `census` holds the background's share at each index of each group in turn. It is empty for the cover fill.
+    """
     most = 1 << most_bits
     players = np.empty(MAX_BITS, np.int32)
     box_players = np.empty(MAX_BITS, np.int32)
@@ -76,7 +79,7 @@ def _read_box(
     stop = clauses.first[group + 1]
     denies.fill(0)
     size = 0
-    while first + size < stop and clauses.own_test[first + size] < 0:
+    while first + size < stop and clauses.inner_test[first + size] < 0:
         players[size] = clauses.player[first + size]
         share[size] = clauses.share[first + size]
         denies[size, 0] = 1 << size
@@ -90,14 +93,14 @@ def _read_box(
             share[i] = 1.0
             size = size + 1
         share[i] *= nodes.share[child]
-        denies[find(clauses.own_test, first, stop, nodes.test[node]) - first, int(child == node + 1)] |= 1 << i
+        denies[find(clauses.inner_test, first, stop, nodes.test[node]) - first, int(child == node + 1)] |= 1 << i
         child = node
     return size
 
 
 @inner
 def _cells_in_group(pairs: bool, positions: np.ndarray, size: int, count: int, cells: np.ndarray) -> int:
-    """Where each attribution of a box goes among those of its group's `count` players. Returns how many there are."""
+    """Write where each attribution of a box goes among those of its group's `count` players, and return how many."""
     used = 0
     for i in range(size):
         for j in range(i + 1, size if pairs else i + 2):
@@ -117,7 +120,7 @@ def _missed_by_index(denies: np.ndarray, bits: int, missed: np.ndarray) -> None:
 
 @inner
 def _background_weights(census: np.ndarray, missed: np.ndarray, size: int, weight: np.ndarray) -> None:
-    """The share of the background that misses just each set of the box's players."""
+    """Write the share of the background that misses exactly each set of the box's players."""
     weight[: 1 << size].fill(0)
     for index in range(len(census)):
         weight[missed[index]] += census[index]
@@ -125,7 +128,7 @@ def _background_weights(census: np.ndarray, missed: np.ndarray, size: int, weigh
 
 @inner
 def _cover_weights(share: np.ndarray, size: int, weight: np.ndarray) -> None:
-    """The cover fill is a background in which each player misses independently of the others."""
+    """Write the same shares for the cover fill, which is a background in which the players miss independently."""
     weight[0] = 1
     for i in range(size):
         for subset in range(1 << i):
@@ -137,7 +140,7 @@ def _cover_weights(share: np.ndarray, size: int, weight: np.ndarray) -> None:
 def _box_attributions(
     weight: np.ndarray, size: int, rule: np.ndarray, pairs: bool, attributions: np.ndarray, scratch: np.ndarray
 ) -> None:
-    """`attributions[i, X]`: what a leaf of value 1 gives player i, for a row that misses the players X.
+    """Set `attributions[i, X]` to what a leaf of value 1 gives player i, for a row that misses the players X.
 
     A background row that misses Z, apart from X, adds ∫ t^|Z| (1-t)^|X| dt over t for a player in Z,
     and takes it over 1-t from a player in X. Summing over all such Z is a subset sum for each point t.
@@ -176,7 +179,7 @@ def _box_attributions(
 
 @inner
 def _add_pairs(reach: np.ndarray, falling: np.ndarray, size: int, t: float, attributions: np.ndarray) -> None:
-    """The second derivative in place of the first: each of the two players is in Z or in X."""
+    """Add the interactions at one point, from the second derivative. Each of the two players is in Z or in X."""
     cell = 0
     gain = 1 / t
     for i in range(size):
@@ -196,6 +199,6 @@ def _add_pairs(reach: np.ndarray, falling: np.ndarray, size: int, t: float, attr
 
 @inner
 def _twins(nth: int, player: int) -> tuple[np.uint64, np.uint64]:
-    """The nth set without the player, and the same set with it. Unsigned indices need no sign check."""
+    """Return the nth set without the player, and the same set with it. Unsigned indices need no sign check."""
     without = nth + (nth >> player << player)
     return np.uint64(without), np.uint64(without + (1 << player))

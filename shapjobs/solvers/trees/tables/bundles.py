@@ -11,8 +11,8 @@ import numpy as np
 
 from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.pair_numbers import pair_number
+from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 from shapjobs.solvers.trees.tables.clauses import Clauses, find
-from shapjobs.solvers.trees.tables.entries import LANES, MAX_BITS
 from shapjobs.solvers.trees.tables.groups import Groups, Nodes, cells_among
 
 PASS_TABLES = 16  # more gain little
@@ -50,7 +50,7 @@ def bundle(nodes: Nodes, groups: Groups, clauses: Clauses) -> Bundles:
 
 
 def _passes(home: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    """The first table of each, from every table's bundle, in order, and its size."""
+    """Return the first table of each pass, given every table's bundle, in order, and its number of entries."""
     share = (entries / PASS_ENTRIES).clip(1 / PASS_TABLES, 1 / 4)
     before = np.cumsum(share) - share
     nth = np.floor(before - before[np.searchsorted(home, home)])
@@ -70,7 +70,7 @@ def group_players(clauses: Clauses, group: int, players: np.ndarray) -> int:
 
 @kernel
 def _list_slots(nodes: Nodes, groups: Groups, clauses: Clauses, slots: np.ndarray, first: np.ndarray) -> None:
-    """Each group's attributions, output by output, as positions in a row's flattened (outputs, cells)."""
+    """List each group's attributions, output by output, as positions in a row's flattened (outputs, cells)."""
     players = np.empty(MAX_BITS, np.int32)
     used = 0
     for group in range(len(groups.root)):
@@ -88,7 +88,10 @@ def _list_slots(nodes: Nodes, groups: Groups, clauses: Clauses, slots: np.ndarra
 
 
 def pack(slots: np.ndarray, spans: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each table's bundle, each attribution's lane, and each bundle's slots. A bundle takes up to `most` tables."""
+    """Return each table's bundle, each attribution's lane, and each bundle's slots.
+
+    A bundle takes up to `most` tables.
+    """
     tables = len(spans) - 1
     home = np.empty(tables, np.int64)
     lane = np.empty(len(slots), np.int64)

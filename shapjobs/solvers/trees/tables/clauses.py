@@ -1,4 +1,4 @@
-"""The bits of each group, spelled out as conditions on test outcomes."""
+"""Spells out the bits of each group as conditions on the outcomes of tests."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Clauses(NamedTuple):
     first: np.ndarray  # (groups + 1,) spans of clauses
     player: np.ndarray
     share: np.ndarray  # of the training cover that meets a clause of the path
-    own_test: np.ndarray  # the test's number in the forest; -1 on the path
+    inner_test: np.ndarray  # the test's number in the forest; -1 on the path
     turn: np.ndarray  # of a clause of the path, its lowest node and the way taken there, which imply the rest
     start: np.ndarray  # (clauses + 1,) spans of conditions
     test: np.ndarray  # a row of the outcomes
@@ -31,14 +31,14 @@ def spell_out(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Te
     first = np.concatenate([[0], np.cumsum(groups.bits, dtype=np.int64)])
     player = np.empty(first[-1], np.int32)
     share = np.ones(first[-1])
-    own_test = np.full(first[-1], -1, np.int32)
-    clause, node, left = _conditions(nodes, groups.root, first, player, share, own_test).T
+    inner_test = np.full(first[-1], -1, np.int32)
+    clause, node, left = _conditions(nodes, groups.root, first, player, share, inner_test).T
     order = np.argsort(clause, kind="stable")
     start = np.searchsorted(clause[order], np.arange(first[-1] + 1))
     _, example, test = np.unique(nodes.test[node[order]], return_index=True, return_inverse=True)
     turn = (2 * node + left)[order[start[:-1]]].astype(np.uint32)
     flip = (-left[order]).astype(np.uint64)
-    clauses = Clauses(first, player, share, own_test, turn, start, test.astype(np.int32), flip)
+    clauses = Clauses(first, player, share, inner_test, turn, start, test.astype(np.int32), flip)
     return clauses, tests_at(forest, node[order][example])
 
 
@@ -49,7 +49,7 @@ def _conditions(
     first: np.ndarray,
     player: np.ndarray,
     share: np.ndarray,
-    own_test: np.ndarray,
+    inner_test: np.ndarray,
 ) -> np.ndarray:
     """Fill in each clause, and list the conditions as rows of (clause, node, 1 if to the left)."""
     most = 0
@@ -74,9 +74,9 @@ def _conditions(
             count = count + 1
             child = node
         for node in range(roots[group], nodes.end[roots[group]]):
-            if nodes.test[node] >= 0 and find(own_test, first[group], used, nodes.test[node]) == used:
+            if nodes.test[node] >= 0 and find(inner_test, first[group], used, nodes.test[node]) == used:
                 player[used] = nodes.player[node]
-                own_test[used] = nodes.test[node]
+                inner_test[used] = nodes.test[node]
                 found[count, 0], found[count, 1], found[count, 2] = used, node, 0
                 count = count + 1
                 used = used + 1
@@ -85,7 +85,7 @@ def _conditions(
 
 @inner
 def find(items: np.ndarray, start: int, stop: int, wanted: int) -> int:
-    """Where `wanted` first stands in the span, or `stop`."""
+    """Return where `wanted` first stands in the span, or `stop`."""
     for position in range(start, stop):
         if items[position] == wanted:
             return position
@@ -94,7 +94,7 @@ def find(items: np.ndarray, start: int, stop: int, wanted: int) -> int:
 
 @inner
 def evaluate(clauses: Clauses, group: int, outcomes: np.ndarray, word: int, words: int, met: np.ndarray) -> int:
-    """Set `met[bit, :words]` to the rows, from `word` on, that meet each clause. Returns the bits."""
+    """Set `met[bit, :words]` to the rows, from `word` on, that meet each clause, and return the number of bits."""
     first = clauses.first[group]
     bits = clauses.first[group + 1] - first
     for bit in range(bits):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shapjobs.common.jit import inner, kernel
-from shapjobs.solvers.trees.tables.entries import LANES, MAX_BITS
+from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 
 BOX, SPARSE, APART = 0, -1, -2
 
@@ -23,7 +23,7 @@ DEEP_BUILD = 4 * BUILD  # in a forest of mostly deep leaves, whose tables are ma
 
 
 class Nodes(NamedTuple):
-    """What the kernels need of a forest."""
+    """Holds what the kernels need of a forest."""
 
     end: np.ndarray
     parent: np.ndarray
@@ -44,12 +44,12 @@ class Groups(NamedTuple):
 
 @inner
 def cells_among(nodes: Nodes, players: int) -> int:
-    """How many attributions so many players get for one output."""
+    """Return how many attributions this number of players gets for one output."""
     return players * (players - 1) // 2 if nodes.pairs else players
 
 
 def find_groups(nodes: Nodes, background_rows: int) -> Groups:
-    """`background_rows` is 0 for the cover fill."""
+    """Cut the trees into their cheapest groups. `background_rows` is 0 for the cover fill."""
     for build in (BUILD, DEEP_BUILD):
         bits, tables, _ = _cheapest_cuts(nodes, background_rows, build)
         root = _topmost(nodes.end, tables)
@@ -65,7 +65,10 @@ def cycles_per_row(nodes: Nodes, background_rows: int) -> float:
 
 
 def _cheapest_cuts(nodes: Nodes, background_rows: int, build: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each node its bits, its tables and its cost. `tables` is APART where its two sides are better off so."""
+    """Return each node's bits, tables and cost.
+
+    `tables` is APART where its two sides are cheaper as separate groups.
+    """
     count = len(nodes.end)
     bits = np.zeros(count, np.int32)
     tables = np.full(count, APART, np.int32)
@@ -98,7 +101,8 @@ def _cut_bottom_up(
                 nonzero_outputs += nodes.value[node, lane] != 0
             cost[node] = _box_cost(above, nonzero_outputs, background_rows) if nonzero_outputs else 0.0
             tables[node] = BOX
-            cost[node] *= above if nodes.pairs else 1
+            if nodes.pairs:
+                cost[node] *= above
             if (
                 above <= MAX_BITS
                 and not nodes.pairs
@@ -137,8 +141,8 @@ def _box_cost(players: int, width: int, background_rows: int) -> float:
 
 @inner
 def _sparse_cost(players: int, background_rows: int) -> float:
-    each = 15 + 0.6 * min(background_rows, 1.8**players)
-    return SPARSE_LOOKUP + min(1.8**players / 10_000, 0.5) * each
+    entry_cost = 15 + 0.6 * min(background_rows, 1.8**players)
+    return SPARSE_LOOKUP + min(1.8**players / 10_000, 0.5) * entry_cost
 
 
 @inner

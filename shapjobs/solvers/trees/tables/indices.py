@@ -1,4 +1,4 @@
-"""Which entry of a group's table each row selects: a bit for each of the group's clauses.
+"""Finds which entry of a group's table each row selects. The index has a bit for each of the group's clauses.
 
 Every clause gets a line of outcomes, so that the indices are a transposition of lines. A clause of one condition has
 its test's line. A longer one gets a line of its own, which all the groups below its last turn share.
@@ -12,10 +12,10 @@ from numba import types
 from numba.extending import intrinsic
 
 from shapjobs.common.jit import inner, kernel
+from shapjobs.solvers.trees.entries import MAX_BITS, SQUARE
 from shapjobs.solvers.trees.outcomes import Tests, decide
 from shapjobs.solvers.trees.simd import WORD, address, fetch, spread
 from shapjobs.solvers.trees.tables.clauses import Clauses, evaluate_clause
-from shapjobs.solvers.trees.tables.entries import MAX_BITS, SQUARE
 
 AHEAD = 4 * SQUARE  # rows to fetch early: too many lines are read in turn for the CPU to see what comes next
 
@@ -27,7 +27,7 @@ class Lines(NamedTuple):
 
 
 def assign_lines(clauses: Clauses, tests: Tests, shift: int = 0) -> Lines:
-    """For indices that are moved up by `shift` bits."""
+    """Give every clause a line of outcomes, for indices that are moved up by `shift` bits."""
     line = clauses.test[clauses.start[:-1]]
     left = clauses.flip[clauses.start[:-1]] != 0
     long = np.flatnonzero(np.diff(clauses.start) > 1)
@@ -89,7 +89,7 @@ def index_square(_: Any, lines: Any, group: Any, outcomes: Any, row: Any, ahead:
 
 
 def _transposed_bits(builder: Any, lines: list[Any]) -> list[Any]:
-    """Each lane of the 16 vectors is a matrix of 16 by 16 bits. Swap the corners of ever smaller blocks."""
+    """Transpose the matrix of 16 by 16 bits in each lane, by swapping the corners of ever smaller blocks."""
     for step, mask in ((8, 0x00FF), (4, 0x0F0F), (2, 0x3333), (1, 0x5555)):
         shift, keep = (ir.Constant(lines[0].type, [number] * MAX_BITS) for number in (step, mask))
         for low in (line for line in range(MAX_BITS) if not line & step):

@@ -1,15 +1,10 @@
-"""The table strategy: explaining a row is one look-up and one vector addition for each group."""
+"""The table strategy explains a row with one look-up and one vector addition for each group."""
 
 import numpy as np
 
 from shapjobs.common.jit import kernel
 from shapjobs.models.structure.forest import Forest
-from shapjobs.solvers.trees.quadrature import rules
-from shapjobs.solvers.trees.simd import WORD, ZERO, prefetch, read, store
-from shapjobs.solvers.trees.tables.build import fill_tables
-from shapjobs.solvers.trees.tables.bundles import PASS_TABLES, Bundles, bundle
-from shapjobs.solvers.trees.tables.clauses import spell_out
-from shapjobs.solvers.trees.tables.entries import (
+from shapjobs.solvers.trees.entries import (
     LANES,
     MAX_BITS,
     ROWS,
@@ -21,6 +16,11 @@ from shapjobs.solvers.trees.tables.entries import (
     splat_sums,
     sum_entries,
 )
+from shapjobs.solvers.trees.quadrature import rules
+from shapjobs.solvers.trees.simd import WORD, ZERO, prefetch, read, store
+from shapjobs.solvers.trees.tables.build import fill_tables
+from shapjobs.solvers.trees.tables.bundles import PASS_TABLES, Bundles, bundle
+from shapjobs.solvers.trees.tables.clauses import spell_out
 from shapjobs.solvers.trees.tables.groups import Groups, Nodes
 from shapjobs.solvers.trees.tables.indices import AHEAD, Lines, assign_lines, decide_lines, index_place, index_square
 
@@ -29,7 +29,7 @@ SHIFT = 3  # x86 scales an index by at most 8 bytes for free, so where there is 
 
 
 class Tables:
-    """Some groups, with their background counted. The entries are built apart, being 8 times larger."""
+    """Holds some groups, with their background counted. The entries are built apart, since they are 8 times larger."""
 
     def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
         self._nodes = nodes
@@ -60,7 +60,7 @@ class Tables:
         return entries
 
     def add(self, entries: np.ndarray, outcomes: np.ndarray, out: np.ndarray, start: int, wanted: int) -> None:
-        """Only the first `wanted` rows are sure to be added. The others are padding."""
+        """Add the attributions of the first `wanted` rows to `out`. The rows after those are padding."""
         targets = targets_in(out, self._bundles.slots, start)
         carried = aligned_empty((outcomes.shape[1] * WORD, LANES), np.float32)
         index = aligned_empty((PASS_TABLES, SQUARE), np.uint16)
@@ -68,7 +68,7 @@ class Tables:
 
 
 def targets_in(out: np.ndarray, slots: np.ndarray, start: int) -> np.ndarray:
-    """Its last line takes the unused lanes."""
+    """Return where in `out` each lane's slot begins. The last line of `out` takes the unused lanes."""
     return np.where(slots < 0, len(out) - 1, slots) * out.shape[1] + start
 
 
@@ -99,7 +99,7 @@ def _look_up(
     out: np.ndarray,
     targets: np.ndarray,
 ) -> None:
-    """`carried` holds each row's sums from one pass of a bundle to the next."""
+    """Add up the entries that each row selects. `carried` holds its sums from one pass of a bundle to the next."""
     rows = len(carried)
     opens = True
     for number in range(len(bundles.slots)):

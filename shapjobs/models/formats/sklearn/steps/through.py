@@ -16,7 +16,7 @@ from sklearn.utils import _safe_indexing
 from shapjobs.errors import gist
 from shapjobs.models.formats.sklearn.steps.reads import Columns, after, branches, columns_after, is_linear, with_counts
 from shapjobs.models.formats.sklearn.wrappers import PIPELINES, UNEXPECTED, class_name, transformed
-from shapjobs.models.structure.inputs import Inputs, Unsupported, dense
+from shapjobs.models.structure.inputs import Expansion, Inputs, Unsupported, dense
 from shapjobs.models.structure.polynomial import Polynomial
 
 _PROJECTIONS = {
@@ -65,7 +65,7 @@ def _only_joint(steps: Sequence[Any], joint: np.ndarray) -> Callable[[Any], np.n
     return make
 
 
-def polynomial_after(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Polynomial | None:
+def polynomial_after(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Expansion | None:
     """Return the polynomial that the last steps make, or None unless they are linear or quadratic and mix."""
     return _through_all(steps, inputs, count).polynomial
 
@@ -78,7 +78,7 @@ def _through_all(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inp
     return inputs
 
 
-def _polynomial(step: Any, inputs: Inputs, count: int | None) -> Polynomial | None:
+def _polynomial(step: Any, inputs: Inputs, count: int | None) -> Expansion | None:
     if class_name(step) in PIPELINES:
         return polynomial_after([inner for _, inner in step.steps], inputs, count)
     if type(step) in (ColumnTransformer, FeatureUnion):

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shapjobs.common.columns import INSTANT, ZONELESS
 from shapjobs.errors import JobRefused, suggest
 from shapjobs.sources.base import Source
-from shapjobs.sources.days.rule import Bounds, folder_values
+from shapjobs.sources.day_rule import Bounds, folder_values
 
 STEP = 2**20
 

@@ -1,4 +1,4 @@
-"""Vector operations on table entries."""
+"""Defines vector operations on table entries."""
 
 import math
 from typing import Any
@@ -22,14 +22,14 @@ load_sums, splat_sums = loader(ROWS * LANES), splatter(ROWS * LANES)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """It starts on a cache line, so that no vector straddles two."""
+    """Return an empty array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     padded = np.empty(size + CACHE_LINE, np.uint8)
     return padded[-padded.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
 def aligned_zeros(count: int) -> np.ndarray:
-    """The same, of float32."""
+    """Return float32 zeros that start on a cache line."""
     padded = np.zeros(count + LANES, np.float32)
     return padded[-padded.ctypes.data % CACHE_LINE // 4 :][:count]
 
@@ -39,7 +39,7 @@ def _lanes(builder: Any, vector: Any, first: int, count: int) -> Any:
 
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """Each block of 4 by 4 first, and then the blocks' places: to move lanes between blocks of 128 bits is dearer."""
+    """Transpose each block of 4 by 4 and then the blocks' places, since moving lanes between blocks is dearer."""
     low = [lane // 4 * 4 + lane % 4 // 2 + ROWS * (lane % 2) for lane in range(ROWS)]
     for _ in range(2):  # interleaving the halves of four rows twice transposes them
         rows = [
@@ -103,7 +103,7 @@ def add_by_lane(_: Any, sums: Any, out: Any, targets: Any, at: Any) -> Any:
 
 @intrinsic
 def where_among(_: Any, bits: Any, members: Any, yes: Any, no: Any) -> Any:
-    """`yes` in the lanes whose bit is among the members."""
+    """Take `yes` in the lanes whose bit is among the members, and `no` in the others."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         shared = builder.and_(args[0], spread(builder, args[1], bits.lanes))
@@ -114,7 +114,7 @@ def where_among(_: Any, bits: Any, members: Any, yes: Any, no: Any) -> Any:
 
 @intrinsic
 def disjoint(_: Any, sets: Any, members: Any) -> Any:
-    """A word with a bit for each of 64 sets that has none of the members."""
+    """Return a word with a bit for each of 64 sets that has none of the members."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         shared = builder.and_(args[0], spread(builder, args[1], WORD))
@@ -125,7 +125,7 @@ def disjoint(_: Any, sets: Any, members: Any) -> Any:
 
 @intrinsic
 def lane_sum(_: Any, vector: Any) -> Any:
-    """By halves, so that it is rounded alike on every CPU."""
+    """Add up the lanes by halves, so that the sum is rounded alike on every CPU."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total = args[0]
@@ -137,11 +137,6 @@ def lane_sum(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def count_bits(_: Any, word: Any) -> Any:
-    return types.intp(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
-@intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
-    """Its place, in a word that is not 0."""
+    """Return the place of the lowest set bit, in a word that is not 0."""
     return types.intp(types.uint64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
