@@ -1,4 +1,4 @@
-"""The Prefect flows, installed as `shapjobs.flows`. Stages are Prefect tasks; shards are plain Dask futures."""
+"""Holds the Prefect flows, installed as `shapjobs.flows`. Stages are Prefect tasks; shards are plain Dask futures."""
 
 import os
 

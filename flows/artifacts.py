@@ -1,4 +1,4 @@
-"""What a run shows in Prefect, and the events on which automations can act."""
+"""Shows a run in Prefect, and sends the events on which automations can act."""
 
 import re
 import time

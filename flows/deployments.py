@@ -1,4 +1,4 @@
-"""Prefect deployments on a job's schedule."""
+"""Makes Prefect deployments on a job's schedule."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress

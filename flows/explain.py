@@ -1,4 +1,4 @@
-"""The flows that run a job."""
+"""Holds the flows that run a job."""
 
 import datetime as dt
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Shapley attributions for every row of a Parquet data set. Only the names in `__all__` are public."""
+"""Computes Shapley attributions for every row of a Parquet data set. Only the names in `__all__` are public."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

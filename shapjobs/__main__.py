@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m shapjobs`."""
+
 from shapjobs.cli import main
 
 main()

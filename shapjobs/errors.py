@@ -1,4 +1,4 @@
-"""The expected failures. Each message names the cause and, where there is one, the remedy."""
+"""Defines the expected failures. Each message names the cause and, where there is one, the remedy."""
 
 import errno
 import re
@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 
 class ShapjobsError(Exception):
-    """A failure that the command line reports as one message, without a traceback."""
+    """Represents a failure that the command line reports as one message, without a traceback."""
 
     exit_status = 1
     passing = False  # whether the same run may succeed later, with nothing done by its owner

@@ -1,4 +1,6 @@
-"""The public names in Python. `run` starts a job, `read` gives back what it published, and `explain` needs no job.
+"""Holds the public names in Python.
+
+`run` starts a job, `read` gives back what it published, and `explain` needs no job.
 
 Only `run` imports the pipeline, and so Dask or Prefect.
 """

@@ -34,7 +34,7 @@ KindOrSection = str | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A model's file, read once, so that an explainer can take it to another process."""
+    """Holds a model's file, read once, so that an explainer can take it to another process."""
 
     fetched: Fetched
     settled: dict[str, Any]  # its path, and any other key that fetching it has set
@@ -42,7 +42,7 @@ class SavedModel:
 
 @dataclass(frozen=True)
 class Arguments:
-    """The arguments of `shapjobs.explain` and `shapjobs.Explainer`, without the rows."""
+    """Holds the arguments of `shapjobs.explain` and `shapjobs.Explainer`, without the rows."""
 
     model: Any
     fill: KindOrSection | None

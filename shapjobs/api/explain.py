@@ -1,4 +1,4 @@
-"""`shapjobs.Explainer` and `shapjobs.explain`."""
+"""Defines `shapjobs.Explainer` and `shapjobs.explain`."""
 
 import datetime as dt
 import os

@@ -1,4 +1,4 @@
-"""The attributions of some rows, as a notebook wants them."""
+"""Defines the attributions of some rows, as a notebook wants them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ _AXES = {
 
 
 class Reason(NamedTuple):
-    """One thing that counts against a row."""
+    """Represents one thing that counts against a row."""
 
     code: str  # from `reasons.codes`, or else the feature's name
     text: str  # what a letter says
@@ -29,7 +29,7 @@ class Reason(NamedTuple):
 
 
 class PlayerInputs(NamedTuple):
-    """The inputs that a plot shows beside the values."""
+    """Holds the inputs that a plot shows beside the values."""
 
     numbers: np.ndarray  # (rows, players), with NaN where a value is missing or not known
     given: Sequence[pa.ChunkedArray | None]  # each player's column. A group has no one value to show
@@ -37,7 +37,7 @@ class PlayerInputs(NamedTuple):
 
 
 class ResultSource(Protocol):
-    """Where a result's further facts come from, for all of its rows and players."""
+    """Says where a result's further facts come from, for all of its rows and players."""
 
     @property
     def labels(self) -> Any:
@@ -50,7 +50,7 @@ class ResultSource(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """The attributions of some rows.
+    """Represents the attributions of some rows.
 
     Shapes are shap's: (rows, features), with one more axis last if the model has several outputs. It is sliced as
     shap's is, by position, mask or name: `result[0]`, `result[:100]`, `result[:, "age"]` or `result[:, :, "billing"]`.

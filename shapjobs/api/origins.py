@@ -1,4 +1,4 @@
-"""What a public explainer is made from. Each origin is self-contained, so that it can be pickled."""
+"""Defines what a public explainer is made from. Each origin is self-contained, so that it can be pickled."""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
@@ -37,7 +37,7 @@ Days = tuple[dt.date, dt.date]  # the first and the last
 
 
 class Loaded(NamedTuple):
-    """An explainer that is ready for use, with the tables that it can give and the job's `input` section."""
+    """Holds an explainer that is ready for use, with the tables that it can give and the job's `input` section."""
 
     explainer: Explainer
     tables: dict[str, RowTable]
@@ -50,7 +50,7 @@ class Loaded(NamedTuple):
 
 @dataclass(frozen=True)
 class FromRecipe:
-    """The origin of an explainer that was made from a job or from a published day."""
+    """Describes the origin of an explainer that was made from a job or from a published day."""
 
     recipe: str  # as JSON
     objects: Mapping[str, bytes]
@@ -77,7 +77,7 @@ def loaded_from(prepared: Prepared, days: Days | None) -> Loaded:
 
 @dataclass(frozen=True)
 class FromObjects:
-    """The origin of an explainer that was made from objects in memory."""
+    """Describes the origin of an explainer that was made from objects in memory."""
 
     arguments: Arguments
 
@@ -126,7 +126,7 @@ def _made_up_head(job: Job, features: Sequence[str], count: int) -> pa.Table:
 
 
 class _WithoutInput(Examples):
-    """The examples of a job whose input is not read."""
+    """Stands for the examples of a job whose input is not read."""
 
     def absent(self, names: Collection[str]) -> set[str]:
         """Refuse a model that drops columns, since only the input says whether those are players."""
@@ -134,7 +134,7 @@ class _WithoutInput(Examples):
         if unsure := sorted(set(names) - absent):
             raise JobRefused(
                 f"the model drops {listed(unsure)}, and only the job's input says whether they are players. "
-                "List the players in model.features, or use Explainer.from_output."
+                "List the features in model.features, or use Explainer.from_output."
             )
         return absent
 

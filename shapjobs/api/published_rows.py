@@ -27,7 +27,7 @@ LISTED_PERIODS = 12
 
 
 class ModelDay(NamedTuple):
-    """One model's rows of one day."""
+    """Holds one model's rows of one day."""
 
     day: Day
     rows: PublishedRows
@@ -77,7 +77,7 @@ def refuse_several_games(found: Sequence[tuple[Day, Recipe]], version: str | Non
         "..".join(dict.fromkeys(str(stretch[end][0].partition.date) for end in (0, -1))) for stretch in stretches
     ]
     raise JobRefused(
-        "these days were explained with different models, fills or players, so their values cannot be put together. "
+        "these days were explained with different models, fills or features, so their values cannot be put together. "
         f"Load one of these periods: {listed(periods, LISTED_PERIODS)}. Or give them all one model with `backfill`."
     )
 

@@ -1,4 +1,4 @@
-"""`shapjobs.read` and `shapjobs.load`: published rows, back in Python."""
+"""Defines `shapjobs.read` and `shapjobs.load`: published rows, back in Python."""
 
 import datetime as dt
 import os

@@ -14,7 +14,7 @@ from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
 from shapjobs.output.store.writer import plain_type
 from shapjobs.output.tables.base import Batch, Provenance
 from shapjobs.output.tables.columns import renamed
-from shapjobs.output.tables.inputs import Inputs
+from shapjobs.output.tables.inputs import InputsTable
 
 
 class _Source:
@@ -127,7 +127,7 @@ def table_of(name: str, loaded: Loaded, rows: pa.Table, explained: Explained, fi
         keys,
         kept,
         classes=loaded.explainer.written_classes(explained.attributions.prediction),
-        features=_features(loaded, rows, explained) if name == Inputs.name else None,
+        features=_features(loaded, rows, explained) if name == InputsTable.name else None,
     )
     table = loaded.tables[name].rows(batch)
     return table.cast(pa.schema([field.with_type(plain_type(field.type)) for field in table.schema]))

@@ -1,4 +1,4 @@
-"""`shapjobs.run`."""
+"""Defines `shapjobs.run`."""
 
 import datetime as dt
 import os

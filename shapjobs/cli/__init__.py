@@ -1,4 +1,4 @@
-"""The command line: arguments in, text out. Start at this file, which has the commands.
+"""Holds the command line: arguments in, text out. Start at this file, which has the commands.
 
 Each command imports what it needs, so that --help is quick.
 """

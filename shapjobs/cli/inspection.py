@@ -1,4 +1,4 @@
-"""What `init` can learn of a model and of a data set's days. The job file says so, and its owner decides."""
+"""Finds what `init` can learn of a model and of a data set's days. The job file says so, and its owner decides."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""What `run` and `backfill` do: run a job with a progress bar, and print its result."""
+"""Runs a job with a progress bar and prints its result, for `run` and `backfill`."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`shapjobs init`: a commented job file for a given model and data set."""
+"""Implements `shapjobs init`: a commented job file for a given model and data set."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""One row's waterfall, and fills side by side, as text."""
+"""Writes one row's waterfall, and fills side by side, as text."""
 
 import sys
 from dataclasses import replace
@@ -12,7 +12,7 @@ from rich.text import Text
 
 from shapjobs.cli.terminal import say
 from shapjobs.common.text import brief, fill_in_words, in_unit, printable, unit
-from shapjobs.reports.rows import Row, Step, steps, title
+from shapjobs.reports.rows import Row, WaterfallStep, steps, title
 from shapjobs.reports.show import Shown
 
 if TYPE_CHECKING:  # they load the solvers, which `show` has no time for
@@ -104,7 +104,9 @@ def show_diff(diff: "Diff", top: int, page: str) -> None:
     if diff.has_model_change:
         parts.append(("the change of model", diff.model_change, diff.model_change_std_error))
     starts = accumulate((value for _, value, _ in parts), initial=a.mean)
-    found = [Step(label, start, value, error) for (label, value, error), start in zip(parts, starts, strict=False)]
+    found = [
+        WaterfallStep(label, start, value, error) for (label, value, error), start in zip(parts, starts, strict=False)
+    ]
     _print(_waterfall((printable(a.label), a.mean), (printable(b.label), b.mean), found))
     say(
         *diff.notes,
@@ -113,7 +115,7 @@ def show_diff(diff: "Diff", top: int, page: str) -> None:
     )
 
 
-def _waterfall(first: tuple[str, float], last: tuple[str, float], found: list[Step]) -> Table:
+def _waterfall(first: tuple[str, float], last: tuple[str, float], found: list[WaterfallStep]) -> Table:
     """Draw the steps that lead from one labelled number to another."""
     ends = [first[1], last[1], *(step.start + step.value for step in found)]
     low = min(ends)

@@ -1,4 +1,4 @@
-"""A job's `filters`, applied to rows."""
+"""Applies a job's `filters` to rows."""
 
 import operator
 from collections.abc import Sequence
@@ -24,14 +24,18 @@ def filter_columns(filters: Alternatives) -> list[str]:
 
 def with_condition(filters: Alternatives, condition: tuple[str, str, Any]) -> list[list[Any]]:
     """Add one more condition to each of the alternatives."""
-    return [[*each, condition] for each in filters if each] or [[condition]]
+    return [[*conditions, condition] for conditions in filters if conditions] or [[condition]]
 
 
 def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
     """Keep the rows that pass any of the alternatives. As in pyarrow, a comparison with a null leaves a row out."""
     if not any(filters):
         return table
-    alternatives = [reduce(operator.and_, [_condition(table.schema, *c) for c in each]) for each in filters if each]
+    alternatives = [
+        reduce(operator.and_, [_condition(table.schema, *c) for c in conditions])
+        for conditions in filters
+        if conditions
+    ]
     try:
         passed = table.filter(reduce(operator.or_, alternatives))
         return pa.Table.from_arrays(passed.columns, schema=table.schema)  # with its fields' metadata

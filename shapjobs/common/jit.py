@@ -1,4 +1,4 @@
-"""How kernels are compiled: on first use, for the CPU at hand, and once for all the processes of a machine."""
+"""Says how kernels are compiled: on first use, for the CPU at hand, and once for all the processes of a machine."""
 
 import fcntl
 import hashlib
@@ -54,7 +54,7 @@ def cpu_has(feature: str) -> bool:
 
 
 class Kernel:
-    """A function that goes to Numba on its first use, since a night with nothing to do need not import Numba."""
+    """Hands a function to Numba on its first use, since a night with nothing to do need not import Numba."""
 
     def __init__(self, function: Callable[..., Any], **options: object) -> None:
         # Numba sees a change in the kernel's own file, but not in the files of what it calls.
@@ -111,7 +111,7 @@ def _in_turn(load_or_compile: Callable[[Any], Any], lock: Path, signature: Any) 
 @cache
 def _digest(module: str) -> str:
     """Hash a module's source, and that of the kernels' modules from which it imports."""
-    used = {str(getattr(each, "__module__", "")) for each in vars(sys.modules[module]).values()} - {module}
+    used = {str(getattr(member, "__module__", "")) for member in vars(sys.modules[module]).values()} - {module}
     others = "".join(_digest(name) for name in sorted(used) if name.startswith(_KERNEL_PACKAGES))
     return hashlib.sha256(Path(str(sys.modules[module].__file__)).read_bytes() + others.encode()).hexdigest()[:8]
 

@@ -1,4 +1,4 @@
-"""The logger `shapjobs`, and a stopwatch for the times that it reports."""
+"""Defines the logger `shapjobs`, and a stopwatch for the times that it reports."""
 
 import logging
 import time

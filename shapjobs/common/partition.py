@@ -1,4 +1,4 @@
-"""The partition, which is planned, published and replaced as a whole, and the dates and times that users name."""
+"""Defines the partition, which is planned, published and replaced as a whole, and parses the dates that name one."""
 
 import calendar
 import datetime as dt
@@ -16,7 +16,7 @@ AsOf = dt.datetime | Literal["first"] | None
 
 @dataclass(frozen=True, order=True)
 class Partition:
-    """One day of a daily job or, with neither a column nor a date, all rows of a job without days."""
+    """Represents one day of a daily job or, with neither a column nor a date, all rows of a job without days."""
 
     column: str | None = None
     date: dt.date | None = None

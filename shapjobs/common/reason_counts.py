@@ -1,4 +1,4 @@
-"""How the rows that were selected for reasons fared."""
+"""Counts how the rows that were selected for reasons fared."""
 
 from dataclasses import astuple, dataclass
 

@@ -1,4 +1,4 @@
-"""Text for people. Names and values from users' files may hold terminal escapes and other control characters."""
+"""Makes text for people. Names and values from users' files may hold terminal escapes and other control characters."""
 
 import sys
 import unicodedata

@@ -1,4 +1,4 @@
-"""Where a job's rows are: its input and its background."""
+"""Defines where a job's rows are: its input and its background."""
 
 import datetime as dt
 import zoneinfo

@@ -1,4 +1,4 @@
-"""How a job names a database, and rows in it."""
+"""Defines how a job names a database, and rows in it."""
 
 import re
 from typing import Annotated, Self

@@ -1,4 +1,4 @@
-"""The job file's `fill` section."""
+"""Defines the job file's `fill` section."""
 
 from typing import Annotated, Literal, Self
 

@@ -1,4 +1,4 @@
-"""A whole job: its settings, and where and when it runs. Each class is one section of the job file."""
+"""Defines a whole job: its settings, and where and when it runs. Each class is one section of the job file."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ class OutputSpec(OutputSettings):
 
 
 class Job(Settings):
-    """A shapjobs job."""
+    """Describes a whole shapjobs job."""
 
     name: str = Field(min_length=1, max_length=100)
     """Names the runs and the Prefect deployment. The default is the job file's name, or `job` for a mapping."""
@@ -82,7 +82,7 @@ class Job(Settings):
 
     @property
     def has_own_reasons(self) -> bool:
-        """Whether this model's entry states its `reasons`, and does not just take the job's."""
+        """Say whether this model's entry states its `reasons`, and does not just take the job's."""
         return self._has_own_reasons
 
     @property

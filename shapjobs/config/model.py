@@ -1,4 +1,4 @@
-"""The job file's `model` section."""
+"""Defines the job file's `model` section."""
 
 from typing import Annotated, Any, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The job file's `monitor` section."""
+"""Defines the job file's `monitor` section."""
 
 import datetime as dt
 import re

@@ -1,4 +1,4 @@
-"""Where and when a job runs. Nothing here changes a result, and nothing here is stored."""
+"""Defines where and when a job runs. Nothing here changes a result, and nothing here is stored."""
 
 from typing import Annotated, Any, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The `reasons` section."""
+"""Defines the `reasons` section."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -35,7 +35,7 @@ def _with_text_keys(given: Any) -> Any:
 
 
 class Texts(Section):
-    """Texts that depend on the input of the code's most adverse feature."""
+    """Holds texts that depend on the input of the code's most adverse feature."""
 
     low: str | None = None
     """Where the model would score the row better with a higher input."""
@@ -91,7 +91,9 @@ class When(Section):
         bounds = [
             f"{side} {bound:g}" for side, bound in (("above", self.above), ("below", self.below)) if bound is not None
         ]
-        alternatives = (" and ".join(" ".join(map(str, condition)) for condition in each) for each in self.filters)
+        alternatives = (
+            " and ".join(" ".join(map(str, condition)) for condition in conditions) for conditions in self.filters
+        )
         return " and ".join(
             filter(None, [f"a score {' and '.join(bounds)}" if bounds else "", " or ".join(alternatives)])
         )
@@ -134,7 +136,7 @@ class ReasonsSpec(Section):
     def for_players(self, players: Collection[str]) -> Self:
         """Return these reasons without what they say of another model's features."""
         features_by_code = {
-            name: [each for each in code.features if each in players] for name, code in self.codes.items()
+            name: [feature for feature in code.features if feature in players] for name, code in self.codes.items()
         }
         codes = {
             name: self.codes[name].model_copy(update={"features": features_by_code[name]})
@@ -162,7 +164,11 @@ class ReasonsSpec(Section):
 
     @property
     def excluded_features(self) -> list[str]:
-        return [each for name in self.exclude for each in (self.codes[name].features if name in self.codes else [name])]
+        return [
+            feature
+            for name in self.exclude
+            for feature in (self.codes[name].features if name in self.codes else [name])
+        ]
 
     @model_validator(mode="after")
     def _one_choice_of_output(self) -> Self:

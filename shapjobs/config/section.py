@@ -1,4 +1,4 @@
-"""What the sections of a job share."""
+"""Defines what the sections of a job share."""
 
 import datetime as dt
 import re

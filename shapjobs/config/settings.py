@@ -1,4 +1,4 @@
-"""The keys of a job that decide what is computed. They are stored with each day.
+"""Defines the keys of a job that decide what is computed. They are stored with each day.
 
 `Job` adds the keys that say where and when it runs. In the same way, each section named `...Spec` adds its paths and
 secrets to the `...Settings` class that is stored of it.
@@ -75,7 +75,7 @@ class OutputSettings(Section):
 
 
 class ExplainerSettings(Section):
-    """All that an explainer needs besides a model and the fill's rows."""
+    """Holds all that an explainer needs besides a model and the fill's rows."""
 
     fill: FillSettings
     method: MethodSpec = MethodSpec()
@@ -121,7 +121,7 @@ class Settings(ExplainerSettings):
 
     @property
     def selects_by_input(self) -> bool:
-        """Whether a row's prediction is not enough to say if it gets reasons."""
+        """Say whether a row's prediction is not enough to say if it gets reasons."""
         return self.compares_decisions or bool(self.reasons and self.reasons.filters)
 
     def without_defaults(self) -> dict[str, Any]:

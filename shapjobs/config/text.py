@@ -23,7 +23,7 @@ _MASKED = re.compile("\ue000(\\w+)\ue001")
 
 
 class Unquoted(str):
-    """A scalar written without quotes, which may be meant as a number or a boolean."""
+    """Represents a scalar written without quotes, which may be meant as a number or a boolean."""
 
 
 def parse(content: bytes, strict: bool = True) -> Any:

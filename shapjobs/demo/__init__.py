@@ -1,1 +1,1 @@
-"""The flights example. Start at `build`."""
+"""Holds the flights example. Start at `build`."""

@@ -1,4 +1,4 @@
-"""`players.after_step`: rows pass through the first steps of a pipeline, and the rest of it is the model to explain."""
+"""Implements `players.after_step`: rows pass through a pipeline's first steps, and the rest of it is explained."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from shapjobs.models.model import Model
 
 
 class Engineered(NamedTuple):
-    """Some rows as a pipeline's first steps have made them."""
+    """Holds some rows as a pipeline's first steps have made them."""
 
     table: pa.Table  # with the other columns that the model reads, such as an offset
     frame: pd.DataFrame | None  # as the step gave it

@@ -1,4 +1,4 @@
-"""The checks that hold every explanation to the model's own library. Each raises if it fails."""
+"""Runs the checks that hold every explanation to the model's own library. Each raises if it fails."""
 
 from contextlib import suppress
 
@@ -105,7 +105,7 @@ class Checks:
             self._asked_alone |= varying_categories(rows.take(chosen))
 
     def _same_with_gaps(self, rows: Rows) -> None:
-        """Once a feature is seen to be missing, ask about rows without it in two kinds of company."""
+        """Check that rows which lack a feature get the same prediction whichever rows they are scored with."""
         features = np.flatnonzero(np.isnan(rows.values).any(axis=0) & ~self._asked_about)
         if not len(features) or self._fill.rows is None:
             return

@@ -1,4 +1,4 @@
-"""Which of a model's outputs matter for each row: its likeliest classes, and the output that its reasons are for."""
+"""Decides which outputs matter for each row: its likeliest classes, and the output that its reasons are for."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""What the explainer gives for a table of rows."""
+"""Defines what the explainer gives for a table of rows."""
 
 from dataclasses import dataclass
 

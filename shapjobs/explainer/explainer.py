@@ -1,4 +1,4 @@
-"""The one explainer, which turns rows into checked attributions and reasons."""
+"""Defines the one explainer, which turns rows into checked attributions and reasons."""
 
 import copy
 import threading
@@ -36,7 +36,10 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Use(Flag):
-    """The circumstances in which an explainer is used. They decide a few of its checks, and none of its values."""
+    """Describes the circumstances in which an explainer is used.
+
+    They decide a few of its checks, and none of its values.
+    """
 
     FOR_TABLES = auto()  # its values are stored as float32, so a row with larger ones is rejected
     MAY_CHANGE = auto()  # the user holds the model's object too, and may fit it again
@@ -46,7 +49,7 @@ class Use(Flag):
 
 
 class _Prepared(NamedTuple):
-    """What an explainer makes when it is first needed."""
+    """Holds what an explainer makes when it is first needed."""
 
     solver: Solver
     reason: str
@@ -57,7 +60,7 @@ class _Prepared(NamedTuple):
 
 
 class Explainer:
-    """A model, a fill and a solver. Using it changes nothing in it, so threads can share it.
+    """Combines a model, a fill and a solver. Using it changes nothing in it, so threads can share it.
 
     Making one binds the fill, which is quick and gives the ids. The solver is prepared once, when it is first needed.
     """
@@ -316,7 +319,7 @@ class Explainer:
         """Ask the model's own library for the rows without problems, and note each row that it fails on."""
         prediction = np.zeros((len(rows), len(self.model.outputs)))
         for chosen, scores in by_halves(
-            lambda some, _: self.model.predict(some), rows, problems, self.prepare().checks
+            lambda part, _: self.model.predict(part), rows, problems, self.prepare().checks
         ):
             prediction[chosen] = scores
         for row in np.flatnonzero(~np.isfinite(prediction).all(axis=1)):
@@ -328,13 +331,13 @@ class Explainer:
         largest = FLOAT32_MAX if Use.FOR_TABLES in self.use else np.inf
         rows = replace(given, given=None)
 
-        def solve(some: Rows, chosen: np.ndarray) -> Attributions:
+        def solve(part: Rows, chosen: np.ndarray) -> Attributions:
             if asks_the_model(self.solver) and given.given is not None:
-                self.prepare().checks.rebuilt(some, prediction[chosen])
+                self.prepare().checks.rebuilt(part, prediction[chosen])
             wanted = wanted_outputs(self.settings, self.model, prediction[chosen])
             needs = Needs(wanted, in_doubt and partial(_among, chosen, in_doubt))
             with np.errstate(over="ignore", invalid="ignore"):
-                return self.solver.solve(some, prediction[chosen], needs)
+                return self.solver.solve(part, prediction[chosen], needs)
 
         parts = []
         for chosen, attributions in by_halves(solve, rows, problems, self.prepare().checks, ON_MIXTURES):

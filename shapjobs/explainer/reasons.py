@@ -1,4 +1,4 @@
-"""Reason codes: what counted most against each row."""
+"""Ranks reason codes, which say what counted most against each row."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ Z = 1.96
 
 
 class RankedReasons(NamedTuple):
-    """The reasons of some rows. The first six fields have a line for each reason of each row."""
+    """Holds the reasons of some rows. The first six fields have a line for each reason of each row."""
 
     row: np.ndarray
     rank: np.ndarray
@@ -107,17 +107,17 @@ class ReasonCodes:
         The values are rounded as they are stored, so that a table that is rebuilt from those is the same.
         """
         chosen = np.flatnonzero(selected)
-        some = slice(None) if len(chosen) == len(selected) else chosen
-        values = values[some].astype(np.float32, copy=False)
+        places = slice(None) if len(chosen) == len(selected) else chosen
+        values = values[places].astype(np.float32, copy=False)
         harms, floors = self.harms(values), self.floors(values)
         order = self.ranked(harms, floors)
         row, rank = np.nonzero(order >= 0)
         code = order[row, rank]
         close = np.zeros(len(row), np.bool_)
         if errors is not None:
-            close = self._close_calls(harms, self._reach(errors[some]), floors, order)[row, rank]
+            close = self._close_calls(harms, self._reach(errors[places]), floors, order)[row, rank]
         hidden = np.zeros(len(selected), np.bool_)
-        hidden[some] = self._hidden(values, floors, order)
+        hidden[places] = self._hidden(values, floors, order)
         text = self._neutral_texts[code]
         value = (self.sign * harms[row, code]).astype(np.float32)
         return RankedReasons(
@@ -125,7 +125,7 @@ class ReasonCodes:
         )
 
     def in_doubt(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """Whether more samples might change a row's reasons or their order."""
+        """Say whether more samples might change a row's reasons or their order."""
         harms, floors, reach = self.harms(values), self.floors(values), self._reach(errors)
         order = self.ranked(harms, floors)
         might_join = (order[:, -1] < 0) & ((harms <= floors) & (harms + reach > floors)).any(axis=1)
@@ -183,7 +183,7 @@ class ReasonCodes:
         return close
 
     def _hidden(self, values: np.ndarray, floors: np.ndarray, order: np.ndarray) -> np.ndarray | bool:
-        """Whether a code would have been among the reasons without `exclude`, and is not."""
+        """Say whether a code would have been among the reasons without `exclude`, and is not."""
         if self._is_eligible.all():
             return False
         unhindered = self.ranked(self.sign * self._by_code(values), floors)

@@ -1,4 +1,4 @@
-"""`model.must_match`: whether the score that production stored is this model's."""
+"""Checks for `model.must_match` that the score which production stored is this model's."""
 
 import numpy as np
 import pyarrow as pa

@@ -25,7 +25,7 @@ CLEARLY_BETTER = 2  # the best gain on the side that helps, as a multiple of the
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """The explained rows of a batch, with what is needed to score variants of them."""
+    """Holds the explained rows of a batch, with what is needed to score variants of them."""
 
     table: pa.Table
     rows: Rows

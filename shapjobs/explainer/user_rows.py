@@ -25,7 +25,7 @@ def name_of(label: Any) -> str:
 
 @dataclass(frozen=True)
 class UserRows:
-    """The rows or the background that a caller has passed."""
+    """Represents the rows or the background that a caller has passed."""
 
     what: str  # "rows" or "background"
     content: pd.DataFrame | pa.Table  # a frame's labels are made text

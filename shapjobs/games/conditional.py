@@ -1,4 +1,4 @@
-"""The games in which a missing input is drawn given the known ones, or given its causes."""
+"""Defines the games in which a missing input is drawn given the known ones, or given its causes."""
 
 from collections.abc import Iterator
 

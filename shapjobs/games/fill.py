@@ -1,4 +1,4 @@
-"""The declared fill and players, bound to a model."""
+"""Binds the declared fill and players to a model."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ CALIBRATING_ROWS = 256
 
 @dataclass(frozen=True)
 class Fill:
-    """What stands in for a missing input, with the model's predictions for it and the id that names the game."""
+    """Holds what stands in for a missing input, with the model's predictions for it and the id that names the game."""
 
     spec: FillSettings
     rows: Rows | None  # the background, or the one reference row; None for the cover fill
@@ -103,9 +103,11 @@ def bind_fill(
 
 def _with_given(model: Model, table: pa.Table, rows: Rows, frame: Any, chosen: np.ndarray | slice) -> Rows:
     """Return some of the rows, together with the form in which the user's code would pass them."""
-    some = rows.take(chosen)
+    chosen_rows = rows.take(chosen)
     stored = table[chosen] if isinstance(chosen, slice) else table.take(chosen)
-    return replace(some, given=model.encoder.as_given(stored, some, None if frame is None else frame.iloc[chosen]))
+    return replace(
+        chosen_rows, given=model.encoder.as_given(stored, chosen_rows, None if frame is None else frame.iloc[chosen])
+    )
 
 
 def _predictions(model: Model, table: pa.Table, rows: Rows, frame: Any) -> np.ndarray:

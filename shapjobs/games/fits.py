@@ -1,4 +1,4 @@
-"""What is fitted once for a job, on the driver, and frozen for the workers."""
+"""Keeps what is fitted once for a job, on the driver, and frozen for the workers."""
 
 import io
 from collections.abc import Callable

@@ -82,7 +82,7 @@ class Game(ABC):
 
 
 class Wrapper(Game):
-    """A game made from another."""
+    """Represents a game made from another."""
 
     def __init__(self, inner: Game) -> None:
         super().__init__(inner.model, inner.fill)

@@ -1,4 +1,4 @@
-"""The game in which a missing input is taken from a background row, or from the one reference row."""
+"""Defines the game in which a missing input is taken from a background row, or from the one reference row."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Who plays: each feature by itself, or in a group; and who may cooperate with whom."""
+"""Decides who plays: each feature by itself, or in a group; and who may cooperate with whom."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from shapjobs.errors import JobRefused, listed, refuse_unknown, suggest
 
 @dataclass(frozen=True)
 class Players:
-    """The features and groups that get attributions."""
+    """Lists the features and groups that get attributions."""
 
     members: dict[str, list[str]]  # the features of each. A group stands where its first feature does in the model
     of: np.ndarray  # (features,): whose each one is
@@ -52,7 +52,7 @@ def _links(named: list[tuple[str, str]], number: dict[str, int], owner: dict[str
     for first, second in named:
         for name in sorted({first, second} - number.keys()):
             hint = f" It is in the group {owner[name]!r}." if name in owner else suggest(name, number)
-            raise JobRefused(f"players.links: there is no player {name!r}.{hint}")
+            raise JobRefused(f"players.links: there is no feature or group {name!r}.{hint}")
         if first == second:
             raise JobRefused(f"players.links: {first!r} is linked to itself.")
         parts.merge(first, second)

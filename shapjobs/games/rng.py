@@ -1,4 +1,4 @@
-"""Random numbers as a pure function of a key and a counter, so that no shard or retry can change one."""
+"""Computes random numbers as a pure function of a key and a counter, so that no shard or retry can change one."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Games that are made from another game: by groups of players, along links, or with an offset."""
+"""Defines games that are made from another game: by groups of players, along links, or with an offset."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ BASE_CELLS = 1_000_000
 
 
 class GroupedGame(Wrapper):
-    """Any game, played by groups of its players."""
+    """Wraps any game so that groups of its players play."""
 
     def __init__(self, game: Game, group_of: np.ndarray) -> None:
         super().__init__(game)
@@ -36,7 +36,7 @@ class GroupedGame(Wrapper):
 
 
 class LinkedGame(Wrapper):
-    """Any game, where a coalition gains only what its connected parts gain.
+    """Wraps any game so that a coalition gains only what its connected parts gain.
 
     Its Shapley value is the Myerson value: see Myerson, Graphs and Cooperation in Games (1977). Every player is
     relevant, since one that the model never reads can still connect two that it does.
@@ -98,7 +98,7 @@ def _parts(
 
 
 class OffsetGame(Wrapper):
-    """Any game, where each row's own offset goes inside the model's link.
+    """Wraps any game so that each row's own offset goes inside the model's link.
 
     The inner game is played at an offset of 0. A background row takes the offset of the explained row.
     """

@@ -1,4 +1,7 @@
-"""What loading a model starts from: its file, and a look at the data. Also the questions that a file may leave open."""
+"""Defines what loading a model starts from: its file, and a look at the data.
+
+Also the questions that a file may leave open.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ from shapjobs.errors import JobRefused, listed
 
 @dataclass(frozen=True)
 class Examples:
-    """A look at the data, for a model whose file leaves a question open."""
+    """Holds a look at the data, for a model whose file leaves a question open."""
 
     names: Sequence[str] = ()
     read: Callable[[str], pa.ChunkedArray] | None = None
@@ -30,7 +33,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Fetched:
-    """All that is frozen of a model, as one file, and how to load that."""
+    """Holds all that is frozen of a model, as one file, and how to load that."""
 
     content: bytes
     spec: ModelSpec
@@ -40,7 +43,7 @@ class Fetched:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model's file, and what may be assumed in loading it."""
+    """Describes a model's file, and what may be assumed in loading it."""
 
     content: bytes
     path: str  # where it came from

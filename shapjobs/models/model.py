@@ -1,4 +1,4 @@
-"""What the rest of the package knows about a model."""
+"""Defines what the rest of the package knows about a model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ FLOAT64_JITTER = 1e-14
 
 @dataclass(frozen=True)
 class Structure:
-    """The job's output, at an offset of 0, as margins and a head."""
+    """Represents the job's output, at an offset of 0, as margins and a head."""
 
     margins: Margins
     head: Head
@@ -36,7 +36,7 @@ class Structure:
 
 
 class Split(NamedTuple):
-    """A pipeline, cut in two."""
+    """Represents a pipeline, cut in two."""
 
     transform: Callable[[Rows], Any]  # the first half, on rows that have their `given`
     names: Callable[[], list[str]]  # of the columns that it gives. Empty if only its answers can tell
@@ -88,7 +88,7 @@ class Predictor(ABC):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
-    """A loaded model: some facts, an encoder, a predictor, and the structure where that is known.
+    """Represents a loaded model: some facts, an encoder, a predictor, and the structure where that is known.
 
     It never changes. A wrapper, or anything that learns more about it, makes another with `dataclasses.replace`.
     """

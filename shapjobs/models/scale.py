@@ -1,4 +1,4 @@
-"""The unit in which a job explains its model, and how a row's offset enters it."""
+"""Defines the unit in which a job explains its model, and how a row's offset enters it."""
 
 from dataclasses import dataclass
 from typing import TypeVar

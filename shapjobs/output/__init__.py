@@ -1,1 +1,4 @@
-"""A job's output folder: how it is committed, its tables, the models frozen in it, and its copies. Start at `store`."""
+"""Manages a job's output folder: how it is committed, its tables, the models frozen in it, and its copies.
+
+Start at `store`.
+"""

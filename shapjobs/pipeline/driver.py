@@ -1,4 +1,4 @@
-"""The one driver of a run. The command line, `shapjobs.run` and the Prefect flows all call `run_job`."""
+"""Drives a run. The command line, `shapjobs.run` and the Prefect flows all call `run_job`."""
 
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -23,14 +23,14 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Caller:
-    """Whoever waits for the run."""
+    """Stands for whoever waits for the run, and passes on its progress."""
 
     progress: Progress = lambda done, total: None
     report: Callable[[RunResult], None] = lambda result: None
 
 
 class Orchestrator:
-    """What runs the stages. This one simply calls them, and the flows have one that uses Prefect."""
+    """Runs the stages by simply calling them. The flows have a subclass that uses Prefect."""
 
     def stage(self, name: str, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)

@@ -1,4 +1,4 @@
-"""What a run is asked to do, and what it finds that each partition needs."""
+"""Defines what a run is asked to do, and what it finds that each partition needs."""
 
 import datetime as dt
 import zoneinfo
@@ -19,7 +19,7 @@ NOT_ARRIVED = "its input has not arrived"
 
 @dataclass(frozen=True)
 class Request:
-    """Which days to run. With neither a range nor a scheduled time, every day that has input."""
+    """Says which days to run. With neither a range nor a scheduled time, every day that has input."""
 
     first: dt.date | None = None
     last: dt.date | None = None
@@ -57,7 +57,10 @@ class Request:
 
 @dataclass(frozen=True)
 class DayPlan:
-    """What one partition needs, and why. One that is due becomes a `WorkOrder`, and each ends as a `DayResult`."""
+    """Holds what one partition needs, and why.
+
+    One that is due becomes a `WorkOrder`, and each ends as a `DayResult`.
+    """
 
     partition: Partition
     state: State

@@ -1,4 +1,4 @@
-"""What a run reports."""
+"""Defines what a run reports."""
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ LISTED_ALERTS, LISTED_CHANGES = 5, 2
 
 
 class State(StrEnum):
-    """The state of a day. The first three are due, and a run publishes or refreshes those, or fails."""
+    """Describes the state of a day. The first three are due, and a run publishes or refreshes those, or fails."""
 
     MISSING = "missing"
     STALE = "stale"
@@ -31,7 +31,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class DayResult:
-    """What a run did about one day."""
+    """Holds what a run did about one day."""
 
     date: dt.date | None  # None for a job without days
     state: State  # published, refreshed, unchanged, kept, expired, no input or failed
@@ -50,7 +50,7 @@ class DayResult:
 
 @dataclass(frozen=True)
 class RunResult:
-    """What a run did.
+    """Holds what a run did.
 
     Counts are of this run's own work: rows read = rows explained + rows filtered out + rows rejected.
     """

@@ -1,1 +1,1 @@
-"""Whatever only reads: `plan`, `status`, `verify`, `show`, `report` and `compare`. Start at `status`."""
+"""Holds whatever only reads: `plan`, `status`, `verify`, `show`, `report` and `compare`. Start at `status`."""

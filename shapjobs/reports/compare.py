@@ -1,4 +1,4 @@
-"""`shapjobs compare`: the same rows under three fills, and which unused columns stand in for used ones."""
+"""Implements `shapjobs compare`: the same rows under three fills, and which unused columns stand in for used ones."""
 
 import datetime as dt
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ PROXY_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Standing:
-    """How much one feature counts under one fill."""
+    """Says how much one feature counts under one fill."""
 
     feature: str
     mean: float
@@ -57,7 +57,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class UnderFill:
-    """The sampled rows' attributions under one fill."""
+    """Holds the sampled rows' attributions under one fill."""
 
     fill: str
     about: str
@@ -68,7 +68,7 @@ class UnderFill:
 
 @dataclass(frozen=True)
 class Proxy:
-    """A column that the model does not use, and what it earns under the conditional fill."""
+    """Describes a column that the model does not use, and what it earns under the conditional fill."""
 
     feature: str
     model_input: bool

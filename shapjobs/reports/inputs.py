@@ -1,4 +1,4 @@
-"""The inputs of published rows: from the table `inputs`, or else from the job's input where that has not changed."""
+"""Reads the inputs of published rows from the table `inputs`, or else from the job's input if that is unchanged."""
 
 from collections.abc import Sequence
 from contextlib import suppress

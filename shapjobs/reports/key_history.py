@@ -1,4 +1,4 @@
-"""`shapjobs show --history`: one key across days, and what moved its score."""
+"""Implements `shapjobs show --history`: one key across days, and what moved its score."""
 
 import datetime as dt
 from collections import Counter

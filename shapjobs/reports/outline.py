@@ -1,4 +1,4 @@
-"""A plan as `shapjobs plan` reports it."""
+"""Makes a plan as `shapjobs plan` reports it."""
 
 import math
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ ASKING_SECONDS = 3  # for which a cluster at an address may keep `plan` waiting
 
 @dataclass(frozen=True)
 class Outline:
-    """What a run would do and cost."""
+    """Holds what a run would do and cost."""
 
     name: str
     model_format: str | None

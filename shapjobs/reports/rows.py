@@ -1,4 +1,4 @@
-"""Single published rows with their inputs, as `show` prints them."""
+"""Reads single published rows with their inputs, as `show` prints them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ SAMPLED_PARTS = 4
 
 @dataclass(frozen=True)
 class Share:
-    """One feature's input and attribution in a row."""
+    """Holds one feature's input and attribution in a row."""
 
     feature: str
     input: Any  # None also where the inputs could not be looked up
@@ -28,7 +28,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Row:
-    """One line of `explanations`."""
+    """Holds one line of `explanations`."""
 
     key: dict[str, Any]
     date: Any
@@ -90,24 +90,24 @@ def _shares(record: dict[str, Any], players: Mapping[str, list[str]], inputs: di
 
 
 @dataclass(frozen=True)
-class Step:
+class WaterfallStep:
     label: str
     start: float
     value: float
     std_error: float | None  # None for the sum of the smallest
 
 
-def steps(row: Row, most: int) -> list[Step]:
+def steps(row: Row, most: int) -> list[WaterfallStep]:
     """Return the steps from a row's base value to its prediction, the largest first and the smallest as one."""
     ranked = sorted(row.attributions, key=lambda share: -abs(share.value))
     shown, rest = (ranked, []) if len(ranked) <= most + 1 else (ranked[:most], ranked[most:])
     found = []
     position = row.base_value
     for share, name in zip(shown, distinct_labels(share.feature for share in shown), strict=True):
-        found.append(Step(_label(name, share, row.has_inputs), position, share.value, share.std_error))
+        found.append(WaterfallStep(_label(name, share, row.has_inputs), position, share.value, share.std_error))
         position += share.value
     if rest:
-        found.append(Step(f"{len(rest)} others", position, sum(share.value for share in rest), None))
+        found.append(WaterfallStep(f"{len(rest)} others", position, sum(share.value for share in rest), None))
     return found
 
 

@@ -1,4 +1,4 @@
-"""`shapjobs show`: one key's explanation."""
+"""Implements `shapjobs show`: one key's explanation."""
 
 import datetime as dt
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""How much would the answers move under another draw of the background? No standard error covers this.
+"""Measures how far the answers would move under another draw of the background, which no standard error covers.
 
 Two disjoint parts of the background are two independent draws. The same rows are explained against both, and
 the difference is scaled to the whole background's size, since it falls as the square root of the size.

@@ -1,4 +1,4 @@
-"""`shapjobs status`: what each day needs. It changes nothing."""
+"""Implements `shapjobs status`: what each day needs. It changes nothing."""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ from shapjobs.sources.sql.input import open_input
 
 @dataclass(frozen=True)
 class Replacement:
-    """One time that some of a day's tables were replaced. Their earlier rows are kept."""
+    """Describes one time that some of a day's tables were replaced. Their earlier rows are kept."""
 
     date: dt.date | None
     at: dt.datetime

@@ -1,4 +1,4 @@
-"""`shapjobs verify`: read every published file and frozen object, and the mirror. It changes nothing."""
+"""Implements `shapjobs verify`: read every published file and frozen object, and the mirror. It changes nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Verification:
 
 @dataclass
 class _Listings:
-    """What a day's manifest and the listings of its folders show."""
+    """Holds what a day's manifest and the listings of its folders show."""
 
     faults: list[str] = field(default_factory=list)
     files: list[Listed] = field(default_factory=list)

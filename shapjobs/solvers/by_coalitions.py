@@ -10,7 +10,7 @@ from shapjobs.games.game import Game
 from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.coalitions.budget import Budget
-from shapjobs.solvers.coalitions.index import PlayedRows
+from shapjobs.solvers.coalitions.measure import PlayedRows
 from shapjobs.solvers.coalitions.pairs import Pairs
 from shapjobs.solvers.coalitions.rounds import RoundSampler
 from shapjobs.solvers.coalitions.sampler import GeneralSampler

@@ -15,7 +15,7 @@ from shapjobs.solvers import closed_form
 from shapjobs.solvers.affine import AffineSolver
 from shapjobs.solvers.attributions import Solver
 from shapjobs.solvers.by_coalitions import CoalitionSolver
-from shapjobs.solvers.coalitions.index import MAX_ENUMERATED
+from shapjobs.solvers.coalitions.measure import MAX_ENUMERATED
 from shapjobs.solvers.heads.limits import beyond_limits
 from shapjobs.solvers.margins import ExactMargins
 from shapjobs.solvers.nets.game import NetGame

@@ -13,7 +13,7 @@ from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.game import Game, RowPairs
 from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
-from shapjobs.solvers.coalitions.index import Index, PlayedRows
+from shapjobs.solvers.coalitions.measure import Measure, PlayedRows
 from shapjobs.solvers.coalitions.pairs import Pairs
 from shapjobs.solvers.coalitions.shapley import Shapley
 from shapjobs.solvers.margins import ExactMargins
@@ -36,8 +36,8 @@ class ClosedFormSolver:
         self._exact = exact
         self.batch_rows = exact.batch_rows
         self._mean = game.background.values.mean(axis=0, dtype=np.float64)
-        indices: list[Index] = [Shapley(game), Pairs(game)] if game.fill.pairs else [Shapley(game)]
-        self._slopes = fits.once("closed form", lambda: self._fit(indices))
+        measures: list[Measure] = [Shapley(game), Pairs(game)] if game.fill.pairs else [Shapley(game)]
+        self._slopes = fits.once("closed form", lambda: self._fit(measures))
 
     @property
     def kept_bytes(self) -> int:
@@ -63,8 +63,8 @@ class ClosedFormSolver:
             pairs=pairs[0] if pairs else None,
         )
 
-    def _fit(self, indices: list[Index]) -> Arrays:
-        """Return the slopes of each index's values in each feature, as arrays of (features, outputs, cells)."""
+    def _fit(self, measures: list[Measure]) -> Arrays:
+        """Return the slopes of each measure's values in each feature, as arrays of (features, outputs, cells)."""
         background = self._game.background
         count = len(self._mean)
         spread = np.maximum(background.values.std(axis=0, dtype=np.float64), 1e-3 * np.abs(self._mean))
@@ -74,7 +74,7 @@ class ClosedFormSolver:
         batch = PlayedRows(rows, full, self._game.bases(rows), np.zeros_like(full))
         row_pairs = RowPairs(np.arange(count), np.zeros(count, np.int64), np.zeros(count, np.uint64))
         active = self._game.active(rows, row_pairs)
-        return tuple(index.enumerate(batch, row_pairs, active) / steps[:, None, None] for index in indices)
+        return tuple(measure.enumerate(batch, row_pairs, active) / steps[:, None, None] for measure in measures)
 
 
 @kernel

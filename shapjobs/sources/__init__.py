@@ -1,1 +1,1 @@
-"""Input: which rows there are for each partition, and how to read them. Start at `base`, the interface."""
+"""Finds which input rows there are for each partition, and reads them. Start at `base`, the interface."""

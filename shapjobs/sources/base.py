@@ -1,4 +1,4 @@
-"""What a kind of input must say about itself."""
+"""Defines what a kind of input must say about itself."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from shapjobs.storage.location import FileInfo, Location, Readable
 
 
 class Source(ABC):
-    """The files below one root, by their names within it. By default they are found by listing."""
+    """Represents the files below one root, by their names within it. By default they are found by listing."""
 
     name: ClassVar[str]  # stored in a run's plan, for the workers
     suffixes: ClassVar[tuple[str, ...]] = ()

@@ -1,4 +1,7 @@
-"""Some files of a source, with one type for each column. Each is looked at: the first need not speak for the rest."""
+"""Defines some files of a source, with one type for each column.
+
+Each is looked at: the first need not speak for the rest.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,7 +23,7 @@ Span = tuple[int, int, int]  # within one row group: the rows from and to, and h
 
 @dataclass(frozen=True)
 class DayShare(FileInfo):
-    """A file of which only the rows of one day are wanted."""
+    """Represents a file of which only the rows of one day are wanted."""
 
     day: int
     spans: tuple[Span, ...] | None = None  # None where its statistics say that all its rows are of that day
@@ -28,7 +31,7 @@ class DayShare(FileInfo):
 
 @dataclass(frozen=True)
 class InputFile:
-    """One file of a data set, with the rows of it that count."""
+    """Represents one file of a data set, with the rows of it that count."""
 
     name: str  # relative to the data set's root
     size: int
@@ -54,7 +57,7 @@ def whole_spans(row_groups: Sequence[int], deleted: np.ndarray | None = None) ->
 
 @dataclass(frozen=True)
 class Dataset:
-    """Some files of a source, whose footers have been read."""
+    """Represents some files of a source, whose footers have been read."""
 
     source: Source
     files: tuple[InputFile, ...]

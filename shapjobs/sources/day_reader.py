@@ -1,4 +1,4 @@
-"""The days of one file's rows."""
+"""Reads the days of one file's rows."""
 
 from collections.abc import Sequence
 

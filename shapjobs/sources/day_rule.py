@@ -1,4 +1,4 @@
-"""The day of a row, from its columns. Days are counted from 1970, as in Arrow."""
+"""Finds the day of a row, from its columns. Days are counted from 1970, as in Arrow."""
 
 import datetime as dt
 import re
@@ -35,7 +35,7 @@ def date_of(day: int) -> dt.date:
 
 
 class Bounds(NamedTuple):
-    """What statistics say of one column, for each of some files or parts. An end that is unknown is null."""
+    """Holds what statistics say of one column, for each of some files or parts. An end that is unknown is null."""
 
     low: pa.Array
     high: pa.Array
@@ -147,7 +147,7 @@ class DayRule:
 
 
 class _IsoTexts(NamedTuple):
-    """A column's distinct texts, parsed."""
+    """Holds a column's distinct texts, parsed."""
 
     days: np.ndarray  # that each shows
     seconds: np.ndarray  # in UTC if it has a zone, and otherwise by its clock

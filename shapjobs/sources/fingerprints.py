@@ -1,4 +1,4 @@
-"""Fingerprints of input: of its files' versions, of their bytes, or of its rows."""
+"""Computes fingerprints of input: of its files' versions, of their bytes, or of its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ def file_digest(root: Location, files: Files) -> str | None:
 
 @dataclass(frozen=True)
 class RowDigest:
-    """A digest of a bag of rows. It is the same in any order, and however the rows are divided."""
+    """Holds a digest of a bag of rows. It is the same in any order, and however the rows are divided."""
 
     rows: int = 0
     total: int = 0  # of the rows' hashes

@@ -1,4 +1,4 @@
-"""A job's input: which files have arrived for each partition, and whether they hold the rows that were explained."""
+"""Finds which input files have arrived for each partition, and whether they hold the rows that were explained."""
 
 import datetime as dt
 from collections import defaultdict
@@ -24,7 +24,7 @@ EXAMPLE_DAYS, EXAMPLE_FILES = 3, 100
 
 
 class Input:
-    """A job's input, for the length of one run."""
+    """Represents a job's input, for the length of one run."""
 
     shows_changes = True  # whether it is cheap to learn that a day's rows may have changed
 
@@ -61,7 +61,9 @@ class Input:
         arrived, self.finished, suspects, self._unready = self._arrivals(first, last)
         found = self.root.map(partial(self._count_dayless, files=suspects), suspects)
         in_use = {name for files in arrived.values() for name in files} if found else set()
-        self.dayless = [each for each in found if each.rows and (each.file in in_use or not each.dated_rows)]
+        self.dayless = [
+            dayless for dayless in found if dayless.rows and (dayless.file in in_use or not dayless.dated_rows)
+        ]
         return arrived
 
     def _count_dayless(self, name: str, files: Files) -> dayless.Dayless:
@@ -126,14 +128,14 @@ class Input:
     @property
     def rows_without_day(self) -> int | None:
         """Count the rows that have no day. Returns None if days come from folders and all rows are in one."""
-        return sum(each.rows for each in self.dayless) if self._survey or self.dayless else None
+        return sum(dayless.rows for dayless in self.dayless) if self._survey or self.dayless else None
 
     @property
     def warnings(self) -> list[str]:
         return [dayless.in_words(self.dayless, self.source)] if self.dayless else []
 
     def holds_instants(self, files: Files) -> bool:
-        """Whether the times from which its days come have a type with a zone."""
+        """Say whether the times from which its days come have a type with a zone."""
         return bool(self._rule and files) and DayReader(self.source, next(iter(files))).holds_instants
 
     def has_digest(self, files: Files, digest: str | None, columns: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Which files in a folder are the data set, and what their folder names say."""
+"""Finds which files in a folder are the data set, and what their folder names say."""
 
 import json
 import re
@@ -72,7 +72,7 @@ def data_files(found: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
 
 
 def is_marker(name: str, marker: str | None) -> bool:
-    """Whether a file says that its folder's writer has finished."""
+    """Say whether a file says that its folder's writer has finished."""
     return name.rpartition("/")[2] == (marker or "_SUCCESS") and "_temporary/" not in name
 
 

@@ -1,4 +1,4 @@
-"""Which version of the model each row names, in `model.version_column`."""
+"""Reads which version of the model each row names, in `model.version_column`."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The kinds of input."""
+"""Lists the kinds of input."""
 
 import pkgutil
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ def open_source(spec: Data) -> Source:
         if spec.iceberg or spec.sql:
             kind = _named("sql" if spec.sql else "iceberg")
         else:
-            kind = next(each for each in SOURCES if each.recognises(locate(spec.path)))
+            kind = next(candidate for candidate in SOURCES if candidate.recognises(locate(spec.path)))
         return kind.open(spec)
     except OSError as error:
         raise NotReady(f"{spec.address}: cannot be listed: {gist(error)}") from None

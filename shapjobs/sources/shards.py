@@ -12,7 +12,7 @@ from shapjobs.sources.dataset import InputFile
 
 @dataclass(frozen=True)
 class Piece:
-    """A range of rows in one file."""
+    """Represents a range of rows in one file."""
 
     file: int
     start: int

@@ -1,1 +1,1 @@
-"""Disks, object stores and databases. Start at `location`, the interface for files and folders."""
+"""Reaches disks, object stores and databases. Start at `location`, the interface for files and folders."""

@@ -1,4 +1,7 @@
-"""Locations on a local or mounted disk. What is done for every day or file does without pathlib, which is slow."""
+"""Provides locations on a local or mounted disk.
+
+What is done for every day or file does without pathlib, which is slow.
+"""
 
 import ctypes
 import fcntl

@@ -1,4 +1,4 @@
-"""A file or folder, on a local disk or in an object store."""
+"""Defines a file or folder, on a local disk or in an object store."""
 
 import hashlib
 import os
@@ -23,7 +23,7 @@ class FileInfo:
 
 @dataclass(frozen=True)
 class Readable(ABC):
-    """A file that can be read, wherever it is."""
+    """Represents a file that can be read, wherever it is."""
 
     url: str
 
@@ -47,7 +47,7 @@ class Readable(ABC):
 
 
 class Location(Readable):
-    """A file or a folder, which can also be listed and written."""
+    """Represents a file or a folder, which can also be listed and written."""
 
     is_remote: ClassVar[bool] = False
     threads: ClassVar[int] = 1  # how many requests are worth making at once

@@ -1,4 +1,4 @@
-"""Locations in an object store, through fsspec. Credentials come from the environment, never from a job."""
+"""Provides locations in an object store, through fsspec. Credentials come from the environment, never from a job."""
 
 import datetime as dt
 import errno
@@ -231,7 +231,7 @@ class RemoteLocation(Location):
 
 
 class AzureLocation(RemoteLocation):
-    """A location in Azure's Blob Storage."""
+    """Represents a location in Azure's Blob Storage."""
 
     def remove(self) -> None:
         """Delete the files and then the folders, which are real where the account has a hierarchical namespace."""
@@ -270,7 +270,7 @@ def file_info(details: dict[str, Any]) -> FileInfo | None:
 
 
 class _Ranges(io.RawIOBase):
-    """A file that fetches just what is read, and whose faults are OSErrors."""
+    """Represents a file that fetches just what is read, and whose faults are OSErrors."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
         self._fetch = fetch

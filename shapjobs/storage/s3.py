@@ -1,4 +1,4 @@
-"""Locations on S3, with one request for each thing. fsspec's own methods ask for a size or a folder first."""
+"""Provides locations on S3, with one request for each thing. fsspec's own methods ask for a size or a folder first."""
 
 import errno
 from collections.abc import Collection, Iterator

@@ -187,7 +187,7 @@ def test_rounding_is_never_a_reason():
 
 def test_a_run_counts_how_selected_rows_fared_and_its_summary_sees_all(project, cli):
     reasons = {"adverse": "higher", "top": 3, "when": {"above": 0}, "exclude": ["city"], "min_value": 0.05}
-    assert "hidden by `exclude`" in " ".join(cli("plan", project.set(reasons=reasons).job)[1].split())
+    assert "had a reason that `exclude` left out" in " ".join(cli("plan", project.set(reasons=reasons).job)[1].split())
     counts = project.run().reasons
     values = project.values()[project.read().sort_by("id")["prediction"].to_numpy() > 0]
     given = np.minimum((np.delete(values, 3, axis=1) >= 0.05).sum(axis=1), 3)

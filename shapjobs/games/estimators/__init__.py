@@ -1,4 +1,4 @@
-"""The estimators of the conditional and causal fills. Start at `matching`, the plainest."""
+"""Holds the estimators of the conditional and causal fills. Start at `matching`, the plainest."""
 
 from typing import Protocol
 
@@ -19,7 +19,7 @@ MATCHING_LEVELS = 50
 
 
 class Estimator(Protocol):
-    """A joint distribution of the features, fitted to the background."""
+    """Describes a joint distribution of the features, fitted to the background."""
 
     def screen(self, rows: Rows, problems: Problems) -> None: ...
 

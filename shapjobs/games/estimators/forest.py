@@ -17,7 +17,7 @@ from shapjobs.games.rng import uniform
 from shapjobs.models.encoding.rows import Problems, Rows
 
 
-class Leaves(NamedTuple):
+class DensityLeaves(NamedTuple):
     first: np.ndarray  # (trees + 1,) spans of leaves
     likelihood: np.ndarray  # (bins, leaves): logarithms in whole units, so that sums do not depend on their order
     start: np.ndarray  # (leaves + 1,) spans of members
@@ -28,7 +28,7 @@ class DensityForest:
     def __init__(self, background: np.ndarray, coded: np.ndarray, fits: Fits) -> None:
         self._background = background
         self._bins = Bins._make(fits.once("bins", lambda: cut_bins(background, coded)))
-        self._leaves = Leaves._make(fits.once("leaves", lambda: grow_forest(self._bins, background)))
+        self._leaves = DensityLeaves._make(fits.once("leaves", lambda: grow_forest(self._bins, background)))
 
     def screen(self, rows: Rows, problems: Problems) -> None:
         """Accept every row."""
@@ -39,7 +39,7 @@ class DensityForest:
 
 @kernel
 def _complete(
-    bins: Bins, leaves: Leaves, background: np.ndarray, values: np.ndarray, known: np.ndarray, keys: np.ndarray
+    bins: Bins, leaves: DensityLeaves, background: np.ndarray, values: np.ndarray, known: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
     """Draw each row's unknown cells from a leaf.
 

@@ -1,4 +1,4 @@
-"""A multivariate normal of the features or, as a copula, of their normal scores.
+"""Fits a multivariate normal of the features or, as a copula, of their normal scores.
 
 Both are from Aas, Jullum and Løland, Explaining Individual Predictions When Features Are Dependent (2021).
 """

@@ -38,9 +38,9 @@ class MatchingGame(Game):
 
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
         present, row = np.unique(row_pairs.row[row_pair], return_inverse=True)
-        some = rows.holding(np.ascontiguousarray(rows.values[present]))
-        sums = _sums(self._rows, self._amounts, some.values, row, _as_sets(known))
-        return np.divide(sums[:, 1:], sums[:, :1], out=self.model.predict(some)[row], where=sums[:, :1] > 0)
+        present_rows = rows.holding(np.ascontiguousarray(rows.values[present]))
+        sums = _sums(self._rows, self._amounts, present_rows.values, row, _as_sets(known))
+        return np.divide(sums[:, 1:], sums[:, :1], out=self.model.predict(present_rows)[row], where=sums[:, :1] > 0)
 
     def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray:
         sets = _as_sets(known)

@@ -1,1 +1,1 @@
-"""From a table's columns to `Rows` of numbers, and back to the frames that models take. Start at `encoder`."""
+"""Turns a table's columns into `Rows` of numbers, and back into the frames that models take. Start at `encoder`."""

@@ -1,4 +1,4 @@
-"""A typed column as float64 and back, so that rows of any types can be mixed as one matrix."""
+"""Turns a typed column into float64 and back, so that rows of any types can be mixed as one matrix."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -64,12 +64,14 @@ class ColumnCodec:
 
     def check_zone(self, given: pa.Field) -> None:
         """Refuse times that have a zone on one side only. Nothing says which hour of the other side each one is."""
-        ours, theirs = value_type(self.kind), value_type(given.type)
-        if not (pa.types.is_timestamp(ours) and pa.types.is_timestamp(theirs)) or bool(ours.tz) == bool(theirs.tz):
+        expected, found = value_type(self.kind), value_type(given.type)
+        if not (pa.types.is_timestamp(expected) and pa.types.is_timestamp(found)) or bool(expected.tz) == bool(
+            found.tz
+        ):
             return
-        if not (self.holds_instants if theirs.tz else INSTANT in (given.metadata or {})):
+        if not (self.holds_instants if found.tz else INSTANT in (given.metadata or {})):
             raise WrongType(
-                f"column {given.name!r} holds {theirs}, but the fill's rows hold {ours}. Give both a time zone, or "
+                f"column {given.name!r} holds {found}, but the fill's rows hold {expected}. Give both a time zone, or "
                 "neither, as the model had in training.",
                 given.name,
             )

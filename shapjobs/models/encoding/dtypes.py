@@ -1,4 +1,4 @@
-"""How a user's own code holds a column in pandas, where Arrow's type does not say.
+"""Describes how a user's own code holds a column in pandas, where Arrow's type does not say.
 
 Arrow has one kind of missing value. pandas has None, NaN and NA, and a fitted encoder takes them for three categories.
 """
@@ -18,7 +18,7 @@ MISSING_VALUES = {"none": None, "nan": np.nan, "na": pd.NA}
 
 @dataclass(frozen=True, eq=False)
 class PandasDtype:
-    """The type and the missing value that one column has in pandas."""
+    """Describes the type and the missing value that one column has in pandas."""
 
     dtype: Any = None  # `object`, or one of pandas' own; None for whatever pyarrow converts to
     missing_value: Any = np.nan  # in a column of objects

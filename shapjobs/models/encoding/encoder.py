@@ -1,4 +1,4 @@
-"""The interface of an encoder."""
+"""Defines the interface of an encoder."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping

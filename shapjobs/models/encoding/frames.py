@@ -1,4 +1,4 @@
-"""The encoder of models that take a pandas DataFrame with typed columns."""
+"""Defines the encoder of models that take a pandas DataFrame with typed columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

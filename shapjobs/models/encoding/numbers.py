@@ -1,4 +1,4 @@
-"""The encoder of XGBoost and LightGBM, which read a matrix of numbers with codes for categories."""
+"""Defines the encoder of XGBoost and LightGBM, which read a matrix of numbers with codes for categories."""
 
 from dataclasses import dataclass
 from typing import Any

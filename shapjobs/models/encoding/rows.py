@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # `show` has no time to import pandas
 
 
 class Problem(NamedTuple):
-    """Why one row cannot be explained."""
+    """Says why one row cannot be explained."""
 
     text: str
     column: str | None = None  # the one to blame, where that is known
@@ -26,7 +26,7 @@ Problems = dict[int, Problem]
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows as numbers, one column for each of the model's features. A category is its code."""
+    """Holds rows as numbers, one column for each of the model's features. A category is its code."""
 
     values: np.ndarray  # (rows, features)
     offset: np.ndarray | None = None  # (rows,)

@@ -1,4 +1,4 @@
-"""The formats of model files. Each has a module of its name beside this one, with `load` and `adopt`.
+"""Holds the formats of model files. Each has a module of its name beside this one, with `load` and `adopt`.
 
 Start at `lightgbm`. A library is imported only when a job needs it.
 """

@@ -1,4 +1,4 @@
-"""What the boosting libraries' models share, with the mean of a cross-validation's and one margin in place of two."""
+"""Holds what the boosting libraries' models share, averages their folds, and turns two margins into one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from shapjobs.models.structure.scores import Score, mean, trees
 
 
 class Booster(Predictor):
-    """A predictor whose raw output is a sum of trees."""
+    """Provides a predictor whose raw output is a sum of trees."""
 
     forest: Forest  # unless it is unsupported
     unsupported: str | None = None

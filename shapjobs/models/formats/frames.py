@@ -1,4 +1,4 @@
-"""What the predictors of models that take a pandas DataFrame share."""
+"""Holds what the predictors of models that take a pandas DataFrame share."""
 
 from abc import abstractmethod
 from contextlib import nullcontext, suppress
@@ -19,7 +19,7 @@ CALIBRATING_ROWS = 16
 
 
 class FramePredictor(Predictor):
-    """A predictor whose library takes a frame."""
+    """Provides a predictor whose library takes a frame."""
 
     features: tuple[str, ...]
     imports: Imports | None = None  # of a model that brings code
@@ -30,7 +30,7 @@ class FramePredictor(Predictor):
         """Return the library's answer for `frame`. Of `rows`, only `repack`, `made` and `given` may count."""
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        parts = [self._checked_scores(some, linked) for some in rows.in_steps(self.rows_at_once)]
+        parts = [self._checked_scores(part, linked) for part in rows.in_steps(self.rows_at_once)]
         return np.concatenate(parts, dtype=np.float64)
 
     def calibrated(self, model: Model, rows: Rows) -> Model:

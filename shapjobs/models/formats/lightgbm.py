@@ -1,4 +1,4 @@
-"""LightGBM boosters, from their text form."""
+"""Reads LightGBM boosters, from their text form."""
 
 import json
 import re

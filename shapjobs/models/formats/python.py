@@ -1,4 +1,4 @@
-"""A Python function from a pandas DataFrame to predictions."""
+"""Loads a model that is a Python function from a pandas DataFrame to predictions."""
 
 import hashlib
 import sys

@@ -1,4 +1,7 @@
-"""A PyTorch module, in memory or as `torch.export` saves it. It takes one tensor, with a column for each feature."""
+"""Reads a PyTorch module, in memory or as `torch.export` saves it.
+
+It takes one tensor, with a column for each feature.
+"""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""The front of a PyTorch graph, in which each number is still made from one input column, as an embedding is."""
+"""Reads the front of a PyTorch graph, in which each number is still made from one input column, as an embedding is."""
 
 import operator
 from collections.abc import Callable

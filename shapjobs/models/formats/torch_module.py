@@ -1,4 +1,4 @@
-"""The one way in which a PyTorch module is called: a matrix goes in, and one tensor of scores comes out."""
+"""Defines the one way in which a PyTorch module is called: a matrix goes in, and one tensor of scores comes out."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ Place = tuple[Any, ...]  # of a tensor within tuples and dicts
 
 
 class Scoring(torch.nn.Module):
-    """A user's module, of whose answer only the scores are kept."""
+    """Wraps a user's module, of whose answer only the scores are kept."""
 
     def __init__(self, module: Any, dtype: Any, place: Place) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The files that go with a model: how they are packed, and where each module among them lies."""
+"""Packs the files that go with a model, and finds where each module among them lies."""
 
 import atexit
 import io
@@ -43,7 +43,7 @@ def in_a_folder(files: Mapping[str, bytes]) -> Path:
 
 
 class Helpers:
-    """The modules that a model may import from its own folder."""
+    """Keeps the modules that a model may import from its own folder."""
 
     def __init__(self, folder: Path, frozen: Mapping[str, bytes], private: bool) -> None:
         """List the folder's modules. `frozen` sources take their place, and a `private` folder's hide all others."""
@@ -89,7 +89,7 @@ def _module_names(folder: Path) -> set[str]:
 
 
 def _is_installed(name: str, folder: Path) -> bool:
-    """Whether an ordinary import finds a module of this name somewhere else."""
+    """Say whether an ordinary import finds a module of this name somewhere else."""
     specs = (finder.find_spec(name, None) for finder in sys.meta_path if not hasattr(finder, "helpers"))
     spec = next(filter(None, specs), None)
     if spec is None:

@@ -1,4 +1,4 @@
-"""The modules that a model imports from its own folder.
+"""Keeps the modules that a model imports from its own folder apart from those of other models.
 
 Two versions of a model may live in one process, each with its own `helper.py`. So a model's modules are in
 `sys.modules` only while its code runs.
@@ -21,7 +21,7 @@ from shapjobs.models.isolation.unlisted import Guard
 
 
 class Imports:
-    """A context for running one model's code. Threads may share it; another model's threads wait."""
+    """Provides a context for running one model's code. Threads may share it; another model's threads wait."""
 
     _turn: ClassVar[threading.Condition] = threading.Condition()
     _running: ClassVar["Imports | None"] = None

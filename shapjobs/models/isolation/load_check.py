@@ -81,7 +81,7 @@ def _trial(library: str, content: bytes, reading: float) -> tuple[int, bytes]:
 
 
 class _Trials:
-    """A process that reads one file after another, and ends at the first that it cannot read."""
+    """Runs a process that reads one file after another, and ends at the first that it cannot read."""
 
     def __init__(self, library: str) -> None:
         line = [sys.executable, "-P", __file__, library]

@@ -1,4 +1,4 @@
-"""A model read as margins and a head.
+"""Describes a model as margins and a head.
 
 A margin is a sum of parts, such as trees and terms in one column each. A head is a cheap function from a few
 margins to the outputs.

@@ -1,4 +1,4 @@
-"""What heads are made of, on arrays. A sampler spends much of its time here, in float32."""
+"""Defines what heads are made of, on arrays. A sampler spends much of its time here, in float32."""
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def normalised(*amounts: np.ndarray, least: float = 0, otherwise: float = 0) -> 
 
 
 class Polyline:
-    """A function that is straight between its knots, and level beyond them."""
+    """Represents a function that is straight between its knots, and level beyond them."""
 
     def __init__(self, knots: np.ndarray, heights: np.ndarray) -> None:
         self._knots = np.r_[knots.astype(float), np.inf]

@@ -1,4 +1,4 @@
-"""The one flat form into which every library's trees are read."""
+"""Defines the one flat form into which every library's trees are read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ _BY_NODE = ("end", "parent", "column", "threshold", "missing_left", "category", 
 
 @dataclass(frozen=True)
 class Tree:
-    """One tree, its nodes numbered in any order from the root 0. Unreachable nodes are ignored.
+    """Represents one tree, its nodes numbered in any order from the root 0. Unreachable nodes are ignored.
 
     A row goes left where its value is at most the threshold or, at a node in `categories`, is one of
     that node's codes. NaN goes where `missing_left` says.
@@ -31,7 +31,7 @@ class Tree:
 
 @dataclass(frozen=True)
 class Forest:
-    """All nodes in pre-order: a node's left child follows it, and its subtree runs up to `end`."""
+    """Holds all nodes in pre-order: a node's left child follows it, and its subtree runs up to `end`."""
 
     end: np.ndarray
     parent: np.ndarray  # -1 at a root

@@ -1,4 +1,4 @@
-"""Functions of scores. Where one undoes another, both are left out, so that what is affine is seen to be."""
+"""Defines functions of scores. Where one undoes another, both are left out, so that what is affine is seen to be."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -97,7 +97,10 @@ def call(function: Callable[[np.ndarray], np.ndarray], scores: Sequence[Score], 
 
 @dataclass(frozen=True)
 class Link:
-    """The function from a raw margin, times `factor`, to the scale of the label. It is named by its inverse."""
+    """Represents the function from a raw margin, times `factor`, to the scale of the label.
+
+    It is named by its inverse.
+    """
 
     kind: Literal["identity", "sigmoid", "softmax", "exp", "softplus", "signed square"] = "identity"
     factor: float = 1.0

@@ -13,14 +13,17 @@ Slot = tuple[Step | None, int]  # an output of a step, or a margin
 
 
 class Mix(NamedTuple):
-    """A constant plus a weighted sum of margins and of the outputs of steps."""
+    """Represents a constant plus a weighted sum of margins and of the outputs of steps."""
 
     weights: dict[Slot, float]
     constant: float
 
 
 class Head:
-    """The function from margins to outputs. It takes an array for each margin, and returns one for each output."""
+    """Represents the function from margins to outputs.
+
+    It takes an array for each margin, and returns one for each output.
+    """
 
     def __init__(self, scores: Sequence[Score]) -> None:
         self.margins: list[Score] = []

@@ -1,4 +1,4 @@
-"""What a model's steps make of the rows, and which features each resulting column is made from."""
+"""Defines what a model's steps make of the rows, and which features each resulting column is made from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ class Unsupported(Exception):
 
 
 class Expansion(Protocol):
-    """A table written in terms of earlier ones. `polynomial.Polynomial` does that."""
+    """Represents a table written in terms of earlier ones. `polynomial.Polynomial` does that."""
 
     @property
     def is_linear(self) -> bool: ...
@@ -32,7 +32,7 @@ class Expansion(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """A table on its way through a model. Many parts may read it, and it is made once for a batch.
+    """Represents a table on its way through a model. Many parts may read it, and it is made once for a batch.
 
     A column that reads several features, such as a ratio, is called joint.
     """

@@ -12,7 +12,7 @@ from shapjobs.models.structure.scores import Trees
 
 
 class JoinedTrees:
-    """The trees of several parts as one forest, with the tables that it tests."""
+    """Holds the trees of several parts as one forest, with the tables that it tests."""
 
     def __init__(self, parts: dict[Trees, np.ndarray]) -> None:
         """Join the parts. Each comes with its weights, of shape (its outputs, margins)."""
@@ -66,9 +66,11 @@ def mixed(forest: Forest, weights: np.ndarray) -> Iterator[Forest]:
         block = weights[first : first + forest.value.shape[1]]
         targets = np.flatnonzero(block.any(axis=0))
         if len(targets):
-            some = forest.only(forest.output == first)
+            of_output = forest.only(forest.output == first)
             for run in np.split(targets, np.flatnonzero(np.diff(targets) > 1) + 1):
-                yield replace(some, value=some.value @ block[:, run], output=np.full_like(some.output, run[0]))
+                yield replace(
+                    of_output, value=of_output.value @ block[:, run], output=np.full_like(of_output.output, run[0])
+                )
 
 
 def _single_outputs(forest: Forest) -> Iterator[Forest]:

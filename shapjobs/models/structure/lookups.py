@@ -1,4 +1,4 @@
-"""Trees that test columns which are looked up by several features at once, as CatBoost's category statistics are."""
+"""Defines trees whose columns are looked up by several features at once, as CatBoost's category statistics are."""
 
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -16,7 +16,7 @@ FEW_KEYS = 256  # a search finds so many before the hash table of pandas has sta
 
 
 class KeyPart(NamedTuple):
-    """What one feature adds to a key: `factor` times its number, or times 1 where it passes a test."""
+    """Holds what one feature adds to a key: `factor` times its number, or times 1 where it passes a test."""
 
     feature: int
     factor: np.uint64
@@ -33,7 +33,7 @@ class KeyPart(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
-    """A column whose values are stored by key. A row's key is the sum of its parts, modulo 2^64."""
+    """Represents a column whose values are stored by key. A row's key is the sum of its parts, modulo 2^64."""
 
     parts: tuple[KeyPart, ...]
     keys: "pd.Index"  # sorted
@@ -69,7 +69,7 @@ class Lookup:
 
 
 class Domain(NamedTuple):
-    """What a model can tell apart in a feature: the spans between some borders, or some levels and the rest."""
+    """Says what a model can tell apart in a feature: the spans between some borders, or some levels and the rest."""
 
     marks: np.ndarray  # sorted
     are_levels: bool
@@ -86,7 +86,7 @@ class Domain(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LookupTrees:
-    """A part that sums such trees. Its inputs are one float64 for each feature, and none is missing."""
+    """Represents a part that sums such trees. Its inputs are one float64 for each feature, and none is missing."""
 
     forest: Forest
     inputs: Inputs

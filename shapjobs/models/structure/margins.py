@@ -22,7 +22,7 @@ EPSILON = float(np.finfo(np.float32).eps)
 
 
 class MarginInputs(NamedTuple):
-    """What the margins of some rows are worked out from."""
+    """Holds what the margins of some rows are worked out from."""
 
     rows: Any  # from which the parts that read joint columns take what they need
     tested: np.ndarray  # (rows, forest columns)
@@ -31,7 +31,10 @@ class MarginInputs(NamedTuple):
 
 
 class Margins:
-    """A model's margins, sorted by kind. `forest` and the terms read one feature a column, and all else is joint."""
+    """Holds a model's margins, sorted by kind.
+
+    `forest` and the terms read one feature a column, and all else is joint.
+    """
 
     def __init__(self, margins: Sequence[Score]) -> None:
         mixing = _weights_by_part(margins)
@@ -130,7 +133,7 @@ class Margins:
         return np.isin(np.arange(features), np.concatenate(read))
 
     def inputs_of(self, rows: Any, player_of: np.ndarray) -> MarginInputs:
-        parts = [self._inputs_of(some, player_of) for some in rows.in_steps(self.rows_at_once)]
+        parts = [self._inputs_of(part, player_of) for part in rows.in_steps(self.rows_at_once)]
         return MarginInputs(rows, *(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))))
 
     def _inputs_of(self, rows: Any, player_of: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -150,9 +153,9 @@ class Margins:
             if isinstance(part, Trees | LookupTrees)
         ]
         ours, per_offset = self.forest.rounding() if self.forest else (0, self.per_size)
-        theirs = sum(forest.rounding()[0] @ np.abs(part_weights) for forest, part_weights in forests)
+        of_library = sum(forest.rounding()[0] @ np.abs(part_weights) for forest, part_weights in forests)
         per_offset = max([per_offset, *(forest.rounding()[1] for forest, _ in forests if self.is_joint)])
-        return np.maximum(ours, theirs) + 4 * EPSILON * np.abs(self.constants), per_offset
+        return np.maximum(ours, of_library) + 4 * EPSILON * np.abs(self.constants), per_offset
 
 
 def _weights_by_part(margins: Sequence[Score]) -> dict[Part, np.ndarray]:

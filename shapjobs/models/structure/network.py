@@ -1,4 +1,4 @@
-"""A dense net, as a part of a margin."""
+"""Defines a dense net, as a part of a margin."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple

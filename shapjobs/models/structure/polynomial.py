@@ -1,4 +1,4 @@
-"""A table whose columns are polynomials, of degree 1 or 2, in the columns of earlier tables.
+"""Defines a table whose columns are polynomials, of degree 1 or 2, in the columns of earlier tables.
 
 A linear model over such a table, as after PCA or polynomial features, is folded into weights for the earlier columns.
 """
@@ -18,7 +18,7 @@ MOST_FACTORS = 2000  # the columns of which products are taken
 
 @dataclass(frozen=True, eq=False)
 class Products:
-    """A table whose column i is the product of the columns `first[i]` and `second[i]` of a linear polynomial."""
+    """Represents a table whose column i is the product of the columns `first[i]` and `second[i]` of a linear one."""
 
     factors: "Polynomial"
     first: np.ndarray
@@ -39,7 +39,7 @@ class Products:
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    """A table that is its blocks side by side, times `matrix`, plus `bias`."""
+    """Represents a table that is its blocks side by side, times `matrix`, plus `bias`."""
 
     blocks: tuple[Inputs | Products, ...]
     matrix: Any  # sparse, by rows

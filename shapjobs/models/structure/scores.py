@@ -1,4 +1,4 @@
-"""The algebra in which a family writes down its model."""
+"""Defines the algebra in which a family writes down its model."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from shapjobs.models.structure.network import Network
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    """A part that sums trees. The forest's column i is the column `columns[i]` of a dense matrix."""
+    """Represents a part that sums trees. The forest's column i is the column `columns[i]` of a dense matrix."""
 
     forest: Forest
     inputs: Inputs
@@ -27,7 +27,7 @@ class Trees:
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """A part that weighs the columns of a matrix."""
+    """Represents a part that weighs the columns of a matrix."""
 
     weights: np.ndarray  # (columns, outputs)
     inputs: Inputs
@@ -39,7 +39,7 @@ class Terms:
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """A part that weighs the products of two columns of a matrix."""
+    """Represents a part that weighs the products of two columns of a matrix."""
 
     weights: np.ndarray  # (outputs, columns, columns), symmetric
     inputs: Inputs
@@ -51,7 +51,7 @@ class Quadratic:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A function that is not affine. It takes an array for each input, and returns one for each output."""
+    """Represents a function that is not affine. It takes an array for each input, and returns one for each output."""
 
     function: Callable[..., Sequence[np.ndarray]]
     inputs: tuple["Score", ...]
@@ -64,7 +64,7 @@ Source = Part | Step
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """A constant plus a weighted sum of the outputs of parts and steps."""
+    """Represents a constant plus a weighted sum of the outputs of parts and steps."""
 
     weights: dict[tuple[Source, int], float] = field(default_factory=dict)
     constant: float = 0.0

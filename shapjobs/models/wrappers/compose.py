@@ -1,4 +1,4 @@
-"""The model that a job explains, from the user's own: as it is, less another, or as a loss."""
+"""Makes the model that a job explains, from the user's own: as it is, less another, or as a loss."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""One model's output less another's. It is read as margins and a head wherever both are."""
+"""Defines one model's output less another's. It is read as margins and a head wherever both are."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -124,11 +124,12 @@ class Difference(Predictor):
         for side in self.sides:
             side.check_assumptions(typical_rows)
         if self.class_order is None:
-            ours, theirs = map(_class_names, self.sides)
-            example = ", ".join(f"{label}: {other}" for label, other in zip(theirs, ours, strict=True))
+            first_classes, second_classes = map(_class_names, self.sides)
+            example = ", ".join(f"{label}: {other}" for label, other in zip(second_classes, first_classes, strict=True))
             raise JobRefused(
-                f"the model has the classes {listed(ours)}, and model.minus has {listed(theirs)}. Say which of the "
-                f"model's classes each of those is, in model.minus.classes. In the same order, that is {{{example}}}"
+                f"the model has the classes {listed(first_classes)}, and model.minus has {listed(second_classes)}. "
+                "Say which of the model's classes each of those is, in model.minus.classes. "
+                f"In the same order, that is {{{example}}}"
             )
 
     def may_round(self, model: Model) -> bool:
@@ -153,9 +154,13 @@ class Difference(Predictor):
         """Say where each of the first model's classes is among the second's, or return None if that is not known."""
         stated = self.spec.minus.classes if self.spec.minus else {}
         renamed = {plain_label(label): plain_label(other) for label, other in stated.items()}
-        ours, theirs = ([plain_label(name) for name in _class_names(side)] for side in self.sides)
-        theirs = [renamed.get(name, "") for name in theirs] if renamed else theirs
-        return [theirs.index(name) for name in ours] if sorted(ours) == sorted(theirs) else None
+        first_classes, second_classes = ([plain_label(name) for name in _class_names(side)] for side in self.sides)
+        second_classes = [renamed.get(name, "") for name in second_classes] if renamed else second_classes
+        return (
+            [second_classes.index(name) for name in first_classes]
+            if sorted(first_classes) == sorted(second_classes)
+            else None
+        )
 
     def _aligned(self, outputs: Sequence[Amount]) -> Sequence[Amount]:
         """Return the second model's outputs for the first model's classes."""

@@ -1,4 +1,4 @@
-"""A model's loss against each row's own label.
+"""Defines a model's loss against each row's own label.
 
 Solvers play one game for all rows, so the label stays out of it. A classifier gets an output for each class, the loss
 if that were the label. A squared error is (f − c)² − 2 (y − c) (f − c) + (y − c)² for any c, which is linear in y but
@@ -25,7 +25,7 @@ LEAST_PROBABILITY = float(np.finfo(np.float64).eps)  # where scikit-learn's log_
 
 
 class Centre(NamedTuple):
-    """The c above, and the spread that makes the second term as large as the first."""
+    """Holds the centre c of this module's formula, and the spread that makes its second term as large as the first."""
 
     value: float = 0.0
     spread: float = 1.0

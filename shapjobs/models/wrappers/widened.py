@@ -1,4 +1,4 @@
-"""A model with further columns that it never reads, so that they can be players."""
+"""Defines a model with further columns that it never reads, so that they can be players."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

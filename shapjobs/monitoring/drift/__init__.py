@@ -1,1 +1,1 @@
-"""How a day differs from its baseline, in its attributions and in its inputs. Start at `profile`."""
+"""Measures how a day differs from its baseline, in its attributions and in its inputs. Start at `profile`."""

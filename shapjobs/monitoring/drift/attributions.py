@@ -1,4 +1,4 @@
-"""How a day's attributions differ from those of its baseline."""
+"""Measures how a day's attributions differ from those of its baseline."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over
 
 @dataclass(frozen=True)
 class Shift:
-    """How each output and player has moved. The `usual_` fields are NaN where the baseline is too short."""
+    """Says how each output and player has moved. The `usual_` fields are NaN where the baseline is too short."""
 
     psi: np.ndarray
     usual_psi: np.ndarray

@@ -58,18 +58,18 @@ def lasting_breaks(
     run = [today]
     for day in reversed(recent if today.rows < POOLED_ROWS else ()):
         run.append(day.profile)
-        others = [each for each in baseline if not any(each.profile is profile for profile in run)]
+        others = [other for other in baseline if not any(other.profile is profile for profile in run)]
         if len(others) < USUAL_DAYS or day.profile.names != today.names:
             return
         if not _may_be_broken(run, Past.of(others[:USUAL_DAYS], features), margin):
             return
-        if sum(each.rows for each in run) >= ENOUGH_ROWS:
-            yield _on_each(run, Past.of(others, features), margin, sum(each.rows for each in run))
+        if sum(other.rows for other in run) >= ENOUGH_ROWS:
+            yield _on_each(run, Past.of(others, features), margin, sum(other.rows for other in run))
 
 
 def _on_each(run: Sequence[Profile], past: Past, margin: float, rows: int) -> dict[str, np.ndarray]:
     found = [broken_inputs(day, past, np.ones(len(day.names), np.bool_), margin, rows) for day in run]
-    return {cause: np.logical_and.reduce([each[cause] for each in found]) for cause in found[0]}
+    return {cause: np.logical_and.reduce([of_day[cause] for of_day in found]) for cause in found[0]}
 
 
 def _may_be_broken(run: Sequence[Profile], oldest: Past, margin: float) -> bool:

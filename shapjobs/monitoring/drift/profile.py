@@ -1,4 +1,4 @@
-"""What drift needs of a day's summary, and of several days side by side."""
+"""Defines what drift needs of a day's summary, and of several days side by side."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ _NUMBERS = ("mean", "mean_abs", "std", "null_rate", "constant", "input_min", "in
 
 
 class Spread(NamedTuple):
-    """How the predictions of some rows are spread."""
+    """Says how the predictions of some rows are spread."""
 
     rows: int
     mean: float
@@ -34,7 +34,7 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
-    """One day's summary over all rows. Each array has an entry for each output and player."""
+    """Holds one day's summary over all rows. Each array has an entry for each output and player."""
 
     names: pa.Table  # output and feature
     rows: int
@@ -78,7 +78,7 @@ class BaselineDay:
 
 @dataclass(frozen=True)
 class Past:
-    """Some days in date order. Arrays are (days, today's cells), with NaN where a day lacks a cell."""
+    """Holds some days in date order. Arrays are (days, today's cells), with NaN where a day lacks a cell."""
 
     rows: np.ndarray
     numbers: dict[str, np.ndarray]

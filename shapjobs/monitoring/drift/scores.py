@@ -1,4 +1,4 @@
-"""Whether the score itself has moved from its baseline, and which features account for that."""
+"""Measures whether the score itself has moved from its baseline, and which features account for that."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ Cell = tuple[str, str | None, str | None]  # output, segment column and segment
 
 
 class ScoreMove(NamedTuple):
-    """How far a score has moved from its baseline."""
+    """Says how far a score has moved from its baseline."""
 
     psi: float
     shift: float  # of the mean
@@ -88,16 +88,16 @@ def _lasting(
     for day in reversed(recent):
         spread = day.profile.scores.get(cell) if day.comparable else None
         if (
-            sum(each.rows for each in pool) >= POOLED_ROWS
+            sum(pooled.rows for pooled in pool) >= POOLED_ROWS
             or not spread
             or (spread.mean - todays.mean) * todays.shift <= 0
         ):
             break
         pool.append(day.profile)
-    others = [day for day in days if not any(day is each for each in pool)]
+    others = [day for day in days if not any(day is pooled for pooled in pool)]
     if len(pool) == 1 or len(others) < USUAL_DAYS:
         return None
-    move = _move([each.scores[cell] for each in pool], [day.scores[cell] for day in others], alerts, false_alarms)
+    move = _move([pooled.scores[cell] for pooled in pool], [day.scores[cell] for day in others], alerts, false_alarms)
     cause = _cause(cell, pool, others, move, alerts) if abs(todays.shift) >= abs(move.shift) / 2 else None
     return cause and f"over the last {len(pool)} days, {cause}"
 
@@ -130,7 +130,7 @@ def _reshaping(judged: Sequence[Spread], days: Sequence[Spread], false_alarms: f
     """Return the PSI, the usual one, and whether it is more than chance, from the days that have percentiles."""
     from scipy.special import chdtri
 
-    judged, days = ([spread for spread in some if len(spread.points)] for some in (judged, days))
+    judged, days = ([spread for spread in period if len(spread.points)] for period in (judged, days))
     if not (judged and days):
         return np.nan, 0.0, False
     counts, pooled, by_day = _counts(judged, days)
@@ -179,7 +179,8 @@ def _cause(
 
     def change(name: str) -> np.ndarray:
         now, past = (
-            np.average([day.numbers[name] for day in some], 0, [day.rows for day in some]) for some in (judged, days)
+            np.average([day.numbers[name] for day in period], 0, [day.rows for day in period])
+            for period in (judged, days)
         )
         return (now - past)[in_output]
 

@@ -1,4 +1,7 @@
-"""Histograms of attributions. Their edges never move, so any two nights, shards or releases can be added up."""
+"""Computes histograms of attributions.
+
+Their edges never move, so any two nights, shards or releases can be added up.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +21,7 @@ EDGES = np.concatenate([[-np.inf], -SIZES[::-1], SIZES, [np.inf]]).astype(np.flo
 
 @dataclass(frozen=True)
 class Histograms:
-    """Many histograms at once. Only the bins that have rows are held."""
+    """Holds many histograms at once. Only the bins that have rows are held."""
 
     keys: np.ndarray  # histogram * BINS + bin, sorted
     counts: np.ndarray

@@ -1,4 +1,4 @@
-"""What a batch adds to the `scores` table: sums of the predictions, in narrow bins from which quantiles follow."""
+"""Sums up a batch's predictions for the `scores` table, in narrow bins from which quantiles follow."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""Histograms in six bytes a bin. A day of 500 segments and 500 features has tens of millions."""
+"""Keeps histograms in six bytes a bin. A day of 500 segments and 500 features has tens of millions."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from shapjobs.monitoring.summary.histograms import BINS, LOWEST, SHIFT, SIDE, Hi
 
 @dataclass(frozen=True)
 class Tallies:
-    """Many histograms, one after another."""
+    """Holds many histograms, one after another."""
 
     starts: np.ndarray  # (histograms + 1,): where each one's bins begin
     bins: np.ndarray  # those that have rows, in order

@@ -1,4 +1,4 @@
-"""What a batch adds to the `summary` table. Summaries add up, so the rows are never read again."""
+"""Computes what a batch adds to the `summary` table. Summaries add up, so the rows are never read again."""
 
 import base64
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ Segment = tuple[str | None, str | None]  # a column and its value; (None, None) 
 
 @dataclass(frozen=True)
 class Summary:
-    """The moments and histograms of some rows' attributions and inputs, for each segment."""
+    """Holds the moments and histograms of some rows' attributions and inputs, for each segment."""
 
     segments: list[Segment]
     values: np.ndarray  # (segments, outputs * players, moments)

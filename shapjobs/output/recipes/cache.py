@@ -1,4 +1,7 @@
-"""The one cache of prepared recipes. A process's threads share it, and the least recently used are let go first."""
+"""Holds the one cache of prepared recipes.
+
+A process's threads share it, and the least recently used are let go first.
+"""
 
 import threading
 from collections import OrderedDict

@@ -1,4 +1,4 @@
-"""The one place that says what differs between two recipes, and which tables that reaches."""
+"""Says what differs between two recipes, and which tables that reaches. Nothing else compares recipes."""
 
 import json
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _DEFINE_THE_MODEL = (
 
 @dataclass(frozen=True)
 class Changes:
-    """What differs between two recipes. It is false if nothing does."""
+    """Holds what differs between two recipes. It is false if nothing does."""
 
     in_words: list[str]
     rebuilds: list[str]  # if these tables are all that differs, and no row needs explaining again; otherwise none
@@ -68,7 +68,7 @@ def _changes(old: Recipe, new: Recipe) -> Changes:
         keys = [key for key in keys if not _within(key, ("model",))]
     causes = set()
     if not _same_fill(old, new):
-        causes.add("the players, the fill or its background")
+        causes.add("the features and their groups, the fill or its background")
     if not _same_files(old, new) or (_same_fill(old, new) and not same_answers(old.answers, new.answers)):
         causes.add("the model")
     sections = {f"the job's {key.partition('.')[0]} section" for key in keys}
@@ -106,14 +106,14 @@ def same_model(old: Recipe, new: Recipe) -> bool:
 
 
 def has_changed_unseen(old: Recipe, new: Recipe) -> bool:
-    """Whether one `model_id` would stand for two models, since this one rests on more than its frozen files."""
+    """Say whether one `model_id` would stand for two models, since this one rests on more than its frozen files."""
     if same_answers(old.answers, new.answers) or not (old.answers and comparable(old, new)):
         return False
     return not any(_within(key, ("model",)) for key in _differing_keys(old.settings, new.settings))
 
 
 def cuts_days_elsewhere(old: Recipe, new: InputSettings, typed_as_instants: bool) -> bool:
-    """Whether a row may now belong to another day than it did.
+    """Say whether a row may now belong to another day than it did.
 
     Without `source_timezone`, a time had the date that it shows, or was taken for UTC if its type has a zone.
     """

@@ -1,4 +1,4 @@
-"""What a published day's score stands for and starts from, and whether the job's `reasons` may pass on from it."""
+"""Says what a published day's score stands for and starts from, and whether the job's `reasons` may pass on from it."""
 
 from collections.abc import Sequence
 from contextlib import suppress

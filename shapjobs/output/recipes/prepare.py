@@ -50,7 +50,7 @@ MODEL_COPIES = 4  # of its file's bytes: the library's object, our own reading o
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """A recipe that has been loaded: its explainer, and the tables that it writes."""
+    """Holds a recipe that has been loaded: its explainer, and the tables that it writes."""
 
     recipe: Recipe
     settings: Settings
@@ -132,7 +132,10 @@ BackgroundRows = tuple[pa.Table | None, pa.Table | None]
 
 
 class Materials(NamedTuple):
-    """What a model learns its columns' types from, and its background. Versions that share them read them once."""
+    """Holds what a model learns its columns' types from, and its background.
+
+    Versions that share them read them once.
+    """
 
     examples: Examples
     head: Callable[[tuple[str, ...], int], pa.Table]  # so many rows, with these features

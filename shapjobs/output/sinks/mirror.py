@@ -1,4 +1,4 @@
-"""What a run needs of a mirror, which is a copy of the published tables in another format."""
+"""Defines what a run needs of a mirror, which is a copy of the published tables in another format."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable

@@ -23,7 +23,7 @@ _THREAD = "shapjobs-webhook"
 
 
 class Refusal(NamedTuple):
-    """Why the webhook has not taken an event."""
+    """Says why the webhook has not taken an event."""
 
     reason: str
     retryable: bool  # whether the receiver seems to be down, and not merely to dislike this message

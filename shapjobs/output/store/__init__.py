@@ -1,1 +1,1 @@
-"""An output folder: its manifests, its staging and its history. Start at `layout`, and then `commit`."""
+"""Manages an output folder: its manifests, its staging and its history. Start at `layout`, and then `commit`."""

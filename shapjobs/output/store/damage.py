@@ -31,7 +31,7 @@ class Fault(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """A file that is there and has the right size."""
+    """Describes a file that is there and has the right size."""
 
     location: Location
     file: StoredFile

@@ -1,4 +1,4 @@
-"""The requests to forget, in `state/forgotten`. Each adds a file for good."""
+"""Keeps the requests to forget, in `state/forgotten`. Each adds a file for good."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ SECRET = "SHAPJOBS_ERASURE_SECRET"
 
 @dataclass(frozen=True)
 class Erased:
-    """The keys that one day leaves out."""
+    """Lists the keys that one day leaves out."""
 
     lists: Sequence[KeyList | SaltedList] = ()
     key: Key | None = None
@@ -44,7 +44,7 @@ class Erased:
 
 @dataclass(frozen=True)
 class Erasures:
-    """The requests to forget that an output has stored."""
+    """Keeps the requests to forget that an output has stored."""
 
     store: Store
     lists: dict[str, KeyList | SaltedList]  # by name

@@ -1,4 +1,4 @@
-"""What a day used to hold.
+"""Keeps what a day used to hold.
 
 Every generation's manifest stays, so the one that was in force at any time is known. A commit lists the files that it
 replaces, and points at the generation where the list began. Erasure and expiry change earlier entries, so their commits

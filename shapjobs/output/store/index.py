@@ -1,4 +1,4 @@
-"""A short entry for each published day, so that a run need not read years of manifests.
+"""Keeps a short entry for each published day, so that a run need not read years of manifests.
 
 The index is only a cache. One listing of `state/manifests` shows which entries still stand, and the others are made
 again from their manifests. So it may be lost, damaged or out of date, and no commit rests on it.
@@ -25,7 +25,7 @@ _LONG_AGO = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
 class TableMark(NamedTuple):
-    """Enough about a day's files of one table to see whether a folder or a mirror still matches them."""
+    """Holds enough about a day's files of one table to see whether a folder or a mirror still matches them."""
 
     files: int = 0
     rows: int = 0
@@ -60,7 +60,7 @@ def baseline_id(baseline: Mapping[str, str]) -> str:
 
 
 class Entry(Heading):
-    """A day's latest manifest, with marks in place of its lists of files."""
+    """Holds a day's latest manifest, with marks in place of its lists of files."""
 
     tables: dict[str, TableMark]
     baseline_id: str
@@ -87,7 +87,7 @@ class Latest(NamedTuple):
 
 
 class Index:
-    """The published days as they were when last listed. Nothing is read before it is needed."""
+    """Represents the published days as they were when last listed. Nothing is read before it is needed."""
 
     def __init__(self, state: Location, load_manifest: Callable[[Partition, int], Manifest]) -> None:
         self._folder = state / "manifests"

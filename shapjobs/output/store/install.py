@@ -1,4 +1,4 @@
-"""The third step of a commit: make the history and each table's folder hold just what a manifest names.
+"""Takes the third step of a commit: it makes the history and each table's folder hold just what a manifest names.
 
 Everything is listed first, and then the manifest must still be the latest. So no file of a later commit is ever among
 those that are deleted.

@@ -1,4 +1,4 @@
-"""The keys of one request to forget, as hashes that cannot be tested without a secret.
+"""Keeps the keys of one request to forget, as hashes that cannot be tested without a secret.
 
 A row's quick hash goes through AES, which is cheap for a whole column. The few rows that then match are confirmed by a
 keyed BLAKE2 digest of their text, so that nobody else is taken for them.
@@ -24,7 +24,10 @@ CHUNK_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Key:
-    """A key that is derived from the secret. It goes to workers with their tasks, and is never stored or shown."""
+    """Represents a key that is derived from the secret.
+
+    It goes to workers with their tasks, and is never stored or shown.
+    """
 
     content: bytes = field(repr=False)
 
@@ -44,7 +47,7 @@ class Key:
 
 @dataclass(frozen=True)
 class KeyList:
-    """The hashed keys of one request to forget, and the days that it covers."""
+    """Holds the hashed keys of one request to forget, and the days that it covers."""
 
     columns: tuple[str, ...]  # by their names in the input
     until: dt.date | None  # the last day that it covers. None for a job without days
@@ -82,7 +85,7 @@ class KeyList:
 
 @dataclass(frozen=True)
 class SaltedList:
-    """A request as stored up to format 3: with no secret, for every day, and with times cut to microseconds."""
+    """Holds a request as stored up to format 3: with no secret, for every day, and with times cut to microseconds."""
 
     columns: tuple[str, ...]
     salt: str

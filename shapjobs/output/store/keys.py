@@ -1,4 +1,4 @@
-"""How keys match: by one spelling as text, whichever type a day, the input or a request has them in."""
+"""Says how keys match: by one spelling as text, whichever type a day, the input or a request has them in."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The layout of an output folder."""
+"""Defines the layout of an output folder."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +15,7 @@ from shapjobs.storage.location import Location
 
 @dataclass(frozen=True)
 class Store:
-    """An output folder. It knows where each of its files belongs, and reads its manifests."""
+    """Represents an output folder. It knows where each of its files belongs, and reads its manifests."""
 
     root: Location
     marked_tables: set[str] = field(default_factory=set, compare=False, repr=False)  # known to have a top `_SUCCESS`

@@ -1,4 +1,4 @@
-"""What people must still be notified of. A run that dies leaves it to the next.
+"""Keeps what people must still be notified of. A run that dies leaves it to the next.
 
 A day's alerts are marked before its commit, and acknowledged once the run has reported them. An event for the webhook
 waits until it is accepted, and then leaves an empty file so that it is not sent again.

@@ -1,4 +1,4 @@
-"""Which job an output belongs to: to one `name`, and to one job file for as long as that file exists."""
+"""Decides which job an output belongs to: to one `name`, and to one job file for as long as that file exists."""
 
 import os
 import uuid
@@ -14,7 +14,7 @@ from shapjobs.storage.location import Location
 
 @dataclass(frozen=True)
 class Claim:
-    """A job's claim to the output that it names."""
+    """Represents a job's claim to the output that it names."""
 
     store: Store
     name: str

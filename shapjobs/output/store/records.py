@@ -1,4 +1,4 @@
-"""Everything that is stored as JSON under `state/`. A change to these types needs a step in `migrations`."""
+"""Defines everything that is stored as JSON under `state/`. A change to these types needs a step in `migrations`."""
 
 import datetime as dt
 import json
@@ -37,7 +37,7 @@ class Record(BaseModel):
 
 
 class Versioned(Record):
-    """A record that has a file of its own, with a format's version and a checksum."""
+    """Represents a record that has a file of its own, with a format's version and a checksum."""
 
     format_version: int = FORMAT_VERSION
 
@@ -107,7 +107,7 @@ def files_of(*all_tables: Tables) -> list[tuple[str, StoredFile]]:
 
 
 class Replaced(Record):
-    """What one commit took out of a day's tables. Its files are in `state/history`."""
+    """Holds what one commit took out of a day's tables. Its files are in `state/history`."""
 
     at: dt.datetime
     why: str
@@ -120,7 +120,7 @@ class Replaced(Record):
 
 
 class FrozenModel(Record):
-    """A model's frozen files. Its fields are those of the same names in `Recipe`."""
+    """Holds a model's frozen files. Its fields are those of the same names in `Recipe`."""
 
     model_id: Name
     origin: str | None
@@ -130,7 +130,7 @@ class FrozenModel(Record):
 
 
 class Meaning(Record):
-    """What a model's score stands for. A cut-off or an adverse direction holds only where this is the same."""
+    """Holds what a model's score stands for. A cut-off or an adverse direction holds only where this is the same."""
 
     scale: str
     scored_class: str | None  # of a binary classifier
@@ -140,7 +140,7 @@ class Meaning(Record):
 
 
 class Recipe(Record):
-    """All that decides a result apart from the input rows. Ids name files in `state/objects`."""
+    """Holds all that decides a result apart from the input rows. Ids name files in `state/objects`."""
 
     settings: dict[str, Any]  # the job's keys, as config/settings.py writes and reads them
     model_id: Name
@@ -182,7 +182,7 @@ def new_run_id(time: dt.datetime) -> str:
 
 
 class Counts(Record):
-    """How many rows were read, and what became of them."""
+    """Says how many rows were read, and what became of them."""
 
     read: int = 0
     explained: int = 0
@@ -201,7 +201,7 @@ class Counts(Record):
 
 
 class Work(Versioned):
-    """The frozen plan of one day's run. Workers get its address and a shard's number, nothing else."""
+    """Describes the frozen plan of one day's run. Workers get its address and a shard's number, nothing else."""
 
     job: str
     run_id: Name
@@ -228,7 +228,7 @@ class Work(Versioned):
 
 
 class ModelTotals(Record):
-    """What one model did in a shard."""
+    """Holds what one model did in a shard."""
 
     counts: Counts
     parts: dict[Name, str]  # of the tables that the driver merges
@@ -236,7 +236,7 @@ class ModelTotals(Record):
 
 
 class Receipt(Versioned):
-    """What a worker returns for a shard, and leaves beside its files so that a later run can resume."""
+    """Holds what a worker returns for a shard, and leaves beside its files so that a later run can resume."""
 
     shard: int
     models: dict[int, ModelTotals]  # by their places among the recipes, for those that had any rows
@@ -256,7 +256,7 @@ class Receipt(Versioned):
 
 
 class Failure(Versioned):
-    """What a day's last run was to do and why it failed, for `status`."""
+    """Holds what a day's last run was to do and why it failed, for `status`."""
 
     recipes: list[Recipe]
     input_id: str
@@ -264,7 +264,7 @@ class Failure(Versioned):
 
 
 class Heading(Versioned):
-    """What a manifest says of its day, apart from the lists of files. The index keeps it for every day."""
+    """Holds what a manifest says of its day, apart from the lists of files. The index keeps it for every day."""
 
     partition: StoredPartition
     generation: int
@@ -299,7 +299,7 @@ class Heading(Versioned):
 
 
 class Manifest(Heading):
-    """One generation of one day. Creating it is the commit: the highest generation is the truth."""
+    """Describes one generation of one day. Creating it is the commit: the highest generation is the truth."""
 
     baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
     work_seconds: float | None = None  # of all its shards. Up to format 4, only `runs` says
@@ -323,14 +323,14 @@ class Manifest(Heading):
 
 
 class Owner(Versioned):
-    """The job that last wrote to an output."""
+    """Holds the job that last wrote to an output."""
 
     name: str
     file: str | None  # from the output, if both are on a disk. None for a job that was given as a mapping
 
 
 class InputNote(Versioned):
-    """What runs have found out about input files that are not those which were explained. It may be lost."""
+    """Holds what runs have found out about input files that are not those which were explained. It may be lost."""
 
     # Each is by day, and holds a fingerprint of the day's run and of the files.
     same_rows: dict[str, str] = {}

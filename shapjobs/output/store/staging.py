@@ -1,4 +1,4 @@
-"""The folder in which one day's run keeps its plan, its parts and their receipts until it publishes."""
+"""Manages the folder in which one day's run keeps its plan, its parts and their receipts until it publishes."""
 
 import re
 import uuid
@@ -22,7 +22,7 @@ _RECEIPT = re.compile(r"(\d+)-\w+\.json")
 
 @dataclass(frozen=True)
 class Staging:
-    """One staging folder."""
+    """Represents one staging folder."""
 
     folder: Location
 

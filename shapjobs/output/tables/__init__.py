@@ -1,1 +1,1 @@
-"""The output tables, one file for each. Start at `explanations`; `registry` lists them all."""
+"""Holds the output tables, one file for each. Start at `explanations`; `registry` lists them all."""

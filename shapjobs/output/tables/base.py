@@ -1,4 +1,4 @@
-"""What an output table must say about itself."""
+"""Defines what an output table must say about itself."""
 
 import base64
 import datetime as dt
@@ -28,7 +28,7 @@ SELECTING_KEYS = ("reasons.when", "reasons.output", "reasons.predicted_class")  
 
 @dataclass(frozen=True)
 class Provenance:
-    """What every row of a run says about where it came from."""
+    """Holds what every row of a run says about where it came from."""
 
     outputs: tuple[str, ...]
     players: tuple[str, ...]
@@ -49,7 +49,7 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Batch:
-    """Some explained rows. Each table and array here has one row for each, unless it says otherwise."""
+    """Holds some explained rows. Each table and array here has one row for each, unless it says otherwise."""
 
     provenance: Provenance
     keys: pa.Table  # under their names in the output
@@ -101,7 +101,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """A partition's finished run, as far as one model did it."""
+    """Holds a partition's finished run, as far as one model did it."""
 
     provenance: Provenance
     work: Work
@@ -116,7 +116,7 @@ class FinishedRun:
 
 @dataclass(frozen=True)
 class Remaining:
-    """One model's rows that an erasure has left of a day."""
+    """Holds one model's rows that an erasure has left of a day."""
 
     recipe: Recipe
     rows: Callable[[Sequence[str]], Iterator[PublishedRows]]  # with these columns of `explanations`
@@ -130,7 +130,7 @@ def knows_selection(job: Settings, changed: Collection[str]) -> bool:
 
 
 class Table:
-    """An output table. It says when a job has it, and which of the job's keys change it."""
+    """Describes an output table. It says when a job has it, and which of the job's keys change it."""
 
     name: ClassVar[str]
     # The job's keys that change this table and no other. Any key that no table names changes them all.
@@ -166,7 +166,10 @@ class Table:
 
 
 class RowTable(Table, ABC):
-    """A table of single rows, which workers write a batch at a time. Erasure drops lines, and expiry all of it."""
+    """Describes a table of single rows, which workers write a batch at a time.
+
+    Erasure drops lines, and expiry all of it.
+    """
 
     @abstractmethod
     def rows(self, batch: Batch) -> pa.Table:
@@ -178,7 +181,7 @@ class RowTable(Table, ABC):
 
 
 class MergedTable(Table, ABC):
-    """A table to which each batch adds a small part. The driver writes each model's lines from their sum."""
+    """Describes a table to which each batch adds a small part. The driver writes each model's lines from their sum."""
 
     def part(self, batch: Batch) -> Any:
         """Return what one batch adds."""
@@ -200,7 +203,7 @@ class MergedTable(Table, ABC):
 
 
 class Aggregate(MergedTable, ABC):
-    """A merged table that sums up rows, and so must say how it forgets them."""
+    """Describes a merged table that sums up rows, and so must say how it forgets them."""
 
     @classmethod
     @abstractmethod

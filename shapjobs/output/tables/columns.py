@@ -1,4 +1,4 @@
-"""Cheap ways to build the columns of a table."""
+"""Provides cheap ways to build the columns of a table."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache

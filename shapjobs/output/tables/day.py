@@ -1,4 +1,4 @@
-"""The one reader of a published day. It alone knows about a day's model versions, its history and its expiry.
+"""Reads a published day. This module alone knows about a day's model versions, its history and its expiry.
 
 Everything is read by way of a manifest, so that no read mixes two runs.
 """
@@ -33,7 +33,7 @@ FILES_AT_ONCE = 8  # of one day, since many days may be read at once too
 
 @dataclass(frozen=True)
 class Day:
-    """One edition of a published day: a generation's tables, as erasure and expiry have left them since."""
+    """Represents one edition of a published day: a generation's tables, as erasure and expiry have left them since."""
 
     store: Store
     manifest: Manifest  # it names each file as that is called now
@@ -239,8 +239,8 @@ class Day:
             return rows[:0]
         of_keys = {name: values for name, values in wanted.items() if name in self.keys}  # other columns may differ
         for edition, name in product(self.earlier, {"explanations", table}):
-            if theirs := edition.find(name, of_keys, self.keys):
-                rows = rows.filter(pc.invert(pc.is_in(spelled(rows.select(self.keys)), spelled(theirs))))
+            if earlier := edition.find(name, of_keys, self.keys):
+                rows = rows.filter(pc.invert(pc.is_in(spelled(rows.select(self.keys)), spelled(earlier))))
         return rows
 
     def find_rows(self, wanted: Wanted) -> list[PublishedRows]:

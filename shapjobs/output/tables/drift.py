@@ -1,4 +1,4 @@
-"""`drift`: compare a day with its baseline, and decide what is worth an alert.
+"""Compares a day with its baseline for the table `drift`, and decides what is worth an alert.
 
 A broken input always is. A shift of attributions must be over its threshold, more than chance, more than the
 baseline's own days differ from each other, and large enough to matter to the score.
@@ -33,7 +33,10 @@ _MEASURES = ("psi", "usual_psi", "mean_shift", "baseline_mean_abs", "ndcg")
 
 @dataclass(frozen=True)
 class Drift(Table):
-    """The table of alerts. It needs the summaries of several days, so `pipeline/publish/baselines.py` writes it."""
+    """Describes the table of alerts.
+
+    It needs the summaries of several days, so `pipeline/publish/baselines.py` writes it.
+    """
 
     name = "drift"
     depends_on = ("monitor.alerts", "monitor.baseline")

@@ -1,4 +1,4 @@
-"""`explanations`: one row for each input row and model output, or for each of its likeliest classes."""
+"""Writes the table `explanations`: a line for each input row and model output, or for its likeliest classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

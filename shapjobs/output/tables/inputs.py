@@ -1,4 +1,4 @@
-"""`inputs`: the values that each row was explained from. Its columns are the same for any model."""
+"""Writes the table `inputs`: the values that each row was explained from. Its columns are the same for any model."""
 
 import json
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _INPUT = pa.struct(
 )
 
 
-class Inputs(RowTable):
+class InputsTable(RowTable):
     name = INPUTS
 
     @classmethod

@@ -1,4 +1,4 @@
-"""`interactions`: for each row and output, every pair in the players' order, or the `top` by size, largest first."""
+"""Writes the table `interactions`: each row's pairs in the players' order, or its `top` pairs, largest first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

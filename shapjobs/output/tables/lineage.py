@@ -1,4 +1,4 @@
-"""`lineage`: the snapshots and the registered model that a partition was explained from, where there are any."""
+"""Writes the table `lineage`: the snapshots and the registered model that a partition was explained from."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""`membership`: each row's model version, segments and selection, from which a day's sums can be counted again.
+"""Writes the table `membership`: each row's version, segments and selection, from which sums can be counted again.
 
 A row has a line for each segment column, or one line if there are none. The lines are in the order of `explanations`.
 """

@@ -1,4 +1,4 @@
-"""A day's `scores` from its other published tables, for a day from before that table or one with new reasons."""
+"""Computes a day's `scores` from its other tables, for a day from before that table or one with new reasons."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""`reasons`: what counted most against each row. The explainer ranks them."""
+"""Writes the table `reasons`: what counted most against each row. The explainer ranks them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The output tables."""
+"""Lists the output tables."""
 
 import pkgutil
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`rejected`: the rows that were rejected, and why."""
+"""Writes the table `rejected`: the rows that were rejected, and why."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Published rows of one model, with all that is known of each: its values, its segments and whether it was selected."""
+"""Reads one model's published rows, each with its values, its segments and whether it was selected."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ INPUTS = "inputs"  # likewise
 
 @dataclass(frozen=True)
 class PublishedRows:
-    """Some explained rows of one model, as they are read back from a day."""
+    """Holds some explained rows of one model, as they are read back from a day."""
 
     model: int  # its place among the day's recipes
     recipe: Recipe

@@ -1,4 +1,4 @@
-"""`runs`: one row that says how a partition was explained."""
+"""Writes the table `runs`: one row that says how a partition was explained."""
 
 import datetime as dt
 import json

@@ -1,4 +1,4 @@
-"""`scores`: how the predictions themselves are spread, for each output and segment."""
+"""Writes the table `scores`: how the predictions themselves are spread, for each output and segment."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ _DRIFT = ["psi", "alert", "cause"]
 
 @dataclass(frozen=True)
 class Scores(Aggregate):
-    """The table of the predictions' spread. `pipeline/publish/baselines.py` fills in its `psi` and `alert`."""
+    """Describes the table of the predictions' spread.
+
+    `pipeline/publish/baselines.py` fills in its `psi` and `alert`.
+    """
 
     name = "scores"
     depends_on = ("monitor.segments", *SELECTING_KEYS)

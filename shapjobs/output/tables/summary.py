@@ -1,4 +1,4 @@
-"""`summary`: the attributions and inputs of each output, player and segment. `totals` adds them up."""
+"""Writes the table `summary`: the attributions and inputs of each output, player and segment. `totals` adds them up."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

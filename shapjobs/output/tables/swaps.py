@@ -1,4 +1,4 @@
-"""`swaps`: the decisions on which two models disagree, and the features that turn them."""
+"""Writes the table `swaps`: the decisions on which two models disagree, and the features that turn them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

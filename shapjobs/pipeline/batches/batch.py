@@ -80,7 +80,7 @@ def merged_tables(tables: list[Table]) -> dict[str, MergedTable]:
 
 @dataclass
 class Totals:
-    """One model's counts and merged tables, summed over the batches or shards so far."""
+    """Holds one model's counts and merged tables, summed over the batches or shards so far."""
 
     tables: dict[str, MergedTable]
     counts: Counts = field(default_factory=Counts)
@@ -100,7 +100,7 @@ class Totals:
 
 
 class TotalsByModel(dict[int, Totals]):
-    """The totals of a plan's models by their places. A model has none until it is asked for."""
+    """Keeps the totals of a plan's models by their places. A model has none until it is asked for."""
 
     def __init__(self, work: Work) -> None:
         self._work = work

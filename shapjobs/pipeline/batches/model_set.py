@@ -1,4 +1,4 @@
-"""The models that explain a day, as the driver knows them: one, or one for each version that the day's rows name.
+"""Defines the models of a day, as the driver knows them: one, or one for each version that the day's rows name.
 
 Of many versions, the driver holds only a few. Of the others it keeps a `Sketch`, and their files wait on its disk.
 """
@@ -59,7 +59,7 @@ class Spool:
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """What it takes to plan and to publish one model's rows, without the model."""
+    """Holds what it takes to plan and to publish one model's rows, without the model."""
 
     recipe: Recipe
     column_uses: Mapping[str, str]
@@ -109,7 +109,7 @@ def count_to_hold(versions: int) -> int:
 
 @dataclass(frozen=True)
 class ModelSet:
-    """The models for one day's rows."""
+    """Holds the models for one day's rows."""
 
     sketches: Sequence[Sketch]
     unusable: Mapping[str, str] = field(default_factory=dict)  # why, for each version that could not be loaded

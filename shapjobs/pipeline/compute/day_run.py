@@ -1,4 +1,4 @@
-"""One day's work order while it is under way: its tasks, and the receipts that they return."""
+"""Keeps one day's work order while it is under way: its tasks, and the receipts that they return."""
 
 import datetime as dt
 import math
@@ -43,7 +43,7 @@ class DayRun:
 
     @property
     def is_over(self) -> bool:
-        """Whether a day that has begun is staged in full, or has failed."""
+        """Say whether a day that has begun is staged in full, or has failed."""
         return not self._tasks
 
     def stage_rows(self) -> None:
@@ -151,7 +151,10 @@ class DayRun:
 
     def _too_many_bad_rows(self, allowed: float) -> RunFailed:
         rejections = (receipt for _, receipt in sorted(self.receipts.items()) if receipt.first_rejection)
-        causes = [f"The first: {each.first_rejection}, in {self._label(each.shard)}." for each in islice(rejections, 1)]
+        causes = [
+            f"The first: {rejecting.first_rejection}, in {self._label(rejecting.shard)}."
+            for rejecting in islice(rejections, 1)
+        ]
         if dayless := math.ceil(self.order.day.dayless):
             causes.append(f"{dayless:,} of them have no day.")
         return RunFailed(

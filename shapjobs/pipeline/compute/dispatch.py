@@ -1,4 +1,4 @@
-"""The second stage: run every shard, and hand each day on as soon as it is over.
+"""Runs every shard, and hands each day on as soon as it is over.
 
 A day begins only when the cluster has room for it, so the driver holds few at a time.
 """

@@ -22,7 +22,7 @@ MOST_BATCH_CELLS = 2_000_000  # values of a batch that has rows of several model
 
 
 class VersionGroup:
-    """The models of one shard. Rows that reach no model at all are accounted for by the first group."""
+    """Holds the models of one shard. Rows that reach no model at all are accounted for by the first group."""
 
     def __init__(self, output: str, work: Work, shard: int, erased: Erased) -> None:
         self._store = Store(locate(output))

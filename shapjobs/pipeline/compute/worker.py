@@ -1,4 +1,4 @@
-"""What a worker does: read a shard, explain it, write its parts and return a receipt."""
+"""Does a worker's job: it reads a shard, explains it, writes its parts and returns a receipt."""
 
 import base64
 import resource
@@ -38,7 +38,7 @@ _loading = threading.Lock()  # a worker's threads share one copy of a plan
 
 
 class Address(NamedTuple):
-    """Where a worker finds a day's frozen plan."""
+    """Says where a worker finds a day's frozen plan."""
 
     output: str
     staging: str

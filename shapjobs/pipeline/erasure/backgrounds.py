@@ -1,4 +1,4 @@
-"""Frozen backgrounds that hold a forgotten row.
+"""Finds frozen backgrounds that hold a forgotten row.
 
 A row is known by the keys that were frozen with its background. One whose source had no keys, or that is from before
 format 5, is known by its features.
@@ -37,8 +37,8 @@ def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
                 found.add(identity)
             elif identity:
                 rows = unwrapped(unpacked(search.store.frozen(identity)))
-                theirs = their_rows(columns := tuple(sorted(rows.column_names)))
-                if len(theirs) and np.isin(theirs, row_hashes(rows.select(columns))).any():
+                forgotten = their_rows(columns := tuple(sorted(rows.column_names)))
+                if len(forgotten) and np.isin(forgotten, row_hashes(rows.select(columns))).any():
                     found.add(identity)
     return list(found)
 
@@ -47,8 +47,8 @@ def _their_rows(job: Job, search: Search, days: Sequence[Manifest], columns: tup
     """Hash the features of the forgotten rows, but not where another row has the same, as many people may."""
     found = [np.zeros(0, np.uint64)]
     for tables in (search.input_rows(day, more=columns) for day in days):
-        theirs, others = _split(search, tables, columns)
-        found.append(np.setdiff1d(theirs, others))
+        forgotten, others = _split(search, tables, columns)
+        found.append(np.setdiff1d(forgotten, others))
     for background in job.backgrounds:
         with suppress(ShapjobsError):  # most have no keys
             dataset = open_dataset(open_source(background))
@@ -59,14 +59,14 @@ def _their_rows(job: Job, search: Search, days: Sequence[Manifest], columns: tup
 
 def _split(search: Search, tables: Iterator[pa.Table], columns: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Return the hashes of the features of the forgotten rows, and those of all other rows."""
-    theirs = [np.zeros(0, np.uint64)]
+    forgotten = [np.zeros(0, np.uint64)]
     others = [np.zeros(0, np.uint64)]
     for table in tables:
         rows = search.matches(table)[0]
         hashes = row_hashes(unwrapped(table.select(columns)))
-        theirs.append(hashes[rows])
+        forgotten.append(hashes[rows])
         others.append(np.delete(hashes, rows))
-    return np.concatenate(theirs), np.concatenate(others)
+    return np.concatenate(forgotten), np.concatenate(others)
 
 
 def days_resting_on(store: Store, identity: str) -> list[Partition]:

@@ -1,4 +1,4 @@
-"""`shapjobs forget`."""
+"""Implements `shapjobs forget`, which removes the rows of some keys from everything that is stored."""
 
 import datetime as dt
 import secrets
@@ -37,7 +37,7 @@ NAMED_KEYS = 5
 
 @dataclass(frozen=True)
 class Forgotten:
-    """What a request to forget has done, or in a dry run would do."""
+    """Holds what a request to forget has done, or in a dry run would do."""
 
     dry_run: bool
     columns: list[str]  # that were matched
@@ -59,10 +59,13 @@ def forget(job: Job, keys_path: str, by: Sequence[str] = (), dry_run: bool = Fal
     claim_of(job).check()
     schemas, shown = _columns(job, store, by)
     readings = _readings(locate(keys_path), schemas, shown, other_columns_too=bool(by))
-    keys, texts = readings[0], [pa.table(list(map(as_text, each.columns)), each.column_names) for each in readings]
+    keys, texts = (
+        readings[0],
+        [pa.table(list(map(as_text, reading.columns)), reading.column_names) for reading in readings],
+    )
     key = Key(secrets.token_bytes(48)) if dry_run else erasures.derive_key(store, first_use=True)
     until = max(job.input.today(), dt.date.today()) if job.input.date_column else None
-    later_days = [each.date for each in store.partitions() if each.date and until and each.date > until]
+    later_days = [day.date for day in store.partitions() if day.date and until and day.date > until]
     listing = KeyList.of(pa.concat_tables(texts), until, key, later_days)
     search = Search(job, store, listing, key)
     if dry_run:
@@ -72,7 +75,7 @@ def forget(job: Job, keys_path: str, by: Sequence[str] = (), dry_run: bool = Fal
         sweep = carry_out(job, search, mirror, erasures.save(store, listing))
         backgrounds.delete_unused(store)
         held = _noted_backgrounds(store, listing)
-    digests = [key.digests(each.columns) for each in texts]
+    digests = [key.digests(reading.columns) for reading in texts]
     is_found = np.isin(digests, _digests(sweep)).any(axis=0)
     missed = keys.filter(~is_found)
     rows = sum((found.rows(found.day.manifest.tables) for found in sweep.days), Counter[str]())
@@ -96,8 +99,8 @@ def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[list[pa.Schema]
     """Return the columns to match, in each of their published types or else the input's, and their output names."""
     if not (job.input.keys or by):
         raise JobRefused("this job has no input.keys, so its rows cannot be named. Name a kept column with --by.")
-    manifests = [each for each in reversed(store.index.days.values()) if not each.expired]
-    specs = [Settings.from_stored(each.recipe.settings).input for each in manifests]
+    manifests = [heading for heading in reversed(store.index.days.values()) if not heading.expired]
+    specs = [Settings.from_stored(heading.recipe.settings).input for heading in manifests]
     shown = {
         name: in_output for spec in (*reversed(specs), job.input) for name, in_output in spec.output_columns.items()
     }
@@ -106,7 +109,11 @@ def _columns(job: Job, store: Store, by: Sequence[str]) -> tuple[list[pa.Schema]
     refuse_unknown(names, shown, "--by: there is no key or kept column", f" There are {listed(shown)}.")
     names = names or list(job.input.output_keys)
     schemas: dict[tuple[str, ...], pa.Schema] = {}
-    days = [each for each in zip(manifests, specs, strict=True) if each[1].output_columns.keys() >= set(names)]
+    days = [
+        (manifest, spec)
+        for manifest, spec in zip(manifests, specs, strict=True)
+        if spec.output_columns.keys() >= set(names)
+    ]
     for schema in filter(None, store.root.map(lambda day: _published_types(store, day[0], day[1], names), days)):
         schemas.setdefault(tuple(map(spelling_family, schema.types)), schema)
     if schemas:
@@ -136,7 +143,9 @@ def _readings(
 
 
 def _digests(sweep: Sweep) -> np.ndarray:
-    return np.unique(np.concatenate([np.zeros(0, DIGEST), *(each for found in sweep.days for each in found.digests)]))
+    return np.unique(
+        np.concatenate([np.zeros(0, DIGEST), *(digests for found in sweep.days for digests in found.digests)])
+    )
 
 
 def _examples(keys: pa.Table) -> list[str]:

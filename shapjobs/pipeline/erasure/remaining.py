@@ -1,4 +1,4 @@
-"""What a day's sums are counted from after an erasure: its remaining rows, and any inputs that are still there."""
+"""Reads what a day's sums are counted from after an erasure: its remaining rows, and any inputs that are left."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""The next generation of a day that loses rows in all its editions. Only the files that change are written again."""
+"""Writes the next generation of a day that loses rows in all its editions.
+
+Only the files that change are written again.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -135,7 +138,7 @@ class _Recounter:
     ) -> Iterator[pa.Table]:
         """Yield a file's new content if it changes: counted again if the edition's rows are kept, or else coarser."""
         can_count = edition.is_whole("explanations") and edition.is_whole(table)
-        if can_count and not any(each.identity in self._found.positions for each in edition.files("explanations")):
+        if can_count and not any(part.identity in self._found.positions for part in edition.files("explanations")):
             return
         kind, before = AGGREGATES[table], edition.read(table, file)
         after = self._recounted(edition, table, models, before) if can_count else kind.coarsen(before)

@@ -30,7 +30,7 @@ Matcher = Callable[[pa.Table], np.ndarray]
 
 @dataclass
 class Found:
-    """Where one day has the rows of some keys."""
+    """Says where one day has the rows of some keys."""
 
     day: Day
     positions: dict[str, np.ndarray] = field(default_factory=dict)  # of the rows to erase, by their file's identity
@@ -49,11 +49,11 @@ class Found:
 
     @property
     def replaced(self) -> list[Tables]:
-        return [each.tables for each in self.day.history]
+        return [replaced.tables for replaced in self.day.history]
 
     @property
     def has_strays(self) -> bool:
-        """Whether the history has files that no manifest names any more. Any commit deletes those."""
+        """Say whether the history has files that no manifest names any more. Any commit deletes those."""
         present = self.day.store.history(self.day.partition).files()
         return bool(present.keys() - {f"{table}/{file.name}" for table, file in self.files})
 
@@ -80,7 +80,9 @@ class Search:
         seen = set[str]()
         for edition in day.editions():
             files = files_of({name: edition.manifest.tables.get(name, []) for name in ROW_TABLES})
-            self._in_edition(found, edition, [each for each in files if each[1].rows and each[1].identity not in seen])
+            self._in_edition(
+                found, edition, [named for named in files if named[1].rows and named[1].identity not in seen]
+            )
             seen |= {file.identity for _, file in files}
         return found
 
@@ -129,15 +131,15 @@ class Search:
             ]
             found.unsearched |= not from_input
             tables += from_input
-        theirs = [np.zeros(0, np.uint64)]
+        matching = [np.zeros(0, np.uint64)]
         others = [np.zeros(0, np.uint64)]
         for table in tables:
             rows, digests = self.matches(table)
             hashes = key_hashes(table.select(keys))
             found.digests.append(digests)
-            theirs.append(hashes[rows])
+            matching.append(hashes[rows])
             others.append(np.delete(hashes, rows))
-        doomed = np.concatenate(theirs)
+        doomed = np.concatenate(matching)
         if np.isin(doomed, np.concatenate(others)).any():
             raise JobRefused(
                 f"on {then.partition.date or 'this output'}, one of these rows shares its key with somebody else's, so "

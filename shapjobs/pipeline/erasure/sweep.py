@@ -23,7 +23,7 @@ PAUSES = (0, 0, 0, 0)  # a rival's commit is met again at once, up to four times
 
 @dataclass
 class Sweep:
-    """What one request comes to."""
+    """Holds what one request comes to."""
 
     days: list[Found] = field(default_factory=list)  # those that have any of its rows
     others: list[Found] = field(default_factory=list)  # whose sums may still tell of a row that is gone
@@ -50,7 +50,7 @@ def look_for(search: Search) -> Sweep:
         if found:
             (sweep.days if found.has_rows else sweep.others).append(found)
 
-    search.store.root.map(look, [each for each in search.store.partitions() if erasures.covers(search.keys, each)])
+    search.store.root.map(look, [day for day in search.store.partitions() if erasures.covers(search.keys, day)])
     return sweep
 
 

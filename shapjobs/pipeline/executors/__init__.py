@@ -1,1 +1,1 @@
-"""Where tasks run: in this thread, or on Dask. This is the only Dask code. Start at `base`."""
+"""Defines where tasks run: in this thread, or on Dask. This is the only Dask code. Start at `base`."""

@@ -1,4 +1,4 @@
-"""What an executor is given, when it tries a task again, and the simplest executor."""
+"""Defines what an executor is given, when it tries a task again, and the simplest executor."""
 
 import logging
 import time
@@ -15,7 +15,7 @@ FIRST_DELAY_SECONDS = 1
 
 @dataclass(eq=False)
 class Task:
-    """One call that an executor is to make, with the record of its attempts."""
+    """Represents one call that an executor is to make, with the record of its attempts."""
 
     label: str
     function: Callable[..., Any]  # takes, after its arguments, a function that says whether it was cancelled

@@ -1,4 +1,4 @@
-"""Local workers as forks of one process, which imports their libraries while the driver is still planning.
+"""Makes local workers as forks of one process, which imports their libraries while the driver is still planning.
 
 It saves a run with worker processes about three seconds. Only the command uses it, since the server lasts as long as
 the process that started it.

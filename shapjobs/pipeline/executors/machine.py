@@ -1,4 +1,4 @@
-"""What this machine, or a cluster's settings, say that a worker has."""
+"""Finds what this machine, or a cluster's settings, say that a worker has."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -16,7 +16,7 @@ REMEMBERED = 100
 
 @dataclass(eq=False)
 class Attempt:
-    """One sending of a task to the cluster."""
+    """Represents one sending of a task to the cluster."""
 
     task: Task
     number: int  # in the order in which they were sent

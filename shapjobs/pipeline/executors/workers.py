@@ -1,4 +1,4 @@
-"""What Dask's workers need in order to run our tasks."""
+"""Provides what Dask's workers need in order to run our tasks."""
 
 import logging
 import os

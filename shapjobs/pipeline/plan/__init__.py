@@ -1,4 +1,4 @@
-"""The first stage: check the job, and decide what to do. Nothing is written.
+"""The first stage of a run checks the job and decides what to do. It writes nothing. Start at `planner`.
 
 Start at `planner`. `due` makes each partition's plan, by the rule in `decision`, and `orders` has the two kinds of
 work.

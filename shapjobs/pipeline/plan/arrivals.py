@@ -1,4 +1,4 @@
-"""What the input holds of a published day, and what the job says of its losing rows."""
+"""Finds what the input holds of a published day, and what the job says of its losing rows."""
 
 import datetime as dt
 from contextlib import suppress
@@ -14,7 +14,7 @@ from shapjobs.output.store.keys import key_hashes
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Heading, InputNote
 from shapjobs.output.tables.day import Day
-from shapjobs.pipeline.plan.decision import Arrived, Loss
+from shapjobs.pipeline.plan.decision import Arrived, RowLoss
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input
 from shapjobs.sources.listing import Files
@@ -61,14 +61,14 @@ class InputCheck:
             self._note.same_rows[day] = mark
         return True
 
-    def loss(self, partition: Partition) -> Loss:
+    def loss(self, partition: Partition) -> RowLoss:
         """Say whether the job lets a day lose rows."""
         retention = self._spec.retention_days
         if partition.date is None or retention == "forever":
-            return Loss.ALLOWED
+            return RowLoss.ALLOWED
         if retention:
-            return Loss.ALLOWED if (self._spec.today() - partition.date).days < retention else Loss.PAST_RETENTION
-        return Loss.PAST_RETENTION if partition.date < (self._oldest_date or dt.date.min) else Loss.UNDECLARED
+            return RowLoss.ALLOWED if (self._spec.today() - partition.date).days < retention else RowLoss.PAST_RETENTION
+        return RowLoss.PAST_RETENTION if partition.date < (self._oldest_date or dt.date.min) else RowLoss.UNDECLARED
 
     @cached_property
     def _oldest_date(self) -> dt.date | None:

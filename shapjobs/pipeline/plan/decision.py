@@ -1,4 +1,4 @@
-"""What a run does with one partition, as a pure function of a few facts. Nothing overrules it afterwards.
+"""Decides what a run does with one partition, as a pure function of a few facts. Nothing overrules it afterwards.
 
 `judge` gathers the facts. docs/guides/retraining.md gives the same rules in words.
 """
@@ -11,7 +11,7 @@ from shapjobs.pipeline.request import Request
 
 
 class Stored(Enum):
-    """What the output holds of the partition."""
+    """Describes what the output holds of the partition."""
 
     NOTHING = auto()
     UNREADABLE = auto()  # its manifest
@@ -21,7 +21,7 @@ class Stored(Enum):
 
 
 class Arrived(Enum):
-    """What the input holds of the partition."""
+    """Describes what the input holds of the partition."""
 
     NOTHING = auto()  # no rows, where none are published either
     UNFINISHED = auto()  # its files are being written, or the whole input has no rows
@@ -32,8 +32,8 @@ class Arrived(Enum):
     GONE = auto()  # none of the rows that were published, and no others
 
 
-class Loss(Enum):
-    """Whether the job lets the partition lose rows."""
+class RowLoss(Enum):
+    """Says whether the job lets the partition lose rows."""
 
     ALLOWED = auto()
     PAST_RETENTION = auto()
@@ -41,7 +41,7 @@ class Loss(Enum):
 
 
 class Change(Enum):
-    """How today's job differs from the one with which the partition was published."""
+    """Says how today's job differs from the one with which the partition was published."""
 
     NONE = auto()
     TABLES = auto()  # some tables differ, and can be made from the published rows
@@ -50,7 +50,7 @@ class Change(Enum):
 
 
 class Neighbours(Enum):
-    """The models of the published days around a day that has come late."""
+    """Describes the models of the published days around a day that has come late."""
 
     NONE = auto()  # it is not late, or the job says which model scored it
     ALIKE = auto()
@@ -74,12 +74,12 @@ class Action(Enum):
 
 @dataclass(frozen=True)
 class Facts:
-    """All that `decide` knows of a partition."""
+    """Holds all that `decide` knows of a partition."""
 
     stored: Stored
     arrived: Arrived
     change: Change = Change.NONE
-    loss: Loss = Loss.ALLOWED
+    loss: RowLoss = RowLoss.ALLOWED
     neighbours: Neighbours = Neighbours.NONE
     early: bool = False  # whether it was explained before its date
 
@@ -96,9 +96,9 @@ def decide(facts: Facts, request: Request, partition: Partition) -> Action:
     if facts.stored in (Stored.NOTHING, Stored.UNREADABLE):
         return _for_a_new_day(facts, request, partition)
     if facts.arrived in (Arrived.FEWER, Arrived.GONE) and not request.forces_just(partition):
-        if facts.loss == Loss.UNDECLARED:
+        if facts.loss == RowLoss.UNDECLARED:
             return Action.ASK_FOR_RETENTION
-        if facts.loss == Loss.PAST_RETENTION:
+        if facts.loss == RowLoss.PAST_RETENTION:
             return _for_rows_that_stay(facts, request, partition)
     return _for_a_day_that_follows(facts, request, partition)
 

@@ -1,4 +1,4 @@
-"""Which partitions a run looks at, and what each of them needs."""
+"""Finds which partitions a run looks at, and what each of them needs."""
 
 import datetime as dt
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ MAX_GAP_DAYS = 366  # the days in a longer gap are not late, and are not listed
 
 @dataclass(frozen=True)
 class Findings:
-    """What a run has found out about its days."""
+    """Holds what a run has found out about its days."""
 
     days: list[DayPlan]  # in date order
     models: DatedModels
@@ -54,7 +54,7 @@ def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: 
         arrived = rows.look_at(*ends)
     else:
         _checked(models)
-    known = sorted({each.date for each in (*arrived, *store.index.latest) if each.date})
+    known = sorted({known_day.date for known_day in (*arrived, *store.index.latest) if known_day.date})
     dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
     shares = dayless.by_day(rows.dayless, arrived)
@@ -101,13 +101,17 @@ def _others_that_lost_rows(
         files = all_days.get(day, {})
         return judge.plan(Request(), day, rows.files_of(day) if files and not rows.shows_changes else files)
 
-    return [each for each in store.root.map(plan_of, others) if each and (each.due or each.state == State.FAILED)]
+    return [
+        planned
+        for planned in store.root.map(plan_of, others)
+        if planned and (planned.due or planned.state == State.FAILED)
+    ]
 
 
 def _published_columns(store: Store) -> set[str]:
     """Return the input columns of every day that may be redone with its own model."""
-    live = (each for each in store.index.days.values() if not each.expired)
-    return {name for each in live for name in each.input_columns}
+    live = (entry for entry in store.index.days.values() if not entry.expired)
+    return {name for entry in live for name in entry.input_columns}
 
 
 def _dayless_faults(
@@ -130,7 +134,7 @@ def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
     """List the earlier days that have rows without labels, since labels may come long after `lookback_days`."""
     has_labels = any(entry.model.label_column for entry in job.entries)
     published = store.index.days.values() if has_labels else ()
-    dates = (each.partition.date for each in published if each.counts.waiting and not each.expired)
+    dates = (heading.partition.date for heading in published if heading.counts.waiting and not heading.expired)
     return [date for date in dates if date and date < before]
 
 

@@ -16,7 +16,7 @@ from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.rows import MEMBERSHIP
 from shapjobs.pipeline.plan.arrivals import InputCheck
-from shapjobs.pipeline.plan.decision import Action, Arrived, Change, Facts, Loss, Neighbours, Stored, decide
+from shapjobs.pipeline.plan.decision import Action, Arrived, Change, Facts, Neighbours, RowLoss, Stored, decide
 from shapjobs.pipeline.plan.model_cache import DatedModels
 from shapjobs.pipeline.plan.own_recipe import as_redone, with_jobs_reasons
 from shapjobs.pipeline.request import EXPIRED, NOT_ARRIVED, DayPlan, Request
@@ -143,12 +143,12 @@ class Judge:
     def _around(self, partition: Partition) -> list[Entry]:
         """Return the published days before and after a late day, or none. The oldest has the one after it twice."""
         days = self._possible_neighbours
-        place = bisect_left(days, partition, key=lambda each: each.partition)
+        place = bisect_left(days, partition, key=lambda entry: entry.partition)
         return [days[max(place - 1, 0)], days[place]] if place < len(days) else []
 
     @cached_property
     def _possible_neighbours(self) -> list[Entry]:
-        return [each for each in self._store.index.days.values() if not each.early]
+        return [entry for entry in self._store.index.days.values() if not entry.early]
 
     def _carrying_out(self, action: Action, day: DayPlan, facts: Facts, changes: Changes) -> DayPlan:
         """Return the plan that asks for this action, and says why."""
@@ -204,7 +204,7 @@ class Judge:
         if action == Action.REFUSE_REASONS:
             return JobRefused(str(changes) if facts.change == Change.MEANING else NEEDS_INPUT)
         if action == Action.ASK_FOR_MODEL:
-            before, after = (each.partition.date for each in self._around(day.partition))
+            before, after = (neighbour.partition.date for neighbour in self._around(day.partition))
             date = day.partition.date
             return RunFailed(
                 f"it has come late, and {before} and {after} were explained with different models. List the models by "
@@ -217,7 +217,7 @@ class Judge:
 
 
 def _why_kept(day: DayPlan, facts: Facts, changes: Changes) -> str:
-    if facts.loss == Loss.PAST_RETENTION:
+    if facts.loss == RowLoss.PAST_RETENTION:
         reason = "the input no longer reaches back so far"
     elif facts.arrived != Arrived.UNFINISHED:
         reason = f"{changes} since; backfill redoes it"

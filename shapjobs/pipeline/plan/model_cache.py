@@ -1,4 +1,4 @@
-"""The job's own models. Each is fetched and prepared once a run, when a day first needs it."""
+"""Keeps the job's own models. Each is fetched and prepared once a run, when a day first needs it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -163,7 +163,7 @@ class ModelCache:
 
 
 class DatedModels:
-    """The model cache of each day. They differ only where the job lists its models by date."""
+    """Keeps the model cache of each day. They differ only where the job lists its models by date."""
 
     def __init__(self, job: Job, rows: Input, store: Store, arrived: dict[Partition, Files], to_freeze: bool) -> None:
         self.job = job
@@ -249,7 +249,7 @@ class DatedModels:
 
     def refuse_shared_reasons(self) -> None:
         """Refuse listed models that take the job's cut-off and direction, but give different kinds of score."""
-        sharing = [each for each in self.job.entries if each.reasons and not each.has_own_reasons]
+        sharing = [dated for dated in self.job.entries if dated.reasons and not dated.has_own_reasons]
         meanings = []
         for entry in sharing if len(sharing) > 1 else ():
             with suppress(JobRefused):  # an old model's file may be gone, and then no day can get it

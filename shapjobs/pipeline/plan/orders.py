@@ -1,4 +1,4 @@
-"""The two kinds of work on a partition: explain its rows, or rebuild some tables from its published explanations."""
+"""Defines the two kinds of work on a partition: explain its rows, or rebuild tables from its explanations."""
 
 import math
 from abc import ABC, abstractmethod
@@ -26,7 +26,7 @@ LOAD_SECONDS, LOADED_BYTES_A_SECOND = 0.02, 50e6  # for a worker to load and pre
 
 @dataclass(frozen=True)
 class Cut:
-    """How a run's work is cut into shards."""
+    """Says how a run's work is cut into shards."""
 
     workers: int
     seconds: float  # of work in a shard
@@ -35,7 +35,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class WorkOrder(ABC):
-    """What the workers are to do for a day that is due. `Work` is the part of it that is frozen for them."""
+    """Holds what the workers are to do for a day that is due. `Work` is the part of it that is frozen for them."""
 
     day: DayPlan
     recipes: list[Recipe]
@@ -90,7 +90,7 @@ class WorkOrder(ABC):
 
 @dataclass(frozen=True)
 class ExplainOrder(WorkOrder):
-    """An order to explain a day's input rows."""
+    """Tells the workers to explain a day's input rows."""
 
     model_set: ModelSet
     pilots: list[Pilot]  # one for each model that is held
@@ -165,7 +165,7 @@ class ExplainOrder(WorkOrder):
 
 @dataclass(frozen=True)
 class RebuildOrder(WorkOrder):
-    """An order to make some tables again from a day's published explanations."""
+    """Tells the workers to make some tables again from a day's published explanations."""
 
     tables: list[str]
 

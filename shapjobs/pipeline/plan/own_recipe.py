@@ -1,4 +1,4 @@
-"""What a day that keeps its own model takes from today's job."""
+"""Decides what a day that keeps its own model takes from today's job."""
 
 from shapjobs.config.reasons import ReasonsSpec, Texts
 from shapjobs.config.settings import Settings

@@ -28,7 +28,7 @@ SEARCHED_STRETCHES, STRETCH_ROWS = 64, 1_000_000  # where the first rows do not 
 
 @dataclass(frozen=True)
 class Pilot:
-    """What trying the first rows has shown."""
+    """Holds what trying the first rows has shown."""
 
     seconds_per_row: float
     read_seconds_per_row: float

@@ -1,4 +1,4 @@
-"""The first stage: validate everything and decide what to do. Nothing is written."""
+"""Validates a job and its input, and decides what a run is to do. Nothing is written."""
 
 import base64
 import datetime as dt
@@ -42,7 +42,7 @@ from shapjobs.sources.sql.input import input_if_any, open_input
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a run is to do, and all that it has opened in order to find that out."""
+    """Holds all that a run is to do, and all that it has opened in order to find that out."""
 
     job: Job
     input: Input
@@ -130,11 +130,11 @@ def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
         planner.todo or planner.to_empty or has_chores or unfinished(store) or unacknowledged(store)
     ):
         raise planner.first_refusal()
-    if try_job and not any(each.day.takes_todays_job for each in planner.todo):
+    if try_job and not any(due.day.takes_todays_job for due in planner.todo):
         allocate(job.cluster, [planner.trial().demand])
-    resources = allocate(job.cluster, [each.demand for each in planner.todo])
-    for each in planner.todo:
-        Log(job.name, each.day.partition).info(f"{each.day.state}: {each.day.reason}; {each.dataset.rows:,} rows")
+    resources = allocate(job.cluster, [due.demand for due in planner.todo])
+    for due in planner.todo:
+        Log(job.name, due.day.partition).info(f"{due.day.state}: {due.day.reason}; {due.dataset.rows:,} rows")
     return Plan(
         job=job,
         input=rows,

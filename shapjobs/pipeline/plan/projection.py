@@ -1,4 +1,4 @@
-"""How long a run takes on a cluster, and so how finely to cut its work. docs/guides/clusters.md gives the formula.
+"""Estimates how long a run takes on a cluster, and so how finely to cut it. docs/guides/clusters.md has the formula.
 
 benchmarks/object_store.py measures the driver's cost of a shard and of a day. The other costs below are estimates.
 """
@@ -17,7 +17,7 @@ DRIVER_SECONDS = 0.01  # for each shard: to send it, to take its receipt and to 
 
 @dataclass(frozen=True)
 class StorageCosts:
-    """What it costs to use one kind of storage."""
+    """Holds what it costs to use one kind of storage."""
 
     shard_seconds: float  # for which a worker waits, to open its input and to write its files
     day_seconds: float  # to publish a day, among many

@@ -1,4 +1,4 @@
-"""What is wrong with a job only in the light of the days that it has published."""
+"""Finds what is wrong with a job only in the light of the days that it has published."""
 
 import datetime as dt
 from bisect import bisect_left

@@ -1,4 +1,4 @@
-"""How many workers a plan gets, of which kind, and whether their memory will do."""
+"""Decides how many workers a plan gets, of which kind, and whether their memory will do."""
 
 import math
 from contextlib import AbstractContextManager, nullcontext
@@ -25,7 +25,7 @@ BYTES_A_CELL = 24  # of a batch, on its way from the input to the output
 
 @dataclass(frozen=True)
 class Demand:
-    """What one partition asks of a worker."""
+    """Describes what one partition asks of a worker."""
 
     seconds: float
     memory: int = IDLE_BYTES
@@ -49,7 +49,7 @@ def _batch_bytes(explainer: Explainer, rows: int) -> int:
 
 @dataclass(frozen=True)
 class Resources:
-    """The workers that a run gets."""
+    """Describes the workers that a run gets."""
 
     cluster: ClusterSpec
     workers: int = 1

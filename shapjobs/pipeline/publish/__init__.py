@@ -1,1 +1,1 @@
-"""The third stage: publish each day as it is finished, and then tidy up. Start at `publisher`."""
+"""The third stage of a run publishes each day as it is finished, and then tidies up. Start at `publisher`."""

@@ -37,7 +37,7 @@ LISTED_NOTES = 3
 
 
 class Summed(NamedTuple):
-    """What drift needs of one model's rows in a day."""
+    """Holds what drift needs of one model's rows in a day."""
 
     profile: Profile
     scores: pa.Table
@@ -56,7 +56,7 @@ def summed_models(store: Store, manifest: Manifest) -> list[Summed]:
 
 
 class _DayProfiles:
-    """One day's profiles, by the places of its models. They are read when the first is asked for."""
+    """Keeps one day's profiles, by the places of its models. They are read when the first is asked for."""
 
     def __init__(self, store: Store, day: Heading, sums: Sequence[Summed] = ()) -> None:
         self._store = store
@@ -90,7 +90,7 @@ class _DayProfiles:
 
 
 class Judged(NamedTuple):
-    """A day's next manifest, and the tables that must still be written for it, with each model's lines."""
+    """Holds a day's next manifest, and the tables that must still be written for it, with each model's lines."""
 
     manifest: Manifest
     unwritten: dict[str, list[pa.Table]]
@@ -290,13 +290,13 @@ def _note(recipes: Sequence[Recipe], drifts: Sequence[_Drift]) -> str | None:
     return "; ".join(notes) or None
 
 
-def _of_versions(some: Sequence[Recipe], recipes: Sequence[Recipe]) -> str:
+def _of_versions(chosen: Sequence[Recipe], recipes: Sequence[Recipe]) -> str:
     """Return the words that say which of a day's versions a remark is about."""
     if len(recipes) == 1:
         return ""
-    if len(some) == len(recipes):
+    if len(chosen) == len(recipes):
         return f"all {len(recipes):,} model versions: "
-    return f"model version {some[0].version}{f' and {len(some) - 1:,} more' if len(some) > 1 else ''}: "
+    return f"model version {chosen[0].version}{f' and {len(chosen) - 1:,} more' if len(chosen) > 1 else ''}: "
 
 
 def _baseline_of(day: Heading) -> Baseline:

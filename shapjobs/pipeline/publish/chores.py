@@ -1,4 +1,4 @@
-"""What a run tidies up once its days are published: expiry, unfinished erasures, its notes and the mirror."""
+"""Tidies up once a run's days are published: expiry, unfinished erasures, its notes and the mirror."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ def _past_keeping(
     """Return the dates that are too old, counted from a scheduled run's day or the newest. Named days are spared."""
     if not keep_days:
         return set()
-    dated = {each.partition.date: each for each in days if each.partition.date}
+    dated = {entry.partition.date: entry for entry in days if entry.partition.date}
     tomorrow = dt.date.today() + dt.timedelta(1)
     newest = max((date for date in (*dated, scheduled_day) if date and date <= tomorrow), default=dt.date.min)
     old = (date for date in dated if (newest - date).days >= keep_days and not dated[date].expired)

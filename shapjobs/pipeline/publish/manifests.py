@@ -34,7 +34,7 @@ GROUP_LINES = 10_000  # small pieces are joined up to so many
 
 
 class Draft(NamedTuple):
-    """A day's next manifest, before its drift is known. It may still lack `drift` and `scores`."""
+    """Holds a day's next manifest, before its drift is known. It may still lack `drift` and `scores`."""
 
     manifest: Manifest
     sums: list[Summed] | None  # one for each model, or None where its drift stays as it is

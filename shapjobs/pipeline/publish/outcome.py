@@ -1,4 +1,4 @@
-"""What a run has done so far, and in the end its result or the one error that tells of the days that failed."""
+"""Keeps what a run has done so far, and in the end its result or the one error that tells of the days that failed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,7 +27,7 @@ LISTED_FAILURES = 5
 
 @dataclass(frozen=True)
 class ModelSums:
-    """What a run's result needs of one model's rows in a day."""
+    """Holds what a run's result needs of one model's rows in a day."""
 
     recipe: Recipe
     rows: int
@@ -37,7 +37,7 @@ class ModelSums:
 
 @dataclass(frozen=True)
 class Contribution:
-    """What a day adds to the run's result, if it is published."""
+    """Holds what a day adds to the run's result, if it is published."""
 
     counts: Counts
     models: list[ModelSums]  # none, where no row was explained again

@@ -76,7 +76,7 @@ class Publisher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """A commit that is under way is left to end, even if the run is stopped."""
+        """Let a commit that is under way end, even if the run is stopped."""
         self._pool.shutdown(cancel_futures=True)
         self._plan.input.source.release()
 

@@ -39,7 +39,7 @@ GONE = "their input is gone"
 
 
 class Among(NamedTuple):
-    """Which of a day's rows to sample."""
+    """Says which of a day's rows to sample."""
 
     filters: Alternatives
     segment: tuple[str, str | None] | None = None  # a column and its value, as `summary` writes it

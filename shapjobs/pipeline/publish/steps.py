@@ -1,4 +1,4 @@
-"""The steps of publishing one day that need no other day. The publisher takes them for many days at once."""
+"""Runs the steps of publishing one day that need no other day. The publisher takes them for many days at once."""
 
 import time
 from contextlib import suppress

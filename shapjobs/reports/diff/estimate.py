@@ -1,4 +1,4 @@
-"""One group's means and their variances, with each model version's rows under that version's newest model and fill."""
+"""Estimates one group's means and their variances, with each version's rows under its newest model and fill."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ WORTH_A_NOTE = 1.1  # times as wide
 
 @dataclass(frozen=True)
 class Side:
-    """One of the two groups that are compared."""
+    """Describes one of the two groups that are compared."""
 
     label: str
     rows: int
@@ -38,7 +38,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Games:
-    """The model and fill under which each version's rows are compared."""
+    """Holds the model and fill under which each version's rows are compared."""
 
     by_version: dict[str | None, Recipe]  # the newest first
 
@@ -62,8 +62,8 @@ class Games:
         return self.by_version.get(recipe.version) or self.by_version[None]
 
 
-class Estimate(NamedTuple):
-    """One group's means and variances. The arrays are as in `Sums`, for the players of all the games."""
+class GroupEstimate(NamedTuple):
+    """Holds one group's means and variances. The arrays are as in `Sums`, for the players of all the games."""
 
     side: Side
     published_variance: float  # of the mean score
@@ -76,7 +76,7 @@ class Estimate(NamedTuple):
     notes: list[str]
 
 
-def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str) -> Estimate:
+def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str) -> GroupEstimate:
     """Estimate a group's means from its days' sums, and from samples of the days that had another model."""
     found = list(chain(*days[0].store.root.map(partial(pieces_of, group, output), days))) if days else []
     unknown = sorted({piece.day.partition for piece in found if piece.is_unknown})
@@ -102,7 +102,7 @@ def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str)
     factors = _widening(group, counted, games, output, notes)
     extra = np.zeros_like(sums.total)
     extra += sum(scaled.variance * scaled.rows * (scaled.rows / drawn - 1) / rows**2 for scaled, drawn in again)
-    return Estimate(
+    return GroupEstimate(
         side=Side(group.label, rows, float(scores.mean[0]), len(counted), None if np.isnan(share) else share),
         published_variance=factors[-1] * scores.variance[0] / rows,
         sums=sums,

@@ -1,4 +1,4 @@
-"""The two groups of rows that `diff` compares."""
+"""Defines the two groups of rows that `diff` compares."""
 
 import datetime as dt
 from collections.abc import Collection
@@ -14,7 +14,7 @@ Segment = tuple[str, str | None]
 
 
 class Group(NamedTuple):
-    """The rows of a period, or of a segment within it."""
+    """Describes the rows of a period, or of a segment within it."""
 
     first: dt.date | None  # None for all days
     last: dt.date | None

@@ -1,4 +1,4 @@
-"""How much wider a group's intervals must be where the same keys come again, since their rows are not independent.
+"""Measures how much wider a group's intervals must be where keys recur, since their rows are not independent.
 
 It is the variance of a mean with each key as one cluster, over that with each row as one draw. Some days are read, and
 what their pairs show is taken to hold for all pairs of the group's days.

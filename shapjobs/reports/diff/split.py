@@ -19,7 +19,7 @@ from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.published import published_partitions, read_days
-from shapjobs.reports.diff.estimate import Estimate, Games, Side, estimate
+from shapjobs.reports.diff.estimate import Games, GroupEstimate, Side, estimate
 from shapjobs.reports.diff.groups import NULL, Group, Period, as_published, groups_of, refuse_shared_rows
 from shapjobs.reports.diff.sums import segments_of
 from shapjobs.storage.locate import locate
@@ -117,7 +117,7 @@ def _selection(a: Side, b: Side, days: list[Day]) -> str | None:
     return f"The share of rows {rule} is {a.selected_share:.1%} in {a.label}, and {b.selected_share:.1%} in {b.label}."
 
 
-def _notes(games: Games, first: Estimate, second: Estimate) -> Iterator[str]:
+def _notes(games: Games, first: GroupEstimate, second: GroupEstimate) -> Iterator[str]:
     if again := first.again_days + second.again_days:
         yield f"{again} day(s) had another model or fill, so a sample of their rows was explained with the newest."
     if len(games.by_version) > 1 and (lonely := first.versions ^ second.versions):
@@ -189,7 +189,7 @@ def _with_known_segment(group: Group, days: list[Day]) -> Group:
 
 
 def _features(
-    games: Games, values: np.ndarray, errors: np.ndarray, first: Estimate, second: Estimate, whole: float
+    games: Games, values: np.ndarray, errors: np.ndarray, first: GroupEstimate, second: GroupEstimate, whole: float
 ) -> list[FeatureDifference]:
     """List each feature's part of the difference, and that of a version, offset or label that moves the base value."""
     names = games.players
@@ -204,7 +204,7 @@ def _features(
     return sorted((FeatureDifference(*line) for line in lines), key=lambda feature: -abs(feature.value))
 
 
-def _ranks(group: Estimate, players: int) -> list[list[int]]:
+def _ranks(group: GroupEstimate, players: int) -> list[list[int]]:
     """Return each feature's best and worst rank. The best counts those clearly larger, the worst all not smaller."""
     sums = group.sums
     size = sums.sizes[:players] / sums.rows

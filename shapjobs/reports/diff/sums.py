@@ -1,4 +1,4 @@
-"""What a day's `summary` and `scores` say of one group's rows."""
+"""Reads what a day's `summary` and `scores` say of one group's rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Sums:
 
 
 class GroupPart(NamedTuple):
-    """One model's rows of a group, on one day."""
+    """Holds one model's rows of a group, on one day."""
 
     day: Day
     recipe: Recipe

@@ -1,4 +1,4 @@
-"""The report, the comparison of fills and a diff, each as one HTML file that needs no network.
+"""Writes the report, the comparison of fills and a diff, each as one HTML file that needs no network.
 
 Python works out every figure and verdict, and the scripts beside this file draw them with Plotly. Start at `history`,
 and then report.js.

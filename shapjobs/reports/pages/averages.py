@@ -1,4 +1,4 @@
-"""The report's averages over several days: those of each day's baseline, and those of each month."""
+"""Computes the report's averages over several days: those of each day's baseline, and those of each month."""
 
 from collections.abc import Sequence
 

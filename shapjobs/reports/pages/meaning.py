@@ -1,4 +1,4 @@
-"""What a day's values mean, and by which rules it alerts, in sentences."""
+"""Says what a day's values mean, and by which rules it alerts, in sentences."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -41,7 +41,10 @@ def scale_in_words(scale: str, link: str | None, model: ModelSettings) -> str:
 
 
 class Meanings:
-    """The distinct meanings of the days' values. Only the last day's model is loaded, for its link and stability."""
+    """Holds the distinct meanings of the days' values.
+
+    Only the last day's model is loaded, for its link and stability.
+    """
 
     def __init__(self, store: Store, source: Input | None, last: Manifest, versions: Collection[str | None]) -> None:
         self._versions = versions

@@ -1,4 +1,4 @@
-"""Single rows for the report: many of the last day, and fewer of the newest days that alerted."""
+"""Chooses single rows for the report: many of the last day, and fewer of the newest days that alerted."""
 
 import math
 from collections import defaultdict

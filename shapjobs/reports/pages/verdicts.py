@@ -1,4 +1,4 @@
-"""Each night's verdict and alerts, in words that need no glossary."""
+"""Writes each night's verdict and alerts, in words that need no glossary."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -9,7 +9,7 @@ they are. The nearer they come to the row's own attributions, the more of the sa
 import numpy as np
 
 from shapjobs.games.game import PLAY_CELLS, Game, RowPairs
-from shapjobs.solvers.coalitions.index import Index, PlayedRows
+from shapjobs.solvers.coalitions.measure import Measure, PlayedRows
 
 PILOT = 1024  # permutations between two background rows, to learn the players' main effects
 BINS = 16
@@ -18,7 +18,7 @@ REFINING_PERMUTATIONS = 8
 TINY = np.finfo(float).tiny
 
 
-def fit_control_variates(index: Index, background: PlayedRows, columns: np.ndarray, seed: int) -> np.ndarray:
+def fit_control_variates(measure: Measure, background: PlayedRows, columns: np.ndarray, seed: int) -> np.ndarray:
     """Return the controls, as (background rows, outputs, players). `columns` names one feature of each player."""
     random = np.random.default_rng(seed)
     size = len(background.rows)
@@ -26,9 +26,9 @@ def fit_control_variates(index: Index, background: PlayedRows, columns: np.ndarr
     def permutations(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         others = random.integers(size, size=len(rows))
         row_pairs = RowPairs(rows, others, random.integers(2**64, size=len(rows), dtype=np.uint64))
-        step = max(PLAY_CELLS // index.cells**2, 1)
+        step = max(PLAY_CELLS // measure.cells**2, 1)
         parts = (row_pairs.take(slice(i, i + step)) for i in range(0, len(rows), step))
-        attributions = [index.sample(background, part, index.game.active(background.rows, part)) for part in parts]
+        attributions = [measure.sample(background, part, measure.game.active(background.rows, part)) for part in parts]
         return others, np.nan_to_num(np.concatenate(attributions), posinf=0, neginf=0)
 
     rows = random.integers(size, size=PILOT)
@@ -38,8 +38,8 @@ def fit_control_variates(index: Index, background: PlayedRows, columns: np.ndarr
         rounds = (permutations(np.arange(size)) for _ in range(REFINING_PERMUTATIONS))
         effects = np.asarray(sum(sampled + effects[partners] for partners, sampled in rounds)) / REFINING_PERMUTATIONS
     effects -= effects.mean(axis=0)
-    remainders = background.full - index.game.base - effects.sum(axis=2)
-    return effects + remainders[:, :, None] * _shares(index, background, attributions)
+    remainders = background.full - measure.game.base - effects.sum(axis=2)
+    return effects + remainders[:, :, None] * _shares(measure, background, attributions)
 
 
 def for_offsets(control_variates: np.ndarray, game: Game, batch: PlayedRows, row_pairs: RowPairs) -> np.ndarray:
@@ -65,7 +65,7 @@ def _main_effects(values: np.ndarray, rows: np.ndarray, attributions: np.ndarray
     return effects
 
 
-def _shares(index: Index, background: PlayedRows, attributions: np.ndarray) -> np.ndarray:
+def _shares(measure: Measure, background: PlayedRows, attributions: np.ndarray) -> np.ndarray:
     """Return the share of a row's remainder that each player takes.
 
     Only players that were seen to matter take any, so that a feature which the model ignores keeps its 0.
@@ -75,6 +75,6 @@ def _shares(index: Index, background: PlayedRows, attributions: np.ndarray) -> n
         ends = np.array([background.full[:, output].argmax()]), np.array([background.full[:, output].argmin()])
         row_pairs = RowPairs(*ends, np.zeros(1, np.uint64))
         sizes[output] = np.abs(
-            index.sample(background, row_pairs, index.game.active(background.rows, row_pairs))[0, output]
+            measure.sample(background, row_pairs, measure.game.active(background.rows, row_pairs))[0, output]
         )
     return sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)

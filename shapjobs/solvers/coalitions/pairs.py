@@ -12,12 +12,12 @@ import numpy as np
 from shapjobs.common.jit import inner, kernel
 from shapjobs.games.game import Game, RowPairs, coalition_values_in_steps
 from shapjobs.games.rng import uniform
-from shapjobs.solvers.coalitions.index import Index, PlayedRows
+from shapjobs.solvers.coalitions.measure import Measure, PlayedRows
 from shapjobs.solvers.coalitions.shapley import beyond, members, size_weights
 from shapjobs.solvers.pair_numbers import pair_number
 
 
-class Pairs(Index):
+class Pairs(Measure):
     name = "pairs"
 
     def __init__(self, game: Game) -> None:

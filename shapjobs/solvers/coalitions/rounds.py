@@ -10,7 +10,7 @@ from shapjobs.games.game import Game
 from shapjobs.models.encoding.row_hashes import mixed
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.errors import FOR_PERMUTATIONS, PilotNoise, Tally, standard_errors
-from shapjobs.solvers.coalitions.index import PlayedRows
+from shapjobs.solvers.coalitions.measure import PlayedRows
 
 # Takes the unfinished rows, all rows' keys, the pairs of draws done and those to add, and the tally to add them to.
 Play = Callable[[np.ndarray, np.ndarray, int, int, Tally], PilotNoise | None]

@@ -12,7 +12,7 @@ from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.control import fit_control_variates, for_offsets
 from shapjobs.solvers.coalitions.designs import MOST_ORDERS
 from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
-from shapjobs.solvers.coalitions.index import MAX_ENUMERATED, Index, PlayedRows
+from shapjobs.solvers.coalitions.measure import MAX_ENUMERATED, Measure, PlayedRows
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
 
 PILOT_DRAW_PAIRS = (64, 1024)  # the fewest and the most
@@ -28,18 +28,18 @@ class GeneralSampler(RoundSampler):
     random.
     """
 
-    def __init__(self, index: Index, budget: Budget, background: PlayedRows, fits: Fits) -> None:
-        super().__init__(index.game, budget, index.cells, len(index.game.empty))
-        self._index = index
+    def __init__(self, measure: Measure, budget: Budget, background: PlayedRows, fits: Fits) -> None:
+        super().__init__(measure.game, budget, measure.cells, len(measure.game.empty))
+        self._measure = measure
         self._background = background
         self._background_rows = len(self._game.empty)
         self._control_variates = None
         sizes = [*self.rounds, *budget.settling_rounds(sum(self.rounds), self._background_rows)]
-        if index.sums_up and min(self.rounds) < self._background_rows:
+        if measure.sums_up and min(self.rounds) < self._background_rows:
             (self._control_variates,) = fits.once("control variates", self._fit_control_variates)
         self._usual: dict[bool, PilotNoise] = {}
         for stratified in set(map(self._is_stratified, sizes)) if budget.samples and len(background.rows) > 1 else ():
-            squares, fourths = fits.once(f"{index.name} {stratified} noise", partial(self._pilot_noise, stratified))
+            squares, fourths = fits.once(f"{measure.name} {stratified} noise", partial(self._pilot_noise, stratified))
             self._usual[stratified] = PilotNoise(squares, fourths, stratified)
 
     @property
@@ -76,7 +76,7 @@ class GeneralSampler(RoundSampler):
 
         If they are fewer than its size, each draw is a balanced set of orders.
         """
-        if not (self._index.balances and self._is_stratified(size)):
+        if not (self._measure.balances and self._is_stratified(size)):
             return size
         turns = -(-size // self._background_rows)
         return min(
@@ -85,7 +85,7 @@ class GeneralSampler(RoundSampler):
 
     def _draw_pairs_at_once(self) -> int:
         players = self._game.players
-        cells = max(int(self._index.cost(np.array(players))) * players, len(self._game.base) * self._index.cells)
+        cells = max(int(self._measure.cost(np.array(players))) * players, len(self._game.base) * self._measure.cells)
         return max(PLAY_CELLS // (2 * max(cells, 16)), 1)
 
     def _draw_stratified(
@@ -97,11 +97,11 @@ class GeneralSampler(RoundSampler):
         row_pairs = RowPairs(row, background_row, key[::2])
         active = self._game.active(batch.rows, row_pairs)
         players = active.sum(axis=1)
-        affordable = 2.0 ** np.minimum(players, 60) - 2 <= ENUMERATION_SLACK * 2 * turns * self._index.cost(players)
+        affordable = 2.0 ** np.minimum(players, 60) - 2 <= ENUMERATION_SLACK * 2 * turns * self._measure.cost(players)
         whole = (affordable & (players <= MAX_ENUMERATED)) | self._budget.enumerates
         first = whole & (turn == 0)
         if first.any():
-            exact = self._index.enumerate(batch, row_pairs.take(first), active[first])
+            exact = self._measure.enumerate(batch, row_pairs.take(first), active[first])
             tally.add_exact(row[first], np.full(len(exact), size / self._background_rows), exact)
         drawn = np.flatnonzero(~whole)
         if len(drawn):
@@ -110,35 +110,35 @@ class GeneralSampler(RoundSampler):
             sets = -(-self._slots(size) // self._background_rows)  # for each background row; they share out its turns
             orders = -((turn - turns) // sets)
             if self._slots(size) < size:
-                draws = self._index.sample_sets(batch, draw_pairs, active[twice], orders[twice])
+                draws = self._measure.sample_sets(batch, draw_pairs, active[twice], orders[twice])
             else:
-                draws = self._index.sample(batch, draw_pairs, active[twice])
+                draws = self._measure.sample(batch, draw_pairs, active[twice])
             weight = size / self._background_rows / turns * orders
-            tally.add_draw_pairs(row[drawn], weight[drawn], draws, self._index.exposed(active[drawn]), orders[drawn])
+            tally.add_draw_pairs(row[drawn], weight[drawn], draws, self._measure.exposed(active[drawn]), orders[drawn])
 
     def _draw(self, batch: PlayedRows, row: np.ndarray, key: np.ndarray, tally: Tally) -> None:
         """Draw against random background rows, and add their control variates."""
         row_pairs = RowPairs(np.repeat(row, 2), (key % np.uint64(self._background_rows)).astype(np.int64), key)
-        measure = self._index.enumerate if self._budget.enumerates else self._index.sample
-        draws = measure(batch, row_pairs, self._game.active(batch.rows, row_pairs))
+        play = self._measure.enumerate if self._budget.enumerates else self._measure.sample
+        draws = play(batch, row_pairs, self._game.active(batch.rows, row_pairs))
         if self._control_variates is not None and batch.rows.offset is not None:
             draws += for_offsets(self._control_variates, self._game, batch, row_pairs)
         elif self._control_variates is not None:
             draws += self._control_variates[row_pairs.background_row]
-        exposed = np.repeat(self._index.exposed(self._game.relevant[None]), len(row), axis=0)
+        exposed = np.repeat(self._measure.exposed(self._game.relevant[None]), len(row), axis=0)
         tally.add_draw_pairs(row, np.ones(len(row)), draws, exposed)
 
     def _fit_control_variates(self) -> Arrays:
-        return (fit_control_variates(self._index, self._background, self._game.columns, self._budget.seed),)
+        return (fit_control_variates(self._measure, self._background, self._game.columns, self._budget.seed),)
 
     def _pilot_noise(self, stratified: bool) -> Arrays:
         """Measure the noise of explaining background rows, which warns of what a row's few draws may have missed."""
         players = np.array(self._game.players)
         random = np.random.default_rng([self._budget.seed, 1])
-        cost = 2.0**players if self._budget.enumerates else self._index.cost(players) + 1
+        cost = 2.0**players if self._budget.enumerates else self._measure.cost(players) + 1
         count = int(np.clip(PILOT_COALITIONS / (2 * cost), *PILOT_DRAW_PAIRS))
         step = self._draw_pairs_at_once()
-        sums = np.zeros((2, len(self._game.base), self._index.cells))
+        sums = np.zeros((2, len(self._game.base), self._measure.cells))
         for size in (min(step, count - start) for start in range(0, count, step)):
             pilot_rows = self._background.take(random.integers(len(self._background.rows), size=size))
             tally = Tally.empty(size, *sums.shape[1:])

@@ -10,12 +10,12 @@ from shapjobs.common.jit import inner, kernel
 from shapjobs.games.game import Game, RowPairs, coalition_values_in_steps
 from shapjobs.games.rng import uniform
 from shapjobs.solvers.coalitions.designs import MOST_PLAYERS, balanced_orders
-from shapjobs.solvers.coalitions.index import Index, PlayedRows
+from shapjobs.solvers.coalitions.measure import Measure, PlayedRows
 
 RECURRING_PLAYERS = 32  # with more, too few coalitions come twice to look for them
 
 
-class Shapley(Index):
+class Shapley(Measure):
     name, sums_up = "values", True
 
     def __init__(self, game: Game) -> None:

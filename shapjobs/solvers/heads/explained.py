@@ -10,7 +10,7 @@ from shapjobs.games.fits import Arrays, Fits
 from shapjobs.games.game import Game
 from shapjobs.models.structure.head import Head
 from shapjobs.models.structure.margins import MarginInputs
-from shapjobs.solvers.coalitions.index import PlayedRows
+from shapjobs.solvers.coalitions.measure import PlayedRows
 from shapjobs.solvers.heads.picks import Slices, find_chances
 from shapjobs.solvers.heads.slopes import mean_slopes
 from shapjobs.solvers.joint.parts import JointRows

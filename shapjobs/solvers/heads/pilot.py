@@ -4,7 +4,7 @@ import numpy as np
 
 from shapjobs.games.fits import Arrays
 from shapjobs.solvers.coalitions.budget import DEFAULT_SAMPLES
-from shapjobs.solvers.coalitions.index import PlayedRows
+from shapjobs.solvers.coalitions.measure import PlayedRows
 from shapjobs.solvers.heads.draws import Draws
 from shapjobs.solvers.heads.explained import MarginBackground
 from shapjobs.solvers.mixtures.blocks import PAIRS

@@ -10,7 +10,7 @@ from shapjobs.models.encoding.row_hashes import mixed
 from shapjobs.models.structure.head import ROUNDING
 from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.errors import PilotNoise, Tally
-from shapjobs.solvers.coalitions.index import PlayedRows
+from shapjobs.solvers.coalitions.measure import PlayedRows
 from shapjobs.solvers.coalitions.rounds import Estimate, RoundSampler
 from shapjobs.solvers.heads.draws import Draws, choose_design
 from shapjobs.solvers.heads.explained import ExplainedRows, MarginBackground

@@ -1,1 +1,4 @@
-"""Which rows belong to which day. Start at `folders` for date= folders, and at `survey` for days from a column."""
+"""Finds which rows belong to which day.
+
+Start at `folders` for date= folders, and at `survey` for days from a column.
+"""

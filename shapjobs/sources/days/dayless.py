@@ -20,7 +20,7 @@ from shapjobs.storage.location import FileInfo
 
 @dataclass(frozen=True)
 class Dayless:
-    """The rows of one file that have no day."""
+    """Holds the rows of one file that have no day."""
 
     file: str
     rows: int  # that pass the job's filters

@@ -1,4 +1,4 @@
-"""Which input has arrived for which day, where days are Hive's folders."""
+"""Finds which input has arrived for which day, where days are Hive's folders."""
 
 import datetime as dt
 import re

@@ -1,4 +1,4 @@
-"""Which rows of which files lie in each day. Statistics answer where they can, and the day's column where not."""
+"""Finds which rows of which files lie in each day. Statistics answer where they can, and the day's column where not."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ ELSEWHERE = NO_DAY - 1
 
 @dataclass
 class FileDays:
-    """Where one file has the rows of each day. It is complete for the days from `first` to `last`."""
+    """Says where one file has the rows of each day. It is complete for the days from `first` to `last`."""
 
     info: FileInfo
     first: int

@@ -1,1 +1,1 @@
-"""The kinds of input: plain Parquet, Delta and Iceberg. Each is a `Source`. Start at `parquet`."""
+"""Holds the kinds of input: plain Parquet, Delta and Iceberg. Each is a `Source`. Start at `parquet`."""

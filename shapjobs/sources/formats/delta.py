@@ -1,4 +1,4 @@
-"""A Delta table. deltalake replays its log; the files are read like any other Parquet."""
+"""Reads a Delta table. deltalake replays its log; the files are read like any other Parquet."""
 
 import base64
 import json
@@ -62,7 +62,9 @@ class DeltaSource(TableSource):
             "name": pa.array(map(unquote, actions["path"].to_pylist()), pa.string()),
             "size": actions["size_bytes"],
             "modified": pc.divide(actions["modification_time"], 1000.0),
-            "deletes": pa.array([each and json.dumps(each) for each in vectors or [None] * len(actions)], pa.string()),
+            "deletes": pa.array(
+                [vector and json.dumps(vector) for vector in vectors or [None] * len(actions)], pa.string()
+            ),
         }
         constants = pa.table({name: _member(actions, "partition", name) for name in parted})
         source = cls(root, Snapshot(str(log.version()), plain_schema(schema), stored_as, pa.table(files), constants))
@@ -84,7 +86,7 @@ class DeltaSource(TableSource):
         with delta_faults(self.root):
             texts = partition_texts(self.root, self._log.version(), self._actions["path"].to_pylist())
             (key,) = _stored_as(pa.schema(self._log.schema().to_arrow()).field(name), _mapping_mode(self._log))[1]
-        zoneless = [not re.search(r"^$|Z$|[+-]\d\d:?\d\d$", each.get(key) or "") for each in texts]
+        zoneless = [not re.search(r"^$|Z$|[+-]\d\d:?\d\d$", values.get(key) or "") for values in texts]
         if any(zoneless):
             taken_for_utc = constants[name]
             meant = rule.instants(taken_for_utc.cast(pa.timestamp("us"))).cast(taken_for_utc.type)

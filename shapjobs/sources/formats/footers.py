@@ -1,4 +1,4 @@
-"""What a Parquet file's footer says."""
+"""Reads what a Parquet file's footer says."""
 
 import json
 import re

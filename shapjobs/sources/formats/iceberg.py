@@ -1,4 +1,4 @@
-"""An Iceberg table. pyiceberg asks the catalog and plans the files, which are read like any other Parquet."""
+"""Reads an Iceberg table. pyiceberg asks the catalog and plans the files, which are read like any other Parquet."""
 
 import errno
 import io
@@ -59,7 +59,7 @@ class IcebergSource(TableSource):
             "modified": -np.arange(len(tasks), dtype=float),  # the newest come first
             "deletes": pa.array([_deletes(task) for task in tasks], pa.string()),
         }
-        names = {each.field_id: each.names for each in (table.name_mapping() or ())}
+        names = {mapped.field_id: mapped.names for mapped in (table.name_mapping() or ())}
         stored_as = {field.name: (field.field_id, names.get(field.field_id, [])) for field in table.schema().fields}
         constants = _constants(table, schema, [task.file for task in tasks])
         snapshot = Snapshot(str(current and current.snapshot_id), schema, stored_as, pa.table(files), constants)
@@ -125,7 +125,10 @@ class _CatalogFile(Readable):
 
 
 class _Stream(io.RawIOBase):
-    """A file whose faults are those of the storage. Arrow's clients raise the same for a busy server as for damage."""
+    """Represents a file whose faults are those of the storage.
+
+    Arrow's clients raise the same for a busy server as for damage.
+    """
 
     def __init__(self, url: str, stream: Any) -> None:
         self._url = url
@@ -225,7 +228,7 @@ def _constants(table: Any, schema: pa.Schema, files: Sequence[Any]) -> pa.Table:
     }
     columns = {}
     for field in table.schema().fields:
-        if field.initial_default is not None or any(field.field_id in each for each in places.values()):
+        if field.initial_default is not None or any(field.field_id in field_ids for field_ids in places.values()):
             found = ((file, places[file.spec_id].get(field.field_id)) for file in files)
             values = [field.initial_default if place is None else file.partition[place] for file, place in found]
             columns[field.name] = pa.array(values, schema.field(field.name).type)
@@ -245,5 +248,5 @@ def _deletion_vector(file: Readable, data_file: str) -> np.ndarray:
 
     vectors = deletion_vectors_from_puffin_file(PuffinFile(file.read_bytes()))
     # pyiceberg offers a vector to every file of its partition, where the manifest has no bounds of its path.
-    own = [vector.to_vector().to_numpy() for vector in vectors if vector.referenced_data_file == data_file]
-    return np.concatenate([np.zeros(0, np.int64), *own])
+    of_file = [vector.to_vector().to_numpy() for vector in vectors if vector.referenced_data_file == data_file]
+    return np.concatenate([np.zeros(0, np.int64), *of_file])

@@ -1,4 +1,4 @@
-"""What an Iceberg manifest says of one column's values in a file."""
+"""Reads what an Iceberg manifest says of one column's values in a file."""
 
 import datetime as dt
 from typing import Any

@@ -1,4 +1,4 @@
-"""Plain Parquet files."""
+"""Reads plain Parquet files."""
 
 import base64
 from collections.abc import Iterator, Sequence

@@ -91,7 +91,8 @@ def _side_by_side(streams: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
             names = [name for part in parts for name in part.schema.names]
             yield pa.Table.from_arrays([column[:rows] for part in parts for column in part.columns], names)
             held = [
-                part[rows:] if len(part) > rows else next(each, None) for part, each in zip(parts, readers, strict=True)
+                part[rows:] if len(part) > rows else next(batches, None)
+                for part, batches in zip(parts, readers, strict=True)
             ]
 
 

@@ -1,4 +1,4 @@
-"""What Delta and Iceberg share: a log names the Parquet files of a snapshot, and says how to read each."""
+"""Holds what Delta and Iceberg share: a log names the Parquet files of a snapshot, and says how to read each."""
 
 import base64
 import json
@@ -29,7 +29,7 @@ FIELD_ID = b"PARQUET:field_id"
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What a table's log says of one version."""
+    """Holds what a table's log says of one version."""
 
     id: str
     schema: pa.Schema
@@ -40,7 +40,7 @@ class Snapshot:
 
 
 class TableSource(Source):
-    """A table with a log. Workers get their files' part of the snapshot, and never read the log."""
+    """Represents a table with a log. Workers get their files' part of the snapshot, and never read the log."""
 
     def __init__(self, root: Location, snapshot: Snapshot) -> None:
         super().__init__(root)
@@ -142,7 +142,9 @@ class TableSource(Source):
         footer = read_footer(self.file(name))
         field = self._snapshot.schema.field(column)
         stored = self._stored_names(name, footer.schema.to_arrow_schema(), [column]).get(column)
-        if stored is None or any(each.path == stored and each.physical_type == "INT96" for each in footer.schema):
+        if stored is None or any(
+            stored_column.path == stored and stored_column.physical_type == "INT96" for stored_column in footer.schema
+        ):
             return None
         bounds = column_bounds(footer, stored)
         return bounds and bounds._replace(low=_as(bounds.low, field), high=_as(bounds.high, field))

@@ -1,1 +1,1 @@
-"""Input from a database. Start at `source`."""
+"""Reads input from a database. Start at `source`."""

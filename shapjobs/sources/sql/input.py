@@ -1,4 +1,4 @@
-"""A job's input, where that is in a database. The database itself says which rows each day has."""
+"""Reads a job's input, where that is in a database. The database itself says which rows each day has."""
 
 import datetime as dt
 import os

@@ -1,4 +1,4 @@
-"""A table, view or query, read from one snapshot of its database."""
+"""Reads a table, view or query, read from one snapshot of its database."""
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ CLOCK_CHANGE = dt.timedelta(hours=2)
 
 
 class RowCount(NamedTuple):
-    """The number and the checksum of the rows of one day, or of all rows."""
+    """Holds the number and the checksum of the rows of one day, or of all rows."""
 
     rows: int
     checksum: str | None

@@ -1,4 +1,4 @@
-"""A database's rows as a source. Each day stands in for a file, whose size is its number of rows.
+"""Reads a database's rows as a source. Each day stands in for a file, whose size is its number of rows.
 
 Only the driver talks to the database. It stages each day that is due as Parquet, and workers read that.
 """
@@ -217,7 +217,7 @@ class _Day(Readable):
 
 
 class _Staged(ParquetSource):
-    """What a worker reads in place of the database."""
+    """Holds what a worker reads in place of the database."""
 
     def file(self, name: str) -> Readable:
         return self.root

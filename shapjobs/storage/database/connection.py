@@ -1,4 +1,4 @@
-"""One connection, whose faults become our own errors and never show a password."""
+"""Provides one connection, whose faults become our own errors and never show a password."""
 
 import re
 import weakref
@@ -32,7 +32,10 @@ def dialect_of(uri: SecretStr) -> Postgres:
 
 
 class Connection:
-    """A connection for one thread at a time. A fault that may pass raises NotReady, and any other JobRefused."""
+    """Represents a connection for one thread at a time.
+
+    A fault that may pass raises NotReady, and any other JobRefused.
+    """
 
     def __init__(self, uri: SecretStr) -> None:
         self.dialect = dialect_of(uri)

@@ -1,4 +1,4 @@
-"""PostgreSQL's dialect: its driver, its quoting, its types, and every statement that is not standard SQL."""
+"""Provides PostgreSQL's dialect: its driver, its quoting, its types, and every statement that is not standard SQL."""
 
 import re
 from collections.abc import Sequence

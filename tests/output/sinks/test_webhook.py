@@ -117,7 +117,7 @@ def test_a_typo_does_not_print_the_address(daily, cli, typo):
 @pytest.mark.slow
 def test_retry_after_is_honoured(receiver, daily, monkeypatch, wait, posts):
     receiver.answers, receiver.headers = [429], {"Retry-After": wait}
-    monkeypatch.setattr("shapjobs.output.sinks.webhook.time", clock := Mock(monotonic=time.monotonic))
+    monkeypatch.setattr("shapjobs.output.sinks.webhook.time", clock := Mock(wraps=time, sleep=Mock()))
     daily.run()
     assert len(receiver.posts) == posts
     assert max(call.args[0] for call in clock.sleep.call_args_list) == (7 if wait == "7" else 0)

@@ -5,7 +5,7 @@ import datetime as dt
 import pytest
 
 from shapjobs.common.partition import Partition
-from shapjobs.pipeline.plan.decision import Action, Arrived, Change, Facts, Loss, Neighbours, Stored, decide
+from shapjobs.pipeline.plan.decision import Action, Arrived, Change, Facts, Neighbours, RowLoss, Stored, decide
 from shapjobs.pipeline.request import Request
 
 DAY = dt.date(2024, 3, 1)
@@ -20,7 +20,7 @@ REQUESTS = {
 WAIT, LEAVE, KEEP, EMPTY, REDO, JOBS, OWN, NEAR, FAIL, WHY, WHICH, REFUSE = Action
 NONE, UNREADABLE, EXPIRED, DAMAGED, WHOLE = Stored
 NOTHING, UNFINISHED, FAULTY, SAME, NEW, FEWER, GONE = Arrived
-OLD, UNSAID = {"loss": Loss.PAST_RETENTION}, {"loss": Loss.UNDECLARED}
+OLD, UNSAID = {"loss": RowLoss.PAST_RETENTION}, {"loss": RowLoss.UNDECLARED}
 
 # The facts, and the action for each of the requests in turn.
 CASES = {

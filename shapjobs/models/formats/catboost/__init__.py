@@ -1,4 +1,4 @@
-"""CatBoost models, from cbm or JSON. Start here; `trees` and `columns` read what `saved` exports."""
+"""Reads CatBoost models, from cbm or JSON. Start here; `trees` and `columns` read what `saved` exports."""
 
 import json
 import tempfile
@@ -20,7 +20,7 @@ from shapjobs.models.encoding.frames import FrameEncoder
 from shapjobs.models.encoding.rows import Problems, Rows, note_problem
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.booster import Booster, boosting_rounds, try_loading, without_byte_order_mark
-from shapjobs.models.formats.catboost.columns import Columns
+from shapjobs.models.formats.catboost.columns import TestedColumns
 from shapjobs.models.formats.catboost.saved import exported, spelled
 from shapjobs.models.formats.catboost.trees import read_forest
 from shapjobs.models.formats.frames import FramePredictor
@@ -121,7 +121,7 @@ class CatBoostPredictor(FramePredictor, Booster):
         self._response = "Probability" if self.classifies else _regressors_response(loss)
         if self._response != {"identity": "RawFormulaVal", "exp": "Exponent"}.get(self.link.kind, "Probability"):
             self.link = None
-        self._columns = Columns(saved, len(features))
+        self._columns = TestedColumns(saved, len(features))
         self.forest = read_forest(saved, self._columns, rounds)
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:

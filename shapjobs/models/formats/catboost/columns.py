@@ -1,4 +1,4 @@
-"""The columns that CatBoost's trees test: its features, and then its statistics of categories.
+"""Reads the columns that CatBoost's trees test: its features, and then its statistics of categories.
 
 A statistic is stored by the hash of a combination of categories and of other splits (Prokhorenkova and others,
 CatBoost: unbiased boosting with categorical features, 2018). That hash is linear in its elements, modulo 2^64.
@@ -19,7 +19,7 @@ NO_KEY = 2**64 - 1  # of an empty bucket
 _COUNTERS = ("Counter", "FeatureFreq")
 
 
-class Columns:
+class TestedColumns:
     def __init__(self, saved: Json, features: int) -> None:
         info = saved["features_info"]
         self._saved = saved

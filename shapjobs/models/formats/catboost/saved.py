@@ -1,4 +1,4 @@
-"""What CatBoost tells only through its export to JSON: its trees, and the hashes of categories."""
+"""Reads what CatBoost tells only through its export to JSON: its trees, and the hashes of categories."""
 
 import json
 import tempfile

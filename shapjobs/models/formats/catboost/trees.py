@@ -1,17 +1,17 @@
-"""CatBoost's trees, as a forest."""
+"""Reads CatBoost's trees, as a forest."""
 
 from typing import Any
 
 import numpy as np
 
-from shapjobs.models.formats.catboost.columns import Columns, Split
+from shapjobs.models.formats.catboost.columns import Split, TestedColumns
 from shapjobs.models.formats.catboost.saved import Json
 from shapjobs.models.structure.forest import Forest, Tree, join_trees
 
 _LEAF: Split = (-1, 0.0, False, -1)
 
 
-def read_forest(saved: Json, columns: Columns, rounds: int) -> Forest:
+def read_forest(saved: Json, columns: TestedColumns, rounds: int) -> Forest:
     scale, bias = saved["scale_and_bias"]
     reader = _Reader(columns, scale, len(bias))
     read = reader.symmetric if "oblivious_trees" in saved else reader.nested
@@ -22,7 +22,7 @@ def read_forest(saved: Json, columns: Columns, rounds: int) -> Forest:
 class _Reader:
     """Reads CatBoost's trees from its JSON."""
 
-    def __init__(self, columns: Columns, scale: float, outputs: int) -> None:
+    def __init__(self, columns: TestedColumns, scale: float, outputs: int) -> None:
         self._split = columns.split
         self._scale = scale
         self._outputs = outputs

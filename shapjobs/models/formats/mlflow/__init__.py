@@ -1,4 +1,4 @@
-"""A model in MLflow's layout: in a folder, a run or the registry.
+"""Reads a model in MLflow's layout: in a folder, a run or the registry.
 
 Where `MLmodel` names a file of a format that shapjobs reads, that file is the model, and workers need no MLflow.
 """

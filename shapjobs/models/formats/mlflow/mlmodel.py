@@ -1,4 +1,4 @@
-"""What a model's `MLmodel` file says."""
+"""Reads what a model's `MLmodel` file says."""
 
 import json
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Any other model in MLflow's layout, through its `pyfunc`."""
+"""Reads any other model in MLflow's layout, through its `pyfunc`."""
 
 from dataclasses import replace
 from functools import partial

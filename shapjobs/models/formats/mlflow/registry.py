@@ -56,4 +56,4 @@ def _resolved(mlflow: Any, uri: str) -> str:
         versions = client.get_latest_versions(name, None if label.lower() == "latest" else [label])
     if not versions:
         raise LookupError(f"the model has no version in the stage {label!r}")
-    return f"models:/{name}/{max(int(each.version) for each in versions)}"
+    return f"models:/{name}/{max(int(registered.version) for registered in versions)}"

@@ -1,4 +1,4 @@
-"""An ONNX graph, run by onnxruntime. Its tree ensembles and dense nets are read. Start here."""
+"""Runs an ONNX graph with onnxruntime, and reads its tree ensembles and dense nets. Start here."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The tree ensembles of ai.onnx.ml, as a forest."""
+"""Reads the tree ensembles of ai.onnx.ml, as a forest."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,8 +19,8 @@ _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 
 @dataclass
-class Nodes:
-    """The nodes of all trees, leaves included."""
+class EnsembleNodes:
+    """Holds the nodes of all trees, leaves included."""
 
     roots: np.ndarray
     mode: np.ndarray
@@ -60,7 +60,7 @@ def ensemble_scores(node: onnx.NodeProto, inputs: Inputs) -> list[Score]:
     return [-score + (1 if is_share else 0), score]
 
 
-def _of_opset_3(keys: dict[str, Any], targets: int) -> Nodes:
+def _of_opset_3(keys: dict[str, Any], targets: int) -> EnsembleNodes:
     """Read the older encoding, in which a node is named by its tree and its id there, and a root comes first."""
     tree = np.array(keys["nodes_treeids"], np.int64)
     kind = "class" if "class_ids" in keys else "target"
@@ -75,7 +75,7 @@ def _of_opset_3(keys: dict[str, Any], targets: int) -> Nodes:
     np.add.at(
         value, (find(keys[f"{kind}_treeids"], keys[f"{kind}_nodeids"]), keys[f"{kind}_ids"]), keys[f"{kind}_weights"]
     )
-    return Nodes(
+    return EnsembleNodes(
         roots=np.sort(np.unique(tree, return_index=True)[1]),
         mode=np.array([_MODES.index(mode) for mode in keys["nodes_modes"]]),
         column=np.array(keys["nodes_featureids"]),
@@ -88,7 +88,7 @@ def _of_opset_3(keys: dict[str, Any], targets: int) -> Nodes:
     )
 
 
-def _of_opset_5(keys: dict[str, Any]) -> Nodes:
+def _of_opset_5(keys: dict[str, Any]) -> EnsembleNodes:
     """Read the newer encoding, which lists the leaves apart. Here they follow the other nodes."""
     tests = len(keys["nodes_modes"])
     leaves = len(keys["leaf_weights"])
@@ -103,7 +103,7 @@ def _of_opset_5(keys: dict[str, Any]) -> Nodes:
     value[tests + np.arange(leaves), keys["leaf_targetids"]] = keys["leaf_weights"]
     listed = np.asarray(keys.get("membership_values", []), np.float64)
     sets = (members[~np.isnan(members)].tolist() for members in np.split(listed, np.flatnonzero(np.isnan(listed))))
-    return Nodes(
+    return EnsembleNodes(
         roots=np.array(keys["tree_roots"]),
         mode=padded(keys["nodes_modes"], LEAF),
         column=padded(keys["nodes_featureids"]),
@@ -116,7 +116,7 @@ def _of_opset_5(keys: dict[str, Any]) -> Nodes:
     )
 
 
-def _scores(nodes: Nodes, bias: np.ndarray, inputs: Inputs) -> list[Score]:
+def _scores(nodes: EnsembleNodes, bias: np.ndarray, inputs: Inputs) -> list[Score]:
     width = len(inputs.owners)
     sets = _as_thresholds(nodes, len(inputs.owners))
     sources = [*range(width), *(column for column, _ in sets)]
@@ -127,7 +127,7 @@ def _scores(nodes: Nodes, bias: np.ndarray, inputs: Inputs) -> list[Score]:
     return trees(forest, inputs.then(partial(_with_memberships, sets), sources))
 
 
-def _as_thresholds(nodes: Nodes, width: int) -> list[tuple[int, tuple[float, ...]]]:
+def _as_thresholds(nodes: EnsembleNodes, width: int) -> list[tuple[int, tuple[float, ...]]]:
     """Make every test `x <= threshold`. A test of equality gets a column of its own, which is 0 where it holds."""
     sets: dict[tuple[int, tuple[float, ...]], int] = {}
     of_sets = np.flatnonzero(np.isin(nodes.mode, (EQ, NEQ, MEMBER)))
@@ -146,7 +146,7 @@ def _as_thresholds(nodes: Nodes, width: int) -> list[tuple[int, tuple[float, ...
     return list(sets)
 
 
-def _chain(nodes: Nodes, node: int) -> tuple[tuple[float, ...], int]:
+def _chain(nodes: EnsembleNodes, node: int) -> tuple[tuple[float, ...], int]:
     """Join a chain of tests of equality that share their true branch, as converters write a set of categories."""
     members = nodes.members.get(node, [nodes.threshold[node]])
     last = node
@@ -159,7 +159,7 @@ def _chain(nodes: Nodes, node: int) -> tuple[tuple[float, ...], int]:
     return tuple(sorted(members)), int(nodes.no[last])
 
 
-def _tree(nodes: Nodes, root: int) -> Tree:
+def _tree(nodes: EnsembleNodes, root: int) -> Tree:
     """Number one tree level by level. A node that two branches share, as in an oblivious tree, is repeated."""
     levels = [np.array([root])]
     count = 1

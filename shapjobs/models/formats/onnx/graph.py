@@ -1,4 +1,4 @@
-"""An ONNX graph: its inputs, what makes each tensor, and a way to run it up to any one."""
+"""Reads an ONNX graph: its inputs, what makes each tensor, and a way to run it up to any one."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -33,7 +33,7 @@ class Graph:
         if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in graph.initializer):
             raise JobRefused("its weights are in another file. Load them with it, or pass the graph's path.")
         self.makers = {name: node for node in graph.node for name in node.output}
-        self.inputs = [_input(each) for each in graph.input if each.name not in self._constants]
+        self.inputs = [_input(declared) for declared in graph.input if declared.name not in self._constants]
         self.outputs = list(graph.output)
         if not (self.inputs and self.outputs):
             raise JobRefused("the graph has no input, or no output.")
@@ -75,7 +75,7 @@ class Graph:
             for attribute in node.attribute:
                 if (node.op_type, attribute.name) == ("OneHotEncoder", "zeros"):
                     attribute.i = 1
-        for name in set(tensors) - {each.name for each in self.outputs}:
+        for name in set(tensors) - {output.name for output in self.outputs}:
             model.graph.output.add().name = name
         return _session(model).run(tensors, feeds)
 
@@ -84,7 +84,7 @@ class Graph:
         needed = {tensor}
         for node in reversed(self._model.graph.node):
             if not needed.isdisjoint(node.output):
-                if any(each.HasField("g") for each in node.attribute):
+                if any(attribute.HasField("g") for attribute in node.attribute):
                     return None
                 needed.update(node.input)
         return needed
@@ -116,7 +116,7 @@ def attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
     def plain(value: Any) -> Any:
         if isinstance(value, list) and value and isinstance(value[0], bytes):
-            return [each.decode() for each in value]
+            return [text.decode() for text in value]
         if isinstance(value, onnx.TensorProto):
             return onnx.numpy_helper.to_array(value)
         return value.decode() if isinstance(value, bytes) else value
@@ -126,7 +126,9 @@ def attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 def _input(info: onnx.ValueInfoProto) -> GraphInput:
     tensor = info.type.tensor_type
-    sizes = [each.dim_value or None for each in tensor.shape.dim] if tensor.HasField("shape") else [None, None]
+    sizes = (
+        [dimension.dim_value or None for dimension in tensor.shape.dim] if tensor.HasField("shape") else [None, None]
+    )
     if not tensor.elem_type or len(sizes) not in (1, 2):
         raise JobRefused(f"the graph's input {info.name!r} is not a column or a table of rows.")
     if sizes[0]:

@@ -1,4 +1,4 @@
-"""The nodes of which a dense net is made."""
+"""Reads the nodes of which a dense net is made."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +25,7 @@ def with_node(graph: Graph, node: onnx.NodeProto, network_of: Callable[[str], Ne
         if gate and gate.op_type == "Sigmoid" and gate.input[0] == given[0]:
             return network_of(given[0]).activated("silu")
     if len(given) == 1 and (constants[0] is None or kind in ("Add", "Mul")):
-        numbers = [np.asarray(each, np.float64) for each in constants if each is not None]
+        numbers = [np.asarray(operand, np.float64) for operand in constants if operand is not None]
         try:
             return _with_step(network_of(given[0]), kind, numbers, attributes(node))
         except (ValueError, IndexError):  # its shapes are not those of a dense layer

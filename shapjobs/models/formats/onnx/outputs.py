@@ -1,4 +1,4 @@
-"""Which tensor of a graph is its score, and which is the margin behind that."""
+"""Finds which tensor of a graph is its score, and which is the margin behind that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _LINKS = {"Sigmoid": Link("sigmoid"), "Softmax": Link("softmax"), "Exp": Link("e
 
 @dataclass(frozen=True)
 class Output:
-    """The tensor that holds a graph's scores, and what kind of scores they are."""
+    """Describes the tensor that holds a graph's scores, and what kind of scores they are."""
 
     tensor: str
     classes: list[Any]  # where the graph names them
@@ -35,7 +35,7 @@ class Output:
             tensor = node.input[0]
             classes = _classes(node)
         else:
-            classifiers = (each for each in graph.makers.values() if each.op_type.endswith("Classifier"))
+            classifiers = (maker for maker in graph.makers.values() if maker.op_type.endswith("Classifier"))
             last = next(classifiers, None)
             classes = _classes(last) if last and _has_labels(graph) else []
         last, margins = _last_step(graph, tensor)
@@ -50,7 +50,7 @@ class Output:
 
 def _by_trial(graph: Graph, tensor: str, classes: list[Any], widths: Sequence[int]) -> tuple[bool, int | None]:
     """Find out by trial whether a classifier's scores are probabilities, and which column is the second class's."""
-    label = [each.name for each in graph.outputs if not _is_score(each)][:1]
+    label = [declared.name for declared in graph.outputs if not _is_score(declared)][:1]
     try:
         scores, *labels = graph.answers([tensor, *label], _made_up_rows(graph.inputs, widths))
     except Exception as error:  # onnxruntime has a type for each status
@@ -83,7 +83,7 @@ def _made_up_rows(inputs: Sequence[GraphInput], widths: Sequence[int]) -> dict[s
 
 
 def chosen_output(graph: Graph, name: str | None) -> str:
-    scores = [each.name for each in graph.outputs if _is_score(each)]
+    scores = [declared.name for declared in graph.outputs if _is_score(declared)]
     if name in scores or (name is None and len(scores) == 1):
         return name or scores[0]
     if not scores:
@@ -100,7 +100,9 @@ def _has_labels(graph: Graph) -> bool:
 
 
 def _classes(node: onnx.NodeProto) -> list[Any]:
-    return next((list(each) for name, each in attributes(node).items() if name.startswith("classlabels") and each), [])
+    return next(
+        (list(labels) for name, labels in attributes(node).items() if name.startswith("classlabels") and labels), []
+    )
 
 
 def _last_step(graph: Graph, tensor: str) -> tuple[str, str]:

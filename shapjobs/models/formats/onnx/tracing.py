@@ -31,8 +31,8 @@ class Tracer:
         self._scores: dict[tuple[str, bool], list[Score]] = {}
         # For one row of each tensor: the feature that each value is made from.
         self._owners = {
-            each.name: np.flatnonzero(input_of == number).reshape((1, -1) if each.rank == 2 else (1,))
-            for number, each in enumerate(graph.inputs)
+            graph_input.name: np.flatnonzero(input_of == number).reshape((1, -1) if graph_input.rank == 2 else (1,))
+            for number, graph_input in enumerate(graph.inputs)
         }
 
     def scores(self, tensor: str, untransformed: bool = False) -> list[Score]:
@@ -97,8 +97,8 @@ class Tracer:
         first = given[0]
         if kind == "Concat" and len(given) == len(constants):
             return np.concatenate(given, keys["axis"])
-        if kind in _EACH_BY_ITSELF and all(np.array_equal(each, first) for each in given):
-            shapes = (each.shape for each in constants if each is not None)
+        if kind in _EACH_BY_ITSELF and all(np.array_equal(operand, first) for operand in given):
+            shapes = (operand.shape for operand in constants if operand is not None)
             return np.broadcast_to(first, np.broadcast_shapes(first.shape, *shapes))
         if kind == "OneHotEncoder":
             return np.repeat(first[..., None], len(keys.get("cats_strings") or keys["cats_int64s"]), axis=-1)

@@ -1,4 +1,4 @@
-"""Any scikit-learn estimator or pipeline, from joblib, pickle or skops."""
+"""Reads any scikit-learn estimator or pipeline, from joblib, pickle or skops."""
 
 import inspect
 import warnings
@@ -176,7 +176,13 @@ def _type_of_skorch_input(estimator: Any) -> str | None:
         return None
     module: Any = getattr(estimator, "module_", None)
     arguments = inspect.signature(module.forward).parameters.values() if module else ()
-    if sum(each.default is each.empty and each.kind == each.POSITIONAL_OR_KEYWORD for each in arguments) != 1:
+    if (
+        sum(
+            argument.default is argument.empty and argument.kind == argument.POSITIONAL_OR_KEYWORD
+            for argument in arguments
+        )
+        != 1
+    ):
         return None
     return "float64" if "float64" in str(getattr(next(module.parameters(), None), "dtype", "")) else "float32"
 
@@ -191,7 +197,7 @@ def _widest_table(fitted: dict[str, Any]) -> int:
     """Return the width of a step's inputs, of a net's widest layer, or of a kernel over the training rows."""
     layers = fitted["intercepts_"] if isinstance(fitted.get("intercepts_"), list) else []
     arrays = (fitted.get("X_fit_", ()), fitted.get("X_train_", ()), *layers)
-    lengths = (each.shape[0] for each in arrays if getattr(each, "ndim", 0))
+    lengths = (array.shape[0] for array in arrays if getattr(array, "ndim", 0))
     return max([fitted.get("n_features_in_") or 1, *lengths])
 
 

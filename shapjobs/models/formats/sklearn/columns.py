@@ -1,4 +1,4 @@
-"""Which columns an estimator was fitted on, and which of them it needs in order to score."""
+"""Finds which columns an estimator was fitted on, and which of them it needs in order to score."""
 
 from collections.abc import Collection, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The encoder of scikit-learn's models, whose fitted steps remember something of the columns' types."""
+"""Holds the encoder of scikit-learn's models, whose fitted steps remember something of the columns' types."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -75,7 +75,7 @@ class Family:
 
 
 class Linked(Family):
-    """A family whose estimators pass their margins through a link."""
+    """Describes a family whose estimators pass their margins through a link."""
 
     link: Link
 

@@ -1,4 +1,4 @@
-"""Pipelines, and the wrappers that only pass a score on."""
+"""Describes pipelines, and the wrappers that only pass a score on."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ _THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassi
 
 
 class ScorecardBinning:
-    """The step with which a Scorecard of optbinning's prepares the rows for its estimator."""
+    """Describes the step with which a Scorecard of optbinning's prepares the rows for its estimator."""
 
     def __init__(self, scorecard: Any) -> None:
         self.scorecard = scorecard

@@ -1,4 +1,4 @@
-"""XGBoost boosters, from JSON or UBJ."""
+"""Reads XGBoost boosters, from JSON or UBJ."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -172,12 +172,12 @@ class XGBoostPredictor(Booster):
         values = np.delete(rows.values, list(rows.problems), axis=0)
         names = [None if name in model.encoder.categorical else name for name in self.features]
         forest = self.forest if self._weights is None else None
-        ask_about_missing(values, names, forest, lambda some: self.score(Rows(some), False))
+        ask_about_missing(values, names, forest, lambda tried: self.score(Rows(tried), False))
 
     def margins(self, rows: Inputs) -> list[Score]:
         if self._weights is None:
             return super().margins(rows)
-        present = rows.then(lambda some: np.nan_to_num(some.values), range(len(self.features)), linear=True)
+        present = rows.then(lambda part: np.nan_to_num(part.values), range(len(self.features)), linear=True)
         # Asked for, since gblinear does not use the base score as the tree boosters do.
         bias = self.score(Rows(np.zeros((1, len(self.features)), np.float32)), False)[0]
         return terms(self._weights[:-1], bias, present)

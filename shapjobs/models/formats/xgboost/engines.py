@@ -1,4 +1,4 @@
-"""What predicts for an XGBoost model: the user's own XGBoost or, where there is none, Treelite.
+"""Provides what predicts for an XGBoost model: the user's own XGBoost or, where there is none, Treelite.
 
 shapjobs does not depend on XGBoost. Its distributions own the same files, so installing one overwrites another.
 """
@@ -33,7 +33,7 @@ def installed_version() -> tuple[int, ...] | None:
 
 
 class Engine(Protocol):
-    """What predicts for an XGBoost model."""
+    """Predicts for an XGBoost model."""
 
     library: str
 

@@ -1,4 +1,4 @@
-"""Whether a number may have meant `missing` in training. XGBoost's file does not say, so the job is asked."""
+"""Decides whether a number may have meant `missing` in training. XGBoost's file does not say, so the job is asked."""
 
 from collections.abc import Callable, Sequence
 

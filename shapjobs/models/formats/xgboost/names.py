@@ -1,4 +1,4 @@
-"""Category names from an XGBoost file.
+"""Reads category names from an XGBoost file.
 
 XGBoost 3.1 and 3.2 count the characters of pandas categories but cut their bytes, so names with non-ASCII letters
 are saved garbled and short. A list of names is the one used in training if it garbles to the very same bytes.

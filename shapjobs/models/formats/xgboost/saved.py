@@ -1,4 +1,4 @@
-"""What an XGBoost model says about how it was used, and what it leaves open."""
+"""Reads what an XGBoost model says about how it was used, and what it leaves open."""
 
 import json
 import math

@@ -1,1 +1,1 @@
-"""The Delta mirror of the output's tables. Start at `mirror`."""
+"""Writes the Delta mirror of the output's tables. Start at `mirror`."""

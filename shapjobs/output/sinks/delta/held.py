@@ -1,4 +1,4 @@
-"""What one table of the mirror holds, and how each of its partitions differs from what is published."""
+"""Finds what one table of the mirror holds, and how each of its partitions differs from what is published."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -40,7 +40,7 @@ KEPT_MANIFESTS = 256
 
 
 class DeltaFile(NamedTuple):
-    """A file of the Delta table."""
+    """Describes a file of the Delta table."""
 
     name: str
     size: int
@@ -57,7 +57,7 @@ class DeltaFile(NamedTuple):
 
 
 class Published:
-    """The output's days at one moment. A manifest is read only for a day that differs from the mirror."""
+    """Keeps the output's days at one moment. A manifest is read only for a day that differs from the mirror."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -70,7 +70,7 @@ class Published:
 
 @dataclass
 class HeldFiles:
-    """One table of the mirror, beside what is published."""
+    """Keeps one table of the mirror, beside what is published."""
 
     folder: Location
     log: Any  # None until the table exists

@@ -102,7 +102,7 @@ class DeltaMirror(Mirror):
 
     def purge(self, tables: Collection[str], partitions: Collection[Partition] | None = None) -> None:
         """Delete the files that only older versions have, so that no reader can go back to their rows."""
-        folders = tuple(f"{each.folder}/" for each in partitions) if partitions is not None else ("",)
+        folders = tuple(f"{partition.folder}/" for partition in partitions) if partitions is not None else ("",)
         for name in tables:
             files = (self.root / name).files()  # before the log is read, so that no file that it names is taken
             if log := self._log(name):

@@ -1,4 +1,4 @@
-"""The transaction that makes one table of the mirror equal to what is published."""
+"""Runs the transaction that makes one table of the mirror equal to what is published."""
 
 import json
 import time
@@ -95,8 +95,8 @@ class MirrorTable:
             return None
         # A copy may hold a column that was all null, and so had no type. Readers would now expect the new one there.
         added = set(schema.names) - set(present.names)
-        staying = [each for each in self._held.files if each not in partitions] if added else []
-        return None if any(added & set(each.names) for each in self._distinct_schemas(staying)) else schema
+        staying = [partition for partition in self._held.files if partition not in partitions] if added else []
+        return None if any(added & set(kept.names) for kept in self._distinct_schemas(staying)) else schema
 
     def _actions(self, schema: pa.Schema, overwrite: bool, partition: Partition) -> list[Any]:
         """Copy a day's files, and return what the log must say. Sound copies stay where they are cheap to check."""
@@ -177,7 +177,7 @@ class MirrorTable:
                 "overwrite" if overwrite else "append",
                 self._log.schema() if new_schema is None else self._with_day(new_schema),
                 self._date_column,
-                [(self._date_column, "in", [str(each.date) for each in partitions])] if only_some else None,
+                [(self._date_column, "in", [str(partition.date) for partition in partitions])] if only_some else None,
                 commit_properties=once(app_transactions=stamps),
             )
 

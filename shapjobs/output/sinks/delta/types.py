@@ -1,4 +1,4 @@
-"""Our tables' columns in the types that Delta has."""
+"""Describes our tables' columns in the types that Delta has."""
 
 from collections.abc import Collection, Sequence
 
@@ -16,9 +16,9 @@ _WIDER = {
 
 def delta_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Return a schema that holds all of these, or raise ArrowException. A column with no type yet is left out."""
-    converted = [pa.schema([(field.name, _converted(field.type, True)) for field in each]) for each in schemas]
-    texts = {field.name for each in converted for field in each if field.type == pa.string()}
-    unified = pa.unify_schemas([_with_text(each, texts) for each in converted], promote_options="permissive")
+    converted = [pa.schema([(field.name, _converted(field.type, True)) for field in schema]) for schema in schemas]
+    texts = {field.name for schema in converted for field in schema if field.type == pa.string()}
+    unified = pa.unify_schemas([_with_text(schema, texts) for schema in converted], promote_options="permissive")
     return pa.schema([field for field in unified if field.type != pa.null()])
 
 

@@ -1,1 +1,1 @@
-"""The published tables, flat, in a database. Start at `mirror`."""
+"""Writes the published tables, flat, in a database. Start at `mirror`."""

@@ -1,4 +1,4 @@
-"""Published rows without their lists, each of which becomes a table of its own."""
+"""Makes published rows without their lists, each of which becomes a table of its own."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ def flattened(table: str, rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple
     if name != table:
         yield table, rows.drop_columns(column)
     of_rows = {"explanations": [*keys, "output"], "inputs": list(keys)}
-    identity = of_rows.get(table) or [each for each in _LINE if each in rows.column_names]
+    identity = of_rows.get(table) or [part_of_key for part_of_key in _LINE if part_of_key in rows.column_names]
     lists = rows[column].combine_chunks()
     parents = pc.list_parent_indices(lists)
     items = pc.list_flatten(lists)
@@ -55,7 +55,7 @@ def _nested(wide: pa.Table) -> pa.Table:
     players = [name[5:] for name in wide.column_names if name.startswith("shap_") and f"std_error_{name[5:]}" in names]
     values, errors = ([f"{kind}_{player}" for player in players] for kind in ("shap", "std_error"))
     features = pa.array(players).take(np.tile(np.arange(len(players)), len(wide)))
-    numbers = (np.column_stack([wide[name] for name in each]).ravel() for each in (values, errors))
+    numbers = (np.column_stack([wide[name] for name in of_players]).ravel() for of_players in (values, errors))
     items = pa.StructArray.from_arrays([features, *numbers], ATTRIBUTION_COLUMNS)
     lists = pa.ListArray.from_arrays(np.arange(len(wide) + 1, dtype=np.int32) * len(players), items)
     return wide.drop_columns([*values, *errors]).append_column("attributions", lists)

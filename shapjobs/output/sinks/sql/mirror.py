@@ -96,7 +96,7 @@ class SqlMirror(Mirror):
 
         days = {*record, *published} - store.index.unreadable
         stale = (day for day in days if self._differing(record.get(day, {}), published.get(day)))
-        return sorted(stale, key=lambda each: (min(growth(each), 0), str(each)))
+        return sorted(stale, key=lambda stale_day: (min(growth(stale_day), 0), str(stale_day)))
 
     def _differing(self, held: dict[str, tuple[str, int]], day: Entry | None) -> list[str]:
         return [name for name in self._names if held.get(name, ("",))[0] != _mark(day, name).content_id]
@@ -133,7 +133,10 @@ class SqlMirror(Mirror):
             connection.run(connection.dialect.one_snapshot)
             tables = self._tables(connection, store)
             stale = self._stale(tables, store)
-            faults = [f"{self.address}: the mirror is behind for {each}. A run brings it up to date." for each in stale]
+            faults = [
+                f"{self.address}: the mirror is behind for {stale_day}. A run brings it up to date."
+                for stale_day in stale
+            ]
             for manifest in (store.manifest_of(day) for day in store.index.days.values() if day.partition not in stale):
                 named = f" --date {manifest.partition.date}" if manifest.partition.date else ""
                 faults += [

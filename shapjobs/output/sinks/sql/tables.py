@@ -1,4 +1,4 @@
-"""The mirror's tables in one schema: whose they are, their columns, and a record of the days that they hold."""
+"""Keeps the mirror's tables in one schema: whose they are, their columns, and a record of the days that they hold."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -14,7 +14,7 @@ OWNER = "A shapjobs mirror of the output "  # a table's comment, which goes when
 
 
 class MirrorTables:
-    """The mirror's tables as the catalogue had them when this object was made, with its own changes since."""
+    """Keeps the mirror's tables as the catalogue had them when this object was made, with its own changes since."""
 
     def __init__(self, connection: Connection, schema: str, day_column: str | None, output_id: str | None) -> None:
         self._connection = connection
@@ -35,7 +35,7 @@ class MirrorTables:
         return self._dialect.name(self._schema, table)
 
     def refuse_foreign(self, published: Sequence[str]) -> None:
-        for table in (RECORD, *(name for each in published for name in names_for(each))):
+        for table in (RECORD, *(name for source in published for name in names_for(source))):
             comment = self._comments.get(table, self._comment) or ""
             if not comment.startswith(self._comment):
                 whose = "is the mirror of another output" if comment.startswith(OWNER) else "is not part of a mirror"
@@ -111,11 +111,11 @@ class MirrorTables:
         """Return a fault for each table that has rows of a day that the output never had."""
         if not self._day_column:
             return []
-        dates = {each.date for each in known}
+        dates = {day.date for day in known}
         query = f"SELECT DISTINCT {self._dialect.name(self._day_column)} FROM "
         return [
             f"{address}: {table} has rows for {day}, which was never published. Delete them."
-            for table in (name for each in published for name in names_for(each) if name in self.columns)
+            for table in (name for source in published for name in names_for(source) if name in self.columns)
             for (day,) in self._connection.rows(query + self.quoted(table))
             if day not in dates
         ]

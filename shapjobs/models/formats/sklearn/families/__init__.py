@@ -1,4 +1,4 @@
-"""The families of estimators. Every module here is imported, and CONTRIBUTING.md says how to add one."""
+"""Describes the families of estimators. Every module here is imported, and CONTRIBUTING.md says how to add one."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""AdaBoost: a weighted vote."""
+"""Describes AdaBoost: a weighted vote."""
 
 from shapjobs.models.formats.sklearn.family import Family, family_of, reads
 from shapjobs.models.structure.functions import Link, both_classes, sigmoid, softmax

@@ -1,4 +1,4 @@
-"""The scikit-learn estimators of XGBoost, LightGBM and CatBoost."""
+"""Describes the scikit-learn estimators of XGBoost, LightGBM and CatBoost."""
 
 from collections.abc import Callable
 from functools import partial

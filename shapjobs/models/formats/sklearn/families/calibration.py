@@ -1,4 +1,4 @@
-"""A classifier for each fold, each followed by its own map to probabilities."""
+"""Describes a classifier for each fold, each followed by its own map to probabilities."""
 
 from typing import Any
 

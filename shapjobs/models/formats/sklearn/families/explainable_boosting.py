@@ -1,4 +1,4 @@
-"""InterpretML's explainable boosting machines: a table for each feature, and for some pairs."""
+"""Describes InterpretML's explainable boosting machines: a table for each feature, and for some pairs."""
 
 import copy
 from typing import Any

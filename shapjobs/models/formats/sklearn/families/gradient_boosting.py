@@ -1,4 +1,4 @@
-"""scikit-learn's two kinds of gradient boosting."""
+"""Describes scikit-learn's two kinds of gradient boosting."""
 
 from typing import Any
 

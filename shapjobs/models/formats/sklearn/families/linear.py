@@ -1,4 +1,7 @@
-"""Linear models and generalised linear models. After binning or splines they are scorecards and additive models."""
+"""Describes linear models and generalised linear models.
+
+After binning or splines they are scorecards and additive models.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Estimators that pass on the scores of the estimators inside them: averaged, side by side, or transformed."""
+"""Describes estimators that pass on their members' scores: averaged, side by side, or transformed."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from shapjobs.models.structure.scores import Score, mean
 
 @reads("sklearn", "VotingClassifier", "VotingRegressor")
 class Voting(Family):
-    """A weighted mean of whole models."""
+    """Describes a weighted mean of whole models."""
 
     def predict(self) -> list[Score]:
         if hasattr(self.estimator, "classes_"):
@@ -29,7 +29,7 @@ class Voting(Family):
 @reads("sklearn", "BaggingClassifier", "BaggingRegressor")
 @reads("imblearn", "BalancedBaggingClassifier", "EasyEnsembleClassifier")
 class Bagging(Family):
-    """The mean of models that each saw some of the rows and columns."""
+    """Describes the mean of models that each saw some of the rows and columns."""
 
     def predict(self) -> list[Score]:
         return mean([member.predict() for member in self._members()])
@@ -53,7 +53,7 @@ class Bagging(Family):
 
 @reads("sklearn", "OneVsRestClassifier", "MultiOutputRegressor")
 class OneEach(Family):
-    """A binary model for each class, or a regressor for each target."""
+    """Describes a binary model for each class, or a regressor for each target."""
 
     def predict(self) -> list[Score]:
         return self._each("predict")
@@ -73,7 +73,7 @@ class OneEach(Family):
 
 @reads("sklearn", "TransformedTargetRegressor")
 class TransformedTarget(Family):
-    """A regressor of a transformed target, followed by the inverse transform."""
+    """Describes a regressor of a transformed target, followed by the inverse transform."""
 
     def predict(self) -> list[Score]:
         scores = family_of(self.estimator.regressor_, self.inputs).predict()

@@ -1,4 +1,4 @@
-"""Naive Bayes. Each class's joint log-likelihood is a sum with one term for each column."""
+"""Describes Naive Bayes. Each class's joint log-likelihood is a sum with one term for each column."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,10 @@ from shapjobs.models.structure.scores import Score, terms
 
 @reads("sklearn", "GaussianNB", "CategoricalNB", "BernoulliNB", "MultinomialNB", "ComplementNB")
 class NaiveBayes(Family):
-    """Naive Bayes. It has no `decision_function` and so no `link`, and its log-odds come from its probability."""
+    """Describes naive Bayes, which has no `decision_function` and so no `link`.
+
+    Its log-odds come from its probability.
+    """
 
     def predict_proba(self) -> list[Score]:
         likelihoods = self._log_likelihoods()

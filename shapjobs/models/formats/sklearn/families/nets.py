@@ -1,4 +1,4 @@
-"""scikit-learn's multi-layer perceptrons."""
+"""Describes scikit-learn's multi-layer perceptrons."""
 
 from typing import Any
 
@@ -13,7 +13,10 @@ _LINKS = {"identity": Link(), "logistic": Link("sigmoid"), "softmax": Link("soft
 
 @reads("sklearn", "MLPClassifier", "MLPRegressor")
 class Perceptron(Family):
-    """A net. It has no method for its margins and so no `link`, and its log-odds come from its probability."""
+    """Describes a net.
+
+    It has no method for its margins and so no `link`, and its log-odds come from its probability.
+    """
 
     def _margins(self) -> list[Score]:
         model = self.estimator

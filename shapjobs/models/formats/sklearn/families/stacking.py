@@ -1,4 +1,4 @@
-"""A final model of the scores of others."""
+"""Describes a final model of the scores of others."""
 
 from typing import Any
 
@@ -54,7 +54,7 @@ def _columns(member: Family, method: str) -> list[Score]:
 
 
 class _LinearOfScores(Linear):
-    """A stack's final linear model. Its first columns are scores, and any others are the stack's inputs."""
+    """Describes a stack's final linear model. Its first columns are scores, and any others are the stack's inputs."""
 
     def __init__(self, final: Linear, steps: list[Any], scores: list[Score], passthrough: bool) -> None:
         super().__init__(final.estimator, final.inputs)

@@ -1,4 +1,4 @@
-"""Decision trees, the forests that average them, and isolation forests."""
+"""Describes decision trees, the forests that average them, and isolation forests."""
 
 from typing import Any
 
@@ -65,7 +65,7 @@ class Averaged(Family):
 
 @reads("sklearn", "IsolationForest")
 class Isolation(Family):
-    """An isolation forest, whose score is a power of two of a row's mean depth."""
+    """Describes an isolation forest, whose score is a power of two of a row's mean depth."""
 
     def decision_function(self) -> list[Score]:
         model = self.estimator

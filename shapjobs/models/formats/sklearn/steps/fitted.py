@@ -1,4 +1,4 @@
-"""Copies of what a user's step has fitted, such as arrays, mappings and other steps, that take `symbols`."""
+"""Makes copies of what a user's step has fitted, such as arrays, mappings and other steps, that take `symbols`."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from shapjobs.models.formats.sklearn.steps.symbols import (
     Column,
     Doubt,
     Symbol,
-    Table,
+    SymbolTable,
     columns_in,
     elementwise,
     reads_in,
@@ -40,7 +40,7 @@ def with_symbols_allowed(fitted: Any, follow: Follow) -> Any:
 
 
 class _Mapping(dict[Any, Any]):
-    """A fitted mapping that a symbol may index."""
+    """Represents a fitted mapping that a symbol may index."""
 
     def __getitem__(self, key: Any) -> Any:
         return Column(reads_in([self, key])) if symbols_in(key) else super().__getitem__(key)
@@ -50,7 +50,7 @@ class _Mapping(dict[Any, Any]):
 
 
 class _Array(np.ndarray):
-    """A fitted array that a symbol may index."""
+    """Represents a fitted array that a symbol may index."""
 
     def __getitem__(self, key: Any) -> Any:
         return elementwise([key]) if isinstance(key, Symbol) else super().__getitem__(key)
@@ -59,7 +59,7 @@ class _Array(np.ndarray):
 def _transform(step: Any, follow: Follow, table: Any, *arguments: Any, **options: Any) -> Any:
     if not isinstance(table, Symbol) or symbols_in([arguments, options]):
         raise Doubt(f"gives {type(step).__name__} something other than its columns")
-    if not isinstance(table, Table):  # whatever is made of one column reads just what that does
+    if not isinstance(table, SymbolTable):  # whatever is made of one column reads just what that does
         return Column(reads_in(table))
     reads, names = follow(step, [frozenset(column.reads) for column in columns_in([table])], table.labels)
     return table_of((Column(set(features)) for features in reads), names)

@@ -1,4 +1,4 @@
-"""Which column each output is made from, for the steps of other libraries that work column by column.
+"""Finds which column each output is made from, for the steps of other libraries that work column by column.
 
 What is said here is checked on mixtures of the background against the step itself, since a library may change.
 """

@@ -1,4 +1,4 @@
-"""Which features each column that leaves a pipeline's transformers is made from."""
+"""Finds which features each column that leaves a pipeline's transformers is made from."""
 
 import copy
 import re
@@ -37,7 +37,7 @@ _COLUMN_BY_COLUMN = (
 
 
 class Columns(NamedTuple):
-    """What is known of a table between two steps. The fields are those of `Inputs`."""
+    """Describes what is known of a table between two steps. The fields are those of `Inputs`."""
 
     reads: Sequence[Reads]
     names: tuple[str, ...] | None = None
@@ -185,7 +185,7 @@ def branches(step: ColumnTransformer) -> list[tuple[Any, Any, list[int], int]]:
 
 
 def is_linear(step: Any, missing: bool = False) -> bool:
-    """Whether each column that comes out is a constant plus a multiple of one that went in."""
+    """Say whether each column that comes out is a constant plus a multiple of one that went in."""
     has_parts = class_name(step) in (*PIPELINES, "sklearn.FeatureUnion", "sklearn.ColumnTransformer")
     for name in ("steps", "transformer_list", "transformers_"):
         if has_parts and hasattr(step, name):

@@ -1,4 +1,4 @@
-"""Stand-ins for columns, frames and matrices, which hold no values and record what each result is made from.
+"""Provides stand-ins for columns, frames and matrices, which hold no values and record what each result is made from.
 
 Whatever is done to columns gives a column that reads all that they do. A function that wants an actual value, as an
 `if` does, raises `Doubt`. So a trace holds for all rows, and not just for some that were tried.
@@ -97,7 +97,7 @@ class Column(Symbol):
         self.reads |= reads_in([key, value])
 
 
-class Table(Symbol):
+class SymbolTable(Symbol):
     """Stands for several columns side by side."""
 
     ndim = 2
@@ -134,18 +134,18 @@ class Table(Symbol):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         rows, chosen = _rows_and_columns(key)
-        targets = Table.__getitem__(self, (_ALL, chosen))
+        targets = SymbolTable.__getitem__(self, (_ALL, chosen))
         for target, column in zip(
             columns_in([targets]), columns_in([elementwise([targets, rows, value])]), strict=True
         ):
             target.reads |= column.reads
 
 
-class Matrix(Table):
+class Matrix(SymbolTable):
     """Stands for a NumPy array of two dimensions."""
 
 
-class Frame(Table):
+class Frame(SymbolTable):
     """Stands for a pandas DataFrame."""
 
     labels: list[Any]
@@ -160,8 +160,8 @@ class Frame(Table):
         return Matrix(self.parts)
 
     @property
-    def iloc(self) -> Table:
-        return Table(self.parts, self.labels)
+    def iloc(self) -> SymbolTable:
+        return SymbolTable(self.parts, self.labels)
 
     @property
     def loc(self) -> "_ByLabel":
@@ -180,7 +180,7 @@ class Frame(Table):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         names = list(key) if pd.api.types.is_list_like(key) else [key]
-        given = columns_in([value]) if isinstance(value, Table) else [Column(reads_in([value])) for _ in names]
+        given = columns_in([value]) if isinstance(value, SymbolTable) else [Column(reads_in([value])) for _ in names]
         for name, column in zip(names, given, strict=True):
             if name not in self.labels:
                 self.insert(len(self.labels), name, 0)
@@ -261,7 +261,7 @@ def _rows_and_columns(key: Any) -> tuple[Any, Any]:
     return _ALL if isinstance(rows, slice) and rows == _ALL else rows, columns
 
 
-def table_of(parts: Iterable[Column], labels: Sequence[Any] | None) -> Table:
+def table_of(parts: Iterable[Column], labels: Sequence[Any] | None) -> SymbolTable:
     return Matrix(parts) if labels is None else Frame(parts, labels)
 
 
@@ -269,7 +269,7 @@ def columns_in(things: Iterable[Any]) -> list[Column]:
     """List the columns of some tables and columns side by side. Anything else is a constant column."""
     columns = []
     for thing in things:
-        if isinstance(thing, Table):
+        if isinstance(thing, SymbolTable):
             columns += thing.parts
         else:
             columns.append(thing if isinstance(thing, Column) else Column(reads_in(thing)))
@@ -293,8 +293,8 @@ def reads_in(thing: Any) -> set[int]:
 
 def elementwise(operands: Sequence[Any], options: Mapping[str, Any] | None = None) -> Symbol:
     """Return a result of which each column reads that column of each table, and all of anything else."""
-    tables = [operand for operand in operands if isinstance(operand, Table)]
-    others = reads_in([[operand for operand in operands if not isinstance(operand, Table)], options])
+    tables = [operand for operand in operands if isinstance(operand, SymbolTable)]
+    others = reads_in([[operand for operand in operands if not isinstance(operand, SymbolTable)], options])
     if any(callable(operand) and not isinstance(operand, Symbol | type) for operand in operands) and tables:
         raise Doubt("passes a function to a whole table")
     if not tables:
@@ -315,7 +315,7 @@ def called(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> A
         raise Doubt(f"writes into an array with {name}")
     if name in ("column_stack", "hstack") or (name in ("concatenate", "stack") and across):
         return Matrix(columns_in(arguments[0]))
-    if not any(isinstance(symbol, Table) for symbol in symbols_in([arguments, options])):
+    if not any(isinstance(symbol, SymbolTable) for symbol in symbols_in([arguments, options])):
         return Column(reads_in([arguments, options]))
     if name in _OVER_COLUMNS and across:
         return Column(reads_in([arguments, options]))
@@ -323,5 +323,5 @@ def called(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> A
         raise Doubt(f"uses {name} on a whole table")
     result = elementwise(arguments, options)
     if options.get("inplace") or (name == "nan_to_num" and not options.get("copy", True)):
-        Table.__setitem__(arguments[0], _ALL, result)
+        SymbolTable.__setitem__(arguments[0], _ALL, result)
     return result

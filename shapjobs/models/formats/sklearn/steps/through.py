@@ -1,4 +1,4 @@
-"""The table that leaves a pipeline's transformers, with the polynomial that its linear and quadratic steps make."""
+"""Makes the table that leaves a pipeline's transformers, with the polynomial of its linear and quadratic steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

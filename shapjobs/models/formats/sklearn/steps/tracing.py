@@ -19,7 +19,7 @@ from shapjobs.models.formats.sklearn.steps.symbols import (
     Frame,
     Matrix,
     Symbol,
-    Table,
+    SymbolTable,
     called,
     columns_in,
     elementwise,
@@ -138,10 +138,10 @@ def _blank(shape: tuple[int, ...]) -> Symbol:
 def _call(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     first = arguments[0] if arguments else None
     if name in ("array", "asarray", "asanyarray") and isinstance(first, Symbol):
-        return Matrix(first.parts) if isinstance(first, Table) else first
+        return Matrix(first.parts) if isinstance(first, SymbolTable) else first
     if (
         name.removesuffix("_like") in _BLANKS
-        and isinstance(first, Column | Table)
+        and isinstance(first, Column | SymbolTable)
         and not symbols_in([arguments[1:], options])
     ):
         return _blank(first.shape)

@@ -27,7 +27,7 @@ class PlayedRows:
         return PlayedRows(self.rows.take(chosen), self.full[chosen], self.base[chosen], self.noise[chosen])
 
 
-class Index(ABC):
+class Measure(ABC):
     """Measures Shapley values or interactions in row pairs, by sampling or by enumeration.
 
     Both ways take `active` as (row pairs, players), and return (row pairs, outputs, cells).
@@ -54,7 +54,7 @@ class Index(ABC):
         """Return an unbiased estimate from one draw and its mirror image."""
 
     def sample_sets(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Return the mean over a balanced set of `counts` draws. Only an index that `balances` needs this."""
+        """Return the mean over a balanced set of `counts` draws. Only a measure that `balances` needs this."""
         raise NotImplementedError
 
     @abstractmethod
