@@ -22,7 +22,7 @@ import shapjobs
 from shapjobs.config.load import load_job
 from shapjobs.output.store.layout import Store
 from shapjobs.pipeline.output import mirror_of
-from shapjobs.sources.sql.input import open_input
+from shapjobs.sources.input import open_input
 from shapjobs.storage.locate import locate
 
 FOLDER = WORK / "database"

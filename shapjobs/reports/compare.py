@@ -27,9 +27,9 @@ from shapjobs.models.wrappers.widened import widened
 from shapjobs.output.recipes.prepare import examples_from
 from shapjobs.sources.background import draw_rows, read_background
 from shapjobs.sources.dataset import Dataset, open_dataset
+from shapjobs.sources.input import open_input
 from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
-from shapjobs.sources.sql.input import open_input
 
 MOST_ROWS = 10_000
 BORROWED_ROWS = 1000  # of the input, for a job that has no background

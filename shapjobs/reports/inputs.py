@@ -17,11 +17,10 @@ from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.rows import INPUTS
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.fingerprints import input_id
-from shapjobs.sources.input import Input
+from shapjobs.sources.input import Input, open_input
 from shapjobs.sources.listing import Files
 from shapjobs.sources.reader import SOURCE, read_pieces, scan
 from shapjobs.sources.shards import Piece
-from shapjobs.sources.sql.input import open_input
 
 FEW_KEYS = 2000  # for more, it is quicker to read all rows than to search for them
 

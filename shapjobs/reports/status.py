@@ -22,7 +22,7 @@ from shapjobs.pipeline.publish.outcome import planned_result
 from shapjobs.pipeline.request import DayPlan, Request
 from shapjobs.pipeline.result import DayResult
 from shapjobs.sources.fingerprints import input_id
-from shapjobs.sources.sql.input import open_input
+from shapjobs.sources.input import open_input
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """Finds which input files have arrived for each partition, and whether they hold the rows that were explained."""
 
 import datetime as dt
+import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from threading import Lock
 
 from shapjobs.common.partition import Partition
 from shapjobs.config.data import InputSpec
-from shapjobs.errors import JobRefused, RunFailed
+from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.sources.base import Source
 from shapjobs.sources.dataset import Dataset, DayShare, all_files, nothing_in, open_dataset
 from shapjobs.sources.day_reader import DayReader
@@ -17,8 +19,12 @@ from shapjobs.sources.days import dayless
 from shapjobs.sources.days.folders import Arrivals, list_partitions
 from shapjobs.sources.days.survey import Survey
 from shapjobs.sources.fingerprints import RowDigest, digests_by_day, file_digest
+from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.listing import Files, data_files, is_marker, unready
 from shapjobs.sources.registry import open_source
+from shapjobs.sources.sql.source import NO_DAY, SqlSource
+from shapjobs.storage.local import LocalLocation
+from shapjobs.storage.location import FileInfo
 
 EXAMPLE_DAYS, EXAMPLE_FILES = 3, 100
 
@@ -61,9 +67,7 @@ class Input:
         arrived, self.finished, suspects, self._unready = self._arrivals(first, last)
         found = self.root.map(partial(self._count_dayless, files=suspects), suspects)
         in_use = {name for files in arrived.values() for name in files} if found else set()
-        self.dayless = [
-            dayless for dayless in found if dayless.rows and (dayless.file in in_use or not dayless.dated_rows)
-        ]
+        self.dayless = [count for count in found if count.rows and (count.file in in_use or not count.dated_rows)]
         return arrived
 
     def _count_dayless(self, name: str, files: Files) -> dayless.Dayless:
@@ -128,7 +132,7 @@ class Input:
     @property
     def rows_without_day(self) -> int | None:
         """Count the rows that have no day. Returns None if days come from folders and all rows are in one."""
-        return sum(dayless.rows for dayless in self.dayless) if self._survey or self.dayless else None
+        return sum(count.rows for count in self.dayless) if self._survey or self.dayless else None
 
     @property
     def warnings(self) -> list[str]:
@@ -198,3 +202,53 @@ class Input:
             return FIRST_DAY, LAST_DAY
         ends = self._rule.reach([Bounds.of_constants(folder_values([folders.get(c)])) for c in self._rule.columns])
         return max(int(ends[0][0]), FIRST_DAY), int(ends[1][0])
+
+
+def open_input(spec: InputSpec) -> Input:
+    return SqlInput(spec) if spec.sql else Input(spec)
+
+
+def input_if_any(spec: InputSpec) -> Input:
+    """Open the input for work that can do without it. One that cannot be read has no rows."""
+    with suppress(ShapjobsError, OSError):
+        rows = open_input(spec)
+        rows.examples({})
+        return rows
+    return Input(spec, _NoRows(LocalLocation(os.devnull)))
+
+
+class _NoRows(ParquetSource):
+    def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
+        return {}
+
+
+class SqlInput(Input):
+    """Represents an input in a database, which itself says which rows each day has."""
+
+    source: SqlSource
+    shows_changes = False
+
+    def watch(self, columns: Collection[str]) -> None:
+        self.source.watch(columns)
+
+    @cached_property
+    def all_days(self) -> dict[Partition, Files]:
+        """Count each day's rows, since checksums would read the whole table."""
+        counts = self.source.counts().items()
+        return {Partition(self.date_column, day): {str(day): FileInfo(rows, "", 0)} for day, rows in counts}
+
+    def row_count(self, files: Files) -> int:
+        return sum(info.size for info in files.values())
+
+    def _arrivals(self, first: dt.date | None, last: dt.date | None) -> Arrivals:
+        if not self._rule:
+            return super()._arrivals(first, last)
+        days = self.source.days(first or dt.date.min, last or dt.date.max)
+        arrived: dict[Partition, Files] = {
+            Partition(self.date_column, day): {str(day): info} for day, info in days.items()
+        }
+        return Arrivals(arrived, set(), self.source.part(NO_DAY), [])
+
+    def _count_dayless(self, name: str, files: Files) -> dayless.Dayless:
+        assert self._rule is not None
+        return dayless.in_folder(self.source, name, files[name], self._spec.filters, self._rule.columns[0])

@@ -1,6 +1,5 @@
 """Lists the kinds of input."""
 
-import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
@@ -9,16 +8,14 @@ from shapjobs.config.data import Data
 from shapjobs.errors import NotReady, gist
 from shapjobs.sources.base import Source
 from shapjobs.sources.day_rule import DayRule
+from shapjobs.sources.formats.delta import DeltaSource
+from shapjobs.sources.formats.iceberg import IcebergSource
+from shapjobs.sources.formats.parquet import ParquetSource
+from shapjobs.sources.sql.source import SqlSource
 from shapjobs.storage.locate import locate
 
 # The first that recognises a path reads it. Parquet takes any, so those after it have keys of their own.
-_CLASSES = [
-    "formats.delta:DeltaSource",
-    "formats.iceberg:IcebergSource",
-    "formats.parquet:ParquetSource",
-    "sql.source:SqlSource",
-]
-SOURCES: list[type[Source]] = [pkgutil.resolve_name(f"shapjobs.sources.{name}") for name in _CLASSES]
+SOURCES: list[type[Source]] = [DeltaSource, IcebergSource, ParquetSource, SqlSource]
 
 
 def open_source(spec: Data) -> Source:

@@ -1,26 +1,36 @@
 """Lists the output tables."""
 
-import pkgutil
 from collections.abc import Sequence
 
 from shapjobs.config.settings import Settings
 from shapjobs.output.tables.base import Aggregate, RowTable, Table
+from shapjobs.output.tables.drift import Drift
+from shapjobs.output.tables.explanations import Explanations
+from shapjobs.output.tables.inputs import InputsTable
+from shapjobs.output.tables.interactions import Interactions
+from shapjobs.output.tables.lineage import Lineage
+from shapjobs.output.tables.membership import Membership
+from shapjobs.output.tables.reasons import Reasons
+from shapjobs.output.tables.rejected import Rejected
+from shapjobs.output.tables.runs import Runs
+from shapjobs.output.tables.scores import Scores
+from shapjobs.output.tables.summary import SummaryTable
+from shapjobs.output.tables.swaps import Swaps
 
-_CLASSES = [
-    "explanations:Explanations",
-    "rejected:Rejected",
-    "reasons:Reasons",
-    "inputs:Inputs",
-    "membership:Membership",
-    "interactions:Interactions",
-    "summary:SummaryTable",
-    "scores:Scores",
-    "swaps:Swaps",
-    "drift:Drift",
-    "lineage:Lineage",
-    "runs:Runs",
+TABLES: list[type[Table]] = [
+    Explanations,
+    Rejected,
+    Reasons,
+    InputsTable,
+    Membership,
+    Interactions,
+    SummaryTable,
+    Scores,
+    Swaps,
+    Drift,
+    Lineage,
+    Runs,
 ]
-TABLES: list[type[Table]] = [pkgutil.resolve_name(f"shapjobs.output.tables.{name}") for name in _CLASSES]
 
 
 def tables_for(job: Settings, players: Sequence[str], outputs: Sequence[str]) -> list[Table]:

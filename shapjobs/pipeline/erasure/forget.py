@@ -28,7 +28,7 @@ from shapjobs.pipeline.erasure.key_files import read_keys
 from shapjobs.pipeline.erasure.search import Search
 from shapjobs.pipeline.erasure.sweep import Sweep, carry_out, look_for
 from shapjobs.pipeline.output import claim_of, mirror_of, open_store
-from shapjobs.sources.sql.input import open_input
+from shapjobs.sources.input import open_input
 from shapjobs.storage.locate import locate
 from shapjobs.storage.location import Location
 

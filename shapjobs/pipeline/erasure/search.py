@@ -21,9 +21,8 @@ from shapjobs.output.store.records import Manifest, StoredFile, Tables, files_of
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.registry import ROW_TABLES
 from shapjobs.sources.fingerprints import input_id
-from shapjobs.sources.input import Input
+from shapjobs.sources.input import Input, open_input
 from shapjobs.sources.reader import scan
-from shapjobs.sources.sql.input import open_input
 
 Matcher = Callable[[pa.Table], np.ndarray]
 

@@ -35,9 +35,8 @@ from shapjobs.pipeline.result import State
 from shapjobs.sources.dataset import Dataset, InputFile
 from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.formats.parquet import ParquetSource
-from shapjobs.sources.input import Input
+from shapjobs.sources.input import Input, input_if_any, open_input
 from shapjobs.sources.registry import source_notes
-from shapjobs.sources.sql.input import input_if_any, open_input
 
 
 @dataclass(frozen=True)

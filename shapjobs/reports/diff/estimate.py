@@ -18,7 +18,7 @@ from shapjobs.output.tables.day import Day
 from shapjobs.reports.diff.groups import Group
 from shapjobs.reports.diff.recurrence import variance_factors
 from shapjobs.reports.diff.sums import GroupPart, Sums, pieces_of
-from shapjobs.sources.sql.input import open_input
+from shapjobs.sources.input import open_input
 
 AGAIN_ROWS = (40_000, 2000)  # of a group, that are explained again: with exact values, and with sampled ones
 FEWEST_AGAIN = 8  # of a day
