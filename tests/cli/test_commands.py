@@ -107,7 +107,8 @@ def test_bad_input_is_refused_before_any_work(project, cli, message):
 @pytest.mark.slow
 def test_output_survives_an_ascii_locale(project):
     done = command("plan", project.job, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert (done.returncode, "\\xb5s a row" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "\\xb5s a row" in done.stdout
 
 
 def test_help_imports_nothing_heavy():

@@ -55,11 +55,9 @@ def test_a_timestamp_in_parquet_delta_and_iceberg(lake, cli, monkeypatch):
     create(make_catalog(lake.folder, monkeypatch), rows).append(arrow(rows))
     for data in ("one.parquet", "delta", "iceberg:lake.risk.scores"):
         spec, text = init(cli, lake, data, data)
-        assert (spec.date_from, "# timezone:" in text, "# mirror:" in text) == (
-            ["scored_at"],
-            True,
-            data != "one.parquet",
-        )
+        assert spec.date_from == ["scored_at"]
+        assert "# timezone:" in text
+        assert ("# mirror:" in text) == (data != "one.parquet")
         (lake.folder / "made.yaml").unlink()
         shutil.rmtree(lake.folder / "explained")
 
@@ -78,7 +76,8 @@ def test_folders(lake, cli, folders, expected):
 def test_the_line_that_converts_a_csv_file_works(lake, cli):
     lake.rows.to_csv(path := lake.folder / "it's $HOME.csv", index=False, sep=";", encoding="utf-8-sig")
     status, _, said = cli("init", lake.folder / "made.yaml", "--model", lake.folder / "model.json", "--data", path)
-    assert (status, "this is a CSV file" in said) == (2, True)
+    assert status == 2
+    assert "this is a CSV file" in said
     subprocess.run(said.splitlines()[-1], shell=True, check=True, env=os.environ | {"PATH": str(BIN)})
     assert lake.set(input={"path": path.with_suffix(".parquet").name}).run().rows_explained == 600
 
@@ -94,7 +93,9 @@ def test_it_asks_what_an_xgboost_file_leaves_open(project, cli):
     paths = {"--model": "model.json", "--data": "background.parquet", "--background": "background.parquet"}
     options = [each for name, path in paths.items() for each in (name, project.folder / path)]
     said = cli("init", job, *options, "--fill", "interventional")[1]
-    assert ("model.iterations" in said, "model.missing" in said, cli("plan", job)[0]) == (True, True, 2)
+    assert "model.iterations" in said
+    assert "model.missing" in said
+    assert cli("plan", job)[0] == 2
     job.write_text(job.read_text().replace("# iterations:", "iterations:").replace("# missing: nan", "missing: -999"))
     assert (load_job(job).model.missing, cli("plan", job)[0]) == (-999, 0)
     job.write_text(job.read_text().replace("# reasons:", "reasons:"))

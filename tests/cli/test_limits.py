@@ -59,5 +59,6 @@ def test_past_a_limit(project, message):
     if isinstance(made, str):
         job.write_text(made)
     done = command("run", job, preexec_fn=cap)
-    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+    assert done.returncode == 2, done.stderr
+    assert message in done.stderr, done.stderr
     assert not project.output.exists()

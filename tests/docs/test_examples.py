@@ -89,7 +89,8 @@ def test_reasons_at_night_and_from_the_service(checkout, cli):
     assert [each["text"] for each in answer] == night["text"].to_pylist()
     assert [each["value"] for each in answer] == pytest.approx(night["value"].to_pylist())
     refused = client.post("/decision", json=row | {"annual_inc": "plenty"})
-    assert (refused.status_code, "annual_inc" in refused.text) == (422, True)
+    assert refused.status_code == 422
+    assert "annual_inc" in refused.text
 
 
 def test_explaining_online(checkout, cli):

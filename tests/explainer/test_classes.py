@@ -106,7 +106,8 @@ def test_show_and_diff_name_their_class(tickets, cli):
     tickets.set(output={"top_classes": 2}, reasons={"adverse": "higher", "output": "1"}).run()
     first, second, third = np.argsort(-MODEL.predict(ROWS[60:61]))[0, :3]
     said = cli("show", tickets.job, 0, "--output", second)[1]
-    assert (f"output {second}" in said, f"output {first}" in said) == (True, False)
+    assert f"output {second}" in said
+    assert f"output {first}" not in said
     assert f"no output '{third}'" in cli("show", tickets.job, 0, "--output", third)[2]
     periods = "--a", "2024-03-01", "--b", "2024-03-02"
     assert "for the output '1'" in cli("diff", tickets.job, *periods)[1]

@@ -43,7 +43,8 @@ def test_sixteen_houses(fill, base, attributions, method):
 def test_ten_houses_on_a_budget_too_small_to_enumerate():
     method = {"kind": "sampled", "samples": 32}
     result = shapjobs.explain(price, HOUSES.head(1), "interventional", background=HOUSES, method=method)
-    assert (result.sample_counts[0], result.std_errors[0, :2].min() > 0) == (32, True)
+    assert result.sample_counts[0] == 32
+    assert result.std_errors[0, :2].min() > 0
     assert (np.abs(result.values[0] - [37, 7, 0]) <= 3 * result.std_errors[0]).all()
     assert_allclose(result.values.sum(), 180 - 136)
 

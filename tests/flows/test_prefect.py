@@ -101,13 +101,15 @@ def test_a_work_pool_runs_late_nights_backfills_and_failures(daily, prefect, rec
         assert daily.ids() == list(range(200))
         shown = {artifact["type"]: artifact["data"] for artifact in of_run(prefect, "artifacts", run)}
         until(lambda: "partition date=2024-03-01: published" in str(prefect.post("logs/filter")))
-        assert (shown["progress"], "200 explained" in shown["markdown"]) == (100, True)
+        assert shown["progress"] == 100
+        assert "200 explained" in shown["markdown"]
 
         daily.deliver("2024-03-02", daily.rows[200:400].assign(income=float("nan")))
         daily.deliver("2024-03-03", daily.rows.assign(city="Atlantis"))
         run = start(prefect, "test", "shapjobs-backfill", parameters={"first": "2024-03-01", "last": "2024-03-03"})
         state = ending(prefect, run)
-        assert (state["type"], "Atlantis" in state["message"]) == ("FAILED", True)
+        assert state["type"] == "FAILED"
+        assert "Atlantis" in state["message"]
         assert attempts(prefect, run) == 1  # a bad row would be as bad again
         assert daily.ids() == list(range(400))
         assert events(prefect, "shapjobs.drift.alerted")[0]["payload"]["features"]["income"] == "the input went null"
@@ -161,7 +163,9 @@ def test_the_secrets_of_a_job_in_memory_stay_out_of_prefect(project, prefect):
         assert driver.wait() == 0, driver.log
     assert project.ids() == list(range(600))
     stored = b"".join(path.read_bytes() for path in prefect.folder.glob("prefect.db*"))
-    assert (b"a job in memory" in stored, b"hunter22" in stored, "hunter22" in driver.log) == (True, False, False)
+    assert b"a job in memory" in stored
+    assert b"hunter22" not in stored
+    assert "hunter22" not in driver.log
 
 
 def test_a_night_that_is_killed_outright_is_told_of(daily, prefect, receiver):
@@ -170,4 +174,6 @@ def test_a_night_that_is_killed_outright_is_told_of(daily, prefect, receiver):
         run = start(prefect, "killed", parameters={"date": "2024-03-01"})
         assert ending(prefect, run)["type"] == "CRASHED"
         (post,) = until(lambda: receiver.posts)
-    assert (post["event"], post["date"], "crashed" in post["text"]) == ("failed", "2024-03-01", True)
+    assert post["event"] == "failed"
+    assert post["date"] == "2024-03-01"
+    assert "crashed" in post["text"]

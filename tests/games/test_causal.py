@@ -77,7 +77,8 @@ def test_one_group_is_the_interventional_or_the_conditional_fill():
 def test_matching_gives_an_unread_effect_no_credit():
     result = houses([["large", "garden"], ["bedrooms"]], [True, False], samples=8000)
     assert (np.abs(result.values - [37, 7, 0]) <= 3 * result.std_errors).all()
-    assert (result.std_errors.max() < 0.5, result.unmatched_shares[0]) == (True, 0)
+    assert result.std_errors.max() < 0.5
+    assert result.unmatched_shares[0] == 0
 
 
 @pytest.mark.parametrize(

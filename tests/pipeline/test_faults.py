@@ -57,7 +57,8 @@ def test_a_shard_that_kills_its_worker_is_named(project):
 def test_a_model_that_hangs(project):
     use_scripted_model(project, "wait_for('never')").set(cluster={"workers": 1, "stall_seconds": 8})
     done = command("run", project.job, timeout=120)
-    assert (done.returncode, "no shard has finished" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "no shard has finished" in done.stderr
     until(lambda: not any(map(alive, workers_seen(project))))
 
 
@@ -154,7 +155,9 @@ def test_a_full_disk(project):
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))  # noqa: E731
     # Under that limit, Python would leave its own bytecode cut short for every later process.
     done = command("run", project.job, "--force", preexec_fn=limit, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
-    assert (done.returncode, "File too large" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+    assert done.returncode == 1
+    assert "File too large" in done.stderr
+    assert "Traceback" not in done.stderr
     full = OSError(errno.ENOSPC, "No space left on device")
     with killed_while_publishing(1, full), pytest.raises(RunFailed, match="No space left"):
         project.run(force=True)
@@ -172,7 +175,8 @@ def test_input_rewritten_during_the_run(project, name):
         until((project.folder / "waiting").exists)
         project.rows[::-1].to_parquet(project.folder / "rows" / name)
         (project.folder / "go").touch()
-        assert (driver.wait(), "changed during the run" in driver.log) == (1, True)
+        assert driver.wait() == 1
+        assert "changed during the run" in driver.log
     assert project.published() == before
 
 

@@ -123,7 +123,8 @@ def test_the_loser_of_a_race_names_the_winner(daily):
 
     with pytest.raises(RunFailed, match="another run published") as failure:
         stages.publish_stage(plan, stages.compute_stage(plan, overtake))
-    assert (failure.value.passing, "shares" in str(failure.value)) == (True, False)
+    assert failure.value.passing
+    assert "shares" not in str(failure.value)
 
 
 @pytest.fixture
@@ -147,7 +148,8 @@ def test_an_alert_is_told_beside_a_day_that_keeps_failing(drifting, cli):
     drifting.deliver("2024-03-04", drifting.rows.drop(columns="debt"))
     for _ in range(2):
         status, _, said = cli("run", drifting.job)
-        assert (status in (1, 2), "income: the input went null" in said) == (True, True)
+        assert status in (1, 2)
+        assert "income: the input went null" in said
     assert cli("run", drifting.job, "--date", "2024-03-01", "--fail-on-drift")[0] == 3
     assert cli("run", drifting.job, "--date", "2024-03-01", "--fail-on-drift")[0] == 0
 

@@ -86,12 +86,16 @@ def test_history_is_moved_out_of_the_tables_and_shown(ledger):
     ledger.model(5)
     ledger.run(2, 2)
     (kept,) = (ledger.folder / "out/state/history").glob(f"*/explanations/{file.name}")
-    assert (file.exists(), kept.stat().st_ino, kept.stat().st_nlink) == (False, inode, 1)
+    assert not file.exists()
+    assert kept.stat().st_ino == inode
+    assert kept.stat().st_nlink == 1
     shown = (ledger.command("show", 2, "--json", *flags)[1] for flags in (["--as-of", then.isoformat()], []))
     assert [json.loads(each)["rows"][0]["prediction"] for each in shown] == [1, 5]
     (replaced,) = (each for each in json.loads(ledger.command("status", "--json")[1])["replaced"] if each["rows"])
     size = sum(path.stat().st_size for path in kept.parents[1].rglob("*.parquet"))
-    assert (replaced["date"], "the model changed" in replaced["why"], replaced["bytes"]) == ("2024-03-02", True, size)
+    assert replaced["date"] == "2024-03-02"
+    assert "the model changed" in replaced["why"]
+    assert replaced["bytes"] == size
     with pytest.raises(JobRefused, match="no explanations were published as of"):
         ledger.read(as_of=then - dt.timedelta(1))
     kept.unlink()

@@ -60,7 +60,8 @@ def test_a_loss_is_compared_by_the_models_own_scores(project, cli, objective, sc
     booster(rows, rows["visits"] > 2, 2, objective=objective).save_model(project.folder / "model.json")
     project.set(model={"output": "loss", "label_column": "visits_ok"})
     found = json.loads(cli("compare", project.job, "--json", "--rows", 2)[1])
-    assert (found["scale"], "without model.minus or a loss" in found["notes"][0]) == (scale, True)
+    assert found["scale"] == scale
+    assert "without model.minus or a loss" in found["notes"][0]
 
 
 @pytest.mark.parametrize(
@@ -68,4 +69,5 @@ def test_a_loss_is_compared_by_the_models_own_scores(project, cli, objective, sc
 )
 def test_refusals(daily, cli, flags, message):
     status, _, said = cli("compare", daily.job, *flags)
-    assert (status, message in said) == (2, True)
+    assert status == 2
+    assert message in said

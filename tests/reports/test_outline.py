@@ -61,7 +61,8 @@ def test_the_size_of_the_output(project, cli, sections):
 def test_a_day_that_a_run_would_fail_fails_the_plan(daily, cli):
     daily.deliver("2024-03-01", daily.rows.drop(columns="debt"))
     status, _, said = cli("plan", daily.job)
-    assert (status, "has no column 'debt'" in said) == (2, True)
+    assert status == 2
+    assert "has no column 'debt'" in said
 
 
 @pytest.mark.parametrize(("filters", "warned"), [([], True), ([["id", "<", 40]], False)])
@@ -89,7 +90,8 @@ def test_reasons_need_a_direction_and_the_plan_says_what_it_means(project, cli):
     rows = project.rows[["income", "noise"]]
     joblib.dump(LogisticRegression().fit(rows, np.where(rows["income"] > 0, "good", "bad")), project.folder / "card")
     status, _, said = cli("plan", project.set(model={"path": "card", "format": "sklearn"}, reasons={"top": 1}).job)
-    assert (status, "reasons.adverse: is missing" in said) == (2, True)
+    assert status == 2
+    assert "reasons.adverse: is missing" in said
     said = cli("plan", project.set(reasons={"adverse": "lower"}).job)[1]
     assert "the class 'good' is more likely" in said
     assert "score lower, and so the class 'good' less likely" in said

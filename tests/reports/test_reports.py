@@ -31,7 +31,9 @@ def test_show_never_pairs_old_values_with_new_inputs(project, cli):
     project.set(method={"kind": "sampled", "samples": 8}).run()
     project.rows.assign(income=0.0).to_parquet(project.folder / "rows" / "part.parquet")
     text = cli("show", project.job, 5)[1]
-    assert ("not shown" in text, "income =" in text, "±" in text) == (True, False, True)
+    assert "not shown" in text
+    assert "income =" not in text
+    assert "±" in text
     assert cli("show", project.job, -5)[::2] == (2, "error: no published row has the key '-5'.\n")
 
 

@@ -61,4 +61,5 @@ def test_filters(condition, passed):
 
 def test_a_sample_of_the_background_is_drawn_from_all_of_it(project):
     ids = read_background(Background(path=str(project.folder / "rows"), rows=100), ["id"])["id"].to_numpy()
-    assert (len(set(ids)), abs(ids.mean() - 300) < 60) == (100, True)
+    assert len(set(ids)) == 100
+    assert abs(ids.mean() - 300) < 60

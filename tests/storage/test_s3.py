@@ -60,7 +60,9 @@ def test_a_cluster_with_tls_that_shares_only_s3(project, bucket, tmp_path_factor
 
 def test_refused_requests_give_a_message_without_the_secret(project, bucket):
     done = command("run", upload(project, bucket).job, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong-secret"})
-    assert (done.returncode, done.stderr.count("\n"), "wrong-secret" in done.stderr) == (2, 1, False)
+    assert done.returncode == 2
+    assert done.stderr.count("\n") == 1
+    assert "wrong-secret" not in done.stderr
     with pytest.raises(JobRefused, match="holds credentials") as refusal:
         project.set(input={"path": f"s3://key:{SECRET}@tests/rows"}).run()
     assert SECRET not in str(refusal.value)

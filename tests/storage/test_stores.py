@@ -92,7 +92,8 @@ def test_runs_and_an_erasure_that_race(tmp_path, bucket):
     lines = [("run", job), ("forget", job, "--keys", tmp_path / "keys.csv"), ("run", job)]
     with ThreadPoolExecutor() as pool:
         done = list(pool.map(lambda line: command(*line), lines))
-    assert (done[1].returncode, any("Traceback" in each.stderr for each in done)) == (0, False), done[1].stderr
+    assert done[1].returncode == 0, done[1].stderr
+    assert not any("Traceback" in each.stderr for each in done), done[1].stderr
     ledger.run()
     assert [ledger.read(as_of=then), ledger.read()] == [[(1, "key-1", x), (1, "key-2", x)] for x in (1, 2)]
     assert not [name for name in bucket.files() if "key-0" in text_of(bucket / name)]

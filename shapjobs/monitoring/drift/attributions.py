@@ -63,7 +63,7 @@ def _deciles(pooled: Histograms, cells: int, rows: int) -> np.ndarray:
     first = np.arange(cells)[:, None]
     holder = np.searchsorted(pooled.running, (first + np.arange(1, 10) / 10) * rows) - 1
     above = pooled.keys[holder] + 1
-    below = above - (pooled.counts[holder] >= rows / 10)
+    below = np.where(pooled.counts[holder] >= rows / 10, above - 1, above)
     return np.sort(np.hstack([first * BINS, below, above, (first + 1) * BINS]))
 
 

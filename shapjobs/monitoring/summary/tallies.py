@@ -91,6 +91,7 @@ def _sum_starts(
         j, other_stop = (other_starts[other], other_starts[other + 1]) if other >= 0 else (0, 0)
         size = 0
         while i < stop and j < other_stop:
+            # The side with the lower bin moves on, or both do. A branch here could not be predicted.
             i, j, size = i + (bins[i] <= other_bins[j]), j + (other_bins[j] <= bins[i]), size + 1
         ends[histogram + 1] = ends[histogram] + size + stop - i + other_stop - j
     return ends
@@ -115,6 +116,7 @@ def _add_backwards(
         for place in range(sum_starts[histogram + 1] - 1, sum_starts[histogram] - 1, -1):
             held = int(np.int64(bins[i - 1])) if i > first else -1
             added = int(np.int64(other_bins[j - 1])) if j > other_first else -1
+            # The side with the higher bin steps back, or both do. A branch here could not be predicted.
             i = i - (held >= added)
             j = j - (added >= held)
             count = (np.int64(counts[i]) if held >= added else 0) + (np.int64(other_counts[j]) if added >= held else 0)

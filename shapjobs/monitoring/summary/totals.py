@@ -127,7 +127,7 @@ def _moments(columns: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.nd
                 x = float(np.float64(columns[column, row]))
                 least = x if x < least else least
                 greatest = x if x > greatest else greatest
-                missing += x != x
+                missing += 1 if x != x else 0
                 x = x if x == x else 0.0
                 total = total + x
                 absolute = absolute + abs(x)

@@ -93,7 +93,8 @@ class GeneralSampler(RoundSampler):
     ) -> None:
         """Draw against given background rows. One is enumerated instead where that costs no more than its draws."""
         turn, background_row = np.divmod(slot, self._background_rows)
-        turns = size // self._background_rows + (background_row < size % self._background_rows)
+        fewest, left_over = divmod(size, self._background_rows)
+        turns = np.where(background_row < left_over, fewest + 1, fewest)
         row_pairs = RowPairs(row, background_row, key[::2])
         active = self._game.active(batch.rows, row_pairs)
         players = active.sum(axis=1)

@@ -69,4 +69,4 @@ class HeadSampler(RoundSampler):
         for i, array in enumerate((tally.total, tally.squares, tally.fourths)):
             array[at] += sums[:, :, i]
         tally.exposed[np.ix_(places, players)] = rows.exposed
-        tally.draw_pairs[places] += size * rows.exposed.any(axis=1)
+        tally.draw_pairs[places] += np.where(rows.exposed.any(axis=1), size, 0)

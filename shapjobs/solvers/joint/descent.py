@@ -267,7 +267,8 @@ def _list_cases(
             subset = (subset - 1) & undecided
         settled_low, settled_high = left_low | right_low, left_high | right_high
         _note(cases, at, sets, left_low, left_high, right_low, right_high)
-        at += (settled_low | settled_high) != 0
+        if settled_low | settled_high:
+            at += 1
         low, high = low ^ settled_low, high ^ settled_high
         while low | high:
             player = undecided & -undecided

@@ -111,13 +111,15 @@ def _add_steps(
             moved[count] = column
             moves[count] = columns[row, column] - others[pick, column]
             when[count] = paths.times[row, block, player[column], lane]
-            count += moves[count] != 0
+            if moves[count] != 0:
+                count += 1
         for margin in range(len(weights)):
             steps = paths.steps[row, block, margin]
             for i in range(count):
                 line = weights[margin, moved[i]]
                 both = 0.0
                 for j in range(count):
+                    # An earlier move counts twice and a simultaneous one once. A branch here could not be predicted.
                     both += line[moved[j]] * moves[j] * ((when[j] < when[i]) + (when[j] <= when[i]))
                 steps[when[i], 0, lane] += moves[i] * (2 * other_products[pick, margin, moved[i]] + both)
                 steps[end_of_time - when[i], 1, lane] += moves[i] * (2 * products[row, margin, moved[i]] - both)

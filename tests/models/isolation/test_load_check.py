@@ -45,7 +45,8 @@ def test_one_process_tries_many_files_until_one_ends_it(trial):
         assert first == second
         assert trial("os.abort()")[0] == "the library crashes on it"
         fault, last = trial("3")
-        assert (fault, last == first) == (None, False)
+        assert fault is None
+        assert last != first
     assert not alive(last)
 
 

@@ -41,7 +41,8 @@ def test_a_broken_feature_alerts_and_is_named(daily, cli, change, cause):
     assert cli("run", daily.job, "--fail-on-drift")[0] == 0
     deliver(daily, 9, change=lambda rows: rows.assign(income=change(rows["income"])))
     status, _, message = cli("run", daily.job, "--fail-on-drift")
-    assert (status, f"income: the input {cause}" in message) == (3, True)
+    assert status == 3
+    assert f"income: the input {cause}" in message
     assert drift(daily, 9)["alert"][["income", "visits", "debt"]].tolist() == [True, False, False]
     assert cli("run", daily.job, "--date", "2024-03-10", "--fail-on-drift")[0] == 3
     deliver(daily, 10, change=lambda rows: rows.assign(income=change(rows["income"])))
@@ -78,7 +79,9 @@ def test_the_measures_against_their_definitions(daily):
 def test_an_empty_baseline_says_so(daily):
     daily.run(date=START)
     found = drift(daily, 0)
-    assert (found["alert"].any(), found["comparable"].any(), found["psi"].isna().all()) == (False, False, True)
+    assert not found["alert"].any()
+    assert not found["comparable"].any()
+    assert found["psi"].isna().all()
     assert "the baseline is empty" in found["note"].iloc[0]
 
 
@@ -105,7 +108,8 @@ def test_a_new_model_or_fill_alone_does_not_alert(eight_days, change):
     change(eight_days)
     deliver(eight_days, 8)
     (day,) = eight_days.run(date="2024-03-09").days
-    assert (day.alerts, "8 of the baseline's 8 days had another model or fill" in day.drift_note) == ({}, True)
+    assert day.alerts == {}
+    assert "8 of the baseline's 8 days had another model or fill" in day.drift_note
     assert before.items() < eight_days.published().items()
     restated = drift(eight_days, 8)
     eight_days.run(date=START, to="2024-03-09", force=True)
@@ -127,7 +131,8 @@ def test_inputs_are_still_checked_when_the_old_input_is_gone(eight_days):
     retrain(eight_days)
     deliver(eight_days, 8, change=lambda rows: rows.assign(income=rows["income"] * 100 + 500))
     (day,) = eight_days.run(date="2024-03-09").days
-    assert (day.alerts, "their input is gone" in day.drift_note) == ({"income": "the input left its range"}, True)
+    assert day.alerts == {"income": "the input left its range"}
+    assert "their input is gone" in day.drift_note
     assert not drift(eight_days, 8)["comparable"].any()
     deliver(eight_days, 9, change=lambda rows: rows.assign(income=rows["income"] * 100 + 500))
     assert "income" in eight_days.run(date="2024-03-10").days[0].alerts, "its one comparable day is broken too"
@@ -151,7 +156,8 @@ def test_a_daily_input_that_breaks_alerts(daily, days, broken):
     for day, value in enumerate([*(4 + 0.1 * np.arange(days)), broken]):
         deliver(daily, day, change=lambda rows, value=value: rows.assign(income=value))
     *before, last = with_function(daily, "rows.income + rows.noise").run().days
-    assert (last.alerts, any(day.alerts for day in before)) == ({"income": "the input left its range"}, False)
+    assert last.alerts == {"income": "the input left its range"}
+    assert not any(day.alerts for day in before)
 
 
 @pytest.mark.slow

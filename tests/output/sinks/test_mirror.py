@@ -174,7 +174,8 @@ def test_verify_finds_what_a_run_then_mends(mirrored, cli, fault):
     mirrored.run()
     HARMS[fault](mirrored.folder / "mirror/explanations")
     status, _, said = cli("verify", mirrored.job)
-    assert (status, fault in said) == (1, True), said
+    assert status == 1, said
+    assert fault in said, said
     assert states(mirrored.run(date="2024-03-02")) == ["unchanged"]
     assert cli("verify", mirrored.job)[0] == 0
     assert_equal(mirrored, ["explanations"])
@@ -253,7 +254,8 @@ def test_rows_that_another_engine_deleted_with_a_vector_come_back_once(mirrored,
     ]
     assert sorted(pa.table(DeltaTable(folder).scan(["id"]))["id"].to_pylist()) == mirrored.ids()
     on_disk = [key for file in folder.glob("date=*/*.parquet") for key in pq.read_table(file)["id"].to_pylist()]
-    assert (sorted(on_disk), (theirs / "manifest").exists()) == (mirrored.ids(), True)
+    assert sorted(on_disk) == mirrored.ids()
+    assert (theirs / "manifest").exists()
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,9 @@ def test_a_dead_receiver_fails_nothing_and_is_told_later(receiver, daily, cli, m
     with monkeypatch.context() as patch:
         patch.setattr("shapjobs.output.sinks.webhook.POST_SECONDS", 0.2 if None in answers else 10)
         status, out, err = cli("run", daily.job)
-    assert (status, "the webhook has not taken 1 event" in out, SECRET in out + err + caplog.text) == (0, True, False)
+    assert status == 0
+    assert "the webhook has not taken 1 event" in out
+    assert SECRET not in out + err + caplog.text
     assert states(daily.run(date="2024-03-01")) == ["unchanged"]
     daily.run()
     assert receiver.posts == [receiver.posts[0]] * (len(answers) + 1)
@@ -69,7 +71,8 @@ def test_a_kill_loses_no_alert(receiver, daily):
         except Killed:
             pass
     daily.run(date="2024-03-01")
-    assert (step > 0, {post["date"] for post in receiver.posts}) == (True, {"2024-03-03"})
+    assert step > 0
+    assert {post["date"] for post in receiver.posts} == {"2024-03-03"}
 
 
 @pytest.mark.slow
@@ -79,7 +82,9 @@ def test_the_address_is_never_stored_or_shown(receiver, daily, cli, monkeypatch)
     assert not [path for path in daily.output.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
     monkeypatch.setenv("ALERT_URL", f"hooks/{SECRET}")
     status, _, message = cli("run", daily.job)
-    assert (status, "monitor.webhook" in message, SECRET in message) == (2, True, False)
+    assert status == 2
+    assert "monitor.webhook" in message
+    assert SECRET not in message
     del daily.settings["monitor"]
     assert states(daily.run()) == ["unchanged"] * 3
 
@@ -110,7 +115,8 @@ def test_a_typo_does_not_print_the_address(daily, cli, typo):
         job.read_text() + "monitor: " + typo.replace("ADDRESS", f"http://127.0.0.1:9/{SECRET}")
     )
     status, out, err = cli("plan", job)
-    assert (status, SECRET in out + err) == (2, False)
+    assert status == 2
+    assert SECRET not in out + err
 
 
 @pytest.mark.parametrize(("wait", "posts"), [("7", 2), ("Fri, 01 Jan 2100 00:00:00 GMT", 1), ("3600", 1), ("soon", 2)])

@@ -34,7 +34,8 @@ def edit(job, old, new):
 def upgraded(job, cli):
     for key, step in STEPS.items():
         status, _, said = cli("run", job)
-        assert (status, key in said) == (2, True), said
+        assert status == 2, said
+        assert key in said, said
         edit(job, *step)
     edit(job, "psi: 0.25", "mode: thresholds")
     return job
@@ -90,7 +91,8 @@ def test_an_old_erasure_applies_without_a_secret_and_the_old_mirror_goes_on(eras
     mirror = pl.read_delta(str(erased.parent / "mirror/explanations"))
     old, new = (shapjobs.read(erased.parent / "out", as_of=time) for time in (then, None))
     assert sorted(mirror["id"]) == old["id"].to_pylist() == new["id"].to_pylist() == [0, 1, 2, 4]
-    assert (old["run_id"] != new["run_id"], cli("verify", erased)[0]) == (True, 0)
+    assert old["run_id"] != new["run_id"]
+    assert cli("verify", erased)[0] == 0
 
 
 def test_an_old_mirror_is_refused_to_another_output_of_the_same_name(erased):

@@ -58,7 +58,8 @@ def test_rows_are_erased_everywhere_and_stay_away(customers, cli):
     assert (done["keys"], done["keys_found"], done["rows"]["explanations"], done["days"]) == (3, 2, 2, 2)
     assert done["not_found"] == ["'customer-9999'"]
     assert "background" in " ".join(done["unreached"])
-    assert (holders(customers), (customers.output / "report.html").exists()) == ([], False)
+    assert holders(customers) == []
+    assert not (customers.output / "report.html").exists()
     rewritten = [path for path in before.keys() - customers.published().keys() if "explanations" in path.parts]
     assert len(rewritten) == 2
     pd.testing.assert_frame_equal(customers.read().to_pandas(), kept.reset_index(drop=True))
@@ -160,7 +161,9 @@ def test_an_unclear_key_file_erases_nothing(project, cli, content, cause):
     project.run()
     (project.folder / "keys").write_bytes(content)
     status, _, message = forget(cli, project, "keys")
-    assert (status, cause in message, len(project.ids())) == (2, True, 600), message
+    assert status == 2, message
+    assert cause in message, message
+    assert len(project.ids()) == 600, message
 
 
 @pytest.fixture
@@ -231,7 +234,9 @@ def test_a_dry_run_counts_and_needs_no_secret(branches, monkeypatch):
     before = sorted(branches.folder.glob("out/**/*"))
     counted = json.loads(branches.forget("b", flags=["--by", "id", "--dry-run", "--json"])[1])
     status, said = branches.forget("b", flags=["--by", "id"])
-    assert (counted["rows"], status, "SHAPJOBS_ERASURE_SECRET" in said) == ({"explanations": 2}, 2, True)
+    assert counted["rows"] == {"explanations": 2}
+    assert status == 2
+    assert "SHAPJOBS_ERASURE_SECRET" in said
     assert sorted(branches.folder.glob("out/**/*")) == before
 
 
@@ -262,12 +267,17 @@ def test_a_row_in_the_background_takes_a_backfill(daily, cli):
     daily.run()
     (daily.folder / "keys.csv").write_text("id\n7")
     status, _, said = forget(cli, daily)
-    assert (status, "`backfill --from 2024-03-01 --to 2024-03-03`" in said, 7 in daily.ids()) == (1, True, False)
+    assert status == 1
+    assert "`backfill --from 2024-03-01 --to 2024-03-03`" in said
+    assert 7 not in daily.ids()
     frozen = Path(said.split()[-1].rstrip("."))
-    assert (frozen.exists(), forget(cli, daily)[0]) == (True, 1)
+    assert frozen.exists()
+    assert forget(cli, daily)[0] == 1
     daily.rows[8:40].drop(columns="id").to_parquet(daily.folder / "background.parquet")
     daily.run(date="2024-03-01", to="2024-03-03")
-    assert (frozen.exists(), forget(cli, daily)[0], cli("verify", daily.job)[0]) == (False, 0, 0)
+    assert not frozen.exists()
+    assert forget(cli, daily)[0] == 0
+    assert cli("verify", daily.job)[0] == 0
 
 
 @pytest.mark.parametrize("step", ["_predecessor", "_commit_if_staged", "settle"])

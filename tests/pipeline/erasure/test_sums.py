@@ -170,7 +170,8 @@ def test_a_frozen_background_is_searched_by_its_keys_after_its_source_is_erased(
     frozen = set((ledger.folder / "out/state/objects").iterdir())
     people().drop(42).to_parquet(tmp_path / "train.parquet")
     status, said = ledger.forget(42)
-    assert (status, "a frozen background holds one of these rows" in said) == (1, True)
+    assert status == 1
+    assert "a frozen background holds one of these rows" in said
     ledger.run(1, 1)
     assert len(frozen - set((ledger.folder / "out/state/objects").iterdir())) == 2  # its rows and its keys
     assert ledger.forget(42)[0] == 0

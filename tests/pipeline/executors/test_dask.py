@@ -69,7 +69,8 @@ def test_a_straggler_is_overtaken_and_leaves_nothing_behind(project, address, cl
     (project.folder / "go").touch()
     until((project.folder / "freed").exists)
     status, said, _ = cli("verify", project.job, "--on-cluster")
-    assert (status, said.startswith("Every file matches")) == (0, True)
+    assert status == 0
+    assert said.startswith("Every file matches")
     assert project.ids() == EVERY_ROW
     assert not list(project.output.glob("state/staging/*/*/**/*.parquet"))
 
@@ -94,4 +95,5 @@ def test_workers_verify_the_files(project, address, cli):
     part = next(project.output.glob("explanations/*.parquet"))
     part.write_bytes(part.read_bytes()[::-1])
     status, _, said = cli("verify", project.set(cluster={"address": address}).job, "--on-cluster")
-    assert (status, f"{part} is damaged" in said) == (1, True)
+    assert status == 1
+    assert f"{part} is damaged" in said

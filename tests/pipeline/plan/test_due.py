@@ -195,7 +195,8 @@ def test_status_tells_of_a_failed_run_until_the_day_is_mended(daily, cli):
 
 def test_plan_warns_of_a_growing_background_and_of_filters_that_pass_nothing(daily, cli):
     text = cli("plan", daily.set(fill={"background": "days"}, input={"filters": ["city", "=", "oslo"]}).job)[1]
-    assert ("the background grows" in text, "none of the first rows" in text) == (True, True)
+    assert "the background grows" in text
+    assert "none of the first rows" in text
 
 
 def test_a_scheduled_run_lags_behind_its_day(daily):
@@ -210,7 +211,8 @@ def test_verify_names_a_stray_folder_in_a_table(daily, cli):
     (stray := daily.output / "explanations/old copy").mkdir()
     (stray / "part.parquet").touch()
     status, _, said = cli("verify", daily.job)
-    assert (status, f"{stray} does not belong there" in said) == (1, True)
+    assert status == 1
+    assert f"{stray} does not belong there" in said
 
 
 @pytest.mark.slow

@@ -26,7 +26,8 @@ def test_a_job_that_would_not_fit_a_worker_is_refused_with_both_figures(project,
     needed = json.loads(cli("plan", project.job, "--json")[1])["worker_bytes"]
     for command in ("plan", "run"):
         status, _, said = cli(command, project.set(cluster=cluster).job)
-        assert (status, f"needs about {needed / 1e6:,.0f} MB for this job, and has 200 MB" in said) == (2, True)
+        assert status == 2
+        assert f"needs about {needed / 1e6:,.0f} MB for this job, and has 200 MB" in said
     assert not project.output.exists()
 
 

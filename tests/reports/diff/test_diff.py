@@ -71,7 +71,9 @@ def test_it_agrees_with_the_rows(days, arguments, a, b):
 
 def test_the_command(days, cli):
     status, printed, _ = cli("diff", days.job, "--a", "2024-03-01", "--b", "2024-03-03")
-    assert (status, "not a cause" in printed, (days.output / "diff.html").exists()) == (0, True, True)
+    assert status == 0
+    assert "not a cause" in printed
+    assert (days.output / "diff.html").exists()
     found = json.loads(cli("diff", days.job, "--a", "2024-03-01", "--b", "2024-03-03", "--json")[1])
     assert found["difference"] == pytest.approx(found["b"]["mean"] - found["a"]["mean"])
     assert f"{found['features'][0]['value']:+.4g}" in printed

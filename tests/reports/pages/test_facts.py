@@ -21,8 +21,11 @@ def test_each_day_is_described_by_its_own_job(daily, cli):
     old, new = (" ".join(each["sentences"]) for each in found["meanings"])
     assert [day["meanings"][""] for day in found["days"]] == [0, 0, 1]
     assert [day["new_game"] for day in found["days"]] == [False, False, True]
-    assert ("They are exact" in old, "another draw" in old, "from the base value" in old) == (True, False, True)
-    assert ("They are sampled" in new, "another draw of 9 rows" in new) == (True, True)
+    assert "They are exact" in old
+    assert "another draw" not in old
+    assert "from the base value" in old
+    assert "They are sampled" in new
+    assert "another draw of 9 rows" in new
     assert found["meanings"][0]["ids"].startswith(f"model_id {daily.read()['model_id'][0].as_py()[:16]}")
 
 

@@ -121,7 +121,8 @@ def test_on_a_dark_phone_and_in_print(month, browse, name):
     charts = 0
     for tab in page.locator("#tabs a").all_inner_texts() or [None]:
         charts += (open_tab(page, tab) if tab else page).locator(".chart").count()
-        assert (page.evaluate(OUTSIDE, 390), page.evaluate(SMALLEST_TEXT) > 11) == ([], True), tab
+        assert page.evaluate(OUTSIDE, 390) == [], tab
+        assert page.evaluate(SMALLEST_TEXT) > 11, tab
         assert (page.evaluate("document.documentElement.scrollWidth"), page.evaluate(paper)) == (390, "rgb(28, 36, 42)")
     drawn_charts = "document.querySelectorAll('.chart .plot-container').length"
     page.evaluate(f"addEventListener('beforeprint', () => window.sheet = [{paper}, ({OUTSIDE})(690), {drawn_charts}])")
@@ -158,12 +159,14 @@ def test_users_text_stays_text(project, cli, browse):
     project.set(interactions={"top": 1})
     for line in (["run"], ["status"], ["plan"], ["show", NASTY + "7"], ["report"], ["compare", "--rows", 5]):
         status, out, err = cli(line[0], project.job, *line[1:])
-        assert (status, "\x1b" in out + err) == (0, False), err
+        assert status == 0, err
+        assert "\x1b" not in out + err, err
     for name in ("report", "compare"):
         page = browse(project.output / f"{name}.html", "tab=features")
         assert readout(page, "importance", "ArrowRight")["feature"].startswith(NASTY[:-4])
         assert NASTY[:-4] in page.text_content("figure:has(#importance-chart) output")
-        assert (NASTY[:-4] in page.title(), page.locator("img, svg a").count()) == (True, 0)
+        assert NASTY[:-4] in page.title()
+        assert page.locator("img, svg a").count() == 0
 
 
 def top_of(page, selector):

@@ -175,7 +175,9 @@ def test_rows_without_a_day_are_bad_rows(timed, cli):
     write(timed, timed.rows[:4].assign(at=["3/10/2024", "2024-02-30", "", None], id=-1), "other.parquet")
     for command in ("plan", "run"):
         status, _, said = cli(command, timed.job)
-        assert (status, "7 row(s) have no day" in said, "'at' is '3/10/2024'" in said) == (1, True, True)
+        assert status == 1
+        assert "7 row(s) have no day" in said
+        assert "'at' is '3/10/2024'" in said
     assert "7 row(s) have no day" in cli("status", timed.job)[1]
     assert not timed.output.exists()
     with pytest.raises(RunFailed, match="max_fraction"):  # the newest day bears the file that has no day at all

@@ -128,7 +128,9 @@ def engine_tables(tmp_path_factory):
 def test_deletion_vectors(lake, engine_tables):
     shutil.copytree(engine_tables / "vectors", lake.folder / "lake")
     live = pa.table(DeltaTable(lake.folder / "lake").scan()).to_pandas()
-    assert (len(live), live["income"].max(), bool(latest(lake, "remove"))) == (522, 9, True)
+    assert len(live) == 522
+    assert live["income"].max() == 9
+    assert bool(latest(lake, "remove"))
     lake.set(cluster={"shard_rows": 70}).run()
     assert_explains(lake, live)
     assert len(read_background(Background(path=str(lake.folder / "lake")), ["id"])) == 522

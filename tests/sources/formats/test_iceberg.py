@@ -241,7 +241,8 @@ def test_any_storage_that_the_catalog_reaches_and_that_may_be_busy(lake, tmp_pat
     monkeypatch.setattr("shapjobs.sources.formats.iceberg.SHARED_SECONDS", 1e12)
     lake.set(cluster={"shard_rows": 50}).run()
     assert_explains(lake, lake.rows)
-    assert (Faraway.busy < 0, loads.call_count) == (True, 2)
+    assert Faraway.busy < 0
+    assert loads.call_count == 2
 
 
 def test_a_throttled_catalog_is_worth_another_try(lake, monkeypatch):

@@ -125,7 +125,8 @@ def test_repeated_and_null_keys_are_rows_like_any_other(project, cli):
     assert_array_equal(values_of(project.read()), expected)
     assert project.read()["id"].to_pylist() == [7, 7, None] * 200
     shown = json.loads(cli("show", project.job, 7, "--json")[1])["rows"]
-    assert (len(shown) > 1, any(row["has_inputs"] for row in shown)) == (True, False)
+    assert len(shown) > 1
+    assert not any(row["has_inputs"] for row in shown)
     assert cli("report", project.job)[0] == 0
 
 

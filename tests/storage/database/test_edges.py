@@ -173,7 +173,9 @@ def test_row_level_security_is_refused_until_the_job_allows_it(ledger, db):
 def test_an_address_with_a_password_out_of_place_is_refused_without_it(ledger, rest):
     ledger.settings["input"]["sql"]["uri"] = f"postgresql://{rest}"
     status, said = ledger.command("plan")
-    assert (status, "should look like" in said, "SECRET" in said) == (2, True, False)
+    assert status == 2
+    assert "should look like" in said
+    assert "SECRET" not in said
 
 
 def test_a_day_of_float_keys_merges_no_keys_in_the_mirror(tmp_path, db):

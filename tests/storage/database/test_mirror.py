@@ -88,7 +88,8 @@ def test_verify_finds_what_others_did_and_a_run_mends_it(mirrored, db, cli, dama
     mirrored.run()
     db(damage)
     status, *said = cli("verify", mirrored.job)
-    assert (status, "2024-03-02" in str(said)) == (1, True)
+    assert status == 1
+    assert "2024-03-02" in str(said)
     mirrored.run(date="2024-03-02")
     assert cli("verify", mirrored.job)[0] == 0
     assert_equal(mirrored, db)

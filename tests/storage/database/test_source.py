@@ -125,7 +125,8 @@ def test_days_are_cut_as_in_parquet(scored, db, tmp_path, kind, zones):
 def test_rows_without_a_day_are_not_dropped_in_silence(scored, db, cli):
     db("UPDATE scores SET at = NULL WHERE id = 1", "UPDATE scores SET at = 'infinity' WHERE id = 2")
     status, _, said = cli("run", scored.job)
-    assert (status, "2 row(s) have no day" in " ".join(said.split())) == (1, True), said
+    assert status == 1, said
+    assert "2 row(s) have no day" in " ".join(said.split()), said
     assert scored.set(input={"bad_rows": {"max_fraction": 0.05}}).run().rows_without_day == 2
 
 

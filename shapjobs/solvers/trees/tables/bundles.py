@@ -124,7 +124,8 @@ def _pack(
             if taken[candidate] < most:
                 added = spans[table + 1] - spans[table]
                 for i in range(lanes[candidate]):
-                    added -= wanted_by[held[candidate, i]] == table
+                    if wanted_by[held[candidate, i]] == table:
+                        added -= 1
                 if added < fewest and lanes[candidate] + added <= LANES:
                     best, fewest = candidate, added
         home[table] = best

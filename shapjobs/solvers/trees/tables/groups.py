@@ -98,7 +98,8 @@ def _cut_bottom_up(
         if nodes.test[node] < 0:
             nonzero_outputs = 0
             for lane in range(width):
-                nonzero_outputs += nodes.value[node, lane] != 0
+                if nodes.value[node, lane] != 0:
+                    nonzero_outputs += 1
             cost[node] = _box_cost(above, nonzero_outputs, background_rows) if nonzero_outputs else 0.0
             tables[node] = BOX
             if nodes.pairs:
@@ -150,7 +151,8 @@ def _players_above(nodes: Nodes, node: int, seen: np.ndarray) -> int:
     count = 0
     step = nodes.parent[node]
     while step >= 0:
-        count += seen[nodes.player[step]] != node
+        if seen[nodes.player[step]] != node:
+            count += 1
         seen[nodes.player[step]] = node
         step = nodes.parent[step]
     return count
@@ -162,7 +164,8 @@ def _tests_below(nodes: Nodes, node: int, player_seen: np.ndarray, test_seen: np
     for below in range(node, nodes.end[node]):
         if nodes.test[below] >= 0 and test_seen[nodes.test[below]] != node:
             tests += 1
-            players += player_seen[nodes.player[below]] != node
+            if player_seen[nodes.player[below]] != node:
+                players += 1
             test_seen[nodes.test[below]] = player_seen[nodes.player[below]] = node
             if tests > MAX_BITS:
                 break
