@@ -37,7 +37,7 @@ class _Source:
         given = [table[model.features[place]] if alone else None for place, alone in zip(column, is_alone, strict=True)]
         rows = model.encoder.encode(table, explainer.fill.rows)
         numbers = np.where(is_alone, rows.values[:, column], np.nan)
-        return PlayerInputs(numbers, given, is_alone & model.encoder.coded(rows)[column])
+        return PlayerInputs(numbers, given, is_alone & model.encoder.is_categorical(rows)[column])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Made, ({name: self.to_arrow(name) for name in self._loaded.tables}, self.inputs(), self.labels)
@@ -70,7 +70,7 @@ def explanation_of(loaded: Loaded, rows: pa.Table, explained: Explained, index: 
     count = len(explainer.players)
 
     def shaped(array: np.ndarray) -> np.ndarray:
-        return np.moveaxis(array, 1, -1) if len(model.reported) > 1 else array[:, 0]
+        return np.moveaxis(array, 1, -1) if len(model.reported_outputs) > 1 else array[:, 0]
 
     def square(pairs: np.ndarray) -> np.ndarray:
         matrix = np.zeros((*pairs.shape[:2], count, count), pairs.dtype)
@@ -94,7 +94,7 @@ def explanation_of(loaded: Loaded, rows: pa.Table, explained: Explained, index: 
         interactions=pairs,
         interaction_std_errors=pair_errors,
         features=explainer.players,
-        outputs=model.reported,
+        outputs=model.reported_outputs,
         scale=model.scale.name,
         fill=explainer.fill.spec.kind,
         fill_id=explainer.fill.id,

@@ -41,7 +41,9 @@ def wanted_outputs(settings: ExplainerSettings, model: "Model", prediction: np.n
     wanted = np.zeros(prediction.shape, np.bool_)
     np.put_along_axis(wanted, likeliest(prediction, model.spec, settings.top_classes), True, axis=1)
     if settings.reasons:
-        wanted[np.arange(len(wanted)), reasons_outputs(settings.reasons, model.reported, prediction, model.spec)] = True
+        wanted[
+            np.arange(len(wanted)), reasons_outputs(settings.reasons, model.reported_outputs, prediction, model.spec)
+        ] = True
     return wanted
 
 
@@ -53,5 +55,5 @@ def check_classes(settings: ExplainerSettings, model: "Model") -> None:
     if model.spec.minus or model.spec.label_column:
         raise JobRefused(f"{key} cannot be combined with model.minus or a loss, which have no likeliest class.")
     classifies = (model.has_probability or not model.has_response) and len(model.classes) == len(model.outputs)
-    if len(model.outputs) < 3 or (model.knows_its_kind and not classifies):
+    if len(model.outputs) < 3 or (model.task_is_known and not classifies):
         raise JobRefused(f"{key} needs a classifier with a score for each of more than two classes. Remove it.")

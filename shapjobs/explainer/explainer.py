@@ -102,7 +102,7 @@ class Explainer:
         spec = self.settings.reasons
         if self.settings.method.settle_reasons and self.model.spec.label_column:
             raise JobRefused("method.settle_reasons cannot be combined with output: loss. Remove it.")
-        return ReasonCodes(spec, self.players, self.model.reported) if spec else None
+        return ReasonCodes(spec, self.players, self.model.reported_outputs) if spec else None
 
     def against(self, background_rows: np.ndarray) -> Self:
         """Return another explainer, with only these rows of the background and without interactions."""
@@ -144,7 +144,7 @@ class Explainer:
 
     def no_rows(self) -> Explained:
         """Return the result for no rows, which shows the columns of the tables."""
-        none = Attributions.none(len(self.model.reported), len(self.players), self.fill.pairs)
+        none = Attributions.none(len(self.model.reported_outputs), len(self.players), self.fill.pairs)
         inputs = np.zeros((0, len(self.model.features)))
         no_places = np.zeros(0, np.int64)
         reasons = self.reasons.of(none.values[:, 0], None, none.stopped_short, no_places) if self.reasons else None
@@ -156,7 +156,7 @@ class Explainer:
         return likeliest(prediction, self.model.spec, count) if count else None
 
     def reasons_outputs(self, codes: ReasonCodes, prediction: np.ndarray) -> np.ndarray:
-        return reasons_outputs(codes.spec, self.model.reported, prediction, self.model.spec)
+        return reasons_outputs(codes.spec, self.model.reported_outputs, prediction, self.model.spec)
 
     def played(self, table: pa.Table) -> pa.Table:
         """Return the columns that the players are made of: the rows' own, or those that `after_step` gives."""

@@ -51,7 +51,7 @@ class TextChooser:
 
     def _values_to_try(self, background: Rows) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each feature that can be low or high, with evenly ranked values of it from the background."""
-        is_category = self._model.encoder.coded(background)
+        is_category = self._model.encoder.is_categorical(background)
         for player, feature in self._feature_of.items():
             texts = self._texts.get(self._codes.code_of[player])
             if texts and (texts.low or texts.high) and not is_category[feature]:

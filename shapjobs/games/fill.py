@@ -20,7 +20,7 @@ from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import Model
 
 PREDICT_CELLS = 1_000_000
-CALIBRATING_ROWS = 256
+PROBING_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def bind_fill(
     hashes = row_hashes(table.select(sorted(model.features)))
     order = np.argsort(hashes, kind="stable")
     try:
-        model = model.calibrated(_with_given(model, table, rows, frame, order[:CALIBRATING_ROWS]))
+        model = model.probed(_with_given(model, table, rows, frame, order[:PROBING_ROWS]))
         predictions = _predictions(model, table, rows, frame)[order]
     except ModelRaised as error:
         raise JobRefused(f"{where}: on the rows that stand in for missing inputs, {error}") from None

@@ -1,4 +1,8 @@
-"""Choose the library for a model file or object."""
+"""Loads a model with the right library, from a file or from an object in memory.
+
+`fetch` reads the job's files, `open_fetched` loads them, and `open_model` does both. `load_model` loads bytes that are
+already at hand, such as a frozen copy, and `adopt_model` wraps an object.
+"""
 
 import posixpath
 import re
@@ -8,7 +12,7 @@ from typing import Any
 from shapjobs.config.model import ModelSettings, ModelSpec
 from shapjobs.errors import JobRefused, NotReady, ShapjobsError, gist, is_outage, listed
 from shapjobs.models.files import Examples, Fetched, ModelFile, NamelessModel
-from shapjobs.models.formats import format_of, how_to_install, library, runs_code, with_weights, wrap
+from shapjobs.models.formats import format_of, how_to_install, library, runs_code, with_onnx_weights, wrap
 from shapjobs.models.formats.booster import with_one_margin
 from shapjobs.models.isolation.helpers import MAIN, pack
 from shapjobs.models.model import Model
@@ -21,9 +25,14 @@ NO_EXAMPLES = Examples()
 def open_model(
     spec: ModelSpec, examples: Examples = NO_EXAMPLES, is_frozen: Callable[[bytes], bool] = lambda _: False
 ) -> tuple[Model, Fetched]:
-    """Read and load a model from the job's own path. A library's file that is frozen already needs no trial load."""
+    """Read and load a model from the job's own path.
+
+    A booster's file is first tried in another process, in case it crashes the library. That is skipped if `is_frozen`
+    says that an earlier run has stored the same bytes.
+    """
     fetched = fetch(spec)
-    return open_fetched(fetched, examples, not runs_code(fetched.spec.format) and is_frozen(fetched.content)), fetched
+    was_tried = not runs_code(fetched.spec.format) and is_frozen(fetched.content)
+    return open_fetched(fetched, examples, frozen=was_tried), fetched
 
 
 def fetch(spec: ModelSpec) -> Fetched:
@@ -32,10 +41,11 @@ def fetch(spec: ModelSpec) -> Fetched:
 
 def open_fetched(fetched: Fetched, examples: Examples, frozen: bool = False, in_place: bool = False) -> Model:
     """Load a fetched model. One that is `in_place` may use any file in its folder, and so cannot be frozen."""
-    file = ModelFile(fetched.content, fetched.spec.path, frozen, {} if in_place else None)
+    no_overrides: dict[str, bytes] = {}
+    file = ModelFile(fetched.content, fetched.spec.path, frozen, in_place=no_overrides if in_place else None)
     try:
         return load_model(file, fetched.spec, examples)
-    except NamelessModel:
+    except NamelessModel:  # The file stores no feature names, but an MLflow signature may have given them.
         if not fetched.features:
             raise
     return load_model(file, fetched.spec.model_copy(update={"features": list(fetched.features)}), examples)
@@ -46,7 +56,7 @@ def _packed(spec: ModelSpec) -> bytes:
     content = _read(spec.path)
     folder = locate(spec.path).parent
     if not spec.files:
-        return with_weights(content, folder) if not runs_code(spec.format) else content
+        return with_onnx_weights(content, folder) if not runs_code(spec.format) else content
     files = {name: _read(str(folder / name)) for entry in spec.files for name in _files_in(folder, entry)}
     return pack(files | {MAIN: content})
 
@@ -76,7 +86,7 @@ def load_model(file: ModelFile, spec: ModelSettings, examples: Examples = NO_EXA
         if not file.content:  # XGBoost aborts the process on an empty buffer
             raise JobRefused("the model file is empty.")
         kind = format_of(file.content, spec.format).name
-        return _checked(library(kind).load(file, spec.model_copy(update={"format": kind}), examples))
+        return _finish_loading(library(kind).load(file, spec.model_copy(update={"format": kind}), examples))
     except ShapjobsError as error:
         error.args = (f"{file.path}: {error}",)
         raise
@@ -90,10 +100,11 @@ def load_model(file: ModelFile, spec: ModelSettings, examples: Examples = NO_EXA
 
 def adopt_model(model: Any, spec: ModelSettings, examples: Examples = NO_EXAMPLES) -> Model:
     """Wrap a model that is already in memory."""
-    return _checked(wrap(model, spec, examples))
+    return _finish_loading(wrap(model, spec, examples))
 
 
-def _checked(model: Model) -> Model:
+def _finish_loading(model: Model) -> Model:
+    """Turn a two-class softmax into one margin, check the job's keys against the model, and read its structure."""
     model = with_one_margin(model)
     for key in ("categories", "gaps"):
         unknown = set(getattr(model.spec, key)) - set(model.features)

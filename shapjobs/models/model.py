@@ -28,7 +28,10 @@ FLOAT64_JITTER = 1e-14
 
 @dataclass(frozen=True)
 class Structure:
-    """Represents the job's output, at an offset of 0, as margins and a head."""
+    """Describes the job's output as a cheap head, such as a sigmoid, over margins that are sums of trees and terms.
+
+    A row's offset is not part of it.
+    """
 
     margins: Margins
     head: Head
@@ -36,28 +39,28 @@ class Structure:
 
 
 class Split(NamedTuple):
-    """Represents a pipeline, cut in two."""
+    """Holds a scikit-learn pipeline that is cut in two at `players.after_step`."""
 
-    transform: Callable[[Rows], Any]  # the first half, on rows that have their `given`
-    names: Callable[[], list[str]]  # of the columns that it gives. Empty if only its answers can tell
+    transform: Callable[[Rows], Any]  # runs the first half on `rows.given`, the user's own frame
+    names: Callable[[], list[str]]  # names the columns that come out, or none if only a transform can tell
     adopt_rest: Callable[[ModelSettings, Examples], "Model"]
 
 
 class Predictor(ABC):
     """Calls a model's own library. Each format and each wrapper has one, and using it never changes it."""
 
-    gives_job_output: ClassVar[bool] = False  # whether `score` and `describe` already have the job's link and points
+    gives_job_output: ClassVar[bool] = False  # True if `score` and `describe` already apply model.output and points
 
     @abstractmethod
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         """Return the library's own output as (rows, outputs): raw, or on the scale of the label if `linked`.
 
-        Where the rows have `given`, it comes from the user's own object on those, and from none of our numbers.
+        If `rows.given`, the user's own frame, is set, predict from that and not from the encoded numbers.
         """
 
     @abstractmethod
     def describe(self, linked: bool) -> list[Score]:
-        """Describe what `score` returns, in terms of trees and of terms in one column, or raise Unsupported."""
+        """Return what `score` computes as an expression over trees and single-column terms, or raise Unsupported."""
 
     def split_after(self, step: str) -> Split:
         raise JobRefused("players.after_step needs one scikit-learn pipeline, without model.minus or a loss.")
@@ -66,12 +69,12 @@ class Predictor(ABC):
         """Name so many outputs, for a model whose file does not say how many it has."""
         return None
 
-    def calibrated(self, model: "Model", rows: Rows) -> "Model":
-        """Return the model with the facts that only its answers for some of the fill's rows can show."""
+    def probed(self, model: "Model", rows: Rows) -> "Model":
+        """Predict some background rows to learn what the model's file does not say, and return the updated model."""
         return model
 
     def check_assumptions(self, model: "Model", typical_rows: Callable[[], pa.Table]) -> None:
-        """Refuse a job that leaves open something on which the values depend."""
+        """Refuse a job that omits a setting on which the attributions depend, such as `model.missing`."""
         return None
 
     def may_round(self, model: "Model") -> bool:
@@ -79,10 +82,11 @@ class Predictor(ABC):
         return model.spec.output == "log_odds" and not model.log_odds_are_raw
 
     def rounding(self, model: "Model", rows: Rows, predictions: np.ndarray) -> np.ndarray:
+        """Bound the error of log-odds that were computed from a float32 probability."""
         return ROUNDING * abs(model.scale.factor) * (1 + np.exp(model.scale.from_points(predictions)))
 
     def user_models(self, model: "Model", rows: Rows) -> list[tuple["Model", Rows]]:
-        """List the user's own models within this one, each with its view of these rows."""
+        """Unwrap a difference or a loss into the user's own models, each with its view of these rows."""
         return [(model, rows)]
 
 
@@ -106,25 +110,25 @@ class Model:
     raw_scale: str = "raw"  # or "probability", for a model that has nothing else
     has_probability: bool = False
     has_response: bool = True
-    knows_its_kind: bool = True  # whether `has_probability` tells a classifier
+    task_is_known: bool = True  # False for a function or a PyTorch module, which may or may not classify
     has_cover: bool = True  # whether its trees say how much training data took each branch
     adds_offset: bool = False  # whether its predictor takes a row's offset into account
     holds_gil: bool = False  # then threads are of no use
-    answers_in_float32: bool = False
+    predicts_in_float32: bool = False
 
     @property
     def features(self) -> tuple[str, ...]:
         return self.encoder.features
 
     @property
-    def reported(self) -> tuple[str, ...]:
-        """Return the outputs that a result has. Only a loss is solved as other outputs than these."""
+    def reported_outputs(self) -> tuple[str, ...]:
+        """Return the outputs that a result has. A loss is solved as several outputs, and reported as one."""
         return ("value",) if self.spec.output == "loss" else self.outputs
 
     @property
     def scored_class(self) -> str | None:
         """Return the class that the one output of a binary classifier is for."""
-        classifies = self.knows_its_kind and (self.has_probability or not self.has_response)
+        classifies = self.task_is_known and (self.has_probability or not self.has_response)
         return self.classes[-1] if classifies and len(self.outputs) == 1 else None
 
     @property
@@ -132,8 +136,8 @@ class Model:
         """Say whether the job's output is a probability, before any points."""
         if self.spec.output == "raw":
             return self.raw_scale == "probability"
-        is_link_of_margin = self.spec.output == "response" and self.knows_its_kind and self.has_probability
-        return self.spec.output == "probability" or is_link_of_margin
+        response_is_probability = self.spec.output == "response" and self.task_is_known and self.has_probability
+        return self.spec.output == "probability" or response_is_probability
 
     @property
     def scale(self) -> Scale:
@@ -163,7 +167,7 @@ class Model:
     @property
     def jitter(self) -> float:
         """Return the share by which a prediction may vary, since vector code rounds a batch's last rows differently."""
-        return FLOAT32_JITTER if self.answers_in_float32 and not self.sums_trees else FLOAT64_JITTER
+        return FLOAT32_JITTER if self.predicts_in_float32 and not self.sums_trees else FLOAT64_JITTER
 
     @property
     def reads(self) -> np.ndarray:
@@ -173,13 +177,16 @@ class Model:
 
     def predict(self, rows: Rows) -> np.ndarray:
         """Return the output that the job explains, as float64 of shape (rows, outputs)."""
-        if self.predictor.gives_job_output:
-            return self.score(rows, True)
+        if self.predictor.gives_job_output:  # A wrapper has applied the output, the points and the offset.
+            return self.score(rows, linked=True)
         scale = self.scale
         offset = None if self.adds_offset else rows.offset
-        if offset is not None and scale.offset_link == "sigmoid":
+        if offset is not None and scale.offset_link == "sigmoid":  # The offset goes inside the sigmoid.
             return scale.from_log_odds(self._log_odds(rows), offset)
-        scores = self._log_odds(rows) if self.spec.output == "log_odds" else self.score(rows, self.spec.output != "raw")
+        if self.spec.output == "log_odds":
+            scores = self._log_odds(rows)
+        else:
+            scores = self.score(rows, linked=self.spec.output != "raw")
         scores = scale.in_points(scores.astype(np.float64, copy=False))
         return scores if offset is None else scale.shifted(scores, offset)
 
@@ -193,8 +200,8 @@ class Model:
     def _log_odds(self, rows: Rows) -> np.ndarray:
         """Return the log-odds, from the margin if there is one, since a probability near 1 has few digits left."""
         if self.link and self.log_odds_are_raw:
-            return self.link.factor * self.score(rows, False)
-        return log_odds(self.score(rows, True))
+            return self.link.factor * self.score(rows, linked=False)
+        return log_odds(self.score(rows, linked=True))
 
     def rounding(self, rows: Rows, predictions: np.ndarray) -> np.ndarray:
         """Return how far these predictions may be off, where their scale magnifies the library's rounding."""
@@ -202,13 +209,13 @@ class Model:
             return np.zeros((1, predictions.shape[1]))
         return self.predictor.rounding(self, rows, predictions)
 
-    def calibrated(self, rows: Rows) -> "Model":
-        model = self.predictor.calibrated(self, rows)
+    def probed(self, rows: Rows) -> "Model":
+        model = self.predictor.probed(self, rows)
         model.check_outputs()
         return model
 
     def check_assumptions(self, typical_rows: Callable[[], pa.Table]) -> None:
-        """Refuse a job that leaves open something on which the values depend. A frozen job is not asked."""
+        """Refuse a job that omits a setting on which the attributions depend. Stored recipes are not checked again."""
         self.predictor.check_assumptions(self, typical_rows)
 
     def check_outputs(self) -> None:

@@ -17,7 +17,7 @@ from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.reasons import ReasonCodes
 
 SECONDS = 1.0
-ROWS = (24, 300)
+FEWEST_ROWS, MOST_ROWS = 24, 300
 MOST_SPLITS = 8
 LARGEST_PART = 2000
 TOLERATED_CHANGES = 0.05
@@ -44,12 +44,16 @@ class Stability:
 
 
 def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: float) -> Stability | None:
-    """Measure how much the background matters. Returns None without one, or if it is too small to divide."""
+    """Measure how much the background matters.
+
+    Return None if there is no background or sample, or if half of the background cannot serve as one.
+    """
     size, model = explainer.fill.size, explainer.model
     if size < 4 or not len(sample):
         return None
     random = np.random.default_rng(0)
-    count = int(np.clip(SECONDS / 3 / max(seconds_per_row, 1e-9), *ROWS))
+    # The sample is explained against the whole background and against two parts, all within SECONDS.
+    count = int(np.clip(SECONDS / 3 / max(seconds_per_row, 1e-9), FEWEST_ROWS, MOST_ROWS))
     sample = sample.take(random.permutation(len(sample))[:count])
     whole = explainer.explain(sample, with_reasons=False)
     shifts: list[np.ndarray] = []
@@ -61,8 +65,8 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
             return None
         shifts.append(shift)
     values = whole.attributions.values
-    usual = ReasonsSpec(adverse="higher", output=model.reported[-1])
-    reasons = explainer.reasons or ReasonCodes(usual, explainer.players, model.reported)
+    default_spec = ReasonsSpec(adverse="higher", output=model.reported_outputs[-1])
+    reasons = explainer.reasons or ReasonCodes(default_spec, explainer.players, model.reported_outputs)
     output = explainer.reasons_outputs(reasons, whole.attributions.prediction)
 
     def changed(other_size: int) -> float:
@@ -73,12 +77,15 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
         return float(np.mean([(codes != before).any(axis=1) for codes in after]))
 
     advised = next((n for n in sorted([*SIZES, size]) if changed(n) <= TOLERATED_CHANGES), SIZES[-1])
-    moved = float(np.abs(shifts).mean() / (np.abs(values).mean() or 1))
-    return Stability(size, len(sample), moved, changed(size), advised)
+    value_change = float(np.abs(shifts).mean() / (np.abs(values).mean() or 1))
+    return Stability(size, len(sample), value_change, changed(size), advised)
 
 
 def _shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) -> np.ndarray | None:
-    """Return how the values differ between two random parts of the background, less the sampling's own noise."""
+    """Return how the values would differ between two backgrounds of the job's size.
+
+    It is measured between two random parts of the background, and corrected for their size and for sampling noise.
+    """
     size = min(explainer.fill.size // 2, LARGEST_PART)
     try:
         parts = random.permutation(explainer.fill.size)[: 2 * size].reshape(2, -1)
@@ -93,4 +100,5 @@ def _shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) 
         for result in (first, second)
         if result.attributions.errors is not None
     )
-    return shift * np.sqrt(max(1 - noise / (np.square(shift).mean() or 1), 0) * size / explainer.fill.size)
+    signal_share = max(1 - noise / (np.square(shift).mean() or 1), 0)
+    return shift * np.sqrt(signal_share * size / explainer.fill.size)

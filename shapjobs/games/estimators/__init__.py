@@ -31,7 +31,7 @@ def fit_estimator(model: Model, fill: Fill, fits: Fits) -> Estimator:
     assert fill.rows is not None
     name = str(fill.spec.estimator)
     values = np.ascontiguousarray(fill.rows.values)
-    coded = model.encoder.coded(fill.rows)
+    coded = model.encoder.is_categorical(fill.rows)
     if fault := estimator_fault(name, model, fill):
         able = [other for other in MAX_ROWS if not estimator_fault(other, model, fill)]
         remedy = f"Use estimator: {able[-1]}." if able else "Sample it with fill.background.rows, or use another fill."
@@ -48,7 +48,7 @@ def estimator_fault(name: str, model: Model, fill: Fill) -> str | None:
     assert fill.rows is not None
     values = fill.rows.values
     features = np.array(model.features)
-    coded = model.encoder.coded(fill.rows)
+    coded = model.encoder.is_categorical(fill.rows)
     most = MAX_FEATURES if name == "matching" else MAX_FITTED_FEATURES
     if len(values) > MAX_ROWS[name] or len(features) > most:
         return f"it takes at most {MAX_ROWS[name]:,} rows and {most} features"

@@ -47,7 +47,7 @@ class Encoder(ABC):
         `passed` is the user's frame, if there is one.
         """
 
-    def coded(self, rows: Rows) -> np.ndarray:
+    def is_categorical(self, rows: Rows) -> np.ndarray:
         """Mark each feature whose numbers are codes, with no order or distance."""
         has_levels = [codec.levels is not None for codec in rows.codecs] or False
         return np.array([name in self.categorical for name in self.features]) | has_levels

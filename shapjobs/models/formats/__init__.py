@@ -66,10 +66,10 @@ def format_of(content: bytes, declared: str | None) -> Format:
     return found
 
 
-def with_weights(content: bytes, folder: Location) -> bytes:
+def with_onnx_weights(content: bytes, folder: Location) -> bytes:
     """Add to an ONNX graph the weights that it keeps in other files. Any other model is returned as it is."""
     may_have_others = _ONNX_START.match(content) and b"\x08location\x12" in content
-    return library("onnx").with_weights(content, folder) if may_have_others else content
+    return library("onnx").with_onnx_weights(content, folder) if may_have_others else content
 
 
 def _unrecognised(head: bytes) -> str:

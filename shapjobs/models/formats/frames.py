@@ -15,7 +15,7 @@ from shapjobs.models.isolation.imports import Imports
 from shapjobs.models.model import Model, Predictor
 
 PROBED_ROWS = 256
-CALIBRATING_ROWS = 16
+PROBING_ROWS = 16
 
 
 class FramePredictor(Predictor):
@@ -33,8 +33,8 @@ class FramePredictor(Predictor):
         parts = [self._checked_scores(part, linked) for part in rows.in_steps(self.rows_at_once)]
         return np.concatenate(parts, dtype=np.float64)
 
-    def calibrated(self, model: Model, rows: Rows) -> Model:
-        rows = rows.take(slice(CALIBRATING_ROWS))
+    def probed(self, model: Model, rows: Rows) -> Model:
+        rows = rows.take(slice(PROBING_ROWS))
         linked = model.spec.output != "raw"
         answers = [self._checked_scores(rows, linked)]
         if linked and model.link and model.link.kind in ("sigmoid", "softmax"):  # then its margin is asked for too
@@ -42,7 +42,7 @@ class FramePredictor(Predictor):
         return replace(
             model,
             outputs=self.name_outputs(answers[0].shape[1]) or model.outputs,
-            answers_in_float32=any(answer.dtype == np.float32 for answer in answers),
+            predicts_in_float32=any(answer.dtype == np.float32 for answer in answers),
         )
 
     def _checked_scores(self, rows: Rows, linked: bool) -> np.ndarray:

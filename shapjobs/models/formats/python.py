@@ -17,7 +17,7 @@ from shapjobs.errors import JobRefused, NotReady, gist, is_outage, running_model
 from shapjobs.models.encoding.frames import FrameEncoder, as_frame
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names
-from shapjobs.models.formats.frames import CALIBRATING_ROWS, FramePredictor
+from shapjobs.models.formats.frames import PROBING_ROWS, FramePredictor
 from shapjobs.models.isolation.helpers import MAIN
 from shapjobs.models.isolation.imports import Imports
 from shapjobs.models.isolation.pickled_versions import same_sklearn
@@ -64,7 +64,7 @@ def adopt(function: Function, spec: ModelSettings, examples: Examples, imports: 
         encoder=FrameEncoder(spec=spec, features=features),
         predictor=FunctionPredictor(function, features, imports, one_output=spec.output == "log_odds"),
         has_probability=True,  # the job says what the function returns
-        knows_its_kind=False,
+        task_is_known=False,
         holds_gil=True,
     )
 
@@ -98,10 +98,10 @@ class FunctionPredictor(FramePredictor):
     def describe(self, linked: bool) -> list[Score]:
         raise Unsupported(f"it is {self.about}")
 
-    def calibrated(self, model: Model, rows: Rows) -> Model:
+    def probed(self, model: Model, rows: Rows) -> Model:
         """Learn the function's outputs, which only its answer shows."""
-        model = super().calibrated(model, rows)
-        rows = rows.take(slice(CALIBRATING_ROWS))
+        model = super().probed(model, rows)
+        rows = rows.take(slice(PROBING_ROWS))
         with running_model(), self.imports or nullcontext():
             answer = self._answer(as_frame(self.features, rows) if rows.given is None else rows.given.copy(), rows)
         if np.ndim(answer) < 2:

@@ -68,7 +68,7 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
     )
     encoder = FrameEncoder(spec=spec, features=features)
     return Model(
-        spec=spec, library="torch", encoder=encoder, predictor=predictor, has_probability=True, knows_its_kind=False
+        spec=spec, library="torch", encoder=encoder, predictor=predictor, has_probability=True, task_is_known=False
     )
 
 

@@ -10,17 +10,17 @@ import torch
 
 from shapjobs.errors import JobRefused, ModelRaised, listed
 
-Place = tuple[Any, ...]  # of a tensor within tuples and dicts
+KeyPath = tuple[Any, ...]  # the keys that lead to a tensor within tuples and dicts
 
 
 class Scoring(torch.nn.Module):
     """Wraps a user's module, of whose answer only the scores are kept."""
 
-    def __init__(self, module: Any, dtype: Any, place: Place) -> None:
+    def __init__(self, module: Any, dtype: Any, path: KeyPath) -> None:
         super().__init__()
         self.module = module
         self.input_type = dtype
-        self.place = place
+        self.path = path
 
     @classmethod
     def of(cls, module: Any, features: int, dtypes: list[Any]) -> "Scoring":
@@ -30,12 +30,12 @@ class Scoring(torch.nn.Module):
             with suppress(Exception), torch.inference_mode():  # real rows will show what is wrong
                 answers = {count: module(torch.zeros(count, features, dtype=dtype)) for count in (2, 3)}
             if answers:
-                return cls(module, dtype, _place_of_scores(answers))
+                return cls(module, dtype, _path_of_scores(answers))
         return cls(module, dtypes[0], ())
 
     def forward(self, rows: Any) -> Any:
         answer = self.module(rows)
-        for step in self.place:
+        for step in self.path:
             answer = answer[step]
         return answer
 
@@ -53,8 +53,12 @@ class Scoring(torch.nn.Module):
 
 
 def own_copy(module: Any) -> Any:
-    """Return a copy in evaluation mode. In training a module would drop units, and learn from our mixtures."""
+    """Return a copy in evaluation mode.
+
+    In training mode, dropout would be random and batch norm would update its statistics from our mixtures.
+    """
     # `weight_norm` and pruning leave tensors that are computed from others, which cannot be copied as they are.
+    # So deepcopy gets detached copies of them as its memo.
     attributes = (value for part in module.modules() for value in vars(part).values())
     computed = {
         id(tensor): tensor.detach().clone() for tensor in attributes if torch.is_tensor(tensor) and not tensor.is_leaf
@@ -62,22 +66,21 @@ def own_copy(module: Any) -> Any:
     return copy.deepcopy(module, computed).cpu().eval()
 
 
-def _place_of_scores(answers: Mapping[int, Any]) -> Place:
+def _path_of_scores(answers: Mapping[int, Any]) -> KeyPath:
     """Find the scores in a module's answers to two sizes of batch. They are the one tensor with the batch's length."""
     fitting = [
-        [place for place, tensor in _tensors(answer) if tensor.shape[:1] == (count,)]
-        for count, answer in answers.items()
+        [path for path, tensor in _tensors(answer) if tensor.shape[:1] == (count,)] for count, answer in answers.items()
     ]
-    places = [place for place in fitting[0] if all(place in others for others in fitting)]
-    if len(places) > 1:
-        names = listed("".join(f"[{step!r}]" for step in place) for place in places)
+    paths = [path for path in fitting[0] if all(path in others for others in fitting)]
+    if len(paths) > 1:
+        names = listed("".join(f"[{step!r}]" for step in path) for path in paths)
         raise JobRefused(f"the module returns several tensors for each row: {names}. Wrap it in one that picks one.")
-    return places[0] if places else ()
+    return paths[0] if paths else ()
 
 
-def _tensors(answer: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+def _tensors(answer: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     if torch.is_tensor(answer):
-        yield place, answer
+        yield path, answer
     elif isinstance(answer, Mapping | tuple | list):
         for step, part in answer.items() if isinstance(answer, Mapping) else enumerate(answer):
-            yield from _tensors(part, (*place, step))
+            yield from _tensors(part, (*path, step))

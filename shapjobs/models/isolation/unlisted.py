@@ -37,15 +37,16 @@ class Guard:
         self._copy = copy
         self._listed = listed
         self._roots = list(dict.fromkeys([copy, origin, origin.resolve()]))
-        others = (*_SYSTEM_FOLDERS, *sys.path, sys.prefix, tempfile.gettempdir(), str(Path(__file__).parents[1]))
-        resolved = (Path(folder).resolve() for folder in others)
-        self._not_its_own = [folder for folder in resolved if origin.resolve() in folder.parents]
+        foreign = (*_SYSTEM_FOLDERS, *sys.path, sys.prefix, tempfile.gettempdir(), str(Path(__file__).parents[1]))
+        resolved = (Path(folder).resolve() for folder in foreign)
+        # A virtual environment, say, may lie inside the model's folder without belonging to the model.
+        self._foreign_subfolders = [folder for folder in resolved if origin.resolve() in folder.parents]
         self._allowed: set[Path] = set()
         self._refusal: JobRefused | None = None  # kept, since the model may catch it and carry on without the file
         _listen()
 
     def leave_placeholders(self) -> None:
-        """Put an empty file in the copy for each other one, so that a model which looks for it goes on to open it."""
+        """Put an empty stand-in in the copy for each unlisted data file, so that a model finds it and then opens it."""
         for file in self.origin.glob("[!.]*"):
             if file.suffix not in _CODE and file.is_file() and not (self._copy / file.name).exists():
                 (self._copy / file.name).touch()
@@ -54,7 +55,10 @@ class Guard:
         _thread.guard = self
 
     def finish(self, error: BaseException | None) -> None:
-        """Stop watching, and raise any refusal. If a library opened a file without Python, only its error names it."""
+        """Stop watching, and raise any refusal.
+
+        Native code raises no audit event, so the error's text is also searched for paths in the copy.
+        """
         _thread.guard = None
         if self._refusal:
             raise self._refusal from None
@@ -68,13 +72,18 @@ class Guard:
 
     def subfolders(self, path: Collection[str]) -> Iterator[str]:
         """Yield the model's subfolders that are among these entries of `sys.path`."""
-        return filter(None, (self._within(Path(entry)) for entry in path))
+        return filter(None, (self._relative_name(Path(entry)) for entry in path))
 
-    def opened(self, file: Path, for_writing: bool) -> None:
-        name = self._within(file)
+    def check_open(self, file: Path, for_writing: bool) -> None:
+        """Refuse an unlisted file, or an original that differs from its frozen copy.
+
+        Code, hidden files and files that the model has written itself are allowed.
+        """
+        name = self._relative_name(file)
         if for_writing:
             self._allowed.add(file)
-        if not name or file in self._allowed or file.suffix in _CODE or "/." in f"/{name}":
+        is_hidden = "/." in f"/{name}"
+        if not name or file in self._allowed or file.suffix in _CODE or is_hidden:
             return
         self._check(name)
         is_original = name in self._listed and not file.is_relative_to(self._copy)
@@ -87,9 +96,10 @@ class Guard:
             )
         self._allowed.add(file)
 
-    def _within(self, file: Path) -> str | None:
+    def _relative_name(self, file: Path) -> str | None:
+        """Return the file's name within the model's folder or its copy, or None if it lies elsewhere."""
         file = Path(os.path.abspath(file))  # noqa: PTH100  (resolving would follow a link out of the folder)
-        if not file.is_relative_to(self._copy) and any(map(file.is_relative_to, self._not_its_own)):
+        if not file.is_relative_to(self._copy) and any(map(file.is_relative_to, self._foreign_subfolders)):
             return None
         return next((file.relative_to(root).as_posix() for root in self._roots if root in file.parents), None)
 
@@ -119,6 +129,6 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     _thread.guard = None  # the guard opens files too
     try:
         with suppress(OSError):
-            guard.opened(Path(os.fsdecode(path)).absolute(), bool(flags & (os.O_WRONLY | os.O_TRUNC)))
+            guard.check_open(Path(os.fsdecode(path)).absolute(), bool(flags & (os.O_WRONLY | os.O_TRUNC)))
     finally:
         _thread.guard = guard

@@ -43,7 +43,7 @@ def difference(spec: ModelSettings, first: Model, second: Model) -> Model:
         link=None,
         has_cover=first.has_cover and second.has_cover,
         holds_gil=first.holds_gil or second.holds_gil,
-        answers_in_float32=FLOAT32_JITTER in (first.jitter, second.jitter),
+        predicts_in_float32=FLOAT32_JITTER in (first.jitter, second.jitter),
     )
     return whole.with_structure()
 
@@ -112,12 +112,12 @@ class Difference(Predictor):
             scores.append(rebased(side.structure.scores, inputs))
         return [first - second for first, second in zip(scores[0], self._aligned(scores[1]), strict=True)]
 
-    def calibrated(self, model: Model, rows: Rows) -> Model:
+    def probed(self, model: Model, rows: Rows) -> Model:
         (first, first_rows), (second, second_rows) = self._with_rows(rows)
-        first = first.calibrated(first_rows)
+        first = first.probed(first_rows)
         if isinstance(first.predictor, Loss) and isinstance(second.predictor, Loss):  # they share one centre
             second = replace(second, predictor=replace(second.predictor, centre=first.predictor.centre))
-        second = second.calibrated(second_rows)
+        second = second.probed(second_rows)
         return model if (first, second) == self.sides else difference(self.spec, first, second)
 
     def check_assumptions(self, model: Model, typical_rows: Callable[[], pa.Table]) -> None:
@@ -188,7 +188,7 @@ def _refuse_other_units(first: Model, second: Model) -> None:
     if first.gives_probability == second.gives_probability or first.spec.points != second.spec.points:
         return
     other = second if first.gives_probability else first
-    is_margin = other.spec.output == "log_odds" or (other.knows_its_kind and other.has_probability)
+    is_margin = other.spec.output == "log_odds" or (other.task_is_known and other.has_probability)
     if is_margin or first.spec.output == second.spec.output == "raw":
         raise JobRefused(
             "one model's output is a probability, and the other's is not. Set model.output: probability, for both."

@@ -32,7 +32,7 @@ class Centre(NamedTuple):
 
 
 def loss_kind(spec: ModelSettings, model: Model) -> str:
-    if not (spec.loss or model.knows_its_kind):
+    if not (spec.loss or model.task_is_known):
         raise JobRefused("say what a function's loss is: model.loss: log for probabilities, or squared.")
     kind = spec.loss or ("log" if model.has_probability else "squared")
     if kind == "log" and not model.has_probability:
@@ -56,7 +56,7 @@ def loss_of(spec: ModelSettings, model: Model, centre: Centre | None = None) -> 
         raw_scale="raw",
         has_probability=False,
         has_response=True,
-        answers_in_float32=model.jitter == FLOAT32_JITTER,
+        predicts_in_float32=model.jitter == FLOAT32_JITTER,
     )
     return loss.with_structure()
 
@@ -95,8 +95,8 @@ class Loss(Predictor):
         shares = tuple(map(without_dust, model.structure.scores))
         return outputs_of(Step(_from_probabilities, shares, magnifies=True), classes)
 
-    def calibrated(self, model: Model, rows: Rows) -> Model:
-        inner = self.model.calibrated(rows)
+    def probed(self, model: Model, rows: Rows) -> Model:
+        inner = self.model.probed(rows)
         centre = self.centre
         if self.kind == "squared" and centre is None:
             responses = inner.predict(replace(rows, given=None))

@@ -20,7 +20,7 @@ def widened(model: Model, extra: Sequence[str]) -> Model:
     """Add columns to a calibrated model."""
     encoder = WidenedEncoder(spec=model.spec, features=(*model.features, *extra), inner=model.encoder, extra=extra)
     wide = replace(model, encoder=encoder, predictor=Widened(model.predictor, encoder))
-    return replace(wide, answers_in_float32=model.jitter == FLOAT32_JITTER).with_structure()
+    return replace(wide, predicts_in_float32=model.jitter == FLOAT32_JITTER).with_structure()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,9 +40,9 @@ class WidenedEncoder(Encoder):
     def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
         return self.inner.as_given(table, self.narrowed(rows), passed)
 
-    def coded(self, rows: Rows) -> np.ndarray:
+    def is_categorical(self, rows: Rows) -> np.ndarray:
         extra = np.array([codec.levels is not None for codec in self._extra_codecs(rows)], np.bool_)
-        return np.concatenate([self.inner.coded(self.narrowed(rows)), extra])
+        return np.concatenate([self.inner.is_categorical(self.narrowed(rows)), extra])
 
     def narrowed(self, rows: Rows) -> Rows:
         values = np.ascontiguousarray(rows.values[:, : len(self.inner.features)], self.inner.dtype)

@@ -37,7 +37,7 @@ def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float, 
     high = past.most("input_mean")
     noise = np.sqrt(max(np.median(past.rows) / today.rows, 1))  # the mean of a small day strays further
     jumped = (np.maximum(mean - high, low - mean) > JUMP * noise * (high - low)) & (
-        past.sound.sum(axis=0) >= USUAL_DAYS
+        past.included.sum(axis=0) >= USUAL_DAYS
     )
     return {
         "the input went null": (rows >= ENOUGH_ROWS) & (now["null_rate"] > 0.95) & (past.most("null_rate") < 0.9),
@@ -86,7 +86,7 @@ def _is_implausible(value: np.ndarray, past: Past) -> np.ndarray:
     grown = np.abs(value) > ANOTHER_UNIT * np.where(largest > 0, largest, 1)
     shrunk = np.abs(value) * ANOTHER_UNIT < smallest
     # A weekday is 0 once a week, which a short baseline may not have seen yet.
-    is_counter = (past.sound.sum(axis=0) < USUAL_DAYS) & (least % 1 == 0) & (most % 1 == 0)
+    is_counter = (past.included.sum(axis=0) < USUAL_DAYS) & (least % 1 == 0) & (most % 1 == 0)
     is_sentinel = np.isin(value, SENTINELS) & (np.maximum(least - value, value - most) > 1)
     return grown | (shrunk & ~((value == 0) & is_counter)) | is_sentinel
 

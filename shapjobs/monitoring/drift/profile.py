@@ -34,14 +34,14 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
-    """Holds one day's summary over all rows. Each array has an entry for each output and player."""
+    """Holds one day's summary over all rows. Each array has an entry for each cell, which is an output and a player."""
 
     names: pa.Table  # output and feature
     rows: int
     numbers: dict[str, np.ndarray]
     histograms: Histograms
-    floor: np.ndarray  # how many bins on either side the bin for zero took in
-    ceiling: np.ndarray  # the last bin on either side
+    zero_bin_width: np.ndarray  # how many bins on either side the bin for zero took in
+    last_bin: np.ndarray  # the last bin on either side
     scores: dict[tuple[str, str | None, str | None], Spread] = field(default_factory=dict)  # by output and segment
 
     @cached_property
@@ -59,14 +59,14 @@ class Profile:
         low, high, counts = (pc.struct_field(bins, name).to_numpy() for name in ("low", "high", "count"))
         zero = (low < 0) & (high > 0)
         open_ended = np.isinf(low) | np.isinf(high)
-        floor = np.zeros(len(table), np.int64)
-        ceiling = np.full(len(table), SIDE)
-        floor[cell[zero]] = np.searchsorted(SIZES, high[zero])
-        ceiling[cell[open_ended]] = np.searchsorted(SIZES, np.minimum(abs(low), abs(high))[open_ended]) + 1
+        zero_bin_width = np.zeros(len(table), np.int64)
+        last_bin = np.full(len(table), SIDE)
+        zero_bin_width[cell[zero]] = np.searchsorted(SIZES, high[zero])
+        last_bin[cell[open_ended]] = np.searchsorted(SIZES, np.minimum(abs(low), abs(high))[open_ended]) + 1
         histograms = Histograms(cell * BINS + np.where(zero, SIDE, np.searchsorted(EDGES, low)), counts)
         numbers = {name: table[name].to_numpy().astype(float) for name in _NUMBERS}
         rows = table["rows"][0].as_py() if len(table) else 0
-        return cls(table.select(["output", "feature"]), rows, numbers, histograms, floor, ceiling)
+        return cls(table.select(["output", "feature"]), rows, numbers, histograms, zero_bin_width, last_bin)
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,14 @@ class Past:
 
     rows: np.ndarray
     numbers: dict[str, np.ndarray]
-    sound: np.ndarray  # which days each cell is compared with
+    included: np.ndarray  # True where a cell is compared with that day: the day has it, and was not part of its alert
 
     @classmethod
     def of(cls, days: Sequence[BaselineDay], features: list[str]) -> "Past":
-        places = [_places(day, features) for day in days]
-        by_day = np.array([day.profile.side_by_side[:, at] for day, at in zip(days, places, strict=True)])
-        numbers = {name: by_day[:, place] for place, name in enumerate(_NUMBERS)}
-        present = np.array(places) >= 0
+        indices = [_cell_indices(day, features) for day in days]
+        by_day = np.array([day.profile.side_by_side[:, at] for day, at in zip(days, indices, strict=True)])
+        numbers = {name: by_day[:, number] for number, name in enumerate(_NUMBERS)}
+        present = np.array(indices) >= 0
         # A feature that is still alerting is compared with the days before it began, while enough of them remain.
         flags = np.array([[name in day.alerted for name in features] for day in days])
         before = present & ~np.logical_and.accumulate(flags[::-1])[::-1]
@@ -100,17 +100,18 @@ class Past:
         )
 
     def least(self, name: str) -> np.ndarray:
-        return np.fmin.reduce(np.where(self.sound, self.numbers[name], np.nan))
+        return np.fmin.reduce(np.where(self.included, self.numbers[name], np.nan))
 
     def most(self, name: str) -> np.ndarray:
-        return np.fmax.reduce(np.where(self.sound, self.numbers[name], np.nan))
+        return np.fmax.reduce(np.where(self.included, self.numbers[name], np.nan))
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return np.average(values, 0, self.sound * self.rows[:, None])
+        return np.average(values, 0, self.included * self.rows[:, None])
 
 
-def _places(day: BaselineDay, features: list[str]) -> np.ndarray:
+def _cell_indices(day: BaselineDay, features: list[str]) -> np.ndarray:
+    """Return the index in a baseline day of each of today's cells, or -1 where the day lacks the feature."""
     if day.comparable:
         return np.arange(len(features))
-    place_of = {name: place for place, name in enumerate(day.profile.names["feature"].to_pylist())}
-    return np.array([place_of.get(name, -1) for name in features])
+    index_of = {name: index for index, name in enumerate(day.profile.names["feature"].to_pylist())}
+    return np.array([index_of.get(name, -1) for name in features])

@@ -14,6 +14,7 @@ from shapjobs.monitoring.summary.tallies import Tallies
 
 MAX_SEGMENTS = 500  # values of one column in one day
 
+# These index the last axis of the moments. Those before LEAST are merged by adding.
 ROWS, SUM, ABSOLUTE, SQUARES, MISSING, LEAST, GREATEST = range(7)
 
 Segment = tuple[str | None, str | None]  # a column and its value; (None, None) stands for all rows
@@ -39,27 +40,30 @@ class Summary:
             segments += [(name, label) for label in labels]  # type: ignore[misc]
             members.append(np.argsort(codes, kind="stable"))
             sizes.append(np.bincount(codes, minlength=len(labels)))
-        rows = np.concatenate(members).astype(np.uint32)
+        # The rows of segment s are row_indices[starts[s] : starts[s + 1]].
+        row_indices = np.concatenate(members).astype(np.uint32)
         starts = np.r_[0, np.cumsum(np.concatenate(sizes))]
         cells = np.ascontiguousarray(values.reshape(len(values), values.shape[1] * values.shape[2]).T, np.float32)
         features = np.ascontiguousarray(inputs.T)
-        tallies = Tallies.of(cells, rows, starts)
-        return cls(list(segments), _moments(cells, rows, starts), _moments(features, rows, starts), tallies)
+        tallies = Tallies.of(cells, row_indices, starts)
+        return cls(
+            list(segments), _moments(cells, row_indices, starts), _moments(features, row_indices, starts), tallies
+        )
 
     def absorb(self, other: "Summary") -> "Summary":
         """Return the sum of both summaries. It is made in their memory, so neither may be used again."""
         if len(self.segments) == 1 and not self.tallies.bins.size:  # no rows, as every day begins
             return other
-        numbers = {segment: i for i, segment in enumerate(dict.fromkeys([*self.segments, *other.segments]))}
-        _check_counts(list(numbers))
-        place = np.array([numbers[segment] for segment in other.segments])
+        index_of_segment = {segment: i for i, segment in enumerate(dict.fromkeys([*self.segments, *other.segments]))}
+        _check_counts(list(index_of_segment))
+        targets = np.array([index_of_segment[segment] for segment in other.segments])
         cells = self.values.shape[1]
-        values = _merged(self.values, other.values, place)
-        inputs = _merged(self.inputs, other.inputs, place)
-        source = np.full((len(numbers), cells), -1)
-        source[place] = np.arange(len(place) * cells).reshape(-1, cells)
-        tallies = self.tallies.absorb(other.tallies, source.ravel(), int(values[0, 0, ROWS]))
-        return Summary(list(numbers), values, inputs, tallies)
+        values = _merged(self.values, other.values, targets)
+        inputs = _merged(self.inputs, other.inputs, targets)
+        other_histogram = np.full((len(index_of_segment), cells), -1)
+        other_histogram[targets] = np.arange(len(targets) * cells).reshape(-1, cells)  # -1 where it has none
+        tallies = self.tallies.absorb(other.tallies, other_histogram.ravel(), int(values[0, 0, ROWS]))
+        return Summary(list(index_of_segment), values, inputs, tallies)
 
     def to_text(self) -> str:
         arrays = [*zip(*self.segments, strict=True), self.values.ravel(), self.inputs.ravel()]
@@ -98,21 +102,22 @@ def _check_count(name: str | None, count: int) -> None:
         raise JobRefused(f"monitor.segments: column {name!r} has more than {MAX_SEGMENTS} values. Use a coarser one.")
 
 
-def _merged(held: np.ndarray, other: np.ndarray, place: np.ndarray) -> np.ndarray:
+def _merged(held: np.ndarray, other: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Add the `other` moments to the `held` ones, at the segments `targets`. The array grows for new segments."""
     merged = held
-    added = place.max() + 1 - len(held)
+    added = targets.max() + 1 - len(held)
     if added > 0:
         empty = np.zeros((added, *held.shape[1:]))
         empty[..., LEAST], empty[..., GREATEST] = np.inf, -np.inf
         merged = np.concatenate([held, empty])
-    merged[place, :, :LEAST] += other[..., :LEAST]
-    merged[place, :, LEAST] = np.minimum(merged[place, :, LEAST], other[..., LEAST])
-    merged[place, :, GREATEST] = np.maximum(merged[place, :, GREATEST], other[..., GREATEST])
+    merged[targets, :, :LEAST] += other[..., :LEAST]
+    merged[targets, :, LEAST] = np.minimum(merged[targets, :, LEAST], other[..., LEAST])
+    merged[targets, :, GREATEST] = np.maximum(merged[targets, :, GREATEST], other[..., GREATEST])
     return merged
 
 
 @kernel
-def _moments(columns: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _moments(columns: np.ndarray, row_indices: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Return the count, sums, nulls and range of each column in each segment."""
     out = np.empty((len(starts) - 1, len(columns), GREATEST + 1))
     for column in range(len(columns)):
@@ -123,7 +128,7 @@ def _moments(columns: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.nd
             missing = 0
             least = np.inf
             greatest = -np.inf
-            for row in rows[starts[segment] : starts[segment + 1]]:
+            for row in row_indices[starts[segment] : starts[segment + 1]]:
                 x = float(np.float64(columns[column, row]))
                 least = x if x < least else least
                 greatest = x if x > greatest else greatest

@@ -39,7 +39,7 @@ def _base_values(store: Store, recipe: str) -> np.ndarray:
     explainer = load_recipe(Recipe.model_validate_json(recipe), store.frozen).explainer
     model = explainer.model
     if model.spec.offset_column or model.spec.label_column:
-        return np.full(len(model.reported), np.nan)
+        return np.full(len(model.reported_outputs), np.nan)
     if explainer.fill.size:
         return explainer.fill.predictions.mean(axis=0)
     assert model.structure and model.structure.margins.forest

@@ -112,14 +112,14 @@ class Prepared:
             uses |= {name: f"{key} names" for name, key in table.input_columns.items() if name not in uses}
         return uses
 
-    def coded(self, schema: pa.Schema) -> np.ndarray:
-        return coded_features(self.recipe, self.model.features, schema)
+    def is_categorical(self, schema: pa.Schema) -> np.ndarray:
+        return categorical_features(self.recipe, self.model.features, schema)
 
     def provenance(self, run_id: str) -> Provenance:
         return Provenance.of(self.explainer, self.recipe.row_model_id, run_id)
 
 
-def coded_features(recipe: Recipe, features: Sequence[str], schema: pa.Schema) -> np.ndarray:
+def categorical_features(recipe: Recipe, features: Sequence[str], schema: pa.Schema) -> np.ndarray:
     """Return True for each feature whose values are not quantities, by the model's account or by the input's types."""
     categories = set(recipe.categorical)
     if not recipe.settings.get("players", {}).get("after_step"):  # whose columns are not the input's
@@ -193,7 +193,7 @@ def prepare(
         background_id=object_id(frozen_background) if frozen_background else None,
         fill_id=explainer.fill.id,
         other_fill_id=explainer.fill.other_id,
-        outputs=list(explainer.model.reported),
+        outputs=list(explainer.model.reported_outputs),
         players=explainer.fill.players.members,
         answers=_answers(user_models, explainer.fill),
         background_snapshot=materials.snapshot,
@@ -204,7 +204,7 @@ def prepare(
     )
     models = [fetched.content for _, fetched in opened]
     files = [*filter(None, [frozen_background, frozen_keys]), *models]
-    tables = tables_for(job, explainer.players, explainer.model.reported)
+    tables = tables_for(job, explainer.players, explainer.model.reported_outputs)
     return Prepared(
         recipe, job, explainer, tables, [user_model.library for user_model in user_models], sum(map(len, models)), files
     )
@@ -212,7 +212,7 @@ def prepare(
 
 def _categorical(explainer: Explainer) -> list[str]:
     encoder, rows = explainer.model.encoder, explainer.fill.rows
-    is_coded = encoder.coded(rows) if rows else [name in encoder.categorical for name in encoder.features]
+    is_coded = encoder.is_categorical(rows) if rows else [name in encoder.categorical for name in encoder.features]
     return list(compress(encoder.features, is_coded))
 
 
@@ -281,7 +281,7 @@ def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | No
             "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
             "List such files in model.files, so that they are frozen with it, and backfill this day."
         )
-    tables = tables_for(settings, explainer.players, explainer.model.reported)
+    tables = tables_for(settings, explainer.players, explainer.model.reported_outputs)
     model_bytes = sum(len(frozen(stored.model_id)) for stored in (recipe, recipe.minus) if stored)
     return Prepared(
         recipe, settings, explainer, tables, [user_model.library for user_model in user_models], model_bytes

@@ -34,6 +34,11 @@ class Store:
     def all_staging(self) -> Location:
         return self.root / "state/staging"
 
+    @property
+    def resamples(self) -> Location:
+        """Return the folder that caches the summaries of baseline days that were explained with another model."""
+        return self.root / "state/restated"
+
     def history(self, partition: Partition) -> Location:
         return self.root / f"state/history/{partition}"
 

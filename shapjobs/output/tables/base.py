@@ -18,7 +18,7 @@ from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.reasons import RankedReasons
 from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.output.store.records import Counts, Receipt, Recipe, Work
-from shapjobs.output.tables.columns import coded, cycle
+from shapjobs.output.tables.columns import cycle, dictionary_of
 from shapjobs.output.tables.rows import PublishedRows
 from shapjobs.solvers.attributions import Attributions
 
@@ -44,7 +44,7 @@ class Provenance:
     def of(cls, explainer: Explainer, model_id: str | None, run_id: str | None) -> "Provenance":
         model, fill = explainer.model, explainer.fill
         facts = model.scale.name, fill.spec.kind, fill.id, fill.size, explainer.solver.method
-        return cls(model.reported, explainer.players, *facts, model_id, run_id)
+        return cls(model.reported_outputs, explainer.players, *facts, model_id, run_id)
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,9 @@ class Batch:
         """Return the name of each line's output."""
         names = self.provenance.outputs
         return (
-            cycle(names, len(self.attributions.values)) if self.classes is None else coded(names, self.classes.ravel())
+            cycle(names, len(self.attributions.values))
+            if self.classes is None
+            else dictionary_of(names, self.classes.ravel())
         )
 
 
@@ -111,7 +113,7 @@ class FinishedRun:
     counts: Counts
     finished_at: dt.datetime
     player_of: np.ndarray  # for each feature
-    coded: np.ndarray  # True for each feature whose values are not quantities
+    is_categorical: np.ndarray  # True for each feature whose values are not quantities
 
 
 @dataclass(frozen=True)
@@ -211,7 +213,7 @@ class Aggregate(MergedTable, ABC):
         """Count one model's lines again from the rows that remain. What cannot be counted is null."""
 
     @classmethod
-    def coarsen(cls, table: pa.Table) -> pa.Table:
+    def anonymise(cls, table: pa.Table) -> pa.Table:
         """Drop whatever may be a single row's own, for a day whose rows are gone."""
         is_small = table["segment_column"].is_valid().to_numpy() & (table["rows"].to_numpy() < FEW_ROWS)
         return table.filter(~is_small)

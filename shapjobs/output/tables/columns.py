@@ -59,8 +59,8 @@ def carried_over(table: pa.Table, source: pa.Table, alike_in: Sequence[str], nam
 @lru_cache(maxsize=16)
 def cycle(names: tuple[str | None, ...], times: int) -> pa.DictionaryArray:
     """Return a column that repeats these names so many times."""
-    return coded(names, np.tile(np.arange(len(names)), times))
+    return dictionary_of(names, np.tile(np.arange(len(names)), times))
 
 
-def coded(names: tuple[str | None, ...], codes: np.ndarray) -> pa.DictionaryArray:
+def dictionary_of(names: tuple[str | None, ...], codes: np.ndarray) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(names, pa.string()), safe=False)

@@ -75,7 +75,7 @@ def drift_table(
         shift = shift_between(today, [day.profile for day in alike], Past.of(alike, features), false_alarms)
     if today.rows and baseline:
         past = Past.of(baseline, features)
-        informed = np.logical_or.reduce(past.sound[[day.comparable for day in baseline]])
+        informed = np.logical_or.reduce(past.included[[day.comparable for day in baseline]])
         causes = _causes(today, past, shift, informed, alerts, ignored)
         for found in lasting_breaks(today, baseline, recent, 0 if alerts.mode == "thresholds" else RANGE_MARGIN):
             lasting = np.select(list(found.values()), list(found), "")
@@ -122,15 +122,15 @@ def _causes(
     strict = alerts.mode == "thresholds"
     moved = np.full(len(ignored), today.rows >= ENOUGH_ROWS)
     if shift:
-        moved = np.where(informed, shift.real & (shift.psi > (alerts.psi if strict else 0)), moved)
+        moved = np.where(informed, shift.is_significant & (shift.psi > (alerts.psi if strict else 0)), moved)
     found = broken_inputs(today, past, moved, 0 if strict else RANGE_MARGIN, today.rows)
     if shift:
         broken = np.any(list(found.values()), axis=0) & ~ignored
         worthy = shift.impact >= alerts.least_impact if strict else _stands_out(today, past, shift, alerts, broken)
         shifted = (shift.psi > alerts.psi) & ~(shift.psi <= alerts.beyond_usual * shift.usual_psi)
-        reordered = (shift.ndcg < alerts.ndcg) & ~(1 - shift.ndcg <= alerts.beyond_usual * shift.usual_disorder)
-        found[SHIFTED] = shift.real & shifted & worthy
-        found[REORDERED] = shift.real & reordered & shift.resized_most & worthy
+        reordered = (shift.ndcg < alerts.ndcg) & ~(1 - shift.ndcg <= alerts.beyond_usual * shift.usual_rank_loss)
+        found[SHIFTED] = shift.is_significant & shifted & worthy
+        found[REORDERED] = shift.is_significant & reordered & shift.size_changed_most & worthy
     return np.where(ignored, "", np.select(list(found.values()), list(found), ""))
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shapjobs.config.settings import Settings
 from shapjobs.output.tables.base import Batch, RowTable
-from shapjobs.output.tables.columns import beside, coded
+from shapjobs.output.tables.columns import beside, dictionary_of
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Interactions(RowTable):
         first, second = np.triu_indices(len(provenance.players), 1)
         columns = {
             "output": batch.outputs.take(line),
-            "feature_a": coded(provenance.players, first[pair]),
-            "feature_b": coded(provenance.players, second[pair]),
+            "feature_a": dictionary_of(provenance.players, first[pair]),
+            "feature_b": dictionary_of(provenance.players, second[pair]),
             "value": values[line, pair],
             "std_error": errors.astype(np.float32),
         }

@@ -53,14 +53,14 @@ class Scores(Aggregate):
     def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
         """Count the lines again from the remaining rows. An erasure changes no verdict, so each keeps its drift."""
         unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
-        lines = [without_numbers(cls.coarsen(unknown), [*CELL, *_DRIFT])]
+        lines = [without_numbers(cls.anonymise(unknown), [*CELL, *_DRIFT])]
         counted = counted_scores(remaining.rows(["base_value"]), before["run_id"][0].as_py())
         return pa.concat_tables([*(carried_over(table, before, CELL, _DRIFT) for table in counted.values()), *lines])
 
     @classmethod
-    def coarsen(cls, table: pa.Table) -> pa.Table:
+    def anonymise(cls, table: pa.Table) -> pa.Table:
         percentiles = ["percentiles", *(f"p{percent:02}" for percent in NAMED_PERCENTILES)]
-        return with_nulls(super().coarsen(table), percentiles)
+        return with_nulls(super().anonymise(table), percentiles)
 
 
 def counted_scores(pieces: Iterable[PublishedRows], run_id: str) -> dict[int, pa.Table]:

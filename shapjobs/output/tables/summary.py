@@ -1,4 +1,4 @@
-"""Writes the table `summary`: the attributions and inputs of each output, player and segment. `totals` adds them up."""
+"""Writes the table `summary`, which sums up the attributions and inputs of each output, player and segment."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,8 +27,11 @@ from shapjobs.output.tables.columns import IDS, carried_over, with_nulls, with_v
 from shapjobs.output.tables.rows import value_columns
 
 PIECE_CELLS = 10_000
-BINS_IN_USE, SORTED_SEGMENTS = 80, 100  # of a histogram of many rows; assumed of a sorted column
-BYTES_A_BIN, BYTES_OF_MOMENTS = 10, 224  # with a copy on its way to the driver
+BINS_IN_USE = 80  # A histogram of many rows has about this many bins that are not empty.
+SORTED_SEGMENTS = 100
+BYTES_A_BIN, BYTES_OF_MOMENTS = 10, 224  # These include the copy that is on its way to the driver.
+ZERO_BESIDE_MEAN = 2.0**-12  # A value counts as zero below this share of its player's mean size,
+ZERO_BESIDE_LARGEST = 2.0**-36  # or below this share of the largest player's, which is mere rounding.
 USUAL_ZERO = 2.0**-24  # the bin for zero reaches this far, unless a player's values are tiny
 _LINE = [*CELL, "feature"]
 _OF_INPUTS = ["null_rate", "constant", "input_min", "input_mean", "input_max"]
@@ -56,7 +59,8 @@ class SummaryTable(Aggregate):
     def memory(self, sample: pa.Table, rows: int) -> int:
         """Estimate the bytes of the histograms.
 
-        A column with one value so far is likely to be sorted, and to have more.
+        If the sample shows only one segment, the file is probably sorted by that column, so SORTED_SEGMENTS are
+        assumed.
         """
         counts = [len(segment_codes(sample[name], name)[0]) for name in self.segments]
         segments = [count if count > 1 else SORTED_SEGMENTS for count in counts]
@@ -76,33 +80,39 @@ class SummaryTable(Aggregate):
         return Summary.from_text(text)
 
     def rows(self, total: Summary, run: FinishedRun) -> Iterator[pa.Table]:
-        return summary_pieces(total, run.provenance, run.player_of, run.coded)
+        return summary_pieces(total, run.provenance, run.player_of, run.is_categorical)
 
     @classmethod
     def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
+        """Compute the lines again after an erasure. Segments that cannot be recomputed get null numbers."""
         unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
-        lines = [without_numbers(cls.coarsen(unknown), _LINE)]
+        lines = [without_numbers(cls.anonymise(unknown), _LINE)]
         total = None
         for rows in remaining.rows(value_columns([remaining.recipe])):
             part = Summary.of(rows.values()[0], np.zeros((len(rows), 1)), rows.segments)
             total = part if total is None else total.absorb(part)
-        return pa.concat_tables([_counted(total, before, remaining), *lines] if total else lines)
+        return pa.concat_tables([_recounted_lines(total, before, remaining), *lines] if total else lines)
 
     @classmethod
-    def coarsen(cls, table: pa.Table) -> pa.Table:
-        table = with_nulls(super().coarsen(table), ["input_min", "input_max"])
+    def anonymise(cls, table: pa.Table) -> pa.Table:
+        """Null the numbers that could tell of a single row: the inputs' extremes, and the means of few rows."""
+        table = with_nulls(super().anonymise(table), ["input_min", "input_max"])
         return with_nulls(table, ["input_mean"], table["rows"].to_numpy() < FEW_ROWS)
 
 
-def _counted(total: Summary, before: pa.Table, remaining: Remaining) -> pa.Table:
-    """Return the lines of the remaining rows. Without their inputs, only an untouched segment keeps those columns."""
+def _recounted_lines(total: Summary, before: pa.Table, remaining: Remaining) -> pa.Table:
+    """Return the lines for the rows that an erasure has left.
+
+    If the input rows are gone, the input statistics are copied for segments whose row count is unchanged, and are null
+    for the others.
+    """
     recipe, inputs = remaining.recipe, remaining.inputs
     player_of = np.repeat(np.arange(len(recipe.players)), [len(features) for features in recipe.players.values()])
     has_inputs = inputs is not None and set(total.segments) <= set(inputs.segments)
     moments = np.zeros((len(total.segments), len(player_of), GREATEST + 1))
     if inputs and has_inputs:
-        places = {segment: place for place, segment in enumerate(inputs.segments)}
-        moments = inputs.inputs[[places[segment] for segment in total.segments]]
+        index_of_segment = {segment: index for index, segment in enumerate(inputs.segments)}
+        moments = inputs.inputs[[index_of_segment[segment] for segment in total.segments]]
     labels = {"scale": "", "fill": "", "background_size": 0, "method": ""} | before.select(IDS)[:1].to_pylist()[0]
     provenance = Provenance(tuple(recipe.outputs), tuple(recipe.players), **labels)
     has_no_range = before["input_min"][: len(recipe.players)].is_null().to_numpy()
@@ -112,16 +122,16 @@ def _counted(total: Summary, before: pa.Table, remaining: Remaining) -> pa.Table
 
 
 def summary_pieces(
-    summary: Summary, provenance: Provenance, player_of: np.ndarray, coded: np.ndarray
+    summary: Summary, provenance: Provenance, player_of: np.ndarray, is_categorical: np.ndarray
 ) -> Iterator[pa.Table]:
     """Yield the lines for all segments together, and then those of a few segments at a time.
 
-    `player_of` and `coded` say of each feature whose it is, and whether its numbers stand for categories.
+    `player_of[i]` is the player of feature i, and `is_categorical[i]` says whether its numbers stand for categories.
     """
     order = sorted(range(1, len(summary.segments)), key=lambda i: [text or "" for text in summary.segments[i]])
     step = max(PIECE_CELLS // summary.values.shape[1], 1)
     for chosen in ([0], *(order[i : i + step] for i in range(0, len(order), step))):
-        yield _piece(summary, chosen, provenance, player_of, coded)
+        yield _piece(summary, chosen, provenance, player_of, is_categorical)
 
 
 def read_overall(file: pq.ParquetFile, columns: Sequence[str] | None = None) -> pa.Table:
@@ -135,7 +145,7 @@ def read_overall(file: pq.ParquetFile, columns: Sequence[str] | None = None) -> 
 
 
 def _piece(
-    summary: Summary, chosen: list[int], provenance: Provenance, player_of: np.ndarray, coded: np.ndarray
+    summary: Summary, chosen: list[int], provenance: Provenance, player_of: np.ndarray, is_categorical: np.ndarray
 ) -> pa.Table:
     shape = len(chosen), len(provenance.outputs), len(provenance.players)
     segment, output, player = np.indices(shape).reshape(3, -1)
@@ -144,7 +154,7 @@ def _piece(
     rows = np.maximum(moments[ROWS], 1)
     mean = moments[SUM] / rows
     mean_abs = moments[ABSOLUTE] / rows
-    inputs = _inputs(summary.inputs[chosen], player_of, coded)
+    inputs = _inputs(summary.inputs[chosen], player_of, is_categorical)
     columns = {
         "output": pa.array(provenance.outputs).take(output),
         "segment_column": names.take(segment),
@@ -162,39 +172,42 @@ def _piece(
     return pa.table(columns).filter(moments[ROWS] > 0)
 
 
-def _inputs(moments: np.ndarray, player_of: np.ndarray, coded: np.ndarray) -> dict[str, np.ndarray]:
+def _inputs(moments: np.ndarray, player_of: np.ndarray, is_categorical: np.ndarray) -> dict[str, np.ndarray]:
     """Return the columns on the inputs, each as (segments, players). Only a single numeric column has a range."""
     moments = np.moveaxis(moments, -1, 0)
     sizes = np.bincount(player_of)
     order = np.argsort(player_of, kind="stable")
     starts = np.cumsum(sizes) - sizes
     present = moments[ROWS] - moments[MISSING]
-    ranged = np.where(~coded & (sizes[player_of] == 1) & (present > 0), 1, np.nan)
+    has_range = ~is_categorical & (sizes[player_of] == 1) & (present > 0)
+    numbers = {"min": moments[LEAST], "mean": moments[SUM] / np.maximum(present, 1), "max": moments[GREATEST]}
+    first_feature = order[starts]  # of each player
     missing = moments[MISSING] / np.maximum(moments[ROWS], 1)
     varies = moments[LEAST] < moments[GREATEST]
     return {
         "null_rate": np.add.reduceat(missing[:, order], starts, axis=1) / sizes,
         "constant": ~np.logical_or.reduceat(varies[:, order], starts, axis=1),
-        "input_min": (moments[LEAST] * ranged)[:, order[starts]],
-        "input_mean": (moments[SUM] / np.maximum(present, 1) * ranged)[:, order[starts]],
-        "input_max": (moments[GREATEST] * ranged)[:, order[starts]],
+        **{f"input_{name}": np.where(has_range, array, np.nan)[:, first_feature] for name, array in numbers.items()},
     }
 
 
 def _histograms(summary: Summary, chosen: list[int], outputs: int) -> pa.Array:
+    """Return a list of (low, high, count) for each line of the chosen segments, with the bins near zero merged."""
     cells = summary.values.shape[1]
-    floor = np.tile(_floor(summary.values[0], outputs), len(chosen))
-    found = summary.tallies.histograms((np.array(chosen)[:, None] * cells + np.arange(cells)).ravel()).coarsened(floor)
-    histogram, number = np.divmod(found.keys, BINS)
-    reach = np.where(number == SIDE, floor[histogram], 0)
-    bins = [EDGES[number - reach], EDGES[number + reach + 1], found.counts]
-    offsets = np.searchsorted(histogram, np.arange(len(floor) + 1)).astype(np.int32)
+    zero_widths = np.tile(_zero_bin_widths(summary.values[0], outputs), len(chosen))
+    found = summary.tallies.histograms((np.array(chosen)[:, None] * cells + np.arange(cells)).ravel()).coarsened(
+        zero_widths
+    )
+    histogram, bin_number = np.divmod(found.keys, BINS)
+    merged_bins = np.where(bin_number == SIDE, zero_widths[histogram], 0)
+    bins = [EDGES[bin_number - merged_bins], EDGES[bin_number + merged_bins + 1], found.counts]
+    offsets = np.searchsorted(histogram, np.arange(len(zero_widths) + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(bins, ["low", "high", "count"]))
 
 
-def _floor(moments: np.ndarray, outputs: int) -> np.ndarray:
-    """Say how many bins count as zero: those far below the player's usual size, or mere rounding beside the largest."""
+def _zero_bin_widths(moments: np.ndarray, outputs: int) -> np.ndarray:
+    """Return, for each output and player, how many bins on either side of zero are merged into the zero bin."""
     sizes = (moments[:, ABSOLUTE] / np.maximum(moments[:, ROWS], 1)).reshape(outputs, -1)
     largest = sizes.max(axis=1, keepdims=True)
-    reach = np.maximum(np.where(sizes > 0, sizes, largest) * 2.0**-12, largest * 2.0**-36)
+    reach = np.maximum(np.where(sizes > 0, sizes, largest) * ZERO_BESIDE_MEAN, largest * ZERO_BESIDE_LARGEST)
     return np.searchsorted(SIZES, np.minimum(reach, USUAL_ZERO).ravel())

@@ -46,7 +46,7 @@ class Swaps(Aggregate):
     def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
         recipe, parts = remaining.recipe, []
         table = cls.for_job(Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs)
-        unknown = without_numbers(cls.coarsen(before), ["direction", "feature"])
+        unknown = without_numbers(cls.anonymise(before), ["direction", "feature"])
         for rows in remaining.rows(value_columns([recipe])):
             if table is None or rows.selected is None or rows.selected_by_minus is None:
                 return unknown
@@ -58,7 +58,7 @@ class Swaps(Aggregate):
         return with_version(_lines(reduce(_added, parts), list(recipe.players), ids), recipe.version)
 
     @classmethod
-    def coarsen(cls, table: pa.Table) -> pa.Table:
+    def anonymise(cls, table: pa.Table) -> pa.Table:
         return table.filter(~(table["rows"].to_numpy() < FEW_ROWS))
 
 

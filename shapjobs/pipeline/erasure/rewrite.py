@@ -87,7 +87,7 @@ def expired(day: Day, history: list[Replaced]) -> Manifest:
             revision.replace(table, file, _coarsened(edition, table, file))
         except Damaged:  # the rows must expire all the same
             revision.drop(file)
-    (day.store.root / "state/restated" / str(day.partition)).remove()
+    (day.store.resamples / str(day.partition)).remove()
     return revision.manifest(expired=True, input_changes={})
 
 
@@ -119,7 +119,7 @@ def _other_rows(day: Day, table: str, file: StoredFile, positions: np.ndarray) -
 
 def _coarsened(edition: Day, table: str, file: StoredFile) -> Iterator[pa.Table]:
     before = edition.read(table, file)
-    after = AGGREGATES[table].coarsen(before)
+    after = AGGREGATES[table].anonymise(before)
     if not after.equals(before):
         yield after
 
@@ -141,7 +141,7 @@ class _Recounter:
         if can_count and not any(part.identity in self._found.positions for part in edition.files("explanations")):
             return
         kind, before = AGGREGATES[table], edition.read(table, file)
-        after = self._recounted(edition, table, models, before) if can_count else kind.coarsen(before)
+        after = self._recounted(edition, table, models, before) if can_count else kind.anonymise(before)
         after = self._search.without_their_segments(after)
         if not after.equals(before):
             yield after

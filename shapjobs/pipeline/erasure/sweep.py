@@ -77,7 +77,7 @@ def carry_out(job: Job, search: Search, mirror: Mirror | None, name: str) -> Swe
             _erase_day(search, found)
         except ShapjobsError as error:
             sweep.faults.append(str(error))
-    (store.root / "state/restated").remove()
+    store.resamples.remove()
     _shorten_waiting_events(store)
     store.remove_pages()  # one may have been written meanwhile
     try:

@@ -86,7 +86,7 @@ def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
             rows *= 8
         _refuse_if_none_works(prepared, explained)
     reading = READ_SECONDS * sample.num_columns + TEXT_SECONDS * text_bytes(sample) / max(len(sample), 1)
-    writing = WRITE_SECONDS * len(prepared.model.reported) * len(prepared.explainer.players)
+    writing = WRITE_SECONDS * len(prepared.model.reported_outputs) * len(prepared.explainer.players)
     solving = seconds / len(explained.kept) if len(explained.kept) else 0
     errors = explained.attributions.errors
     std_error = 0 if errors is None else float(np.median(errors.max(axis=(1, 2))))

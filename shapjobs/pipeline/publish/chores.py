@@ -65,7 +65,7 @@ def complete_erasures(plan: Plan) -> None:
     names = erasure_names(store)
     for name in set(names) - plan.erasures.lists.keys():
         mark(store, name, done=False)
-        (store.root / "state/restated").remove()
+        store.resamples.remove()
     if names and (faults := finish_erasures(plan.job, store, plan.mirror)):
         raise RunFailed(f"forgotten rows may be left: {faults[0]}")
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from shapjobs.config.data import SOURCE_COLUMNS
 from shapjobs.errors import Interrupted, RunFailed
 from shapjobs.output.recipes.meaning import frozen_base_values
-from shapjobs.output.recipes.prepare import coded_features
+from shapjobs.output.recipes.prepare import categorical_features
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Counts, Manifest, StoredFile, Tables, files_of, new_run_id
 from shapjobs.output.store.staging import Staging
@@ -155,13 +155,16 @@ def _merged_files(order: ExplainOrder, run: DayRun, model: int, now: dt.datetime
         counts=totals.counts,
         finished_at=now,
         player_of=sketch.player_of,
-        coded=coded_features(sketch.recipe, sketch.features, order.schema),
+        is_categorical=categorical_features(sketch.recipe, sketch.features, order.schema),
     )
     if not totals.parts and model >= len(order.empty):  # it has no lines, so the first model's columns serve as well
         first = order.model_set.first
-        provenance = replace(facts.provenance, outputs=first.model.reported, players=first.explainer.players)
+        provenance = replace(facts.provenance, outputs=first.model.reported_outputs, players=first.explainer.players)
         facts = replace(
-            facts, provenance=provenance, player_of=first.explainer.fill.players.of, coded=first.coded(order.schema)
+            facts,
+            provenance=provenance,
+            player_of=first.explainer.fill.players.of,
+            is_categorical=first.is_categorical(order.schema),
         )
     parts = no_rows.parts | totals.parts
     for name, table in totals.tables.items():

@@ -1,4 +1,4 @@
-"""Explain a sample of a baseline day again, with another day's model and fill. Only its summary is kept."""
+"""Explains a sample of a baseline day again with another day's model and fill, and keeps its summary and scores."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,23 +33,23 @@ from shapjobs.sources.reader import read_pieces
 from shapjobs.sources.shards import spread_pieces
 from shapjobs.storage.location import Location
 
-EXACT_ROWS, SAMPLED_ROWS = 2000, 250  # of a day
-STRETCHES, STRETCH_ROWS = 64, 32_768  # of a larger day, only so much is read
+EXACT_ROWS, SAMPLED_ROWS = 2000, 250  # A day's sample has this many rows, depending on the method.
+STRETCHES, STRETCH_ROWS = 64, 32_768  # The sample is drawn from at most this many runs of rows.
 GONE = "their input is gone"
 
 
-class Among(NamedTuple):
+class RowSelection(NamedTuple):
     """Says which of a day's rows to sample."""
 
     filters: Alternatives
     segment: tuple[str, str | None] | None = None  # a column and its value, as `summary` writes it
-    outside: bool = False  # whether the rows of all other segments are meant
+    outside: bool = False  # True selects the rows that are not in the segment
 
     @property
     def columns(self) -> list[str]:
         return [*filter_columns(self.filters), *(self.segment[:1] if self.segment else ())]
 
-    def of(self, rows: pa.Table) -> pa.Table:
+    def apply(self, rows: pa.Table) -> pa.Table:
         rows = apply_filters(rows, self.filters)
         if not self.segment:
             return rows
@@ -75,43 +75,58 @@ class Resamples:
         self._profiles |= {key: profile for key, profile in zip(new, found, strict=True) if profile}
 
     def profile(self, day: Heading, recipe: Recipe) -> Profile | str:
-        """Return the profile of a day that has been looked up, or why there is none."""
+        """Return the day's profile under this recipe, explaining a sample and storing the result if none was stored.
+
+        If the sample cannot be explained, return the reason as text. Call `look_up` first.
+        """
         key = (day.run_id, _sample_id(day, recipe))
         if key not in self._profiles:
             try:
                 tables = self._summary_and_scores(day, recipe)
-                for place, content in zip(self._places(day, key[1]), map(packed, tables), strict=True):
-                    place.write_bytes(object_id(content).encode() + b"\n" + content)
+                for file, content in zip(self._cache_files(day, key[1]), map(packed, tables), strict=True):
+                    file.write_bytes(object_id(content).encode() + b"\n" + content)
                 self._profiles[key] = _profile(*tables)
             except ShapjobsError as error:
                 self._profiles[key] = str(error).rstrip(".")
         return self._profiles[key]
 
-    def _places(self, day: Heading, game: str) -> list[Location]:
-        folder = self._store.root / "state/restated" / str(day.partition)
-        return [folder / fingerprint(day.run_id, game, table)[:32] for table in ("summary", "scores")]
+    def _cache_files(self, day: Heading, sample_id: str) -> list[Location]:
+        """Return the files in which a sample's summary and scores are stored."""
+        folder = self._store.resamples / str(day.partition)
+        return [folder / fingerprint(day.run_id, sample_id, table)[:32] for table in ("summary", "scores")]
 
-    def _stored(self, day: Heading, game: str) -> Profile | None:
+    def _stored(self, day: Heading, sample_id: str) -> Profile | None:
         with suppress(FileNotFoundError):
-            stored = [place.read_bytes().partition(b"\n") for place in self._places(day, game)]
+            stored = [file.read_bytes().partition(b"\n") for file in self._cache_files(day, sample_id)]
             if all(checksum == object_id(content).encode() for checksum, _, content in stored):
                 return _profile(*(unpacked(content) for _, _, content in stored))
         return None
 
     def _summary_and_scores(self, day: Heading, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
-        prepared, schema, explained = self.explained(day, recipe, (EXACT_ROWS, SAMPLED_ROWS), _own_rows(day, recipe))
-        found, provenance = explained.attributions, prepared.provenance("")
-        summary = Summary.of(found.values, explained.inputs, pa.table({}))
-        cells, numbers = statistics(binned(found.prediction, found.base_value, None, pa.table({})))
+        prepared, schema, explained = self.explain_sample(day, recipe, _rows_of_version(day, recipe))
+        found, provenance = explained.attributions, prepared.provenance(run_id="")
+        no_segments = pa.table({})
+        summary = Summary.of(found.values, explained.inputs, no_segments)
+        cells, numbers = statistics(binned(found.prediction, found.base_value, selected=None, segments=no_segments))
         return (
-            next(summary_pieces(summary, provenance, prepared.explainer.fill.players.of, prepared.coded(schema))),
-            scores_table(cells, numbers, provenance.outputs, dict.fromkeys(IDS, ""), False),
+            next(
+                summary_pieces(summary, provenance, prepared.explainer.fill.players.of, prepared.is_categorical(schema))
+            ),
+            scores_table(cells, numbers, provenance.outputs, dict.fromkeys(IDS, ""), selects=False),
         )
 
-    def explained(
-        self, day: Heading, recipe: Recipe, sizes: tuple[int, int], among: Among | None = None
+    def explain_sample(
+        self,
+        day: Heading,
+        recipe: Recipe,
+        selection: RowSelection | None = None,
+        exact_rows: int = EXACT_ROWS,
+        sampled_rows: int = SAMPLED_ROWS,
     ) -> tuple[Prepared, pa.Schema, Explained]:
-        """Explain a sample of a day's rows with that recipe. `sizes` are for exact values, and for sampled ones."""
+        """Explain a random sample of a day's rows with this recipe.
+
+        Its size depends on whether the values are exact.
+        """
         files = self._input.files_of(day.partition)
         if not files:
             raise RunFailed(GONE)
@@ -119,18 +134,18 @@ class Resamples:
         dataset = self._input.dataset(files)
         spec = prepared.model.spec
         erased = self._erasures.on(day.partition)
-        among = among or Among(prepared.settings.input.filters)
-        named = [*prepared.explainer.whole.features, *among.columns, spec.offset_column, spec.label_column]
+        selection = selection or RowSelection(prepared.settings.input.filters)
+        named = [*prepared.explainer.whole.features, *selection.columns, spec.offset_column, spec.label_column]
         uses = dict.fromkeys([*filter(None, named), *erased.columns], "the job reads")
         absent = [name for name in uses if name not in dataset.columns]
         if absent:
             raise JobRefused(f"their input has no column {absent[0]!r}")
         schema = dataset.schema(uses)
-        size = sizes[1] if asks_the_model(prepared.explainer.solver) else sizes[0]
+        size = sampled_rows if asks_the_model(prepared.explainer.solver) else exact_rows
         seed = [prepared.settings.method.seed, day.partition.date.toordinal() if day.partition.date else 0]
         pieces = spread_pieces(dataset.files, STRETCH_ROWS, STRETCHES)
         tables = read_pieces(dataset.source, dataset.files, pieces, schema, STRETCH_ROWS)
-        eligible = (prepared.labelled(erased.without(among.of(rows))) for rows in tables)
+        eligible = (prepared.labelled(erased.without(selection.apply(rows))) for rows in tables)
         sample = random_sample(eligible, schema.empty_table(), size, seed)
         explained = prepared.explainer.explain(sample, scored=False, with_reasons=False)
         if 2 * len(explained.kept) < len(sample):  # the rest would not stand for the day
@@ -142,20 +157,28 @@ def _profile(summary: pa.Table, scores: pa.Table) -> Profile:
     return replace(Profile.of(summary), scores=spreads_in(scores))
 
 
-def _own_rows(day: Heading, recipe: Recipe) -> Among | None:
-    """Return the rows of a recipe's own version, if the day had that among others. A new version takes all rows."""
+def _rows_of_version(day: Heading, recipe: Recipe) -> RowSelection | None:
+    """Select the rows of this recipe's model version, if the day had that version among others.
+
+    Otherwise return None, which stands for all rows.
+    """
     job = Settings.from_stored(recipe.settings)
     column = job.model.version_column
     if column and len(day.recipes) > 1 and any(earlier.version == recipe.version for earlier in day.recipes):
-        return Among(with_condition(job.input.filters, (column, "=", recipe.version)))
+        return RowSelection(with_condition(job.input.filters, (column, "=", recipe.version)))
     return None
 
 
 def _sample_id(day: Heading, recipe: Recipe) -> str:
-    return fingerprint(_game(recipe), recipe.version) if _own_rows(day, recipe) else _game(recipe)
+    """Return the key under which a sample is stored. It covers the version only if the sample is limited to that."""
+    return (
+        fingerprint(_values_fingerprint(recipe), recipe.version)
+        if _rows_of_version(day, recipe)
+        else _values_fingerprint(recipe)
+    )
 
 
-def _game(recipe: Recipe) -> str:
+def _values_fingerprint(recipe: Recipe) -> str:
     """Return a fingerprint of all that a sample's values depend on."""
     deciding = {name: recipe.settings.get(name) for name in ("model", "method")}
     ids = recipe.row_model_id, recipe.helpers_id, recipe.fill_id

@@ -138,7 +138,7 @@ def _again(job: Job, group: Group, pieces: list[GroupPart], games: Games, output
     """Return each piece's sums under its version's game, scaled up from a sample, with the size of that sample."""
     from shapjobs.common.filters import with_condition
     from shapjobs.output.store.erasures import Erasures
-    from shapjobs.pipeline.publish.resample import Among, Resamples
+    from shapjobs.pipeline.publish.resample import Resamples, RowSelection
 
     found = []
     rows = sum(piece.sums.rows for piece in pieces if piece.sums)
@@ -152,8 +152,8 @@ def _again(job: Job, group: Group, pieces: list[GroupPart], games: Games, output
             column, filters = published.model.version_column, published.input.filters
             filters = with_condition(filters, (column, "=", piece.recipe.version)) if column else filters
             exact, sampled = (max(most * piece.sums.rows // rows, FEWEST_AGAIN) for most in AGAIN_ROWS)
-            *_, explained = resamples.explained(
-                piece.day.manifest, game, (exact, sampled), Among(filters, group.segment, group.outside)
+            *_, explained = resamples.explain_sample(
+                piece.day.manifest, game, RowSelection(filters, group.segment, group.outside), exact, sampled
             )
             sample, place = explained.attributions, game.outputs.index(output)
             if not len(sample.values):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from shapjobs.config.model import REGISTRY_SCHEMES, ModelSettings, ModelSpec
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage
 from shapjobs.models.files import Examples, Fetched, ModelFile
-from shapjobs.models.formats import with_weights
+from shapjobs.models.formats import with_onnx_weights
 from shapjobs.models.formats.mlflow import registry
 from shapjobs.models.formats.mlflow.mlmodel import MLmodel
 from shapjobs.models.isolation.helpers import MAIN, pack
@@ -43,7 +43,7 @@ def _from_folder(folder: Location, spec: ModelSpec, uri: str | None) -> Fetched:
     code = f"{native.code}/"
     of_file = spec.model_copy(update={"format": native.format, "path": f"{spec.path}/{native.file}"})
     if native.format != "sklearn":
-        content = with_weights(content, (folder / native.file).parent)
+        content = with_onnx_weights(content, (folder / native.file).parent)
     elif logged := sorted(name.removeprefix(code) for name in names if native.code and name.startswith(code)):
         content = pack({**_contents(folder / code, logged), MAIN: content})
         of_file = of_file.model_copy(update={"files": logged})

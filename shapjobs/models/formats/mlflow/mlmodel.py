@@ -50,7 +50,7 @@ class MLmodel:
     def native(self, files: Collection[str]) -> Native | None:
         """Find the model's file in a format that we read.
 
-        Returns None if pyfunc has another loader, which may differ.
+        Return None if there is none, or if a custom pyfunc loader might predict differently from that file.
         """
         loader = self.flavours.get("python_function", {}).get("loader_module")
         for name in _FLAVOURS:

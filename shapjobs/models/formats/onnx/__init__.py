@@ -32,7 +32,7 @@ def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
     return _model(graph, spec)
 
 
-def with_weights(content: bytes, folder: Location) -> bytes:
+def with_onnx_weights(content: bytes, folder: Location) -> bytes:
     """Return the graph as one file, with all the weights that it keeps in others."""
     try:
         return inlined(content, folder)

@@ -108,7 +108,7 @@ def _model(
         has_probability=predictor.classifies,
         has_response=predictor.objective != "binary:hinge",
         adds_offset=True,
-        answers_in_float32=predictor.link is None and spec.output != "raw",
+        predicts_in_float32=predictor.link is None and spec.output != "raw",
     )
 
 
