@@ -40,8 +40,8 @@ from shapjobs.models.model import Model, Split, class_names, output_names
 from shapjobs.models.structure.inputs import Inputs, Unsupported
 from shapjobs.models.structure.scores import Score
 
-TABLE_CELLS = 2**24
-FEWEST_AT_ONCE = 1024
+TABLE_CELLS = 2**24  # the budget for the widest intermediate table of one call
+FEWEST_AT_ONCE = 1024  # rows in one call
 
 warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")  # it invents names in fit
 
@@ -109,21 +109,24 @@ class SklearnPredictor(FramePredictor):
             self.family.expect_offsets()
 
     def _with_dropped(self, source: Inputs) -> Inputs:
-        """Put the dropped columns back in their places, since the steps know columns by their places in training."""
+        """Restore the column positions of training, by which the steps know their columns.
+
+        A dropped column is described as reading feature 0, which is harmless since no step takes it.
+        """
         if set(self.fitted_on) - set(self.features) - dropped_columns(self._outermost, self.fitted_on):
             return source.untraced("model.features leaves out columns that its steps are not known to drop")
-        place = {name: number for number, name in enumerate(self.features)}
-        return source.then(lambda frame: frame, [place.get(name, 0) for name in self.fitted_on], linear=True)
+        index_of = {name: index for index, name in enumerate(self.features)}
+        return source.then(lambda frame: frame, [index_of.get(name, 0) for name in self.fitted_on], linear=True)
 
     def split_after(self, step: str) -> Split:
         steps, rest = split_after(self._outermost, step)
         return Split(
-            partial(self._through, steps),
+            partial(self._transform_rows, steps),
             partial(names_after, steps, rest, self._columns),
             partial(adopt, rest, imports=self.imports),
         )
 
-    def _through(self, steps: list[Any], rows: Rows) -> Any:
+    def _transform_rows(self, steps: list[Any], rows: Rows) -> Any:
         assert rows.given is not None
         with running_model(), self.imports or nullcontext():
             return transformed(steps, self._as_fitted(rows.given.copy(), rows))
@@ -132,12 +135,12 @@ class SklearnPredictor(FramePredictor):
         method = self._method(linked)
         inputs = self._as_fitted(frame, rows)
         with sequentially():
-            if rows.given is None:
+            if rows.given is None:  # encoded rows, such as mixtures
                 scores = self.family.ask(method, transformed(self._steps, inputs))
-            elif rows.made is not None:
+            elif rows.made is not None:  # share the steps' output with the solver, so that they run once
                 rows.made.setdefault(self._source, inputs)
                 scores = self.family.ask(method, self.family.inputs.table(rows, rows.made))
-            else:
+            else:  # the user's own frame goes to the user's whole object
                 scores = self.family.ask_outermost(
                     method, self._outermost, inputs, partial(transformed, self._steps, inputs)
                 )
@@ -163,6 +166,7 @@ class SklearnPredictor(FramePredictor):
         return "predict_proba" if hasattr(self.final, "predict_proba") else "predict"
 
     def _as_fitted(self, frame: pd.DataFrame, rows: Rows) -> Any:
+        """Convert a frame to the kind of container that the estimator expects."""
         if self._array_type:
             return frame.to_numpy(self._array_type, copy=True)
         if rows.repack:
@@ -188,7 +192,7 @@ def _type_of_skorch_input(estimator: Any) -> str | None:
 
 
 def _rows_at_once(estimator: Any) -> int:
-    """Choose the rows of a call by the widest table that any step makes. Calls are dear, so they are never few."""
+    """Choose how many rows to score in one call, from the widest table that any step makes."""
     widths = (_widest_table(vars(part)) for part in parts_of(estimator) if hasattr(part, "__dict__"))
     return max(TABLE_CELLS // max(widths, default=1), FEWEST_AT_ONCE)
 
@@ -202,7 +206,10 @@ def _widest_table(fitted: dict[str, Any]) -> int:
 
 
 def _takes_missing(outermost: Any) -> bool:
-    """Say whether an estimator may take missing values. Only a plain one says, so any other is tried."""
+    """Say whether a model may take missing values.
+
+    Only the tags of a bare scikit-learn estimator are trusted. Any other model is assumed to take them.
+    """
     steps, estimator = taken_apart(outermost)
     if steps or not class_name(estimator).startswith("sklearn.") or any(True for _ in children(estimator)):
         return True
@@ -212,7 +219,7 @@ def _takes_missing(outermost: Any) -> bool:
 
 
 def _check_probabilities(estimator: Any, probabilities: np.ndarray) -> None:
-    """Refuse probabilities over 1, which are the only sign of an old pickle that the user has loaded."""
+    """Refuse probabilities over 1. They are the only sign that an estimator in memory came from too old a pickle."""
     if class_name(estimator).startswith("sklearn.") and (probabilities > 1.001).any():
         raise JobRefused(
             f"the model gives the probability {np.nanmax(probabilities):g}. Trees from before scikit-learn 1.4 do that "

@@ -1,4 +1,4 @@
-"""Holds the encoder of scikit-learn's models, whose fitted steps remember something of the columns' types."""
+"""Encodes rows for a scikit-learn model, with the pandas types that its fitted steps show it was trained on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class SklearnEncoder(FrameEncoder):
     def _stored_codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
         stored = PandasDtype.stored(field)
         pandas_dtype = self._dtypes_in_training.get(field.name, stored)
-        if pandas_dtype.dtype is None and is_number(field.type) and stored.dtype is not None:  # its NA became the NaN
+        if pandas_dtype.dtype is None and is_number(field.type) and stored.dtype is not None:  # NA reached it as NaN
             pandas_dtype = stored
         noted = (field.metadata or {}).get(PANDAS_TYPE)
         # Parquet keeps a category's levels only where they are text.
@@ -47,24 +47,25 @@ class SklearnEncoder(FrameEncoder):
 def dtypes_in_training(estimator: Any, features: Sequence[str]) -> dict[str, PandasDtype]:
     """Work out how pandas held each column in training.
 
-    An encoder lists the missing values that it met. Where it met none, an imputer says which it fills.
+    A fitted encoder's categories show which missing value it saw: NaN, None or NA. If it saw none, an imputer's
+    `missing_values` decides.
     """
-    met: dict[int, list[Any]] = {}
+    missing_seen: dict[int, list[Any]] = {}
     expected: dict[int, PandasDtype] = {}
     objects: set[int] = set()  # columns of objects other than text
-    for step, owners in _steps(estimator, list(range(len(features))), list(features)):
+    for step, owners in _parts_with_owners(estimator, list(range(len(features))), list(features)):
         for owner, levels in zip(owners, getattr(step, "categories_", ()), strict=False):
             if getattr(levels, "dtype", None) == object:  # noqa: E721
-                met.setdefault(owner, []).extend(level for level in levels if pd.isna(level))
+                missing_seen.setdefault(owner, []).extend(level for level in levels if pd.isna(level))
                 if not isinstance(levels[0], str) and not pd.isna(levels[0]):
                     objects.add(owner)
                 if isinstance(levels[0], Decimal):
                     expected[owner] = PandasDtype(object, None)
             elif set(levels[:-1]) <= {0, 1} and pd.isna(levels[-1]):  # nullable booleans reach it as floats
-                met.setdefault(owner, []).append(levels[-1])
+                missing_seen.setdefault(owner, []).append(levels[-1])
         if getattr(getattr(step, "statistics_", None), "dtype", None) == object and pd.isna(step.missing_values):  # noqa: E721
             expected |= dict.fromkeys(owners, PandasDtype.with_missing(step.missing_values))
-    for owner, missing in met.items():
+    for owner, missing in missing_seen.items():
         if len(set(map(type, missing))) > 1:
             expected[owner] = PandasDtype(sure=False)
         elif missing:
@@ -74,8 +75,8 @@ def dtypes_in_training(estimator: Any, features: Sequence[str]) -> dict[str, Pan
     return {features[owner]: dtype for owner, dtype in expected.items()}
 
 
-def _steps(part: Any, owners: Owners, features: list[str]) -> Iterator[tuple[Any, list[int]]]:
-    """Yield each part of a model whose columns' features are known, with those features."""
+def _parts_with_owners(part: Any, owners: Owners, features: list[str]) -> Iterator[tuple[Any, list[int]]]:
+    """Yield `part` and each estimator nested in it, with the feature behind each input column, where that is known."""
     names = list(map(str, vars(part).get("feature_names_in_", ())))
     if owners is None and names and set(names) <= set(features):
         owners = [features.index(name) for name in names]
@@ -83,18 +84,18 @@ def _steps(part: Any, owners: Owners, features: list[str]) -> Iterator[tuple[Any
         owners = None
     if owners is not None:
         yield part, owners
-    for inner, inner_owners in _inside(part, owners):
+    for inner, inner_owners in _children_with_owners(part, owners):
         if hasattr(inner, "__dict__"):
-            yield from _steps(inner, inner_owners, features)
+            yield from _parts_with_owners(inner, inner_owners, features)
 
 
-def _inside(part: Any, owners: Owners) -> Iterator[tuple[Any, Owners]]:
+def _children_with_owners(part: Any, owners: Owners) -> Iterator[tuple[Any, Owners]]:
     if class_name(part) in PIPELINES:
         steps = transformers([step for _, step in part.steps])
         for step, following in zip(steps, [*steps[1:], None], strict=True):
             yield step, owners
             if following is not None:
-                owners = _after(step, owners, getattr(following, "n_features_in_", None))
+                owners = _owners_after(step, owners, getattr(following, "n_features_in_", None))
     elif hasattr(part, "_transformer_to_input_indices"):
         for name, inner, _ in part.transformers_:
             yield inner, owners and [owners[i] for i in part._transformer_to_input_indices[name]]
@@ -105,11 +106,14 @@ def _inside(part: Any, owners: Owners) -> Iterator[tuple[Any, Owners]]:
         yield from ((inner, owners) for inner in children(part))
 
 
-def _after(step: Any, owners: Owners, count: int | None) -> Owners:
-    """Follow the features through a step. After the user's own code, which may change a type, they are unknown."""
+def _owners_after(step: Any, owners: Owners, count: int | None) -> Owners:
+    """Return the feature behind each column that leaves a step, or None if that is unknown.
+
+    The result is also None after the user's own code, which may change a column's type.
+    """
     try:
-        found = columns_after([step], Columns([frozenset([owner]) for owner in owners or ()]), count)
+        columns = columns_after([step], Columns([frozenset([owner]) for owner in owners or ()]), count)
     except (Unsupported, *UNEXPECTED):
         return None
-    is_plain = owners and not found.traced and all(len(reads) == 1 for reads in found.reads)
-    return [min(reads) for reads in found.reads] if is_plain else None
+    is_plain = owners and not columns.traced and all(len(reads) == 1 for reads in columns.reads)
+    return [min(reads) for reads in columns.reads] if is_plain else None

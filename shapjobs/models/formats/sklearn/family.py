@@ -1,4 +1,4 @@
-"""A family describes what an estimator's methods return. Each file in `families` holds one."""
+"""Defines `Family`, which describes what one kind of estimator computes, and finds the family of an estimator."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -17,10 +17,11 @@ from shapjobs.models.structure.scores import Score, Step, outputs_of
 class Family:
     """Describes an estimator's methods. This base class serves an estimator about which nothing is known.
 
-    Methods that have scikit-learn's names describe the estimator's own, with a score for each column of the answer.
+    `predict`, `decision_function` and `predict_proba` predict nothing here. Each returns an expression for the
+    estimator's method of that name, with a Score for each output column. `ask` calls the estimator itself.
     """
 
-    link: Link | None = None  # where the response is a link of one margin; for a sigmoid, of `raw`
+    link: Link | None = None  # set if the response is a link of margins; a sigmoid's margin must be `raw`
 
     def __init__(self, estimator: Any, inputs: Inputs) -> None:
         self.estimator = estimator
@@ -43,24 +44,28 @@ class Family:
         scores = self.decision_function()
         if len(scores) == 1:
             return both_classes(apply(lambda margin: (margin > 0).astype(margin.dtype), scores[0]))
-        return outputs_of(Step(_winner, tuple(scores)), len(scores))
+        return outputs_of(Step(_one_hot_argmax, tuple(scores)), len(scores))
 
     def raw(self) -> list[Score]:
+        """Describe the first of `decision_function`, `predict_proba` and `predict` that the estimator has."""
         return getattr(self, self._raw_method)()
 
     def ask(self, method: str, table: Any) -> Any:
-        """Return the estimator's own answer, which the method of the same name describes."""
+        """Call the final estimator on a transformed table. `method` is "raw", or the name of one of its methods."""
         return getattr(self.estimator, self.method_name(method))(table)
 
     def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
-        """Return the same answer from the user's whole model, which takes `given` and passes `transformed()` on."""
+        """Do as `ask` does, but call the user's whole model, `outermost`, on the untransformed table `given`.
+
+        `transformed()` makes the final estimator's input, for a family that needs it.
+        """
         return getattr(outermost, self.method_name(method))(given)
 
     def method_name(self, method: str) -> str:
         return self._raw_method if method == "raw" else method
 
     def expect_offsets(self) -> None:
-        """Ask and describe the estimator from now on as it answers for an offset of 0."""
+        """Prepare for a job with offsets: from now on, predict and describe the estimator at an offset of 0."""
 
     @property
     def raw_scale(self) -> str:
@@ -116,6 +121,7 @@ def family_of(estimator: Any, inputs: Inputs) -> Family:
 
 
 def family_after(steps: Sequence[Any], final: Any, inputs: Inputs) -> Family:
+    """Return the family of the estimator `final`, whose inputs are what `steps` make of `inputs`."""
     name = class_name(final)
     family = _FAMILIES.get(name) or _FAMILIES.get(name.partition(".")[0] + ".*", Family)
     if family is not Family and name.startswith("sklearn."):
@@ -130,6 +136,6 @@ def input_count(estimator: Any) -> int | None:
     return getattr(estimator, "n_features_in_", None) or len(getattr(estimator, "feature_names_", ())) or None
 
 
-def _winner(*margins: np.ndarray) -> list[np.ndarray]:
+def _one_hot_argmax(*margins: np.ndarray) -> list[np.ndarray]:
     best = np.argmax(margins, axis=0)
-    return [(best == number).astype(margins[0].dtype) for number in range(len(margins))]
+    return [(best == index).astype(margins[0].dtype) for index in range(len(margins))]

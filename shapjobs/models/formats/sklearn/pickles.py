@@ -1,4 +1,4 @@
-"""Load a joblib, pickle or skops file, and refuse one that another version of its libraries would misread."""
+"""Loads a joblib, pickle or skops file, and refuses one that the installed versions of its libraries would misread."""
 
 import io
 import re
@@ -22,12 +22,15 @@ from shapjobs.models.isolation.pickled_versions import minor, refuse_other_versi
 
 
 def unpickle(file: ModelFile, spec: ModelSettings) -> tuple[Any, Imports]:
-    """Load an estimator. A frozen one's versions were judged when it was frozen, so only its answers are checked."""
+    """Load an estimator, and return it with the user's modules that it needs.
+
+    Library versions are not checked for a frozen file, since they were checked when it was frozen.
+    """
     imports, content = Imports.of(file, spec)
     with imports, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            estimator = _loaded(content)
+            estimator = _deserialise(content)
         except Exception as error:
             _blame_version(content, error)
             raise
@@ -38,7 +41,7 @@ def unpickle(file: ModelFile, spec: ModelSettings) -> tuple[Any, Imports]:
     return estimator, imports
 
 
-def _loaded(content: bytes) -> Any:
+def _deserialise(content: bytes) -> Any:
     if not content.startswith(b"PK"):
         return joblib.load(io.BytesIO(content))
     import skops.io
@@ -46,23 +49,26 @@ def _loaded(content: bytes) -> Any:
     return skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
 
 
-def _plain(content: bytes) -> bytes:
-    """Undo joblib's usual compression."""
+def _decompress(content: bytes) -> bytes:
+    """Undo joblib's zlib or gzip compression. Any other content is returned unchanged."""
     with suppress(zlib.error):
         return zlib.decompress(content, zlib.MAX_WBITS | 32)
     return content
 
 
 def _blame_version(content: bytes, error: Exception) -> None:
-    """Refuse a pickle of another version, whose moved classes stop the load before scikit-learn can say so."""
-    noted = re.search(rb"_sklearn_version.{1,12}?(\d\.\d+\.\d+)", _plain(content), re.DOTALL)
+    """Refuse the job with a clear message if a version mismatch explains why unpickling raised `error`.
+
+    Classes that have moved stop the load before scikit-learn can give its own warning.
+    """
+    stamp = re.search(rb"_sklearn_version.{1,12}?(\d\.\d+\.\d+)", _decompress(content), re.DOTALL)
     package = str(getattr(error, "name", "")).partition(".")[0]
-    if isinstance(error, ModuleNotFoundError) and package not in (*sys.modules, "_loss"):  # that is scikit-learn's
+    if isinstance(error, ModuleNotFoundError) and package not in (*sys.modules, "_loss"):  # _loss is sklearn's
         return
-    if noted and minor(noted[1].decode()) != minor(sklearn.__version__):
+    if stamp and minor(stamp[1].decode()) != minor(sklearn.__version__):
         raise JobRefused(
-            f"it was pickled by scikit-learn {noted[1].decode()}, and this is {sklearn.__version__}, which cannot "
-            f"load it: {gist(error)}. {remedy(noted[1].decode())}."
+            f"it was pickled by scikit-learn {stamp[1].decode()}, and this is {sklearn.__version__}, which cannot "
+            f"load it: {gist(error)}. {remedy(stamp[1].decode())}."
         )
     if isinstance(error, ModuleNotFoundError) and package in sys.modules:
         version = getattr(sys.modules[package], "__version__", "that is installed")
@@ -70,11 +76,11 @@ def _blame_version(content: bytes, error: Exception) -> None:
 
 
 def _check_xgboost(estimator: Any, content: bytes, spec: ModelSettings) -> None:
-    """Ask for the levels of an XGBoost from before 3.1, whose pickle does not say which its codes stand for."""
-    fitted = [part for part in parts_of(estimator) if booster_library(part) == "xgboost" and hasattr(part, "handle")]
-    bare = {name for booster in fitted for name in library("xgboost").categories_without_levels(booster)}
-    unnamed = sorted(bare - set(spec.categories))
-    if unnamed and b"feature_segments" not in _plain(content):
-        renamed = len(spec.categories) >= len(bare)  # by a step on the way from the job's columns
+    """Refuse a pickle from before XGBoost 3.1, which stores no category names, unless the job lists them."""
+    boosters = [part for part in parts_of(estimator) if booster_library(part) == "xgboost" and hasattr(part, "handle")]
+    without_levels = {name for booster in boosters for name in library("xgboost").categories_without_levels(booster)}
+    unnamed = sorted(without_levels - set(spec.categories))
+    if unnamed and b"feature_segments" not in _decompress(content):
+        renamed = len(spec.categories) >= len(without_levels)  # a step may have renamed the job's columns
         if not renamed:
             raise ask_for_levels(unnamed)

@@ -1,4 +1,4 @@
-"""Describes pipelines, and the wrappers that only pass a score on."""
+"""Takes apart pipelines, and wrappers such as a grid search that only pass on an inner estimator's scores."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ _THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassi
 
 
 class ScorecardBinning:
-    """Describes the step with which a Scorecard of optbinning's prepares the rows for its estimator."""
+    """Presents the binning of an optbinning Scorecard as a transformer."""
 
     def __init__(self, scorecard: Any) -> None:
         self.scorecard = scorecard
@@ -34,7 +34,7 @@ def class_name(estimator: Any) -> str:
 
 
 def taken_apart(estimator: Any) -> tuple[list[Any], Any]:
-    """Return the transformers in order, and the estimator after them."""
+    """Unwrap pipelines and wrappers. Return the transformers in order, and the final estimator."""
     name = class_name(estimator)
     if type(estimator).__module__.startswith("sklearn.model_selection") and hasattr(estimator, "best_estimator_"):
         return taken_apart(estimator.best_estimator_)
@@ -62,7 +62,7 @@ def transformers(steps: list[Any]) -> list[Any]:
 
 
 def children(estimator: Any) -> Iterator[Any]:
-    """Return the estimators among its attributes, also in lists and in named steps."""
+    """Yield the estimators among an estimator's attributes, including those in lists and in named steps."""
     pending = list(vars(estimator).values())
     while pending:
         value = pending.pop()
@@ -77,7 +77,7 @@ def _is_estimator(kind: type) -> bool:
 
 
 def parts_of(estimator: Any) -> list[Any]:
-    """List an estimator and all that lie inside it."""
+    """List an estimator and every estimator nested in it."""
     parts = [estimator]
     seen = {id(estimator)}
     for part in parts:
@@ -104,17 +104,17 @@ def transformed(steps: Sequence[Any], table: Any) -> Any:
 
 
 def split_after(estimator: Any, name: str) -> tuple[list[Any], Any]:
-    """Return a pipeline's transformers up to and with the one of that name, and the rest of it."""
+    """Cut a pipeline after the step `name`. Return the transformers up to the cut, and the rest as an estimator."""
     steps, final = taken_apart(estimator)
     named = [pair for part in parts_of(estimator) if class_name(part) in PIPELINES for pair in part.steps]
-    places = {
-        key: place
-        for place, step in enumerate(steps)
+    index_of = {
+        key: index
+        for index, step in enumerate(steps)
         for key, part_step in named
         if transformers([part_step]) == [step]
     }
-    if name not in places:
-        known = f"Its steps are {listed(list(places))}." if places else "It is not a pipeline with transformers."
+    if name not in index_of:
+        known = f"Its steps are {listed(list(index_of))}." if index_of else "It is not a pipeline with transformers."
         raise JobRefused(f"players.after_step: the model has no step {name!r} before its estimator. {known}")
-    rest = [*steps[places[name] + 1 :], final]
-    return steps[: places[name] + 1], Pipeline([(str(i), step) for i, step in enumerate(rest)]) if rest[1:] else final
+    rest = [*steps[index_of[name] + 1 :], final]
+    return steps[: index_of[name] + 1], Pipeline([(str(i), step) for i, step in enumerate(rest)]) if rest[1:] else final

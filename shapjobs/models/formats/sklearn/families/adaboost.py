@@ -14,7 +14,7 @@ class WeightedVote(Family):
         return Link("sigmoid") if len(self.estimator.classes_) == 2 else None
 
     def decision_function(self) -> list[Score]:
-        """Describe the vote, in which each member counts 1 for its class and as much against the others."""
+        """Describe the weighted mean vote. A member gives 1 to its class, and -1/(classes - 1) to each other class."""
         members = self.estimator.estimators_
         classes = self.estimator.classes_.tolist()
         weights = self.estimator.estimator_weights_[: len(members)]

@@ -26,6 +26,8 @@ from shapjobs.models.structure.scores import Score
 @reads("lightgbm")
 @reads("catboost")
 class Wrapped(Linked):
+    """Describes a booster's scikit-learn wrapper, by adopting it with the module of its own format."""
+
     raw_scale = "raw"
 
     def __init__(self, estimator: Any, inputs: Inputs) -> None:
@@ -34,12 +36,12 @@ class Wrapped(Linked):
         self._spec = ModelSettings()
         self._model: Any = None
         try:
-            self._model = self._adopted()
+            self._model = self._adopt_booster()
             self.link = self._model.link
         except (JobRefused, *UNEXPECTED) as error:
             self._unsupported = f"its {self.name} cannot be read as trees ({gist(error)})"
 
-    def _adopted(self) -> Model:
+    def _adopt_booster(self) -> Model:
         try:
             return library(self._kind).adopt(self.estimator, self._spec, Examples())
         except NamelessModel:
@@ -51,13 +53,15 @@ class Wrapped(Linked):
         """Load the booster for an offset, which in XGBoost takes the place of the base score."""
         if self._kind == "xgboost" and self._model:
             self._spec = ModelSettings(offset_column="offset")
-            self._model = self._adopted()
+            self._model = self._adopt_booster()
 
     def margins(self) -> list[Score]:
         if self._model is None:
             raise Unsupported(self._unsupported)
         columns = range(len(self._model.features))
-        return self._model.predictor.margins(self.inputs.then(partial(_rows, self._model), columns, linear=True))
+        return self._model.predictor.margins(
+            self.inputs.then(partial(_encode_table, self._model), columns, linear=True)
+        )
 
     def predict(self) -> list[Score]:
         self.margins()
@@ -80,20 +84,27 @@ class Wrapped(Linked):
         return getattr(self.estimator, method)(table, **options)
 
     def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
-        """Ask the whole model. It has no method for a booster's margin, so the margin is checked against its answer."""
+        """Call the whole model. For a margin, which a pipeline has no method for, call the booster instead.
+
+        That margin is checked against the whole model's prediction, where the link is known.
+        """
         if method != "raw" and not self._spec.offset_column:
             return getattr(outermost, method)(given)
         table = transformed()
         margins = library(self._kind).wrapper_raw(self.estimator, table, self._model)
-        answer = (outermost.predict_proba if hasattr(self.estimator, "predict_proba") else outermost.predict)(given)
+        predictions = (outermost.predict_proba if hasattr(self.estimator, "predict_proba") else outermost.predict)(
+            given
+        )
         if self.link:
-            _check_margins(np.reshape(margins, (len(answer), -1)), np.reshape(answer, (len(answer), -1)), self.link)
+            _check_margins(
+                np.reshape(margins, (len(predictions), -1)), np.reshape(predictions, (len(predictions), -1)), self.link
+            )
         return self.ask(method, table) if self._spec.offset_column else margins
 
 
-def _check_margins(margins: np.ndarray, answer: np.ndarray, link: Link) -> None:
-    """Check that the margins lead to the answer, which for some objectives is the margin itself or its sign."""
-    wanted = answer[:, 1] if answer.shape[1] > margins.shape[1] else answer[:, 0]
+def _check_margins(margins: np.ndarray, predictions: np.ndarray, link: Link) -> None:
+    """Check that the predictions are the link of the margins or, as for some objectives, the margins or their sign."""
+    wanted = predictions[:, 1] if predictions.shape[1] > margins.shape[1] else predictions[:, 0]
     with np.errstate(over="ignore"):
         forms = [form[:, 0] for form in (link.on_numbers(margins.astype(float)), margins, margins > 0)]
     wrong = [~np.isclose(form, wanted, rtol=1e-4, atol=1e-6 * np.abs(wanted).max(), equal_nan=True) for form in forms]
@@ -101,7 +112,8 @@ def _check_margins(margins: np.ndarray, answer: np.ndarray, link: Link) -> None:
         raise misread(forms[0][wrong[0]][0], wanted[wrong[0]][0])
 
 
-def _rows(model: Model, table: Any) -> Rows:
+def _encode_table(model: Model, table: Any) -> Rows:
+    """Encode the table that leaves a pipeline's transformers as the booster's own `Rows`."""
     encoder = model.encoder
     if sparse.issparse(table) and encoder.absent_is_missing:
         stored = table.tocoo()

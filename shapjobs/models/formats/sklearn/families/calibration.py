@@ -1,4 +1,4 @@
-"""Describes a classifier for each fold, each followed by its own map to probabilities."""
+"""Describes calibrated classifiers: a classifier for each fold, followed by that fold's map to probabilities."""
 
 from typing import Any
 
@@ -25,28 +25,32 @@ class Calibrated(Family):
 
     def _fold(self, fold: Any) -> list[Score]:
         member = family_of(fold.estimator, self.inputs)
-        decides = hasattr(fold.estimator, "decision_function")
-        scores = member.decision_function() if decides else member.predict_proba()
+        has_margins = hasattr(fold.estimator, "decision_function")
+        scores = member.decision_function() if has_margins else member.predict_proba()
         if fold.method == "temperature":
-            return _tempered(scores, decides, float(fold.calibrators[0].beta_))
+            return _temperature_softmax(scores, has_margins, float(fold.calibrators[0].beta_))
         if fold.method not in ("sigmoid", "isotonic"):
             raise Unsupported(f"the calibration {fold.method} is not read")
         if len(fold.classes) == 2:
-            return both_classes(_mapped(scores[-1], fold.calibrators[0]))
-        by_class = dict(zip(fold.estimator.classes_.tolist(), map(_mapped, scores, fold.calibrators), strict=False))
-        shares = [by_class.get(label, Score()) for label in np.asarray(fold.classes).tolist()]
-        return normalised(shares, otherwise=1 / len(shares))
+            return both_classes(_calibrate(scores[-1], fold.calibrators[0]))
+        by_class = dict(zip(fold.estimator.classes_.tolist(), map(_calibrate, scores, fold.calibrators), strict=False))
+        probabilities = [by_class.get(label, Score()) for label in np.asarray(fold.classes).tolist()]
+        return normalised(probabilities, otherwise=1 / len(probabilities))
 
 
-def _mapped(score: Score, calibrator: Any) -> Score:
+def _calibrate(score: Score, calibrator: Any) -> Score:
+    """Apply an isotonic or a sigmoid calibrator to a score."""
     if hasattr(calibrator, "X_thresholds_"):
         return polyline(score, calibrator.X_thresholds_, calibrator.y_thresholds_)
     return sigmoid(-(score * float(calibrator.a_) + float(calibrator.b_)))
 
 
-def _tempered(scores: list[Score], decides: bool, sharpness: float) -> list[Score]:
-    if not decides:
-        scores = [apply(lambda share: np.log(np.maximum(share, 0) + 1e-12), without_dust(score)) for score in scores]
+def _temperature_softmax(scores: list[Score], has_margins: bool, inverse_temperature: float) -> list[Score]:
+    if not has_margins:
+        scores = [
+            apply(lambda probability: np.log(np.maximum(probability, 0) + 1e-12), without_dust(score))
+            for score in scores
+        ]
     elif len(scores) == 1:
         scores = [-scores[0], scores[0]]
-    return softmax([score * sharpness for score in scores])
+    return softmax([score * inverse_temperature for score in scores])

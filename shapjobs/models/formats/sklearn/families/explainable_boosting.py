@@ -32,11 +32,11 @@ class ExplainableBoosting(Linked):
             features: scores.reshape(*scores.shape[: len(features)], len(bias))
             for features, scores in zip(map(tuple, model.term_features_), model.term_scores_, strict=True)
         }
-        singles = self._singles({key: table for key, table in tables.items() if len(key) == 1}, bias)
+        singles = self._main_effects({key: table for key, table in tables.items() if len(key) == 1}, bias)
         joint = {key: table for key, table in tables.items() if len(key) > 1}
         if not joint:
             return singles
-        return [single + rest for single, rest in zip(singles, self._joint(joint, len(bias)), strict=True)]
+        return [single + rest for single, rest in zip(singles, self._interactions(joint, len(bias)), strict=True)]
 
     def predict_proba(self) -> list[Score]:
         scores = self.link.of(self.margins())
@@ -44,23 +44,27 @@ class ExplainableBoosting(Linked):
             return both_classes(scores[0])
         return normalised(scores, otherwise=0) if self.link.kind == "sigmoid" else scores
 
-    def _singles(self, tables: dict[tuple[int, ...], np.ndarray], bias: np.ndarray) -> list[Score]:
+    def _main_effects(self, tables: dict[tuple[int, ...], np.ndarray], bias: np.ndarray) -> list[Score]:
+        """Describe the intercept and the one-feature tables, each (bins, outputs), as single-column terms."""
         if not tables:
             return [Score({}, float(constant)) for constant in bias]
         model = self._with_tables([(key, table[:, i]) for key, table in tables.items() for i in range(len(bias))])
         looked_up = self.inputs.then(model.eval_terms, [key[0] for key in model.term_features_])
         return terms(np.tile(np.eye(len(bias)), (len(tables), 1)), bias, looked_up)
 
-    def _joint(self, tables: dict[tuple[int, ...], np.ndarray], outputs: int) -> list[Score]:
-        """Describe the tables of several features, each as a tree over the numbers of its features' bins."""
-        numbering: list[tuple[tuple[int, ...], np.ndarray]] = []
+    def _interactions(self, tables: dict[tuple[int, ...], np.ndarray], outputs: int) -> list[Score]:
+        """Describe each table of several features as a tree over its features' bin indices.
+
+        To get those indices, the library evaluates stand-in tables whose cells hold their own index along one axis.
+        """
+        index_tables: list[tuple[tuple[int, ...], np.ndarray]] = []
         column: dict[tuple[int, int], int] = {}
         for key, table in tables.items():
-            for feature, numbers in zip(key, np.indices(table.shape[:-1]), strict=True):
+            for feature, indices in zip(key, np.indices(table.shape[:-1]), strict=True):
                 if (feature, len(key)) not in column:  # a feature's bins depend on how many share the table
-                    column[feature, len(key)] = len(numbering)
-                    numbering.append((key, numbers.astype(float)))
-        bins = self.inputs.then(self._with_tables(numbering).eval_terms, [feature for feature, _ in column])
+                    column[feature, len(key)] = len(index_tables)
+                    index_tables.append((key, indices.astype(float)))
+        bins = self.inputs.then(self._with_tables(index_tables).eval_terms, [feature for feature, _ in column])
         members = [_tree(table, np.array([column[f, len(key)] for f in key])) for key, table in tables.items()]
         return trees(join_trees(members, np.zeros(outputs), np.arange(len(column))), bins)
 
@@ -73,7 +77,11 @@ class ExplainableBoosting(Linked):
 
 
 def _tree(table: np.ndarray, columns: np.ndarray) -> Tree:
-    """Halve the longest side of each box of cells, level by level. Equal neighbouring slices stay together."""
+    """Turn a table, with an axis for each of `columns` and a last axis of outputs, into a tree over bin indices.
+
+    Runs of equal slices are merged first. Each node is then a box of cells, from `low` up to but excluding `high`, and
+    is split at the middle of its longest side. The tree is built level by level.
+    """
     firsts = []  # along each axis, the first bin of each run of equal slices
     for axis in range(len(columns)):
         slices = np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)

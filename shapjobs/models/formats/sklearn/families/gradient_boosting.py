@@ -51,21 +51,23 @@ class Stagewise(_Boosting):
 @reads("sklearn", "HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 class HistogramBoosting(_Boosting):
     def margins(self) -> list[Score]:
-        """Describe the trees. The model's own preprocessing codes the categories and puts them first."""
+        """Describe the trees. The model's own preprocessing encodes the categorical columns and puts them first."""
         model = self.estimator
         columns = np.arange(self.estimator.n_features_in_)
         sources = columns if model.is_categorical_ is None else np.argsort(~model.is_categorical_, kind="stable")
-        coded = self.inputs.then(lambda table: np.asarray(model._preprocess_X(table, reset=False), float), sources)
+        preprocessed = self.inputs.then(
+            lambda table: np.asarray(model._preprocess_X(table, reset=False), float), sources
+        )
         members = [
             _histogram_tree(member, output) for stage in model._predictors for output, member in enumerate(stage)
         ]
-        return trees(join_trees(members, model._baseline_prediction.ravel(), columns), coded)
+        return trees(join_trees(members, model._baseline_prediction.ravel(), columns), preprocessed)
 
 
 def _histogram_tree(member: Any, output: int) -> Tree:
     nodes = member.nodes
     bits = np.unpackbits(member.raw_left_cat_bitsets.astype("<u4").view(np.uint8), axis=1, bitorder="little")
-    coded = np.flatnonzero(nodes["is_categorical"] & ~nodes["is_leaf"].astype(bool))
+    categorical_splits = np.flatnonzero(nodes["is_categorical"] & ~nodes["is_leaf"].astype(bool))
     return Tree(
         left=np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.int64)),
         right=nodes["right"],
@@ -75,5 +77,5 @@ def _histogram_tree(member: Any, output: int) -> Tree:
         cover=nodes["count"],
         value=nodes["value"][:, None],
         output=output,
-        categories={int(node): np.flatnonzero(bits[nodes["bitset_idx"][node]]).tolist() for node in coded},
+        categories={int(node): np.flatnonzero(bits[nodes["bitset_idx"][node]]).tolist() for node in categorical_splits},
     )

@@ -39,6 +39,7 @@ class Linear(Linked):
         return self.weighted(weights.T, np.ravel(self.estimator.intercept_))
 
     def weighted(self, weights: np.ndarray, bias: np.ndarray) -> list[Score]:
+        """Describe `inputs @ weights + bias`. A stack's final model overrides this, since its inputs are scores."""
         return terms(weights, bias, self.inputs)
 
     def predict_proba(self) -> list[Score]:

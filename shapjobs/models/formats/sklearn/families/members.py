@@ -38,14 +38,17 @@ class Bagging(Family):
         return mean([member.decision_function() for member in self._members()])
 
     def predict_proba(self) -> list[Score]:
-        return mean(list(map(self._shares, self._members())))
+        return mean(list(map(self._class_probabilities, self._members())))
 
     def _members(self) -> list[Family]:
         members = zip(self.estimator.estimators_, self.estimator.estimators_features_, strict=True)
         return [family_of(member, self.inputs.pick(columns)) for member, columns in members]
 
-    def _shares(self, member: Family) -> list[Score]:
-        """Describe a member's share for each class. Its classes are positions among the model's, and may lack some."""
+    def _class_probabilities(self, member: Family) -> list[Score]:
+        """Describe a member's probability, or else its vote, for each of the ensemble's classes.
+
+        A member's `classes_` are indices into the ensemble's, and lack any class that its sample missed.
+        """
         scores = member.predict_proba() if hasattr(member.estimator, "predict_proba") else member.votes()
         by_class = dict(zip(member.estimator.classes_.tolist(), scores, strict=True))
         return [by_class.get(position, Score()) for position in range(len(self.estimator.classes_))]

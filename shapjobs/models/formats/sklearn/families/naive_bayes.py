@@ -38,13 +38,13 @@ class NaiveBayes(Family):
         )
 
     def _column_terms(self, likelihoods: Callable[[np.ndarray], np.ndarray], log_priors: np.ndarray) -> list[Score]:
-        """Add up a function of the table whose answer has the shape (rows, columns, classes)."""
+        """Describe each class's log prior plus its sum of `likelihoods`, which returns (rows, columns, classes)."""
         columns, classes = self.estimator.n_features_in_, len(log_priors)
 
         def make(table: Any) -> np.ndarray:
-            found = likelihoods(dense(table, np.float64))
+            by_class = likelihoods(dense(table, np.float64))
             # Only the differences between classes matter, and those keep more digits than the terms themselves.
-            return (found - found[:, :, :1]).reshape(len(found), columns * classes)
+            return (by_class - by_class[:, :, :1]).reshape(len(by_class), columns * classes)
 
         made = self.inputs.then(make, np.repeat(np.arange(columns), classes))
         return terms(np.tile(np.eye(classes), (columns, 1)), log_priors, made)
@@ -58,6 +58,7 @@ class NaiveBayes(Family):
         return np.stack([log_probabilities.T[codes] for log_probabilities, codes in pairs], axis=1)
 
     def _of_flags(self) -> list[Score]:
+        """Describe BernoulliNB, whose log-likelihoods are linear in the binarised columns."""
         model, flags = self.estimator, self.inputs
         if model.binarize is not None:
             flags = flags.then(lambda table: binarize(table, threshold=model.binarize), np.arange(model.n_features_in_))

@@ -13,7 +13,7 @@ _LINKS = {"identity": Link(), "logistic": Link("sigmoid"), "softmax": Link("soft
 
 @reads("sklearn", "MLPClassifier", "MLPRegressor")
 class Perceptron(Family):
-    """Describes a net.
+    """Describes a multi-layer perceptron.
 
     It has no method for its margins and so no `link`, and its log-odds come from its probability.
     """

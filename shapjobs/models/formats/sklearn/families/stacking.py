@@ -1,4 +1,4 @@
-"""Describes a final model of the scores of others."""
+"""Describes stacking, in which a final estimator takes the scores of the others as its input."""
 
 from typing import Any
 
@@ -26,6 +26,7 @@ class Stacking(Family):
         return self._final("predict_proba")
 
     def _final(self, method: str) -> list[Score]:
+        """Describe the final estimator's `method`: a weighted sum if it is linear, or else a call on the scores."""
         model = self.estimator
         members = zip(model.estimators_, model.stack_method_, strict=True)
         columns = [
@@ -44,11 +45,12 @@ class Stacking(Family):
         votes = any(its_method == "predict_proba" and votes_in(score) for its_method, score in columns)
         if votes and type(final) not in (Family, Perceptron):  # rounding would decide a share's side of a threshold
             raise Unsupported(f"the final {final.name} of its {self.name} splits on a forest's shares of votes")
-        answer = getattr(model.final_estimator_, method)
-        return call(answer, scores, np.size(answer(np.full((1, len(scores)), 0.5))))
+        predict = getattr(model.final_estimator_, method)
+        return call(predict, scores, np.size(predict(np.full((1, len(scores)), 0.5))))
 
 
 def _columns(member: Family, method: str) -> list[Score]:
+    """Describe the columns that a member gives the final estimator. Of two probabilities, the first is dropped."""
     scores = getattr(member, method)()
     return scores[1:] if method == "predict_proba" and len(scores) == 2 else scores
 
@@ -64,7 +66,7 @@ class _LinearOfScores(Linear):
 
     def weighted(self, weights: np.ndarray, bias: np.ndarray) -> list[Score]:
         count = len(self._scores)
-        if self._steps:  # linear steps are known by what they make of zeros and of each unit row
+        if self._steps:  # fold the linear steps into the weights, by transforming zeros and each unit vector
             width = count + len(self.inputs.owners) if self._passthrough else count
             table = np.r_[np.zeros((1, width)), np.eye(width)]
             for step in self._steps:

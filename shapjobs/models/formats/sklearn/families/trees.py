@@ -14,7 +14,10 @@ from shapjobs.models.structure.scores import Score, trees
 
 
 def tree_of(nodes: Any, value: np.ndarray, output: int = 0, columns: np.ndarray | None = None) -> Tree:
-    """Read an estimator's `tree_`, with other values at its leaves. `columns` are those that it was given."""
+    """Read an estimator's `tree_`, with `value`, of shape (nodes, outputs), in place of its own values.
+
+    For a tree that was fitted on some of the columns, `columns` holds their indices.
+    """
     column = nodes.feature if columns is None else columns[np.maximum(nodes.feature, 0)]
     routing = nodes.children_left, nodes.children_right, column, nodes.threshold, nodes.missing_go_to_left
     return Tree(*routing, nodes.weighted_n_node_samples, value, output)
@@ -57,25 +60,25 @@ class Averaged(Family):
         bias = np.zeros(values[0].shape[1])
         for nodes, value in zip(self._members, values, strict=True):
             # Moving the median into the bias keeps float32 attributions precise, and makes most pure leaves 0 and free.
-            usual = np.quantile(value[nodes.children_left < 0], 0.5, axis=0, method="lower")
-            members.append(tree_of(nodes, (value - usual) / len(values)))
-            bias += usual / len(values)
+            median = np.quantile(value[nodes.children_left < 0], 0.5, axis=0, method="lower")
+            members.append(tree_of(nodes, (value - median) / len(values)))
+            bias += median / len(values)
         return sum_of(members, bias, self.estimator, self.inputs)
 
 
 @reads("sklearn", "IsolationForest")
 class Isolation(Family):
-    """Describes an isolation forest, whose score is a power of two of a row's mean depth."""
+    """Describes an isolation forest, whose score is made from 2 ** -(a row's mean depth / the expected depth)."""
 
     def decision_function(self) -> list[Score]:
         model = self.estimator
         members = []
-        usual = len(model.estimators_) * float(_average_path_length([model._max_samples])[0])
-        if not usual:
+        expected_total_depth = len(model.estimators_) * float(_average_path_length([model._max_samples])[0])
+        if not expected_total_depth:
             raise self.unknown()
         for i, member in enumerate(model.estimators_):
             depth = model._decision_path_lengths[i] + model._average_path_length_per_tree[i] - 1
             columns = model.estimators_features_[i] if model._max_features != model.n_features_in_ else None
-            members.append(tree_of(member.tree_, depth[:, None] / usual, columns=columns))
+            members.append(tree_of(member.tree_, depth[:, None] / expected_total_depth, columns=columns))
         (depth,) = sum_of(members, np.zeros(1), model, self.inputs)
         return [-exp(depth * -np.log(2)) - float(model.offset_)]

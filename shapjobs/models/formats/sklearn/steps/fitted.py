@@ -1,4 +1,4 @@
-"""Makes copies of what a user's step has fitted, such as arrays, mappings and other steps, that take `symbols`."""
+"""Copies what a user's step has fitted, such as arrays, mappings and inner steps, so that it accepts `symbols`."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -20,12 +20,15 @@ from shapjobs.models.formats.sklearn.steps.symbols import (
 )
 from shapjobs.models.structure.inputs import Reads
 
-# Takes a step, what its columns read, and their names. Returns the same two for the columns that it gives.
+# Takes a step, the features that each input column reads, and the columns' names. Returns both for its output.
 Follow = Callable[[Any, Sequence[Reads], Sequence[str] | None], tuple[Sequence[Reads], Any]]
 
 
 def with_symbols_allowed(fitted: Any, follow: Follow) -> Any:
-    """Return a copy that can be indexed by a symbol or, for a step, given one. Anything else is left as it is."""
+    """Return a copy of a fitted value that a symbol can index or, for a step, be transformed by.
+
+    A value of any other kind is returned unchanged.
+    """
     if type(fitted) is dict:
         return _Mapping({key: with_symbols_allowed(value, follow) for key, value in fitted.items()})
     if type(fitted) in (list, tuple):
@@ -57,6 +60,7 @@ class _Array(np.ndarray):
 
 
 def _transform(step: Any, follow: Follow, table: Any, *arguments: Any, **options: Any) -> Any:
+    """Stand in for an inner step's `transform`: return symbols for its output, without running it."""
     if not isinstance(table, Symbol) or symbols_in([arguments, options]):
         raise Doubt(f"gives {type(step).__name__} something other than its columns")
     if not isinstance(table, SymbolTable):  # whatever is made of one column reads just what that does

@@ -1,6 +1,6 @@
 """Finds which column each output is made from, for the steps of other libraries that work column by column.
 
-What is said here is checked on mixtures of the background against the step itself, since a library may change.
+These rules are checked on mixtures of the background against the step itself, since a library may change.
 """
 
 from collections.abc import Sequence
@@ -24,10 +24,13 @@ Sources = tuple[list[str], list[list[str]]]  # the outputs' names, and for each 
 
 
 def sources_of(step: Any, names: Sequence[str] | None) -> Sources | None:
-    """Return what the step makes of the columns of these names, or None if it is not one that is known."""
+    """Return the step's output names and each one's source columns, or None for an unknown step.
+
+    `names` are the step's input columns.
+    """
     name = class_name(step)
     if name == "optbinning.BinningProcess":
-        return _by_name(step.get_support(names=True), names or step.variable_names, [])
+        return _by_name(step.get_support(names=True), names or step.variable_names, changed=[])
     if name.startswith("skrub.") and hasattr(step, "output_to_input_"):
         outputs = list(step.get_feature_names_out())
         return outputs, [[step.output_to_input_.get(output, output)] for output in outputs]
@@ -37,7 +40,7 @@ def sources_of(step: Any, names: Sequence[str] | None) -> Sources | None:
         return _by_name(step.get_feature_names_out(), names, step.cols)
     if f"{type(step).__module__}.".startswith(tuple(f"feature_engine.{part}." for part in _FEATURE_ENGINE_PACKAGES)):
         return _by_name(step.get_feature_names_out(), names, getattr(step, "variables_", None) or [])
-    return _by_name(step.get_feature_names_out(), names, []) if name in _KEEP_NAMES else None
+    return _by_name(step.get_feature_names_out(), names, changed=[]) if name in _KEEP_NAMES else None
 
 
 def _by_name(outputs: Sequence[Any], inputs: Sequence[Any], changed: Sequence[Any]) -> Sources:

@@ -49,6 +49,7 @@ class Columns(NamedTuple):
         return cls(inputs.reads, inputs.names, inputs.mixed_by, inputs.traced)
 
     def making(self, reads: Sequence[Reads]) -> "Columns":
+        """Describe the unnamed columns that a step makes of these, given the features that each new column reads."""
         return self._replace(reads=reads, names=None)
 
     def pick(self, places: Sequence[int]) -> "Columns":
@@ -57,7 +58,7 @@ class Columns(NamedTuple):
 
 
 def after(inputs: Inputs, make: Callable[[Any], Any], columns: Columns, linear: bool = False) -> Inputs:
-    """Return the inputs that `make` gives, with what is known of their columns."""
+    """Return the `Inputs` that `make` produces from `inputs`, described by `columns`."""
     made = inputs.followed_by(make, columns.reads, linear)
     return replace(made, names=columns.names, mixed_by=columns.mixed_by, traced=columns.traced)
 
@@ -65,7 +66,7 @@ def after(inputs: Inputs, make: Callable[[Any], Any], columns: Columns, linear: 
 def columns_after(steps: Sequence[Any], columns: Columns, count: int | None) -> Columns:
     """Follow the columns through some steps. `count` is how many come out, if that is known."""
     for step, wanted in with_counts(steps, count):
-        columns = _through(step, columns, wanted)
+        columns = _follow_step(step, columns, wanted)
     if count is not None and len(columns.reads) != count:
         raise Unsupported("its pipeline's columns cannot be traced to their sources")
     return columns
@@ -88,12 +89,16 @@ def names_after(steps: Sequence[Any], following: Any, columns: Columns) -> list[
 
 
 def with_counts(steps: Sequence[Any], count: int | None) -> list[tuple[Any, int | None]]:
-    """List each step that acts, with the number of columns that it gives where the next one says so."""
+    """Pair each active step with its number of output columns, or None.
+
+    The number comes from the next step's `n_features_in_`, and is `count` for the last step.
+    """
     steps = transformers(list(steps))
     return list(zip(steps, [*(getattr(step, "n_features_in_", None) for step in steps[1:]), count], strict=False))
 
 
-def _through(step: Any, columns: Columns, count: int | None) -> Columns:
+def _follow_step(step: Any, columns: Columns, count: int | None) -> Columns:
+    """Describe the columns that leave one step. `count` is how many there are, if that is known."""
     if step == "drop" or count == 0:
         return columns.making([])
     if hasattr(step, "feature_names_in_") and len(step.feature_names_in_) == len(columns.reads):
@@ -102,30 +107,31 @@ def _through(step: Any, columns: Columns, count: int | None) -> Columns:
     if len(everything) == 1 and count is not None:  # there is nothing to mix
         return columns.making([everything] * count)
     if isinstance(step, ScorecardBinning):
-        return _through(step.scorecard.binning_process_, columns, count)
+        return _follow_step(step.scorecard.binning_process_, columns, count)
     if class_name(step) in PIPELINES:
         return columns_after([inner for _, inner in step.steps], columns, count)
     if type(step) is FeatureUnion:
-        return _beside([columns_after([inner], columns, None) for _, inner in step.transformer_list])
+        return _side_by_side([columns_after([inner], columns, None) for _, inner in step.transformer_list])
     if type(step) is ColumnTransformer:
-        return _beside(
+        return _side_by_side(
             [columns_after([inner], columns.pick(taken), width) for inner, _, taken, width in branches(step)]
         )
     if type(step) is preprocessing.FunctionTransformer and (step.func is None or _elementwise(step.func)):
         return columns
     if type(step) in _COLUMN_BY_COLUMN or _selects(step):
         return columns.making(_by_names(step, columns.reads))
-    return _of_library(step, columns, count) or _mixing(step, columns, count)
+    return _follow_library_step(step, columns, count) or _follow_mixing_step(step, columns, count)
 
 
-def _of_library(step: Any, columns: Columns, count: int | None) -> Columns | None:
+def _follow_library_step(step: Any, columns: Columns, count: int | None) -> Columns | None:
+    """Follow a column-by-column step of another library, or return None if `libraries` does not know it."""
     if class_name(step) == "feature_engine.SklearnTransformerWrapper":
-        return _wrapped(step, columns)
+        return _follow_wrapper(step, columns)
     names = list(map(str, columns.names or getattr(step, "variable_names", None) or ()))
-    found = sources_of(step, names or None)
-    if not found or count not in (None, len(found[0])):
+    known = sources_of(step, names or None)
+    if not known or count not in (None, len(known[0])):
         return None
-    outputs, sources = found
+    outputs, sources = known
     reads_of = dict(zip(names, columns.reads, strict=True))
     reads = [frozenset().union(*(reads_of[name] for name in inputs)) for inputs in sources]
     is_ambiguous = any(len(inputs) > 1 for inputs in sources)
@@ -133,18 +139,18 @@ def _of_library(step: Any, columns: Columns, count: int | None) -> Columns | Non
     return Columns(reads, tuple(outputs), mixed_by, traced=True)
 
 
-def _wrapped(wrapper: Any, columns: Columns) -> Columns:
+def _follow_wrapper(wrapper: Any, columns: Columns) -> Columns:
     """Follow a wrapper of feature-engine's, which gives some columns to a step and keeps or replaces them by name."""
     names = list(columns.names or ())
-    inner = _through(wrapper.transformer_, columns.pick([names.index(name) for name in wrapper.variables_]), None)
+    inner = _follow_step(wrapper.transformer_, columns.pick([names.index(name) for name in wrapper.variables_]), None)
     made = dict(zip(wrapper.transformer_.get_feature_names_out(wrapper.variables_), inner.reads, strict=True))
     reads_of = dict(zip(names, columns.reads, strict=True)) | made
     outputs = tuple(wrapper.get_feature_names_out())
     return Columns([reads_of[name] for name in outputs], outputs, inner.mixed_by, traced=True)
 
 
-def _mixing(step: Any, columns: Columns, count: int | None) -> Columns:
-    """Follow a step that may mix columns. One that cannot be followed is taken to read all that it is given."""
+def _follow_mixing_step(step: Any, columns: Columns, count: int | None) -> Columns:
+    """Follow a step that may mix columns. If it cannot be traced, assume that every output reads every input."""
     name = f"the step {type(step).__name__} of its pipeline"
     if type(step) is preprocessing.PolynomialFeatures:
         reads = [
@@ -167,25 +173,30 @@ def _mixing(step: Any, columns: Columns, count: int | None) -> Columns:
 def _follow(step: Any, reads: Sequence[Reads], names: Sequence[str] | None) -> tuple[Sequence[Reads], Any]:
     """Follow a step that a user's own step calls."""
     count = len(step.get_feature_names_out()) if len(reads) == 1 and hasattr(step, "get_feature_names_out") else None
-    columns = _through(step, Columns(reads, tuple(names) if names else None), count)
+    columns = _follow_step(step, Columns(reads, tuple(names) if names else None), count)
     return columns.reads, columns.names
 
 
-def _beside(parts: Sequence[Columns]) -> Columns:
+def _side_by_side(parts: Sequence[Columns]) -> Columns:
     widest = max(parts, key=lambda part: max(map(len, part.reads), default=0))
     reads = [reads for part in parts for reads in part.reads]
     return Columns(reads, None, widest.mixed_by, any(part.traced for part in parts))
 
 
 def branches(step: ColumnTransformer) -> list[tuple[Any, Any, list[int], int]]:
-    """List each transformer that gives columns, with those that it takes, their places, and how many it gives."""
+    """List the transformers that have output, as (transformer, column selector, input indices, output width)."""
     widths = {name: span.stop - span.start for name, span in step.output_indices_.items()}
-    places = step._transformer_to_input_indices
-    return [(inner, taken, places[name], widths[name]) for name, inner, taken in step.transformers_ if widths[name]]
+    indices = step._transformer_to_input_indices
+    return [
+        (inner, selector, indices[name], widths[name]) for name, inner, selector in step.transformers_ if widths[name]
+    ]
 
 
 def is_linear(step: Any, missing: bool = False) -> bool:
-    """Say whether each column that comes out is a constant plus a multiple of one that went in."""
+    """Say whether each output column is a constant plus a multiple of one input column.
+
+    `missing` says whether the input may have missing values, in which case an imputer is not linear.
+    """
     has_parts = class_name(step) in (*PIPELINES, "sklearn.FeatureUnion", "sklearn.ColumnTransformer")
     for name in ("steps", "transformer_list", "transformers_"):
         if has_parts and hasattr(step, name):
@@ -207,7 +218,10 @@ def _elementwise(function: Any) -> bool:
 
 
 def _by_names(step: Any, reads: Sequence[Reads]) -> list[Reads]:
-    """Follow a step that puts each input's name into its outputs' names, by giving it names that are marked."""
+    """Return what each output reads, for a step that builds its output names from its input names.
+
+    The inputs are renamed "<<0>>", "<<1>>" and so on, and each output's name then reveals its input.
+    """
     step = copy.copy(step)
     vars(step).pop("feature_names_in_", None)
     if hasattr(step, "feature_name_combiner"):

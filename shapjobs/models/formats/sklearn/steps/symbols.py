@@ -1,6 +1,6 @@
 """Provides stand-ins for columns, frames and matrices, which hold no values and record what each result is made from.
 
-Whatever is done to columns gives a column that reads all that they do. A function that wants an actual value, as an
+The result of any operation reads all the features that its operands read. Code that needs an actual value, as an
 `if` does, raises `Doubt`. So a trace holds for all rows, and not just for some that were tried.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-ROWS = 7  # for code that asks how many there are
+ROWS = 7  # the row count that a symbol reports
 
 _BY_COLUMN = {"astype", "fillna", "replace", "clip", "round", "abs", "isna", "notna", "isnull", "notnull", "where"}
 _BY_COLUMN |= {"mask", "add", "sub", "mul", "div", "pow", "nan_to_num", "copy", "infer_objects", "convert_dtypes"}
@@ -20,11 +20,15 @@ _OVER_COLUMNS = {"sum", "mean", "median", "max", "min", "amax", "amin", "std", "
 _OVER_COLUMNS |= {"nansum", "nanmean", "nanmax", "nanmin", "norm"}
 _IN_PLACE = {"update", "fill", "put", "putmask", "place", "copyto", "itemset", "put_along_axis"}
 _ALL = slice(None)
-_loops = threading.local()
+_loops = threading.local()  # its `columns` are those that the traced code is looping over
 
 
 class Doubt(BaseException):
-    """Says what the code does that cannot be followed. The code's own `except Exception` must not catch it."""
+    """Signals that the traced code does something that cannot be followed.
+
+    The message is a verb phrase, such as "picks some of the rows". This is a BaseException so that the code's own
+    `except Exception` cannot catch it.
+    """
 
 
 class Symbol(NDArrayOperatorsMixin):
@@ -58,7 +62,10 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 class Column(Symbol):
-    """Stands for a column, or for whatever comes from columns alone. Views of one share its set of `reads`."""
+    """Stands for a column, or for any attribute, method or result of one.
+
+    `reads` is the set of features that it is made from. Views of a column share that set, so a write reaches them all.
+    """
 
     shape = (ROWS,)
 
@@ -81,7 +88,10 @@ class Column(Symbol):
         return Column(self.reads if may_be_view else self.reads | others)
 
     def __iter__(self) -> Any:
-        """Yield values that read every column being looped over, since `is None` can choose among them unseen."""
+        """Yield a symbol for each row, which reads every column that is being looped over.
+
+        An `is None` test cannot be intercepted, so a loop may choose among those columns unseen.
+        """
         open_columns = vars(_loops).setdefault("columns", {})
         open_columns[id(token := object())] = self
         try:
@@ -126,11 +136,11 @@ class SymbolTable(Symbol):
         rows, chosen = _rows_and_columns(key)
         if rows is not _ALL:
             raise Doubt("picks some of the rows")
-        places = np.arange(len(self.parts))[chosen]
-        if places.ndim == 0:
-            return self.parts[places]
-        labels = self.labels and [self.labels[place] for place in places]
-        return table_of([self.parts[place] for place in places], labels)
+        indices = np.arange(len(self.parts))[chosen]
+        if indices.ndim == 0:
+            return self.parts[indices]
+        labels = self.labels and [self.labels[index] for index in indices]
+        return table_of([self.parts[index] for index in indices], labels)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         rows, chosen = _rows_and_columns(key)
@@ -180,8 +190,10 @@ class Frame(SymbolTable):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         names = list(key) if pd.api.types.is_list_like(key) else [key]
-        given = columns_in([value]) if isinstance(value, SymbolTable) else [Column(reads_in([value])) for _ in names]
-        for name, column in zip(names, given, strict=True):
+        new_columns = (
+            columns_in([value]) if isinstance(value, SymbolTable) else [Column(reads_in([value])) for _ in names]
+        )
+        for name, column in zip(names, new_columns, strict=True):
             if name not in self.labels:
                 self.insert(len(self.labels), name, 0)
             self.parts[self.labels.index(name)] = Column(set(column.reads))
@@ -196,6 +208,7 @@ class Frame(SymbolTable):
         self.pop(name)
 
     def places(self, key: Any) -> Any:
+        """Return the position of a label, or the positions of several labels."""
         return pd.Series(range(len(self.labels)), self.labels).loc[key]
 
     def to_numpy(self, *_: Any, **__: Any) -> Matrix:
@@ -206,9 +219,9 @@ class Frame(SymbolTable):
         self.labels.insert(loc, column)
 
     def pop(self, name: Any) -> Column:
-        place = self.labels.index(name)
-        del self.labels[place]
-        return self.parts.pop(place)
+        index = self.labels.index(name)
+        del self.labels[index]
+        return self.parts.pop(index)
 
     def assign(self, **values: Any) -> "Frame":
         result = self.copy()
@@ -257,6 +270,7 @@ class _ByLabel:
 
 
 def _rows_and_columns(key: Any) -> tuple[Any, Any]:
+    """Split an index into its row and column parts. A full slice of rows is returned as `_ALL` itself."""
     rows, columns = key if isinstance(key, tuple) else (key, _ALL)
     return _ALL if isinstance(rows, slice) and rows == _ALL else rows, columns
 
@@ -266,7 +280,10 @@ def table_of(parts: Iterable[Column], labels: Sequence[Any] | None) -> SymbolTab
 
 
 def columns_in(things: Iterable[Any]) -> list[Column]:
-    """List the columns of some tables and columns side by side. Anything else is a constant column."""
+    """Flatten some tables and columns into one list of columns.
+
+    Anything else becomes one column, which reads what the symbols in it read.
+    """
     columns = []
     for thing in things:
         if isinstance(thing, SymbolTable):
@@ -292,7 +309,10 @@ def reads_in(thing: Any) -> set[int]:
 
 
 def elementwise(operands: Sequence[Any], options: Mapping[str, Any] | None = None) -> Symbol:
-    """Return a result of which each column reads that column of each table, and all of anything else."""
+    """Return the symbol for an elementwise operation.
+
+    Its column i reads column i of each table among the operands, and all that the other operands and options read.
+    """
     tables = [operand for operand in operands if isinstance(operand, SymbolTable)]
     others = reads_in([[operand for operand in operands if not isinstance(operand, SymbolTable)], options])
     if any(callable(operand) and not isinstance(operand, Symbol | type) for operand in operands) and tables:
@@ -308,7 +328,7 @@ def elementwise(operands: Sequence[Any], options: Mapping[str, Any] | None = Non
 
 
 def called(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """Return the symbol that a function of NumPy or pandas gives, or a method of a table."""
+    """Return the symbol for a call of the NumPy or pandas function, or table method, `name`. Or raise Doubt."""
     axis = options.get("axis", arguments[1] if len(arguments) > 1 and isinstance(arguments[1], int) else 0)
     across = axis in (1, -1, "columns")
     if name in _IN_PLACE or "out" in options:

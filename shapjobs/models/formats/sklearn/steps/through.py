@@ -1,4 +1,4 @@
-"""Makes the table that leaves a pipeline's transformers, with the polynomial of its linear and quadratic steps."""
+"""Describes the table that leaves a pipeline's transformers, as a polynomial too if they are linear or quadratic."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,9 +24,9 @@ _PROJECTIONS = {
     *("GaussianRandomProjection", "SparseRandomProjection", "LinearDiscriminantAnalysis"),
     *("NeighborhoodComponentsAnalysis", "PLSRegression", "PLSCanonical", "PLSSVD", "CCA"),
 }
-MOST_COLUMNS = 20_000  # that go into a linear step
-PROBED_COLUMNS = 256  # at once
-PROBE = 2.0**30  # so long a move drowns the rounding of a step's own offsets
+MOST_COLUMNS = 20_000  # the widest input of a linear step whose matrix is recovered
+PROBED_COLUMNS = 256  # the columns that one call of such a step probes
+PROBE = 2.0**30  # the probe's length, large so that the rounding of a step's own offsets is negligible
 
 
 def through(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
@@ -48,7 +48,10 @@ def through(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
 
 
 def _only_joint(steps: Sequence[Any], joint: np.ndarray) -> Callable[[Any], np.ndarray] | None:
-    """Return a function that makes only the joint columns, if it can. Encoding text is most of a pipeline's time."""
+    """Return a function that computes only the joint columns, which read several features, or None if it cannot.
+
+    The other columns may be left at 0. That skips the encoding of text, which takes most of a pipeline's time.
+    """
     *earlier, last = steps
     if type(last) is not ColumnTransformer or last.transformer_weights:
         return None
@@ -71,6 +74,7 @@ def polynomial_after(steps: Sequence[Any], inputs: Inputs, count: int | None) ->
 
 
 def _through_all(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inputs:
+    """Follow the steps one at a time, and keep the polynomial of each intermediate table."""
     for step, wanted in with_counts(steps, count):
         columns = columns_after([step], Columns.of(inputs), wanted)
         made = after(inputs, partial(transformed, [step]), columns, is_linear(step))
@@ -79,6 +83,7 @@ def _through_all(steps: Sequence[Any], inputs: Inputs, count: int | None) -> Inp
 
 
 def _polynomial(step: Any, inputs: Inputs, count: int | None) -> Expansion | None:
+    """Return one step's output as a polynomial of earlier tables, or None if it is not one or need not be."""
     if class_name(step) in PIPELINES:
         return polynomial_after([inner for _, inner in step.steps], inputs, count)
     if type(step) in (ColumnTransformer, FeatureUnion):
@@ -99,14 +104,20 @@ def _branches(step: Any, inputs: Inputs) -> list[Inputs]:
     if type(step) is FeatureUnion:
         return [_through_all([inner], inputs, None) for _, inner in step.transformer_list if inner != "drop"]
     parts = []
-    for inner, taken, places, width in branches(step):
-        branch = after(inputs, partial(_safe_indexing, indices=taken, axis=1), Columns.of(inputs).pick(places), True)
-        branch = replace(branch, polynomial=inputs.polynomial and inputs.polynomial.pick(np.array(places)))
+    for inner, selector, indices, width in branches(step):
+        branch = after(
+            inputs, partial(_safe_indexing, indices=selector, axis=1), Columns.of(inputs).pick(indices), linear=True
+        )
+        branch = replace(branch, polynomial=inputs.polynomial and inputs.polynomial.pick(np.array(indices)))
         parts.append(_through_all([inner], branch, width))
     return parts
 
 
 def _products(powers: np.ndarray, factors: Polynomial) -> Polynomial:
+    """Return the output of PolynomialFeatures of degree 2 at most. `powers` is (outputs, inputs) of exponents.
+
+    Each output is the product of the columns `first` and `second`, where -1 stands for the constant 1.
+    """
     degree = powers.sum(axis=1)
     first = np.where(degree > 0, (powers > 0).argmax(axis=1), -1)
     second = np.where(degree > 1, powers.shape[1] - 1 - (powers > 0)[:, ::-1].argmax(axis=1), -1)
@@ -114,13 +125,13 @@ def _products(powers: np.ndarray, factors: Polynomial) -> Polynomial:
 
 
 def _matrix_and_bias(step: Any, width: int) -> tuple[Any, np.ndarray]:
-    """Find the matrix and the bias of a step that is known to be linear, by asking it about each axis."""
+    """Recover the matrix and the bias of a linear step, by transforming the origin and a point on each axis."""
 
-    def ask(points: np.ndarray) -> np.ndarray:
+    def transform(points: np.ndarray) -> np.ndarray:
         names = getattr(step, "feature_names_in_", None)
         return dense(step.transform(points if names is None else pd.DataFrame(points, columns=names)), np.float64)
 
-    bias = ask(np.zeros((1, width)))[0]
+    bias = transform(np.zeros((1, width)))[0]
     starts = range(0, width, PROBED_COLUMNS)
     axes = (PROBE * np.eye(min(PROBED_COLUMNS, width - start), width, start) for start in starts)
-    return sparse.vstack([sparse.csr_matrix((ask(points) - bias) / PROBE) for points in axes], format="csr"), bias
+    return sparse.vstack([sparse.csr_matrix((transform(points) - bias) / PROBE) for points in axes], format="csr"), bias

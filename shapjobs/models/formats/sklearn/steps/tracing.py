@@ -1,4 +1,4 @@
-"""Run a user's own transformer on `symbols`, to learn which of its inputs each of its outputs reads."""
+"""Runs a user's own transformer on `symbols`, to learn which of its inputs each of its outputs reads."""
 
 import copy
 import inspect
@@ -34,7 +34,10 @@ _BLANKS = ("zeros", "ones", "empty", "full")
 
 
 def traced(step: Any, reads: Sequence[Reads], names: Sequence[str] | None, follow: Follow) -> tuple[list[Reads], Any]:
-    """Return what each column that comes out reads, and the columns' names if they are in a frame. Or raise Doubt."""
+    """Run a step on symbols. Return the features that each output column reads, and the columns' names or None.
+
+    Raise Doubt if the step cannot be followed.
+    """
     table = table_of([Column(set(features)) for features in reads], None if getattr(step, "validate", False) else names)
     try:
         if type(step) is FunctionTransformer:
@@ -46,12 +49,15 @@ def traced(step: Any, reads: Sequence[Reads], names: Sequence[str] | None, follo
         raise Doubt(f"raises {gist(error)}") from None
     if not isinstance(result, Symbol):
         raise Doubt(f"returns a {type(result).__name__} of its own")
-    found = [frozenset(column.reads) for column in columns_in([result])]
-    return found, tuple(result.labels) if isinstance(result, Frame) else None
+    output_reads = [frozenset(column.reads) for column in columns_in([result])]
+    return output_reads, tuple(result.labels) if isinstance(result, Frame) else None
 
 
 def _copy_for_symbols(step: Any, follow: Follow) -> Any:
-    """Copy a step, since it may keep what it is given, so that its methods and what it has fitted take symbols."""
+    """Return a copy of a step whose methods and fitted attributes accept symbols.
+
+    The user's own step is not touched, since a step may store its input.
+    """
     step = copy.copy(step)
     state = with_symbols_allowed(vars(step), follow)
     methods: dict[str, Any] = {}
@@ -84,13 +90,13 @@ def _with_stand_ins(function: Callable[..., Any]) -> Callable[..., Any]:
         if value is np or value is pd:
             names[name] = _Library(value)
         elif isinstance(value, FunctionType) and value.__module__ == "sklearn.utils.validation" and name in _CHECKS:
-            names[name] = _checked
+            names[name] = _validation_stand_in
         elif isinstance(value, FunctionType) and value.__globals__ is function.__globals__:
             names[name] = copied(value)
     return copied(function)
 
 
-def _checked(*arguments: Any, **options: Any) -> Matrix:
+def _validation_stand_in(*arguments: Any, **options: Any) -> Matrix:
     """Stand for scikit-learn's checks of a table, which return it as a matrix."""
     (table,) = symbols_in([arguments, options])
     if options.get("skip_check_array"):
@@ -131,7 +137,7 @@ def _vectorized(function: Callable[..., Any], *settings: Any, **options: Any) ->
 
 
 def _blank(shape: tuple[int, ...]) -> Symbol:
-    """Stand for an array with a line for each row, into which the code may write."""
+    """Return the symbol for a new array, such as `np.zeros`, of ROWS rows. It reads nothing until it is written to."""
     return Matrix(Column(set()) for _ in range(shape[1])) if len(shape) == 2 else Column(set())
 
 
@@ -152,11 +158,15 @@ def _call(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> An
 
 
 class _SideBySide:
+    """Stands for `np.c_`."""
+
     def __getitem__(self, things: Any) -> Matrix:
         return Matrix(columns_in(things if isinstance(things, tuple) else [things]))
 
 
 class _MakesFrames(type):
+    """Lets the stand-in for pandas.DataFrame serve both as a constructor and in `isinstance`."""
+
     def __instancecheck__(cls, thing: Any) -> bool:
         return isinstance(thing, Frame | pd.DataFrame)
 
