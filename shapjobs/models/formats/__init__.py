@@ -1,6 +1,7 @@
-"""Holds the formats of model files. Each has a module of its name beside this one, with `load` and `adopt`.
+"""Recognises the format of a model, and hands the model to the module of that format.
 
-Start at `lightgbm`. A library is imported only when a job needs it.
+Each such module has `load`, for a file, and all but `mlflow` have `adopt`, for an object in memory. Start at
+`lightgbm`. A library is imported only when a job needs it.
 """
 
 import importlib
@@ -19,9 +20,9 @@ from shapjobs.storage.location import Location
 
 @dataclass(frozen=True)
 class Format:
-    name: str  # also that of the extra that installs its packages
+    name: str  # also the name of its module, and of the pip extra that installs its packages
     packages: tuple[str, ...] = ()
-    # Given the file's first bytes and all of it. A format without this runs code, so a job has to name it.
+    # Takes the file's first bytes and its whole content. None for a format that runs code, which a job has to name.
     recognises: Callable[[bytes, bytes], bool] | None = None
 
     @property
@@ -58,21 +59,21 @@ def format_of(content: bytes, declared: str | None) -> Format:
     if declared and runs_code(declared):
         return FORMATS[declared]
     head = content[:4096].removeprefix(b"\xef\xbb\xbf").lstrip()
-    found = next((kind for kind in FORMATS.values() if kind.recognises and kind.recognises(head, content)), None)
-    if found is None:
-        raise JobRefused(_unrecognised(head))
-    if declared not in (None, found.name):
-        raise JobRefused(f"model.format is {declared}, but this file was saved by {found.name}.")
-    return found
+    detected = next((kind for kind in FORMATS.values() if kind.recognises and kind.recognises(head, content)), None)
+    if detected is None:
+        raise JobRefused(_unrecognised_message(head))
+    if declared not in (None, detected.name):
+        raise JobRefused(f"model.format is {declared}, but this file was saved by {detected.name}.")
+    return detected
 
 
 def with_onnx_weights(content: bytes, folder: Location) -> bytes:
-    """Add to an ONNX graph the weights that it keeps in other files. Any other model is returned as it is."""
-    may_have_others = _ONNX_START.match(content) and b"\x08location\x12" in content
-    return library("onnx").with_onnx_weights(content, folder) if may_have_others else content
+    """Embed an ONNX graph's external weight files in it. Any other model is returned unchanged."""
+    may_have_external_weights = _ONNX_START.match(content) and b"\x08location\x12" in content
+    return library("onnx").with_onnx_weights(content, folder) if may_have_external_weights else content
 
 
-def _unrecognised(head: bytes) -> str:
+def _unrecognised_message(head: bytes) -> str:
     if head.startswith((b"binf", b"bs64", b"CONFIG-offset")) or re.search(rb"\x00(gbtree|gblinear|dart)", head[:400]):
         return (
             "this is XGBoost's old binary format, which holds no feature names and which XGBoost 3.1 no longer reads. "
@@ -86,12 +87,16 @@ def _unrecognised(head: bytes) -> str:
 
 
 def booster_library(model: Any) -> str | None:
-    """Name the library of a booster, or return None. A user's subclass may predict differently, and has none."""
+    """Name the library, such as "xgboost", that defines a booster's class. Return None for any other model.
+
+    A user's subclass may predict differently, so it gets None too.
+    """
     package = type(model).__module__.partition(".")[0]
     return package if package in FORMATS and not FORMATS[package].runs_code else None
 
 
 def library(name: str) -> ModuleType:
+    """Import the module of a format, or refuse the job if a package that it needs is not installed."""
     try:
         return importlib.import_module(f"shapjobs.models.formats.{name}")
     except ModuleNotFoundError as error:
@@ -106,7 +111,10 @@ def how_to_install(error: ModuleNotFoundError) -> str:
 
 
 def wrap(model: Any, spec: ModelSettings, examples: Examples, imports: Any = None) -> Model:
-    """Give an object to the format that knows it. `imports` are the modules of a pickle that brings code."""
+    """Make a Model of an object in memory, with its format's `adopt`.
+
+    `imports` holds the user's modules, if the object came from a pickle that needs them.
+    """
     if kind := booster_library(model):
         return library(kind).adopt(model, spec, examples)
     is_of_torch = any(kind.__module__.partition(".")[0] == "torch" for kind in type(model).__mro__)

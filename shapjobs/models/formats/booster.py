@@ -1,4 +1,4 @@
-"""Holds what the boosting libraries' models share, averages their folds, and turns two margins into one."""
+"""Holds what the predictors of XGBoost, LightGBM and CatBoost share, and two wrappers around those predictors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,10 +18,10 @@ from shapjobs.models.structure.scores import Score, mean, trees
 
 
 class Booster(Predictor):
-    """Provides a predictor whose raw output is a sum of trees."""
+    """Serves as the base of a predictor whose raw output is a sum of trees."""
 
-    forest: Forest  # unless it is unsupported
-    unsupported: str | None = None
+    forest: Forest  # not used if `unsupported` is set
+    unsupported: str | None = None  # why the model cannot be described as trees
     link: Link | None  # None if the library's own response is no link that we know
     features: tuple[str, ...]
 
@@ -32,7 +32,7 @@ class Booster(Predictor):
         return self.link.of(margins) if linked and self.link else margins
 
     def margins(self, rows: Inputs) -> list[Score]:
-        """Describe the raw output, given the `Inputs` that make this model's own `Rows`."""
+        """Describe the raw output. `rows` is the step that yields `Rows` in this model's own encoding."""
         if self.unsupported:
             raise Unsupported(self.unsupported)
         return trees(self.forest, rows.then(self.tree_inputs, self.forest.owner))
@@ -47,11 +47,16 @@ def without_byte_order_mark(content: bytes) -> bytes:
 
 
 def try_loading(library: str, content: bytes, frozen: bool) -> None:
+    """Load a file in another process first, since a damaged one can crash its library. Raise ValueError on a fault.
+
+    A frozen file has been loaded before, and is not tried again.
+    """
     if not frozen and (fault := fault_on_loading(library, content)):
         raise ValueError(fault)
 
 
 def boosting_rounds(spec: ModelSettings, total: int, best: int | None, default: int) -> int:
+    """Resolve model.iterations to a count of rounds. `best` is the count that early stopping chose, if any."""
     if spec.iterations == "best" and best is None:
         raise JobRefused("model.iterations is `best`, but the model records no best iteration.")
     if isinstance(spec.iterations, int) and spec.iterations > total:
@@ -79,7 +84,10 @@ class Folds(Predictor):
 
 
 def with_one_margin(model: Model) -> Model:
-    """Return the model with the second class's margin less the first's, if the job asks for those log-odds."""
+    """Reduce a two-class softmax model to one margin, if the job asks for log-odds.
+
+    That margin is the second class's less the first's. Any other model is returned unchanged.
+    """
     is_pair = len(model.outputs) == 2 and model.link == Link("softmax") and not model.spec.offset_column
     if not (is_pair and model.spec.output == "log_odds"):
         return model
@@ -97,7 +105,7 @@ class TwoClasses(Predictor):
         return scores[:, 1:] if linked else scores[:, 1:] - scores[:, :1]
 
     def describe(self, linked: bool) -> list[Score]:
-        first, second = self.both.describe(False)
+        first, second = self.both.describe(linked=False)
         return Link("sigmoid" if linked else "identity").of([second - first])
 
     def check_assumptions(self, model: Model, typical_rows: Callable[[], pa.Table]) -> None:

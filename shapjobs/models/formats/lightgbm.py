@@ -20,7 +20,7 @@ from shapjobs.models.model import Model, class_names, output_names
 from shapjobs.models.structure.forest import Forest, Tree, join_trees
 from shapjobs.models.structure.functions import Link
 
-Fields = dict[str, str]
+Fields = dict[str, str]  # the `key=value` lines of the file's header, or of one tree
 
 _ZERO = float(np.float32(1e-35))  # LightGBM reads anything this small as 0
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # bits of a node's decision_type; the next two say what counts as missing
@@ -28,7 +28,7 @@ _NOTHING_MISSING, _ZERO_MISSING = 0, 1
 
 
 def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
-    # As it was before an editor or Git touched it. LightGBM's table of sizes would not survive that.
+    # Undo what an editor or Git may have done to the text, and drop the trees' byte sizes, which such edits falsify.
     content = re.sub(rb"\ntree_sizes=.*", b"", without_byte_order_mark(file.content).replace(b"\r\n", b"\n"))
     try_loading("lightgbm", content, file.frozen)
     return _model(content.decode(), spec, examples)
@@ -43,7 +43,7 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
 
 
 def wrapper_raw(wrapper: Any, inputs: Any, model: Any) -> np.ndarray:
-    """Return the raw score of a scikit-learn wrapper. `model` is the wrapper as read here, or None."""
+    """Return the raw score of a scikit-learn wrapper. `model` is the Model that was adopted from it, or None."""
     return wrapper.predict(inputs, raw_score=True, num_threads=1) / (model.predictor.divisor if model else 1)
 
 
@@ -78,7 +78,7 @@ def _model(text: str, spec: ModelSettings, examples: Examples, best: int | None 
 
 class LightGBMPredictor(Booster):
     def __init__(self, text: str, spec: ModelSettings, examples: Examples, best: int | None, original: Any) -> None:
-        header, trees = _sections(text)
+        header, trees = _parse_sections(text)
         self.outputs = int(header["num_tree_per_iteration"])
         if not 0 < self.outputs == int(header["num_class"]) or len(trees) % self.outputs:
             raise ValueError("its trees do not match its classes")
@@ -86,13 +86,14 @@ class LightGBMPredictor(Booster):
         self.features = tuple(_names(header["feature_names"].split(" "), count, spec, examples))
         all_rounds = len(trees) // self.outputs
         self.rounds = boosting_rounds(spec, all_rounds, best, best or all_rounds)
-        self.divisor = self.rounds if "average_output" in header else 1  # in rf mode the raw score is a sum
+        self.divisor = self.rounds if "average_output" in header else 1  # random forest mode averages its trees
         # Read before LightGBM does: it trusts a damaged file's indices, and joining the trees checks them.
-        self.forest = self._read(trees[: self.rounds * self.outputs])
+        self.forest = self._read_forest(trees[: self.rounds * self.outputs])
         if any(tree.get("is_linear") == "1" for tree in trees):
             self.unsupported = "its leaves are linear functions"
         self.objective = header.get("objective", "")
         self.link = _link(self.objective)
+        # The indices of the categorical features. The info of any other is "[min:max]", or "none" if it is unused.
         self.coded = [i for i, info in enumerate(header["feature_infos"].split(" ")) if info[0] not in "[n"]
         self.levels = _levels(text, self.features, self.coded, spec, examples)
         self._missing = spec.missing
@@ -111,7 +112,7 @@ class LightGBMPredictor(Booster):
         return scores if linked else scores / self.divisor
 
     def _as_trained(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Do to a frame what the job says that the user's code did before it called the model."""
+        """Prepare the user's frame as in training: codes for categories if need be, and NaN for model.missing."""
         if not self._booster.pandas_categorical:
             frame = frame.assign(**{name: frame[name].cat.codes for name in self.levels})
         if self._missing is not None:
@@ -120,13 +121,16 @@ class LightGBMPredictor(Booster):
         return frame
 
     def tree_inputs(self, rows: Rows) -> np.ndarray:
-        """Return what the nodes test. Where some take 0 for missing, a second set of columns has NaN there."""
+        """Return the columns that the splits test.
+
+        If any split treats 0 as missing, a second copy of the features follows the first, with NaN in place of 0.
+        """
         zero = np.abs(rows.values) <= _ZERO
         inputs = np.where(zero, 0, rows.values)
         inputs[:, self.coded] = np.trunc(inputs[:, self.coded])
         return inputs if len(self.forest.owner) == len(self.features) else np.c_[inputs, np.where(zero, np.nan, inputs)]
 
-    def _read(self, saved: list[Fields]) -> Forest:
+    def _read_forest(self, saved: list[Fields]) -> Forest:
         count = len(self.features)
         outputs = self.outputs
         trees = [_tree(fields, i % outputs, count, self.divisor) for i, fields in enumerate(saved)]
@@ -135,6 +139,7 @@ class LightGBMPredictor(Booster):
 
 
 def _link(objective: str) -> Link:
+    """Return the link for the file's objective line, such as "binary sigmoid:1"."""
     name, *options = objective.split(" ")
     if name in ("binary", "multiclassova", "cross_entropy"):
         return Link("sigmoid", next((float(text[8:]) for text in options if text.startswith("sigmoid:")), 1.0))
@@ -144,7 +149,8 @@ def _link(objective: str) -> Link:
     return others.get(name, Link("signed square" if "sqrt" in options else "identity"))
 
 
-def _sections(text: str) -> tuple[Fields, list[Fields]]:
+def _parse_sections(text: str) -> tuple[Fields, list[Fields]]:
+    """Return the fields of the header, and the fields of each tree."""
     body, ended, rest = text.partition("\nend of trees")
     _, listing, settings = rest.partition("\nparameters:\n")
     if not ended or (listing and not re.match(r"(\[\w+: .*\]\n|\n)*end of parameters", settings)):
@@ -153,86 +159,97 @@ def _sections(text: str) -> tuple[Fields, list[Fields]]:
     return blocks[0], blocks[1:]
 
 
-def _tree(saved: Fields, output: int, features: int, divisor: int) -> Tree:
-    """Read one tree. Its splits keep their numbers, and the leaves follow them."""
-    leaves = int(saved["num_leaves"])
+def _tree(saved: Fields, output: int, feature_count: int, divisor: int) -> Tree:
+    """Read one tree. Its splits keep their indices, and its leaves are numbered after them.
 
-    def numbers(key: str, dtype: type, count: int = leaves - 1) -> np.ndarray:
+    The file writes the leaf i as the child ~i. A split that treats 0 as missing tests its feature's second copy, which
+    `tree_inputs` puts `feature_count` columns further on.
+    """
+    leaf_count = int(saved["num_leaves"])
+
+    def numbers(key: str, dtype: type, count: int = leaf_count - 1) -> np.ndarray:
         array: np.ndarray = np.array(saved[key].split() if count else [], dtype)
         if len(array) != count:
             raise ValueError(f"a tree's {key} has the wrong length")
         return array
 
     def with_leaves(at_splits: np.ndarray, at_leaves: Any = -1) -> np.ndarray:
-        return np.concatenate([at_splits, np.broadcast_to(at_leaves, leaves)])
+        return np.concatenate([at_splits, np.broadcast_to(at_leaves, leaf_count)])
 
     left, right = (numbers(f"{side}_child", np.int64) for side in ("left", "right"))
     decision = numbers("decision_type", np.int64)
     column = numbers("split_feature", np.int64)
-    if (column >= features).any() or (np.r_[left, right] >= leaves - 1).any():
+    if (column >= feature_count).any() or (np.r_[left, right] >= leaf_count - 1).any():
         raise ValueError("a split names a feature or node that the model does not have")
     threshold = numbers("threshold", np.float64)
-    missing = decision >> 2 & 3
-    coded = decision & _CATEGORICAL > 0
-    missing_left = np.where(missing == _NOTHING_MISSING, threshold >= 0, decision & _DEFAULT_LEFT > 0) & ~coded
-    counts = numbers("leaf_count", np.float64, leaves) if leaves > 1 else np.ones(1)
+    missing_kind = decision >> 2 & 3
+    is_categorical = decision & _CATEGORICAL > 0
+    missing_left = (
+        np.where(missing_kind == _NOTHING_MISSING, threshold >= 0, decision & _DEFAULT_LEFT > 0) & ~is_categorical
+    )
+    counts = numbers("leaf_count", np.float64, leaf_count) if leaf_count > 1 else np.ones(1)
     return Tree(
-        left=with_leaves(np.where(left < 0, leaves - 1 + ~left, left)),
-        right=with_leaves(np.where(right < 0, leaves - 1 + ~right, right)),
-        column=with_leaves(np.where((missing == _ZERO_MISSING) & ~coded, column + features, column)),
+        left=with_leaves(np.where(left < 0, leaf_count - 1 + ~left, left)),
+        right=with_leaves(np.where(right < 0, leaf_count - 1 + ~right, right)),
+        column=with_leaves(np.where((missing_kind == _ZERO_MISSING) & ~is_categorical, column + feature_count, column)),
         threshold=with_leaves(threshold),
         missing_left=with_leaves(missing_left, False),
         cover=with_leaves(numbers("internal_count", np.float64), counts),
-        value=with_leaves(np.zeros(leaves - 1), numbers("leaf_value", np.float64, leaves))[:, None] / divisor,
+        value=with_leaves(np.zeros(leaf_count - 1), numbers("leaf_value", np.float64, leaf_count))[:, None] / divisor,
         output=output,
-        categories=_category_sets(saved, {int(node): int(threshold[node]) for node in np.flatnonzero(coded)}),
+        categories=_category_sets(saved, {int(node): int(threshold[node]) for node in np.flatnonzero(is_categorical)}),
     )
 
 
-def _category_sets(saved: Fields, set_at: dict[int, int]) -> dict[int, Any]:
-    if not set_at:
+def _category_sets(saved: Fields, set_of_node: dict[int, int]) -> dict[int, Any]:
+    """Decode the bitsets of the categorical splits. Return, by node, the category codes that go left."""
+    if not set_of_node:
         return {}
     bounds = np.array(saved["cat_boundaries"].split(), int)
     words = np.array(saved["cat_threshold"].split(), "<u4")
     in_order = bounds[0] == 0 and (np.diff(bounds) >= 0).all() and bounds[-1] == len(words)
-    if not in_order or min(set_at.values()) < 0 or len(bounds) != int(saved["num_cat"]) + 1:
+    if not in_order or min(set_of_node.values()) < 0 or len(bounds) != int(saved["num_cat"]) + 1:
         raise ValueError("a tree's category sets are damaged")
     bits = np.unpackbits(words.view(np.uint8), bitorder="little")
-    return {node: np.flatnonzero(bits[32 * bounds[i] : 32 * bounds[i + 1]]).tolist() for node, i in set_at.items()}
+    return {node: np.flatnonzero(bits[32 * bounds[i] : 32 * bounds[i + 1]]).tolist() for node, i in set_of_node.items()}
 
 
 def _names(stored: list[str], count: int, spec: ModelSettings, examples: Examples) -> list[str]:
-    """Return the features' names, but not those that LightGBM invents where it was given none."""
+    """Return the features' names. If LightGBM invented them, as Column_0 and so on, take them from the job."""
     if stored == [f"Column_{i}" for i in range(count)] and not set(stored) <= set(examples.names):
         return feature_names(spec, None, count)
     return feature_names(spec, with_spaces(stored, spec.features or examples.names), count)
 
 
 def _levels(
-    text: str, features: tuple[str, ...], coded: list[int], spec: ModelSettings, examples: Examples
+    text: str, features: tuple[str, ...], categorical: list[int], spec: ModelSettings, examples: Examples
 ) -> dict[str, list[Any]]:
-    """Work out which columns the file's lists of categories belong to. It has them in order, but without names."""
+    """Return the levels of each categorical feature.
+
+    The file lists the levels of the pandas categories in column order, but without the columns' names. So the names are
+    inferred from the job, the data's types and the features that the file marks as categorical.
+    """
     saved = re.search(r"^pandas_categorical:(.*)$", text, re.MULTILINE)
-    lists = saved and json.loads(saved[1])
-    if not lists:
+    level_lists = saved and json.loads(saved[1])
+    if not level_lists:
         return spec.levels
     declared = re.search(r"^\[categorical_feature: ([\d,]+)\]", text, re.MULTILINE)
-    marked = {features[int(i)] for i in [*coded, *(declared[1].split(",") if declared else [])]}
-    named = set(spec.levels)
-    if len(named) < len(lists):
-        kinds = {name: column.type for name in features if (column := examples.column(name)) is not None}
-        plain = [name for name, kind in kinds.items() if is_number(kind) and not pa.types.is_dictionary(kind)]
-        named |= {name for name, kind in kinds.items() if name not in plain and kind != pa.null()}
-        silent = {name for name in features if kinds.get(name, pa.null()) == pa.null()}  # absent, or all null
-        named |= silent if len(named | marked | silent) == len(lists) else set()
-    names = [name for name in features if name in (named if len(named) >= len(lists) else named | marked)]
-    if len(names) != len(lists):
+    marked = {features[int(i)] for i in [*categorical, *(declared[1].split(",") if declared else [])]}
+    likely = set(spec.levels)
+    if len(likely) < len(level_lists):
+        types = {name: column.type for name in features if (column := examples.column(name)) is not None}
+        numeric = [name for name, kind in types.items() if is_number(kind) and not pa.types.is_dictionary(kind)]
+        likely |= {name for name, kind in types.items() if name not in numeric and kind != pa.null()}
+        untyped = {name for name in features if types.get(name, pa.null()) == pa.null()}  # absent, or all null
+        likely |= untyped if len(likely | marked | untyped) == len(level_lists) else set()
+    names = [name for name in features if name in (likely if len(likely) >= len(level_lists) else likely | marked)]
+    if len(names) != len(level_lists):
         raise JobRefused(
-            f"{len(lists)} columns were pandas categories in training, and the model does not say which. "
+            f"{len(level_lists)} columns were pandas categories in training, and the model does not say which. "
             f"The data suggests {listed(names) or 'none'}. Name each in model.categories, as in {{grade: []}}."
         )
-    for name, levels in zip(names, lists, strict=True):
-        given = spec.levels.get(name)
-        if given and list(map(str, given)) != list(map(str, levels)):
+    for name, levels in zip(names, level_lists, strict=True):
+        in_job = spec.levels.get(name)
+        if in_job and list(map(str, in_job)) != list(map(str, levels)):
             raise JobRefused(f"model.categories for {name!r} differs from the model's own: {listed(levels)}.")
-    return dict(zip(names, lists, strict=True))
+    return dict(zip(names, level_lists, strict=True))

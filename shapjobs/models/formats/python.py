@@ -35,20 +35,22 @@ class _ImportFailed(JobRefused):
 def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
     own_modules, source = Imports.of(file, spec)
     if own_modules.guard is None or file.frozen:
-        return _imported(own_modules, source, file, spec)
+        return _import_model(own_modules, source, file, spec)
     own_modules.guard.leave_placeholders()
     try:
-        return _imported(own_modules, source, file, spec)
+        return _import_model(own_modules, source, file, spec)
     except _ImportFailed as error:
-        # A library that opens files by itself finds a placeholder empty, but names a file that is not there.
-        _imported(*Imports.of(file, spec), file, spec)
+        # Placeholders are empty stand-ins for unlisted files. Import again without them, for a better error:
+        # a library that opens files natively fails obscurely on an empty file, but names a missing one.
+        _import_model(*Imports.of(file, spec), file, spec)
         raise JobRefused(f"{error} List the files that it reads from its folder in model.files.") from None
 
 
-def _imported(own_modules: Imports, source: bytes, file: ModelFile, spec: ModelSettings) -> Model:
+def _import_model(own_modules: Imports, source: bytes, file: ModelFile, spec: ModelSettings) -> Model:
+    """Run the model's source as a module, and adopt the function that model.function names."""
     path = own_modules.folder / (Path(file.path).name if file.in_place is not None and not spec.files else MAIN)
     with own_modules, same_sklearn(spec, file.frozen):
-        module = _executed(source, path)
+        module = _execute_module(source, path)
     name = spec.function or "predict"
     function = getattr(module, name, None)
     if not callable(function):
@@ -69,17 +71,17 @@ def adopt(function: Function, spec: ModelSettings, examples: Examples, imports: 
     )
 
 
-def _executed(source: bytes, path: Path) -> ModuleType:
+def _execute_module(source: bytes, path: Path) -> ModuleType:
     module = ModuleType(f"shapjobs_model_{hashlib.sha256(source).hexdigest()[:16]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     try:
         exec(compile(source, path.name, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
-        said = f"importing it raised {type(error).__name__}: {gist(error)}."
+        message = f"importing it raised {type(error).__name__}: {gist(error)}."
         if isinstance(error, FileNotFoundError | ModuleNotFoundError):
-            said += " Install what it needs, or list its own files in model.files."
-        raise (NotReady if is_outage(error) else _ImportFailed)(said) from None
+            message += " Install what it needs, or list its own files in model.files."
+        raise (NotReady if is_outage(error) else _ImportFailed)(message) from None
     return module
 
 
@@ -88,26 +90,28 @@ class FunctionPredictor(FramePredictor):
     function: Function
     features: tuple[str, ...]
     imports: Imports | None = None
-    one_output: bool = False  # then two classes' probabilities stand for the second's
-    about: str = "a Python function"
+    one_output: bool = False  # if True, keep only the second of two classes' probabilities
+    about: str = "a Python function"  # what messages call the model
 
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
-        answer = self._answer(frame, rows)
-        return np.asarray(answer)[:, 1] if self.one_output and np.shape(answer)[1:] == (2,) else answer
+        returned = self._call_function(frame, rows)
+        return np.asarray(returned)[:, 1] if self.one_output and np.shape(returned)[1:] == (2,) else returned
 
     def describe(self, linked: bool) -> list[Score]:
         raise Unsupported(f"it is {self.about}")
 
     def probed(self, model: Model, rows: Rows) -> Model:
-        """Learn the function's outputs, which only its answer shows."""
+        """Call the function on a few rows, to learn the names of its outputs and classes."""
         model = super().probed(model, rows)
         rows = rows.take(slice(PROBING_ROWS))
         with running_model(), self.imports or nullcontext():
-            answer = self._answer(as_frame(self.features, rows) if rows.given is None else rows.given.copy(), rows)
-        if np.ndim(answer) < 2:
+            returned = self._call_function(
+                as_frame(self.features, rows) if rows.given is None else rows.given.copy(), rows
+            )
+        if np.ndim(returned) < 2:
             return model
-        names = list(getattr(answer, "columns", range(np.shape(answer)[1])))
-        one_output = self.one_output and _are_both_classes(answer)
+        names = list(getattr(returned, "columns", range(np.shape(returned)[1])))
+        one_output = self.one_output and _are_both_classes(returned)
         return replace(
             model,
             predictor=replace(self, one_output=one_output),
@@ -115,26 +119,26 @@ class FunctionPredictor(FramePredictor):
             classes=class_names(names),
         )
 
-    def _answer(self, frame: pd.DataFrame, rows: Rows) -> Any:
-        return _numbers_in(self.function(rows.repack(frame) if rows.repack else frame))
+    def _call_function(self, frame: pd.DataFrame, rows: Rows) -> Any:
+        return _without_text_columns(self.function(rows.repack(frame) if rows.repack else frame))
 
 
-def _numbers_in(answer: Any) -> Any:
-    """Keep the numbers of an answer, since a score may come beside a label or a band."""
-    if isinstance(answer, Mapping):
-        answer = pd.DataFrame({name: np.ravel(column_values) for name, column_values in answer.items()})
-    elif isinstance(answer, list) and answer and isinstance(answer[0], Mapping):
-        answer = pd.DataFrame(answer)
-    if not isinstance(answer, pd.DataFrame):
-        return answer
-    is_text = [pd.api.types.infer_dtype(_values(column)) == "string" for _, column in answer.items()]
-    return answer.loc[:, np.logical_not(is_text)] if any(is_text) and not all(is_text) else answer
+def _without_text_columns(returned: Any) -> Any:
+    """Drop the text columns from what a function returned, since a score may come beside a label or a band."""
+    if isinstance(returned, Mapping):
+        returned = pd.DataFrame({name: np.ravel(column_values) for name, column_values in returned.items()})
+    elif isinstance(returned, list) and returned and isinstance(returned[0], Mapping):
+        returned = pd.DataFrame(returned)
+    if not isinstance(returned, pd.DataFrame):
+        return returned
+    is_text = [pd.api.types.infer_dtype(_levels_or_values(column)) == "string" for _, column in returned.items()]
+    return returned.loc[:, np.logical_not(is_text)] if any(is_text) and not all(is_text) else returned
 
 
-def _values(column: pd.Series) -> Any:
+def _levels_or_values(column: pd.Series) -> Any:
     return column.cat.categories if column.dtype == "category" else column
 
 
-def _are_both_classes(answer: Any) -> bool:
-    scores = np.asarray(answer)
+def _are_both_classes(returned: Any) -> bool:
+    scores = np.asarray(returned)
     return scores.shape[1] == 2 and scores.dtype.kind == "f" and np.allclose(scores.sum(axis=1), 1, atol=1e-4)

@@ -1,6 +1,6 @@
 """Reads a PyTorch module, in memory or as `torch.export` saves it.
 
-It takes one tensor, with a column for each feature.
+The module takes one tensor, with a column for each feature.
 """
 
 import io
@@ -33,7 +33,7 @@ EXPORT = "torch.export.export(module.eval(), (rows,), dynamic_shapes=({0: torch.
 
 _RESHAPES = ("squeeze", "flatten", "view", "reshape", "contiguous", "clone", "detach", "alias", "to", "dropout")
 _ACTIVATIONS: dict[str, Any] = {"relu": "relu", "tanh": "tanh", "sigmoid": "sigmoid", "silu": "silu"}
-_TRAINS = {"dropout": "train", "batch_norm": "training"}  # the argument that says so
+_TRAINING_FLAGS = {"dropout": "train", "batch_norm": "training"}  # each operation's argument for training mode
 _LINKS = {"sigmoid": Link("sigmoid"), "softmax": Link("softmax"), "exp": Link("exp")}
 
 
@@ -50,20 +50,20 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
     graph: Any = None
     if isinstance(model, torch.export.ExportedProgram):
         user_module = graph = model.module()
-        example = _checked_input(graph)
+        example = _check_and_get_input(graph)
         features, dtypes = tuple(feature_names(spec, None, int(example.shape[1]))), [example.dtype]
     else:
         user_module, features = own_copy(model), tuple(feature_names(spec, None, None))
         floats = (weights.dtype for weights in user_module.parameters() if weights.is_floating_point())
-        dtypes = [next(floats, torch.float32), torch.int64]  # an embedding takes only the latter
+        dtypes = [next(floats, torch.float32), torch.int64]  # an embedding takes only int64
     module = Scoring.of(user_module, len(features), dtypes)
     matrix = partial(_matrix, spec)
-    function = partial(_answer, module, matrix, spec.output in ("probability", "log_odds"))
+    function = partial(_predict, module, matrix, spec.output in ("probability", "log_odds"))
     predictor = TorchPredictor(
         function,
         features,
         one_output=spec.output == "log_odds",
-        graph=lambda: graph if graph and not module.place else _exported(module, len(features)),
+        graph=lambda: graph if graph and not module.place else _export_graph(module, len(features)),
         matrix=matrix,
     )
     encoder = FrameEncoder(spec=spec, features=features)
@@ -72,28 +72,32 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
     )
 
 
-def _checked_input(graph: Any) -> Any:
+def _check_and_get_input(graph: Any) -> Any:
+    """Return the example tensor of an exported graph's input. Refuse a graph that cannot score batches of rows."""
     nodes = list(graph.graph.nodes)
     inputs = [node.meta["val"] for node in nodes if node.op == "placeholder"]
     if len(inputs) != 1 or getattr(inputs[0], "ndim", 0) != 2:
         raise JobRefused("the module must take one tensor, with a row for each prediction. Wrap it in one that does.")
     if isinstance(inputs[0].shape[0], int):
         raise JobRefused(f"it takes exactly {inputs[0].shape[0]} row(s) at a time. Export it with {EXPORT}.")
-    if any(operation_of(node) in _TRAINS and _arguments(node)[_TRAINS[operation_of(node)]] for node in nodes):
+    if any(
+        operation_of(node) in _TRAINING_FLAGS and _arguments(node)[_TRAINING_FLAGS[operation_of(node)]]
+        for node in nodes
+    ):
         raise JobRefused(f"it was exported in training mode. Export it with {EXPORT}.")
     return inputs[0]
 
 
-def _exported(module: Scoring, features: int) -> Any:
+def _export_graph(module: Scoring, feature_count: int) -> Any:
     try:
-        example = (torch.zeros(3, features, dtype=module.input_type),)
+        example = (torch.zeros(3, feature_count, dtype=module.input_type),)
         return torch.export.export(module, example, dynamic_shapes=({0: torch.export.Dim.AUTO},)).module()
     except Exception as error:  # it runs the user's code, and has many exceptions of its own
         raise Unsupported(f"torch.export cannot follow it ({gist(error)})") from None
 
 
 def _matrix(spec: ModelSettings, frame: pd.DataFrame) -> np.ndarray:
-    """Turn a frame into the module's input. A category becomes its place in model.categories."""
+    """Turn a frame into the module's input. A category becomes its index in model.categories."""
     columns = []
     for name, column in frame.items():
         if name in spec.levels:
@@ -110,22 +114,22 @@ def _matrix(spec: ModelSettings, frame: pd.DataFrame) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def _answer(module: Scoring, matrix: Any, is_probability: bool, frame: pd.DataFrame) -> np.ndarray:
-    answer = module.scores(matrix(frame))
-    if is_probability and (np.abs(answer - 0.5) > 0.501).any():
+def _predict(module: Scoring, matrix: Any, is_probability: bool, frame: pd.DataFrame) -> np.ndarray:
+    scores = module.scores(matrix(frame))
+    if is_probability and (np.abs(scores - 0.5) > 0.501).any():
         raise JobRefused(
             "model.output needs a probability, and the module's answers are not within 0 and 1. If they are logits, "
             "use output: raw, or end the module in torch.nn.Sigmoid or Softmax."
         )
-    return answer
+    return scores
 
 
 @dataclass(frozen=True, kw_only=True)
 class TorchPredictor(FunctionPredictor):
-    graph: Callable[[], Any]  # of ATen's operations
+    graph: Callable[[], Any]  # returns the exported graph of ATen operations
     matrix: Callable[[pd.DataFrame], np.ndarray]
 
-    def _answer(self, frame: pd.DataFrame, rows: Rows) -> Any:
+    def _call_function(self, frame: pd.DataFrame, rows: Rows) -> Any:
         return self.function(frame)
 
     def name_outputs(self, count: int) -> tuple[str, ...]:
@@ -137,24 +141,27 @@ class TorchPredictor(FunctionPredictor):
         (last,) = (node for node in graph.graph.nodes if node.op == "output")
         node, kept = _before_indexing(last.all_input_nodes[0])
         link = _LINKS.get(operation_of(node))
-        scores = (link or Link()).of(net(_Reader(graph, inputs).network(node.args[0] if link else node)))
-        scores = [scores[place] for place in kept]
+        scores = (link or Link()).of(net(_NetworkReader(graph, inputs).network(node.args[0] if link else node)))
+        scores = [scores[index] for index in kept]
         return scores[1:] if self.one_output and len(scores) == 2 else scores
 
 
 def _before_indexing(node: Any) -> tuple[Any, list[int]]:
-    """Go back past a module's last steps, such as `[:, 0]`. Return the node before them, and the outputs they keep."""
+    """Skip a module's final reshaping and indexing, such as `[:, 0]`.
+
+    Return the node before those steps, and the indices of that node's outputs which they keep.
+    """
     name = operation_of(node)
     if name not in (*_RESHAPES, "select", "slice"):
         return node, list(range(math.prod(node.meta["val"].shape[1:])))
     before, kept = _before_indexing(node.args[0])
     if name in _RESHAPES or _arguments(node)["dim"] == 0:
         return before, kept
-    places = torch.tensor(kept).reshape(1, *node.args[0].meta["val"].shape[1:])
-    return before, node.target(places, *node.args[1:], **node.kwargs).ravel().tolist()
+    indices = torch.tensor(kept).reshape(1, *node.args[0].meta["val"].shape[1:])
+    return before, node.target(indices, *node.args[1:], **node.kwargs).ravel().tolist()
 
 
-class _Reader:
+class _NetworkReader:
     """Reads a dense net from the nodes of an exported graph."""
 
     def __init__(self, graph: Any, inputs: Inputs) -> None:
@@ -162,16 +169,17 @@ class _Reader:
         self._inputs = inputs
 
     def network(self, node: Any) -> Network:
+        """Return the net that computes `node`, by reading layers backwards until each column reads one feature."""
         if node.op == "placeholder":
             return Network.over(self._inputs)
         name = operation_of(node)
         operands: list[Any] = []
         torch.fx.node.map_arg((node.args, node.kwargs), operands.append)  # one that is used twice is listed twice
-        given = [operand for operand in operands if operand.op != "get_attr"]
-        if node.op == "call_function" and given == list(node.args[:1]) and hasattr(node.target, "_schema"):
-            keys = {key: self._constant(value) for key, value in list(_arguments(node).items())[1:]}
+        variable_operands = [operand for operand in operands if operand.op != "get_attr"]
+        if node.op == "call_function" and variable_operands == list(node.args[:1]) and hasattr(node.target, "_schema"):
+            arguments = {key: self._constant(value) for key, value in list(_arguments(node).items())[1:]}
             try:
-                return _with_step(self.network(given[0]), name, keys)
+                return _with_step(self.network(variable_operands[0]), name, arguments)
             except (ValueError, IndexError):  # its shapes are not those of a dense layer
                 pass
         if front := front_of(self._graph, node, self._inputs):
@@ -184,26 +192,27 @@ class _Reader:
         return operator.attrgetter(value.target)(self._graph).detach().double().numpy()
 
 
-def _with_step(network: Network, name: str, keys: dict[str, Any]) -> Network:
-    if name in _RESHAPES and not keys.get("train"):
+def _with_step(network: Network, name: str, arguments: dict[str, Any]) -> Network:
+    """Append the operation `name` to the net. Raise ValueError if it is not a supported layer."""
+    if name in _RESHAPES and not arguments.get("train"):
         return network
     if name in _ACTIVATIONS:
         return network.activated(_ACTIVATIONS[name])
     if name == "leaky_relu":
-        return network.activated("leaky_relu", keys["negative_slope"])
+        return network.activated("leaky_relu", arguments["negative_slope"])
     if name == "elu":
-        return network.activated("elu", keys["alpha"])
+        return network.activated("elu", arguments["alpha"])
     if name == "gelu":
-        return network.activated("gelu_tanh" if keys["approximate"] == "tanh" else "gelu")
-    if name == "linear" and keys["weight"].shape[1] == network.outputs:
-        return network.linear(keys["weight"].T, 0 if keys["bias"] is None else keys["bias"])
+        return network.activated("gelu_tanh" if arguments["approximate"] == "tanh" else "gelu")
+    if name == "linear" and arguments["weight"].shape[1] == network.outputs:
+        return network.linear(arguments["weight"].T, 0 if arguments["bias"] is None else arguments["bias"])
     if name in ("add", "sub"):
-        return network.scaled(1, np.ravel(keys["other"]) * keys["alpha"] * (1 if name == "add" else -1))
+        return network.scaled(1, np.ravel(arguments["other"]) * arguments["alpha"] * (1 if name == "add" else -1))
     if name in ("mul", "div"):
-        return network.scaled(np.ravel(keys["other"]) ** (1.0 if name == "mul" else -1.0))
-    if name == "batch_norm" and not keys["training"]:
-        network = network.normalised(keys["running_mean"], keys["running_var"] + keys["eps"])
-        return network if keys["weight"] is None else network.scaled(keys["weight"], keys["bias"])
+        return network.scaled(np.ravel(arguments["other"]) ** (1.0 if name == "mul" else -1.0))
+    if name == "batch_norm" and not arguments["training"]:
+        network = network.normalised(arguments["running_mean"], arguments["running_var"] + arguments["eps"])
+        return network if arguments["weight"] is None else network.scaled(arguments["weight"], arguments["bias"])
     raise ValueError(name)
 
 

@@ -1,4 +1,7 @@
-"""Reads the front of a PyTorch graph, in which each number is still made from one input column, as an embedding is."""
+"""Reads the front of a PyTorch graph: the first steps, such as embeddings, that do not yet mix features.
+
+An element's source is the flat index, row * features + feature, of the input element that it is computed from.
+"""
 
 import operator
 from collections.abc import Callable
@@ -10,28 +13,28 @@ import torch
 from shapjobs.models.structure.inputs import Inputs
 
 _TRIED_ROWS = 3
-# These only move numbers about, so they do the same to the numbers' sources.
+# These operations only rearrange elements, so running them on a tensor of sources gives the result's sources.
 _MOVES = {
     *("select", "slice", "narrow", "index", "index_select", "split", "split_with_sizes", "chunk", "unbind", "getitem"),
     *("cat", "concat", "concatenate", "stack", "hstack", "column_stack", "permute", "transpose", "t", "expand"),
     *("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous"),
 }
-_KEEP_PLACES = {"to", "_to_copy", "type_as", "clone", "detach", "alias", "dropout", "batch_norm"}
+_KEEP_POSITIONS = {"to", "_to_copy", "type_as", "clone", "detach", "alias", "dropout", "batch_norm"}
 _ADD_AN_AXIS = {"embedding", "one_hot"}
 
 
 class _Mixes(Exception):
-    """A number is made from several columns, or in a way that is not known."""
+    """Signals that an element is computed from several input elements, or by an unknown operation."""
 
 
 def front_of(graph: Any, last: Any, inputs: Inputs) -> Inputs | None:
-    """Return the node's tensor as a table with a line for each row, or None unless each column reads one input."""
+    """Return the tensor of the node `last` as a (rows, columns) table, or None unless each column reads one feature."""
     nodes = _leading_to(graph, last)
     dtype = next(node for node in graph.graph.nodes if node.op == "placeholder").meta["val"].dtype
     features = len(inputs.reads)
     try:
         values = _run(graph, nodes, torch.zeros(_TRIED_ROWS, features, dtype=dtype))
-        sources = _sources(nodes, values).reshape(_TRIED_ROWS, -1).numpy()
+        sources = _trace_sources(nodes, values).reshape(_TRIED_ROWS, -1).numpy()
     except (_Mixes, RuntimeError, IndexError):
         return None
     row, feature = np.divmod(sources, features)
@@ -54,7 +57,7 @@ def operation_of(node: Any) -> str:
 
 
 def _leading_to(graph: Any, last: Any) -> list[Any]:
-    """List the nodes that this one is computed from, in order, and then itself."""
+    """List the nodes that `last` is computed from, in the graph's order, and then `last` itself."""
     needed = {last}
     for node in reversed(graph.graph.nodes):
         if node in needed:
@@ -63,6 +66,7 @@ def _leading_to(graph: Any, last: Any) -> list[Any]:
 
 
 def _run(graph: Any, nodes: list[Any], rows: Any) -> dict[Any, Any]:
+    """Evaluate the nodes on some rows, and return each node's value."""
     values: dict[Any, Any] = {}
     with torch.no_grad():
         for node in nodes:
@@ -82,42 +86,47 @@ def _call(node: Any, argument_for: Callable[[Any], Any]) -> Any:
     return node.target(*arguments, **options)
 
 
-def _sources(nodes: list[Any], values: dict[Any, Any]) -> Any:
-    """Return, for each number of the last node, the place in the input of the one number that it is made from."""
+def _trace_sources(nodes: list[Any], values: dict[Any, Any]) -> Any:
+    """Return the source of each element of the last node, in that node's shape, or raise _Mixes."""
     sources: dict[Any, Any] = {}
     for node in nodes:
-        given = [operand for operand in node.all_input_nodes if operand in sources]
+        from_input = [operand for operand in node.all_input_nodes if operand in sources]
         name = operation_of(node)
         if node.op == "placeholder":
             sources[node] = torch.arange(values[node].numel()).reshape(values[node].shape)
-        elif not given or name == "sym_size":
+        elif not from_input or name == "sym_size":
             continue
         elif name in _MOVES:
             moved = node.args[0] if isinstance(node.args[0], list | tuple) else node.args[:1]
-            if set(given) != set(moved) or node.args[0] in _flat(node.args[1:]):  # an index must not come from a row
+            if set(from_input) != set(moved) or node.args[0] in _nodes_in(
+                node.args[1:]
+            ):  # an index must not come from a row
                 raise _Mixes
             sources[node] = _call(node, lambda operand: sources.get(operand, values[operand]))
         else:
-            sources[node] = _computed(node, [sources[operand] for operand in given], values[node])
+            sources[node] = _sources_of_result(node, [sources[operand] for operand in from_input], values[node])
     if not torch.is_tensor(sources.get(nodes[-1])):
         raise _Mixes
     return sources[nodes[-1]]
 
 
-def _flat(arguments: Any) -> list[Any]:
+def _nodes_in(arguments: Any) -> list[Any]:
     nodes: list[Any] = []
     torch.fx.node.map_arg(arguments, nodes.append)
     return nodes
 
 
-def _computed(node: Any, operands: list[Any], value: Any) -> Any:
-    """Return the sources of a node that computes new numbers from operands with these sources."""
+def _sources_of_result(node: Any, operands: list[Any], value: Any) -> Any:
+    """Return the sources of a node that computes new values. `operands` holds the sources of its operands.
+
+    The first axis of `candidates` runs over all the sources that feed one element, and they must agree.
+    """
     name = operation_of(node)
     if name in _ADD_AN_AXIS and len(operands) == 1 and operands[0].shape == value.shape[:-1]:
         candidates = operands[0][None, ..., None]
     elif name == "linear" and len(operands) == 1 and operands[0].shape[:-1] == value.shape[:-1]:
         candidates = operands[0].movedim(-1, 0)[..., None]
-    elif name in _KEEP_PLACES or torch.Tag.pointwise in getattr(node.target, "tags", ()):
+    elif name in _KEEP_POSITIONS or torch.Tag.pointwise in getattr(node.target, "tags", ()):
         candidates = torch.stack(torch.broadcast_tensors(*operands))
     else:
         raise _Mixes

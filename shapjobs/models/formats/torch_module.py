@@ -14,7 +14,7 @@ KeyPath = tuple[Any, ...]  # the keys that lead to a tensor within tuples and di
 
 
 class Scoring(torch.nn.Module):
-    """Wraps a user's module, of whose answer only the scores are kept."""
+    """Wraps a user's module, and picks the tensor of scores out of whatever it returns."""
 
     def __init__(self, module: Any, dtype: Any, path: KeyPath) -> None:
         super().__init__()
@@ -24,20 +24,20 @@ class Scoring(torch.nn.Module):
 
     @classmethod
     def of(cls, module: Any, features: int, dtypes: list[Any]) -> "Scoring":
-        """Try the module on rows of zeros, in each of these types until one serves."""
+        """Wrap a module with the first of `dtypes` that it accepts, as tried on rows of zeros."""
         for dtype in dtypes:
-            answers = None
+            outputs = None
             with suppress(Exception), torch.inference_mode():  # real rows will show what is wrong
-                answers = {count: module(torch.zeros(count, features, dtype=dtype)) for count in (2, 3)}
-            if answers:
-                return cls(module, dtype, _path_of_scores(answers))
+                outputs = {count: module(torch.zeros(count, features, dtype=dtype)) for count in (2, 3)}
+            if outputs:
+                return cls(module, dtype, _path_of_scores(outputs))
         return cls(module, dtypes[0], ())
 
     def forward(self, rows: Any) -> Any:
-        answer = self.module(rows)
-        for step in self.path:
-            answer = answer[step]
-        return answer
+        output = self.module(rows)
+        for key in self.path:
+            output = output[key]
+        return output
 
     def scores(self, matrix: np.ndarray) -> np.ndarray:
         if not self.input_type.is_floating_point and not (np.isfinite(matrix) & (matrix == np.floor(matrix))).all():
@@ -45,10 +45,10 @@ class Scoring(torch.nn.Module):
         # One row goes in twice, or a module that ends in `squeeze` would lose the axis of rows.
         rows = torch.from_numpy(matrix.repeat(2, axis=0) if len(matrix) == 1 else matrix).to(self.input_type)
         with torch.inference_mode():
-            answer = self(rows)
-        if not isinstance(answer, torch.Tensor):
-            raise JobRefused(f"the module returns a {type(answer).__name__}. Wrap it in one that returns its scores.")
-        scores = (answer if answer.dtype == torch.float64 else answer.float()).numpy()
+            output = self(rows)
+        if not isinstance(output, torch.Tensor):
+            raise JobRefused(f"the module returns a {type(output).__name__}. Wrap it in one that returns its scores.")
+        scores = (output if output.dtype == torch.float64 else output.float()).numpy()
         return scores[:1] if len(matrix) == 1 and scores.shape[:1] == (2,) else scores
 
 
@@ -66,10 +66,13 @@ def own_copy(module: Any) -> Any:
     return copy.deepcopy(module, computed).cpu().eval()
 
 
-def _path_of_scores(answers: Mapping[int, Any]) -> KeyPath:
-    """Find the scores in a module's answers to two sizes of batch. They are the one tensor with the batch's length."""
+def _path_of_scores(outputs: Mapping[int, Any]) -> KeyPath:
+    """Find the path to the scores, which are the only tensor with a row for each input row.
+
+    `outputs` holds what the module returned, by batch size.
+    """
     fitting = [
-        [path for path, tensor in _tensors(answer) if tensor.shape[:1] == (count,)] for count, answer in answers.items()
+        [path for path, tensor in _tensors(output) if tensor.shape[:1] == (count,)] for count, output in outputs.items()
     ]
     paths = [path for path in fitting[0] if all(path in others for others in fitting)]
     if len(paths) > 1:
@@ -78,9 +81,9 @@ def _path_of_scores(answers: Mapping[int, Any]) -> KeyPath:
     return paths[0] if paths else ()
 
 
-def _tensors(answer: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    if torch.is_tensor(answer):
-        yield path, answer
-    elif isinstance(answer, Mapping | tuple | list):
-        for step, part in answer.items() if isinstance(answer, Mapping) else enumerate(answer):
-            yield from _tensors(part, (*path, step))
+def _tensors(output: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    if torch.is_tensor(output):
+        yield path, output
+    elif isinstance(output, Mapping | tuple | list):
+        for key, part in output.items() if isinstance(output, Mapping) else enumerate(output):
+            yield from _tensors(part, (*path, key))

@@ -1,4 +1,7 @@
-"""Reads CatBoost models, from cbm or JSON. Start here; `trees` and `columns` read what `saved` exports."""
+"""Reads CatBoost models, from cbm or JSON.
+
+Start here. `saved` exports a model as JSON, and `trees` and `columns` read that export.
+"""
 
 import json
 import tempfile
@@ -54,9 +57,9 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
     stored = model.feature_names_
     invented = stored == list(map(str, range(len(stored)))) and not set(stored) <= set(examples.names)
     names = feature_names(spec, None if invented or not all(stored) else stored, len(stored))
-    rounds = boosting_rounds(spec, model.tree_count_, None, model.tree_count_)
+    rounds = boosting_rounds(spec, model.tree_count_, best=None, default=model.tree_count_)
     predictor = CatBoostPredictor(model, names, rounds)
-    categorical = frozenset(names[place] for place in model.get_cat_feature_indices())
+    categorical = frozenset(names[index] for index in model.get_cat_feature_indices())
     classes = list(getattr(model, "classes_", []))
     outputs = classes if len(classes) == predictor.outputs else range(predictor.outputs)
     return Model(
@@ -77,8 +80,8 @@ def _loss_of(info: dict[str, Any]) -> str:
     return (json.loads(loss) if isinstance(loss, str) and loss.startswith("{") else loss).get("type", "")
 
 
-def _regressors_response(loss: str) -> str:
-    """Ask CatBoost which kind of prediction its regressor gives for this loss."""
+def _default_prediction_type(loss: str) -> str:
+    """Return the prediction type, such as "Exponent", that CatBoostRegressor uses for this loss."""
     return catboost.CatBoostRegressor(loss_function=loss or None)._get_default_prediction_type()
 
 
@@ -91,12 +94,13 @@ class CatBoostEncoder(FrameEncoder):
     takes_frames: ClassVar[bool] = False
 
     def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
-        return super().as_given(table, rows, None)  # CatBoost takes no pandas type that Arrow would lose
+        return super().as_given(table, rows, passed=None)  # CatBoost takes no pandas type that Arrow would lose
 
     def _codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
         if field.name not in self.categorical:
             return ColumnCodec(pa.float64())
-        kind = value_type(column.type)  # CatBoost takes no floats as categories: missing values made them of integers
+        # CatBoost takes no float categories, so floats here are integers that missing values turned into floats.
+        kind = value_type(column.type)
         return ColumnCodec.of_categories(pa.array([], pa.int64() if pa.types.is_floating(kind) else kind))
 
     def _screen(self, numbers: np.ndarray, name: str, problems: Problems) -> None:
@@ -114,25 +118,28 @@ class CatBoostPredictor(FramePredictor, Booster):
         self._categorical = model.get_cat_feature_indices()
         saved = exported(model)
         self.outputs = len(saved["scale_and_bias"][1])
-        loss = "" if isinstance(model, catboost.CatBoostRanker) else _loss_of(saved["model_info"])  # it has no link
+        loss = "" if isinstance(model, catboost.CatBoostRanker) else _loss_of(saved["model_info"])  # "" gives no link
         self.classifies = loss.startswith(_CLASSIFYING)
         links = {"MultiClass": Link("softmax"), "Poisson": Link("exp"), "Tweedie": Link("exp")}
         self.link = links.get(loss, Link("sigmoid" if self.classifies else "identity"))
-        self._response = "Probability" if self.classifies else _regressors_response(loss)
+        self._response = "Probability" if self.classifies else _default_prediction_type(loss)
         if self._response != {"identity": "RawFormulaVal", "exp": "Exponent"}.get(self.link.kind, "Probability"):
             self.link = None
         self._columns = TestedColumns(saved, len(features))
         self.forest = read_forest(saved, self._columns, rounds)
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        """Score rows that have no frame yet from a matrix, which is far quicker unless it has many categories."""
+        """Score encoded rows as a matrix, which is far quicker than building a frame.
+
+        The user's own frame, and a large batch with categorical features, are scored as frames.
+        """
         if rows.given is not None or (self._categorical and len(rows) > FEW_ROWS):
             return super().score(rows, linked)
         matrix = self.tree_inputs(rows).astype(object if self._categorical else np.float32, copy=False)
         with running_model():
-            for place in self._categorical:
-                levels = rows.codecs[place].listed_levels
-                matrix[:, place] = [spelled(levels[int(code)]) for code in rows.values[:, place]]
+            for index in self._categorical:
+                levels = rows.codecs[index].listed_levels
+                matrix[:, index] = [spelled(levels[int(code)]) for code in rows.values[:, index]]
             return self._scores(matrix, linked).reshape(len(rows), self.outputs)
 
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:

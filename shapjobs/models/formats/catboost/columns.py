@@ -1,4 +1,4 @@
-"""Reads the columns that CatBoost's trees test: its features, and then its statistics of categories.
+"""Reads the columns that CatBoost's trees test: its features, and then its target statistics (CTRs) of categories.
 
 A statistic is stored by the hash of a combination of categories and of other splits (Prokhorenkova and others,
 CatBoost: unbiased boosting with categorical features, 2018). That hash is linear in its elements, modulo 2^64.
@@ -20,6 +20,8 @@ _COUNTERS = ("Counter", "FeatureFreq")
 
 
 class TestedColumns:
+    """Holds the columns that the splits test, with a `Lookup` for each categorical feature and each statistic."""
+
     def __init__(self, saved: Json, features: int) -> None:
         info = saved["features_info"]
         self._saved = saved
@@ -31,21 +33,26 @@ class TestedColumns:
         tables = {name: _table(data) for name, data in saved.get("ctr_data", {}).items()}
         for column, statistic in enumerate(self._statistics, features):
             keys, counts = tables[statistic["identifier"]]
-            values = _values(statistic, counts, saved["ctr_data"][statistic["identifier"]]["counter_denominator"])
+            values = _compute_statistic(
+                statistic, counts, saved["ctr_data"][statistic["identifier"]]["counter_denominator"]
+            )
             self.lookups[column] = Lookup.of_keys(self._key_parts(statistic["elements"]), keys, values)
         read = [self.lookups[column].features for column in range(features, features + len(self._statistics))]
         self.owners = np.array([*range(features), *(sources[0] for sources in read)])
 
     def numbers(self, rows: Rows) -> np.ndarray:
-        """Return (rows, features) of float32 values and categories' hashes. NaN becomes an infinity on its side."""
+        """Return (rows, features) of values rounded to float32, and of categories' hashes.
+
+        NaN becomes -inf or +inf, whichever takes the branches that the model gives to NaN.
+        """
         with np.errstate(over="ignore"):
             numbers = rows.values.astype(np.float32, order="F").astype(np.float64)
         for feature in self._floats if np.isnan(numbers).any() else ():
             column = numbers[:, feature["flat_feature_index"]]
             column[np.isnan(column)] = np.inf if feature["nan_value_treatment"] == "AsTrue" else -np.inf
         for feature in self._cats:
-            place = feature["flat_feature_index"]
-            numbers[:, place] = hashes(rows.codecs[place].listed_levels)[rows.values[:, place].astype(np.int64)]
+            index = feature["flat_feature_index"]
+            numbers[:, index] = hashes(rows.codecs[index].listed_levels)[rows.values[:, index].astype(np.int64)]
         return numbers
 
     def split(self, saved: Json) -> Split:
@@ -60,7 +67,7 @@ class TestedColumns:
 
     @cached_property
     def _splits_of_statistics(self) -> dict[int, Split]:
-        """Return the splits on statistics by their numbers, which come after those of all other splits."""
+        """Return the splits on statistics by `split_index`. CatBoost numbers them after all other splits."""
         first = sum(len(feature.get("borders") or ()) for feature in self._floats)
         first += sum(len(cat.get("values", ())) for cat in self._cats)
         columns = enumerate(self._statistics, self._features)
@@ -72,9 +79,10 @@ class TestedColumns:
         return dict(enumerate(splits, first))
 
     def _key_parts(self, elements: list[Json]) -> tuple[KeyPart, ...]:
+        """Write the hash of a combination as a sum, with one part for each of its elements."""
         parts = []
-        for place, element in enumerate(elements):
-            factor = np.uint64(pow(MULTIPLIER, len(elements) - place + 1, 2**64))
+        for position, element in enumerate(elements):
+            factor = np.uint64(pow(MULTIPLIER, len(elements) - position + 1, 2**64))
             if "float_feature_index" in element:
                 feature = self._floats[element["float_feature_index"]]["flat_feature_index"]
                 parts.append(KeyPart(feature, factor, above=float(np.float32(element["border"]))))
@@ -84,18 +92,20 @@ class TestedColumns:
         return tuple(parts)
 
     def domains(self) -> dict[int, Domain]:
+        """Return each numeric feature's borders, and each categorical feature's hashed levels if all are known."""
         borders = {info["flat_feature_index"]: np.array(info.get("borders") or [], np.float32) for info in self._floats}
-        domains = {feature: Domain(cuts.astype(np.float64), False) for feature, cuts in borders.items()}
+        domains = {feature: Domain(cuts.astype(np.float64), are_levels=False) for feature, cuts in borders.items()}
         for cat in self._cats:
             levels = self._levels(cat)
             if levels is not None:
-                domains[cat["flat_feature_index"]] = Domain(levels.astype(np.float64), True)
+                domains[cat["flat_feature_index"]] = Domain(levels.astype(np.float64), are_levels=True)
         return domains
 
     def _levels(self, cat: Json) -> np.ndarray | None:
         """Return the hashes of all the levels that the model knows, or None if only combinations store some of them.
 
-        A statistic of the feature alone has a key for each level of the training rows, and the key gives the hash away.
+        A statistic of the feature alone has a key for each level of the training rows.
+        That key is the level's hash times MULTIPLIER², so the modular inverse recovers the hash.
         """
         feature = cat["flat_feature_index"]
         statistics = [lookup for column, lookup in self.lookups.items() if column >= self._features]
@@ -105,9 +115,11 @@ class TestedColumns:
         keys = [lookup.keys.to_numpy() for lookup in users if len(lookup.parts) == 1]
         if users and not (keys and self._stores_training_levels):
             return None
-        undo = np.uint64(pow(MULTIPLIER, -2, 2**64))
+        inverse_factor = np.uint64(pow(MULTIPLIER, -2, 2**64))
         return np.unique(
-            np.concatenate([np.array(cat.get("values", []), np.int64), *((key * undo).view(np.int64) for key in keys)])
+            np.concatenate(
+                [np.array(cat.get("values", []), np.int64), *((key * inverse_factor).view(np.int64) for key in keys)]
+            )
         )
 
     @property
@@ -118,32 +130,32 @@ class TestedColumns:
 
 
 def _one_hot(cat: Json) -> Lookup:
-    """Make the lookup of a category's place among the hashes that the trees ask for, or of the place after them."""
+    """Make the lookup from a category's hash to its index among the one-hot values. Any other hash gets the next."""
     keys = np.array(cat.get("values", []), np.int64).view(np.uint64)
     part = KeyPart(cat["flat_feature_index"], np.uint64(1))
     return Lookup.of_keys((part,), keys, np.arange(len(keys) + 1, dtype=np.float32))
 
 
 def _table(data: Json) -> tuple[np.ndarray, np.ndarray]:
-    """Return a statistic's keys and each one's counts. A last line of zeros stands for any other key."""
+    """Return a statistic's keys, and a row of counts for each key. A last row of zeros stands for any other key."""
     lines = np.array(data["hash_map"], object).reshape(-1, data["hash_stride"])
     keys = np.array(list(map(int, lines[:, 0])), np.uint64)
     used = keys != NO_KEY
     return keys[used], np.vstack([lines[used, 1:], [0] * (lines.shape[1] - 1)]).astype(np.float32)
 
 
-def _values(statistic: Json, counts: np.ndarray, denominator: int) -> np.ndarray:
+def _compute_statistic(statistic: Json, counts: np.ndarray, denominator: int) -> np.ndarray:
     """Compute a statistic in float32, step by step as CatBoost does, since its borders are exact."""
     kind = statistic["ctr_type"]
     border = statistic["target_border_idx"]
     total = counts.sum(axis=1)
     if kind in _COUNTERS:
-        good, total = counts[:, 0], np.full(len(counts), denominator, np.float32)
+        in_class, total = counts[:, 0], np.full(len(counts), denominator, np.float32)
     elif kind in ("BinarizedTargetMeanValue", "FloatTargetMeanValue"):
-        good, total = counts.T
+        in_class, total = counts.T
     else:
-        good = counts[:, border] if kind == "Buckets" else counts[:, border + 1 :].sum(axis=1)
-    above, below, shift, scale = (
+        in_class = counts[:, border] if kind == "Buckets" else counts[:, border + 1 :].sum(axis=1)
+    prior_numerator, prior_denominator, shift, scale = (
         np.float32(statistic[key]) for key in ("prior_numerator", "prior_denomerator", "shift", "scale")
     )
-    return ((good + above) / (total + below) + shift) * scale
+    return ((in_class + prior_numerator) / (total + prior_denominator) + shift) * scale

@@ -21,7 +21,10 @@ def exported(model: Any, pool: Any = None) -> Json:
 
 @lru_cache(maxsize=256)  # most batches have the background's levels and no others
 def hashes(levels: tuple[Any, ...]) -> np.ndarray:
-    """Return signed 32-bit integers. CatBoost tells a category's hash only when it exports a model with data."""
+    """Return CatBoost's hash of each level, as a signed 32-bit integer.
+
+    CatBoost reveals these hashes only when it exports a model together with data.
+    """
     names = list(map(spelled, levels))
     pool = catboost.Pool([[name] for name in names], cat_features=[0], thread_count=1)
     listing = exported(_smallest_model(), pool)["features_info"]["cat_features_hash"]

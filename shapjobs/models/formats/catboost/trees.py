@@ -40,6 +40,7 @@ class _Reader:
         return self._tree(splits, no, np.where(no < 0, -1, no + 1), np.concatenate(cover), np.r_[value[1:] * 0, value])
 
     def nested(self, root: Json) -> Tree:
+        """Read a non-symmetric tree, which is saved as nested nodes, and number its nodes breadth first."""
         nodes = [root]
         no = []
         for node in nodes:
@@ -54,6 +55,10 @@ class _Reader:
         return self._tree(splits, np.array(no), np.where(np.array(no) < 0, -1, np.array(no) + 1), cover, value)
 
     def _tree(self, splits: list[Split], no: np.ndarray, yes: np.ndarray, cover: np.ndarray, value: np.ndarray) -> Tree:
+        """Make a Tree. `no` and `yes` hold each node's child for a failed and a passed test, or -1 at a leaf.
+
+        A Tree sends a listed category left, but a value above the threshold right.
+        """
         column, threshold, missing_left, code = map(np.array, zip(*splits, strict=True))
         categories: dict[int, Any] = {int(node): [code[node]] for node in np.flatnonzero(code >= 0)}
         left = np.where(code < 0, no, yes)

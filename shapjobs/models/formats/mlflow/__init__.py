@@ -16,10 +16,11 @@ from shapjobs.models.model import Model
 from shapjobs.storage.locate import locate
 from shapjobs.storage.location import Location
 
-_NOT_OF_THE_MODEL = ("registered_model_meta", ".DS_Store")
+_IGNORED_FILES = ("registered_model_meta", ".DS_Store")
 
 
 def fetch(spec: ModelSpec) -> Fetched:
+    """Read an MLflow model from its folder, run or registry, as the one file that will be frozen."""
     try:
         if not spec.path.startswith(REGISTRY_SCHEMES):
             return _from_folder(locate(spec.path), spec, None)
@@ -31,23 +32,26 @@ def fetch(spec: ModelSpec) -> Fetched:
 
 
 def _from_folder(folder: Location, spec: ModelSpec, uri: str | None) -> Fetched:
+    """Return the model's native file, with any code or weights that it needs, or else the whole folder, packed."""
     folder = folder.parent if folder.name == "MLmodel" else folder
-    names = [name for name in folder.files() if "__pycache__" not in name and not name.endswith(_NOT_OF_THE_MODEL)]
+    names = [name for name in folder.files() if "__pycache__" not in name and not name.endswith(_IGNORED_FILES)]
     if "MLmodel" not in names:
         raise JobRefused(f"{spec.path}: there is no MLmodel file here. Name the folder that has one.")
-    described = MLmodel.parse((folder / "MLmodel").read_bytes(), spec.path)
-    native = described.native(names)
+    mlmodel = MLmodel.parse((folder / "MLmodel").read_bytes(), spec.path)
+    native = mlmodel.native(names)
     if not native:
         return Fetched(pack(_contents(folder, names)), spec, uri=uri)
     content = (folder / native.file).read_bytes()
-    code = f"{native.code}/"
-    of_file = spec.model_copy(update={"format": native.format, "path": f"{spec.path}/{native.file}"})
+    code_folder = f"{native.code}/"
+    native_spec = spec.model_copy(update={"format": native.format, "path": f"{spec.path}/{native.file}"})
     if native.format != "sklearn":
         content = with_onnx_weights(content, (folder / native.file).parent)
-    elif logged := sorted(name.removeprefix(code) for name in names if native.code and name.startswith(code)):
-        content = pack({**_contents(folder / code, logged), MAIN: content})
-        of_file = of_file.model_copy(update={"files": logged})
-    return Fetched(content, of_file, uri, described.features)
+    elif code_files := sorted(
+        name.removeprefix(code_folder) for name in names if native.code and name.startswith(code_folder)
+    ):
+        content = pack({**_contents(folder / code_folder, code_files), MAIN: content})
+        native_spec = native_spec.model_copy(update={"files": code_files})
+    return Fetched(content, native_spec, uri, mlmodel.features)
 
 
 def _contents(folder: Location, names: list[str]) -> Mapping[str, bytes]:

@@ -14,6 +14,8 @@ _PICKLES = (".pkl", ".skops", ".joblib")
 
 
 class Native(NamedTuple):
+    """Names a file in the model's folder that shapjobs can read without MLflow."""
+
     format: str
     file: str
     code: str | None  # the folder of the modules that were logged with it
@@ -22,7 +24,7 @@ class Native(NamedTuple):
 @dataclass(frozen=True)
 class MLmodel:
     flavours: dict[str, dict[str, Any]]
-    inputs: list[dict[str, Any]]  # of the signature
+    inputs: list[dict[str, Any]]  # the input columns of the model's signature
 
     @classmethod
     def parse(cls, content: bytes, where: str) -> "MLmodel":
@@ -35,7 +37,7 @@ class MLmodel:
 
     @property
     def features(self) -> list[str]:
-        """List the columns that the signature names, if it names all."""
+        """List the signature's column names, or nothing if any input is unnamed or a tensor."""
         named = all(column.get("name") is not None and column.get("type") != "tensor" for column in self.inputs)
         return [str(column["name"]) for column in self.inputs] if named else []
 

@@ -1,4 +1,4 @@
-"""Reads any other model in MLflow's layout, through its `pyfunc`."""
+"""Loads an MLflow model through its `pyfunc`, where it has no native file that shapjobs reads."""
 
 from dataclasses import replace
 from functools import partial
@@ -24,13 +24,13 @@ _NUMBERS = {"double": "float64", "float": "float32", "long": "int64", "integer":
 def load_pyfunc(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
     folder = in_a_folder(unpack(file.content))
     mlflow = client_library()
-    described = MLmodel.parse((folder / "MLmodel").read_bytes(), file.path)
-    optional = described.optional
+    mlmodel = MLmodel.parse((folder / "MLmodel").read_bytes(), file.path)
+    optional = mlmodel.optional
     left_out = set(optional) - set(spec.features) if spec.features else examples.absent(optional)
-    features = feature_names(spec, [name for name in described.features if name not in left_out], None)
-    inputs = [column for column in described.inputs if str(column.get("name")) not in left_out]
+    features = feature_names(spec, [name for name in mlmodel.features if name not in left_out], None)
+    inputs = [column for column in mlmodel.inputs if str(column.get("name")) not in left_out]
     own_modules = Imports(
-        folder / (described.flavours.get("python_function", {}).get("code") or "code"), {}, private=True
+        folder / (mlmodel.flavours.get("python_function", {}).get("code") or "code"), {}, private=True
     )
     with own_modules, same_sklearn(spec, file.frozen):
         loaded = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
@@ -45,10 +45,10 @@ def _predict(loaded: Any, signature: list[dict[str, Any]], frame: pd.DataFrame) 
     if len(signature) == 1 and signature[0]["type"] == "tensor":
         return loaded.predict(frame.to_numpy(signature[0]["tensor-spec"]["dtype"]))
     kinds = zip(frame.columns, (column["type"] for column in signature), strict=False)
-    return loaded.predict(frame.assign(**{name: _typed(frame[name], kind) for name, kind in kinds}))
+    return loaded.predict(frame.assign(**{name: _cast_column(frame[name], kind) for name, kind in kinds}))
 
 
-def _typed(column: pd.Series, kind: str) -> pd.Series:
+def _cast_column(column: pd.Series, kind: str) -> pd.Series:
     column = column.astype(object).infer_objects() if column.dtype == "category" else column
     if kind == "float" and pd.api.types.is_float_dtype(column):
         return column.astype(np.float32)

@@ -1,4 +1,4 @@
-"""Ask MLflow's own client for a run's or a registered model."""
+"""Downloads a run's model or a registered model, with MLflow's own client."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from typing import Any
 from shapjobs.errors import JobRefused, NotReady, gist, is_outage, needs_extra, without_credentials
 from shapjobs.storage.local import LocalLocation
 
-_PASSING = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
+_TRANSIENT_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
 
 
 def client_library() -> ModuleType:
@@ -27,28 +27,29 @@ def client_library() -> ModuleType:
 
 @contextmanager
 def downloaded(uri: str) -> Iterator[tuple[LocalLocation, str]]:
-    """Give a temporary copy of a model's folder, and a URI that will always name the same model."""
+    """Yield a temporary copy of a model's folder, and a URI that will always name the same model."""
     mlflow = client_library()
     if not (mlflow.is_tracking_uri_set() or os.environ.get("MLFLOW_REGISTRY_URI")):  # or it would make a new store here
         raise JobRefused(f"{uri}: set MLFLOW_TRACKING_URI to the server or the store that has this model.")
     with tempfile.TemporaryDirectory(prefix="shapjobs-model-") as temporary:
         try:
-            resolved = _resolved(mlflow, uri)
+            resolved = _pin_version(mlflow, uri)
             folder = mlflow.artifacts.download_artifacts(resolved, dst_path=temporary)
         except Exception as error:  # each store has exceptions of its own
-            server_failed = getattr(error, "error_code", "") in _PASSING and "API request" in str(error)
+            server_failed = getattr(error, "error_code", "") in _TRANSIENT_ERRORS and "API request" in str(error)
             refusal = NotReady if is_outage(error) or server_failed else JobRefused
             raise refusal(f"{uri}: MLflow: {without_credentials(gist(error))}") from None
         yield LocalLocation(folder.rstrip("/")), resolved
 
 
-def _resolved(mlflow: Any, uri: str) -> str:
-    found = re.fullmatch(r"models:/([^/@]+)([/@])([^/]+)/?", uri)
-    if not found:
+def _pin_version(mlflow: Any, uri: str) -> str:
+    """Replace an alias, a stage or `latest` in a registry URI with its version number. Keep any other URI."""
+    match = re.fullmatch(r"models:/([^/@]+)([/@])([^/]+)/?", uri)
+    if not match:
         return uri
-    (name, sign, label) = found.groups()
+    (name, separator, label) = match.groups()
     client = mlflow.MlflowClient()
-    if sign == "@":
+    if separator == "@":
         return f"models:/{name}/{client.get_model_version_by_alias(name, label).version}"
     if label.isdecimal():
         return f"models:/{name}/{label}"

@@ -52,14 +52,14 @@ def _model(graph: Graph, spec: ModelSettings) -> Model:
         raise JobRefused("model.iterations and model.missing are not for ONNX graphs. Remove them.")
     predictor = OnnxPredictor(graph, spec)
     output = predictor.output
-    kinds = {
-        name: graph.inputs[number].dtype for name, number in zip(predictor.features, predictor.input_of, strict=True)
+    dtypes = {
+        name: graph.inputs[index].dtype for name, index in zip(predictor.features, predictor.input_of, strict=True)
     }
     link = output.link or (None if output.is_probability else Link())
     return Model(
         spec=spec,
         library="onnxruntime",
-        encoder=OnnxEncoder(spec=spec, features=predictor.features, kinds=kinds),
+        encoder=OnnxEncoder(spec=spec, features=predictor.features, kinds=dtypes),
         predictor=predictor,
         outputs=predictor.name_outputs(len(output.classes)),
         classes=class_names(output.classes),
@@ -74,7 +74,7 @@ def _model(graph: Graph, spec: ModelSettings) -> Model:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OnnxEncoder(FrameEncoder):
-    kinds: Mapping[str, np.dtype]  # of the graph's input for each feature
+    kinds: Mapping[str, np.dtype]  # for each feature, the dtype of the graph input that takes it
 
     def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
         """Return the frame with the job's order of categories, and not the user's, since a graph takes codes."""
@@ -98,12 +98,12 @@ class OnnxPredictor(FramePredictor):
         self._levels = spec.levels
         self.features = tuple(_features(graph.inputs, spec))
         widths = [graph_input.width or len(self.features) for graph_input in graph.inputs]
-        self.output = Output.of(graph, tensor, widths, bool(spec.graph_output))
-        self.input_of = np.repeat(np.arange(len(widths)), widths)
+        self.output = Output.of(graph, tensor, widths, is_named=bool(spec.graph_output))
+        self.input_of = np.repeat(np.arange(len(widths)), widths)  # each feature's index in `graph.inputs`
 
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
-        ask = self._ask_for_output if linked or not self.output.link else self._ask_for_margins
-        scores = np.reshape(ask(self._feeds(frame)), (len(frame), -1))
+        run = self._output_runner if linked or not self.output.link else self._margin_runner
+        scores = np.reshape(run(self._feeds(frame)), (len(frame), -1))
         if self.output.is_probability and (linked or not self.output.link) and (np.abs(scores - 0.5) > 0.501).any():
             raise JobRefused(
                 f"the graph's output {self.output.tensor!r} seemed to be a probability, but is not within 0 and 1. "
@@ -112,18 +112,18 @@ class OnnxPredictor(FramePredictor):
         return scores[:, self.output.second_class] if self._is_binary(scores.shape[1]) else scores
 
     @cached_property
-    def _ask_for_output(self) -> Any:
+    def _output_runner(self) -> Any:
         return self._graph.runner(self.output.tensor)
 
     @cached_property
-    def _ask_for_margins(self) -> Any:
+    def _margin_runner(self) -> Any:
         return self._graph.runner(self.output.margins, untransformed=True)
 
     def describe(self, linked: bool) -> list[Score]:
         feeds = Inputs.of_features(lambda rows: self._feeds(as_frame(self.features, rows)), len(self.features))
         raw = not linked and self.output.link is not None
         scores = Tracer(self._graph, feeds, self.input_of).scores(
-            self.output.margins if raw else self.output.tensor, raw
+            self.output.margins if raw else self.output.tensor, untransformed=raw
         )
         return [scores[self.output.second_class or 0]] if self._is_binary(len(scores)) else scores
 
@@ -135,17 +135,18 @@ class OnnxPredictor(FramePredictor):
         return output_names([] if self._is_binary(count) else classes)
 
     def _feeds(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Convert a frame to the graph's input tensors, by name."""
         feeds = {}
-        for number, given in enumerate(self._graph.inputs):
-            names = [self.features[i] for i in np.flatnonzero(self.input_of == number)]
-            tensor = np.empty((len(frame), len(names)), given.dtype)
-            for place, name in enumerate(names):
-                tensor[:, place] = self._column(frame[name], name, given)
-            feeds[given.name] = tensor[:, 0] if given.rank == 1 else tensor
+        for input_index, graph_input in enumerate(self._graph.inputs):
+            names = [self.features[i] for i in np.flatnonzero(self.input_of == input_index)]
+            tensor = np.empty((len(frame), len(names)), graph_input.dtype)
+            for position, name in enumerate(names):
+                tensor[:, position] = self._column(frame[name], name, graph_input)
+            feeds[graph_input.name] = tensor[:, 0] if graph_input.rank == 1 else tensor
         return feeds
 
-    def _column(self, column: pd.Series, name: str, given: GraphInput) -> np.ndarray:
-        if given.dtype == object:
+    def _column(self, column: pd.Series, name: str, graph_input: GraphInput) -> np.ndarray:
+        if graph_input.dtype == object:
             return column.astype(object).map(str).to_numpy(object)
         if name in self._levels:
             codes = column.cat.codes.to_numpy()
@@ -163,7 +164,10 @@ class OnnxPredictor(FramePredictor):
 
 
 def _features(inputs: Sequence[GraphInput], spec: ModelSettings) -> list[str]:
-    """Name the features. An input of one column names its own, though a converter may have respelt that."""
+    """Return the features' names. If each input is one column, the inputs' names serve.
+
+    A converter may have respelt those names, so model.features wins where it lists other names.
+    """
     names = (
         [graph_input.name for graph_input in inputs] if all(graph_input.width == 1 for graph_input in inputs) else []
     )

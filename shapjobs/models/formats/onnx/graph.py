@@ -1,4 +1,4 @@
-"""Reads an ONNX graph: its inputs, what makes each tensor, and a way to run it up to any one."""
+"""Reads an ONNX graph: its inputs, the node that makes each tensor, and a way to compute any tensor."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -11,18 +11,18 @@ from onnx.external_data_helper import _get_all_tensors
 from shapjobs.errors import JobRefused
 from shapjobs.storage.location import Location
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when it is imported
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads this on import
 import onnxruntime
 
 ENSEMBLES = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "TreeEnsemble")
-_ONLY_FATAL = 4
+_ONLY_FATAL = 4  # a log level of onnxruntime
 
 
 class GraphInput(NamedTuple):
     name: str
     dtype: np.dtype
     rank: int
-    width: int | None
+    width: int | None  # the number of columns, if the graph declares it
 
 
 class Graph:
@@ -51,24 +51,27 @@ class Graph:
         return np.asarray(next(iter(attributes(node).values()))) if node and node.op_type == "Constant" else None
 
     def runner(self, tensor: str, untransformed: bool = False) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
-        """Return a function that computes a tensor. With `untransformed`, its ensemble leaves out its last step."""
+        """Return a function from the graph's inputs to one tensor.
+
+        With `untransformed`, an ensemble that makes this tensor skips its `post_transform`.
+        """
         if tensor not in self.makers:
             return lambda feeds: feeds[tensor]
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         needed = self._needed_for(tensor)
-        for number in reversed(range(len(nodes := model.graph.node))):
-            if needed is not None and needed.isdisjoint(nodes[number].output):
-                del nodes[number]
-            elif untransformed and tensor in nodes[number].output and nodes[number].op_type in ENSEMBLES:
-                nodes[number].attribute.remove(next(a for a in nodes[number].attribute if a.name == "post_transform"))
+        for index in reversed(range(len(nodes := model.graph.node))):
+            if needed is not None and needed.isdisjoint(nodes[index].output):
+                del nodes[index]
+            elif untransformed and tensor in nodes[index].output and nodes[index].op_type in ENSEMBLES:
+                nodes[index].attribute.remove(next(a for a in nodes[index].attribute if a.name == "post_transform"))
         del model.graph.output[:]
         model.graph.output.add().name = tensor
         session = _session(model)
         return lambda feeds: session.run([tensor], feeds)[0]
 
     def answers(self, tensors: list[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        """Compute some tensors for made-up rows, whose categories the graph's encoder is told not to refuse."""
+        """Compute some tensors for made-up rows. One-hot encoders are set to accept unknown categories for this."""
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         for node in model.graph.node:
@@ -80,7 +83,7 @@ class Graph:
         return _session(model).run(tensors, feeds)
 
     def _needed_for(self, tensor: str) -> set[str] | None:
-        """Return the tensors that one is computed from, or None where a branch or a loop may read any."""
+        """Return the tensors that `tensor` is computed from, or None if a branch or a loop may read any tensor."""
         needed = {tensor}
         for node in reversed(self._model.graph.node):
             if not needed.isdisjoint(node.output):
@@ -91,6 +94,7 @@ class Graph:
 
 
 def inlined(content: bytes, folder: Location) -> bytes:
+    """Return the graph with its external weights, which are read from `folder`, embedded in it."""
     try:
         model = onnx.load_model_from_string(content)
     except Exception:  # loading it says what is wrong

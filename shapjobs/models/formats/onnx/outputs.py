@@ -25,31 +25,35 @@ class Output:
     classes: list[Any]  # where the graph names them
     is_probability: bool
     link: Link | None
-    margins: str  # what goes into the link
+    margins: str  # the tensor that goes into the link
     second_class: int | None  # of two columns that mirror each other, the one that rises with the second class
 
     @classmethod
     def of(cls, graph: Graph, tensor: str, widths: Sequence[int], is_named: bool) -> "Output":
+        """Work out what `tensor` holds.
+
+        `widths` has the column count of each graph input, and `is_named` says whether the job chose the tensor.
+        """
         node = graph.makers.get(tensor)
         if node and node.op_type == "ZipMap":  # a dictionary for each row
             tensor = node.input[0]
             classes = _classes(node)
         else:
             classifiers = (maker for maker in graph.makers.values() if maker.op_type.endswith("Classifier"))
-            last = next(classifiers, None)
-            classes = _classes(last) if last and _has_labels(graph) else []
+            classifier = next(classifiers, None)
+            classes = _classes(classifier) if classifier and _has_labels(graph) else []
         last, margins = _last_step(graph, tensor)
         link = None if last == "Softmax" and len(classes) == 2 else _LINKS.get(last)
         if last in ("Sigmoid", "Softmax"):
-            return cls(tensor, classes, True, link, margins, 1)
+            return cls(tensor, classes, is_probability=True, link=link, margins=margins, second_class=1)
         if not (classes or (_has_labels(graph) and not is_named)):
-            return cls(tensor, classes, False, link, margins, None)
-        is_probability, second_class = _by_trial(graph, tensor, classes, widths)
+            return cls(tensor, classes, is_probability=False, link=link, margins=margins, second_class=None)
+        is_probability, second_class = _probe_scores(graph, tensor, classes, widths)
         return cls(tensor, classes, is_probability, link, margins, second_class)
 
 
-def _by_trial(graph: Graph, tensor: str, classes: list[Any], widths: Sequence[int]) -> tuple[bool, int | None]:
-    """Find out by trial whether a classifier's scores are probabilities, and which column is the second class's."""
+def _probe_scores(graph: Graph, tensor: str, classes: list[Any], widths: Sequence[int]) -> tuple[bool, int | None]:
+    """Run a classifier on made-up rows. Return whether its scores are probabilities, and `Output.second_class`."""
     label = [declared.name for declared in graph.outputs if not _is_score(declared)][:1]
     try:
         scores, *labels = graph.answers([tensor, *label], _made_up_rows(graph.inputs, widths))
@@ -59,15 +63,15 @@ def _by_trial(graph: Graph, tensor: str, classes: list[Any], widths: Sequence[in
             "its labels."
         ) from None
     scores = np.reshape(scores, (TRIAL_ROWS, -1))
-    sound = np.isfinite(scores).all(axis=1)
-    scores, totals = scores[sound], scores[sound].sum(axis=1)
+    finite = np.isfinite(scores).all(axis=1)
+    scores, totals = scores[finite], scores[finite].sum(axis=1)
     if scores.shape[1] > 1 and np.allclose(totals, 1, atol=1e-3) and (np.abs(scores - 0.5) <= 0.501).all():
         return True, 1
     if scores.shape[1] != 2 or not any(np.allclose(totals, total, atol=1e-3) for total in (0, 1)):
         return False, None
     if not labels:
         return False, 1
-    is_second = np.ravel(labels[0])[sound] == (classes[1] if len(classes) == 2 else 1)
+    is_second = np.ravel(labels[0])[finite] == (classes[1] if len(classes) == 2 else 1)
     agrees = np.sign(scores[:, 1] - scores[:, 0]) * np.where(is_second, 1, -1)
     return False, int(agrees.sum() >= 0)
 
@@ -75,10 +79,12 @@ def _by_trial(graph: Graph, tensor: str, classes: list[Any], widths: Sequence[in
 def _made_up_rows(inputs: Sequence[GraphInput], widths: Sequence[int]) -> dict[str, np.ndarray]:
     random = np.random.default_rng(0)
     feeds = {}
-    for given, width in zip(inputs, widths, strict=True):
-        shape = (TRIAL_ROWS, width)[: given.rank]
-        numbers = np.abs(random.normal(size=shape)) if given.dtype.kind == "f" else np.zeros(shape)
-        feeds[given.name] = np.full(shape, "", object) if given.dtype == object else numbers.astype(given.dtype)
+    for graph_input, width in zip(inputs, widths, strict=True):
+        shape = (TRIAL_ROWS, width)[: graph_input.rank]
+        numbers = np.abs(random.normal(size=shape)) if graph_input.dtype.kind == "f" else np.zeros(shape)
+        feeds[graph_input.name] = (
+            np.full(shape, "", object) if graph_input.dtype == object else numbers.astype(graph_input.dtype)
+        )
     return feeds
 
 
@@ -106,7 +112,10 @@ def _classes(node: onnx.NodeProto) -> list[Any]:
 
 
 def _last_step(graph: Graph, tensor: str) -> tuple[str, str]:
-    """Return the last operator that changes a tensor's values, and the tensor that it takes."""
+    """Return the last operator that changes a tensor's values, and the tensor that this operator takes.
+
+    For a tree ensemble, return its `post_transform` and the ensemble's own output.
+    """
     while node := graph.makers.get(tensor):
         if node.op_type in ENSEMBLES:
             return post_transform(node), tensor

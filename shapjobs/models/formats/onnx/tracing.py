@@ -1,4 +1,4 @@
-"""Follow a graph from its features to its tree ensembles or its dense net, and from those to its output."""
+"""Follows a graph from its features to its tree ensembles or its dense net, and from those to its output."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,8 +17,8 @@ from shapjobs.models.structure.network import Network
 from shapjobs.models.structure.scores import Score, net
 
 _SAME_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-_EACH_BY_ITSELF = {"Identity", "Cast", "Scaler", "Imputer", "Binarizer", "LabelEncoder", "CategoryMapper", "Clip"}
-_EACH_BY_ITSELF |= {"Abs", "Exp", "Log", "Neg", "Sqrt", "IsNaN", "Add", "Sub", "Mul", "Div", "Pow", "Where"}
+_ELEMENTWISE = {"Identity", "Cast", "Scaler", "Imputer", "Binarizer", "LabelEncoder", "CategoryMapper", "Clip"}
+_ELEMENTWISE |= {"Abs", "Exp", "Log", "Neg", "Sqrt", "IsNaN", "Add", "Sub", "Mul", "Div", "Pow", "Where"}
 _LINKS = {"": Link(), "Sigmoid": Link("sigmoid"), "Softmax": Link("softmax"), "Exp": Link("exp")}
 
 
@@ -29,10 +29,10 @@ class Tracer:
         self._graph = graph
         self._feeds = feeds
         self._scores: dict[tuple[str, bool], list[Score]] = {}
-        # For one row of each tensor: the feature that each value is made from.
+        # By tensor, its owners: an array shaped like one row of it, with the feature that each value is made from.
         self._owners = {
-            graph_input.name: np.flatnonzero(input_of == number).reshape((1, -1) if graph_input.rank == 2 else (1,))
-            for number, graph_input in enumerate(graph.inputs)
+            graph_input.name: np.flatnonzero(input_of == index).reshape((1, -1) if graph_input.rank == 2 else (1,))
+            for index, graph_input in enumerate(graph.inputs)
         }
 
     def scores(self, tensor: str, untransformed: bool = False) -> list[Score]:
@@ -46,13 +46,13 @@ class Tracer:
         if node is None:
             raise Unsupported("its graph has no tree ensemble there")
         if node.op_type in ENSEMBLES:
-            return _linked(
+            return _apply_link(
                 "" if untransformed else post_transform(node), ensemble_scores(node, self._inputs(node.input[0]))
             )
         if node.op_type in _SAME_VALUES or (node.op_type == "Cast" and _casts_to_float(node)):
             return self.scores(node.input[0])
         if node.op_type in _LINKS:
-            return _linked(node.op_type, self.scores(node.input[0]))
+            return _apply_link(node.op_type, self.scores(node.input[0]))
         if node.op_type == "Concat" and attributes(node)["axis"] in (1, -1):
             return [score for name in node.input for score in self.scores(name)]
         if node.op_type == "Sub":
@@ -71,6 +71,7 @@ class Tracer:
         return with_node(self._graph, self._graph.makers[tensor], self._network)
 
     def _inputs(self, tensor: str) -> Inputs:
+        """Describe a tensor as a table whose columns each read one feature, or raise Unsupported."""
         owners = self._owners_of(tensor).ravel()
         return self._feeds.then(partial(_as_rows, self._graph.runner(tensor)), owners)
 
@@ -82,39 +83,43 @@ class Tracer:
         if tensor not in self._owners:
             node = self._graph.makers[tensor]
             try:
-                self._owners[tensor] = self._traced(node)
+                self._owners[tensor] = self._trace_owners(node)
             except (ValueError, IndexError, TypeError, KeyError):
                 raise Unsupported(f"its graph has a {node.op_type} that is not read") from None
             if self._owners[tensor].shape[:1] != (1,):
                 raise Unsupported(f"its graph has a {node.op_type} that mixes rows")
         return self._owners[tensor]
 
-    def _traced(self, node: onnx.NodeProto) -> np.ndarray:
+    def _trace_owners(self, node: onnx.NodeProto) -> np.ndarray:
+        """Return the owners of a node's output, from the owners of its inputs.
+
+        Raise Unsupported if it mixes features.
+        """
         constants = [self._graph.constant(name) for name in node.input if name]
-        given = [self._owners_of(name) for name in node.input if name and self._graph.constant(name) is None]
+        operand_owners = [self._owners_of(name) for name in node.input if name and self._graph.constant(name) is None]
         kind = node.op_type
-        keys = attributes(node)
-        first = given[0]
-        if kind == "Concat" and len(given) == len(constants):
-            return np.concatenate(given, keys["axis"])
-        if kind in _EACH_BY_ITSELF and all(np.array_equal(operand, first) for operand in given):
+        attrs = attributes(node)
+        first = operand_owners[0]
+        if kind == "Concat" and len(operand_owners) == len(constants):
+            return np.concatenate(operand_owners, attrs["axis"])
+        if kind in _ELEMENTWISE and all(np.array_equal(operand, first) for operand in operand_owners):
             shapes = (operand.shape for operand in constants if operand is not None)
             return np.broadcast_to(first, np.broadcast_shapes(first.shape, *shapes))
         if kind == "OneHotEncoder":
-            return np.repeat(first[..., None], len(keys.get("cats_strings") or keys["cats_int64s"]), axis=-1)
-        if kind == "Flatten" and keys.get("axis", 1) == 1:
+            return np.repeat(first[..., None], len(attrs.get("cats_strings") or attrs["cats_int64s"]), axis=-1)
+        if kind == "Flatten" and attrs.get("axis", 1) == 1:
             return first.reshape(1, -1)
         if len(constants) == 2 and (argument := constants[1]) is not None:
             if kind == "Reshape":
                 return first.reshape([size or first.shape[axis] for axis, size in enumerate(argument)])
             if kind == "ArrayFeatureExtractor":
                 return first.take(argument.ravel(), -1)
-            if kind == "Gather" and keys.get("axis", 0) != 0:
-                return first.take(argument, keys["axis"])
+            if kind == "Gather" and attrs.get("axis", 0) != 0:
+                return first.take(argument, attrs["axis"])
         raise Unsupported(f"a {kind} in its graph mixes features before the trees")
 
 
-def _linked(kind: str, scores: list[Score]) -> list[Score]:
+def _apply_link(kind: str, scores: list[Score]) -> list[Score]:
     if kind not in _LINKS:
         raise Unsupported(f"its trees end in {kind}, which is not read")
     return _LINKS[kind].of(scores)

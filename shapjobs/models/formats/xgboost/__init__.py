@@ -24,14 +24,14 @@ from shapjobs.models.structure.functions import Link
 from shapjobs.models.structure.inputs import Inputs
 from shapjobs.models.structure.scores import Score, terms
 
-SEARCHED_ROWS = 10_000  # for a sentinel
+SEARCHED_ROWS = 10_000  # at most so many are searched for a number that may have meant "missing"
 _LOGISTIC = ("binary:logistic", "reg:logistic")
-_WITHOUT_PROBABILITY = ("multi:softmax", "binary:logitraw", "binary:hinge")  # they answer with a label or the margin
+_WITHOUT_PROBABILITY = ("multi:softmax", "binary:logitraw", "binary:hinge")  # they predict a label or the margin
 _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
 
 
 def _reads_natively(content: bytes) -> bool:
-    """Say whether the installed XGBoost reads a file rightly. Before 3.1 it loses parts of a later one."""
+    """Say whether an installed XGBoost can read this file. One from before 3.1 loses parts of a later file."""
     installed = installed_version()
     return installed is not None and (installed >= saved.STORES_CATEGORIES or not _stores_categories(content))
 
@@ -46,7 +46,7 @@ def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
     if _reads_natively(content):
         import xgboost
 
-        if fault:  # of no account where Treelite reads the file
+        if fault:  # XGBoost's fault matters only here, and not where Treelite reads the file
             raise ValueError(fault)
         booster = xgboost.Booster(model_file=bytearray(content))
         model = _model(json.loads(booster.save_raw("json")), spec, examples, booster)
@@ -68,6 +68,7 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
     booster = (model.get_booster() if wrapper else model).copy()
     if wrapper and spec.missing is None:
         spec = spec.model_copy(update={"missing": np.nan if model.missing is None else float(model.missing)})
+    # A booster that was loaded from a file has no metrics, and may have come from a wrapper or from R.
     trained_here = not booster.attr("scikit_learn") and json.loads(booster.save_config())["learner"]["metrics"]
     to_best = True if wrapper else False if trained_here else None
     return _model(json.loads(booster.save_raw("json")), spec, examples, booster, wrapper, to_best)
@@ -91,11 +92,16 @@ def _model(
     wrapper: Any = None,
     to_best: bool | None = None,
 ) -> Model:
+    """Make a model from the parsed file. Without a `booster`, Treelite predicts.
+
+    `wrapper` is the user's scikit-learn estimator, if any. `to_best` says whether production stops at the best
+    round of early stopping, and is None if that is unknown.
+    """
     spec = saved.with_saved_missing(spec, file["learner"])
     predictor = XGBoostPredictor(file, spec, booster, wrapper, to_best)
     encoder = _encoder(file["learner"], predictor.spec, predictor.features, examples)
     predictor.asks_by_codes = _are_garbled(file["learner"], predictor.features, encoder.levels)
-    recovered = {name: levels.to_pylist() for name, levels in encoder.levels.items() if _non_ascii(levels)}
+    recovered = {name: levels.to_pylist() for name, levels in encoder.levels.items() if _has_non_ascii(levels)}
     settled = {"iterations": predictor.rounds or None, "categories": spec.categories | recovered}
     return Model(
         spec=predictor.spec.model_copy(update=settled),
@@ -114,8 +120,8 @@ def _model(
 
 def _encoder(learner: saved.Json, spec: ModelSettings, features: tuple[str, ...], examples: Examples) -> NumberEncoder:
     levels = _levels(learner, list(features), spec, examples)
-    bare = saved.without_levels(learner, list(features))
-    unnamed = [name for name in bare if name not in spec.categories]
+    without_levels = saved.without_levels(learner, list(features))
+    unnamed = [name for name in without_levels if name not in spec.categories]
     if set(unnamed) & set(examples.categories):
         raise saved.ask_for_levels(unnamed)
     return NumberEncoder(
@@ -123,14 +129,15 @@ def _encoder(learner: saved.Json, spec: ModelSettings, features: tuple[str, ...]
         features=features,
         dtype=np.float32,
         levels=levels,
-        categorical=frozenset([*bare, *levels]),
+        categorical=frozenset([*without_levels, *levels]),
         takes_infinity=False,  # DMatrix refuses it, so no score in production came from such a row
         absent_is_missing=True,
     )
 
 
 class XGBoostPredictor(Booster):
-    asks_by_codes = False  # a newer XGBoost cannot find a category's true name among those that an older one garbled
+    # True if the file's category names are garbled. XGBoost then cannot match the true names, and must get codes.
+    asks_by_codes = False
 
     def __init__(self, file: saved.Json, spec: ModelSettings, booster: Any, wrapper: Any, to_best: bool | None) -> None:
         learner = file["learner"]
@@ -150,8 +157,10 @@ class XGBoostPredictor(Booster):
             else ByXGBoost(booster, wrapper, self.rounds, self.spec.missing, spec.iterations is not None)
         )
         link = self._link(spec.output)
-        is_true = self.objective in _WITHOUT_PROBABILITY or self.engine.follows(link, len(self.features), self.outputs)
-        self.link = link if is_true else None
+        link_is_valid = self.objective in _WITHOUT_PROBABILITY or self.engine.follows(
+            link, len(self.features), self.outputs
+        )
+        self.link = link if link_is_valid else None
 
     def _read_weights_or_trees(self, learner: saved.Json, to_best: bool | None) -> int:
         """Read a linear model's weights or the trees, and return the rounds of trees in use."""
@@ -172,25 +181,25 @@ class XGBoostPredictor(Booster):
         values = np.delete(rows.values, list(rows.problems), axis=0)
         names = [None if name in model.encoder.categorical else name for name in self.features]
         forest = self.forest if self._weights is None else None
-        ask_about_missing(values, names, forest, lambda tried: self.score(Rows(tried), False))
+        ask_about_missing(values, names, forest, lambda tried: self.score(Rows(tried), linked=False))
 
     def margins(self, rows: Inputs) -> list[Score]:
         if self._weights is None:
             return super().margins(rows)
         present = rows.then(lambda part: np.nan_to_num(part.values), range(len(self.features)), linear=True)
-        # Asked for, since gblinear does not use the base score as the tree boosters do.
-        bias = self.score(Rows(np.zeros((1, len(self.features)), np.float32)), False)[0]
+        # The bias is the prediction for zeros, since gblinear does not use the base score as tree boosters do.
+        bias = self.score(Rows(np.zeros((1, len(self.features)), np.float32)), linked=False)[0]
         return terms(self._weights[:-1], bias, present)
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         rows = replace(rows, given=None) if self.asks_by_codes else rows
-        margin = None
+        base_margin = None
         if self.spec.offset_column:  # a base margin replaces the base score
             offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
-            margin = np.repeat(offset[:, None], self.outputs, axis=1)
-        # A link that has been held against the library's own is applied here, where it loses no digits to float32.
-        ask = self.engine.responses if linked and self.link is None else self.engine.margins
-        scores = ask(rows, margin).reshape(len(rows), -1).astype(np.float64)
+            base_margin = np.repeat(offset[:, None], self.outputs, axis=1)
+        # A link that was checked against the library's response is applied here, where it loses no digits to float32.
+        predict = self.engine.responses if linked and self.link is None else self.engine.margins
+        scores = predict(rows, base_margin).reshape(len(rows), -1).astype(np.float64)
         return self.link.on_numbers(scores) if linked and self.link else scores
 
     def _link(self, output: str) -> Link:
@@ -201,9 +210,9 @@ class XGBoostPredictor(Booster):
         return Link("exp" if self.objective in _LOGARITHMIC else "identity")
 
     def _read(self, learner: saved.Json, count: int) -> Forest:
-        """Read the trees before XGBoost does.
+        """Read the first `count` trees.
 
-        It trusts a damaged file's node indices, and joining the trees checks them.
+        This must run before XGBoost predicts: it trusts a damaged file's node indices, and `join_trees` checks them.
         """
         model = saved.trees_of(learner)
         weights = learner["gradient_booster"].get("weight_drop") or model.get("weight_drop") or [1.0] * count
@@ -229,7 +238,7 @@ def _tree(nodes: saved.Json, output: int, weight: float) -> Tree:
     missing_left = np.array(nodes["default_left"], np.bool_)
     value = condition[:, None]
     width = int(nodes["tree_param"]["size_leaf_vector"])
-    if width > 1:
+    if width > 1:  # a leaf holds a vector, and its `right` is the index of that vector
         leaves = np.array(nodes["leaf_weights"], np.float32).reshape(-1, width)
         value = leaves[np.where(left < 0, right, 0)]
     spans = zip(nodes["categories_nodes"], nodes["categories_segments"], nodes["categories_sizes"], strict=True)
@@ -254,7 +263,7 @@ def _tree(nodes: saved.Json, output: int, weight: float) -> Tree:
 
 
 def _levels(learner: saved.Json, names: list[str], spec: ModelSettings, examples: Examples) -> dict[str, pa.Array]:
-    levels = {name: pa.array(given) for name, given in spec.levels.items()}
+    levels = {name: pa.array(in_job) for name, in_job in spec.levels.items()}
     for name, stored in _stored_levels(learner, names):
         if stored.get("offsets"):
             levels[name] = text_levels(name, stored, spec.levels.get(name), examples)
@@ -269,12 +278,12 @@ def _stored_levels(learner: saved.Json, names: Sequence[str]) -> Iterator[tuple[
 
 
 def _are_garbled(learner: saved.Json, names: tuple[str, ...], levels: Mapping[str, pa.Array]) -> bool:
-    """Say whether the file holds other bytes for any category's names than those that they had in training."""
+    """Say whether the file's category names were cut short, compared with the true `levels`. See `names`."""
     return any(
         stored.get("offsets") and len(stored["values"]) != len("".join(levels[name].to_pylist()).encode())
         for name, stored in _stored_levels(learner, names)
     )
 
 
-def _non_ascii(levels: pa.Array) -> bool:
+def _has_non_ascii(levels: pa.Array) -> bool:
     return levels.type == pa.string() and not all(level.isascii() for level in levels.to_pylist())

@@ -1,6 +1,6 @@
-"""Provides what predicts for an XGBoost model: the user's own XGBoost or, where there is none, Treelite.
+"""Provides the engines that predict for an XGBoost model: the user's own XGBoost or, failing that, Treelite.
 
-shapjobs does not depend on XGBoost. Its distributions own the same files, so installing one overwrites another.
+shapjobs does not depend on XGBoost. XGBoost's distributions share their files, so installing one overwrites another.
 """
 
 import copy
@@ -17,7 +17,7 @@ from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.formats.xgboost.saved import Json, trees_before_round, trees_of
 from shapjobs.models.structure.functions import Link
 
-PROBES = 32
+PROBES = 32  # rows on which a link is tested
 
 
 def is_installed() -> bool:
@@ -42,7 +42,7 @@ class Engine(Protocol):
     def responses(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray: ...
 
     def follows(self, link: Link, features: int, outputs: int) -> bool:
-        """Say whether the library's own response is this link of its margins."""
+        """Say whether the library's own response equals `link` applied to its margins."""
 
 
 class ByXGBoost:
@@ -51,7 +51,10 @@ class ByXGBoost:
     library = "xgboost"
 
     def __init__(self, booster: Any, wrapper: Any, rounds: int, missing: float | None, overridden: bool) -> None:
-        """Take a copy of the booster. Unless the job has `overridden` the rounds, a wrapper chooses them itself."""
+        """Take over `booster`, which must be a copy.
+
+        Unless the job has `overridden` the rounds, a wrapper chooses them.
+        """
         booster.set_param({"nthread": 1, "device": "cpu"})  # the cluster supplies the parallelism
         self._booster = booster
         self._rounds = rounds
@@ -70,9 +73,9 @@ class ByXGBoost:
     def follows(self, link: Link, features: int, outputs: int) -> bool:
         """Test the link with base margins, which give margins of any sign and order, whatever the trees give."""
         rows = Rows(np.full((PROBES, features), np.nan, np.float32))
-        of_trees = self.margins(rows, np.zeros((PROBES, outputs))).reshape(PROBES, outputs)
-        base = np.random.default_rng(0).uniform(-8, 8, of_trees.shape) - of_trees
-        margins, responses = (ask(rows, base).reshape(PROBES, -1) for ask in (self.margins, self.responses))
+        tree_sums = self.margins(rows, np.zeros((PROBES, outputs))).reshape(PROBES, outputs)
+        base = np.random.default_rng(0).uniform(-8, 8, tree_sums.shape) - tree_sums
+        margins, responses = (predict(rows, base).reshape(PROBES, -1) for predict in (self.margins, self.responses))
         ours = link.on_numbers(margins.astype(np.float64))
         return ours.shape == responses.shape and np.allclose(ours, responses, rtol=1e-4, atol=1e-6)
 
@@ -112,7 +115,10 @@ class ByTreelite:
         )
 
     def follows(self, link: Link, features: int, outputs: int) -> bool:
-        """Trust the link, as Treelite loads only objectives it knows. But XGBoost keeps quantiles from crossing."""
+        """Trust the link, since Treelite loads only objectives that it knows.
+
+        The exception is a model of several quantiles or expectiles, which XGBoost keeps from crossing.
+        """
         return outputs == 1 or not self._objective.endswith("ileerror")
 
     def margins(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray:
@@ -132,6 +138,7 @@ class ByTreelite:
 
 
 def _first_rounds(saved: Json, outputs: int, rounds: int) -> Json:
+    """Return a copy of the parsed file for Treelite, cut to its first `rounds` rounds and without category names."""
     saved = copy.deepcopy(saved)
     starts = trees_before_round(saved["learner"], outputs)[: rounds + 1]
     model = trees_of(saved["learner"])

@@ -1,4 +1,4 @@
-"""Decides whether a number may have meant `missing` in training. XGBoost's file does not say, so the job is asked."""
+"""Detects signs that a number meant `missing` in training. XGBoost's file does not say, so the job has to."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,29 +8,34 @@ from shapjobs.common.sentinels import sentinel_in
 from shapjobs.models.files import UnknownSentinel
 from shapjobs.models.structure.forest import Forest
 
-EXPECTED_ROWS = 10  # of which a sample of the training data would hardly have none
+EXPECTED_ROWS = 10  # if a sample should have this many missing values, having none is no accident
 
 
 def ask_about_missing(
     values: np.ndarray, names: Sequence[str | None], forest: Forest | None, margins: Callable[[np.ndarray], np.ndarray]
 ) -> None:
-    """Refuse the job if these typical rows or the trees raise the question. A categorical feature has no name here."""
-    for place, name in enumerate(names):
-        if name and (sentinel := sentinel_in(values[:, place])) is not None:
-            as_numbers = values[values[:, place] == sentinel]
-            if not np.array_equal(margins(as_numbers), margins(np.where(as_numbers == sentinel, np.nan, as_numbers))):
-                raise _question(f"{name!r} often holds {sentinel:.0f}")
-    for place in [*_trained_with_missing(forest), *_parted_from_missing(forest, values)] if forest else ():
-        if names[place] and not np.isnan(values[:, place]).any():
-            raise _question(
-                f"{names[place]!r} seems to have had missing values in training, but has none in the fill's rows"
+    """Refuse the job if the rows or the trees suggest that a sentinel, such as -999, meant `missing`.
+
+    `values` holds typical rows, as (rows, features). `names` has None for a categorical feature, which is skipped.
+    """
+    for feature, name in enumerate(names):
+        if name and (sentinel := sentinel_in(values[:, feature])) is not None:
+            with_sentinel = values[values[:, feature] == sentinel]
+            if not np.array_equal(
+                margins(with_sentinel), margins(np.where(with_sentinel == sentinel, np.nan, with_sentinel))
+            ):
+                raise _refusal(f"{name!r} often holds {sentinel:.0f}")
+    for feature in [*_trained_with_missing(forest), *_split_on_missing(forest, values)] if forest else ():
+        if names[feature] and not np.isnan(values[:, feature]).any():
+            raise _refusal(
+                f"{names[feature]!r} seems to have had missing values in training, but has none in the fill's rows"
             )
 
 
 def _trained_with_missing(forest: Forest) -> list[int]:
     """Return the features whose splits have learnt where missing values go.
 
-    Without any to learn from, all splits send them the same way. Which way that is depends on the tree method.
+    Without missing values, all splits send them the same way. Which way that is depends on the tree method.
     """
     splits = (forest.column >= 0) & (forest.category < 0)
     column, goes_left = forest.column[splits], forest.missing_left[splits]
@@ -40,11 +45,11 @@ def _trained_with_missing(forest: Forest) -> list[int]:
     return np.union1d(both_ways, column[goes_left != usually_left] if len(others) else both_ways).tolist()
 
 
-def _parted_from_missing(forest: Forest, values: np.ndarray) -> list[int]:
-    """Return the features with a split that sends only missing values right, which is also where they go by default.
+def _split_on_missing(forest: Forest, values: np.ndarray) -> list[int]:
+    """Return the features with a split that sends missing values right, and all other values left.
 
     XGBoost puts such a threshold at twice the greatest value, so it is far above these rows and all other thresholds.
-    It counts if many training rows went beyond it.
+    A split counts if its share of training rows, applied to `values`, comes to EXPECTED_ROWS or more.
     """
     nodes = np.flatnonzero((forest.column >= 0) & (forest.category < 0))
     column, threshold = forest.column[nodes], forest.threshold[nodes]
@@ -59,7 +64,10 @@ def _parted_from_missing(forest: Forest, values: np.ndarray) -> list[int]:
 
 
 def _share_of_rows(forest: Forest, nodes: np.ndarray) -> np.ndarray:
-    """Return the share of the training rows that reached each node. An idle night comes here, so it needs no Numba."""
+    """Return the share of the training rows that reached each node.
+
+    This uses no Numba, because it also runs on a night when nothing is due.
+    """
     shares = np.ones(len(nodes))
     while (climbing := nodes >= 0).any():
         shares[climbing] *= forest.share[nodes[climbing]]
@@ -67,7 +75,7 @@ def _share_of_rows(forest: Forest, nodes: np.ndarray) -> np.ndarray:
     return shares
 
 
-def _question(evidence: str) -> UnknownSentinel:
+def _refusal(evidence: str) -> UnknownSentinel:
     refusal = UnknownSentinel(
         f"{evidence}, and XGBoost does not save which number meant 'missing'. Set model.missing to the `missing` that "
         "the model was trained with, such as -999, or 0 for a sparse matrix. If it had none, write model.missing: nan."

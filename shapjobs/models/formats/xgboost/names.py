@@ -16,6 +16,11 @@ from shapjobs.models.files import Examples
 
 
 def text_levels(name: str, saved: dict[str, Any], given: list[Any] | None, examples: Examples) -> pa.Array:
+    """Return the true names of a text feature's levels, or refuse the job if they cannot be recovered.
+
+    `saved` holds the names' concatenated bytes and their offsets. `given` is the job's list in model.categories. The
+    candidates are that list or, without one, the orders in the data and the saved names completed from the data.
+    """
     content = np.array(saved["values"]).astype(np.uint8).tobytes()
     spans = list(pairwise(saved["offsets"]))
     by_bytes = [content[start:stop].decode(errors="replace") for start, stop in spans]
@@ -24,7 +29,7 @@ def text_levels(name: str, saved: dict[str, Any], given: list[Any] | None, examp
     orders = [] if given or content.isascii() else _orders_in_data(name, examples)
     seen = {level for order in orders for level in order}
     garbled = "\ufffd" in "".join(by_bytes) or len(seen & {*by_characters}) > len(seen & {*by_bytes})
-    for names in [given] if given else [*orders, _completed(by_characters, lengths, seen)]:
+    for names in [given] if given else [*orders, _complete_names(by_characters, lengths, seen)]:
         if [len(str(level)) for level in names] == lengths and "".join(map(str, names)).encode().startswith(content):
             return pa.array(names, pa.string())
     if garbled:
@@ -38,7 +43,7 @@ def text_levels(name: str, saved: dict[str, Any], given: list[Any] | None, examp
 
 
 def _orders_in_data(name: str, examples: Examples) -> list[list[str]]:
-    """List the orders that pandas is likely to have had: that of the data's dictionary, or the sorted one."""
+    """List the likely orders of the levels in training: that of the data's dictionary, and the sorted order."""
     column = examples.column(name)
     if column is None:
         return []
@@ -50,7 +55,7 @@ def _orders_in_data(name: str, examples: Examples) -> list[list[str]]:
     return [*orders[:-1], sorted(orders[-1])]
 
 
-def _completed(names: list[str], lengths: list[int], seen: set[str]) -> list[str]:
+def _complete_names(names: list[str], lengths: list[int], seen: set[str]) -> list[str]:
     """Complete each name that was cut short, where just one value in the data can be the whole of it."""
     others = seen - set(names)
     completed = []

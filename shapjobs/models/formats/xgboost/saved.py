@@ -1,4 +1,4 @@
-"""Reads what an XGBoost model says about how it was used, and what it leaves open."""
+"""Reads a saved XGBoost model's metadata: its rounds, its `missing` and which categories it stores."""
 
 import json
 import math
@@ -27,6 +27,7 @@ def trees_of(learner: Json) -> Json:
 
 
 def trees_before_round(learner: Json, outputs: int) -> list[int]:
+    """Return the index of each round's first tree, followed by the number of trees."""
     saved = trees_of(learner)
     trees_a_round = int(saved["gbtree_model_param"].get("num_parallel_tree", 1)) * outputs
     return saved.get("iteration_indptr") or list(range(0, len(saved["trees"]) + 1, trees_a_round))
@@ -46,7 +47,7 @@ def rounds_to_use(learner: Json, total: int, spec: ModelSettings, to_best: bool 
     """Count the rounds that production uses.
 
     After early stopping, R and the scikit-learn wrapper stop at the best round, and a Python booster does not.
-    `to_best` is None where only the file is there to tell, and it may have come from any of them.
+    `to_best` says whether production stops there. It is None for a file, which any of the three may have saved.
     """
     attributes = learner["attributes"]
     best = min(int(attributes["best_iteration"]) + 1, total) if "best_iteration" in attributes else None
@@ -69,6 +70,7 @@ def without_levels(learner: Json, names: list[str]) -> list[str]:
 
 
 def ask_for_levels(names: list[str]) -> UnknownLevels:
+    """Make the refusal that asks the user to list these features' categories."""
     refusal = UnknownLevels(
         f"the model does not store the categories of {listed(names)}, so it knows only their codes. List them in "
         f"their training order, as in model.categories: {{{names[0]}: [first, second]}}, or write "

@@ -1,4 +1,4 @@
-"""Read Universal Binary JSON (ubjson.org, draft 12), in which XGBoost saves a model by default."""
+"""Reads Universal Binary JSON (ubjson.org, draft 12), in which XGBoost saves a model by default."""
 
 import io
 from typing import Any
@@ -34,7 +34,7 @@ def _value(stream: io.BytesIO, marker: bytes) -> Any:
 
 def _array(stream: io.BytesIO) -> list[Any]:
     marker = stream.read(1)
-    if marker == b"$":
+    if marker == b"$":  # a typed array: "$", the type, "#" and the count
         kind = stream.read(2)[:1]
         return _numbers(stream, kind, _value(stream, stream.read(1)))
     if marker == b"#":
