@@ -1,4 +1,4 @@
-"""Computes Shapley attributions for every row of a Parquet data set. Only the names in `__all__` are public."""
+"""Computes Shapley attributions for every row of a large table. Only the names in `__all__` are public."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ __all__ = [
     "run",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "run": "api.run",
     **dict.fromkeys(["load", "read"], "api.read"),
     **dict.fromkeys(["DayResult", "RunResult"], "pipeline.result"),
@@ -41,7 +41,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that `shapjobs --help` does not wait for Arrow and Numba."""
-    if name not in _HOMES:
+    """Import a public name on first use, so that `shapjobs --help` does not wait for Arrow and Numba."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'shapjobs' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"shapjobs.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"shapjobs.{_MODULE_OF[name]}"), name)

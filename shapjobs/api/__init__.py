@@ -1,4 +1,4 @@
-"""Holds the public names in Python.
+"""Implements the public Python functions and classes.
 
 `run` starts a job, `read` gives back what it published, and `explain` needs no job.
 

@@ -1,4 +1,4 @@
-"""Make an explainer from objects in memory, and from the keys of a job as keywords."""
+"""Makes an explainer from objects in memory, and from keyword arguments that stand for a job's keys."""
 
 import os
 import pickle
@@ -37,7 +37,7 @@ class SavedModel:
     """Holds a model's file, read once, so that an explainer can take it to another process."""
 
     fetched: Fetched
-    settled: dict[str, Any]  # its path, and any other key that fetching it has set
+    settled: dict[str, Any]  # the model's `path`, and any other key of its section that fetching has changed
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ class Arguments:
         return replace(self, model=model, model_keys=keys)
 
     def self_contained(self) -> "Arguments":
-        """Return the arguments with the content of every path, and with copies of the objects that the user holds."""
+        """Return the arguments with each path's content read in, and the caller's objects copied, ready to pickle."""
         names = ("model", "fill", "background", "model_keys")
         copied = replace(self, **{name: _copy_of(getattr(self, name)) for name in names}).with_saved_models()
-        spec, background = _fill(_section(self.fill), self.background)
+        spec, background = _parse_fill(_section(self.fill), self.background)
         if background or not spec.background:
             return copied
         rows = read_background(spec.background, list(fill_columns(spec) or ()))
@@ -81,6 +81,7 @@ def _copy_of(value: Any) -> Any:
 
 
 def _read_model(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return the model, as a `SavedModel` if it was passed as a path, and its keys without `path`."""
     model, keys = _model_and_keys(model, keys)
     if isinstance(model, str | os.PathLike):
         spec = validated(ModelSpec, keys | {"minus": None})
@@ -94,33 +95,35 @@ def _read_model(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
 
 def build(arguments: Arguments, rows: UserRows | None, fits: Fits | None = None) -> Explainer:
     """Make the explainer. Its model learns the columns' types from the background, and from any `rows`."""
-    spec, background_rows = _fill(_section(arguments.fill), arguments.background)
-    given = rows or background_rows or UserRows.of(pd.DataFrame(columns=fill_columns(spec) or []), "the fill")
+    spec, background_rows = _parse_fill(_section(arguments.fill), arguments.background)
+    example_rows = rows or background_rows or UserRows.of(pd.DataFrame(columns=fill_columns(spec) or []), "the fill")
     examples = replace(
-        given.examples(), fill_names=lambda: background_rows.names if background_rows else fill_columns(spec)
+        example_rows.examples(), fill_names=lambda: background_rows.names if background_rows else fill_columns(spec)
     )
-    loaded = _model(arguments.model, given, examples, dict(arguments.model_keys))
-    given = given.bound_to(loaded)
-    background_rows = background_rows and background_rows.bound_to(loaded)
+    model = _model(arguments.model, example_rows, examples, dict(arguments.model_keys))
+    example_rows = example_rows.bound_to(model)
+    background_rows = background_rows and background_rows.bound_to(model)
     if background_rows and spec.background:
-        background_rows = _chosen(background_rows, spec.background)
-    if loaded.encoder.takes_frames and (rows or background_rows):
-        loaded = following_containers(loaded, given, background_rows if rows else None)
+        background_rows = _select_background(background_rows, spec.background)
+    if model.encoder.takes_frames and (rows or background_rows):
+        model = following_containers(model, example_rows, background_rows if rows else None)
     has_rows = bool(rows or background_rows)
     example = (
-        given.table(loaded.features, loaded.encoder.dtypes) if has_rows else reference_example(spec, loaded.features)
+        example_rows.table(model.features, model.encoder.dtypes)
+        if has_rows
+        else reference_example(spec, model.features)
     )
-    typical_rows = _background(spec, background_rows, loaded)
+    background = _background_table(spec, background_rows, model)
     explainer = Explainer(
-        loaded,
-        fill_rows(spec, loaded, typical_rows, example),
+        model,
+        fill_rows(spec, model, background, example),
         _settings(arguments, spec),
-        frame=background_rows.own_frame(loaded.features) if background_rows and spec.kind != "reference" else None,
+        frame=background_rows.own_frame(model.features) if background_rows and spec.kind != "reference" else None,
         source=spec.background.address if spec.background else "",
         fits=fits,
     )
     explainer.model.check_assumptions(
-        lambda: typical_rows if typical_rows is not None else example[: None if has_rows else 0]
+        lambda: background if background is not None else example[: None if has_rows else 0]
     )
     return explainer
 
@@ -146,16 +149,22 @@ def _section(settings: KindOrSection | None, argument: str = "fill") -> dict[str
 
 
 def _model(model: Any, rows: UserRows, examples: Examples, keys: dict[str, Any]) -> Model:
+    """Load the model, and any `minus` model, and wrap them as the keys of the `model` section say."""
     model, keys = _model_and_keys(model, keys)
     other, other_keys = _model_and_keys(keys.get("minus"), {})
     whole = validated(ModelSpec, keys | {"minus": None if other is None else other_keys})
     if whole.version_column:
         raise JobRefused(ONE_VERSION)
-    return composed(whole, lambda spec, is_minus: _one_model(other if is_minus else model, spec, rows, examples, whole))
+    return composed(
+        whole, lambda spec, is_minus: _load_one_model(other if is_minus else model, spec, rows, examples, whole)
+    )
 
 
 def _model_and_keys(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Return a model and its keys. It may come as a job's section, whose `path` may be a model in memory."""
+    """Separate a model from its keys. The model may be passed as a job's section, with an object as `path`.
+
+    A model in memory gets the `path` "the model", for use in messages.
+    """
     if isinstance(model, Mapping):
         model, keys = model.get("path"), {key: value for key, value in model.items() if key != "path"} | keys
     if keys.get("features") is not None and not isinstance(keys["features"], str):
@@ -163,7 +172,11 @@ def _model_and_keys(model: Any, keys: dict[str, Any]) -> tuple[Any, dict[str, An
     return model, {"path": os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"} | keys
 
 
-def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, whole: ModelSpec) -> Model:
+def _load_one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, whole: ModelSpec) -> Model:
+    """Load one of the caller's models. If it stores no feature names, take the rows' names, or f0, f1 and so on.
+
+    Named rows serve in this way only for a function, since their order may not be the order of training.
+    """
 
     def load(spec: ModelSpec) -> Model:
         if isinstance(model, SavedModel):
@@ -174,7 +187,7 @@ def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, 
     try:
         return load(spec)
     except NamelessModel:
-        takes_frame = callable(model) or spec.format == "python"  # and binds by name itself
+        takes_frame = callable(model) or spec.format == "python"  # such a model picks its columns by name
         if not (rows.unnamed or takes_frame):
             raise
         names = rows.names or [f"f{i}" for i in range(rows.content.shape[1])]
@@ -183,19 +196,22 @@ def _one_model(model: Any, spec: ModelSpec, rows: UserRows, examples: Examples, 
         return load(spec.model_copy(update={"features": [name for name in names if name not in whole.other_columns]}))
 
 
-def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:
-    """Return the fill's section, and the background's rows if they were passed in memory."""
+def _parse_fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows | None]:
+    """Return the validated `fill` section, and the background's rows if they were passed in memory.
+
+    The argument `background` overrides the address in `settings`. Rows in memory get the `path` "background".
+    """
     section = settings.get("background")
-    given = background
+    argument = background
     if isinstance(section, Mapping) and section.keys() <= Background.model_fields.keys():
         section = dict(section)
     else:
         section = {"path": section} if section is not None else {}
-    if isinstance(given, Mapping) and given.keys() & {"path", "iceberg"}:
-        section = _without_place(section) | dict(given)
-        given = None
-    if given is not None:
-        section = _without_place(section) | {"path": given}
+    if isinstance(argument, Mapping) and argument.keys() & {"path", "iceberg"}:
+        section = _without_address(section) | dict(argument)
+        argument = None
+    if argument is not None:
+        section = _without_address(section) | {"path": argument}
     rows = None if isinstance(section.get("path"), str | os.PathLike | None) else section["path"]
     if section:
         settings["background"] = section if rows is None else section | {"path": "background"}
@@ -205,11 +221,11 @@ def _fill(settings: dict[str, Any], background: Any) -> tuple[FillSpec, UserRows
     return validated(FillSpec, settings), None if rows is None else UserRows.of(rows, "background")
 
 
-def _without_place(section: dict[str, Any]) -> dict[str, Any]:
+def _without_address(section: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key not in ("path", "iceberg")}
 
 
-def _chosen(rows: UserRows, spec: Background) -> UserRows:
+def _select_background(rows: UserRows, spec: Background) -> UserRows:
     """Return the rows that pass the background's `filters`, or a sample of them if it has `rows`."""
     if not (spec.rows or spec.filters):
         return rows
@@ -219,7 +235,7 @@ def _chosen(rows: UserRows, spec: Background) -> UserRows:
     return replace(rows, content=rows.content.take(positions))
 
 
-def _background(spec: FillSpec, rows: UserRows | None, model: Model) -> pa.Table | None:
+def _background_table(spec: FillSpec, rows: UserRows | None, model: Model) -> pa.Table | None:
     if rows is None:
         return spec.background and read_background(spec.background, model.features)
     if not len(rows.content):

@@ -35,10 +35,10 @@ from shapjobs.sources.dataset import all_files, open_dataset
 from shapjobs.sources.registry import open_source
 from shapjobs.storage.locate import locate
 
-KEPT_EXPLAINERS = 4  # Spark unpickles an explainer for each task, and drops it afterwards
+KEPT_EXPLAINERS = 4  # in each process's cache, since Spark unpickles an explainer anew for each task
 
 _loading = threading.Lock()
-_recent: OrderedDict[str, Loaded] = OrderedDict()
+_recent: OrderedDict[str, Loaded] = OrderedDict()  # unpickled explainers by token, the least recently used first
 
 
 class Explainer:
@@ -62,59 +62,62 @@ class Explainer:
     ) -> None:
         arguments = Arguments(model, fill, background, method, players, interactions, reasons, model_keys)
         origin = FromObjects(arguments.self_contained())
-        self._begin(origin, origin.load(None))
+        self._set_up(origin, origin.load(fits=None))
 
     @classmethod
     def from_job(cls, job: JobSource, *, date: dt.date | str | None = None, version: str | None = None) -> Self:
-        """Make one with the model, fill and reasons of a job file or mapping. It reads no input, and writes nothing.
+        """Make an explainer with the model, fill and reasons of a job file or mapping.
 
-        Where the job lists its models by date, `date` says which is meant, and the default is today.
-        Where it has a `version_column`, `version` does.
+        It reads no input, and writes nothing. Where the job lists its models by date, `date` says which is meant, and
+        the default is today. Where it has a `version_column`, `version` does.
         """
         with storage_faults():
-            whole = load_job(job)
-            day = as_date(date) or whole.input.today()
-            days_job, days = whole.on(day), whole.days_like(day)
-            prepared = prepare_without_input(days_job, version and str(version))
+            whole_job = load_job(job)
+            day = as_date(date) or whole_job.input.today()
+            job_of_day, days = whole_job.on(day), whole_job.days_like(day)
+            prepared = prepare_without_input(job_of_day, version and str(version))
         explainer = cls.__new__(cls)
-        explainer._begin(FromRecipe.of(prepared, days), loaded_from(prepared, days))
-        background = days_job.of_version(prepared.recipe.version).fill.background
+        explainer._set_up(FromRecipe.of(prepared, days), loaded_from(prepared, days))
+        background = job_of_day.of_version(prepared.recipe.version).fill.background
         # Not a database, since its password would travel with a pickle.
-        explainer._places = [place for place in (days_job.input, background) if place and not place.sql]
+        explainer._schema_sources = [data for data in (job_of_day.input, background) if data and not data.sql]
         return explainer
 
     @classmethod
     def from_output(
         cls, output_path: str | os.PathLike[str], date: dt.date | str | None = None, *, version: str | None = None
     ) -> Self:
-        """Make one with the stored model, fill and reasons of a published day. The default day is the newest."""
+        """Make an explainer with the stored model, fill and reasons of a published day, by default the newest."""
         with storage_faults():
             origin, published = published_recipe(Store(locate(output_path)), as_date(date), version and str(version))
         explainer = cls.__new__(cls)
-        loaded = origin.load(None)
-        explainer._begin(origin, loaded)
-        shown = loaded.input.output_columns if loaded.input.keys else loaded.input.keep
+        loaded = origin.load(fits=None)
+        explainer._set_up(origin, loaded)
+        output_names = loaded.input.output_columns if loaded.input.keys else loaded.input.keep
         if published:
             fields = [
-                published.field(name).with_name(column) for column, name in shown.items() if name in published.names
+                published.field(name).with_name(column)
+                for column, name in output_names.items()
+                if name in published.names
             ]
             explainer._columns = pa.schema(fields)
         return explainer
 
-    def _begin(self, origin: Origin, loaded: Loaded) -> None:
+    def _set_up(self, origin: Origin, loaded: Loaded) -> None:
         loaded.explainer.prepare()
         self._origin = origin
         self._fits = loaded.explainer.fits.frozen()
         self._token = uuid.uuid4().hex
         self._in_this_process: Loaded | None = loaded
-        self._columns: pa.Schema | None = None  # of the keys and the kept columns
-        self._places: list[Data] = []  # whose files may tell those
+        self._columns: pa.Schema | None = None  # the types of the keys and the kept columns, if known
+        self._schema_sources: list[Data] = []  # the data sets from which those types may be read otherwise
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_in_this_process": None}
 
     @property
     def _loaded(self) -> Loaded:
+        """Return the prepared explainer. After unpickling, take it from this process's cache or load it again."""
         if self._in_this_process is None:
             with _loading:
                 self._in_this_process = _recent.pop(self._token, None) or self._origin.load(self._fits)
@@ -128,7 +131,7 @@ class Explainer:
 
         `rows` is as for `shapjobs.explain`, or a mapping for one row. `explainer(rows)` does the same.
         """
-        return _explanation(self._loaded, UserRows.of(rows, "rows"), _index_of(rows))
+        return _explain_or_raise(self._loaded, UserRows.of(rows, "rows"), _index_of(rows))
 
     def __call__(self, rows: Any) -> Explanation:
         return self.explain(rows)
@@ -143,22 +146,22 @@ class Explainer:
         allowed = loaded.input.bad_rows.max_fraction
         count = rejected = 0
         first = _first_row_number()
-        first_fault = None
+        first_error = None
         for batch in batches:
             rows = passed(loaded, UserRows.of(batch, "rows"))
-            found = explained(loaded, rows, first + count)
-            if found.problems:
-                first_fault = first_fault or bad_row(loaded, rows, found, first + count)
+            result = explained(loaded, rows, first + count)
+            if result.problems:
+                first_error = first_error or bad_row(loaded, rows, result, first + count)
                 if not allowed:
-                    raise first_fault
-            lines = table_of(table, loaded, rows.table, found, first + count)
+                    raise first_error
+            lines = table_of(table, loaded, rows.table, result, first + count)
             # A reader learns the columns from a batch, so it gets one even if there are no lines.
             yield from lines.to_batches() or [pa.RecordBatch.from_pylist([], lines.schema)]
             count += len(rows.table)
-            rejected += len(found.problems)
-        if first_fault and rejected > allowed * count:
-            first_fault.add_note(f"{rejected:,} of {count:,} rows are bad, which is more than input.bad_rows allows.")
-            raise first_fault
+            rejected += len(result.problems)
+        if first_error and rejected > allowed * count:
+            first_error.add_note(f"{rejected:,} of {count:,} rows are bad, which is more than input.bad_rows allows.")
+            raise first_error
 
     def schema(self, table: str = "explanations", rows: pa.Schema | None = None) -> pa.Schema:
         """Return the Arrow schema of what `map_batches` yields.
@@ -173,12 +176,13 @@ class Explainer:
         return table_of(table, loaded, identity, loaded.explainer.no_rows()).schema
 
     def _known_columns(self) -> pa.Schema:
+        """Return the types of the job's keys and kept columns, from the published day or the newest input file."""
         spec = self._loaded.input
         if self._columns is not None or not (spec.keys or spec.keep):
             return self._columns or pa.schema([])
-        for place in self._places:
+        for data in self._schema_sources:
             with suppress(OSError, ShapjobsError):
-                source = open_source(place)
+                source = open_source(data)
                 newest = dict(list(all_files(source).items())[-1:])
                 return open_dataset(source, newest).schema(
                     dict.fromkeys(spec.output_columns if spec.keys else spec.keep, "")
@@ -212,12 +216,13 @@ def explain(
     model_keys: any key of the job file's `model` section, such as `features` or `missing`.
     """
     arguments = Arguments(model, fill, background, method, players, interactions, reasons, model_keys)
-    given = UserRows.of(rows, "rows")
-    return _explanation(FromObjects(arguments.with_saved_models()).load(None, given), given, _index_of(rows))
+    user_rows = UserRows.of(rows, "rows")
+    loaded = FromObjects(arguments.with_saved_models()).load(fits=None, rows=user_rows)
+    return _explain_or_raise(loaded, user_rows, _index_of(rows))
 
 
 def _first_row_number() -> int:
-    """Return 0 or, in Spark, a number for the partition's first row as `monotonically_increasing_id` has it."""
+    """Return the number of the first row: 0, or in Spark that of `monotonically_increasing_id` for this partition."""
     task = sys.modules.get("pyspark.taskcontext")
     context = task and task.TaskContext.get()
     return context.partitionId() << 33 if context else 0
@@ -228,9 +233,9 @@ def _index_of(rows: Any) -> Any:
     return getattr(rows, "index", None) if hasattr(rows, "columns") else None
 
 
-def _explanation(loaded: Loaded, rows: UserRows, index: Any) -> Explanation:
-    given = passed(loaded, rows)
-    found = explained(loaded, given)
-    if found.problems:
-        raise bad_row(loaded, given, found)
-    return explanation_of(loaded, given.table, found, index)
+def _explain_or_raise(loaded: Loaded, rows: UserRows, index: Any) -> Explanation:
+    passed_rows = passed(loaded, rows)
+    result = explained(loaded, passed_rows)
+    if result.problems:
+        raise bad_row(loaded, passed_rows, result)
+    return explanation_of(loaded, passed_rows.table, result, index)

@@ -1,4 +1,4 @@
-"""Defines the attributions of some rows, as a notebook wants them."""
+"""Defines `Explanation`, which holds attributions as arrays and converts them for pandas, Arrow and shap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from shapjobs.errors import JobRefused, listed, suggest
 
-_NO_NUMBER = "\u200b"  # an invisible space, after which shap no longer takes the category "3" for a quantity
-_OF_ROWS = ("sample_counts", "stopped_short", "unmatched_shares")
-_AXES = {
+_ZERO_WIDTH_SPACE = "\u200b"  # appended to a category such as "3", so that shap does not take it for a number
+_PER_ROW_FIELDS = ("sample_counts", "stopped_short", "unmatched_shares")
+_AXES = {  # of each array field of an `Explanation`, before any slicing
     **dict.fromkeys(["values", "std_errors"], ("rows", "features", "outputs")),
     **dict.fromkeys(["base_values", "predictions"], ("rows", "outputs")),
     **dict.fromkeys(["interactions", "interaction_std_errors"], ("rows", "features", "features", "outputs")),
-    **dict.fromkeys(_OF_ROWS, ("rows",)),
+    **dict.fromkeys(_PER_ROW_FIELDS, ("rows",)),
 }
 
 
@@ -25,19 +25,19 @@ class Reason(NamedTuple):
     code: str  # from `reasons.codes`, or else the feature's name
     text: str  # what a letter says
     value: float  # in the job's unit
-    close_call: bool  # whether its place is within the sampling error
+    close_call: bool  # whether its rank is within the sampling error
 
 
 class PlayerInputs(NamedTuple):
     """Holds the inputs that a plot shows beside the values."""
 
     numbers: np.ndarray  # (rows, players), with NaN where a value is missing or not known
-    given: Sequence[pa.ChunkedArray | None]  # each player's column. A group has no one value to show
+    given: Sequence[pa.ChunkedArray | None]  # each player's input column, or None for a group or an unknown input
     is_category: np.ndarray  # (players,)
 
 
 class ResultSource(Protocol):
-    """Says where a result's further facts come from, for all of its rows and players."""
+    """Supplies an `Explanation` with its row labels, tables and inputs. Slicing the result does not slice these."""
 
     @property
     def labels(self) -> Any:
@@ -75,8 +75,8 @@ class Explanation:
     model_id: str | None  # None for a model that has no file
     reasons: list[Any] | None  # a list of `Reason` for each row, the worst first. None without a `reasons` section
     _source: ResultSource = field(repr=False)
-    # For each axis that has been sliced, the places that are left of it. A single place means that the axis is gone.
-    _places: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    # For each axis that has been sliced, the original indices that remain. A 0-d array means that the axis is gone.
+    _kept_indices: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,35 +93,39 @@ class Explanation:
     @property
     def _axes(self) -> list[str]:
         """Return the names of the axes that `values` has."""
-        left = [axis for axis in ("rows", "features", "outputs") if np.ndim(self._places.get(axis, [])) == 1]
+        left = [axis for axis in ("rows", "features", "outputs") if np.ndim(self._kept_indices.get(axis, [])) == 1]
         return left[: len(self.shape)]
 
     def __getitem__(self, index: Any) -> "Explanation":
         indices, axes = list(index) if isinstance(index, tuple) else [index], self._axes
-        if dots := [place for place, part in enumerate(indices) if part is Ellipsis]:
+        if dots := [position for position, part in enumerate(indices) if part is Ellipsis]:
             indices[dots[0] : dots[0] + 1] = [slice(None)] * (len(axes) - len(indices) + 1)
         if len(indices) > len(axes):
             raise IndexError(f"this explanation has {len(axes)} axes: {', '.join(axes) or 'none'}.")
         result = self
         for axis, part in zip(axes, indices, strict=False):
-            result = result if isinstance(part, slice) and part == slice(None) else result._along(axis, part)
+            result = result if isinstance(part, slice) and part == slice(None) else result._slice_axis(axis, part)
         return result
 
-    def _along(self, axis: str, index: Any) -> "Explanation":
-        """Slice one axis."""
+    def _slice_axis(self, axis: str, index: Any) -> "Explanation":
+        """Apply `index` to one named axis, in every field that has that axis."""
         axes, size = self._axes, self.shape[self._axes.index(axis)]
         names = {"features": self.features, "outputs": self.outputs}.get(axis, ())
-        places = np.asarray(np.arange(size)[_by_position(index, names, axis)])
-        changes: dict[str, Any] = {"_places": self._places | {axis: self._places.get(axis, np.arange(size))[places]}}
-        for name, its_axes in _AXES.items():
+        chosen = np.asarray(np.arange(size)[_names_to_positions(index, names, axis)])
+        changes: dict[str, Any] = {
+            "_kept_indices": self._kept_indices | {axis: self._kept_indices.get(axis, np.arange(size))[chosen]}
+        }
+        for name, field_axes in _AXES.items():
             changes[name] = getattr(self, name)
-            present = [axis_name for axis_name in its_axes if axis_name in axes] if changes[name] is not None else []
-            for number in reversed([number for number, axis_name in enumerate(present) if axis_name == axis]):
-                changes[name] = np.take(changes[name], places, number)
+            present = [axis_name for axis_name in field_axes if axis_name in axes] if changes[name] is not None else []
+            for dimension in reversed([dimension for dimension, axis_name in enumerate(present) if axis_name == axis]):
+                changes[name] = np.take(changes[name], chosen, dimension)
         if names:
-            changes[axis] = tuple(names[place] for place in places.ravel())
+            changes[axis] = tuple(names[position] for position in chosen.ravel())
         elif self.reasons is not None:
-            changes["reasons"] = [self.reasons[place] for place in places] if places.ndim else self.reasons[places]
+            changes["reasons"] = (
+                [self.reasons[position] for position in chosen] if chosen.ndim else self.reasons[chosen]
+            )
         return replace(self, **changes)
 
     def to_arrow(self, table: str = "explanations") -> pa.Table:
@@ -129,7 +133,7 @@ class Explanation:
 
         It has the job's keys where the rows have them. Otherwise a column `row` gives each row's position.
         """
-        if self._places:
+        if self._kept_indices:
             raise JobRefused("a slice has no tables. Call to_arrow on the whole result, or to_pandas on the slice.")
         return self._source.to_arrow(table)
 
@@ -142,10 +146,10 @@ class Explanation:
         import pandas as pd
 
         if output is not None and ("outputs" in self._axes or str(output) not in self.outputs):
-            _by_position(str(output), self.outputs, "outputs")
-            return self._along("outputs", str(output)).to_pandas()
+            _names_to_positions(str(output), self.outputs, "outputs")
+            return self._slice_axis("outputs", str(output)).to_pandas()
         values = np.reshape(self.values, (-1, len(self.features), len(self.outputs)))
-        rows = np.ravel(self._places.get("rows", np.arange(len(values))))
+        rows = np.ravel(self._kept_indices.get("rows", np.arange(len(values))))
         labels = pd.Index(rows) if self._source.labels is None else self._source.labels[rows]
         lines = values.swapaxes(1, 2).reshape(-1, len(self.features))
         frame = pd.DataFrame(lines, labels.repeat(len(self.outputs)), list(self.features))
@@ -158,8 +162,8 @@ class Explanation:
         import shap
 
         inputs = self._source.inputs()
-        rows = self._places.get("rows", slice(None))
-        features = self._places.get("features", np.arange(len(self.features)))
+        rows = self._kept_indices.get("rows", slice(None))
+        features = self._kept_indices.get("features", np.arange(len(self.features)))
         data, shown = _for_plots(inputs, np.ravel(features))
         data, shown = (array[rows] if features.ndim else array[rows, 0] for array in (data, shown))
         values, base_values = np.asarray(self.values, np.float64), self.base_values
@@ -176,10 +180,10 @@ class Explanation:
         )
 
 
-def _by_position(index: Any, names: Sequence[str], axis: str) -> Any:
+def _names_to_positions(index: Any, names: Sequence[str], axis: str) -> Any:
     """Turn a name, or the names in a list, into positions."""
     if isinstance(index, list):
-        return [_by_position(item, names, axis) for item in index]
+        return [_names_to_positions(item, names, axis) for item in index]
     if not isinstance(index, str):
         return index
     if index not in names:
@@ -189,23 +193,26 @@ def _by_position(index: Any, names: Sequence[str], axis: str) -> Any:
 
 
 def _for_plots(inputs: PlayerInputs, players: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return shap's `data` and `display_data` for some players. shap shades whatever it can read as numbers."""
+    """Return shap's `data` and `display_data` for some players. shap colours whatever it can read as a number."""
     has_categories = inputs.is_category[players].any()
     data = inputs.numbers[:, players].astype(object if has_categories else np.float64)
     shown = np.full(data.shape, "", object)
     for column, player in enumerate(players):
-        if (given := inputs.given[player]) is not None:
-            shown[:, column] = given.to_pandas().astype(object).to_numpy()
+        if (input_column := inputs.given[player]) is not None:
+            shown[:, column] = input_column.to_pandas().astype(object).to_numpy()
         if inputs.is_category[player]:
             data[:, column] = shown[:, column] = _as_labels(shown[:, column])
     return data, shown
 
 
 def _as_labels(values: np.ndarray) -> np.ndarray:
+    """Turn categories into strings that shap cannot read as numbers. A null becomes "missing"."""
     import pandas as pd
 
     codes, levels = pd.factorize(values)
     labels = [str(level).removesuffix(".0") if isinstance(level, float) else str(level) for level in levels]
     are_numbers = pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce").notna()
-    labels = [label + _NO_NUMBER if is_number else label for label, is_number in zip(labels, are_numbers, strict=True)]
+    labels = [
+        label + _ZERO_WIDTH_SPACE if is_number else label for label, is_number in zip(labels, are_numbers, strict=True)
+    ]
     return np.array([*labels, "missing"], object)[codes]

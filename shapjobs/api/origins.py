@@ -1,4 +1,4 @@
-"""Defines what a public explainer is made from. Each origin is self-contained, so that it can be pickled."""
+"""Defines the origins from which a public `Explainer` is loaded. Each is self-contained, so that it can be pickled."""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
@@ -44,16 +44,16 @@ class Loaded(NamedTuple):
     input: InputSettings
     model_id: str | None  # None for a model that has no file
     version: str | None = None
-    takes_own_frames: bool = False  # whether the model gets the user's frame, and not what a night would make of it
-    days: Days | None = None  # of its model, where the job lists several
+    takes_own_frames: bool = False  # whether the model predicts from the caller's frame, and not from a rebuilt one
+    days: Days | None = None  # on which this model applies, if the job lists several models by date
 
 
 @dataclass(frozen=True)
 class FromRecipe:
-    """Describes the origin of an explainer that was made from a job or from a published day."""
+    """Holds a recipe and its frozen files, to load an explainer that was made from a job or a published day."""
 
     recipe: str  # as JSON
-    objects: Mapping[str, bytes]
+    objects: Mapping[str, bytes]  # the frozen files, by hash
     days: Days | None = None
 
     @classmethod
@@ -77,18 +77,19 @@ def loaded_from(prepared: Prepared, days: Days | None) -> Loaded:
 
 @dataclass(frozen=True)
 class FromObjects:
-    """Describes the origin of an explainer that was made from objects in memory."""
+    """Holds the caller's arguments, to load an explainer that was made from objects in memory."""
 
     arguments: Arguments
 
     def load(self, fits: bytes | None, rows: UserRows | None = None) -> Loaded:
         explainer = build(self.arguments, rows, Fits(fits))
-        # `explain` is given its rows, and is over before anything can change.
+        # Only `shapjobs.explain` passes `rows`, and it returns before the caller can change the model.
         explainer.use = Use.ONLINE | Use.MAY_CHANGE if rows is None else Use(0)
         tables: list[RowTable] = [Explanations("nested"), Rejected()]
         tables += [Reasons(explainer.reasons)] if explainer.reasons else []
         tables += [Interactions("all")] if explainer.fill.pairs else []
-        return Loaded(explainer, {table.name: table for table in tables}, InputSettings(), self._model_id(), None, True)
+        by_name = {table.name: table for table in tables}
+        return Loaded(explainer, by_name, InputSettings(), self._model_id(), takes_own_frames=True)
 
     def _model_id(self) -> str | None:
         """Return the `model_id` that a job would give, or None unless each model came from a file."""
@@ -104,7 +105,7 @@ Origin = FromRecipe | FromObjects
 
 
 def prepare_without_input(job: Job, version: str | None) -> Prepared:
-    """Prepare a job's model and fill. The background stands for the input, which is not read."""
+    """Prepare a job's model and fill without reading its input. Any background supplies the columns' types."""
     if bool(job.model.version_column) != bool(version):
         wanted = "Say which with `version`" if job.model.version_column else "Remove `version`"
         raise JobRefused(f"the job has {'several versions' if not version else 'one version'} of its model. {wanted}.")
@@ -113,34 +114,39 @@ def prepare_without_input(job: Job, version: str | None) -> Prepared:
     background = job.of_version(version).fill.background
     if not background:
         examples = _WithoutInput(fill_names=lambda: fill_columns(job.fill))
-        return prepare(job, version, Materials(examples, partial(_made_up_head, job)), lambda _: False, True)
+        materials = Materials(examples, partial(_placeholder_rows, job))
+        return prepare(job, version, materials, is_frozen=lambda _: False, to_freeze=True)
     source = open_source(background)
     materials = Materials.of(open_dataset(source)).with_fill(job.of_version(version), source)
     materials = materials._replace(examples=_WithoutInput(**vars(materials.examples)))
-    return prepare(job, version, materials, lambda _: False, True)
+    return prepare(job, version, materials, is_frozen=lambda _: False, to_freeze=True)
 
 
-def _made_up_head(job: Job, features: Sequence[str], count: int) -> pa.Table:
-    """Make up one row to show the types. Where more are asked for they are to be typical, so it gives none."""
+def _placeholder_rows(job: Job, features: Sequence[str], count: int) -> pa.Table:
+    """Stand in for the input's first `count` rows.
+
+    A request for one row needs only the types, and gets a made-up row. A request for more needs typical values, and
+    gets no rows.
+    """
     return reference_example(job.fill, features)[: 1 if count == 1 else 0]
 
 
 class _WithoutInput(Examples):
-    """Stands for the examples of a job whose input is not read."""
+    """Takes the place of the input's `Examples`, for a job whose input is not read."""
 
     def absent(self, names: Collection[str]) -> set[str]:
-        """Refuse a model that drops columns, since only the input says whether those are players."""
+        """Return the names that the data is known to lack. Refuse the others, since only the input could tell."""
         absent = super().absent(names)
         if unsure := sorted(set(names) - absent):
             raise JobRefused(
-                f"the model drops {listed(unsure)}, and only the job's input says whether they are players. "
+                f"the model drops {listed(unsure)}, and only the job's input says whether they are features. "
                 "List the features in model.features, or use Explainer.from_output."
             )
         return absent
 
 
 def published_recipe(store: Store, date: dt.date | None, version: str | None) -> tuple[FromRecipe, pa.Schema | None]:
-    """Return the recipe of that day or the newest, and the columns of its explanations unless they expired."""
+    """Return the recipe of the day `date`, or of the newest, and its `explanations` schema or None if expired."""
     partition = published_partitions(store, date)[-1]
     manifest = store.manifest(partition)
     assert manifest

@@ -1,4 +1,4 @@
-"""Turn the rows that a caller passes into the table that the explainer takes, and a bad row into its error."""
+"""Turns the rows that a caller passes into the explainer's table, and a row that it rejects into a `BadRow`."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -18,9 +18,11 @@ MOST_TRIED = 200  # columns, in the search for the one that a model raises on
 
 
 class Passed(NamedTuple):
-    table: pa.Table  # with the keys and the kept columns that the rows have
-    frame: Any
-    scored: bool  # whether they have the scores that `must_match` names
+    """Holds a caller's rows in the form that the explainer takes."""
+
+    table: pa.Table  # the columns that the model and the job need, and any keys and kept columns that were passed
+    frame: Any  # the caller's pandas frame if the model is to predict from it, or else None
+    scored: bool  # whether the rows have the score columns that `must_match` names
 
 
 def passed(loaded: Loaded, rows: UserRows) -> Passed:
@@ -41,6 +43,7 @@ def passed(loaded: Loaded, rows: UserRows) -> Passed:
 
 
 def _check_version(loaded: Loaded, table: pa.Table) -> None:
+    """Refuse a row whose version column names another model version. The values 3 and 3.0 are the same."""
     name = loaded.explainer.whole.spec.version_column
     for row, value in enumerate(table[name].to_pylist() if name in table.column_names else ()):
         if str(value).removesuffix(".0") != str(loaded.version).removesuffix(".0"):
@@ -48,7 +51,7 @@ def _check_version(loaded: Loaded, table: pa.Table) -> None:
 
 
 def _check_day(loaded: Loaded, table: pa.Table) -> None:
-    """Refuse a row whose own day is listed for another model."""
+    """Refuse a row that is dated on a day for which the job lists another model."""
     spec = loaded.input
     if not (loaded.days and len(table) and set(spec.day_columns) <= set(table.column_names)):
         return
@@ -63,7 +66,10 @@ def _check_day(loaded: Loaded, table: pa.Table) -> None:
 
 
 def explained(loaded: Loaded, rows: Passed, first: int = 0) -> Explained:
-    """Explain the rows, and turn a fault of one column into a BadRow. `first` is the number of the first row."""
+    """Explain the rows, and raise BadRow for a score that differs or a column of the wrong type.
+
+    `first` is added to the row's index in the error, for a caller that passes several batches.
+    """
     try:
         return loaded.explainer.explain(rows.table, frame=rows.frame, scored=rows.scored)
     except OtherScore as error:
@@ -78,22 +84,25 @@ def explained(loaded: Loaded, rows: Passed, first: int = 0) -> Explained:
 
 def bad_row(loaded: Loaded, rows: Passed, found: Explained, first: int = 0) -> BadRow:
     """Return the error for the first row that could not be explained, with the column that is to blame."""
-    place = min(found.problems)
-    problem, row = found.problems[place], rows.table.slice(place, 1)
+    index = min(found.problems)
+    problem, row = found.problems[index], rows.table.slice(index, 1)
     name = problem.column if problem.column in row.column_names else _column_to_blame(loaded, row)
-    return BadRow(first + place, problem.text, name, row[name][0].as_py() if name else None)
+    return BadRow(first + index, problem.text, name, row[name][0].as_py() if name else None)
 
 
 def _column_to_blame(loaded: Loaded, row: pa.Table) -> str | None:
-    """Find a column without which the row can be explained. Missing and infinite values are tried first."""
+    """Find a column to blame: the row can be explained once a background row's value replaces that column's.
+
+    Columns with missing or infinite values are tried first.
+    """
     explainer = loaded.explainer
     if explainer.sound_row is None:
         return None
     names = sorted(explainer.whole.features, key=lambda name: _is_finite(row[name]))
     for name in names[:MOST_TRIED]:
-        mended = row.set_column(row.column_names.index(name), name, explainer.sound_row[name])
+        repaired = row.set_column(row.column_names.index(name), name, explainer.sound_row[name])
         with suppress(ShapjobsError):
-            if not explainer.explain(mended, scored=False).problems:
+            if not explainer.explain(repaired, scored=False).problems:
                 return name
     return None
 

@@ -1,4 +1,4 @@
-"""Turn the published rows of one game into an `Explanation`."""
+"""Turns published rows that share one model and fill into an `Explanation`, for `shapjobs.load`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,8 +31,8 @@ class ModelDay(NamedTuple):
 
     day: Day
     rows: PublishedRows
-    places: np.ndarray  # of its rows among all that were found in the day
-    found_keys: pa.Array  # of all those
+    places: np.ndarray  # the indices of these rows in `found_keys`
+    found_keys: pa.Array  # the key, as one value, of each row that was found in the day, whatever its model
 
     @property
     def keys(self) -> pa.Table:
@@ -40,6 +40,7 @@ class ModelDay(NamedTuple):
 
 
 def find_rows(wanted: Wanted, day: Day) -> list[ModelDay]:
+    """Find the day's rows that have the wanted keys, and group them by model."""
     runs = day.find_rows(wanted)
     if not runs:
         return []
@@ -49,15 +50,14 @@ def find_rows(wanted: Wanted, day: Day) -> list[ModelDay]:
         by_model.setdefault(rows.model, []).append((rows, np.arange(stop - len(rows), stop)))
     pieces = []
     for model, parts in by_model.items():
-        joined = PublishedRows(
-            model, parts[0][0].recipe, pa.concat_tables(rows.lines for rows, _ in parts), pa.table({}), None
-        )
+        lines = pa.concat_tables(rows.lines for rows, _ in parts)
+        joined = PublishedRows(model, parts[0][0].recipe, lines, segments=pa.table({}), selected=None)
         pieces.append(ModelDay(day, joined, np.concatenate([places for _, places in parts]), found_keys))
     return pieces
 
 
 def refuse_several_games(found: Sequence[tuple[Day, Recipe]], version: str | None) -> None:
-    """Refuse these days' models unless all of them, or all of one version, give values that can be compared."""
+    """Refuse to combine recipes whose values cannot be compared. If `version` is set, check only its recipes."""
     versions = list(dict.fromkeys(filter(None, (recipe.version for _, recipe in found))))
     if found and version is not None and version not in versions:
         raise JobRefused(
@@ -68,7 +68,7 @@ def refuse_several_games(found: Sequence[tuple[Day, Recipe]], version: str | Non
         return
     if version is None and len(versions) > 1:
         raise JobRefused(f"these rows are of several models. Pass one `version`: {listed(versions)}.")
-    stretches = [[found[0]]]
+    stretches = [[found[0]]]  # runs of consecutive days that can be compared
     for day, recipe in found[1:]:
         if not comparable(recipe, stretches[-1][0][1]):
             stretches.append([])
@@ -83,11 +83,13 @@ def refuse_several_games(found: Sequence[tuple[Day, Recipe]], version: str | Non
 
 
 def explanation_of(pieces: list[ModelDay], wanted: Wanted, spec: InputSpec | None, output: str | None) -> Explanation:
+    """Join the pieces into one `Explanation`. With `output`, keep that output and the rows that have it."""
     recipe, newest = pieces[-1].rows.recipe, pieces[-1].rows.lines.slice(0, 1).to_pylist()[0]
     if output is not None and output not in recipe.outputs:
         raise JobRefused(f"there is no output {output!r}. The outputs are {listed(recipe.outputs, 30)}.")
 
     def shaped(arrays: Any) -> np.ndarray:
+        """Join arrays of (rows, outputs, ...), and move the outputs last or drop a single one, as shap does."""
         whole = np.concatenate(list(arrays))
         return np.moveaxis(whole, 1, -1) if len(recipe.outputs) > 1 else whole[:, 0]
 
@@ -110,7 +112,7 @@ def explanation_of(pieces: list[ModelDay], wanted: Wanted, spec: InputSpec | Non
         features=tuple(recipe.players),
         outputs=tuple(recipe.outputs),
         **{name: newest[name] for name in ("scale", "fill", "fill_id", "background_size", "method", "model_id")},
-        reasons=[letter for piece in pieces for letter in _reasons(piece, wanted)] if has_reasons else None,
+        reasons=[of_row for piece in pieces for of_row in _read_reasons(piece, wanted)] if has_reasons else None,
         _source=_Published(pieces, wanted, spec),
     )
     if output is None or len(recipe.outputs) == 1:
@@ -121,23 +123,29 @@ def explanation_of(pieces: list[ModelDay], wanted: Wanted, spec: InputSpec | Non
     return result[~np.isnan(result.predictions)]
 
 
-def _reasons(piece: ModelDay, wanted: Wanted) -> list[list[Reason] | None]:
-    """Return each row's reasons. They are None for a repeated key of which only some rows have any."""
+def _read_reasons(piece: ModelDay, wanted: Wanted) -> list[list[Reason] | None]:
+    """Return a list of reasons for each of the piece's rows.
+
+    The rows of a repeated key take its lists in order. If the key has reasons, but not a list for each of its rows, the
+    lists cannot be assigned and those rows get None.
+    """
     lines, keys = piece.day.find("reasons", wanted), piece.found_keys.to_pylist()
-    letters: dict[bytes, list[list[Reason]]] = {}
+    lists_by_key: dict[bytes, list[list[Reason]]] = {}
     if lines:
         columns = (lines[name].to_pylist() for name in ("rank", *Reason._fields))
-        for key, rank, *facts in zip(spelled(lines.select(piece.day.keys)).to_pylist(), *columns, strict=True):
+        for key, rank, *fields in zip(spelled(lines.select(piece.day.keys)).to_pylist(), *columns, strict=True):
             if rank == 1:
-                letters.setdefault(key, []).append([])
-            letters[key][-1].append(Reason(*facts))
-    in_turn = {key: iter(letters[key]) for key, rows in Counter(keys).items() if len(letters.get(key, ())) == rows}
-    by_row = [next(in_turn[key]) if key in in_turn else None if key in letters else [] for key in keys]
-    return [by_row[place] for place in piece.places]
+                lists_by_key.setdefault(key, []).append([])
+            lists_by_key[key][-1].append(Reason(*fields))
+    assignable = {
+        key: iter(lists_by_key[key]) for key, count in Counter(keys).items() if len(lists_by_key.get(key, ())) == count
+    }
+    by_row = [next(assignable[key]) if key in assignable else None if key in lists_by_key else [] for key in keys]
+    return [by_row[index] for index in piece.places]
 
 
 class _Published:
-    """Reads a result's inputs and other tables when they are asked for."""
+    """Reads the keys, inputs and other tables of a loaded `Explanation`, when they are first needed."""
 
     def __init__(self, pieces: list[ModelDay], wanted: Wanted, spec: InputSpec | None) -> None:
         self._pieces = pieces
@@ -151,6 +159,7 @@ class _Published:
         return keys.set_index([*filter(None, [day]), *(name for name in keys if name != day)]).index
 
     def _with_days(self, tables: list[pa.Table]) -> pa.Table:
+        """Join the tables, one for each piece, and add the date column if the job has days."""
         days = (piece.day.partition for piece in self._pieces)
         dated = [
             table.append_column(day.column, pa.repeat(day.date, len(table))) if day.date else table
@@ -177,29 +186,34 @@ class _Published:
     @cached_property
     def _inputs(self) -> PlayerInputs:
         source, recipe = input_if_there(self._spec) if self._spec else None, self._pieces[-1].rows.recipe
-        found = [inputs_of(source, piece.day, piece.rows.recipe, piece.keys) for piece in self._pieces]
-        categories = {*recipe.categorical, *(name for known in found for name in pandas_categories(known.table.schema))}
-        given = [_column(found, names[0]) if len(names) == 1 else None for names in recipe.players.values()]
-        numbers = np.full((sum(len(known.is_known) for known in found), len(given)), np.nan)
-        is_category = np.zeros(len(given), np.bool_)
-        for player, (names, column) in enumerate(zip(recipe.players.values(), given, strict=True)):
+        by_piece = [inputs_of(source, piece.day, piece.rows.recipe, piece.keys) for piece in self._pieces]
+        categories = {
+            *recipe.categorical,
+            *(name for known in by_piece for name in pandas_categories(known.table.schema)),
+        }
+        columns = [_joined_column(by_piece, names[0]) if len(names) == 1 else None for names in recipe.players.values()]
+        numbers = np.full((sum(len(known.is_known) for known in by_piece), len(columns)), np.nan)
+        is_category = np.zeros(len(columns), np.bool_)
+        for player, (names, column) in enumerate(zip(recipe.players.values(), columns, strict=True)):
             if column is not None and (names[0] in categories or not is_number(column.type)):
                 is_category[player] = True
             elif column is not None:
                 numbers[:, player] = as_numbers(column, names[0])
         missing = recipe.settings["model"].get("missing")
-        return PlayerInputs(np.where(numbers == missing, np.nan, numbers), given, is_category)
+        return PlayerInputs(np.where(numbers == missing, np.nan, numbers), columns, is_category)
 
 
-def _column(found: Sequence[KnownInputs], name: str) -> pa.ChunkedArray | None:
-    """Join one column of several days' inputs. Returns None if no day's are known."""
-    columns = [decoded(known.table[name]) if known.is_known.any() else pa.nulls(len(known.is_known)) for known in found]
+def _joined_column(by_piece: Sequence[KnownInputs], name: str) -> pa.ChunkedArray | None:
+    """Join one input column of several days in a common type, or return None if it is null on all of them."""
+    columns = [
+        decoded(known.table[name]) if known.is_known.any() else pa.nulls(len(known.is_known)) for known in by_piece
+    ]
     types = {column.type for column in columns if column.null_count < len(column)}
     if not types:
         return None
-    kind = types.pop() if len(types) == 1 else pa.float64() if all(map(is_number, types)) else pa.string()
+    common_type = types.pop() if len(types) == 1 else pa.float64() if all(map(is_number, types)) else pa.string()
     cast = (
-        column.cast(kind, safe=False) if column.null_count < len(column) else pa.nulls(len(column), kind)
+        column.cast(common_type, safe=False) if column.null_count < len(column) else pa.nulls(len(column), common_type)
         for column in columns
     )
     return pa.concat_tables(pa.table([column], [name]) for column in cast)[name]

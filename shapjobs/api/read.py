@@ -1,4 +1,4 @@
-"""Defines `shapjobs.read` and `shapjobs.load`: published rows, back in Python."""
+"""Defines `shapjobs.read` and `shapjobs.load`, which read published rows back into Python."""
 
 import datetime as dt
 import os
@@ -40,18 +40,18 @@ def read(
         have been erased or have expired are left out.
     """
     with storage_faults():
-        store, wanted, when = _opened(output_path)[0], _wanted(keys), parsed_as_of(as_of)
+        store, wanted, when = _open_output(output_path)[0], _parse_keys(keys), parsed_as_of(as_of)
         partitions = partitions_in(store, date)
         with_keys = None if columns is None else list(dict.fromkeys([*columns, *wanted]))
-        found = read_table(store, table, partitions, wanted, with_keys, when)
-        lacking = absent_keys(wanted, found)
-        # A key may well have no reasons, so there its explanations must say whether it is known.
+        lines = read_table(store, table, partitions, wanted, with_keys, when)
+        lacking = absent_keys(wanted, lines)
+        # An explained row may have no lines in a table such as `reasons`, so look for such keys in `explanations`.
         if lacking and table != "explanations" and set(lacking) <= _key_names(store, partitions):
             lacking = _never_explained(store, partitions, lacking, when)
         _refuse_absent_keys(store, lacking, _during(date, when))
-    if absent := sorted(set(columns or ()) - set(found.column_names)):
+    if absent := sorted(set(columns or ()) - set(lines.column_names)):
         raise JobRefused(f"the table {table} has no column {absent[0]!r}.")
-    return found if columns is None else found.drop_columns([name for name in wanted if name not in columns])
+    return lines if columns is None else lines.drop_columns([name for name in wanted if name not in columns])
 
 
 def load(
@@ -72,7 +72,7 @@ def load(
     Raises JobRefused if the rows come from different models, fills or players, since those cannot be compared.
     """
     with storage_faults():
-        (store, spec), wanted, when = _opened(job), _wanted(keys), parsed_as_of(as_of)
+        (store, spec), wanted, when = _open_output(job), _parse_keys(keys), parsed_as_of(as_of)
         partitions = partitions_in(store, date)
         version = None if version is None else str(version)
         pieces = [piece for day in read_days(store, partitions, partial(find_rows, wanted), when) for piece in day]
@@ -85,15 +85,15 @@ def load(
         return explanation_of(chosen, wanted, spec, None if output is None else str(output))
 
 
-def _opened(source: JobSource) -> tuple[Store, InputSpec | None]:
-    """Return the output, and the input too if a job is given. A job is a mapping or a file, and an output a folder."""
+def _open_output(source: JobSource) -> tuple[Store, InputSpec | None]:
+    """Return the store, and the job's `input` section if `source` is a job and not an output folder."""
     if isinstance(source, Mapping) or Path(source).is_file() or os.fspath(source).endswith((".yaml", ".yml")):
         job = load_job(source)
         return Store(locate(job.output.path)), job.input
     return Store(locate(source)), None
 
 
-def _wanted(keys: Mapping[str, Any] | None) -> Wanted:
+def _parse_keys(keys: Mapping[str, Any] | None) -> Wanted:
     if not isinstance(keys, Mapping | None):
         raise JobRefused('`keys` maps a column to its values, as in {"id": [7, 61]}.')
     wanted = {name: _as_list(values) for name, values in (keys or {}).items()}
@@ -118,7 +118,7 @@ def _key_columns(pieces: Sequence[ModelDay], wanted: Wanted) -> pa.Table:
 
 
 def _never_explained(store: Store, partitions: Sequence[Partition], keys: Wanted, as_of: AsOf) -> Wanted:
-    """Return those of each column's values that no explained row has."""
+    """Return, for each key column, the wanted values that no explained row has."""
     absent: dict[str, Sequence[Any]] = {}
     for name, values in keys.items():
         explained = read_table(store, "explanations", partitions, {name: values}, [name], as_of)
@@ -132,4 +132,5 @@ def _refuse_absent_keys(store: Store, absent: Wanted, during: str) -> None:
 
 
 def _during(period: object, as_of: AsOf) -> str:
+    """Return the end of a message that names the period and the `as_of`, if there are any."""
     return (f" in {period}" if period else "") + as_of_in_words(as_of)

@@ -1,4 +1,4 @@
-"""Turn the explainer's arrays into the `Explanation` that a caller gets, or into the night's tables."""
+"""Turns the explainer's arrays into the `Explanation` that a caller gets, or into the nightly job's tables."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from shapjobs.output.tables.inputs import InputsTable
 
 
 class _Source:
-    """Makes a result's tables and plots when they are asked for. A pickle gets them ready made, as a `_Made`."""
+    """Makes a result's tables and plot inputs when they are needed. It pickles as a `_Made`, without the model."""
 
     def __init__(self, loaded: Loaded, rows: pa.Table, explained: Explained, index: Any) -> None:
         self._loaded = loaded
@@ -32,18 +32,23 @@ class _Source:
     def inputs(self) -> PlayerInputs:
         explainer, table = self._loaded.explainer, self._explained.table
         model, players = explainer.model, explainer.fill.players
-        column = np.unique(players.of, return_index=True)[1]
+        first_feature = np.unique(players.of, return_index=True)[1]
         is_alone = np.bincount(players.of) == 1
-        given = [table[model.features[place]] if alone else None for place, alone in zip(column, is_alone, strict=True)]
+        columns = [
+            table[model.features[feature]] if alone else None
+            for feature, alone in zip(first_feature, is_alone, strict=True)
+        ]
         rows = model.encoder.encode(table, explainer.fill.rows)
-        numbers = np.where(is_alone, rows.values[:, column], np.nan)
-        return PlayerInputs(numbers, given, is_alone & model.encoder.is_categorical(rows)[column])
+        numbers = np.where(is_alone, rows.values[:, first_feature], np.nan)
+        return PlayerInputs(numbers, columns, is_alone & model.encoder.is_categorical(rows)[first_feature])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Made, ({name: self.to_arrow(name) for name in self._loaded.tables}, self.inputs(), self.labels)
 
 
 class _Made(NamedTuple):
+    """Stands in for a `_Source` after pickling, with all of its tables and inputs computed beforehand."""
+
     tables: dict[str, pa.Table]
     made_inputs: PlayerInputs
     labels: Any
@@ -56,6 +61,7 @@ class _Made(NamedTuple):
 
 
 def _reasons(codes: ReasonCodes, ranked: RankedReasons) -> list[list[Reason]]:
+    """Group the ranked reasons into a list for each row."""
     by_row: list[list[Reason]] = [[] for _ in ranked.selected]
     columns = (column.tolist() for column in (ranked.row, ranked.code, ranked.text, ranked.value, ranked.close_call))
     for row, code, text, value, close_call in zip(*columns, strict=True):
@@ -73,6 +79,7 @@ def explanation_of(loaded: Loaded, rows: pa.Table, explained: Explained, index: 
         return np.moveaxis(array, 1, -1) if len(model.reported_outputs) > 1 else array[:, 0]
 
     def square(pairs: np.ndarray) -> np.ndarray:
+        """Spread (rows, outputs, pairs), in upper-triangle order, into symmetric matrices."""
         matrix = np.zeros((*pairs.shape[:2], count, count), pairs.dtype)
         first, second = np.triu_indices(count, 1)
         matrix[..., first, second] = matrix[..., second, first] = pairs
@@ -107,20 +114,22 @@ def explanation_of(loaded: Loaded, rows: pa.Table, explained: Explained, index: 
 
 
 def table_of(name: str, loaded: Loaded, rows: pa.Table, explained: Explained, first: int = 0) -> pa.Table:
-    """Return explained rows as one of the night's tables.
+    """Return explained rows as the nightly job's table of this name.
 
-    Without the job's keys, a column `row` counts from `first`.
+    If the rows lack the job's keys, a column `row` counts from `first`.
     """
     if name not in loaded.tables:
         raise JobRefused(f"this explainer has no table {name!r}, only {listed(loaded.tables)}.")
     spec = loaded.input
-    present = {column: shown for column, shown in spec.output_columns.items() if column in rows.column_names}
+    present = {
+        column: output_name for column, output_name in spec.output_columns.items() if column in rows.column_names
+    }
     if spec.keys and spec.output_keys.keys() <= present.keys():
         keys, kept = renamed(rows, spec.output_keys), renamed(rows, present)
     else:
         keys = kept = pa.table({"row": np.arange(first, first + len(rows))})
-        for column, shown in present.items():
-            kept = kept.append_column(shown, renamed(rows, {column: shown})[shown])
+        for column, output_name in present.items():
+            kept = kept.append_column(output_name, renamed(rows, {column: output_name})[output_name])
     batch = Batch.of(
         explained,
         Provenance.of(loaded.explainer, loaded.model_id, None),
@@ -134,6 +143,7 @@ def table_of(name: str, loaded: Loaded, rows: pa.Table, explained: Explained, fi
 
 
 def _features(loaded: Loaded, rows: pa.Table, explained: Explained) -> pa.Table:
-    if not len(explained.kept):  # the rows that only show a schema have no features
+    """Return the explained rows' input columns, for the table `inputs`."""
+    if not len(explained.kept):  # `Explainer.schema` passes an empty table that lacks the features
         return pa.table({})
     return unwrapped(rows.select(loaded.explainer.whole.features)).take(explained.kept)

@@ -41,6 +41,7 @@ def run(
 
 
 def request_for(date: dt.date | str | None, to: dt.date | str | None, force: bool, only: str | None = None) -> Request:
+    """Check the arguments of `run`, and return them as the pipeline's `Request`."""
     if to and not date:
         raise JobRefused("`to` needs a first `date`.")
     if only not in (None, "reasons") or (only and not to):
@@ -49,6 +50,7 @@ def request_for(date: dt.date | str | None, to: dt.date | str | None, force: boo
 
 
 def run_for(caller: Caller, job: Job, request: Request, prefect: bool | None) -> RunResult:
+    """Run a loaded job through Prefect or directly. If `prefect` is None, use Prefect where its API is configured."""
     if prefect or (prefect is None and prefect_configured()):
         from shapjobs.flows.explain import run_through_prefect
 
@@ -57,25 +59,25 @@ def run_for(caller: Caller, job: Job, request: Request, prefect: bool | None) ->
 
 
 def prefect_configured() -> bool:
-    """Look where Prefect would for its API's address, since importing Prefect to ask takes 1.5 s."""
-    settings = {name.upper(): value or "" for name, value in _dotenv().items()} | dict(os.environ)
+    """Say whether a Prefect API is configured. It reads Prefect's settings itself, to save an import of 1.5 s."""
+    settings = {name.upper(): value or "" for name, value in _read_dotenv().items()} | dict(os.environ)
     if "PREFECT_API_URL" in settings:
         return bool(settings["PREFECT_API_URL"])
     home = Path(settings.get("PREFECT_HOME", "~/.prefect")).expanduser()
-    saved = _toml(Path(settings.get("PREFECT_PROFILES_PATH", home / "profiles.toml")))
+    saved = _read_toml(Path(settings.get("PREFECT_PROFILES_PATH", home / "profiles.toml")))
     profile = saved.get("profiles", {}).get(settings.get("PREFECT_PROFILE", saved.get("active")), {})
-    projects = _toml(Path("prefect.toml")), _toml(Path("pyproject.toml")).get("tool", {}).get("prefect", {})
-    return bool(profile.get("PREFECT_API_URL") or any(found.get("api", {}).get("url") for found in projects))
+    projects = _read_toml(Path("prefect.toml")), _read_toml(Path("pyproject.toml")).get("tool", {}).get("prefect", {})
+    return bool(profile.get("PREFECT_API_URL") or any(project.get("api", {}).get("url") for project in projects))
 
 
-def _dotenv() -> dict[str, str | None]:
+def _read_dotenv() -> dict[str, str | None]:
     try:
         return dotenv_values(".env", encoding="utf-8-sig")
-    except (OSError, ValueError):  # it may be another program's
+    except (OSError, ValueError):  # the file may belong to another program
         return {}
 
 
-def _toml(path: Path) -> dict[str, Any]:
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text())
     except (OSError, ValueError):
