@@ -1,4 +1,4 @@
-"""Holds the command line: arguments in, text out. Start at this file, which has the commands.
+"""Implements the command line. This file has the commands, and the modules beside it print their results.
 
 Each command imports what it needs, so that --help is quick.
 """
@@ -28,7 +28,7 @@ Output = Annotated[
     str | None,
     typer.Option(help="The class or target of a model with several. The default is reasons.output, or else the last."),
 ]
-_owns_process = False  # another program may call `dispatch`
+_owns_process = False  # set by `main`. Another program may call `dispatch`, and its process must not be forked
 
 app = typer.Typer(
     help="SHAP values for every prediction in a table. Start with `shapjobs demo` or `shapjobs init`.",
@@ -55,7 +55,7 @@ def demo(
     run(job, prefect=prefect, as_json=as_json)
     log("Writing the report")
     if as_json:
-        log(f"Report: {_report(job)}")
+        log(f"Report: {_write_report(job)}")
     else:
         report(job)
 
@@ -202,13 +202,13 @@ def show(
     from shapjobs.reports.show import look_up
 
     loaded = load_job(job)
-    asked = _store(loaded.output.path), loaded.input, key, as_date(date), parsed_as_of(as_of), output
+    arguments = _open_store(loaded.output.path), loaded.input, key, as_date(date), parsed_as_of(as_of), output
     if history:
         from shapjobs.reports.key_history import key_history
 
-        days = key_history(*asked)
+        days = key_history(*arguments)
         return say_json({"history": days}) if as_json else show_history(days, top)
-    shown = look_up(*asked)
+    shown = look_up(*arguments)
     return say_json(shown) if as_json else show_rows(shown, top)
 
 
@@ -217,11 +217,11 @@ def report(job: JobFile, date: Date = None, output: Output = None, as_json: Json
     """Write report.html in the output folder, for the newest day and those before it."""
     from shapjobs.cli.terminal import say, say_json
 
-    page = _report(job, date, output)
+    page = _write_report(job, date, output)
     return say_json({"report": page}) if as_json else say(f"Report: {page}")
 
 
-def _report(job: Path, date: str | None = None, output: str | None = None) -> str:
+def _write_report(job: Path, date: str | None = None, output: str | None = None) -> str:
     from shapjobs.common.partition import as_date
     from shapjobs.config.load import load_job
     from shapjobs.reports.pages import write_report
@@ -251,9 +251,9 @@ def diff(
     from shapjobs.reports.diff import split
 
     loaded = load_job(job)
-    found = split.diff(loaded, a, b, segment=segment, against=against, output=output)
-    page = pages.write_diff(loaded, found)
-    return say_json(found) if as_json else show_diff(found, top, str(page))
+    result = split.diff(loaded, a, b, segment=segment, against=against, output=output)
+    page = pages.write_diff(loaded, result)
+    return say_json(result) if as_json else show_diff(result, top, str(page))
 
 
 @app.command()
@@ -311,7 +311,7 @@ def schema() -> None:
     say_json(job_schema())
 
 
-def _store(path: str) -> Any:
+def _open_store(path: str) -> Any:
     from shapjobs.output.store.layout import Store
     from shapjobs.storage.locate import locate
 
@@ -329,6 +329,7 @@ def main() -> None:
 
 
 def dispatch(arguments: list[str]) -> None:
+    """Run one command. An expected failure is printed as a message, and ends the process with its exit status."""
     try:
         with showing_notices(), storage_faults():
             app(arguments, prog_name="shapjobs")

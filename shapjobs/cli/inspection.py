@@ -1,4 +1,4 @@
-"""Finds what `init` can learn of a model and of a data set's days. The job file says so, and its owner decides."""
+"""Inspects a model and a data set, so that `init` can propose the job's `model` section and its date columns."""
 
 import re
 from collections.abc import Collection
@@ -23,26 +23,29 @@ from shapjobs.sources.reader import head
 from shapjobs.sources.registry import open_source
 
 SAMPLE_ROWS = 1000
+# Patterns for the name of the column that dates a row, the likeliest first, and for names of other kinds of date.
 _LIKELY = ("scor|predict|infer", "^(date|day|dt|ds)$", "event|creat|request", "date|time|day|_at$|^ts$|_ts$")
 _UNLIKELY = r"(?i)birth|dob|expir|due|open|since"
 
 
 @dataclass(frozen=True)
 class ModelFacts:
+    """Holds what `init` has learnt about a model, for the job file's template."""
+
     spec: ModelSpec
     features: tuple[str, ...] = ()  # empty if the model stores no names
     files: tuple[str, ...] = ()
-    other_output: str = "probability"  # than raw, that may suit it
+    other_output: str = "probability"  # a value of model.output, other than raw, to suggest
     scored_class: str | None = None
     outputs: tuple[str, ...] = ()
-    stopped_early: bool = False  # and its file does not say which rounds count
-    sentinel: str | None = None  # why a number may have meant `missing` in training
+    stopped_early: bool = False  # whether training stopped early, and the file does not say which rounds to use
+    sentinel: str | None = None  # the evidence that a number may have meant `missing` in training
 
 
 def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> ModelFacts:
-    """Load a model, and give a provisional answer to each question that it raises, so that the next is found."""
+    """Load a model and return its facts. If loading needs a missing setting, guess the setting and try again."""
 
-    def again(**keys: object) -> ModelFacts:
+    def retry_with(**keys: object) -> ModelFacts:
         return inspect(spec.model_copy(update=keys), dataset, background)
 
     try:
@@ -50,11 +53,11 @@ def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> Model
     except NamelessModel:
         return ModelFacts(spec, files=tuple(spec.files))
     except UnknownLevels as error:
-        return again(categories=dict.fromkeys(error.features, "codes"))
+        return retry_with(categories=dict.fromkeys(error.features, "codes"))
     except UnknownRounds:
-        return replace(again(iterations="best"), stopped_early=True)
+        return replace(retry_with(iterations="best"), stopped_early=True)
     except UnlistedFile as error:
-        return again(files=[*spec.files, error.name])
+        return retry_with(files=[*spec.files, error.name])
     except JobRefused as error:
         raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
     dataset.schema(dict.fromkeys(model.features, "the model takes"))
@@ -65,11 +68,13 @@ def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> Model
         other_output="probability" if model.has_probability else "response",
         scored_class=model.scored_class,
         outputs=model.outputs,
-        sentinel=_sentinel(model, dataset, background),
+        sentinel=_sentinel_evidence(model, dataset, background),
     )
 
 
-def _sentinel(model: Model, dataset: Dataset, background: Data | None) -> str | None:
+def _sentinel_evidence(model: Model, dataset: Dataset, background: Data | None) -> str | None:
+    """Return the evidence that a number such as -999 meant "missing" in training, or None if there is none."""
+
     def typical_rows() -> pa.Table:
         rows = open_dataset(open_source(background)) if background else dataset
         return head(rows, rows.schema(dict.fromkeys(model.features, "the model takes")), TYPICAL_ROWS)
@@ -78,23 +83,27 @@ def _sentinel(model: Model, dataset: Dataset, background: Data | None) -> str | 
         model.check_assumptions(typical_rows)
     except UnknownSentinel as error:
         return error.evidence
-    except JobRefused:  # `plan` reports what else is wrong with the rows, once the job is whole
+    except JobRefused:  # `plan` reports what else is wrong with the rows, once the job file is complete
         pass
     return None
 
 
 def propose_days(dataset: Dataset, features: Collection[str]) -> tuple[str | None, list[str], str]:
-    """Return the `date_column`, the `date_from`, and whether that holds "zoned" or "zoneless" times."""
+    """Guess where each row's day comes from: a date folder, or else the likeliest columns that hold dates.
+
+    Return the job's `date_column`, its `date_from`, and the kind of times in `date_from`: "zoned", "zoneless", or "" if
+    there are no times of day.
+    """
     first = dataset.files[0].name
     folders = dataset.source.folders(first)
-    named = [column for column in folders if partition_date(first, column)]
-    if named:
-        return named[0], [], ""
-    in_folders = _calendar(folders)
+    date_folders = [column for column in folders if partition_date(first, column)]
+    if date_folders:
+        return date_folders[0], [], ""
+    in_folders = _year_month_day(folders)
     others = [
         name for name in dataset.columns if (name in folders or name not in features) and not re.search(_UNLIKELY, name)
     ]
-    for columns in [in_folders, *([name] for name in sorted(others, key=_rank)), _calendar(dataset.columns)]:
+    for columns in [in_folders, *([name] for name in sorted(others, key=_name_rank)), _year_month_day(dataset.columns)]:
         with suppress(JobRefused):
             if columns and _holds_days(
                 sample := head(dataset, dataset.schema(dict.fromkeys(columns, "")), SAMPLE_ROWS)
@@ -104,20 +113,22 @@ def propose_days(dataset: Dataset, features: Collection[str]) -> tuple[str | Non
     return None, [], ""
 
 
-def _calendar(names: Collection[str]) -> list[str]:
+def _year_month_day(names: Collection[str]) -> list[str]:
+    """Return the names of the columns year, month and day, in any case, or none unless all three are there."""
     by_case = {name.casefold(): name for name in names}
     found = [by_case[part] for part in ("year", "month", "day") if part in by_case]
     return found if len(found) == 3 else []
 
 
-def _rank(name: str) -> int:
-    return next((place for place, sign in enumerate(_LIKELY) if re.search(sign, name.casefold())), len(_LIKELY))
+def _name_rank(name: str) -> int:
+    """Return the index of the first pattern in `_LIKELY` that a name matches, or their count if it matches none."""
+    return next((rank for rank, pattern in enumerate(_LIKELY) if re.search(pattern, name.casefold())), len(_LIKELY))
 
 
 def _holds_days(sample: pa.Table) -> bool:
-    """Say whether columns hold days. An id can look like 20130101, so numbers and text need a telling name."""
+    """Say whether most rows give a date. An id can look like 20130101, so a lone number or text needs a likely name."""
     field = sample.field(0)
-    if sample.num_columns == 1 and not pa.types.is_temporal(field.type) and _rank(field.name) == len(_LIKELY):
+    if sample.num_columns == 1 and not pa.types.is_temporal(field.type) and _name_rank(field.name) == len(_LIKELY):
         return False
     return 2 * (DayRule(tuple(sample.column_names)).days(sample.columns) != NO_DAY).sum() > len(sample)
 

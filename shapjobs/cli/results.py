@@ -1,4 +1,4 @@
-"""Plans and finished runs, as text."""
+"""Prints the results of `plan`, `run`, `backfill`, `status`, `verify` and `forget`, as text or JSON."""
 
 from shapjobs.cli.terminal import say, say_fields, say_json
 from shapjobs.common.text import fill_in_words, size_in_words
@@ -25,11 +25,11 @@ def show_plan(plan: Outline, as_json: bool) -> None:
     say_fields(
         {
             "model": f"{plan.model_format}{rounds}, {plan.features} features{grouped}, {outputs}",
-            "score": plan.scored_class and _meaning(plan),
-            "reasons": plan.adverse and _reasons(plan),
+            "score": plan.scored_class and _score_in_words(plan),
+            "reasons": plan.adverse and _reasons_in_words(plan),
             "on trial": plan.reasons and f"of the first {plan.tried_rows:,} rows, {plan.reasons.in_words}",
             "no code": plan.uncoded and f"{listed(plan.uncoded)} would go by name",
-            "models": _models(plan.models),
+            "models": _models_in_words(plan.models),
             "snapshot": plan.snapshot,
             "fill": f"{plan.fill} ({plan.fill_id}): {fill_in_words(plan.fill, plan.background_size)}",
             "method": f"{plan.method}: {plan.method_reason}",
@@ -44,21 +44,21 @@ def show_plan(plan: Outline, as_json: bool) -> None:
             else "none from sampling",
             "background": plan.stability and plan.stability.in_words,
             "output": f"about {plan.output_bytes / 1e6:,.1f} MB in {plan.output}{pairs}",
-            "time": plan.shards and _time(plan),
-            "storage": plan.shards and plan.requests and _storage(plan),
+            "time": plan.shards and _time_in_words(plan),
+            "storage": plan.shards and plan.requests and _storage_in_words(plan),
         }
     )
     _show_days(plan.days)
     say(*(f"Warning: {warning}" for warning in plan.warnings))
 
 
-def _models(names: list[str]) -> str:
+def _models_in_words(names: list[str]) -> str:
     if len(names) <= LISTED_MODELS:
         return ", ".join(names)
     return f"{len(names):,} versions, such as {', '.join(names[:3])}; the fill and the method shown are the first one's"
 
 
-def _time(plan: Outline) -> str:
+def _time_in_words(plan: Outline) -> str:
     assumed = " (assumed, since the cluster shows none)" if plan.workers_are_assumed else ""
     return (
         f"about {plan.explaining_seconds:,.0f} s of explaining on {plan.workers:,} worker thread(s){assumed}, and "
@@ -66,24 +66,24 @@ def _time(plan: Outline) -> str:
     )
 
 
-def _storage(plan: Outline) -> str:
+def _storage_in_words(plan: Outline) -> str:
     return (
         f"about {plan.requests:,} requests; at most {size_in_words(plan.input_bytes)} of input; "
         f"{size_in_words(plan.copied_bytes)} copied within the store"
     )
 
 
-def _meaning(plan: Outline) -> str:
+def _score_in_words(plan: Outline) -> str:
     degree = "more" if plan.rises_with_class else "less"
     return f"a higher score means that the class {plan.scored_class!r} is {degree} likely"
 
 
-def _reasons(plan: Outline) -> str:
-    said = f"what makes a row's score {plan.adverse}"
+def _reasons_in_words(plan: Outline) -> str:
+    phrase = f"what makes a row's score {plan.adverse}"
     if not plan.scored_class:
-        return said
-    towards = (plan.adverse == "higher") == plan.rises_with_class
-    return f"{said}, and so the class {plan.scored_class!r} {'more' if towards else 'less'} likely"
+        return phrase
+    is_more_likely = (plan.adverse == "higher") == plan.rises_with_class
+    return f"{phrase}, and so the class {plan.scored_class!r} {'more' if is_more_likely else 'less'} likely"
 
 
 def show_run(result: RunResult, as_json: bool) -> None:
@@ -109,7 +109,7 @@ def show_run(result: RunResult, as_json: bool) -> None:
             "top features": ", ".join(f"{name} {size:.3g}" for name, size in result.top_features.items()),
             "drift": result.days[0].date and alerts_in_words(result.reported),
             "snapshot": result.snapshot,
-            "models": _models(result.models),
+            "models": _models_in_words(result.models),
             "output": result.output,
             "mirror": result.mirror,
         }
@@ -130,14 +130,16 @@ def show_status(status: Status, as_json: bool) -> None:
 
 
 def _show_replaced(status: Status) -> None:
-    """List what was replaced, but not each day's drift, which is redone whenever its baseline changes."""
+    """List the replacements of published tables, but not of `drift` or `scores` alone, which follow the baseline."""
     if not status.replaced:
         return
     say(f"Replaced, and kept for --as-of: {size_in_words(status.replaced_bytes)} in all.")
-    listed = sorted((old for old in status.replaced if set(old.tables) - {"drift", "scores"}), key=lambda old: old.at)
-    if len(listed) > LISTED_REPLACEMENTS:
-        say(f"  The last {LISTED_REPLACEMENTS} of {len(listed):,}; --json has them all.")
-    for old in listed[-LISTED_REPLACEMENTS:]:
+    replacements = sorted(
+        (old for old in status.replaced if set(old.tables) - {"drift", "scores"}), key=lambda old: old.at
+    )
+    if len(replacements) > LISTED_REPLACEMENTS:
+        say(f"  The last {LISTED_REPLACEMENTS} of {len(replacements):,}; --json has them all.")
+    for old in replacements[-LISTED_REPLACEMENTS:]:
         what = f"{old.rows:,} rows" if "explanations" in old.tables else " and ".join(old.tables)
         time = old.at.isoformat(timespec="seconds")
         say(f"  {old.date or 'all rows'}  {what}, {size_in_words(old.bytes)}, replaced at {time}: {old.why}")
@@ -187,11 +189,12 @@ def _say_forgotten(done: Forgotten) -> None:
 
 
 def _show_days(days: list[DayResult]) -> None:
+    """Print a line for each stretch of consecutive days that are in the same state."""
     lines = {}
     for span, day in stretches(days):
         counts = {"rows": day.rows, "waiting for a label": day.waiting}
-        said = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        rows = f" ({said})" if said else ""
+        counts_text = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        rows = f" ({counts_text})" if counts_text else ""
         state = "missing from the output" if day.state == State.MISSING else day.state
         lines[span] = f"{state}: {day.reason}{rows}"
     say_fields(lines)

@@ -19,7 +19,7 @@ from shapjobs.pipeline.result import RunResult, alerts_in_words
 def run_and_report(
     job: Path, request: Request, prefect: bool, fail_on_drift: bool, as_json: bool, may_fork: bool
 ) -> None:
-    """Run a job and print its result. `may_fork` says that the process is the command's own."""
+    """Run a job and print its result. Pass `may_fork` only if the command line owns the process."""
 
     def report(result: RunResult) -> None:
         progress_bar.close()
@@ -29,11 +29,12 @@ def run_and_report(
     loaded = load_job_to_run(job)
     if may_fork:
         forks.start_server_for(loaded)
-    # A failure is one message here; Prefect's API still gets the flow's whole log.
+    # Keep Prefect off the console, so that a failure is one message. Its API still gets the flow's whole log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     with ExitStack() as progress_bar:
         caller = Caller(progress_bar.enter_context(showing_progress()), report)
         result = run_for(caller, loaded, request, prefect or None)
-    named = [day for day in result.days if day.alerts] if request.first else []  # also where nothing had to be redone
-    if fail_on_drift and (drifted := named or result.drifted):
+    # A day that was asked for by date counts even if it did not have to be redone.
+    requested = [day for day in result.days if day.alerts] if request.first else []
+    if fail_on_drift and (drifted := requested or result.drifted):
         raise DriftAlerted(f"the tables are published, but drift alerted: {alerts_in_words(drifted)}")

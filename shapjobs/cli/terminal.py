@@ -1,4 +1,4 @@
-"""Print to the terminal. Names and values from users' files may hold escapes, so those are spelled out."""
+"""Prints to the terminal. Control characters are shown escaped, since names and values come from users' files."""
 
 import dataclasses
 import datetime as dt
@@ -29,7 +29,7 @@ def say_fields(fields: Mapping[str, object]) -> None:
 
 
 def say_json(result: Any) -> None:
-    """Print a result as JSON. That has no NaN or infinity, so those are written as text."""
+    """Print a result as JSON. NaN and infinity, which JSON lacks, are written as strings."""
     print(json.dumps(json.loads(json.dumps(result, default=_jsonable), parse_constant=str), indent=2))
 
 
@@ -43,14 +43,14 @@ class _Lines(logging.Handler):
 
 
 def showing_notices() -> AbstractContextManager[None]:
-    """Show the notices, as every command does."""
+    """Print the log's notices, which every command shows even without --verbose."""
     handler = _Lines()
     handler.addFilter(lambda record: record.name == notices.name)
     return logging_to(handler)
 
 
 def showing_log() -> AbstractContextManager[None]:
-    """Show the rest of the log too."""
+    """Print the log's other records, for --verbose."""
     handler = _Lines()
     handler.addFilter(lambda record: record.name != notices.name)
     return logging_to(handler)
@@ -68,7 +68,9 @@ class _Pace:
     """Describes the progress, with its rate and the time that is left."""
 
     def __init__(self) -> None:
-        self._first: tuple[float, int] | None = None  # rows that an earlier run finished do not count
+        self._first: tuple[float, int] | None = (
+            None  # the time and row count at the first call. A resumed run starts above 0
+        )
 
     def describe(self, done: int, total: int) -> str:
         self._first = self._first or (time.monotonic(), done)
@@ -83,18 +85,18 @@ class _Pace:
 
 @contextmanager
 def showing_progress() -> Iterator[Callable[[int, int], None]]:
-    """Give a function that shows progress: as a bar on a terminal, and as log lines anywhere else."""
+    """Yield a function of (done, total) that shows progress: as a bar on a terminal, or else as log lines."""
     pace = _Pace()
-    next_line = 0.0
+    next_log_time = 0.0
 
     def to_log(done: int, total: int) -> None:
-        nonlocal next_line
-        if time.monotonic() >= next_line or done == total:
+        nonlocal next_log_time
+        if time.monotonic() >= next_log_time or done == total:
             log(pace.describe(done, total))
-            next_line = time.monotonic() + LOG_EVERY_SECONDS
+            next_log_time = time.monotonic() + LOG_EVERY_SECONDS
 
     def to_bar(done: int, total: int) -> None:
-        bar.update(line, completed=done, total=total, description=pace.describe(done, total))
+        bar.update(task, completed=done, total=total, description=pace.describe(done, total))
 
     with ExitStack() as stack:
         if sys.stderr.isatty():
@@ -103,5 +105,5 @@ def showing_progress() -> Iterator[Callable[[int, int], None]]:
 
             columns = SpinnerColumn(), BarColumn(bar_width=20), TextColumn("{task.description}")
             bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
-            line = bar.add_task("planning", total=None)
+            task = bar.add_task("planning", total=None)
         yield to_bar if sys.stderr.isatty() else to_log

@@ -1,4 +1,4 @@
-"""Writes one row's waterfall, and fills side by side, as text."""
+"""Prints the results of `show`, `diff` and `compare` as text."""
 
 import sys
 from dataclasses import replace
@@ -15,7 +15,7 @@ from shapjobs.common.text import brief, fill_in_words, in_unit, printable, unit
 from shapjobs.reports.rows import Row, WaterfallStep, steps, title
 from shapjobs.reports.show import Shown
 
-if TYPE_CHECKING:  # they load the solvers, which `show` has no time for
+if TYPE_CHECKING:  # importing these loads the solvers, which would slow `show` down
     from shapjobs.reports.compare import Comparison
     from shapjobs.reports.diff.split import Diff
     from shapjobs.reports.key_history import KeyDay, Move
@@ -34,25 +34,25 @@ def show_rows(shown: Shown, top: int) -> None:
         _print(_waterfall(("base value", row.base_value), ("prediction", row.prediction), steps(row, top)))
         say(
             *(
-                _reason(reason, row.scale) + _if_absent(reason, row)
+                _reason_in_words(reason, row.scale) + _zero_input_note(reason, row)
                 for reason in shown.reasons
                 if reason["row"] == position
             )
         )
     if unplaced := [reason for reason in shown.reasons if reason["row"] is None]:
         say("These reasons were published for some of the key's rows:")
-        say(*(_reason(reason, shown.rows[0].scale) for reason in unplaced))
+        say(*(_reason_in_words(reason, shown.rows[0].scale) for reason in unplaced))
     if shown.replaced:
         say(shown.replaced)
 
 
-def _if_absent(reason: dict[str, Any], row: Row) -> str:
+def _zero_input_note(reason: dict[str, Any], row: Row) -> str:
     """Point out a reason whose input is 0, since the bare name of a word or a category suggests the opposite."""
     is_zero = row.has_inputs and any(share.feature == reason["code"] and share.input == 0 for share in row.attributions)
     return " (its input is 0)" if is_zero else ""
 
 
-def _reason(reason: dict[str, Any], scale: str) -> str:
+def _reason_in_words(reason: dict[str, Any], scale: str) -> str:
     name = reason["code"] if reason["text"] == reason["code"] else f"{reason['code']} {reason['text']}"
     amount = in_unit(f"{reason['value']:+.3g}", scale)
     return f"  reason {reason['rank']}: {name}, {amount}" + (" (a close call)" if reason["close_call"] else "")
@@ -67,22 +67,25 @@ def show_history(days: list["KeyDay"], top: int) -> None:
         for day in of_output:
             change = "" if day.change is None else f"{day.change:+.4g}"
             table.add_row(
-                str(day.row.date or ""), f"{day.row.prediction:.5g}", change, Text(_moves(day, min(top, MOVES)))
+                str(day.row.date or ""),
+                f"{day.row.prediction:.5g}",
+                change,
+                Text(_moves_in_words(day, min(top, MOVES))),
             )
         _print(table)
 
 
-def _moves(day: "KeyDay", most: int) -> str:
-    said = [_move(move) for move in day.moves[:most]]
+def _moves_in_words(day: "KeyDay", most: int) -> str:
+    phrases = [_move_in_words(move) for move in day.moves[:most]]
     rest = day.moves[most:]
     if rest:
-        said.append(f"{len(rest)} others {sum(move.change for move in rest):+.2g}")
+        phrases.append(f"{len(rest)} others {sum(move.change for move in rest):+.2g}")
     if day.base_change:
-        said.append(f"the base value {day.base_change:+.3g}")
-    return "; ".join([*said, *([day.note] if day.note else [])]) or ("" if day.change is None else "nothing")
+        phrases.append(f"the base value {day.base_change:+.3g}")
+    return "; ".join([*phrases, *([day.note] if day.note else [])]) or ("" if day.change is None else "nothing")
 
 
-def _move(move: "Move") -> str:
+def _move_in_words(move: "Move") -> str:
     error = f" ± {1.96 * move.std_error:.2g}" if move.std_error else ""
     before = brief(move.before, 16)
     after = brief(move.after, 16)
@@ -104,10 +107,10 @@ def show_diff(diff: "Diff", top: int, page: str) -> None:
     if diff.has_model_change:
         parts.append(("the change of model", diff.model_change, diff.model_change_std_error))
     starts = accumulate((value for _, value, _ in parts), initial=a.mean)
-    found = [
+    diff_steps = [
         WaterfallStep(label, start, value, error) for (label, value, error), start in zip(parts, starts, strict=False)
     ]
-    _print(_waterfall((printable(a.label), a.mean), (printable(b.label), b.mean), found))
+    _print(_waterfall((printable(a.label), a.mean), (printable(b.label), b.mean), diff_steps))
     say(
         *diff.notes,
         "± is a 95% interval. This is the model's account of the difference, and not a cause.",
@@ -115,9 +118,9 @@ def show_diff(diff: "Diff", top: int, page: str) -> None:
     )
 
 
-def _waterfall(first: tuple[str, float], last: tuple[str, float], found: list[WaterfallStep]) -> Table:
+def _waterfall(first: tuple[str, float], last: tuple[str, float], between: list[WaterfallStep]) -> Table:
     """Draw the steps that lead from one labelled number to another."""
-    ends = [first[1], last[1], *(step.start + step.value for step in found)]
+    ends = [first[1], last[1], *(step.start + step.value for step in between)]
     low = min(ends)
     span = (max(ends) - min(ends)) or 1
 
@@ -128,7 +131,7 @@ def _waterfall(first: tuple[str, float], last: tuple[str, float], found: list[Wa
     table = Table.grid("", "", "", "", padding=(0, 2))
     table.columns[1].justify = "right"
     table.add_row(Text(first[0]), f"{first[1]:.5g}", "", bar(first[1], first[1], "|", "bold"))
-    for step in found:
+    for step in between:
         look = ("+", "red") if step.value > 0 else ("-", "blue") if step.value else (".", "dim")
         error = f"± {1.96 * step.std_error:.2g}" if step.std_error else ""
         table.add_row(Text(step.label), f"{step.value:+.4g}", error, bar(step.start, step.start + step.value, *look))

@@ -1,4 +1,4 @@
-"""Write the example's data, model and job file."""
+"""Writes the example's data, model and job file."""
 
 import lzma
 from importlib.resources import files
@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 from shapjobs.demo.flights import FEATURES, load_flights
 from shapjobs.errors import JobRefused
 
-MARK = "# The shapjobs demo"
+MARK = "# The shapjobs demo"  # how the example's job file begins
 
 
 def build_demo(folder: Path) -> Path:
-    """Build the example, and return its job file. One that is already there is left as it is, edits and all."""
+    """Build the example, and return its job file. An example that is already in the folder is left as it is."""
     job = folder / "job.yaml"
     if job.is_file() and job.read_bytes().startswith(MARK.encode()):
         return job

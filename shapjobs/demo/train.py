@@ -1,4 +1,4 @@
-"""Train the example's model again: `python -m shapjobs.demo.train`.
+"""Trains the example's model again: `python -m shapjobs.demo.train`.
 
 The model is shipped so that the demo needs no XGBoost, whose installation could overwrite the user's own.
 """
