@@ -1,1 +1,4 @@
-"""Holds whatever only reads: `plan`, `status`, `verify`, `show`, `report` and `compare`. Start at `status`."""
+"""Implements `plan`, `status`, `verify`, `show`, `report`, `diff` and `compare`. Start at `status`.
+
+These commands change no table. The last three write an HTML page.
+"""

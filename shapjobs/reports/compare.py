@@ -1,4 +1,4 @@
-"""Implements `shapjobs compare`: the same rows under three fills, and which unused columns stand in for used ones."""
+"""Implements `shapjobs compare`, which explains the same rows under three fills and looks for proxy columns."""
 
 import datetime as dt
 from dataclasses import dataclass, replace
@@ -32,21 +32,21 @@ from shapjobs.sources.model_versions import versions_in
 from shapjobs.sources.registry import open_source
 
 MOST_ROWS = 10_000
-BORROWED_ROWS = 1000  # of the input, for a job that has no background
-FEW_LEVELS = 10
-PROXY_SHARE = 0.01
+BORROWED_ROWS = 1000  # input rows that serve as the background of a job that has none
+FEW_LEVELS = 10  # with at most this many columns, and values in each, the default estimator is `matching`
+PROXY_SHARE = 0.01  # the share of the conditional attribution from which an unused column is flagged
 
 
 @dataclass(frozen=True)
 class Standing:
-    """Says how much one feature counts under one fill."""
+    """Holds one feature's mean attribution and rank under one fill."""
 
     feature: str
     mean: float
     mean_abs: float
     rank: int
     rank_change: int  # places gained over the interventional fill
-    sign_changes: float  # the share of rows whose value clearly has the other sign than under that fill
+    sign_changes: float  # the share of rows whose value is significant under both fills, with opposite signs
 
     @property
     def in_words(self) -> str:
@@ -57,10 +57,10 @@ class Standing:
 
 @dataclass(frozen=True)
 class UnderFill:
-    """Holds the sampled rows' attributions under one fill."""
+    """Summarises the sampled rows' attributions under one fill."""
 
     fill: str
-    about: str
+    about: str  # a phrase that describes the fill
     method: str
     base_value: float
     features: list[Standing]
@@ -71,7 +71,7 @@ class Proxy:
     """Describes a column that the model does not use, and what it earns under the conditional fill."""
 
     feature: str
-    model_input: bool
+    model_input: bool  # False for a column of input.keep
     mean_abs: float  # of its conditional attribution
     share: float  # of all conditional attribution
     flagged: bool
@@ -102,9 +102,9 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     job, filters = _for_commonest_version(job.on(date), dataset, notes)
     spec = _plain_model(job.model, notes)
     model, _ = open_model(spec, examples_from(dataset, job.fill))
-    background = _background(job, model, dataset, notes)
+    background = _read_background(job, model, dataset, notes)
     sample = draw_rows(dataset, Background(path="", rows=rows, filters=filters), background.column_names)
-    fills = _fills(job, model, background, sample, estimator)
+    fills = _fills(job, model, background, sample, estimator)  # reference, interventional, conditional
     method = job.method.model_copy(update={"kind": "auto"})
     groups = PlayersSpec(groups={} if job.players.after_step else job.players.groups)
     if job.players.after_step:
@@ -121,21 +121,20 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
         raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
     results = [explainer.explain(sample) for explainer in explainers]
     results = _on_common_rows(results)
-    kept, index = results[0].kept, model.outputs.index(output)
+    kept, output_index = results[0].kept, model.outputs.index(output)
     sides = [
-        _side(explainer, about, result, results[1], index)
+        _summarise_fill(explainer, about, result, results[1], output_index)
         for explainer, (_, _, about), result in zip(explainers, fills, results, strict=True)
     ]
-    idle = np.array([standing.mean_abs == 0 for standing in sides[1].features])[explainers[1].fill.players.of]
-    unused = set(compress(model.features, idle | ~model.reads))
-    audit = _audit(model, fills[2][0], background, sample.take(kept), method, unused, index)
+    earns_nothing = np.array([standing.mean_abs == 0 for standing in sides[1].features])[explainers[1].fill.players.of]
+    unused = set(compress(model.features, earns_nothing | ~model.reads))
+    audit = _audit_proxies(model, fills[2][0], background, sample.take(kept), method, unused, output_index)
     if not all(proxy.model_input for proxy in audit):
-        notes.append("Kept columns play only in the audit. The conditional column is of the model's own inputs.")
+        notes.append("Kept columns count as features only in the proxy audit, and not in the comparison of fills.")
     link = model.link.kind if model.link else None
-    name = spec.path.rpartition("/")[2]
+    model_name = spec.path if spec.path.startswith("models:") else spec.path.rpartition("/")[2]
     scale = "probability" if model.scale.name == "response" and model.has_probability else model.scale.name
-    facts = scale, link, date, spec.path if spec.path.startswith("models:") else name, len(background)
-    return Comparison(job.name, len(kept), output, sides, audit, notes, *facts)
+    return Comparison(job.name, len(kept), output, sides, audit, notes, scale, link, date, model_name, len(background))
 
 
 def _for_commonest_version(job: Job, dataset: Dataset, notes: list[str]) -> tuple[Job, Alternatives]:
@@ -149,7 +148,7 @@ def _for_commonest_version(job: Job, dataset: Dataset, notes: list[str]) -> tupl
 
 
 def _plain_model(spec: ModelSpec, notes: list[str]) -> ModelSpec:
-    """Leave out all that would keep the model's own scores from being explained from its features alone."""
+    """Drop `minus`, a loss, an offset and `must_match`, so that only the features determine what is explained."""
     if spec.minus or spec.label_column:
         notes.append("These are the model's own scores, without model.minus or a loss.")
     if spec.label_column:
@@ -170,6 +169,7 @@ def _on_common_rows(results: list[Explained]) -> list[Explained]:
 
 
 def _newest_input(job: Job, date: dt.date | None) -> tuple[dt.date | None, Dataset]:
+    """Return the date and the data set of the day `date`, or of the newest day if `date` is None."""
     source = open_input(job.input)
     arrived = source.partitions(date, date)
     if not arrived:
@@ -178,8 +178,8 @@ def _newest_input(job: Job, date: dt.date | None) -> tuple[dt.date | None, Datas
     return partition.date, source.dataset(files)
 
 
-def _background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> pa.Table:
-    """Read the background, with those of the kept columns that it has."""
+def _read_background(job: Job, model: Model, dataset: Dataset, notes: list[str]) -> pa.Table:
+    """Return the background with any kept columns that it has. A job without a background borrows input rows."""
     extra = [name for name in job.input.keep if name not in (*model.features, *job.input.keys, job.input.date_column)]
     spec = job.fill.background
     if not spec:
@@ -204,7 +204,7 @@ def _fills(
         reference = job.fill, fill_rows(job.fill, model, background, sample), "the job's reference row"
     else:
         typical = pa.table(
-            {name: _typical(background[name], name in model.encoder.categorical) for name in model.features}
+            {name: _median_or_mode(background[name], name in model.encoder.categorical) for name in model.features}
         )
         spec = validated(FillSettings, {"kind": "reference", "reference": "median", "background": {}})
         reference = spec, typical, "the background's median, or its commonest value"
@@ -217,8 +217,8 @@ def _fills(
     ]
 
 
-def _typical(column: pa.ChunkedArray, categorical: bool) -> pa.ChunkedArray:
-    """Return the median or the commonest value. It is one that the column really holds, and so keeps its type."""
+def _median_or_mode(column: pa.ChunkedArray, categorical: bool) -> pa.ChunkedArray:
+    """Return a column's median, or its commonest category. The value is taken from a row, to keep its type."""
     if is_number(column.type) and not (categorical or pa.types.is_dictionary(column.type)):
         numbers = as_numbers(column, "")
         return column.take([np.argsort(numbers)[max(int(np.count_nonzero(~np.isnan(numbers))) - 1, 0) // 2]])
@@ -227,32 +227,34 @@ def _typical(column: pa.ChunkedArray, categorical: bool) -> pa.ChunkedArray:
 
 
 def _values(result: Explained, output: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return one output's values, and a mask of those that are clearly not zero."""
+    """Return one output's values as (rows, players), and a mask of those that differ significantly from 0."""
     values = result.attributions.values[:, output].astype(float)
     errors = result.attributions.errors
-    least = np.maximum(0 if errors is None else 1.96 * errors[:, output], 1e-6 * np.abs(values).max())
-    return values, np.abs(values) > least
+    threshold = np.maximum(0 if errors is None else 1.96 * errors[:, output], 1e-6 * np.abs(values).max())
+    return values, np.abs(values) > threshold
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Rank the features by size. Equals share a rank, and those that are 0 but for rounding share the last."""
+    """Rank the features by mean absolute value. Ties share a rank, and those that are 0 but for rounding are last."""
     sizes = np.abs(values).mean(axis=0)
     is_zero = sizes <= 1e-6 * sizes.max()
     return np.where(is_zero, len(sizes), len(sizes) + 1 - np.searchsorted(np.sort(sizes), sizes, "right"))
 
 
-def _side(explainer: Explainer, about: str, result: Explained, anchor: Explained, output: int) -> UnderFill:
-    values, clear = _values(result, output)
-    others, others_clear = _values(anchor, output)
+def _summarise_fill(
+    explainer: Explainer, about: str, result: Explained, interventional: Explained, output: int
+) -> UnderFill:
+    values, significant = _values(result, output)
+    others, others_significant = _values(interventional, output)
     ranks, other_ranks = _ranks(values), _ranks(others)
-    flips = (clear & others_clear & (values * others < 0)).mean(axis=0)
+    flips = (significant & others_significant & (values * others < 0)).mean(axis=0)
     numbers = (array.tolist() for array in (values.mean(0), np.abs(values).mean(0), ranks, other_ranks - ranks, flips))
-    features = [Standing(*facts) for facts in zip(explainer.players, *numbers, strict=True)]
+    features = [Standing(*fields) for fields in zip(explainer.players, *numbers, strict=True)]
     base = float(result.attributions.base_value[:, output].mean())
     return UnderFill(explainer.fill.spec.kind, about, explainer.solver.method, base, features)
 
 
-def _audit(
+def _audit_proxies(
     model: Model,
     spec: FillSettings,
     background: pa.Table,
@@ -261,18 +263,20 @@ def _audit(
     unused: set[str],
     output: int,
 ) -> list[Proxy]:
-    """Find what the unused columns earn, when the kept ones join the conditional game as features too."""
+    """Measure what each unused column earns under the conditional fill, once the kept columns are players too."""
     extra = [name for name in background.column_names if name not in model.features]
     if not (extra or unused):
         return []
     wide = widened(model, extra)
     result = Explainer(wide, background, ExplainerSettings(fill=spec, method=method)).explain(sample)
-    values, clear = _values(result, output)
+    values, significant = _values(result, output)
     sizes = np.abs(values).mean(axis=0)
-    shares, clear_shares = (amounts / (sizes.sum() or 1) for amounts in (sizes, np.abs(values * clear).mean(axis=0)))
-    found = [
-        Proxy(name, name not in extra, float(sizes[i]), float(shares[i]), bool(clear_shares[i] >= PROXY_SHARE))
+    shares, significant_shares = (
+        amounts / (sizes.sum() or 1) for amounts in (sizes, np.abs(values * significant).mean(axis=0))
+    )
+    proxies = [
+        Proxy(name, name not in extra, float(sizes[i]), float(shares[i]), bool(significant_shares[i] >= PROXY_SHARE))
         for i, name in enumerate(wide.features)
         if name in unused or name in extra
     ]
-    return sorted(found, key=lambda proxy: -proxy.share)
+    return sorted(proxies, key=lambda proxy: -proxy.share)

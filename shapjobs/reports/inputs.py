@@ -26,6 +26,8 @@ FEW_KEYS = 2000  # for more, it is quicker to read all rows than to search for t
 
 
 class KnownInputs(NamedTuple):
+    """Holds the inputs of some published rows, as far as they could be found."""
+
     table: pa.Table  # with a row for each key that was asked for, and nulls where its inputs are not known
     is_known: np.ndarray
 
@@ -44,12 +46,16 @@ def input_if_there(spec: InputSpec) -> Input | None:
 def inputs_of(
     source: Input | None, day: Day, recipe: Recipe, keys: pa.Table, others: Sequence[str] = ()
 ) -> KnownInputs:
-    """Look up the players' columns for some of one model's rows. Only the job's input can give `others` too."""
+    """Look up the players' columns for the rows of one model that have these keys.
+
+    `others` names further columns to return. Those are left out where the table `inputs` serves, or with
+    players.after_step.
+    """
     with suppress(ShapjobsError):
         if recipe.settings.get("players", {}).get("after_step"):
             return _after_the_step(source, day, recipe, keys)
         features = [name for names in recipe.players.values() for name in names]
-        return _as_given(source, day, keys, features, others)
+        return _look_up_inputs(source, day, keys, features, others)
     return _unknown(len(keys))
 
 
@@ -57,14 +63,15 @@ def _unknown(count: int) -> KnownInputs:
     return KnownInputs(pa.table({}), np.zeros(count, np.bool_))
 
 
-def _as_given(
+def _look_up_inputs(
     source: Input | None, day: Day, keys: pa.Table, features: Sequence[str], others: Sequence[str]
 ) -> KnownInputs:
+    """Read the inputs from the table `inputs` if the day has it, or else from unchanged input files."""
     if day.is_whole(INPUTS):
-        return _kept(day, keys)
+        return _from_inputs_table(day, keys)
     files = source.files_of(day.partition) if source else {}
-    if source and files and _is_the_input(source, day, files):
-        return _from_the_input(source, day, files, keys, [*features, *others])
+    if source and files and _input_is_unchanged(source, day, files):
+        return _from_input_files(source, day, files, keys, [*features, *others])
     return _unknown(len(keys))
 
 
@@ -73,7 +80,7 @@ def _after_the_step(source: Input | None, day: Day, recipe: Recipe, keys: pa.Tab
     from shapjobs.output.recipes.prepare import load_recipe  # slow to import
 
     explainer = load_recipe(recipe, day.store.frozen).explainer
-    table, is_known = _as_given(source, day, keys, explainer.whole.features, ())
+    table, is_known = _look_up_inputs(source, day, keys, explainer.whole.features, others=())
     if not is_known.any():
         return _unknown(len(keys))
     rows = table.filter(is_known).select(explainer.whole.features)
@@ -83,36 +90,36 @@ def _after_the_step(source: Input | None, day: Day, recipe: Recipe, keys: pa.Tab
     return KnownInputs(explainer.played(rows).take(pa.array(np.cumsum(is_known) - 1, mask=~is_known)), is_known)
 
 
-def _places(wanted: Column, found: Column) -> Column:
-    """Return where each wanted key is among those found, or null if it is not there just once."""
+def _unique_positions(wanted: Column, found: Column) -> Column:
+    """Return each wanted key's index in `found`, or null unless it occurs there exactly once."""
     distinct, counts = pc.value_counts(found).flatten()
     return pc.if_else(pc.is_in(wanted, distinct.filter(pc.equal(counts, 1))), pc.index_in(wanted, found), None)
 
 
-def _kept(day: Day, keys: pa.Table) -> KnownInputs:
-    """Look the keys up in the table `inputs`."""
+def _from_inputs_table(day: Day, keys: pa.Table) -> KnownInputs:
+    """Look the keys up in the table `inputs`, in which each row has a list of {feature, number, text}."""
     first = keys.column_names[0]
     lines = day.find(INPUTS, {first: list(keys[first].unique())} if len(keys) <= FEW_KEYS else {})
     assert lines is not None
     lines = lines.filter(pc.is_in(spelled(lines.select(day.keys)), spelled(keys)))
     wanted, found = spelled(keys), spelled(lines.select(day.keys))
-    # This table is in the order of `explanations`, which tells the rows of a repeated key apart.
-    places = pa.chunked_array([np.arange(len(keys))]) if wanted.equals(found) else _places(wanted, found)
-    is_known = places.is_valid().to_numpy()
+    # This table is in the order of `explanations`, so where the keys agree line by line, even repeated keys match.
+    positions = pa.chunked_array([np.arange(len(keys))]) if wanted.equals(found) else _unique_positions(wanted, found)
+    is_known = positions.is_valid().to_numpy()
     if not is_known.any():
         return _unknown(len(keys))
-    lists = lines[INPUTS].take(places.drop_null())
+    lists = lines[INPUTS].take(positions.drop_null())
     items, names = pc.list_flatten(lists), [item["feature"] for item in lists[0].as_py()]
     starts = pa.array((np.cumsum(is_known) - 1) * len(names), mask=~is_known)
     columns = []
-    for place in range(len(names)):
-        cells = items.take(pc.add(starts, place))
+    for feature in range(len(names)):
+        cells = items.take(pc.add(starts, feature))
         numbers, texts = pc.struct_field(cells, "number"), pc.struct_field(cells, "text")
         columns.append(texts if texts.null_count < numbers.null_count == len(numbers) else numbers)
     return KnownInputs(pa.table(columns, names), is_known)
 
 
-def _is_the_input(source: Input, day: Day, files: Files) -> bool:
+def _input_is_unchanged(source: Input, day: Day, files: Files) -> bool:
     """Say whether these files hold the rows that were explained. Without keys, rows must also be where they were."""
     manifest, identity = day.manifest, input_id(files)
     if identity == manifest.input_id:
@@ -123,7 +130,8 @@ def _is_the_input(source: Input, day: Day, files: Files) -> bool:
     return is_noted or source.has_digest(files, manifest.input_digest, manifest.input_columns)
 
 
-def _from_the_input(source: Input, day: Day, files: Files, keys: pa.Table, columns: Sequence[str]) -> KnownInputs:
+def _from_input_files(source: Input, day: Day, files: Files, keys: pa.Table, columns: Sequence[str]) -> KnownInputs:
+    """Look the keys up in the day's input files. Where few rows are wanted, locate them before reading them."""
     dataset, spec, wanted = source.dataset(files), day.settings.input, spelled(keys)
     key_names = list(spec.output_keys)
     schema = dataset.schema(dict.fromkeys([*columns, *(key_names if spec.keys else ())], "the job reads"))
@@ -131,14 +139,16 @@ def _from_the_input(source: Input, day: Day, files: Files, keys: pa.Table, colum
     if dataset.rows <= max(2 * len(keys), FEW_KEYS):
         tables = scan(dataset, schema, with_source=True)
     else:
-        stored = _find_keys(dataset, key_names, wanted) if spec.keys else keys.rename_columns(SOURCE.names)
-        tables = read_pieces(source.source, dataset.files, _pieces_with(dataset, stored), schema, 65_536, True)
-    found = [table.filter(pc.is_in(spelled(table.select(key_names)), wanted)) for table in tables]
-    if not found:
+        locations = _find_keys(dataset, key_names, wanted) if spec.keys else keys.rename_columns(SOURCE.names)
+        tables = read_pieces(
+            source.source, dataset.files, _pieces_with(dataset, locations), schema, batch_rows=65_536, with_source=True
+        )
+    matches = [table.filter(pc.is_in(spelled(table.select(key_names)), wanted)) for table in tables]
+    if not matches:
         return _unknown(len(keys))
-    rows = pa.concat_tables(found)
-    places = _places(wanted, spelled(rows.select(key_names)))
-    return KnownInputs(rows.select(list(dict.fromkeys(columns))).take(places), places.is_valid().to_numpy())
+    rows = pa.concat_tables(matches)
+    positions = _unique_positions(wanted, spelled(rows.select(key_names)))
+    return KnownInputs(rows.select(list(dict.fromkeys(columns))).take(positions), positions.is_valid().to_numpy())
 
 
 def _find_keys(dataset: Dataset, key_names: Sequence[str], wanted: Column) -> pa.Table:
@@ -148,10 +158,10 @@ def _find_keys(dataset: Dataset, key_names: Sequence[str], wanted: Column) -> pa
     return pa.concat_tables([SOURCE.empty_table(), *(table.select(SOURCE.names) for table in found)])
 
 
-def _pieces_with(dataset: Dataset, places: pa.Table) -> list[Piece]:
-    """Return, for each file that has some of these rows, the stretch from its first to its last."""
+def _pieces_with(dataset: Dataset, locations: pa.Table) -> list[Piece]:
+    """Return a piece for each file in `locations`, from the first to the last of its rows that are listed there."""
     file_column, row_column = SOURCE.names
-    ends = places.group_by(file_column).aggregate([(row_column, "min"), (row_column, "max")]).to_pylist()
+    ends = locations.group_by(file_column).aggregate([(row_column, "min"), (row_column, "max")]).to_pylist()
     stretches = {line[file_column]: (line[f"{row_column}_min"], line[f"{row_column}_max"] + 1) for line in ends}
     names = (file.name or dataset.root.name for file in dataset.files)
     return [Piece(number, *stretches[name]) for number, name in enumerate(names) if name in stretches]

@@ -17,20 +17,24 @@ from shapjobs.reports.inputs import input_if_there
 from shapjobs.reports.rows import Row, Share, with_inputs
 from shapjobs.reports.show import days_with_rows, first_rows, replaced, wanted_key
 
-DAYS_WITH_INPUTS = 60  # the newest; looking inputs up means reading a day's keys again
+DAYS_WITH_INPUTS = 60  # how many of the newest days may have their inputs looked up in the job's input
 
 
 @dataclass(frozen=True)
 class Move:
+    """Holds the change in one feature's attribution since the key's previous row."""
+
     feature: str
     change: float
     std_error: float
-    before: Any  # its inputs, where they are known
+    before: Any  # the feature's input in the previous row, or None if that is not known
     after: Any
 
 
 @dataclass(frozen=True)
 class KeyDay:
+    """Holds one row of a key's history, and how it differs from the previous row."""
+
     row: Row
     change: float | None  # of the prediction, since the key's last day
     base_change: float | None
@@ -46,36 +50,36 @@ def key_history(
     as_of: AsOf = None,
     output: str | None = None,
 ) -> list[KeyDay]:
-    """Return one key's rows with what moved each, by output and then by day."""
+    """Return one key's rows up to the day `last`, ordered by output and then by day, each with what moved it."""
     source = input_if_there(spec)
-    found = list[tuple[Row, Recipe]]()
-    days, redone = 0, set()
+    oldest_first = list[tuple[Row, Recipe]]()
+    day_count, redone_dates = 0, set()
     partitions = [day for day in published_partitions(store) if not (last and day.date and day.date > last)]
     for day, table in days_with_rows(store, partitions, key, as_of):
         if table:
             table = first_rows(day, table)
-            days = days + 1
-            rows = with_inputs(source if days <= DAYS_WITH_INPUTS else None, day, table)
-            found[:0] = zip(rows, map(day.recipe_of, table["model_id"].to_pylist()), strict=True)
+            day_count = day_count + 1
+            rows = with_inputs(source if day_count <= DAYS_WITH_INPUTS else None, day, table)
+            oldest_first[:0] = zip(rows, map(day.recipe_of, table["model_id"].to_pylist()), strict=True)
             if replaced(day, wanted_key(day, key)):
-                redone.add(day.partition.date)
-    if not found:
+                redone_dates.add(day.partition.date)
+    if not oldest_first:
         raise JobRefused(f"no published row has the key {listed(key)}{f' up to {last}' if last else ''}.")
-    repeats = Counter((row.date, row.output) for row, _ in found)
+    repeats = Counter((row.date, row.output) for row, _ in oldest_first)
     history = []
-    outputs = list(dict.fromkeys(row.output for row, _ in found))
+    outputs = list(dict.fromkeys(row.output for row, _ in oldest_first))
     if output is not None and output not in outputs:
         raise JobRefused(f"this key has no output {output!r}. --output must be one of {listed(outputs, 30)}.")
     for name in outputs if output is None else [output]:
-        of_output = [(row, recipe) for row, recipe in found if row.output == name]
+        of_output = [(row, recipe) for row, recipe in oldest_first if row.output == name]
         for before, (row, recipe) in zip([None, *of_output], of_output, strict=False):
-            step = _step(before, row, recipe, repeats[row.date, name] > 1)
-            notes = [step.note, "this row has replaced an earlier one" if row.date in redone else None]
+            step = _compare_with_earlier(before, row, recipe, repeated=repeats[row.date, name] > 1)
+            notes = [step.note, "this row has replaced an earlier one" if row.date in redone_dates else None]
             history.append(replace(step, note="; ".join(filter(None, notes)) or None))
     return history
 
 
-def _step(earlier: tuple[Row, Recipe] | None, row: Row, recipe: Recipe, repeated: bool) -> KeyDay:
+def _compare_with_earlier(earlier: tuple[Row, Recipe] | None, row: Row, recipe: Recipe, repeated: bool) -> KeyDay:
     note = "the key is repeated on this day" if repeated else None
     if earlier is None or earlier[0].scale != row.scale:
         return KeyDay(row, None, None, [], "the scale changed" if earlier else note)

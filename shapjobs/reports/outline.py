@@ -1,4 +1,4 @@
-"""Makes a plan as `shapjobs plan` reports it."""
+"""Implements `shapjobs plan`: it plans a run, and estimates the run's time, memory and output."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from shapjobs.pipeline.result import DayResult
 from shapjobs.reports.stability import Stability, measure_stability
 from shapjobs.storage.locate import locate
 
-ASKING_SECONDS = 3  # for which a cluster at an address may keep `plan` waiting
+ASKING_SECONDS = 3  # how long `plan` waits for the scheduler at cluster.address to count its workers
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Outline:
     expected_std_error: float
     interaction_rows: int
     output_bytes: int
-    input_bytes: int  # of the files that hold the rows
+    input_bytes: int  # the size of the files that hold the rows
     copied_bytes: int  # by an object store itself: each new file into its table, and each replaced one into the history
     requests: int  # to an object store, by the driver and the workers together
     workers: int  # how many shards run at once
@@ -62,15 +62,16 @@ class Outline:
     snapshot: str | None
     models: list[str]  # the registered models, or the versions, that the rows need
     minus_format: str | None
-    scored_class: str | None  # of a binary classifier
-    rises_with_class: bool  # False where more points mean that it is less likely
+    scored_class: str | None  # the class that a binary classifier's score is for
+    rises_with_class: bool  # False where more points mean that the class is less likely
     adverse: str | None
-    tried_rows: int
-    reasons: ReasonCounts | None  # of those
+    tried_rows: int  # how many rows the pilot tried
+    reasons: ReasonCounts | None  # counted over the pilot's rows
     uncoded: list[str]  # in a job that has codes: the players that would be a reason under their own names
 
 
 def outline(job: Job, request: Request) -> Outline:
+    """Plan the run without writing anything, and return its outline. Raise the first refusal, if there is one."""
     plan = plan_job(job, request, try_job=True)
     if plan.refused:
         raise plan.refused[0][1]
@@ -79,12 +80,12 @@ def outline(job: Job, request: Request) -> Outline:
 
         cluster_manager(job.cluster.manager)
     days = sorted([*plan.idle, *plan.to_empty, *(order.day for order in plan.todo)], key=lambda day: day.partition)
-    explained = sorted(plan.to_explain, key=lambda order: order.day.partition)
+    orders = sorted(plan.to_explain, key=lambda order: order.day.partition)
     explainer, recipe = plan.prepared.explainer, plan.prepared.recipe
-    rows = sum(day.dataset.rows for day in explained)
-    seconds = sum(day.seconds for day in explained)
-    recipes = [member for day in explained for member in day.recipes] or [recipe]
-    pilot = explained[-1].pilots[0] if explained else None
+    rows = sum(day.dataset.rows for day in orders)
+    seconds = sum(day.seconds for day in orders)
+    recipes = [member for day in orders for member in day.recipes] or [recipe]
+    pilot = orders[-1].pilots[0] if orders else None
     return Outline(
         name=job.name,
         model_format=explainer.model.spec.format,
@@ -101,16 +102,16 @@ def outline(job: Job, request: Request) -> Outline:
         method_reason=explainer.prepare().reason,
         strategy=explainer.solver.strategy,
         rows=rows,
-        files=len({file.name for day in explained for file in day.dataset.files}),
+        files=len({file.name for day in orders for file in day.dataset.files}),
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
-        expected_std_error=max((day.pilot.std_error for day in explained), default=0),
+        expected_std_error=max((day.pilot.std_error for day in orders), default=0),
         interaction_rows=rows * recipe.lines_a_row * _pairs_written(job, recipe),
-        **_projection(plan, rows * _bytes_per_row(job, recipe, explainer.solver.method == "sampled")),
-        stability=_stability([day for day in explained if day.model_set.first is plan.prepared]),
+        **_projection(plan, rows * _bytes_per_row(job, recipe, sampled=explainer.solver.method == "sampled")),
+        stability=_measure_on_last_day([day for day in orders if day.model_set.first is plan.prepared]),
         output=str(plan.store.root),
         days=list(map(planned_result, days)),
-        warnings=[*_warnings(job, explained), *job.lacking_keys, *plan.warnings],
+        warnings=[*_warnings(job, orders), *job.lacking_keys, *plan.warnings],
         worker_bytes=plan.resources.memory,
         snapshot=plan.input.source.snapshot,
         models=list(dict.fromkeys(filter(None, (used.model_uri or used.version for used in recipes)))),
@@ -126,8 +127,8 @@ def outline(job: Job, request: Request) -> Outline:
 
 def _projection(plan: Plan, output_bytes: int) -> dict[str, Any]:
     """Return the fields of an outline that depend on the cluster and the storage."""
-    counted = _count_workers(plan)
-    workers, storage = counted or plan.resources.workers, projection.StorageCosts.of(plan.store.root)
+    counted_workers = _count_workers(plan)
+    workers, storage = counted_workers or plan.resources.workers, projection.StorageCosts.of(plan.store.root)
     cut = plan.cut_for(workers)
     shards = [len(order.shards(cut)) for order in plan.to_explain]
     files = sum(count * _tables_with_rows(order) for count, order in zip(shards, plan.to_explain, strict=True))
@@ -147,13 +148,14 @@ def _projection(plan: Plan, output_bytes: int) -> dict[str, Any]:
         "copied_bytes": copied,
         "requests": requests if is_in_a_store else 0,
         "workers": workers,
-        "workers_are_assumed": bool(plan.job.cluster.address) and not counted,
+        "workers_are_assumed": bool(plan.job.cluster.address) and not counted_workers,
         "explaining_seconds": float(explaining),
         "publishing_seconds": projection.publishing_seconds(len(plan.todo), copied, storage),
     }
 
 
 def _count_workers(plan: Plan) -> int:
+    """Ask the cluster at cluster.address how many shards it can run at once. Return 0 if that is not known."""
     if not (plan.job.cluster.address and plan.todo):
         return 0
     from shapjobs.pipeline.executors.dask import count_slots  # Dask is slow to import
@@ -173,21 +175,24 @@ def _tables_with_rows(order: ExplainOrder) -> int:
     return len(order.empty[0].rows.keys() - {"rejected"})
 
 
-def _warnings(job: Job, explained: list[ExplainOrder]) -> Iterator[str]:
+def _warnings(job: Job, orders: list[ExplainOrder]) -> Iterator[str]:
     spec, background = job.input, job.fill.background
-    if spec.date_column and background and not background.filters and _holds(background, spec):
+    if spec.date_column and background and not background.filters and _contains(background, spec):
         yield "the background grows with the input, so each night has another fill and base value. Name fixed rows."
-    if spec.filters and explained and not len(explained[-1].pilot.sample):
+    if spec.filters and orders and not len(orders[-1].pilot.sample):
         yield "none of the first rows passes input.filters, nor any other that was tried."
 
 
-def _holds(one: Data, other: Data) -> bool:
+def _contains(outer: Data, inner: Data) -> bool:
     return (
-        one.iceberg == other.iceberg if one.iceberg or other.iceberg else locate(one.path).contains(locate(other.path))
+        outer.iceberg == inner.iceberg
+        if outer.iceberg or inner.iceberg
+        else locate(outer.path).contains(locate(inner.path))
     )
 
 
 def _pairs_written(job: Job, recipe: Recipe) -> int:
+    """Count the interactions that are written for each row and output."""
     spec = job.interactions
     pairs = math.comb(len(recipe.players), 2)
     return 0 if spec is None else pairs if spec.top == "all" else min(spec.top, pairs)
@@ -195,13 +200,13 @@ def _pairs_written(job: Job, recipe: Recipe) -> int:
 
 def _bytes_per_row(job: Job, recipe: Recipe, sampled: bool) -> int:
     """Estimate a row's size in the output. A float32 hardly compresses, and the labels beside it almost vanish."""
-    value = 8 if sampled else 4
-    each_output = 12 + value * len(recipe.players) + (value + 2) * _pairs_written(job, recipe)
+    value_bytes = 8 if sampled else 4  # a sampled value has a standard error too
+    each_output = 12 + value_bytes * len(recipe.players) + (value_bytes + 2) * _pairs_written(job, recipe)
     inputs = 8 * len(recipe.players) if job.input.keep_features else 0
     return recipe.lines_a_row * each_output + inputs + (7 * job.reasons.top if job.reasons else 0)
 
 
-def _stability(days: list[ExplainOrder]) -> Stability | None:
+def _measure_on_last_day(days: list[ExplainOrder]) -> Stability | None:
     if not days:
         return None
     pilot = days[-1].pilots[0]

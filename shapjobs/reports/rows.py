@@ -13,7 +13,7 @@ from shapjobs.output.tables.day import Day
 from shapjobs.reports.inputs import inputs_of
 from shapjobs.sources.input import Input
 
-SAMPLED_PARTS = 4
+SAMPLED_PARTS = 4  # how many of a day's files are sampled, for each model version
 
 
 @dataclass(frozen=True)
@@ -46,28 +46,29 @@ class Row:
 
 
 def spread(day: Day, name: str) -> pa.Table:
-    """Return a few row groups of a table, spread over the day."""
+    """Sample a day's table: return the first row group of each of a few evenly spaced files."""
     files = [file for file in day.files(name) if file.rows]
-    groups = [next(day.row_groups(name, files[place])) for place in spread_places(day, len(files))]
+    groups = [next(day.row_groups(name, files[index])) for index in spread_places(day, len(files))]
     return pa.concat_tables(groups) if groups else day.schema(name).empty_table()
 
 
 def spread_places(day: Day, files: int) -> list[int]:
+    """Return the indices of a few evenly spaced files, out of a count of `files`."""
     count = SAMPLED_PARTS * len(day.manifest.recipes) if files else 0
     return np.unique(np.linspace(0, files - 1, count).astype(int)).tolist()
 
 
 def with_inputs(source: Input | None, day: Day, explanations: pa.Table) -> list[Row]:
-    """Return a `Row` for each of these lines, which must be all the lines of some rows."""
+    """Return a `Row`, with its inputs, for each line of `explanations`. No row may lack any of its outputs' lines."""
     shared = [name for name in Row.__annotations__ if name not in ("key", "date", "attributions", "has_inputs")]
-    found: list[Row] = []
+    rows: list[Row] = []
     for model_id, group in groupby(explanations.to_pylist(), lambda record: record["model_id"]):
         recipe, records = day.recipe_of(model_id), list(group)
-        keys = explanations.select(day.keys).take(len(found) + np.arange(0, len(records), recipe.lines_a_row))
+        keys = explanations.select(day.keys).take(len(rows) + np.arange(0, len(records), recipe.lines_a_row))
         by_row = inputs_of(source, day, recipe, keys).records()
         for line, record in enumerate(records):
             inputs = by_row[line // recipe.lines_a_row]
-            found.append(
+            rows.append(
                 Row(
                     key={name: record[name] for name in day.keys},
                     date=day.partition.date,
@@ -76,17 +77,20 @@ def with_inputs(source: Input | None, day: Day, explanations: pa.Table) -> list[
                     **{name: record[name] for name in shared},
                 )
             )
-    return found
+    return rows
 
 
 def _shares(record: dict[str, Any], players: Mapping[str, list[str]], inputs: dict[str, Any]) -> list[Share]:
+    """Pair each player's input with its value and error, from a line in the nested or the wide layout."""
     if "attributions" in record:
         pairs = [(item["value"], item["std_error"]) for item in record["attributions"]]
     else:
         pairs = [(record[f"shap_{name}"], record[f"std_error_{name}"]) for name in players]
-    held = ([inputs.get(column) for column in columns] for columns in players.values())
-    values = (cells[0] if len(cells) == 1 else cells for cells in held)
-    return [Share(name, value, *pair) for name, value, pair in zip(players, values, pairs, strict=True)]
+    cells_by_player = ([inputs.get(column) for column in columns] for columns in players.values())
+    player_inputs = (cells[0] if len(cells) == 1 else cells for cells in cells_by_player)
+    return [
+        Share(name, player_input, *pair) for name, player_input, pair in zip(players, player_inputs, pairs, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -94,21 +98,21 @@ class WaterfallStep:
     label: str
     start: float
     value: float
-    std_error: float | None  # None for the sum of the smallest
+    std_error: float | None  # None for the step that sums the smallest values
 
 
 def steps(row: Row, most: int) -> list[WaterfallStep]:
-    """Return the steps from a row's base value to its prediction, the largest first and the smallest as one."""
+    """Return the steps from a row's base value to its prediction: the `most` largest, then the sum of the rest."""
     ranked = sorted(row.attributions, key=lambda share: -abs(share.value))
     shown, rest = (ranked, []) if len(ranked) <= most + 1 else (ranked[:most], ranked[most:])
-    found = []
+    waterfall = []
     position = row.base_value
     for share, name in zip(shown, distinct_labels(share.feature for share in shown), strict=True):
-        found.append(WaterfallStep(_label(name, share, row.has_inputs), position, share.value, share.std_error))
+        waterfall.append(WaterfallStep(_label(name, share, row.has_inputs), position, share.value, share.std_error))
         position += share.value
     if rest:
-        found.append(WaterfallStep(f"{len(rest)} others", position, sum(share.value for share in rest), None))
-    return found
+        waterfall.append(WaterfallStep(f"{len(rest)} others", position, sum(share.value for share in rest), None))
+    return waterfall
 
 
 def title(row: Row) -> str:
@@ -123,5 +127,5 @@ def title(row: Row) -> str:
 def _label(name: str, share: Share, has_inputs: bool) -> str:
     if not has_inputs:
         return name
-    held = ", ".join(map(brief, share.input)) if isinstance(share.input, list) else share.input
-    return f"{name} = {brief(held, 24)}"
+    shown = ", ".join(map(brief, share.input)) if isinstance(share.input, list) else share.input
+    return f"{name} = {brief(shown, 24)}"

@@ -26,8 +26,8 @@ MOST_LINES = 200
 @dataclass(frozen=True)
 class Shown:
     rows: list[Row]  # one for each output, and more if the key is repeated
-    reasons: list[dict[str, Any]]  # each with the position of its `row` among those, or None if that is not known
-    replaced: str | None  # a sentence on the rows whose place these have taken, if there were any
+    reasons: list[dict[str, Any]]  # in each, `row` is an index into `rows`, or None if its row is not known
+    replaced: str | None  # a sentence on the earlier rows that these have replaced, if there were any
 
 
 def look_up(
@@ -45,7 +45,7 @@ def look_up(
     rejection = None
     for day, explanations in days_with_rows(store, published_partitions(store, date), key, as_of):
         manifest, wanted = day.manifest, wanted_key(day, key)
-        if rejection and not day.earlier:  # a later edition of its day may have been the first to explain it
+        if rejection and not day.earlier:  # go on only to other editions of the day, which may have explained it
             break
         if manifest.expired:
             hint = " Some days have expired; `run --date` explains one again."
@@ -53,9 +53,9 @@ def look_up(
             hint = hint or " Rows that wait for a label are not published yet."
         if explanations:
             rows = with_inputs(input_if_there(spec), day, first_rows(day, explanations))
-            places = places_to_show(day, rows, output)
+            indices = places_to_show(day, rows, output)
             return Shown(
-                [rows[place] for place in places], _reasons(day, wanted, explanations, places), replaced(day, wanted)
+                [rows[index] for index in indices], _reasons(day, wanted, explanations, indices), replaced(day, wanted)
             )
         if manifest.counts.rejected and (rejected := day.find("rejected", wanted)):
             rejection = f"the row {listed(key)} was rejected: {rejected['reason'][0]}."
@@ -73,29 +73,34 @@ def days_with_rows(
 
 
 def first_rows(day: Day, explanations: pa.Table) -> pa.Table:
-    """Cut the lines of a key that is often repeated short, and never part a row's outputs."""
+    """Keep about the first MOST_LINES lines of an often repeated key, without splitting a row's outputs."""
     step = day.manifest.recipe.lines_a_row
     return explanations.slice(0, max(MOST_LINES // step, 1) * step)
 
 
 def places_to_show(day: Day, rows: Sequence[Row], output: str | None) -> list[int]:
-    """Choose the lines of one output if it is named, or of the predicted class if the reasons are for that."""
+    """Return the indices of the `rows` to show.
+
+    They are those of `output` if it is named, of each row's predicted class if the reasons are for that, or else all.
+    """
     job, written = day.settings, list(dict.fromkeys(row.output for row in rows))
     if output is not None and output not in written:
         raise JobRefused(f"this row has no output {output!r}. --output must be one of {listed(written, 30)}.")
     if output is None and job.reasons and job.reasons.predicted_class and not job.top_classes:
-        step = day.manifest.recipe.lines_a_row
+        lines_a_row = day.manifest.recipe.lines_a_row
         by_row = (
-            np.array([[row.prediction for row in rows[start : start + step]]]) for start in range(0, len(rows), step)
+            np.array([[row.prediction for row in rows[start : start + lines_a_row]]])
+            for start in range(0, len(rows), lines_a_row)
         )
         return [
-            step * number + int(likeliest(predictions, job.model, 1)[0, 0]) for number, predictions in enumerate(by_row)
+            lines_a_row * number + int(likeliest(predictions, job.model, 1)[0, 0])
+            for number, predictions in enumerate(by_row)
         ]
-    return [place for place, row in enumerate(rows) if output in (None, row.output)]
+    return [index for index, row in enumerate(rows) if output in (None, row.output)]
 
 
 def replaced(day: Day, wanted: Wanted) -> str | None:
-    """Say whether an earlier edition of the day had the key, and what has changed for it since."""
+    """Return a sentence on what has changed for a key since its first edition, or None if no earlier one had it."""
     try:
         *earlier, newest = day.originals("explanations", "reasons")
         first = next((edition for edition in earlier if edition.find("explanations", wanted, edition.keys)), None)
@@ -116,40 +121,50 @@ def replaced(day: Day, wanted: Wanted) -> str | None:
 
 
 def _content(day: Day, table: str, wanted: Wanted) -> str:
-    """Spell a key's lines, so that NaN equals NaN."""
+    """Return a key's lines without `run_id` as text, so that NaN equals NaN when they are compared."""
     lines = day.find(table, wanted)
     return repr(lines.select([name for name in lines.column_names if name != "run_id"]).to_pylist() if lines else [])
 
 
 def _reasons(day: Day, wanted: Wanted, explanations: pa.Table, shown: list[int]) -> list[dict[str, Any]]:
-    """Return the reasons as they were published. Those of a repeated key are in the order of its rows."""
+    """Return the published reasons of the lines `shown`, and any reasons whose line is not known.
+
+    A repeated key has a list of reasons for each selected row, in the order of the rows. Each list starts at rank 1.
+    """
     reasons = day.find("reasons", wanted)
     if not reasons:
         return []
     lines = reasons.select(["output", "rank", "code", "text", "value", "close_call"]).to_pylist()
-    letters = list(accumulate(int(line["rank"] == 1) for line in lines))
-    places = _places_of_letters(day, explanations, [line["output"] for line in lines if line["rank"] == 1])
+    list_numbers = list(accumulate(int(line["rank"] == 1) for line in lines))
+    owners = _lines_of_reason_lists(day, explanations, [line["output"] for line in lines if line["rank"] == 1])
     return [
-        {"row": None if place is None else shown.index(place), **line}
-        for place, line in zip((places[letter - 1] for letter in letters), lines, strict=True)
-        if place is None or place in shown
+        {"row": None if owner is None else shown.index(owner), **line}
+        for owner, line in zip((owners[number - 1] for number in list_numbers), lines, strict=True)
+        if owner is None or owner in shown
     ]
 
 
-def _places_of_letters(day: Day, explanations: pa.Table, outputs: list[str]) -> Sequence[int | None]:
-    """Return the line that each list of reasons belongs to. All are None unless the rows can be told apart."""
+def _lines_of_reason_lists(day: Day, explanations: pa.Table, outputs: list[str]) -> Sequence[int | None]:
+    """Return the index in `explanations` of the line that each list of reasons belongs to.
+
+    `outputs` has each list's output. Every index is None unless the lists match the selected rows one to one.
+    """
     job, written = day.settings, explanations["output"].to_pylist()
-    predictions, step = explanations["prediction"].to_numpy(), day.manifest.recipe.lines_a_row
-    places = [place for place, output in enumerate(written) if output == outputs[0]]
+    predictions, lines_a_row = explanations["prediction"].to_numpy(), day.manifest.recipe.lines_a_row
+    indices = [index for index, output in enumerate(written) if output == outputs[0]]
     if job.reasons and job.reasons.predicted_class:
-        firsts = likeliest(predictions.reshape(-1, step), job.model, 1)[:, 0]
-        places = (firsts + np.arange(0, len(written), step)).tolist()
-    if len(places) > len(outputs) and job.reasons and job.reasons.when and not job.compares_decisions:
-        places = [place for place in places if job.reasons.when.passes(predictions[place])]
-    return places if len(places) == len(outputs) else [None] * len(outputs)
+        predicted = likeliest(predictions.reshape(-1, lines_a_row), job.model, 1)[:, 0]
+        indices = (predicted + np.arange(0, len(written), lines_a_row)).tolist()
+    if len(indices) > len(outputs) and job.reasons and job.reasons.when and not job.compares_decisions:
+        indices = [index for index in indices if job.reasons.when.passes(predictions[index])]
+    return indices if len(indices) == len(outputs) else [None] * len(outputs)
 
 
 def wanted_key(day: Day, key: Sequence[str]) -> Wanted:
+    """Map each key column to its value from the command line.
+
+    One argument may hold all the values: separated by commas, or as FILE:ROW or ROW for a job without keys.
+    """
     spec = day.settings.input
     names = list(spec.output_keys.values())
     if len(key) == 1 and len(names) > 1:

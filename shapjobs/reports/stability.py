@@ -1,4 +1,4 @@
-"""Measures how far the answers would move under another draw of the background, which no standard error covers.
+"""Measures how far the attributions would move under another draw of the background, which no standard error covers.
 
 Two disjoint parts of the background are two independent draws. The same rows are explained against both, and
 the difference is scaled to the whole background's size, since it falls as the square root of the size.
@@ -16,12 +16,12 @@ from shapjobs.explainer.classes import at_outputs
 from shapjobs.explainer.explainer import Explainer
 from shapjobs.explainer.reasons import ReasonCodes
 
-SECONDS = 1.0
-FEWEST_ROWS, MOST_ROWS = 24, 300
-MOST_SPLITS = 8
-LARGEST_PART = 2000
-TOLERATED_CHANGES = 0.05
-SIZES = [first * 10**power for power in range(1, 6) for first in (1, 2, 5)]
+SECONDS = 1.0  # the time budget
+FEWEST_ROWS, MOST_ROWS = 24, 300  # to explain
+MOST_SPLITS = 8  # of the background into two parts
+LARGEST_PART = 2000  # in background rows
+TOLERATED_CHANGES = 0.05  # the share of rows whose top reasons may differ, at the advised size
+SIZES = [first * 10**power for power in range(1, 6) for first in (1, 2, 5)]  # the background sizes that may be advised
 
 
 @dataclass(frozen=True)
@@ -55,19 +55,19 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
     # The sample is explained against the whole background and against two parts, all within SECONDS.
     count = int(np.clip(SECONDS / 3 / max(seconds_per_row, 1e-9), FEWEST_ROWS, MOST_ROWS))
     sample = sample.take(random.permutation(len(sample))[:count])
-    whole = explainer.explain(sample, with_reasons=False)
+    with_whole = explainer.explain(sample, with_reasons=False)
     shifts: list[np.ndarray] = []
     start = time.monotonic()
-    sample = sample.take(whole.kept)
+    sample = sample.take(with_whole.kept)
     while len(shifts) < MOST_SPLITS and (not shifts or time.monotonic() - start < SECONDS):
-        shift = _shift(explainer, sample, random)
+        shift = _measure_shift(explainer, sample, random)
         if shift is None:
             return None
         shifts.append(shift)
-    values = whole.attributions.values
+    values = with_whole.attributions.values
     default_spec = ReasonsSpec(adverse="higher", output=model.reported_outputs[-1])
     reasons = explainer.reasons or ReasonCodes(default_spec, explainer.players, model.reported_outputs)
-    output = explainer.reasons_outputs(reasons, whole.attributions.prediction)
+    output = explainer.reasons_outputs(reasons, with_whole.attributions.prediction)
 
     def changed(other_size: int) -> float:
         """Return the share of rows whose top reasons would differ between two backgrounds of that size."""
@@ -81,7 +81,7 @@ def measure_stability(explainer: Explainer, sample: pa.Table, seconds_per_row: f
     return Stability(size, len(sample), value_change, changed(size), advised)
 
 
-def _shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) -> np.ndarray | None:
+def _measure_shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) -> np.ndarray | None:
     """Return how the values would differ between two backgrounds of the job's size.
 
     It is measured between two random parts of the background, and corrected for their size and for sampling noise.
@@ -95,10 +95,10 @@ def _shift(explainer: Explainer, sample: pa.Table, random: np.random.Generator) 
     if first.problems or second.problems or not len(sample):
         return None
     shift = first.attributions.values - second.attributions.values
-    noise = sum(
+    noise_variance = sum(
         np.square(result.attributions.errors).mean()
         for result in (first, second)
         if result.attributions.errors is not None
     )
-    signal_share = max(1 - noise / (np.square(shift).mean() or 1), 0)
+    signal_share = max(1 - noise_variance / (np.square(shift).mean() or 1), 0)
     return shift * np.sqrt(signal_share * size / explainer.fill.size)

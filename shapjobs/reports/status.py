@@ -1,4 +1,4 @@
-"""Implements `shapjobs status`: what each day needs. It changes nothing."""
+"""Implements `shapjobs status`, which says what each day needs and what was replaced. It changes nothing."""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ class Replacement:
     at: dt.datetime
     why: str
     tables: list[str]
-    rows: int  # that had been explained
+    rows: int  # how many explained rows were replaced
     bytes: int
 
 
@@ -47,21 +47,21 @@ class Status:
 
 
 def status(job: Job) -> Status:
-    rows = open_input(job.input)
-    store = open_store(job, rows.root)
-    found = plan_days(job, rows, store, Request(), to_freeze=False)
-    failures = last_failures(store) if any(day.due for day in found.days) else {}
-    days = [planned_result(_with_failure(found.judge, day, failures.get(day.partition))) for day in found.days]
+    job_input = open_input(job.input)
+    store = open_store(job, job_input.root)
+    planned = plan_days(job, job_input, store, Request(), to_freeze=False)
+    failures = last_failures(store) if any(day.due for day in planned.days) else {}
+    days = [planned_result(_with_failure(planned.judge, day, failures.get(day.partition))) for day in planned.days]
     with_history = [day for day in store.index.days.values() if day.first_replaced_at]
     replaced = list(chain(*store.root.map(partial(_replacements, store), with_history)))
-    warnings = [*rows.warnings, *job.lacking_keys]
-    if unfinished := sorted(found.unfinished):
+    warnings = [*job_input.warnings, *job.lacking_keys]
+    if unfinished := sorted(planned.unfinished):
         warnings.append(
             f"the commit of {len(unfinished):,} day(s), from {unfinished[0].date or 'all rows'} on, is under way or "
             "was stopped half way. Other readers may find old rows or only some rows there, until a run finishes it."
         )
     try:
-        PublishedReasons(found.models, store).check_next_night()
+        PublishedReasons(planned.models, store).check_next_night()
     except JobRefused as error:
         warnings.append(f"the next new day will be refused: {error}")
     return Status(job.name, days, warnings, replaced, sum(replacement.bytes for replacement in replaced))

@@ -1,4 +1,4 @@
-"""Implements `shapjobs verify`: read every published file and frozen object, and the mirror. It changes nothing."""
+"""Implements `shapjobs verify`, which checks every published file, every frozen object and the mirror, read-only."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,9 +20,9 @@ from shapjobs.pipeline.plan.resources import Demand, allocate
 from shapjobs.storage.locate import locate
 from shapjobs.storage.location import MARKER
 
-ALWAYS_THERE = ("summary", "runs")
-BATCH_BYTES, BATCH_FILES = 2**28, 256  # that one task hashes
-FILES_AT_ONCE = 16  # of which each may be fetched 16 MB at a time
+ALWAYS_THERE = ("summary", "runs")  # the tables that every day with explained rows must have
+BATCH_BYTES, BATCH_FILES = 2**28, 256  # the limits of one hashing task
+FILES_AT_ONCE = 16  # each file may be fetched 16 MB at a time
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Verification:
 
 @dataclass
 class _Listings:
-    """Holds what a day's manifest and the listings of its folders show."""
+    """Holds the faults that listing a day's folders has shown, and the files and frozen objects still to be hashed."""
 
     faults: list[str] = field(default_factory=list)
     files: list[Listed] = field(default_factory=list)
@@ -61,23 +61,25 @@ def verify(job: Job, on_cluster: bool = False) -> Verification:
 
 
 def _list_day(store: Store, partition: Partition) -> _Listings:
+    """Compare a day's manifest with the listings of its tables and its history, without reading the files."""
     try:
         manifest = store.manifest(partition)
     except RunFailed as error:
         return _Listings([str(error)])
     assert manifest is not None
-    waiting = staged_files(store, manifest)
-    in_tables, files = compare_listings(store, manifest, waiting)
-    in_history, replaced = ([], []) if waiting else compare_history(store, manifest)
-    faults = list(map(str, in_tables + in_history))
+    staged = staged_files(store, manifest)
+    table_faults, files = compare_listings(store, manifest, staged)
+    history_faults, replaced = ([], []) if staged else compare_history(store, manifest)
+    faults = list(map(str, table_faults + history_faults))
     lost = [name for name in ALWAYS_THERE if name not in manifest.tables and manifest.counts.explained]
     faults += [f"{store.table(name, partition)} is lost" for name in lost]
-    if waiting:
+    if staged:
         faults.append(f"{store.staging(partition)}: a run is publishing, or was stopped while it did")
     return _Listings(faults, files + replaced, [] if manifest.expired else manifest.object_ids)
 
 
 def _strays(store: Store, partitions: list[Partition]) -> list[str]:
+    """Return a fault for each entry in a table's folder that is not a published day."""
     expected = {MARKER, ".DS_Store", *(partition.folder for partition in partitions)}
 
     def strays_in(table: str) -> list[str]:
@@ -89,13 +91,17 @@ def _strays(store: Store, partitions: list[Partition]) -> list[str]:
 
 
 def _hash_files(files: Sequence[Listed]) -> list[str]:
-    """Return a fault for each file that is not what its manifest says."""
-    found = files[0].location.map(Listed.fault, files, most=FILES_AT_ONCE) if files else []
-    return [str(fault) for fault in found if fault]
+    """Return a fault for each file whose content does not match its manifest."""
+    faults = files[0].location.map(Listed.fault, files, most=FILES_AT_ONCE) if files else []
+    return [str(fault) for fault in faults if fault]
 
 
 def _hash_on_worker(output: str, files: Sequence[Listed], cancelled: Callable[[], bool]) -> list[str]:
-    """Hash some files. An absent one counts as just moved, so the worker must first show that it sees the output."""
+    """Hash some files on a worker.
+
+    A file that is absent is taken to have just been moved, so a worker that cannot see the output would find no fault.
+    That is refused first.
+    """
     if not (locate(output) / "state").children():
         raise JobRefused(f"a worker cannot see {output}. It must be on storage that every worker shares.")
     return _hash_files(files)

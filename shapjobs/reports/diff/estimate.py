@@ -20,9 +20,9 @@ from shapjobs.reports.diff.recurrence import variance_factors
 from shapjobs.reports.diff.sums import GroupPart, Sums, pieces_of
 from shapjobs.sources.input import open_input
 
-AGAIN_ROWS = (40_000, 2000)  # of a group, that are explained again: with exact values, and with sampled ones
-FEWEST_AGAIN = 8  # of a day
-WORTH_A_NOTE = 1.1  # times as wide
+AGAIN_ROWS = (40_000, 2000)  # how many of a group's rows are explained again: if exact, and if sampled
+FEWEST_AGAIN = 8  # the least for each day and model
+WORTH_A_NOTE = 1.1  # intervals that are widened by more than this factor get a note
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Side:
     rows: int
     mean: float
     days: int
-    selected_share: float | None = None  # of the rows, by `reasons.when`
+    selected_share: float | None = None  # the share of the rows that `reasons.when` selects
 
 
 @dataclass(frozen=True)
@@ -66,22 +66,22 @@ class GroupEstimate(NamedTuple):
     """Holds one group's means and variances. The arrays are as in `Sums`, for the players of all the games."""
 
     side: Side
-    published_variance: float  # of the mean score
-    sums: Sums
-    mean_variance: np.ndarray
-    shrink: np.ndarray  # the variance of a mean, for each unit of a row's
-    again_variance: float  # of the mean score, from explaining only a sample again
-    again_days: int
+    published_variance: float  # the variance of the mean score as it was published
+    sums: Sums  # under each version's newest model and fill
+    mean_variance: np.ndarray  # the variance of each mean in `sums`
+    shrink: np.ndarray  # the factor that turns one row's variance into the variance of the mean
+    again_variance: float  # the variance that explaining only a sample again adds to the mean score
+    again_days: int  # how many days were explained again
     versions: set[str | None]
     notes: list[str]
 
 
 def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str) -> GroupEstimate:
     """Estimate a group's means from its days' sums, and from samples of the days that had another model."""
-    found = list(chain(*days[0].store.root.map(partial(pieces_of, group, output), days))) if days else []
-    unknown = sorted({piece.day.partition for piece in found if piece.is_unknown})
-    pieces = [(piece, piece.sums) for piece in found if piece.sums and piece.day.partition not in unknown]
-    notes = [_left_out(group, unknown)] if unknown else []
+    all_pieces = list(chain(*days[0].store.root.map(partial(pieces_of, group, output), days))) if days else []
+    unknown = sorted({piece.day.partition for piece in all_pieces if piece.is_unknown})
+    pieces = [(piece, piece.sums) for piece in all_pieces if piece.sums and piece.day.partition not in unknown]
+    notes = [_left_out_note(group, unknown)] if unknown else []
     rows = sum(sums.rows for _, sums in pieces)
     if rows < 2:
         raise JobRefused(
@@ -92,38 +92,41 @@ def estimate(job: Job, group: Group, days: list[Day], games: Games, output: str)
         raise JobRefused(
             f"the scores of {group.label} expired before they were summed up. Restore them with `run --date`."
         )
-    alike = [(piece, sums) for piece, sums in pieces if comparable(piece.recipe, games.for_rows_of(piece.recipe))]
-    others = [piece for piece, _ in pieces if not comparable(piece.recipe, games.for_rows_of(piece.recipe))]
-    again = _again(job, group, others, games, output) if others else []
-    published = (sums.among(list(piece.recipe.players), games.players) for piece, sums in alike)
-    sums = Sums.together([*published, *(scaled for scaled, _ in again)])
-    counted = list({piece.day.partition: piece.day for piece, _ in pieces}.values())
+    same_game = [(piece, sums) for piece, sums in pieces if comparable(piece.recipe, games.for_rows_of(piece.recipe))]
+    other_game = [piece for piece, _ in pieces if not comparable(piece.recipe, games.for_rows_of(piece.recipe))]
+    resampled = _explain_again(job, group, other_game, games, output) if other_game else []
+    published = (sums.among(list(piece.recipe.players), games.players) for piece, sums in same_game)
+    sums = Sums.together([*published, *(scaled for scaled, _ in resampled)])
+    used_days = list({piece.day.partition: piece.day for piece, _ in pieces}.values())
     share = sum(piece.selected for piece, _ in pieces) / rows
-    factors = _widening(group, counted, games, output, notes)
-    extra = np.zeros_like(sums.total)
-    extra += sum(scaled.variance * scaled.rows * (scaled.rows / drawn - 1) / rows**2 for scaled, drawn in again)
+    factors = _recurrence_factors(group, used_days, games, output, notes)
+    # A sample of n of a piece's N rows adds variance × N × (N / n − 1) to the variance of the group's total.
+    resampling_variance = np.zeros_like(sums.total)
+    resampling_variance += sum(
+        scaled.variance * scaled.rows * (scaled.rows / drawn - 1) / rows**2 for scaled, drawn in resampled
+    )
     return GroupEstimate(
-        side=Side(group.label, rows, float(scores.mean[0]), len(counted), None if np.isnan(share) else share),
+        side=Side(group.label, rows, float(scores.mean[0]), len(used_days), None if np.isnan(share) else share),
         published_variance=factors[-1] * scores.variance[0] / rows,
         sums=sums,
-        mean_variance=factors * sums.variance / rows + extra,
-        shrink=factors / rows + sum(scaled.rows * (scaled.rows / drawn - 1) for scaled, drawn in again) / rows**2,
-        again_variance=extra[-1],
-        again_days=len({piece.day.partition for piece in others}),
+        mean_variance=factors * sums.variance / rows + resampling_variance,
+        shrink=factors / rows + sum(scaled.rows * (scaled.rows / drawn - 1) for scaled, drawn in resampled) / rows**2,
+        again_variance=resampling_variance[-1],
+        again_days=len({piece.day.partition for piece in other_game}),
         versions={piece.recipe.version for piece, _ in pieces},
         notes=notes,
     )
 
 
-def _left_out(group: Group, days: Sequence[Partition]) -> str:
+def _left_out_note(group: Group, days: Sequence[Partition]) -> str:
     return (
         f"{len(days):,} day(s) of {group.label}, from {days[0].date or 'all rows'} on, are left out: an erasure or an "
         "expiry has removed lines of their summaries, which cannot be counted again."
     )
 
 
-def _widening(group: Group, days: list[Day], games: Games, output: str, notes: list[str]) -> np.ndarray:
-    """Return the factor for each variance, and add what a reader should know of it to the notes."""
+def _recurrence_factors(group: Group, days: list[Day], games: Games, output: str, notes: list[str]) -> np.ndarray:
+    """Return the factor by which recurring keys raise each variance, and add any caveat to `notes`."""
     factors = variance_factors(days, group, games.players, output)
     if factors is not None and factors.max() > WORTH_A_NOTE**2:
         notes.append(
@@ -134,13 +137,18 @@ def _widening(group: Group, days: list[Day], games: Games, output: str, notes: l
     return np.ones(len(games.players) + 2) if factors is None else factors
 
 
-def _again(job: Job, group: Group, pieces: list[GroupPart], games: Games, output: str) -> list[tuple[Sums, int]]:
-    """Return each piece's sums under its version's game, scaled up from a sample, with the size of that sample."""
+def _explain_again(
+    job: Job, group: Group, pieces: list[GroupPart], games: Games, output: str
+) -> list[tuple[Sums, int]]:
+    """Explain a sample of each piece with its version's newest model and fill.
+
+    Return each piece's sums, scaled up to all of its rows, with the size of its sample.
+    """
     from shapjobs.common.filters import with_condition
     from shapjobs.output.store.erasures import Erasures
     from shapjobs.pipeline.publish.resample import Resamples, RowSelection
 
-    found = []
+    results = []
     rows = sum(piece.sums.rows for piece in pieces if piece.sums)
     piece = pieces[0]
     store = piece.day.store
@@ -155,18 +163,18 @@ def _again(job: Job, group: Group, pieces: list[GroupPart], games: Games, output
             *_, explained = resamples.explain_sample(
                 piece.day.manifest, game, RowSelection(filters, group.segment, group.outside), exact, sampled
             )
-            sample, place = explained.attributions, game.outputs.index(output)
+            sample, output_index = explained.attributions, game.outputs.index(output)
             if not len(sample.values):
                 raise JobRefused("its input no longer has those rows")
             columns = np.column_stack(
-                [sample.values[:, place], sample.base_value[:, place], sample.prediction[:, place]]
+                [sample.values[:, output_index], sample.base_value[:, output_index], sample.prediction[:, output_index]]
             )
             sums = Sums.of(piece.sums.rows, columns.mean(axis=0), columns.std(axis=0), np.abs(columns).mean(axis=0))
-            found.append((sums.among(list(game.players), games.players), min(len(columns), piece.sums.rows)))
+            results.append((sums.among(list(game.players), games.players), min(len(columns), piece.sums.rows)))
     except ShapjobsError as error:
         raise JobRefused(
             f"{piece.day.partition.date} had another model or fill than the newest day, and its rows cannot be "
             f"explained again to tell that change from the rows' own: {str(error).rstrip('.')}. "
             "Compare days of one model."
         ) from None
-    return found
+    return results

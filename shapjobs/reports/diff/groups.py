@@ -10,7 +10,7 @@ from shapjobs.errors import JobRefused
 NULL = "(null)"
 
 Period = str | dt.date | None
-Segment = tuple[str, str | None]
+Segment = tuple[str, str | None]  # a column and its value
 
 
 class Group(NamedTuple):
@@ -18,7 +18,7 @@ class Group(NamedTuple):
 
     first: dt.date | None  # None for all days
     last: dt.date | None
-    period: str
+    period: str  # in words, or "" for all days
     segment: Segment | None = None
     outside: bool = False  # whether it is all rows but the segment's
 
@@ -33,7 +33,7 @@ class Group(NamedTuple):
 
 
 def groups_of(a: Period, b: Period, segment: str | None, against: str | None) -> tuple[Group, Group]:
-    """Return the two groups. Without `b`, a segment is held against another of the same period, or the rest."""
+    """Return the two groups. Without `b`, the segment is compared with `against`, or with all other rows."""
     if not (segment or (a and b)) or (against and not segment):
         raise JobRefused("say what to compare: two periods, with --a and --b, or a --segment --against another.")
     chosen, other = _segment(segment), _segment(against)
@@ -43,11 +43,12 @@ def groups_of(a: Period, b: Period, segment: str | None, against: str | None) ->
 
 
 def refuse_shared_rows(first: Group, second: Group) -> tuple[Group, Group]:
+    """Return the groups, or refuse them unless their periods or their segments are disjoint."""
     segment = first.segment
-    apart = (
+    are_disjoint = (
         segment and second.segment and segment[0] == second.segment[0] and (second.outside or segment != second.segment)
     )
-    if not apart and not (first.last and second.last and _before(first, second) != _before(second, first)):
+    if not are_disjoint and not (first.last and second.last and _before(first, second) != _before(second, first)):
         raise JobRefused(
             f"{first.label} and {second.label} may share rows. Compare periods that do not overlap, or two values of "
             "one segment column."
@@ -70,7 +71,7 @@ def _segment(text: str | None) -> Segment | None:
 
 
 def as_published(group: Group, known: Collection[Segment]) -> Group:
-    """Take a segment as it is typed or, if there is no such, the only one that differs from that by outer spaces."""
+    """Match the group's segment to a published one. Outer spaces are ignored if that gives exactly one match."""
     if group.segment is None or group.segment in known or group.segment[1] is None:
         return group
     column, value = group.segment[0], group.segment[1].strip()

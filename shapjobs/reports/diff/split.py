@@ -1,7 +1,7 @@
-"""Split the difference of two groups' mean scores among the features.
+"""Splits the difference of two groups' mean scores among the features.
 
 Each row's values add up to its score less the base value, so the differences of their means do too. Each model version
-is compared with itself. Rows that an earlier model or fill explained are first put on the same footing as the newest.
+is compared with itself. Where an earlier model or fill explained the rows, a sample is redone with the newest.
 """
 
 import datetime as dt
@@ -24,7 +24,7 @@ from shapjobs.reports.diff.groups import NULL, Group, Period, as_published, grou
 from shapjobs.reports.diff.sums import segments_of
 from shapjobs.storage.locate import locate
 
-Z = 1.96
+Z = 1.96  # standard errors, for a 95% interval
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class FeatureDifference:
     feature: str
     value: float  # its mean attribution in b less that in a
     std_error: float
-    rank_a: list[int]  # the best and the worst that it may be, by mean absolute attribution
+    rank_a: list[int]  # its best and worst plausible rank in a, by mean absolute attribution
     rank_b: list[int]
 
 
@@ -92,24 +92,25 @@ def _diff(job: Job, groups: tuple[Group, Group], output: str | None) -> Diff:
     values = second.sums.mean - first.sums.mean
     errors = np.sqrt(first.mean_variance + second.mean_variance)
     difference = second.side.mean - first.side.mean
-    again = first.again_days + second.again_days
+    again_days = first.again_days + second.again_days
     return Diff(
         a=first.side,
         b=second.side,
         difference=difference,
         std_error=float(np.sqrt(first.published_variance + second.published_variance)),
-        model_change=float(difference - values[-1]) if again else 0.0,
+        model_change=float(difference - values[-1]) if again_days else 0.0,
         model_change_std_error=float(np.sqrt(first.again_variance + second.again_variance)),
-        features=_features(games, values, errors, first, second, values[-1] if again else difference),
+        features=_features(games, values, errors, first, second, values[-1] if again_days else difference),
         output=output,
         scale=newest.by_model("runs", ["scale"])[0]["scale"][0].as_py(),
         notes=[*_notes(games, first, second), *first.notes, *second.notes],
-        has_model_change=bool(again),
+        has_model_change=bool(again_days),
         selection=_selection(first.side, second.side, newest_first),
     )
 
 
 def _selection(a: Side, b: Side, days: list[Day]) -> str | None:
+    """Return a sentence on the share of each side's rows that `reasons.when` selects, if both shares are known."""
     if a.selected_share is None or b.selected_share is None:
         return None
     rules = {job.reasons.when.in_words for job in (day.settings for day in days) if job.reasons and job.reasons.when}
@@ -118,10 +119,10 @@ def _selection(a: Side, b: Side, days: list[Day]) -> str | None:
 
 
 def _notes(games: Games, first: GroupEstimate, second: GroupEstimate) -> Iterator[str]:
-    if again := first.again_days + second.again_days:
-        yield f"{again} day(s) had another model or fill, so a sample of their rows was explained with the newest."
-    if len(games.by_version) > 1 and (lonely := first.versions ^ second.versions):
-        names = listed(sorted(version or NULL for version in lonely))
+    if again_days := first.again_days + second.again_days:
+        yield f"{again_days} day(s) had another model or fill, so a sample of their rows was explained with the newest."
+    if len(games.by_version) > 1 and (one_sided := first.versions ^ second.versions):
+        names = listed(sorted(version or NULL for version in one_sided))
         yield (
             f"Only one side has rows of the model version(s) {names}, so the "
             "features' parts include how those models differ from the others."
@@ -168,6 +169,7 @@ def _refuse_other_scales(days: list[Day], newest: Day, output: str) -> None:
 
 
 def _with_known_segment(group: Group, days: list[Day]) -> Group:
+    """Return the group with its segment spelled as it is published, or refuse a segment that the days lack."""
     if not (group.segment and days):
         return group
     known = set().union(*days[0].store.root.map(segments_of, days))
@@ -191,7 +193,10 @@ def _with_known_segment(group: Group, days: list[Day]) -> Group:
 def _features(
     games: Games, values: np.ndarray, errors: np.ndarray, first: GroupEstimate, second: GroupEstimate, whole: float
 ) -> list[FeatureDifference]:
-    """List each feature's part of the difference, and that of a version, offset or label that moves the base value."""
+    """List each feature's part of the difference `whole`, the largest first.
+
+    If a version, offset or label column moves the base value, it is listed too, with the change in the base value.
+    """
     names = games.players
     ranks = [_ranks(side, len(names)) for side in (first, second)]
     model = next(iter(games.by_version.values())).settings["model"]
@@ -199,18 +204,22 @@ def _features(
         names.append(f"{base_columns} (base value)" if base_columns in names else base_columns)
         ranks = [[*of_side, [1, len(names)]] for of_side in ranks]
     values = values[: len(names)].copy()
-    values[np.abs(values).argmax()] += whole - values.sum()  # the rounding of float32
+    values[np.abs(values).argmax()] += whole - values.sum()  # the largest part absorbs float32's rounding
     lines = zip(names, values.tolist(), errors.tolist(), *ranks, strict=False)
     return sorted((FeatureDifference(*line) for line in lines), key=lambda feature: -abs(feature.value))
 
 
 def _ranks(group: GroupEstimate, players: int) -> list[list[int]]:
-    """Return each feature's best and worst rank. The best counts those clearly larger, the worst all not smaller."""
+    """Return each feature's best and worst rank by mean absolute value.
+
+    The best rank is behind only the features that are significantly larger. The worst is behind all that are not
+    significantly smaller.
+    """
     sums = group.sums
     size = sums.sizes[:players] / sums.rows
     variance = np.maximum(sums.squares[:players] / sums.rows - size**2, 0) * group.shrink[:players]
     ranks = []
     for its_size, its_variance in zip(size, variance, strict=True):
-        reach = Z * np.sqrt(variance + its_variance)
-        ranks.append([1 + int((size - its_size > reach).sum()), int((size - its_size >= -reach).sum())])
+        half_width = Z * np.sqrt(variance + its_variance)
+        ranks.append([1 + int((size - its_size > half_width).sum()), int((size - its_size >= -half_width).sum())])
     return ranks

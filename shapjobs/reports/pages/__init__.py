@@ -62,6 +62,7 @@ def write_diff(job: Job, diff: "Diff") -> Location:
 
 
 def _write(job: Job, page: str, facts: dict[str, Any]) -> Location:
+    """Write one page, with its style, its scripts and its compressed facts inside, and return its location."""
     folder = locate(job.output.path)
     scripts = [get_plotlyjs(), "\n".join(_source(f"{name}.js") for name in SCRIPTS[page])]
     template = jinja2.Template(_source("page.html.j2"), autoescape=True, undefined=jinja2.StrictUndefined)

@@ -12,13 +12,17 @@ _SEGMENT = ["segment_column", "segment"]
 
 
 def baseline_matrix(days: Sequence[Manifest]) -> np.ndarray:
-    """Mark, for each of these days, those among them with which it was compared."""
+    """Return a (days, days) mask, which is True at [i, j] if day j is in the baseline of day i."""
     dates = [str(day.partition.date) for day in days]
     return np.array([[date in day.baseline for date in dates] for day in days])
 
 
 def with_baselines(scores: pd.DataFrame, cells: pd.DataFrame, baselines: np.ndarray) -> pd.DataFrame:
-    """Give each line for all rows its `shift` from the baseline's mean, and the usual rows and selected share."""
+    """Add three columns to `scores`, which are set only in the lines for all rows.
+
+    `shift` is the mean score less the baseline's. `usual_rows` and `usual_share` are the baseline's mean row count and
+    selected share.
+    """
     # The features' shifts add up to the score's, and they hold across a retrain, which the published means do not.
     shifts = cells.groupby(["day", *_SERIES])["mean_shift"].sum(min_count=1).rename("shift")
     scores = scores.join(shifts, on=["day", *_SERIES]).assign(usual_rows=np.nan, usual_share=np.nan)
@@ -32,6 +36,7 @@ def with_baselines(scores: pd.DataFrame, cells: pd.DataFrame, baselines: np.ndar
 
 
 def _means(compared: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each day's weighted mean of `values` over its baseline days, ignoring NaN."""
     weights = np.where(np.isnan(values), 0, np.nan_to_num(weights))
     totals = compared @ weights
     return np.divide(

@@ -1,4 +1,4 @@
-"""Gather from the published tables all that the report shows, as values for JSON."""
+"""Gathers from the published tables all that the report shows, as values for JSON."""
 
 import datetime as dt
 from collections.abc import Callable
@@ -30,7 +30,7 @@ from shapjobs.reports.pages.samples import rounded, samples_of
 from shapjobs.reports.pages.verdicts import CELL, alerts_of, baseline_in_words, verdict
 from shapjobs.sources.input import Input
 
-DAYS = 400
+DAYS = 400  # the most that a report shows
 MOST_VERSIONS = 20  # of one day
 MOST_LINES = 200_000  # of the summary: for all rows together, and as many again for segments
 _INPUTS = ["input_min", "input_mean", "input_max"]
@@ -46,22 +46,22 @@ Versions = set[str | None]
 def gather(store: Store, source: Input | None, date: dt.date | None, output: str | None) -> dict[str, Any]:
     """Return the report's facts, for the days up to `date` or the newest."""
     published = published_partitions(store)
-    period = _period(published, published_partitions(store, date)[-1] if date else _newest(published))
+    period = _period(published, published_partitions(store, date)[-1] if date else _newest_plausible(published))
     # A day that was emptied while one of its tables was lost has nothing to show.
-    opened = read_days(store, period, lambda day: day.manifest)
-    whole = [day for day in opened if {"summary", "runs"} <= day.tables.keys()]
-    if not whole:
+    manifests = read_days(store, period, lambda day: day.manifest)
+    with_summary = [day for day in manifests if {"summary", "runs"} <= day.tables.keys()]
+    if not with_summary:
         raise JobRefused(f"{store.root}: no day up to {period[-1].date} has a summary.")
-    versions = _versions_to_show(store, whole)
+    versions = _versions_to_show(store, with_summary)
     overall_lines = partial(_overall_lines, versions)
-    days = _newest_that_fit(whole, overall_lines)
-    of_reasons = (days[-1].recipe.settings.get("reasons") or {}).get("output")
-    output = output or (of_reasons if of_reasons in days[-1].recipe.outputs else days[-1].recipe.outputs[-1])
+    days = _newest_that_fit(with_summary, overall_lines)
+    reasons_output = (days[-1].recipe.settings.get("reasons") or {}).get("output")
+    output = output or (reasons_output if reasons_output in days[-1].recipe.outputs else days[-1].recipe.outputs[-1])
     if output not in days[-1].recipe.outputs:
         raise JobRefused(f"--output must be one of {', '.join(days[-1].recipe.outputs)}.")
     segmented = _newest_that_fit(days, lambda day: _all_lines(versions, day) - overall_lines(day))
     segments_from = len(days) - len(segmented)
-    by_day = store.root.map(partial(_tables_of, store, versions, segments_from), range(len(days)), days)
+    by_day = store.root.map(partial(_read_tables, store, versions, segments_from), range(len(days)), days)
     tables = (_as_frame(joined_days(store, [table for day in by_day for table in day[name]])) for name in by_day[0])
     facts, compared_days = _statistics(days, *tables)
     meanings = Meanings(store, source, days[-1], versions)
@@ -69,9 +69,9 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
     seconds = store.root.map(partial(_work_seconds, store), days)
     return facts | {
         "days": [
-            _day(day, before, meanings.of(day), place in compared_days, failure if day is days[-1] else None)
-            | {"seconds": round(seconds[place], 3)}
-            for place, (day, before) in enumerate(zip(days, [None, *days], strict=False))
+            _day_facts(day, before, meanings.of(day), index in compared_days, failure if day is days[-1] else None)
+            | {"seconds": round(seconds[index], 3)}
+            for index, (day, before) in enumerate(zip(days, [None, *days], strict=False))
         ],
         "meanings": meanings.found,
         "output": output,
@@ -97,22 +97,22 @@ def _statistics(
     cells = summary[is_overall].merge(drift, "left", ["day", *CELL])
     baselines = baseline_matrix(days)
     scores = with_baselines(scores, cells, baselines)
-    segments = _largest(summary[~is_overall]).drop(columns=[*_INPUTS, "constant"])
+    segments = _largest_segments(summary[~is_overall]).drop(columns=[*_INPUTS, "constant"])
     facts = {
-        "summary": _columns(cells.drop(columns="constant")),
-        "segments": _columns(segments),
-        "scores": _columns(scores),
-        "monthly_summary": _columns(
+        "summary": _as_json_columns(cells.drop(columns="constant")),
+        "segments": _as_json_columns(segments),
+        "scores": _as_json_columns(scores),
+        "monthly_summary": _as_json_columns(
             by_month(pd.concat([cells, segments], ignore_index=True), days, ["mean", "mean_abs"])
         ),
-        "monthly_scores": _columns(by_month(scores, days, ["mean", "selected_share"])),
+        "monthly_scores": _as_json_columns(by_month(scores, days, ["mean", "selected_share"])),
         "alerts": alerts_of(cells, scores, baselines),
     }
     return facts, set(cells.loc[cells["psi"].notna(), "day"])
 
 
 def _failure_since(store: Store, last: Partition) -> str | None:
-    """Tell of a run that has failed for the newest day or a later one, since the tables cannot."""
+    """Return a sentence on any run that has failed for the day `last` or a later one, which no table records."""
     failures = {
         day: failure
         for day, failure in last_failures(store).items()
@@ -124,25 +124,28 @@ def _failure_since(store: Store, last: Partition) -> str | None:
     return f"{newest.date or 'The run'} could not be published: {failures[newest].cause}"
 
 
-def _newest(days: list[Partition]) -> Partition:
-    """Return the newest real day. A date years ahead, such as 9999-12-31, stands for something else."""
+def _newest_plausible(days: list[Partition]) -> Partition:
+    """Return the newest day, but skip dates over DAYS ahead, such as 9999-12-31, which are placeholders."""
     horizon = dt.date.today() + dt.timedelta(DAYS)
     return ([day for day in days if (day.date or horizon) <= horizon] or days)[-1]
 
 
 def _period(days: list[Partition], last: Partition) -> list[Partition]:
-    """Return the days up to `last`, back to a gap so long that it would squeeze them into a corner of the charts."""
+    """Return at most DAYS days up to `last`. Start after any gap so long that it would squeeze the charts."""
     if last.date is None:
         return [last]
     days = days[: days.index(last) + 1][-DAYS:]
     gaps = np.diff([day.date.toordinal() for day in days if day.date])
-    usual = np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) else 1
-    breaks = np.flatnonzero((gaps > DAYS) | (gaps > usual * max(len(days), 31)))
+    median_gap = np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) else 1
+    breaks = np.flatnonzero((gaps > DAYS) | (gaps > median_gap * max(len(days), 31)))
     return days[breaks[-1] + 1 :] if len(breaks) else days
 
 
 def _versions_to_show(store: Store, days: list[Manifest]) -> Versions:
-    """Take all versions of a day that has few. Of the last day with many, take those that alert, then the largest."""
+    """Choose the model versions to show: all those of each day that has at most MOST_VERSIONS.
+
+    Of the last day that has more, add the versions with the most alerts, and then those with the most rows.
+    """
     versions = {recipe.version for day in days if len(day.recipes) <= MOST_VERSIONS for recipe in day.recipes}
     for manifest in [day for day in days if len(day.recipes) > MOST_VERSIONS][-1:]:
         day = Day(store, manifest)
@@ -155,6 +158,7 @@ def _versions_to_show(store: Store, days: list[Manifest]) -> Versions:
 
 
 def _overall_lines(versions: Versions, day: Manifest) -> int:
+    """Count a day's summary lines for these versions, without the lines for segments."""
     return sum(len(recipe.outputs) * len(recipe.players) for recipe in day.recipes if recipe.version in versions)
 
 
@@ -165,10 +169,11 @@ def _all_lines(versions: Versions, day: Manifest) -> int:
 
 
 def _newest_that_fit(days: list[Manifest], lines: Callable[[Manifest], int]) -> list[Manifest]:
+    """Return the newest days whose `lines` add up to at most MOST_LINES, and at least one day."""
     return days[-max(sum(total <= MOST_LINES for total in accumulate(map(lines, reversed(days)))), 1) :]
 
 
-def _day(
+def _day_facts(
     day: Manifest, before: Manifest | None, meanings: dict[str, int], was_compared: bool, failure: str | None
 ) -> dict[str, Any]:
     is_new_game = before is not None and not _continues(before, day)
@@ -197,11 +202,14 @@ def _continues(before: Manifest, day: Manifest) -> bool:
     return any(old and comparable(old, new) for old, new in pairs)
 
 
-def _tables_of(
-    store: Store, versions: Versions, segments_from: int, place: int, manifest: Manifest
+def _read_tables(
+    store: Store, versions: Versions, segments_from: int, day_index: int, manifest: Manifest
 ) -> dict[str, list[pa.Table]]:
-    """Read what the report needs of one day, and add the day's `place`. Only some days have a `model_version`."""
-    day, with_segments = Day(store, manifest), place >= segments_from
+    """Read what the report needs of one day's `summary`, `drift` and `scores`, and add `day_index` as `day`.
+
+    Days before `segments_from` are read without their segments. Only some days have a `model_version` column.
+    """
+    day, with_segments = Day(store, manifest), day_index >= segments_from
 
     def read(name: str, columns: list[str], how: Callable = pq.ParquetFile.read) -> list[pa.Table]:
         def present(file: pq.ParquetFile) -> pa.Table:
@@ -214,14 +222,14 @@ def _tables_of(
             return table
         return table.filter(pc.is_in(table["model_version"], pa.array(list(versions), pa.string())))
 
-    found = {
+    by_name = {
         "summary": read("summary", _SUMMARY, pq.ParquetFile.read if with_segments else read_overall),
         "drift": read("drift", _DRIFT),
         "scores": [_scores(pa.concat_tables(scores_of(day, frozen_base_values)), with_segments)],
     }
     return {
-        name: [table.append_column("day", pa.repeat(place, len(table))) for table in map(of_shown_versions, tables)]
-        for name, tables in found.items()
+        name: [table.append_column("day", pa.repeat(day_index, len(table))) for table in map(of_shown_versions, tables)]
+        for name, tables in by_name.items()
     }
 
 
@@ -239,14 +247,14 @@ def _scores(table: pa.Table, with_segments: bool) -> pa.Table:
     return (table if with_segments else table.filter(table["segment_column"].is_null())).select(_SCORES)
 
 
-def _largest(segments: pd.DataFrame) -> pd.DataFrame:
+def _largest_segments(segments: pd.DataFrame) -> pd.DataFrame:
     """Keep only the largest segments, where even one day has too many lines."""
     if len(segments) <= MOST_LINES:
         return segments
     return segments.sort_values(["rows", "segment_column", "segment"], ascending=[False, True, True])[:MOST_LINES]
 
 
-def _columns(frame: pd.DataFrame) -> dict[str, list]:
+def _as_json_columns(frame: pd.DataFrame) -> dict[str, list]:
     return {
         str(name): rounded(column.to_numpy())
         if column.dtype.kind == "f" and name != "rows"

@@ -41,7 +41,7 @@ def scale_in_words(scale: str, link: str | None, model: ModelSettings) -> str:
 
 
 class Meanings:
-    """Holds the distinct meanings of the days' values.
+    """Collects the report's descriptions of what the values mean, with one for each distinct model, fill and settings.
 
     Only the last day's model is loaded, for its link and stability.
     """
@@ -50,33 +50,38 @@ class Meanings:
         self._versions = versions
         self.found: list[dict[str, Any]] = []
         self._store = store
-        self._places = dict[str, int]()
+        self._indices = dict[str, int]()
         self._last = last.recipe
         self._link = None
         self._stability = None
         with suppress(ShapjobsError):  # the input may be gone, or the model's library
             prepared = load_recipe(last.recipe, store.frozen)
             self._link = prepared.model.link.kind if prepared.model.link else None
-            self._stability = _stability(prepared, source, last) if source else None
+            self._stability = _stability_in_words(prepared, source, last) if source else None
 
     def of(self, day: Manifest) -> dict[str, int]:
-        """Return, for each of a day's model versions, the place of its meaning in `found`."""
+        """Map each of a day's model versions to the index of its description in `found`, adding any new one."""
         return {
-            recipe.version or "": self._place(day, recipe) for recipe in day.recipes if recipe.version in self._versions
+            recipe.version or "": self._index_of(day, recipe)
+            for recipe in day.recipes
+            if recipe.version in self._versions
         }
 
-    def _place(self, day: Manifest, recipe: Recipe) -> int:
+    def _index_of(self, day: Manifest, recipe: Recipe) -> int:
         key = fingerprint(recipe.settings, recipe.row_model_id, recipe.fill_id, recipe.version)
-        if key not in self._places:
-            self._places[key] = len(self.found)
+        if key not in self._indices:
+            self._indices[key] = len(self.found)
             self.found.append(self._meaning(day, recipe))
-        return self._places[key]
+        return self._indices[key]
 
     def _meaning(self, day: Manifest, recipe: Recipe) -> dict[str, Any]:
         job = Settings.from_stored(recipe.settings)
         (run, *_) = Day(self._store, day).by_model("runs")[0].to_pylist()
         is_last = (recipe.row_model_id, recipe.fill_id) == (self._last.row_model_id, self._last.fill_id)
-        sentences = [scale_in_words(run["scale"], self._link if is_last else None, job.model), *_game(job, run)]
+        sentences = [
+            scale_in_words(run["scale"], self._link if is_last else None, job.model),
+            *_game_in_words(job, run),
+        ]
         if is_last and self._stability:
             sentences.append(f"The background is a sample too: {self._stability}.")
         return {
@@ -91,7 +96,7 @@ class Meanings:
         }
 
 
-def _game(job: Settings, run: dict[str, Any]) -> Iterator[str]:
+def _game_in_words(job: Settings, run: dict[str, Any]) -> Iterator[str]:
     if job.model.minus:
         yield "They explain this model's output less that of the model under model.minus."
     fill = fill_in_words(run["fill"], run["background_size"])
@@ -107,16 +112,16 @@ def _game(job: Settings, run: dict[str, Any]) -> Iterator[str]:
 
 
 def _rules(alerts: Alerts) -> list[str]:
-    bars = [f"the PSI is over {alerts.psi:g}"]
+    conditions = [f"the PSI is over {alerts.psi:g}"]
     if alerts.beyond_usual:
-        bars.append(f"it is {alerts.beyond_usual:g} times the most among the baseline's own days")
+        conditions.append(f"it is {alerts.beyond_usual:g} times the most among the baseline's own days")
     if alerts.least_impact:
-        bars.append(f"the change moves the score by {alerts.least_impact:.0%} of its spread")
+        conditions.append(f"the change moves the score by {alerts.least_impact:.0%} of its spread")
     by_mean = "" if alerts.mode == "thresholds" else "mean or its "
     return [
         "An input alerts if it breaks: if it goes null or constant, leaves its range, or its mean jumps.",
         "The population stability index, or PSI, measures how far a day's attributions are from the baseline's. It "
-        f"is 0 for the same distribution. A feature alerts if {', and '.join(bars)}.",
+        f"is 0 for the same distribution. A feature alerts if {', and '.join(conditions)}.",
         "The order of the features is compared too, by a measure of agreement called NDCG, which is 1 for the same "
         f"order. The feature that changed most alerts if that falls below {alerts.ndcg:g}.",
         f"The score alerts if its {by_mean}distribution moves by more than chance, and by more than the baseline's own "
@@ -125,8 +130,8 @@ def _rules(alerts: Alerts) -> list[str]:
     ]
 
 
-def _stability(prepared: Prepared, source: Input, day: Manifest) -> str | None:
+def _stability_in_words(prepared: Prepared, source: Input, day: Manifest) -> str | None:
     dataset = source.dataset(source.files_of(day.partition))
     rows = check_first_rows(prepared, dataset, dataset.schema(prepared.column_uses()))
-    found = measure_stability(prepared.explainer, rows, run_pilot(prepared, dataset, rows).seconds_per_row)
-    return found.in_words if found else None
+    stability = measure_stability(prepared.explainer, rows, run_pilot(prepared, dataset, rows).seconds_per_row)
+    return stability.in_words if stability else None

@@ -22,8 +22,8 @@ from shapjobs.reports.inputs import inputs_of
 from shapjobs.reports.rows import spread, spread_places
 from shapjobs.sources.input import Input
 
-ROWS, CELLS, LEAST_ROWS = 1500, 150_000, 20
-ALERTED_DAYS = 8  # each gets that fraction of the rows
+ROWS, CELLS, LEAST_ROWS = 1500, 150_000, 20  # the most rows and values of a day, and the fewest rows of a version
+ALERTED_DAYS = 8  # the most alerted days to sample. Each gets 1 / ALERTED_DAYS of the last day's rows
 LONGEST_INPUT = 200
 MOST_PAIRS = 200
 
@@ -32,10 +32,10 @@ def samples_of(
     store: Store, source: Input | None, days: list[Manifest], versions: Collection[str | None]
 ) -> list[dict[str, Any]]:
     """Return a sample for each of these model versions, on the last day and on those that alerted."""
-    alerted = [place for place, day in enumerate(days[:-1]) if day.alerts and not day.expired][-ALERTED_DAYS:]
-    found = []
-    for place in [*alerted, len(days) - 1]:
-        day = days[place]
+    alerted = [index for index, day in enumerate(days[:-1]) if day.alerts and not day.expired][-ALERTED_DAYS:]
+    samples = []
+    for index in [*alerted, len(days) - 1]:
+        day = days[index]
         if day.expired or not day.counts.explained:
             continue
         published = Day(store, day)
@@ -44,14 +44,15 @@ def samples_of(
         shown = {model: recipe for model, recipe in enumerate(day.recipes) if recipe.version in versions}
         for model, recipe in shown.items():
             count = min(ROWS, CELLS // (len(recipe.players) * len(recipe.outputs))) // len(shown)
-            count = max(count // (ALERTED_DAYS if place in alerted else 1), LEAST_ROWS)
+            count = max(count // (ALERTED_DAYS if index in alerted else 1), LEAST_ROWS)
             if of_model := [rows for rows in pieces if rows.model == model]:
                 sample = _sample(source, published, of_model, count)
-                found.append({"day": place, "model_version": recipe.version or "", "pairs": pairs} | sample)
-    return found
+                samples.append({"day": index, "model_version": recipe.version or "", "pairs": pairs} | sample)
+    return samples
 
 
 def _spread_rows(day: Day) -> list[PublishedRows]:
+    """Read the first rows of a few evenly spaced files of `explanations`."""
     columns = [*day.keys, "output", "base_value", *value_columns(day.manifest.recipes)]
     parts = (day.rows(columns, part) for part in spread_places(day, len(day.parts)))
     return [rows for part in parts for rows in islice(part, len(day.manifest.recipes))]
@@ -63,10 +64,13 @@ def rounded(numbers: np.ndarray) -> list[float | None]:
 
 
 def _sample(source: Input | None, day: Day, pieces: list[PublishedRows], count: int) -> dict[str, Any]:
-    recipe, step = pieces[0].recipe, pieces[0].recipe.lines_a_row
+    """Draw `count` of one model's rows, and return their keys, inputs, segments and values for the page."""
+    recipe, lines_a_row = pieces[0].recipe, pieces[0].recipe.lines_a_row
     chosen = np.sort(np.random.default_rng(0).permutation(sum(map(len, pieces)))[:count])
-    lines = pa.concat_tables(rows.lines for rows in pieces).take((chosen[:, None] * step + np.arange(step)).ravel())
-    rows = PublishedRows(pieces[0].model, recipe, lines, pa.table({}), None)
+    lines = pa.concat_tables(rows.lines for rows in pieces).take(
+        (chosen[:, None] * lines_a_row + np.arange(lines_a_row)).ravel()
+    )
+    rows = PublishedRows(pieces[0].model, recipe, lines, segments=pa.table({}), selected=None)
     keys, published = rows.columns(day.keys), pa.concat_tables(rows.segments for rows in pieces)
     segments = Settings.from_stored(recipe.settings).monitor.segments
     # A day from before format 5 may know its segments only through its input.
@@ -116,7 +120,7 @@ def _values(rows: PublishedRows) -> list[dict[str, list]]:
 
 
 def _pairs(day: Day) -> dict[str, Any] | None:
-    """Return each output's mean absolute interactions. Where only each row's top are stored, the others count as 0."""
+    """Return each output's mean absolute interactions, from a sample. A pair outside a row's `top` counts as 0."""
     spec, recipe = day.settings.interactions, day.manifest.recipe
     if not spec:
         return None

@@ -39,11 +39,11 @@ def alerts_of(cells: pd.DataFrame, scores: pd.DataFrame, baselines: np.ndarray) 
             alerts.append(_feature_alert(line, quiet[compared[quiet["day"]]], int(compared[series["day"]].sum())))
     for line in scores[scores["cause"].notna()].to_dict("records"):
         facts = {"feature": SCORE, "heading": "The score moved", "change": line["cause"], "is_broken": False}
-        alerts.append(_place(line) | facts | {"cause": line["cause"], "movement": _number(line["shift"])})
+        alerts.append(_common_fields(line) | facts | {"cause": line["cause"], "movement": _number(line["shift"])})
     return sorted(alerts, key=lambda alert: (not alert["is_broken"], -abs(alert["movement"] or 0)))
 
 
-def _place(line: Mapping[Any, Any]) -> Alert:
+def _common_fields(line: Mapping[Any, Any]) -> Alert:
     return {name: line[name] for name in ("day", "model_version", "output")} | {"psi": _number(line["psi"])}
 
 
@@ -52,65 +52,74 @@ def _number(value: float) -> float | None:
 
 
 def _feature_alert(line: Mapping[Any, Any], quiet: pd.DataFrame, compared: int) -> Alert:
-    resized = line["mean_abs"] - line["baseline_mean_abs"]
-    return _place(line) | {
+    """Describe one feature's alert.
+
+    `quiet` has the feature's lines on the baseline days on which it did not alert, and `compared` counts its lines on
+    all baseline days.
+    """
+    mean_abs_shift = line["mean_abs"] - line["baseline_mean_abs"]
+    return _common_fields(line) | {
         "feature": line["feature"],
         "cause": line["cause"],
         "heading": _HEADINGS.get(line["cause"], line["cause"]),
         "is_broken": line["cause"] not in (SHIFTED, REORDERED),
-        "movement": _number(max(line["mean_shift"], resized, key=abs)),
+        "movement": _number(max(line["mean_shift"], mean_abs_shift, key=abs)),
         "change": what_happened(line, {name: quiet[name].to_numpy(float) for name in FACTS}),
-        "usual_range": _usual_range(line, quiet, compared),
+        "usual_range": _range_against_baseline(line, quiet, compared),
     }
 
 
-def _usual_range(line: Mapping[Any, Any], quiet: pd.DataFrame, compared: int) -> str | None:
+def _range_against_baseline(line: Mapping[Any, Any], quiet: pd.DataFrame, compared: int) -> str | None:
     if np.isnan(line["input_min"]) or quiet["input_min"].isna().all():
         return None
-    days = _counted(len(quiet), "baseline day") + (" on which it did not alert" if len(quiet) < compared else "")
-    now, usual = (
+    days = _count_in_words(len(quiet), "baseline day") + (" on which it did not alert" if len(quiet) < compared else "")
+    now, baseline = (
         _range(line["input_min"], line["input_max"]),
         _range(quiet["input_min"].min(), quiet["input_max"].max()),
     )
-    return f"Its inputs are {now}. On the {days}, they were {usual}."
+    return f"Its inputs are {now}. On the {days}, they were {baseline}."
 
 
 def _range(low: float, high: float) -> str:
     return f"all {low:,.5g}" if low == high else f"from {low:,.5g} to {high:,.5g}"
 
 
-def _counted(count: int, noun: str) -> str:
+def _count_in_words(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def verdict(day: Manifest, was_compared: bool, failure: str | None, remarks: Sequence[str]) -> dict[str, Any]:
-    """Judge a whole night, over all its models. `failure` tells of a later run that has published nothing."""
-    losses = list(_losses(day))
+    """Judge a whole night, over all its models. `failure` is a sentence on a later run that published nothing."""
+    shortfalls = list(_shortfalls(day))
     features = [name for name in day.alerts if name != SCORE]
-    alerted = [*([_counted(len(features), "feature")] if features else []), *([SCORE] if SCORE in day.alerts else [])]
+    alerted = [
+        *([_count_in_words(len(features), "feature")] if features else []),
+        *([SCORE] if SCORE in day.alerts else []),
+    ]
     if failure:
         level, headline = "alert", "The last run failed"
     elif alerted:
         level, headline = "alert", f"Needs a look: {' and '.join(alerted)} alerted"
     elif not day.counts.explained:
         level, headline = "warning", "No row was explained"
-    elif losses:
+    elif shortfalls:
         level, headline = "warning", "No alert, but some rows fell short"
     elif was_compared:
         level, headline = "quiet", "Healthy: no alert"
     else:
         level, headline = "", "Published, with no earlier scores to compare" if day.partition.date else "Published"
-    return {"level": level, "headline": headline, "remarks": [*filter(None, [failure]), *losses, *remarks]}
+    return {"level": level, "headline": headline, "remarks": [*filter(None, [failure]), *shortfalls, *remarks]}
 
 
-def _losses(day: Manifest) -> Iterator[str]:
+def _shortfalls(day: Manifest) -> Iterator[str]:
     counts = day.counts
     if counts.rejected:
         yield f"{counts.rejected:,} of {counts.read:,} rows could not be explained. The table rejected says why."
     if day.unusable:
-        yield f"{_counted(len(day.unusable), 'model version')} could not be loaded, such as {next(iter(day.unusable))}."
+        versions = _count_in_words(len(day.unusable), "model version")
+        yield f"{versions} could not be loaded, such as {next(iter(day.unusable))}."
     if counts.stopped_short:
-        yield f"{_counted(counts.stopped_short, 'row')} did not reach the precision that the job asks for."
+        yield f"{_count_in_words(counts.stopped_short, 'row')} did not reach the precision that the job asks for."
 
 
 def baseline_in_words(day: Manifest) -> str | None:
