@@ -1,4 +1,4 @@
-"""Manages a job's output folder: how it is committed, its tables, the models frozen in it, and its copies.
+"""Manages a job's output folder: its commits, its tables, its frozen models and its mirrors.
 
 Start at `store`.
 """

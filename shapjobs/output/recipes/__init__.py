@@ -1,4 +1,4 @@
-"""A recipe is all that decides a result apart from the rows. This package makes, loads and compares them.
+"""Makes, loads and compares recipes. A recipe is all that decides a result apart from the input rows.
 
 Start at `prepare`, which gives a recipe its explainer.
 """

@@ -1,7 +1,4 @@
-"""Holds the one cache of prepared recipes.
-
-A process's threads share it, and the least recently used are let go first.
-"""
+"""Caches the prepared recipes of a process. Its threads share them, and the least recently used is evicted first."""
 
 import threading
 from collections import OrderedDict
@@ -17,12 +14,12 @@ _held: OrderedDict[tuple[str, str, str | None], Prepared] = OrderedDict()
 
 
 def offer(prepared: Prepared) -> None:
-    """Let the rest of this process use the driver's own copy of a recipe, for as long as the driver holds that."""
+    """Let workers in this process use the driver's prepared recipe, for as long as the driver holds it."""
     _offered[prepared.recipe.model_dump_json()] = prepared
 
 
 def prepared_for(store: Store, recipe: Recipe, fits_id: str | None = None) -> Prepared:
-    """Return a recipe with its solver ready. It is loaded from the output's frozen objects unless it is at hand."""
+    """Return a recipe with its solver ready. Unless it is cached, it is loaded from the output's frozen objects."""
     text = recipe.model_dump_json()
     key = store.root.url, text, fits_id
     with _lock:
@@ -30,7 +27,7 @@ def prepared_for(store: Store, recipe: Recipe, fits_id: str | None = None) -> Pr
             return offered
         if key not in _held:
             _held[key] = _load(store, recipe, fits_id)
-            _let_go_down_to(_held[key].settings.method.bytes_for_models)
+            _evict_down_to(_held[key].settings.method.bytes_for_models)
         _held.move_to_end(key)
         return _held[key]
 
@@ -41,7 +38,7 @@ def _load(store: Store, recipe: Recipe, fits_id: str | None) -> Prepared:
     return prepared
 
 
-def _let_go_down_to(allowed_bytes: int) -> None:
+def _evict_down_to(allowed_bytes: int) -> None:
     size = sum(prepared.kept_bytes for prepared in _held.values())
     while len(_held) > 1 and size > allowed_bytes:
         size -= _held.popitem(last=False)[1].kept_bytes

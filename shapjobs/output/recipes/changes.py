@@ -1,4 +1,4 @@
-"""Says what differs between two recipes, and which tables that reaches. Nothing else compares recipes."""
+"""Says what differs between two recipes, and which tables must therefore be made again."""
 
 import json
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused
 from shapjobs.output.store.records import Recipe
 
-# The fill's id stands for the first two. The others change how a result is reached, and not the result.
+# `fill` and `players` are compared through the fill's id. The other keys do not change the result.
 _IGNORED: tuple[str, ...] = ("fill", "players", "method.memory_mb", "input.ready_marker", "model.pickled_with")
 _IGNORED += ("input.source_timezone",)  # `cuts_days_elsewhere` judges that
-_DEFINE_THE_MODEL = (
+_MODEL_KEYS = (
     "model.function",
     "model.iterations",
     "model.offset_column",
@@ -34,7 +34,7 @@ class Changes:
     """Holds what differs between two recipes. It is false if nothing does."""
 
     in_words: list[str]
-    rebuilds: list[str]  # if these tables are all that differs, and no row needs explaining again; otherwise none
+    rebuilds: list[str]  # the tables to rebuild, if that is enough. Empty if the rows must be explained again
     reads_selection: bool = False  # whether rebuilding them needs the selection that `membership` stores
 
     def __bool__(self) -> bool:
@@ -50,19 +50,19 @@ def changes_between(old: Sequence[Recipe], new: Sequence[Recipe]) -> Changes:
         return Changes([], [])
     by_version = {recipe.version: recipe for recipe in new}
     pairs = [(before, by_version[before.version]) for before in old if before.version in by_version]
-    found = [_changes(before, after) for before, after in pairs or [(old[0], new[0])]]
-    rebuilds = [changes.rebuilds for changes in found if changes]
-    in_words = sorted({words for changes in found for words in changes.in_words})
+    by_model = [_compare_recipes(before, after) for before, after in pairs or [(old[0], new[0])]]
+    rebuilds = [changes.rebuilds for changes in by_model if changes]
+    in_words = sorted({words for changes in by_model for words in changes.in_words})
     agreed = rebuilds[0] if rebuilds and all(tables == rebuilds[0] for tables in rebuilds) else []
-    return Changes(in_words, agreed, any(changes.reads_selection for changes in found))
+    return Changes(in_words, agreed, any(changes.reads_selection for changes in by_model))
 
 
 def new_wording(recipe: Recipe) -> Changes:
-    """Return the change by which a day's reasons are made again although its settings are the same."""
-    return _reaching(["forced"], ["reasons.codes"], recipe)
+    """Return the change that forces a day's reasons to be rebuilt although its settings are the same."""
+    return _changes_of_keys(["forced"], ["reasons.codes"], recipe)
 
 
-def _changes(old: Recipe, new: Recipe) -> Changes:
+def _compare_recipes(old: Recipe, new: Recipe) -> Changes:
     keys = [key for key in _differing_keys(old.settings, new.settings) if not _within(key, _IGNORED)]
     if old.model_id != new.model_id:  # a new model brings settings of its own
         keys = [key for key in keys if not _within(key, ("model",))]
@@ -73,19 +73,21 @@ def _changes(old: Recipe, new: Recipe) -> Changes:
         causes.add("the model")
     sections = {f"the job's {key.partition('.')[0]} section" for key in keys}
     in_words = [f"{cause} changed" for cause in sorted(causes | sections)]
-    return Changes(in_words, []) if causes else _reaching(in_words, keys, new)
+    return Changes(in_words, []) if causes else _changes_of_keys(in_words, keys, new)
 
 
-def _reaching(in_words: list[str], keys: list[str], new: Recipe) -> Changes:
-    """Return the change of these keys, with the tables to rebuild if those are all that it reaches."""
+def _changes_of_keys(in_words: list[str], keys: list[str], new: Recipe) -> Changes:
+    """Return the `Changes` for these job keys, with the tables to rebuild if no row needs explaining again."""
     from shapjobs.output.tables.registry import TABLES  # slow to import, and `comparable` does without it
 
     job = Settings.from_stored(new.settings)
-    reached = [table for table in TABLES if table.concerns(job) and any(_within(key, table.depends_on) for key in keys)]
-    each_is_claimed = all(any(_within(key, table.depends_on) for table in reached) for key in keys)
-    if not (each_is_claimed and all(table.is_rebuildable(job, keys) for table in reached)):
+    affected = [
+        table for table in TABLES if table.concerns(job) and any(_within(key, table.depends_on) for key in keys)
+    ]
+    each_is_claimed = all(any(_within(key, table.depends_on) for table in affected) for key in keys)
+    if not (each_is_claimed and all(table.is_rebuildable(job, keys) for table in affected)):
         return Changes(in_words, [])
-    names = [table.name for table in reached]
+    names = [table.name for table in affected]
     return Changes(in_words, names, job.selects_by_input and "reasons" in names)
 
 
@@ -100,13 +102,16 @@ def same_model(old: Recipe, new: Recipe) -> bool:
     if not _same_files(old, new):
         return False
     try:
-        return not any(_within(key, _DEFINE_THE_MODEL) for key in _differing_keys(old.settings, new.settings))
+        return not any(_within(key, _MODEL_KEYS) for key in _differing_keys(old.settings, new.settings))
     except JobRefused:  # a later release's key may mean anything
         return False
 
 
 def has_changed_unseen(old: Recipe, new: Recipe) -> bool:
-    """Say whether one `model_id` would stand for two models, since this one rests on more than its frozen files."""
+    """Say whether a model predicts differently although its frozen files and its settings are the same.
+
+    That happens when it depends on a file or a library that is not frozen. One `model_id` would then mean two models.
+    """
     if same_answers(old.answers, new.answers) or not (old.answers and comparable(old, new)):
         return False
     return not any(_within(key, ("model",)) for key in _differing_keys(old.settings, new.settings))
@@ -151,6 +156,7 @@ def _differing_keys(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 @lru_cache(maxsize=64)  # most days share their settings
 def _differing_in(*texts: str) -> list[str]:
+    """List the dotted keys that differ between two jobs' settings, each given as JSON."""
     before, after = (_flattened(Settings.from_stored(json.loads(text)).without_defaults()) for text in texts)
     return [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
 

@@ -1,4 +1,4 @@
-"""Says what a published day's score stands for and starts from, and whether the job's `reasons` may pass on from it."""
+"""Finds the meaning and the base value of a published score, and refuses `reasons` that were meant for another."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -35,7 +35,7 @@ def frozen_base_values(day: Day, recipe: Recipe) -> np.ndarray:
 
 @lru_cache(maxsize=8)
 def _base_values(store: Store, recipe: str) -> np.ndarray:
-    """Ask the frozen model. They are NaN where each row had a base value of its own."""
+    """Compute the base values from the frozen model. They are NaN if each row had a base value of its own."""
     explainer = load_recipe(Recipe.model_validate_json(recipe), store.frozen).explainer
     model = explainer.model
     if model.spec.offset_column or model.spec.label_column:
@@ -47,7 +47,7 @@ def _base_values(store: Store, recipe: str) -> np.ndarray:
 
 
 def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: Heading | None, store: Store) -> None:
-    """Refuse the job's own cut-off and direction for these models, if they were meant for another kind of score."""
+    """Refuse to apply the job-level `reasons` to these models, if they were written for another kind of score."""
     if job.reasons is None or job.has_own_reasons:
         return
     new = recipes[0]

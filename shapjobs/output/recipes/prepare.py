@@ -1,4 +1,4 @@
-"""Read a job's model and background once and freeze them, so that every worker plays the same game."""
+"""Reads a job's model and background once and freezes them, so that every worker plays the same game."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -42,10 +42,10 @@ from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.reader import head
 from shapjobs.storage.locate import locate
 
-EXAMPLE_ROWS = 500_000
-TYPICAL_ROWS = 10_000
-BACKGROUND_COPIES = 3
-MODEL_COPIES = 4  # of its file's bytes: the library's object, our own reading of it, and what both leave behind
+EXAMPLE_ROWS = 500_000  # A model that needs examples of a column gets at most this many.
+TYPICAL_ROWS = 10_000  # Without a background, a model's assumptions are checked on this many input rows.
+BACKGROUND_COPIES = 3  # A worker's memory for a background is estimated as this many times its size.
+MODEL_COPIES = 4  # Likewise for a model's file: the library's object, our parsed copy, and their garbage.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +57,8 @@ class Prepared:
     explainer: Explainer
     tables: list[Table]
     libraries: list[str]
-    model_bytes: int  # of its files
-    files: Sequence[bytes] = ()  # its models, its background and that one's keys, unless they are frozen already
+    model_bytes: int  # the size of the model's files
+    files: Sequence[bytes] = ()  # the models, the background and its keys, to be frozen. Empty if loaded from the store
 
     @property
     def model(self) -> Model:
@@ -97,7 +97,7 @@ class Prepared:
         return table.filter(is_present(table[column])) if column and len(table) else table
 
     def column_uses(self) -> dict[str, str]:
-        """Map each input column that must be read to the words that say who asks for it."""
+        """Map each input column that must be read to the words for an error message, such as "input.keys names"."""
         uses = dict.fromkeys(self.explainer.whole.features, "the model takes")
         spec = self.model.spec
         named = {
@@ -120,9 +120,9 @@ class Prepared:
 
 
 def categorical_features(recipe: Recipe, features: Sequence[str], schema: pa.Schema) -> np.ndarray:
-    """Return True for each feature whose values are not quantities, by the model's account or by the input's types."""
+    """Return True for each feature that is categorical, to the model or by its type in the input."""
     categories = set(recipe.categorical)
-    if not recipe.settings.get("players", {}).get("after_step"):  # whose columns are not the input's
+    if not recipe.settings.get("players", {}).get("after_step"):  # After a step, the features are not input columns.
         categories |= {*pandas_categories(schema), *(field.name for field in schema if not is_number(field.type))}
     return np.array([name in categories for name in features])
 
@@ -132,15 +132,15 @@ BackgroundRows = tuple[pa.Table | None, pa.Table | None]
 
 
 class Materials(NamedTuple):
-    """Holds what a model learns its columns' types from, and its background.
+    """Reads the data that preparing a model needs: examples of the input, its first rows and the background.
 
-    Versions that share them read them once.
+    The readers cache their results, so that model versions which share them read the data once.
     """
 
     examples: Examples
-    head: Callable[[tuple[str, ...], int], pa.Table]  # so many rows, with these features
-    background: Callable[[tuple[str, ...]], BackgroundRows] = lambda _: (None, None)  # with these features
-    snapshot: str | None = None  # of the background
+    head: Callable[[tuple[str, ...], int], pa.Table]  # reads these features of the input's first rows
+    background: Callable[[tuple[str, ...]], BackgroundRows] = lambda _: (None, None)  # reads the background
+    snapshot: str | None = None  # the snapshot of the table that the background is read from
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Materials":
@@ -154,7 +154,7 @@ class Materials(NamedTuple):
     def with_fill(self, job: Job, source: Source | None) -> "Materials":
         """Add the job's fill. `source` is that of its background, if it has one."""
         examples = replace(self.examples, fill_names=lambda: fill_columns(job.fill, source))
-        background = lru_cache(maxsize=1)(lambda features: _background(job, features, source))
+        background = lru_cache(maxsize=1)(lambda features: _read_background(job, features, source))
         return Materials(examples, self.head, background, source.snapshot if source else None)
 
 
@@ -163,7 +163,7 @@ def prepare(
 ) -> Prepared:
     """Read a version's model and background from the job's own paths.
 
-    What is not `to_freeze` serves only to be compared with published days.
+    Without `to_freeze` the background is not serialised, and the recipe serves only for comparison with published days.
     """
     opened: list[tuple[Model, Fetched]] = []
 
@@ -175,14 +175,14 @@ def prepare(
     model = composed(job.model, load)
     first_row = materials.head(model.features, 1)
     background, keys = materials.background(model.features)
-    job = _for_own_players(job, model, background)
-    table, explainer = _explainer(job, model, fill_rows(job.fill, model, background, first_row))
+    job = _without_foreign_features(job, model, background)
+    table, explainer = _make_explainer(job, model, fill_rows(job.fill, model, background, first_row))
     explainer.model.check_assumptions(
         lambda: materials.head(model.features, TYPICAL_ROWS) if background is None else background
     )
     frozen_background = packed(table) if to_freeze and table is not None else None
     frozen_keys = packed(keys) if to_freeze and keys else None
-    first, *others = [_frozen(fetched) for _, fetched in opened]
+    first, *others = [_frozen_model(fetched) for _, fetched in opened]
     user_models = [user_model for user_model, _ in opened]
     recipe = Recipe(
         settings=job.model_copy(
@@ -195,7 +195,7 @@ def prepare(
         other_fill_id=explainer.fill.other_id,
         outputs=list(explainer.model.reported_outputs),
         players=explainer.fill.players.members,
-        answers=_answers(user_models, explainer.fill),
+        answers=_sample_predictions(user_models, explainer.fill),
         background_snapshot=materials.snapshot,
         version=version,
         meaning=meaning_of(model),
@@ -212,8 +212,8 @@ def prepare(
 
 def _categorical(explainer: Explainer) -> list[str]:
     encoder, rows = explainer.model.encoder, explainer.fill.rows
-    is_coded = encoder.is_categorical(rows) if rows else [name in encoder.categorical for name in encoder.features]
-    return list(compress(encoder.features, is_coded))
+    mask = encoder.is_categorical(rows) if rows else [name in encoder.categorical for name in encoder.features]
+    return list(compress(encoder.features, mask))
 
 
 def played_features(model: Model, job: Job, background: pa.Table | None) -> Sequence[str]:
@@ -222,7 +222,7 @@ def played_features(model: Model, job: Job, background: pa.Table | None) -> Sequ
     return (AfterStep(model, step, background, None).model if step else model).features
 
 
-def _background(job: Job, features: Sequence[str], source: Source | None) -> BackgroundRows:
+def _read_background(job: Job, features: Sequence[str], source: Source | None) -> BackgroundRows:
     if not job.fill.background:
         return None, None
     names = list(dict.fromkeys([*job.input.keys, *job.input.keep]))
@@ -231,8 +231,11 @@ def _background(job: Job, features: Sequence[str], source: Source | None) -> Bac
     return rows.select(features), keys if keys.num_columns else None
 
 
-def _for_own_players(job: Job, model: Model, background: pa.Table | None) -> Job:
-    """Leave out what the job says of other listed models' features, and its exclusions of earlier days' features."""
+def _without_foreign_features(job: Job, model: Model, background: pa.Table | None) -> Job:
+    """Drop the job's mentions of features that this model lacks, so that they are not refused as unknown.
+
+    These are the features of the job's other listed models, and excluded features that only earlier days had.
+    """
     if not (job.lists_models or (job.reasons and job.reasons.exclude)):
         return job
     features = played_features(model, job, background)
@@ -251,18 +254,18 @@ def meaning_of(model: Model) -> Meaning:
     return Meaning(scale=model.scale_in_words, scored_class=model.scored_class)
 
 
-def _frozen(fetched: Fetched) -> FrozenModel:
+def _frozen_model(fetched: Fetched) -> FrozenModel:
     origin = fetched.spec.path if fetched.spec.format in ("python", "sklearn") and not fetched.uri else None
     return FrozenModel(model_id=object_id(fetched.content), origin=origin, model_uri=fetched.uri)
 
 
-def _explainer(job: Job, model: Model, table: pa.Table | None) -> tuple[pa.Table | None, Explainer]:
-    """Return the fill's rows in the types that the model has taken, and the explainer."""
+def _make_explainer(job: Job, model: Model, background: pa.Table | None) -> tuple[pa.Table | None, Explainer]:
+    """Return the background, with plain types if the model fails on pandas' nullable ones, and the explainer."""
     source = job.fill.background.address if job.fill.background else ""
     try:
-        return table, Explainer(model, table, job, source=source)
+        return background, Explainer(model, background, job, source=source)
     except JobRefused:
-        plain = without_pandas_types(table) if table is not None and model.encoder.takes_frames else None
+        plain = without_pandas_types(background) if background is not None and model.encoder.takes_frames else None
         if plain is None:
             raise
     # A function may have been written for NumPy's types, and fail on the nullable ones that the file notes.
@@ -276,7 +279,7 @@ def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | No
     model, user_models = frozen_models(recipe, frozen)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     explainer = Explainer(model, table, settings, fits=Fits(fits))
-    if not same_answers(recipe.answers, _answers(user_models, explainer.fill)):
+    if not same_answers(recipe.answers, _sample_predictions(user_models, explainer.fill)):
         raise RunFailed(
             "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
             "List such files in model.files, so that they are frozen with it, and backfill this day."
@@ -304,7 +307,7 @@ def frozen_models(recipe: Recipe, frozen: Callable[[str], bytes]) -> tuple[Model
     return composed(Settings.from_stored(recipe.settings).model, load), user_models
 
 
-def _answers(models: list[Model], fill: Fill) -> list[float]:
+def _sample_predictions(models: list[Model], fill: Fill) -> list[float]:
     """Return a few predictions of a model that runs code, by which a later load sees whether it has changed."""
     if not any(FORMATS[str(model.spec.format)].runs_code for model in models) or not fill.size:
         return []
@@ -320,5 +323,5 @@ def examples_from(dataset: Dataset, fill: FillSpec | None = None) -> Examples:
 
 @lru_cache
 def library_versions(*libraries: str) -> dict[str, str]:
-    found = {name: importlib.import_module(name).__version__ for name in libraries if name != "shapjobs"}
-    return {"shapjobs": version("shapjobs")} | found
+    versions = {name: importlib.import_module(name).__version__ for name in libraries if name != "shapjobs"}
+    return {"shapjobs": version("shapjobs")} | versions

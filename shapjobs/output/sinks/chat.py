@@ -1,4 +1,4 @@
-"""Chat services take only a body of their own. Each is known by the host in its webhook's address."""
+"""Formats an event for a chat service, which is recognised by the host in its webhook's address."""
 
 from contextlib import suppress
 from typing import Any
@@ -27,6 +27,7 @@ def hides_failures(address: str) -> bool:
 
 
 def _host(address: str) -> str:
+    """Return the host with a leading dot, so that `endswith` matches whole labels. It is empty for a bad address."""
     with suppress(ValueError):  # posting to it will fail, and say so without quoting it
         return f".{urlsplit(address).hostname}"
     return ""

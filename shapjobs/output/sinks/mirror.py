@@ -13,22 +13,22 @@ from shapjobs.output.store.owner import output_id
 
 
 class Mirror(ABC):
-    address: str  # fit to be shown
+    address: str  # for messages, so it holds no password
     beyond_erasure: str  # where a forgotten row may linger
 
     @abstractmethod
     def check(self, store: Store) -> None:
-        """Refuse, before any work, a mirror that is not ours to write. One that cannot be reached stops nothing."""
+        """Refuse, before any work, a mirror that is not ours to write. An unreachable mirror is not refused."""
 
     def catch_up(self, store: Store, thoroughly: Collection[Partition] = ()) -> None:
-        """Make the mirror equal to what is published. For the partitions named, its rows are compared too."""
+        """Make the mirror equal to what is published. For the partitions in `thoroughly`, its rows are compared too."""
         try:
             output_id(store, create=True)
             retried(partial(self._catch_up, store, thoroughly), self._pauses(), NotReady)
         except (OSError, ShapjobsError, pa.ArrowException) as error:
-            may_pass = error.passing if isinstance(error, ShapjobsError) else isinstance(error, OSError)
+            is_transient = error.passing if isinstance(error, ShapjobsError) else isinstance(error, OSError)
             message = f"the tables are published, but the mirror is behind until a later run: {gist(error)}"
-            raise (Interrupted if may_pass else RunFailed)(message) from None
+            raise (Interrupted if is_transient else RunFailed)(message) from None
 
     @abstractmethod
     def _catch_up(self, store: Store, thoroughly: Collection[Partition]) -> None:
@@ -40,7 +40,10 @@ class Mirror(ABC):
 
     @abstractmethod
     def purge(self, tables: Collection[str], partitions: Collection[Partition] | None = None) -> None:
-        """Delete what the mirror keeps of rows that have left, in expired partitions or, after an erasure, in all."""
+        """Delete what the mirror still stores of removed rows.
+
+        Expiry names its `partitions`. An erasure passes None, which means all of them.
+        """
 
     @abstractmethod
     def faults(self, store: Store) -> list[str]:

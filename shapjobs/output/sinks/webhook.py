@@ -1,4 +1,4 @@
-"""Send events to a webhook within a time limit, and never fail a run.
+"""Sends events to a webhook within a time limit, and never fails a run.
 
 The address is a secret, so no error, log or traceback from here holds any part of it.
 """
@@ -54,22 +54,22 @@ def send(job: str, address: str, store: Store | None, events: list[Event]) -> li
 
 
 def _post_with_retries(address: str, body: dict[str, Any], deadline: float) -> Refusal | None:
-    refusal = Refusal("the time for it ran out", True)
+    refusal = Refusal("the time for it ran out", retryable=True)
     for attempt in range(ATTEMPTS):
         delay = max(FIRST_DELAY_SECONDS * (2**attempt - 1), refusal.retry_after)
         seconds = deadline - time.monotonic() - delay
         if not refusal.retryable or seconds <= 0:
             break
         time.sleep(delay)
-        answer = post(address, body, min(POST_SECONDS, seconds), hides_failures(address))
-        if answer is None:
+        outcome = post(address, body, min(POST_SECONDS, seconds), hides_failures(address))
+        if outcome is None:
             return None
-        refusal = answer
+        refusal = outcome
     return refusal
 
 
 def post(address: str, body: dict[str, Any], seconds: float, counts_messages: bool = False) -> Refusal | None:
-    """POST some JSON, and wait no longer than so many seconds.
+    """POST some JSON, and wait at most `seconds`. Returns None if the receiver has taken it.
 
     A socket's timeout starts again with each byte, so a thread keeps the limit from outside.
 
@@ -81,7 +81,7 @@ def post(address: str, body: dict[str, Any], seconds: float, counts_messages: bo
     )
     sender.start()
     sender.join(seconds)
-    return outcome[0] if outcome else Refusal("it did not answer in time", True)
+    return outcome[0] if outcome else Refusal("it did not answer in time", retryable=True)
 
 
 def _send(address: str, body: dict[str, Any], seconds: float, counts_messages: bool) -> Refusal | None:
@@ -91,18 +91,18 @@ def _send(address: str, body: dict[str, Any], seconds: float, counts_messages: b
     logging.getLogger("httpx").addFilter(_is_not_ours)
     logging.getLogger("httpcore.connection").addFilter(_is_not_ours)
     try:
-        with httpx.stream("POST", address, json=body, headers={"User-Agent": "shapjobs"}, timeout=seconds) as answer:
-            status = answer.status_code
-            said = next(answer.iter_text(), "").strip() if counts_messages else ""
+        with httpx.stream("POST", address, json=body, headers={"User-Agent": "shapjobs"}, timeout=seconds) as response:
+            status = response.status_code
+            reply = next(response.iter_text(), "").strip() if counts_messages else ""
     except Exception as error:  # its text may quote the address
-        return Refusal(type(error).__name__, True)
-    if answer.is_success and said and not said.isdecimal():
-        found = re.search(r"HTTP error (\d{3})", said)
-        status = int(found[1]) if found else 400
-    elif answer.is_success:
+        return Refusal(type(error).__name__, retryable=True)
+    if response.is_success and reply and not reply.isdecimal():
+        match = re.search(r"HTTP error (\d{3})", reply)
+        status = int(match[1]) if match else 400
+    elif response.is_success:
         return None
     retryable = status >= 500 or status in (408, 429)
-    return Refusal(f"it answered {status}", retryable, _seconds_until(answer.headers.get("Retry-After", "0")))
+    return Refusal(f"it answered {status}", retryable, _seconds_until(response.headers.get("Retry-After", "0")))
 
 
 def _is_not_ours(record: logging.LogRecord) -> bool:

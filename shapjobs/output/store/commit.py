@@ -1,4 +1,4 @@
-"""Publish staged files so that a crash at any step loses and doubles nothing.
+"""Publishes staged files so that a crash at any step neither loses nor duplicates a row.
 
 1. Claim: put the manifest in its staging. From here an erasure finishes the commit, and does not delete the staging.
 2. Commit: create the next generation's manifest, if nobody else has. From here `read` sees the new rows.
@@ -22,15 +22,18 @@ from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Manifest, files_of
 from shapjobs.storage.location import FileInfo
 
-DAYS_AT_ONCE = 16  # that are worth committing to an object store. Each makes many requests at once
+DAYS_AT_ONCE = 16  # days that are committed to an object store in parallel. Each makes many requests at once
 ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
 CLAIM, _CANCELLED = "claim.json", b"cancelled"
 
 
 def commit(store: Store, manifest: Manifest, new_drift: bool = True) -> bool:
-    """Publish a manifest's files. Returns False if another run took this generation, or an erasure cancelled it."""
+    """Publish a manifest's files. Returns False if another run took this generation, or an erasure cancelled it.
+
+    With `new_drift`, the manifest's alerts are marked in the outbox as not yet reported.
+    """
     before = _predecessor(store, manifest)
-    with suppress(RunFailed):  # then the day is damaged, and is being repaired
+    with suppress(RunFailed):  # The day is damaged, and this commit repairs it.
         if before and staged_files(store, before):  # the files that are to be replaced must be in their tables
             settle(store, manifest.partition)
     claim = store.staging(manifest.partition) / manifest.staging / CLAIM
@@ -41,12 +44,12 @@ def commit(store: Store, manifest: Manifest, new_drift: bool = True) -> bool:
 
 
 def overtaken(store: Store) -> Interrupted:
-    """Return the error of a run that another has beaten to a commit."""
+    """Return the error to raise when another run has committed first."""
     return Interrupted(f"another run published to {store.root} first. Its tables are whole; run again if need be.")
 
 
 def cancel_or_finish(store: Store, partition: Partition, staging: str) -> None:
-    """Get rid of a staging whose run may be at any step. If the run has claimed it, its commit is finished."""
+    """Delete a staging whose run may still be going. If the run has claimed it, finish its commit first."""
     folder = store.staging(partition) / staging
     claim = folder / CLAIM
     with suppress(FileNotFoundError, RunFailed):
@@ -65,16 +68,17 @@ def _predecessor(store: Store, manifest: Manifest) -> Manifest | None:
 
 
 def _commit_if_staged(store: Store, manifest: Manifest, before: Manifest | None, new_drift: bool) -> bool:
+    """Create and install the manifest, provided that every file that it adds is in staging. Say whether it won."""
     inherited = {file.name for _, file in (*files_of(before.tables), *replaced_files(store, before))} if before else ()
-    named = files_of(manifest.tables, *(entry.tables for entry in manifest.history))
-    waiting = staged_files(store, manifest)
-    if all(file.name in inherited or f"{table}/{file.name}" in waiting for table, file in named):
+    needed = files_of(manifest.tables, *(entry.tables for entry in manifest.history))
+    in_staging = staged_files(store, manifest)
+    if all(file.name in inherited or f"{table}/{file.name}" in in_staging for table, file in needed):
         if manifest.alerts and new_drift:
             outbox.mark(store, manifest)
         with store.staging(manifest.partition).exclusive():
             has_won = store.manifest_file(manifest.partition, manifest.generation).create(manifest.to_bytes())
         if has_won:
-            settle(store, manifest.partition, (manifest, waiting))
+            settle(store, manifest.partition, just_made=(manifest, in_staging))
             return True
     settle(store, manifest.partition)
     return False
@@ -83,7 +87,10 @@ def _commit_if_staged(store: Store, manifest: Manifest, before: Manifest | None,
 def settle(
     store: Store, partition: Partition, just_made: tuple[Manifest, Mapping[str, FileInfo]] | None = None
 ) -> None:
-    """Finish the latest commit of a day, whoever began it. A caller who has just made it passes it, with its files."""
+    """Finish the latest commit of a day, whoever began it.
+
+    A caller that has just committed passes its manifest and staged files as `just_made`, to save reading them again.
+    """
     with store.staging(partition).exclusive():
         if just_made:
             _finish(store, *just_made)
@@ -120,6 +127,7 @@ def _install_unless_done(store: Store, manifest: Manifest, waiting: Mapping[str,
 
 
 def _clean_up(store: Store, manifest: Manifest) -> None:
+    """Delete the staging folders of this generation and of earlier ones."""
     folder = store.staging(manifest.partition)
     for name in folder.children():
         generation = name.partition("-")[0]

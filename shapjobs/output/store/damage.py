@@ -1,8 +1,9 @@
-"""Compare the published folders with their manifests.
+"""Compares the published folders with their manifests.
 
-Listings show a file that is lost, has another size or does not belong. Only a hash shows other damage, and a run hashes
-little: a day that is small and on a local disk, or a file that was written after its folder's `_SUCCESS`. `verify`
-hashes everything.
+Listings show a file that is lost, has another size or does not belong. Only a hash shows other damage. A run hashes
+files only on a day that is *named*, which means that the user asked for it in particular, or whose commit is
+unfinished. Even then it hashes only a small day on a local disk, or a file that is newer than its folder's `_SUCCESS`.
+`verify` hashes everything.
 """
 
 from collections import defaultdict
@@ -17,7 +18,7 @@ from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Heading, Manifest, StoredFile
 from shapjobs.storage.location import MARKER, FileInfo, Location
 
-FEW_FILES = 30  # in a day's folder. A month of such days is listed with one request
+FEW_FILES = 30  # If a day's folder has no more files than this, its whole month is listed with one request.
 LISTINGS_AT_ONCE = 16
 _HARMLESS = ".DS_Store"
 
@@ -31,7 +32,7 @@ class Fault(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """Describes a file that is there and has the right size."""
+    """Describes a published file that a listing has found, and whose hash has not been checked."""
 
     location: Location
     file: StoredFile
@@ -61,11 +62,11 @@ def unfinished_commits(store: Store) -> set[Partition]:
 
 
 def days_in_doubt(store: Store, days: Collection[Entry], is_named: Callable[[Partition], bool]) -> set[Partition]:
-    """Find the days on which `damage` may find something, with a few listings for each month and no manifest."""
+    """Find the days that may be damaged, and so need `damage`. This takes a few listings a month and no manifest."""
     groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for day in days:
         for table, mark in day.tables.items():
-            folder = day.partition.folder
+            folder = day.partition.folder  # Without its last two digits, it is the month's prefix.
             groups[table, folder[: -len("01")] if mark.files <= FEW_FILES else folder].append(day)
 
     def differing(table: str, group: list[Entry]) -> list[Partition]:
@@ -73,15 +74,16 @@ def days_in_doubt(store: Store, days: Collection[Entry], is_named: Callable[[Par
         return [
             day.partition
             for day in group
-            if not _is_as_marked(listed[day.partition.folder], day.tables[table].sizes_id, is_named(day.partition))
+            if not _looks_intact(listed[day.partition.folder], day.tables[table].sizes_id, is_named(day.partition))
         ]
 
-    found = store.root.map(differing, [table for table, _ in groups], groups.values(), most=LISTINGS_AT_ONCE)
+    suspects = store.root.map(differing, [table for table, _ in groups], groups.values(), most=LISTINGS_AT_ONCE)
     to_hash = {day.partition for day in days if is_named(day.partition) and _is_cheap(store, day.tables.values())}
-    return to_hash.union(*found)
+    return to_hash.union(*suspects)
 
 
-def _is_as_marked(present: dict[str, FileInfo], wanted_sizes: str, is_named: bool) -> bool:
+def _looks_intact(present: dict[str, FileInfo], wanted_sizes: str, is_named: bool) -> bool:
+    """Say whether a folder has its `_SUCCESS` and the right files and sizes, and on a named day no newer file."""
     sizes = {name: info.size for name, info in present.items() if name not in (MARKER, _HARMLESS)}
     if MARKER not in present or sizes_id(sizes) != wanted_sizes:
         return False
@@ -128,7 +130,7 @@ def compare_listings(
 
 
 def compare_history(store: Store, manifest: Manifest) -> tuple[list[Fault], list[Listed]]:
-    """Return the faults among a day's replaced files, and the files that look right. Its commit must be over."""
+    """Return the faults among a day's replaced files, and the files that are there. Its commit must be finished."""
     folder = store.history(manifest.partition)
     present = folder.files()
     faults, listed = [], []

@@ -1,4 +1,4 @@
-"""Keeps the requests to forget, in `state/forgotten`. Each adds a file for good."""
+"""Stores the requests to forget, or erasures, in `state/forgotten`. Each request is a file that is never deleted."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ SECRET = "SHAPJOBS_ERASURE_SECRET"
 
 @dataclass(frozen=True)
 class Erased:
-    """Lists the keys that one day leaves out."""
+    """Holds the forgotten keys that one day must leave out, and the secret key that their hashes need."""
 
     lists: Sequence[KeyList | SaltedList] = ()
     key: Key | None = None
@@ -33,7 +33,7 @@ class Erased:
         return list(dict.fromkeys(name for keys in self.lists for name in keys.columns))
 
     def without(self, table: pa.Table) -> pa.Table:
-        """Leave out the input rows that have one of these keys."""
+        """Return the input rows that have none of the forgotten keys."""
         if not (self.lists and len(table)):
             return table
         stays = np.ones(len(table), np.bool_)
@@ -44,11 +44,11 @@ class Erased:
 
 @dataclass(frozen=True)
 class Erasures:
-    """Keeps the requests to forget that an output has stored."""
+    """Holds an output's requests to forget, and picks those that cover a day."""
 
     store: Store
     lists: dict[str, KeyList | SaltedList]  # by name
-    _by_names: dict[tuple[str, ...], Erased] = field(default_factory=dict)  # most days are covered by the same ones
+    _by_names: dict[tuple[str, ...], Erased] = field(default_factory=dict)  # a cache: most days share their requests
 
     @classmethod
     def load(cls, store: Store, names: Iterable[str] | None = None) -> "Erasures":
@@ -73,7 +73,7 @@ class Erasures:
 
 
 def covers(keys: KeyList | SaltedList, partition: Partition) -> bool:
-    """Say whether a request covers a day: any up to its own, and any later one that was already published."""
+    """Say whether a request covers a day: any day up to `until`, and any later day that was already published."""
     return (
         keys.until is None
         or partition.date is None
@@ -93,10 +93,10 @@ def derive_key(store: Store, first_use: bool = False) -> Key:
     file = _folder(store) / "secret.check"
     if first_use and file.info() is None:
         salt = secrets.token_hex(16)
-        file.create(json.dumps({"salt": salt, "check": object_id(_stretched(secret, salt))}).encode())
+        file.create(json.dumps({"salt": salt, "check": object_id(_stretch_secret(secret, salt))}).encode())
     try:
         stored = json.loads(file.read_bytes())
-        key = _stretched(secret, stored["salt"])
+        key = _stretch_secret(secret, stored["salt"])
         check = stored["check"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise RunFailed(f"{file} is lost or damaged. Restore it.") from None
@@ -106,12 +106,13 @@ def derive_key(store: Store, first_use: bool = False) -> Key:
 
 
 @lru_cache(maxsize=4)
-def _stretched(secret: str, salt: str) -> bytes:
-    """Turn the secret into a key slowly, in case it is one that could be guessed."""
+def _stretch_secret(secret: str, salt: str) -> bytes:
+    """Derive a key from the secret with scrypt, whose slowness protects a weak secret from guessing."""
     return hashlib.scrypt(os.fsencode(secret), salt=salt.encode(), n=2**14, r=8, p=1, dklen=48)
 
 
 def save(store: Store, keys: KeyList) -> str:
+    """Store a request as not yet done, and return its name, which is its hash."""
     content = keys.to_bytes()
     name = object_id(content)
     mark(store, name, done=False)  # the same request may have been made before
@@ -131,7 +132,7 @@ def erasure_names(store: Store) -> list[str]:
 
 
 def refuse_new_erasures(store: Store, known: Collection[str]) -> None:
-    """Stop a run whose rows may have keys that have been forgotten since it was planned."""
+    """Stop a run if keys have been forgotten since it was planned, because its rows may include them."""
     if set(erasure_names(store)) - set(known):
         raise Interrupted("keys were forgotten during the run. Run again.")
 
@@ -143,6 +144,7 @@ def unfinished(store: Store) -> list[str]:
 
 
 def mark(store: Store, name: str, done: bool) -> None:
+    """Record whether all the rows of a request have been erased."""
     marker = _folder(store) / f"{name}.done"
     if done:
         marker.write_bytes(b"")

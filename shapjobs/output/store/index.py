@@ -1,7 +1,7 @@
 """Keeps a short entry for each published day, so that a run need not read years of manifests.
 
-The index is only a cache. One listing of `state/manifests` shows which entries still stand, and the others are made
-again from their manifests. So it may be lost, damaged or out of date, and no commit rests on it.
+The index is only a cache. One listing of `state/manifests` shows which entries are up to date, and the others are
+rebuilt from their manifests. So the index may be lost, damaged or stale, and no commit depends on it.
 """
 
 import datetime as dt
@@ -25,14 +25,14 @@ _LONG_AGO = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
 class TableMark(NamedTuple):
-    """Holds enough about a day's files of one table to see whether a folder or a mirror still matches them."""
+    """Summarises a day's files of one table, well enough to see whether a folder or a mirror still matches them."""
 
     files: int = 0
     rows: int = 0
     size: int = 0
-    sizes_id: str = ""  # of the files' names and sizes
-    content_id: str = ""
-    names_id: int = 0  # of the files that have rows
+    sizes_id: str = ""  # a fingerprint of the files' names and sizes
+    content_id: str = ""  # a fingerprint of their hashes
+    names_id: int = 0  # a fingerprint of the names of the files that have rows
 
     @classmethod
     def of(cls, files: Sequence[StoredFile]) -> "TableMark":
@@ -60,12 +60,12 @@ def baseline_id(baseline: Mapping[str, str]) -> str:
 
 
 class Entry(Heading):
-    """Holds a day's latest manifest, with marks in place of its lists of files."""
+    """Holds a day's latest manifest, with a `TableMark` in place of each list of files."""
 
     tables: dict[str, TableMark]
     baseline_id: str
     first_replaced_at: dt.datetime | None = None  # None if the day has no history
-    manifest_version: str = ""  # as the storage lists the manifest's file
+    manifest_version: str = ""  # `Latest.version` of the manifest that this entry was made from
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Entry":
@@ -77,17 +77,19 @@ class Entry(Heading):
 
 
 class _StoredIndex(Versioned):
-    recipes: list[Recipe]  # most days share theirs, so each stands once
-    days: list[tuple[list[int], Entry]]  # each entry, without its recipes, after their places in that list
+    recipes: list[Recipe]  # Most days share their recipes, so each is stored once.
+    days: list[tuple[list[int], Entry]]  # (indices into `recipes`, the entry without its recipes)
 
 
 class Latest(NamedTuple):
+    """Identifies a day's newest manifest, as a listing shows it."""
+
     generation: int  # 0 if a commit was only begun
-    version: str
+    version: str  # the file's size and its version in the storage
 
 
 class Index:
-    """Represents the published days as they were when last listed. Nothing is read before it is needed."""
+    """Caches an entry for each published day, as of the last listing. Nothing is read before it is needed."""
 
     def __init__(self, state: Location, load_manifest: Callable[[Partition, int], Manifest]) -> None:
         self._folder = state / "manifests"
@@ -99,20 +101,20 @@ class Index:
     @cached_property
     def latest(self) -> dict[Partition, Latest]:
         """Return the latest generation of each partition for which a commit was at least begun, in order."""
-        found: dict[Partition, Latest] = {}
+        latest: dict[Partition, Latest] = {}
         for path, info in self._folder.files().items():
             folder, _, name = path.partition("/")
             if name and (partition := Partition.parse(folder)):
                 match = MANIFEST_NAME.fullmatch(name)
                 listed = Latest(int(match[1]) if match else 0, f"{info.size}-{info.version}")
-                found[partition] = max(found.get(partition, listed), listed)
-        return dict(sorted(found.items(), key=lambda pair: str(pair[0])))
+                latest[partition] = max(latest.get(partition, listed), listed)
+        return dict(sorted(latest.items(), key=lambda pair: str(pair[0])))
 
     @cached_property
     def days(self) -> dict[Partition, Entry]:
         """Return the entry of each published day, in order. A day whose manifest cannot be read is left out."""
         self._folder.together(lambda: self.latest, lambda: self._saved)
-        return self._checked(self._saved)
+        return self._update_entries(self._saved)
 
     def entry(self, partition: Partition) -> Entry | None:
         """Return a day's entry, or None if it is not published. Raises if its manifest cannot be read."""
@@ -128,7 +130,7 @@ class Index:
         """List the manifests again, and return `days` as they are now."""
         self.__dict__.pop("latest", None)
         if "days" in self.__dict__:
-            self.days = self._checked(self.days)
+            self.days = self._update_entries(self.days)
         return self.days
 
     def save(self) -> None:
@@ -136,9 +138,9 @@ class Index:
         if self.days == self._saved:
             return
         recipes = {id(recipe): recipe for entry in self.days.values() for recipe in entry.recipes}
-        places = {identity: place for place, identity in enumerate(recipes)}
+        index_of = {identity: index for index, identity in enumerate(recipes)}
         days = [
-            ([places[id(recipe)] for recipe in entry.recipes], entry.model_copy(update={"recipes": []}))
+            ([index_of[id(recipe)] for recipe in entry.recipes], entry.model_copy(update={"recipes": []}))
             for entry in self.days.values()
         ]
         content = _StoredIndex(recipes=list(recipes.values()), days=days).model_dump_json(by_alias=True)
@@ -150,40 +152,42 @@ class Index:
         with suppress(OSError, EOFError, zlib.error, ValueError, IndexError):
             stored = _StoredIndex.model_validate_json(gzip.decompress(self._file.read_bytes()))
             if stored.format_version == FORMAT_VERSION:
-                recipes = self._shared(stored.recipes)
+                recipes = self._intern(stored.recipes)
                 return {
-                    day.partition: day.model_copy(update={"recipes": [recipes[place] for place in places]})
-                    for places, day in stored.days
+                    day.partition: day.model_copy(update={"recipes": [recipes[index] for index in indices]})
+                    for indices, day in stored.days
                 }
         return {}
 
-    def _checked(self, known: Mapping[Partition, Entry]) -> dict[Partition, Entry]:
-        """Return the entries that agree with the listing, and new ones in place of the others."""
+    def _update_entries(self, known: Mapping[Partition, Entry]) -> dict[Partition, Entry]:
+        """Keep the known entries that agree with the listing, and read the other days' entries from their manifests."""
         published = [day for day, latest in self.latest.items() if latest.generation]
-        standing = {day: entry for day, entry in known.items() if _listed_as(entry) == self.latest.get(day)}
-        outdated = [day for day in published if day not in standing]
+        current = {day: entry for day, entry in known.items() if _listed_as(entry) == self.latest.get(day)}
+        outdated = [day for day in published if day not in current]
         self._faults = {}
-        entries = standing | dict(zip(outdated, self._folder.map(self._read, outdated), strict=True))
+        entries = current | dict(zip(outdated, self._folder.map(self._read_entry, outdated), strict=True))
         return {day: entry for day in published if (entry := entries[day])}
 
-    def _read(self, partition: Partition) -> Entry | None:
+    def _read_entry(self, partition: Partition) -> Entry | None:
         generation, version = self.latest[partition]
         try:
             manifest = self._load_manifest(partition, generation)
         except ShapjobsError as error:  # for the day's own run, or `verify`, to report
             self._faults[partition] = error
             return None
-        facts = {"recipes": self._shared(manifest.recipes), "first_replaced_at": self._first_replaced_at(manifest)}
+        facts = {"recipes": self._intern(manifest.recipes), "first_replaced_at": self._first_replaced_at(manifest)}
         return Entry.of(manifest).model_copy(update=facts | {"manifest_version": version})
 
     def _first_replaced_at(self, manifest: Manifest) -> dt.datetime | None:
+        """Return the time of the oldest entry in a day's history, or None if the day has no history."""
         if manifest.history_from is None:
             return manifest.history[0].at if manifest.history else None
         with suppress(ShapjobsError, FileNotFoundError, IndexError):
             return self._load_manifest(manifest.partition, manifest.history_from).history[0].at
-        return _LONG_AGO  # so that whoever asks looks at the history itself
+        return _LONG_AGO  # The time is unknown, and an early one makes the caller read the history itself.
 
-    def _shared(self, recipes: list[Recipe]) -> list[Recipe]:
+    def _intern(self, recipes: list[Recipe]) -> list[Recipe]:
+        """Return these recipes such that equal ones are the same object across all days."""
         return [self._recipes.setdefault(recipe.model_dump_json(), recipe) for recipe in recipes]
 
 

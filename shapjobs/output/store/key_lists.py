@@ -1,7 +1,7 @@
 """Keeps the keys of one request to forget, as hashes that cannot be tested without a secret.
 
-A row's quick hash goes through AES, which is cheap for a whole column. The few rows that then match are confirmed by a
-keyed BLAKE2 digest of their text, so that nobody else is taken for them.
+A row's *tag* is a quick hash of its key, put through AES, which is cheap for a whole column. The few rows whose tags
+match are confirmed by a keyed BLAKE2 *digest* of their text, so that a collision erases nobody else's row.
 """
 
 import datetime as dt
@@ -24,7 +24,7 @@ CHUNK_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Key:
-    """Represents a key that is derived from the secret.
+    """Holds the cryptographic key that is derived from the secret, and hashes rows' keys with it.
 
     It goes to workers with their tasks, and is never stored or shown.
     """
@@ -51,9 +51,9 @@ class KeyList:
 
     columns: tuple[str, ...]  # by their names in the input
     until: dt.date | None  # the last day that it covers. None for a job without days
-    tags: np.ndarray  # in order
-    digests: np.ndarray  # likewise
-    later_days: frozenset[dt.date] = frozenset()  # those after `until` that were already published
+    tags: np.ndarray  # sorted
+    digests: np.ndarray  # sorted independently of the tags
+    later_days: frozenset[dt.date] = frozenset()  # the days after `until` that were already published
 
     @classmethod
     def of(cls, keys: pa.Table, until: dt.date | None, key: Key, later_days: Iterable[dt.date] = ()) -> "KeyList":
@@ -72,9 +72,9 @@ class KeyList:
         return cls(lists[0].columns, None, tags, digests)
 
     def find(self, columns: Sequence[Column], key: Key | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows that have one of these keys, and the digests of the keys that were found."""
+        """Return the indices of the rows that have one of these keys, and the digests of the keys that were found."""
         assert key is not None
-        return _find(columns, lambda texts: _among(key.tags(texts), self.tags), key.digests, self.digests)
+        return _find(columns, lambda texts: _is_in_sorted(key.tags(texts), self.tags), key.digests, self.digests)
 
     def to_bytes(self) -> bytes:
         later_days = sorted(map(str, self.later_days))
@@ -97,7 +97,7 @@ class SaltedList:
     def find(self, columns: Sequence[Column], key: Key | None) -> tuple[np.ndarray, np.ndarray]:
         def may_match(texts: Sequence[Column]) -> np.ndarray:
             salts = pa.array(np.full(len(texts[0]), int(self.salt[:12], 16)))
-            return _among((hash_columns([salts, *texts]) >> np.uint64(40)).astype(np.int32), self.buckets)
+            return _is_in_sorted((hash_columns([salts, *texts]) >> np.uint64(40)).astype(np.int32), self.buckets)
 
         digests_of = partial(_digests, self.salt.encode())
         return _find(list(map(_in_microseconds, columns)), may_match, digests_of, self.digests)
@@ -110,14 +110,14 @@ def _find(
     wanted: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Screen the rows with a quick test, and confirm the few that pass by their digests."""
-    found = []
+    matches = []
     for texts in spellings(columns):
-        rows = np.flatnonzero(may_match(texts))
-        digests = digests_of([text.take(rows) for text in texts])
-        confirmed = _among(digests, wanted)
-        found.append((rows[confirmed], digests[confirmed]))
-    rows, digests = map(np.concatenate, zip(*found, strict=True))
-    return np.unique(rows), digests
+        indices = np.flatnonzero(may_match(texts))
+        digests = digests_of([text.take(indices) for text in texts])
+        confirmed = _is_in_sorted(digests, wanted)
+        matches.append((indices[confirmed], digests[confirmed]))
+    indices, digests = map(np.concatenate, zip(*matches, strict=True))
+    return np.unique(indices), digests
 
 
 def from_bytes(content: bytes) -> KeyList | SaltedList:
@@ -143,10 +143,10 @@ def _digests(key: bytes, texts: Sequence[Column]) -> np.ndarray:
     digests = np.empty(len(texts[0]), DIGEST)
     for start in range(0, len(digests), CHUNK_ROWS):
         rows = zip(*(text[start : start + CHUNK_ROWS].to_pylist() for text in texts), strict=True)
-        found = [hashlib.blake2b(repr(row).encode(), key=key, digest_size=DIGEST.itemsize).digest() for row in rows]
-        digests[start : start + CHUNK_ROWS] = found
+        chunk = [hashlib.blake2b(repr(row).encode(), key=key, digest_size=DIGEST.itemsize).digest() for row in rows]
+        digests[start : start + CHUNK_ROWS] = chunk
     return digests
 
 
-def _among(values: np.ndarray, in_order: np.ndarray) -> np.ndarray:
-    return in_order[np.searchsorted(in_order, values).clip(max=len(in_order) - 1)] == values
+def _is_in_sorted(values: np.ndarray, sorted_values: np.ndarray) -> np.ndarray:
+    return sorted_values[np.searchsorted(sorted_values, values).clip(max=len(sorted_values) - 1)] == values

@@ -1,4 +1,4 @@
-"""Says how keys match: by one spelling as text, whichever type a day, the input or a request has them in."""
+"""Converts keys to a canonical text, so that they match whichever type a day, the input or a request has them in."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shapjobs.common.columns import Column, as_scalar, decoded, value_type
 from shapjobs.errors import JobRefused
 
-EXACT_FLOATS = 2**53
+EXACT_FLOATS = 2**53  # From here on, a float64 may have rounded a whole number.
 _ZEROS_TO_NANOSECONDS = {"s": "000000000", "ms": "000000", "us": "000", "ns": ""}
 
 
@@ -32,7 +32,7 @@ def as_text(column: Column, whole_decimals: bool = False) -> Column:
 
 
 def spelling_family(kind: pa.DataType) -> str:
-    """Name the types that `as_text` spells alike. Numbers and text are one family."""
+    """Name the family of types that `as_text` spells alike. Numbers and text are one family."""
     kind = value_type(getattr(kind, "storage_type", kind))
     if pa.types.is_timestamp(kind):
         return "time"
@@ -53,8 +53,8 @@ def spelled(keys: pa.Table) -> Column:
 
 
 def key_hashes(keys: pa.Table) -> np.ndarray:
-    """Return 64 bits for each row's key, for sets that are too large to hold as text."""
-    from shapjobs.common.hashing import hash_columns  # `show` has no time to load its kernels
+    """Return a 64-bit hash of each row's key, for sets that are too large to hold as text."""
+    from shapjobs.common.hashing import hash_columns  # Its kernels are slow to load, and `show` does not need them.
 
     return hash_columns([spelled(keys)])
 

@@ -15,7 +15,7 @@ from shapjobs.storage.location import Location
 
 @dataclass(frozen=True)
 class Store:
-    """Represents an output folder. It knows where each of its files belongs, and reads its manifests."""
+    """Locates each file of an output folder, and reads its manifests and frozen objects."""
 
     root: Location
     marked_tables: set[str] = field(default_factory=set, compare=False, repr=False)  # known to have a top `_SUCCESS`
@@ -71,10 +71,10 @@ class Store:
 
     def earlier_manifests(self, partition: Partition, generation: int) -> Iterator[Manifest]:
         """Yield a day's manifests from this generation back, apart from those that cannot be read."""
-        return filter(None, (self.manifest_at(partition, number) for number in range(generation, 0, -1)))
+        return filter(None, (self.manifest_at(partition, earlier) for earlier in range(generation, 0, -1)))
 
     def manifest_at(self, partition: Partition, generation: int) -> Manifest | None:
-        """Return an earlier generation, or None if it is lost or damaged."""
+        """Return the manifest of one generation, or None if it is lost or damaged."""
         with suppress(FileNotFoundError, RunFailed):
             return Manifest.load(self.manifest_file(partition, generation))
         return None

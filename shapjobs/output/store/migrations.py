@@ -1,4 +1,4 @@
-"""Bring a record of any released format up to date as it is read. Files are never rewritten."""
+"""Brings a record of any released format up to date as it is read. Files are never rewritten."""
 
 import datetime as dt
 import zoneinfo
@@ -7,7 +7,7 @@ from typing import Any
 
 Fields = dict[str, Any]
 
-_ALERTS_OF_1 = {"psi": 0.25, "ndcg": 0.9, "beyond_usual": 1.5}
+_ALERTS_OF_1 = {"psi": 0.25, "ndcg": 0.9, "beyond_usual": 1.5}  # the default thresholds of format 1
 
 
 def _from_1(fields: Fields) -> Fields:

@@ -1,4 +1,4 @@
-"""Keeps what people must still be notified of. A run that dies leaves it to the next.
+"""Stores alerts and events until they are delivered, so that a run that dies leaves them to the next run.
 
 A day's alerts are marked before its commit, and acknowledged once the run has reported them. An event for the webhook
 waits until it is accepted, and then leaves an empty file so that it is not sent again.
@@ -23,11 +23,12 @@ def alert_id(manifest: Heading) -> str:
 
 
 def mark(store: Store, manifest: Manifest) -> None:
+    """Note that a manifest's alerts have not been reported yet."""
     (_folder(store) / alert_id(manifest)).write_bytes(b"")
 
 
 def unacknowledged(store: Store) -> list[Heading]:
-    """Return the latest manifest of each day that has a mark and still alerts."""
+    """Return the index entry of each day that has a mark, and whose latest manifest still alerts."""
     marks = _folder(store).children()
     first_marks = {Partition.parse(name.rpartition(".")[0]): name for name in reversed(marks)}
 
@@ -62,6 +63,7 @@ def queue(store: Store, event: Event) -> bool:
 
 
 def rewrite(store: Store, event: Event) -> None:
+    """Store an event as waiting, in place of any earlier text of it."""
     _waiting_file(store, event).write_bytes(json.dumps(event).encode())
 
 

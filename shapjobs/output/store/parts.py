@@ -1,4 +1,4 @@
-"""Read one published file, wherever its commit has got to with it."""
+"""Reads a published file, whether it is still in staging, in its table or already in the history."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -27,9 +27,10 @@ def read_part(
 def read_in_steps(
     store: Store, manifest: Manifest, table: str, file: StoredFile, steps: Steps, hashed: bool = False
 ) -> Iterator[Any]:
-    """Yield the result of each step. If the file moves meanwhile, the rest are read from its new place.
+    """Yield the result of each step. If the file moves meanwhile, the remaining steps read it where it now is.
 
-    A file moves from staging to its table and then to the history, so looking in this order cannot miss it.
+    A file moves from staging to its table and then to the history, so looking in this order cannot miss it. With
+    `hashed`, the file's hash is checked before the first step.
     """
     installed = store.table(table, manifest.partition) / file.name
     replaced = store.history(manifest.partition) / table / file.name
@@ -48,6 +49,6 @@ def read_in_steps(
         except FileNotFoundError:
             continue
         except (OSError, pa.ArrowException) as error:
-            fault = Interrupted if getattr(error, "errno", None) else Damaged  # a failure of the storage has a number
+            fault = Interrupted if getattr(error, "errno", None) else Damaged  # Only a storage failure has an errno.
             raise fault(f"{location} cannot be read: {gist(error)}. Run the job again to repair it.") from None
     raise Damaged(f"{installed} is lost. Run the job again to repair it.")

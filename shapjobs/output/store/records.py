@@ -1,4 +1,7 @@
-"""Defines everything that is stored as JSON under `state/`. A change to these types needs a step in `migrations`."""
+"""Defines the plans, receipts, manifests and other records that are stored as JSON under `state/`.
+
+A change to these types needs a step in `migrations`.
+"""
 
 import datetime as dt
 import json
@@ -14,22 +17,22 @@ from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.output.store.migrations import FORMAT_VERSION, migrated
 from shapjobs.storage.location import Location
 
-FEW_VERSIONS = 16  # in a day. Each of so many models gets all the care that a single one does
+FEW_VERSIONS = 16  # A day with more model versions than this takes shortcuts, and holds few of its models at once.
 
 _CHECKSUM = b',"checksum":"'
-_CURRENT = b'{"format_version":%d,' % FORMAT_VERSION
+_CURRENT_PREFIX = b'{"format_version":%d,' % FORMAT_VERSION
 
 
-def _partition(name: Any) -> Partition:
+def _parse_partition(name: Any) -> Partition:
     if partition := Partition.parse(str(name)):
         return partition
     raise ValueError("is not a partition")
 
 
-# These become parts of paths, so a damaged record must not be able to point outside the output.
+# Names and partitions become parts of paths, so a damaged record must not be able to point outside the output.
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 Spans = tuple[tuple[int, int, int], ...]
-StoredPartition = Annotated[Partition, PlainValidator(_partition), PlainSerializer(str, str)]
+StoredPartition = Annotated[Partition, PlainValidator(_parse_partition), PlainSerializer(str, str)]
 
 
 class Record(BaseModel):
@@ -37,35 +40,38 @@ class Record(BaseModel):
 
 
 class Versioned(Record):
-    """Represents a record that has a file of its own, with a format's version and a checksum."""
+    """Stores a record in a file of its own, with a format version and a checksum."""
 
     format_version: int = FORMAT_VERSION
 
     def to_bytes(self) -> bytes:
-        """Return the record as JSON with a checksum, since damage can leave it valid and wrong."""
-        return _sealed(self.model_dump_json(by_alias=True).encode().removesuffix(b"}"))
+        """Return the record as JSON with a checksum, since a damaged file may still be valid JSON."""
+        return _append_checksum(self.model_dump_json(by_alias=True).encode().removesuffix(b"}"))
 
     @classmethod
     def load(cls, location: Location) -> Self:
         content = location.read_bytes()
         try:
-            if content.startswith(_CURRENT) and _is_sealed(content):
+            if content.startswith(_CURRENT_PREFIX) and _has_valid_checksum(content):
                 return cls.model_validate_json(content)
-            return cls.model_validate(migrated(_older_fields(content, location)))
-        except ValidationError as error:  # its checksum is right, so it is as some release wrote it
+            return cls.model_validate(migrated(_parse_other_format(content, location)))
+        except ValidationError as error:  # The checksum is right, so the file is not damaged.
             key = ".".join(map(str, error.errors()[0]["loc"]))
             raise JobRefused(
                 f"{location} was written by a later shapjobs: this one does not understand its {key}. Upgrade shapjobs."
             ) from None
 
 
-def _sealed(fields: bytes) -> bytes:
-    """Close some JSON with a checksum of the bytes before it, which is quick to check for years of days."""
+def _append_checksum(fields: bytes) -> bytes:
+    """Close an open JSON object with a checksum of its bytes, which is quicker to check than one of parsed fields."""
     return b'%b%b%b"}' % (fields, _CHECKSUM, object_id(fields).encode())
 
 
-def _older_fields(content: bytes, location: Location) -> dict[str, Any]:
-    """Parse and check a record that is not of this format. Up to format 2, a checksum is of the parsed fields."""
+def _parse_other_format(content: bytes, location: Location) -> dict[str, Any]:
+    """Parse a record that cannot be loaded directly, and raise if it is damaged or of a newer format.
+
+    Up to format 2, the checksum covers the parsed fields and not the bytes.
+    """
     try:
         fields = json.loads(content)
         version = fields["format_version"]
@@ -75,15 +81,15 @@ def _older_fields(content: bytes, location: Location) -> dict[str, Any]:
                 f"{FORMAT_VERSION}. Upgrade shapjobs."
             )
         checksum = fields.pop("checksum")
-        if not (checksum == fingerprint(fields) if version <= 2 else _is_sealed(content)):
+        if not (checksum == fingerprint(fields) if version <= 2 else _has_valid_checksum(content)):
             raise ValueError
     except (ValueError, KeyError, TypeError, RecursionError):
         raise RunFailed(f"{location} is damaged. Restore it, or delete it and run the job again.") from None
     return fields
 
 
-def _is_sealed(content: bytes) -> bool:
-    return content == _sealed(content.rpartition(_CHECKSUM)[0])
+def _has_valid_checksum(content: bytes) -> bool:
+    return content == _append_checksum(content.rpartition(_CHECKSUM)[0])
 
 
 class StoredFile(Record):
@@ -91,10 +97,11 @@ class StoredFile(Record):
     rows: int
     size: int
     sha256: str
-    first_name: Name | None = None  # under which it was published, if an erasure has written it again since
+    first_name: Name | None = None  # the name that it was first published under, if an erasure has rewritten it
 
     @property
     def identity(self) -> str:
+        """Return the name by which every generation knows this file, even after an erasure has rewritten it."""
         return self.first_name or self.name
 
 
@@ -107,11 +114,11 @@ def files_of(*all_tables: Tables) -> list[tuple[str, StoredFile]]:
 
 
 class Replaced(Record):
-    """Holds what one commit took out of a day's tables. Its files are in `state/history`."""
+    """Lists the files that one commit took out of a day's tables. They are kept in `state/history`."""
 
     at: dt.datetime
     why: str
-    generation: int  # the last that had these files
+    generation: int  # the last generation that had these files
     tables: Tables
 
     @property
@@ -120,7 +127,7 @@ class Replaced(Record):
 
 
 class FrozenModel(Record):
-    """Holds a model's frozen files. Its fields are those of the same names in `Recipe`."""
+    """Identifies a model's frozen files. Each field means the same as its namesake in `Recipe`."""
 
     model_id: Name
     origin: str | None
@@ -130,7 +137,7 @@ class FrozenModel(Record):
 
 
 class Meaning(Record):
-    """Holds what a model's score stands for. A cut-off or an adverse direction holds only where this is the same."""
+    """Says what a model's score stands for. A cut-off or an adverse direction is valid for one meaning only."""
 
     scale: str
     scored_class: str | None  # of a binary classifier
@@ -146,29 +153,29 @@ class Recipe(Record):
     model_id: Name
     background_id: Name | None
     fill_id: str
-    other_fill_id: str | None = None  # the same fill's, with interactions if it has none and without if it has them
+    other_fill_id: str | None = None  # the id that this fill would have with interactions switched the other way
     outputs: list[str]
-    players: dict[str, list[str]]  # the features of each
-    origin: str | None = None  # where a model's file was, for one that runs code
-    answers: list[float] = []  # some predictions of a model that runs code, which may rest on more than its file
+    players: dict[str, list[str]]  # the features of each player
+    origin: str | None = None  # the original path of the model's file, if the model runs code
+    answers: list[float] = []  # sample predictions, to detect a change in what a model that runs code depends on
     in_place: bool = False  # up to format 3, a model could use files beside `origin` that the job did not list
-    helpers_id: Name | None = None  # the modules among those, which were frozen apart from it
+    helpers_id: Name | None = None  # the modules among those unlisted files, which were frozen separately
     model_uri: str | None = None  # in a registry, with its alias resolved
     minus: FrozenModel | None = None
     background_snapshot: str | None = None
     version: str | None = None  # the value of model.version_column whose rows this recipe is for
-    meaning: Meaning | None = None  # up to format 4, only the frozen model can tell
+    meaning: Meaning | None = None  # None up to format 4, where it comes from the frozen model
     background_keys_id: Name | None = None  # the background's key and kept columns, by which `forget` finds a row
-    categorical: list[str] = []  # the features whose values the model does not take as quantities
+    categorical: list[str] = []  # the features that the model treats as categories
 
     @property
     def row_model_id(self) -> str:
-        """Return the `model_id` that its rows carry."""
+        """Return the `model_id` that this recipe's rows carry, which also covers any `model.minus`."""
         return fingerprint(self.model_id, self.minus.model_id) if self.minus else self.model_id
 
     @property
     def lines_a_row(self) -> int:
-        """Say how many lines each of its rows has in `explanations`."""
+        """Return the number of lines in `explanations` for each input row: one for each output that is written."""
         return min(self.settings.get("output", {}).get("top_classes") or len(self.outputs), len(self.outputs))
 
     @property
@@ -188,12 +195,13 @@ class Counts(Record):
     explained: int = 0
     filtered: int = 0
     rejected: int = 0
-    stopped_short: int = 0  # among those explained
-    waiting: int = 0  # for their labels
+    stopped_short: int = 0  # These rows also count as explained.
+    waiting: int = 0  # rows whose labels have not arrived yet
     reasons: ReasonCounts = ReasonCounts()
 
     @property
     def of_rows(self) -> dict[str, int]:
+        """Return the row counts under their column names in `runs`, such as `rows_read`."""
         return {f"rows_{name}": count for name, count in self if name != "reasons"}
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -201,7 +209,7 @@ class Counts(Record):
 
 
 class Work(Versioned):
-    """Describes the frozen plan of one day's run. Workers get its address and a shard's number, nothing else."""
+    """Holds the frozen plan of one day's run. A worker is sent its address, and loads it from staging."""
 
     job: str
     run_id: Name
@@ -209,29 +217,29 @@ class Work(Versioned):
     generation: int
     started_at: dt.datetime
     recipes: list[Recipe]  # one for each model
-    fits_ids: list[Name | None]  # likewise. Without one, a worker fits what the model needs
-    unusable: dict[str, str] = {}  # why, for each version whose model could not be loaded
-    version_groups: int = 1  # a shard takes only the models whose place equals its own number, modulo this
-    wide_columns: list[str] = []  # of `explanations`, where its models' differ
-    versions: dict[str, str]
+    fits_ids: list[Name | None]  # each model's frozen `Fits`, or None if the worker must fit them itself
+    unusable: dict[str, str] = {}  # the error for each version whose model could not be loaded
+    version_groups: int = 1  # Shard s takes the recipes whose index equals s, modulo this number.
+    wide_columns: list[str] = []  # all columns of a wide `explanations`, if the models' players may differ
+    versions: dict[str, str]  # the driver's library versions, which a worker must match
     rebuilds: list[str] = []  # if any, only these tables are made, from the rows of the generation before
     input_root: str
     input_notes: dict[str, Any]  # what else a worker needs to read the files
     input_snapshot: str | None
-    rows_without_day: int | None  # in the whole input, where days come from its columns
-    digests_rows: bool
-    erasures: list[Name]  # whose keys are left out
+    rows_without_day: int | None  # counted over the whole input, if days come from its columns
+    digests_rows: bool  # whether workers hash the input rows, for the manifest's `input_digest`
+    erasures: list[Name]  # the requests to forget whose keys are left out
     input_id: str  # from the files' names, sizes and versions
     input_schema: str
-    files: list[tuple[str, int, str, tuple[int, ...], Spans | None, int | None]]  # as in sources/dataset.py
-    shards: list[list[tuple[int, int, int]]]  # pieces: a file's number, and the rows from and to
+    files: list[tuple[str, int, str, tuple[int, ...], Spans | None, int | None]]  # the fields of each `InputFile`
+    shards: list[list[tuple[int, int, int]]]  # each shard's pieces, as (index into `files`, first row, end row)
 
 
 class ModelTotals(Record):
-    """Holds what one model did in a shard."""
+    """Holds one model's row counts and partial sums from a shard."""
 
     counts: Counts
-    parts: dict[Name, str]  # of the tables that the driver merges
+    parts: dict[Name, str]  # each `MergedTable`'s partial sums, as its `to_text` writes them
     method: str | None = None
 
 
@@ -239,8 +247,8 @@ class Receipt(Versioned):
     """Holds what a worker returns for a shard, and leaves beside its files so that a later run can resume."""
 
     shard: int
-    models: dict[int, ModelTotals]  # by their places among the recipes, for those that had any rows
-    row_hashes: int  # their sum, if the plan asks for it
+    models: dict[int, ModelTotals]  # by index into the plan's recipes, for the models that had any rows
+    row_hashes: int  # the sum of the input rows' hashes, if the plan has `digests_rows`
     files: dict[Name, StoredFile]  # by table
     first_rejection: str | None
     seconds: dict[str, float]
@@ -251,7 +259,7 @@ class Receipt(Versioned):
         return sum((model.counts for model in self.models.values()), Counts())
 
     def without_parts(self) -> "Receipt":
-        """Return the receipt with only the counts of all models together. The rest is nearly all of its size."""
+        """Return the receipt without its partial sums, which are nearly all of its size, and with one total count."""
         return self.model_copy(update={"models": {0: ModelTotals(counts=self.counts, parts={})}})
 
 
@@ -271,9 +279,9 @@ class Heading(Versioned):
     run_id: Name
     published_at: dt.datetime
     recipes: list[Recipe]  # one for each model version among its rows
-    unusable: dict[str, str] = {}  # why, for each version whose model could not be loaded and whose rows were rejected
+    unusable: dict[str, str] = {}  # the error for each version whose model could not be loaded. Its rows are rejected
     input_id: str
-    input_digest: str | None  # of the files' content, where the input was small enough to read for it
+    input_digest: str | None  # a hash of the input files' content, if they were small enough to read
     input_columns: list[str] = []  # if any, the digest is of the rows in these columns instead
     input_snapshot: str | None = None
     early: bool = False  # whether it was explained before its date
@@ -281,12 +289,12 @@ class Heading(Versioned):
     alerts: dict[str, str] = {}  # the cause for each feature
     input_changes: dict[str, str] = {}  # what has happened to the inputs of those features, where that is known
     drift_note: str | None = None
-    expired: bool = False  # then its row-level tables are gone
-    staging: Name  # where the files are until they have been installed
+    expired: bool = False  # True once the row-level tables have been deleted for their age
+    staging: Name  # the folder that holds the files until they have been installed
 
     @property
     def recipe(self) -> Recipe:
-        """Return the first recipe, which speaks for all in whatever does not depend on the model."""
+        """Return the first recipe. Use it for settings that all model versions share."""
         return self.recipes[0]
 
     @property
@@ -294,18 +302,18 @@ class Heading(Versioned):
         return [name for recipe in self.recipes for name in recipe.object_ids]
 
     def mark_with(self, input_id: str) -> str:
-        """Return what an `InputNote` holds for this day's rows and those input files."""
+        """Fingerprint this day's run together with some input files, as an `InputNote` stores it."""
         return fingerprint(self.run_id, input_id)[:16]
 
 
 class Manifest(Heading):
-    """Describes one generation of one day. Creating it is the commit: the highest generation is the truth."""
+    """Describes one generation of one day. Creating its file is the commit, and the highest generation is current."""
 
     baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
-    work_seconds: float | None = None  # of all its shards. Up to format 4, only `runs` says
+    work_seconds: float | None = None  # summed over the shards. None up to format 4, where only `runs` has it
     tables: Tables
     history: list[Replaced] = []  # the oldest first. output/store/history.py gives the whole of it
-    history_from: int | None = None  # the first generation whose `history` comes before this one's, if any does
+    history_from: int | None = None  # the generation at which the whole history begins, if that is an earlier one
 
     @property
     def history_goes_on(self) -> dict[str, Any]:
@@ -313,25 +321,25 @@ class Manifest(Heading):
         return {"history": [], "history_from": self.history_from or (self.generation if self.history else None)}
 
     def successor(self, staging: str, **changes: Any) -> "Manifest":
-        """Return the next generation, of the same run's rows."""
+        """Return the next generation's manifest with these changes. It keeps the run id."""
         changes |= {"generation": self.generation + 1, "staging": staging, "published_at": self.time_after()}
         return self.model_copy(update=self.history_goes_on | changes)
 
     def time_after(self) -> dt.datetime:
-        """Return the present, or just after this manifest's time if this machine's clock is behind its publisher's."""
+        """Return the time now, or a time just after `published_at` if this machine's clock is behind."""
         return max(dt.datetime.now(dt.UTC), self.published_at + dt.timedelta(microseconds=1))
 
 
 class Owner(Versioned):
-    """Holds the job that last wrote to an output."""
+    """Names the job that an output belongs to."""
 
     name: str
-    file: str | None  # from the output, if both are on a disk. None for a job that was given as a mapping
+    file: str | None  # the job file, relative to the output if both are on a disk. None if the job has no file
 
 
 class InputNote(Versioned):
-    """Holds what runs have found out about input files that are not those which were explained. It may be lost."""
+    """Caches what runs have learnt about input files that were rewritten after their day was published."""
 
-    # Each is by day, and holds a fingerprint of the day's run and of the files.
-    same_rows: dict[str, str] = {}
-    no_row_lost: dict[str, str] = {}
+    # Both map a day to `Heading.mark_with` of the files that were checked.
+    same_rows: dict[str, str] = {}  # The files hold exactly the rows that were explained.
+    no_row_lost: dict[str, str] = {}  # The files still hold every key that was explained.

@@ -22,22 +22,25 @@ _RECEIPT = re.compile(r"(\d+)-\w+\.json")
 
 @dataclass(frozen=True)
 class Staging:
-    """Represents one staging folder."""
+    """Reads and writes the files of one staging folder."""
 
     folder: Location
 
     @classmethod
     def of(cls, store: Store, work: Work, afresh: bool = False) -> "Staging":
-        """Return a run's staging. Runs that would compute the same rows share one, and so their finished shards."""
-        deciding = {"recipes", "versions", "rebuilds", "input_root", "input_id", "input_schema", "erasures"}
+        """Return a run's staging. Runs that would compute the same rows share a folder, and so its finished shards.
+
+        With `afresh`, the run gets a folder of its own.
+        """
+        key_fields = {"recipes", "versions", "rebuilds", "input_root", "input_id", "input_schema", "erasures"}
         if afresh:
-            deciding.add("run_id")
-        same = fingerprint(work.model_dump(mode="json", include=deciding))
-        return cls(store.staging(work.partition) / f"{work.generation:06d}-{same[:16]}")
+            key_fields.add("run_id")
+        key = fingerprint(work.model_dump(mode="json", include=key_fields))
+        return cls(store.staging(work.partition) / f"{work.generation:06d}-{key[:16]}")
 
     @classmethod
     def after(cls, store: Store, day: Heading) -> "Staging":
-        """Return a new staging, for a next generation that no worker has a part in."""
+        """Return a new staging for a day's next generation, when the driver writes it without workers."""
         return cls(store.staging(day.partition) / f"{day.generation + 1:06d}-{uuid.uuid4().hex[:16]}")
 
     def knows_of(self, erasure: str) -> bool:
@@ -47,7 +50,7 @@ class Staging:
         return False
 
     def begin(self, work: Work) -> Work:
-        """Freeze the plan, or take up the one that is already here."""
+        """Store the plan and return it. If an earlier run has stored a plan here, return that plan instead."""
         location = self.folder / "plan.json"
         try:
             return work if location.create(work.to_bytes()) else self.work()
@@ -67,7 +70,7 @@ class Staging:
         return write_part(self.new_part(table, 0), pieces)
 
     def leave(self, receipt: Receipt) -> str:
-        """Store a receipt under a name of its own, and return that name."""
+        """Store a receipt under a new, unique name, and return that name."""
         name = f"{receipt.shard:05d}-{uuid.uuid4().hex[:12]}.json"
         (self.folder / "receipts" / name).write_bytes(receipt.to_bytes())
         return name
@@ -77,13 +80,13 @@ class Staging:
 
     def receipt_names(self) -> dict[int, list[str]]:
         """List the receipts that each shard has, without reading them."""
-        found: dict[int, list[str]] = {}
+        by_shard: dict[int, list[str]] = {}
         for match in filter(None, map(_RECEIPT.fullmatch, (self.folder / "receipts").children())):
-            found.setdefault(int(match[1]), []).append(match[0])
-        return found
+            by_shard.setdefault(int(match[1]), []).append(match[0])
+        return by_shard
 
     def whole_receipt(self, name: str) -> Receipt | None:
-        """Return a receipt if its files are all there and whole. That takes reading them, so it is for a worker."""
+        """Return a receipt if all its files match their hashes. That reads the files, so call it on a worker."""
         with suppress(RunFailed, FileNotFoundError):
             receipt = self.receipt(name)
             if all((self.folder / table / file.name).digest() == file.sha256 for table, file in receipt.files.items()):
@@ -111,5 +114,5 @@ def last_failures(store: Store) -> dict[Partition, Failure]:
             return Failure.load(store.all_staging / name)
         return None
 
-    found = zip(newest, store.root.map(read, newest.values()), strict=True)
-    return {day: failure for day, failure in found if day and failure}
+    failures = zip(newest, store.root.map(read, newest.values()), strict=True)
+    return {day: failure for day, failure in failures if day and failure}

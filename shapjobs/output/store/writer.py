@@ -1,4 +1,4 @@
-"""Write one Parquet file of an output table, and say exactly what was written."""
+"""Writes one Parquet file of an output table, and reports its rows, size and hash."""
 
 import base64
 import hashlib
@@ -15,7 +15,7 @@ from shapjobs.output.store.records import StoredFile
 from shapjobs.storage.location import Location
 
 _ATTRIBUTIONS = ("attributions.list.element.value", "shap_")
-CHUNK_ROWS = 2048  # Arrow unfolds a list column one chunk at a time, which so stays in the cache. The file is the same
+CHUNK_ROWS = 2048  # Arrow flattens a list column a chunk at a time, and a small chunk stays in the CPU's cache.
 
 
 class PartWriter:
@@ -29,7 +29,7 @@ class PartWriter:
 
     def write(self, table: pa.Table) -> None:
         if self._parquet is None:
-            self._sink = _Digesting(self._stack.enter_context(self._location.writer()))
+            self._sink = _HashingSink(self._stack.enter_context(self._location.writer()))
             self._parquet = self._stack.enter_context(_parquet_writer(self._sink, table.schema))
         self._parquet.write_table(pa.Table.from_batches(table.to_batches(CHUNK_ROWS), table.schema))
         self._rows += table.num_rows
@@ -52,7 +52,7 @@ def write_part(location: Location, pieces: Iterable[pa.Table]) -> StoredFile:
     return writer.stored
 
 
-class _Digesting(io.RawIOBase):
+class _HashingSink(io.RawIOBase):
     """Hashes and counts the bytes on their way to a file."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -71,7 +71,7 @@ class _Digesting(io.RawIOBase):
 
 
 @contextmanager
-def _parquet_writer(sink: _Digesting, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+def _parquet_writer(sink: _HashingSink, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
     options, plain_schema = _options(schema.serialize().to_pybytes())
     with pq.ParquetWriter(sink, schema, **options) as writer:
         writer.add_key_value_metadata({"ARROW:schema": plain_schema})
@@ -103,6 +103,7 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
+    """Yield the dotted Parquet path and the type of each leaf column."""
     for field in fields:
         if pa.types.is_list(field.type) and pa.types.is_struct(field.type.value_type):
             yield from _leaves(field.type.value_type, f"{prefix}{field.name}.list.element.")
@@ -113,7 +114,7 @@ def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """Return a type without its dictionaries, as readers are told it."""
+    """Return a type with each dictionary replaced by its value type, which is the type that readers see."""
     if pa.types.is_list(kind):
         return pa.list_(kind.value_field.with_type(plain_type(kind.value_type)))
     if pa.types.is_struct(kind):

@@ -1,1 +1,4 @@
-"""Holds the output tables, one file for each. Start at `explanations`; `registry` lists them all."""
+"""Defines the output tables, one in each file, and reads them back.
+
+Start at `explanations`. `registry` lists all the tables, and `day` reads a published day.
+"""

@@ -1,4 +1,7 @@
-"""Defines what an output table must say about itself."""
+"""Defines the base classes of the output tables, and what the pipeline hands to them.
+
+Throughout this package, a *row* is a row of the input, and a *line* is a row of an output table.
+"""
 
 import base64
 import datetime as dt
@@ -22,13 +25,13 @@ from shapjobs.output.tables.columns import cycle, dictionary_of
 from shapjobs.output.tables.rows import PublishedRows
 from shapjobs.solvers.attributions import Attributions
 
-FEW_ROWS = 10  # a line of a summary with fewer says too much of each
+FEW_ROWS = 10  # Statistics of fewer rows than this could reveal a single row.
 SELECTING_KEYS = ("reasons.when", "reasons.output", "reasons.predicted_class")  # these say which rows get reasons
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """Holds what every row of a run says about where it came from."""
+    """Holds the labels that say which model, fill, method and run produced a row."""
 
     outputs: tuple[str, ...]
     players: tuple[str, ...]
@@ -49,7 +52,7 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Batch:
-    """Holds some explained rows. Each table and array here has one row for each, unless it says otherwise."""
+    """Holds a batch of explained rows. Each table and array has one entry for each row, unless it says otherwise."""
 
     provenance: Provenance
     keys: pa.Table  # under their names in the output
@@ -57,11 +60,11 @@ class Batch:
     inputs: np.ndarray  # (rows, features), as the model read them
     attributions: Attributions
     reasons: RankedReasons | None
-    rejected_keys: pa.Table  # of the rows that were rejected instead
-    rejections: Sequence[str]  # why each of those was
+    rejected_keys: pa.Table  # the keys of the rows that were rejected instead
+    rejections: Sequence[str]  # the message for each rejected row
     columns: pa.Table = field(default_factory=lambda: pa.table({}))  # those that tables ask for in `input_columns`
     version: str | None = None  # of the model, where the job has a model.version_column
-    classes: np.ndarray | None = None  # (rows, lines): the places of the outputs to write, unless all are written
+    classes: np.ndarray | None = None  # (rows, lines): the indices of the outputs to write. None if all are written
     features: pa.Table | None = None  # as the input has them, where the job keeps them
 
     @classmethod
@@ -81,7 +84,7 @@ class Batch:
         )
 
     def lines(self, amounts: np.ndarray) -> np.ndarray:
-        """Turn an array whose first axes are rows and outputs into one with an entry for each line that is written."""
+        """Reshape (rows, outputs, ...) to (lines, ...), and keep only the outputs that are written."""
         if self.classes is not None:
             amounts = amounts[np.arange(len(amounts))[:, None], self.classes]
         return amounts.reshape(amounts.shape[0] * amounts.shape[1], *amounts.shape[2:])
@@ -103,7 +106,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """Holds a partition's finished run, as far as one model did it."""
+    """Holds one model's share of a partition's finished run."""
 
     provenance: Provenance
     work: Work
@@ -112,22 +115,22 @@ class FinishedRun:
     resumed: int  # shards that an earlier run had finished
     counts: Counts
     finished_at: dt.datetime
-    player_of: np.ndarray  # for each feature
-    is_categorical: np.ndarray  # True for each feature whose values are not quantities
+    player_of: np.ndarray  # the index of each feature's player
+    is_categorical: np.ndarray  # True for each categorical feature
 
 
 @dataclass(frozen=True)
 class Remaining:
-    """Holds one model's rows that an erasure has left of a day."""
+    """Gives the rows of one model that remain in a day after an erasure, so that its aggregates can be recounted."""
 
     recipe: Recipe
-    rows: Callable[[Sequence[str]], Iterator[PublishedRows]]  # with these columns of `explanations`
+    rows: Callable[[Sequence[str]], Iterator[PublishedRows]]  # reads them, with the named columns of `explanations`
     known: Collection[str | None]  # the segment columns that can be counted again. None stands for all rows together
-    inputs: Summary | None  # of their inputs, if the job's input still has them
+    inputs: Summary | None  # the summary of their features, if the job's input still has these rows
 
 
 def knows_selection(job: Settings, changed: Collection[str]) -> bool:
-    """Say whether the published rows tell which of them get reasons, once these keys have changed."""
+    """Say whether the published tables still tell which rows are selected, after the `changed` job keys changed."""
     return not (job.selects_by_input and set(SELECTING_KEYS).intersection(changed))
 
 
@@ -135,9 +138,9 @@ class Table:
     """Describes an output table. It says when a job has it, and which of the job's keys change it."""
 
     name: ClassVar[str]
-    # The job's keys that change this table and no other. Any key that no table names changes them all.
+    # The job's keys that change only the tables that name them here. A key that no table names changes all tables.
     depends_on: ClassVar[tuple[str, ...]] = ()
-    is_internal: ClassVar[bool] = False  # then neither a mirror nor an explainer has it
+    is_internal: ClassVar[bool] = False  # True if it is neither mirrored nor returned by `shapjobs.Explainer`
 
     @classmethod
     def concerns(cls, job: Settings) -> bool:
@@ -146,7 +149,7 @@ class Table:
 
     @classmethod
     def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
-        """Say whether the published tables can meet a change of these keys, with no row explained again."""
+        """Say whether the table can be rebuilt from the published tables after these job keys have changed."""
         return False
 
     @classmethod
@@ -156,21 +159,21 @@ class Table:
 
     @property
     def input_columns(self) -> Mapping[str, str]:
-        """Map each further input column that the table needs to the key that names it."""
+        """Map each further input column that the table needs to the job key that names it."""
         return {}
 
     def check(self, sample: pa.Table) -> None:
-        """Raise JobRefused if the input's first rows will not do."""
+        """Raise JobRefused if the input's first rows show that the table cannot be made."""
 
     def memory(self, sample: pa.Table, rows: int) -> int:
-        """Estimate the bytes that the table holds between batches, over so many rows like the sample."""
+        """Estimate the bytes that the table holds between batches, for `rows` rows like those in the sample."""
         return 0
 
 
 class RowTable(Table, ABC):
-    """Describes a table of single rows, which workers write a batch at a time.
+    """Describes a row-level table, which workers write a batch at a time.
 
-    Erasure drops lines, and expiry all of it.
+    An erasure drops the erased rows' lines from it, and expiry deletes the whole table.
     """
 
     @abstractmethod
@@ -186,11 +189,11 @@ class MergedTable(Table, ABC):
     """Describes a table to which each batch adds a small part. The driver writes each model's lines from their sum."""
 
     def part(self, batch: Batch) -> Any:
-        """Return what one batch adds."""
+        """Return one batch's partial sums."""
         return pa.table({})
 
     def merge(self, first: Any, second: Any) -> Any:
-        """Add up two parts, which come in any order. It may use both up."""
+        """Add up two parts, which come in any order. Neither may be used again afterwards."""
         return pa.concat_tables([first, second])
 
     @abstractmethod
@@ -205,7 +208,7 @@ class MergedTable(Table, ABC):
 
 
 class Aggregate(MergedTable, ABC):
-    """Describes a merged table that sums up rows, and so must say how it forgets them."""
+    """Describes a merged table of statistics over rows, which must be corrected when rows are erased or expire."""
 
     @classmethod
     @abstractmethod
@@ -214,6 +217,6 @@ class Aggregate(MergedTable, ABC):
 
     @classmethod
     def anonymise(cls, table: pa.Table) -> pa.Table:
-        """Drop whatever may be a single row's own, for a day whose rows are gone."""
+        """Drop whatever could reveal a single row, for a day whose rows are gone. By default, drop small segments."""
         is_small = table["segment_column"].is_valid().to_numpy() & (table["rows"].to_numpy() < FEW_ROWS)
         return table.filter(~is_small)

@@ -14,7 +14,7 @@ IDS = ("fill_id", "model_id", "run_id")
 
 
 def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
-    """Return the identifying columns with these others after them."""
+    """Return the table `identity` with `columns` appended."""
     arrays = [pa.array(column) if isinstance(column, np.ndarray) else column for column in columns.values()]
     return pa.Table.from_arrays([*identity.columns, *arrays], [*identity.column_names, *columns])
 
@@ -35,30 +35,30 @@ def with_version(table: pa.Table, version: str | None) -> pa.Table:
 
 
 def with_nulls(table: pa.Table, names: Collection[str], where: np.ndarray | None = None) -> pa.Table:
-    """Make these columns null, in all lines or in some."""
-    for place, field in enumerate(table.schema):
+    """Make the named columns null, in all lines or in those that the mask `where` marks."""
+    for index, field in enumerate(table.schema):
         if field.name in names:
             nulls = pa.nulls(len(table), field.type)
-            table = table.set_column(place, field, nulls if where is None else pc.if_else(where, nulls, table[place]))
+            table = table.set_column(index, field, nulls if where is None else pc.if_else(where, nulls, table[index]))
     return table
 
 
 def without_numbers(table: pa.Table, labels: Collection[str]) -> pa.Table:
-    """Make all columns null but those that say what a line is of."""
+    """Make all columns null apart from `labels`, the ids and the model version."""
     return with_nulls(table, set(table.column_names) - {*labels, *IDS, "model_version"})
 
 
 def carried_over(table: pa.Table, source: pa.Table, alike_in: Sequence[str], names: Sequence[str]) -> pa.Table:
-    """Give each line these columns of the line in `source` that is like it, or nulls if there is none."""
-    places = pc.index_in(spelled(table.select(alike_in)), spelled(source.select(alike_in)))
+    """Copy the columns `names` from the line of `source` that agrees in the columns `alike_in`, or else null them."""
+    source_lines = pc.index_in(spelled(table.select(alike_in)), spelled(source.select(alike_in)))
     for name in names:
-        table = table.set_column(table.column_names.index(name), name, source[name].take(places))
+        table = table.set_column(table.column_names.index(name), name, source[name].take(source_lines))
     return table
 
 
 @lru_cache(maxsize=16)
 def cycle(names: tuple[str | None, ...], times: int) -> pa.DictionaryArray:
-    """Return a column that repeats these names so many times."""
+    """Return a dictionary column that repeats the whole sequence of names `times` times."""
     return dictionary_of(names, np.tile(np.arange(len(names)), times))
 
 

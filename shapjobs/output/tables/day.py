@@ -1,4 +1,4 @@
-"""Reads a published day. This module alone knows about a day's model versions, its history and its expiry.
+"""Reads a published day, and hides the details of its model versions, its history and its expiry.
 
 Everything is read by way of a manifest, so that no read mixes two runs.
 """
@@ -28,18 +28,18 @@ from shapjobs.output.tables.rows import MEMBERSHIP, PublishedRows, split_by_mode
 
 Read = Callable[[pq.ParquetFile], Any]
 
-FILES_AT_ONCE = 8  # of one day, since many days may be read at once too
+FILES_AT_ONCE = 8  # files of one day that are read in parallel. Many days may be read at once too
 
 
 @dataclass(frozen=True)
 class Day:
-    """Represents one edition of a published day: a generation's tables, as erasure and expiry have left them since."""
+    """Reads one edition of a published day: a generation's tables, as erasure and expiry have left them since."""
 
     store: Store
-    manifest: Manifest  # it names each file as that is called now
+    manifest: Manifest  # with each file's present name, since an erasure renames the files that it rewrites
     dropped: frozenset[str] = frozenset()  # the tables of which some files are no longer kept
     earlier: tuple["Day", ...] = ()  # editions whose keys `find` leaves out of this one
-    latest: "Day | None" = None  # for an earlier edition, the one that knows which files are still kept
+    latest: "Day | None" = None  # set on an earlier edition: the latest edition, which knows the files still kept
 
     @classmethod
     def open(cls, store: Store, partition: Partition) -> "Day | None":
@@ -48,16 +48,19 @@ class Day:
         return cls(store, latest) if latest else None
 
     def as_of(self, time: AsOf) -> list["Day"]:
-        """Return the editions that hold the rows of that time. There is none if the day was not yet published."""
+        """Return the editions that hold the rows of that time. There is none if the day was not yet published.
+
+        For FIRST there may be several, and each gives only the keys that no earlier edition had.
+        """
         if time == FIRST:
             originals = self.originals("explanations")
-            return [replace(edition, earlier=tuple(originals[:place])) for place, edition in enumerate(originals)]
+            return [replace(edition, earlier=tuple(originals[:index])) for index, edition in enumerate(originals)]
         if not isinstance(time, dt.datetime) or self.manifest.published_at <= time:
             return [self]
         for generation in range(self.manifest.generation - 1, 0, -1):
-            then = self.store.load_manifest(self.partition, generation)
-            if then.published_at <= time:
-                return [self._edition(then)]
+            manifest = self.store.load_manifest(self.partition, generation)
+            if manifest.published_at <= time:
+                return [self._edition(manifest)]
         return []
 
     def originals(self, *tables: str) -> list["Day"]:
@@ -65,13 +68,13 @@ class Day:
         generations = range(1, self.manifest.generation)
         earlier = self.store.root.map(partial(self.store.load_manifest, self.partition), generations)
         seen: set[str] = set()
-        found = []
-        for then in (*earlier, self.manifest):
-            files = {file.identity for table in tables for file in then.tables.get(table, ())}
+        editions = []
+        for manifest in (*earlier, self.manifest):
+            files = {file.identity for table in tables for file in manifest.tables.get(table, ())}
             if not files <= seen:
-                found.append(self if then is self.manifest else self._edition(then))
+                editions.append(self if manifest is self.manifest else self._edition(manifest))
             seen |= files
-        return found
+        return editions
 
     @property
     def partition(self) -> Partition:
@@ -79,7 +82,7 @@ class Day:
 
     @property
     def settings(self) -> Settings:
-        """Return the job's keys. They are the first model's, which speaks for all in whatever is not a model's own."""
+        """Return the job's settings as the first recipe has them. Use them for what all model versions share."""
         return Settings.from_stored(self.manifest.recipe.settings)
 
     @property
@@ -94,18 +97,19 @@ class Day:
         """Yield this edition, and then each earlier one of which some file is kept, the newest first."""
         yield self
         for replaced in reversed(self.history):
-            then = self.store.manifest_at(self.partition, replaced.generation)
+            manifest = self.store.manifest_at(self.partition, replaced.generation)
             # Where that manifest is damaged, the history still names the files.
-            yield self._edition(then or self.manifest.model_copy(update={"tables": replaced.tables}))
+            yield self._edition(manifest or self.manifest.model_copy(update={"tables": replaced.tables}))
 
-    def _edition(self, then: Manifest) -> "Day":
+    def _edition(self, earlier: Manifest) -> "Day":
+        """Return the edition of an earlier manifest, with only the files that are still kept."""
         kept = self._kept_files
         tables = {
             name: [kept[file.identity] for file in files if file.identity in kept]
-            for name, files in then.tables.items()
+            for name, files in earlier.tables.items()
         }
-        is_expired = then.expired or self.manifest.expired
-        partial_tables = {name for name, files in then.tables.items() if len(tables[name]) < len(files)}
+        is_expired = earlier.expired or self.manifest.expired
+        partial_tables = {name for name, files in earlier.tables.items() if len(tables[name]) < len(files)}
         expired_tables = partial_tables - self.manifest.tables.keys() if is_expired else set()
         changes = {
             "tables": {name: files for name, files in tables.items() if files},
@@ -113,10 +117,11 @@ class Day:
             "expired": is_expired,
         }
         dropped = frozenset(partial_tables - expired_tables)
-        return Day(self.store, then.model_copy(update=changes), dropped, latest=self.latest or self)
+        return Day(self.store, earlier.model_copy(update=changes), dropped, latest=self.latest or self)
 
     @cached_property
     def _kept_files(self) -> dict[str, StoredFile]:
+        """Return every file that is in the day's tables or in its history, by `StoredFile.identity`."""
         if self.latest:
             return self.latest._kept_files
         everything = files_of(self.manifest.tables, *(replaced.tables for replaced in self.history))
@@ -132,6 +137,7 @@ class Day:
         return self.manifest.tables.get(table, [])
 
     def is_whole(self, table: str) -> bool:
+        """Say whether this edition has the table, with none of its files dropped."""
         return table in self.manifest.tables and table not in self.dropped
 
     def read(self, table: str, file: StoredFile, read: Read = pq.ParquetFile.read) -> Any:
@@ -140,7 +146,7 @@ class Day:
     def row_groups(
         self, table: str, file: StoredFile, columns: list[str] | None = None, hashed: bool = False
     ) -> Iterator[pa.Table]:
-        """Yield a file's rows a part at a time. If it is `hashed`, any damage is found before the first."""
+        """Yield a file's row groups. With `hashed`, the file's hash is checked before the first is read."""
 
         def steps(parquet: pq.ParquetFile) -> list[Callable[[], pa.Table]]:
             groups = range(parquet.num_row_groups)
@@ -179,7 +185,7 @@ class Day:
         return self._recipes_by_id[model_id]
 
     def knows_rows_of(self, model: int) -> bool:
-        """Say whether a model's rows can be read, with all their classes.
+        """Say whether the rows of the recipe with this index can be read back, with all their classes.
 
         Up to format 4, versions that share a file cannot be told apart.
         """
@@ -196,34 +202,39 @@ class Day:
         return [file for file in self.files("explanations") if file.rows]
 
     def rows(self, columns: Sequence[str], part: int | None = None) -> Iterator[PublishedRows]:
-        """Yield the explained rows in their order, in runs of one model, from all `parts` or from one."""
+        """Yield the explained rows in their order, in runs of one model, from all `parts` or from `parts[part]`."""
         settings, recipes = self.settings, self.manifest.recipes
         kept = settings.input.output_columns
-        facts = [kept[name] for name in (*settings.monitor.segments, settings.model.version_column) if name in kept]
-        wanted = list(dict.fromkeys([*columns, "output", "prediction", "model_id", *facts]))
+        grouping = [kept[name] for name in (*settings.monitor.segments, settings.model.version_column) if name in kept]
+        wanted = list(dict.fromkeys([*columns, "output", "prediction", "model_id", *grouping]))
         memberships = [file for file in self.files(MEMBERSHIP) if file.rows] if self.is_whole(MEMBERSHIP) else []
-        lines_a_row = max(len(settings.monitor.segments), 1)
-        for number in range(len(self.parts)) if part is None else [part]:
+        members_a_row = max(len(settings.monitor.segments), 1)
+        for index in range(len(self.parts)) if part is None else [part]:
             first_row = 0
-            for table in self._whole_rows(self.parts[number], wanted):
+            for table in self._read_whole_rows(self.parts[index], wanted):
                 count = _count_rows(table, recipes)
-                between = partial(_between, first_row * lines_a_row, (first_row + count) * lines_a_row, [MEMBERSHIP])
-                members = self.read(MEMBERSHIP, memberships[number], between) if memberships else None
+                read_members = partial(
+                    _read_lines, first_row * members_a_row, (first_row + count) * members_a_row, [MEMBERSHIP]
+                )
+                members = self.read(MEMBERSHIP, memberships[index], read_members) if memberships else None
                 yield from split_by_model(table, members, recipes)
                 first_row += count
 
-    def _whole_rows(self, file: StoredFile, columns: list[str]) -> Iterator[pa.Table]:
-        """Yield about a row group at a time, and never part a row's outputs."""
-        outputs = np.gcd.reduce([recipe.lines_a_row for recipe in self.manifest.recipes])
+    def _read_whole_rows(self, file: StoredFile, columns: list[str]) -> Iterator[pa.Table]:
+        """Yield about a row group of `explanations` at a time, without splitting the lines of one row."""
+        lines_a_row = np.gcd.reduce([recipe.lines_a_row for recipe in self.manifest.recipes])
 
         def steps(parquet: pq.ParquetFile) -> list[Callable[[], pa.Table]]:
-            ends = np.unique(_group_ends(parquet) // outputs * outputs).tolist()
-            return [partial(_between, start, stop, columns, parquet) for start, stop in pairwise(ends)]
+            ends = np.unique(_group_bounds(parquet) // lines_a_row * lines_a_row).tolist()
+            return [partial(_read_lines, start, stop, columns, parquet) for start, stop in pairwise(ends)]
 
         return read_in_steps(self.store, self.manifest, "explanations", file, steps)
 
     def find(self, table: str, wanted: Wanted, columns: Sequence[str] | None = None) -> pa.Table | None:
-        """Return a table's rows that have these keys, or all if none is given. Returns None if there is no table."""
+        """Return a table's lines that have the `wanted` values, or None if the day lacks the table.
+
+        An empty `wanted` gives all lines.
+        """
         with_keys = list(dict.fromkeys([*self.keys, *columns])) if self.earlier and columns is not None else columns
         search = partial(self.read, table, read=partial(matching_rows, wanted=wanted, columns=with_keys))
         by_file = self.store.root.map(search, self.files(table), most=FILES_AT_ONCE)
@@ -233,6 +244,7 @@ class Day:
         return rows if columns is None else rows.select([name for name in columns if name in rows.column_names])
 
     def _without_earlier_keys(self, table: str, rows: pa.Table, wanted: Wanted) -> pa.Table:
+        """Leave out the lines whose keys an edition in `earlier` has published already."""
         if any(edition.keys != self.keys for edition in self.earlier):
             raise JobRefused(f"{self.partition.date} has been published with different keys, so no row is the first.")
         if not set(self.keys) <= set(rows.column_names):  # its lines sum up the rows of a later edition
@@ -255,18 +267,20 @@ class Day:
 
 
 def _count_rows(explanations: pa.Table, recipes: Sequence[Recipe]) -> int:
-    outputs = {recipe.row_model_id: recipe.lines_a_row for recipe in recipes}
+    """Count the input rows behind some lines of `explanations`."""
+    lines_a_row = {recipe.row_model_id: recipe.lines_a_row for recipe in recipes}
     return sum(
-        model["counts"] // outputs[model["values"]] for model in explanations["model_id"].value_counts().to_pylist()
+        model["counts"] // lines_a_row[model["values"]] for model in explanations["model_id"].value_counts().to_pylist()
     )
 
 
-def _group_ends(file: pq.ParquetFile) -> np.ndarray:
+def _group_bounds(file: pq.ParquetFile) -> np.ndarray:
+    """Return the line at which each row group begins, followed by the number of lines in the file."""
     return np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))])
 
 
-def _between(start: int, stop: int, columns: list[str], file: pq.ParquetFile) -> pa.Table:
+def _read_lines(start: int, stop: int, columns: list[str], file: pq.ParquetFile) -> pa.Table:
     """Read a file's lines from `start` to `stop`."""
-    ends = _group_ends(file)
+    ends = _group_bounds(file)
     groups = range(int(np.searchsorted(ends, start, "right")) - 1, int(np.searchsorted(ends, stop)))
     return file.read_row_groups(groups, columns, use_threads=False).slice(start - ends[groups[0]], stop - start)

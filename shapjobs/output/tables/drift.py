@@ -1,7 +1,7 @@
 """Compares a day with its baseline for the table `drift`, and decides what is worth an alert.
 
-A broken input always is. A shift of attributions must be over its threshold, more than chance, more than the
-baseline's own days differ from each other, and large enough to matter to the score.
+A broken input always alerts. A shift of attributions must be over its threshold, statistically significant, larger than
+the differences among the baseline's days, and large enough to matter to the score.
 """
 
 from collections.abc import Collection, Sequence
@@ -63,22 +63,22 @@ def drift_table(
 ) -> tuple[pa.Table, dict[str, str]]:
     """Return the table, and the cause for each feature that alerts: broken inputs first, and then by impact.
 
-    `recent` are the days just before this one, in order. `false_alarms` is this model's share of the day's.
+    `recent` are the days just before this one, in order. `false_alarms` is the false-alarm rate for this model.
     """
     features = today.names["feature"].to_pylist()
     count = len(features)
-    alike = [day for day in baseline if day.comparable]
+    comparable = [day for day in baseline if day.comparable]
     ignored = np.isin(features, alerts.ignore)
     shift = None
     causes = np.full(count, "")
-    if today.rows and alike:
-        shift = shift_between(today, [day.profile for day in alike], Past.of(alike, features), false_alarms)
+    if today.rows and comparable:
+        shift = shift_between(today, [day.profile for day in comparable], Past.of(comparable, features), false_alarms)
     if today.rows and baseline:
         past = Past.of(baseline, features)
-        informed = np.logical_or.reduce(past.included[[day.comparable for day in baseline]])
-        causes = _causes(today, past, shift, informed, alerts, ignored)
-        for found in lasting_breaks(today, baseline, recent, 0 if alerts.mode == "thresholds" else RANGE_MARGIN):
-            lasting = np.select(list(found.values()), list(found), "")
+        has_clean_baseline = np.logical_or.reduce(past.included[[day.comparable for day in baseline]])
+        causes = _causes(today, past, shift, has_clean_baseline, alerts, ignored)
+        for masks in lasting_breaks(today, baseline, recent, 0 if alerts.mode == "thresholds" else RANGE_MARGIN):
+            lasting = np.select(list(masks.values()), list(masks), "")
             causes = np.where((lasting != "") & ~ignored & np.isin(causes, ("", SHIFTED, REORDERED)), lasting, causes)
     columns = {
         "output": today.names["output"],
@@ -87,55 +87,59 @@ def drift_table(
         "alert": causes != "",
         "cause": pa.array([cause or None for cause in causes.tolist()], pa.string()),
         "comparable": np.full(count, shift is not None),
-        "baseline_days": np.full(count, len(alike), np.int64),
+        "baseline_days": np.full(count, len(comparable), np.int64),
         "note": pa.repeat(pa.scalar(note, pa.string()), count),
     }
-    leading: dict[str, str] = {}
+    cause_of_feature: dict[str, str] = {}
     for cell in np.lexsort((-(shift.impact if shift else np.zeros(count)), np.isin(causes, (SHIFTED, REORDERED)))):
         if causes[cell]:
-            leading.setdefault(features[cell], str(causes[cell]))
-    return pa.table(columns), leading
+            cause_of_feature.setdefault(features[cell], str(causes[cell]))
+    return pa.table(columns), cause_of_feature
 
 
 def input_changes(today: Profile, baseline: Sequence[BaselineDay], features: Collection[str]) -> dict[str, str]:
-    """Say what has happened to the inputs of these features, against the days on which each did not alert."""
+    """Describe the change in each of these features' inputs, against the baseline days on which it did not alert."""
     names = today.names["feature"].to_pylist()
     if not (features and baseline and today.rows):
         return {}
-    past, found = Past.of(baseline, names), {}
+    past, changes = Past.of(baseline, names), {}
     for feature in (name for name in features if name in names):
         cell, is_quiet = names.index(feature), np.array([feature not in day.alerted for day in baseline])
-        now = {name: values[cell] for name, values in today.numbers.items()} | {"rows": today.rows}
-        usual = {name: values[is_quiet, cell] for name, values in past.numbers.items()} | {"rows": past.rows[is_quiet]}
-        if change := what_happened(now, usual):
-            found[feature] = change
-    return found
+        todays = {name: values[cell] for name, values in today.numbers.items()} | {"rows": today.rows}
+        quiet = {name: values[is_quiet, cell] for name, values in past.numbers.items()} | {"rows": past.rows[is_quiet]}
+        if change := what_happened(todays, quiet):
+            changes[feature] = change
+    return changes
 
 
 def _causes(
-    today: Profile, past: Past, shift: Shift | None, informed: np.ndarray, alerts: Alerts, ignored: np.ndarray
+    today: Profile, past: Past, shift: Shift | None, has_clean_baseline: np.ndarray, alerts: Alerts, ignored: np.ndarray
 ) -> np.ndarray:
     """Return each cell's cause of an alert, or an empty text.
 
-    `informed` is False where the shift is only from days on which the feature was broken already.
+    `has_clean_baseline` is False where the feature was already alerting on every comparable baseline day.
     """
     strict = alerts.mode == "thresholds"
     moved = np.full(len(ignored), today.rows >= ENOUGH_ROWS)
     if shift:
-        moved = np.where(informed, shift.is_significant & (shift.psi > (alerts.psi if strict else 0)), moved)
-    found = broken_inputs(today, past, moved, 0 if strict else RANGE_MARGIN, today.rows)
+        moved = np.where(has_clean_baseline, shift.is_significant & (shift.psi > (alerts.psi if strict else 0)), moved)
+    masks = broken_inputs(today, past, moved, 0 if strict else RANGE_MARGIN, today.rows)
     if shift:
-        broken = np.any(list(found.values()), axis=0) & ~ignored
-        worthy = shift.impact >= alerts.least_impact if strict else _stands_out(today, past, shift, alerts, broken)
+        broken = np.any(list(masks.values()), axis=0) & ~ignored
+        matters = shift.impact >= alerts.least_impact if strict else _stands_out(today, past, shift, alerts, broken)
         shifted = (shift.psi > alerts.psi) & ~(shift.psi <= alerts.beyond_usual * shift.usual_psi)
         reordered = (shift.ndcg < alerts.ndcg) & ~(1 - shift.ndcg <= alerts.beyond_usual * shift.usual_rank_loss)
-        found[SHIFTED] = shift.is_significant & shifted & worthy
-        found[REORDERED] = shift.is_significant & reordered & shift.size_changed_most & worthy
-    return np.where(ignored, "", np.select(list(found.values()), list(found), ""))
+        masks[SHIFTED] = shift.is_significant & shifted & matters
+        masks[REORDERED] = shift.is_significant & reordered & shift.size_changed_most & matters
+    return np.where(ignored, "", np.select(list(masks.values()), list(masks), ""))
 
 
 def _stands_out(today: Profile, past: Past, shift: Shift, alerts: Alerts, broken: np.ndarray) -> np.ndarray:
-    """Mark the shifts that pass the rules by which the adaptive mode keeps ordinary days quiet."""
+    """Mark the shifts that alert in the adaptive mode.
+
+    A shift must have enough impact, and its input must not be one with a single value a day. Its impact must also
+    exceed that of every `broken` input, since a break drags other features' attributions along.
+    """
     matters = shift.impact >= alerts.least_impact * np.where(np.isnan(shift.usual_psi), SHORT_BASELINE, 1)
     dragged_along = shift.impact <= shift.impact[broken].max(initial=0)
     return matters & ~is_daily(today, past) & ~dragged_along

@@ -34,30 +34,30 @@ class Explanations(RowTable):
         identity = batch.kept
         attributions = batch.attributions
         provenance = batch.provenance
-        count, outputs = len(attributions.prediction), batch.lines_a_row
-        rows = count * outputs
-        if outputs > 1:
-            identity = identity.take(np.repeat(np.arange(count), outputs))
+        count, lines_a_row = len(attributions.prediction), batch.lines_a_row
+        line_count = count * lines_a_row
+        if lines_a_row > 1:
+            identity = identity.take(np.repeat(np.arange(count), lines_a_row))
         errors = None if attributions.errors is None else batch.lines(attributions.errors).astype(np.float32)
         values = batch.lines(attributions.values).astype(np.float32, copy=False)
         columns = {
             "output": batch.outputs,
-            "scale": cycle((provenance.scale,), rows),
+            "scale": cycle((provenance.scale,), line_count),
             "prediction": batch.lines(attributions.prediction),
             "base_value": batch.lines(attributions.base_value),
-            "fill": cycle((provenance.fill,), rows),
-            "fill_id": cycle((provenance.fill_id,), rows),
-            "background_size": np.full(rows, provenance.background_size, np.int64),
-            "method": cycle((provenance.method,), rows),
-            "sample_count": np.repeat(attributions.sample_count, outputs),
-            "std_error": np.zeros(rows, np.float32) if errors is None else errors.max(axis=1),
-            "stopped_short": np.repeat(attributions.stopped_short, outputs),
-            "unmatched_share": pa.nulls(rows, pa.float32())
+            "fill": cycle((provenance.fill,), line_count),
+            "fill_id": cycle((provenance.fill_id,), line_count),
+            "background_size": np.full(line_count, provenance.background_size, np.int64),
+            "method": cycle((provenance.method,), line_count),
+            "sample_count": np.repeat(attributions.sample_count, lines_a_row),
+            "std_error": np.zeros(line_count, np.float32) if errors is None else errors.max(axis=1),
+            "stopped_short": np.repeat(attributions.stopped_short, lines_a_row),
+            "unmatched_share": pa.nulls(line_count, pa.float32())
             if attributions.unmatched is None
-            else np.repeat(attributions.unmatched.astype(np.float32), outputs),
+            else np.repeat(attributions.unmatched.astype(np.float32), lines_a_row),
             **(_nested if self.layout == "nested" else _wide)(values, errors, provenance.players),
-            "model_id": cycle((provenance.model_id,), rows),
-            "run_id": cycle((provenance.run_id,), rows),
+            "model_id": cycle((provenance.model_id,), line_count),
+            "run_id": cycle((provenance.run_id,), line_count),
         }
         return beside(identity, columns)
 

@@ -44,13 +44,14 @@ class InputsTable(RowTable):
 
 
 def _numbers(column: pa.Array) -> pa.Array:
+    """Return a numeric column as float64, and any other as nulls."""
     if not is_number(column.type):
         return pa.nulls(len(column), pa.float64())
     return pa.array(as_numbers(column, ""), mask=column.is_null().to_numpy(zero_copy_only=False))
 
 
 def _texts(column: pa.Array) -> pa.Array:
-    """Spell whatever is not a number, and the whole numbers that a float would round."""
+    """Return the values as text. Numbers are null, apart from whole numbers that a float would round."""
     if is_number(column.type):
         rounded = too_large(column)
         return (

@@ -1,4 +1,4 @@
-"""Writes the table `interactions`: each row's pairs in the players' order, or its `top` pairs, largest first."""
+"""Writes the table `interactions`: all pairs of players for each row, or its `top` pairs, the largest first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,9 +50,9 @@ class Interactions(RowTable):
 
 
 def _strongest(values: np.ndarray, count: int) -> np.ndarray:
-    """Return the places of each line's largest pairs.
+    """Return the indices of each line's `count` largest pairs by absolute value, the largest first.
 
-    A size's bits and its pair's number make one integer, so that ties fall the same way on every machine.
+    The value's bits and the pair's index are packed into one sort key, so that ties fall the same way on every machine.
     """
-    ranks = (np.abs(values).view(np.int32).astype(np.int64) << 32) - np.arange(values.shape[1])
-    return np.sort(np.partition(-ranks, count - 1)[:, :count]) & 0xFFFFFFFF
+    sort_keys = (np.abs(values).view(np.int32).astype(np.int64) << 32) - np.arange(values.shape[1])
+    return np.sort(np.partition(-sort_keys, count - 1)[:, :count]) & 0xFFFFFFFF

@@ -1,4 +1,4 @@
-"""Read the rows of a file that have certain keys, and of the rest no more than it takes to find them."""
+"""Finds the lines of a Parquet file that have certain keys, and reads as little else as it can."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from shapjobs.errors import JobRefused, listed
 from shapjobs.output.store.keys import as_text, parsed_key
 
 Wanted = Mapping[str, Sequence[Any]]
-"""For some columns, the values that each may have. A value that is not Arrow's own is read as if it had been typed."""
+"""Maps columns to the values to look for. Any but an Arrow scalar, bytes or None is parsed from its text."""
 
 
 def matching_rows(file: pq.ParquetFile, wanted: Wanted, columns: Sequence[str] | None) -> pa.Table:
@@ -24,16 +24,16 @@ def matching_rows(file: pq.ParquetFile, wanted: Wanted, columns: Sequence[str] |
     if absent := [name for name in wanted if name not in schema.names]:
         raise JobRefused(f"there is no column {absent[0]!r} to find keys in, only {listed(schema.names)}.")
     texts = {name: spelled_values(tuple(values), name, schema.field(name).type) for name, values in wanted.items()}
-    found = []
+    matches = []
     for group in _groups_that_may_hold(file, texts):
         keys = file.read_row_group(group, list(wanted), use_threads=False)
         chosen = np.all([pc.is_in(as_text(keys[name]), spelt).to_numpy() for name, spelt in texts.items()], axis=0)
         if chosen.any():
-            found.append(file.read_row_group(group, columns).filter(chosen))
-    return pa.concat_tables(found) if found else file.read_row_groups([], columns)
+            matches.append(file.read_row_group(group, columns).filter(chosen))
+    return pa.concat_tables(matches) if matches else file.read_row_groups([], columns)
 
 
-@lru_cache(maxsize=8)  # every day is asked for the same
+@lru_cache(maxsize=8)  # Every day is searched for the same values.
 def spelled_values(values: tuple[Any, ...], name: str, kind: pa.DataType) -> pa.Array:
     """Spell these values of a column as `as_text` spells the column."""
     spelled = []
@@ -44,7 +44,7 @@ def spelled_values(values: tuple[Any, ...], name: str, kind: pa.DataType) -> pa.
 
 
 def _groups_that_may_hold(file: pq.ParquetFile, texts: Mapping[str, pa.Array]) -> list[int]:
-    """Judge by the statistics of a first column of whole numbers or of text, as most keys are."""
+    """List the row groups that may have the keys, by the statistics of the first column if it is integer or text."""
     first, groups = file.schema_arrow.field(0), list(range(file.num_row_groups))
     if first.name not in texts or texts[first.name].null_count:
         return groups
@@ -56,10 +56,10 @@ def _groups_that_may_hold(file: pq.ParquetFile, texts: Mapping[str, pa.Array]) -
         return groups
 
     def may_hold(group: int) -> bool:
-        known = file.metadata.row_group(group).column(0).statistics
-        if known is None or not known.has_min_max:
+        statistics = file.metadata.row_group(group).column(0).statistics
+        if statistics is None or not statistics.has_min_max:
             return True
-        place = bisect_left(values, known.min)
-        return place < len(values) and values[place] <= known.max
+        index = bisect_left(values, statistics.min)
+        return index < len(values) and values[index] <= statistics.max
 
     return list(filter(may_hold, groups))

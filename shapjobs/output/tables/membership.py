@@ -1,4 +1,4 @@
-"""Writes the table `membership`: each row's version, segments and selection, from which sums can be counted again.
+"""Writes the table `membership`: each row's model version, segments and selection, for recounting the aggregates.
 
 A row has a line for each segment column, or one line if there are none. The lines are in the order of `explanations`.
 """
@@ -24,7 +24,7 @@ class Membership(RowTable):
     depends_on = ("monitor.segments", *SELECTING_KEYS)
     is_internal = True
     segments: Sequence[str]
-    selects: bool
+    selects: bool  # whether the job has a reasons.when
     compares_decisions: bool
 
     @classmethod
@@ -71,11 +71,12 @@ class Membership(RowTable):
         return beside(keys.take(row) if lines_a_row > 1 else keys, {MEMBERSHIP: column})
 
     def _labels(self, columns: pa.Table, count: int) -> pa.Array:
+        """Return the segment of each line: row by row, each segment column's value as text."""
         labels: list[str | None] = [None]
         codes = np.zeros((count, max(len(self.segments), 1)), np.int32)
-        for place, name in enumerate(self.segments if count else ()):
+        for index, name in enumerate(self.segments if count else ()):
             column_labels, column_codes = segment_codes(columns[name], name)
-            codes[:, place] = column_codes.astype(np.int32) + len(labels)
+            codes[:, index] = column_codes.astype(np.int32) + len(labels)
             labels += column_labels
         return _texts(labels, codes.ravel())
 
@@ -83,6 +84,6 @@ class Membership(RowTable):
 def _texts(labels: Sequence[str | None], codes: np.ndarray) -> pa.Array:
     """Return labels as a dictionary column. Parquet takes no null among its values, so None becomes a null index."""
     distinct = tuple(dict.fromkeys(label for label in labels if label is not None))
-    places: dict[str | None, int] = {label: place for place, label in enumerate(distinct)}
-    indices = pa.array(list(map(places.get, labels)), pa.int32()).take(codes)
+    index_of: dict[str | None, int] = {label: index for index, label in enumerate(distinct)}
+    indices = pa.array(list(map(index_of.get, labels)), pa.int32()).take(codes)
     return pa.DictionaryArray.from_arrays(indices, pa.array(distinct, pa.string()))

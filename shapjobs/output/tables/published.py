@@ -1,4 +1,4 @@
-"""Read a table of several published days."""
+"""Reads a table across several published days."""
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,12 +20,12 @@ Result = TypeVar("Result")
 
 def published_partitions(store: Store, date: dt.date | None = None) -> list[Partition]:
     if date:
-        found = [day for day in store.partitions() if day.date == date and store.generation(day)]
+        partitions = [day for day in store.partitions() if day.date == date and store.generation(day)]
     else:
-        found = [day for day, latest in store.index.latest.items() if latest.generation]
-    if not found:
+        partitions = [day for day, latest in store.index.latest.items() if latest.generation]
+    if not partitions:
         raise JobRefused(f"{store.root}: nothing is published here{f' for {date}' if date else ''}.")
-    return found
+    return partitions
 
 
 def partitions_in(store: Store, period: dt.date | str | None) -> list[Partition]:
@@ -34,10 +34,10 @@ def partitions_in(store: Store, period: dt.date | str | None) -> list[Partition]
     if span is None or span.first == span.last:
         return published_partitions(store, span and span.first)
     published = published_partitions(store)
-    if found := [day for day in published if day.date and span.first <= day.date <= span.last]:
-        return found
-    there = f"The days run from {published[0].date} to {published[-1].date}" if published[0].date else "It has no days"
-    raise JobRefused(f"{store.root}: nothing is published here for {span.text}. {there}.")
+    if in_span := [day for day in published if day.date and span.first <= day.date <= span.last]:
+        return in_span
+    hint = f"The days run from {published[0].date} to {published[-1].date}" if published[0].date else "It has no days"
+    raise JobRefused(f"{store.root}: nothing is published here for {span.text}. {hint}.")
 
 
 def published_features(store: Store) -> set[str]:
@@ -61,30 +61,33 @@ def read_days(
                     raise
                 generation = latest  # a newer run has replaced the files while they were read
 
-    return [result for found in store.root.map(read_day, partitions) for result in found]
+    return [result for results in store.root.map(read_day, partitions) for result in results]
 
 
 def newest_first(
     store: Store, partitions: Sequence[Partition], read: Callable[[Day], Result], as_of: AsOf
 ) -> Iterator[Result]:
-    """Yield what `read` gives for each day, for a search that may end early. Ever more days are read at once."""
+    """Yield what `read` gives for each day, the newest first, for a search that may end early.
+
+    The number of days that are read at once starts at one and grows.
+    """
     remaining, count = list(reversed(partitions)), 1
-    found: Iterable[Result]
+    results: Iterable[Result]
     while remaining:
         try:
-            found = read_days(store, remaining[:count], read, as_of)
-        except ShapjobsError:  # it counts only if the search gets as far as that day
-            found = (result for day in remaining[:count] for result in read_days(store, [day], read, as_of))
-        yield from found
+            results = read_days(store, remaining[:count], read, as_of)
+        except ShapjobsError:  # Read the days one by one, so that the error comes only if the search reaches its day.
+            results = (result for day in remaining[:count] for result in read_days(store, [day], read, as_of))
+        yield from results
         remaining, count = remaining[count:], min(4 * count, store.root.threads**2)
 
 
 def read_table(
     store: Store, name: str, partitions: Sequence[Partition], wanted: Wanted, columns: Sequence[str] | None, as_of: AsOf
 ) -> pa.Table:
-    """Join these days' rows of a table, or those with the wanted keys. A daily job's day is a further column."""
-    found = read_days(store, partitions, partial(_read_day, name, wanted, columns), as_of)
-    tables = [table for table in found if table is not None]
+    """Concatenate a table's lines of these days, or those with the wanted keys. A daily job gets a date column too."""
+    by_edition = read_days(store, partitions, partial(_read_day, name, wanted, columns), as_of)
+    tables = [table for table in by_edition if table is not None]
     if not tables and as_of:
         raise JobRefused(f"{store.root}: no {name} were published{as_of_in_words(as_of)}, or they have expired.")
     if not tables:
@@ -108,16 +111,17 @@ def joined_days(store: Store, tables: list[pa.Table]) -> pa.Table:
 
 
 def _with_zones(tables: list[pa.Table]) -> list[pa.Table]:
-    """Give the zone UTC to Spark's instants, which format 1 stored without it."""
+    """Give the zone UTC to Spark's timestamps, which format 1 stored without it."""
     instant = pa.timestamp("us", "UTC")
     for name in {field.name for table in tables for field in table.schema if field.type == instant}:
-        for number, table in enumerate(tables):
+        for index, table in enumerate(tables):
             if name in table.column_names and table[name].type == pa.timestamp("us"):
-                tables[number] = table.set_column(table.column_names.index(name), name, table[name].cast(instant))
+                tables[index] = table.set_column(table.column_names.index(name), name, table[name].cast(instant))
     return tables
 
 
 def _read_day(name: str, wanted: Wanted, columns: Sequence[str] | None, day: Day) -> pa.Table | None:
+    """Return one day's wanted lines with its date column, or None if the day lacks the table."""
     partition = day.partition
     # Arrow loses count of the rows when it joins tables that have no columns.
     wants_only_the_day = columns is not None and set(columns) <= {partition.column} and bool(day.files(name))

@@ -30,9 +30,9 @@ class Reasons(RowTable):
 
     @classmethod
     def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
-        asks_the_model = job.method.settle_reasons or (job.reasons and job.reasons.has_sided_texts)
-        lacks_their_class = job.top_classes and job.reasons and not job.reasons.predicted_class
-        return not (asks_the_model or lacks_their_class) and knows_selection(job, changed)
+        needs_model = job.method.settle_reasons or (job.reasons and job.reasons.has_sided_texts)
+        may_lack_class = job.top_classes and job.reasons and not job.reasons.predicted_class
+        return not (needs_model or may_lack_class) and knows_selection(job, changed)
 
     @property
     def input_columns(self) -> Mapping[str, str]:

@@ -13,7 +13,7 @@ from shapjobs.config.settings import Settings
 from shapjobs.explainer.classes import at_outputs, reasons_outputs
 from shapjobs.output.store.records import Recipe
 
-MEMBERSHIP = "membership"  # the table, and its one column beside the keys
+MEMBERSHIP = "membership"  # the name of a table, and of its one column beside the keys
 INPUTS = "inputs"  # likewise
 
 
@@ -21,11 +21,11 @@ INPUTS = "inputs"  # likewise
 class PublishedRows:
     """Holds some explained rows of one model, as they are read back from a day."""
 
-    model: int  # its place among the day's recipes
+    model: int  # an index into the day's recipes
     recipe: Recipe
-    lines: pa.Table  # of `explanations`: one for each row and output that is written
+    lines: pa.Table  # the lines of `explanations`: one for each row and output that is written
     segments: pa.Table  # those of the job's segment columns that are known, with a line for each row
-    selected: np.ndarray | None  # by reasons.when. None if the job has none, or if it is not known
+    selected: np.ndarray | None  # True where reasons.when selects a row. None if there is no rule, or if unknown
     selected_by_minus: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -33,7 +33,7 @@ class PublishedRows:
 
     def columns(self, names: Sequence[str]) -> pa.Table:
         """Return columns that are the same for all outputs, such as the keys, with a line for each row."""
-        return _every(self.recipe.lines_a_row, self.lines.select(names))
+        return _every_nth(self.recipe.lines_a_row, self.lines.select(names))
 
     def amounts(self, name: str) -> np.ndarray:
         """Return a column such as `prediction`, of shape (rows, outputs)."""
@@ -45,15 +45,15 @@ class PublishedRows:
         return self.by_output(values), self.by_output(errors)
 
     def by_output(self, amounts: np.ndarray) -> np.ndarray:
-        """Give an array with an entry for each line the axes rows and outputs. A class that was not written is NaN."""
+        """Reshape (lines, ...) to (rows, outputs, ...). A class that was not written is NaN."""
         recipe = self.recipe
         shape = len(self), len(recipe.outputs), *amounts.shape[1:]
         if not recipe.settings.get("output", {}).get("top_classes"):
             return amounts.reshape(shape)
-        spread = np.full(shape, np.nan, amounts.dtype)
-        places = pc.index_in(decoded(self.lines["output"]), pa.array(recipe.outputs)).to_numpy()
-        spread[np.arange(len(amounts)) // recipe.lines_a_row, places] = amounts
-        return spread
+        full = np.full(shape, np.nan, amounts.dtype)
+        output_indices = pc.index_in(decoded(self.lines["output"]), pa.array(recipe.outputs)).to_numpy()
+        full[np.arange(len(amounts)) // recipe.lines_a_row, output_indices] = amounts
+        return full
 
 
 def value_columns(recipes: Sequence[Recipe]) -> list[str]:
@@ -78,7 +78,10 @@ def read_values(table: pa.Table, players: Sequence[str]) -> tuple[np.ndarray, np
 
 
 def selected_by_prediction(recipe: Recipe, prediction: np.ndarray) -> np.ndarray | None:
-    """Say which rows `reasons.when` selects, if their (rows, outputs) of predictions are all that it takes."""
+    """Mark the rows that `reasons.when` selects, from predictions of shape (rows, outputs).
+
+    Returns None if the job has no such rule, or if the rule needs more than the predictions.
+    """
     job = Settings.from_stored(recipe.settings)
     if not (job.reasons and job.reasons.when) or job.selects_by_input:
         return None
@@ -88,28 +91,31 @@ def selected_by_prediction(recipe: Recipe, prediction: np.ndarray) -> np.ndarray
 
 
 def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[Recipe]) -> Iterator[PublishedRows]:
-    """Cut whole rows of `explanations` into runs of one model. `members` are their lines of `membership`."""
+    """Cut lines of `explanations` into runs of one model version.
+
+    The lines must be those of whole rows, and `members` are the same rows' lines of `membership`, if the day has it.
+    """
     job = Settings.from_stored(recipes[0].settings)
-    lines_a_row = max(len(job.monitor.segments), 1)
-    facts = pa.Table.from_struct_array(members[MEMBERSHIP]) if members else None
-    by_id = {recipe.row_model_id: place for place, recipe in reversed(list(enumerate(recipes)))}
-    by_version = {recipe.version: place for place, recipe in enumerate(recipes)}
+    members_a_row = max(len(job.monitor.segments), 1)
+    unread = pa.Table.from_struct_array(members[MEMBERSHIP]) if members else None
+    by_id = {recipe.row_model_id: index for index, recipe in reversed(list(enumerate(recipes)))}
+    by_version = {recipe.version: index for index, recipe in enumerate(recipes)}
     for start, stop in _runs(lines["model_id"]):
         of_model = lines.slice(start, stop - start)
-        first_alike = by_id[of_model["model_id"][0].as_py()]
-        outputs = recipes[first_alike].lines_a_row
-        if facts is None:
-            known = _from_kept_columns(job, _every(outputs, of_model))
+        first_with_id = by_id[of_model["model_id"][0].as_py()]
+        lines_a_row = recipes[first_with_id].lines_a_row
+        if unread is None:
+            known = _from_kept_columns(job, _every_nth(lines_a_row, of_model))
         else:
-            count = len(of_model) // outputs * lines_a_row
-            known, facts = _from_membership(job, facts.slice(0, count)), facts.slice(count)
+            count = len(of_model) // lines_a_row * members_a_row
+            known, unread = _from_membership(job, unread.slice(0, count)), unread.slice(count)
         versions, segments, selections = known
-        for first, last in [(0, len(of_model) // outputs)] if versions is None else _runs(versions):
-            model = first_alike if versions is None else by_version.get(versions[first].as_py(), first_alike)
-            run = of_model.slice(first * outputs, (last - first) * outputs)
+        for first, last in [(0, len(of_model) // lines_a_row)] if versions is None else _runs(versions):
+            model = first_with_id if versions is None else by_version.get(versions[first].as_py(), first_with_id)
+            run = of_model.slice(first * lines_a_row, (last - first) * lines_a_row)
             stored = [None if selection.null_count else selection[first:last].to_numpy() for selection in selections]
-            its_segments = pa.table({name: column[first:last] for name, column in segments.items()})
-            rows = PublishedRows(model, recipes[model], run, its_segments, *(stored or [None]))
+            run_segments = pa.table({name: column[first:last] for name, column in segments.items()})
+            rows = PublishedRows(model, recipes[model], run, run_segments, *(stored or [None]))
             yield (
                 rows
                 if stored
@@ -122,35 +128,37 @@ def split_by_version(lines: pa.Table, recipes: Sequence[Recipe]) -> list[pa.Tabl
     if len(recipes) == 1:
         return [lines]
     versions = pa.array([recipe.version for recipe in recipes], pa.string())
-    places = pc.index_in(lines["model_version"], versions).to_numpy()
-    ends = np.cumsum([0, *np.bincount(places, minlength=len(recipes))])
-    lines = lines.take(np.argsort(places, kind="stable")).combine_chunks()
+    recipe_indices = pc.index_in(lines["model_version"], versions).to_numpy()
+    ends = np.cumsum([0, *np.bincount(recipe_indices, minlength=len(recipes))])
+    lines = lines.take(np.argsort(recipe_indices, kind="stable")).combine_chunks()
     return [lines.slice(start, stop - start) for start, stop in pairwise(ends.tolist())]
 
 
-_Known = tuple[pa.ChunkedArray | None, dict[str, pa.ChunkedArray], list[pa.ChunkedArray]]
+_Membership = tuple[pa.ChunkedArray | None, dict[str, pa.ChunkedArray], list[pa.ChunkedArray]]
 """Each row's version, its segments, and whether the model and any model.minus have selected it."""
 
 
-def _from_membership(job: Settings, facts: pa.Table) -> _Known:
+def _from_membership(job: Settings, members: pa.Table) -> _Membership:
+    """Unpack lines of `membership`, which has a line for each row and segment column."""
     names = job.monitor.segments
-    firsts = _every(max(len(names), 1), facts)
-    segments = {name: _every(len(names), facts.slice(place))["segment"] for place, name in enumerate(names)}
-    versions = firsts["model_version"] if job.model.version_column else None
-    return versions, segments, [firsts["selected"], firsts["selected_by_minus"]]
+    first_lines = _every_nth(max(len(names), 1), members)
+    segments = {name: _every_nth(len(names), members.slice(index))["segment"] for index, name in enumerate(names)}
+    versions = first_lines["model_version"] if job.model.version_column else None
+    return versions, segments, [first_lines["selected"], first_lines["selected_by_minus"]]
 
 
-def _from_kept_columns(job: Settings, rows: pa.Table) -> _Known:
-    """Return what a day from before format 5 knows of its rows, which is what its job happened to keep."""
+def _from_kept_columns(job: Settings, rows: pa.Table) -> _Membership:
+    """Return the versions and segments of a day without `membership`, as far as its kept columns have them."""
     kept, version = job.input.output_columns, job.model.version_column
     versions = decoded(rows[kept[version]]).cast(pa.string()) if version in kept else None
     return versions, {name: rows[kept[name]] for name in job.monitor.segments if name in kept}, []
 
 
-def _every(step: int, table: pa.Table) -> pa.Table:
+def _every_nth(step: int, table: pa.Table) -> pa.Table:
     return table if step == 1 else table.take(np.arange(0, len(table), step))
 
 
 def _runs(column: pa.ChunkedArray) -> Iterator[tuple[int, int]]:
+    """Return (start, stop) for each run of equal values."""
     changes = np.flatnonzero(pc.not_equal(column[1:], column[:-1]).to_numpy()) + 1
     return pairwise([0, *map(int, changes), len(column)])

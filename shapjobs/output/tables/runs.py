@@ -1,4 +1,4 @@
-"""Writes the table `runs`: one row that says how a partition was explained."""
+"""Writes the table `runs`: a line for each model that says how a partition was explained."""
 
 import datetime as dt
 import json
@@ -47,10 +47,10 @@ class Runs(MergedTable):
 
 
 def without_rows(runs: pa.Table, run_id: str, time: dt.datetime) -> pa.Table:
-    """Return the line of a run that has only emptied its day."""
-    facts = {"run_id": run_id, "started_at": time, "finished_at": time}
-    for place, field in enumerate(runs.schema):
+    """Return a day's `runs` for a run that has emptied the day: with the new id and time, and every amount 0."""
+    fresh = {"run_id": run_id, "started_at": time, "finished_at": time}
+    for index, field in enumerate(runs.schema):
         is_amount = field.name.startswith(("rows_", "shards", "peak_", "input_files")) or field.name.endswith("seconds")
-        if is_amount or field.name in facts:
-            runs = runs.set_column(place, field, pa.repeat(pa.scalar(facts.get(field.name, 0), field.type), len(runs)))
+        if is_amount or field.name in fresh:
+            runs = runs.set_column(index, field, pa.repeat(pa.scalar(fresh.get(field.name, 0), field.type), len(runs)))
     return runs

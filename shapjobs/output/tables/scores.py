@@ -1,4 +1,4 @@
-"""Writes the table `scores`: how the predictions themselves are spread, for each output and segment."""
+"""Writes the table `scores`: the distribution of the predictions, for each output and segment."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _DRIFT = ["psi", "alert", "cause"]
 
 @dataclass(frozen=True)
 class Scores(Aggregate):
-    """Describes the table of the predictions' spread.
+    """Describes the table of the predictions' distribution.
 
     `pipeline/publish/baselines.py` fills in its `psi` and `alert`.
     """
@@ -28,7 +28,7 @@ class Scores(Aggregate):
     name = "scores"
     depends_on = ("monitor.segments", *SELECTING_KEYS)
     segments: Sequence[str]
-    selects: bool
+    selects: bool  # whether the job has a reasons.when
 
     @classmethod
     def for_job(cls, job: Settings, players: Sequence[str], outputs: Sequence[str]) -> Self:
@@ -39,8 +39,8 @@ class Scores(Aggregate):
         return "monitor.segments" not in changed and knows_selection(job, changed) and not job.top_classes
 
     def part(self, batch: Batch) -> pa.Table:
-        found, selected = batch.attributions, batch.reasons.selected if batch.reasons else None
-        return binned(found.prediction, found.base_value, selected, batch.columns.select(self.segments))
+        attributions, selected = batch.attributions, batch.reasons.selected if batch.reasons else None
+        return binned(attributions.prediction, attributions.base_value, selected, batch.columns.select(self.segments))
 
     def merge(self, first: pa.Table, second: pa.Table) -> pa.Table:
         return added(first, second)
@@ -51,7 +51,7 @@ class Scores(Aggregate):
 
     @classmethod
     def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
-        """Count the lines again from the remaining rows. An erasure changes no verdict, so each keeps its drift."""
+        """Count the lines again from the remaining rows. Each line keeps its `psi`, `alert` and `cause`."""
         unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
         lines = [without_numbers(cls.anonymise(unknown), [*CELL, *_DRIFT])]
         counted = counted_scores(remaining.rows(["base_value"]), before["run_id"][0].as_py())
@@ -64,9 +64,9 @@ class Scores(Aggregate):
 
 
 def counted_scores(pieces: Iterable[PublishedRows], run_id: str) -> dict[int, pa.Table]:
-    """Make the table, without its drift, for each model that has some of these published rows."""
+    """Compute the table from published rows, without its drift columns. Returns it by each model's recipe index."""
     totals: dict[int, pa.Table] = {}
-    models: dict[int, tuple[Recipe, bool]] = {}  # and whether its selection is known
+    models: dict[int, tuple[Recipe, bool]] = {}  # each model's recipe, and whether its selection is known
     for rows in pieces:
         part = binned(rows.amounts("prediction"), rows.amounts("base_value"), rows.selected, rows.segments)
         totals[rows.model] = added(totals[rows.model], part) if rows.model in totals else part

@@ -26,15 +26,15 @@ from shapjobs.output.tables.base import FEW_ROWS, Aggregate, Batch, FinishedRun,
 from shapjobs.output.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
 from shapjobs.output.tables.rows import value_columns
 
-PIECE_CELLS = 10_000
+PIECE_CELLS = 10_000  # The table is built and read about this many lines at a time.
 BINS_IN_USE = 80  # A histogram of many rows has about this many bins that are not empty.
 SORTED_SEGMENTS = 100
 BYTES_A_BIN, BYTES_OF_MOMENTS = 10, 224  # These include the copy that is on its way to the driver.
 ZERO_BESIDE_MEAN = 2.0**-12  # A value counts as zero below this share of its player's mean size,
 ZERO_BESIDE_LARGEST = 2.0**-36  # or below this share of the largest player's, which is mere rounding.
-USUAL_ZERO = 2.0**-24  # the bin for zero reaches this far, unless a player's values are tiny
+USUAL_ZERO = 2.0**-24  # Neither limit is ever above this one.
 _LINE = [*CELL, "feature"]
-_OF_INPUTS = ["null_rate", "constant", "input_min", "input_mean", "input_max"]
+_INPUT_STATISTICS = ["null_rate", "constant", "input_min", "input_mean", "input_max"]
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class SummaryTable(Aggregate):
 
 
 def _recounted_lines(total: Summary, before: pa.Table, remaining: Remaining) -> pa.Table:
-    """Return the lines for the rows that an erasure has left.
+    """Return the lines for the rows that remain after an erasure.
 
     If the input rows are gone, the input statistics are copied for segments whose row count is unchanged, and are null
     for the others.
@@ -118,7 +118,7 @@ def _recounted_lines(total: Summary, before: pa.Table, remaining: Remaining) -> 
     has_no_range = before["input_min"][: len(recipe.players)].is_null().to_numpy()
     pieces = summary_pieces(replace(total, inputs=moments), provenance, player_of, has_no_range[player_of])
     counted = with_version(pa.concat_tables(pieces), recipe.version)
-    return counted if has_inputs else carried_over(counted, before, [*_LINE, "rows"], _OF_INPUTS)
+    return counted if has_inputs else carried_over(counted, before, [*_LINE, "rows"], _INPUT_STATISTICS)
 
 
 def summary_pieces(
@@ -131,7 +131,7 @@ def summary_pieces(
     order = sorted(range(1, len(summary.segments)), key=lambda i: [text or "" for text in summary.segments[i]])
     step = max(PIECE_CELLS // summary.values.shape[1], 1)
     for chosen in ([0], *(order[i : i + step] for i in range(0, len(order), step))):
-        yield _piece(summary, chosen, provenance, player_of, is_categorical)
+        yield _lines_of_segments(summary, chosen, provenance, player_of, is_categorical)
 
 
 def read_overall(file: pq.ParquetFile, columns: Sequence[str] | None = None) -> pa.Table:
@@ -144,9 +144,10 @@ def read_overall(file: pq.ParquetFile, columns: Sequence[str] | None = None) -> 
     return pa.Table.from_batches(batches) if batches else file.read(columns)
 
 
-def _piece(
+def _lines_of_segments(
     summary: Summary, chosen: list[int], provenance: Provenance, player_of: np.ndarray, is_categorical: np.ndarray
 ) -> pa.Table:
+    """Return a line for each output and player of the `chosen` segments, which index `summary.segments`."""
     shape = len(chosen), len(provenance.outputs), len(provenance.players)
     segment, output, player = np.indices(shape).reshape(3, -1)
     names, values = (pa.array(texts, pa.string()) for texts in zip(*(summary.segments[i] for i in chosen), strict=True))
@@ -154,7 +155,7 @@ def _piece(
     rows = np.maximum(moments[ROWS], 1)
     mean = moments[SUM] / rows
     mean_abs = moments[ABSOLUTE] / rows
-    inputs = _inputs(summary.inputs[chosen], player_of, is_categorical)
+    inputs = _input_statistics(summary.inputs[chosen], player_of, is_categorical)
     columns = {
         "output": pa.array(provenance.outputs).take(output),
         "segment_column": names.take(segment),
@@ -172,8 +173,11 @@ def _piece(
     return pa.table(columns).filter(moments[ROWS] > 0)
 
 
-def _inputs(moments: np.ndarray, player_of: np.ndarray, is_categorical: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the columns on the inputs, each as (segments, players). Only a single numeric column has a range."""
+def _input_statistics(moments: np.ndarray, player_of: np.ndarray, is_categorical: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the statistics of each player's inputs as (segments, players), from (segments, features, moments).
+
+    A player has a minimum, a mean and a maximum only if it is a single numeric feature.
+    """
     moments = np.moveaxis(moments, -1, 0)
     sizes = np.bincount(player_of)
     order = np.argsort(player_of, kind="stable")
@@ -195,12 +199,12 @@ def _histograms(summary: Summary, chosen: list[int], outputs: int) -> pa.Array:
     """Return a list of (low, high, count) for each line of the chosen segments, with the bins near zero merged."""
     cells = summary.values.shape[1]
     zero_widths = np.tile(_zero_bin_widths(summary.values[0], outputs), len(chosen))
-    found = summary.tallies.histograms((np.array(chosen)[:, None] * cells + np.arange(cells)).ravel()).coarsened(
+    histograms = summary.tallies.histograms((np.array(chosen)[:, None] * cells + np.arange(cells)).ravel()).coarsened(
         zero_widths
     )
-    histogram, bin_number = np.divmod(found.keys, BINS)
+    histogram, bin_number = np.divmod(histograms.keys, BINS)
     merged_bins = np.where(bin_number == SIDE, zero_widths[histogram], 0)
-    bins = [EDGES[bin_number - merged_bins], EDGES[bin_number + merged_bins + 1], found.counts]
+    bins = [EDGES[bin_number - merged_bins], EDGES[bin_number + merged_bins + 1], histograms.counts]
     offsets = np.searchsorted(histogram, np.arange(len(zero_widths) + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(bins, ["low", "high", "count"]))
 

@@ -20,7 +20,7 @@ DIRECTIONS = ("in", "out")  # selected by the job's model alone, and by model.mi
 class Swaps(Aggregate):
     name = "swaps"
     depends_on = ("reasons.when", "reasons.output")
-    output: int
+    output: int  # the index of the output on which the decisions are made
 
     @classmethod
     def concerns(cls, job: Settings) -> bool:
@@ -63,7 +63,11 @@ class Swaps(Aggregate):
 
 
 def _sums(values: np.ndarray, swapped: np.ndarray) -> pa.Table:
-    """Return a line for each direction and player, from one output's (rows, players)."""
+    """Sum one output's (rows, players) of attributions for each direction and player.
+
+    `swapped` is 1 for a row that swaps in, -1 for one that swaps out, and otherwise 0. The column `leads` counts the
+    rows in which the player does most to turn the decision.
+    """
     lines = []
     for sign in (1, -1):
         swapping = values[swapped == sign].astype(np.float64)
@@ -78,6 +82,7 @@ def _added(first: pa.Table, second: pa.Table) -> pa.Table:
 
 
 def _lines(total: pa.Table, players: Sequence[str], ids: Mapping[str, str]) -> pa.Table:
+    """Turn the totals that `_sums` gives into the table's lines."""
     rows, sums, leads = (total[name].to_numpy().reshape(2, -1) for name in total.column_names)
     means = sums / np.maximum(rows, 1)
     towards = means * np.sign(means.sum(axis=1, keepdims=True))
@@ -97,8 +102,8 @@ def leading_features(parts: Sequence[pa.Table], players: Sequence[str], most: in
     """Return the features that do most to turn the decisions, for each direction in which any row swaps."""
     sums = np.sum([part["total"].to_numpy().reshape(2, -1) for part in parts], axis=0)
     towards = sums * np.sign(sums.sum(axis=1, keepdims=True))
-    found = {
-        way: [players[i] for i in np.argsort(-pulls)[:most] if pulls[i] > 0]
-        for way, pulls in zip(DIRECTIONS, towards, strict=True)
+    by_direction = {
+        direction: [players[i] for i in np.argsort(-pulls)[:most] if pulls[i] > 0]
+        for direction, pulls in zip(DIRECTIONS, towards, strict=True)
     }
-    return {way: names for way, names in found.items() if names}
+    return {direction: names for direction, names in by_direction.items() if names}

@@ -21,7 +21,7 @@ from shapjobs.output.store.records import Manifest, StoredFile
 from shapjobs.storage.delta_log import delta_faults
 from shapjobs.storage.location import FileInfo, Location
 
-# The features under which a plain file, added to the log, keeps a table valid. Some matter only once they are in use.
+# The Delta writer features under which adding a plain file keeps a table valid, unless a property matches _IN_USE.
 _HARMLESS = {
     "timestampNtz",
     "deletionVectors",
@@ -45,7 +45,7 @@ class DeltaFile(NamedTuple):
     name: str
     size: int
     rows: int | None  # None where the log does not say, or some are deleted
-    has_vector: bool
+    has_vector: bool  # whether it has a deletion vector
 
     @property
     def original(self) -> str:
@@ -57,7 +57,7 @@ class DeltaFile(NamedTuple):
 
 
 class Published:
-    """Keeps the output's days at one moment. A manifest is read only for a day that differs from the mirror."""
+    """Holds a snapshot of the output's days. A manifest is read only when the mirror needs that day's files."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -70,20 +70,20 @@ class Published:
 
 @dataclass
 class HeldFiles:
-    """Keeps one table of the mirror, beside what is published."""
+    """Compares the files that one Delta table holds with the published ones."""
 
     folder: Location
     log: Any  # None until the table exists
     date_column: str | None
     published: Published
-    compared: set[Partition] = field(default_factory=set)  # just found to have the right rows in other files
+    compared: set[Partition] = field(default_factory=set)  # days just found to have the right rows in renamed files
 
     def faults(self) -> list[str]:
-        found = ((partition, self.fault(partition, thorough=True)) for partition in self.partitions)
-        return [f"{self.folder / partition.folder}: the mirror {fault}" for partition, fault in found if fault]
+        by_partition = ((partition, self.fault(partition, thorough=True)) for partition in self.partitions)
+        return [f"{self.folder / partition.folder}: the mirror {fault}" for partition, fault in by_partition if fault]
 
     def has_own_rows(self) -> bool:
-        """Say whether it is empty, or has a day that this output published, now or in an earlier generation."""
+        """Say whether the table is empty, or has a day that this output published in any generation."""
         for partition in self.files.keys() & self.published.days.keys():
             stamp = self.log.transaction_version(application(partition))
             for manifest in self.published.store.earlier_manifests(
@@ -119,7 +119,7 @@ class HeldFiles:
 
     @cached_property
     def files(self) -> dict[Partition, list[DeltaFile]]:
-        found: dict[Partition, list[DeltaFile]] = {}
+        by_partition: dict[Partition, list[DeltaFile]] = {}
         if self.log is not None:
             self._refuse_if_altered()
             with delta_faults(self.folder):
@@ -131,8 +131,8 @@ class HeldFiles:
                 file = DeltaFile(
                     unquote(action["path"]), action["size_bytes"], rows, bool(action.get("deletion_vector"))
                 )
-                found.setdefault(Partition(self.date_column, date), []).append(file)
-        return found
+                by_partition.setdefault(Partition(self.date_column, date), []).append(file)
+        return by_partition
 
     @cached_property
     def _present(self) -> dict[str, FileInfo]:
@@ -154,10 +154,15 @@ class HeldFiles:
         return self.published.manifest(partition).tables[self.folder.name] if self.mark(partition).files else []
 
     def wanted(self, partition: Partition) -> dict[str, StoredFile]:
+        """Return the published files that the mirror must have for this day, by name. Empty files are left out."""
         return {file.name: file for file in self.originals(partition) if file.rows}
 
     def fault(self, partition: Partition, thorough: bool) -> str | None:
-        """Say how a partition differs. Unless the check is thorough, plain copies are only listed."""
+        """Say how a partition differs from what is published, or return None if it does not.
+
+        Files that have the names of the published ones are hashed only if the check is `thorough`. Files that another
+        engine has rewritten are compared row by row, and the log remembers the result.
+        """
         held, mark = self.files.get(partition, []), self.mark(partition)
         if not (held and mark.rows):
             return "lacks these rows" if mark.rows else "has rows that are not published" if held else None
@@ -173,15 +178,15 @@ class HeldFiles:
             return None
         if are_copies and all(self.folder.map(self.is_copy, held, _originals(held, self.wanted(partition)))):
             return None
-        is_known = self.log.transaction_version(application(partition, "compared")) == self.comparison(partition)
-        if (thorough or not is_known) and not self._has_the_same_rows(partition):
+        was_compared = self.log.transaction_version(application(partition, "compared")) == self.comparison(partition)
+        if (thorough or not was_compared) and not self._has_the_same_rows(partition):
             return "has rows that differ from the published ones"
-        if not (are_copies or is_known):
+        if not (are_copies or was_compared):
             self.compared.add(partition)
         return None
 
     def comparison(self, partition: Partition) -> int:
-        """Return a mark for a partition's present files, under which the log notes that their rows were found right.
+        """Return a fingerprint of a partition's present files, which the log stores once their rows are found right.
 
         An update or a restore renames files just as a compaction does, so the names alone say nothing.
         """
@@ -195,6 +200,7 @@ class HeldFiles:
         return is_whole and (self.folder / file.name).digest() == original.sha256
 
     def _has_the_same_rows(self, partition: Partition) -> bool:
+        """Compare a day's rows in the mirror with the published ones, by the sum of their hashes."""
         schema = self.schema
 
         def total(file: pq.ParquetFile) -> int:
@@ -229,5 +235,5 @@ def batches(file: pq.ParquetFile, schema: pa.Schema) -> Iterator[pa.Table]:
 
 
 def application(partition: Partition, *more: str) -> str:
-    """Return the id under which the log keeps a number for this partition."""
+    """Return the Delta application id under which the log keeps a fingerprint for this partition."""
     return "/".join(["shapjobs", str(partition), *more])

@@ -1,4 +1,4 @@
-"""Keep a Delta table equal to each published table.
+"""Keeps a Delta table equal to each published table.
 
 The manifests are the truth, and the mirror has no state but its logs. A run opens the logs, then reads the manifests,
 and commits the difference as the very next version or not at all. So it never puts back what a rival has replaced,
@@ -59,6 +59,7 @@ class DeltaMirror(Mirror):
         self._check_owner(store, owner, name, log)
 
     def _check_owner(self, store: Store, owner: Mapping[str, str], name: str, log: Any) -> None:
+        """Refuse a Delta table that is not a mirror of this output."""
         if log is None:
             return
         properties = log.metadata().configuration
@@ -82,7 +83,7 @@ class DeltaMirror(Mirror):
         )
 
     def _owner(self, store: Store) -> dict[str, str]:
-        """Return the table properties that name this output. Either will do, since an output may be moved or remade."""
+        """Return the table properties that name this output. Either may match, as an output may be moved or remade."""
         identity = output_id(store)
         return {OUTPUT_PATH: relative_to(self.root, store.root.url)} | ({OUTPUT_ID: identity} if identity else {})
 
@@ -104,7 +105,7 @@ class DeltaMirror(Mirror):
         """Delete the files that only older versions have, so that no reader can go back to their rows."""
         folders = tuple(f"{partition.folder}/" for partition in partitions) if partitions is not None else ("",)
         for name in tables:
-            files = (self.root / name).files()  # before the log is read, so that no file that it names is taken
+            files = (self.root / name).files()  # Listed before the log is read, so a newer commit's files are safe.
             if log := self._log(name):
                 current = {unquote(path) for path in pa.table(log.get_add_actions())["path"].to_pylist()}
                 old = (file for file in files.keys() - current if _holds_rows(file))

@@ -99,28 +99,32 @@ class MirrorTable:
         return None if any(added & set(kept.names) for kept in self._distinct_schemas(staying)) else schema
 
     def _actions(self, schema: pa.Schema, overwrite: bool, partition: Partition) -> list[Any]:
-        """Copy a day's files, and return what the log must say. Sound copies stay where they are cheap to check."""
-        kinds = deltalake().transaction
+        """Copy a day's files, and return the log's add and remove actions.
+
+        A copy that is already there stays if it is intact and cheap to check.
+        """
+        transaction = deltalake().transaction
         wanted = self._held.wanted(partition)
         now = int(time.time() * 1000)
-        values = {partition.column: str(partition.date)} if partition.date else {}
+        day_values = {partition.column: str(partition.date)} if partition.date else {}
         is_cheap = self._folder.is_cheap_to_read(self._held.mark(partition).size)
         removed = []
         for file in [] if overwrite else self._held.files.get(partition, []):
             if is_cheap and file.original in wanted and self._held.is_copy(file, wanted[file.original]):
                 del wanted[file.original]
             else:
-                removed.append(kinds.RemoveAction(file.name, True, now, file.size, values))
+                removed.append(transaction.RemoveAction(file.name, True, now, file.size, day_values))
 
         def added(original: StoredFile) -> Any:
             name = f"{partition.folder}/{original.name.partition('.')[0]}.{uuid.uuid4().hex[:8]}.parquet".lstrip("/")
             size = self._copy(partition, original, self._folder / name, schema)
-            return kinds.AddAction(name, size, values, now, True, json.dumps({"numRecords": original.rows}))
+            return transaction.AddAction(name, size, day_values, now, True, json.dumps({"numRecords": original.rows}))
 
         is_rewritten = bool(wanted) and not fits(self._stored_schema(partition), schema)  # that takes memory
         return removed + self._folder.map(added, wanted.values(), most=1 if is_rewritten else None)
 
     def _copy(self, partition: Partition, file: StoredFile, target: Location, schema: pa.Schema) -> int:
+        """Copy one published file into the mirror, converted to `schema` if need be, and return the copy's size."""
         if not fits(self._stored_schema(partition), schema):
             return self._held.read(partition, file, lambda parquet: write_part(target, batches(parquet, schema))).size
         published, table = self._held.published, self._folder.name
@@ -136,14 +140,14 @@ class MirrorTable:
         return deltalake().Schema.from_arrow(pa.schema([*schema, *day]))
 
     def _create(self, schema: pa.Schema) -> None:
-        with self._next_version() as once:
+        with self._next_version() as no_retries:
             deltalake().DeltaTable.create(
                 **address_of(self._folder),
                 schema=self._with_day(schema),
                 partition_by=self._date_column,
                 configuration={**self._owner, "delta.checkpointInterval": "10"},
                 raise_if_key_not_exists=False,
-                commit_properties=once(),
+                commit_properties=no_retries(),
             )
         self._held.log = open_log(self._folder)
         if self._log.version():
@@ -157,9 +161,10 @@ class MirrorTable:
             self._alter(partial(self._log.alter.add_feature, feature, allow_protocol_versions_increase=True))
 
     def _alter(self, change: Callable[..., None]) -> None:
+        """Commit a change of the table's metadata as the very next version, or raise NotReady."""
         version = self._log.version()
-        with self._next_version() as once:
-            change(commit_properties=once())
+        with self._next_version() as no_retries:
+            change(commit_properties=no_retries())
         if self._log.version() != version + 1:
             raise NotReady(f"{self._folder} has just been written")
 
@@ -168,22 +173,25 @@ class MirrorTable:
     ) -> None:
         only_some = overwrite and new_schema is None and self._date_column
         held, stamp = self._held, deltalake().Transaction
-        # The log keeps which files a day's rows came from through a compaction, which renames them.
+        # A compaction renames a day's files, so the log also records which published files the rows came from.
         stamps = [stamp(application(day), held.mark(day).names_id) for day in partitions]
         stamps += [stamp(application(day, "compared"), held.comparison(day)) for day in held.compared]
-        with self._next_version() as once:
+        with self._next_version() as no_retries:
             self._log.create_write_transaction(
                 actions,
                 "overwrite" if overwrite else "append",
                 self._log.schema() if new_schema is None else self._with_day(new_schema),
                 self._date_column,
                 [(self._date_column, "in", [str(partition.date) for partition in partitions])] if only_some else None,
-                commit_properties=once(app_transactions=stamps),
+                commit_properties=no_retries(app_transactions=stamps),
             )
 
     @contextmanager
     def _next_version(self) -> Iterator[Callable[..., Any]]:
-        """Give the properties of a commit with no retries, since a retry would add our files beside a rival's."""
+        """Yield a maker of commit properties that forbid retries, and raise NotReady if a rival takes the version.
+
+        A retry would add our files beside the rival's.
+        """
         library = deltalake()
         version = -1 if self._log is None else self._log.version()
         try:

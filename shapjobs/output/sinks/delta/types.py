@@ -1,4 +1,4 @@
-"""Describes our tables' columns in the types that Delta has."""
+"""Converts the published tables' column types to those that Delta has."""
 
 from collections.abc import Collection, Sequence
 
@@ -16,7 +16,9 @@ _WIDER = {
 
 def delta_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Return a schema that holds all of these, or raise ArrowException. A column with no type yet is left out."""
-    converted = [pa.schema([(field.name, _converted(field.type, True)) for field in schema]) for schema in schemas]
+    converted = [
+        pa.schema([(field.name, _delta_type(field.type, rewriting=True)) for field in schema]) for schema in schemas
+    ]
     texts = {field.name for schema in converted for field in schema if field.type == pa.string()}
     unified = pa.unify_schemas([_with_text(schema, texts) for schema in converted], promote_options="permissive")
     return pa.schema([field for field in unified if field.type != pa.null()])
@@ -31,7 +33,9 @@ def _with_text(schema: pa.Schema, names: Collection[str]) -> pa.Schema:
 
 def fits(stored: pa.Schema, schema: pa.Schema) -> bool:
     """Say whether a file with the stored schema can be copied into the table as it is."""
-    return all(f.name in schema.names and _converted(f.type, False) == schema.field(f.name).type for f in stored)
+    return all(
+        f.name in schema.names and _delta_type(f.type, rewriting=False) == schema.field(f.name).type for f in stored
+    )
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -47,16 +51,16 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(list(map(column, schema)), schema=schema)
 
 
-def _converted(kind: pa.DataType, rewriting: bool) -> pa.DataType:
+def _delta_type(kind: pa.DataType, rewriting: bool) -> pa.DataType:
     """Return Delta's type for a column. Without `rewriting`, it changes only what a Parquet file does not record."""
     if pa.types.is_dictionary(kind):
-        return _converted(kind.value_type, rewriting)
+        return _delta_type(kind.value_type, rewriting)
     if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _converted(field.type, rewriting)) for field in kind])
+        return pa.struct([(field.name, _delta_type(field.type, rewriting)) for field in kind])
     if pa.types.is_map(kind):
-        return pa.map_(_converted(kind.key_type, rewriting), _converted(kind.item_type, rewriting))
+        return pa.map_(_delta_type(kind.key_type, rewriting), _delta_type(kind.item_type, rewriting))
     if pa.types.is_nested(kind):
-        return pa.list_(_converted(kind.value_type, rewriting))
+        return pa.list_(_delta_type(kind.value_type, rewriting))
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us" if rewriting else kind.unit, kind.tz and "UTC")
     if str(kind) in ("large_string", "string_view") or (rewriting and pa.types.is_time(kind)):
@@ -64,7 +68,7 @@ def _converted(kind: pa.DataType, rewriting: bool) -> pa.DataType:
     if str(kind) in ("large_binary", "binary_view") or (rewriting and pa.types.is_fixed_size_binary(kind)):
         return pa.binary()
     if rewriting and isinstance(kind, pa.BaseExtensionType):
-        return _converted(kind.storage_type, rewriting)
+        return _delta_type(kind.storage_type, rewriting)
     if rewriting and pa.types.is_duration(kind):
         return pa.int64()
     return _WIDER.get(kind, kind) if rewriting else kind

@@ -1,1 +1,1 @@
-"""Writes the published tables, flat, in a database. Start at `mirror`."""
+"""Mirrors the published tables in a database, with their list columns flattened. Start at `mirror`."""

@@ -1,4 +1,4 @@
-"""Makes published rows without their lists, each of which becomes a table of its own."""
+"""Flattens published tables for SQL: each list column becomes a table of its own."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,13 @@ from shapjobs.errors import JobRefused
 # By published table: its column of lists, and the table that this becomes.
 LISTS = {
     "explanations": ("attributions", "attributions"),
-    "inputs": ("inputs", "inputs"),  # it has nothing else, so it becomes just that
+    "inputs": ("inputs", "inputs"),  # It has only keys beside the list, so the flat table replaces it.
     "summary": ("histogram", "histograms"),
     "scores": ("percentiles", "percentiles"),
 }
 ATTRIBUTION_COLUMNS = ("feature", "value", "std_error")
 INPUT_COLUMNS = ("feature", "number", "text")
-_LINE = ("output", "segment_column", "segment", "feature", "model_id")  # what identifies a line of a daily table
+_LINE = ("output", "segment_column", "segment", "feature", "model_id")  # These identify a line of an aggregate.
 
 
 def names_for(table: str) -> list[str]:
@@ -36,15 +36,15 @@ def flattened(table: str, rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple
         rows = _nested(rows)
     if name != table:
         yield table, rows.drop_columns(column)
-    of_rows = {"explanations": [*keys, "output"], "inputs": list(keys)}
-    identity = of_rows.get(table) or [part_of_key for part_of_key in _LINE if part_of_key in rows.column_names]
+    row_identity = {"explanations": [*keys, "output"], "inputs": list(keys)}
+    identity = row_identity.get(table) or [part_of_key for part_of_key in _LINE if part_of_key in rows.column_names]
     lists = rows[column].combine_chunks()
     parents = pc.list_parent_indices(lists)
     items = pc.list_flatten(lists)
     inner = rows.select(identity).take(parents)
     if pa.types.is_struct(items.type):
         columns = dict(zip((field.name for field in items.type), items.flatten(), strict=True))
-    else:
+    else:  # the percentiles 1 to 99 of `scores`
         columns = {"percent": pa.array(np.arange(len(items), dtype=np.int32) % 99 + 1), "value": items}
     yield name, pa.Table.from_arrays([*inner.columns, *columns.values()], [*identity, *columns])
 

@@ -1,4 +1,4 @@
-"""Keep a database's tables equal to the published ones.
+"""Keeps a database's tables equal to the published ones.
 
 A day is replaced in one transaction, which also records the files that it was loaded from. So whatever an outage or
 a kill has left undone is a difference between that record and the manifests, which the next run finds. A transaction
@@ -76,14 +76,14 @@ class SqlMirror(Mirror):
     def _catch_up(self, store: Store, thoroughly: Collection[Partition]) -> None:
         with Connection(self._uri) as connection:
             for partition in thoroughly:
-                self._replace(connection, store, partition, thorough=True)
-            # Again after each round, since a column that gets a wider type makes the other days stale.
-            while stale := self._stale(self._tables(connection, store), store):
+                self._replace_day(connection, store, partition, thorough=True)
+            # Look again after each round, since a column that gets a wider type makes the other days stale.
+            while stale := self._stale_days(self._tables(connection, store), store):
                 for partition in stale:
-                    self._replace(connection, store, partition, thorough=False)
+                    self._replace_day(connection, store, partition, thorough=False)
 
-    def _stale(self, tables: MirrorTables, store: Store) -> list[Partition]:
-        """List the days that differ.
+    def _stale_days(self, tables: MirrorTables, store: Store) -> list[Partition]:
+        """List the days on which the mirror differs from what is published.
 
         Those that lose rows come first, so that a row that has moved is never there twice.
         """
@@ -95,19 +95,21 @@ class SqlMirror(Mirror):
             return _mark(published.get(partition), "explanations").rows - held
 
         days = {*record, *published} - store.index.unreadable
-        stale = (day for day in days if self._differing(record.get(day, {}), published.get(day)))
+        stale = (day for day in days if self._stale_tables(record.get(day, {}), published.get(day)))
         return sorted(stale, key=lambda stale_day: (min(growth(stale_day), 0), str(stale_day)))
 
-    def _differing(self, held: dict[str, tuple[str, int]], day: Entry | None) -> list[str]:
+    def _stale_tables(self, held: dict[str, tuple[str, int]], day: Entry | None) -> list[str]:
+        """List the published tables whose stamp in `held`, the mirror's record of one day, is out of date."""
         return [name for name in self._names if held.get(name, ("",))[0] != _mark(day, name).content_id]
 
-    def _replace(self, connection: Connection, store: Store, partition: Partition, thorough: bool) -> None:
+    def _replace_day(self, connection: Connection, store: Store, partition: Partition, thorough: bool) -> None:
+        """Reload a day's stale tables in one transaction. If `thorough`, also reload those whose rows differ."""
         with connection.transaction():
             connection.value(connection.dialect.lock, self._schema)
             tables = self._tables(connection, store)
             tables.begin(self._names)
             manifest = store.manifest(partition)
-            stale = self._differing(
+            stale = self._stale_tables(
                 tables.record(partition).get(partition, {}), Entry.of(manifest) if manifest else None
             )
             try:
@@ -123,7 +125,7 @@ class SqlMirror(Mirror):
         """Reclaim the space of deleted rows after an erasure. Expired rows are left to the database."""
         if partitions is None:
             with Connection(self._uri) as connection:
-                mirrored = MirrorTables(connection, self._schema, None, None)
+                mirrored = MirrorTables(connection, self._schema, day_column=None, output_id=None)
                 for name in (name for table in tables for name in names_for(table) if name in mirrored.columns):
                     connection.run(connection.dialect.reclaim.format(table=mirrored.quoted(name)))
 
@@ -132,7 +134,7 @@ class SqlMirror(Mirror):
             connection.begin()
             connection.run(connection.dialect.one_snapshot)
             tables = self._tables(connection, store)
-            stale = self._stale(tables, store)
+            stale = self._stale_days(tables, store)
             faults = [
                 f"{self.address}: the mirror is behind for {stale_day}. A run brings it up to date."
                 for stale_day in stale
@@ -152,6 +154,7 @@ def _mark(day: Entry | None, table: str) -> TableMark:
 
 
 def _load(tables: MirrorTables, store: Store, partition: Partition, manifest: Manifest | None, published: str) -> None:
+    """Replace one day of the table named `published` in the mirror. Without a manifest, only delete the day."""
     tables.delete(published, partition)
     for name, rows in _flat_rows(store, manifest, published) if manifest else ():
         tables.append(published, name, partition, rows)

@@ -1,4 +1,7 @@
-"""Keeps the mirror's tables in one schema: whose they are, their columns, and a record of the days that they hold."""
+"""Manages the mirror's tables in one schema: their owner, their columns, and the record of the days that they hold.
+
+Here `published` names one or more tables of the output, and `table` mostly names a flat table in the database.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -14,7 +17,7 @@ OWNER = "A shapjobs mirror of the output "  # a table's comment, which goes when
 
 
 class MirrorTables:
-    """Keeps the mirror's tables as the catalogue had them when this object was made, with its own changes since."""
+    """Reads and changes the mirror's tables. It reads the catalogue once, and then tracks its own changes."""
 
     def __init__(self, connection: Connection, schema: str, day_column: str | None, output_id: str | None) -> None:
         self._connection = connection
@@ -23,7 +26,7 @@ class MirrorTables:
         self._day_column = day_column
         self._comment = f"{OWNER}{output_id}"
         self._comments: dict[str, str | None] = {}
-        self.columns: dict[str, dict[str, str]] = {}  # each one's type, by table
+        self.columns: dict[str, dict[str, str]] = {}  # each column's SQL type, by table
         self._unidentified: set[str] = set()  # tables from which replication would refuse to delete
         for table, comment, column, kind, lacks_identity in connection.rows(self._dialect.catalogue, schema):
             self._comments[table] = comment
@@ -35,6 +38,7 @@ class MirrorTables:
         return self._dialect.name(self._schema, table)
 
     def refuse_foreign(self, published: Sequence[str]) -> None:
+        """Refuse if a table that the mirror would write exists, and does not belong to this output."""
         for table in (RECORD, *(name for source in published for name in names_for(source))):
             comment = self._comments.get(table, self._comment) or ""
             if not comment.startswith(self._comment):
@@ -46,24 +50,24 @@ class MirrorTables:
 
     def record(self, partition: Partition | None = None) -> dict[Partition, dict[str, tuple[str, int]]]:
         """Return, for each day and published table, a stamp of the files that were loaded and their number of rows."""
-        found: dict[Partition, dict[str, tuple[str, int]]] = {}
+        by_day: dict[Partition, dict[str, tuple[str, int]]] = {}
         if RECORD in self.columns:
             query = f"SELECT day, source, stamp, row_count FROM {self.quoted(RECORD)}"
             where = f" WHERE day = {self._dialect.literal(partition)}" if partition else ""
             for day, table, stamp, rows in self._connection.rows(query + where):
                 is_whole = all(name in self.columns for name in names_for(table))
-                found.setdefault(Partition.parse(day) or Partition(), {})[table] = (stamp if is_whole else ""), rows
-        return found
+                by_day.setdefault(Partition.parse(day) or Partition(), {})[table] = (stamp if is_whole else ""), rows
+        return by_day
 
     def note(self, partition: Partition, table: str, stamp: str | None, rows: int) -> None:
-        """Record which files of a table and day are loaded, or with no stamp that none is."""
+        """Record which files of a table and day are loaded. A `stamp` of None removes the record."""
         day, source, text = map(self._dialect.literal, (partition, table, stamp))
         self._connection.run(f"DELETE FROM {self.quoted(RECORD)} WHERE day = {day} AND source = {source}")
         if stamp:
             self._connection.run(f"INSERT INTO {self.quoted(RECORD)} VALUES ({day}, {source}, {text}, {rows})")
 
     def begin(self, published: Sequence[str]) -> None:
-        """Make the schema and the record.
+        """Create the schema and the record, unless they exist.
 
         Without a record, nothing says which days the tables have, so they are emptied.
         """
@@ -126,7 +130,7 @@ class MirrorTables:
         return f"{self._dialect.name(partition.column)} = {self._dialect.literal(partition.date)}"
 
     def _widen(self, table: str, schema: pa.Schema) -> bool:
-        """Let a table hold rows of this schema. Returns whether the table is new, or a column has another type now."""
+        """Create or alter a table to hold rows of this schema. Say whether it is new or a column's type has changed."""
         dialect = self._dialect
         wanted = {field.name: dialect.column_type(field.type) for field in schema if field.type != pa.null()}
         if table not in self.columns:
