@@ -1,1 +1,1 @@
-"""Holds the statistics behind the `summary` and `drift` tables, which `tables` writes. Start at `summary/totals`."""
+"""Computes the statistics behind the `summary`, `scores` and `drift` tables. Start at `summary/totals`."""

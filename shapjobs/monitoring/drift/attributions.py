@@ -8,14 +8,14 @@ import numpy as np
 from shapjobs.monitoring.drift.profile import USUAL_DAYS, Past, Profile
 from shapjobs.monitoring.summary.histograms import BINS, Histograms
 
-FALSE_ALARMS = 1e-4  # the chance that a day of the same population alerts, over all of its features and models
+FALSE_ALARMS = 1e-4  # the chance that a day without drift alerts, over all of its features and models
 
 
 @dataclass(frozen=True)
 class Shift:
     """Says how each cell, which is an output and a player, has moved from the baseline.
 
-    A `usual_` field is the largest such change among the baseline's own days, or NaN where those are too few.
+    A `usual_` field is the largest such change of one baseline day against the others, or NaN with too few days.
     """
 
     psi: np.ndarray
@@ -33,7 +33,7 @@ def shift_between(today: Profile, days: Sequence[Profile], past: Past, false_ala
     """Measure how today's attributions differ from those of the comparable days."""
     psi, usual_psi, is_significant = _distribution_shift(today, days, past, false_alarms)
     outputs = len(today.names["output"].unique())
-    ndcg, usual_rank_loss, size_changed_most = _ranking(today.numbers["mean_abs"].reshape(outputs, -1), past)
+    ndcg, usual_rank_loss, size_changed_most = _ranking_shift(today.numbers["mean_abs"].reshape(outputs, -1), past)
     return Shift(
         psi=psi,
         usual_psi=usual_psi,
@@ -78,7 +78,7 @@ def _impact(today: Profile, past: Past, outputs: int) -> np.ndarray:
 
 
 def _with_common_bins(days: Sequence[Profile]) -> list[Histograms]:
-    """Return the days' histograms, each with the widest zero bin and the nearest last bin that any of them has."""
+    """Coarsen the days' histograms to the same bins: the widest zero bin and the innermost last bin of any day."""
     zero_bin_width = np.max([day.zero_bin_width for day in days], axis=0)
     last_bin = np.min([day.last_bin for day in days], axis=0)
     return [day.histograms.coarsened(zero_bin_width, last_bin) for day in days]
@@ -104,7 +104,7 @@ def psi_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def likelihood_ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the G statistic for both being drawn from one distribution."""
+    """Return the G statistic for the hypothesis that both (cells, bins) of counts come from one distribution."""
     seen = np.array([first, second], float)
     expected = seen.sum(axis=0) * seen.sum(axis=2, keepdims=True) / seen.sum(axis=(0, 2))[:, None]
     return 2 * (seen * np.log(np.divide(seen, expected, out=np.ones_like(seen), where=seen > 0))).sum(axis=(0, 2))
@@ -119,7 +119,7 @@ def _largest_in_baseline(changes: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return large_days.max(axis=0) if len(large_days) >= USUAL_DAYS else np.full(changes.shape[1:], np.nan)
 
 
-def _ranking(now: np.ndarray, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _ranking_shift(now: np.ndarray, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return today's NDCG, the usual rank loss and the player that changed most. `now` is (outputs, players)."""
     days = past.numbers["mean_abs"].reshape(-1, *now.shape)
     weighted = past.rows[:, None, None] * days
@@ -132,6 +132,7 @@ def _ranking(now: np.ndarray, past: Past) -> tuple[np.ndarray, np.ndarray, np.nd
 
 
 def _ndcg(sizes: np.ndarray, relevance: np.ndarray) -> np.ndarray:
+    """Return the normalised discounted cumulative gain of ranking by `sizes`, along the last axis. 1 is the best."""
     discount = 1 / np.log2(np.arange(sizes.shape[-1]) + 2)
     gained = np.take_along_axis(relevance, np.argsort(-sizes, kind="stable"), -1) @ discount
     ideal = -np.sort(-relevance) @ discount

@@ -1,4 +1,7 @@
-"""Check the inputs themselves, and say what has happened to them. That needs no model, so it holds across a new one."""
+"""Detects broken inputs, and describes what has happened to them.
+
+The checks need no model, so they also work across a change of model.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -7,10 +10,10 @@ import numpy as np
 from shapjobs.common.sentinels import SENTINELS
 from shapjobs.monitoring.drift.profile import POOLED_ROWS, USUAL_DAYS, BaselineDay, Past, Profile
 
-ENOUGH_ROWS = 30  # fewer can all be null or equal by chance
-JUMP = 3  # times the span of the baseline's daily means
-RANGE_MARGIN = 0.1  # of the baseline's range. Weather and prices set small records all the time
-ANOTHER_UNIT = 50  # times as large or as small: more than a day of the month ever changes
+ENOUGH_ROWS = 30  # Fewer rows can all be null or equal by chance.
+JUMP = 3  # A mean has jumped if it is outside the span of the baseline's daily means by this many times that span.
+RANGE_MARGIN = 0.1  # A mean may leave the baseline's range by this share, since weather and prices often set records.
+ANOTHER_UNIT = 50  # A change by this factor suggests another unit. A day of the month never changes so much.
 FACTS = ("rows", "null_rate", "constant", "input_mean")
 LEAST_NULL_CHANGE = 0.02
 
@@ -21,22 +24,24 @@ def is_daily(today: Profile, past: Past) -> np.ndarray:
 
 
 def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float, rows: int) -> dict[str, np.ndarray]:
-    """Return each cause with a mask of where it holds, on the evidence of so many `rows`.
+    """Return each cause of an alert, with a mask of the cells where it holds.
 
-    `moved` is False where the attributions show that nothing came of it.
+    `moved` is False where the attributions show that the change had no effect. `margin` is the share of the baseline's
+    range by which a mean may leave it. `rows` is the number of rows that count as evidence, which may span several
+    days.
     """
     now = today.numbers
     daily = is_daily(today, past)
-    least = past.least("input_min")
-    most = past.most("input_max")
+    range_min = past.least("input_min")
+    range_max = past.most("input_max")
     mean = now["input_mean"]
     enough = rows * (1 - now["null_rate"]) >= ENOUGH_ROWS
-    outside = np.maximum(least - mean, mean - most) > margin * (most - least)
-    outside |= (now["input_max"] < least) | (now["input_min"] > most)
-    low = past.least("input_mean")
-    high = past.most("input_mean")
+    outside = np.maximum(range_min - mean, mean - range_max) > margin * (range_max - range_min)
+    outside |= (now["input_max"] < range_min) | (now["input_min"] > range_max)
+    lowest_mean = past.least("input_mean")
+    highest_mean = past.most("input_mean")
     noise = np.sqrt(max(np.median(past.rows) / today.rows, 1))  # the mean of a small day strays further
-    jumped = (np.maximum(mean - high, low - mean) > JUMP * noise * (high - low)) & (
+    jumped = (np.maximum(mean - highest_mean, lowest_mean - mean) > JUMP * noise * (highest_mean - lowest_mean)) & (
         past.included.sum(axis=0) >= USUAL_DAYS
     )
     return {
@@ -50,9 +55,10 @@ def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float, 
 def lasting_breaks(
     today: Profile, baseline: Sequence[BaselineDay], recent: Sequence[BaselineDay], margin: float
 ) -> Iterator[dict[str, np.ndarray]]:
-    """Yield the causes that hold on a small day and on each day just before it, over enough rows in all.
+    """Yield the causes that hold on a small day and on each day just before it, once those have enough rows in all.
 
-    Each longer run of days is held against the baseline without those days, which would hide the break.
+    The run of days grows backwards a day at a time. Each run is compared with the baseline without the run's days,
+    which would hide the break.
     """
     features = today.names["feature"].to_pylist()
     run = [today]
@@ -64,17 +70,17 @@ def lasting_breaks(
         if not _may_be_broken(run, Past.of(others[:USUAL_DAYS], features), margin):
             return
         if sum(other.rows for other in run) >= ENOUGH_ROWS:
-            yield _on_each(run, Past.of(others, features), margin, sum(other.rows for other in run))
+            yield _broken_on_every_day(run, Past.of(others, features), margin, sum(other.rows for other in run))
 
 
-def _on_each(run: Sequence[Profile], past: Past, margin: float, rows: int) -> dict[str, np.ndarray]:
-    found = [broken_inputs(day, past, np.ones(len(day.names), np.bool_), margin, rows) for day in run]
-    return {cause: np.logical_and.reduce([of_day[cause] for of_day in found]) for cause in found[0]}
+def _broken_on_every_day(run: Sequence[Profile], past: Past, margin: float, rows: int) -> dict[str, np.ndarray]:
+    by_day = [broken_inputs(day, past, np.ones(len(day.names), np.bool_), margin, rows) for day in run]
+    return {cause: np.logical_and.reduce([of_day[cause] for of_day in by_day]) for cause in by_day[0]}
 
 
 def _may_be_broken(run: Sequence[Profile], oldest: Past, margin: float) -> bool:
-    """Check against the oldest days alone, which stops the search early on an ordinary day."""
-    return any(where.any() for where in _on_each(run, oldest, margin, POOLED_ROWS).values())
+    """Say whether any input is broken against the oldest days alone. This ends the search early on most days."""
+    return any(where.any() for where in _broken_on_every_day(run, oldest, margin, POOLED_ROWS).values())
 
 
 def _is_implausible(value: np.ndarray, past: Past) -> np.ndarray:
@@ -92,29 +98,29 @@ def _is_implausible(value: np.ndarray, past: Past) -> np.ndarray:
 
 
 def what_happened(today: Mapping[str, float], baseline: Mapping[str, np.ndarray]) -> str | None:
-    """Compare one feature's `FACTS` with those of some days. Returns None if they are within what those days had."""
+    """Describe how one feature's `FACTS` differ from the baseline days', or return None if they are within range."""
     if not len(baseline["rows"]):
         return None
-    nulls, usual_nulls = today["null_rate"], _mean(baseline["null_rate"], baseline["rows"])
-    if _is_outside(nulls, baseline["null_rate"]) and abs(nulls - usual_nulls) >= LEAST_NULL_CHANGE:
-        return f"nulls went from {usual_nulls:.0%} to {nulls:.0%}"
+    nulls, past_nulls = today["null_rate"], _weighted_mean(baseline["null_rate"], baseline["rows"])
+    if _is_outside(nulls, baseline["null_rate"]) and abs(nulls - past_nulls) >= LEAST_NULL_CHANGE:
+        return f"nulls went from {past_nulls:.0%} to {nulls:.0%}"
     mean, present = today["input_mean"], baseline["rows"] * (1 - baseline["null_rate"])
-    if min(today["rows"] * (1 - nulls), np.nansum(present)) < ENOUGH_ROWS:  # a mean of a few says too much of each
+    if min(today["rows"] * (1 - nulls), np.nansum(present)) < ENOUGH_ROWS:  # Such a mean could reveal a row.
         return None
     if today["constant"] == 1 and not (baseline["constant"] == 1).any():
         return "all rows have one value" if np.isnan(mean) else f"all rows have the value {mean:,.6g}"
     if _is_outside(mean, baseline["input_mean"]):
-        usual = _mean(baseline["input_mean"], present)
-        digits = next((digits for digits in range(3, 9) if f"{usual:.{digits}g}" != f"{mean:.{digits}g}"), 9) + 1
-        return f"its mean went from {usual:,.{digits}g} to {mean:,.{digits}g}"
+        past_mean = _weighted_mean(baseline["input_mean"], present)
+        digits = next((digits for digits in range(3, 9) if f"{past_mean:.{digits}g}" != f"{mean:.{digits}g}"), 9) + 1
+        return f"its mean went from {past_mean:,.{digits}g} to {mean:,.{digits}g}"
     return None
 
 
-def _is_outside(value: float, usual: np.ndarray) -> bool:
-    known = usual[~np.isnan(usual)]
+def _is_outside(value: float, baseline: np.ndarray) -> bool:
+    known = baseline[~np.isnan(baseline)]
     return bool(len(known)) and bool(value < known.min() or value > known.max())
 
 
-def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> float:
     known = ~np.isnan(values) & (weights > 0)
     return float(np.average(values[known], weights=weights[known])) if known.any() else np.nan

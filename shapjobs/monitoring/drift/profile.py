@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 
 from shapjobs.monitoring.summary.histograms import BINS, EDGES, SIDE, SIZES, Histograms
 
-USUAL_DAYS = 7  # fewer say too little of how days differ
+USUAL_DAYS = 7  # It takes this many baseline days to estimate the normal variation from day to day.
 POOLED_ROWS = 150  # a smaller day is also judged together with the days before it
 _NUMBERS = ("mean", "mean_abs", "std", "null_rate", "constant", "input_min", "input_mean", "input_max")
 
 
 class Spread(NamedTuple):
-    """Says how the predictions of some rows are spread."""
+    """Holds the distribution of some rows' predictions."""
 
     rows: int
     mean: float
     std: float
-    points: np.ndarray  # the percentiles
+    points: np.ndarray  # the percentiles 1 to 99, or empty if they are unknown
 
     @classmethod
     def pooled(cls, parts: Sequence["Spread"]) -> "Spread":
@@ -40,17 +40,18 @@ class Profile:
     rows: int
     numbers: dict[str, np.ndarray]
     histograms: Histograms
-    zero_bin_width: np.ndarray  # how many bins on either side the bin for zero took in
-    last_bin: np.ndarray  # the last bin on either side
+    zero_bin_width: np.ndarray  # how many bins on either side were merged into the bin for zero
+    last_bin: np.ndarray  # the distance from zero, in bins, of the open-ended bin on either side
     scores: dict[tuple[str, str | None, str | None], Spread] = field(default_factory=dict)  # by output and segment
 
     @cached_property
     def side_by_side(self) -> np.ndarray:
-        """Return all the numbers as (numbers, cells + 1). The last cell is NaN, for one that the day lacks."""
+        """Return `numbers` as one array (statistics, cells + 1). The last column is NaN, so index -1 means no cell."""
         return np.array([np.append(self.numbers[name], np.nan) for name in _NUMBERS])
 
     @classmethod
     def of(cls, summary: pa.Table) -> "Profile":
+        """Make a profile from one model's lines of the `summary` table. Lines for segments are ignored."""
         table = summary.filter(
             pc.and_(summary["segment_column"].is_null(), summary["rows"].is_valid())
         ).combine_chunks()
@@ -72,31 +73,31 @@ class Profile:
 @dataclass(frozen=True)
 class BaselineDay:
     profile: Profile
-    comparable: bool  # otherwise it is of another game, and only its inputs count
-    alerted: Collection[str] = ()
+    comparable: bool  # False if the day had another model or fill. Then only its inputs are compared
+    alerted: Collection[str] = ()  # the features that alerted on that day
 
 
 @dataclass(frozen=True)
 class Past:
-    """Holds some days in date order. Arrays are (days, today's cells), with NaN where a day lacks a cell."""
+    """Holds the baseline's days in date order. Arrays are (days, today's cells), with NaN where a day lacks a cell."""
 
     rows: np.ndarray
     numbers: dict[str, np.ndarray]
-    included: np.ndarray  # True where a cell is compared with that day: the day has it, and was not part of its alert
+    included: np.ndarray  # True where the day has the cell, and is not part of an alert on it that is still going on
 
     @classmethod
     def of(cls, days: Sequence[BaselineDay], features: list[str]) -> "Past":
         indices = [_cell_indices(day, features) for day in days]
         by_day = np.array([day.profile.side_by_side[:, at] for day, at in zip(days, indices, strict=True)])
-        numbers = {name: by_day[:, number] for number, name in enumerate(_NUMBERS)}
+        numbers = {name: by_day[:, index] for index, name in enumerate(_NUMBERS)}
         present = np.array(indices) >= 0
-        # A feature that is still alerting is compared with the days before it began, while enough of them remain.
-        flags = np.array([[name in day.alerted for name in features] for day in days])
-        before = present & ~np.logical_and.accumulate(flags[::-1])[::-1]
+        # A feature that is still alerting is compared with the days before its alert, while enough of them remain.
+        alerted = np.array([[name in day.alerted for name in features] for day in days])
+        before_alert = present & ~np.logical_and.accumulate(alerted[::-1])[::-1]
         return cls(
             np.array([day.profile.rows for day in days]),
             numbers,
-            before | (present & (before.sum(axis=0) < USUAL_DAYS)),
+            before_alert | (present & (before_alert.sum(axis=0) < USUAL_DAYS)),
         )
 
     def least(self, name: str) -> np.ndarray:
@@ -106,6 +107,7 @@ class Past:
         return np.fmax.reduce(np.where(self.included, self.numbers[name], np.nan))
 
     def mean(self, values: np.ndarray) -> np.ndarray:
+        """Average (days, cells) of values over each cell's included days, weighted by their rows."""
         return np.average(values, 0, self.included * self.rows[:, None])
 
 

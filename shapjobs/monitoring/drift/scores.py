@@ -12,7 +12,7 @@ from shapjobs.monitoring.drift.attributions import FALSE_ALARMS, likelihood_rati
 from shapjobs.monitoring.drift.profile import POOLED_ROWS, USUAL_DAYS, BaselineDay, Profile, Spread
 from shapjobs.monitoring.summary.scores import bin_starts
 
-SHORT_BASELINE = 3  # times the impact, where too few days say what is usual
+SHORT_BASELINE = 3  # The adaptive mode multiplies thresholds by this if the baseline has fewer than USUAL_DAYS days.
 NAMED, ACCOUNTED = 3, 0.8  # the most features that an alert names, and the share after which it names no more
 
 Cell = tuple[str, str | None, str | None]  # output, segment column and segment
@@ -22,19 +22,19 @@ class ScoreMove(NamedTuple):
     """Says how far a score has moved from its baseline."""
 
     psi: float
-    shift: float  # of the mean
-    mean: float  # the baseline's
+    shift: float  # today's mean less the baseline's
+    mean: float  # the baseline's mean
     alerts: bool
 
 
 def spreads_in(scores: pa.Table) -> dict[Cell, Spread]:
-    """Return the spread of each line of `scores` that has a mean and a spread. An expired day has no percentiles."""
+    """Return the `Spread` of each line of `scores` that has a standard deviation. Expired days have no percentiles."""
     scores = scores.filter(scores["std"].is_valid())
     cells = zip(*(scores[name].to_pylist() for name in ("output", "segment_column", "segment")), strict=True)
     ends = np.cumsum(pc.list_value_length(scores["percentiles"]).fill_null(0).to_numpy())
     points = np.split(pc.list_flatten(scores["percentiles"]).to_numpy(), ends)[:-1]
     numbers = zip(*(scores[name].to_pylist() for name in ("rows", "mean", "std")), points, strict=True)
-    return {cell: Spread(*facts) for cell, facts in zip(cells, numbers, strict=True)}
+    return {cell: Spread(*fields) for cell, fields in zip(cells, numbers, strict=True)}
 
 
 def score_drift(
@@ -46,27 +46,27 @@ def score_drift(
     false_alarms: float = FALSE_ALARMS,
 ) -> tuple[np.ndarray, list[str | None]]:
     """Return the PSI of each line of the table, and the cause of its alert. Only the lines for all rows alert."""
-    sound = _before_it_began([day for day in baseline if day.comparable])
+    reference = _days_before_alert([day for day in baseline if day.comparable])
     cells = zip(*(scores[name].to_pylist() for name in ("output", "segment_column", "segment")), strict=True)
     psi = np.full(len(scores), np.nan)
     causes: list[str | None] = [None] * len(scores)
     for line, cell in enumerate(cells):
-        days = [day.profile for day in sound if cell in day.profile.scores]
+        days = [day.profile for day in reference if cell in day.profile.scores]
         if not days or cell not in today.scores:
             continue
         if cell[1] is not None:
-            psi[line] = _reshaping([today.scores[cell]], [day.scores[cell] for day in days], false_alarms)[0]
+            psi[line] = _distribution_shift([today.scores[cell]], [day.scores[cell] for day in days], false_alarms)[0]
             continue
-        move = _move([today.scores[cell]], [day.scores[cell] for day in days], alerts, false_alarms)
+        move = _measure_move([today.scores[cell]], [day.scores[cell] for day in days], alerts, false_alarms)
         psi[line] = move.psi
         if SCORE not in alerts.ignore:
-            causes[line] = _cause(cell, [today], days, move, alerts) or _lasting(
+            causes[line] = _describe_move(cell, [today], days, move, alerts) or _pooled_cause(
                 cell, today, days, recent, move, alerts, false_alarms
             )
     return psi, causes
 
 
-def _before_it_began(days: list[BaselineDay]) -> list[BaselineDay]:
+def _days_before_alert(days: list[BaselineDay]) -> list[BaselineDay]:
     """Return the days before the score began to alert, if it still does and enough of them remain."""
     stop = len(days)
     while stop and SCORE in days[stop - 1].alerted:
@@ -74,7 +74,7 @@ def _before_it_began(days: list[BaselineDay]) -> list[BaselineDay]:
     return days[:stop] if stop >= USUAL_DAYS else days
 
 
-def _lasting(
+def _pooled_cause(
     cell: Cell,
     today: Profile,
     days: list[Profile],
@@ -83,7 +83,10 @@ def _lasting(
     alerts: Alerts,
     false_alarms: float,
 ) -> str | None:
-    """Return the cause for a small day, pooled with those before it for as long as each has moved the same way."""
+    """Return the cause of an alert for a small day when it is pooled with the days just before it, or None.
+
+    Days are pooled for as long as each has moved the same way as today, until they have POOLED_ROWS rows.
+    """
     pool = [today]
     for day in reversed(recent):
         spread = day.profile.scores.get(cell) if day.comparable else None
@@ -97,43 +100,59 @@ def _lasting(
     others = [day for day in days if not any(day is pooled for pooled in pool)]
     if len(pool) == 1 or len(others) < USUAL_DAYS:
         return None
-    move = _move([pooled.scores[cell] for pooled in pool], [day.scores[cell] for day in others], alerts, false_alarms)
-    cause = _cause(cell, pool, others, move, alerts) if abs(todays.shift) >= abs(move.shift) / 2 else None
+    move = _measure_move(
+        [pooled.scores[cell] for pooled in pool], [day.scores[cell] for day in others], alerts, false_alarms
+    )
+    cause = _describe_move(cell, pool, others, move, alerts) if abs(todays.shift) >= abs(move.shift) / 2 else None
     return cause and f"over the last {len(pool)} days, {cause}"
 
 
-def _move(judged: Sequence[Spread], days: Sequence[Spread], alerts: Alerts, false_alarms: float) -> ScoreMove:
-    """Judge a move. To alert, it must be more than chance, more than the baseline's days differ, and large enough."""
+def _measure_move(judged: Sequence[Spread], days: Sequence[Spread], alerts: Alerts, false_alarms: float) -> ScoreMove:
+    """Measure how the `judged` days' score has moved from the baseline `days`, and decide whether that alerts.
+
+    To alert, a move must be significant, larger than the differences among the baseline's days, and large enough.
+    """
     from scipy.special import ndtri
 
     now, past = Spread.pooled(judged), Spread.pooled(days)
     shift = now.mean - past.mean
     large = [day for day, is_large in zip(days, _are_large(days), strict=True) if is_large]
-    usual_shift, least = 0.0, alerts.least_impact * SHORT_BASELINE
+    usual_shift, least_impact = 0.0, alerts.least_impact * SHORT_BASELINE
     if len(large) >= USUAL_DAYS:
-        usual_shift, least = _usual_shift(large, len(judged)), alerts.least_impact
-    chance = -ndtri(false_alarms / 2) * max(past.std, now.std) * np.sqrt(1 / now.rows + 1 / past.rows)
-    moved = abs(shift) > max(chance, alerts.beyond_usual * usual_shift, least * past.std, 1e-9 * abs(past.mean))
-    psi, usual_psi, real = _reshaping(judged, days, false_alarms)
-    reshaped = real and psi > max(alerts.psi * (1 if usual_psi else SHORT_BASELINE), alerts.beyond_usual * usual_psi)
+        usual_shift, least_impact = _usual_shift(large, len(judged)), alerts.least_impact
+    critical_shift = -ndtri(false_alarms / 2) * max(past.std, now.std) * np.sqrt(1 / now.rows + 1 / past.rows)
+    rounding = 1e-9 * abs(past.mean)
+    moved = abs(shift) > max(critical_shift, alerts.beyond_usual * usual_shift, least_impact * past.std, rounding)
+    psi, usual_psi, is_significant = _distribution_shift(judged, days, false_alarms)
+    reshaped = is_significant and psi > max(
+        alerts.psi * (1 if usual_psi else SHORT_BASELINE), alerts.beyond_usual * usual_psi
+    )
     if alerts.mode == "thresholds":
-        return ScoreMove(psi, shift, past.mean, bool(real and psi > max(alerts.psi, alerts.beyond_usual * usual_psi)))
+        return ScoreMove(
+            psi, shift, past.mean, bool(is_significant and psi > max(alerts.psi, alerts.beyond_usual * usual_psi))
+        )
     return ScoreMove(psi, shift, past.mean, bool(moved or reshaped))
 
 
 def _are_large(days: Sequence[Spread]) -> np.ndarray:
+    """Mark the days that have at least a tenth of the median number of rows. Smaller days are too noisy."""
     rows = np.array([day.rows for day in days])
     return rows >= np.median(rows) / 10
 
 
-def _reshaping(judged: Sequence[Spread], days: Sequence[Spread], false_alarms: float) -> tuple[float, float, bool]:
-    """Return the PSI, the usual one, and whether it is more than chance, from the days that have percentiles."""
+def _distribution_shift(
+    judged: Sequence[Spread], days: Sequence[Spread], false_alarms: float
+) -> tuple[float, float, bool]:
+    """Return the PSI, the largest PSI of a baseline day against the others, and whether the shift is significant.
+
+    Only days that have percentiles count. The second number is 0 if the baseline has too few large days.
+    """
     from scipy.special import chdtri
 
     judged, days = ([spread for spread in period if len(spread.points)] for period in (judged, days))
     if not (judged and days):
         return np.nan, 0.0, False
-    counts, pooled, by_day = _counts(judged, days)
+    counts, pooled, by_day = _decile_counts(judged, days)
     large = _are_large(days)
     usual_psi = psi_between(by_day, pooled - by_day)[large].max() if large.sum() >= USUAL_DAYS else 0.0
     threshold = chdtri(max((counts + pooled > 0).sum() - 1, 1), false_alarms)
@@ -141,7 +160,7 @@ def _reshaping(judged: Sequence[Spread], days: Sequence[Spread], false_alarms: f
 
 
 def _usual_shift(days: Sequence[Spread], length: int) -> float:
-    """Return the furthest that the mean of so many consecutive days lies from that of the others."""
+    """Return the furthest that the mean of `length` consecutive days lies from the mean of the other days."""
     window = np.ones(min(length, len(days) // 2))
     rows = np.array([day.rows for day in days])
     totals = rows * [day.mean for day in days]
@@ -151,7 +170,7 @@ def _usual_shift(days: Sequence[Spread], length: int) -> float:
     )
 
 
-def _counts(judged: Sequence[Spread], days: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _decile_counts(judged: Sequence[Spread], days: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Count the rows between the baseline's deciles: of the judged days, of the baseline, and of each of its days."""
     # A percentile is its bin's mean, so a score that many rows share would otherwise differ a little from day to day.
     points = bin_starts(np.array([spread.points for spread in (*judged, *days)]))
@@ -165,12 +184,12 @@ def _counts(judged: Sequence[Spread], days: Sequence[Spread]) -> tuple[np.ndarra
     return counts[: len(judged)].sum(axis=0), counts[len(judged) :].sum(axis=0), counts[len(judged) :]
 
 
-def _cause(
+def _describe_move(
     cell: Cell, judged: Sequence[Profile], days: Sequence[Profile], move: ScoreMove, alerts: Alerts
 ) -> str | None:
-    """Describe a move that alerts.
+    """Describe a move that alerts, with the features that account for it.
 
-    Returns None if it mostly comes from features that are ignored or change by nature.
+    Returns None if the move does not alert, or mostly comes from features that are ignored or have one value a day.
     """
     if not move.alerts:
         return None
@@ -195,10 +214,11 @@ def _cause(
     if shares[np.isin(features, alerts.ignore) | daily].sum() > 0.5:
         return None
     which = "" if in_output.all() else f"for the output {cell[0]}, "
-    return f"{which}{what}{_accounting(features, shares)}"
+    return f"{which}{what}{_name_contributors(features, shares)}"
 
 
-def _accounting(features: np.ndarray, shares: np.ndarray) -> str:
+def _name_contributors(features: np.ndarray, shares: np.ndarray) -> str:
+    """Return words such as ", through age (60%), income (25%)" for the features with the largest shares."""
     order = np.argsort(-shares, kind="stable")[: int((shares > 0).sum())]
     enough = min(int(np.searchsorted(np.cumsum(shares[order]), ACCOUNTED)) + 1, len(order))
     named = ", ".join(f"{features[i]} ({shares[i]:.0%})" for i in order[: min(enough, NAMED)])

@@ -1,1 +1,1 @@
-"""Sums and histograms of attributions and inputs, which add up across batches and shards. Start at `totals`."""
+"""Computes sums and histograms that add up across batches and shards. Start at `totals`."""

@@ -12,7 +12,7 @@ from shapjobs.common.jit import kernel
 from shapjobs.errors import JobRefused
 from shapjobs.monitoring.summary.tallies import Tallies
 
-MAX_SEGMENTS = 500  # values of one column in one day
+MAX_SEGMENTS = 500  # the most distinct values that one segment column may have in a day
 
 # These index the last axis of the moments. Those before LEAST are merged by adding.
 ROWS, SUM, ABSOLUTE, SQUARES, MISSING, LEAST, GREATEST = range(7)
@@ -31,7 +31,10 @@ class Summary:
 
     @classmethod
     def of(cls, values: np.ndarray, inputs: np.ndarray, columns: pa.Table) -> "Summary":
-        """Sum up (rows, outputs, players) of values and (rows, features) of inputs, by the segments in `columns`."""
+        """Summarise attributions (rows, outputs, players) and inputs (rows, features), overall and for each segment.
+
+        `columns` holds the rows' segment columns.
+        """
         segments = [(None, None)]
         members = [np.arange(len(values))]
         sizes = [np.array([len(values)])]
@@ -58,8 +61,8 @@ class Summary:
         _check_counts(list(index_of_segment))
         targets = np.array([index_of_segment[segment] for segment in other.segments])
         cells = self.values.shape[1]
-        values = _merged(self.values, other.values, targets)
-        inputs = _merged(self.inputs, other.inputs, targets)
+        values = _merge_moments(self.values, other.values, targets)
+        inputs = _merge_moments(self.inputs, other.inputs, targets)
         other_histogram = np.full((len(index_of_segment), cells), -1)
         other_histogram[targets] = np.arange(len(targets) * cells).reshape(-1, cells)  # -1 where it has none
         tallies = self.tallies.absorb(other.tallies, other_histogram.ravel(), int(values[0, 0, ROWS]))
@@ -82,11 +85,11 @@ class Summary:
 
 
 def segment_codes(column: pa.ChunkedArray, name: str) -> tuple[list[str | None], np.ndarray]:
-    """Return a column's distinct values as text, and each row's number among them."""
+    """Return a column's distinct values as text, and each row's index among them."""
     try:
-        coded = decoded(column).combine_chunks().dictionary_encode(null_encoding="encode")
-        _check_count(name, len(coded.dictionary))
-        return coded.dictionary.cast(pa.string()).to_pylist(), coded.indices.to_numpy().astype(np.uint16)
+        encoded = decoded(column).combine_chunks().dictionary_encode(null_encoding="encode")
+        _check_count(name, len(encoded.dictionary))
+        return encoded.dictionary.cast(pa.string()).to_pylist(), encoded.indices.to_numpy().astype(np.uint16)
     except pa.ArrowException:
         raise JobRefused(f"monitor.segments: column {name!r} holds {column.type}, which names no segment.") from None
 
@@ -102,7 +105,7 @@ def _check_count(name: str | None, count: int) -> None:
         raise JobRefused(f"monitor.segments: column {name!r} has more than {MAX_SEGMENTS} values. Use a coarser one.")
 
 
-def _merged(held: np.ndarray, other: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _merge_moments(held: np.ndarray, other: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Add the `other` moments to the `held` ones, at the segments `targets`. The array grows for new segments."""
     merged = held
     added = targets.max() + 1 - len(held)
@@ -118,7 +121,7 @@ def _merged(held: np.ndarray, other: np.ndarray, targets: np.ndarray) -> np.ndar
 
 @kernel
 def _moments(columns: np.ndarray, row_indices: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Return the count, sums, nulls and range of each column in each segment."""
+    """Return the moments of `columns`, which is (columns, rows), as (segments, columns, moments). NaN is missing."""
     out = np.empty((len(starts) - 1, len(columns), GREATEST + 1))
     for column in range(len(columns)):
         for segment in range(len(out)):
@@ -137,8 +140,8 @@ def _moments(columns: np.ndarray, row_indices: np.ndarray, starts: np.ndarray) -
                 total = total + x
                 absolute = absolute + abs(x)
                 squares = squares + x * x
-            found = out[segment, column]
-            found[ROWS], found[MISSING] = starts[segment + 1] - starts[segment], missing
-            found[SUM], found[ABSOLUTE], found[SQUARES] = total, absolute, squares
-            found[LEAST], found[GREATEST] = least, greatest
+            moments = out[segment, column]
+            moments[ROWS], moments[MISSING] = starts[segment + 1] - starts[segment], missing
+            moments[SUM], moments[ABSOLUTE], moments[SQUARES] = total, absolute, squares
+            moments[LEAST], moments[GREATEST] = least, greatest
     return out
