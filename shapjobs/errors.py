@@ -13,11 +13,11 @@ Result = TypeVar("Result")
 
 
 class ShapjobsError(Exception):
-    """Represents a failure that the command line reports as one message, without a traceback."""
+    """Reports an expected failure, which the command line shows as one message without a traceback."""
 
     exit_status = 1
-    passing = False  # whether the same run may succeed later, with nothing done by its owner
-    result: object = None  # of a run that published some of its days nonetheless
+    passing = False  # True if the failure is transient, so that the same run may succeed later
+    result: object = None  # the run's result, if it published some of its days nonetheless
 
 
 class JobRefused(ShapjobsError):
@@ -38,7 +38,7 @@ class BadRow(JobRefused):
     """A row that was passed to an explainer cannot be explained. `column` is None where no one column is to blame."""
 
     def __init__(self, row: int, problem: str, column: str | None, value: object, hint: str | None = None) -> None:
-        """Describe the row. A `hint`, even an empty one, is printed in place of a value that the row lacks."""
+        """Describe the row. A `hint`, even an empty one, replaces the sentence that quotes the column's value."""
         super().__init__(row, problem, column, value, hint)
         self.row, self.problem, self.column, self.value, self._hint = row, problem, column, value, hint
 
@@ -53,7 +53,7 @@ class RunFailed(ShapjobsError):
 
 
 class NotReady(JobRefused):
-    """What the job needs cannot be had just now."""
+    """Something that the job needs is unavailable for now, so a later run may succeed."""
 
     passing = True
 
@@ -79,8 +79,8 @@ class ModelUnavailable(Interrupted):
 class OtherScore(RunFailed):
     """The score that is stored with a row is not the model's."""
 
-    row = 0
-    column = ""
+    row = 0  # the index of the row in its batch
+    column = ""  # the column of stored scores
 
 
 class HalfCommitted(OSError):
@@ -110,7 +110,7 @@ def too_little_memory(needed: int, available: int) -> JobRefused:
 
 
 def misread(found: float, predicted: float) -> RunFailed:
-    """Return the error for attributions that do not add up to the model's own prediction."""
+    """Return the error for attributions whose sum, `found`, is not the model's own prediction."""
     return RunFailed(
         f"a row's attributions add up to {found:.9g}, but the model's own library predicts {predicted:.9g}. "
         "shapjobs has misread this model: please report it."
@@ -125,7 +125,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], refusal: str, otherwise: str = "") -> None:
-    """Refuse the first name that is not known. `refusal` leads up to it, and `otherwise` follows if none is near."""
+    """Refuse the first name, alphabetically, that is not known.
+
+    The message is `refusal`, the name, and then either a suggestion or, if no known name is near, `otherwise`.
+    """
     if unknown := sorted(set(names) - set(known)):
         raise JobRefused(f"{refusal} {unknown[0]!r}.{suggest(unknown[0], known) or otherwise}")
 
@@ -149,7 +152,7 @@ def without_credentials(text: str) -> str:
 
 
 def retried(work: Callable[[], Result], pauses: Iterable[float], *errors: type[Exception]) -> Result:
-    """Do some work, and if it raises one of these errors, try it again after each of the pauses, in seconds."""
+    """Call `work`. If it raises one of `errors`, try again after each of the `pauses`, which are in seconds."""
     for seconds in pauses:
         with suppress(*errors):
             return work()
@@ -185,10 +188,10 @@ def running_model() -> Iterator[None]:
     except (ShapjobsError, MemoryError):
         raise
     except Exception as error:
-        said = f"the model raised {type(error).__name__}: {gist(error)}"
+        message = f"the model raised {type(error).__name__}: {gist(error)}"
         if is_outage(error):
-            raise ModelUnavailable(f"{said}. Run again once it can reach what it needs.") from None
-        raise ModelRaised(said) from None
+            raise ModelUnavailable(f"{message}. Run again once it can reach what it needs.") from None
+        raise ModelRaised(message) from None
 
 
 _OUTAGE_CODES = (errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.EHOSTUNREACH, errno.ENETUNREACH)

@@ -1,1 +1,1 @@
-"""Holds small things that every layer uses. Each file stands alone, so start at the one that you need."""
+"""Holds small helpers that every layer uses. There is no entry point, so start at the file that you need."""

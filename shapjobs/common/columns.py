@@ -1,4 +1,4 @@
-"""Convert Arrow columns, however they are stored, to the numbers that models and filters work on."""
+"""Converts Arrow columns, however they are stored, to the numbers that models and filters work on."""
 
 import json
 from typing import Any, TypeAlias
@@ -15,42 +15,44 @@ Column: TypeAlias = pa.ChunkedArray | pa.Array
 FEW_ROWS = 16
 _PLAIN_NUMBERS = (pa.float64(), pa.float32(), pa.int64(), pa.int32())
 
-PANDAS_TYPE = b"pandas_type"  # a key of a field's metadata
-INSTANT = b"instant"  # another: stored as INT96, which Spark and Hive take for a moment in UTC
-ZONELESS = b"zoneless"  # its value, where the writer has noted that these times had no zone
+PANDAS_TYPE = b"pandas_type"  # a key of a field's metadata, which gives the column's pandas dtype
+INSTANT = b"instant"  # a key that marks times stored as INT96, which Spark and Hive take for moments in UTC
+ZONELESS = b"zoneless"  # the value of INSTANT if the writer recorded that the times had no zone
 
 
 _WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 def with_pandas_types(schema: pa.Schema) -> pa.Schema:
-    """Move what pandas noted of each column to that column's field, where it survives selecting and storing."""
+    """Move each column's pandas dtype from the schema's metadata to its field's, where it survives a `select`."""
     try:
-        noted = json.loads((schema.metadata or {})[b"pandas"])["columns"]
-        names = {c["field_name"]: "category" if c["pandas_type"] == "categorical" else c["numpy_type"] for c in noted}
-        fields = [f.with_metadata({PANDAS_TYPE: names[f.name]}) if f.name in names else f for f in schema]
+        columns = json.loads((schema.metadata or {})[b"pandas"])["columns"]
+        dtypes = {
+            c["field_name"]: "category" if c["pandas_type"] == "categorical" else c["numpy_type"] for c in columns
+        }
+        fields = [f.with_metadata({PANDAS_TYPE: dtypes[f.name]}) if f.name in dtypes else f for f in schema]
     except (LookupError, TypeError, ValueError):  # another writer's file
         return schema.remove_metadata()
     return pa.schema(fields)
 
 
 def without_pandas_types(table: pa.Table) -> pa.Table | None:
-    """Remove pandas' notes of nullable numbers from a table. Returns None if it has no such notes."""
+    """Remove the record of pandas' nullable and Arrow-backed dtypes, or return None if the table has no such dtype."""
     nullable = (b"Int", b"UInt", b"Float", b"boolean")
-    noted = [(field.metadata or {}).get(PANDAS_TYPE, b"") for field in table.schema]
-    plain = [text.startswith(nullable) or text.endswith(b"[pyarrow]") for text in noted]
-    fields = [field.remove_metadata() if strip else field for field, strip in zip(table.schema, plain, strict=True)]
-    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields)) if any(plain) else None
+    dtypes = [(field.metadata or {}).get(PANDAS_TYPE, b"") for field in table.schema]
+    to_strip = [dtype.startswith(nullable) or dtype.endswith(b"[pyarrow]") for dtype in dtypes]
+    fields = [field.remove_metadata() if strip else field for field, strip in zip(table.schema, to_strip, strict=True)]
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields)) if any(to_strip) else None
 
 
 def pandas_categories(schema: pa.Schema) -> list[str]:
     """List the columns that pandas would read as categories."""
-    noted = [field.name for field in schema if (field.metadata or {}).get(PANDAS_TYPE) == b"category"]
-    return [field.name for field in schema if field.name in noted or pa.types.is_dictionary(field.type)]
+    categorical = [field.name for field in schema if (field.metadata or {}).get(PANDAS_TYPE) == b"category"]
+    return [field.name for field in schema if field.name in categorical or pa.types.is_dictionary(field.type)]
 
 
 def unwrapped(table: pa.Table) -> pa.Table:
-    """Put plain values in place of pandas' periods and Polars' views, on which Arrow cannot compute."""
+    """Convert pandas' periods to integers, and string and binary views to plain arrays, so that Arrow can compute."""
     for i, kind in enumerate(table.schema.types):
         if plain := _WITHOUT_VIEWS.get(kind.id):
             table = table.set_column(i, table.field(i).with_type(plain), table[i].cast(plain))
@@ -88,7 +90,10 @@ def decoded(column: Column) -> Column:
 
 
 def as_numbers(column: Column, name: str, dtype: DTypeLike = np.float64) -> np.ndarray:
-    """Convert a column to floats, with NaN for null. Integers are rounded once, as the model libraries do it."""
+    """Convert a column to floats, with NaN for null. `name` is for the error message.
+
+    Integers go straight to `dtype`, and so are rounded only once, as in the model libraries.
+    """
     if column.type in _PLAIN_NUMBERS and not column.null_count and len(column) <= FEW_ROWS:  # a cast is slow to start
         with np.errstate(over="ignore"):
             return np.array(column.to_numpy(), dtype)
@@ -111,13 +116,13 @@ def too_large(column: Column) -> np.ndarray:
 
 
 def as_codes(column: Column, name: str, levels: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Return each value's position in `levels`, or NaN if it has none, and a mask of the values that are unknown."""
+    """Return each value's index in `levels`, or NaN if it has none, and a mask of the non-null values with none."""
     column = decoded(column)
     if is_text(levels.type) and not is_text(column.type):
         levels = retyped(levels, column.type)
     if is_number(levels.type) and (is_number(column.type) or column.null_count == len(column)):
         if not (pa.types.is_integer(levels.type) and pa.types.is_integer(column.type)):
-            column = pa.array(as_numbers(column, name) + 0.0, from_pandas=True)
+            column = pa.array(as_numbers(column, name) + 0.0, from_pandas=True)  # adding 0.0 turns -0.0 into 0.0
             levels = pa.array(as_numbers(levels, name))
     elif column.null_count == len(column) or (is_text(levels.type) and pa.types.is_binary(column.type)):
         column = column.cast(levels.type)
@@ -130,7 +135,7 @@ def as_codes(column: Column, name: str, levels: pa.Array) -> tuple[np.ndarray, n
 
 
 def retyped(levels: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Give levels that a job file lists as text the type of their column, if they can take it and stay distinct."""
+    """Cast levels that a job file lists as text to their column's type, unless that fails or merges two levels."""
     try:
         typed = levels.cast(kind)
     except pa.ArrowException:
@@ -139,28 +144,28 @@ def retyped(levels: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def as_scalar(value: Any, name: str, kind: pa.DataType) -> pa.Scalar:
-    """Read a value from the job file as the type of the column that it meets."""
+    """Convert a value from the job file to a scalar that can be compared with the column `name`, of type `kind`."""
     kind = value_type(kind)
     try:
         if value is None:
             return pa.scalar(None, kind)
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_null(kind):
-            return pa.scalar(_number(value) if isinstance(value, str) else value + 0)
+            return pa.scalar(_parse_number(value) if isinstance(value, str) else value + 0)
         if pa.types.is_timestamp(kind) and kind.tz:
-            return _zoned(str(value), kind)
+            return _parse_zoned_time(str(value), kind)
         return pa.scalar(str(value)).cast(kind)
     except (ValueError, OverflowError, pa.ArrowException):
         raise JobRefused(f"{value!r} is not a value for column {name!r}, which holds {kind}.") from None
 
 
-def _number(text: str) -> int | float:
+def _parse_number(text: str) -> int | float:
     try:
         return int(text)
     except ValueError:
         return float(text.lower().replace(".nan", "nan").replace(".inf", "inf"))
 
 
-def _zoned(text: str, kind: pa.TimestampType) -> pa.Scalar:
+def _parse_zoned_time(text: str, kind: pa.TimestampType) -> pa.Scalar:
     """Parse a time for a column with a zone. A time without an offset is taken to be in that zone."""
     try:
         return pa.scalar(text).cast(kind)
@@ -174,7 +179,7 @@ def is_present(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def packed(table: pa.Table) -> bytes:
-    """Return a table as compact bytes."""
+    """Serialise a table as a compressed Arrow IPC stream, which `unpacked` reads back."""
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:

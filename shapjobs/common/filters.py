@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from shapjobs.common.columns import as_scalar, value_type
 from shapjobs.errors import JobRefused, gist
 
+# An OR of ANDs: a row passes if it meets every (column, operator, value) of any inner list.
 Alternatives = Sequence[Sequence[tuple[str, str, Any]]]
 
 _COMPARISONS: dict[str, Any] = {"=": operator.eq, "==": operator.eq, "!=": operator.ne}
@@ -46,10 +47,10 @@ def apply_filters(table: pa.Table, filters: Alternatives) -> pa.Table:
 def passes(table: pa.Table, filters: Alternatives) -> np.ndarray:
     """Mark the rows that pass the filters."""
     names = list(dict.fromkeys(filter_columns(filters)))
-    position = "_" * (1 + max(map(len, names), default=0))
-    numbered = table.select(names).append_column(position, pa.array(np.arange(len(table))))
+    index_column = "_" * (1 + max(map(len, names), default=0))  # a column name that cannot clash
+    numbered = table.select(names).append_column(index_column, pa.array(np.arange(len(table))))
     passed = np.zeros(len(table), np.bool_)
-    passed[apply_filters(numbered, filters)[position].to_numpy()] = True
+    passed[apply_filters(numbered, filters)[index_column].to_numpy()] = True
     return passed
 
 
@@ -66,5 +67,5 @@ def _condition(schema: pa.Schema, name: str, comparison: str, value: Any) -> pc.
     if comparison in _COMPARISONS:
         return _COMPARISONS[comparison](column, as_scalar(value, name, kind))
     members = [as_scalar(item, name, kind).as_py() for item in value]
-    found = column.isin(pa.array(members, None if pa.types.is_integer(kind) and members else kind))
-    return found if comparison == "in" else ~found
+    is_member = column.isin(pa.array(members, None if pa.types.is_integer(kind) and members else kind))
+    return is_member if comparison == "in" else ~is_member

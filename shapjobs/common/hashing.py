@@ -1,4 +1,7 @@
-"""Hash each row to 64 bits, from its values and not from their encoding or width. Manifests store the sums."""
+"""Hashes each row to 64 bits, from its values and not from their encoding or width.
+
+Manifests store sums of these hashes, so the hashes must never change.
+"""
 
 from collections.abc import Sequence
 
@@ -9,11 +12,12 @@ import pyarrow.compute as pc
 from shapjobs.common.columns import Column, decoded, too_large
 from shapjobs.common.jit import kernel
 
-_NULL = np.uint64(0x7FF8000000000001)
+_NULL = np.uint64(0x7FF8000000000001)  # stands for a null: a NaN, but not the one that NumPy makes
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 def hash_columns(columns: Sequence[Column]) -> np.ndarray:
+    """Return a uint64 hash for each row. It depends on the order of the columns."""
     hashes = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         start = 0
@@ -24,6 +28,7 @@ def hash_columns(columns: Sequence[Column]) -> np.ndarray:
 
 
 def _bits(array: pa.Array) -> np.ndarray:
+    """Return a uint64 for each value: a number's float64 bits, a time's nanoseconds, or a hash of anything else."""
     if array.null_count == len(array):
         return np.full(len(array), _NULL)
     bits = _bits_of_values(array.storage if isinstance(array, pa.ExtensionArray) else array)
@@ -52,9 +57,9 @@ def _bits_of_values(array: pa.Array) -> np.ndarray:
             return np.where(large, array.fill_null(0).to_numpy().view(np.uint64), bits)
         return bits
     text = (array.cast(pa.string()) if pa.types.is_decimal(kind) else decoded(array)).cast(pa.large_binary())
-    _, offsets, content = text.buffers()
-    ends = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
-    return _hash_slices(ends - ends[0], np.frombuffer(content or b"", np.uint8)[ends[0] : ends[-1]].copy())
+    _, offset_buffer, content = text.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(text) + 1, 8 * text.offset)
+    return _hash_slices(offsets - offsets[0], np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]].copy())
 
 
 def _writable(array: np.ndarray) -> np.ndarray:
@@ -73,12 +78,12 @@ def _absorb(hashes: np.ndarray, bits: np.ndarray) -> None:
 
 
 @kernel
-def _hash_slices(ends: np.ndarray, content: np.ndarray) -> np.ndarray:
-    """Hash the bytes between each pair of `ends` with FNV-1a."""
-    hashes = np.empty(len(ends) - 1, np.uint64)
+def _hash_slices(offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
+    """Hash each `content[offsets[i] : offsets[i + 1]]` with FNV-1a."""
+    hashes = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(hashes)):
         state = np.uint64(0xCBF29CE484222325)
-        for place in range(ends[row], ends[row + 1]):
-            state = (state ^ np.uint64(content[place])) * np.uint64(0x100000001B3)
+        for position in range(offsets[row], offsets[row + 1]):
+            state = (state ^ np.uint64(content[position])) * np.uint64(0x100000001B3)
         hashes[row] = state
     return hashes

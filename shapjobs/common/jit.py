@@ -1,4 +1,4 @@
-"""Says how kernels are compiled: on first use, for the CPU at hand, and once for all the processes of a machine."""
+"""Compiles kernels with Numba: on first use, for the CPU at hand, and once for all the processes of a machine."""
 
 import fcntl
 import hashlib
@@ -19,11 +19,11 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _KERNEL_PACKAGES = ("shapjobs.solvers.", "shapjobs.games.", "shapjobs.models.structure.elementwise", __name__)
 
 _handing_over = threading.Lock()
-_parts_to_register: list[Callable[..., Any]] = []
+_inner_functions_to_register: list[Callable[..., Any]] = []
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function with Numba on its first use, and keep the code wherever Numba may write."""
+    """Compile a function with Numba on its first use, and cache the machine code on disk if Numba may write there."""
     return cast(Function, Kernel(function))
 
 
@@ -33,13 +33,13 @@ def fused(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Mark a function that only kernels call. It may allocate nothing, so a call need not count references."""
-    _parts_to_register.append(function)
+    """Mark a function that only kernels call. It must not allocate, since it is compiled without reference counts."""
+    _inner_functions_to_register.append(function)
     return function
 
 
 def inlined(function: Function) -> Function:
-    """Mark an `inner` function that is called so often that even passing its arguments would count."""
+    """Mark an `inner` function to be inlined, since it is called so often that passing its arguments is costly."""
     function.forceinline = True  # type: ignore[attr-defined]
     return inner(function)
 
@@ -57,7 +57,7 @@ class Kernel:
     """Hands a function to Numba on its first use, since a night with nothing to do need not import Numba."""
 
     def __init__(self, function: Callable[..., Any], **options: object) -> None:
-        # Numba sees a change in the kernel's own file, but not in the files of what it calls.
+        # Numba's cache notices a change in the kernel's file, but not in its callees' files. So the name hashes both.
         function.__qualname__ += f"_{_digest(function.__module__)}"
         update_wrapper(self, function)
         self._function = function
@@ -80,23 +80,26 @@ class Kernel:
 
 
 def _hand_to_numba(function: Callable[..., Any], options: dict[str, object]) -> Any:
+    """Register the pending `inner` functions, and return Numba's dispatcher for a kernel."""
     import numba  # the package first: importing one of its modules would not wait for another thread's import of it
     import numba.extending
 
     _announce_compiling()
-    while _parts_to_register:
-        part = _parts_to_register.pop()
-        numba.extending.register_jitable(_nrt=False, forceinline=hasattr(part, "forceinline"), **_OPTIONS)(part)
+    while _inner_functions_to_register:
+        inner_function = _inner_functions_to_register.pop()
+        numba.extending.register_jitable(_nrt=False, forceinline=hasattr(inner_function, "forceinline"), **_OPTIONS)(
+            inner_function
+        )
     try:
         compiled = numba.njit(function, cache=True, nogil=True, **_OPTIONS, **options)
     except RuntimeError:  # neither the package nor the user's cache folder is writable
         return numba.njit(function, nogil=True, **_OPTIONS, **options)
     lock = Path(compiled.stats.cache_path, f"{function.__module__}.{function.__name__}.lock")
-    compiled.compile = partial(_in_turn, compiled.compile, lock)
+    compiled.compile = partial(_compile_under_lock, compiled.compile, lock)
     return compiled
 
 
-def _in_turn(load_or_compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
+def _compile_under_lock(load_or_compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
     """Load or compile a kernel under a file lock, so that one process compiles and the others find its code."""
     from numba.core.compiler_lock import global_compiler_lock
 
@@ -110,7 +113,7 @@ def _in_turn(load_or_compile: Callable[[Any], Any], lock: Path, signature: Any) 
 
 @cache
 def _digest(module: str) -> str:
-    """Hash a module's source, and that of the kernels' modules from which it imports."""
+    """Hash a module's source together with that of the kernel modules from which it imports, recursively."""
     used = {str(getattr(member, "__module__", "")) for member in vars(sys.modules[module]).values()} - {module}
     others = "".join(_digest(name) for name in sorted(used) if name.startswith(_KERNEL_PACKAGES))
     return hashlib.sha256(Path(str(sys.modules[module].__file__)).read_bytes() + others.encode()).hexdigest()[:8]
@@ -118,6 +121,7 @@ def _digest(module: str) -> str:
 
 @cache
 def _announce_compiling() -> None:
+    """Register a listener that logs one notice when this process first compiles a kernel."""
     from numba.core import event
 
     class Announcer(event.Listener):

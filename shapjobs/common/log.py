@@ -12,8 +12,8 @@ from shapjobs.common.text import printable
 
 logger = logging.getLogger("shapjobs")
 logger.addHandler(logging.NullHandler())
-notices = logger.getChild("notices")  # which the command line shows even without --verbose
-STEPS = ("read", "convert", "predict", "solve", "check", "summarise", "write")
+notices = logger.getChild("notices")  # The command line shows these records even without --verbose.
+STEPS = ("read", "convert", "predict", "solve", "check", "summarise", "write")  # the timed steps of a shard
 
 
 class Log(logging.LoggerAdapter):
@@ -45,7 +45,10 @@ class Relay(logging.Handler):
 
 
 def attach(handler: logging.Handler) -> None:
-    """Send records from INFO up to this handler alone, unless the user has chosen a level."""
+    """Add a handler to the logger.
+
+    If the user has not set a level and INFO is off, turn INFO on and stop passing records to the root logger.
+    """
     logger.addHandler(handler)
     if logger.level == logging.NOTSET and not logger.isEnabledFor(logging.INFO):
         logger.setLevel(logging.INFO)
@@ -54,6 +57,7 @@ def attach(handler: logging.Handler) -> None:
 
 @contextmanager
 def logging_to(handler: logging.Handler) -> Iterator[None]:
+    """Attach a handler for the length of a block, and then restore the logger."""
     level, propagate = logger.level, logger.propagate
     attach(handler)
     try:

@@ -1,4 +1,4 @@
-"""Defines the partition, which is planned, published and replaced as a whole, and parses the dates that name one."""
+"""Defines the partition, which is planned, published and replaced as a whole, and parses dates and periods."""
 
 import calendar
 import datetime as dt
@@ -11,12 +11,12 @@ from shapjobs.errors import JobRefused
 
 FIRST: Final = "first"
 AsOf = dt.datetime | Literal["first"] | None
-"""Which rows of a day are meant: those in force at a time, each key's earliest, or the latest."""
+"""Selects an edition of a day: the rows in force at a time, each key's earliest (FIRST), or the latest (None)."""
 
 
 @dataclass(frozen=True, order=True)
 class Partition:
-    """Represents one day of a daily job or, with neither a column nor a date, all rows of a job without days."""
+    """Identifies one day of a daily job or, with neither a column nor a date, all rows of a job without days."""
 
     column: str | None = None
     date: dt.date | None = None
@@ -26,7 +26,7 @@ class Partition:
 
     @cached_property
     def folder(self) -> str:
-        """Return the name of its folder within a table, which is empty for a job without days."""
+        """Return the partition's folder within a table, such as date=2013-01-28. It is empty for a job without days."""
         return f"{self.column}={self.date}" if self.date else ""
 
     @classmethod
@@ -42,7 +42,7 @@ class Partition:
 
 
 def parsed_as_of(time: dt.datetime | str | None) -> AsOf:
-    """Read a time, or the word `first`. As everywhere in Python, a time without a zone is by this machine's clock."""
+    """Parse a time, or the word `first`. A time without a zone is taken to be in this machine's zone."""
     if isinstance(time, str) and time.strip() == FIRST:
         return FIRST
     try:
@@ -66,6 +66,8 @@ def as_of_in_words(as_of: AsOf) -> str:
 
 
 class Span(NamedTuple):
+    """Holds a range of days, with both ends included."""
+
     first: dt.date
     last: dt.date
     text: str  # as it was written
@@ -76,7 +78,7 @@ def as_span(period: dt.date | str) -> Span:
     text = str(period.date() if isinstance(period, dt.datetime) else period).strip()
     start, _, end = text.partition("..")
     try:
-        first, last = _ends(start.strip())[0], _ends((end or start).strip())[1]
+        first, last = _first_and_last_day(start.strip())[0], _first_and_last_day((end or start).strip())[1]
     except ValueError:
         raise JobRefused(f"{text!r} is not a period. Write 2026-11, 2026-11-04 or 2026-11-01..2026-11-15.") from None
     if last < first:
@@ -84,7 +86,7 @@ def as_span(period: dt.date | str) -> Span:
     return Span(first, last, text)
 
 
-def _ends(text: str) -> tuple[dt.date, dt.date]:
+def _first_and_last_day(text: str) -> tuple[dt.date, dt.date]:
     """Return the first and the last day of a year, a month or a day."""
     if re.fullmatch(r"\d{4}", text):
         return dt.date(int(text), 1, 1), dt.date(int(text), 12, 31)

@@ -1,19 +1,19 @@
-"""Counts how the rows that were selected for reasons fared."""
+"""Defines the counts that a run reports about reasons."""
 
 from dataclasses import astuple, dataclass
 
 
 @dataclass(frozen=True)
 class ReasonCounts:
-    """Counts the rows that were selected for reasons, by how they fared."""
+    """Counts the rows that were selected for reasons, and those among them with each notable outcome."""
 
     selected: int = 0
-    fewer: int = 0  # that got some reasons, but fewer than `top`
-    none: int = 0
-    close_calls: int = 0  # with a reason whose place is within the sampling error
-    hidden: int = 0  # of which `exclude` hid what would have been a reason
-    swapped_in: int = 0  # that model.minus would not have selected
-    swapped_out: int = 0  # that only model.minus would have
+    fewer: int = 0  # rows that got some reasons, but fewer than `top`
+    none: int = 0  # rows that got no reason
+    close_calls: int = 0  # rows with a reason whose rank could change within the sampling error
+    hidden: int = 0  # rows for which `exclude` hid what would have been a reason
+    swapped_in: int = 0  # selected rows that model.minus would not have selected
+    swapped_out: int = 0  # rows that only model.minus would have selected
 
     def __add__(self, other: "ReasonCounts") -> "ReasonCounts":
         return ReasonCounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))

@@ -1,4 +1,4 @@
-"""Makes text for people. Names and values from users' files may hold terminal escapes and other control characters."""
+"""Formats text for people. Names and values from users' files may hold terminal escapes, which are made visible."""
 
 import sys
 import unicodedata
@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 def printable(text: object) -> str:
     """Spell out the control characters in a text, line breaks among them."""
-    hidden = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in hidden else c for c in str(text))
+    invisible_categories = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in invisible_categories else c for c in str(text))
 
 
 def brief(value: object, most: int = 32) -> str:
@@ -21,8 +21,8 @@ def brief(value: object, most: int = 32) -> str:
 def distinct_labels(values: Iterable[object], most: int = 32) -> list[str]:
     """Shorten some values for labels, but leave them long enough to be told apart."""
     values = list(values)
-    whole = {brief(value, sys.maxsize) for value in values}
-    while len(set(labels := [brief(value, most) for value in values])) < len(whole):
+    unshortened = {brief(value, sys.maxsize) for value in values}
+    while len(set(labels := [brief(value, most) for value in values])) < len(unshortened):
         most += 8
     return labels
 
