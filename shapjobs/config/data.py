@@ -14,6 +14,7 @@ SOURCE_COLUMNS = ("source_file", "source_row")  # identify a row where the job n
 
 
 def _as_renames(value: Any) -> Any:
+    """Turn `keep`, a name or a list of names and mappings, into one mapping of input names to output names."""
     value = as_list(value)
     if not isinstance(value, list):
         return value
@@ -61,11 +62,11 @@ class Data(Section):
     """A table, view or query in a database, in place of `path`."""
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
-        places = sum(["path" in self.model_fields_set, bool(self.iceberg), bool(self.sql)])
-        if places != 1:
+    def _one_source_of_rows(self) -> Self:
+        sources = sum(["path" in self.model_fields_set, bool(self.iceberg), bool(self.sql)])
+        if sources != 1:
             raise ValueError(
-                "takes only one of `path`, `iceberg` and `sql`" if places else "needs a `path`, or `iceberg` or `sql`"
+                "takes only one of `path`, `iceberg` and `sql`" if sources else "needs a `path`, or `iceberg` or `sql`"
             )
         return self
 
@@ -103,17 +104,18 @@ class InputSettings(Section):
     @property
     def output_keys(self) -> dict[str, str]:
         """Map each key's name in the input to its name in the output. The day is only in the folder's name."""
-        return self._in_output(self.keys or SOURCE_COLUMNS)
+        return self._output_names(self.keys or SOURCE_COLUMNS)
 
     @property
     def output_columns(self) -> dict[str, str]:
         """Map the names of the keys and the kept columns in the input to their names in the output."""
-        return self.output_keys | self._in_output(self.keep)
+        return self.output_keys | self._output_names(self.keep)
 
-    def _in_output(self, columns: Iterable[str]) -> dict[str, str]:
+    def _output_names(self, columns: Iterable[str]) -> dict[str, str]:
+        """Map columns to their output names. The day column is left out, since the folder's name holds it."""
         names = {name: self.keep.get(name, name) for name in columns}
-        the_day = self.date_column if self.date_from in ([], [self.date_column]) else None
-        return {name: shown for name, shown in names.items() if not name == shown == the_day}
+        day_column = self.date_column if self.date_from in ([], [self.date_column]) else None
+        return {name: output_name for name, output_name in names.items() if not name == output_name == day_column}
 
     @property
     def day_columns(self) -> list[str]:
@@ -122,7 +124,7 @@ class InputSettings(Section):
 
     @property
     def cutting_zone(self) -> str:
-        """Return the zone in which times are cut into days. Days that come as folders or as numbers need none."""
+        """Return the zone whose midnight begins a day. It is UTC if days come from folders or from three columns."""
         return self.timezone if len(self.date_from) == 1 else "UTC"
 
     def today(self) -> dt.date:
@@ -130,9 +132,9 @@ class InputSettings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _days_have_a_name(cls, given: Any) -> Any:
-        unnamed = isinstance(given, dict) and given.get("date_from") and not given.get("date_column")
-        return given | {"date_column": "date"} if unnamed else given
+    def _default_date_column(cls, keys: Any) -> Any:
+        unnamed = isinstance(keys, dict) and keys.get("date_from") and not keys.get("date_column")
+        return keys | {"date_column": "date"} if unnamed else keys
 
     @model_validator(mode="after")
     def _one_source_of_days(self) -> Self:
@@ -156,7 +158,7 @@ class InputSpec(InputSettings, Data):
     """How many days, with today, the input keeps whole. A published day that is older never loses rows."""
 
     @model_validator(mode="after")
-    def _days_to_retain(self) -> Self:
+    def _retention_needs_days(self) -> Self:
         if self.retention_days and not self.date_column:
             raise ValueError("`retention_days` needs a daily job. Set `date_column` or `date_from`")
         return self

@@ -16,25 +16,25 @@ _URI = re.compile(
 )
 
 
-def _well_formed(uri: SecretStr) -> SecretStr:
-    """Check a database's address. SQLAlchemy's spelling, as in postgresql+psycopg://, is taken too."""
-    found = _URI.fullmatch(uri.get_secret_value().strip())
-    if not found:
+def _normalise_uri(uri: SecretStr) -> SecretStr:
+    """Check a database's URI, and drop the driver from SQLAlchemy's spelling, as in postgresql+psycopg://."""
+    match = _URI.fullmatch(uri.get_secret_value().strip())
+    if not match:
         raise ValueError(
             "should look like postgresql://user:password@host:5432/database?option=value. Percent-encode the "
             "password: write @ as %40, / as %2F, % as %25 and a space as %20"
         )
-    return SecretStr("{scheme}://{login}{place}{options}".format(**found.groupdict("")))
+    return SecretStr("{scheme}://{login}{place}{options}".format(**match.groupdict("")))
 
 
-DatabaseUri = Annotated[SecretStr, AfterValidator(_well_formed)]
+DatabaseUri = Annotated[SecretStr, AfterValidator(_normalise_uri)]
 
 
 def shown(uri: SecretStr) -> str:
     """Return a database's address without the login and the options, either of which may hold a password."""
-    found = _URI.fullmatch(uri.get_secret_value())
-    assert found is not None
-    return f"{found['scheme']}://{found['place']}"
+    match = _URI.fullmatch(uri.get_secret_value())
+    assert match is not None
+    return f"{match['scheme']}://{match['place']}"
 
 
 class SqlRows(Section):

@@ -59,7 +59,7 @@ class FillSettings(Section):
         return self
 
     @model_validator(mode="after")
-    def _a_whole_order(self) -> Self:
+    def _causal_order_is_complete(self) -> Self:
         if self.kind != "causal" and (self.order or self.confounded):
             raise ValueError(f"kind {self.kind} takes no `order` or `confounded`; remove them, or use kind: causal")
         if self.kind == "causal" and not self.order:
@@ -72,6 +72,6 @@ class FillSettings(Section):
 class FillSpec(FillSettings):
     background: Annotated[
         Background | None,
-        BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given, Background | str | None),
+        BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value, Background | str | None),
     ] = None
     """The rows that missing inputs are taken from, usually the training rows."""

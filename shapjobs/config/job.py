@@ -1,4 +1,4 @@
-"""Defines a whole job: its settings, and where and when it runs. Each class is one section of the job file."""
+"""Defines a whole job: its settings, and where and when it runs."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -29,8 +29,8 @@ class MirrorSpec(Section):
 
     @model_validator(mode="after")
     def _keys_of_its_format(self) -> Self:
-        given = ("path" in self.model_fields_set, bool(self.uri), bool(self.namespace))
-        if given != ((False, True, True) if self.format == "sql" else (True, False, False)):
+        has_path_uri_schema = ("path" in self.model_fields_set, bool(self.uri), bool(self.namespace))
+        if has_path_uri_schema != ((False, True, True) if self.format == "sql" else (True, False, False)):
             raise ValueError("needs either a `path`, or `format: sql` with a `uri` and a `schema`")
         return self
 
@@ -66,13 +66,13 @@ class Job(Settings):
     schedule: ScheduleSpec = ScheduleSpec()
     """When `serve` and `deploy` run the job."""
     _file: str | None = None
-    _entries: tuple[tuple[dt.date, "Job"], ...] = ()
+    _entries: tuple[tuple[dt.date, "Job"], ...] = ()  # for a list of models: each first day, and its job
     _is_listed: bool = False
     _has_own_reasons: bool = False
 
     @property
     def file(self) -> str | None:
-        """Return the job file's whole path."""
+        """Return the job file's absolute path, or None for a job that was a mapping."""
         return self._file
 
     @property
@@ -100,7 +100,7 @@ class Job(Settings):
 
     @property
     def lacking_keys(self) -> list[str]:
-        """Return a sentence on each key for want of which a later night may fail."""
+        """Return a warning for each omitted key without which a later run may fail."""
         if self.input.retention_days or not self.input.date_column:
             return []
         return [
@@ -109,6 +109,7 @@ class Job(Settings):
         ]
 
     def as_entry(self, file: str | None, is_listed: bool, has_own_reasons: bool) -> Self:
+        """Return a copy that records its job file, whether its model is one of a list, and if that has `reasons`."""
         job = self.model_copy()
         job._file, job._is_listed, job._has_own_reasons = file, is_listed, has_own_reasons
         return job
@@ -120,7 +121,7 @@ class Job(Settings):
         return job
 
     def on(self, date: dt.date | None) -> "Job":
-        """Return the job with the model, fill and reasons that are listed for that day, or else with the last."""
+        """Return the job with the model, fill and reasons that apply on a date. None means the last listed model."""
         begun = [entry for first, entry in self._entries if first <= (date or dt.date.max)]
         if self._entries and not begun:
             raise JobRefused(
@@ -129,7 +130,7 @@ class Job(Settings):
         return begun[-1] if begun else self
 
     def of_version(self, version: str | None) -> Self:
-        """Return the job with a model version put for {version} in the paths of its model and its background."""
+        """Return the job with `version` substituted for {version} in the paths of its model and its background."""
         if version is None:
             return self
         fill = self.fill
@@ -139,7 +140,7 @@ class Job(Settings):
         return self.model_copy(update={"model": self.model.of_version(version), "fill": fill})
 
     def days_like(self, date: dt.date) -> tuple[dt.date, dt.date] | None:
-        """Return the first and last day of the model that is listed for this one, or None if there is no list."""
+        """Return the first and last day of the listed model that applies on `date`, or None if there is one model."""
         firsts = [first for first, _ in self._entries]
         if len(firsts) < 2:
             return None
@@ -147,13 +148,13 @@ class Job(Settings):
         return max(first for first in firsts if first <= date), last
 
     @model_validator(mode="after")
-    def _versions_for_backgrounds(self) -> Self:
+    def _versioned_background_needs_column(self) -> Self:
         if self.has_background_by_version and not self.model.version_column:
             raise ValueError(f"{VERSION} in the path of fill.background needs a model.version_column")
         return self
 
     @model_validator(mode="after")
-    def _days_to_keep(self) -> Self:
+    def _keep_days_needs_days(self) -> Self:
         if self.output.keep_days and not self.input.date_column:
             raise ValueError("output.keep_days needs a daily job. Set input.date_column or input.date_from")
         return self

@@ -10,15 +10,17 @@ VERSION = "{version}"
 REGISTRY_SCHEMES = ("models:/", "runs:/")
 
 
-def _as_labels(pairs: Any) -> Any:
+def _as_text_mapping(pairs: Any) -> Any:
     return {str(label): str(other) for label, other in pairs.items()} if isinstance(pairs, dict) else pairs
 
 
-def _yaml_nan(number: Any) -> Any:
+def _parse_yaml_nan(number: Any) -> Any:
     return "nan" if str(number).lower() == ".nan" else number
 
 
-NumberOrNan = Annotated[float | None, BeforeValidator(_yaml_nan, json_schema_input_type=float | Literal["nan"] | None)]
+NumberOrNan = Annotated[
+    float | None, BeforeValidator(_parse_yaml_nan, json_schema_input_type=float | Literal["nan"] | None)
+]
 
 
 class MustMatch(Section):
@@ -62,7 +64,7 @@ class ModelSettings(Section):
     loss: Literal["log", "squared"] | None = None
     """The default is log for a classifier, and otherwise squared. A function must say which."""
     minus: "ModelSettings | None" = None
-    classes: Annotated[dict[str, str], BeforeValidator(_as_labels)] = {}
+    classes: Annotated[dict[str, str], BeforeValidator(_as_text_mapping)] = {}
     """For minus: which of the other model's classes each of its own is, where their labels differ."""
     points: Points | None = None
     """Explain offset + factor × the output."""
@@ -89,6 +91,7 @@ class ModelSettings(Section):
 
     @property
     def levels(self) -> dict[str, list[Any]]:
+        """Map each categorical feature to its levels, for the features whose levels the job lists."""
         return {name: levels for name, levels in self.categories.items() if isinstance(levels, list)}
 
     @property

@@ -33,7 +33,7 @@ class Baseline(Section):
         return self
 
     def dates(self, today: dt.date) -> list[dt.date]:
-        """List the dates with which a day is compared. A day is never part of its own baseline."""
+        """List the dates with which the day `today` is compared. A day is never part of its own baseline."""
         first = self.first.toordinal() if self.first else today.toordinal() - (self.days or DEFAULT_BASELINE_DAYS)
         last = (self.last or today).toordinal()
         return [day for day in map(dt.date.fromordinal, range(max(first, 1), last + 1)) if day != today]
@@ -59,8 +59,9 @@ class Alerts(Section):
 
     @field_validator("impact")
     @classmethod
-    def _default_is_no_change(cls, impact: float | None, others: ValidationInfo) -> float | None:
-        return None if impact == DEFAULT_IMPACT.get(others.data.get("mode", "")) else impact
+    def _default_is_no_change(cls, impact: float | None, info: ValidationInfo) -> float | None:
+        """Store the mode's default impact as None, so that writing it out does not change the recipe."""
+        return None if impact == DEFAULT_IMPACT.get(info.data.get("mode", "")) else impact
 
 
 def _web_address(secret: SecretStr) -> SecretStr:
@@ -79,7 +80,7 @@ class MonitorSettings(Section):
     """What counts as drift."""
 
     def for_players(self, players: Collection[str]) -> Self:
-        """Return this section without what it says of another model's features."""
+        """Return this section without the names in `alerts.ignore` that are not among this model's players."""
         alerts = self.alerts.model_copy(
             update={"ignore": [name for name in self.alerts.ignore if name in (*players, SCORE)]}
         )
@@ -92,7 +93,7 @@ class MonitorSpec(MonitorSettings):
 
 
 def named_players(reasons: ReasonsSpec | None, monitor: MonitorSettings) -> set[str]:
-    """Return the features and groups that these sections speak of."""
+    """Return the features and groups that `reasons` and `monitor` name."""
     in_codes = {name for code in reasons.codes.values() for name in code.features} if reasons else set()
     excluded = set(reasons.exclude) - reasons.codes.keys() if reasons else set()
     return in_codes | excluded | set(monitor.alerts.ignore) - {SCORE}

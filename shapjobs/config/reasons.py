@@ -19,7 +19,10 @@ SCORE_KEYS = ("adverse", "when", "min_value", "output")  # these mean something 
 
 
 def reasons_of_entry(of_job: Any, of_entry: Any) -> Any:
-    """Join a model's own `reasons` with the job's, both as they were written."""
+    """Merge a listed model's `reasons` with the job's, before either is validated.
+
+    The model's keys win, except that the two `exclude` lists are joined. SCORE_KEYS are never inherited from the job.
+    """
     if not (isinstance(of_entry, Mapping) and isinstance(of_job, Mapping)):
         return of_entry
     joined = {key: value for key, value in of_job.items() if key not in SCORE_KEYS}
@@ -30,8 +33,8 @@ def reasons_of_entry(of_job: Any, of_entry: Any) -> Any:
     return joined
 
 
-def _with_text_keys(given: Any) -> Any:
-    return {str(value): text for value, text in given.items()} if isinstance(given, dict) else given
+def _with_text_keys(texts: Any) -> Any:
+    return {str(value): text for value, text in texts.items()} if isinstance(texts, dict) else texts
 
 
 class Texts(Section):
@@ -62,7 +65,7 @@ class Code(Section):
     """The features whose values are added up."""
 
     def texts(self, name: str) -> list[str]:
-        """List all that a letter may say for the code of this name, with the neutral text first."""
+        """List every text that this code can give, with the neutral text first. `name` stands in if there is none."""
         if isinstance(self.text, str):
             return [self.text]
         others = [self.text.low, self.text.high, self.text.missing, *self.text.equals.values()]
@@ -107,8 +110,8 @@ class When(Section):
         return self
 
 
-def _bare_filters(given: Any) -> Any:
-    return {"filters": given} if isinstance(given, list | tuple) else given
+def _wrap_bare_filters(when: Any) -> Any:
+    return {"filters": when} if isinstance(when, list | tuple) else when
 
 
 class ReasonsSpec(Section):
@@ -121,7 +124,8 @@ class ReasonsSpec(Section):
     predicted_class: bool = False
     """Give each row the reasons for its own likeliest class, in place of one `output`."""
     when: Annotated[
-        When | None, BeforeValidator(_bare_filters, When | Condition | list[Condition] | list[list[Condition]] | None)
+        When | None,
+        BeforeValidator(_wrap_bare_filters, When | Condition | list[Condition] | list[list[Condition]] | None),
     ] = None
     """Which rows get reasons, such as the declined ones. The default is all."""
     min_value: float = Field(0, ge=0, allow_inf_nan=False)
@@ -134,7 +138,7 @@ class ReasonsSpec(Section):
     """Features or codes that are never given as a reason."""
 
     def for_players(self, players: Collection[str]) -> Self:
-        """Return these reasons without what they say of another model's features."""
+        """Return this section with its codes and exclusions cut down to this model's players."""
         features_by_code = {
             name: [feature for feature in code.features if feature in players] for name, code in self.codes.items()
         }
@@ -148,6 +152,7 @@ class ReasonsSpec(Section):
 
     @property
     def of_the_score(self) -> dict[str, Any]:
+        """Return the keys that mean something only on one model's scale and class."""
         return self.model_dump(include=set(SCORE_KEYS))
 
     @property
@@ -160,6 +165,7 @@ class ReasonsSpec(Section):
 
     @property
     def has_sided_texts(self) -> bool:
+        """Say whether any code has texts that depend on the input, such as `low` and `high`."""
         return any(isinstance(code.text, Texts) for code in self.codes.values())
 
     @property

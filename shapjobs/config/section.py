@@ -11,7 +11,7 @@ STORED = "stored"  # the context in which a published day's settings are validat
 
 
 def plain(value: Any) -> Any:
-    """Turn dates and NumPy's scalars into text or numbers, as which they wait until their column's type is known."""
+    """Turn dates into text, and NumPy's scalars into Python's. They are cast later, once the column's type is known."""
     if isinstance(value, list | tuple | set):
         return [plain(item) for item in value]
     if isinstance(value, dt.date):
@@ -24,6 +24,7 @@ def as_list(value: Any) -> Any:
 
 
 def distinct(names: list[str]) -> list[str]:
+    """Return the names unchanged, or raise ValueError if one is repeated."""
     seen: set[str] = set()
     for name in names:
         if name in seen:
@@ -72,9 +73,9 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_empty_keys(cls, given: Any) -> Any:
+    def _without_empty_keys(cls, keys: Any) -> Any:
         """Drop the keys that have no value, so that a key whose value is commented out means its default."""
-        if not isinstance(given, dict):
-            return given
+        if not isinstance(keys, dict):
+            return keys
         known = {field.alias or name for name, field in cls.model_fields.items()}
-        return {key: value for key, value in given.items() if value is not None or key not in known}
+        return {key: value for key, value in keys.items() if value is not None or key not in known}

@@ -1,7 +1,7 @@
 """Defines the keys of a job that decide what is computed. They are stored with each day.
 
-`Job` adds the keys that say where and when it runs. In the same way, each section named `...Spec` adds its paths and
-secrets to the `...Settings` class that is stored of it.
+`Job` extends `Settings` with the keys that say where and when it runs. In the same way, a section with paths or secrets
+is two classes: `...Settings` is stored, and its subclass `...Spec` adds what is not.
 """
 
 import json
@@ -53,7 +53,7 @@ class MethodSpec(Section):
 
     @property
     def bytes_for_models(self) -> int:
-        """Return what a worker's models may take together. The one in use is held whatever its size."""
+        """Return the bytes that a worker's cached models may take together. The model in use is kept regardless."""
         return self.memory_mb * 2**20 // 2
 
     @model_validator(mode="after")
@@ -85,7 +85,7 @@ class ExplainerSettings(Section):
     interactions: Annotated[
         InteractionsSpec | None,
         BeforeValidator(
-            lambda given: {"top": given} if given == "all" else given, InteractionsSpec | Literal["all"] | None
+            lambda value: {"top": value} if value == "all" else value, InteractionsSpec | Literal["all"] | None
         ),
     ] = None
     """Also publish the interactions of pairs of features. Write `all` for every pair."""
@@ -121,7 +121,7 @@ class Settings(ExplainerSettings):
 
     @property
     def selects_by_input(self) -> bool:
-        """Say whether a row's prediction is not enough to say if it gets reasons."""
+        """Say whether selecting a row for reasons needs its input, and not just its published prediction."""
         return self.compares_decisions or bool(self.reasons and self.reasons.filters)
 
     def without_defaults(self) -> dict[str, Any]:
@@ -134,6 +134,7 @@ class Settings(ExplainerSettings):
         return {name: section for name, section in keys.items() if section or name != "monitor"}
 
     def to_stored(self) -> dict[str, Any]:
+        """Return the keys that a recipe stores, which `from_stored` reads back."""
         keys = self.without_defaults()
         if minus := self.model.minus:  # its default is the other model's output, so even `raw` must be kept
             keys["model"]["minus"] |= minus.model_dump(mode="json", include={"output"}, exclude_unset=True)
@@ -141,11 +142,11 @@ class Settings(ExplainerSettings):
 
     @staticmethod
     def from_stored(keys: dict[str, Any]) -> "Settings":
-        return _parsed(json.dumps(keys))
+        return _parse_stored(json.dumps(keys))
 
 
 @lru_cache(maxsize=16)  # most days share their settings
-def _parsed(text: str) -> Settings:
+def _parse_stored(text: str) -> Settings:
     try:
         return Settings.model_validate(json.loads(text), context=STORED)
     except ValidationError as error:

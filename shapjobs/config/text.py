@@ -1,4 +1,4 @@
-"""Turn the text of a job file into plain mappings and lists.
+"""Turns the text of a job file into plain mappings and lists.
 
 YAML's own guesses turn the country `no` into False and the code `007` into 7. Here every scalar stays
 text until the key or column that receives it gives it a type.
@@ -17,13 +17,13 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 200_000
 
-# Braces end a value in YAML's one-line style, so ${VAR} wears private-use characters while it is parsed.
+# Braces end a value in YAML's one-line style, so ${VAR} is masked with private-use characters during parsing.
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _MASKED = re.compile("\ue000(\\w+)\ue001")
 
 
 class Unquoted(str):
-    """Represents a scalar written without quotes, which may be meant as a number or a boolean."""
+    """Marks a scalar that was written without quotes, and so may be meant as a number or a boolean."""
 
 
 def parse(content: bytes, strict: bool = True) -> Any:
@@ -40,7 +40,7 @@ def parse(content: bytes, strict: bool = True) -> Any:
     except yaml.YAMLError as error:
         pasted = " The file has no-break spaces; make them plain ones." if "\xa0" in text else ""
         raise JobRefused(_syntax_message(error) + pasted) from None
-    return None if root is None else _Builder(strict).build(root, 0)
+    return None if root is None else _Builder(strict).build(root, depth=0)
 
 
 def typed(value: Any) -> Any:
@@ -66,7 +66,7 @@ def _syntax_message(error: yaml.YAMLError) -> str:
 
 
 def shown_key(key: str) -> str:
-    """Cut a key short where it runs on into its value, which may be a secret, for want of a space after its colon."""
+    """Return a key as a message may show it. With no space after its colon, a key runs on into a possible secret."""
     return re.split(r"[:=/\ue000]", key)[0]
 
 
