@@ -1,4 +1,4 @@
-"""Open a Delta table's log with deltalake, on the storage that our own client would reach."""
+"""Opens a Delta table's log with deltalake, using the same storage and credentials as our own client."""
 
 import errno
 import json
@@ -19,6 +19,7 @@ _SCHEMES = {"gcs": "gs"}
 
 
 def deltalake() -> ModuleType:
+    """Import and return the optional package deltalake, with its Rust log turned off."""
     os.environ.setdefault("RUST_LOG", "off")  # it would print what we report ourselves
     with needs_extra("a Delta table", "delta"):
         import deltalake.transaction
@@ -40,15 +41,15 @@ def partition_texts(root: Location, version: int, paths: Sequence[str]) -> list[
     """Return these files' partition values as the log spells them. deltalake gives them only after parsing them."""
     folder = root / "_delta_log"
     wanted = [unquote(path) for path in paths]
-    names = [name for name in reversed(folder.children()) if name[:20].isdigit() and int(name[:20]) <= version]
-    names += [f"_sidecars/{name}" for name in (folder / "_sidecars").children()]
-    found: dict[str, dict[str, str | None]] = {}
-    for name in names:
+    log_files = [name for name in reversed(folder.children()) if name[:20].isdigit() and int(name[:20]) <= version]
+    log_files += [f"_sidecars/{name}" for name in (folder / "_sidecars").children()]
+    values_by_path: dict[str, dict[str, str | None]] = {}
+    for name in log_files:
         for added in _added_files(folder / name):
-            found.setdefault(unquote(added["path"]), dict(added["partitionValues"]))
-        if all(path in found for path in wanted):
+            values_by_path.setdefault(unquote(added["path"]), dict(added["partitionValues"]))
+        if all(path in values_by_path for path in wanted):
             break
-    return [found[path] for path in wanted]
+    return [values_by_path[path] for path in wanted]
 
 
 def _added_files(file: Location) -> list[dict[str, Any]]:
@@ -65,12 +66,14 @@ def _added_files(file: Location) -> list[dict[str, Any]]:
 def address_of(root: Location) -> dict[str, Any]:
     """Return the arguments with which deltalake reaches a table.
 
-    It reads most credentials from the environment itself, so these are only the ones that it spells otherwise.
+    deltalake reads most credentials from the environment itself. The options hold those that it names differently.
     """
     scheme, _, rest = root.url.rpartition("://")
-    odd = re.search(r"%(?=[0-9A-Fa-f]{2})|[][|^\\]", rest)
-    if odd:
-        raise JobRefused(f"{root}: deltalake misreads a {odd[0]} in the address of a table. Use a folder without one.")
+    misread = re.search(r"%(?=[0-9A-Fa-f]{2})|[][|^\\]", rest)
+    if misread:
+        raise JobRefused(
+            f"{root}: deltalake misreads a {misread[0]} in the address of a table. Use a folder without one."
+        )
     options = {}
     if scheme in ("az", "abfs", "abfss"):
         pairs = (part.partition("=") for part in os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
@@ -98,8 +101,8 @@ def delta_faults(root: Location) -> Iterator[None]:
         yield
     except (JobRefused, KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # a panic of its Rust is no Exception
-        said = " ".join(re.sub(r"\x1b\[\d+m|↳", "", str(error)).split())
-        if isinstance(error, OSError) or "object store" in said.lower():
-            raise OSError(errno.EIO, f"{root}: {gist(OSError(said))}") from None
-        raise JobRefused(f"{root}: this Delta table cannot be used: {gist(ValueError(said))}") from None
+    except BaseException as error:  # a Rust panic is not an Exception
+        message = " ".join(re.sub(r"\x1b\[\d+m|↳", "", str(error)).split())
+        if isinstance(error, OSError) or "object store" in message.lower():
+            raise OSError(errno.EIO, f"{root}: {gist(OSError(message))}") from None
+        raise JobRefused(f"{root}: this Delta table cannot be used: {gist(ValueError(message))}") from None

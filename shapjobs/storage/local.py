@@ -1,6 +1,6 @@
 """Provides locations on a local or mounted disk.
 
-What is done for every day or file does without pathlib, which is slow.
+Operations that run for every day or file use `os` directly, since pathlib is slow.
 """
 
 import ctypes
@@ -34,19 +34,19 @@ class LocalLocation(Location):
         return _info(self.url)
 
     def files(self) -> dict[str, FileInfo]:
-        found = {}
+        files = {}
         pending = [""]
         while pending:
             for name in _names(f"{self.url}/{(folder := pending.pop())}"):
                 path = f"{self.url}/{folder}{name}"
                 info = _info(path)
                 if info:
-                    found[folder + name] = info
+                    files[folder + name] = info
                 elif os.path.isdir(path):
                     pending.append(f"{folder}{name}/")
                 elif os.path.islink(path):
                     raise FileNotFoundError(f"{path} is a link to a file that does not exist")
-        return found
+        return files
 
     def is_cheap_to_read(self, size: int) -> bool:
         return size <= CHEAP_BYTES
@@ -77,7 +77,7 @@ class LocalLocation(Location):
             draft.unlink(missing_ok=True)
 
     def touch(self) -> None:
-        self.path.touch()  # with no draft beside it for a reader to trip over
+        self.path.touch()  # directly, since `writer` would briefly show readers a draft file
 
     def link_from(self, source: Self, size: int) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -131,16 +131,16 @@ class LocalLocation(Location):
 
 def _info(path: str) -> FileInfo | None:
     try:
-        found = os.stat(path)
+        status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     # The change time is part of the version because copying tools put the modification time back.
-    version = f"{found.st_mtime_ns}-{found.st_ctime_ns}"
-    return FileInfo(found.st_size, version, found.st_mtime) if stat.S_ISREG(found.st_mode) else None
+    version = f"{status.st_mtime_ns}-{status.st_ctime_ns}"
+    return FileInfo(status.st_size, version, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
 
 
 def _names(folder: str) -> list[str]:
-    """List a folder, which need not exist. One that cannot be listed raises, and must not count as empty."""
+    """List a folder. A missing folder is empty, but any other failure raises, so that it cannot pass for empty."""
     try:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -157,10 +157,13 @@ def _sync(folder: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one step. False if one is absent or the file system cannot."""
+    """Swap two folders atomically. Return False if one is absent or the file system cannot do it."""
     libc = ctypes.CDLL(None)
-    swap = 2
-    here = -100
+    swap = 2  # RENAME_SWAP on macOS, RENAME_EXCHANGE on Linux
+    working_directory = -100  # AT_FDCWD
     if sys.platform == "darwin":
         return libc.renamex_np(bytes(first), bytes(second), swap) == 0
-    return hasattr(libc, "renameat2") and libc.renameat2(here, bytes(first), here, bytes(second), swap) == 0
+    return (
+        hasattr(libc, "renameat2")
+        and libc.renameat2(working_directory, bytes(first), working_directory, bytes(second), swap) == 0
+    )

@@ -1,4 +1,4 @@
-"""Turn a path or a URL in a job into a location."""
+"""Turns a path or a URL in a job into a location."""
 
 import os
 import re

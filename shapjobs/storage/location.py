@@ -18,7 +18,7 @@ MARKER = "_SUCCESS"  # the file that says that a folder is complete
 class FileInfo:
     size: int
     version: str  # changes whenever the content may have
-    modified: float
+    modified: float  # in seconds since 1970
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Readable(ABC):
         """Open the file for pyarrow to read, with no read-ahead."""
 
     def read_bytes(self, last: int | None = None) -> bytes:
-        """Return the whole file, or its last bytes."""
+        """Return the whole file, or only its `last` bytes."""
         with self.open() as file:
             if last is not None:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - last))
@@ -103,15 +103,16 @@ class Location(Readable):
     def replace_folder(self, sources: Mapping[str, tuple[Self, int]], present: Collection[str], scratch: Self) -> None:
         """Make this folder hold just these files and `_SUCCESS`, never showing old and new together.
 
-        Each source comes with its size. `present` names what the folder held when it was last listed.
+        `sources` maps each new name to the file to copy and its size. `present` names what the folder held when it was
+        last listed. `scratch` is a folder on the same storage in which the new one may be built.
         """
 
     def is_cheap_to_read(self, size: int) -> bool:
-        """Say whether the driver may read so many bytes here just to check them."""
+        """Say whether the driver may read `size` bytes from this storage just to check them."""
         return False
 
     def map(self, function: Callable[..., Result], *items: Iterable[Any], most: int | None = None) -> list[Result]:
-        """Call the function on each item, with as many calls at once as this storage is worth."""
+        """Call the function on each item, as the built-in `map` does, on up to `threads` threads and at most `most`."""
         calls = list(zip(*items, strict=True))
         if self.threads == 1 or len(calls) < 2:
             return [function(*arguments) for arguments in calls]
@@ -119,7 +120,7 @@ class Location(Readable):
             return list(pool.map(lambda arguments: function(*arguments), calls))
 
     def together(self, *calls: Callable[[], Any]) -> list[Any]:
-        """Make calls that do not depend on each other, at once if this storage is worth it."""
+        """Make independent calls, concurrently if this storage has several `threads`, and return their results."""
         return self.map(lambda call: call(), calls)
 
     def write_bytes(self, content: bytes) -> None:
@@ -133,7 +134,7 @@ class Location(Readable):
                 file.write(chunk)
 
     def link_from(self, source: Self, size: int) -> None:
-        """Give a file that is about to be deleted this name too, without copying it if the storage allows."""
+        """Make this file a hard link to `source`, which is about to be deleted, or a copy if there are no links."""
         self.copy_from(source, size)
 
     def touch(self) -> None:

@@ -19,11 +19,12 @@ from shapjobs.common.text import printable
 from shapjobs.errors import JobRefused, gist, retried
 from shapjobs.storage.location import MARKER, FileInfo, Location
 
+# The pip extra that each protocol needs.
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "abfs": "azure", "abfss": "azure", "az": "azure"}
 WHOLE_BYTES = 2**24  # a file this small is fetched in one request
-PROBE = "_probe"  # a name that readers of a table pass over
+PROBE = "_probe"  # a file name for testing access, which readers of a table ignore
 CREATE_PAUSES = (0.25, 0.5, 0.75)  # in seconds, between the attempts
-COPY_SECONDS = 900
+COPY_SECONDS = 900  # the longest wait for Azure to finish a copy
 
 _refuses_overwrites: set[str] = set()  # buckets whose conditional writes have been seen to work
 
@@ -37,7 +38,10 @@ class RemoteLocation(Location):
         return "/".join(self.url.split("/")[:3])
 
     def _call(self, method: str, *after: Any, source: Sequence[str] = (), **options: Any) -> Any:
-        """Call one of the client's methods on this path. It must take the path literally, as `rm` and `copy` do not."""
+        """Call `client.method(*source, path, *after, **options)`, where `path` is this location's.
+
+        The method must take the path literally. fsspec's `rm` and `copy` do not, since they expand globs.
+        """
         with self._client() as client:
             return getattr(client, method)(*source, client._strip_protocol(self.url), *after, **options)
 
@@ -47,11 +51,11 @@ class RemoteLocation(Location):
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
-        """Give the cloud's client, and turn whatever it raises into an OSError that names this location."""
+        """Yield the fsspec client, and turn whatever it raises into an OSError that names this location."""
         protocol = self.url.partition("://")[0]
         try:
-            hints = fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(self.url)
-            yield fsspec.filesystem(protocol, use_listings_cache=False, **hints, **self._options())
+            url_options = fsspec.get_filesystem_class(protocol)._get_kwargs_from_urls(self.url)
+            yield fsspec.filesystem(protocol, use_listings_cache=False, **url_options, **self._options())
         except ImportError:
             raise JobRefused(f"{protocol}:// needs an extra. Run: pip install 'shapjobs[{EXTRAS[protocol]}]'") from None
         except FileNotFoundError:
@@ -77,8 +81,8 @@ class RemoteLocation(Location):
     def _unless_absent(self) -> Iterator[None]:
         """Ignore the error for a folder that is empty or absent.
 
-        A client asks whether an empty `folder` is a file, which a policy for `folder/*` forbids. So a name within it is
-        tried.
+        A client that finds `folder` empty asks whether it is a file, which a policy that grants only `folder/*`
+        forbids. So a PermissionError is ignored too, unless a name within the folder is also forbidden.
         """
         try:
             yield
@@ -92,28 +96,29 @@ class RemoteLocation(Location):
         return self._files("")
 
     def files_in(self, folders: Sequence[str]) -> dict[str, dict[str, FileInfo]]:
-        """List several folders with one listing of what their names begin with."""
+        """List several folders with one request for the common prefix of their names."""
         if len(folders) < 2:
             return super().files_in(folders)
-        found: dict[str, dict[str, FileInfo]] = {folder: {} for folder in folders}
-        beginning = os.path.commonprefix(list(folders))  # noqa: RUF071  (it is meant to go by characters)
-        for path, info in self._files(beginning).items():
+        by_folder: dict[str, dict[str, FileInfo]] = {folder: {} for folder in folders}
+        prefix = os.path.commonprefix(list(folders))  # noqa: RUF071  (it is meant to go by characters)
+        for path, info in self._files(prefix).items():
             folder, _, name = path.partition("/")
-            if name and folder in found:
-                found[folder][name] = info
-        return found
+            if name and folder in by_folder:
+                by_folder[folder][name] = info
+        return by_folder
 
-    def _files(self, beginning: str) -> dict[str, FileInfo]:
-        """List the files below this folder whose relative names begin so."""
-        below = self._below(prefix=beginning) if beginning else self._below()
+    def _files(self, prefix: str) -> dict[str, FileInfo]:
+        """List the files below this folder whose relative names start with `prefix`."""
+        below = self._list_below(prefix=prefix) if prefix else self._list_below()
         return {name: info for name, details in below.items() if (info := file_info(details))}
 
-    def _below(self, **options: Any) -> dict[str, dict[str, Any]]:
+    def _list_below(self, **options: Any) -> dict[str, dict[str, Any]]:
+        """Return fsspec's details of everything below this folder, by relative name. `options` go to its `find`."""
         prefix = self._call("_strip_protocol").rstrip("/") + "/"
-        found = {}
+        listing = {}
         with self._unless_absent():
-            found = self._call("find", detail=True, **options)
-        below = found.items() if isinstance(found, dict) else ()  # of a file, adlfs gives just its name
+            listing = self._call("find", detail=True, **options)
+        below = listing.items() if isinstance(listing, dict) else ()  # For a file, adlfs returns a list of names.
         return {
             name.removeprefix(prefix): details for name, details in below if name.startswith(prefix) and name != prefix
         }
@@ -155,7 +160,7 @@ class RemoteLocation(Location):
         return retried(lambda: self._create_once(content), CREATE_PAUSES, OSError)
 
     def _create_once(self, content: bytes) -> bool:
-        """Make one conditional write. Servers may lose their answer, so after an error the file says who has won."""
+        """Make one conditional write. A response can get lost, so after an error the file's content tells who won."""
         try:
             self._call("pipe_file", content, mode="create")
         except OSError:
@@ -166,7 +171,7 @@ class RemoteLocation(Location):
         return True
 
     def _check_conditional(self, content: bytes) -> None:
-        """Refuse a bucket that lets a conditional write replace a file. Each bucket is tried once."""
+        """Repeat a conditional write, and refuse the bucket if that succeeds. Each bucket is tested once."""
         bucket = self._bucket
         if bucket not in _refuses_overwrites:
             try:
@@ -203,8 +208,8 @@ class RemoteLocation(Location):
         if MARKER in present:
             (self / MARKER)._delete()
         self.remove_files(old)
-        absent = [name for name, (source, _) in sources.items() if source != self / name]
-        self.map(lambda name: (self / name)._copy(*sources[name]), absent)
+        to_copy = [name for name, (source, _) in sources.items() if source != self / name]
+        self.map(lambda name: (self / name)._copy(*sources[name]), to_copy)
         (self / MARKER).touch()
 
     def _copy(self, source: Self, size: int) -> None:
@@ -212,11 +217,11 @@ class RemoteLocation(Location):
             self.copy_from(source, size)
         except OSError:
             info = self.info()
-            if not (info and info.size == size):  # otherwise a rival has installed it and cleaned up
+            if not (info and info.size == size):  # otherwise another run has copied it and removed the source
                 raise
 
     def copy_from(self, source: Location, size: int) -> None:
-        """Copy on the server. Where that cannot or will not, as in a zonal bucket, the bytes pass through here."""
+        """Copy on the server. If that fails, as it does in a zonal bucket, download the file and upload it."""
         if isinstance(source, RemoteLocation) and source._bucket == self._bucket:
             try:
                 return self._copy_on_server(source, size)
@@ -234,14 +239,14 @@ class AzureLocation(RemoteLocation):
     """Represents a location in Azure's Blob Storage."""
 
     def remove(self) -> None:
-        """Delete the files and then the folders, which are real where the account has a hierarchical namespace."""
-        below = self._below(withdirs=True)
+        """Delete the files and then the folders, which exist as objects if the account has a hierarchical namespace."""
+        below = self._list_below(withdirs=True)
         self.remove_files([name for name, details in below.items() if file_info(details)])
         if self.info():
             return self._delete()
         folders = sorted((name for name, details in below.items() if details["type"] != "file"), reverse=True)
         for folder in [*(self / name for name in folders), self]:
-            with suppress(OSError):  # a rival may be filling it, and an empty one does no harm
+            with suppress(OSError):  # another run may be filling it, and an empty folder does no harm
                 folder._delete()
         return None
 
@@ -261,6 +266,7 @@ def _is_refused_overwrite(error: OSError) -> bool:
 
 
 def file_info(details: dict[str, Any]) -> FileInfo | None:
+    """Convert fsspec's details, whose keys differ between clouds, to a FileInfo. Return None for a folder."""
     if details["type"] != "file" or details["name"].endswith("/"):
         return None
     modified = next((details[key] for key in ("LastModified", "last_modified", "mtime") if details.get(key)), None)
@@ -270,7 +276,7 @@ def file_info(details: dict[str, Any]) -> FileInfo | None:
 
 
 class _Ranges(io.RawIOBase):
-    """Represents a file that fetches just what is read, and whose faults are OSErrors."""
+    """Reads a remote file with one range request for each read."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
         self._fetch = fetch

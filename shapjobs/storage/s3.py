@@ -1,4 +1,4 @@
-"""Provides locations on S3, with one request for each thing. fsspec's own methods ask for a size or a folder first."""
+"""Provides locations on S3, with one request for each operation. fsspec's methods ask for a size or a folder first."""
 
 import errno
 from collections.abc import Collection, Iterator
@@ -13,9 +13,9 @@ from shapjobs.storage.location import FileInfo
 from shapjobs.storage.remote import RemoteLocation
 
 CONNECTIONS = 128  # botocore's default is 10
-SMALL_BYTES = 2**18  # most files of sums are smaller, and are read without asking for their size
+SMALL_BYTES = 2**18  # A smaller file, as most summaries are, is read without first asking for its size.
 DELETED_AT_ONCE = 1000
-LARGEST_COPY = 5 * 10**9  # that S3 makes in one request
+LARGEST_COPY = 5 * 10**9  # the most bytes that S3 copies in one request
 
 
 class S3Location(RemoteLocation):
@@ -40,13 +40,13 @@ class S3Location(RemoteLocation):
     def _info(self) -> FileInfo | None:
         if not self._key:
             return None
-        found = self._request("head_object", Key=self._key)
-        return _file_info(found["ContentLength"], found)
+        response = self._request("head_object", Key=self._key)
+        return _file_info(response["ContentLength"], response)
 
-    def _files(self, beginning: str) -> dict[str, FileInfo]:
+    def _files(self, prefix: str) -> dict[str, FileInfo]:
         return {
             entry["Key"].removeprefix(self._folder_key): _file_info(entry["Size"], entry)
-            for page in self._pages(Prefix=self._folder_key + beginning)
+            for page in self._pages(Prefix=self._folder_key + prefix)
             for entry in page.get("Contents", ())
             if not entry["Key"].endswith("/")  # some tools write such a key to stand for a folder
         }
@@ -75,18 +75,18 @@ class S3Location(RemoteLocation):
         return super().read_bytes(last)
 
     def open(self) -> Any:
-        end = self.read_bytes(last=SMALL_BYTES)
-        return pa.BufferReader(end) if len(end) < SMALL_BYTES else super().open()
+        tail = self.read_bytes(last=SMALL_BYTES)
+        return pa.BufferReader(tail) if len(tail) < SMALL_BYTES else super().open()
 
     def remove_files(self, names: Collection[str]) -> None:
-        listed = sorted(names)
-        batches = [listed[start : start + DELETED_AT_ONCE] for start in range(0, len(listed), DELETED_AT_ONCE)]
+        ordered = sorted(names)
+        batches = [ordered[start : start + DELETED_AT_ONCE] for start in range(0, len(ordered), DELETED_AT_ONCE)]
         self.map(self._remove_batch, batches)
 
     def _remove_batch(self, names: list[str]) -> None:
         """Delete some files in one request.
 
-        If the server refuses that, each goes singly, which also gives the cause.
+        If the server refuses that, delete them one by one, so that any error gives its cause.
         """
         with suppress(OSError):
             keys = [{"Key": self._folder_key + name} for name in names]

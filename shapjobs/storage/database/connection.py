@@ -1,4 +1,4 @@
-"""Provides one connection, whose faults become our own errors and never show a password."""
+"""Provides a database connection, whose faults become shapjobs errors that never show a password."""
 
 import re
 import weakref
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 def when_ready(work: Callable[[], Result]) -> Result:
-    """Do some work with a database, and start it again a few times for as long as the database is not ready."""
+    """Call `work`, and retry it a few times, after pauses, if it raises NotReady."""
     return retried(work, RETRY_SECONDS, NotReady)
 
 
@@ -32,23 +32,23 @@ def dialect_of(uri: SecretStr) -> Postgres:
 
 
 class Connection:
-    """Represents a connection for one thread at a time.
+    """Wraps an ADBC connection, for one thread at a time.
 
-    A fault that may pass raises NotReady, and any other JobRefused.
+    A transient fault raises NotReady, and any other fault raises JobRefused.
     """
 
     def __init__(self, uri: SecretStr) -> None:
         self.dialect = dialect_of(uri)
         self._address = shown(uri)
-        self.fault: ShapjobsError | None = None  # the first, which ends a transaction
+        self.fault: ShapjobsError | None = None  # the first fault, which every later statement raises again
         try:
             self._adbc = self.dialect.connect(uri.get_secret_value())
         except ShapjobsError:
             raise
         except Exception as error:
-            said, passing = self.dialect.why_not_connected(str(error))
-            verb = "cannot be reached" if passing else "refuses the connection"
-            raise (NotReady if passing else JobRefused)(f"{self._address} {verb}: {said}.") from None
+            message, is_transient = self.dialect.why_not_connected(str(error))
+            verb = "cannot be reached" if is_transient else "refuses the connection"
+            raise (NotReady if is_transient else JobRefused)(f"{self._address} {verb}: {message}.") from None
         self._is_in_transaction = False
         self.close = weakref.finalize(self, _close, self._adbc)
 
@@ -79,7 +79,10 @@ class Connection:
             cursor.adbc_statement.execute_update()
 
     def rows(self, query: str, *values: object) -> list[tuple]:
-        """Return a query's rows. Only a transaction keeps its two round trips on one connection of a pooler."""
+        """Return a query's rows.
+
+        It runs in a transaction, or a pooler could send its two round trips different ways.
+        """
         with nullcontext() if self._is_in_transaction else self.transaction(), self._cursor() as cursor:
             cursor.execute(query, values or None)
             return list(zip(*(column.to_pylist() for column in cursor.fetch_arrow_table()), strict=True))
@@ -103,6 +106,7 @@ class Connection:
 
     @contextmanager
     def _cursor(self) -> Iterator[Any]:
+        """Yield a cursor, and turn the driver's errors into ours. After one fault, the connection is of no more use."""
         from adbc_driver_manager import Error
 
         if self.fault:
@@ -111,16 +115,16 @@ class Connection:
             with self._adbc.cursor() as cursor:
                 yield cursor
         except (Error, OSError, pa.ArrowException) as error:  # in the middle of a stream, they are Arrow's
-            self.fault = self._translated(error)
+            self.fault = self._translate_error(error)
             raise self.fault from None
 
-    def _translated(self, error: Exception) -> ShapjobsError:
-        said = re.split(r"(?:ERROR|FATAL): +|\[libpq\] ", str(error).strip().partition("\n")[0])[-1].rstrip(". ")
+    def _translate_error(self, error: Exception) -> ShapjobsError:
+        message = re.split(r"(?:ERROR|FATAL): +|\[libpq\] ", str(error).strip().partition("\n")[0])[-1].rstrip(". ")
         if self.dialect.is_passing(getattr(error, "sqlstate", None), str(error)):
-            return NotReady(f"{self._address}: the connection was lost, or the database gave up: {said}.")
+            return NotReady(f"{self._address}: the connection was lost, or the database gave up: {message}.")
         remedy = " Use a user who sees all rows, or set row_security: true under `sql`."
-        hint = remedy if "row-level security" in said else ""
-        return JobRefused(f"{self._address} refuses: {said}.{hint}")
+        hint = remedy if "row-level security" in message else ""
+        return JobRefused(f"{self._address} refuses: {message}.{hint}")
 
 
 def _close(connection: Any) -> None:

@@ -40,14 +40,15 @@ _TOKEN = re.compile(
 
 
 class Postgres:
-    longest_name = 63  # in bytes. The server cuts a longer one short in silence
+    longest_name = 63  # in bytes. The server silently truncates a longer name
     one_snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-    # It cannot know how few days the rows have, and would sort them all to group them.
+    # The query planner cannot know how few days the rows have, and would sort all rows to group them.
     before_tallies = "SET LOCAL enable_sort = off"
     after_tallies = "RESET enable_sort"
     snapshot_id = "SELECT pg_current_snapshot()::text"
     all_rows = "SET LOCAL row_security = off"  # a query that a policy would cut short then fails
-    # TRUNCATE and a swap of tables ignore snapshots. Each gives a table another file than the snapshot's catalogue has.
+    # TRUNCATE and a swap of tables ignore snapshots. This finds the tables that we have locked and whose file is no
+    # longer the one in the snapshot's catalogue. Ids below 16384 are the system's tables.
     reloaded_tables = """
         SELECT DISTINCT l.relation::regclass::text FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
         WHERE l.pid = pg_backend_pid() AND l.relation >= 16384
@@ -61,17 +62,20 @@ class Postgres:
             (SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')
              FROM pg_namespace WHERE nspname = $1),
             has_database_privilege(current_database(), 'CREATE'))"""
+    # For each column in a schema: its table, the table's comment, its name, its type, and whether the table lacks a
+    # replica identity.
     catalogue = """
         SELECT c.relname::text, obj_description(c.oid, 'pg_class'), a.attname::text, format_type(a.atttypid, NULL),
             c.relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
         WHERE n.nspname = $1 ORDER BY 1, a.attnum"""
-    # Unlike a B-tree, it costs a load next to nothing.
+    # Unlike a B-tree, a BRIN index hardly slows a load.
     day_index = "CREATE INDEX ON {table} USING brin ({day}) WITH (autosummarize = on)"
     retype = "ALTER TABLE {table} ALTER COLUMN {column} TYPE {kind} USING {column}::{kind}"
-    # Where a publication has all tables, one without a primary key cannot lose rows unless it has this.
+    # If logical replication publishes all tables, a table without a primary key needs this to allow DELETE.
     identify_rows = "ALTER TABLE {table} REPLICA IDENTITY FULL"
+    # The views that depend on the column $2 of the table $1.
     views_on = """
         SELECT DISTINCT r.ev_class::regclass::text FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
         JOIN pg_attribute a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
@@ -81,26 +85,27 @@ class Postgres:
     def connect(self, uri: str) -> Any:
         with needs_extra("PostgreSQL", "postgres"):
             from adbc_driver_postgresql import dbapi
-        place, _, options = uri.partition("?")
+        address, _, options = uri.partition("?")
         # The user's own options come last, and so prevail. Without a timeout, a silent host hangs the night.
         defaults = "connect_timeout=30&keepalives_idle=60&fallback_application_name=shapjobs&client_encoding=UTF8"
-        return dbapi.connect(f"{place}?{defaults}&{options}".rstrip("&"), autocommit=True)
+        return dbapi.connect(f"{address}?{defaults}&{options}".rstrip("&"), autocommit=True)
 
     def why_not_connected(self, message: str) -> tuple[str, bool]:
-        """Return what may be shown of the driver's message, and whether the fault may pass by itself."""
-        found = re.search(r"(connection to server|could not translate host name).*", message)
-        if not found:  # it is about the address, which it quotes
+        """Return the part of the driver's message that is safe to show, and whether the fault is transient."""
+        match = re.search(r"(connection to server|could not translate host name).*", message)
+        if not match:  # The message then quotes the address, which may hold a password.
             return "the address is not valid. Check its port and its options", False
         is_busy = re.search("starting up|shutting down|recovery|not yet accepting|too many|slots", message)
-        return found[0], bool(is_busy or not re.search("FATAL|no password supplied|SSL|certificate", message))
+        return match[0], bool(is_busy or not re.search("FATAL|no password supplied|SSL|certificate", message))
 
     def is_passing(self, sqlstate: str | None, message: str) -> bool:
-        """Say whether a fault may pass, as a lost connection, a conflict, a lock or a lack of resources does."""
+        """Say whether a fault is transient, as a lost connection, a conflict, a lock or a lack of resources is."""
         if sqlstate:
             return sqlstate.startswith(("08", "40", "53", "55P03", "57"))
         return "ERROR:" not in message or "canceling statement" in message
 
     def name(self, *parts: str) -> str:
+        """Quote an identifier. Several parts are joined with dots, as in "schema"."table"."""
         return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
     def literal(self, value: object) -> str:
@@ -110,33 +115,35 @@ class Postgres:
     def selected(self, field: pa.Field, is_key: bool) -> tuple[str, pa.DataType]:
         """Return the expression with which to read a column, and its type in a Parquet file of the same rows."""
         column = self.name(field.name)
-        notes = field.metadata or {}
-        kind = notes.get(b"POSTGRESQL:type")
+        metadata = field.metadata or {}
+        kind = metadata.get(b"POSTGRESQL:type")
         if kind == b"money":
             return f"{column}::numeric::float8", pa.float64()
         if kind == b"numeric":
-            modifier = int(notes.get(b"POSTGRESQL:typmod", -1)) - 4
+            modifier = int(metadata.get(b"POSTGRESQL:typmod", -1)) - 4  # the 4 is PostgreSQL's VARHDRSZ
             precision, scale = modifier >> 16, modifier & 0xFFFF
             if 0 <= scale <= precision <= 38:
                 return f"nullif({column}, 'NaN')", pa.decimal128(precision, scale)
             return (f"trim_scale({column})::text", pa.string()) if is_key else (f"{column}::float8", pa.float64())
-        if not _has_plain_values(field) and kind != b"uuid":  # enums, JSON and the like, and arrays of those
+        if not _has_plain_arrow_type(field) and kind != b"uuid":  # enums, JSON and the like, and arrays of those
             return f"{column}::text", pa.string()
         return _without_infinity(column, field.type), field.type
 
     def quarter_hour(self, time: str) -> str:
         """Round a time down to its quarter of an hour.
 
-        No day begins within one, so rows are first grouped by it, which is quicker than converting each.
+        In every zone, a day begins on a quarter of an hour. So rows are grouped by that first, which is quicker than
+        converting each row's time to its day.
         """
         return f"date_bin('15 minutes', {time}, '2000-01-01 00:00:00+00')"
 
     def day_of(self, column: str, zone: str | None, source_zone: str | None) -> str:
         """Return the expression for a column's day.
 
-        `zone` is where days begin, or None if the column shows its date.
+        `zone` is the zone whose midnight begins a day, or None to take the date as it is stored. `source_zone` is the
+        zone in which times without a zone were written, if they need converting.
         """
-        return f"({column}{self._at(source_zone)}{self._at(zone)})::date"
+        return f"({column}{self._at_time_zone(source_zone)}{self._at_time_zone(zone)})::date"
 
     def hashed(self, expression: str, kind: pa.DataType) -> list[str]:
         """Return expressions for a selected column whose hashes, taken together, tell any two of its values apart.
@@ -184,14 +191,15 @@ class Postgres:
 
     def wider(self, first: str, second: str) -> str:
         """Return the narrowest type that holds the values of both."""
-        return next((kind for kind in _holding(first) if kind in _holding(second)), "text")
+        return next((kind for kind in _types_holding(first) if kind in _types_holding(second)), "text")
 
     def wire_type(self, column_type: str) -> pa.DataType:
+        """Return the Arrow type in which values are sent to a mirror's column of this type."""
         if column_type not in _WIRE:
             raise JobRefused(f"a column of the mirror has been changed to {column_type}. Undo that, or drop its table.")
         return _WIRE[column_type]
 
-    def _at(self, zone: str | None) -> str:
+    def _at_time_zone(self, zone: str | None) -> str:
         """Return the clause that converts a time to a zone. The colon makes CET a zone with summer time."""
         return f" AT TIME ZONE {self.literal(f':{zone}')}" if zone else ""
 
@@ -202,15 +210,16 @@ def _row_hash(columns: Sequence[str]) -> str:
     return f"hash_record_extended(ROW({', '.join(columns)}), 7046029254386353131)"
 
 
-def _holding(kind: str) -> list[str]:
+def _types_holding(kind: str) -> list[str]:
     """List the types that hold every value of this one, the narrowest first."""
     wider = {candidate for order in _WIDENING if kind in order for candidate in order[order.index(kind) :]}
     return sorted(wider | {kind}, key=lambda candidate: (candidate != kind, candidate == "numeric", candidate))
 
 
-def _has_plain_values(field: pa.Field) -> bool:
+def _has_plain_arrow_type(field: pa.Field) -> bool:
+    """Say whether the driver gives a column an Arrow type that we can use, so that it need not be read as text."""
     if pa.types.is_list(field.type):
-        return _has_plain_values(field.type.value_field)
+        return _has_plain_arrow_type(field.type.value_field)
     if getattr(field.type, "extension_name", None) == "arrow.uuid":
         return True
     return not (isinstance(field.type, pa.BaseExtensionType) or pa.types.is_interval(field.type))
