@@ -1,4 +1,4 @@
-"""Read a job's background rows."""
+"""Reads a job's background rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
 
 MAX_CELLS = 250_000_000  # every worker holds the background
-BUCKET_BITS = 22
+BUCKET_BITS = 22  # `_draw_by_content` counts rows by this many leading bits of their hashes
 
 
 def read_background(
@@ -46,13 +46,17 @@ def fill_columns(fill: FillSpec, source: Source | None = None) -> list[str] | No
 
 
 def chosen_positions(spec: Background, filtered_columns: pa.Table, count: int) -> np.ndarray:
-    """Choose among `count` rows in memory the same ones that `read_background` would take from a file."""
+    """Return the indices of those of `count` rows in memory that `read_background` would take from a file."""
     passing = np.flatnonzero(passes(filtered_columns, spec.filters)) if spec.filters else np.arange(count)
     table = pa.table({"position": passing})
-    return _by_position([table], spec, table[:0])["position"].to_numpy()
+    return _draw_by_position([table], spec, table[:0])["position"].to_numpy()
 
 
 def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str], if_present: Sequence[str] = ()) -> pa.Table:
+    """Return a data set's rows that pass the background's filters, or the seeded sample of them.
+
+    A table or a database may reorder its rows, so its sample is drawn by their content and not by their position.
+    """
     uses = dict.fromkeys(filter_columns(spec.filters), "fill.background.filters names")
     others = [name for name in if_present if name not in features and _can_read(dataset, name)]
     columns = [*features, *others]
@@ -66,8 +70,8 @@ def draw_rows(dataset: Dataset, spec: Background, features: Sequence[str], if_pr
     empty = schema.empty_table().select(columns)
     try:
         if spec.rows and dataset.source.snapshot:
-            return _by_content(passing, spec, empty, features)
-        kept = _by_position(passing(), spec, empty)
+            return _draw_by_content(passing, spec, empty, features)
+        kept = _draw_by_position(passing(), spec, empty)
         return kept if dataset.source.has_order else kept.take(np.argsort(hash_rows(kept.select(features))))
     except RunFailed as error:
         raise as_refusal(error) from None
@@ -80,7 +84,7 @@ def _can_read(dataset: Dataset, name: str) -> bool:
 
 
 def random_sample(tables: Iterable[pa.Table], empty: pa.Table, size: int, seed: int | Sequence[int]) -> pa.Table:
-    """Draw so many rows, and keep their order. The same rows are drawn however they are divided into tables."""
+    """Draw `size` rows, and keep their order. The same rows are drawn however they are divided into tables."""
     kept, keys = empty, np.zeros(0)
     random = np.random.default_rng(seed)
     for table in tables:
@@ -91,10 +95,10 @@ def random_sample(tables: Iterable[pa.Table], empty: pa.Table, size: int, seed: 
     return kept
 
 
-def _by_position(tables: Iterable[pa.Table], spec: Background, empty: pa.Table) -> pa.Table:
-    """Return all rows, or a sample that depends on their order. It stops as soon as they are known to be too many."""
+def _draw_by_position(tables: Iterable[pa.Table], spec: Background, empty: pa.Table) -> pa.Table:
+    """Return all rows, or a sample that depends on their order. Refuse as soon as there are too many to hold."""
 
-    def checked() -> Iterator[pa.Table]:
+    def size_checked_tables() -> Iterator[pa.Table]:
         rows = 0
         for table in tables:
             rows += len(table)
@@ -102,16 +106,17 @@ def _by_position(tables: Iterable[pa.Table], spec: Background, empty: pa.Table) 
             yield table
 
     if spec.rows:
-        return random_sample(checked(), empty, spec.rows, spec.seed)
-    return pa.concat_tables([table for table in checked() if len(table)] or [empty])
+        return random_sample(size_checked_tables(), empty, spec.rows, spec.seed)
+    return pa.concat_tables([table for table in size_checked_tables() if len(table)] or [empty])
 
 
-def _by_content(
+def _draw_by_content(
     passing: Callable[[], Iterator[pa.Table]], spec: Background, empty: pa.Table, features: Sequence[str]
 ) -> pa.Table:
-    """Draw a uniform sample that a compaction does not change, by random ranks in the order of the rows' hashes.
+    """Draw a uniform sample that does not depend on the rows' order, so that a compaction does not change it.
 
-    One pass counts the rows in each bucket of hashes. Another keeps the distinct rows of the buckets that were drawn.
+    The sample is the rows at random ranks in the order of their hashes. A first pass counts the rows in each bucket of
+    hashes, which shows the bucket of each rank. A second pass keeps the distinct rows of just those buckets.
     """
     shift = np.uint64(64 - BUCKET_BITS)
     counts = np.zeros(2**BUCKET_BITS, np.int64)
@@ -134,9 +139,10 @@ def _by_content(
         hashes.append(distinct[chosen])
         repeats.append(times[chosen])
     order = np.argsort(np.concatenate(hashes), kind="stable")
-    passed_over = np.cumsum(counts * ~drawn)[buckets]
-    places = np.searchsorted(np.cumsum(np.concatenate(repeats)[order]), ranks - passed_over, side="right")
-    return pa.concat_tables(tables).take(order[places])
+    # Turn each rank among all rows into a rank among the drawn buckets' rows, and that into the index of a kept row.
+    rows_skipped = np.cumsum(counts * ~drawn)[buckets]
+    indices = np.searchsorted(np.cumsum(np.concatenate(repeats)[order]), ranks - rows_skipped, side="right")
+    return pa.concat_tables(tables).take(order[indices])
 
 
 def _check_size(spec: Background, rows: int, features: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""Defines what a kind of input must say about itself."""
+"""Defines `Source`, the interface that each kind of input implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,14 +15,14 @@ from shapjobs.storage.location import FileInfo, Location, Readable
 
 
 class Source(ABC):
-    """Represents the files below one root, by their names within it. By default they are found by listing."""
+    """Lists and reads the files below one root, by their relative names. By default they are found by listing."""
 
     name: ClassVar[str]  # stored in a run's plan, for the workers
     suffixes: ClassVar[tuple[str, ...]] = ()
-    snapshot: str | None = None  # of a table that has versions: the one that is read, however long that takes
+    snapshot: str | None = None  # for a table or a database: the version that is read throughout the run
     has_order = True  # whether a row has the same position each time that it is read
     may_be_a_file = True  # False once its root has been seen not to be one
-    day_rule: DayRule | None = None  # where a job's days do not come from its `date_column` folders
+    day_rule: DayRule | None = None  # set if days come from columns, and not from `date_column` folders
 
     def __init__(self, root: Location) -> None:
         self.root = root
@@ -40,9 +40,9 @@ class Source(ABC):
 
     @abstractmethod
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
-        """Return a file's columns, and the rows of each part that can be read alone.
+        """Return a file's schema, and the row count of each part that can be read alone, such as a row group.
 
-        Raises JobRefused if it is unsound.
+        Raises JobRefused if the file is invalid.
         """
 
     @abstractmethod
@@ -56,25 +56,26 @@ class Source(ABC):
         return self.root / name
 
     def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
-        """List the files, with markers and notes.
+        """List the files, including markers such as _SUCCESS and other files that hold no rows.
 
-        `wanted` says whether some of a folder is wanted, or gives None if all of it may be.
+        `wanted(folder)` may save work. It returns False to skip a folder, True if its subfolders should be asked about
+        in turn, and None to list all of it.
         """
         return list_files(self.root, wanted, self.may_be_a_file)
 
     def folders(self, name: str) -> dict[str, str | None]:
-        """Return the columns that a file's folders give it."""
+        """Return the partition values in a file's path: the `column=value` folders."""
         return partitions(name)
 
     def deleted(self, name: str) -> np.ndarray:
-        """Return the positions of the rows that no longer count, in order."""
+        """Return the sorted positions of a file's deleted rows."""
         return np.zeros(0, np.int64)
 
     def has_deleted(self, name: str) -> bool:
         return False
 
     def is_still(self, now: FileInfo, size: int, version: str) -> bool:
-        """Say whether a file is still as it was listed."""
+        """Say whether a file, as it is `now`, is unchanged since it was listed with this size and version."""
         return (now.size, now.version) == (size, version)
 
     def is_all_null(self, name: str, column: str) -> bool:
@@ -94,17 +95,17 @@ class Source(ABC):
         return {}
 
     def hold(self, files: Files, columns: Sequence[str]) -> None:  # noqa: B027
-        """Make the rows' positions agree among later reads of these columns, for a source whose rows have no order."""
+        """Fix the order of these files' rows for later reads of these columns, if the source's rows have no order."""
 
     def stage(self, name: str, columns: Sequence[str], folder: Location) -> dict[str, Any]:
-        """Copy a file that workers cannot read themselves into the folder, and return their `notes`."""
+        """Copy a file that workers cannot read themselves into the folder, and return `notes` that name the copy."""
         raise NotImplementedError
 
     def raise_fault(self) -> None:  # noqa: B027
-        """Raise the fault that has ended the source's snapshot, if any has, whoever caught it then."""
+        """Raise again any fault that has ended the source's snapshot, even if it was caught when it happened."""
 
     def release(self) -> None:  # noqa: B027
-        """Let go of any connection. A later read makes a new one."""
+        """Close any connection. A later read opens a new one."""
 
     @classmethod
     def root_at(cls, address: str) -> Location:
@@ -112,4 +113,5 @@ class Source(ABC):
 
     @classmethod
     def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Self:
+        """Rebuild the source on a worker, from what `notes` or `stage` returned on the driver."""
         return cls(root)

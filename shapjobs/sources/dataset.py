@@ -1,6 +1,6 @@
-"""Defines some files of a source, with one type for each column.
+"""Defines the data set: some files of a source, with one type for each column.
 
-Each is looked at: the first need not speak for the rest.
+Every file's footer is read, since files may differ in their columns and types.
 """
 
 import re
@@ -18,27 +18,29 @@ from shapjobs.sources.base import Source
 from shapjobs.sources.listing import Files, data_files, refuse_unfinished
 from shapjobs.storage.location import FileInfo, Location
 
-Span = tuple[int, int, int]  # within one row group: the rows from and to, and how many of them count
+# (start, stop, rows): a range of a file's row positions within one row group, and how many rows in it are wanted.
+# The other rows in the range are deleted, or of another day.
+Span = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class DayShare(FileInfo):
-    """Represents a file of which only the rows of one day are wanted."""
+    """Describes a file of which only the rows of one day are wanted."""
 
-    day: int
+    day: int  # counted from 1970
     spans: tuple[Span, ...] | None = None  # None where its statistics say that all its rows are of that day
 
 
 @dataclass(frozen=True)
 class InputFile:
-    """Represents one file of a data set, with the rows of it that count."""
+    """Describes one file of a data set, and which of its rows are wanted."""
 
     name: str  # relative to the data set's root
     size: int
     version: str
-    row_groups: tuple[int, ...]
-    spans: tuple[Span, ...] | None = None  # where some rows do not count: they are deleted, or of another day
-    day: int | None = None
+    row_groups: tuple[int, ...]  # the row count of each
+    spans: tuple[Span, ...] | None = None  # None if every row is wanted
+    day: int | None = None  # if set, only this day's rows are wanted
 
     @property
     def parts(self) -> Sequence[Span]:
@@ -50,6 +52,7 @@ class InputFile:
 
 
 def whole_spans(row_groups: Sequence[int], deleted: np.ndarray | None = None) -> tuple[Span, ...]:
+    """Return one span for each row group. `deleted` holds the sorted positions of the rows not to count."""
     ends = list(accumulate(row_groups, initial=0))
     live = ends if deleted is None else (ends - np.searchsorted(deleted, ends)).tolist()
     return tuple((ends[i], ends[i + 1], live[i + 1] - live[i]) for i in range(len(row_groups)))
@@ -57,11 +60,11 @@ def whole_spans(row_groups: Sequence[int], deleted: np.ndarray | None = None) ->
 
 @dataclass(frozen=True)
 class Dataset:
-    """Represents some files of a source, whose footers have been read."""
+    """Holds some files of a source, whose footers have been read."""
 
     source: Source
     files: tuple[InputFile, ...]
-    schemas: tuple[pa.Schema, ...]  # of each file
+    schemas: tuple[pa.Schema, ...]  # one for each file
 
     @property
     def root(self) -> Location:
@@ -82,17 +85,20 @@ class Dataset:
         return pandas_categories(self._non_empty_files()[0][1])
 
     def schema(self, uses: Mapping[str, str]) -> pa.Schema:
-        """Return one type for each column, wide enough for every file. `uses` says who needs each column."""
+        """Return one type for each column in `uses`, wide enough for every file.
+
+        `uses` maps each column to words such as "the model takes", which end the message if a file lacks the column.
+        """
         # Files mostly share their schema, so each distinct one is examined once.
         alike: dict[tuple[int, tuple[str, ...]], list[InputFile]] = {}
         schemas = {id(schema): schema for schema in self.schemas}
         for file, schema in self._non_empty_files():
             alike.setdefault((id(schema), tuple(self.source.folders(file.name))), []).append(file)
-        kinds = [(schemas[key[0]], files) for key, files in alike.items()]
-        notes = {field.name: field.metadata for schema, _ in reversed(kinds) for field in schema}
+        layouts = [(schemas[key[0]], files) for key, files in alike.items()]
+        metadata = {field.name: field.metadata for schema, _ in reversed(layouts) for field in schema}
         return pa.schema(
             [
-                pa.field(name, self._column_type(name, use, kinds), metadata=notes.get(name))
+                pa.field(name, self._column_type(name, use, layouts), metadata=metadata.get(name))
                 for name, use in uses.items()
             ]
         )
@@ -102,13 +108,14 @@ class Dataset:
         pairs = list(zip(self.files, self.schemas, strict=True))
         return [pair for pair in pairs if pair[0].rows] or pairs[:1]
 
-    def _column_type(self, name: str, use: str, kinds: list[tuple[pa.Schema, list[InputFile]]]) -> pa.DataType:
-        found: dict[pa.DataType, list[InputFile]] = {}
+    def _column_type(self, name: str, use: str, layouts: list[tuple[pa.Schema, list[InputFile]]]) -> pa.DataType:
+        """Return a column's type over all files. `layouts` pairs each distinct schema with the files that have it."""
+        files_by_type: dict[pa.DataType, list[InputFile]] = {}
         in_folders: list[InputFile] = []
-        for schema, files in kinds:
+        for schema, files in layouts:
             count = schema.names.count(name)
             if count == 1:
-                found.setdefault(schema.field(name).type, []).extend(files)
+                files_by_type.setdefault(schema.field(name).type, []).extend(files)
             elif count == 0 and name in self.source.folders(files[0].name):
                 in_folders += files
             else:
@@ -118,21 +125,22 @@ class Dataset:
                 raise JobRefused(f"{where}: has {fault} {name!r}, which {use}.{hint}")
         if in_folders:
             kind = _partition_type({self.source.folders(file.name)[name] for file in in_folders})
-            found.setdefault(kind, []).extend(in_folders)
-        return self._common_type(name, found)
+            files_by_type.setdefault(kind, []).extend(in_folders)
+        return self._common_type(name, files_by_type)
 
-    def _common_type(self, name: str, found: dict[pa.DataType, list[InputFile]]) -> pa.DataType:
-        kind = _widest(list(found))
+    def _common_type(self, name: str, files_by_type: dict[pa.DataType, list[InputFile]]) -> pa.DataType:
+        """Return a type that holds a column's values in every file, or refuse and name files that disagree."""
+        kind = _widest(list(files_by_type))
         if kind is not None:
             return kind
         # A column that is all null gets whatever type its writer guessed.
-        filled = {kind: self._first_with_values(files, name) for kind, files in found.items()}
-        witnesses = {kind: file for kind, file in filled.items() if file}
+        first_files = {kind: self._first_with_values(files, name) for kind, files in files_by_type.items()}
+        witnesses = {kind: file for kind, file in first_files.items() if file}
         kind = _widest(list(witnesses) or [pa.null()])
         if kind is not None:
             return kind
-        said = " but ".join(f"{kind} in {self.root / file.name}" for kind, file in list(witnesses.items())[:3])
-        raise JobRefused(f"column {name!r} is {said}. Write it with one type.")
+        conflict = " but ".join(f"{kind} in {self.root / file.name}" for kind, file in list(witnesses.items())[:3])
+        raise JobRefused(f"column {name!r} is {conflict}. Write it with one type.")
 
     def _first_with_values(self, files: list[InputFile], name: str) -> InputFile | None:
         return next((file for file in files if not self.source.is_all_null(file.name, name)), None)
@@ -143,13 +151,15 @@ def all_files(source: Source) -> Files:
 
 
 def nothing_in(source: Source, waiting: str = "") -> NotReady:
-    said = (
+    """Return the error for a source with no data. `waiting` is added to the advice."""
+    advice = (
         "this table has no rows. Check its name" if source.snapshot else "there is no Parquet file here. Check the path"
     )
-    return NotReady(f"{source}: {said}{waiting}.")
+    return NotReady(f"{source}: {advice}{waiting}.")
 
 
 def open_dataset(source: Source, files: Files | None = None) -> Dataset:
+    """Read the footers of these files, or by default of all the source's data files."""
     root = source.root
     files = all_files(source) if files is None else files
     if not files:
@@ -186,8 +196,8 @@ def _widest(kinds: Sequence[pa.DataType]) -> pa.DataType | None:
     kinds = [kind for kind in kinds if kind != pa.null()] or [pa.null()]
     plain = list(dict.fromkeys(value_type(kind) for kind in kinds))
     if len(plain) == 1:
-        coded = all(pa.types.is_dictionary(kind) for kind in kinds)
-        return pa.dictionary(pa.int32(), plain[0], kinds[0].ordered) if coded else plain[0]
+        all_dictionaries = all(pa.types.is_dictionary(kind) for kind in kinds)
+        return pa.dictionary(pa.int32(), plain[0], kinds[0].ordered) if all_dictionaries else plain[0]
     if all(map(is_number, plain)) and not all(map(pa.types.is_integer, plain)):
         return pa.float64()
     try:

@@ -10,11 +10,11 @@ from shapjobs.errors import JobRefused, suggest
 from shapjobs.sources.base import Source
 from shapjobs.sources.day_rule import Bounds, folder_values
 
-STEP = 2**20
+STEP = 2**20  # rows decoded at a time
 
 
 class DayReader:
-    """Tells the day of each row of one file."""
+    """Finds the day of each row of one file. `stored` lists the day's columns that are in the file, not its path."""
 
     def __init__(self, source: Source, name: str) -> None:
         assert source.day_rule is not None
@@ -32,7 +32,7 @@ class DayReader:
 
     @property
     def holds_instants(self) -> bool:
-        """Say whether the file's times are stored in a type that has a zone."""
+        """Say whether the file's timestamps are stored as instants: with a zone, or as INT96."""
         fields = [self._schema.field(column) for column in self.stored]
         return any(getattr(field.type, "tz", None) or _is_int96(field) for field in fields)
 
@@ -40,18 +40,18 @@ class DayReader:
         """Return the bounds of each of the rule's columns, in each row group."""
         count = len(self.row_groups)
         return [
-            self._own_bounds(column) or Bounds.unknown(count)
+            self._stored_bounds(column) or Bounds.unknown(count)
             if column in self.stored
             else Bounds.of_constants(folder_values([self._folders[column]] * count))
             for column in self._rule.columns
         ]
 
-    def _own_bounds(self, column: str) -> Bounds | None:
+    def _stored_bounds(self, column: str) -> Bounds | None:
         """Return the bounds that the file states, but none for INT96 times, on whose order writers disagree."""
         return None if _is_int96(self._schema.field(column)) else self._source.part_bounds(self._name, column)
 
     def of(self, stored: pa.Table) -> np.ndarray:
-        """Return the days of rows that were decoded with the `stored` columns."""
+        """Return the day of each row of a table that was decoded with the `stored` columns."""
         if not self.stored:
             return np.repeat(
                 self._rule.days([self._column(stored, name, 1) for name in self._rule.columns]), len(stored)
@@ -69,6 +69,7 @@ class DayReader:
         return days
 
     def _column(self, stored: pa.Table, name: str, count: int) -> pa.Array:
+        """Return one of the day's columns, from the decoded table or else as `count` copies of its folder's value."""
         if name not in self.stored:
             return pa.repeat(folder_values([self._folders[name]])[0], count)
         is_instant = (self._schema.field(name).metadata or {}).get(INSTANT, ZONELESS) != ZONELESS

@@ -15,7 +15,7 @@ from shapjobs.errors import JobRefused
 
 _EPOCH = dt.date(1970, 1, 1).toordinal()
 FIRST_DAY, LAST_DAY = dt.date.min.toordinal() - _EPOCH, dt.date.max.toordinal() - _EPOCH
-NO_DAY = FIRST_DAY - 1
+NO_DAY = FIRST_DAY - 1  # the day number of a row whose date is missing or invalid
 OFFSET_DAYS = 2  # how far two time zones can move a date
 
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -35,7 +35,7 @@ def date_of(day: int) -> dt.date:
 
 
 class Bounds(NamedTuple):
-    """Holds what statistics say of one column, for each of some files or parts. An end that is unknown is null."""
+    """Holds one column's minimum, maximum and null count, for each of some files or parts. An unknown end is null."""
 
     low: pa.Array
     high: pa.Array
@@ -51,7 +51,7 @@ class Bounds(NamedTuple):
 
 
 def folder_values(values: Sequence[str | None]) -> pa.Array:
-    """Return the values in folders' names, with the zeros that a date such as 2013-1-1 lacks."""
+    """Return partition values from folder names as an array, padding a date such as 2013-1-1 with zeros."""
     return pa.array([value and re.sub(r"(?<=-)(\d)(?=-|$)", r"0\1", value) for value in values], pa.string())
 
 
@@ -61,10 +61,10 @@ class DayRule:
 
     columns: tuple[str, ...]  # one, or year, month and day
     timezone: str = "UTC"
-    source_timezone: str | None = None  # of times that have no zone
+    source_timezone: str | None = None  # the zone in which times without a zone were written
 
     def instants(self, clock_times: Column) -> Column:
-        """Give times their zone. One that a change of the clocks skips or repeats is within an hour of right."""
+        """Attach the source's zone to naive times. A time that a clock change skips or repeats may be an hour off."""
         if self.source_timezone is None and self.timezone != "UTC":
             raise JobRefused(
                 f"input.timezone is {self.timezone}, but the times in {self.columns[0]!r} have no zone, so their days "
@@ -83,20 +83,23 @@ class DayRule:
         if column.null_count == len(column):
             return np.full(len(column), NO_DAY)
         if pa.types.is_timestamp(column.type):
-            return self._of_times(column)
+            return self._days_of_timestamps(column)
         if pa.types.is_date(column.type):
-            return _dates_shown(column.cast(pa.timestamp("s")))
+            return _wall_clock_days(column.cast(pa.timestamp("s")))
         if is_text(column.type):
-            return self._of_text(column)
-        digits = self._whole_numbers(column, self.columns[0])
+            return self._days_of_texts(column)
+        digits = self._whole_numbers(column, self.columns[0])  # YYYYMMDD
         return _calendar_days(np.where(digits < 10**7, 0, digits // 10_000), digits // 100 % 100, digits % 100)
 
     def reach(self, bounds: Sequence[Bounds]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the first and last day that rows within each of these bounds can have."""
+        """Return the first and last day that rows can have in each file or part.
+
+        `bounds` has one item for each column.
+        """
         if len(bounds) == 3:
             return self._calendar_reach(bounds)
         low, high, _ = bounds[0]
-        # Statistics may cut a text short of its zone, so they are no reason to ask for one.
+        # Statistics may truncate a text before its zone, so a bound without a zone must not make `instants` refuse.
         rule = replace(self, source_timezone=self.source_timezone or self.timezone) if is_text(low.type) else self
         first = rule.days([low])
         last = rule.days([high])
@@ -105,20 +108,20 @@ class DayRule:
             first, last = _text_reach(decoded(low), decoded(high), first, last)
         return np.where(unknown, FIRST_DAY, first), np.where(unknown, LAST_DAY, last)
 
-    def _of_times(self, column: Column) -> np.ndarray:
+    def _days_of_timestamps(self, column: Column) -> np.ndarray:
         if not column.type.tz:
             if (self.source_timezone or "UTC") == self.timezone:
-                return _dates_shown(column)
+                return _wall_clock_days(column)
             column = self.instants(column)
-        return _dates_shown(pc.local_timestamp(column.cast(pa.timestamp(column.type.unit, self.timezone))))
+        return _wall_clock_days(pc.local_timestamp(column.cast(pa.timestamp(column.type.unit, self.timezone))))
 
-    def _of_text(self, column: Column) -> np.ndarray:
+    def _days_of_texts(self, column: Column) -> np.ndarray:
         texts = _IsoTexts.of(column)
         days = texts.days.copy()
         for chosen, zone in ((texts.has_zone, "UTC"), (texts.has_time & ~texts.has_zone, None)):
             if chosen.any():
-                days[chosen] = self._of_times(pa.array(texts.seconds[chosen], pa.timestamp("s", zone)))
-        return days[texts.places]
+                days[chosen] = self._days_of_timestamps(pa.array(texts.seconds[chosen], pa.timestamp("s", zone)))
+        return days[texts.indices]
 
     def _whole_numbers(self, column: Column, name: str) -> np.ndarray:
         """Read a column as whole numbers, with 0 for anything else."""
@@ -131,6 +134,7 @@ class DayRule:
         return np.where((numbers == np.floor(numbers)) & (np.abs(numbers) < 10**8), numbers, 0).astype(np.int64)
 
     def _calendar_reach(self, bounds: Sequence[Bounds]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the first and last possible days, from the bounds of a year, a month and a day column."""
         lows = []
         highs = []
         for (low, high, _), name, most in zip(bounds, self.columns, (9999, 12, 31), strict=True):
@@ -142,26 +146,26 @@ class DayRule:
             lows.append(np.where(known, least, 1))
             highs.append(np.where(known, greatest, most))
         ends = [_month_starts(year, month) + day - 1 for year, month, day in (lows, highs)]
-        unreal = (_calendar_days(*lows) == NO_DAY) | (_calendar_days(*highs) == NO_DAY)
-        return np.where(unreal, ends[0] - 4, ends[0]), ends[1]  # 31 February stands for the end of that month
+        invalid = (_calendar_days(*lows) == NO_DAY) | (_calendar_days(*highs) == NO_DAY)
+        return np.where(invalid, ends[0] - 4, ends[0]), ends[1]  # 31 February overflows by up to 3 days, so step back
 
 
 class _IsoTexts(NamedTuple):
     """Holds a column's distinct texts, parsed."""
 
-    days: np.ndarray  # that each shows
-    seconds: np.ndarray  # in UTC if it has a zone, and otherwise by its clock
+    days: np.ndarray  # the date that each text shows, or NO_DAY
+    seconds: np.ndarray  # since 1970: in UTC if the text has a zone, and otherwise in wall-clock time
     has_time: np.ndarray
     has_zone: np.ndarray
-    places: np.ndarray  # of each row's text among them
+    indices: np.ndarray  # for each row of the column, the index of its text in the arrays above
 
     @classmethod
     def of(cls, column: Column) -> "_IsoTexts":
         distinct = pc.unique(column)
-        found = pc.extract_regex(distinct, _ISO_8601)
+        matches = pc.extract_regex(distinct, _ISO_8601)
 
         def text(group: str) -> pa.Array:
-            return pc.struct_field(found, group).fill_null("")
+            return pc.struct_field(matches, group).fill_null("")
 
         def number(group: str) -> np.ndarray:
             return pc.utf8_lpad(text(group), 1, "0").cast(pa.int64()).to_numpy()
@@ -171,14 +175,17 @@ class _IsoTexts(NamedTuple):
 
         days = _calendar_days(number("year"), number("month"), number("day"))
         west = pc.equal(text("sign"), "-").to_numpy(zero_copy_only=False)
-        offset = np.where(west, -1, 1) * (60 * number("hours") + number("minutes"))
+        offset_minutes = np.where(west, -1, 1) * (60 * number("hours") + number("minutes"))
         seconds = (
-            days * 86_400 + 60 * (60 * number("hour") + number("minute") - offset) + np.minimum(number("second"), 59)
+            days * 86_400
+            + 60 * (60 * number("hour") + number("minute") - offset_minutes)
+            + np.minimum(number("second"), 59)
         )
         return cls(days, seconds, has("hour"), has("zone"), pc.index_in(column, distinct).to_numpy())
 
 
-def _dates_shown(clock_times: Column) -> np.ndarray:
+def _wall_clock_days(clock_times: Column) -> np.ndarray:
+    """Return the day that each naive timestamp shows, or NO_DAY if it is null or out of range."""
     days = clock_times.cast(pa.int64()).fill_null(0).to_numpy() // _TICKS_A_DAY[clock_times.type.unit]
     valid = clock_times.is_valid().to_numpy(zero_copy_only=False) & (days >= FIRST_DAY) & (days <= LAST_DAY)
     return np.where(valid, days, NO_DAY)
@@ -189,6 +196,7 @@ def _month_starts(year: np.ndarray, month: np.ndarray) -> np.ndarray:
 
 
 def _calendar_days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
+    """Return the day number of each year, month and day, or NO_DAY if there is no such date."""
     days = _month_starts(year, month) + day - 1
     valid = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1)
     return np.where(valid & (days < _month_starts(year, month + 1)), days, NO_DAY)
@@ -197,8 +205,8 @@ def _calendar_days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.n
 def _text_reach(low: pa.Array, high: pa.Array, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Widen the bounds of dates in text, which sort by date only within one year and one spelling."""
     same_spelling = _equal(*(pc.utf8_slice_codeunits(end, 0, 5) for end in (low, high)))
-    margin = np.where(_equal(low, high), 0, np.where(same_spelling, 2 * OFFSET_DAYS, 366 + 2 * OFFSET_DAYS))
-    return np.minimum(first, last) - margin, np.maximum(first, last) + margin
+    slack = np.where(_equal(low, high), 0, np.where(same_spelling, 2 * OFFSET_DAYS, 366 + 2 * OFFSET_DAYS))
+    return np.minimum(first, last) - slack, np.maximum(first, last) + slack
 
 
 def _equal(first: pa.Array, second: pa.Array) -> np.ndarray:

@@ -30,7 +30,7 @@ EXAMPLE_DAYS, EXAMPLE_FILES = 3, 100
 
 
 class Input:
-    """Represents a job's input, for the length of one run."""
+    """Finds the days of a job's input, and caches what it learns about their files, for one run."""
 
     shows_changes = True  # whether it is cheap to learn that a day's rows may have changed
 
@@ -45,9 +45,9 @@ class Input:
         self._rule = DayRule(tuple(columns), spec.cutting_zone, spec.source_timezone) if columns else None
         if self._rule:
             self.source.take_days_from(self._rule)
-        self.finished: set[Partition] = set()  # these have arrived even if they have no rows
-        self._unready: list[tuple[dt.date, dt.date]] = []
-        self.dayless: list[dayless.Dayless] = []  # among the files of the days that a run looks at
+        self.finished: set[Partition] = set()  # days with a marker, which have arrived even if they have no rows
+        self._unready: list[tuple[dt.date, dt.date]] = []  # ranges of days whose files are still being written
+        self.dayless: list[dayless.Dayless] = []  # rows without a day, in the files that the run looks at
         self._survey = self._rule and Survey(self.source, self._rule)
         self._datasets: dict[tuple, Dataset] = {}
         self._digests: dict[tuple, dict[int | None, RowDigest]] = {}
@@ -55,7 +55,7 @@ class Input:
 
     @property
     def judged_by_rows(self) -> bool:
-        """Say whether new files need not mean new rows, as where days share files or a table rewrites them."""
+        """Say whether a day is compared by its rows, since days may share files or a table may rewrite them."""
         return bool(self._rule or self.source.snapshot)
 
     def partitions(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
@@ -63,11 +63,11 @@ class Input:
         return self._arrivals(first, last).days
 
     def look_at(self, first: dt.date | None = None, last: dt.date | None = None) -> dict[Partition, Files]:
-        """Return the files of a run's days, as `partitions` does, and note `finished` and `dayless` for them."""
-        arrived, self.finished, suspects, self._unready = self._arrivals(first, last)
-        found = self.root.map(partial(self._count_dayless, files=suspects), suspects)
-        in_use = {name for files in arrived.values() for name in files} if found else set()
-        self.dayless = [count for count in found if count.rows and (count.file in in_use or not count.dated_rows)]
+        """Return the files of a run's days, as `partitions` does, and set `finished` and `dayless` for those days."""
+        arrived, self.finished, maybe_dayless, self._unready = self._arrivals(first, last)
+        counts = self.root.map(partial(self._count_dayless, files=maybe_dayless), maybe_dayless)
+        in_use = {name for files in arrived.values() for name in files} if counts else set()
+        self.dayless = [count for count in counts if count.rows and (count.file in in_use or not count.dated_rows)]
         return arrived
 
     def _count_dayless(self, name: str, files: Files) -> dayless.Dayless:
@@ -76,13 +76,13 @@ class Input:
         return dayless.in_folder(self.source, name, files[name], self._spec.filters, str(self.date_column))
 
     def watch(self, columns: Collection[str]) -> None:
-        """Say which columns matter, to a database that has no files whose versions would show a change."""
+        """Name the columns whose changes matter. A database needs them for its checksums, and files ignore them."""
 
     @cached_property
     def all_days(self) -> dict[Partition, Files]:
-        """Return every day's files, for a run of a few days that must know whether others have lost rows.
+        """Return every day's files, so that a run of a few days can tell whether other days have lost rows.
 
-        Unless the input `shows_changes`, they serve only for `row_count`.
+        If `shows_changes` is false, the files have no versions and are good only for `row_count`.
         """
         arrived, _, _, self._unready = self._arrivals(None, dt.date.max)
         return arrived
@@ -95,9 +95,13 @@ class Input:
 
     def _arrivals(self, first: dt.date | None, last: dt.date | None) -> Arrivals:
         if self._survey:
-            return self._days(self._survey, day_number(first or dt.date.min), day_number(last or dt.date.max))
+            return self._arrivals_from_columns(
+                self._survey, day_number(first or dt.date.min), day_number(last or dt.date.max)
+            )
         if self.source.snapshot:
-            return Arrivals({Partition(): files} if (files := self.source.listing()) else {}, set(), {}, [])
+            return Arrivals(
+                {Partition(): files} if (files := self.source.listing()) else {}, finished=set(), dayless={}, unready=[]
+            )
         return list_partitions(self.source, self.date_column, self._spec.ready_marker, first, last)
 
     def files_of(self, partition: Partition) -> Files:
@@ -111,9 +115,10 @@ class Input:
         return self._datasets[key]
 
     def examples(self, arrived: dict[Partition, Files], older_too: bool = False) -> list[Files]:
-        """Return some files of each of the newest days, the newest first, or of any where none has arrived.
+        """Return some files of each of the newest days in `arrived`, the newest first, as examples of the input.
 
-        With `older_too`, days follow that lie ever further back.
+        If `arrived` has no files, any of the input's will do. With `older_too`, the 4th, 8th, 16th ... newest days and
+        the oldest day follow.
         """
         groups = list(filter(None, arrived.values()))
         if not (groups or self._rule):
@@ -131,7 +136,7 @@ class Input:
 
     @property
     def rows_without_day(self) -> int | None:
-        """Count the rows that have no day. Returns None if days come from folders and all rows are in one."""
+        """Count the rows that have no day. Return None if days come from folders and every row is in a day's folder."""
         return sum(count.rows for count in self.dayless) if self._survey or self.dayless else None
 
     @property
@@ -139,22 +144,22 @@ class Input:
         return [dayless.in_words(self.dayless, self.source)] if self.dayless else []
 
     def holds_instants(self, files: Files) -> bool:
-        """Say whether the times from which its days come have a type with a zone."""
+        """Say whether the timestamps that give the days are stored as instants: with a zone, or as INT96."""
         return bool(self._rule and files) and DayReader(self.source, next(iter(files))).holds_instants
 
     def has_digest(self, files: Files, digest: str | None, columns: Sequence[str]) -> bool:
-        """Say whether some files have this digest, of their rows in these columns or else of their bytes."""
+        """Say whether files match a stored digest: of their rows in `columns` or, with no columns, of their bytes."""
         if not (digest and columns):
             return digest is not None and digest == file_digest(self.root, files)
         try:
-            return digest == str(sum((self._digest(name, files, columns) for name in files), RowDigest()))
+            return digest == str(sum((self._digest_rows(name, files, columns) for name in files), RowDigest()))
         except (JobRefused, RunFailed) as error:  # explaining them again will say what is wrong
             if error.passing:
                 raise
             return False
 
-    def _digest(self, name: str, files: Files, columns: Sequence[str]) -> RowDigest:
-        """Digest one file's rows of a day. The file is read once for all the days that have been asked about."""
+    def _digest_rows(self, name: str, files: Files, columns: Sequence[str]) -> RowDigest:
+        """Digest one day's rows in one file. One read of the file digests all its surveyed days, which are cached."""
         info = files[name]
         days = self._survey.known[name] if self._survey and isinstance(info, DayShare) else None
         key = name, info.version, tuple(columns), days and (days.first, days.last)
@@ -164,37 +169,40 @@ class Input:
                 self._digests[key] = digests_by_day(self.source, name, shares, columns)
         return self._digests[key].get(getattr(info, "day", None), RowDigest())
 
-    def _days(self, survey: Survey, first: int, last: int) -> Arrivals:
+    def _arrivals_from_columns(self, survey: Survey, first: int, last: int) -> Arrivals:
         """Find the files of each day from `first` to `last`, where the days come from columns."""
 
-        def wanted(folder: str) -> bool | None:
-            earliest, latest = self._reach(folder)
+        def wanted(folder: str) -> bool | None:  # as `Source.listing` defines it
+            earliest, latest = self._day_range(folder)
             whole = (earliest, latest) == (FIRST_DAY, LAST_DAY) or first <= earliest <= latest <= last
             return None if whole else earliest <= last and first <= latest
 
         listing = self.source.listing(wanted if (first, last) != (FIRST_DAY, LAST_DAY) else None)
         files = listing if self.source.snapshot else data_files(listing)
         waiting = set() if self.source.snapshot else unready(listing, self._spec.ready_marker)
-        # A day waits for its own folders. Other files that are not ready will be late rows.
-        incomplete = {earliest for earliest, latest in map(self._reach, waiting) if earliest == latest}
-        marked = (self._reach(name) for name in listing if is_marker(name, self._spec.ready_marker))
+        # A day waits only for unready files in a folder of just that day. Other unready files will arrive as late rows.
+        incomplete = {earliest for earliest, latest in map(self._day_range, waiting) if earliest == latest}
+        marked = (self._day_range(name) for name in listing if is_marker(name, self._spec.ready_marker))
         finished = {earliest for earliest, latest in marked if first <= earliest == latest <= last} - incomplete
-        found: dict[int, dict[str, DayShare]] = {day: {} for day in finished}
+        shares_by_day: dict[int, dict[str, DayShare]] = {day: {} for day in finished}
         surveyed = survey.of({name: files[name] for name in files if name not in waiting}, first, last)
         for name, days in surveyed.items():
             for share in days.shares(first, last):
-                found.setdefault(share.day, {})[name] = share
+                shares_by_day.setdefault(share.day, {})[name] = share
         return Arrivals(
-            {Partition(self.date_column, date_of(day)): found[day] for day in sorted(found.keys() - incomplete)},
+            {
+                Partition(self.date_column, date_of(day)): shares_by_day[day]
+                for day in sorted(shares_by_day.keys() - incomplete)
+            },
             {Partition(self.date_column, date_of(day)) for day in finished},
             {name: files[name] for name, days in surveyed.items() if days.has_dayless},
             [
                 (date_of(earliest), date_of(min(latest, LAST_DAY)))
-                for earliest, latest in set(map(self._reach, waiting))
+                for earliest, latest in set(map(self._day_range, waiting))
             ],
         )
 
-    def _reach(self, name: str) -> tuple[int, int]:
+    def _day_range(self, name: str) -> tuple[int, int]:
         """Return the first and last day that a file's rows can have, going by its folders alone."""
         assert self._rule is not None
         folders = self.source.folders(name)
@@ -209,11 +217,11 @@ def open_input(spec: InputSpec) -> Input:
 
 
 def input_if_any(spec: InputSpec) -> Input:
-    """Open the input for work that can do without it. One that cannot be read has no rows."""
+    """Open the input for work that can do without it. If it cannot be read, return an input with no rows."""
     with suppress(ShapjobsError, OSError):
-        rows = open_input(spec)
-        rows.examples({})
-        return rows
+        opened = open_input(spec)
+        opened.examples({})  # raises if there is nothing to read
+        return opened
     return Input(spec, _NoRows(LocalLocation(os.devnull)))
 
 
@@ -223,7 +231,7 @@ class _NoRows(ParquetSource):
 
 
 class SqlInput(Input):
-    """Represents an input in a database, which itself says which rows each day has."""
+    """Finds the days of an input in a database by querying it. Each day is one pseudo-file, sized in rows."""
 
     source: SqlSource
     shows_changes = False
@@ -233,9 +241,11 @@ class SqlInput(Input):
 
     @cached_property
     def all_days(self) -> dict[Partition, Files]:
-        """Count each day's rows, since checksums would read the whole table."""
+        """Return each day with its row count and no version, since checksums would read the whole table."""
         counts = self.source.counts().items()
-        return {Partition(self.date_column, day): {str(day): FileInfo(rows, "", 0)} for day, rows in counts}
+        return {
+            Partition(self.date_column, day): {str(day): FileInfo(rows, version="", modified=0)} for day, rows in counts
+        }
 
     def row_count(self, files: Files) -> int:
         return sum(info.size for info in files.values())
@@ -247,7 +257,7 @@ class SqlInput(Input):
         arrived: dict[Partition, Files] = {
             Partition(self.date_column, day): {str(day): info} for day, info in days.items()
         }
-        return Arrivals(arrived, set(), self.source.part(NO_DAY), [])
+        return Arrivals(arrived, finished=set(), dayless=self.source.part(NO_DAY), unready=[])
 
     def _count_dayless(self, name: str, files: Files) -> dayless.Dayless:
         assert self._rule is not None

@@ -10,10 +10,10 @@ from shapjobs.storage.location import FileInfo, Location
 
 Files = Mapping[str, FileInfo]  # by name relative to the root. If that is itself a file, its name is empty
 
-_NOTES = (".crc", ".json", ".log", ".md", ".txt", ".yaml", ".yml", "_$folder$", "Thumbs.db", "desktop.ini")
+_NON_DATA_SUFFIXES = (".crc", ".json", ".log", ".md", ".txt", ".yaml", ".yml", "_$folder$", "Thumbs.db", "desktop.ini")
 _UNFINISHED = (".tmp", ".inprogress", ".partial", "._COPYING_")
 _NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
-_TABLE_FORMATS = [
+_TABLE_FORMATS = [  # each format's name, a path that gives it away, and the remedy
     (
         "a Delta",
         re.compile(r"(^|/)_delta_log(/|$)"),
@@ -26,7 +26,8 @@ _TABLE_FORMATS = [
         "name it through its catalog, as iceberg: {catalog: default, table: namespace.name}",
     ),
 ]
-_MARKER = re.compile(r"(.*/|)_(started|committed)_(\d+)")
+# Databricks' commit markers, and the data files of a transaction. Both capture the folder and the transaction's id.
+_COMMIT_MARKER = re.compile(r"(.*/|)_(started|committed)_(\d+)")
 _WRITTEN_BY = re.compile(r"(.*/|)[^/]*-tid-(\d+)-[^/]*")
 
 
@@ -41,12 +42,12 @@ def first_data_file(root: Location) -> str:
 def list_files(
     root: Location, wanted: Callable[[str], bool | None] | None = None, may_be_a_file: bool = True
 ) -> dict[str, FileInfo]:
-    """List every file below `root`, but for those in folders that are not wanted."""
+    """List every file below `root`, except stale files and unwanted folders. `Source.listing` explains `wanted`."""
     try:
         info = root.info() if may_be_a_file else None
-        found = {"": info} if info else _files_below(root, "", wanted)
-        _refuse_table_formats(root, found)
-        return without_stale_files(root, found)
+        files = {"": info} if info else _files_below(root, "", wanted)
+        _refuse_table_formats(root, files)
+        return without_stale_files(root, files)
     except OSError as error:
         raise NotReady(f"{root}: cannot be listed: {gist(error)}") from None
 
@@ -59,11 +60,11 @@ def _files_below(root: Location, prefix: str, wanted: Callable[[str], bool | Non
     if all(verdict is None for verdict in verdicts.values()):
         return {prefix + name: info for name, info in folder.files().items()}
 
-    def listed(name: str) -> dict[str, FileInfo]:
+    def list_entry(name: str) -> dict[str, FileInfo]:
         below = _files_below(root, f"{name}/", wanted if verdicts[name] else None)
         return {name: info} if not below and (info := (root / name).info()) else below
 
-    listings = root.map(listed, [name for name, verdict in verdicts.items() if verdict is not False])
+    listings = root.map(list_entry, [name for name, verdict in verdicts.items() if verdict is not False])
     return {name: info for listing in listings for name, info in listing.items()}
 
 
@@ -122,7 +123,7 @@ def _is_data(name: str, info: FileInfo) -> bool:
     """Say whether a file holds rows. Hive leaves empty files without a suffix, but an empty .parquet was cut short."""
     hidden = any(map(_is_hidden, name.split("/")))
     empty = info.size == 0 and "." not in name.rpartition("/")[2]
-    return not name or not (hidden or empty or name.endswith(_NOTES))
+    return not name or not (hidden or empty or name.endswith(_NON_DATA_SUFFIXES))
 
 
 def _is_hidden(name: str) -> bool:
@@ -137,14 +138,16 @@ def partitions(name: str) -> dict[str, str | None]:
 
 def without_stale_files(root: Location, found: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
     """Leave out the replaced and abandoned files that Databricks names in its commit markers, but does not delete."""
-    markers = [marker for name in found if "_" in name and (marker := _MARKER.fullmatch(name))]
+    markers = [marker for name in found if "_" in name and (marker := _COMMIT_MARKER.fullmatch(name))]
     started, committed = (
         {(match[1], match[3]) for match in markers if match[2] == kind} for kind in ("started", "committed")
     )
     stale = set()
-    files = [root / f"{folder}_committed_{number}" for folder, number in committed]
-    for (folder, number), file, removed in zip(committed, files, root.map(_removed, files), strict=True):
-        if removed is None and (folder, number) in started:
+    marker_files = [root / f"{folder}_committed_{transaction}" for folder, transaction in committed]
+    for (folder, transaction), file, removed in zip(
+        committed, marker_files, root.map(_read_removed_names, marker_files), strict=True
+    ):
+        if removed is None and (folder, transaction) in started:
             raise NotReady(f"{file}: this commit marker cannot be read, so it is unknown which files are stale.")
         stale |= {folder + name for name in removed or ()}
     pending = started - committed
@@ -153,7 +156,8 @@ def without_stale_files(root: Location, found: Mapping[str, FileInfo]) -> dict[s
     return {name: info for name, info in found.items() if name not in stale}
 
 
-def _removed(marker: Location) -> list[str] | None:
+def _read_removed_names(marker: Location) -> list[str] | None:
+    """Return the files that a commit marker says were removed, or None if it cannot be parsed."""
     try:
         return list(map(str, json.loads(marker.read_bytes())["removed"]))
     except (ValueError, KeyError, TypeError):

@@ -17,7 +17,7 @@ MOST_VERSIONS = 5000  # in one day
 
 
 def fault_of(version: str | None) -> str | None:
-    """Say why a text cannot be a version, if it cannot. It goes into a path or a URI, and must be plain there."""
+    """Say why a text cannot be a model version, or return None. A version goes into a path or a URI, unescaped."""
     if version is None:
         return "it has no model version"
     if ".." in version or not re.fullmatch(r"\w[\w.+=: -]{0,127}", version):
@@ -26,13 +26,13 @@ def fault_of(version: str | None) -> str | None:
 
 
 def versions_of(table: pa.Table, column: str) -> tuple[list[str | None], np.ndarray]:
-    """Return the distinct versions as text, in which 3.0 is 3, and each row's number among them."""
+    """Return the distinct versions as text, in which 3.0 is 3, and each row's index among them."""
     try:
         values = decoded(table[column]).combine_chunks()
         if pa.types.is_floating(values.type):
             values = pc.if_else(pc.is_nan(values), None, values)
-        coded = values.dictionary_encode(null_encoding="encode")
-        return coded.dictionary.cast(pa.string()).to_pylist(), coded.indices.fill_null(0).to_numpy()
+        encoded = values.dictionary_encode(null_encoding="encode")
+        return encoded.dictionary.cast(pa.string()).to_pylist(), encoded.indices.fill_null(0).to_numpy()
     except pa.ArrowException:
         raise JobRefused(
             f"model.version_column: {column!r} holds {table[column].type}, which names no model."
@@ -40,14 +40,14 @@ def versions_of(table: pa.Table, column: str) -> tuple[list[str | None], np.ndar
 
 
 def versions_in(dataset: Dataset, column: str, filters: Alternatives) -> dict[str, int]:
-    """Count each sound version's rows among those that pass the filters. The commonest comes first."""
+    """Count each valid version's rows among those that pass the filters. The commonest version comes first."""
     uses = dict.fromkeys(filter_columns(filters), "input.filters names") | {column: "model.version_column names"}
     counts = Counter[str]()
     try:
         for table in filter(len, (apply_filters(batch, filters) for batch in scan(dataset, dataset.schema(uses)))):
-            versions, numbers = versions_of(table, column)
-            rows = zip(versions, np.bincount(numbers).tolist(), strict=True)
-            counts.update({str(version): count for version, count in rows if not fault_of(version)})
+            versions, indices = versions_of(table, column)
+            row_counts = zip(versions, np.bincount(indices).tolist(), strict=True)
+            counts.update({str(version): count for version, count in row_counts if not fault_of(version)})
             if len(counts) > MOST_VERSIONS:
                 raise JobRefused(
                     f"model.version_column: {column!r} names over {MOST_VERSIONS:,} models at once: {listed(counts)}."

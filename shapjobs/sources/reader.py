@@ -1,4 +1,4 @@
-"""Stream rows out of a source, in bounded memory and with one schema."""
+"""Streams rows out of a source, in bounded memory and with one schema."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ from shapjobs.sources.shards import Piece, spread_pieces
 
 SOURCE = pa.schema(zip(SOURCE_COLUMNS, (pa.string(), pa.int64()), strict=True))
 
-READ_CELLS = 2_000_000
+READ_CELLS = 2_000_000  # rows times columns that are decoded at a time
 
 
 def read_pieces(
@@ -29,36 +29,45 @@ def read_pieces(
     with_source: bool = False,
     batch_bytes: int = BATCH_BYTES,
 ) -> Iterator[pa.Table]:
-    """Yield tables of `batch_rows` rows, however those are spread over files, or fewer if they hold much text."""
+    """Yield tables of `batch_rows` rows, however those are spread over files, or fewer if they hold much text.
+
+    `with_source` adds the columns source_file and source_row. `batch_bytes` limits the text in a table.
+    """
     step = max(min(batch_rows, READ_CELLS // len(schema)), 1024)
-    held: list[pa.Table] = []
-    count, size = 0, 0.0
+    pending: list[pa.Table] = []
+    pending_rows, pending_bytes = 0, 0.0
     for piece in pieces:
         for table in _read_piece(source, files[piece.file], piece, schema, step, with_source):
-            width = text_bytes(table) / len(table)
+            bytes_per_row = text_bytes(table) / len(table)
             while len(table):
-                rows = min(len(table), batch_rows - count, int((batch_bytes - size) / max(width, 1)) + 1)
-                held.append(table.slice(0, rows))
+                rows = min(
+                    len(table),
+                    batch_rows - pending_rows,
+                    int((batch_bytes - pending_bytes) / max(bytes_per_row, 1)) + 1,
+                )
+                pending.append(table.slice(0, rows))
                 table = table.slice(rows)
-                count = count + rows
-                size = size + rows * width
-                if count == batch_rows or size >= batch_bytes:
-                    yield pa.concat_tables(held)
-                    held = []
-                    count = 0
-                    size = 0.0
-    if count:
-        yield pa.concat_tables(held)
+                pending_rows = pending_rows + rows
+                pending_bytes = pending_bytes + rows * bytes_per_row
+                if pending_rows == batch_rows or pending_bytes >= batch_bytes:
+                    yield pa.concat_tables(pending)
+                    pending = []
+                    pending_rows = 0
+                    pending_bytes = 0.0
+    if pending_rows:
+        yield pa.concat_tables(pending)
 
 
 def text_bytes(table: pa.Table) -> int:
-    """Count the bytes of the columns whose values vary in size, with categories spelled out."""
+    """Count the bytes of the columns whose values vary in size, estimating a dictionary column's decoded size."""
     total = 0
     for chunk in (
         chunk for column in table.columns if varies_in_size(value_type(column.type)) for chunk in column.chunks
     ):
-        coded = pa.types.is_dictionary(chunk.type)
-        total += chunk.dictionary.nbytes * len(chunk) // max(len(chunk.dictionary), 1) if coded else chunk.nbytes
+        is_dictionary = pa.types.is_dictionary(chunk.type)
+        total += (
+            chunk.dictionary.nbytes * len(chunk) // max(len(chunk.dictionary), 1) if is_dictionary else chunk.nbytes
+        )
     return total
 
 
@@ -70,13 +79,13 @@ def scan(
 
 
 def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = False) -> pa.Table:
-    """Return so many of the first rows, or fewer if they hold much text."""
+    """Return the first `rows` rows, or fewer if they hold much text."""
     pieces = []
     left = rows
-    for number, file in enumerate(dataset.files):
+    for file_index, file in enumerate(dataset.files):
         for start, stop, count in file.parts:
             if taken := min(left, count):
-                pieces.append(Piece(number, start, start + taken if count == stop - start else stop))
+                pieces.append(Piece(file_index, start, start + taken if count == stop - start else stop))
                 left -= taken
     empty = pa.schema([*schema, *SOURCE]) if with_source else schema
     return next(read_pieces(dataset.source, dataset.files, pieces, schema, rows, with_source), empty.empty_table())
@@ -85,22 +94,25 @@ def head(dataset: Dataset, schema: pa.Schema, rows: int, with_source: bool = Fal
 def _read_piece(
     source: Source, file: InputFile, piece: Piece, schema: pa.Schema, step: int, with_source: bool
 ) -> Iterator[pa.Table]:
+    """Yield a piece's rows in the types of `schema`, without those that are deleted or of another day."""
     position = piece.start
     deleted = source.deleted(file.name)
-    days = None if file.day is None else DayReader(source, file.name)
-    names = list(dict.fromkeys([*schema.names, *(days.stored if days else ())]))
+    day_reader = None if file.day is None else DayReader(source, file.name)
+    names = list(dict.fromkeys([*schema.names, *(day_reader.stored if day_reader else ())]))
     with checking(source, file):
         for stored in filter(len, source.decode(file.name, names, piece.start, piece.stop, step)):
             positions = np.arange(position, position + len(stored))
             position = position + len(stored)
             wanted = not_deleted(positions, deleted)
-            if days:
-                wanted &= days.of(stored) == file.day
+            if day_reader:
+                wanted &= day_reader.of(stored) == file.day
             if not wanted.all():
                 stored = stored.filter(wanted)
                 positions = positions[wanted]
             if len(positions):
-                table = pa.Table.from_arrays([_column(source, stored, field, file) for field in schema], schema=schema)
+                table = pa.Table.from_arrays(
+                    [_conform_column(source, stored, field, file) for field in schema], schema=schema
+                )
                 yield _with_source(table, file.name or source.root.name, positions) if with_source else table
         if position != piece.stop:
             raise OSError("it has another number of rows than it says")
@@ -119,7 +131,7 @@ def _with_source(table: pa.Table, name: str, positions: np.ndarray) -> pa.Table:
 
 @contextmanager
 def checking(source: Source, file: InputFile) -> Iterator[None]:
-    """Check that a file is the same before and after it is read, and that it is sound."""
+    """Check that a file is unchanged before and after a block reads it, and report a decoding error as damage."""
     _check_unchanged(source, file)
     try:
         yield
@@ -131,7 +143,8 @@ def checking(source: Source, file: InputFile) -> Iterator[None]:
     _check_unchanged(source, file)
 
 
-def _column(source: Source, batch: pa.Table, field: pa.Field, file: InputFile) -> pa.Array:
+def _conform_column(source: Source, batch: pa.Table, field: pa.Field, file: InputFile) -> pa.Array:
+    """Return a column in the data set's type, from the batch or else from the file's partition value."""
     index = batch.schema.get_field_index(field.name)
     if index >= 0:
         column = batch.column(index)

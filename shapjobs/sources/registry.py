@@ -1,4 +1,4 @@
-"""Lists the kinds of input."""
+"""Lists the kinds of input, and opens a source on the driver or again on a worker."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
@@ -14,14 +14,14 @@ from shapjobs.sources.formats.parquet import ParquetSource
 from shapjobs.sources.sql.source import SqlSource
 from shapjobs.storage.locate import locate
 
-# The first that recognises a path reads it. Parquet takes any, so those after it have keys of their own.
+# The first kind that recognises a path reads it. Parquet recognises any, so a later kind is chosen by its job key.
 SOURCES: list[type[Source]] = [DeltaSource, IcebergSource, ParquetSource, SqlSource]
 
 
 def open_source(spec: Data) -> Source:
     try:
         if spec.iceberg or spec.sql:
-            kind = _named("sql" if spec.sql else "iceberg")
+            kind = _source_class("sql" if spec.sql else "iceberg")
         else:
             kind = next(candidate for candidate in SOURCES if candidate.recognises(locate(spec.path)))
         return kind.open(spec)
@@ -36,7 +36,7 @@ def source_notes(source: Source, names: Sequence[str]) -> dict[str, Any]:
 
 
 def reopen_source(root: str, notes: Mapping[str, Any]) -> Source:
-    kind = _named(notes["format"])
+    kind = _source_class(notes["format"])
     source = kind.from_notes(kind.root_at(root), notes["own"])
     rule = notes["day_rule"]
     if rule:
@@ -44,5 +44,5 @@ def reopen_source(root: str, notes: Mapping[str, Any]) -> Source:
     return source
 
 
-def _named(name: str) -> type[Source]:
+def _source_class(name: str) -> type[Source]:
     return next(kind for kind in SOURCES if kind.name == name)

@@ -1,4 +1,4 @@
-"""Cut a data set into shards of about equal size."""
+"""Cuts a data set into shards of about equal size."""
 
 import math
 import sys
@@ -12,9 +12,9 @@ from shapjobs.sources.dataset import InputFile
 
 @dataclass(frozen=True)
 class Piece:
-    """Represents a range of rows in one file."""
+    """Identifies a range of rows in one file."""
 
-    file: int
+    file: int  # an index into the data set's files
     start: int
     stop: int
 
@@ -23,7 +23,7 @@ Shard = tuple[Piece, ...]
 
 
 def cut_shards(files: Sequence[InputFile], shard_rows: int) -> list[Shard]:
-    """Cut shards of at most so many rows. Large row groups are divided, and small ones and small files bundled."""
+    """Cut shards of at most `shard_rows` rows. Large row groups are divided, and small ones and small files bundled."""
     shards: list[list[Piece]] = []
     room = 0
     for piece, rows in _pieces(files, shard_rows):
@@ -36,25 +36,29 @@ def cut_shards(files: Sequence[InputFile], shard_rows: int) -> list[Shard]:
 
 
 def cut_evenly(files: Sequence[InputFile], count: int) -> list[Shard]:
-    """Cut at most so many shards of nearly equal size. A cut that is close to the end of a row group moves there."""
-    parts = [(number, *part) for number, file in enumerate(files) for part in file.parts if part[2]]
+    """Cut at most `count` shards of nearly equal size.
+
+    A cut moves to the edge of a row group if that is within a tenth of a shard. Edges and cuts count wanted rows only,
+    and are scaled to positions in the file at the end.
+    """
+    parts = [(file_index, *part) for file_index, file in enumerate(files) for part in file.parts if part[2]]
     edges = list(accumulate((rows for *_, rows in parts), initial=0))
     ideal = (edges[-1] * number // count for number in range(count + 1))
     cuts = sorted({_nearest_edge(edges, row, edges[-1] // count // 10) for row in ideal})
     shards = []
     for first, last in pairwise(cuts):
         shard: list[Piece] = []
-        for place in range(bisect_right(edges, first) - 1, bisect_left(edges, last)):
-            number, start, stop, rows = parts[place]
-            counted = max(first - edges[place], 0), min(last - edges[place], rows)
-            _extend(shard, Piece(number, *(start + (stop - start) * row // rows for row in counted)))
+        for part_index in range(bisect_right(edges, first) - 1, bisect_left(edges, last)):
+            file_index, start, stop, rows = parts[part_index]
+            wanted_range = max(first - edges[part_index], 0), min(last - edges[part_index], rows)
+            _extend(shard, Piece(file_index, *(start + (stop - start) * row // rows for row in wanted_range)))
         shards.append(tuple(shard))
     return shards
 
 
 def _nearest_edge(edges: list[int], row: int, within: int) -> int:
-    place = bisect_left(edges, row)
-    nearest = min(edges[max(place - 1, 0) : place + 1], key=lambda edge: abs(edge - row))
+    index = bisect_left(edges, row)
+    nearest = min(edges[max(index - 1, 0) : index + 1], key=lambda edge: abs(edge - row))
     return nearest if abs(nearest - row) <= within else row
 
 
@@ -66,17 +70,20 @@ def _extend(shard: list[Piece], piece: Piece) -> None:
 
 
 def spread_pieces(files: Sequence[InputFile], stretch_rows: int = sys.maxsize, stretches: int = 1) -> list[Piece]:
-    """Return pieces that cover all rows or, where those are too many, some stretches spread evenly over them."""
+    """Return the pieces of at most `stretches` runs of up to `stretch_rows` rows, spread evenly over the files.
+
+    With the defaults, the pieces cover every row.
+    """
     shards = cut_shards(files, stretch_rows)
     step = max(math.ceil(len(shards) / stretches), 1)
     return [piece for shard in shards[::step] for piece in shard]
 
 
 def _pieces(files: Sequence[InputFile], most: int) -> Iterator[tuple[Piece, int]]:
-    """Yield pieces of at most so many rows, each with about how many of its rows count."""
-    for number, file in enumerate(files):
+    """Yield pieces of at most about `most` wanted rows, each with an estimate of its number of wanted rows."""
+    for file_index, file in enumerate(files):
         for start, stop, rows in file.parts:
             count = -(-rows // most)
             for i in range(count):
                 ends = (start + (stop - start) * j // count for j in (i, i + 1))
-                yield Piece(number, *ends), rows * (i + 1) // count - rows * i // count
+                yield Piece(file_index, *ends), rows * (i + 1) // count - rows * i // count

@@ -1,4 +1,4 @@
-"""Rows that have no day. No partition can hold them, so they count as bad rows of the days that they came with."""
+"""Counts rows that have no day. No partition can hold them, so they are bad rows of the days that they came with."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,12 +20,12 @@ from shapjobs.storage.location import FileInfo
 
 @dataclass(frozen=True)
 class Dayless:
-    """Holds the rows of one file that have no day."""
+    """Counts the rows of one file that have no day."""
 
     file: str
-    rows: int  # that pass the job's filters
-    dated_rows: int
-    example: str  # what the first has in place of a day
+    rows: int  # rows without a day that pass the job's filters
+    dated_rows: int  # rows with a day, before any filter
+    example: str  # what the first row without a day has in its place, for a message
 
     def share_of(self, day: FileInfo) -> float:
         """Return how many of these rows count against a day, in proportion to the file's rows of that day."""
@@ -46,7 +46,7 @@ def in_columns(source: Source, name: str, info: FileInfo, filters: Alternatives)
         has_day = reader.of(table) != NO_DAY
         dayless = apply_filters(table.filter(~has_day), filters)
         if len(dayless) and not rows:
-            example = ", ".join(_described(column, dayless[column][0]) for column in columns)
+            example = ", ".join(_describe_value(column, dayless[column][0]) for column in columns)
         rows += len(dayless)
         dated_rows += int(has_day.sum())
     return Dayless(name, rows, dated_rows, example)
@@ -59,15 +59,15 @@ def in_folder(source: Source, name: str, info: FileInfo, filters: Alternatives, 
     if any(filters):
         schema = dataset.schema(dict.fromkeys(filter_columns(filters), "input.filters names"))
         rows = sum(len(apply_filters(table, filters)) for table in scan(dataset, schema))
-    return Dayless(name, rows, 0, _described(column, pa.scalar(source.folders(name).get(column), pa.string())))
+    return Dayless(name, rows, 0, _describe_value(column, pa.scalar(source.folders(name).get(column), pa.string())))
 
 
-def _described(column: str, value: pa.Scalar) -> str:
+def _describe_value(column: str, value: pa.Scalar) -> str:
     return f"{column!r} is {brief(value.cast(pa.string()).as_py(), 60)!r}" if value.is_valid else f"{column!r} is null"
 
 
 def by_day(found: Sequence[Dayless], arrived: Mapping[Partition, Files]) -> dict[Partition, float]:
-    """Divide these rows among the days. A file in which no row has a day counts against the newest."""
+    """Divide the rows without a day among the days. A file in which no row has a day counts against the newest day."""
     shares: defaultdict[Partition, float] = defaultdict(float)
     for dayless in found:
         days = [day for day, files in arrived.items() if dayless.file in files]

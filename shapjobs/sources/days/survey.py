@@ -1,4 +1,4 @@
-"""Finds which rows of which files lie in each day. Statistics answer where they can, and the day's column where not."""
+"""Finds which rows of which files lie in each day: from statistics if possible, or else from the day's columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,18 +14,18 @@ from shapjobs.sources.listing import Files, refuse_unfinished
 from shapjobs.sources.reader import checking, not_deleted
 from shapjobs.storage.location import FileInfo
 
-ELSEWHERE = NO_DAY - 1
+ELSEWHERE = NO_DAY - 1  # stands for the day of a file or part whose rows all lie outside the days asked for
 
 
 @dataclass
 class FileDays:
-    """Says where one file has the rows of each day. It is complete for the days from `first` to `last`."""
+    """Records where one file has the rows of each day. It is complete for the days from `first` to `last`."""
 
     info: FileInfo
     first: int
     last: int
     spans: dict[int, list[Span] | None] = field(default_factory=dict)  # None where the whole file is of one day
-    has_dayless: bool = False  # in the parts that were looked at
+    has_dayless: bool = False  # True if a part that was read has a row without a day
 
     def shares(self, first: int, last: int) -> Iterator[DayShare]:
         for day, spans in self.spans.items():
@@ -34,7 +34,7 @@ class FileDays:
 
 
 class Survey:
-    """Finds the days of files, and remembers each file for as long as that stays the same."""
+    """Finds the days of files, and caches the result for each file until that file changes."""
 
     def __init__(self, source: Source, rule: DayRule) -> None:
         self._source = source
@@ -42,19 +42,20 @@ class Survey:
         self.known: dict[str, FileDays] = {}
 
     def of(self, files: Files, first: int, last: int) -> dict[str, FileDays]:
+        """Return where each file has its rows of the days from `first` to `last`, surveying those not yet cached."""
         new = [name for name, info in files.items() if not self._knows(name, info, first, last)]
         bounds = [self._source.file_bounds(new, column) for column in self._rule.columns]
 
         def survey(name: str, verdict: int | None) -> FileDays:
-            found = FileDays(files[name], first, last)
+            file_days = FileDays(files[name], first, last)
             if verdict is None:
-                self._look_inside(name, found)
+                self._survey_row_groups(name, file_days)
             elif verdict != ELSEWHERE:
-                found.spans[verdict] = None
-            return found
+                file_days.spans[verdict] = None
+            return file_days
 
         self.known.update(
-            zip(new, self._source.root.map(survey, new, self._verdicts(bounds, first, last)), strict=True)
+            zip(new, self._source.root.map(survey, new, self._days_from_bounds(bounds, first, last)), strict=True)
         )
         return {name: self.known[name] for name in files}
 
@@ -62,42 +63,45 @@ class Survey:
         known = self.known.get(name)
         return known is not None and known.info == info and known.first <= first and last <= known.last
 
-    def _verdicts(self, bounds: Sequence[Bounds], first: int, last: int) -> list[int | None]:
+    def _days_from_bounds(self, bounds: Sequence[Bounds], first: int, last: int) -> list[int | None]:
         """Return for each file or part the day of all its rows, ELSEWHERE, or None if its rows must be read."""
         earliest, latest = self._rule.reach(bounds)
         # Statistics leave NaN out, and do not count it among the nulls.
-        is_full = [(column.nulls == 0) & (not pa.types.is_floating(column.low.type)) for column in bounds]
-        one_day = (earliest == latest) & np.all(is_full, axis=0)
+        has_no_gaps = [(column.nulls == 0) & (not pa.types.is_floating(column.low.type)) for column in bounds]
+        one_day = (earliest == latest) & np.all(has_no_gaps, axis=0)
         elsewhere = (latest < first) | (earliest > last)
         rows = zip(earliest.tolist(), one_day, elsewhere, strict=True)
         return [day if whole else ELSEWHERE if outside else None for day, whole, outside in rows]
 
-    def _look_inside(self, name: str, found: FileDays) -> None:
+    def _survey_row_groups(self, name: str, file_days: FileDays) -> None:
+        """Add a file's spans to `file_days`, reading only the row groups whose statistics leave their days open."""
         refuse_unfinished(self._source.root, name)
         reader = DayReader(self._source, name)
         deleted = self._source.deleted(name)
-        verdicts = self._verdicts(reader.bounds(), found.first, found.last)
+        verdicts = self._days_from_bounds(reader.bounds(), file_days.first, file_days.last)
         for (start, stop, rows), verdict in zip(whole_spans(reader.row_groups, deleted), verdicts, strict=True):
             if not rows or verdict == ELSEWHERE:
                 continue
             if verdict is not None:
-                _add(found, verdict, (start, stop, rows))
+                _add_span(file_days, verdict, (start, stop, rows))
             else:
-                with checking(self._source, InputFile(name, found.info.size, found.info.version, ())):
+                with checking(
+                    self._source, InputFile(name, file_days.info.size, file_days.info.version, row_groups=())
+                ):
                     days = reader.between(start, stop)
                 positions = np.flatnonzero(not_deleted(np.arange(start, stop), deleted))
-                for day, span in _spans(days[positions], start + positions):
-                    _add(found, day, span)
+                for day, span in _spans_by_day(days[positions], start + positions):
+                    _add_span(file_days, day, span)
 
 
-def _add(found: FileDays, day: int, span: Span) -> None:
+def _add_span(file_days: FileDays, day: int, span: Span) -> None:
     if day == NO_DAY:
-        found.has_dayless = True
+        file_days.has_dayless = True
     else:
-        found.spans[day] = [*(found.spans.get(day) or ()), span]
+        file_days.spans[day] = [*(file_days.spans.get(day) or ()), span]
 
 
-def _spans(days: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, Span]]:
+def _spans_by_day(days: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, Span]]:
     """Yield each day with the span from its first row to its last."""
     order = np.argsort(days, kind="stable")
     days = days[order]

@@ -23,8 +23,8 @@ from shapjobs.storage.locate import locate
 from shapjobs.storage.location import Location
 
 READER_VERSION = 3
-_HONOURED = {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"}
-_HONOURED |= {"v2Checkpoint", "vacuumProtocolCheck"}  # these concern only the log
+_SUPPORTED_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"}
+_SUPPORTED_FEATURES |= {"v2Checkpoint", "vacuumProtocolCheck"}  # these concern only the log
 
 _VECTOR_MAGIC = (1681511377).to_bytes(4, "little")
 _Z85_TO_BASE85 = bytes.maketrans(
@@ -35,8 +35,8 @@ _Z85_TO_BASE85 = bytes.maketrans(
 
 class DeltaSource(TableSource):
     name = "delta"
-    _actions: pa.Table  # only on the driver
-    _log: Any  # likewise
+    _actions: pa.Table  # the log's `add` actions, one for each file. Only the driver has them
+    _log: Any  # deltalake's DeltaTable. Only the driver has it
 
     @classmethod
     def recognises(cls, root: Location) -> bool:
@@ -55,8 +55,10 @@ class DeltaSource(TableSource):
             metadata = log.metadata()
             actions = pa.table(log.get_add_actions()).combine_chunks()
         mode = _mapping_mode(log)
-        parted = metadata.partition_columns
-        stored_as = {field.name: (None, []) if field.name in parted else _stored_as(field, mode) for field in schema}
+        partition_columns = metadata.partition_columns
+        stored_as = {
+            field.name: (None, []) if field.name in partition_columns else _stored_as(field, mode) for field in schema
+        }
         vectors = actions["deletion_vector"].to_pylist() if "deletion_vector" in actions.column_names else None
         files = {
             "name": pa.array(map(unquote, actions["path"].to_pylist()), pa.string()),
@@ -66,7 +68,7 @@ class DeltaSource(TableSource):
                 [vector and json.dumps(vector) for vector in vectors or [None] * len(actions)], pa.string()
             ),
         }
-        constants = pa.table({name: _member(actions, "partition", name) for name in parted})
+        constants = pa.table({name: _per_file_field(actions, "partition", name) for name in partition_columns})
         source = cls(root, Snapshot(str(log.version()), plain_schema(schema), stored_as, pa.table(files), constants))
         source._actions = actions
         source._log = log
@@ -89,16 +91,16 @@ class DeltaSource(TableSource):
         zoneless = [not re.search(r"^$|Z$|[+-]\d\d:?\d\d$", values.get(key) or "") for values in texts]
         if any(zoneless):
             taken_for_utc = constants[name]
-            meant = rule.instants(taken_for_utc.cast(pa.timestamp("us"))).cast(taken_for_utc.type)
-            place = constants.column_names.index(name)
-            constants = constants.set_column(place, name, pc.if_else(zoneless, meant, taken_for_utc))
+            corrected = rule.instants(taken_for_utc.cast(pa.timestamp("us"))).cast(taken_for_utc.type)
+            index = constants.column_names.index(name)
+            constants = constants.set_column(index, name, pc.if_else(zoneless, corrected, taken_for_utc))
             self._snapshot = replace(self._snapshot, constants=constants)
 
     def _log_bounds(self, column: str) -> Bounds:
         if column in self._snapshot.constants.column_names:
             return Bounds.of_constants(self._snapshot.constants[column].combine_chunks())
         (stored,) = self._snapshot.stored_as[column][1]
-        low, high, nulls = (_member(self._actions, kind, stored) for kind in ("min", "max", "null_count"))
+        low, high, nulls = (_per_file_field(self._actions, kind, stored) for kind in ("min", "max", "null_count"))
         if low.type != high.type or pa.types.is_nested(nulls.type):
             return Bounds.unknown(len(low))
         return Bounds(low, high, nulls.cast(pa.int64()).fill_null(-1).to_numpy())
@@ -108,7 +110,7 @@ class DeltaSource(TableSource):
         with needs_extra("a Delta table", "delta"):
             from pyroaring import BitMap64
 
-        content = self._vector(deletes)
+        content = self._read_vector(deletes)
         if not content.startswith(_VECTOR_MAGIC):
             raise ValueError("it is not a deletion vector")
         positions = np.frombuffer(BitMap64.deserialize(content[4:]).to_array(), np.int64)
@@ -116,7 +118,8 @@ class DeltaSource(TableSource):
             raise ValueError("it has another number of rows than the log says")
         return positions
 
-    def _vector(self, descriptor: Mapping[str, Any]) -> bytes:
+    def _read_vector(self, descriptor: Mapping[str, Any]) -> bytes:
+        """Return a deletion vector's bytes. They are inline ("i"), in a file named by a UUID ("u"), or at a path."""
         kind = descriptor["storageType"]
         text = descriptor["pathOrInlineDv"]
         size = descriptor["sizeInBytes"]
@@ -125,7 +128,7 @@ class DeltaSource(TableSource):
         if kind == "u":
             file = self.root / text[:-20] / f"deletion_vector_{uuid.UUID(bytes=_from_z85(text[-20:]))}.bin"
         with (file if kind == "u" else self.file(unquote(text))).open() as stored:
-            stored.seek((descriptor["offset"] or 0) + 4)
+            stored.seek((descriptor["offset"] or 0) + 4)  # past the vector's length
             content = stored.read(size)
             checksum = stored.read(4)
         if zlib.crc32(content) != int.from_bytes(checksum, "big"):
@@ -136,7 +139,7 @@ class DeltaSource(TableSource):
 def _check_protocol(root: Location, protocol: Any) -> None:
     if protocol.min_reader_version > READER_VERSION:
         raise JobRefused(f"{root}: this Delta table needs reader version {protocol.min_reader_version}.")
-    unknown = sorted(set(protocol.reader_features or ()) - _HONOURED)
+    unknown = sorted(set(protocol.reader_features or ()) - _SUPPORTED_FEATURES)
     if unknown:
         raise JobRefused(f"{root}: this Delta table has the feature {listed(unknown)}, which shapjobs cannot honour.")
 
@@ -146,14 +149,15 @@ def _mapping_mode(log: Any) -> str:
 
 
 def _stored_as(field: pa.Field, mode: str) -> tuple[int | None, list[str]]:
+    """Return a column's Parquet field id, or None, and its name in the files, under this column mapping mode."""
     if mode == "none":
         return None, [field.name]
-    number = int(field.metadata[b"delta.columnMapping.id"]) if mode == "id" else None
-    return number, [field.metadata[b"delta.columnMapping.physicalName"].decode()]
+    field_id = int(field.metadata[b"delta.columnMapping.id"]) if mode == "id" else None
+    return field_id, [field.metadata[b"delta.columnMapping.physicalName"].decode()]
 
 
-def _member(actions: pa.Table, column: str, name: str) -> pa.Array:
-    """Return one statistic of one column for each file, or nulls where the log has none."""
+def _per_file_field(actions: pa.Table, column: str, name: str) -> pa.Array:
+    """Return each file's partition value or statistic `column` for the table's column `name`, or else nulls."""
     if column not in actions.column_names or (index := actions[column].type.get_field_index(name)) < 0:
         return pa.nulls(len(actions))
     return pc.struct_field(actions[column], [index]).combine_chunks()

@@ -24,10 +24,10 @@ def read_footer(file: Readable) -> pq.FileMetaData:
             tail = file.read_bytes(last=length)
     except OSError as error:
         raise NotReady(f"{file}: cannot be read: {gist(error)}") from None
-    # Unpickling the bare footer is twice as quick as this, but aborts the process if that is damaged.
+    # Unpickling the bare footer is twice as quick as this, but aborts the process if the footer is damaged.
     try:
         reader = pq.ParquetReader()
-        reader.open(pa.BufferReader(tail))  # `read_metadata` does half as much again
+        reader.open(pa.BufferReader(tail))  # `pq.read_metadata` does half as much work again
         return reader.metadata
     except (OSError, pa.ArrowException) as error:
         refuse_csv(file.url)
@@ -38,6 +38,7 @@ def read_footer(file: Readable) -> pq.FileMetaData:
 
 
 def refuse_csv(path: str) -> None:
+    """Refuse a path that names a CSV file, with a command that converts it. Any other path passes."""
     if not path.lower().endswith(_TEXT_SUFFIXES):
         return
     target = re.sub(r"(?i)\.[ct]sv(\.gz)?$", ".parquet", path)
@@ -50,6 +51,7 @@ def refuse_csv(path: str) -> None:
 
 
 def row_groups(metadata: pq.FileMetaData) -> list[int]:
+    """Return the row count of each row group."""
     return [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
 
 
@@ -58,17 +60,22 @@ def column_bounds(metadata: pq.FileMetaData, column: str) -> Bounds | None:
     paths = [metadata.schema.column(i).path for i in range(metadata.num_columns)]
     if column not in paths:
         return None
-    found = [metadata.row_group(i).column(paths.index(column)).statistics for i in range(metadata.num_row_groups)]
+    by_row_group = [
+        metadata.row_group(i).column(paths.index(column)).statistics for i in range(metadata.num_row_groups)
+    ]
     nulls = np.array(
-        [statistics.null_count if statistics is not None and statistics.has_null_count else -1 for statistics in found],
+        [
+            statistics.null_count if statistics is not None and statistics.has_null_count else -1
+            for statistics in by_row_group
+        ],
         np.int64,
     )
     try:
         kind = value_type(metadata.schema.to_arrow_schema().field(column).type)
         ends = [
             (statistics.min, statistics.max) if statistics is not None and statistics.has_min_max else (None, None)
-            for statistics in found
+            for statistics in by_row_group
         ]
         return Bounds(pa.array([low for low, _ in ends], kind), pa.array([high for _, high in ends], kind), nulls)
     except (KeyError, ValueError, OverflowError, pa.ArrowException):  # such as a time beyond the year 9999
-        return Bounds.unknown(len(found))._replace(nulls=nulls)
+        return Bounds.unknown(len(by_row_group))._replace(nulls=nulls)

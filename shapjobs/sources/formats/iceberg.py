@@ -25,9 +25,9 @@ from shapjobs.storage.locate import locate
 from shapjobs.storage.location import FileInfo, Location, Readable
 
 FORMAT_VERSION = 3
-SHARED_SECONDS = 300
-_EQUALITY_DELETES = 2  # a file's `content`. Version 1 gives a plain number for it
-_PASSING = ("ServerError", "ServiceUnavailableError", "TooManyRequestsError")
+SHARED_SECONDS = 300  # how long a worker reuses a loaded table, which is less than its credentials last
+_EQUALITY_DELETES = 2  # a value of a file's `content`, which is a plain number in format version 1
+_TRANSIENT_ERRORS = ("ServerError", "ServiceUnavailableError", "TooManyRequestsError")
 
 
 class IcebergSource(TableSource):
@@ -50,13 +50,13 @@ class IcebergSource(TableSource):
         with _catalog_faults(spec.iceberg):
             tasks = list(table.scan().plan_files())
             schema = plain_schema(table.schema().as_arrow())
-        _check(spec, table, tasks)
+        _refuse_unsupported(spec, table, tasks)
         prefix = table.location().rstrip("/") + "/"
         current = table.current_snapshot()
         files = {
             "name": pa.array([task.file.file_path.removeprefix(prefix) for task in tasks], pa.string()),
             "size": pa.array([task.file.file_size_in_bytes for task in tasks], pa.int64()),
-            "modified": -np.arange(len(tasks), dtype=float),  # the newest come first
+            "modified": -np.arange(len(tasks), dtype=float),  # only an order: pyiceberg lists the newest first
             "deletes": pa.array([_deletes(task) for task in tasks], pa.string()),
         }
         names = {mapped.field_id: mapped.names for mapped in (table.name_mapping() or ())}
@@ -84,7 +84,7 @@ class IcebergSource(TableSource):
 
     @cached_property
     def _table(self) -> Any:
-        return _shared(self._spec, int(time.time() // SHARED_SECONDS))
+        return _load_cached(self._spec, int(time.time() // SHARED_SECONDS))
 
     def file(self, name: str) -> Readable:
         """Return a file as the catalog's client reaches it, since the catalog may hand out the credentials."""
@@ -98,8 +98,8 @@ class IcebergSource(TableSource):
         if not field.field_type.is_primitive or pa.types.is_floating(kind):
             return Bounds.unknown(len(self._data_files))
         specs = self._table.specs()
-        found = [file_bounds(file, field, specs[file.spec_id]) for file in self._data_files]
-        lows, highs, nulls = zip(*found, strict=True)
+        by_file = [file_bounds(file, field, specs[file.spec_id]) for file in self._data_files]
+        lows, highs, nulls = zip(*by_file, strict=True)
         return Bounds(pa.array(lows, kind), pa.array(highs, kind), np.array(nulls, np.int64))
 
     def _read_deleted(self, name: str, deletes: Mapping[str, Any]) -> np.ndarray:
@@ -112,11 +112,13 @@ class IcebergSource(TableSource):
 
 @dataclass(frozen=True)
 class _CatalogFile(Readable):
+    """Reads a file through pyiceberg's FileIO, which has the catalog's credentials."""
+
     io: Any
 
     def info(self) -> FileInfo | None:
         with suppress(FileNotFoundError), _as_storage_fault(self.url):
-            return FileInfo(len(self.io.new_input(self.url)), "", 0)
+            return FileInfo(len(self.io.new_input(self.url)), version="", modified=0)
         return None
 
     def open(self) -> Any:
@@ -125,9 +127,9 @@ class _CatalogFile(Readable):
 
 
 class _Stream(io.RawIOBase):
-    """Represents a file whose faults are those of the storage.
+    """Wraps a pyiceberg stream so that any failed read is a storage fault, which is worth a retry.
 
-    Arrow's clients raise the same for a busy server as for damage.
+    Arrow's clients raise the same error for a busy server as for a damaged file.
     """
 
     def __init__(self, url: str, stream: Any) -> None:
@@ -172,8 +174,8 @@ def _root(address: str) -> Location:
 
 
 @lru_cache(maxsize=4)
-def _shared(spec: IcebergTable, period: int) -> Any:
-    """Load a table once for a worker's shards in this period, which is shorter than its credentials last."""
+def _load_cached(spec: IcebergTable, period: int) -> Any:
+    """Load a table once for all of a worker's shards. A new `period` misses the cache, and renews the credentials."""
     return _load(spec)
 
 
@@ -190,19 +192,23 @@ def _catalog_faults(spec: IcebergTable) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each kind of catalog has exceptions of its own
-        said = without_credentials(gist(error))
+        message = without_credentials(gist(error))
         where = f"{spec.catalog}.{spec.table}"
-        if "equality deletes" in said:
+        if "equality deletes" in message:
             raise JobRefused(
                 f"{where}: this Iceberg table has equality deletes, which shapjobs cannot honour. Rewrite its data "
                 "files, as Spark's rewrite_data_files does."
             ) from None
-        is_busy = re.search(r"(?i)slow_?down|throttl|service_?unavailable|too many requests|network_connection", said)
-        passing = is_outage(error) or type(error).__name__ in _PASSING or is_busy
-        raise (NotReady if passing else JobRefused)(f"{where}: Iceberg: {type(error).__name__}: {said}") from None
+        is_busy = re.search(
+            r"(?i)slow_?down|throttl|service_?unavailable|too many requests|network_connection", message
+        )
+        is_transient = is_outage(error) or type(error).__name__ in _TRANSIENT_ERRORS or is_busy
+        raise (NotReady if is_transient else JobRefused)(
+            f"{where}: Iceberg: {type(error).__name__}: {message}"
+        ) from None
 
 
-def _check(spec: Data, table: Any, tasks: Sequence[Any]) -> None:
+def _refuse_unsupported(spec: Data, table: Any, tasks: Sequence[Any]) -> None:
     files = [file for task in tasks for file in (task.file, *task.delete_files)]
     features = {
         f"{file.file_format.name} files" for file in files if file.file_format.name not in ("PARQUET", "PUFFIN")
@@ -216,21 +222,27 @@ def _check(spec: Data, table: Any, tasks: Sequence[Any]) -> None:
 
 
 def _deletes(task: Any) -> str | None:
+    """Return JSON that names a data file and its delete files, or None if it has none."""
     files = sorted((file.file_path, file.file_format.name) for file in task.delete_files)
     return json.dumps({"of": task.file.file_path, "files": files}) if files else None
 
 
 def _constants(table: Any, schema: pa.Schema, files: Sequence[Any]) -> pa.Table:
     """Return each file's value for the columns that it may lack: its partition's, or the initial default."""
-    places = {
-        number: {part.source_id: i for i, part in enumerate(spec.fields) if str(part.transform) == "identity"}
-        for number, spec in table.specs().items()
+    # For each partition spec: the index in a file's partition tuple of each column that is partitioned by its value.
+    identity_indices = {
+        spec_id: {part.source_id: i for i, part in enumerate(spec.fields) if str(part.transform) == "identity"}
+        for spec_id, spec in table.specs().items()
     }
     columns = {}
     for field in table.schema().fields:
-        if field.initial_default is not None or any(field.field_id in field_ids for field_ids in places.values()):
-            found = ((file, places[file.spec_id].get(field.field_id)) for file in files)
-            values = [field.initial_default if place is None else file.partition[place] for file, place in found]
+        if field.initial_default is not None or any(
+            field.field_id in field_ids for field_ids in identity_indices.values()
+        ):
+            indexed_files = ((file, identity_indices[file.spec_id].get(field.field_id)) for file in files)
+            values = [
+                field.initial_default if index is None else file.partition[index] for file, index in indexed_files
+            ]
             columns[field.name] = pa.array(values, schema.field(field.name).type)
     return pa.table(columns)
 

@@ -19,7 +19,8 @@ from shapjobs.storage.location import Location
 
 class ParquetSource(Source):
     name = "parquet"
-    _latest: tuple[pq.FileMetaData, pa.Schema, bool] | None = None  # and whether it has nested columns
+    # The last footer whose schema was converted, that schema, and whether it has nested columns.
+    _latest: tuple[pq.FileMetaData, pa.Schema, bool] | None = None
 
     @classmethod
     def recognises(cls, root: Location) -> bool:
@@ -37,7 +38,7 @@ class ParquetSource(Source):
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
         """Read a file's footer.
 
-        Most files repeat the schema of the one before, which is quicker to see than to convert.
+        Most files repeat the schema of the one before, and comparing schemas is quicker than converting them.
         """
         metadata = read_footer(self.file(name))
         latest = self._latest
@@ -74,17 +75,17 @@ def _schema(metadata: pq.FileMetaData) -> pa.Schema:
     schema = with_pandas_types(pa.schema([field.remove_metadata() for field in schema], metadata.metadata))
     if pa.timestamp("ns") not in schema.types:
         return schema
-    legacy = {column.path for column in metadata.schema if column.physical_type == "INT96"}
-    zoneless = _noted_as_zoneless(metadata) if legacy else set()
+    int96_columns = {column.path for column in metadata.schema if column.physical_type == "INT96"}
+    zoneless = _noted_as_zoneless(metadata) if int96_columns else set()
 
     def instant(name: str) -> pa.Field:
         return pa.field(name, pa.timestamp("us"), metadata={INSTANT: ZONELESS if name in zoneless else b""})
 
-    return pa.schema([instant(field.name) if field.name in legacy else field for field in schema])
+    return pa.schema([instant(field.name) if field.name in int96_columns else field for field in schema])
 
 
 def _noted_as_zoneless(metadata: pq.FileMetaData) -> set[str]:
-    """List the times that had no zone before Arrow wrote them as INT96, which it notes in the file."""
-    noted = (metadata.metadata or {}).get(b"ARROW:schema")
-    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted))) if noted else ()
+    """Return the timestamp columns that had no zone before Arrow wrote them as INT96, going by its stored schema."""
+    stored_schema = (metadata.metadata or {}).get(b"ARROW:schema")
+    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored_schema))) if stored_schema else ()
     return {field.name for field in fields if pa.types.is_timestamp(field.type) and not field.type.tz}

@@ -1,4 +1,4 @@
-"""Decode some rows of one Parquet file, in bounded memory whatever its shape."""
+"""Decodes some rows of one Parquet file, in bounded memory whatever its shape."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 BATCH_BYTES = 2**23
-TEXT_ROWS = 8192  # read at a time, since a footer does not say how much repeated text will unpack to
-OPEN_BYTES = 2**26  # for the columns that are decoded side by side
-PAGES_BYTES = 3 * 2**20  # the most that one holds: its dictionary and a page, packed and unpacked
+TEXT_ROWS = 8192  # the most rows of text read at a time, since a footer does not say how far repeated text expands
+OPEN_BYTES = 2**26  # the memory for the columns that are decoded together
+PAGES_BYTES = 3 * 2**20  # the most that one column's reader holds: its dictionary and a page, packed and unpacked
 
 
 def varies_in_size(kind: pa.DataType) -> bool:
@@ -27,26 +27,28 @@ def decode(source: Any, names: Sequence[str], start: int, stop: int, step: int) 
     metadata = parquet.metadata
     wanted = set(names)
     kinds = {field.name: field.type for field in parquet.schema_arrow if field.name in wanted}
-    firsts = [0, *accumulate(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))]
-    groups = [i for i in range(metadata.num_row_groups) if firsts[i] < stop and firsts[i + 1] > start]
+    group_starts = [0, *accumulate(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))]
+    groups = [i for i in range(metadata.num_row_groups) if group_starts[i] < stop and group_starts[i + 1] > start]
     if not groups:
         return
-    start = start - firsts[groups[0]]
-    stop = stop - firsts[groups[0]]
+    start = start - group_starts[groups[0]]
+    stop = stop - group_starts[groups[0]]
     largest = max(groups, key=lambda i: metadata.row_group(i).total_byte_size)
-    text = [name for name, kind in kinds.items() if varies_in_size(kind)]
-    if text:
-        width = max(sum(_sizes(metadata, i, text).values()) // max(metadata.row_group(i).num_rows, 1) for i in groups)
-        step = min(step, TEXT_ROWS, max(BATCH_BYTES // max(width, 1), 1))
+    text_columns = [name for name, kind in kinds.items() if varies_in_size(kind)]
+    if text_columns:
+        bytes_per_row = max(
+            sum(_sizes(metadata, i, text_columns).values()) // max(metadata.row_group(i).num_rows, 1) for i in groups
+        )
+        step = min(step, TEXT_ROWS, max(BATCH_BYTES // max(bytes_per_row, 1), 1))
     bundles = _bundles(_sizes(metadata, largest, list(kinds)))
     streams = [_stream(parquet, groups, bundle, start, stop, step) for bundle in bundles]
-    yield from streams[0] if len(streams) == 1 else _side_by_side(streams)
+    yield from streams[0] if len(streams) == 1 else _join_columns(streams)
 
 
-def _sizes(metadata: pq.FileMetaData, number: int, names: Sequence[str]) -> dict[str, int]:
+def _sizes(metadata: pq.FileMetaData, group_index: int, names: Sequence[str]) -> dict[str, int]:
     """Return each column's unpacked bytes in a row group."""
     sizes = dict.fromkeys(names, 0)
-    group = metadata.row_group(number)
+    group = metadata.row_group(group_index)
     for column in map(group.column, range(group.num_columns)):
         path = column.path_in_schema
         name = path if path in sizes else path.partition(".")[0]
@@ -57,11 +59,11 @@ def _sizes(metadata: pq.FileMetaData, number: int, names: Sequence[str]) -> dict
 
 def _bundles(sizes: dict[str, int]) -> list[list[str]]:
     """Group the columns that are decoded together. That is all of them, unless they would take too much memory."""
-    held = {name: min(2 * size, PAGES_BYTES) for name, size in sizes.items()}
-    if sum(held.values()) <= 2 * OPEN_BYTES:
-        return [list(held)]
+    memory = {name: min(2 * size, PAGES_BYTES) for name, size in sizes.items()}
+    if sum(memory.values()) <= 2 * OPEN_BYTES:
+        return [list(memory)]
     bundles: dict[int, list[str]] = {}
-    for name, total in zip(held, accumulate(held.values()), strict=True):
+    for name, total in zip(memory, accumulate(memory.values()), strict=True):
         bundles.setdefault(total // OPEN_BYTES, []).append(name)
     return list(bundles.values())
 
@@ -69,6 +71,7 @@ def _bundles(sizes: dict[str, int]) -> list[list[str]]:
 def _stream(
     parquet: pq.ParquetFile, groups: list[int], names: list[str], start: int, stop: int, step: int
 ) -> Iterator[pa.Table]:
+    """Yield these columns' rows from `start` to `stop`, which count from the start of the first of the row `groups`."""
     position = 0
     for batch in parquet.iter_batches(step, groups, names, use_threads=False):
         first = max(position, start)
@@ -80,23 +83,24 @@ def _stream(
             return
 
 
-def _side_by_side(streams: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
-    """Join streams of columns. Each is first run into a temporary file, so that only one is open at a time."""
+def _join_columns(streams: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
+    """Join streams of different columns of the same rows. Each is spooled first, so that one decodes at a time."""
     with ExitStack() as files:
-        readers = [_spooled(stream, files.enter_context(tempfile.TemporaryFile())) for stream in streams]
-        held = [next(reader, None) for reader in readers]
-        while all(part is not None for part in held):
-            parts: list[Any] = held
+        readers = [_spool(stream, files.enter_context(tempfile.TemporaryFile())) for stream in streams]
+        pending = [next(reader, None) for reader in readers]
+        while all(part is not None for part in pending):
+            parts: list[Any] = pending
             rows = min(map(len, parts))
             names = [name for part in parts for name in part.schema.names]
             yield pa.Table.from_arrays([column[:rows] for part in parts for column in part.columns], names)
-            held = [
+            pending = [
                 part[rows:] if len(part) > rows else next(batches, None)
                 for part, batches in zip(parts, readers, strict=True)
             ]
 
 
-def _spooled(stream: Iterator[pa.Table], file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+def _spool(stream: Iterator[pa.Table], file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    """Write a whole stream to a temporary file, and return an iterator over its batches in that file."""
     first = next(stream, None)
     if first is None:
         return iter(())

@@ -33,20 +33,20 @@ class Snapshot:
 
     id: str
     schema: pa.Schema
-    stored_as: Mapping[str, tuple[int | None, Sequence[str]]]  # a column's id in the files, or else its names there
+    stored_as: Mapping[str, tuple[int | None, Sequence[str]]]  # each column's Parquet field id, and names in the files
     files: pa.Table  # name, size, modified, and deletes: the format's own JSON, or null
     # For each file, the value of each column that a file may lack: its partition's, or a default. Others are null.
     constants: pa.Table
 
 
 class TableSource(Source):
-    """Represents a table with a log. Workers get their files' part of the snapshot, and never read the log."""
+    """Reads a table that has a log. Workers get their files' part of the snapshot, and never read the log."""
 
     def __init__(self, root: Location, snapshot: Snapshot) -> None:
         super().__init__(root)
         self._snapshot = snapshot
         self.snapshot = snapshot.id
-        self._number = {name: i for i, name in enumerate(snapshot.files["name"].to_pylist())}
+        self._file_index = {name: i for i, name in enumerate(snapshot.files["name"].to_pylist())}
         self._deletes = snapshot.files["deletes"].to_pylist()
 
     @abstractmethod
@@ -64,7 +64,10 @@ class TableSource(Source):
 
     @cached_property
     def _listing(self) -> Files:
-        """List the files. They never change, so each one's version stands for its deletes and the table's columns."""
+        """List the files.
+
+        Their bytes never change, so a file's version is a hash of its deletes and the table's columns.
+        """
         snapshot = self._snapshot
         columns = fingerprint(
             [(field.name, str(field.type), snapshot.stored_as[field.name]) for field in snapshot.schema]
@@ -81,13 +84,13 @@ class TableSource(Source):
         return now.size == size
 
     def has_deleted(self, name: str) -> bool:
-        return self._deletes[self._number[name]] is not None
+        return self._deletes[self._file_index[name]] is not None
 
     def deleted(self, name: str) -> np.ndarray:
         if not self.has_deleted(name):
             return super().deleted(name)
         try:
-            return self._read_deleted(name, json.loads(self._deletes[self._number[name]]))
+            return self._read_deleted(name, json.loads(self._deletes[self._file_index[name]]))
         except (ValueError, KeyError, IndexError, pa.ArrowException) as error:
             raise RunFailed(f"{self.file(name)}: the list of its deleted rows is damaged: {gist(error)}") from None
 
@@ -104,7 +107,7 @@ class TableSource(Source):
                 tables = (pa.table({"": pa.nulls(min(step, stop - first))}) for first in range(start, stop, step))
             for table in tables:
                 arrays = [
-                    _as(table[stored[field.name]], field)
+                    _cast_to_field(table[stored[field.name]], field)
                     if field.name in stored
                     else self._constant(name, field, table)
                     for field in fields
@@ -112,9 +115,10 @@ class TableSource(Source):
                 yield pa.Table.from_arrays(arrays, columns)
 
     def _constant(self, name: str, field: pa.Field, like: pa.Table) -> pa.Array:
+        """Return a column that a file lacks, as long as `like`: its partition value, its default, or nulls."""
         if field.name not in self._snapshot.constants.column_names:
             return pa.nulls(len(like), field.type)
-        return pa.repeat(self._snapshot.constants[field.name][self._number[name]], len(like))
+        return pa.repeat(self._snapshot.constants[field.name][self._file_index[name]], len(like))
 
     def _stored_names(self, name: str, schema: pa.Schema, columns: Sequence[str]) -> dict[str, str]:
         """Map those of the table's columns that a file has to their names in the file."""
@@ -122,20 +126,22 @@ class TableSource(Source):
         by_name = {spelling.casefold(): spelling for spelling in schema.names} | {
             spelling: spelling for spelling in schema.names
         }
-        found = {}
+        stored_names = {}
         for column in columns:
-            number, names = self._snapshot.stored_as[column]
-            if number is not None and not by_id and not any(names for _, names in self._snapshot.stored_as.values()):
+            field_id, names = self._snapshot.stored_as[column]
+            if field_id is not None and not by_id and not any(names for _, names in self._snapshot.stored_as.values()):
                 raise JobRefused(f"{self.file(name)}: its columns have no ids, and the table has no name mapping.")
             named = (by_name.get(spelling) or by_name.get(spelling.casefold()) for spelling in names)
-            found[column] = by_id.get(number) if by_id and number is not None else next(filter(None, named), None)
-        return {column: stored for column, stored in found.items() if stored}
+            stored_names[column] = (
+                by_id.get(field_id) if by_id and field_id is not None else next(filter(None, named), None)
+            )
+        return {column: stored for column, stored in stored_names.items() if stored}
 
     def file_bounds(self, names: Sequence[str], column: str) -> Bounds:
         if column not in self._snapshot.schema.names or not names:
             return Bounds.unknown(len(names))
         (low, high, nulls) = self._log_bounds(column)
-        chosen = np.array([self._number[name] for name in names])
+        chosen = np.array([self._file_index[name] for name in names])
         return Bounds(low.take(chosen), high.take(chosen), nulls[chosen])
 
     def part_bounds(self, name: str, column: str) -> Bounds | None:
@@ -147,11 +153,13 @@ class TableSource(Source):
         ):
             return None
         bounds = column_bounds(footer, stored)
-        return bounds and bounds._replace(low=_as(bounds.low, field), high=_as(bounds.high, field))
+        return bounds and bounds._replace(
+            low=_cast_to_field(bounds.low, field), high=_cast_to_field(bounds.high, field)
+        )
 
     def notes(self, names: Sequence[str]) -> dict[str, Any]:
         snapshot = self._snapshot
-        chosen = pa.array([self._number[name] for name in names], pa.int64())
+        chosen = pa.array([self._file_index[name] for name in names], pa.int64())
         part = replace(snapshot, files=snapshot.files.take(chosen), constants=snapshot.constants.take(chosen))
         tables = {"schema": part.schema.empty_table(), "files": part.files, "constants": part.constants}
         texts = {key: base64.b64encode(packed(table)).decode() for key, table in tables.items()}
@@ -164,22 +172,23 @@ class TableSource(Source):
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
-    """Let every column be null, since an older file may lack any."""
+    """Return a schema without metadata in which every column is nullable, since an older file may lack any column."""
     return pa.schema([pa.field(field.name, field.type) for field in schema])
 
 
-def _as(column: Any, field: pa.Field) -> Any:
+def _cast_to_field(column: Any, field: pa.Field) -> Any:
     """Convert a column to the table's type, which may have been widened since the file was written."""
     if column.type == field.type:
         return column
-    if _inner_names(column.type) != _inner_names(field.type):
+    if _struct_field_names(column.type) != _struct_field_names(field.type):
         raise JobRefused(f"column {field.name!r} is a struct whose fields are mapped or have changed. Leave it out.")
     return column.cast(field.type, safe=not pa.types.is_timestamp(field.type))
 
 
-def _inner_names(kind: pa.DataType) -> list[Any]:
+def _struct_field_names(kind: pa.DataType) -> list[Any]:
+    """List the names of the struct fields within a type, at any depth."""
     inner = [kind.field(i) for i in range(kind.num_fields)]
     return [
         *(field.name for field in inner if pa.types.is_struct(kind)),
-        *(n for f in inner for n in _inner_names(f.type)),
+        *(n for f in inner for n in _struct_field_names(f.type)),
     ]

@@ -1,4 +1,4 @@
-"""Reads a table, view or query, read from one snapshot of its database."""
+"""Queries a table, view or query within one snapshot of its database."""
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ class RowCount(NamedTuple):
 
 
 class Relation:
-    """Queries one table, view or query within one snapshot."""
+    """Holds a connection in a read-only snapshot, and builds the statements that count and read a day's rows."""
 
     def __init__(self, spec: SqlRows, keys: Sequence[str]) -> None:
         self._spec = spec
@@ -37,7 +37,7 @@ class Relation:
             if not spec.row_security:
                 self.connection.run(dialect.all_rows)
             self.snapshot: str = self.connection.value(dialect.snapshot_id)
-            self._from = self._relation()
+            self._from = self._from_clause()
             fields = self.connection.schema(f"SELECT * FROM {self._from}")
             self._check_snapshot()
         except BaseException:
@@ -47,7 +47,7 @@ class Relation:
         self._expressions = {name: expression for name, expression, _ in selected}
         self.schema = pa.schema([(name, kind) for name, _, kind in selected])
 
-    def _relation(self) -> str:
+    def _from_clause(self) -> str:
         if self._spec.query:
             return f"({self._dialect.one_statement(self._spec.query)}\n) AS selected"
         quoted = self.connection.value(self._dialect.quoted_table, self._spec.table)
@@ -59,7 +59,10 @@ class Relation:
         return quoted
 
     def _check_snapshot(self) -> None:
-        """End the snapshot if a table was reloaded. That shows only once a query has locked it, so each is followed."""
+        """Raise NotReady, and end the snapshot, if a table was truncated or swapped since the snapshot began.
+
+        That shows only once a query has locked the table, so this follows every query.
+        """
         if reloaded := self.connection.rows(self._dialect.reloaded_tables):
             self.connection.fault = NotReady(f"{self._spec.address}: {reloaded[0][0]} was reloaded during the run.")
             raise self.connection.fault
@@ -73,6 +76,7 @@ class Relation:
         self._check_snapshot()
 
     def tally(self, where: str | None, watched: Sequence[str]) -> RowCount:
+        """Count the rows that meet a condition, and sum the checksums of their `watched` columns."""
         checksum = f"CAST({self._checksum(watched)} AS text)"
         rows, total = self.connection.rows(f"SELECT count(*), {checksum} FROM {self._from} WHERE {where or 'TRUE'}")[0]
         self._check_snapshot()
@@ -89,13 +93,13 @@ class Relation:
             f"FROM {self._from} WHERE {self.within(rule, first, last)} GROUP BY 1"
         )
         self.connection.run(dialect.before_tallies)
-        found = self.connection.rows(
+        by_day = self.connection.rows(
             f"SELECT {dialect.day_of('stretch', zone, source_zone)}, CAST(sum(n) AS bigint), CAST(sum(total) AS text) "
             f"FROM ({stretches}) AS stretches GROUP BY 1"
         )
         self.connection.run(dialect.after_tallies)
         self._check_snapshot()
-        return {day: RowCount(rows, total) for day, rows, total in found}
+        return {day: RowCount(rows, total) for day, rows, total in by_day}
 
     def within(self, rule: DayRule, first: dt.date, last: dt.date) -> str:
         """Return the condition for the rows of these days. An index can serve it."""

@@ -28,9 +28,9 @@ from shapjobs.storage.local import LocalLocation
 from shapjobs.storage.locate import locate
 from shapjobs.storage.location import FileInfo, Location, Readable
 
-ALL, NO_DAY = "all", "no-day"
-PART_ROWS = 131_072  # about a row group of a staged file
-PROBE_ROWS = 65_536  # so many of a day's first rows are read without the rest
+ALL, NO_DAY = "all", "no-day"  # pseudo-files for all rows of a job without days, and for the rows that have no day
+PART_ROWS = 131_072  # the rows in a nominal part of a day, and the most in a row group of a staged file
+PROBE_ROWS = 65_536  # up to this many of a day's first rows are read with LIMIT, without spooling the whole day
 
 
 class SqlSource(Source):
@@ -47,11 +47,11 @@ class SqlSource(Source):
         self.snapshot = self._relation.snapshot
         self.schema = self._relation.schema
         self._watched: list[str] = []
-        self._salt = uuid.uuid4().hex
-        self._tallies: dict[str, RowCount] = {}
-        self._listed: list[tuple[dt.date, dt.date]] = []
-        self._held: dict[str, _Spool] = {}
-        self._latest: dict[str, _Spool] = {}
+        self._salt = uuid.uuid4().hex  # random until `watch`, so that no version matches a stored one
+        self._tallies: dict[str, RowCount] = {}  # by pseudo-file
+        self._tallied_ranges: list[tuple[dt.date, dt.date]] = []  # the ranges of days that `_tallies` covers
+        self._held: dict[str, _Spool] = {}  # the days that `hold` has spooled
+        self._latest: dict[str, _Spool] = {}  # the one day that `decode` spooled last
 
     @classmethod
     def open(cls, spec: Data) -> "SqlSource":
@@ -86,7 +86,7 @@ class SqlSource(Source):
             return
         self._watched = watched
         self._salt = fingerprint([(name, str(self.schema.field(name).type)) for name in self._watched])
-        self._tallies, self._listed = {}, []
+        self._tallies, self._tallied_ranges = {}, []
 
     def listing(self, wanted: Callable[[str], bool | None] | None = None) -> Files:
         if self.day_rule:
@@ -101,12 +101,13 @@ class SqlSource(Source):
         return {name: self._info(name)} if self._tallies[name].rows else {}
 
     def days(self, first: dt.date, last: dt.date) -> dict[dt.date, FileInfo]:
+        """Return a pseudo-file, whose version is a checksum, for each day from `first` to `last` that has rows."""
         assert self.day_rule is not None
         with self._lock:
-            if not any(low <= first and last <= high for low, high in self._listed):
-                found = self._relation.tallies(self.day_rule, first, last, self._watched)
-                self._tallies = {str(day): tally for day, tally in found.items()} | self._tallies
-                self._listed.append((first, last))
+            if not any(low <= first and last <= high for low, high in self._tallied_ranges):
+                tallies = self._relation.tallies(self.day_rule, first, last, self._watched)
+                self._tallies = {str(day): tally for day, tally in tallies.items()} | self._tallies
+                self._tallied_ranges.append((first, last))
             names = sorted(name for name in self._tallies if str(first) <= name <= str(last))
         return {dt.date.fromisoformat(name): self._info(name) for name in names}
 
@@ -114,13 +115,15 @@ class SqlSource(Source):
         """Count each day's rows. For days that have no checksum yet, it reads only the column that gives the day."""
         assert self.day_rule is not None
         with self._lock:
-            first, last = self._listed[0] if self._listed else (dt.date.max, dt.date.max)
-            found = {day: info.size for day, info in self.days(first, last).items()} if self._listed else {}
-            spans = [(dt.date.min, first - dt.timedelta(1))] if first > dt.date.min else []
-            spans += [(last + dt.timedelta(1), dt.date.max)] if last < dt.date.max else []
-            for span in spans:
-                found |= {day: tally.rows for day, tally in self._relation.tallies(self.day_rule, *span, ()).items()}
-        return found
+            first, last = self._tallied_ranges[0] if self._tallied_ranges else (dt.date.max, dt.date.max)
+            counts = {day: info.size for day, info in self.days(first, last).items()} if self._tallied_ranges else {}
+            other_ranges = [(dt.date.min, first - dt.timedelta(1))] if first > dt.date.min else []
+            other_ranges += [(last + dt.timedelta(1), dt.date.max)] if last < dt.date.max else []
+            for day_range in other_ranges:
+                counts |= {
+                    day: tally.rows for day, tally in self._relation.tallies(self.day_rule, *day_range, ()).items()
+                }
+        return counts
 
     def _info(self, name: str) -> FileInfo:
         tally = self._tallies[name]
@@ -146,21 +149,21 @@ class SqlSource(Source):
 
     def hold(self, files: Files, columns: Sequence[str]) -> None:
         with self._lock:
-            self._held |= {name: self._spooled(name, columns) for name in files}
+            self._held |= {name: self._spool_day(name, columns) for name in files}
 
     def decode(self, name: str, columns: Sequence[str], start: int, stop: int, step: int) -> Iterator[pa.Table]:
-        """Yield some of a day's rows. They wait in a file, so that no reader keeps the one connection busy."""
+        """Yield some of a day's rows. The day is spooled to a file, so that no reader keeps the one connection busy."""
         with self._lock:
             known = (kept[name] for kept in (self._held, self._latest) if name in kept)
             spool = next((kept_spool for kept_spool in known if kept_spool.columns >= set(columns)), None)
             if spool is None and not start and stop <= PROBE_ROWS and stop < self._tallies[name].rows:
                 return iter(list(self._relation.batches(columns, self._where(name), stop)))
             if spool is None:
-                spool = self._spooled(name, columns)
+                spool = self._spool_day(name, columns)
                 self._latest = {name: spool}
         return parquet_rows.decode(pa.BufferReader(spool.content), columns, start, stop, step)
 
-    def _spooled(self, name: str, columns: Sequence[str]) -> "_Spool":
+    def _spool_day(self, name: str, columns: Sequence[str]) -> "_Spool":
         """Copy a day's rows into a file without a name, which not even a kill can leave behind."""
         with tempfile.TemporaryFile() as file:
             self._write(name, columns, file)
@@ -168,7 +171,7 @@ class SqlSource(Source):
             return _Spool(set(columns), pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
 
     def stage(self, name: str, columns: Sequence[str], folder: Location) -> dict[str, Any]:
-        """Copy a day's rows for the workers. Rival runs may get them in other orders, so each has a file of its own."""
+        """Copy a day's rows for the workers. Each run has its own file, since another may get another row order."""
         target = folder / f"input-{uuid.uuid4().hex[:12]}.parquet"
         with self._lock, target.writer() as file:
             self._write(name, columns, file)
@@ -178,7 +181,7 @@ class SqlSource(Source):
         schema = pa.schema([self.schema.field(column) for column in dict.fromkeys(columns)])
         options = {"compression": "lz4", "use_dictionary": False, "write_statistics": False}
         rows = 0
-        with self._finishing(), pq.ParquetWriter(file, schema, write_page_checksum=True, **options) as writer:
+        with self._releasing_on_error(), pq.ParquetWriter(file, schema, write_page_checksum=True, **options) as writer:
             for table in self._relation.batches(schema.names, self._where(name)):
                 writer.write_table(table, PART_ROWS)
                 rows += len(table)
@@ -186,7 +189,7 @@ class SqlSource(Source):
             raise NotReady(f"{self}: its rows changed while they were read. A query must give the same rows each time.")
 
     @contextmanager
-    def _finishing(self) -> Iterator[None]:
+    def _releasing_on_error(self) -> Iterator[None]:
         """Drop the connection if a stream is left half read, since that would block it."""
         try:
             yield
@@ -201,12 +204,16 @@ class SqlSource(Source):
 
 @dataclass(frozen=True)
 class _Spool:
+    """Holds some columns of a day, as a Parquet file that is mapped into memory."""
+
     columns: set[str]
     content: pa.Buffer
 
 
 @dataclass(frozen=True)
 class _Day(Readable):
+    """Stands in for a day's file where a size and a version are needed. It cannot be opened."""
+
     listed: FileInfo
 
     def info(self) -> FileInfo:
@@ -217,7 +224,7 @@ class _Day(Readable):
 
 
 class _Staged(ParquetSource):
-    """Holds what a worker reads in place of the database."""
+    """Reads the staged Parquet file that a worker gets in place of the database."""
 
     def file(self, name: str) -> Readable:
         return self.root
