@@ -1,1 +1,1 @@
-"""Load a model, and say what it reads and gives. Start at `model`, the interface, and then `load`."""
+"""Loads a model, and describes its inputs and outputs. Start at `model`, the interface, and then `load`."""

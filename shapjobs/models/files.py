@@ -1,6 +1,6 @@
-"""Defines what loading a model starts from: its file, and a look at the data.
+"""Defines what a model is loaded from: its file, and example data.
 
-Also the questions that a file may leave open.
+It also defines the refusals for a file that omits something which the job must then state.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,7 +14,7 @@ from shapjobs.errors import JobRefused, listed
 
 @dataclass(frozen=True)
 class Examples:
-    """Holds a look at the data, for a model whose file leaves a question open."""
+    """Gives access to the data's columns, for a model whose file omits its feature names or its categories."""
 
     names: Sequence[str] = ()
     read: Callable[[str], pa.ChunkedArray] | None = None
@@ -23,7 +23,7 @@ class Examples:
     fill_names: Callable[[], Collection[str] | None] = lambda: None  # the columns of the fill's rows, if it has any
 
     def absent(self, names: Collection[str]) -> set[str]:
-        """Return those of the names that the rows or the fill are known to lack."""
+        """Return the names that are known to be missing from the input's columns or from the fill's."""
         known = [columns for columns in (self.names, self.fill_names()) if columns] if names else []
         return {name for name in names if any(name not in columns for columns in known)}
 
@@ -33,12 +33,12 @@ class Examples:
 
 @dataclass(frozen=True)
 class Fetched:
-    """Holds all that is frozen of a model, as one file, and how to load that."""
+    """Holds a model's files as the one blob that is frozen, and the settings with which to load it."""
 
     content: bytes
     spec: ModelSpec
-    uri: str | None = None  # in a registry, with its alias resolved
-    features: Sequence[str] = ()  # for a file that stores no names
+    uri: str | None = None  # the model's address in a registry, with any alias resolved
+    features: Sequence[str] = ()  # the names from an MLflow signature, for a file that stores none
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class ModelFile:
 
     content: bytes
     path: str  # where it came from
-    frozen: bool  # then it has been loaded before, and its hash has been checked
-    # Given for a model that may use whatever lies in its own folder. These sources take the place of those there.
+    frozen: bool  # True if these bytes have been loaded before, and their hash has been checked
+    # Not None if the model may use any file in its folder. It maps paths there to frozen sources that override them.
     in_place: Mapping[str, bytes] | None = None
 
 

@@ -36,7 +36,7 @@ def open_model(
 
 
 def fetch(spec: ModelSpec) -> Fetched:
-    return library("mlflow").fetch(spec) if spec.format == "mlflow" else Fetched(_packed(spec), spec)
+    return library("mlflow").fetch(spec) if spec.format == "mlflow" else Fetched(_read_and_pack(spec), spec)
 
 
 def open_fetched(fetched: Fetched, examples: Examples, frozen: bool = False, in_place: bool = False) -> Model:
@@ -51,7 +51,7 @@ def open_fetched(fetched: Fetched, examples: Examples, frozen: bool = False, in_
     return load_model(file, fetched.spec.model_copy(update={"features": list(fetched.features)}), examples)
 
 
-def _packed(spec: ModelSpec) -> bytes:
+def _read_and_pack(spec: ModelSpec) -> bytes:
     """Read a model's file, and join it with the other files that belong to it."""
     content = _read(spec.path)
     folder = locate(spec.path).parent

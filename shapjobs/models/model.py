@@ -66,7 +66,7 @@ class Predictor(ABC):
         raise JobRefused("players.after_step needs one scikit-learn pipeline, without model.minus or a loss.")
 
     def name_outputs(self, count: int) -> tuple[str, ...] | None:
-        """Name so many outputs, for a model whose file does not say how many it has."""
+        """Return names for `count` outputs, if the model's file does not say how many it has, or else None."""
         return None
 
     def probed(self, model: "Model", rows: Rows) -> "Model":
@@ -97,7 +97,7 @@ class Model:
     It never changes. A wrapper, or anything that learns more about it, makes another with `dataclasses.replace`.
     """
 
-    spec: ModelSettings  # with whatever the model's file has settled
+    spec: ModelSettings  # the job's settings, completed from the model's file
     library: str  # the module whose version must agree between driver and workers
     encoder: Encoder
     predictor: Predictor
@@ -106,14 +106,14 @@ class Model:
 
     outputs: tuple[str, ...] = ("value",)
     classes: tuple[str, ...] = ("0", "1")  # if it is a classifier
-    link: Link | None = None  # where it is known how the response comes from a margin
+    link: Link | None = None  # from the margin to the response, if that is known
     raw_scale: str = "raw"  # or "probability", for a model that has nothing else
     has_probability: bool = False
     has_response: bool = True
     task_is_known: bool = True  # False for a function or a PyTorch module, which may or may not classify
     has_cover: bool = True  # whether its trees say how much training data took each branch
     adds_offset: bool = False  # whether its predictor takes a row's offset into account
-    holds_gil: bool = False  # then threads are of no use
+    holds_gil: bool = False  # True if predicting holds the GIL, so that threads do not help
     predicts_in_float32: bool = False
 
     @property
@@ -166,7 +166,7 @@ class Model:
 
     @property
     def jitter(self) -> float:
-        """Return the share by which a prediction may vary, since vector code rounds a batch's last rows differently."""
+        """Return the relative noise of a prediction. Vector code rounds a batch's last rows differently."""
         return FLOAT32_JITTER if self.predicts_in_float32 and not self.sums_trees else FLOAT64_JITTER
 
     @property
@@ -219,6 +219,7 @@ class Model:
         self.predictor.check_assumptions(self, typical_rows)
 
     def check_outputs(self) -> None:
+        """Refuse a model with too many features or outputs, and log-odds of several outputs."""
         if len(self.features) > MAX_FEATURES or len(self.features) * len(self.outputs) > MAX_VALUES:
             raise JobRefused(
                 f"the model has {len(self.features):,} features and {len(self.outputs):,} outputs. The limits are "
@@ -233,7 +234,7 @@ class Model:
     def with_structure(self) -> "Model":
         """Return the model with its structure, or with the reason why it has none."""
         try:
-            scores = self._described()
+            scores = self._describe_job_output()
             named = replace(self, outputs=self.predictor.name_outputs(len(scores)) or self.outputs)
             head = Head(scores)
             return replace(named, structure=Structure(Margins(head.margins), head, scores), unsupported=None)
@@ -243,8 +244,8 @@ class Model:
     def without_structure(self, reason: str) -> "Model":
         return replace(self, structure=None, unsupported=reason)
 
-    def _described(self) -> list[Score]:
-        scores = self.predictor.describe(self.spec.output != "raw")
+    def _describe_job_output(self) -> list[Score]:
+        scores = self.predictor.describe(linked=self.spec.output != "raw")
         if self.predictor.gives_job_output:
             return scores
         return [self.scale.in_points(logit(score) if self.spec.output == "log_odds" else score) for score in scores]

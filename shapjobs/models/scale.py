@@ -20,7 +20,7 @@ class Scale:
 
     spec: ModelSettings
     link: Link | None
-    raw_name: str
+    raw_name: str  # `Model.raw_scale`
 
     @property
     def name(self) -> str:
@@ -41,8 +41,8 @@ class Scale:
     @property
     def offset_factor(self) -> float:
         """Return what a unit of offset adds to the output or, inside a link, to the link's argument."""
-        of_link = self.link.factor if self.link and self.spec.output != "raw" else 1.0
-        return of_link * self.factor if self.offset_link == "identity" else of_link
+        link_factor = self.link.factor if self.link and self.spec.output != "raw" else 1.0
+        return link_factor * self.factor if self.offset_link == "identity" else link_factor
 
     def check_offset(self) -> None:
         if self.spec.offset_column and self.spec.output == "raw" and self.raw_name == "probability":
@@ -51,11 +51,13 @@ class Scale:
             )
         if not self.spec.offset_column or self.spec.output == "raw":
             return
-        served = ("sigmoid",) if self.spec.output == "log_odds" else ("identity", "exp", "sigmoid")
-        if self.link is None or self.link.kind not in served:
-            has = f"its link is {self.link.kind}" if self.link else "it has no one margin and link that shapjobs knows"
+        supported_links = ("sigmoid",) if self.spec.output == "log_odds" else ("identity", "exp", "sigmoid")
+        if self.link is None or self.link.kind not in supported_links:
+            obstacle = (
+                f"its link is {self.link.kind}" if self.link else "it has no one margin and link that shapjobs knows"
+            )
             raise JobRefused(
-                f"model.offset_column goes inside the model's link for output: {self.spec.output}, but {has}. "
+                f"model.offset_column goes inside the model's link for output: {self.spec.output}, but {obstacle}. "
                 "Remove it, or use output: raw."
             )
 
@@ -68,9 +70,9 @@ class Scale:
         return (scores - points.offset) / points.factor if points else scores
 
     def shifted(self, scores: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        """Add offsets to scores that were made without.
+        """Apply offsets to scores that were computed at an offset of 0, inside the link if there is one.
 
-        The last axis of `scores` is the outputs, which `offset` lacks.
+        The last axis of `scores` is the outputs. `offset` has no such axis.
         """
         if self.offset_link == "identity":
             return scores + self.offset_factor * offset[..., None]
@@ -80,6 +82,7 @@ class Scale:
         return self.from_log_odds(_logit(np.clip(output, 0, 1)), offset)
 
     def from_log_odds(self, odds: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        """Add the offsets to log-odds, and return the probabilities, in points if the job has any."""
         return self.in_points(sigmoid(odds + self.offset_factor * offset[..., None]))
 
 

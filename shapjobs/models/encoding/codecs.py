@@ -29,14 +29,14 @@ from shapjobs.models.encoding.row_hashes import row_hashes
 
 @dataclass(frozen=True)
 class ColumnCodec:
-    """Encodes one column. A number stands for itself, and anything else for its position in `levels`."""
+    """Encodes one column as float64. A number is kept, and any other value becomes its index in `levels`."""
 
     kind: pa.DataType
     levels: pa.Array | None = None
-    fixed: int = 0  # the levels that a pandas Categorical lists even where no row has them
+    fixed: int = 0  # how many of the first levels a pandas Categorical lists, even if no row has them
     pandas_dtype: PandasDtype = field(default_factory=lambda: PandasDtype(missing_value=None))
-    holds_instants: bool = False  # whether its times are moments, although their type has no zone
-    levels_guessed: bool = False  # then those and their order may not be as in training
+    holds_instants: bool = False  # whether its timestamps are UTC instants, although their type has no zone
+    levels_guessed: bool = False  # True if the levels and their order may differ from those of training
 
     @classmethod
     def of(cls, column: pa.ChunkedArray, name: str, pandas_dtype: PandasDtype) -> "ColumnCodec":
@@ -63,15 +63,17 @@ class ColumnCodec:
         return cls(pa.dictionary(pa.int32(), levels.type, ordered), levels, len(levels))
 
     def check_zone(self, given: pa.Field) -> None:
-        """Refuse times that have a zone on one side only. Nothing says which hour of the other side each one is."""
-        expected, found = value_type(self.kind), value_type(given.type)
-        if not (pa.types.is_timestamp(expected) and pa.types.is_timestamp(found)) or bool(expected.tz) == bool(
-            found.tz
-        ):
+        """Refuse timestamps that have a time zone when the fill's have none, or the reverse.
+
+        The side without a zone is accepted if it is known to hold UTC instants.
+        """
+        expected, actual = value_type(self.kind), value_type(given.type)
+        are_timestamps = pa.types.is_timestamp(expected) and pa.types.is_timestamp(actual)
+        if not are_timestamps or bool(expected.tz) == bool(actual.tz):
             return
-        if not (self.holds_instants if found.tz else INSTANT in (given.metadata or {})):
+        if not (self.holds_instants if actual.tz else INSTANT in (given.metadata or {})):
             raise WrongType(
-                f"column {given.name!r} holds {found}, but the fill's rows hold {expected}. Give both a time zone, or "
+                f"column {given.name!r} holds {actual}, but the fill's rows hold {expected}. Give both a time zone, or "
                 "neither, as the model had in training.",
                 given.name,
             )
@@ -81,9 +83,9 @@ class ColumnCodec:
         if self.levels is None:
             return as_numbers(column, name), self
         if len(column) <= FEW_ROWS and is_text(column.type) and is_text(self.levels.type):  # Arrow is slow to start
-            known = list(map(self._codes.get, column.to_pylist()))
-            if None not in known:
-                return np.array(known, np.float64), self
+            known_codes = list(map(self._codes.get, column.to_pylist()))
+            if None not in known_codes:
+                return np.array(known_codes, np.float64), self
         if pa.types.is_timestamp(column.type) and pa.types.is_timestamp(self.levels.type):
             column = column.cast(self.levels.type, safe=False)
         codes, unseen = as_codes(column, name, self.levels)
@@ -98,27 +100,30 @@ class ColumnCodec:
         return as_codes(column, name, grown.levels)[0], grown
 
     def decode(self, numbers: np.ndarray) -> Any:
-        """Return the column as the user's code would have it."""
+        """Turn encoded numbers back into a column of the pandas type that the user's code would pass."""
         missing = np.isnan(numbers)
         if self.levels is None:
-            return self._numbers(numbers, missing)
+            return self._decode_numbers(numbers, missing)
         codes = np.where(missing, -1, numbers).astype(np.int32)
         if pa.types.is_dictionary(self.kind):
-            return self._categorical(codes)
+            return self._decode_categories(codes)
         values = (self._values_then_missing if missing.any() else self._values).array.take(codes)
         return pd.Series(
             values, dtype=self._values_then_missing.dtype if missing.any() else self._values.dtype, copy=False
         )
 
     def keeps(self, dtype: Any) -> bool:
-        """Say whether `as_given` is sure to return a user's column of this type as it is."""
+        """Say whether `as_given` is certain to return a user's column of this dtype unchanged."""
         return not pa.types.is_dictionary(self.kind) and dtype == self._dtype
 
     def as_given(self, column: Column, passed: pd.Series | None) -> pd.Series:
-        """Return the model's column without going through numbers: the one `passed`, or else the stored one."""
+        """Return the column as the user's code would pass it to the model, without encoding it as numbers.
+
+        `passed` is the column of the user's own frame. Without one, the Arrow `column` is converted.
+        """
         categorical = pa.types.is_dictionary(self.kind)
         if passed is not None and passed.dtype == object and self.levels is None and self.pandas_dtype.dtype is None:
-            passed = None  # numbers, as in the background
+            passed = None  # These objects are numbers, so use the Arrow column, which has a numeric type.
         if passed is not None and (not categorical or isinstance(passed.dtype, pd.CategoricalDtype)):
             return as_type(passed, self._dtype) if pd.api.types.is_numeric_dtype(passed.dtype) else passed
         if categorical:
@@ -140,7 +145,7 @@ class ColumnCodec:
 
     @cached_property
     def level_hashes(self) -> np.ndarray:
-        """Return a hash for each level, and then NaN."""
+        """Return a 53-bit hash of each level as an exact float64, followed by NaN for the code -1."""
         return np.append(row_hashes(pa.table({"level": self.levels})) >> np.uint64(11), np.nan)
 
     @cached_property
@@ -150,7 +155,7 @@ class ColumnCodec:
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
-        """Map each level to its code. One that is listed twice has its first place."""
+        """Map each level to its code. A level that is listed twice gets the first of its codes."""
         return {level: code for code, level in reversed(list(enumerate(self.listed_levels))) if level is not None}
 
     @cached_property
@@ -167,7 +172,7 @@ class ColumnCodec:
         assert self.levels is not None
         return self.pandas_dtype.convert(pa.concat_arrays([self.levels, pa.nulls(1, self.levels.type)]))
 
-    def _categorical(self, codes: np.ndarray) -> Any:
+    def _decode_categories(self, codes: np.ndarray) -> Any:
         """Decode categories. A level that the model may never have seen appears only in the frames that hold it."""
         extra = codes >= self.fixed
         added, position = np.unique(codes[extra], return_inverse=True)
@@ -175,7 +180,7 @@ class ColumnCodec:
         levels = pd.Index(self._values)[np.concatenate([np.arange(self.fixed), added])]
         return pd.Categorical.from_codes(codes, levels, self.kind.ordered, validate=False)
 
-    def _numbers(self, numbers: np.ndarray, missing: np.ndarray) -> Any:
+    def _decode_numbers(self, numbers: np.ndarray, missing: np.ndarray) -> Any:
         """Decode numbers into the column's own type, unless that would change a value."""
         if self.pandas_dtype.dtype is not None or (self.kind == pa.bool_() and missing.any()):
             try:

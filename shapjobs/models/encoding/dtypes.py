@@ -21,8 +21,8 @@ class PandasDtype:
     """Describes the type and the missing value that one column has in pandas."""
 
     dtype: Any = None  # `object`, or one of pandas' own; None for whatever pyarrow converts to
-    missing_value: Any = np.nan  # in a column of objects
-    sure: bool = True  # False where the missing value might as well have been None
+    missing_value: Any = np.nan  # what stands for a missing value in a column of objects
+    sure: bool = True  # False if `missing_value` is a guess
     objects: Mapping[str, Any] | None = None  # values that Arrow cannot hold, by the text that stands for each
 
     @classmethod
@@ -41,6 +41,7 @@ class PandasDtype:
         return cls(sure=False) if is_text(kind) else cls(missing_value=None)
 
     def convert(self, column: Column) -> pd.Series:
+        """Convert an Arrow column to a pandas series with this dtype and this missing value."""
         column = decoded(column)
         if self.objects is not None:
             objects = [self.missing_value if label is None else self.objects[label] for label in column.to_pylist()]
@@ -56,6 +57,7 @@ class PandasDtype:
 
 
 def _extension_type(noted: str, kind: pa.DataType) -> Any:
+    """Return the pandas extension dtype that a file's metadata names, or None if it names none that fits."""
     if noted.endswith("[pyarrow]"):
         return pd.ArrowDtype(kind)
     nullable = noted.startswith(("Int", "UInt", "Float", "boolean", "period[")) and is_number(kind)
@@ -63,7 +65,7 @@ def _extension_type(noted: str, kind: pa.DataType) -> Any:
 
 
 def as_category(column: pd.Series, levels: pd.Index, ordered: bool) -> pd.Series:
-    """Make a column categorical. Values that are not among the levels become further ones."""
+    """Make a column categorical. Values that are not among the levels are appended as further levels."""
     values = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
     others = pd.Index(values[values.notna() & ~values.isin(levels)].unique()).sort_values()
     levels = levels.append(others) if len(others) else levels

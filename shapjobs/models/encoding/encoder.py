@@ -31,20 +31,20 @@ class Encoder(ABC):
     categorical: frozenset[str] = frozenset()
     takes_infinity: bool = True
     takes_missing: bool = True
-    absent_is_missing: bool = False  # in a sparse matrix; otherwise an absent cell is 0
-    # For rows that came in memory: each column's type there, and the way back into their kind of container.
+    absent_is_missing: bool = False  # whether a cell that a sparse matrix omits is missing, and not 0
+    # For rows passed in Python: each column's pandas type, and a function from a frame to the user's kind of container.
     dtypes: Mapping[str, "PandasDtype"] = field(default_factory=dict)
     repack: Callable[["pd.DataFrame"], Any] | None = None
 
     @abstractmethod
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
-        """Encode the columns, which are bound by name. Codes mean what they do in `like`."""
+        """Encode the features, which are looked up by name. Categories get the same codes as in `like`."""
 
     @abstractmethod
     def as_given(self, table: pa.Table, rows: Rows, passed: "pd.DataFrame | None") -> "pd.DataFrame | None":
-        """Return the `given` of the rows that were encoded from `table`.
+        """Return the rows as the user's code would pass them to the model, which is the value for `Rows.given`.
 
-        `passed` is the user's frame, if there is one.
+        `rows` were encoded from `table`, and `passed` is the user's own frame of them, if there is one.
         """
 
     def is_categorical(self, rows: Rows) -> np.ndarray:
@@ -53,6 +53,7 @@ class Encoder(ABC):
         return np.array([name in self.categorical for name in self.features]) | has_levels
 
     def _screen(self, numbers: np.ndarray, name: str, problems: Problems) -> None:
+        """Note a problem for each row whose value is infinite or missing, if the model cannot take such values."""
         if not self.takes_infinity:
             note_problem(problems, np.isinf(numbers), name, f"{name!r} is infinite, or too large for the model")
         if not self.takes_missing:

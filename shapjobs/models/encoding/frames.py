@@ -55,6 +55,7 @@ class FrameEncoder(Encoder):
         return Rows(values.T, self._offset(table, problems), problems, tuple(codecs), self.repack)
 
     def _codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
+        """Make a column's codec. Its pandas type comes from the job, the user's frames, the model or the file."""
         name = field.name
         if name in self.spec.levels:
             levels = [as_scalar(level, name, column.type).as_py() for level in self.spec.levels[name]]
@@ -63,7 +64,7 @@ class FrameEncoder(Encoder):
         stated = PandasDtype.with_missing(MISSING_VALUES[self.spec.gaps[name]]) if name in self.spec.gaps else None
         if in_memory is None:
             return ColumnCodec.of(column, name, stated) if stated else self._stored_codec(column, field)
-        # It is not sure where the frames have no missing value to go by.
+        # If the user's frames hold no missing value, the job or the fitted model may say how one is spelt.
         if not in_memory.sure and (known := stated or self._dtypes_in_training.get(name)):
             in_memory = known if known.dtype is object else replace(in_memory, sure=known.sure)
         return ColumnCodec.of(column, name, in_memory)

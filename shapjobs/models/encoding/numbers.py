@@ -14,7 +14,7 @@ from shapjobs.models.encoding.rows import Problem, Problems, Rows
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NumberEncoder(Encoder):
-    unseen_code: float | None = None  # what a new category becomes; with None, its row is rejected
+    unseen_code: float | None = None  # the code of an unseen category. With None, its row is rejected
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
         values = np.empty((len(self.features), table.num_rows), self.dtype)
@@ -58,12 +58,14 @@ def _categories(column: pa.ChunkedArray, levels: pa.Array) -> Any:
     if column.null_count == len(column):
         return pd.Categorical.from_codes(np.full(len(column), -1), levels.to_pandas())
     kind = value_type(column.type)
-    known = levels
+    comparable_levels = levels
     if is_text(levels.type) and pa.types.is_binary(kind):
         column = decoded(column).cast(pa.string())
     elif is_text(levels.type) and not is_text(kind):
-        known = retyped(levels, kind)
-    coded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).combine_chunks()
-    places = pd.Index(known.to_pylist(), dtype=object).get_indexer(pd.Index(coded.dictionary.to_pylist(), dtype=object))
-    codes = np.append(places, -1)[coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
+        comparable_levels = retyped(levels, kind)
+    dictionary_array = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).combine_chunks()
+    level_of_entry = pd.Index(comparable_levels.to_pylist(), dtype=object).get_indexer(
+        pd.Index(dictionary_array.dictionary.to_pylist(), dtype=object)
+    )
+    codes = np.append(level_of_entry, -1)[dictionary_array.indices.cast(pa.int32()).fill_null(-1).to_numpy()]
     return pd.Categorical.from_codes(codes, levels.to_pandas(), validate=False)

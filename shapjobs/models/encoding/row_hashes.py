@@ -1,4 +1,4 @@
-"""Hashes of rows that depend on their values, and not on how a file stored them."""
+"""Hashes rows by their values, whatever types a file stored them in."""
 
 import hashlib
 

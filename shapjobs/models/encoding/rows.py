@@ -1,4 +1,4 @@
-"""Rows as the solvers work on them."""
+"""Defines `Rows`, the encoded form that the solvers work on, and the problems for which a row is rejected."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -16,12 +16,12 @@ class Problem(NamedTuple):
     """Says why one row cannot be explained."""
 
     text: str
-    column: str | None = None  # the one to blame, where that is known
+    column: str | None = None  # the column at fault, if it is known
     is_in_model: bool = False  # whether the model itself has failed on the row
 
 
 Problems = dict[int, Problem]
-"""The problems of some rows, by each row's place in its batch."""
+"""The problems of some rows, by each row's index in its batch."""
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,19 @@ class Rows:
     values: np.ndarray  # (rows, features)
     offset: np.ndarray | None = None  # (rows,)
     problems: Problems = field(default_factory=dict)  # why the model cannot take a row
-    codecs: tuple["ColumnCodec", ...] = ()  # the way back to typed columns, for a model that takes a frame
-    repack: Callable[["pd.DataFrame"], Any] | None = None  # and from that frame to the user's own kind of container
+    codecs: tuple["ColumnCodec", ...] = ()  # decode `values` into typed columns, for a model that takes a frame
+    repack: Callable[["pd.DataFrame"], Any] | None = None  # turns that frame into the user's kind of container
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
-    given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them, for the check
-    made: dict[Any, Any] | None = None  # the tables that the model's steps make of `given`, if they run only once
-    sides: tuple["Rows", ...] = ()  # for a difference of models: how each encodes its own, with no rows
-    net_inputs: tuple[np.ndarray, ...] = ()  # (rows, columns) for each of the model's nets, once a game has made them
+    given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them to the model
+    made: dict[Any, Any] | None = None  # caches what a pipeline's steps make of `given`, if they are to run only once
+    sides: tuple["Rows", ...] = ()  # for a difference of models: empty rows that hold each model's codecs
+    net_inputs: tuple[np.ndarray, ...] = ()  # (rows, columns) for each of the model's nets, cached by `Game.ready`
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, chosen: np.ndarray | slice) -> "Rows":
+        """Return the chosen rows, without `problems` and without the cache `made`."""
         return replace(
             self,
             values=self.values[chosen],
@@ -55,11 +56,11 @@ class Rows:
         )
 
     def in_steps(self, step: int) -> Iterator["Rows"]:
-        """Yield the rows so many at a time. If they fit one step, it yields this very object."""
+        """Yield the rows in slices of `step`. If they fit in one slice, yield this object itself."""
         return (self.take(slice(i, i + step)) for i in range(0, len(self), step)) if len(self) > step else iter([self])
 
     def holding(self, values: np.ndarray) -> "Rows":
-        """Return other rows in the same encoding, with no offset."""
+        """Return new rows with these values, in the same encoding and with no offset."""
         return Rows(values, codecs=self.codecs, repack=self.repack, sides=self.sides)
 
 

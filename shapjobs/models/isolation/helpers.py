@@ -43,29 +43,34 @@ def in_a_folder(files: Mapping[str, bytes]) -> Path:
 
 
 class Helpers:
-    """Keeps the modules that a model may import from its own folder."""
+    """Lists the modules that a model may import from its own folder, and caches their sources."""
 
     def __init__(self, folder: Path, frozen: Mapping[str, bytes], private: bool) -> None:
-        """List the folder's modules. `frozen` sources take their place, and a `private` folder's hide all others."""
-        self.folder, self.sources = folder, dict(frozen)  # by path within the folder, of all that has been imported
+        """List the modules in the folder.
+
+        `frozen` maps paths in the folder to sources that override the files. If the folder is `private`, its modules
+        also hide installed modules of the same names.
+        """
+        self.folder, self.sources = folder, dict(frozen)  # each frozen or imported source, by its path in the folder
         names = _module_names(folder) if private else local_modules(folder)
         names |= {name.partition("/")[0].removesuffix(".py") for name in frozen}
-        self.names = dict.fromkeys(names - _NEVER_OWN, "")  # each with the subfolder in which it lies
+        self.names = dict.fromkeys(names - _NEVER_OWN, "")  # maps each top-level module to its subfolder
         self.outer_path: list[str] = []  # `sys.path` as it was before the model's code ran
 
     def stem(self, name: str) -> str | None:
-        """Return where in the folder a module lies, without a suffix.
+        """Return a module's path within the folder, without a suffix, or None if the module is not the model's own.
 
-        The model may have put a subfolder on the path.
+        Subfolders that the model has added to `sys.path` are searched too.
         """
         top = name.partition(".")[0]
         for entry in self.added_to_path() if top not in self.names and top not in _NEVER_OWN else ():
-            below = Path(entry).resolve().relative_to(self.folder.resolve()).as_posix() + "/"
-            if below != "./" and (self._has(f"{below}{top}.py") or self._has(f"{below}{top}/__init__.py")):
-                self.names.setdefault(top, below)
+            subfolder = Path(entry).resolve().relative_to(self.folder.resolve()).as_posix() + "/"
+            if subfolder != "./" and (self._has(f"{subfolder}{top}.py") or self._has(f"{subfolder}{top}/__init__.py")):
+                self.names.setdefault(top, subfolder)
         return self.names[top] + name.replace(".", "/") if top in self.names else None
 
     def added_to_path(self) -> list[str]:
+        """List the subfolders of the model's folder that its code has added to `sys.path`."""
         added = [entry for entry in sys.path if entry not in self.outer_path and entry != str(self.folder)]
         return [entry for entry in added if Path(entry).resolve().is_relative_to(self.folder.resolve())]
 
@@ -94,6 +99,6 @@ def _is_installed(name: str, folder: Path) -> bool:
     spec = next(filter(None, specs), None)
     if spec is None:
         return False
-    places = [spec.origin] if spec.origin else spec.submodule_search_locations or []
+    paths = [spec.origin] if spec.origin else spec.submodule_search_locations or []
     in_folder = {folder.resolve() / name, folder.resolve() / f"{name}.py"}
-    return not any(in_folder & {Path(place).resolve(), Path(place).resolve().parent} for place in places)
+    return not any(in_folder & {Path(path).resolve(), Path(path).resolve().parent} for path in paths)

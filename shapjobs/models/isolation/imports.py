@@ -21,7 +21,10 @@ from shapjobs.models.isolation.unlisted import Guard
 
 
 class Imports:
-    """Provides a context for running one model's code. Threads may share it; another model's threads wait."""
+    """Makes one model's own modules importable while its code runs, as a context manager and an import finder.
+
+    Threads may enter the same model's context together, while those of another model wait.
+    """
 
     _turn: ClassVar[threading.Condition] = threading.Condition()
     _running: ClassVar["Imports | None"] = None
@@ -34,13 +37,16 @@ class Imports:
         self.folder = folder
         self._own_path = [str(folder)]
         self.guard = guard
-        self._unlisted = local_modules(guard.origin) if guard else set()  # hidden, so that importing them is seen
-        self._modules: dict[str, ModuleType] = {}
-        self._hidden: dict[str, ModuleType] = {}
+        self._unlisted = local_modules(guard.origin) if guard else set()  # hidden, so that the guard sees imports
+        self._modules: dict[str, ModuleType] = {}  # the model's own, kept here while its code is not running
+        self._hidden: dict[str, ModuleType] = {}  # other modules of the same names, kept here while it is
 
     @classmethod
     def of(cls, file: ModelFile, spec: ModelSettings) -> tuple["Imports", bytes]:
-        """Return a model's imports and the content of its own file. Only the files that the job lists are in reach."""
+        """Return a model's import context, and the content of its main file.
+
+        Unless the model is loaded in place, it runs in a temporary copy of the files that the job lists.
+        """
         path = Path(file.path).absolute()
         if file.in_place is not None and not spec.files:
             return cls(path.parent, file.in_place), file.content
@@ -79,14 +85,19 @@ class Imports:
             self.guard.finish(error)
 
     def _exchange(self, modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
-        """Take the modules of the model's names out of `sys.modules`, put these in, and return those taken."""
-        loaded = tuple(f"{name}." for name in (*self.helpers.names, *self._unlisted) if name in sys.modules)
-        taken = {name: sys.modules.pop(name) for name in list(sys.modules) if loaded and f"{name}.".startswith(loaded)}
+        """Swap `modules` into `sys.modules` for any that have the model's module names, and return those removed."""
+        prefixes = tuple(f"{name}." for name in (*self.helpers.names, *self._unlisted) if name in sys.modules)
+        removed = {
+            name: sys.modules.pop(name) for name in list(sys.modules) if prefixes and f"{name}.".startswith(prefixes)
+        }
         sys.modules.update(modules)
-        return taken
+        return removed
 
     def _look_outside_the_copy(self, name: str, guard: Guard) -> importlib.machinery.ModuleSpec | None:
-        """Refuse an unlisted module in the model's folder. A mere folder is let in empty, to see what follows."""
+        """Refuse to import an unlisted module from the model's original folder.
+
+        An unlisted subfolder is imported as an empty package, so that the refusal can name the module within it.
+        """
         stem = name.replace(".", "/")
         for folder in guard.subfolders([entry for entry in sys.path if entry not in self.helpers.outer_path]):
             guard.check_import(f"{folder}/{stem}")
@@ -116,7 +127,7 @@ class Imports:
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
-    """Loads a source and never a .pyc, which Python trusts by the source's size and the second of its writing."""
+    """Loads a module from source, never from a .pyc, which Python validates only by size and whole seconds."""
 
     def __init__(self, path: str, source: bytes) -> None:
         super().__init__("", path)

@@ -1,4 +1,4 @@
-"""Let a model's library read its file in another process first: on a damaged one, each can crash or hang.
+"""Tries to load a model's file in another process first, since a damaged file can crash or hang its library.
 
 This file is also the script of that process. It starts quickly because it imports nothing of the package.
 """
@@ -19,13 +19,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-# A hang is known by the processor time that it takes, which a busy machine does not stretch.
+# A hang is detected by CPU time, which a busy machine does not inflate.
 CPU_SECONDS = 20
 SLOWEST_BYTES_A_SECOND = 500_000
-PATIENCE_SECONDS = 900
+PATIENCE_SECONDS = 900  # the limit on wall-clock time
 UNREADABLE = 3  # the exit status after the library has raised on reading the file
-ANSWERS = 99  # the process's descriptor for its own output, apart from whatever the library prints
-SURVIVED = b"\1"  # what the process says of each file that it has read
+ANSWERS = 99  # the file descriptor on which the child reports, so that the library's printing cannot interfere
+SURVIVED = b"\1"  # what the child writes after each file that it has loaded
 
 _shared_trials: ContextVar[dict[str, "_Trials"] | None] = ContextVar("shared trials", default=None)  # by library
 
@@ -50,44 +50,47 @@ def fault_on_loading(library: str, content: bytes) -> str | None:
     A file on which the library merely raised must not be loaded here either, since it may have read past its end.
     Raises TimeoutError if the machine is too busy to tell.
     """
-    reading = len(content) / SLOWEST_BYTES_A_SECOND
-    status, said = _trial(library, content, reading)
+    reading_seconds = len(content) / SLOWEST_BYTES_A_SECOND
+    status, output = _try_loading(library, content, reading_seconds)
     if status in (-signal.SIGKILL, -signal.SIGTERM):
         raise TimeoutError("a trial load was killed, perhaps for want of memory")
     if status == -signal.SIGXCPU:
         return "the library hangs on it"
     if status == UNREADABLE:
-        return said.rpartition(b"\0")[2].decode(errors="replace")
+        return output.rpartition(b"\0")[2].decode(errors="replace")
     return "the library crashes on it" if status < 0 else None
 
 
-def _trial(library: str, content: bytes, reading: float) -> tuple[int, bytes]:
-    """Return an exit status, which is 0 if the file was read, and the process's last words."""
+def _try_loading(library: str, content: bytes, reading_seconds: float) -> tuple[int, bytes]:
+    """Try a file in a child process. Return its exit status, which is 0 if the file loaded, and its output."""
     shared = _shared_trials.get()
     if shared and library in shared:
-        if shared[library].attempt(content, reading)[0] == 0:
+        if shared[library].attempt(content, reading_seconds)[0] == 0:
             return 0, b""
         shared.pop(library).close()  # an earlier file may be to blame, so this one gets a fresh process
     with ExitStack() as stack:
         trials = _Trials(library)
         stack.callback(trials.close)
-        with suppress(ImportError):  # which the real load reports
-            _import(library)  # meanwhile, since each process takes a second over that
-        status, said = trials.attempt(content, reading)
+        with suppress(ImportError):  # The load in this process will report it.
+            _import(library)  # Import it while the child does, since that takes each a second.
+        status, output = trials.attempt(content, reading_seconds)
         if status == 0 and shared is not None:
             shared[library] = trials
             stack.pop_all()
-    return status, said
+    return status, output
 
 
 class _Trials:
     """Runs a process that reads one file after another, and ends at the first that it cannot read."""
 
     def __init__(self, library: str) -> None:
-        line = [sys.executable, "-P", __file__, library]
-        self._process = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        command = [sys.executable, "-P", __file__, library]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
 
     def attempt(self, content: bytes, reading: float) -> tuple[int, bytes]:
+        """Send the child a file, with `reading` extra seconds to load it. Return an exit status and any output."""
         process, patience = self._process, PATIENCE_SECONDS + reading
         assert process.stdin and process.stdout
         deadline = time.monotonic() + patience
@@ -99,12 +102,12 @@ class _Trials:
                 process.stdin.flush()
             if (first := process.stdout.read(1)) == SURVIVED:
                 return 0, b""
-            said, status = first + process.stdout.read(), process.wait()
+            output, status = first + process.stdout.read(), process.wait()
         finally:
             timer.cancel()
         if time.monotonic() >= deadline:
             raise TimeoutError(f"a trial load had no time to finish in {patience:,.0f} s")
-        return status, said
+        return status, output
 
     def close(self) -> None:
         with suppress(BrokenPipeError), self._process:
@@ -117,7 +120,7 @@ def _xgboost(content: bytes) -> None:
     with _reading():
         booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
         booster.save_raw("json")
-    booster.predict(xgboost.DMatrix(_rows(booster.num_features()), nthread=1), validate_features=False)
+    booster.predict(xgboost.DMatrix(_trial_rows(booster.num_features()), nthread=1), validate_features=False)
 
 
 def _lightgbm(content: bytes) -> None:
@@ -125,7 +128,7 @@ def _lightgbm(content: bytes) -> None:
 
     with _reading():
         booster = lightgbm.Booster(model_str=content.decode())
-    booster.predict(_rows(booster.num_feature()), num_threads=1)
+    booster.predict(_trial_rows(booster.num_feature()), num_threads=1)
 
 
 def _catboost(content: bytes) -> None:
@@ -149,16 +152,16 @@ def _onnx(content: bytes) -> None:
 
 @contextmanager
 def _reading() -> Iterator[None]:
-    """Report an error in reading the file, and exit. Any other error is for the real load to report."""
+    """Report an error in reading the file, and exit. Any other error is left for the parent's own load to report."""
     try:
         yield
     except Exception as error:
-        said = str(error).strip() or type(error).__name__
-        os.write(ANSWERS, b"\0" + said.encode(errors="replace"))
+        message = str(error).strip() or type(error).__name__
+        os.write(ANSWERS, b"\0" + message.encode(errors="replace"))
         os._exit(UNREADABLE)
 
 
-def _rows(features: int) -> Any:
+def _trial_rows(features: int) -> Any:
     import numpy as np
 
     return np.random.default_rng(0).choice([np.nan, -1e9, 0, 1, 2, 1e9], (64, min(features, 100_000)))
@@ -169,7 +172,7 @@ def _import(library: str) -> None:
     __import__({"onnx": "onnxruntime"}.get(library, library))
 
 
-def _import_alone(library: str) -> None:
+def _import_without_extras(library: str) -> None:
     # Each library looks for these, which take longer to import than all the rest.
     unneeded = ["sklearn", "matplotlib", "dask"]
     if library != "catboost":
@@ -181,7 +184,7 @@ def _import_alone(library: str) -> None:
 def _main(library: str) -> None:
     os.dup2(1, ANSWERS)
     os.dup2(2, 1)
-    _import_alone(library)
+    _import_without_extras(library)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     read = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost, "onnx": _onnx}[library]
     while heading := sys.stdin.buffer.readline():

@@ -1,4 +1,4 @@
-"""Refuse an estimator that another version of scikit-learn pickled: it may load, and predict other numbers."""
+"""Refuses an estimator that another version of scikit-learn pickled, since it may load but predict differently."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,13 @@ from typing import Any
 from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused
 
-# The saving and the loading version, where every family in the tests that loads at all predicts the same.
+# Pairs of (saving, loading) versions for which every tested estimator that loads also predicts the same.
 _SAME_PREDICTIONS = {("1.8", "1.9")}
 
 
 @contextmanager
 def same_sklearn(spec: ModelSettings, frozen: bool) -> Iterator[None]:
-    """Refuse what a block unpickles from another version. A `frozen` model was judged when it was frozen."""
+    """Refuse an estimator of another version that the block unpickles. A `frozen` one has been checked before."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield

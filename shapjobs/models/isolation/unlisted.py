@@ -1,4 +1,4 @@
-"""Notice when a model uses a file from its folder that `model.files` does not list.
+"""Detects when a model uses a file from its folder that `model.files` does not list.
 
 Such a file could change the values under one `model_id`. So the model runs in a copy of what is listed, and Python's
 audit events tell which files it opens.
@@ -18,8 +18,8 @@ from typing import Any
 from shapjobs.errors import JobRefused
 
 _SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr")
-_CODE = (".py", ".pyc", ".so")  # judged when imported, since a warning or a traceback reads its callers' source too
-_thread = threading.local()  # other threads read the input, which may lie beside the model
+_CODE = (".py", ".pyc", ".so")  # checked on import only, since a warning or a traceback reads its callers' source too
+_thread = threading.local()  # A guard watches one thread, since others read the input, which may be beside the model.
 
 
 class UnlistedFile(JobRefused):
@@ -43,10 +43,10 @@ class Guard:
         self._foreign_subfolders = [folder for folder in resolved if origin.resolve() in folder.parents]
         self._allowed: set[Path] = set()
         self._refusal: JobRefused | None = None  # kept, since the model may catch it and carry on without the file
-        _listen()
+        _install_audit_hook()
 
     def leave_placeholders(self) -> None:
-        """Put an empty stand-in in the copy for each unlisted data file, so that a model finds it and then opens it."""
+        """Put an empty file in the copy for each unlisted data file, so that the guard sees the model open it."""
         for file in self.origin.glob("[!.]*"):
             if file.suffix not in _CODE and file.is_file() and not (self._copy / file.name).exists():
                 (self._copy / file.name).touch()
@@ -63,12 +63,12 @@ class Guard:
         if self._refusal:
             raise self._refusal from None
         for name in re.findall(rf"{re.escape(str(self._copy))}/([^\s'\":,;)]*[^\s'\":,;).])", str(error or "")):
-            self._check(name)
+            self._refuse_if_unlisted(name)
 
     def check_import(self, stem: str) -> None:
         """Refuse an unlisted module. `stem` is where it would lie within the folder, without a suffix."""
         for name in (f"{stem}/__init__.py", f"{stem}.py"):
-            self._check(name)
+            self._refuse_if_unlisted(name)
 
     def subfolders(self, path: Collection[str]) -> Iterator[str]:
         """Yield the model's subfolders that are among these entries of `sys.path`."""
@@ -85,7 +85,7 @@ class Guard:
         is_hidden = "/." in f"/{name}"
         if not name or file in self._allowed or file.suffix in _CODE or is_hidden:
             return
-        self._check(name)
+        self._refuse_if_unlisted(name)
         is_original = name in self._listed and not file.is_relative_to(self._copy)
         if is_original and file.is_file() and file.read_bytes() != (self._copy / name).read_bytes():
             self._refuse(
@@ -103,7 +103,7 @@ class Guard:
             return None
         return next((file.relative_to(root).as_posix() for root in self._roots if root in file.parents), None)
 
-    def _check(self, name: str) -> None:
+    def _refuse_if_unlisted(self, name: str) -> None:
         if name not in self._listed and (self.origin / name).is_file():
             refusal = UnlistedFile(
                 f"the model uses {name} from its folder, and model.files does not list it. Add it, as in "
@@ -118,7 +118,7 @@ class Guard:
 
 
 @cache
-def _listen() -> None:
+def _install_audit_hook() -> None:
     sys.addaudithook(_on_event)
 
 

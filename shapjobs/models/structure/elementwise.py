@@ -1,16 +1,16 @@
-"""Defines what heads are made of, on arrays. A sampler spends much of its time here, in float32."""
+"""Implements the array functions that heads are made of. A sampler spends much of its time here, in float32."""
 
 import numpy as np
 
 from shapjobs.common.jit import fused, kernel
 
-BUCKETS = 4096
+BUCKETS = 4096  # A polyline's range is cut into this many, each of which knows where to start searching for a knot.
 _ONE = np.float32(1)
 _LARGEST = np.float32(87)  # its exponential, and that of its negative, are normal float32 numbers
 _ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
 _LOG2_E, _LN2_HIGH = np.float32(np.log2(np.e)), np.float32(355 / 512)
 _LN2_LOW = np.float32(np.log(2) - 355 / 512)
-_SERIES = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 1, 1))
+_SERIES = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 1, 1))  # Taylor's, for exp
 
 
 def exp(x: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def normalised(*amounts: np.ndarray, least: float = 0, otherwise: float = 0) -> 
 
 
 class Polyline:
-    """Represents a function that is straight between its knots, and level beyond them."""
+    """Interpolates linearly between knots, and is constant beyond the first and the last."""
 
     def __init__(self, knots: np.ndarray, heights: np.ndarray) -> None:
         self._knots = np.r_[knots.astype(float), np.inf]
@@ -54,13 +54,16 @@ class Polyline:
         self._first = np.maximum(np.searchsorted(self._knots, edges, "right") - 1, 0).astype(np.uint32)
 
     def __call__(self, x: np.ndarray) -> list[np.ndarray]:
-        found = _interpolate(x.ravel(), self._knots, self._heights, self._slopes, self._first, self._per_unit)
-        return [found.reshape(x.shape)]
+        heights = _interpolate(x.ravel(), self._knots, self._heights, self._slopes, self._first, self._per_unit)
+        return [heights.reshape(x.shape)]
 
 
 @fused
 def exp32(x: np.float32) -> np.float32:
-    """Return the exponential to two units in the last place. Unlike the C library's, this can be vectorised."""
+    """Return the exponential to two units in the last place. Unlike the C library's, this can be vectorised.
+
+    It writes x as power × ln 2 + rest, and multiplies the series for exp(rest) by 2^power, built from its bits.
+    """
     x = _LARGEST if x > _LARGEST else x
     x = -_LARGEST if x < -_LARGEST else x
     rounded = np.float32(x * _LOG2_E + _ROUNDER)
@@ -90,15 +93,20 @@ def _sigmoids(x: np.ndarray, factor: np.float32) -> np.ndarray:
 
 @kernel
 def _interpolate(
-    x: np.ndarray, knots: np.ndarray, heights: np.ndarray, slopes: np.ndarray, first: np.ndarray, per_unit: float
+    x: np.ndarray,
+    knots: np.ndarray,
+    heights: np.ndarray,
+    slopes: np.ndarray,
+    first_knot: np.ndarray,
+    buckets_per_unit: float,
 ) -> np.ndarray:
     out = np.empty_like(x)
     low = knots[0]
     high = knots[-2]
     for i in range(len(x)):
-        within = min(x[i], high) if x[i] > low else low
-        knot = np.uint64(first[np.uint32((within - low) * per_unit)])
-        while knots[knot + np.uint64(1)] <= within:
+        clipped = min(x[i], high) if x[i] > low else low
+        knot = np.uint64(first_knot[np.uint32((clipped - low) * buckets_per_unit)])
+        while knots[knot + np.uint64(1)] <= clipped:
             knot += np.uint64(1)
-        out[i] = heights[knot] + slopes[knot] * (within - knots[knot]) if x[i] == x[i] else np.nan
+        out[i] = heights[knot] + slopes[knot] * (clipped - knots[knot]) if x[i] == x[i] else np.nan
     return out

@@ -23,7 +23,7 @@ class Tree:
     column: np.ndarray
     threshold: np.ndarray
     missing_left: np.ndarray
-    cover: np.ndarray
+    cover: np.ndarray  # the weight of the training rows that reached each node
     value: np.ndarray  # (nodes, width): a leaf adds to `width` outputs, from `output` on
     output: int = 0
     categories: dict[int, Sequence[int]] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class Tree:
 
 @dataclass(frozen=True)
 class Forest:
-    """Holds all nodes in pre-order: a node's left child follows it, and its subtree runs up to `end`."""
+    """Holds the nodes of all trees in pre-order: a left child follows its parent, and a subtree stops at `end`."""
 
     end: np.ndarray
     parent: np.ndarray  # -1 at a root
@@ -40,9 +40,9 @@ class Forest:
     missing_left: np.ndarray
     category: np.ndarray  # an index into `category_sets`, or -1
     category_sets: list[np.ndarray]
-    share: np.ndarray  # of the parent's cover
+    share: np.ndarray  # each node's fraction of its parent's cover
     value: np.ndarray  # (nodes, width); zero except at leaves
-    output: np.ndarray
+    output: np.ndarray  # the first of the `width` outputs that each node's tree adds to
     bias: np.ndarray  # (outputs,)
     owner: np.ndarray  # the feature that each column is made from
 
@@ -57,21 +57,26 @@ class Forest:
 
     def only(self, nodes: np.ndarray) -> "Forest":
         """Return the forest of the trees whose nodes are marked. A tree must have all of its nodes marked, or none."""
-        number = np.r_[0, np.cumsum(nodes)].astype(np.int32)
+        new_index = np.r_[0, np.cumsum(nodes)].astype(np.int32)
         kept = {name: getattr(self, name)[nodes] for name in _BY_NODE}
-        kept["end"], kept["parent"] = number[kept["end"]], np.where(kept["parent"] < 0, -1, number[kept["parent"]])
+        kept["end"], kept["parent"] = (
+            new_index[kept["end"]],
+            np.where(kept["parent"] < 0, -1, new_index[kept["parent"]]),
+        )
         return replace(self, **kept)
 
     def parted(self, marked: np.ndarray) -> tuple["Forest | None", "Forest | None"]:
-        """Return the trees that test none of the marked columns, and the others. Neither forest has a bias."""
+        """Split into the trees that test no marked column, and the trees that do. Neither forest has a bias."""
         tree = np.cumsum(self.parent < 0) - 1
-        tests_one = np.bincount(tree, (self.column >= 0) & marked[self.column])[tree] > 0
+        tests_marked = np.bincount(tree, (self.column >= 0) & marked[self.column])[tree] > 0
         unbiased = replace(self, bias=np.zeros_like(self.bias))
-        without, others = (unbiased.only(nodes) if nodes.any() else None for nodes in (~tests_one, tests_one))
-        return without, others
+        unmarked_trees, marked_trees = (
+            unbiased.only(nodes) if nodes.any() else None for nodes in (~tests_marked, tests_marked)
+        )
+        return unmarked_trees, marked_trees
 
     def rounding(self) -> tuple[np.ndarray, float]:
-        """Return how far a float32 sum over the trees may stray, for each output and for each unit of offset.
+        """Bound the rounding error of a float32 sum over the trees: for each output, and per unit of offset.
 
         Adding to a large bias can lose half a unit in the last place every time. Among the leaves
         themselves errors mostly cancel, so they grow as the square root of the count.
@@ -87,12 +92,13 @@ class Forest:
         return per_unit * np.abs(self.bias) + eps * (8 + 2 * np.sqrt(trees)) * spread, per_unit
 
     def _by_output(self, amounts: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """Sum (nodes, width) amounts into (outputs,). Row i adds to the outputs from `first[i]` on."""
         count = len(self.bias)
         return sum(np.bincount(first + i, amounts[:, i], count) for i in range(amounts.shape[1]))  # type: ignore[return-value]
 
 
 def join_trees(trees: Sequence[Tree], bias: np.ndarray, owner: np.ndarray) -> Forest:
-    """Join trees into a forest. It raises ValueError unless they are sound, so no kernel meets a bad index."""
+    """Join trees into a forest. Raise ValueError if any is malformed, so that no kernel meets a bad index."""
     trees = trees or [_empty_tree()]
     starts = np.cumsum([0, *(len(tree.left) for tree in trees)])
 
@@ -155,12 +161,13 @@ def _check_ranges(forest: Forest, leaf: np.ndarray) -> None:
 
 
 def _distinct_sets(trees: Sequence[Tree], starts: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return each node's index into the distinct category sets, or -1 if it has no set, and those sets."""
     category = np.full(starts[-1], -1, np.int32)
-    numbers: dict[tuple[int, ...], int] = {}
+    index_of_set: dict[tuple[int, ...], int] = {}
     for tree, start in zip(trees, starts, strict=False):
         for node, codes in tree.categories.items():
-            category[start + node] = numbers.setdefault(tuple(codes), len(numbers))
-    return category, [np.array(codes, np.int64) for codes in numbers]
+            category[start + node] = index_of_set.setdefault(tuple(codes), len(index_of_set))
+    return category, [np.array(codes, np.int64) for codes in index_of_set]
 
 
 def _shares(cover: np.ndarray, parent: np.ndarray) -> np.ndarray:
@@ -171,29 +178,30 @@ def _shares(cover: np.ndarray, parent: np.ndarray) -> np.ndarray:
 
 
 def _pre_order(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the nodes that can be reached, and each one's parent and end in that order.
+    """Return the reachable nodes in pre-order, and each one's `parent` and `end` as positions in that order.
 
-    It is no kernel, so that a night with nothing to do need not start Numba.
+    `left` and `right` hold all trees' children, numbered within each tree, and tree i begins at `starts[i]`. This is
+    not a kernel, so that a night with nothing to do need not start Numba.
     """
     levels = _levels(left, right, starts)
     size = np.ones(len(left), np.int32)
-    place = np.zeros(len(left), np.int32)
+    position = np.zeros(len(left), np.int32)
     for splits, lefts, rights in reversed(levels):
         size[splits] += size[lefts] + size[rights]
     roots = starts[:-1]
-    above = np.full(len(left), -1, np.int32)
-    place[roots] = np.cumsum(size[roots]) - size[roots]
+    parent = np.full(len(left), -1, np.int32)
+    position[roots] = np.cumsum(size[roots]) - size[roots]
     order = np.empty(size[roots].sum(), np.int32)
-    order[place[roots]] = roots
+    order[position[roots]] = roots
     for splits, lefts, rights in levels:
-        place[lefts], place[rights] = place[splits] + 1, place[splits] + 1 + size[lefts]
-        above[lefts] = above[rights] = place[splits]
-        order[place[lefts]], order[place[rights]] = lefts, rights
-    return order, above[order], (place + size)[order]
+        position[lefts], position[rights] = position[splits] + 1, position[splits] + 1 + size[lefts]
+        parent[lefts] = parent[rights] = position[splits]
+        order[position[lefts]], order[position[rights]] = lefts, rights
+    return order, parent[order], (position + size)[order]
 
 
 def _levels(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """List for each depth its splits and their two children."""
+    """List for each depth the split nodes, their left children and their right children. Refuse a non-tree."""
     first = np.repeat(starts[:-1], np.diff(starts))
     count = np.repeat(np.diff(starts), np.diff(starts))
     levels = []
@@ -215,6 +223,7 @@ def _levels(left: np.ndarray, right: np.ndarray, starts: np.ndarray) -> list[tup
 
 @kernel
 def _reach(parent: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Return the fraction of its tree's cover that reaches each node."""
     reach = share.copy()
     for node in range(len(parent)):
         if parent[node] >= 0:

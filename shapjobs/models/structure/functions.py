@@ -1,4 +1,4 @@
-"""Defines functions of scores. Where one undoes another, both are left out, so that what is affine is seen to be."""
+"""Defines functions of scores. A function cancels its inverse, so that an affine model is recognised as such."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from shapjobs.errors import running_model
 from shapjobs.models.structure import elementwise
 from shapjobs.models.structure.scores import Score, Source, Step, outputs_of, total
 
-DUST = 3e-6  # what float32 sums of leaves may leave of a share of votes that is 0
+DUST = 3e-6  # the rounding error that a float32 sum of leaves may leave in a share of votes that should be 0
 
 
 def apply(function: Callable[[np.ndarray], np.ndarray], score: Score) -> Score:
@@ -35,7 +35,10 @@ def softmax(scores: Sequence[Score]) -> list[Score]:
 
 
 def normalised(scores: Sequence[Score], otherwise: float) -> list[Score]:
-    """Describe each score's share of the total. Each is `otherwise` where that is 0, which a sigmoid never is."""
+    """Describe each score's share of the total. Where the total is 0, each share is `otherwise`.
+
+    A total within rounding error of 0 counts as 0, unless it is a sum of sigmoids, which are always positive.
+    """
     least = 0.0 if all(_is_sigmoid(source) for score in scores for source, _ in score.weights) else DUST * len(scores)
     function = partial(elementwise.normalised, least=least, otherwise=otherwise)
     return outputs_of(Step(function, tuple(scores)), len(scores))
@@ -69,15 +72,15 @@ def without_dust(probability: Score) -> Score:
 
 
 def logit(probability: Score) -> Score:
-    """Describe the log-odds of a probability. Those of a single sigmoid are its own input."""
+    """Describe the log-odds of a probability. The log-odds of a single sigmoid are simply its input."""
     steps = [source for source, _ in probability.weights if isinstance(source, Step) and _is_sigmoid(source)]
     weights = list(probability.weights.values())
-    blend = len(steps) == len(weights) and min(weights, default=0) > 0 and math.isclose(sum(weights), 1)
-    if not blend or probability.constant:
+    is_mean_of_sigmoids = len(steps) == len(weights) and min(weights, default=0) > 0 and math.isclose(sum(weights), 1)
+    if not is_mean_of_sigmoids or probability.constant:
         return apply(_logit, without_dust(probability))
     if len(steps) == 1:
         return steps[0].inputs[0]
-    # The other class's probability is summed for itself: in float32, 1 - p would keep few of its digits.
+    # The other class's probability is summed separately: in float32, 1 - p would keep few of its digits.
     others = (outputs_of(Step(_other_class, step.inputs), 1)[0] for step in steps)
     other = total(score * weight for score, weight in zip(others, weights, strict=True))
     return outputs_of(Step(_log_ratio, (probability, other)), 1)[0]
@@ -89,17 +92,17 @@ def call(function: Callable[[np.ndarray], np.ndarray], scores: Sequence[Score], 
     def on_arrays(*arrays: np.ndarray) -> list[np.ndarray]:
         matrix = np.column_stack([array.ravel() for array in arrays]).astype(np.float64)
         with running_model():
-            answer = np.asarray(function(matrix), arrays[0].dtype).reshape(len(matrix), outputs)
-        return [column.reshape(arrays[0].shape) for column in answer.T]
+            result = np.asarray(function(matrix), arrays[0].dtype).reshape(len(matrix), outputs)
+        return [column.reshape(arrays[0].shape) for column in result.T]
 
     return outputs_of(Step(on_arrays, tuple(scores), magnifies=True), outputs)
 
 
 @dataclass(frozen=True)
 class Link:
-    """Represents the function from a raw margin, times `factor`, to the scale of the label.
+    """Maps a raw margin, times `factor`, to the scale of the label.
 
-    It is named by its inverse.
+    `kind` names that function, which statisticians call the inverse link: "exp" is the log link.
     """
 
     kind: Literal["identity", "sigmoid", "softmax", "exp", "softplus", "signed square"] = "identity"

@@ -18,7 +18,7 @@ class Unsupported(Exception):
 
 
 class Expansion(Protocol):
-    """Represents a table written in terms of earlier ones. `polynomial.Polynomial` does that."""
+    """Writes a table's columns in terms of earlier tables. It is the interface of `polynomial.Polynomial`."""
 
     @property
     def is_linear(self) -> bool: ...
@@ -32,20 +32,22 @@ class Expansion(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Represents a table on its way through a model. Many parts may read it, and it is made once for a batch.
+    """Describes the table at one stage of a model's preprocessing: how to make it, and what its columns read.
+
+    Many parts may read the same table, which is made once for a batch.
 
     A column that reads several features, such as a ratio, is called joint.
     """
 
-    make: Callable[[Any], Any]  # from the source's table or, without a source, from the rows
+    make: Callable[[Any], Any]  # makes this table from the source's table or, without a source, from the rows
     source: "Inputs | None"
     reads: tuple[Reads, ...]
     linear: bool = True  # whether each column is a constant plus a multiple of its feature
     unsupported: str | None = None  # why it is not known what the columns read
-    picks: np.ndarray | None = None  # if it only picks some of the source's columns
-    names: tuple[str, ...] | None = None  # of the columns, where the table is known to be a frame
+    picks: np.ndarray | None = None  # the indices of the source's columns, if this table only selects those
+    names: tuple[str, ...] | None = None  # the columns' names, if the table is known to be a frame
     mixed_by: str | None = None  # what made the widest joint columns, in words
-    traced: bool = False  # whether `reads` comes from following the user's own code
+    traced: bool = False  # whether `reads` comes from tracing the user's own code
     make_joint: Callable[[Any], Any] | None = None  # a quicker `make`, which may get only the joint columns right
     polynomial: Expansion | None = None
     _dense: dict[type, "Inputs"] = field(default_factory=dict, init=False)
@@ -74,6 +76,7 @@ class Inputs:
         return Inputs(make, self, tuple(reads), self.linear and linear, mixed_by=self.mixed_by, traced=self.traced)
 
     def untraced(self, unsupported: str) -> "Inputs":
+        """Return this table marked as one whose columns' features are unknown, for the reason `unsupported`."""
         return replace(self, linear=False, unsupported=self.unsupported or unsupported, polynomial=None)
 
     def pick(self, columns: np.ndarray) -> "Inputs":
@@ -83,7 +86,7 @@ class Inputs:
         return replace(picked, picks=columns, polynomial=self.polynomial and self.polynomial.pick(columns))
 
     def as_numbers(self, dtype: type) -> tuple["Inputs", np.ndarray]:
-        """Return a dense matrix, and where these columns are in it. The members of a bagged model share one."""
+        """Return a dense matrix, and the indices of these columns in it. A bagged model's members share the matrix."""
         if self.source and self.picks is not None:
             matrix, columns = self.source.as_numbers(dtype)
             return matrix, columns[self.picks]
@@ -93,7 +96,7 @@ class Inputs:
         return self._dense[dtype], everything
 
     def table(self, rows: Any, made: dict["Inputs", Any], only_joint: bool = False) -> Any:
-        """Make the table for some rows. `made` keeps those of their tables that have been made so far."""
+        """Make the table for some rows. `made` caches the tables that have been made for the same rows."""
         if self not in made:
             make = (only_joint and self.make_joint) or self.make
             with running_model():

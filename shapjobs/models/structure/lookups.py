@@ -12,11 +12,11 @@ from shapjobs.models.structure.inputs import Inputs
 if TYPE_CHECKING:
     import pandas as pd
 
-FEW_KEYS = 256  # a search finds so many before the hash table of pandas has started
+FEW_KEYS = 256  # Up to this many keys, a binary search is quicker than a call to pandas' hash table.
 
 
 class KeyPart(NamedTuple):
-    """Holds what one feature adds to a key: `factor` times its number, or times 1 where it passes a test."""
+    """Defines what one feature adds to a key: `factor` times its value, or times a test's outcome of 0 or 1."""
 
     feature: int
     factor: np.uint64
@@ -37,7 +37,7 @@ class Lookup:
 
     parts: tuple[KeyPart, ...]
     keys: "pd.Index"  # sorted
-    values: np.ndarray  # one for each key, and a last one for any other
+    values: np.ndarray  # a value for each key, and then the default for unknown keys
 
     @classmethod
     def of_keys(cls, parts: tuple[KeyPart, ...], keys: np.ndarray, values: np.ndarray) -> "Lookup":
@@ -59,24 +59,24 @@ class Lookup:
     def at(self, keys: np.ndarray) -> np.ndarray:
         if keys.size <= FEW_KEYS and len(self.keys):
             stored = self.keys.values
-            places = stored.searchsorted(keys)
-            return self.values[np.where(stored.take(places, mode="clip") == keys, places, -1)]
+            positions = stored.searchsorted(keys)
+            return self.values[np.where(stored.take(positions, mode="clip") == keys, positions, -1)]
         return self.values[self.keys.get_indexer(keys.ravel())].reshape(keys.shape)
 
     def of(self, numbers: np.ndarray) -> np.ndarray:
-        """Look the column up for (rows, features) of numbers."""
+        """Return the column's value for each row of `numbers`, which is (rows, features)."""
         return self.at(reduce(np.add, (part.of(numbers[:, part.feature]) for part in self.parts)))
 
 
 class Domain(NamedTuple):
-    """Says what a model can tell apart in a feature: the spans between some borders, or some levels and the rest."""
+    """Lists what a model can tell apart in a feature: the intervals between borders, or some levels and the rest."""
 
-    marks: np.ndarray  # sorted
+    marks: np.ndarray  # the borders or the levels, sorted
     are_levels: bool
 
     @property
     def examples(self) -> np.ndarray:
-        """Return one number for each code."""
+        """Return a value of the feature for each code. The last is above every border, or is none of the levels."""
         return np.append(self.marks, 2.0**40 if self.are_levels else np.inf)
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
@@ -86,12 +86,12 @@ class Domain(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LookupTrees:
-    """Represents a part that sums such trees. Its inputs are one float64 for each feature, and none is missing."""
+    """Represents a part that sums trees over looked-up columns. Its inputs are a float64 a feature, never NaN."""
 
     forest: Forest
     inputs: Inputs
-    lookups: dict[int, Lookup]  # by the forest's column. Any other column is the feature of that number
-    domains: dict[int, Domain]  # of each feature whose domain is known
+    lookups: dict[int, Lookup]  # by the forest's column. Any other column is the feature with that index
+    domains: dict[int, Domain]  # by feature, where the domain is known
 
     @property
     def outputs(self) -> int:
@@ -103,7 +103,7 @@ class LookupTrees:
         return np.array([len(self.features_of(column)) > 1 for column in range(len(self.forest.owner))])
 
     def tested_by(self, forest: Forest) -> Inputs:
-        """Return the table that some of these trees test."""
+        """Return the table of the columns that `forest` tests. It is a subset of this part's trees."""
         return self.inputs.then(partial(columns_of, lookups=self.lookups, wanted=forest.tested), forest.owner)
 
     def features_of(self, column: int) -> list[int]:
@@ -111,7 +111,7 @@ class LookupTrees:
 
 
 def columns_of(numbers: np.ndarray, lookups: dict[int, Lookup], wanted: np.ndarray) -> np.ndarray:
-    """Return (rows, a forest's columns) as float32. Those that `wanted` does not mark are 0."""
+    """Compute a forest's columns from (rows, features), as float32. Columns that `wanted` does not mark are 0."""
     columns = np.zeros((len(wanted), len(numbers)), np.float32)
     for column in np.flatnonzero(wanted).tolist():
         columns[column] = lookups[column].of(numbers) if column in lookups else numbers[:, column]

@@ -14,10 +14,10 @@ class Layer(NamedTuple):
     weights: np.ndarray  # (inputs, units)
     bias: np.ndarray
     activation: Activation = "identity"
-    slope: float = 0.0  # below 0, for leaky_relu; and the depth of elu
+    slope: float = 0.0  # leaky_relu's slope below 0, or elu's alpha
 
     def after(self, weights: np.ndarray, bias: np.ndarray) -> "Layer":
-        """Return this layer and a linear step before it, as one."""
+        """Return this layer with a preceding linear step folded into it."""
         return self._replace(weights=weights @ self.weights, bias=bias @ self.weights + self.bias)
 
 
@@ -53,5 +53,6 @@ class Network:
         return self.scaled(variance**-0.5, -mean * variance**-0.5)
 
     def activated(self, activation: Activation, slope: float = 0.0) -> "Network":
+        """Return the net with an activation applied to its outputs. That adds a layer if the last has one already."""
         *earlier, last = (self if self.layers and self.layers[-1].activation == "identity" else self.scaled(1)).layers
         return replace(self, layers=(*earlier, last._replace(activation=activation, slope=slope)))

@@ -13,7 +13,7 @@ from scipy import sparse
 from shapjobs.models.structure.inputs import Inputs, Unsupported, dense, side_by_side
 from shapjobs.models.structure.scores import Quadratic, Score, Terms, outputs_of, total
 
-MOST_FACTORS = 2000  # the columns of which products are taken
+MOST_FACTORS = 2000  # the most columns whose products may be taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,7 @@ class Products:
     second: np.ndarray
 
     def weighed(self, weights: np.ndarray) -> list[Score]:
+        """Describe weighted sums of the products, each as a quadratic form, linear terms and a constant."""
         inputs, matrix, bias = self.factors.as_linear()
         if max(matrix.shape) > MOST_FACTORS:
             raise Unsupported(f"it takes products of more than {MOST_FACTORS:,} columns")
@@ -42,7 +43,7 @@ class Polynomial:
     """Represents a table that is its blocks side by side, times `matrix`, plus `bias`."""
 
     blocks: tuple[Inputs | Products, ...]
-    matrix: Any  # sparse, by rows
+    matrix: Any  # a CSR matrix
     bias: np.ndarray
 
     @classmethod
@@ -74,7 +75,7 @@ class Polynomial:
         return Polynomial.of(Products(Polynomial(self.blocks, matrix, np.r_[self.bias, 1]), first, second))
 
     def as_linear(self) -> tuple[Inputs, np.ndarray, np.ndarray]:
-        """Return one earlier table, and the matrix and the bias that make this one of it."""
+        """Return an earlier table, a matrix and a bias, such that this table is `earlier @ matrix + bias`."""
         tables = [block for block in self.blocks if isinstance(block, Inputs)]
         assert self.is_linear
         return tables[0] if len(tables) == 1 else side_by_side(tables), dense(self.matrix, np.float64), self.bias
@@ -83,8 +84,10 @@ class Polynomial:
         """Describe the weighted sums of the columns, for weights of shape (columns, outputs)."""
         ends = np.cumsum([_width(block) for block in self.blocks])
         by_block = [
-            block.weighed(share) if isinstance(block, Products) else outputs_of(Terms(share, block), share.shape[1])
-            for block, share in zip(self.blocks, np.split(self.matrix @ weights, ends[:-1]), strict=True)
+            block.weighed(block_weights)
+            if isinstance(block, Products)
+            else outputs_of(Terms(block_weights, block), block_weights.shape[1])
+            for block, block_weights in zip(self.blocks, np.split(self.matrix @ weights, ends[:-1]), strict=True)
         ]
         return [total(scores) + constant for *scores, constant in zip(*by_block, self.bias @ weights, strict=True)]
 

@@ -1,4 +1,7 @@
-"""Defines the algebra in which a family writes down its model."""
+"""Defines the expressions with which a family describes its model: weighted sums of parts and of steps.
+
+A part reads a table of inputs, as trees and terms do. A step is a function of other scores.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +30,7 @@ class Trees:
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Represents a part that weighs the columns of a matrix."""
+    """Represents a part that is a weighted sum of the columns of a matrix."""
 
     weights: np.ndarray  # (columns, outputs)
     inputs: Inputs
@@ -39,7 +42,7 @@ class Terms:
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """Represents a part that weighs the products of two columns of a matrix."""
+    """Represents a part that is a weighted sum of the products of two columns of a matrix."""
 
     weights: np.ndarray  # (outputs, columns, columns), symmetric
     inputs: Inputs
@@ -66,7 +69,7 @@ Source = Part | Step
 class Score:
     """Represents a constant plus a weighted sum of the outputs of parts and steps."""
 
-    weights: dict[tuple[Source, int], float] = field(default_factory=dict)
+    weights: dict[tuple[Source, int], float] = field(default_factory=dict)  # by source, and index of its output
     constant: float = 0.0
 
     def __add__(self, other: "Score | float") -> "Score":
@@ -127,7 +130,10 @@ def terms(weights: np.ndarray, bias: np.ndarray | float, inputs: Inputs) -> list
 
 
 def rebased(scores: Sequence[Score], own_rows: Inputs) -> list[Score]:
-    """Move scores onto the rows of a larger model. `own_rows` makes their own model's `Rows` of those."""
+    """Rewrite one model's scores to read the rows of a larger model, such as a difference.
+
+    `own_rows` makes the smaller model's `Rows` from the larger model's.
+    """
 
     @cache
     def inputs(old: Inputs) -> Inputs:

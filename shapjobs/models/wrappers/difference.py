@@ -1,4 +1,4 @@
-"""Defines one model's output less another's. It is read as margins and a head wherever both are."""
+"""Defines one model's output minus another's. The difference has margins and a head if both models have."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ def difference(spec: ModelSettings, first: Model, second: Model) -> Model:
     )
     predictor = Difference(spec, (first, second), encoder)
     order = predictor.class_order
-    if spec.minus and order == sorted(order or ()):  # such a pairing changes no value, so no day is stale for it
+    if spec.minus and order == sorted(order or ()):  # This pairing changes no value, so it must not make a day stale.
         spec = spec.model_copy(update={"minus": spec.minus.model_copy(update={"classes": {}})})
     whole = replace(
         first,
@@ -50,18 +50,18 @@ def difference(spec: ModelSettings, first: Model, second: Model) -> Model:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DifferenceEncoder(Encoder):
-    """Encodes the columns as they are stored, since each side has its own precision and its own codes."""
+    """Encodes the columns of both models, or sides, as stored, since each has its own precision and codes."""
 
     sides: tuple[Encoder, Encoder]
 
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:
-        by_side = [side.encode(table, like and like.sides[number]) for number, side in enumerate(self.sides)]
+        by_side = [side.encode(table, like and like.sides[index]) for index, side in enumerate(self.sides)]
         codecs = like.codecs if like else [ColumnCodec.of(table[name], name, PandasDtype()) for name in self.features]
-        coded = [codec.encode(table[name], name) for name, codec in zip(self.features, codecs, strict=True)]
+        encoded = [codec.encode(table[name], name) for name, codec in zip(self.features, codecs, strict=True)]
         sides = like.sides if like else tuple(Rows(rows.values[:0].copy(), codecs=rows.codecs) for rows in by_side)
-        values = np.array([numbers for numbers, _ in coded]).T
+        values = np.array([numbers for numbers, _ in encoded]).T
         problems = by_side[1].problems | by_side[0].problems
-        return Rows(values, None, problems, tuple(codec for _, codec in coded), sides=sides)
+        return Rows(values, None, problems, tuple(codec for _, codec in encoded), sides=sides)
 
     def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
         """Return both sides' frames, side by side."""
@@ -73,20 +73,21 @@ class DifferenceEncoder(Encoder):
 
     @cached_property
     def places(self) -> list[np.ndarray]:
-        """Return the places of each side's features among all."""
-        place = {name: number for number, name in enumerate(self.features)}
-        return [np.array([place[name] for name in side.features]) for side in self.sides]
+        """Return the indices of each side's features among the features of both."""
+        index_of = {name: index for index, name in enumerate(self.features)}
+        return [np.array([index_of[name] for name in side.features]) for side in self.sides]
 
     def rows_of_side(self, number: int, rows: Rows) -> Rows:
+        """Encode the rows again for side 0 or 1, by that model's own rules."""
         side = self.sides[number]
-        places = self.places[number]
-        columns = [_column(rows.values[:, place], rows.codecs[place]) for place in places]
+        features = self.places[number]
+        columns = [_decode_column(rows.values[:, feature], rows.codecs[feature]) for feature in features]
         encoded = side.encode(pa.Table.from_arrays(columns, side.features), rows.sides[number])
         if encoded.problems:
             raise ModelRaised(next(iter(encoded.problems.values())).text)
         start = len(self.places[0]) if number else 0
         return (
-            encoded if rows.given is None else replace(encoded, given=rows.given.iloc[:, start : start + len(places)])
+            encoded if rows.given is None else replace(encoded, given=rows.given.iloc[:, start : start + len(features)])
         )
 
 
@@ -99,21 +100,21 @@ class Difference(Predictor):
     encoder: DifferenceEncoder
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        first, second = (side.predict(its_rows) for side, its_rows in self._with_rows(rows))
-        return first - np.transpose(self._aligned(list(second.T)))
+        first, second = (side.predict(its_rows) for side, its_rows in self._sides_with_rows(rows))
+        return first - np.transpose(self._align_classes(list(second.T)))
 
     def describe(self, linked: bool) -> list[Score]:
         root = Inputs.of_features(lambda rows: rows, len(self.encoder.features))
         scores = []
-        for number, side in enumerate(self.sides):
+        for index, side in enumerate(self.sides):
             if not side.structure:
-                raise Unsupported(f"of {('the model', 'model.minus')[number]}, {side.unsupported}")
-            inputs = root.then(partial(self.encoder.rows_of_side, number), self.encoder.places[number], linear=True)
+                raise Unsupported(f"of {('the model', 'model.minus')[index]}, {side.unsupported}")
+            inputs = root.then(partial(self.encoder.rows_of_side, index), self.encoder.places[index], linear=True)
             scores.append(rebased(side.structure.scores, inputs))
-        return [first - second for first, second in zip(scores[0], self._aligned(scores[1]), strict=True)]
+        return [first - second for first, second in zip(scores[0], self._align_classes(scores[1]), strict=True)]
 
     def probed(self, model: Model, rows: Rows) -> Model:
-        (first, first_rows), (second, second_rows) = self._with_rows(rows)
+        (first, first_rows), (second, second_rows) = self._sides_with_rows(rows)
         first = first.probed(first_rows)
         if isinstance(first.predictor, Loss) and isinstance(second.predictor, Loss):  # they share one centre
             second = replace(second, predictor=replace(second.predictor, centre=first.predictor.centre))
@@ -138,20 +139,24 @@ class Difference(Predictor):
     def rounding(self, model: Model, rows: Rows, predictions: np.ndarray) -> np.ndarray:
         """Add up the sides' rounding. A difference does not say how large its terms were, so they are scored again."""
         total = np.zeros_like(predictions)
-        for side, its_rows in self._with_rows(rows):
+        for side, its_rows in self._sides_with_rows(rows):
             if side.predictor.may_round(side):
                 total += side.rounding(its_rows, side.predict(its_rows)).max(axis=1, keepdims=True)
         return total
 
     def user_models(self, model: Model, rows: Rows) -> list[tuple[Model, Rows]]:
-        return [pair for side, its_rows in self._with_rows(rows) for pair in side.predictor.user_models(side, its_rows)]
+        return [
+            pair
+            for side, its_rows in self._sides_with_rows(rows)
+            for pair in side.predictor.user_models(side, its_rows)
+        ]
 
-    def _with_rows(self, rows: Rows) -> list[tuple[Model, Rows]]:
-        return [(side, self.encoder.rows_of_side(number, rows)) for number, side in enumerate(self.sides)]
+    def _sides_with_rows(self, rows: Rows) -> list[tuple[Model, Rows]]:
+        return [(side, self.encoder.rows_of_side(index, rows)) for index, side in enumerate(self.sides)]
 
     @cached_property
     def class_order(self) -> list[int] | None:
-        """Say where each of the first model's classes is among the second's, or return None if that is not known."""
+        """Return the index of each of the first model's classes among the second's, or None if they do not match."""
         stated = self.spec.minus.classes if self.spec.minus else {}
         renamed = {plain_label(label): plain_label(other) for label, other in stated.items()}
         first_classes, second_classes = ([plain_label(name) for name in _class_names(side)] for side in self.sides)
@@ -162,8 +167,8 @@ class Difference(Predictor):
             else None
         )
 
-    def _aligned(self, outputs: Sequence[Amount]) -> Sequence[Amount]:
-        """Return the second model's outputs for the first model's classes."""
+    def _align_classes(self, outputs: Sequence[Amount]) -> Sequence[Amount]:
+        """Reorder the second model's outputs to match the first model's classes."""
         first, second = self.sides
         if len(first.outputs) != len(second.outputs):
             raise JobRefused(f"model.minus has the outputs {listed(second.outputs)}, not {listed(first.outputs)}.")
@@ -171,7 +176,7 @@ class Difference(Predictor):
         if order is None or order == sorted(order):
             return outputs
         if len(outputs) == len(order):
-            return [outputs[place] for place in order]
+            return [outputs[index] for index in order]
         if len(outputs) > 1:
             raise JobRefused("the two models score opposite classes, so their squared errors cannot be compared.")
         # Its one output is for the other class: 1 - p, or the margin's negative.
@@ -184,7 +189,7 @@ def _class_names(model: Model) -> Sequence[str]:
 
 
 def _refuse_other_units(first: Model, second: Model) -> None:
-    """Refuse a probability less a margin, unless the job has put each on a scale of points."""
+    """Refuse to subtract a margin and a probability, unless the job gives them different `points`."""
     if first.gives_probability == second.gives_probability or first.spec.points != second.spec.points:
         return
     other = second if first.gives_probability else first
@@ -195,7 +200,7 @@ def _refuse_other_units(first: Model, second: Model) -> None:
         )
 
 
-def _column(numbers: np.ndarray, codec: ColumnCodec) -> pa.Array:
+def _decode_column(numbers: np.ndarray, codec: ColumnCodec) -> pa.Array:
     missing = np.isnan(numbers)
     if codec.levels is not None:
         return codec.levels.take(pa.array(np.where(missing, 0, numbers).astype(np.int64), mask=missing))

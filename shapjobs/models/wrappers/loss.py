@@ -1,8 +1,11 @@
 """Defines a model's loss against each row's own label.
 
-Solvers play one game for all rows, so the label stays out of it. A classifier gets an output for each class, the loss
-if that were the label. A squared error is (f − c)² − 2 (y − c) (f − c) + (y − c)² for any c, which is linear in y but
-for a constant. So its first two terms are outputs, and their sum is a third, whose error tells how theirs go together.
+Solvers play one game for all rows, so the label stays out of the game. A classifier gets an output for each class: the
+loss if that class were the label.
+
+A squared error is (f − c)² − 2 (y − c) (f − c) + (y − c)², for a prediction f, a label y and any centre c. Its outputs
+are "square", (f − c)², and "line", a multiple of f − c, which `explainer/labels.py` combines for each label. A third,
+"both", is their sum: its standard error reveals the covariance of the other two.
 """
 
 from collections.abc import Callable
@@ -25,7 +28,7 @@ LEAST_PROBABILITY = float(np.finfo(np.float64).eps)  # where scikit-learn's log_
 
 
 class Centre(NamedTuple):
-    """Holds the centre c of this module's formula, and the spread that makes its second term as large as the first."""
+    """Holds the centre c, and the factor `spread` that makes the output "line" about as large as "square"."""
 
     value: float = 0.0
     spread: float = 1.0
@@ -41,7 +44,7 @@ def loss_kind(spec: ModelSettings, model: Model) -> str:
 
 
 def loss_of(spec: ModelSettings, model: Model, centre: Centre | None = None) -> Model:
-    """Return the model whose outputs are the losses of this one, which must give its response."""
+    """Return a model whose outputs are the losses of `model`, which must have been loaded with output: response."""
     kind = loss_kind(spec, model)
     if len(model.outputs) > 1 and (kind == "squared" or (model.link and model.link.kind == "sigmoid")):
         raise JobRefused(f"a loss needs one label for a row, but this model has {len(model.outputs)} targets.")
@@ -65,21 +68,26 @@ def loss_of(spec: ModelSettings, model: Model, centre: Centre | None = None) -> 
 class Loss(Predictor):
     model: Model
     kind: str
-    centre: Centre | None  # of a squared error, once it has been calibrated
+    centre: Centre | None  # for a squared error. `probed` sets it from the background
 
     @property
     def _margin_factor(self) -> float | None:
-        """Return the margins' factor if a log loss can come from those, as a probability near 1 has few digits."""
+        """Return the link's factor if the log loss can be computed from margins, or else None.
+
+        Margins are preferred, since a probability near 1 has few digits left.
+        """
         link = self.model.link
         return link.factor if link and link.kind in ("sigmoid", "softmax") else None
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         if self.kind == "squared":
-            losses = self._squares(self.model.predict(rows)[:, 0])
+            losses = self._squared_error_outputs(self.model.predict(rows)[:, 0])
         elif self._margin_factor is not None:
-            losses = _from_margins(*(self._margin_factor * self.model.score(rows, False).astype(np.float64)).T)
+            losses = _log_losses_of_margins(
+                *(self._margin_factor * self.model.score(rows, linked=False).astype(np.float64)).T
+            )
         else:
-            losses = _from_probabilities(*self.model.predict(rows).T)
+            losses = _log_losses_of_probabilities(*self.model.predict(rows).T)
         return np.transpose(losses)
 
     def describe(self, linked: bool) -> list[Score]:
@@ -87,13 +95,13 @@ class Loss(Predictor):
         if not model.structure:
             raise Unsupported(model.unsupported)
         if self.kind == "squared":
-            return outputs_of(Step(self._squares, tuple(model.structure.scores)), 3)
+            return outputs_of(Step(self._squared_error_outputs, tuple(model.structure.scores)), 3)
         classes = max(len(model.outputs), 2)
         if self._margin_factor is not None:
-            margins = tuple(margin * self._margin_factor for margin in model.predictor.describe(False))
-            return outputs_of(Step(_from_margins, margins), classes)
+            margins = tuple(margin * self._margin_factor for margin in model.predictor.describe(linked=False))
+            return outputs_of(Step(_log_losses_of_margins, margins), classes)
         shares = tuple(map(without_dust, model.structure.scores))
-        return outputs_of(Step(_from_probabilities, shares, magnifies=True), classes)
+        return outputs_of(Step(_log_losses_of_probabilities, shares, magnifies=True), classes)
 
     def probed(self, model: Model, rows: Rows) -> Model:
         inner = self.model.probed(rows)
@@ -110,12 +118,13 @@ class Loss(Predictor):
         return self.kind == "log" and self._margin_factor is None
 
     def rounding(self, model: Model, rows: Rows, predictions: np.ndarray) -> np.ndarray:
+        """Bound the error of a log loss −ln p that comes from a float32 probability. It grows as 1/p, up to a cap."""
         return ROUNDING * abs(model.scale.factor) * np.exp(np.minimum(model.scale.from_points(predictions), 12))
 
     def user_models(self, model: Model, rows: Rows) -> list[tuple[Model, Rows]]:
         return [(self.model, rows)]
 
-    def _squares(self, response: np.ndarray) -> list[np.ndarray]:
+    def _squared_error_outputs(self, response: np.ndarray) -> list[np.ndarray]:
         centre = self.centre or Centre()
         error = response - centre.value
         square = error * error
@@ -123,7 +132,7 @@ class Loss(Predictor):
         return [square, line, square + line]
 
 
-def _from_margins(*margins: Any) -> list[np.ndarray]:
+def _log_losses_of_margins(*margins: Any) -> list[np.ndarray]:
     if len(margins) == 1:
         common = np.log1p(np.exp(-np.abs(margins[0])))
         return [common + np.maximum(margins[0], 0), common - np.minimum(margins[0], 0)]
@@ -132,6 +141,6 @@ def _from_margins(*margins: Any) -> list[np.ndarray]:
     return [total - margin for margin in margins]
 
 
-def _from_probabilities(*shares: np.ndarray) -> list[np.ndarray]:
+def _log_losses_of_probabilities(*shares: np.ndarray) -> list[np.ndarray]:
     by_class = (1 - shares[0], shares[0]) if len(shares) == 1 else shares
     return [-np.log(np.maximum(share, LEAST_PROBABILITY)) for share in by_class]

@@ -17,7 +17,7 @@ from shapjobs.models.structure.scores import Score
 
 
 def widened(model: Model, extra: Sequence[str]) -> Model:
-    """Add columns to a calibrated model."""
+    """Add columns that it never reads to a model that has already been probed."""
     encoder = WidenedEncoder(spec=model.spec, features=(*model.features, *extra), inner=model.encoder, extra=extra)
     wide = replace(model, encoder=encoder, predictor=Widened(model.predictor, encoder))
     return replace(wide, predicts_in_float32=model.jitter == FLOAT32_JITTER).with_structure()
@@ -45,6 +45,7 @@ class WidenedEncoder(Encoder):
         return np.concatenate([self.inner.is_categorical(self.narrowed(rows)), extra])
 
     def narrowed(self, rows: Rows) -> Rows:
+        """Return the rows without the extra columns, as the inner model takes them."""
         values = np.ascontiguousarray(rows.values[:, : len(self.inner.features)], self.inner.dtype)
         return replace(rows, values=values, codecs=rows.codecs[: len(rows.codecs) - len(self.extra)])
 
