@@ -1,1 +1,1 @@
-"""A model and a fill define a game: a value for every coalition of inputs. Start at `game`, then `interventional`."""
+"""Builds the game of a model and a fill: a value for every coalition. Start at `game`, then `interventional`."""

@@ -1,4 +1,4 @@
-"""Build the game that a job declares."""
+"""Builds the game that a job declares."""
 
 from shapjobs.errors import JobRefused
 from shapjobs.games.conditional import CausalGame, ConditionalGame, MeanGame
@@ -14,8 +14,8 @@ from shapjobs.models.model import Model
 
 
 def build_game(model: Model, fill: Fill, fits: Fits, plain: type[InterventionalGame] = InterventionalGame) -> Game:
-    """Return the game of a model and a fill, with its wrappers. `plain` serves a fill without an estimator."""
-    game = _with_estimator(model, fill, fits) if fill.needs_estimator else plain(model, fill)
+    """Return the game of a model and a fill, with its wrappers. `plain` is its class if no estimator is needed."""
+    game = _build_with_estimator(model, fill, fits) if fill.needs_estimator else plain(model, fill)
     if model.scale.offset_link != "identity":
         game = OffsetGame(game)
     if len(fill.players) < game.players:
@@ -29,7 +29,7 @@ def needs_only_means(model: Model, fill: Fill) -> bool:
     return linear and fill.needs_estimator and fill.spec.estimator == "gaussian" and len(fill.order) <= 1
 
 
-def _with_estimator(model: Model, fill: Fill, fits: Fits) -> Game:
+def _build_with_estimator(model: Model, fill: Fill, fits: Fits) -> Game:
     estimator = fit_estimator(model, fill, fits)
     if len(fill.order) > 1:
         return CausalGame(model, fill, estimator)

@@ -12,11 +12,11 @@ from shapjobs.models.encoding.row_hashes import mixed
 from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.models.model import Model
 
-COUNTED_COALITIONS = 256
+COUNTED_COALITIONS = 256  # the sample from which a causal game estimates its share of unmatched coalitions
 
 
 class ConditionalGame(Game):
-    """A missing input is drawn given the known ones. The empty coalition is worth the background's mean."""
+    """Draws each missing input given the known ones. The empty coalition is worth the mean background prediction."""
 
     draws = True
 
@@ -28,23 +28,23 @@ class ConditionalGame(Game):
         self.estimator.screen(rows, problems)
 
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
-        filled = self._filled(
+        filled = self._fill_unknown(
             np.ascontiguousarray(rows.values[row_pairs.row[row_pair]]), known, row_pairs.key[row_pair]
         )
         return np.where(known.any(axis=1, keepdims=True), self.model.predict(rows.holding(filled)), self.base)
 
-    def _filled(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    def _fill_unknown(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return self.estimator.complete(values, known, keys)
 
 
 class MeanGame(ConditionalGame):
-    """A missing input is replaced by its conditional mean, which is all that a linear model needs."""
+    """Replaces each missing input by its conditional mean, which is all that a linear model needs."""
 
     draws = False
 
 
 class CausalGame(ConditionalGame):
-    """A missing input is drawn given its causes, which gives the causal Shapley values of Heskes et al. (2020).
+    """Draws each missing input given its causes, which gives the causal Shapley values of Heskes et al. (2020).
 
     Each group is drawn given all earlier groups and, unless it is confounded, given its own known inputs.
     """
@@ -54,23 +54,26 @@ class CausalGame(ConditionalGame):
         masks = (np.isin(model.features, group) for group in fill.order)
         self._groups = list(zip(masks, fill.spec.confounded or (), strict=True))
 
-    def _filled(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    def _fill_unknown(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         for _ in self._draw(values, known, keys):
             pass
         return values
 
     def _draw(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Fill `values` in place, a group at a time. Before each draw it yields what is given and what is wanted."""
+        """Fill the unknown cells of `values` in place, a group at a time.
+
+        Before each draw, yield masks of the cells that it is conditioned on and of the cells that it fills.
+        """
         earlier = np.zeros(known.shape[1], np.bool_)
-        for number, (group, confounded) in enumerate(self._groups):
-            given = earlier | (known & group & (not confounded))
+        for index, (group, confounded) in enumerate(self._groups):
+            conditions = earlier | (known & group & (not confounded))
             wanted = group & ~known
-            yield given, wanted
-            group_keys = mixed(keys, np.array([number], np.uint64))
-            if confounded and not number:  # nothing is ever given, and the background is its own best estimate
+            yield conditions, wanted
+            group_keys = mixed(keys, np.array([index], np.uint64))
+            if confounded and not index:  # There is nothing to condition on, so draw a background row.
                 drawn = self.background.values[group_keys % np.uint64(self.fill.size)]
             else:
-                drawn = self.estimator.complete(values, given, group_keys)
+                drawn = self.estimator.complete(values, conditions, group_keys)
             np.copyto(values, drawn, where=wanted)
             earlier |= group
 
@@ -82,7 +85,7 @@ class CausalGame(ConditionalGame):
         for row in rows.values:
             values = np.tile(row, (len(known), 1))
             failed = np.zeros(len(known), np.bool_)
-            for given, wanted in self._draw(values, known, np.arange(len(known), dtype=np.uint64)):
-                failed |= wanted.any(axis=1) & ~self.estimator.finds(values, given)
+            for conditions, wanted in self._draw(values, known, np.arange(len(known), dtype=np.uint64)):
+                failed |= wanted.any(axis=1) & ~self.estimator.finds(values, conditions)
             shares.append(failed.mean())
         return np.array(shares)

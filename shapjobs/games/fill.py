@@ -28,12 +28,12 @@ class Fill:
     """Holds what stands in for a missing input, with the model's predictions for it and the id that names the game."""
 
     spec: FillSettings
-    rows: Rows | None  # the background, or the one reference row; None for the cover fill
+    rows: Rows | None  # the background, or the one reference row; None for the path_dependent fill
     predictions: np.ndarray  # (rows, outputs)
     id: str
-    other_id: str  # what that would be if `pairs` were the opposite
+    other_id: str  # what `id` would be if `pairs` were the opposite
     players: Players
-    order: list[list[str]]  # of a causal fill
+    order: list[list[str]]  # the features of each step of a causal fill, or empty
     pairs: bool  # whether interactions are asked for too
 
     @property
@@ -49,7 +49,7 @@ class Fill:
 def bind_fill(
     settings: ExplainerSettings, model: Model, table: pa.Table | None, frame: Any, source: str
 ) -> tuple[Model, Fill]:
-    """Return the fill, after the model as the fill's rows have calibrated it.
+    """Encode and predict the fill's rows. Return the model, updated by probing it on those rows, and the fill.
 
     `table` is what `fill_rows` returned, `frame` is the user's frame of the same rows, and `source` names them.
     """
@@ -87,13 +87,13 @@ def bind_fill(
     order = np.argsort(hashes, kind="stable")
     try:
         model = model.probed(_with_given(model, table, rows, frame, order[:PROBING_ROWS]))
-        predictions = _predictions(model, table, rows, frame)[order]
+        predictions = _predict_in_steps(model, table, rows, frame)[order]
     except ModelRaised as error:
         raise JobRefused(f"{where}: on the rows that stand in for missing inputs, {error}") from None
-    faulty = int((~np.isfinite(predictions)).any(axis=1).sum())
-    if faulty:
+    non_finite = int((~np.isfinite(predictions)).any(axis=1).sum())
+    if non_finite:
         raise JobRefused(
-            f"{where}: the model returned NaN or infinity for {faulty:,} of the rows that stand in for missing "
+            f"{where}: the model returned NaN or infinity for {non_finite:,} of the rows that stand in for missing "
             "inputs. Correct the model or the rows."
         )
     for column in rows.values.T:  # in place, since a background may be large
@@ -110,7 +110,7 @@ def _with_given(model: Model, table: pa.Table, rows: Rows, frame: Any, chosen: n
     )
 
 
-def _predictions(model: Model, table: pa.Table, rows: Rows, frame: Any) -> np.ndarray:
+def _predict_in_steps(model: Model, table: pa.Table, rows: Rows, frame: Any) -> np.ndarray:
     step = max(PREDICT_CELLS // len(model.features), 1)
     parts = (_with_given(model, table, rows, frame, slice(i, i + step)) for i in range(0, len(rows), step))
     return np.concatenate([model.predict(part) for part in parts])
@@ -118,8 +118,8 @@ def _predictions(model: Model, table: pa.Table, rows: Rows, frame: Any) -> np.nd
 
 def reference_example(spec: FillSettings, features: Sequence[str]) -> pa.Table:
     """Make up a row that stands for the input's types, where there are no rows to learn them from."""
-    given = spec.reference if isinstance(spec.reference, dict) else {}
-    return pa.table({name: [_example_like(given.get(name), name)] for name in features})
+    stated = spec.reference if isinstance(spec.reference, dict) else {}
+    return pa.table({name: [_example_like(stated.get(name), name)] for name in features})
 
 
 def _example_like(value: Any, name: str) -> Any:
@@ -139,20 +139,25 @@ def fill_rows(spec: FillSettings, model: Model, background: pa.Table | None, exa
     if isinstance(spec.reference, dict):
         return _listed_reference(spec.reference, model, example)
     source = example if background is None else background
-    others = [name for name in model.features if name in model.encoder.categorical or not _numeric(source[name].type)]
-    if others:
+    non_numeric = [
+        name for name in model.features if name in model.encoder.categorical or not _numeric(source[name].type)
+    ]
+    if non_numeric:
         raise JobRefused(
-            f"fill.reference is `{spec.reference}`, which means nothing for {listed(others)}: they are not "
+            f"fill.reference is `{spec.reference}`, which means nothing for {listed(non_numeric)}: they are not "
             "quantities. Give the reference as a mapping of feature to value."
         )
-    return pa.table({name: [_centre(str(spec.reference), source[name], name, model)] for name in model.features})
+    return pa.table(
+        {name: [_reference_value(str(spec.reference), source[name], name, model)] for name in model.features}
+    )
 
 
 def _numeric(kind: pa.DataType) -> bool:
     return is_number(kind) or kind == pa.null()
 
 
-def _centre(statistic: str, column: pa.ChunkedArray, name: str, model: Model) -> float:
+def _reference_value(statistic: str, column: pa.ChunkedArray, name: str, model: Model) -> float:
+    """Return 0 for `zeros`, or else the named statistic of the column's values that are not missing."""
     if statistic == "zeros":
         return 0.0
     numbers = as_numbers(column, name)
@@ -161,6 +166,7 @@ def _centre(statistic: str, column: pa.ChunkedArray, name: str, model: Model) ->
 
 
 def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Table) -> pa.Table:
+    """Make the reference row from the job's mapping of feature to value, in the types of `example`."""
     refuse_unknown(values, model.features, "fill.reference: the model has no feature")
     absent = [name for name in model.features if name not in values]
     if absent:
@@ -177,8 +183,8 @@ def _listed_reference(values: Mapping[str, object], model: Model, example: pa.Ta
         if name in model.encoder.levels and as_codes(value, name, model.encoder.levels[name])[1].any():
             hint = suggest(str(values[name]), map(str, model.encoder.levels[name].to_pylist()))
             raise JobRefused(f"fill.reference: the model has no category {values[name]!r} for {name!r}.{hint}")
-        coded = pa.types.is_dictionary(example[name].type) and name not in model.encoder.levels
-        columns[name] = _as_category(value, example[name]) if coded else value
+        needs_dictionary = pa.types.is_dictionary(example[name].type) and name not in model.encoder.levels
+        columns[name] = _as_category(value, example[name]) if needs_dictionary else value
     fields = [example.field(name).with_type(column.type).with_nullable(True) for name, column in columns.items()]
     return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
 

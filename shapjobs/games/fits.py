@@ -1,4 +1,4 @@
-"""Keeps what is fitted once for a job, on the driver, and frozen for the workers."""
+"""Caches the arrays that are fitted once for a job, on the driver, and frozen for the workers."""
 
 import io
 from collections.abc import Callable
@@ -18,6 +18,7 @@ class Fits:
             self._fits[name] = (*self._fits.get(name, ()), array)
 
     def once(self, name: str, fit: Callable[[], Arrays]) -> Arrays:
+        """Return the arrays of this name, and call `fit` to make them if they are not cached yet."""
         if name not in self._fits:
             self._fits[name] = fit()
         return self._fits[name]

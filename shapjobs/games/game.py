@@ -1,4 +1,4 @@
-"""A game gives a coalition value to each coalition of players. Solvers that work on any model see nothing else."""
+"""Defines the interface of a game, which gives each coalition of players a value. Solvers for any model use it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -9,15 +9,15 @@ from shapjobs.games.fill import Fill
 from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.models.model import Model
 
-PLAY_CELLS = 2_000_000  # in one call to the model: enough to hide its overhead, in a few tens of MB
+PLAY_CELLS = 2_000_000  # the most cells in one call to the model: enough to hide its overhead, in a few tens of MB
 
 
 @dataclass(frozen=True)
 class RowPairs:
-    """A row pair is one explained row against one background row. A game is the mean of its row's row pairs."""
+    """Holds row pairs, each an explained row against a background row. A row's game is the mean over its pairs."""
 
-    row: np.ndarray
-    background_row: np.ndarray
+    row: np.ndarray  # an index into the explained rows
+    background_row: np.ndarray  # an index into `Game.empty`
     key: np.ndarray  # seeds whatever is drawn in the row pair
 
     def __len__(self) -> int:
@@ -39,17 +39,21 @@ class Game(ABC):
         self.fill = fill
         self.background = fill.rows
         self.players = len(model.features)
-        self.columns = np.arange(self.players)  # one feature of each player
+        self.columns = np.arange(self.players)  # the index of each player's first feature
         self.base = fill.predictions.mean(axis=0)
-        self.empty = self.base[None]  # (background rows, outputs): the value of the empty coalition
+        # (background rows, outputs): the empty coalition's value. A game with an estimator has just one row.
+        self.empty = self.base[None]
         self.relevant = np.ones(self.players, np.bool_)  # False for a player that provably never matters
 
     @abstractmethod
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """Return (coalitions, outputs) of values. Coalition i has the players `known[i]`, in `row_pair[i]`."""
+        """Return the value of each coalition, as (coalitions, outputs).
+
+        Coalition i has the players that `known[i]` marks, and `row_pair[i]` is its index into `row_pairs`.
+        """
 
     def ready(self, rows: Rows) -> Rows:
-        """Add to the rows whatever is better worked out once for a batch than for each call."""
+        """Return the rows with anything added that is better computed once for a batch than in each call."""
         return rows
 
     def active(self, rows: Rows, row_pairs: RowPairs) -> np.ndarray:
@@ -77,12 +81,15 @@ class Game(ABC):
         return None
 
     def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray | None:
-        """Return each row's share of these coalitions that found no equal row, if the fill looks for such rows."""
+        """Return for each row the share of these coalitions that no background row matches.
+
+        It is None unless the fill's estimator is `matching`.
+        """
         return None
 
 
 class Wrapper(Game):
-    """Represents a game made from another."""
+    """Wraps another game. A subclass overrides what it changes, and the rest is taken from the inner game."""
 
     def __init__(self, inner: Game) -> None:
         super().__init__(inner.model, inner.fill)

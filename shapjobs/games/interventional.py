@@ -40,12 +40,10 @@ def _mix(
     """Build each coalition's mixture, with the explained row's known inputs and the background row's others."""
     mixed = np.empty(known.shape, rows.dtype)
     for i in range(len(row_pair)):
-        row_place = row[row_pair[i]]
-        other_place = other[row_pair[i]]
+        row_index = row[row_pair[i]]
+        other_index = other[row_pair[i]]
         for j in range(known.shape[1]):
-            explained, background_row = (
-                rows[row_place, j],
-                others[other_place, j],
-            )  # both are loaded, so that the choice needs no branch
+            # Both are loaded, so that the choice needs no branch.
+            explained, background_row = rows[row_index, j], others[other_index, j]
             mixed[i, j] = explained if known[i, j] else background_row
     return mixed

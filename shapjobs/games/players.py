@@ -1,4 +1,4 @@
-"""Decides who plays: each feature by itself, or in a group; and who may cooperate with whom."""
+"""Defines the players, each a feature or a group of features, and the links along which they may cooperate."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ class Players:
     """Lists the features and groups that get attributions."""
 
     members: dict[str, list[str]]  # the features of each. A group stands where its first feature does in the model
-    of: np.ndarray  # (features,): whose each one is
-    links: list[tuple[int, int]] | None  # None where all may cooperate
+    of: np.ndarray  # (features,): the index of each feature's player
+    links: list[tuple[int, int]] | None  # pairs of players' indices, or None if all may cooperate
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -40,30 +40,33 @@ def players_of(spec: PlayersSpec, features: Sequence[str]) -> Players:
     members: dict[str, list[str]] = {}
     for name in features:
         members.setdefault(owner.get(name, name), []).append(name)
-    number = {name: i for i, name in enumerate(members)}
-    of = np.array([number[owner.get(name, name)] for name in features])
-    return Players(members, of, None if spec.links is None else _links(spec.links, number, owner))
+    index_of = {name: i for i, name in enumerate(members)}
+    of = np.array([index_of[owner.get(name, name)] for name in features])
+    return Players(members, of, None if spec.links is None else _links(spec.links, index_of, owner))
 
 
-def _links(named: list[tuple[str, str]], number: dict[str, int], owner: dict[str, str]) -> list[tuple[int, int]] | None:
+def _links(
+    named: list[tuple[str, str]], index_of: dict[str, int], owner: dict[str, str]
+) -> list[tuple[int, int]] | None:
+    """Turn named links into sorted pairs of indices, or None if all pairs are linked. Refuse a disconnected graph."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    parts = DisjointSet(number)
+    parts = DisjointSet(index_of)
     for first, second in named:
-        for name in sorted({first, second} - number.keys()):
-            hint = f" It is in the group {owner[name]!r}." if name in owner else suggest(name, number)
+        for name in sorted({first, second} - index_of.keys()):
+            hint = f" It is in the group {owner[name]!r}." if name in owner else suggest(name, index_of)
             raise JobRefused(f"players.links: there is no feature or group {name!r}.{hint}")
         if first == second:
             raise JobRefused(f"players.links: {first!r} is linked to itself.")
         parts.merge(first, second)
     if parts.n_subsets > 1:
-        shown = "; ".join(listed(sorted(part, key=number.__getitem__)) for part in parts.subsets()[:12])
+        shown = "; ".join(listed(sorted(part, key=index_of.__getitem__)) for part in parts.subsets()[:12])
         raise JobRefused(
             f"players.links leaves {parts.n_subsets} separate parts, so the values would not add up to the "
             f"prediction. Link them: {shown}."
         )
-    links = sorted({(min(number[a], number[b]), max(number[a], number[b])) for a, b in named})
-    return None if len(links) == len(number) * (len(number) - 1) // 2 else links
+    links = sorted({(min(index_of[a], index_of[b]), max(index_of[a], index_of[b])) for a, b in named})
+    return None if len(links) == len(index_of) * (len(index_of) - 1) // 2 else links
 
 
 def causal_order(order: Sequence[Sequence[str]], players: Players) -> list[list[str]]:

@@ -8,7 +8,7 @@ from shapjobs.common.jit import inner
 
 _FRACTION = np.uint64(2**48 - 1)
 _BITS = np.uint64(48)
-_SPENT = 2**24  # once the choices made from one random fraction have this many outcomes, the next takes a new one
+_SPENT = 2**24  # `shuffle` takes new random bits once its choices from the old ones have this many outcomes.
 
 
 @inner
@@ -34,7 +34,11 @@ def normal(key: np.uint64, counter: int) -> float:
 
 @inner
 def shuffle(key: np.uint64, first: int, order: np.ndarray) -> None:
-    """Fill `order` with the numbers from `first` on in a random order, by Fisher and Yates's method."""
+    """Fill `order` with the numbers from `first` on in a random order, by Fisher and Yates's method.
+
+    One 48-bit random fraction serves several choices. Multiplied by the count of options, its integer part is the
+    choice, and its fractional part is kept for the next.
+    """
     fraction, outcomes = np.uint64(0), _SPENT
     for last in range(len(order)):
         outcomes *= last + 1

@@ -11,7 +11,7 @@ BASE_CELLS = 1_000_000
 
 
 class GroupedGame(Wrapper):
-    """Wraps any game so that groups of its players play."""
+    """Wraps any game so that each group of its players acts as one player."""
 
     def __init__(self, game: Game, group_of: np.ndarray) -> None:
         super().__init__(game)
@@ -46,27 +46,32 @@ class LinkedGame(Wrapper):
         super().__init__(game)
         self.relevant = np.ones(self.players, np.bool_)
         ends = np.array(sorted([*links, *(link[::-1] for link in links)]))
-        self._first = np.searchsorted(ends[:, 0], np.arange(self.players + 1))
+        self._first = np.searchsorted(ends[:, 0], np.arange(self.players + 1))  # where each player's neighbours start
         self._neighbours = ends[:, 1].copy()
 
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """Add up the gains of each coalition's connected parts. A part that recurs is played once."""
-        labels, coalition, label, identity = _parts(self._first, self._neighbours, row_pair, known)
-        _, example, which = np.unique(identity, return_index=True, return_inverse=True)
-        example, which = np.sort(example), np.argsort(example).argsort()[which]
-        parts = labels[coalition[example]] == label[example, None]
-        where = row_pair[coalition[example]]
+        """Add up the gains of each coalition's connected parts. A part that recurs in a row pair is played once."""
+        labels, coalition, label, identity = _find_connected_parts(self._first, self._neighbours, row_pair, known)
+        _, distinct, distinct_of_part = np.unique(identity, return_index=True, return_inverse=True)
+        # Put the distinct parts back in the order in which they first occur.
+        distinct, distinct_of_part = np.sort(distinct), np.argsort(distinct).argsort()[distinct_of_part]
+        parts = labels[coalition[distinct]] == label[distinct, None]
+        part_row_pair = row_pair[coalition[distinct]]
         empty = self.empties(rows, row_pairs)
-        gains = coalition_values_in_steps(self.inner, rows, row_pairs, where, parts) - empty[where]
-        totals = [np.bincount(coalition, output[which], len(row_pair)) for output in gains.T]
+        gains = coalition_values_in_steps(self.inner, rows, row_pairs, part_row_pair, parts) - empty[part_row_pair]
+        totals = [np.bincount(coalition, output[distinct_of_part], len(row_pair)) for output in gains.T]
         return empty[row_pair] + np.transpose(totals)
 
 
 @kernel
-def _parts(
+def _find_connected_parts(
     first: np.ndarray, neighbours: np.ndarray, row_pair: np.ndarray, known: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Label each known player with the first of its part. List each part's coalition, label and 64-bit identity."""
+    """Find the connected parts of each coalition. Player p's neighbours start at `neighbours[first[p]]`.
+
+    Return (coalitions, players) labels, each the lowest player of the part or -1 for an absent player. Then return for
+    each part its coalition, its label, and a 64-bit hash of its players and row pair.
+    """
     labels = np.full(known.shape, -1, np.int32)
     pending = np.empty(known.shape[1], np.int64)
     count = 0
@@ -117,7 +122,7 @@ class OffsetGame(Wrapper):
         return self.inner.active(rows, row_pairs)
 
     def empties(self, rows: Rows, row_pairs: RowPairs) -> np.ndarray:
-        if len(self.empty) < self.fill.size:  # one background row for the whole background
+        if len(self.empty) < self.fill.size:  # The game has one empty value for the whole background.
             present, row = np.unique(row_pairs.row, return_inverse=True)
             return self.bases(rows.take(present))[row]
         empty = self.empty[row_pairs.background_row]

@@ -20,11 +20,11 @@ RIDGE = 1e-9  # lets a column be constant, or a copy of another
 
 class Normal(NamedTuple):
     mean: np.ndarray
-    spread: np.ndarray
+    spread: np.ndarray  # standard deviations
     correlation: np.ndarray
     root: np.ndarray  # its Cholesky factor
     ranked: np.ndarray  # (features, rows): the copula's sorted columns; no rows without a copula
-    scores: np.ndarray  # the normal score of each doubled mid-rank
+    scores: np.ndarray  # normal scores, indexed by the count of smaller values plus the count of values no larger
 
 
 class Gaussian:
@@ -58,6 +58,7 @@ class Gaussian:
 
 
 def _moments(background: np.ndarray, ranked: np.ndarray, scores: np.ndarray) -> Arrays:
+    """Return the mean, spread, correlation and its Cholesky factor, of the normal scores if there is a copula."""
     columns = background.T.astype(np.float64)
     if ranked.size:
         pairs = zip(ranked, columns, strict=True)
@@ -72,29 +73,32 @@ def _moments(background: np.ndarray, ranked: np.ndarray, scores: np.ndarray) -> 
 
 @kernel
 def _complete(fit: Normal, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Condition a free draw on one cell after another. Neighbouring rows share most of those steps."""
+    """Draw each row's unknown cells, by conditioning an unconditional draw on one known cell after another.
+
+    The steps form a stack. A row with the same key as the previous row keeps those on which the two agree.
+    """
     count = values.shape[1]
     out = values.copy()
     noise = np.empty(count)
-    draws, pulls = np.empty((count + 1, count)), np.empty((count, count))  # after each step, and each step's factor
-    steps = np.empty(count, np.int64)
-    held = np.zeros(count, np.bool_)
+    draws, factors = np.empty((count + 1, count)), np.empty((count, count))  # by depth in the stack
+    stack = np.empty(count, np.int64)  # the feature that each step conditions on
+    is_on_stack = np.zeros(count, np.bool_)
     depth = 0
     for i in range(len(values)):
         kept = 0
         if i == 0 or keys[i] != keys[i - 1]:
             _free_draw(fit.root, keys[i], noise, draws[0])
         else:
-            while kept < depth and known[i, steps[kept]] and values[i, steps[kept]] == values[i - 1, steps[kept]]:
+            while kept < depth and known[i, stack[kept]] and values[i, stack[kept]] == values[i - 1, stack[kept]]:
                 kept += 1
         for step in range(kept, depth):
-            held[steps[step]] = False
+            is_on_stack[stack[step]] = False
         depth = kept
         for j in range(count - 1, -1, -1):
-            if known[i, j] and not held[j]:
-                _condition(fit.correlation, j, _standardised(fit, j, values[i, j]), depth, draws, pulls)
-                steps[depth] = j
-                held[j] = True
+            if known[i, j] and not is_on_stack[j]:
+                _condition(fit.correlation, j, _standardised(fit, j, values[i, j]), depth, draws, factors)
+                stack[depth] = j
+                is_on_stack[j] = True
                 depth = depth + 1
         for j in range(count):
             if not known[i, j]:
@@ -112,20 +116,25 @@ def _free_draw(root: np.ndarray, key: np.uint64, noise: np.ndarray, draw: np.nda
 
 
 @inner
-def _condition(correlation: np.ndarray, j: int, value: float, depth: int, draws: np.ndarray, pulls: np.ndarray) -> None:
-    """Condition the draw at `depth` on feature j having this value, by one step of a Cholesky factorisation."""
-    pull = pulls[depth]
-    for k in range(len(pull)):
-        pull[k] = correlation[j, k]
+def _condition(
+    correlation: np.ndarray, j: int, value: float, depth: int, draws: np.ndarray, factors: np.ndarray
+) -> None:
+    """Condition the draw at `depth` on feature j having this value, by one step of a Cholesky factorisation.
+
+    It writes the new draw to `draws[depth + 1]`, and the new column of the factorisation to `factors[depth]`.
+    """
+    factor = factors[depth]
+    for k in range(len(factor)):
+        factor[k] = correlation[j, k]
     for step in range(depth):
-        weight = pulls[step, j]
-        for k in range(len(pull)):
-            pull[k] -= weight * pulls[step, k]
-    scale = 1 / math.sqrt(max(pull[j], RIDGE))
+        weight = factors[step, j]
+        for k in range(len(factor)):
+            factor[k] -= weight * factors[step, k]
+    scale = 1 / math.sqrt(max(factor[j], RIDGE))
     shift = (value - draws[depth, j]) * scale
-    for k in range(len(pull)):
-        pull[k] *= scale
-        draws[depth + 1, k] = draws[depth, k] + shift * pull[k]
+    for k in range(len(factor)):
+        factor[k] *= scale
+        draws[depth + 1, k] = draws[depth, k] + shift * factor[k]
 
 
 @inner
@@ -139,6 +148,7 @@ def _standardised(fit: Normal, j: int, value: float) -> float:
 
 @inner
 def _restored(fit: Normal, j: int, score: float) -> float:
+    """Undo `_standardised`: turn a normal score into a value of feature j."""
     size = fit.ranked.shape[1]
     if size == 0:
         return fit.mean[j] + fit.spread[j] * score

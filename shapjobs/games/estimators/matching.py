@@ -1,4 +1,4 @@
-"""Condition by looking up the background rows that agree on every known input."""
+"""Conditions on the known inputs by looking up the background rows that agree on all of them."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from shapjobs.models.encoding.rows import Problems, Rows
 from shapjobs.models.model import Model
 
 MAX_FEATURES = 62  # a set of features is one int64
-MAX_TABLED = 20
+MAX_TABLED = 20  # the most features for which the sums of all subsets may be put in a table
 
 
 class Matching:
@@ -24,17 +24,18 @@ class Matching:
         return _complete(self.background, values, known, keys)
 
     def finds(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Say for each row whether any background row agrees with it on its known features."""
         ones = np.ones((len(self.background), 1))
         return _sums(self.background, ones, values, np.arange(len(values)), _as_sets(known))[:, 0] > 0
 
 
 class MatchingGame(Game):
-    """A coalition is worth the mean prediction of its matches or, with none, the row's own prediction."""
+    """Values a coalition at the mean prediction of its matches or, without any, at the row's own prediction."""
 
     def __init__(self, model: Model, fill: Fill, estimator: Matching) -> None:
         super().__init__(model, fill)
         self._rows = estimator.background
-        self._amounts = np.c_[np.ones(fill.size), fill.predictions]
+        self._amounts = np.c_[np.ones(fill.size), fill.predictions]  # Their sums are a count and the totals.
 
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
         present, row = np.unique(row_pairs.row[row_pair], return_inverse=True)
@@ -51,6 +52,7 @@ class MatchingGame(Game):
 
 
 def _as_sets(known: np.ndarray) -> np.ndarray:
+    """Pack each row of a mask into an int64, with bit j for feature j."""
     return known @ (1 << np.arange(known.shape[1]))
 
 
@@ -63,7 +65,10 @@ def _equal(a: float, b: float) -> bool:
 def _sums(
     background: np.ndarray, amounts: np.ndarray, values: np.ndarray, row: np.ndarray, sets: np.ndarray
 ) -> np.ndarray:
-    """Sum `amounts`, for each set of features, over the background rows that agree with its row on them."""
+    """Sum `amounts`, for each i, over the background rows that equal `values[row[i]]` on the features `sets[i]`.
+
+    `amounts` is (background rows, k), and the result is (sets, k). Equal entries of `row` should be adjacent.
+    """
     count = background.shape[1]
     sums = np.zeros((len(row), amounts.shape[1]))
     agreed = np.empty(len(background), np.int64)
@@ -90,7 +95,7 @@ def _sums(
 
 @kernel
 def _superset_sums(agreed: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
-    """Return a table with those sums for every set of features."""
+    """Return for every set of features the sum of `amounts` over the rows whose `agreed` set contains it."""
     table = np.zeros((1 << count, amounts.shape[1]))
     for other in range(len(agreed)):
         for k in range(amounts.shape[1]):
