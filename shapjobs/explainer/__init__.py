@@ -1,1 +1,1 @@
-"""Explain rows, for a job or in memory, and check the values and rank the reasons. Start at `explainer`."""
+"""Explains rows, for a job or in memory, checks the values and ranks the reasons. Start at `explainer`."""

@@ -1,4 +1,4 @@
-"""Find the rows of a batch that cannot be explained, so that the others still can."""
+"""Finds the rows of a batch that cannot be explained, so that the others still can."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -16,14 +16,18 @@ ON_MIXTURES = " on a mixture of this row and the fill"
 
 
 def sound_rows(rows: Rows, problems: Problems) -> np.ndarray:
-    """Return the places of the rows that have no problem."""
+    """Return the indices of the rows that have no problem."""
     return np.delete(np.arange(len(rows)), list(problems)) if problems else np.arange(len(rows))
 
 
 def by_halves(
     ask: Callable[[Rows, np.ndarray], Answer], rows: Rows, problems: Problems, checks: Checks, context: str = ""
 ) -> Iterator[tuple[np.ndarray, Answer]]:
-    """Yield answers for the rows without problems, in order. Halving a batch that raises finds the rows to blame."""
+    """Call `ask` on the rows without problems, and yield their indices and its result, in the rows' order.
+
+    If the model raises, the rows are bisected to find those at fault. A single row is tried twice, with a check between
+    that the model still works. It then gets a problem, whose text ends with `context`.
+    """
     pending = [sound_rows(rows, problems)]
     failed_once = set()
     while pending:
@@ -43,15 +47,15 @@ def by_halves(
 
 
 def unfit_values(attributions: Attributions, largest: float, came_from_the_model: bool) -> Problems:
-    """Find the rows whose values are no numbers, or so large that their sum could pass `largest`."""
-    too_large = no_number = Problem("its attributions are too large for float32 (model.points can scale them down)")
+    """Find the rows whose attributions are not finite, or so large that their sum could exceed `largest`."""
+    too_large = not_finite = Problem("its attributions are too large for float32 (model.points can scale them down)")
     if came_from_the_model:
-        no_number = Problem(f"the model returned NaN or infinity{ON_MIXTURES}", is_in_model=True)
+        not_finite = Problem(f"the model returned NaN or infinity{ON_MIXTURES}", is_in_model=True)
     problems: Problems = {}
     limit = largest / attributions.values.shape[2]
     for amounts in (attributions.values, attributions.errors, attributions.pairs, attributions.pair_errors):
         if amounts is not None and not max(amounts.max(initial=0), -amounts.min(initial=0)) < limit:
             sizes = np.abs(amounts).max(axis=(1, 2))
             for row in np.flatnonzero(~(sizes < limit)):
-                problems.setdefault(int(row), too_large if np.isfinite(sizes[row]) else no_number)
+                problems.setdefault(int(row), too_large if np.isfinite(sizes[row]) else not_finite)
     return problems

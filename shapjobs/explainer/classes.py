@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def likeliest(prediction: np.ndarray, model: ModelSettings, count: int) -> np.ndarray:
-    """Return the places of so many classes for each row, the likeliest first. A tie goes to the earlier class."""
+    """Return the indices of each row's `count` likeliest classes, in order. A tie goes to the earlier class."""
     falls_with_chance = model.points is not None and model.points.factor < 0
     return np.argsort(prediction if falls_with_chance else -prediction, axis=1, kind="stable")[:, :count]
 
@@ -23,19 +23,19 @@ def likeliest(prediction: np.ndarray, model: ModelSettings, count: int) -> np.nd
 def reasons_outputs(
     reasons: ReasonsSpec, outputs: Sequence[str], prediction: np.ndarray, model: ModelSettings
 ) -> np.ndarray:
-    """Return for each row the place of the output that its reasons are for."""
+    """Return for each row the index of the output that its reasons are for."""
     if reasons.predicted_class:
         return likeliest(prediction, model, 1)[:, 0]
     return np.full(len(prediction), outputs.index(str(reasons.output)) if len(outputs) > 1 else 0)
 
 
 def at_outputs(amounts: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Take one output for each row, from an array whose first axes are rows and outputs."""
+    """Take the output `places[i]` of each row i, from an array whose first axes are rows and outputs."""
     return amounts[:, 0] if amounts.shape[1] == 1 else amounts[np.arange(len(amounts)), places]
 
 
 def wanted_outputs(settings: ExplainerSettings, model: "Model", prediction: np.ndarray) -> np.ndarray | None:
-    """Mark the (rows, outputs) whose values are written or give reasons. Returns None if all are."""
+    """Mark the (rows, outputs) whose values are written or give reasons, or return None if all are."""
     if not settings.top_classes:
         return None
     wanted = np.zeros(prediction.shape, np.bool_)

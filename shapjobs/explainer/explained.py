@@ -1,4 +1,4 @@
-"""Defines what the explainer gives for a table of rows."""
+"""Defines the explainer's result for a table of rows."""
 
 from dataclasses import dataclass
 
@@ -15,12 +15,12 @@ class Explained:
     kept: np.ndarray  # the positions in the table of the rows that were explained
     attributions: Attributions
     problems: Problems  # why each of the others was rejected
-    inputs: np.ndarray  # (rows, features), of the rows explained and as the model read them
-    table: pa.Table  # of all the rows, with the columns that the model read
+    inputs: np.ndarray  # (kept rows, features): the encoded inputs, from `comparable_inputs`
+    table: pa.Table  # all rows, rejected ones too, with the columns that the model read
     reasons: RankedReasons | None = None
 
     def of_kept_rows(self, table: pa.Table) -> pa.Table:
-        """Leave the rejected rows out of a table that has a line for each row that was given."""
+        """Drop the rejected rows from a table that is aligned with the explainer's input."""
         return table.take(self.kept) if self.problems else table
 
     @property
@@ -29,7 +29,7 @@ class Explained:
 
 
 def joined(batches: dict[int, Explained]) -> Explained:
-    """Join the results of several batches, which are given by the position of their first rows."""
+    """Join the results of several batches, which are keyed by the index of their first rows."""
     if len(batches) == 1:
         return batches[0]
     solved = [batch.attributions for batch in batches.values() if len(batch.kept)]
@@ -45,8 +45,8 @@ def joined(batches: dict[int, Explained]) -> Explained:
 
 def comparable_inputs(rows: Rows) -> np.ndarray:
     """Return the inputs with a hash in place of each category's code, which may differ from batch to batch."""
-    growing = [(i, codec) for i, codec in enumerate(rows.codecs) if codec.levels is not None]
-    values = rows.values.copy(order="K") if growing else rows.values
-    for i, codec in growing:
+    categorical = [(i, codec) for i, codec in enumerate(rows.codecs) if codec.levels is not None]
+    values = rows.values.copy(order="K") if categorical else rows.values
+    for i, codec in categorical:
         values[:, i] = codec.level_hashes[np.fmax(values[:, i], -1).astype(np.int64)]
     return values

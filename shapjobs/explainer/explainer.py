@@ -31,7 +31,7 @@ from shapjobs.solvers.attributions import Attributions, InDoubt, Needs, Solver, 
 if TYPE_CHECKING:
     from shapjobs.explainer.labels import LossLabels
 
-REBUILT_ROWS = 4096  # of the background
+REBUILT_ROWS = 4096  # the most background rows that `Checks.rebuilt` is run on
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -43,24 +43,24 @@ class Use(Flag):
 
     FOR_TABLES = auto()  # its values are stored as float32, so a row with larger ones is rejected
     MAY_CHANGE = auto()  # the user holds the model's object too, and may fit it again
-    # Of a few rows, a booster predicts from our numbers, since making a frame for it takes longer than all the rest.
-    # And a pipeline's steps run only once, if they can.
+    # Latency matters. For a few rows, a booster predicts from the encoded numbers, since making a frame would take
+    # longer than all the rest, and a pipeline's steps run only once if they can.
     ONLINE = auto()
 
 
 class _Prepared(NamedTuple):
-    """Holds what an explainer makes when it is first needed."""
+    """Holds the solver and its checks, which an explainer makes when they are first needed."""
 
     solver: Solver
-    reason: str
+    reason: str  # why this solver was chosen
     checks: Checks
-    must_repeat: bool  # whether the model might answer differently for the same row
+    must_repeat: bool  # whether predictions are repeated, since the model might be random or depend on its batch
     labels: "LossLabels | None"
-    structure: Structure | None  # that has proved right
+    structure: Structure | None  # None if the model has none, or if choosing the solver has discarded it
 
 
 class Explainer:
-    """Combines a model, a fill and a solver. Using it changes nothing in it, so threads can share it.
+    """Combines a model, a fill and a solver. Threads can share one.
 
     Making one binds the fill, which is quick and gives the ids. The solver is prepared once, when it is first needed.
     """
@@ -79,8 +79,8 @@ class Explainer:
 
         `fill_table` comes from `fill_rows`, `frame` is the user's own frame of those rows, and `source` names them.
         """
-        self.whole = model  # whose features are the columns to read. After a step, `model` is only the rest of it
-        self.sound_row = None if fill_table is None else fill_table.take([0])  # one that the model takes
+        self.whole = model  # Its features are the columns to read. With after_step, `model` is only its later steps.
+        self.sound_row = None if fill_table is None else fill_table.take([0])  # a row that the model is known to accept
         self._step: AfterStep | None = None
         if settings.players.after_step:
             self._step = AfterStep(model, settings.players.after_step, fill_table, frame)
@@ -146,12 +146,12 @@ class Explainer:
         """Return the result for no rows, which shows the columns of the tables."""
         none = Attributions.none(len(self.model.reported_outputs), len(self.players), self.fill.pairs)
         inputs = np.zeros((0, len(self.model.features)))
-        no_places = np.zeros(0, np.int64)
-        reasons = self.reasons.of(none.values[:, 0], None, none.stopped_short, no_places) if self.reasons else None
-        return Explained(no_places, none, {}, inputs, pa.table({}), reasons)
+        no_indices = np.zeros(0, np.int64)
+        reasons = self.reasons.of(none.values[:, 0], None, none.stopped_short, no_indices) if self.reasons else None
+        return Explained(no_indices, none, {}, inputs, pa.table({}), reasons)
 
     def written_classes(self, prediction: np.ndarray) -> np.ndarray | None:
-        """Return the places of the classes that are written for each row, or None if all outputs are."""
+        """Return the indices of the classes that are written for each row, or None if all outputs are."""
         count = self.settings.top_classes
         return likeliest(prediction, self.model.spec, count) if count else None
 
@@ -177,7 +177,7 @@ class Explainer:
     ) -> Explained:
         """Explain any number of rows, a batch at a time. `frame` is the user's own pandas frame of the same rows.
 
-        Rows that were not `scored` by this model are not held to `must_match`.
+        Pass `scored=False` to skip the check of `must_match`, for rows whose stored scores are another model's.
         """
         watch = watch or Stopwatch()
         step = self.solver.batch_rows
@@ -186,7 +186,7 @@ class Explainer:
         for start in range(0, max(len(table), 1), step):
             part = frame if frame is None or len(table) <= step else frame.iloc[start : start + step]
             batches[start] = self._explain_batch(
-                table.slice(start, step), part, watch, codes, start if scored else None
+                table.slice(start, step), part, watch, codes, scored_from=start if scored else None
             )
         return joined(batches)
 
@@ -196,7 +196,7 @@ class Explainer:
         """Encode, predict, solve, check and rank one batch.
 
         Each step adds the rows that it cannot serve to `problems`, and the later steps leave those out. `scored_from`
-        is the place of the batch's first row among the caller's, or None if its stored scores are not to be checked.
+        is the index of the batch's first row among the caller's, or None if its stored scores are not to be checked.
         """
         ready = self.prepare()
         with watch.timing("convert"):
@@ -208,24 +208,24 @@ class Explainer:
             labels = ready.labels.read(table, problems) if ready.labels else np.zeros(0)
             if asks_the_model(ready.solver):
                 rows = replace(rows, keys=row_hashes(table.select(self.model.features)))
-            given = self._as_given(table, rows, frame)
+            rows_with_given = self._add_given(table, rows, frame)
         with watch.timing("predict"):
-            prediction = self._predict(given, problems)
-            self._check_predictions(given, frame, prediction, sound_rows(rows, problems))
+            prediction = self._predict(rows_with_given, problems)
+            self._check_predictions(rows_with_given, frame, prediction, sound_rows(rows, problems))
         with watch.timing("solve"):
             in_doubt = None
             if codes and self.settings.method.settle_reasons:
-                sound = sound_rows(rows, problems)
+                valid = sound_rows(rows, problems)
                 selected = np.zeros(len(rows), np.bool_)
-                selected[sound] = self._decisions(codes, source, given, sound, prediction[sound])[0]
+                selected[valid] = self._select_rows(codes, source, rows_with_given, valid, prediction[valid])[0]
                 in_doubt = partial(_in_doubt, codes, selected, self.reasons_outputs(codes, prediction))
-            attributions = self._solve(given, prediction, problems, in_doubt)
+            attributions = self._solve(rows_with_given, prediction, problems, in_doubt)
         with watch.timing("check"):
             kept = sound_rows(rows, problems)
             self._check_attributions(attributions, has_failures=len(problems) > len(rows.problems))
             if scored_from is not None and len(kept) and self._has_stored_scores:
                 ready.checks.stored_scores(
-                    table.take(kept), given.take(kept), attributions.prediction, scored_from + kept
+                    table.take(kept), rows_with_given.take(kept), attributions.prediction, scored_from + kept
                 )
             if ready.labels:
                 attributions = ready.labels.at_labels(attributions, labels[kept])
@@ -234,8 +234,8 @@ class Explainer:
         if not codes:
             return explained
         with watch.timing("write"):
-            decisions = self._decisions(codes, source, given, kept, attributions.prediction)
-            return replace(explained, reasons=self._ranked(codes, explained, decisions, rows, labels))
+            selections = self._select_rows(codes, source, rows_with_given, kept, attributions.prediction)
+            return replace(explained, reasons=self._rank_reasons(codes, explained, selections, rows, labels))
 
     def _check_attributions(self, attributions: Attributions, has_failures: bool) -> None:
         ready = self.prepare()
@@ -246,16 +246,16 @@ class Explainer:
             ready.checks.unchanged()
         ready.checks.sums(attributions)
 
-    def _ranked(
-        self, codes: ReasonCodes, explained: Explained, decisions: list[np.ndarray], rows: Rows, labels: np.ndarray
+    def _rank_reasons(
+        self, codes: ReasonCodes, explained: Explained, selections: list[np.ndarray], rows: Rows, labels: np.ndarray
     ) -> RankedReasons:
-        """Rank the reasons. `decisions` say which rows the job's model selects, and then which any model.minus does."""
-        found, kept = explained.attributions, explained.kept
-        output = self.reasons_outputs(codes, found.prediction)
-        values, scores = at_outputs(found.values, output), at_outputs(found.prediction, output)
-        errors = None if found.errors is None else at_outputs(found.errors, output)
-        reasons = codes.of(values, errors, decisions[0], output)
-        reasons = reasons._replace(swapped=decisions[0].astype(np.int8) - decisions[-1])
+        """Rank the reasons and choose their texts. `selections` comes from `_select_rows`."""
+        attributions, kept = explained.attributions, explained.kept
+        output = self.reasons_outputs(codes, attributions.prediction)
+        values, scores = at_outputs(attributions.values, output), at_outputs(attributions.prediction, output)
+        errors = None if attributions.errors is None else at_outputs(attributions.errors, output)
+        reasons = codes.of(values, errors, selections[0], output)
+        reasons = reasons._replace(swapped=selections[0].astype(np.int8) - selections[-1])
         if not (self._texts and len(reasons.row)):
             return reasons
         table = explained.table
@@ -263,7 +263,7 @@ class Explainer:
             table, rows, labels = table.take(kept), rows.take(kept), labels[kept] if len(labels) else labels
         rounding = codes.floor_of_noise(values) + self.model.jitter * np.abs(scores)
         if not self.model.spec.label_column:
-            rounding += at_outputs(self.model.rounding(rows, found.prediction), output)
+            rounding += at_outputs(self.model.rounding(rows, attributions.prediction), output)
         score_variants = partial(self._score_variants, output, labels)
         scored = ScoredRows(table, rows, values, scores, rounding, score_variants)
         return reasons._replace(text=self._texts.choose(reasons, scored))
@@ -271,31 +271,35 @@ class Explainer:
     def _score_variants(
         self, output: np.ndarray, labels: np.ndarray, variants: Rows, origins: np.ndarray
     ) -> np.ndarray:
-        """Score rows that were made from those at `origins`. One that the model cannot take gets NaN."""
+        """Score altered copies of the rows whose indices are `origins`. A copy that the model fails on gets NaN."""
         problems: Problems = {}
         prediction = self._predict(variants, problems)
         prediction[list(problems)] = np.nan
         loss = self.prepare().labels
         return at_outputs(loss.amounts_at_labels(prediction, labels[origins]) if loss else prediction, output[origins])
 
-    def _as_given(self, table: pa.Table, rows: Rows, frame: Any) -> Rows:
-        """Add the form in which the user's own code would pass these rows to the model."""
-        is_hurried = Use.ONLINE in self.use and len(rows) <= FEW_ROWS
-        if is_hurried and not self.model.encoder.takes_frames:
+    def _add_given(self, table: pa.Table, rows: Rows, frame: Any) -> Rows:
+        """Return the rows with `given` set to the form in which the user's own code would pass them to the model."""
+        is_small_online = Use.ONLINE in self.use and len(rows) <= FEW_ROWS
+        if is_small_online and not self.model.encoder.takes_frames:
             return rows
-        # Whatever mixes rows does so as numbers, and the way back from those must then be checked.
+        # A solver that mixes rows decodes them from numbers, so the steps must run again to check the decoding.
         structure = self.prepare().structure
-        once = is_hurried and structure and not (asks_the_model(self.solver) or structure.margins.joint_reads)
-        return replace(rows, given=self.model.encoder.as_given(table, rows, frame), made={} if once else None)
+        run_once = is_small_online and structure and not (asks_the_model(self.solver) or structure.margins.joint_reads)
+        return replace(rows, given=self.model.encoder.as_given(table, rows, frame), made={} if run_once else None)
 
-    def _decisions(
-        self, codes: ReasonCodes, source: pa.Table, rows: Rows, sound: np.ndarray, prediction: np.ndarray
+    def _select_rows(
+        self, codes: ReasonCodes, source: pa.Table, rows: Rows, valid: np.ndarray, prediction: np.ndarray
     ) -> list[np.ndarray]:
-        """Mark the sound rows that `reasons.when` selects: by the job's model, and then by any model.minus."""
-        source = source.take(sound) if codes.spec.filters and len(sound) < len(source) else source
+        """Return masks of the `valid` rows that `reasons.when` selects.
+
+        There is one mask, by `prediction`. For a difference with a cut-off there are two: by the first model's own
+        score, and by that of model.minus.
+        """
+        source = source.take(valid) if codes.spec.filters and len(valid) < len(source) else source
         scores, spec = [prediction], self.model.spec
-        if spec.minus and not spec.label_column and codes.spec.has_cut_off and len(sound):
-            (first, its_rows), _ = self.model.predictor.user_models(self.model, rows.take(sound))
+        if spec.minus and not spec.label_column and codes.spec.has_cut_off and len(valid):
+            (first, its_rows), _ = self.model.predictor.user_models(self.model, rows.take(valid))
             challenger = first.predict(its_rows)
             scores = [challenger, challenger - prediction]
         output = self.reasons_outputs(codes, prediction)
@@ -305,18 +309,18 @@ class Explainer:
     def _has_stored_scores(self) -> bool:
         return any(spec and spec.must_match for spec in (self.model.spec, self.model.spec.minus))
 
-    def _check_predictions(self, rows: Rows, frame: Any, prediction: np.ndarray, sound: np.ndarray) -> None:
-        """Check that the model is not random, and that it does not mind the types that its rows were given."""
+    def _check_predictions(self, rows: Rows, frame: Any, prediction: np.ndarray, valid: np.ndarray) -> None:
+        """Check that the model is not random, and that converting the types of the user's frame changed nothing."""
         prepared = self.prepare()
-        if prepared.must_repeat and len(sound):
-            answered = rows if len(sound) == len(rows) else rows.take(sound)
-            prepared.checks.of_a_batch(answered, prediction[sound], has_structure=prepared.structure is not None)
+        if prepared.must_repeat and len(valid):
+            valid_rows = rows if len(valid) == len(rows) else rows.take(valid)
+            prepared.checks.of_a_batch(valid_rows, prediction[valid], has_structure=prepared.structure is not None)
         if frame is not None and rows.given is not None and not frame.dtypes.equals(rows.given.dtypes):
             frame = frame.assign(**{name: rows.given[name].array for name in self.model.spec.levels})  # as the job asks
-            prepared.checks.as_passed(replace(rows, given=frame), prediction, sound)
+            prepared.checks.as_passed(replace(rows, given=frame), prediction, valid)
 
     def _predict(self, rows: Rows, problems: Problems) -> np.ndarray:
-        """Ask the model's own library for the rows without problems, and note each row that it fails on."""
+        """Predict the rows without problems by the model's own library, and note each row that it fails on."""
         prediction = np.zeros((len(rows), len(self.model.outputs)))
         for chosen, scores in by_halves(
             lambda part, _: self.model.predict(part), rows, problems, self.prepare().checks
@@ -326,16 +330,18 @@ class Explainer:
             problems[int(row)] = Problem("the model returned NaN or infinity", is_in_model=True)
         return prediction
 
-    def _solve(self, given: Rows, prediction: np.ndarray, problems: Problems, in_doubt: InDoubt | None) -> Attributions:
-        """Return the attributions of the rows that have no problem, and note any that gets one here."""
+    def _solve(
+        self, rows_with_given: Rows, prediction: np.ndarray, problems: Problems, in_doubt: InDoubt | None
+    ) -> Attributions:
+        """Return the attributions of the rows without problems, and note a problem for each row that fails here."""
         largest = FLOAT32_MAX if Use.FOR_TABLES in self.use else np.inf
-        rows = replace(given, given=None)
+        rows = replace(rows_with_given, given=None)
 
         def solve(part: Rows, chosen: np.ndarray) -> Attributions:
-            if asks_the_model(self.solver) and given.given is not None:
+            if asks_the_model(self.solver) and rows_with_given.given is not None:
                 self.prepare().checks.rebuilt(part, prediction[chosen])
             wanted = wanted_outputs(self.settings, self.model, prediction[chosen])
-            needs = Needs(wanted, in_doubt and partial(_among, chosen, in_doubt))
+            needs = Needs(wanted, in_doubt and partial(_in_doubt_among, chosen, in_doubt))
             with np.errstate(over="ignore", invalid="ignore"):
                 return self.solver.solve(part, prediction[chosen], needs)
 
@@ -353,16 +359,16 @@ def _in_doubt(
     codes: ReasonCodes,
     selected: np.ndarray,
     output: np.ndarray,
-    places: np.ndarray,
+    indices: np.ndarray,
     values: np.ndarray,
     errors: np.ndarray,
 ) -> np.ndarray:
-    """Mark those of the rows at `places` that get reasons, and whose reasons more samples might change."""
-    return selected[places] & codes.in_doubt(at_outputs(values, output[places]), at_outputs(errors, output[places]))
+    """Mark which of the rows at `indices` get reasons that more samples might change."""
+    return selected[indices] & codes.in_doubt(at_outputs(values, output[indices]), at_outputs(errors, output[indices]))
 
 
-def _among(
-    chosen: np.ndarray, in_doubt: InDoubt, places: np.ndarray, values: np.ndarray, errors: np.ndarray
+def _in_doubt_among(
+    chosen: np.ndarray, in_doubt: InDoubt, indices: np.ndarray, values: np.ndarray, errors: np.ndarray
 ) -> np.ndarray:
-    """Ask `in_doubt` about rows whose places count only the `chosen` ones."""
-    return in_doubt(chosen[places], values, errors)
+    """Call `in_doubt` for rows whose `indices` are into `chosen`, and not into the whole batch."""
+    return in_doubt(chosen[indices], values, errors)

@@ -1,4 +1,4 @@
-"""Turn the outputs as which a loss is solved into each row's own loss. models/wrappers/loss.py has the algebra."""
+"""Combines the outputs of a loss model into each row's loss at its label. models/wrappers/loss.py has the algebra."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from shapjobs.models.wrappers.difference import Difference
 from shapjobs.models.wrappers.loss import Centre, Loss
 from shapjobs.solvers.attributions import Attributions
 
-MOST_CORRELATION = 0.95  # errors have floors, so they may seem to cancel better than they do
+MOST_CORRELATION = 0.95  # Standard errors have floors, so two may seem to cancel better than they do.
 
 
 class LossLabels:
@@ -29,16 +29,16 @@ class LossLabels:
         self._name = str(model.spec.label_column)
 
     def read(self, table: pa.Table, problems: Problems) -> np.ndarray:
-        """Return each row's label or, for a classifier, the number of its class."""
+        """Return each row's label or, for a classifier, the index of its class. Note the rows without a valid one."""
         column = decoded(table[self._name])
         if self._loss.kind == "squared":
             labels = as_numbers(column, self._name)
             note_problem(problems, ~np.isfinite(labels), self._name, f"the label {self._name!r} is missing or infinite")
             return labels
-        number = {plain_label(name): place for place, name in enumerate(self._model.classes)}
+        index_of = {plain_label(name): index for index, name in enumerate(self._model.classes)}
         distinct = pc.unique(column)
-        places = np.array([number.get(plain_label(label), -1) for label in distinct.to_pylist()], np.int64)
-        labels = places[pc.index_in(column, distinct).to_numpy()]
+        class_of_distinct = np.array([index_of.get(plain_label(label), -1) for label in distinct.to_pylist()], np.int64)
+        labels = class_of_distinct[pc.index_in(column, distinct).to_numpy()]
         for row in np.flatnonzero(labels < 0).tolist():
             fault = f"the label {column[row].as_py()!r} is not among the classes {listed(self._model.classes)}"
             problems.setdefault(row, Problem(fault, self._name))
@@ -46,33 +46,34 @@ class LossLabels:
 
     def at_labels(self, attributions: Attributions, labels: np.ndarray) -> Attributions:
         """Reduce the attributions of all outputs to those of each row's loss."""
-        found = _picked(attributions, labels) if self._loss.kind == "log" else self._combined(attributions, labels)
+        loss = _pick_class(attributions, labels) if self._loss.kind == "log" else self._combine(attributions, labels)
         errors = [
-            amounts.max(axis=(1, 2), initial=0) for amounts in (found.errors, found.pair_errors) if amounts is not None
+            amounts.max(axis=(1, 2), initial=0) for amounts in (loss.errors, loss.pair_errors) if amounts is not None
         ]
-        return replace(found, stopped_short=np.max(errors, axis=0) > self._target) if errors and self._target else found
+        return replace(loss, stopped_short=np.max(errors, axis=0) > self._target) if errors and self._target else loss
 
     def amounts_at_labels(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return each row's loss at its own label, as (rows, 1), from its predictions or its base values."""
         if self._loss.kind == "log":
             return outputs[np.arange(len(labels)), labels][:, None]
-        weight = self._weights(labels)
+        weight = self._line_weights(labels)
         amounts = outputs[:, :1] + weight * outputs[:, 1:2]
         if self._model.predictor is not self._loss:  # between two models, the terms below cancel
             return amounts
-        points = self._model.spec.points  # each output has had their offset added
+        points = self._model.spec.points  # Each output includes the points' offset, which must count only once.
         distance = labels - (self._loss.centre or Centre()).value
         return amounts + (
             self._model.scale.factor * np.square(distance)[:, None] - weight * (points.offset if points else 0)
         )
 
-    def _weights(self, labels: np.ndarray) -> np.ndarray:
+    def _line_weights(self, labels: np.ndarray) -> np.ndarray:
+        """Return the weight that each row's label gives the output "line" of a squared loss, as (rows, 1)."""
         centre = self._loss.centre or Centre()
         return (-2 * (labels - centre.value) / centre.spread)[:, None]
 
-    def _combined(self, attributions: Attributions, labels: np.ndarray) -> Attributions:
+    def _combine(self, attributions: Attributions, labels: np.ndarray) -> Attributions:
         """Add up the two outputs of a squared loss, with the weight that each row's label gives the second."""
-        weight = self._weights(labels)
+        weight = self._line_weights(labels)
 
         def amounts(by_output: np.ndarray | None) -> np.ndarray | None:
             return None if by_output is None else by_output[:, :1] + weight[:, :, None] * by_output[:, 1:2]
@@ -82,8 +83,8 @@ class LossLabels:
                 return None
             square, line, both = np.split(by_output.astype(np.float64), 3, axis=1)
             most = 2 * MOST_CORRELATION * square * line
-            joint = np.clip(both**2 - square**2 - line**2, -most, most)
-            return np.sqrt(square**2 + weight[:, :, None] * joint + (weight[:, :, None] * line) ** 2)
+            twice_covariance = np.clip(both**2 - square**2 - line**2, -most, most)
+            return np.sqrt(square**2 + weight[:, :, None] * twice_covariance + (weight[:, :, None] * line) ** 2)
 
         return replace(
             attributions,
@@ -97,7 +98,7 @@ class LossLabels:
         )
 
 
-def _picked(attributions: Attributions, classes: np.ndarray) -> Attributions:
+def _pick_class(attributions: Attributions, classes: np.ndarray) -> Attributions:
     """Keep for each row only the output of its true class."""
     by_output = ("prediction", "base_value", "values", "errors", "tolerance", "pairs", "pair_errors")
     arrays = {name: getattr(attributions, name) for name in by_output if getattr(attributions, name) is not None}

@@ -1,4 +1,7 @@
-"""Ranks reason codes, which say what counted most against each row."""
+"""Ranks reason codes, which say what counted most against each row.
+
+A code's harm is the sum of its players' attributions, signed so that it is positive where it counts against the row.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,23 +15,23 @@ from shapjobs.config.reasons import Code, ReasonsSpec
 from shapjobs.errors import JobRefused, listed, refuse_unknown
 
 GROUPED = " A feature in one of players.groups goes by the group's name."
-NOISE = 1e-6  # of the sum of a row's values in size. A smaller harm may be float32's rounding
-Z = 1.96
+NOISE = 1e-6  # A harm below this share of the sum of a row's absolute values may be float32's rounding.
+Z = 1.96  # the half-width of a 95% interval, in standard errors
 
 
 class RankedReasons(NamedTuple):
-    """Holds the reasons of some rows. The first six fields have a line for each reason of each row."""
+    """Holds the reasons of some rows. The first six fields have an entry for each reason of each row."""
 
     row: np.ndarray
     rank: np.ndarray
     code: np.ndarray
-    text: np.ndarray  # its number among the job's texts
+    text: np.ndarray  # an index into `ReasonCodes.texts`
     value: np.ndarray
     close_call: np.ndarray
-    output: np.ndarray  # (rows,): the place of the output that they are for
+    output: np.ndarray  # (rows,): the index of the output that the row's reasons are for
     selected: np.ndarray  # (rows,)
     hidden: np.ndarray  # (rows,): whether `exclude` hid what would have been one of its reasons
-    swapped: np.ndarray  # (rows,): 1 where model.minus would not have selected it, and -1 where only that would
+    swapped: np.ndarray  # (rows,): 1 if only the model selects the row, -1 if only model.minus does, or else 0
 
     @classmethod
     def join(cls, parts: Sequence["RankedReasons"]) -> "RankedReasons":
@@ -64,7 +67,7 @@ class ReasonCodes:
         self._starts = np.flatnonzero(np.diff(self.code_of[self._order], prepend=-1))
         by_code = [spec.codes.get(name, Code(text=name, features=[name])).texts(name) for name in self.codes]
         self.texts = list(dict.fromkeys(text for texts in by_code for text in texts))
-        self.number_of = {text: number for number, text in enumerate(self.texts)}.__getitem__
+        self.number_of = {text: index for index, text in enumerate(self.texts)}.__getitem__
         self._neutral_texts = np.array([self.number_of(texts[0]) for texts in by_code], np.int32)
         self._text_array = pa.array(self.texts, pa.string())
 
@@ -77,7 +80,7 @@ class ReasonCodes:
 
     def harms(self, values: np.ndarray) -> np.ndarray:
         """Sum the players' values into each code's harm, which is positive where it counts against the row."""
-        return self.sign * self._by_code(values * self._is_eligible)
+        return self.sign * self._sum_by_code(values * self._is_eligible)
 
     def floors(self, values: np.ndarray) -> np.ndarray:
         """Return, as (rows, 1), what a harm must exceed to be a reason."""
@@ -89,35 +92,36 @@ class ReasonCodes:
         return NOISE * np.abs(values).sum(axis=1, dtype=np.float64)
 
     def ranked(self, harms: np.ndarray, floors: np.ndarray) -> np.ndarray:
-        """Return (rows, top) of codes, the worst first, and -1 where fewer are adverse. Ties go by the code's name."""
-        left = harms.copy()
+        """Return the indices of each row's most harmful codes, as (rows, top), padded with -1. Ties go by name."""
+        remaining = harms.copy()
         rows = np.arange(len(harms))
         order = np.empty((len(harms), min(self.spec.top, harms.shape[1])), np.int32)
         for rank in range(order.shape[1]):
-            worst = left.argmax(axis=1)
-            order[:, rank] = np.where(left[rows, worst] > floors[:, 0], worst, -1)
-            left[rows, worst] = -np.inf
+            worst = remaining.argmax(axis=1)
+            order[:, rank] = np.where(remaining[rows, worst] > floors[:, 0], worst, -1)
+            remaining[rows, worst] = -np.inf
         return order
 
     def of(
         self, values: np.ndarray, errors: np.ndarray | None, selected: np.ndarray, output: np.ndarray
     ) -> RankedReasons:
-        """Rank the reasons of the selected rows, from (rows, players) of each row's `output`. Each has a neutral text.
+        """Rank the reasons of the selected rows, and give each reason its code's neutral text.
 
-        The values are rounded as they are stored, so that a table that is rebuilt from those is the same.
+        `values` and `errors` are (rows, players), for the output `output[i]` of each row i. The values are rounded to
+        float32, as they are stored, so that a table that is rebuilt from the stored values is the same.
         """
         chosen = np.flatnonzero(selected)
-        places = slice(None) if len(chosen) == len(selected) else chosen
-        values = values[places].astype(np.float32, copy=False)
+        subset = slice(None) if len(chosen) == len(selected) else chosen
+        values = values[subset].astype(np.float32, copy=False)
         harms, floors = self.harms(values), self.floors(values)
         order = self.ranked(harms, floors)
         row, rank = np.nonzero(order >= 0)
         code = order[row, rank]
         close = np.zeros(len(row), np.bool_)
         if errors is not None:
-            close = self._close_calls(harms, self._reach(errors[places]), floors, order)[row, rank]
+            close = self._close_calls(harms, self._half_widths(errors[subset]), floors, order)[row, rank]
         hidden = np.zeros(len(selected), np.bool_)
-        hidden[places] = self._hidden(values, floors, order)
+        hidden[subset] = self._has_hidden_reason(values, floors, order)
         text = self._neutral_texts[code]
         value = (self.sign * harms[row, code]).astype(np.float32)
         return RankedReasons(
@@ -126,10 +130,10 @@ class ReasonCodes:
 
     def in_doubt(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Say whether more samples might change a row's reasons or their order."""
-        harms, floors, reach = self.harms(values), self.floors(values), self._reach(errors)
+        harms, floors, half_widths = self.harms(values), self.floors(values), self._half_widths(errors)
         order = self.ranked(harms, floors)
-        might_join = (order[:, -1] < 0) & ((harms <= floors) & (harms + reach > floors)).any(axis=1)
-        return (self._close_calls(harms, reach, floors, order) & (order >= 0)).any(axis=1) | might_join
+        might_join = (order[:, -1] < 0) & ((harms <= floors) & (harms + half_widths > floors)).any(axis=1)
+        return (self._close_calls(harms, half_widths, floors, order) & (order >= 0)).any(axis=1) | might_join
 
     def columns(self, reasons: RankedReasons) -> dict[str, np.ndarray | pa.Array]:
         """Return the columns of the `reasons` table."""
@@ -144,11 +148,11 @@ class ReasonCodes:
         }
 
     def counts(self, reasons: RankedReasons) -> ReasonCounts:
-        given = np.bincount(reasons.row, minlength=len(reasons.selected))[reasons.selected]
+        per_row = np.bincount(reasons.row, minlength=len(reasons.selected))[reasons.selected]
         return ReasonCounts(
-            selected=len(given),
-            fewer=int(((given > 0) & (given < self.spec.top)).sum()),
-            none=int((given == 0).sum()),
+            selected=len(per_row),
+            fewer=int(((per_row > 0) & (per_row < self.spec.top)).sum()),
+            none=int((per_row == 0).sum()),
             close_calls=len(np.unique(reasons.row[reasons.close_call])),
             hidden=int(reasons.hidden.sum()),
             swapped_in=int((reasons.swapped > 0).sum()),
@@ -156,39 +160,41 @@ class ReasonCodes:
         )
 
     def most_adverse(self, code: int, values: np.ndarray) -> np.ndarray:
-        """Return the player of this code that counts most against each row, from their (rows, players)."""
+        """Return this code's player that counts most against each row. `values` is (rows, players)."""
         players = np.flatnonzero((self.code_of == code) & self._is_eligible)
         return players[(self.sign * values[:, players].astype(np.float32)).argmax(axis=1)]
 
-    def _by_code(self, amounts: np.ndarray) -> np.ndarray:
+    def _sum_by_code(self, amounts: np.ndarray) -> np.ndarray:
         """Sum the players of each code, one at a time, so that a row's sums do not depend on its batch."""
         sums = np.ascontiguousarray(amounts.T[self._order[self._starts]])
         for player in np.delete(self._order, self._starts) if len(self._starts) < len(self._order) else ():
             sums[self.code_of[player]] += amounts[:, player]
         return np.ascontiguousarray(sums.T)
 
-    def _reach(self, errors: np.ndarray) -> np.ndarray:
-        """Return half of each code's interval. The errors are added, since they may be correlated."""
-        return Z * self._by_code(errors.astype(np.float32, copy=False) * self._is_eligible)
+    def _half_widths(self, errors: np.ndarray) -> np.ndarray:
+        """Return the half-width of each code's interval. Its players' errors are added, as they may be correlated."""
+        return Z * self._sum_by_code(errors.astype(np.float32, copy=False) * self._is_eligible)
 
-    def _close_calls(self, harms: np.ndarray, reach: np.ndarray, floors: np.ndarray, order: np.ndarray) -> np.ndarray:
-        """Mark the reasons whose interval meets that of another code, or the floor."""
+    def _close_calls(
+        self, harms: np.ndarray, half_widths: np.ndarray, floors: np.ndarray, order: np.ndarray
+    ) -> np.ndarray:
+        """Mark the reasons whose interval overlaps that of another code, or includes the floor."""
         close = np.zeros(order.shape, np.bool_)
         rows = np.arange(len(harms))
         for rank, code in enumerate(order.T):
-            harm, its_reach = harms[rows, code], reach[rows, code]
-            meets = np.abs(harms - harm[:, None]) < reach + its_reach[:, None]
-            meets[rows, code] = harm - floors[:, 0] < its_reach
-            close[:, rank] = meets.any(axis=1)
+            harm, half_width = harms[rows, code], half_widths[rows, code]
+            overlaps = np.abs(harms - harm[:, None]) < half_widths + half_width[:, None]
+            overlaps[rows, code] = harm - floors[:, 0] < half_width
+            close[:, rank] = overlaps.any(axis=1)
         return close
 
-    def _hidden(self, values: np.ndarray, floors: np.ndarray, order: np.ndarray) -> np.ndarray | bool:
-        """Say whether a code would have been among the reasons without `exclude`, and is not."""
+    def _has_hidden_reason(self, values: np.ndarray, floors: np.ndarray, order: np.ndarray) -> np.ndarray | bool:
+        """Say for each row whether `exclude` has kept out a code that would have been among its reasons."""
         if self._is_eligible.all():
             return False
-        unhindered = self.ranked(self.sign * self._by_code(values), floors)
-        touched = np.isin(unhindered, self.code_of[~self._is_eligible])
-        return (touched & (unhindered[:, :, None] != order[:, None]).all(axis=2)).any(axis=1)
+        without_exclude = self.ranked(self.sign * self._sum_by_code(values), floors)
+        has_excluded_player = np.isin(without_exclude, self.code_of[~self._is_eligible])
+        return (has_excluded_player & (without_exclude[:, :, None] != order[:, None]).all(axis=2)).any(axis=1)
 
 
 def _check_names(spec: ReasonsSpec, code_of: dict[str, str], players: Sequence[str], outputs: Sequence[str]) -> None:

@@ -11,9 +11,10 @@ from shapjobs.models.scale import Scale
 
 
 def check_stored_score(model: Model, table: pa.Table, rows: Rows, prediction: np.ndarray, places: np.ndarray) -> None:
-    """Raise OtherScore unless the stored scores are the model's raw ones, or what its library makes of those.
+    """Raise OtherScore unless the stored scores match the model's predictions, on one scale for all rows.
 
-    `places` says where each row stands among all those that the caller has passed.
+    The scale may be the job's output, with or without points, or the raw score or the response, with or without the
+    offset. `places` holds each row's index among all that the caller has passed.
     """
     wanted, outputs = model.spec.must_match, model.outputs
     assert wanted is not None
@@ -41,6 +42,7 @@ def check_stored_score(model: Model, table: pa.Table, rows: Rows, prediction: np
 
 
 def _other_scores(model: Model, rows: Rows) -> list[np.ndarray]:
+    """Return the raw score and the response, and both with the rows' offsets if those are not yet included."""
     scores = [model.score(rows, linked) for linked in (False, True)]
     if rows.offset is not None and not model.adds_offset:
         scores.append(scores[0] + rows.offset[:, None])

@@ -1,4 +1,4 @@
-"""Choose the text of each reason whose code has several.
+"""Chooses the text of each reason whose code has several.
 
 A special value or a missing one has its own text. For any other, the model says which side is to blame: the rest of the
 row is kept, and values from the background are tried in the place of the code's most adverse feature.
@@ -29,10 +29,10 @@ class ScoredRows:
 
     table: pa.Table
     rows: Rows
-    values: np.ndarray  # (rows, players), of the reasons' output
-    scores: np.ndarray  # (rows,), likewise
+    values: np.ndarray  # (rows, players): the attributions of the output that the reasons are for
+    scores: np.ndarray  # (rows,): the predictions of that output
     rounding: np.ndarray  # (rows,): a smaller change of the score means nothing
-    score_variants: Callable[[Rows, np.ndarray], np.ndarray]  # takes each one's row, and gives NaN where it fails
+    score_variants: Callable[[Rows, np.ndarray], np.ndarray]  # takes variants and their rows' indices; NaN on failure
 
 
 class TextChooser:
@@ -50,7 +50,7 @@ class TextChooser:
         self._tried = dict(self._values_to_try(fill.rows)) if fill.rows else {}
 
     def _values_to_try(self, background: Rows) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield each feature that can be low or high, with evenly ranked values of it from the background."""
+        """Yield each feature that has a `low` or `high` text, with evenly spaced quantiles of its background."""
         is_category = self._model.encoder.is_categorical(background)
         for player, feature in self._feature_of.items():
             texts = self._texts.get(self._codes.code_of[player])
@@ -62,38 +62,38 @@ class TextChooser:
                     yield feature, ordinary[np.linspace(0, len(ordinary) - 1, TRIED_VALUES).round().astype(np.int64)]
 
     def choose(self, reasons: RankedReasons, scored: ScoredRows) -> np.ndarray:
-        """Return the number of each reason's text. Each starts with its code's neutral text."""
-        numbers = reasons.text.copy()
+        """Return the index of each reason's text. A reason keeps its code's neutral text if no other applies."""
+        text_indices = reasons.text.copy()
         undecided = []
-        for code, feature, lines in self._by_feature(reasons, scored.values):
+        for code, feature, entries in self._by_feature(reasons, scored.values):
             column = scored.table[self._model.features[feature]]
             for text, matches in self._special_inputs(self._texts[code], column, scored.rows.values[:, feature]):
-                found = matches[reasons.row[lines]]
+                fits = matches[reasons.row[entries]]
                 if text:
-                    numbers[lines[found]] = self._codes.number_of(text)
-                lines = lines[~found]
+                    text_indices[entries[fits]] = self._codes.number_of(text)
+                entries = entries[~fits]
             if feature in self._tried:
-                undecided += [(line, feature) for line in lines.tolist()]
+                undecided += [(entry, feature) for entry in entries.tolist()]
         step = max(PREDICT_CELLS // (TRIED_VALUES * len(self._model.features)), 1)
         for start in range(0, len(undecided), step):
-            lines, features = np.array(undecided[start : start + step]).T
-            for line, side in zip(lines, self._sides(scored, reasons.row[lines], features), strict=True):
-                if text := getattr(self._texts[reasons.code[line]], side):
-                    numbers[line] = self._codes.number_of(text)
-        return numbers
+            entries, features = np.array(undecided[start : start + step]).T
+            for entry, side in zip(entries, self._sides(scored, reasons.row[entries], features), strict=True):
+                if text := getattr(self._texts[reasons.code[entry]], side):
+                    text_indices[entry] = self._codes.number_of(text)
+        return text_indices
 
     def _by_feature(self, reasons: RankedReasons, values: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
-        """Yield a code, one of its features, and the reasons of that code in which that feature is the most adverse."""
+        """Yield a code, one of its features, and the indices of the reasons in which that feature is most adverse."""
         for code in self._texts.keys() & set(reasons.code.tolist()):
-            lines = np.flatnonzero(reasons.code == code)
-            players = self._codes.most_adverse(code, values[reasons.row[lines]])
+            entries = np.flatnonzero(reasons.code == code)
+            players = self._codes.most_adverse(code, values[reasons.row[entries]])
             for player in self._feature_of.keys() & set(players.tolist()):
-                yield code, self._feature_of[player], lines[players == player]
+                yield code, self._feature_of[player], entries[players == player]
 
     def _special_inputs(
         self, texts: Texts, column: pa.ChunkedArray, encoded: np.ndarray
     ) -> Iterator[tuple[str | None, np.ndarray]]:
-        """Yield the texts that need no model, in their order, each with the rows whose input it fits."""
+        """Yield the `equals` and `missing` texts in order of precedence, each with a mask of the rows that it fits."""
         for value, text in texts.equals.items():
             yield text, _equals(column, value)
         if self._model.spec.missing is not None and is_number(column.type):
@@ -102,14 +102,17 @@ class TextChooser:
             yield texts.missing, ~is_present(column)
 
     def _sides(self, scored: ScoredRows, rows: np.ndarray, features: np.ndarray) -> list[str]:
-        """Say for each of these rows whether its feature is `low` or `high`, or else `otherwise`."""
+        """Return "low", "high" or "otherwise" for the feature `features[i]` of each row `rows[i]`.
+
+        A feature is "high" if trying lower values in its place clearly improves the score, and "low" if higher ones do.
+        """
         tried = np.array([self._tried[feature] for feature in features.tolist()])
         actual = scored.rows.values[rows, features][:, None]
         is_new = np.diff(tried, prepend=np.nan) != 0  # a value that is repeated is scored once
-        line = np.nonzero(is_new)[0]
-        variants = replace(scored.rows, given=None).take(rows[line])
-        variants.values[np.arange(len(line)), features[line]] = tried[is_new]
-        scores = scored.score_variants(variants, rows[line])[np.cumsum(is_new).reshape(tried.shape) - 1]
+        entry = np.nonzero(is_new)[0]
+        variants = replace(scored.rows, given=None).take(rows[entry])
+        variants.values[np.arange(len(entry)), features[entry]] = tried[is_new]
+        scores = scored.score_variants(variants, rows[entry])[np.cumsum(is_new).reshape(tried.shape) - 1]
         gains = self._codes.sign * (scored.scores[rows, None] - scores)
         gains = np.where(np.abs(gains) > scored.rounding[rows, None], gains, 0)
         lower, higher = gains * (tried < actual), gains * (tried > actual)

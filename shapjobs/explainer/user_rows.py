@@ -1,4 +1,4 @@
-"""Rows in any of the containers that users keep them in, as an Arrow table and as the user's own frame."""
+"""Reads rows from any container that users keep them in, as an Arrow table and as the user's own frame."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -27,11 +27,11 @@ def name_of(label: Any) -> str:
 class UserRows:
     """Represents the rows or the background that a caller has passed."""
 
-    what: str  # "rows" or "background"
-    content: pd.DataFrame | pa.Table  # a frame's labels are made text
-    labels: list[Any] | None  # as they were; None where position is all there is
-    matrix: Any = None  # if they came as a sparse one
-    mappings: Sequence[Mapping[str, Any]] = ()  # if they came as a list of those
+    what: str  # names them in messages, such as "rows" or "background"
+    content: pd.DataFrame | pa.Table  # with a frame's column labels converted to text
+    labels: list[Any] | None  # the original column labels, or None if the columns have only positions
+    matrix: Any = None  # the rows in COO form, if they came as a sparse matrix
+    mappings: Sequence[Mapping[str, Any]] = ()  # the original rows, if they came as a list of mappings
 
     @classmethod
     def of(cls, rows: Any, what: str) -> "UserRows":
@@ -47,10 +47,10 @@ class UserRows:
             return cls(what, rows if names == labels else rows.set_axis(names, axis=1), labels)
         try:
             if sparse.issparse(rows):
-                return cls(what, pd.DataFrame(rows.toarray()), None, rows.tocoo())
+                return cls(what, pd.DataFrame(rows.toarray()), labels=None, matrix=rows.tocoo())
             is_list = isinstance(rows, list | tuple)
             if isinstance(rows, np.ndarray) or (is_list and rows and not isinstance(rows[0], Mapping)):
-                return cls(what, _by_position(rows), None)
+                return cls(what, _by_position(rows), labels=None)
             table = _from_mappings(rows) if is_list else pa.table(rows)
         except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
             raise JobRefused(
@@ -80,7 +80,7 @@ class UserRows:
 
     @property
     def unnamed(self) -> bool:
-        """Say whether no column has a text for its label, so that scikit-learn would have gone by position."""
+        """Say whether no column label is a string, in which case scikit-learn binds columns by position."""
         return not any(isinstance(label, str) for label in self.labels or ())
 
     @cached_property
@@ -88,7 +88,7 @@ class UserRows:
         return {name: kind for name, kind in self._dtypes.items() if isinstance(kind, pd.SparseDtype)}
 
     def like_these(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Give other rows the labels and the sparse columns of these."""
+        """Give another frame the original column labels and the sparse dtypes of these rows."""
         label = dict(zip(self.names, self.labels or (), strict=True))
         frame = frame.astype({name: kind for name, kind in self.sparse_types.items() if name in frame})
         return frame.set_axis(pd.Index([label[name] for name in frame.columns]), axis=1)
@@ -152,11 +152,11 @@ class UserRows:
 
     def _to_arrow(self, name: str, pandas_dtype: PandasDtype | None) -> pa.Array:
         if pandas_dtype is not None and pandas_dtype.objects is not None:
-            return _as_labels(self.column(name))
+            return _as_text_column(self.column(name))
         if name in self._few_rows:
             return self._few_rows[name]
         column = self.column(name)
-        array = _in_arrow(column)
+        array = _try_arrow(column)
         if array is None:
             raise JobRefused(
                 f"column {name!r} of {self.what} holds {column.dtype} values that are not all numbers or all text, "
@@ -168,6 +168,7 @@ class UserRows:
         return name in self._counts
 
     def _check_has(self, name: str) -> None:
+        """Refuse a column name that occurs twice, or that the rows or any of their mappings lack."""
         count = self._counts[name]
         if count > 1:
             raise JobRefused(f"{self.what} has {count} columns named {name!r}.")
@@ -181,9 +182,9 @@ class UserRows:
 
 
 def following_containers(model: Model, rows: UserRows, background: UserRows | None) -> Model:
-    """Make the model get its mixtures as it gets the user's rows: with their types, gaps and labels."""
-    frames = [given for given in (background, rows) if given and given.frame is not None]
-    dtypes = {name: dtype_of([given.column(name) for given in frames]) for name in model.features} if frames else {}
+    """Return a model that gets its mixtures in the form of the user's rows: their dtypes, missing values and labels."""
+    frames = [passed for passed in (background, rows) if passed and passed.frame is not None]
+    dtypes = {name: dtype_of([passed.column(name) for passed in frames]) for name in model.features} if frames else {}
     repack = None
     if rows.matrix is not None and model.library == "sklearn":
         if not rows.matrix.data.all():
@@ -199,7 +200,7 @@ def _as_sparse(frame: pd.DataFrame) -> Any:
 
 
 def dtype_of(columns: Sequence[pd.Series]) -> PandasDtype:
-    """Return one feature's pandas type, from its columns in the background and in the rows. The first decides."""
+    """Return one feature's pandas type, from its columns in the background and the rows. The first sets the dtype."""
     first = columns[0]
     categorical = first.dtype == "category"
     textual = pd.api.types.is_string_dtype(first.dtype)
@@ -208,10 +209,10 @@ def dtype_of(columns: Sequence[pd.Series]) -> PandasDtype:
         if textual
         else {}
     )
-    if len(missing) > 1 or any(_in_arrow(column) is None for column in columns):
+    if len(missing) > 1 or any(_try_arrow(column) is None for column in columns):
         values = (value for column in columns for value in _distinct(column))
         dtype = None if categorical else object if textual else first.dtype
-        return PandasDtype(dtype, objects={label: value for value in values if (label := _label(value)) is not None})
+        return PandasDtype(dtype, objects={label: value for value in values if (label := _as_text(value)) is not None})
     if first.dtype == object or (missing and any(column.dtype == object for column in columns)):
         return PandasDtype(object, next(iter(missing.values()), np.nan), sure=bool(missing))
     keeps_its_type = hasattr(first.dtype, "__from_arrow__") and not categorical
@@ -240,7 +241,7 @@ def _is_plain(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiub" and dtype.isnative and dtype.itemsize <= 8
 
 
-def _in_arrow(column: pd.Series) -> pa.Array | None:
+def _try_arrow(column: pd.Series) -> pa.Array | None:
     """Convert a column to Arrow, or return None if Arrow cannot hold it or cannot compute on it."""
     if _is_plain(column.dtype):
         return pa.array(column.values, from_pandas=True)
@@ -255,14 +256,15 @@ def _distinct(column: pd.Series) -> Any:
     return column.cat.categories if column.dtype == "category" else column
 
 
-def _label(value: Any) -> str | None:
+def _as_text(value: Any) -> str | None:
+    """Return the text that stands for a value in `PandasDtype.objects`, or None for NaN."""
     if isinstance(value, float) and np.isnan(value):
         return None
     return value if isinstance(value, str) else f"{value} ({type(value).__name__})"
 
 
-def _as_labels(column: pd.Series) -> pa.Array:
-    labels = pa.array([_label(value) for value in _distinct(column)], pa.string())
+def _as_text_column(column: pd.Series) -> pa.Array:
+    labels = pa.array([_as_text(value) for value in _distinct(column)], pa.string())
     if column.dtype != "category":
         return labels
     codes = column.cat.codes.to_numpy()
