@@ -37,30 +37,22 @@ class Margins:
     """
 
     def __init__(self, margins: Sequence[Score]) -> None:
-        weights_by_part = _weights_by_part(margins)
+        parts = _weights_by_part(margins)
         self.count = len(margins)
         self.constants = np.array([margin.constant for margin in margins])
-        for part in [part for part in weights_by_part if isinstance(part, LookupTrees)]:
-            part_weights = weights_by_part.pop(part)
+        for part in [part for part in parts if isinstance(part, LookupTrees)]:
+            part_weights = parts.pop(part)
             self.constants = self.constants + part.forest.bias @ part_weights
-            weights_by_part |= dict.fromkeys(_split_lookup_trees(part), part_weights)
-        self.inputs = list(dict.fromkeys(part.inputs for part in weights_by_part))
-        self.quadratics = {
-            part: part_weights for part, part_weights in weights_by_part.items() if isinstance(part, Quadratic)
-        }
+            parts |= dict.fromkeys(_split_lookup_trees(part), part_weights)
+        self.inputs = list(dict.fromkeys(part.inputs for part in parts))
+        self.quadratics = {part: part_weights for part, part_weights in parts.items() if isinstance(part, Quadratic)}
         self.lookup_trees = {
-            part: part_weights for part, part_weights in weights_by_part.items() if isinstance(part, LookupTrees)
+            part: part_weights for part, part_weights in parts.items() if isinstance(part, LookupTrees)
         }
-        self.networks = {
-            part: part_weights for part, part_weights in weights_by_part.items() if isinstance(part, Network)
-        }
-        self._sort_terms(
-            {part: part_weights for part, part_weights in weights_by_part.items() if isinstance(part, Terms)}
-        )
-        self._sort_trees(
-            {part: part_weights for part, part_weights in weights_by_part.items() if isinstance(part, Trees)}
-        )
-        self._refuse_what_has_no_solver(weights_by_part)
+        self.networks = {part: part_weights for part, part_weights in parts.items() if isinstance(part, Network)}
+        self._sort_terms({part: part_weights for part, part_weights in parts.items() if isinstance(part, Terms)})
+        self._sort_trees({part: part_weights for part, part_weights in parts.items() if isinstance(part, Trees)})
+        self._refuse_what_has_no_solver(parts)
         self.forest = self._trees.forest if self._trees else None
         self.has_terms = bool(self._terms)
         self.is_joint = any((self.quadratics, self.lookup_trees, self.networks, self.joint_terms, self.joint_trees))
@@ -69,7 +61,7 @@ class Margins:
         self.linear = not (self.forest or self.is_joint) and all(inputs.linear for inputs in self._terms)
         # The rounding error of a float32 sum of terms, per unit of the sum of their absolute values.
         self.per_size = EPSILON * (8 + 2 * np.sqrt(sum(map(len, [*self._terms.values(), *self.joint_terms.values()]))))
-        self.rounding, self.rounding_per_offset = self._rounding(weights_by_part)
+        self.rounding, self.rounding_per_offset = self._rounding(parts)
         self.rows_at_once = max(STEP_CELLS // max(len(inputs.reads) for inputs in self.inputs), 1)
 
     def _sort_terms(self, parts: dict[Terms, np.ndarray]) -> None:
@@ -157,12 +149,10 @@ class Margins:
             add_terms(inputs.table(rows, made), weights, player_of[inputs.owners], terms, sizes)
         return tested, terms.transpose(2, 0, 1), self.per_size * sizes.T
 
-    def _rounding(self, weights_by_part: dict[Part, np.ndarray]) -> tuple[np.ndarray, float]:
+    def _rounding(self, parts: dict[Part, np.ndarray]) -> tuple[np.ndarray, float]:
         """Bound the rounding of the trees' sum, whether the library adds them up or shapjobs does."""
         forests = [
-            (part.forest, part_weights)
-            for part, part_weights in weights_by_part.items()
-            if isinstance(part, Trees | LookupTrees)
+            (part.forest, part_weights) for part, part_weights in parts.items() if isinstance(part, Trees | LookupTrees)
         ]
         own_bound, per_offset = self.forest.rounding() if self.forest else (0, self.per_size)
         library_bound = sum(forest.rounding()[0] @ np.abs(part_weights) for forest, part_weights in forests)
