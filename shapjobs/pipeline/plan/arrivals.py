@@ -1,4 +1,4 @@
-"""Finds what the input holds of a published day, and what the job says of its losing rows."""
+"""Compares a day's input with its published rows, and finds whether the job lets the day lose rows."""
 
 import datetime as dt
 from contextlib import suppress
@@ -33,25 +33,26 @@ class InputCheck:
 
     @property
     def new_note(self) -> InputNote | None:
-        """Return the note on the days whose new files hold their published rows, or None if no such day was added."""
+        """Return the input note with this run's findings, or None if the run has added nothing to it."""
         return None if self._note == self._old_note else self._note
 
     def of(self, partition: Partition, manifest: Heading | None, files: Files) -> Arrived:
-        """Compare a day's files with what is published. Raises if they cannot be read."""
+        """Classify a day's input files against what is published. Raises if they cannot be read."""
         if not files and self._input.is_being_written(partition):
             return Arrived.UNFINISHED
-        published = manifest.counts.read if manifest else 0
-        if manifest and files and (published or not partition.date) and self._is_same(manifest, files):
+        published_rows = manifest.counts.read if manifest else 0
+        if manifest and files and (published_rows or not partition.date) and self._is_same(manifest, files):
             return Arrived.NEW if manifest.expired else Arrived.SAME
-        count = self._input.row_count(files)
-        if count:
-            return Arrived.FEWER if count < published else Arrived.NEW
-        if published:
+        input_rows = self._input.row_count(files)
+        if input_rows:
+            return Arrived.FEWER if input_rows < published_rows else Arrived.NEW
+        if published_rows:
             return Arrived.GONE if partition.date and self._oldest_date else Arrived.UNFINISHED
         is_empty_for_good = manifest is None and partition in self._input.finished
         return Arrived.NEW if is_empty_for_good or (files and not partition.date) else Arrived.NOTHING
 
     def _is_same(self, manifest: Heading, files: Files) -> bool:
+        """Say whether the files hold the published rows, by their versions, the input note or else their digest."""
         day, mark = str(manifest.partition), manifest.mark_with(input_id(files))
         if input_id(files) == manifest.input_id or self._note.same_rows.get(day) == mark:
             return True
@@ -81,7 +82,7 @@ class InputCheck:
         return None
 
     def has_lost_rows(self, manifest: Heading) -> bool:
-        """Say whether the input lacks rows of a day that the run was not asked for, and that may have moved."""
+        """Say whether a day outside the request has lost rows from its input. They may have moved to another day."""
         files = self._input.all_days.get(manifest.partition, {})
         day, mark = str(manifest.partition), manifest.mark_with(input_id(files))
         if manifest.expired or input_id(files) == manifest.input_id:
@@ -98,6 +99,7 @@ class InputCheck:
         return False
 
     def _has_lost_a_key(self, day: Day, files: Files) -> bool:
+        """Say whether any published row's key is missing from the filtered rows of these files."""
         spec = day.settings.input
         if not (spec.keys and day.keys and day.manifest.counts.read):
             return False

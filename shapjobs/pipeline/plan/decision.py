@@ -14,9 +14,9 @@ class Stored(Enum):
     """Describes what the output holds of the partition."""
 
     NOTHING = auto()
-    UNREADABLE = auto()  # its manifest
+    UNREADABLE = auto()  # its manifest cannot be read
     EXPIRED = auto()
-    DAMAGED = auto()  # one of its files
+    DAMAGED = auto()  # one of its files is missing or altered
     WHOLE = auto()
 
 
@@ -25,19 +25,19 @@ class Arrived(Enum):
 
     NOTHING = auto()  # no rows, where none are published either
     UNFINISHED = auto()  # its files are being written, or the whole input has no rows
-    FAULTY = auto()
+    FAULTY = auto()  # it cannot be read, or too many rows have no day
     SAME = auto()  # the rows that were published
     NEW = auto()  # other rows, and no fewer than were published
-    FEWER = auto()
-    GONE = auto()  # none of the rows that were published, and no others
+    FEWER = auto()  # some rows, but fewer than were published
+    GONE = auto()  # no rows, although some are published
 
 
 class RowLoss(Enum):
     """Says whether the job lets the partition lose rows."""
 
     ALLOWED = auto()
-    PAST_RETENTION = auto()
-    UNDECLARED = auto()
+    PAST_RETENTION = auto()  # the input has dropped the rows for their age, so the published rows stay
+    UNDECLARED = auto()  # the job has no input.retention_days, so the cause is unknown
 
 
 class Change(Enum):
@@ -58,11 +58,13 @@ class Neighbours(Enum):
 
 
 class Action(Enum):
-    WAIT = auto()
-    LEAVE = auto()
+    """Lists what a run can do with a partition. The last four fail it, each with a different message."""
+
+    WAIT = auto()  # its input has not arrived
+    LEAVE = auto()  # it is up to date, or has expired
     KEEP = auto()  # its rows stay, although they are not what the job would give now
-    EMPTY = auto()
-    REBUILD = auto()
+    EMPTY = auto()  # publish it without rows
+    REBUILD = auto()  # make some tables again from the published rows
     EXPLAIN_WITH_JOBS_MODEL = auto()
     EXPLAIN_WITH_OWN_MODEL = auto()
     EXPLAIN_WITH_NEIGHBOURS_MODEL = auto()
@@ -100,7 +102,7 @@ def decide(facts: Facts, request: Request, partition: Partition) -> Action:
             return Action.ASK_FOR_RETENTION
         if facts.loss == RowLoss.PAST_RETENTION:
             return _for_rows_that_stay(facts, request, partition)
-    return _for_a_day_that_follows(facts, request, partition)
+    return _for_a_published_day(facts, request, partition)
 
 
 def _for_a_new_day(facts: Facts, request: Request, partition: Partition) -> Action:
@@ -113,8 +115,8 @@ def _for_a_new_day(facts: Facts, request: Request, partition: Partition) -> Acti
     return Action.EXPLAIN_WITH_NEIGHBOURS_MODEL if facts.neighbours == Neighbours.ALIKE else Action.ASK_FOR_MODEL
 
 
-def _for_a_day_that_follows(facts: Facts, request: Request, partition: Partition) -> Action:
-    """Decide for a published day that is free to follow its input."""
+def _for_a_published_day(facts: Facts, request: Request, partition: Partition) -> Action:
+    """Decide for a published day whose rows may be replaced by whatever the input now has."""
     is_damaged = facts.stored == Stored.DAMAGED
     if facts.arrived == Arrived.UNFINISHED:
         return _for_rows_that_stay(facts, request, partition)

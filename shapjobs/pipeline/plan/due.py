@@ -33,44 +33,44 @@ class Findings:
     models: DatedModels
     judge: Judge
     unfinished: set[Partition]  # the days whose latest commit has still to be finished
-    note: InputNote | None  # for a run to leave, once it has published
+    note: InputNote | None  # the new input note, which a run saves once it has published
 
 
 def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: bool = True) -> Findings:
     """Look at the input and the output, and return the plan of each day that the request covers."""
     span = request.span(bool(rows.date_column), job.schedule)
-    waiting = _waiting(job, store, span[0]) if span and not request.first else []
-    ends = (min([*waiting, span[0]]), span[1]) if span else ()
+    waiting = _dates_waiting_for_labels(job, store, span[0]) if span and not request.first else []
+    date_range = (min([*waiting, span[0]]), span[1]) if span else ()
     published_columns = _published_columns(store) if job.input.sql else set()
     rows.watch(published_columns)
-    arrived = rows.look_at(*ends)
+    arrived = rows.look_at(*date_range)
     if rows.dayless and not (arrived or request.only_reasons):
         raise RunFailed(_too_many_without_day(job, rows))
     models = DatedModels(job, rows, store, arrived, to_freeze)
     if request.only_reasons:
         models.refuse_unknown_players(())
-    elif job.input.sql:  # it is asked again only if the job has come to read other columns
-        rows.watch(published_columns | _checked(models).column_uses().keys())
-        arrived = rows.look_at(*ends)
+    elif job.input.sql:  # the database is queried again only if the models add columns to watch
+        rows.watch(published_columns | _load_newest_models(models).column_uses().keys())
+        arrived = rows.look_at(*date_range)
     else:
-        _checked(models)
-    known = sorted({known_day.date for known_day in (*arrived, *store.index.latest) if known_day.date})
-    dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known)
+        _load_newest_models(models)
+    known_dates = sorted({known_day.date for known_day in (*arrived, *store.index.latest) if known_day.date})
+    dates = [*waiting, *_each_day(*span)] if span else _with_gaps(known_dates)
     partitions = [Partition(rows.date_column, date) for date in dates] or [Partition()]
-    shares = dayless.by_day(rows.dayless, arrived)
+    dayless_rows = dayless.by_day(rows.dayless, arrived)
     entries = [entry for day in partitions if (entry := store.index.days.get(day)) and not entry.expired]
-    arrivals, doubted, unfinished = store.root.together(
+    arrivals, maybe_damaged, unfinished = store.root.together(
         lambda: InputCheck(job.input, rows, store),
         lambda: days_in_doubt(store, entries, request.names),
         lambda: unfinished_commits(store),
     )
-    judge = Judge(arrivals, store, models, _dayless_faults(job, rows, arrived, shares))
+    judge = Judge(arrivals, store, models, _dayless_faults(job, rows, arrived, dayless_rows))
 
     def plan_of(partition: Partition) -> DayPlan:
         day = judge.plan(
-            request, partition, arrived.get(partition, {}), partition in doubted or partition in unfinished
+            request, partition, arrived.get(partition, {}), partition in maybe_damaged or partition in unfinished
         )
-        return replace(day, dayless=shares.get(partition, 0))
+        return replace(day, dayless=dayless_rows.get(partition, 0))
 
     days = store.root.map(plan_of, partitions)
     if span and not request.only_reasons:
@@ -78,8 +78,8 @@ def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: 
     return Findings(sorted(days, key=lambda day: day.partition), models, judge, unfinished, arrivals.new_note)
 
 
-def _checked(models: DatedModels) -> ModelSet:
-    """Load the job's models for its newest rows. A fault here is the job's, and not one day's."""
+def _load_newest_models(models: DatedModels) -> ModelSet:
+    """Load and check the job's models for its newest rows. An error here fails the whole job, not just one day."""
     newest = models.newest.newest
     if models.job.lists_models:
         models.refuse_unknown_players(newest.first.recipe.players)
@@ -88,10 +88,10 @@ def _checked(models: DatedModels) -> ModelSet:
 
 
 def _others_that_lost_rows(
-    rows: Input, store: Store, arrivals: InputCheck, judge: Judge, asked: set[Partition]
+    rows: Input, store: Store, arrivals: InputCheck, judge: Judge, requested: set[Partition]
 ) -> list[DayPlan]:
     """Judge the days outside the request whose input has lost rows, so that a moved row is not published twice."""
-    others = [entry for day, entry in store.index.days.items() if day not in asked and day.date]
+    others = [entry for day, entry in store.index.days.items() if day not in requested and day.date]
     all_days = rows.all_days if others else {}
 
     def plan_of(published: Entry) -> DayPlan | None:
@@ -117,7 +117,7 @@ def _published_columns(store: Store) -> set[str]:
 def _dayless_faults(
     job: Job, rows: Input, arrived: dict[Partition, Files], shares: Mapping[Partition, float]
 ) -> dict[Partition, str]:
-    """Return a fault for each day, even a published one, that came with too many rows that have no day."""
+    """Return an error message for each day, even a published one, whose files have too many rows without a day."""
     allowed = job.input.bad_rows.max_fraction
     too_many = (day for day, share in shares.items() if share > allowed * (rows.row_count(arrived[day]) + share))
     return {day: _too_many_without_day(job, rows) for day in too_many}
@@ -130,7 +130,7 @@ def _too_many_without_day(job: Job, rows: Input) -> str:
     )
 
 
-def _waiting(job: Job, store: Store, before: dt.date) -> list[dt.date]:
+def _dates_waiting_for_labels(job: Job, store: Store, before: dt.date) -> list[dt.date]:
     """List the earlier days that have rows without labels, since labels may come long after `lookback_days`."""
     has_labels = any(entry.model.label_column for entry in job.entries)
     published = store.index.days.values() if has_labels else ()
@@ -143,6 +143,7 @@ def _each_day(first: dt.date, last: dt.date) -> list[dt.date]:
 
 
 def _with_gaps(dates: list[dt.date]) -> list[dt.date]:
+    """Return the sorted dates with the days between them filled in, except in gaps longer than `MAX_GAP_DAYS`."""
     filled = dates[:1]
     for before, date in pairwise(dates):
         filled += _each_day(before, date)[1:] if (date - before).days <= MAX_GAP_DAYS else [date]

@@ -1,4 +1,4 @@
-"""Gather the facts of one partition for `decide`, and put its answer into words. Content decides, never paths."""
+"""Gathers one partition's facts for `decide`, and turns its action into a plan. Content decides, never paths."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -35,12 +35,12 @@ NEEDS_INPUT = (
 
 
 class Judge:
-    """Makes the plan of one day after another."""
+    """Makes a `DayPlan` for each partition."""
 
     def __init__(
         self, arrivals: InputCheck, store: Store, models: DatedModels, faults: Mapping[Partition, str]
     ) -> None:
-        """Take what it needs to look at, and the `faults` of the input that are known already."""
+        """Take the sources of the facts. `faults` has the message for each day whose input is known to be faulty."""
         self._arrivals = arrivals
         self._store = store
         self._models = models
@@ -48,8 +48,8 @@ class Judge:
 
     def plan(self, request: Request, partition: Partition, files: Files, may_be_damaged: bool = True) -> DayPlan:
         """Gather a day's facts, let `decide` choose its action, and return the plan for that."""
-        day, stored = self._stored(request, partition, files, may_be_damaged)
-        day, arrived = self._arrived(request, day, stored)
+        day, stored = self._check_stored(request, partition, files, may_be_damaged)
+        day, arrived = self._check_arrived(request, day, stored)
         facts = Facts(stored, arrived, early=bool(day.published and day.published.early))
         changes = Changes([], [])
         if arrived in (Arrived.FEWER, Arrived.GONE):
@@ -57,11 +57,11 @@ class Judge:
         if day.published is None:
             facts = replace(facts, neighbours=self._neighbours(partition))
         elif stored != Stored.EXPIRED and (arrived == Arrived.SAME or request.replaces_model(partition)):
-            day, changes, change = self._change(request, day, day.published)
+            day, changes, change = self._compare_with_job(request, day, day.published)
             facts = replace(facts, change=change)
-        return self._carrying_out(decide(facts, request, partition), day, facts, changes)
+        return self._plan_for_action(decide(facts, request, partition), day, facts, changes)
 
-    def _stored(
+    def _check_stored(
         self, request: Request, partition: Partition, files: Files, may_be_damaged: bool
     ) -> tuple[DayPlan, Stored]:
         """Say what the output holds of a day, and begin its plan accordingly."""
@@ -69,9 +69,9 @@ class Judge:
             published = self._store.index.entry(partition)
         except RunFailed as error:
             generation = self._store.index.latest[partition].generation
-            return DayPlan(partition, State.DAMAGED, str(error), None, files, generation), Stored.UNREADABLE
+            return DayPlan(partition, State.DAMAGED, str(error), files=files, generation=generation), Stored.UNREADABLE
         if published is None:
-            return DayPlan(partition, State.MISSING, "new input", None, files), Stored.NOTHING
+            return DayPlan(partition, State.MISSING, "new input", files=files), Stored.NOTHING
         day = DayPlan(partition, State.UNCHANGED, "nothing changed", published, files, published.generation)
         if published.expired:
             return replace(day, state=State.EXPIRED, reason=EXPIRED), Stored.EXPIRED
@@ -80,7 +80,8 @@ class Judge:
             return replace(day, state=State.DAMAGED, reason=str(faults[0]), is_damaged=True), Stored.DAMAGED
         return day, Stored.WHOLE
 
-    def _arrived(self, request: Request, day: DayPlan, stored: Stored) -> tuple[DayPlan, Arrived]:
+    def _check_arrived(self, request: Request, day: DayPlan, stored: Stored) -> tuple[DayPlan, Arrived]:
+        """Say what the input holds of a day. If the input is faulty, the returned plan has the error."""
         if stored == Stored.EXPIRED and not request.first:  # its input does not matter, and may be costly to look at
             return day, Arrived.NOTHING
         try:
@@ -90,10 +91,10 @@ class Judge:
         except ShapjobsError as error:
             return replace(day, error=error), Arrived.FAULTY
 
-    def _change(self, request: Request, day: DayPlan, published: Entry) -> tuple[DayPlan, Changes, Change]:
+    def _compare_with_job(self, request: Request, day: DayPlan, published: Entry) -> tuple[DayPlan, Changes, Change]:
         """Say how today's job differs from the one with which a day was published."""
         if not request.only_reasons:
-            changes = self._now_usable(published, day) or self.changes_since(published.recipes, day)
+            changes = self._newly_usable_model(published, day) or self.changes_since(published.recipes, day)
         elif other_meaning := self._other_meaning(published):
             return day, Changes([other_meaning], []), Change.MEANING
         else:
@@ -110,24 +111,26 @@ class Judge:
     def _other_meaning(self, published: Entry) -> str | None:
         """Say how the score that the job's reasons are for differs from the day's, if it does."""
         for recipe in published.recipes if self._models.job.on(published.partition.date).reasons else ():
-            of_the_day, wanted = (
+            days_meaning, jobs_meaning = (
                 recipe_meaning(recipe, self._store),
                 self._models.meaning_on(published.partition, recipe),
             )
-            if of_the_day != wanted:
+            if days_meaning != jobs_meaning:
                 return (
-                    f"its score is {of_the_day or 'of a model that cannot be loaded'}, and the job's reasons are for "
-                    f"{wanted}. List the day's model under `model`, with `reasons` of its own."
+                    f"its score is {days_meaning or 'of a model that cannot be loaded'}, and the job's reasons are for "
+                    f"{jobs_meaning}. List the day's model under `model`, with `reasons` of its own."
                 )
         return None
 
-    def _now_usable(self, published: Entry, day: DayPlan) -> Changes | None:
+    def _newly_usable_model(self, published: Entry, day: DayPlan) -> Changes | None:
+        """Return a change if a model version that failed to load when the day was published now loads."""
         with suppress(JobRefused):
             if published.unusable and self._models.on(day.partition).can_load_any(published.unusable, day.files):
                 return Changes(["a model whose rows were rejected has become usable"], [])
         return None
 
     def changes_since(self, recipes: list[Recipe], day: DayPlan) -> Changes:
+        """Compare these recipes with those that today's job would use for the day."""
         try:
             new = self._models.on(day.partition).like(recipes, day.files).recipes
         except JobRefused:  # an old version may have left the registry
@@ -141,16 +144,19 @@ class Judge:
         return Neighbours.ALIKE if same_model(around[0].recipe, around[1].recipe) else Neighbours.DIFFERENT
 
     def _around(self, partition: Partition) -> list[Entry]:
-        """Return the published days before and after a late day, or none. The oldest has the one after it twice."""
+        """Return the published days just before and after a late day, or an empty list if no later day is published.
+
+        If no earlier day is published, the later day is returned twice.
+        """
         days = self._possible_neighbours
-        place = bisect_left(days, partition, key=lambda entry: entry.partition)
-        return [days[max(place - 1, 0)], days[place]] if place < len(days) else []
+        position = bisect_left(days, partition, key=lambda entry: entry.partition)
+        return [days[max(position - 1, 0)], days[position]] if position < len(days) else []
 
     @cached_property
     def _possible_neighbours(self) -> list[Entry]:
         return [entry for entry in self._store.index.days.values() if not entry.early]
 
-    def _carrying_out(self, action: Action, day: DayPlan, facts: Facts, changes: Changes) -> DayPlan:
+    def _plan_for_action(self, action: Action, day: DayPlan, facts: Facts, changes: Changes) -> DayPlan:
         """Return the plan that asks for this action, and says why."""
         if action == Action.WAIT:
             return replace(day, state=State.NO_INPUT, reason=NOT_ARRIVED)
@@ -165,13 +171,14 @@ class Judge:
             reason = f"{changes}; that reaches only {tables}"
             return replace(day, state=State.STALE, reason=reason, rebuilds=changes.rebuilds)
         if action in (Action.EXPLAIN_WITH_JOBS_MODEL, Action.EXPLAIN_WITH_OWN_MODEL):
-            return self._to_explain(day, facts, changes, action == Action.EXPLAIN_WITH_OWN_MODEL)
+            return self._plan_to_explain(day, facts, changes, with_own=action == Action.EXPLAIN_WITH_OWN_MODEL)
         if action == Action.EXPLAIN_WITH_NEIGHBOURS_MODEL:
-            return self._like_its_neighbour(day)
+            return self._plan_like_neighbour(day)
         error = self._failure(action, day, facts, changes)
         return replace(day, state=State.FAILED, reason=str(error), error=error, own_recipes=None)
 
-    def _to_explain(self, day: DayPlan, facts: Facts, changes: Changes, with_own: bool) -> DayPlan:
+    def _plan_to_explain(self, day: DayPlan, facts: Facts, changes: Changes, with_own: bool) -> DayPlan:
+        """Return the plan to explain a day's rows, with every cause in its reason. `with_own` keeps the day's model."""
         if day.published is None:
             return day
         causes = {
@@ -182,19 +189,20 @@ class Judge:
         }
         reason = ", and ".join(cause for cause, holds in causes.items() if holds) or "forced"
         state = State.DAMAGED if day.is_damaged and facts.arrived == Arrived.SAME else State.STALE
-        recipes = (day.own_recipes or self._unless_the_jobs(day, day.published.recipes)) if with_own else None
+        recipes = (day.own_recipes or self._own_recipes_if_different(day, day.published.recipes)) if with_own else None
         reason = f"{reason}; redone with the day's own model" if recipes else reason
         stays_early = with_own and facts.early
         return replace(day, state=state, reason=reason, own_recipes=recipes, stays_early=stays_early)
 
-    def _like_its_neighbour(self, day: DayPlan) -> DayPlan:
+    def _plan_like_neighbour(self, day: DayPlan) -> DayPlan:
+        """Return the plan to explain a late day with the model of its published neighbour."""
         before, _ = self._around(day.partition)
-        recipes = self._unless_the_jobs(day, before.recipes)
+        recipes = self._own_recipes_if_different(day, before.recipes)
         reason = f"{day.reason}, which takes the model of {before.partition.date}" if recipes else day.reason
         return replace(day, own_recipes=recipes, reason=reason)
 
-    def _unless_the_jobs(self, day: DayPlan, recipes: list[Recipe]) -> list[Recipe] | None:
-        """Return the recipes with which to redo a day, or None where the job's are the same."""
+    def _own_recipes_if_different(self, day: DayPlan, recipes: list[Recipe]) -> list[Recipe] | None:
+        """Return the recipes with which to redo a day, or None if today's job would use the same ones."""
         wanted = [as_redone(recipe, self._models.job_for(day.partition)) for recipe in recipes]
         return wanted if self.changes_since(wanted, day) else None
 

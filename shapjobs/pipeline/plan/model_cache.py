@@ -1,4 +1,4 @@
-"""Keeps the job's own models. Each is fetched and prepared once a run, when a day first needs it."""
+"""Caches the job's models. Each is fetched and prepared once per run, when a day first needs it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -38,13 +38,16 @@ from shapjobs.sources.registry import open_source
 class ModelCache:
     """Prepares the model of one `model` section, or each of its versions."""
 
-    newest: ModelSet  # of the newest rows
-    example: Dataset  # some of those
+    newest: ModelSet  # the models that `example` needs
+    example: Dataset  # the newest rows with which the models could be prepared
 
     def __init__(
         self, job: Job, rows: Input, examples: Sequence[Files], is_frozen: Callable[[bytes], bool], to_freeze: bool
     ) -> None:
-        """Load the newest model. It learns types from the first example that will do, so a bad day stops no other."""
+        """Load the models of the newest rows.
+
+        They learn their columns' types from the first of the `examples` that works, so that one bad day stops no other.
+        """
         self._job = job
         self._input = rows
         self._to_freeze = to_freeze
@@ -57,7 +60,7 @@ class ModelCache:
         for files in examples:
             try:
                 self.example = rows.dataset(files)
-                if not self.example.rows and files is not examples[-1]:  # writers are careless about their types
+                if not self.example.rows and files is not examples[-1]:  # an empty file may have the wrong types
                     continue
                 self.newest = self.for_rows(self.example)
                 return
@@ -70,18 +73,18 @@ class ModelCache:
         """Return the models that these rows need. Some may be unusable, as long as `bad_rows` allows for their rows."""
         column = self._job.model.version_column
         if not column:
-            return self._all_of([None], lambda: dataset)
+            return self._require_models([None], lambda: dataset)
         rows_by_version = versions_in(dataset, column, self._job.input.filters)
         versions = sorted(rows_by_version) if len(rows_by_version) > FEW_VERSIONS else list(rows_by_version)
         self._prepare(versions, lambda: dataset)
         unusable = {version: str(self._refusals[version]) for version in versions if version in self._refusals}
         self._check_unusable(list(unusable), rows_by_version)
         usable = [version for version in versions if version not in unusable]
-        models = self._all_of(usable, lambda: dataset) if usable else self._stand_in(dataset, versions)
+        models = self._require_models(usable, lambda: dataset) if usable else self._placeholder_model(dataset, versions)
         return ModelSet(models.sketches, unusable)
 
-    def _stand_in(self, dataset: Dataset, refused: list[str]) -> ModelSet:
-        """Return a model that gives the tables their columns, for a day none of whose rows has a usable one."""
+    def _placeholder_model(self, dataset: Dataset, refused: list[str]) -> ModelSet:
+        """Return a model from which the tables get their columns, for a day on which no row has a usable model."""
         if hasattr(self, "newest"):
             return ModelSet(self.newest.sketches[:1])
         if refused:
@@ -90,6 +93,7 @@ class ModelCache:
         raise JobRefused(f"{dataset.source}: none of the newest rows names a model in {column!r}.")
 
     def _check_unusable(self, versions: list[str], rows_by_version: Mapping[str, int]) -> None:
+        """Raise if a version's failure to load may be transient, or if these versions have more rows than allowed."""
         for error in (self._refusals[version] for version in versions):
             if error.passing:
                 raise error
@@ -106,9 +110,10 @@ class ModelCache:
         """Return the job's models for the versions of a published day."""
         if not (self._job.model.version_column and recipes[0].version):
             return self.newest
-        return self._all_of([recipe.version for recipe in recipes], partial(self._example_in, files))
+        return self._require_models([recipe.version for recipe in recipes], partial(self._example_in, files))
 
     def can_load_any(self, versions: Collection[str], files: Files) -> bool:
+        """Try to load these versions, and say whether any of them is usable."""
         if self._job.model.version_column:
             self._prepare(list(versions), partial(self._example_in, files))
         return any(version in self._sketches for version in versions)
@@ -116,27 +121,31 @@ class ModelCache:
     def _example_in(self, files: Files) -> Dataset:
         return self._input.dataset(files) if files else self.example
 
-    def _all_of(self, versions: Sequence[str | None], example: Callable[[], Dataset]) -> ModelSet:
+    def _require_models(self, versions: Sequence[str | None], example: Callable[[], Dataset]) -> ModelSet:
+        """Prepare these versions and return their models. Raise the first refusal, if there is any."""
         self._prepare(versions, example)
         if refused := [self._refusals[version] for version in versions if version in self._refusals]:
             raise refused[0]
         return ModelSet([self._sketches[version] for version in versions])
 
     def _prepare(self, versions: Sequence[str | None], example: Callable[[], Dataset]) -> None:
-        """Prepare the versions that are new, and any of a day's first that was let go. Note why one is refused."""
-        of_input = cache(lambda: Materials.of(example()))
-        shared = cache(lambda: of_input().with_fill(self._job, self._shared_background))
+        """Prepare each version that is not cached, and record the error of each that is refused.
+
+        A version that was spooled is loaded again if it is now among those that the driver must hold.
+        """
+        input_materials = cache(lambda: Materials.of(example()))
+        shared_materials = cache(lambda: input_materials().with_fill(self._job, self._shared_background))
         with self._lock, sharing_trials():
-            for place, version in enumerate(versions):
-                known, to_hold = self._sketches.get(version), place < count_to_hold(len(versions))
-                if version in self._refusals or (known and (known.held or not to_hold)):
+            for index, version in enumerate(versions):
+                sketch, to_hold = self._sketches.get(version), index < count_to_hold(len(versions))
+                if version in self._refusals or (sketch and (sketch.held or not to_hold)):
                     continue
-                of_input()  # a fault of the day's input is no fault of the model
+                input_materials()  # outside the `try`, so that a fault in the input is not blamed on the model
                 try:
                     materials = (
-                        self._with_own_background(of_input(), version)
+                        self._with_own_background(input_materials(), version)
                         if self._job.has_background_by_version
-                        else shared()
+                        else shared_materials()
                     )
                     prepared = prepare(self._job, version, materials, self._is_frozen, self._to_freeze)
                     self._sketches[version] = Sketch.of(prepared, None if to_hold else self._spool)
@@ -144,7 +153,7 @@ class ModelCache:
                     self._refusals[version] = error
 
     def _with_own_background(self, materials: Materials, version: str | None) -> Materials:
-        """Add a version's own background. Unlike a shared one, it is not waited for if it is missing."""
+        """Add a version's own background. A missing one is refused, whereas a run waits for a shared background."""
         job = self._job.of_version(version)
         assert job.fill.background is not None
         source = open_source(job.fill.background)
@@ -163,7 +172,7 @@ class ModelCache:
 
 
 class DatedModels:
-    """Keeps the model cache of each day. They differ only where the job lists its models by date."""
+    """Finds the `ModelCache` for each day. There are several only if the job lists its models by date."""
 
     def __init__(self, job: Job, rows: Input, store: Store, arrived: dict[Partition, Files], to_freeze: bool) -> None:
         self.job = job
@@ -185,11 +194,13 @@ class DatedModels:
         return self.on(self.newest_day)
 
     def job_for(self, partition: Partition) -> Job:
+        """Return the job as it applies to a day, or the whole job if no listed model covers the day."""
         with suppress(JobRefused):
             return self.job.on(partition.date)
         return self.job
 
     def on(self, partition: Partition) -> ModelCache:
+        """Return the cache of the model that applies to a day, loading it on first use. A refusal is cached too."""
         job = self.job.on(partition.date)
         with self._lock:
             if id(job.model) not in self._loaded:
@@ -197,13 +208,13 @@ class DatedModels:
                     self._loaded[id(job.model)] = self._load(job)
                 except JobRefused as error:
                     self._loaded[id(job.model)] = error
-        found = self._loaded[id(job.model)]
-        if isinstance(found, JobRefused):
-            raise found
-        return found
+        loaded = self._loaded[id(job.model)]
+        if isinstance(loaded, JobRefused):
+            raise loaded
+        return loaded
 
     def _load(self, job: Job) -> ModelCache:
-        """Load a listed model. It learns its columns' types from its own days, since the others may lack them."""
+        """Load a job's model. A listed model learns its columns' types from its own days, as others may lack them."""
 
         def own_days(days: dict[Partition, Files]) -> dict[Partition, Files]:
             return {day: files for day, files in days.items() if files and self.job_for(day).model is job.model}
@@ -218,6 +229,7 @@ class DatedModels:
         return meaning_of(self._open(job, like.version if job.model.version_column else None))
 
     def _open(self, job: Job, version: str | None = None) -> Model:
+        """Open a model without preparing an explainer for it, and cache it."""
         with self._lock:
             if (id(job.model), version) not in self._opened:
                 spec = job.model.of_version(version)
@@ -228,7 +240,7 @@ class DatedModels:
 
     @cached_property
     def _examples(self) -> Examples:
-        """Return what shows a model its columns' types: the input or, without any, the newest frozen background."""
+        """Return the rows from which a model learns its column types: the input, or else the newest background."""
         with suppress(JobRefused):
             return examples_from(self._input.dataset(self._input.examples(self._arrived)[0]))
         for day in reversed(self._store.index.days.values()):
@@ -248,7 +260,7 @@ class DatedModels:
         refuse_unknown(named, known, "reasons or monitor.alerts.ignore: none of the models has a feature")
 
     def refuse_shared_reasons(self) -> None:
-        """Refuse listed models that take the job's cut-off and direction, but give different kinds of score."""
+        """Refuse listed models that share the job's cut-off and direction, but give different kinds of score."""
         sharing = [dated for dated in self.job.entries if dated.reasons and not dated.has_own_reasons]
         meanings = []
         for entry in sharing if len(sharing) > 1 else ():

@@ -20,7 +20,7 @@ from shapjobs.pipeline.request import DayPlan
 from shapjobs.sources.dataset import Dataset
 from shapjobs.sources.shards import Piece, Shard, cut_evenly, cut_shards
 
-ROUNDING = 0.01  # of a shard: so little is not worth another
+ROUNDING = 0.01  # an excess of this fraction of a shard is not worth another shard
 LOAD_SECONDS, LOADED_BYTES_A_SECOND = 0.02, 50e6  # for a worker to load and prepare one of many models
 
 
@@ -29,8 +29,8 @@ class Cut:
     """Says how a run's work is cut into shards."""
 
     workers: int
-    seconds: float  # of work in a shard
-    rows: int | None = None  # in a shard, where the job says so
+    seconds: float  # the work to aim for in each shard
+    rows: int | None = None  # cluster.shard_rows, which overrides `seconds`
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class WorkOrder(ABC):
     recipes: list[Recipe]
     dataset: Dataset  # what the workers read
     schema: pa.Schema
-    empty: list[BatchResult]  # what no rows give, which shows each table's columns
+    empty: list[BatchResult]  # the results for an empty batch, which give each table's columns
 
     @property
     @abstractmethod
@@ -65,12 +65,12 @@ class WorkOrder(ABC):
 
     @property
     def growth(self) -> int:
-        """Return -1, 0 or 1, as the day will have fewer rows than it has, as many, or more."""
+        """Return -1 if the day will lose rows, 0 if it keeps their number, and 1 if it gains rows or is new."""
         before = self.day.published
         return int(np.sign(self.dataset.rows - before.counts.read)) if before else 1
 
     def version_groups(self, cut: Cut) -> int:
-        """Say among how many shards the models of the same rows are divided."""
+        """Return the number of groups into which the models are divided. Each range of rows gets a shard per group."""
         return 1
 
     def shards(self, cut: Cut) -> list[Shard]:
@@ -78,14 +78,17 @@ class WorkOrder(ABC):
         return [shard for shard in self._cut_rows(cut, groups) for _ in range(groups)]
 
     def _cut_rows(self, cut: Cut, groups: int) -> list[Shard]:
+        """Cut the rows into ranges, each of which makes `groups` shards of about `cut.seconds`."""
         files = self.dataset.files
         if cut.rows:
             return cut_shards(files, cut.rows)
         # A slice of a row group costs the decoding of all rows before it, so a huge one is cut less finely.
-        largest = max((rows for file in files for _, _, rows in file.parts), default=0)
-        skipping = max((max(file.row_groups, default=0) for file in files), default=0) * self.read_seconds_per_row / 2
-        seconds = max(cut.seconds, min(8 * skipping, largest * self.seconds_per_row / cut.workers))
-        return cut_evenly(files, max(math.ceil(self.seconds / seconds / groups - ROUNDING), 1))
+        largest_part = max((rows for file in files for _, _, rows in file.parts), default=0)
+        skip_seconds = (
+            max((max(file.row_groups, default=0) for file in files), default=0) * self.read_seconds_per_row / 2
+        )
+        shard_seconds = max(cut.seconds, min(8 * skip_seconds, largest_part * self.seconds_per_row / cut.workers))
+        return cut_evenly(files, max(math.ceil(self.seconds / shard_seconds / groups - ROUNDING), 1))
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,7 @@ class ExplainOrder(WorkOrder):
 
     @property
     def pilot(self) -> Pilot:
+        """Return the pilot of the slowest model."""
         return max(self.pilots, key=lambda pilot: pilot.seconds_per_row)
 
     @property
@@ -134,10 +138,10 @@ class ExplainOrder(WorkOrder):
         return count * LOAD_SECONDS + self._model_bytes / LOADED_BYTES_A_SECOND if count > FEW_VERSIONS else 0
 
     def version_groups(self, cut: Cut) -> int:
-        """Divide the models into groups that fit a worker, and that waste the least time.
+        """Return the number of model groups that wastes the least time, raised until each group fits a worker.
 
-        Each group reads all rows, and each cut of rows loads all models. For a given number of shards, the square root
-        makes the sum of that reading and loading least.
+        Each group reads all rows, and each range of rows loads all models. With g groups and a fixed number of shards,
+        that costs g * reading + shards / g * loading, which is least at the square root below.
         """
         shards = math.ceil(self.seconds / cut.seconds - ROUNDING)
         reading = max(self.dataset.rows, 1) * self.read_seconds_per_row
@@ -147,9 +151,9 @@ class ExplainOrder(WorkOrder):
     @property
     def demand(self) -> Demand:
         held, rows = self.model_set.held, self.dataset.rows
-        merged = sum(table.memory(self.pilots[0].sample, rows) for model in held for table in model.tables)
-        kept = max(min(self._model_bytes, self._allowed_bytes), *(model.kept_bytes for model in held))
-        return Demand.of([model.explainer for model in held], rows, self.seconds, kept, merged)
+        merged_bytes = sum(table.memory(self.pilots[0].sample, rows) for model in held for table in model.tables)
+        model_bytes = max(min(self._model_bytes, self._allowed_bytes), *(model.kept_bytes for model in held))
+        return Demand.of([model.explainer for model in held], rows, self.seconds, model_bytes, merged_bytes)
 
     def for_workers(self) -> dict[str, Any]:
         sketches, held = self.model_set.sketches, self.model_set.held
@@ -158,7 +162,7 @@ class ExplainOrder(WorkOrder):
             "fits_ids": [model.fits_id for model in held] + [None] * (len(sketches) - len(held)),
             "unusable": self.model_set.unusable,
             "wide_columns": self.empty[0].rows["explanations"].column_names if may_differ else [],
-            "versions": {name: number for sketch in sketches for name, number in sketch.library_versions.items()},
+            "versions": {name: version for sketch in sketches for name, version in sketch.library_versions.items()},
             "digests_rows": self.digests_rows,
         }
 
@@ -186,4 +190,4 @@ class RebuildOrder(WorkOrder):
 
     def shards(self, cut: Cut) -> list[Shard]:
         """Make a shard of each file, since each file of `membership` must go with one of `explanations`."""
-        return [(Piece(number, 0, file.rows),) for number, file in enumerate(self.dataset.files)]
+        return [(Piece(index, 0, file.rows),) for index, file in enumerate(self.dataset.files)]

@@ -6,7 +6,10 @@ from shapjobs.output.store.records import Recipe
 
 
 def as_redone(recipe: Recipe, today: Settings) -> Recipe:
-    """Return a day's recipe with today's `exclude`, `bad_rows` and `keep_features`. It keeps its other reasons."""
+    """Return the recipe with which a day is redone with its own model.
+
+    It takes `reasons.exclude`, `bad_rows` and `keep_features` from today's job, and keeps its other settings.
+    """
     published = Settings.from_stored(recipe.settings)
     reasons = published.reasons
     if reasons and today.reasons:
@@ -16,7 +19,7 @@ def as_redone(recipe: Recipe, today: Settings) -> Recipe:
 
 
 def with_jobs_reasons(recipe: Recipe, today: Settings) -> Recipe:
-    """Give a day what the job's `reasons` and `monitor` say of its own features."""
+    """Return a day's recipe with the job's `reasons` and `monitor`, limited to the recipe's players."""
     reasons = today.reasons and _with_exclusions(today.reasons.for_players(recipe.players), recipe, today)
     return _with_sections(recipe, reasons=reasons, monitor=today.monitor.for_players(recipe.players))
 
@@ -27,7 +30,7 @@ def _with_sections(recipe: Recipe, **sections: object) -> Recipe:
 
 
 def _with_exclusions(reasons: ReasonsSpec, recipe: Recipe, today: Settings) -> ReasonsSpec:
-    """Add today's exclusions by the columns behind them, since the day may have other codes and groups."""
+    """Add today's exclusions, matched by their input columns, since the day may have other codes and groups."""
     assert today.reasons is not None
     banned = {column for name in today.reasons.excluded_features for column in today.players.groups.get(name, [name])}
     players = [name for name, columns in recipe.players.items() if name in banned or banned.intersection(columns)]
@@ -37,7 +40,7 @@ def _with_exclusions(reasons: ReasonsSpec, recipe: Recipe, today: Settings) -> R
 
 
 def _with_neutral_texts(reasons: ReasonsSpec, today: ReasonsSpec) -> ReasonsSpec:
-    """Give a text from before format 5 that lacks `otherwise` that of today's code of the same name."""
+    """Fill in `otherwise` where a text from before format 5 lacks it, from today's code of the same name."""
     codes = dict(reasons.codes)
     for name, code in reasons.codes.items():
         if isinstance(code.text, Texts) and not code.text.otherwise and name in today.codes:

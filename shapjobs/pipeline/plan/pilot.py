@@ -1,4 +1,4 @@
-"""Try the job on its first rows: to fail before any work, and to learn what a row costs."""
+"""Tries the job on its first rows, in order to fail before any work and to learn what a row costs."""
 
 import time
 from collections.abc import Iterator
@@ -18,12 +18,12 @@ from shapjobs.sources.reader import head, read_pieces, text_bytes
 from shapjobs.sources.shards import Piece, spread_pieces
 
 PILOT_ROWS = 4096
-ENOUGH_SECONDS = 0.25
+ENOUGH_SECONDS = 0.25  # a timing this long is reliable, so the pilot stops growing
 # Parquet costs about this much for each cell, on any model; too little to measure on a few rows.
 READ_SECONDS = 12e-9
 WRITE_SECONDS = 35e-9
 TEXT_SECONDS = 3e-9  # and this for each byte of text
-SEARCHED_STRETCHES, STRETCH_ROWS = 64, 1_000_000  # where the first rows do not pass the filters
+SEARCHED_STRETCHES, STRETCH_ROWS = 64, 1_000_000  # searched if none of the first rows passes the filters
 
 
 @dataclass(frozen=True)
@@ -32,26 +32,28 @@ class Pilot:
 
     seconds_per_row: float
     read_seconds_per_row: float
-    std_error: float  # the median of the rows' largest
-    rows: int  # that it was measured on
+    std_error: float  # the median over the rows of each row's largest standard error
+    rows: int  # the number of rows that were explained
     sample: pa.Table  # the input's first rows
-    reasons: ReasonCounts | None = None  # of the rows that it was measured on
+    reasons: ReasonCounts | None = None  # the reason counts of the explained rows
 
 
 def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> pa.Table:
     """Refuse columns of a type that the model or the filters cannot take, and return rows for a pilot."""
-    rows = min(PILOT_ROWS, prepared.explainer.solver.batch_rows)
+    row_count = min(PILOT_ROWS, prepared.explainer.solver.batch_rows)
     filters = prepared.filters
     try:
-        sample = head(dataset, schema, rows)
-        with _naming(dataset):
+        sample = head(dataset, schema, row_count)
+        with _naming_the_file(dataset):
             prepared.explainer.check_types(sample)
             sample = apply_filters(sample, filters)
         if filters and not len(sample) and (piece := _first_to_pass(dataset, schema, filters)):
-            sample = apply_filters(next(read_pieces(dataset.source, dataset.files, [piece], schema, rows)), filters)
+            sample = apply_filters(
+                next(read_pieces(dataset.source, dataset.files, [piece], schema, row_count)), filters
+            )
     except RunFailed as error:
         raise as_refusal(error) from None
-    with _naming(dataset):
+    with _naming_the_file(dataset):
         for table in prepared.tables:
             table.check(sample)
         return prepared.labelled(sample)
@@ -59,31 +61,32 @@ def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) ->
 
 def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -> Piece | None:
     """Find a piece that starts at a row that passes the filters. Of a large input, only stretches are read."""
-    narrow = pa.schema([schema.field(name) for name in dict.fromkeys(filter_columns(filters))])
+    filter_schema = pa.schema([schema.field(name) for name in dict.fromkeys(filter_columns(filters))])
     for piece in spread_pieces(dataset.files, STRETCH_ROWS, SEARCHED_STRETCHES):
-        for table in read_pieces(dataset.source, dataset.files, [piece], narrow, STRETCH_ROWS, with_source=True):
+        for table in read_pieces(dataset.source, dataset.files, [piece], filter_schema, STRETCH_ROWS, with_source=True):
             passed = apply_filters(table, filters)
             if len(passed):
-                first = passed.columns[-1][0].as_py()
-                return Piece(piece.file, first, min(first + PILOT_ROWS, piece.stop))
+                first_row = passed.columns[-1][0].as_py()  # the last source column is the row's number in its file
+                return Piece(piece.file, first_row, min(first_row + PILOT_ROWS, piece.stop))
     return None
 
 
 def run_pilot(prepared: Prepared, dataset: Dataset, sample: pa.Table) -> Pilot:
-    """Explain ever more of the sample, until that has taken long enough to tell what a row costs."""
-    # A busy driver must not make rows look costly. But a model that runs its own code may wait for a service.
+    """Explain growing slices of the sample, until one takes long enough to tell what a row costs."""
+    # CPU time keeps a busy driver from making rows look costly. But a model that runs its own code may wait for a
+    # service, so it is timed by the wall clock.
     clock = time.perf_counter if prepared.recipe.origin else time.thread_time
-    with _naming(dataset):
+    with _naming_the_file(dataset):
         prepared.explainer.explain(sample.slice(0, 1))  # loads the kernels
-        rows = 2
+        row_count = 2
         while True:
             start = clock()
-            explained = prepared.explainer.explain(sample.slice(0, rows))
+            explained = prepared.explainer.explain(sample.slice(0, row_count))
             seconds = clock() - start
             enough_seconds = ENOUGH_SECONDS if len(explained.kept) else 8 * ENOUGH_SECONDS
-            if seconds > enough_seconds or rows >= len(sample):
+            if seconds > enough_seconds or row_count >= len(sample):
                 break
-            rows *= 8
+            row_count *= 8
         _refuse_if_none_works(prepared, explained)
     reading = READ_SECONDS * sample.num_columns + TEXT_SECONDS * text_bytes(sample) / max(len(sample), 1)
     writing = WRITE_SECONDS * len(prepared.model.reported_outputs) * len(prepared.explainer.players)
@@ -104,7 +107,7 @@ def _refuse_if_none_works(prepared: Prepared, explained: Explained) -> None:
 
 
 @contextmanager
-def _naming(dataset: Dataset) -> Iterator[None]:
+def _naming_the_file(dataset: Dataset) -> Iterator[None]:
     """Put the name of the input's first file before any refusal."""
     try:
         yield

@@ -55,8 +55,8 @@ class Plan:
     resources: Resources
     todo: list[WorkOrder]  # in the order in which they are published
     to_empty: list[DayPlan]  # published days whose rows have all left the input
-    idle: list[DayPlan]
-    refused: list[tuple[DayPlan, ShapjobsError]]  # these do not stop the others
+    idle: list[DayPlan]  # the days that need no work
+    refused: list[tuple[DayPlan, ShapjobsError]]  # days that failed in planning, which do not stop the others
     unfinished: set[Partition]  # the days whose latest commit has still to be finished
     warnings: list[str]
 
@@ -73,11 +73,12 @@ class Plan:
         return sum(order.seconds for order in self.todo)
 
     def cut_for(self, workers: int) -> Cut:
+        """Return the shard size with which this many workers finish soonest."""
         shards = best_shard_count(self.work_seconds, workers, StorageCosts.of(self.store.root))
         return Cut(workers, self.work_seconds / shards or SHARD_SECONDS[0], self.job.cluster.shard_rows)
 
     def work_for(self, order: WorkOrder) -> Work:
-        """Return what is frozen of an order. Its shards are cut only once the cluster is there."""
+        """Return the record of an order that is frozen for the workers. `DayRun.begin` adds its shards later."""
         now = dt.datetime.now(dt.UTC)
         source = order.dataset.source
         return Work(
@@ -108,7 +109,7 @@ def plan_job(job: Job, request: Request, try_job: bool = False) -> Plan:
         try:
             return _plan(job, rows, request, try_job)
         finally:
-            rows.source.raise_fault()  # it was no fault of the day that met it
+            rows.source.raise_fault()  # a fault of the whole source fails the run, not just the day that met it
     except BaseException:
         rows.source.release()
         raise
@@ -117,14 +118,16 @@ def plan_job(job: Job, request: Request, try_job: bool = False) -> Plan:
 def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
     store = open_store(job, rows.root)
     mirror = open_mirror(job, rows.root, store)
-    found = plan_days(job, rows, store, request)
-    days = found.days
+    findings = plan_days(job, rows, store, request)
+    days = findings.days
     erasures = Erasures.load(store)
-    prepared = _newest_published(store, days) if request.only_reasons else _checked(job, rows, store, found, try_job)
+    prepared = (
+        _newest_published(store, days) if request.only_reasons else _check_job(job, rows, store, findings, try_job)
+    )
     scheduled = None if request.first else request.span(bool(rows.date_column), job.schedule)
-    planner = _Planner(rows, store, found.models, erasures, [day for day in days if day.due])
+    planner = _Planner(rows, store, findings.models, erasures, [day for day in days if day.due])
     planner.add_all(days)
-    has_chores = found.unfinished or mirror or job.output.keep_days or job.output.keep_replaced_days is not None
+    has_chores = findings.unfinished or mirror or job.output.keep_days or job.output.keep_replaced_days is not None
     if planner.refused and not (
         planner.todo or planner.to_empty or has_chores or unfinished(store) or unacknowledged(store)
     ):
@@ -141,31 +144,32 @@ def _plan(job: Job, rows: Input, request: Request, try_job: bool) -> Plan:
         mirror=mirror,
         request=request,
         erasures=erasures,
-        note=found.note,
+        note=findings.note,
         scheduled_day=scheduled[1] if scheduled else None,
         prepared=prepared,
         resources=resources,
-        # Days that give up rows go first, so that a kill doubles none. The rest go by date, for their baselines.
+        # Days that lose rows go first, so that a kill cannot leave a moved row published twice. Days of equal growth
+        # stay in date order, for their baselines.
         todo=sorted(planner.todo, key=lambda order: order.growth),
         to_empty=planner.to_empty,
         idle=planner.idle,
         refused=planner.refused,
-        unfinished=found.unfinished,
-        warnings=[*rows.warnings, *_unusable_versions(planner.todo)],
+        unfinished=findings.unfinished,
+        warnings=[*rows.warnings, *_unusable_version_warnings(planner.todo)],
     )
 
 
-def _checked(job: Job, rows: Input, store: Store, found: Findings, try_job: bool) -> Prepared:
-    """Return the job's model for the newest rows, unless the job does not fit the days that are published."""
-    if try_job or job.input.date_from or any(day.due for day in found.days):
-        refuse_two_day_rules(job, rows, store, found.days)
-    refuse_unseen_change(found.models.newest, store, found.days)
+def _check_job(job: Job, rows: Input, store: Store, findings: Findings, try_job: bool) -> Prepared:
+    """Refuse a job that does not fit the published days, and return its model for the newest rows."""
+    if try_job or job.input.date_from or any(day.due for day in findings.days):
+        refuse_two_day_rules(job, rows, store, findings.days)
+    refuse_unseen_change(findings.models.newest, store, findings.days)
     if try_job:
-        PublishedReasons(found.models, store).check_next_night()
-    return found.models.newest.newest.first
+        PublishedReasons(findings.models, store).check_next_night()
+    return findings.models.newest.newest.first
 
 
-def _unusable_versions(orders: list[WorkOrder]) -> list[str]:
+def _unusable_version_warnings(orders: list[WorkOrder]) -> list[str]:
     model_sets = (order.model_set for order in orders if isinstance(order, ExplainOrder))
     causes = {version: cause for model_set in model_sets for version, cause in model_set.unusable.items()}
     return [
@@ -175,6 +179,7 @@ def _unusable_versions(orders: list[WorkOrder]) -> list[str]:
 
 
 def _newest_published(store: Store, days: list[DayPlan]) -> Prepared:
+    """Load the frozen model of the newest of these days that has published rows."""
     published = [day.published for day in days if day.published and not day.published.expired]
     if not published:
         raise JobRefused(f"{store.root}: no rows are published for these days, so they have no reasons to redo.")
@@ -190,7 +195,7 @@ class _Planner:
         self._models = models
         self._erasures = erasures
         self._reasons = PublishedReasons(models, store)
-        self._frozen: dict[str, Sketch] = {}  # by recipe
+        self._frozen: dict[str, Sketch] = {}  # by the recipe's JSON
         self._pilots: list[tuple[Prepared, pa.Schema, Pilot]] = []
         self.todo: list[WorkOrder] = []
         self.to_empty: list[DayPlan] = []
@@ -200,13 +205,13 @@ class _Planner:
             models.newest.newest.first.explainer.prepare()  # a fault here belongs to the job, and not to a day
 
     def add_all(self, days: list[DayPlan]) -> None:
-        """Read the footers of many days at once, and then try the models on one day at a time."""
+        """Sort the days into `todo`, `to_empty`, `idle` and `refused`. Their footers are first read in parallel."""
         self._input.root.map(self._read_footers, [day for day in days if day.due and day.files and not day.rebuilds])
         for day in days:
             self._add(day)
 
     def _read_footers(self, day: DayPlan) -> None:
-        with suppress(ShapjobsError):  # the day meets it again in its turn
+        with suppress(ShapjobsError):  # `_add` meets the error again, and records it
             self._input.row_count(day.files)
 
     def _add(self, day: DayPlan) -> None:
@@ -218,16 +223,17 @@ class _Planner:
             elif day.to_empty:
                 self.to_empty.append(day)
             elif day.rebuilds:
-                self.todo.append(self._rebuild(day))
+                self.todo.append(self._rebuild_order(day))
             elif self._input.row_count(day.files) or not day.partition.date:
-                self.todo.append(self._explain(day, self._input.dataset(day.files)))
+                self.todo.append(self._explain_order(day, self._input.dataset(day.files)))
             else:  # a day that has arrived without rows takes its tables' columns from one that has some
-                like = self._explain(day, self._models.on(day.partition).example)
-                self.todo.append(replace(like, dataset=replace(like.dataset, files=(), schemas=())))
+                example_order = self._explain_order(day, self._models.on(day.partition).example)
+                self.todo.append(replace(example_order, dataset=replace(example_order.dataset, files=(), schemas=())))
         except ShapjobsError as error:
             self.refused.append((day, error))
 
     def first_refusal(self) -> ShapjobsError:
+        """Return the first refused day's error. If `decide` failed the day, the message starts with its date."""
         day, error = self.refused[0]
         if day.state != State.FAILED or not day.partition.date:
             return error
@@ -237,17 +243,17 @@ class _Planner:
     def trial(self) -> ExplainOrder:
         """Return an order for today's job on the newest rows, which is only tried and never carried out."""
         today = self._models.newest
-        return self._order(DayPlan(Partition(), State.MISSING, ""), today.newest, today.example, Erased())
+        return self._make_explain_order(DayPlan(Partition(), State.MISSING, ""), today.newest, today.example, Erased())
 
-    def _explain(self, day: DayPlan, dataset: Dataset) -> ExplainOrder:
+    def _explain_order(self, day: DayPlan, dataset: Dataset) -> ExplainOrder:
         if day.own_recipes:
             model_set = self._own_models(day.own_recipes, day.published.unusable if day.published else {})
         else:
             model_set = self._models.on(day.partition).for_rows(dataset)
             self._reasons.check(day.partition, model_set.recipes)
-        return self._order(day, model_set, dataset, self._erasures.on(day.partition))
+        return self._make_explain_order(day, model_set, dataset, self._erasures.on(day.partition))
 
-    def _order(self, day: DayPlan, model_set: ModelSet, dataset: Dataset, erased: Erased) -> ExplainOrder:
+    def _make_explain_order(self, day: DayPlan, model_set: ModelSet, dataset: Dataset, erased: Erased) -> ExplainOrder:
         schema = dataset.schema(model_set.column_uses() | dict.fromkeys(erased.columns, "has keys that are forgotten"))
         alike = (order for order in self.todo if isinstance(order, ExplainOrder) and order.recipes == model_set.recipes)
         empty = next((order.empty for order in alike if order.schema.equals(schema, check_metadata=True)), None)
@@ -266,14 +272,15 @@ class _Planner:
     def _own_models(self, recipes: list[Recipe], unusable: dict[str, str]) -> ModelSet:
         """Load a day's frozen models."""
         sketches = []
-        for place, recipe in enumerate(recipes):
-            key, to_hold = recipe.model_dump_json(), place < count_to_hold(len(recipes))
+        for index, recipe in enumerate(recipes):
+            key, to_hold = recipe.model_dump_json(), index < count_to_hold(len(recipes))
             if key not in self._frozen or (to_hold and not self._frozen[key].held):
                 self._frozen[key] = Sketch.of(load_recipe(recipe, self._store.frozen), None if to_hold else Spool())
             sketches.append(self._frozen[key])
         return ModelSet(sketches, unusable)
 
     def _pilot(self, prepared: Prepared, dataset: Dataset, schema: pa.Schema) -> Pilot:
+        """Run a pilot, or reuse an earlier one of the same model and schema."""
         for other, other_schema, pilot in self._pilots:
             if other is prepared and other_schema.equals(schema, check_metadata=True):
                 return pilot
@@ -282,7 +289,7 @@ class _Planner:
             self._pilots.append((prepared, schema, pilot))
         return pilot
 
-    def _rebuild(self, day: DayPlan) -> RebuildOrder:
+    def _rebuild_order(self, day: DayPlan) -> RebuildOrder:
         assert day.published is not None
         recipes = day.own_recipes
         if recipes is None:

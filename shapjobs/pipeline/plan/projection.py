@@ -11,7 +11,7 @@ import numpy as np
 from shapjobs.storage.location import Location
 
 SHARD_SECONDS = (0.4, 60.0)  # long enough to dwarf a task's overhead; short enough to lose little in a crash
-MOST_ROUNDS = 8  # of shards for each worker, where they are not too long
+MOST_ROUNDS = 8  # shards per worker, unless that would make them too long
 DRIVER_SECONDS = 0.01  # for each shard: to send it, to take its receipt and to ask for its files to be copied
 
 
@@ -19,7 +19,7 @@ DRIVER_SECONDS = 0.01  # for each shard: to send it, to take its receipt and to 
 class StorageCosts:
     """Holds what it costs to use one kind of storage."""
 
-    shard_seconds: float  # for which a worker waits, to open its input and to write its files
+    shard_seconds: float  # a worker's wait in each shard, to open its input and to write its files
     day_seconds: float  # to publish a day, among many
     commit_seconds: float  # to publish the last day, and to end the run
     copied_bytes_a_second: float  # by the store itself, over all the copies that are under way
@@ -32,15 +32,15 @@ class StorageCosts:
 DISK = StorageCosts(0.02, 0.06, 0.1, math.inf)  # it links files, and does not copy them
 OBJECT_STORE = StorageCosts(0.3, 0.25, 1.5, 64 * 50e6)  # 64 copies at once, each at an assumed 50 MB a second
 
-RUN_REQUESTS, DAY_REQUESTS = 60, 42  # of the driver, apart from one copy for each of the workers' files
+RUN_REQUESTS, DAY_REQUESTS = 60, 42  # made by the driver, besides one copy for each of the workers' files
 BASELINE_DAY_REQUESTS = 3
-SHARD_REQUESTS = 4  # of a worker, apart from one for each file that it writes
+SHARD_REQUESTS = 4  # made by a worker, besides one for each file that it writes
 
 
 def explaining_seconds(
     work_seconds: float, workers: int, shards: int | np.ndarray, storage: StorageCosts
 ) -> np.ndarray:
-    """Project the time in which so many workers do the work. Half a round is added, since they never end together."""
+    """Project the time that the workers take for the work. Half a round is added, since they never end together."""
     rounds = np.ceil(shards / workers) + 0.5
     return rounds * (work_seconds / shards + storage.shard_seconds) + DRIVER_SECONDS * shards
 

@@ -1,4 +1,4 @@
-"""Finds what is wrong with a job only in the light of the days that it has published."""
+"""Refuses a job that is valid in itself, but conflicts with the days that it has published."""
 
 import datetime as dt
 from bisect import bisect_left
@@ -17,7 +17,7 @@ from shapjobs.sources.input import Input
 
 
 class PublishedReasons:
-    """Holds the job's `reasons` against those of the published days."""
+    """Checks the job's `reasons` against those of the published days."""
 
     def __init__(self, models: DatedModels, store: Store) -> None:
         self._models = models
@@ -26,10 +26,11 @@ class PublishedReasons:
         self._on_time = [day for day, entry in self._days.items() if not entry.early]
 
     def check(self, partition: Partition, recipes: Sequence[Recipe]) -> None:
-        """Refuse these models for a day, if the job's reasons would pass to them from another kind of score."""
+        """Refuse these models for a day, if they would inherit reasons that were set for another kind of score."""
         refuse_inherited_reasons(self._models.job_for(partition), recipes, self._nearest(partition), self._store)
 
     def check_next_night(self) -> None:
+        """Make the same check for the job's newest models on a future day."""
         job, recipes = self._models.job_for(self._models.newest_day), self._models.newest.newest.recipes
         refuse_inherited_reasons(
             job, recipes, self._nearest(Partition(job.input.date_column, dt.date.max)), self._store
@@ -44,7 +45,7 @@ class PublishedReasons:
 
 
 def refuse_two_day_rules(job: Job, rows: Input, store: Store, plans: list[DayPlan]) -> None:
-    """Refuse to cut some days by a new rule while others keep the old, which would lose or double rows."""
+    """Refuse to assign rows to some days by a new rule while others keep the old, which would lose or double rows."""
     redone = {day.partition for day in plans if day.takes_todays_job}
     published = store.index.days.values()
     staying = (entry for entry in published if entry.counts.read and not (entry.expired or entry.partition in redone))
@@ -60,7 +61,7 @@ def refuse_two_day_rules(job: Job, rows: Input, store: Store, plans: list[DayPla
 
 
 def refuse_unseen_change(today: ModelCache, store: Store, plans: list[DayPlan]) -> None:
-    """Refuse a model that has the files of the newest published day, but answers differently."""
+    """Refuse a model that has the same files as on the newest published day, but makes different predictions."""
     redone = {day.partition for day in plans if day.takes_todays_job}
     newest = next(reversed(store.index.days.values()), None) if redone else None
     if newest and newest.partition not in redone and has_changed_unseen(newest.recipe, today.newest.first.recipe):

@@ -10,31 +10,31 @@ from shapjobs.explainer.explainer import Explainer
 from shapjobs.pipeline.executors import machine
 from shapjobs.pipeline.executors.base import Executor, SerialExecutor
 
-REMOTE_WORKERS = 32  # assumed at an address, until the cluster says how many it has
+REMOTE_WORKERS = 32  # assumed for a cluster at an address, until the cluster says how many it has
 # Processes take seconds to start and each holds its own tables, but one that dies does not end the run.
-# Below this much work, threads are the better bargain: the tree kernels hold no lock.
+# Below this much work, threads are the better choice, since the tree kernels release the GIL.
 THREADS_BELOW_SECONDS = 60
-LOCKED_THREADS_BELOW_SECONDS = 8  # for a model that holds Python's lock, and so gets one thread
-THREADS_BELOW_DAYS = 100  # since publishing a day holds Python's lock, and so would keep the threads waiting
-THREADS_BELOW_BYTES = 50e6  # of merged tables, of which the driver and every thread would each hold a copy
+LOCKED_THREADS_BELOW_SECONDS = 8  # for a model that holds the GIL, and so gets one thread
+THREADS_BELOW_DAYS = 100  # since publishing a day holds the GIL, and so would keep the threads waiting
+THREADS_BELOW_BYTES = 50e6  # the size of the merged tables, since the driver and every thread each hold a copy
 
 # benchmarks/memory.py puts the projection beside what was measured.
 IDLE_BYTES = 370_000_000  # Python, with Arrow, Numba, Dask and a model's library
-BYTES_A_CELL = 24  # of a batch, on its way from the input to the output
+BYTES_A_CELL = 24  # for each cell of a batch, on its way from the input to the output
 
 
 @dataclass(frozen=True)
 class Demand:
-    """Describes what one partition asks of a worker."""
+    """Holds the time and the memory that one partition needs from the workers."""
 
     seconds: float
     memory: int = IDLE_BYTES
-    merged_bytes: int = 0  # a part of that
+    merged_bytes: int = 0  # the part of `memory` that the merged tables take
     holds_gil: bool = False
 
     @classmethod
     def of(cls, explainers: list[Explainer], rows: int, seconds: float, kept: int, merged_bytes: int) -> "Demand":
-        """Estimate the demand of so many rows. `kept` are the bytes of the models that a worker holds at once."""
+        """Estimate the demand of explaining `rows` rows. `kept` is the size in bytes of the models held at once."""
         batch = max(_batch_bytes(explainer, rows) for explainer in explainers)
         holds_gil = any(explainer.model.holds_gil for explainer in explainers)
         return cls(seconds, IDLE_BYTES + kept + batch + merged_bytes, merged_bytes, holds_gil)
@@ -54,11 +54,11 @@ class Resources:
     cluster: ClusterSpec
     workers: int = 1
     threads: bool = False  # whether local workers are threads of the driver
-    memory: int = 0  # that a worker is projected to need
-    lends_model: bool = False  # whether a thread calls the driver's own copy of a model that is for one caller
+    memory: int = 0  # the bytes that a worker is projected to need
+    lends_model: bool = False  # whether a worker thread uses the driver's copy of a model that is not thread-safe
 
     def open(self, tasks: int) -> AbstractContextManager[Executor]:
-        """Reach or start what runs the tasks. Their number keeps a local cluster from being larger than it need be."""
+        """Open the executor. Unless the job sets their number, a local cluster gets no more workers than `tasks`."""
         if self.cluster.executor == "serial" or not tasks:
             return nullcontext(SerialExecutor())
         from shapjobs.pipeline.executors.dask import open_executor  # Dask is slow to import
@@ -79,11 +79,11 @@ def allocate(cluster: ClusterSpec, demands: list[Demand]) -> Resources:
         raise too_little_memory(needed, available)
     if cluster.workers or not cluster.is_local:
         workers = cluster.workers or (cluster.adapt.maximum if cluster.adapt else REMOTE_WORKERS)
-        return Resources(cluster, workers, False, needed)
-    locked = any(demand.holds_gil for demand in demands)
-    threads = _suits_threads(demands, LOCKED_THREADS_BELOW_SECONDS if locked else THREADS_BELOW_SECONDS)
-    if cluster.executor == "serial" or (threads and locked):
-        return Resources(cluster, 1, True, needed, lends_model=cluster.executor != "serial")
+        return Resources(cluster, workers, threads=False, memory=needed)
+    holds_gil = any(demand.holds_gil for demand in demands)
+    threads = _suits_threads(demands, LOCKED_THREADS_BELOW_SECONDS if holds_gil else THREADS_BELOW_SECONDS)
+    if cluster.executor == "serial" or (threads and holds_gil):
+        return Resources(cluster, workers=1, threads=True, memory=needed, lends_model=cluster.executor != "serial")
     return Resources(cluster, max(min(machine.usable_cores(), machine.usable_memory() // needed), 1), threads, needed)
 
 
