@@ -1,1 +1,1 @@
-"""Turn batches of rows into their part of each table. Start at `batch`."""
+"""Turns batches of rows into their part of each table. Start at `batch`."""

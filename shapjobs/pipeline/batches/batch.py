@@ -1,4 +1,4 @@
-"""Turn a batch of input rows into what one model adds to each output table."""
+"""Turns a batch of input rows into what one model adds to each output table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,15 +23,17 @@ from shapjobs.output.tables.rejected import Rejected
 
 @dataclass(frozen=True)
 class BatchResult:
-    rows: dict[str, pa.Table]  # of each row table
-    parts: dict[str, Any]  # of each merged table
+    """Holds what one batch adds to the output tables and to the row counts."""
+
+    rows: dict[str, pa.Table]  # the rows to write, by the name of their row table
+    parts: dict[str, Any]  # the partial sums, by the name of their merged table
     counts: Counts
     first_rejection: str | None = None
-    method: str | None = None  # of the solver, where there was one
+    method: str | None = None  # the solver's method, or None if no solver ran
 
 
 def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, watch: Stopwatch) -> BatchResult:
-    """Explain the rows that have their labels, and hand the result to each table."""
+    """Explain a batch, apart from rows that still wait for a label, and hand the result to each table."""
     labelled = prepared.labelled(table)
     explained = prepared.explainer.explain(labelled, watch=watch)
     with watch.timing("write"):
@@ -52,7 +54,10 @@ def explain_batch(prepared: Prepared, run_id: str, table: pa.Table, watch: Stopw
 
 
 def left_out(spec: InputSettings, filtered: int, rejected: pa.Table, reasons: Sequence[str]) -> BatchResult:
-    """Account for the rows of a batch that reach no model."""
+    """Return the result for the rows that reach no model: a count of `filtered` rows, and the `rejected` rows.
+
+    `reasons` has the rejection message of each rejected row.
+    """
     rows = {Rejected.name: Rejected.lines(renamed(rejected, spec.output_keys), reasons)}
     counts = Counts(read=filtered + len(reasons), filtered=filtered, rejected=len(reasons))
     return BatchResult(rows, {}, counts, next(iter(reasons), None))
@@ -60,14 +65,14 @@ def left_out(spec: InputSettings, filtered: int, rejected: pa.Table, reasons: Se
 
 def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explained) -> Batch:
     spec, explainer = prepared.settings.input, prepared.explainer
-    asked_for = dict.fromkeys(name for output in prepared.tables for name in output.input_columns)
+    input_columns = dict.fromkeys(name for output in prepared.tables for name in output.input_columns)
     features = unwrapped(table.select(explainer.whole.features)) if spec.keep_features else None
     return Batch.of(
         explained,
         prepared.provenance(run_id),
         keys=renamed(table, spec.output_keys),
         kept=renamed(table, spec.output_columns),
-        columns=explained.of_kept_rows(table.select(list(asked_for))),
+        columns=explained.of_kept_rows(table.select(list(input_columns))),
         version=prepared.recipe.version,
         classes=explainer.written_classes(explained.attributions.prediction),
         features=None if features is None else explained.of_kept_rows(features),
@@ -94,33 +99,35 @@ class Totals:
             self.parts[name] = self.tables[name].merge(self.parts[name], part) if name in self.parts else part
 
     def to_record(self) -> ModelTotals:
-        """Return the totals as they are stored. That uses the parts up."""
+        """Return the totals as they are stored. This empties `parts`, to free their memory."""
         parts = {name: self.tables[name].to_text(self.parts.pop(name)) for name in list(self.parts)}
         return ModelTotals(counts=self.counts, parts=parts, method=self.method)
 
 
 class TotalsByModel(dict[int, Totals]):
-    """Keeps the totals of a plan's models by their places. A model has none until it is asked for."""
+    """Maps a model's index among the plan's recipes to its totals, which are created on first access."""
 
     def __init__(self, work: Work) -> None:
         self._work = work
 
-    def __missing__(self, place: int) -> Totals:
-        recipe = self._work.recipes[place]
-        job = Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs
-        return self.setdefault(place, Totals({} if self._work.rebuilds else merged_tables(tables_for(*job))))
+    def __missing__(self, model: int) -> Totals:
+        recipe = self._work.recipes[model]
+        table_arguments = Settings.from_stored(recipe.settings), list(recipe.players), recipe.outputs
+        return self.setdefault(
+            model, Totals({} if self._work.rebuilds else merged_tables(tables_for(*table_arguments)))
+        )
 
     def add_records(self, records: Mapping[int, ModelTotals]) -> None:
         """Add what each model did in some shards."""
         try:
-            for place, record in records.items():
-                parts = {name: self[place].tables[name].from_text(text) for name, text in record.parts.items()}
-                self[place].add(record.counts, parts, record.method)
+            for model, record in records.items():
+                parts = {name: self[model].tables[name].from_text(text) for name, text in record.parts.items()}
+                self[model].add(record.counts, parts, record.method)
         except JobRefused as error:  # work has begun, so it is too late to refuse
             raise RunFailed(str(error)) from None
 
     def to_records(self) -> dict[int, ModelTotals]:
-        return {place: totals.to_record() for place, totals in self.items()}
+        return {model: totals.to_record() for model, totals in self.items()}
 
 
 def refuse_clashing_names(tables: Mapping[str, pa.Table], date_column: str | None) -> None:
@@ -130,10 +137,10 @@ def refuse_clashing_names(tables: Mapping[str, pa.Table], date_column: str | Non
         for column in filter(None, [date_column, *table.column_names]):
             if column.casefold() in seen:
                 first = seen[column.casefold()]
-                of_a_player = "attributions" not in table.column_names and column.startswith(("shap_", "std_error_"))
-                otherwise = ", or use the nested layout" if of_a_player else ""
+                is_wide_column = "attributions" not in table.column_names and column.startswith(("shap_", "std_error_"))
+                alternative = ", or use the nested layout" if is_wide_column else ""
                 raise JobRefused(
                     f"the {name} table would have the columns {first!r} and {column!r}. Give a kept column another "
-                    f"name, as in keep: {{{first}: input_{first}}}{otherwise}."
+                    f"name, as in keep: {{{first}: input_{first}}}{alternative}."
                 )
             seen[column.casefold()] = column

@@ -1,6 +1,7 @@
 """Defines the models of a day, as the driver knows them: one, or one for each version that the day's rows name.
 
-Of many versions, the driver holds only a few. Of the others it keeps a `Sketch`, and their files wait on its disk.
+If there are many versions, the driver holds only a few in memory. For the others it keeps a `Sketch`, and their files
+wait in a temporary file on its disk.
 """
 
 import os
@@ -24,14 +25,14 @@ from shapjobs.output.tables.rows import value_columns
 from shapjobs.pipeline.batches.batch import BatchResult, explain_batch, refuse_clashing_names
 from shapjobs.sources.reader import SOURCE
 
-HELD_OF_MANY = 3
+HELD_OF_MANY = 3  # the models that the driver keeps loaded, if a day has more than FEW_VERSIONS
 
 
 class Spool:
-    """Keeps contents in a file that has no name, until they are frozen."""
+    """Keeps model files in an anonymous temporary file until they are frozen in the output."""
 
     def __init__(self) -> None:
-        self._places: dict[str, tuple[int, int]] = {}  # the size and the offset, by the content's id
+        self._extents: dict[str, tuple[int, int]] = {}  # the size and the offset, by the content's id
         self._end = 0
         self._lock = threading.Lock()
 
@@ -43,18 +44,18 @@ class Spool:
         return descriptor
 
     def keep(self, content: bytes) -> tuple[str, Callable[[], bytes]]:
-        """Return the content's id, and a function that reads it back."""
+        """Store the content, and return its id and a function that reads it back."""
         identity = object_id(content)
         with self._lock:
-            if identity not in self._places:
+            if identity not in self._extents:
                 with open(self._descriptor, "ab", closefd=False) as file:
                     file.write(content)
-                self._places[identity] = len(content), self._end
+                self._extents[identity] = len(content), self._end
                 self._end += len(content)
         return identity, partial(self._read, identity)
 
     def _read(self, identity: str) -> bytes:
-        return os.pread(self._descriptor, *self._places[identity])
+        return os.pread(self._descriptor, *self._extents[identity])
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +66,15 @@ class Sketch:
     column_uses: Mapping[str, str]
     library_versions: Mapping[str, str]
     features: Sequence[str]  # in the model's order
-    player_of: np.ndarray  # for each of those
+    player_of: np.ndarray  # the index of each feature's player
     scale: str
     background_size: int
-    files: Mapping[str, Callable[[], bytes]]  # to freeze, by their ids. A model that is held has its own
-    held: Prepared | None
+    files: Mapping[str, Callable[[], bytes]]  # a reader of each spooled file, by its id. Empty if the model is held
+    held: Prepared | None  # the loaded model, unless it was spooled
 
     @classmethod
     def of(cls, prepared: Prepared, spool: Spool | None = None) -> "Sketch":
-        """Sketch a prepared recipe. With a spool, its files go there and the model is let go."""
+        """Sketch a prepared recipe. With a spool, the model's files go there and the loaded model is not kept."""
         model, fill = prepared.model, prepared.explainer.fill
         return cls(
             recipe=prepared.recipe,
@@ -103,7 +104,7 @@ class Sketch:
 
 
 def count_to_hold(versions: int) -> int:
-    """Say how many of a day's first models the driver holds and tries."""
+    """Return how many of a day's models the driver keeps loaded and runs a pilot on. It takes the first ones."""
     return versions if versions <= FEW_VERSIONS else HELD_OF_MANY
 
 
@@ -112,16 +113,16 @@ class ModelSet:
     """Holds the models for one day's rows."""
 
     sketches: Sequence[Sketch]
-    unusable: Mapping[str, str] = field(default_factory=dict)  # why, for each version that could not be loaded
+    unusable: Mapping[str, str] = field(default_factory=dict)  # the error of each version that failed to load
 
     @property
     def held(self) -> list[Prepared]:
-        """Return the first models, which stand for the rest in what a row costs."""
+        """Return the models that are loaded. Their cost per row serves as the estimate for all the models."""
         return [sketch.held for sketch in self.sketches[: count_to_hold(len(self.sketches))] if sketch.held]
 
     @property
     def first(self) -> Prepared:
-        """Return the first model, which speaks for all in whatever does not depend on the model."""
+        """Return the first model, from which to read the settings that all the models share."""
         return self.held[0]
 
     @cached_property
@@ -132,7 +133,7 @@ class ModelSet:
         return {name: use for sketch in self.sketches for name, use in sketch.column_uses.items()}
 
     def explain_no_rows(self, schema: pa.Schema) -> list[BatchResult]:
-        """Return a result for each model that is held, and refuse columns that will not do.
+        """Explain an empty table with each held model to learn the output columns, and refuse unusable columns.
 
         The first result has each table's columns. In the wide layout, those are the columns of all the models.
         """
@@ -144,13 +145,13 @@ class ModelSet:
         if spec.date_from and (times := [name for name in dropped if pa.types.is_timestamp(schema.field(name).type)]):
             raise JobRefused(f"the day would take the place of the times in {times[0]!r}. Set input.date_column: date.")
         no_rows = pa.schema([*schema, *(() if spec.keys else SOURCE)]).empty_table()
-        first, *others = (explain_batch(model, "", no_rows, Stopwatch()) for model in self.held)
-        first = replace(first, rows=first.rows | {"explanations": self._widened(first.rows["explanations"])})
+        first, *others = (explain_batch(model, run_id="", table=no_rows, watch=Stopwatch()) for model in self.held)
+        first = replace(first, rows=first.rows | {"explanations": self._add_wide_columns(first.rows["explanations"])})
         refuse_clashing_names(first.rows, spec.date_column)
         return [first, *others]
 
-    def _widened(self, explanations: pa.Table) -> pa.Table:
-        """Add the columns that the other models have in the wide layout, and the first has not."""
+    def _add_wide_columns(self, explanations: pa.Table) -> pa.Table:
+        """Add the wide layout's columns that the other models have and the first model lacks."""
         distinct = {tuple(recipe.players): recipe for recipe in self.recipes}.values()
         names = dict.fromkeys(name for recipe in distinct for name in value_columns([recipe]))
         for name in list(names)[len(value_columns(self.recipes[:1])) :]:

@@ -1,4 +1,4 @@
-"""Make some row tables again from published rows. That needs no model."""
+"""Rebuilds some row tables from published rows, which needs no model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ class Rebuilder:
     """Makes some tables again from a day's published explanations."""
 
     def __init__(self, day: Day, recipes: Sequence[Recipe], names: list[str]) -> None:
-        """Take a day, its own recipes in their order with the settings that it is to have, and the tables to make."""
+        """Take a day, its recipes in their published order but with the new settings, and the tables to rebuild."""
         self._day = day
         self._recipes = recipes
         self._columns = [*day.keys, *value_columns(recipes)]
@@ -29,12 +29,13 @@ class Rebuilder:
         return any(self._tables)
 
     def batches(self, part: int) -> Iterator[PublishedRows]:
+        """Yield the published rows of the day's `explanations` file that has the index `part`."""
         return self._day.rows(self._columns, part)
 
     def of_no_rows(self) -> BatchResult:
         """Return the result for no rows, which shows each table's columns."""
         lines = self._day.schema("explanations").empty_table()
-        return self.rebuild(PublishedRows(0, self._recipes[0], lines, lines.select([]), None))
+        return self.rebuild(PublishedRows(0, self._recipes[0], lines, segments=lines.select([]), selected=None))
 
     def rebuild(self, rows: PublishedRows) -> BatchResult:
         recipe = self._recipes[rows.model]

@@ -1,4 +1,4 @@
-"""Keeps one day's work order while it is under way: its tasks, and the receipts that they return."""
+"""Tracks one day's work order while it is under way: its tasks, and the receipts that they return."""
 
 import datetime as dt
 import math
@@ -26,7 +26,7 @@ class DayRun:
 
     def __init__(self, plan: Plan, order: WorkOrder) -> None:
         self.order = order
-        self.work = plan.work_for(order)  # or, once it has begun, that of the interrupted run that it continues
+        self.work = plan.work_for(order)  # `begin` may replace it with an interrupted run's plan
         self.staging = Staging.of(plan.store, self.work, afresh=plan.request.force)
         self.totals = TotalsByModel(self.work)
         self.receipts: dict[int, Receipt] = {}  # by shard, and without their parts
@@ -34,8 +34,8 @@ class DayRun:
         self.resumed = 0  # shards that an earlier run had finished
         self.error: ShapjobsError | None = None
         self._store = plan.store
-        self._tasks: set[Task] = set()  # those that have no outcome yet
-        self._unmerged: list[str] = []  # the names of receipts
+        self._tasks: set[Task] = set()  # the tasks that have no outcome yet
+        self._unmerged: list[str] = []  # the names of the receipts that no merge task has taken yet
 
     @property
     def partition(self) -> Partition:
@@ -47,7 +47,10 @@ class DayRun:
         return not self._tasks
 
     def stage_rows(self) -> None:
-        """Copy a database's rows for the workers. A run that resumes needs the same copy, for its order."""
+        """Copy a database's rows to staging for the workers.
+
+        A run that resumes reuses the earlier copy, since a new query might return the rows in another order.
+        """
         source, files = self.order.dataset.source, self.order.dataset.files
         if source.has_order or not files:
             return
@@ -61,7 +64,7 @@ class DayRun:
         self.work = self.work.model_copy(update={"input_notes": self.work.input_notes | {"own": notes}})
 
     def begin(self, cut: Cut) -> list[Task]:
-        """Return a task for each shard, or none if the day fails already."""
+        """Freeze the day's plan and return a task for each shard. If that fails, note the error and return none."""
         try:
             with storage_faults():
                 self._refuse_if_outdated()
@@ -80,13 +83,13 @@ class DayRun:
             raise overtaken(store)
 
     def _freeze(self, cut: Cut) -> list[Task]:
-        """Freeze the plan, or take up that of an interrupted run."""
+        """Store the plan in staging, or adopt the one that an interrupted run left there, and return its tasks."""
         shards = [[(piece.file, piece.start, piece.stop) for piece in shard] for shard in self.order.shards(cut)]
-        facts = {"shards": shards, "version_groups": self.order.version_groups(cut)}
-        planned = self.work.model_copy(update=facts | {"started_at": dt.datetime.now(dt.UTC)})
+        sharding = {"shards": shards, "version_groups": self.order.version_groups(cut)}
+        planned = self.work.model_copy(update=sharding | {"started_at": dt.datetime.now(dt.UTC)})
         self.work = self.staging.begin(planned)
-        earlier = {} if self.work is planned else self.staging.receipt_names()
-        tasks = [self._shard_task(shard, earlier.get(shard, [])) for shard in range(len(self.work.shards))]
+        earlier_receipts = {} if self.work is planned else self.staging.receipt_names()
+        tasks = [self._shard_task(shard, earlier_receipts.get(shard, [])) for shard in range(len(self.work.shards))]
         self._tasks.update(tasks)
         return tasks
 
@@ -94,17 +97,18 @@ class DayRun:
     def _address(self) -> Address:
         return Address(str(self._store.root), str(self.staging.folder), self.work.run_id)
 
-    def _shard_task(self, shard: int, earlier: list[str]) -> Task:
-        key = self.order.erased.key if isinstance(self.order, ExplainOrder) else None
-        seconds = 0 if earlier else self.order.seconds / len(self.work.shards)
+    def _shard_task(self, shard: int, earlier_receipts: list[str]) -> Task:
+        erasure_key = self.order.erased.key if isinstance(self.order, ExplainOrder) else None
+        seconds = 0 if earlier_receipts else self.order.seconds / len(self.work.shards)
         log = Log(self.work.job, self.partition, shard)
-        return Task(self._label(shard), run_shard, (self._address, shard, key, earlier), log, seconds)
+        return Task(self._label(shard), run_shard, (self._address, shard, erasure_key, earlier_receipts), log, seconds)
 
     def _label(self, shard: int) -> str:
-        number, start, _ = self.work.shards[shard][0]
-        return f"the shard that starts at row {start:,} of {self.order.dataset.source.file(self.work.files[number][0])}"
+        index, start, _ = self.work.shards[shard][0]
+        return f"the shard that starts at row {start:,} of {self.order.dataset.source.file(self.work.files[index][0])}"
 
     def fail(self, error: ShapjobsError) -> None:
+        """Note the day's first error, and withdraw its remaining tasks."""
         self.error = self.error or error
         while self._tasks:
             self._tasks.pop().wanted = False
@@ -123,6 +127,7 @@ class DayRun:
         return []
 
     def _add_shard(self, task: Task, finished: Finished) -> list[Task]:
+        """Record a finished shard, and return a merge task if enough receipts are waiting for a worker to add up."""
         receipt, counts = finished.receipt, finished.receipt.counts
         task.log.info(f"finished {counts.read:,} rows in {sum(receipt.seconds.values()):.3g} s")
         self.receipts[receipt.shard] = receipt.without_parts()
@@ -142,7 +147,7 @@ class DayRun:
         return [merge]
 
     def _check_bad_rows(self) -> None:
-        """Fail as soon as too many bad rows are certain. The rows not yet read count in the day's favour."""
+        """Fail as soon as the limit on bad rows is certain to be exceeded. Unread rows are assumed to be good."""
         dayless = self.order.day.dayless
         if isinstance(self.order, ExplainOrder) and (bad := self.counts.rejected + dayless):
             allowed = self.order.input.bad_rows.max_fraction

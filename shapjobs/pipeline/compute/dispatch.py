@@ -1,4 +1,4 @@
-"""Runs every shard, and hands each day on as soon as it is over.
+"""Runs every shard, and hands each day on as soon as it has finished or failed.
 
 A day begins only when the cluster has room for it, so the driver holds few at a time.
 """
@@ -18,7 +18,7 @@ from shapjobs.pipeline.output import claim_of
 from shapjobs.pipeline.plan.planner import Plan
 
 Progress = Callable[[int, int], None]
-"""Is told the rows done so far and the rows in all."""
+"""A callback that takes the number of rows done so far and the total."""
 
 
 class Dispatcher:
@@ -29,7 +29,7 @@ class Dispatcher:
         self._plan = plan
         self._cut_for = cache(plan.cut_for)
         self._waiting = deque(DayRun(plan, order) for order in plan.todo)
-        self._begun: dict[DayRun, None] = {}  # in order
+        self._begun: dict[DayRun, None] = {}  # an ordered set
         self._tasks: deque[Task] = deque()
         self._owners: dict[Task, DayRun] = {}
         self._rows_done = 0
@@ -41,6 +41,7 @@ class Dispatcher:
             plan.input.source.release()
 
     def _freeze(self) -> None:
+        """Claim the output, freeze the models and backgrounds in it, and stage any database rows."""
         plan, root = self._plan, self._plan.store.root
         if plan.todo or plan.to_empty or plan.store.index.latest:
             claim_of(plan.job).stake()
@@ -55,31 +56,32 @@ class Dispatcher:
         root.map(DayRun.stage_rows, self._waiting)
 
     def run(self, progress: Progress) -> Generator[list[DayRun], None, None]:
-        """Yield lists of the days that are over. While it waits for a cluster, it yields an empty one each second.
+        """Run the shards, and yield lists of the days that have finished or failed.
 
-        A day's failure, or the cluster's, is in the day, so that those that did finish are published.
+        While it waits for a cluster, it yields an empty list each second. The failure of a day or of the cluster is not
+        raised but stored in `DayRun.error`, so that the days that did finish are still published.
         """
-        rows = sum(order.dataset.rows for order in self._plan.todo)
-        if rows:
-            progress(0, rows)
+        total_rows = sum(order.dataset.rows for order in self._plan.todo)
+        if total_rows:
+            progress(0, total_rows)
         try:
             with (
                 storage_faults(),
                 self._plan.resources.open(self._planned_shards()) as executor,
-                closing(executor.run(lambda: self._next_task(executor.slots))) as ended,
+                closing(executor.run(lambda: self._next_task(executor.slots))) as outcome_lists,
             ):
-                for outcomes in ended:
-                    self._take(outcomes)
+                for outcomes in outcome_lists:
+                    self._route_outcomes(outcomes)
                     if outcomes:
-                        progress(self._rows_done, rows)
-                    yield self._days_over()
+                        progress(self._rows_done, total_rows)
+                    yield self._pop_days_over()
         except ShapjobsError as error:
-            yield self._days_over()
+            yield self._pop_days_over()
             self._begun |= dict.fromkeys(self._waiting)
             self._waiting.clear()
             for day in self._begun:
                 day.fail(error)
-        yield self._days_over()
+        yield self._pop_days_over()
 
     def _planned_shards(self) -> int:
         """Count the shards, but stop once there is one for each worker."""
@@ -104,7 +106,8 @@ class Dispatcher:
             self.shards += len(tasks)
         self.slots = max(self.slots, slots)
 
-    def _take(self, outcomes: list[tuple[Task, Any]]) -> None:
+    def _route_outcomes(self, outcomes: list[tuple[Task, Any]]) -> None:
+        """Give each outcome to its day, and put the tasks that follow from it at the front of the queue."""
         for task, outcome in outcomes:
             day = self._owners.pop(task)
             self.retried += int(task.was_retried)
@@ -115,10 +118,10 @@ class Dispatcher:
                 self._owners |= dict.fromkeys(further, day)
                 self._tasks.extendleft(further)
 
-    def _days_over(self) -> list[DayRun]:
+    def _pop_days_over(self) -> list[DayRun]:
         over = [day for day in self._begun if day.is_over]
         for day in over:
             del self._begun[day]
-        if any(day.error for day in over):  # the tasks that it has withdrawn will have no outcome
+        if any(day.error for day in over):  # a failed day has withdrawn its tasks, which will have no outcome
             self._owners = {task: day for task, day in self._owners.items() if task.wanted}
         return over

@@ -1,4 +1,4 @@
-"""Split each batch of a shard among its model versions, and explain each share with its own model."""
+"""Splits each batch of a shard by model version, and explains each version's rows with its model."""
 
 from collections.abc import Iterator
 
@@ -18,18 +18,22 @@ from shapjobs.pipeline.batches.batch import BatchResult, explain_batch, left_out
 from shapjobs.sources.model_versions import fault_of, versions_of
 from shapjobs.storage.locate import locate
 
-MOST_BATCH_CELLS = 2_000_000  # values of a batch that has rows of several models
+MOST_BATCH_CELLS = 2_000_000  # the limit on attributions in a batch that has rows of several models
 
 
 class VersionGroup:
-    """Holds the models of one shard. Rows that reach no model at all are accounted for by the first group."""
+    """Explains a shard's rows for one group of the day's model versions.
+
+    A model is in the group if its index equals the shard's, modulo `work.version_groups`. Every group reads the same
+    rows, so only the first accounts for rows that reach no model.
+    """
 
     def __init__(self, output: str, work: Work, shard: int, erased: Erased) -> None:
         self._store = Store(locate(output))
         self._work = work
         self._erased = erased
         self._group = shard % work.version_groups
-        self._places = {recipe.version: place for place, recipe in enumerate(work.recipes)}
+        self._index_of_version = {recipe.version: index for index, recipe in enumerate(work.recipes)}
         self.input = Settings.from_stored(work.recipes[0].settings).input
 
     @property
@@ -45,35 +49,40 @@ class VersionGroup:
         return max(min(of_one_model * len(recipes), MOST_BATCH_CELLS // cells), of_one_model)
 
     def explain(self, table: pa.Table, watch: Stopwatch) -> Iterator[tuple[int, BatchResult]]:
-        """Yield each model's result, with its place among the recipes. Erased rows count as filtered out."""
+        """Yield each model's index among the recipes, and its result. Erased rows count as filtered out."""
         with watch.timing("read"):
             chosen = self._erased.without(apply_filters(table, self.input.filters))
-            shares, strays, faults = self._split(chosen)
-        for place, share in shares:
-            yield place, explain_batch(self._model(place), self._work.run_id, share, watch)
-        if self.is_first and len(table) > len(chosen) - len(strays):
-            yield 0, left_out(self.input, len(table) - len(chosen), strays, faults)
+            shares, without_model, messages = self._split(chosen)
+        for index, share in shares:
+            yield index, explain_batch(self._model(index), self._work.run_id, share, watch)
+        if self.is_first and len(table) > len(chosen) - len(without_model):
+            yield 0, left_out(self.input, len(table) - len(chosen), without_model, messages)
 
-    def _model(self, place: int) -> Prepared:
-        return prepared_for(self._store, self._work.recipes[place], self._work.fits_ids[place])
+    def _model(self, index: int) -> Prepared:
+        return prepared_for(self._store, self._work.recipes[index], self._work.fits_ids[index])
 
     def _split(self, table: pa.Table) -> tuple[Iterator[tuple[int, pa.Table]], pa.Table, list[str]]:
-        """Return the rows of each of the group's models, and those that have no model with what is wrong with each."""
+        """Split a batch by model version.
+
+        Return the index and the rows of each of the group's models, then the rows that have no usable model, and then a
+        rejection message for each of those rows.
+        """
         column = self._work.recipes[0].settings["model"].get("version_column")
         if not (column and len(table)):
             return iter([(0, table)] if len(table) else []), table[:0], []
-        versions, numbers = versions_of(table, column)
-        faults = [self._fault(version) for version in versions]
-        places = np.array([self._places.get(version, -1) for version in versions])[numbers]
-        in_group = np.flatnonzero((places >= 0) & (places % self._work.version_groups == self._group))
-        in_group = in_group[np.argsort(places[in_group], kind="stable")]
-        present, starts = np.unique(places[in_group], return_index=True)
+        versions, codes = versions_of(table, column)
+        messages = [self._rejection_message(version) for version in versions]
+        model_of_row = np.array([self._index_of_version.get(version, -1) for version in versions])[codes]
+        in_group = np.flatnonzero((model_of_row >= 0) & (model_of_row % self._work.version_groups == self._group))
+        in_group = in_group[np.argsort(model_of_row[in_group], kind="stable")]
+        present, starts = np.unique(model_of_row[in_group], return_index=True)
         table = table.combine_chunks()  # or each `take` would join them again
         shares = zip(present.tolist(), map(table.take, np.split(in_group, starts[1:])), strict=False)
-        return shares, table.filter(places < 0), [str(faults[number]) for number in numbers[places < 0]]
+        return shares, table.filter(model_of_row < 0), [str(messages[code]) for code in codes[model_of_row < 0]]
 
-    def _fault(self, version: str | None) -> str | None:
-        if version in self._places:
+    def _rejection_message(self, version: str | None) -> str | None:
+        """Say why rows of this version are rejected, or return None if the version has a model."""
+        if version in self._index_of_version:
             return None
         if version in self._work.unusable:
             return f"its model version {version!r} cannot be used: {self._work.unusable[version].removesuffix('.')}"

@@ -32,7 +32,7 @@ from shapjobs.sources.registry import reopen_source
 from shapjobs.sources.shards import Piece
 from shapjobs.storage.locate import locate
 
-MERGED_AT_ONCE, READ_AT_ONCE = 32, 8  # receipts
+MERGED_AT_ONCE, READ_AT_ONCE = 32, 8  # the receipts that one merge task adds up, and that it reads in parallel
 
 _loading = threading.Lock()  # a worker's threads share one copy of a plan
 
@@ -42,38 +42,45 @@ class Address(NamedTuple):
 
     output: str
     staging: str
-    run_id: str  # since an output that was deleted uses its folder names again
+    run_id: str  # keeps cached plans apart, since an output that was deleted reuses its folder names
 
 
 class Finished(NamedTuple):
-    name: str  # of the receipt, in staging
-    receipt: Receipt  # without its parts, where the workers merge those
+    """Holds what `run_shard` returns to the driver."""
+
+    name: str  # the receipt's name in staging
+    receipt: Receipt  # without its partial sums if `workers_merge`
     was_resumed: bool
 
 
 def workers_merge(work: Work) -> bool:
-    """Say whether a day has so many shards that their sums would keep the driver busy."""
+    """Say whether workers add up a day's receipts, because there are so many that the driver would be kept busy."""
     return len(work.shards) > MERGED_AT_ONCE
 
 
 def run_shard(
     address: Address, shard: int, key: Key | None, earlier: Sequence[str], cancelled: Callable[[], bool]
 ) -> Finished:
-    """Explain a shard, unless one of the `earlier` receipts, which an interrupted run has left, is still good."""
+    """Explain a shard, unless one of the `earlier` receipts, which an interrupted run has left, is still valid.
+
+    `key` is the secret with which the keys of erased rows were hashed.
+    """
     with _loading:
         work = _load_work(address)
     staging = Staging(locate(address.staging))
     for name in earlier:
         receipt = staging.whole_receipt(name)
-        # A model can fail some rows for a while and give no sign of that, so after a failure it is asked again.
+        # A model can reject rows for a transient reason. So if the day failed, shards with rejected rows are redone.
         if receipt and not (receipt.counts.rejected and staging.has_failed):
-            return Finished(name, receipt.without_parts() if workers_merge(work) else receipt, True)
+            return Finished(name, receipt.without_parts() if workers_merge(work) else receipt, was_resumed=True)
     receipt = _explain_shard(address.output, staging, work, shard, key, cancelled)
-    return Finished(staging.leave(receipt), receipt.without_parts() if workers_merge(work) else receipt, False)
+    return Finished(
+        staging.leave(receipt), receipt.without_parts() if workers_merge(work) else receipt, was_resumed=False
+    )
 
 
 def merge_receipts(address: Address, names: Sequence[str], cancelled: Callable[[], bool]) -> dict[int, ModelTotals]:
-    """Add up the sums of some shards, for each model."""
+    """Add up the named receipts, and return each model's totals by its index among the recipes."""
     with _loading:
         work = _load_work(address)
     staging = Staging(locate(address.staging))
@@ -87,23 +94,24 @@ def merge_receipts(address: Address, names: Sequence[str], cancelled: Callable[[
 def _explain_shard(
     output: str, staging: Staging, work: Work, shard: int, key: Key | None, cancelled: Callable[[], bool]
 ) -> Receipt:
+    """Explain or rebuild a shard batch by batch, write its files to staging, and return its receipt."""
     log = Log(work.job, work.partition, shard)
     watch = Stopwatch()
     log.info("started")
     process, batches, digests = (
-        _to_rebuild(output, work, shard) if work.rebuilds else _to_explain(output, work, shard, key)
+        _rebuilding_steps(output, work, shard) if work.rebuilds else _explaining_steps(output, work, shard, key)
     )
-    with _ShardOutput(staging, shard, work, watch) as written:
+    with _ShardOutput(staging, shard, work, watch) as shard_output:
         for batch in _timed(batches, watch):
             try:
-                written.add(process(batch, watch))
+                shard_output.add(process(batch, watch))
                 if digests:
-                    written.digest(batch)
+                    shard_output.digest(batch)
             except JobRefused as error:  # work has begun, so it is too late to refuse
                 raise RunFailed(str(error)) from None
             if cancelled():
                 raise InterruptedError("the shard was cancelled")
-        receipt = written.finish()
+        receipt = shard_output.finish()
     if cancelled():  # another attempt has won, and its day may be published already
         staging.folder.remove_files([f"{table}/{file.name}" for table, file in receipt.files.items()])
         raise InterruptedError("the shard was cancelled")
@@ -112,20 +120,22 @@ def _explain_shard(
 
 
 class _Steps(NamedTuple):
-    process: Callable[[Any, Stopwatch], Iterable[tuple[int, BatchResult]]]  # gives each result with its model's place
-    batches: Iterator[Any]  # of input rows, or of published ones
+    """Holds a shard's batches and the function that processes one, for explaining or for rebuilding."""
+
+    process: Callable[[Any, Stopwatch], Iterable[tuple[int, BatchResult]]]  # yields (model index, result)
+    batches: Iterator[Any]  # input rows to explain, or published rows to rebuild from
     digests: bool = False  # whether this shard adds its rows to the day's digest
 
 
-def _to_explain(output: str, work: Work, shard: int, key: Key | None) -> _Steps:
+def _explaining_steps(output: str, work: Work, shard: int, key: Key | None) -> _Steps:
     with _loading:
-        erased = _erasures(output, tuple(work.erasures)).on(work.partition, key)
+        erased = _load_erasures(output, tuple(work.erasures)).on(work.partition, key)
     group = VersionGroup(output, work, shard, erased)
-    batches = _batches(work, shard, group.batch_rows, with_source=not group.input.keys)
+    batches = _read_batches(work, shard, group.batch_rows, with_source=not group.input.keys)
     return _Steps(group.explain, batches, work.digests_rows and group.is_first)
 
 
-def _to_rebuild(output: str, work: Work, shard: int) -> _Steps:
+def _rebuilding_steps(output: str, work: Work, shard: int) -> _Steps:
     store = Store(locate(output))
     day = Day(store, store.load_manifest(work.partition, work.generation - 1))
     rebuilder = Rebuilder(day, work.recipes, work.rebuilds)
@@ -149,9 +159,9 @@ class _ShardOutput(ExitStack):
     def add(self, results: Iterable[tuple[int, BatchResult]]) -> None:
         """Add one batch's results. Its models' rows are written together, so that many models make no small files."""
         by_table: dict[str, list[pa.Table]] = {}
-        for place, result in results:
+        for model, result in results:
             with self._watch.timing("summarise"):
-                self._totals[place].add(result.counts, result.parts, result.method)
+                self._totals[model].add(result.counts, result.parts, result.method)
             self._first_rejection = self._first_rejection or result.first_rejection
             for name, rows in result.rows.items():
                 if len(rows):
@@ -162,7 +172,10 @@ class _ShardOutput(ExitStack):
                 self._writers.setdefault(name, new).write(pa.concat_tables(pieces))
 
     def _in_common_columns(self, table: str, rows: pa.Table) -> pa.Table:
-        """Give rows the columns of all the day's models. In the wide layout, a feature they lack is null."""
+        """Give rows the columns of all the day's models.
+
+        In the wide layout, a feature that their model lacks is null.
+        """
         if table != "explanations" or not self._wide_columns:
             return rows
         present, nulls = set(rows.column_names), pa.nulls(len(rows), pa.float32())
@@ -187,16 +200,17 @@ class _ShardOutput(ExitStack):
         )
 
 
-def _batches(work: Work, shard: int, rows: int, with_source: bool) -> Iterator[pa.Table]:
+def _read_batches(work: Work, shard: int, batch_rows: int, with_source: bool) -> Iterator[pa.Table]:
     source = reopen_source(work.input_root, work.input_notes)
     schema = _schema(work)
     pieces = [Piece(*piece) for piece in work.shards[shard]]
     files = {piece.file: InputFile(*work.files[piece.file]) for piece in pieces}
-    size = BATCH_BYTES // len(work.recipes[0].outputs)  # kept columns are repeated for each
-    return read_pieces(source, files, pieces, schema, rows, with_source, size)
+    batch_bytes = BATCH_BYTES // len(work.recipes[0].outputs)  # kept columns are repeated for each output
+    return read_pieces(source, files, pieces, schema, batch_rows, with_source, batch_bytes)
 
 
 def _timed(batches: Iterator[Any], watch: Stopwatch) -> Iterator[Any]:
+    """Yield the batches, and count the time taken to fetch each as reading."""
     while True:
         with watch.timing("read"):
             batch = next(batches, None)
@@ -210,21 +224,22 @@ def _schema(work: Work) -> pa.Schema:
 
 
 @lru_cache(maxsize=1)
-def _erasures(output: str, names: tuple[str, ...]) -> Erasures:
+def _load_erasures(output: str, names: tuple[str, ...]) -> Erasures:
     return Erasures.load(Store(locate(output)), names)
 
 
 @lru_cache(maxsize=4)
 def _load_work(address: Address) -> Work:
+    """Load a day's frozen plan, and refuse it if this worker's library versions differ from the driver's."""
     try:
         work = Staging(locate(address.staging)).work()
     except FileNotFoundError:
         raise JobRefused(
             f"a worker cannot see {address.staging}. Input and output must be on storage that every worker shares."
         ) from None
-    found = library_versions(*work.versions)
-    if found != work.versions:
-        raise JobRefused(f"a worker has {found}, but the driver has {work.versions}. Install the same on both.")
+    installed = library_versions(*work.versions)
+    if installed != work.versions:
+        raise JobRefused(f"a worker has {installed}, but the driver has {work.versions}. Install the same on both.")
     return work
 
 

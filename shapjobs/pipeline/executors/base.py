@@ -1,4 +1,4 @@
-"""Defines what an executor is given, when it tries a task again, and the simplest executor."""
+"""Defines tasks and their retry rule, the `Executor` protocol, and the serial executor."""
 
 import logging
 import time
@@ -21,14 +21,15 @@ class Task:
     function: Callable[..., Any]  # takes, after its arguments, a function that says whether it was cancelled
     arguments: tuple[Any, ...]
     log: Log
-    seconds: float = 0  # that it is projected to take, if that is known
-    is_urgent: bool = False  # then it goes before the tasks that are already waiting
+    seconds: float = 0  # the projected duration, or 0 if it is unknown
+    is_urgent: bool = False  # an urgent task goes before those that are already waiting
     wanted: bool = True  # its owner may withdraw it at any time
     was_retried: bool = False
     _attempts: int = 0
     _not_before: float = 0
 
     def wait_for_its_turn(self) -> None:
+        """Sleep until the backoff after the last failed attempt has passed."""
         time.sleep(max(self._not_before - time.monotonic(), 0))
 
     def note_retry(self, why: str) -> None:
@@ -36,7 +37,7 @@ class Task:
         self.log.notice(why, logging.WARNING)
 
     def failed(self, error: Exception) -> ShapjobsError | None:
-        """Return the error that ends the task, or None if it deserves another attempt."""
+        """Record a failed attempt. Return the error that ends the task, or None if it is to be tried again."""
         if isinstance(error, ShapjobsError) and not isinstance(error, ModelUnavailable | NotReady):
             return error
         cause = f"{type(error).__name__}: {gist(error)}"
@@ -51,7 +52,7 @@ class Task:
 
 
 NextTask = Callable[[], Task | None]
-"""Gives a task, or None if there is none for now. An outcome may lead to more."""
+"""Returns the next task, or None if there is none for now. An outcome may lead to more tasks."""
 Outcomes = Generator[list[tuple[Task, Any]], None, None]
 """Yields the tasks that have just ended, each with its result or with the ShapjobsError that ended its attempts."""
 
@@ -71,7 +72,7 @@ class SerialExecutor:
     slots = 1
 
     def run(self, next_task: NextTask) -> Outcomes:
-        """Run each task in turn. An error that nobody expected is left to rise, with its traceback."""
+        """Run each task in turn. An unexpected exception is not retried, but propagates with its traceback."""
         while task := next_task():
             outcome = None
             while task.wanted and outcome is None:

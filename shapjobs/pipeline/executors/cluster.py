@@ -1,4 +1,4 @@
-"""Reach or start a cluster, and close whatever was started on every way out."""
+"""Connects to a Dask cluster or starts one, and always closes whatever it has started."""
 
 import json
 import logging
@@ -20,12 +20,12 @@ from shapjobs.errors import Interrupted, JobRefused, ShapjobsError, gist
 from shapjobs.pipeline.executors import forks
 
 CONNECT_SECONDS = 30
-SHORTEST_SECRET = 6
+SHORTEST_SECRET = 6  # characters; a shorter option is not redacted from errors
 
 _SETTINGS = {
     "distributed.deploy.lost-worker-timeout": "10 minutes",  # or a slow restart loses the worker for good
     "distributed.worker.profile.enabled": False,
-    "distributed.scheduler.http.routes": [],  # no dashboard, and nothing to read without the keys
+    "distributed.scheduler.http.routes": [],  # no dashboard, and nothing to read without the TLS keys
     "distributed.worker.http.routes": [],
     "distributed.worker.memory.pause": False,  # results are tiny, so a paused worker would never resume
     "distributed.scheduler.allowed-failures": 1,
@@ -50,7 +50,7 @@ def open_client(spec: ClusterSpec, workers: int, threads: bool) -> Iterator[Clie
         except ShapjobsError:
             raise
         except Exception as error:  # each manager has exceptions of its own
-            cause = _without(spec.options, str(error.__cause__ or error))
+            cause = _redact(spec.options, str(error.__cause__ or error))
             raise Interrupted(f"cannot reach or start the Dask cluster: {gist(RuntimeError(cause))}") from None
         stack.callback(_close, client)
         yield client
@@ -68,11 +68,11 @@ def _security(spec: ClusterSpec) -> Security | None:
     return Security(tls_ca_file=tls.ca_file, tls_client_cert=tls.cert, tls_client_key=tls.key, require_encryption=True)
 
 
-def _without(options: Any, text: str) -> str:
-    """Take a cluster's options out of a text. A manager's error may quote them, and any may be a secret."""
+def _redact(options: Any, text: str) -> str:
+    """Replace the values of a cluster's options in a text. A manager's error may quote them, and any may be secret."""
     if isinstance(options, dict | list):
         for value in options.values() if isinstance(options, dict) else options:
-            text = _without(value, text)
+            text = _redact(value, text)
     elif len(str(options)) >= SHORTEST_SECRET:
         for form in (repr(str(options))[1:-1], json.dumps(str(options))[1:-1], str(options)):
             text = text.replace(form, "<option>")
@@ -126,7 +126,7 @@ def _local_cluster(workers: int, threads: bool) -> Iterator[LocalCluster]:
 
 @contextmanager
 def _main_not_reimported() -> Iterator[None]:
-    """Keep new processes from running the user's script again, of which workers need nothing."""
+    """Keep new processes from running the user's script again, since workers need nothing from it."""
     main = sys.modules["__main__"]
     original = getattr(main, "__spec__", None)
     main.__spec__ = ModuleSpec("__main__", None)

@@ -1,4 +1,4 @@
-"""Run tasks on Dask until each has a result or a reason, and never wait for ever."""
+"""Runs tasks on Dask until each has a result or a final error, and never waits for ever."""
 
 import os
 import queue
@@ -19,15 +19,18 @@ from shapjobs.pipeline.executors.base import NextTask, Outcomes, Task
 from shapjobs.pipeline.executors.cluster import CONNECT_SECONDS, open_client
 from shapjobs.pipeline.executors.stragglers import Attempt, Stragglers
 
-ROUNDS_IN_FLIGHT = 4  # of tasks for each slot: no worker waits for the driver, and an adaptive cluster sees a backlog
-FETCHED_AT_ONCE = 32  # results, of which each may have some megabytes
-LOOK_SECONDS = 1
-ANSWER_SECONDS = 120
+ROUNDS_IN_FLIGHT = 4  # tasks sent per slot, so that no worker waits and an adaptive cluster sees a backlog
+FETCHED_AT_ONCE = 32  # the results fetched together; each may have some megabytes
+LOOK_SECONDS = 1  # the interval at which the workers are polled
+ANSWER_SECONDS = 120  # the timeout of a request to the scheduler
 
 
 @contextmanager
 def open_executor(spec: ClusterSpec, workers: int, threads: bool, needed_bytes: int) -> Iterator["DaskExecutor"]:
-    """Reach or start a cluster. A local one has so many `workers`, which are processes or else `threads`."""
+    """Connect to a cluster or start one. A local cluster gets `workers` processes, or threads if `threads` is set.
+
+    The cluster is refused if any worker's memory limit is below `needed_bytes`.
+    """
     our_workers.driver_pid = os.getpid()
     with open_client(spec, workers, threads) as client:
         limits = [worker["memory_limit"] for worker in client.scheduler_info().get("workers", {}).values()]
@@ -42,7 +45,7 @@ def count_slots(spec: ClusterSpec, wait_seconds: float) -> int:
     """Ask the cluster at the job's address how many tasks it can run at once. Returns 0 if it does not say."""
     quick = spec.model_copy(update={"wait_seconds": wait_seconds})
     with suppress(Interrupted), open_client(quick, 0, False) as client:
-        return sum(_ask(client, "ncores").values())
+        return sum(_ask_scheduler(client, "ncores").values())
     return 0
 
 
@@ -53,20 +56,20 @@ class DaskExecutor:
         self._client = client
         self._spec = spec
         self._planned_workers = planned_workers
-        self._threads: dict[str, int] = _ask(client, "ncores")  # of each worker that is there
+        self._threads: dict[str, int] = _ask_scheduler(client, "ncores")  # the thread count of each connected worker
         self._running: dict[Future, Attempt] = {}
         self._finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         self._to_retry: deque[Task] = deque()
-        self._suspects: deque[Task] = deque()
+        self._suspects: deque[Task] = deque()  # tasks whose worker died, waiting to be tried alone
         self._tried_alone: set[Task] = set()
         self._stragglers = Stragglers()
         self._numbers = count()
         self._looked_at = time.monotonic()
-        self._seconds_without_result = self._seconds_without_workers = 0.0  # of waiting, and not of the driver's work
+        self._seconds_without_result = self._seconds_without_workers = 0.0  # these count only time spent waiting
 
     @property
     def slots(self) -> int:
-        """Count the threads that are there. The workers that a manager was asked for count before they have come."""
+        """Count the connected threads. Workers requested from a cluster manager count even before they connect."""
         present = sum(self._threads.values())
         if not self._spec.manager:
             return present or self._planned_workers
@@ -82,13 +85,13 @@ class DaskExecutor:
 
     def _send_more(self, next_task: NextTask) -> bool:
         """Send tasks until the cluster has enough, and return whether anything is running."""
-        # A task that kills its worker takes its neighbours with it, so each suspect is tried alone.
+        # A task that kills its worker also fails the worker's other tasks, so each suspect is tried alone.
         while self._suspects and not self._running:
             self._send(self._suspects.popleft())
         if self._suspects or (self._tried_alone and self._tried_alone & {a.task for a in self._running.values()}):
             return True
         room = ROUNDS_IN_FLIGHT * self.slots
-        # Results come first where tasks have failed, so that those which failed together wait out one delay.
+        # Collect all outcomes before retrying, so that tasks which failed together share one backoff.
         while len(self._running) < room and not (self._to_retry and self._running and not self._finished.empty()):
             task = self._to_retry.popleft() if self._to_retry else next_task()
             if task is None:
@@ -97,6 +100,10 @@ class DaskExecutor:
         return bool(self._running)
 
     def _send(self, task: Task, backup_on: list[str] | None = None) -> None:
+        """Submit an attempt at a task.
+
+        With `backup_on`, it is a straggler's backup and runs on one of those workers.
+        """
         if not task.wanted:
             return
         task.wait_for_its_turn()
@@ -106,7 +113,7 @@ class DaskExecutor:
         try:
             future = self._client.submit(*arguments, key=key, priority=priority, workers=backup_on)
         except Exception:
-            _ask(self._client, "ncores")
+            _ask_scheduler(self._client, "ncores")  # raises a clearer error if the scheduler is gone
             raise
         self._running[future] = attempt
         future.add_done_callback(self._finished.put)
@@ -119,7 +126,7 @@ class DaskExecutor:
                 self._client.cancel(futures)
 
     def _next_finished(self) -> list[Future]:
-        """Wait a moment for some attempts to end, and keep watch over the cluster meanwhile."""
+        """Wait briefly for attempts to end, and return their futures. Also check for lost workers and stalls."""
         futures: list[Future] = []
         start = time.monotonic()
         with suppress(queue.Empty):
@@ -135,13 +142,14 @@ class DaskExecutor:
         return [future for future in futures if future in self._running]
 
     def _look_at_workers(self) -> None:
-        self._threads = _ask(self._client, "ncores")
-        places = {key: worker for worker, keys in _ask(self._client, "processing").items() for key in keys}
+        """Poll the scheduler for its workers and their attempts, and note each attempt whose worker was lost."""
+        self._threads = _ask_scheduler(self._client, "ncores")
+        worker_of = {key: worker for worker, keys in _ask_scheduler(self._client, "processing").items() for key in keys}
         for future, attempt in self._running.items():
             if attempt.worker and attempt.worker not in self._threads and not future.done():
                 attempt.task.note_retry("its worker was lost, so Dask runs it on another")
                 attempt.started_by = None
-            attempt.worker = places.get(future.key)
+            attempt.worker = worker_of.get(future.key)
         self._looked_at = time.monotonic()
 
     def _refuse_to_wait_for_ever(self) -> None:
@@ -163,7 +171,11 @@ class DaskExecutor:
                 self._send(attempt.task, backup_on=others)
 
     def _outcomes(self, futures: list[Future]) -> list[tuple[Task, Any]]:
-        results = self._fetched([future for future in futures if future.status == "finished"])
+        """Return the outcome of each task that these futures end, and queue the tasks that are to be tried again.
+
+        A straggler and its backup are twins. The first to succeed cancels the other.
+        """
+        results = self._fetch_results([future for future in futures if future.status == "finished"])
         outcomes = []
         for future in futures:
             if attempt := self._running.pop(future, None):  # otherwise its twin has just ended
@@ -181,13 +193,15 @@ class DaskExecutor:
                     outcomes.append((task, outcome))
         return outcomes
 
-    def _fetched(self, futures: list[Future]) -> dict[Future, Any]:
-        """Get several results in one exchange. If that fails, asking for each alone shows whose fault it is."""
+    def _fetch_results(self, futures: list[Future]) -> dict[Future, Any]:
+        """Fetch several results in one request. If that fails return none, and `_outcome` fetches each separately."""
         client = self._client
         with suppress(Exception):
             if len(futures) > 1:
-                found = client.sync(lambda: client.gather(futures, asynchronous=True), callback_timeout=ANSWER_SECONDS)
-                return dict(zip(futures, found, strict=True))
+                results = client.sync(
+                    lambda: client.gather(futures, asynchronous=True), callback_timeout=ANSWER_SECONDS
+                )
+                return dict(zip(futures, results, strict=True))
         return {}
 
     def _outcome(self, future: Future, attempt: Attempt, fetched: tuple[Any, float] | None) -> Any:
@@ -200,7 +214,7 @@ class DaskExecutor:
         except KilledWorker:
             return self._suspect(task)
         except Exception as error:
-            _ask(self._client, "ncores")
+            _ask_scheduler(self._client, "ncores")  # raises if the scheduler is gone, which is no fault of the task
             if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
                 cause = gist(error.__cause__ or error)
                 return RunFailed(f"the cluster lacks a package: {cause}. Install the same on all.")
@@ -209,6 +223,7 @@ class DaskExecutor:
         return result
 
     def _suspect(self, task: Task) -> RunFailed | None:
+        """Handle a task whose worker died: return None to have it tried alone, or an error if it already was."""
         if task in self._tried_alone:
             return RunFailed(f"{task.label} kills its worker, even alone: it runs out of memory or crashes the model.")
         task.note_retry("its worker died, so it is tried again alone")
@@ -216,12 +231,15 @@ class DaskExecutor:
         return None
 
 
-def _ask(client: Client, question: str) -> Any:
-    """Ask the scheduler. Dask cancels the tasks of a broken connection and makes another, or closes the client."""
+def _ask_scheduler(client: Client, method: str) -> Any:
+    """Call a method of the scheduler, waiting for a reconnection if need be. Raise `Interrupted` if none comes.
+
+    When a connection breaks, Dask cancels its tasks and then either reconnects or closes the client.
+    """
     deadline = time.monotonic() + CONNECT_SECONDS
     while client.status in ("running", "connecting") and time.monotonic() < deadline:
         with suppress(OSError, TimeoutError, AttributeError):
             if client.status == "running":
-                return client.sync(getattr(client.scheduler, question), callback_timeout=ANSWER_SECONDS)
+                return client.sync(getattr(client.scheduler, method), callback_timeout=ANSWER_SECONDS)
         time.sleep(0.1)
     raise Interrupted("the connection to the Dask scheduler was lost. Run again to resume.")

@@ -1,7 +1,7 @@
 """Makes local workers as forks of one process, which imports their libraries while the driver is still planning.
 
-It saves a run with worker processes about three seconds. Only the command uses it, since the server lasts as long as
-the process that started it.
+It saves a run with worker processes about three seconds. Only the command line uses it, since the fork server lasts as
+long as the process that started it.
 """
 
 import os
@@ -13,7 +13,7 @@ from shapjobs.config.job import Job
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")  # as Dask would set
 _IMPORTS = ["shapjobs.pipeline.executors.dask", "shapjobs.pipeline.compute.worker", "shapjobs.solvers.choose"]
 
-method = "spawn"  # by which Dask is to start local workers
+method = "spawn"  # the multiprocessing start method for Dask's local workers
 
 
 def start_server_for(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""Finds what this machine, or a cluster's settings, say that a worker has."""
+"""Finds the cores and memory that a worker has, from this machine or from a cluster's options."""
 
 from collections.abc import Mapping
 from contextlib import suppress

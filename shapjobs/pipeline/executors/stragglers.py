@@ -1,4 +1,4 @@
-"""Find the tasks that take far longer than the others, and so deserve a second attempt on another worker."""
+"""Finds the tasks that take far longer than the others, and so deserve a second attempt on another worker."""
 
 import time
 from collections import Counter, deque
@@ -8,24 +8,26 @@ from statistics import median
 
 from shapjobs.pipeline.executors.base import Task
 
-SLOWER = 3  # times what the others took
-SLACK_SECONDS = 10  # on top of that, since a worker's first task also loads the model
+SLOWER = 3  # a straggler has run this many times as long as the other tasks' pace predicts
+SLACK_SECONDS = 10  # plus this long, since a worker's first task also loads the model
 WORKERS_FOR_EACH_BACKUP = 10  # so that a bad projection wastes little
-REMEMBERED = 100
+REMEMBERED = 100  # the pace is the median over this many recent tasks
 
 
 @dataclass(eq=False)
 class Attempt:
-    """Represents one sending of a task to the cluster."""
+    """Represents one submission of a task to the cluster."""
 
     task: Task
-    number: int  # in the order in which they were sent
+    number: int  # attempts are numbered in the order of submission
     worker: str | None = None  # where it was last seen
-    started_by: float | None = None
-    has_backup: bool = False  # or has had one that failed
+    started_by: float | None = None  # the monotonic time by which it is taken to have started
+    has_backup: bool = False  # stays true if the backup fails
 
 
 class Stragglers:
+    """Learns how long tasks take compared with their projections, and picks those that need a backup."""
+
     def __init__(self) -> None:
         self._paces: deque[float] = deque(maxlen=REMEMBERED)  # the time taken, over the time projected
         self._newest_finished = -1
@@ -39,7 +41,8 @@ class Stragglers:
     def among(self, running: Collection[Attempt], slots: int) -> list[Attempt]:
         """Return the attempts that should get a backup now.
 
-        The driver is not told when a task starts. It has had its turn once a later one has finished, or a slot is free.
+        The driver is not told when a task starts. So an attempt is taken to have started once a later attempt has
+        finished, or once there is a slot for every attempt.
         """
         now = time.monotonic()
         for attempt in running:

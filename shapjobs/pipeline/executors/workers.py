@@ -22,9 +22,10 @@ class _NoPause(WorkerPlugin):
     """Keeps a worker from pausing at 80% of its memory. Our results are tiny, so it would never resume."""
 
     def setup(self, worker: Any) -> None:
-        holders = worker.__dict__.setdefault("_shapjobs_runs", [])  # another run may share the cluster
+        # Runs may share the cluster. Each adds a copy of the original setting, and the last to leave restores it.
+        originals = worker.__dict__.setdefault("_shapjobs_runs", [])
         manager = worker.memory_manager
-        holders.append(holders[0] if holders else manager.memory_pause_fraction)
+        originals.append(originals[0] if originals else manager.memory_pause_fraction)
         manager.memory_pause_fraction = False
         if worker.status == Status.paused:
             worker.status = Status.running
@@ -56,7 +57,10 @@ def _log_as_the_worker() -> None:
 
 
 def on_worker(function: Callable[..., Any], arguments: tuple[Any, ...], key: str) -> tuple[Any, float]:
-    """Return a task's result and the seconds that it took. Dask cannot stop a running task, so the task has to ask."""
+    """Run a task on a worker, and return its result and the seconds that it took.
+
+    Dask cannot stop a running task, so the function gets a `cancelled` callback to poll.
+    """
     worker = get_worker()
     _log_as_the_worker()
 
