@@ -1,1 +1,1 @@
-"""The third stage of a run publishes each day as it is finished, and then tidies up. Start at `publisher`."""
+"""Publishes each day as it is finished and then tidies up, as the third stage of a run. Start at `publisher`."""

@@ -1,4 +1,4 @@
-"""Tidies up once a run's days are published: expiry, unfinished erasures, its notes and the mirror."""
+"""Tidies up once a run's days are published: it expires rows, finishes erasures, and updates caches and the mirror."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from shapjobs.pipeline.request import Request
 
 
 def expire(store: Store, spec: OutputSpec, request: Request, scheduled_day: dt.date | None) -> list[Manifest]:
-    """Drop the single rows of old days, and rows that were replaced long ago. Returns the days that have expired."""
+    """Drop the row-level tables of old days, and history that was replaced long ago. Return the days that expired."""
     days = list(store.index.days.values())
     old_dates = _past_keeping(spec.keep_days, days, request, scheduled_day)
     if old_dates:
@@ -35,7 +35,7 @@ def expire(store: Store, spec: OutputSpec, request: Request, scheduled_day: dt.d
     def expire_day(entry: Entry) -> Manifest | None:
         day = Day(store, store.manifest_of(entry))
         history = [replaced for replaced in day.history if now - replaced.at < kept_for]
-        with suppress(FileNotFoundError):  # a rival has taken the generation, and cleaned up
+        with suppress(FileNotFoundError):  # another run has taken the generation, and cleaned up
             if day.partition.date in old_dates:
                 return new if commit(store, new := expired(day, history), new_drift=False) else None
             if (revision := Revision(day, history)).has_changes:
@@ -49,7 +49,10 @@ def expire(store: Store, spec: OutputSpec, request: Request, scheduled_day: dt.d
 def _past_keeping(
     keep_days: int | None, days: Sequence[Entry], request: Request, scheduled_day: dt.date | None
 ) -> set[dt.date]:
-    """Return the dates that are too old, counted from a scheduled run's day or the newest. Named days are spared."""
+    """Return the dates that are past `keep_days`, apart from those that the request names.
+
+    Age is counted from the newest published or scheduled day, ignoring days later than tomorrow.
+    """
     if not keep_days:
         return set()
     dated = {entry.partition.date: entry for entry in days if entry.partition.date}
@@ -71,7 +74,7 @@ def complete_erasures(plan: Plan) -> None:
 
 
 def save_notes(plan: Plan) -> None:
-    """Store what saves the next run work, and delete what earlier runs have abandoned."""
+    """Save the index and the input note for the next run, and delete what earlier runs have abandoned."""
     store = plan.store
 
     def save_index() -> None:
@@ -84,6 +87,7 @@ def save_notes(plan: Plan) -> None:
 
 
 def update_mirror(plan: Plan) -> None:
+    """Bring the mirror up to date, and purge the rows of expired days from it."""
     store = plan.store
     if plan.mirror:
         plan.mirror.catch_up(store, [day.partition for day in plan.idle if plan.request.names(day.partition)])

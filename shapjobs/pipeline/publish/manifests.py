@@ -1,4 +1,4 @@
-"""Draft a day's next manifest, from its staged shards or with no rows. Every row and file is accounted for first."""
+"""Drafts a day's next manifest, from its staged shards or with no rows. Every row and file is accounted for first."""
 
 import datetime as dt
 from collections.abc import Iterable, Iterator
@@ -30,14 +30,14 @@ from shapjobs.sources.fingerprints import RowDigest, file_digest, input_id
 from shapjobs.sources.listing import Files
 
 Unwritten = tuple[str, Iterator[pa.Table]]  # a table's name, and the pieces of its file
-GROUP_LINES = 10_000  # small pieces are joined up to so many
+GROUP_LINES = 10_000  # small pieces are concatenated until they have this many lines
 
 
 class Draft(NamedTuple):
     """Holds a day's next manifest, before its drift is known. It may still lack `drift` and `scores`."""
 
     manifest: Manifest
-    sums: list[Summed] | None  # one for each model, or None where its drift stays as it is
+    sums: list[Summed] | None  # one for each model, or None if the day's drift stays as it is
 
 
 def explained_draft(order: ExplainOrder, run: DayRun, today: dt.date) -> Draft:
@@ -63,7 +63,7 @@ def explained_draft(order: ExplainOrder, run: DayRun, today: dt.date) -> Draft:
         counts=run.counts,
         work_seconds=sum(seconds for receipt in run.receipts.values() for seconds in receipt.seconds.values()),
         staging=run.staging.folder.name,
-        tables=_staged_tables(run, merged),
+        tables=_stage_tables(run, merged),
     )
     return Draft(manifest, sums)
 
@@ -75,14 +75,14 @@ def rebuilt_draft(order: RebuildOrder, run: DayRun, store: Store) -> Draft:
 
 
 def _rebuilt_manifest(order: RebuildOrder, run: DayRun, store: Store) -> Manifest:
-    _check_counts(run, True)
+    _check_counts(run, files_agree=True)
     assert order.day.published is not None
     old = store.manifest_of(order.day.published)
     kept = {name: files for name, files in old.tables.items() if name not in order.tables or name not in ROW_TABLES}
     pairs = zip(old.recipes, run.work.recipes, strict=True)
     recipes = [published.model_copy(update={"settings": new.settings}) for published, new in pairs]
     counts = old.counts.model_copy(update={"reasons": run.counts.reasons} if "reasons" in order.tables else {})
-    new = old.successor(run.staging.folder.name, recipes=recipes, counts=counts, tables=kept | _staged_tables(run, []))
+    new = old.successor(run.staging.folder.name, recipes=recipes, counts=counts, tables=kept | _stage_tables(run, []))
     if "scores" not in order.tables:
         return new
     files = [run.staging.write("scores", [pa.concat_tables(with_new_selection(Day(store, new), frozen_base_values))])]
@@ -90,6 +90,7 @@ def _rebuilt_manifest(order: RebuildOrder, run: DayRun, store: Store) -> Manifes
 
 
 def _input_digest(run: DayRun) -> str | None:
+    """Return the digest by which a later run recognises the same input, or None if there is none."""
     if run.work.digests_rows:
         return str(
             sum((RowDigest(receipt.counts.read, receipt.row_hashes) for receipt in run.receipts.values()), RowDigest())
@@ -100,18 +101,20 @@ def _input_digest(run: DayRun) -> str | None:
 
 
 def _explained_rows_add_up(run: DayRun) -> bool:
+    """Say whether the written files have the rows that the counts claim, and every row read has one outcome."""
     counts = run.counts
     recipes = run.work.recipes
-    lines = sum(totals.counts.explained * recipes[place].lines_a_row for place, totals in run.totals.items())
-    wanted = {"explanations": lines, "rejected": counts.rejected}
-    written = {table: sum(file.rows for file in _parts(run, table)) for table in wanted}
-    return written == wanted and counts.read == counts.explained + counts.filtered + counts.rejected + counts.waiting
+    lines = sum(totals.counts.explained * recipes[model].lines_a_row for model, totals in run.totals.items())
+    expected = {"explanations": lines, "rejected": counts.rejected}
+    written = {table: sum(file.rows for file in _parts(run, table)) for table in expected}
+    return written == expected and counts.read == counts.explained + counts.filtered + counts.rejected + counts.waiting
 
 
-def _check_counts(run: DayRun, add_up: bool) -> None:
+def _check_counts(run: DayRun, files_agree: bool) -> None:
+    """Fail the day unless `files_agree`, every input row was read, and the models' counts sum to the day's."""
     rows = run.order.dataset.rows
     summed = sum((totals.counts for totals in run.totals.values()), Counts())
-    if not (add_up and rows == run.counts.read and summed == run.counts):
+    if not (files_agree and rows == run.counts.read and summed == run.counts):
         raise RunFailed(f"the rows do not add up: the input has {rows:,}, and the workers report {summed}.")
 
 
@@ -125,12 +128,13 @@ def _merged_tables(order: ExplainOrder, run: DayRun, now: dt.datetime) -> tuple[
         sums.append(Summed.of(overall[-1], pa.concat_tables(files.pop("scores"))))
         for name, lines in files.items():
             pieces.setdefault(name, []).append(lines)
-    merged = {name: _joined(chain(*lines)) for name, lines in pieces.items()}
+    merged = {name: _coalesce(chain(*lines)) for name, lines in pieces.items()}
     # The lines for all segments together come first, so that they can be read without the rest.
-    return list((merged | {"summary": chain(_joined(overall), merged["summary"])}).items()), sums
+    return list((merged | {"summary": chain(_coalesce(overall), merged["summary"])}).items()), sums
 
 
-def _joined(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _coalesce(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Concatenate consecutive pieces into tables of at least `GROUP_LINES` lines, apart from the last."""
     held, lines = [], 0
     for piece in pieces:
         held.append(piece)
@@ -143,7 +147,7 @@ def _joined(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _merged_files(order: ExplainOrder, run: DayRun, model: int, now: dt.datetime) -> Iterator[Unwritten]:
-    """Yield one model's lines of each merged table that has something to say."""
+    """Yield the name of each merged table that has any piece for this model, and those pieces."""
     sketch, totals = order.model_set.sketches[model], run.totals[model]
     no_rows = order.empty[model if model < len(order.empty) else 0]
     facts = FinishedRun(
@@ -157,7 +161,7 @@ def _merged_files(order: ExplainOrder, run: DayRun, model: int, now: dt.datetime
         player_of=sketch.player_of,
         is_categorical=categorical_features(sketch.recipe, sketch.features, order.schema),
     )
-    if not totals.parts and model >= len(order.empty):  # it has no lines, so the first model's columns serve as well
+    if not totals.parts and model >= len(order.empty):  # a spooled model without rows borrows the first's columns
         first = order.model_set.first
         provenance = replace(facts.provenance, outputs=first.model.reported_outputs, players=first.explainer.players)
         facts = replace(
@@ -173,8 +177,8 @@ def _merged_files(order: ExplainOrder, run: DayRun, model: int, now: dt.datetime
             yield name, chain([head], pieces)
 
 
-def _staged_tables(run: DayRun, merged: list[Unwritten]) -> Tables:
-    """Write the driver's files, and list them with the workers'. A row table without parts gets one without rows."""
+def _stage_tables(run: DayRun, merged: list[Unwritten]) -> Tables:
+    """Write the driver's files, and list them with the workers'. A row table without parts gets an empty file."""
     empty = run.order.empty[0].rows
     tables = {name: _parts(run, name) for name in empty}
     _check_parts(run, tables)
@@ -190,7 +194,10 @@ def _parts(run: DayRun, table: str) -> list[StoredFile]:
 
 
 def _check_parts(run: DayRun, tables: Tables) -> None:
-    """Check that the workers' parts are there, and hash them if that is cheap. Workers have hashed resumed ones."""
+    """Check that the workers' files are in staging, and verify their hashes if that is cheap.
+
+    The files of a resumed shard have already been verified by a worker.
+    """
     folder = run.staging.folder
     staged = folder.files()
     parts = {f"{table}/{file.name}": file for table, file in files_of(tables)}
@@ -209,7 +216,7 @@ def emptied(store: Store, old: Manifest, files_now: Files) -> Manifest:
     run_id = new_run_id(now)
     tables: Tables = {}
     for name, files in old.tables.items():
-        with suppress(RunFailed):  # a table that is damaged goes altogether
+        with suppress(RunFailed):  # a damaged table is left out
             tables[name] = []
             for file in files[:1] if name in ROW_TABLES else files:  # up to format 4, one for each model
                 if name == "runs":

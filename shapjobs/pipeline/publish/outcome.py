@@ -1,4 +1,4 @@
-"""Keeps what a run has done so far, and in the end its result or the one error that tells of the days that failed."""
+"""Records what a run does with each day, and turns that into its result or into one error for all failed days."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,7 +40,7 @@ class Contribution:
     """Holds what a day adds to the run's result, if it is published."""
 
     counts: Counts
-    models: list[ModelSums]  # none, where no row was explained again
+    models: list[ModelSums]  # empty if the day failed or was only rebuilt
     first_model: Prepared | None = None
 
     @classmethod
@@ -48,8 +48,8 @@ class Contribution:
         if run.error or not isinstance(run.order, ExplainOrder):
             return cls(run.counts, [])
         models = []
-        for place, recipe in enumerate(run.order.recipes):
-            totals = run.totals[place]
+        for model, recipe in enumerate(run.order.recipes):
+            totals = run.totals[model]
             rows = totals.counts.explained
             sizes = totals.parts["summary"].values[0, :, ABSOLUTE].copy() if rows else 0.0
             models.append(ModelSums(recipe, rows, sizes, totals.parts.get("swaps")))
@@ -84,13 +84,13 @@ class Ledger:
         self._days = {day.partition: planned_result(day) for day in plan.idle}
         self._days |= {day.partition: day_result(day.partition, State.FAILED, str(e)) for day, e in plan.refused}
         self._errors = {day.partition: error for day, error in plan.refused}
-        self._fault: ShapjobsError | None = None  # the first that belongs to no day
+        self._fault: ShapjobsError | None = None  # the first error that belongs to no day
         self._explained: dict[Partition, Contribution] = {}
         self._rebuilt = Counts()
 
     @contextmanager
     def noting_faults(self) -> Iterator[None]:
-        """Keep a fault that belongs to no day for the end, so that it hides none of the days' own."""
+        """Catch an error that belongs to no day, and keep it for `conclude`, so that it hides no day's error."""
         try:
             with storage_faults():
                 yield
@@ -106,7 +106,10 @@ class Ledger:
             self._days[partition] = day_result(partition, State.FAILED, str(error))
 
     def record(self, day: Heading, state: State, reason: str, contribution: Contribution | None = None) -> None:
-        """Note a day's new generation. If the run has written the day before, that remains what it says of it."""
+        """Record a day's new generation.
+
+        If this run has already written or failed the day, that state usually stays.
+        """
         Log(self._plan.name, day.partition).info(f"{state}: {reason}")
         if contribution and state == State.PUBLISHED:
             self._explained[day.partition] = contribution
@@ -120,12 +123,15 @@ class Ledger:
         self._days[day.partition] = day_result(day.partition, state, reason, day)
 
     def conclude(self) -> RunResult:
-        """Return the run's result, or raise one error that has the result and tells of all that failed."""
+        """Return the run's result.
+
+        If anything failed, raise one error that lists the failures and carries the result.
+        """
         result = self._result()
-        error = self._one_error(result)
+        error = self._combined_error(result)
         if error and self._fault:
             error = type(self._fault)(f"{error}\nThen {self._fault}")
-        error = error or self._fault or _no_input(self._plan)
+        error = error or self._fault or _no_input_error(self._plan)
         if error is None:
             return result
         if result.drifted:
@@ -133,16 +139,17 @@ class Ledger:
         error.result = result
         raise error
 
-    def _one_error(self, result: RunResult) -> ShapjobsError | None:
+    def _combined_error(self, result: RunResult) -> ShapjobsError | None:
+        """Return one error for all the failed days, grouped by cause, or None if no day failed."""
         plan, errors = self._plan, list(self._errors.values())
         if not errors or not next(iter(self._errors)).date:
             return next(iter(errors), None)
         days = [*(day for day, _ in plan.refused), *(order.day for order in plan.todo)]
-        restated = {day.partition for day in days if day.own_recipes and not plan.request.only_reasons}
+        with_own_model = {day.partition for day in days if day.own_recipes and not plan.request.only_reasons}
         by_cause: dict[str, list[str]] = {}
         for partition, error in self._errors.items():
             cause = str(error)
-            if partition in restated:
+            if partition in with_own_model:
                 cause += " The day was tried with the model that it was published with. `backfill` uses the job's."
             by_cause.setdefault(cause, []).append(str(partition.date))
         published = sum(day.state == State.PUBLISHED for day in result.days)
@@ -150,10 +157,10 @@ class Ledger:
         lines = [f"{len(errors)} day(s) failed and {published} were published{refreshed}."]
         for cause, (first, *others) in list(by_cause.items())[:LISTED_FAILURES]:
             lines.append(f"{first} and {len(others)} more: {cause}" if others else f"{first}: {cause}")
-        passing = [error for error in errors if error.passing]  # then another attempt may do more
+        transient = [error for error in errors if error.passing]  # then another attempt may do more
         if result.written:
-            return (Interrupted if passing else RunFailed)("\n".join(lines))
-        return type((passing or errors)[0])("\n".join(lines))
+            return (Interrupted if transient else RunFailed)("\n".join(lines))
+        return type((transient or errors)[0])("\n".join(lines))
 
     def _result(self) -> RunResult:
         plan = self._plan
@@ -174,7 +181,7 @@ class Ledger:
             reasons=(counts + self._rebuilt).reasons if prepared.settings.reasons else None,
             swapped_by=leading_features(swaps, prepared.explainer.players) if swaps else {},
             top_features=_top_features(all_sums, prepared.recipe),
-            days=[day for _, day in sorted(self._with_waiting_alerts().items())],
+            days=[day for _, day in sorted(self._days_with_unacknowledged_alerts().items())],
             warnings=plan.warnings,
             snapshot=plan.input.source.snapshot,
             rows_without_day=plan.input.rows_without_day or 0,
@@ -182,9 +189,10 @@ class Ledger:
             mirror=plan.mirror.address if plan.mirror else None,
         )
 
-    def _with_waiting_alerts(self) -> dict[Partition, DayResult]:
+    def _days_with_unacknowledged_alerts(self) -> dict[Partition, DayResult]:
+        """Return the days' results, with every alert that no run has reported yet."""
         days = dict(self._days)
-        with suppress(OSError):  # they wait for a run that can read them
+        with suppress(OSError):  # the alerts wait for a run that can read them
             for manifest in outbox.unacknowledged(self._plan.store):
                 waiting = day_result(manifest.partition, State.KEPT, "its alert had not been acknowledged", manifest)
                 day = days.get(manifest.partition, waiting)
@@ -197,7 +205,7 @@ class Ledger:
         return days
 
 
-def _no_input(plan: Plan) -> Interrupted | None:
+def _no_input_error(plan: Plan) -> Interrupted | None:
     """Return the error for days that were asked for by name, and of which none has any input."""
     if not plan.request.first or plan.todo or plan.to_empty or any(day.state != State.NO_INPUT for day in plan.idle):
         return None
@@ -207,16 +215,16 @@ def _no_input(plan: Plan) -> Interrupted | None:
 
 
 def _top_features(all_sums: list[ModelSums], newest: Recipe) -> dict[str, float]:
-    """Rank the features over the rows of the newest model, and of any other version that has the same ones."""
+    """Rank the features by mean absolute value, over the newest model and other versions with the same features."""
     players = list(newest.players)
 
-    def counts(recipe: Recipe) -> bool:
+    def is_counted(recipe: Recipe) -> bool:
         is_alike = (list(recipe.players), recipe.outputs, recipe.meaning) == (players, newest.outputs, newest.meaning)
         return recipe == newest or (is_alike and recipe.version != newest.version)
 
-    counted = [sums for sums in all_sums if counts(sums.recipe)]
-    rows = sum(sums.rows for sums in counted)
+    comparable_sums = [sums for sums in all_sums if is_counted(sums.recipe)]
+    rows = sum(sums.rows for sums in comparable_sums)
     if not rows:
         return {}
-    sizes = np.reshape(sum(sums.sizes for sums in counted), (-1, len(players))).mean(axis=0) / rows
+    sizes = np.reshape(sum(sums.sizes for sums in comparable_sums), (-1, len(players))).mean(axis=0) / rows
     return {players[i]: float(sizes[i]) for i in np.argsort(-sizes)[:TOP_FEATURES]}

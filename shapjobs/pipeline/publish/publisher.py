@@ -1,11 +1,11 @@
-"""Publish days as they are finished, many at once.
+"""Publishes days as they are finished, many at once.
 
 1. Draft: account for the day's rows and write its sums. Days do this in any order.
 2. Drift: compare it with its baseline. Days do this in turn, since each may be in the next one's baseline.
 3. Commit. Days do this together, but all that lose rows end before any that gains rows begins.
 
-In an object store, threads take the first and the last step. The caller's own thread takes the second, and waits when
-the others fall behind.
+In an object store, a thread pool takes the first and the last step. The caller's thread takes the second, and waits
+when the pool falls behind.
 """
 
 from collections import deque
@@ -31,7 +31,10 @@ from shapjobs.pipeline.result import RunResult, State
 
 
 class _InThisThread(Executor):
-    """Makes each call in the caller's thread. On a disk there is little waiting, and threads only fight for Python."""
+    """Makes each call in the caller's thread.
+
+    A disk needs little waiting, so threads would only contend for the GIL.
+    """
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future:
         future: Future = Future()
@@ -58,11 +61,11 @@ class Publisher:
         self._baselines = Baselines(plan.store, Resamples(plan.store, plan.input, plan.erasures))
         self._fresh_input = steps.FreshInput(plan)
         self._pool = ThreadPoolExecutor(2 * DAYS_AT_ONCE, "publish") if plan.store.root.is_remote else _InThisThread()
-        self._turns = deque(plan.todo)
+        self._turns = deque(plan.todo)  # the days whose drift is still to be judged, in order
         self._drafts: dict[Partition, tuple[DayRun, Future, Contribution]] = {}
         self._commits: deque[_Commit] = deque()
-        self._has_committed = False  # since the index was last listed
-        self._growth = -1  # of the days that are being committed
+        self._has_committed = False  # whether this run has committed since the index was last refreshed
+        self._growth = -1  # the `WorkOrder.growth` of the days that are being committed
 
     def __enter__(self) -> Self:
         """Finish the commits that earlier runs have left, and empty the days that have lost all their rows."""
@@ -108,7 +111,7 @@ class Publisher:
             run.receipts = {}
 
     def _advance(self, most_left: int, workers_are_done: bool = False) -> None:
-        """Give their turn to the drafts that are ready, and wait for them if more than `most_left` would be left."""
+        """Judge and commit the drafts that are ready, in order. Wait for a draft if over `most_left` would remain."""
         # Drift may call the model, which must not happen while a worker's thread is using the same copy.
         may_call_model = workers_are_done or not self._plan.resources.lends_model
         while self._turns and may_call_model:
@@ -136,12 +139,13 @@ class Publisher:
         return self._commit(run.partition, partial(steps.commit_run, self._store, run, judged), contribution)
 
     def _commit(self, partition: Partition, step: Callable[[], Any], contribution: Contribution | None = None) -> None:
+        """Submit a commit step, once fewer than `DAYS_AT_ONCE` are under way."""
         self._collect(most_left=DAYS_AT_ONCE - 1)
         self._has_committed = True
         self._commits.append(_Commit(partition, self._pool.submit(step), contribution))
 
     def _collect(self, most_left: int) -> None:
-        """Note what has become of the commits that have ended, and wait for them if more would be left."""
+        """Record the commits that have ended. Wait for a commit if over `most_left` would remain."""
         while self._commits and (self._commits[0].future.done() or len(self._commits) > most_left):
             partition, future, contribution = self._commits.popleft()
             published = self._store.index.days.get(partition)
@@ -157,33 +161,34 @@ class Publisher:
             self._baselines.set_day(partition, published)
 
     def _revise_published_days(self) -> None:
-        """Redo the drift of each day whose baseline has changed, and give `scores` to days from before that table.
+        """Redo the drift of each day whose baseline has changed, and add `scores` to days that predate that table.
 
-        Every day is looked at, so a run that was killed before it came to this is made good by the next. An expired day
-        keeps its verdict, since its summaries no longer have all that this was made from.
+        Every day is checked, so the next run makes up for one that was killed before this step. An expired day keeps
+        its drift, since its summaries no longer have all that the drift was computed from.
         """
         baselines = self._baselines
         self._revise(lambda day: not day.expired and baselines.is_outdated(day), baselines.with_drift)
         self._revise(lambda day: "scores" not in day.tables and "summary" in day.tables, baselines.with_scores)
 
     def _revise(self, is_due: Callable[[Entry], bool], judge: Callable[..., Judged]) -> None:
-        days = list(self._published_now().values())
+        """Judge again and commit each published day for which `is_due` holds, in date order."""
+        days = list(self._refresh_index().values())
         for start in range(0, len(days), DAYS_AT_ONCE):
             batch = days[start : start + DAYS_AT_ONCE]
             drafts = {
                 day.partition: self._pool.submit(steps.draft_again, self._store, day) for day in batch if is_due(day)
             }
             for day in batch if drafts else ():
-                if is_due(day):  # which the day before it may just have changed
-                    begun = drafts.get(day.partition)
-                    if draft := begun.result() if begun else steps.draft_again(self._store, day):
+                if is_due(day):  # checked again, since revising an earlier day can change the answer
+                    prefetched = drafts.get(day.partition)
+                    if draft := prefetched.result() if prefetched else steps.draft_again(self._store, day):
                         judged = judge(*draft)
                         self._baselines.set_day(day.partition, judged.manifest)
                         self._commit(day.partition, partial(steps.commit_again, self._store, draft.manifest, judged))
         self._collect(most_left=0)
 
-    def _published_now(self) -> dict[Partition, Entry]:
-        """Return the index's days. They are listed again only if this run may have changed them."""
+    def _refresh_index(self) -> dict[Partition, Entry]:
+        """Refresh the index if this run has committed since it was last read, and return its days."""
         if self._has_committed:
             self._store.index.refresh()
             self._baselines.take_from_index()
@@ -192,11 +197,11 @@ class Publisher:
 
     def _expire(self) -> None:
         plan = self._plan
-        self._published_now()
+        self._refresh_index()
         for manifest in expire(self._store, plan.job.output, plan.request, plan.scheduled_day):
             self._ledger.record(manifest, State.EXPIRED, EXPIRED)
             self._has_committed = True
 
     def _save_notes(self) -> None:
-        self._published_now()
+        self._refresh_index()
         save_notes(self._plan)

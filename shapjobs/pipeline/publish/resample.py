@@ -71,8 +71,8 @@ class Resamples:
         keys = {(day.run_id, _sample_id(day, recipe)): day for day, recipe in wanted}
         self._profiles = {key: profile for key, profile in self._profiles.items() if key in keys}
         new = [key for key in keys if key not in self._profiles]
-        found = self._store.root.map(lambda key: self._stored(keys[key], key[1]), new)
-        self._profiles |= {key: profile for key, profile in zip(new, found, strict=True) if profile}
+        stored = self._store.root.map(lambda key: self._stored(keys[key], key[1]), new)
+        self._profiles |= {key: profile for key, profile in zip(new, stored, strict=True) if profile}
 
     def profile(self, day: Heading, recipe: Recipe) -> Profile | str:
         """Return the day's profile under this recipe, explaining a sample and storing the result if none was stored.
@@ -104,10 +104,12 @@ class Resamples:
 
     def _summary_and_scores(self, day: Heading, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
         prepared, schema, explained = self.explain_sample(day, recipe, _rows_of_version(day, recipe))
-        found, provenance = explained.attributions, prepared.provenance(run_id="")
+        attributions, provenance = explained.attributions, prepared.provenance(run_id="")
         no_segments = pa.table({})
-        summary = Summary.of(found.values, explained.inputs, no_segments)
-        cells, numbers = statistics(binned(found.prediction, found.base_value, selected=None, segments=no_segments))
+        summary = Summary.of(attributions.values, explained.inputs, no_segments)
+        cells, numbers = statistics(
+            binned(attributions.prediction, attributions.base_value, selected=None, segments=no_segments)
+        )
         return (
             next(
                 summary_pieces(summary, provenance, prepared.explainer.fill.players.of, prepared.is_categorical(schema))

@@ -27,7 +27,7 @@ from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.listing import Files
 
 BASELINE_CHANGED = "its drift was redone, since its baseline changed"
-LISTING_LIFE = 30  # a listing of the input serves for so many times as long as it took
+LISTING_LIFE = 30  # a listing of the input is reused for this many times as long as it took
 
 
 class Committed(NamedTuple):
@@ -47,6 +47,7 @@ class FreshInput:
         self._good_until = 0.0
 
     def check(self, run: DayRun) -> None:
+        """Raise `Interrupted` if a day's input files are no longer those that were planned."""
         with self._lock:
             if (start := time.monotonic()) >= self._good_until:
                 self._arrived = self._input.partitions(min(self._unchecked).date, max(self._unchecked).date)
@@ -77,7 +78,7 @@ def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:
     manifest = None
     try:
         with storage_faults():
-            manifest = _replacing(store, run.order.day, judged.staged(store))
+            manifest = _with_history(store, run.order.day, judged.staged(store))
             _check_erasures(store, run)
             if not commit(store, manifest, new_drift=bool(judged.unwritten)):
                 _check_erasures(store, run)
@@ -88,15 +89,16 @@ def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:
 
 
 def after_failure(store: Store, run: DayRun, error: ShapjobsError, attempted: Manifest | None = None) -> Committed:
-    """Raise the day's error, unless its rows are published nonetheless.
+    """Raise the day's error, unless this run or another has published the same rows nonetheless.
 
-    A run that commits first cleans up under this one, which then fails in any number of ways.
+    If another run commits first, it deletes this run's staging, so this run can fail with almost any error. `attempted`
+    is the manifest that this run tried to commit.
     """
     with suppress(OSError, RunFailed):  # the storage may be what failed
         latest = store.manifest(run.partition)
         if latest and latest.generation >= run.work.generation:
             is_ours = attempted is not None and attempted.published_at == latest.published_at
-            if _agrees(store, run, latest):
+            if _has_same_rows(store, run, latest):
                 settle(store, run.partition)
                 same_rows = Committed(latest, State.UNCHANGED, "another run has just published the same rows")
                 return _success(run, latest) if is_ours else same_rows
@@ -106,11 +108,12 @@ def after_failure(store: Store, run: DayRun, error: ShapjobsError, attempted: Ma
 
 
 def commit_emptied(plan: Plan, day: DayPlan) -> Committed:
+    """Commit a day without rows, unless its input has changed since the plan."""
     assert day.published is not None
     store = plan.store
     if input_id(plan.input.files_of(day.partition)) != input_id(day.files):
         raise Interrupted(f"{plan.input.source}: the input changed during the run. Run again.")
-    manifest = _replacing(store, day, emptied(store, store.manifest_of(day.published), day.files))
+    manifest = _with_history(store, day, emptied(store, store.manifest_of(day.published), day.files))
     if not commit(store, manifest):
         raise overtaken(store)
     return Committed(manifest, State.PUBLISHED, day.reason)
@@ -126,7 +129,7 @@ def draft_again(store: Store, day: Entry) -> Draft | None:
 
 
 def commit_again(store: Store, old: Manifest, judged: Judged) -> Committed | None:
-    """Commit a day's new `drift` or `scores`. Returns None unless its drift has changed by that."""
+    """Commit a day's new `drift` or `scores`. Return None unless new drift was committed."""
     changes = {name: getattr(judged.manifest, name) for name in ("alerts", "input_changes", "drift_note", "baseline")}
     has_new_drift = "drift" in judged.unwritten
     with suppress(FileNotFoundError):  # another run has taken the generation, and cleaned up
@@ -137,8 +140,8 @@ def commit_again(store: Store, old: Manifest, judged: Judged) -> Committed | Non
     return None
 
 
-def _replacing(store: Store, day: DayPlan, new: Manifest) -> Manifest:
-    """Give a new manifest its history. Where the day's manifest is damaged, an earlier one says what that holds."""
+def _with_history(store: Store, day: DayPlan, new: Manifest) -> Manifest:
+    """Give a new manifest its history. If the day's manifest is damaged, the last readable one is used instead."""
     old = next(store.earlier_manifests(day.partition, day.generation), None)
     is_doubtful = day.is_damaged or not day.published
     damaged = [fault.location.name for fault in damage(store, old, is_named=True)] if old and is_doubtful else []
@@ -149,6 +152,7 @@ def _replacing(store: Store, day: DayPlan, new: Manifest) -> Manifest:
 
 
 def _check_erasures(store: Store, run: DayRun) -> None:
+    """Cancel the day's commit and raise, if keys have been forgotten since the plan."""
     try:
         refuse_new_erasures(store, run.work.erasures)
     except Interrupted:
@@ -161,10 +165,10 @@ def _success(run: DayRun, manifest: Manifest) -> Committed:
     return Committed(manifest, state, run.order.day.reason)
 
 
-def _agrees(store: Store, run: DayRun, manifest: Manifest) -> bool:
+def _has_same_rows(store: Store, run: DayRun, manifest: Manifest) -> bool:
     """Say whether a manifest has the very rows that this run would have published."""
-    judged = run.order.day.published
-    has_old_rows = judged is not None and judged.run_id == manifest.run_id
+    published_at_plan = run.order.day.published
+    has_old_rows = published_at_plan is not None and published_at_plan.run_id == manifest.run_id
     has_new_rows = manifest.input_id == run.work.input_id and not has_old_rows
     has_right_rows = has_old_rows if isinstance(run.order, RebuildOrder) else has_new_rows
     return has_right_rows and not changes_between(manifest.recipes, run.work.recipes) and not damage(store, manifest)
