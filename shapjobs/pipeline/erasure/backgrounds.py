@@ -1,7 +1,7 @@
 """Finds frozen backgrounds that hold a forgotten row.
 
-A row is known by the keys that were frozen with its background. One whose source had no keys, or that is from before
-format 5, is known by its features.
+A row is recognised by the keys that were frozen with the background. Where the background's source had no keys, or it
+was frozen before format 5, the row is recognised by its feature values.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,38 +26,45 @@ from shapjobs.sources.registry import open_source
 
 
 def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
-    """Return the ids of the backgrounds that hold a forgotten row. The input of `days` may show its features."""
-    their_rows = cache(partial(_their_rows, job, search, days))
-    found = set()
+    """Return the ids of the backgrounds that hold a forgotten row.
+
+    The input of `days` is searched for the feature values of the forgotten rows.
+    """
+    forgotten_hashes = cache(partial(_forgotten_feature_hashes, job, search, days))
+    held = set()
     pairs = {(recipe.background_id, recipe.background_keys_id) for recipe in _all_recipes(search.store)}
-    for identity, keys_id in pairs:
+    for background_id, keys_id in pairs:
         with suppress(ShapjobsError):  # it has been deleted
             keys = unpacked(search.store.frozen(keys_id)) if keys_id else pa.table({})
-            if identity and set(search.keys.columns) <= set(keys.column_names) and len(search.matches(keys)[0]):
-                found.add(identity)
-            elif identity:
-                rows = unwrapped(unpacked(search.store.frozen(identity)))
-                forgotten = their_rows(columns := tuple(sorted(rows.column_names)))
+            if background_id and set(search.keys.columns) <= set(keys.column_names) and len(search.matches(keys)[0]):
+                held.add(background_id)
+            elif background_id:
+                rows = unwrapped(unpacked(search.store.frozen(background_id)))
+                forgotten = forgotten_hashes(columns := tuple(sorted(rows.column_names)))
                 if len(forgotten) and np.isin(forgotten, row_hashes(rows.select(columns))).any():
-                    found.add(identity)
-    return list(found)
+                    held.add(background_id)
+    return list(held)
 
 
-def _their_rows(job: Job, search: Search, days: Sequence[Manifest], columns: tuple[str, ...]) -> np.ndarray:
-    """Hash the features of the forgotten rows, but not where another row has the same, as many people may."""
-    found = [np.zeros(0, np.uint64)]
+def _forgotten_feature_hashes(
+    job: Job, search: Search, days: Sequence[Manifest], columns: tuple[str, ...]
+) -> np.ndarray:
+    """Hash the forgotten rows' feature values. Values that another row shares are left out, as they identify nobody."""
+    hashes = [np.zeros(0, np.uint64)]
     for tables in (search.input_rows(day, more=columns) for day in days):
-        forgotten, others = _split(search, tables, columns)
-        found.append(np.setdiff1d(forgotten, others))
+        forgotten, others = _split_hashes(search, tables, columns)
+        hashes.append(np.setdiff1d(forgotten, others))
     for background in job.backgrounds:
-        with suppress(ShapjobsError):  # most have no keys
+        with suppress(ShapjobsError):  # most backgrounds lack the key columns
             dataset = open_dataset(open_source(background))
             schema = dataset.schema(dict.fromkeys([*search.keys.columns, *columns], ""))
-            found.append(np.setdiff1d(*_split(search, scan(dataset, schema), columns)))
-    return np.concatenate(found)
+            hashes.append(np.setdiff1d(*_split_hashes(search, scan(dataset, schema), columns)))
+    return np.concatenate(hashes)
 
 
-def _split(search: Search, tables: Iterator[pa.Table], columns: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _split_hashes(
+    search: Search, tables: Iterator[pa.Table], columns: tuple[str, ...]
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the hashes of the features of the forgotten rows, and those of all other rows."""
     forgotten = [np.zeros(0, np.uint64)]
     others = [np.zeros(0, np.uint64)]
@@ -70,12 +77,16 @@ def _split(search: Search, tables: Iterator[pa.Table], columns: tuple[str, ...])
 
 
 def days_resting_on(store: Store, identity: str) -> list[Partition]:
+    """List the days whose published values were computed with the frozen object of this id."""
     days = store.index.refresh().values()
     return [day.partition for day in days if day.counts.read and not day.expired and identity in day.object_ids]
 
 
 def delete_unused(store: Store) -> None:
-    """Delete each background that holds a forgotten row once no value rests on it, with all that was made of it."""
+    """Delete each background that holds a forgotten row, once no published day depends on it.
+
+    Frozen objects that no recipe names are deleted with it, since they may have been fitted to that background.
+    """
     noted = {identity for _, identity in noted_backgrounds(store) if store.frozen_file(identity).info()}
     unused = {identity for identity in noted if not days_resting_on(store, identity)}
     if unused:

@@ -1,4 +1,4 @@
-"""Reads what a day's sums are counted from after an erasure: its remaining rows, and any inputs that are left."""
+"""Reads what is needed to recount a day's sums after an erasure: its remaining rows, and their inputs if available."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -23,15 +23,18 @@ _NO_HASHES = np.zeros(0, np.uint64)
 
 
 class _Inputs(NamedTuple):
+    """Holds what the input says of one model's remaining rows."""
+
     sums: Summary
-    hashes: np.ndarray  # of each row's key, in order
-    segments: pa.Table  # of each of those rows
+    hashes: np.ndarray  # the hash of each row's key, sorted
+    segments: pa.Table  # the segment columns, in the order of `hashes`
 
 
 class RemainingReader:
-    """Reads one model's remaining rows of an edition, and the input rows that may be theirs.
+    """Reads one model's remaining rows of an edition, and the input rows that may belong to them.
 
-    A few models each read the day in turn. For many, it is read once, and their rows are held.
+    With few `models`, the day is read once for each model. With many, it is read once and their rows are kept in
+    memory.
     """
 
     def __init__(self, search: Search, day: Day, models: Collection[int]) -> None:
@@ -54,13 +57,13 @@ class RemainingReader:
         return np.concatenate([_NO_HASHES, *(key_hashes(rows.columns(self.day.keys)) for rows in self.rows(model, []))])
 
     def input_rows(self, model: int, wanted: np.ndarray) -> Iterable[pa.Table]:
-        """Yield at least the input rows whose keys have these hashes."""
+        """Return tables that include the input rows whose key hashes are in `wanted`. They may have other rows too."""
         if len(self._models) <= FEW_VERSIONS:
             return self._scan([model])
         tables, hashes, order = self._held_input
         starts, stops = np.searchsorted(hashes, wanted), np.searchsorted(hashes, wanted, "right")
-        places = np.r_[starts[stops > starts], starts[stops > starts + 1] + 1]  # a second row shows a repeated key
-        return [table.take(order[places]) for table in tables]
+        positions = np.r_[starts[stops > starts], starts[stops > starts + 1] + 1]  # a second row reveals a repeated key
+        return [table.take(order[positions]) for table in tables]
 
     def _scan(self, models: Collection[int]) -> Iterator[pa.Table]:
         recipes, job = self.day.manifest.recipes, self.day.settings
@@ -69,42 +72,47 @@ class RemainingReader:
 
     @cached_property
     def _held_input(self) -> tuple[list[pa.Table], np.ndarray, np.ndarray]:
-        """Return the models' input rows as one table or none, their keys' hashes in order, and each hash's row."""
+        """Read the input rows of all the models.
+
+        Return a list of at most one table, the sorted hashes of its keys, and the row index of each hash.
+        """
         wanted, keys = (
             np.concatenate(list(map(self.key_hashes, self._models))),
             list(self.day.settings.input.output_keys),
         )
-        found = [table.filter(np.isin(key_hashes(table.select(keys)), wanted)) for table in self._scan(self._models)]
-        tables = [pa.concat_tables(found).combine_chunks()] if found else []
+        pieces = [table.filter(np.isin(key_hashes(table.select(keys)), wanted)) for table in self._scan(self._models)]
+        tables = [pa.concat_tables(pieces).combine_chunks()] if pieces else []
         hashes = key_hashes(tables[0].select(keys)) if tables else _NO_HASHES
         order = np.argsort(hashes)
         return tables, hashes[order], order
 
 
 def remaining_rows(reader: RemainingReader, model: int, with_inputs: bool) -> Remaining:
-    """Gather what one model's sums are counted from, in an edition that has lost the erased rows already."""
+    """Gather what is needed to recount one model's sums, in an edition that has already lost the erased rows."""
     day = reader.day
     recipe = day.manifest.recipes[model]
     if not day.knows_rows_of(model):
         return Remaining(recipe, lambda _: iter(()), (), None)
     job = Settings.from_stored(recipe.settings)
-    inputs = _of_inputs(reader, model) if with_inputs else None
-    is_stored = [name for name in job.monitor.segments if day.is_whole(MEMBERSHIP) or name in job.input.output_columns]
+    inputs = _summarise_inputs(reader, model) if with_inputs else None
+    stored_segments = [
+        name for name in job.monitor.segments if day.is_whole(MEMBERSHIP) or name in job.input.output_columns
+    ]
     # A day from before format 5 has no segments but its kept columns, so the others come from its input.
-    lacking = [name for name in job.monitor.segments if inputs and name not in is_stored]
+    input_segments = [name for name in job.monitor.segments if inputs and name not in stored_segments]
 
     def rows(columns: Sequence[str]) -> Iterator[PublishedRows]:
-        for run in reader.rows(model, columns):
-            if inputs and lacking:
-                places = np.searchsorted(inputs.hashes, key_hashes(run.columns(day.keys)))
-                run = replace(run, segments=inputs.segments.take(places))
-            yield run
+        for published in reader.rows(model, columns):
+            if inputs and input_segments:
+                positions = np.searchsorted(inputs.hashes, key_hashes(published.columns(day.keys)))
+                published = replace(published, segments=inputs.segments.take(positions))
+            yield published
 
-    return Remaining(recipe, rows, {None, *is_stored, *lacking}, inputs.sums if inputs else None)
+    return Remaining(recipe, rows, {None, *stored_segments, *input_segments}, inputs.sums if inputs else None)
 
 
-def _of_inputs(reader: RemainingReader, model: int) -> _Inputs | None:
-    """Return None unless the input has each of the model's remaining rows just once."""
+def _summarise_inputs(reader: RemainingReader, model: int) -> _Inputs | None:
+    """Summarise the inputs of a model's remaining rows. Return None unless the input has each row exactly once."""
     recipe = reader.day.manifest.recipes[model]
     job = Settings.from_stored(recipe.settings)
     wanted = reader.key_hashes(model)
@@ -120,14 +128,16 @@ def _of_inputs(reader: RemainingReader, model: int) -> _Inputs | None:
             hashes.append(table_hashes[chosen])
             part = Summary.of(np.zeros((len(table), 1, 1)), inputs, segments[-1])
             total = part if total is None else total.absorb(part)
-    found, order = np.unique(np.concatenate(hashes), return_index=True)
-    if total is None or not len(found) == len(wanted) == sum(map(len, hashes)):
+    distinct_hashes, order = np.unique(np.concatenate(hashes), return_index=True)
+    if total is None or not len(distinct_hashes) == len(wanted) == sum(map(len, hashes)):
         return None
-    return _Inputs(total, found, pa.concat_tables(segments).take(order) if job.monitor.segments else pa.table({}))
+    return _Inputs(
+        total, distinct_hashes, pa.concat_tables(segments).take(order) if job.monitor.segments else pa.table({})
+    )
 
 
 def _as_the_model_reads(column: pa.ChunkedArray, job: Settings) -> np.ndarray:
-    """Return a column as numbers. A category gets a number of its own, which tells whether it varies."""
+    """Return a column as floats. A category becomes a 53-bit hash, which is enough to tell whether it varies."""
     if not is_number(column.type):
         return np.where(column.is_null().to_numpy(), np.nan, hash_columns([column]) >> np.uint64(11))
     numbers = as_numbers(column, "", np.float32 if job.model.format == "xgboost" else np.float64).astype(np.float64)

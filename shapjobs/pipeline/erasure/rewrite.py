@@ -1,4 +1,4 @@
-"""Writes the next generation of a day that loses rows in all its editions.
+"""Writes a day's next generation, with rows removed from all its editions.
 
 Only the files that change are written again.
 """
@@ -24,14 +24,14 @@ from shapjobs.pipeline.erasure.search import Found, Search
 
 
 class Revision:
-    """Collects the files that take the place of a day's own, whether those are in its tables or its history."""
+    """Collects replacements for a day's files, whether those are in its tables or in its history."""
 
     def __init__(self, day: Day, history: list[Replaced]) -> None:
-        """Begin to revise a day, of whose history only this much is to be kept."""
+        """Begin to revise a day. `history` is the part of its history that is to be kept."""
         self._day = day
         self._history = history
         self._staging = Staging.after(day.store, day.manifest)
-        self._changed: dict[str, StoredFile | None] = {}
+        self._changed: dict[str, StoredFile | None] = {}  # by the old file's identity; None drops the file
 
     @property
     def has_changes(self) -> bool:
@@ -52,7 +52,7 @@ class Revision:
         self._changed[file.identity] = None
 
     def replace(self, table: str, file: StoredFile, pieces: Iterable[pa.Table]) -> None:
-        """Write these pieces, if any, in the file's place. A damaged file in the history is dropped instead."""
+        """Replace a file with these pieces, or leave it if there are none. A damaged file in the history is dropped."""
         try:
             pieces = iter(pieces)
             if (first := next(pieces, None)) is not None:
@@ -64,27 +64,27 @@ class Revision:
             self.drop(file)
 
     def aggregates(self) -> Iterator[tuple[Day, str, Sequence[int], StoredFile]]:
-        """Yield each file that sums up rows, with the newest edition that has it and its models' places there."""
+        """Yield each aggregate file as (the newest edition that has it, its table, its models' indices, the file)."""
         seen = set()
         for edition in Day(self._day.store, self.manifest()).editions():
             models = range(len(edition.manifest.recipes))
             for table in AGGREGATES:
                 files = edition.manifest.tables.get(table, [])
-                for place, file in enumerate(files):  # up to format 4, each model had a file of its own
+                for index, file in enumerate(files):  # up to format 4, each model had a file of its own
                     if file.rows and file.identity not in seen:
                         seen.add(file.identity)
-                        yield edition, table, [place] if len(files) == len(models) else models, file
+                        yield edition, table, [index] if len(files) == len(models) else models, file
 
 
 def expired(day: Day, history: list[Replaced]) -> Manifest:
-    """Return the day without its single rows, and without whatever its sums say of any one of them."""
+    """Return the day's next manifest, without row-level tables and with aggregates that reveal no single row."""
     revision = Revision(day, history)
     for table, file in files_of(day.manifest.tables, *(replaced.tables for replaced in history)):
         if table in ROW_TABLES:
             revision.drop(file)
     for edition, table, _, file in revision.aggregates():
         try:
-            revision.replace(table, file, _coarsened(edition, table, file))
+            revision.replace(table, file, _anonymise_file(edition, table, file))
         except Damaged:  # the rows must expire all the same
             revision.drop(file)
     (day.store.resamples / str(day.partition)).remove()
@@ -92,7 +92,7 @@ def expired(day: Day, history: list[Replaced]) -> Manifest:
 
 
 def without_rows(search: Search, found: Found) -> Manifest | None:
-    """Return the day without the rows that were found, or None if nothing in it has to change."""
+    """Stage the day without the rows that were found, and return its next manifest, or None if nothing changes."""
     day = found.day
     revision = Revision(day, day.history)
     for table, file in found.files:
@@ -110,14 +110,16 @@ def without_rows(search: Search, found: Found) -> Manifest | None:
 
 
 def _other_rows(day: Day, table: str, file: StoredFile, positions: np.ndarray) -> Iterator[pa.Table]:
+    """Yield a file's row groups without the rows at these positions."""
     start = 0
-    # It is hashed first, or the new file's hash would vouch for any damage in the old one.
+    # The old file's hash is verified first, or the new file's hash would vouch for any damage in it.
     for rows in day.row_groups(table, file, hashed=True):
         yield rows.filter(~np.isin(np.arange(start, start + len(rows)), positions))
         start += len(rows)
 
 
-def _coarsened(edition: Day, table: str, file: StoredFile) -> Iterator[pa.Table]:
+def _anonymise_file(edition: Day, table: str, file: StoredFile) -> Iterator[pa.Table]:
+    """Yield an aggregate file's anonymised content, or nothing if that is the same as before."""
     before = edition.read(table, file)
     after = AGGREGATES[table].anonymise(before)
     if not after.equals(before):
@@ -136,24 +138,27 @@ class _Recounter:
     def without_their_share(
         self, edition: Day, table: str, models: Sequence[int], file: StoredFile
     ) -> Iterator[pa.Table]:
-        """Yield a file's new content if it changes: counted again if the edition's rows are kept, or else coarser."""
+        """Yield an aggregate file's content without the erased rows' share, or nothing if it does not change.
+
+        It is recounted if the edition still has its rows, and otherwise anonymised.
+        """
         can_count = edition.is_whole("explanations") and edition.is_whole(table)
         if can_count and not any(part.identity in self._found.positions for part in edition.files("explanations")):
             return
         kind, before = AGGREGATES[table], edition.read(table, file)
-        after = self._recounted(edition, table, models, before) if can_count else kind.anonymise(before)
+        after = self._recount(edition, table, models, before) if can_count else kind.anonymise(before)
         after = self._search.without_their_segments(after)
         if not after.equals(before):
             yield after
 
-    def _recounted(self, edition: Day, table: str, models: Sequence[int], before: pa.Table) -> pa.Table:
-        """Count the lines again of each model that has lost a row."""
+    def _recount(self, edition: Day, table: str, models: Sequence[int], before: pa.Table) -> pa.Table:
+        """Recount an aggregate's lines for each model that has lost a row."""
         recipes, kind = edition.manifest.recipes, AGGREGATES[table]
         if len(models) == 1:
             return kind.recount(before, self._remaining_rows(edition, models[0]))
         after = pa.concat_tables(
             kind.recount(lines, self._remaining_rows(edition, model))
-            if len(lines) and recipes[model].row_model_id in self._losing_models
+            if len(lines) and recipes[model].row_model_id in self._affected_model_ids
             else lines
             for model, lines in zip(models, split_by_version(before, recipes), strict=True)
         )
@@ -162,7 +167,7 @@ class _Recounter:
         return after.take(np.argsort(after["segment_column"].is_valid(), kind="stable"))  # as `read_overall` needs
 
     @cached_property
-    def _losing_models(self) -> set[str]:
+    def _affected_model_ids(self) -> set[str]:
         """Return the `model_id` of each row that is erased."""
         day, positions = self._found.day, self._found.positions
         files = (file for table, file in self._found.files if table == "explanations" and file.identity in positions)
@@ -171,7 +176,7 @@ class _Recounter:
         return {identity for rows in erased for identity in rows["model_id"].unique().to_pylist()}
 
     def _remaining_rows(self, edition: Day, model: int) -> Remaining:
-        """Return what an edition's sums are counted from. Only the newest run's rows are still in the input."""
+        """Return a model's remaining rows in an edition. The input is used only for editions of the newest run."""
         key = edition.manifest.generation, model
         if key not in self._remaining:
             is_current = edition.manifest.run_id == self._found.day.manifest.run_id
@@ -181,7 +186,7 @@ class _Recounter:
     def _reader(self, edition: Day) -> RemainingReader:
         generation, recipes = edition.manifest.generation, edition.manifest.recipes
         if generation not in self._readers:
-            places = range(len(recipes)) if len(recipes) > FEW_VERSIONS else ()
-            losing = {place for place in places if recipes[place].row_model_id in self._losing_models}
-            self._readers[generation] = RemainingReader(self._search, edition, losing)
+            models = range(len(recipes)) if len(recipes) > FEW_VERSIONS else ()
+            affected = {model for model in models if recipes[model].row_model_id in self._affected_model_ids}
+            self._readers[generation] = RemainingReader(self._search, edition, affected)
         return self._readers[generation]

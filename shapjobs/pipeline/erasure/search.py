@@ -1,4 +1,4 @@
-"""Find the rows of some keys in a day's tables, and in those that it used to have."""
+"""Finds the rows of some keys in a day's tables and in its history."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ from shapjobs.sources.fingerprints import input_id
 from shapjobs.sources.input import Input, open_input
 from shapjobs.sources.reader import scan
 
-Matcher = Callable[[pa.Table], np.ndarray]
+Matcher = Callable[[pa.Table], np.ndarray]  # returns the positions of the rows to erase
 
 
 @dataclass
@@ -32,10 +32,10 @@ class Found:
     """Says where one day has the rows of some keys."""
 
     day: Day
-    positions: dict[str, np.ndarray] = field(default_factory=dict)  # of the rows to erase, by their file's identity
+    positions: dict[str, np.ndarray] = field(default_factory=dict)  # the rows to erase, by their file's identity
     unreadable: set[str] = field(default_factory=set)  # replaced files that are damaged, and so cannot be cleared
-    digests: list[np.ndarray] = field(default_factory=list)  # of the keys that were found
-    unsearched: bool = False
+    digests: list[np.ndarray] = field(default_factory=list)  # the digests of the keys that were found
+    unsearched: bool = False  # whether some rows lack the request's columns, and the input could not supply them
 
     @property
     def has_rows(self) -> bool:
@@ -71,15 +71,16 @@ class Search:
     job: Job
     store: Store
     keys: KeyList | SaltedList
-    key: Key | None
-    spelling: Callable[[Column], Column] = lambda column: column
+    key: Key | None  # the secret with which a `KeyList` was hashed
+    spelling: Callable[[Column], Column] = lambda column: column  # applied to each column before it is matched
 
     def in_day(self, day: Day) -> Found:
+        """Search the row tables of every edition of a day. A file that editions share is searched once."""
         found = Found(day)
         seen = set[str]()
         for edition in day.editions():
             files = files_of({name: edition.manifest.tables.get(name, []) for name in ROW_TABLES})
-            self._in_edition(
+            self._search_edition(
                 found, edition, [named for named in files if named[1].rows and named[1].identity not in seen]
             )
             seen |= {file.identity for _, file in files}
@@ -98,35 +99,37 @@ class Search:
         """Return the positions and digests of the request's rows, in a table with the input's column names."""
         return self.keys.find([self.spelling(table[name]) for name in self.keys.columns], self.key)
 
-    def _in_edition(self, found: Found, edition: Day, files: list[tuple[str, StoredFile]]) -> None:
+    def _search_edition(self, found: Found, edition: Day, files: list[tuple[str, StoredFile]]) -> None:
         spec = edition.settings.input
-        by_keys: Matcher | None = None
+        key_matcher: Matcher | None = None
         for table, file in files:
             columns = spec.output_columns if table == "explanations" else spec.output_keys
             if columns.keys() >= set(self.keys.columns):
                 wanted = [columns[name] for name in self.keys.columns]
-                self._in_file(found, table, file, wanted, partial(self._by_own_columns, found))
+                self._search_file(found, table, file, wanted, partial(self._match_columns, found))
             else:
-                by_keys = by_keys or self._by_keys(found, edition)
-                self._in_file(found, table, file, list(spec.output_keys.values()), by_keys)
+                key_matcher = key_matcher or self._matcher_by_keys(found, edition)
+                self._search_file(found, table, file, list(spec.output_keys.values()), key_matcher)
 
-    def _by_own_columns(self, found: Found, table: pa.Table) -> np.ndarray:
+    def _match_columns(self, found: Found, table: pa.Table) -> np.ndarray:
+        """Return the matching rows of a table that has just the request's columns, and record their digests."""
         rows, digests = self.matches(table.rename_columns(list(self.keys.columns)))
         found.digests.append(digests)
         return rows
 
-    def _by_keys(self, found: Found, edition: Day) -> Matcher:
+    def _matcher_by_keys(self, found: Found, edition: Day) -> Matcher:
         """Return a matcher for a table that lacks the request's columns.
 
-        It goes by the keys of the rows that have them.
+        The matching rows are first found in `explanations` or the input, and the matcher then goes by their
+        `input.keys`.
         """
-        then, spec = edition.manifest, edition.settings.input
+        manifest, spec = edition.manifest, edition.settings.input
         keys = list(spec.output_keys)
         is_kept = spec.output_columns.keys() >= set(self.keys.columns)
-        tables = list(self._explained(edition)) if is_kept else []
-        if then.counts.rejected or not is_kept:  # only the input says whose those rows are
+        tables = list(self._read_explanations(edition)) if is_kept else []
+        if manifest.counts.rejected or not is_kept:  # only the input says whose those rows are
             from_input = [
-                table.select([*dict.fromkeys([*keys, *self.keys.columns])]) for table in self.input_rows(then, spec)
+                table.select([*dict.fromkeys([*keys, *self.keys.columns])]) for table in self.input_rows(manifest, spec)
             ]
             found.unsearched |= not from_input
             tables += from_input
@@ -138,24 +141,25 @@ class Search:
             found.digests.append(digests)
             matching.append(hashes[rows])
             others.append(np.delete(hashes, rows))
-        doomed = np.concatenate(matching)
-        if np.isin(doomed, np.concatenate(others)).any():
+        erased_hashes = np.concatenate(matching)
+        if np.isin(erased_hashes, np.concatenate(others)).any():
             raise JobRefused(
-                f"on {then.partition.date or 'this output'}, one of these rows shares its key with somebody else's, so "
-                "their reasons cannot be told apart. Make input.keys unique, and backfill that day."
+                f"on {manifest.partition.date or 'this output'}, one of these rows shares its key with somebody "
+                "else's, so their reasons cannot be told apart. Make input.keys unique, and backfill that day."
             )
-        return lambda table: np.flatnonzero(np.isin(key_hashes(table), doomed))
+        return lambda table: np.flatnonzero(np.isin(key_hashes(table), erased_hashes))
 
-    def _explained(self, edition: Day) -> Iterator[pa.Table]:
+    def _read_explanations(self, edition: Day) -> Iterator[pa.Table]:
         """Yield the keys and the request's columns of the explanations, under their names in the input."""
         spec = edition.settings.input
         names = list(dict.fromkeys([*spec.output_keys, *self.keys.columns]))
-        shown = [spec.output_columns[name] for name in names]
+        output_names = [spec.output_columns[name] for name in names]
         for file in edition.manifest.tables.get("explanations", ()):
-            for table in edition.row_groups("explanations", file, shown):
-                yield table.select(shown).rename_columns(names)
+            for table in edition.row_groups("explanations", file, output_names):
+                yield table.select(output_names).rename_columns(names)
 
-    def _in_file(self, found: Found, table: str, file: StoredFile, columns: list[str], match: Matcher) -> None:
+    def _search_file(self, found: Found, table: str, file: StoredFile, columns: list[str], match: Matcher) -> None:
+        """Record the positions of a file's matching rows. A damaged file raises, unless it is in the history."""
         start, positions = 0, []
         try:
             for keys in found.day.row_groups(table, file, columns):
@@ -171,14 +175,17 @@ class Search:
     def input_rows(
         self, manifest: Manifest, spec: InputSettings | None = None, more: Sequence[str] = ()
     ) -> Iterator[pa.Table]:
-        """Yield the request's columns in a day's input, with the keys of `spec` and `more`, unless that is gone."""
+        """Yield a day's input rows, with the request's columns, the keys of `spec` and the columns in `more`.
+
+        Nothing is yielded if the input is gone, or if it has changed and rows have no keys but their positions.
+        """
         with suppress(ShapjobsError):
             files = self.input.files_of(manifest.partition) if self.input else {}
-            by_place = spec is not None and not spec.keys
-            if self.input and files and not (by_place and input_id(files) != manifest.input_id):
+            by_position = spec is not None and not spec.keys
+            if self.input and files and not (by_position and input_id(files) != manifest.input_id):
                 dataset = self.input.dataset(files)
                 names = [*self.keys.columns, *(spec.output_keys if spec and spec.keys else ()), *more]
-                yield from scan(dataset, dataset.schema(dict.fromkeys(names, "")), with_source=by_place)
+                yield from scan(dataset, dataset.schema(dict.fromkeys(names, "")), with_source=by_position)
 
     @cached_property
     def input(self) -> Input | None:

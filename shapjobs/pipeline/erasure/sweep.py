@@ -1,4 +1,4 @@
-"""Carry out one request to forget, or finish one that was stopped."""
+"""Carries out one request to forget, or finishes one that was stopped."""
 
 from dataclasses import dataclass, field
 
@@ -18,20 +18,21 @@ from shapjobs.pipeline.erasure import backgrounds
 from shapjobs.pipeline.erasure.rewrite import without_rows
 from shapjobs.pipeline.erasure.search import Found, Search
 
-PAUSES = (0, 0, 0, 0)  # a rival's commit is met again at once, up to four times
+PAUSES = (0, 0, 0, 0)  # after a conflict with another run, retry at once, up to four times
 
 
 @dataclass
 class Sweep:
-    """Holds what one request comes to."""
+    """Holds what the search for one request has found in all the days."""
 
-    days: list[Found] = field(default_factory=list)  # those that have any of its rows
-    others: list[Found] = field(default_factory=list)  # whose sums may still tell of a row that is gone
-    unsearched: list[Partition] = field(default_factory=list)  # published without its columns, now or earlier
+    days: list[Found] = field(default_factory=list)  # the days that have any of its rows
+    others: list[Found] = field(default_factory=list)  # the other days, whose sums may still reveal such a row
+    unsearched: list[Partition] = field(default_factory=list)  # days with rows that could not be searched
     faults: list[str] = field(default_factory=list)
 
     @property
     def may_have_had_rows(self) -> list[Manifest]:
+        """List the manifests of the days that have matching rows, and of expired days, which may have had some."""
         expired = (found for found in self.others if found.day.manifest.expired)
         return [found.day.manifest for found in (*self.days, *expired)]
 
@@ -55,7 +56,7 @@ def look_for(search: Search) -> Sweep:
 
 
 def _in_latest(search: Search, partition: Partition) -> Found | None:
-    """Search a day's latest generation. A run may move a file in the middle of a read, so a fault must recur."""
+    """Search a day's latest generation. A failure is retried, since a run may move a file in the middle of a read."""
 
     def once() -> Found | None:
         day = Day.open(search.store, partition)
@@ -92,7 +93,7 @@ def carry_out(job: Job, search: Search, mirror: Mirror | None, name: str) -> Swe
 
 
 def finish_erasures(job: Job, store: Store, mirror: Mirror | None) -> list[str]:
-    """Do what a `forget` that was stopped or failed has left undone, and return what stands in the way."""
+    """Finish every `forget` that was stopped or failed, and return the messages of the errors that remain."""
     faults = []
     for name, keys in erasures.Erasures.load(store, erasures.unfinished(store)).lists.items():
         try:
@@ -117,7 +118,7 @@ def _erase_day(search: Search, found: Found) -> None:
         if new is not None and not commit(store, new, new_drift=False):
             raise Interrupted(f"other runs keep publishing {partition}.")
 
-    # A rival may be installing this generation, or have committed the next.
+    # Another run may be installing this generation, or have committed the next.
     retried(once, PAUSES, RunFailed, FileNotFoundError)
 
 
