@@ -18,6 +18,7 @@ EVENT_SECONDS = 60
 
 
 def progress_artifact(also: Progress) -> Progress:
+    """Return a progress callback that calls `also`, and updates a Prefect progress bar every few seconds."""
     artifact: Any = None
     next_update = 0.0
 
@@ -37,6 +38,7 @@ def progress_artifact(also: Progress) -> Progress:
 
 
 def announce(result: RunResult) -> None:
+    """Log a result's warnings, emit its events, and publish its summary as a Markdown artifact."""
     key = "shapjobs-" + re.sub(r"[^a-z0-9]+", "-", result.name.lower())
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
@@ -59,12 +61,12 @@ def _emit(event: str, result: RunResult, payload: dict[str, Any]) -> None:
 
 def _summary(result: RunResult) -> str:
     lines = [
-        f"# {_text(result.name)}",
+        f"# {_escape(result.name)}",
         f"Rows: {result.rows_in_words}.",
         *([f"Reasons: {result.reasons.in_words}."] if result.reasons else []),
-        f"Fill {_text(result.fill)} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}.",
-        f"Drift: {_text(alerts_in_words(result.reported))}",
-        f"Output: {_text(result.output)}",
+        f"Fill {_escape(result.fill)} ({result.fill_id}): {fill_in_words(result.fill, result.background_size)}.",
+        f"Drift: {_escape(alerts_in_words(result.reported))}",
+        f"Output: {_escape(result.output)}",
         _table(("days", "state", "why"), [(span, day.state, day.reason) for span, day in stretches(result.days)]),
         _table(("feature", "mean absolute value"), [(name, f"{x:.3g}") for name, x in result.top_features.items()]),
     ]
@@ -72,10 +74,10 @@ def _summary(result: RunResult) -> str:
 
 
 def _table(header: tuple[str, ...], rows: list[Any]) -> str:
-    lines = [header, ["---"] * len(header), *(map(_text, row) for row in rows[-100:])]
+    lines = [header, ["---"] * len(header), *(map(_escape, row) for row in rows[-100:])]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
 
 
-def _text(text: str) -> str:
+def _escape(text: str) -> str:
     """Escape a text with character references, which Markdown never reads as markup."""
-    return re.sub(r"[^\w ,/-]|_", lambda found: f"&#{ord(found[0])};", text)
+    return re.sub(r"[^\w ,/-]|_", lambda match: f"&#{ord(match[0])};", text)

@@ -20,7 +20,7 @@ from shapjobs.errors import JobRefused, RunFailed, gist
 
 def serve(jobs: Sequence[Path]) -> None:
     """Run the jobs on their schedules, in processes started by this one, until it is stopped."""
-    deployments = _deployments(jobs, None)
+    deployments = _deployments(jobs, job_folder=None)
     with _reaching_prefect():
         # Runs that fall due while this process is down start late, each for its own day.
         prefect.serve(*deployments, pause_on_shutdown=False)
@@ -35,7 +35,7 @@ def deploy(jobs: Sequence[Path], pool: str, image: str | None, job_folder: str |
         except ObjectNotFound:
             raise JobRefused(f"there is no work pool {pool!r}. Create it with: prefect work-pool create") from None
         for deployment in deployments:
-            with suppress(ObjectNotFound):  # those that were set in Prefect, such as a container's memory
+            with suppress(ObjectNotFound):  # keep the job variables that were set in Prefect, such as memory
                 deployment.job_variables = (
                     get_client(sync_client=True).read_deployment_by_name(deployment.full_name).job_variables or {}
                 )
@@ -56,7 +56,7 @@ def _deployments(paths: Sequence[Path], job_folder: str | None) -> list[Any]:
         shared: Any = {"name": job.name, "entrypoint_type": EntrypointType.MODULE_PATH, "tags": ["shapjobs"]}
         nightly = Cron(job.schedule.cron, timezone=job.schedule.timezone)
         parameters = {"job": where, "scheduled": True}
-        # A night that is due while the last still runs waits for it.
+        # With a concurrency limit of 1, a run that falls due waits for the previous run to end.
         deployments.append(
             explain_flow.to_deployment(schedule=nightly, parameters=parameters, concurrency_limit=1, **shared)
         )
@@ -72,6 +72,7 @@ def _deployments(paths: Sequence[Path], job_folder: str | None) -> list[Any]:
 
 @contextmanager
 def _reaching_prefect() -> Iterator[None]:
+    """Turn an error from Prefect's API into `RunFailed`."""
     try:
         yield
     except (httpx.HTTPError, PrefectException, RuntimeError) as error:

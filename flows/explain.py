@@ -1,4 +1,4 @@
-"""Holds the flows that run a job."""
+"""Defines the Prefect flows that run a job."""
 
 import datetime as dt
 from collections.abc import Callable
@@ -29,7 +29,7 @@ from shapjobs.pipeline.result import RunResult
 _TASK: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 
 _started_here: ContextVar[tuple[Job, Caller] | None] = ContextVar("started_here", default=None)
-"""The job of a run that this process asked for. A job may hold secrets, and a flow's arguments go to Prefect's API."""
+"""Passes the job to a flow started in this process. Flow arguments go to Prefect's API, and a job may hold secrets."""
 
 
 class _Prefect(Orchestrator):
@@ -63,14 +63,16 @@ def _is_retryable(task: Any, task_run: Any, state: Any) -> bool:
 
 
 def _notify_of_crash(flow: Any, flow_run: Any, state: Any) -> None:
-    """Tell the webhook of a crash. The process that started the run calls this too, so even a kill is told."""
-    given = flow_run.parameters
-    first = as_date(given.get("date") or given.get("first"))
-    scheduled_at = flow_run.expected_start_time if given.get("scheduled") else None
-    request = Request(first, as_date(given.get("last")) or first, scheduled_at=scheduled_at)
+    """Notify the webhook of a crash. The process that started the run calls this too, so even a kill is reported."""
+    parameters = flow_run.parameters
+    first = as_date(parameters.get("date") or parameters.get("first"))
+    scheduled_at = flow_run.expected_start_time if parameters.get("scheduled") else None
+    request = Request(first, as_date(parameters.get("last")) or first, scheduled_at=scheduled_at)
     with suppress(ShapjobsError):
         started_here = _started_here.get()
-        notify_of_failure(started_here[0] if started_here else load_job(given["job"]), request, Interrupted(STOPPED))
+        notify_of_failure(
+            started_here[0] if started_here else load_job(parameters["job"]), request, Interrupted(STOPPED)
+        )
 
 
 _FLOW: dict[str, Any] = {
@@ -102,7 +104,10 @@ def backfill_flow(
 
 
 def _run(path: str, request: Request) -> RunResult:
-    """Run the job inside a flow. It is retried only if nobody is waiting for it at a terminal."""
+    """Run the job inside a flow.
+
+    Only a scheduled or deployed run is retried, since nobody waits for it at a terminal.
+    """
     job, caller = _started_here.get() or (load_job_to_run(path), Caller())
     orchestrator = _Prefect(job.schedule if request.scheduled_at or deployment.id else None)
     with logging_to(Relay(get_run_logger())):

@@ -1,1 +1,1 @@
-"""Turn each partition that is due into tables. Start at `driver`, which calls `plan`, `compute` and `publish`."""
+"""Turns each partition that is due into tables. Start at `driver`, which calls `plan`, `compute` and `publish`."""

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Caller:
-    """Stands for whoever waits for the run, and passes on its progress."""
+    """Holds the callbacks by which whoever started a run receives its progress and its result."""
 
     progress: Progress = lambda done, total: None
     report: Callable[[RunResult], None] = lambda result: None
@@ -39,10 +39,11 @@ class Orchestrator:
         return attempt()
 
     def progress(self, also: Progress) -> Progress:
+        """Return the progress callback for the run. A subclass may wrap the caller's callback, `also`."""
         return also
 
     def announce(self, result: RunResult) -> bool:
-        """Tell of a result, and return whether its alerts are now kept where people will see them."""
+        """Show a result in the orchestrator, and return whether that has recorded its alerts for people to see."""
         return False
 
 
@@ -111,5 +112,6 @@ def _log_stages(job: Job, watch: Stopwatch, dispatcher: Dispatcher) -> None:
 
 
 def _acknowledge(result: RunResult) -> None:
+    """Mark the result's alerts as reported, so that the next run does not report them again."""
     with suppress(OSError):
         outbox.acknowledge(Store(locate(result.output)), [day.alert_id for day in result.days if day.alert_id])

@@ -1,4 +1,4 @@
-"""Turn what a run found, or its failure, into events for `monitor.webhook`. Each is delivered at least once."""
+"""Turns a run's findings, or its failure, into events for `monitor.webhook`. Each is delivered at least once."""
 
 import datetime as dt
 from contextlib import suppress
@@ -18,29 +18,29 @@ from shapjobs.pipeline.request import Request
 from shapjobs.pipeline.result import RunResult, State, alerts_in_words
 from shapjobs.storage.locate import locate
 
-MISSING_DAYS = 10  # the newest; older gaps are history
+MISSING_DAYS = 10  # only this many of the newest days without input get an event
 LONGEST_TEXT = 600
 STOPPED = "it crashed or was cancelled before it had finished"
 _LOOKALIKES = str.maketrans("<>@[]`", "‹›＠［］'")  # chat tools take these for mentions and links  # noqa: RUF001
 
 
 def load_job_to_run(source: JobSource) -> Job:
-    """Load a job. If it is refused the night has failed, so its webhook is told, if that can be read."""
+    """Load a job. If the job is refused, send the failure to its webhook, provided that the address can be read."""
     try:
         return load_job(source)
     except JobRefused as error:
-        if known := webhook_of(source):
-            name, address = known
-            if send(name, address, None, [_failed(name, None, error)]):
+        if webhook := webhook_of(source):
+            name, address = webhook
+            if send(name, address, None, [_failure_event(name, None, error)]):
                 error.add_note("Warning: the webhook could not be notified of this.")
         raise
 
 
 def notify_of_result(job: Job, result: RunResult) -> RunResult:
-    """Send what a run has found. Returns the result, with a warning if the webhook did not take everything."""
+    """Send a run's findings, and return the result, with a warning if some events were not delivered."""
     if not job.monitor.webhook:
         return result
-    return replace(result, warnings=[*result.warnings, *_deliver(job, _findings(job.name, result))])
+    return replace(result, warnings=[*result.warnings, *_deliver(job, _finding_events(job.name, result))])
 
 
 def notify_of_failure(job: Job, request: Request, error: BaseException) -> None:
@@ -48,14 +48,15 @@ def notify_of_failure(job: Job, request: Request, error: BaseException) -> None:
     if not job.monitor.webhook:
         return
     partial = getattr(error, "result", None)
-    events = _findings(job.name, partial) if isinstance(partial, RunResult) else []
+    events = _finding_events(job.name, partial) if isinstance(partial, RunResult) else []
     if not isinstance(error, NoInput):
-        events.append(_failed(job.name, _failed_day(job, request, partial), error))
+        events.append(_failure_event(job.name, _failed_day(job, request, partial), error))
     for warning in _deliver(job, events):
         error.add_note(f"Warning: {warning}")
 
 
-def _findings(job: str, result: RunResult) -> list[Event]:
+def _finding_events(job: str, result: RunResult) -> list[Event]:
+    """Return an event for each day that drifted, and for each of the newest days without input."""
     missing = [day for day in result.days if day.state == State.NO_INPUT][-MISSING_DAYS:]
     return [
         *(
@@ -67,39 +68,44 @@ def _findings(job: str, result: RunResult) -> list[Event]:
 
 
 def _failed_day(job: Job, request: Request, result: object) -> dt.date | None:
+    """Return the date to name in a failure: the first day that failed, or else the last day of the request."""
     dates = [day.date for day in result.days if day.state == State.FAILED] if isinstance(result, RunResult) else []
     with suppress(ShapjobsError):
         dates += reversed(request.span(bool(job.input.date_column), job.schedule) or ())
     return next(iter(dates), None)
 
 
-def _failed(job: str, date: dt.date | None, error: BaseException) -> Event:
+def _failure_event(job: str, date: dt.date | None, error: BaseException) -> Event:
     """Return the event for a failure. Its id has today's date, so that the same failure is sent once a day."""
     if isinstance(error, ShapjobsError):
-        said = " ".join(str(error).split())
+        message = " ".join(str(error).split())
     else:
-        said = f"{type(error).__name__}: {gist(error)}" if isinstance(error, Exception) else STOPPED
-    return _event("failed", job, date, {}, f"the run failed: {said.rstrip('.')}", dt.date.today())
+        message = f"{type(error).__name__}: {gist(error)}" if isinstance(error, Exception) else STOPPED
+    return _event("failed", job, date, {}, f"the run failed: {message.rstrip('.')}", dt.date.today())
 
 
-def _event(kind: str, job: str, date: dt.date | None, features: dict[str, str], text: str, *more: object) -> Event:
+def _event(kind: str, job: str, date: dt.date | None, features: dict[str, str], text: str, *id_parts: object) -> Event:
+    """Build an event whose text is safe to show in a chat. Its id is a hash of its body and of `id_parts`."""
     text = printable(f"{job}: {text}").translate(_LOOKALIKES)
     text = f"{text}." if len(text) < LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
     body = {"event": kind, "job": job, "date": date and str(date), "features": features, "text": text}
-    return {"id": fingerprint(body, list(map(str, more)))[:32], **body}
+    return {"id": fingerprint(body, list(map(str, id_parts)))[:32], **body}
 
 
 def _deliver(job: Job, new: list[Event]) -> list[str]:
     assert job.monitor.webhook is not None
-    return send(job.name, job.monitor.webhook.get_secret_value(), *_queued(job, new))
+    return send(job.name, job.monitor.webhook.get_secret_value(), *_queue_events(job, new))
 
 
-def _queued(job: Job, new: list[Event]) -> tuple[Store | None, list[Event]]:
-    """Queue the new events, and return them with those that earlier runs have left, if the output can be used."""
+def _queue_events(job: Job, new: list[Event]) -> tuple[Store | None, list[Event]]:
+    """Queue the new events, and return the store and all events to send, including those left by earlier runs.
+
+    If the output cannot be used, return no store and just the new events.
+    """
     try:
         store = Store(locate(job.output.path))
-        data = (place for place in (job.input, *job.backgrounds) if place.path)
-        if any(locate(place.path).contains(store.root / "state/events") for place in data):
+        inputs = (spec for spec in (job.input, *job.backgrounds) if spec.path)
+        if any(locate(spec.path).contains(store.root / "state/events") for spec in inputs):
             return None, new
         claim_of(job).check()  # another job's events are for its own webhook
         unsent = [event for event in new if outbox.queue(store, event)]

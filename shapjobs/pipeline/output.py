@@ -1,4 +1,4 @@
-"""Open a job's output and its mirror, unless writing there would destroy something that is not ours."""
+"""Opens a job's output and its mirror, and refuses them if writing there could destroy other data."""
 
 from itertools import compress
 
@@ -17,17 +17,20 @@ _TABLES = [table.name for table in TABLES]
 
 
 def open_store(job: Job, input_root: Location) -> Store:
+    """Open the job's output. Refuse one that overlaps the input, belongs to another job or holds unknown files."""
     root = locate(job.output.path)
     store = Store(root)
-    _refuse_overlap("output.path", root, _data(job, input_root))
+    _refuse_overlap("output.path", root, _data_roots(job, input_root))
     root.together(claim_of(job).check, lambda: store.index.days)
     partitions = store.index.latest
     listings = [] if partitions else root.map(lambda table: (root / table).files(), _TABLES)
     if foreign := list(compress(_TABLES, listings)):
         raise JobRefused(f"{root / foreign[0]} holds files that shapjobs has no record of. Move them away first.")
-    others = {partition.column for partition in partitions} - {job.input.date_column}
-    if others:
-        raise JobRefused(f"{root} was written with input.date_column: {others.pop() or 'unset'}. Name another folder.")
+    other_date_columns = {partition.column for partition in partitions} - {job.input.date_column}
+    if other_date_columns:
+        raise JobRefused(
+            f"{root} was written with input.date_column: {other_date_columns.pop() or 'unset'}. Name another folder."
+        )
     return store
 
 
@@ -36,10 +39,11 @@ def claim_of(job: Job) -> Claim:
 
 
 def open_mirror(job: Job, input_root: Location, store: Store) -> Mirror | None:
+    """Return the job's mirror, if it has one, after checking that it is safe to write to."""
     mirror = mirror_of(job)
     output = store.root
     if isinstance(mirror, DeltaMirror):
-        _refuse_overlap("output.mirror.path", mirror.root, _data(job, input_root))
+        _refuse_overlap("output.mirror.path", mirror.root, _data_roots(job, input_root))
         pairs = ((output, mirror.root), (mirror.root, output))
         if any((one / name).contains(other) or one == other for one, other in pairs for name in (*_TABLES, "state")):
             raise JobRefused(f"output.mirror.path {mirror.root} overlaps the output's tables. Choose another folder.")
@@ -55,7 +59,8 @@ def mirror_of(job: Job) -> Mirror | None:
     return DeltaMirror(locate(spec.path), job.input.date_column, MIRRORED_TABLES) if spec else None
 
 
-def _data(job: Job, input_root: Location) -> list[Location]:
+def _data_roots(job: Job, input_root: Location) -> list[Location]:
+    """Return the locations that the job reads: its input and its backgrounds."""
     return [input_root, *(locate(background.path) for background in job.backgrounds if background.path)]
 
 

@@ -1,4 +1,4 @@
-"""Defines what a run is asked to do, and what it finds that each partition needs."""
+"""Defines `Request`, which says what a run is asked to do, and `DayPlan`, which says what one partition needs."""
 
 import datetime as dt
 import zoneinfo
@@ -19,7 +19,7 @@ NOT_ARRIVED = "its input has not arrived"
 
 @dataclass(frozen=True)
 class Request:
-    """Says which days to run. With neither a range nor a scheduled time, every day that has input."""
+    """Says which days to run. With neither a range nor a scheduled time, it covers every day that has input."""
 
     first: dt.date | None = None
     last: dt.date | None = None
@@ -37,7 +37,7 @@ class Request:
         return bool(self.first) or self.replaces_model(partition)
 
     def forces_just(self, partition: Partition) -> bool:
-        """Say whether this one day is forced. Only then are rows dropped that may have left the input for their age."""
+        """Say whether the request forces this day and no other. Such a day may lose rows, whatever the retention."""
         return self.force and not self.backfill and self.first == partition.date == self.last
 
     def span(self, daily: bool, schedule: ScheduleSpec) -> tuple[dt.date, dt.date] | None:
@@ -59,7 +59,7 @@ class Request:
 class DayPlan:
     """Holds what one partition needs, and why.
 
-    One that is due becomes a `WorkOrder`, and each ends as a `DayResult`.
+    A plan that is due becomes a `WorkOrder`, unless the day is to be emptied. Every plan ends as a `DayResult`.
     """
 
     partition: Partition
@@ -67,9 +67,9 @@ class DayPlan:
     reason: str
     published: Entry | None = None
     files: Files = field(default_factory=dict)
-    generation: int = 0  # the one that was judged
-    own_recipes: list[Recipe] | None = None  # where it is to be done with those, and not with the job's
-    rebuilds: list[str] = field(default_factory=list)  # where only these tables are stale
+    generation: int = 0  # the day's latest generation when it was planned, or 0 for a new day
+    own_recipes: list[Recipe] | None = None  # set if the day is to use these recipes instead of the job's
+    rebuilds: list[str] = field(default_factory=list)  # the tables to rebuild, if no row needs explaining again
     to_empty: bool = False  # whether all its rows have left the input
     stays_early: bool = False  # whether it keeps a model with which it was explained before its date
     is_damaged: bool = False
@@ -82,4 +82,5 @@ class DayPlan:
 
     @property
     def takes_todays_job(self) -> bool:
+        """Say whether the day's rows are to be explained with the job's current model and settings."""
         return self.due and not (self.own_recipes or self.rebuilds or self.to_empty)

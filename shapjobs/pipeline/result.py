@@ -12,7 +12,7 @@ LISTED_ALERTS, LISTED_CHANGES = 5, 2
 
 
 class State(StrEnum):
-    """Describes the state of a day. The first three are due, and a run publishes or refreshes those, or fails."""
+    """Names the state of a day. The first three are due, and a run turns them into published, refreshed or failed."""
 
     MISSING = "missing"
     STALE = "stale"
@@ -109,7 +109,7 @@ class RunResult:
 
 
 def stretches(results: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
-    """Yield each run of neighbouring days that fared alike, as its span and one result with all its rows."""
+    """Group consecutive days of the same state and reason, and yield each group's date range and summed result."""
     for _, group in groupby(results, lambda day: (day.state, day.reason)):
         first, *rest = days = list(group)
         span = f"{first.date} to {rest[-1].date}" if rest else str(first.date or "all rows")
@@ -117,6 +117,7 @@ def stretches(results: Sequence[DayResult]) -> Iterator[tuple[str, DayResult]]:
 
 
 def alerts_in_words(days: Sequence[DayResult]) -> str:
+    """Describe the alerts of the last day that has any, with the drift note of the last day that has rows."""
     alerted = [day for day in days if day.alerts]
     last = next((day for day in reversed(days) if day.rows), None)
     caveat = f" (on {last.date}, {last.drift_note})" if last and last.drift_note else ""
@@ -130,17 +131,17 @@ def alerts_in_words(days: Sequence[DayResult]) -> str:
 
 
 def _by_cause(day: DayResult) -> list[str]:
-    """Say each cause once, after the features that have it."""
+    """Return a phrase for each cause of a day's alerts: the features, the cause and any known input changes."""
     by_cause: dict[str, list[str]] = {}
     for feature, cause in day.alerts.items():
         by_cause.setdefault(cause, []).append(feature)
-    said = []
+    phrases = []
     for cause, features in by_cause.items():
         shown = features[:LISTED_ALERTS]
         more = f" and {len(features) - len(shown)} more" if len(features) > len(shown) else ""
-        known = [feature for feature in shown if feature in day.input_changes][:LISTED_CHANGES]
-        changes = [day.input_changes[feature] for feature in known]
+        changed = [feature for feature in shown if feature in day.input_changes][:LISTED_CHANGES]
+        changes = [day.input_changes[feature] for feature in changed]
         if len(features) > 1:
-            changes = [f"for {feature}, {change}" for feature, change in zip(known, changes, strict=True)]
-        said.append(f"{', '.join(shown)}{more}: {cause}" + (f" ({'; '.join(changes)})" if known else ""))
-    return said
+            changes = [f"for {feature}, {change}" for feature, change in zip(changed, changes, strict=True)]
+        phrases.append(f"{', '.join(shown)}{more}: {cause}" + (f" ({'; '.join(changes)})" if changed else ""))
+    return phrases
