@@ -1,4 +1,4 @@
-"""The `tree` and `additive` methods give exact values for a model whose outputs are its margins."""
+"""Implements the `tree` and `additive` methods, which are exact for a model whose outputs are its margins."""
 
 import numpy as np
 
@@ -8,11 +8,11 @@ from shapjobs.models.model import Model
 from shapjobs.solvers.attributions import ALL_OUTPUTS, Attributions, Needs
 from shapjobs.solvers.margins import ExactMargins
 
-JOINT_STEPS = 16  # A batch holds this many steps of the joint parts, and so takes seconds at most.
+JOINT_STEPS = 16  # A batch is at most this many of the joint parts' own batches, and so takes seconds at most.
 
 
 class AffineSolver:
-    """Explains a model whose outputs are sums of trees and terms, without asking the model about any mixture."""
+    """Explains a model whose outputs are sums of trees and terms. It needs no prediction for any mixture of rows."""
 
     def __init__(self, model: Model, fill: Fill, exact: ExactMargins) -> None:
         self._model = model

@@ -13,16 +13,16 @@ from shapjobs.models.encoding.rows import Problems, Rows
 
 @dataclass(frozen=True)
 class Attributions:
-    """Holds the values of a batch of rows, with their base values, errors and sample counts."""
+    """Holds the attributions of a batch of rows, with their base values, standard errors and sample counts."""
 
     prediction: np.ndarray  # (rows, outputs), from the model's own library
     base_value: np.ndarray  # (rows, outputs)
     values: np.ndarray  # (rows, outputs, players)
-    errors: np.ndarray | None  # like `values`; None where all are exact
+    errors: np.ndarray | None  # standard errors, shaped like `values`; None if all the values are exact
     sample_count: np.ndarray  # (rows,)
     tolerance: np.ndarray  # (rows, outputs): how far rounding may take the sum from the prediction
     stopped_short: np.ndarray  # (rows,): whether the samples ran out before the target was reached
-    unmatched: np.ndarray | None = None  # (rows,): the share of coalitions for which matching found no row
+    unmatched: np.ndarray | None = None  # (rows,): the share of coalitions that matched no background row
     pairs: np.ndarray | None = None  # (rows, outputs, pairs), in the order of numpy.triu_indices
     pair_errors: np.ndarray | None = None
 
@@ -45,25 +45,26 @@ class Attributions:
 
     @classmethod
     def none(cls, outputs: int, players: int, pairs: bool) -> "Attributions":
-        """Return the attributions of no rows."""
+        """Return empty attributions, for a batch of zero rows."""
         flat = np.zeros((0, outputs))
         values = np.zeros((0, outputs, players), np.float32)
         no_pairs = np.zeros((0, outputs, math.comb(players, 2)), np.float32) if pairs else None
         return cls(flat, flat, values, None, np.zeros(0, np.int64), flat, np.zeros(0, np.bool_), pairs=no_pairs)
 
 
-# Takes some rows' places in their batch, and their values and errors so far. Says whose reasons are still in doubt.
+# Takes some rows' indices in their batch, and their values and standard errors so far.
+# Returns True for each of those rows whose reasons are still in doubt.
 InDoubt = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Needs(NamedTuple):
-    """Says which of a row's results must be precise, which decides with the job's budget how long it is sampled."""
+    """Says which of a row's results must be precise. This and the job's budget decide how long the row is sampled."""
 
-    outputs: np.ndarray | None = None  # (rows, outputs): those whose errors must reach the target. None stands for all
+    outputs: np.ndarray | None = None  # (rows, outputs): True where the errors must reach the target. None means all
     in_doubt: InDoubt | None = None
 
     def largest_errors(self, errors: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Return each of these rows' largest error among the outputs that it needs."""
+        """Return the largest standard error of each of these rows, over the outputs that must be precise."""
         by_output = errors[rows].max(axis=2, initial=0)
         return by_output.max(axis=1, initial=0, where=True if self.outputs is None else self.outputs[rows])
 
@@ -72,8 +73,10 @@ ALL_OUTPUTS = Needs()
 
 
 class Solver(Protocol):
+    """Divides each row's prediction, less the base value, among the players."""
+
     method: str
-    batch_rows: int  # how many rows it likes to get at once
+    batch_rows: int  # the preferred number of rows for one call of `solve`
 
     @property
     def strategy(self) -> str:
@@ -90,5 +93,8 @@ class Solver(Protocol):
 
 
 def asks_the_model(solver: Solver) -> bool:
-    """Say whether a solver scores mixtures of rows. Its values then add up to any prediction, which checks nothing."""
+    """Say whether a solver scores mixtures of rows, by enumerating or sampling coalitions.
+
+    Such a solver's values add up to the prediction by construction, so checking their sum proves nothing.
+    """
     return solver.method not in ("tree", "additive")

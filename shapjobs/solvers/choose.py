@@ -22,7 +22,7 @@ from shapjobs.solvers.nets.game import NetGame
 from shapjobs.solvers.trust import trusted_margins
 
 AFFORDABLE_COALITIONS = 2**17  # for a row of a model that has no structure, where the job sets no budget
-FEW_COALITIONS = 2**10  # these take about as long as the sampler for heads does
+FEW_COALITIONS = 2**10  # enumerating this many takes about as long as the sampler for heads does
 MAX_PAIRS_FROM_MARGINS, MAX_PAIRS = 500_000, 20_000  # the interactions of one row, over all its outputs
 ASKED = "the job asks for it"
 
@@ -30,7 +30,7 @@ ASKED = "the job asks for it"
 class Choice(NamedTuple):
     solver: Solver
     reason: str
-    model: Model  # without its structure, if that has proved wrong
+    model: Model  # stripped of its structure, if the structure failed a check in `trust`
 
 
 def choose_solver(model: Model, fill: Fill, method: MethodSpec, fits: Fits) -> Choice:
@@ -72,21 +72,25 @@ def _choose(model: Model, exact: ExactMargins | None, fill: Fill, method: Method
 def _by_coalitions(
     game: Game, exact: ExactMargins | None, unsupported: str | None, method: MethodSpec, fits: Fits
 ) -> tuple[Solver, str]:
-    """Return a solver that enumerates or samples coalitions. `unsupported` says why nothing quicker serves."""
+    """Return a solver that enumerates or samples coalitions, and the reason for the choice.
+
+    `unsupported` says why no quicker method serves. `hindrance` says why the sampler for heads cannot be used either.
+    """
     if method.kind == "exact" and game.relevant.sum() > MAX_ENUMERATED:
         raise JobRefused(
             f"the method exact takes at most {MAX_ENUMERATED} features, and this job has {game.relevant.sum()}. "
             "Use method sampled, or join columns in players.groups."
         )
     if method.kind == "exact":
-        return CoalitionSolver(game, method, True, fits), ASKED
+        return CoalitionSolver(game, method, exact=True, fits=fits), ASKED
     hindrance = _why_no_margins(game.model, game.fill)
     if exact and not hindrance and _why_not_affine(game.model):
         hindrance = beyond_limits(exact, game)
     margins = exact if _why_not_affine(game.model) and not hindrance else None
     if method.kind == "sampled":
-        return CoalitionSolver(game, method, False, fits, margins), f"{ASKED}; {hindrance}" if hindrance else ASKED
-    enumerates, why = _worth_enumerating(game, method, margins is not None)
+        solver = CoalitionSolver(game, method, exact=False, fits=fits, margins=margins)
+        return solver, f"{ASKED}; {hindrance}" if hindrance else ASKED
+    enumerates, why = _worth_enumerating(game, method, has_head_sampler=margins is not None)
     solver = CoalitionSolver(game, method, enumerates, fits, None if enumerates else margins)
     return solver, f"{hindrance or unsupported}, and {why}"
 
@@ -103,7 +107,7 @@ def _check_pairs(players: int, outputs: int, most: int) -> None:
 
 
 def _why_no_margins(model: Model, fill: Fill) -> str | None:
-    """Return why the model's margins have no exact values under this fill, or None if they have."""
+    """Return why the model's margins have no exact attributions under this fill, or None if they do."""
     if fill.players.links:
         return "players.links has no shortcut on trees"
     if fill.needs_estimator:
@@ -112,7 +116,10 @@ def _why_no_margins(model: Model, fill: Fill) -> str | None:
 
 
 def _why_not_affine(model: Model) -> str | None:
-    """Return why the explained output is not simply the margins, or None if it is or there are none."""
+    """Return why the explained output is not simply the margins.
+
+    Return None if it is, or if the model has no structure.
+    """
     if not model.structure or model.structure.head.affine:
         return None
     names = {"probability": "a probability", "log_odds": "its log-odds", "response": "its response", "loss": "a loss"}

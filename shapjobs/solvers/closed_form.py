@@ -1,7 +1,8 @@
-"""Gives the `additive` method under the Gaussian conditional fill, for a model that is linear in its features.
+"""Implements the `additive` method under the Gaussian conditional fill, for a model that is linear in its features.
 
-Every value is then linear in the row, and so is every attribution. The game is enumerated once, for a step along each
-feature, and a row's attributions are the sum of its steps'. The game is that of Aas, Jullum and Løland (2021).
+Every coalition's value is then linear in the row, and so is every attribution. The game is enumerated once for each
+feature, on a row that lies one step from the mean along that feature. That gives the attributions' slopes, and a row's
+attributions are the slopes times its difference from the mean. The game is that of Aas, Jullum and Løland (2021).
 """
 
 from dataclasses import replace
@@ -19,7 +20,7 @@ from shapjobs.solvers.coalitions.shapley import Shapley
 from shapjobs.solvers.margins import ExactMargins
 
 MOST_COALITIONS = 2**23  # over all features, once for a job
-STEP = 1024  # standard deviations. So long a step drowns the model's rounding
+STEP = 1024  # standard deviations. A step this long makes the model's rounding negligible
 
 
 def affordable(game: Game) -> bool:
@@ -47,7 +48,7 @@ class ClosedFormSolver:
         self._game.screen(rows, problems)
 
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:
-        values, *pairs = (_weighted(rows.values - self._mean, slopes) for slopes in self._slopes)
+        values, *pairs = (_multiply(rows.values - self._mean, slopes) for slopes in self._slopes)
         offset = np.zeros((len(rows), 1)) if rows.offset is None else rows.offset[:, None]
         offset = offset * self._game.model.scale.offset_factor
         exact = self._exact
@@ -78,8 +79,11 @@ class ClosedFormSolver:
 
 
 @kernel
-def _weighted(weights: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Multiply two matrices so that a row's rounding does not depend on the other rows, as it would with BLAS."""
+def _multiply(weights: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Multiply (rows, features) by (features, outputs, cells).
+
+    Unlike BLAS, this rounds each row in the same way whatever the other rows are.
+    """
     flat = slopes.reshape(len(slopes), -1)
     out = np.zeros((len(weights), flat.shape[1]))
     for row in range(len(weights)):

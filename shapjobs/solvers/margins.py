@@ -35,22 +35,23 @@ class ExactMargins:
             self._budget -= self.joint.kept_bytes
         self.joint_batch_rows = min(self.batch_rows, self.joint.batch_rows) if self.joint else self.batch_rows
         tested = []
-        sums = np.zeros(1)
+        term_sums = np.zeros(1)
         self._rounding = margins.rounding
         for part in self.in_steps(fill.rows, self.batch_rows) if fill.rows else ():
             tested.append(part.tested)
-            sums = sums + part.terms.sum(axis=0)
+            term_sums = term_sums + part.terms.sum(axis=0)
             self._rounding = self._rounding + part.rounding.sum(axis=0) / fill.size
-        self.background = np.concatenate(tested) if tested else None  # the columns that the forest tests
-        self._mean_terms = sums / max(fill.size, 1)
+        self.background = np.concatenate(tested) if tested else None  # (background rows, forest columns)
+        self._mean_terms = term_sums / max(fill.size, 1)
         if self.joint and fill.rows:
-            sizes = np.abs(self.joint.values(fill.rows.take(slice(SIZING_ROWS)))).max(axis=0)
-            self._rounding = self._rounding + margins.per_size * sizes
+            joint_magnitudes = np.abs(self.joint.values(fill.rows.take(slice(SIZING_ROWS)))).max(axis=0)
+            self._rounding = self._rounding + margins.per_size * joint_magnitudes
 
     def inputs_of(self, rows: Rows) -> MarginInputs:
         return self.margins.inputs_of(rows, self._fill.players.of)
 
     def in_steps(self, rows: Rows, step: int) -> Iterator[MarginInputs]:
+        """Yield the margins' inputs for `step` rows at a time."""
         return map(self.inputs_of, rows.in_steps(step))
 
     def values(self, rows: MarginInputs) -> np.ndarray:
@@ -66,6 +67,7 @@ class ExactMargins:
         return self._rounding + rows.rounding
 
     def joint_rows(self, rows: MarginInputs) -> JointRows:
+        """Return what the joint parts prepare for these rows, which is empty if there are no joint parts."""
         return self.joint.prepared(rows.rows) if self.joint else JointRows()
 
     def attributions(self, rows: MarginInputs, joint: JointRows | None = None) -> np.ndarray:
@@ -81,6 +83,7 @@ class ExactMargins:
         return sum(parts[1:], parts[0])
 
     def term_attributions(self, rows: MarginInputs) -> np.ndarray:
+        """Return the attributions of the terms alone, as (rows, margins, players)."""
         return rows.terms - self._mean_terms
 
     def pairs(self, rows: MarginInputs) -> np.ndarray:

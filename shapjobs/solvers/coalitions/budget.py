@@ -9,27 +9,31 @@ DEFAULT_MAX_SAMPLES = 20_000
 DEFAULT_SETTLING_SAMPLES = 100_000  # with 20,000, one row in twelve had two reasons that were still too close
 FEWEST_DRAW_PAIRS = 2
 FIRST_ROUND = 24  # pairs of draws; after fewer, a row would too often stop because its error is small by luck
-SMALL_BACKGROUND = 128  # sampled by strata, one for each row, from the first round on
+SMALL_BACKGROUND = 128  # with a target, up to this many background rows are a stratum each from the first round
 
 
 @dataclass(frozen=True)
 class Budget:
-    samples: int  # the most that a row gets
-    target: float | None
+    """Holds the limits on one row's sampling, and cuts them into rounds."""
+
+    samples: int  # the most that a row gets, apart from `to_settle`. 0 means that nothing is sampled
+    target: float | None  # the standard error at which a row stops early
     seed: int
-    enumerates: bool  # every coalition of a row pair is played, and a sample is one draw of the fill
-    by_default: bool = False  # then a sampler may take fewer, for the same error
+    enumerates: bool  # every coalition of a row pair is evaluated, and a sample is one draw of the fill
+    by_default: bool = False  # the job set no budget, so a more precise sampler may take fewer samples
     to_settle: int = 0  # the most that a row gets while its reasons are in doubt
 
     @classmethod
     def of(cls, method: MethodSpec, enumerates: bool, draws: bool) -> "Budget":
+        """Read the job's budget. `draws` says whether the game's values are random, so that no enumeration is exact."""
         if enumerates and not draws:
-            return cls(0, None, method.seed, True)
+            return cls(samples=0, target=None, seed=method.seed, enumerates=True)
         most = method.max_samples or DEFAULT_MAX_SAMPLES
         to_settle = (method.max_samples or DEFAULT_SETTLING_SAMPLES) if method.settle_reasons else 0
         if method.target_std_error is None:
-            return cls(method.samples or DEFAULT_SAMPLES, None, method.seed, enumerates, not method.samples, to_settle)
-        return cls(most, method.target_std_error, method.seed, enumerates, False, to_settle)
+            samples = method.samples or DEFAULT_SAMPLES
+            return cls(samples, None, method.seed, enumerates, by_default=not method.samples, to_settle=to_settle)
+        return cls(most, method.target_std_error, method.seed, enumerates, by_default=False, to_settle=to_settle)
 
     @property
     def samples_per_pair(self) -> int:
@@ -39,7 +43,8 @@ class Budget:
     def rounds(self, fill_rows: int) -> list[int]:
         """Return the number of pairs of draws in each round.
 
-        With a target, a round adds a third to the earlier ones.
+        Without a target there is one round. With a target, each round adds a third to the draws so far, and is rounded
+        up to a multiple of `fill_rows` where that is cheap, so that it can be stratified.
         """
         if not self.samples:
             return [fill_rows]
@@ -57,7 +62,7 @@ class Budget:
     def settling_rounds(self, done: int, fill_rows: int) -> list[int]:
         """Return the further rounds for a row whose reasons are in doubt after `done` pairs of draws.
 
-        Each adds a half to what went before, in whole strata where those fit.
+        Each round adds a half to the draws so far, and is rounded up to a multiple of `fill_rows` where that is cheap.
         """
         sizes: list[int] = []
         while (left := self.to_settle // self.samples_per_pair - done) > 0:

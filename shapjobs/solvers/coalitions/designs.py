@@ -13,9 +13,9 @@ from shapjobs.common.jit import inner, kernel
 
 MOST_ORDERS = 32
 MOST_PLAYERS = 100  # beyond these, random orders are as balanced as any
-STEPS = 20_000_000  # of the search, for one set
+STEPS = 20_000_000  # bounds the work of the search for one set
 MOST_PASSES = 200
-LIKENESS = 3.0  # how much more alike the steps from near coalitions are taken to be. Any from 0.5 to 6 does as well
+LIKENESS = 3.0  # how fast two steps decorrelate as their coalitions differ. Any value from 0.5 to 6 does as well
 
 
 @lru_cache(maxsize=256)
@@ -25,55 +25,58 @@ def balanced_orders(players: int, count: int) -> np.ndarray:
     if count == 1 or players < 3:
         return orders
     orders = np.random.default_rng([players, count]).permuted(orders, axis=1)
-    places = orders.argsort(axis=1)
-    before = places[:, :, None] < places[:, None, :]
+    positions = orders.argsort(axis=1)
+    before = positions[:, :, None] < positions[:, None, :]
     apart = (before[:, None] != before[None]).sum(axis=3)
-    # The covariance of two antithetic steps, in a game whose values are alike where its coalitions are.
+    # For each value of `apart`: the covariance of two antithetic steps, if similar coalitions have similar values.
     costs = np.round(2**20 * np.cosh(LIKENESS * np.linspace(-1, 1, players))).astype(np.int64)
     for _ in range(min(STEPS // (count * players) ** 2 + 1, MOST_PASSES)):
-        if not _improve(orders, places, apart, costs):
+        if not _improve(orders, positions, apart, costs):
             break
     return orders
 
 
 @kernel
-def _improve(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: np.ndarray) -> int:
-    """Move each player of each order to where it costs least, and return the gain.
+def _improve(orders: np.ndarray, positions: np.ndarray, apart: np.ndarray, costs: np.ndarray) -> int:
+    """Move each player of each order to the position where it costs least, and return how far the total cost fell.
 
-    `apart[a, b, i]` counts the players that come before player i in just one of the orders a and b.
+    `positions[a, i]` is the position of player i in order a. `apart[a, b, i]` counts the players that come before
+    player i in just one of the orders a and b. Both are kept up to date.
     """
     players = orders.shape[1]
     gain = 0
     for order in range(len(orders)):
         for player in range(players):
             cost = 0
-            for place in range(places[order, player] - 1, -1, -1):
-                cost += _swap(orders, places, apart, costs, order, place)
+            for position in range(positions[order, player] - 1, -1, -1):
+                cost += _swap(orders, positions, apart, costs, order, position)
             least, best = cost, 0
-            for place in range(players - 1):
-                cost += _swap(orders, places, apart, costs, order, place)
+            for position in range(players - 1):
+                cost += _swap(orders, positions, apart, costs, order, position)
                 if cost < least:
                     least = cost
-                    best = place + 1
-            for place in range(players - 2, best - 1, -1):
-                _swap(orders, places, apart, costs, order, place)
+                    best = position + 1
+            for position in range(players - 2, best - 1, -1):
+                _swap(orders, positions, apart, costs, order, position)
             gain -= least
     return gain
 
 
 @inner
-def _swap(orders: np.ndarray, places: np.ndarray, apart: np.ndarray, costs: np.ndarray, order: int, place: int) -> int:
-    """Exchange the player at this place with the next, and return what that costs."""
-    first = orders[order, place]
-    second = orders[order, place + 1]
+def _swap(
+    orders: np.ndarray, positions: np.ndarray, apart: np.ndarray, costs: np.ndarray, order: int, position: int
+) -> int:
+    """Exchange the player at this position with the next player, and return the change in the total cost."""
+    first = orders[order, position]
+    second = orders[order, position + 1]
     cost = 0
     for other in range(len(orders)):
         if other != order:
-            change = 1 if places[other, first] < places[other, second] else -1
+            change = 1 if positions[other, first] < positions[other, second] else -1
             for player in (first, second):
                 now = apart[order, other, player]
                 cost += costs[now + change] - costs[now]
                 apart[order, other, player] = apart[other, order, player] = now + change
-    orders[order, place], orders[order, place + 1] = second, first
-    places[order, first], places[order, second] = place + 1, place
+    orders[order, position], orders[order, position + 1] = second, first
+    positions[order, first], positions[order, second] = position + 1, position
     return cost

@@ -10,16 +10,21 @@ import numpy as np
 
 from shapjobs.common.jit import kernel
 
-QUIET = 1e-24  # a share of the usual variance that is only rounding
-DOUBT = 0.9  # in a lone event. It is not fitted: more would narrow the intervals of just the values that one has moved
+QUIET = 1e-24  # a row whose variance is below this share of the pilot's has shown only rounding
+# How far a row's own variance is discounted if it rests on a single event. This is not fitted, since a larger discount
+# would narrow the intervals of exactly those values that such an event has moved.
+DOUBT = 0.9
 
 
 class PilotNoise(NamedTuple):
-    """Holds what one pair of draws adds to a Tally on average, for background rows, as (outputs, cells)."""
+    """Holds what one pair of draws adds to a Tally on average when the pilot explains background rows.
+
+    The arrays are (outputs, cells).
+    """
 
     squares: np.ndarray
     fourths: np.ndarray
-    stratified: bool  # by background row. All noise is then from interactions, which are rarer
+    stratified: bool  # True if the draws were stratified by background row, so that all noise is from interactions
 
     def stretched(self, factors: np.ndarray) -> "PilotNoise":
         """Return the noise of rows whose draws are larger by `factors`, which is (rows, outputs)."""
@@ -29,13 +34,16 @@ class PilotNoise(NamedTuple):
 
 @dataclass(frozen=True)
 class Tally:
-    """Sums up a row's draws. They come in pairs with the same distribution, so half their difference is pure noise."""
+    """Holds the running sums of each row's draws.
+
+    Draws come in pairs from the same distribution, so half the difference within a pair is pure noise.
+    """
 
     total: np.ndarray  # (rows, outputs, cells): the weighted sum of the pairs' means
-    squares: np.ndarray  # of the weighted half differences
-    fourths: np.ndarray
-    exposed: np.ndarray  # (rows, cells): whether any draw could have borne on the cell
-    draw_pairs: np.ndarray  # (rows,) that were drawn
+    squares: np.ndarray  # the sum of the squares of the weighted half differences
+    fourths: np.ndarray  # the sum of their fourth powers
+    exposed: np.ndarray  # (rows, cells): whether any draw could have changed the cell
+    draw_pairs: np.ndarray  # (rows,): how many pairs were drawn
 
     @classmethod
     def empty(cls, rows: int, outputs: int, cells: int) -> "Tally":
@@ -48,7 +56,11 @@ class Tally:
     def add_draw_pairs(
         self, row: np.ndarray, weight: np.ndarray, draws: np.ndarray, exposed: np.ndarray, orders: np.ndarray | int = 1
     ) -> None:
-        """Add these pairs of draws. A draw that is the mean over several `orders` counts as that many."""
+        """Add pairs of draws. `draws` has the two draws of each pair in turn, and `row` is sorted.
+
+        `row`, `weight` and `exposed` have an entry for each pair. A pair whose draws are means over several `orders`
+        counts as that many pairs.
+        """
         _add(self.total, self.squares, self.fourths, row, weight, draws)
         starts = np.flatnonzero(np.diff(row, prepend=-1))
         self.exposed[row[starts]] |= np.logical_or.reduceat(exposed, starts)
@@ -77,14 +89,17 @@ def _add(
 
 
 class Evidence(NamedTuple):
-    """Holds what a cell's error is estimated from. An event is a difference in a pair that matters to the variance."""
+    """Holds the statistics from which each cell's standard error is estimated.
+
+    An event is a pair of draws whose difference is large enough to matter to the variance.
+    """
 
     squares: np.ndarray
     draw_pairs: np.ndarray
-    events: np.ndarray  # the effective number seen: few where one draw holds most of the squares
-    typical: np.ndarray  # the square of a typical event: in the background or, with none there, in the row's cells
-    expected: np.ndarray  # the events that so many pairs of draws have in the background
-    noisiness: np.ndarray  # of the whole row, against the background's rows
+    events: np.ndarray  # their effective number, squares² / fourths, which is near 1 if one pair dominates
+    typical: np.ndarray  # a typical event's square in the pilot or, if the pilot had none, in the row's other cells
+    expected: np.ndarray  # how many events the pilot predicts for this number of pairs
+    noisiness: np.ndarray  # the row's variance over all its cells, divided by the pilot's
     stratified: np.ndarray
 
 
@@ -106,24 +121,29 @@ FOR_CYCLIC = Constants(1.74, 0.650, 1.08, 0.945, 0.861)
 
 
 def standard_errors(tally: Tally, draw_pairs: int, usual: PilotNoise | None, fitted: Constants) -> np.ndarray:
+    """Return (rows, outputs, cells) of standard errors after `draw_pairs` pairs. `usual` is the pilot's noise."""
     return np.sqrt(variance(evidence(tally, draw_pairs, usual), fitted)) / draw_pairs
 
 
 def variance(seen: Evidence, fitted: Constants) -> np.ndarray:
-    """Blend a row's own variance with that of background rows, which counts for less with each event that is seen.
+    """Return the variance of each cell's total, as a blend of the row's own variance and the pilot's.
 
-    Alone, the row's own is too small where a rare event has not come yet, and too large just after one has.
+    The row's own is too small before a rare event has occurred, and too large just after. So the pilot's variance
+    counts for much at first, and for less with each event. A cell in which the pilot saw no noise gets the row's own,
+    inflated.
     """
     weight_of_row = 1 - DOUBT / np.maximum(seen.events, 1)
-    usual = fitted.floor * seen.noisiness**fitted.by_noisiness / (1 + seen.events)
-    usual *= np.where(seen.stratified, fitted.when_stratified, 1)
-    blind = seen.squares * (1 + fitted.few_draw_pairs / seen.draw_pairs) + fitted.blind_floor * seen.typical
-    return np.where(seen.expected > 0, weight_of_row * seen.squares + usual * seen.expected * seen.typical, blind)
+    weight_of_pilot = fitted.floor * seen.noisiness**fitted.by_noisiness / (1 + seen.events)
+    weight_of_pilot *= np.where(seen.stratified, fitted.when_stratified, 1)
+    without_pilot = seen.squares * (1 + fitted.few_draw_pairs / seen.draw_pairs) + fitted.blind_floor * seen.typical
+    return np.where(
+        seen.expected > 0, weight_of_row * seen.squares + weight_of_pilot * seen.expected * seen.typical, without_pilot
+    )
 
 
 def evidence(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> Evidence:
-    """Compare a tally with the usual noise of background rows."""
-    usual = usual or PilotNoise(np.zeros(tally.squares.shape[1:]), np.zeros(tally.squares.shape[1:]), False)
+    """Compare a tally with the pilot's noise, `usual`, which is None if there was no pilot."""
+    usual = usual or PilotNoise(np.zeros(tally.squares.shape[1:]), np.zeros(tally.squares.shape[1:]), stratified=False)
     event_size = _ratio(tally.fourths, tally.squares)
     typical = _ratio(usual.fourths, usual.squares)
     expected = _ratio(draw_pairs * usual.squares, typical)
@@ -137,9 +157,14 @@ def evidence(tally: Tally, draw_pairs: int, usual: PilotNoise | None) -> Evidenc
     return Evidence(tally.squares, np.array(draw_pairs), events, typical, expected, noisiness, stratified)
 
 
-def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """Divide, and give 0 where the divisor is 0."""
-    return np.divide(above, below, out=np.zeros(np.broadcast_shapes(above.shape, below.shape)), where=below > 0)
+    return np.divide(
+        numerator,
+        denominator,
+        out=np.zeros(np.broadcast_shapes(numerator.shape, denominator.shape)),
+        where=denominator > 0,
+    )
 
 
 def _median_of_positive(amounts: np.ndarray) -> np.ndarray:

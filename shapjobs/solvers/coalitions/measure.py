@@ -1,4 +1,8 @@
-"""Defines what is measured in a row pair, and enumerates its coalitions."""
+"""Defines what is measured in a row pair, and enumerates its coalitions.
+
+A cell is one result for one output: a player's value, or the interaction of a pair of players. A player is active in a
+row pair unless it provably changes no coalition's value there.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,12 +19,12 @@ MAX_ENUMERATED = 20  # players
 
 @dataclass(frozen=True)
 class PlayedRows:
-    """Holds a batch of rows with the two ends of each row's game."""
+    """Holds a batch of rows, with the values of each row's full and empty coalitions."""
 
     rows: Rows
     full: np.ndarray  # (rows, outputs): the value of all players together
-    base: np.ndarray  # (rows, outputs): the value of none, as a mean over the row's row pairs
-    noise: np.ndarray  # (rows, outputs): a difference this small is the model's rounding, and counts as none
+    base: np.ndarray  # (rows, outputs): the value of no players, as a mean over the row's row pairs
+    noise: np.ndarray  # (rows, outputs): a difference this small is the model's rounding, and counts as 0
     needs: Needs = ALL_OUTPUTS
 
     def take(self, chosen: np.ndarray) -> "PlayedRows":
@@ -30,7 +34,7 @@ class PlayedRows:
 class Measure(ABC):
     """Measures Shapley values or interactions in row pairs, by sampling or by enumeration.
 
-    Both ways take `active` as (row pairs, players), and return (row pairs, outputs, cells).
+    `sample` and `enumerate` both take `active` as (row pairs, players), and return (row pairs, outputs, cells).
     """
 
     name: str
@@ -43,7 +47,7 @@ class Measure(ABC):
 
     @abstractmethod
     def cost(self, players: np.ndarray) -> np.ndarray:
-        """Return how many coalitions `sample` plays for this number of active players."""
+        """Return how many coalitions `sample` evaluates for this number of active players."""
 
     @abstractmethod
     def exposed(self, active: np.ndarray) -> np.ndarray:
@@ -51,7 +55,7 @@ class Measure(ABC):
 
     @abstractmethod
     def sample(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
-        """Return an unbiased estimate from one draw and its mirror image."""
+        """Return an unbiased estimate from one random draw and its antithetic draw."""
 
     def sample_sets(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Return the mean over a balanced set of `counts` draws. Only a measure that `balances` needs this."""
@@ -65,22 +69,25 @@ class Measure(ABC):
         """
 
     def enumerate(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray) -> np.ndarray:
+        """Return exact results by evaluating every coalition of the active players, for a few row pairs at a time."""
         sizes = 1 << active.sum(axis=1)
         cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // (PLAY_CELLS // self.game.players + 1))) + 1
         steps = np.split(np.arange(len(row_pairs)), cuts)
         return np.concatenate([self._enumerate(batch, row_pairs.take(i), active[i], sizes[i]) for i in steps])
 
-    def _enumerate(self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        last = np.cumsum(sizes) - 1
-        coalition_values = np.empty((sizes.sum(), len(self.game.base)))
-        between = np.ones(sizes.sum(), np.bool_)
+    def _enumerate(
+        self, batch: PlayedRows, row_pairs: RowPairs, active: np.ndarray, coalition_counts: np.ndarray
+    ) -> np.ndarray:
+        last = np.cumsum(coalition_counts) - 1
+        coalition_values = np.empty((coalition_counts.sum(), len(self.game.base)))
+        is_inner = np.ones(coalition_counts.sum(), np.bool_)
         coalition_values[last] = batch.full[row_pairs.row]
-        coalition_values[last - sizes + 1] = self.game.empties(batch.rows, row_pairs)
-        between[last] = between[last - sizes + 1] = False
-        inner = np.maximum(sizes - 2, 0)
-        row_pair = np.repeat(np.arange(len(row_pairs)), inner)
-        known = _inner_coalitions(active, inner.sum())
-        coalition_values[between] = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
+        coalition_values[last - coalition_counts + 1] = self.game.empties(batch.rows, row_pairs)
+        is_inner[last] = is_inner[last - coalition_counts + 1] = False
+        inner_counts = np.maximum(coalition_counts - 2, 0)
+        row_pair = np.repeat(np.arange(len(row_pairs)), inner_counts)
+        known = _inner_coalitions(active, inner_counts.sum())
+        coalition_values[is_inner] = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
         return self.divide(coalition_values, active, batch.noise[row_pairs.row])
 
 

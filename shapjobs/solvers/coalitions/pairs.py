@@ -1,7 +1,7 @@
 """Measures the Shapley interaction index: what two players gain together, beyond what each gains alone.
 
-It is the mean of that second difference over coalitions in which every other player is present with a chance t,
-itself uniform between 0 and 1. One such coalition serves all pairs. The index is that of Grabisch and
+The index is the mean of that second difference over coalitions in which every other player is present with a
+probability t, itself uniform between 0 and 1. One such coalition serves all pairs. The index is that of Grabisch and
 Roubens (1999), and the integral over t is Owen's multilinear extension (1972).
 """
 
@@ -39,14 +39,14 @@ class Pairs(Measure):
         return _second_differences(active, known, coalition_values, 2 * batch.noise[row_pairs.row])
 
     def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return _divide(coalition_values, active, 2 * noise)
+        return _exact_interactions(coalition_values, active, 2 * noise)
 
 
 @kernel
 def _neighbourhoods(active: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-    """List a random coalition, then its copies with one player flipped, then those with two flipped.
+    """List, for each row pair, a random coalition, its copies with one player flipped, and those with two flipped.
 
-    The same follows for its complement.
+    The same list follows for the coalition's complement. The result is booleans of (`count` coalitions, players).
     """
     known = np.zeros((count, active.shape[1]), np.bool_)
     at = 0
@@ -59,17 +59,17 @@ def _neighbourhoods(active: np.ndarray, keys: np.ndarray, count: int) -> np.ndar
                 known[first, players[i]] = (uniform(keys[row_pair], i) < probability) != complement
             for i in range(len(players)):
                 at = at + 1
-                _flipped(known, first, at, players[i])
+                _copy_flipped(known, first, at, players[i])
             for i in range(len(players)):
                 for j in range(i + 1, len(players)):
                     at = at + 1
-                    _flipped(known, first + 1 + i, at, players[j])
+                    _copy_flipped(known, first + 1 + i, at, players[j])
             at += 1
     return known
 
 
 @inner
-def _flipped(known: np.ndarray, source: int, target: int, flip: int) -> None:
+def _copy_flipped(known: np.ndarray, source: int, target: int, flip: int) -> None:
     for player in range(known.shape[1]):
         known[target, player] = known[source, player] != (player == flip)
 
@@ -78,6 +78,7 @@ def _flipped(known: np.ndarray, source: int, target: int, flip: int) -> None:
 def _second_differences(
     active: np.ndarray, known: np.ndarray, coalition_values: np.ndarray, noise: np.ndarray
 ) -> np.ndarray:
+    """Return (row pairs, outputs, pairs) of interactions, from the values of the coalitions of `_neighbourhoods`."""
     count = active.shape[1]
     at = 0
     effects = np.zeros((len(active), coalition_values.shape[1], count * (count - 1) // 2))
@@ -101,7 +102,8 @@ def _second_differences(
 
 
 @kernel
-def _divide(coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _exact_interactions(coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return (row pairs, outputs, pairs) of interactions. The values are laid out as `Measure.divide` says."""
     count = active.shape[1]
     at = 0
     effects = np.zeros((len(active), coalition_values.shape[1], count * (count - 1) // 2))

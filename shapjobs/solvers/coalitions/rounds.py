@@ -1,4 +1,4 @@
-"""Draws for each row, round by round, until the row is precise enough or its budget is spent."""
+"""Samples each row round by round, until the row is precise enough or its budget is spent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from shapjobs.solvers.coalitions.budget import Budget
 from shapjobs.solvers.coalitions.errors import FOR_PERMUTATIONS, PilotNoise, Tally, standard_errors
 from shapjobs.solvers.coalitions.measure import PlayedRows
 
-# Takes the unfinished rows, all rows' keys, the pairs of draws done and those to add, and the tally to add them to.
+# Runs one round. Takes the indices of the unfinished rows, all rows' keys, the numbers of pairs of draws made so far
+# and to make now, and the tally to add them to. Returns the pilot's noise for such a round, if there was a pilot.
 Play = Callable[[np.ndarray, np.ndarray, int, int, Tally], PilotNoise | None]
 
 
@@ -32,7 +33,7 @@ class RoundSampler(ABC):
         self._budget = budget
         self._unit = unit
         self.cells = cells
-        self.rounds = budget.rounds(unit)  # the pairs of draws in each
+        self.rounds = budget.rounds(unit)  # the number of pairs of draws in each round
 
     @property
     @abstractmethod
@@ -50,25 +51,25 @@ class RoundSampler(ABC):
         rounding = np.maximum(batch.noise, np.finfo(np.float32).tiny)
         done = 0
         settling = self._budget.settling_rounds(sum(self.rounds), self._unit) if batch.needs.in_doubt else []
-        for number, size in enumerate([*self.rounds, *settling], 1):
+        for round_number, size in enumerate([*self.rounds, *settling], 1):
             total_before = tally.total.copy()
             draw_pairs_before = tally.draw_pairs.copy()
-            usual = play(unfinished, keys, done, size, tally)
-            if usual and batch.rows.offset is not None:
-                usual = usual.stretched(self._game.stretches(batch.rows))
+            pilot_noise = play(unfinished, keys, done, size, tally)
+            if pilot_noise and batch.rows.offset is not None:
+                pilot_noise = pilot_noise.stretched(self._game.stretches(batch.rows))
             done += size
-            errors = np.maximum(standard_errors(tally, done, usual, self.error_constants), rounding[:, :, None])
-            errors = np.where(tally.exposed[:, None], errors, 0)  # 0 means proven
+            errors = np.maximum(standard_errors(tally, done, pilot_noise, self.error_constants), rounding[:, :, None])
+            errors = np.where(tally.exposed[:, None], errors, 0)  # An error of 0 means that the value is exact.
             result.values[unfinished] = tally.total[unfinished] / done
             result.errors[unfinished] = errors[unfinished]
             result.samples[unfinished] = tally.draw_pairs[unfinished] * self._budget.samples_per_pair
             exact = unfinished[(tally.draw_pairs == draw_pairs_before)[unfinished]]  # this round drew nothing for them
             result.values[exact] = (tally.total - total_before)[exact] / size
             result.errors[exact] = result.samples[exact] = 0
-            largest = batch.needs.largest_errors(result.errors, unfinished)
-            goes_on = (largest > (self._budget.target or 0)) & (number < len(self.rounds))
+            largest_errors = batch.needs.largest_errors(result.errors, unfinished)
+            goes_on = (largest_errors > (self._budget.target or 0)) & (round_number < len(self.rounds))
             if batch.needs.in_doubt:
-                goes_on |= (largest > 0) & batch.needs.in_doubt(
+                goes_on |= (largest_errors > 0) & batch.needs.in_doubt(
                     unfinished, result.values[unfinished], result.errors[unfinished]
                 )
             unfinished = unfinished[goes_on]

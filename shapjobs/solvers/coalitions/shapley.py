@@ -1,4 +1,4 @@
-"""Measures the Shapley value of a row pair: a player's mean step when the players enter in every order.
+"""Measures Shapley values in a row pair. A player's step is what it adds on joining, and its value is its mean step.
 
 Orders are sampled (Castro, Gómez and Tejada, 2009), each with its reverse as an antithetic pair (Mitchell, Cooper,
 Frank and Holmes, Sampling Permutations for Shapley Value Estimation, 2022).
@@ -12,7 +12,7 @@ from shapjobs.games.rng import uniform
 from shapjobs.solvers.coalitions.designs import MOST_PLAYERS, balanced_orders
 from shapjobs.solvers.coalitions.measure import Measure, PlayedRows
 
-RECURRING_PLAYERS = 32  # with more, too few coalitions come twice to look for them
+RECURRING_PLAYERS = 32  # with more players, repeated coalitions are too rare to be worth finding
 
 
 class Shapley(Measure):
@@ -40,33 +40,38 @@ class Shapley(Measure):
         orders = _random_orders(active, ~row_pairs.key)[row_pair]
         for size, count in set(zip(sizes.tolist(), counts.tolist(), strict=True)):
             alike = ((sizes == size) & (counts == count))[row_pair]
-            places = np.tile(balanced_orders(size, count), (alike.sum() // count, 1))
-            orders[alike, :size] = np.take_along_axis(orders[alike], places, axis=1)
+            positions = np.tile(balanced_orders(size, count), (alike.sum() // count, 1))
+            orders[alike, :size] = np.take_along_axis(orders[alike], positions, axis=1)
         attributions = self._along_orders(
-            batch, row_pairs.take(row_pair), orders, sizes[row_pair], self.cells <= RECURRING_PLAYERS
+            batch, row_pairs.take(row_pair), orders, sizes[row_pair], recurring=self.cells <= RECURRING_PLAYERS
         )
         return np.add.reduceat(attributions, np.cumsum(counts) - counts) / counts[:, None, None]
 
     def _along_orders(
         self, batch: PlayedRows, row_pairs: RowPairs, orders: np.ndarray, sizes: np.ndarray, recurring: bool = False
     ) -> np.ndarray:
+        """Return (row pairs, outputs, players): each player's mean step along an order and its reverse.
+
+        The first `sizes[i]` entries of `orders[i]` are the active players. With `recurring`, a coalition that several
+        adjacent orders of the same row pair share is evaluated once.
+        """
         row_pair = np.repeat(np.arange(len(row_pairs)), self.cost(sizes))
-        known = _permutations(orders, sizes, len(row_pair))
-        if recurring:  # the smallest and largest coalitions are few, and are played once for all the orders
+        known = _coalitions_along(orders, sizes, len(row_pair))
+        if recurring:  # The smallest and largest coalitions are few, so they recur often.
             changes = np.diff(row_pairs.row, prepend=-1) | np.diff(row_pairs.background_row, prepend=-1)
-            names = np.cumsum(changes != 0)[row_pair] << self.cells | known @ (1 << np.arange(self.cells))
-            _, first, place = np.unique(names, return_index=True, return_inverse=True)
+            coalition_ids = np.cumsum(changes != 0)[row_pair] << self.cells | known @ (1 << np.arange(self.cells))
+            _, first, inverse = np.unique(coalition_ids, return_index=True, return_inverse=True)
             coalition_values = coalition_values_in_steps(
                 self.game, batch.rows, row_pairs, row_pair[first], known[first]
-            )[place]
+            )[inverse]
         else:
             coalition_values = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
         empty = self.game.empties(batch.rows, row_pairs)
         full = batch.full[row_pairs.row]
-        return _steps(orders, sizes, coalition_values, empty, full, batch.noise[row_pairs.row])
+        return _mean_steps(orders, sizes, coalition_values, empty, full, batch.noise[row_pairs.row])
 
     def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return _divide(coalition_values, active, noise)
+        return _exact_values(coalition_values, active, noise)
 
 
 @inner
@@ -77,7 +82,10 @@ def beyond(difference: float, noise: float) -> float:
 
 @kernel
 def size_weights(others: int) -> np.ndarray:
-    """Return, by size, the chance that a random order puts exactly a given set of the others before a player."""
+    """Return the Shapley weight of each size of coalition, for a player that has this many `others`.
+
+    It is the probability that a random order puts exactly one given set of that size before the player.
+    """
     weights = np.full(others + 1, 1 / (others + 1))
     for size in range(1, others + 1):
         weights[size] = weights[size - 1] * size / (others - size + 1)
@@ -86,7 +94,7 @@ def size_weights(others: int) -> np.ndarray:
 
 @inner
 def members(subset: int) -> int:
-    """Count the players in a subset that is given as bits."""
+    """Count the players in a subset, which is a bit mask."""
     count = 0
     while subset:
         subset = subset & (subset - 1)
@@ -103,16 +111,16 @@ def _random_orders(active: np.ndarray, keys: np.ndarray) -> np.ndarray:
         size = 0
         for player in range(active.shape[1]):
             if active[row_pair, player]:
-                place = int(uniform(keys[row_pair], player) * (size + 1))
-                order[size] = order[place]
-                order[place] = player
+                position = int(uniform(keys[row_pair], player) * (size + 1))
+                order[size] = order[position]
+                order[position] = player
                 size = size + 1
     return orders
 
 
 @kernel
-def _permutations(orders: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
-    """List the coalitions strictly between each order's ends: forwards, and then in reverse."""
+def _coalitions_along(orders: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
+    """List the coalitions along each order and then along its reverse, apart from the empty and the full one."""
     known = np.empty((count, orders.shape[1]), np.bool_)
     at = 0
     for row_pair in range(len(orders)):
@@ -128,7 +136,7 @@ def _permutations(orders: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarr
 
 
 @kernel
-def _steps(
+def _mean_steps(
     orders: np.ndarray,
     sizes: np.ndarray,
     coalition_values: np.ndarray,
@@ -154,7 +162,8 @@ def _steps(
 
 
 @kernel
-def _divide(coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _exact_values(coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return (row pairs, outputs, players) of Shapley values. The input is laid out as `Measure.divide` says."""
     attributions = np.zeros((len(active), coalition_values.shape[1], active.shape[1]))
     at = 0
     for row_pair in range(len(active)):
