@@ -1,7 +1,8 @@
-"""Draws coalitions as consecutive turns of one subset of a circle, on which the players sit in a random order.
+"""Draws coalitions as consecutive turns, or rotations, of one subset of a circle of players in a random order.
 
-The subset's size is uniform, so each coalition alone is a fair sample. Its members are spread so that any two players
-share about as many of the turns as any other two. That cancels much of the noise that one player makes for another.
+The subset's size is uniform, so each coalition alone is an unbiased sample. The subset's members are spread so that all
+pairs of players are together in about equally many turns. That cancels much of the noise that one player makes for
+another.
 """
 
 from functools import cache
@@ -22,10 +23,12 @@ from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.simd import read, write
 
 PLAYERS_PER_OCTET = 12  # so that a draw takes about two thirds of the turns. More would repeat some
-MOST_TRIES, SEARCHED_CELLS = 600, 2**22  # subsets of one size; and the players of all subsets that are tried
+MOST_TRIES, SEARCHED_CELLS = 600, 2**22  # `windows_for` tries this many subsets of a size, or this many cells in all
 
 
 class CyclicCoalitions:
+    """Implements `draws.Design` with cyclic coalitions."""
+
     error_constants = FOR_CYCLIC
 
     def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: MarginBackground) -> None:
@@ -47,11 +50,11 @@ class CyclicCoalitions:
         inside = np.zeros((*picks.shape[:2], self._octets, self._all_players, LANES), np.uint8)
         sizes = draw_coalitions(keys, first_block, windows_for(len(players)), players, inside)
         mixtures = self.mix(rows, picks, inside)
-        scores = HeadScores(self._background.head.along(mixtures.margins, 3), self._wholes(rows, picks), sizes)
+        scores = HeadScores(self._background.head.along(mixtures.margins, 3), self._draw_totals(rows, picks), sizes)
         return estimate_values(rows.slopes, controls, players, mixtures, scores)
 
     def mix(self, rows: ExplainedRows, picks: np.ndarray, inside: np.ndarray) -> Mixtures:
-        """Work out the margins of these coalitions and of their complements."""
+        """Work out the margins of the coalitions in `inside`, and of their complements."""
         background = self._background
         margins = aligned_empty((*inside.shape[:3], rows.margins.shape[1], OCTET, 2, LANES), np.float32)
         margins[:] = background.starts(rows, picks)[:, :, None, :, None, None]
@@ -64,20 +67,23 @@ class CyclicCoalitions:
             scorer(prepared, mixtures)
         return mixtures
 
-    def _wholes(self, rows: ExplainedRows, picks: np.ndarray) -> np.ndarray:
-        """Return (rows, blocks, outputs, lanes): the head's rise from each background row, less the slopes' part."""
+    def _draw_totals(self, rows: ExplainedRows, picks: np.ndarray) -> np.ndarray:
+        """Return what each draw's values must add up to, as (rows, blocks, outputs, lanes).
+
+        That is the head's rise from the background row to the explained row, less the slopes' part of the rise.
+        """
         head, starts = self._background.head, self._background.starts(rows, picks)
         ends = (rows.margins + rows.shifts[:, None])[:, None, :, None]
         with np.errstate(invalid="ignore"):
-            wholes = head.along(ends, 2) - head.along(starts, 2)
+            totals = head.along(ends, 2) - head.along(starts, 2)
             for margin in range(starts.shape[2]):
-                wholes -= rows.slopes[:, None, :, margin, None] * (ends - starts)[:, :, None, margin]
-        return np.ascontiguousarray(wholes)
+                totals -= rows.slopes[:, None, :, margin, None] * (ends - starts)[:, :, None, margin]
+        return np.ascontiguousarray(totals)
 
     def permutation_noise(self, rows: ExplainedRows, picks: np.ndarray, rng: np.random.Generator) -> float:
-        """Estimate a permutation's noise from draws that each try one player, in turn.
+        """Estimate the variance that a permutation would have, from draws that each measure the steps of one player.
 
-        The player joins four random coalitions, and leaves their complements.
+        The draws take the players in turn. A draw's player joins four random coalitions, and leaves their complements.
         """
         players = self._background.players
         members = np.zeros((*picks.shape[:2], len(players), LANES), np.uint8)
@@ -102,20 +108,22 @@ def octets_for(players: int) -> int:
 
 @cache
 def windows_for(players: int) -> np.ndarray:
-    """Return (sizes, places): a bit for whether each size's subset holds that place on the circle, and the next seven.
+    """Return an evenly spread subset of the circle for each size, as bytes of (sizes, positions).
 
-    Sizes run from 0 to half of the players, since each coalition comes with its complement. Places go on past the end.
+    Bit b of a byte says whether the subset holds the position b further on, so a byte gives one player's membership of
+    eight consecutive turns. Positions wrap around past the end of the circle. Sizes run from 0 to half of the players,
+    since each coalition comes with its complement.
     """
     rng = np.random.default_rng(players)
     tries = int(np.clip(SEARCHED_CELLS // players**2, 1, MOST_TRIES))
-    places = players + OCTET * octets_for(players)
-    windows = np.zeros((players // 2 + 1, places), np.uint8)
+    positions = players + OCTET * octets_for(players)
+    windows = np.zeros((players // 2 + 1, positions), np.uint8)
     for size in range(1, len(windows)):
         subsets = rng.permuted(np.tile(np.arange(players) < size, (tries, 1)), axis=1)
-        # How many members are each distance apart. As whole numbers, they break ties alike on every machine.
+        # Count the pairs of members at each distance. Rounding the counts breaks ties alike on every machine.
         distances = np.rint(np.fft.irfft(np.abs(np.fft.rfft(subsets)) ** 2, players))
-        members = np.resize(subsets[np.square(distances).sum(axis=1).argmin()], places + OCTET).view(np.uint8)
-        windows[size] = sum(members[bit : bit + places] << bit for bit in range(OCTET))
+        members = np.resize(subsets[np.square(distances).sum(axis=1).argmin()], positions + OCTET).view(np.uint8)
+        windows[size] = sum(members[bit : bit + positions] << bit for bit in range(OCTET))
     return windows
 
 
@@ -123,19 +131,19 @@ def windows_for(players: int) -> np.ndarray:
 def draw_coalitions(
     keys: np.ndarray, first_block: int, windows: np.ndarray, players: np.ndarray, inside: np.ndarray
 ) -> np.ndarray:
-    """Fill in these players' lines of `inside`. Return (rows, blocks, lanes): the size of each draw's coalitions."""
+    """Draw cyclic coalitions of these players into `inside`. Return each draw's size, as (rows, blocks, lanes)."""
     rows, blocks, octets = inside.shape[:3]
     count = len(players)
     sizes = np.empty((rows, blocks, LANES), np.int32)
-    places = np.zeros((LANES, count), np.int32)  # of each player, among all the windows
+    window_indices = np.zeros((LANES, count), np.int32)  # each player's index in the flattened `windows`
     for row, block in np.ndindex(rows, blocks):
         for lane in range(LANES):
             key = random_bits(keys[row], (first_block + block) * LANES + lane)
             size = 1 + int(uniform(~key, 0) * (count - 1))
             sizes[row, block, lane] = size = min(size, count - size)
-            shuffle(key, size * windows.shape[1], places[lane])
+            shuffle(key, size * windows.shape[1], window_indices[lane])
         for octet, i in np.ndindex(octets, count):
             line = inside[row, block, octet, players[i]]
             for lane in range(LANES):
-                write(line, lane, read(windows, read(places, lane * count + i) + OCTET * octet))
+                write(line, lane, read(windows, read(window_indices, lane * count + i) + OCTET * octet))
     return sizes

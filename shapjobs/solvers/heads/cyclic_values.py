@@ -1,6 +1,6 @@
 """Estimates each player's value from the scores of a draw's coalitions.
 
-What is estimated is the game of the head less its slopes' part. Let g be its value for a coalition less that for the
+The game here is the head less its slopes' part. Let g be the game's value for a coalition less its value for the
 complement. With n players and coalitions of s, a player's value is n(n − 1) / 2s(n − s) times the mean of g over the
 draw's coalitions, counting as 0 those that lack the player, plus a constant that makes the values add up.
 """
@@ -14,25 +14,25 @@ from shapjobs.solvers.mixtures.blocks import LANES, OCTET, SCORED, Mixtures, loa
 from shapjobs.solvers.mixtures.terms import sum_over_members
 from shapjobs.solvers.trees.simd import ONE, ZERO, read, store, write
 
-GUESSED_SHARE = np.float32(0.75)  # of a draw's control. Trees interact, so that is only partly true of one row pair
+GUESSED_SHARE = np.float32(0.75)  # the guess is this share of the control variate, which fits one row pair only partly
 _ANY_BIT = np.uint8(255)
 
 
 class HeadScores(NamedTuple):
-    """Holds what the head gives for some rows' draws."""
+    """Holds the head's outputs on the mixtures of some rows' draws."""
 
     mixtures: np.ndarray  # (rows, blocks, octets, outputs, 8, 2, lanes)
     wholes: np.ndarray  # (rows, blocks, outputs, lanes): what each draw's values must add up to
-    sizes: np.ndarray  # (rows, blocks, lanes): of the coalitions
+    sizes: np.ndarray  # (rows, blocks, lanes): the number of players in each of the draw's coalitions
 
 
 class _Scratch(NamedTuple):
     """Holds the working arrays of `estimate_values`. Each has a last axis of lanes."""
 
     guesses: np.ndarray  # (players,)
-    sums: np.ndarray  # (players,): of g over the coalitions that hold the player
+    sums: np.ndarray  # (players,): the sum of g over the coalitions that hold the player
     amounts: np.ndarray  # (8,): g for one octet
-    factors: np.ndarray  # (2,)
+    factors: np.ndarray  # (2,): see `_find_factors`
 
 
 @fused
@@ -53,27 +53,30 @@ def estimate_values(
         scratch.sums.fill(0)
         for octet in range(len(inside)):
             scored, margins = scores.mixtures[row, block, octet, output], mixtures.margins[row, block, octet]
-            _find_amounts(scored, slopes[row, output], margins, offset, scratch.amounts)
-            _add_amounts(players, inside[octet], scratch)
-        _settle(players, live, whole, scratch, values[row, block, output])
+            _find_differences(scored, slopes[row, output], margins, offset, scratch.amounts)
+            _add_differences(players, inside[octet], scratch)
+        _write_values(players, live, whole, scratch, values[row, block, output])
     return values
 
 
 @inlined
 def _guess(players: np.ndarray, live: np.ndarray, controls: np.ndarray, guesses: np.ndarray) -> Any:
-    """Guess the values, so that only the guess's error is sampled. Return their sum."""
+    """Write a guess at each player's value, so that only the guess's error is sampled. Return the guesses' sum."""
     guessed = splat_lanes(ZERO)
-    for place in range(len(players)):
-        guess = splat_lanes(GUESSED_SHARE) * load_lanes(controls, place * LANES)
-        guess = where_bit(live, read(players, place) * LANES, _ANY_BIT, guess)
-        store(guesses, place * LANES, guess)
+    for i in range(len(players)):
+        guess = splat_lanes(GUESSED_SHARE) * load_lanes(controls, i * LANES)
+        guess = where_bit(live, read(players, i) * LANES, _ANY_BIT, guess)
+        store(guesses, i * LANES, guess)
         guessed = guessed + guess
     return guessed
 
 
 @inner
 def _find_factors(sizes: np.ndarray, players: int, coalitions: int, factors: np.ndarray) -> None:
-    """Write the share of the whole that g has on average at each draw's size, and then the weight of one g."""
+    """Write two lines of factors, which depend on the size of each draw's coalitions.
+
+    The first is the mean of g as a share of the draw's total. The second turns a player's sum of g into its value.
+    """
     count = np.float32(players)
     for lane in range(LANES):
         size = np.float32(read(sizes, lane))
@@ -83,10 +86,10 @@ def _find_factors(sizes: np.ndarray, players: int, coalitions: int, factors: np.
 
 
 @inlined
-def _find_amounts(
+def _find_differences(
     scored: np.ndarray, slopes: np.ndarray, margins: np.ndarray, offset: Any, amounts: np.ndarray
 ) -> None:
-    """Write g for each coalition of one octet."""
+    """Write g plus `offset` into `amounts`, for each coalition of one octet."""
     for coalition in range(OCTET):
         at = coalition * 2 * LANES
         amount = load_lanes(scored, at) - load_lanes(scored, at + LANES)
@@ -97,31 +100,31 @@ def _find_amounts(
 
 
 @inner
-def _add_amounts(players: np.ndarray, inside: np.ndarray, scratch: _Scratch) -> None:
+def _add_differences(players: np.ndarray, inside: np.ndarray, scratch: _Scratch) -> None:
     """Take the guess out of each g, and add the rest to the sums of the coalition's members."""
     amounts, sums = scratch.amounts, scratch.sums
     coalitions = min(OCTET, len(players))  # more would go around the circle again, and upset its balance
     for coalition in range(coalitions):
         guessed = sum_over_members(scratch.guesses, players, inside, coalition)
         store(amounts, coalition * LANES, load_lanes(amounts, coalition * LANES) - (guessed + guessed))
-    for place in range(len(players)):
-        total, line = load_lanes(sums, place * LANES), read(players, place) * LANES
+    for i in range(len(players)):
+        total, line = load_lanes(sums, i * LANES), read(players, i) * LANES
         for coalition in range(coalitions):
             total = total + where_bit(inside, line, np.uint8(1 << coalition), load_lanes(amounts, coalition * LANES))
-        store(sums, place * LANES, total)
+        store(sums, i * LANES, total)
 
 
 @inlined
-def _settle(players: np.ndarray, live: np.ndarray, whole: Any, scratch: _Scratch, values: np.ndarray) -> None:
+def _write_values(players: np.ndarray, live: np.ndarray, whole: Any, scratch: _Scratch, values: np.ndarray) -> None:
     """Write the values. A player that changes no mixture gets 0, and the others share what the sum lacks."""
     factor = load_lanes(scratch.factors, LANES)
-    lack, count = whole, splat_lanes(ZERO)
-    for place in range(len(players)):
-        at, line = place * LANES, read(players, place) * LANES
+    shortfall, live_players = whole, splat_lanes(ZERO)
+    for i in range(len(players)):
+        at, line = i * LANES, read(players, i) * LANES
         value = where_bit(live, line, _ANY_BIT, load_lanes(scratch.guesses, at) + factor * load_lanes(scratch.sums, at))
         store(values, at, value)
-        lack, count = lack - value, count + where_bit(live, line, _ANY_BIT, splat_lanes(ONE))
-    share = lack / count
-    for place in range(len(players)):
-        at = place * LANES
-        store(values, at, load_lanes(values, at) + where_bit(live, read(players, place) * LANES, _ANY_BIT, share))
+        shortfall, live_players = shortfall - value, live_players + where_bit(live, line, _ANY_BIT, splat_lanes(ONE))
+    share = shortfall / live_players
+    for i in range(len(players)):
+        at = i * LANES
+        store(values, at, load_lanes(values, at) + where_bit(live, read(players, i) * LANES, _ANY_BIT, share))

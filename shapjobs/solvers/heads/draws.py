@@ -23,14 +23,16 @@ from shapjobs.solvers.trees.outcomes import number_tests
 
 MIXTURE_CELLS = 1_500_000  # in all arrays at once: more would leave the cache, and fewer would wait on Python
 MOST_PLAYERS, MOST_PLAYERS_IF_SYMMETRIC = 41, 250  # for cyclic coalitions
-_PICKS, _DESIGN = np.arange(2, dtype=np.uint64)[:, None]  # each has random numbers of its own
+_PICKS, _DESIGN = np.arange(2, dtype=np.uint64)[
+    :, None
+]  # mixed into the keys, for two separate streams of random numbers
 
 
 class Design(Protocol):
     """Chooses and scores the coalitions of a draw. `picks` holds background rows, as (rows, blocks, lanes)."""
 
     error_constants: Constants
-    cells: int  # of the arrays that it needs for one block
+    cells: int  # the number of array elements that the design needs for one block
 
     def estimate(
         self, rows: ExplainedRows, picks: np.ndarray, controls: np.ndarray, keys: np.ndarray, first_block: int
@@ -38,7 +40,7 @@ class Design(Protocol):
         """Return (rows, blocks, outputs, players, lanes): unbiased estimates, for the head less its slopes' part."""
 
     def permutation_noise(self, rows: ExplainedRows, picks: np.ndarray, rng: np.random.Generator) -> float:
-        """Estimate the variance of a permutation and its reverse with no control, summed over a row's cells."""
+        """Estimate the variance of a permutation and its reverse with no control variate, summed over a row's cells."""
 
 
 def choose_design(exact: ExactMargins, player_of: np.ndarray, background: MarginBackground) -> Design:
@@ -58,7 +60,7 @@ def choose_design(exact: ExactMargins, player_of: np.ndarray, background: Margin
 
 
 def _is_symmetric(forest: Forest) -> bool:
-    """Say whether most splits test what their siblings do, as CatBoost's do."""
+    """Say whether most splits have the same test as their sibling, as CatBoost's do."""
     test = number_tests(forest)
     lefts = np.flatnonzero(test >= 0) + 1
     twins = (test[lefts] == test[forest.end[lefts]]) & (test[lefts] >= 0)
@@ -66,6 +68,8 @@ def _is_symmetric(forest: Forest) -> bool:
 
 
 class Draws:
+    """Picks background rows, has a design estimate the values against each, and adds up the estimates."""
+
     def __init__(self, design: Design, background: MarginBackground) -> None:
         self._design = design
         self._background = background
@@ -90,13 +94,13 @@ class Draws:
                 sums[part],
             )
         with np.errstate(invalid="ignore"):
-            rounding = draw_pairs * rows.rest - sums[:, :, 0].sum(axis=2)  # of float32
+            rounding = draw_pairs * rows.rest - sums[:, :, 0].sum(axis=2)  # what float32 rounding lost
             sums[:, :, 0] += draw_pairs * rows.linear + rounding[:, :, None] * rows.shares
         sums[np.isinf(sums)] = np.nan  # so that a row which meets an infinite output is rejected, or skipped by a pilot
         return sums
 
     def permutation_noise(self, rows: ExplainedRows, blocks: int, rng: np.random.Generator) -> float:
-        """Estimate a permutation's noise against a given background row, from `blocks` blocks for each row."""
+        """Estimate a permutation's variance against a fixed background row, from `blocks` blocks for each row."""
         total = 0.0
         for part, _, count in self._pieces(len(rows.rest), blocks):
             part_rows = rows.take(part)

@@ -6,9 +6,9 @@ from shapjobs.solvers.trees.solver import nodes_of
 from shapjobs.solvers.trees.tables.groups import cycles_per_row
 
 MOST_MARGINS = 256
-MOST_ATTRIBUTIONS = 40_000_000  # and slopes, of the background's own rows
-MOST_CYCLES = 4e11  # to work them out: about two minutes
-MOST_JOINT_ROWS = 20_000
+MOST_ATTRIBUTIONS = 40_000_000  # attributions and slopes, over all the background rows
+MOST_CYCLES = 4e11  # CPU cycles to work out the background's attributions: about two minutes
+MOST_JOINT_ROWS = 20_000  # background rows, for a model with joint parts
 MOST_OUTCOMES = 2**29  # background rows times distinct tests, at two to six bits each
 
 

@@ -1,6 +1,6 @@
 """Makes draws that lead from the background row to the explained row, one player at a time.
 
-Each follows a random order and its reverse, and a player's estimate is the mean of its two steps.
+Each draw follows a random order and its reverse, and a player's estimate is the mean of its two steps.
 """
 
 import math
@@ -20,6 +20,8 @@ from shapjobs.solvers.trees.simd import load, read, splat, store, write
 
 
 class Permutations:
+    """Implements `draws.Design` with permutations."""
+
     error_constants = FOR_PERMUTATIONS
 
     def __init__(self, exact: ExactMargins, player_of: np.ndarray, background: MarginBackground) -> None:
@@ -68,21 +70,24 @@ class Permutations:
 
 @kernel
 def draw_times(keys: np.ndarray, first_block: int, players: np.ndarray, times: np.ndarray) -> None:
-    """Fill in these players' lines of `times`."""
+    """Draw a random order for each lane, and write into `times` when each of these players switches, from 1 on."""
     rows, blocks = times.shape[:2]
     orders = np.zeros((LANES, len(players)), np.int32)
     for row, block in np.ndindex(rows, blocks):
         for lane in range(LANES):
             shuffle(random_bits(keys[row], (first_block + block) * LANES + lane), 1, orders[lane])
-        for place in range(len(players)):
-            line = times[row, block, players[place]]
+        for i in range(len(players)):
+            line = times[row, block, players[i]]
             for lane in range(LANES):
-                write(line, lane, read(orders, lane * len(players) + place))
+                write(line, lane, read(orders, lane * len(players) + i))
 
 
 @kernel
 def _accumulate(starts: np.ndarray, steps: np.ndarray) -> None:
-    """Turn each line's steps into its margin at each time. The spare time after the last repeats that."""
+    """Turn steps into margins in place, by a running sum from `starts`.
+
+    The spare last time repeats the final margin.
+    """
     for line in range(len(steps)):
         line_steps = steps[line]
         store(line_steps, 0, load_lanes(starts[line], 0))
@@ -99,20 +104,24 @@ def _mean_steps(
     scores: np.ndarray, margins: np.ndarray, slopes: np.ndarray, players: np.ndarray, times: np.ndarray
 ) -> np.ndarray:
     """Return (rows, blocks, outputs, players, lanes): each player's mean step in the head, less the slopes' part."""
-    rows, blocks, outputs, cuts = scores.shape[:4]
+    rows, blocks, outputs, time_count = scores.shape[:4]
     values = np.empty((rows, blocks, outputs, len(players), LANES), np.float32)
-    steps = np.empty((cuts, LINE), np.float32)
+    steps = np.empty((time_count, LINE), np.float32)
     for row, block, output in np.ndindex(rows, blocks, outputs):
         scored = scores[row, block, output]
-        for at in range(LINE, (cuts - 1) * LINE, LINE):
+        for at in range(LINE, (time_count - 1) * LINE, LINE):
             step = load(scored, at) - load(scored, at - LINE)
             for margin in range(margins.shape[2]):
                 along = margins[row, block, margin]
                 step = step - splat(slopes[row, output, margin]) * (load(along, at) - load(along, at - LINE))
             store(steps, at, splat(np.float32(0.5)) * step)
-        for place in range(len(players)):
-            player_times, found = times[row, block, players[place]], values[row, block, output, place]
+        for i in range(len(players)):
+            player_times, player_values = times[row, block, players[i]], values[row, block, output, i]
             for lane in range(LANES):
-                forwards, backwards = read(player_times, lane), cuts - 1 - read(player_times, lane)
-                write(found, lane, read(steps, forwards * LINE + lane) + read(steps, backwards * LINE + LANES + lane))
+                forwards, backwards = read(player_times, lane), time_count - 1 - read(player_times, lane)
+                write(
+                    player_values,
+                    lane,
+                    read(steps, forwards * LINE + lane) + read(steps, backwards * LINE + LANES + lane),
+                )
     return values

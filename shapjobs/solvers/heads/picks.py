@@ -1,8 +1,8 @@
 """Picks the background row of each draw.
 
-The background is ranked by its predictions and cut into slices. A slice's chance follows how much noise it is likely
-to bring: the head's slope towards it, times the distance between its attributions and the row's. Each pair of draws
-then takes about an equal share of those chances, in order, as its stratum.
+The background is ranked by its predictions and cut into slices. This is importance sampling: a slice's chance grows
+with its likely noise, which is the head's slope towards it times the distance between its attributions and the row's.
+The cumulative chances are cut into strata of about equal width, and each stratum gets one pair of draws.
 """
 
 from typing import NamedTuple
@@ -14,17 +14,17 @@ from shapjobs.games.rng import uniform
 from shapjobs.solvers.mixtures.blocks import LANES, PAIRS
 
 MOST_SLICES = 256
-EVEN_SHARE = 0.25  # of the chances is shared out evenly, so that no draw weighs more than 4 times the usual
+EVEN_SHARE = 0.25  # this share of the chances is spread evenly, so that no importance weight is above 4
 
 
 class Slices(NamedTuple):
     """Describes the background, ranked by its predictions and cut into slices."""
 
-    ranked: np.ndarray  # the background rows
-    bounds: np.ndarray  # where each slice begins among those, and where the last one ends
-    band: np.ndarray  # of each slice. The slices of one band share their slopes
+    ranked: np.ndarray  # the indices of the background rows, in ranked order
+    bounds: np.ndarray  # where each slice begins in `ranked`, and where the last one ends
+    band: np.ndarray  # each slice's band. The slices of one band share their slopes
     centres: np.ndarray  # (margins, players, slices): the mean attributions
-    scatter: np.ndarray  # (margins, slices): the mean square distance from those
+    scatter: np.ndarray  # (margins, slices): the mean square distance of the attributions from `centres`
 
     @classmethod
     def of(cls, ranked: np.ndarray, attributions: np.ndarray, bands: int) -> "Slices":
@@ -41,12 +41,12 @@ class Picks(NamedTuple):
 
     rows: np.ndarray
     bands: np.ndarray
-    weights: np.ndarray  # a row's share of the background, over its chance
+    weights: np.ndarray  # the importance weight: the row's share of the background, divided by its chance
 
 
 @kernel
 def find_chances(slices: Slices, attributions: np.ndarray, steepness: np.ndarray) -> np.ndarray:
-    """Return (rows, slices + 1): the running total of the chances.
+    """Return (rows, slices + 1): the cumulative chance of picking each slice, from 0 to 1.
 
     `steepness` is (rows, bands, margins): the squares of the slopes, summed over the outputs.
     """
@@ -58,28 +58,31 @@ def find_chances(slices: Slices, attributions: np.ndarray, steepness: np.ndarray
     for row in range(rows):
         noise.fill(0)
         for margin in range(margins):
-            for number in range(count):
-                distances[number] = slices.scatter[margin, number]
+            for i in range(count):
+                distances[i] = slices.scatter[margin, i]
             for player in range(players):
                 attribution, centres = attributions[row, margin, player], slices.centres[margin, player]
-                for number in range(count):
-                    distances[number] += (attribution - centres[number]) * (attribution - centres[number])
-            for number in range(count):
-                noise[number] += steepness[row, slices.band[number], margin] * distances[number]
+                for i in range(count):
+                    distances[i] += (attribution - centres[i]) * (attribution - centres[i])
+            for i in range(count):
+                noise[i] += steepness[row, slices.band[i], margin] * distances[i]
         whole = 0.0
-        for number in range(count):
-            whole += np.sqrt(noise[number]) * (slices.bounds[number + 1] - slices.bounds[number])
-            totals[row, number + 1] = whole
-        for number in range(1, count + 1):
-            even = slices.bounds[number] / size
-            by_noise = totals[row, number] / whole if 0 < whole < np.inf else even
-            totals[row, number] = by_noise + EVEN_SHARE * (even - by_noise)
+        for i in range(count):
+            whole += np.sqrt(noise[i]) * (slices.bounds[i + 1] - slices.bounds[i])
+            totals[row, i + 1] = whole
+        for i in range(1, count + 1):
+            even = slices.bounds[i] / size
+            by_noise = totals[row, i] / whole if 0 < whole < np.inf else even
+            totals[row, i] = by_noise + EVEN_SHARE * (even - by_noise)
     return totals
 
 
 @kernel
 def pick(slices: Slices, chances: np.ndarray, keys: np.ndarray, first_block: int, blocks: int, strata: int) -> Picks:
-    """Pick for some of a round's blocks. Lanes that are left over after its last stratum repeat that."""
+    """Pick the background rows for `blocks` blocks of a round, from `first_block` on.
+
+    The round has `strata` pairs of draws. Lanes that are left over after the last stratum repeat that stratum.
+    """
     shape = len(keys), blocks, LANES
     picks = Picks(np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape, np.float32))
     for row in range(len(keys)):
@@ -87,32 +90,35 @@ def pick(slices: Slices, chances: np.ndarray, keys: np.ndarray, first_block: int
         for block, pair in np.ndindex(blocks, PAIRS):
             stratum = min((first_block + block) * PAIRS + pair, strata - 1)
             first = _slice_at(totals, stratum / strata, first)
-            low = _bound(totals, stratum, strata, first)
-            width = _bound(totals, stratum + 1, strata, first) - low
+            low = _stratum_start(totals, stratum, strata, first)
+            width = _stratum_start(totals, stratum + 1, strata, first) - low
             for lane in (pair, pair + PAIRS):
                 point = low + width * uniform(keys[row], 2 * stratum + lane // PAIRS)
-                found = _slice_at(totals, point, first)
-                chance, size = totals[found + 1] - totals[found], slices.bounds[found + 1] - slices.bounds[found]
-                within = min(int((point - totals[found]) / chance * size), size - 1)
-                picks.rows[row, block, lane] = slices.ranked[slices.bounds[found] + within]
-                picks.bands[row, block, lane] = slices.band[found]
+                picked = _slice_at(totals, point, first)
+                chance, size = totals[picked + 1] - totals[picked], slices.bounds[picked + 1] - slices.bounds[picked]
+                within = min(int((point - totals[picked]) / chance * size), size - 1)
+                picks.rows[row, block, lane] = slices.ranked[slices.bounds[picked] + within]
+                picks.bands[row, block, lane] = slices.band[picked]
                 picks.weights[row, block, lane] = strata * width * size / (len(slices.ranked) * chance)
     return picks
 
 
 @inlined
-def _bound(totals: np.ndarray, stratum: int, strata: int, earlier: int) -> float:
-    """Return where a stratum begins. That is at the edge of a slice if one is near, so that few slices are shared."""
+def _stratum_start(totals: np.ndarray, stratum: int, strata: int, earlier: int) -> float:
+    """Return the cumulative chance at which a stratum begins, searching on from the slice `earlier`.
+
+    The start moves to the edge of a slice if one is near, so that few slices lie in two strata.
+    """
     even = stratum / strata
-    number = _slice_at(totals, even, earlier)
-    below, above = totals[number], totals[number + 1]
+    slice_index = _slice_at(totals, even, earlier)
+    below, above = totals[slice_index], totals[slice_index + 1]
     nearest = below if even - below < above - even else above
     return nearest if abs(nearest - even) * strata < 0.5 else even
 
 
 @inlined
-def _slice_at(totals: np.ndarray, point: float, number: int) -> int:
-    """Return the slice that holds this point, searching on from the slice `number`."""
-    while number < len(totals) - 2 and totals[number + 1] <= point:
-        number += 1
-    return number
+def _slice_at(totals: np.ndarray, point: float, slice_index: int) -> int:
+    """Return the slice that holds this point, searching on from the slice `slice_index`."""
+    while slice_index < len(totals) - 2 and totals[slice_index + 1] <= point:
+        slice_index += 1
+    return slice_index

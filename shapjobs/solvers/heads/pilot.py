@@ -14,12 +14,14 @@ FEWEST_FOR_STRENGTH, FEWEST_FOR_BUDGET = 4, 16  # a smaller background cannot st
 STRENGTHS = (1.0, 0.5, 0.25, 0.0)
 TRIAL_DRAW_PAIRS = 16
 NOISE_BLOCKS = 8  # for each row
-SAFETY = 0.65  # a default budget's variance here, as a share of the variance that it must not exceed
+SAFETY = 0.65  # a default budget must bring the pilot's variance below this share of the general sampler's
 BUDGETS = PAIRS * np.array([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32])  # in pairs of draws
 PILOT_DRAW_PAIRS = 64  # for each row
 
 
 class Calibration:
+    """Runs the pilot, on background rows that are evenly spaced in the ranking by prediction."""
+
     def __init__(self, background: MarginBackground, batch: PlayedRows, draws: Draws, seed: int) -> None:
         self._draws = draws
         self._size = len(background.margins)
@@ -29,11 +31,14 @@ class Calibration:
         self._keys = self._rng.integers(2**64, size=ROWS, dtype=np.uint64)
 
     def findings(self, first_round: int | None) -> Arrays:
-        """Return the control variates' strength, the first round's size unless it is given, and the usual noise."""
+        """Return the control variates' strength, the first round's pairs of draws, and the pilot's noise.
+
+        If `first_round` is None, the pilot chooses that round's size.
+        """
         strength = self._best_strength()
         self._rows = self._rows.damped(strength)
         draw_pairs = first_round or self._default_budget()
-        return np.array(strength), np.array(draw_pairs), self._usual_noise(draw_pairs)
+        return np.array(strength), np.array(draw_pairs), self._measure_noise(draw_pairs)
 
     def _best_strength(self) -> float:
         """Return the strength of the control variates that gives the least noise.
@@ -58,11 +63,14 @@ class Calibration:
                 break
         return draw_pairs
 
-    def _usual_noise(self, first_round: int) -> np.ndarray:
-        """Return (outputs, 2, players): the squares and fourths of a pair. They warn of what a row's draws may miss."""
+    def _measure_noise(self, first_round: int) -> np.ndarray:
+        """Return (outputs, 2, players): the mean square and fourth power that one pair of draws adds to a Tally.
+
+        These reveal rare large differences that a row's own few draws may miss.
+        """
         draw_pairs = min(first_round, max(self._size, PILOT_DRAW_PAIRS))  # more strata than rows are no finer
-        rows = max(min(ROWS, 4 * ROWS * PILOT_DRAW_PAIRS // draw_pairs), 16)
-        chosen = np.arange(rows) * ROWS // rows
+        row_count = max(min(ROWS, 4 * ROWS * PILOT_DRAW_PAIRS // draw_pairs), 16)
+        chosen = np.arange(row_count) * ROWS // row_count
         keys = (self._keys[chosen] + np.uint64(i) for i in range(-(-PILOT_DRAW_PAIRS // draw_pairs)))
         sums = np.concatenate(
             [self._draws.round(self._rows.take(chosen), trial_keys, draw_pairs) for trial_keys in keys]

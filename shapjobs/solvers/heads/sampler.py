@@ -20,6 +20,8 @@ from shapjobs.solvers.mixtures.blocks import PAIRS
 
 
 class HeadSampler(RoundSampler):
+    """Samples a model that is a head over margins, with the margins' exact attributions as control variates."""
+
     def __init__(self, game: Game, exact: ExactMargins, budget: Budget, background: PlayedRows, fits: Fits) -> None:
         assert game.model.structure
         super().__init__(game, budget, game.players, PAIRS)
@@ -30,11 +32,11 @@ class HeadSampler(RoundSampler):
         self.error_constants = design.error_constants
         self._draws = Draws(design, self._background)
         self._strength = 1.0
-        self._usual: PilotNoise | None = None
+        self._pilot_noise: PilotNoise | None = None
         if game.fill.size > 1:
-            self._learn_from(background, fits)
+            self._run_pilot(background, fits)
 
-    def _learn_from(self, background: PlayedRows, fits: Fits) -> None:
+    def _run_pilot(self, background: PlayedRows, fits: Fits) -> None:
         def findings() -> Arrays:
             pilot = Calibration(self._background, background, self._draws, self._budget.seed)
             return pilot.findings(None if self._budget.by_default else self.rounds[0])
@@ -42,9 +44,11 @@ class HeadSampler(RoundSampler):
         strength, draw_pairs, noise = fits.once("pilot", findings)
         self._strength = float(strength)
         self.rounds[0] = int(draw_pairs)
-        usual = np.zeros((2, len(noise), self.cells))
-        usual[:, :, self._background.players] = noise.swapaxes(0, 1)
-        self._usual = PilotNoise(usual[0], usual[1], stratified=self.rounds[0] >= self._game.fill.size)
+        all_players_noise = np.zeros((2, len(noise), self.cells))
+        all_players_noise[:, :, self._background.players] = noise.swapaxes(0, 1)
+        self._pilot_noise = PilotNoise(
+            all_players_noise[0], all_players_noise[1], stratified=self.rounds[0] >= self._game.fill.size
+        )
 
     @property
     def strategy(self) -> str:
@@ -55,18 +59,23 @@ class HeadSampler(RoundSampler):
 
         def play(unfinished: np.ndarray, keys: np.ndarray, done: int, size: int, tally: Tally) -> PilotNoise | None:
             unfinished_rows = rows if len(unfinished) == len(keys) else rows.take(unfinished)
-            self._play(unfinished_rows, mixed(keys[unfinished], np.array([done], np.uint64)), size, unfinished, tally)
-            return self._usual
+            self._draw_round(
+                unfinished_rows, mixed(keys[unfinished], np.array([done], np.uint64)), size, unfinished, tally
+            )
+            return self._pilot_noise
 
-        sizes = np.maximum(np.abs(batch.full - self._head.constants), np.abs(batch.base - self._head.constants))
-        return self.in_rounds(replace(batch, noise=np.maximum(batch.noise, ROUNDING / 4 * sizes)), keys, play)
+        magnitudes = np.maximum(np.abs(batch.full - self._head.constants), np.abs(batch.base - self._head.constants))
+        return self.in_rounds(replace(batch, noise=np.maximum(batch.noise, ROUNDING / 4 * magnitudes)), keys, play)
 
-    def _play(self, rows: ExplainedRows, keys: np.ndarray, size: int, places: np.ndarray, tally: Tally) -> None:
+    def _draw_round(
+        self, rows: ExplainedRows, keys: np.ndarray, size: int, unfinished: np.ndarray, tally: Tally
+    ) -> None:
+        """Add `size` pairs of draws to the tally. `unfinished` has the index in the tally of each of `rows`."""
         sums = self._draws.round(rows, keys, size)
         players = self._background.players
-        everyone = len(places) == len(tally.total) and len(players) == self.cells
-        at = ... if everyone else np.ix_(places, np.arange(sums.shape[1]), players)
+        everyone = len(unfinished) == len(tally.total) and len(players) == self.cells
+        at = ... if everyone else np.ix_(unfinished, np.arange(sums.shape[1]), players)
         for i, array in enumerate((tally.total, tally.squares, tally.fourths)):
             array[at] += sums[:, :, i]
-        tally.exposed[np.ix_(places, players)] = rows.exposed
-        tally.draw_pairs[places] += np.where(rows.exposed.any(axis=1), size, 0)
+        tally.exposed[np.ix_(unfinished, players)] = rows.exposed
+        tally.draw_pairs[unfinished] += np.where(rows.exposed.any(axis=1), size, 0)

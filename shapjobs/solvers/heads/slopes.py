@@ -4,11 +4,11 @@ import numpy as np
 
 from shapjobs.models.structure.head import Head
 
-ALONG = (np.arange(3) + 0.5) / 3  # the places between two rows at which slopes are measured
-WIDTH = 0.25  # of a margin's scatter among the mixtures. So wide a difference smooths a head that has steps
+ALONG = (np.arange(3) + 0.5) / 3  # slopes are measured at these fractions of the way between two rows
+WIDTH = 0.25  # a nudge, in standard deviations of the margin among the mixtures. Wide nudges smooth a head's jumps
 PROBE_CELLS = 500_000
 TRIED_ROWS = 256
-NEGLIGIBLE = 2.0**-12  # of the outputs' spread. That is under a hundredth of a default budget's error
+NEGLIGIBLE = 2.0**-12  # as a share of the outputs' spread. That is under a hundredth of a default budget's error
 
 
 def mean_slopes(
@@ -24,7 +24,7 @@ def mean_slopes(
     parts = []
     for part in (slice(i, i + step) for i in range(0, len(ends), step)):
         centres = starts.T[:, None, :, None] * (1 - along) + ends[part].T[:, None, None] * along + shifts[part]
-        points = np.empty((count, 2, count, *centres.shape[1:]), np.float32)  # margin, side, nudged, place, start, row
+        points = np.empty((count, 2, count, *centres.shape[1:]), np.float32)  # margin, side, nudged, point, start, row
         points[:] = centres[:, None, None]
         for margin in range(count):
             points[margin, 0, margin] += widths[part, margin]

@@ -1,4 +1,4 @@
-"""Take the controls out of each draw's estimates, and add up what is left."""
+"""Takes the control variates out of each draw's estimates, and adds up what is left."""
 
 import numpy as np
 
@@ -16,9 +16,10 @@ _ONES_THEN_ZEROS = np.repeat([1.0, 0.0], PAIRS)
 def find_controls(
     attributions: np.ndarray, background: np.ndarray, band_slopes: np.ndarray, picks: Picks
 ) -> np.ndarray:
-    """Return (rows, blocks, outputs, players, lanes): about what each draw earns beyond the row's mean slopes.
+    """Return each draw's control variate, as (rows, blocks, outputs, players, lanes).
 
-    That is what its band adds to the slopes, times the gap between the row's attributions and the background row's.
+    It approximates what the players earn beyond the row's mean slopes. It is what the draw's band adds to the slopes,
+    times the explained row's attributions less the background row's.
     """
     (rows, blocks, _), (_, outputs, _, margins), players = picks.rows.shape, band_slopes.shape, attributions.shape[2]
     controls = np.zeros((rows, blocks, outputs, players, LANES), np.float32)
@@ -29,9 +30,9 @@ def find_controls(
         for output, margin in np.ndindex(outputs, margins):
             for lane in range(LANES):
                 write(slopes, lane, band_slopes[row, output, picks.bands[row, block, lane], margin])
-            found, gap = controls[row, block, output], gaps[margin]
+            control, gap = controls[row, block, output], gaps[margin]
             for at in range(0, players * LANES, LANES):
-                store(found, at, load_lanes(found, at) + load_lanes(slopes, 0) * load_lanes(gap, at))
+                store(control, at, load_lanes(control, at) + load_lanes(slopes, 0) * load_lanes(gap, at))
     return controls
 
 
@@ -45,9 +46,10 @@ def tally(
     shares: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add the first so many pairs of draws to `sums`: a Tally's total, squares and fourths.
+    """Add the first `pairs` pairs of draws to `sums`, which is (rows, outputs, 3, players).
 
-    What a weighted draw lacks of the row's `rest` has a mean of 0. Sharing that out makes every draw add up.
+    The three sums are a Tally's total, squares and fourths. What a weighted draw lacks of the row's `rest` has a mean
+    of 0, so dividing it among the players by `shares` makes every draw add up, and adds no bias.
     """
     rows, blocks, outputs, players, _ = values.shape
     by_pair = np.empty((3, players, PAIRS))
@@ -55,9 +57,9 @@ def tally(
     for row, output in np.ndindex(rows, outputs):
         by_pair.fill(0)
         for block in range(blocks):
-            found, control, whole = values[row, block, output], controls[row, block, output], splat_lanes(ZERO)
+            estimate, control, whole = values[row, block, output], controls[row, block, output], splat_lanes(ZERO)
             for at in range(0, players * LANES, LANES):
-                value = load_lanes(weights[row, block], 0) * (load_lanes(found, at) - load_lanes(control, at))
+                value = load_lanes(weights[row, block], 0) * (load_lanes(estimate, at) - load_lanes(control, at))
                 store(weighted, at, value)
                 whole = whole + value
             store(weighted, players * LANES, whole)

@@ -19,12 +19,12 @@ from shapjobs.common.jit import cpu_has
 from shapjobs.solvers.trees.simd import HAS_AVX512, Vector, address, loader, shuffle, splatter, spread
 
 LANES = 32  # draws in a block
-PAIRS = LANES // 2  # of draws in a block. The two of a pair are this many lanes apart
+PAIRS = LANES // 2  # pairs of draws in a block. The two draws of a pair are this many lanes apart
 OCTET = 8  # coalitions in a byte
 LINE = 2 * LANES  # bytes that hold a bit for each coalition of an octet, and then for each complement
 LINE_WORDS = LINE // 2  # no vector shifts single bytes, so the trees work on words of 16 bits
 SCORED = OCTET * LINE  # the mixtures of one octet of a block
-TABLE = 16  # bytes among which one instruction picks
+TABLE = 16  # the bytes in a table that one byte shuffle can look up
 
 load_lanes, splat_lanes = loader(LANES), splatter(LANES)
 
@@ -32,7 +32,7 @@ _BYTE = ir.IntType(8)
 
 
 class Mixtures(NamedTuple):
-    """Holds some blocks of draws for each of some rows. Each part of a model adds to `margins` and `live`."""
+    """Holds a few blocks of draws for each of a few rows. Each part of a model adds to `margins` and `live`."""
 
     picks: np.ndarray  # (rows, blocks, lanes): the background row of each draw
     inside: np.ndarray  # (rows, blocks, octets, players, lanes): a bit for each coalition that holds the player
@@ -46,15 +46,16 @@ class Mixtures(NamedTuple):
 class Paths(NamedTuple):
     """Holds draws that are permutations, in which the players switch to the explained row's values one at a time.
 
-    Each permutation comes with its reverse, in the second 32 lanes of `steps`. Each part of a model adds to that.
+    Each permutation comes with its reverse, in the second 32 lanes of `steps`. Each part of a model adds to `steps`.
     """
 
     picks: np.ndarray  # (rows, blocks, lanes)
     times: np.ndarray  # (rows, blocks, players, lanes): when each player switches, from 1 on
-    steps: np.ndarray  # (rows, blocks, margins, times + 2, 2, lanes): how far a margin moves then. Both ends are spare
+    steps: np.ndarray  # (rows, blocks, margins, times + 2, 2, lanes): a margin's move at each time. Both ends are spare
 
 
-# Takes what a part has prepared of some rows, and adds how far it is from the background row's in each mixture.
+# Takes the arrays that a joint part has prepared for some rows. Adds to each mixture's margins the part's value for
+# the mixture, less its value for the background row.
 Scorer = Callable[[list[np.ndarray], Mixtures], None]
 
 
@@ -66,13 +67,13 @@ def where_bit(_: Any, array: Any, offset: Any, bits: Any, vector: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        found = builder.load(address(context, builder, array, args[0], args[1], LANES), align=1)
-        found = shuffle(builder, found, found, [lane % LANES for lane in range(vector.lanes)])
+        flags = builder.load(address(context, builder, array, args[0], args[1], LANES), align=1)
+        flags = shuffle(builder, flags, flags, [lane % LANES for lane in range(vector.lanes)])
         wanted = spread(builder, args[2], vector.lanes)
         if vector.dtype.bitwidth > 8:  # to widen the bytes is cheaper than to widen the result of a comparison
             wide = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
-            found, wanted = builder.zext(found, wide), builder.zext(wanted, wide)
-        is_clear = builder.icmp_unsigned("==", builder.and_(found, wanted), ir.Constant(found.type, None))
+            flags, wanted = builder.zext(flags, wide), builder.zext(wanted, wide)
+        is_clear = builder.icmp_unsigned("==", builder.and_(flags, wanted), ir.Constant(flags.type, None))
         return builder.select(is_clear, ir.Constant(args[3].type, None), args[3])
 
     return vector(array, types.intp, types.uint8, vector), emit
@@ -80,7 +81,7 @@ def where_bit(_: Any, array: Any, offset: Any, bits: Any, vector: Any) -> Any:
 
 @intrinsic
 def nonzero(_: Any, vector: Any) -> Any:
-    """Give a byte for each lane of floats: 255 where it is not 0."""
+    """Return a byte for each lane of floats: 255 where the lane is not 0, and otherwise 0."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         differs = builder.fcmp_unordered("!=", args[0], ir.Constant(args[0].type, None))
@@ -123,15 +124,17 @@ def look_up(_: Any, tables: Any, offset: Any, indices: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         table = builder.load(address(context, builder, tables, args[0], args[1], TABLE), align=1)
-        places = _as_bytes(builder, args[2])
+        index_bytes = _as_bytes(builder, args[2])
         width = 64 if HAS_AVX512 else 32 if cpu_has("avx2") else TABLE
-        starts = range(0, places.type.count, width)
-        registers = (shuffle(builder, places, places, list(range(start, start + width))) for start in starts)
-        found = [_shuffled_bytes(builder, table, register) for register in registers]
-        while len(found) > 1:
-            both = list(range(2 * found[0].type.count))
-            found = [shuffle(builder, low, high, both) for low, high in zip(found[::2], found[1::2], strict=True)]
-        return builder.bitcast(found[0], args[2].type)
+        starts = range(0, index_bytes.type.count, width)
+        registers = (shuffle(builder, index_bytes, index_bytes, list(range(start, start + width))) for start in starts)
+        looked_up = [_shuffled_bytes(builder, table, register) for register in registers]
+        while len(looked_up) > 1:
+            both = list(range(2 * looked_up[0].type.count))
+            looked_up = [
+                shuffle(builder, low, high, both) for low, high in zip(looked_up[::2], looked_up[1::2], strict=True)
+            ]
+        return builder.bitcast(looked_up[0], args[2].type)
 
     return indices(tables, types.intp, indices), emit
 
@@ -140,17 +143,17 @@ def _as_bytes(builder: Any, vector: Any) -> Any:
     return builder.bitcast(vector, ir.VectorType(_BYTE, vector.type.count * vector.type.element.width // 8))
 
 
-def _shuffled_bytes(builder: Any, table: Any, places: Any) -> Any:
+def _shuffled_bytes(builder: Any, table: Any, indices: Any) -> Any:
     """Emit x86's byte shuffle for one register or, on another CPU, spell out what that does."""
-    kind = places.type
+    kind = indices.type
     if kind.count > TABLE:
         name = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}[kind.count]
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, kind]), name)
-        return builder.call(function, [shuffle(builder, table, table, [i % TABLE for i in range(kind.count)]), places])
-    found = zeros = ir.Constant(kind, None)
-    within = builder.and_(places, ir.Constant(kind, [TABLE - 1] * TABLE))
+        return builder.call(function, [shuffle(builder, table, table, [i % TABLE for i in range(kind.count)]), indices])
+    shuffled = zeros = ir.Constant(kind, None)
+    within = builder.and_(indices, ir.Constant(kind, [TABLE - 1] * TABLE))
     for lane in map(ir.IntType(32), range(TABLE)):
-        found = builder.insert_element(
-            found, builder.extract_element(table, builder.extract_element(within, lane)), lane
+        shuffled = builder.insert_element(
+            shuffled, builder.extract_element(table, builder.extract_element(within, lane)), lane
         )
-    return builder.select(builder.icmp_signed("<", places, zeros), zeros, found)
+    return builder.select(builder.icmp_signed("<", indices, zeros), zeros, shuffled)

@@ -1,7 +1,7 @@
-"""Decide the trees' tests for the mixtures of one block.
+"""Decides the trees' tests for the mixtures of one block.
 
 A plain test reads one player, so a mixture goes the explained row's way or the background row's. A joint test reads
-several, and its caller gives its outcome for every subset of them.
+several, and the caller supplies its outcome for every subset of them that may come from the explained row.
 """
 
 from collections.abc import Sequence
@@ -19,14 +19,14 @@ class TestedPlayers(NamedTuple):
 
     start: np.ndarray  # each test's span of `players`
     players: np.ndarray
-    first: np.ndarray  # of those
-    subsets: np.ndarray  # where a joint test's outcomes begin among those that the caller gives; -1 for a plain one
-    joint: np.ndarray  # the numbers of the joint tests
+    first: np.ndarray  # each test's first player
+    subsets: np.ndarray  # where a joint test's outcomes begin in `BlockOutcomes.subsets`; -1 for a plain test
+    joint: np.ndarray  # the indices of the joint tests
     plain: np.ndarray  # (count, 3): a byte of the outcomes, a player, and the bits of its plain tests in that byte
 
     @classmethod
     def of(cls, players_by_column: Sequence[tuple[int, ...]], column: np.ndarray) -> "TestedPlayers":
-        """List the players of the tests of these columns."""
+        """List each test's players. `column` has the column that each test reads."""
         arities = np.array(list(map(len, players_by_column)))
         arity = arities[column]
         start = np.r_[0, np.cumsum(arity)]
@@ -47,9 +47,9 @@ class BlockOutcomes(NamedTuple):
     """Holds the outcomes from which the tests of one block's mixtures are decided."""
 
     goes_right: np.ndarray  # 255 for each test at which the explained row goes right
-    differ: np.ndarray  # (bytes, lanes): where the draw's background row goes the other way
+    differ: np.ndarray  # (bytes, lanes): a bit for each test at which the draw's background row goes the other way
     subsets: np.ndarray  # (subsets of all joint tests, lanes): 255 where that mixture goes right
-    spare: np.ndarray  # as many lines as one joint test has subsets
+    spare: np.ndarray  # scratch space, with a line for each subset of the widest joint test
 
 
 @inner
@@ -76,8 +76,8 @@ def decide_tests(
 ) -> None:
     """Write a line of `outcomes` for each listed test, from `slot` on. A bit is set where its mixture goes right."""
     everywhere, line = splat_lanes(np.uint8(255)), slot * LINE
-    for number in range(len(listed)):  # joint tests too, since a loop without a branch is quicker
-        test = read(listed, number)
+    for i in range(len(listed)):  # joint tests too, since a loop without a branch is quicker
+        test = read(listed, i)
         differ = where_bit(block.differ, (test >> 3) * LANES, np.uint8(1 << (test & 7)), everywhere)
         complement = splat_lanes(read(block.goes_right, test)) ^ (
             differ & load_lanes(inside, read(tests.first, test) * LANES)
@@ -85,9 +85,9 @@ def decide_tests(
         store(outcomes, line, complement ^ differ)
         store(outcomes, line + LANES, complement)
         line += LINE
-    for number in range(len(listed) if len(tests.joint) else 0):
-        if read(tests.subsets, read(listed, number)) >= 0:
-            _decide_joint(tests, read(listed, number), block, inside, outcomes, (slot + number) * LINE)
+    for i in range(len(listed) if len(tests.joint) else 0):
+        if read(tests.subsets, read(listed, i)) >= 0:
+            _decide_joint(tests, read(listed, i), block, inside, outcomes, (slot + i) * LINE)
 
 
 @inlined
@@ -100,20 +100,20 @@ def _decide_joint(
     member = load_lanes(inside, read(tests.players, start) * LANES)
     for at in range(0, LANES << arity, LINE):
         without, with_it = load_lanes(block.subsets, first + at), load_lanes(block.subsets, first + at + LANES)
-        store(spare, at, _chosen(member, with_it, without))
-        store(spare, at + LANES, _chosen(member, without, with_it))
+        store(spare, at, _select_bits(member, with_it, without))
+        store(spare, at + LANES, _select_bits(member, without, with_it))
     for decided in range(1, arity):
         member = load_lanes(inside, read(tests.players, start + decided) * LANES)
         for at in range(0, LANES << (arity - decided), LINE):
             without, with_it = 2 * at, 2 * at + LINE
-            store(spare, at, _chosen(member, load_lanes(spare, with_it), load_lanes(spare, without)))
+            store(spare, at, _select_bits(member, load_lanes(spare, with_it), load_lanes(spare, without)))
             without, with_it = without + LANES, with_it + LANES
-            store(spare, at + LANES, _chosen(member, load_lanes(spare, without), load_lanes(spare, with_it)))
+            store(spare, at + LANES, _select_bits(member, load_lanes(spare, without), load_lanes(spare, with_it)))
     store(outcomes, line, load_lanes(spare, 0))
     store(outcomes, line + LANES, load_lanes(spare, LANES))
 
 
 @inlined
-def _chosen(bits: Any, yes: Any, no: Any) -> Any:
+def _select_bits(bits: Any, yes: Any, no: Any) -> Any:
     """Take each bit from `yes` where it is set in `bits`, and otherwise from `no`."""
     return no ^ (bits & (yes ^ no))

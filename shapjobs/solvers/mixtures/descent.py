@@ -1,4 +1,4 @@
-"""Take 512 mixtures through a piece of a tree at once, with no branch, gather or scatter that depends on them.
+"""Takes 512 mixtures through a piece of a tree at once, with no branch, gather or scatter that depends on them.
 
 Line k of a piece has a bit for each mixture that ends in leaf k or a later one. Each split makes one such line from
 two earlier ones. XORs of the lines are the bits of the leaves' numbers, a transposition turns those bits into a byte
@@ -25,11 +25,13 @@ _load_part, _splat_part = loader(_PART), splatter(_PART)
 
 
 class DescentScratch(NamedTuple):
-    outcome_bytes: np.ndarray  # a line for each slot
+    """Holds the working arrays of `add_leaves`."""
+
+    outcome_bytes: np.ndarray  # a line of outcomes for each slot, to which `pieces` assigns the tests
     outcomes: np.ndarray  # the same memory, in words
-    lines: np.ndarray  # of the piece at each level
-    numbers: np.ndarray  # a line for each bit of the leaves' numbers, and then a byte for each mixture's
-    sums: np.ndarray  # (width × digits, 2, words): of whole words, and of their high bytes
+    lines: np.ndarray  # the leaves' lines, for the current piece at each level
+    numbers: np.ndarray  # a line for each bit of the leaves' numbers, and then a byte for each mixture's leaf
+    sums: np.ndarray  # (width × digits, 2, words): the sums of whole words, and the sums of their high bytes
 
 
 @inner
@@ -61,12 +63,15 @@ def add_leaves(
             _number_leaves(pieces, piece, level, reach, scratch)
             _add_values(pieces, piece, scratch)
             piece += 1
-        _hand_over(scratch.sums, pieces.units, pieces.runs[run, 1], totals)
+        _add_to_totals(scratch.sums, pieces.units, pieces.runs[run, 1], totals)
 
 
 @inlined
 def _number_leaves(pieces: Pieces, piece: int, level: int, reach: Any, scratch: DescentScratch) -> None:
-    """Leave in `numbers` the leaf in which each mixture ends. It is negative for one that misses the piece."""
+    """Write into `scratch.numbers` the leaf in which each mixture ends.
+
+    `reach` has a bit for each mixture that enters the piece. The other mixtures get a negative number.
+    """
     if pieces.is_symmetric[piece]:
         _copy_turns(pieces, piece, scratch)
     else:
@@ -90,7 +95,7 @@ def _copy_turns(pieces: Pieces, piece: int, scratch: DescentScratch) -> None:
 def _follow_splits(pieces: Pieces, piece: int, level: int, reach: Any, scratch: DescentScratch) -> None:
     """Make the piece's lines, and from those the bits of the leaves' numbers.
 
-    Lines are stored in the order in which they are made. If a store's place had to be read first, many virtual
+    Lines are stored in the order in which they are made. If a store's address had to be read first, many virtual
     machines would hold back the next split's loads, and take twice as long.
     """
     lines, splits = scratch.lines[level:], pieces.splits
@@ -139,7 +144,7 @@ def _exchange(first: Any, second: Any, distance: int, mask: int) -> tuple[Any, A
 
 @inlined
 def _add_values(pieces: Pieces, piece: int, scratch: DescentScratch) -> None:
-    """Add each mixture's leaf to the sums. Bytes are added in twos, as words, and `_hand_over` parts them again."""
+    """Add each mixture's leaf value to the sums. Bytes are added in twos, as words, and `_add_to_totals` parts them."""
     sums, leaves, tables = scratch.sums, read(pieces.leaves, piece), pieces.tables
     length = (leaves + TABLE - 1) & -TABLE
     for channel in range(0, len(sums), 2):  # two digits at once, which share their indices
@@ -158,14 +163,14 @@ def _add_values(pieces: Pieces, piece: int, scratch: DescentScratch) -> None:
 
 
 @inlined
-def _add_bytes(sums: np.ndarray, at: int, found: Any) -> None:
-    store(sums, at, _load_part(sums, at) + found)
-    store(sums, at + SCORED_WORDS, _load_part(sums, at + SCORED_WORDS) + (found >> _splat_part(np.uint16(8))))
+def _add_bytes(sums: np.ndarray, at: int, digit_bytes: Any) -> None:
+    store(sums, at, _load_part(sums, at) + digit_bytes)
+    store(sums, at + SCORED_WORDS, _load_part(sums, at + SCORED_WORDS) + (digit_bytes >> _splat_part(np.uint16(8))))
 
 
 @inner
-def _hand_over(sums: np.ndarray, units: np.ndarray, first_margin: int, totals: np.ndarray) -> None:
-    """Add the sums of digits to the margins' totals, each at its digit's worth."""
+def _add_to_totals(sums: np.ndarray, units: np.ndarray, first_margin: int, totals: np.ndarray) -> None:
+    """Add the sums of the leaves' fixed-point digits to the margins' totals, each multiplied by its digit's unit."""
     digits = units.shape[1]
     for channel in range(len(sums)):
         margin = first_margin + channel // digits

@@ -10,15 +10,15 @@ from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.outcomes import Tests, as_columns, decide
 from shapjobs.solvers.trees.simd import WORD, read, store, write
 
-UNPACKED_BYTES = 2**24  # of outcomes, while they are being packed
-_PLACES = np.arange(32, dtype=np.uint32)
+UNPACKED_BYTES = 2**24  # bounds the memory for outcomes while they are being packed
+_BIT_POSITIONS = np.arange(32, dtype=np.uint32)
 
 
 class Differences(NamedTuple):
     """Holds the outcomes of some rows and of the background, and room to compare them for one block."""
 
     rows: np.ndarray  # (rows, words), with a bit for each of 32 tests in a word
-    background: np.ndarray  # likewise
+    background: np.ndarray  # (background rows, words)
     goes_right: np.ndarray  # 255 for each test at which the block's row goes right
     differ: np.ndarray  # (bytes, lanes): a bit for each test at which the draw's background row goes the other way
     spare: np.ndarray  # (words, lanes)
@@ -46,7 +46,7 @@ def packed_outcomes(tests: Tests, tested: np.ndarray) -> np.ndarray:
 
 @kernel
 def compare(differences: Differences, row: int, picks: np.ndarray) -> None:
-    """Fill in `goes_right` and `differ`, for one row and the picks of one of its blocks."""
+    """Fill in `goes_right` and `differ`, for one explained row and the background rows that one block picked."""
     explained, spare = differences.rows[row], differences.spare
     words = len(explained)
     for lane in range(LANES):
@@ -55,7 +55,7 @@ def compare(differences: Differences, row: int, picks: np.ndarray) -> None:
             write(spare, word * LANES + lane, read(picked, word))
     for word in range(words):
         outcomes = splat_lanes(read(explained, word))
-        bits = outcomes >> load_lanes(_PLACES, 0) & splat_lanes(np.uint32(1))
+        bits = outcomes >> load_lanes(_BIT_POSITIONS, 0) & splat_lanes(np.uint32(1))
         store(differences.goes_right, 32 * word, low_bytes(bits * splat_lanes(np.uint32(255))))
         different = load_lanes(spare, word * LANES) ^ outcomes
         for byte in range(4):

@@ -1,4 +1,4 @@
-"""Score a forest on mixtures."""
+"""Scores a forest on mixtures. docs/architecture.md calls this the dense kernel."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,10 +16,10 @@ from shapjobs.solvers.trees.leaves import sum_leaves
 from shapjobs.solvers.trees.outcomes import distinct_tests
 from shapjobs.solvers.trees.simd import store
 
-SUBSET_BYTES = 2**22  # of joint tests' outcomes at once
+SUBSET_BYTES = 2**22  # bounds the memory for the outcomes of joint tests
 
-# Takes some of the rows. Returns (rows, blocks, subsets, lanes), with 255 where a joint test goes right. The subsets
-# are those of each joint test's players in turn, counting in binary, which come from the explained row.
+# Takes a slice of the rows. Returns (rows, blocks, subsets, lanes), with 255 where a joint test goes right. A subset is
+# the test's players that come from the explained row. Each joint test's subsets follow in turn, counting in binary.
 JointOutcomes = Callable[[slice], np.ndarray]
 
 
@@ -29,9 +29,9 @@ class MixedForest:
     def __init__(
         self, forest: Forest, players: Sequence[tuple[int, ...]], background: np.ndarray, precision: np.ndarray
     ) -> None:
-        """Lay the forest out. `players` has those that each column reads, and `background` is (rows, columns).
+        """Lay the forest out. `players` has the players of each column, and `background` is (rows, columns).
 
-        Leaves are rounded, by so little that no margin moves by more than its `precision`.
+        Leaves are rounded to fixed point, finely enough to keep each margin's rounding error within its `precision`.
         """
         test, self._tests = distinct_tests(forest)
         self._players = TestedPlayers.of(players, self._tests.column)
@@ -41,7 +41,10 @@ class MixedForest:
         self._subsets = 2 ** np.diff(self._players.start)[self._players.joint]
 
     def add(self, tested: np.ndarray, mixtures: Mixtures, joint: JointOutcomes | None = None) -> None:
-        """Add how far each mixture is from its background row. Of `tested`, only the plain tests' columns are read."""
+        """Add to each mixture's margins the forest's value for the mixture, less its value for the background row.
+
+        `tested` is (rows, columns). Only the columns of plain tests matter, since `joint` supplies the other outcomes.
+        """
         row_outcomes = packed_outcomes(self._tests, tested)
         rows, blocks, _ = mixtures.picks.shape
         step = max(SUBSET_BYTES // (blocks * LANES * self._subsets.sum()), 1) if len(self._subsets) else rows
@@ -75,19 +78,19 @@ def _add(
 ) -> None:
     """Add the forest's value to the margins of every mixture.
 
-    `starts` is (background rows, margins): what the tables count from, less the forest's value for that row.
+    `starts` is (background rows, margins): `Pieces.lowest`, less the forest's value for that row.
     """
     rows, blocks, octets, margins = mixtures.margins.shape[:4]
     totals = np.empty((margins, SCORED))
-    for row, number in np.ndindex(rows, blocks):
-        picks = mixtures.picks[row, number]
+    for row, block_index in np.ndindex(rows, blocks):
+        picks = mixtures.picks[row, block_index]
         compare(differences, row, picks)
-        block = BlockOutcomes(differences.goes_right, differences.differ, subsets[row, number], spare)
-        mark_live(tests, block, mixtures.live[row, number])
+        block = BlockOutcomes(differences.goes_right, differences.differ, subsets[row, block_index], spare)
+        mark_live(tests, block, mixtures.live[row, block_index])
         for octet in range(octets):
             _start_totals(starts, picks, totals)
-            add_leaves(pieces, tests, block, mixtures.inside[row, number, octet], scratch, totals)
-            scored = mixtures.margins[row, number, octet]
+            add_leaves(pieces, tests, block, mixtures.inside[row, block_index, octet], scratch, totals)
+            scored = mixtures.margins[row, block_index, octet]
             for at in range(0, totals.size, LANES):
                 store(scored, at, load_lanes(scored, at) + as_singles(load_lanes(totals, at)))
 

@@ -1,7 +1,7 @@
-"""Cut trees into pieces of at most 64 leaves, and turn their leaves into tables of bytes.
+"""Cuts trees into pieces of at most 64 leaves, and turns their leaves into tables of bytes.
 
 A leaf of a piece is a leaf of the tree, or the root of a lower piece. A piece's leaves are numbered from left to right.
-Each has a line of bits, which `descent` makes, and which is named here by the word at which it begins.
+Each leaf has a line of bits, which `descent` makes. The arrays here refer to a line by its offset in 16-bit words.
 """
 
 from typing import NamedTuple
@@ -12,44 +12,47 @@ from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.mixtures.blocks import LINE_WORDS, TABLE
 
 MOST_LEAVES = 64
-GIVEN_LINES = 2  # that of a piece's first leaf, and an empty one that stands after its last
-RUN_TREES = 256  # a byte from each of so many trees fits in a sum of 16 bits
-DIGITS = (2, 4)  # the bytes in which a leaf's value may be kept
+GIVEN_LINES = 2  # lines that no split makes: the first leaf's, and an empty line that stands after the last leaf
+RUN_TREES = 256  # a byte from each of this many trees fits in a sum of 16 bits
+DIGITS = (2, 4)  # a leaf's value is kept in fixed point, in one of these numbers of bytes
 
 
 class Pieces(NamedTuple):
-    """Holds the pieces in pre-order, so that those below one follow it. Trees of the same margins stand together."""
+    """Holds the pieces in pre-order, so that a piece's descendants follow it.
 
-    end: np.ndarray  # the piece that follows those below this one
+    Trees of the same margins are adjacent.
+    """
+
+    end: np.ndarray  # the index of the first piece after this piece's descendants
     level: np.ndarray  # the number of pieces above it
     entry: np.ndarray  # (pieces, 2): the lines, in the piece above, of the leaf that is its root and of the next leaf
-    leaves: np.ndarray
+    leaves: np.ndarray  # the number of leaves in each piece
     is_symmetric: np.ndarray  # whether all the splits at one depth share their test. Only the first of those is listed
     split_start: np.ndarray
-    # (splits, 4), parents first. Each makes the line of its right side's first leaf, from the three lines in its first
-    # columns: its own first leaf's, that of the leaf after its last, and its test's. The last column lists the piece's
-    # lines again, with first those whose leaves' numbers end in the most zero bits.
+    # (splits, 4), parents first. A split makes the line of its right side's first leaf, from three other lines.
+    # Column 0 is the line of the split's first leaf, 1 that of the leaf after its last, and 2 its test's outcomes.
+    # Column 3 lists the lines that the piece's splits make, sorted by most trailing zero bits in the leaf's number.
     splits: np.ndarray
     decision_start: np.ndarray
-    decisions: np.ndarray  # tests. Those of the trees' top pieces come first, and then each lower piece's own
+    decisions: np.ndarray  # the tests to decide: first those of all the top pieces, and then each lower piece's others
     table_start: np.ndarray
     tables: np.ndarray  # for each piece, each of its outputs and each digit: a byte for each leaf
     runs: np.ndarray  # (runs + 1, 2): the first piece and the first margin of trees that are summed together
     units: np.ndarray  # (margins, digits): what 1 is worth in that digit
     lowest: np.ndarray  # (margins,): the sum of the trees' lowest leaves, from which the tables count
-    width: int  # the margins that a leaf adds to
+    width: int  # the number of margins that a leaf adds to
 
 
 class _Cuts(NamedTuple):
-    """Holds what cutting the trees gives for each node."""
+    """Holds, for each node of the forest, where it lies among the pieces."""
 
     starts_piece: np.ndarray
-    leaves: np.ndarray  # below it, within the piece in which it splits
-    first: np.ndarray  # the number of the first of those
-    place: np.ndarray  # that number within its parent's piece
+    leaves: np.ndarray  # the number of leaves below the node, within the piece in which it splits
+    first: np.ndarray  # the number of its first leaf in that piece
+    place: np.ndarray  # the number of its first leaf in its parent's piece. It differs at the root of a piece
     top: np.ndarray  # the root of the piece in which it splits, or in which it is a leaf
-    level: np.ndarray
-    depth: np.ndarray
+    level: np.ndarray  # the number of pieces above that piece
+    depth: np.ndarray  # the number of nodes above the node
 
 
 def cut_into_pieces(forest: Forest, test: np.ndarray, precision: np.ndarray) -> Pieces:
@@ -57,9 +60,9 @@ def cut_into_pieces(forest: Forest, test: np.ndarray, precision: np.ndarray) -> 
     cuts = _cut(forest)
     roots = np.flatnonzero(cuts.starts_piece)
     roots = roots[np.argsort(forest.output[roots], kind="stable")]
-    number = np.zeros(len(test), np.int64)
-    number[roots] = np.arange(len(roots))
-    piece = number[cuts.top]
+    piece_of_root = np.zeros(len(test), np.int64)
+    piece_of_root[roots] = np.arange(len(roots))
+    piece = piece_of_root[cuts.top]
     before = np.r_[0, np.cumsum(cuts.starts_piece)]
     end = np.arange(len(roots)) + before[forest.end[roots]] - before[roots]
     level, leaves = cuts.level[roots], cuts.leaves[roots]
@@ -72,7 +75,7 @@ def cut_into_pieces(forest: Forest, test: np.ndarray, precision: np.ndarray) -> 
     by_zeros = line[piece[nodes], middle][np.lexsort((-(middle & -middle), piece[nodes]))]
     entry = line[piece[forest.parent[roots], None], cuts.place[roots, None] + np.arange(2)]
     slots, decision_start, decisions = _assign_slots(test[nodes], piece[nodes], level)
-    digits, units, lowest = _in_digits(forest, precision)
+    digits, units, lowest = _to_fixed_point(forest, precision)
     return Pieces(
         *(end, level, LINE_WORDS * entry.astype(np.int64), leaves, is_symmetric, split_start),
         (LINE_WORDS * np.column_stack([*bounds, slots, by_zeros])).astype(np.uint32),
@@ -138,8 +141,11 @@ def _assign_slots(test: np.ndarray, piece: np.ndarray, level: np.ndarray) -> tup
     return slots, len(shared) + start, np.r_[shared, test[is_unshared]].astype(np.int32)
 
 
-def _in_digits(forest: Forest, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the leaves in fixed point as (nodes, width, digits), each digit's worth, and what they count from."""
+def _to_fixed_point(forest: Forest, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the leaves in fixed point as bytes of (nodes, width, digits), and then `Pieces.units` and `lowest`.
+
+    A leaf is stored as its height above the lowest leaf of its tree.
+    """
     is_leaf, is_root = (forest.column < 0)[:, None], forest.parent < 0
     margin = forest.output[:, None] + np.arange(forest.value.shape[1])
     lows = np.minimum.reduceat(np.where(is_leaf, forest.value, np.inf), np.flatnonzero(is_root))
@@ -149,7 +155,7 @@ def _in_digits(forest: Forest, precision: np.ndarray) -> tuple[np.ndarray, np.nd
     trees = np.bincount(margin[is_root].ravel(), minlength=len(highest))
     for count in DIGITS:
         unit = highest / (256**count - 1)
-        if (unit * np.sqrt(trees / 12) <= precision).all():  # that is the standard deviation of their rounding
+        if (unit * np.sqrt(trees / 12) <= precision).all():  # the standard deviation of the summed rounding errors
             break
     whole = np.rint(heights / unit[margin]).astype("<u4")
     lowest = forest.bias + np.bincount(margin[is_root].ravel(), lows.ravel(), len(highest))
@@ -175,6 +181,7 @@ def _tables(
 
 
 def _runs(output: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Return `Pieces.runs`. A run is up to `RUN_TREES` trees that add to the same margins."""
     tops = np.flatnonzero(level == 0)
     among_alike = np.arange(len(tops)) - np.searchsorted(output[tops], output[tops])
     firsts = tops[among_alike % RUN_TREES == 0]

@@ -1,7 +1,7 @@
 """Scores trees on every mixture along 64 permutations at once: 32 draws of one row, each in both directions.
 
 Time runs from 0, when every input is the background row's, to the number of players, when every input is the
-explained row's. A player's time is its place in the order. Where the two rows agree on a test, a permutation goes
+explained row's. A player's time is its position in the order. Where the two rows agree on a test, a permutation goes
 their way at all times; where they differ, it goes the explained row's way from the tested player's time on. So a
 permutation is at each node for one span of time, and the spans of all 64 pass down a tree together, as two vectors
 of small integers. Branches that no permutation reaches are never visited, and the cost does not grow with the players.
@@ -19,33 +19,35 @@ from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.outcomes import distinct_tests
 from shapjobs.solvers.trees.simd import WORD, bit_places, larger, less, list_bits, load, read, smaller, store, write
 
-GROVE = 1000  # nodes. Small trees are descended together, so that no node waits on its parent
+GROVE = 1000  # nodes. Small trees are descended together, as a grove, so that no node waits on its parent
 SPAN = 2 * WORD  # 64 beginnings, then 64 ends
 LISTED_LEAVES = 64
-_PLACES = bit_places()
+_BIT_POSITIONS = bit_places()
 
 
 class _Trees(NamedTuple):
     roots: np.ndarray
-    groves: np.ndarray  # where each run of roots begins
-    splits: np.ndarray  # (nodes, 4): test, player, and the two children; a leaf is its number's complement
+    groves: np.ndarray  # where each grove begins in `roots`
+    splits: np.ndarray  # (nodes, 4): test, player, and the two children; a child that is a leaf is stored as ~node
     leaves: np.ndarray  # (nodes, 2): the number of the tree, and its first output
     value: np.ndarray  # (nodes, width)
-    largest: int  # the leaves of the largest grove
+    largest: int  # a bound on the number of leaves in one grove
 
 
 class _Scratch(NamedTuple):
-    nodes: np.ndarray  # the one in each slot
-    spans: np.ndarray  # of each slot
+    """Holds the working arrays for one grove. Each node that the descent visits takes the next free slot."""
+
+    nodes: np.ndarray  # the node in each slot
+    spans: np.ndarray  # for each slot, when each of the 64 permutations enters the node, and when each leaves
     reached: np.ndarray  # 1 for a slot where any span is not empty
     pending: np.ndarray  # the slots of the splits that are next
-    found: np.ndarray  # the slots of leaves
-    times: np.ndarray  # (players + 2, 64): each player's, then the end of time, then its beginning
+    found: np.ndarray  # the slots of the leaves that are reached
+    times: np.ndarray  # (players + 2, 64): when each player switches, then the end of time, then time 0
     row_leaves: np.ndarray  # the explained row's leaf in each tree
-    places: np.ndarray
-    visits: np.ndarray  # of permutations to some leaves, each as the place of its beginning among those leaves' spans
-    values: np.ndarray  # of those leaves
-    targets: np.ndarray  # where their margins begin in a block's steps
+    places: np.ndarray  # the table for `list_bits`
+    visits: np.ndarray  # each visit of a permutation to a leaf, as SPAN * slot + permutation, which indexes `spans`
+    values: np.ndarray  # for each leaf's slot, its value less that of the explained row's leaf
+    targets: np.ndarray  # for each leaf's slot, where its margin begins in a block's steps
 
 
 class SpannedForest:
@@ -54,16 +56,16 @@ class SpannedForest:
     def __init__(self, forest: Forest, player_of: np.ndarray, background: np.ndarray) -> None:
         """Lay the forest out. `player_of` has the player of each column, and `background` is (rows, columns)."""
         test, self._tests = distinct_tests(forest)
-        self._trees = _packed(forest, test, player_of[forest.column])
+        self._trees = _lay_out_trees(forest, test, player_of[forest.column])
         self._background = packed_outcomes(self._tests, background)
 
     def add(self, tested: np.ndarray, paths: Paths) -> None:
-        """Add the trees' steps."""
+        """Add the trees' steps to `paths.steps`, for explained rows whose columns are `tested`."""
         differences = Differences.between(packed_outcomes(self._tests, tested), self._background)
         _add(self._trees, differences, _scratch_for(self._trees, paths.times.shape[2], paths.steps.shape[3] - 1), paths)
 
 
-def _packed(forest: Forest, test: np.ndarray, player: np.ndarray) -> _Trees:
+def _lay_out_trees(forest: Forest, test: np.ndarray, player: np.ndarray) -> _Trees:
     nodes = np.arange(len(test))
     roots = np.flatnonzero((forest.parent < 0) & (test >= 0))
     left = np.minimum(nodes + 1, nodes[-1])
@@ -88,7 +90,7 @@ def _scratch_for(trees: _Trees, players: int, end_of_time: int) -> _Scratch:
         found=np.empty(queue, np.int32),
         times=times,
         row_leaves=np.empty(len(trees.roots), np.int32),
-        places=_PLACES,
+        places=_BIT_POSITIONS,
         visits=np.empty(LISTED_LEAVES * WORD + 8, np.int32),
         values=np.empty(queue, np.float32),
         targets=np.empty(queue, np.int32),
@@ -105,10 +107,10 @@ def _add(trees: _Trees, differences: Differences, scratch: _Scratch, paths: Path
         _set_times(paths.times[row, block], scratch.times)
         for grove in range(len(trees.groves) - 1):
             roots = trees.roots[trees.groves[grove] : trees.groves[grove + 1]]
-            stop = _reach_leaves(trees.splits, roots, differences, scratch)
-            for start in range(0, stop, LISTED_LEAVES):
-                found = scratch.found[start : min(start + LISTED_LEAVES, stop)]
-                _add_steps(trees, found, scratch, paths.steps[row, block])
+            leaf_count = _reach_leaves(trees.splits, roots, differences, scratch)
+            for start in range(0, leaf_count, LISTED_LEAVES):
+                leaf_slots = scratch.found[start : min(start + LISTED_LEAVES, leaf_count)]
+                _add_steps(trees, leaf_slots, scratch, paths.steps[row, block])
 
 
 @inner
@@ -123,6 +125,7 @@ def _find_row_leaves(trees: _Trees, goes_right: np.ndarray, row_leaves: np.ndarr
 
 @inner
 def _set_times(forwards: np.ndarray, times: np.ndarray) -> None:
+    """Write each player's times: in 32 permutations from `forwards`, and then in their reverses."""
     end_of_time = times[len(forwards), 0]
     for player in range(len(forwards)):
         for lane in range(LANES):
@@ -132,10 +135,11 @@ def _set_times(forwards: np.ndarray, times: np.ndarray) -> None:
 
 @inner
 def _reach_leaves(splits: np.ndarray, roots: np.ndarray, differences: Differences, scratch: _Scratch) -> int:
-    """List the slots of the leaves that any permutation reaches, and count them. Level by level, and without a branch.
+    """List in `scratch.found` the slots of the leaves that any permutation reaches, and return how many there are.
 
-    Both children get a slot, and only then are the reached ones listed. If the place of a store depended on a
-    comparison, the CPU would hold back the next node's loads, and take four times as long.
+    The descent goes level by level, without a branch. Both children get a slot, and only then are the reached ones
+    listed. If the address of a store depended on a comparison, the CPU would hold back the next node's loads, and take
+    four times as long.
     """
     nodes = scratch.nodes
     spans = scratch.spans
@@ -163,8 +167,8 @@ def _reach_leaves(splits: np.ndarray, roots: np.ndarray, differences: Difference
             right = np.int64(read(differences.goes_right, test)) & 1
             turns = load(times, WORD * read(splits, split + 1))
             turns = where_bit(differences.differ, (test >> 3) * LANES, np.uint8(1 << (test & 7)), turns)
-            _put(nodes, spans, reached, slot, read(splits, split + 2 + right), larger(begins, turns), ends)
-            _put(nodes, spans, reached, slot + 1, read(splits, split + 3 - right), begins, smaller(ends, turns))
+            _fill_slot(nodes, spans, reached, slot, read(splits, split + 2 + right), larger(begins, turns), ends)
+            _fill_slot(nodes, spans, reached, slot + 1, read(splits, split + 3 - right), begins, smaller(ends, turns))
         level = slots
         slots = slots + 2 * waiting
         waiting = 0
@@ -179,7 +183,7 @@ def _reach_leaves(splits: np.ndarray, roots: np.ndarray, differences: Difference
 
 
 @inner
-def _put(
+def _fill_slot(
     nodes: np.ndarray, spans: np.ndarray, reached: np.ndarray, slot: int, node: int, begins: Any, ends: Any
 ) -> None:
     write(nodes, slot, node)
@@ -189,7 +193,7 @@ def _put(
 
 
 @inner
-def _add_steps(trees: _Trees, found: np.ndarray, scratch: _Scratch, steps: np.ndarray) -> None:
+def _add_steps(trees: _Trees, leaf_slots: np.ndarray, scratch: _Scratch, steps: np.ndarray) -> None:
     """Add the value of each reached leaf where a permutation enters it, and take it off where it leaves.
 
     Values are relative to the explained row's leaf, where every permutation ends. That spares a third of the work.
@@ -201,7 +205,7 @@ def _add_steps(trees: _Trees, found: np.ndarray, scratch: _Scratch, steps: np.nd
     width = trees.value.shape[1]
     for i in range(width):
         listed = 0
-        for slot in found:
+        for slot in leaf_slots:
             leaf = ~read(scratch.nodes, slot)
             row_leaf = read(scratch.row_leaves, read(trees.leaves, 2 * leaf))
             value = read(trees.value, leaf * width + i) - read(trees.value, row_leaf * width + i)
@@ -210,8 +214,8 @@ def _add_steps(trees: _Trees, found: np.ndarray, scratch: _Scratch, steps: np.nd
             permutations = less(load(spans, SPAN * slot), load(spans, SPAN * slot + WORD))
             more = list_bits(permutations, np.int32(SPAN * slot), scratch.places, visits, listed)
             listed = more if value else listed
-        for number in range(listed):
-            visit = np.int64(read(visits, number))
+        for nth in range(listed):
+            visit = np.int64(read(visits, nth))
             value = read(values, visit >> 7)
             permutation = read(targets, visit >> 7) + (visit & (WORD - 1))
             begin = permutation + WORD * read(spans, visit)

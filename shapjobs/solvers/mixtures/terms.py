@@ -21,7 +21,10 @@ from shapjobs.solvers.trees.simd import ZERO, read, store, write
 
 @kernel
 def add_terms(terms: np.ndarray, background: np.ndarray, players: np.ndarray, mixtures: Mixtures) -> None:
-    """Add how far the terms have moved from the background row's. Both arrays of terms are (rows, margins, players)."""
+    """Add to each mixture's margins its terms, less the background row's.
+
+    `terms` and `background` are both (rows, margins, players).
+    """
     rows, blocks, octets, margins = mixtures.margins.shape[:4]
     gaps = np.empty((margins, len(players), LANES), np.float32)
     for row in range(rows):
@@ -41,17 +44,17 @@ def add_terms(terms: np.ndarray, background: np.ndarray, players: np.ndarray, mi
 @kernel
 def add_term_steps(terms: np.ndarray, background: np.ndarray, players: np.ndarray, paths: Paths) -> None:
     """Add each term's step along the permutations. Both arrays of terms are (rows, margins, players)."""
-    rows, blocks, margins, cuts = paths.steps.shape[:4]
+    rows, blocks, margins, time_count = paths.steps.shape[:4]
     for row, block, margin in np.ndindex(rows, blocks, margins):
         times, steps, row_terms = paths.times[row, block], paths.steps[row, block, margin], terms[row, margin]
         for lane in range(LANES):
             picked_terms = background[paths.picks[row, block, lane], margin]
-            for place in range(len(players)):
+            for i in range(len(players)):
                 gap, time = (
-                    read(row_terms, place) - read(picked_terms, place),
-                    read(times, read(players, place) * LANES + lane),
+                    read(row_terms, i) - read(picked_terms, i),
+                    read(times, read(players, i) * LANES + lane),
                 )
-                forwards, backwards = 2 * time * LANES + lane, (2 * (cuts - 1 - time) + 1) * LANES + lane
+                forwards, backwards = 2 * time * LANES + lane, (2 * (time_count - 1 - time) + 1) * LANES + lane
                 write(steps, forwards, read(steps, forwards) + gap)
                 write(steps, backwards, read(steps, backwards) + gap)
 
@@ -69,17 +72,17 @@ def find_gaps(amounts: np.ndarray, background: np.ndarray, picks: np.ndarray, ga
 def sum_over_members(amounts: np.ndarray, players: np.ndarray, inside: np.ndarray, coalition: int) -> Any:
     """In each lane, add up the amounts of the players that are in this coalition of an octet."""
     total, bit = splat_lanes(ZERO), np.uint8(1 << coalition)
-    for place in range(len(players)):
-        total = total + where_bit(inside, read(players, place) * LANES, bit, load_lanes(amounts, place * LANES))
+    for i in range(len(players)):
+        total = total + where_bit(inside, read(players, i) * LANES, bit, load_lanes(amounts, i * LANES))
     return total
 
 
 @inlined
 def _mark_live(gaps: np.ndarray, players: np.ndarray, live: np.ndarray) -> Any:
-    """Mark the players whose terms differ, and return the sum of all the gaps."""
+    """Mark the players whose terms differ between the two rows, and return the sum of all the gaps."""
     whole = splat_lanes(ZERO)
-    for place in range(len(players)):
-        gap, line = load_lanes(gaps, place * LANES), read(players, place) * LANES
+    for i in range(len(players)):
+        gap, line = load_lanes(gaps, i * LANES), read(players, i) * LANES
         store(live, line, load_lanes(live, line) | nonzero(gap))
         whole = whole + gap
     return whole

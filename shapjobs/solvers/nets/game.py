@@ -16,12 +16,12 @@ from shapjobs.models.structure.network import Network
 from shapjobs.solvers.nets.layers import TILE, Layers, packed, run_layers, scratch_for
 from shapjobs.solvers.trees.simd import count_bits, read, write
 
-KEPT_TERMS = 32_000_000  # of the background. Beyond these, its rows' terms are worked out as they are needed
+KEPT_TERMS = 32_000_000  # the most first-layer terms cached for the background. With more, none is cached
 
 
 class _Net(NamedTuple):
     part: Network
-    mixing: np.ndarray
+    mixing: np.ndarray  # (the net's outputs, margins): the weight of each output in each margin
     layers: Layers
     first: np.ndarray  # the first layer's weights, padded as `layers` is
 
@@ -57,44 +57,49 @@ class NetGame(InterventionalGame):
         rows = rows if rows.net_inputs else self.ready(rows)
         known = np.ascontiguousarray(known)
         margins = np.zeros((len(known), self.model.structure.margins.count))
-        for number, net in enumerate(self._nets):
-            columns = rows.net_inputs[number]
+        for net_index, net in enumerate(self._nets):
+            columns = rows.net_inputs[net_index]
             step = max(KEPT_TERMS // (2 * self.players * net.first.shape[1]), 1)
             whole = self._terms is not None and min(len(columns), len(row_pairs)) <= step
             for part in [slice(None)] if whole else _by_row_pairs(row_pair, step):
-                margins[part] += self._outputs(number, columns, row_pairs, row_pair[part], known[part]) @ net.mixing
+                margins[part] += self._outputs(net_index, columns, row_pairs, row_pair[part], known[part]) @ net.mixing
         return _through_head(self.model, margins)
 
     def _outputs(
         self,
-        number: int,
+        net_index: int,
         columns: np.ndarray,
         row_pairs: RowPairs,
         row_pair: np.ndarray,
         known: np.ndarray,
     ) -> np.ndarray:
-        net = self._nets[number]
+        """Return one net's outputs on these coalitions, as (coalitions, outputs).
+
+        First-layer terms are computed for just the rows that the coalitions use, and the indices are renumbered to
+        match.
+        """
+        net = self._nets[net_index]
         first = row_pair.min()
         used = slice(first, row_pair.max() + 1)
         rows, row = np.unique(row_pairs.row[used], return_inverse=True)
-        other = row_pairs.background_row[used]
+        background_row = row_pairs.background_row[used]
         if self._terms is None:
-            others, other = np.unique(other, return_inverse=True)
-            other_terms = net.terms(self._columns[number][others], self.players)
+            background_rows, background_row = np.unique(background_row, return_inverse=True)
+            background_terms = net.terms(self._columns[net_index][background_rows], self.players)
         else:
-            other_terms = self._terms[number]
+            background_terms = self._terms[net_index]
         terms = net.terms(columns[rows], self.players)
-        return _run(net, terms, other_terms, row, other.astype(np.int64), row_pair - first, known)
+        return _run(net, terms, background_terms, row, background_row.astype(np.int64), row_pair - first, known)
 
 
 def net_predictions(model: Model, rows: Rows) -> np.ndarray:
-    """Predict with our own kernel, to check that the net was read rightly."""
+    """Predict with our own kernel, so that the caller can check that the net was read correctly."""
     margins = np.zeros(1)
-    numbers = np.arange(len(rows))
+    indices = np.arange(len(rows))
     for net in _Net.all_of(model):
         terms = _terms(net.columns(rows), net.first, 0 * net.part.inputs.owners, 1)
         margins = (
-            margins + _run(net, terms, terms, numbers, numbers, numbers, np.ones((len(rows), 1), np.bool_)) @ net.mixing
+            margins + _run(net, terms, terms, indices, indices, indices, np.ones((len(rows), 1), np.bool_)) @ net.mixing
         )
     return _through_head(model, margins)
 
@@ -107,10 +112,11 @@ def _through_head(model: Model, margins: np.ndarray) -> np.ndarray:
 def _by_row_pairs(row_pair: np.ndarray, step: int) -> list[np.ndarray]:
     """Group the coalitions, so that each group belongs to at most `step` row pairs."""
     group = row_pair // step
-    return [np.flatnonzero(group == number) for number in np.unique(group)]
+    return [np.flatnonzero(group == group_index) for group_index in np.unique(group)]
 
 
 def _run(net: _Net, terms: np.ndarray, other_terms: np.ndarray, *coalitions: np.ndarray) -> np.ndarray:
+    """Return a net's outputs on some mixtures. `coalitions` is the four arrays that `_score` describes."""
     row, other, row_pair, known = coalitions
     words = np.zeros((len(known), -(-known.shape[1] // 8) * 8), np.uint8)
     words[:, : known.shape[1]] = known
@@ -121,6 +127,7 @@ def _run(net: _Net, terms: np.ndarray, other_terms: np.ndarray, *coalitions: np.
 
 @kernel
 def _terms(columns: np.ndarray, weights: np.ndarray, owners: np.ndarray, features: int) -> np.ndarray:
+    """Return (rows, features, units): the first layer's weighted columns, summed by the feature that owns each."""
     terms = np.empty((len(columns), features, weights.shape[1]), np.float32)
     sums = np.empty(terms.shape[1:])
     for row in range(len(columns)):
@@ -147,9 +154,12 @@ def _score(
     scratch: np.ndarray,
     outputs: np.ndarray,
 ) -> None:
-    """Run the net on each coalition's mixture. `known` has a byte for each feature, packed in words.
+    """Run the net on each coalition's mixture, and write the results into `outputs`.
 
-    The first layer's float32 terms are summed in float64, so their order does not matter.
+    Coalition i belongs to the row pair `row_pair[i]`. For each row pair, `row` indexes `terms` and `other` indexes
+    `other_terms`, which are the background's. `known[i]` has a byte for each feature, packed in words, which is 1 if
+    the feature comes from the explained row. The first layer's float32 terms are summed in float64, so their order does
+    not matter.
     """
     sums = np.empty(terms.shape[2])
     last = np.empty(known.shape[1], np.int64)
@@ -176,7 +186,7 @@ def _first_sums(
     sums: np.ndarray,
     tile: np.ndarray,
 ) -> None:
-    """Write the first layer's sums for these coalitions into `tile`, each by updating those of the one before."""
+    """Write the first layer's sums for these coalitions into `tile`, each by updating the previous coalition's."""
     for i in range(start, stop):
         row_terms, background_terms = terms[row[row_pair[i]]], other_terms[other[row_pair[i]]]
         if i == 0 or row_pair[i] != row_pair[i - 1]:
@@ -189,6 +199,7 @@ def _first_sums(
 
 @inner
 def _start_from(terms: np.ndarray, bias: np.ndarray, sums: np.ndarray) -> None:
+    """Set `sums` to the first layer's sums for the empty coalition, from the background row's `terms`."""
     for unit in range(len(sums)):
         sums[unit] = bias[unit]
     for feature in range(len(terms)):

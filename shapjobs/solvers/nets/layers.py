@@ -1,4 +1,4 @@
-"""Runs a dense net from its first layer's sums on, in float32, for a tile of mixtures that stays in the first cache.
+"""Runs a dense net from its first layer's sums on, in float32, for a tile of mixtures that fits in the L1 cache.
 
 Each mixture's sums are made in one order, so its result does not depend on the others in its tile.
 """
@@ -16,7 +16,7 @@ from shapjobs.solvers.trees.entries import aligned_empty
 from shapjobs.solvers.trees.simd import loader, read, splatter, store
 
 TILE = 48  # mixtures
-UNITS = 16  # with six mixtures, their sums fill twelve of AVX2's sixteen registers
+UNITS = 16  # in one vector. For six mixtures, their sums fill twelve of AVX2's sixteen registers
 
 _IDENTITY, _RELU, _LEAKY_RELU, _ELU, _TANH, _SIGMOID, _SILU, _GELU, _GELU_TANH = range(len(get_args(Activation)))
 _ZERO, _HALF, _ONE, _TWO = np.array([0, 0.5, 1, 2], np.float32)
@@ -33,7 +33,7 @@ class Layers(NamedTuple):
 
     widths: np.ndarray
     activations: np.ndarray
-    slopes: np.ndarray
+    slopes: np.ndarray  # each activation's factor below 0, for ReLU, leaky ReLU and ELU
     first_bias: np.ndarray
     weights: np.ndarray  # for each later layer and each vector of its units: the bias, then a line for each input
 
@@ -71,7 +71,7 @@ def run_layers(layers: Layers, scratch: np.ndarray, count: int, outputs: np.ndar
             for unit in range(0, width, UNITS):
                 for row in range(0, count, 6):
                     sources = scratch[1 - layer % 2, row * inputs :]
-                    _six_rows(sources, inputs, layers.weights[at:], sums[row * width + unit :], width)
+                    _multiply_six_rows(sources, inputs, layers.weights[at:], sums[row * width + unit :], width)
                 at += (1 + inputs) * UNITS
         _activate(sums[: count * width], layers.activations[layer], layers.slopes[layer])
     for row in range(count):
@@ -80,7 +80,8 @@ def run_layers(layers: Layers, scratch: np.ndarray, count: int, outputs: np.ndar
 
 
 @inlined
-def _six_rows(sources: np.ndarray, inputs: int, weights: np.ndarray, sums: np.ndarray, width: int) -> None:
+def _multiply_six_rows(sources: np.ndarray, inputs: int, weights: np.ndarray, sums: np.ndarray, width: int) -> None:
+    """Write the sums of one vector of units for six mixtures, whose `inputs` values each are in `sources`."""
     first = second = third = fourth = fifth = sixth = _load(weights, 0)
     for i in range(inputs):
         line = _load(weights, (1 + i) * UNITS)
