@@ -1,4 +1,4 @@
-"""Defines vector operations on table entries."""
+"""Defines vector operations on table entries. An entry is one vector of attributions, which a row's index selects."""
 
 import math
 from typing import Any
@@ -14,8 +14,8 @@ from shapjobs.solvers.trees.simd import HAS_AVX512, WORD, address, fetch, loader
 CACHE_LINE = 64
 LANES = 16  # float32 attributions in an entry: one cache line
 MAX_BITS = 16  # an index is a uint16
-SQUARE = MAX_BITS * MAX_BITS  # rows whose indices are worked out at once. Row r's stands at r % 16 * 16 + r // 16
-ROWS = 16 if HAS_AVX512 else 8  # whose sums fit in the registers, and as many lanes as one register has
+SQUARE = MAX_BITS * MAX_BITS  # rows whose indices are worked out at once. Row r's is at r % 16 * 16 + r // 16
+ROWS = 16 if HAS_AVX512 else 8  # rows whose sums fit in the registers. It is also the float32 lanes in one register
 
 load_entry, splat_entry = loader(LANES), splatter(LANES)
 load_sums, splat_sums = loader(ROWS * LANES), splatter(ROWS * LANES)
@@ -39,7 +39,11 @@ def _lanes(builder: Any, vector: Any, first: int, count: int) -> Any:
 
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """Transpose each block of 4 by 4 and then the blocks' places, since moving lanes between blocks is dearer."""
+    """Transpose `ROWS` vectors of `ROWS` lanes.
+
+    Each block of 4 by 4 is transposed first and then whole blocks are swapped, since moving lanes between blocks is
+    slow.
+    """
     low = [lane // 4 * 4 + lane % 4 // 2 + ROWS * (lane % 2) for lane in range(ROWS)]
     for _ in range(2):  # interleaving the halves of four rows twice transposes them
         rows = [
@@ -58,20 +62,21 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 @intrinsic
 def sum_entries(_: Any, entries: Any, starts: Any, index: Any, stride: Any, first: Any, step: Any, sums: Any) -> Any:
-    """For some rows, add to their `sums` the entries that they select from several tables. It all stays in registers.
+    """Return `sums` plus the entries that each of `ROWS` rows selects from several tables. The sums stay in registers.
 
-    Row r takes the entry that is `step * index[t * stride + first + r * 16]` floats into table t.
+    Row r takes the entry that is `step * index[t * stride + first + r * 16]` floats into table t, which begins at
+    entry `starts[t]`.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def place(argument: int, offset: Any, lanes: int = 0) -> Any:
+        def pointer(argument: int, offset: Any, lanes: int = 0) -> Any:
             return address(context, builder, signature.args[argument], args[argument], offset, lanes)
 
         size, tables = args[3].type, context.make_array(starts)(context, builder, args[1]).nitems
         totals = [cgutils.alloca_once_value(builder, _lanes(builder, args[6], r * LANES, LANES)) for r in range(ROWS)]
         with cgutils.for_range(builder, tables) as loop:
-            table = place(0, builder.mul(builder.load(place(1, loop.index)), size(LANES)))
-            picks = place(2, builder.add(builder.mul(loop.index, args[3]), args[4]))
+            table = pointer(0, builder.mul(builder.load(pointer(1, loop.index)), size(LANES)))
+            picks = pointer(2, builder.add(builder.mul(loop.index, args[3]), args[4]))
             for r, total in enumerate(totals):
                 pick = builder.zext(builder.load(builder.gep(picks, [size(r * MAX_BITS)])), size)
                 entry = builder.bitcast(builder.gep(table, [builder.mul(pick, args[5])]), total.type)
@@ -103,7 +108,7 @@ def add_by_lane(_: Any, sums: Any, out: Any, targets: Any, at: Any) -> Any:
 
 @intrinsic
 def where_among(_: Any, bits: Any, members: Any, yes: Any, no: Any) -> Any:
-    """Take `yes` in the lanes whose bit is among the members, and `no` in the others."""
+    """Take `yes` in the lanes where `bits` shares a bit with the mask `members`, and `no` in the others."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         shared = builder.and_(args[0], spread(builder, args[1], bits.lanes))
@@ -114,7 +119,7 @@ def where_among(_: Any, bits: Any, members: Any, yes: Any, no: Any) -> Any:
 
 @intrinsic
 def disjoint(_: Any, sets: Any, members: Any) -> Any:
-    """Return a word with a bit for each of 64 sets that has none of the members."""
+    """Return a word whose bit i is set if the ith of 64 bit masks, `sets`, shares no bit with the mask `members`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         shared = builder.and_(args[0], spread(builder, args[1], WORD))
@@ -138,5 +143,5 @@ def lane_sum(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
-    """Return the place of the lowest set bit, in a word that is not 0."""
+    """Return the position of the lowest set bit, in a word that is not 0."""
     return types.intp(types.uint64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)

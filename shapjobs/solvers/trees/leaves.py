@@ -1,4 +1,4 @@
-"""Predicts with a forest as it was read, for a background and for checking that the reading is right."""
+"""Predicts with a `Forest`. This gives the margins of background rows, and checks that a model was read correctly."""
 
 import numpy as np
 

@@ -12,11 +12,14 @@ from shapjobs.models.structure.forest import Forest
 from shapjobs.solvers.trees.entries import SQUARE, aligned_empty
 from shapjobs.solvers.trees.simd import WORD, above, above_or_missing, load, splat, write
 
-TILE_WORDS = 64  # so much of a column stays in the first cache while its tests go by
+TILE_WORDS = 64  # this many words of rows of one column stay in the L1 cache while all its tests are decided
 
 
 class Tests(NamedTuple):
-    """Holds tests, sorted by column. A test of categories has a span of `members` and no threshold."""
+    """Holds tests, sorted by column.
+
+    A categorical test has no threshold, and sends its span of `members` to the left.
+    """
 
     column: np.ndarray
     threshold: np.ndarray
@@ -24,11 +27,11 @@ class Tests(NamedTuple):
     categorical: np.ndarray
     member_start: np.ndarray
     members: np.ndarray  # positions in `levels`
-    levels: np.ndarray  # the sorted codes that any test names
+    levels: np.ndarray  # the sorted category codes that any test names
 
 
 def number_tests(forest: Forest) -> np.ndarray:
-    """Give each node a number that it shares with all equal tests and that rises with the column. Leaves get -1."""
+    """Return each node's test number, or -1 at a leaf. Equal tests share a number, and numbers rise with the column."""
     splits = np.flatnonzero(forest.column >= 0)
     threshold = np.where(forest.category < 0, forest.threshold, 0)
     keys = [key[splits] for key in (forest.missing_left, threshold, forest.category, forest.column)]
@@ -40,13 +43,14 @@ def number_tests(forest: Forest) -> np.ndarray:
 
 
 def distinct_tests(forest: Forest) -> tuple[np.ndarray, Tests]:
-    """Return each node's number for its test, and all the tests in that order."""
+    """Return each node's test number, and the distinct tests in the order of their numbers."""
     test = number_tests(forest)
     numbers, nodes = np.unique(test, return_index=True)
     return test, tests_at(forest, nodes[numbers >= 0])
 
 
 def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
+    """Return the tests of these nodes, in the nodes' order."""
     category = forest.category[nodes]
     sets = [forest.category_sets[number] for number in category[category >= 0]]
     levels, members = np.unique(np.concatenate([np.zeros(0, np.int64), *sets]), return_inverse=True)
@@ -58,8 +62,8 @@ def tests_at(forest: Forest, nodes: np.ndarray) -> Tests:
 
 
 def as_columns(inputs: np.ndarray) -> np.ndarray:
-    """Transpose (rows, columns) to a contiguous (columns, rows), padded with zeros to whole squares."""
-    if len(inputs) % SQUARE == 0 and inputs.flags.writeable:  # a kernel would be compiled again for one that is not
+    """Transpose (rows, columns) to a contiguous (columns, rows), padded with zeros to a multiple of `SQUARE` rows."""
+    if len(inputs) % SQUARE == 0 and inputs.flags.writeable:  # Numba would compile anew for a read-only array
         return np.ascontiguousarray(inputs.T)
     columns = np.zeros((inputs.shape[1], -(-len(inputs) // SQUARE) * SQUARE), inputs.dtype)
     columns[:, : len(inputs)] = inputs.T
@@ -67,9 +71,9 @@ def as_columns(inputs: np.ndarray) -> np.ndarray:
 
 
 def decide(tests: Tests, columns: np.ndarray, start: int, stop: int, spare: int = 0) -> np.ndarray:
-    """Return (tests, words), with a bit set where a row goes right.
+    """Decide the tests for rows `start` to `stop`. Return (tests, words), with a bit set where a row goes right.
 
-    `spare` more lines follow, for the caller to set.
+    `spare` uninitialised lines follow the tests' lines, for the caller to fill.
     """
     with np.errstate(over="ignore"):
         bounds = tests.threshold.astype(columns.dtype)
@@ -102,7 +106,10 @@ def _decide_numbers(tests: Tests, bounds: np.ndarray, columns: np.ndarray, start
 
 @kernel
 def _decide_categories(tests: Tests, columns: np.ndarray, start: int, out: np.ndarray) -> None:
-    """Sort a column's rows into one bit set for each level; a test is then a union of those."""
+    """Decide the categorical tests.
+
+    Each level gets a bit set of its rows, and a test's left side is a union of these.
+    """
     words = out.shape[1]
     missing = len(tests.levels)
     rows_of = np.empty((missing + 1, words), np.uint64)
@@ -124,6 +131,7 @@ def _decide_categories(tests: Tests, columns: np.ndarray, start: int, out: np.nd
 
 @kernel
 def _sort_by_level(values: np.ndarray, levels: np.ndarray, rows_of: np.ndarray) -> None:
+    """Set `rows_of[level]` to a bit set of the rows that have the level. The last line is for missing values."""
     rows_of.fill(0)
     for row in range(len(values)):
         value = values[row]
@@ -140,6 +148,7 @@ def _sort_by_level(values: np.ndarray, levels: np.ndarray, rows_of: np.ndarray) 
 
 @inner
 def _position(levels: np.ndarray, code: int) -> int:
+    """Return the index of `code` in the sorted `levels`, or -1 if it is absent."""
     low = 0
     high = len(levels)
     while low < high:

@@ -11,7 +11,10 @@ import numpy as np
 
 @cache
 def rules(players: int) -> np.ndarray:
-    """Return a table whose entry q holds the q points and q weights that are exact for boxes of up to 2q players."""
+    """Return a table whose entry q is the rule with q points, which is exact for boxes of up to 2q players.
+
+    `table[q, 0, :q]` has the points and `table[q, 1, :q]` the weights. The last entry serves this many `players`.
+    """
     most = (players + 1) // 2
     table = np.zeros((most + 1, 2, most))
     for count in range(1, most + 1):

@@ -37,6 +37,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int = 0) -> Any:
+    """Emit a pointer to the array's element at `offset` or, with `lanes`, to a vector that begins there."""
     pointer = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
     element = context.get_value_type(kind.dtype)
     return builder.bitcast(pointer, ir.VectorType(element, lanes).as_pointer()) if lanes else pointer
@@ -47,11 +48,14 @@ def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
 
 
 def spread(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit a vector with `value` in every lane."""
     empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
     return shuffle(builder, builder.insert_element(empty, value, _INT(0)), empty, [0] * lanes)
 
 
 def loader(lanes: int) -> Any:
+    """Make an intrinsic `load(array, offset)` that reads a vector of this many lanes."""
+
     def load(_: Any, array: Any, offset: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return builder.load(address(context, builder, array, args[0], args[1], lanes), align=1)
@@ -62,6 +66,8 @@ def loader(lanes: int) -> Any:
 
 
 def splatter(lanes: int) -> Any:
+    """Make an intrinsic `splat(value)` that broadcasts a value to this many lanes."""
+
     def splat(_: Any, value: Any) -> Any:
         """Return a vector with the value in every lane."""
         return Vector(value, lanes)(value), lambda context, builder, signature, args: spread(builder, args[0], lanes)
@@ -82,7 +88,7 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def read(_: Any, array: Any, offset: Any) -> Any:
-    """Read one element, without the allowance for a negative index that Numba makes."""
+    """Read one element, without Numba's check for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(address(context, builder, array, *args))
@@ -104,7 +110,7 @@ def count_bits(_: Any, word: Any) -> Any:
 
 
 def fetch(builder: Any, pointer: Any, cache: int) -> None:
-    """Start fetching a cache line into the core's first or second cache. Any address will do, even an invalid one."""
+    """Emit a prefetch of a cache line into the L1 or L2 cache, as `cache` says. Even an invalid address is safe."""
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), _INT(0), _INT(4 - cache), _INT(1)])
@@ -136,16 +142,16 @@ def where(_: Any, word: Any, yes: Any, no: Any) -> Any:
 
 
 def bit_places() -> np.ndarray:
-    """Return the places of the set bits of every byte, for `list_bits`."""
+    """Return (256, 8): for each byte, the positions of its set bits and then of the others. `list_bits` needs this."""
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
     return np.argsort(1 - bits, axis=1, kind="stable").astype(np.int32)
 
 
 @intrinsic
 def list_bits(_: Any, word: Any, base: Any, places: Any, out: Any, count: Any) -> Any:
-    """Append `base` plus the place of each set bit to the first `count` of `out`, and return the new count.
+    """Append `base` plus each set bit's position to the first `count` elements of `out`, and return the new count.
 
-    It has no branch to mispredict, and may scribble on the 8 elements after those that it appends.
+    It has no branch to mispredict, and may overwrite the 8 elements after those that it appends.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -155,9 +161,9 @@ def list_bits(_: Any, word: Any, base: Any, places: Any, out: Any, count: Any) -
         bases = spread(builder, args[1], 8)
         for shift in range(0, WORD, 8):
             byte = builder.and_(builder.lshr(args[0], size(shift)), size(255))
-            found = builder.load(address(context, builder, places, args[2], builder.mul(byte, size(8)), 8), align=4)
-            found = builder.add(found, builder.add(bases, ir.Constant(eight, [shift] * 8)))
-            builder.store(found, address(context, builder, out, args[3], count, 8), align=4)
+            positions = builder.load(address(context, builder, places, args[2], builder.mul(byte, size(8)), 8), align=4)
+            positions = builder.add(positions, builder.add(bases, ir.Constant(eight, [shift] * 8)))
+            builder.store(positions, address(context, builder, out, args[3], count, 8), align=4)
             count = builder.add(count, builder.ctpop(byte))
         return count
 
@@ -165,6 +171,8 @@ def list_bits(_: Any, word: Any, base: Any, places: Any, out: Any, count: Any) -
 
 
 def _comparison(method: str) -> Any:
+    """Make an intrinsic that returns a word with a bit for each lane in which one vector of floats exceeds another."""
+
     def compare(_: Any, vector: Any, bound: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return builder.bitcast(getattr(builder, method)(">", *args), ir.IntType(WORD))
@@ -214,6 +222,8 @@ smaller, larger = _extreme("<"), _extreme(">")  # for integers
 
 
 def _define(operation: Any, on_floats: str, on_integers: str) -> None:
+    """Overload a Python operator for two vectors of the same type, given its LLVM instructions."""
+
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

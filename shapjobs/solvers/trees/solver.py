@@ -1,4 +1,9 @@
-"""Runs the strategies over a whole forest, within a memory budget."""
+"""Solves a whole forest within a memory budget, by giving each group of leaves to one of three strategies.
+
+The strategies share an interface. The constructor counts the background, `build` makes the table entries if there are
+any, `decide` finds the test outcomes of a block of rows, and `add` adds that block's attributions to `out`, which is
+(slots, rows). A slot is one attribution of one output.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +19,8 @@ from shapjobs.solvers.trees.outcomes import as_columns, number_tests
 from shapjobs.solvers.trees.tables.groups import BOX, SPARSE, Groups, Nodes, cells_among, find_groups
 from shapjobs.solvers.trees.tables.lookup import Tables
 
-# Rows that use a table while it is in the cache. An odd 33 cache lines of outcomes spread over all its sets.
+# The rows that use a table while it is in the cache. One test's outcomes then take 33 cache lines, and an odd number
+# spreads the tests over all the cache's sets.
 BLOCK_ROWS = 33 * 512
 PART_BYTES = 32 * 2**20  # what a part needs while it works, on top of the budget
 
@@ -23,7 +29,7 @@ Strategy = Tables | SparseTables | Boxes
 
 @dataclass
 class _Part:
-    """Holds groups that are prepared together. What is not kept is made again, identically, for each batch."""
+    """Holds groups that are prepared together. A field that is None is over budget, and is rebuilt for each batch."""
 
     groups: Groups
     prepared: Strategy | None = None
@@ -42,22 +48,23 @@ class ForestSolver:
         """
         self._forest = forest
         self._background = None if background is None else as_columns(background)
-        self._size = 0 if background is None else len(background)
+        self._background_rows = 0 if background is None else len(background)
         self._nodes = nodes_of(forest, player_of, pairs)
         self.cells = cells_among(self._nodes, self._nodes.players)
-        self._groups = find_groups(self._nodes, self._size)
-        self._parts = [_Part(groups) for groups in _split(self._groups, self._size)]
+        self._groups = find_groups(self._nodes, self._background_rows)
+        self._parts = [_Part(groups) for groups in _split_into_parts(self._groups, self._background_rows)]
         self.bytes = self._keep_within(budget)
 
     def _prepare(self, part: _Part) -> Strategy:
         others: dict[int, type[Strategy]] = {BOX: PairBoxes if self._nodes.pairs else Boxes, SPARSE: SparseTables}
         strategy = others.get(part.groups.tables[0], Tables)
-        return strategy(self._forest, self._nodes, part.groups, self._background, self._size)
+        return strategy(self._forest, self._nodes, part.groups, self._background, self._background_rows)
 
     def _keep_within(self, budget: int) -> int:
-        """Keep as much as fits in the budget, and return its size in bytes.
+        """Prepare and cache as much as fits in the budget, and return the bytes that are kept.
 
-        Counts of the background come first, since they are the smallest and can be the dearest to make again.
+        The background's counts come before the table entries, since they are smaller and can be the slowest to make
+        again.
         """
         used = 0
         for part in self._parts:
@@ -91,23 +98,23 @@ class ForestSolver:
         columns = as_columns(inputs)
         outputs = len(self._forest.bias)
         padded = columns.shape[1]
-        # One slot more takes the unused lanes. The odd stride keeps slots from sharing cache sets.
+        # An extra slot takes the unused lanes. The odd stride keeps slots from sharing cache sets.
         out = aligned_zeros((outputs * self.cells + 1) * (padded + LANES)).reshape(-1, padded + LANES)
         for part in self._parts:
             self._add_part(part, columns, len(inputs), out)
         return out[:-1, : len(inputs)].T.reshape(len(inputs), outputs, self.cells)
 
-    def _add_part(self, part: _Part, columns: np.ndarray, count: int, out: np.ndarray) -> None:
+    def _add_part(self, part: _Part, columns: np.ndarray, row_count: int, out: np.ndarray) -> None:
         """Add one part's attributions to `out`.
 
         What it rebuilds is freed on return, before the next part needs the room.
         """
         prepared = part.prepared or self._prepare(part)
-        rows = columns.shape[1]
+        padded_rows = columns.shape[1]
         entries = prepared.build() if part.entries is None else part.entries
-        for start in range(0, rows, BLOCK_ROWS):
-            outcomes = prepared.decide(columns, start, min(start + BLOCK_ROWS, rows))
-            prepared.add(entries, outcomes, out, start, count - start)
+        for start in range(0, padded_rows, BLOCK_ROWS):
+            outcomes = prepared.decide(columns, start, min(start + BLOCK_ROWS, padded_rows))
+            prepared.add(entries, outcomes, out, start, row_count - start)
 
 
 def nodes_of(forest: Forest, player_of: np.ndarray, pairs: bool = False) -> Nodes:
@@ -117,7 +124,7 @@ def nodes_of(forest: Forest, player_of: np.ndarray, pairs: bool = False) -> Node
     return Nodes(forest.end, forest.parent, test, player, forest.share, forest.value, forest.output, players, pairs)
 
 
-def _split(groups: Groups, background_rows: int) -> Iterator[Groups]:
+def _split_into_parts(groups: Groups, background_rows: int) -> Iterator[Groups]:
     """Yield runs of groups that share a strategy and fit in the working memory."""
     bits = groups.bits.astype(np.int64)
     combinations = 2.0 ** np.minimum(bits, 60)

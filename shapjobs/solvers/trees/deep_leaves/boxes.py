@@ -1,4 +1,8 @@
-"""The box strategy solves each leaf that is too deep for a table, for 64 rows at a time."""
+"""Implements the box strategy, which solves each leaf that is too deep for a table, for 64 rows at a time.
+
+In the kernels, `size` is the number of a box's players, and `met[i]` has a bit for each row that meets player i's
+condition. `attributions` is flat (players, words, 64 rows), for a leaf whose value is 1.
+"""
 
 from typing import NamedTuple
 
@@ -13,7 +17,7 @@ from shapjobs.solvers.trees.simd import ONE, WORD, ZERO, load, splat, store, whe
 from shapjobs.solvers.trees.tables.clauses import Clauses, evaluate, spell_out
 from shapjobs.solvers.trees.tables.groups import Groups, Nodes, cells_among
 
-TILE_WORDS = 32  # these rows' attributions stay in the core's own cache while the boxes go by
+TILE_WORDS = 32  # the attributions of this many words of rows stay in the core's own cache while all boxes are added
 
 
 class Leaves(NamedTuple):
@@ -24,7 +28,7 @@ class Leaves(NamedTuple):
 
 
 class Boxes:
-    """Holds some deep leaves, and for each the distinct ways in which the background misses it."""
+    """Holds some deep leaves and, for each leaf, the distinct sets of its players that background rows miss."""
 
     entry_bytes = 0
 
@@ -67,12 +71,16 @@ def _add_by_cover(
             size = evaluate(clauses, box, outcomes, first, words, met)
             _cover_factors(clauses.share[clauses.first[box] :], size, rules[(size + 1) // 2], factors)
             _cover_attributions(met, size, words, factors, flags, products, attributions)
-            _spread(clauses, leaves, box, attributions, words, out, start + first * WORD)
+            _add_to_result(clauses, leaves, box, attributions, words, out, start + first * WORD)
 
 
 @inner
 def _cover_factors(share: np.ndarray, size: int, rule: np.ndarray, factors: np.ndarray) -> None:
-    """Write, for each point and player, what meeting it adds to its factor, its factor if missed, and its weight."""
+    """Write `factors[q, i]` for each quadrature point q and player i.
+
+    Its three numbers are what meeting the condition adds to the player's factor, the factor if the condition is missed,
+    and the weight of the player's gain. `share` is the share of the training cover that meets each condition.
+    """
     for q in range((size + 1) // 2):
         t = rule[0, q]
         weight = rule[1, q]
@@ -92,6 +100,10 @@ def _cover_attributions(
     products: np.ndarray,
     attributions: np.ndarray,
 ) -> None:
+    """Write one box's attributions by training cover.
+
+    Each is a weighted sum over the points of the factors' product.
+    """
     points = (size + 1) // 2
     for word in range(words):
         for i in range(size):  # multiplying by these is cheaper than choosing by bits
@@ -127,11 +139,12 @@ def _add_by_background(
             _count_missed(met, size, words, missed, weight)
             _background_gains(patterns, box, met, words, missed, weight, alive, attributions)
             _background_losses(met, size, words, missed, patterns.inside[box], attributions)
-            _spread(clauses, leaves, box, attributions, words, out, start + first * WORD)
+            _add_to_result(clauses, leaves, box, attributions, words, out, start + first * WORD)
 
 
 @inner
 def _count_missed(met: np.ndarray, size: int, words: int, missed: np.ndarray, weight: np.ndarray) -> None:
+    """Write the number c of conditions that each row misses, and 1 / (c + 1), the gain from a pattern of one player."""
     for word in range(words):
         count = splat(ZERO)
         for i in range(size):
@@ -151,9 +164,10 @@ def _background_gains(
     alive: np.ndarray,
     attributions: np.ndarray,
 ) -> None:
-    """Add what the players gain from each pattern of the background.
+    """Add what the players gain from each pattern, which is a set of players that some background rows miss.
 
-    A pattern of a players gives each (a-1)! c! / (a+c)! in the rows that meet them all and miss c.
+    If a row meets all `a` players of a pattern and misses `c` others, each of the `a` gains (a-1)! c! / (a+c)! times
+    the pattern's share of the background.
     """
     a = 1
     for pattern in range(patterns.first[box], patterns.first[box + 1]):
@@ -180,7 +194,10 @@ def _background_gains(
 def _background_losses(
     met: np.ndarray, size: int, words: int, missed: np.ndarray, inside: np.float32, attributions: np.ndarray
 ) -> None:
-    """Give the players that a row misses equal shares of what makes its attributions sum to 0 less the base."""
+    """Write the losses of the players that a row misses, who share equally.
+
+    Such a row is outside the box, so its attributions must sum to minus `inside`, the background's share in the box.
+    """
     for word in range(words):
         total = splat(inside)
         for i in range(size):
@@ -192,17 +209,17 @@ def _background_losses(
 
 
 @inner
-def _spread(
+def _add_to_result(
     clauses: Clauses, leaves: Leaves, box: int, attributions: np.ndarray, words: int, out: np.ndarray, start: int
 ) -> None:
-    """Add a box's attributions, times each of its leaf's values, to their places in `out`."""
+    """Add a box's attributions, times each of its leaf's values, to their slots in `out`."""
     first = clauses.first[box]
-    for lane in range(leaves.value.shape[1]):
-        if leaves.value[box, lane] == 0:  # most classes, in a pure leaf
+    for output in range(leaves.value.shape[1]):
+        if leaves.value[box, output] == 0:  # most classes, in a pure leaf
             continue
-        value = splat(leaves.value[box, lane])
+        value = splat(leaves.value[box, output])
         for i in range(clauses.first[box + 1] - first):
-            at = (leaves.slot[box] + lane * leaves.players + clauses.player[first + i]) * out.shape[1] + start
+            at = (leaves.slot[box] + output * leaves.players + clauses.player[first + i]) * out.shape[1] + start
             for word in range(words):
                 attribution = value * load(attributions, (i * words + word) * WORD)
                 store(out, at + word * WORD, load(out, at + word * WORD) + attribution)

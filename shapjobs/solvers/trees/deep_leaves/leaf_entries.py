@@ -1,6 +1,7 @@
 """Works out chosen entries of one leaf's table. An index has a bit for each of the leaf's players that a row meets.
 
-`bits` says which of those bits each lane is for, and lanes that are for none get 0.
+`wanted` lists the indices whose entries are written. `bits` has, for each lane of an entry, the bit of the lane's
+player. An unused lane has no bit, and gets the value 0.
 """
 
 from functools import cache
@@ -23,8 +24,8 @@ from shapjobs.solvers.trees.entries import (
 from shapjobs.solvers.trees.simd import ONE, WORD, ZERO, count_bits, load, loader, read, splatter, store, write
 
 POINTS = MAX_BITS // 2
-# Places in `scratch`: products over each half of the players, each point's slopes and loss, and room for two vectors.
-LOW, HIGH, SLOPES, LOSSES, PRODUCTS, SCRATCH = (POINTS * place for place in (0, 256, 512, 528, 529, 531))
+# Offsets in `scratch`: products over each half of the players, each point's slopes and loss, and room for two vectors.
+LOW, HIGH, SLOPES, LOSSES, PRODUCTS, SCRATCH = (POINTS * line for line in (0, 256, 512, 528, 529, 531))
 
 load_points, splat_points = loader(POINTS), splatter(POINTS)
 
@@ -32,17 +33,17 @@ load_points, splat_points = loader(POINTS), splatter(POINTS)
 class Misses(NamedTuple):
     """Lists the distinct sets of each leaf's players that the background's rows miss."""
 
-    first: np.ndarray  # (leaves + 1,) spans
-    players: np.ndarray  # as bits
-    share: np.ndarray
+    first: np.ndarray  # (leaves + 1,): each leaf's span of the other two arrays
+    players: np.ndarray  # each set, as a bit mask
+    share: np.ndarray  # the share of the background that misses exactly that set
 
 
 @cache
 def shapley_weights() -> np.ndarray:
-    """Return a table whose entry [c, a] holds a player's gain and its loss.
+    """Return a table whose entry [c, a] holds a gain and a loss, for a leaf whose value is 1.
 
-    The gain is for one of a players whose conditions the background row fails, and the loss for one of c that the
-    explained row fails.
+    The background row misses `a` players, who each get the gain. The explained row misses `c` other players, who each
+    take the loss.
     """
     sizes = range(MAX_BITS + 1)
     weights = [[[1 / (count * comb(a + c, a)) if count else 0 for count in (a, c)] for a in sizes] for c in sizes]
@@ -64,8 +65,8 @@ def by_background(
     lanes = load_entry(bits, 0)
     first = misses.first[leaf]
     stop = misses.first[leaf + 1]
-    for place in range(len(wanted)):
-        index = wanted[place]
+    for entry in range(len(wanted)):
+        index = wanted[entry]
         missed = np.uint16(((1 << size) - 1) ^ index)
         row_weights = weights[count_bits(missed)]
         gains = splat_entry(ZERO)
@@ -82,7 +83,7 @@ def by_background(
                 gain = splat_entry(share * read(row_weights, 2 * count_bits(background_missed)))
                 gains = gains + where_among(lanes, background_missed, gain, splat_entry(ZERO))
                 loss -= share * read(row_weights, 2 * count_bits(background_missed) + 1)
-        store(entries, place * LANES, where_among(lanes, missed, splat_entry(loss), gains) * splat_entry(value))
+        store(entries, entry * LANES, where_among(lanes, missed, splat_entry(loss), gains) * splat_entry(value))
 
 
 @inner
@@ -102,32 +103,32 @@ def by_cover(
     size = len(shares)
     lanes = load_entry(bits, 0)
     half = size // 2
-    _products(shares[:half], rule, scratch, LOW)
-    _products(shares[half:], rule, scratch, HIGH)
-    for q in range(POINTS):  # those beyond the rule's own have no weight
+    _write_products(shares[:half], rule, scratch, LOW)
+    _write_products(shares[half:], rule, scratch, HIGH)
+    for q in range(POINTS):  # points beyond the rule's own have a weight of 0
         t = rule[0, q]
         weight = value * rule[1, q]
         scratch[LOSSES + q] = -weight / (1 - t)
         for lane in range(LANES):
             share = shares[lowest_bit(bits[lane])] if bits[lane] and weight else 1.0
             scratch[SLOPES + q * LANES + lane] = weight * (1 - share) / (t + (1 - t) * share)
-    # The products go by way of the entries, since a lane is spread far more quickly from memory than from a register.
-    for place in range(len(wanted)):
-        low = LOW + (wanted[place] & ((1 << half) - 1)) * POINTS
-        high = HIGH + (wanted[place] >> half) * POINTS
+    # Park the products in the entries, since a lane is broadcast far more quickly from memory than from a register.
+    for entry in range(len(wanted)):
+        low = LOW + (wanted[entry] & ((1 << half) - 1)) * POINTS
+        high = HIGH + (wanted[entry] >> half) * POINTS
         products = load_points(scratch, low) * load_points(scratch, high)
-        store(entries, place * LANES, products)
-        write(entries, place * LANES + POINTS, lane_sum(products * load_points(scratch, LOSSES)))
-    for place in range(len(wanted)):
+        store(entries, entry * LANES, products)
+        write(entries, entry * LANES + POINTS, lane_sum(products * load_points(scratch, LOSSES)))
+    for entry in range(len(wanted)):
         gains = splat_entry(ZERO)
-        loss = splat_entry(read(entries, place * LANES + POINTS))
+        loss = splat_entry(read(entries, entry * LANES + POINTS))
         for q in range(POINTS):
-            gains = gains + splat_entry(read(entries, place * LANES + q)) * load_entry(scratch, SLOPES + q * LANES)
-        store(entries, place * LANES, where_among(lanes, ((1 << size) - 1) ^ wanted[place], loss, gains))
+            gains = gains + splat_entry(read(entries, entry * LANES + q)) * load_entry(scratch, SLOPES + q * LANES)
+        store(entries, entry * LANES, where_among(lanes, ((1 << size) - 1) ^ wanted[entry], loss, gains))
 
 
 @inner
-def _products(shares: np.ndarray, rule: np.ndarray, scratch: np.ndarray, at: int) -> None:
+def _write_products(shares: np.ndarray, rule: np.ndarray, scratch: np.ndarray, at: int) -> None:
     """Write the product of the factors for each set of these players that is met, with a lane for each point."""
     store(scratch, at, splat_points(ONE))
     for player in range(len(shares)):

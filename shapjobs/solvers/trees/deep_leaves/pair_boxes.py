@@ -1,4 +1,4 @@
-"""The box strategy for interactions solves each pair of a deep leaf's players, for 64 rows at a time."""
+"""Extends the box strategy to interactions, by solving each pair of a deep leaf's players for 64 rows at a time."""
 
 from typing import Any
 
@@ -57,7 +57,7 @@ def _add_by_cover(
                     scaled = product * load(slopes, i * WORD)
                     for j in range(i + 1, size):
                         _increase(effects, (i * size + j) * WORD, scaled * load(slopes, j * WORD))
-            _spread(clauses, leaves, box, effects, out, start + word * WORD)
+            _add_to_result(clauses, leaves, box, effects, out, start + word * WORD)
 
 
 @kernel
@@ -70,6 +70,7 @@ def _add_by_background(
     out: np.ndarray,
     start: int,
 ) -> None:
+    """Add the interactions against the background. `effects` is flat (players, players, 64 rows), for one box."""
     met = np.empty((leaves.most, 1), np.uint64)
     missed = np.empty(WORD, np.int64)
     effects = np.empty(leaves.most**2 * WORD, np.float32)
@@ -91,7 +92,7 @@ def _add_by_background(
                     i_met = where(met[j, 0], load(effects, (i * size + j) * WORD), load(mixed, i * WORD))
                     i_missed = where(met[j, 0], load(mixed, j * WORD), load(mixed, size * WORD))
                     store(effects, (i * size + j) * WORD, where(met[i, 0], i_met, i_missed))
-            _spread(clauses, leaves, box, effects, out, start + word * WORD)
+            _add_to_result(clauses, leaves, box, effects, out, start + word * WORD)
 
 
 @inner
@@ -106,10 +107,11 @@ def _sum_patterns(
     effects: np.ndarray,
     mixed: np.ndarray,
 ) -> None:
-    """Add up the background's patterns for one box.
+    """Add up the background's patterns for one box. Each pair of players falls into one of three cases.
 
-    A pair of players whom the background misses adds to `effects`. One of them, paired with any player whom the row
-    misses, adds to its entry of `mixed`. Any two whom the row misses add to the last entry.
+    If the pattern has both players, the interaction goes to their entry of `effects`. If the pattern has player i and
+    the row misses the other, it goes to entry i of `mixed`, since it is the same for any such other. If the row misses
+    both players, it goes to entry `size` of `mixed`.
     """
     a = 0
     for pattern in range(patterns.first[box], patterns.first[box + 1]):
@@ -133,14 +135,17 @@ def _sum_patterns(
 
 
 @inner
-def _spread(clauses: Clauses, leaves: Leaves, box: int, effects: np.ndarray, out: np.ndarray, start: int) -> None:
+def _add_to_result(
+    clauses: Clauses, leaves: Leaves, box: int, effects: np.ndarray, out: np.ndarray, start: int
+) -> None:
+    """Add a box's interactions, times each of its leaf's values, to their slots in `out`."""
     players = clauses.player[clauses.first[box] : clauses.first[box + 1]]
-    for lane in range(leaves.value.shape[1]):
-        slot = leaves.slot[box] + lane * leaves.players * (leaves.players - 1) // 2
-        for i in range(len(players) if leaves.value[box, lane] else 0):
+    for output in range(leaves.value.shape[1]):
+        slot = leaves.slot[box] + output * leaves.players * (leaves.players - 1) // 2
+        for i in range(len(players) if leaves.value[box, output] else 0):
             for j in range(i + 1, len(players)):
                 at = (slot + pair_number(players[i], players[j], leaves.players)) * out.shape[1] + start
-                _increase(out, at, splat(leaves.value[box, lane]) * load(effects, (i * len(players) + j) * WORD))
+                _increase(out, at, splat(leaves.value[box, output]) * load(effects, (i * len(players) + j) * WORD))
 
 
 @inner

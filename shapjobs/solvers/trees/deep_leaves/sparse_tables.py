@@ -1,6 +1,6 @@
-"""For leaves whose whole table would be too large, this strategy fills in only the entries that some rows select.
+"""Implements the sparse strategy: of a leaf's table that is too large, fill only the entries that the rows select.
 
-Inputs go together, so 16,000 rows take only about a thousand of the ways in which a leaf can be missed.
+Inputs are correlated, so 16,000 rows select only about a thousand of a leaf's entries.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from shapjobs.solvers.trees.tables.groups import Groups, Nodes
 from shapjobs.solvers.trees.tables.indices import AHEAD, Lines, assign_lines, decide_lines, index_place, index_square
 from shapjobs.solvers.trees.tables.lookup import targets_in
 
-BUNDLE_TABLES = 8  # their entries in use must stay in the core's own cache
+BUNDLE_TABLES = 8  # tables in a bundle. Their entries in use must stay in the core's own cache
 
 
 class Layout(NamedTuple):
@@ -38,13 +38,13 @@ class Layout(NamedTuple):
     first: np.ndarray  # (bundles + 1,) spans of tables
     leaf: np.ndarray
     value: np.ndarray
-    bits: np.ndarray  # (tables, LANES): the bit of the index that is each lane's player's, or 0
+    bits: np.ndarray  # (tables, LANES): the bit that each lane's player has in the index, or 0 if it is unused
 
 
 class _Indices(NamedTuple):
     """Holds room for finding which entries of a leaf's table the rows select."""
 
-    of_row: np.ndarray  # (tables, rows)
+    of_row: np.ndarray  # (tables, rows): each row's index
     seen: np.ndarray  # 1 for each index that a row has; all 0 between uses
     distinct: np.ndarray
 
@@ -56,14 +56,15 @@ class SparseTables:
         self._clauses, self._tests = spell_out(forest, nodes, groups)
         self._lines = assign_lines(self._clauses, self._tests)
         self._layout, self._slots = _lay_out(nodes, groups, self._clauses)
-        self._misses = self._census(groups, background, size)
+        self._misses = self._count_background(groups, background, size)
         arrays = (*self._clauses, *self._tests, *self._lines, *self._layout, *self._misses)
         self.bytes = sum(array.nbytes for array in arrays)
 
     def decide(self, columns: np.ndarray, start: int, stop: int) -> np.ndarray:
         return decide_lines(self._clauses, self._tests, self._lines, columns, start, stop)
 
-    def _census(self, groups: Groups, background: np.ndarray | None, size: int) -> Misses:
+    def _count_background(self, groups: Groups, background: np.ndarray | None, size: int) -> Misses:
+        """Return the sets of players that the background misses. The list is empty if there is no background."""
         most = int(np.minimum(1 << groups.bits, size).sum()) + WORD  # a word of them is read at once
         first = np.zeros(len(groups.root) + 1, np.int64)
         misses = Misses(first, np.zeros(most, np.uint16), np.zeros(most, np.float32))
@@ -89,19 +90,20 @@ class SparseTables:
 
 
 def _lay_out(nodes: Nodes, groups: Groups, clauses: Clauses) -> tuple[Layout, np.ndarray]:
-    lane, leaf = np.nonzero(nodes.value[groups.root].T)
+    """Pack the leaves' tables into bundles. Return the layout, and the slots as (bundles, lanes)."""
+    value_column, leaf = np.nonzero(nodes.value[groups.root].T)
     sizes = groups.bits[leaf].astype(np.int64)
     spans = np.r_[0, np.cumsum(sizes)]
     table = np.repeat(np.arange(len(leaf)), sizes)
     bit = np.arange(spans[-1]) - spans[table]
-    output = nodes.output[groups.root[leaf]] + lane
+    output = nodes.output[groups.root[leaf]] + value_column
     slots = output[table] * nodes.players + clauses.player[clauses.first[leaf[table]] + bit]
-    home, place, bundle_slots = pack(slots, spans, BUNDLE_TABLES)
+    bundle_of, lane, bundle_slots = pack(slots, spans, BUNDLE_TABLES)
     bits = np.zeros((len(leaf), LANES), np.uint32)
-    bits[table, place] = 1 << bit
-    order = np.argsort(home, kind="stable")
-    first = np.searchsorted(home[order], np.arange(len(bundle_slots) + 1))
-    value = nodes.value[groups.root[leaf], lane].astype(np.float32)
+    bits[table, lane] = 1 << bit
+    order = np.argsort(bundle_of, kind="stable")
+    first = np.searchsorted(bundle_of[order], np.arange(len(bundle_slots) + 1))
+    value = nodes.value[groups.root[leaf], value_column].astype(np.float32)
     return Layout(first, leaf[order], value[order], bits[order]), bundle_slots
 
 
@@ -122,9 +124,9 @@ def _distinct_indices(
     outcomes: np.ndarray,
     index: np.ndarray,
     seen: np.ndarray,
-    found: np.ndarray,
+    distinct_indices: np.ndarray,
 ) -> int:
-    """Set each row's index, list the distinct ones in `found`, and count them. `seen` is left all 0."""
+    """Set each row's `index`, list the distinct indices, and return how many there are. `seen` is left all 0."""
     for square in range(0, outcomes.shape[1] * WORD, SQUARE):
         index_square(lines, leaf, outcomes, square, AHEAD, index, square)
     for row in range(outcomes.shape[1] * WORD):
@@ -135,18 +137,19 @@ def _distinct_indices(
         marks = less(zeros, load(seen, start))
         store(seen, start, zeros)
         while marks:
-            write(found, count, start + lowest_bit(marks))
+            write(distinct_indices, count, start + lowest_bit(marks))
             marks = marks & (marks - np.uint64(1))
             count = count + 1
     return count
 
 
 @inner
-def _renumber(index: np.ndarray, rows: int, distinct: np.ndarray, place_of: np.ndarray) -> None:
-    for place in range(len(distinct)):
-        write(place_of, distinct[place], place)
+def _renumber(index: np.ndarray, rows: int, distinct: np.ndarray, entry_of: np.ndarray) -> None:
+    """Replace each row's index by its position in `distinct`, which is where its entry was written."""
+    for entry in range(len(distinct)):
+        write(entry_of, distinct[entry], entry)
     for row in range(rows):
-        write(index, row, read(place_of, read(index, row)))
+        write(index, row, read(entry_of, read(index, row)))
 
 
 @kernel
@@ -160,19 +163,19 @@ def _count_misses(
     counts: np.ndarray,
 ) -> None:
     """Fill `misses` from the outcomes of the background's rows."""
-    index, seen, found = indices
+    index, seen, distinct_indices = indices
     used = 0
     for leaf in range(len(clauses.first) - 1):
-        distinct = _distinct_indices(clauses, lines, leaf, outcomes, index[0], seen, found)
+        distinct = _distinct_indices(clauses, lines, leaf, outcomes, index[0], seen, distinct_indices)
         for row in range(rows):
             counts[read(index, index_place(row))] += 1
         everyone = (1 << (clauses.first[leaf + 1] - clauses.first[leaf])) - 1
         for nth in range(distinct):
-            count = counts[found[nth]]
+            count = counts[distinct_indices[nth]]
             if count:  # padding has indices too
-                misses.players[used] = everyone ^ found[nth]
+                misses.players[used] = everyone ^ distinct_indices[nth]
                 misses.share[used] = count / rows
-                counts[found[nth]] = 0
+                counts[distinct_indices[nth]] = 0
                 used = used + 1
         misses.first[leaf + 1] = used
 
@@ -189,21 +192,23 @@ def _add_attributions(
 ) -> None:
     """For each bundle, work out the entries that these rows select, and add them to `out`.
 
-    `outcomes` is (lines, words of rows), `out` is (slots, rows), and `targets` is (bundles, lanes) of places in `out`.
+    `outcomes` is (lines, words of rows), `out` is (slots, rows), and `targets` is (bundles, lanes) of offsets in `out`.
     """
     clauses, lines, layout, misses = leaves
     weights, rules = constants
-    (index, seen, found), entries, scratch = room
+    (index, seen, distinct_indices), entries, scratch = room
     starts = np.zeros(BUNDLE_TABLES + 1, np.int64)
-    place_of = np.empty(2**MAX_BITS, np.uint16)
-    for number in range(len(targets)):
-        first = layout.first[number]
-        stop = layout.first[number + 1]
+    entry_of = np.empty(2**MAX_BITS, np.uint16)
+    for bundle in range(len(targets)):
+        first = layout.first[bundle]
+        stop = layout.first[bundle + 1]
         for table in range(first, stop):
             leaf = layout.leaf[table]
             value = layout.value[table]
             bits = layout.bits[table]
-            wanted = found[: _distinct_indices(clauses, lines, leaf, outcomes, index[table - first], seen, found)]
+            wanted = distinct_indices[
+                : _distinct_indices(clauses, lines, leaf, outcomes, index[table - first], seen, distinct_indices)
+            ]
             shares = clauses.share[clauses.first[leaf] : clauses.first[leaf + 1]]
             table_entries = entries[starts[table - first] * LANES :]
             if misses.first[-1]:
@@ -211,9 +216,9 @@ def _add_attributions(
             else:
                 by_cover(shares, rules[(len(shares) + 1) // 2], value, bits, wanted, table_entries, scratch)
             starts[table - first + 1] = starts[table - first] + len(wanted)
-            _renumber(index[table - first], outcomes.shape[1] * WORD, wanted, place_of)
+            _renumber(index[table - first], outcomes.shape[1] * WORD, wanted, entry_of)
         table_starts = starts[: stop - first]
-        lanes = targets[number]
+        lanes = targets[bundle]
         for row in range(0, rows, ROWS):
             sums = sum_entries(entries, table_starts, index, index.shape[1], index_place(row), LANES, splat_sums(ZERO))
             add_by_lane(sums, out, lanes, row)

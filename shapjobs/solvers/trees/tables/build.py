@@ -1,4 +1,7 @@
-"""Work out a group's attributions for every value of its index."""
+"""Works out a group's attributions for every value of its index.
+
+A set of a leaf's players is a bit mask over their positions in the leaf's box.
+"""
 
 import numpy as np
 
@@ -23,19 +26,20 @@ def fill_tables(
 ) -> None:
     """Write every group's table into `entries`.
 
-    `census` holds the background's share at each index of each group in turn. It is empty for the cover fill.
+    `census` holds the background's share at each index of each group in turn. It is empty if there is no
+    background, and the training cover is used instead.
     """
     most = 1 << most_bits
     players = np.empty(MAX_BITS, np.int32)
     box_players = np.empty(MAX_BITS, np.int32)
-    denies = np.empty((MAX_BITS, 2), np.int64)
+    missed_by_bit = np.empty((MAX_BITS, 2), np.int64)
     share = np.empty(MAX_BITS)
     missed = np.empty(most, np.int64)
     weight = np.empty(most)
     cells = np.empty(cells_among(nodes, most_bits), np.int64)
     attributions = np.empty((len(cells), most))
     scratch = np.empty((3, most))
-    counted = 0
+    census_start = 0
     for group in range(len(groups.root)):
         root = groups.root[group]
         bits = groups.bits[group]
@@ -43,24 +47,26 @@ def fill_tables(
         for leaf in range(root, nodes.end[root]):
             if nodes.test[leaf] >= 0:
                 continue
-            size = _read_box(nodes, clauses, group, root, leaf, box_players, denies, share)
-            _missed_by_index(denies, bits, missed)
+            size = _read_box(nodes, clauses, group, root, leaf, box_players, missed_by_bit, share)
+            _missed_by_index(missed_by_bit, bits, missed)
             if len(census):
-                _background_weights(census[counted : counted + (1 << bits)], missed, size, weight)
+                _background_weights(census[census_start : census_start + (1 << bits)], missed, size, weight)
             else:
                 _cover_weights(share, size, weight)
             for i in range(size):
                 box_players[i] = find(players, 0, count, box_players[i])
             _box_attributions(weight, size, rules[(size + 1) // 2], nodes.pairs, attributions, scratch)
             for cell in range(_cells_in_group(nodes.pairs, box_players, size, count, cells)):
-                for lane in range(nodes.value.shape[1]):
-                    place = bundles.place[bundles.first_place[group] + lane * cells_among(nodes, count) + cells[cell]]
-                    value = nodes.value[leaf, lane]
+                for output in range(nodes.value.shape[1]):
+                    offset = bundles.place[
+                        bundles.first_place[group] + output * cells_among(nodes, count) + cells[cell]
+                    ]
+                    value = nodes.value[leaf, output]
                     for index in range(1 << bits if value else 0):
-                        entries[np.uint64(place + index * LANES)] += (
+                        entries[np.uint64(offset + index * LANES)] += (
                             value * attributions[cell, np.uint64(missed[index])]
                         )
-        counted += 1 << bits
+        census_start += 1 << bits
 
 
 @inner
@@ -71,18 +77,21 @@ def _read_box(
     root: int,
     leaf: int,
     players: np.ndarray,
-    denies: np.ndarray,
+    missed_by_bit: np.ndarray,
     share: np.ndarray,
 ) -> int:
-    """List the leaf's players. `denies[bit, v]` becomes the set of them that miss where the bit is v."""
+    """List the leaf's players and their shares of the training cover, and return how many players there are.
+
+    `missed_by_bit[bit, v]` becomes the set of players that a row misses if that bit of its index is v.
+    """
     first = clauses.first[group]
     stop = clauses.first[group + 1]
-    denies.fill(0)
+    missed_by_bit.fill(0)
     size = 0
     while first + size < stop and clauses.inner_test[first + size] < 0:
         players[size] = clauses.player[first + size]
         share[size] = clauses.share[first + size]
-        denies[size, 0] = 1 << size
+        missed_by_bit[size, 0] = 1 << size
         size += 1
     child = leaf
     while child != root:
@@ -93,7 +102,7 @@ def _read_box(
             share[i] = 1.0
             size = size + 1
         share[i] *= nodes.share[child]
-        denies[find(clauses.inner_test, first, stop, nodes.test[node]) - first, int(child == node + 1)] |= 1 << i
+        missed_by_bit[find(clauses.inner_test, first, stop, nodes.test[node]) - first, int(child == node + 1)] |= 1 << i
         child = node
     return size
 
@@ -110,12 +119,13 @@ def _cells_in_group(pairs: bool, positions: np.ndarray, size: int, count: int, c
 
 
 @inner
-def _missed_by_index(denies: np.ndarray, bits: int, missed: np.ndarray) -> None:
+def _missed_by_index(missed_by_bit: np.ndarray, bits: int, missed: np.ndarray) -> None:
+    """Set `missed[index]` to the set of the box's players that a row with this index misses."""
     missed[0] = 0
     for bit in range(bits):
         for index in range(1 << bit):
-            missed[index + (1 << bit)] = missed[index] | denies[bit, 1]
-            missed[index] |= denies[bit, 0]
+            missed[index + (1 << bit)] = missed[index] | missed_by_bit[bit, 1]
+            missed[index] |= missed_by_bit[bit, 0]
 
 
 @inner
@@ -128,7 +138,7 @@ def _background_weights(census: np.ndarray, missed: np.ndarray, size: int, weigh
 
 @inner
 def _cover_weights(share: np.ndarray, size: int, weight: np.ndarray) -> None:
-    """Write the same shares for the cover fill, which is a background in which the players miss independently."""
+    """Write the share that misses each set by training cover, as if the players missed independently."""
     weight[0] = 1
     for i in range(size):
         for subset in range(1 << i):
@@ -142,8 +152,9 @@ def _box_attributions(
 ) -> None:
     """Set `attributions[i, X]` to what a leaf of value 1 gives player i, for a row that misses the players X.
 
-    A background row that misses Z, apart from X, adds ∫ t^|Z| (1-t)^|X| dt over t for a player in Z,
-    and takes it over 1-t from a player in X. Summing over all such Z is a subset sum for each point t.
+    A background row that misses Z counts only if Z and X are disjoint. With f = t^|Z| (1-t)^|X|, each player in Z gains
+    ∫ f / t dt, and each player in X loses ∫ f / (1-t) dt. At each quadrature point t, `reach[X]` is a subset sum: that
+    of weight[Z] t^|Z| over all such Z. With `pairs`, i numbers the pairs of players.
     """
     subsets = 1 << size
     reach = scratch[0]

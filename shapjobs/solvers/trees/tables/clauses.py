@@ -11,7 +11,7 @@ from shapjobs.solvers.trees.tables.groups import Groups, Nodes
 
 
 class Clauses(NamedTuple):
-    """A clause is one bit of a group: it holds for a row that meets all of its conditions.
+    """Lists the groups' clauses. A clause is one bit of a group's index, set for a row that meets all its conditions.
 
     A group's first clauses are the path above it, one for each player. Each of the others says that
     one of the group's own tests goes right.
@@ -19,20 +19,21 @@ class Clauses(NamedTuple):
 
     first: np.ndarray  # (groups + 1,) spans of clauses
     player: np.ndarray
-    share: np.ndarray  # of the training cover that meets a clause of the path
+    share: np.ndarray  # for a clause of the path, the share of the training cover that meets it
     inner_test: np.ndarray  # the test's number in the forest; -1 on the path
-    turn: np.ndarray  # of a clause of the path, its lowest node and the way taken there, which imply the rest
+    turn: np.ndarray  # 2 * the clause's lowest node, plus 1 for going left there. Equal turns mean equal path clauses
     start: np.ndarray  # (clauses + 1,) spans of conditions
-    test: np.ndarray  # a row of the outcomes
+    test: np.ndarray  # for each condition, its line in the outcomes
     flip: np.ndarray  # all ones where the condition is to go left
 
 
 def spell_out(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Tests]:
+    """Return the groups' clauses, and the distinct tests that their conditions need."""
     first = np.concatenate([[0], np.cumsum(groups.bits, dtype=np.int64)])
     player = np.empty(first[-1], np.int32)
     share = np.ones(first[-1])
     inner_test = np.full(first[-1], -1, np.int32)
-    clause, node, left = _conditions(nodes, groups.root, first, player, share, inner_test).T
+    clause, node, left = _list_conditions(nodes, groups.root, first, player, share, inner_test).T
     order = np.argsort(clause, kind="stable")
     start = np.searchsorted(clause[order], np.arange(first[-1] + 1))
     _, example, test = np.unique(nodes.test[node[order]], return_index=True, return_inverse=True)
@@ -43,7 +44,7 @@ def spell_out(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Te
 
 
 @kernel
-def _conditions(
+def _list_conditions(
     nodes: Nodes,
     roots: np.ndarray,
     first: np.ndarray,
@@ -59,7 +60,7 @@ def _conditions(
         while node >= 0:
             most = most + 1
             node = nodes.parent[node]
-    found = np.empty((most, 3), np.int64)
+    conditions = np.empty((most, 3), np.int64)
     count = 0
     for group in range(len(roots)):
         used = first[group]
@@ -70,22 +71,22 @@ def _conditions(
             player[clause] = nodes.player[node]
             used = max(used, clause + 1)
             share[clause] *= nodes.share[child]
-            found[count, 0], found[count, 1], found[count, 2] = clause, node, child == node + 1
+            conditions[count, 0], conditions[count, 1], conditions[count, 2] = clause, node, child == node + 1
             count = count + 1
             child = node
         for node in range(roots[group], nodes.end[roots[group]]):
             if nodes.test[node] >= 0 and find(inner_test, first[group], used, nodes.test[node]) == used:
                 player[used] = nodes.player[node]
                 inner_test[used] = nodes.test[node]
-                found[count, 0], found[count, 1], found[count, 2] = used, node, 0
+                conditions[count, 0], conditions[count, 1], conditions[count, 2] = used, node, 0
                 count = count + 1
                 used = used + 1
-    return found[:count]
+    return conditions[:count]
 
 
 @inner
 def find(items: np.ndarray, start: int, stop: int, wanted: int) -> int:
-    """Return where `wanted` first stands in the span, or `stop`."""
+    """Return the first index of `wanted` in `items[start:stop]`, counted from the start of `items`, or else `stop`."""
     for position in range(start, stop):
         if items[position] == wanted:
             return position
@@ -106,6 +107,7 @@ def evaluate(clauses: Clauses, group: int, outcomes: np.ndarray, word: int, word
 def evaluate_clause(
     clauses: Clauses, clause: int, outcomes: np.ndarray, word: int, words: int, met: np.ndarray, line: int
 ) -> None:
+    """Set `met[line, :words]` to the rows, from `word` on, that meet all the conditions of one clause."""
     for i in range(words):
         met[line, i] = ~np.uint64(0)
     for condition in range(clauses.start[clause], clauses.start[clause + 1]):

@@ -1,4 +1,4 @@
-"""Cut each tree into the subtrees that are cheapest to explain as one.
+"""Cuts each tree into groups, which are the subtrees that are cheapest to explain as a whole.
 
 A group's leaves share one table, indexed by a bit for each player on the path above the group and a
 bit for each distinct test inside it. A leaf whose whole table would cost more than it saves gets a sparse one, or
@@ -13,11 +13,12 @@ import numpy as np
 from shapjobs.common.jit import inner, kernel
 from shapjobs.solvers.trees.entries import LANES, MAX_BITS
 
+# In place of a number of tables: a leaf solved as a box, a leaf with a sparse table, and a split with no table.
 BOX, SPARSE, APART = 0, -1, -2
 
 # Costs in CPU cycles for each explained row, fitted to benchmarks/trees.py.
 LOOKUP, SPARSE_LOOKUP = 4.0, 8.0
-ENTRY = 1 / 2000  # a larger table is further from the core
+ENTRY = 1 / 2000  # for each entry of a table, since a larger table falls out of the faster caches
 BUILD = 1 / 20_000  # a step of building a table, spread over the rows of a modest job
 DEEP_BUILD = 4 * BUILD  # in a forest of mostly deep leaves, whose tables are many and would save little
 
@@ -28,7 +29,7 @@ class Nodes(NamedTuple):
     end: np.ndarray
     parent: np.ndarray
     test: np.ndarray  # -1 at a leaf
-    player: np.ndarray  # whom the node's test asks
+    player: np.ndarray  # the player that the node's test reads
     share: np.ndarray
     value: np.ndarray
     output: np.ndarray
@@ -37,9 +38,9 @@ class Nodes(NamedTuple):
 
 
 class Groups(NamedTuple):
-    root: np.ndarray
-    bits: np.ndarray
-    tables: np.ndarray  # how many its attributions are spread over; or BOX, or SPARSE
+    root: np.ndarray  # each group's top node
+    bits: np.ndarray  # the number of bits in its index
+    tables: np.ndarray  # the number of tables that its attributions are spread over; or BOX, or SPARSE
 
 
 @inner
@@ -49,7 +50,7 @@ def cells_among(nodes: Nodes, players: int) -> int:
 
 
 def find_groups(nodes: Nodes, background_rows: int) -> Groups:
-    """Cut the trees into their cheapest groups. `background_rows` is 0 for the cover fill."""
+    """Cut the trees into their cheapest groups. `background_rows` is 0 for the path_dependent fill."""
     for build in (BUILD, DEEP_BUILD):
         bits, tables, _ = _cheapest_cuts(nodes, background_rows, build)
         root = _topmost(nodes.end, tables)
@@ -61,11 +62,12 @@ def find_groups(nodes: Nodes, background_rows: int) -> Groups:
 
 
 def cycles_per_row(nodes: Nodes, background_rows: int) -> float:
+    """Estimate the CPU cycles that the forest's exact attributions take for one row."""
     return float(_cheapest_cuts(nodes, background_rows, BUILD)[2][nodes.parent < 0].sum())
 
 
 def _cheapest_cuts(nodes: Nodes, background_rows: int, build: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each node's bits, tables and cost.
+    """Return, for each node, the bits, tables and cost of the cheapest way to explain its subtree.
 
     `tables` is APART where its two sides are cheaper as separate groups.
     """
@@ -90,6 +92,11 @@ def _cut_bottom_up(
     player_seen: np.ndarray,
     test_seen: np.ndarray,
 ) -> None:
+    """Fill in `bits`, `tables` and `cost`, from the leaves up.
+
+    A leaf starts as a box or a sparse table, and a split as its two sides apart. Either becomes a whole table if that
+    is cheaper. `solving` counts the steps that solve the subtree's leaves while such a table is built.
+    """
     width = nodes.value.shape[1]
     for node in range(len(bits) - 1, -1, -1):
         above = _players_above(nodes, node, player_seen)
@@ -97,8 +104,8 @@ def _cut_bottom_up(
         bits[node] = above + tests
         if nodes.test[node] < 0:
             nonzero_outputs = 0
-            for lane in range(width):
-                if nodes.value[node, lane] != 0:
+            for output in range(width):
+                if nodes.value[node, output] != 0:
                     nonzero_outputs += 1
             cost[node] = _box_cost(above, nonzero_outputs, background_rows) if nonzero_outputs else 0.0
             tables[node] = BOX
@@ -124,12 +131,12 @@ def _cut_bottom_up(
             entries = 2.0 ** bits[node]
             leaves = (nodes.end[node] - node + 1) // 2
             attributions = cells_among(nodes, above + new_players) * width
-            needed = -(-attributions // LANES)
+            table_count = -(-attributions // LANES)
             building = solving[node] + 2 * leaves * entries * attributions
-            tabled = needed * (LOOKUP + ENTRY * entries) + build * building
-            if tabled < cost[node]:
-                cost[node] = tabled
-                tables[node] = needed
+            table_cost = table_count * (LOOKUP + ENTRY * entries) + build * building
+            if table_cost < cost[node]:
+                cost[node] = table_cost
+                tables[node] = table_count
 
 
 @inner
@@ -148,18 +155,23 @@ def _sparse_cost(players: int, background_rows: int) -> float:
 
 @inner
 def _players_above(nodes: Nodes, node: int, seen: np.ndarray) -> int:
+    """Count the distinct players on the path above a node, and mark each by setting `seen[player]` to the node."""
     count = 0
-    step = nodes.parent[node]
-    while step >= 0:
-        if seen[nodes.player[step]] != node:
+    ancestor = nodes.parent[node]
+    while ancestor >= 0:
+        if seen[nodes.player[ancestor]] != node:
             count += 1
-        seen[nodes.player[step]] = node
-        step = nodes.parent[step]
+        seen[nodes.player[ancestor]] = node
+        ancestor = nodes.parent[ancestor]
     return count
 
 
 @inner
 def _tests_below(nodes: Nodes, node: int, player_seen: np.ndarray, test_seen: np.ndarray) -> tuple[int, int]:
+    """Count a subtree's distinct tests, and their players that `_players_above` has not just marked.
+
+    The count stops once the tests are too many for a table.
+    """
     tests = players = 0
     for below in range(node, nodes.end[node]):
         if nodes.test[below] >= 0 and test_seen[nodes.test[below]] != node:
@@ -174,6 +186,7 @@ def _tests_below(nodes: Nodes, node: int, player_seen: np.ndarray, test_seen: np
 
 @kernel
 def _topmost(end: np.ndarray, tables: np.ndarray) -> np.ndarray:
+    """Return the groups' roots, which are the highest nodes that are not APART."""
     roots = np.empty(len(end), np.int64)
     count = 0
     node = 0

@@ -1,7 +1,7 @@
 """Finds which entry of a group's table each row selects. The index has a bit for each of the group's clauses.
 
-Every clause gets a line of outcomes, so that the indices are a transposition of lines. A clause of one condition has
-its test's line. A longer one gets a line of its own, which all the groups below its last turn share.
+Every clause gets a line of outcomes, with a bit for each row, so that transposing a group's lines gives the indices. A
+clause of one condition uses its test's line. A longer clause gets an extra line, which the groups below it share.
 """
 
 from typing import Any, NamedTuple
@@ -21,9 +21,11 @@ AHEAD = 4 * SQUARE  # rows to fetch early: too many lines are read in turn for t
 
 
 class Lines(NamedTuple):
+    """Says which line of the outcomes gives each bit of each group's index."""
+
     of_bit: np.ndarray  # (groups, MAX_BITS). The last line is all 0, for the bits that a group lacks
     flip: np.ndarray  # for each group, the bits whose condition is to go left
-    joined: np.ndarray  # the clause of each line after the tests'
+    joined: np.ndarray  # the clause of each extra line. These lines follow the tests' lines
 
 
 def assign_lines(clauses: Clauses, tests: Tests, shift: int = 0) -> Lines:
@@ -44,20 +46,22 @@ def assign_lines(clauses: Clauses, tests: Tests, shift: int = 0) -> Lines:
 def decide_lines(
     clauses: Clauses, tests: Tests, lines: Lines, columns: np.ndarray, start: int, stop: int
 ) -> np.ndarray:
+    """Return (lines, words) for rows `start` to `stop`: the tests' lines, the extra lines, and a line of zeros."""
     outcomes = decide(tests, columns, start, stop, spare=len(lines.joined) + 1)
-    _join(clauses, lines.joined, outcomes, outcomes[len(tests.column) :])
+    _fill_extra_lines(clauses, lines.joined, outcomes, outcomes[len(tests.column) :])
     outcomes[-1] = 0
     return outcomes
 
 
 @kernel
-def _join(clauses: Clauses, joined: np.ndarray, outcomes: np.ndarray, out: np.ndarray) -> None:
+def _fill_extra_lines(clauses: Clauses, joined: np.ndarray, outcomes: np.ndarray, out: np.ndarray) -> None:
     for line in range(len(joined)):
         evaluate_clause(clauses, joined[line], outcomes, 0, outcomes.shape[1], out, line)
 
 
 @inner
 def index_place(row: int) -> int:
+    """Return where a row's index is stored. `index_square` writes each square of 16 by 16 rows transposed."""
     return row // SQUARE * SQUARE + row % MAX_BITS * MAX_BITS + row // MAX_BITS % MAX_BITS
 
 
@@ -77,13 +81,13 @@ def index_square(_: Any, lines: Any, group: Any, outcomes: Any, row: Any, ahead:
         for bit in range(MAX_BITS):
             line = builder.sext(field("of_bit", builder.add(builder.mul(args[1], size(MAX_BITS)), size(bit))), size)
             start = builder.add(builder.mul(line, stride), builder.udiv(args[3], size(WORD)))
-            place = address(context, builder, outcomes, args[2], start, SQUARE // WORD)
-            bits.append(builder.bitcast(builder.load(place, align=8), kind))
-            fetch(builder, builder.gep(place, [builder.sdiv(args[4], size(SQUARE))]), cache=2)
+            pointer = address(context, builder, outcomes, args[2], start, SQUARE // WORD)
+            bits.append(builder.bitcast(builder.load(pointer, align=8), kind))
+            fetch(builder, builder.gep(pointer, [builder.sdiv(args[4], size(SQUARE))]), cache=2)
         flip = spread(builder, field("flip", args[1]), MAX_BITS)
         for nth, indices in enumerate(_transposed_bits(builder, bits)):
-            place = address(context, builder, index, args[5], builder.add(args[6], size(nth * MAX_BITS)), MAX_BITS)
-            builder.store(builder.xor(indices, flip), place, align=2)
+            pointer = address(context, builder, index, args[5], builder.add(args[6], size(nth * MAX_BITS)), MAX_BITS)
+            builder.store(builder.xor(indices, flip), pointer, align=2)
 
     return types.void(lines, types.intp, outcomes, types.intp, types.intp, index, types.intp), emit
 

@@ -1,4 +1,4 @@
-"""The table strategy explains a row with one look-up and one vector addition for each group."""
+"""Implements the table strategy, which explains a row with one look-up and one vector addition for each table."""
 
 import numpy as np
 
@@ -25,11 +25,16 @@ from shapjobs.solvers.trees.tables.groups import Groups, Nodes
 from shapjobs.solvers.trees.tables.indices import AHEAD, Lines, assign_lines, decide_lines, index_place, index_square
 
 CENSUS_ROWS = 16_384
-SHIFT = 3  # x86 scales an index by at most 8 bytes for free, so where there is room it comes scaled by the other 8
+# An entry is 64 bytes, but x86 addressing multiplies an index by at most 8. So an index that has 3 bits to spare is
+# stored multiplied by the other 8.
+SHIFT = 3
 
 
 class Tables:
-    """Holds some groups, with their background counted. The entries are built apart, since they are 8 times larger."""
+    """Holds some groups, and the share of the background at each index of each group.
+
+    `build` makes the entries separately, since they take at least 8 times the memory and may not fit in the budget.
+    """
 
     def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
         self._nodes = nodes
@@ -38,7 +43,7 @@ class Tables:
         self._shift = SHIFT if groups.bits.max() + SHIFT <= MAX_BITS else 0
         self._lines = assign_lines(self._clauses, self._tests, self._shift)
         self._bundles = bundle(nodes, groups, self._clauses)
-        self._census = np.zeros(0) if background is None else self._count(background, size)
+        self._census = np.zeros(0) if background is None else self._count_background(background, size)
         self.entry_bytes = int(self._bundles.start[-1]) * LANES * 4
         arrays = (*self._clauses, *self._tests, *self._lines, *self._bundles, self._census)
         self.bytes = sum(array.nbytes for array in arrays)
@@ -46,7 +51,8 @@ class Tables:
     def decide(self, columns: np.ndarray, start: int, stop: int) -> np.ndarray:
         return decide_lines(self._clauses, self._tests, self._lines, columns, start, stop)
 
-    def _count(self, background: np.ndarray, size: int) -> np.ndarray:
+    def _count_background(self, background: np.ndarray, size: int) -> np.ndarray:
+        """Return the share of the background's `size` rows at each index of each group in turn."""
         counts = np.zeros((1 << self._groups.bits.astype(np.int64)).sum())
         for start in range(0, size, CENSUS_ROWS):
             outcomes = self.decide(background, start, min(start + CENSUS_ROWS, background.shape[1]))
@@ -102,31 +108,31 @@ def _look_up(
     """Add up the entries that each row selects. `carried` holds its sums from one pass of a bundle to the next."""
     rows = len(carried)
     opens = True
-    for number in range(len(bundles.slots)):
-        first = bundles.first[number]
-        stop = bundles.first[number + 1]
-        closes = bundles.closes[number]
+    for pass_index in range(len(bundles.slots)):
+        first = bundles.first[pass_index]
+        stop = bundles.first[pass_index + 1]
+        closes = bundles.closes[pass_index]
         starts = bundles.start[first:stop]
-        lanes = targets[number]
+        lanes = targets[pass_index]
         # Fetch the next pass's tables meanwhile, in order; waiting for each miss costs a third of the time.
         entry = bundles.start[stop]
-        last = bundles.start[bundles.first[min(number + 2, len(bundles.slots))]]
+        last = bundles.start[bundles.first[min(pass_index + 2, len(bundles.slots))]]
         pace = min((last - entry) // (rows // ROWS) + 1, ROWS)
         # Every other pass goes backwards, so that it starts among the sums that are still in the cache.
-        way = -1 if number % 2 else 1
+        direction = -1 if pass_index % 2 else 1
         for nth in range(0, rows, SQUARE):
-            square = nth if way > 0 else rows - SQUARE - nth
+            square = nth if direction > 0 else rows - SQUARE - nth
             for table in range(first, stop):
                 group = read(bundles.group, table)
-                index_square(lines, group, outcomes, square, way * AHEAD, index, (table - first) * SQUARE)
+                index_square(lines, group, outcomes, square, direction * AHEAD, index, (table - first) * SQUARE)
             for step in range(min(SQUARE, wanted - square + ROWS - 1) // ROWS):
                 row = square + step * ROWS
-                place = index_place(step * ROWS)
+                index_offset = index_place(step * ROWS)
                 sums = splat_sums(ZERO) if opens else load_sums(carried, row * LANES)
                 if shift:  # each has a constant step
-                    sums = sum_entries(entries, starts, index, SQUARE, place, LANES >> SHIFT, sums)
+                    sums = sum_entries(entries, starts, index, SQUARE, index_offset, LANES >> SHIFT, sums)
                 else:
-                    sums = sum_entries(entries, starts, index, SQUARE, place, LANES, sums)
+                    sums = sum_entries(entries, starts, index, SQUARE, index_offset, LANES, sums)
                 if closes:
                     add_by_lane(sums, out, lanes, row)
                 else:
