@@ -15,10 +15,10 @@ class JointSolver(Protocol):
     strategy: str  # in words, for `plan`
 
     def values(self, rows: Rows) -> np.ndarray:
-        """Return the part's own share of the margins, as (rows, margins)."""
+        """Return what the part adds to the margins, as (rows, margins)."""
 
     def prepared(self, rows: Rows) -> list[np.ndarray]:
-        """Return what the other methods need of these rows. The first axis of each array runs over the rows."""
+        """Return the arrays that attributions and sampling need for these rows. Each array's first axis is the rows."""
 
     def attributions(self, prepared: list[np.ndarray]) -> np.ndarray:
         """Return the part's attributions, as (rows, margins, players)."""

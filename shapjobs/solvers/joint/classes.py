@@ -1,4 +1,8 @@
-"""Turns a tree into a grid with an axis for each feature, on which values that all tests treat alike form a class."""
+"""Turns a tree into a grid with an axis for each feature.
+
+A code numbers one of the values that a feature can take. A class is a set of codes that the tree's tests all treat
+alike, and takes one position on the feature's axis.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,13 +15,13 @@ from shapjobs.models.structure.forest import Forest
 from shapjobs.models.structure.lookups import LookupTrees
 from shapjobs.solvers.trees.outcomes import number_tests
 
-MOST_KEYS = 2**20  # that are looked up to learn what one test does
-MOST_TESTS = 12  # distinct ones, in a tree
-MOST_CELLS = 2**21  # of a grid with one more class on each axis, which is what its table is worked out in
+MOST_KEYS = 2**20  # the most keys that are looked up to tabulate one column
+MOST_TESTS = 12  # distinct tests in one tree
+MOST_CELLS = 2**21  # cells of the larger grid in which `tabulated` works, which has one more class on each axis
 
 
 class Truth(NamedTuple):
-    """Says which way one test goes for every combination of its features' classes."""
+    """Holds one test's truth table: which way the test goes for every combination of its features' classes."""
 
     classes: dict[int, np.ndarray]  # for each feature in order, the class of each of its codes
     goes_right: np.ndarray  # with an axis for each feature
@@ -25,7 +29,7 @@ class Truth(NamedTuple):
 
 class Grid(NamedTuple):
     classes: dict[int, np.ndarray]  # for each feature, the class of each of its codes. A player's features are adjacent
-    leaves: np.ndarray  # the node at each cell
+    leaves: np.ndarray  # the leaf node at each cell, with an axis for each feature
 
 
 class _Axis(NamedTuple):
@@ -34,7 +38,7 @@ class _Axis(NamedTuple):
 
 
 def truths_of(part: LookupTrees) -> list[Truth | None]:
-    """Return the truth of each distinct test, or None where it is too large."""
+    """Return the truth table of each distinct test, or None for a test whose column cannot be tabulated."""
     numbers, nodes = np.unique(number_tests(part.forest), return_index=True)
     return _Truths(part).of(nodes[numbers >= 0])
 
@@ -65,19 +69,19 @@ class _Truths:
         self._part = part
 
     def of(self, nodes: np.ndarray) -> list[Truth | None]:
-        """Return the truth of each of these nodes, or None where it is too large.
-
-        They must be in the order of their columns.
-        """
-        found: list[Truth | None] = []
+        """Return each node's truth table, or None if it has none. The nodes must be sorted by column."""
+        truths: list[Truth | None] = []
         columns = self._part.forest.column[nodes]
-        for alike in np.split(nodes, np.flatnonzero(np.diff(columns)) + 1):
-            tabulated = self._values(int(self._part.forest.column[alike[0]]))
-            found += [tabulated and self._truth(node, *tabulated) for node in alike]
-        return found
+        for column_nodes in np.split(nodes, np.flatnonzero(np.diff(columns)) + 1):
+            tabulated = self._values(int(self._part.forest.column[column_nodes[0]]))
+            truths += [tabulated and self._truth(node, *tabulated) for node in column_nodes]
+        return truths
 
     def _values(self, column: int) -> tuple[dict[int, np.ndarray], np.ndarray] | None:
-        """Return the classes of a column's features and its value in each cell, or None if those are too many."""
+        """Return the classes of a column's features, and the column's value in each cell of their grid.
+
+        Return None if a feature has no finite domain, or if the cells are too many.
+        """
         part = self._part
         features = part.features_of(column)
         if not set(features) <= part.domains.keys():
@@ -95,6 +99,7 @@ class _Truths:
         return {feature: classes for feature, (classes, _) in by_feature.items()}, lookup.at(np.asarray(keys))
 
     def _truth(self, node: int, classes: dict[int, np.ndarray], values: np.ndarray) -> Truth:
+        """Apply a node's test to its column's `values`, and merge the classes that the test treats alike."""
         forest = self._part.forest
         if forest.category[node] >= 0:
             goes_right = ~np.isin(values, forest.category_sets[forest.category[node]])
@@ -104,7 +109,9 @@ class _Truths:
         for axis, (feature, class_of_code) in enumerate(classes.items()):
             slices = np.moveaxis(goes_right, axis, 0).reshape(goes_right.shape[axis], -1)
             lines = np.ascontiguousarray(np.packbits(slices, axis=1))
-            _, examples, alike = np.unique(lines.view(f"V{lines.shape[1]}").ravel(), True, True)
+            _, examples, alike = np.unique(
+                lines.view(f"V{lines.shape[1]}").ravel(), return_index=True, return_inverse=True
+            )
             goes_right = goes_right.take(examples, axis)
             merged[feature] = alike[class_of_code]
         return Truth(merged, goes_right)
@@ -126,16 +133,20 @@ def _axes(truths: Sequence[Truth], player_of: np.ndarray) -> dict[int, _Axis]:
 
 
 def _grid(forest: Forest, root: int, test: np.ndarray, truths: dict[int, Truth], axes: dict[int, _Axis]) -> Grid:
+    """Find the leaf at each cell.
+
+    A cell's pattern has a bit for each test, and the tree is descended once a pattern.
+    """
     examples = dict(zip(axes, np.ix_(*(axis.examples for axis in axes.values())), strict=True))
     pattern = np.zeros([len(axis.examples) for axis in axes.values()], np.uint16)
     for bit, truth in enumerate(truths.values()):
         cells = tuple(classes[examples[feature]] for feature, classes in truth.classes.items())
         pattern |= truth.goes_right[cells].astype(np.uint16) << bit
     patterns = np.arange(2 ** len(truths))
-    numbers = np.array(list(truths))
+    test_numbers = np.array(list(truths))
     node = np.full(len(patterns), root)
     while (splitting := test[node] >= 0).any():
         at = node[splitting]
-        goes_right = patterns[splitting] >> np.searchsorted(numbers, test[at]) & 1
+        goes_right = patterns[splitting] >> np.searchsorted(test_numbers, test[at]) & 1
         node[splitting] = np.where(goes_right, forest.end[at + 1], at + 1)
     return Grid({feature: axis.classes for feature, axis in axes.items()}, node.astype(np.int32)[pattern])

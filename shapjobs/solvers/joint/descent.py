@@ -3,6 +3,9 @@
 A state is a set of players that must come from the explained row, a set that must come from the background row, and
 the background rows that reach a node on those terms. It is the recursion of interventional TreeSHAP (Lundberg and
 others, 2020), for many background rows at once. A test decides a player only for the rows where that player matters.
+
+A state takes three words. In `sets`, bit b says that the path's player b comes from the explained row, and bit b + 32
+that it comes from the background row. `low` and `high` have a bit for each of the 128 background rows.
 """
 
 import math
@@ -17,8 +20,8 @@ from shapjobs.models.structure.inputs import Unsupported
 from shapjobs.solvers.trees.simd import count_bits, loader, read, splatter, store, write
 
 LANES = 128  # background rows in a pass
-MOST_ARITY = 8  # players of one test
-PATH_PLAYERS = 32  # on the way to one leaf. They are numbered as they are met, so that two sets fit in one word
+MOST_ARITY = 8  # the most players that one test may read
+PATH_PLAYERS = 32  # the most on the path to one leaf. They are numbered along the path, so two sets fit in one word
 
 _load8, _splat8 = loader(8), splatter(8)
 
@@ -29,14 +32,14 @@ class MaskedNodes(NamedTuple):
     end: np.ndarray
     depth: np.ndarray
     side: np.ndarray  # 1 for a right child
-    arity: np.ndarray  # 0 at a leaf
-    masks: np.ndarray  # where its test's begin
+    arity: np.ndarray  # the number of players that the node's test reads; 0 at a leaf
+    masks: np.ndarray  # the index of the first mask of the node's test
     start: np.ndarray  # its span of `players` and `bits`: its test's players or, at a leaf, its path's
     players: np.ndarray
-    bits: np.ndarray  # their numbers on the path
+    bits: np.ndarray  # each of those players' number on the path, which is its bit in a state's sets
     value: np.ndarray
     output: np.ndarray
-    gains: np.ndarray  # [a, b]: what each of a players from the row gains, beside b from the background
+    gains: np.ndarray  # [a, b]: each player's gain, if `a` come from the explained row and `b` from the background row
     ones: np.ndarray  # (256, 8): the bits of each byte
 
 
@@ -75,17 +78,17 @@ def layout(forest: Forest, test: np.ndarray, players: Sequence[tuple[int, ...]],
 
 
 class _Scratch(NamedTuple):
-    states: np.ndarray  # a list for each depth and side. A state is three words: the two sets, and 128 rows
-    counts: np.ndarray  # the words in use of each list
-    cases: np.ndarray
-    known: np.ndarray  # for each way to have decided a test's players: the last node that met it, and its cases' span
-    pending: np.ndarray
-    sums: np.ndarray
+    states: np.ndarray  # a list of states for each depth and side, at 2 * depth + side
+    counts: np.ndarray  # the number of words in use in each list
+    cases: np.ndarray  # see `_list_cases`
+    known: np.ndarray  # a cache: for each way that a test's players are already decided, a node and its span of cases
+    pending: np.ndarray  # the stack of `_list_cases`
+    sums: np.ndarray  # the attribution of each player on the path, for a leaf whose value is 1
 
 
 @kernel
 def attributions(nodes: MaskedNodes, masks: np.ndarray, size: int, capacity: int, found: np.ndarray) -> int:
-    """Add each row's attributions, summed over the background, to `found`.
+    """Add each row's attributions, summed over the `size` background rows, to `found`.
 
     Return how many rows were done before one had more states than `capacity`.
     """
@@ -109,7 +112,7 @@ def attributions(nodes: MaskedNodes, masks: np.ndarray, size: int, capacity: int
 
 
 @inner
-def _descend(nodes: MaskedNodes, masks: np.ndarray, rows: int, scratch: _Scratch, found: np.ndarray) -> bool:
+def _descend(nodes: MaskedNodes, masks: np.ndarray, rows_left: int, scratch: _Scratch, out: np.ndarray) -> bool:
     """Carry the states down every tree for one pass of background rows. Return False if a list of states overflows."""
     states, counts = scratch.states, scratch.counts
     node = 0
@@ -117,13 +120,13 @@ def _descend(nodes: MaskedNodes, masks: np.ndarray, rows: int, scratch: _Scratch
         depth = read(nodes.depth, node)
         here = 2 * depth + read(nodes.side, node)
         if depth == 0:
-            counts[0] = _emit(states[0], 0, 0, _first_bits(rows), _first_bits(rows - 64))
+            counts[0] = _emit(states[0], 0, 0, _first_bits(rows_left), _first_bits(rows_left - 64))
         arity = read(nodes.arity, node)
         if read(counts, here) == 0:
             node = nodes.end[node]
             continue
         if arity == 0:
-            _attribute(nodes, node, states[here], counts[here], scratch.sums, found)
+            _attribute(nodes, node, states[here], counts[here], scratch.sums, out)
         elif arity == 1:
             if not _split_by_one(nodes, node, masks, states, counts, here, 2 * depth + 2):
                 return False
@@ -152,9 +155,7 @@ def _emit(states: np.ndarray, at: int, sets: int, low: int, high: int) -> int:
 
 
 @inlined
-def _attribute(
-    nodes: MaskedNodes, leaf: int, states: np.ndarray, used: int, sums: np.ndarray, found: np.ndarray
-) -> None:
+def _attribute(nodes: MaskedNodes, leaf: int, states: np.ndarray, used: int, sums: np.ndarray, out: np.ndarray) -> None:
     """Share a leaf's value among the players of the states that reach it."""
     start = nodes.start[leaf]
     players = nodes.start[leaf + 1] - start
@@ -165,9 +166,9 @@ def _attribute(
             sets = read(states, at)
             from_row = count_bits(sets & 0xFFFFFFFF)
             from_background = count_bits(sets) - from_row
-            rows = np.float32(count_bits(read(states, at + 1)) + count_bits(read(states, at + 2)))
-            gain = _splat8(rows * read(gains, from_row * (PATH_PLAYERS + 1) + from_background))
-            loss = _splat8(rows * read(gains, from_background * (PATH_PLAYERS + 1) + from_row))
+            row_count = np.float32(count_bits(read(states, at + 1)) + count_bits(read(states, at + 2)))
+            gain = _splat8(row_count * read(gains, from_row * (PATH_PLAYERS + 1) + from_background))
+            loss = _splat8(row_count * read(gains, from_background * (PATH_PLAYERS + 1) + from_row))
             sets >>= first
             gained = gained + gain * _load8(ones, 8 * (sets & 255))
             lost = lost + loss * _load8(ones, 8 * (sets >> 32 & 255))
@@ -177,17 +178,21 @@ def _attribute(
         store(sums, first + 8, more_gained - more_lost)
     for i in range(nodes.value.shape[1]):
         value = nodes.value[leaf, i]
-        line = (nodes.output[leaf] + i) * found.shape[1]
+        line = (nodes.output[leaf] + i) * out.shape[1]
         for bit in range(players):
-            place = line + read(nodes.players, start + bit)
-            write(found, place, read(found, place) + value * read(sums, bit))
+            offset = line + read(nodes.players, start + bit)
+            write(out, offset, read(out, offset) + value * read(sums, bit))
 
 
 @inlined
 def _split_by_one(
     nodes: MaskedNodes, node: int, masks: np.ndarray, states: np.ndarray, counts: np.ndarray, here: int, below: int
 ) -> bool:
-    """Send the states down a test that reads one player. Return False if a list would overflow."""
+    """Send the states of list `here` down a test that reads one player. Return False if a list would overflow.
+
+    The children's lists are `below` and the next. Background rows that go the explained row's way follow it, `along`.
+    The others go along if the player comes from the explained row, and `away` if it comes from the background row.
+    """
     if 2 * counts[here] + 3 > states.shape[1]:
         return False
     first = nodes.masks[node]
@@ -199,12 +204,12 @@ def _split_by_one(
     went_along = went_away = 0
     for at in range(0, counts[here], 3):
         sets, low, high = read(source, at), read(source, at + 1), read(source, at + 2)
-        not_the_rows = (sets >> bit & 1) - 1
-        not_the_backgrounds = (sets >> (bit + 32) & 1) - 1
-        may_leave_low = low & differ_low & not_the_rows
-        may_leave_high = high & differ_high & not_the_rows
+        unless_from_row = (sets >> bit & 1) - 1
+        unless_from_background = (sets >> (bit + 32) & 1) - 1
+        may_leave_low = low & differ_low & unless_from_row
+        may_leave_high = high & differ_high & unless_from_row
         went_along = _emit(along, went_along, sets, low ^ may_leave_low, high ^ may_leave_high)
-        stay_low, stay_high = may_leave_low & not_the_backgrounds, may_leave_high & not_the_backgrounds
+        stay_low, stay_high = may_leave_low & unless_from_background, may_leave_high & unless_from_background
         went_along = _emit(along, went_along, sets | 1 << bit, stay_low, stay_high)
         went_away = _emit(away, went_away, sets | 1 << (bit + 32), may_leave_low, may_leave_high)
     counts[below + way] = went_along
@@ -250,8 +255,13 @@ def _split_by_several(nodes: MaskedNodes, node: int, masks: np.ndarray, scratch:
 def _list_cases(
     masks: np.ndarray, bits: np.ndarray, from_row: int, undecided: int, cases: np.ndarray, at: int, pending: np.ndarray
 ) -> int:
-    """Decide as few players as settle the test. A case is those decisions, and the rows that then go left and right."""
-    waiting = _note(pending, 0, from_row, undecided, 0, -1, -1)
+    """Append to `cases`, from line `at` on, the ways to settle a test by deciding few players. Return the new end.
+
+    `from_row` and `undecided` are masks over the test's players. A case is five words: the decisions to add to a
+    state's `sets`, two words of the background rows that then go left, and two of those that go right. A line of
+    `pending` is `from_row`, `undecided`, the decisions so far, and two words of the rows that are not yet settled.
+    """
+    waiting = _write_line(pending, 0, from_row, undecided, 0, -1, -1)
     while waiting:
         waiting -= 1
         from_row, undecided, sets = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
@@ -266,7 +276,7 @@ def _list_cases(
                 break
             subset = (subset - 1) & undecided
         settled_low, settled_high = left_low | right_low, left_high | right_high
-        _note(cases, at, sets, left_low, left_high, right_low, right_high)
+        _write_line(cases, at, sets, left_low, left_high, right_low, right_high)
         if settled_low | settled_high:
             at += 1
         low, high = low ^ settled_low, high ^ settled_high
@@ -277,8 +287,12 @@ def _list_cases(
             matters_low, matters_high = matters_low & low, matters_high & high
             if matters_low | matters_high:
                 bit = 1 << bits[count_bits(player - 1)]
-                waiting = _note(pending, waiting, from_row | player, undecided, sets | bit, matters_low, matters_high)
-                waiting = _note(pending, waiting, from_row, undecided, sets | bit << 32, matters_low, matters_high)
+                waiting = _write_line(
+                    pending, waiting, from_row | player, undecided, sets | bit, matters_low, matters_high
+                )
+                waiting = _write_line(
+                    pending, waiting, from_row, undecided, sets | bit << 32, matters_low, matters_high
+                )
                 low, high = low ^ matters_low, high ^ matters_high
     return at
 
@@ -298,8 +312,8 @@ def _where_it_matters(masks: np.ndarray, from_row: int, undecided: int, player: 
 
 
 @inlined
-def _note(lines: np.ndarray, at: int, first: int, second: int, third: int, fourth: int, fifth: int) -> int:
+def _write_line(lines: np.ndarray, at: int, first: int, second: int, third: int, fourth: int, fifth: int) -> int:
     """Write five numbers as line `at`, and return the number of the next line."""
-    for place, number in enumerate((first, second, third, fourth, fifth)):
-        write(lines, 5 * at + place, number)
+    for i, number in enumerate((first, second, third, fourth, fifth)):
+        write(lines, 5 * at + i, number)
     return at + 1

@@ -1,4 +1,7 @@
-"""Explains trees over columns that several features look up, by tables where those fit and otherwise by masks."""
+"""Explains trees over columns that are looked up by a key of several features, such as CatBoost's combinations.
+
+A tree becomes a table if that fits in the budget, and otherwise goes to `masked`.
+"""
 
 from dataclasses import replace
 from functools import cache
@@ -20,7 +23,7 @@ from shapjobs.solvers.trees.leaves import sum_leaves
 from shapjobs.solvers.trees.outcomes import number_tests
 
 BATCH_ROWS = 65_536
-KEPT_SHARE = 2 / 3  # of the budget. Building the tables takes the rest
+KEPT_SHARE = 2 / 3  # the finished tables' share of the budget. Building the tables takes the rest
 
 
 class LookupTreeSolver:
@@ -29,7 +32,7 @@ class LookupTreeSolver:
         forest = joined(list(mixed(part.forest, mixing)), np.zeros(mixing.shape[1]), part.forest.owner)
         self._part = replace(part, forest=forest)
         self._player_of = fill.players.of[part.inputs.owners]
-        self._background = self._numbers(fill.rows)
+        self._background = self._input_table(fill.rows)
         self._players = [players_of(part.features_of(column), self._player_of) for column in range(len(forest.owner))]
         self._truths = truths_of(self._part)
         grids = grids_of(self._part, self._truths, self._player_of, int(KEPT_SHARE * budget))
@@ -51,16 +54,16 @@ class LookupTreeSolver:
         self.batch_rows = self._masked.batch_rows if self._masked else BATCH_ROWS
         self.kept_bytes = self._tables.bytes + (self._masked.kept_bytes if self._masked else 0)
 
-    def _numbers(self, rows: Rows) -> np.ndarray:
+    def _input_table(self, rows: Rows) -> np.ndarray:
         return self._part.inputs.table(rows, {})
 
     def values(self, rows: Rows) -> np.ndarray:
         forest = self._part.forest
-        return sum_leaves(forest, columns_of(self._numbers(rows), self._part.lookups, forest.tested))
+        return sum_leaves(forest, columns_of(self._input_table(rows), self._part.lookups, forest.tested))
 
     def prepared(self, rows: Rows) -> list[np.ndarray]:
-        """Return the rows' codes and numbers. For trees that have no table, their columns and masks follow."""
-        numbers = self._numbers(rows)
+        """Return the rows' codes and their inputs. If some trees have no table, the rows' columns and masks follow."""
+        numbers = self._input_table(rows)
         prepared = [self._tables.codes(numbers), numbers]
         if self._masked:
             tested = columns_of(numbers, self._part.lookups, self._rest.tested)
@@ -74,7 +77,11 @@ class LookupTreeSolver:
             return lookup.key_of(feature, numbers[:, feature]), lookup.key_of(feature, self._background[:, feature])
 
         def values(column: int, subset: int) -> np.ndarray:
-            """Look a column up for every mixture, once for each distinct pair of the key's two halves."""
+            """Look a column up for every row pair, as (rows, background rows).
+
+            A key is the sum of the explained row's half and the background row's. Each distinct pair of halves is
+            looked up once.
+            """
             lookup = self._part.lookups[column]
             halves = [np.zeros(len(numbers), np.uint64), np.zeros(len(self._background), np.uint64)]
             for feature in lookup.features:
@@ -88,11 +95,11 @@ class LookupTreeSolver:
         return values
 
     def attributions(self, prepared: list[np.ndarray]) -> np.ndarray:
-        found = self._tables.attributions(prepared[0])
-        return found + self._masked.attributions(prepared[3]) if self._masked else found
+        from_tables = self._tables.attributions(prepared[0])
+        return from_tables + self._masked.attributions(prepared[3]) if self._masked else from_tables
 
     def scorer(self, precision: np.ndarray) -> Scorer:
-        """Make what scores this part on mixtures. Each margin may be off by its precision."""
+        """Return a function that scores this part on mixtures. Each margin may be off by its `precision`."""
         add_tabulated = self._tabulated_scorer(precision) if self._is_tabulated.any() else None
         add_masked = self._masked.scorer(precision) if self._masked else None
 

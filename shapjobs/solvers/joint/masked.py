@@ -22,7 +22,8 @@ MOST_BACKGROUND_ROWS = 1024  # the cost grows with them, and the general sampler
 BATCH_BYTES = 32 * 2**20
 FIRST_CAPACITY = 1021  # states at a node. It is odd, so that the lists of all depths do not share their cache lines
 
-# For a column and a subset of its players, as bits: (rows, background rows) of its values on those mixtures.
+# Takes a column, and a bit mask of its players that come from the explained row.
+# Returns the column's value on that mixture of each row pair, as (rows, background rows).
 Mixed = Callable[[int, int], np.ndarray]
 
 
@@ -35,23 +36,26 @@ class _Mixing(NamedTuple):
 
 class MaskedForest:
     def __init__(self, forest: Forest, players: Sequence[tuple[int, ...]], background: np.ndarray, count: int) -> None:
-        """Prepare a forest. `players` has each column's players, of `count` in all. `background` is (rows, columns)."""
-        self._size = len(background)
-        if self._size > MOST_BACKGROUND_ROWS:
+        """Prepare a forest. `players` has each column's players, and `count` is the number of players in the game.
+
+        `background` is (rows, columns).
+        """
+        self._background_rows = len(background)
+        if self._background_rows > MOST_BACKGROUND_ROWS:
             raise Unsupported(
                 f"its trees mix columns, which is exact for up to {MOST_BACKGROUND_ROWS:,} background rows"
             )
         self._forest, self._players, self._background = forest, players, background
-        self._count = count
+        self._player_count = count
         test, self._tests = distinct_tests(forest)
         test_players = [players[column] for column in self._tests.column]
         if max(map(len, test_players)) > MOST_ARITY:
             raise Unsupported(f"one of its splits reads more than {MOST_ARITY} columns")
         sizes = np.array([2 ** len(readers) for readers in test_players])
-        self._first = np.cumsum(sizes) - sizes  # of each test's masks
+        self._first = np.cumsum(sizes) - sizes  # each test's first mask, in which no player is the explained row's
         self._last = self._first + sizes - 1
         self._nodes: MaskedNodes = layout(forest, test, test_players, self._first)
-        self._passes = -(-self._size // LANES)
+        self._passes = -(-self._background_rows // LANES)
         self._lay_out_mixings(forest, sizes)
         self._unmixed = np.zeros((self._passes, sizes.sum(), 2), np.uint64)
         outcomes = decide(self._tests, as_columns(background), 0, self._passes * LANES)
@@ -68,11 +72,11 @@ class MaskedForest:
             for subset in range(1, sizes[test] - 1)
         )
         self._mixings = sorted({mixing for mixing, _ in pairs})
-        number = {mixing: place for place, mixing in enumerate(self._mixings)}
+        column_of = {mixing: i for i, mixing in enumerate(self._mixings)}
         numbers, nodes = np.unique(number_tests(forest), return_index=True)
         tests = tests_at(forest, nodes[numbers >= 0][[test for _, test in pairs]])
-        self._mixed_tests: Tests = tests._replace(column=np.array([number[mixing] for mixing, _ in pairs], np.int32))
-        self._mixed_places = np.array([self._first[test] + mixing.subset for mixing, test in pairs], np.int64)
+        self._mixed_tests: Tests = tests._replace(column=np.array([column_of[mixing] for mixing, _ in pairs], np.int32))
+        self._mixed_mask_indices = np.array([self._first[test] + mixing.subset for mixing, test in pairs], np.int64)
 
     def masks(self, tested: np.ndarray, mixed: Mixed) -> np.ndarray:
         """Return the masks of rows whose own columns are `tested`, as (rows, passes, masks, 2 words)."""
@@ -85,24 +89,24 @@ class MaskedForest:
         if self._mixings:
             columns = np.zeros((len(self._mixings), rows, self._passes * LANES), tested.dtype)
             for values, mixing in zip(columns, self._mixings, strict=True):
-                values[:, : self._size] = mixed(*mixing)
+                values[:, : self._background_rows] = mixed(*mixing)
             outcomes = decide(self._mixed_tests, columns.reshape(len(columns), -1), 0, columns[0].size)
             # Two words as one element, which NumPy then moves together.
             by_test = outcomes.view(np.complex128).reshape(len(outcomes), rows, self._passes)
-            masks.view(np.complex128)[:, :, self._mixed_places, 0] = by_test.transpose(1, 2, 0)
+            masks.view(np.complex128)[:, :, self._mixed_mask_indices, 0] = by_test.transpose(1, 2, 0)
         return masks
 
     def attributions(self, masks: np.ndarray) -> np.ndarray:
         """Return the attributions, as (rows, outputs, players)."""
-        found = np.zeros((len(masks), len(self._forest.bias), self._count))
+        sums = np.zeros((len(masks), len(self._forest.bias), self._player_count))
         done, capacity = 0, FIRST_CAPACITY
         while done < len(masks):
-            done += attributions(self._nodes, masks[done:], self._size, capacity, found[done:])
+            done += attributions(self._nodes, masks[done:], self._background_rows, capacity, sums[done:])
             capacity = 4 * capacity + 1
-        return found / self._size
+        return sums / self._background_rows
 
     def scorer(self, precision: np.ndarray) -> Scorer:
-        """Make a scorer that takes the rows' own columns and their masks."""
+        """Return a function that scores the trees on mixtures, from the rows' own columns and their masks."""
         forest = MixedForest(self._forest, self._players, self._background, precision)
         sizes = self._last - self._first + 1
         joint = np.flatnonzero(np.repeat(sizes > 2, sizes))
@@ -121,10 +125,10 @@ def _picked_bits(masks: np.ndarray, wanted: np.ndarray, picks: np.ndarray) -> np
     """Return (rows, blocks, wanted masks, lanes), with 255 where the mask has the bit of the draw's background row."""
     rows, blocks, lanes = picks.shape
     mask_bytes = LANES // 8
-    found = np.empty((rows, blocks, len(wanted), lanes), np.uint8)
+    outcomes = np.empty((rows, blocks, len(wanted), lanes), np.uint8)
     for row, block, lane in np.ndindex(rows, blocks, lanes):
         pick = picks[row, block, lane]
-        pass_masks, block_bits = masks[row, pick // LANES], found[row, block]
+        pass_masks, block_bits = masks[row, pick // LANES], outcomes[row, block]
         byte, bit = pick % LANES // 8, pick % 8
         for i in range(len(wanted)):
             write(
@@ -132,4 +136,4 @@ def _picked_bits(masks: np.ndarray, wanted: np.ndarray, picks: np.ndarray) -> np
                 i * lanes + lane,
                 np.uint8(-(np.int64(read(pass_masks, read(wanted, i) * mask_bytes + byte)) >> bit & 1)),
             )
-    return found
+    return outcomes

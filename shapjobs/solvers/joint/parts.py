@@ -14,7 +14,7 @@ from shapjobs.solvers.joint.quadratic import QuadraticSolver
 
 
 class JointRows:
-    """Holds what each part has prepared of some rows. It is indexed as an array of rows is."""
+    """Holds the arrays that each joint part has prepared for some rows. Indexing it selects rows from them all."""
 
     def __init__(self, parts: Sequence[list[np.ndarray]] = ()) -> None:
         self.parts = parts
@@ -26,7 +26,7 @@ class JointRows:
 class JointParts:
     def __init__(self, margins: Margins, fill: Fill, budget: int) -> None:
         """Make a solver for each part, or raise `Unsupported` if a part is past its solver's limits."""
-        # The sampler of heads follows these along permutations, and scores the others on any coalitions.
+        # The sampler for heads follows quadratics along permutations, and scores the other parts on any coalitions.
         self.quadratics = [QuadraticSolver(part, mixing, fill) for part, mixing in margins.quadratics.items()]
         self.others: list[LookupTreeSolver | DerivedSolver] = [
             LookupTreeSolver(part, mixing, fill, budget // len(margins.lookup_trees))

@@ -48,7 +48,7 @@ class QuadraticSolver:
         )
 
     def add_steps(self, prepared: list[np.ndarray], paths: Paths) -> None:
-        """Add the part's steps along permutations, for the sampler of heads."""
+        """Add the part's steps along permutations, for the sampler for heads."""
         columns, products = prepared
         _add_steps(columns, products, self._background, self._background_products, self._weights, self._player, paths)
 
@@ -76,29 +76,30 @@ def _attributions(
     player: np.ndarray,
     players: int,
 ) -> np.ndarray:
-    found = np.zeros((len(columns), len(mean_term), players))
+    attributions = np.zeros((len(columns), len(mean_term), players))
     for row in range(len(columns)):
         for margin in range(len(mean_term)):
             for column in range(len(mean)):
                 x = columns[row, column]
                 gain = (x - mean[column]) * products[row, margin, column] + x * mean_product[margin, column]
-                found[row, margin, player[column]] += gain - mean_term[margin, column]
-    return found
+                attributions[row, margin, player[column]] += gain - mean_term[margin, column]
+    return attributions
 
 
 @fused
 def _add_steps(
     columns: np.ndarray,
     products: np.ndarray,
-    others: np.ndarray,
-    other_products: np.ndarray,
+    background: np.ndarray,
+    background_products: np.ndarray,
     weights: np.ndarray,
     player: np.ndarray,
     paths: Paths,
 ) -> None:
-    """Add each move's step along the permutations. Only the columns in which the two rows differ move.
+    """Add the quadratic's step at each time of each permutation and of its reverse.
 
-    The product of two moves counts when the later one is made.
+    A column's move is its value in the explained row less that in the background row. The product of two moves counts
+    when the later one is made.
     """
     moved = np.empty(len(player), np.int64)
     moves = np.empty(len(player))
@@ -109,7 +110,7 @@ def _add_steps(
         count = 0
         for column in range(len(player)):
             moved[count] = column
-            moves[count] = columns[row, column] - others[pick, column]
+            moves[count] = columns[row, column] - background[pick, column]
             when[count] = paths.times[row, block, player[column], lane]
             if moves[count] != 0:
                 count += 1
@@ -117,9 +118,9 @@ def _add_steps(
             steps = paths.steps[row, block, margin]
             for i in range(count):
                 line = weights[margin, moved[i]]
-                both = 0.0
+                cross_terms = 0.0
                 for j in range(count):
                     # An earlier move counts twice and a simultaneous one once. A branch here could not be predicted.
-                    both += line[moved[j]] * moves[j] * ((when[j] < when[i]) + (when[j] <= when[i]))
-                steps[when[i], 0, lane] += moves[i] * (2 * other_products[pick, margin, moved[i]] + both)
-                steps[end_of_time - when[i], 1, lane] += moves[i] * (2 * products[row, margin, moved[i]] - both)
+                    cross_terms += line[moved[j]] * moves[j] * ((when[j] < when[i]) + (when[j] <= when[i]))
+                steps[when[i], 0, lane] += moves[i] * (2 * background_products[pick, margin, moved[i]] + cross_terms)
+                steps[end_of_time - when[i], 1, lane] += moves[i] * (2 * products[row, margin, moved[i]] - cross_terms)

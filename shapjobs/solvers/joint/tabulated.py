@@ -16,14 +16,14 @@ from shapjobs.solvers.joint.classes import Grid
 from shapjobs.solvers.trees.quadrature import rules
 from shapjobs.solvers.trees.simd import read, write
 
-BLOCK = 2048  # rows, whose codes and attributions stay in the second cache
+BLOCK = 2048  # rows, whose codes and attributions stay in the L2 cache
 
 
 class Packed(NamedTuple):
     """Holds all the trees' tables in flat arrays, for the kernel."""
 
     axes: np.ndarray  # (axes, 2): the feature, and where its offsets begin
-    offsets: np.ndarray  # what each code adds to the number of a cell
+    offsets: np.ndarray  # what each code adds to the flat index of a cell
     trees: np.ndarray  # (trees + 1, 4): where its axes, players and attributions begin; and its first output
     players: np.ndarray
     attributions: np.ndarray  # for each tree, (cells, width, its players)
@@ -36,10 +36,11 @@ class GridTables:
         self._domains = {feature: part.domains[feature] for grid in grids for feature in grid.classes}
         self._width = part.forest.value.shape[1]
         self._shape = len(part.forest.bias), players
-        self._packed = _packed(part, grids, player_of, self.codes(background))
-        self.bytes = sum(array.nbytes for array in self._packed)
+        self._tables = _build_tables(part, grids, player_of, self.codes(background))
+        self.bytes = sum(array.nbytes for array in self._tables)
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
+        """Turn inputs of (rows, features) into codes of the same shape. A feature that no grid uses gets 0."""
         codes = np.zeros(numbers.shape[::-1], np.int32)
         for feature, domain in self._domains.items():
             codes[feature] = domain.codes(numbers[:, feature])
@@ -47,14 +48,18 @@ class GridTables:
 
     def attributions(self, codes: np.ndarray) -> np.ndarray:
         """Return the attributions of rows with these codes, as (rows, outputs, players)."""
-        found = np.zeros((len(codes), *self._shape), np.float32)
+        attributions = np.zeros((len(codes), *self._shape), np.float32)
         for start in range(0, len(codes), BLOCK):
             block = np.ascontiguousarray(codes[start : start + BLOCK].T)
-            _look_up(self._packed, self._width, block, found[start : start + BLOCK])
-        return found
+            _look_up(self._tables, self._width, block, attributions[start : start + BLOCK])
+        return attributions
 
 
-def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray) -> Packed:
+def _build_tables(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, background: np.ndarray) -> Packed:
+    """Work out every grid's table. `background` is the background's codes, as (rows, features).
+
+    The axes of one player's features are adjacent, so they merge into one axis for that player.
+    """
     width = part.forest.value.shape[1]
     players_by_tree = [np.unique(player_of[list(grid.classes)], return_inverse=True) for grid in grids]
     sizes = [
@@ -65,7 +70,7 @@ def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, bac
     attributions = np.empty(trees[-1, 2], np.float32)
     axes, offsets = [], [np.zeros(0, np.int32)]
     begin = 0
-    for tree, (grid, (players, places)) in enumerate(zip(grids, players_by_tree, strict=True)):
+    for tree, (grid, (players, player_of_axis)) in enumerate(zip(grids, players_by_tree, strict=True)):
         cells = np.zeros(len(background), np.int64)
         for axis, (feature, classes) in enumerate(grid.classes.items()):
             offsets.append((classes * math.prod(grid.leaves.shape[axis + 1 :])).astype(np.int32))
@@ -73,33 +78,34 @@ def _packed(part: LookupTrees, grids: Sequence[Grid], player_of: np.ndarray, bac
             begin += len(classes)
             cells += offsets[-1][background[:, feature]]
         shape = np.ones(len(players), np.int64)
-        np.multiply.at(shape, places, grid.leaves.shape)
+        np.multiply.at(shape, player_of_axis, grid.leaves.shape)
         values = part.forest.value[grid.leaves.ravel()]
         trees[tree, 3] = part.forest.output[grid.leaves.flat[0]]
         table = attributions[trees[tree, 2] : trees[tree + 1, 2]].reshape(len(values), width, -1)
         for i in range(width):
             coalition_values = _coalition_values(np.ascontiguousarray(values[:, i]), shape, cells)
-            table[:, i] = _divide(coalition_values, shape, rules(len(shape))[-1]).T
+            table[:, i] = _shapley_values(coalition_values, shape, rules(len(shape))[-1]).T
     everyone = np.concatenate([np.zeros(0, np.int64), *(tree_players for tree_players, _ in players_by_tree)])
     return Packed(np.array(axes, np.int32).reshape(-1, 2), np.concatenate(offsets), trees, everyone, attributions)
 
 
 @kernel
-def _places(shape: np.ndarray, extra: int, coalition: int) -> np.ndarray:
-    """Return the cells at which a coalition's players take each class, in a grid with `extra` more on each axis.
+def _cell_indices(shape: np.ndarray, extra: int, coalition: int) -> np.ndarray:
+    """Return the flat indices of the cells in which a coalition's players take every combination of classes.
 
-    The other players stand at the extra class or, without one, at class 0.
+    The grid has `extra` more classes on each axis than `shape`, where `extra` is 0 or 1. A player outside the coalition
+    stands at the extra class if there is one, and otherwise at class 0.
     """
-    places = np.zeros(1, np.int64)
+    indices = np.zeros(1, np.int64)
     for axis in range(len(shape)):
         size = shape[axis] if coalition >> axis & 1 else 1
         first = 0 if coalition >> axis & 1 else extra * shape[axis]
-        longer = np.empty(len(places) * size, np.int64)
-        for i in range(len(places)):
+        longer = np.empty(len(indices) * size, np.int64)
+        for i in range(len(indices)):
             for step in range(size):
-                longer[i * size + step] = places[i] * (shape[axis] + extra) + first + step
-        places = longer
-    return places
+                longer[i * size + step] = indices[i] * (shape[axis] + extra) + first + step
+        indices = longer
+    return indices
 
 
 @fused
@@ -108,7 +114,7 @@ def _coalition_values(values: np.ndarray, shape: np.ndarray, background: np.ndar
 
     Background rows that agree on the absent players are merged.
     """
-    found = np.empty(np.prod(shape + 1))
+    larger_grid = np.empty(np.prod(shape + 1))
     axis_offsets = np.empty((len(shape), len(background)), np.int64)
     stride = len(values)
     for axis in range(len(shape)):
@@ -123,25 +129,25 @@ def _coalition_values(values: np.ndarray, shape: np.ndarray, background: np.ndar
                 offsets[row] += axis_offsets[axis, row]
         for offset in offsets:
             shares[offset] += 1 / len(background)
-        sources = _places(shape, 0, coalition)
+        sources = _cell_indices(shape, 0, coalition)
         sums = np.zeros(len(sources))
         for offset in offsets:
             share = shares[offset]
             shares[offset] = 0
             for i in range(len(sources) if share else 0):
                 sums[i] += share * read(values, offset + sources[i])
-        for i, place in enumerate(_places(shape, 1, coalition)):
-            found[place] = sums[i]
-    return found
+        for i, cell in enumerate(_cell_indices(shape, 1, coalition)):
+            larger_grid[cell] = sums[i]
+    return larger_grid
 
 
 @fused
-def _divide(coalition_values: np.ndarray, shape: np.ndarray, rule: np.ndarray) -> np.ndarray:
+def _shapley_values(coalition_values: np.ndarray, shape: np.ndarray, rule: np.ndarray) -> np.ndarray:
     """Return the Shapley values of every cell, as (players, cells).
 
     If every player is present with a chance t, a player's value is the mean over t of what it then adds.
     """
-    cells = _places(shape, 1, (1 << len(shape)) - 1)
+    cells = _cell_indices(shape, 1, (1 << len(shape)) - 1)
     summed = np.zeros(len(coalition_values))
     for point in range(rule.shape[1]):
         chance = rule[0, point]
@@ -156,20 +162,23 @@ def _divide(coalition_values: np.ndarray, shape: np.ndarray, rule: np.ndarray) -
                         write(means, line + i, chance * read(means, line + i) + (1 - chance) * read(means, absent + i))
         for i in range(len(means)):
             summed[i] += rule[1, point] / chance * means[i]
-    found = np.empty((len(shape), len(cells)), np.float32)
+    attributions = np.empty((len(shape), len(cells)), np.float32)
     stride = len(summed)
     for axis in range(len(shape)):
         stride //= shape[axis] + 1
         for i, cell in enumerate(cells):
             absent = cell + (shape[axis] - cell // stride % (shape[axis] + 1)) * stride
-            found[axis, i] = summed[cell] - summed[absent]
-    return found
+            attributions[axis, i] = summed[cell] - summed[absent]
+    return attributions
 
 
 @kernel
-def _look_up(packed: Packed, width: int, codes: np.ndarray, found: np.ndarray) -> None:
-    """Add each tree's table entry for each row to `found`."""
-    rows, outputs, players = found.shape
+def _look_up(packed: Packed, width: int, codes: np.ndarray, out: np.ndarray) -> None:
+    """Add each tree's table entry for each row to `out`, which is (rows, outputs, players).
+
+    `codes` is (features, rows).
+    """
+    rows, outputs, players = out.shape
     cells = np.empty(rows, np.int32)
     for tree in range(len(packed.trees) - 1):
         starts, next_starts = packed.trees[tree], packed.trees[tree + 1]
@@ -180,9 +189,9 @@ def _look_up(packed: Packed, width: int, codes: np.ndarray, found: np.ndarray) -
                 cells[row] += read(offsets, code[row])
         count = next_starts[1] - starts[1]
         for i in range(width):
-            for place in range(count):
-                table = packed.attributions[starts[2] + i * count + place :]
-                target = (starts[3] + i) * players + packed.players[starts[1] + place]
+            for nth_player in range(count):
+                table = packed.attributions[starts[2] + i * count + nth_player :]
+                target = (starts[3] + i) * players + packed.players[starts[1] + nth_player]
                 for row in range(rows):
                     at = row * outputs * players + target
-                    write(found, at, read(found, at) + read(table, np.int64(cells[row]) * width * count))
+                    write(out, at, read(out, at) + read(table, np.int64(cells[row]) * width * count))

@@ -1,6 +1,6 @@
 """Looks up the outcomes of joint tests on mixtures, in the tests' own grids.
 
-This serves the sampler of heads for the trees that `tabulated` solves. Its cost does not grow with the background.
+This serves the sampler for heads on the trees that `tabulated` solves. Its cost does not grow with the background.
 """
 
 import math
@@ -17,9 +17,11 @@ from shapjobs.solvers.trees.simd import read, store, write
 
 
 class TruthTables(NamedTuple):
+    """Holds the truth tables of joint tests in flat arrays, for the kernel."""
+
     tests: np.ndarray  # (tests + 1, 3): where its axes, its cells and its subsets begin
-    axes: np.ndarray  # (axes, 3): the feature, where its offsets begin, and its player's place among the test's
-    offsets: np.ndarray  # what each code adds to the number of a cell
+    axes: np.ndarray  # (axes, 3): the feature, where its offsets begin, and its player's index among the test's
+    offsets: np.ndarray  # what each code adds to the flat index of a cell
     goes_right: np.ndarray  # 0 or 255 for each cell
     most_players: int
 
@@ -42,16 +44,19 @@ class TruthTables(NamedTuple):
 
 @kernel
 def joint_outcomes(tables: TruthTables, explained: np.ndarray, background: np.ndarray, picks: np.ndarray) -> np.ndarray:
-    """Return (rows, blocks, subsets of all the tests, lanes), given two arrays of codes as (rows, features)."""
+    """Return (rows, blocks, subsets of all the tests, lanes), with 255 where a test goes right.
+
+    `explained` and `background` are codes, as (rows, features).
+    """
     rows, blocks, _ = picks.shape
-    found = np.empty((rows, blocks, tables.tests[-1, 2], LANES), np.uint8)
+    all_outcomes = np.empty((rows, blocks, tables.tests[-1, 2], LANES), np.uint8)
     picked = np.empty((explained.shape[1], LANES), np.int32)
     moves = np.empty((tables.most_players + 1, LANES), np.int32)
     cells = np.empty((1 << tables.most_players, LANES), np.int32)
     for row, block in np.ndindex(rows, blocks):
         for feature, lane in np.ndindex(picked.shape):
             picked[feature, lane] = background[picks[row, block, lane], feature]
-        codes, outcomes = explained[row], found[row, block]
+        codes, outcomes = explained[row], all_outcomes[row, block]
         for test in range(len(tables.tests) - 1):
             first, count = tables.tests[test, 2] * LANES, (tables.tests[test + 1, 2] - tables.tests[test, 2]) * LANES
             _find_moves(tables, test, codes, picked, moves, cells)
@@ -59,14 +64,17 @@ def joint_outcomes(tables: TruthTables, explained: np.ndarray, background: np.nd
             goes_right = tables.goes_right[tables.tests[test, 1] :]
             for at in range(count):
                 write(outcomes, first + at, read(goes_right, read(cells, at)))
-    return found
+    return all_outcomes
 
 
 @inlined
 def _find_moves(
     tables: TruthTables, test: int, codes: np.ndarray, picked: np.ndarray, moves: np.ndarray, cells: np.ndarray
 ) -> None:
-    """Write each draw's own cell in the first line of `cells`, and in `moves` how far each player moves it."""
+    """Write the cell of each draw's background row in the first line of `cells`.
+
+    Write in `moves` how far the cell's index moves when each player switches to the explained row.
+    """
     start = splat_lanes(np.int32(0))
     spare = tables.most_players * LANES
     for line in range(0, spare, LANES):
@@ -87,7 +95,7 @@ def _find_moves(
 
 @inlined
 def _list_cells(moves: np.ndarray, count: int, cells: np.ndarray) -> None:
-    """List the cell of each subset of the players, counting in binary, until `count` places are filled."""
+    """List the cell of each subset of the players, counting in binary, until `count` elements are filled."""
     filled, line = LANES, 0
     while filled < count:
         for at in range(0, filled, LANES):
