@@ -22,7 +22,7 @@ import shapjobs
 from shapjobs.config.monitoring import SCORE, Alerts
 from shapjobs.demo.build import build_demo
 from shapjobs.demo.flights import FEATURES
-from shapjobs.monitoring.drift.profile import BaselineDay, Profile, Spread
+from shapjobs.monitoring.drift.profile import BaselineDay, Profile, ScoreSpread
 from shapjobs.monitoring.drift.scores import score_drift, spreads_in
 from shapjobs.monitoring.summary.totals import Summary
 from shapjobs.output.store.staging import Staging
@@ -82,7 +82,7 @@ def summarised(values, inputs, base=0.0):
     summary = Summary.of(values[:, None], inputs, pa.table({}))
     features = Profile.of(next(summary_pieces(summary, labels, np.arange(28), np.zeros(28, bool))))
     scores = values.sum(axis=1) + base
-    spread = Spread(len(scores), scores.mean(), scores.std(), np.percentile(scores, range(1, 100)))
+    spread = ScoreSpread(len(scores), scores.mean(), scores.std(), np.percentile(scores, range(1, 100)))
     return replace(features, scores={("value", None, None): spread})
 
 

@@ -3,6 +3,7 @@
 What is prepared once for a job is not counted.
 """
 
+import importlib
 import pickle
 import sys
 import time
@@ -12,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 import shapjobs
-from shapjobs.api import public
 from shapjobs.common.log import Stopwatch
 
 SECONDS = 2  # a run that is quicker than this is repeated, and its best time counts
@@ -23,7 +23,7 @@ def run(model, rows, background, general=False, **keys):
         from shapjobs.solvers import choose
 
         choose.beyond_limits = lambda *_: "the benchmark asks for the general sampler"
-    public.explanation_of = lambda loaded, *_: loaded.explainer
+    importlib.import_module("shapjobs.api.explain").explanation_of = lambda loaded, *_: loaded.explainer
     start = time.perf_counter()
     explainer = shapjobs.explain(model, rows[:2], "interventional", background=background, **keys)  # loads the kernels
     prepare = time.perf_counter() - start

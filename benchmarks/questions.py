@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 from tree_cases import trained
-from trees import carried_over
+from trees import copy_matching
 from woodelf import WoodelfExplainer
 
 from shapjobs.demo.flights import WEATHER
@@ -53,9 +53,9 @@ def main():
     for fill, fill_rows in (("interventional", background), ("cover", None)):
         plain, grouped = ours(model, rows, fill_rows)[0], ours(model, rows, fill_rows, GROUPS)[0]
         paired, attributions = ours(model, rows, fill_rows, pairs=True)
-        peers = [carried_over(partial(woodelf, model, fill_rows), rows, 12_500)[0], None]
+        peers = [copy_matching(partial(woodelf, model, fill_rows), rows, 12_500)[0], None]
         if fill_rows is None:
-            peers[1], theirs = carried_over(partial(own, model), rows, 16)
+            peers[1], theirs = copy_matching(partial(own, model), rows, 16)
             assert np.allclose(2 * theirs[:, *np.triu_indices(28, 1)], attributions.pairs[:16, 0], atol=1e-4)
         costs = (figure(seconds and seconds / len(rows) * 1e6) for seconds in (plain, grouped, paired, *peers))
         print_row(fill, *costs, figure(min(filter(None, peers)) / paired))

@@ -31,7 +31,7 @@ def ours(model, rows, background):
     return preparing, solving, predicting, attributions[0].values[:, -1]
 
 
-def carried_over(explain, rows, first):
+def copy_matching(explain, rows, first):
     """Seconds for all the rows, and the values of the first few."""
     small, values = timed(lambda: explain(rows.head(first)))
     count, seconds = first, small
@@ -83,7 +83,7 @@ def peers(case, model, rows, background, expected):
     costs, cells = [], []
     for name, run in runs.items():
         try:
-            seconds, values = carried_over(run[0], rows, run[1]) if run else (None, None)
+            seconds, values = copy_matching(run[0], rows, run[1]) if run else (None, None)
         except Exception as error:
             print(f"{name} fails: {type(error).__name__}: {str(error)[:80]}", file=sys.stderr)
             seconds = None

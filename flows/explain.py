@@ -59,7 +59,7 @@ class _Prefect(Orchestrator):
 
 def _is_retryable(task: Any, task_run: Any, state: Any) -> bool:
     """Say whether to try a run again. A refusal or a bad row would be the same on every attempt."""
-    return not isinstance(state.data, ShapjobsError) or state.data.passing
+    return not isinstance(state.data, ShapjobsError) or state.data.is_transient
 
 
 def _notify_of_crash(flow: Any, flow_run: Any, state: Any) -> None:

@@ -16,7 +16,7 @@ class ShapjobsError(Exception):
     """Reports an expected failure, which the command line shows as one message without a traceback."""
 
     exit_status = 1
-    passing = False  # True if the failure is transient, so that the same run may succeed later
+    is_transient = False  # True if the failure is transient, so that the same run may succeed later
     result: object = None  # the run's result, if it published some of its days nonetheless
 
 
@@ -55,13 +55,13 @@ class RunFailed(ShapjobsError):
 class NotReady(JobRefused):
     """Something that the job needs is unavailable for now, so a later run may succeed."""
 
-    passing = True
+    is_transient = True
 
 
 class Interrupted(RunFailed):
     """The cluster, the storage, a writer of the input or another run got in the way."""
 
-    passing = True
+    is_transient = True
 
 
 class Damaged(RunFailed):
@@ -99,7 +99,7 @@ class ModelRaised(RunFailed):
 
 def as_refusal(error: RunFailed) -> JobRefused:
     """Turn a failure into a refusal, for a fault that is met before any work."""
-    return (NotReady if error.passing else JobRefused)(str(error))
+    return (NotReady if error.is_transient else JobRefused)(str(error))
 
 
 def too_little_memory(needed: int, available: int) -> JobRefused:

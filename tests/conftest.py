@@ -7,6 +7,8 @@ from pathlib import Path
 
 gc.set_threshold(100_000)  # or a tenth of the time goes to searching the libraries' own objects for cycles
 
+os.fsync = lambda descriptor: None  # No test cuts the power, and each run would wait for the disk dozens of times.
+
 prefect_home = tempfile.TemporaryDirectory(prefix="prefect-home-", ignore_cleanup_errors=True)
 
 # Before anything imports Prefect or an AWS client: no telemetry, no real account, no metadata service.
@@ -41,6 +43,7 @@ sys.modules["pyspark"] = None
 import hypothesis
 import pytest
 
+from shapjobs.models.isolation.load_check import sharing_trials
 from tests.jobs import make_daily_project, make_project
 
 pytest_plugins = ["tests.receiver"]
@@ -62,6 +65,13 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_trial_process_for_each_library():
+    """Every model file is still tried in another process, but that imports its library only once."""
+    with sharing_trials():
+        yield
 
 
 @pytest.fixture(autouse=True)

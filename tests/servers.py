@@ -45,11 +45,11 @@ def _is_free(port):
     return False
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"still waiting for {condition}"
-        time.sleep(0.1)
+        time.sleep(pause)
     return found
 
 

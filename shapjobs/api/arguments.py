@@ -18,7 +18,7 @@ from shapjobs.config.model import ModelSpec
 from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
 from shapjobs.errors import JobRefused
 from shapjobs.explainer.explainer import Explainer
-from shapjobs.explainer.user_rows import UserRows, following_containers, name_of
+from shapjobs.explainer.user_rows import UserRows, name_of, with_user_dtypes
 from shapjobs.games.fill import fill_rows, reference_example
 from shapjobs.games.fits import Fits
 from shapjobs.models.files import Examples, Fetched, NamelessModel
@@ -106,7 +106,7 @@ def build(arguments: Arguments, rows: UserRows | None, fits: Fits | None = None)
     if background_rows and spec.background:
         background_rows = _select_background(background_rows, spec.background)
     if model.encoder.takes_frames and (rows or background_rows):
-        model = following_containers(model, example_rows, background_rows if rows else None)
+        model = with_user_dtypes(model, example_rows, background_rows if rows else None)
     has_rows = bool(rows or background_rows)
     example = (
         example_rows.table(model.features, model.encoder.dtypes)

@@ -74,7 +74,7 @@ class Explainer:
         with storage_faults():
             whole_job = load_job(job)
             day = as_date(date) or whole_job.input.today()
-            job_of_day, days = whole_job.on(day), whole_job.days_like(day)
+            job_of_day, days = whole_job.on(day), whole_job.date_range_of_model(day)
             prepared = prepare_without_input(job_of_day, version and str(version))
         explainer = cls.__new__(cls)
         explainer._set_up(FromRecipe.of(prepared, days), loaded_from(prepared, days))

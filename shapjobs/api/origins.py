@@ -84,7 +84,7 @@ class FromObjects:
     def load(self, fits: bytes | None, rows: UserRows | None = None) -> Loaded:
         explainer = build(self.arguments, rows, Fits(fits))
         # Only `shapjobs.explain` passes `rows`, and it returns before the caller can change the model.
-        explainer.use = Use.ONLINE | Use.MAY_CHANGE if rows is None else Use(0)
+        explainer.use = Use.ONLINE | Use.MAY_CHANGE if rows is None else Use.PLAIN
         tables: list[RowTable] = [Explanations("nested"), Rejected()]
         tables += [Reasons(explainer.reasons)] if explainer.reasons else []
         tables += [Interactions("all")] if explainer.fill.pairs else []

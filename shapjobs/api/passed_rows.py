@@ -96,11 +96,11 @@ def _column_to_blame(loaded: Loaded, row: pa.Table) -> str | None:
     Columns with missing or infinite values are tried first.
     """
     explainer = loaded.explainer
-    if explainer.sound_row is None:
+    if explainer.valid_row is None:
         return None
     names = sorted(explainer.whole.features, key=lambda name: _is_finite(row[name]))
     for name in names[:MOST_TRIED]:
-        repaired = row.set_column(row.column_names.index(name), name, explainer.sound_row[name])
+        repaired = row.set_column(row.column_names.index(name), name, explainer.valid_row[name])
         with suppress(ShapjobsError):
             if not explainer.explain(repaired, scored=False).problems:
                 return name

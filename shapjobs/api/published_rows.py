@@ -15,7 +15,7 @@ from shapjobs.common.columns import as_numbers, decoded, is_number, pandas_categ
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import JobRefused, listed
 from shapjobs.output.recipes.changes import comparable
-from shapjobs.output.store.keys import spelled
+from shapjobs.output.store.keys import encode_keys
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.key_search import Wanted
@@ -44,7 +44,7 @@ def find_rows(wanted: Wanted, day: Day) -> list[ModelDay]:
     runs = day.find_rows(wanted)
     if not runs:
         return []
-    found_keys = spelled(pa.concat_tables(rows.columns(day.keys) for rows in runs)).combine_chunks()
+    found_keys = encode_keys(pa.concat_tables(rows.columns(day.keys) for rows in runs)).combine_chunks()
     by_model: dict[int, list[tuple[PublishedRows, np.ndarray]]] = {}
     for rows, stop in zip(runs, accumulate(map(len, runs)), strict=True):
         by_model.setdefault(rows.model, []).append((rows, np.arange(stop - len(rows), stop)))
@@ -133,7 +133,7 @@ def _read_reasons(piece: ModelDay, wanted: Wanted) -> list[list[Reason] | None]:
     lists_by_key: dict[bytes, list[list[Reason]]] = {}
     if lines:
         columns = (lines[name].to_pylist() for name in ("rank", *Reason._fields))
-        for key, rank, *fields in zip(spelled(lines.select(piece.day.keys)).to_pylist(), *columns, strict=True):
+        for key, rank, *fields in zip(encode_keys(lines.select(piece.day.keys)).to_pylist(), *columns, strict=True):
             if rank == 1:
                 lists_by_key.setdefault(key, []).append([])
             lists_by_key[key][-1].append(Reason(*fields))
@@ -175,9 +175,9 @@ class _Published:
             lines = piece.day.find(name, self._wanted)
             if lines is None or not set(piece.day.keys) <= set(lines.column_names):
                 raise JobRefused(f"{piece.day.partition.date or 'this output'} has no table of rows named {name!r}.")
-            if pc.sum(pc.is_in(piece.found_keys, spelled(piece.keys))).as_py() > len(piece.places):
+            if pc.sum(pc.is_in(piece.found_keys, encode_keys(piece.keys))).as_py() > len(piece.places):
                 raise JobRefused(f"other versions have rows with the same keys, so their {name} cannot be told apart.")
-            tables.append(lines.filter(pc.is_in(spelled(lines.select(piece.day.keys)), spelled(piece.keys))))
+            tables.append(lines.filter(pc.is_in(encode_keys(lines.select(piece.day.keys)), encode_keys(piece.keys))))
         return self._with_days(tables)
 
     def inputs(self) -> PlayerInputs:

@@ -1,5 +1,6 @@
 """Turns the explainer's arrays into the `Explanation` that a caller gets, or into the nightly job's tables."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 
 from shapjobs.api.explanation import Explanation, PlayerInputs, Reason
 from shapjobs.api.origins import Loaded
-from shapjobs.common.columns import unwrapped
+from shapjobs.common.columns import with_computable_types
 from shapjobs.errors import JobRefused, listed
 from shapjobs.explainer.explained import Explained
 from shapjobs.explainer.reasons import RankedReasons, ReasonCodes
@@ -54,6 +55,7 @@ class _Made(NamedTuple):
     labels: Any
 
     def to_arrow(self, name: str) -> pa.Table:
+        _refuse_unknown_table(name, self.tables)
         return self.tables[name]
 
     def inputs(self) -> PlayerInputs:
@@ -118,8 +120,7 @@ def table_of(name: str, loaded: Loaded, rows: pa.Table, explained: Explained, fi
 
     If the rows lack the job's keys, a column `row` counts from `first`.
     """
-    if name not in loaded.tables:
-        raise JobRefused(f"this explainer has no table {name!r}, only {listed(loaded.tables)}.")
+    _refuse_unknown_table(name, loaded.tables)
     spec = loaded.input
     present = {
         column: output_name for column, output_name in spec.output_columns.items() if column in rows.column_names
@@ -146,4 +147,9 @@ def _features(loaded: Loaded, rows: pa.Table, explained: Explained) -> pa.Table:
     """Return the explained rows' input columns, for the table `inputs`."""
     if not len(explained.kept):  # `Explainer.schema` passes an empty table that lacks the features
         return pa.table({})
-    return unwrapped(rows.select(loaded.explainer.whole.features)).take(explained.kept)
+    return with_computable_types(rows.select(loaded.explainer.whole.features)).take(explained.kept)
+
+
+def _refuse_unknown_table(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise JobRefused(f"this explainer has no table {name!r}, only {listed(known)}.")

@@ -51,7 +51,7 @@ def pandas_categories(schema: pa.Schema) -> list[str]:
     return [field.name for field in schema if field.name in categorical or pa.types.is_dictionary(field.type)]
 
 
-def unwrapped(table: pa.Table) -> pa.Table:
+def with_computable_types(table: pa.Table) -> pa.Table:
     """Convert pandas' periods to integers, and string and binary views to plain arrays, so that Arrow can compute."""
     for i, kind in enumerate(table.schema.types):
         if plain := _WITHOUT_VIEWS.get(kind.id):

@@ -139,7 +139,7 @@ class Job(Settings):
             fill = fill.model_copy(update={"background": background})
         return self.model_copy(update={"model": self.model.of_version(version), "fill": fill})
 
-    def days_like(self, date: dt.date) -> tuple[dt.date, dt.date] | None:
+    def date_range_of_model(self, date: dt.date) -> tuple[dt.date, dt.date] | None:
         """Return the first and last day of the listed model that applies on `date`, or None if there is one model."""
         firsts = [first for first, _ in self._entries]
         if len(firsts) < 2:

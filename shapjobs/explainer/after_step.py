@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from shapjobs.common.columns import unwrapped
+from shapjobs.common.columns import with_computable_types
 from shapjobs.errors import JobRefused, ModelRaised
-from shapjobs.explainer.user_rows import UserRows, following_containers, name_of
+from shapjobs.explainer.user_rows import UserRows, name_of, with_user_dtypes
 from shapjobs.models.encoding.rows import Problem, Problems, Rows
 from shapjobs.models.files import Examples
 from shapjobs.models.model import Model
@@ -33,7 +33,7 @@ class AfterStep:
         self._like: Rows | None = None  # one of the fill's rows, whose codecs every batch uses
         transformed = None
         if fill_table is not None:
-            rows = self._encode(unwrapped(fill_table), frame)
+            rows = self._encode(with_computable_types(fill_table), frame)
             self._like = rows.take(slice(1))
             try:
                 transformed = self._split.transform(rows)
@@ -44,7 +44,7 @@ class AfterStep:
         self.model = self._split.adopt_rest(spec, Examples(names)).with_structure()
         self.fill: Engineered | None = None
         if transformed is not None:
-            self.model = following_containers(self.model, self._as_rows(transformed), background=None)
+            self.model = with_user_dtypes(self.model, self._as_rows(transformed), background=None)
             self.fill = self._as_engineered(transformed, {})
 
     def _column_names(self, step: str, output: Any) -> list[str]:
@@ -59,7 +59,7 @@ class AfterStep:
 
     def _encode(self, table: pa.Table, frame: Any) -> Rows:
         rows = self._whole.encoder.encode(table, self._like)
-        return replace(rows, given=self._whole.encoder.as_given(table, rows, frame))
+        return replace(rows, user_frame=self._whole.encoder.as_user_frame(table, rows, frame))
 
     def _as_rows(self, transformed: Any) -> UserRows:
         if isinstance(transformed, pd.DataFrame):

@@ -15,7 +15,7 @@ Answer = TypeVar("Answer")
 ON_MIXTURES = " on a mixture of this row and the fill"
 
 
-def sound_rows(rows: Rows, problems: Problems) -> np.ndarray:
+def valid_indices(rows: Rows, problems: Problems) -> np.ndarray:
     """Return the indices of the rows that have no problem."""
     return np.delete(np.arange(len(rows)), list(problems)) if problems else np.arange(len(rows))
 
@@ -23,12 +23,12 @@ def sound_rows(rows: Rows, problems: Problems) -> np.ndarray:
 def by_halves(
     ask: Callable[[Rows, np.ndarray], Answer], rows: Rows, problems: Problems, checks: Checks, context: str = ""
 ) -> Iterator[tuple[np.ndarray, Answer]]:
-    """Call `ask` on the rows without problems, and yield their indices and its result, in the rows' order.
+    """Call `call_estimator` on the rows without problems, and yield their indices and its result, in the rows' order.
 
     If the model raises, the rows are bisected to find those at fault. A single row is tried twice, with a check between
     that the model still works. It then gets a problem, whose text ends with `context`.
     """
-    pending = [sound_rows(rows, problems)]
+    pending = [valid_indices(rows, problems)]
     failed_once = set()
     while pending:
         chosen = pending.pop()
@@ -41,7 +41,7 @@ def by_halves(
             elif (row := int(chosen[0])) in failed_once:
                 problems[row] = Problem(f"{error}{context}", is_in_model=True)
             else:
-                checks.available()
+                checks.check_available()
                 failed_once.add(row)
                 pending.append(chosen)
 

@@ -28,7 +28,7 @@ class Checks:
         self._passed_alone = np.zeros(len(model.features), np.bool_)
         self._passed_missing = np.zeros(len(model.features), np.bool_)
 
-    def available(self) -> None:
+    def check_available(self) -> None:
         """Raise ModelUnavailable if the model now fails on a row that it took before, since then no row is to blame."""
         if self._fill.rows is None:
             return
@@ -43,11 +43,11 @@ class Checks:
                 f"the model now fails on rows that it took before: {fault}. Run again once it works."
             )
 
-    def rebuilt(self, rows: Rows, prediction: np.ndarray) -> None:
+    def check_decoding(self, rows: Rows, prediction: np.ndarray) -> None:
         """Check that rows which are decoded from encoded numbers, as mixtures are, still get `prediction`."""
         self._check_same_across_types(rows, prediction, self._model.predict(rows), tolerance=1e-5)
 
-    def as_passed(self, rows: Rows, prediction: np.ndarray, sound: np.ndarray) -> None:
+    def check_as_passed(self, rows: Rows, prediction: np.ndarray, sound: np.ndarray) -> None:
         """Check that rows get the same prediction in the user's own types as in the background's types.
 
         `sound` holds the indices of the rows without problems.
@@ -71,25 +71,25 @@ class Checks:
                 "background the same types and categories. If they have them, please report this."
             )
 
-    def unchanged(self) -> None:
+    def check_unchanged(self) -> None:
         """Refuse a model whose predictions have changed, as a function's do if what it calls is fitted again."""
         if self._fill.rows is None:
             return
         rows, before = self._fill.rows.take(slice(FIRST_ROWS)), self._fill.predictions[:FIRST_ROWS]
-        with suppress(ModelRaised):  # `available` reports that
+        with suppress(ModelRaised):  # `check_available` reports that
             now = self._model.predict(rows)
             allowed = 1e-4 * self._background_scale() + self._model.rounding(rows, now)
             if self._mark_excessive(rows, now - before, allowed).any():
                 raise JobRefused("the model has changed since this explainer was made. Make another for the new model.")
 
-    def of_the_fill(self) -> None:
+    def check_fill(self) -> None:
         """Refuse a model that is random, or whose prediction for a row of the fill depends on the other rows."""
         assert self._fill.rows is not None
         self._check_repeatable(self._fill.rows, self._fill.predictions)
         self._check_same_alone(self._fill.rows, self._fill.predictions)
         self._check_missing_values(self._fill.rows)
 
-    def of_a_batch(self, rows: Rows, prediction: np.ndarray, has_structure: bool) -> None:
+    def check_batch(self, rows: Rows, prediction: np.ndarray, has_structure: bool) -> None:
         """Refuse a model that is random, or whose prediction for one of these rows depends on the other rows.
 
         A single row is not predicted again if the model has a structure, which gives a second prediction anyway.
@@ -126,7 +126,7 @@ class Checks:
         observed = with_nulls(rows, features)
         for values in (np.vstack([observed, with_made_up_nulls(all_values, features)]), observed):
             with suppress(ModelRaised):  # a model may not take a row that was made up
-                probes = rows.holding(values)
+                probes = rows.with_values(values)
                 low, high = (
                     self._model.predict(batch)[: len(probes)] for batch in in_extreme_company(probes, all_values)
                 )
@@ -162,11 +162,11 @@ class Checks:
                 allowed = allowed + (self._model.jitter * size if np.isfinite(size) else 0)
         return ~(np.abs(differences) <= allowed)
 
-    def sums(self, attributions: Attributions) -> None:
+    def check_sums(self, attributions: Attributions) -> None:
         """Check that each row's base value and attributions add up to the model's own prediction."""
         wrong = ~(np.abs(attributions.total - attributions.prediction) <= attributions.tolerance)
         if wrong.any():
-            self.unchanged()
+            self.check_unchanged()
             raise misread(attributions.total[wrong][0], attributions.prediction[wrong][0])
 
     def stored_scores(self, table: pa.Table, rows: Rows, prediction: np.ndarray, places: np.ndarray) -> None:
@@ -231,4 +231,4 @@ def in_extreme_company(asked: Rows, others: np.ndarray) -> list[Rows]:
     value that is imputed from its batch, by a mean, a median, a mode or a neighbour, then differs between the two.
     """
     ends = np.fmin.reduce(others), np.fmax.reduce(others)
-    return [asked.holding(np.vstack([asked.values, np.tile(end, (len(asked) + 1, 1))])) for end in ends]
+    return [asked.with_values(np.vstack([asked.values, np.tile(end, (len(asked) + 1, 1))])) for end in ends]

@@ -8,7 +8,7 @@ import numpy as np
 from shapjobs.config.model import ModelSettings
 from shapjobs.config.reasons import ReasonsSpec
 from shapjobs.config.settings import ExplainerSettings
-from shapjobs.errors import JobRefused
+from shapjobs.errors import JobRefused, listed
 
 if TYPE_CHECKING:
     from shapjobs.models.model import Model
@@ -57,3 +57,10 @@ def check_classes(settings: ExplainerSettings, model: "Model") -> None:
     classifies = (model.has_probability or not model.has_response) and len(model.classes) == len(model.outputs)
     if len(model.outputs) < 3 or (model.task_is_known and not classifies):
         raise JobRefused(f"{key} needs a classifier with a score for each of more than two classes. Remove it.")
+
+
+def output_to_show(outputs: Sequence[str], asked: str | None, reasons_output: str | None) -> str:
+    """Return the output that `--output` asks for, or else the one that reasons are for, or else the last."""
+    if asked and asked not in outputs:
+        raise JobRefused(f"there is no output {asked!r}. --output must be one of {listed(outputs, 30)}.")
+    return asked or (reasons_output if reasons_output and reasons_output in outputs else outputs[-1])

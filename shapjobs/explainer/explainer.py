@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import FEW_ROWS, unwrapped
+from shapjobs.common.columns import FEW_ROWS, with_computable_types
 from shapjobs.common.log import Stopwatch
 from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised
 from shapjobs.explainer.after_step import AfterStep
-from shapjobs.explainer.bad_rows import ON_MIXTURES, by_halves, sound_rows, unfit_values
+from shapjobs.explainer.bad_rows import ON_MIXTURES, by_halves, unfit_values, valid_indices
 from shapjobs.explainer.checks import Checks
 from shapjobs.explainer.classes import at_outputs, check_classes, likeliest, reasons_outputs, wanted_outputs
 from shapjobs.explainer.explained import Explained, comparable_inputs, joined
@@ -26,12 +26,12 @@ from shapjobs.games.fits import Fits
 from shapjobs.models.encoding.row_hashes import row_hashes
 from shapjobs.models.encoding.rows import Problem, Problems, Rows
 from shapjobs.models.model import Model, Structure
-from shapjobs.solvers.attributions import Attributions, InDoubt, Needs, Solver, asks_the_model
+from shapjobs.solvers.attributions import Attributions, InDoubt, Needs, Solver, scores_mixtures
 
 if TYPE_CHECKING:
     from shapjobs.explainer.labels import LossLabels
 
-REBUILT_ROWS = 4096  # the most background rows that `Checks.rebuilt` is run on
+REBUILT_ROWS = 4096  # the most background rows that `Checks.check_decoding` is run on
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -41,6 +41,7 @@ class Use(Flag):
     They decide a few of its checks, and none of its values.
     """
 
+    PLAIN = 0
     FOR_TABLES = auto()  # its values are stored as float32, so a row with larger ones is rejected
     MAY_CHANGE = auto()  # the user holds the model's object too, and may fit it again
     # Latency matters. For a few rows, a booster predicts from the encoded numbers, since making a frame would take
@@ -74,13 +75,14 @@ class Explainer:
         frame: Any = None,
         source: str = "",
         fits: Fits | None = None,
+        use: Use = Use.FOR_TABLES,
     ) -> None:
         """Bind a model to its fill.
 
         `fill_table` comes from `fill_rows`, `frame` is the user's own frame of those rows, and `source` names them.
         """
         self.whole = model  # Its features are the columns to read. With after_step, `model` is only its later steps.
-        self.sound_row = None if fill_table is None else fill_table.take([0])  # a row that the model is known to accept
+        self.valid_row = None if fill_table is None else fill_table.take([0])  # a row that the model is known to accept
         self._step: AfterStep | None = None
         if settings.players.after_step:
             self._step = AfterStep(model, settings.players.after_step, fill_table, frame)
@@ -94,7 +96,7 @@ class Explainer:
         has_choices = self.reasons and self.reasons.spec.has_sided_texts
         self._texts = TextChooser(self.model, self.fill, self.reasons) if self.reasons and has_choices else None
         self.fits = fits or Fits()
-        self.use = Use.FOR_TABLES
+        self.use = use
         self._lock = threading.Lock()
         self._ready: _Prepared | None = None
 
@@ -131,12 +133,12 @@ class Explainer:
         fill, method = self.fill, self.settings.method
         checks = Checks(self.model, fill)
         if fill.rows is not None and not self.model.sums_trees:
-            checks.of_the_fill()
+            checks.check_fill()
         try:
             solver, reason, model = choose_solver(self.model, fill, method, self.fits)
             checks = checks if model is self.model else Checks(model, fill)
-            if fill.rows is not None and asks_the_model(solver):
-                checks.rebuilt(fill.rows.take(slice(REBUILT_ROWS)), fill.predictions[:REBUILT_ROWS])
+            if fill.rows is not None and scores_mixtures(solver):
+                checks.check_decoding(fill.rows.take(slice(REBUILT_ROWS)), fill.predictions[:REBUILT_ROWS])
         except ModelRaised as error:
             raise JobRefused(f"on a mixture of background rows, {error}") from None
         labels = LossLabels(model, method.target_std_error) if model.spec.label_column else None
@@ -160,7 +162,9 @@ class Explainer:
 
     def played(self, table: pa.Table) -> pa.Table:
         """Return the columns that the players are made of: the rows' own, or those that `after_step` gives."""
-        return self._step.apply(unwrapped(table), None).table if self._step else unwrapped(table)
+        return (
+            self._step.apply(with_computable_types(table), None).table if self._step else with_computable_types(table)
+        )
 
     def check_types(self, table: pa.Table) -> None:
         """Refuse columns that the model cannot take."""
@@ -200,32 +204,32 @@ class Explainer:
         """
         ready = self.prepare()
         with watch.timing("convert"):
-            source = unwrapped(source)
+            source = with_computable_types(source)
             table, frame, problems = self._step.apply(source, frame) if self._step else (source, frame, {})
             rows = self.model.encoder.encode(table, self.fill.rows)
             problems = rows.problems | problems
             ready.solver.screen(rows, problems)
             labels = ready.labels.read(table, problems) if ready.labels else np.zeros(0)
-            if asks_the_model(ready.solver):
+            if scores_mixtures(ready.solver):
                 rows = replace(rows, keys=row_hashes(table.select(self.model.features)))
-            rows_with_given = self._add_given(table, rows, frame)
+            rows_with_frame = self._with_user_frame(table, rows, frame)
         with watch.timing("predict"):
-            prediction = self._predict(rows_with_given, problems)
-            self._check_predictions(rows_with_given, frame, prediction, sound_rows(rows, problems))
+            prediction = self._predict(rows_with_frame, problems)
+            self._check_predictions(rows_with_frame, frame, prediction, valid_indices(rows, problems))
         with watch.timing("solve"):
             in_doubt = None
             if codes and self.settings.method.settle_reasons:
-                valid = sound_rows(rows, problems)
+                valid = valid_indices(rows, problems)
                 selected = np.zeros(len(rows), np.bool_)
-                selected[valid] = self._select_rows(codes, source, rows_with_given, valid, prediction[valid])[0]
+                selected[valid] = self._select_rows(codes, source, rows_with_frame, valid, prediction[valid])[0]
                 in_doubt = partial(_in_doubt, codes, selected, self.reasons_outputs(codes, prediction))
-            attributions = self._solve(rows_with_given, prediction, problems, in_doubt)
+            attributions = self._solve(rows_with_frame, prediction, problems, in_doubt)
         with watch.timing("check"):
-            kept = sound_rows(rows, problems)
+            kept = valid_indices(rows, problems)
             self._check_attributions(attributions, has_failures=len(problems) > len(rows.problems))
             if scored_from is not None and len(kept) and self._has_stored_scores:
                 ready.checks.stored_scores(
-                    table.take(kept), rows_with_given.take(kept), attributions.prediction, scored_from + kept
+                    table.take(kept), rows_with_frame.take(kept), attributions.prediction, scored_from + kept
                 )
             if ready.labels:
                 attributions = ready.labels.at_labels(attributions, labels[kept])
@@ -234,17 +238,17 @@ class Explainer:
         if not codes:
             return explained
         with watch.timing("write"):
-            selections = self._select_rows(codes, source, rows_with_given, kept, attributions.prediction)
+            selections = self._select_rows(codes, source, rows_with_frame, kept, attributions.prediction)
             return replace(explained, reasons=self._rank_reasons(codes, explained, selections, rows, labels))
 
     def _check_attributions(self, attributions: Attributions, has_failures: bool) -> None:
         ready = self.prepare()
         if has_failures:
-            ready.checks.available()
+            ready.checks.check_available()
         # The sums of a solver that reads the model's structure would show a change by themselves.
-        if len(attributions.values) and Use.MAY_CHANGE in self.use and asks_the_model(ready.solver):
-            ready.checks.unchanged()
-        ready.checks.sums(attributions)
+        if len(attributions.values) and Use.MAY_CHANGE in self.use and scores_mixtures(ready.solver):
+            ready.checks.check_unchanged()
+        ready.checks.check_sums(attributions)
 
     def _rank_reasons(
         self, codes: ReasonCodes, explained: Explained, selections: list[np.ndarray], rows: Rows, labels: np.ndarray
@@ -278,15 +282,17 @@ class Explainer:
         loss = self.prepare().labels
         return at_outputs(loss.amounts_at_labels(prediction, labels[origins]) if loss else prediction, output[origins])
 
-    def _add_given(self, table: pa.Table, rows: Rows, frame: Any) -> Rows:
-        """Return the rows with `given` set to the form in which the user's own code would pass them to the model."""
+    def _with_user_frame(self, table: pa.Table, rows: Rows, frame: Any) -> Rows:
+        """Return the rows with `user_frame` set to what the user's own code would pass to the model."""
         is_small_online = Use.ONLINE in self.use and len(rows) <= FEW_ROWS
         if is_small_online and not self.model.encoder.takes_frames:
             return rows
         # A solver that mixes rows decodes them from numbers, so the steps must run again to check the decoding.
         structure = self.prepare().structure
-        run_once = is_small_online and structure and not (asks_the_model(self.solver) or structure.margins.joint_reads)
-        return replace(rows, given=self.model.encoder.as_given(table, rows, frame), made={} if run_once else None)
+        run_once = is_small_online and structure and not (scores_mixtures(self.solver) or structure.margins.joint_reads)
+        return replace(
+            rows, user_frame=self.model.encoder.as_user_frame(table, rows, frame), made={} if run_once else None
+        )
 
     def _select_rows(
         self, codes: ReasonCodes, source: pa.Table, rows: Rows, valid: np.ndarray, prediction: np.ndarray
@@ -314,10 +320,12 @@ class Explainer:
         prepared = self.prepare()
         if prepared.must_repeat and len(valid):
             valid_rows = rows if len(valid) == len(rows) else rows.take(valid)
-            prepared.checks.of_a_batch(valid_rows, prediction[valid], has_structure=prepared.structure is not None)
-        if frame is not None and rows.given is not None and not frame.dtypes.equals(rows.given.dtypes):
-            frame = frame.assign(**{name: rows.given[name].array for name in self.model.spec.levels})  # as the job asks
-            prepared.checks.as_passed(replace(rows, given=frame), prediction, valid)
+            prepared.checks.check_batch(valid_rows, prediction[valid], has_structure=prepared.structure is not None)
+        if frame is not None and rows.user_frame is not None and not frame.dtypes.equals(rows.user_frame.dtypes):
+            frame = frame.assign(
+                **{name: rows.user_frame[name].array for name in self.model.spec.levels}
+            )  # as the job asks
+            prepared.checks.check_as_passed(replace(rows, user_frame=frame), prediction, valid)
 
     def _predict(self, rows: Rows, problems: Problems) -> np.ndarray:
         """Predict the rows without problems by the model's own library, and note each row that it fails on."""
@@ -331,15 +339,15 @@ class Explainer:
         return prediction
 
     def _solve(
-        self, rows_with_given: Rows, prediction: np.ndarray, problems: Problems, in_doubt: InDoubt | None
+        self, rows_with_frame: Rows, prediction: np.ndarray, problems: Problems, in_doubt: InDoubt | None
     ) -> Attributions:
         """Return the attributions of the rows without problems, and note a problem for each row that fails here."""
         largest = FLOAT32_MAX if Use.FOR_TABLES in self.use else np.inf
-        rows = replace(rows_with_given, given=None)
+        rows = replace(rows_with_frame, user_frame=None)
 
         def solve(part: Rows, chosen: np.ndarray) -> Attributions:
-            if asks_the_model(self.solver) and rows_with_given.given is not None:
-                self.prepare().checks.rebuilt(part, prediction[chosen])
+            if scores_mixtures(self.solver) and rows_with_frame.user_frame is not None:
+                self.prepare().checks.check_decoding(part, prediction[chosen])
             wanted = wanted_outputs(self.settings, self.model, prediction[chosen])
             needs = Needs(wanted, in_doubt and partial(_in_doubt_among, chosen, in_doubt))
             with np.errstate(over="ignore", invalid="ignore"):
@@ -347,7 +355,7 @@ class Explainer:
 
         parts = []
         for chosen, attributions in by_halves(solve, rows, problems, self.prepare().checks, ON_MIXTURES):
-            faults = unfit_values(attributions, largest, asks_the_model(self.solver))
+            faults = unfit_values(attributions, largest, scores_mixtures(self.solver))
             problems |= {int(chosen[row]): fault for row, fault in faults.items()}
             parts.append(attributions.take(np.delete(np.arange(len(chosen)), list(faults))) if faults else attributions)
         if not parts:

@@ -110,7 +110,7 @@ class TextChooser:
         actual = scored.rows.values[rows, features][:, None]
         is_new = np.diff(tried, prepend=np.nan) != 0  # a value that is repeated is scored once
         entry = np.nonzero(is_new)[0]
-        variants = replace(scored.rows, given=None).take(rows[entry])
+        variants = replace(scored.rows, user_frame=None).take(rows[entry])
         variants.values[np.arange(len(entry)), features[entry]] = tried[is_new]
         scores = scored.score_variants(variants, rows[entry])[np.cumsum(is_new).reshape(tried.shape) - 1]
         gains = self._codes.sign * (scored.scores[rows, None] - scores)

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from shapjobs.common.columns import FEW_ROWS, pandas_categories, unwrapped, value_type, with_pandas_types
+from shapjobs.common.columns import FEW_ROWS, pandas_categories, value_type, with_computable_types, with_pandas_types
 from shapjobs.errors import BadRow, JobRefused, gist, suggest
 from shapjobs.models.encoding.dtypes import PandasDtype
 from shapjobs.models.files import Examples
@@ -58,7 +58,7 @@ class UserRows:
                 "an array, sparse matrix or list with one row for each prediction."
             ) from None
         table = pa.Table.from_arrays(table.columns, schema=with_pandas_types(table.schema))
-        return cls(what, unwrapped(table), table.column_names, mappings=rows if is_list else ())
+        return cls(what, with_computable_types(table), table.column_names, mappings=rows if is_list else ())
 
     @property
     def frame(self) -> pd.DataFrame | None:
@@ -181,7 +181,7 @@ class UserRows:
         raise JobRefused(f"{self.what} has no column {name!r}{f' in row {row}' if count else ''}.{hint}")
 
 
-def following_containers(model: Model, rows: UserRows, background: UserRows | None) -> Model:
+def with_user_dtypes(model: Model, rows: UserRows, background: UserRows | None) -> Model:
     """Return a model that gets its mixtures in the form of the user's rows: their dtypes, missing values and labels."""
     frames = [passed for passed in (background, rows) if passed and passed.frame is not None]
     dtypes = {name: dtype_of([passed.column(name) for passed in frames]) for name in model.features} if frames else {}
@@ -214,10 +214,10 @@ def dtype_of(columns: Sequence[pd.Series]) -> PandasDtype:
         dtype = None if categorical else object if textual else first.dtype
         return PandasDtype(dtype, objects={label: value for value in values if (label := _as_text(value)) is not None})
     if first.dtype == object or (missing and any(column.dtype == object for column in columns)):
-        return PandasDtype(object, next(iter(missing.values()), np.nan), sure=bool(missing))
+        return PandasDtype(object, next(iter(missing.values()), np.nan), is_certain=bool(missing))
     keeps_its_type = hasattr(first.dtype, "__from_arrow__") and not categorical
     dtype = first.dtype if keeps_its_type and not isinstance(first.dtype, pd.DatetimeTZDtype) else None
-    return PandasDtype(dtype, None, sure=bool(missing) or not textual)
+    return PandasDtype(dtype, None, is_certain=bool(missing) or not textual)
 
 
 def _from_mappings(rows: Sequence[Mapping[str, Any]]) -> pa.Table:

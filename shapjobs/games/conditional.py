@@ -31,7 +31,7 @@ class ConditionalGame(Game):
         filled = self._fill_unknown(
             np.ascontiguousarray(rows.values[row_pairs.row[row_pair]]), known, row_pairs.key[row_pair]
         )
-        return np.where(known.any(axis=1, keepdims=True), self.model.predict(rows.holding(filled)), self.base)
+        return np.where(known.any(axis=1, keepdims=True), self.model.predict(rows.with_values(filled)), self.base)
 
     def _fill_unknown(self, values: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
         return self.estimator.complete(values, known, keys)

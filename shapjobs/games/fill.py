@@ -10,7 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.common.columns import as_codes, as_numbers, as_scalar, decoded, is_number, unwrapped, value_type
+from shapjobs.common.columns import (
+    as_codes,
+    as_numbers,
+    as_scalar,
+    decoded,
+    is_number,
+    value_type,
+    with_computable_types,
+)
 from shapjobs.config.fill import FillSettings
 from shapjobs.config.settings import ExplainerSettings
 from shapjobs.errors import JobRefused, ModelRaised, listed, refuse_unknown, suggest
@@ -72,7 +80,7 @@ def bind_fill(
     if table is None:
         return model, Fill(spec, None, np.zeros((0, len(model.outputs))), *ids(b""), players, causes, pairs)
     where = source or f"the {spec.kind} fill"
-    table = unwrapped(table).select(model.features)
+    table = with_computable_types(table).select(model.features)
     try:
         rows = model.encoder.encode(table)
     except JobRefused as error:
@@ -86,7 +94,7 @@ def bind_fill(
     hashes = row_hashes(table.select(sorted(model.features)))
     order = np.argsort(hashes, kind="stable")
     try:
-        model = model.probed(_with_given(model, table, rows, frame, order[:PROBING_ROWS]))
+        model = model.probed(_with_user_frame(model, table, rows, frame, order[:PROBING_ROWS]))
         predictions = _predict_in_steps(model, table, rows, frame)[order]
     except ModelRaised as error:
         raise JobRefused(f"{where}: on the rows that stand in for missing inputs, {error}") from None
@@ -101,18 +109,19 @@ def bind_fill(
     return model, Fill(spec, rows, predictions, *ids(hashes[order].tobytes()), players, causes, pairs)
 
 
-def _with_given(model: Model, table: pa.Table, rows: Rows, frame: Any, chosen: np.ndarray | slice) -> Rows:
+def _with_user_frame(model: Model, table: pa.Table, rows: Rows, frame: Any, chosen: np.ndarray | slice) -> Rows:
     """Return some of the rows, together with the form in which the user's code would pass them."""
     chosen_rows = rows.take(chosen)
     stored = table[chosen] if isinstance(chosen, slice) else table.take(chosen)
     return replace(
-        chosen_rows, given=model.encoder.as_given(stored, chosen_rows, None if frame is None else frame.iloc[chosen])
+        chosen_rows,
+        user_frame=model.encoder.as_user_frame(stored, chosen_rows, None if frame is None else frame.iloc[chosen]),
     )
 
 
 def _predict_in_steps(model: Model, table: pa.Table, rows: Rows, frame: Any) -> np.ndarray:
     step = max(PREDICT_CELLS // len(model.features), 1)
-    parts = (_with_given(model, table, rows, frame, slice(i, i + step)) for i in range(0, len(rows), step))
+    parts = (_with_user_frame(model, table, rows, frame, slice(i, i + step)) for i in range(0, len(rows), step))
     return np.concatenate([model.predict(part) for part in parts])
 
 
@@ -135,7 +144,7 @@ def fill_rows(spec: FillSettings, model: Model, background: pa.Table | None, exa
     """Return the rows that stand in for missing inputs. `example` gives the types of a reference row's values."""
     if spec.kind != "reference":
         return background
-    example = unwrapped(example)
+    example = with_computable_types(example)
     if isinstance(spec.reference, dict):
         return _listed_reference(spec.reference, model, example)
     source = example if background is None else background

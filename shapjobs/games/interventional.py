@@ -30,7 +30,7 @@ class InterventionalGame(Game):
             row_pair,
             known,
         )
-        return self.model.predict(rows.holding(mixed))
+        return self.model.predict(rows.with_values(mixed))
 
 
 @kernel

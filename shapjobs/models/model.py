@@ -41,7 +41,7 @@ class Structure:
 class Split(NamedTuple):
     """Holds a scikit-learn pipeline that is cut in two at `players.after_step`."""
 
-    transform: Callable[[Rows], Any]  # runs the first half on `rows.given`, the user's own frame
+    transform: Callable[[Rows], Any]  # runs the first half on `rows.user_frame`, the user's own frame
     names: Callable[[], list[str]]  # names the columns that come out, or none if only a transform can tell
     adopt_rest: Callable[[ModelSettings, Examples], "Model"]
 
@@ -55,7 +55,7 @@ class Predictor(ABC):
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         """Return the library's own output as (rows, outputs): raw, or on the scale of the label if `linked`.
 
-        If `rows.given`, the user's own frame, is set, predict from that and not from the encoded numbers.
+        If `rows.user_frame`, the user's own frame, is set, predict from that and not from the encoded numbers.
         """
 
     @abstractmethod

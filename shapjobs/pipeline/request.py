@@ -32,7 +32,7 @@ class Request:
         """Say whether a day gets the job's model and fill. Otherwise it keeps those it was published with."""
         return self.force or self.backfill or not partition.date
 
-    def names(self, partition: Partition) -> bool:
+    def asks_for(self, partition: Partition) -> bool:
         """Say whether the request asks for this day in particular. Then its files are checked more closely."""
         return bool(self.first) or self.replaces_model(partition)
 

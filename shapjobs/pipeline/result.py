@@ -67,7 +67,7 @@ class RunResult:
     rows_rejected: int
     rows_stopped_short: int  # explained, but without reaching method.target_std_error
     top_features: dict[str, float]  # by mean absolute value, largest first
-    days: list[DayResult]  # each one published, refreshed, unchanged, kept, no input or failed
+    days: list[DayResult]  # each one published, refreshed, unchanged, kept, expired, no input or failed
     warnings: list[str] = field(default_factory=list)
     snapshot: str | None = None  # of an input that is a table
     rows_without_day: int = 0  # in the part of the input that was looked at

@@ -17,8 +17,9 @@ from shapjobs.config.load import validated
 from shapjobs.config.model import ModelSpec
 from shapjobs.config.settings import ExplainerSettings, MethodSpec, PlayersSpec
 from shapjobs.errors import JobRefused
+from shapjobs.explainer.classes import output_to_show
 from shapjobs.explainer.explained import Explained
-from shapjobs.explainer.explainer import Explainer
+from shapjobs.explainer.explainer import Explainer, Use
 from shapjobs.games.estimators import MAX_ROWS
 from shapjobs.games.fill import fill_rows
 from shapjobs.models.load import open_model
@@ -112,13 +113,12 @@ def compare(job: Job, rows: int, date: dt.date | None, estimator: str | None, ou
     if job.players.links:
         notes.append("players.links is left out here.")
     explainers = [
-        Explainer(model, table, ExplainerSettings(fill=fill, method=method, players=groups)) for fill, table, _ in fills
+        Explainer(model, table, ExplainerSettings(fill=fill, method=method, players=groups), use=Use.PLAIN)
+        for fill, table, _ in fills
     ]
     model = explainers[1].model
     model.check_assumptions(lambda: background)
-    output = output or model.outputs[-1]
-    if output not in model.outputs:
-        raise JobRefused(f"--output must be one of {', '.join(model.outputs)}.")
+    output = output_to_show(model.outputs, output, job.reasons.output if job.reasons else None)
     results = [explainer.explain(sample) for explainer in explainers]
     results = _on_common_rows(results)
     kept, output_index = results[0].kept, model.outputs.index(output)
@@ -268,7 +268,7 @@ def _audit_proxies(
     if not (extra or unused):
         return []
     wide = widened(model, extra)
-    result = Explainer(wide, background, ExplainerSettings(fill=spec, method=method)).explain(sample)
+    result = Explainer(wide, background, ExplainerSettings(fill=spec, method=method), use=Use.PLAIN).explain(sample)
     values, significant = _values(result, output)
     sizes = np.abs(values).mean(axis=0)
     shares, significant_shares = (

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shapjobs.common.columns import Column
 from shapjobs.config.data import InputSpec
 from shapjobs.errors import ShapjobsError
-from shapjobs.output.store.keys import spelled
+from shapjobs.output.store.keys import encode_keys
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.rows import INPUTS
@@ -84,9 +84,9 @@ def _after_the_step(source: Input | None, day: Day, recipe: Recipe, keys: pa.Tab
     if not is_known.any():
         return _unknown(len(keys))
     rows = table.filter(is_known).select(explainer.whole.features)
-    if explainer.sound_row is not None and day.is_whole(INPUTS):  # that table has only floats and texts
+    if explainer.valid_row is not None and day.is_whole(INPUTS):  # that table has only floats and texts
         with suppress(pa.ArrowException):
-            rows = rows.cast(explainer.sound_row.select(rows.column_names).schema)
+            rows = rows.cast(explainer.valid_row.select(rows.column_names).schema)
     return KnownInputs(explainer.played(rows).take(pa.array(np.cumsum(is_known) - 1, mask=~is_known)), is_known)
 
 
@@ -101,8 +101,8 @@ def _from_inputs_table(day: Day, keys: pa.Table) -> KnownInputs:
     first = keys.column_names[0]
     lines = day.find(INPUTS, {first: list(keys[first].unique())} if len(keys) <= FEW_KEYS else {})
     assert lines is not None
-    lines = lines.filter(pc.is_in(spelled(lines.select(day.keys)), spelled(keys)))
-    wanted, found = spelled(keys), spelled(lines.select(day.keys))
+    lines = lines.filter(pc.is_in(encode_keys(lines.select(day.keys)), encode_keys(keys)))
+    wanted, found = encode_keys(keys), encode_keys(lines.select(day.keys))
     # This table is in the order of `explanations`, so where the keys agree line by line, even repeated keys match.
     positions = pa.chunked_array([np.arange(len(keys))]) if wanted.equals(found) else _unique_positions(wanted, found)
     is_known = positions.is_valid().to_numpy()
@@ -132,7 +132,7 @@ def _input_is_unchanged(source: Input, day: Day, files: Files) -> bool:
 
 def _from_input_files(source: Input, day: Day, files: Files, keys: pa.Table, columns: Sequence[str]) -> KnownInputs:
     """Look the keys up in the day's input files. Where few rows are wanted, locate them before reading them."""
-    dataset, spec, wanted = source.dataset(files), day.settings.input, spelled(keys)
+    dataset, spec, wanted = source.dataset(files), day.settings.input, encode_keys(keys)
     key_names = list(spec.output_keys)
     schema = dataset.schema(dict.fromkeys([*columns, *(key_names if spec.keys else ())], "the job reads"))
     source.source.hold(files, schema.names)
@@ -143,18 +143,18 @@ def _from_input_files(source: Input, day: Day, files: Files, keys: pa.Table, col
         tables = read_pieces(
             source.source, dataset.files, _pieces_with(dataset, locations), schema, batch_rows=65_536, with_source=True
         )
-    matches = [table.filter(pc.is_in(spelled(table.select(key_names)), wanted)) for table in tables]
+    matches = [table.filter(pc.is_in(encode_keys(table.select(key_names)), wanted)) for table in tables]
     if not matches:
         return _unknown(len(keys))
     rows = pa.concat_tables(matches)
-    positions = _unique_positions(wanted, spelled(rows.select(key_names)))
+    positions = _unique_positions(wanted, encode_keys(rows.select(key_names)))
     return KnownInputs(rows.select(list(dict.fromkeys(columns))).take(positions), positions.is_valid().to_numpy())
 
 
 def _find_keys(dataset: Dataset, key_names: Sequence[str], wanted: Column) -> pa.Table:
     """Return the file and the row of each input row that has one of the keys."""
     tables = scan(dataset, dataset.schema(dict.fromkeys(key_names, "input.keys names")), with_source=True)
-    found = (table.filter(pc.is_in(spelled(table.select(key_names)), wanted)) for table in tables)
+    found = (table.filter(pc.is_in(encode_keys(table.select(key_names)), wanted)) for table in tables)
     return pa.concat_tables([SOURCE.empty_table(), *(table.select(SOURCE.names) for table in found)])
 
 

@@ -14,7 +14,7 @@ from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.published import published_partitions
 from shapjobs.reports.inputs import input_if_there
-from shapjobs.reports.rows import Row, Share, with_inputs
+from shapjobs.reports.rows import FeatureValue, Row, with_inputs
 from shapjobs.reports.show import days_with_rows, first_rows, replaced, wanted_key
 
 DAYS_WITH_INPUTS = 60  # how many of the newest days may have their inputs looked up in the job's input
@@ -89,7 +89,7 @@ def _compare_with_earlier(earlier: tuple[Row, Recipe] | None, row: Row, recipe: 
     old, new = ({share.feature: share for share in day.attributions} for day in (before, row))
     moves = []
     for name in new | old:
-        first, second = (shares.get(name) or Share(name, None, 0, 0) for shares in (old, new))
+        first, second = (shares.get(name) or FeatureValue(name, None, 0, 0) for shares in (old, new))
         known = before.has_inputs and row.has_inputs and name in old.keys() & new
         error = (first.std_error**2 + second.std_error**2) ** 0.5
         moves.append(

@@ -184,11 +184,10 @@ def _warnings(job: Job, orders: list[ExplainOrder]) -> Iterator[str]:
 
 
 def _contains(outer: Data, inner: Data) -> bool:
-    return (
-        outer.iceberg == inner.iceberg
-        if outer.iceberg or inner.iceberg
-        else locate(outer.path).contains(locate(inner.path))
-    )
+    """Say whether `outer` holds all the rows of `inner`, as the same table or as a folder above it."""
+    if outer.path and inner.path:
+        return locate(outer.path).contains(locate(inner.path))
+    return (outer.iceberg, outer.sql) == (inner.iceberg, inner.sql)
 
 
 def _pairs_written(job: Job, recipe: Recipe) -> int:

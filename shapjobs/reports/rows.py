@@ -17,7 +17,7 @@ SAMPLED_PARTS = 4  # how many of a day's files are sampled, for each model versi
 
 
 @dataclass(frozen=True)
-class Share:
+class FeatureValue:
     """Holds one feature's input and attribution in a row."""
 
     feature: str
@@ -41,18 +41,18 @@ class Row:
     background_size: int
     method: str
     sample_count: int
-    attributions: list[Share]
+    attributions: list[FeatureValue]
     has_inputs: bool  # False if the input has changed or gone since, or the key is not unique
 
 
 def spread(day: Day, name: str) -> pa.Table:
     """Sample a day's table: return the first row group of each of a few evenly spaced files."""
     files = [file for file in day.files(name) if file.rows]
-    groups = [next(day.row_groups(name, files[index])) for index in spread_places(day, len(files))]
+    groups = [next(day.row_groups(name, files[index])) for index in sample_file_indices(day, len(files))]
     return pa.concat_tables(groups) if groups else day.schema(name).empty_table()
 
 
-def spread_places(day: Day, files: int) -> list[int]:
+def sample_file_indices(day: Day, files: int) -> list[int]:
     """Return the indices of a few evenly spaced files, out of a count of `files`."""
     count = SAMPLED_PARTS * len(day.manifest.recipes) if files else 0
     return np.unique(np.linspace(0, files - 1, count).astype(int)).tolist()
@@ -80,7 +80,7 @@ def with_inputs(source: Input | None, day: Day, explanations: pa.Table) -> list[
     return rows
 
 
-def _shares(record: dict[str, Any], players: Mapping[str, list[str]], inputs: dict[str, Any]) -> list[Share]:
+def _shares(record: dict[str, Any], players: Mapping[str, list[str]], inputs: dict[str, Any]) -> list[FeatureValue]:
     """Pair each player's input with its value and error, from a line in the nested or the wide layout."""
     if "attributions" in record:
         pairs = [(item["value"], item["std_error"]) for item in record["attributions"]]
@@ -89,7 +89,8 @@ def _shares(record: dict[str, Any], players: Mapping[str, list[str]], inputs: di
     cells_by_player = ([inputs.get(column) for column in columns] for columns in players.values())
     player_inputs = (cells[0] if len(cells) == 1 else cells for cells in cells_by_player)
     return [
-        Share(name, player_input, *pair) for name, player_input, pair in zip(players, player_inputs, pairs, strict=True)
+        FeatureValue(name, player_input, *pair)
+        for name, player_input, pair in zip(players, player_inputs, pairs, strict=True)
     ]
 
 
@@ -124,7 +125,7 @@ def title(row: Row) -> str:
     return ", ".join(parts)
 
 
-def _label(name: str, share: Share, has_inputs: bool) -> str:
+def _label(name: str, share: FeatureValue, has_inputs: bool) -> str:
     if not has_inputs:
         return name
     shown = ", ".join(map(brief, share.input)) if isinstance(share.input, list) else share.input

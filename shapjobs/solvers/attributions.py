@@ -92,7 +92,7 @@ class Solver(Protocol):
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions: ...
 
 
-def asks_the_model(solver: Solver) -> bool:
+def scores_mixtures(solver: Solver) -> bool:
     """Say whether a solver scores mixtures of rows, by enumerating or sampling coalitions.
 
     Such a solver's values add up to the prediction by construction, so checking their sum proves nothing.

@@ -67,7 +67,7 @@ class CoalitionSolver:
 
     def solve(self, rows: Rows, prediction: np.ndarray, needs: Needs = ALL_OUTPUTS) -> Attributions:
         assert rows.keys is not None
-        game_rows = rows.holding(np.ascontiguousarray(rows.values))
+        game_rows = rows.with_values(np.ascontiguousarray(rows.values))
         full = prediction
         offset = np.zeros((len(rows), 1))
         scale = self._game.model.scale

@@ -69,7 +69,7 @@ def _gives_predictions(exact: ExactMargins, model: Model, head: Head, rows: Rows
         mixtures = _random_mixtures(rows, np.random.default_rng(0))
         predictions = model.predict(mixtures)
         finite = np.isfinite(predictions).all(axis=1)
-        rows = rows.holding(np.r_[rows.values, mixtures.values[finite]])
+        rows = rows.with_values(np.r_[rows.values, mixtures.values[finite]])
         expected = np.r_[expected, predictions[finite]]
     margin_inputs = exact.inputs_of(rows)
     margins = exact.values(margin_inputs)
@@ -87,7 +87,7 @@ def _gives_predictions(exact: ExactMargins, model: Model, head: Head, rows: Rows
 def _random_mixtures(rows: Rows, rng: np.random.Generator) -> Rows:
     """Return rows in which every feature is taken from a random one of these rows."""
     picks = rng.integers(len(rows), size=(CHECKED_ROWS, rows.values.shape[1]))
-    return rows.holding(np.take_along_axis(rows.values, picks, axis=0))
+    return rows.with_values(np.take_along_axis(rows.values, picks, axis=0))
 
 
 def _check_traces(margins: Margins, background: Rows) -> None:
@@ -105,7 +105,9 @@ def _check_traces(margins: Margins, background: Rows) -> None:
         before = dense(inputs.table(rows, {}), np.float64)
         for chosen_sets in np.array_split(np.arange(len(feature_sets)), -(-len(feature_sets) // TRACED_SETS)):
             others = _random_mixtures(background, rng).values[: len(rows)]
-            changed = rows.holding(np.where(kept[chosen_sets, None], rows.values, others).reshape(-1, kept.shape[1]))
+            changed = rows.with_values(
+                np.where(kept[chosen_sets, None], rows.values, others).reshape(-1, kept.shape[1])
+            )
             after = dense(inputs.table(changed, {}), np.float64).reshape(len(chosen_sets), *before.shape)
             for set_index, table in zip(chosen_sets, after, strict=True):
                 columns = [reads == feature_sets[set_index] for reads in inputs.reads]

@@ -74,7 +74,7 @@ class Source(ABC):
     def has_deleted(self, name: str) -> bool:
         return False
 
-    def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+    def is_unchanged(self, now: FileInfo, size: int, version: str) -> bool:
         """Say whether a file, as it is `now`, is unchanged since it was listed with this size and version."""
         return (now.size, now.version) == (size, version)
 

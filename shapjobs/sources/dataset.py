@@ -20,7 +20,7 @@ from shapjobs.storage.location import FileInfo, Location
 
 # (start, stop, rows): a range of a file's row positions within one row group, and how many rows in it are wanted.
 # The other rows in the range are deleted, or of another day.
-Span = tuple[int, int, int]
+RowSpan = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class DayShare(FileInfo):
     """Describes a file of which only the rows of one day are wanted."""
 
     day: int  # counted from 1970
-    spans: tuple[Span, ...] | None = None  # None where its statistics say that all its rows are of that day
+    spans: tuple[RowSpan, ...] | None = None  # None where its statistics say that all its rows are of that day
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class InputFile:
     size: int
     version: str
     row_groups: tuple[int, ...]  # the row count of each
-    spans: tuple[Span, ...] | None = None  # None if every row is wanted
+    spans: tuple[RowSpan, ...] | None = None  # None if every row is wanted
     day: int | None = None  # if set, only this day's rows are wanted
 
     @property
-    def parts(self) -> Sequence[Span]:
+    def parts(self) -> Sequence[RowSpan]:
         return whole_spans(self.row_groups) if self.spans is None else self.spans
 
     @property
@@ -51,7 +51,7 @@ class InputFile:
         return sum(self.row_groups) if self.spans is None else sum(rows for _, _, rows in self.spans)
 
 
-def whole_spans(row_groups: Sequence[int], deleted: np.ndarray | None = None) -> tuple[Span, ...]:
+def whole_spans(row_groups: Sequence[int], deleted: np.ndarray | None = None) -> tuple[RowSpan, ...]:
     """Return one span for each row group. `deleted` holds the sorted positions of the rows not to count."""
     ends = list(accumulate(row_groups, initial=0))
     live = ends if deleted is None else (ends - np.searchsorted(deleted, ends)).tolist()

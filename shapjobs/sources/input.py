@@ -154,7 +154,7 @@ class Input:
         try:
             return digest == str(sum((self._digest_rows(name, files, columns) for name in files), RowDigest()))
         except (JobRefused, RunFailed) as error:  # explaining them again will say what is wrong
-            if error.passing:
+            if error.is_transient:
                 raise
             return False
 

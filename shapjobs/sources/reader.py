@@ -175,6 +175,6 @@ def _check_unchanged(source: Source, file: InputFile) -> None:
             f"{location} has {info.size:,} bytes, but the table's own record of it says {file.size:,}. A table's files "
             "never change, so it was overwritten or is damaged. Restore it, or repair the table."
         )
-    if info is None or not source.is_still(info, file.size, file.version):
+    if info is None or not source.is_unchanged(info, file.size, file.version):
         fate = "changed" if info else "was removed, or cannot be seen from the workers,"
         raise Interrupted(f"{location}: this input file {fate} during the run. Run again once it is complete.")

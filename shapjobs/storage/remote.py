@@ -157,7 +157,10 @@ class RemoteLocation(Location):
         self._call("pipe_file", content)
 
     def create(self, content: bytes) -> bool:
-        return retried(lambda: self._create_once(content), CREATE_PAUSES, OSError)
+        is_ours = retried(lambda: self._create_once(content), CREATE_PAUSES, OSError)
+        if is_ours:
+            retried(lambda: self._check_conditional(content), CREATE_PAUSES, OSError)
+        return is_ours
 
     def _create_once(self, content: bytes) -> bool:
         """Make one conditional write. A response can get lost, so after an error the file's content tells who won."""
@@ -167,7 +170,6 @@ class RemoteLocation(Location):
             if not self.info():
                 raise
             return self.read_bytes() == content
-        self._check_conditional(content)
         return True
 
     def _check_conditional(self, content: bytes) -> None:

@@ -1,5 +1,7 @@
 """An `Explanation` in a notebook: slices, frames and shap's plots."""
 
+import pickle
+
 import lightgbm
 import matplotlib as mpl
 import numpy as np
@@ -120,3 +122,11 @@ def test_bar(result, axes):
     assert_allclose(
         sorted(bar.get_width() for bar in axes.patches), sorted(np.abs(result.values).mean(axis=0)), atol=1e-6
     )
+
+
+def test_a_pickled_result_refuses_a_table_that_it_lacks():
+    result = shapjobs.explain(
+        lambda rows: rows["a"], pd.DataFrame({"a": [1.0]}), {"kind": "reference", "reference": "zeros"}
+    )
+    with pytest.raises(shapjobs.JobRefused, match="no table 'reasons'"):
+        pickle.loads(pickle.dumps(result)).to_arrow("reasons")

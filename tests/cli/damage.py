@@ -47,4 +47,5 @@ def main(path, rounds, least_share, *command):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with load_check.sharing_trials():
+        main(*sys.argv[1:])

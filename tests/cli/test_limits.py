@@ -35,7 +35,7 @@ def text(content):
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]\n" for i in range(1, 12))
 LIMITS = {
     "20,000 features": lambda p: summing(p, 20_001),
-    "at most 20 players": lambda p: summing(p, 21).set(method={"kind": "exact"}),
+    "at most 20 features": lambda p: summing(p, 21).set(method={"kind": "exact"}),
     "at most 20,000": lambda p: summing(p, 201).set(interactions={"top": 1}),
     "less than or equal to 10000000": lambda p: p.set(method={"samples": 10**7 + 1}),
     "at most 2,500,000 rows": lambda p: summing(p, 100, 2_500_001),

@@ -97,7 +97,7 @@ def test_a_value_that_the_model_cannot_take_beside_the_row_is_passed_over():
     explainer = shapjobs.Explainer(
         score, "interventional", background=pd.DataFrame({"x": [1.0, 2, 3], "y": 0.0}), reasons=reasons
     )._loaded.explainer
-    variants = explainer.fill.rows.holding(np.array([[1.0, 9], [2, 9]]))
+    variants = explainer.fill.rows.with_values(np.array([[1.0, 9], [2, 9]]))
     assert_array_equal(
         explainer._score_variants(np.zeros(1, int), np.zeros(0), variants, np.zeros(2, int)), [np.nan, 2]
     )

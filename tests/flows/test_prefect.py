@@ -3,36 +3,39 @@
 import datetime as dt
 import os
 import zoneinfo
+from functools import partial
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
+from tests import servers
 from tests.jobs import command, use_scripted_model, workers_seen
-from tests.servers import Process, alive, answers, free_ports, prefect_settings, until
+from tests.servers import Process, alive, answers, free_ports, prefect_settings
 
 pytestmark = pytest.mark.cluster
 
 NEVER = "0 0 29 2 *"
+until = partial(servers.until, pause=0.5)  # Each question costs the server time that the run needs.
 
 
 @pytest.fixture(scope="module")
 def prefect(tmp_path_factory):
     folder, (port,) = tmp_path_factory.mktemp("prefect"), free_ports(1)
     settings = prefect_settings(folder, port)
-    url = settings["PREFECT_API_URL"]
+    url, client = settings["PREFECT_API_URL"], httpx.Client(timeout=60, headers={"Connection": "close"})
 
     def send(method, path, **body):
         """503 means that its database is locked. Prefect's own client asks again too."""
-        replies = (httpx.request(method, f"{url}/{path}", json=body, timeout=60) for _ in range(10))
+        replies = (client.request(method, f"{url}/{path}", json=body) for _ in range(10))
         return next(reply for reply in replies if reply.status_code != 503).raise_for_status()
 
     def post(path, **body):
         return send("POST", path, **body).json()
 
-    with Process(folder, "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, env=settings):
+    with client, Process(folder, "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, env=settings):
         until(lambda: answers(f"{url}/health"))
-        yield SimpleNamespace(settings=settings, send=send, post=post, folder=folder, url=url)
+        yield SimpleNamespace(settings=settings, send=send, post=post, folder=folder)
 
 
 def deployment(prefect, name, flow="shapjobs"):
@@ -144,9 +147,7 @@ def test_a_cancel_stops_the_workers(project, prefect):
         until((project.folder / "waiting").exists)
         following = start(prefect, "cancelled")
         until(
-            lambda: (
-                httpx.get(f"{prefect.url}/flow_runs/{following}").json().get("state_name") == "AwaitingConcurrencySlot"
-            )
+            lambda: prefect.send("GET", f"flow_runs/{following}").json().get("state_name") == "AwaitingConcurrencySlot"
         )
         prefect.send("DELETE", f"flow_runs/{following}")
         prefect.post(f"flow_runs/{run}/set_state", state={"type": "CANCELLING"})

@@ -109,7 +109,7 @@ def test_intervals_cover(question, size):
     ("players", "message"),
     [
         ({"links": [["a", "b"], ["d", "c"]]}, "2 separate parts.*'a', 'b'; 'c', 'd'"),
-        ({"groups": {"g": ["a", "b"]}, "links": [["a", "c"]]}, "no player 'a'. It is in the group 'g'"),
+        ({"groups": {"g": ["a", "b"]}, "links": [["a", "c"]]}, "no feature or group 'a'. It is in the group 'g'"),
         ({"groups": {"g": ["a"], "h": ["a", "b"]}}, "'a' is in both"),
         ({"groups": {"c": ["a", "b"]}}, "also the name of a feature"),
         ({"groups": {"g": ["e"]}}, "no feature 'e'"),

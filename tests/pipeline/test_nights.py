@@ -42,7 +42,7 @@ def test_an_outage_sets_no_row_aside(project, outage):
     (project.folder / "down").touch()
     with pytest.raises(RunFailed, match="Run again once it") as failure:
         project.run()
-    assert failure.value.passing
+    assert failure.value.is_transient
     (project.folder / "down").unlink()
     assert project.run().rows_rejected == 0
     assert project.ids() == EVERY_ROW
@@ -59,7 +59,7 @@ def test_rows_that_failed_a_day_are_asked_again(project, cli):
     (project.folder / "down").touch()
     with pytest.raises(RunFailed, match="cannot be explained") as failure:
         project.run()
-    assert not failure.value.passing
+    assert not failure.value.is_transient
     assert "the last run failed" in cli("status", project.job)[1]
     (project.folder / "down").unlink()
     project.run()
@@ -71,7 +71,7 @@ def test_an_outage_while_planning_is_no_refusal_of_the_job(project):
     (project.folder / "model.py").write_text("def predict(rows):\n    raise ConnectionRefusedError\n")
     with pytest.raises(RunFailed, match="ConnectionRefusedError") as failure:
         project.run()
-    assert failure.value.passing
+    assert failure.value.is_transient
 
 
 def test_force_takes_over_no_shard(project):
@@ -123,7 +123,7 @@ def test_the_loser_of_a_race_names_the_winner(daily):
 
     with pytest.raises(RunFailed, match="another run published") as failure:
         stages.publish_stage(plan, stages.compute_stage(plan, overtake))
-    assert failure.value.passing
+    assert failure.value.is_transient
     assert "shares" not in str(failure.value)
 
 
@@ -173,7 +173,7 @@ def test_a_fault_while_publishing_does_not_hide_a_days_own(daily, monkeypatch):
     )
     with pytest.raises(RunFailed, match=r"(?s)Atlantis.*the storage failed") as failure:
         daily.run()
-    assert failure.value.passing
+    assert failure.value.is_transient
 
 
 @pytest.mark.parametrize("kind", ["distinct", "repeated", "category", "list"])

@@ -71,3 +71,16 @@ def test_refusals(daily, cli, flags, message):
     status, _, said = cli("compare", daily.job, *flags)
     assert status == 2
     assert message in said
+
+
+@pytest.mark.slow
+def test_the_default_output_is_that_of_the_reasons(project, cli):
+    rows = project.rows[["income", "visits"]]
+    classes = rows["visits"].fillna(0) % 3
+    booster(rows, classes, 2, objective="multi:softprob", num_class=3).save_model(project.folder / "model.json")
+    project.set(reasons={"adverse": "higher", "output": "0"})
+    outputs = [
+        json.loads(cli("compare", project.job, "--json", "--rows", 2, *flags)[1])["output"]
+        for flags in ([], ["--output", "1"])
+    ]
+    assert outputs == ["0", "1"]

@@ -18,7 +18,7 @@ def planned(project, cli):
 @pytest.mark.parametrize(
     ("method", "strategy"),
     [
-        ({"kind": "exact"}, "every coalition of the players that can matter"),
+        ({"kind": "exact"}, "every coalition of the features that can matter"),
         ({"samples": 16}, "16 samples, against background rows drawn at random"),
         ({"samples": 160}, "160 samples, over every background row"),
         ({"target_std_error": 0.5, "max_samples": 64}, "until every standard error is at most 0.5, or for 64 samples"),

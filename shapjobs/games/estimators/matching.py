@@ -39,7 +39,7 @@ class MatchingGame(Game):
 
     def coalition_values(self, rows: Rows, row_pairs: RowPairs, row_pair: np.ndarray, known: np.ndarray) -> np.ndarray:
         present, row = np.unique(row_pairs.row[row_pair], return_inverse=True)
-        present_rows = rows.holding(np.ascontiguousarray(rows.values[present]))
+        present_rows = rows.with_values(np.ascontiguousarray(rows.values[present]))
         sums = _sums(self._rows, self._amounts, present_rows.values, row, _as_sets(known))
         return np.divide(sums[:, 1:], sums[:, :1], out=self.model.predict(present_rows)[row], where=sums[:, :1] > 0)
 

@@ -113,10 +113,10 @@ class ColumnCodec:
         )
 
     def keeps(self, dtype: Any) -> bool:
-        """Say whether `as_given` is certain to return a user's column of this dtype unchanged."""
+        """Say whether `as_user_frame` is certain to return a user's column of this dtype unchanged."""
         return not pa.types.is_dictionary(self.kind) and dtype == self._dtype
 
-    def as_given(self, column: Column, passed: pd.Series | None) -> pd.Series:
+    def as_user_frame(self, column: Column, passed: pd.Series | None) -> pd.Series:
         """Return the column as the user's code would pass it to the model, without encoding it as numbers.
 
         `passed` is the column of the user's own frame. Without one, the Arrow `column` is converted.

@@ -22,7 +22,7 @@ class PandasDtype:
 
     dtype: Any = None  # `object`, or one of pandas' own; None for whatever pyarrow converts to
     missing_value: Any = np.nan  # what stands for a missing value in a column of objects
-    sure: bool = True  # False if `missing_value` is a guess
+    is_certain: bool = True  # False if `missing_value` is a guess
     objects: Mapping[str, Any] | None = None  # values that Arrow cannot hold, by the text that stands for each
 
     @classmethod
@@ -38,7 +38,7 @@ class PandasDtype:
             return cls()
         if dtype := _extension_type(noted, kind):
             return cls(dtype)
-        return cls(sure=False) if is_text(kind) else cls(missing_value=None)
+        return cls(is_certain=False) if is_text(kind) else cls(missing_value=None)
 
     def convert(self, column: Column) -> pd.Series:
         """Convert an Arrow column to a pandas series with this dtype and this missing value."""

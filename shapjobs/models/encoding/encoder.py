@@ -41,8 +41,8 @@ class Encoder(ABC):
         """Encode the features, which are looked up by name. Categories get the same codes as in `like`."""
 
     @abstractmethod
-    def as_given(self, table: pa.Table, rows: Rows, passed: "pd.DataFrame | None") -> "pd.DataFrame | None":
-        """Return the rows as the user's code would pass them to the model, which is the value for `Rows.given`.
+    def as_user_frame(self, table: pa.Table, rows: Rows, passed: "pd.DataFrame | None") -> "pd.DataFrame | None":
+        """Return the rows as the user's code would pass them to the model, which is the value for `Rows.user_frame`.
 
         `rows` were encoded from `table`, and `passed` is the user's own frame of them, if there is one.
         """

@@ -22,12 +22,12 @@ class FrameEncoder(Encoder):
 
     takes_frames: ClassVar[bool] = True
 
-    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
+    def as_user_frame(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
         passed = None if passed is None else passed.reset_index(drop=True)
         if passed is not None and all(map(ColumnCodec.keeps, rows.codecs, passed.dtypes.tolist())):
             return passed
         columns = {
-            name: codec.as_given(table[name], None if passed is None else passed[name])
+            name: codec.as_user_frame(table[name], None if passed is None else passed[name])
             for name, codec in zip(self.features, rows.codecs, strict=True)
         }
         return pd.DataFrame(columns, copy=False)
@@ -65,8 +65,8 @@ class FrameEncoder(Encoder):
         if in_memory is None:
             return ColumnCodec.of(column, name, stated) if stated else self._stored_codec(column, field)
         # If the user's frames hold no missing value, the job or the fitted model may say how one is spelt.
-        if not in_memory.sure and (known := stated or self._dtypes_in_training.get(name)):
-            in_memory = known if known.dtype is object else replace(in_memory, sure=known.sure)
+        if not in_memory.is_certain and (known := stated or self._dtypes_in_training.get(name)):
+            in_memory = known if known.dtype is object else replace(in_memory, is_certain=known.is_certain)
         return ColumnCodec.of(column, name, in_memory)
 
     @cached_property

@@ -38,7 +38,7 @@ class NumberEncoder(Encoder):
             problems.setdefault(int(row), Problem(text, name))
         return codes
 
-    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
+    def as_user_frame(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
         """Return a frame in which numbers keep their types, and pandas codes the categories."""
         columns = {
             name: _categories(table[name], self.levels[name]) if name in self.levels else _numbers(table[name], name)

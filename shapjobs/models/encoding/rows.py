@@ -34,8 +34,8 @@ class Rows:
     codecs: tuple["ColumnCodec", ...] = ()  # decode `values` into typed columns, for a model that takes a frame
     repack: Callable[["pd.DataFrame"], Any] | None = None  # turns that frame into the user's kind of container
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
-    given: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them to the model
-    made: dict[Any, Any] | None = None  # caches what a pipeline's steps make of `given`, if they are to run only once
+    user_frame: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them to the model
+    made: dict[Any, Any] | None = None  # caches what a pipeline's steps make of that frame, if they run only once
     sides: tuple["Rows", ...] = ()  # for a difference of models: empty rows that hold each model's codecs
     net_inputs: tuple[np.ndarray, ...] = ()  # (rows, columns) for each of the model's nets, cached by `Game.ready`
 
@@ -52,14 +52,14 @@ class Rows:
             made=None,
             net_inputs=tuple(columns[chosen] for columns in self.net_inputs),
             keys=None if self.keys is None else self.keys[chosen],
-            given=None if self.given is None else self.given.iloc[chosen].reset_index(drop=True),
+            user_frame=None if self.user_frame is None else self.user_frame.iloc[chosen].reset_index(drop=True),
         )
 
     def in_steps(self, step: int) -> Iterator["Rows"]:
         """Yield the rows in slices of `step`. If they fit in one slice, yield this object itself."""
         return (self.take(slice(i, i + step)) for i in range(0, len(self), step)) if len(self) > step else iter([self])
 
-    def holding(self, values: np.ndarray) -> "Rows":
+    def with_values(self, values: np.ndarray) -> "Rows":
         """Return new rows with these values, in the same encoding and with no offset."""
         return Rows(values, codecs=self.codecs, repack=self.repack, sides=self.sides)
 

@@ -14,7 +14,7 @@ from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.isolation.imports import Imports
 from shapjobs.models.model import Model, Predictor
 
-PROBED_ROWS = 256  # rows that test whether the order of a column's categories matters
+ORDER_TEST_ROWS = 256  # rows that test whether the order of a column's categories matters
 PROBING_ROWS = 16  # rows that are predicted to learn a model's outputs and precision
 
 
@@ -29,7 +29,7 @@ class FramePredictor(Predictor):
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
         """Return the library's predictions for `frame`.
 
-        Take the values from `frame`. From `rows`, use only `repack`, `made` and `given`.
+        Take the values from `frame`. From `rows`, use only `repack`, `made` and `user_frame`.
         """
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
@@ -53,11 +53,11 @@ class FramePredictor(Predictor):
 
         For the user's own frame, also refuse the job if a guess at a pandas type changes a score.
         """
-        if rows.given is None:
+        if rows.user_frame is None:
             return self._call_model(as_frame(self.features, rows), rows, linked)
         ambiguous = self._ambiguous_missing(rows)
         try:
-            scores = self._call_model(rows.given.copy(), rows, linked)  # a function may write into its frame
+            scores = self._call_model(rows.user_frame.copy(), rows, linked)  # a function may write into its frame
         except ModelRaised as error:
             hint = (
                 f" (missing values in {listed(ambiguous)} came as NaN; for None, set model.gaps)" if ambiguous else ""
@@ -80,16 +80,16 @@ class FramePredictor(Predictor):
     def _ambiguous_missing(self, rows: Rows) -> list[str]:
         """List the features that have missing values here, and may have had either NaN or None for them in training."""
         columns = zip(self.features, rows.codecs, rows.values.T, strict=True)
-        return [name for name, codec, codes in columns if not codec.pandas_dtype.sure and np.isnan(codes).any()]
+        return [name for name, codec, codes in columns if not codec.pandas_dtype.is_certain and np.isnan(codes).any()]
 
     def _refuse_if_none_differs(self, rows: Rows, name: str, linked: bool, scores: np.ndarray) -> None:
         """Refuse the job if the model scores None and NaN differently in the column `name`.
 
         A model that fails on None was not trained on it, and passes.
         """
-        assert rows.given is not None
-        missing = rows.given[name].isna().to_numpy()
-        with_nan = rows.given[missing].reset_index(drop=True)
+        assert rows.user_frame is not None
+        missing = rows.user_frame[name].isna().to_numpy()
+        with_nan = rows.user_frame[missing].reset_index(drop=True)
         with_none = with_nan.assign(**{name: pd.Series([None] * len(with_nan), dtype=object)})
         with suppress(ModelRaised):
             for_nan = self._call_model(with_nan, rows, linked)
@@ -102,11 +102,11 @@ class FramePredictor(Predictor):
 
     def _refuse_if_order_matters(self, rows: Rows, name: str, linked: bool, scores: np.ndarray) -> None:
         """Refuse the job if the scores change when the categories of the column `name` are reordered."""
-        assert rows.given is not None
-        frame = rows.given[:PROBED_ROWS]
+        assert rows.user_frame is not None
+        frame = rows.user_frame[:ORDER_TEST_ROWS]
         reordered = frame[name].cat.reorder_categories(np.roll(frame[name].cat.categories, 1))
         if not _alike(
-            scores[:PROBED_ROWS], self._call_model(frame.assign(**{name: reordered}), rows, linked), rtol=1e-4
+            scores[:ORDER_TEST_ROWS], self._call_model(frame.assign(**{name: reordered}), rows, linked), rtol=1e-4
         ):
             raise JobRefused(
                 f"the model's answers depend on the order of the categories of {name!r}, which Parquet stores only "

@@ -103,11 +103,11 @@ class LightGBMPredictor(Booster):
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
         options: dict[str, Any] = {"raw_score": not linked, "num_threads": 1, "verbose": -1}
-        if rows.given is None:
+        if rows.user_frame is None:
             scores = self._booster.predict(rows.values, num_iteration=self.rounds, **options)
         else:
             predict = getattr(self._original, "predict_proba", self._original.predict)
-            scores = predict(self._as_trained(rows.given), num_iteration=self._original_rounds, **options)
+            scores = predict(self._as_trained(rows.user_frame), num_iteration=self._original_rounds, **options)
         scores = np.reshape(scores, (len(rows), -1))[:, -self.outputs :]
         return scores if linked else scores / self.divisor
 

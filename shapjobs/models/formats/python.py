@@ -106,7 +106,7 @@ class FunctionPredictor(FramePredictor):
         rows = rows.take(slice(PROBING_ROWS))
         with running_model(), self.imports or nullcontext():
             returned = self._call_function(
-                as_frame(self.features, rows) if rows.given is None else rows.given.copy(), rows
+                as_frame(self.features, rows) if rows.user_frame is None else rows.user_frame.copy(), rows
             )
         if np.ndim(returned) < 2:
             return model

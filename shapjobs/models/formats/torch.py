@@ -63,7 +63,7 @@ def adopt(model: Any, spec: ModelSettings, examples: Examples) -> Model:
         function,
         features,
         one_output=spec.output == "log_odds",
-        graph=lambda: graph if graph and not module.place else _export_graph(module, len(features)),
+        graph=lambda: graph if graph and not module.path else _export_graph(module, len(features)),
         matrix=matrix,
     )
     encoder = FrameEncoder(spec=spec, features=features)

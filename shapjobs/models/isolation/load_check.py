@@ -33,6 +33,9 @@ _shared_trials: ContextVar[dict[str, "_Trials"] | None] = ContextVar("shared tri
 @contextmanager
 def sharing_trials() -> Iterator[None]:
     """Let one process try all the files that are loaded in this block, since it takes a second to start."""
+    if _shared_trials.get() is not None:  # An outer block owns the processes.
+        yield
+        return
     by_library: dict[str, _Trials] = {}
     token = _shared_trials.set(by_library)
     try:

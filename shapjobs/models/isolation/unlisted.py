@@ -37,7 +37,7 @@ class Guard:
         self._copy = copy
         self._listed = listed
         self._roots = list(dict.fromkeys([copy, origin, origin.resolve()]))
-        foreign = (*_SYSTEM_FOLDERS, *sys.path, sys.prefix, tempfile.gettempdir(), str(Path(__file__).parents[1]))
+        foreign = (*_SYSTEM_FOLDERS, *sys.path, sys.prefix, tempfile.gettempdir(), str(Path(__file__).parents[2]))
         resolved = (Path(folder).resolve() for folder in foreign)
         # A virtual environment, say, may lie inside the model's folder without belonging to the model.
         self._foreign_subfolders = [folder for folder in resolved if origin.resolve() in folder.parents]

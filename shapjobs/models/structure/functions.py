@@ -12,7 +12,7 @@ from shapjobs.errors import running_model
 from shapjobs.models.structure import elementwise
 from shapjobs.models.structure.scores import Score, Source, Step, outputs_of, total
 
-DUST = 3e-6  # the rounding error that a float32 sum of leaves may leave in a share of votes that should be 0
+VOTE_ROUNDING = 3e-6  # the rounding error that a float32 sum of leaves may leave in a share of votes that should be 0
 
 
 def apply(function: Callable[[np.ndarray], np.ndarray], score: Score) -> Score:
@@ -39,7 +39,11 @@ def normalised(scores: Sequence[Score], otherwise: float) -> list[Score]:
 
     A total within rounding error of 0 counts as 0, unless it is a sum of sigmoids, which are always positive.
     """
-    least = 0.0 if all(_is_sigmoid(source) for score in scores for source, _ in score.weights) else DUST * len(scores)
+    least = (
+        0.0
+        if all(_is_sigmoid(source) for score in scores for source, _ in score.weights)
+        else VOTE_ROUNDING * len(scores)
+    )
     function = partial(elementwise.normalised, least=least, otherwise=otherwise)
     return outputs_of(Step(function, tuple(scores)), len(scores))
 
@@ -57,7 +61,7 @@ def votes_in(probability: Score) -> bool:
     return not all(isinstance(source, Step) for source, _ in probability.weights)
 
 
-def without_dust(probability: Score) -> Score:
+def snap_votes(probability: Score) -> Score:
     """Round votes that are all but unanimous to 0 or 1, since a logarithm would magnify their rounding."""
     if not votes_in(probability):
         return probability
@@ -66,7 +70,7 @@ def without_dust(probability: Score) -> Score:
     most = 1 - sum(max(w, 0) for w in rest.weights.values())
 
     def cleaned(votes: np.ndarray) -> np.ndarray:
-        return np.where(votes < least + DUST, least, np.where(votes > most - DUST, most, votes))
+        return np.where(votes < least + VOTE_ROUNDING, least, np.where(votes > most - VOTE_ROUNDING, most, votes))
 
     return apply(cleaned, probability - rest) + rest
 
@@ -77,7 +81,7 @@ def logit(probability: Score) -> Score:
     weights = list(probability.weights.values())
     is_mean_of_sigmoids = len(steps) == len(weights) and min(weights, default=0) > 0 and math.isclose(sum(weights), 1)
     if not is_mean_of_sigmoids or probability.constant:
-        return apply(_logit, without_dust(probability))
+        return apply(_logit, snap_votes(probability))
     if len(steps) == 1:
         return steps[0].inputs[0]
     # The other class's probability is summed separately: in float32, 1 - p would keep few of its digits.

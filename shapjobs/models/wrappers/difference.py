@@ -63,10 +63,10 @@ class DifferenceEncoder(Encoder):
         problems = by_side[1].problems | by_side[0].problems
         return Rows(values, None, problems, tuple(codec for _, codec in encoded), sides=sides)
 
-    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
+    def as_user_frame(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
         """Return both sides' frames, side by side."""
         frames = [
-            side.as_given(table, side.encode(table, like), None)
+            side.as_user_frame(table, side.encode(table, like), None)
             for side, like in zip(self.sides, rows.sides, strict=True)
         ]
         return pd.concat(frames, axis=1)
@@ -87,7 +87,9 @@ class DifferenceEncoder(Encoder):
             raise ModelRaised(next(iter(encoded.problems.values())).text)
         start = len(self.places[0]) if number else 0
         return (
-            encoded if rows.given is None else replace(encoded, given=rows.given.iloc[:, start : start + len(features)])
+            encoded
+            if rows.user_frame is None
+            else replace(encoded, user_frame=rows.user_frame.iloc[:, start : start + len(features)])
         )
 
 

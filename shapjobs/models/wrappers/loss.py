@@ -19,7 +19,7 @@ from shapjobs.config.model import ModelSettings
 from shapjobs.errors import JobRefused
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.model import FLOAT32_JITTER, Model, Predictor
-from shapjobs.models.structure.functions import without_dust
+from shapjobs.models.structure.functions import snap_votes
 from shapjobs.models.structure.head import ROUNDING
 from shapjobs.models.structure.inputs import Unsupported
 from shapjobs.models.structure.scores import Score, Step, outputs_of
@@ -100,14 +100,14 @@ class Loss(Predictor):
         if self._margin_factor is not None:
             margins = tuple(margin * self._margin_factor for margin in model.predictor.describe(linked=False))
             return outputs_of(Step(_log_losses_of_margins, margins), classes)
-        shares = tuple(map(without_dust, model.structure.scores))
+        shares = tuple(map(snap_votes, model.structure.scores))
         return outputs_of(Step(_log_losses_of_probabilities, shares, magnifies=True), classes)
 
     def probed(self, model: Model, rows: Rows) -> Model:
         inner = self.model.probed(rows)
         centre = self.centre
         if self.kind == "squared" and centre is None:
-            responses = inner.predict(replace(rows, given=None))
+            responses = inner.predict(replace(rows, user_frame=None))
             centre = Centre(float(responses.mean()), float(2 * responses.std() or abs(responses.mean()) or 1))
         return loss_of(model.spec, replace(inner, encoder=model.encoder), centre)
 

@@ -37,8 +37,8 @@ class WidenedEncoder(Encoder):
         values = np.column_stack([rows.values, *(numbers for numbers, _ in added)])
         return replace(rows, values=values, codecs=(*rows.codecs, *(codec for _, codec in added)))
 
-    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
-        return self.inner.as_given(table, self.narrowed(rows), passed)
+    def as_user_frame(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame | None:
+        return self.inner.as_user_frame(table, self.narrowed(rows), passed)
 
     def is_categorical(self, rows: Rows) -> np.ndarray:
         extra = np.array([codec.levels is not None for codec in self._extra_codecs(rows)], np.bool_)

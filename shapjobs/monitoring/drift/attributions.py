@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shapjobs.monitoring.drift.profile import USUAL_DAYS, Past, Profile
+from shapjobs.monitoring.drift.profile import USUAL_DAYS, BaselineStats, Profile
 from shapjobs.monitoring.summary.histograms import BINS, Histograms
 
 FALSE_ALARMS = 1e-4  # the chance that a day without drift alerts, over all of its features and models
@@ -29,7 +29,7 @@ class Shift:
     impact: np.ndarray  # how far the mean or the mean absolute value moved, as a share of the score's spread
 
 
-def shift_between(today: Profile, days: Sequence[Profile], past: Past, false_alarms: float) -> Shift:
+def shift_between(today: Profile, days: Sequence[Profile], past: BaselineStats, false_alarms: float) -> Shift:
     """Measure how today's attributions differ from those of the comparable days."""
     psi, usual_psi, is_significant = _distribution_shift(today, days, past, false_alarms)
     outputs = len(today.names["output"].unique())
@@ -48,7 +48,7 @@ def shift_between(today: Profile, days: Sequence[Profile], past: Past, false_ala
 
 
 def _distribution_shift(
-    today: Profile, days: Sequence[Profile], past: Past, false_alarms: float
+    today: Profile, days: Sequence[Profile], past: BaselineStats, false_alarms: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each cell's PSI on the baseline's deciles, the usual PSI, and whether the shift is significant."""
     from scipy.special import chdtri
@@ -65,7 +65,7 @@ def _distribution_shift(
     return psi_between(counts, pooled), usual_psi, is_significant
 
 
-def _impact(today: Profile, past: Past, outputs: int) -> np.ndarray:
+def _impact(today: Profile, past: BaselineStats, outputs: int) -> np.ndarray:
     """Return how far each cell's mean or mean absolute value has moved, as a share of the score's spread.
 
     That spread is taken as the root of the summed variances of the output's attributions in the baseline.
@@ -119,7 +119,7 @@ def _largest_in_baseline(changes: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return large_days.max(axis=0) if len(large_days) >= USUAL_DAYS else np.full(changes.shape[1:], np.nan)
 
 
-def _ranking_shift(now: np.ndarray, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _ranking_shift(now: np.ndarray, past: BaselineStats) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return today's NDCG, the usual rank loss and the player that changed most. `now` is (outputs, players)."""
     days = past.numbers["mean_abs"].reshape(-1, *now.shape)
     weighted = past.rows[:, None, None] * days

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from shapjobs.common.sentinels import SENTINELS
-from shapjobs.monitoring.drift.profile import POOLED_ROWS, USUAL_DAYS, BaselineDay, Past, Profile
+from shapjobs.monitoring.drift.profile import POOLED_ROWS, USUAL_DAYS, BaselineDay, BaselineStats, Profile
 
 ENOUGH_ROWS = 30  # Fewer rows can all be null or equal by chance.
 JUMP = 3  # A mean has jumped if it is outside the span of the baseline's daily means by this many times that span.
@@ -18,12 +18,14 @@ FACTS = ("rows", "null_rate", "constant", "input_mean")
 LEAST_NULL_CHANGE = 0.02
 
 
-def is_daily(today: Profile, past: Past) -> np.ndarray:
+def is_daily(today: Profile, past: BaselineStats) -> np.ndarray:
     """Mark the inputs that have one value a day, such as the month or an interest rate. They change by nature."""
     return (past.least("constant") == 1) & (today.numbers["constant"] == 1)
 
 
-def broken_inputs(today: Profile, past: Past, moved: np.ndarray, margin: float, rows: int) -> dict[str, np.ndarray]:
+def broken_inputs(
+    today: Profile, past: BaselineStats, moved: np.ndarray, margin: float, rows: int
+) -> dict[str, np.ndarray]:
     """Return each cause of an alert, with a mask of the cells where it holds.
 
     `moved` is False where the attributions show that the change had no effect. `margin` is the share of the baseline's
@@ -67,23 +69,27 @@ def lasting_breaks(
         others = [other for other in baseline if not any(other.profile is profile for profile in run)]
         if len(others) < USUAL_DAYS or day.profile.names != today.names:
             return
-        if not _may_be_broken(run, Past.of(others[:USUAL_DAYS], features), margin):
+        if not _may_be_broken(run, BaselineStats.of(others[:USUAL_DAYS], features), margin):
             return
         if sum(other.rows for other in run) >= ENOUGH_ROWS:
-            yield _broken_on_every_day(run, Past.of(others, features), margin, sum(other.rows for other in run))
+            yield _broken_on_every_day(
+                run, BaselineStats.of(others, features), margin, sum(other.rows for other in run)
+            )
 
 
-def _broken_on_every_day(run: Sequence[Profile], past: Past, margin: float, rows: int) -> dict[str, np.ndarray]:
+def _broken_on_every_day(
+    run: Sequence[Profile], past: BaselineStats, margin: float, rows: int
+) -> dict[str, np.ndarray]:
     by_day = [broken_inputs(day, past, np.ones(len(day.names), np.bool_), margin, rows) for day in run]
     return {cause: np.logical_and.reduce([of_day[cause] for of_day in by_day]) for cause in by_day[0]}
 
 
-def _may_be_broken(run: Sequence[Profile], oldest: Past, margin: float) -> bool:
+def _may_be_broken(run: Sequence[Profile], oldest: BaselineStats, margin: float) -> bool:
     """Say whether any input is broken against the oldest days alone. This ends the search early on most days."""
     return any(where.any() for where in _broken_on_every_day(run, oldest, margin, POOLED_ROWS).values())
 
 
-def _is_implausible(value: np.ndarray, past: Past) -> np.ndarray:
+def _is_implausible(value: np.ndarray, past: BaselineStats) -> np.ndarray:
     """Mark the daily inputs whose new value has another unit, or is what a broken feed writes for a gap."""
     least = past.least("input_min")
     most = past.most("input_max")

@@ -16,7 +16,7 @@ POOLED_ROWS = 150  # a smaller day is also judged together with the days before 
 _NUMBERS = ("mean", "mean_abs", "std", "null_rate", "constant", "input_min", "input_mean", "input_max")
 
 
-class Spread(NamedTuple):
+class ScoreSpread(NamedTuple):
     """Holds the distribution of some rows' predictions."""
 
     rows: int
@@ -25,7 +25,7 @@ class Spread(NamedTuple):
     points: np.ndarray  # the percentiles 1 to 99, or empty if they are unknown
 
     @classmethod
-    def pooled(cls, parts: Sequence["Spread"]) -> "Spread":
+    def pooled(cls, parts: Sequence["ScoreSpread"]) -> "ScoreSpread":
         """Return the spread of all these rows together, without percentiles."""
         rows, means, stds = np.array([part[:3] for part in parts]).T
         mean = np.average(means, weights=rows)
@@ -42,7 +42,7 @@ class Profile:
     histograms: Histograms
     zero_bin_width: np.ndarray  # how many bins on either side were merged into the bin for zero
     last_bin: np.ndarray  # the distance from zero, in bins, of the open-ended bin on either side
-    scores: dict[tuple[str, str | None, str | None], Spread] = field(default_factory=dict)  # by output and segment
+    scores: dict[tuple[str, str | None, str | None], ScoreSpread] = field(default_factory=dict)  # by output and segment
 
     @cached_property
     def side_by_side(self) -> np.ndarray:
@@ -78,7 +78,7 @@ class BaselineDay:
 
 
 @dataclass(frozen=True)
-class Past:
+class BaselineStats:
     """Holds the baseline's days in date order. Arrays are (days, today's cells), with NaN where a day lacks a cell."""
 
     rows: np.ndarray
@@ -86,7 +86,7 @@ class Past:
     included: np.ndarray  # True where the day has the cell, and is not part of an alert on it that is still going on
 
     @classmethod
-    def of(cls, days: Sequence[BaselineDay], features: list[str]) -> "Past":
+    def of(cls, days: Sequence[BaselineDay], features: list[str]) -> "BaselineStats":
         indices = [_cell_indices(day, features) for day in days]
         by_day = np.array([day.profile.side_by_side[:, at] for day, at in zip(days, indices, strict=True)])
         numbers = {name: by_day[:, index] for index, name in enumerate(_NUMBERS)}

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from shapjobs.config.monitoring import SCORE, Alerts
 from shapjobs.monitoring.drift.attributions import FALSE_ALARMS, likelihood_ratio, psi_between
-from shapjobs.monitoring.drift.profile import POOLED_ROWS, USUAL_DAYS, BaselineDay, Profile, Spread
+from shapjobs.monitoring.drift.profile import POOLED_ROWS, USUAL_DAYS, BaselineDay, Profile, ScoreSpread
 from shapjobs.monitoring.summary.scores import bin_starts
 
 SHORT_BASELINE = 3  # The adaptive mode multiplies thresholds by this if the baseline has fewer than USUAL_DAYS days.
@@ -27,14 +27,14 @@ class ScoreMove(NamedTuple):
     alerts: bool
 
 
-def spreads_in(scores: pa.Table) -> dict[Cell, Spread]:
-    """Return the `Spread` of each line of `scores` that has a standard deviation. Expired days have no percentiles."""
+def spreads_in(scores: pa.Table) -> dict[Cell, ScoreSpread]:
+    """Return the spread of each line of `scores` that has a standard deviation. Expired days have no percentiles."""
     scores = scores.filter(scores["std"].is_valid())
     cells = zip(*(scores[name].to_pylist() for name in ("output", "segment_column", "segment")), strict=True)
     ends = np.cumsum(pc.list_value_length(scores["percentiles"]).fill_null(0).to_numpy())
     points = np.split(pc.list_flatten(scores["percentiles"]).to_numpy(), ends)[:-1]
     numbers = zip(*(scores[name].to_pylist() for name in ("rows", "mean", "std")), points, strict=True)
-    return {cell: Spread(*fields) for cell, fields in zip(cells, numbers, strict=True)}
+    return {cell: ScoreSpread(*fields) for cell, fields in zip(cells, numbers, strict=True)}
 
 
 def score_drift(
@@ -107,14 +107,16 @@ def _pooled_cause(
     return cause and f"over the last {len(pool)} days, {cause}"
 
 
-def _measure_move(judged: Sequence[Spread], days: Sequence[Spread], alerts: Alerts, false_alarms: float) -> ScoreMove:
+def _measure_move(
+    judged: Sequence[ScoreSpread], days: Sequence[ScoreSpread], alerts: Alerts, false_alarms: float
+) -> ScoreMove:
     """Measure how the `judged` days' score has moved from the baseline `days`, and decide whether that alerts.
 
     To alert, a move must be significant, larger than the differences among the baseline's days, and large enough.
     """
     from scipy.special import ndtri
 
-    now, past = Spread.pooled(judged), Spread.pooled(days)
+    now, past = ScoreSpread.pooled(judged), ScoreSpread.pooled(days)
     shift = now.mean - past.mean
     large = [day for day, is_large in zip(days, _are_large(days), strict=True) if is_large]
     usual_shift, least_impact = 0.0, alerts.least_impact * SHORT_BASELINE
@@ -134,14 +136,14 @@ def _measure_move(judged: Sequence[Spread], days: Sequence[Spread], alerts: Aler
     return ScoreMove(psi, shift, past.mean, bool(moved or reshaped))
 
 
-def _are_large(days: Sequence[Spread]) -> np.ndarray:
+def _are_large(days: Sequence[ScoreSpread]) -> np.ndarray:
     """Mark the days that have at least a tenth of the median number of rows. Smaller days are too noisy."""
     rows = np.array([day.rows for day in days])
     return rows >= np.median(rows) / 10
 
 
 def _distribution_shift(
-    judged: Sequence[Spread], days: Sequence[Spread], false_alarms: float
+    judged: Sequence[ScoreSpread], days: Sequence[ScoreSpread], false_alarms: float
 ) -> tuple[float, float, bool]:
     """Return the PSI, the largest PSI of a baseline day against the others, and whether the shift is significant.
 
@@ -159,7 +161,7 @@ def _distribution_shift(
     return float(psi_between(counts, pooled)), usual_psi, likelihood_ratio(counts[None], pooled[None])[0] > threshold
 
 
-def _usual_shift(days: Sequence[Spread], length: int) -> float:
+def _usual_shift(days: Sequence[ScoreSpread], length: int) -> float:
     """Return the furthest that the mean of `length` consecutive days lies from the mean of the other days."""
     window = np.ones(min(length, len(days) // 2))
     rows = np.array([day.rows for day in days])
@@ -170,7 +172,9 @@ def _usual_shift(days: Sequence[Spread], length: int) -> float:
     )
 
 
-def _decile_counts(judged: Sequence[Spread], days: Sequence[Spread]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _decile_counts(
+    judged: Sequence[ScoreSpread], days: Sequence[ScoreSpread]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Count the rows between the baseline's deciles: of the judged days, of the baseline, and of each of its days."""
     # A percentile is its bin's mean, so a score that many rows share would otherwise differ a little from day to day.
     points = bin_starts(np.array([spread.points for spread in (*judged, *days)]))
@@ -203,7 +207,7 @@ def _describe_move(
         )
         return (now - past)[in_output]
 
-    std = Spread.pooled([day.scores[cell] for day in days]).std
+    std = ScoreSpread.pooled([day.scores[cell] for day in days]).std
     if abs(move.shift) > alerts.least_impact * std and move.shift:
         what = f"its mean {'rose' if move.shift > 0 else 'fell'} from {move.mean:.4g} to {move.mean + move.shift:.4g}"
         shares = change("mean") / move.shift

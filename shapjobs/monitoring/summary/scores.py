@@ -13,7 +13,7 @@ CELL = ["segment_column", "segment", "output"]
 _SUMS = ["rows", "total", "squares", "bases", "base_squares", "selected"]
 
 
-def binned(prediction: np.ndarray, base: np.ndarray, selected: np.ndarray | None, segments: pa.Table) -> pa.Table:
+def bin_scores(prediction: np.ndarray, base: np.ndarray, selected: np.ndarray | None, segments: pa.Table) -> pa.Table:
     """Sum a batch's predictions and base values, both (rows, outputs), for each segment, output and narrow bin."""
     groupings: list[tuple[str | None, list[str | None], np.ndarray]] = [(None, [None], np.zeros(len(base), np.int64))]
     groupings += [(name, *segment_codes(segments[name], name)) for name in segments.column_names]
@@ -39,7 +39,7 @@ def bin_starts(scores: np.ndarray) -> np.ndarray:
 
 
 def added(first: pa.Table, second: pa.Table) -> pa.Table:
-    """Add up two results of `binned`. Equal bins are merged only once the table has grown long."""
+    """Add up two results of `bin_scores`. Equal bins are merged only once the table has grown long."""
     both = pa.concat_tables([first, second])
     return _merge_equal_bins(both) if len(both) > max(COMPACTED_LINES, 4 * len(second)) else both
 
@@ -50,7 +50,7 @@ def _merge_equal_bins(table: pa.Table) -> pa.Table:
 
 
 def statistics(table: pa.Table) -> tuple[pa.Table, dict[str, np.ndarray]]:
-    """Return the cells of a `binned` table, and the statistics of each.
+    """Return the cells of a `bin_scores` table, and the statistics of each.
 
     A cell is a segment and an output, and those for all rows together come first. `percentiles` is (cells, 99), and
     each percentile is the mean of the bin that it falls in.

@@ -69,7 +69,7 @@ def _compare_recipes(old: Recipe, new: Recipe) -> Changes:
     causes = set()
     if not _same_fill(old, new):
         causes.add("the features and their groups, the fill or its background")
-    if not _same_files(old, new) or (_same_fill(old, new) and not same_answers(old.answers, new.answers)):
+    if not _same_files(old, new) or (_same_fill(old, new) and not same_predictions(old.answers, new.answers)):
         causes.add("the model")
     sections = {f"the job's {key.partition('.')[0]} section" for key in keys}
     in_words = [f"{cause} changed" for cause in sorted(causes | sections)]
@@ -112,7 +112,7 @@ def has_changed_unseen(old: Recipe, new: Recipe) -> bool:
 
     That happens when it depends on a file or a library that is not frozen. One `model_id` would then mean two models.
     """
-    if same_answers(old.answers, new.answers) or not (old.answers and comparable(old, new)):
+    if same_predictions(old.answers, new.answers) or not (old.answers and comparable(old, new)):
         return False
     return not any(_within(key, ("model",)) for key in _differing_keys(old.settings, new.settings))
 
@@ -131,7 +131,7 @@ def cuts_days_elsewhere(old: Recipe, new: InputSettings, typed_as_instants: bool
     return not (same_columns and zone == new.cutting_zone and same_source)
 
 
-def same_answers(first: list[float], second: list[float]) -> bool:
+def same_predictions(first: list[float], second: list[float]) -> bool:
     """Say whether two lists of predictions agree, up to the rounding of another machine."""
     if first == second:
         return True

@@ -12,7 +12,7 @@ from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.output.recipes.changes import comparable
 from shapjobs.output.recipes.prepare import frozen_models, load_recipe, meaning_of
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Heading, Meaning, Recipe
+from shapjobs.output.store.records import ManifestHeader, Meaning, Recipe
 from shapjobs.output.tables.day import Day
 
 
@@ -46,7 +46,7 @@ def _base_values(store: Store, recipe: str) -> np.ndarray:
     return model.structure.margins.forest.cover_mean() + model.structure.margins.constants
 
 
-def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: Heading | None, store: Store) -> None:
+def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: ManifestHeader | None, store: Store) -> None:
     """Refuse to apply the job-level `reasons` to these models, if they were written for another kind of score."""
     if job.reasons is None or job.has_own_reasons:
         return

@@ -30,7 +30,7 @@ from shapjobs.models.isolation.helpers import unpack
 from shapjobs.models.load import load_model, open_model
 from shapjobs.models.model import Model
 from shapjobs.models.wrappers.compose import composed
-from shapjobs.output.recipes.changes import same_answers
+from shapjobs.output.recipes.changes import same_predictions
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import FrozenModel, Meaning, Recipe
 from shapjobs.output.tables.base import Provenance, Table
@@ -279,7 +279,7 @@ def load_recipe(recipe: Recipe, frozen: Callable[[str], bytes], fits: bytes | No
     model, user_models = frozen_models(recipe, frozen)
     table = unpacked(frozen(recipe.background_id)) if recipe.background_id else None
     explainer = Explainer(model, table, settings, fits=Fits(fits))
-    if not same_answers(recipe.answers, _sample_predictions(user_models, explainer.fill)):
+    if not same_predictions(recipe.answers, _sample_predictions(user_models, explainer.fill)):
         raise RunFailed(
             "the frozen model no longer answers as it did: a file that it reads has changed, or a library. "
             "List such files in model.files, so that they are frozen with it, and backfill this day."

@@ -26,7 +26,7 @@ class Mirror(ABC):
             output_id(store, create=True)
             retried(partial(self._catch_up, store, thoroughly), self._pauses(), NotReady)
         except (OSError, ShapjobsError, pa.ArrowException) as error:
-            is_transient = error.passing if isinstance(error, ShapjobsError) else isinstance(error, OSError)
+            is_transient = error.is_transient if isinstance(error, ShapjobsError) else isinstance(error, OSError)
             message = f"the tables are published, but the mirror is behind until a later run: {gist(error)}"
             raise (Interrupted if is_transient else RunFailed)(message) from None
 

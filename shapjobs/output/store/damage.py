@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from shapjobs.common.partition import Partition
 from shapjobs.output.store.history import replaced_files
-from shapjobs.output.store.index import Entry, TableMark, sizes_id
+from shapjobs.output.store.index import Entry, TableFingerprint, sizes_id
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Heading, Manifest, StoredFile
+from shapjobs.output.store.records import Manifest, ManifestHeader, StoredFile
 from shapjobs.storage.location import MARKER, FileInfo, Location
 
 FEW_FILES = 30  # If a day's folder has no more files than this, its whole month is listed with one request.
@@ -46,12 +46,12 @@ class Listed(NamedTuple):
         return None
 
 
-def staged_files(store: Store, day: Heading) -> dict[str, FileInfo]:
+def staged_files(store: Store, day: ManifestHeader) -> dict[str, FileInfo]:
     """List what is in a commit's staging. There is nothing once the commit is finished."""
     return (store.staging(day.partition) / day.staging).files()
 
 
-def staged(store: Store, day: Heading, table: str, file: StoredFile) -> Location:
+def staged(store: Store, day: ManifestHeader, table: str, file: StoredFile) -> Location:
     return store.staging(day.partition) / day.staging / table / file.name
 
 
@@ -90,7 +90,7 @@ def _looks_intact(present: dict[str, FileInfo], wanted_sizes: str, is_named: boo
     return not (is_named and any(present[name].modified > present[MARKER].modified for name in sizes))
 
 
-def _is_cheap(store: Store, parts: Iterable[StoredFile | TableMark]) -> bool:
+def _is_cheap(store: Store, parts: Iterable[StoredFile | TableFingerprint]) -> bool:
     return store.root.is_cheap_to_read(sum(part.size for part in parts))
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from shapjobs.common.fingerprint import object_id
 from shapjobs.common.partition import Partition
 from shapjobs.errors import Interrupted, JobRefused, RunFailed
-from shapjobs.output.store.key_lists import Key, KeyList, SaltedList, from_bytes
+from shapjobs.output.store.key_lists import KeyList, SaltedList, SecretKey, from_bytes
 from shapjobs.output.store.layout import Store
 from shapjobs.storage.location import Location
 
@@ -26,7 +26,7 @@ class Erased:
     """Holds the forgotten keys that one day must leave out, and the secret key that their hashes need."""
 
     lists: Sequence[KeyList | SaltedList] = ()
-    key: Key | None = None
+    key: SecretKey | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -55,7 +55,7 @@ class Erasures:
         names = erasure_names(store) if names is None else list(names)
         return cls(store, dict(zip(names, store.root.map(lambda name: _load(store, name), names), strict=True)))
 
-    def on(self, partition: Partition, key: Key | None = None) -> Erased:
+    def on(self, partition: Partition, key: SecretKey | None = None) -> Erased:
         """Return the keys that one day leaves out. The secret is needed only if some request covers that day."""
         names = tuple(name for name, keys in self.lists.items() if covers(keys, partition))
         if names not in self._by_names:
@@ -82,7 +82,7 @@ def covers(keys: KeyList | SaltedList, partition: Partition) -> bool:
     )
 
 
-def derive_key(store: Store, first_use: bool = False) -> Key:
+def derive_key(store: Store, first_use: bool = False) -> SecretKey:
     """Derive the key from the environment's secret. With `first_use`, an output that has no secret takes this one."""
     secret = os.environ.get(SECRET, "").strip()
     if not secret:
@@ -102,7 +102,7 @@ def derive_key(store: Store, first_use: bool = False) -> Key:
         raise RunFailed(f"{file} is lost or damaged. Restore it.") from None
     if object_id(key) != check:
         raise JobRefused(f"{SECRET} is not the secret with which keys were forgotten in {store.root}.")
-    return Key(key)
+    return SecretKey(key)
 
 
 @lru_cache(maxsize=4)

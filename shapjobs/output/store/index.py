@@ -17,14 +17,14 @@ from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.partition import Partition
 from shapjobs.errors import ShapjobsError
 from shapjobs.output.store.migrations import FORMAT_VERSION
-from shapjobs.output.store.records import Heading, Manifest, Recipe, StoredFile, Versioned
+from shapjobs.output.store.records import Manifest, ManifestHeader, Recipe, StoredFile, Versioned
 from shapjobs.storage.location import Location
 
 MANIFEST_NAME = re.compile(r"(\d+)\.json")
 _LONG_AGO = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
-class TableMark(NamedTuple):
+class TableFingerprint(NamedTuple):
     """Summarises a day's files of one table, well enough to see whether a folder or a mirror still matches them."""
 
     files: int = 0
@@ -35,7 +35,7 @@ class TableMark(NamedTuple):
     names_id: int = 0  # a fingerprint of the names of the files that have rows
 
     @classmethod
-    def of(cls, files: Sequence[StoredFile]) -> "TableMark":
+    def of(cls, files: Sequence[StoredFile]) -> "TableFingerprint":
         return cls(
             files=len(files),
             rows=sum(file.rows for file in files),
@@ -59,10 +59,10 @@ def baseline_id(baseline: Mapping[str, str]) -> str:
     return fingerprint(baseline)[:16]
 
 
-class Entry(Heading):
-    """Holds a day's latest manifest, with a `TableMark` in place of each list of files."""
+class Entry(ManifestHeader):
+    """Holds a day's latest manifest, with a `TableFingerprint` in place of each list of files."""
 
-    tables: dict[str, TableMark]
+    tables: dict[str, TableFingerprint]
     baseline_id: str
     first_replaced_at: dt.datetime | None = None  # None if the day has no history
     manifest_version: str = ""  # `Latest.version` of the manifest that this entry was made from
@@ -70,8 +70,8 @@ class Entry(Heading):
     @classmethod
     def of(cls, manifest: Manifest) -> "Entry":
         return cls(
-            **{name: getattr(manifest, name) for name in Heading.model_fields},
-            tables={name: TableMark.of(files) for name, files in manifest.tables.items() if files},
+            **{name: getattr(manifest, name) for name in ManifestHeader.model_fields},
+            tables={name: TableFingerprint.of(files) for name, files in manifest.tables.items() if files},
             baseline_id=baseline_id(manifest.baseline),
         )
 

@@ -23,7 +23,7 @@ CHUNK_ROWS = 65_536
 
 
 @dataclass(frozen=True)
-class Key:
+class SecretKey:
     """Holds the cryptographic key that is derived from the secret, and hashes rows' keys with it.
 
     It goes to workers with their tasks, and is never stored or shown.
@@ -56,7 +56,7 @@ class KeyList:
     later_days: frozenset[dt.date] = frozenset()  # the days after `until` that were already published
 
     @classmethod
-    def of(cls, keys: pa.Table, until: dt.date | None, key: Key, later_days: Iterable[dt.date] = ()) -> "KeyList":
+    def of(cls, keys: pa.Table, until: dt.date | None, key: SecretKey, later_days: Iterable[dt.date] = ()) -> "KeyList":
         texts = list(map(as_text, keys.columns))
         tags, digests = np.unique(key.tags(texts)), np.unique(key.digests(texts))
         return cls(tuple(keys.column_names), until, tags, digests, frozenset(later_days))
@@ -71,7 +71,7 @@ class KeyList:
         )
         return cls(lists[0].columns, None, tags, digests)
 
-    def find(self, columns: Sequence[Column], key: Key | None) -> tuple[np.ndarray, np.ndarray]:
+    def find(self, columns: Sequence[Column], key: SecretKey | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the indices of the rows that have one of these keys, and the digests of the keys that were found."""
         assert key is not None
         return _find(columns, lambda texts: _is_in_sorted(key.tags(texts), self.tags), key.digests, self.digests)
@@ -94,7 +94,7 @@ class SaltedList:
     until = None
     later_days = ()
 
-    def find(self, columns: Sequence[Column], key: Key | None) -> tuple[np.ndarray, np.ndarray]:
+    def find(self, columns: Sequence[Column], key: SecretKey | None) -> tuple[np.ndarray, np.ndarray]:
         def may_match(texts: Sequence[Column]) -> np.ndarray:
             salts = pa.array(np.full(len(texts[0]), int(self.salt[:12], 16)))
             return _is_in_sorted((hash_columns([salts, *texts]) >> np.uint64(40)).astype(np.int32), self.buckets)

@@ -46,7 +46,7 @@ def spellings(columns: Sequence[Column]) -> Iterator[list[Column]]:
         yield [as_text(column, whole_decimals=True) for column in columns]
 
 
-def spelled(keys: pa.Table) -> Column:
+def encode_keys(keys: pa.Table) -> Column:
     """Spell each row's whole key as one value, in which a null equals a null."""
     texts = [as_text(column).fill_null(b"\x01") for column in keys.columns]
     return pc.binary_join_element_wise(*texts, b"\x00") if len(texts) > 1 else texts[0]
@@ -56,7 +56,7 @@ def key_hashes(keys: pa.Table) -> np.ndarray:
     """Return a 64-bit hash of each row's key, for sets that are too large to hold as text."""
     from shapjobs.common.hashing import hash_columns  # Its kernels are slow to load, and `show` does not need them.
 
-    return hash_columns([spelled(keys)])
+    return hash_columns([encode_keys(keys)])
 
 
 def parsed_key(text: str, name: str, kind: pa.DataType) -> pa.Scalar:

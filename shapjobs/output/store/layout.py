@@ -9,7 +9,7 @@ from shapjobs.common.fingerprint import object_id
 from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.output.store.index import MANIFEST_NAME, Index
-from shapjobs.output.store.records import Heading, InputNote, Manifest
+from shapjobs.output.store.records import InputNote, Manifest, ManifestHeader
 from shapjobs.storage.location import Location
 
 
@@ -58,7 +58,7 @@ class Store:
         generation = self.generation(partition)
         return self.load_manifest(partition, generation) if generation else None
 
-    def manifest_of(self, day: Heading) -> Manifest:
+    def manifest_of(self, day: ManifestHeader) -> Manifest:
         """Return the whole manifest that an entry of the index stands for."""
         return day if isinstance(day, Manifest) else self.load_manifest(day.partition, day.generation)
 

@@ -12,13 +12,13 @@ from shapjobs.common.partition import Partition
 from shapjobs.errors import ShapjobsError
 from shapjobs.output.store.index import Entry
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Heading, Manifest
+from shapjobs.output.store.records import Manifest, ManifestHeader
 from shapjobs.storage.location import Location
 
 Event = dict[str, Any]
 
 
-def alert_id(manifest: Heading) -> str:
+def alert_id(manifest: ManifestHeader) -> str:
     return f"{manifest.partition}.{manifest.generation:06d}"
 
 
@@ -27,12 +27,12 @@ def mark(store: Store, manifest: Manifest) -> None:
     (_folder(store) / alert_id(manifest)).write_bytes(b"")
 
 
-def unacknowledged(store: Store) -> list[Heading]:
+def unacknowledged(store: Store) -> list[ManifestHeader]:
     """Return the index entry of each day that has a mark, and whose latest manifest still alerts."""
     marks = _folder(store).children()
     first_marks = {Partition.parse(name.rpartition(".")[0]): name for name in reversed(marks)}
 
-    def alerting(partition: Partition) -> Heading | None:
+    def alerting(partition: Partition) -> ManifestHeader | None:
         with suppress(ShapjobsError):  # for that day's own run to report
             manifest = store.manifest(partition)
             if manifest and manifest.alerts and first_marks[partition] <= alert_id(manifest):

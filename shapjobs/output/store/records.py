@@ -271,7 +271,7 @@ class Failure(Versioned):
     cause: str
 
 
-class Heading(Versioned):
+class ManifestHeader(Versioned):
     """Holds what a manifest says of its day, apart from the lists of files. The index keeps it for every day."""
 
     partition: StoredPartition
@@ -306,7 +306,7 @@ class Heading(Versioned):
         return fingerprint(self.run_id, input_id)[:16]
 
 
-class Manifest(Heading):
+class Manifest(ManifestHeader):
     """Describes one generation of one day. Creating its file is the commit, and the highest generation is current."""
 
     baseline: dict[str, str] = {}  # a fingerprint of each day that `drift` was compared with
@@ -340,6 +340,6 @@ class Owner(Versioned):
 class InputNote(Versioned):
     """Caches what runs have learnt about input files that were rewritten after their day was published."""
 
-    # Both map a day to `Heading.mark_with` of the files that were checked.
+    # Both map a day to `ManifestHeader.mark_with` of the files that were checked.
     same_rows: dict[str, str] = {}  # The files hold exactly the rows that were explained.
     no_row_lost: dict[str, str] = {}  # The files still hold every key that was explained.

@@ -12,7 +12,7 @@ from shapjobs.common.fingerprint import fingerprint
 from shapjobs.common.partition import Partition
 from shapjobs.errors import RunFailed, ShapjobsError
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Failure, Heading, Receipt, StoredFile, Work
+from shapjobs.output.store.records import Failure, ManifestHeader, Receipt, StoredFile, Work
 from shapjobs.output.store.writer import write_part
 from shapjobs.storage.location import Location
 
@@ -39,7 +39,7 @@ class Staging:
         return cls(store.staging(work.partition) / f"{work.generation:06d}-{key[:16]}")
 
     @classmethod
-    def after(cls, store: Store, day: Heading) -> "Staging":
+    def after(cls, store: Store, day: ManifestHeader) -> "Staging":
         """Return a new staging for a day's next generation, when the driver writes it without workers."""
         return cls(store.staging(day.partition) / f"{day.generation + 1:06d}-{uuid.uuid4().hex[:16]}")
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapjobs.common.columns import INSTANT, decoded
-from shapjobs.output.store.keys import spelled
+from shapjobs.output.store.keys import encode_keys
 
 IDS = ("fill_id", "model_id", "run_id")
 
 
-def beside(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
+def append_columns(identity: pa.Table, columns: Mapping[str, np.ndarray | pa.Array]) -> pa.Table:
     """Return the table `identity` with `columns` appended."""
     arrays = [pa.array(column) if isinstance(column, np.ndarray) else column for column in columns.values()]
     return pa.Table.from_arrays([*identity.columns, *arrays], [*identity.column_names, *columns])
@@ -48,9 +48,9 @@ def without_numbers(table: pa.Table, labels: Collection[str]) -> pa.Table:
     return with_nulls(table, set(table.column_names) - {*labels, *IDS, "model_version"})
 
 
-def carried_over(table: pa.Table, source: pa.Table, alike_in: Sequence[str], names: Sequence[str]) -> pa.Table:
+def copy_matching(table: pa.Table, source: pa.Table, alike_in: Sequence[str], names: Sequence[str]) -> pa.Table:
     """Copy the columns `names` from the line of `source` that agrees in the columns `alike_in`, or else null them."""
-    source_lines = pc.index_in(spelled(table.select(alike_in)), spelled(source.select(alike_in)))
+    source_lines = pc.index_in(encode_keys(table.select(alike_in)), encode_keys(source.select(alike_in)))
     for name in names:
         table = table.set_column(table.column_names.index(name), name, source[name].take(source_lines))
     return table

@@ -19,7 +19,7 @@ from shapjobs.common.partition import FIRST, AsOf, Partition
 from shapjobs.config.settings import Settings
 from shapjobs.errors import Damaged, JobRefused
 from shapjobs.output.store.history import history_of
-from shapjobs.output.store.keys import spelled
+from shapjobs.output.store.keys import encode_keys
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.parts import read_in_steps, read_part
 from shapjobs.output.store.records import Manifest, Recipe, Replaced, StoredFile, files_of
@@ -252,7 +252,7 @@ class Day:
         of_keys = {name: values for name, values in wanted.items() if name in self.keys}  # other columns may differ
         for edition, name in product(self.earlier, {"explanations", table}):
             if earlier := edition.find(name, of_keys, self.keys):
-                rows = rows.filter(pc.invert(pc.is_in(spelled(rows.select(self.keys)), spelled(earlier))))
+                rows = rows.filter(pc.invert(pc.is_in(encode_keys(rows.select(self.keys)), encode_keys(earlier))))
         return rows
 
     def find_rows(self, wanted: Wanted) -> list[PublishedRows]:

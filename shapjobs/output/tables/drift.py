@@ -23,7 +23,7 @@ from shapjobs.monitoring.drift.inputs import (
     lasting_breaks,
     what_happened,
 )
-from shapjobs.monitoring.drift.profile import BaselineDay, Past, Profile
+from shapjobs.monitoring.drift.profile import BaselineDay, BaselineStats, Profile
 from shapjobs.monitoring.drift.scores import SHORT_BASELINE
 from shapjobs.output.tables.base import Table
 
@@ -72,9 +72,11 @@ def drift_table(
     shift = None
     causes = np.full(count, "")
     if today.rows and comparable:
-        shift = shift_between(today, [day.profile for day in comparable], Past.of(comparable, features), false_alarms)
+        shift = shift_between(
+            today, [day.profile for day in comparable], BaselineStats.of(comparable, features), false_alarms
+        )
     if today.rows and baseline:
-        past = Past.of(baseline, features)
+        past = BaselineStats.of(baseline, features)
         has_clean_baseline = np.logical_or.reduce(past.included[[day.comparable for day in baseline]])
         causes = _causes(today, past, shift, has_clean_baseline, alerts, ignored)
         for masks in lasting_breaks(today, baseline, recent, 0 if alerts.mode == "thresholds" else RANGE_MARGIN):
@@ -102,7 +104,7 @@ def input_changes(today: Profile, baseline: Sequence[BaselineDay], features: Col
     names = today.names["feature"].to_pylist()
     if not (features and baseline and today.rows):
         return {}
-    past, changes = Past.of(baseline, names), {}
+    past, changes = BaselineStats.of(baseline, names), {}
     for feature in (name for name in features if name in names):
         cell, is_quiet = names.index(feature), np.array([feature not in day.alerted for day in baseline])
         todays = {name: values[cell] for name, values in today.numbers.items()} | {"rows": today.rows}
@@ -113,7 +115,12 @@ def input_changes(today: Profile, baseline: Sequence[BaselineDay], features: Col
 
 
 def _causes(
-    today: Profile, past: Past, shift: Shift | None, has_clean_baseline: np.ndarray, alerts: Alerts, ignored: np.ndarray
+    today: Profile,
+    past: BaselineStats,
+    shift: Shift | None,
+    has_clean_baseline: np.ndarray,
+    alerts: Alerts,
+    ignored: np.ndarray,
 ) -> np.ndarray:
     """Return each cell's cause of an alert, or an empty text.
 
@@ -134,7 +141,7 @@ def _causes(
     return np.where(ignored, "", np.select(list(masks.values()), list(masks), ""))
 
 
-def _stands_out(today: Profile, past: Past, shift: Shift, alerts: Alerts, broken: np.ndarray) -> np.ndarray:
+def _stands_out(today: Profile, past: BaselineStats, shift: Shift, alerts: Alerts, broken: np.ndarray) -> np.ndarray:
     """Mark the shifts that alert in the adaptive mode.
 
     A shift must have enough impact, and its input must not be one with a single value a day. Its impact must also

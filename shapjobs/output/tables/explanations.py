@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shapjobs.config.settings import Settings
 from shapjobs.output.tables.base import Batch, RowTable
-from shapjobs.output.tables.columns import beside, cycle
+from shapjobs.output.tables.columns import append_columns, cycle
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _ATTRIBUTION = pa.struct(
@@ -59,7 +59,7 @@ class Explanations(RowTable):
             "model_id": cycle((provenance.model_id,), line_count),
             "run_id": cycle((provenance.run_id,), line_count),
         }
-        return beside(identity, columns)
+        return append_columns(identity, columns)
 
 
 def _nested(values: np.ndarray, errors: np.ndarray | None, players: tuple[str, ...]) -> dict[str, pa.Array]:

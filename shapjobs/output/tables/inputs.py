@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shapjobs.common.columns import as_numbers, decoded, is_number, too_large
 from shapjobs.config.settings import Settings
 from shapjobs.output.tables.base import Batch, RowTable
-from shapjobs.output.tables.columns import beside, cycle
+from shapjobs.output.tables.columns import append_columns, cycle
 from shapjobs.output.tables.rows import INPUTS
 
 _INPUT = pa.struct(
@@ -40,7 +40,7 @@ class InputsTable(RowTable):
         items = pa.StructArray.from_arrays([cycle(names, count), numbers, texts], fields=list(_INPUT))
         offsets = np.arange(count + 1, dtype=np.int32) * len(names)
         lists = pa.ListArray.from_arrays(offsets, items, pa.list_(pa.field("element", _INPUT, False)))
-        return beside(batch.keys, {INPUTS: lists})
+        return append_columns(batch.keys, {INPUTS: lists})
 
 
 def _numbers(column: pa.Array) -> pa.Array:

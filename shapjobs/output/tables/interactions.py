@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shapjobs.config.settings import Settings
 from shapjobs.output.tables.base import Batch, RowTable
-from shapjobs.output.tables.columns import beside, dictionary_of
+from shapjobs.output.tables.columns import append_columns, dictionary_of
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Interactions(RowTable):
             "value": values[line, pair],
             "std_error": errors.astype(np.float32),
         }
-        return beside(keys.take(line // batch.lines_a_row), columns)
+        return append_columns(keys.take(line // batch.lines_a_row), columns)
 
 
 def _strongest(values: np.ndarray, count: int) -> np.ndarray:

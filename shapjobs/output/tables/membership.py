@@ -14,7 +14,7 @@ from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.settings import Settings
 from shapjobs.monitoring.summary.totals import segment_codes
 from shapjobs.output.tables.base import SELECTING_KEYS, Batch, RowTable, knows_selection
-from shapjobs.output.tables.columns import beside, cycle
+from shapjobs.output.tables.columns import append_columns, cycle
 from shapjobs.output.tables.rows import MEMBERSHIP, PublishedRows
 
 
@@ -68,7 +68,7 @@ class Membership(RowTable):
         }
         # One column holds them all, so that no key's name can clash with theirs.
         column = pa.StructArray.from_arrays(list(facts.values()), list(facts))
-        return beside(keys.take(row) if lines_a_row > 1 else keys, {MEMBERSHIP: column})
+        return append_columns(keys.take(row) if lines_a_row > 1 else keys, {MEMBERSHIP: column})
 
     def _labels(self, columns: pa.Table, count: int) -> pa.Array:
         """Return the segment of each line: row by row, each segment column's value as text."""

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shapjobs.monitoring.summary.scores import CELL, PERCENTILES
 from shapjobs.output.store.records import Recipe
-from shapjobs.output.tables.columns import carried_over, with_version
+from shapjobs.output.tables.columns import copy_matching, with_version
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.scores import counted_scores, scores_table
 
@@ -47,7 +47,7 @@ def _complete_from_summary(
 def with_new_selection(day: Day, base_values: BaseValues) -> list[pa.Table]:
     """Return each model's `scores` with the share that the day's present `reasons.when` selects."""
     pairs = zip(scores_of(day, base_values), _count_from_rows(day), strict=True)
-    return [carried_over(scores, counted or scores[:0], CELL, ["selected_share"]) for scores, counted in pairs]
+    return [copy_matching(scores, counted or scores[:0], CELL, ["selected_share"]) for scores, counted in pairs]
 
 
 def _count_from_rows(day: Day) -> list[pa.Table | None]:

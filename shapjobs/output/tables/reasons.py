@@ -13,7 +13,7 @@ from shapjobs.config.settings import Settings
 from shapjobs.explainer.classes import at_outputs, reasons_outputs
 from shapjobs.explainer.reasons import ReasonCodes
 from shapjobs.output.tables.base import Batch, RowTable, knows_selection
-from shapjobs.output.tables.columns import beside
+from shapjobs.output.tables.columns import append_columns
 from shapjobs.output.tables.rows import PublishedRows
 
 
@@ -40,7 +40,7 @@ class Reasons(RowTable):
 
     def rows(self, batch: Batch) -> pa.Table:
         assert batch.reasons is not None
-        return beside(batch.keys.take(batch.reasons.row), self.codes.columns(batch.reasons))
+        return append_columns(batch.keys.take(batch.reasons.row), self.codes.columns(batch.reasons))
 
     def rebuild(self, keys: pa.Table, rows: PublishedRows) -> tuple[pa.Table, ReasonCounts]:
         codes = self.codes
@@ -51,4 +51,4 @@ class Reasons(RowTable):
         reasons = codes.of(values, errors, selected, output)
         if rows.selected_by_minus is not None:
             reasons = reasons._replace(swapped=reasons.selected.astype(np.int8) - rows.selected_by_minus)
-        return beside(keys.take(reasons.row), codes.columns(reasons)), codes.counts(reasons)
+        return append_columns(keys.take(reasons.row), codes.columns(reasons)), codes.counts(reasons)

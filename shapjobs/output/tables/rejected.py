@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from shapjobs.output.tables.base import Batch, RowTable
-from shapjobs.output.tables.columns import beside
+from shapjobs.output.tables.columns import append_columns
 
 
 class Rejected(RowTable):
@@ -16,4 +16,4 @@ class Rejected(RowTable):
 
     @staticmethod
     def lines(keys: pa.Table, reasons: Sequence[str]) -> pa.Table:
-        return beside(keys, {"reason": pa.array(reasons, pa.string())})
+        return append_columns(keys, {"reason": pa.array(reasons, pa.string())})

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.config.settings import Settings
-from shapjobs.monitoring.summary.scores import CELL, PERCENTILES, added, binned, statistics
+from shapjobs.monitoring.summary.scores import CELL, PERCENTILES, added, bin_scores, statistics
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.base import SELECTING_KEYS, Aggregate, Batch, FinishedRun, Remaining, knows_selection
-from shapjobs.output.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
+from shapjobs.output.tables.columns import IDS, copy_matching, with_nulls, with_version, without_numbers
 from shapjobs.output.tables.rows import PublishedRows
 
 NAMED_PERCENTILES = (5, 25, 50, 75, 95)
@@ -40,7 +40,9 @@ class Scores(Aggregate):
 
     def part(self, batch: Batch) -> pa.Table:
         attributions, selected = batch.attributions, batch.reasons.selected if batch.reasons else None
-        return binned(attributions.prediction, attributions.base_value, selected, batch.columns.select(self.segments))
+        return bin_scores(
+            attributions.prediction, attributions.base_value, selected, batch.columns.select(self.segments)
+        )
 
     def merge(self, first: pa.Table, second: pa.Table) -> pa.Table:
         return added(first, second)
@@ -55,7 +57,7 @@ class Scores(Aggregate):
         unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
         lines = [without_numbers(cls.anonymise(unknown), [*CELL, *_DRIFT])]
         counted = counted_scores(remaining.rows(["base_value"]), before["run_id"][0].as_py())
-        return pa.concat_tables([*(carried_over(table, before, CELL, _DRIFT) for table in counted.values()), *lines])
+        return pa.concat_tables([*(copy_matching(table, before, CELL, _DRIFT) for table in counted.values()), *lines])
 
     @classmethod
     def anonymise(cls, table: pa.Table) -> pa.Table:
@@ -68,7 +70,7 @@ def counted_scores(pieces: Iterable[PublishedRows], run_id: str) -> dict[int, pa
     totals: dict[int, pa.Table] = {}
     models: dict[int, tuple[Recipe, bool]] = {}  # each model's recipe, and whether its selection is known
     for rows in pieces:
-        part = binned(rows.amounts("prediction"), rows.amounts("base_value"), rows.selected, rows.segments)
+        part = bin_scores(rows.amounts("prediction"), rows.amounts("base_value"), rows.selected, rows.segments)
         totals[rows.model] = added(totals[rows.model], part) if rows.model in totals else part
         models[rows.model] = rows.recipe, rows.selected is not None
     tables = {}

@@ -23,7 +23,7 @@ from shapjobs.monitoring.summary.totals import (
     segment_codes,
 )
 from shapjobs.output.tables.base import FEW_ROWS, Aggregate, Batch, FinishedRun, Provenance, Remaining
-from shapjobs.output.tables.columns import IDS, carried_over, with_nulls, with_version, without_numbers
+from shapjobs.output.tables.columns import IDS, copy_matching, with_nulls, with_version, without_numbers
 from shapjobs.output.tables.rows import value_columns
 
 PIECE_CELLS = 10_000  # The table is built and read about this many lines at a time.
@@ -118,7 +118,7 @@ def _recounted_lines(total: Summary, before: pa.Table, remaining: Remaining) -> 
     has_no_range = before["input_min"][: len(recipe.players)].is_null().to_numpy()
     pieces = summary_pieces(replace(total, inputs=moments), provenance, player_of, has_no_range[player_of])
     counted = with_version(pa.concat_tables(pieces), recipe.version)
-    return counted if has_inputs else carried_over(counted, before, [*_LINE, "rows"], _INPUT_STATISTICS)
+    return counted if has_inputs else copy_matching(counted, before, [*_LINE, "rows"], _INPUT_STATISTICS)
 
 
 def summary_pieces(

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shapjobs.common.columns import unwrapped
+from shapjobs.common.columns import with_computable_types
 from shapjobs.common.log import Stopwatch
 from shapjobs.common.reason_counts import ReasonCounts
 from shapjobs.config.data import InputSettings
@@ -66,7 +66,7 @@ def left_out(spec: InputSettings, filtered: int, rejected: pa.Table, reasons: Se
 def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explained) -> Batch:
     spec, explainer = prepared.settings.input, prepared.explainer
     input_columns = dict.fromkeys(name for output in prepared.tables for name in output.input_columns)
-    features = unwrapped(table.select(explainer.whole.features)) if spec.keep_features else None
+    features = with_computable_types(table.select(explainer.whole.features)) if spec.keep_features else None
     return Batch.of(
         explained,
         prepared.provenance(run_id),

@@ -15,7 +15,7 @@ from shapjobs.common.log import Log, Stopwatch
 from shapjobs.errors import JobRefused, RunFailed
 from shapjobs.output.recipes.prepare import library_versions
 from shapjobs.output.store.erasures import Erasures
-from shapjobs.output.store.key_lists import Key
+from shapjobs.output.store.key_lists import SecretKey
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import ModelTotals, Receipt, Work
 from shapjobs.output.store.staging import Staging
@@ -59,7 +59,7 @@ def workers_merge(work: Work) -> bool:
 
 
 def run_shard(
-    address: Address, shard: int, key: Key | None, earlier: Sequence[str], cancelled: Callable[[], bool]
+    address: Address, shard: int, key: SecretKey | None, earlier: Sequence[str], cancelled: Callable[[], bool]
 ) -> Finished:
     """Explain a shard, unless one of the `earlier` receipts, which an interrupted run has left, is still valid.
 
@@ -92,7 +92,7 @@ def merge_receipts(address: Address, names: Sequence[str], cancelled: Callable[[
 
 
 def _explain_shard(
-    output: str, staging: Staging, work: Work, shard: int, key: Key | None, cancelled: Callable[[], bool]
+    output: str, staging: Staging, work: Work, shard: int, key: SecretKey | None, cancelled: Callable[[], bool]
 ) -> Receipt:
     """Explain or rebuild a shard batch by batch, write its files to staging, and return its receipt."""
     log = Log(work.job, work.partition, shard)
@@ -127,7 +127,7 @@ class _Steps(NamedTuple):
     digests: bool = False  # whether this shard adds its rows to the day's digest
 
 
-def _explaining_steps(output: str, work: Work, shard: int, key: Key | None) -> _Steps:
+def _explaining_steps(output: str, work: Work, shard: int, key: SecretKey | None) -> _Steps:
     with _loading:
         erased = _load_erasures(output, tuple(work.erasures)).on(work.partition, key)
     group = VersionGroup(output, work, shard, erased)

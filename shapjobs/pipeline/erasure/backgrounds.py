@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 import pyarrow as pa
 
-from shapjobs.common.columns import unpacked, unwrapped
+from shapjobs.common.columns import unpacked, with_computable_types
 from shapjobs.common.partition import Partition
 from shapjobs.config.job import Job
 from shapjobs.errors import ShapjobsError
@@ -25,7 +25,7 @@ from shapjobs.sources.reader import scan
 from shapjobs.sources.registry import open_source
 
 
-def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
+def with_forgotten_rows(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
     """Return the ids of the backgrounds that hold a forgotten row.
 
     The input of `days` is searched for the feature values of the forgotten rows.
@@ -39,7 +39,7 @@ def holding(job: Job, search: Search, days: Sequence[Manifest]) -> list[str]:
             if background_id and set(search.keys.columns) <= set(keys.column_names) and len(search.matches(keys)[0]):
                 held.add(background_id)
             elif background_id:
-                rows = unwrapped(unpacked(search.store.frozen(background_id)))
+                rows = with_computable_types(unpacked(search.store.frozen(background_id)))
                 forgotten = forgotten_hashes(columns := tuple(sorted(rows.column_names)))
                 if len(forgotten) and np.isin(forgotten, row_hashes(rows.select(columns))).any():
                     held.add(background_id)
@@ -70,7 +70,7 @@ def _split_hashes(
     others = [np.zeros(0, np.uint64)]
     for table in tables:
         rows = search.matches(table)[0]
-        hashes = row_hashes(unwrapped(table.select(columns)))
+        hashes = row_hashes(with_computable_types(table.select(columns)))
         forgotten.append(hashes[rows])
         others.append(np.delete(hashes, rows))
     return np.concatenate(forgotten), np.concatenate(others)

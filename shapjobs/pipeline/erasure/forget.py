@@ -17,10 +17,10 @@ from shapjobs.config.job import Job
 from shapjobs.config.settings import Settings
 from shapjobs.errors import Damaged, JobRefused, listed, refuse_unknown
 from shapjobs.output.store import erasures
-from shapjobs.output.store.key_lists import DIGEST, Key, KeyList
+from shapjobs.output.store.key_lists import DIGEST, KeyList, SecretKey
 from shapjobs.output.store.keys import as_text, spelling_family
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Heading
+from shapjobs.output.store.records import ManifestHeader
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.registry import MIRRORED_TABLES
 from shapjobs.pipeline.erasure import backgrounds
@@ -63,14 +63,14 @@ def forget(job: Job, keys_path: str, by: Sequence[str] = (), dry_run: bool = Fal
         readings[0],
         [pa.table(list(map(as_text, reading.columns)), reading.column_names) for reading in readings],
     )
-    key = Key(secrets.token_bytes(48)) if dry_run else erasures.derive_key(store, first_use=True)
+    key = SecretKey(secrets.token_bytes(48)) if dry_run else erasures.derive_key(store, first_use=True)
     until = max(job.input.today(), dt.date.today()) if job.input.date_column else None
     later_days = [day.date for day in store.partitions() if day.date and until and day.date > until]
     key_list = KeyList.of(pa.concat_tables(texts), until, key, later_days)
     search = Search(job, store, key_list, key)
     if dry_run:
         sweep = look_for(search)
-        background_ids = backgrounds.holding(job, search, sweep.may_have_had_rows)
+        background_ids = backgrounds.with_forgotten_rows(job, search, sweep.may_have_had_rows)
     else:
         sweep = carry_out(job, search, mirror, erasures.save(store, key_list))
         backgrounds.delete_unused(store)
@@ -127,7 +127,7 @@ def _key_schemas(job: Job, store: Store, by: Sequence[str]) -> tuple[list[pa.Sch
     return [rows.dataset(rows.examples({})[0]).schema(dict.fromkeys(names, "is to be matched"))], output_names
 
 
-def _published_types(store: Store, day: Heading, spec: InputSettings, names: list[str]) -> pa.Schema | None:
+def _published_types(store: Store, day: ManifestHeader, spec: InputSettings, names: list[str]) -> pa.Schema | None:
     with suppress(Damaged):  # the search will say so
         if day.counts.explained:
             written = Day(store, store.manifest_of(day)).schema("explanations")
@@ -190,7 +190,7 @@ def _near_misses(job: Job, store: Store, missed: pa.Table) -> Iterator[str]:
     """
     if not (len(missed) and any(is_text(column.type) for column in missed.columns)):
         return
-    key = Key(secrets.token_bytes(48))
+    key = SecretKey(secrets.token_bytes(48))
     loose = pa.table(list(map(_normalise, missed.columns)), missed.column_names)
     near = _found_digests(look_for(Search(job, store, KeyList.of(loose, None, key), key, spelling=_normalise)))
     if len(near):

@@ -20,7 +20,7 @@ from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.registry import AGGREGATES, ROW_TABLES
 from shapjobs.output.tables.rows import split_by_version
 from shapjobs.pipeline.erasure.remaining import RemainingReader, remaining_rows
-from shapjobs.pipeline.erasure.search import Found, Search
+from shapjobs.pipeline.erasure.search import DayMatches, Search
 
 
 class Revision:
@@ -91,7 +91,7 @@ def expired(day: Day, history: list[Replaced]) -> Manifest:
     return revision.manifest(expired=True, input_changes={})
 
 
-def without_rows(search: Search, found: Found) -> Manifest | None:
+def without_rows(search: Search, found: DayMatches) -> Manifest | None:
     """Stage the day without the rows that were found, and return its next manifest, or None if nothing changes."""
     day = found.day
     revision = Revision(day, day.history)
@@ -129,7 +129,7 @@ def _anonymise_file(edition: Day, table: str, file: StoredFile) -> Iterator[pa.T
 class _Recounter:
     """Takes the erased rows' share out of the tables that sum up rows."""
 
-    def __init__(self, search: Search, found: Found) -> None:
+    def __init__(self, search: Search, found: DayMatches) -> None:
         self._search = search
         self._found = found
         self._remaining: dict[tuple[int, int], Remaining] = {}

@@ -14,7 +14,7 @@ from shapjobs.common.columns import Column
 from shapjobs.config.data import InputSettings
 from shapjobs.config.job import Job
 from shapjobs.errors import Damaged, JobRefused, ShapjobsError
-from shapjobs.output.store.key_lists import Key, KeyList, SaltedList
+from shapjobs.output.store.key_lists import KeyList, SaltedList, SecretKey
 from shapjobs.output.store.keys import key_hashes
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Manifest, StoredFile, Tables, files_of
@@ -28,7 +28,7 @@ Matcher = Callable[[pa.Table], np.ndarray]  # returns the positions of the rows 
 
 
 @dataclass
-class Found:
+class DayMatches:
     """Says where one day has the rows of some keys."""
 
     day: Day
@@ -71,12 +71,12 @@ class Search:
     job: Job
     store: Store
     keys: KeyList | SaltedList
-    key: Key | None  # the secret with which a `KeyList` was hashed
+    key: SecretKey | None  # the secret with which a `KeyList` was hashed
     spelling: Callable[[Column], Column] = lambda column: column  # applied to each column before it is matched
 
-    def in_day(self, day: Day) -> Found:
+    def in_day(self, day: Day) -> DayMatches:
         """Search the row tables of every edition of a day. A file that editions share is searched once."""
-        found = Found(day)
+        found = DayMatches(day)
         seen = set[str]()
         for edition in day.editions():
             files = files_of({name: edition.manifest.tables.get(name, []) for name in ROW_TABLES})
@@ -99,7 +99,7 @@ class Search:
         """Return the positions and digests of the request's rows, in a table with the input's column names."""
         return self.keys.find([self.spelling(table[name]) for name in self.keys.columns], self.key)
 
-    def _search_edition(self, found: Found, edition: Day, files: list[tuple[str, StoredFile]]) -> None:
+    def _search_edition(self, found: DayMatches, edition: Day, files: list[tuple[str, StoredFile]]) -> None:
         spec = edition.settings.input
         key_matcher: Matcher | None = None
         for table, file in files:
@@ -111,13 +111,13 @@ class Search:
                 key_matcher = key_matcher or self._matcher_by_keys(found, edition)
                 self._search_file(found, table, file, list(spec.output_keys.values()), key_matcher)
 
-    def _match_columns(self, found: Found, table: pa.Table) -> np.ndarray:
+    def _match_columns(self, found: DayMatches, table: pa.Table) -> np.ndarray:
         """Return the matching rows of a table that has just the request's columns, and record their digests."""
         rows, digests = self.matches(table.rename_columns(list(self.keys.columns)))
         found.digests.append(digests)
         return rows
 
-    def _matcher_by_keys(self, found: Found, edition: Day) -> Matcher:
+    def _matcher_by_keys(self, found: DayMatches, edition: Day) -> Matcher:
         """Return a matcher for a table that lacks the request's columns.
 
         The matching rows are first found in `explanations` or the input, and the matcher then goes by their
@@ -158,7 +158,7 @@ class Search:
             for table in edition.row_groups("explanations", file, output_names):
                 yield table.select(output_names).rename_columns(names)
 
-    def _search_file(self, found: Found, table: str, file: StoredFile, columns: list[str], match: Matcher) -> None:
+    def _search_file(self, found: DayMatches, table: str, file: StoredFile, columns: list[str], match: Matcher) -> None:
         """Record the positions of a file's matching rows. A damaged file raises, unless it is in the history."""
         start, positions = 0, []
         try:

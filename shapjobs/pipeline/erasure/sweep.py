@@ -16,7 +16,7 @@ from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.registry import MIRRORED_TABLES
 from shapjobs.pipeline.erasure import backgrounds
 from shapjobs.pipeline.erasure.rewrite import without_rows
-from shapjobs.pipeline.erasure.search import Found, Search
+from shapjobs.pipeline.erasure.search import DayMatches, Search
 
 PAUSES = (0, 0, 0, 0)  # after a conflict with another run, retry at once, up to four times
 
@@ -25,8 +25,8 @@ PAUSES = (0, 0, 0, 0)  # after a conflict with another run, retry at once, up to
 class Sweep:
     """Holds what the search for one request has found in all the days."""
 
-    days: list[Found] = field(default_factory=list)  # the days that have any of its rows
-    others: list[Found] = field(default_factory=list)  # the other days, whose sums may still reveal such a row
+    days: list[DayMatches] = field(default_factory=list)  # the days that have any of its rows
+    others: list[DayMatches] = field(default_factory=list)  # the other days, whose sums may still reveal such a row
     unsearched: list[Partition] = field(default_factory=list)  # days with rows that could not be searched
     faults: list[str] = field(default_factory=list)
 
@@ -55,10 +55,10 @@ def look_for(search: Search) -> Sweep:
     return sweep
 
 
-def _in_latest(search: Search, partition: Partition) -> Found | None:
+def _in_latest(search: Search, partition: Partition) -> DayMatches | None:
     """Search a day's latest generation. A failure is retried, since a run may move a file in the middle of a read."""
 
-    def once() -> Found | None:
+    def once() -> DayMatches | None:
         day = Day.open(search.store, partition)
         return search.in_day(day) if day else None
 
@@ -71,7 +71,9 @@ def carry_out(job: Job, search: Search, mirror: Mirror | None, name: str) -> Swe
     store.remove_pages()
     _remove_staging(store, name)  # first, since that may finish a run's commit
     sweep = look_for(search)
-    for background_id in backgrounds.holding(job, search, sweep.may_have_had_rows):  # while the rows can still be found
+    for background_id in backgrounds.with_forgotten_rows(
+        job, search, sweep.may_have_had_rows
+    ):  # while the rows can still be found
         erasures.note_background(store, name, background_id)
     for found in (*sweep.days, *sweep.others):
         try:
@@ -105,7 +107,7 @@ def finish_erasures(job: Job, store: Store, mirror: Mirror | None) -> list[str]:
     return faults
 
 
-def _erase_day(search: Search, found: Found) -> None:
+def _erase_day(search: Search, found: DayMatches) -> None:
     """Commit a day without the rows that were found. It is searched again if another run has published it since."""
     store, partition = search.store, found.day.partition
 

@@ -36,7 +36,7 @@ class Task:
         self.was_retried = True
         self.log.notice(why, logging.WARNING)
 
-    def failed(self, error: Exception) -> ShapjobsError | None:
+    def record_failure(self, error: Exception) -> ShapjobsError | None:
         """Record a failed attempt. Return the error that ends the task, or None if it is to be tried again."""
         if isinstance(error, ShapjobsError) and not isinstance(error, ModelUnavailable | NotReady):
             return error
@@ -80,6 +80,6 @@ class SerialExecutor:
                 try:
                     outcome = task.function(*task.arguments, lambda: False)
                 except (ShapjobsError, OSError) as error:
-                    outcome = task.failed(error)
+                    outcome = task.record_failure(error)
             if outcome is not None:
                 yield [(task, outcome)]

@@ -210,7 +210,7 @@ class DaskExecutor:
         try:
             result, seconds = fetched or future.result(timeout=ANSWER_SECONDS)
         except ShapjobsError as error:
-            return task.failed(error)
+            return task.record_failure(error)
         except KilledWorker:
             return self._suspect(task)
         except Exception as error:
@@ -218,7 +218,7 @@ class DaskExecutor:
             if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
                 cause = gist(error.__cause__ or error)
                 return RunFailed(f"the cluster lacks a package: {cause}. Install the same on all.")
-            return task.failed(error)
+            return task.record_failure(error)
         self._stragglers.note(attempt, seconds)
         return result
 

@@ -12,7 +12,7 @@ from shapjobs.config.data import InputSpec
 from shapjobs.errors import ShapjobsError
 from shapjobs.output.store.keys import key_hashes
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Heading, InputNote
+from shapjobs.output.store.records import InputNote, ManifestHeader
 from shapjobs.output.tables.day import Day
 from shapjobs.pipeline.plan.decision import Arrived, RowLoss
 from shapjobs.sources.fingerprints import input_id
@@ -36,7 +36,7 @@ class InputCheck:
         """Return the input note with this run's findings, or None if the run has added nothing to it."""
         return None if self._note == self._old_note else self._note
 
-    def of(self, partition: Partition, manifest: Heading | None, files: Files) -> Arrived:
+    def of(self, partition: Partition, manifest: ManifestHeader | None, files: Files) -> Arrived:
         """Classify a day's input files against what is published. Raises if they cannot be read."""
         if not files and self._input.is_being_written(partition):
             return Arrived.UNFINISHED
@@ -51,7 +51,7 @@ class InputCheck:
         is_empty_for_good = manifest is None and partition in self._input.finished
         return Arrived.NEW if is_empty_for_good or (files and not partition.date) else Arrived.NOTHING
 
-    def _is_same(self, manifest: Heading, files: Files) -> bool:
+    def _is_same(self, manifest: ManifestHeader, files: Files) -> bool:
         """Say whether the files hold the published rows, by their versions, the input note or else their digest."""
         day, mark = str(manifest.partition), manifest.mark_with(input_id(files))
         if input_id(files) == manifest.input_id or self._note.same_rows.get(day) == mark:
@@ -81,7 +81,7 @@ class InputCheck:
             return partition.date
         return None
 
-    def has_lost_rows(self, manifest: Heading) -> bool:
+    def has_lost_rows(self, manifest: ManifestHeader) -> bool:
         """Say whether a day outside the request has lost rows from its input. They may have moved to another day."""
         files = self._input.all_days.get(manifest.partition, {})
         day, mark = str(manifest.partition), manifest.mark_with(input_id(files))

@@ -106,7 +106,7 @@ def decide(facts: Facts, request: Request, partition: Partition) -> Action:
 
 
 def _for_a_new_day(facts: Facts, request: Request, partition: Partition) -> Action:
-    if facts.stored == Stored.UNREADABLE and not (facts.arrived == Arrived.NEW and request.names(partition)):
+    if facts.stored == Stored.UNREADABLE and not (facts.arrived == Arrived.NEW and request.asks_for(partition)):
         return Action.FAIL
     if facts.arrived != Arrived.NEW:
         return Action.WAIT
@@ -141,7 +141,7 @@ def _for_rows_that_stay(facts: Facts, request: Request, partition: Partition) ->
     if facts.stored == Stored.EXPIRED:
         return Action.LEAVE
     if facts.stored == Stored.DAMAGED:
-        return Action.FAIL if request.names(partition) else Action.KEEP
+        return Action.FAIL if request.asks_for(partition) else Action.KEEP
     return Action.REBUILD if facts.change == Change.TABLES and request.replaces_model(partition) else Action.KEEP
 
 

@@ -61,7 +61,7 @@ def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: 
     entries = [entry for day in partitions if (entry := store.index.days.get(day)) and not entry.expired]
     arrivals, maybe_damaged, unfinished = store.root.together(
         lambda: InputCheck(job.input, rows, store),
-        lambda: days_in_doubt(store, entries, request.names),
+        lambda: days_in_doubt(store, entries, request.asks_for),
         lambda: unfinished_commits(store),
     )
     judge = Judge(arrivals, store, models, _dayless_faults(job, rows, arrived, dayless_rows))
@@ -80,7 +80,7 @@ def plan_days(job: Job, rows: Input, store: Store, request: Request, to_freeze: 
 
 def _load_newest_models(models: DatedModels) -> ModelSet:
     """Load and check the job's models for its newest rows. An error here fails the whole job, not just one day."""
-    newest = models.newest.newest
+    newest = models.newest_cache.newest_models
     if models.job.lists_models:
         models.refuse_unknown_players(newest.first.recipe.players)
         models.refuse_shared_reasons()

@@ -75,7 +75,7 @@ class Judge:
         day = DayPlan(partition, State.UNCHANGED, "nothing changed", published, files, published.generation)
         if published.expired:
             return replace(day, state=State.EXPIRED, reason=EXPIRED), Stored.EXPIRED
-        is_named = request.names(partition)
+        is_named = request.asks_for(partition)
         if may_be_damaged and (faults := damage(self._store, self._store.manifest_of(published), is_named)):
             return replace(day, state=State.DAMAGED, reason=str(faults[0]), is_damaged=True), Stored.DAMAGED
         return day, Stored.WHOLE

@@ -62,7 +62,7 @@ class ModelCache:
                 self.example = rows.dataset(files)
                 if not self.example.rows and files is not examples[-1]:  # an empty file may have the wrong types
                     continue
-                self.newest = self.for_rows(self.example)
+                self.newest_models = self.for_rows(self.example)
                 return
             except JobRefused as error:
                 refusals.append(error)
@@ -86,7 +86,7 @@ class ModelCache:
     def _placeholder_model(self, dataset: Dataset, refused: list[str]) -> ModelSet:
         """Return a model from which the tables get their columns, for a day on which no row has a usable model."""
         if hasattr(self, "newest"):
-            return ModelSet(self.newest.sketches[:1])
+            return ModelSet(self.newest_models.sketches[:1])
         if refused:
             raise self._refusals[refused[0]]
         column = self._job.model.version_column
@@ -95,7 +95,7 @@ class ModelCache:
     def _check_unusable(self, versions: list[str], rows_by_version: Mapping[str, int]) -> None:
         """Raise if a version's failure to load may be transient, or if these versions have more rows than allowed."""
         for error in (self._refusals[version] for version in versions):
-            if error.passing:
+            if error.is_transient:
                 raise error
         lost, allowed = sum(map(rows_by_version.__getitem__, versions)), self._job.input.bad_rows.max_fraction
         if versions and len(versions) == len(rows_by_version) and allowed < 1:  # the fault may well be the job's
@@ -109,7 +109,7 @@ class ModelCache:
     def like(self, recipes: Sequence[Recipe], files: Files) -> ModelSet:
         """Return the job's models for the versions of a published day."""
         if not (self._job.model.version_column and recipes[0].version):
-            return self.newest
+            return self.newest_models
         return self._require_models([recipe.version for recipe in recipes], partial(self._example_in, files))
 
     def can_load_any(self, versions: Collection[str], files: Files) -> bool:
@@ -190,7 +190,7 @@ class DatedModels:
         return max(days or (self._input.partitions() if self.job.lists_models else ()), default=Partition())
 
     @property
-    def newest(self) -> ModelCache:
+    def newest_cache(self) -> ModelCache:
         return self.on(self.newest_day)
 
     def job_for(self, partition: Partition) -> Job:

@@ -1,5 +1,6 @@
 """Tries the job on its first rows, in order to fail before any work and to learn what a row costs."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,7 +63,8 @@ def check_first_rows(prepared: Prepared, dataset: Dataset, schema: pa.Schema) ->
 def _first_to_pass(dataset: Dataset, schema: pa.Schema, filters: Alternatives) -> Piece | None:
     """Find a piece that starts at a row that passes the filters. Of a large input, only stretches are read."""
     filter_schema = pa.schema([schema.field(name) for name in dict.fromkeys(filter_columns(filters))])
-    for piece in spread_pieces(dataset.files, STRETCH_ROWS, SEARCHED_STRETCHES):
+    stretches = SEARCHED_STRETCHES if dataset.rows > SEARCHED_STRETCHES * STRETCH_ROWS else sys.maxsize
+    for piece in spread_pieces(dataset.files, STRETCH_ROWS, stretches):
         for table in read_pieces(dataset.source, dataset.files, [piece], filter_schema, STRETCH_ROWS, with_source=True):
             passed = apply_filters(table, filters)
             if len(passed):

@@ -163,10 +163,10 @@ def _check_job(job: Job, rows: Input, store: Store, findings: Findings, try_job:
     """Refuse a job that does not fit the published days, and return its model for the newest rows."""
     if try_job or job.input.date_from or any(day.due for day in findings.days):
         refuse_two_day_rules(job, rows, store, findings.days)
-    refuse_unseen_change(findings.models.newest, store, findings.days)
+    refuse_unseen_change(findings.models.newest_cache, store, findings.days)
     if try_job:
         PublishedReasons(findings.models, store).check_next_night()
-    return findings.models.newest.newest.first
+    return findings.models.newest_cache.newest_models.first
 
 
 def _unusable_version_warnings(orders: list[WorkOrder]) -> list[str]:
@@ -202,7 +202,8 @@ class _Planner:
         self.idle: list[DayPlan] = []
         self.refused: list[tuple[DayPlan, ShapjobsError]] = []
         if any(day.takes_todays_job for day in due):
-            models.newest.newest.first.explainer.prepare()  # a fault here belongs to the job, and not to a day
+            # A fault here belongs to the job, and not to a day.
+            models.newest_cache.newest_models.first.explainer.prepare()
 
     def add_all(self, days: list[DayPlan]) -> None:
         """Sort the days into `todo`, `to_empty`, `idle` and `refused`. Their footers are first read in parallel."""
@@ -242,8 +243,10 @@ class _Planner:
 
     def trial(self) -> ExplainOrder:
         """Return an order for today's job on the newest rows, which is only tried and never carried out."""
-        today = self._models.newest
-        return self._make_explain_order(DayPlan(Partition(), State.MISSING, ""), today.newest, today.example, Erased())
+        today = self._models.newest_cache
+        return self._make_explain_order(
+            DayPlan(Partition(), State.MISSING, ""), today.newest_models, today.example, Erased()
+        )
 
     def _explain_order(self, day: DayPlan, dataset: Dataset) -> ExplainOrder:
         if day.own_recipes:

@@ -10,7 +10,7 @@ from shapjobs.errors import JobRefused
 from shapjobs.output.recipes.changes import cuts_days_elsewhere, has_changed_unseen
 from shapjobs.output.recipes.meaning import refuse_inherited_reasons
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Heading, Recipe
+from shapjobs.output.store.records import ManifestHeader, Recipe
 from shapjobs.pipeline.plan.model_cache import DatedModels, ModelCache
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.sources.input import Input
@@ -31,12 +31,12 @@ class PublishedReasons:
 
     def check_next_night(self) -> None:
         """Make the same check for the job's newest models on a future day."""
-        job, recipes = self._models.job_for(self._models.newest_day), self._models.newest.newest.recipes
+        job, recipes = self._models.job_for(self._models.newest_day), self._models.newest_cache.newest_models.recipes
         refuse_inherited_reasons(
             job, recipes, self._nearest(Partition(job.input.date_column, dt.date.max)), self._store
         )
 
-    def _nearest(self, partition: Partition) -> Heading | None:
+    def _nearest(self, partition: Partition) -> ManifestHeader | None:
         """Return the day itself, or else the last before it, or else the first after it. Early days come last."""
         days = self._on_time or list(self._days)
         if partition in self._days or not days:
@@ -64,7 +64,11 @@ def refuse_unseen_change(today: ModelCache, store: Store, plans: list[DayPlan]) 
     """Refuse a model that has the same files as on the newest published day, but makes different predictions."""
     redone = {day.partition for day in plans if day.takes_todays_job}
     newest = next(reversed(store.index.days.values()), None) if redone else None
-    if newest and newest.partition not in redone and has_changed_unseen(newest.recipe, today.newest.first.recipe):
+    if (
+        newest
+        and newest.partition not in redone
+        and has_changed_unseen(newest.recipe, today.newest_models.first.recipe)
+    ):
         raise JobRefused(
             f"the model's files are those of {newest.partition.date}, but it answers differently. Move what it reads "
             "into its folder, and list that in model.files. If it asks a service that has changed, change the "

@@ -23,7 +23,7 @@ from shapjobs.output.recipes.changes import comparable
 from shapjobs.output.recipes.meaning import frozen_base_values
 from shapjobs.output.store.index import Entry, baseline_id
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import FEW_VERSIONS, Heading, Manifest, Recipe
+from shapjobs.output.store.records import FEW_VERSIONS, Manifest, ManifestHeader, Recipe
 from shapjobs.output.store.staging import Staging
 from shapjobs.output.tables.columns import with_version
 from shapjobs.output.tables.day import Day
@@ -36,30 +36,30 @@ from shapjobs.pipeline.publish.resample import Resamples
 LISTED_NOTES = 3
 
 
-class Summed(NamedTuple):
+class DriftInputs(NamedTuple):
     """Holds one model's profile and `scores` for a day, which is all that drift needs."""
 
     profile: Profile
     scores: pa.Table
 
     @classmethod
-    def of(cls, summary: pa.Table, scores: pa.Table) -> "Summed":
+    def of(cls, summary: pa.Table, scores: pa.Table) -> "DriftInputs":
         return cls(replace(Profile.of(summary), scores=spreads_in(scores)), scores)
 
 
-def summed_models(store: Store, manifest: Manifest) -> list[Summed]:
+def summed_models(store: Store, manifest: Manifest) -> list[DriftInputs]:
     """Read each model's profile and scores from a day's files."""
     day = Day(store, manifest)
     summaries, scores = store.root.together(
         lambda: day.by_model("summary", read=read_overall), lambda: scores_of(day, frozen_base_values)
     )
-    return list(map(Summed.of, summaries, scores))
+    return list(map(DriftInputs.of, summaries, scores))
 
 
 class _DayProfiles:
     """Holds one day's profiles, by model index. They are all read when the first is needed."""
 
-    def __init__(self, store: Store, day: Heading, sums: Sequence[Summed] = ()) -> None:
+    def __init__(self, store: Store, day: ManifestHeader, sums: Sequence[DriftInputs] = ()) -> None:
         self._store = store
         self._day = day
         self._profiles: list[Profile] | None = [summed.profile for summed in sums] if sums else None
@@ -90,7 +90,7 @@ class _DayProfiles:
         return self.load()[index] if self.load() else None
 
 
-class Judged(NamedTuple):
+class PendingCommit(NamedTuple):
     """Holds a day's next manifest, and the tables still to be written for it, each as one piece per model."""
 
     manifest: Manifest
@@ -121,20 +121,20 @@ class Baselines:
         self._resamples = resamples
         self._store = store
         self._profiles: dict[tuple[Partition, str], _DayProfiles] = {}  # by day and run
-        self._by_date: dict[dt.date | None, Heading] = {}
+        self._by_date: dict[dt.date | None, ManifestHeader] = {}
         self.take_from_index()
 
     def take_from_index(self) -> None:
         """Reset the known days to those in the store's index."""
         self._by_date = {day.date: entry for day, entry in self._store.index.days.items()}
 
-    def set_day(self, partition: Partition, day: Heading | None) -> None:
+    def set_day(self, partition: Partition, day: ManifestHeader | None) -> None:
         """Set the heading that later days' baselines use for this partition. None removes the day."""
         self._by_date.pop(partition.date, None)
         if day:
             self._by_date[partition.date] = day
 
-    def with_drift(self, manifest: Manifest, sums: Sequence[Summed]) -> Judged:
+    def with_drift(self, manifest: Manifest, sums: Sequence[DriftInputs]) -> PendingCommit:
         """Make `drift`, the drift of `scores` and the alerts, for a manifest that is about to be committed."""
         baseline = _baseline_of(manifest)
         baseline_days = self._window(manifest.partition, baseline)
@@ -164,10 +164,15 @@ class Baselines:
             ),
         }
         tables = {"drift": [drift.table for drift in drifts], "scores": [drift.scores for drift in drifts]}
-        return Judged(manifest.model_copy(update=changes), tables)
+        return PendingCommit(manifest.model_copy(update=changes), tables)
 
     def _drift(
-        self, day: Heading, recipe: Recipe, summed: Summed, baseline_days: list[Heading], recent: list[Heading]
+        self,
+        day: ManifestHeader,
+        recipe: Recipe,
+        summed: DriftInputs,
+        baseline_days: list[ManifestHeader],
+        recent: list[ManifestHeader],
     ) -> _Drift:
         """Judge the drift of one model's rows.
 
@@ -198,7 +203,7 @@ class Baselines:
             with_version(table, recipe.version), scores, causes, input_changes(today, days, causes), note or None
         )
 
-    def with_scores(self, manifest: Manifest, sums: Sequence[Summed]) -> Judged:
+    def with_scores(self, manifest: Manifest, sums: Sequence[DriftInputs]) -> PendingCommit:
         """Make `scores` for a day that was published before that table existed.
 
         Its drift and alerts stay as they are.
@@ -213,7 +218,7 @@ class Baselines:
                 summed.scores, summed.profile, self._comparable_days(recipe, baseline_days), (), alerts
             )
             tables.append(with_drift(summed.scores, psi, [None] * len(summed.scores)))
-        return Judged(manifest, {"scores": tables})
+        return PendingCommit(manifest, {"scores": tables})
 
     def is_outdated(self, day: Entry) -> bool:
         """Say whether a day's baseline has changed since its drift was made."""
@@ -228,14 +233,14 @@ class Baselines:
         readable = [other for other in baseline_days if self._is_readable(other, day)]
         return day.baseline_id != baseline_id(_baseline_marks(readable, baseline))
 
-    def _comparable_days(self, recipe: Recipe, others: Iterable[Heading]) -> list[BaselineDay]:
+    def _comparable_days(self, recipe: Recipe, others: Iterable[ManifestHeader]) -> list[BaselineDay]:
         """Return the profiles of those of the days that have rows of a model comparable with this recipe."""
         indices = ((other, self._profiles_of(other).index_of(recipe)) for other in others)
         profiles = (self._profiles_of(other).at(index) for other, index in indices if index is not None)
         return [BaselineDay(profile, comparable=True) for profile in profiles if profile and profile.rows]
 
     def _as_baseline(
-        self, other: Heading, day: Heading, recipe: Recipe, has_rows: bool
+        self, other: ManifestHeader, day: ManifestHeader, recipe: Recipe, has_rows: bool
     ) -> tuple[Profile | None, bool, str | None]:
         """Return the profile of the baseline day `other`, whether it is comparable, and any remark for the drift note.
 
@@ -257,35 +262,35 @@ class Baselines:
         remark = f"are not comparable, so only their inputs are checked: they had another model or fill, and {sample}"
         return profiles.at(profiles.by_version.get(recipe.version, 0)), False, remark
 
-    def _is_readable(self, other: Heading, day: Heading) -> bool:
+    def _is_readable(self, other: ManifestHeader, day: ManifestHeader) -> bool:
         """Say whether a baseline day's profiles can be read. A day whose profiles are not needed counts as readable."""
         return not self._is_needed(other, day) or bool(self._profiles_of(other).load())
 
-    def _is_needed(self, other: Heading, day: Heading) -> bool:
+    def _is_needed(self, other: ManifestHeader, day: ManifestHeader) -> bool:
         return any(self._profiles_of(other).index_of(recipe) is not None for recipe in day.recipes)
 
-    def _window(self, partition: Partition, baseline: Baseline) -> list[Heading]:
+    def _window(self, partition: Partition, baseline: Baseline) -> list[ManifestHeader]:
         """Return the known days in a partition's baseline."""
         dates = baseline.dates(partition.date) if partition.date else []
         return [self._by_date[date] for date in dates if date in self._by_date]
 
-    def _prefetch(self, day: Heading, others: Sequence[Heading]) -> None:
+    def _prefetch(self, day: ManifestHeader, others: Sequence[ManifestHeader]) -> None:
         """Fetch at once the profiles with which a day is to be compared, and forget those of all other days."""
         self._profiles = {(other.partition, other.run_id): self._profiles_of(other) for other in others}
         needed = {other.partition: self._profiles_of(other) for other in others if self._is_needed(other, day)}
         self._store.root.map(_DayProfiles.load, needed.values())
 
-    def _profiles_of(self, day: Heading) -> _DayProfiles:
+    def _profiles_of(self, day: ManifestHeader) -> _DayProfiles:
         key = day.partition, day.run_id
         if key not in self._profiles:
             self._profiles[key] = _DayProfiles(self._store, day)
         return self._profiles[key]
 
-    def _remember(self, day: Heading, sums: Sequence[Summed]) -> None:
+    def _remember(self, day: ManifestHeader, sums: Sequence[DriftInputs]) -> None:
         self._profiles[day.partition, day.run_id] = _DayProfiles(self._store, day, sums)
 
 
-def _has_few_versions(day: Heading) -> bool:
+def _has_few_versions(day: ManifestHeader) -> bool:
     return len(day.recipes) <= FEW_VERSIONS
 
 
@@ -331,11 +336,11 @@ def _versions_prefix(chosen: Sequence[Recipe], recipes: Sequence[Recipe]) -> str
     return f"model version {chosen[0].version}{f' and {len(chosen) - 1:,} more' if len(chosen) > 1 else ''}: "
 
 
-def _baseline_of(day: Heading) -> Baseline:
+def _baseline_of(day: ManifestHeader) -> Baseline:
     return Settings.from_stored(day.recipe.settings).monitor.baseline
 
 
-def _alerted(day: Heading, baseline: Baseline) -> list[str]:
+def _alerted(day: ManifestHeader, baseline: Baseline) -> list[str]:
     """List the features that alerted on a baseline day.
 
     Alerts on the days of a fixed baseline are ignored, since those days could otherwise depend on each other in a
@@ -344,7 +349,7 @@ def _alerted(day: Heading, baseline: Baseline) -> list[str]:
     return [] if baseline.first else sorted(day.alerts)
 
 
-def _baseline_marks(days: list[Heading], baseline: Baseline) -> dict[str, str]:
+def _baseline_marks(days: list[ManifestHeader], baseline: Baseline) -> dict[str, str]:
     """Return a fingerprint for each baseline day, by which a later run sees whether the baseline has changed."""
     fixed = bool(baseline.first)
     return dict([_mark(day.partition.date, day.run_id, *(() if fixed else day.alerts)) for day in days])

@@ -90,6 +90,6 @@ def update_mirror(plan: Plan) -> None:
     """Bring the mirror up to date, and purge the rows of expired days from it."""
     store = plan.store
     if plan.mirror:
-        plan.mirror.catch_up(store, [day.partition for day in plan.idle if plan.request.names(day.partition)])
+        plan.mirror.catch_up(store, [day.partition for day in plan.idle if plan.request.asks_for(day.partition)])
         if plan.job.output.keep_days:
             plan.mirror.purge(MIRRORED_TABLES, [day for day, entry in store.index.days.items() if entry.expired])

@@ -25,7 +25,7 @@ from shapjobs.output.tables.registry import ROW_TABLES
 from shapjobs.output.tables.runs import without_rows
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
-from shapjobs.pipeline.publish.baselines import Summed, summed_models
+from shapjobs.pipeline.publish.baselines import DriftInputs, summed_models
 from shapjobs.sources.fingerprints import RowDigest, file_digest, input_id
 from shapjobs.sources.listing import Files
 
@@ -37,7 +37,7 @@ class Draft(NamedTuple):
     """Holds a day's next manifest, before its drift is known. It may still lack `drift` and `scores`."""
 
     manifest: Manifest
-    sums: list[Summed] | None  # one for each model, or None if the day's drift stays as it is
+    sums: list[DriftInputs] | None  # one for each model, or None if the day's drift stays as it is
 
 
 def explained_draft(order: ExplainOrder, run: DayRun, today: dt.date) -> Draft:
@@ -118,14 +118,14 @@ def _check_counts(run: DayRun, files_agree: bool) -> None:
         raise RunFailed(f"the rows do not add up: the input has {rows:,}, and the workers report {summed}.")
 
 
-def _merged_tables(order: ExplainOrder, run: DayRun, now: dt.datetime) -> tuple[list[Unwritten], list[Summed]]:
+def _merged_tables(order: ExplainOrder, run: DayRun, now: dt.datetime) -> tuple[list[Unwritten], list[DriftInputs]]:
     """Return one file for each merged table, with the lines of all models, and what drift needs of each model."""
     pieces: dict[str, list[Iterator[pa.Table]]] = {}
     overall, sums = [], []
     for model in range(len(order.recipes)):
         files = dict(_merged_files(order, run, model, now))
         overall.append(next(files["summary"]))
-        sums.append(Summed.of(overall[-1], pa.concat_tables(files.pop("scores"))))
+        sums.append(DriftInputs.of(overall[-1], pa.concat_tables(files.pop("scores"))))
         for name, lines in files.items():
             pieces.setdefault(name, []).append(lines)
     merged = {name: _coalesce(chain(*lines)) for name, lines in pieces.items()}

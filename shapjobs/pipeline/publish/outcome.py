@@ -13,7 +13,7 @@ from shapjobs.errors import Interrupted, NoInput, RunFailed, ShapjobsError, stor
 from shapjobs.monitoring.summary.totals import ABSOLUTE
 from shapjobs.output.recipes.prepare import Prepared
 from shapjobs.output.store import outbox
-from shapjobs.output.store.records import Counts, Heading, Recipe
+from shapjobs.output.store.records import Counts, ManifestHeader, Recipe
 from shapjobs.output.tables.swaps import leading_features
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder
@@ -56,7 +56,7 @@ class Contribution:
         return cls(run.counts, models, run.order.model_set.first)
 
 
-def day_result(partition: Partition, state: State, reason: str, published: Heading | None = None) -> DayResult:
+def day_result(partition: Partition, state: State, reason: str, published: ManifestHeader | None = None) -> DayResult:
     day = DayResult(partition.date, state, reason)
     if published is None:
         return day
@@ -105,7 +105,7 @@ class Ledger:
             self._errors[partition] = error
             self._days[partition] = day_result(partition, State.FAILED, str(error))
 
-    def record(self, day: Heading, state: State, reason: str, contribution: Contribution | None = None) -> None:
+    def record(self, day: ManifestHeader, state: State, reason: str, contribution: Contribution | None = None) -> None:
         """Record a day's new generation.
 
         If this run has already written or failed the day, that state usually stays.
@@ -157,7 +157,7 @@ class Ledger:
         lines = [f"{len(errors)} day(s) failed and {published} were published{refreshed}."]
         for cause, (first, *others) in list(by_cause.items())[:LISTED_FAILURES]:
             lines.append(f"{first} and {len(others)} more: {cause}" if others else f"{first}: {cause}")
-        transient = [error for error in errors if error.passing]  # then another attempt may do more
+        transient = [error for error in errors if error.is_transient]  # then another attempt may do more
         if result.written:
             return (Interrupted if transient else RunFailed)("\n".join(lines))
         return type((transient or errors)[0])("\n".join(lines))

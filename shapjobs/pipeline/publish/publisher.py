@@ -21,7 +21,7 @@ from shapjobs.output.store.index import Entry
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.planner import Plan
 from shapjobs.pipeline.publish import steps
-from shapjobs.pipeline.publish.baselines import Baselines, Judged
+from shapjobs.pipeline.publish.baselines import Baselines, PendingCommit
 from shapjobs.pipeline.publish.chores import complete_erasures, expire, save_notes, update_mirror
 from shapjobs.pipeline.publish.manifests import Draft
 from shapjobs.pipeline.publish.outcome import Contribution, Ledger
@@ -130,7 +130,7 @@ class Publisher:
         try:
             with storage_faults():
                 manifest, sums = draft.result()
-                judged = Judged(manifest, {}) if sums is None else self._baselines.with_drift(manifest, sums)
+                judged = PendingCommit(manifest, {}) if sums is None else self._baselines.with_drift(manifest, sums)
         except ShapjobsError as error:
             return self._commit(run.partition, partial(steps.after_failure, self._store, run, error))
         finally:
@@ -170,7 +170,7 @@ class Publisher:
         self._revise(lambda day: not day.expired and baselines.is_outdated(day), baselines.with_drift)
         self._revise(lambda day: "scores" not in day.tables and "summary" in day.tables, baselines.with_scores)
 
-    def _revise(self, is_due: Callable[[Entry], bool], judge: Callable[..., Judged]) -> None:
+    def _revise(self, is_due: Callable[[Entry], bool], judge: Callable[..., PendingCommit]) -> None:
         """Judge again and commit each published day for which `is_due` holds, in date order."""
         days = list(self._refresh_index().values())
         for start in range(0, len(days), DAYS_AT_ONCE):

@@ -16,17 +16,17 @@ from shapjobs.errors import JobRefused, RunFailed, ShapjobsError
 from shapjobs.explainer.explained import Explained
 from shapjobs.monitoring.drift.profile import Profile
 from shapjobs.monitoring.drift.scores import spreads_in
-from shapjobs.monitoring.summary.scores import binned, statistics
+from shapjobs.monitoring.summary.scores import bin_scores, statistics
 from shapjobs.monitoring.summary.totals import Summary, segment_codes
 from shapjobs.output.recipes.cache import prepared_for
 from shapjobs.output.recipes.prepare import Prepared
 from shapjobs.output.store.erasures import Erasures
 from shapjobs.output.store.layout import Store
-from shapjobs.output.store.records import Heading, Recipe
+from shapjobs.output.store.records import ManifestHeader, Recipe
 from shapjobs.output.tables.columns import IDS
 from shapjobs.output.tables.scores import scores_table
 from shapjobs.output.tables.summary import summary_pieces
-from shapjobs.solvers.attributions import asks_the_model
+from shapjobs.solvers.attributions import scores_mixtures
 from shapjobs.sources.background import random_sample
 from shapjobs.sources.input import Input
 from shapjobs.sources.reader import read_pieces
@@ -66,7 +66,7 @@ class Resamples:
         self._erasures = erasures
         self._profiles: dict[tuple[str, str], Profile | str] = {}
 
-    def look_up(self, wanted: Sequence[tuple[Heading, Recipe]]) -> None:
+    def look_up(self, wanted: Sequence[tuple[ManifestHeader, Recipe]]) -> None:
         """Fetch the profiles that earlier runs have stored for these days and recipes, and forget all others."""
         keys = {(day.run_id, _sample_id(day, recipe)): day for day, recipe in wanted}
         self._profiles = {key: profile for key, profile in self._profiles.items() if key in keys}
@@ -74,7 +74,7 @@ class Resamples:
         stored = self._store.root.map(lambda key: self._stored(keys[key], key[1]), new)
         self._profiles |= {key: profile for key, profile in zip(new, stored, strict=True) if profile}
 
-    def profile(self, day: Heading, recipe: Recipe) -> Profile | str:
+    def profile(self, day: ManifestHeader, recipe: Recipe) -> Profile | str:
         """Return the day's profile under this recipe, explaining a sample and storing the result if none was stored.
 
         If the sample cannot be explained, return the reason as text. Call `look_up` first.
@@ -90,25 +90,25 @@ class Resamples:
                 self._profiles[key] = str(error).rstrip(".")
         return self._profiles[key]
 
-    def _cache_files(self, day: Heading, sample_id: str) -> list[Location]:
+    def _cache_files(self, day: ManifestHeader, sample_id: str) -> list[Location]:
         """Return the files in which a sample's summary and scores are stored."""
         folder = self._store.resamples / str(day.partition)
         return [folder / fingerprint(day.run_id, sample_id, table)[:32] for table in ("summary", "scores")]
 
-    def _stored(self, day: Heading, sample_id: str) -> Profile | None:
+    def _stored(self, day: ManifestHeader, sample_id: str) -> Profile | None:
         with suppress(FileNotFoundError):
             stored = [file.read_bytes().partition(b"\n") for file in self._cache_files(day, sample_id)]
             if all(checksum == object_id(content).encode() for checksum, _, content in stored):
                 return _profile(*(unpacked(content) for _, _, content in stored))
         return None
 
-    def _summary_and_scores(self, day: Heading, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
+    def _summary_and_scores(self, day: ManifestHeader, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
         prepared, schema, explained = self.explain_sample(day, recipe, _rows_of_version(day, recipe))
         attributions, provenance = explained.attributions, prepared.provenance(run_id="")
         no_segments = pa.table({})
         summary = Summary.of(attributions.values, explained.inputs, no_segments)
         cells, numbers = statistics(
-            binned(attributions.prediction, attributions.base_value, selected=None, segments=no_segments)
+            bin_scores(attributions.prediction, attributions.base_value, selected=None, segments=no_segments)
         )
         return (
             next(
@@ -119,7 +119,7 @@ class Resamples:
 
     def explain_sample(
         self,
-        day: Heading,
+        day: ManifestHeader,
         recipe: Recipe,
         selection: RowSelection | None = None,
         exact_rows: int = EXACT_ROWS,
@@ -143,7 +143,7 @@ class Resamples:
         if absent:
             raise JobRefused(f"their input has no column {absent[0]!r}")
         schema = dataset.schema(uses)
-        size = sampled_rows if asks_the_model(prepared.explainer.solver) else exact_rows
+        size = sampled_rows if scores_mixtures(prepared.explainer.solver) else exact_rows
         seed = [prepared.settings.method.seed, day.partition.date.toordinal() if day.partition.date else 0]
         pieces = spread_pieces(dataset.files, STRETCH_ROWS, STRETCHES)
         tables = read_pieces(dataset.source, dataset.files, pieces, schema, STRETCH_ROWS)
@@ -159,7 +159,7 @@ def _profile(summary: pa.Table, scores: pa.Table) -> Profile:
     return replace(Profile.of(summary), scores=spreads_in(scores))
 
 
-def _rows_of_version(day: Heading, recipe: Recipe) -> RowSelection | None:
+def _rows_of_version(day: ManifestHeader, recipe: Recipe) -> RowSelection | None:
     """Select the rows of this recipe's model version, if the day had that version among others.
 
     Otherwise return None, which stands for all rows.
@@ -171,7 +171,7 @@ def _rows_of_version(day: Heading, recipe: Recipe) -> RowSelection | None:
     return None
 
 
-def _sample_id(day: Heading, recipe: Recipe) -> str:
+def _sample_id(day: ManifestHeader, recipe: Recipe) -> str:
     """Return the key under which a sample is stored. It covers the version only if the sample is limited to that."""
     return (
         fingerprint(_values_fingerprint(recipe), recipe.version)

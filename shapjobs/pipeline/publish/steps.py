@@ -19,7 +19,7 @@ from shapjobs.output.store.staging import Staging
 from shapjobs.pipeline.compute.day_run import DayRun
 from shapjobs.pipeline.plan.orders import ExplainOrder, RebuildOrder
 from shapjobs.pipeline.plan.planner import Plan
-from shapjobs.pipeline.publish.baselines import Judged, summed_models
+from shapjobs.pipeline.publish.baselines import PendingCommit, summed_models
 from shapjobs.pipeline.publish.manifests import Draft, emptied, explained_draft, rebuilt_draft
 from shapjobs.pipeline.request import DayPlan
 from shapjobs.pipeline.result import State
@@ -73,7 +73,7 @@ def draft(plan: Plan, fresh_input: FreshInput, run: DayRun) -> Draft:
     return drafted
 
 
-def commit_run(store: Store, run: DayRun, judged: Judged) -> Committed:
+def commit_run(store: Store, run: DayRun, judged: PendingCommit) -> Committed:
     """Write a day's drift, and commit the day."""
     manifest = None
     try:
@@ -128,12 +128,14 @@ def draft_again(store: Store, day: Entry) -> Draft | None:
     return None
 
 
-def commit_again(store: Store, old: Manifest, judged: Judged) -> Committed | None:
+def commit_again(store: Store, old: Manifest, judged: PendingCommit) -> Committed | None:
     """Commit a day's new `drift` or `scores`. Return None unless new drift was committed."""
     changes = {name: getattr(judged.manifest, name) for name in ("alerts", "input_changes", "drift_note", "baseline")}
     has_new_drift = "drift" in judged.unwritten
     with suppress(FileNotFoundError):  # another run has taken the generation, and cleaned up
-        new = Judged(old.successor(Staging.after(store, old).folder.name, **changes), judged.unwritten).staged(store)
+        new = PendingCommit(old.successor(Staging.after(store, old).folder.name, **changes), judged.unwritten).staged(
+            store
+        )
         new = replacing(old, new, BASELINE_CHANGED) if has_new_drift else new
         if commit(store, new, has_new_drift) and has_new_drift:
             return Committed(new, State.REFRESHED, BASELINE_CHANGED)

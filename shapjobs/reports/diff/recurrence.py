@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapjobs.output.store.keys import spelled
+from shapjobs.output.store.keys import encode_keys
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.rows import PublishedRows, value_columns
 from shapjobs.reports.diff.groups import Group
@@ -65,7 +65,7 @@ def _sample_keys(days: list[Day]) -> pa.Array:
 
 
 def _keys(day: Day, rows: PublishedRows) -> pa.Array:
-    return spelled(rows.columns(day.keys)).combine_chunks()
+    return encode_keys(rows.columns(day.keys)).combine_chunks()
 
 
 def _of_day(day: Day, group: Group, keys: pa.Array, players: list[str], output: str) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ from shapjobs.config.job import Job
 from shapjobs.config.load import JobSource, load_job
 from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, listed, storage_faults, suggest
+from shapjobs.explainer.classes import output_to_show
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.records import Recipe
 from shapjobs.output.tables.day import Day
@@ -83,7 +84,8 @@ def _diff(job: Job, groups: tuple[Group, Group], output: str | None) -> Diff:
     if not newest_first:
         raise JobRefused(f"{groups[0].label} has no explained row(s), and a comparison needs two.")
     newest, games = newest_first[0], Games.of(newest_first)
-    output = _output(newest.manifest.recipe, output)
+    recipe = newest.manifest.recipe
+    output = output_to_show(recipe.outputs, output, recipe.settings.get("reasons", {}).get("output"))
     _refuse_other_scales(list(chain(*days)), newest, output)
     groups = refuse_shared_rows(*map(_with_known_segment, groups, days))
     first, second = (
@@ -139,15 +141,6 @@ def _days(store: Store, group: Group) -> list[Day]:
             f"nothing is published for {group.period}. The days run from {published[0].date} to {published[-1].date}."
         )
     return days
-
-
-def _output(recipe: Recipe, asked: str | None) -> str:
-    output = asked or recipe.settings.get("reasons", {}).get("output") or recipe.outputs[-1]
-    if len(recipe.outputs) == 1 and not asked:
-        return recipe.outputs[0]
-    if output not in recipe.outputs:
-        raise JobRefused(f"there is no output {output!r}. --output must be one of {listed(recipe.outputs, 30)}.")
-    return str(output)
 
 
 def _refuse_other_scales(days: list[Day], newest: Day, output: str) -> None:

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from shapjobs.common.log import STEPS
 from shapjobs.common.partition import Partition
 from shapjobs.errors import JobRefused
+from shapjobs.explainer.classes import output_to_show
 from shapjobs.output.recipes.changes import comparable
 from shapjobs.output.recipes.meaning import frozen_base_values
 from shapjobs.output.store.layout import Store
@@ -56,9 +57,7 @@ def gather(store: Store, source: Input | None, date: dt.date | None, output: str
     overall_lines = partial(_overall_lines, versions)
     days = _newest_that_fit(with_summary, overall_lines)
     reasons_output = (days[-1].recipe.settings.get("reasons") or {}).get("output")
-    output = output or (reasons_output if reasons_output in days[-1].recipe.outputs else days[-1].recipe.outputs[-1])
-    if output not in days[-1].recipe.outputs:
-        raise JobRefused(f"--output must be one of {', '.join(days[-1].recipe.outputs)}.")
+    output = output_to_show(days[-1].recipe.outputs, output, reasons_output)
     segmented = _newest_that_fit(days, lambda day: _all_lines(versions, day) - overall_lines(day))
     segments_from = len(days) - len(segmented)
     by_day = store.root.map(partial(_read_tables, store, versions, segments_from), range(len(days)), days)

@@ -76,7 +76,7 @@ class Meanings:
 
     def _meaning(self, day: Manifest, recipe: Recipe) -> dict[str, Any]:
         job = Settings.from_stored(recipe.settings)
-        (run, *_) = Day(self._store, day).by_model("runs")[0].to_pylist()
+        (run, *_) = Day(self._store, day).by_model("runs")[day.recipes.index(recipe)].to_pylist()
         is_last = (recipe.row_model_id, recipe.fill_id) == (self._last.row_model_id, self._last.fill_id)
         sentences = [
             scale_in_words(run["scale"], self._link if is_last else None, job.model),

@@ -19,7 +19,7 @@ from shapjobs.output.store.records import Manifest
 from shapjobs.output.tables.day import Day
 from shapjobs.output.tables.rows import PublishedRows, value_columns
 from shapjobs.reports.inputs import inputs_of
-from shapjobs.reports.rows import spread, spread_places
+from shapjobs.reports.rows import sample_file_indices, spread
 from shapjobs.sources.input import Input
 
 ROWS, CELLS, LEAST_ROWS = 1500, 150_000, 20  # the most rows and values of a day, and the fewest rows of a version
@@ -54,7 +54,7 @@ def samples_of(
 def _spread_rows(day: Day) -> list[PublishedRows]:
     """Read the first rows of a few evenly spaced files of `explanations`."""
     columns = [*day.keys, "output", "base_value", *value_columns(day.manifest.recipes)]
-    parts = (day.rows(columns, part) for part in spread_places(day, len(day.parts)))
+    parts = (day.rows(columns, part) for part in sample_file_indices(day, len(day.parts)))
     return [rows for part in parts for rows in islice(part, len(day.manifest.recipes))]
 
 

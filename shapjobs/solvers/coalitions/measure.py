@@ -62,7 +62,7 @@ class Measure(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def from_all_coalitions(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Return exact results from the values of all coalitions.
 
         `coalition_values` has each row pair's coalitions in turn, counting in binary over its active players.
@@ -88,7 +88,7 @@ class Measure(ABC):
         row_pair = np.repeat(np.arange(len(row_pairs)), inner_counts)
         known = _inner_coalitions(active, inner_counts.sum())
         coalition_values[is_inner] = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
-        return self.divide(coalition_values, active, batch.noise[row_pairs.row])
+        return self.from_all_coalitions(coalition_values, active, batch.noise[row_pairs.row])
 
 
 @kernel

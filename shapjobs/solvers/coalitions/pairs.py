@@ -13,7 +13,7 @@ from shapjobs.common.jit import inner, kernel
 from shapjobs.games.game import Game, RowPairs, coalition_values_in_steps
 from shapjobs.games.rng import uniform
 from shapjobs.solvers.coalitions.measure import Measure, PlayedRows
-from shapjobs.solvers.coalitions.shapley import beyond, members, size_weights
+from shapjobs.solvers.coalitions.shapley import members, size_weights, zero_if_noise
 from shapjobs.solvers.pair_numbers import pair_number
 
 
@@ -38,7 +38,7 @@ class Pairs(Measure):
         coalition_values = coalition_values_in_steps(self.game, batch.rows, row_pairs, row_pair, known)
         return _second_differences(active, known, coalition_values, 2 * batch.noise[row_pairs.row])
 
-    def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def from_all_coalitions(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return _exact_interactions(coalition_values, active, 2 * noise)
 
 
@@ -96,7 +96,7 @@ def _second_differences(
                             coalition_value[first + 1 + j] - coalition_value[first]
                         )
                         cell = pair_number(players[i], players[j], count)
-                        effects[row_pair, output, cell] += half * beyond(step, noise[row_pair, output])
+                        effects[row_pair, output, cell] += half * zero_if_noise(step, noise[row_pair, output])
                     at += 1
     return effects
 
@@ -122,6 +122,6 @@ def _exact_interactions(coalition_values: np.ndarray, active: np.ndarray, noise:
                             with_j - coalition_values[here, output]
                         )
                         cell = pair_number(players[i], players[j], count)
-                        effects[row_pair, output, cell] += weights[size] * beyond(step, noise[row_pair, output])
+                        effects[row_pair, output, cell] += weights[size] * zero_if_noise(step, noise[row_pair, output])
         at += 1 << len(players)
     return effects

@@ -70,12 +70,12 @@ class Shapley(Measure):
         full = batch.full[row_pairs.row]
         return _mean_steps(orders, sizes, coalition_values, empty, full, batch.noise[row_pairs.row])
 
-    def divide(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def from_all_coalitions(self, coalition_values: np.ndarray, active: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return _exact_values(coalition_values, active, noise)
 
 
 @inner
-def beyond(difference: float, noise: float) -> float:
+def zero_if_noise(difference: float, noise: float) -> float:
     """Return the difference, or 0 if it is within the noise. NaN passes, so that a model's fault is not hidden."""
     return 0.0 if abs(difference) <= noise else difference
 
@@ -155,7 +155,7 @@ def _mean_steps(
                 for step in range(size):
                     after = coalition_values[at + step, output] if step < size - 1 else full[row_pair, output]
                     player = orders[row_pair, size - 1 - step if reverse else step]
-                    attributions[row_pair, output, player] += beyond(after - before, noise[row_pair, output]) / 2
+                    attributions[row_pair, output, player] += zero_if_noise(after - before, noise[row_pair, output]) / 2
                     before = after
             at += max(size - 1, 0)
     return attributions
@@ -177,6 +177,8 @@ def _exact_values(coalition_values: np.ndarray, active: np.ndarray, noise: np.nd
                         step = (
                             coalition_values[at + subset + (1 << bit), output] - coalition_values[at + subset, output]
                         )
-                        attributions[row_pair, output, players[bit]] += weight * beyond(step, noise[row_pair, output])
+                        attributions[row_pair, output, players[bit]] += weight * zero_if_noise(
+                            step, noise[row_pair, output]
+                        )
         at += 1 << len(players)
     return attributions

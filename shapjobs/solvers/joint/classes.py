@@ -20,7 +20,7 @@ MOST_TESTS = 12  # distinct tests in one tree
 MOST_CELLS = 2**21  # cells of the larger grid in which `tabulated` works, which has one more class on each axis
 
 
-class Truth(NamedTuple):
+class TruthTable(NamedTuple):
     """Holds one test's truth table: which way the test goes for every combination of its features' classes."""
 
     classes: dict[int, np.ndarray]  # for each feature in order, the class of each of its codes
@@ -37,13 +37,15 @@ class _Axis(NamedTuple):
     examples: np.ndarray  # a code of each class
 
 
-def truths_of(part: LookupTrees) -> list[Truth | None]:
+def truths_of(part: LookupTrees) -> list[TruthTable | None]:
     """Return the truth table of each distinct test, or None for a test whose column cannot be tabulated."""
     numbers, nodes = np.unique(number_tests(part.forest), return_index=True)
     return _Truths(part).of(nodes[numbers >= 0])
 
 
-def grids_of(part: LookupTrees, truths: Sequence[Truth | None], player_of: np.ndarray, budget: int) -> dict[int, Grid]:
+def grids_of(
+    part: LookupTrees, truths: Sequence[TruthTable | None], player_of: np.ndarray, budget: int
+) -> dict[int, Grid]:
     """Return the grids of the smallest trees whose tables fit in `budget` bytes, by the number of the tree."""
     forest = part.forest
     test = number_tests(forest)
@@ -68,9 +70,9 @@ class _Truths:
     def __init__(self, part: LookupTrees) -> None:
         self._part = part
 
-    def of(self, nodes: np.ndarray) -> list[Truth | None]:
+    def of(self, nodes: np.ndarray) -> list[TruthTable | None]:
         """Return each node's truth table, or None if it has none. The nodes must be sorted by column."""
-        truths: list[Truth | None] = []
+        truths: list[TruthTable | None] = []
         columns = self._part.forest.column[nodes]
         for column_nodes in np.split(nodes, np.flatnonzero(np.diff(columns)) + 1):
             tabulated = self._values(int(self._part.forest.column[column_nodes[0]]))
@@ -98,7 +100,7 @@ class _Truths:
         keys = sum(np.meshgrid(*(keys for _, keys in by_feature.values()), indexing="ij", sparse=True), np.uint64(0))
         return {feature: classes for feature, (classes, _) in by_feature.items()}, lookup.at(np.asarray(keys))
 
-    def _truth(self, node: int, classes: dict[int, np.ndarray], values: np.ndarray) -> Truth:
+    def _truth(self, node: int, classes: dict[int, np.ndarray], values: np.ndarray) -> TruthTable:
         """Apply a node's test to its column's `values`, and merge the classes that the test treats alike."""
         forest = self._part.forest
         if forest.category[node] >= 0:
@@ -114,10 +116,10 @@ class _Truths:
             )
             goes_right = goes_right.take(examples, axis)
             merged[feature] = alike[class_of_code]
-        return Truth(merged, goes_right)
+        return TruthTable(merged, goes_right)
 
 
-def _axes(truths: Sequence[Truth], player_of: np.ndarray) -> dict[int, _Axis]:
+def _axes(truths: Sequence[TruthTable], player_of: np.ndarray) -> dict[int, _Axis]:
     """Return each feature's axis, whose classes are the codes that all these tests treat alike."""
     behaviours: dict[int, np.ndarray] = {}
     for truth in truths:
@@ -132,7 +134,7 @@ def _axes(truths: Sequence[Truth], player_of: np.ndarray) -> dict[int, _Axis]:
     return axes
 
 
-def _grid(forest: Forest, root: int, test: np.ndarray, truths: dict[int, Truth], axes: dict[int, _Axis]) -> Grid:
+def _grid(forest: Forest, root: int, test: np.ndarray, truths: dict[int, TruthTable], axes: dict[int, _Axis]) -> Grid:
     """Find the leaf at each cell.
 
     A cell's pattern has a bit for each test, and the tree is descended once a pattern.

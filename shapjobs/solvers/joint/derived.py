@@ -131,7 +131,7 @@ class DerivedSolver:
         """Return the planned mixtures, ordered by row, then by mixture, and then by background row."""
         explained, others = rows.values.T[:, :, None, None], self._background.values.T[:, None, None, :]
         values = np.where(self._from_row.T[:, None, :, None], explained, others)
-        return rows.holding(values.reshape(len(values), -1).T)
+        return rows.with_values(values.reshape(len(values), -1).T)
 
     def attributions(self, prepared: list[np.ndarray]) -> np.ndarray:
         means = prepared[0].mean(axis=4)

@@ -16,7 +16,7 @@ from shapjobs.solvers.joint.base import players_of
 from shapjobs.solvers.joint.classes import grids_of, truths_of
 from shapjobs.solvers.joint.masked import MaskedForest, Mixed
 from shapjobs.solvers.joint.tabulated import GridTables
-from shapjobs.solvers.joint.truths import TruthTables, joint_outcomes
+from shapjobs.solvers.joint.truths import PackedTruthTables, joint_outcomes
 from shapjobs.solvers.mixtures.blocks import Mixtures, Scorer
 from shapjobs.solvers.mixtures.forest import MixedForest
 from shapjobs.solvers.trees.leaves import sum_leaves
@@ -43,14 +43,13 @@ class LookupTreeSolver:
         is_lone_leaf = (forest.parent < 0) & (forest.column < 0)  # such a tree gives nobody anything
         rest = ~self._is_tabulated & ~is_lone_leaf
         self._masked = None
-        self.strategy = f"{len(grids):,} trees are looked up in {self._tables.bytes / 2**20:.0f} MB of tables"
+        ways = [f"{len(grids):,} trees are looked up in {self._tables.bytes / 2**20:.0f} MB of tables"] if grids else []
         if rest.any():
             self._rest = forest.only(rest)
             tested = columns_of(self._background, part.lookups, self._rest.tested)
             self._masked = MaskedForest(self._rest, self._players, tested, len(fill.players))
-            self.strategy += (
-                f", and {(self._rest.parent < 0).sum():,} that are too large for a table are solved row by row"
-            )
+            ways.append(f"{(self._rest.parent < 0).sum():,} trees that are too large for a table are solved row by row")
+        self.strategy = ", and ".join(ways)
         self.batch_rows = self._masked.batch_rows if self._masked else BATCH_ROWS
         self.kept_bytes = self._tables.bytes + (self._masked.kept_bytes if self._masked else 0)
 
@@ -118,7 +117,7 @@ class LookupTreeSolver:
         tests = np.unique(number_tests(self._part.forest)[self._is_tabulated])[1:]
         truths = [truth for truth in map(self._truths.__getitem__, tests) if truth]
         joint = [truth for truth in truths if len(players_of(truth.classes, self._player_of)) > 1]
-        tables, background = TruthTables.of(joint, self._player_of), self._tables.codes(self._background).copy()
+        tables, background = PackedTruthTables.of(joint, self._player_of), self._tables.codes(self._background).copy()
 
         def add(prepared: list[np.ndarray], mixtures: Mixtures) -> None:
             codes, tested = np.ascontiguousarray(prepared[0]), columns_of(prepared[1], lookups, plain)

@@ -11,12 +11,12 @@ import numpy as np
 
 from shapjobs.common.jit import inlined, kernel
 from shapjobs.solvers.joint.base import players_of
-from shapjobs.solvers.joint.classes import Truth
+from shapjobs.solvers.joint.classes import TruthTable
 from shapjobs.solvers.mixtures.blocks import LANES, load_lanes, splat_lanes
 from shapjobs.solvers.trees.simd import read, store, write
 
 
-class TruthTables(NamedTuple):
+class PackedTruthTables(NamedTuple):
     """Holds the truth tables of joint tests in flat arrays, for the kernel."""
 
     tests: np.ndarray  # (tests + 1, 3): where its axes, its cells and its subsets begin
@@ -26,7 +26,7 @@ class TruthTables(NamedTuple):
     most_players: int
 
     @classmethod
-    def of(cls, truths: Sequence[Truth], player_of: np.ndarray) -> "TruthTables":
+    def of(cls, truths: Sequence[TruthTable], player_of: np.ndarray) -> "PackedTruthTables":
         axes, offsets, sizes = [], [np.zeros(0, np.int32)], [(0, 0, 0)]
         begin = most_players = 0
         for truth in truths:
@@ -43,7 +43,9 @@ class TruthTables(NamedTuple):
 
 
 @kernel
-def joint_outcomes(tables: TruthTables, explained: np.ndarray, background: np.ndarray, picks: np.ndarray) -> np.ndarray:
+def joint_outcomes(
+    tables: PackedTruthTables, explained: np.ndarray, background: np.ndarray, picks: np.ndarray
+) -> np.ndarray:
     """Return (rows, blocks, subsets of all the tests, lanes), with 255 where a test goes right.
 
     `explained` and `background` are codes, as (rows, features).
@@ -69,7 +71,7 @@ def joint_outcomes(tables: TruthTables, explained: np.ndarray, background: np.nd
 
 @inlined
 def _find_moves(
-    tables: TruthTables, test: int, codes: np.ndarray, picked: np.ndarray, moves: np.ndarray, cells: np.ndarray
+    tables: PackedTruthTables, test: int, codes: np.ndarray, picked: np.ndarray, moves: np.ndarray, cells: np.ndarray
 ) -> None:
     """Write the cell of each draw's background row in the first line of `cells`.
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapjobs.sources.base import Source
-from shapjobs.sources.dataset import DayShare, InputFile, Span, whole_spans
+from shapjobs.sources.dataset import DayShare, InputFile, RowSpan, whole_spans
 from shapjobs.sources.day_reader import DayReader
 from shapjobs.sources.day_rule import NO_DAY, Bounds, DayRule
 from shapjobs.sources.listing import Files, refuse_unfinished
@@ -24,7 +24,7 @@ class FileDays:
     info: FileInfo
     first: int
     last: int
-    spans: dict[int, list[Span] | None] = field(default_factory=dict)  # None where the whole file is of one day
+    spans: dict[int, list[RowSpan] | None] = field(default_factory=dict)  # None where the whole file is of one day
     has_dayless: bool = False  # True if a part that was read has a row without a day
 
     def shares(self, first: int, last: int) -> Iterator[DayShare]:
@@ -94,14 +94,14 @@ class Survey:
                     _add_span(file_days, day, span)
 
 
-def _add_span(file_days: FileDays, day: int, span: Span) -> None:
+def _add_span(file_days: FileDays, day: int, span: RowSpan) -> None:
     if day == NO_DAY:
         file_days.has_dayless = True
     else:
         file_days.spans[day] = [*(file_days.spans.get(day) or ()), span]
 
 
-def _spans_by_day(days: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, Span]]:
+def _spans_by_day(days: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, RowSpan]]:
     """Yield each day with the span from its first row to its last."""
     order = np.argsort(days, kind="stable")
     days = days[order]

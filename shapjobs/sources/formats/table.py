@@ -80,7 +80,7 @@ class TableSource(Source):
     def folders(self, name: str) -> dict[str, str | None]:
         return {}
 
-    def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+    def is_unchanged(self, now: FileInfo, size: int, version: str) -> bool:
         return now.size == size
 
     def has_deleted(self, name: str) -> bool:

@@ -140,7 +140,7 @@ class SqlSource(Source):
     def file(self, name: str) -> Readable:
         return _Day(str(self), self._info(name))
 
-    def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+    def is_unchanged(self, now: FileInfo, size: int, version: str) -> bool:
         return True
 
     def describe(self, name: str) -> tuple[pa.Schema, Sequence[int]]:
@@ -229,5 +229,5 @@ class _Staged(ParquetSource):
     def file(self, name: str) -> Readable:
         return self.root
 
-    def is_still(self, now: FileInfo, size: int, version: str) -> bool:
+    def is_unchanged(self, now: FileInfo, size: int, version: str) -> bool:
         return True

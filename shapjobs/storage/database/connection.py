@@ -120,7 +120,7 @@ class Connection:
 
     def _translate_error(self, error: Exception) -> ShapjobsError:
         message = re.split(r"(?:ERROR|FATAL): +|\[libpq\] ", str(error).strip().partition("\n")[0])[-1].rstrip(". ")
-        if self.dialect.is_passing(getattr(error, "sqlstate", None), str(error)):
+        if self.dialect.is_transient(getattr(error, "sqlstate", None), str(error)):
             return NotReady(f"{self._address}: the connection was lost, or the database gave up: {message}.")
         remedy = " Use a user who sees all rows, or set row_security: true under `sql`."
         hint = remedy if "row-level security" in message else ""

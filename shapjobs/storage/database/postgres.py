@@ -98,7 +98,7 @@ class Postgres:
         is_busy = re.search("starting up|shutting down|recovery|not yet accepting|too many|slots", message)
         return match[0], bool(is_busy or not re.search("FATAL|no password supplied|SSL|certificate", message))
 
-    def is_passing(self, sqlstate: str | None, message: str) -> bool:
+    def is_transient(self, sqlstate: str | None, message: str) -> bool:
         """Say whether a fault is transient, as a lost connection, a conflict, a lock or a lack of resources is."""
         if sqlstate:
             return sqlstate.startswith(("08", "40", "53", "55P03", "57"))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextvars import ContextVar
 
 import pytest
 
@@ -22,6 +23,7 @@ def InferenceSession(content, providers):
 @pytest.fixture
 def afresh(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(load_check, "_shared_trials", ContextVar("none of the session's", default=None))
     load_check.fault_on_loading.cache_clear()
     yield
     load_check.fault_on_loading.cache_clear()
@@ -74,4 +76,4 @@ def test_a_slow_start_is_not_blamed_on_the_model(project, afresh, monkeypatch):
     monkeypatch.setattr(load_check, "PATIENCE_SECONDS", 0.2)
     with pytest.raises(JobRefused, match="no time to finish") as refusal:
         project.run()
-    assert refusal.value.passing
+    assert refusal.value.is_transient

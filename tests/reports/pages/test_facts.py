@@ -46,3 +46,21 @@ def test_an_integer_too_large_for_a_browser_is_given_as_text(project, cli):
     project.rows[:2].assign(visits=[3, 2**53 + 1]).to_parquet(project.folder / "rows/part.parquet")
     project.run()
     assert facts(project, cli)["samples"][0]["inputs"][2] == [3, str(2**53 + 1)]
+
+
+@pytest.mark.slow
+def test_each_version_is_described_by_its_own_run(daily, cli):
+    (daily.folder / "training").mkdir()
+    for version, size in {"a": 7, "b": 30}.items():
+        daily.model.save_model(daily.folder / f"{version}.json")
+        daily.rows[:size].to_parquet(daily.folder / f"training/{version}.parquet")
+    for day in range(3):
+        daily.deliver(f"2024-03-0{day + 1}", daily.rows[:200].assign(store=["a", "b"] * 100))
+    model = {"path": "{version}.json", "version_column": "store"}
+    daily.set(model=model, fill={"background": {"path": "training/{version}.parquet"}}).run()
+    found = facts(daily, cli)
+    said = {
+        name: " ".join(found["meanings"][index]["sentences"]) for name, index in found["days"][-1]["meanings"].items()
+    }
+    assert "from 7 background rows" in said["a"]
+    assert "from 30 background rows" in said["b"]

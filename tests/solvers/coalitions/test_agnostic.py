@@ -151,7 +151,7 @@ def test_an_offset_stays_in_the_base_value():
     [
         ("path_dependent", "auto", "needs the method tree, but it is a Python function"),
         ({"kind": "reference", "reference": "zeros"}, "tree", "cannot serve this job"),
-        ({"kind": "reference", "reference": "zeros"}, "exact", "at most 20 players"),
+        ({"kind": "reference", "reference": "zeros"}, "exact", "at most 20 features"),
     ],
 )
 def test_a_method_that_cannot_serve_is_refused(fill, method, message):

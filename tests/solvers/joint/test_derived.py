@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, OneHotEncoder, OrdinalEncoder
 
 from shapjobs.models.formats.sklearn.steps import reads
-from shapjobs.models.formats.sklearn.steps.symbols import Doubt
+from shapjobs.models.formats.sklearn.steps.symbols import Untraceable
 from shapjobs.models.formats.sklearn.steps.tracing import traced
 from tests.solvers.joint.cases import (
     BAD,
@@ -212,7 +212,7 @@ def test_tracing(step, names, wanted):
     step = FunctionTransformer(step) if callable(step) else step
     arguments = step, [frozenset([feature]) for feature in range(3)], names and list(names)
     if wanted is None:
-        with pytest.raises(Doubt):
+        with pytest.raises(Untraceable):
             traced(*arguments, reads._follow)
     else:
         assert ["".join("abc"[i] for i in sorted(each)) for each in traced(*arguments, reads._follow)[0]] == wanted

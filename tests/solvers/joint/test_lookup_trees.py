@@ -64,7 +64,7 @@ def test_by_table_and_row_by_row(tables, groups, monkeypatch):
     if not tables:
         monkeypatch.setattr("shapjobs.solvers.joint.classes.MOST_CELLS", 0)
     model = fitted("three classes")
-    assert ("too large for one" in strategy(monkeypatch, model)) != tables
+    assert ("too large for a table" in strategy(monkeypatch, model)) != tables
     assert_exact(model, model.predict, NEW, groups=groups)
     assert_sampled(model, lambda rows: model.predict(rows, "Probability"), NEW, groups=groups, output="probability")
 
@@ -83,7 +83,7 @@ def test_thousands_of_levels_stay_within_the_budget(monkeypatch):
     model = catboost.CatBoost(SETTINGS | {"iterations": 60, "depth": 6}).fit(rows, risk)
     keys = {"rows": rows[:3], "background": rows[-30:], "method": {"memory_mb": 1}}
     assert_exact(model, model.predict, **keys)
-    assert "classes of values (1 MB), and" in strategy(monkeypatch, model, **keys)
+    assert "in 1 MB of tables, and" in strategy(monkeypatch, model, **keys)
 
 
 @pytest.mark.slow

@@ -249,4 +249,4 @@ def test_a_throttled_catalog_is_worth_another_try(lake, monkeypatch):
     monkeypatch.setattr(pyiceberg.catalog, "load_catalog", Mock(side_effect=TooManyRequestsError("wait")))
     with pytest.raises(JobRefused) as refusal:
         lake.run()
-    assert refusal.value.passing
+    assert refusal.value.is_transient

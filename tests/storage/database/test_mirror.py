@@ -165,3 +165,16 @@ def test_kept_inputs_are_a_flat_table(mirrored, db, cli):
     assert_array_equal(incomes, mirrored.rows["income"])
     assert db.value("SELECT count(text) FROM m.inputs") == mirrored.rows["city"].count()
     assert cli("verify", mirrored.job)[0] == 0
+
+
+def test_versions_with_one_file_keep_their_own_histograms(mirrored, db):
+    for version in "ab":
+        mirrored.model.save_model(mirrored.folder / f"{version}.json")
+    mirrored.deliver("2024-03-01", mirrored.rows[:200].assign(store=["a"] * 150 + ["b"] * 50))
+    for day in "23":
+        shutil.rmtree(mirrored.folder / f"days/date=2024-03-0{day}")
+    mirrored.set(model={"path": "{version}.json", "version_column": "store"}).run()
+    counts = db.query(
+        "SELECT sum(count)::int FROM m.histograms WHERE feature = 'noise' GROUP BY model_version ORDER BY 1"
+    )
+    assert counts[0].to_pylist() == [50, 150]

@@ -150,7 +150,7 @@ def test_refusals(scored, db, sql, keys, message):
     scored.set(input={"sql": {"uri": db.server.uri(**login), "table": "scores"} | sql} | keys)
     with pytest.raises(JobRefused, match=message) as refused:
         scored.run()
-    assert not refused.value.passing and "secret" not in str(refused.value)
+    assert not refused.value.is_transient and "secret" not in str(refused.value)
     assert db.value("SELECT count(*) FROM scores") == 600
 
 
@@ -212,3 +212,12 @@ def test_a_resumed_run_reads_its_own_copy_whatever_order_the_rows_have_now(score
     scored.run()
     assert scored.ids() == list(range(600)) and Postgres.PASSWORD.encode() not in staged
     assert sum(scored.read(table="runs")["shards_resumed"].to_pylist()) > 0
+
+
+@pytest.mark.parametrize(("table", "warned"), [("scores", True), ("training", False)])
+def test_only_the_input_itself_is_a_background_that_grows(scored, db, cli, table, warned):
+    db("CREATE TABLE training AS SELECT * FROM scores LIMIT 40")
+    scored.set(input={"date_column": "date"}, fill={"background": {"sql": {"uri": "${DB}", "table": table}}})
+    status, shown, said = cli("plan", scored.job)
+    assert status == 0
+    assert ("the background grows" in shown + said) == warned

@@ -93,8 +93,8 @@ def wrapper_raw(wrapper: Any, inputs: Any, model: Model | None) -> np.ndarray:
 class CatBoostEncoder(FrameEncoder):
     takes_frames: ClassVar[bool] = False
 
-    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
-        return super().as_given(table, rows, passed=None)  # CatBoost takes no pandas type that Arrow would lose
+    def as_user_frame(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
+        return super().as_user_frame(table, rows, passed=None)  # CatBoost takes no pandas type that Arrow would lose
 
     def _codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
         if field.name not in self.categorical:
@@ -133,7 +133,7 @@ class CatBoostPredictor(FramePredictor, Booster):
 
         The user's own frame, and a large batch with categorical features, are scored as frames.
         """
-        if rows.given is not None or (self._categorical and len(rows) > FEW_ROWS):
+        if rows.user_frame is not None or (self._categorical and len(rows) > FEW_ROWS):
             return super().score(rows, linked)
         matrix = self.tree_inputs(rows).astype(object if self._categorical else np.float32, copy=False)
         with running_model():

@@ -76,10 +76,10 @@ def _model(graph: Graph, spec: ModelSettings) -> Model:
 class OnnxEncoder(FrameEncoder):
     kinds: Mapping[str, np.dtype]  # for each feature, the dtype of the graph input that takes it
 
-    def as_given(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
+    def as_user_frame(self, table: pa.Table, rows: Rows, passed: pd.DataFrame | None) -> pd.DataFrame:
         """Return the frame with the job's order of categories, and not the user's, since a graph takes codes."""
         listed = dict.fromkeys(self.spec.levels, object)
-        return super().as_given(table, rows, None if passed is None else passed.astype(listed))
+        return super().as_user_frame(table, rows, None if passed is None else passed.astype(listed))
 
     def _screen(self, numbers: np.ndarray, name: str, problems: Problems) -> None:
         if self.kinds[name].kind != "f":

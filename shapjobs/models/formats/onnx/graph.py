@@ -70,7 +70,7 @@ class Graph:
         session = _session(model)
         return lambda feeds: session.run([tensor], feeds)[0]
 
-    def answers(self, tensors: list[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    def trial_run(self, tensors: list[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """Compute some tensors for made-up rows. One-hot encoders are set to accept unknown categories for this."""
         model = onnx.ModelProto()
         model.CopyFrom(self._model)

@@ -56,7 +56,7 @@ def _probe_scores(graph: Graph, tensor: str, classes: list[Any], widths: Sequenc
     """Run a classifier on made-up rows. Return whether its scores are probabilities, and `Output.second_class`."""
     label = [declared.name for declared in graph.outputs if not _is_score(declared)][:1]
     try:
-        scores, *labels = graph.answers([tensor, *label], _made_up_rows(graph.inputs, widths))
+        scores, *labels = graph.trial_run([tensor, *label], _made_up_rows(graph.inputs, widths))
     except Exception as error:  # onnxruntime has a type for each status
         raise JobRefused(
             f"the graph fails on trial rows, so it is unknown what its scores are: {gist(error)}. Export it without "

@@ -32,8 +32,8 @@ from shapjobs.models.formats.sklearn.wrappers import (
     parts_of,
     sequentially,
     split_after,
-    taken_apart,
     transformed,
+    unwrap_pipeline,
 )
 from shapjobs.models.isolation.imports import Imports
 from shapjobs.models.model import Model, Split, class_names, output_names
@@ -86,7 +86,7 @@ class SklearnPredictor(FramePredictor):
     def __init__(self, estimator: Any, spec: ModelSettings, examples: Examples, imports: Imports | None) -> None:
         self.imports = imports
         self._outermost = estimator
-        self._steps, self.final = taken_apart(estimator)
+        self._steps, self.final = unwrap_pipeline(estimator)
         self.rows_at_once = _rows_at_once(estimator)
         self.classes = list(getattr(self.final, "classes_", [])) if is_classifier(self.final) else []
         first = self._steps[0] if self._steps else self.final
@@ -127,21 +127,21 @@ class SklearnPredictor(FramePredictor):
         )
 
     def _transform_rows(self, steps: list[Any], rows: Rows) -> Any:
-        assert rows.given is not None
+        assert rows.user_frame is not None
         with running_model(), self.imports or nullcontext():
-            return transformed(steps, self._as_fitted(rows.given.copy(), rows))
+            return transformed(steps, self._as_fitted(rows.user_frame.copy(), rows))
 
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
         method = self._method(linked)
         inputs = self._as_fitted(frame, rows)
         with sequentially():
-            if rows.given is None:  # encoded rows, such as mixtures
-                scores = self.family.ask(method, transformed(self._steps, inputs))
+            if rows.user_frame is None:  # encoded rows, such as mixtures
+                scores = self.family.call_estimator(method, transformed(self._steps, inputs))
             elif rows.made is not None:  # share the steps' output with the solver, so that they run once
                 rows.made.setdefault(self._source, inputs)
-                scores = self.family.ask(method, self.family.inputs.table(rows, rows.made))
+                scores = self.family.call_estimator(method, self.family.inputs.table(rows, rows.made))
             else:  # the user's own frame goes to the user's whole object
-                scores = self.family.ask_outermost(
+                scores = self.family.call_whole_model(
                     method, self._outermost, inputs, partial(transformed, self._steps, inputs)
                 )
         if isinstance(scores, list):
@@ -210,7 +210,7 @@ def _takes_missing(outermost: Any) -> bool:
 
     Only the tags of a bare scikit-learn estimator are trusted. Any other model is assumed to take them.
     """
-    steps, estimator = taken_apart(outermost)
+    steps, estimator = unwrap_pipeline(outermost)
     if steps or not class_name(estimator).startswith("sklearn.") or any(True for _ in children(estimator)):
         return True
     if hasattr(sklearn.utils, "get_tags"):  # since scikit-learn 1.6

@@ -6,7 +6,7 @@ from typing import Any
 from shapjobs.config.model import ModelSettings
 from shapjobs.models.files import Examples, with_spaces
 from shapjobs.models.formats import booster_library
-from shapjobs.models.formats.sklearn.wrappers import class_name, parts_of, taken_apart
+from shapjobs.models.formats.sklearn.wrappers import class_name, parts_of, unwrap_pipeline
 
 _HAVE_MEMBERS = (
     *("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),
@@ -16,7 +16,7 @@ _HAVE_MEMBERS = (
 
 def stored_names(estimator: Any) -> list[str]:
     """Return the column names that the estimator recorded in training, or an empty list."""
-    steps, final = taken_apart(estimator)
+    steps, final = unwrap_pipeline(estimator)
     first = steps[0] if steps else final
     names = list(map(str, getattr(estimator, "feature_names_in_", getattr(first, "feature_names_in_", []))))
     if not names and booster_library(first) == "catboost":  # it has its own attribute, with numbers for no names
@@ -47,7 +47,7 @@ def needed_features(estimator: Any, fitted: Sequence[str], spec: ModelSettings, 
 
 def dropped_columns(estimator: Any, fitted: Sequence[str]) -> set[str]:
     """Return the columns that provably reach no step."""
-    steps, final = taken_apart(estimator)
+    steps, final = unwrap_pipeline(estimator)
     first = steps[0] if steps else final
     name = class_name(first).removeprefix("sklearn.")
     if name == "Pipeline":

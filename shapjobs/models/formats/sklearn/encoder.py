@@ -67,7 +67,7 @@ def dtypes_in_training(estimator: Any, features: Sequence[str]) -> dict[str, Pan
             expected |= dict.fromkeys(owners, PandasDtype.with_missing(step.missing_values))
     for owner, missing in missing_seen.items():
         if len(set(map(type, missing))) > 1:
-            expected[owner] = PandasDtype(sure=False)
+            expected[owner] = PandasDtype(is_certain=False)
         elif missing:
             expected[owner] = (
                 PandasDtype(object, missing[0]) if owner in objects else PandasDtype.with_missing(missing[0])

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shapjobs.errors import JobRefused, gist
 from shapjobs.models.formats.sklearn.steps.through import through
-from shapjobs.models.formats.sklearn.wrappers import class_name, taken_apart
+from shapjobs.models.formats.sklearn.wrappers import class_name, unwrap_pipeline
 from shapjobs.models.structure.functions import Link, apply, both_classes
 from shapjobs.models.structure.inputs import Inputs, Unsupported
 from shapjobs.models.structure.scores import Score, Step, outputs_of
@@ -18,7 +18,7 @@ class Family:
     """Describes an estimator's methods. This base class serves an estimator about which nothing is known.
 
     `predict`, `decision_function` and `predict_proba` predict nothing here. Each returns an expression for the
-    estimator's method of that name, with a Score for each output column. `ask` calls the estimator itself.
+    estimator's method of that name, with a Score for each output column. `call_estimator` calls the estimator itself.
     """
 
     link: Link | None = None  # set if the response is a link of margins; a sigmoid's margin must be `raw`
@@ -50,12 +50,12 @@ class Family:
         """Describe the first of `decision_function`, `predict_proba` and `predict` that the estimator has."""
         return getattr(self, self._raw_method)()
 
-    def ask(self, method: str, table: Any) -> Any:
+    def call_estimator(self, method: str, table: Any) -> Any:
         """Call the final estimator on a transformed table. `method` is "raw", or the name of one of its methods."""
         return getattr(self.estimator, self.method_name(method))(table)
 
-    def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
-        """Do as `ask` does, but call the user's whole model, `outermost`, on the untransformed table `given`.
+    def call_whole_model(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
+        """Call the user's whole model, `outermost`, on the untransformed table `given`.
 
         `transformed()` makes the final estimator's input, for a family that needs it.
         """
@@ -105,7 +105,7 @@ Kind = TypeVar("Kind", bound=type[Family])
 _FAMILIES: dict[str, type[Family]] = {}
 
 
-def reads(package: str, *classes: str) -> Callable[[Kind], Kind]:
+def register_family(package: str, *classes: str) -> Callable[[Kind], Kind]:
     """Register a family for these classes of a package, which need not be installed."""
 
     def register(family: Kind) -> Kind:
@@ -117,7 +117,7 @@ def reads(package: str, *classes: str) -> Callable[[Kind], Kind]:
 
 def family_of(estimator: Any, inputs: Inputs) -> Family:
     """Return the family of the estimator at the end of any pipelines and wrappers."""
-    return family_after(*taken_apart(estimator), inputs)
+    return family_after(*unwrap_pipeline(estimator), inputs)
 
 
 def family_after(steps: Sequence[Any], final: Any, inputs: Inputs) -> Family:

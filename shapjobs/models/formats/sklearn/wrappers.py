@@ -33,20 +33,20 @@ def class_name(estimator: Any) -> str:
     return f"{type(estimator).__module__.partition('.')[0]}.{type(estimator).__name__}"
 
 
-def taken_apart(estimator: Any) -> tuple[list[Any], Any]:
+def unwrap_pipeline(estimator: Any) -> tuple[list[Any], Any]:
     """Unwrap pipelines and wrappers. Return the transformers in order, and the final estimator."""
     name = class_name(estimator)
     if type(estimator).__module__.startswith("sklearn.model_selection") and hasattr(estimator, "best_estimator_"):
-        return taken_apart(estimator.best_estimator_)
+        return unwrap_pipeline(estimator.best_estimator_)
     if name == "sklearn.FrozenEstimator":
-        return taken_apart(estimator.estimator)
+        return unwrap_pipeline(estimator.estimator)
     if name in _THRESHOLDS:
-        return taken_apart(getattr(estimator, "estimator_", estimator.estimator))
+        return unwrap_pipeline(getattr(estimator, "estimator_", estimator.estimator))
     if name == "optbinning.Scorecard" and getattr(estimator, "estimator_", None) is not None:
-        steps, final = taken_apart(estimator.estimator_)
+        steps, final = unwrap_pipeline(estimator.estimator_)
         return [ScorecardBinning(estimator), *steps], final
     if name in PIPELINES:
-        steps, final = taken_apart(estimator.steps[-1][1])
+        steps, final = unwrap_pipeline(estimator.steps[-1][1])
         return transformers([step for _, step in estimator.steps[:-1]]) + steps, final
     if name.startswith("sklearn.") and getattr(estimator, "n_jobs", None):
         estimator = copy.copy(estimator)
@@ -105,7 +105,7 @@ def transformed(steps: Sequence[Any], table: Any) -> Any:
 
 def split_after(estimator: Any, name: str) -> tuple[list[Any], Any]:
     """Cut a pipeline after the step `name`. Return the transformers up to the cut, and the rest as an estimator."""
-    steps, final = taken_apart(estimator)
+    steps, final = unwrap_pipeline(estimator)
     named = [pair for part in parts_of(estimator) if class_name(part) in PIPELINES for pair in part.steps]
     index_of = {
         key: index

@@ -192,7 +192,7 @@ class XGBoostPredictor(Booster):
         return terms(self._weights[:-1], bias, present)
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:
-        rows = replace(rows, given=None) if self.asks_by_codes else rows
+        rows = replace(rows, user_frame=None) if self.asks_by_codes else rows
         base_margin = None
         if self.spec.offset_column:  # a base margin replaces the base score
             offset = np.zeros(len(rows)) if rows.offset is None else rows.offset

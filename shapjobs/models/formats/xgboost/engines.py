@@ -81,8 +81,8 @@ class ByXGBoost:
 
     def _predict(self, rows: Rows, base_margin: np.ndarray | None, output_margin: bool) -> np.ndarray:
         options: dict[str, Any] = {"validate_features": False, "base_margin": base_margin}
-        inputs, missing = (rows.values, np.nan) if rows.given is None else (rows.given, self._missing)
-        if rows.given is not None and self._wrapper is not None and output_margin:
+        inputs, missing = (rows.values, np.nan) if rows.user_frame is None else (rows.user_frame, self._missing)
+        if rows.user_frame is not None and self._wrapper is not None and output_margin:
             rounds = (0, self._rounds) if self._overridden else None
             return self._wrapper.predict(inputs, output_margin=True, iteration_range=rounds, **options)
         if self._rounds:
@@ -124,7 +124,7 @@ class ByTreelite:
     def margins(self, rows: Rows, base_margin: np.ndarray | None) -> np.ndarray:
         import treelite
 
-        inputs = rows.values if rows.given is None else self._as_codes(rows.given)
+        inputs = rows.values if rows.user_frame is None else self._as_codes(rows.user_frame)
         margins = treelite.gtil.predict(self._model, inputs, nthread=1, pred_margin=True).reshape(len(rows), -1)
         return margins if base_margin is None else margins - self._base_score + base_margin
 

@@ -14,7 +14,7 @@ from shapjobs.common.hashing import hash_columns
 from shapjobs.common.partition import Partition
 from shapjobs.errors import NotReady, RunFailed
 from shapjobs.output.sinks.delta.types import conformed, delta_schema
-from shapjobs.output.store.index import TableMark, names_id
+from shapjobs.output.store.index import TableFingerprint, names_id
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.parts import read_part
 from shapjobs.output.store.records import Manifest, StoredFile
@@ -89,7 +89,7 @@ class HeldFiles:
             for manifest in self.published.store.earlier_manifests(
                 partition, self.published.days[partition].generation
             ):
-                if stamp == TableMark.of(manifest.tables.get(self.folder.name, [])).names_id:
+                if stamp == TableFingerprint.of(manifest.tables.get(self.folder.name, [])).names_id:
                     return True
         return not self.files
 
@@ -145,9 +145,9 @@ class HeldFiles:
             [pa.schema([f for f in pa.schema(self.log.schema().to_arrow()) if f.name != self.date_column])]
         )
 
-    def mark(self, partition: Partition) -> TableMark:
+    def mark(self, partition: Partition) -> TableFingerprint:
         day = self.published.days.get(partition)
-        return day.tables[self.folder.name] if day and self.folder.name in day.tables else TableMark.of([])
+        return day.tables[self.folder.name] if day and self.folder.name in day.tables else TableFingerprint.of([])
 
     def originals(self, partition: Partition) -> list[StoredFile]:
         """List the published files of this table and day."""

@@ -18,7 +18,8 @@ LISTS = {
 }
 ATTRIBUTION_COLUMNS = ("feature", "value", "std_error")
 INPUT_COLUMNS = ("feature", "number", "text")
-_LINE = ("output", "segment_column", "segment", "feature", "model_id")  # These identify a line of an aggregate.
+# These identify a line of an aggregate. Two versions whose files are the same have one model_id.
+_LINE = ("output", "segment_column", "segment", "feature", "model_id", "model_version")
 
 
 def names_for(table: str) -> list[str]:

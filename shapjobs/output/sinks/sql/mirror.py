@@ -23,7 +23,7 @@ from shapjobs.errors import Damaged, JobRefused, NotReady
 from shapjobs.output.sinks.mirror import Mirror
 from shapjobs.output.sinks.sql.flat import ATTRIBUTION_COLUMNS, INPUT_COLUMNS, flattened, names_for
 from shapjobs.output.sinks.sql.tables import RECORD, MirrorTables
-from shapjobs.output.store.index import Entry, TableMark
+from shapjobs.output.store.index import Entry, TableFingerprint
 from shapjobs.output.store.layout import Store
 from shapjobs.output.store.owner import output_id
 from shapjobs.output.store.parts import read_part
@@ -149,8 +149,8 @@ class SqlMirror(Mirror):
             return faults + tables.strays(self._names, store.index.latest.keys(), self.address)
 
 
-def _mark(day: Entry | None, table: str) -> TableMark:
-    return day.tables.get(table, TableMark()) if day else TableMark()
+def _mark(day: Entry | None, table: str) -> TableFingerprint:
+    return day.tables.get(table, TableFingerprint()) if day else TableFingerprint()
 
 
 def _load(tables: MirrorTables, store: Store, partition: Partition, manifest: Manifest | None, published: str) -> None:

@@ -14,7 +14,7 @@ from shapjobs.solvers.trees.deep_leaves.patterns import Patterns, find_patterns
 from shapjobs.solvers.trees.outcomes import decide
 from shapjobs.solvers.trees.quadrature import rules
 from shapjobs.solvers.trees.simd import ONE, WORD, ZERO, load, splat, store, where
-from shapjobs.solvers.trees.tables.clauses import Clauses, evaluate, spell_out
+from shapjobs.solvers.trees.tables.clauses import Clauses, build_clauses, evaluate
 from shapjobs.solvers.trees.tables.groups import Groups, Nodes, cells_among
 
 TILE_WORDS = 32  # the attributions of this many words of rows stay in the core's own cache while all boxes are added
@@ -33,7 +33,7 @@ class Boxes:
     entry_bytes = 0
 
     def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
-        self._clauses, self._tests = spell_out(forest, nodes, groups)
+        self._clauses, self._tests = build_clauses(forest, nodes, groups)
         slot = nodes.output[groups.root].astype(np.int64) * cells_among(nodes, nodes.players)
         self._leaves = Leaves(nodes.value[groups.root].astype(np.float32), slot, nodes.players, int(groups.bits.max()))
         self._patterns = None

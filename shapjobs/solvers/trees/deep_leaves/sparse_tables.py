@@ -24,7 +24,7 @@ from shapjobs.solvers.trees.entries import (
 from shapjobs.solvers.trees.quadrature import rules
 from shapjobs.solvers.trees.simd import WORD, ZERO, less, load, read, splat, store, write
 from shapjobs.solvers.trees.tables.bundles import pack
-from shapjobs.solvers.trees.tables.clauses import Clauses, spell_out
+from shapjobs.solvers.trees.tables.clauses import Clauses, build_clauses
 from shapjobs.solvers.trees.tables.groups import Groups, Nodes
 from shapjobs.solvers.trees.tables.indices import AHEAD, Lines, assign_lines, decide_lines, index_place, index_square
 from shapjobs.solvers.trees.tables.lookup import targets_in
@@ -53,7 +53,7 @@ class SparseTables:
     entry_bytes = 0
 
     def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
-        self._clauses, self._tests = spell_out(forest, nodes, groups)
+        self._clauses, self._tests = build_clauses(forest, nodes, groups)
         self._lines = assign_lines(self._clauses, self._tests)
         self._layout, self._slots = _lay_out(nodes, groups, self._clauses)
         self._misses = self._count_background(groups, background, size)

@@ -27,7 +27,7 @@ class Clauses(NamedTuple):
     flip: np.ndarray  # all ones where the condition is to go left
 
 
-def spell_out(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Tests]:
+def build_clauses(forest: Forest, nodes: Nodes, groups: Groups) -> tuple[Clauses, Tests]:
     """Return the groups' clauses, and the distinct tests that their conditions need."""
     first = np.concatenate([[0], np.cumsum(groups.bits, dtype=np.int64)])
     player = np.empty(first[-1], np.int32)

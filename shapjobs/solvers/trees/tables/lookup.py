@@ -20,7 +20,7 @@ from shapjobs.solvers.trees.quadrature import rules
 from shapjobs.solvers.trees.simd import WORD, ZERO, prefetch, read, store
 from shapjobs.solvers.trees.tables.build import fill_tables
 from shapjobs.solvers.trees.tables.bundles import PASS_TABLES, Bundles, bundle
-from shapjobs.solvers.trees.tables.clauses import spell_out
+from shapjobs.solvers.trees.tables.clauses import build_clauses
 from shapjobs.solvers.trees.tables.groups import Groups, Nodes
 from shapjobs.solvers.trees.tables.indices import AHEAD, Lines, assign_lines, decide_lines, index_place, index_square
 
@@ -39,7 +39,7 @@ class Tables:
     def __init__(self, forest: Forest, nodes: Nodes, groups: Groups, background: np.ndarray | None, size: int) -> None:
         self._nodes = nodes
         self._groups = groups
-        self._clauses, self._tests = spell_out(forest, nodes, groups)
+        self._clauses, self._tests = build_clauses(forest, nodes, groups)
         self._shift = SHIFT if groups.bits.max() + SHIFT <= MAX_BITS else 0
         self._lines = assign_lines(self._clauses, self._tests, self._shift)
         self._bundles = bundle(nodes, groups, self._clauses)

@@ -1,13 +1,13 @@
 """Describes AdaBoost: a weighted vote."""
 
-from shapjobs.models.formats.sklearn.family import Family, family_of, reads
+from shapjobs.models.formats.sklearn.family import Family, family_of, register_family
 from shapjobs.models.structure.functions import Link, both_classes, sigmoid, softmax
 from shapjobs.models.structure.inputs import Unsupported
 from shapjobs.models.structure.scores import Score, mean
 
 
-@reads("sklearn", "AdaBoostClassifier")
-@reads("imblearn", "RUSBoostClassifier")
+@register_family("sklearn", "AdaBoostClassifier")
+@register_family("imblearn", "RUSBoostClassifier")
 class WeightedVote(Family):
     @property
     def link(self) -> Link | None:  # type: ignore[override]
@@ -32,7 +32,7 @@ class WeightedVote(Family):
         return softmax([score * (1 / (len(scores) - 1)) for score in scores])
 
 
-@reads("sklearn", "AdaBoostRegressor")
+@register_family("sklearn", "AdaBoostRegressor")
 class WeightedMedian(Family):
     def unknown(self) -> Unsupported:
         return Unsupported("AdaBoostRegressor takes a weighted median of its members, not their sum")

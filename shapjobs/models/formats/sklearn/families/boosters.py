@@ -14,7 +14,7 @@ from shapjobs.errors import JobRefused, ModelRaised, gist, misread
 from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, NamelessModel
 from shapjobs.models.formats import booster_library, library
-from shapjobs.models.formats.sklearn.family import Linked, input_count, reads
+from shapjobs.models.formats.sklearn.family import Linked, input_count, register_family
 from shapjobs.models.formats.sklearn.wrappers import UNEXPECTED
 from shapjobs.models.model import Model
 from shapjobs.models.structure.functions import Link
@@ -22,9 +22,9 @@ from shapjobs.models.structure.inputs import Inputs, Unsupported, dense
 from shapjobs.models.structure.scores import Score
 
 
-@reads("xgboost")
-@reads("lightgbm")
-@reads("catboost")
+@register_family("xgboost")
+@register_family("lightgbm")
+@register_family("catboost")
 class Wrapped(Linked):
     """Describes a booster's scikit-learn wrapper, by adopting it with the module of its own format."""
 
@@ -75,7 +75,7 @@ class Wrapped(Linked):
     def method_name(self, method: str) -> str:
         return method
 
-    def ask(self, method: str, table: Any) -> Any:
+    def call_estimator(self, method: str, table: Any) -> Any:
         options = {}
         if self._spec.offset_column:
             options["base_margin"] = np.zeros((table.shape[0], len(self._model.outputs)))
@@ -83,7 +83,7 @@ class Wrapped(Linked):
             return library(self._kind).wrapper_raw(self.estimator, table, self._model, **options)
         return getattr(self.estimator, method)(table, **options)
 
-    def ask_outermost(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
+    def call_whole_model(self, method: str, outermost: Any, given: Any, transformed: Callable[[], Any]) -> Any:
         """Call the whole model. For a margin, which a pipeline has no method for, call the booster instead.
 
         That margin is checked against the whole model's prediction, where the link is known.
@@ -99,7 +99,7 @@ class Wrapped(Linked):
             _check_margins(
                 np.reshape(margins, (len(predictions), -1)), np.reshape(predictions, (len(predictions), -1)), self.link
             )
-        return self.ask(method, table) if self._spec.offset_column else margins
+        return self.call_estimator(method, table) if self._spec.offset_column else margins
 
 
 def _check_margins(margins: np.ndarray, predictions: np.ndarray, link: Link) -> None:

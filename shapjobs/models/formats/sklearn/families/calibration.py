@@ -4,21 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from shapjobs.models.formats.sklearn.family import Family, family_of, reads
+from shapjobs.models.formats.sklearn.family import Family, family_of, register_family
 from shapjobs.models.structure.functions import (
     apply,
     both_classes,
     normalised,
     polyline,
     sigmoid,
+    snap_votes,
     softmax,
-    without_dust,
 )
 from shapjobs.models.structure.inputs import Unsupported
 from shapjobs.models.structure.scores import Score, mean
 
 
-@reads("sklearn", "CalibratedClassifierCV")
+@register_family("sklearn", "CalibratedClassifierCV")
 class Calibrated(Family):
     def predict_proba(self) -> list[Score]:
         return mean(list(map(self._fold, self.estimator.calibrated_classifiers_)))
@@ -48,8 +48,7 @@ def _calibrate(score: Score, calibrator: Any) -> Score:
 def _temperature_softmax(scores: list[Score], has_margins: bool, inverse_temperature: float) -> list[Score]:
     if not has_margins:
         scores = [
-            apply(lambda probability: np.log(np.maximum(probability, 0) + 1e-12), without_dust(score))
-            for score in scores
+            apply(lambda probability: np.log(np.maximum(probability, 0) + 1e-12), snap_votes(score)) for score in scores
         ]
     elif len(scores) == 1:
         scores = [-scores[0], scores[0]]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shapjobs.models.formats.sklearn.family import Linked, reads
+from shapjobs.models.formats.sklearn.family import Linked, register_family
 from shapjobs.models.structure.forest import Tree, join_trees
 from shapjobs.models.structure.functions import Link, both_classes, normalised
 from shapjobs.models.structure.inputs import Inputs, Unsupported
@@ -14,8 +14,10 @@ from shapjobs.models.structure.scores import Score, terms, trees
 _LINKS = {"identity": "identity", "log": "exp", "logit": "sigmoid", "vlogit": "sigmoid", "mlogit": "softmax"}
 
 
-@reads("interpret", "ExplainableBoostingClassifier", "ExplainableBoostingRegressor", "EBMClassifier", "EBMRegressor")
-@reads("interpret", "DPExplainableBoostingClassifier", "DPExplainableBoostingRegressor")
+@register_family(
+    "interpret", "ExplainableBoostingClassifier", "ExplainableBoostingRegressor", "EBMClassifier", "EBMRegressor"
+)
+@register_family("interpret", "DPExplainableBoostingClassifier", "DPExplainableBoostingRegressor")
 class ExplainableBoosting(Linked):
     def __init__(self, estimator: Any, inputs: Inputs) -> None:
         super().__init__(estimator, inputs)

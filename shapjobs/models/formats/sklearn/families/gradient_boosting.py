@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import dummy
 
 from shapjobs.models.formats.sklearn.families.trees import sum_of, tree_of
-from shapjobs.models.formats.sklearn.family import Linked, reads
+from shapjobs.models.formats.sklearn.family import Linked, register_family
 from shapjobs.models.structure.forest import Tree, join_trees
 from shapjobs.models.structure.functions import Link
 from shapjobs.models.structure.inputs import Inputs, Unsupported
@@ -27,12 +27,12 @@ class _Boosting(Linked):
     def raw(self) -> list[Score]:
         return self.margins()
 
-    def ask(self, method: str, table: Any) -> Any:
-        answer = super().ask(method, table)
+    def call_estimator(self, method: str, table: Any) -> Any:
+        answer = super().call_estimator(method, table)
         return np.log(answer) if method == "raw" and self.link.kind == "exp" else answer
 
 
-@reads("sklearn", "GradientBoostingClassifier", "GradientBoostingRegressor")
+@register_family("sklearn", "GradientBoostingClassifier", "GradientBoostingRegressor")
 class Stagewise(_Boosting):
     def margins(self) -> list[Score]:
         model = self.estimator
@@ -48,7 +48,7 @@ class Stagewise(_Boosting):
         return sum_of(members, bias, model, self.inputs)
 
 
-@reads("sklearn", "HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+@register_family("sklearn", "HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 class HistogramBoosting(_Boosting):
     def margins(self) -> list[Score]:
         """Describe the trees. The model's own preprocessing encodes the categorical columns and puts them first."""

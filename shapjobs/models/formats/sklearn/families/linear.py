@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shapjobs.models.formats.sklearn.family import Linked, reads
+from shapjobs.models.formats.sklearn.family import Linked, register_family
 from shapjobs.models.structure.functions import Link, both_classes, normalised, polyline, sigmoid
 from shapjobs.models.structure.inputs import Inputs, Unsupported, dense
 from shapjobs.models.structure.scores import Score, terms
@@ -22,7 +22,7 @@ _CLASSIFIERS = "SGDClassifier RidgeClassifier RidgeClassifierCV LinearSVC Percep
 _LOGISTIC = ("LogisticRegression", "LogisticRegressionCV", "LinearDiscriminantAnalysis")
 
 
-@reads("sklearn", *_REGRESSORS.split(), *_CLASSIFIERS.split(), *_LOGISTIC)
+@register_family("sklearn", *_REGRESSORS.split(), *_CLASSIFIERS.split(), *_LOGISTIC)
 class Linear(Linked):
     def __init__(self, estimator: Any, inputs: Inputs) -> None:
         super().__init__(estimator, inputs)

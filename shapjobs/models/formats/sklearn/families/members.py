@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from shapjobs.models.formats.sklearn.family import Family, family_of, reads
+from shapjobs.models.formats.sklearn.family import Family, family_of, register_family
 from shapjobs.models.formats.sklearn.steps.reads import is_linear
 from shapjobs.models.structure.functions import call, exp, normalised
 from shapjobs.models.structure.inputs import Unsupported
 from shapjobs.models.structure.scores import Score, mean
 
 
-@reads("sklearn", "VotingClassifier", "VotingRegressor")
+@register_family("sklearn", "VotingClassifier", "VotingRegressor")
 class Voting(Family):
     """Describes a weighted mean of whole models."""
 
@@ -26,8 +26,8 @@ class Voting(Family):
         return mean(members, self.estimator._weights_not_none)
 
 
-@reads("sklearn", "BaggingClassifier", "BaggingRegressor")
-@reads("imblearn", "BalancedBaggingClassifier", "EasyEnsembleClassifier")
+@register_family("sklearn", "BaggingClassifier", "BaggingRegressor")
+@register_family("imblearn", "BalancedBaggingClassifier", "EasyEnsembleClassifier")
 class Bagging(Family):
     """Describes the mean of models that each saw some of the rows and columns."""
 
@@ -54,7 +54,7 @@ class Bagging(Family):
         return [by_class.get(position, Score()) for position in range(len(self.estimator.classes_))]
 
 
-@reads("sklearn", "OneVsRestClassifier", "MultiOutputRegressor")
+@register_family("sklearn", "OneVsRestClassifier", "MultiOutputRegressor")
 class OneEach(Family):
     """Describes a binary model for each class, or a regressor for each target."""
 
@@ -74,7 +74,7 @@ class OneEach(Family):
         return [getattr(family_of(member, self.inputs), method)()[-1] for member in self.estimator.estimators_]
 
 
-@reads("sklearn", "TransformedTargetRegressor")
+@register_family("sklearn", "TransformedTargetRegressor")
 class TransformedTarget(Family):
     """Describes a regressor of a transformed target, followed by the inverse transform."""
 

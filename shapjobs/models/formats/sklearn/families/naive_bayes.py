@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import binarize
 
-from shapjobs.models.formats.sklearn.family import Family, reads
+from shapjobs.models.formats.sklearn.family import Family, register_family
 from shapjobs.models.structure.functions import both_classes, sigmoid, softmax
 from shapjobs.models.structure.inputs import dense
 from shapjobs.models.structure.scores import Score, terms
 
 
-@reads("sklearn", "GaussianNB", "CategoricalNB", "BernoulliNB", "MultinomialNB", "ComplementNB")
+@register_family("sklearn", "GaussianNB", "CategoricalNB", "BernoulliNB", "MultinomialNB", "ComplementNB")
 class NaiveBayes(Family):
     """Describes naive Bayes, which has no `decision_function` and so no `link`.
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shapjobs.models.formats.sklearn.family import Family, reads
+from shapjobs.models.formats.sklearn.family import Family, register_family
 from shapjobs.models.structure.functions import Link, both_classes
 from shapjobs.models.structure.network import Network
 from shapjobs.models.structure.scores import Score, net
@@ -11,7 +11,7 @@ _ACTIVATIONS: dict[str, Any] = {"identity": "identity", "logistic": "sigmoid", "
 _LINKS = {"identity": Link(), "logistic": Link("sigmoid"), "softmax": Link("softmax"), "exp": Link("exp")}
 
 
-@reads("sklearn", "MLPClassifier", "MLPRegressor")
+@register_family("sklearn", "MLPClassifier", "MLPRegressor")
 class Perceptron(Family):
     """Describes a multi-layer perceptron.
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from shapjobs.models.formats.sklearn.families.linear import Linear
 from shapjobs.models.formats.sklearn.families.nets import Perceptron
-from shapjobs.models.formats.sklearn.family import Family, family_after, family_of, reads
+from shapjobs.models.formats.sklearn.family import Family, family_after, family_of, register_family
 from shapjobs.models.formats.sklearn.steps.reads import is_linear
-from shapjobs.models.formats.sklearn.wrappers import taken_apart
+from shapjobs.models.formats.sklearn.wrappers import unwrap_pipeline
 from shapjobs.models.structure.functions import call, votes_in
 from shapjobs.models.structure.inputs import Unsupported
 from shapjobs.models.structure.scores import Score, terms, total
 
 
-@reads("sklearn", "StackingClassifier", "StackingRegressor")
+@register_family("sklearn", "StackingClassifier", "StackingRegressor")
 class Stacking(Family):
     def predict(self) -> list[Score]:
         return self._final("predict")
@@ -35,7 +35,7 @@ class Stacking(Family):
             for score in _columns(family_of(member, self.inputs), its_method)
         ]
         scores = [score for _, score in columns]
-        steps, last = taken_apart(model.final_estimator_)
+        steps, last = unwrap_pipeline(model.final_estimator_)
         final = family_after([], last, self.inputs)
         # Inputs that are passed through may have missing values, and then an imputer is not linear.
         if isinstance(final, Linear) and all(is_linear(step, missing=model.passthrough) for step in steps):

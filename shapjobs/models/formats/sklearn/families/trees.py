@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.ensemble._iforest import _average_path_length
 
-from shapjobs.models.formats.sklearn.family import Family, reads
+from shapjobs.models.formats.sklearn.family import Family, register_family
 from shapjobs.models.structure.forest import Tree, join_trees
 from shapjobs.models.structure.functions import Link, both_classes, exp
 from shapjobs.models.structure.inputs import Inputs, Unsupported
@@ -27,9 +27,13 @@ def sum_of(members: list[Tree], bias: np.ndarray, estimator: Any, inputs: Inputs
     return trees(join_trees(members, bias, np.arange(estimator.n_features_in_)), *inputs.as_numbers(np.float32))
 
 
-@reads("sklearn", "DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor")
-@reads("sklearn", "RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor")
-@reads("imblearn", "BalancedRandomForestClassifier")
+@register_family(
+    "sklearn", "DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor"
+)
+@register_family(
+    "sklearn", "RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor"
+)
+@register_family("imblearn", "BalancedRandomForestClassifier")
 class Averaged(Family):
     def __init__(self, estimator: Any, inputs: Inputs) -> None:
         super().__init__(estimator, inputs)
@@ -66,7 +70,7 @@ class Averaged(Family):
         return sum_of(members, bias, self.estimator, self.inputs)
 
 
-@reads("sklearn", "IsolationForest")
+@register_family("sklearn", "IsolationForest")
 class Isolation(Family):
     """Describes an isolation forest, whose score is made from 2 ** -(a row's mean depth / the expected depth)."""
 

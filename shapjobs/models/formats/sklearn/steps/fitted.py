@@ -9,9 +9,9 @@ import numpy as np
 
 from shapjobs.models.formats.sklearn.steps.symbols import (
     Column,
-    Doubt,
     Symbol,
     SymbolTable,
+    Untraceable,
     columns_in,
     elementwise,
     reads_in,
@@ -62,7 +62,7 @@ class _Array(np.ndarray):
 def _transform(step: Any, follow: Follow, table: Any, *arguments: Any, **options: Any) -> Any:
     """Stand in for an inner step's `transform`: return symbols for its output, without running it."""
     if not isinstance(table, Symbol) or symbols_in([arguments, options]):
-        raise Doubt(f"gives {type(step).__name__} something other than its columns")
+        raise Untraceable(f"gives {type(step).__name__} something other than its columns")
     if not isinstance(table, SymbolTable):  # whatever is made of one column reads just what that does
         return Column(reads_in(table))
     reads, names = follow(step, [frozenset(column.reads) for column in columns_in([table])], table.labels)

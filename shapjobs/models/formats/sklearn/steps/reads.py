@@ -16,7 +16,7 @@ from sklearn.pipeline import FeatureUnion
 
 from shapjobs.models.formats.sklearn.columns import stored_names
 from shapjobs.models.formats.sklearn.steps.libraries import sources_of
-from shapjobs.models.formats.sklearn.steps.symbols import Doubt
+from shapjobs.models.formats.sklearn.steps.symbols import Untraceable
 from shapjobs.models.formats.sklearn.steps.tracing import traced
 from shapjobs.models.formats.sklearn.wrappers import PIPELINES, UNEXPECTED, ScorecardBinning, class_name, transformers
 from shapjobs.models.structure.inputs import Inputs, Reads, Unsupported
@@ -162,7 +162,7 @@ def _follow_mixing_step(step: Any, columns: Columns, count: int | None) -> Colum
             reads, names = traced(step, columns.reads, columns.names, _follow)
             if count in (None, len(reads)):
                 return Columns(reads, names, columns.mixed_by or name, traced=True)
-        except Doubt as doubt:
+        except Untraceable as doubt:
             name = f"{name}, which cannot be followed where it {doubt},"
     count = count or getattr(step, "_n_features_out", None)
     if count is None:

@@ -1,7 +1,7 @@
 """Provides stand-ins for columns, frames and matrices, which hold no values and record what each result is made from.
 
 The result of any operation reads all the features that its operands read. Code that needs an actual value, as an
-`if` does, raises `Doubt`. So a trace holds for all rows, and not just for some that were tried.
+`if` does, raises `Untraceable`. So a trace holds for all rows, and not just for some that were tried.
 """
 
 import threading
@@ -23,7 +23,7 @@ _ALL = slice(None)
 _loops = threading.local()  # its `columns` are those that the traced code is looping over
 
 
-class Doubt(BaseException):
+class Untraceable(BaseException):
     """Signals that the traced code does something that cannot be followed.
 
     The message is a verb phrase, such as "picks some of the rows". This is a BaseException so that the code's own
@@ -37,7 +37,7 @@ class Symbol(NDArrayOperatorsMixin):
     __pandas_priority__ = 10_000  # so that pandas' own operators leave the work to it
 
     def _wants_values(self, *_: Any, **__: Any) -> NoReturn:
-        raise Doubt("looks at the values of a column, or hands them to other code")
+        raise Untraceable("looks at the values of a column, or hands them to other code")
 
     __array__ = __bool__ = __float__ = __int__ = __index__ = __iter__ = __contains__ = _wants_values
     __hash__ = __str__ = __format__ = _wants_values
@@ -52,7 +52,7 @@ class Symbol(NDArrayOperatorsMixin):
         if out is None:
             return result
         if not isinstance(out[0], Symbol):
-            raise Doubt("writes into an array of its own")
+            raise Untraceable("writes into an array of its own")
         for target, column in zip(columns_in([out[0]]), columns_in([result]), strict=True):
             target.reads |= column.reads
         return out[0]
@@ -83,7 +83,7 @@ class Column(Symbol):
         if options.get("inplace") or self._attribute in _IN_PLACE:
             self.reads |= others
         if "out" in options:
-            raise Doubt("writes into another array")
+            raise Untraceable("writes into another array")
         may_be_view = not others and self._attribute != "copy"
         return Column(self.reads if may_be_view else self.reads | others)
 
@@ -129,13 +129,13 @@ class SymbolTable(Symbol):
             raise AttributeError(name)
         if self.labels and name in self.labels and not hasattr(pd.DataFrame, name):
             return self.parts[self.labels.index(name)]
-        raise Doubt(f"uses {name} of a whole table")
+        raise Untraceable(f"uses {name} of a whole table")
 
     def __getitem__(self, key: Any) -> Any:
         """Pick columns by position, as in a matrix."""
         rows, chosen = _rows_and_columns(key)
         if rows is not _ALL:
-            raise Doubt("picks some of the rows")
+            raise Untraceable("picks some of the rows")
         indices = np.arange(len(self.parts))[chosen]
         if indices.ndim == 0:
             return self.parts[indices]
@@ -185,7 +185,7 @@ class Frame(SymbolTable):
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, Symbol | slice):
-            raise Doubt("picks some of the rows")
+            raise Untraceable("picks some of the rows")
         return self.iloc[:, self.places(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -316,23 +316,23 @@ def elementwise(operands: Sequence[Any], options: Mapping[str, Any] | None = Non
     tables = [operand for operand in operands if isinstance(operand, SymbolTable)]
     others = reads_in([[operand for operand in operands if not isinstance(operand, SymbolTable)], options])
     if any(callable(operand) and not isinstance(operand, Symbol | type) for operand in operands) and tables:
-        raise Doubt("passes a function to a whole table")
+        raise Untraceable("passes a function to a whole table")
     if not tables:
         return Column(others)
     labels = [table.labels for table in tables if table.labels is not None]
     if any(names != labels[0] for names in labels):
-        raise Doubt("combines frames whose columns differ")
+        raise Untraceable("combines frames whose columns differ")
     width = max(len(table.parts) for table in tables)
     reads = (others.union(*(table.parts[i % len(table.parts)].reads for table in tables)) for i in range(width))
     return table_of(map(Column, reads), next(iter(labels), None))
 
 
 def called(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """Return the symbol for a call of the NumPy or pandas function, or table method, `name`. Or raise Doubt."""
+    """Return the symbol for a call of the NumPy or pandas function, or table method, `name`. Or raise Untraceable."""
     axis = options.get("axis", arguments[1] if len(arguments) > 1 and isinstance(arguments[1], int) else 0)
     across = axis in (1, -1, "columns")
     if name in _IN_PLACE or "out" in options:
-        raise Doubt(f"writes into an array with {name}")
+        raise Untraceable(f"writes into an array with {name}")
     if name in ("column_stack", "hstack") or (name in ("concatenate", "stack") and across):
         return Matrix(columns_in(arguments[0]))
     if not any(isinstance(symbol, SymbolTable) for symbol in symbols_in([arguments, options])):
@@ -340,7 +340,7 @@ def called(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> A
     if name in _OVER_COLUMNS and across:
         return Column(reads_in([arguments, options]))
     if name not in _BY_COLUMN:
-        raise Doubt(f"uses {name} on a whole table")
+        raise Untraceable(f"uses {name} on a whole table")
     result = elementwise(arguments, options)
     if options.get("inplace") or (name == "nan_to_num" and not options.get("copy", True)):
         SymbolTable.__setitem__(arguments[0], _ALL, result)

@@ -15,11 +15,11 @@ from shapjobs.models.formats.sklearn.steps.fitted import Follow, with_symbols_al
 from shapjobs.models.formats.sklearn.steps.symbols import (
     ROWS,
     Column,
-    Doubt,
     Frame,
     Matrix,
     Symbol,
     SymbolTable,
+    Untraceable,
     called,
     columns_in,
     elementwise,
@@ -36,7 +36,7 @@ _BLANKS = ("zeros", "ones", "empty", "full")
 def traced(step: Any, reads: Sequence[Reads], names: Sequence[str] | None, follow: Follow) -> tuple[list[Reads], Any]:
     """Run a step on symbols. Return the features that each output column reads, and the columns' names or None.
 
-    Raise Doubt if the step cannot be followed.
+    Raise Untraceable if the step cannot be followed.
     """
     table = table_of([Column(set(features)) for features in reads], None if getattr(step, "validate", False) else names)
     try:
@@ -46,9 +46,9 @@ def traced(step: Any, reads: Sequence[Reads], names: Sequence[str] | None, follo
         else:
             result = _copy_for_symbols(step, follow).transform(table)
     except Exception as error:
-        raise Doubt(f"raises {gist(error)}") from None
+        raise Untraceable(f"raises {gist(error)}") from None
     if not isinstance(result, Symbol):
-        raise Doubt(f"returns a {type(result).__name__} of its own")
+        raise Untraceable(f"returns a {type(result).__name__} of its own")
     output_reads = [frozenset(column.reads) for column in columns_in([result])]
     return output_reads, tuple(result.labels) if isinstance(result, Frame) else None
 
@@ -179,7 +179,7 @@ class _MakesFrames(type):
         if isinstance(data, Frame):
             return data if columns is None else data[list(columns)]
         if not isinstance(data, Symbol):
-            raise Doubt("makes a frame of values of its own")
+            raise Untraceable("makes a frame of values of its own")
         parts = columns_in([data])
         return Frame(parts, range(len(parts)) if columns is None else columns)
 
