@@ -16,7 +16,7 @@ quick: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not services"
 
-# The tests that need an object store, Spark, a cluster manager or a browser.
+# The tests that need an object store, a database, a Prefect server, Spark, a cluster manager or a browser.
 test-services: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m services
 

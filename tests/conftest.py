@@ -46,7 +46,7 @@ import pytest
 from shapjobs.models.isolation.load_check import sharing_trials
 from tests.jobs import make_daily_project, make_project
 
-pytest_plugins = ["tests.receiver"]
+pytest_plugins = ["tests.databases", "tests.receiver"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")

@@ -6,6 +6,8 @@ from math import factorial
 import numpy as np
 import pandas as pd
 
+HYBRIDS_AT_ONCE = 100_000
+
 
 def coalitions(count):
     return [frozenset(i for i in range(count) if flags[i]) for flags in product((0, 1), repeat=count)]
@@ -29,24 +31,37 @@ def shapley(worth, count):
     return np.array(attributions)
 
 
-def background_game(predict, row, background, players=None):
-    """The mean prediction with a coalition's columns from `row`, a one-row frame, and the rest from the background."""
+def background_games(predict, rows, background, players=None):
+    """For each row, the mean prediction with a coalition's columns from it and the others from the background."""
     players = players or [[name] for name in background.columns]
-    both, size = pd.concat([background, row], ignore_index=True), len(background)
+    both, size = pd.concat([background, rows], ignore_index=True), len(background)
     every = coalitions(len(players))
     hybrids = {}
     for player, names in enumerate(players):
-        picks = np.concatenate([np.full(size, size) if player in known else np.arange(size) for known in every])
+        picks = np.concatenate(
+            [
+                np.full(size, size + row) if player in known else np.arange(size)
+                for row in range(len(rows))
+                for known in every
+            ]
+        )
         hybrids |= {name: both[name].take(picks).reset_index(drop=True) for name in names}
     predictions = np.asarray(predict(pd.DataFrame(hybrids)[list(background.columns)]), float)
-    return dict(zip(every, predictions.reshape(len(every), size, *predictions.shape[1:]).mean(axis=1), strict=True))
+    means = predictions.reshape(len(rows), len(every), size, *predictions.shape[1:]).mean(axis=2)
+    return [dict(zip(every, of_row, strict=True)) for of_row in means]
+
+
+def background_game(predict, row, background, players=None):
+    """The same for a frame of one row."""
+    return background_games(predict, row, background, players)[0]
 
 
 def against_background(predict, rows, background, players=None):
     """(rows, players) or (rows, players, outputs)."""
     count = len(players or background.columns)
-    coalition_values = (background_game(predict, rows.iloc[[i]], background, players) for i in range(len(rows)))
-    return np.array([shapley(worth, count) for worth in coalition_values])
+    step = max(HYBRIDS_AT_ONCE // (len(background) * 2**count), 1)
+    parts = (background_games(predict, rows.iloc[i : i + step], background, players) for i in range(0, len(rows), step))
+    return np.array([shapley(worth, count) for part in parts for worth in part])
 
 
 def cover_game(forest, inputs, count, player_of=None):

@@ -13,7 +13,7 @@ from tests import servers
 from tests.jobs import command, use_scripted_model, workers_seen
 from tests.servers import Process, alive, answers, free_ports, prefect_settings
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 NEVER = "0 0 29 2 *"
 until = partial(servers.until, pause=0.5)  # Each question costs the server time that the run needs.

@@ -15,7 +15,7 @@ import shapjobs
 from shapjobs import JobRefused
 from tests import oracle
 from tests.examples import booster
-from tests.jobs import command, report_facts, states
+from tests.jobs import report_facts, states
 from tests.models import zoo
 from tests.models.zoo import ROWS, TARGETS, as_user_calls, coded, fitted
 
@@ -188,21 +188,21 @@ def test_a_row_that_meets_a_certain_outcome_on_a_mixture_has_no_log_odds():
 
 
 @pytest.mark.cluster
-def test_a_job_speaks_in_points(project):
+def test_a_job_speaks_in_points(project, cli):
     model = fitted(zoo.scorecard(), "binary")
     joblib.dump(model, project.folder / "card.joblib")
     rows = project.rows.assign(score=model.predict_proba(project.rows)[:, 1])
     rows.to_parquet(project.folder / "rows/part.parquet")
     keys = {"path": "card.joblib", "format": "sklearn", "output": "log_odds", "points": POINTS}
     project.set(model=keys | {"must_match": {"column": "score"}}, reasons={"adverse": "higher", "top": 2})
-    assert "score higher, and so the class '1' less likely" in " ".join(command("plan", project.job).stdout.split())
+    assert "score higher, and so the class '1' less likely" in " ".join(cli("plan", project.job)[1].split())
     project.set(reasons={"adverse": "lower"}).run()
     table = project.read().sort_by("id")
     assert (table["scale"][0].as_py(), table["method"][0].as_py()) == ("points", "additive")
     assert_allclose(table["prediction"], 487.1 - 28.85 * model.decision_function(rows))
     worst = project.values()[5].min()
-    assert f"{worst:+.3g} points" in command("show", project.job, 5).stdout
-    command("report", project.job)
+    assert f"{worst:+.3g} points" in cli("show", project.job, 5)[1]
+    cli("report", project.job)
     assert "in points: 487.1 − 28.85 × the log-odds" in report_facts(project)["meanings"][0]["sentences"][0]
     assert states(project.run()) == ["unchanged"]
     assert (

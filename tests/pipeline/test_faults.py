@@ -55,7 +55,7 @@ def test_a_shard_that_kills_its_worker_is_named(project):
 
 
 def test_a_model_that_hangs(project):
-    use_scripted_model(project, "wait_for('never')").set(cluster={"workers": 1, "stall_seconds": 8})
+    use_scripted_model(project, "wait_for('never')").set(cluster={"workers": 1, "stall_seconds": 5})
     done = command("run", project.job, timeout=120)
     assert done.returncode == 1
     assert "no shard has finished" in done.stderr
@@ -67,7 +67,7 @@ def test_a_cluster_that_dies_for_good(project, victim, message):
     project.run()
     before, (port,) = project.published(), free_ports(1)
     use_scripted_model(project, "last > 200 and wait_for('go')")
-    project.set(cluster={"address": f"tcp://127.0.0.1:{port}", "wait_seconds": 10})
+    project.set(cluster={"address": f"tcp://127.0.0.1:{port}", "wait_seconds": 4})
     with (
         Process(project.folder / "s", "dask", "scheduler", "--port", port, *QUIET) as scheduler,
         Process(project.folder / "w", "dask", "worker", f"127.0.0.1:{port}", "--nthreads", 1, *QUIET) as worker,
@@ -190,11 +190,11 @@ def test_of_two_runs_at_once_one_publishes_and_the_other_agrees_or_fails(project
     assert project.ids() == EVERY_ROW
 
 
-def test_processes_that_race(daily):
+def test_processes_that_race(daily, cli):
     with start_run(daily.set(cluster={"shard_rows": 20}), "a") as first, start_run(daily, "b") as second:
         assert (first.wait(), second.wait()) == (0, 0), first.log + second.log
     assert daily.ids() == EVERY_ROW
-    assert command("verify", daily.job).returncode == 0
+    assert cli("verify", daily.job)[0] == 0
 
 
 def test_a_reader_never_sees_a_mix(project):
@@ -239,7 +239,7 @@ def test_a_retired_table_goes_even_after_a_crash(project, monkeypatch):
     project.set(reasons={"adverse": "higher", "top": 1}).run()
     del project.settings["reasons"]
     with monkeypatch.context() as patch:
-        patch.setattr("shapjobs.output.store.commit.settle", lambda *_: None)
+        patch.setattr("shapjobs.output.store.commit.settle", lambda *_, **__: None)
         project.run()
     project.run(force=True)
     assert not (project.output / "reasons").exists()

@@ -102,7 +102,7 @@ def test_a_damaged_part_of_the_right_size_is_never_published(project, cli, monke
     plan, runs = computed(project.set(cluster={"shard_rows": 100}))
     if when == "after the commit":
         with monkeypatch.context() as patch:
-            patch.setattr("shapjobs.output.store.commit.settle", lambda *_: None)
+            patch.setattr("shapjobs.output.store.commit.settle", lambda *_, **__: None)
             stages.publish_stage(plan, runs)
     damage_a_staged_part(project)
     if when == "before the commit":

@@ -179,7 +179,7 @@ def test_a_damaged_frozen_model_is_not_used(daily):
 
 def test_reasons_are_rebuilt_from_a_day_that_is_not_yet_installed(project, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("shapjobs.output.store.commit.settle", lambda *_: None)
+        patch.setattr("shapjobs.output.store.commit.settle", lambda *_, **__: None)
         project.run()
     assert states(project.set(reasons={"adverse": "higher", "top": 1}).run()) == ["refreshed"]
     assert project.ids() == list(range(600)) and len(project.read(table="reasons"))

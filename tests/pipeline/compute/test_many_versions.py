@@ -1,6 +1,7 @@
 """A model for each store."""
 
 import json
+import shutil
 import weakref
 from unittest import mock
 
@@ -39,17 +40,25 @@ def train(folder, store, seed=0):
     return model
 
 
-@pytest.fixture
-def stores(tmp_path):
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stores")
     for name in ("models", "training"):
-        (tmp_path / name).mkdir()
+        (folder / name).mkdir()
+    return folder, {store: train(folder, store) for store in STORES}
+
+
+@pytest.fixture
+def stores(trained, tmp_path):
+    folder, models = trained
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     settings = {
         "input": {"path": "days", "keys": ["id"], "date_column": "date", "retention_days": "forever"},
         "model": {"path": "models/{version}.txt", "version_column": "store"},
         "fill": {"kind": "interventional", "background": {"path": "training/{version}.parquet"}},
         "output": {"path": "out"},
     }
-    project = Project(tmp_path, day_of(1), {store: train(tmp_path, store) for store in STORES}, settings)
+    project = Project(tmp_path, day_of(1), dict(models), settings)
     project.deliver("2024-03-01", project.rows)
     return project
 

@@ -14,7 +14,7 @@ from tests.jobs import states
 from tests.pipeline.record import Ledger
 from tests.servers import PgBouncer, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 ROWS = "SELECT g AS id, date '2024-03-01' + g / 10 AS at, g::float8 AS x FROM generate_series(0, 19) AS g"
 MIRROR = {"mirror": {"format": "sql", "uri": "${DB}", "schema": "m"}}

@@ -15,7 +15,7 @@ from shapjobs.errors import JobRefused
 from tests.jobs import explained_days, make_project, states, use_scripted_model
 from tests.servers import Postgres, Process, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 
 def test_the_values_are_those_from_parquet_and_the_password_is_nowhere(scored, db, tmp_path, cli):

@@ -1,3 +1,5 @@
+"""Fixtures for a real PostgreSQL server."""
+
 import uuid
 
 import pandas as pd

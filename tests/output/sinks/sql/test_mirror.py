@@ -12,7 +12,7 @@ from shapjobs.errors import Interrupted, JobRefused
 from tests.jobs import make_daily_project
 from tests.servers import Process, until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.services]
 
 
 def assert_equal(project, db):
