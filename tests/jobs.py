@@ -116,8 +116,11 @@ def explained_days(result):
     return [day.date.day for day in result.days if day.state == "published"]
 
 
-def use_scripted_model(project, on_worker):
-    """A Python model that, on a worker, notes its process and then runs the statement `on_worker`."""
+def use_scripted_model(project, on_worker="pass"):
+    """Use a Python model that, on a worker, notes its process and then runs the statement `on_worker`.
+
+    A new process is also ready for this model two seconds sooner than for a booster.
+    """
     (project.folder / "seen").mkdir()
     (project.folder / "model.py").write_text(SCRIPTED.format(folder=str(project.folder), on_worker=on_worker))
     project.settings["model"] = {"path": "model.py", "format": "python", "features": ["id", "income"]}

@@ -27,7 +27,7 @@ def damaged(content, chance):
 
 
 def main(path, rounds, least_share, *command):
-    load_check.CPU_SECONDS = 2  # these small models load in a hundredth of that
+    load_check.CPU_SECONDS = 1  # these small models load in a fiftieth of that
     original, noticed = Path(path).read_bytes(), 0
     for seed in range(int(rounds)):
         print("seed", seed, flush=True)

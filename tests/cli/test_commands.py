@@ -13,7 +13,7 @@ import pytest
 
 import shapjobs
 from shapjobs.demo.build import build_demo
-from tests.jobs import command, values_of
+from tests.jobs import command, use_scripted_model, values_of
 
 
 @pytest.mark.slow
@@ -106,7 +106,7 @@ def test_bad_input_is_refused_before_any_work(project, cli, message):
 
 @pytest.mark.slow
 def test_output_survives_an_ascii_locale(project):
-    done = command("plan", project.job, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    done = command("plan", use_scripted_model(project).job, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert done.returncode == 0
     assert "\\xb5s a row" in done.stdout
 
@@ -120,6 +120,7 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.cluster
+@pytest.mark.services
 def test_the_demo_goes_through_prefect(tmp_path):
     for day in (build_demo(tmp_path / "demo").parent / "flights").glob("date=*"):
         if not day.name.startswith("date=2013-01"):

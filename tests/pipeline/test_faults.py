@@ -191,7 +191,8 @@ def test_of_two_runs_at_once_one_publishes_and_the_other_agrees_or_fails(project
 
 
 def test_processes_that_race(daily, cli):
-    with start_run(daily.set(cluster={"shard_rows": 20}), "a") as first, start_run(daily, "b") as second:
+    use_scripted_model(daily).set(cluster={"shard_rows": 20})
+    with start_run(daily, "a") as first, start_run(daily, "b") as second:
         assert (first.wait(), second.wait()) == (0, 0), first.log + second.log
     assert daily.ids() == EVERY_ROW
     assert cli("verify", daily.job)[0] == 0

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shapjobs import JobRefused, RunFailed
 from tests import oracle
 from tests.examples import booster, margin_of
-from tests.jobs import values_of
+from tests.jobs import use_scripted_model, values_of
 
 pytestmark = pytest.mark.cluster(afresh=True)
 
@@ -170,7 +170,7 @@ def test_output_never_replaces_what_is_not_ours(project):
 
 def test_a_script_needs_no_main_guard_and_no_prefect(project):
     script = project.folder / "nightly.py"
-    job = project.set(cluster={"workers": 1}).job
+    job = use_scripted_model(project).set(cluster={"workers": 1}).job
     script.write_text(
         f"import sys, shapjobs\nprint(shapjobs.run({str(job)!r}).rows_explained, 'prefect' in sys.modules)"
     )
@@ -184,5 +184,6 @@ def test_workers_start_inside_a_daemon_as_under_airflow(project):
         "task = mp.get_context('fork').Process(target=lambda: shapjobs.run(sys.argv[1]), daemon=True)\n"
         "task.start(), task.join(), sys.exit(task.exitcode)"
     )
-    subprocess.run([sys.executable, "-c", script, project.set(cluster={"workers": 1}).job], check=True)
+    job = use_scripted_model(project).set(cluster={"workers": 1}).job
+    subprocess.run([sys.executable, "-c", script, job], check=True)
     assert project.ids() == list(range(600))

@@ -19,7 +19,7 @@ from shapjobs import JobRefused, RunFailed
 from shapjobs.output.sinks.delta.held import HeldFiles
 from shapjobs.output.sinks.delta.table import MirrorTable
 from tests.crashes import Killed, killed_while_publishing
-from tests.jobs import command, states
+from tests.jobs import command, states, use_scripted_model
 from tests.sources.lake import run_sql
 
 MIRROR = {"mirror": {"format": "delta", "path": "mirror"}}
@@ -120,7 +120,7 @@ def test_a_rival_that_comes_between(mirrored, monkeypatch, step, new_rows, cli):
 
 @pytest.mark.slow
 def test_processes_that_race(mirrored):
-    job = mirrored.job
+    job = use_scripted_model(mirrored).job
     with ThreadPoolExecutor() as pool:
         done = list(pool.map(lambda _: command("run", job), range(3)))
     assert [each.returncode for each in done] == [0] * 3, [each.stderr for each in done]
