@@ -5,7 +5,7 @@ EXTRAS := --all-extras
 # Only what is imported is compiled to bytecode, and only once: the tests start hundreds of processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-services lint check-install check-newest docs tools bench-env pins
+.PHONY: demo quick test test-rest lint check-install check-newest docs tools bench-env pins
 
 demo: $(VENV)/.demo
 	$(BIN)/shapjobs demo demo
@@ -14,11 +14,11 @@ quick: $(VENV)/.dev
 	$(BIN)/pytest -q -n logical --maxprocesses 8 --dist worksteal -m quick
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not services"
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not (services or long)"
 
-# The tests that need an object store, a database, a Prefect server, Spark, a cluster manager or a browser.
-test-services: $(VENV)/.dev
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m services
+# The tests that need a server, Spark, a cluster manager or a browser, and the few that take over 20 seconds each.
+test-rest: $(VENV)/.dev
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "services or long"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -33,6 +33,7 @@ def test_a_job_file(daily):
 
 
 @pytest.mark.parametrize("name", ["xgboost.json", "xgboost.ubj", "lightgbm.txt", "catboost.json", "catboost.cbm"])
+@pytest.mark.long
 def test_a_model(project, name):
     path, rows = project.folder / name, project.rows
     if name.startswith("catboost"):

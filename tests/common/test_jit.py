@@ -64,6 +64,7 @@ print(len(kernels) > 30, sorted(each.__name__ for each in kernels if not 0 < bef
 """
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_the_image_holds_every_kernel(daily):
     """In each form too: a kernel is compiled anew for every type and order of its arrays."""

@@ -109,6 +109,7 @@ np.save({saved!r}, [result.values, sampled.values])
 """
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_a_cpu_without_wide_vectors_and_nowhere_to_cache(tmp_path):
     """A file in the place of each cache folder stops even root from writing there."""
