@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shapjobs.cli.terminal import say
-from shapjobs.common.text import brief, fill_in_words, in_unit, printable, unit
+from shapjobs.common.text import Z, brief, fill_in_words, in_unit, printable, unit
 from shapjobs.reports.rows import Row, WaterfallStep, steps, title
 from shapjobs.reports.show import Shown
 
@@ -86,7 +86,7 @@ def _moves_in_words(day: "KeyDay", most: int) -> str:
 
 
 def _move_in_words(move: "Move") -> str:
-    error = f" ± {1.96 * move.std_error:.2g}" if move.std_error else ""
+    error = f" ± {Z * move.std_error:.2g}" if move.std_error else ""
     before = brief(move.before, 16)
     after = brief(move.after, 16)
     return f"{brief(move.feature)} {move.change:+.3g}{error}" + (f" ({before} to {after})" if before != after else "")
@@ -98,7 +98,7 @@ def show_diff(diff: "Diff", top: int, page: str) -> None:
         say(f"These scores are for the output {diff.output!r}; --output picks another.")
     say(
         *(f"The mean score of {side.label} is {side.mean:.5g}, over {side.rows:,} rows." for side in (a, b)),
-        f"The difference is {in_unit(f'{diff.difference:+.4g} ± {1.96 * diff.std_error:.2g}', diff.scale)}.",
+        f"The difference is {in_unit(f'{diff.difference:+.4g} ± {Z * diff.std_error:.2g}', diff.scale)}.",
         *filter(None, [diff.selection]),
     )
     parts = [(printable(part.feature), part.value, part.std_error) for part in diff.features[:top]]
@@ -133,7 +133,7 @@ def _waterfall(first: tuple[str, float], last: tuple[str, float], between: list[
     table.add_row(Text(first[0]), f"{first[1]:.5g}", "", bar(first[1], first[1], "|", "bold"))
     for step in between:
         look = ("+", "red") if step.value > 0 else ("-", "blue") if step.value else (".", "dim")
-        error = f"± {1.96 * step.std_error:.2g}" if step.std_error else ""
+        error = f"± {Z * step.std_error:.2g}" if step.std_error else ""
         table.add_row(Text(step.label), f"{step.value:+.4g}", error, bar(step.start, step.start + step.value, *look))
     table.add_row(Text(last[0]), f"{last[1]:.5g}", "", bar(last[1], last[1], "|", "bold"))
     return table

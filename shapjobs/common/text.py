@@ -4,6 +4,8 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 
+Z = 1.96  # Every interval that people see is a 95% one, and so reaches this many standard errors each way.
+
 
 def printable(text: object) -> str:
     """Spell out the control characters in a text, line breaks among them."""

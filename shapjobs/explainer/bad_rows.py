@@ -23,7 +23,7 @@ def valid_indices(rows: Rows, problems: Problems) -> np.ndarray:
 def by_halves(
     ask: Callable[[Rows, np.ndarray], Answer], rows: Rows, problems: Problems, checks: Checks, context: str = ""
 ) -> Iterator[tuple[np.ndarray, Answer]]:
-    """Call `call_estimator` on the rows without problems, and yield their indices and its result, in the rows' order.
+    """Call `ask` on the rows without problems, and yield their indices and its result, in the rows' order.
 
     If the model raises, the rows are bisected to find those at fault. A single row is tried twice, with a check between
     that the model still works. It then gets a problem, whose text ends with `context`.

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from shapjobs.common.filters import passes
 from shapjobs.common.reason_counts import ReasonCounts
+from shapjobs.common.text import Z
 from shapjobs.config.reasons import Code, ReasonsSpec
 from shapjobs.errors import JobRefused, listed, refuse_unknown
 
 GROUPED = " A feature in one of players.groups goes by the group's name."
 NOISE = 1e-6  # A harm below this share of the sum of a row's absolute values may be float32's rounding.
-Z = 1.96  # the half-width of a 95% interval, in standard errors
 
 
 class RankedReasons(NamedTuple):

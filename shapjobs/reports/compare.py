@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from shapjobs.common.columns import as_numbers, decoded, is_number
 from shapjobs.common.filters import Alternatives, with_condition
+from shapjobs.common.text import Z
 from shapjobs.config.data import Background
 from shapjobs.config.fill import FillSettings
 from shapjobs.config.job import Job
@@ -230,7 +231,7 @@ def _values(result: Explained, output: int) -> tuple[np.ndarray, np.ndarray]:
     """Return one output's values as (rows, players), and a mask of those that differ significantly from 0."""
     values = result.attributions.values[:, output].astype(float)
     errors = result.attributions.errors
-    threshold = np.maximum(0 if errors is None else 1.96 * errors[:, output], 1e-6 * np.abs(values).max())
+    threshold = np.maximum(0 if errors is None else Z * errors[:, output], 1e-6 * np.abs(values).max())
     return values, np.abs(values) > threshold
 
 

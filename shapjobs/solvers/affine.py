@@ -46,13 +46,6 @@ class AffineSolver:
         inputs = self._exact.inputs_of(rows)
         values = self._exact.attributions(inputs)
         rounding = self._exact.rounding(inputs, values) + self._exact.margins.rounding_per_offset * np.abs(offset)
-        return Attributions(
-            prediction=prediction,
-            base_value=self._base + offset,
-            values=values,
-            errors=None,
-            sample_count=np.zeros(len(rows), np.int64),
-            tolerance=rounding + self._base_rounding + self._model.rounding(rows, prediction),
-            stopped_short=np.zeros(len(rows), np.bool_),
-            pairs=self._exact.pairs(inputs) if self._pairs else None,
-        )
+        tolerance = rounding + self._base_rounding + self._model.rounding(rows, prediction)
+        pairs = self._exact.pairs(inputs) if self._pairs else None
+        return Attributions.exact(prediction, self._base + offset, values, tolerance, pairs)

@@ -44,6 +44,19 @@ class Attributions:
         return cls(*(None if arrays[0] is None else np.concatenate(arrays) for arrays in columns))  # type: ignore[arg-type]
 
     @classmethod
+    def exact(
+        cls,
+        prediction: np.ndarray,
+        base_value: np.ndarray,
+        values: np.ndarray,
+        tolerance: np.ndarray,
+        pairs: np.ndarray | None,
+    ) -> "Attributions":
+        """Return attributions that took no samples and have no errors."""
+        no_samples = np.zeros(len(values), np.int64)
+        return cls(prediction, base_value, values, None, no_samples, tolerance, no_samples > 0, pairs=pairs)
+
+    @classmethod
     def none(cls, outputs: int, players: int, pairs: bool) -> "Attributions":
         """Return empty attributions, for a batch of zero rows."""
         flat = np.zeros((0, outputs))

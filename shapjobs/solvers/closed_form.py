@@ -53,16 +53,8 @@ class ClosedFormSolver:
         offset = offset * self._game.model.scale.offset_factor
         exact = self._exact
         rounding = 2 * exact.rounding(exact.inputs_of(rows)) + exact.margins.rounding_per_offset * np.abs(offset)
-        return Attributions(
-            prediction=prediction,
-            base_value=self._game.base + offset,
-            values=values,
-            errors=None,
-            sample_count=np.zeros(len(rows), np.int64),
-            tolerance=rounding + self._game.model.rounding(rows, prediction),
-            stopped_short=np.zeros(len(rows), np.bool_),
-            pairs=pairs[0] if pairs else None,
-        )
+        tolerance = rounding + self._game.model.rounding(rows, prediction)
+        return Attributions.exact(prediction, self._game.base + offset, values, tolerance, pairs[0] if pairs else None)
 
     def _fit(self, measures: list[Measure]) -> Arrays:
         """Return the slopes of each measure's values in each feature, as arrays of (features, outputs, cells)."""

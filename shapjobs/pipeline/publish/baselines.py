@@ -4,7 +4,6 @@ import datetime as dt
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from shapjobs.config.settings import Settings
 from shapjobs.errors import JobRefused, ShapjobsError
 from shapjobs.monitoring.drift.attributions import FALSE_ALARMS
 from shapjobs.monitoring.drift.profile import POOLED_ROWS, BaselineDay, Profile
-from shapjobs.monitoring.drift.scores import score_drift, spreads_in
+from shapjobs.monitoring.drift.scores import score_drift
 from shapjobs.output.recipes.changes import comparable
 from shapjobs.output.recipes.meaning import frozen_base_values
 from shapjobs.output.store.index import Entry, baseline_id
@@ -31,7 +30,7 @@ from shapjobs.output.tables.drift import drift_table, input_changes
 from shapjobs.output.tables.published_scores import scores_of
 from shapjobs.output.tables.scores import with_drift
 from shapjobs.output.tables.summary import read_overall
-from shapjobs.pipeline.publish.resample import Resamples
+from shapjobs.pipeline.publish.resample import Resamples, profile_of
 
 LISTED_NOTES = 3
 
@@ -44,7 +43,7 @@ class DriftInputs(NamedTuple):
 
     @classmethod
     def of(cls, summary: pa.Table, scores: pa.Table) -> "DriftInputs":
-        return cls(replace(Profile.of(summary), scores=spreads_in(scores)), scores)
+        return cls(profile_of(summary, scores), scores)
 
 
 def summed_models(store: Store, manifest: Manifest) -> list[DriftInputs]:

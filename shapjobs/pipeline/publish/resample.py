@@ -85,7 +85,7 @@ class Resamples:
                 tables = self._summary_and_scores(day, recipe)
                 for file, content in zip(self._cache_files(day, key[1]), map(packed, tables), strict=True):
                     file.write_bytes(object_id(content).encode() + b"\n" + content)
-                self._profiles[key] = _profile(*tables)
+                self._profiles[key] = profile_of(*tables)
             except ShapjobsError as error:
                 self._profiles[key] = str(error).rstrip(".")
         return self._profiles[key]
@@ -99,7 +99,7 @@ class Resamples:
         with suppress(FileNotFoundError):
             stored = [file.read_bytes().partition(b"\n") for file in self._cache_files(day, sample_id)]
             if all(checksum == object_id(content).encode() for checksum, _, content in stored):
-                return _profile(*(unpacked(content) for _, _, content in stored))
+                return profile_of(*(unpacked(content) for _, _, content in stored))
         return None
 
     def _summary_and_scores(self, day: ManifestHeader, recipe: Recipe) -> tuple[pa.Table, pa.Table]:
@@ -155,7 +155,8 @@ class Resamples:
         return prepared, schema, explained
 
 
-def _profile(summary: pa.Table, scores: pa.Table) -> Profile:
+def profile_of(summary: pa.Table, scores: pa.Table) -> Profile:
+    """Return what drift needs of one model's lines in the tables `summary` and `scores`."""
     return replace(Profile.of(summary), scores=spreads_in(scores))
 
 

@@ -11,6 +11,7 @@ from itertools import chain
 
 import numpy as np
 
+from shapjobs.common.text import Z
 from shapjobs.config.job import Job
 from shapjobs.config.load import JobSource, load_job
 from shapjobs.config.settings import Settings
@@ -24,8 +25,6 @@ from shapjobs.reports.diff.estimate import Games, GroupEstimate, Side, estimate
 from shapjobs.reports.diff.groups import NULL, Group, Period, as_published, groups_of, refuse_shared_rows
 from shapjobs.reports.diff.sums import segments_of
 from shapjobs.storage.locate import locate
-
-Z = 1.96  # standard errors, for a 95% interval
 
 
 @dataclass(frozen=True)

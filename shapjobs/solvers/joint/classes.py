@@ -40,7 +40,12 @@ class _Axis(NamedTuple):
 def truths_of(part: LookupTrees) -> list[TruthTable | None]:
     """Return the truth table of each distinct test, or None for a test whose column cannot be tabulated."""
     numbers, nodes = np.unique(number_tests(part.forest), return_index=True)
-    return _Truths(part).of(nodes[numbers >= 0])
+    nodes = nodes[numbers >= 0]  # Tests are numbered in the order of their columns.
+    truths: list[TruthTable | None] = []
+    for column_nodes in np.split(nodes, np.flatnonzero(np.diff(part.forest.column[nodes])) + 1):
+        grid = _column_grid(part, int(part.forest.column[column_nodes[0]]))
+        truths += [grid and _truth_table(part.forest, node, *grid) for node in column_nodes]
+    return truths
 
 
 def grids_of(
@@ -66,57 +71,39 @@ def grids_of(
     }
 
 
-class _Truths:
-    def __init__(self, part: LookupTrees) -> None:
-        self._part = part
+def _column_grid(part: LookupTrees, column: int) -> tuple[dict[int, np.ndarray], np.ndarray] | None:
+    """Return the classes of a column's features, and the column's value in each cell of their grid.
 
-    def of(self, nodes: np.ndarray) -> list[TruthTable | None]:
-        """Return each node's truth table, or None if it has none. The nodes must be sorted by column."""
-        truths: list[TruthTable | None] = []
-        columns = self._part.forest.column[nodes]
-        for column_nodes in np.split(nodes, np.flatnonzero(np.diff(columns)) + 1):
-            tabulated = self._values(int(self._part.forest.column[column_nodes[0]]))
-            truths += [tabulated and self._truth(node, *tabulated) for node in column_nodes]
-        return truths
+    Return None if a feature has no finite domain, or if the cells are too many.
+    """
+    features = part.features_of(column)
+    if not set(features) <= part.domains.keys():
+        return None
+    if column not in part.lookups:
+        examples = part.domains[column].examples
+        return {column: np.arange(len(examples))}, examples
+    lookup = part.lookups[column]
+    by_feature = {feature: pd.factorize(lookup.key_of(feature, part.domains[feature].examples)) for feature in features}
+    if math.prod(len(keys) for _, keys in by_feature.values()) > MOST_KEYS:
+        return None
+    keys = sum(np.meshgrid(*(keys for _, keys in by_feature.values()), indexing="ij", sparse=True), np.uint64(0))
+    return {feature: classes for feature, (classes, _) in by_feature.items()}, lookup.at(np.asarray(keys))
 
-    def _values(self, column: int) -> tuple[dict[int, np.ndarray], np.ndarray] | None:
-        """Return the classes of a column's features, and the column's value in each cell of their grid.
 
-        Return None if a feature has no finite domain, or if the cells are too many.
-        """
-        part = self._part
-        features = part.features_of(column)
-        if not set(features) <= part.domains.keys():
-            return None
-        if column not in part.lookups:
-            examples = part.domains[column].examples
-            return {column: np.arange(len(examples))}, examples
-        lookup = part.lookups[column]
-        by_feature = {
-            feature: pd.factorize(lookup.key_of(feature, part.domains[feature].examples)) for feature in features
-        }
-        if math.prod(len(keys) for _, keys in by_feature.values()) > MOST_KEYS:
-            return None
-        keys = sum(np.meshgrid(*(keys for _, keys in by_feature.values()), indexing="ij", sparse=True), np.uint64(0))
-        return {feature: classes for feature, (classes, _) in by_feature.items()}, lookup.at(np.asarray(keys))
-
-    def _truth(self, node: int, classes: dict[int, np.ndarray], values: np.ndarray) -> TruthTable:
-        """Apply a node's test to its column's `values`, and merge the classes that the test treats alike."""
-        forest = self._part.forest
-        if forest.category[node] >= 0:
-            goes_right = ~np.isin(values, forest.category_sets[forest.category[node]])
-        else:
-            goes_right = values > forest.threshold[node]
-        merged = {}
-        for axis, (feature, class_of_code) in enumerate(classes.items()):
-            slices = np.moveaxis(goes_right, axis, 0).reshape(goes_right.shape[axis], -1)
-            lines = np.ascontiguousarray(np.packbits(slices, axis=1))
-            _, examples, alike = np.unique(
-                lines.view(f"V{lines.shape[1]}").ravel(), return_index=True, return_inverse=True
-            )
-            goes_right = goes_right.take(examples, axis)
-            merged[feature] = alike[class_of_code]
-        return TruthTable(merged, goes_right)
+def _truth_table(forest: Forest, node: int, classes: dict[int, np.ndarray], values: np.ndarray) -> TruthTable:
+    """Apply a node's test to its column's `values`, and merge the classes that the test treats alike."""
+    if forest.category[node] >= 0:
+        goes_right = ~np.isin(values, forest.category_sets[forest.category[node]])
+    else:
+        goes_right = values > forest.threshold[node]
+    merged = {}
+    for axis, (feature, class_of_code) in enumerate(classes.items()):
+        slices = np.moveaxis(goes_right, axis, 0).reshape(goes_right.shape[axis], -1)
+        lines = np.ascontiguousarray(np.packbits(slices, axis=1))
+        _, examples, alike = np.unique(lines.view(f"V{lines.shape[1]}").ravel(), return_index=True, return_inverse=True)
+        goes_right = goes_right.take(examples, axis)
+        merged[feature] = alike[class_of_code]
+    return TruthTable(merged, goes_right)
 
 
 def _axes(truths: Sequence[TruthTable], player_of: np.ndarray) -> dict[int, _Axis]:
