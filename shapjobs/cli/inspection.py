@@ -57,7 +57,7 @@ def inspect(spec: ModelSpec, dataset: Dataset, background: Data | None) -> Model
     except UnknownRounds:
         return replace(retry_with(iterations="best"), stopped_early=True)
     except UnlistedFile as error:
-        return retry_with(files=[*spec.files, error.name])
+        return retry_with(files=[*spec.files, error.file_name])
     except JobRefused as error:
         raise JobRefused(re.sub("`format: (\\w+)`", r"`--format \1`", str(error))) from None
     dataset.schema(dict.fromkeys(model.features, "the model takes"))

@@ -151,7 +151,7 @@ class ReasonsSpec(Section):
         return self.model_copy(update={"codes": codes, "exclude": exclude})
 
     @property
-    def of_the_score(self) -> dict[str, Any]:
+    def score_dependent_keys(self) -> dict[str, Any]:
         """Return the keys that mean something only on one model's scale and class."""
         return self.model_dump(include=set(SCORE_KEYS))
 

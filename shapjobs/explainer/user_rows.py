@@ -185,14 +185,14 @@ def with_user_dtypes(model: Model, rows: UserRows, background: UserRows | None) 
     """Return a model that gets its mixtures in the form of the user's rows: their dtypes, missing values and labels."""
     frames = [passed for passed in (background, rows) if passed and passed.frame is not None]
     dtypes = {name: dtype_of([passed.column(name) for passed in frames]) for name in model.features} if frames else {}
-    repack = None
+    to_user_container = None
     if rows.matrix is not None and model.library == "sklearn":
         if not rows.matrix.data.all():
             raise JobRefused("rows stores zeros, which a booster tells from absent ones. Call eliminate_zeros() on it.")
-        repack = _as_sparse
+        to_user_container = _as_sparse
     elif rows.names != rows.labels or rows.sparse_types:
-        repack = rows.like_these
-    return replace(model, encoder=replace(model.encoder, dtypes=dtypes, repack=repack))
+        to_user_container = rows.like_these
+    return replace(model, encoder=replace(model.encoder, dtypes=dtypes, to_user_container=to_user_container))
 
 
 def _as_sparse(frame: pd.DataFrame) -> Any:

@@ -41,7 +41,7 @@ class Game(ABC):
         self.players = len(model.features)
         self.columns = np.arange(self.players)  # the index of each player's first feature
         self.base = fill.predictions.mean(axis=0)
-        # (background rows, outputs): the empty coalition's value. A game with an estimator has just one row.
+        # (background rows, outputs): the empty coalition's value. A conditional or causal fill has just one row.
         self.empty = self.base[None]
         self.relevant = np.ones(self.players, np.bool_)  # False for a player that provably never matters
 
@@ -68,8 +68,8 @@ class Game(ABC):
         """Return each row's base value, which is the mean value of its empty coalitions, as (rows, outputs)."""
         return np.tile(self.base, (len(rows), 1))
 
-    def stretches(self, rows: Rows) -> np.ndarray:
-        """Estimate how many times larger each row's offset makes its attributions, as (rows, outputs)."""
+    def offset_factors(self, rows: Rows) -> np.ndarray:
+        """Estimate by what factor each row's model.offset_column scales its attributions, as (rows, outputs)."""
         if rows.offset is None:
             return np.ones((len(rows), len(self.base)))
         ends = self.fill.predictions.min(axis=0), self.fill.predictions.max(axis=0)
@@ -77,7 +77,7 @@ class Game(ABC):
         return (high - low) / np.maximum(ends[1] - ends[0], np.finfo(float).tiny)
 
     def screen(self, rows: Rows, problems: Problems) -> None:
-        """Note the rows that this fill cannot serve."""
+        """Add to `problems` each row that this fill cannot serve."""
         return None
 
     def unmatched(self, rows: Rows, known: np.ndarray) -> np.ndarray | None:
@@ -89,7 +89,10 @@ class Game(ABC):
 
 
 class Wrapper(Game):
-    """Wraps another game. A subclass overrides what it changes, and the rest is taken from the inner game."""
+    """Wraps another game, and forwards to it whatever a subclass does not override.
+
+    The exception is `active`, since a wrapper may change which players matter.
+    """
 
     def __init__(self, inner: Game) -> None:
         super().__init__(inner.model, inner.fill)

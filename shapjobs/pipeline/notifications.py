@@ -1,4 +1,8 @@
-"""Turns a run's findings, or its failure, into events for `monitor.webhook`. Each is delivered at least once."""
+"""Turns a run's findings, or its failure, into events for `monitor.webhook`.
+
+Events are queued in the output folder, so each is delivered at least once. Where that folder cannot be used, as for a
+job file that is refused, an event is posted on every run and is not kept.
+"""
 
 import datetime as dt
 from contextlib import suppress
@@ -31,7 +35,8 @@ def load_job_to_run(source: JobSource) -> Job:
     except JobRefused as error:
         if webhook := webhook_of(source):
             name, address = webhook
-            if send(name, address, None, [_failure_event(name, None, error)]):
+            undelivered = send(name, address, None, [_failure_event(name, None, error)])
+            if undelivered:
                 error.add_note("Warning: the webhook could not be notified of this.")
         raise
 
@@ -69,14 +74,17 @@ def _finding_events(job: str, result: RunResult) -> list[Event]:
 
 def _failed_day(job: Job, request: Request, result: object) -> dt.date | None:
     """Return the date to name in a failure: the first day that failed, or else the last day of the request."""
-    dates = [day.date for day in result.days if day.state == State.FAILED] if isinstance(result, RunResult) else []
+    for day in result.days if isinstance(result, RunResult) else ():
+        if day.state == State.FAILED:
+            return day.date
     with suppress(ShapjobsError):
-        dates += reversed(request.span(bool(job.input.date_column), job.schedule) or ())
-    return next(iter(dates), None)
+        if span := request.span(bool(job.input.date_column), job.schedule):
+            return span[1]
+    return None
 
 
 def _failure_event(job: str, date: dt.date | None, error: BaseException) -> Event:
-    """Return the event for a failure. Its id has today's date, so that the same failure is sent once a day."""
+    """Return the event for a failure. Its id has today's date, so a queue sends the same failure once a day."""
     if isinstance(error, ShapjobsError):
         message = " ".join(str(error).split())
     else:
@@ -106,8 +114,8 @@ def _queue_events(job: Job, new: list[Event]) -> tuple[Store | None, list[Event]
         store = Store(locate(job.output.path))
         inputs = (spec for spec in (job.input, *job.backgrounds) if spec.path)
         if any(locate(spec.path).contains(store.root / "state/events") for spec in inputs):
-            return None, new
-        claim_of(job).check()  # another job's events are for its own webhook
+            return None, new  # Nothing is ever written inside the input or a background.
+        claim_of(job).check()  # This raises for another job's folder, whose events are for its own webhook.
         unsent = [event for event in new if outbox.queue(store, event)]
         return store, list({event["id"]: event for event in (*outbox.waiting(store), *unsent)}.values())
     except (OSError, ShapjobsError):

@@ -106,7 +106,7 @@ def outline(job: Job, request: Request) -> Outline:
         seconds_per_row=seconds / max(rows, 1),
         core_hours=seconds / 3600,
         expected_std_error=max((day.pilot.std_error for day in orders), default=0),
-        interaction_rows=rows * recipe.lines_a_row * _pairs_written(job, recipe),
+        interaction_rows=rows * recipe.lines_per_row * _pairs_written(job, recipe),
         **_projection(plan, rows * _bytes_per_row(job, recipe, sampled=explainer.solver.method == "sampled")),
         stability=_measure_on_last_day([day for day in orders if day.model_set.first is plan.prepared]),
         output=str(plan.store.root),
@@ -202,7 +202,7 @@ def _bytes_per_row(job: Job, recipe: Recipe, sampled: bool) -> int:
     value_bytes = 8 if sampled else 4  # a sampled value has a standard error too
     each_output = 12 + value_bytes * len(recipe.players) + (value_bytes + 2) * _pairs_written(job, recipe)
     inputs = 8 * len(recipe.players) if job.input.keep_features else 0
-    return recipe.lines_a_row * each_output + inputs + (7 * job.reasons.top if job.reasons else 0)
+    return recipe.lines_per_row * each_output + inputs + (7 * job.reasons.top if job.reasons else 0)
 
 
 def _measure_on_last_day(days: list[ExplainOrder]) -> Stability | None:

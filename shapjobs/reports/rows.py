@@ -64,10 +64,10 @@ def with_inputs(source: Input | None, day: Day, explanations: pa.Table) -> list[
     rows: list[Row] = []
     for model_id, group in groupby(explanations.to_pylist(), lambda record: record["model_id"]):
         recipe, records = day.recipe_of(model_id), list(group)
-        keys = explanations.select(day.keys).take(len(rows) + np.arange(0, len(records), recipe.lines_a_row))
+        keys = explanations.select(day.keys).take(len(rows) + np.arange(0, len(records), recipe.lines_per_row))
         by_row = inputs_of(source, day, recipe, keys).records()
         for line, record in enumerate(records):
-            inputs = by_row[line // recipe.lines_a_row]
+            inputs = by_row[line // recipe.lines_per_row]
             rows.append(
                 Row(
                     key={name: record[name] for name in day.keys},

@@ -74,7 +74,7 @@ def days_with_rows(
 
 def first_rows(day: Day, explanations: pa.Table) -> pa.Table:
     """Keep about the first MOST_LINES lines of an often repeated key, without splitting a row's outputs."""
-    step = day.manifest.recipe.lines_a_row
+    step = day.manifest.recipe.lines_per_row
     return explanations.slice(0, max(MOST_LINES // step, 1) * step)
 
 
@@ -87,13 +87,13 @@ def places_to_show(day: Day, rows: Sequence[Row], output: str | None) -> list[in
     if output is not None and output not in written:
         raise JobRefused(f"this row has no output {output!r}. --output must be one of {listed(written, 30)}.")
     if output is None and job.reasons and job.reasons.predicted_class and not job.top_classes:
-        lines_a_row = day.manifest.recipe.lines_a_row
+        lines_per_row = day.manifest.recipe.lines_per_row
         by_row = (
-            np.array([[row.prediction for row in rows[start : start + lines_a_row]]])
-            for start in range(0, len(rows), lines_a_row)
+            np.array([[row.prediction for row in rows[start : start + lines_per_row]]])
+            for start in range(0, len(rows), lines_per_row)
         )
         return [
-            lines_a_row * number + int(likeliest(predictions, job.model, 1)[0, 0])
+            lines_per_row * number + int(likeliest(predictions, job.model, 1)[0, 0])
             for number, predictions in enumerate(by_row)
         ]
     return [index for index, row in enumerate(rows) if output in (None, row.output)]
@@ -150,11 +150,11 @@ def _lines_of_reason_lists(day: Day, explanations: pa.Table, outputs: list[str])
     `outputs` has each list's output. Every index is None unless the lists match the selected rows one to one.
     """
     job, written = day.settings, explanations["output"].to_pylist()
-    predictions, lines_a_row = explanations["prediction"].to_numpy(), day.manifest.recipe.lines_a_row
+    predictions, lines_per_row = explanations["prediction"].to_numpy(), day.manifest.recipe.lines_per_row
     indices = [index for index, output in enumerate(written) if output == outputs[0]]
     if job.reasons and job.reasons.predicted_class:
-        predicted = likeliest(predictions.reshape(-1, lines_a_row), job.model, 1)[:, 0]
-        indices = (predicted + np.arange(0, len(written), lines_a_row)).tolist()
+        predicted = likeliest(predictions.reshape(-1, lines_per_row), job.model, 1)[:, 0]
+        indices = (predicted + np.arange(0, len(written), lines_per_row)).tolist()
     if len(indices) > len(outputs) and job.reasons and job.reasons.when and not job.compares_decisions:
         indices = [index for index in indices if job.reasons.when.passes(predictions[index])]
     return indices if len(indices) == len(outputs) else [None] * len(outputs)

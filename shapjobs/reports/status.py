@@ -69,7 +69,7 @@ def status(job: Job) -> Status:
 
 def _replacements(store: Store, day: Entry) -> Iterable[Replacement]:
     def rows(replaced: Replaced) -> int:
-        return sum(file.rows for file in replaced.tables.get("explanations", ())) // day.recipe.lines_a_row
+        return sum(file.rows for file in replaced.tables.get("explanations", ())) // day.recipe.lines_per_row
 
     history = history_of(store, store.manifest_of(day))
     return [Replacement(day.partition.date, old.at, old.why, list(old.tables), rows(old), old.size) for old in history]

@@ -90,7 +90,7 @@ class Source(ABC):
         """Return a column's bounds in each part of a file, or None if they are unknown."""
         return None
 
-    def notes(self, names: Sequence[str]) -> dict[str, Any]:
+    def worker_state(self, names: Sequence[str]) -> dict[str, Any]:
         """Return what a worker must be told in order to read these files, as JSON."""
         return {}
 
@@ -98,7 +98,7 @@ class Source(ABC):
         """Fix the order of these files' rows for later reads of these columns, if the source's rows have no order."""
 
     def stage(self, name: str, columns: Sequence[str], folder: Location) -> dict[str, Any]:
-        """Copy a file that workers cannot read themselves into the folder, and return `notes` that name the copy."""
+        """Copy a file that workers cannot read themselves into the folder, and return the state that names the copy."""
         raise NotImplementedError
 
     def raise_fault(self) -> None:  # noqa: B027
@@ -112,6 +112,6 @@ class Source(ABC):
         return locate(address)
 
     @classmethod
-    def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Self:
-        """Rebuild the source on a worker, from what `notes` or `stage` returned on the driver."""
+    def from_worker_state(cls, root: Location, notes: Mapping[str, Any]) -> Self:
+        """Rebuild the source on a worker, from what `worker_state` or `stage` returned on the driver."""
         return cls(root)

@@ -32,12 +32,12 @@ def open_source(spec: Data) -> Source:
 def source_notes(source: Source, names: Sequence[str]) -> dict[str, Any]:
     """Return all that `reopen_source` needs for these files, besides the root."""
     rule = source.day_rule and astuple(source.day_rule)
-    return {"format": source.name, "day_rule": rule, "own": source.notes(names)}
+    return {"format": source.name, "day_rule": rule, "own": source.worker_state(names)}
 
 
 def reopen_source(root: str, notes: Mapping[str, Any]) -> Source:
     kind = _source_class(notes["format"])
-    source = kind.from_notes(kind.root_at(root), notes["own"])
+    source = kind.from_worker_state(kind.root_at(root), notes["own"])
     rule = notes["day_rule"]
     if rule:
         source.day_rule = DayRule(tuple(rule[0]), *rule[1:])

@@ -34,7 +34,7 @@ class Encoder(ABC):
     absent_is_missing: bool = False  # whether a cell that a sparse matrix omits is missing, and not 0
     # For rows passed in Python: each column's pandas type, and a function from a frame to the user's kind of container.
     dtypes: Mapping[str, "PandasDtype"] = field(default_factory=dict)
-    repack: Callable[["pd.DataFrame"], Any] | None = None
+    to_user_container: Callable[["pd.DataFrame"], Any] | None = None
 
     @abstractmethod
     def encode(self, table: pa.Table, like: Rows | None = None) -> Rows:

@@ -52,7 +52,7 @@ class FrameEncoder(Encoder):
                     f"{name!r} is an integer beyond 2^53, unlike the background's",
                 )
             self._screen(values[i], name, problems)
-        return Rows(values.T, self._offset(table, problems), problems, tuple(codecs), self.repack)
+        return Rows(values.T, self._offset(table, problems), problems, tuple(codecs), self.to_user_container)
 
     def _codec(self, column: pa.ChunkedArray, field: pa.Field) -> ColumnCodec:
         """Make a column's codec. Its pandas type comes from the job, the user's frames, the model or the file."""

@@ -32,7 +32,9 @@ class Rows:
     offset: np.ndarray | None = None  # (rows,)
     problems: Problems = field(default_factory=dict)  # why the model cannot take a row
     codecs: tuple["ColumnCodec", ...] = ()  # decode `values` into typed columns, for a model that takes a frame
-    repack: Callable[["pd.DataFrame"], Any] | None = None  # turns that frame into the user's kind of container
+    to_user_container: Callable[["pd.DataFrame"], Any] | None = (
+        None  # turns that frame into the user's kind of container
+    )
     keys: np.ndarray | None = None  # (rows,): a hash of each row's values, to seed its draws
     user_frame: "pd.DataFrame | None" = None  # the same rows as the user's code would pass them to the model
     made: dict[Any, Any] | None = None  # caches what a pipeline's steps make of that frame, if they run only once
@@ -61,7 +63,7 @@ class Rows:
 
     def with_values(self, values: np.ndarray) -> "Rows":
         """Return new rows with these values, in the same encoding and with no offset."""
-        return Rows(values, codecs=self.codecs, repack=self.repack, sides=self.sides)
+        return Rows(values, codecs=self.codecs, to_user_container=self.to_user_container, sides=self.sides)
 
 
 def note_problem(problems: Problems, faulty: np.ndarray, column: str, text: str) -> None:

@@ -29,7 +29,7 @@ class FramePredictor(Predictor):
     def score_frame(self, frame: pd.DataFrame, rows: Rows, linked: bool) -> Any:
         """Return the library's predictions for `frame`.
 
-        Take the values from `frame`. From `rows`, use only `repack`, `made` and `user_frame`.
+        Take the values from `frame`. From `rows`, use only `to_user_container`, `made` and `user_frame`.
         """
 
     def score(self, rows: Rows, linked: bool) -> np.ndarray:

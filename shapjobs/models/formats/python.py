@@ -19,7 +19,7 @@ from shapjobs.models.encoding.rows import Rows
 from shapjobs.models.files import Examples, ModelFile, feature_names
 from shapjobs.models.formats.frames import PROBING_ROWS, FramePredictor
 from shapjobs.models.isolation.helpers import MAIN
-from shapjobs.models.isolation.imports import Imports
+from shapjobs.models.isolation.imports import Imports, runs_in_original_folder
 from shapjobs.models.isolation.pickled_versions import same_sklearn
 from shapjobs.models.model import Model, class_names, output_names
 from shapjobs.models.structure.inputs import Unsupported
@@ -34,6 +34,7 @@ class _ImportFailed(JobRefused):
 
 def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
     own_modules, source = Imports.of(file, spec)
+    # Without a guard there is no original folder to watch, and a frozen file was checked when it was first loaded.
     if own_modules.guard is None or file.frozen:
         return _import_model(own_modules, source, file, spec)
     own_modules.guard.leave_placeholders()
@@ -48,7 +49,7 @@ def load(file: ModelFile, spec: ModelSettings, examples: Examples) -> Model:
 
 def _import_model(own_modules: Imports, source: bytes, file: ModelFile, spec: ModelSettings) -> Model:
     """Run the model's source as a module, and adopt the function that model.function names."""
-    path = own_modules.folder / (Path(file.path).name if file.in_place is not None and not spec.files else MAIN)
+    path = own_modules.folder / (Path(file.path).name if runs_in_original_folder(file, spec) else MAIN)
     with own_modules, same_sklearn(spec, file.frozen):
         module = _execute_module(source, path)
     name = spec.function or "predict"
@@ -65,7 +66,7 @@ def adopt(function: Function, spec: ModelSettings, examples: Examples, imports: 
         library="pandas",
         encoder=FrameEncoder(spec=spec, features=features),
         predictor=FunctionPredictor(function, features, imports, one_output=spec.output == "log_odds"),
-        has_probability=True,  # the job says what the function returns
+        has_probability=True,  # Only the job knows what the function returns, so any output is allowed.
         task_is_known=False,
         holds_gil=True,
     )
@@ -120,7 +121,7 @@ class FunctionPredictor(FramePredictor):
         )
 
     def _call_function(self, frame: pd.DataFrame, rows: Rows) -> Any:
-        return _without_text_columns(self.function(rows.repack(frame) if rows.repack else frame))
+        return _without_text_columns(self.function(rows.to_user_container(frame) if rows.to_user_container else frame))
 
 
 def _without_text_columns(returned: Any) -> Any:

@@ -20,6 +20,11 @@ from shapjobs.models.isolation.helpers import MAIN, Helpers, in_a_folder, local_
 from shapjobs.models.isolation.unlisted import Guard
 
 
+def runs_in_original_folder(file: ModelFile, spec: ModelSettings) -> bool:
+    """Say whether a model's code runs where it lies, and not in a copy of the files that the job lists."""
+    return file.in_place is not None and not spec.files
+
+
 class Imports:
     """Makes one model's own modules importable while its code runs, as a context manager and an import finder.
 
@@ -48,8 +53,8 @@ class Imports:
         Unless the model is loaded in place, it runs in a temporary copy of the files that the job lists.
         """
         path = Path(file.path).absolute()
-        if file.in_place is not None and not spec.files:
-            return cls(path.parent, file.in_place), file.content
+        if runs_in_original_folder(file, spec):
+            return cls(path.parent, file.in_place or {}), file.content
         files = unpack(file.content) if spec.files else {MAIN: file.content}
         content = files.pop(MAIN)
         folder = in_a_folder(files | ({MAIN: content} if spec.format == "python" else {}))

@@ -19,13 +19,14 @@ from shapjobs.errors import JobRefused
 
 _SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr")
 _CODE = (".py", ".pyc", ".so")  # checked on import only, since a warning or a traceback reads its callers' source too
+_NAME_IN_A_MESSAGE = r"[^\s'\":,;)]*[^\s'\":,;).]"  # up to white space or punctuation, and without a final full stop
 _thread = threading.local()  # A guard watches one thread, since others read the input, which may be beside the model.
 
 
 class UnlistedFile(JobRefused):
     """The model uses a file from its folder that the job does not list."""
 
-    name = ""
+    file_name = ""  # within the model's folder
 
 
 class Guard:
@@ -62,7 +63,7 @@ class Guard:
         _thread.guard = None
         if self._refusal:
             raise self._refusal from None
-        for name in re.findall(rf"{re.escape(str(self._copy))}/([^\s'\":,;)]*[^\s'\":,;).])", str(error or "")):
+        for name in re.findall(f"{re.escape(str(self._copy))}/({_NAME_IN_A_MESSAGE})", str(error or "")):
             self._refuse_if_unlisted(name)
 
     def check_import(self, stem: str) -> None:
@@ -109,7 +110,7 @@ class Guard:
                 f"the model uses {name} from its folder, and model.files does not list it. Add it, as in "
                 f"files: [{name}]. Listed files are copied into the output, so keep secrets in the environment."
             )
-            refusal.name = name
+            refusal.file_name = name
             self._refuse(refusal)
 
     def _refuse(self, refusal: JobRefused) -> None:

@@ -17,7 +17,10 @@ from shapjobs.output.tables.day import Day
 
 
 def recipe_meaning(recipe: Recipe, store: Store) -> Meaning | None:
-    """Return a recipe's scale and class. Up to format 4 they come from its frozen model, if that can be loaded."""
+    """Return the unit of a recipe's score and, for a binary classifier, the class that it scores.
+
+    Manifests before stored format 5 lack these, so they come from the frozen model, if that can be loaded.
+    """
     return recipe.meaning or _of_frozen_model(store, recipe.model_dump_json(by_alias=True))
 
 
@@ -42,21 +45,28 @@ def _base_values(store: Store, recipe: str) -> np.ndarray:
         return np.full(len(model.reported_outputs), np.nan)
     if explainer.fill.size:
         return explainer.fill.predictions.mean(axis=0)
+    # The fill path_dependent has no background rows, so its base is the trees' mean, weighted by training cover.
     assert model.structure and model.structure.margins.forest
     return model.structure.margins.forest.cover_mean() + model.structure.margins.constants
 
 
-def refuse_inherited_reasons(job: Job, recipes: Sequence[Recipe], earlier: ManifestHeader | None, store: Store) -> None:
-    """Refuse to apply the job-level `reasons` to these models, if they were written for another kind of score."""
+def refuse_inherited_reasons(
+    job: Job, recipes: Sequence[Recipe], nearest_day: ManifestHeader | None, store: Store
+) -> None:
+    """Refuse to apply the job-level `reasons` to these models, if they were written for another kind of score.
+
+    `job` is the job as it applies to one listed model. If that has no `reasons` of its own, and the keys that depend on
+    the score are those of the nearest published day, then that day's model must score the same thing as these.
+    """
     if job.reasons is None or job.has_own_reasons:
         return
     new = recipes[0]
     meanings = [recipe.meaning for recipe in recipes]
-    before = earlier and Settings.from_stored(earlier.recipe.settings).reasons
-    if earlier and before and before.of_the_score == job.reasons.of_the_score:
-        old = earlier.recipe
-        if not (comparable(old, new) and old.settings["model"] == new.settings["model"]):
-            meanings.insert(0, recipe_meaning(old, store))
+    published_reasons = nearest_day and Settings.from_stored(nearest_day.recipe.settings).reasons
+    if nearest_day and published_reasons and published_reasons.score_dependent_keys == job.reasons.score_dependent_keys:
+        published_recipe = nearest_day.recipe
+        if not (comparable(published_recipe, new) and published_recipe.settings["model"] == new.settings["model"]):
+            meanings.insert(0, recipe_meaning(published_recipe, store))
     refuse_two_meanings(meanings)
 
 

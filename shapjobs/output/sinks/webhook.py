@@ -48,7 +48,9 @@ def send(job: str, address: str, store: Store | None, events: list[Event]) -> li
                 outbox.mark_as_sent(store, event)
     if not left:
         return []
-    warning = f"the webhook has not taken {left} event(s): {reason}. A later run sends them again."
+    warning = f"the webhook has not taken {left} event(s): {reason}."
+    if store:
+        warning += " A later run sends them again."
     Log(job).warning(warning)
     return [warning]
 

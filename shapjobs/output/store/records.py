@@ -174,7 +174,7 @@ class Recipe(Record):
         return fingerprint(self.model_id, self.minus.model_id) if self.minus else self.model_id
 
     @property
-    def lines_a_row(self) -> int:
+    def lines_per_row(self) -> int:
         """Return the number of lines in `explanations` for each input row: one for each output that is written."""
         return min(self.settings.get("output", {}).get("top_classes") or len(self.outputs), len(self.outputs))
 

@@ -56,7 +56,7 @@ class Batch:
 
     provenance: Provenance
     keys: pa.Table  # under their names in the output
-    kept: pa.Table  # the keys and the kept columns, likewise
+    identity: pa.Table  # the keys and the columns of input.keep, likewise
     inputs: np.ndarray  # (rows, features), as the model read them
     attributions: Attributions
     reasons: RankedReasons | None
@@ -68,13 +68,15 @@ class Batch:
     features: pa.Table | None = None  # as the input has them, where the job keeps them
 
     @classmethod
-    def of(cls, explained: Explained, provenance: Provenance, keys: pa.Table, kept: pa.Table, **more: Any) -> "Batch":
+    def of(
+        cls, explained: Explained, provenance: Provenance, keys: pa.Table, identity: pa.Table, **more: Any
+    ) -> "Batch":
         """Make a batch from an explainer's result, and the keys and kept columns of all the rows that it was given."""
         rejected = sorted(explained.problems)
         return cls(
             provenance=provenance,
             keys=explained.of_kept_rows(keys),
-            kept=explained.of_kept_rows(kept),
+            identity=explained.of_kept_rows(identity),
             inputs=explained.inputs,
             attributions=explained.attributions,
             reasons=explained.reasons,
@@ -90,7 +92,7 @@ class Batch:
         return amounts.reshape(amounts.shape[0] * amounts.shape[1], *amounts.shape[2:])
 
     @property
-    def lines_a_row(self) -> int:
+    def lines_per_row(self) -> int:
         return len(self.provenance.outputs) if self.classes is None else self.classes.shape[1]
 
     @property

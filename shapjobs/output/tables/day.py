@@ -190,7 +190,7 @@ class Day:
         Up to format 4, versions that share a file cannot be told apart.
         """
         recipes = self.manifest.recipes
-        if not self.is_whole("explanations") or recipes[model].lines_a_row < len(recipes[model].outputs):
+        if not self.is_whole("explanations") or recipes[model].lines_per_row < len(recipes[model].outputs):
             return False
         if self.is_whole(MEMBERSHIP) or self.settings.model.version_column in self.settings.input.output_columns:
             return True
@@ -222,10 +222,10 @@ class Day:
 
     def _read_whole_rows(self, file: StoredFile, columns: list[str]) -> Iterator[pa.Table]:
         """Yield about a row group of `explanations` at a time, without splitting the lines of one row."""
-        lines_a_row = np.gcd.reduce([recipe.lines_a_row for recipe in self.manifest.recipes])
+        lines_per_row = np.gcd.reduce([recipe.lines_per_row for recipe in self.manifest.recipes])
 
         def steps(parquet: pq.ParquetFile) -> list[Callable[[], pa.Table]]:
-            ends = np.unique(_group_bounds(parquet) // lines_a_row * lines_a_row).tolist()
+            ends = np.unique(_group_bounds(parquet) // lines_per_row * lines_per_row).tolist()
             return [partial(_read_lines, start, stop, columns, parquet) for start, stop in pairwise(ends)]
 
         return read_in_steps(self.store, self.manifest, "explanations", file, steps)
@@ -268,9 +268,10 @@ class Day:
 
 def _count_rows(explanations: pa.Table, recipes: Sequence[Recipe]) -> int:
     """Count the input rows behind some lines of `explanations`."""
-    lines_a_row = {recipe.row_model_id: recipe.lines_a_row for recipe in recipes}
+    lines_per_row = {recipe.row_model_id: recipe.lines_per_row for recipe in recipes}
     return sum(
-        model["counts"] // lines_a_row[model["values"]] for model in explanations["model_id"].value_counts().to_pylist()
+        model["counts"] // lines_per_row[model["values"]]
+        for model in explanations["model_id"].value_counts().to_pylist()
     )
 
 

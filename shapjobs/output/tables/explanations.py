@@ -31,13 +31,13 @@ class Explanations(RowTable):
         return cls(job.output.layout)
 
     def rows(self, batch: Batch) -> pa.Table:
-        identity = batch.kept
+        identity = batch.identity
         attributions = batch.attributions
         provenance = batch.provenance
-        count, lines_a_row = len(attributions.prediction), batch.lines_a_row
-        line_count = count * lines_a_row
-        if lines_a_row > 1:
-            identity = identity.take(np.repeat(np.arange(count), lines_a_row))
+        count, lines_per_row = len(attributions.prediction), batch.lines_per_row
+        line_count = count * lines_per_row
+        if lines_per_row > 1:
+            identity = identity.take(np.repeat(np.arange(count), lines_per_row))
         errors = None if attributions.errors is None else batch.lines(attributions.errors).astype(np.float32)
         values = batch.lines(attributions.values).astype(np.float32, copy=False)
         columns = {
@@ -49,12 +49,12 @@ class Explanations(RowTable):
             "fill_id": cycle((provenance.fill_id,), line_count),
             "background_size": np.full(line_count, provenance.background_size, np.int64),
             "method": cycle((provenance.method,), line_count),
-            "sample_count": np.repeat(attributions.sample_count, lines_a_row),
+            "sample_count": np.repeat(attributions.sample_count, lines_per_row),
             "std_error": np.zeros(line_count, np.float32) if errors is None else errors.max(axis=1),
-            "stopped_short": np.repeat(attributions.stopped_short, lines_a_row),
+            "stopped_short": np.repeat(attributions.stopped_short, lines_per_row),
             "unmatched_share": pa.nulls(line_count, pa.float32())
             if attributions.unmatched is None
-            else np.repeat(attributions.unmatched.astype(np.float32), lines_a_row),
+            else np.repeat(attributions.unmatched.astype(np.float32), lines_per_row),
             **(_nested if self.layout == "nested" else _wide)(values, errors, provenance.players),
             "model_id": cycle((provenance.model_id,), line_count),
             "run_id": cycle((provenance.run_id,), line_count),

@@ -46,7 +46,7 @@ class Interactions(RowTable):
             "value": values[line, pair],
             "std_error": errors.astype(np.float32),
         }
-        return append_columns(keys.take(line // batch.lines_a_row), columns)
+        return append_columns(keys.take(line // batch.lines_per_row), columns)
 
 
 def _strongest(values: np.ndarray, count: int) -> np.ndarray:

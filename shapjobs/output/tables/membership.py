@@ -55,8 +55,8 @@ class Membership(RowTable):
         selected: np.ndarray | None,
         by_minus: np.ndarray | None,
     ) -> pa.Table:
-        lines_a_row = max(len(self.segments), 1)
-        row = np.repeat(np.arange(len(keys)), lines_a_row)
+        lines_per_row = max(len(self.segments), 1)
+        row = np.repeat(np.arange(len(keys)), lines_per_row)
         facts = {
             "model_version": _texts([version], np.zeros(len(row), np.int32)),
             "segment_column": cycle(tuple(self.segments), len(keys))
@@ -68,7 +68,7 @@ class Membership(RowTable):
         }
         # One column holds them all, so that no key's name can clash with theirs.
         column = pa.StructArray.from_arrays(list(facts.values()), list(facts))
-        return append_columns(keys.take(row) if lines_a_row > 1 else keys, {MEMBERSHIP: column})
+        return append_columns(keys.take(row) if lines_per_row > 1 else keys, {MEMBERSHIP: column})
 
     def _labels(self, columns: pa.Table, count: int) -> pa.Array:
         """Return the segment of each line: row by row, each segment column's value as text."""

@@ -29,11 +29,11 @@ class PublishedRows:
     selected_by_minus: np.ndarray | None = None
 
     def __len__(self) -> int:
-        return len(self.lines) // self.recipe.lines_a_row
+        return len(self.lines) // self.recipe.lines_per_row
 
     def columns(self, names: Sequence[str]) -> pa.Table:
         """Return columns that are the same for all outputs, such as the keys, with a line for each row."""
-        return _every_nth(self.recipe.lines_a_row, self.lines.select(names))
+        return _every_nth(self.recipe.lines_per_row, self.lines.select(names))
 
     def amounts(self, name: str) -> np.ndarray:
         """Return a column such as `prediction`, of shape (rows, outputs)."""
@@ -52,7 +52,7 @@ class PublishedRows:
             return amounts.reshape(shape)
         full = np.full(shape, np.nan, amounts.dtype)
         output_indices = pc.index_in(decoded(self.lines["output"]), pa.array(recipe.outputs)).to_numpy()
-        full[np.arange(len(amounts)) // recipe.lines_a_row, output_indices] = amounts
+        full[np.arange(len(amounts)) // recipe.lines_per_row, output_indices] = amounts
         return full
 
 
@@ -103,16 +103,16 @@ def split_by_model(lines: pa.Table, members: pa.Table | None, recipes: Sequence[
     for start, stop in _runs(lines["model_id"]):
         of_model = lines.slice(start, stop - start)
         first_with_id = by_id[of_model["model_id"][0].as_py()]
-        lines_a_row = recipes[first_with_id].lines_a_row
+        lines_per_row = recipes[first_with_id].lines_per_row
         if unread is None:
-            known = _from_kept_columns(job, _every_nth(lines_a_row, of_model))
+            known = _from_kept_columns(job, _every_nth(lines_per_row, of_model))
         else:
-            count = len(of_model) // lines_a_row * members_a_row
+            count = len(of_model) // lines_per_row * members_a_row
             known, unread = _from_membership(job, unread.slice(0, count)), unread.slice(count)
         versions, segments, selections = known
-        for first, last in [(0, len(of_model) // lines_a_row)] if versions is None else _runs(versions):
+        for first, last in [(0, len(of_model) // lines_per_row)] if versions is None else _runs(versions):
             model = first_with_id if versions is None else by_version.get(versions[first].as_py(), first_with_id)
-            run = of_model.slice(first * lines_a_row, (last - first) * lines_a_row)
+            run = of_model.slice(first * lines_per_row, (last - first) * lines_per_row)
             stored = [None if selection.null_count else selection[first:last].to_numpy() for selection in selections]
             run_segments = pa.table({name: column[first:last] for name, column in segments.items()})
             rows = PublishedRows(model, recipes[model], run, run_segments, *(stored or [None]))

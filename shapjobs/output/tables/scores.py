@@ -22,7 +22,7 @@ _DRIFT = ["psi", "alert", "cause"]
 class Scores(Aggregate):
     """Describes the table of the predictions' distribution.
 
-    `pipeline/publish/baselines.py` fills in its `psi` and `alert`.
+    `pipeline/publish/baselines.py` fills in its `psi`, `alert` and `cause`.
     """
 
     name = "scores"
@@ -36,6 +36,7 @@ class Scores(Aggregate):
 
     @classmethod
     def is_rebuildable(cls, job: Settings, changed: Collection[str]) -> bool:
+        """Say whether published rows are enough: they must have the same segments, their selection, and every class."""
         return "monitor.segments" not in changed and knows_selection(job, changed) and not job.top_classes
 
     def part(self, batch: Batch) -> pa.Table:
@@ -53,7 +54,10 @@ class Scores(Aggregate):
 
     @classmethod
     def recount(cls, before: pa.Table, remaining: Remaining) -> pa.Table:
-        """Count the lines again from the remaining rows. Each line keeps its `psi`, `alert` and `cause`."""
+        """Count the lines again from the rows that an erasure has left. Each keeps its `psi`, `alert` and `cause`.
+
+        A line whose segment cannot be recounted gets null statistics, or is dropped if it has few rows.
+        """
         unknown = before.filter([name not in remaining.known for name in before["segment_column"].to_pylist()])
         lines = [without_numbers(cls.anonymise(unknown), [*CELL, *_DRIFT])]
         counted = counted_scores(remaining.rows(["base_value"]), before["run_id"][0].as_py())
@@ -66,7 +70,7 @@ class Scores(Aggregate):
 
 
 def counted_scores(pieces: Iterable[PublishedRows], run_id: str) -> dict[int, pa.Table]:
-    """Compute the table from published rows, without its drift columns. Returns it by each model's recipe index."""
+    """Compute the table from published rows, with its drift columns blank, for each model by its recipe's index."""
     totals: dict[int, pa.Table] = {}
     models: dict[int, tuple[Recipe, bool]] = {}  # each model's recipe, and whether its selection is known
     for rows in pieces:
@@ -84,11 +88,14 @@ def counted_scores(pieces: Iterable[PublishedRows], run_id: str) -> dict[int, pa
 def scores_table(
     cells: pa.Table, numbers: Mapping[str, np.ndarray], outputs: Sequence[str], ids: Mapping[str, str], selects: bool
 ) -> pa.Table:
-    """Return the table for these cells, without its drift. A number that is NaN is unknown, and becomes null."""
+    """Return a line for each of `cells`, which are combinations of an output and a segment.
+
+    The drift columns are blank. A number that is NaN is unknown, and becomes null.
+    """
     count = len(cells)
     percentiles = numbers["percentiles"].reshape(count, len(PERCENTILES))
     known = ~np.isnan(percentiles[:, 0])
-    offsets = pa.array(np.r_[0, np.cumsum(known * len(PERCENTILES))].astype(np.int32))
+    offsets = pa.array(np.r_[0, np.cumsum(np.where(known, len(PERCENTILES), 0))].astype(np.int32))
     amounts = {name: numbers[name] for name in ("mean", "std")}
     amounts |= {f"p{percent:02}": percentiles[:, percent - 1] for percent in NAMED_PERCENTILES}
     amounts["selected_share"] = numbers["selected_share"] if selects else np.full(count, np.nan)

@@ -71,7 +71,7 @@ def _batch(prepared: Prepared, run_id: str, table: pa.Table, explained: Explaine
         explained,
         prepared.provenance(run_id),
         keys=renamed(table, spec.output_keys),
-        kept=renamed(table, spec.output_columns),
+        identity=renamed(table, spec.output_columns),
         columns=explained.of_kept_rows(table.select(list(input_columns))),
         version=prepared.recipe.version,
         classes=explainer.written_classes(explained.attributions.prediction),

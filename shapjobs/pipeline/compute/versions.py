@@ -44,19 +44,26 @@ class VersionGroup:
     def batch_rows(self) -> int:
         """Return enough rows to give each of several models a batch, as far as memory allows."""
         recipes = self._work.recipes
+        # Group g begins with the model of index g, which this loads.
         of_one_model = self._model(self._group).explainer.solver.batch_rows
-        cells = len(recipes[0].outputs) * len(recipes[0].players) ** (2 if "interactions" in recipes[0].settings else 1)
-        return max(min(of_one_model * len(recipes), MOST_BATCH_CELLS // cells), of_one_model)
+        values_per_row = len(recipes[0].outputs) * len(recipes[0].players) ** (
+            2 if "interactions" in recipes[0].settings else 1
+        )
+        return max(min(of_one_model * len(recipes), MOST_BATCH_CELLS // values_per_row), of_one_model)
 
     def explain(self, table: pa.Table, watch: Stopwatch) -> Iterator[tuple[int, BatchResult]]:
-        """Yield each model's index among the recipes, and its result. Erased rows count as filtered out."""
+        """Yield each model's index among the recipes, and its result.
+
+        Erased rows count as filtered out. The first group books those, and the rows without a model, under index 0.
+        """
         with watch.timing("read"):
             chosen = self._erased.without(apply_filters(table, self.input.filters))
             shares, without_model, messages = self._split(chosen)
         for index, share in shares:
             yield index, explain_batch(self._model(index), self._work.run_id, share, watch)
-        if self.is_first and len(table) > len(chosen) - len(without_model):
-            yield 0, left_out(self.input, len(table) - len(chosen), without_model, messages)
+        filtered = len(table) - len(chosen)
+        if self.is_first and (filtered or len(without_model)):
+            yield 0, left_out(self.input, filtered, without_model, messages)
 
     def _model(self, index: int) -> Prepared:
         return prepared_for(self._store, self._work.recipes[index], self._work.fits_ids[index])
@@ -81,7 +88,10 @@ class VersionGroup:
         return shares, table.filter(model_of_row < 0), [str(messages[code]) for code in codes[model_of_row < 0]]
 
     def _rejection_message(self, version: str | None) -> str | None:
-        """Say why rows of this version are rejected, or return None if the version has a model."""
+        """Say why rows of this version are rejected, or return None if it has a model.
+
+        Raise if it was never planned.
+        """
         if version in self._index_of_version:
             return None
         if version in self._work.unusable:

@@ -104,7 +104,7 @@ def without_rows(search: Search, found: DayMatches) -> Manifest | None:
     for edition, table, models, file in revision.aggregates():
         revision.replace(table, file, recounter.without_their_share(edition, table, models, file))
     rows = found.rows(day.manifest.tables)
-    explained, rejected = rows["explanations"] // day.manifest.recipe.lines_a_row, rows["rejected"]
+    explained, rejected = rows["explanations"] // day.manifest.recipe.lines_per_row, rows["rejected"]
     counts = day.manifest.counts + Counts(explained=-explained, rejected=-rejected, filtered=explained + rejected)
     return revision.manifest(counts=counts, input_changes={}) if revision.has_changes or found.has_strays else None
 

@@ -104,7 +104,7 @@ def _explained_rows_add_up(run: DayRun) -> bool:
     """Say whether the written files have the rows that the counts claim, and every row read has one outcome."""
     counts = run.counts
     recipes = run.work.recipes
-    lines = sum(totals.counts.explained * recipes[model].lines_a_row for model, totals in run.totals.items())
+    lines = sum(totals.counts.explained * recipes[model].lines_per_row for model, totals in run.totals.items())
     expected = {"explanations": lines, "rejected": counts.rejected}
     written = {table: sum(file.rows for file in _parts(run, table)) for table in expected}
     return written == expected and counts.read == counts.explained + counts.filtered + counts.rejected + counts.waiting

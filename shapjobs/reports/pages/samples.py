@@ -65,10 +65,10 @@ def rounded(numbers: np.ndarray) -> list[float | None]:
 
 def _sample(source: Input | None, day: Day, pieces: list[PublishedRows], count: int) -> dict[str, Any]:
     """Draw `count` of one model's rows, and return their keys, inputs, segments and values for the page."""
-    recipe, lines_a_row = pieces[0].recipe, pieces[0].recipe.lines_a_row
+    recipe, lines_per_row = pieces[0].recipe, pieces[0].recipe.lines_per_row
     chosen = np.sort(np.random.default_rng(0).permutation(sum(map(len, pieces)))[:count])
     lines = pa.concat_tables(rows.lines for rows in pieces).take(
-        (chosen[:, None] * lines_a_row + np.arange(lines_a_row)).ravel()
+        (chosen[:, None] * lines_per_row + np.arange(lines_per_row)).ravel()
     )
     rows = PublishedRows(pieces[0].model, recipe, lines, segments=pa.table({}), selected=None)
     keys, published = rows.columns(day.keys), pa.concat_tables(rows.segments for rows in pieces)
@@ -129,7 +129,7 @@ def _pairs(day: Day) -> dict[str, Any] | None:
     sums = pa.table(names | {"size": pc.abs(table["value"])}).group_by(list(names)).aggregate([("size", "sum")])
     possible = math.comb(len(recipe.players), 2)
     by_output = defaultdict(list)
-    rows = len(table) / recipe.lines_a_row / max(possible if spec.top == "all" else min(spec.top, possible), 1)
+    rows = len(table) / recipe.lines_per_row / max(possible if spec.top == "all" else min(spec.top, possible), 1)
     for pair in sums.sort_by([("size_sum", "descending")]).to_pylist():
         by_output[pair["output"]].append([f"{pair['feature_a']} × {pair['feature_b']}", pair["size_sum"] / rows])
     return {"top": spec.top, "most": MOST_PAIRS, "sizes": [by_output[name][:MOST_PAIRS] for name in recipe.outputs]}

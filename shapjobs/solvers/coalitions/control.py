@@ -48,7 +48,7 @@ def for_offsets(control_variates: np.ndarray, game: Game, batch: PlayedRows, row
     The offset changes each row's game. So the control variates are scaled by the row's stretch, and what their sum then
     lacks is shared among the players.
     """
-    stretched = control_variates[row_pairs.background_row] * game.stretches(batch.rows)[row_pairs.row, :, None]
+    stretched = control_variates[row_pairs.background_row] * game.offset_factors(batch.rows)[row_pairs.row, :, None]
     remainders = game.empties(batch.rows, row_pairs) - batch.base[row_pairs.row] - stretched.sum(axis=2)
     sizes = np.square(control_variates[:PILOT]).sum(axis=0)
     return stretched + remainders[:, :, None] * sizes / np.maximum(sizes.sum(axis=1, keepdims=True), TINY)

@@ -26,7 +26,7 @@ class PilotNoise(NamedTuple):
     fourths: np.ndarray
     stratified: bool  # True if the draws were stratified by background row, so that all noise is from interactions
 
-    def stretched(self, factors: np.ndarray) -> "PilotNoise":
+    def scaled(self, factors: np.ndarray) -> "PilotNoise":
         """Return the noise of rows whose draws are larger by `factors`, which is (rows, outputs)."""
         squared = factors[:, :, None] ** 2
         return PilotNoise(self.squares * squared, self.fourths * squared**2, self.stratified)

@@ -56,7 +56,7 @@ class RoundSampler(ABC):
             draw_pairs_before = tally.draw_pairs.copy()
             pilot_noise = play(unfinished, keys, done, size, tally)
             if pilot_noise and batch.rows.offset is not None:
-                pilot_noise = pilot_noise.stretched(self._game.stretches(batch.rows))
+                pilot_noise = pilot_noise.scaled(self._game.offset_factors(batch.rows))
             done += size
             errors = np.maximum(standard_errors(tally, done, pilot_noise, self.error_constants), rounding[:, :, None])
             errors = np.where(tally.exposed[:, None], errors, 0)  # An error of 0 means that the value is exact.

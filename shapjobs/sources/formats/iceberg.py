@@ -69,16 +69,16 @@ class IcebergSource(TableSource):
         source._data_files = [task.file for task in tasks]
         return source
 
-    def notes(self, names: Sequence[str]) -> dict[str, Any]:
-        return super().notes(names) | {"table": self._spec.model_dump()}
+    def worker_state(self, names: Sequence[str]) -> dict[str, Any]:
+        return super().worker_state(names) | {"table": self._spec.model_dump()}
 
     @classmethod
     def root_at(cls, address: str) -> Location:
         return _root(address)
 
     @classmethod
-    def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Self:
-        source = super().from_notes(root, notes)
+    def from_worker_state(cls, root: Location, notes: Mapping[str, Any]) -> Self:
+        source = super().from_worker_state(root, notes)
         source._spec = IcebergTable(**notes["table"])
         return source
 
@@ -166,7 +166,10 @@ def _as_storage_fault(url: str) -> Iterator[None]:
 
 
 def _root(address: str) -> Location:
-    """Return a table's root, which is never opened. The catalog's client knows more kinds of storage than ours."""
+    """Return a table's root, without checking its scheme.
+
+    It is never opened. Remote files are read through pyiceberg, which supports schemes that we do not.
+    """
     from shapjobs.storage.remote import RemoteLocation  # fsspec is slow to import
 
     is_local = address.startswith("file:") or not has_scheme(address)
@@ -259,6 +262,6 @@ def _deletion_vector(file: Readable, data_file: str) -> np.ndarray:
         from pyiceberg.table.puffin import PuffinFile
 
     vectors = deletion_vectors_from_puffin_file(PuffinFile(file.read_bytes()))
-    # pyiceberg offers a vector to every file of its partition, where the manifest has no bounds of its path.
+    # pyiceberg may attach the vector of another file in the partition, so only those that name this file count.
     of_file = [vector.to_vector().to_numpy() for vector in vectors if vector.referenced_data_file == data_file]
     return np.concatenate([np.zeros(0, np.int64), *of_file])

@@ -157,7 +157,7 @@ class TableSource(Source):
             low=_cast_to_field(bounds.low, field), high=_cast_to_field(bounds.high, field)
         )
 
-    def notes(self, names: Sequence[str]) -> dict[str, Any]:
+    def worker_state(self, names: Sequence[str]) -> dict[str, Any]:
         snapshot = self._snapshot
         chosen = pa.array([self._file_index[name] for name in names], pa.int64())
         part = replace(snapshot, files=snapshot.files.take(chosen), constants=snapshot.constants.take(chosen))
@@ -166,7 +166,7 @@ class TableSource(Source):
         return {"id": part.id, "stored_as": part.stored_as, **texts}
 
     @classmethod
-    def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Self:
+    def from_worker_state(cls, root: Location, notes: Mapping[str, Any]) -> Self:
         schema, files, constants = (unpacked(base64.b64decode(notes[key])) for key in ("schema", "files", "constants"))
         return cls(root, Snapshot(notes["id"], schema.schema, notes["stored_as"], files, constants))
 

@@ -198,7 +198,7 @@ class SqlSource(Source):
             raise
 
     @classmethod
-    def from_notes(cls, root: Location, notes: Mapping[str, Any]) -> Any:
+    def from_worker_state(cls, root: Location, notes: Mapping[str, Any]) -> Any:
         return _Staged(locate(notes["staged"]))
 
 

@@ -169,8 +169,8 @@ class SklearnPredictor(FramePredictor):
         """Convert a frame to the kind of container that the estimator expects."""
         if self._array_type:
             return frame.to_numpy(self._array_type, copy=True)
-        if rows.repack:
-            return rows.repack(frame)
+        if rows.to_user_container:
+            return rows.to_user_container(frame)
         return frame.to_numpy() if self._nameless else frame
 
 

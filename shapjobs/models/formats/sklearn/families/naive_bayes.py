@@ -14,9 +14,9 @@ from shapjobs.models.structure.scores import Score, terms
 
 @register_family("sklearn", "GaussianNB", "CategoricalNB", "BernoulliNB", "MultinomialNB", "ComplementNB")
 class NaiveBayes(Family):
-    """Describes naive Bayes, which has no `decision_function` and so no `link`.
+    """Writes naive Bayes as an expression over terms.
 
-    Its log-odds come from its probability.
+    It has no `decision_function`, and so no `link`: its log-odds come from its probability.
     """
 
     def predict_proba(self) -> list[Score]:
@@ -46,6 +46,7 @@ class NaiveBayes(Family):
             # Only the differences between classes matter, and those keep more digits than the terms themselves.
             return (by_class - by_class[:, :, :1]).reshape(len(by_class), columns * classes)
 
+        # There is a column for each feature and class, which reads only that feature. The weights sum them by class.
         made = self.inputs.then(make, np.repeat(np.arange(columns), classes))
         return terms(np.tile(np.eye(classes), (columns, 1)), log_priors, made)
 
