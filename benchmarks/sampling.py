@@ -133,8 +133,8 @@ def share_of_predict():
     folder, inside = build_demo(WORK / "demo").parent, []
     score = XGBoostPredictor.score
 
-    def timed_score(*arguments):
-        start, scores = time.perf_counter(), score(*arguments)
+    def timed_score(*arguments, **options):
+        start, scores = time.perf_counter(), score(*arguments, **options)
         inside.append(time.perf_counter() - start)
         return scores
 

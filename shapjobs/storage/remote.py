@@ -159,7 +159,7 @@ class RemoteLocation(Location):
     def create(self, content: bytes) -> bool:
         is_ours = retried(lambda: self._create_once(content), CREATE_PAUSES, OSError)
         if is_ours:
-            retried(lambda: self._check_conditional(content), CREATE_PAUSES, OSError)
+            self._check_conditional(content)
         return is_ours
 
     def _create_once(self, content: bytes) -> bool:
