@@ -108,8 +108,7 @@ def batches():
         """Without reading, summarising or writing a file."""
         found = inner.explain(table, watch=Stopwatch())
         keys = table.select([0])
-        facts = keys, keys, keys, found.inputs, found.attributions, None, keys, []
-        Explanations("nested").rows(Batch(Provenance.of(inner, "", ""), *facts))
+        Explanations("nested").rows(Batch.of(found, Provenance.of(inner, "", ""), keys, keys))
 
     ours = timed(lambda: list(explainer.map_batches(table.to_batches())), 20)[0]
     worker = timed(as_a_worker, 20)[0]

@@ -5,7 +5,6 @@ import uuid
 import pandas as pd
 import pyarrow as pa
 import pytest
-from adbc_driver_postgresql import dbapi
 
 from tests.servers import Postgres
 
@@ -17,13 +16,18 @@ class Database:
         self(f"CREATE DATABASE {self.name}")
         self.uri = server.uri(self.name)
 
+    def _connect(self):
+        from adbc_driver_postgresql import dbapi  # Every test loads this file, also where the driver is not installed.
+
+        return dbapi.connect(self.uri, autocommit=True)
+
     def __call__(self, *statements):
-        with dbapi.connect(self.uri, autocommit=True) as connection, connection.cursor() as cursor:
+        with self._connect() as connection, connection.cursor() as cursor:
             for statement in ("SET lock_timeout = '20s'", *statements):
                 cursor.executescript(statement)
 
     def query(self, query):
-        with dbapi.connect(self.uri, autocommit=True) as connection, connection.cursor() as cursor:
+        with self._connect() as connection, connection.cursor() as cursor:
             cursor.execute(query)
             return cursor.fetch_arrow_table()
 
@@ -31,7 +35,7 @@ class Database:
         return self.query(query)[0][0].as_py()
 
     def load(self, table, rows):
-        with dbapi.connect(self.uri, autocommit=True) as connection, connection.cursor() as cursor:
+        with self._connect() as connection, connection.cursor() as cursor:
             cursor.adbc_ingest(table, pa.table(rows), "create_append")
 
 
