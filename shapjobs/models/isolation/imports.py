@@ -92,8 +92,7 @@ class Imports:
     def _exchange(self, modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
         """Swap `modules` into `sys.modules` for any that have the model's module names, and return those removed."""
         names = [name for name in {*self.helpers.names, *self._unlisted} if name in sys.modules]
-        # Only a package has submodules, and searching all of sys.modules for them is slow.
-        if prefixes := tuple(f"{name}." for name in names if hasattr(sys.modules[name], "__path__")):
+        if prefixes := tuple(f"{name}." for name in names):  # Searching all of sys.modules is slow.
             names += [name for name in list(sys.modules) if name.startswith(prefixes)]
         removed = {name: sys.modules.pop(name) for name in dict.fromkeys(names)}
         sys.modules.update(modules)
