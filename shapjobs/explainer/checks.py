@@ -47,15 +47,15 @@ class Checks:
         """Check that rows which are decoded from encoded numbers, as mixtures are, still get `prediction`."""
         self._check_same_across_types(rows, prediction, self._model.predict(rows), tolerance=1e-5)
 
-    def check_as_passed(self, rows: Rows, prediction: np.ndarray, sound: np.ndarray) -> None:
+    def check_as_passed(self, rows: Rows, prediction: np.ndarray, valid: np.ndarray) -> None:
         """Check that rows get the same prediction in the user's own types as in the background's types.
 
-        `sound` holds the indices of the rows without problems.
+        `valid` holds the indices of the rows without problems.
         """
         with suppress(ModelRaised):
-            if len(sound):
-                rows = rows.take(sound)
-                self._check_same_across_types(rows, self._model.predict(rows), prediction[sound], tolerance=1e-4)
+            if len(valid):
+                rows = rows.take(valid)
+                self._check_same_across_types(rows, self._model.predict(rows), prediction[valid], tolerance=1e-4)
 
     def _check_same_across_types(
         self, rows: Rows, prediction: np.ndarray, rebuilt: np.ndarray, tolerance: float
@@ -169,7 +169,7 @@ class Checks:
             self.check_unchanged()
             raise misread(attributions.total[wrong][0], attributions.prediction[wrong][0])
 
-    def stored_scores(self, table: pa.Table, rows: Rows, prediction: np.ndarray, places: np.ndarray) -> None:
+    def check_stored_scores(self, table: pa.Table, rows: Rows, prediction: np.ndarray, places: np.ndarray) -> None:
         """Compare the rows' stored scores with the predictions of each model that has a `must_match`.
 
         `places` holds each row's index among all that the caller has passed.

@@ -31,7 +31,7 @@ from shapjobs.solvers.attributions import Attributions, InDoubt, Needs, Solver, 
 if TYPE_CHECKING:
     from shapjobs.explainer.labels import LossLabels
 
-REBUILT_ROWS = 4096  # the most background rows that `Checks.check_decoding` is run on
+DECODED_ROWS = 4096  # the most background rows that `Checks.check_decoding` is run on
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -41,7 +41,7 @@ class Use(Flag):
     They decide a few of its checks, and none of its values.
     """
 
-    PLAIN = 0
+    PLAIN = 0  # none of these
     FOR_TABLES = auto()  # its values are stored as float32, so a row with larger ones is rejected
     MAY_CHANGE = auto()  # the user holds the model's object too, and may fit it again
     # Latency matters. For a few rows, a booster predicts from the encoded numbers, since making a frame would take
@@ -138,7 +138,7 @@ class Explainer:
             solver, reason, model = choose_solver(self.model, fill, method, self.fits)
             checks = checks if model is self.model else Checks(model, fill)
             if fill.rows is not None and scores_mixtures(solver):
-                checks.check_decoding(fill.rows.take(slice(REBUILT_ROWS)), fill.predictions[:REBUILT_ROWS])
+                checks.check_decoding(fill.rows.take(slice(DECODED_ROWS)), fill.predictions[:DECODED_ROWS])
         except ModelRaised as error:
             raise JobRefused(f"on a mixture of background rows, {error}") from None
         labels = LossLabels(model, method.target_std_error) if model.spec.label_column else None
@@ -162,9 +162,8 @@ class Explainer:
 
     def played(self, table: pa.Table) -> pa.Table:
         """Return the columns that the players are made of: the rows' own, or those that `after_step` gives."""
-        return (
-            self._step.apply(with_computable_types(table), None).table if self._step else with_computable_types(table)
-        )
+        table = with_computable_types(table)
+        return self._step.apply(table, None).table if self._step else table
 
     def check_types(self, table: pa.Table) -> None:
         """Refuse columns that the model cannot take."""
@@ -228,7 +227,7 @@ class Explainer:
             kept = valid_indices(rows, problems)
             self._check_attributions(attributions, has_failures=len(problems) > len(rows.problems))
             if scored_from is not None and len(kept) and self._has_stored_scores:
-                ready.checks.stored_scores(
+                ready.checks.check_stored_scores(
                     table.take(kept), rows_with_frame.take(kept), attributions.prediction, scored_from + kept
                 )
             if ready.labels:
@@ -322,9 +321,8 @@ class Explainer:
             valid_rows = rows if len(valid) == len(rows) else rows.take(valid)
             prepared.checks.check_batch(valid_rows, prediction[valid], has_structure=prepared.structure is not None)
         if frame is not None and rows.user_frame is not None and not frame.dtypes.equals(rows.user_frame.dtypes):
-            frame = frame.assign(
-                **{name: rows.user_frame[name].array for name in self.model.spec.levels}
-            )  # as the job asks
+            # Columns whose levels the job lists stay as we made them, since the job has asked for those types.
+            frame = frame.assign(**{name: rows.user_frame[name].array for name in self.model.spec.levels})
             prepared.checks.check_as_passed(replace(rows, user_frame=frame), prediction, valid)
 
     def _predict(self, rows: Rows, problems: Problems) -> np.ndarray:
